@@ -1,0 +1,51 @@
+"""Claims about a transformer's hidden states, as pytest tests over model × layer.
+
+The names here load on first use, since pytest imports this package in every project.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from layerclaims._memo import memoise
+    from layerclaims.errors import LayerclaimsError, MissingEvidence
+    from layerclaims.plugin.evaluation import Claim
+    from layerclaims.project import open_study
+    from layerclaims.report.exhibits import Chart, Table, exhibit
+    from layerclaims.stats.estimate import Estimate
+    from layerclaims.studies import magnitudes, pairs
+    from layerclaims.study import Model, Study
+
+__all__ = [
+    "Chart",
+    "Claim",
+    "Estimate",
+    "LayerclaimsError",
+    "MissingEvidence",
+    "Model",
+    "Study",
+    "Table",
+    "exhibit",
+    "magnitudes",
+    "memoise",
+    "open_study",
+    "pairs",
+]
+
+_HOMES = {
+    "_memo": ["memoise"],
+    "errors": ["LayerclaimsError", "MissingEvidence"],
+    "plugin.evaluation": ["Claim"],
+    "project": ["open_study"],
+    "report.exhibits": ["Chart", "Table", "exhibit"],
+    "stats.estimate": ["Estimate"],
+    "studies": ["magnitudes", "pairs"],
+    "study": ["Model", "Study"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"layerclaims.{home}"), name)
+    raise AttributeError(f"module 'layerclaims' has no attribute {name!r}")

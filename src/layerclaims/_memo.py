@@ -1,0 +1,40 @@
+"""Computing each statistic once, however many cells read it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+from layerclaims.errors import LayerclaimsError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+
+
+def memoise(function: Callable[P, T]) -> Callable[P, T]:
+    """Remember a function's result, or its refusal, on its first argument: a model or a study.
+
+    The other arguments must be hashable, or lists of such. Do not modify the result.
+    """
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def remembered(*args: P.args, **kwargs: P.kwargs) -> T:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        owner, *rest = bound.arguments.values()
+        memory, key = vars(owner).setdefault("_memo", {}), (function, _hashable(rest))
+        if key not in memory:
+            try:
+                memory[key] = function(*args, **kwargs)
+            except LayerclaimsError as refusal:
+                memory[key] = refusal
+        if isinstance(memory[key], LayerclaimsError):
+            raise memory[key].with_traceback(None)
+        return cast(T, memory[key])
+
+    return remembered

@@ -1,0 +1,169 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from layerclaims.errors import LayerclaimsError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from layerclaims.study import Study
+
+app = typer.Typer(
+    help="Claims about a transformer's hidden states, as pytest tests over model × layer.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+StudyName = Annotated[str, Argument(metavar="STUDY", help="A registration's name, without .toml.")]
+StudyNames = Annotated[list[str] | None, Argument(metavar="[STUDY]...", help="Default: every study.")]
+Pooling = Annotated[
+    str | None, Option(help="mean, mean-special, cls or last, for an unregistered model.")
+]
+Prompt = Annotated[str | None, Option(help="Text before each sentence, for an unregistered model.")]
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _studies(names: list[str] | None) -> list["Study"]:
+    from layerclaims import project
+
+    return list(project.load(project.find_root(Path.cwd()), names).values())
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    template: Annotated[
+        str,
+        Option(
+            "--from",
+            help="starter, upgrade-gate, scalar-variability, scalar-carriers or embedding-geometry.",
+        ),
+    ] = "starter",
+) -> None:
+    """Start a project, or add a study to one."""
+    from layerclaims.commands import scaffold
+
+    scaffold.init(folder, template, _console())
+
+
+@app.command()
+def extract(
+    study: StudyName,
+    model: Annotated[
+        list[str] | None,
+        Option(help="A Hub id, ID@revision or folder; repeatable. Default: the registered models."),
+    ] = None,
+    name: Annotated[str | None, Option(help="The id to file one model under.")] = None,
+    dtype: Annotated[str | None, Option(help="float32 (default), float16 or bfloat16.")] = None,
+    pooling: Pooling = None,
+    prompt: Prompt = None,
+    device: Annotated[str | None, Option(help="cuda, mps or cpu. Default: the best here.")] = None,
+    max_memory: Annotated[
+        float | None, Option(min=0.001, help="GB of weights on the device; the rest is offloaded.")
+    ] = None,
+    allow_pickle: Annotated[
+        bool, Option("--allow-pickle", help="Load .bin weights that you trust.")
+    ] = False,
+) -> None:
+    """Run models on a study's stimuli, and write their fixtures."""
+    from layerclaims.commands import evidence
+
+    hardware = evidence.Hardware(device, int(max_memory * 1e9) if max_memory else None, allow_pickle)
+    chosen = {"dtype": dtype, "pooling": pooling, "prompt": prompt}
+    evidence.extract(_studies([study])[0], model or [], name, chosen, hardware, _console())
+
+
+@app.command("import")
+def import_(
+    study: StudyName,
+    file: Annotated[Path, Argument(help="A .npy, .npz or .safetensors file.")],
+    model: Annotated[str, Option(help="The id to file the states under.")],
+    array: Annotated[str | None, Option(help="Which array, if the file has several.")] = None,
+    pooling: Pooling = None,
+    prompt: Prompt = None,
+) -> None:
+    """Write a fixture from states that another tool made."""
+    from layerclaims.commands import evidence
+
+    chosen = {"pooling": pooling, "prompt": prompt}
+    evidence.import_states(_studies([study])[0].model(model), file, array, chosen, _console())
+
+
+@app.command()
+def stimuli(study: StudyName) -> None:
+    """Print a study's texts as JSON Lines, in the order that `import` expects."""
+    import json
+
+    found = _studies([study])[0]
+    for each in found.design.stimuli(found):
+        print(json.dumps({"text": each.text} | ({"span": each.span} if each.span else {})))
+
+
+@app.command()
+def fetch(
+    studies: StudyNames = None,
+    states: Annotated[
+        bool, Option("--states", help="Also get archived hidden states, which are large.")
+    ] = False,
+    corpora: Annotated[bool, Option(help="Get the public corpora.")] = True,
+) -> None:
+    """Download and verify third-party data. LAYERCLAIMS_DATA names a mirror to use instead."""
+    from layerclaims.commands import inventory
+
+    inventory.fetch(_studies(studies), _console(), states=states, corpora=corpora)
+
+
+@app.command()
+def status(studies: StudyNames = None) -> None:
+    """List the evidence as present, missing or stale, with the command that gets it."""
+    from layerclaims.commands import inventory
+
+    inventory.status(_studies(studies), _console())
+
+
+@app.command()
+def lock(
+    studies: StudyNames = None,
+    amend: Annotated[
+        str | None, Option(metavar="REASON", help="Record the changes since the lock.")
+    ] = None,
+) -> None:
+    """Freeze a registration, and print it as a document to upload to a registry."""
+    from layerclaims.commands import locking
+
+    for study in _studies(studies):
+        print(locking.lock(study, amend))
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete the cached states.")] = False,
+    model: Annotated[str | None, Option(help="Only this model's states.")] = None,
+) -> None:
+    """Show the size of the cache of full states, or clear it."""
+    from layerclaims.commands import inventory
+
+    inventory.cache(_console(), clear=clear, model=model)
+
+
+def main() -> None:
+    try:
+        app(prog_name="layerclaims")
+    except (LayerclaimsError, OSError) as error:
+        from layerclaims._files import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)

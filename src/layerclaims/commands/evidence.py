@@ -1,0 +1,187 @@
+"""`extract` and `import`: from a model's states to its fixture."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from layerclaims import project
+from layerclaims._files import digest, file_digest, timestamp
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import fixtures
+from layerclaims.evidence.states import TARGET, States, load_array
+from layerclaims.registration.schema import Extraction
+from layerclaims.study import Model, Study
+
+RULES = {
+    TARGET: "the last token that overlaps the value, with BOS first",
+    "mean": "the mean over tokens, without the special ones",
+    "mean-special": "the mean over all tokens",
+    "cls": "the first token",
+    "last": "the last token",
+}
+LAST_LAYER = "the last layer is after the final norm, where the model has one"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str | None = None
+    max_memory: int | None = None
+    allow_pickle: bool = False
+
+
+def _recipe(model: Model, chosen: dict[str, str | None]) -> dict[str, Any]:
+    """The registration's recipe, with the user's choices for whatever it leaves open."""
+    recipe = model.recipe()
+    try:
+        choices = Extraction.model_validate(chosen).model_dump(exclude_none=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise LayerclaimsError(f"--{problem['loc'][0]}: {problem['msg']}.") from error
+    for key, value in choices.items():
+        if recipe.setdefault(key, value) != value:
+            raise LayerclaimsError(
+                f"{model.study.path}: {key} is {recipe[key]!r} for {model.id}, not {value!r}. "
+                f"Drop --{key}, or set it in the registration."
+            )
+    if not model.study.sets and (recipe.get("prompt") or recipe.get("pooling") or model.spec.pooling):
+        raise LayerclaimsError(
+            f"{model.study.path}: a study of templates takes no prompt or pooling. "
+            "Write the prompt into the templates."
+        )
+    return {"pooling": "mean" if model.study.sets else TARGET, **recipe}
+
+
+def _write(model: Model, states: States, recipe: dict[str, Any], console: Console, **made: Any) -> None:
+    if model.spec.blocks not in (None, states.blocks):
+        raise LayerclaimsError(
+            f"{model.study.path}: {model.id} is registered with {model.spec.blocks} blocks, but "
+            f"its states have {states.blocks}. Check the model, or correct `blocks`."
+        )
+    provenance = fixtures.Provenance(
+        model=model.id,
+        recipe=recipe,
+        stimuli_digest=digest(recipe["stimuli"]),
+        blocks=states.blocks,
+        width=states.width,
+        **made,
+    )
+    arrays = model.study.design.reduce(model, states, recipe["pooling"])
+    changed = fixtures.write(model.fixture_path, provenance, arrays)
+    size = model.fixture_path.stat().st_size / 1e6
+    verb = "wrote" if changed else "kept the identical"
+    console.print(f"{model.id}: {verb} {os.path.relpath(model.fixture_path)} ({size:.1f} MB)")
+    for flag in Model(model.study, model.id).flags():
+        console.print(f"{model.id}: {flag}")
+
+
+def _extract_one(
+    model: Model, given: str, chosen: dict[str, str | None], hardware: Hardware, progress: Progress
+) -> None:
+    from layerclaims.extraction import job, loading
+
+    spec, recipe = model.spec, _recipe(model, chosen)
+    location, revision = given, spec.revision
+    if spec.load:
+        beside = model.study.root / spec.load
+        location = str(beside) if beside.is_dir() else spec.load
+    elif "@" in given and not Path(given).is_dir():
+        location, _, revision = given.rpartition("@")
+    dtype = recipe.get("dtype", "float32")
+    source = loading.Source(location, revision, spec.random_seed, dtype, **vars(hardware))
+    if Path(location).is_dir() and revision and revision != (actual := loading.resolve(source)):
+        raise LayerclaimsError(
+            f"{location}: its files have the digest {actual}, not the registered revision "
+            f"{revision}. Correct the revision, or give this model another --name."
+        )
+    stimuli, prompt = model.study.design.stimuli(model.study), recipe.get("prompt") or ""
+    found = job.extract(
+        model.id, source, stimuli, prompt=prompt, max_tokens=spec.max_tokens, progress=progress
+    )
+    if found:
+        _write(
+            model,
+            found.states,
+            recipe,
+            progress.console,
+            origin=source.origin,
+            revision=found.revision,
+            rule=f"{RULES[recipe['pooling']]}; {LAST_LAYER}",
+            dtype=dtype,
+            device=found.device,
+            truncated=found.truncated,
+            max_tokens=found.max_tokens,
+            versions={**found.versions, **{n: version(n) for n in ("numpy", "layerclaims")}},
+            extracted_at=timestamp(found.first_written),
+        )
+
+
+def extract(
+    study: Study,
+    models: Sequence[str],
+    name: str | None,
+    chosen: dict[str, str | None],
+    hardware: Hardware,
+    console: Console,
+) -> None:
+    """Extract each model, going on past one that fails."""
+    registration = study.registration
+    models = models or [m for m in registration.model_ids if not registration.model(m).archived]
+    ids = [name or project.model_id(given, [study]) for given in models]
+    if len(set(ids)) < len(set(models)):
+        raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")
+    study.design.stimuli(study)  # bad or missing data is reported before the slow imports
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # never ask the Hub to convert
+    try:
+        import layerclaims.extraction.job  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise LayerclaimsError(
+            f"Extraction needs {error.name}, which is in the `extract` extra. Install layerclaims "
+            'again with it: `pip install ".[extract]"` in its checkout.'
+        ) from error
+    failed = []
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        for given, model in zip(models, ids, strict=True):
+            try:
+                _extract_one(study.model(model), given, chosen, hardware, bar)
+            except (LayerclaimsError, OSError, MemoryError, RuntimeError) as error:
+                if len(models) == 1:
+                    raise
+                console.print(f"{model}: failed. {error}")
+                failed.append(model)
+    if failed:
+        raise LayerclaimsError(f"{len(failed)} of {len(models)} models failed: {', '.join(failed)}.")
+
+
+def import_states(
+    model: Model, path: Path, array_name: str | None, chosen: dict[str, str | None], console: Console
+) -> None:
+    """Make a fixture from states that another tool saved."""
+    study, recipe = model.study, _recipe(model, chosen)
+    array = load_array(path, array_name, study.design.shape(study))
+    for stimulus, vectors in zip(study.design.stimuli(study), array, strict=True):
+        if not np.isfinite(vectors).all():
+            raise LayerclaimsError(
+                f"{path}: the states of {stimulus.text!r:.80} are not finite. Make them in float32."
+            )
+    _write(
+        model,
+        States.of(array, recipe["pooling"]),
+        recipe,
+        console,
+        origin="imported",
+        revision=file_digest(path)[:40],
+        rule=f"as the other tool made them, taken to be {RULES[recipe['pooling']]}",
+        dtype=array.dtype.name,
+        device="unknown",
+        extracted_at=timestamp(min(path.stat().st_mtime, time.time())),
+    )

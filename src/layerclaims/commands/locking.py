@@ -1,0 +1,42 @@
+"""`lock`: freeze a registration or amend it, and write it out for a registry."""
+
+import json
+import os
+
+from layerclaims._files import printable
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.lock import Lock
+from layerclaims.report.rendering import render
+from layerclaims.study import Study
+
+
+def lock(study: Study, reason: str | None) -> str:
+    """Bring the study's lock up to date, and return the registration as Markdown."""
+    meaning, current = study.meaning(), study.lock()
+    changes = current.meaning.changes_to(meaning) if current else []
+    if reason is not None and not (reason.strip() and changes):
+        raise LayerclaimsError(
+            f"{study.path}: an amendment needs a reason and a change since the lock. "
+            "Drop --amend to lock or to print the document."
+        )
+    if changes and not reason:
+        raise LayerclaimsError(
+            f"{study.path}: changed since it was locked:\n"
+            + "".join(f"  {change}\n" for change in changes)
+            + f'Undo that, or run `layerclaims lock {study.name} --amend "the reason"`.'
+        )
+    frozen = current.amended(meaning, reason.strip()) if current and reason else current
+    frozen = frozen or Lock.of(meaning)
+    if frozen is not current:
+        frozen.write(study.lock_path)
+    return printable(
+        render(
+            "registration.md",
+            study=study,
+            registration=study.registration,
+            lock=frozen,
+            lock_file=os.path.relpath(study.lock_path, study.root),
+            evidence=sorted(path.stem for path in study.fixture_folder.glob("*.safetensors")),
+            canonical=json.dumps(frozen.meaning.model_dump(), sort_keys=True, indent=1),
+        )
+    )

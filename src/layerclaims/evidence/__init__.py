@@ -1,0 +1,1 @@
+"""Reading and writing fixtures, cached states, downloads and users' files."""

@@ -1,0 +1,135 @@
+"""The cache of full states: memory-mapped shards, each written atomically.
+
+A shard is a `.npy` file of records, named after the texts in it and its own SHA-256. A folder
+holds the shards of one key, which is everything that changes the states apart from the text.
+"""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from layerclaims._files import cache_home, digest, file_digest, replacing, write_json
+from layerclaims.evidence.states import States
+
+FORMAT = 1
+_DIGITS = 24
+
+
+def root() -> Path:
+    return cache_home() / "states"
+
+
+def entries() -> Iterator[tuple[Path, str, int]]:
+    """Each key's folder, model and size in bytes."""
+    for folder in sorted(root().glob("*/")):
+        try:
+            model = json.loads((folder / "key.json").read_bytes())["model"]
+        except (OSError, ValueError):
+            model = "unknown"
+        yield folder, model, sum(file.stat().st_size for file in folder.iterdir())
+
+
+class StateCache:
+    def __init__(self, model: str, key: Mapping[str, Any]) -> None:
+        self.folder = root() / digest([FORMAT, key])[:_DIGITS]
+        self.discarded = 0
+        self._places: dict[bytes, tuple[Path, int]] = {}
+        self._verified: set[Path] = set()
+        write_json(self.folder / "key.json", {"format": FORMAT, "model": model, **key})
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._places
+
+    def refresh(self, shard: str = "*") -> None:
+        """Index the shards that have appeared, and delete any that fails its checksum."""
+        for path in sorted(set(self.folder.glob(f"{shard}-*.npy")) - self._verified):
+            try:
+                whole = path.stem.endswith(file_digest(path)[:_DIGITS])
+            except FileNotFoundError:  # another process found it corrupt first
+                continue
+            if not whole:
+                path.unlink(missing_ok=True)
+                self.discarded += 1
+                continue
+            self._verified.add(path)
+            for row, key in enumerate(np.load(path, mmap_mode="r")["key"].tolist()):
+                self._places.setdefault(key, (path, row))
+
+    @staticmethod
+    def _shard(keys: Sequence[bytes]) -> str:
+        return hashlib.sha256(b"".join(keys)).hexdigest()[:_DIGITS]
+
+    @contextmanager
+    def claim(self, keys: Sequence[bytes], *, wait: bool) -> Iterator[bool]:
+        """Hold a shard's lock, and say whether the shard is this process's to write.
+
+        The system frees the lock of a process that dies, so another can take over its shard.
+        """
+        shard = self._shard(keys)
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(self.folder / f"{shard}.lock", blocking=wait))
+            except Timeout:
+                ours = False
+            else:
+                for leftover in self.folder.glob(f".{shard}-*.partial"):
+                    leftover.unlink()
+                self.refresh(shard)
+                ours = not all(key in self for key in keys)
+            yield ours
+
+    def write(
+        self,
+        keys: Sequence[bytes],
+        states: NDArray[Any],
+        tokens: Sequence[int],
+        truncated: Sequence[bool],
+    ) -> None:
+        """Store `states`, of shape (texts, poolings, layers, width)."""
+        fields = [("key", "S32"), ("tokens", "<i4"), ("truncated", "<i4")]
+        records = np.empty(len(keys), [*fields, ("states", "<f4", states.shape[1:])])
+        records["key"], records["tokens"], records["truncated"] = keys, tokens, truncated
+        records["states"] = states
+        buffer = io.BytesIO()
+        np.save(buffer, records)
+        checksum = hashlib.sha256(buffer.getbuffer()).hexdigest()[:_DIGITS]
+        path = self.folder / f"{self._shard(keys)}-{checksum}.npy"
+        with replacing(path) as scratch:
+            scratch.write_bytes(buffer.getbuffer())
+        self._verified.add(path)
+        self._places.update({key: (path, row) for row, key in enumerate(keys)})
+
+    def column(self, keys: Sequence[bytes], field: str, *index: int | slice) -> NDArray[Any]:
+        """One field of each text. Each shard is mapped only while it is read."""
+        wanted: dict[Path, list[tuple[int, int]]] = {}
+        for position, key in enumerate(keys):
+            path, row = self._places[key]
+            wanted.setdefault(path, []).append((position, row))
+        found: Any = None
+        for path, places in wanted.items():
+            stored = np.load(path, mmap_mode="r")[field][:, *index]
+            if found is None:
+                found = np.empty((len(keys), *stored.shape[1:]), stored.dtype)
+            for position, row in places:
+                found[position] = stored[row]
+        return np.asarray(found)
+
+    def states(self, keys: Sequence[bytes], poolings: tuple[str, ...]) -> States:
+        def read(rows: NDArray[Any], pooling: str, layers: slice) -> NDArray[Any]:
+            chosen = [keys[row] for row in rows]
+            return self.column(chosen, "states", poolings.index(pooling), layers)
+
+        layers, width = self.column(keys[:1], "states").shape[-2:]
+        return States(read, poolings, layers - 1, width, self.column(keys, "tokens"))
+
+    def first_written(self, keys: Sequence[bytes]) -> float:
+        """When the earliest of these texts' states was stored."""
+        return min(path.stat().st_mtime for path in {self._places[key][0] for key in keys})

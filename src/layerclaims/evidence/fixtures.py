@@ -1,0 +1,112 @@
+"""The fixture format: arrays reduced from a real model's states, with their provenance."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from layerclaims._files import digest, replacing
+from layerclaims.errors import LayerclaimsError
+
+Arrays = dict[str, NDArray[Any]]
+SUFFIX = ".safetensors"
+
+
+class Provenance(BaseModel):
+    """Where a fixture's states came from, and what they were made for."""
+
+    format: Literal[1] = 1
+    model: str
+    origin: Literal["hub", "folder", "random weights", "imported"]
+    revision: str
+    recipe: dict[str, Any]
+    stimuli_digest: str
+    rule: str
+    dtype: str
+    device: str
+    blocks: int
+    width: int
+    truncated: int = 0
+    max_tokens: int | None = None
+    versions: dict[str, str] = {}
+    extracted_at: str
+    checksum: str = ""
+
+
+@dataclass(frozen=True)
+class Fixture:
+    provenance: Provenance
+    arrays: Arrays
+
+
+def file_name(model: str) -> str:
+    return quote(model.replace("/", "--"), safe="@") + SUFFIX
+
+
+def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
+    total = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        total.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        total.update(array.tobytes())
+    return total.hexdigest()
+
+
+def _non_finite(arrays: Mapping[str, NDArray[Any]]) -> str | None:
+    return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
+
+
+def write(path: Path, provenance: Provenance, arrays: Arrays) -> bool:
+    """Write a fixture atomically. Return False if the file there already says the same."""
+    if name := _non_finite(arrays):
+        raise LayerclaimsError(
+            f"{path}: not written, as {name} would not be finite. "
+            "Check the states for zero or overflowing vectors, and use float32."
+        )
+    # safetensors scrambles an array that is not contiguous.
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    provenance = provenance.model_copy(update={"checksum": _checksum(arrays)})
+    try:
+        old = read(path).provenance
+        if old == provenance.model_copy(update={"extracted_at": old.extracted_at}):
+            return False
+    except LayerclaimsError:
+        pass
+    content = provenance.model_dump()
+    metadata = {"layerclaims": json.dumps({**content, "seal": digest(content)})}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(arrays, metadata))
+    return True
+
+
+def read(path: Path) -> Fixture:
+    """Read a fixture, refusing one that is truncated, altered or not finite."""
+
+    def refuse(cause: str) -> LayerclaimsError:
+        return LayerclaimsError(f"{path}: {cause}. Restore it from version control, or extract it.")
+
+    try:
+        with safe_open(path, framework="numpy") as file:
+            content = json.loads((file.metadata() or {}).get("layerclaims", "{}"))
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+    except (SafetensorError, OSError, ValueError, TypeError) as error:
+        raise refuse("truncated, or not a safetensors file") from error
+    if content.get("format", 1) != 1:
+        raise LayerclaimsError(f"{path}: a fixture of a later format. Upgrade layerclaims.")
+    try:
+        provenance = Provenance.model_validate(content)
+    except ValidationError as error:
+        raise refuse("it lacks a fixture's provenance") from error
+    if name := _non_finite(arrays):
+        raise refuse(f"the array {name} is not finite")
+    if content.pop("seal", None) != digest(content) or provenance.checksum != _checksum(arrays):
+        raise refuse("altered, as its checksum does not match")
+    return Fixture(provenance, arrays)

@@ -1,0 +1,192 @@
+"""Sentence pairs out of a table. Every row becomes a pair, or an error that names it."""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from layerclaims._files import digest
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import tables
+from layerclaims.evidence.tables import text_of
+
+MAX_CHARACTERS = 10_000
+_SIDES = ("sentence", "sent", "text", "question", "s")
+USUAL = {
+    "first": [*(s + end for s in _SIDES for end in "1a"), "first", "premise", "anchor", "query"],
+    "second": [
+        *(s + end for s in _SIDES for end in "2b"),
+        *("second", "hypothesis", "positive", "passage", "document"),
+    ],
+    "score": ["score", "similarity", "similarityscore", "relatednessscore", "goldscore", "rating"],
+    "label": ["label", "goldlabel", "isduplicate", "isparaphrase"],
+}
+_BINARY = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+class Pair(NamedTuple):
+    first: str
+    second: str
+    score: float | None  # scaled to lie between 0 and 1
+    label: str | None
+    row: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read a file. The fields are the registration's settings of the same names."""
+
+    columns: Mapping[str, str | int | None] = field(default_factory=dict)
+    header: bool = True
+    delimiter: str | None = None
+    quotes: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    score_range: tuple[float, float] | None = None
+    labels: Mapping[str, float] | None = None
+    scored: bool = True
+
+
+def _plain(name: object) -> str:
+    return re.sub(r"[\W_]", "", text_of(name).casefold())
+
+
+def label_key(label: object) -> str:
+    """A label without its case, and without the `.0` that a spreadsheet gives a whole number."""
+    return re.sub(r"(?<=\d)[.,]0+$", "", text_of(label).casefold())
+
+
+def _candidates(role: str, header: Sequence[Any], layout: Layout) -> list[int]:
+    given = layout.columns.get(role)
+    if isinstance(given, int):
+        return [given - 1] if given <= len(header) else []
+    if not layout.header:
+        return [i for i in [list(USUAL).index(role)] if role != "label" and i < len(header)]
+    wanted = [_plain(given)] if given else USUAL[role]
+    return [index for index, name in enumerate(header) if _plain(name) in wanted]
+
+
+def _columns(path: Path, header: Sequence[Any], layout: Layout) -> dict[str, int]:
+    found = {}
+    for role in USUAL:
+        places = _candidates(role, header, layout)
+        if len(places) > 1 or (not places and layout.columns.get(role)):
+            names = ", ".join(repr(text_of(header[i])) for i in places or range(len(header)))
+            raise LayerclaimsError(
+                f"{path}: which of {names} is the {role} column? "
+                f"Set columns.{role} to its name or position."
+            )
+        if places:
+            found[role] = places[0]
+    by_label = layout.labels or (layout.columns.get("label") and not layout.columns.get("score"))
+    if "label" in found and (by_label or "score" not in found):
+        found["score"] = found["label"]
+    if not layout.scored:
+        found.pop("score", None)
+    elif "score" not in found and (layout.score_range or layout.labels):
+        raise LayerclaimsError(f'{path}: has no score column. Set columns.score = "its name".')
+    return found
+
+
+def _score(where: str, cell: object, layout: Layout) -> float:
+    text = text_of(cell)
+    if not text:
+        raise LayerclaimsError(f"{where} has no score. Fill it in, or delete the row.")
+    if layout.labels:
+        scores = {label_key(name): score for name, score in layout.labels.items()}
+        if label_key(text) not in scores:
+            raise LayerclaimsError(f"{where} has the label {text!r:.60}. Add it to labels.")
+        low, high = min(scores.values()), max(scores.values())
+        return (scores[label_key(text)] - low) / (high - low)
+    low, high = layout.score_range or (0, 5)
+    if isinstance(cell, str) and not layout.decimal and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        if low <= float(text.replace(",", "")) <= high:
+            raise LayerclaimsError(
+                f"{where} has the score {text!r}, whose comma may mark decimals or thousands. "
+                'Set decimal = "," or decimal = ".".'
+            )
+    number = text.replace("−", "-")
+    if isinstance(cell, str):
+        number = number.replace({".": ",", ",": ".", None: "\0"}[layout.decimal], "\0")
+        number = re.sub(r"\0(?=\d{3}\b)", "", number).replace(",", ".")
+    try:
+        score = _BINARY[text.casefold()] if text.casefold() in _BINARY else float(number)
+    except ValueError:
+        score = math.nan
+    if math.isnan(score):
+        raise LayerclaimsError(
+            f"{where} has the score {text!r:.60}, which is not a number. Correct it, or give "
+            "each label a score, as in labels = { same = 1, different = 0 }."
+        )
+    if not low <= score <= high:
+        raise LayerclaimsError(
+            f"{where} has the score {text}, outside {low:g} to {high:g}. "
+            "Correct it, or set score_range."
+        )
+    return round((score - low) / (high - low), 6)
+
+
+def _sentence(where: str, cell: object, role: str) -> str:
+    text = text_of(cell)
+    if not text or isinstance(cell, list | tuple | dict | bytes):
+        raise LayerclaimsError(f"{where} has no {role} sentence. Fill it in, or delete the row.")
+    if len(text) > MAX_CHARACTERS:
+        raise LayerclaimsError(
+            f"{where} has a text of over {MAX_CHARACTERS:,} characters. Shorten it."
+        )
+    return text
+
+
+def _place(pair: Pair) -> tuple[str, float, str]:
+    both = f"{pair.first}\t{pair.second}".encode(errors="replace")
+    return hashlib.sha256(both).hexdigest(), pair.score or 0, pair.label or ""
+
+
+def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
+    """The file's pairs, ordered by the SHA-256 of their sentences, so row order does not count."""
+
+    def is_header(cells: Sequence[Any]) -> bool:
+        return all(_candidates(role, cells, layout) for role in ("first", "second"))
+
+    rows = tables.read(
+        path,
+        suffix or path.suffix,
+        is_header if layout.header else lambda cells: len(cells) > 1,
+        delimiter=layout.delimiter,
+        quotes=layout.quotes,
+        sheet=layout.sheet,
+    )
+    if not rows or not is_header(rows[0][1]):
+        raise LayerclaimsError(
+            f"{path}: no header names the two sentence columns, as sentence1 and sentence2 do. "
+            'Set columns = { first = "...", second = "...", score = "..." }, or header = false.'
+        )
+    header, body = rows[0][1], rows[layout.header :]
+    if not body:
+        raise LayerclaimsError(f"{path}: has no pairs below its header. Add some.")
+    if len(body) > tables.MAX_ROWS:
+        raise tables.too_many_rows(path)
+    columns = _columns(path, header, layout)
+    by_position = not layout.header and any(layout.columns.values())
+    pairs = []
+    for number, cells in body:
+        where = f"{path}: row {number}"
+        if not by_position and any(map(text_of, cells[len(header) :])):
+            raise LayerclaimsError(
+                f"{where} has {len(cells)} fields, not {len(header)}. Put quotation marks "
+                "around a sentence or a score that holds the delimiter."
+            )
+        cell = {role: cells[i] if i < len(cells) else None for role, i in columns.items()}
+        first, second = (_sentence(where, cell[role], role) for role in ("first", "second"))
+        score = _score(where, cell["score"], layout) if "score" in cell else None
+        label = label_key(cell["label"]) if "label" in cell else None
+        pairs.append(Pair(first, second, score, label, number))
+    return sorted(pairs, key=_place)
+
+
+def fingerprint(pairs: Sequence[Pair], *, labels: bool = False) -> str:
+    """A digest of the sentences and scores, whatever file they came in."""
+    return digest([pair[: 4 if labels else 3] for pair in pairs])

@@ -1,0 +1,98 @@
+"""Full hidden states, from the cache or from another tool's file."""
+
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, deserialize
+
+from layerclaims._files import digest
+from layerclaims.errors import LayerclaimsError
+
+TARGET = "target"  # the pooling that takes one token
+
+
+@dataclass(frozen=True)
+class Stimulus:
+    """A text, the characters of its target if it has one, and how to name it in an error."""
+
+    text: str
+    span: tuple[int, int] | None
+    where: str
+
+    @property
+    def key(self) -> bytes:
+        return digest([self.text, self.span])[:32].encode()
+
+
+@dataclass(frozen=True)
+class States:
+    """One vector for each stimulus, pooling and layer, read on demand.
+
+    `read(stimuli, pooling, layers)` takes indices and gives shape (stimuli, layers, width).
+    """
+
+    read: Callable[[NDArray[Any], str, slice], NDArray[Any]]
+    poolings: tuple[str, ...]
+    blocks: int
+    width: int
+    tokens: NDArray[Any] | None = None
+
+    @classmethod
+    def of(cls, array: NDArray[Any], pooling: str) -> "States":
+        _, layers, width = array.shape
+        return cls(lambda rows, _, kept: array[rows, kept], (pooling,), layers - 1, width)
+
+
+def _pick(path: Path, names: Sequence[str], name: str | None) -> str:
+    if name is None and len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        raise LayerclaimsError(f"{path}: holds {', '.join(names)}. Choose one with --array.")
+    return name
+
+
+def _safetensor(path: Path, name: str | None) -> NDArray[Any]:
+    tensors = dict(deserialize(path.read_bytes()))
+    tensor = tensors[_pick(path, list(tensors), name)]
+    if tensor["dtype"] == "BF16":  # NumPy lacks it, but it is the upper half of a float32
+        flat = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")
+    else:
+        kinds = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
+        flat = np.frombuffer(tensor["data"], kinds[tensor["dtype"]])
+    return flat.reshape(tensor["shape"])
+
+
+def load_array(path: Path, name: str | None, leading: tuple[int, ...]) -> NDArray[Any]:
+    """Read states of shape (*leading, layers, width), or with the leading axes flattened.
+
+    The result has the shape (stimuli, layers, width). Pickled data is refused.
+    """
+    try:
+        if path.suffix == ".safetensors":
+            array = _safetensor(path, name)
+        else:
+            array = np.load(path, mmap_mode="r", allow_pickle=False)
+            if isinstance(array, np.lib.npyio.NpzFile):
+                with array as archive:
+                    array = archive[_pick(path, archive.files, name)]
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
+        raise LayerclaimsError(
+            f"{path}: not a readable .npy, .npz or .safetensors file of floats. "
+            "Check the path, and save the states as a plain array, with no pickled objects."
+        ) from error
+    count = int(np.prod(leading))
+    if array.shape[:-2] not in (leading, (count,)) or min(array.shape[-2:]) < 2:
+        shapes = dict.fromkeys(", ".join(map(str, each)) for each in (leading, (count,)))
+        wanted = " or ".join(f"({each}, layers, width)" for each in shapes)
+        raise LayerclaimsError(
+            f"{path}: has the shape {array.shape}, but the study needs {wanted}, with the "
+            "embeddings as layer 0. `layerclaims stimuli` lists the texts in order."
+        )
+    if array.dtype.kind != "f":
+        raise LayerclaimsError(f"{path}: holds {array.dtype}. Save the states as floats.")
+    return array.reshape(count, *array.shape[-2:])

@@ -1,0 +1,1 @@
+"""Running a model. This is the only code that imports torch or transformers."""

@@ -1,0 +1,41 @@
+"""A project: a folder with registrations in `preregistration/`."""
+
+from pathlib import Path
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.base import unknown
+from layerclaims.studies import design
+from layerclaims.study import Study
+
+
+def find_root(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        if any(folder.glob("preregistration/*.toml")):
+            return folder
+    raise LayerclaimsError(
+        f"{start}: no preregistration/*.toml here or above. "
+        "Change to a project's folder, or start one with `layerclaims init DIR`."
+    )
+
+
+def load(root: Path, names: list[str] | None = None) -> dict[str, Study]:
+    """The named studies, or all of them."""
+    paths = {path.stem: path for path in sorted(root.glob("preregistration/[!.]*.toml"))}
+    for name in names or ():
+        if name not in paths:
+            raise LayerclaimsError(f"{root / 'preregistration'}: {unknown('study', name, paths)}.")
+    return {name: Study(paths[name], design) for name in names or paths}
+
+
+def open_study(name: str, root: str | Path = ".") -> Study:
+    """Open a study of the project at or above `root`, to use its statistics outside pytest."""
+    return load(find_root(Path(root).resolve()), [name])[name]
+
+
+def model_id(given: str, studies: list[Study]) -> str:
+    """The id that a `--model` value stands for. A folder goes by its own name, not its path."""
+    if any(given in study.registration.model_ids for study in studies):
+        return given
+    if Path(given).is_dir() or Path(given).is_absolute() or given.startswith("."):
+        return Path(given).resolve().name
+    return given

@@ -1,0 +1,1 @@
+"""What a study fixes in advance: its schema, criteria, verdict rules and lock."""

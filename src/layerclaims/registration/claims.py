@@ -1,0 +1,117 @@
+"""One claim of a study."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
+
+from layerclaims.registration import verdicts
+from layerclaims.registration.base import Name, Table
+from layerclaims.registration.criteria import Criterion
+from layerclaims.registration.layers import Layers
+from layerclaims.registration.printed import Figure
+from layerclaims.registration.verdicts import Quorum, Verdict
+
+Level = Literal["extraction", "archived states", "archived results"]
+LEVELS: tuple[Level, ...] = get_args(Level)  # best first
+Settings = dict[str, JsonValue]
+
+
+class Holds(Table):
+    """How many cells must be supported. With no rule for parts, each has its own verdict."""
+
+    layers: Quorum = "all"
+    models: Quorum = "all"
+    parts: Quorum | None = None
+
+
+class ClaimSpec(Table):
+    """A statement, the cells that test it, and the rule that decides it."""
+
+    statement: str
+    status: Literal["registered", "reported", "post hoc"]
+    criterion: Criterion
+    source: str = ""
+    quantity: str = ""
+    note: str = ""
+    reported: Literal["supported", "not supported"] | None = None
+    headline: bool = False
+    # The cells.
+    cohorts: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    per: Literal["model", "cohort"] = "model"
+    portable: bool = True
+    layers: Layers | None = None
+    parts: Annotated[
+        Annotated[tuple[Name, ...], Tag("<list>")] | Annotated[dict[Name, Settings], Tag("<table>")],
+        Discriminator(lambda given: "<table>" if isinstance(given, dict) else "<list>"),
+    ] = ()
+    figures: tuple[Figure, ...] = ()
+    settings: Settings = {}
+    # The verdict and the gate.
+    holds: Holds = Holds()
+    evidence: Annotated[tuple[Level, ...], Field(min_length=1)] = LEVELS
+    optional: bool = False
+    must_hold: bool = False
+    # What it says about another claim.
+    variant_of: Name | None = None
+    control_for: Name | None = None
+    calibrates: dict[str, tuple[Name, ...]] = {}
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if bool(self.figures) != bool(self.criterion.published):
+            raise ValueError('figures and criterion = { published = "rounded" } go together')
+        if self.figures and self.layers is not None:
+            raise ValueError("each of the figures gives its own layer. Remove layers")
+        if len({(f.model, f.layer, f.part) for f in self.figures}) < len(self.figures):
+            raise ValueError("two figures concern one cell. Give each its own part")
+        if len(set(self.parts)) < len(self.parts):
+            raise ValueError("a part is listed twice. Remove the repeat")
+        if self.per == "cohort" and self.layers is not None:
+            raise ValueError('a claim with per = "cohort" spans layers. Remove layers')
+        if self.is_check and self.status == "reported":
+            raise ValueError('a variant, control or calibration is "post hoc" or "registered"')
+        if self.must_hold and self.optional:
+            raise ValueError("a claim cannot be both must_hold and optional")
+        return self
+
+    @property
+    def is_check(self) -> bool:
+        """Whether the claim examines another claim, and so stands under it in the report."""
+        return bool(self.variant_of or self.control_for or self.calibrates)
+
+    @property
+    def part_names(self) -> list[str]:
+        return list(dict.fromkeys(f.part for f in self.figures)) or list(self.parts) or [""]
+
+    @property
+    def over_parts(self) -> Quorum | None:
+        """The rule that joins the parts in one verdict. Printed figures must all match."""
+        return self.holds.parts or ("all" if self.figures else None)
+
+    @property
+    def source_says(self) -> Verdict | None:
+        said = self.reported or ("supported" if self.status == "reported" else None)
+        return Verdict(said) if said else None
+
+    @property
+    def suits_any_model(self) -> bool:
+        particular = self.figures or self.models or self.per == "cohort"
+        return self.portable and not particular and "extraction" in self.evidence
+
+    def settings_for(self, part: str) -> dict[str, Any]:
+        own = self.parts.get(part, {}) if isinstance(self.parts, dict) else {}
+        return {**self.settings, **own}
+
+    def rule(self) -> str:
+        """The criterion and its scope, in words."""
+        scopes = []
+        if self.layers is not None or any(f.layer is not None for f in self.figures):
+            named = isinstance(self.layers, str) and self.layers not in ("all", "last")
+            noun = f"{self.layers} layer" if named else "listed layer"
+            scopes.append(f"at {verdicts.describe(self.holds.layers, noun)}")
+        if self.over_parts and len(self.part_names) > 1:
+            scopes.append(f"for {verdicts.describe(self.over_parts, 'part')}")
+        if self.per == "model":
+            scopes.append(f"in {verdicts.describe(self.holds.models, 'model')} of a cohort")
+        return "; ".join(filter(None, [self.criterion.describe(), ", ".join(scopes)]))

@@ -1,0 +1,61 @@
+"""Choosing layers in a way that fits a model of any depth."""
+
+import math
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Tag
+
+from layerclaims.registration.base import Table
+
+
+def is_percentage(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"(100|\d{1,2}(\.\d+)?)%", value))
+
+
+def _position(value: Any) -> Any:
+    if type(value) is int or is_percentage(value):
+        return value
+    raise ValueError(f'{value!r} is not a position. Allowed: 12, -1 for the last, or "50%"')
+
+
+Position = Annotated[int | str, BeforeValidator(_position)]
+
+
+def locate(position: int | str, last: int) -> int:
+    """The index that a position names among 0 to `last`. A percentage rounds down."""
+    if isinstance(position, str):
+        return math.floor(float(position[:-1]) * last / 100)
+    return position if position >= 0 else last + 1 + position
+
+
+class Span(Table):
+    """The layers from `first` to `last`, both included."""
+
+    first: Position = 0
+    last: Position = -1
+
+
+def _form(value: Any) -> Literal["<name>", "<list>", "<span>"]:
+    return "<name>" if isinstance(value, str) else "<list>" if isinstance(value, list | tuple) else "<span>"
+
+
+Layers = Annotated[
+    Annotated[str, Tag("<name>")]
+    | Annotated[tuple[Position, ...], Tag("<list>")]
+    | Annotated[Span, Tag("<span>")],
+    Discriminator(_form),
+]
+BUILT_IN: dict[str, Layers] = {"all": Span(), "last": (-1,)}
+
+
+def select(layers: Layers, named: dict[str, Layers], blocks: int) -> list[int]:
+    """The indices into the hidden states of a model with `blocks` blocks; 0 is the embeddings.
+
+    An index past the model's depth is kept, so that the caller can refuse it.
+    """
+    if isinstance(layers, str):
+        return select({**BUILT_IN, **named}[layers], {}, blocks)
+    if isinstance(layers, Span):
+        return list(range(locate(layers.first, blocks), locate(layers.last, blocks) + 1))
+    return sorted({locate(position, blocks) for position in layers})

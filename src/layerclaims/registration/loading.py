@@ -1,0 +1,48 @@
+"""Reading a registration, with errors that name the file, the key and the allowed values."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from layerclaims._files import read_text
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.schema import Registration
+
+MAX_BYTES = 2_000_000
+_SHOWN = 5
+
+
+def _explain(error: ErrorDetails) -> str:
+    path = [str(step) for step in error["loc"]]
+    if path[:1] == ["stimuli"]:
+        del path[1:2]  # the value of `kind`, which is no key
+    key = ".".join(s for s in path if s not in ("<name>", "<list>", "<span>", "<table>", "[key]"))
+    if error["type"] == "value_error":
+        cause = error["msg"].removeprefix("Value error, ")
+    elif error["type"] == "missing":
+        cause = "this key is required. Add it"
+    elif key == "format":
+        cause = f"format {error['input']!r} is unknown. Write format = 1, or upgrade layerclaims"
+    elif isinstance(error["input"], dict):
+        cause = error["msg"]
+    else:
+        cause = f"{error['msg']}, not {error['input']!r:.80}"
+    return f"{key}: {cause}." if key else f"{cause}."
+
+
+def load(path: Path) -> Registration:
+    if path.stat().st_size > MAX_BYTES:
+        raise LayerclaimsError(f"{path}: larger than {MAX_BYTES:,} bytes. Split the study.")
+    try:
+        return Registration.model_validate(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise LayerclaimsError(f"{path}: not valid TOML: {error}. Correct that line.") from error
+    except ValidationError as error:
+        # A list with a bad entry is also reported as too short, which would mislead.
+        problems = sorted(error.errors(), key=lambda each: each["type"] == "too_short")
+        if problems[0]["type"] != "too_short":
+            problems = [each for each in problems if each["type"] != "too_short"]
+        lines = [f"{path}: {_explain(problem)}" for problem in problems[:_SHOWN]]
+        raise LayerclaimsError("\n".join(lines)) from error

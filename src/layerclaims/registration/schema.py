@@ -1,0 +1,162 @@
+"""A whole registration."""
+
+from collections.abc import Collection, Iterator
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, StringConstraints, model_validator
+
+from layerclaims.registration.base import Count, Name, Table, unknown
+from layerclaims.registration.claims import ClaimSpec, Level
+from layerclaims.registration.layers import BUILT_IN, Layers
+from layerclaims.registration.stimuli import Pairs, Templates
+
+Dtype = Literal["float32", "float16", "bfloat16"]
+Pooling = Literal["mean", "mean-special", "cls", "last"]
+POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
+Resamples = Annotated[int, Field(ge=20, le=100_000)]
+
+
+class Extraction(Table):
+    """How states are made. A setting that is given binds the fixture."""
+
+    dtype: Dtype | None = None
+    pooling: Pooling | None = None
+    prompt: str | None = None
+    max_tokens: Annotated[int, Field(ge=4)] | None = None
+
+
+class Archived(Table):
+    """Where another author's files for a model lie in the archive."""
+
+    key: str
+    results: tuple[str, ...] = ()
+    states: str | None = None
+    array: str | None = None
+
+
+class ModelSpec(Extraction):
+    load: str | None = None
+    revision: str | None = None
+    random_seed: Annotated[int, Field(ge=0)] | None = None
+    blocks: Count | None = None
+    baseline: Name | None = None
+    label: Name | None = None
+    archived: Archived | None = None
+
+
+class Cohort(Table):
+    models: tuple[Name, ...]
+    description: str = ""
+    source: bool = False
+    requires: Level | Literal["nothing"] = "extraction"
+
+
+class Archive(Table):
+    """Another author's files, pinned by digest and laid out as in the mirror."""
+
+    url: Annotated[str, StringConstraints(pattern=r"^https?://.*/$")]
+    folder: Annotated[str, StringConstraints(pattern=r"^\w[\w-]*$")]
+    files: dict[
+        Annotated[str, StringConstraints(pattern=r"^(\w[\w.-]*/)*\w[\w.-]*$")],
+        Annotated[str, StringConstraints(pattern=r"^(sha256:[0-9a-f]{64}|git:[0-9a-f]{40})$")],
+    ]
+
+
+class Outliers(Table):
+    factor: Annotated[float, Field(gt=1)]
+    parts: tuple[Literal["eucl", "residual", "proj"], ...]
+
+
+class Analysis(Table):
+    seed: Annotated[int, Field(ge=0)] = 0
+    resamples: Resamples = 2000
+    slow_resamples: Resamples = 100
+    outliers: Outliers | None = None
+    min_points: Annotated[int, Field(ge=2)] = 5
+    massive_norm: Annotated[float, Field(gt=1)] = 10
+    covariates: dict[str, tuple[float, ...]] = {}
+    min_pairs: Annotated[int, Field(ge=4)] = 100
+
+
+class Registration(Table):
+    format: Literal[1]
+    title: str
+    summary: str = ""
+    origin: str = ""
+    sources: tuple[str, ...] = ()
+    credits: tuple[str, ...] = ()
+    stimuli: Annotated[Templates | Pairs, Field(discriminator="kind")]
+    extraction: Extraction = Extraction()
+    analysis: Analysis = Analysis()
+    layers: dict[Name, Layers] = {}
+    cohorts: Annotated[dict[Name, Cohort], Field(min_length=1)]
+    models: dict[Name, ModelSpec] = {}
+    baseline: Name | None = None
+    archive: Archive | None = None
+    claims: Annotated[dict[Name, ClaimSpec], Field(min_length=1)]
+    untestable: dict[str, str] = {}
+
+    @property
+    def model_ids(self) -> list[str]:
+        """Every registered model: those of the cohorts, then those that serve as baselines."""
+        listed = [model for cohort in self.cohorts.values() for model in cohort.models]
+        baselines = [self.baseline, *(spec.baseline for spec in self.models.values())]
+        return list(dict.fromkeys([*listed, *filter(None, baselines)]))
+
+    def model(self, model: str) -> ModelSpec:
+        """A model's settings, with the study's as defaults."""
+        own = self.models.get(model, ModelSpec()).model_dump(exclude_none=True)
+        return ModelSpec(**{**self.extraction.model_dump(), "baseline": self.baseline, **own})
+
+    def members(self, claim: ClaimSpec) -> dict[str, list[str]]:
+        """The cohorts that a claim is judged in, with the models that it concerns in each."""
+        named = {figure.model for figure in claim.figures}
+        concerned = claim.models or (named if named and None not in named else self.model_ids)
+        found = {
+            name: [model for model in self.cohorts[name].models if model in concerned]
+            for name in claim.cohorts or self.cohorts
+        }
+        return {name: models for name, models in found.items() if models or claim.per == "cohort"}
+
+    def _references(self) -> Iterator[tuple[str, str, str | None, Collection[str]]]:
+        """Every name that points at something else: its key, its kind, and what it may be."""
+        models, files = self.model_ids, self.archive.files if self.archive else {}
+        for name, spec in self.models.items():
+            yield "models", "model", name, models
+            for file in (*spec.archived.results, spec.archived.states) if spec.archived else ():
+                yield f"models.{name}.archived", "file", file, files
+        for name, window in self.layers.items():
+            if isinstance(window, str):
+                yield f"layers.{name}", "layers", window, BUILT_IN
+        for name, pairs in self.stimuli.sets.items() if self.stimuli.kind == "pairs" else ():
+            for model in pairs.vectors_for or ():
+                yield f"stimuli.sets.{name}.vectors_for", "model", model, models
+        for name, claim in self.claims.items():
+            key, others = f"claims.{name}", [other for other in self.claims if other != name]
+            if isinstance(claim.layers, str):
+                yield f"{key}.layers", "layers", claim.layers, [*self.layers, *BUILT_IN]
+            for cohort in claim.cohorts or ():
+                yield f"{key}.cohorts", "cohort", cohort, self.cohorts
+            for listed in (*(claim.models or ()), *(figure.model for figure in claim.figures)):
+                yield key, "model", listed, models
+            yield f"{key}.variant_of", "claim", claim.variant_of, others
+            yield f"{key}.control_for", "claim", claim.control_for, others
+            for part, targets in claim.calibrates.items():
+                yield f"{key}.calibrates", "part", part, claim.part_names
+                yield from ((f"{key}.calibrates", "claim", target, others) for target in targets)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key, kind, name, allowed in self._references():
+            if name is not None and name not in allowed:
+                raise ValueError(f"{key}: {unknown(kind, name, allowed)}")
+        for name, cohort in self.cohorts.items():
+            if len(set(cohort.models)) < len(cohort.models):
+                raise ValueError(f"cohorts.{name}.models: a model is listed twice. Remove one")
+        for name, claim in self.claims.items():
+            if not self.members(claim):
+                raise ValueError(f"claims.{name}: its cohorts hold none of its models. Add one")
+        for name, column in self.analysis.covariates.items():
+            if self.stimuli.kind != "templates" or len(column) != len(self.stimuli.values):
+                raise ValueError(f"analysis.covariates.{name}: give one number for each value")
+        return self

@@ -1,0 +1,56 @@
+"""The four verdicts, and how those of cells add up to that of a claim."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+
+class Verdict(StrEnum):
+    SUPPORTED = "supported"
+    NOT_SUPPORTED = "not supported"
+    INCONCLUSIVE = "inconclusive"
+    NOT_EVALUATED = "not evaluated"
+
+    @classmethod
+    def of(cls, holds: bool) -> "Verdict":
+        return cls.SUPPORTED if holds else cls.NOT_SUPPORTED
+
+    @property
+    def decided(self) -> bool:
+        return self in (Verdict.SUPPORTED, Verdict.NOT_SUPPORTED)
+
+
+def _quorum(value: Any) -> Any:
+    if value in ("all", "majority") or (type(value) is int and value > 0):
+        return value
+    raise ValueError(f'{value!r} is not a rule. Allowed: "all", "majority", or a count such as 3')
+
+
+Quorum = Annotated[Literal["all", "majority"] | int, BeforeValidator(_quorum)]
+
+
+def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
+    """Whether enough of `verdicts` are supported: all, more than half, or at least so many.
+
+    The unknown ones stay in the denominator, and the answer is given only if they could not
+    change it. Otherwise it is not evaluated while evidence is missing, else inconclusive.
+    """
+    cells = list(verdicts)
+    if not cells:
+        return Verdict.INCONCLUSIVE
+    needed = len(cells) if quorum == "all" else len(cells) // 2 + 1 if quorum == "majority" else quorum
+    if cells.count(Verdict.SUPPORTED) >= needed:
+        return Verdict.SUPPORTED
+    if set(cells) == {Verdict.NOT_EVALUATED}:
+        return Verdict.NOT_EVALUATED
+    if len(cells) - cells.count(Verdict.NOT_SUPPORTED) < needed:
+        return Verdict.NOT_SUPPORTED
+    return Verdict.NOT_EVALUATED if Verdict.NOT_EVALUATED in cells else Verdict.INCONCLUSIVE
+
+
+def describe(quorum: Quorum, noun: str) -> str:
+    if isinstance(quorum, int):
+        return f"at least {quorum} of the {noun}s"
+    return f"every {noun}" if quorum == "all" else f"more than half of the {noun}s"

@@ -1,0 +1,95 @@
+"""Cosines, slices of dimensions, and the shape of a cloud of vectors.
+
+Vectors lie along the last axis. A set of slices is a 0/1 matrix of shape (slices, width), so
+that random sets of dimensions go through the same code as contiguous ones.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from layerclaims.stats.estimate import Array, floats, ratio
+
+
+def cosine(a: Array, b: Array) -> Array:
+    """The cosine of the angle between vectors; NaN if one is zero."""
+    return slice_cosines(a, b, np.ones((1, a.shape[-1])))[..., 0]
+
+
+def halving_edges(width: int, count: int) -> list[int]:
+    """The edges of `count` slices made by halving the front: 0, 64, 128, ..., 1024."""
+    return sorted({0, *(width >> halvings for halvings in range(count))})
+
+
+def masks(bounds: Sequence[tuple[int, int]], width: int) -> Array:
+    """The slices that run from each start to just before each stop."""
+    dimension = np.arange(width)
+    return floats([(start <= dimension) & (dimension < stop) for start, stop in bounds])
+
+
+def slice_norms(vectors: Array, slices: Array) -> Array:
+    return floats(np.sqrt(floats(vectors) ** 2 @ slices.T))
+
+
+def slice_cosines(a: Array, b: Array, slices: Array) -> Array:
+    """The cosine within each slice."""
+    dots = (floats(a) * b) @ slices.T
+    return floats(np.clip(ratio(dots, slice_norms(a, slices) * slice_norms(b, slices)), -1, 1))
+
+
+def contributions(a: Array, b: Array, slices: Array) -> Array:
+    """Each slice's term of the full cosine. With `a` equal to `b`, its share of the energy."""
+    a, b = floats(a), floats(b)
+    norms = np.linalg.norm(a, axis=-1, keepdims=True) * np.linalg.norm(b, axis=-1, keepdims=True)
+    return ratio((a * b) @ slices.T, norms)
+
+
+def equalise(vectors: Array, slices: Array) -> Array:
+    """Scale each slice of a partition to unit norm."""
+    return ratio(vectors, slice_norms(vectors, slices) @ slices)
+
+
+def covariance(vectors: Array, weights: Array | None = None) -> Array:
+    """The covariance (ddof 0) of rows that occur as often as `weights` says."""
+    weights = np.ones(len(vectors)) if weights is None else weights
+    drawn = weights > 0
+    shares = weights[drawn] / weights.sum()
+    rows = floats(vectors[drawn])
+    scaled = (rows - shares @ rows) * np.sqrt(shares)[:, None]
+    return floats(scaled.T @ scaled)
+
+
+def participation_ratio(matrix: Array) -> Array:
+    """(Σλ)² / Σλ² of a covariance matrix: the effective number of dimensions."""
+    return ratio(np.trace(matrix) ** 2, np.sum(matrix**2))
+
+
+def dimensions_for(matrix: Array, share: float) -> Array:
+    """How many principal components of a covariance matrix hold `share` of its variance."""
+    held = np.cumsum(np.linalg.eigvalsh(matrix)[::-1])
+    return floats(np.searchsorted(held, share * held[-1]) + 1 if held[-1] > 0 else np.nan)
+
+
+def linear_cka(x: Array, y: Array, weights: Array | None = None) -> Array:
+    """Linear centred kernel alignment of two views of the same rows (Kornblith et al. 2019)."""
+    joint, k = covariance(np.hstack([x, y]), weights), x.shape[1]
+    return ratio(
+        np.sum(joint[:k, k:] ** 2), np.linalg.norm(joint[:k, :k]) * np.linalg.norm(joint[k:, k:])
+    )
+
+
+def ridge_errors(x: Array, y: Array, held_out: Array) -> tuple[Array, Array]:
+    """Each held-out row's squared error under ridge regression, and under the training mean.
+
+    The penalty is chosen on the training rows alone, by generalised cross-validation (Golub,
+    Heath and Wahba 1979). One minus the ratio of the two sums is the held-out R².
+    """
+    x, y = (floats(each) - floats(each[~held_out]).mean(axis=0) for each in (x, y))
+    left, singular, right = np.linalg.svd(x[~held_out], full_matrices=False)
+    projected = left.T @ y[~held_out]
+    penalties = np.mean(singular**2) * np.logspace(-4, 3, 29)
+    kept = ratio(singular**2, singular**2 + penalties[:, None])
+    error = np.sum(y[~held_out] ** 2) - (2 * kept - kept**2) @ np.sum(projected**2, axis=1)
+    penalty = penalties[np.argmin(ratio(error, (len(left) - 1 - kept.sum(axis=1)) ** 2))]
+    predicted = (x[held_out] @ right.T * ratio(singular, singular**2 + penalty)) @ projected
+    return np.sum((y[held_out] - predicted) ** 2, axis=1), np.sum(y[held_out] ** 2, axis=1)

@@ -1,0 +1,79 @@
+"""Power-law exponents: the slope of log V on log n.
+
+`spread` has the shape (..., values). A point that is NaN or not positive is left out, and an
+exponent with fewer than `min_points` points left is undefined.
+"""
+
+import numpy as np
+
+from layerclaims.stats import resampling
+from layerclaims.stats.estimate import Array, Estimate, floats, quantile, ratio
+
+
+def outliers(spread: Array, *, factor: float) -> Array:
+    """Which points exceed `factor` times the median of their row."""
+    return np.asarray(spread > factor * quantile(spread, 0.5)[..., None])
+
+
+def _points(spread: Array, min_points: int) -> tuple[Array, Array]:
+    """Log V, with zero for an unusable point, and a mask of the usable ones."""
+    usable = spread > 0
+    usable &= usable.sum(axis=-1, keepdims=True) >= min_points
+    return np.log(np.where(usable, spread, 1.0)), floats(usable)
+
+
+def _slopes(x: Array, y: Array, usable: Array, weights: Array) -> Array:
+    """Least-squares slopes for each row of `x` and `weights`: shape (..., rows)."""
+    x = x - x.mean()
+    n, sum_x, sum_xx = (usable @ (weights * x**power).T for power in range(3))
+    sum_y, sum_xy = (y @ (weights * x**power).T for power in range(2))
+    variance = n * sum_xx - sum_x**2
+    # A resample of one repeated value has no slope, though rounding leaves it a variance.
+    return ratio(n * sum_xy - sum_x * sum_y, np.where(variance > 1e-12 * n * sum_xx, variance, 0))
+
+
+def weighted_ols(values: Array, spread: Array, weights: Array, *, min_points: int) -> Array:
+    """The least-squares exponent under each row of `weights`: shape (..., resamples)."""
+    return _slopes(np.log(values), *_points(spread, min_points), weights)
+
+
+def permuted_ols(values: Array, spread: Array, orders: Array, *, min_points: int) -> Array:
+    """The least-squares exponent with the values in each order: shape (..., orders).
+
+    One order serves all rows of `spread`, so correlated layers stay together.
+    """
+    return _slopes(np.log(values)[orders], *_points(spread, min_points), np.ones(orders.shape))
+
+
+def ols(values: Array, spread: Array, *, min_points: int) -> Array:
+    """The least-squares exponent."""
+    return weighted_ols(values, spread, np.ones((1, len(values))), min_points=min_points)[..., 0]
+
+
+def theil_sen(values: Array, spread: Array, *, min_points: int) -> Array:
+    """The median of the slopes between all pairs of distinct values (Sen 1968)."""
+    y, usable = _points(spread, min_points)
+    x = np.log(values)
+    i, j = np.triu_indices(len(x), k=1)
+    return quantile(ratio(y[..., j] - y[..., i], (x[j] - x[i]) * usable[..., i] * usable[..., j]), 0.5)
+
+
+def exponent(
+    values: Array, spread: Array, *, min_points: int, resamples: int, seed: int
+) -> Estimate:
+    """The least-squares exponent of each row, with a percentile bootstrap over its (n, V) pairs.
+
+    Each row resamples the points that it keeps, from a generator started at `seed`, so its
+    interval does not depend on the other rows. `spread` has the shape (rows, values).
+    """
+    draws = np.full((len(spread), resamples), np.nan)
+    patterns, pattern_of = np.unique(_points(spread, min_points)[1] > 0, axis=0, return_inverse=True)
+    for index, kept in enumerate(patterns):
+        if kept.any():
+            rows = pattern_of == index
+            rng = np.random.default_rng(seed)
+            weights = resampling.counts(int(kept.sum()), resamples=resamples, rng=rng)
+            draws[rows] = weighted_ols(
+                values[kept], spread[rows][:, kept], weights, min_points=min_points
+            )
+    return Estimate.from_percentiles(ols(values, spread, min_points=min_points), draws)

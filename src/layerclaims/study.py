@@ -1,0 +1,277 @@
+"""A study and its models: a registration joined to the evidence that is present."""
+
+import dataclasses
+import functools
+import json
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from layerclaims._files import differences
+from layerclaims._memo import memoise
+from layerclaims.errors import LayerclaimsError, MissingEvidence, StaleEvidence
+from layerclaims.evidence import downloads, fixtures, pairs
+from layerclaims.evidence.corpora import CORPORA
+from layerclaims.evidence.fixtures import Arrays, Fixture
+from layerclaims.evidence.states import TARGET, States, Stimulus, load_array
+from layerclaims.registration import layers as layer_rules
+from layerclaims.registration import loading
+from layerclaims.registration.base import unknown
+from layerclaims.registration.claims import LEVELS, Level
+from layerclaims.registration.lock import Lock, Meaning
+from layerclaims.registration.stimuli import PairSet
+from layerclaims.stats.estimate import Array
+
+
+class Design(Protocol):
+    """What one kind of stimuli asks of a model, and keeps of its states."""
+
+    def stimuli(self, study: "Study") -> list[Stimulus]:
+        """The texts to run, in the order of the states."""
+
+    def shape(self, study: "Study") -> tuple[int, ...]:
+        """The leading axes of another tool's array of states."""
+
+    def recipe(self, model: "Model") -> dict[str, Any]:
+        """Everything in the stimuli that changes this model's fixture."""
+
+    def reduce(self, model: "Model", states: States, pooling: str) -> Arrays:
+        """The arrays of the fixture."""
+
+    def flags(self, model: "Model") -> list[str]:
+        """What a reader should know beside this model's verdicts."""
+
+
+class Study:
+    """One registration of a project.
+
+    Attributes
+    ----------
+    name : The registration's file name, without `.toml`.
+    registration : Its validated content.
+    """
+
+    def __init__(self, path: Path, design: Callable[[str], Design]) -> None:
+        self.path, self.name, self.root = path, path.stem, path.parent.parent
+        self.registration = loading.load(path)
+        self.design = design(self.registration.stimuli.kind)
+        self.lock_path = path.with_suffix(".lock")
+        self.fixture_folder = self.root / "fixtures" / self.name
+        self.record_path = self.root / "reports" / "verdicts" / f"{self.name}.json"
+
+    @memoise
+    def model(self, name: str) -> "Model":
+        """The model of this id, registered or not."""
+        return Model(self, name)
+
+    def cohort(self, name: str) -> list["Model"]:
+        return [self.model(each) for each in self.registration.cohorts[name].models]
+
+    def rng(self) -> np.random.Generator:
+        """A new generator at the registered seed, so no result depends on the order of tests."""
+        return np.random.default_rng(self.registration.analysis.seed)
+
+    @property
+    def sets(self) -> dict[str, PairSet]:
+        stimuli = self.registration.stimuli
+        return stimuli.sets if stimuli.kind == "pairs" else {}
+
+    def set(self, name: str) -> PairSet:
+        if name not in self.sets:
+            raise LayerclaimsError(f"{self.path}: {unknown('set of pairs', name, self.sets)}.")
+        return self.sets[name]
+
+    @memoise
+    def pairs(self, name: str) -> list[pairs.Pair]:
+        """The pairs of one set, in the order of the fixtures."""
+        spec = self.set(name)
+        if spec.corpus:
+            found = CORPORA[spec.corpus].load()
+        else:
+            settings = {field.name for field in dataclasses.fields(pairs.Layout)}
+            scored = not spec.label or bool(spec.labels or spec.score_range)
+            layout = pairs.Layout(**spec.model_dump(include=settings), scored=scored)
+            found = pairs.read(self.root / str(spec.file), layout)
+        if spec.label:
+            labels = sorted({pair.label for pair in found if pair.label})
+            found = [pair for pair in found if pair.label == pairs.label_key(spec.label)]
+            if not found:
+                cause = unknown("label", spec.label, labels[:20])
+                raise LayerclaimsError(f"{self.path}: stimuli.sets.{name}.label: {cause}.")
+        if len(found) < (spec.sample or 0):
+            raise LayerclaimsError(
+                f"{self.path}: stimuli.sets.{name}.sample: there are only {len(found)} pairs. "
+                "Ask for fewer."
+            )
+        return found[: spec.sample]
+
+    @memoise
+    def data_digests(self) -> dict[str, str]:
+        """A digest of each set's source. A corpus's is pinned, so the corpus need not be here."""
+        return {
+            name: CORPORA[spec.corpus].digest if spec.corpus else pairs.fingerprint(self.pairs(name))
+            for name, spec in self.sets.items()
+        }
+
+    def meaning(self) -> Meaning:
+        return Meaning.of(self.registration, self.data_digests())
+
+    def lock(self) -> Lock | None:
+        return Lock.read(self.lock_path)
+
+    def archived(self, file: str) -> downloads.Download:
+        archive = self.registration.archive
+        assert archive
+        is_genuine = functools.partial(downloads.matches, archive.files[file])
+        return downloads.Download(f"{archive.folder}/{file}", archive.url + file, is_genuine)
+
+
+class Model:
+    """One model's evidence for one study.
+
+    Attributes
+    ----------
+    id : The Hub id, or the name of the folder that the model came from.
+    study : The study.
+    level : The evidence in use: "extraction", "archived states" or "archived results".
+    """
+
+    def __init__(self, study: Study, name: str, allowed: tuple[Level, ...] = LEVELS) -> None:
+        self.study, self.id, self._allowed = study, name, allowed
+        self.spec = study.registration.model(name)
+        self.registered = name in study.registration.model_ids
+        self.fixture_path = study.fixture_folder / fixtures.file_name(name)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.id}>"
+
+    @property
+    def label(self) -> str:
+        """A short name, for test ids, tables and figures."""
+        tail = self.id.rpartition("/")[2]
+        others = (each for each in self.study.registration.model_ids if each != self.id)
+        clash = any(each.rpartition("/")[2] == tail for each in others)
+        return self.spec.label or (self.id if clash else tail)
+
+    @memoise
+    def restricted(self, allowed: tuple[Level, ...]) -> "Model":
+        """This model, using only the given levels of evidence."""
+        other = Model(self.study, self.id, allowed)
+        return self if self.level and other.level == self.level else other
+
+    @property
+    def baseline(self) -> "Model":
+        """The model that the registration compares this one with."""
+        if not self.spec.baseline:
+            raise LayerclaimsError(f'{self.study.path}: give {self.id} a baseline = "ID".')
+        return self.study.model(self.spec.baseline).restricted(self._allowed)
+
+    def has(self, level: Level) -> bool:
+        archived = self.spec.archived
+        if level == "extraction" or not archived:
+            return level == "extraction" and self.fixture_path.exists()
+        files = archived.results if level == "archived results" else [archived.states or ""]
+        return all(f and self.study.archived(f).locate() for f in files) and bool(files)
+
+    @functools.cached_property
+    def level(self) -> Level | None:
+        return next((each for each in LEVELS if each in self._allowed and self.has(each)), None)
+
+    def remedy(self, level: Level) -> str:
+        """The command that gets a level of evidence."""
+        if level == "extraction":
+            return f"layerclaims extract {self.study.name} --model {shlex.quote(self.id)}"
+        return "layerclaims fetch --states" if level == "archived states" else "layerclaims fetch"
+
+    def missing(self, *levels: Level) -> MissingEvidence:
+        """The error that names the cheapest of `levels` that this model can have."""
+        archived = self.spec.archived
+        offered = {"archived states": archived and archived.states, "archived results": archived and archived.results}
+        level = next((e for e in reversed(levels or self._allowed) if offered.get(e)), "extraction")
+        return MissingEvidence(f"{self.label} has no {level} here. Run `{self.remedy(level)}`.")
+
+    def recipe(self) -> dict[str, Any]:
+        """What the registration fixes about this model's fixture."""
+        spec = self.spec
+        fixed = spec.model_dump(include={"prompt", "max_tokens", "random_seed"})
+        if self.study.sets:
+            fixed["pooling"] = spec.pooling or ("mean" if self.registered else None)
+        if not self.registered:  # its user chooses whatever the study leaves open
+            fixed = {key: value for key, value in fixed.items() if value is not None}
+        fixed |= spec.model_dump(include={"dtype", "revision", "load"}, exclude_none=True)
+        recipe = {"stimuli": self.study.design.recipe(self), **fixed}
+        return dict(json.loads(json.dumps(recipe)))
+
+    @memoise
+    def fixture(self) -> Fixture:
+        """The fixture, refused if it is damaged or no longer fits the registration."""
+        fixture = fixtures.read(self.fixture_path)
+        made = fixture.provenance
+        wanted = {"model": self.id, "blocks": self.spec.blocks or made.blocks, **self.recipe()}
+        actual = {"model": made.model, "blocks": made.blocks, **made.recipe}
+        if wanted.get("revision") == made.revision:
+            actual["revision"] = made.revision
+        for field, old, new in differences({key: actual.get(key) for key in wanted}, wanted):
+            if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+                old, new = next((a, b) for a, b in zip(old, new, strict=True) if a != b)
+            raise StaleEvidence(
+                f"{self.fixture_path}: stale, as {field} is {old!r:.120} in the fixture and "
+                f"{new!r:.120} in the registration. Run `{self.remedy('extraction')}`."
+            )
+        return fixture
+
+    @memoise
+    def arrays(self) -> Arrays:
+        """The fixture's arrays, or the same reduction of the archived states."""
+        if self.level == "extraction":
+            return self.fixture().arrays
+        archived = self.spec.archived
+        if self.level != "archived states" or not archived or not archived.states:
+            raise self.missing("extraction", "archived states")
+        path, design = self.study.archived(archived.states).find(), self.study.design
+        assert path
+        states = States.of(load_array(path, archived.array, design.shape(self.study)), TARGET)
+        if self.spec.blocks not in (None, states.blocks):
+            raise LayerclaimsError(f"{path}: has {states.blocks} blocks. Correct `blocks`.")
+        return design.reduce(self, states, TARGET)
+
+    def array(self, name: str, remedy: str) -> Array:
+        """One of `arrays`, in float64; `remedy` says how to get it if it was not kept."""
+        if name not in self.arrays():
+            raise MissingEvidence(f"The evidence for {self.label} lacks {name}. {remedy}")
+        return self.arrays()[name].astype(np.float64)
+
+    @property
+    def blocks(self) -> int:
+        """The number of blocks. The hidden states are numbered from 0 to this."""
+        if self.spec.blocks:
+            return self.spec.blocks
+        if self.level != "extraction":
+            raise self.missing("extraction")
+        return self.fixture().provenance.blocks
+
+    def layers(self, which: layer_rules.Layers = "all") -> list[int]:
+        """The indices of a registered window of layers, such as "primary"."""
+        named = self.study.registration.layers
+        if isinstance(which, str) and which not in (allowed := [*named, *layer_rules.BUILT_IN]):
+            raise LayerclaimsError(f"{self.study.path}: {unknown('layers', which, allowed)}.")
+        return layer_rules.select(which, named, self.blocks)
+
+    @memoise
+    def flags(self) -> list[str]:
+        """What a reader should know beside this model's verdicts."""
+        if self.level not in ("extraction", "archived states"):
+            return []
+        found = self.study.design.flags(self)
+        if self.level == "extraction":
+            made = self.fixture().provenance
+            if made.truncated:
+                found.append(f"{made.truncated:,} texts were cut at {made.max_tokens} tokens")
+            if made.origin == "imported":
+                found.append("its states were imported from another tool")
+            if made.dtype in ("float16", "bfloat16"):
+                found.append(f"its states are in {made.dtype}")
+        return found
