@@ -23,7 +23,9 @@ app = typer.Typer(
 )
 
 StudyName = Annotated[str, Argument(metavar="STUDY", help="A registration's name, without .toml.")]
-StudyNames = Annotated[list[str] | None, Argument(metavar="[STUDY]...", help="Default: every study.")]
+StudyNames = Annotated[
+    list[str] | None, Argument(metavar="[STUDY]...", help="Default: every study.")
+]
 Pooling = Annotated[
     str | None, Option(help="mean, mean-special, cls or last, for an unregistered model.")
 ]
@@ -81,7 +83,9 @@ def extract(
     """Run models on a study's stimuli, and write their fixtures."""
     from layerclaims.commands import evidence
 
-    hardware = evidence.Hardware(device, int(max_memory * 1e9) if max_memory else None, allow_pickle)
+    hardware = evidence.Hardware(
+        device, int(max_memory * 1e9) if max_memory else None, allow_pickle
+    )
     chosen = {"dtype": dtype, "pooling": pooling, "prompt": prompt}
     evidence.extract(_studies([study])[0], model or [], name, chosen, hardware, _console())
 

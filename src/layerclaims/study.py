@@ -52,6 +52,7 @@ class Study:
     ----------
     name : The registration's file name, without `.toml`.
     registration : Its validated content.
+    selected : The models of this run: the registered ones, or those named with `--model`.
     """
 
     def __init__(self, path: Path, design: Callable[[str], Design]) -> None:
@@ -61,6 +62,7 @@ class Study:
         self.lock_path = path.with_suffix(".lock")
         self.fixture_folder = self.root / "fixtures" / self.name
         self.record_path = self.root / "reports" / "verdicts" / f"{self.name}.json"
+        self.selected = [self.model(each) for each in self.registration.model_ids]
 
     @memoise
     def model(self, name: str) -> "Model":
@@ -112,7 +114,9 @@ class Study:
     def data_digests(self) -> dict[str, str]:
         """A digest of each set's source. A corpus's is pinned, so the corpus need not be here."""
         return {
-            name: CORPORA[spec.corpus].digest if spec.corpus else pairs.fingerprint(self.pairs(name))
+            name: CORPORA[spec.corpus].digest
+            if spec.corpus
+            else pairs.fingerprint(self.pairs(name))
             for name, spec in self.sets.items()
         }
 
@@ -189,7 +193,10 @@ class Model:
     def missing(self, *levels: Level) -> MissingEvidence:
         """The error that names the cheapest of `levels` that this model can have."""
         archived = self.spec.archived
-        offered = {"archived states": archived and archived.states, "archived results": archived and archived.results}
+        offered = {
+            "archived states": archived and archived.states,
+            "archived results": archived and archived.results,
+        }
         level = next((e for e in reversed(levels or self._allowed) if offered.get(e)), "extraction")
         return MissingEvidence(f"{self.label} has no {level} here. Run `{self.remedy(level)}`.")
 

@@ -52,7 +52,9 @@ def _recipe(model: Model, chosen: dict[str, str | None]) -> dict[str, Any]:
                 f"{model.study.path}: {key} is {recipe[key]!r} for {model.id}, not {value!r}. "
                 f"Drop --{key}, or set it in the registration."
             )
-    if not model.study.sets and (recipe.get("prompt") or recipe.get("pooling") or model.spec.pooling):
+    if not model.study.sets and (
+        recipe.get("prompt") or recipe.get("pooling") or model.spec.pooling
+    ):
         raise LayerclaimsError(
             f"{model.study.path}: a study of templates takes no prompt or pooling. "
             "Write the prompt into the templates."
@@ -60,7 +62,9 @@ def _recipe(model: Model, chosen: dict[str, str | None]) -> dict[str, Any]:
     return {"pooling": "mean" if model.study.sets else TARGET, **recipe}
 
 
-def _write(model: Model, states: States, recipe: dict[str, Any], console: Console, **made: Any) -> None:
+def _write(
+    model: Model, states: States, recipe: dict[str, Any], console: Console, **made: Any
+) -> None:
     if model.spec.blocks not in (None, states.blocks):
         raise LayerclaimsError(
             f"{model.study.path}: {model.id} is registered with {model.spec.blocks} blocks, but "
@@ -149,7 +153,9 @@ def extract(
         ) from error
     failed = []
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         for given, model in zip(models, ids, strict=True):
             try:
                 _extract_one(study.model(model), given, chosen, hardware, bar)
@@ -159,11 +165,17 @@ def extract(
                 console.print(f"{model}: failed. {error}")
                 failed.append(model)
     if failed:
-        raise LayerclaimsError(f"{len(failed)} of {len(models)} models failed: {', '.join(failed)}.")
+        raise LayerclaimsError(
+            f"{len(failed)} of {len(models)} models failed: {', '.join(failed)}."
+        )
 
 
 def import_states(
-    model: Model, path: Path, array_name: str | None, chosen: dict[str, str | None], console: Console
+    model: Model,
+    path: Path,
+    array_name: str | None,
+    chosen: dict[str, str | None],
+    console: Console,
 ) -> None:
     """Make a fixture from states that another tool saved."""
     study, recipe = model.study, _recipe(model, chosen)

@@ -20,7 +20,9 @@ def mirror() -> Path | None:
     """The offline mirror that LAYERCLAIMS_DATA names."""
     named = os.environ.get("LAYERCLAIMS_DATA")
     if named and not Path(named).is_dir():
-        raise LayerclaimsError(f"LAYERCLAIMS_DATA: {named} is not a folder. Correct it or unset it.")
+        raise LayerclaimsError(
+            f"LAYERCLAIMS_DATA: {named} is not a folder. Correct it or unset it."
+        )
     return Path(named) if named else None
 
 

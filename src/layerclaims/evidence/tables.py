@@ -185,4 +185,6 @@ def read(
             return _from_header(_parquet(path), is_header)
         case ".xlsx":
             return _workbook(path, is_header, sheet)
-    raise LayerclaimsError(f"{path}: unknown type. Save it as .csv, .tsv, .jsonl, .parquet or .xlsx.")
+    raise LayerclaimsError(
+        f"{path}: unknown type. Save it as .csv, .tsv, .jsonl, .parquet or .xlsx."
+    )

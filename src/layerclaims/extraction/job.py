@@ -49,7 +49,9 @@ def encode(
 ) -> list[batching.Batch]:
     """Tokenize the stimuli, and cut them into shards."""
     if stimuli and stimuli[0].span:
-        return batching.by_prefix([tokens.with_target(tokenizer, config, s, limit) for s in stimuli])
+        return batching.by_prefix(
+            [tokens.with_target(tokenizer, config, s, limit) for s in stimuli]
+        )
     return batching.by_length([tokens.pooled(tokenizer, s, prompt, limit) for s in stimuli], budget)
 
 

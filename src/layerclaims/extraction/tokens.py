@@ -44,7 +44,11 @@ def _squashed(text: str) -> str:
 
 
 def _start_token(tokenizer: Any, config: Any) -> int:
-    candidates = (tokenizer.bos_token_id, getattr(config, "bos_token_id", None), tokenizer.eos_token_id)
+    candidates = (
+        tokenizer.bos_token_id,
+        getattr(config, "bos_token_id", None),
+        tokenizer.eos_token_id,
+    )
     for candidate in candidates:
         if candidate is not None:
             return int(candidate)

@@ -42,7 +42,8 @@ class ClaimSpec(Table):
     portable: bool = True
     layers: Layers | None = None
     parts: Annotated[
-        Annotated[tuple[Name, ...], Tag("<list>")] | Annotated[dict[Name, Settings], Tag("<table>")],
+        Annotated[tuple[Name, ...], Tag("<list>")]
+        | Annotated[dict[Name, Settings], Tag("<table>")],
         Discriminator(lambda given: "<table>" if isinstance(given, dict) else "<list>"),
     ] = ()
     figures: tuple[Figure, ...] = ()

@@ -37,7 +37,13 @@ class Span(Table):
 
 
 def _form(value: Any) -> Literal["<name>", "<list>", "<span>"]:
-    return "<name>" if isinstance(value, str) else "<list>" if isinstance(value, list | tuple) else "<span>"
+    return (
+        "<name>"
+        if isinstance(value, str)
+        else "<list>"
+        if isinstance(value, list | tuple)
+        else "<span>"
+    )
 
 
 Layers = Annotated[

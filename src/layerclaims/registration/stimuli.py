@@ -19,7 +19,8 @@ class Templates(Table):
     kind: Literal["templates"]
     templates: Annotated[tuple[str, ...], Field(min_length=2)]
     values: Annotated[
-        Annotated[tuple[Magnitude, ...], Tag("<list>")] | Annotated[dict[Name, Magnitude], Tag("<table>")],
+        Annotated[tuple[Magnitude, ...], Tag("<list>")]
+        | Annotated[dict[Name, Magnitude], Tag("<table>")],
         Discriminator(lambda given: "<table>" if isinstance(given, dict) else "<list>"),
     ]
     keep: Literal["all", "within-value"] = "all"
@@ -95,7 +96,9 @@ class PairSet(Table):
             raise ValueError("bins are on a 0 to 1 scale, so give the file's score_range too")
         if self.labels is not None and len(set(self.labels.values())) < 2:
             raise ValueError("labels needs two different scores, such as { yes = 1, no = 0 }")
-        if self.bins and (min(self.bins.values()) != 0 or len(set(self.bins.values())) < len(self.bins)):
+        if self.bins and (
+            min(self.bins.values()) != 0 or len(set(self.bins.values())) < len(self.bins)
+        ):
             raise ValueError("bins gives each bin's own lower edge, and the first is 0")
         return self
 

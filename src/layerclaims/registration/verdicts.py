@@ -40,7 +40,9 @@ def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
     cells = list(verdicts)
     if not cells:
         return Verdict.INCONCLUSIVE
-    needed = len(cells) if quorum == "all" else len(cells) // 2 + 1 if quorum == "majority" else quorum
+    needed = (
+        len(cells) if quorum == "all" else len(cells) // 2 + 1 if quorum == "majority" else quorum
+    )
     if cells.count(Verdict.SUPPORTED) >= needed:
         return Verdict.SUPPORTED
     if set(cells) == {Verdict.NOT_EVALUATED}:

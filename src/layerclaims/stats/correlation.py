@@ -16,14 +16,11 @@ def from_moments(covariance: Array, variances: Array, means: Array) -> Array:
     return floats(np.clip(ratio(covariance, np.sqrt(varying[0] * varying[1])), -1, 1))
 
 
-def _correlate(x: Array, y: Array, weights: Array | None = None) -> Array:
+def _correlate(x: Array, y: Array) -> Array:
     both = np.stack(np.broadcast_arrays(floats(x), floats(y)))
-    shares = np.ones(both.shape[-1]) if weights is None else weights
-    shares = shares / shares.sum(axis=-1, keepdims=True)
-    means = np.einsum("...n,...n->...", both, shares)
+    means = both.mean(axis=-1)
     both -= means[..., None]
-    covariance = np.einsum("...n,...n,...n->...", both[0], both[1], shares)
-    return from_moments(covariance, np.einsum("...n,...n,...n->...", both, both, shares), means)
+    return from_moments(np.mean(both[0] * both[1], axis=-1), np.mean(both**2, axis=-1), means)
 
 
 def fisher(r: Array, n: int) -> Estimate:
@@ -82,23 +79,53 @@ def weighted_pearson(x: Array, y: Array, weights: Array) -> Array:
 
 
 def _midranks(data: Array, weights: Array) -> Array:
-    """The weight below each observation plus half the weight tied with it, in each resample."""
+    """For each observation, the weight below it less the weight above it.
+
+    That is twice its centred midrank. `weights` and the result are (observations, resamples).
+    """
     order = np.argsort(data)
-    below = np.pad(np.cumsum(weights[:, order], axis=-1), [(0, 0), (1, 0)])
+    below = np.zeros((len(data) + 1, weights.shape[1]))
+    np.cumsum(weights[order], axis=0, out=below[1:])
     first, last = (np.searchsorted(data[order], data, side) for side in ("left", "right"))
-    return floats((below[:, first] + below[:, last]) / 2) + 0 * data.sum()  # NaN spreads
+    found = below[first]
+    found += below[last]
+    found -= np.nan if np.isnan(data).any() else below[-1]
+    return found
+
+
+def spearman_matrix(rows: Array, weights: Array) -> Array:
+    """Spearman's ρ between every two rows, under each row of `weights`: (rows, rows, resamples)."""
+    columns = np.ascontiguousarray(weights.T)
+    ranked = [_midranks(row, columns) for row in rows]
+    products = np.empty((len(rows), len(rows), len(weights)))
+    for i, row in enumerate(ranked):
+        weighted = row * columns
+        for j in range(i + 1):
+            products[i, j] = products[j, i] = np.einsum("nr,nr->r", weighted, ranked[j])
+    scales = np.sqrt(np.einsum("iir->ir", products))
+    return floats(np.clip(ratio(products, scales[:, None] * scales), -1, 1))
 
 
 def weighted_spearman(x: Array, y: Array, weights: Array) -> Array:
     """Spearman's ρ of two vectors under each row of `weights`."""
-    return _correlate(_midranks(x, weights), _midranks(y, weights), weights)
+    return floats(spearman_matrix(np.stack([x, y]), weights)[0, 1])
 
 
 def weighted_auc(scores: Array, positive: Array, weights: Array) -> Array:
     """The chance that a positive outscores a negative, ties counting half, under each row."""
-    hits, misses = weights * positive, weights * ~positive
-    wins = np.sum(hits * _midranks(scores, misses), axis=-1)
-    return ratio(wins, hits.sum(axis=-1) * misses.sum(axis=-1))
+    columns = np.ascontiguousarray(weights.T)
+    misses = columns * ~positive[:, None]
+    hits = columns - misses
+    lead = np.einsum("nr,nr->r", hits, _midranks(scores, misses))
+    return (1 + ratio(lead, hits.sum(axis=0) * misses.sum(axis=0))) / 2
+
+
+def signed_rank_p(differences: Array) -> Array:
+    """Wilcoxon's two-sided p for each row of paired differences, none of them zero."""
+    # Naming the method keeps ties from starting SciPy's slow permutation test.
+    if differences.shape[-1] <= 50:
+        return floats(stats.wilcoxon(differences, axis=-1, method="exact").pvalue)
+    return floats(stats.wilcoxon(differences, axis=-1, method="asymptotic").pvalue)
 
 
 def wilcoxon(differences: Array) -> Estimate:
@@ -109,8 +136,7 @@ def wilcoxon(differences: Array) -> Estimate:
     nonzero = differences[differences != 0]
     if np.isnan(differences).any() or not nonzero.size:
         return Estimate(np.mean(differences), pvalue=np.nan)
-    # Naming the method keeps ties from starting SciPy's slow permutation test.
-    pvalue = stats.wilcoxon(nonzero, method="exact" if nonzero.size <= 50 else "asymptotic").pvalue
+    pvalue = signed_rank_p(nonzero)
     return Estimate(np.mean(differences), pvalue=pvalue, smallest_pvalue=2.0 ** (1 - nonzero.size))
 
 

@@ -86,11 +86,12 @@ def resampled_euclidean(states: Array, weights: Array) -> Array:
     """`euclidean` under each row of carrier `weights`: shape (..., values, resamples)."""
     deviations = floats(states) - np.mean(floats(states), axis=-2, keepdims=True)
     gram = deviations @ deviations.mT
-    shares = (weights / weights.sum(axis=-1, keepdims=True)).T
-    towards = gram @ shares
-    centre = np.sum(shares * towards, axis=-2, keepdims=True)
-    squared = np.einsum("...ii->...i", gram)[..., None] - 2 * towards + centre
-    return floats(np.sum(shares * np.sqrt(np.maximum(squared, 0)), axis=-2))
+    shares = np.ascontiguousarray(weights.T / weights.sum(axis=-1))
+    squared = -2 * gram @ shares
+    squared -= np.einsum("cr,...cr->...r", shares, squared)[..., None, :] / 2
+    squared += np.einsum("...cc->...c", gram)[..., None]
+    distances = np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
+    return floats(np.einsum("cr,...cr->...r", shares, distances))
 
 
 def norm_ratio(states: Array) -> Array:

@@ -9,7 +9,7 @@ from scipy import special
 from layerclaims.stats.estimate import TAILS, Array, Estimate, floats, ratio
 
 # Weights held at once, which bounds the memory of a bootstrap over many observations.
-_BLOCK = 2_000_000
+_BLOCK = 500_000
 
 
 def counts(n: int, *, resamples: int, rng: np.random.Generator) -> Array:

@@ -55,7 +55,9 @@ def theil_sen(values: Array, spread: Array, *, min_points: int) -> Array:
     y, usable = _points(spread, min_points)
     x = np.log(values)
     i, j = np.triu_indices(len(x), k=1)
-    return quantile(ratio(y[..., j] - y[..., i], (x[j] - x[i]) * usable[..., i] * usable[..., j]), 0.5)
+    return quantile(
+        ratio(y[..., j] - y[..., i], (x[j] - x[i]) * usable[..., i] * usable[..., j]), 0.5
+    )
 
 
 def exponent(
@@ -67,7 +69,9 @@ def exponent(
     interval does not depend on the other rows. `spread` has the shape (rows, values).
     """
     draws = np.full((len(spread), resamples), np.nan)
-    patterns, pattern_of = np.unique(_points(spread, min_points)[1] > 0, axis=0, return_inverse=True)
+    patterns, pattern_of = np.unique(
+        _points(spread, min_points)[1] > 0, axis=0, return_inverse=True
+    )
     for index, kept in enumerate(patterns):
         if kept.any():
             rows = pattern_of == index

@@ -104,7 +104,7 @@ def flags(model: Model) -> list[str]:
     if ratios[layer, value, carrier] > model.study.registration.analysis.massive_norm:
         text = stimuli(model.study)[value * ratios.shape[-1] + carrier].text
         found.append(
-            f"massive activation, {ratios[layer, value, carrier]:.0f} times the median norm "
+            f"massive activation, {ratios[layer, value, carrier]:.0f}× the median norm "
             f"(layer {layer}, “{text}”)"
         )
     if "failed" in model.arrays():

@@ -1,0 +1,108 @@
+"""From what a test measured to a cell's verdict."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.criteria import Criterion, Measurement, Region
+from layerclaims.registration.layers import locate
+from layerclaims.registration.printed import Figure
+from layerclaims.registration.verdicts import Verdict
+from layerclaims.stats.estimate import Estimate, floats, quantile, TAILS
+
+Measured = Estimate | ArrayLike | Mapping[str, float]
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    found: Measurement
+    note: str
+
+
+def _estimate(measured: Measured) -> Estimate:
+    if isinstance(measured, Mapping):
+        return Estimate(floats(list(measured.values())), labels=tuple(map(str, measured)))
+    if np.asarray(getattr(measured, "value", measured)).dtype.kind not in "iuf":
+        raise LayerclaimsError(
+            f"claim.check was given {measured!r:.60}. Give it the statistic itself, as a number "
+            "or an Estimate: the comparison belongs in the registration's criterion."
+        )
+    return measured if isinstance(measured, Estimate) else Estimate(floats(measured))
+
+
+def _smallest_step(profile: Estimate, names: tuple[str, ...], order: str) -> Estimate:
+    sign = 1 if order == "increasing" else -1
+    found = profile.derive(lambda x: np.min(sign * np.diff(x, axis=0), axis=0))
+    steps = sign * np.diff(profile.value)
+    wrong = [
+        f"{profile.value[i]:.4g} at {names[i]}, then {profile.value[i + 1]:.4g} at {names[i + 1]}"
+        for i in np.flatnonzero(steps <= 0)[:3]
+    ]
+    return replace(found, note="; ".join(["the smallest step", *wrong]))
+
+
+def _extreme(
+    profile: Estimate, names: tuple[str, ...], criterion: Criterion
+) -> tuple[Estimate, Region]:
+    """Where the peak or trough is, and where it may be. Layers keep their own numbers."""
+    assert criterion.extreme is not None
+    numbered = all(name.isdecimal() for name in names)
+    places = floats([int(name) for name in names] if numbered else range(len(names)))
+    last = int(places.max())
+    centre, reach = locate(criterion.extreme, last), locate(criterion.within, last)
+    region = Region(centre - reach, centre + reach)
+    sign, word = (-1, "trough") if criterion.peak is None else (1, "peak")
+    heights = sign * floats(profile.value)
+    if np.isnan(heights).any() or np.ptp(heights) == 0:
+        return Estimate(
+            math.nan, note=f"the profile is flat or undefined, so has no {word}"
+        ), region
+    best = int(np.argmax(heights))
+    found = Estimate(
+        places[best], note=f"the {word} is {profile.value[best]:.4g}, at {names[best]}"
+    )
+    if profile.draws is not None:
+        drawn = places[np.argmax(sign * profile.draws, axis=0)]
+        low, high = (quantile(drawn, tail) for tail in TAILS)
+        share = f", as in {np.mean(drawn == places[best]):.0%} of resamples"
+        found = replace(found, low=np.floor(low), high=np.ceil(high), note=found.note + share)
+    return found, region
+
+
+def judge(
+    criterion: Criterion, measured: Measured, *, figure: Figure | None = None, family: int = 1
+) -> Judgement:
+    """Apply a criterion. `family` is the number of tests that a correction is over."""
+    estimate, place = _estimate(measured), None
+    is_profile = bool(criterion.order) or criterion.extreme is not None
+    shape = np.shape(estimate.value)
+    if is_profile and len(shape) == 1 and shape[0] > 1:
+        names = estimate.labels or tuple(map(str, range(shape[0])))
+        if criterion.order:
+            estimate = _smallest_step(estimate, names, criterion.order)
+        else:
+            estimate, place = _extreme(estimate, names, criterion)
+    elif (is_profile or shape) and not (shape == () and math.isnan(estimate.value)):
+        wanted = "a sequence of at least two values" if is_profile else "one value"
+        raise LayerclaimsError(
+            f"claim.check was given the shape {shape}, but this criterion needs {wanted}. "
+            "Check how the test indexes its statistic."
+        )
+    numbers = {
+        name: float(getattr(estimate, name))
+        for name in ("value", "low", "high", "se", "pvalue", "smallest_pvalue")
+        if getattr(estimate, name) is not None
+    }
+    for name in {"pvalue", "smallest_pvalue"} & set(numbers) if criterion.correction else ():
+        numbers[name] = min(numbers[name] * family, 1.0)
+    found, note = Measurement(**numbers), estimate.note
+    if not math.isfinite(found.value):
+        note = note or "the statistic is undefined"
+    elif criterion.p_below and (found.smallest_pvalue or 0) >= criterion.p_below:
+        note = f"so few observations cannot give p below {found.smallest_pvalue:.2g}"
+    return Judgement(criterion.judge(found, figure=figure, place=place), found, note)

@@ -1,0 +1,58 @@
+"""What every part of the plugin knows about a run."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from layerclaims import project
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import downloads
+from layerclaims.plugin.record import Record
+from layerclaims.registration.base import unknown
+from layerclaims.study import Study
+
+# The folders of an absolute or climbing path, but not of a URL or a Hub id.
+_PATH = re.compile(
+    r"""(?<![\w:/.…<])(?:[A-Za-z]:|\.\.)?(?:[/\\][^\s/\\:'"<>]+)+[/\\]([^\s/\\:'"]*)"""
+)
+
+
+@dataclass(frozen=True)
+class Context:
+    root: Path
+    mode: Literal["plain", "gate", "raw", "record"]
+    studies: dict[str, Study]
+    records: dict[str, Record]
+    by_model: bool  # whether --model was given
+
+    @classmethod
+    def load(
+        cls, root: Path, mode: Literal["plain", "gate", "raw", "record"], models: list[str]
+    ) -> Self:
+        downloads.mirror()
+        studies = project.load(root)
+        wanted = list(dict.fromkeys(project.model_id(m, list(studies.values())) for m in models))
+        for study in studies.values():
+            study.data_digests()  # a bad data file is one message, not a failure in every cell
+            if wanted:
+                found = (study.model(name) for name in wanted)
+                study.selected = [model for model in found if model.registered or model.level]
+        for given in wanted:
+            if not any(model.id == given for s in studies.values() for model in s.selected):
+                known = dict.fromkeys(m for s in studies.values() for m in s.registration.model_ids)
+                raise LayerclaimsError(
+                    f"--model: {unknown('model', given, known)}, or one with a fixture. "
+                    f"Run `layerclaims extract STUDY --model {given}`."
+                )
+        records = {
+            name: Record(study.record_path) if mode == "raw" else Record.read(study.record_path)
+            for name, study in studies.items()
+        }
+        return cls(root, mode, studies, records, bool(wanted))
+
+    def scrub(self, text: str) -> str:
+        """Text without this machine's paths."""
+        text = text.replace(f"{self.root}{os.sep}", "")
+        return _PATH.sub(r"…/\1", text)

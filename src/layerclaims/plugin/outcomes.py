@@ -1,0 +1,124 @@
+"""Running a claim's item, and turning its verdict into a pytest outcome."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from layerclaims._files import printable
+from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.plugin import evaluation, gate
+from layerclaims.plugin.context import Context
+from layerclaims.plugin.plan import Case, Spot
+from layerclaims.registration.verdicts import Verdict
+from layerclaims.report.results import Cell, Overall, Problem, Report
+
+REPORT = pytest.StashKey[Report]()
+ATTRIBUTE = "layerclaims"  # of a TestReport; JSON text, which xdist can always send
+_EXAMPLES = 3
+
+
+class Finding(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """A claim is not supported, or is inconclusive. Nothing else is ever an expected failure."""
+
+
+def case_of(item: pytest.Item) -> Case | None:
+    case = item.callspec.params.get("claim") if hasattr(item, "callspec") else None
+    return case if isinstance(case, Case) else None
+
+
+def _explain(case: Case, result: Cell | Overall) -> str:
+    """The verdict, the value with its interval, and the criterion."""
+
+    def describe(cell: Cell) -> str:
+        return cell.measured + (f"; printed {cell.printed}" if cell.printed else "")
+
+    if isinstance(result, Cell):
+        rule = case.spec.criterion.describe()
+        return f"{result.verdict}: {describe(result)}. Criterion: {rule}."
+    against = [
+        f"\n  {Case(case.study, case.claim, (spot,), spot.part)!r}: {describe(cell)}"
+        for spot, cell in zip(case.spots, result.cells, strict=True)
+        if cell.verdict != Verdict.SUPPORTED
+    ]
+    tally = f" ({result.tally})" if result.tally else ""
+    return f"{result.verdict}{tally}. Criterion: {case.spec.rule()}." + "".join(against[:_EXAMPLES])
+
+
+class Outcomes:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.cells: dict[tuple[str, str, Spot], Cell] = {}
+
+    def _evaluate(self, item: pytest.Function, case: Case) -> Cell | Overall:
+        cells = []
+        for spot in case.spots:
+            key = (case.study.name, case.claim, spot)
+            if key not in self.cells:
+                self.cells[key] = evaluation.cell(case, spot, item.obj, item.funcargs)
+            cells.append(self.cells[key])
+        return evaluation.overall(case, cells) if case.cohort else cells[0]
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if case_of(item):
+            item.stash[REPORT] = Report()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        if not (case := case_of(pyfuncitem)):
+            return None
+        result = self._evaluate(pyfuncitem, case)
+        problem = gate.problem(self.context, case, result)
+        sent = pyfuncitem.stash[REPORT] = Report(problems=[problem] if problem else [])
+        if isinstance(result, Cell):
+            sent.cell = result
+        else:
+            sent.overall = result
+            known = self.context.records[case.study.name].verdict(result)
+            sent.unrecorded = not known and result.verdict != Verdict.NOT_EVALUATED
+        shown = result.model_dump(mode="json", exclude={"by_model", "flags", "cells"})
+        pyfuncitem.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
+        if problem:
+            pytest.fail(printable(f"{_explain(case, result)}\n{problem.text}"), pytrace=False)
+        if result.verdict == Verdict.NOT_EVALUATED:
+            pytest.skip(result.note if isinstance(result, Cell) else result.missing[0])
+        if result.verdict != Verdict.SUPPORTED:
+            message = printable(_explain(case, result))
+            expected = pytest.mark.xfail(raises=Finding, strict=True, reason=message)
+            pyfuncitem.add_marker(expected)
+            raise Finding(message, pytrace=False)
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        """Give bad input its short message, with no traceback."""
+        try:
+            return (yield)
+        except LayerclaimsError as error:
+            if REPORT not in item.stash:
+                raise
+            message = printable(self.context.scrub(str(error)))
+            if isinstance(error, MissingEvidence):
+                raise pytest.skip.Exception(message) from None
+            item.stash[REPORT].problems = [Problem(kind="broken", text=message)]
+            raise pytest.fail.Exception(message, pytrace=False) from None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, so it sees what xfail made of it
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[Any]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if REPORT not in item.stash or (call.when != "call" and not call.excinfo):
+            return report
+        sent = item.stash[REPORT] if call.when == "call" else Report()
+        if call.excinfo and not call.excinfo.errisinstance((Finding, pytest.skip.Exception)):
+            # No xfail mark of the user's may hide a crash or a changed verdict.
+            report.outcome = "failed"
+            vars(report).pop("wasxfail", None)
+            if not sent.problems:
+                cause = f"{call.excinfo.typename}: {call.excinfo.value}".partition("\n")[0]
+                test = item.nodeid if not case_of(item) else item.nodeid.partition("[")[0]
+                text = self.context.scrub(f"{test} crashed: {cause:.200}")
+                sent.problems = [Problem(kind="broken", text=text)]
+        setattr(report, ATTRIBUTE, sent.model_dump_json(exclude_defaults=True))
+        return report

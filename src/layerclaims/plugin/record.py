@@ -1,0 +1,108 @@
+"""The record of accepted verdicts: one JSON file for each study, one line for each series.
+
+A key is `claim | level of evidence | cohort or model | part`. A series of cells lists runs of
+layers, as in `16-23: not supported; 24-25: supported`.
+"""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from layerclaims._files import read_text, write_json
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.verdicts import Verdict
+from layerclaims.report.results import Cell, Overall
+
+FORMAT = 1
+Key = tuple[str, ...]  # claim, level, cohort or model, part
+Series = dict[int | None, Verdict]
+
+
+def key_of(result: Cell | Overall) -> Key:
+    subject = result.model or result.cohort if isinstance(result, Cell) else result.cohort
+    return result.claim, result.level, subject, result.part
+
+
+def _name(key: Key) -> str:
+    return " | ".join(key if key[-1] else key[:-1])
+
+
+def _key(name: str) -> Key:
+    claim, level, subject, *part = name.split(" | ", 3)
+    return claim, level, subject, "".join(part)
+
+
+def _spell(series: Series) -> str:
+    runs = [str(series[None])] if None in series else []
+    layers = enumerate(sorted(layer for layer in series if layer is not None))
+    for (_, verdict), run in itertools.groupby(layers, lambda e: (e[1] - e[0], series[e[1]])):
+        first, *rest = (layer for _, layer in run)
+        runs.append(f"{first}-{rest[-1]}: {verdict}" if rest else f"{first}: {verdict}")
+    return "; ".join(runs)
+
+
+def _parse(text: str) -> Series:
+    series: Series = {}
+    for run in text.split("; "):
+        span, _, verdict = run.rpartition(": ")
+        ends = [int(end) for end in span.split("-")] if span else []
+        series |= dict.fromkeys(range(ends[0], ends[-1] + 1) if ends else [None], Verdict(verdict))
+    return series
+
+
+@dataclass
+class Record:
+    path: Path
+    overall: dict[Key, Verdict] = field(default_factory=dict)
+    cells: dict[Key, Series] = field(default_factory=dict)
+    lock: str | None = None  # the lock's first digest, so that replacing the lock shows
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not path.exists():
+            return cls(path)
+        try:
+            content = json.loads(read_text(path))
+            if content["format"] != FORMAT:
+                raise LayerclaimsError(f"{path}: a record of a later format. Upgrade layerclaims.")
+            overall = {_key(name): Verdict(text) for name, text in content["overall"].items()}
+            cells = {_key(name): _parse(text) for name, text in content["cells"].items()}
+            return cls(path, overall, cells, content["lock"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise LayerclaimsError(
+                f"{path}: not a record of verdicts ({error}). Restore it from version control, "
+                "or delete it and run `pytest --claims-record`."
+            ) from error
+
+    def verdict(self, result: Cell | Overall) -> Verdict | None:
+        if isinstance(result, Overall):
+            return self.overall.get(key_of(result))
+        return self.cells.get(key_of(result), {}).get(result.layer)
+
+    def accept(self, results: Iterable[Cell | Overall]) -> None:
+        for result in results:
+            if result.verdict == Verdict.NOT_EVALUATED:
+                continue
+            if isinstance(result, Overall):
+                self.overall[key_of(result)] = result.verdict
+            else:
+                self.cells.setdefault(key_of(result), {})[result.layer] = result.verdict
+
+    def lines(self) -> dict[str, dict[str, str]]:
+        return {
+            "overall": {_name(key): str(verdict) for key, verdict in sorted(self.overall.items())},
+            "cells": {_name(key): _spell(series) for key, series in sorted(self.cells.items())},
+        }
+
+    def changes_from(self, before: dict[str, dict[str, str]]) -> Iterator[str]:
+        for section, after in self.lines().items():
+            for name in {**before[section], **after}:
+                old, new = before[section].get(name), after.get(name)
+                if old != new:
+                    yield f"{name}: {old or '(new)'} -> {new or '(removed)'}"
+
+    def write(self) -> None:
+        write_json(self.path, {"format": FORMAT, "lock": self.lock, **self.lines()})

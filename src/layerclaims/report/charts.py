@@ -1,0 +1,136 @@
+"""The look that all figures share. matplotlib loads on first use."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from layerclaims.stats.estimate import Estimate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart. Markers differ as well.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777")
+_MARKERS = "os^vDPX<"
+_LINES = ("-", "--", "-.", ":")
+GREY = "#666666"
+_STYLE: Any = {
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titlesize": 9,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
+    "svg.fonttype": "none",
+    "svg.hashsalt": "layerclaims",
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    import matplotlib
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's fonts draw the text
+        yield
+
+
+def panels(
+    rows: int = 1, columns: int = 1, height: float = 3.0, **options: Any
+) -> tuple["Figure", list["Axes"]]:
+    """A figure as wide as the document's text, and its axes in reading order."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.6, height), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+
+
+def look(index: int) -> dict[str, Any]:
+    """The colour, marker and dashes of a series."""
+    return {
+        "color": COLOURS[index % 8],
+        "marker": _MARKERS[index % 8],
+        "linestyle": _LINES[(index + index // 8) % 4],
+    }
+
+
+def curve(
+    axes: "Axes", x: Any, y: Estimate, index: int = 0, label: str | None = None, **options: Any
+) -> None:
+    """A series, with its interval as a band."""
+    axes.plot(x, y.value, label=label, markevery=max(len(x) // 25, 1), **look(index), **options)
+    if y.low is not None:
+        axes.fill_between(x, y.low, y.high, color=look(index)["color"], alpha=0.15, linewidth=0)
+
+
+def dots(
+    axes: "Axes",
+    names: Sequence[str],
+    y: Estimate,
+    index: int = 0,
+    label: str | None = None,
+    shift: float = 0,
+) -> None:
+    """A value for each category, with its interval as a bar."""
+    x = np.arange(len(names)) + shift
+    axes.plot(x, y.value, label=label, **look(index) | {"linestyle": "", "markersize": 5})
+    if y.low is not None:
+        axes.vlines(x, y.low, y.high, color=look(index)["color"])
+    axes.set_xticks(range(len(names)), names)
+    axes.set_xlim(-0.5, len(names) - 0.5)
+
+
+def published(axes: "Axes", x: Any, y: Any, label: str | None = "published") -> None:
+    """Mark the source's figures."""
+    if len(x):
+        axes.plot(x, y, "D", color="black", fillstyle="none", markersize=7, label=label, zorder=5)
+
+
+def reference(axes: "Axes", y: float, label: str | None = None, style: str = ":") -> None:
+    axes.axhline(y, color=GREY, linestyle=style, linewidth=1, label=label, zorder=0)
+
+
+def by_layer(axes: "Axes", quantity: str) -> None:
+    axes.set(xlabel="Layer", ylabel=quantity)
+    axes.locator_params(axis="x", integer=True, steps=[1, 2, 4, 6, 10])
+
+
+def logarithmic(axes: "Axes", which: str) -> None:
+    """Make the "x" or "y" axis logarithmic, with plain numbers at its ticks."""
+    from matplotlib import ticker
+
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    if high / low < 4:
+        axis.set_major_locator(ticker.MaxNLocator(5))
+    elif high / low < 200:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def legend(figure: "Figure", columns: int = 4) -> None:
+    """One legend for all panels, below them, where it covers no data."""
+    entries = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    if entries:
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+
+
+def svg(figure: "Figure") -> str:
+    text = io.StringIO()
+    figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+    return text.getvalue()

@@ -1,0 +1,60 @@
+"""Figures and tables that a study adds to the document."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from layerclaims.report.results import Drawn
+from layerclaims.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A matplotlib figure. Build any number in the caption from the result that it states."""
+
+    figure: "Figure"
+    caption: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text. `lead` is a conclusion, which also goes on the first page and the terminal."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    caption: str
+    lead: str = ""
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    name: str
+    claims: tuple[str, ...]
+    draw: Callable[[Study], Chart | Table]
+
+    def drawn(self, study: Study) -> Drawn:
+        from layerclaims.report import charts
+
+        with charts.style():
+            made = self.draw(study)
+            found = Drawn(
+                study=study.name, name=self.name, claims=self.claims, caption=made.caption
+            )
+            if isinstance(made, Chart):
+                found.svg = charts.svg(made.figure)
+            else:
+                found.columns, found.lead = list(made.columns), made.lead
+                found.rows = [[str(cell) for cell in row] for row in made.rows]
+        return found
+
+
+def exhibit(*claims: str) -> Callable[[Callable[[Study], Chart | Table]], Exhibit]:
+    """Add a function's Chart or Table to the document, as evidence for the named claims.
+
+    Define it in a study's test module, or list it there in `EXHIBITS`. It takes the Study and
+    runs as a pytest item, so one that crashes fails the run, and one without evidence skips.
+    """
+    return lambda draw: Exhibit(draw.__name__.replace("_", "-"), claims, draw)

@@ -1,0 +1,117 @@
+"""The files for programs: results.json, cells.csv, summary.md and the figures as SVG."""
+
+import csv
+import io
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from layerclaims._files import write_json, write_text
+from layerclaims.report import views
+from layerclaims.report.rendering import render
+from layerclaims.report.results import Cell, Run
+from layerclaims.report.views import ClaimView, StudyView
+
+FORMAT = 1
+COLUMNS = (
+    "study",
+    "claim",
+    "model",
+    "layer",
+    "part",
+    "value",
+    "ci_low",
+    "ci_high",
+    "reported",
+    "verdict",
+)
+LIBRARIES = ("layerclaims", "numpy", "scipy", "matplotlib", "pytest", "pytest-html")
+
+
+def versions() -> dict[str, str]:
+    return {library: version(library) for library in LIBRARIES}
+
+
+def _inert(text: str) -> str:
+    """Text that a spreadsheet will not take for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _row(cell: Cell, view: StudyView) -> list[object]:
+    figures = view.registration.claims[cell.claim].figures
+    ends = next((figure.ends for figure in figures if figure.printed == cell.printed), [])
+    reported = ends[0] if len(ends) == 1 else _inert(cell.printed)
+    names = [_inert(text) for text in (cell.study, cell.claim, cell.model)]
+    numbers = [cell.value, cell.low, cell.high]
+    return [*names, cell.layer, _inert(cell.part), *numbers, reported, cell.verdict]
+
+
+def _cells(studies: Sequence[StudyView]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for view in studies:
+        writer.writerows(_row(cell, view) for claim in view.claims.values() for cell in claim.cells)
+    return text.getvalue()
+
+
+def _claim(claim: ClaimView) -> dict[str, Any]:
+    verdicts = [
+        overall.model_dump(mode="json", exclude={"study", "claim", "cells"})
+        | {"tally": overall.tally, "missing": overall.missing}
+        for group in claim.overalls.values()
+        for overall in group
+    ]
+    return {
+        **claim.spec.model_dump(include={"statement", "status", "source"}),
+        "criterion": claim.spec.rule(),
+        "reported": claim.spec.source_says,
+        "agreement": claim.agreement or None,
+        "verdicts": verdicts,
+        "robustness": {cohort: answer.model_dump() for cohort, answer in claim.answers.items()},
+    }
+
+
+def _study(view: StudyView) -> dict[str, Any]:
+    lock, unamended, digest = view.lock
+    return {
+        "title": view.registration.title,
+        "registration_digest": digest,
+        "seed": view.registration.analysis.seed,
+        "lock": lock.model_dump(exclude={"meaning"}) if lock else None,
+        "changed_since_lock": [change.model_dump() for change in unamended],
+        "models": {
+            model.id: {"level": level}
+            | ({"timing": view.timing(made), **made.model_dump(exclude={"recipe"})} if made else {})
+            for model, level, made in view.evidence
+        },
+        "claims": {name: _claim(claim) for name, claim in view.claims.items()},
+        "conclusions": [drawn.lead for drawn in view.drawn if drawn.lead],
+    }
+
+
+def write(folder: Path, run: Run, studies: Sequence[StudyView]) -> None:
+    results = {
+        "format": FORMAT,
+        "mode": run.mode,
+        "passed": not run.failed,
+        "partial": run.partial or None,
+        "problems": [problem.model_dump() for problem in run.problems],
+        "versions": versions(),
+        "studies": {view.name: _study(view) for view in studies},
+    }
+    write_json(folder / "results.json", results)
+    write_text(folder / "cells.csv", _cells(studies))
+    write_text(
+        folder / "summary.md",
+        render("summary.md", run=run, studies=studies, state=views.state(run)),
+    )
+    for old in folder.glob("figures/*.svg"):
+        old.unlink()
+    for view in studies:
+        for drawn in view.drawn:
+            if drawn.svg:
+                write_text(
+                    folder / "figures" / f"{views.slug(view.name, drawn.name)}.svg", drawn.svg
+                )

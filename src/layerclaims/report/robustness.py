@@ -1,0 +1,62 @@
+"""The second answer: whether a finding survives its variants and its controls."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from layerclaims.registration.verdicts import Verdict
+from layerclaims.report.results import Overall
+
+NO_DIFFERENT: Literal["no different from its control"] = "no different from its control"
+
+
+class Answer(BaseModel):
+    word: Literal["robust", "fragile", "no different from its control", "undecided"]
+    failed_controls: list[str]
+    flips: list[str]
+    checks: int
+    unknown: int
+
+    @property
+    def reason(self) -> str:
+        said = []
+        if self.failed_controls:
+            said.append(f"does not beat: {'; '.join(self.failed_controls)}")
+        if self.flips:
+            said.append(f"flips with: {'; '.join(self.flips)}")
+        if not said and self.checks > self.unknown:
+            said.append(f"stands under {self.checks - self.unknown} of {self.checks} checks")
+        if self.unknown:
+            said.append(f"{self.unknown} of {self.checks} checks lack evidence")
+        return ". ".join(clause[0].upper() + clause[1:] for clause in said)
+
+
+def answer(
+    finding: Verdict, variants: Sequence[Overall], controls: Sequence[Overall], expected: int
+) -> Answer:
+    """Weigh a finding's checks, of which `expected` are registered.
+
+    A variant flips the finding if it gets another verdict. A control claims that the effect
+    exceeds a null, and is failed unless it is supported. Robust needs every check evaluated.
+    """
+
+    def others(checks: Sequence[Overall], verdict: Verdict) -> list[str]:
+        fine = (verdict, Verdict.NOT_EVALUATED)
+        return [check.part or check.claim for check in checks if check.verdict not in fine]
+
+    flips, failed = others(variants, finding), others(controls, Verdict.SUPPORTED)
+    unknown = expected - sum(c.verdict != Verdict.NOT_EVALUATED for c in [*variants, *controls])
+    return Answer(
+        word=NO_DIFFERENT
+        if failed
+        else "fragile"
+        if flips
+        else "undecided"
+        if unknown
+        else "robust",
+        failed_controls=failed,
+        flips=flips,
+        checks=expected,
+        unknown=unknown,
+    )

@@ -1,0 +1,284 @@
+"""A run's results, arranged by study and claim for every document to read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TypeVar
+
+from layerclaims._files import digest
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence.fixtures import Provenance
+from layerclaims.registration.lock import Change, Lock
+from layerclaims.registration.verdicts import Verdict
+from layerclaims.report import robustness
+from layerclaims.report.rendering import listing
+from layerclaims.report.results import Cell, Drawn, Overall, Run, joined
+from layerclaims.study import Model, Study
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def slug(*names: str) -> str:
+    """A name that is safe in a link and as a file's, and is distinct for distinct names."""
+    text = "--".join(names)
+    safe = re.sub(r"[^A-Za-z0-9-]", "_", text)
+    return safe if safe == text else f"{safe}-{digest(text)[:6]}"
+
+
+class ClaimView:
+    def __init__(self, study: "StudyView", name: str, cells: list[Cell], overalls: list[Overall]):
+        self.study, self.name, self.cells = study, name, cells
+        self.spec = study.registration.claims[name]
+        self.anchor = slug(study.name, name)
+        self.overalls = grouped(overalls, lambda overall: overall.cohort)
+        self.level = joined(cell.level for cell in cells)
+
+    def headline(self, cohort: str) -> Overall | None:
+        """The verdict of the first part."""
+        first = ("", self.spec.part_names[0])
+        return next((each for each in self.overalls.get(cohort, ()) if each.part in first), None)
+
+    def where(self, cell: Cell) -> str:
+        """A cell's place, leaving out what all the claim's cells share."""
+        several = len({each.model for each in self.cells}) > 1
+        model = self.study.label(cell.model) if several and cell.model else ""
+        layer = "" if cell.layer is None else f"layer {cell.layer}"
+        return ", ".join(filter(None, [model, layer, cell.part]))
+
+    @cached_property
+    def in_source(self) -> list[Overall]:
+        """The decided verdicts on the source's own models, if the source gives one."""
+        cohorts = self.study.source_cohorts if self.spec.source_says else ()
+        return [o for name in cohorts for o in self.overalls.get(name, ()) if o.verdict.decided]
+
+    @property
+    def agreement(self) -> str:
+        if not self.in_source:
+            return ""
+        agrees = all(each.verdict == self.spec.source_says for each in self.in_source)
+        return "agrees" if agrees else "differs"
+
+    @property
+    def contrary(self) -> list[Cell]:
+        """The cells on the source's models that go against it."""
+        cells = (cell for overall in self.in_source for cell in overall.cells)
+        return [c for c in cells if c.verdict.decided and c.verdict != self.spec.source_says]
+
+    @property
+    def flags(self) -> dict[str, list[str]]:
+        overalls = (overall for group in self.overalls.values() for overall in group)
+        return {model: flags for overall in overalls for model, flags in overall.flags.items()}
+
+    @property
+    def missing(self) -> list[str]:
+        notes = (cell.note for cell in self.cells if cell.verdict == Verdict.NOT_EVALUATED)
+        return list(dict.fromkeys(notes))
+
+    @cached_property
+    def checks(self) -> list["ClaimView"]:
+        others = self.study.claims.values()
+        return [c for c in others if self.name in (c.spec.variant_of, c.spec.control_for)]
+
+    @cached_property
+    def answers(self) -> dict[str, robustness.Answer]:
+        """For each cohort, whether the finding survives its checks."""
+        registration, found = self.study.registration, {}
+        for cohort in self.overalls:
+            finding = self.headline(cohort)
+            ran = [(c.spec, o) for c in self.checks for o in c.overalls.get(cohort, ())]
+            if not ran or not finding or finding.verdict == Verdict.NOT_EVALUATED:
+                continue
+            expected = sum(
+                1 if spec.over_parts else len(spec.part_names)
+                for spec in registration.claims.values()
+                if self.name in (spec.variant_of, spec.control_for)
+                and cohort in registration.members(spec)
+            )
+            variants = [overall for spec, overall in ran if spec.variant_of == self.name]
+            controls = [overall for spec, overall in ran if spec.control_for == self.name]
+            expected = max(expected, len(ran))
+            found[cohort] = robustness.answer(finding.verdict, variants, controls, expected)
+        return found
+
+    @property
+    def cautions(self) -> list[tuple["ClaimView", Cell]]:
+        """The calibrations of this claim's method that failed."""
+        return [
+            (check, cell)
+            for check in self.study.claims.values()
+            for cell in (check.cells if check.spec.calibrates else ())
+            if cell.verdict == Verdict.NOT_SUPPORTED
+            and self.name in check.spec.calibrates.get(cell.part, ())
+        ]
+
+    @property
+    def exhibits(self) -> list[Drawn]:
+        return [each for each in self.study.drawn if self.name in each.claims]
+
+
+class StudyView:
+    def __init__(self, study: Study, run: Run) -> None:
+        self.study, self.name, self.registration = study, study.name, study.registration
+        self.anchor = slug(study.name)
+        self.drawn = [each for each in run.drawn if each.study == study.name]
+        cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
+        overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
+        self.source_cohorts = [name for name, c in self.registration.cohorts.items() if c.source]
+        self.claims = {
+            name: ClaimView(self, name, cells[name], overalls.get(name, []))
+            for name in self.registration.claims
+            if name in cells
+        }
+
+    def label(self, name: str) -> str:
+        """The short name of a model; a cohort's is its own."""
+        return name if name in self.registration.cohorts else self.study.model(name).label
+
+    @cached_property
+    def main(self) -> list[ClaimView]:
+        """The claims that stand by themselves, which a check does if its finding did not run."""
+        attached = {check.name for claim in self.claims.values() for check in claim.checks}
+        return [c for c in self.claims.values() if c.name not in attached and not c.spec.calibrates]
+
+    @property
+    def calibrations(self) -> list[ClaimView]:
+        return [claim for claim in self.claims.values() if claim.spec.calibrates]
+
+    @property
+    def headlines(self) -> list[ClaimView]:
+        """The claims of the opening table: those marked or checked, or all if none is marked."""
+        if not any(claim.spec.headline for claim in self.main):
+            return self.main
+        return [claim for claim in self.main if claim.spec.headline or claim.checks]
+
+    @property
+    def cohorts(self) -> list[str]:
+        seen = {cohort: None for claim in self.main for cohort in claim.overalls}
+        return [c for c in self.registration.cohorts if c in seen] + [
+            c for c in seen if c not in self.registration.cohorts
+        ]
+
+    def level(self, cohort: str) -> str:
+        found = joined(o.level for claim in self.main for o in claim.overalls.get(cohort, ()))
+        return found or "no evidence"
+
+    @property
+    def differing(self) -> list[ClaimView]:
+        return [claim for claim in self.main if claim.agreement == "differs"]
+
+    @property
+    def checked(self) -> list[ClaimView]:
+        return [claim for claim in self.main if claim.answers]
+
+    @property
+    def flags(self) -> dict[str, list[str]]:
+        return {m: flags for claim in self.claims.values() for m, flags in claim.flags.items()}
+
+    def hypotheses(self) -> str:
+        """What became of the hypotheses, in the first cohort that has verdicts on them."""
+        own = [c for c in self.main if c.spec.status == "registered"] or [
+            c for c in self.main if c.spec.status == "post hoc" and not self.source_cohorts
+        ]
+        for cohort in self.cohorts:
+            verdicts = {c.name: overall.verdict for c in own if (overall := c.headline(cohort))}
+            if set(verdicts.values()) - {Verdict.NOT_EVALUATED}:
+                clauses = (
+                    f"{listing(names)} {'is' if len(names) == 1 else 'are'} {verdict}"
+                    for verdict, names in grouped(verdicts, verdicts.__getitem__).items()
+                )
+                return f"{'; '.join(clauses)} ({self.label(cohort)}: {self.level(cohort)})."
+        return ""
+
+    def reproduction(self) -> str:
+        """How much of the source reproduces."""
+        stated = [claim for claim in self.main if claim.spec.source_says]
+        judged = [claim for claim in stated if claim.agreement]
+        if not stated or not set(self.source_cohorts) & set(self.cohorts):
+            return ""
+        if not judged:
+            return f"None of the source's {len(stated)} statements was judged on its own models."
+        sentence = f"{len(judged) - len(self.differing)} of the source's {len(judged)} statements reproduce"
+        unjudged = len(stated) - len(judged)
+        return sentence + (f", and {unjudged} more could not be judged." if unjudged else ".")
+
+    def survival(self) -> str:
+        """How the findings fared under their checks."""
+        words = [answer.word for claim in self.checked for answer in claim.answers.values()]
+        counts = (f"{len(same)} {word}" for word, same in sorted(grouped(words, str).items()))
+        return f"Verdicts put to controls: {listing(counts)}." if words else ""
+
+    @cached_property
+    def lock(self) -> tuple[Lock | None, list[Change], str]:
+        """The lock, the changes since it that no amendment covers, and the present digest."""
+        try:
+            lock, meaning = self.study.lock(), self.study.meaning()
+        except LayerclaimsError:  # the run reports this as a problem
+            return None, [], ""
+        return lock, lock.meaning.changes_to(meaning) if lock else [], meaning.digest
+
+    @cached_property
+    def evidence(self) -> list[tuple[Model, str, Provenance | None]]:
+        """Each model that gave a verdict, the levels that it gave them at, and its fixture's origin."""
+        cells = [cell for claim in self.claims.values() for cell in claim.cells if cell.level]
+        levels = grouped((cell for cell in cells if cell.model), lambda cell: cell.model)
+        used = {name: joined(cell.level for cell in group) for name, group in levels.items()}
+        for name in list(used):
+            if (baseline := self.study.model(name).spec.baseline) and baseline not in used:
+                used[baseline] = self.study.model(baseline).level or ""
+        found = []
+        for name, level in used.items():
+            model = self.study.model(name)
+            try:
+                found.append(
+                    (model, level, model.fixture().provenance if "extraction" in level else None)
+                )
+            except LayerclaimsError:  # the run reports this as a problem
+                continue
+        return found
+
+    def timing(self, made: Provenance) -> str:
+        """When a fixture was extracted, relative to the lock."""
+        lock = self.lock[0]
+        if not lock:
+            return "no lock"
+        if made.extracted_at < lock.locked_at:
+            return "before the lock"
+        later = sum(made.extracted_at < amendment.at for amendment in lock.amendments)
+        return "after the lock" + (f", before {later} of its amendments" if later else "")
+
+
+def studies(run: Run) -> list[StudyView]:
+    """The studies that have results; those with a source to reproduce come first."""
+    views = [view for study in run.studies.values() if (view := StudyView(study, run)).claims]
+
+    def rank(view: StudyView) -> tuple[bool, bool]:
+        registered = any(c.status == "registered" for c in view.registration.claims.values())
+        return not view.source_cohorts, not registered
+
+    return sorted(views, key=rank)
+
+
+def state(run: Run) -> tuple[str, str]:
+    """The state of the run or the gate, and a sentence on the record."""
+    subject = "Gate" if run.mode == "gate" else "Run"
+    broken = any(problem.kind == "broken" for problem in run.problems)
+    title = f"{subject} {'failed' if run.failed else 'passed'}"
+    title += ": the run is broken" if broken else "" if run.mode == "gate" else " (gate off)"
+    changed = sum(problem.kind == "changed" for problem in run.problems)
+    if run.mode == "raw":
+        return title, "The record was ignored."
+    if run.mode == "record":
+        return title, f"The record was updated: {len(run.accepted)} of its lines changed."
+    sentence = f"Verdicts that differ from the record: {changed or 'none'}."
+    if run.unrecorded:
+        sentence += f" Not on record: {run.unrecorded} of {len(run.overalls)} overall verdicts."
+    return title, sentence

@@ -1,0 +1,83 @@
+"""What else the paper asks of the exponents and the states."""
+
+from typing import Any
+
+import numpy as np
+
+from layerclaims._memo import memoise
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.base import unknown
+from layerclaims.stats import correlation, resampling
+from layerclaims.stats import dispersion as measures
+from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.studies.magnitudes import archive
+from layerclaims.studies.magnitudes.exponents import Choices, dispersion, exponents, mean_exponent
+from layerclaims.studies.magnitudes.reduction import states, values
+from layerclaims.study import Model, Study
+
+
+def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
+    """Spearman's ρ of layer and α. Its test treats the layers as independent."""
+    window = model.layers(layers)
+    return correlation.spearman(floats(window), exponents(model, Choices())[window])
+
+
+def axis_exponents(model: Model) -> tuple[Array, Array]:
+    """By layer, α of the variance on the magnitude axis and α of the variance off it."""
+    return exponents(model, Choices("on")), exponents(model, Choices("off"))
+
+
+def _contrast(sides: list[tuple[Model, dict[str, Any]]], layers: str) -> Estimate:
+    first, second = (exponents(m, Choices(**chosen))[m.layers(layers)] for m, chosen in sides)
+    if len(first) != len(second):
+        return Estimate(np.nan, note="the two models differ in depth")
+    left, right = (mean_exponent(model, layers, **chosen) for model, chosen in sides)
+    return resampling.with_test(
+        left.derive(np.subtract, right), correlation.wilcoxon(first - second)
+    )
+
+
+def axis_contrast(model: Model, layers: str = "primary", **choices: Any) -> Estimate:
+    """Mean α on the axis less mean α off it, with Wilcoxon's test over layers."""
+    return _contrast([(model, {**choices, "measure": side}) for side in ("on", "off")], layers)
+
+
+def baseline_contrast(model: Model, layers: str = "primary", **choices: Any) -> Estimate:
+    """The model's mean α less its baseline's, with Wilcoxon's test over layers."""
+    if not model.baseline.level:
+        raise model.baseline.missing()
+    return _contrast([(model, choices), (model.baseline, choices)], layers)
+
+
+def covariate(study: Study, name: str) -> Array:
+    registered = study.registration.analysis.covariates
+    if name not in registered:
+        raise LayerclaimsError(f"{study.path}: {unknown('covariate', name, registered)}.")
+    return floats(registered[name])
+
+
+@memoise
+def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
+    """By layer, Spearman's ρ of V ("eucl") and one of the registered covariates."""
+    column = covariate(model.study, name)
+    if archive.in_use(model) and name == "frequency":
+        interval = correlation.fisher(archive.exploratory(model, "e5", "rho"), len(column))
+        return resampling.with_test(
+            interval, Estimate(None, pvalue=archive.exploratory(model, "e5", "p"))
+        )
+    return correlation.spearman(column, dispersion(model))
+
+
+@memoise
+def log_geometry(model: Model) -> Estimate:
+    """By layer, how much better the centroids' distances follow log n than n: a difference of RSAs."""
+    centroids, n = measures.centroids(states(model)), values(model.study)
+    return Estimate(correlation.rsa(centroids, np.log(n)) - correlation.rsa(centroids, n))
+
+
+@memoise
+def axis_tracking(model: Model) -> Estimate:
+    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis."""
+    vectors, n = states(model), values(model.study)
+    places = np.einsum("lvw,lw->lv", measures.centroids(vectors), measures.magnitude_axis(vectors))
+    return correlation.fisher(np.abs(correlation.spearman(n, places).value), len(n))

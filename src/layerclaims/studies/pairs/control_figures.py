@@ -1,0 +1,137 @@
+"""The figures behind the controls of the geometry study."""
+
+import numpy as np
+
+from layerclaims.report import charts
+from layerclaims.report.exhibits import Chart, exhibit
+from layerclaims.stats.estimate import TAILS, Estimate, quantile
+from layerclaims.studies.drawing import available
+from layerclaims.studies.pairs import dimensions, similarity, slices, widths
+from layerclaims.studies.pairs.slice_figures import SNLI, STSB
+from layerclaims.study import Study
+
+_VIEWS = {
+    "mean": "mean",
+    "centred": "mean, centred",
+    "mean-special": "mean with special tokens",
+    "cls": "CLS",
+    "last": "last token",
+}
+
+
+@exhibit("attractor-peak", "bins-converge", "best-layer")
+def centring_and_pooling(study: Study) -> Chart:
+    model = available(study)[0]
+    figure, panels = charts.panels(2, 2, height=5.4)
+    measures = [
+        ("Mean cosine of contradictions", similarity.mean_cosine, SNLI),
+        ("Gap between the outer bins", similarity.bin_gap, STSB),
+        ("Pearson's r with human scores", similarity.score_correlation, STSB),
+    ]
+    for axes, (title, measure, name) in zip(panels, measures, strict=False):
+        for index, (view, label) in enumerate(_VIEWS.items()):
+            found = Estimate(measure(model, name, view).value)
+            charts.curve(axes, model.layers(), found, index, label, markersize=2.5)
+        charts.by_layer(axes, "")
+        axes.set_title(title)
+    draws = similarity.mean_cosine(model, SNLI).draws
+    shares = np.bincount(draws.argmax(axis=0), minlength=len(draws)) / draws.shape[1]
+    panels[3].bar(model.layers(), shares, color=charts.COLOURS[0])
+    charts.by_layer(panels[3], "Share of resamples")
+    panels[3].set_title("Where the mean cosine peaks")
+    charts.legend(figure, 5)
+    centred, middle = similarity.mean_cosine(model, SNLI, "centred").value, model.blocks // 2
+    return Chart(
+        figure,
+        f"{model.label} under each pooling, and with each layer centred on its mean vector. Centred, "
+        f"contradictions have a cosine of {centred[0]:.3f} at layer 0, {centred[middle]:.3f} at layer "
+        f"{middle} and {centred[-1]:.3f} at the last. Uncentred, the peak is at layer "
+        f"{shares.argmax()} in {shares.max():.0%} of resamples.",
+    )
+
+
+@exhibit("nothing-preserved")
+def what_layer_zero_carries(study: Study) -> Chart:
+    model, spec = available(study)[0], study.registration.claims["preservation-multivariate"]
+    r = dimensions.dimension_correlations(model, STSB)[:, 0]
+    cka = dimensions.first_last_cka(model, STSB)
+    ridge = dimensions.first_last_regression(
+        model, STSB, **spec.settings_for("held-out regression")
+    )
+    names = [
+        "One dimension:\nmean r²",
+        "One dimension:\nlargest r²",
+        "All dimensions:\nlinear CKA",
+        "All dimensions:\nheld-out R²",
+    ]
+    figure, (axes,) = charts.panels(height=2.4)
+    found = [np.nanmean(r**2), np.nanmax(r**2), cka.value, ridge.value]
+    axes.bar_label(
+        axes.bar(names, found, width=0.5, color=charts.COLOURS[0]), fmt="%.3f", padding=2
+    )
+    axes.set(ylabel="Shared variance", ylim=(0, 1))
+    return Chart(
+        figure,
+        f"What the first layer of {model.label} shares with the last. Taken one at a time, dimensions "
+        f"share {found[0]:.1%} on average; a linear map predicts {ridge.value:.0%} for unseen sentences.",
+    )
+
+
+@exhibit("slice-lowest", "later-slices-wasteful", "other-statistics-against-random")
+def random_dimensions(study: Study) -> Chart:
+    model = available(study)[0]
+    partitions = study.registration.claims["slices-against-random"].settings_for("")["partitions"]
+    titles = {
+        "cosine": "Mean cosine",
+        "energy": "Share of energy",
+        "participation": "Participation ratio",
+    }
+    figure, panels = charts.panels(1, 3)
+    names, inside = [name.replace("-", "-\n") for name in slices.slice_names(model)], []
+    for axes, (statistic, title) in zip(panels, titles.items(), strict=True):
+        found = slices.null_distribution(model, SNLI, statistic, partitions)
+        low, high = (quantile(found[:, 1:], tail) for tail in TAILS)
+        axes.bar(
+            range(len(names)),
+            high - low,
+            0.5,
+            low,
+            color="#cccccc",
+            label="middle 95% of random sets",
+        )
+        axes.use_sticky_edges = False
+        charts.dots(axes, names, Estimate(found[:, 0]), 0, "the slice")
+        axes.set(title=title, xlabel="Slice")
+        inside += list((low <= found[:, 0]) & (found[:, 0] <= high))
+    charts.legend(figure)
+    return Chart(
+        figure,
+        f"Each slice of {model.label} against {partitions} random sets of dimensions of its width. "
+        f"Of these {len(inside)} values, {sum(inside)} lie within the random range.",
+    )
+
+
+@exhibit("truncation-discriminates")
+def truncation(study: Study) -> Chart:
+    model = available(study)[0]
+    series = {
+        "Mean cosine of contradictions": similarity.mean_cosine(model, SNLI, "widths"),
+        "AUC, entailment over contradiction": widths.separation(model, "entailment", SNLI),
+        "Pearson's r on STS-B": similarity.score_correlation(model, STSB, "widths"),
+    }
+    figure, panels = charts.panels(1, 3, height=2.6)
+    names = [str(width) for width in widths.widths(model)]
+    for axes, (title, found) in zip(panels, series.items(), strict=True):
+        charts.dots(axes, names, found)
+        axes.set_title(title, size=8)
+        axes.set_xlabel("Width")
+    cosine, auc, _ = (found.value for found in series.values())
+    return Chart(
+        figure,
+        f"{model.label} cut to its first dimensions. From {names[0]} dimensions to {names[-1]}, the cosine of "
+        f"contradictions goes from {cosine[0]:.3f} to {cosine[-1]:.3f}, and the AUC from {auc[0]:.3f} to "
+        f"{auc[-1]:.3f}. Bars are 95% intervals for one width; differences between widths are paired, and tighter.",
+    )
+
+
+EXHIBITS = [centring_and_pooling, what_layer_zero_carries, random_dimensions, truncation]
