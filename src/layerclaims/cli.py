@@ -51,7 +51,7 @@ def init(
         str,
         Option(
             "--from",
-            help="starter, upgrade-gate, scalar-variability, scalar-carriers or embedding-geometry.",
+            help="starter, upgrade-gate, or a bundled study such as scalar-variability.",
         ),
     ] = "starter",
 ) -> None:

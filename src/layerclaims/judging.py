@@ -13,7 +13,7 @@ from layerclaims.registration.criteria import Criterion, Measurement, Region
 from layerclaims.registration.layers import locate
 from layerclaims.registration.printed import Figure
 from layerclaims.registration.verdicts import Verdict
-from layerclaims.stats.estimate import Estimate, floats, quantile, TAILS
+from layerclaims.stats.estimate import TAILS, Estimate, floats, quantile
 
 Measured = Estimate | ArrayLike | Mapping[str, float]
 
@@ -68,7 +68,7 @@ def _extreme(
     )
     if profile.draws is not None:
         drawn = places[np.argmax(sign * profile.draws, axis=0)]
-        low, high = (quantile(drawn, tail) for tail in TAILS)
+        low, high = quantile(drawn, TAILS)
         share = f", as in {np.mean(drawn == places[best]):.0%} of resamples"
         found = replace(found, low=np.floor(low), high=np.ceil(high), note=found.note + share)
     return found, region

@@ -193,11 +193,11 @@ class Model:
     def missing(self, *levels: Level) -> MissingEvidence:
         """The error that names the cheapest of `levels` that this model can have."""
         archived = self.spec.archived
-        offered = {
-            "archived states": archived and archived.states,
-            "archived results": archived and archived.results,
-        }
-        level = next((e for e in reversed(levels or self._allowed) if offered.get(e)), "extraction")
+        offered: list[Level] = []
+        if archived:
+            offered += ["archived results"] if archived.results else []
+            offered += ["archived states"] if archived.states else []
+        level: Level = next((e for e in offered if e in (levels or self._allowed)), "extraction")
         return MissingEvidence(f"{self.label} has no {level} here. Run `{self.remedy(level)}`.")
 
     def recipe(self) -> dict[str, Any]:

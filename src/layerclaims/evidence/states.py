@@ -64,7 +64,7 @@ def _safetensor(path: Path, name: str | None) -> NDArray[Any]:
     else:
         kinds = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
         flat = np.frombuffer(tensor["data"], kinds[tensor["dtype"]])
-    return flat.reshape(tensor["shape"])
+    return np.asarray(flat.reshape(tensor["shape"]))
 
 
 def load_array(path: Path, name: str | None, leading: tuple[int, ...]) -> NDArray[Any]:

@@ -100,7 +100,8 @@ def _delimited(
             if number := _is_ambiguous(rows, literal, delimiter):
                 raise LayerclaimsError(
                     f"{path}: the quotation marks in row {number} may belong to the sentence or "
-                    "enclose the field. Set quotes = false if they belong to it, else quotes = true."
+                    "enclose the field. Set quotes = false if they belong to it, else quotes = "
+                    "true."
                 )
     except csv.Error as error:
         raise LayerclaimsError(

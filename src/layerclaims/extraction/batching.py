@@ -4,7 +4,8 @@ Taking whole shards out of either plan leaves the other shards as they were. So 
 and a process that starts late, make the same shards as a run that was never interrupted.
 """
 
-import os
+import itertools
+import operator
 from collections.abc import Sequence
 
 from layerclaims.extraction.tokens import Encoded
@@ -35,7 +36,7 @@ def by_prefix(encoded: Batch) -> list[Batch]:
             batches.append([])
             nodes = 0
         previous = batches[-1][-1].prefix if batches[-1] else ()
-        shared = os.path.commonprefix([previous, each.prefix])
-        nodes += max(len(each.prefix) - len(shared), 1)
+        shared = sum(itertools.takewhile(bool, map(operator.eq, previous, each.prefix)))
+        nodes += max(len(each.prefix) - shared, 1)
         batches[-1].append(each)
     return list(batches)

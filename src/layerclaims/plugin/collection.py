@@ -66,9 +66,11 @@ class Collection:
         found = found or [s for s in studies.values() if set(claims) <= set(s.registration.claims)]
         if len(found) == 1 or len(studies) == 1:
             return (found or list(studies.values()))[0]
+        modules = ", ".join(f"test_{name}.py".replace("-", "_") for name in studies)
         raise LayerclaimsError(
             f"{len(found)} studies register {', '.join(claims)}. Check the id, or name the module "
-            f"after its study: {', '.join(f'test_{name}.py'.replace('-', '_') for name in studies)}."
+            "after its study: "
+            f"{modules}."
         )
 
     def _cases(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> list[plan.Case]:
@@ -100,11 +102,9 @@ class Collection:
         if markers:
             # The other arguments are filled in for each cell when the item runs.
             names = [name for name in ARGUMENTS if name in metafunc.fixturenames]
-            rows = [
-                pytest.param(case, *[None] * (len(names) - 1), id=str(case))
-                for case in cases or [_NOTHING]
-            ]
-            metafunc.parametrize(names, rows)
+            blanks = [None] * (len(names) - 1)
+            rows = [pytest.param(case, *blanks, id=repr(case)) for case in cases]
+            metafunc.parametrize(names, rows or [pytest.param(None, *blanks, id=_NOTHING)])
 
     def pytest_pycollect_makeitem(
         self, collector: pytest.Module | pytest.Class, name: str, obj: object

@@ -101,4 +101,4 @@ def faults(context: Context, tested: Collection[tuple[str, str]]) -> Iterator[st
             yield f"{study.name}: {claim} for {subject} is on record, but not registered. {ACCEPT}"
     for path in sorted(context.root.glob("reports/verdicts/*.json")):
         if path.stem not in context.studies:
-            yield f"{path}: the record of a study with no registration. Restore that, or delete this."
+            yield f"{path}: its study has no registration. Restore that, or delete this."

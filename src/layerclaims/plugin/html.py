@@ -40,6 +40,7 @@ class Html:
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_report_title(self, report: Any) -> None:
         report.title = TITLE
+        report.set_data("renderCollapsed", ["all"])
         report.set_data("environment", {})  # it holds paths; the document has the versions
 
     @pytest.hookimpl(optionalhook=True)

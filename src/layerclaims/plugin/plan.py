@@ -63,10 +63,11 @@ def _spots(study: Study, spec: ClaimSpec, cohort: str, model: str, models: int) 
         places = [(f.layer, f.part, f) for f in spec.figures if f.model in (None, model)]
     else:
         try:
-            layers = study.model(model).layers(spec.layers) if spec.layers is not None else []
+            found = study.model(model).layers(spec.layers) if spec.layers is not None else []
         except LayerclaimsError:  # one cell stands for the unknown layers, and says why
-            layers = []
-        places = [(layer, part, None) for part in spec.part_names for layer in layers or [None]]
+            found = []
+        layers: list[int | None] = [*found] or [None]
+        places = [(layer, part, None) for part in spec.part_names for layer in layers]
     return [Spot(cohort, model, *place, models * len(places)) for place in places]
 
 
@@ -91,7 +92,8 @@ def _groups(study: Study, spec: ClaimSpec, by_model: bool) -> Iterator[tuple[str
 def cases(study: Study, claim: str, *, by_model: bool) -> list[Case]:
     """A claim's overall items, then its cells."""
     spec = study.registration.claims[claim]
-    overalls, cells = [], {}
+    overalls = []
+    cells: dict[tuple[str, int | None, str], Case] = {}
     for cohort, spots in _groups(study, spec, by_model):
         for part in [""] if spec.over_parts else spec.part_names:
             if chosen := tuple(spot for spot in spots if spec.over_parts or spot.part == part):

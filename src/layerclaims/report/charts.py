@@ -83,7 +83,8 @@ def dots(
 ) -> None:
     """A value for each category, with its interval as a bar."""
     x = np.arange(len(names)) + shift
-    axes.plot(x, y.value, label=label, **look(index) | {"linestyle": "", "markersize": 5})
+    unjoined: dict[str, Any] = look(index) | {"linestyle": "", "markersize": 5}
+    axes.plot(x, y.value, label=label, **unjoined)
     if y.low is not None:
         axes.vlines(x, y.low, y.high, color=look(index)["color"])
     axes.set_xticks(range(len(names)), names)
@@ -112,17 +113,15 @@ def logarithmic(axes: "Axes", which: str) -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = axis.get_view_interval()
-    if high / low < 4:
+    if high / low < 10:
         axis.set_major_locator(ticker.MaxNLocator(5))
-    elif high / low < 200:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
     axis.set_minor_locator(ticker.NullLocator())
 
 
 def legend(figure: "Figure", columns: int = 4) -> None:
     """One legend for all panels, below them, where it covers no data."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))

@@ -21,11 +21,11 @@ MAX_GRID_CELLS = 12_000  # past this, only each claim's first part has a grid
 def _profile(claim: ClaimView, cells: list[Cell], _: Study) -> Chart:
     figure, (axes,) = charts.panels()
     for index, (model, row) in enumerate(views.grouped(cells, lambda cell: cell.model).items()):
-        columns = (
+        value, low, high = (
             floats([getattr(cell, name) for cell in row]) for name in ("value", "low", "high")
         )
         layers = [cell.layer for cell in row]
-        charts.curve(axes, layers, Estimate(*columns), index, claim.study.label(model))
+        charts.curve(axes, layers, Estimate(value, low, high), index, claim.study.label(model))
     charts.by_layer(axes, "Value")
     charts.legend(figure)
     what = " ".join(

@@ -119,7 +119,7 @@ class Drawn(BaseModel):
 
 
 class Problem(BaseModel):
-    """A reason for the run to fail. Only "broken" means that the software or evidence is at fault."""
+    """A reason for the run to fail. Only "broken" puts the software or evidence at fault."""
 
     kind: Literal["broken", "changed", "unmet"]
     text: str

@@ -26,9 +26,9 @@ class Answer(BaseModel):
         if self.flips:
             said.append(f"flips with: {'; '.join(self.flips)}")
         if not said and self.checks > self.unknown:
-            said.append(f"stands under {self.checks - self.unknown} of {self.checks} checks")
+            said.append(f"checks passed: {self.checks - self.unknown} of {self.checks}")
         if self.unknown:
-            said.append(f"{self.unknown} of {self.checks} checks lack evidence")
+            said.append(f"checks without evidence: {self.unknown} of {self.checks}")
         return ". ".join(clause[0].upper() + clause[1:] for clause in said)
 
 

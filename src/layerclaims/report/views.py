@@ -54,6 +54,11 @@ class ClaimView:
         layer = "" if cell.layer is None else f"layer {cell.layer}"
         return ", ".join(filter(None, [model, layer, cell.part]))
 
+    @property
+    def sums_cells(self) -> bool:
+        """Whether an overall verdict says more than a cell's own."""
+        return any(o.cells[1:] for group in self.overalls.values() for o in group)
+
     @cached_property
     def in_source(self) -> list[Overall]:
         """The decided verdicts on the source's own models, if the source gives one."""
@@ -189,13 +194,18 @@ class StudyView:
             c for c in self.main if c.spec.status == "post hoc" and not self.source_cohorts
         ]
         for cohort in self.cohorts:
-            verdicts = {c.name: overall.verdict for c in own if (overall := c.headline(cohort))}
+            verdicts = {c: overall.verdict for c in own if (overall := c.headline(cohort))}
             if set(verdicts.values()) - {Verdict.NOT_EVALUATED}:
-                clauses = (
-                    f"{listing(names)} {'is' if len(names) == 1 else 'are'} {verdict}"
-                    for verdict, names in grouped(verdicts, verdicts.__getitem__).items()
+                named = {
+                    c: f"“{c.spec.statement.rstrip('.')}”" if len(own) < 7 else c.name for c in own
+                }
+                sentences = (
+                    f"{verdict.capitalize()}: {listing(map(named.get, claims))}."
+                    for verdict, claims in grouped(verdicts, verdicts.__getitem__).items()
                 )
-                return f"{'; '.join(clauses)} ({self.label(cohort)}: {self.level(cohort)})."
+                return (
+                    f"{' '.join(sentences)} ({self.label(cohort)}; evidence: {self.level(cohort)}.)"
+                )
         return ""
 
     def reproduction(self) -> str:
@@ -213,8 +223,11 @@ class StudyView:
     def survival(self) -> str:
         """How the findings fared under their checks."""
         words = [answer.word for claim in self.checked for answer in claim.answers.values()]
-        counts = (f"{len(same)} {word}" for word, same in sorted(grouped(words, str).items()))
-        return f"Verdicts put to controls: {listing(counts)}." if words else ""
+        counts = (
+            f"{len(same)} {'is' if len(same) == 1 else 'are'} {word}"
+            for word, same in sorted(grouped(words, str).items(), key=lambda entry: -len(entry[1]))
+        )
+        return f"of {len(words)} verdict{'s' * (len(words) > 1)}, {listing(counts)}."
 
     @cached_property
     def lock(self) -> tuple[Lock | None, list[Change], str]:
@@ -227,7 +240,7 @@ class StudyView:
 
     @cached_property
     def evidence(self) -> list[tuple[Model, str, Provenance | None]]:
-        """Each model that gave a verdict, the levels that it gave them at, and its fixture's origin."""
+        """Each model that gave a verdict, its levels of evidence, and its fixture's origin."""
         cells = [cell for claim in self.claims.values() for cell in claim.cells if cell.level]
         levels = grouped((cell for cell in cells if cell.model), lambda cell: cell.model)
         used = {name: joined(cell.level for cell in group) for name, group in levels.items()}

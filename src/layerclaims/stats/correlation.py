@@ -1,5 +1,7 @@
 """Correlations and rank statistics. A constant input, or a NaN in it, gives NaN."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special, stats
 
@@ -117,15 +119,14 @@ def weighted_auc(scores: Array, positive: Array, weights: Array) -> Array:
     misses = columns * ~positive[:, None]
     hits = columns - misses
     lead = np.einsum("nr,nr->r", hits, _midranks(scores, misses))
-    return (1 + ratio(lead, hits.sum(axis=0) * misses.sum(axis=0))) / 2
+    return floats(1 + ratio(lead, hits.sum(axis=0) * misses.sum(axis=0))) / 2
 
 
 def signed_rank_p(differences: Array) -> Array:
     """Wilcoxon's two-sided p for each row of paired differences, none of them zero."""
     # Naming the method keeps ties from starting SciPy's slow permutation test.
-    if differences.shape[-1] <= 50:
-        return floats(stats.wilcoxon(differences, axis=-1, method="exact").pvalue)
-    return floats(stats.wilcoxon(differences, axis=-1, method="asymptotic").pvalue)
+    method: Any = "exact" if differences.shape[-1] <= 50 else "asymptotic"
+    return floats(stats.wilcoxon(differences, axis=-1, method=method).pvalue)
 
 
 def wilcoxon(differences: Array) -> Estimate:

@@ -105,4 +105,4 @@ def span_coordinates(vectors: Array) -> Array:
 
     Every inner product is kept, and so is every statistic that survives a rotation.
     """
-    return floats(np.linalg.qr(floats(vectors).mT, mode="r").mT)
+    return floats(np.linalg.qr(floats(vectors).mT, mode="r")).mT

@@ -14,7 +14,8 @@ Z = float(special.ndtri(TAILS[1]))
 _NUMBERS = ("value", "low", "high", "se", "pvalue", "smallest_pvalue", "draws")
 
 
-def floats(data: ArrayLike) -> Array:
+def floats(data: Any) -> Array:
+    """An array of float64, in which None becomes NaN."""
     return np.asarray(data, dtype=np.float64)
 
 
@@ -24,18 +25,24 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     return floats(np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom != 0))
 
 
-def quantile(data: Array, q: float) -> Array:
-    """The linearly interpolated quantile of the values that are not NaN; NaN if there are none."""
+def quantile(data: Array, q: float | Sequence[float]) -> Array:
+    """Linearly interpolated quantiles of the values that are not NaN; NaN if there are none.
+
+    Several quantiles lie along a new first axis.
+    """
     ordered = np.sort(data, axis=-1)
     last = np.maximum(np.sum(~np.isnan(ordered), axis=-1, keepdims=True) - 1, 0)
-    position = q * last
+    position = last * floats(q)
     below = np.take_along_axis(ordered, np.floor(position).astype(int), axis=-1)
     above = np.take_along_axis(ordered, np.ceil(position).astype(int), axis=-1)
-    return floats(below + (above - below) * (position % 1))[..., 0]
+    found = np.moveaxis(below + (above - below) * (position % 1), -1, 0)
+    return floats(found if np.ndim(q) else found[0])
 
 
 def _spread(draws: Array) -> tuple[Array, Array]:
     """Deviations from the mean, and the standard deviation, of the draws that are not NaN."""
+    if draws.shape[-1] > 1 and not np.isnan(draws).any():
+        return draws - draws.mean(axis=-1, keepdims=True), draws.std(axis=-1, ddof=1)
     count = np.sum(~np.isnan(draws), axis=-1)
     deviations = draws - ratio(np.nansum(draws, axis=-1), count)[..., None]
     return deviations, np.sqrt(ratio(np.nansum(deviations**2, axis=-1), np.maximum(count - 1, 0)))
@@ -72,7 +79,7 @@ class Estimate:
     @classmethod
     def from_percentiles(cls, value: ArrayLike, draws: Array) -> Self:
         """The percentile interval of bootstrap replicates. Undefined replicates are left out."""
-        low, high = (quantile(draws, tail) for tail in TAILS)
+        low, high = quantile(draws, TAILS)
         return cls(floats(value), low, high, _spread(draws)[1], draws=draws)
 
     @classmethod

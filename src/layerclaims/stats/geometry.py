@@ -64,6 +64,11 @@ def participation_ratio(matrix: Array) -> Array:
     return ratio(np.trace(matrix) ** 2, np.sum(matrix**2))
 
 
+def participation_ratios(matrix: Array, slices: Array) -> Array:
+    """`participation_ratio` within each slice."""
+    return ratio((slices @ np.diag(matrix)) ** 2, np.sum(slices @ matrix**2 * slices, axis=-1))
+
+
 def dimensions_for(matrix: Array, share: float) -> Array:
     """How many principal components of a covariance matrix hold `share` of its variance."""
     held = np.cumsum(np.linalg.eigvalsh(matrix)[::-1])

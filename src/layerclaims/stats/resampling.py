@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from layerclaims.stats.estimate import TAILS, Array, Estimate, floats, ratio
 
@@ -87,10 +87,24 @@ def permutation_test(values: Array) -> Estimate:
     return Estimate(observed, pvalue=pvalue, smallest_pvalue=ratio(1, defined))
 
 
-def standardised(observed: Array, null: Array) -> Estimate:
-    """The distance from a null distribution in its standard deviations, with a normal p-value."""
-    z = ratio(observed - null.mean(axis=-1), null.std(axis=-1, ddof=1))
-    return Estimate(z, pvalue=2 * special.ndtr(-np.abs(z)))
+def most_unusual(values: Array) -> tuple[int, Estimate]:
+    """Which row is most extreme in its own null, and the p of some row being that extreme.
+
+    Each row holds a statistic under `permutations`. The estimate is that row's distance from its
+    null in standard deviations, but the test is by ranks (the min-P of Westfall and Young 1993),
+    since a skewed null makes a far outlier on its short side look near.
+    """
+    z = ratio(
+        values - values[:, 1:].mean(axis=1)[:, None], values[:, 1:].std(axis=1, ddof=1)[:, None]
+    )
+    if np.isnan(z).any():
+        return 0, Estimate(np.nan)
+    tails = np.minimum(*(stats.rankdata(side, "max", axis=1) for side in (values, -values)))
+    rarity = tails + 1 / (2 + np.abs(z))  # the distance only breaks ties
+    least = rarity.min(axis=0)
+    index = int(np.argmin(rarity[:, 0]))
+    pvalue = np.mean(least <= least[0])
+    return index, Estimate(z[index, 0], pvalue=pvalue, smallest_pvalue=1 / len(least))
 
 
 def proportion(hits: Array) -> Estimate:

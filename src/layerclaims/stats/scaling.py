@@ -25,11 +25,15 @@ def _points(spread: Array, min_points: int) -> tuple[Array, Array]:
 def _slopes(x: Array, y: Array, usable: Array, weights: Array) -> Array:
     """Least-squares slopes for each row of `x` and `weights`: shape (..., rows)."""
     x = x - x.mean()
+    if usable.all():  # every row then shares the sums over x, which leaves one matrix product
+        usable = np.ones(x.shape[-1])
     n, sum_x, sum_xx = (usable @ (weights * x**power).T for power in range(3))
-    sum_y, sum_xy = (y @ (weights * x**power).T for power in range(2))
     variance = n * sum_xx - sum_x**2
     # A resample of one repeated value has no slope, though rounding leaves it a variance.
-    return ratio(n * sum_xy - sum_x * sum_y, np.where(variance > 1e-12 * n * sum_xx, variance, 0))
+    scale = ratio(1, np.where(variance > 1e-12 * n * sum_xx, variance, 0))
+    if usable.ndim == 1:
+        return floats(y @ (weights * (n[:, None] * x - sum_x[:, None]) * scale[:, None]).T)
+    return floats((n * (y @ (weights * x).T) - sum_x * (y @ weights.T)) * scale)
 
 
 def weighted_ols(values: Array, spread: Array, weights: Array, *, min_points: int) -> Array:

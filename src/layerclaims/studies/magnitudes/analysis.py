@@ -70,7 +70,7 @@ def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
 
 @memoise
 def log_geometry(model: Model) -> Estimate:
-    """By layer, how much better the centroids' distances follow log n than n: a difference of RSAs."""
+    """By layer, the centroids' RSA with log n less their RSA with n."""
     centroids, n = measures.centroids(states(model)), values(model.study)
     return Estimate(correlation.rsa(centroids, np.log(n)) - correlation.rsa(centroids, n))
 

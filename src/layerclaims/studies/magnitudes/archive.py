@@ -22,7 +22,7 @@ def in_use(model: Model) -> bool:
 def _content(model: Model) -> dict[str, Any]:
     """The model's own file, merged with its entry in the file that all models share."""
     assert model.spec.archived
-    merged = {}
+    merged: dict[str, Any] = {}
     for name in model.spec.archived.results:
         path = model.study.archived(name).find()
         assert path

@@ -36,7 +36,7 @@ def specification_curve(study: Study) -> Chart:
     curves = [curve for curve in curves if len(curve) == len(curves[0])]
     alphas = floats([[each.exponent for each in curve] for curve in curves]).T
     order = np.argsort(quantile(alphas, 0.5))
-    low, median, high = (quantile(alphas[order], q) for q in (0.25, 0.5, 0.75))
+    low, median, high = quantile(alphas[order], (0.25, 0.5, 0.75))
     traits = [_traits(curves[0][index]) for index in order]
     names = [*MEASURES, *sorted({name for each in traits for name in each} - set(MEASURES))]
     figure, (top, bottom) = charts.panels(2, 1, height=5.6, sharex=True, height_ratios=[2, 3])
@@ -53,10 +53,10 @@ def specification_curve(study: Study) -> Chart:
     bottom.set(xlabel="Specification, in order of α", ylim=(len(names) - 0.5, -0.5), xmargin=0)
     return Chart(
         figure,
-        f"The specification curve: the median and quartiles of mean α over {len(curves)} models with "
-        f"states, under {len(order):,} combinations of choices. The median is negative in "
-        f"{np.mean(median < 0):.0%} of them and at most {np.nanmax(median):.2f}. "
-        "A mark below shows that a choice is in force.",
+        f"The specification curve: the median and quartiles of mean α over {len(curves)} models "
+        f"with states, under {len(order):,} combinations of choices. The median is negative in "
+        f"{np.mean(median < 0):.0%} of them and at most {np.nanmax(median):.2f}. A mark below "
+        "shows that a choice is in force.",
     )
 
 

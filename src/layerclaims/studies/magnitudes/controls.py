@@ -86,12 +86,13 @@ def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate
     """
     if of == "depth":
         return resampling.permutation_test(depth_trend(_permuted(model, "eucl", layers)))
-    sides = {
-        "axis": lambda: [(model, "on"), (model, "off")],
-        "baseline": lambda: [(model, "eucl"), (model.baseline, "eucl")],
-    }.get(of, lambda: [(model, of)])()
-    first, *others = (_permuted(each, measure, layers).mean(axis=0) for each, measure in sides)
-    return resampling.permutation_test(first - sum(others))
+    if of == "axis":
+        alphas = _permuted(model, "on", layers) - _permuted(model, "off", layers)
+    elif of == "baseline":
+        alphas = _permuted(model, "eucl", layers) - _permuted(model.baseline, "eucl", layers)
+    else:
+        alphas = _permuted(model, of, layers)
+    return resampling.permutation_test(alphas.mean(axis=0))
 
 
 def _confound(model: Model, name: str) -> Array:
@@ -103,8 +104,8 @@ def _confound(model: Model, name: str) -> Array:
 
 def permuted_partial(x: Array, spread: Array, fixed: Array, orders: Array) -> Array:
     """The mean over layers of the partial ρ, with what is left of `x` in each order."""
-    left = (correlation.rank_residuals(each, fixed) for each in (x, spread))
-    return floats(correlation.permuted_pearson(*left, orders).mean(axis=-2))
+    x, spread = (correlation.rank_residuals(each, fixed) for each in (x, spread))
+    return floats(correlation.permuted_pearson(x, spread, orders).mean(axis=-2))
 
 
 def partial_correlation(

@@ -11,7 +11,7 @@ from layerclaims.registration.base import unknown
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import resampling
 from layerclaims.stats import scaling as fits
-from layerclaims.stats.estimate import Array, Estimate, ratio
+from layerclaims.stats.estimate import Array, Estimate, floats, ratio
 from layerclaims.studies.magnitudes import archive
 from layerclaims.studies.magnitudes.reduction import states, values
 from layerclaims.study import Model, Study
@@ -70,7 +70,7 @@ def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None 
     if measure == "residual":
         return measures.residual(_vectors(model, without_carrier, across_values=True))
     on, off = _axes(model, without_carrier)
-    return {"proj": np.sqrt(on), "on": on, "off": off}[measure]
+    return floats({"proj": np.sqrt(on), "on": on, "off": off}[measure])
 
 
 def points(model: Model, choices: Choices) -> Array:
@@ -103,8 +103,9 @@ def scaling(model: Model, measure: str = "eucl") -> Scaling:
     choices, analysis = Choices(measure), model.study.registration.analysis
     robust = exponents(model, replace(choices, estimator="theil-sen"))
     if archive.in_use(model):
-        columns = (archive.fit(model, measure, f"alpha{end}") for end in ("", "_ci_lo", "_ci_hi"))
-        return Scaling(Estimate(*columns), robust, archive.excluded(model, measure))
+        low, high = (archive.fit(model, measure, f"alpha_ci_{end}") for end in ("lo", "hi"))
+        archived = Estimate(exponents(model, choices), low, high)
+        return Scaling(archived, robust, archive.excluded(model, measure))
     kept, options = points(model, choices), {"min_points", "resamples", "seed"}
     fitted = fits.exponent(values(model.study), kept, **analysis.model_dump(include=options))
     excluded = np.sum(np.isnan(kept) & ~np.isnan(dispersion(model, measure)), axis=-1)

@@ -127,7 +127,8 @@ def on_and_off_axis(study: Study) -> Chart:
     return Chart(
         figure,
         "The exponent of the variance on and off the magnitude axis; each panel has its own scale. "
-        f"On the axis its mean is the lower in {steeper} of {len(models)} models. After the paper's Figure 3.",
+        f"On the axis its mean is the lower in {steeper} of {len(models)} models. After the "
+        "paper's Figure 3.",
     )
 
 
@@ -193,7 +194,8 @@ def exponent_by_layer(study: Study) -> Chart:
     )
     return Chart(
         figure,
-        f"α at every block, for each measure. The dotted line is α = 0.{cut} After the paper's Figure 5.",
+        f"α at every block, for each measure. The dotted line is α = 0.{cut} After the paper's "
+        "Figure 5.",
     )
 
 

@@ -10,6 +10,7 @@ from layerclaims.studies.pairs.similarity import (
     vectors,
 )
 from layerclaims.studies.pairs.slices import slice_statistic
+from layerclaims.studies.pairs.upgrade import narrowest_width, regressions
 from layerclaims.studies.pairs.widths import change_from_baseline, quality
 
 __all__ = [
@@ -18,9 +19,11 @@ __all__ = [
     "change_from_baseline",
     "cosines",
     "mean_cosine",
+    "narrowest_width",
     "peak_dimensions",
     "preservation",
     "quality",
+    "regressions",
     "score_correlation",
     "slice_statistic",
     "vectors",

@@ -5,6 +5,7 @@ is bounded and skewed as real cosines are. Two views of a pair, such as two laye
 share most of their noise. The truth of each statistic comes from one very large sample.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -126,7 +127,7 @@ class Simulation:
     def _random_slices_p(self) -> Array:
         rng = self.study.rng()
         edges = geometry.halving_edges(4 * self.width, 3)
-        masks = geometry.masks(list(zip(edges, edges[1:], strict=False)), edges[-1])
+        masks = geometry.masks(list(itertools.pairwise(edges)), edges[-1])
         drawn = slices.random_masks(masks, self.resamples // 2, rng)
         found = []
         for _ in range(self.simulations):
@@ -137,7 +138,7 @@ class Simulation:
             cosines = slices.of_pairs(
                 "cosine", pairs, np.concatenate(drawn), np.ones((1, len(pairs)))
             )
-            found.append(slices.most_unusual(cosines.reshape(drawn.shape[:2]).T)[1].pvalue)
+            found.append(resampling.most_unusual(cosines.reshape(drawn.shape[:2]).T)[1].pvalue)
         return floats(found)
 
     def false_positives(self, test: str, level: float) -> Estimate:

@@ -43,10 +43,10 @@ def centring_and_pooling(study: Study) -> Chart:
     centred, middle = similarity.mean_cosine(model, SNLI, "centred").value, model.blocks // 2
     return Chart(
         figure,
-        f"{model.label} under each pooling, and with each layer centred on its mean vector. Centred, "
-        f"contradictions have a cosine of {centred[0]:.3f} at layer 0, {centred[middle]:.3f} at layer "
-        f"{middle} and {centred[-1]:.3f} at the last. Uncentred, the peak is at layer "
-        f"{shares.argmax()} in {shares.max():.0%} of resamples.",
+        f"{model.label} under each pooling, and with each layer centred on its mean vector. "
+        f"Centred, contradictions have a cosine of {centred[0]:.3f} at layer 0, "
+        f"{centred[middle]:.3f} at layer {middle} and {centred[-1]:.3f} at the last. Uncentred, "
+        f"the peak is at layer {shares.argmax()} in {shares.max():.0%} of resamples.",
     )
 
 
@@ -72,8 +72,9 @@ def what_layer_zero_carries(study: Study) -> Chart:
     axes.set(ylabel="Shared variance", ylim=(0, 1))
     return Chart(
         figure,
-        f"What the first layer of {model.label} shares with the last. Taken one at a time, dimensions "
-        f"share {found[0]:.1%} on average; a linear map predicts {ridge.value:.0%} for unseen sentences.",
+        f"What the first layer of {model.label} shares with the last. Taken one at a time, "
+        f"dimensions share {found[0]:.1%} on average; a linear map predicts {ridge.value:.0%} for "
+        "unseen sentences.",
     )
 
 
@@ -90,7 +91,7 @@ def random_dimensions(study: Study) -> Chart:
     names, inside = [name.replace("-", "-\n") for name in slices.slice_names(model)], []
     for axes, (statistic, title) in zip(panels, titles.items(), strict=True):
         found = slices.null_distribution(model, SNLI, statistic, partitions)
-        low, high = (quantile(found[:, 1:], tail) for tail in TAILS)
+        low, high = quantile(found[:, 1:], TAILS)
         axes.bar(
             range(len(names)),
             high - low,
@@ -128,9 +129,10 @@ def truncation(study: Study) -> Chart:
     cosine, auc, _ = (found.value for found in series.values())
     return Chart(
         figure,
-        f"{model.label} cut to its first dimensions. From {names[0]} dimensions to {names[-1]}, the cosine of "
-        f"contradictions goes from {cosine[0]:.3f} to {cosine[-1]:.3f}, and the AUC from {auc[0]:.3f} to "
-        f"{auc[-1]:.3f}. Bars are 95% intervals for one width; differences between widths are paired, and tighter.",
+        f"{model.label} cut to its first dimensions. From {names[0]} dimensions to {names[-1]}, "
+        f"the cosine of contradictions goes from {cosine[0]:.3f} to {cosine[-1]:.3f}, and the AUC "
+        f"from {auc[0]:.3f} to {auc[-1]:.3f}. Bars are 95% intervals for one width; differences "
+        "between widths are paired, and tighter.",
     )
 
 

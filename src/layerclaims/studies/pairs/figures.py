@@ -41,7 +41,8 @@ def _with_others(
     peak = int(np.nanargmax(first.value))
     return Chart(
         figure,
-        f"In {models[0].label} it is highest at layer {peak}, at {first.value[peak]:.3f}. Bands are 95% intervals.",
+        f"In {models[0].label} it is highest at layer {peak}, at {first.value[peak]:.3f}. Bands "
+        "are 95% intervals.",
     )
 
 
@@ -65,8 +66,9 @@ def bins(study: Study) -> Chart:
     gap = similarity.bin_gap(model, STSB).value
     return Chart(
         figure,
-        f"STS-B pairs in {model.label}, binned by human score. The outer bins are {gap[0]:.3f} apart "
-        f"at layer 0, {gap[model.blocks // 2]:.3f} at half depth and {gap[-1]:.3f} at the last layer.",
+        f"STS-B pairs in {model.label}, binned by human score. The outer bins are {gap[0]:.3f} "
+        f"apart at layer 0, {gap[model.blocks // 2]:.3f} at half depth and {gap[-1]:.3f} at the "
+        "last layer.",
     )
 
 
@@ -97,8 +99,8 @@ def preservation(study: Study) -> Chart:
     mean, sd, largest, _ = dimensions.preservation(model, STSB).value
     return Chart(
         figure,
-        f"Each dimension of {model.label} against itself, over the STS-B sentences: mean {mean:.3f}, "
-        f"SD {sd:.3f}, maximum {largest:.3f}.",
+        f"Each dimension of {model.label} against itself, over the STS-B sentences: mean "
+        f"{mean:.3f}, SD {sd:.3f}, maximum {largest:.3f}.",
     )
 
 
@@ -120,8 +122,9 @@ def peak_layers(study: Study) -> Chart:
     charts.legend(figure)
     return Chart(
         figure,
-        f"The layer that gives each dimension of {model.label} its largest mean update. Of {len(peaks):,} "
-        f"dimensions the last layer takes {last[0]}; with the layers rescaled, {last[1]} or {last[2]}.",
+        f"The layer that gives each dimension of {model.label} its largest mean update. Of "
+        f"{len(peaks):,} dimensions the last layer takes {last[0]}; with the layers rescaled, "
+        f"{last[1]} or {last[2]}.",
     )
 
 

@@ -43,8 +43,9 @@ def slice_cosines(study: Study) -> Chart:
     raw = slice_statistic(model, SNLI, "cosine").value
     return Chart(
         figure,
-        f"The mean cosine of contradictions in each slice of {model.label}, with 95% intervals. The slices "
-        f"span {np.ptp(raw):.3f}; with the mean vector removed they span {np.ptp(centred.value):.3f}.",
+        f"The mean cosine of contradictions in each slice of {model.label}, with 95% intervals. "
+        f"The slices span {np.ptp(raw):.3f}; with the mean vector removed they span "
+        f"{np.ptp(centred.value):.3f}.",
     )
 
 
@@ -60,7 +61,8 @@ def energy(study: Study) -> Chart:
     last = slice_statistic(model, SNLI, "energy").value[-2]
     return Chart(
         figure,
-        f"Energy and norm by slice. The last slice has {shares[-1]:.0%} of the dimensions and {last:.1%} of the energy.",
+        f"Energy and norm by slice. The last slice has {shares[-1]:.0%} of the dimensions and "
+        f"{last:.1%} of the energy.",
     )
 
 
@@ -88,7 +90,8 @@ def rank_correlations(study: Study) -> Chart:
     least = str((between.labels or ())[np.argmin(between.value)])
     return Chart(
         figure,
-        f"Spearman's ρ between the slices' cosines, with the post's figures in brackets. The lowest is {least}.",
+        "Spearman's ρ between the slices' cosines, with the post's figures in brackets. The "
+        f"lowest is {least}.",
     )
 
 
@@ -113,7 +116,8 @@ def equalisation(study: Study) -> Chart:
     _, shift, rho = slices.equalised(model, SNLI).value
     return Chart(
         figure,
-        f"Equalising the slices moves the contradictions' mean cosine by {shift:+.3f}. The two rankings correlate at {rho:.3f}.",
+        f"Equalising the slices moves the contradictions' mean cosine by {shift:+.3f}. The two "
+        f"rankings correlate at {rho:.3f}.",
     )
 
 
@@ -127,7 +131,8 @@ def anisotropy(study: Study) -> Chart:
     used = listing(f"{share:.0%}" for share in slice_statistic(model, SNLI, "budget").value)
     return Chart(
         figure,
-        f"The effective dimensions of each slice. As shares of its width, the participation ratios are {used}.",
+        "The effective dimensions of each slice. As shares of its width, the participation "
+        f"ratios are {used}.",
     )
 
 
@@ -146,7 +151,8 @@ def dot_product_shares(study: Study) -> Chart:
     charts.legend(figure)
     return Chart(
         figure,
-        f"Where the cosine comes from, for three kinds of pair. The last slice gives {listing(last)}.",
+        "Where the cosine comes from, for three kinds of pair. The last slice gives "
+        f"{listing(last)}.",
     )
 
 

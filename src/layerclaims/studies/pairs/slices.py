@@ -1,6 +1,7 @@
 """Slices of the last layer's dimensions, and random sets of dimensions as their null."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,12 +48,6 @@ def of_pairs(statistic: str, pairs: Array, masks: Array, weights: Array) -> Arra
     return (resampling.sd if statistic == "sd" else resampling.mean)(found, weights)
 
 
-def _of_spectrum(statistic: str, matrix: Array, variance: float) -> Array:
-    if statistic == "dimensions":
-        return geometry.dimensions_for(matrix, variance)
-    return geometry.participation_ratio(matrix) / (len(matrix) if statistic == "budget" else 1)
-
-
 def _checked(statistic: str) -> str:
     if statistic not in (allowed := (*_OF_PAIRS, *_OF_SPECTRA)):
         raise LayerclaimsError(f"{unknown('slice statistic', statistic, allowed)}.")
@@ -86,10 +81,14 @@ def slice_statistic(
         )
     blocks = [np.ascontiguousarray(np.concatenate(pairs)[:, a:b]) for a, b in _bounds(model)]
 
+    def measure(matrix: Array) -> Array:
+        if statistic == "dimensions":
+            return geometry.dimensions_for(matrix, variance)
+        return geometry.participation_ratio(matrix)
+
     def spectra(weights: Array) -> Array:
         rows = np.repeat(weights, 2, axis=1)
-        matrices = ((geometry.covariance(block, row) for row in rows) for block in blocks)
-        return floats([[_of_spectrum(statistic, m, variance) for m in each] for each in matrices])
+        return floats([[measure(geometry.covariance(b, row)) for row in rows] for b in blocks])
 
     return over_pairs(model.study, spectra, len(pairs), slow=True).labelled(names)
 
@@ -101,7 +100,7 @@ def _equalised_cosines(pairs: Array, masks: Array) -> Array:
 
 @memoise
 def equalised(model: Model, name: str | None) -> Estimate:
-    """With each slice at unit norm: the mean "cosine", its "shift" and its "ranking" against the raw."""
+    """With unit-norm slices: the mean "cosine", its "shift", and the "ranking" against the raw."""
     pairs = vectors(model, name)
     raw, even = (
         geometry.cosine(pairs[:, 0], pairs[:, 1]),
@@ -135,7 +134,7 @@ def dot_shares(model: Model, name: str, bin: str | None = None) -> Estimate:
 
 
 def random_masks(masks: Array, partitions: int, rng: np.random.Generator) -> Array:
-    """The partition itself, then random ones of the same widths: (1 + partitions, slices, width)."""
+    """The partition, then random ones of the same widths: (1 + partitions, slices, width)."""
     orders = resampling.permutations(masks.shape[1], resamples=partitions, rng=rng)
     return np.moveaxis(masks[:, orders], 1, 0)
 
@@ -144,7 +143,7 @@ def random_masks(masks: Array, partitions: int, rng: np.random.Generator) -> Arr
 def null_distribution(
     model: Model, name: str | None, statistic: str, partitions: int, variance: float = 0.9
 ) -> Array:
-    """A statistic of the slices, then of random sets of dimensions: (slices, 1 + partitions).
+    """A statistic of the slices, then of random dimensions: (slices, 1 + partitions).
 
     It may also be "equalised", which has one value for a whole partition.
     """
@@ -156,25 +155,21 @@ def null_distribution(
         flat = of_pairs(statistic, pairs, np.concatenate(masks), np.ones((1, len(pairs))))
         return flat.reshape(masks.shape[:2]).T
     matrix = geometry.covariance(np.concatenate(pairs))
-    chosen = ((np.flatnonzero(mask) for mask in partition) for partition in masks)
-    return floats(
-        [[_of_spectrum(statistic, matrix[np.ix_(i, i)], variance) for i in c] for c in chosen]
-    ).T
-
-
-def most_unusual(distribution: Array) -> tuple[int, Estimate]:
-    """The slice furthest from its null, in SDs, with p corrected for the choice among slices."""
-    scores = resampling.standardised(distribution[:, 0], distribution[:, 1:])
-    index = int(np.argmax(np.abs(scores.value)))
-    pvalue = np.minimum(scores.pvalue[index] * len(distribution), 1)
-    return index, Estimate(scores.value[index], pvalue=pvalue)
+    if statistic != "dimensions":
+        ratios = geometry.participation_ratios(matrix, np.concatenate(masks)).reshape(
+            masks.shape[:2]
+        )
+        return floats(ratios / (masks[0].sum(axis=1) if statistic == "budget" else 1)).T
+    chosen = (np.flatnonzero(mask) for mask in np.concatenate(masks))
+    found = floats([geometry.dimensions_for(matrix[np.ix_(i, i)], variance) for i in chosen])
+    return found.reshape(masks.shape[:2]).T
 
 
 def against_random(model: Model, name: str | None, statistic: str, partitions: int) -> Estimate:
     """How far the most unusual slice lies from random sets of dimensions of its width."""
     distribution = null_distribution(model, name, statistic, partitions)
-    index, found = most_unusual(distribution)
+    index, found = resampling.most_unusual(distribution)
     observed, null = distribution[index, 0], distribution[index, 1:]
     where = f"{slice_names(model)[index]} gives" if len(distribution) > 1 else "the slices give"
     note = f"{where} {observed:.3g}; random sets give {null.mean():.3g} ± {null.std(ddof=1):.2g}"
-    return Estimate(found.value, pvalue=found.pvalue, note=note)
+    return replace(found, note=note)

@@ -1,6 +1,7 @@
 """The tables of an upgrade gate: the narrowest width that passes, and the pairs that regress."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -33,15 +34,15 @@ def narrowest_width(study: Study, claim: str) -> Table:
     for model in _candidates(study, claim):
         passing, unbroken = None, True
         for width in reversed(widths(model)):
-            settings = {**spec.settings, "width": width}
-            change = change_from_baseline(model, **settings)  # type: ignore[arg-type]
+            settings: dict[str, Any] = {**spec.settings, "width": width}
+            change = change_from_baseline(model, **settings)
             verdict, found, note = judge(spec.criterion, change)
             unbroken &= verdict == Verdict.SUPPORTED
             passing = width if unbroken else passing
             interval = (
                 f"[{number(found.low)}, {number(found.high)}]" if found.low is not None else note
             )
-            own = quality(model, **settings).value  # type: ignore[arg-type]
+            own = quality(model, **settings).value
             rows.append(
                 [model.label, width, number(float(own)), number(found.value), interval, verdict]
             )
@@ -61,8 +62,8 @@ def narrowest_width(study: Study, claim: str) -> Table:
             "Verdict",
         ],
         rows,
-        f"Each width against the baseline at full width. A width is supported if {spec.criterion.describe()}. "
-        "It passes if every wider one is supported too.",
+        "Each width against the baseline at full width. A width is supported if "
+        f"{spec.criterion.describe()}. It passes if every wider one is supported too.",
         " ".join(leads),
     )
 

@@ -1,5 +1,6 @@
 """How well the last layer's cosine serves its task, whole and cut to its first dimensions."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from layerclaims.studies.pairs import reduction
 from layerclaims.studies.pairs.similarity import cosines, over_pairs, scores, set_name
 from layerclaims.study import Model
 
-METRICS = {
+METRICS: dict[str, Callable[[Array, Array, Array], Array]] = {
     "spearman": correlation.weighted_spearman,
     "pearson": correlation.weighted_pearson,
     "auc": lambda x, y, weights: correlation.weighted_auc(x, y == y.max(), weights),

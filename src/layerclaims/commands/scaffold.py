@@ -1,0 +1,91 @@
+"""`init`: a new project, from a template or from a bundled study."""
+
+import json
+import shlex
+import shutil
+from collections.abc import Iterator
+from importlib.metadata import distribution
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from rich.console import Console
+
+from layerclaims._files import read_text, replacing, write_text
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.base import unknown
+
+_PACKAGE = Path(__file__).parent.parent
+_TEMPLATES = _PACKAGE / "templates"
+_COMMON = {
+    "workflow.yml": ".github/workflows/claims.yml",
+    "gitignore": ".gitignore",
+    "pytest.ini": "pytest.ini",
+}
+_NEXT = {
+    "starter": ["pytest"],
+    "upgrade-gate": [
+        "# put your pairs in data/pairs.csv",
+        "layerclaims extract upgrade-gate",
+        "pytest",
+    ],
+}
+
+
+def _bundled() -> Path:
+    """Where the bundled studies are: in the wheel, or in the checkout of an editable install."""
+    return _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
+
+
+def _files(template: str) -> Iterator[tuple[Path, Path]]:
+    """Each file of a study, and its place in a project."""
+    studies = sorted(path.stem for path in _bundled().glob("preregistration/*.toml"))
+    if template in studies:
+        root, module = _bundled(), template.replace("-", "_")
+        patterns = [f"preregistration/{template}.*", f"fixtures/{template}/*.safetensors"]
+        patterns += [f"reports/verdicts/{template}.json", f"tests/claims/test_{module}.py"]
+    elif template in _NEXT:
+        root, patterns = _TEMPLATES / template, ["**/*"]
+    else:
+        raise LayerclaimsError(f"--from: {unknown('template', template, [*_NEXT, *studies])}.")
+    for path in sorted(path for pattern in patterns for path in root.glob(pattern)):
+        if path.is_file() and "__pycache__" not in path.parts:
+            yield path, path.relative_to(root)
+
+
+def _requirement() -> str:
+    """A line that installs this layerclaims in CI. It is not on PyPI, so its name would not do."""
+    origin = json.loads(distribution("layerclaims").read_text("direct_url.json") or "{}")
+    url = urlsplit(origin.get("url", ""))
+    if "vcs_info" in origin and url.scheme == "https":
+        public = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+        return f"layerclaims @ git+{public}@{origin['vcs_info']['commit_id']}\n"
+    return (
+        "# CI installs layerclaims from here. Commit its wheel at this path, or write instead:\n"
+        "# layerclaims @ git+https://HOST/PATH@COMMIT\n"
+        f"./vendor/layerclaims-{distribution('layerclaims').version}-py3-none-any.whl\n"
+    )
+
+
+def init(folder: Path, template: str, console: Console) -> None:
+    files = list(_files(template))
+    if taken := [place for _, place in files if (folder / place).exists()]:
+        raise LayerclaimsError(
+            f"{folder / taken[0]}: already exists, and nothing was written. Choose another folder."
+        )
+    for source, place in files:
+        with replacing(folder / place) as scratch:
+            shutil.copyfile(source, scratch)
+    common = {place: read_text(_TEMPLATES / name) for name, place in _COMMON.items()}
+    if any((folder / name).exists() for name in ("pyproject.toml", "setup.cfg", "tox.ini")):
+        del common["pytest.ini"]  # it would take the place of the project's own settings
+    for name, text in {**common, "requirements-claims.txt": _requirement()}.items():
+        if (folder / name).exists():
+            console.print(f"Kept your {name}.")
+        else:
+            write_text(folder / name, text)
+    steps = [
+        f"cd {shlex.quote(str(folder))}",
+        *_NEXT.get(template, ["layerclaims fetch", "pytest"]),
+    ]
+    console.print(f"Wrote {template} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n")
+    console.print("Before CI can run, check requirements-claims.txt.")
