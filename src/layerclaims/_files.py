@@ -22,15 +22,19 @@ def cache_home() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block completes."""
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block completes.
+
+    A file that is checked on reading and can be made again need not wait to be `durable`.
+    """
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
+            if durable:
+                with scratch.open("rb+") as written:
+                    os.fsync(written.fileno())
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)

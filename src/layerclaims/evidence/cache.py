@@ -102,7 +102,7 @@ class StateCache:
         np.save(buffer, records)
         checksum = hashlib.sha256(buffer.getbuffer()).hexdigest()[:_DIGITS]
         path = self.folder / f"{self._shard(keys)}-{checksum}.npy"
-        with replacing(path) as scratch:
+        with replacing(path, durable=False) as scratch:
             scratch.write_bytes(buffer.getbuffer())
         self._verified.add(path)
         self._places.update({key: (path, row) for row, key in enumerate(keys)})

@@ -116,7 +116,7 @@ def _score(where: str, cell: object, layout: Layout) -> float:
         score = _BINARY[text.casefold()] if text.casefold() in _BINARY else float(number)
     except ValueError:
         score = math.nan
-    if math.isnan(score):
+    if math.isnan(score) or "_" in text:  # Python would read 1_0 as ten
         raise LayerclaimsError(
             f"{where} has the score {text!r:.60}, which is not a number. Correct it, or give "
             "each label a score, as in labels = { same = 1, different = 0 }."

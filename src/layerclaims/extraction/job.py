@@ -19,8 +19,8 @@ from layerclaims.extraction.loading import Source
 from layerclaims.extraction.runner import Runner
 from layerclaims.registration.schema import POOLINGS
 
-# Tokens in a padded batch. On a CPU, larger batches leave its caches and gain nothing.
-BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 16384}
+# Tokens in a padded batch. On a CPU, a larger one only adds padding.
+BUDGETS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 LIBRARIES = ("torch", "transformers", "tokenizers")
 
 

@@ -78,14 +78,14 @@ class Criterion(Table):
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         given = set(self.model_dump(exclude_defaults=True))
-        if not list(self._clauses()):
-            raise ValueError("it has no condition. Give one, such as { above = 0 }")
         if self.between and self.between[0] > self.between[1]:
             raise ValueError("between takes the lower bound first")
         if given & {"order", "peak", "trough"} and len(given - {"within", "interval"}) > 1:
             raise ValueError("order, peak and trough each stand alone. Make a claim for each")
         if (self.published == "resampled") != ("standard_errors" in given):
             raise ValueError('published = "resampled" and standard_errors go together')
+        if not self.describe():
+            raise ValueError("it has no condition. Give one, such as { above = 0 }")
         if self.correction and self.p_below is None:
             raise ValueError("correction needs p_below")
         if self.within != 0 and (self.extreme is None or str(self.within).startswith("-")):

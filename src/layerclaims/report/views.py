@@ -203,9 +203,8 @@ class StudyView:
                     f"{verdict.capitalize()}: {listing(map(named.get, claims))}."
                     for verdict, claims in grouped(verdicts, verdicts.__getitem__).items()
                 )
-                return (
-                    f"{' '.join(sentences)} ({self.label(cohort)}; evidence: {self.level(cohort)}.)"
-                )
+                basis = f"In the cohort {self.label(cohort)}, from {self.level(cohort)}."
+                return " ".join([*sentences, basis])
         return ""
 
     def reproduction(self) -> str:
@@ -216,7 +215,8 @@ class StudyView:
             return ""
         if not judged:
             return f"None of the source's {len(stated)} statements was judged on its own models."
-        sentence = f"{len(judged) - len(self.differing)} of the source's {len(judged)} statements reproduce"
+        agreeing = len(judged) - len(self.differing)
+        sentence = f"{agreeing} of the source's {len(judged)} statements reproduce"
         unjudged = len(stated) - len(judged)
         return sentence + (f", and {unjudged} more could not be judged." if unjudged else ".")
 

@@ -1,0 +1,72 @@
+"""Timing, memory and model set-up for the benchmarks. docs/performance.md has their figures."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def timed(function):
+    start = time.perf_counter()
+    result = function()
+    return time.perf_counter() - start, result
+
+
+def run(command, cwd=ROOT, **environment):
+    """Run a command. Return its seconds, and the peak GB of all its processes together: resident,
+    and resident without mapped files.
+    """
+    start, resident, private = time.perf_counter(), 0, 0
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(
+            command, cwd=cwd, env=os.environ | environment, stdout=log, stderr=subprocess.STDOUT
+        )
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                used = [each.memory_info() for each in (process, *process.children(recursive=True))]
+                resident = max(resident, sum(each.rss for each in used))
+                private = max(private, sum(each.rss - getattr(each, "shared", 0) for each in used))
+            time.sleep(0.1)
+        if process.returncode:
+            log.seek(0)
+            raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
+    return time.perf_counter() - start, resident / 1e9, private / 1e9
+
+
+@contextlib.contextmanager
+def empty_cache():
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["LAYERCLAIMS_CACHE"] = folder
+        yield Path(folder)
+
+
+class Loaded:
+    """A model in memory, so that no contender's time includes loading it."""
+
+    def __init__(self, name, dtype="float32"):
+        import torch
+
+        from layerclaims.extraction import loading
+
+        source, self.device = loading.Source(name, dtype=dtype), torch.device("cpu")
+        revision = loading.resolve(source)
+        self.tokenizer, self.config = loading.load_tokenizer(source, revision)
+        self.model = loading.load_model(source, revision, self.device, Path(), print)
+
+    def extract(self, stimuli, after_shard=lambda tokens: None):
+        """What `layerclaims extract` does with a loaded model: tokenize, run, check and cache."""
+        from layerclaims.evidence.cache import StateCache
+        from layerclaims.extraction import job
+        from layerclaims.extraction.runner import Runner
+
+        cache, budget = StateCache("benchmark", {"run": time.time()}), job.BUDGETS["cpu"]
+        shards = job.encode(self.tokenizer, self.config, stimuli, "", 512, budget)
+        runner = Runner(self.model, self.device, budget=budget, targets=bool(stimuli[0].span))
+        job.fill(cache, shards, lambda: runner, after_shard)
+        return cache, [each for shard in shards for each in shard]

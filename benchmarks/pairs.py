@@ -1,0 +1,53 @@
+"""All 25 layers of mxbai on STS-B, against sentence-transformers and a large matrix product."""
+
+import statistics
+
+import torch
+from common import Loaded, empty_cache, timed
+from sentence_transformers import SentenceTransformer
+
+from layerclaims.evidence.corpora import CORPORA
+from layerclaims.evidence.states import Stimulus
+from layerclaims.extraction.runner import relative_error
+from layerclaims.registration.schema import POOLINGS
+
+NAME, SIDE = "mixedbread-ai/mxbai-embed-large-v1", 4096
+# Both contenders get each distinct text once, in the same halves and in turn.
+texts = sorted({text for pair in CORPORA["stsb"].load() for text in pair[:2]}, key=len)
+halves = texts[: len(texts) * 2 // 3], texts[len(texts) * 2 // 3 :]
+loaded, peer = Loaded(NAME), SentenceTransformer(NAME, device="cpu").float()
+square, products, shards = torch.randn(SIDE, SIDE), [], []
+
+
+def sample_the_machine(tokens):
+    shards.append(tokens)
+    if len(shards) % 3 == 0:
+        products.append(timed(lambda: square @ square)[0])
+
+
+ours = theirs = flops = error = 0
+with empty_cache():
+    for half in halves:
+        stimuli = [Stimulus(text, None, text) for text in half]
+        seconds, (cache, encoded) = timed(lambda s=stimuli: loaded.extract(s, sample_the_machine))
+        ours += seconds
+        seconds, expected = timed(lambda h=half: peer.encode(h, convert_to_tensor=True))
+        theirs += seconds
+        found = cache.column([each.key for each in stimuli], "states", POOLINGS.index("cls"), -1)
+        error = max(error, relative_error(torch.from_numpy(found), expected))
+        # Useful work is the blocks' products on real tokens: no padding, pooling or checking.
+        weights = sum(p.numel() for p in loaded.model.encoder.parameters() if p.ndim == 2)
+        attention = 4 * loaded.config.hidden_size * loaded.config.num_hidden_layers
+        flops += sum(len(e.ids) * (2 * weights + attention * len(e.ids)) for e in encoded)
+
+ours -= sum(products)
+peak = 2 * SIDE**3 / statistics.median(products)
+print(
+    f"{len(texts):,} texts: ours {ours:.0f} s, sentence-transformers {theirs:.0f} s, ratio "
+    f"{theirs / ours:.2f}"
+)
+print(
+    f"useful {flops / ours / 1e9:.0f} GFLOP/s, matrix product {peak / 1e9:.0f}: "
+    f"{flops / ours / peak:.0%}"
+)
+print(f"our error against its embeddings: {error:.0e}")

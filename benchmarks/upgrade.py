@@ -1,0 +1,30 @@
+"""The upgrade gate on STS-B, with its scores checked against sentence-transformers."""
+
+import sys
+
+from common import empty_cache, run
+from scipy import stats
+from sentence_transformers import SentenceTransformer
+
+from layerclaims import open_study, pairs
+
+LAYERCLAIMS = [sys.executable, "-m", "layerclaims"]
+
+with empty_cache() as folder:
+    run([*LAYERCLAIMS, "init", ".", "--from", "upgrade-gate"], cwd=folder)
+    path = folder / "preregistration/upgrade-gate.toml"
+    path.write_text(path.read_text().replace('file = "data/pairs.csv"', 'corpus = "stsb"'))
+    run([*LAYERCLAIMS, "extract", "upgrade-gate"], cwd=folder)
+    study = open_study("upgrade-gate", folder)
+    first, second, scores, *_ = zip(*study.pairs("pairs"), strict=True)
+    for model in study.selected:
+        peer = SentenceTransformer(model.id, device="cpu")
+        texts = sorted({*first, *second})
+        vectors = dict(zip(texts, peer.encode(texts), strict=True))
+        for width in (vectors[texts[0]].size, 128):
+            left, right = ([vectors[text][:width] for text in side] for side in (first, second))
+            theirs = stats.spearmanr(peer.similarity_pairwise(left, right), scores).statistic
+            ours = pairs.quality(model, width=width).value
+            print(f"{model.label} at {width}: ours {ours:.6f}, sentence-transformers {theirs:.6f}")
+    table = pairs.narrowest_width(study, "non-inferior")
+    print(*table.rows, table.lead, sep="\n")

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, Project, layerclaims, planted, quiet
+
+from layerclaims import LayerclaimsError
+from layerclaims.commands import inventory, scaffold
+
+
+def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
+    project = Project(tmp_path)
+    project.add("a", planted(1))
+    project.edit("there are", "there were")
+    project.add("b", planted(1)).fixture_path.write_bytes(b"x")
+    project.add("guest", planted(1))
+    inventory.status([project.study], console := quiet())
+    pytest.LineMatcher(console.file.getvalue().splitlines()).fnmatch_lines(
+        [
+            "  stale    a: *stimuli.templates*`layerclaims extract tiny --model a`*",
+            "  damaged  b: truncated*",
+            "  missing  c: *`layerclaims extract tiny --model c`*",
+            "  present  guest: *not registered",
+            "  missing  lock: *`layerclaims lock tiny`*",
+        ]
+    )
+
+
+def test_an_error_is_short_and_has_the_remedy(tmp_path):
+    Project(tmp_path)
+    done = layerclaims("extract", "tny", cwd=tmp_path / "tests", check=False)
+    assert done.returncode == 1
+    assert done.stderr.endswith("unknown study 'tny' (did you mean 'tiny'?). Allowed: tiny.\n")
+
+
+def test_extract_without_its_extra(tmp_path):
+    Project(tmp_path)
+    code = "import sys; sys.modules['torch'] = None; from layerclaims.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, "extract", "tiny"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.stderr.startswith("error: Extraction needs")
+    assert '".[extract]"' in done.stderr
+
+
+@pytest.mark.parametrize(
+    "study", [path.stem for path in sorted(ROOT.glob("preregistration/*.toml"))]
+)
+def test_init_copies_all_that_a_bundled_studys_verdicts_rest_on(tmp_path, study):
+    scaffold.init(tmp_path, study, quiet())
+    needed = [
+        *ROOT.glob(f"fixtures/{study}/*"),
+        *ROOT.glob(f"preregistration/{study}.*"),
+        ROOT / f"reports/verdicts/{study}.json",
+    ]
+    for path in [
+        *needed,
+        ROOT / f"tests/claims/test_{study.replace('-', '_')}.py",
+        ROOT / ".github/workflows/claims.yml",
+    ]:
+        assert (tmp_path / path.relative_to(ROOT)).read_bytes() == path.read_bytes()
+
+
+def test_init_overwrites_nothing(tmp_path):
+    for name in (".gitignore", "pyproject.toml"):
+        (tmp_path / name).write_text("mine")
+    scaffold.init(tmp_path, "starter", quiet())
+    assert (tmp_path / ".gitignore").read_text() == "mine"
+    assert not (tmp_path / "pytest.ini").exists()
+    with pytest.raises(LayerclaimsError, match="already exists, and nothing was written"):
+        scaffold.init(tmp_path, "starter", quiet())

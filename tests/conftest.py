@@ -1,0 +1,47 @@
+"""Fixtures for the software's tests."""
+
+import importlib
+
+import pytest
+
+
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    """An empty cache of this test's own."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("LAYERCLAIMS_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def offline(cache, monkeypatch):
+    """No mirror, and nothing downloaded."""
+    monkeypatch.delenv("LAYERCLAIMS_DATA", raising=False)
+
+
+@pytest.fixture(scope="session")
+def preloaded():
+    """pytester forgets the modules that an inner run imports, and C extensions load only once."""
+    for name in ("session", "collection", "options"):
+        importlib.import_module(f"layerclaims.plugin.{name}")
+    importlib.import_module("matplotlib.figure")
+    importlib.import_module("matplotlib.backends.backend_svg")
+    importlib.import_module("matplotlib.backends.backend_agg")
+
+
+@pytest.fixture
+def project(preloaded, offline, pytester):
+    """Three models in which `grows` is supported and `falls` is not. Nothing is on record."""
+    from support import Project, planted
+
+    made = Project(pytester.path)
+    for name in "abc":
+        made.add(name, planted(0.5))
+    made.run = lambda *arguments: pytester.runpytest("-p", "no:hypothesispytest", *arguments)
+    return made
+
+
+@pytest.fixture
+def recorded(project):
+    assert project.run("--claims-record").ret == 0
+    return project

@@ -1,0 +1,74 @@
+"""The committed fixtures against the real models, so that a stale or invented one cannot pass."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+torch = pytest.importorskip("torch")
+
+from rich.progress import Progress  # noqa: E402
+from support import ROOT, needs_mirror, quiet  # noqa: E402
+
+from layerclaims import magnitudes, open_study, pairs  # noqa: E402
+from layerclaims.commands import evidence, scaffold  # noqa: E402
+from layerclaims.evidence.states import Stimulus  # noqa: E402
+from layerclaims.extraction import job, loading  # noqa: E402
+from layerclaims.stats import geometry  # noqa: E402
+
+pytestmark = [pytest.mark.hub, pytest.mark.usefixtures("cache")]
+
+
+@pytest.mark.parametrize(
+    ("template", "study", "name"),
+    [
+        ("scalar-variability", "scalar-variability", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        ("starter", "durations", "distilbert/distilgpt2"),
+    ],
+)
+def test_a_new_extraction_matches_the_committed_fixture(tmp_path, template, study, name):
+    scaffold.init(tmp_path, template, quiet())
+    committed = open_study(study, tmp_path).model(name)
+    old = magnitudes.states(committed)
+    committed.fixture_path.unlink()
+    evidence.extract(open_study(study, tmp_path), [name], None, {}, evidence.Hardware(), quiet())
+    fresh = open_study(study, tmp_path).model(name)
+    # Coordinates are fixed only up to a rotation, so compare inner products and spreads.
+    for before, after in zip(old, magnitudes.states(fresh), strict=True):
+        gram, expected = (np.concatenate(x) @ np.concatenate(x).T for x in (after, before))
+        assert_allclose(gram, expected, atol=1e-4 * expected.max())
+    assert_allclose(magnitudes.dispersion(fresh), magnitudes.dispersion(committed), rtol=1e-3)
+
+
+def test_a_revision_gets_its_own_fixture(tmp_path):
+    scaffold.init(tmp_path, "starter", quiet())
+    study = open_study("durations", tmp_path)
+    revision = study.selected[0].fixture().provenance.revision
+    name = f"distilbert/distilgpt2@{revision}"
+    evidence.extract(study, [name], None, {}, evidence.Hardware(), quiet())
+    assert open_study("durations", tmp_path).model(name).fixture().provenance.revision == revision
+
+
+@needs_mirror
+def test_mxbai_encodes_a_few_dozen_pairs_as_its_fixture_has_them():
+    study = open_study("embedding-geometry", ROOT)
+    model = study.cohort("post")[0]
+    for name, chosen in (("stsb", slice(0, None, 60)), ("contradiction", slice(0, None, 40))):
+        texts = [text for pair in study.pairs(name)[chosen] for text in pair[:2]]
+        source, stimuli = (
+            loading.Source(model.id, model.spec.revision),
+            [Stimulus(t, None, t) for t in texts],
+        )
+        found = job.extract(
+            model.id,
+            source,
+            stimuli,
+            prompt="",
+            max_tokens=None,
+            progress=Progress(console=quiet()),
+        )
+        for pooling in reversed(found.states.poolings):  # ending on the registered one
+            states = found.states.read(np.arange(len(texts)), pooling, slice(None))
+            cosines = geometry.cosine(states[::2], states[1::2])
+            assert_allclose(cosines.T, pairs.cosines(model, name, pooling)[:, chosen], atol=2e-5)
+        stored = np.concatenate(pairs.vectors(model, name)[chosen])
+        assert_allclose(states[:, -1], stored, rtol=1e-3, atol=1e-4)

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from numpy.testing import assert_allclose, assert_array_equal
+from strategies import normal, rngs, rotation, scales
+
+from layerclaims.stats import dispersion, resampling
+
+states = normal((1, 3), (4, 8), (2, 5), (3, 9))  # layers, values, carriers, width
+measures = pytest.mark.parametrize(
+    "measure", [dispersion.euclidean, dispersion.residual, dispersion.projected]
+)
+
+
+def distances(layer):
+    return [
+        np.mean([np.linalg.norm(v - vectors.mean(axis=0)) for v in vectors]) for vectors in layer
+    ]
+
+
+@measures
+@given(states, rngs)
+def test_invariant_to_rotation_translation_and_carrier_order(measure, x, rng):
+    moved = x @ rotation(x.shape[-1], rng) + rng.standard_normal(x.shape[-1])
+    assert_allclose(measure(moved[:, :, rng.permutation(x.shape[2])]), measure(x), atol=1e-5)
+
+
+@measures
+@given(states, scales)
+def test_scales_linearly(measure, x, scale):
+    assert_allclose(measure(x * scale), measure(x) * scale, rtol=1e-7)
+
+
+@given(states, rngs)
+def test_residual_ignores_an_offset_for_each_carrier(x, rng):
+    shifted = x + 10 * rng.standard_normal(x.shape[2:])
+    assert_allclose(dispersion.residual(shifted), dispersion.residual(x))
+    assert np.all(dispersion.euclidean(shifted) != dispersion.euclidean(x))
+
+
+@given(states)
+def test_against_a_plain_loop(x):
+    on, off = dispersion.axes(x)
+    for index, layer in enumerate(x):
+        means = layer.mean(axis=1)
+        axis = np.linalg.svd(means - means.mean(axis=0))[2][0]
+        rest = layer - means[:, None] - ((layer - means[:, None]) @ axis)[..., None] * axis
+        assert_allclose(dispersion.euclidean(x)[index], distances(layer))
+        assert_allclose(dispersion.residual(x)[index], distances(layer - layer.mean(axis=0)))
+        assert_allclose(
+            dispersion.projected(x)[index], (layer @ axis).std(axis=1, ddof=1), atol=1e-5
+        )
+        assert_allclose(on[index], (layer @ axis).var(axis=1, ddof=1), atol=1e-9)
+        assert_allclose(off[index], (rest**2).sum(axis=-1).mean(axis=1))
+
+
+@measures
+@given(states, scales, rngs)
+def test_rounding_noise_is_zero_and_a_small_spread_is_not(measure, x, scale, rng):
+    same = np.broadcast_to(x[:, :, :1], x.shape) * scale
+    assert_array_equal(measure(same * (1 + 1e-7 * rng.uniform(-1, 1, x.shape))), 0)
+    assert np.median(measure(same * (1 + 1e-3 * rng.uniform(-1, 1, x.shape)))) > 0
+
+
+@given(normal((1, 2), (4, 6), (3, 5), (3, 6)))
+def test_a_failed_vector_is_left_out(x):
+    expected = dispersion.euclidean(x[:, :1, 1:])
+    x[:, 0, 0] = np.nan
+    x[:, 1] = np.nan
+    assert_allclose(dispersion.euclidean(x)[:, :1], expected)
+    for found in (dispersion.euclidean(x), dispersion.residual(x), *dispersion.axes(x)):
+        assert_array_equal(np.isnan(found).all(axis=0), np.arange(x.shape[1]) == 1)
+
+
+@given(states, rngs)
+def test_resampled_carriers_against_a_plain_loop(x, rng):
+    weights = resampling.counts(x.shape[2], resamples=7, rng=rng)
+    expected = [dispersion.euclidean(np.repeat(x, row.astype(int), axis=2)) for row in weights]
+    assert_allclose(
+        dispersion.resampled_euclidean(x + 1e6, weights), np.stack(expected, -1), atol=1e-6
+    )
+
+
+@given(states)
+def test_norm_ratio_against_a_plain_loop(x):
+    norms = np.linalg.norm(x, axis=-1)
+    assert_allclose(dispersion.norm_ratio(x), [layer / np.median(layer) for layer in norms])
+
+
+@given(normal((1, 2), (2, 9), (2, 9)))
+def test_span_coordinates_are_triangular_and_keep_inner_products(x):
+    found = dispersion.span_coordinates(x)
+    assert_allclose(found @ found.mT, x @ x.mT, atol=1e-12)
+    assert_array_equal(found, np.tril(found))

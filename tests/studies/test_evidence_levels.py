@@ -1,0 +1,81 @@
+"""The bundled magnitude study with each level of evidence for the paper's models."""
+
+import hashlib
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from support import needs_mirror, planted, quiet
+
+from layerclaims import LayerclaimsError, magnitudes, open_study
+from layerclaims.commands import scaffold
+
+STUDY = "scalar-variability"
+
+
+@pytest.fixture
+def copy(preloaded, pytester):
+    scaffold.init(pytester.path, STUDY, quiet())
+
+    def run(*arguments):
+        result = pytester.runpytest("-k", f"overall-paper and ({arguments[0]})", *arguments[1:])
+        claims = json.loads(
+            (pytester.path / "reports/latest/results.json").read_text(encoding="utf-8")
+        )
+        firsts = {name: c["verdicts"][0] for name, c in claims["studies"][STUDY]["claims"].items()}
+        return result, {name: (first["verdict"], first["level"]) for name, first in firsts.items()}
+
+    return run
+
+
+def plant_states(root, mirror, *, pin=True):
+    """Files in the author's layout, in which V is proportional to n."""
+    study = open_study(STUDY, root)
+    states = planted(1, layers=33, carriers=5, values=magnitudes.values(study), width=24)
+    states[3, 2] = np.nan  # a failed vector
+    text = study.path.read_text(encoding="utf-8")
+    for model in study.cohort("paper"):
+        path = mirror / "weber" / model.spec.archived.states
+        path.parent.mkdir(parents=True)
+        np.savez(path, per_carrier=states, centroids=np.zeros(1))
+        blob = hashlib.sha1(b"blob %d\0%b" % (path.stat().st_size, path.read_bytes())).hexdigest()
+        if pin:
+            text = text.replace(
+                study.registration.archive.files[model.spec.archived.states], f"git:{blob}"
+            )
+    study.path.write_text(text, encoding="utf-8")
+
+
+def test_with_no_archive_the_claims_skip_and_name_the_command(offline, copy):
+    result, verdicts = copy("H1 or table-1", "-rs")
+    assert result.ret == 0
+    assert verdicts == {"H1": ("not evaluated", ""), "table-1": ("not evaluated", "")}
+    result.stdout.fnmatch_lines(["*Run `layerclaims fetch`*"])
+
+
+@needs_mirror
+def test_archived_states_take_over_and_the_run_stays_green(monkeypatch, tmp_path, request):
+    shutil.copytree(
+        f"{os.environ['LAYERCLAIMS_DATA']}/weber", tmp_path / "weber", copy_function=shutil.copyfile
+    )
+    for folder in tmp_path.rglob("*/"):
+        folder.chmod(0o755)
+    monkeypatch.setenv("LAYERCLAIMS_DATA", str(tmp_path))
+    copy = request.getfixturevalue("copy")
+    plant_states(request.getfixturevalue("pytester").path, tmp_path)
+    result, verdicts = copy("H1 or H2 or E4 or E5 or E6 or log-geometry or table-1")
+    assert result.ret == 0
+    assert verdicts.pop("table-1") == ("supported", "archived results")
+    assert verdicts["H1"] == verdicts["H2"] == ("supported", "archived states")
+    assert {level for _, level in verdicts.values()} == {"archived states"}
+    result.stdout.fnmatch_lines(["*33 failed vectors are left out*"])
+
+
+def test_archived_states_that_are_not_the_pinned_ones_are_refused(offline, copy, pytester, cache):
+    plant_states(pytester.path, cache / "data", pin=False)
+    with pytest.raises(
+        LayerclaimsError, match=r"hidden_states.npz: does not match its pinned digest"
+    ):
+        magnitudes.scaling(open_study(STUDY, pytester.path).cohort("paper")[0])

@@ -1,0 +1,58 @@
+"""Figures that the paper's own code computed, apart from this project."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from support import ROOT, needs_mirror
+
+from layerclaims import magnitudes, open_study
+
+
+@pytest.fixture(scope="module")
+def study():
+    return open_study("scalar-variability", ROOT)
+
+
+def test_against_the_authors_code_on_an_open_model(study):
+    model = study.model("HuggingFaceTB/SmolLM2-360M-Instruct")
+    fit, primary = magnitudes.scaling(model), model.layers("primary")
+    assert [fit.exponent.value[16], fit.theil_sen[16]] == pytest.approx(
+        [-0.04547, -0.04696], abs=1e-5
+    )
+    assert [fit.exponent.low[16], fit.exponent.high[16]] == pytest.approx(
+        [-0.060, -0.035], abs=1e-3
+    )
+    on, off = (side[primary].mean() for side in magnitudes.axis_exponents(model))
+    assert [on, off] == pytest.approx([0.1656, -0.0358], abs=1e-4)
+    assert magnitudes.covariate_correlation(model).value[primary].mean() == pytest.approx(
+        0.359, abs=1e-3
+    )
+    shift = magnitudes.baseline_contrast(model)
+    assert [shift.value, shift.pvalue] == pytest.approx([-0.0135, 0.00043], rel=0.01)
+
+
+def test_only_the_models_with_a_massive_activation_are_flagged(study):
+    assert [model.label for model in study.cohort("open") if model.flags()] == [
+        "SmolLM2-1.7B",
+        "SmolLM2-1.7B-Instruct",
+    ]
+    model = study.model("HuggingFaceTB/SmolLM2-1.7B")
+    assert magnitudes.scaling(model).excluded[model.layers("primary")].sum() == 108
+
+
+@needs_mirror
+def test_the_registered_counts_and_our_contrasts_are_the_archives(study):
+    folder = Path(os.environ["LAYERCLAIMS_DATA"], "weber/results")
+    counts = json.loads((folder / "appendix_e/corpus_magnitude_distribution.json").read_text())[
+        "frequencies"
+    ]
+    assert list(study.registration.analysis.covariates["frequency"]) == [
+        counts[n] for n in study.registration.stimuli.written
+    ]
+    archived = json.loads((folder / "scalar_variability/exploratory_results.json").read_text())
+    model = study.cohort("paper")[0].restricted(("archived results",))
+    shift, theirs = magnitudes.baseline_contrast(model), archived["e6_instruct_vs_base"]
+    assert [shift.value, shift.pvalue] == pytest.approx([theirs["mean_diff"], theirs["wilcoxon_p"]])
+    assert magnitudes.axis_contrast(model).pvalue == archived["llama_instruct"]["e4"]["wilcoxon_p"]

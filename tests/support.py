@@ -1,0 +1,174 @@
+"""Tiny projects on synthetic states, for testing the software."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from layerclaims import open_study
+from layerclaims.commands import evidence
+
+ROOT = Path(__file__).parent.parent
+VALUES = np.array([1, 2, 5, 10, 20, 50, 100])
+needs_mirror = pytest.mark.skipif(
+    not os.environ.get("LAYERCLAIMS_DATA"), reason="LAYERCLAIMS_DATA does not name the data mirror"
+)
+
+TEMPLATES = """\
+format = 1
+title = "Tiny"
+
+[stimuli]
+kind = "templates"
+templates = ["the number {N} is here", "there are {N}", "{N} was the value"]
+values = [1, 2, 5, 10, 20, 50, 100]
+
+[analysis]
+resamples = 50
+
+[cohorts.tiny]
+models = ["a", "b", "c"]
+
+[claims.grows]
+statement = "Variability grows."
+status = "registered"
+layers = [1, 2]
+criterion = { above = 0 }
+holds = { models = "majority" }
+
+[claims.falls]
+statement = "Variability falls."
+status = "registered"
+layers = [1, 2]
+criterion = { below = 0 }
+holds = { models = "majority" }
+"""
+
+TESTS = """\
+import pytest
+from layerclaims import magnitudes
+
+@pytest.mark.claim("grows")
+def test_up(claim, model, layer):
+    claim.check(magnitudes.scaling(model).exponent[layer])
+
+@pytest.mark.claim("falls")
+def test_down(claim, model, layer):
+    claim.check(magnitudes.scaling(model).exponent[layer])  # down
+"""
+
+PAIRS = """\
+format = 1
+title = "Tiny pairs"
+baseline = "b"
+
+[stimuli]
+kind = "pairs"
+slices = 3
+
+[stimuli.sets.own]
+file = "pairs.csv"
+score_range = [0, 5]
+bins = { low = 0, high = 0.6 }
+dimensions = true
+vectors = [0, -1]
+
+[analysis]
+resamples = 200
+slow_resamples = 20
+min_pairs = 20
+
+[cohorts.tiny]
+models = ["a"]
+
+[claims.no-worse]
+statement = "No worse."
+status = "registered"
+must_hold = true
+settings = { metric = "spearman" }
+criterion = { above = -0.1, interval = true }
+"""
+
+
+def quiet():
+    return Console(file=io.StringIO())
+
+
+def planted(alpha, layers=3, carriers=3, values=VALUES, width=6):
+    """States whose spread is very nearly proportional to n^alpha."""
+    rng = np.random.default_rng(0)
+    scatter = rng.standard_normal((carriers, layers, width)) * rng.uniform(
+        0.95, 1.05, (len(values), 1, layers, 1)
+    )
+    size = np.reshape(values, (-1, 1, 1, 1)).astype(float)
+    return (
+        10 * size.max() ** max(alpha, 0) * (1 + 0.1 * np.log(size)) + scatter * size**alpha
+    ).astype(np.float32)
+
+
+def layerclaims(*arguments, cwd, check=True):
+    done = subprocess.run(
+        [sys.executable, "-m", "layerclaims", *arguments], cwd=cwd, capture_output=True, text=True
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+class Project:
+    def __init__(self, root, registration=TEMPLATES, tests=TESTS):
+        self.root = root
+        self.registration = root / "preregistration/tiny.toml"
+        self.tests = root / "tests/claims/test_tiny.py"
+        self.record = root / "reports/verdicts/tiny.json"
+        self.latest = root / "reports/latest"
+        for path, text in ((self.registration, registration), (self.tests, tests)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+
+    @property
+    def study(self):
+        return open_study("tiny", self.root)
+
+    def edit(self, old, new, path=None):
+        path = path or self.registration
+        text = path.read_text(encoding="utf-8")
+        assert old in text
+        path.write_text(text.replace(old, new), encoding="utf-8")
+
+    def extend(self, registration, tests=""):
+        for path, text in ((self.registration, registration), (self.tests, tests)):
+            path.write_text(f"{path.read_text(encoding='utf-8')}\n{text}\n", encoding="utf-8")
+
+    def add(self, name, states):
+        np.save(self.root / "states.npy", states)
+        evidence.import_states(self.study.model(name), self.root / "states.npy", None, {}, quiet())
+        return self.study.model(name)
+
+    def write_pairs(self, scores):
+        rows = [f"first {i:03},second {i:03},{score}" for i, score in enumerate(scores)]
+        (self.root / "pairs.csv").write_text("\n".join(["sentence1,sentence2,score", *rows]))
+
+    def add_pairs(self, name, states):
+        """Import one row for each text, firsts before seconds. Return them by pair as well."""
+        model = self.add(name, states)
+        rows = np.array([pair.row - 2 for pair in model.study.pairs("own")])
+        return model, np.stack([states[rows], states[rows + len(rows)]], axis=1)
+
+    def results(self):
+        return json.loads((self.latest / "results.json").read_text(encoding="utf-8"))
+
+    def verdicts(self, claim, study="tiny"):
+        found = self.results()["studies"][study]["claims"][claim]["verdicts"]
+        return [each["verdict"] for each in found]
+
+    def cells(self):
+        with (self.latest / "cells.csv").open(encoding="utf-8", newline="") as file:
+            return list(csv.DictReader(file))

@@ -1,0 +1,106 @@
+"""The commands on each journey's page, run outside the checkout from an installed package.
+
+In a page, an `sh` block is run. An HTML comment above a block changes that: `fails` for a command
+that must fail, `not run`, or `append PATH` to add the block to a file.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import venv
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from support import ROOT, needs_mirror
+
+pytestmark = [
+    pytest.mark.journey,
+    pytest.mark.hub,
+    pytest.mark.skipif(not find_spec("torch"), reason="the extract extra is not installed"),
+]
+BLOCK = re.compile(r"(?:<!-- ([^\n]*?) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
+
+
+def install(folder, requirement):
+    """An environment with its own layerclaims, which borrows the dependencies of this one."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    subprocess.run([*pip, "install", "-q", "--no-deps", requirement], check=True)
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    for name, module in (("pytest", "pytest"), ("torchrun", "torch.distributed.run")):
+        (folder / "bin" / name).write_text(
+            f'#!/bin/sh\nexec "{folder}/bin/python" -m {module} "$@"\n'
+        )
+        (folder / "bin" / name).chmod(0o755)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT], check=True
+    )
+    return install(folder / "env", next(folder.glob("*.whl")))
+
+
+def follow(page, environment, folder):
+    """Run a page's blocks in one shell, and return what they print."""
+    script = ["set -e"]
+    for note, language, body in BLOCK.findall((ROOT / "docs" / page).read_text(encoding="utf-8")):
+        if note.startswith("append "):
+            script.append(f"cat >> {note.removeprefix('append ')} <<'END'\n\n{body}END")
+        elif note == "fails":
+            script.append(f"if {body.partition('#')[0].strip()}; then exit 9; fi")
+        elif language == "sh" and note != "not run":
+            script.append(body)
+    variables = {
+        name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")
+    }
+    variables["PATH"] = f"{environment}/bin{os.pathsep}{variables['PATH']}"
+    if variables.get("LAYERCLAIMS_DATA"):
+        variables["LAYERCLAIMS_DATA"] = str(Path(variables["LAYERCLAIMS_DATA"]).resolve())
+    done = subprocess.run(
+        ["bash", "-c", "\n".join(script)], cwd=folder, env=variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        (
+            "your-model.md",
+            ["differ from the record: none.\n", "distilgpt2 (extraction)", "my-tool (extraction)"],
+        ),
+        ("your-hypothesis.md", ["sub-scalar", "flat"]),
+        ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
+        pytest.param(
+            "upgrade-gate.md", ["too few pairs", "The narrowest width of"], marks=needs_mirror
+        ),
+        ("ci.md", ["present  distilbert/distilgpt2", "Gate passed"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_from_a_wheel(from_wheel, cache, tmp_path, page, expected):
+    output = follow(page, from_wheel, tmp_path)
+    assert [text for text in expected if text not in output] == []
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, cache, tmp_path):
+    from_git = install(tmp_path / "env", f"git+{ROOT.as_uri()}")
+
+    def files(environment):
+        package = next(environment.glob("lib/*/site-packages/layerclaims"))
+        return {
+            p.relative_to(package) for p in package.rglob("*.*") if "__pycache__" not in p.parts
+        }
+
+    assert files(from_git) == files(from_wheel), "Commit the package's new files."
+    assert "flat" in follow("your-hypothesis.md", from_git, tmp_path)
