@@ -98,7 +98,7 @@ criterion = { above = -0.1, interval = true }
 
 
 def quiet():
-    return Console(file=io.StringIO())
+    return Console(file=io.StringIO(), soft_wrap=True)
 
 
 def planted(alpha, layers=3, carriers=3, values=VALUES, width=6):

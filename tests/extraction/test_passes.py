@@ -120,7 +120,8 @@ def test_the_batch_is_halved_when_memory_runs_out(room):
 
 
 def test_an_overflow_in_half_precision_is_refused():
-    model = tiny_models.model("llama", initializer_range=300.0).half()
+    model = tiny_models.model("llama").half()
+    model.norm.weight.data.fill_(60_000)
     with pytest.raises(LayerclaimsError, match=r"not finite.*--dtype float32"):
         Runner(model, CPU, budget=99, targets=False)(pooled(TEXTS))
 

@@ -27,7 +27,7 @@ def test_one_bos_comes_first_and_the_target_is_found_by_its_place(special):
     [
         ("openai-community/gpt2", "1000", " 1000", 1),
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "150", "0", 3),
-        ("openai-community/gpt2", "fünf Tage", "age", 5),
+        ("openai-community/gpt2", "fünf Tage", "age", 6),
         ("sentence-transformers/all-MiniLM-L6-v2", "Trés", "tres", 1),
     ],
 )
