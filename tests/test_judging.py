@@ -4,6 +4,7 @@ import pytest
 from layerclaims import Estimate, LayerclaimsError
 from layerclaims.judging import judge
 from layerclaims.registration.criteria import Criterion
+from layerclaims.registration.printed import Figure
 from layerclaims.registration.verdicts import Verdict
 
 S, N, U, _ = Verdict
@@ -22,7 +23,9 @@ HILL = [0, 1, 4, 9, 5, 2, 1, 1, -1]
         ({"trough": -1}, HILL, S, 8),
         ({"peak": 5}, Estimate(HILL)[[5, 6, 8]], S, 5),
         ({"trough": 1}, {"x": 2, "y": 1}, S, 1),
-        ({"peak": 0}, [1, 1, 1], U, np.nan),
+        ({"peak": 1}, [0, 3, 1, 3], U, np.nan),
+        ({"peak": 10, "within": 1}, HILL, U, np.nan),
+        ({"peak": 9, "within": 1}, HILL, N, 3),
         ({"peak": 0}, [2, np.nan], U, np.nan),
         ({"peak": 0}, np.nan, U, np.nan),
         ({"order": "increasing"}, [1, 3, 7], S, 2),
@@ -46,6 +49,9 @@ def test_notes_say_what_went_wrong():
     )
     assert note([5, 4, 3, 2, 1], order="increasing").count("then") == 3
     assert note([3, 1, 2], trough=0) == "the trough is 1, at 1"
+    assert "tied" in note([1, 1], peak=0)
+    assert "position 7" in note([1, 2], peak=7)
+    assert note(Estimate(1, 1, 1), above=0) == ""
     assert note(np.nan, above=0) == "the statistic is undefined"
     assert note(Estimate(np.nan, note="why"), above=0) == "why"
     assert "cannot give p below 0.05" in note(
@@ -63,11 +69,24 @@ def test_the_interval_of_a_position_comes_from_the_replicates(word, sign):
     assert note.endswith("as in 80% of resamples")
 
 
+def test_the_interval_of_an_ordering_is_that_of_its_smallest_step():
+    draws = np.array([[0, 0, 0], [1, 1, 5], [9, 9, 4]])
+    profile = Estimate.from_percentiles([0, 1, 9], draws)
+    verdict, found, _ = judge(Criterion(order="increasing", interval=True), profile)
+    assert (verdict, found.low, found.high) == (U, pytest.approx(-0.9), 1)
+
+
+def test_a_printed_figure_reaches_the_criterion():
+    rounded, figure = Criterion(published="rounded"), Figure(printed="0.50")
+    assert [judge(rounded, value, figure=figure).verdict for value in (0.504, 0.543)] == [S, N]
+
+
 def test_bonferroni():
     measured = Estimate(1, pvalue=0.02, smallest_pvalue=0.001)
     corrected = Criterion(p_below=0.05, correction="bonferroni")
     assert [judge(corrected, measured, family=k).verdict for k in (2, 3, 60)] == [S, N, U]
     assert judge(corrected, measured, family=60).found.pvalue == 1
+    assert judge(corrected, Estimate(1, pvalue=0.02), family=2).verdict == S
     assert judge(corrected, measured).found.pvalue == 0.02
     assert judge(Criterion(p_below=0.05), measured, family=3).verdict == S
 
@@ -81,6 +100,7 @@ def test_bonferroni():
         ({"peak": 0}, [1.0], "at least two values"),
         ({"peak": 0}, np.eye(2), "at least two values"),
         ({"above": 0}, np.True_, "the statistic itself"),
+        ({"above": 0}, Estimate(0.1, 0.5, -0.3), "swapped"),
         ({"above": 0}, None, "the statistic itself"),
     ],
 )

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -164,6 +165,8 @@ def cache(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # `lock > file` must not depend on the locale
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="layerclaims")
     except (LayerclaimsError, OSError) as error:

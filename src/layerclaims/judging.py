@@ -58,10 +58,12 @@ def _extreme(
     region = Region(centre - reach, centre + reach)
     sign, word = (-1, "trough") if criterion.peak is None else (1, "peak")
     heights = sign * floats(profile.value)
-    if np.isnan(heights).any() or np.ptp(heights) == 0:
+    if np.isnan(heights).any() or np.sum(heights == heights.max()) > 1:
         return Estimate(
-            math.nan, note=f"the profile is flat or undefined, so has no {word}"
+            math.nan, note=f"the profile is tied or undefined, so has no {word}"
         ), region
+    if not np.any(np.abs(places - centre) <= reach):
+        return Estimate(math.nan, note=f"the profile does not reach position {centre}"), region
     best = int(np.argmax(heights))
     found = Estimate(
         places[best], note=f"the {word} is {profile.value[best]:.4g}, at {names[best]}"
@@ -101,6 +103,8 @@ def judge(
     for name in {"pvalue", "smallest_pvalue"} & set(numbers) if criterion.correction else ():
         numbers[name] = min(numbers[name] * family, 1.0)
     found, note = Measurement(**numbers), estimate.note
+    if numbers.get("low", -math.inf) > numbers.get("high", math.inf):
+        raise LayerclaimsError("claim.check was given an interval whose ends are swapped.")
     if not math.isfinite(found.value):
         note = note or "the statistic is undefined"
     elif criterion.p_below and (found.smallest_pvalue or 0) >= criterion.p_below:

@@ -222,6 +222,9 @@ class Model:
         if wanted.get("revision") == made.revision:
             actual["revision"] = made.revision
         for field, old, new in differences({key: actual.get(key) for key in wanted}, wanted):
+            if field.endswith(".digest") and old and new:
+                spec = self.study.sets[field.split(".")[2]]
+                field, old, new = f"the digest of {spec.file or spec.corpus}", old[:8], new[:8]
             if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
                 old, new = next((a, b) for a, b in zip(old, new, strict=True) if a != b)
             raise StaleEvidence(

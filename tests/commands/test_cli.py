@@ -35,7 +35,9 @@ def test_an_error_is_short_and_has_the_remedy(tmp_path):
 
 def test_extract_without_its_extra(tmp_path):
     Project(tmp_path)
-    code = "import sys; sys.modules['transformers'] = None; from layerclaims.cli import main; main()"
+    code = (
+        "import sys; sys.modules['transformers'] = None; from layerclaims.cli import main; main()"
+    )
     done = subprocess.run(
         [sys.executable, "-c", code, "extract", "tiny"],
         cwd=tmp_path,

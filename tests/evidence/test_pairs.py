@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import unicodedata
 
 import openpyxl
 import pyarrow
@@ -43,6 +44,7 @@ CLEAN = sorted((a, b, score / 5) for a, b, score in ROWS)
 SAVED = {
     "clean.csv": delimited([HEADER, *ROWS]),
     "bom-crlf.CSV": "\ufeff" + delimited([HEADER, *ROWS], lineterminator="\r\n"),
+    "decomposed.csv": unicodedata.normalize("NFD", delimited([HEADER, *ROWS])),
     "all-quoted.csv": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
     "european.csv": "sep=;\n"
     + delimited([HEADER, *([a, b, str(s).replace(".", ",")] for a, b, s in ROWS)], delimiter=";"),

@@ -105,10 +105,12 @@ def test_a_corrupt_shard_is_redone_and_a_failed_write_loses_nothing(job, whole):
     assert same(job, whole)
 
 
-def test_two_commands_share_a_cache_and_repeat_nothing(job, whole):
+def test_commands_that_share_a_cache_repeat_nothing(job, whole):
     both = [job.start(), job.start()]
     assert sum(job.encoded(process)[0] for process in both) == 2 * PAIR_COUNT
     assert same(job, whole)
+    job.project.write_pairs(np.arange(PAIR_COUNT + 50) % 6)
+    assert job.encoded(job.start()) == [100]
 
 
 def test_torchrun_splits_the_work_and_gives_one_processs_result(job, whole):

@@ -110,6 +110,13 @@ def test_red_for_a_moved_goalpost_until_it_is_amended(project):
     red(project, [], "*tiny.lock: deleted or replaced*")
 
 
+def test_red_for_a_deleted_lock_that_was_made_after_the_record(recorded):
+    lock(recorded.study, None)
+    recorded.study.lock_path.unlink()
+    red(recorded, [], "*tiny.lock: deleted or replaced*")
+    recorded.run("--claims-record").stdout.fnmatch_lines(["*tiny's lock: * -> (removed)"])
+
+
 def test_evidence_made_after_the_lock_is_said_to_be(project):
     lock(project.study, None)
     project.run("--claims-record")

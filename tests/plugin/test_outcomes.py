@@ -104,6 +104,23 @@ def test_must_hold_fails_whatever_the_record_says(recorded):
         recorded.run(*arguments).assert_outcomes(passed=7, failed=1, xfailed=6)
 
 
+def test_must_hold_cannot_be_skipped(recorded):
+    recorded.edit("[claims.grows]", "[claims.grows]\nmust_hold = true")
+    recorded.edit("def test_up", "@pytest.mark.skip\ndef test_up", recorded.tests)
+    recorded.run().assert_outcomes(errors=1, skipped=6, xfailed=7)
+
+
+def test_parts_need_the_argument_and_the_table_shows_when_they_disagree(project):
+    project.edit("[claims.grows]", '[claims.grows]\nparts = ["1", "-1"]')
+    project.run().stdout.fnmatch_lines(["*must take and use `part`*"])
+    project.edit(
+        "test_up(claim, model, layer):",
+        "test_up(claim, layer, part):\n    return claim.check(int(part))",
+        project.tests,
+    )
+    project.run().stdout.fnmatch_lines(["grows *supported 6/6 layers, 1/2 parts*"])
+
+
 def test_an_undefined_statistic_counts_neither_way(project):
     for name in "ab":
         project.add(name, planted(0)[:, [0, 0, 0]])
@@ -133,6 +150,21 @@ def test_a_damaged_fixture_fails_with_no_verdict_and_no_traceback(recorded):
             "*claim.check 0 times*",
         ),
         ("[layer])  # down", ")", "*needs one value*"),
+        (
+            "test_down(claim, model, layer)",
+            "test_down(claim, model)",
+            "*must take and use `layer`*",
+        ),
+        (
+            "import pytest",
+            "import pytest, layerclaims\nx = layerclaims.exhibit('gros')(len)",
+            "*unknown claim 'gros'*",
+        ),
+        (
+            "import pytest",
+            "import pytest, layerclaims\nx = layerclaims.exhibit()(str)",
+            "*must return Chart*",
+        ),
     ],
 )
 def test_a_mistake_in_a_test_is_explained(recorded, old, new, message):

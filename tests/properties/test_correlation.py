@@ -6,7 +6,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import pdist
-from strategies import normal, repeated, rngs
+from strategies import normal, repeated, rngs, scales
 
 from layerclaims.stats import correlation, resampling
 
@@ -54,11 +54,30 @@ def test_undefined_for_a_constant_a_nan_or_three_pairs():
 @given(samples)
 def test_partial_spearman_against_the_precision_matrix(x):
     precision = np.linalg.inv(stats.spearmanr(x.T).statistic)
-    r, df = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1]), x.shape[1] - 4
-    found = correlation.partial_spearman(x[0], x[1], x[2:])
-    assert_allclose(found.value, r, atol=1e-9)
-    assert_allclose(found.pvalue, 2 * stats.t.sf(abs(r) * np.sqrt(df / (1 - r**2)), df))
-    assert np.isnan(correlation.partial_spearman(x[0], x[2], x[2:]).value)
+    left = correlation.rank_residuals(x[:3], x[2:])
+    expected = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
+    assert_allclose(np.corrcoef(left[:2])[0, 1], expected, atol=1e-9)
+    assert not left[2].any()
+
+
+@given(samples, rngs)
+def test_leading_axes_broadcast_and_each_row_is_centred_by_itself(x, rng):
+    weights = 1 + resampling.counts(x.shape[1], resamples=3, rng=rng)
+    orders = resampling.permutations(x.shape[1], resamples=2, rng=rng)
+    nested = (x + 1e4 * np.arange(4)[:, None] ** 2).reshape(2, 2, -1)
+    for function, rows in (
+        (correlation.weighted_pearson, weights),
+        (correlation.permuted_pearson, orders),
+    ):
+        expected = [function(x[0], row, rows) for row in x]
+        assert_allclose(function(x[0], nested, rows).reshape(4, -1), expected, atol=1e-9)
+
+
+@given(normal((40, 40)), scales)
+def test_rounding_takes_no_correlation_past_one(x, scale):
+    for y in (scale * x, -scale * x):
+        assert abs(correlation.pearson(x, y).value) <= 1
+        assert abs(correlation.weighted_spearman(x, y, scale * np.ones((1, 40)))) <= 1
 
 
 @given(samples, rngs)

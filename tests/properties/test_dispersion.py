@@ -31,6 +31,14 @@ def test_scales_linearly(measure, x, scale):
     assert_allclose(measure(x * scale), measure(x) * scale, rtol=1e-7)
 
 
+@measures
+@given(states)
+def test_each_layer_stands_alone_whatever_the_others_scale(measure, x):
+    x *= 1e7 ** np.arange(len(x))[:, None, None, None]
+    assert_allclose([measure(layer) for layer in x], measure(x))
+    assert_allclose(measure(x[None])[0], measure(x))
+
+
 @given(states, rngs)
 def test_residual_ignores_an_offset_for_each_carrier(x, rng):
     shifted = x + 10 * rng.standard_normal(x.shape[2:])
@@ -75,9 +83,12 @@ def test_a_failed_vector_is_left_out(x):
 @given(states, rngs)
 def test_resampled_carriers_against_a_plain_loop(x, rng):
     weights = resampling.counts(x.shape[2], resamples=7, rng=rng)
+    offsets = 1e6 * rng.standard_normal((*x.shape[:2], 1, x.shape[3]))
     expected = [dispersion.euclidean(np.repeat(x, row.astype(int), axis=2)) for row in weights]
     assert_allclose(
-        dispersion.resampled_euclidean(x + 1e6, weights), np.stack(expected, -1), atol=1e-6
+        dispersion.resampled_euclidean((x + offsets)[None], weights)[0],
+        np.stack(expected, -1),
+        atol=1e-6,
     )
 
 

@@ -14,6 +14,15 @@ def test_ratio_is_undefined_at_zero():
     assert_array_equal(ratio([[1], [0]], [0, 2, 1]), [[np.nan, 0.5, 1], [np.nan, 0, 0]])
 
 
+def test_work_is_in_float64():
+    assert ratio(np.float32(1), np.float32(3)) == 1 / 3
+    assert Estimate.from_percentiles(np.float16(1), np.ones(3)).value.dtype == np.float64
+
+
+def test_the_quantile_of_one_value():
+    assert quantile(np.array([np.nan, 3.0]), 0.5) == 3
+
+
 @given(draws, st.floats(0, 1))
 def test_quantile_against_numpy(x, q):
     x[0, 1], x[2] = np.nan, np.nan

@@ -28,6 +28,12 @@ from layerclaims.registration.loading import MAX_BYTES, load
         ("[1, 2, 5,", "[0, 2, 5,", "stimuli.values.0: .*greater than 0"),
         ("[1, 2, 5,", "[1, 1, 5,", "none twice"),
         ('"templates"', '"template"', "stimuli: .*'templates', 'pairs'"),
+        ("layers = [1, 2]", 'evidence = ["archived results"]', "the gate would never judge it"),
+        (
+            "layers = [1, 2]\ncriterion = { above = 0 }\nholds = {",
+            "criterion = { above = 0 }\nholds = { layers = 5,",
+            "needs layers to count",
+        ),
         ('title = "Tiny"', "", "title: this key is required"),
         ("format = 1", "format = 2", "format 2 is unknown"),
         ('"Tiny"', "“Tiny”", r"not valid TOML: .*line 2"),

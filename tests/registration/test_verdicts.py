@@ -17,6 +17,8 @@ def test_against_every_way_that_the_unknown_cells_could_fall(quorum, size):
         outcomes = {RULES[quorum](way) for way in itertools.product(*ways)}
         if set(cells) == {E} or len(outcomes) == 2:
             expected = E if E in cells else U
+        elif isinstance(quorum, int) and quorum > size:
+            expected = U
         else:
             expected = S if outcomes == {True} else N
         assert combine(iter(cells), quorum) == expected, cells
@@ -24,6 +26,7 @@ def test_against_every_way_that_the_unknown_cells_could_fall(quorum, size):
 
 def test_no_cells_decide_nothing():
     assert combine([], "all") == U
+    assert [Verdict.of(True), Verdict.of(False)] == [S, N]
     assert [verdict.decided for verdict in Verdict] == [True, True, False, False]
 
 

@@ -65,7 +65,7 @@ def _download_row(download: Download, command: str) -> Row:
     except LayerclaimsError as error:
         return "damaged", download.name, str(error)
     return (
-        ("present", download.name, "verified")
+        ("present", download.name, f"verified as {found.name}")
         if found
         else ("missing", download.name, f"Run `{command}`.")
     )

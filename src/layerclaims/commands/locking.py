@@ -6,6 +6,7 @@ import os
 from layerclaims._files import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.lock import Lock
+from layerclaims.report.record import Record
 from layerclaims.report.rendering import render
 from layerclaims.study import Study
 
@@ -29,6 +30,10 @@ def lock(study: Study, reason: str | None) -> str:
     frozen = frozen or Lock.of(meaning)
     if frozen is not current:
         frozen.write(study.lock_path)
+    record = Record.read(study.record_path)
+    if record.path.exists() and not record.lock:  # so that the gate misses the lock if it goes
+        record.lock = frozen.digest
+        record.write()
     return printable(
         render(
             "registration.md",

@@ -34,7 +34,7 @@ def entries() -> Iterator[tuple[Path, str, int]]:
             model = json.loads((folder / "key.json").read_bytes())["model"]
         except (OSError, ValueError):
             model = "unknown"
-        yield folder, model, sum(file.stat().st_size for file in folder.iterdir())
+        yield folder, model, sum(file.stat().st_size for file in folder.rglob("*"))
 
 
 class StateCache:

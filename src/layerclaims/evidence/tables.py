@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -21,7 +22,8 @@ IsHeader = Callable[[Sequence[Any]], bool]
 
 
 def text_of(cell: object) -> str:
-    return "" if cell is None else str(cell).replace("\r\n", "\n").strip()
+    text = "" if cell is None else unicodedata.normalize("NFC", str(cell))
+    return text.replace("\r\n", "\n").strip()
 
 
 def _filled(path: Path, rows: Iterable[Row]) -> list[Row]:

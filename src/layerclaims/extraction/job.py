@@ -118,7 +118,7 @@ def extract(
     budget = BUDGETS.get(device.type, BUDGETS["cpu"])
     shards = encode(tokenizer, config, list(missing.values()), prompt, limit, budget)
     task = progress.add_task(name, total=sum(len(e.ids) for shard in shards for e in shard))
-    with tempfile.TemporaryDirectory(dir=cache.folder.parent.parent) as offload:
+    with tempfile.TemporaryDirectory(prefix="offload-", dir=cache.folder) as offload:
 
         def runner() -> Runner:
             model = loading.load_model(source, revision, device, Path(offload), say)

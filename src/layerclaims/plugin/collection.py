@@ -12,6 +12,7 @@ from layerclaims.plugin.context import Context
 from layerclaims.plugin.evaluation import ARGUMENTS
 from layerclaims.plugin.outcomes import REPORT, case_of
 from layerclaims.registration.base import unknown
+from layerclaims.registration.claims import ClaimSpec
 from layerclaims.report.exhibits import Exhibit
 from layerclaims.report.results import Problem, Report
 from layerclaims.study import Study
@@ -48,6 +49,17 @@ class GateItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
+
+
+def _check_arguments(claim: str, spec: ClaimSpec, arguments: Sequence[str]) -> None:
+    """Refuse a test that would give one number for cells that ought to differ."""
+    layered = spec.layers is not None or any(f.layer is not None for f in spec.figures)
+    if "layer" in arguments and not layered and not spec.figures:
+        raise LayerclaimsError(f'the test takes `layer`, so give {claim} layers = "all".')
+    if layered and "layer" not in arguments:
+        raise LayerclaimsError(f"{claim} has layers, so the test must take and use `layer`.")
+    if isinstance(spec.parts, tuple) and spec.parts[1:] and "part" not in arguments:
+        raise LayerclaimsError(f"{claim} has parts, so the test must take and use `part`.")
 
 
 class Collection:
@@ -88,8 +100,7 @@ class Collection:
             nodeid = metafunc.definition.nodeid
             if (other := self.tests.setdefault((study.name, claim), nodeid)) != nodeid:
                 raise LayerclaimsError(f"{other} already tests {claim}. Keep one test for it.")
-            if "layer" in metafunc.fixturenames and spec.layers is None and not spec.figures:
-                raise LayerclaimsError(f'the test takes `layer`, so give {claim} layers = "all".')
+            _check_arguments(claim, spec, metafunc.fixturenames)
             found += plan.cases(study, claim, by_model=self.context.by_model)
         return found
 
@@ -114,6 +125,8 @@ class Collection:
         for exhibit in (each for each in listed if isinstance(each, Exhibit)):
             try:
                 study = self._study(collector.path, exhibit.claims)
+                for claim in set(exhibit.claims) - set(study.registration.claims):
+                    raise LayerclaimsError(f"{unknown('claim', claim, study.registration.claims)}.")
             except LayerclaimsError as error:
                 raise pytest.Collector.CollectError(f"{exhibit.name}: {error}") from None
             if study.selected:

@@ -9,8 +9,9 @@ from typing import Literal, Self
 from layerclaims import project
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import downloads
-from layerclaims.plugin.record import Record
+from layerclaims.plugin import plan
 from layerclaims.registration.base import unknown
+from layerclaims.report.record import Record
 from layerclaims.study import Study
 
 # The folders of an absolute or climbing path, but not of a URL or a Hub id.
@@ -46,6 +47,9 @@ class Context:
                     f"--model: {unknown('model', given, known)}, or one with a fixture. "
                     f"Run `layerclaims extract STUDY --model {given}`."
                 )
+        claims = ((s, claim) for s in studies.values() for claim in s.registration.claims)
+        if wanted and not any(plan.cases(s, claim, by_model=True) for s, claim in claims):
+            raise LayerclaimsError(f"--model: no claim concerns {', '.join(wanted)}. Name another.")
         records = {
             name: Record(study.record_path) if mode == "raw" else Record.read(study.record_path)
             for name, study in studies.items()

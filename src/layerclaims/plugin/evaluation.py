@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import pytest
+
 from layerclaims import judging
 from layerclaims.errors import LayerclaimsError, MissingEvidence
 from layerclaims.plugin.plan import Case, Spot
@@ -93,8 +95,8 @@ def _measure(
 def cell(case: Case, spot: Spot, test: Callable[..., Any], fixtures: Mapping[str, Any]) -> Cell:
     try:
         found = _measure(case, spot, test, fixtures)
-    except MissingEvidence as missing:
-        found = {"verdict": Verdict.NOT_EVALUATED, "note": str(missing)}
+    except (MissingEvidence, pytest.skip.Exception) as missing:
+        found = {"verdict": Verdict.NOT_EVALUATED, "note": str(missing) or "The test skipped."}
     return Cell(
         study=case.study.name,
         claim=case.claim,

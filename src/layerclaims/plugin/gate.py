@@ -6,8 +6,8 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.plugin import plan
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.plan import Case
-from layerclaims.plugin.record import Key
 from layerclaims.registration.verdicts import Verdict
+from layerclaims.report.record import Key
 from layerclaims.report.results import SIMULATION, Cell, Overall, Problem
 from layerclaims.study import Study
 

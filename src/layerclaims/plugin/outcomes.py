@@ -59,6 +59,7 @@ class Outcomes:
             cells.append(self.cells[key])
         return evaluation.overall(case, cells) if case.cohort else cells[0]
 
+    @pytest.hookimpl(tryfirst=True)  # before a skip mark ends the set-up
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if case_of(item):
             item.stash[REPORT] = Report()
@@ -111,13 +112,17 @@ class Outcomes:
         if REPORT not in item.stash or (call.when != "call" and not call.excinfo):
             return report
         sent = item.stash[REPORT] if call.when == "call" else Report()
-        if call.excinfo and not call.excinfo.errisinstance((Finding, pytest.skip.Exception)):
+        case = case_of(item)
+        if report.skipped and case and case.cohort and case.spec.must_hold and not sent.problems:
+            report.outcome, report.longrepr = "failed", f"{case!r} must hold, and did not run."
+            sent.problems = [Problem(kind="unmet", text=report.longrepr)]
+        elif call.excinfo and not call.excinfo.errisinstance((Finding, pytest.skip.Exception)):
             # No xfail mark of the user's may hide a crash or a changed verdict.
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
             if not sent.problems:
                 cause = f"{call.excinfo.typename}: {call.excinfo.value}".partition("\n")[0]
-                test = item.nodeid if not case_of(item) else item.nodeid.partition("[")[0]
+                test = item.nodeid.partition("[")[0] if case else item.nodeid
                 text = self.context.scrub(f"{test} crashed: {cause:.200}")
                 sent.problems = [Problem(kind="broken", text=text)]
         setattr(report, ATTRIBUTE, sent.model_dump_json(exclude_defaults=True))

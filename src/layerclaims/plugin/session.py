@@ -11,9 +11,9 @@ from layerclaims.plugin import gate, plan
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.html import Html
 from layerclaims.plugin.outcomes import ATTRIBUTE
-from layerclaims.plugin.record import key_of
 from layerclaims.registration.verdicts import Verdict
 from layerclaims.report import document, exports, terminal, views
+from layerclaims.report.record import key_of
 from layerclaims.report.results import Cell, Overall, Problem, Report, Run
 
 
@@ -112,8 +112,12 @@ class Session:
                 if not interrupted:
                     record.overall = {k: v for k, v in record.overall.items() if k not in overall}
                     record.cells = {k: v for k, v in record.cells.items() if k not in set(cells)}
-                lock = study.lock()
-                record.lock = lock.digest if lock else None
+            digest = lock.digest if (lock := study.lock()) else None
+            if record.lock != digest and not (record.lock and self.selection):
+                run.accepted.append(
+                    f"{name}'s lock: {record.lock or '(new)'} -> {digest or '(removed)'}"
+                )
+                record.lock = digest
             record.accept(own)
             run.accepted += record.changes_from(before)
             if any(each.verdict != Verdict.NOT_EVALUATED for each in own):

@@ -72,6 +72,8 @@ class ClaimSpec(Table):
             raise ValueError('a claim with per = "cohort" spans layers. Remove layers')
         if self.is_check and self.status == "reported":
             raise ValueError('a variant, control or calibration is "post hoc" or "registered"')
+        if self.holds.layers != "all" and self.layers is None and not self.figures:
+            raise ValueError('holds.layers needs layers to count. Add layers = "all"')
         if self.must_hold and self.optional:
             raise ValueError("a claim cannot be both must_hold and optional")
         return self

@@ -1,6 +1,7 @@
 """Reading a registration, with errors that name the file, the key and the allowed values."""
 
 import tomllib
+import unicodedata
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -36,7 +37,8 @@ def load(path: Path) -> Registration:
     if path.stat().st_size > MAX_BYTES:
         raise LayerclaimsError(f"{path}: larger than {MAX_BYTES:,} bytes. Split the study.")
     try:
-        return Registration.model_validate(tomllib.loads(read_text(path)))
+        text = unicodedata.normalize("NFC", read_text(path))
+        return Registration.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise LayerclaimsError(f"{path}: not valid TOML: {error}. Correct that line.") from error
     except ValidationError as error:

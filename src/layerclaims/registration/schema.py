@@ -122,7 +122,6 @@ class Registration(Table):
         """Every name that points at something else: its key, its kind, and what it may be."""
         models, files = self.model_ids, self.archive.files if self.archive else {}
         for name, spec in self.models.items():
-            yield "models", "model", name, models
             for file in (*spec.archived.results, spec.archived.states) if spec.archived else ():
                 yield f"models.{name}.archived", "file", file, files
         for name, window in self.layers.items():
@@ -150,12 +149,21 @@ class Registration(Table):
         for key, kind, name, allowed in self._references():
             if name is not None and name not in allowed:
                 raise ValueError(f"{key}: {unknown(kind, name, allowed)}")
+        for name in self.models.keys() - self.model_ids:
+            cause = unknown("model", name, self.model_ids)
+            raise ValueError(f"models: {cause}. Add it to a cohort, or delete its table")
         for name, cohort in self.cohorts.items():
             if len(set(cohort.models)) < len(cohort.models):
                 raise ValueError(f"cohorts.{name}.models: a model is listed twice. Remove one")
         for name, claim in self.claims.items():
             if not self.members(claim):
                 raise ValueError(f"claims.{name}: its cohorts hold none of its models. Add one")
+            required = {self.cohorts[cohort].requires for cohort in self.members(claim)}
+            if not claim.optional and not required & {*claim.evidence, "nothing"}:
+                raise ValueError(
+                    f"claims.{name}.evidence: none of its cohorts requires this evidence, so the "
+                    "gate would never judge it. Correct that, or set optional = true"
+                )
         for name, column in self.analysis.covariates.items():
             if self.stimuli.kind != "templates" or len(column) != len(self.stimuli.values):
                 raise ValueError(f"analysis.covariates.{name}: give one number for each value")

@@ -35,7 +35,8 @@ def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
     """Whether enough of `verdicts` are supported: all, more than half, or at least so many.
 
     The unknown ones stay in the denominator, and the answer is given only if they could not
-    change it. Otherwise it is not evaluated while evidence is missing, else inconclusive.
+    change it. Otherwise it is not evaluated while evidence is missing, else inconclusive. So is
+    a count that there are too few cells to reach.
     """
     cells = list(verdicts)
     if not cells:
@@ -47,6 +48,8 @@ def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
         return Verdict.SUPPORTED
     if set(cells) == {Verdict.NOT_EVALUATED}:
         return Verdict.NOT_EVALUATED
+    if needed > len(cells):
+        return Verdict.INCONCLUSIVE
     if len(cells) - cells.count(Verdict.NOT_SUPPORTED) < needed:
         return Verdict.NOT_SUPPORTED
     return Verdict.NOT_EVALUATED if Verdict.NOT_EVALUATED in cells else Verdict.INCONCLUSIVE

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from layerclaims.errors import LayerclaimsError
 from layerclaims.report.results import Drawn
 from layerclaims.study import Study
 
@@ -40,6 +41,10 @@ class Exhibit:
 
         with charts.style():
             made = self.draw(study)
+            if not isinstance(made, Chart | Table):
+                raise LayerclaimsError(
+                    f"{self.name} must return Chart(figure, caption) or a Table."
+                )
             found = Drawn(
                 study=study.name, name=self.name, claims=self.claims, caption=made.caption
             )
@@ -57,4 +62,6 @@ def exhibit(*claims: str) -> Callable[[Callable[[Study], Chart | Table]], Exhibi
     Define it in a study's test module, or list it there in `EXHIBITS`. It takes the Study and
     runs as a pytest item, so one that crashes fails the run, and one without evidence skips.
     """
+    if not all(isinstance(claim, str) for claim in claims):
+        raise LayerclaimsError('Write @exhibit("ID"), or @exhibit() for no claim.')
     return lambda draw: Exhibit(draw.__name__.replace("_", "-"), claims, draw)

@@ -22,21 +22,26 @@ def _entry(claim: ClaimView, cohort: str) -> str:
     overall = claim.headline(cohort)
     if not overall:
         return ""
-    entry = f"{overall.verdict} {overall.tally}".strip() + ("*" if overall.flags else "")
+    entry = (
+        f"{overall.verdict} {overall.tally}".strip()
+        + claim.mixed(cohort)
+        + "*" * bool(overall.flags)
+    )
     word = claim.answers[cohort].word if cohort in claim.answers else "undecided"
     return entry + {"undecided": "", NO_DIFFERENT: "; = control"}.get(word, f"; {word}")
 
 
 def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line]:
     cohorts = view.cohorts
-    rows = [[view.name, *(f"{view.label(c)} ({view.level(c)})" for c in cohorts), "source"]]
+    titles = [f"{view.label(cohort)} ({view.level(cohort)})" for cohort in cohorts] or [""]
+    rows = [[view.name, *titles, "source"]]
     for claim in shown:
         if claim.overalls:
             rows.append([claim.name, *(_entry(claim, c) for c in cohorts), claim.agreement])
         else:
             tally = views.grouped(claim.cells, lambda cell: cell.verdict)
             counts = ", ".join(f"{len(cells)} {verdict}" for verdict, cells in tally.items())
-            rows.append([claim.name, f"cells: {counts}", *[""] * len(cohorts)])
+            rows.append([claim.name, f"cells: {counts}", *[""] * len(titles)])
     if not any(row[-1] for row in rows[1:]):
         rows[0][-1] = ""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -47,6 +47,13 @@ class ClaimView:
         first = ("", self.spec.part_names[0])
         return next((each for each in self.overalls.get(cohort, ()) if each.part in first), None)
 
+    def mixed(self, cohort: str) -> str:
+        """How many parts are supported, if the first does not speak for them all."""
+        verdicts = [overall.verdict for overall in self.overalls.get(cohort, ())]
+        if len(set(verdicts)) < 2:
+            return ""
+        return f", {verdicts.count(Verdict.SUPPORTED)}/{len(verdicts)} parts"
+
     def where(self, cell: Cell) -> str:
         """A cell's place, leaving out what all the claim's cells share."""
         several = len({each.model for each in self.cells}) > 1

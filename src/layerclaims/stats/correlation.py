@@ -50,17 +50,14 @@ def spearman(x: Array, y: Array) -> Estimate:
 
 
 def rank_residuals(data: Array, covariates: Array) -> Array:
-    """The ranks of `data`, less what the ranks of `covariates`, of shape (k, n), predict."""
+    """The ranks of `data`, less what the ranks of `covariates`, of shape (k, n), predict.
+
+    Pearson's r of two such residuals is the partial Spearman correlation.
+    """
     ranked = ranks(data)
     design = np.vstack([np.ones(ranked.shape[-1]), ranks(covariates)])
     left = ranked - ranked @ np.linalg.pinv(design) @ design
     return np.where(np.abs(left) < 1e-9, 0.0, left)
-
-
-def partial_spearman(x: Array, y: Array, covariates: Array) -> Estimate:
-    """Spearman's ρ with `covariates` held fixed. Undefined if they determine `x` or `y`."""
-    r = _correlate(rank_residuals(x, covariates), rank_residuals(y, covariates))
-    return fisher(r, np.shape(x)[-1] - len(covariates))
 
 
 def permuted_pearson(x: Array, y: Array, orders: Array) -> Array:
