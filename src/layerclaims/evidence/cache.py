@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from layerclaims._files import cache_home, digest, file_digest, replacing, write_json
@@ -98,12 +99,14 @@ class StateCache:
         records = np.empty(len(keys), [*fields, ("states", "<f4", states.shape[1:])])
         records["key"], records["tokens"], records["truncated"] = keys, tokens, truncated
         records["states"] = states
-        buffer = io.BytesIO()
-        np.save(buffer, records)
-        checksum = hashlib.sha256(buffer.getbuffer()).hexdigest()[:_DIGITS]
-        path = self.folder / f"{self._shard(keys)}-{checksum}.npy"
-        with replacing(path, durable=False) as scratch:
-            scratch.write_bytes(buffer.getbuffer())
+        # The name holds the checksum, so the file's bytes are needed first; this copies none.
+        header, body = io.BytesIO(), records.view(np.uint8).data
+        npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(records))
+        checksum = hashlib.sha256(header.getvalue())
+        checksum.update(body)
+        path = self.folder / f"{self._shard(keys)}-{checksum.hexdigest()[:_DIGITS]}.npy"
+        with replacing(path, durable=False) as scratch, scratch.open("wb") as file:
+            file.writelines([header.getvalue(), body])
         self._verified.add(path)
         self._places.update({key: (path, row) for row, key in enumerate(keys)})
 

@@ -1,5 +1,6 @@
 """Choosing, at run time, the fastest pass that agrees with the plain one on this model."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -93,6 +94,9 @@ class Runner:
             # would disturb most: the deepest, and those far from the root.
             deepest = max(rows, key=lambda row: len(batch[row].prefix))
             probes, reference = sorted({deepest, len(batch) // 2, rows[-1]}), passes.padded
+            # One token past the target is enough to expose a model that looks ahead.
+            texts = [batch[row] for row in probes]
+            texts = [replace(each, ids=each.ids[: len(each.prefix) + 1]) for each in texts]
         else:
             # Batching is checked once without padding and once with it.
             case = (candidate, len({len(each.ids) for each in batch}) > 1)
@@ -100,7 +104,8 @@ class Runner:
                 return True
             self._trusted.add(case)
             probes, reference = [min(rows, key=lambda row: len(batch[row].ids))], passes.alone
-        expected = _finite(reference(self.model, [batch[row] for row in probes], self.device))
+            texts = [batch[row] for row in probes]
+        expected = _finite(reference(self.model, texts, self.device))
         if expected.shape[1:] != states.shape[1:]:
             return False
         depth = None if self.model.dtype == torch.float32 else HALF_PRECISION_LAYERS

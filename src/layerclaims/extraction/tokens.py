@@ -1,6 +1,7 @@
 """Turning stimuli into token ids, and saying which tokens each pooling takes."""
 
 import bisect
+import functools
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ def with_target(tokenizer: Any, config: Any, stimulus: Stimulus, limit: int) -> 
     if len(ids) > limit:
         raise LayerclaimsError(f"{stimulus.where} is over {limit} tokens long. Shorten it.")
 
+    @functools.cache
     def decoded(last: int) -> str:
         return _squashed(tokenizer.decode(ids[1 : last + 1], clean_up_tokenization_spaces=False))
 
@@ -80,7 +82,7 @@ def with_target(tokenizer: Any, config: Any, stimulus: Stimulus, limit: int) -> 
             f"{stimulus.where}: its tokens decode to {tokenizer.decode(ids)!r}, which lacks the "
             "target. Use words that this tokenizer knows, or another model."
         )
-    first = bisect.bisect_left(places, True, key=lambda i: len(decoded(i)) > len(before))
+    first = bisect.bisect_left(places, True, hi=last, key=lambda i: len(decoded(i)) > len(before))
     return Encoded(stimulus.key, tuple(ids), ((last,),), last - first + 1)
 
 

@@ -141,7 +141,8 @@ class Criterion(Table):
                 else f"{self.extreme} of the way along",
             )
             reach = f"within {self.within} of" if self.within else "at"
-            yield f"the {'trough' if self.peak is None else 'peak'} is {reach} {place}"
+            extreme = subject.replace("value", "trough" if self.peak is None else "peak")
+            yield f"{extreme} is {reach} {place}"
 
     def describe(self) -> str:
         return ", and ".join(self._clauses())

@@ -210,8 +210,9 @@ class StudyView:
                     f"{verdict.capitalize()}: {listing(map(named.get, claims))}."
                     for verdict, claims in grouped(verdicts, verdicts.__getitem__).items()
                 )
-                basis = f"In the cohort {self.label(cohort)}, from {self.level(cohort)}."
-                return " ".join([*sentences, basis])
+                described = self.registration.cohorts.get(cohort)
+                subject = (described and described.description) or self.label(cohort)
+                return " ".join([*sentences, f"Evidence: {self.level(cohort)}, for {subject}."])
         return ""
 
     def reproduction(self) -> str:
@@ -231,10 +232,11 @@ class StudyView:
         """How the findings fared under their checks."""
         words = [answer.word for claim in self.checked for answer in claim.answers.values()]
         counts = (
-            f"{len(same)} {'is' if len(same) == 1 else 'are'} {word}"
+            f"{len(same)} {'verdict is' if len(same) == 1 else 'verdicts are'} {word}"
             for word, same in sorted(grouped(words, str).items(), key=lambda entry: -len(entry[1]))
         )
-        return f"of {len(words)} verdict{'s' * (len(words) > 1)}, {listing(counts)}."
+        first, *rest = counts
+        return f"{listing([first, *(re.sub(' verdicts?', '', each) for each in rest)])}."
 
     @cached_property
     def lock(self) -> tuple[Lock | None, list[Change], str]:

@@ -32,7 +32,7 @@ def _example(study: Study) -> tuple[Model, int, str]:
     return model, layer, words
 
 
-@exhibit("table-1", "anti-scalar")
+@exhibit("table-1", "H1", "H2", "H3", "anti-scalar")
 def mean_exponents(study: Study) -> Table:
     rows = []
     for model in available(study):
@@ -41,7 +41,13 @@ def mean_exponents(study: Study) -> Table:
             beside = f" ({said[None, measure]:.3f})" if (None, measure) in said else ""
             row.append(f"{mean_exponent(model, measure=measure).value:.4f}{beside}")
         rows.append(row)
-    caption = "Mean α over the primary layers. The paper's Table 1 is in brackets."
+    caption = (
+        "Mean α over the primary layers, which run from half depth to the last but one. The "
+        "paper's Table 1 is in brackets. V is measured in three ways: eucl is the mean distance of "
+        "a number's vectors from their centroid, residual the same after each sentence's mean is "
+        "removed, and proj their standard deviation along the magnitude axis, the first principal "
+        "component of the centroids."
+    )
     return Table(["Model", "Evidence", *MEASURES], rows, caption)
 
 
@@ -158,7 +164,7 @@ def instruct_and_base(study: Study) -> Chart:
     return Chart(figure, f"{caption} After the paper's Figure 4.")
 
 
-@exhibit("H1", "H3", "H4", "negative-at-all-depths")
+@exhibit("H1", "H3", "H4", "negative-at-all-depths", "sign-test")
 def exponent_by_layer(study: Study) -> Chart:
     models = available(study)
     groups = [
