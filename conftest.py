@@ -2,10 +2,14 @@
 
 import os
 from importlib.util import find_spec
+from pathlib import Path
 
 # The statistics are many small products, so a second BLAS thread only takes a core from another
 # xdist worker. With one, the last digits do not depend on the number of cores either.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+if os.environ.get("LAYERCLAIMS_DATA"):  # tests change folder
+    os.environ["LAYERCLAIMS_DATA"] = str(Path(os.environ["LAYERCLAIMS_DATA"]).resolve())
 
 if find_spec("hypothesis"):  # `make report` does without it
     from hypothesis import settings

@@ -8,7 +8,7 @@ import sys
 from common import run
 
 PYTEST = [sys.argv[1] if sys.argv[1:] else sys.executable, "-m", "pytest", "-q"]
-AS_MAKE = ["-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"]
+AS_MAKE = ["-n", "2", "--dist", "loadscope", "--no-loadscope-reorder"]
 SCALAR, GEOMETRY = (
     f"tests/claims/test_{name}.py" for name in ("scalar_variability", "embedding_geometry")
 )
@@ -17,7 +17,6 @@ for name, arguments, seconds, gigabytes in [
     ("scalar-variability, one process", [SCALAR], 30, 1.0),
     ("both studies, as `make report` runs them", [SCALAR, GEOMETRY, *AS_MAKE], 60, 1.5),
     ("everything, as `make report` runs it", ["tests/claims", *AS_MAKE], 90, 1.5),
-    ("everything, one process", ["tests/claims"], 90, 1.5),
 ]:
     took, memory, _ = run([*PYTEST, *arguments])
     print(

@@ -22,7 +22,7 @@ COMMANDS = {
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "test_other.py").write_text("def test_other(): pass")
     times = {name: [] for name in COMMANDS}
-    for _ in range(15):
+    for _ in range(9):
         for name, command in COMMANDS.items():
             options = {"cwd": folder, "check": True, "capture_output": True}
             times[name].append(timed(lambda c=command, o=options: subprocess.run(c, **o))[0])

@@ -204,12 +204,12 @@ def test_truncation(claim, model):
     claim.check(widths.gain(model, by_width, claim.settings["up_to"]))
 
 
-# Calibration
+class TestCalibration:
+    """These read no model, so as a class they can go to another xdist worker."""
 
-
-@pytest.mark.claim("coverage", "false-positives")
-def test_calibration(claim):
-    method = dict(claim.settings)
-    simulated = calibration.simulation(claim.study, **method.pop("design"))
-    rate = simulated.coverage if claim.id == "coverage" else simulated.false_positives
-    claim.check(rate(**method))
+    @pytest.mark.claim("coverage", "false-positives")
+    def test_rate(self, claim):
+        method = dict(claim.settings)
+        simulated = calibration.simulation(claim.study, **method.pop("design"))
+        rate = simulated.coverage if claim.id == "coverage" else simulated.false_positives
+        claim.check(rate(**method))

@@ -173,12 +173,12 @@ def test_partial_correlation(claim, model):
     claim.check(controls.partial_correlation(model, **claim.settings))
 
 
-# Calibration
+class TestCalibration:
+    """These read no model, so as a class they can go to another xdist worker."""
 
-
-@pytest.mark.claim("coverage", "false-positives", "strict-false-positives", "power")
-def test_calibration(claim):
-    method = dict(claim.settings)
-    simulated = calibration.simulation(claim.study, **method.pop("design"))
-    rate = {"coverage": simulated.coverage, "power": simulated.power}
-    claim.check(rate.get(claim.id, simulated.false_positives)(**method))
+    @pytest.mark.claim("coverage", "false-positives", "strict-false-positives", "power")
+    def test_rate(self, claim):
+        method = dict(claim.settings)
+        simulated = calibration.simulation(claim.study, **method.pop("design"))
+        rate = {"coverage": simulated.coverage, "power": simulated.power}
+        claim.check(rate.get(claim.id, simulated.false_positives)(**method))

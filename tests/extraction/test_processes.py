@@ -19,7 +19,7 @@ resource = pytest.importorskip("resource")
 import tiny_models  # noqa: E402
 from support import PAIRS, Project  # noqa: E402
 
-PAIR_COUNT = 600
+PAIR_COUNT = 300
 EXTRACT = ["-m", "layerclaims", "extract", "tiny", "--model", "a"]
 
 

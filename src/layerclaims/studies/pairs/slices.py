@@ -35,9 +35,11 @@ def of_pairs(statistic: str, pairs: Array, masks: Array, weights: Array) -> Arra
     """A statistic of vectors (pairs, 2, width) in each slice: shape (slices, resamples)."""
     a, b = pairs[:, 0], pairs[:, 1]
     if statistic == "energy":
-        return resampling.mean(geometry.contributions(pairs, pairs, masks).mean(axis=1).T, weights)
+        both = geometry.contributions(a, a, masks) + geometry.contributions(b, b, masks)
+        return resampling.mean(both.T / 2, weights)
     if statistic == "norm":
-        return resampling.mean(geometry.slice_norms(pairs, masks).mean(axis=1).T, weights)
+        both = geometry.slice_norms(a, masks) + geometry.slice_norms(b, masks)
+        return resampling.mean(both.T / 2, weights)
     if statistic == "share":
         terms = resampling.mean(geometry.contributions(a, b, masks).T, weights)
         return ratio(terms, resampling.mean(geometry.cosine(a, b), weights))

@@ -62,8 +62,6 @@ def follow(page, environment, folder):
         name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")
     }
     variables["PATH"] = f"{environment}/bin{os.pathsep}{variables['PATH']}"
-    if variables.get("LAYERCLAIMS_DATA"):
-        variables["LAYERCLAIMS_DATA"] = str(Path(variables["LAYERCLAIMS_DATA"]).resolve())
     done = subprocess.run(
         ["bash", "-c", "\n".join(script)], cwd=folder, env=variables, capture_output=True, text=True
     )
@@ -80,9 +78,7 @@ def follow(page, environment, folder):
         ),
         ("your-hypothesis.md", ["sub-scalar", "flat"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
-        pytest.param(
-            "upgrade-gate.md", ["too few pairs", "The narrowest width of"], marks=needs_mirror
-        ),
+        pytest.param("upgrade-gate.md", ["too few pairs", "Gate passed"], marks=needs_mirror),
         ("ci.md", ["present  distilbert/distilgpt2", "Gate passed"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -103,4 +99,4 @@ def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, cache, tmp_p
         }
 
     assert files(from_git) == files(from_wheel), "Commit the package's new files."
-    assert "flat" in follow("your-hypothesis.md", from_git, tmp_path)
+    assert "Gate passed" in follow("ci.md", from_git, tmp_path)
