@@ -15,6 +15,7 @@ SCALAR, GEOMETRY = (
 
 for name, arguments, seconds, gigabytes in [
     ("scalar-variability, one process", [SCALAR], 30, 1.0),
+    ("scalar-variability, as `make report` runs it", [SCALAR, *AS_MAKE], 30, 1.0),
     ("both studies, as `make report` runs them", [SCALAR, GEOMETRY, *AS_MAKE], 60, 1.5),
     ("everything, as `make report` runs it", ["tests/claims", *AS_MAKE], 90, 1.5),
 ]:

@@ -1,1 +1,1 @@
-"""The results of a run, and the documents made from them."""
+"""The results of a run, their record, and the documents made from them."""
