@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from layerclaims import project
 from layerclaims.errors import LayerclaimsError
@@ -12,6 +12,7 @@ from layerclaims.evidence import downloads
 from layerclaims.plugin import plan
 from layerclaims.registration.base import unknown
 from layerclaims.report.record import Record
+from layerclaims.report.results import Mode
 from layerclaims.study import Study
 
 # The folders of an absolute or climbing path, but not of a URL or a Hub id.
@@ -23,15 +24,13 @@ _PATH = re.compile(
 @dataclass(frozen=True)
 class Context:
     root: Path
-    mode: Literal["plain", "gate", "raw", "record"]
+    mode: Mode
     studies: dict[str, Study]
     records: dict[str, Record]
     by_model: bool  # whether --model was given
 
     @classmethod
-    def load(
-        cls, root: Path, mode: Literal["plain", "gate", "raw", "record"], models: list[str]
-    ) -> Self:
+    def load(cls, root: Path, mode: Mode, models: list[str]) -> Self:
         downloads.mirror()
         studies = project.load(root)
         wanted = list(dict.fromkeys(project.model_id(m, list(studies.values())) for m in models))

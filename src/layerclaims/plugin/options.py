@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import pytest
 
 from layerclaims._files import printable
 from layerclaims.errors import LayerclaimsError
 
-Mode = Literal["plain", "gate", "raw", "record"]
-_MODES: dict[Mode, str] = {
+if TYPE_CHECKING:  # importing it would slow `pytest --help`
+    from layerclaims.report.results import Mode
+
+_MODES: dict["Mode", str] = {
     "gate": "for CI: also fail on missing evidence, a claim with no test, or a broken lock",
     "raw": "ignore the record: each claim plainly passes or fails",
     "record": "accept this run's verdicts into reports/verdicts/",
@@ -31,7 +33,7 @@ def selection(config: pytest.Config) -> list[str]:
     return used + (["a test id"] if any("::" in arg for arg in config.args) else [])
 
 
-def _mode(config: pytest.Config) -> Mode:
+def _mode(config: pytest.Config) -> "Mode":
     given = [mode for mode in _MODES if config.getoption(f"claims_{mode}")]
     if len(given) > 1:
         raise pytest.UsageError("Use only one of --claims-gate, --claims-raw and --claims-record.")

@@ -104,14 +104,12 @@ class Session:
             study, record = self.context.studies[name], self.context.records[name]
             before = record.lines()
             own = [each for each in own if each.cohort in study.registration.cohorts]
-            if not self.selection:
+            if not (self.selection or run.problems or self.failures):
                 # Whole series ran, so layers and claims that are no longer registered can go.
                 overall, cells = gate.orphans(self.context, study)
-                cells += [key_of(each) for each in own if isinstance(each, Cell)]
-                interrupted = bool(run.problems) or self.failures > 0
-                if not interrupted:
-                    record.overall = {k: v for k, v in record.overall.items() if k not in overall}
-                    record.cells = {k: v for k, v in record.cells.items() if k not in set(cells)}
+                dropped = {*cells, *(key_of(each) for each in own if isinstance(each, Cell))}
+                record.overall = {k: v for k, v in record.overall.items() if k not in overall}
+                record.cells = {k: v for k, v in record.cells.items() if k not in dropped}
             digest = lock.digest if (lock := study.lock()) else None
             if record.lock != digest and not (record.lock and self.selection):
                 run.accepted.append(

@@ -11,6 +11,7 @@ from layerclaims.registration.verdicts import Verdict
 from layerclaims.report.rendering import number
 from layerclaims.study import Study
 
+Mode = Literal["plain", "gate", "raw", "record"]
 SIMULATION = "simulation"  # the level of evidence of a claim about no model
 
 
@@ -140,7 +141,7 @@ class Run:
     """Everything that the documents are made from."""
 
     studies: dict[str, Study]
-    mode: Literal["plain", "gate", "raw", "record"]
+    mode: Mode
     cells: list[Cell] = field(default_factory=list)
     overalls: list[Overall] = field(default_factory=list)
     drawn: list[Drawn] = field(default_factory=list)
