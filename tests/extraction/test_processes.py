@@ -83,7 +83,8 @@ def test_after_kill_9_the_same_command_does_only_what_is_left(job, whole):
     assert 0 < done < 2 * PAIR_COUNT
     assert job.encoded(job.start()) == [2 * PAIR_COUNT - done]
     assert same(job, whole)
-    assert not list(job.root.rglob("cache/**/*.npy*.partial"))
+    assert not list(job.root.glob("cache/**/*.npy*.partial"))
+    assert not list(job.root.glob("cache/**/offload-*/"))
 
 
 def test_a_corrupt_shard_is_redone_and_a_failed_write_loses_nothing(job, whole):

@@ -6,9 +6,14 @@ from strategies import normal, rngs, rotation, scales
 
 from layerclaims.stats import dispersion, resampling
 
+
+def projected(states):
+    return np.sqrt(dispersion.axes(states).on)
+
+
 states = normal((1, 3), (4, 8), (2, 5), (3, 9))  # layers, values, carriers, width
 measures = pytest.mark.parametrize(
-    "measure", [dispersion.euclidean, dispersion.residual, dispersion.projected]
+    "measure", [dispersion.euclidean, dispersion.residual, projected]
 )
 
 
@@ -55,9 +60,7 @@ def test_against_a_plain_loop(x):
         rest = layer - means[:, None] - ((layer - means[:, None]) @ axis)[..., None] * axis
         assert_allclose(dispersion.euclidean(x)[index], distances(layer))
         assert_allclose(dispersion.residual(x)[index], distances(layer - layer.mean(axis=0)))
-        assert_allclose(
-            dispersion.projected(x)[index], (layer @ axis).std(axis=1, ddof=1), atol=1e-5
-        )
+        assert_allclose(projected(x)[index], (layer @ axis).std(axis=1, ddof=1), atol=1e-5)
         assert_allclose(on[index], (layer @ axis).var(axis=1, ddof=1), atol=1e-9)
         assert_allclose(off[index], (rest**2).sum(axis=-1).mean(axis=1))
 

@@ -30,7 +30,9 @@ def test_templates(tmp_path, keep, rng, width):
         assert_allclose(
             magnitudes.dispersion(model, "residual"), dispersion.residual(full), rtol=1e-4
         )
-        assert_allclose(magnitudes.dispersion(model, "proj"), dispersion.projected(full), rtol=1e-3)
+        assert_allclose(
+            magnitudes.dispersion(model, "proj"), np.sqrt(dispersion.axes(full).on), rtol=1e-3
+        )
         rsa = [correlation.rsa(dispersion.centroids(full), n) for n in (np.log(VALUES), VALUES)]
         assert_allclose(magnitudes.log_geometry(model).value, rsa[0] - rsa[1], atol=0.02)
 

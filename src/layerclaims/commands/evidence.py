@@ -159,7 +159,7 @@ def extract(
         for given, model in zip(models, ids, strict=True):
             try:
                 _extract_one(study.model(model), given, chosen, hardware, bar)
-            except (LayerclaimsError, OSError, MemoryError, RuntimeError) as error:
+            except Exception as error:  # a model or its tokenizer can fail in any way
                 if len(models) == 1:
                     raise
                 console.print(f"{model}: failed. {error}")

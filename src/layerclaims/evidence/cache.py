@@ -7,8 +7,10 @@ holds the shards of one key, which is everything that changes the states apart f
 import hashlib
 import io
 import json
+import secrets
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +88,20 @@ class StateCache:
                 self.refresh(shard)
                 ours = not all(key in self for key in keys)
             yield ours
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for offloaded weights. Those that killed processes left are deleted first."""
+        for left in self.folder.glob("offload-*/"):
+            with suppress(Timeout), FileLock(f"{left}.lock", blocking=False):
+                shutil.rmtree(left, ignore_errors=True)
+        folder = self.folder / f"offload-{secrets.token_hex(4)}"
+        with FileLock(f"{folder}.lock"):
+            folder.mkdir()
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def write(
         self,

@@ -2,11 +2,9 @@
 
 import gc
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -118,10 +116,10 @@ def extract(
     budget = BUDGETS.get(device.type, BUDGETS["cpu"])
     shards = encode(tokenizer, config, list(missing.values()), prompt, limit, budget)
     task = progress.add_task(name, total=sum(len(e.ids) for shard in shards for e in shard))
-    with tempfile.TemporaryDirectory(prefix="offload-", dir=cache.folder) as offload:
+    with cache.scratch() as offload:
 
         def runner() -> Runner:
-            model = loading.load_model(source, revision, device, Path(offload), say)
+            model = loading.load_model(source, revision, device, offload, say)
             return Runner(model, device, budget=budget, targets=TARGET in poolings)
 
         try:

@@ -46,8 +46,7 @@ class Context:
                     f"--model: {unknown('model', given, known)}, or one with a fixture. "
                     f"Run `layerclaims extract STUDY --model {given}`."
                 )
-        claims = ((s, claim) for s in studies.values() for claim in s.registration.claims)
-        if wanted and not any(plan.cases(s, claim, by_model=True) for s, claim in claims):
+        if wanted and not any(plan.every_case(studies.values(), by_model=True)):
             raise LayerclaimsError(f"--model: no claim concerns {', '.join(wanted)}. Name another.")
         records = {
             name: Record(study.record_path) if mode == "raw" else Record.read(study.record_path)

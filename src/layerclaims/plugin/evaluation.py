@@ -11,8 +11,7 @@ from layerclaims import judging
 from layerclaims.errors import LayerclaimsError, MissingEvidence
 from layerclaims.plugin.plan import Case, Spot
 from layerclaims.registration.verdicts import Verdict, combine
-from layerclaims.report.results import SIMULATION, Cell, Overall, joined
-from layerclaims.report.views import grouped
+from layerclaims.report.results import SIMULATION, Cell, Overall, grouped, joined
 from layerclaims.study import Model, Study
 
 ARGUMENTS = ("claim", "model", "layer", "part", "cohort")
@@ -52,6 +51,27 @@ def _finite(number: float | None) -> float | None:
     return number if number is not None and math.isfinite(number) else None
 
 
+def _call(test: Callable[..., Any], claim: Claim, available: Mapping[str, Any]) -> judging.Measured:
+    """Run a test for one cell, and return what it gave to `claim.check`."""
+    wanted = inspect.signature(test).parameters
+    try:
+        test(**{name: value for name, value in available.items() if name in wanted})
+    except TypeError as error:
+        for key in claim.settings:
+            if f"unexpected keyword argument {key!r}" in str(error):
+                raise LayerclaimsError(
+                    f"{claim.study.path}: claims.{claim.id}: unknown setting {key!r}. Allowed: the "
+                    f"keywords of the statistic that {test.__name__} passes claim.settings to."
+                ) from error
+        raise
+    if len(claim._measured) != 1:
+        raise LayerclaimsError(
+            f"{test.__name__} called claim.check {len(claim._measured)} times for one cell. "
+            "Call it once, and give each further statistic its own part."
+        )
+    return claim._measured[0]
+
+
 def _measure(
     case: Case, spot: Spot, test: Callable[..., Any], fixtures: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -68,21 +88,9 @@ def _measure(
             return {"verdict": Verdict.INCONCLUSIVE, "level": level, "note": note}
     claim = Claim(case.study, case.claim, spec.settings_for(spot.part))
     given = (claim, models[0] if spot.model else None, spot.layer, spot.part, models)
-    available = {**fixtures, **dict(zip(ARGUMENTS, given, strict=True))}
-    test(
-        **{
-            name: available[name]
-            for name in inspect.signature(test).parameters
-            if name in available
-        }
-    )
-    if len(claim._measured) != 1:
-        raise LayerclaimsError(
-            f"{test.__name__} called claim.check {len(claim._measured)} times for one cell. "
-            "Call it once, and give each further statistic its own part."
-        )
+    measured = _call(test, claim, {**fixtures, **dict(zip(ARGUMENTS, given, strict=True))})
     verdict, found, note = judging.judge(
-        spec.criterion, claim._measured[0], figure=spot.figure, family=spot.family
+        spec.criterion, measured, figure=spot.figure, family=spot.family
     )
     numbers = {name: _finite(getattr(found, name)) for name in ("value", "low", "high")}
     if spec.criterion.p_below:

@@ -58,9 +58,7 @@ def untested(study: Study, claim: str) -> str:
 
 def orphans(context: Context, study: Study) -> tuple[list[Key], list[Key]]:
     """The record's overall verdicts, and its series of cells, that are no longer registered."""
-    cases = [
-        c for name in study.registration.claims for c in plan.cases(study, name, by_model=False)
-    ]
+    cases = list(plan.every_case([study], by_model=False))
     overall = {(c.claim, c.cohort, c.part) for c in cases if c.cohort}
     cells = {(c.claim, s.model or s.cohort, s.part) for c in cases for s in c.spots}
     record = context.records[study.name]

@@ -1,9 +1,10 @@
 """The cells and overall verdicts that a registration calls for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.printed import Figure
@@ -89,6 +90,7 @@ def _groups(study: Study, spec: ClaimSpec, by_model: bool) -> Iterator[tuple[str
                 yield model.id, _spots(study, spec, model.id, model.id, 1)
 
 
+@memoise
 def cases(study: Study, claim: str, *, by_model: bool) -> list[Case]:
     """A claim's overall items, then its cells."""
     spec = study.registration.claims[claim]
@@ -102,3 +104,9 @@ def cases(study: Study, claim: str, *, by_model: bool) -> list[Case]:
             place = (spot.model or cohort, spot.layer, spot.part)
             cells.setdefault(place, Case(study, claim, (spot,), spot.part))
     return [*overalls, *cells.values()]
+
+
+def every_case(studies: Iterable[Study], *, by_model: bool) -> Iterator[Case]:
+    for study in studies:
+        for claim in study.registration.claims:
+            yield from cases(study, claim, by_model=by_model)

@@ -14,7 +14,7 @@ from layerclaims.plugin.outcomes import ATTRIBUTE
 from layerclaims.registration.verdicts import Verdict
 from layerclaims.report import document, exports, terminal, views
 from layerclaims.report.record import key_of
-from layerclaims.report.results import Cell, Overall, Problem, Report, Run
+from layerclaims.report.results import Cell, Overall, Problem, Report, Run, grouped
 
 
 class Session:
@@ -80,10 +80,8 @@ class Session:
         judged = {(o.study, o.claim, o.cohort, o.part) for o in run.overalls}
         unjudged = [
             case
-            for study in self.context.studies.values()
-            for claim in study.registration.claims
-            for case in plan.cases(study, claim, by_model=self.context.by_model)
-            if case.cohort and (study.name, claim, case.cohort, case.part) not in judged
+            for case in plan.every_case(run.studies.values(), by_model=self.context.by_model)
+            if case.cohort and (case.study.name, case.claim, case.cohort, case.part) not in judged
         ]
         faults = list(self.faults)
         if run.mode == "gate" and not problems and not faults:  # skipped tests, for one
@@ -100,7 +98,7 @@ class Session:
 
     def _record(self, run: Run, sent: list[Report]) -> None:
         results: list[Cell | Overall] = [r for e in sent for r in (e.cell, e.overall) if r]
-        for name, own in views.grouped(results, lambda result: result.study).items():
+        for name, own in grouped(results, lambda result: result.study).items():
             study, record = self.context.studies[name], self.context.records[name]
             before = record.lines()
             own = [each for each in own if each.cohort in study.registration.cohorts]

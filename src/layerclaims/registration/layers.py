@@ -37,13 +37,9 @@ class Span(Table):
 
 
 def _form(value: Any) -> Literal["<name>", "<list>", "<span>"]:
-    return (
-        "<name>"
-        if isinstance(value, str)
-        else "<list>"
-        if isinstance(value, list | tuple)
-        else "<span>"
-    )
+    if isinstance(value, str):
+        return "<name>"
+    return "<list>" if isinstance(value, list | tuple) else "<span>"
 
 
 Layers = Annotated[

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 from layerclaims.registration.verdicts import Verdict
-from layerclaims.report import charts, exports, views
+from layerclaims.report import charts, exports, sentences
 from layerclaims.report.exhibits import Chart, Exhibit
-from layerclaims.report.rendering import render
-from layerclaims.report.results import Cell, Drawn, Run
+from layerclaims.report.rendering import render, slug
+from layerclaims.report.results import Cell, Drawn, Run, grouped
 from layerclaims.report.views import ClaimView, StudyView
 from layerclaims.stats.estimate import Estimate, floats
 from layerclaims.study import Study
@@ -20,7 +20,7 @@ MAX_GRID_CELLS = 12_000  # past this, only each claim's first part has a grid
 
 def _profile(claim: ClaimView, cells: list[Cell], _: Study) -> Chart:
     figure, (axes,) = charts.panels()
-    for index, (model, row) in enumerate(views.grouped(cells, lambda cell: cell.model).items()):
+    for index, (model, row) in enumerate(grouped(cells, lambda cell: cell.model).items()):
         value, low, high = (
             floats([getattr(cell, name) for cell in row]) for name in ("value", "low", "high")
         )
@@ -64,11 +64,11 @@ def html(run: Run, studies: Sequence[StudyView]) -> str:
         "document.html",
         run=run,
         studies=studies,
-        state=views.state(run),
+        sentences=sentences,
         versions=exports.versions(),
         every_grid=len(run.cells) <= MAX_GRID_CELLS,
-        grouped=lambda items, name: views.grouped(items, lambda item: getattr(item, name)),
+        grouped=lambda items, name: grouped(items, lambda item: getattr(item, name)),
         title_of=lambda drawn: titles[drawn.study, drawn.name],
-        anchor_of=lambda drawn: views.slug(drawn.study, "exhibit", drawn.name),
+        anchor_of=lambda drawn: slug(drawn.study, "exhibit", drawn.name),
         image=image,
     )

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from layerclaims._files import write_json, write_text
-from layerclaims.report import views
-from layerclaims.report.rendering import render
+from layerclaims.evidence.fixtures import Provenance
+from layerclaims.report import sentences
+from layerclaims.report.rendering import render, slug
 from layerclaims.report.results import Cell, Run
 from layerclaims.report.views import ClaimView, StudyView
 
@@ -73,6 +74,13 @@ def _claim(claim: ClaimView) -> dict[str, Any]:
     }
 
 
+def _model(view: StudyView, level: str, made: Provenance | None) -> dict[str, Any]:
+    if not made:
+        return {"level": level}
+    timing = sentences.timing(view, made)
+    return {"level": level, "timing": timing, **made.model_dump(exclude={"recipe"})}
+
+
 def _study(view: StudyView) -> dict[str, Any]:
     lock, unamended, digest = view.lock
     return {
@@ -81,11 +89,7 @@ def _study(view: StudyView) -> dict[str, Any]:
         "seed": view.registration.analysis.seed,
         "lock": lock.model_dump(exclude={"meaning"}) if lock else None,
         "changed_since_lock": [change.model_dump() for change in unamended],
-        "models": {
-            model.id: {"level": level}
-            | ({"timing": view.timing(made), **made.model_dump(exclude={"recipe"})} if made else {})
-            for model, level, made in view.evidence
-        },
+        "models": {model.id: _model(view, level, made) for model, level, made in view.evidence},
         "claims": {name: _claim(claim) for name, claim in view.claims.items()},
         "conclusions": [drawn.lead for drawn in view.drawn if drawn.lead],
     }
@@ -105,13 +109,11 @@ def write(folder: Path, run: Run, studies: Sequence[StudyView]) -> None:
     write_text(folder / "cells.csv", _cells(studies))
     write_text(
         folder / "summary.md",
-        render("summary.md", run=run, studies=studies, state=views.state(run)),
+        render("summary.md", run=run, studies=studies, sentences=sentences),
     )
     for old in folder.glob("figures/*.svg"):
         old.unlink()
     for view in studies:
         for drawn in view.drawn:
             if drawn.svg:
-                write_text(
-                    folder / "figures" / f"{views.slug(view.name, drawn.name)}.svg", drawn.svg
-                )
+                write_text(folder / "figures" / f"{slug(view.name, drawn.name)}.svg", drawn.svg)

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from layerclaims._files import digest
 from layerclaims.registration.verdicts import Verdict
 
 # Colour is never the only signal, so each verdict has a mark.
@@ -30,6 +31,13 @@ def listing(words: Iterable[object]) -> str:
     """Words joined as "a, b and c"."""
     *rest, last = [str(word) for word in words] or [""]
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def slug(*names: str) -> str:
+    """A name that is safe in a link and as a file's, and is distinct for distinct names."""
+    text = "--".join(names)
+    safe = re.sub(r"[^A-Za-z0-9-]", "_", text)
+    return safe if safe == text else f"{safe}-{digest(text)[:6]}"
 
 
 def markdown(text: object) -> str:

@@ -1,8 +1,9 @@
 """What a run found, in a form that can cross from an xdist worker to the controller."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -11,8 +12,17 @@ from layerclaims.registration.verdicts import Verdict
 from layerclaims.report.rendering import number
 from layerclaims.study import Study
 
+K = TypeVar("K")
+T = TypeVar("T")
 Mode = Literal["plain", "gate", "raw", "record"]
 SIMULATION = "simulation"  # the level of evidence of a claim about no model
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def joined(levels: Iterable[str]) -> str:
@@ -73,6 +83,11 @@ class Cell(BaseModel):
         )
 
 
+def reasons_missing(cells: Iterable[Cell]) -> list[str]:
+    """Why cells were not evaluated, each reason once."""
+    return list(dict.fromkeys(c.note for c in cells if c.verdict == Verdict.NOT_EVALUATED))
+
+
 class Overall(BaseModel):
     """A claim's verdict for a cohort and part. With `--model`, the cohort is that one model."""
 
@@ -88,9 +103,7 @@ class Overall(BaseModel):
 
     @property
     def missing(self) -> list[str]:
-        """Why cells were not evaluated."""
-        notes = (cell.note for cell in self.cells if cell.verdict == Verdict.NOT_EVALUATED)
-        return list(dict.fromkeys(notes))
+        return reasons_missing(self.cells)
 
     @property
     def tally(self) -> str:

@@ -1,22 +1,29 @@
 """The second answer: whether a finding survives its variants and its controls."""
 
 from collections.abc import Sequence
-from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from layerclaims.registration.verdicts import Verdict
 from layerclaims.report.results import Overall
 
-NO_DIFFERENT: Literal["no different from its control"] = "no different from its control"
+NO_DIFFERENT = "no different from its control"
 
 
 class Answer(BaseModel):
-    word: Literal["robust", "fragile", "no different from its control", "undecided"]
     failed_controls: list[str]
     flips: list[str]
     checks: int
     unknown: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def word(self) -> str:
+        if self.failed_controls:
+            return NO_DIFFERENT
+        if self.flips:
+            return "fragile"
+        return "undecided" if self.unknown else "robust"
 
     @property
     def reason(self) -> str:
@@ -47,16 +54,4 @@ def answer(
 
     flips, failed = others(variants, finding), others(controls, Verdict.SUPPORTED)
     unknown = expected - sum(c.verdict != Verdict.NOT_EVALUATED for c in [*variants, *controls])
-    return Answer(
-        word=NO_DIFFERENT
-        if failed
-        else "fragile"
-        if flips
-        else "undecided"
-        if unknown
-        else "robust",
-        failed_controls=failed,
-        flips=flips,
-        checks=expected,
-        unknown=unknown,
-    )
+    return Answer(failed_controls=failed, flips=flips, checks=expected, unknown=unknown)

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
-from layerclaims.report import views
-from layerclaims.report.results import Run
+from layerclaims.report import sentences
+from layerclaims.report.results import Run, grouped
 from layerclaims.report.robustness import NO_DIFFERENT
 from layerclaims.report.views import ClaimView, StudyView
 
@@ -39,7 +39,7 @@ def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line
         if claim.overalls:
             rows.append([claim.name, *(_entry(claim, c) for c in cohorts), claim.agreement])
         else:
-            tally = views.grouped(claim.cells, lambda cell: cell.verdict)
+            tally = grouped(claim.cells, lambda cell: cell.verdict)
             counts = ", ".join(f"{len(cells)} {verdict}" for verdict, cells in tally.items())
             rows.append([claim.name, f"cells: {counts}", *[""] * len(titles)])
     if not any(row[-1] for row in rows[1:]):
@@ -48,7 +48,7 @@ def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line
     for index, row in enumerate(rows):
         yield "  ".join(map(str.ljust, row, widths)).rstrip(), {"bold": index == 0}
 
-    rest = views.grouped((c for c in view.main if c not in shown), lambda claim: claim.agreement)
+    rest = grouped((c for c in view.main if c not in shown), lambda claim: claim.agreement)
     for agreement, title in (
         ("agrees", "also as in the source"),
         ("differs", "NOT as in the source"),
@@ -62,7 +62,7 @@ def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line
     ):
         yield f"  {others} more claims and controls: see the report, or pass -v", {}
     flagged = [(flag, model) for model, flags in view.flags.items() for flag in flags]
-    for flag, group in views.grouped(flagged, lambda pair: pair[0]).items():
+    for flag, group in grouped(flagged, lambda pair: pair[0]).items():
         yield from _wrapped(f"  * {', '.join(view.label(m) for _, m in group)}: {flag}", width)
     for drawn in view.drawn:
         yield from _wrapped(f"  {drawn.lead}", width)
@@ -91,7 +91,7 @@ def lines(run: Run, studies: list[StudyView], width: int, *, verbose: bool) -> I
         yield "", {}
     if run.partial:
         yield f"Partial run: {run.partial}.", {"yellow": True}
-    title, sentence = views.state(run)
+    title, sentence = sentences.state(run)
     yield f"{title}. {sentence}", {"bold": True, "red" if run.failed else "green": True}
     yield from _some([problem.text for problem in run.problems], {"red": True})
     yield from _some(run.accepted, {})

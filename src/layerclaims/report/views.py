@@ -1,37 +1,15 @@
 """A run's results, arranged by study and claim for every document to read."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TypeVar
 
-from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.lock import Change, Lock
 from layerclaims.registration.verdicts import Verdict
 from layerclaims.report import robustness
-from layerclaims.report.rendering import listing
-from layerclaims.report.results import Cell, Drawn, Overall, Run, joined
+from layerclaims.report.rendering import slug
+from layerclaims.report.results import Cell, Drawn, Overall, Run, grouped, joined, reasons_missing
 from layerclaims.study import Model, Study
-
-K = TypeVar("K")
-T = TypeVar("T")
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
-
-
-def slug(*names: str) -> str:
-    """A name that is safe in a link and as a file's, and is distinct for distinct names."""
-    text = "--".join(names)
-    safe = re.sub(r"[^A-Za-z0-9-]", "_", text)
-    return safe if safe == text else f"{safe}-{digest(text)[:6]}"
 
 
 class ClaimView:
@@ -92,8 +70,7 @@ class ClaimView:
 
     @property
     def missing(self) -> list[str]:
-        notes = (cell.note for cell in self.cells if cell.verdict == Verdict.NOT_EVALUATED)
-        return list(dict.fromkeys(notes))
+        return reasons_missing(self.cells)
 
     @cached_property
     def checks(self) -> list["ClaimView"]:
@@ -195,49 +172,6 @@ class StudyView:
     def flags(self) -> dict[str, list[str]]:
         return {m: flags for claim in self.claims.values() for m, flags in claim.flags.items()}
 
-    def hypotheses(self) -> str:
-        """What became of the hypotheses, in the first cohort that has verdicts on them."""
-        own = [c for c in self.main if c.spec.status == "registered"] or [
-            c for c in self.main if c.spec.status == "post hoc" and not self.source_cohorts
-        ]
-        for cohort in self.cohorts:
-            verdicts = {c: overall.verdict for c in own if (overall := c.headline(cohort))}
-            if set(verdicts.values()) - {Verdict.NOT_EVALUATED}:
-                named = {
-                    c: f"“{c.spec.statement.rstrip('.')}”" if len(own) < 7 else c.name for c in own
-                }
-                sentences = (
-                    f"{verdict.capitalize()}: {listing(map(named.get, claims))}."
-                    for verdict, claims in grouped(verdicts, verdicts.__getitem__).items()
-                )
-                described = self.registration.cohorts.get(cohort)
-                subject = (described and described.description) or self.label(cohort)
-                return " ".join([*sentences, f"Evidence: {self.level(cohort)}, for {subject}."])
-        return ""
-
-    def reproduction(self) -> str:
-        """How much of the source reproduces."""
-        stated = [claim for claim in self.main if claim.spec.source_says]
-        judged = [claim for claim in stated if claim.agreement]
-        if not stated or not set(self.source_cohorts) & set(self.cohorts):
-            return ""
-        if not judged:
-            return f"None of the source's {len(stated)} statements was judged on its own models."
-        agreeing = len(judged) - len(self.differing)
-        sentence = f"{agreeing} of the source's {len(judged)} statements reproduce"
-        unjudged = len(stated) - len(judged)
-        return sentence + (f", and {unjudged} more could not be judged." if unjudged else ".")
-
-    def survival(self) -> str:
-        """How the findings fared under their checks."""
-        words = [answer.word for claim in self.checked for answer in claim.answers.values()]
-        counts = (
-            f"{len(same)} {'verdict is' if len(same) == 1 else 'verdicts are'} {word}"
-            for word, same in sorted(grouped(words, str).items(), key=lambda entry: -len(entry[1]))
-        )
-        first, *rest = counts
-        return f"{listing([first, *(re.sub(' verdicts?', '', each) for each in rest)])}."
-
     @cached_property
     def lock(self) -> tuple[Lock | None, list[Change], str]:
         """The lock, the changes since it that no amendment covers, and the present digest."""
@@ -267,16 +201,6 @@ class StudyView:
                 continue
         return found
 
-    def timing(self, made: Provenance) -> str:
-        """When a fixture was extracted, relative to the lock."""
-        lock = self.lock[0]
-        if not lock:
-            return "no lock"
-        if made.extracted_at < lock.locked_at:
-            return "before the lock"
-        later = sum(made.extracted_at < amendment.at for amendment in lock.amendments)
-        return "after the lock" + (f", before {later} of its amendments" if later else "")
-
 
 def studies(run: Run) -> list[StudyView]:
     """The studies that have results; those with a source to reproduce come first."""
@@ -287,20 +211,3 @@ def studies(run: Run) -> list[StudyView]:
         return not view.source_cohorts, not registered
 
     return sorted(views, key=rank)
-
-
-def state(run: Run) -> tuple[str, str]:
-    """The state of the run or the gate, and a sentence on the record."""
-    subject = "Gate" if run.mode == "gate" else "Run"
-    broken = any(problem.kind == "broken" for problem in run.problems)
-    title = f"{subject} {'failed' if run.failed else 'passed'}"
-    title += ": the run is broken" if broken else "" if run.mode == "gate" else " (gate off)"
-    changed = sum(problem.kind == "changed" for problem in run.problems)
-    if run.mode == "raw":
-        return title, "The record was ignored."
-    if run.mode == "record":
-        return title, f"The record was updated: {len(run.accepted)} of its lines changed."
-    sentence = f"Verdicts that differ from the record: {changed or 'none'}."
-    if run.unrecorded:
-        sentence += f" Not on record: {run.unrecorded} of {len(run.overalls)} overall verdicts."
-    return title, sentence

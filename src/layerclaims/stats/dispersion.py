@@ -77,11 +77,6 @@ def axes(states: Array) -> Axes:
     return Axes(_floored(np.sqrt(on), states) ** 2, _floored(np.sqrt(off), states) ** 2)
 
 
-def projected(states: Array) -> Array:
-    """The standard deviation (ddof 1) of each value's vectors along the magnitude axis."""
-    return floats(np.sqrt(axes(states).on))
-
-
 def resampled_euclidean(states: Array, weights: Array) -> Array:
     """`euclidean` under each row of carrier `weights`: shape (..., values, resamples)."""
     deviations = floats(states) - np.mean(floats(states), axis=-2, keepdims=True)

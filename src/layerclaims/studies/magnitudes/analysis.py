@@ -1,5 +1,6 @@
 """What else the paper asks of the exponents and the states."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -69,9 +70,14 @@ def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
 
 
 @memoise
-def log_geometry(model: Model) -> Estimate:
+def log_geometry(
+    model: Model, centred: bool = False, without_values: Sequence[float] = ()
+) -> Estimate:
     """By layer, the centroids' RSA with log n less their RSA with n."""
-    centroids, n = measures.centroids(states(model)), values(model.study)
+    kept = ~np.isin(values(model.study), without_values)
+    centroids, n = measures.centroids(states(model))[:, kept], values(model.study)[kept]
+    if centred:
+        centroids = centroids - centroids.mean(axis=1, keepdims=True)
     return Estimate(correlation.rsa(centroids, np.log(n)) - correlation.rsa(centroids, n))
 
 

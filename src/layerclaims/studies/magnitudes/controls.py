@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,7 +120,9 @@ def partial_correlation(
     fixed = np.stack([_confound(model, each) for each in given])
     rhos = permuted_partial(covariate(model.study, name), spread, fixed, _orders(model.study))
     interval = correlation.fisher(rhos[0], spread.shape[-1] - len(fixed))
-    return resampling.with_test(interval, resampling.permutation_test(rhos))
+    constant = [each for each, row in zip(given, fixed, strict=True) if np.ptp(row) == 0]
+    note = f"{', '.join(constant)}: the same for every value, so no confound" if constant else ""
+    return replace(resampling.with_test(interval, resampling.permutation_test(rhos)), note=note)
 
 
 def sign_test(signs: Array) -> Array:

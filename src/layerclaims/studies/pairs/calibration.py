@@ -22,6 +22,8 @@ from layerclaims.studies.pairs.reduction import GROUPS
 from layerclaims.study import Study
 
 _POPULATION = 400_000
+# As for the dimensions' r in mxbai, whose SD is about 4.5 times the standard error of each.
+_DIMENSIONS, _DIMENSION_SPREAD = 1024, 4.5
 Statistic = Callable[[Array, Array], Array]  # of a sample (view, view, score), under weights
 
 _STATISTICS: dict[str, Statistic] = {
@@ -90,6 +92,22 @@ class Simulation:
             rng=rng,
         )
 
+    def _maximum(self) -> tuple[Estimate, float]:
+        """The largest of many dimensions' means, each with a standard error of one."""
+        rng, sizes = self.study.rng(), np.ones(GROUPS)
+        truth = _DIMENSION_SPREAD * rng.standard_normal((_DIMENSIONS, 1))
+
+        def one() -> Estimate:
+            means = truth + np.sqrt(GROUPS) * rng.standard_normal((_DIMENSIONS, GROUPS))
+            return resampling.grouped(
+                lambda weights: resampling.mean(means, weights).max(axis=0),
+                sizes,
+                resamples=self.study.registration.analysis.slow_resamples,
+                rng=rng,
+            )
+
+        return Estimate.stack([one() for _ in range(self.simulations)]), float(truth.max())
+
     def _paired(self) -> Estimate:
         return self._percentiles(
             lambda x, w: np.subtract(*correlation.spearman_matrix(x, w)[2, :2])
@@ -118,6 +136,7 @@ class Simulation:
             "groups": lambda: (self._each(self._grouped), self._truth("mean")),
             "step": lambda: (self._each(self._step), 0),
             "paired": lambda: (self._paired(), 0),
+            "maximum": self._maximum,
             "participation": self._participation,
         }
         if interval in methods:

@@ -17,7 +17,7 @@ from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import States, Stimulus
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.stimuli import Pairs, PairSet
-from layerclaims.stats import geometry
+from layerclaims.stats import correlation, geometry
 from layerclaims.stats.estimate import Array, floats, ratio
 from layerclaims.stats.moments import Moments
 from layerclaims.study import Model, Study
@@ -149,7 +149,7 @@ def _reduce_set(model: Model, states: States, pooling: str, name: str, places: A
 
     arrays: Arrays = {}
     scores = [pair.score for pair in study.pairs(name)]
-    constant = np.all(overall.variance <= (1e-6 * overall.mean) ** 2, axis=(1, 2))
+    constant = np.all(overall.variance <= (correlation.CONSTANT * overall.mean) ** 2, axis=(1, 2))
     for view, blocks in views.items():
         cosines = np.concatenate(blocks)
         # A zero vector has no cosine, nor has a constant layer once it is centred.

@@ -174,4 +174,5 @@ def against_random(model: Model, name: str | None, statistic: str, partitions: i
     observed, null = distribution[index, 0], distribution[index, 1:]
     where = f"{slice_names(model)[index]} gives" if len(distribution) > 1 else "the slices give"
     note = f"{where} {observed:.3g}; random sets give {null.mean():.3g} ± {null.std(ddof=1):.2g}"
-    return replace(found, note=note)
+    beyond = min(np.mean(null <= observed), np.mean(null >= observed))
+    return replace(found, note=f"{note}, and {beyond:.1%} of them lie as far out on that side")

@@ -1,0 +1,83 @@
+"""The sentences that state a result. Each is made from it, so none can outlive its number."""
+
+import re
+
+from layerclaims.evidence.fixtures import Provenance
+from layerclaims.registration.verdicts import Verdict
+from layerclaims.report.rendering import listing
+from layerclaims.report.results import Run, grouped
+from layerclaims.report.views import StudyView
+
+
+def state(run: Run) -> tuple[str, str]:
+    """The state of the run or the gate, and a sentence on the record."""
+    subject = "Gate" if run.mode == "gate" else "Run"
+    broken = any(problem.kind == "broken" for problem in run.problems)
+    title = f"{subject} {'failed' if run.failed else 'passed'}"
+    title += ": the run is broken" if broken else "" if run.mode == "gate" else " (gate off)"
+    changed = sum(problem.kind == "changed" for problem in run.problems)
+    if run.mode == "raw":
+        return title, "The record was ignored."
+    if run.mode == "record":
+        return title, f"The record was updated: {len(run.accepted)} of its lines changed."
+    sentence = f"Verdicts that differ from the record: {changed or 'none'}."
+    if run.unrecorded:
+        sentence += f" Not on record: {run.unrecorded} of {len(run.overalls)} overall verdicts."
+    return title, sentence
+
+
+def hypotheses(view: StudyView) -> str:
+    """What became of the hypotheses, in the first cohort that has verdicts on them."""
+    own = [c for c in view.main if c.spec.status == "registered"] or [
+        c for c in view.main if c.spec.status == "post hoc" and not view.source_cohorts
+    ]
+    for cohort in view.cohorts:
+        verdicts = {c: overall.verdict for c in own if (overall := c.headline(cohort))}
+        if set(verdicts.values()) - {Verdict.NOT_EVALUATED}:
+            named = {
+                c: f"“{c.spec.statement.rstrip('.')}”" if len(own) < 7 else c.name for c in own
+            }
+            sentences = (
+                f"{verdict.capitalize()}: {listing(map(named.get, claims))}."
+                for verdict, claims in grouped(verdicts, verdicts.__getitem__).items()
+            )
+            described = view.registration.cohorts.get(cohort)
+            subject = (described and described.description) or view.label(cohort)
+            return " ".join([*sentences, f"Evidence: {view.level(cohort)}, for {subject}."])
+    return ""
+
+
+def reproduction(view: StudyView) -> str:
+    """How much of the source reproduces."""
+    stated = [claim for claim in view.main if claim.spec.source_says]
+    judged = [claim for claim in stated if claim.agreement]
+    if not stated or not set(view.source_cohorts) & set(view.cohorts):
+        return ""
+    if not judged:
+        return f"None of the source's {len(stated)} statements was judged on its own models."
+    agreeing = len(judged) - len(view.differing)
+    sentence = f"{agreeing} of the source's {len(judged)} statements reproduce"
+    unjudged = len(stated) - len(judged)
+    return sentence + (f", and {unjudged} more could not be judged." if unjudged else ".")
+
+
+def survival(view: StudyView) -> str:
+    """How the findings fared under their checks."""
+    words = [answer.word for claim in view.checked for answer in claim.answers.values()]
+    counts = (
+        f"{len(same)} {'verdict is' if len(same) == 1 else 'verdicts are'} {word}"
+        for word, same in sorted(grouped(words, str).items(), key=lambda entry: -len(entry[1]))
+    )
+    first, *rest = counts
+    return f"{listing([first, *(re.sub(' verdicts?', '', each) for each in rest)])}."
+
+
+def timing(view: StudyView, made: Provenance) -> str:
+    """When a fixture was extracted, relative to the lock."""
+    lock = view.lock[0]
+    if not lock:
+        return "no lock"
+    if made.extracted_at < lock.locked_at:
+        return "before the lock"
+    later = sum(made.extracted_at < amendment.at for amendment in lock.amendments)
+    return "after the lock" + (f", before {later} of its amendments" if later else "")
