@@ -32,7 +32,8 @@ def test_cosine_of_contradictions(claim, model, layer, part):
     claim.check(drop if part == "drop" else cosine[layer])
 
 
-@pytest.mark.claim("attractor-peak", "any-attractor", "attractor-views", "attractor-resampled")
+@pytest.mark.claim("attractor-peak", "attractor-views", "attractor-resampled")
+@pytest.mark.claim("any-attractor", "any-attractor-views")
 def test_peak(claim, model):
     cosine = pairs.mean_cosine(model, SNLI, claim.settings.get("view"))
     claim.check(cosine[model.layers(claim.settings.get("layers", "all"))])
@@ -85,7 +86,7 @@ def test_rank_correlation(claim, model, layer):
     claim.check(similarity.rank_correlation(model, STSB, claim.settings["view"], layer))
 
 
-@pytest.mark.claim("best-layer", "any-best-layer", "best-layer-views")
+@pytest.mark.claim("best-layer", "best-layer-views", "any-best-layer", "any-best-layer-views")
 def test_best_layer(claim, model):
     r = pairs.score_correlation(model, STSB, claim.settings.get("view"))
     claim.check(r[model.layers(claim.settings.get("layers", "all"))])
@@ -125,7 +126,8 @@ def test_first_layer_as_a_proxy(claim, model):
 
 
 @pytest.mark.claim("peak-layer", "peak-share", "peak-share-late")
-@pytest.mark.claim("last-layer-dominates", "any-last-layer-dominates", "last-layer-normalised")
+@pytest.mark.claim("last-layer-dominates", "last-layer-normalised")
+@pytest.mark.claim("any-last-layer-dominates", "any-last-layer-normalised")
 def test_largest_update(claim, model):
     claim.check(pairs.peak_dimensions(model, STSB, **claim.settings))
 
@@ -140,7 +142,7 @@ def test_slice(claim, model, part):
 
 
 @pytest.mark.claim("slice-lowest", "slice-highest", "any-slice-lowest", "any-slice-highest")
-@pytest.mark.claim("slices-centred", "spread-widest", "spread-narrows")
+@pytest.mark.claim("slices-centred", "any-slices-centred", "spread-widest", "spread-narrows")
 @pytest.mark.claim("norm-lowest", "norm-highest", "norms-rise", "any-norms-rise")
 @pytest.mark.claim("later-slices-wasteful", "any-later-slices-wasteful")
 def test_across_slices(claim, model):

@@ -16,6 +16,7 @@ EXHIBITS = figures.EXHIBITS
 
 
 @pytest.mark.claim("H1", "H2", "H3")
+@pytest.mark.claim("all-negative", "negative-at-all-depths", "never-scalar")
 def test_exponent(claim, model, layer, part):
     claim.check(magnitudes.scaling(model, part).exponent[layer])
 
@@ -29,7 +30,7 @@ def test_exponent_by_depth(claim, model, part):
 
 
 @pytest.mark.claim("anti-scalar", "anti-scalar-analysis", "anti-scalar-stimuli")
-@pytest.mark.claim("abstract-exponent", "axis-exponents")
+@pytest.mark.claim("abstract-exponent", "axis-exponents", "H1-choices")
 def test_mean_exponent(claim, model):
     claim.check(magnitudes.mean_exponent(model, **claim.settings))
 
@@ -49,9 +50,9 @@ def test_instruction_tuning(claim, model):
     claim.check(magnitudes.baseline_contrast(model, **claim.settings))
 
 
-@pytest.mark.claim("log-geometry")
+@pytest.mark.claim("log-geometry", "log-geometry-choices")
 def test_log_geometry(claim, model, layer):
-    claim.check(magnitudes.log_geometry(model)[layer])
+    claim.check(magnitudes.log_geometry(model, **claim.settings)[layer])
 
 
 @pytest.mark.claim("magnitude-axis")
@@ -65,11 +66,6 @@ def test_first_component(claim, model, layer):
 @pytest.mark.claim("table-1")
 def test_table(claim, model, part):
     claim.check(magnitudes.mean_exponent(model, measure=part))
-
-
-@pytest.mark.claim("all-negative", "negative-at-all-depths", "never-scalar")
-def test_every_layer(claim, model, layer, part):
-    claim.check(magnitudes.scaling(model, part).exponent[layer])
 
 
 @pytest.mark.claim("theil-sen-negative")
@@ -115,7 +111,7 @@ def mean_frequency_correlation(model):
     return magnitudes.covariate_correlation(model).value[model.layers("primary")].mean()
 
 
-@pytest.mark.claim("abstract-means")
+@pytest.mark.claim("abstract-means", "abstract-exponent-as-mean")
 def test_means_over_models(claim, cohort, part):
     if part == "frequency":
         claim.check(np.mean([mean_frequency_correlation(model) for model in cohort]))
@@ -157,7 +153,7 @@ def test_interval(claim, model, layer):
     claim.check(magnitudes.scaling(model, **claim.settings).exponent[layer])
 
 
-@pytest.mark.claim("H3-specifications")
+@pytest.mark.claim("H2-specifications", "H3-specifications")
 def test_specification_curve(claim, model):
     claim.check(controls.largest_exponent(model, **claim.settings))
 
