@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from layerclaims.report import sentences
+from layerclaims.report.rendering import listing
 from layerclaims.report.results import Run, grouped
 from layerclaims.report.robustness import NO_DIFFERENT
 from layerclaims.report.views import ClaimView, StudyView
@@ -48,19 +49,13 @@ def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line
     for index, row in enumerate(rows):
         yield "  ".join(map(str.ljust, row, widths)).rstrip(), {"bold": index == 0}
 
-    rest = grouped((c for c in view.main if c not in shown), lambda claim: claim.agreement)
-    for agreement, title in (
-        ("agrees", "also as in the source"),
-        ("differs", "NOT as in the source"),
-    ):
-        if agreement in rest:
-            yield from _wrapped(f"  {title}: {', '.join(c.name for c in rest[agreement])}", width)
-    if (
-        others := len(view.claims)
-        - len(shown)
-        - len(rest.get("agrees", []) + rest.get("differs", []))
-    ):
-        yield f"  {others} more claims and controls: see the report, or pass -v", {}
+    rest = grouped((c for c in view.claims.values() if c not in shown), lambda c: c.agreement)
+    if differing := rest.pop("differs", []):
+        yield from _wrapped(f"  NOT as in the source: {listing(c.name for c in differing)}", width)
+    if rest:
+        kinds = {"agrees": "as in the source", "": "other claims and controls"}
+        counts = (f"{len(rest[kind])} {words}" for kind, words in kinds.items() if kind in rest)
+        yield f"  not shown: {listing(counts)}. See the report, or pass -v", {}
     flagged = [(flag, model) for model, flags in view.flags.items() for flag in flags]
     for flag, group in grouped(flagged, lambda pair: pair[0]).items():
         yield from _wrapped(f"  * {', '.join(view.label(m) for _, m in group)}: {flag}", width)
