@@ -65,7 +65,9 @@ def survival(view: StudyView) -> str:
     """How the findings fared under their checks."""
     words = [answer.word for claim in view.checked for answer in claim.answers.values()]
     counts = (
-        f"{len(same)} {'verdict is' if len(same) == 1 else 'verdicts are'} {word}"
+        f"1 verdict is {word}"
+        if len(same) == 1
+        else f"{len(same)} verdicts are {word.replace('its control', 'their controls')}"
         for word, same in sorted(grouped(words, str).items(), key=lambda entry: -len(entry[1]))
     )
     first, *rest = counts

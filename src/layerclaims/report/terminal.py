@@ -54,8 +54,8 @@ def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line
         yield from _wrapped(f"  NOT as in the source: {listing(c.name for c in differing)}", width)
     if rest:
         kinds = {"agrees": "as in the source", "": "other claims and controls"}
-        counts = (f"{len(rest[kind])} {words}" for kind, words in kinds.items() if kind in rest)
-        yield f"  not shown: {listing(counts)}. See the report, or pass -v", {}
+        others = (f"{len(rest[kind])} {words}" for kind, words in kinds.items() if kind in rest)
+        yield f"  not shown: {listing(others)}. See the report, or pass -v", {}
     flagged = [(flag, model) for model, flags in view.flags.items() for flag in flags]
     for flag, group in grouped(flagged, lambda pair: pair[0]).items():
         yield from _wrapped(f"  * {', '.join(view.label(m) for _, m in group)}: {flag}", width)

@@ -1,5 +1,6 @@
 """What the bundled figures share: which model to draw, and the source's figures to lay over it."""
 
+import textwrap
 from collections.abc import Sequence
 
 from layerclaims.registration.claims import LEVELS, Level
@@ -14,6 +15,11 @@ def available(study: Study, levels: Sequence[Level] = LEVELS) -> list[Model]:
     if not found:
         raise study.selected[0].missing(*levels)
     return found
+
+
+def ticks(models: Sequence[Model]) -> list[str]:
+    """The models' names, wrapped to stand side by side under an axis."""
+    return [textwrap.fill(model.label, 11) for model in models]
 
 
 def printed(model: Model, claim: str) -> dict[tuple[int | None, str], float]:

@@ -6,8 +6,9 @@ import numpy as np
 
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
+from layerclaims.report.rendering import listing
 from layerclaims.stats.estimate import Estimate, floats, quantile
-from layerclaims.studies.drawing import STATES, available
+from layerclaims.studies.drawing import STATES, available, ticks
 from layerclaims.studies.magnitudes import analysis, controls
 from layerclaims.studies.magnitudes.exponents import MEASURES, scaling
 from layerclaims.study import Study
@@ -96,7 +97,7 @@ def partial_correlations(study: Study) -> Chart:
             controls.partial_correlation(m, **spec.settings_for(part)).value for m in models
         ]
     figure, (axes,) = charts.panels(height=3.2)
-    names = [model.label.replace("-", "\n", 2) for model in models]
+    names = ticks(models)
     for index, (label, rhos) in enumerate(series.items()):
         charts.dots(axes, names, Estimate(rhos), index, label, shift=(index - 1.5) / 8)
     charts.reference(axes, 0)
@@ -107,6 +108,28 @@ def partial_correlations(study: Study) -> Chart:
         figure,
         "The correlation of corpus count and V over the primary layers, plain and with a confound "
         f"held fixed. With {label} it runs from {min(partial):+.2f} to {max(partial):+.2f}.",
+    )
+
+
+@exhibit("log-geometry")
+def logarithmic_geometry(study: Study) -> Chart:
+    models, spec = available(study, STATES), study.registration.claims["log-geometry-choices"]
+    variants = {part: spec.settings_for(part) for part in spec.part_names}
+    figure, (axes,) = charts.panels(height=3.2)
+    names, positive = ticks(models), []
+    for index, (label, chosen) in enumerate({"as registered": {}, **variants}.items()):
+        gains = [
+            analysis.log_geometry(m, **chosen).value[m.layers("primary")].mean() for m in models
+        ]
+        charts.dots(axes, names, Estimate(gains), index, label, shift=(index - 1) / 8)
+        positive.append(f"{sum(gain > 0 for gain in gains)} ({label})")
+    charts.reference(axes, 0)
+    axes.set_ylabel("RSA with log n, less RSA with n")
+    charts.legend(figure)
+    return Chart(
+        figure,
+        "How much better the centroids' distances follow log n than n, as a mean over the primary "
+        f"layers. Of {len(models)} models with states, it is above zero in {listing(positive)}.",
     )
 
 

@@ -215,4 +215,5 @@ EXHIBITS = [
     control_figures.specification_curve,
     control_figures.intervals,
     control_figures.partial_correlations,
+    control_figures.logarithmic_geometry,
 ]

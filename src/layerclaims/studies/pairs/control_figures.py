@@ -4,8 +4,9 @@ import numpy as np
 
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
+from layerclaims.report.rendering import listing
 from layerclaims.stats.estimate import TAILS, Estimate, quantile
-from layerclaims.studies.drawing import available
+from layerclaims.studies.drawing import available, ticks
 from layerclaims.studies.pairs import dimensions, similarity, slices, widths
 from layerclaims.studies.pairs.slice_figures import SNLI, STSB
 from layerclaims.study import Study
@@ -17,6 +18,7 @@ _VIEWS = {
     "cls": "CLS",
     "last": "last token",
 }
+SCALING_NAMES = {"raw": "raw layers", "unit": "unit-norm layers", "z-score": "z-scored layers"}
 
 
 @exhibit("attractor-peak", "bins-converge", "best-layer")
@@ -136,4 +138,53 @@ def truncation(study: Study) -> Chart:
     )
 
 
-EXHIBITS = [centring_and_pooling, what_layer_zero_carries, random_dimensions, truncation]
+@exhibit("any-last-layer-dominates")
+def last_layer_in_every_model(study: Study) -> Chart:
+    models = available(study)
+    figure, (axes,) = charts.panels(height=2.8)
+    ranges = []
+    for index, (scaling, label) in enumerate(SCALING_NAMES.items()):
+        peaks = [dimensions.peak_layers(model, STSB, scaling) == model.blocks for model in models]
+        shares = [each.mean() for each in peaks]
+        charts.dots(axes, ticks(models), Estimate(shares), index, label, shift=(index - 1) / 8)
+        ranges.append(f"{min(shares):.0%} to {max(shares):.0%} with {label}")
+    charts.reference(axes, 0.5)
+    axes.set(ylabel="Share of dimensions", ylim=(-0.05, 1.05))
+    charts.legend(figure)
+    return Chart(
+        figure,
+        f"The share of dimensions with their largest update last: {listing(ranges)}.",
+    )
+
+
+@exhibit("any-slice-lowest")
+def slices_in_every_model(study: Study) -> Chart:
+    models = available(study)
+    figure, panels = charts.panels(1, 2, height=3.0)
+    second = []
+    for axes, centred in zip(panels, (False, True), strict=True):
+        found = [slices.slice_statistic(m, SNLI, "cosine", centred).value for m in models]
+        for index, (model, cosines) in enumerate(zip(models, found, strict=True)):
+            excess = Estimate(cosines[:-1] - cosines[-1])
+            charts.curve(axes, np.arange(1, len(cosines)), excess, index, model.label)
+        charts.reference(axes, 0)
+        axes.locator_params(axis="x", integer=True)
+        axes.set(xlabel="Slice, in order", title="Centred" if centred else "As in the post")
+        second.append(sum(cosines[:-1].argmin() == 1 for cosines in found))
+    panels[0].set_ylabel("Cosine, less the full vector's")
+    charts.legend(figure, 3)
+    return Chart(
+        figure,
+        "The mean cosine of SNLI contradictions in each slice of the last layer. The second slice "
+        f"is lowest in {second[0]} of these {len(models)}, and in {second[1]} after centring.",
+    )
+
+
+EXHIBITS = [
+    centring_and_pooling,
+    what_layer_zero_carries,
+    random_dimensions,
+    truncation,
+    last_layer_in_every_model,
+    slices_in_every_model,
+]

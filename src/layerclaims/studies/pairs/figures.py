@@ -72,7 +72,7 @@ def bins(study: Study) -> Chart:
     )
 
 
-@exhibit("best-layer", "human-correlation", "monotone-rise")
+@exhibit("best-layer", "human-correlation", "monotone-rise", "any-best-layer")
 def correlation_by_layer(study: Study) -> Chart:
     chart = _with_others(
         study, "Pearson's r", "human-correlation", lambda m: similarity.score_correlation(m, STSB)
@@ -107,15 +107,14 @@ def preservation(study: Study) -> Chart:
 @exhibit("last-layer-dominates", "peak-layer", "peak-share")
 def peak_layers(study: Study) -> Chart:
     model = available(study)[0]
-    titles = {"raw": "As in the post", "unit": "Unit-norm layers", "z-score": "Z-scored layers"}
     figure, panels = charts.panels(1, 3, height=2.9, sharey=True)
     last = []
-    for axes, (scaling, title) in zip(panels, titles.items(), strict=True):
+    for axes, (scaling, title) in zip(panels, control_figures.SCALING_NAMES.items(), strict=True):
         peaks = dimensions.peak_layers(model, STSB, scaling)[:, 0]
         counts = np.bincount(peaks, minlength=model.blocks + 1)[1:]
         axes.bar(model.layers()[1:], counts, color=charts.COLOURS[0])
         charts.by_layer(axes, "Dimensions" if scaling == "raw" else "")
-        axes.set_title(title)
+        axes.set_title(title.capitalize())
         last.append(counts[-1])
     if said := printed(model, "peak-layer").get((None, "layer 24")):
         charts.published(panels[0], [model.blocks], [said])
