@@ -51,7 +51,7 @@ def plant_states(root, mirror, *, pin=True):
 def test_with_no_archive_the_claims_skip_and_name_the_command(offline, copy):
     result, verdicts = copy("H1 or table-1", "-rs")
     assert result.ret == 0
-    assert verdicts == {"H1": ("not evaluated", ""), "table-1": ("not evaluated", "")}
+    assert verdicts == dict.fromkeys(["H1", "H1-choices", "table-1"], ("not evaluated", ""))
     result.stdout.fnmatch_lines(["*Run `layerclaims fetch`*"])
 
 
