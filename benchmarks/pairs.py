@@ -5,9 +5,11 @@ import statistics
 import torch
 from common import Loaded, empty_cache, timed
 from sentence_transformers import SentenceTransformer
+from torch.nn.functional import linear
 
 from layerclaims.evidence.corpora import CORPORA
 from layerclaims.evidence.states import Stimulus
+from layerclaims.extraction.kernels import tuned
 from layerclaims.extraction.runner import relative_error
 from layerclaims.registration.schema import POOLINGS
 
@@ -22,7 +24,9 @@ square, products, shards = torch.randn(SIDE, SIDE), [], []
 def sample_the_machine(tokens):
     shards.append(tokens)
     if len(shards) % 3 == 0:
-        products.append(timed(lambda: square @ square)[0])
+        plain = timed(lambda: square @ square)[0]
+        with tuned(square.device, square.dtype):  # on some CPUs the plain product is no ceiling
+            products.append((plain, timed(lambda: linear(square, square, None))[0]))
 
 
 ours = theirs = flops = error = 0
@@ -40,8 +44,8 @@ with empty_cache():
         attention = 4 * loaded.config.hidden_size * loaded.config.num_hidden_layers
         flops += sum(len(e.ids) * (2 * weights + attention * len(e.ids)) for e in encoded)
 
-ours -= sum(products)
-peak = 2 * SIDE**3 / statistics.median(products)
+ours -= sum(map(sum, products))
+peak = 2 * SIDE**3 / min(map(statistics.median, zip(*products, strict=True)))
 print(
     f"{len(texts):,} texts: ours {ours:.0f} s, sentence-transformers {theirs:.0f} s, ratio "
     f"{theirs / ours:.2f}"

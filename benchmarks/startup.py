@@ -1,6 +1,5 @@
 """What the plugin adds to pytest's start in an unrelated project, and the time of `--help`."""
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,9 +21,9 @@ COMMANDS = {
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "test_other.py").write_text("def test_other(): pass")
     times = {name: [] for name in COMMANDS}
-    for _ in range(9):
+    for _ in range(25):
         for name, command in COMMANDS.items():
             options = {"cwd": folder, "check": True, "capture_output": True}
             times[name].append(timed(lambda c=command, o=options: subprocess.run(c, **o))[0])
 for name, seconds in times.items():
-    print(f"{name}: {1000 * statistics.median(seconds):.0f} ms")
+    print(f"{name}: {1000 * min(seconds):.0f} ms")
