@@ -76,7 +76,7 @@ def follow(page, environment, folder):
             "your-model.md",
             ["differ from the record: none.\n", "distilgpt2 (extraction)", "my-tool (extraction)"],
         ),
-        ("your-hypothesis.md", ["sub-scalar", "flat"]),
+        ("your-hypothesis.md", ["sub-scalar", "flat", "tracks-ratings"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
         pytest.param("upgrade-gate.md", ["too few pairs", "Gate passed"], marks=needs_mirror),
         ("ci.md", ["present  distilbert/distilgpt2", "Gate passed"]),
@@ -90,7 +90,7 @@ def test_from_a_wheel(from_wheel, cache, tmp_path, page, expected):
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, cache, tmp_path):
-    from_git = install(tmp_path / "env", f"git+{ROOT.as_uri()}")
+    from_git = install(tmp_path / "env", f"layerclaims @ git+file://localhost{ROOT}")
 
     def files(environment):
         package = next(environment.glob("lib/*/site-packages/layerclaims"))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from safetensors import safe_open
 from safetensors.numpy import save_file
-from support import ROOT, Project, planted
+from support import PAIRS, ROOT, Project, planted
 
 from layerclaims import LayerclaimsError, magnitudes
 from layerclaims.evidence import fixtures
@@ -52,8 +52,9 @@ def test_a_damaged_fixture_is_refused_by_name(model, damage, message):
             "stimuli.templates is 'there are {N}' in the fixture and 'there were",
         ),
         ("50, 100]", "50, 101]", "stimuli.values is '100'"),
-        ("[analysis]", '[models.a]\nrevision = "v2"\n[analysis]', "revision is None"),
-        ("[analysis]", '[extraction]\ndtype = "float16"\n[analysis]', "dtype"),
+        ("[analysis]", '[models.a]\nrevision = "v2"\n[analysis]', "revision is absent"),
+        ("50, 100]", "50, 100, 200]", "stimuli.values is absent in the fixture and '200'"),
+        ("[analysis]", '[extraction]\ndtype = "float16"\n[analysis]', "dtype is 'float"),
         ("[analysis]", "[models.a]\nblocks = 7\n[analysis]", "blocks is 2"),
     ],
 )
@@ -64,6 +65,14 @@ def test_a_stale_fixture_names_the_field(tmp_path, old, new, message):
     with pytest.raises(
         LayerclaimsError, match=f"stale, as {message}.*layerclaims extract tiny --model a"
     ):
+        project.study.model("a").fixture()
+
+
+def test_a_fixture_of_the_other_kind_is_stale(tmp_path):
+    Project(tmp_path).add("a", planted(1))
+    project = Project(tmp_path, PAIRS)
+    project.write_pairs([1, 2, 3])
+    with pytest.raises(LayerclaimsError, match="kind is 'templates' in the fixture and 'pairs'"):
         project.study.model("a").fixture()
 
 

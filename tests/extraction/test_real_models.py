@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 torch = pytest.importorskip("torch")
 
 from rich.progress import Progress  # noqa: E402
-from support import ROOT, needs_mirror, quiet  # noqa: E402
+from support import PAIRS, ROOT, Project, needs_mirror, quiet  # noqa: E402
 
 from layerclaims import magnitudes, open_study, pairs  # noqa: E402
 from layerclaims.commands import evidence, scaffold  # noqa: E402
@@ -37,6 +37,14 @@ def test_a_new_extraction_matches_the_committed_fixture(tmp_path, template, stud
         gram, expected = (np.concatenate(x) @ np.concatenate(x).T for x in (after, before))
         assert_allclose(gram, expected, atol=1e-4 * expected.max())
     assert_allclose(magnitudes.dispersion(fresh), magnitudes.dispersion(committed), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("prompt", "flagged"), [(None, True), ("<|endoftext|>", False)])
+def test_a_decoders_first_word_is_flagged_until_bos_takes_its_place(tmp_path, prompt, flagged):
+    project, name = Project(tmp_path, PAIRS), "distilbert/distilgpt2"
+    project.write_pairs(np.arange(30) % 6)
+    evidence.extract(project.study, [name], None, {"prompt": prompt}, evidence.Hardware(), quiet())
+    assert ("massive activation" in "".join(project.study.model(name).flags())) == flagged
 
 
 def test_a_revision_gets_its_own_fixture(tmp_path):

@@ -1,7 +1,9 @@
 import pytest
 from support import TEMPLATES, planted
 
+from layerclaims import LayerclaimsError
 from layerclaims.commands.locking import lock
+from layerclaims.registration.lock import Lock
 
 both_ways = pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["serial", "xdist"])
 
@@ -105,8 +107,11 @@ def test_red_for_a_moved_goalpost_until_it_is_amended(project):
     html = (project.latest / "results.html").read_text(encoding="utf-8")
     assert "A &lt;b&gt;reviewer&lt;/b&gt; asked." in html
     assert "before the lock" in html
+    assert html.count("(changed after the lock)") == html.count("Changed after the lock.") == 1
     project.study.lock_path.unlink()
-    lock(project.study, None)
+    with pytest.raises(LayerclaimsError, match="Restore it from version control"):
+        lock(project.study, None)
+    Lock.of(project.study.meaning()).write(project.study.lock_path)
     red(project, [], "*tiny.lock: deleted or replaced*")
 
 

@@ -34,6 +34,7 @@ from layerclaims.registration.loading import MAX_BYTES, load
             "criterion = { above = 0 }\nholds = { layers = 5,",
             "needs layers to count",
         ),
+        ("above = 0", "equivalent = 0.1", "equivalent: write a table, .* the keys to, margin"),
         ('title = "Tiny"', "", "title: this key is required"),
         ("format = 1", "format = 2", "format 2 is unknown"),
         ('"Tiny"', "“Tiny”", r"not valid TOML: .*line 2"),

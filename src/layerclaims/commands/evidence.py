@@ -19,6 +19,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures
 from layerclaims.evidence.states import TARGET, States, load_array
 from layerclaims.registration.schema import Extraction
+from layerclaims.stats.estimate import ratio
 from layerclaims.study import Model, Study
 
 RULES = {
@@ -60,6 +61,15 @@ def _recipe(model: Model, chosen: dict[str, str | None]) -> dict[str, Any]:
             "Write the prompt into the templates."
         )
     return {"pooling": "mean" if model.study.sets else TARGET, **recipe}
+
+
+def _first_token_ratio(states: States, texts: int) -> float:
+    """The first token's norm over the last's: the median of some texts, at its highest layer."""
+    rows = np.arange(0, texts, texts // 64 + 1)
+    first, last = (
+        np.linalg.norm(states.read(rows, end, slice(None)), axis=-1) for end in ("cls", "last")
+    )
+    return round(float(np.median(np.nan_to_num(ratio(first, last)), axis=0).max()), 1)
 
 
 def _write(
@@ -111,6 +121,7 @@ def _extract_one(
         model.id, source, stimuli, prompt=prompt, max_tokens=spec.max_tokens, progress=progress
     )
     if found:
+        swayed = recipe["pooling"] in found.pool_first_token
         _write(
             model,
             found.states,
@@ -123,6 +134,7 @@ def _extract_one(
             device=found.device,
             truncated=found.truncated,
             max_tokens=found.max_tokens,
+            first_token_ratio=_first_token_ratio(found.states, len(stimuli)) if swayed else None,
             versions={**found.versions, **{n: version(n) for n in ("numpy", "layerclaims")}},
             extracted_at=timestamp(found.first_written),
         )

@@ -11,6 +11,7 @@ from layerclaims.evidence import cache as state_cache
 from layerclaims.evidence import fixtures
 from layerclaims.evidence.corpora import CORPORA
 from layerclaims.evidence.downloads import Download, Unreachable
+from layerclaims.report.record import Record
 from layerclaims.study import Model, Study
 
 Row = tuple[str, str, str]  # state, what, and the reason or the command
@@ -72,7 +73,11 @@ def _download_row(download: Download, command: str) -> Row:
 
 
 def _lock_row(study: Study) -> Row:
-    if not (lock := study.lock()):
+    try:
+        Record.read(study.record_path).check_lock(lock := study.lock(), study.lock_path)
+    except LayerclaimsError as error:
+        return "damaged", "lock", str(error)
+    if not lock:
         return "missing", "lock", f"Run `layerclaims lock {study.name}`."
     if changes := lock.meaning.changes_to(study.meaning()):
         remedy = f'Run `layerclaims lock {study.name} --amend "the reason"`.'

@@ -14,13 +14,15 @@ from layerclaims.study import Study
 def lock(study: Study, reason: str | None) -> str:
     """Bring the study's lock up to date, and return the registration as Markdown."""
     meaning, current = study.meaning(), study.lock()
+    record = Record.read(study.record_path)
+    record.check_lock(current, study.lock_path)
     changes = current.meaning.changes_to(meaning) if current else []
-    if reason is not None and not (reason.strip() and changes):
+    if reason is not None and not changes:
         raise LayerclaimsError(
-            f"{study.path}: an amendment needs a reason and a change since the lock. "
+            f"{study.path}: an amendment needs a change since the lock. "
             "Drop --amend to lock or to print the document."
         )
-    if changes and not reason:
+    if changes and not (reason and reason.strip()):
         raise LayerclaimsError(
             f"{study.path}: changed since it was locked:\n"
             + "".join(f"  {change}\n" for change in changes)
@@ -30,7 +32,6 @@ def lock(study: Study, reason: str | None) -> str:
     frozen = frozen or Lock.of(meaning)
     if frozen is not current:
         frozen.write(study.lock_path)
-    record = Record.read(study.record_path)
     if record.path.exists() and not record.lock:  # so that the gate misses the lock if it goes
         record.lock = frozen.digest
         record.write()
@@ -42,6 +43,8 @@ def lock(study: Study, reason: str | None) -> str:
             lock=frozen,
             lock_file=os.path.relpath(study.lock_path, study.root),
             evidence=sorted(path.stem for path in study.fixture_folder.glob("*.safetensors")),
-            canonical=json.dumps(frozen.meaning.model_dump(), sort_keys=True, indent=1),
+            canonical=json.dumps(
+                frozen.meaning.model_dump(), sort_keys=True, indent=1, ensure_ascii=False
+            ),
         )
     )

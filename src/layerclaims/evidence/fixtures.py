@@ -37,6 +37,7 @@ class Provenance(BaseModel):
     width: int
     truncated: int = 0
     max_tokens: int | None = None
+    first_token_ratio: float | None = None
     versions: dict[str, str] = {}
     extracted_at: str
     checksum: str = ""

@@ -31,6 +31,7 @@ class Extracted:
     max_tokens: int
     truncated: int
     first_written: float
+    pool_first_token: tuple[str, ...]  # the means that take in the first token
 
 
 def _launched() -> tuple[int, int, int]:
@@ -133,6 +134,8 @@ def extract(
     torch.cuda.empty_cache()
     if rank:
         return None
+    pools = encode(tokenizer, config, stimuli[:1], prompt, limit, budget)[0][0].pools
+    means = (p for p, pool in zip(poolings, pools, strict=True) if "mean" in p and 0 in pool)
     return Extracted(
         cache.states(keys, poolings),
         revision,
@@ -141,4 +144,5 @@ def extract(
         limit,
         int(cache.column(keys, "truncated").sum()),
         cache.first_written(keys),
+        tuple(means),
     )

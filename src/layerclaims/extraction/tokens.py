@@ -94,6 +94,8 @@ def pooled(tokenizer: Any, stimulus: Stimulus, prompt: str, limit: int) -> Encod
         found = tokenizer(text, return_special_tokens_mask=True, truncation=True, max_length=limit)
     ids = tuple(found["input_ids"])
     words = [i for i, special in enumerate(found["special_tokens_mask"]) if not special]
+    if prompt == tokenizer.bos_token:  # a start token for a tokenizer that adds none
+        words = [i for i in words if i]
     if not words or (prompt and not tokenizer.tokenize(stimulus.text)):
         raise LayerclaimsError(
             f"{stimulus.where} has a text with no token to pool. Correct it, or delete the row."

@@ -5,10 +5,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote
 
 from layerclaims import project
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import downloads
+from layerclaims.evidence.fixtures import SUFFIX
 from layerclaims.plugin import plan
 from layerclaims.registration.base import unknown
 from layerclaims.report.record import Record
@@ -42,9 +44,11 @@ class Context:
         for given in wanted:
             if not any(model.id == given for s in studies.values() for model in s.selected):
                 known = dict.fromkeys(m for s in studies.values() for m in s.registration.model_ids)
+                saved = sorted(root.glob(f"fixtures/*/*{SUFFIX}"))
+                known |= {unquote(path.stem).replace("--", "/"): None for path in saved}
                 raise LayerclaimsError(
-                    f"--model: {unknown('model', given, known)}, or one with a fixture. "
-                    f"Run `layerclaims extract STUDY --model {given}`."
+                    f"--model: {unknown('model', given, known)}. "
+                    f"For a new one, run `layerclaims extract STUDY --model {given}`."
                 )
         if wanted and not any(plan.every_case(studies.values(), by_model=True)):
             raise LayerclaimsError(f"--model: no claim concerns {', '.join(wanted)}. Name another.")

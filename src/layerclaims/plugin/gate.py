@@ -71,15 +71,10 @@ def orphans(context: Context, study: Study) -> tuple[list[Key], list[Key]]:
 def _lock_faults(context: Context, study: Study) -> Iterator[str]:
     try:
         lock = study.lock()
+        context.records[study.name].check_lock(lock, study.lock_path)
     except LayerclaimsError as error:
         yield str(error)
         return
-    recorded = context.records[study.name].lock
-    if recorded and recorded != (lock.digest if lock else None):
-        yield (
-            f"{study.lock_path}: deleted or replaced since the verdicts were recorded. "
-            "Restore it from version control."
-        )
     for change in lock.meaning.changes_to(study.meaning()) if lock else ():
         yield (
             f"{study.path}: changed since its lock: {change}. "

@@ -26,6 +26,10 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict | cls):
+            raise ValueError(
+                f"write a table, {{ key = value }}, with the keys {', '.join(cls.model_fields)}"
+            )
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(unknown("key", key, cls.model_fields))

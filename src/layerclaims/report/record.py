@@ -13,6 +13,7 @@ from typing import Self
 
 from layerclaims._files import read_text, write_json
 from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.lock import Lock
 from layerclaims.registration.verdicts import Verdict
 from layerclaims.report.results import Cell, Overall
 
@@ -76,6 +77,14 @@ class Record:
                 f"{path}: not a record of verdicts ({error}). Restore it from version control, "
                 "or delete it and run `pytest --claims-record`."
             ) from error
+
+    def check_lock(self, lock: Lock | None, path: Path) -> None:
+        """Refuse a lock, or the lack of one, that is not the one on record."""
+        if self.lock and self.lock != (lock.digest if lock else None):
+            raise LayerclaimsError(
+                f"{path}: deleted or replaced since the verdicts were recorded. Restore it from "
+                "version control. To give it up with its amendments, run `pytest --claims-record`."
+            )
 
     def verdict(self, result: Cell | Overall) -> Verdict | None:
         if isinstance(result, Overall):

@@ -110,6 +110,14 @@ class ClaimView:
         ]
 
     @property
+    def deviations(self) -> list[Change]:
+        """The changes to this claim's own table since the lock, amended or not."""
+        lock, unamended, _ = self.study.lock
+        amended = [change for each in lock.amendments for change in each.changes] if lock else []
+        own = f"claims.{self.name}."
+        return [each for each in (*amended, *unamended) if f"{each.field}.".startswith(own)]
+
+    @property
     def exhibits(self) -> list[Drawn]:
         return [each for each in self.study.drawn if self.name in each.claims]
 

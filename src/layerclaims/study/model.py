@@ -3,6 +3,7 @@
 import functools
 import json
 import shlex
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -107,18 +108,22 @@ class Model:
         fixture = fixtures.read(self.fixture_path)
         made = fixture.provenance
         wanted = {"model": self.id, "blocks": self.spec.blocks or made.blocks, **self.recipe()}
-        actual = {"model": made.model, "blocks": made.blocks, **made.recipe}
+        actual = {"model": made.model, "blocks": made.blocks, "dtype": made.dtype, **made.recipe}
         if wanted.get("revision") == made.revision:
             actual["revision"] = made.revision
+        if ("sets" in actual["stimuli"]) != bool(self.study.sets):
+            wanted = {"stimuli.kind": self.study.registration.stimuli.kind}
+            actual = {"stimuli.kind": "templates" if self.study.sets else "pairs"}
         for field, old, new in differences({key: actual.get(key) for key in wanted}, wanted):
             if field.endswith(".digest") and old and new:
                 spec = self.study.sets[field.split(".")[2]]
                 field, old, new = f"the digest of {spec.file or spec.corpus}", old[:8], new[:8]
-            if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-                old, new = next((a, b) for a, b in zip(old, new, strict=True) if a != b)
+            if isinstance(old, list) and isinstance(new, list):
+                old, new = next((a, b) for a, b in zip_longest(old, new) if a != b)
+            old, new = ("absent" if each is None else f"{each!r:.120}" for each in (old, new))
             raise StaleEvidence(
-                f"{self.fixture_path}: stale, as {field} is {old!r:.120} in the fixture and "
-                f"{new!r:.120} in the registration. Run `{self.remedy('extraction')}`."
+                f"{self.fixture_path}: stale, as {field} is {old} in the fixture and "
+                f"{new} in the registration. Run `{self.remedy('extraction')}`."
             )
         return fixture
 

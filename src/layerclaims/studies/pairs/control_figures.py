@@ -147,7 +147,8 @@ def last_layer_in_every_model(study: Study) -> Chart:
         peaks = [dimensions.peak_layers(model, STSB, scaling) == model.blocks for model in models]
         shares = [each.mean() for each in peaks]
         charts.dots(axes, ticks(models), Estimate(shares), index, label, shift=(index - 1) / 8)
-        ranges.append(f"{min(shares):.0%} to {max(shares):.0%} with {label}")
+        ends = dict.fromkeys(f"{end(shares):.0%}" for end in (min, max))
+        ranges.append(f"{' to '.join(ends)} with {label}")
     charts.reference(axes, 0.5)
     axes.set(ylabel="Share of dimensions", ylim=(-0.05, 1.05))
     charts.legend(figure)
@@ -176,7 +177,7 @@ def slices_in_every_model(study: Study) -> Chart:
     return Chart(
         figure,
         "The mean cosine of SNLI contradictions in each slice of the last layer. The second slice "
-        f"is lowest in {second[0]} of these {len(models)}, and in {second[1]} after centring.",
+        f"is lowest in {second[0]} of {len(models)} drawn, and in {second[1]} after centring.",
     )
 
 

@@ -182,4 +182,10 @@ def reduce(model: Model, states: States, pooling: str) -> Arrays:
 
 
 def flags(model: Model) -> list[str]:
-    return []
+    times = model.fixture().provenance.first_token_ratio if model.level == "extraction" else None
+    if not times or times <= model.study.registration.analysis.massive_norm:
+        return []
+    return [
+        f"massive activation in the mean, whose first token has {times:.0f}× the last one's norm "
+        "(the pooling “mean” leaves it out if the prompt is the tokenizer's BOS token)"
+    ]

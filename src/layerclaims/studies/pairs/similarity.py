@@ -68,7 +68,7 @@ def scores(study: Study, name: str | None = None) -> Array:
 def vectors(model: Model, name: str | None = None, layer: int = -1) -> Array:
     """The pooled states of a layer that the set's `vectors` keeps: shape (pairs, 2, width)."""
     key = f"{set_name(model.study, name)}/vectors/{locate(layer, model.blocks)}"
-    remedy = "List that layer in the set's `vectors`, and extract again."
+    remedy = "List that layer in the set's `vectors`, and the model in any `vectors_for`."
     return floats(model.array(key, remedy) * model.array(f"{key}/scale", remedy))
 
 
