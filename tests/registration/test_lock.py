@@ -36,7 +36,7 @@ def test_a_change_needs_an_amendment_with_a_reason(tmp_path, old, new, change):
     project.edit(old, new)
     with pytest.raises(LayerclaimsError, match=change):
         lock(project.study, None)
-    with pytest.raises(LayerclaimsError, match="needs a reason"):
+    with pytest.raises(LayerclaimsError, match='--amend "the reason"'):
         lock(project.study, " ")
     assert "A good reason" in lock(project.study, "A good reason")
     amended = project.study.lock()
