@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
+LAYERCLAIMS = [sys.executable, "-m", "layerclaims"]
 
 
 def timed(function):
@@ -49,12 +51,12 @@ def empty_cache():
 class Loaded:
     """A model in memory, so that no contender's time includes loading it."""
 
-    def __init__(self, name, dtype="float32"):
+    def __init__(self, name):
         import torch
 
         from layerclaims.extraction import loading
 
-        source, self.device = loading.Source(name, dtype=dtype), torch.device("cpu")
+        source, self.device = loading.Source(name), torch.device("cpu")
         revision = loading.resolve(source)
         self.tokenizer, self.config = loading.load_tokenizer(source, revision)
         self.model = loading.load_model(source, revision, self.device, Path(), print)

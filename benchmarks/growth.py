@@ -6,11 +6,9 @@ Usage: python benchmarks/growth.py [texts | mxbai]
 import csv
 import sys
 
-from common import empty_cache, run
+from common import LAYERCLAIMS, empty_cache, run
 
 from layerclaims.evidence.corpora import CORPORA
-
-LAYERCLAIMS = [sys.executable, "-m", "layerclaims"]
 
 
 def texts():

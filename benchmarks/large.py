@@ -3,14 +3,12 @@ much again for offloading float32.
 """
 
 import json
-import sys
 
 import torch
-from common import empty_cache, run
+from common import LAYERCLAIMS, empty_cache, run
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-LAYERCLAIMS = [sys.executable, "-m", "layerclaims"]
 CONFIG = LlamaConfig(
     vocab_size=128256,
     hidden_size=4096,

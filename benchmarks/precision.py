@@ -1,13 +1,11 @@
 """What half precision does to α, against the committed float32 fixture."""
 
-import sys
-
 import numpy as np
-from common import empty_cache, run
+from common import LAYERCLAIMS, empty_cache, run
 
 from layerclaims import magnitudes, open_study
 
-LAYERCLAIMS, NAME = [sys.executable, "-m", "layerclaims"], "HuggingFaceTB/SmolLM2-360M"
+NAME = "HuggingFaceTB/SmolLM2-360M"
 
 with empty_cache() as folder:
     run([*LAYERCLAIMS, "init", ".", "--from", "scalar-variability"], cwd=folder)

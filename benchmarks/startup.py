@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import timed
+from common import LAYERCLAIMS, timed
 
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
 COMMANDS = {
@@ -15,7 +15,7 @@ COMMANDS = {
         *PYTEST,
         *(f"-pno:{name}" for name in ("layerclaims", "html", "html_fixtures", "metadata")),
     ],
-    "layerclaims --help": [sys.executable, "-m", "layerclaims", "--help"],
+    "layerclaims --help": [*LAYERCLAIMS, "--help"],
 }
 
 with tempfile.TemporaryDirectory() as folder:

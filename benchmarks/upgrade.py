@@ -1,14 +1,10 @@
 """The upgrade gate on STS-B, with its scores checked against sentence-transformers."""
 
-import sys
-
-from common import empty_cache, run
+from common import LAYERCLAIMS, empty_cache, run
 from scipy import stats
 from sentence_transformers import SentenceTransformer
 
 from layerclaims import open_study, pairs
-
-LAYERCLAIMS = [sys.executable, "-m", "layerclaims"]
 
 with empty_cache() as folder:
     run([*LAYERCLAIMS, "init", ".", "--from", "upgrade-gate"], cwd=folder)

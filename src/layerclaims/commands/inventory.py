@@ -88,7 +88,7 @@ def _lock_row(study: Study) -> Row:
 def _rows(study: Study) -> Iterator[Row]:
     yield from map(_fixture_row, study.selected)
     known = {model.fixture_path for model in study.selected}
-    for path in sorted(set(study.fixture_folder.glob(f"*{fixtures.SUFFIX}")) - known):
+    for path in sorted(set(fixtures.saved(study.fixture_folder)) - known):
         try:
             yield _fixture_row(study.model(fixtures.read(path).provenance.model))
         except LayerclaimsError as error:

@@ -5,6 +5,7 @@ import os
 
 from layerclaims._files import printable
 from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import fixtures
 from layerclaims.registration.lock import Lock
 from layerclaims.report.record import Record
 from layerclaims.report.rendering import render
@@ -42,7 +43,7 @@ def lock(study: Study, reason: str | None) -> str:
             registration=study.registration,
             lock=frozen,
             lock_file=os.path.relpath(study.lock_path, study.root),
-            evidence=sorted(path.stem for path in study.fixture_folder.glob("*.safetensors")),
+            evidence=sorted(path.stem for path in fixtures.saved(study.fixture_folder)),
             canonical=json.dumps(
                 frozen.meaning.model_dump(), sort_keys=True, indent=1, ensure_ascii=False
             ),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +51,15 @@ class Fixture:
 
 def file_name(model: str) -> str:
     return quote(model.replace("/", "--"), safe="@") + SUFFIX
+
+
+def model_name(path: Path) -> str:
+    """The inverse of `file_name`, unless the model's own name has two hyphens in a row."""
+    return unquote(path.stem).replace("--", "/")
+
+
+def saved(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"*{SUFFIX}"))
 
 
 def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:

@@ -5,12 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-from urllib.parse import unquote
 
 from layerclaims import project
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence import downloads
-from layerclaims.evidence.fixtures import SUFFIX
+from layerclaims.evidence import downloads, fixtures
 from layerclaims.plugin import plan
 from layerclaims.registration.base import unknown
 from layerclaims.report.record import Record
@@ -44,8 +42,8 @@ class Context:
         for given in wanted:
             if not any(model.id == given for s in studies.values() for model in s.selected):
                 known = dict.fromkeys(m for s in studies.values() for m in s.registration.model_ids)
-                saved = sorted(root.glob(f"fixtures/*/*{SUFFIX}"))
-                known |= {unquote(path.stem).replace("--", "/"): None for path in saved}
+                saved = (p for s in studies.values() for p in fixtures.saved(s.fixture_folder))
+                known |= dict.fromkeys(map(fixtures.model_name, saved))
                 raise LayerclaimsError(
                     f"--model: {unknown('model', given, known)}. "
                     f"For a new one, run `layerclaims extract STUDY --model {given}`."

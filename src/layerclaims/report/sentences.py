@@ -1,6 +1,6 @@
 """The sentences that state a result. Each is made from it, so none can outlive its number."""
 
-import re
+from collections import Counter
 
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.verdicts import Verdict
@@ -64,14 +64,12 @@ def reproduction(view: StudyView) -> str:
 def survival(view: StudyView) -> str:
     """How the findings fared under their checks."""
     words = [answer.word for claim in view.checked for answer in claim.answers.values()]
-    counts = (
-        f"1 verdict is {word}"
-        if len(same) == 1
-        else f"{len(same)} verdicts are {word.replace('its control', 'their controls')}"
-        for word, same in sorted(grouped(words, str).items(), key=lambda entry: -len(entry[1]))
-    )
-    first, *rest = counts
-    return f"{listing([first, *(re.sub(' verdicts?', '', each) for each in rest)])}."
+    clauses: list[str] = []
+    for word, count in Counter(words).most_common():
+        noun = "" if clauses else " verdict" + "s" * (count > 1)
+        said = f"are {word.replace('its control', 'their controls')}" if count > 1 else f"is {word}"
+        clauses.append(f"{count}{noun} {said}")
+    return f"{listing(clauses)}."
 
 
 def timing(view: StudyView, made: Provenance) -> str:

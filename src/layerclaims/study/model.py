@@ -107,13 +107,19 @@ class Model:
         """The fixture, refused if it is damaged or no longer fits the registration."""
         fixture = fixtures.read(self.fixture_path)
         made = fixture.provenance
-        wanted = {"model": self.id, "blocks": self.spec.blocks or made.blocks, **self.recipe()}
-        actual = {"model": made.model, "blocks": made.blocks, "dtype": made.dtype, **made.recipe}
+        wanted: dict[str, Any] = {
+            "stimuli.kind": self.study.registration.stimuli.kind,
+            "model": self.id,
+            "blocks": self.spec.blocks or made.blocks,
+            **self.recipe(),
+        }
+        actual = {
+            "stimuli.kind": "pairs" if "sets" in made.recipe["stimuli"] else "templates",
+            **made.model_dump(include={"model", "blocks", "dtype"}),
+            **made.recipe,
+        }
         if wanted.get("revision") == made.revision:
             actual["revision"] = made.revision
-        if ("sets" in actual["stimuli"]) != bool(self.study.sets):
-            wanted = {"stimuli.kind": self.study.registration.stimuli.kind}
-            actual = {"stimuli.kind": "templates" if self.study.sets else "pairs"}
         for field, old, new in differences({key: actual.get(key) for key in wanted}, wanted):
             if field.endswith(".digest") and old and new:
                 spec = self.study.sets[field.split(".")[2]]
