@@ -4,6 +4,8 @@ import importlib
 
 import pytest
 
+collect_ignore = ["released"]  # test_released.py runs these in a copy
+
 
 @pytest.fixture
 def cache(tmp_path_factory, monkeypatch):

@@ -113,6 +113,17 @@ def planted(alpha, layers=3, carriers=3, values=VALUES, width=6):
     ).astype(np.float32)
 
 
+def import_states(model, states):
+    path = model.study.root / "states.npy"
+    np.save(path, states)
+    evidence.import_states(model, path, None, {}, quiet())
+
+
+def write_pairs(path, scores):
+    rows = [f"first {i:03},second {i:03},{score}" for i, score in enumerate(scores)]
+    path.write_text("\n".join(["sentence1,sentence2,score", *rows]))
+
+
 def layerclaims(*arguments, cwd, check=True):
     done = subprocess.run(
         [sys.executable, "-m", "layerclaims", *arguments], cwd=cwd, capture_output=True, text=True
@@ -148,13 +159,11 @@ class Project:
             path.write_text(f"{path.read_text(encoding='utf-8')}\n{text}\n", encoding="utf-8")
 
     def add(self, name, states):
-        np.save(self.root / "states.npy", states)
-        evidence.import_states(self.study.model(name), self.root / "states.npy", None, {}, quiet())
+        import_states(self.study.model(name), states)
         return self.study.model(name)
 
     def write_pairs(self, scores):
-        rows = [f"first {i:03},second {i:03},{score}" for i, score in enumerate(scores)]
-        (self.root / "pairs.csv").write_text("\n".join(["sentence1,sentence2,score", *rows]))
+        write_pairs(self.root / "pairs.csv", scores)
 
     def add_pairs(self, name, states):
         """Import one row for each text, firsts before seconds. Return them by pair as well."""

@@ -1,7 +1,6 @@
 """The promises that docs/architecture.md and docs/api.md make."""
 
 import ast
-import shutil
 
 import pytest
 from support import ROOT
@@ -64,12 +63,3 @@ def test_every_key_of_the_registration_is_documented():
     assert [
         key for table in tables(Table) for key in table.model_fields if f"`{key}`" not in pages
     ] == []
-
-
-def test_files_stored_in_format_1_still_pass_the_gate(preloaded, pytester):
-    """tests/format-1 holds each stored format as it was first written. Never update it."""
-    shutil.copytree(ROOT / "tests/format-1", pytester.path, dirs_exist_ok=True)
-    (pytester.path / "claims.txt").rename(pytester.path / "test_claims.py")
-    result = pytester.runpytest("--claims-gate")
-    assert result.ret == 0
-    result.stdout.fnmatch_lines(["Gate passed. Verdicts that differ from the record: none."])
