@@ -6,13 +6,13 @@ import pytest
 from support import ROOT
 
 import layerclaims
-from layerclaims.registration.base import Table
+from layerclaims.registration.base import Section
 
 SOURCE = ROOT / "src/layerclaims"
 # A part may import those on earlier lines.
 ORDER = [
     {"errors"},
-    {"_files", "_memo"},
+    {"_files", "_memo", "_words"},
     {"stats", "registration", "evidence"},
     {"study", "judging", "extraction"},
     {"report"},
@@ -61,5 +61,5 @@ def test_every_key_of_the_registration_is_documented():
         for name in ("registration", "formats")
     )
     assert [
-        key for table in tables(Table) for key in table.model_fields if f"`{key}`" not in pages
+        key for table in tables(Section) for key in table.model_fields if f"`{key}`" not in pages
     ] == []

@@ -4,7 +4,7 @@ import pytest
 from layerclaims import Estimate, LayerclaimsError
 from layerclaims.judging import judge
 from layerclaims.registration.criteria import Criterion
-from layerclaims.registration.printed import Figure
+from layerclaims.registration.printed import PrintedFigure
 from layerclaims.registration.verdicts import Verdict
 
 S, N, U, _ = Verdict
@@ -77,7 +77,7 @@ def test_the_interval_of_an_ordering_is_that_of_its_smallest_step():
 
 
 def test_a_printed_figure_reaches_the_criterion():
-    rounded, figure = Criterion(published="rounded"), Figure(printed="0.50")
+    rounded, figure = Criterion(published="rounded"), PrintedFigure(printed="0.50")
     assert [judge(rounded, value, figure=figure).verdict for value in (0.504, 0.543)] == [S, N]
 
 

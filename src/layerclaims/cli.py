@@ -48,7 +48,7 @@ def _studies(names: list[str] | None) -> list["Study"]:
 @app.command()
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
-    template: Annotated[
+    start: Annotated[
         str,
         Option(
             "--from",
@@ -59,7 +59,7 @@ def init(
     """Start a project, or add a study to one."""
     from layerclaims.commands import scaffold
 
-    scaffold.init(folder, template, _console())
+    scaffold.init(folder, start, _console())
 
 
 @app.command()
@@ -170,7 +170,7 @@ def main() -> None:
     try:
         app(prog_name="layerclaims")
     except (LayerclaimsError, OSError) as error:
-        from layerclaims._files import printable
+        from layerclaims._words import printable
 
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.criteria import Criterion, Measurement, Region
 from layerclaims.registration.layers import locate
-from layerclaims.registration.printed import Figure
+from layerclaims.registration.printed import PrintedFigure
 from layerclaims.registration.verdicts import Verdict
 from layerclaims.stats.estimate import TAILS, Estimate, floats, quantile
 
@@ -77,7 +77,11 @@ def _extreme(
 
 
 def judge(
-    criterion: Criterion, measured: Measured, *, figure: Figure | None = None, family: int = 1
+    criterion: Criterion,
+    measured: Measured,
+    *,
+    figure: PrintedFigure | None = None,
+    family: int = 1,
 ) -> Judgement:
     """Apply a criterion. `family` is the number of tests that a correction is over."""
     estimate, place = _estimate(measured), None

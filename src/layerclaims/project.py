@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.base import unknown
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.studies import design
 from layerclaims.study import Study
 

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from layerclaims import LayerclaimsError
 from layerclaims.registration.criteria import Criterion, Measurement
-from layerclaims.registration.printed import Figure
+from layerclaims.registration.printed import PrintedFigure
 from layerclaims.registration.verdicts import Verdict
 
 S, N, U, _ = Verdict
@@ -86,12 +86,12 @@ def test_a_p_that_cannot_be_reached_is_no_refutation(value, p, smallest, verdict
     ],
 )
 def test_a_printed_figure_keeps_its_precision(figure, ends, bounds):
-    assert Figure(**figure).ends == pytest.approx(ends, rel=1e-12, abs=0)
-    assert Figure(**figure).bounds == pytest.approx(bounds, rel=1e-12, abs=0)
+    assert PrintedFigure(**figure).ends == pytest.approx(ends, rel=1e-12, abs=0)
+    assert PrintedFigure(**figure).bounds == pytest.approx(bounds, rel=1e-12, abs=0)
 
 
 def test_published_figures():
-    figure, rounded = Figure(printed="10"), Criterion(published="rounded")
+    figure, rounded = PrintedFigure(printed="10"), Criterion(published="rounded")
     resampled = Criterion(published="resampled", standard_errors=3)
     assert [rounded.judge(Measurement(v), figure=figure) for v in (9.4, 9.5, 10.5, 10.6)] == expect(
         "NSSN"
@@ -135,7 +135,7 @@ def test_incoherent_criteria_are_refused(criterion, cause):
 @pytest.mark.parametrize("printed", [0.57, "about 3", "1,000"])
 def test_a_figure_must_be_quoted_digits(printed):
     with pytest.raises(ValidationError, match="Quote it"):
-        Figure(printed=printed)
+        PrintedFigure(printed=printed)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
-from layerclaims._files import printable
+from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError, StaleEvidence
 from layerclaims.evidence import cache as state_cache
 from layerclaims.evidence import fixtures

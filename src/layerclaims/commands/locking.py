@@ -3,7 +3,7 @@
 import json
 import os
 
-from layerclaims._files import printable
+from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures
 from layerclaims.registration.lock import Lock

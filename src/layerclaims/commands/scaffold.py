@@ -1,4 +1,4 @@
-"""`init`: a new project, from a template or from a bundled study."""
+"""`init`: a new project, from a scaffold or from a bundled study."""
 
 import json
 import shlex
@@ -11,11 +11,10 @@ from urllib.parse import urlsplit
 from rich.console import Console
 
 from layerclaims._files import read_text, replacing, write_text
-from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.base import unknown
+from layerclaims.errors import LayerclaimsError, unknown
 
 _PACKAGE = Path(__file__).parent.parent
-_TEMPLATES = _PACKAGE / "templates"
+_SCAFFOLDS = _PACKAGE / "scaffolds"
 _COMMON = {
     "workflow.yml": ".github/workflows/claims.yml",
     "gitignore": ".gitignore",
@@ -36,17 +35,17 @@ def _bundled() -> Path:
     return _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
 
 
-def _files(template: str) -> Iterator[tuple[Path, Path]]:
+def _files(scaffold: str) -> Iterator[tuple[Path, Path]]:
     """Each file of a study, and its place in a project."""
     studies = sorted(path.stem for path in _bundled().glob("preregistration/*.toml"))
-    if template in studies:
-        root, module = _bundled(), template.replace("-", "_")
-        patterns = [f"preregistration/{template}.*", f"fixtures/{template}/*.safetensors"]
-        patterns += [f"reports/verdicts/{template}.json", f"tests/claims/test_{module}.py"]
-    elif template in _NEXT:
-        root, patterns = _TEMPLATES / template, ["**/*"]
+    if scaffold in studies:
+        root, module = _bundled(), scaffold.replace("-", "_")
+        patterns = [f"preregistration/{scaffold}.*", f"fixtures/{scaffold}/*.safetensors"]
+        patterns += [f"reports/verdicts/{scaffold}.json", f"tests/claims/test_{module}.py"]
+    elif scaffold in _NEXT:
+        root, patterns = _SCAFFOLDS / scaffold, ["**/*"]
     else:
-        raise LayerclaimsError(f"--from: {unknown('template', template, [*_NEXT, *studies])}.")
+        raise LayerclaimsError(f"--from: {unknown('study', scaffold, [*_NEXT, *studies])}.")
     for path in sorted(path for pattern in patterns for path in root.glob(pattern)):
         if path.is_file() and "__pycache__" not in path.parts:
             yield path, path.relative_to(root)
@@ -66,8 +65,8 @@ def _requirement() -> str:
     )
 
 
-def init(folder: Path, template: str, console: Console) -> None:
-    files = list(_files(template))
+def init(folder: Path, scaffold: str, console: Console) -> None:
+    files = list(_files(scaffold))
     if taken := [place for _, place in files if (folder / place).exists()]:
         raise LayerclaimsError(
             f"{folder / taken[0]}: already exists, and nothing was written. Choose another folder."
@@ -75,7 +74,7 @@ def init(folder: Path, template: str, console: Console) -> None:
     for source, place in files:
         with replacing(folder / place) as scratch:
             shutil.copyfile(source, scratch)
-    common = {place: read_text(_TEMPLATES / name) for name, place in _COMMON.items()}
+    common = {place: read_text(_SCAFFOLDS / name) for name, place in _COMMON.items()}
     if any((folder / name).exists() for name in ("pyproject.toml", "setup.cfg", "tox.ini")):
         del common["pytest.ini"]  # it would take the place of the project's own settings
     for name, text in {**common, "requirements-claims.txt": _requirement()}.items():
@@ -85,7 +84,7 @@ def init(folder: Path, template: str, console: Console) -> None:
             write_text(folder / name, text)
     steps = [
         f"cd {shlex.quote(str(folder))}",
-        *_NEXT.get(template, ["layerclaims fetch", "pytest"]),
+        *_NEXT.get(scaffold, ["layerclaims fetch", "pytest"]),
     ]
-    console.print(f"Wrote {template} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n")
+    console.print(f"Wrote {scaffold} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n")
     console.print("Before CI can run, check requirements-claims.txt.")

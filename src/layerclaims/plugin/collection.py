@@ -6,12 +6,11 @@ from typing import Any
 
 import pytest
 
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.plugin import gate, plan
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.evaluation import ARGUMENTS
 from layerclaims.plugin.outcomes import REPORT, case_of
-from layerclaims.registration.base import unknown
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.report.exhibits import Exhibit
 from layerclaims.report.results import Problem, Report

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from layerclaims import project
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import downloads, fixtures
 from layerclaims.plugin import plan
-from layerclaims.registration.base import unknown
 from layerclaims.report.record import Record
 from layerclaims.report.results import Mode
 from layerclaims.study import Study

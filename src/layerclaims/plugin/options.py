@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from layerclaims._files import printable
+from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 
 if TYPE_CHECKING:  # importing it would slow `pytest --help`

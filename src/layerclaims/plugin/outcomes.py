@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from layerclaims._files import printable
+from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError, MissingEvidence
 from layerclaims.plugin import evaluation, gate
 from layerclaims.plugin.context import Context

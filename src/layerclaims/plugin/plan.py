@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.claims import ClaimSpec
-from layerclaims.registration.printed import Figure
+from layerclaims.registration.printed import PrintedFigure
 from layerclaims.study import Study
 
 
@@ -19,7 +19,7 @@ class Spot:
     model: str
     layer: int | None
     part: str
-    figure: Figure | None
+    figure: PrintedFigure | None
     family: int
 
 
@@ -59,7 +59,7 @@ class Case:
 
 
 def _spots(study: Study, spec: ClaimSpec, cohort: str, model: str, models: int) -> list[Spot]:
-    places: list[tuple[int | None, str, Figure | None]]
+    places: list[tuple[int | None, str, PrintedFigure | None]]
     if spec.figures:
         places = [(f.layer, f.part, f) for f in spec.figures if f.model in (None, model)]
     else:

@@ -5,7 +5,7 @@ from collections.abc import Generator
 
 import pytest
 
-from layerclaims._files import printable
+from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.plugin import gate, plan
 from layerclaims.plugin.context import Context

@@ -1,24 +1,17 @@
 """The building blocks of the schema."""
 
-import difflib
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from layerclaims.errors import unknown
 
 # Names go into test ids, the record and the terminal, so they are one printable line.
 Name = Annotated[str, StringConstraints(pattern=r"^[^|\x00-\x1f\x7f]+$", max_length=200)]
 Count = Annotated[int, Field(ge=1)]
 
 
-def unknown(what: str, name: str, allowed: Iterable[str]) -> str:
-    """Say that `name` is not allowed, and what is."""
-    options = list(allowed)
-    guess = "".join(f" (did you mean {m!r}?)" for m in difflib.get_close_matches(name, options, 1))
-    return f"unknown {what} {name!r}{guess}. Allowed: {', '.join(options) or 'none is defined'}"
-
-
-class Table(BaseModel):
+class Section(BaseModel):
     """A TOML table that refuses keys it does not know."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)

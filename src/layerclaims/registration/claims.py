@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
 
 from layerclaims.registration import verdicts
-from layerclaims.registration.base import Name, Table
+from layerclaims.registration.base import Name, Section
 from layerclaims.registration.criteria import Criterion
 from layerclaims.registration.layers import Layers
-from layerclaims.registration.printed import Figure
+from layerclaims.registration.printed import PrintedFigure
 from layerclaims.registration.verdicts import Quorum, Verdict
 
 Level = Literal["extraction", "archived states", "archived results"]
@@ -16,7 +16,7 @@ LEVELS: tuple[Level, ...] = get_args(Level)  # best first
 Settings = dict[str, JsonValue]
 
 
-class Holds(Table):
+class Holds(Section):
     """How many cells must be supported. With no rule for parts, each has its own verdict."""
 
     layers: Quorum = "all"
@@ -24,7 +24,7 @@ class Holds(Table):
     parts: Quorum | None = None
 
 
-class ClaimSpec(Table):
+class ClaimSpec(Section):
     """A statement, the cells that test it, and the rule that decides it."""
 
     statement: str
@@ -46,7 +46,7 @@ class ClaimSpec(Table):
         | Annotated[dict[Name, Settings], Tag("<table>")],
         Discriminator(lambda given: "<table>" if isinstance(given, dict) else "<list>"),
     ] = ()
-    figures: tuple[Figure, ...] = ()
+    figures: tuple[PrintedFigure, ...] = ()
     settings: Settings = {}
     # The verdict and the gate.
     holds: Holds = Holds()

@@ -8,9 +8,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.base import Table
+from layerclaims.registration.base import Section
 from layerclaims.registration.layers import Position
-from layerclaims.registration.printed import Figure
+from layerclaims.registration.printed import PrintedFigure
 from layerclaims.registration.verdicts import Verdict, combine
 
 Positive = Annotated[float, Field(gt=0)]
@@ -47,12 +47,12 @@ class Region:
         return Verdict.of(inside) if inside or outside else Verdict.INCONCLUSIVE
 
 
-class Equivalence(Table):
+class Equivalence(Section):
     to: float = 0
     margin: Positive
 
 
-class Criterion(Table):
+class Criterion(Section):
     """Conditions that must all hold. docs/registration.md defines each."""
 
     above: float | None = None
@@ -148,7 +148,11 @@ class Criterion(Table):
         return ", and ".join(self._clauses())
 
     def judge(
-        self, found: Measurement, *, figure: Figure | None = None, place: Region | None = None
+        self,
+        found: Measurement,
+        *,
+        figure: PrintedFigure | None = None,
+        place: Region | None = None,
     ) -> Verdict:
         """The verdict on one cell.
 
@@ -160,7 +164,7 @@ class Criterion(Table):
         return combine(self._conditions(found, figure, place), "all")
 
     def _conditions(
-        self, found: Measurement, figure: Figure | None, place: Region | None
+        self, found: Measurement, figure: PrintedFigure | None, place: Region | None
     ) -> Iterator[Verdict]:
         low = high = found.value
         if self.interval or self.equivalent:

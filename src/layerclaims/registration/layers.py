@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Tag
 
-from layerclaims.registration.base import Table
+from layerclaims.registration.base import Section
 
 
 def is_percentage(value: object) -> bool:
@@ -29,7 +29,7 @@ def locate(position: int | str, last: int) -> int:
     return position if position >= 0 else last + 1 + position
 
 
-class Span(Table):
+class Span(Section):
     """The layers from `first` to `last`, both included."""
 
     first: Position = 0

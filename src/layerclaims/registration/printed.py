@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from layerclaims.registration.base import Name, Table
+from layerclaims.registration.base import Name, Section
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?%?"
 
@@ -26,7 +26,7 @@ def _parse(text: str) -> tuple[float, float]:
     return float(number), 10.0 ** int(number.as_tuple().exponent)
 
 
-class Figure(Table):
+class PrintedFigure(Section):
     """One published figure, and the cell that it concerns. With no model, it concerns each."""
 
     printed: Annotated[str, BeforeValidator(_printed)]

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, StringConstraints, model_validator
 
-from layerclaims.registration.base import Count, Name, Table, unknown
+from layerclaims.errors import unknown
+from layerclaims.registration.base import Count, Name, Section
 from layerclaims.registration.claims import ClaimSpec, Level
 from layerclaims.registration.layers import BUILT_IN, Layers
 from layerclaims.registration.stimuli import Pairs, Templates
@@ -16,7 +17,7 @@ POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
 Resamples = Annotated[int, Field(ge=20, le=100_000)]
 
 
-class Extraction(Table):
+class Extraction(Section):
     """How states are made. A setting that is given binds the fixture."""
 
     dtype: Dtype | None = None
@@ -25,7 +26,7 @@ class Extraction(Table):
     max_tokens: Annotated[int, Field(ge=4)] | None = None
 
 
-class Archived(Table):
+class Archived(Section):
     """Where another author's files for a model lie in the archive."""
 
     key: str
@@ -44,14 +45,14 @@ class ModelSpec(Extraction):
     archived: Archived | None = None
 
 
-class Cohort(Table):
+class Cohort(Section):
     models: tuple[Name, ...]
     description: str = ""
     source: bool = False
     requires: Level | Literal["nothing"] = "extraction"
 
 
-class Archive(Table):
+class Archive(Section):
     """Another author's files, pinned by digest and laid out as in the mirror."""
 
     url: Annotated[str, StringConstraints(pattern=r"^https?://.*/$")]
@@ -62,12 +63,12 @@ class Archive(Table):
     ]
 
 
-class Outliers(Table):
+class Outliers(Section):
     factor: Annotated[float, Field(gt=1)]
     parts: tuple[Literal["eucl", "residual", "proj"], ...]
 
 
-class Analysis(Table):
+class Analysis(Section):
     seed: Annotated[int, Field(ge=0)] = 0
     resamples: Resamples = 2000
     slow_resamples: Resamples = 100
@@ -78,7 +79,7 @@ class Analysis(Table):
     min_pairs: Annotated[int, Field(ge=4)] = 100
 
 
-class Registration(Table):
+class Registration(Section):
     format: Literal[1]
     title: str
     summary: str = ""

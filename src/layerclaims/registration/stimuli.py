@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, StringConstraints, Tag, field_validator, model_validator
 
-from layerclaims.registration.base import Count, Name, Table
+from layerclaims.registration.base import Count, Name, Section
 from layerclaims.registration.layers import Position
 
 PLACEHOLDER = "{N}"
@@ -13,7 +13,7 @@ Magnitude = Annotated[float, Field(gt=0)]
 SetName = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
 
 
-class Templates(Table):
+class Templates(Section):
     """Each value is written into each template, and the state at its last token is kept."""
 
     kind: Literal["templates"]
@@ -54,7 +54,7 @@ class Templates(Table):
         return {f"{value:.15g}": value for value in self.values}
 
 
-class Columns(Table):
+class Columns(Section):
     """Each column's name, or its position counted from 1."""
 
     first: str | Count | None = None
@@ -63,7 +63,7 @@ class Columns(Table):
     label: str | Count | None = None
 
 
-class PairSet(Table):
+class PairSet(Section):
     """Pairs from a public corpus or from the user's file, and what the fixture keeps of them."""
 
     corpus: Literal["stsb", "snli"] | None = None
@@ -108,7 +108,7 @@ class PairSet(Table):
         return dict(sorted(self.bins.items(), key=lambda entry: entry[1])) or {"all": 0.0}
 
 
-class Pairs(Table):
+class Pairs(Section):
     """Each sentence is pooled to one vector at every layer."""
 
     kind: Literal["pairs"]

@@ -1,13 +1,12 @@
-"""Templates, and the wording of numbers. Whatever a user wrote is escaped on the way in."""
+"""Filling in the pages. Whatever a user wrote is escaped on the way in."""
 
-import math
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import jinja2
 
 from layerclaims._files import digest
+from layerclaims._words import listing, number
 from layerclaims.registration.verdicts import Verdict
 
 # Colour is never the only signal, so each verdict has a mark.
@@ -17,20 +16,6 @@ MARKS = {
     Verdict.INCONCLUSIVE: "?",
     Verdict.NOT_EVALUATED: "–",
 }
-
-
-def number(value: float | None, digits: int = 4) -> str:
-    if value is None or math.isnan(value):
-        return "undefined"
-    if abs(value) >= 10**digits and abs(value) < 1e12:
-        return f"{value:,.0f}"
-    return re.sub(r"e([-+])0", r"e\1", f"{value + 0:.{digits}g}")
-
-
-def listing(words: Iterable[object]) -> str:
-    """Words joined as "a, b and c"."""
-    *rest, last = [str(word) for word in words] or [""]
-    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def slug(*names: str) -> str:
@@ -46,10 +31,10 @@ def markdown(text: object) -> str:
     return re.sub(r"([\\`*_\[\]|~$@])", r"\\\1", line)
 
 
-def render(template: str, **context: Any) -> str:
-    is_markdown = template.endswith(".md")
+def render(page: str, **context: Any) -> str:
+    is_markdown = page.endswith(".md")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("layerclaims.report"),
+        loader=jinja2.PackageLoader("layerclaims.report", "pages"),
         autoescape=not is_markdown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -57,4 +42,4 @@ def render(template: str, **context: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"number": number, "listing": listing, "md": markdown}
-    return environment.get_template(template).render(marks=MARKS, Verdict=Verdict, **context)
+    return environment.get_template(page).render(marks=MARKS, Verdict=Verdict, **context)

@@ -7,9 +7,9 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
+from layerclaims._words import number
 from layerclaims.registration.claims import LEVELS
 from layerclaims.registration.verdicts import Verdict
-from layerclaims.report.rendering import number
 from layerclaims.study import Study
 
 K = TypeVar("K")

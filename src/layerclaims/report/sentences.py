@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from layerclaims._words import listing
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.verdicts import Verdict
-from layerclaims.report.rendering import listing
 from layerclaims.report.results import Run, grouped
 from layerclaims.report.views import StudyView
 

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
+from layerclaims._words import listing
 from layerclaims.report import sentences
-from layerclaims.report.rendering import listing
 from layerclaims.report.results import Run, grouped
 from layerclaims.report.robustness import NO_DIFFERENT
 from layerclaims.report.views import ClaimView, StudyView

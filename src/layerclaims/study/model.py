@@ -10,12 +10,11 @@ import numpy as np
 
 from layerclaims._files import differences
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, MissingEvidence, StaleEvidence
+from layerclaims.errors import LayerclaimsError, MissingEvidence, StaleEvidence, unknown
 from layerclaims.evidence import fixtures
 from layerclaims.evidence.fixtures import Arrays, Fixture
 from layerclaims.evidence.states import TARGET, States, load_array
 from layerclaims.registration import layers as layer_rules
-from layerclaims.registration.base import unknown
 from layerclaims.registration.claims import LEVELS, Level
 from layerclaims.stats.estimate import Array
 

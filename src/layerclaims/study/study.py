@@ -9,13 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import downloads, pairs
 from layerclaims.evidence.corpora import CORPORA
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import States, Stimulus
 from layerclaims.registration import loading
-from layerclaims.registration.base import unknown
 from layerclaims.registration.lock import Lock, Meaning
 from layerclaims.registration.stimuli import PairSet
 from layerclaims.study.model import Model

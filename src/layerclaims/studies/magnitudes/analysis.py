@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.base import unknown
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats.estimate import Array, Estimate, floats

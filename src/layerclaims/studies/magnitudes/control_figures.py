@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from layerclaims._words import listing
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
-from layerclaims.report.rendering import listing
 from layerclaims.stats.estimate import Estimate, floats, quantile
 from layerclaims.studies.drawing import STATES, available, ticks
 from layerclaims.studies.magnitudes import analysis, controls

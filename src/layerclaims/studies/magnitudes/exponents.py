@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.base import unknown
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import resampling
 from layerclaims.stats import scaling as fits

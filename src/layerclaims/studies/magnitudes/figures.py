@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from layerclaims._words import listing
 from layerclaims.errors import MissingEvidence
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, Table, exhibit
-from layerclaims.report.rendering import listing
 from layerclaims.stats import correlation
 from layerclaims.stats.estimate import Estimate
 from layerclaims.studies.drawing import STATES, available, printed

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from layerclaims._words import listing
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
-from layerclaims.report.rendering import listing
 from layerclaims.stats.estimate import TAILS, Estimate, quantile
 from layerclaims.studies.drawing import available, ticks
 from layerclaims.studies.pairs import dimensions, similarity, slices, widths

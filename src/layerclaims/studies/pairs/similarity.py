@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.base import unknown
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.registration.layers import locate
 from layerclaims.registration.schema import POOLINGS
 from layerclaims.stats import correlation, moments, resampling

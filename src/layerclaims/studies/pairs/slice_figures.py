@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from layerclaims._words import listing
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
-from layerclaims.report.rendering import listing
 from layerclaims.stats import geometry
 from layerclaims.studies.drawing import available, printed
 from layerclaims.studies.pairs import similarity, slices

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.base import unknown
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.stats import correlation, geometry, resampling
 from layerclaims.stats.estimate import Array, Estimate, floats, ratio
 from layerclaims.studies.pairs.reduction import slice_bounds
