@@ -11,8 +11,9 @@ from layerclaims.evidence import cache as state_cache
 from layerclaims.evidence import fixtures
 from layerclaims.evidence.corpora import CORPORA
 from layerclaims.evidence.downloads import Download, Unreachable
-from layerclaims.report.record import Record
+from layerclaims.registration.levels import Level
 from layerclaims.study import Model, Study
+from layerclaims.verdicts.record import Record
 
 Row = tuple[str, str, str]  # state, what, and the reason or the command
 
@@ -48,8 +49,8 @@ def fetch(studies: Sequence[Study], console: Console, *, states: bool, corpora: 
 
 
 def _fixture_row(model: Model) -> Row:
-    command = f"Run `{model.remedy('extraction')}`."
-    if not model.has("extraction"):
+    command = f"Run `{model.remedy(Level.EXTRACTION)}`."
+    if not model.has(Level.EXTRACTION):
         return "missing", model.id, f"No fixture. {command}"
     try:
         made = model.fixture().provenance
@@ -79,9 +80,8 @@ def _lock_row(study: Study) -> Row:
         return "damaged", "lock", str(error)
     if not lock:
         return "missing", "lock", f"Run `layerclaims lock {study.name}`."
-    if changes := lock.meaning.changes_to(study.meaning()):
-        remedy = f'Run `layerclaims lock {study.name} --amend "the reason"`.'
-        return "stale", "lock", f"{'; '.join(map(str, changes))}. {remedy}"
+    if changes := study.changes_since_lock():
+        return "stale", "lock", f"{'; '.join(map(str, changes))}. {study.how_to_amend}"
     return "present", "lock", f"made {lock.locked_at[:10]}; amendments: {len(lock.amendments)}"
 
 

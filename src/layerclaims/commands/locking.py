@@ -7,9 +7,9 @@ from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures
 from layerclaims.registration.lock import Lock
-from layerclaims.report.record import Record
 from layerclaims.report.rendering import render
 from layerclaims.study import Study
+from layerclaims.verdicts.record import Record
 
 
 def lock(study: Study, reason: str | None) -> str:
@@ -17,7 +17,7 @@ def lock(study: Study, reason: str | None) -> str:
     meaning, current = study.meaning(), study.lock()
     record = Record.read(study.record_path)
     record.check_lock(current, study.lock_path)
-    changes = current.meaning.changes_to(meaning) if current else []
+    changes = study.changes_since_lock()
     if reason is not None and not changes:
         raise LayerclaimsError(
             f"{study.path}: an amendment needs a change since the lock. "
@@ -27,7 +27,7 @@ def lock(study: Study, reason: str | None) -> str:
         raise LayerclaimsError(
             f"{study.path}: changed since it was locked:\n"
             + "".join(f"  {change}\n" for change in changes)
-            + f'Undo that, or run `layerclaims lock {study.name} --amend "the reason"`.'
+            + study.how_to_amend
         )
     frozen = current.amended(meaning, reason.strip()) if current and reason else current
     frozen = frozen or Lock.of(meaning)

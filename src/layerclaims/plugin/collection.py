@@ -7,14 +7,16 @@ from typing import Any
 import pytest
 
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.plugin import gate, plan
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.evaluation import ARGUMENTS
 from layerclaims.plugin.outcomes import REPORT, case_of
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.report.exhibits import Exhibit
-from layerclaims.report.results import Problem, Report
+from layerclaims.report.run import Report
 from layerclaims.study import Study
+from layerclaims.verdicts import gate, plan
+from layerclaims.verdicts.gate import Cause, Problem
+from layerclaims.verdicts.modes import Mode
 
 _NOTHING = "no-cells"  # stands in for an empty parametrization, which pytest would skip
 
@@ -41,8 +43,10 @@ class GateItem(pytest.Item):
         self.stash[REPORT] = Report()
 
     def runtest(self) -> None:
-        faults = [self.context.scrub(fault) for fault in gate.faults(self.context, self.tested)]
-        self.stash[REPORT].problems = [Problem(kind="broken", text=fault) for fault in faults]
+        context = self.context
+        found = gate.faults(context.root, context.studies, context.records, self.tested)
+        faults = [context.scrub(fault) for fault in found]
+        self.stash[REPORT].problems = [Problem(kind=Cause.BROKEN, text=fault) for fault in faults]
         if faults:
             pytest.fail("\n".join(faults), pytrace=False)
 
@@ -141,7 +145,7 @@ class Collection:
     ) -> Generator[None]:
         items[:] = [item for item in items if not item.name.endswith(f"[{_NOTHING}]")]
         yield
-        if self.context.mode == "gate":
+        if self.context.mode is Mode.GATE:
             tested = {(case.study.name, case.claim) for item in items if (case := case_of(item))}
             name = "preregistration::gate"
             items.append(

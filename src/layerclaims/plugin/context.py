@@ -9,10 +9,10 @@ from typing import Self
 from layerclaims import project
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import downloads, fixtures
-from layerclaims.plugin import plan
-from layerclaims.report.record import Record
-from layerclaims.report.results import Mode
 from layerclaims.study import Study
+from layerclaims.verdicts import plan
+from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.record import Record
 
 # The folders of an absolute or climbing path, but not of a URL or a Hub id.
 _PATH = re.compile(
@@ -50,7 +50,7 @@ class Context:
         if wanted and not any(plan.every_case(studies.values(), by_model=True)):
             raise LayerclaimsError(f"--model: no claim concerns {', '.join(wanted)}. Name another.")
         records = {
-            name: Record(study.record_path) if mode == "raw" else Record.read(study.record_path)
+            name: Record(study.record_path) if mode is Mode.RAW else Record.read(study.record_path)
             for name, study in studies.items()
         }
         return cls(root, mode, studies, records, bool(wanted))

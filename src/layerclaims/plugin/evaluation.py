@@ -7,12 +7,13 @@ from typing import Any
 
 import pytest
 
-from layerclaims import judging
 from layerclaims.errors import LayerclaimsError, MissingEvidence
-from layerclaims.plugin.plan import Case, Spot
-from layerclaims.registration.verdicts import Verdict, combine
-from layerclaims.report.results import SIMULATION, Cell, Overall, grouped, joined
+from layerclaims.registration.levels import Level, Levels
 from layerclaims.study import Model, Study
+from layerclaims.verdicts import judging
+from layerclaims.verdicts.plan import Case, Spot
+from layerclaims.verdicts.quorum import Verdict, combine
+from layerclaims.verdicts.results import Cell, Overall, grouped
 
 ARGUMENTS = ("claim", "model", "layer", "part", "cohort")
 
@@ -79,9 +80,9 @@ def _measure(
     for model in models:
         if not model.level:
             raise model.missing()
-        if model.level == "extraction":
+        if model.level is Level.EXTRACTION:
             model.fixture()  # a damaged fixture gives no verdict, whatever the test reads
-    level = joined(str(model.level) for model in models) or SIMULATION
+    level = Levels([model.level for model in models if model.level] or [Level.SIMULATION])
     if spot.model and (spec.layers is not None or spot.layer is not None):
         if spot.layer is None or not 0 <= spot.layer <= models[0].blocks:
             note = f"a model of {models[0].blocks} blocks has no such layer"
@@ -140,7 +141,7 @@ def overall(case: Case, cells: list[Cell]) -> Overall:
         cohort=case.cohort,
         part=case.part,
         verdict=combine(by_model.values(), holds.models if whole_cohort else "all"),
-        level=joined(each.level for each in cells),
+        level=Levels.of(each.level for each in cells),
         by_model=by_model,
         flags={model.id: model.flags() for model in models if model.flags()},
         cells=cells,

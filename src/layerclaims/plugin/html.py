@@ -9,7 +9,7 @@ import pytest
 from layerclaims._files import write_text
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.outcomes import ATTRIBUTE
-from layerclaims.report.results import Report
+from layerclaims.report.run import Report
 
 TITLE = "Results"
 _MAX_FAILURES = 100  # pytest-html's table is slow with thousands of rows

@@ -2,20 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pytest
 
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
+from layerclaims.verdicts.modes import Mode
 
-if TYPE_CHECKING:  # importing it would slow `pytest --help`
-    from layerclaims.report.results import Mode
-
-_MODES: dict["Mode", str] = {
-    "gate": "for CI: also fail on missing evidence, a claim with no test, or a broken lock",
-    "raw": "ignore the record: each claim plainly passes or fails",
-    "record": "accept this run's verdicts into reports/verdicts/",
+_MODES = {
+    Mode.GATE: "for CI: also fail on missing evidence, a claim with no test, or a broken lock",
+    Mode.RAW: "ignore the record: each claim plainly passes or fails",
+    Mode.RECORD: "accept this run's verdicts into reports/verdicts/",
 }
 _SELECTIONS = {
     "keyword": "-k",
@@ -33,16 +30,16 @@ def selection(config: pytest.Config) -> list[str]:
     return used + (["a test id"] if any("::" in arg for arg in config.args) else [])
 
 
-def _mode(config: pytest.Config) -> "Mode":
+def _mode(config: pytest.Config) -> Mode:
     given = [mode for mode in _MODES if config.getoption(f"claims_{mode}")]
     if len(given) > 1:
         raise pytest.UsageError("Use only one of --claims-gate, --claims-raw and --claims-record.")
-    if given == ["gate"] and (used := selection(config)):
+    if given == [Mode.GATE] and (used := selection(config)):
         raise pytest.UsageError(
             f"--claims-gate judges every claim and model, so it refuses {' and '.join(used)}. "
             "Drop one or the other."
         )
-    return given[0] if given else "plain"
+    return given[0] if given else Mode.PLAIN
 
 
 @dataclass(eq=False)

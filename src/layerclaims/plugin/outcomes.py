@@ -7,11 +7,14 @@ import pytest
 
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError, MissingEvidence
-from layerclaims.plugin import evaluation, gate
+from layerclaims.plugin import evaluation
 from layerclaims.plugin.context import Context
-from layerclaims.plugin.plan import Case, Spot
-from layerclaims.registration.verdicts import Verdict
-from layerclaims.report.results import Cell, Overall, Problem, Report
+from layerclaims.report.run import Report
+from layerclaims.verdicts import gate
+from layerclaims.verdicts.gate import Cause, Problem
+from layerclaims.verdicts.plan import Case, Spot
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import Cell, Overall
 
 REPORT = pytest.StashKey[Report]()
 ATTRIBUTE = "layerclaims"  # of a TestReport; JSON text, which xdist can always send
@@ -69,13 +72,14 @@ class Outcomes:
         if not (case := case_of(pyfuncitem)):
             return None
         result = self._evaluate(pyfuncitem, case)
-        problem = gate.problem(self.context, case, result)
+        record = self.context.records[case.study.name]
+        problem = gate.problem(self.context.mode, record, case, result)
         sent = pyfuncitem.stash[REPORT] = Report(problems=[problem] if problem else [])
         if isinstance(result, Cell):
             sent.cell = result
         else:
             sent.overall = result
-            known = self.context.records[case.study.name].verdict(result)
+            known = record.verdict(result)
             sent.unrecorded = not known and result.verdict != Verdict.NOT_EVALUATED
         shown = result.model_dump(mode="json", exclude={"by_model", "flags", "cells"})
         pyfuncitem.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
@@ -101,7 +105,7 @@ class Outcomes:
             message = printable(self.context.scrub(str(error)))
             if isinstance(error, MissingEvidence):
                 raise pytest.skip.Exception(message) from None
-            item.stash[REPORT].problems = [Problem(kind="broken", text=message)]
+            item.stash[REPORT].problems = [Problem(kind=Cause.BROKEN, text=message)]
             raise pytest.fail.Exception(message, pytrace=False) from None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, so it sees what xfail made of it
@@ -115,7 +119,7 @@ class Outcomes:
         case = case_of(item)
         if report.skipped and case and case.cohort and case.spec.must_hold and not sent.problems:
             report.outcome, report.longrepr = "failed", f"{case!r} must hold, and did not run."
-            sent.problems = [Problem(kind="unmet", text=report.longrepr)]
+            sent.problems = [Problem(kind=Cause.UNMET, text=report.longrepr)]
         elif call.excinfo and not call.excinfo.errisinstance((Finding, pytest.skip.Exception)):
             # No xfail mark of the user's may hide a crash or a changed verdict.
             report.outcome = "failed"
@@ -124,6 +128,6 @@ class Outcomes:
                 cause = f"{call.excinfo.typename}: {call.excinfo.value}".partition("\n")[0]
                 test = item.nodeid.partition("[")[0] if case else item.nodeid
                 text = self.context.scrub(f"{test} crashed: {cause:.200}")
-                sent.problems = [Problem(kind="broken", text=text)]
+                sent.problems = [Problem(kind=Cause.BROKEN, text=text)]
         setattr(report, ATTRIBUTE, sent.model_dump_json(exclude_defaults=True))
         return report

@@ -7,14 +7,17 @@ import pytest
 
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
-from layerclaims.plugin import gate, plan
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.html import Html
 from layerclaims.plugin.outcomes import ATTRIBUTE
-from layerclaims.registration.verdicts import Verdict
 from layerclaims.report import document, exports, terminal, views
-from layerclaims.report.record import key_of
-from layerclaims.report.results import Cell, Overall, Problem, Report, Run, grouped
+from layerclaims.report.run import Report, Run
+from layerclaims.verdicts import gate, plan
+from layerclaims.verdicts.gate import Cause, Problem
+from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.record import Key
+from layerclaims.verdicts.results import Cell, Overall, grouped
 
 
 class Session:
@@ -50,7 +53,7 @@ class Session:
 
     @property
     def _concerns_claims(self) -> bool:
-        gated = self.context.mode == "gate" and not self.config.getoption("collectonly")
+        gated = self.context.mode is Mode.GATE and not self.config.getoption("collectonly")
         return bool(self.received) or gated or (bool(self.faults) and not self.failures)
 
     @pytest.hookimpl(wrapper=True)
@@ -75,7 +78,7 @@ class Session:
             problem
             for each in sent
             for problem in each.problems
-            if not (problem.kind == "unmet" and each.cell and each.cell.key in weighed)
+            if not (problem.kind is Cause.UNMET and each.cell and each.cell.key in weighed)
         ]
         judged = {(o.study, o.claim, o.cohort, o.part) for o in run.overalls}
         unjudged = [
@@ -84,9 +87,9 @@ class Session:
             if case.cohort and (case.study.name, case.claim, case.cohort, case.part) not in judged
         ]
         faults = list(self.faults)
-        if run.mode == "gate" and not problems and not faults:  # skipped tests, for one
+        if run.mode is Mode.GATE and not problems and not faults:  # skipped tests, for one
             faults = [gate.untested(case.study, case.claim) for case in unjudged]
-        problems += [Problem(kind="broken", text=fault) for fault in faults]
+        problems += [Problem(kind=Cause.BROKEN, text=fault) for fault in faults]
         unique = {problem.text: problem for problem in problems}.values()
         run.problems = sorted(unique, key=lambda problem: problem.kind)
         reasons = [f"selected with {' and '.join(self.selection)}"] if self.selection else []
@@ -104,8 +107,8 @@ class Session:
             own = [each for each in own if each.cohort in study.registration.cohorts]
             if not (self.selection or run.problems or self.failures):
                 # Whole series ran, so layers and claims that are no longer registered can go.
-                overall, cells = gate.orphans(self.context, study)
-                dropped = {*cells, *(key_of(each) for each in own if isinstance(each, Cell))}
+                overall, cells = gate.orphans(study, record)
+                dropped = {*cells, *(Key.of(each) for each in own if isinstance(each, Cell))}
                 record.overall = {k: v for k, v in record.overall.items() if k not in overall}
                 record.cells = {k: v for k, v in record.cells.items() if k not in dropped}
             digest = lock.digest if (lock := study.lock()) else None
@@ -128,12 +131,12 @@ class Session:
         stopped = session.shouldfail or session.shouldstop
         if session.exitstatus == pytest.ExitCode.OK and run.problems:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        elif session.exitstatus == pytest.ExitCode.TESTS_FAILED and run.mode == "raw":
+        elif session.exitstatus == pytest.ExitCode.TESTS_FAILED and run.mode is Mode.RAW:
             if not run.problems and not stopped:
                 session.exitstatus = pytest.ExitCode.OK
         run.failed = session.exitstatus != pytest.ExitCode.OK
         try:
-            if run.mode == "record" and session.exitstatus != pytest.ExitCode.INTERRUPTED:
+            if run.mode is Mode.RECORD and session.exitstatus != pytest.ExitCode.INTERRUPTED:
                 self._record(run, sent)
             self.studies = views.studies(run)
             for view in self.studies:
@@ -141,7 +144,7 @@ class Session:
             exports.write(self.folder, run, self.studies)
             self.html.publish(document.html(run, self.studies))
         except LayerclaimsError as error:
-            run.problems.append(Problem(kind="broken", text=str(error)))
+            run.problems.append(Problem(kind=Cause.BROKEN, text=str(error)))
             run.failed, session.exitstatus = True, pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # after pytest's own summary, so it stays in view

@@ -1,19 +1,31 @@
 """One claim of a study."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, model_validator
 
-from layerclaims.registration import verdicts
 from layerclaims.registration.base import Name, Section
 from layerclaims.registration.criteria import Criterion
 from layerclaims.registration.layers import Layers
+from layerclaims.registration.levels import MODEL_LEVELS, Level, ModelLevel
 from layerclaims.registration.printed import PrintedFigure
-from layerclaims.registration.verdicts import Quorum, Verdict
 
-Level = Literal["extraction", "archived states", "archived results"]
-LEVELS: tuple[Level, ...] = get_args(Level)  # best first
 Settings = dict[str, JsonValue]
+
+
+def _quorum(value: Any) -> Any:
+    if value in ("all", "majority") or (type(value) is int and value > 0):
+        return value
+    raise ValueError(f'{value!r} is not a rule. Allowed: "all", "majority", or a count such as 3')
+
+
+Quorum = Annotated[Literal["all", "majority"] | int, BeforeValidator(_quorum)]
+
+
+def in_words(quorum: Quorum, noun: str) -> str:
+    if isinstance(quorum, int):
+        return f"at least {quorum} of the {noun}s"
+    return f"every {noun}" if quorum == "all" else f"more than half of the {noun}s"
 
 
 class Holds(Section):
@@ -50,7 +62,7 @@ class ClaimSpec(Section):
     settings: Settings = {}
     # The verdict and the gate.
     holds: Holds = Holds()
-    evidence: Annotated[tuple[Level, ...], Field(min_length=1)] = LEVELS
+    evidence: Annotated[tuple[ModelLevel, ...], Field(min_length=1)] = MODEL_LEVELS
     optional: bool = False
     must_hold: bool = False
     # What it says about another claim.
@@ -93,14 +105,13 @@ class ClaimSpec(Section):
         return self.holds.parts or ("all" if self.figures else None)
 
     @property
-    def source_says(self) -> Verdict | None:
-        said = self.reported or ("supported" if self.status == "reported" else None)
-        return Verdict(said) if said else None
+    def source_says(self) -> Literal["supported", "not supported"] | None:
+        return self.reported or ("supported" if self.status == "reported" else None)
 
     @property
     def suits_any_model(self) -> bool:
         particular = self.figures or self.models or self.per == "cohort"
-        return self.portable and not particular and "extraction" in self.evidence
+        return self.portable and not particular and Level.EXTRACTION in self.evidence
 
     def settings_for(self, part: str) -> dict[str, Any]:
         own = self.parts.get(part, {}) if isinstance(self.parts, dict) else {}
@@ -112,9 +123,9 @@ class ClaimSpec(Section):
         if self.layers is not None or any(f.layer is not None for f in self.figures):
             named = isinstance(self.layers, str) and self.layers not in ("all", "last")
             noun = f"{self.layers} layer" if named else "listed layer"
-            scopes.append(f"at {verdicts.describe(self.holds.layers, noun)}")
+            scopes.append(f"at {in_words(self.holds.layers, noun)}")
         if self.over_parts and len(self.part_names) > 1:
-            scopes.append(f"for {verdicts.describe(self.over_parts, 'part')}")
+            scopes.append(f"for {in_words(self.over_parts, 'part')}")
         if self.per == "model":
-            scopes.append(f"in {verdicts.describe(self.holds.models, 'model')} of a cohort")
+            scopes.append(f"in {in_words(self.holds.models, 'model')} of a cohort")
         return "; ".join(filter(None, [self.criterion.describe(), ", ".join(scopes)]))

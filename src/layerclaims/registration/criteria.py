@@ -7,25 +7,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.base import Section
 from layerclaims.registration.layers import Position
-from layerclaims.registration.printed import PrintedFigure
-from layerclaims.registration.verdicts import Verdict, combine
 
 Positive = Annotated[float, Field(gt=0)]
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """One cell's numbers. None is unknown, and NaN is undefined."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-    se: float | None = None
-    pvalue: float | None = None
-    smallest_pvalue: float | None = None
 
 
 @dataclass(frozen=True)
@@ -35,16 +20,6 @@ class Region:
     low: float = -math.inf
     high: float = math.inf
     closed: bool = True
-
-    def judge(self, low: float, high: float) -> Verdict:
-        """Supported if the interval lies inside, not supported if outside, else inconclusive."""
-        if self.closed:
-            inside = self.low <= low and high <= self.high
-            outside = high < self.low or low > self.high
-        else:
-            inside = self.low < low and high < self.high
-            outside = high <= self.low or low >= self.high
-        return Verdict.of(inside) if inside or outside else Verdict.INCONCLUSIVE
 
 
 class Equivalence(Section):
@@ -97,7 +72,8 @@ class Criterion(Section):
         """The position of the peak or the trough, if the criterion is about one."""
         return self.trough if self.peak is None else self.peak
 
-    def _regions(self) -> Iterator[tuple[str, Region]]:
+    def regions(self) -> Iterator[tuple[str, Region]]:
+        """Each bound on the value, in words and as the values that it accepts."""
         if self.above is not None:
             yield f"above {self.above:g}", Region(low=self.above, closed=False)
         if self.below is not None:
@@ -118,7 +94,7 @@ class Criterion(Section):
         subject = "the absolute value" if self.absolute else "the value"
         if self.interval or self.equivalent:
             subject += ", with its whole 95% interval,"
-        yield from (f"{subject} is {words}" for words, _ in self._regions())
+        yield from (f"{subject} is {words}" for words, _ in self.regions())
         if self.excludes is not None:
             yield f"the 95% interval excludes {self.excludes:g}"
         if self.includes is not None:
@@ -146,57 +122,3 @@ class Criterion(Section):
 
     def describe(self) -> str:
         return ", and ".join(self._clauses())
-
-    def judge(
-        self,
-        found: Measurement,
-        *,
-        figure: PrintedFigure | None = None,
-        place: Region | None = None,
-    ) -> Verdict:
-        """The verdict on one cell.
-
-        `figure` is the cell's printed figure. `place` is where a peak or a trough may lie, and
-        `found` is then its position; for an ordering, `found` is the smallest step.
-        """
-        if not math.isfinite(found.value):
-            return Verdict.INCONCLUSIVE
-        return combine(self._conditions(found, figure, place), "all")
-
-    def _conditions(
-        self, found: Measurement, figure: PrintedFigure | None, place: Region | None
-    ) -> Iterator[Verdict]:
-        low = high = found.value
-        if self.interval or self.equivalent:
-            low, high = _need(found.low, "an interval"), _need(found.high, "an interval")
-        if self.absolute:
-            low, high = max(low, -high, 0), max(-low, high)
-        yield from (region.judge(low, high) for _, region in self._regions())
-        if place:
-            yield place.judge(low, high)
-        for point, wanted in ((self.excludes, False), (self.includes, True)):
-            if point is not None:
-                ends = _need(found.low, "an interval"), _need(found.high, "an interval")
-                yield _unless_nan(sum(ends), (ends[0] <= point <= ends[1]) == wanted)
-        if self.p_below is not None:
-            pvalue = _need(found.pvalue, "a p-value")
-            reachable = (found.smallest_pvalue or 0) < self.p_below
-            yield _unless_nan(pvalue if reachable else math.nan, pvalue < self.p_below)
-        if figure:
-            slack = 0.0
-            if self.standard_errors:
-                slack = self.standard_errors * math.sqrt(2) * _need(found.se, "a standard error")
-            yield Region(figure.bounds[0] - slack, figure.bounds[1] + slack).judge(low, high)
-
-
-def _need(number: float | None, what: str) -> float:
-    if number is None:
-        raise LayerclaimsError(
-            f"The criterion needs {what}, but the test gave claim.check none. "
-            "Pass an Estimate that has one."
-        )
-    return number
-
-
-def _unless_nan(number: float, holds: bool) -> Verdict:
-    return Verdict.INCONCLUSIVE if math.isnan(number) else Verdict.of(holds)

@@ -7,8 +7,9 @@ from pydantic import Field, StringConstraints, model_validator
 
 from layerclaims.errors import unknown
 from layerclaims.registration.base import Count, Name, Section
-from layerclaims.registration.claims import ClaimSpec, Level
+from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.layers import BUILT_IN, Layers
+from layerclaims.registration.levels import Level, ModelLevel
 from layerclaims.registration.stimuli import Pairs, Templates
 
 Dtype = Literal["float32", "float16", "bfloat16"]
@@ -49,7 +50,7 @@ class Cohort(Section):
     models: tuple[Name, ...]
     description: str = ""
     source: bool = False
-    requires: Level | Literal["nothing"] = "extraction"
+    requires: Literal["nothing"] | ModelLevel = Level.EXTRACTION
 
 
 class Archive(Section):

@@ -5,14 +5,15 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from layerclaims.registration.verdicts import Verdict
 from layerclaims.report import charts, exports, sentences
 from layerclaims.report.exhibits import Chart, Exhibit
 from layerclaims.report.rendering import render, slug
-from layerclaims.report.results import Cell, Drawn, Run, grouped
+from layerclaims.report.run import Drawn, Run
 from layerclaims.report.views import ClaimView, StudyView
 from layerclaims.stats.estimate import Estimate, floats
 from layerclaims.study import Study
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import Cell, grouped
 
 _PROFILES = 8
 MAX_GRID_CELLS = 12_000  # past this, only each claim's first part has a grid

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.report.results import Drawn
+from layerclaims.report.run import Drawn
 from layerclaims.study import Study
 
 if TYPE_CHECKING:

@@ -9,10 +9,12 @@ from typing import Any
 
 from layerclaims._files import write_json, write_text
 from layerclaims.evidence.fixtures import Provenance
+from layerclaims.registration.levels import Levels
 from layerclaims.report import sentences
 from layerclaims.report.rendering import render, slug
-from layerclaims.report.results import Cell, Run
+from layerclaims.report.run import Run
 from layerclaims.report.views import ClaimView, StudyView
+from layerclaims.verdicts.results import Cell
 
 FORMAT = 1
 COLUMNS = (
@@ -74,11 +76,11 @@ def _claim(claim: ClaimView) -> dict[str, Any]:
     }
 
 
-def _model(view: StudyView, level: str, made: Provenance | None) -> dict[str, Any]:
+def _model(view: StudyView, level: Levels, made: Provenance | None) -> dict[str, Any]:
     if not made:
-        return {"level": level}
+        return {"level": str(level)}
     timing = sentences.timing(view, made)
-    return {"level": level, "timing": timing, **made.model_dump(exclude={"recipe"})}
+    return {"level": str(level), "timing": timing, **made.model_dump(exclude={"recipe"})}
 
 
 def _study(view: StudyView) -> dict[str, Any]:

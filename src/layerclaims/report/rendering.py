@@ -7,7 +7,7 @@ import jinja2
 
 from layerclaims._files import digest
 from layerclaims._words import listing, number
-from layerclaims.registration.verdicts import Verdict
+from layerclaims.verdicts.quorum import Verdict
 
 # Colour is never the only signal, so each verdict has a mark.
 MARKS = {

@@ -4,21 +4,24 @@ from collections import Counter
 
 from layerclaims._words import listing
 from layerclaims.evidence.fixtures import Provenance
-from layerclaims.registration.verdicts import Verdict
-from layerclaims.report.results import Run, grouped
+from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
+from layerclaims.verdicts.gate import Cause
+from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import grouped
 
 
 def state(run: Run) -> tuple[str, str]:
     """The state of the run or the gate, and a sentence on the record."""
-    subject = "Gate" if run.mode == "gate" else "Run"
-    broken = any(problem.kind == "broken" for problem in run.problems)
+    subject = "Gate" if run.mode is Mode.GATE else "Run"
+    broken = any(problem.kind is Cause.BROKEN for problem in run.problems)
     title = f"{subject} {'failed' if run.failed else 'passed'}"
-    title += ": the run is broken" if broken else "" if run.mode == "gate" else " (gate off)"
-    changed = sum(problem.kind == "changed" for problem in run.problems)
-    if run.mode == "raw":
+    title += ": the run is broken" if broken else "" if run.mode is Mode.GATE else " (gate off)"
+    changed = sum(problem.kind is Cause.CHANGED for problem in run.problems)
+    if run.mode is Mode.RAW:
         return title, "The record was ignored."
-    if run.mode == "record":
+    if run.mode is Mode.RECORD:
         return title, f"The record was updated: {len(run.accepted)} of its lines changed."
     sentence = f"Verdicts that differ from the record: {changed or 'none'}."
     if run.unrecorded:

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from layerclaims._words import listing
 from layerclaims.report import sentences
-from layerclaims.report.results import Run, grouped
-from layerclaims.report.robustness import NO_DIFFERENT
+from layerclaims.report.run import Run
 from layerclaims.report.views import ClaimView, StudyView
+from layerclaims.verdicts.results import grouped
+from layerclaims.verdicts.robustness import Robustness
 
 Line = tuple[str, dict[str, bool]]  # text, and pytest's markup for it
 _ROWS = 36  # with more claims than this, only the headline ones get a row
 _LISTED = 12
+_SHORT = {Robustness.UNDECIDED: "", Robustness.NO_DIFFERENT: "; = control"}
 
 
 def _wrapped(text: str, width: int) -> Iterator[Line]:
@@ -28,8 +30,8 @@ def _entry(claim: ClaimView, cohort: str) -> str:
         + claim.mixed(cohort)
         + "*" * bool(overall.flags)
     )
-    word = claim.answers[cohort].word if cohort in claim.answers else "undecided"
-    return entry + {"undecided": "", NO_DIFFERENT: "; = control"}.get(word, f"; {word}")
+    word = claim.answers[cohort].word if cohort in claim.answers else Robustness.UNDECIDED
+    return entry + _SHORT.get(word, f"; {word}")
 
 
 def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line]:

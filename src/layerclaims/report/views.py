@@ -4,12 +4,14 @@ from functools import cached_property
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Provenance
+from layerclaims.registration.levels import Level, Levels
 from layerclaims.registration.lock import Change, Lock
-from layerclaims.registration.verdicts import Verdict
-from layerclaims.report import robustness
 from layerclaims.report.rendering import slug
-from layerclaims.report.results import Cell, Drawn, Overall, Run, grouped, joined, reasons_missing
+from layerclaims.report.run import Drawn, Run
 from layerclaims.study import Model, Study
+from layerclaims.verdicts import robustness
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
 
 
 class ClaimView:
@@ -18,7 +20,7 @@ class ClaimView:
         self.spec = study.registration.claims[name]
         self.anchor = slug(study.name, name)
         self.overalls = grouped(overalls, lambda overall: overall.cohort)
-        self.level = joined(cell.level for cell in cells)
+        self.level = Levels.of(cell.level for cell in cells)
 
     def headline(self, cohort: str) -> Overall | None:
         """The verdict of the first part."""
@@ -165,8 +167,13 @@ class StudyView:
         ]
 
     def level(self, cohort: str) -> str:
-        found = joined(o.level for claim in self.main for o in claim.overalls.get(cohort, ()))
-        return found or "no evidence"
+        found = Levels.of(o.level for claim in self.main for o in claim.overalls.get(cohort, ()))
+        return str(found) or "no evidence"
+
+    @property
+    def audits(self) -> bool:
+        """Whether some claim is judged on an author's archived results alone."""
+        return any(claim.level == Levels([Level.ARCHIVED_RESULTS]) for claim in self.main)
 
     @property
     def differing(self) -> list[ClaimView]:
@@ -184,26 +191,29 @@ class StudyView:
     def lock(self) -> tuple[Lock | None, list[Change], str]:
         """The lock, the changes since it that no amendment covers, and the present digest."""
         try:
-            lock, meaning = self.study.lock(), self.study.meaning()
+            return self.study.lock(), self.study.changes_since_lock(), self.study.meaning().digest
         except LayerclaimsError:  # the run reports this as a problem
             return None, [], ""
-        return lock, lock.meaning.changes_to(meaning) if lock else [], meaning.digest
 
     @cached_property
-    def evidence(self) -> list[tuple[Model, str, Provenance | None]]:
+    def evidence(self) -> list[tuple[Model, Levels, Provenance | None]]:
         """Each model that gave a verdict, its levels of evidence, and its fixture's origin."""
         cells = [cell for claim in self.claims.values() for cell in claim.cells if cell.level]
         levels = grouped((cell for cell in cells if cell.model), lambda cell: cell.model)
-        used = {name: joined(cell.level for cell in group) for name, group in levels.items()}
+        used = {name: Levels.of(cell.level for cell in group) for name, group in levels.items()}
         for name in list(used):
             if (baseline := self.study.model(name).spec.baseline) and baseline not in used:
-                used[baseline] = self.study.model(baseline).level or ""
+                used[baseline] = Levels(filter(None, [self.study.model(baseline).level]))
         found = []
         for name, level in used.items():
             model = self.study.model(name)
             try:
                 found.append(
-                    (model, level, model.fixture().provenance if "extraction" in level else None)
+                    (
+                        model,
+                        level,
+                        model.fixture().provenance if Level.EXTRACTION in level else None,
+                    )
                 )
             except LayerclaimsError:  # the run reports this as a problem
                 continue

@@ -3,13 +3,13 @@
 import textwrap
 from collections.abc import Sequence
 
-from layerclaims.registration.claims import LEVELS, Level
+from layerclaims.registration.levels import MODEL_LEVELS, Level
 from layerclaims.study import Model, Study
 
-STATES: tuple[Level, ...] = ("extraction", "archived states")
+STATES: tuple[Level, ...] = (Level.EXTRACTION, Level.ARCHIVED_STATES)
 
 
-def available(study: Study, levels: Sequence[Level] = LEVELS) -> list[Model]:
+def available(study: Study, levels: Sequence[Level] = MODEL_LEVELS) -> list[Model]:
     """The models of this run that have one of these levels of evidence; at least one."""
     found = [model for model in study.selected if model.level in levels]
     if not found:

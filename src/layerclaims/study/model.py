@@ -15,7 +15,7 @@ from layerclaims.evidence import fixtures
 from layerclaims.evidence.fixtures import Arrays, Fixture
 from layerclaims.evidence.states import TARGET, States, load_array
 from layerclaims.registration import layers as layer_rules
-from layerclaims.registration.claims import LEVELS, Level
+from layerclaims.registration.levels import MODEL_LEVELS, Level
 from layerclaims.stats.estimate import Array
 
 if TYPE_CHECKING:
@@ -29,10 +29,12 @@ class Model:
     ----------
     id : The Hub id, or the name of the folder that the model came from.
     study : The study.
-    level : The evidence in use: "extraction", "archived states" or "archived results".
+    level : The evidence in use: "extraction", Level.ARCHIVED_STATES or Level.ARCHIVED_RESULTS.
     """
 
-    def __init__(self, study: "Study", name: str, allowed: tuple[Level, ...] = LEVELS) -> None:
+    def __init__(
+        self, study: "Study", name: str, allowed: tuple[Level, ...] = MODEL_LEVELS
+    ) -> None:
         self.study, self.id, self._allowed = study, name, allowed
         self.spec = study.registration.model(name)
         self.registered = name in study.registration.model_ids
@@ -64,29 +66,35 @@ class Model:
 
     def has(self, level: Level) -> bool:
         archived = self.spec.archived
-        if level == "extraction" or not archived:
-            return level == "extraction" and self.fixture_path.exists()
-        files = archived.results if level == "archived results" else [archived.states or ""]
+        if level == Level.EXTRACTION or not archived:
+            return level == Level.EXTRACTION and self.fixture_path.exists()
+        files = archived.results if level == Level.ARCHIVED_RESULTS else [archived.states or ""]
         return all(f and self.study.archived(f).locate() for f in files) and bool(files)
 
     @functools.cached_property
     def level(self) -> Level | None:
-        return next((each for each in LEVELS if each in self._allowed and self.has(each)), None)
+        return next(
+            (each for each in MODEL_LEVELS if each in self._allowed and self.has(each)), None
+        )
 
     def remedy(self, level: Level) -> str:
         """The command that gets a level of evidence."""
-        if level == "extraction":
+        if level == Level.EXTRACTION:
             return f"layerclaims extract {self.study.name} --model {shlex.quote(self.id)}"
-        return "layerclaims fetch --states" if level == "archived states" else "layerclaims fetch"
+        return (
+            "layerclaims fetch --states" if level == Level.ARCHIVED_STATES else "layerclaims fetch"
+        )
 
     def missing(self, *levels: Level) -> MissingEvidence:
         """The error that names the cheapest of `levels` that this model can have."""
         archived = self.spec.archived
         offered: list[Level] = []
         if archived:
-            offered += ["archived results"] if archived.results else []
-            offered += ["archived states"] if archived.states else []
-        level: Level = next((e for e in offered if e in (levels or self._allowed)), "extraction")
+            offered += [Level.ARCHIVED_RESULTS] if archived.results else []
+            offered += [Level.ARCHIVED_STATES] if archived.states else []
+        level: Level = next(
+            (e for e in offered if e in (levels or self._allowed)), Level.EXTRACTION
+        )
         return MissingEvidence(f"{self.label} has no {level} here. Run `{self.remedy(level)}`.")
 
     def recipe(self) -> dict[str, Any]:
@@ -128,18 +136,18 @@ class Model:
             old, new = ("absent" if each is None else f"{each!r:.120}" for each in (old, new))
             raise StaleEvidence(
                 f"{self.fixture_path}: stale, as {field} is {old} in the fixture and "
-                f"{new} in the registration. Run `{self.remedy('extraction')}`."
+                f"{new} in the registration. Run `{self.remedy(Level.EXTRACTION)}`."
             )
         return fixture
 
     @memoise
     def arrays(self) -> Arrays:
         """The fixture's arrays, or the same reduction of the archived states."""
-        if self.level == "extraction":
+        if self.level == Level.EXTRACTION:
             return self.fixture().arrays
         archived = self.spec.archived
-        if self.level != "archived states" or not archived or not archived.states:
-            raise self.missing("extraction", "archived states")
+        if self.level != Level.ARCHIVED_STATES or not archived or not archived.states:
+            raise self.missing(Level.EXTRACTION, Level.ARCHIVED_STATES)
         path, design = self.study.archived(archived.states).find(), self.study.design
         assert path
         states = States.of(load_array(path, archived.array, design.shape(self.study)), TARGET)
@@ -158,8 +166,8 @@ class Model:
         """The number of blocks. The hidden states are numbered from 0 to this."""
         if self.spec.blocks:
             return self.spec.blocks
-        if self.level != "extraction":
-            raise self.missing("extraction")
+        if self.level != Level.EXTRACTION:
+            raise self.missing(Level.EXTRACTION)
         return self.fixture().provenance.blocks
 
     def layers(self, which: layer_rules.Layers = "all") -> list[int]:
@@ -172,10 +180,10 @@ class Model:
     @memoise
     def flags(self) -> list[str]:
         """What a reader should know beside this model's verdicts."""
-        if self.level not in ("extraction", "archived states"):
+        if self.level not in (Level.EXTRACTION, Level.ARCHIVED_STATES):
             return []
         found = self.study.design.flags(self)
-        if self.level == "extraction":
+        if self.level == Level.EXTRACTION:
             made = self.fixture().provenance
             if made.truncated:
                 found.append(f"{made.truncated:,} texts were cut at {made.max_tokens} tokens")

@@ -15,7 +15,7 @@ from layerclaims.evidence.corpora import CORPORA
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import States, Stimulus
 from layerclaims.registration import loading
-from layerclaims.registration.lock import Lock, Meaning
+from layerclaims.registration.lock import Change, Lock, Meaning
 from layerclaims.registration.stimuli import PairSet
 from layerclaims.study.model import Model
 
@@ -119,6 +119,15 @@ class Study:
 
     def lock(self) -> Lock | None:
         return Lock.read(self.lock_path)
+
+    def changes_since_lock(self) -> list[Change]:
+        """The changes to the registration and its data that no amendment covers."""
+        lock = self.lock()
+        return lock.meaning.changes_to(self.meaning()) if lock else []
+
+    @property
+    def how_to_amend(self) -> str:
+        return f'Undo that, or run `layerclaims lock {self.name} --amend "the reason"`.'
 
     def archived(self, file: str) -> downloads.Download:
         archive = self.registration.archive

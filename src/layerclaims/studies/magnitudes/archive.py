@@ -7,6 +7,7 @@ import numpy as np
 
 from layerclaims._files import read_text
 from layerclaims._memo import memoise
+from layerclaims.registration.levels import Level
 from layerclaims.stats.estimate import Array
 from layerclaims.study import Model
 
@@ -15,7 +16,7 @@ _EXCLUDED = {"eucl": "n_excluded_raw", "residual": "n_excluded_resid"}
 
 
 def in_use(model: Model) -> bool:
-    return model.level == "archived results"
+    return model.level == Level.ARCHIVED_RESULTS
 
 
 @memoise
@@ -44,7 +45,7 @@ def fit(model: Model, measure: str, field: str) -> Array:
     if measure in ("on", "off") and field == "alpha":
         return exploratory(model, "e4", f"alpha_{measure}_axis")
     if measure not in _MEASURES:
-        raise model.missing("extraction", "archived states")
+        raise model.missing(Level.EXTRACTION, Level.ARCHIVED_STATES)
     return _by_layer(model, _content(model)["layer_details"], _MEASURES[measure], field)
 
 

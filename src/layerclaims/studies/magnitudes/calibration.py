@@ -12,13 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.registration.criteria import Measurement
-from layerclaims.registration.verdicts import Verdict
 from layerclaims.stats import correlation, dispersion, resampling, scaling
 from layerclaims.stats.estimate import Array, Estimate, floats
 from layerclaims.studies.magnitudes import controls, reduction
 from layerclaims.studies.magnitudes.analysis import covariate
 from layerclaims.study import Study
+from layerclaims.verdicts.conditions import Measurement, meets
+from layerclaims.verdicts.quorum import Verdict
 
 _CHUNK = 100
 _RESAMPLES = 999  # within each simulation, for all but the registered interval
@@ -172,7 +172,7 @@ class Simulation:
             )
         criterion = self.study.registration.claims[rule].criterion
         alphas = self.alphas(measure, exponent).tolist()
-        met = [[criterion.judge(Measurement(alpha)) for alpha in row] for row in alphas]
+        met = [[meets(criterion, Measurement(alpha)) for alpha in row] for row in alphas]
         return resampling.proportion(np.mean(np.array(met) == Verdict.SUPPORTED, axis=-1) > 0.5)
 
 

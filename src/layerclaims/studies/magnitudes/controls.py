@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 from layerclaims._memo import memoise
+from layerclaims.registration.levels import Level
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits
@@ -98,7 +99,9 @@ def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate
 
 def _confound(model: Model, name: str) -> Array:
     if name == "tokens":
-        return floats(model.array("tokens", f"Run `{model.remedy('extraction')}`.").mean(axis=1))
+        return floats(
+            model.array("tokens", f"Run `{model.remedy(Level.EXTRACTION)}`.").mean(axis=1)
+        )
     digits = [sum(map(str.isdigit, word)) for word in reduction.registered(model.study).written]
     return {"magnitude": values(model.study), "digits": floats(digits)}[name]
 

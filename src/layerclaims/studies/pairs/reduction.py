@@ -16,6 +16,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import States, Stimulus
 from layerclaims.registration import layers as layer_rules
+from layerclaims.registration.levels import Level
 from layerclaims.registration.stimuli import Pairs, PairSet
 from layerclaims.stats import correlation, geometry
 from layerclaims.stats.estimate import Array, floats, ratio
@@ -182,7 +183,9 @@ def reduce(model: Model, states: States, pooling: str) -> Arrays:
 
 
 def flags(model: Model) -> list[str]:
-    times = model.fixture().provenance.first_token_ratio if model.level == "extraction" else None
+    times = (
+        model.fixture().provenance.first_token_ratio if model.level == Level.EXTRACTION else None
+    )
     if not times or times <= model.study.registration.analysis.massive_norm:
         return []
     return [

@@ -13,6 +13,7 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.registration.layers import locate
+from layerclaims.registration.levels import Level
 from layerclaims.registration.schema import POOLINGS
 from layerclaims.stats import correlation, moments, resampling
 from layerclaims.stats.estimate import Array, Estimate, floats
@@ -43,7 +44,7 @@ def _stored(model: Model, name: str | None, view: str | None, array: str) -> Arr
     if view not in (None, *_VIEWS):
         raise LayerclaimsError(f"{unknown('view', str(view), _VIEWS)}.")
     prefix = f"{set_name(model.study, name)}/{view or model.fixture().provenance.recipe['pooling']}"
-    model.array(f"{prefix}/undefined", f"Run `{model.remedy('extraction')}`.")
+    model.array(f"{prefix}/undefined", f"Run `{model.remedy(Level.EXTRACTION)}`.")
     return model.array(f"{prefix}/{array}", "Give the pairs a score column, and extract again.")
 
 

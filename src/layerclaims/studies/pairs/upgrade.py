@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from layerclaims._words import number
-from layerclaims.judging import judge
-from layerclaims.registration.verdicts import Verdict
 from layerclaims.report.exhibits import Table
 from layerclaims.stats import correlation
 from layerclaims.studies.pairs.similarity import cosines, scores, set_name
 from layerclaims.studies.pairs.widths import change_from_baseline, quality, widths
 from layerclaims.study import Model, Study
+from layerclaims.verdicts.judging import judge
+from layerclaims.verdicts.quorum import Verdict
 
 
 def _candidates(study: Study, claim: str) -> list[Model]:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from layerclaims.registration.claims import Quorum
 
 
 class Verdict(StrEnum):
@@ -20,15 +19,6 @@ class Verdict(StrEnum):
     @property
     def decided(self) -> bool:
         return self in (Verdict.SUPPORTED, Verdict.NOT_SUPPORTED)
-
-
-def _quorum(value: Any) -> Any:
-    if value in ("all", "majority") or (type(value) is int and value > 0):
-        return value
-    raise ValueError(f'{value!r} is not a rule. Allowed: "all", "majority", or a count such as 3')
-
-
-Quorum = Annotated[Literal["all", "majority"] | int, BeforeValidator(_quorum)]
 
 
 def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
@@ -53,9 +43,3 @@ def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
     if len(cells) - cells.count(Verdict.NOT_SUPPORTED) < needed:
         return Verdict.NOT_SUPPORTED
     return Verdict.NOT_EVALUATED if Verdict.NOT_EVALUATED in cells else Verdict.INCONCLUSIVE
-
-
-def describe(quorum: Quorum, noun: str) -> str:
-    if isinstance(quorum, int):
-        return f"at least {quorum} of the {noun}s"
-    return f"every {noun}" if quorum == "all" else f"more than half of the {noun}s"

@@ -3,7 +3,8 @@ import itertools
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from layerclaims.registration.verdicts import Quorum, Verdict, combine, describe
+from layerclaims.registration.claims import Quorum, in_words
+from layerclaims.verdicts.quorum import Verdict, combine
 
 S, N, U, E = Verdict
 RULES = {"all": all, "majority": lambda x: sum(x) > len(x) / 2, 1: any, 3: lambda x: sum(x) >= 3}
@@ -39,4 +40,4 @@ def test_a_bad_rule_names_the_good_ones(bad):
 
 def test_rules_in_words():
     expected = ["every layer", "more than half of the layers", "at least 1 of the layers"]
-    assert [describe(quorum, "layer") for quorum in ("all", "majority", 1)] == expected
+    assert [in_words(quorum, "layer") for quorum in ("all", "majority", 1)] == expected

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.criteria import Criterion, Measurement, Region
+from layerclaims.registration.criteria import Criterion, Region
 from layerclaims.registration.layers import locate
 from layerclaims.registration.printed import PrintedFigure
-from layerclaims.registration.verdicts import Verdict
 from layerclaims.stats.estimate import TAILS, Estimate, floats, quantile
+from layerclaims.verdicts.conditions import Measurement, meets
+from layerclaims.verdicts.quorum import Verdict
 
 Measured = Estimate | ArrayLike | Mapping[str, float]
 
@@ -113,4 +114,4 @@ def judge(
         note = note or "the statistic is undefined"
     elif criterion.p_below and (found.smallest_pvalue or 0) >= criterion.p_below:
         note = f"so few observations cannot give p below {found.smallest_pvalue:.2g}"
-    return Judgement(criterion.judge(found, figure=figure, place=place), found, note)
+    return Judgement(meets(criterion, found, figure=figure, place=place), found, note)

@@ -4,9 +4,10 @@ import pytest
 from pydantic import ValidationError
 
 from layerclaims import LayerclaimsError
-from layerclaims.registration.criteria import Criterion, Measurement
+from layerclaims.registration.criteria import Criterion
 from layerclaims.registration.printed import PrintedFigure
-from layerclaims.registration.verdicts import Verdict
+from layerclaims.verdicts.conditions import Measurement, meets
+from layerclaims.verdicts.quorum import Verdict
 
 S, N, U, _ = Verdict
 LETTERS = {"S": S, "N": N, "U": U}
@@ -33,8 +34,8 @@ def expect(letters):
 )
 def test_values_from_minus_two_to_two(criterion, verdicts):
     rule = Criterion(**criterion)
-    assert [rule.judge(Measurement(value)) for value in range(-2, 3)] == expect(verdicts)
-    assert [rule.judge(Measurement(value)) for value in (nan, inf)] == [U, U]
+    assert [meets(rule, Measurement(value)) for value in range(-2, 3)] == expect(verdicts)
+    assert [meets(rule, Measurement(value)) for value in (nan, inf)] == [U, U]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_values_from_minus_two_to_two(criterion, verdicts):
 )
 def test_intervals(criterion, verdicts):
     intervals = [(-2, -1), (-1, 0), (-1, 1), (0, 1), (1, 2), (nan, nan)]
-    found = [Criterion(**criterion).judge(Measurement(0.5, *ends)) for ends in intervals]
+    found = [meets(Criterion(**criterion), Measurement(0.5, *ends)) for ends in intervals]
     assert found == expect(verdicts)
 
 
@@ -71,7 +72,7 @@ def test_intervals(criterion, verdicts):
 )
 def test_a_p_that_cannot_be_reached_is_no_refutation(value, p, smallest, verdict):
     found = Measurement(value, pvalue=p, smallest_pvalue=smallest)
-    assert Criterion(above=0, p_below=0.05).judge(found) == verdict
+    assert meets(Criterion(above=0, p_below=0.05), found) == verdict
 
 
 @pytest.mark.parametrize(
@@ -93,12 +94,12 @@ def test_a_printed_figure_keeps_its_precision(figure, ends, bounds):
 def test_published_figures():
     figure, rounded = PrintedFigure(printed="10"), Criterion(published="rounded")
     resampled = Criterion(published="resampled", standard_errors=3)
-    assert [rounded.judge(Measurement(v), figure=figure) for v in (9.4, 9.5, 10.5, 10.6)] == expect(
-        "NSSN"
-    )
+    assert [
+        meets(rounded, Measurement(v), figure=figure) for v in (9.4, 9.5, 10.5, 10.6)
+    ] == expect("NSSN")
     # 0.5 of rounding and 3 × √2 × 0.5 of sampling reach 2.62 each way.
     found = [
-        resampled.judge(Measurement(v, se=0.5), figure=figure) for v in (7.37, 7.39, 12.61, 12.63)
+        meets(resampled, Measurement(v, se=0.5), figure=figure) for v in (7.37, 7.39, 12.61, 12.63)
     ]
     assert found == expect("NSSN")
 
@@ -108,7 +109,7 @@ def test_published_figures():
 )
 def test_a_bare_number_cannot_meet_a_criterion_that_needs_more(criterion):
     with pytest.raises(LayerclaimsError, match="The criterion needs"):
-        Criterion(**criterion).judge(Measurement(1))
+        meets(Criterion(**criterion), Measurement(1))
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,19 @@
-"""The second answer: whether a finding survives its variants and its controls."""
+"""Whether a finding survives its variants and its controls."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 
 from pydantic import BaseModel, computed_field
 
-from layerclaims.registration.verdicts import Verdict
-from layerclaims.report.results import Overall
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import Overall
 
-NO_DIFFERENT = "no different from its control"
+
+class Robustness(StrEnum):
+    ROBUST = "robust"
+    FRAGILE = "fragile"
+    NO_DIFFERENT = "no different from its control"
+    UNDECIDED = "undecided"
 
 
 class Answer(BaseModel):
@@ -18,12 +24,12 @@ class Answer(BaseModel):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def word(self) -> str:
+    def word(self) -> Robustness:
         if self.failed_controls:
-            return NO_DIFFERENT
+            return Robustness.NO_DIFFERENT
         if self.flips:
-            return "fragile"
-        return "undecided" if self.unknown else "robust"
+            return Robustness.FRAGILE
+        return Robustness.UNDECIDED if self.unknown else Robustness.ROBUST
 
     @property
     def reason(self) -> str:

@@ -6,34 +6,46 @@ layers, as in `16-23: not supported; 24-25: supported`.
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self, TypeVar
 
 from layerclaims._files import read_text, write_json
 from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.levels import Levels
 from layerclaims.registration.lock import Lock
-from layerclaims.registration.verdicts import Verdict
-from layerclaims.report.results import Cell, Overall
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import Cell, Overall
 
 FORMAT = 1
-Key = tuple[str, ...]  # claim, level, cohort or model, part
+T = TypeVar("T")
 Series = dict[int | None, Verdict]
 
 
-def key_of(result: Cell | Overall) -> Key:
-    subject = result.model or result.cohort if isinstance(result, Cell) else result.cohort
-    return result.claim, result.level, subject, result.part
+class Key(NamedTuple):
+    claim: str
+    level: Levels
+    subject: str  # a cohort, or for a series of cells a model
+    part: str
+
+    @classmethod
+    def of(cls, result: Cell | Overall) -> Self:
+        subject = result.model or result.cohort if isinstance(result, Cell) else result.cohort
+        return cls(result.claim, result.level, subject, result.part)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        claim, level, subject, *part = text.split(" | ", 3)
+        return cls(claim, Levels.parse(level), subject, "".join(part))
+
+    def __str__(self) -> str:
+        return " | ".join(map(str, self if self.part else self[:-1]))
 
 
-def _name(key: Key) -> str:
-    return " | ".join(key if key[-1] else key[:-1])
-
-
-def _key(name: str) -> Key:
-    claim, level, subject, *part = name.split(" | ", 3)
-    return claim, level, subject, "".join(part)
+def _lines(entries: Mapping[Key, T], spell: Callable[[T], str]) -> dict[str, str]:
+    in_order = sorted(entries, key=lambda key: tuple(map(str, key)))
+    return {str(key): spell(entries[key]) for key in in_order}
 
 
 def _spell(series: Series) -> str:
@@ -69,8 +81,8 @@ class Record:
             content = json.loads(read_text(path))
             if content["format"] != FORMAT:
                 raise LayerclaimsError(f"{path}: a record of a later format. Upgrade layerclaims.")
-            overall = {_key(name): Verdict(text) for name, text in content["overall"].items()}
-            cells = {_key(name): _parse(text) for name, text in content["cells"].items()}
+            overall = {Key.parse(name): Verdict(text) for name, text in content["overall"].items()}
+            cells = {Key.parse(name): _parse(text) for name, text in content["cells"].items()}
             return cls(path, overall, cells, content["lock"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise LayerclaimsError(
@@ -88,23 +100,20 @@ class Record:
 
     def verdict(self, result: Cell | Overall) -> Verdict | None:
         if isinstance(result, Overall):
-            return self.overall.get(key_of(result))
-        return self.cells.get(key_of(result), {}).get(result.layer)
+            return self.overall.get(Key.of(result))
+        return self.cells.get(Key.of(result), {}).get(result.layer)
 
     def accept(self, results: Iterable[Cell | Overall]) -> None:
         for result in results:
             if result.verdict == Verdict.NOT_EVALUATED:
                 continue
             if isinstance(result, Overall):
-                self.overall[key_of(result)] = result.verdict
+                self.overall[Key.of(result)] = result.verdict
             else:
-                self.cells.setdefault(key_of(result), {})[result.layer] = result.verdict
+                self.cells.setdefault(Key.of(result), {})[result.layer] = result.verdict
 
     def lines(self) -> dict[str, dict[str, str]]:
-        return {
-            "overall": {_name(key): str(verdict) for key, verdict in sorted(self.overall.items())},
-            "cells": {_name(key): _spell(series) for key, series in sorted(self.cells.items())},
-        }
+        return {"overall": _lines(self.overall, str), "cells": _lines(self.cells, _spell)}
 
     def changes_from(self, before: dict[str, dict[str, str]]) -> Iterator[str]:
         for section, after in self.lines().items():

@@ -1,21 +1,17 @@
-"""What a run found, in a form that can cross from an xdist worker to the controller."""
+"""The verdict on a cell, and on a claim's cells together."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel
 
 from layerclaims._words import number
-from layerclaims.registration.claims import LEVELS
-from layerclaims.registration.verdicts import Verdict
-from layerclaims.study import Study
+from layerclaims.registration.levels import Levels
+from layerclaims.verdicts.quorum import Verdict
 
 K = TypeVar("K")
 T = TypeVar("T")
-Mode = Literal["plain", "gate", "raw", "record"]
-SIMULATION = "simulation"  # the level of evidence of a claim about no model
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -23,12 +19,6 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
-
-
-def joined(levels: Iterable[str]) -> str:
-    """The level of evidence of a verdict that draws on several."""
-    present = {part for level in levels for part in level.split(" + ")}
-    return " + ".join(level for level in (*LEVELS, SIMULATION) if level in present)
 
 
 class Cell(BaseModel):
@@ -41,7 +31,7 @@ class Cell(BaseModel):
     layer: int | None
     part: str
     verdict: Verdict
-    level: str = ""
+    level: Levels = Levels()
     value: float | None = None
     low: float | None = None
     high: float | None = None
@@ -96,7 +86,7 @@ class Overall(BaseModel):
     cohort: str
     part: str
     verdict: Verdict
-    level: str
+    level: Levels
     by_model: dict[str, Verdict]
     flags: dict[str, list[str]]
     cells: list[Cell]
@@ -117,49 +107,3 @@ class Overall(BaseModel):
             noun = "layers" if any(cell.layer is not None for cell in self.cells) else "models"
         supported = sum(cell.verdict == Verdict.SUPPORTED for cell in self.cells)
         return f"{supported}/{len(self.cells)} {noun}"
-
-
-class Drawn(BaseModel):
-    """A figure or a table, ready for the document."""
-
-    study: str
-    name: str
-    claims: tuple[str, ...]
-    caption: str
-    svg: str = ""
-    columns: list[str] = []
-    rows: list[list[str]] = []
-    lead: str = ""
-
-
-class Problem(BaseModel):
-    """A reason for the run to fail. Only "broken" puts the software or evidence at fault."""
-
-    kind: Literal["broken", "changed", "unmet"]
-    text: str
-
-
-class Report(BaseModel):
-    """What one pytest item sends."""
-
-    cell: Cell | None = None
-    overall: Overall | None = None
-    drawn: Drawn | None = None
-    problems: list[Problem] = []
-    unrecorded: bool = False
-
-
-@dataclass
-class Run:
-    """Everything that the documents are made from."""
-
-    studies: dict[str, Study]
-    mode: Mode
-    cells: list[Cell] = field(default_factory=list)
-    overalls: list[Overall] = field(default_factory=list)
-    drawn: list[Drawn] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    accepted: list[str] = field(default_factory=list)
-    unrecorded: int = 0
-    partial: str = ""
-    failed: bool = False

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from layerclaims import Estimate, LayerclaimsError
-from layerclaims.judging import judge
 from layerclaims.registration.criteria import Criterion
 from layerclaims.registration.printed import PrintedFigure
-from layerclaims.registration.verdicts import Verdict
+from layerclaims.verdicts.judging import judge
+from layerclaims.verdicts.quorum import Verdict
 
 S, N, U, _ = Verdict
 HILL = [0, 1, 4, 9, 5, 2, 1, 1, -1]

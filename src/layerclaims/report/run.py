@@ -1,0 +1,49 @@
+"""What a run found, in a form that can cross from an xdist worker to the controller."""
+
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from layerclaims.study import Study
+from layerclaims.verdicts.gate import Problem
+from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.results import Cell, Overall
+
+
+class Drawn(BaseModel):
+    """A figure or a table, ready for the document."""
+
+    study: str
+    name: str
+    claims: tuple[str, ...]
+    caption: str
+    svg: str = ""
+    columns: list[str] = []
+    rows: list[list[str]] = []
+    lead: str = ""
+
+
+class Report(BaseModel):
+    """What one pytest item sends."""
+
+    cell: Cell | None = None
+    overall: Overall | None = None
+    drawn: Drawn | None = None
+    problems: list[Problem] = []
+    unrecorded: bool = False
+
+
+@dataclass
+class Run:
+    """Everything that the documents are made from."""
+
+    studies: dict[str, Study]
+    mode: Mode
+    cells: list[Cell] = field(default_factory=list)
+    overalls: list[Overall] = field(default_factory=list)
+    drawn: list[Drawn] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)
+    unrecorded: int = 0
+    partial: str = ""
+    failed: bool = False

@@ -1,0 +1,116 @@
+"""What fails a run: for one verdict, and for a project as a whole."""
+
+from collections.abc import Collection, Iterator, Mapping
+from enum import StrEnum
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.levels import Level, Levels
+from layerclaims.study import Study
+from layerclaims.verdicts import plan
+from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.plan import Case
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.record import Key, Record
+from layerclaims.verdicts.results import Cell, Overall
+
+ACCEPT = "If that is right, run `pytest --claims-record`."
+
+
+class Cause(StrEnum):
+    BROKEN = "broken"  # the software or the evidence is at fault
+    CHANGED = "changed"  # a result differs from the record
+    UNMET = "unmet"  # a claim that had to be supported is not
+
+
+class Problem(BaseModel):
+    """A reason for the run to fail."""
+
+    kind: Cause
+    text: str
+
+
+def _required(case: Case) -> list[Levels]:
+    """The evidence at which the gate insists on this overall verdict."""
+    requires = case.study.registration.cohorts[str(case.cohort)].requires
+    if case.spec.optional or requires not in case.spec.evidence:
+        return []
+    return [Levels([Level(requires)]), Levels([Level.SIMULATION])]
+
+
+def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> Problem | None:
+    """Why this verdict fails the run, if it does."""
+    name, verdict = f"{case.study.name}: {case!r}", result.verdict
+    if isinstance(result, Overall):
+        if mode is Mode.GATE and result.missing and _required(case):
+            text = f"{case.study.name}: required evidence is missing. {result.missing[0]}"
+            return Problem(kind=Cause.BROKEN, text=text)
+        if case.spec.must_hold and verdict != Verdict.SUPPORTED:
+            return Problem(kind=Cause.UNMET, text=f"{name} must hold, and is {verdict}.")
+    if verdict == Verdict.NOT_EVALUATED or mode is Mode.RECORD:
+        return None
+    if mode is Mode.RAW:
+        unmet = verdict != Verdict.SUPPORTED
+        return Problem(kind=Cause.UNMET, text=f"{name} is {verdict}.") if unmet else None
+    if not case.registered:
+        return None
+    recorded = record.verdict(result)
+    if recorded and recorded != verdict:
+        text = f"{name} was {recorded}, and is now {verdict}. {ACCEPT}"
+        return Problem(kind=Cause.CHANGED, text=text)
+    if not recorded and verdict != Verdict.SUPPORTED and isinstance(result, Overall):
+        if result.level in _required(case):
+            text = f"{name} is {verdict}, and not on record. {ACCEPT}"
+            return Problem(kind=Cause.UNMET, text=text)
+    return None
+
+
+def untested(study: Study, claim: str) -> str:
+    return (
+        f"{study.name}: no test gave a verdict on the registered claim {claim}. "
+        f'Add or enable a test marked @pytest.mark.claim("{claim}").'
+    )
+
+
+def orphans(study: Study, record: Record) -> tuple[list[Key], list[Key]]:
+    """The record's overall verdicts, and its series of cells, that are no longer registered."""
+    cases = list(plan.every_case([study], by_model=False))
+    overall = {(c.claim, c.cohort, c.part) for c in cases if c.cohort}
+    cells = {(c.claim, s.model or s.cohort, s.part) for c in cases for s in c.spots}
+    return (
+        [key for key in record.overall if (key.claim, key.subject, key.part) not in overall],
+        [key for key in record.cells if (key.claim, key.subject, key.part) not in cells],
+    )
+
+
+def _lock_faults(study: Study, record: Record) -> list[str]:
+    try:
+        record.check_lock(study.lock(), study.lock_path)
+    except LayerclaimsError as error:
+        return [str(error)]
+    return [
+        f"{study.path}: changed since its lock: {change}. {study.how_to_amend}"
+        for change in study.changes_since_lock()
+    ]
+
+
+def faults(
+    root: Path,
+    studies: Mapping[str, Study],
+    records: Mapping[str, Record],
+    tested: Collection[tuple[str, str]],
+) -> Iterator[str]:
+    """What the gate refuses apart from verdicts. `tested` holds (study, claim) pairs."""
+    for name, study in studies.items():
+        yield from _lock_faults(study, records[name])
+        for claim in study.registration.claims:
+            if (name, claim) not in tested:
+                yield untested(study, claim)
+        overall, cells = orphans(study, records[name])
+        for claim, subject in dict.fromkeys((key.claim, key.subject) for key in overall or cells):
+            yield f"{name}: {claim} for {subject} is on record, but not registered. {ACCEPT}"
+    for path in sorted(root.glob("reports/verdicts/*.json")):
+        if path.stem not in studies:
+            yield f"{path}: its study has no registration. Restore that, or delete this."
