@@ -7,10 +7,10 @@ from common import Loaded, empty_cache, timed
 from sentence_transformers import SentenceTransformer
 from torch.nn.functional import linear
 
-from layerclaims.evidence.corpora import CORPORA
 from layerclaims.evidence.states import Stimulus
 from layerclaims.extraction.kernels import tuned
 from layerclaims.extraction.runner import relative_error
+from layerclaims.kinds.pairs.corpora import CORPORA
 from layerclaims.registration.schema import POOLINGS
 
 NAME, SIDE = "mixedbread-ai/mxbai-embed-large-v1", 4096

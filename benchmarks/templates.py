@@ -12,7 +12,7 @@ from layerclaims.extraction.runner import relative_error
 NAME = "HuggingFaceTB/SmolLM2-360M"
 torch.set_grad_enabled(False)
 study, loaded = open_study("scalar-variability", ROOT), Loaded(NAME)
-stimuli, model = study.design.stimuli(study), loaded.model
+stimuli, model = study.kind.stimuli(), loaded.model
 
 
 def ours():

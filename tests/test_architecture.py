@@ -17,8 +17,8 @@ ORDER = [
     {"study", "extraction"},
     {"verdicts"},
     {"report"},
-    {"studies"},
-    {"project"},
+    {"kinds"},
+    {"project", "replications"},
     {"plugin", "commands"},
     {"cli"},
 ]

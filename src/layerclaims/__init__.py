@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layerclaims._memo import memoise
     from layerclaims.errors import LayerclaimsError, MissingEvidence
+    from layerclaims.kinds import pairs
+    from layerclaims.kinds import templates as magnitudes
     from layerclaims.plugin.evaluation import Claim
     from layerclaims.project import open_study
     from layerclaims.report.exhibits import Chart, Table, exhibit
+    from layerclaims.stats import controls
     from layerclaims.stats.estimate import Estimate
-    from layerclaims.studies import magnitudes, pairs
     from layerclaims.study import Model, Study
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "Model",
     "Study",
     "Table",
+    "controls",
     "exhibit",
     "magnitudes",
     "memoise",
@@ -32,6 +35,7 @@ __all__ = [
     "pairs",
 ]
 
+_MODULES = {"controls": "stats.controls", "magnitudes": "kinds.templates", "pairs": "kinds.pairs"}
 _HOMES = {
     "_memo": ["memoise"],
     "errors": ["LayerclaimsError", "MissingEvidence"],
@@ -39,12 +43,13 @@ _HOMES = {
     "project": ["open_study"],
     "report.exhibits": ["Chart", "Table", "exhibit"],
     "stats.estimate": ["Estimate"],
-    "studies": ["magnitudes", "pairs"],
     "study": ["Model", "Study"],
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"layerclaims.{_MODULES[name]}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"layerclaims.{home}"), name)

@@ -112,8 +112,7 @@ def stimuli(study: StudyName) -> None:
     """Print a study's texts as JSON Lines, in the order that `import` expects."""
     import json
 
-    found = _studies([study])[0]
-    for each in found.design.stimuli(found):
+    for each in _studies([study])[0].kind.stimuli():
         print(json.dumps({"text": each.text} | ({"span": each.span} if each.span else {})))
 
 

@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from enum import StrEnum
+from typing import TypeVar
+
+E = TypeVar("E", bound=StrEnum)
 
 
 class LayerclaimsError(Exception):
@@ -18,6 +22,14 @@ class StaleEvidence(LayerclaimsError):
 
 def unknown(what: str, name: str, allowed: Iterable[str]) -> str:
     """Say that `name` is not allowed, and what is."""
-    options = list(allowed)
+    options = [str(each) for each in allowed]
     guess = "".join(f" (did you mean {m!r}?)" for m in difflib.get_close_matches(name, options, 1))
     return f"unknown {what} {name!r}{guess}. Allowed: {', '.join(options) or 'none is defined'}"
+
+
+def one_of(choices: type[E], given: str, what: str) -> E:
+    """The member of an enumeration that a user named."""
+    try:
+        return choices(given)
+    except ValueError:
+        raise LayerclaimsError(f"{unknown(what, str(given), choices)}.") from None

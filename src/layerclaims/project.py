@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.studies import design
+from layerclaims.kinds import KINDS
 from layerclaims.study import Study
 
 
@@ -23,7 +23,7 @@ def load(root: Path, names: list[str] | None = None) -> dict[str, Study]:
     for name in names or ():
         if name not in paths:
             raise LayerclaimsError(f"{root / 'preregistration'}: {unknown('study', name, paths)}.")
-    return {name: Study(paths[name], design) for name in names or paths}
+    return {name: Study(paths[name], KINDS) for name in names or paths}
 
 
 def open_study(name: str, root: str | Path = ".") -> Study:

@@ -12,7 +12,7 @@ def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
     project = Project(tmp_path)
     project.add("a", planted(1))
     project.edit("there are", "there were")
-    project.add("b", planted(1)).fixture_path.write_bytes(b"x")
+    project.add("b", planted(1)).extracted.path.write_bytes(b"x")
     project.add("guest", planted(1))
     inventory.status([project.study], console := quiet())
     pytest.LineMatcher(console.file.getvalue().splitlines()).fnmatch_lines(

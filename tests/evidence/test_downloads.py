@@ -14,8 +14,9 @@ from support import Project, needs_mirror, quiet
 
 from layerclaims import LayerclaimsError, MissingEvidence
 from layerclaims.commands import inventory
-from layerclaims.evidence import downloads, pairs
-from layerclaims.evidence.corpora import CORPORA
+from layerclaims.evidence import downloads
+from layerclaims.kinds.pairs import reading
+from layerclaims.kinds.pairs.corpora import CORPORA
 
 CONTENT = b"hello\n"
 SHA256 = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"
@@ -75,7 +76,9 @@ def test_states_come_only_on_request_and_nothing_comes_twice(study, server):
     assert server.requests == ["/one.json", "/two.json"]
     fetch(study, states=True)
     assert server.requests[2:] == ["/big.npz"]
-    assert study.archived("big.npz").find().read_bytes() == CONTENT
+    assert (
+        study.model("a").providers["archived states"].downloads()[0].find().read_bytes() == CONTENT
+    )
 
 
 @pytest.mark.parametrize(
@@ -128,7 +131,7 @@ def test_the_mirror_serves_instead_and_is_verified(study, server, tmp_path, monk
 def test_the_hubs_layout_gives_the_mirrors_pairs(server, monkeypatch, name, count):
     corpus = CORPORA[name]
     mirrored = corpus.load()
-    rows = pairs.read(Path(os.environ["LAYERCLAIMS_DATA"], corpus.mirrored), corpus.mirror_layout)
+    rows = reading.read(Path(os.environ["LAYERCLAIMS_DATA"], corpus.mirrored), corpus.mirror_layout)
     first, second, scores, labels, _ = map(
         list, zip(*sorted(rows, key=lambda p: p.row), strict=True)
     )

@@ -33,12 +33,12 @@ def rewrite(path, arrays=(), **fields):
             lambda path: rewrite(path, {"coordinates": np.array([np.nan])}),
             "the array coordinates is not finite",
         ),
-        (lambda path: rewrite(path, format=2), "a fixture of a later format"),
+        (lambda path: rewrite(path, format=3), "a fixture of a later format"),
         (lambda path: save_file({"x": np.ones(1)}, path), "it lacks a fixture's provenance"),
     ],
 )
 def test_a_damaged_fixture_is_refused_by_name(model, damage, message):
-    damage(model.fixture_path)
+    damage(model.extracted.path)
     with pytest.raises(LayerclaimsError, match=f"a.safetensors: {message}"):
         magnitudes.scaling(model)
 
@@ -78,20 +78,20 @@ def test_a_fixture_of_the_other_kind_is_stale(tmp_path):
 
 def test_one_models_fixture_cannot_pass_for_anothers(model):
     other = model.study.model("b")
-    model.fixture_path.rename(other.fixture_path)
+    model.extracted.path.rename(other.extracted.path)
     with pytest.raises(LayerclaimsError, match="model is 'a' in the fixture"):
         other.fixture()
 
 
 def test_a_transposed_array_survives(model):
     array = np.arange(6.0).reshape(2, 3).T
-    fixtures.write(model.fixture_path, model.fixture().provenance, {"x": array})
-    assert_array_equal(fixtures.read(model.fixture_path).arrays["x"], array)
+    fixtures.write(model.extracted.path, model.fixture().provenance, {"x": array})
+    assert_array_equal(fixtures.read(model.extracted.path).arrays["x"], array)
 
 
 def test_the_same_states_later_keep_the_file_and_its_date(model):
     later = model.fixture().provenance.model_copy(update={"extracted_at": "2999"})
-    assert not fixtures.write(model.fixture_path, later, model.arrays())
+    assert not fixtures.write(model.extracted.path, later, model.arrays())
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
@@ -99,11 +99,11 @@ def test_an_interrupted_write_leaves_the_old_file_whole(model, monkeypatch, fail
     def fail(_):
         raise failure
 
-    before = model.fixture_path.read_bytes()
+    before = model.extracted.path.read_bytes()
     monkeypatch.setattr("os.fsync", fail)
     with pytest.raises((KeyboardInterrupt, LayerclaimsError)):
-        fixtures.write(model.fixture_path, model.fixture().provenance, {"x": np.ones(1)})
-    assert [path.read_bytes() for path in model.fixture_path.parent.iterdir()] == [before]
+        fixtures.write(model.extracted.path, model.fixture().provenance, {"x": np.ones(1)})
+    assert [path.read_bytes() for path in model.extracted.path.parent.iterdir()] == [before]
 
 
 def test_the_bundled_fixtures_keep_to_their_budget():

@@ -41,7 +41,7 @@ def test_provenance_names_no_path_and_follows_the_weights(templates, tmp_path):
     model = templates.study.model("a")
     made = model.fixture().provenance
     assert (made.origin, made.dtype, made.blocks, made.width) == ("folder", "float32", 3, 32)
-    assert str(tmp_path).encode() not in model.fixture_path.read_bytes()
+    assert str(tmp_path).encode() not in model.extracted.path.read_bytes()
     assert "encoded 21 of 21" in extract(
         templates, tiny_models.save(tmp_path / "a", "llama", seed=1)
     )

@@ -29,7 +29,7 @@ def test_a_new_extraction_matches_the_committed_fixture(tmp_path, template, stud
     scaffold.init(tmp_path, template, quiet())
     committed = open_study(study, tmp_path).model(name)
     old = magnitudes.states(committed)
-    committed.fixture_path.unlink()
+    committed.extracted.path.unlink()
     evidence.extract(open_study(study, tmp_path), [name], None, {}, evidence.Hardware(), quiet())
     fresh = open_study(study, tmp_path).model(name)
     # Coordinates are fixed only up to a rotation, so compare inner products and spreads.

@@ -47,7 +47,7 @@ def test_red_for_a_flipped_cell_that_leaves_the_overall_verdict(recorded):
 
 @both_ways
 def test_red_for_a_deleted_fixture_though_the_others_decide(recorded, workers):
-    recorded.study.model("a").fixture_path.unlink()
+    recorded.study.model("a").extracted.path.unlink()
     red(recorded, workers, "*required evidence is missing*`layerclaims extract tiny --model a`*")
 
 

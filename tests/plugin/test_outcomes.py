@@ -38,7 +38,7 @@ def test_a_partial_run_records_only_what_it_ran(recorded):
 def test_missing_evidence_skips_and_is_never_recorded(recorded):
     before = recorded.record.read_bytes()
     for name in "ab":
-        recorded.study.model(name).fixture_path.unlink()
+        recorded.study.model(name).extracted.path.unlink()
     result = recorded.run("--claims-record", "-rs")
     result.assert_outcomes(passed=2, xfailed=2, skipped=6)
     result.stdout.fnmatch_lines(["*Run `layerclaims extract tiny --model a`*"])
@@ -129,7 +129,7 @@ def test_an_undefined_statistic_counts_neither_way(project):
 
 
 def test_a_damaged_fixture_fails_with_no_verdict_and_no_traceback(recorded):
-    recorded.study.model("a").fixture_path.write_bytes(b"x")
+    recorded.study.model("a").extracted.path.write_bytes(b"x")
     result = recorded.run()
     assert result.ret == 1
     result.stdout.fnmatch_lines(

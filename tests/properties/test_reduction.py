@@ -10,8 +10,9 @@ from strategies import rngs
 from support import PAIRS, TEMPLATES, VALUES, Project
 
 from layerclaims import magnitudes, pairs
+from layerclaims.kinds.pairs import dimensions
+from layerclaims.replications import shivendu
 from layerclaims.stats import correlation, dispersion, geometry
-from layerclaims.studies.pairs import dimensions, slices
 
 with_project = settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -70,4 +71,4 @@ def test_pairs(tmp_path, rng, scale):
     assert_allclose(
         pairs.slice_statistic(model, None, "cosine")["8-16"].value, last.mean(), atol=1e-3
     )
-    assert_allclose(slices.dot_shares(model, "own").value.sum(), 1)
+    assert_allclose(shivendu.dot_shares(model, "own").value.sum(), 1)

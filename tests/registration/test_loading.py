@@ -2,8 +2,10 @@ import pytest
 from support import TEMPLATES
 
 from layerclaims import LayerclaimsError
+from layerclaims.kinds import KINDS
 from layerclaims.registration import layers
-from layerclaims.registration.loading import MAX_BYTES, load
+from layerclaims.registration.loading import MAX_BYTES
+from layerclaims.study import Study
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,7 @@ from layerclaims.registration.loading import MAX_BYTES, load
         ("there are {N}", "there are {n}", "stimuli.templates: .* must hold {N} exactly once"),
         ("[1, 2, 5,", "[0, 2, 5,", "stimuli.values.0: .*greater than 0"),
         ("[1, 2, 5,", "[1, 1, 5,", "none twice"),
-        ('"templates"', '"template"', "stimuli: .*'templates', 'pairs'"),
+        ('"templates"', '"template"', "stimuli.kind: unknown kind .* Allowed: templates, pairs"),
         ("layers = [1, 2]", 'evidence = ["archived results"]', "the gate would never judge it"),
         (
             "layers = [1, 2]\ncriterion = { above = 0 }\nholds = {",
@@ -47,7 +49,7 @@ def test_an_error_names_the_file_the_key_and_what_is_allowed(tmp_path, old, new,
     path = tmp_path / "study.toml"
     path.write_text(TEMPLATES.replace(old, new, 1), encoding="utf-8")
     with pytest.raises(LayerclaimsError, match=f"study.toml: .*{message}"):
-        load(path)
+        Study(path, KINDS)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def test_an_error_names_the_file_the_key_and_what_is_allowed(tmp_path, old, new,
 def test_unreadable_files(tmp_path, content, message):
     (tmp_path / "study.toml").write_bytes(content)
     with pytest.raises(LayerclaimsError, match=message):
-        load(tmp_path / "study.toml")
+        Study(tmp_path / "study.toml", KINDS)
 
 
 @pytest.mark.parametrize(

@@ -41,18 +41,19 @@ def test_a_change_needs_an_amendment_with_a_reason(tmp_path, old, new, change):
     assert "A good reason" in lock(project.study, "A good reason")
     amended = project.study.lock()
     assert (amended.digest, amended.locked_at) == (first.digest, first.locked_at)
-    assert amended.meaning.changes_to(project.study.meaning()) == []
+    assert project.study.changes_since_lock() == []
 
 
 def test_a_changed_score_is_a_change_and_the_order_of_rows_is_not(tmp_path):
     project = Project(tmp_path, PAIRS)
     project.write_pairs([1, 2, 3])
     before = project.study.meaning()
+    lock(project.study, None)
     header, *rows = (tmp_path / "pairs.csv").read_text().split("\n")
     (tmp_path / "pairs.csv").write_text("\n".join([header, *reversed(rows)]))
     assert project.study.meaning() == before
     project.write_pairs([1, 2, 4])
-    assert [change.field for change in before.changes_to(project.study.meaning())] == ["data.own"]
+    assert [change.field for change in project.study.changes_since_lock()] == ["data.own"]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_users_text_is_no_formula_markup_or_escape_code(project):
 
 def test_a_broken_run_says_so_and_leaks_no_path(recorded):
     recorded.edit("  # down", "; open(__file__ + '.gone')", recorded.tests)
-    recorded.study.model("a").fixture_path.unlink()
+    recorded.study.model("a").extracted.path.unlink()
     recorded.run()
     for name in ("results.html", "results.json", "summary.md"):
         assert "FileNotFoundError" in text(recorded, name)

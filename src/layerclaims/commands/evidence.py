@@ -20,7 +20,8 @@ from layerclaims.evidence import fixtures
 from layerclaims.evidence.states import TARGET, States, load_array
 from layerclaims.registration.schema import Extraction
 from layerclaims.stats.estimate import ratio
-from layerclaims.study import Model, Study
+from layerclaims.study import Model, Study, identity
+from layerclaims.study.providers import Extracted
 
 RULES = {
     TARGET: "the last token that overlaps the value, with BOS first",
@@ -41,7 +42,7 @@ class Hardware:
 
 def _recipe(model: Model, chosen: dict[str, str | None]) -> dict[str, Any]:
     """The registration's recipe, with the user's choices for whatever it leaves open."""
-    recipe = model.recipe()
+    recipe = identity.recipe(model.study, model.id)
     try:
         choices = Extraction.model_validate(chosen).model_dump(exclude_none=True)
     except ValidationError as error:
@@ -53,14 +54,9 @@ def _recipe(model: Model, chosen: dict[str, str | None]) -> dict[str, Any]:
                 f"{model.study.path}: {key} is {recipe[key]!r} for {model.id}, not {value!r}. "
                 f"Drop --{key}, or set it in the registration."
             )
-    if not model.study.sets and (
-        recipe.get("prompt") or recipe.get("pooling") or model.spec.pooling
-    ):
-        raise LayerclaimsError(
-            f"{model.study.path}: a study of templates takes no prompt or pooling. "
-            "Write the prompt into the templates."
-        )
-    return {"pooling": "mean" if model.study.sets else TARGET, **recipe}
+    kind = model.study.kind
+    kind.check_reading(model.spec.pooling or choices.get("pooling"), recipe.get("prompt"))
+    return {"pooling": kind.pooling(None), **recipe}
 
 
 def _first_token_ratio(states: States, texts: int) -> float:
@@ -81,6 +77,7 @@ def _write(
             f"its states have {states.blocks}. Check the model, or correct `blocks`."
         )
     provenance = fixtures.Provenance(
+        kind=model.study.kind.name,
         model=model.id,
         recipe=recipe,
         stimuli_digest=digest(recipe["stimuli"]),
@@ -88,12 +85,12 @@ def _write(
         width=states.width,
         **made,
     )
-    arrays = model.study.design.reduce(model, states, recipe["pooling"])
-    changed = fixtures.write(model.fixture_path, provenance, arrays)
-    size = model.fixture_path.stat().st_size / 1e6
+    arrays = model.study.kind.reduce(model.id, states, recipe["pooling"])
+    changed = fixtures.write(model.extracted.path, provenance, arrays)
+    size = model.extracted.path.stat().st_size / 1e6
     verb = "wrote" if changed else "kept the identical"
-    console.print(f"{model.id}: {verb} {os.path.relpath(model.fixture_path)} ({size:.1f} MB)")
-    for flag in Model(model.study, model.id).flags():
+    console.print(f"{model.id}: {verb} {os.path.relpath(model.extracted.path)} ({size:.1f} MB)")
+    for flag in Extracted(model.study, model.id).flags():
         console.print(f"{model.id}: {flag}")
 
 
@@ -116,7 +113,7 @@ def _extract_one(
             f"{location}: its files have the digest {actual}, not the registered revision "
             f"{revision}. Correct the revision, or give this model another --name."
         )
-    stimuli, prompt = model.study.design.stimuli(model.study), recipe.get("prompt") or ""
+    stimuli, prompt = model.study.kind.stimuli(), recipe.get("prompt") or ""
     found = job.extract(
         model.id, source, stimuli, prompt=prompt, max_tokens=spec.max_tokens, progress=progress
     )
@@ -154,7 +151,7 @@ def extract(
     ids = [name or project.model_id(given, [study]) for given in models]
     if len(set(ids)) < len(set(models)):
         raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")
-    study.design.stimuli(study)  # bad or missing data is reported before the slow imports
+    study.kind.stimuli()  # bad or missing data is reported before the slow imports
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # never ask the Hub to convert
     try:
         import layerclaims.extraction.job  # noqa: F401
@@ -191,8 +188,8 @@ def import_states(
 ) -> None:
     """Make a fixture from states that another tool saved."""
     study, recipe = model.study, _recipe(model, chosen)
-    array = load_array(path, array_name, study.design.shape(study))
-    for stimulus, vectors in zip(study.design.stimuli(study), array, strict=True):
+    array = load_array(path, array_name, study.kind.shape())
+    for stimulus, vectors in zip(study.kind.stimuli(), array, strict=True):
         if not np.isfinite(vectors).all():
             raise LayerclaimsError(
                 f"{path}: the states of {stimulus.text!r:.80} are not finite. Make them in float32."

@@ -9,7 +9,6 @@ from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError, StaleEvidence
 from layerclaims.evidence import cache as state_cache
 from layerclaims.evidence import fixtures
-from layerclaims.evidence.corpora import CORPORA
 from layerclaims.evidence.downloads import Download, Unreachable
 from layerclaims.registration.levels import Level
 from layerclaims.study import Model, Study
@@ -19,14 +18,10 @@ Row = tuple[str, str, str]  # state, what, and the reason or the command
 
 
 def _downloads(study: Study, *, states: bool, corpora: bool) -> list[Download]:
-    archived = [spec.archived for spec in study.registration.models.values() if spec.archived]
-    files = [file for each in archived for file in each.results]
-    files += [each.states for each in archived if each.states and states]
-    named = [spec.corpus for spec in study.sets.values() if spec.corpus and corpora]
-    return [
-        *map(study.archived, dict.fromkeys(files)),
-        *(CORPORA[n].download for n in dict.fromkeys(named)),
-    ]
+    levels = [Level.ARCHIVED_RESULTS, *([Level.ARCHIVED_STATES] if states else [])]
+    found = [d for level in levels for m in study.selected for d in m.providers[level].downloads()]
+    found += study.kind.downloads() if corpora else []
+    return list({each.name: each for each in found}.values())
 
 
 def fetch(studies: Sequence[Study], console: Console, *, states: bool, corpora: bool) -> None:
@@ -49,13 +44,13 @@ def fetch(studies: Sequence[Study], console: Console, *, states: bool, corpora: 
 
 
 def _fixture_row(model: Model) -> Row:
-    command = f"Run `{model.remedy(Level.EXTRACTION)}`."
-    if not model.has(Level.EXTRACTION):
+    command = f"Run `{model.extracted.remedy}`."
+    if not model.extracted.is_present():
         return "missing", model.id, f"No fixture. {command}"
     try:
         made = model.fixture().provenance
     except LayerclaimsError as error:
-        reason = str(error).removeprefix(f"{model.fixture_path}: ")
+        reason = str(error).removeprefix(f"{model.extracted.path}: ")
         return "stale" if isinstance(error, StaleEvidence) else "damaged", model.id, reason
     guest = "" if model.registered else ", not registered"
     return "present", model.id, f"revision {made.revision[:10]}, {made.dtype}{guest}"
@@ -87,7 +82,7 @@ def _lock_row(study: Study) -> Row:
 
 def _rows(study: Study) -> Iterator[Row]:
     yield from map(_fixture_row, study.selected)
-    known = {model.fixture_path for model in study.selected}
+    known = {model.extracted.path for model in study.selected}
     for path in sorted(set(fixtures.saved(study.fixture_folder)) - known):
         try:
             yield _fixture_row(study.model(fixtures.read(path).provenance.model))
@@ -103,7 +98,7 @@ def _rows(study: Study) -> Iterator[Row]:
 
 def status(studies: Sequence[Study], console: Console) -> None:
     for study in studies:
-        study.data_digests()
+        study.kind.data_digests()
         console.print(printable(study.name), style="bold")
         for state, what, reason in _rows(study):
             console.print(printable(f"  {state:8} {what}: {reason}"))

@@ -29,7 +29,7 @@ def lock(study: Study, reason: str | None) -> str:
             + "".join(f"  {change}\n" for change in changes)
             + study.how_to_amend
         )
-    frozen = current.amended(meaning, reason.strip()) if current and reason else current
+    frozen = current.amended(meaning, changes, reason.strip()) if current and reason else current
     frozen = frozen or Lock.of(meaning)
     if frozen is not current:
         frozen.write(study.lock_path)

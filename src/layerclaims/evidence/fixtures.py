@@ -24,7 +24,8 @@ SUFFIX = ".safetensors"
 class Provenance(BaseModel):
     """Where a fixture's states came from, and what they were made for."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
+    kind: str | None = None  # format 1 does not say
     model: str
     origin: Literal["hub", "folder", "random weights", "imported"]
     revision: str
@@ -109,7 +110,7 @@ def read(path: Path) -> Fixture:
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
     except (SafetensorError, OSError, ValueError, TypeError) as error:
         raise refuse("truncated, or not a safetensors file") from error
-    if content.get("format", 1) != 1:
+    if content.get("format", 1) not in (1, 2):
         raise LayerclaimsError(f"{path}: a fixture of a later format. Upgrade layerclaims.")
     try:
         provenance = Provenance.model_validate(content)

@@ -34,7 +34,7 @@ class Context:
         studies = project.load(root)
         wanted = list(dict.fromkeys(project.model_id(m, list(studies.values())) for m in models))
         for study in studies.values():
-            study.data_digests()  # a bad data file is one message, not a failure in every cell
+            study.kind.data_digests()  # a bad data file is one message, not a failure in every cell
             if wanted:
                 found = (study.model(name) for name in wanted)
                 study.selected = [model for model in found if model.registered or model.level]

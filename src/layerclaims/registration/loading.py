@@ -3,13 +3,14 @@
 import tomllib
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from layerclaims._files import read_text
-from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.schema import Registration
+from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.registration.schema import Registration, Schemas
 
 MAX_BYTES = 2_000_000
 _SHOWN = 5
@@ -17,8 +18,6 @@ _SHOWN = 5
 
 def _explain(error: ErrorDetails) -> str:
     path = [str(step) for step in error["loc"]]
-    if path[:1] == ["stimuli"]:
-        del path[1:2]  # the value of `kind`, which is no key
     key = ".".join(s for s in path if s not in ("<name>", "<list>", "<span>", "<table>", "[key]"))
     if error["type"] == "value_error":
         cause = error["msg"].removeprefix("Value error, ")
@@ -33,12 +32,24 @@ def _explain(error: ErrorDetails) -> str:
     return f"{key}: {cause}." if key else f"{cause}."
 
 
-def load(path: Path) -> Registration:
+def _schema(path: Path, content: dict[str, Any], schemas: Schemas) -> type[Registration]:
+    stimuli = content.get("stimuli")
+    kind = stimuli.get("kind") if isinstance(stimuli, dict) else None
+    if kind is None:
+        raise LayerclaimsError(
+            f"{path}: stimuli.kind: this key is required. Add it, as one of {', '.join(schemas)}."
+        )
+    if str(kind) not in schemas:
+        raise LayerclaimsError(f"{path}: stimuli.kind: {unknown('kind', str(kind), schemas)}.")
+    return schemas[kind]
+
+
+def load(path: Path, schemas: Schemas) -> Registration:
     if path.stat().st_size > MAX_BYTES:
         raise LayerclaimsError(f"{path}: larger than {MAX_BYTES:,} bytes. Split the study.")
     try:
-        text = unicodedata.normalize("NFC", read_text(path))
-        return Registration.model_validate(tomllib.loads(text))
+        content = tomllib.loads(unicodedata.normalize("NFC", read_text(path)))
+        return _schema(path, content, schemas).model_validate(content)
     except tomllib.TOMLDecodeError as error:
         raise LayerclaimsError(f"{path}: not valid TOML: {error}. Correct that line.") from error
     except ValidationError as error:

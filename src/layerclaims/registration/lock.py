@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from layerclaims._files import differences, digest, read_text, timestamp, write_json
 from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.schema import Registration
+from layerclaims.registration.schema import Registration, Schemas
 
 
 class Change(BaseModel):
@@ -27,7 +27,7 @@ class Change(BaseModel):
 
 
 class Meaning(BaseModel):
-    """A registration without its spelling, and a digest of each data file that it names.
+    """A registration's validated values, and a digest of each data file that it names.
 
     Defaults are left out, so a release that adds an optional key keeps every digest.
     """
@@ -52,12 +52,13 @@ class Meaning(BaseModel):
     def digest(self) -> str:
         return digest(self.model_dump())
 
-    def _in_full(self) -> dict[str, Any]:
-        registration = Registration.model_validate(self.registration).model_dump(mode="json")
+    def _in_full(self, schemas: Schemas) -> dict[str, Any]:
+        schema = schemas[self.registration["stimuli"]["kind"]]
+        registration = schema.model_validate(self.registration).model_dump(mode="json")
         return {**registration, **self.model_dump(exclude={"registration"})}
 
-    def changes_to(self, new: "Meaning") -> list[Change]:
-        found = differences(self._in_full(), new._in_full())
+    def changes_to(self, new: "Meaning", schemas: Schemas) -> list[Change]:
+        found = differences(self._in_full(schemas), new._in_full(schemas))
         return [Change(field=field, old=old, new=now) for field, old, now in found]
 
 
@@ -79,11 +80,11 @@ class Lock(BaseModel):
     def of(cls, meaning: Meaning) -> Self:
         return cls(locked_at=timestamp(time.time()), digest=meaning.digest, meaning=meaning)
 
-    def amended(self, meaning: Meaning, reason: str) -> Self:
+    def amended(self, meaning: Meaning, changes: list[Change], reason: str) -> Self:
         amendment = Amendment(
             at=timestamp(time.time()),
             reason=reason,
-            changes=self.meaning.changes_to(meaning),
+            changes=changes,
             digest=meaning.digest,
         )
         update = {"amendments": [*self.amendments, amendment], "meaning": meaning}

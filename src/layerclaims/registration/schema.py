@@ -1,6 +1,6 @@
-"""A whole registration."""
+"""What every registration has, whatever its kind of stimuli."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, StringConstraints, model_validator
@@ -10,12 +10,13 @@ from layerclaims.registration.base import Count, Name, Section
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.layers import BUILT_IN, Layers
 from layerclaims.registration.levels import Level, ModelLevel
-from layerclaims.registration.stimuli import Pairs, Templates
 
 Dtype = Literal["float32", "float16", "bfloat16"]
 Pooling = Literal["mean", "mean-special", "cls", "last"]
 POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
 Resamples = Annotated[int, Field(ge=20, le=100_000)]
+# A key, what it names, the name that it gives, and the names that it may give.
+Reference = tuple[str, str, str | None, Collection[str]]
 
 
 class Extraction(Section):
@@ -64,20 +65,19 @@ class Archive(Section):
     ]
 
 
-class Outliers(Section):
-    factor: Annotated[float, Field(gt=1)]
-    parts: tuple[Literal["eucl", "residual", "proj"], ...]
+class Stimuli(Section):
+    """Each kind adds its own keys."""
+
+    kind: str
 
 
 class Analysis(Section):
+    """Each kind adds its own settings."""
+
     seed: Annotated[int, Field(ge=0)] = 0
     resamples: Resamples = 2000
     slow_resamples: Resamples = 100
-    outliers: Outliers | None = None
-    min_points: Annotated[int, Field(ge=2)] = 5
     massive_norm: Annotated[float, Field(gt=1)] = 10
-    covariates: dict[str, tuple[float, ...]] = {}
-    min_pairs: Annotated[int, Field(ge=4)] = 100
 
 
 class Registration(Section):
@@ -87,7 +87,7 @@ class Registration(Section):
     origin: str = ""
     sources: tuple[str, ...] = ()
     credits: tuple[str, ...] = ()
-    stimuli: Annotated[Templates | Pairs, Field(discriminator="kind")]
+    stimuli: Stimuli
     extraction: Extraction = Extraction()
     analysis: Analysis = Analysis()
     layers: dict[Name, Layers] = {}
@@ -120,8 +120,8 @@ class Registration(Section):
         }
         return {name: models for name, models in found.items() if models or claim.per == "cohort"}
 
-    def _references(self) -> Iterator[tuple[str, str, str | None, Collection[str]]]:
-        """Every name that points at something else: its key, its kind, and what it may be."""
+    def _references(self) -> Iterator[Reference]:
+        """Every name that points at something else."""
         models, files = self.model_ids, self.archive.files if self.archive else {}
         for name, spec in self.models.items():
             for file in (*spec.archived.results, spec.archived.states) if spec.archived else ():
@@ -129,9 +129,6 @@ class Registration(Section):
         for name, window in self.layers.items():
             if isinstance(window, str):
                 yield f"layers.{name}", "layers", window, BUILT_IN
-        for name, pairs in self.stimuli.sets.items() if self.stimuli.kind == "pairs" else ():
-            for model in pairs.vectors_for or ():
-                yield f"stimuli.sets.{name}.vectors_for", "model", model, models
         for name, claim in self.claims.items():
             key, others = f"claims.{name}", [other for other in self.claims if other != name]
             if isinstance(claim.layers, str):
@@ -148,9 +145,9 @@ class Registration(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for key, kind, name, allowed in self._references():
+        for key, what, name, allowed in self._references():
             if name is not None and name not in allowed:
-                raise ValueError(f"{key}: {unknown(kind, name, allowed)}")
+                raise ValueError(f"{key}: {unknown(what, name, allowed)}")
         for name in self.models.keys() - self.model_ids:
             cause = unknown("model", name, self.model_ids)
             raise ValueError(f"models: {cause}. Add it to a cohort, or delete its table")
@@ -166,7 +163,7 @@ class Registration(Section):
                     f"claims.{name}.evidence: none of its cohorts requires this evidence, so the "
                     "gate would never judge it. Correct that, or set optional = true"
                 )
-        for name, column in self.analysis.covariates.items():
-            if self.stimuli.kind != "templates" or len(column) != len(self.stimuli.values):
-                raise ValueError(f"analysis.covariates.{name}: give one number for each value")
         return self
+
+
+Schemas = Mapping[str, type[Registration]]  # by the value of `stimuli.kind`

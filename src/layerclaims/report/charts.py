@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +91,25 @@ def dots(
     axes.set_xlim(-0.5, len(names) - 0.5)
 
 
+def side_by_side(count: int) -> list[float]:
+    """The shifts that set so many series of dots beside each other."""
+    return [(index - (count - 1) / 2) / 7 for index in range(count)]
+
+
+def compared(
+    names: Sequence[str], series: Mapping[str, Estimate], quantity: str, line: float | None = None
+) -> "Figure":
+    """Several series of dots over the same categories, with a reference line and a legend."""
+    figure, (axes,) = panels(height=3.1)
+    for index, (label, shift) in enumerate(zip(series, side_by_side(len(series)), strict=True)):
+        dots(axes, names, series[label], index, label, shift)
+    if line is not None:
+        reference(axes, line)
+    axes.set_ylabel(quantity)
+    legend(figure)
+    return figure
+
+
 def published(axes: "Axes", x: Any, y: Any, label: str | None = "published") -> None:
     """Mark the source's figures."""
     if len(x):
@@ -125,6 +144,8 @@ def legend(figure: "Figure", columns: int = 4) -> None:
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
+    for earlier in figure.legends[:]:
+        earlier.remove()
     if entries:
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
 

@@ -1,25 +1,18 @@
-"""Which evidence a model has, and reading it once it is known to fit the registration."""
+"""One model of a study, and the best evidence that it has."""
 
 import functools
-import json
-import shlex
-from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
 
 import numpy as np
 
-from layerclaims._files import differences
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, MissingEvidence, StaleEvidence, unknown
-from layerclaims.evidence import fixtures
+from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
 from layerclaims.evidence.fixtures import Arrays, Fixture
-from layerclaims.evidence.states import TARGET, States, load_array
 from layerclaims.registration import layers as layer_rules
-from layerclaims.registration.levels import MODEL_LEVELS, Level
+from layerclaims.registration.levels import MODEL_LEVELS, WITH_STATES, Level
 from layerclaims.stats.estimate import Array
-
-if TYPE_CHECKING:
-    from layerclaims.study.study import Study
+from layerclaims.study.design import Design
+from layerclaims.study.providers import OTHERS, Extracted, Provider
 
 
 class Model:
@@ -29,21 +22,28 @@ class Model:
     ----------
     id : The Hub id, or the name of the folder that the model came from.
     study : The study.
-    level : The evidence in use: "extraction", Level.ARCHIVED_STATES or Level.ARCHIVED_RESULTS.
+    level : The evidence in use: "extraction", "archived states" or "archived results".
     """
 
     def __init__(
-        self, study: "Study", name: str, allowed: tuple[Level, ...] = MODEL_LEVELS
+        self,
+        study: Design,
+        name: str,
+        peers: Callable[[str], "Model"],
+        allowed: tuple[Level, ...] = MODEL_LEVELS,
     ) -> None:
-        self.study, self.id, self._allowed = study, name, allowed
+        self.study, self.id, self._peers, self._allowed = study, name, peers, allowed
         self.spec = study.registration.model(name)
         self.registered = name in study.registration.model_ids
-        self.fixture_path = study.fixture_folder / fixtures.file_name(name)
+        self.extracted = Extracted(study, name)
+        self.providers: dict[Level, Provider] = {
+            each.level: each for each in (self.extracted, *(other(study, name) for other in OTHERS))
+        }
 
     def __repr__(self) -> str:
         return f"<Model {self.id}>"
 
-    @property
+    @functools.cached_property
     def label(self) -> str:
         """A short name, for test ids, tables and figures."""
         tail = self.id.rpartition("/")[2]
@@ -54,7 +54,7 @@ class Model:
     @memoise
     def restricted(self, allowed: tuple[Level, ...]) -> "Model":
         """This model, using only the given levels of evidence."""
-        other = Model(self.study, self.id, allowed)
+        other = Model(self.study, self.id, self._peers, allowed)
         return self if self.level and other.level == self.level else other
 
     @property
@@ -62,98 +62,35 @@ class Model:
         """The model that the registration compares this one with."""
         if not self.spec.baseline:
             raise LayerclaimsError(f'{self.study.path}: give {self.id} a baseline = "ID".')
-        return self.study.model(self.spec.baseline).restricted(self._allowed)
-
-    def has(self, level: Level) -> bool:
-        archived = self.spec.archived
-        if level == Level.EXTRACTION or not archived:
-            return level == Level.EXTRACTION and self.fixture_path.exists()
-        files = archived.results if level == Level.ARCHIVED_RESULTS else [archived.states or ""]
-        return all(f and self.study.archived(f).locate() for f in files) and bool(files)
+        return self._peers(self.spec.baseline).restricted(self._allowed)
 
     @functools.cached_property
     def level(self) -> Level | None:
-        return next(
-            (each for each in MODEL_LEVELS if each in self._allowed and self.has(each)), None
-        )
-
-    def remedy(self, level: Level) -> str:
-        """The command that gets a level of evidence."""
-        if level == Level.EXTRACTION:
-            return f"layerclaims extract {self.study.name} --model {shlex.quote(self.id)}"
-        return (
-            "layerclaims fetch --states" if level == Level.ARCHIVED_STATES else "layerclaims fetch"
-        )
+        allowed = (each for each in self.providers.values() if each.level in self._allowed)
+        return next((each.level for each in allowed if each.is_present()), None)
 
     def missing(self, *levels: Level) -> MissingEvidence:
         """The error that names the cheapest of `levels` that this model can have."""
-        archived = self.spec.archived
-        offered: list[Level] = []
-        if archived:
-            offered += [Level.ARCHIVED_RESULTS] if archived.results else []
-            offered += [Level.ARCHIVED_STATES] if archived.states else []
-        level: Level = next(
-            (e for e in offered if e in (levels or self._allowed)), Level.EXTRACTION
+        wanted = (
+            p for p in reversed(self.providers.values()) if p.level in (levels or self._allowed)
         )
-        return MissingEvidence(f"{self.label} has no {level} here. Run `{self.remedy(level)}`.")
+        cheapest = next((each for each in wanted if each.is_offered()), self.extracted)
+        return MissingEvidence(
+            f"{self.label} has no {cheapest.level} here. Run `{cheapest.remedy}`."
+        )
 
-    def recipe(self) -> dict[str, Any]:
-        """What the registration fixes about this model's fixture."""
-        spec = self.spec
-        fixed = spec.model_dump(include={"prompt", "max_tokens", "random_seed"})
-        if self.study.sets:
-            fixed["pooling"] = spec.pooling or ("mean" if self.registered else None)
-        if not self.registered:  # its user chooses whatever the study leaves open
-            fixed = {key: value for key, value in fixed.items() if value is not None}
-        fixed |= spec.model_dump(include={"dtype", "revision", "load"}, exclude_none=True)
-        recipe = {"stimuli": self.study.design.recipe(self), **fixed}
-        return dict(json.loads(json.dumps(recipe)))
-
-    @memoise
     def fixture(self) -> Fixture:
-        """The fixture, refused if it is damaged or no longer fits the registration."""
-        fixture = fixtures.read(self.fixture_path)
-        made = fixture.provenance
-        wanted: dict[str, Any] = {
-            "stimuli.kind": self.study.registration.stimuli.kind,
-            "model": self.id,
-            "blocks": self.spec.blocks or made.blocks,
-            **self.recipe(),
-        }
-        actual = {
-            "stimuli.kind": "pairs" if "sets" in made.recipe["stimuli"] else "templates",
-            **made.model_dump(include={"model", "blocks", "dtype"}),
-            **made.recipe,
-        }
-        if wanted.get("revision") == made.revision:
-            actual["revision"] = made.revision
-        for field, old, new in differences({key: actual.get(key) for key in wanted}, wanted):
-            if field.endswith(".digest") and old and new:
-                spec = self.study.sets[field.split(".")[2]]
-                field, old, new = f"the digest of {spec.file or spec.corpus}", old[:8], new[:8]
-            if isinstance(old, list) and isinstance(new, list):
-                old, new = next((a, b) for a, b in zip_longest(old, new) if a != b)
-            old, new = ("absent" if each is None else f"{each!r:.120}" for each in (old, new))
-            raise StaleEvidence(
-                f"{self.fixture_path}: stale, as {field} is {old} in the fixture and "
-                f"{new} in the registration. Run `{self.remedy(Level.EXTRACTION)}`."
-            )
-        return fixture
+        """The fixture, refused if it is absent, damaged or no longer fits the registration."""
+        if not self.extracted.is_present():
+            raise self.missing(Level.EXTRACTION)
+        return self.extracted.fixture()
 
-    @memoise
     def arrays(self) -> Arrays:
-        """The fixture's arrays, or the same reduction of the archived states."""
-        if self.level == Level.EXTRACTION:
-            return self.fixture().arrays
-        archived = self.spec.archived
-        if self.level != Level.ARCHIVED_STATES or not archived or not archived.states:
-            raise self.missing(Level.EXTRACTION, Level.ARCHIVED_STATES)
-        path, design = self.study.archived(archived.states).find(), self.study.design
-        assert path
-        states = States.of(load_array(path, archived.array, design.shape(self.study)), TARGET)
-        if self.spec.blocks not in (None, states.blocks):
-            raise LayerclaimsError(f"{path}: has {states.blocks} blocks. Correct `blocks`.")
-        return design.reduce(self, states, TARGET)
+        """The kind's reduction of the model's states."""
+        found = self.providers[self.level].arrays() if self.level else None
+        if found is None:
+            raise self.missing(*WITH_STATES)
+        return found
 
     def array(self, name: str, remedy: str) -> Array:
         """One of `arrays`, in float64; `remedy` says how to get it if it was not kept."""
@@ -166,7 +103,7 @@ class Model:
         """The number of blocks. The hidden states are numbered from 0 to this."""
         if self.spec.blocks:
             return self.spec.blocks
-        if self.level != Level.EXTRACTION:
+        if self.level is not Level.EXTRACTION:
             raise self.missing(Level.EXTRACTION)
         return self.fixture().provenance.blocks
 
@@ -180,15 +117,4 @@ class Model:
     @memoise
     def flags(self) -> list[str]:
         """What a reader should know beside this model's verdicts."""
-        if self.level not in (Level.EXTRACTION, Level.ARCHIVED_STATES):
-            return []
-        found = self.study.design.flags(self)
-        if self.level == Level.EXTRACTION:
-            made = self.fixture().provenance
-            if made.truncated:
-                found.append(f"{made.truncated:,} texts were cut at {made.max_tokens} tokens")
-            if made.origin == "imported":
-                found.append("its states were imported from another tool")
-            if made.dtype in ("float16", "bfloat16"):
-                found.append(f"its states are in {made.dtype}")
-        return found
+        return self.providers[self.level].flags() if self.level else []

@@ -1,0 +1,38 @@
+"""Statistics for a study of sentence pairs. docs/api.md describes each."""
+
+from layerclaims.kinds.pairs.dimensions import peak_dimensions, preservation
+from layerclaims.kinds.pairs.similarity import (
+    bin_cosine,
+    bin_gap,
+    cosines,
+    mean_cosine,
+    score_correlation,
+    vectors,
+)
+from layerclaims.kinds.pairs.slices import (
+    against_random,
+    random_dimensions,
+    slice_names,
+    slice_statistic,
+)
+from layerclaims.kinds.pairs.upgrade import narrowest_width, regressions
+from layerclaims.kinds.pairs.widths import change_from_baseline, quality
+
+__all__ = [
+    "against_random",
+    "bin_cosine",
+    "bin_gap",
+    "change_from_baseline",
+    "cosines",
+    "mean_cosine",
+    "narrowest_width",
+    "peak_dimensions",
+    "preservation",
+    "quality",
+    "random_dimensions",
+    "regressions",
+    "score_correlation",
+    "slice_names",
+    "slice_statistic",
+    "vectors",
+]

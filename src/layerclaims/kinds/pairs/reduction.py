@@ -1,0 +1,131 @@
+"""What the fixture of a study of pairs keeps of their pooled states.
+
+The states are read twice, a block of pairs at a time, so memory does not grow with their number.
+docs/formats.md lists the arrays. None holds a sentence or a pair's score.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from layerclaims.evidence.fixtures import Arrays
+from layerclaims.evidence.states import States
+from layerclaims.kinds.pairs.schema import PairSet, PairStimuli
+from layerclaims.registration import layers as layer_rules
+from layerclaims.stats import correlation, geometry
+from layerclaims.stats.estimate import Array, floats, ratio
+from layerclaims.stats.moments import Moments
+
+GROUPS = 10  # per-dimension means are kept for so many random groups, which gives them an interval
+_BLOCK = 32
+
+
+class Scaling(StrEnum):
+    """How the layers are put on one scale, in the order of the stored updates."""
+
+    RAW = "raw"
+    UNIT = "unit"
+    Z_SCORE = "z-score"
+
+
+class Sample(NamedTuple):
+    """One set's pairs: each sentence's place among the stimuli, and each pair's score."""
+
+    spec: PairSet
+    places: Array  # (pairs, 2)
+    scores: list[float | None]
+
+
+def _blocks(places: Array) -> Iterator[tuple[int, Array]]:
+    """Blocks of pairs, each within one group. Pairs are in hash order, so groups are random."""
+    for group, members in enumerate(np.array_split(places, min(GROUPS, len(places)))):
+        for start in range(0, len(members), _BLOCK):
+            yield group, members[start : start + _BLOCK]
+
+
+def _read(states: States, places: Array, pooling: str) -> Array:
+    """Shape (pairs, 2, layers, width)."""
+    flat = floats(states.read(places.ravel(), pooling, slice(None)))
+    return flat.reshape(*places.shape, *flat.shape[1:])
+
+
+def _dimension_sums(block: Array, overall: Moments) -> dict[str, Array]:
+    """Sums over a block's sentences: each layer's absolute update, and first-last products."""
+    vectors = block.reshape(-1, *block.shape[2:])
+    centred = vectors - overall.mean[..., 0]
+    scaled = (
+        vectors,
+        ratio(vectors, np.linalg.norm(vectors, axis=-1, keepdims=True)),
+        centred * np.nan_to_num(ratio(1, np.sqrt(overall.variance[..., 0]))),
+    )
+    first, last = centred[:, 0], centred[:, -1]
+    return {
+        "updates": np.stack([np.abs(np.diff(each, axis=1)).sum(axis=0) for each in scaled]),
+        "ends": np.sum([first, last, first**2, last**2, first * last], axis=1),
+        "sizes": floats(len(vectors)),
+    }
+
+
+def _bin_moments(view: Array, scores: Array, edges: list[float]) -> Arrays:
+    bins = np.searchsorted(edges, scores, side="right") - 1
+    both = np.column_stack([view, scores])
+    found = [Moments.of(both[bins == index].T) for index in range(len(edges))]
+    return {key: np.array([getattr(each, key) for each in found]) for key in vars(found[0])}
+
+
+def reduce(
+    stimuli: PairStimuli, sample: Sample, model: str, states: States, pooling: str
+) -> Arrays:
+    (spec, places, scores), width = sample, states.width
+    prefixes = geometry.masks([(0, each) for each in stimuli.prefix_widths(width)], width)
+    slices = geometry.masks(stimuli.slice_bounds(width), width)
+    kept = layer_rules.select(spec.kept_layers(model), {}, states.blocks)
+    kept = [layer for layer in kept if 0 <= layer <= states.blocks]
+
+    overall = Moments.of(np.empty((states.blocks + 1, width, 1, 0)))
+    for _, block in _blocks(places):
+        sentences = np.concatenate(_read(states, block, pooling))
+        overall += Moments.of(np.moveaxis(sentences, 0, -1)[..., None, :])
+
+    views: dict[str, list[Array]] = defaultdict(list)
+    sums: dict[str, dict[int, Any]] = defaultdict(lambda: defaultdict(float))
+    vectors: dict[int, list[Array]] = defaultdict(list)
+    for group, block in _blocks(places):
+        own = _read(states, block, pooling)
+        for rule in states.poolings:
+            pooled = own if rule == pooling else _read(states, block, rule)
+            views[rule].append(geometry.cosine(pooled[:, 0], pooled[:, 1]))
+        centred = own - overall.mean[..., 0]
+        views["centred"].append(geometry.cosine(centred[:, 0], centred[:, 1]))
+        views["widths"].append(geometry.slice_cosines(own[:, 0, -1], own[:, 1, -1], prefixes))
+        views["shares"].append(geometry.contributions(own[:, 0, -1], own[:, 1, -1], slices))
+        for layer in kept:
+            vectors[layer].append(own[:, :, layer].astype(np.float32))
+        for key, total in _dimension_sums(own, overall).items() if spec.dimensions else ():
+            sums[key][group] += total
+
+    arrays: Arrays = {}
+    constant = np.all(overall.variance <= (correlation.CONSTANT * overall.mean) ** 2, axis=(1, 2))
+    for view, blocks in views.items():
+        cosines = np.concatenate(blocks)
+        # A zero vector has no cosine, nor has a constant layer once it is centred.
+        undefined = np.isnan(cosines).any(axis=0) | (constant if view == "centred" else False)
+        cosines[:, undefined] = 0
+        arrays |= {f"{view}/pairs": cosines.astype(np.float32), f"{view}/undefined": undefined}
+        if None not in scores:
+            found = _bin_moments(cosines, floats(scores), list(spec.edges.values()))
+            arrays |= {f"{view}/{key}": array for key, array in found.items()}
+    for key, by_group in sums.items():
+        arrays[f"dimensions/{key}"] = np.stack(list(by_group.values())).astype(np.float32)
+    if spec.dimensions:
+        arrays["dimensions/means"] = overall.mean[[0, -1], :, 0]
+    for layer, blocks in vectors.items():
+        whole = np.concatenate(blocks)
+        # Scaling by a power of two is exact, and keeps any model's states within float16.
+        scale = 2.0 ** (np.frexp(np.abs(whole).max())[1] - 14)
+        arrays[f"vectors/{layer}"] = (whole / scale).astype(np.float16)
+        arrays[f"vectors/{layer}/scale"] = floats([scale])
+    return arrays

@@ -1,0 +1,169 @@
+"""Slices of the last layer's dimensions, and random sets of dimensions as their null."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from enum import StrEnum
+
+import numpy as np
+
+from layerclaims._memo import memoise
+from layerclaims.errors import one_of
+from layerclaims.kinds.pairs.kind import Pairs
+from layerclaims.kinds.pairs.similarity import over_pairs, vectors
+from layerclaims.stats import controls, correlation, geometry, resampling
+from layerclaims.stats.controls import RandomDimensions
+from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.study import Model
+
+FULL = "full"
+EQUALISED = "equalised"  # a statistic of a whole partition, which only has a null
+
+
+class Statistic(StrEnum):
+    COSINE = "cosine"
+    SD = "sd"
+    ENERGY = "energy"
+    NORM = "norm"
+    SHARE = "share"
+    RANKING = "ranking"
+    PARTICIPATION = "participation"
+    BUDGET = "budget"
+    DIMENSIONS = "dimensions"
+
+
+def _bounds(model: Model) -> list[tuple[int, int]]:
+    stimuli = model.study.require(Pairs).registration.stimuli
+    return stimuli.slice_bounds(model.fixture().provenance.width)
+
+
+def slice_names(model: Model) -> list[str]:
+    """The slices of the last layer, as "0-64" and so on."""
+    return [f"{start}-{stop}" for start, stop in _bounds(model)]
+
+
+def slice_masks(model: Model) -> Array:
+    return geometry.masks(_bounds(model), _bounds(model)[-1][1])
+
+
+def _cosine(a: Array, b: Array, masks: Array, weights: Array) -> Array:
+    return resampling.mean(geometry.slice_cosines(a, b, masks).T, weights)
+
+
+def _sd(a: Array, b: Array, masks: Array, weights: Array) -> Array:
+    return resampling.sd(geometry.slice_cosines(a, b, masks).T, weights)
+
+
+def _energy(a: Array, b: Array, masks: Array, weights: Array) -> Array:
+    both = geometry.contributions(a, a, masks) + geometry.contributions(b, b, masks)
+    return resampling.mean(both.T / 2, weights)
+
+
+def _norm(a: Array, b: Array, masks: Array, weights: Array) -> Array:
+    both = geometry.slice_norms(a, masks) + geometry.slice_norms(b, masks)
+    return resampling.mean(both.T / 2, weights)
+
+
+def _share(a: Array, b: Array, masks: Array, weights: Array) -> Array:
+    terms = resampling.mean(geometry.contributions(a, b, masks).T, weights)
+    return ratio(terms, resampling.mean(geometry.cosine(a, b), weights))
+
+
+def _ranking(a: Array, b: Array, masks: Array, weights: Array) -> Array:
+    whole, found = geometry.cosine(a, b), geometry.slice_cosines(a, b, masks).T
+    return np.stack([correlation.weighted_spearman(row, whole, weights) for row in found])
+
+
+# Each takes the pairs' two sides, and gives the shape (slices, resamples).
+OF_PAIRS: dict[Statistic, Callable[[Array, Array, Array, Array], Array]] = {
+    Statistic.COSINE: _cosine,
+    Statistic.SD: _sd,
+    Statistic.ENERGY: _energy,
+    Statistic.NORM: _norm,
+    Statistic.SHARE: _share,
+    Statistic.RANKING: _ranking,
+}
+
+
+@memoise
+def slice_statistic(
+    model: Model, name: str | None, statistic: str, centred: bool = False, variance: float = 0.9
+) -> Estimate:
+    """One statistic for each slice of the last layer, labelled "0-64" and so on.
+
+    "cosine" and "sd" are the mean and spread of the pairs' cosines, and "ranking" their Spearman
+    correlation with the whole vector's. "energy" is the share of the squared norm, "norm" the
+    mean norm, and "share" the part of the mean cosine. These end with an entry for the "full"
+    vector. "participation" is the participation ratio, "budget" that over the slice's width, and
+    "dimensions" the number of components that hold the share `variance`.
+    """
+    chosen = one_of(Statistic, statistic, "slice statistic")
+    pairs, names = vectors(model, name), slice_names(model)
+    if centred:
+        pairs = pairs - pairs.mean(axis=(0, 1))
+    if of_pairs := OF_PAIRS.get(chosen):
+        masks = np.vstack([slice_masks(model), np.ones(pairs.shape[-1])])
+        a, b = pairs[:, 0], pairs[:, 1]
+        found = over_pairs(model.study, lambda weights: of_pairs(a, b, masks, weights), len(pairs))
+        return found.labelled([*names, FULL])
+    if chosen is Statistic.BUDGET:
+        widths = slice_masks(model).sum(axis=1)
+        ratios = slice_statistic(model, name, Statistic.PARTICIPATION, centred)
+        shares = Estimate.from_error(ratios.value / widths, ratios.draws / widths[:, None])
+        return shares.labelled(names)
+    blocks = [np.ascontiguousarray(np.concatenate(pairs)[:, a:b]) for a, b in _bounds(model)]
+
+    def measure(matrix: Array) -> Array:
+        if chosen is Statistic.DIMENSIONS:
+            return geometry.dimensions_for(matrix, variance)
+        return geometry.participation_ratio(matrix)
+
+    def spectra(weights: Array) -> Array:
+        rows = np.repeat(weights, 2, axis=1)
+        return floats([[measure(geometry.covariance(b, row)) for row in rows] for b in blocks])
+
+    return over_pairs(model.study, spectra, len(pairs), slow=True).labelled(names)
+
+
+def of_sets(statistic: Statistic, pairs: Array, masks: Array, variance: float = 0.9) -> Array:
+    """A statistic of vectors (pairs, 2, width) in each set of dimensions, with no interval."""
+    if of_pairs := OF_PAIRS.get(statistic):
+        return of_pairs(pairs[:, 0], pairs[:, 1], masks, np.ones((1, len(pairs))))[:, 0]
+    matrix = geometry.covariance(np.concatenate(pairs))
+    if statistic is Statistic.DIMENSIONS:
+        chosen = map(np.flatnonzero, masks)
+        return floats([geometry.dimensions_for(matrix[np.ix_(i, i)], variance) for i in chosen])
+    ratios = geometry.participation_ratios(matrix, masks)
+    return ratio(ratios, masks.sum(axis=1)) if statistic is Statistic.BUDGET else ratios
+
+
+@memoise
+def random_dimensions(
+    model: Model, name: str | None, statistic: str, partitions: int, variance: float = 0.9
+) -> RandomDimensions:
+    """A `slice_statistic` of the slices, and of random sets of dimensions of their widths.
+
+    It may also be "equalised": the mean cosine with every slice at unit norm.
+    """
+    if statistic == EQUALISED:  # which is the mean of the slices' cosines
+        cosines = random_dimensions(model, name, Statistic.COSINE, partitions)
+        return RandomDimensions(*(each.mean(axis=0, keepdims=True) for each in cosines))
+    chosen = one_of(Statistic, statistic, "slice statistic")
+    return controls.random_dimensions(
+        vectors(model, name),
+        lambda pairs, masks: of_sets(chosen, pairs, masks, variance),
+        [range(*ends) for ends in _bounds(model)],
+        partitions=partitions,
+        rng=model.study.rng(),
+        vectorized=True,
+    )
+
+
+def against_random(model: Model, name: str | None, statistic: str, partitions: int) -> Estimate:
+    """How far the most unusual slice lies from random sets of dimensions of its width."""
+    compared = random_dimensions(model, name, statistic, partitions)
+    index, found = compared.most_unusual()
+    observed, null = compared.observed[index], compared.null[index]
+    where = f"{slice_names(model)[index]} gives" if len(compared.null) > 1 else "the slices give"
+    note = f"{where} {observed:.3g}; random sets give {null.mean():.3g} ± {null.std(ddof=1):.2g}"
+    beyond = min(np.mean(null <= observed), np.mean(null >= observed))
+    return replace(found, note=f"{note}, and {beyond:.1%} of them lie as far out on that side")

@@ -1,0 +1,89 @@
+"""The tables of an upgrade gate: the narrowest width that passes, and the pairs that regress."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from layerclaims._words import number
+from layerclaims.kinds.pairs.kind import Pairs
+from layerclaims.kinds.pairs.similarity import cosines, scores, set_name
+from layerclaims.kinds.pairs.widths import change_from_baseline, quality, widths
+from layerclaims.report.exhibits import Table
+from layerclaims.stats import correlation
+from layerclaims.study import Model, Study
+from layerclaims.verdicts.judging import judge
+from layerclaims.verdicts.quorum import Verdict
+
+
+def _candidates(study: Study, claim: str) -> list[Model]:
+    members = study.registration.members(study.registration.claims[claim]).values()
+    named = set(itertools.chain(*members))
+    found = [model for model in study.selected if model.id in named or not model.registered]
+    for model in (each for candidate in found for each in (candidate, candidate.baseline)):
+        if not model.level:
+            raise model.missing()
+    return found
+
+
+def narrowest_width(study: Study, claim: str) -> Table:
+    """Judge every kept width by a claim's criterion and settings.
+
+    A width counts only if every wider one passes too, so trying many does not make a pass likelier.
+    """
+    spec, rows, leads = study.registration.claims[claim], [], []
+    for model in _candidates(study, claim):
+        passing, unbroken = None, True
+        for width in reversed(widths(model)):
+            settings: dict[str, Any] = {**spec.settings, "width": width}
+            change = change_from_baseline(model, **settings)
+            verdict, found, note = judge(spec.criterion, change)
+            unbroken &= verdict == Verdict.SUPPORTED
+            passing = width if unbroken else passing
+            interval = (
+                f"[{number(found.low)}, {number(found.high)}]" if found.low is not None else note
+            )
+            own = quality(model, **settings).value
+            rows.append(
+                [model.label, width, number(float(own)), number(found.value), interval, verdict]
+            )
+        leads.append(
+            f"The narrowest width of {model.label} that passes is {passing} of {widths(model)[-1]}."
+            if passing
+            else f"No width of {model.label} passes."
+        )
+    metric = str(spec.settings.get("metric", "spearman"))
+    return Table(
+        [
+            "Model",
+            "Width",
+            metric.upper() if metric == "auc" else metric.title(),
+            "Change",
+            "95% interval",
+            "Verdict",
+        ],
+        rows,
+        "Each width against the baseline at full width. A width is supported if "
+        f"{spec.criterion.describe()}. It passes if every wider one is supported too.",
+        " ".join(leads),
+    )
+
+
+def regressions(study: Study, claim: str, count: int = 10) -> Table:
+    """The pairs whose rank by cosine moves furthest from their rank by score."""
+    given = study.registration.claims[claim].settings.get("name")
+    name, rows = set_name(study, str(given) if given else None), []
+    truth, pairs = scores(study, name), study.require(Pairs).pairs(name)
+    for model in _candidates(study, claim):
+        columns = (truth, cosines(model.baseline, name)[-1], cosines(model, name)[-1])
+        wanted, old, new = (100 * (correlation.ranks(c) - 0.5) / len(truth) for c in columns)
+        worse = np.abs(new - wanted) - np.abs(old - wanted)
+        for index in np.argsort(-worse, kind="stable")[: min(count, np.sum(worse > 0))]:
+            pair, places = pairs[index], (f"{c[index]:.0f}" for c in (wanted, old, new))
+            rows.append([model.label, pair.row, pair.first[:300], pair.second[:300], *places])
+    return Table(
+        ["Model", "Row", "First", "Second", "By score", "By baseline", "By model"],
+        rows,
+        "The pairs that regress most. The last three columns place each pair among all, from 0 "
+        "(least alike) to 100. Cosines of two models are not on one scale, so ranks are compared.",
+    )

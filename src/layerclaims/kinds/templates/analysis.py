@@ -1,0 +1,78 @@
+"""How the exponents and the states vary with depth, axis, model and covariate."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+import numpy as np
+
+from layerclaims._memo import memoise
+from layerclaims.kinds.templates.choices import Choices, Keywords, Measure
+from layerclaims.kinds.templates.exponents import dispersion, exponents, mean_exponent
+from layerclaims.kinds.templates.vectors import covariate, states, values
+from layerclaims.stats import correlation, resampling
+from layerclaims.stats import dispersion as measures
+from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.study import Model
+from layerclaims.study.archives import archivable
+
+
+def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
+    """Spearman's ρ of layer and α. Its test treats the layers as independent."""
+    window = model.layers(layers)
+    return correlation.spearman(floats(window), exponents(model, Choices())[window])
+
+
+def axis_exponents(model: Model) -> tuple[Array, Array]:
+    """By layer, α of the variance on the magnitude axis and α of the variance off it."""
+    return exponents(model, Choices(Measure.ON)), exponents(model, Choices(Measure.OFF))
+
+
+def _contrast(sides: list[tuple[Model, Keywords]], layers: str) -> Estimate:
+    first, second = (exponents(m, Choices.named(**chosen))[m.layers(layers)] for m, chosen in sides)
+    if len(first) != len(second):
+        return Estimate(np.nan, note="the two models differ in depth")
+    left, right = (mean_exponent(model, layers, **chosen) for model, chosen in sides)
+    return resampling.with_test(
+        left.derive(np.subtract, right), correlation.wilcoxon(first - second)
+    )
+
+
+def axis_contrast(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
+    """Mean α on the axis less mean α off it, with Wilcoxon's test over layers."""
+    return _contrast([(model, {**choices, "measure": side}) for side in ("on", "off")], layers)
+
+
+def baseline_contrast(
+    model: Model, layers: str = "primary", **choices: Unpack[Keywords]
+) -> Estimate:
+    """The model's mean α less its baseline's, with Wilcoxon's test over layers."""
+    if not model.baseline.level:
+        raise model.baseline.missing()
+    return _contrast([(model, choices), (model.baseline, choices)], layers)
+
+
+@memoise
+@archivable
+def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
+    """By layer, Spearman's ρ of V ("eucl") and one of the registered covariates."""
+    return correlation.spearman(covariate(model.study, name), dispersion(model))
+
+
+@memoise
+def log_geometry(
+    model: Model, centred: bool = False, without_values: Sequence[float] = ()
+) -> Estimate:
+    """By layer, the centroids' RSA with log n less their RSA with n."""
+    kept = ~np.isin(values(model.study), without_values)
+    centroids, n = measures.centroids(states(model))[:, kept], values(model.study)[kept]
+    if centred:
+        centroids = centroids - centroids.mean(axis=1, keepdims=True)
+    return Estimate(correlation.rsa(centroids, np.log(n)) - correlation.rsa(centroids, n))
+
+
+@memoise
+def axis_tracking(model: Model) -> Estimate:
+    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis."""
+    vectors, n = states(model), values(model.study)
+    places = np.einsum("lvw,lw->lv", measures.centroids(vectors), measures.magnitude_axis(vectors))
+    return correlation.fisher(np.abs(correlation.spearman(n, places).value), len(n))

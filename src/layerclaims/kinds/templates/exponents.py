@@ -1,0 +1,117 @@
+"""V(n) and its exponent, as registered and under other analysis choices."""
+
+from dataclasses import replace
+from typing import NamedTuple, Unpack
+
+import numpy as np
+
+from layerclaims._memo import memoise
+from layerclaims.errors import MissingEvidence
+from layerclaims.kinds.templates.choices import Choices, Estimator, Keywords, Measure
+from layerclaims.kinds.templates.vectors import registered, states, values
+from layerclaims.stats import dispersion as measures
+from layerclaims.stats import resampling
+from layerclaims.stats import scaling as fits
+from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.study import Design, Model
+from layerclaims.study.archives import archivable
+
+
+class Scaling(NamedTuple):
+    """By layer: α with its interval, the Theil-Sen α, and the number of points excluded."""
+
+    exponent: Estimate
+    theil_sen: Array
+    excluded: Array
+
+
+def _vectors(model: Model, without_carrier: int | None, *, across_values: bool) -> Array:
+    found = states(model, across_values=across_values)
+    return np.delete(found, without_carrier - 1, axis=2) if without_carrier else found
+
+
+@memoise
+def _axes(model: Model, without_carrier: int | None) -> measures.Axes:
+    return measures.axes(_vectors(model, without_carrier, across_values=True))
+
+
+@memoise
+def centroid_norms(model: Model, without_carrier: int | None = None) -> Array:
+    vectors = _vectors(model, without_carrier, across_values=False)
+    return np.asarray(np.linalg.norm(measures.centroids(vectors), axis=-1))
+
+
+@memoise
+def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None = None) -> Array:
+    """V for each layer and value, before any exclusion."""
+    match Choices.named(measure).measure:
+        case Measure.EUCL:
+            return measures.euclidean(_vectors(model, without_carrier, across_values=False))
+        case Measure.RESIDUAL:
+            return measures.residual(_vectors(model, without_carrier, across_values=True))
+        case Measure.PROJ:
+            return floats(np.sqrt(_axes(model, without_carrier).on))
+        case Measure.ON:
+            return _axes(model, without_carrier).on
+        case Measure.OFF:
+            return _axes(model, without_carrier).off
+
+
+def points(model: Model, choices: Choices) -> Array:
+    """The V that goes into a fit, with NaN for each point that is left out."""
+    spread = dispersion(model, choices.measure, choices.without_carrier)
+    if choices.normalised:
+        spread = ratio(spread, centroid_norms(model, choices.without_carrier))
+    spread = np.where(np.isin(values(model.study), choices.without_values), np.nan, spread)
+    rule = registered(model.study).analysis.outliers
+    if rule and (choices.measure in rule.parts if choices.outliers is None else choices.outliers):
+        spread[fits.outliers(spread, factor=rule.factor)] = np.nan
+    return spread
+
+
+@memoise
+@archivable
+def exponents(model: Model, choices: Choices) -> Array:
+    """α by layer, with no interval."""
+    fit = fits.ols if choices.estimator is Estimator.OLS else fits.theil_sen
+    least = registered(model.study).analysis.min_points
+    return fit(values(model.study), points(model, choices), min_points=least)
+
+
+@memoise
+@archivable
+def scaling(model: Model, measure: str = "eucl") -> Scaling:
+    """The registered fit of V ∝ n^α at each layer, for "eucl", "residual" or "proj"."""
+    choices, analysis = Choices.named(measure), registered(model.study).analysis
+    robust = exponents(model, replace(choices, estimator=Estimator.THEIL_SEN))
+    kept, options = points(model, choices), {"min_points", "resamples", "seed"}
+    fitted = fits.exponent(values(model.study), kept, **analysis.model_dump(include=options))
+    excluded = np.sum(np.isnan(kept) & ~np.isnan(dispersion(model, measure)), axis=-1)
+    return Scaling(replace(fitted, draws=None), robust, excluded)
+
+
+@memoise
+def _weights(study: Design) -> Array:
+    resamples = study.registration.analysis.resamples
+    return resampling.counts(len(values(study)), resamples=resamples, rng=study.rng())
+
+
+def mean_exponent(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
+    """The mean α over a window of layers.
+
+    A least-squares α from states has an interval, which resamples the values and keeps the
+    layers together.
+    """
+    chosen, window = Choices.named(**choices), model.layers(layers)
+    if not window:
+        return Estimate(np.nan, note=f"the model has no {layers} layers")
+    value = exponents(model, chosen)[window].mean()
+    if chosen.estimator is not Estimator.OLS:
+        return Estimate(value)
+    try:
+        spread = points(model, chosen)[window]
+    except MissingEvidence:  # exponents without their points cannot be resampled
+        return Estimate(value)
+    least = registered(model.study).analysis.min_points
+    draws = fits.weighted_ols(values(model.study), spread, _weights(model.study), min_points=least)
+    return Estimate.from_percentiles(value, draws.mean(axis=0))

@@ -1,0 +1,82 @@
+"""Values in templates: each value is written into each template, and its last token is read."""
+
+from typing import Any
+
+import numpy as np
+
+from layerclaims._words import listing, number
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence.downloads import Download
+from layerclaims.evidence.fixtures import Arrays, Provenance
+from layerclaims.evidence.states import TARGET, States, Stimulus
+from layerclaims.kinds.templates import reduction
+from layerclaims.kinds.templates.schema import PLACEHOLDER, TemplateRegistration
+from layerclaims.stats import dispersion
+from layerclaims.study import Description, Kind
+
+
+class Templates(Kind[TemplateRegistration]):
+    name = "templates"
+    schema = TemplateRegistration
+
+    def stimuli(self) -> list[Stimulus]:
+        spec, found = self.registration.stimuli, []
+        for word in spec.written:
+            for template in spec.templates:
+                start, text = template.index(PLACEHOLDER), template.replace(PLACEHOLDER, word)
+                where = f"{self.path}: {text!r:.80}"
+                found.append(Stimulus(text, (start, start + len(word)), where))
+        return found
+
+    def shape(self) -> tuple[int, ...]:
+        return self.registration.stimuli.shape
+
+    def data_digests(self) -> dict[str, str]:
+        return {}
+
+    def downloads(self) -> list[Download]:
+        return []
+
+    def pooling(self, asked: str | None) -> str:
+        return TARGET
+
+    def check_reading(self, pooling: str | None, prompt: str | None) -> None:
+        if pooling or prompt:
+            raise LayerclaimsError(
+                f"{self.path}: a study of templates takes no prompt or pooling. "
+                "Write the prompt into the templates."
+            )
+
+    def recipe(self, model: str) -> dict[str, Any]:
+        spec = self.registration.stimuli
+        return {"templates": spec.templates, "values": list(spec.written), "keep": spec.keep}
+
+    def reduce(self, model: str, states: States, pooling: str) -> Arrays:
+        return reduction.pack(self.registration.stimuli, states, pooling)
+
+    def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
+        found = []
+        ratios = dispersion.norm_ratio(reduction.unpack(self.registration.stimuli, arrays))
+        layer, value, carrier = np.unravel_index(np.argmax(np.nan_to_num(ratios)), ratios.shape)
+        if ratios[layer, value, carrier] > self.registration.analysis.massive_norm:
+            text = self.stimuli()[value * ratios.shape[-1] + carrier].text
+            found.append(
+                f"massive activation, {ratios[layer, value, carrier]:.0f}× the median norm "
+                f"(layer {layer}, “{text}”)"
+            )
+        if "failed" in arrays:
+            found.append(f"{arrays['failed'].sum()} failed vectors are left out")
+        return found
+
+    def describe(self) -> Description:
+        spec, rule = self.registration.stimuli, self.registration.analysis.outliers
+        excluded = "No point is excluded as an outlier."
+        if rule:
+            excluded = (
+                f"Points above {number(rule.factor)} times their layer's median are excluded "
+                f"from {listing(rule.parts)}."
+            )
+        values = f"The values are {listing(spec.written)}."
+        return Description(
+            f"{values} {excluded} Each value goes in these templates:", spec.templates
+        )

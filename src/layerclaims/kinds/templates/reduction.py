@@ -1,0 +1,49 @@
+"""The fixture of a study of templates, which keeps its states' geometry exactly.
+
+It holds each layer's vectors as coordinates in their own span, which is a triangle of numbers
+whatever the model's width. With `keep = "within-value"` each value has its own span.
+"""
+
+import numpy as np
+
+from layerclaims.evidence.fixtures import Arrays
+from layerclaims.evidence.states import States
+from layerclaims.kinds.templates.schema import TemplateStimuli
+from layerclaims.stats import dispersion
+from layerclaims.stats.estimate import Array
+
+
+def _spans(spec: TemplateStimuli) -> tuple[int, int]:
+    """How many spans a layer has, and how many vectors are in each."""
+    count, carriers = spec.shape
+    return (1, count * carriers) if spec.keep == "all" else (count, carriers)
+
+
+def pack(spec: TemplateStimuli, states: States, pooling: str) -> Arrays:
+    spans, size = _spans(spec)
+    triangles, failed = [], []
+    for layer in range(states.blocks + 1):
+        vectors = states.read(np.arange(spans * size), pooling, slice(layer, layer + 1))[:, 0]
+        failed.append(~np.isfinite(vectors).all(axis=-1))
+        usable = np.where(failed[-1][:, None], 0, vectors).reshape(spans, size, -1)
+        coordinates = dispersion.span_coordinates(usable)
+        rows, columns = np.tril_indices(size, m=coordinates.shape[-1])
+        triangles.append(coordinates[:, rows, columns].astype(np.float32))
+    arrays = {"coordinates": np.stack(triangles), "rank": np.array([min(size, states.width)])}
+    if np.any(failed):
+        arrays["failed"] = np.stack(failed)
+    if states.tokens is not None:
+        arrays["tokens"] = states.tokens.reshape(spec.shape)
+    return arrays
+
+
+def unpack(spec: TemplateStimuli, arrays: Arrays) -> Array:
+    """Shape (layers, values, templates, rank), with NaN for a failed vector."""
+    packed, rank = arrays["coordinates"], int(arrays["rank"][0])
+    size = _spans(spec)[1]
+    full = np.zeros((*packed.shape[:2], size, rank))
+    full[..., *np.tril_indices(size, m=rank)] = packed
+    full = full.reshape(len(packed), *spec.shape, rank)
+    if "failed" in arrays:
+        full[arrays["failed"].reshape(full.shape[:-1])] = np.nan
+    return full

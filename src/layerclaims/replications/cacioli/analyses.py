@@ -1,0 +1,112 @@
+"""Checks that are particular to the paper: its confounds, its sign test and its carriers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from layerclaims._memo import memoise
+from layerclaims.kinds.templates import dispersion, specification_curve, states, values
+from layerclaims.kinds.templates.controls import shuffled
+from layerclaims.kinds.templates.vectors import covariate, registered
+from layerclaims.stats import correlation, resampling
+from layerclaims.stats import dispersion as measures
+from layerclaims.stats import scaling as fits
+from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.study import Model
+
+
+def largest_exponent(
+    model: Model, windows: Sequence[str], without_values: Sequence[float]
+) -> Estimate:
+    """The top of the specification curve."""
+    defined = specification_curve(model, windows, without_values)["value"].dropna()
+    return Estimate(defined.max(), note=f"the largest of {len(defined):,} defined specifications")
+
+
+def _confound(model: Model, name: str) -> Array:
+    if name == "tokens":
+        return floats(model.array("tokens", f"Run `{model.extracted.remedy}`.").mean(axis=1))
+    digits = [sum(map(str.isdigit, word)) for word in registered(model.study).stimuli.written]
+    return {"magnitude": values(model.study), "digits": floats(digits)}[name]
+
+
+def permuted_partial(x: Array, spread: Array, fixed: Array, orders: Array) -> Array:
+    """The mean over layers of the partial ρ, with what is left of `x` in each order."""
+    x, spread = (correlation.rank_residuals(each, fixed) for each in (x, spread))
+    return floats(correlation.permuted_pearson(x, spread, orders).mean(axis=-2))
+
+
+def partial_correlation(
+    model: Model, given: Sequence[str], name: str = "frequency", layers: str = "primary"
+) -> Estimate:
+    """The mean over layers of ρ between a covariate and V, with confounds held fixed.
+
+    The interval is Fisher's for a single layer, which is wider than the mean's own.
+    """
+    spread = dispersion(model)[model.layers(layers)]
+    fixed = np.stack([_confound(model, each) for each in given])
+    x = covariate(model.study, name)
+    test = shuffled(model, lambda orders: permuted_partial(x, spread, fixed, orders))
+    interval = correlation.fisher(test.value, spread.shape[-1] - len(fixed))
+    constant = [each for each, row in zip(given, fixed, strict=True) if np.ptp(row) == 0]
+    note = f"{', '.join(constant)}: the same for every value, so no confound" if constant else ""
+    return replace(resampling.with_test(interval, test), note=note)
+
+
+def sign_test(signs: Array) -> Array:
+    """The two-sided binomial p of so many negative values among the last axis's."""
+    negative, n = np.sum(signs < 0, axis=-1), signs.shape[-1]
+    return floats(np.minimum(2 * stats.binom.cdf(np.minimum(negative, n - negative), n, 0.5), 1))
+
+
+def carrier_exponents(
+    n: Array, vectors: Array, weights: Array, *, min_points: int, normalised: bool = False
+) -> Array:
+    """α of "eucl" under each row of carrier weights, for vectors (..., values, carriers, width)."""
+    spread = measures.resampled_euclidean(vectors, weights)
+    if normalised:
+        shares = weights / weights.sum(axis=-1, keepdims=True)
+        spread = ratio(spread, np.linalg.norm(shares @ vectors, axis=-1))
+    return fits.ols(n, spread.mT, min_points=min_points)
+
+
+@memoise
+def over_carriers(
+    model: Model, layers: str, without_values: Sequence[float] = (), normalised: bool = False
+) -> Estimate:
+    """α of "eucl" by layer, with an interval that resamples the carriers; NaN outside `layers`.
+
+    No point is excluded as an outlier.
+    """
+    study, analysis = model.study, registered(model.study).analysis
+    kept = ~np.isin(values(study), without_values)
+    vectors = states(model, across_values=False)[:, kept]
+    varies = np.any(dispersion(model) > 0, axis=-1)
+
+    def statistic(weights: Array) -> Array:
+        found = np.full((len(vectors), len(weights)), np.nan)
+        for layer in (each for each in model.layers(layers) if varies[each]):
+            found[layer] = carrier_exponents(
+                values(study)[kept],
+                vectors[layer],
+                weights,
+                min_points=analysis.min_points,
+                normalised=normalised,
+            )
+        return found
+
+    return resampling.bootstrap(
+        statistic, vectors.shape[2], resamples=analysis.resamples, rng=study.rng()
+    )
+
+
+def mean_over_carriers(
+    model: Model,
+    layers: str = "primary",
+    without_values: Sequence[float] = (),
+    normalised: bool = False,
+) -> Estimate:
+    by_layer = over_carriers(model, layers, without_values, normalised)
+    return by_layer.derive(lambda alphas: alphas[model.layers(layers)].mean(axis=0))

@@ -1,0 +1,31 @@
+"""Shivendu (2026), on embedding geometry: what its claim tests need beyond the library."""
+
+from layerclaims.kinds.pairs.widths import widths
+from layerclaims.replications.shivendu.analyses import (
+    agreement,
+    dot_shares,
+    equalised,
+    first_last_cka,
+    first_last_correlation,
+    first_last_regression,
+    gain,
+    rank_correlation,
+    separation,
+)
+from layerclaims.replications.shivendu.calibration import simulation
+from layerclaims.replications.shivendu.figures import EXHIBITS
+
+__all__ = [
+    "EXHIBITS",
+    "agreement",
+    "dot_shares",
+    "equalised",
+    "first_last_cka",
+    "first_last_correlation",
+    "first_last_regression",
+    "gain",
+    "rank_correlation",
+    "separation",
+    "simulation",
+    "widths",
+]

@@ -1,0 +1,176 @@
+"""How the study's intervals and tests behave on simulated pairs whose truth is known.
+
+A pair has a uniform score. Its cosine is a noisy, saturating function of the score, so that it
+is bounded and skewed as real cosines are. Two views of a pair, such as two layers or two models,
+share most of their noise. The truth of each statistic comes from one very large sample.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from layerclaims._memo import memoise
+from layerclaims.kinds.pairs import slices
+from layerclaims.kinds.pairs.reduction import GROUPS
+from layerclaims.stats import correlation, geometry, moments, resampling
+from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.stats.moments import Moments
+from layerclaims.study import Study
+
+_POPULATION = 400_000
+# As for the dimensions' r in mxbai, whose SD is about 4.5 times the standard error of each.
+_DIMENSIONS, _DIMENSION_SPREAD = 1024, 4.5
+Statistic = Callable[[Array, Array], Array]  # of a sample (view, view, score), under weights
+
+_STATISTICS: dict[str, Statistic] = {
+    "mean": lambda x, w: resampling.mean(x[0], w),
+    "sd": lambda x, w: resampling.sd(x[0], w),
+    "pearson": lambda x, w: correlation.weighted_pearson(x[0], x[2], w),
+    "spearman": lambda x, w: correlation.weighted_spearman(x[0], x[2], w),
+    "auc": lambda x, w: correlation.weighted_auc(x[0], x[2] > 0.5, w),
+}
+
+
+@dataclass(frozen=True)
+class Simulation:
+    study: Study
+    simulations: int
+    pairs: int
+    resamples: int
+    width: int
+    view_correlation: float
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        score, (shared, *own) = rng.uniform(size=n), rng.standard_normal((3, n))
+        noise = np.sqrt(self.view_correlation) * shared + np.sqrt(
+            1 - self.view_correlation
+        ) * floats(own)
+        return np.vstack([np.tanh(0.5 + 1.2 * score + 0.2 * noise), score])
+
+    @cached_property
+    def _samples(self) -> list[Array]:
+        rng = self.study.rng()
+        return [self._sample(self.pairs, rng) for _ in range(self.simulations)]
+
+    @cached_property
+    def _weights(self) -> Array:
+        counts = resampling.counts(self.pairs, resamples=self.resamples, rng=self.study.rng())
+        return np.vstack([np.ones(self.pairs), counts])
+
+    def _truth(self, statistic: str) -> float:
+        population = self._sample(_POPULATION, self.study.rng().spawn(1)[0])
+        return float(_STATISTICS[statistic](population, np.ones((1, _POPULATION)))[0])
+
+    def _percentiles(self, statistic: Statistic) -> Estimate:
+        found = np.stack([statistic(sample, self._weights) for sample in self._samples])
+        return Estimate.from_percentiles(found[:, 0], found[:, 1:])
+
+    def _each(self, estimator: Callable[[Array, np.random.Generator], Estimate]) -> Estimate:
+        rng = self.study.rng()
+        return Estimate.stack([estimator(sample, rng) for sample in self._samples])
+
+    def _bin_mean(self, sample: Array, rng: np.random.Generator) -> Estimate:
+        return moments.means(Moments.of(sample), resamples=self.resamples, rng=rng)[0]
+
+    def _step(self, sample: Array, rng: np.random.Generator) -> Estimate:
+        found = moments.correlations_with_last(
+            Moments.of(sample), resamples=self.resamples, rng=rng
+        )
+        return found.derive(lambda r: r[1] - r[0])
+
+    def _grouped(self, sample: Array, rng: np.random.Generator) -> Estimate:
+        groups = np.array_split(sample[0], GROUPS)
+        means, sizes = floats([g.mean() for g in groups]), floats([len(g) for g in groups])
+        return resampling.grouped(
+            lambda weights: resampling.mean(means, weights),
+            sizes,
+            resamples=self.resamples,
+            rng=rng,
+        )
+
+    def _maximum(self) -> tuple[Estimate, float]:
+        """The largest of many dimensions' means, each with a standard error of one."""
+        rng, sizes = self.study.rng(), np.ones(GROUPS)
+        truth = _DIMENSION_SPREAD * rng.standard_normal((_DIMENSIONS, 1))
+
+        def one() -> Estimate:
+            means = truth + np.sqrt(GROUPS) * rng.standard_normal((_DIMENSIONS, GROUPS))
+            return resampling.grouped(
+                lambda weights: resampling.mean(means, weights).max(axis=0),
+                sizes,
+                resamples=self.study.registration.analysis.slow_resamples,
+                rng=rng,
+            )
+
+        return Estimate.stack([one() for _ in range(self.simulations)]), float(truth.max())
+
+    def _paired(self) -> Estimate:
+        return self._percentiles(
+            lambda x, w: np.subtract(*correlation.spearman_matrix(x, w)[2, :2])
+        )
+
+    def _participation(self) -> tuple[Estimate, float]:
+        rng, variances = self.study.rng(), 1 / np.sqrt(np.arange(1, self.width + 1))
+        weights = self._weights[: 1 + self.study.registration.analysis.slow_resamples // 2]
+        found = []
+        for _ in range(self.simulations // 2):
+            rows = rng.standard_normal((self.pairs, self.width)) * np.sqrt(variances)
+            found.append(
+                [geometry.participation_ratio(geometry.covariance(rows, w)) for w in weights]
+            )
+        truth = float(geometry.participation_ratio(np.diag(variances)))
+        return Estimate.from_error(floats(found)[:, 0], floats(found)[:, 1:]), truth
+
+    def coverage(self, interval: str) -> Estimate:
+        """The share of 95% intervals that hold the truth."""
+        methods: dict[str, Callable[[], tuple[Estimate, float]]] = {
+            "fisher": lambda: (
+                self._each(lambda x, _: correlation.pearson(x[0], x[2])),
+                self._truth("pearson"),
+            ),
+            "bin": lambda: (self._each(self._bin_mean), self._truth("mean")),
+            "groups": lambda: (self._each(self._grouped), self._truth("mean")),
+            "step": lambda: (self._each(self._step), 0),
+            "paired": lambda: (self._paired(), 0),
+            "maximum": self._maximum,
+            "participation": self._participation,
+        }
+        if interval in methods:
+            return resampling.coverage(*methods[interval]())
+        return resampling.coverage(self._percentiles(_STATISTICS[interval]), self._truth(interval))
+
+    def _random_slices_p(self) -> Array:
+        rng = self.study.rng()
+        edges = geometry.halving_edges(4 * self.width, 3)
+        masks = geometry.masks(list(itertools.pairwise(edges)), edges[-1])
+        orders = resampling.permutations(edges[-1], resamples=self.resamples // 2, rng=rng)
+        drawn = np.concatenate(np.moveaxis(masks[:, orders], 1, 0))
+        found = []
+        for _ in range(self.simulations):
+            # Dimensions differ in their mean, but no slice differs from another by design.
+            means = rng.standard_normal(edges[-1])
+            pairs = means + rng.standard_normal((self.pairs // 4, 2, edges[-1]))
+            cosines = slices.of_sets(slices.Statistic.COSINE, pairs, drawn)
+            found.append(resampling.most_unusual(cosines.reshape(len(orders), -1).T)[1].pvalue)
+        return floats(found)
+
+    def false_positives(self, test: str, level: float) -> Estimate:
+        """The share of simulations with no true effect in which a test finds one."""
+        if test == "random slices":
+            return resampling.proportion(self._random_slices_p() < level)
+        # Two samples of one population, the second standing for a published figure.
+        means = self._percentiles(_STATISTICS["mean"])
+        z = (means.value - np.roll(means.value, 1)) / (np.sqrt(2) * means.se)
+        return resampling.proportion(2 * special.ndtr(-np.abs(z)) < level)
+
+
+@memoise
+def simulation(
+    study: Study, simulations: int, pairs: int, resamples: int, width: int, view_correlation: float
+) -> Simulation:
+    """The simulation of this design, made once for all the claims that share it."""
+    return Simulation(study, simulations, pairs, resamples, width, view_correlation)

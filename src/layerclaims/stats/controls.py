@@ -1,0 +1,139 @@
+"""Controls for any statistic: would it look the same by chance, or under other choices?"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.stats import resampling
+from layerclaims.stats.estimate import Array, Estimate, floats
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+__all__ = ["permutation_test", "random_dimensions", "specification_curve"]
+_BLOCK = 2_000_000  # entries of the orders that are held at once
+
+
+def permutation_test(
+    data: ArrayLike,
+    statistic: Callable[[Array], ArrayLike],
+    *,
+    resamples: int = 2000,
+    rng: np.random.Generator,
+    vectorized: bool = False,
+) -> Estimate:
+    """Test whether a statistic is further from zero than it is with the data shuffled.
+
+    Parameters
+    ----------
+    data : What is shuffled, along its first axis: labels or magnitudes, say.
+    statistic : Takes the data in some order, and gives a number or an array. Chance must centre
+        it on zero, so subtract the chance level from an accuracy.
+    resamples : The number of random orders.
+    rng : Their source, such as ``study.rng()``.
+    vectorized : Whether `statistic` takes many orders, along a new first axis, and gives their
+        values along its last.
+
+    Returns
+    -------
+    The statistic of the data as given, with its two-sided p. The given order counts as one of
+    the orders, so p is at least 1 / (resamples + 1). Orders that give NaN are left out.
+    """
+    rows = np.asarray(data)
+    step, found = max(1, _BLOCK // rows.size), []
+    for start in range(0, resamples, step):
+        orders = resampling.permutations(len(rows), resamples=min(step, resamples - start), rng=rng)
+        shuffled = rows[orders[1:] if start else orders]
+        if vectorized:
+            found.append(floats(statistic(shuffled)))
+        else:
+            found.append(np.stack([floats(statistic(each)) for each in shuffled], axis=-1))
+    return resampling.permutation_test(np.concatenate(found, axis=-1))
+
+
+def specification_curve(
+    statistic: Callable[..., Any], choices: Mapping[str, Sequence[Any]]
+) -> "DataFrame":
+    """Compute a statistic under every combination of analysis choices (Simonsohn et al. 2020).
+
+    Parameters
+    ----------
+    statistic : Takes one keyword for each choice, and gives a number or an Estimate of one. A
+        combination for which it raises MissingEvidence is left out, unless all are.
+    choices : The options of each choice.
+
+    Returns
+    -------
+    One row for each combination, with a column for each choice and the column "value".
+    """
+    import pandas as pd
+
+    if "value" in choices:
+        raise LayerclaimsError('"value" names the result. Give that choice another name.')
+    rows, values, refusals = [], [], []
+    for options in itertools.product(*choices.values()):
+        try:
+            values.append(float(statistic(**dict(zip(choices, options, strict=True)))))
+            rows.append(options)
+        except MissingEvidence as refusal:
+            refusals.append(refusal)
+    if refusals and not rows:
+        raise refusals[0]
+    return pd.DataFrame(rows, columns=list(choices), dtype=object).assign(value=floats(values))
+
+
+class RandomDimensions(NamedTuple):
+    """A statistic of each group of dimensions, and of random groups of the same sizes."""
+
+    observed: Array  # (groups,)
+    null: Array  # (groups, partitions)
+
+    def most_unusual(self) -> tuple[int, Estimate]:
+        """Which group is most extreme, and its distance from its null in standard deviations.
+
+        The p-value is that of some group being so extreme, so it allows for the search.
+        """
+        return resampling.most_unusual(np.column_stack([self.observed, self.null]))
+
+
+def random_dimensions(
+    vectors: ArrayLike,
+    statistic: Callable[..., ArrayLike],
+    groups: Sequence[Sequence[int]],
+    *,
+    partitions: int = 2000,
+    rng: np.random.Generator,
+    vectorized: bool = False,
+) -> RandomDimensions:
+    """Compare groups of dimensions with random groups of the same sizes.
+
+    Parameters
+    ----------
+    vectors : Shape (..., width).
+    statistic : Takes the vectors cut to one group's dimensions, and gives a number.
+    groups : The dimensions of each group, such as ``[range(64), range(64, 128)]``.
+    partitions : How often the dimensions are dealt out anew.
+    rng : The source of that chance, such as ``study.rng()``.
+    vectorized : Whether `statistic` takes the whole vectors and a 0/1 matrix of shape
+        (sets, width), and gives one number for each set.
+
+    Returns
+    -------
+    The `observed` values, their `null`, and the test `most_unusual()`.
+    """
+    whole = floats(vectors)
+    masks = np.zeros((len(groups), whole.shape[-1]))
+    for mask, group in zip(masks, groups, strict=True):
+        mask[list(group)] = 1
+    orders = resampling.permutations(whole.shape[-1], resamples=partitions, rng=rng)
+    sets = np.concatenate(np.moveaxis(masks[:, orders], 1, 0))
+    if vectorized:
+        flat = floats(statistic(whole, sets))
+    else:
+        flat = floats([statistic(whole[..., each > 0]) for each in sets])
+    values = flat.reshape(len(orders), len(groups)).T
+    return RandomDimensions(values[:, 0], values[:, 1:])

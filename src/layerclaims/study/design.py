@@ -1,0 +1,65 @@
+"""A study apart from its models: its registration, stimuli, lock and files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration import loading
+from layerclaims.registration.lock import Change, Lock, Meaning
+from layerclaims.study.kind import Kind
+
+K = TypeVar("K", bound=Kind[Any])
+
+
+class Design:
+    """What was decided about a study before any model ran.
+
+    Attributes
+    ----------
+    name : The registration's file name, without `.toml`.
+    registration : Its validated content.
+    """
+
+    def __init__(self, path: Path, kinds: Mapping[str, type[Kind[Any]]]) -> None:
+        self.path, self.name, self.root = path, path.stem, path.parent.parent
+        self._schemas = {name: kind.schema for name, kind in kinds.items()}
+        self.registration = loading.load(path, self._schemas)
+        self.kind = kinds[self.registration.stimuli.kind](path, self.registration)
+        self.lock_path = path.with_suffix(".lock")
+        self.fixture_folder = self.root / "fixtures" / self.name
+        self.record_path = self.root / "reports" / "verdicts" / f"{self.name}.json"
+
+    if not TYPE_CHECKING:  # or the type checker would accept any attribute
+
+        def __getattr__(self, name):
+            if name != "kind" and name in self.kind.study_attributes:
+                return getattr(self.kind, name)
+            raise AttributeError(f"this study has no attribute {name!r}")
+
+    def require(self, kind: type[K]) -> K:
+        """The study's kind, for a statistic that suits only that one."""
+        if not isinstance(self.kind, kind):
+            raise LayerclaimsError(f'{self.path}: this needs stimuli.kind = "{kind.name}".')
+        return self.kind
+
+    def rng(self) -> np.random.Generator:
+        """A new generator at the registered seed, so no result depends on the order of tests."""
+        return np.random.default_rng(self.registration.analysis.seed)
+
+    def meaning(self) -> Meaning:
+        return Meaning.of(self.registration, self.kind.data_digests())
+
+    def lock(self) -> Lock | None:
+        return Lock.read(self.lock_path)
+
+    def changes_since_lock(self) -> list[Change]:
+        """The changes to the registration and its data that no amendment covers."""
+        lock = self.lock()
+        return lock.meaning.changes_to(self.meaning(), self._schemas) if lock else []
+
+    @property
+    def how_to_amend(self) -> str:
+        return f'Undo that, or run `layerclaims lock {self.name} --amend "the reason"`.'

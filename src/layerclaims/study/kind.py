@@ -1,0 +1,75 @@
+"""What a kind of stimuli must provide. The interface is private."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from layerclaims.evidence.downloads import Download
+from layerclaims.evidence.fixtures import Arrays, Provenance
+from layerclaims.evidence.states import States, Stimulus
+from layerclaims.registration.schema import Registration
+
+R = TypeVar("R", bound=Registration)
+
+
+class Description(NamedTuple):
+    """A study's stimuli in plain text: a few sentences, and a list that follows them."""
+
+    text: str
+    items: Sequence[str]
+
+
+class Kind(ABC, Generic[R]):
+    """One study's stimuli: what to ask of a model, and what to keep of its states."""
+
+    name: ClassVar[str]  # the value of `stimuli.kind`
+    schema: ClassVar[type[Registration]]
+    study_attributes: ClassVar[tuple[str, ...]] = ()  # which of its own a Study offers too
+
+    def __init__(self, path: Path, registration: R) -> None:
+        self.path, self.root, self.registration = path, path.parent.parent, registration
+
+    @abstractmethod
+    def stimuli(self) -> list[Stimulus]:
+        """The texts to run, in the order of the states."""
+
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The leading axes of another tool's array of states."""
+
+    @abstractmethod
+    def data_digests(self) -> dict[str, str]:
+        """A digest of the content of each data file. The lock holds these."""
+
+    @abstractmethod
+    def downloads(self) -> list[Download]:
+        """The third-party files that the stimuli come from."""
+
+    @abstractmethod
+    def pooling(self, asked: str | None) -> str:
+        """The rule that makes one vector of a text's states, given the one asked for."""
+
+    @abstractmethod
+    def check_reading(self, pooling: str | None, prompt: str | None) -> None:
+        """Refuse to read a model in a way that makes no sense for these stimuli."""
+
+    @abstractmethod
+    def recipe(self, model: str) -> dict[str, Any]:
+        """Everything in the stimuli and their data that changes this model's fixture."""
+
+    @abstractmethod
+    def reduce(self, model: str, states: States, pooling: str) -> Arrays:
+        """The arrays of this model's fixture."""
+
+    @abstractmethod
+    def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
+        """What a reader should know beside the verdicts that rest on these arrays."""
+
+    @abstractmethod
+    def describe(self) -> Description:
+        """The stimuli and their analysis settings, for the report and for a registry."""
+
+    def field_name(self, field: str) -> str:
+        """What a message calls a dotted field of the recipe."""
+        return f"stimuli.{field}"

@@ -1,0 +1,146 @@
+"""Where a model's evidence comes from: one provider for each level."""
+
+import functools
+import shlex
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from layerclaims._memo import memoise
+from layerclaims.errors import LayerclaimsError, StaleEvidence
+from layerclaims.evidence import downloads, fixtures
+from layerclaims.evidence.downloads import Download
+from layerclaims.evidence.fixtures import Arrays, Fixture
+from layerclaims.evidence.states import States, load_array
+from layerclaims.registration.levels import Level
+from layerclaims.study import identity
+from layerclaims.study.design import Design
+
+
+class Provider(ABC):
+    level: ClassVar[Level]
+
+    def __init__(self, study: Design, model: str) -> None:
+        self.study, self.model, self.spec = study, model, study.registration.model(model)
+
+    @property
+    @abstractmethod
+    def remedy(self) -> str:
+        """The command that gets this evidence."""
+
+    @abstractmethod
+    def is_offered(self) -> bool:
+        """Whether the model can have this evidence."""
+
+    @abstractmethod
+    def is_present(self) -> bool: ...
+
+    def downloads(self) -> list[Download]:
+        return []
+
+    def arrays(self) -> Arrays | None:
+        """The kind's reduction of the model's states, if this evidence has states."""
+        return None
+
+    def flags(self) -> list[str]:
+        """What a reader should know beside the verdicts that rest on this evidence."""
+        arrays = self.arrays()
+        return self.study.kind.flags(arrays, None) if arrays else []
+
+
+class Extracted(Provider):
+    """The fixture, which `extract` or `import` writes."""
+
+    level = Level.EXTRACTION
+
+    def __init__(self, study: Design, model: str) -> None:
+        super().__init__(study, model)
+        self.path = study.fixture_folder / fixtures.file_name(model)
+
+    @property
+    def remedy(self) -> str:
+        return f"layerclaims extract {self.study.name} --model {shlex.quote(self.model)}"
+
+    def is_offered(self) -> bool:
+        return True
+
+    def is_present(self) -> bool:
+        return self.path.exists()
+
+    @memoise
+    def fixture(self) -> Fixture:
+        """The fixture, refused if it is damaged or no longer fits the registration."""
+        fixture = fixtures.read(self.path)
+        if cause := identity.staleness(self.study, self.model, fixture.provenance):
+            raise StaleEvidence(f"{self.path}: stale, as {cause}. Run `{self.remedy}`.")
+        return fixture
+
+    def arrays(self) -> Arrays:
+        return self.fixture().arrays
+
+    def flags(self) -> list[str]:
+        made = self.fixture().provenance
+        found = self.study.kind.flags(self.arrays(), made)
+        if made.truncated:
+            found.append(f"{made.truncated:,} texts were cut at {made.max_tokens} tokens")
+        if made.origin == "imported":
+            found.append("its states were imported from another tool")
+        if made.dtype in ("float16", "bfloat16"):
+            found.append(f"its states are in {made.dtype}")
+        return found
+
+
+class _Archived(Provider):
+    """Files of another author's, pinned by digest."""
+
+    @abstractmethod
+    def _files(self) -> list[str]: ...
+
+    def downloads(self) -> list[Download]:
+        archive = self.study.registration.archive
+        if not archive:
+            return []
+        return [
+            Download(
+                f"{archive.folder}/{file}",
+                archive.url + file,
+                functools.partial(downloads.matches, archive.files[file]),
+            )
+            for file in self._files()
+        ]
+
+    def is_offered(self) -> bool:
+        return bool(self._files())
+
+    def is_present(self) -> bool:
+        return self.is_offered() and all(each.locate() for each in self.downloads())
+
+
+class ArchivedStates(_Archived):
+    level = Level.ARCHIVED_STATES
+    remedy = "layerclaims fetch --states"
+
+    def _files(self) -> list[str]:
+        archived = self.spec.archived
+        return [archived.states] if archived and archived.states else []
+
+    @memoise
+    def arrays(self) -> Arrays:
+        path, kind = self.downloads()[0].find(), self.study.kind
+        assert path
+        assert self.spec.archived
+        pooling = kind.pooling(self.spec.pooling)
+        states = States.of(load_array(path, self.spec.archived.array, kind.shape()), pooling)
+        if self.spec.blocks not in (None, states.blocks):
+            raise LayerclaimsError(f"{path}: has {states.blocks} blocks. Correct `blocks`.")
+        return kind.reduce(self.model, states, pooling)
+
+
+class ArchivedResults(_Archived):
+    level = Level.ARCHIVED_RESULTS
+    remedy = "layerclaims fetch"
+
+    def _files(self) -> list[str]:
+        return list(self.spec.archived.results) if self.spec.archived else []
+
+
+OTHERS = (ArchivedStates, ArchivedResults)  # what may stand in for a fixture, best first
