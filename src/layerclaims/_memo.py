@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
 from layerclaims.errors import LayerclaimsError
@@ -12,13 +12,15 @@ T = TypeVar("T")
 
 
 def _hashable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return frozenset((key, _hashable(each)) for key, each in value.items())
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
 
 
 def memoise(function: Callable[P, T]) -> Callable[P, T]:
     """Remember a function's result, or its refusal, on its first argument: a model or a study.
 
-    The other arguments must be hashable, or lists of such. Do not modify the result.
+    The other arguments must be hashable, or lists or dicts of such. Do not modify the result.
     """
     signature = inspect.signature(function)
 

@@ -5,7 +5,6 @@ Criteria, layers and models are in preregistration/scalar-carriers.toml.
 
 import numpy as np
 import pytest
-
 from layerclaims.studies.magnitudes import control_figures, controls
 
 EXHIBITS = [control_figures.carriers]

@@ -5,9 +5,9 @@ Criteria, layers, models and printed figures are in preregistration/scalar-varia
 
 import numpy as np
 import pytest
+from layerclaims.studies.magnitudes import calibration, controls, figures
 
 from layerclaims import magnitudes
-from layerclaims.studies.magnitudes import calibration, controls, figures
 
 EXHIBITS = figures.EXHIBITS
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from strategies import normal
 
-from layerclaims.stats.estimate import Estimate, quantile, ratio
+from layerclaims.stats.arrays import quantile, ratio
+from layerclaims.stats.estimate import Estimate
 
 draws = normal((3, 3), (4, 20))
 
@@ -75,3 +76,116 @@ def test_stack_keeps_what_all_have():
     found = Estimate.stack([Estimate(1, low=0, high=2), Estimate(3, low=2)])
     assert_array_equal([found.value, found.low], [[1, 3], [0, 2]])
     assert found.high is None
+
+
+@pytest.fixture
+def grid():
+    rng = np.random.default_rng(0)
+    value = rng.uniform(1, 2, (4, 3))
+    return Estimate.from_percentiles(value, value[..., None] + rng.uniform(-0.5, 0.5, (4, 3, 200)))
+
+
+OPERATIONS = [
+    "x[1, 2]",
+    "x[1:]",
+    "x[::-1, 0]",
+    "x[..., -1]",
+    "x[[0, 2], [1, 1]]",
+    "x[np.array([True, False, True, False])]",
+    "x[np.eye(4, 3, dtype=bool)]",
+    "x[None]",
+    "x[3] - x[2]",
+    "x[:, 0] / x[:, 1]",
+    "x - x[0]",
+    "1 - 2 * x",
+    "1 / x",
+    "np.arange(3) - x",
+    "-x",
+    "abs(x - 1.5)",
+    "x ** 2",
+    "np.maximum(x[0], x[1])",
+    "x @ np.ones(3)",
+    "x.mean()",
+    "x.max(axis=-1)",
+    "x.min(0) + x.sum(0)",
+    "np.diff(x, axis=0)",
+    "np.add.reduce(x)",
+    "np.median(x[1:], axis=0)",
+    "np.stack([x[0], x[2]], axis=1)",
+    "sum(x)",
+]
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_an_operation_against_numpy_on_each_replicate(grid, operation):
+    def apply(x):
+        return eval(operation, {"np": np, "x": x})
+
+    found = apply(grid)
+    replicates = np.array([apply(grid.draws[..., index]) for index in range(200)])
+    assert found.shape == np.shape(apply(grid.value))
+    assert_allclose(found.value, apply(grid.value))
+    assert_allclose([found.low, found.high], np.percentile(replicates, [2.5, 97.5], axis=0))
+    assert_allclose(found.se, replicates.std(axis=0, ddof=1))
+
+
+def test_conversions_are_those_of_the_value(grid):
+    assert np.asarray(grid).dtype == np.float64
+    assert_array_equal(np.asarray(grid), grid.value)
+    assert_array_equal(np.array(list(grid[0])), grid.value[0])
+    assert_array_equal(grid > 1.5, grid.value > 1.5)
+    one = Estimate(2.5, 1, 4)
+    assert (float(one), int(one), f"{one:.2f}", bool(one), one == 2.5) == (
+        2.5,
+        2,
+        "2.50",
+        True,
+        True,
+    )
+    assert (len(grid), np.argmax(grid)) == (4, grid.value.argmax())
+    for mistake in (lambda: float(grid), lambda: len(one), lambda: list(one)):
+        with pytest.raises(TypeError):
+            mistake()
+    with pytest.raises(IndexError):
+        grid[0, 0, 0]
+
+
+def test_an_interval_without_resamples_survives_a_monotonic_function_or_says_that_it_did_not():
+    one = Estimate(2, 1, 4, se=0.5, pvalue=0.01)
+    assert -10 * one == Estimate(-20, -40, -10, se=5, pvalue=0.01)
+    assert one - 2 == Estimate(0, -1, 2, se=0.5)  # the p-value was of another hypothesis
+    assert np.log2(one) == Estimate(1, 0, 2)
+    assert ((one * one).low, (1 / one).low) == (None, None)
+    assert "no interval" in (one * one).note
+
+
+def test_arithmetic_in_place_leaves_the_original(grid):
+    before, other = grid.value.copy(), grid
+    other -= 1
+    assert_array_equal([grid.value, other.value], [before, before - 1])
+
+
+def test_a_row_keeps_its_name_through_slices_and_arithmetic(grid):
+    assert (2 * grid[1:])[1:, 0].labels == ("2", "3")
+    assert grid.labelled("abcd")[["d", "a"]].labels == ("d", "a")
+    assert grid.labelled("abcd")["b", 1] == grid[1, 1]
+    assert (grid[1:] - grid[:-1]).labels is None
+    assert grid[0].labels is None
+
+
+def test_as_a_frame(grid):
+    frame = grid.labelled("abcd").to_frame()
+    assert list(frame.columns) == ["value", "low", "high", "se"]
+    assert frame.loc[("c", 1), "high"] == grid.high[2, 1]
+    assert list(grid[2:, 0].to_frame().index) == [2, 3]
+    assert Estimate(1, pvalue=0.5).to_frame().to_dict("records") == [{"value": 1, "pvalue": 0.5}]
+
+
+def test_it_prints_without_its_replicates(grid):
+    assert repr(Estimate(0.123456, 0.1, 0.2, pvalue=0.0123, draws=np.ones(99))) == (
+        "<Estimate 0.1235 [0.1, 0.2], p = 0.012>"
+    )
+    assert len(repr(grid[0]).splitlines()) == 5
+    page = Estimate([1, 2], labels=("<a>", "b"), note="<i>")._repr_html_()
+    assert "<th>&lt;a&gt;</th>" in page
+    assert "<p>&lt;i&gt;</p>" in page

@@ -19,7 +19,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures
 from layerclaims.evidence.states import TARGET, States, load_array
 from layerclaims.registration.schema import Extraction
-from layerclaims.stats.estimate import ratio
+from layerclaims.stats.arrays import ratio
 from layerclaims.study import Model, Study, identity
 from layerclaims.study.providers import Extracted
 

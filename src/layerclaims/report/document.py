@@ -10,7 +10,8 @@ from layerclaims.report.exhibits import Chart, Exhibit
 from layerclaims.report.rendering import render, slug
 from layerclaims.report.run import Drawn, Run
 from layerclaims.report.views import ClaimView, StudyView
-from layerclaims.stats.estimate import Estimate, floats
+from layerclaims.stats.arrays import floats
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Study
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, grouped

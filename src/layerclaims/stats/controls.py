@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from layerclaims.errors import LayerclaimsError, MissingEvidence
 from layerclaims.stats import resampling
-from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special, stats
 
 from layerclaims.stats import resampling
-from layerclaims.stats.estimate import Array, Estimate, Z, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.estimate import Estimate, Z
 
 # A standard deviation this far below the data's size is float32 rounding of a constant.
 CONSTANT = 1e-6

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerclaims.stats.estimate import Array, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
 
 # Stored states are float32, so a spread this far below the vectors' norm is rounding.
 ZERO = 1e-6

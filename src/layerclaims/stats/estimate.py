@@ -1,42 +1,27 @@
 """The result that every estimator returns and every claim checks."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+import html
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import special
 
-Array = NDArray[Any]
+from layerclaims._words import number
+from layerclaims.stats import operations
+from layerclaims.stats.arrays import Array, floats, quantile, ratio
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 TAILS = (0.025, 0.975)
 Z = float(special.ndtri(TAILS[1]))
-_NUMBERS = ("value", "low", "high", "se", "pvalue", "smallest_pvalue", "draws")
-
-
-def floats(data: Any) -> Array:
-    """An array of float64, in which None becomes NaN."""
-    return np.asarray(data, dtype=np.float64)
-
-
-def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
-    """Divide, giving NaN where the denominator is zero."""
-    top, bottom = np.broadcast_arrays(floats(numerator), floats(denominator))
-    return floats(np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom != 0))
-
-
-def quantile(data: Array, q: float | Sequence[float]) -> Array:
-    """Linearly interpolated quantiles of the values that are not NaN; NaN if there are none.
-
-    Several quantiles lie along a new first axis.
-    """
-    ordered = np.sort(data, axis=-1)
-    last = np.maximum(np.sum(~np.isnan(ordered), axis=-1, keepdims=True) - 1, 0)
-    position = last * floats(q)
-    below = np.take_along_axis(ordered, np.floor(position).astype(int), axis=-1)
-    above = np.take_along_axis(ordered, np.ceil(position).astype(int), axis=-1)
-    found = np.moveaxis(below + (above - below) * (position % 1), -1, 0)
-    return floats(found if np.ndim(q) else found[0])
+_COLUMNS = ("value", "low", "high", "se", "pvalue")
+_NUMBERS = (*_COLUMNS, "smallest_pvalue", "draws")
+_NO_DRAWS = "no interval, as this was computed from an estimate without resamples"
 
 
 def _spread(draws: Array) -> tuple[Array, Array]:
@@ -48,11 +33,13 @@ def _spread(draws: Array) -> tuple[Array, Array]:
     return deviations, np.sqrt(ratio(np.nansum(deviations**2, axis=-1), np.maximum(count - 1, 0)))
 
 
-@dataclass(frozen=True)
-class Estimate:
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(NDArrayOperatorsMixin):
     """A number, or an array of them, with what is known of its uncertainty.
 
-    Index it as you would `value`: by layer, or by one of `labels`.
+    It indexes, converts and does arithmetic as `value` would, and takes `labels` as indices too.
+    The result of indexing or arithmetic is an Estimate, with its own interval. A comparison is
+    of `value` alone, except that two Estimates are equal if all their attributes are.
 
     Attributes
     ----------
@@ -111,22 +98,223 @@ class Estimate:
         ``lambda x: x[12] - x[24]`` does. The estimates must come from the same resamples.
         """
         inputs = (self, *others)
-        value = function(*(floats(each.value) for each in inputs))
-        if any(each.draws is None for each in inputs):
-            return Estimate(value)
-        return Estimate.from_percentiles(value, function(*(each.draws for each in inputs)))
+        return _derived(function(*(floats(each.value) for each in inputs)), inputs, function)
 
-    def __getitem__(self, key: int | str | Sequence[int]) -> "Estimate":
-        names = self.labels or tuple(map(str, range(len(self.value))))
-        if isinstance(key, str):
-            if key not in names:
-                raise KeyError(f"{key!r} is not one of {', '.join(names)}")
-            key = names.index(key)
-        index = np.asarray(key)
+    def to_frame(self) -> "DataFrame":
+        """One row for each entry, with those of value, low, high, se and pvalue that it has.
+
+        The index holds the labels or positions, with one level for each axis.
+        """
+        import pandas as pd
+
+        index = pd.Index([0])
+        if self.ndim:
+            first: Any = self.labels or range(len(self))
+            if self.labels and all(label.isdecimal() for label in self.labels):
+                first = [int(label) for label in self.labels]
+            axes = [first, *map(range, self.shape[1:])]
+            index = pd.MultiIndex.from_product(axes) if self.ndim > 1 else pd.Index(first)
+        columns = {name: self._field(name).ravel() for name in _COLUMNS if self._has(name)}
+        return pd.DataFrame(columns, index=index)
+
+    def _has(self, name: str) -> bool:
+        return getattr(self, name) is not None
+
+    def _field(self, name: str) -> Array:
+        """An attribute with an entry for each of `value`'s, though it may be one for all."""
+        found = np.asarray(getattr(self, name))
+        return found if name == "draws" else np.broadcast_to(found, self.shape)
+
+    # Indexing
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(np.shape(self.value))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return len(np.asarray(self.value))
+
+    def __iter__(self) -> Iterator["Estimate"]:
+        return iter([self[index] for index in range(len(self))])
+
+    def _position(self, key: Any) -> Any:
+        """An index of the first axis, with each label turned into its position."""
+        if isinstance(key, list):
+            return [self._position(each) for each in key]
+        if not isinstance(key, str):
+            return key
+        names = self.labels or tuple(map(str, range(len(self))))
+        if key not in names:
+            raise KeyError(f"{key!r} is not one of {', '.join(names)}")
+        return names.index(key)
+
+    def __getitem__(self, key: Any) -> "Estimate":
+        first, *rest = key if isinstance(key, tuple) else (key,)
+        index = (self._position(first), *rest)
+        # NumPy picks from the entries' own positions, which leaves the replicates' axis alone.
+        places = np.arange(np.size(self.value)).reshape(self.shape)[index]
         picked = {
-            name: np.asarray(getattr(self, name))[index]
+            name: self._field(name).reshape(-1, *self._field(name).shape[self.ndim :])[places]
             for name in _NUMBERS
-            if getattr(self, name) is not None
+            if self._has(name)
         }
-        labels = tuple(names[i] for i in index) if index.ndim else None
-        return Estimate(**picked, labels=labels, note=self.note)
+        return replace(self, **picked, labels=self._labels_of(index[0], places))
+
+    def _labels_of(self, first: Any, places: Array) -> tuple[str, ...] | None:
+        """The names of the rows that are kept, so that a layer keeps its own number."""
+        keeps_rows = first is Ellipsis or isinstance(first, slice) or np.ndim(first) > 0
+        if not (keeps_rows and places.ndim and places.size):
+            return None
+        rows = np.unravel_index(places.reshape(len(places), -1)[:, 0], self.shape)[0]
+        return tuple(self.labels[row] if self.labels else str(row) for row in rows)
+
+    # Converting
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.value, dtype=dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(np.asarray(self.value))
+
+    def __int__(self) -> int:
+        return int(np.asarray(self.value))
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self.value))
+
+    def __format__(self, spec: str) -> str:
+        return format(np.asarray(self.value), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        note = f" ({self.note})" if self.note else ""
+        if self.ndim:
+            return f"Estimate of shape {self.shape}{note}\n{self.to_frame()}"
+        said = number(float(self))
+        if self._has("low") and self._has("high"):
+            said += f" [{number(float(self.low))}, {number(float(self.high))}]"
+        if self._has("pvalue"):
+            said += f", p = {number(float(self.pvalue), 2)}"
+        return f"<Estimate {said}{note}>"
+
+    def _repr_html_(self) -> str | None:
+        if not self.ndim:
+            return None
+        note = f"<p>{html.escape(self.note)}</p>" if self.note else ""
+        return self.to_frame().to_html(max_rows=60) + note
+
+    # Arithmetic
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, Estimate):
+            return np.asarray(self.value) == other
+        names = (each.name for each in fields(self))
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
+
+    def __ne__(self, other: object) -> Any:
+        return np.logical_not(self == other)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        # `a += b` asks for the result in `a`. An Estimate never changes, so that rebinds `a`.
+        if any(isinstance(each, Estimate) for each in options.get("out", ())):
+            del options["out"]
+        if method != "__call__" or ufunc.signature or options:
+            return _by_replicate(getattr(ufunc, method), operands, options)
+        value = ufunc(*_substitute(operands, _values(operands)))
+        if not operations.is_quantity(value):
+            return value
+        inputs = _estimates(operands)
+        spread = [
+            each if isinstance(each, Estimate) else floats(each)[..., None] for each in operands
+        ]
+        found = _derived(value, inputs, lambda *draws: ufunc(*_substitute(spread, iter(draws))))
+        named = {each.labels for each in inputs if each.shape == found.shape}
+        found = replace(found, labels=named.pop() if len(named) == 1 else None)
+        if len(inputs) == 1 and operations.is_monotonic(ufunc, operands[0] is self):
+            return self._mapped(ufunc, operands, found)
+        return found
+
+    def _mapped(self, ufunc: np.ufunc, operands: Sequence[Any], found: "Estimate") -> "Estimate":
+        """`found` with this estimate's own interval, whose ends a monotonic function carries."""
+
+        def at(points: Any) -> Array:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                return floats(ufunc(*_substitute(operands, iter([floats(points)]))))
+
+        kept: dict[str, Any] = {"note": self.note}
+        if self._has("low") and self._has("high"):
+            ends = at(self.low), at(self.high)
+            kept |= {"low": np.minimum(*ends), "high": np.maximum(*ends)}
+        if self._has("se") and ufunc in operations.LINEAR:
+            kept["se"] = np.abs(at(self.se) - at(0))
+        if ufunc in operations.SCALING:  # the test is of zero, which these leave where it is
+            kept |= {"pvalue": self.pvalue, "smallest_pvalue": self.smallest_pvalue}
+        return replace(found, **kept)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        if function in operations.FUNCTIONS:
+            return _by_replicate(function, args, options)
+        args, given = _substitute(both := [args, list(options.values())], _values(both))
+        return function(*args, **dict(zip(options, given, strict=True)))
+
+    def mean(self, axis: int | None = None) -> "Estimate":
+        return cast(Estimate, np.mean(self, axis))
+
+    def sum(self, axis: int | None = None) -> "Estimate":
+        return cast(Estimate, np.sum(self, axis))
+
+    def min(self, axis: int | None = None) -> "Estimate":
+        return cast(Estimate, np.min(self, axis))
+
+    def max(self, axis: int | None = None) -> "Estimate":
+        return cast(Estimate, np.max(self, axis))
+
+
+def _derived(value: Any, inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Estimate:
+    if all(each.draws is not None for each in inputs):
+        return Estimate.from_percentiles(value, of_draws(*(each.draws for each in inputs)))
+    lost = any(each.low is not None for each in inputs)
+    return Estimate(value, note=_NO_DRAWS if lost else "")
+
+
+def _estimates(nested: Any) -> list[Estimate]:
+    """The Estimates among a call's arguments, in order."""
+    if isinstance(nested, list | tuple):
+        return [found for each in nested for found in _estimates(each)]
+    return [nested] if isinstance(nested, Estimate) else []
+
+
+def _values(nested: Any) -> Iterator[Array]:
+    return (floats(each.value) for each in _estimates(nested))
+
+
+def _substitute(nested: Any, arrays: Iterator[Array]) -> Any:
+    """A call's arguments, with the next of `arrays` in the place of each Estimate."""
+    if isinstance(nested, list | tuple):
+        found = [_substitute(each, arrays) for each in nested]
+        return tuple(found) if isinstance(nested, tuple) else found
+    return next(arrays) if isinstance(nested, Estimate) else nested
+
+
+def _by_replicate(
+    function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """Call a function on one replicate at a time, so that it need not know of their axis."""
+
+    def of_draws(*draws: Array) -> Array:
+        replicates = zip(*(np.moveaxis(each, -1, 0) for each in draws), strict=True)
+        found = [function(*_substitute(args, iter(each)), **options) for each in replicates]
+        return np.stack(found, axis=-1)
+
+    value = function(*_substitute(args, _values(args)), **options)
+    if "out" in options or not operations.is_quantity(value):
+        return value
+    return _derived(value, _estimates(args), of_draws)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from layerclaims.stats.estimate import Array, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
 
 
 def cosine(a: Array, b: Array) -> Array:

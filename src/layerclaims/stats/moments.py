@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from layerclaims.stats import correlation
-from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.estimate import Estimate
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import special, stats
 
-from layerclaims.stats.estimate import TAILS, Array, Estimate, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.estimate import TAILS, Estimate
 
 # Weights held at once, which bounds the memory of a bootstrap over many observations.
 _BLOCK = 500_000

@@ -7,7 +7,8 @@ exponent with fewer than `min_points` points left is undefined.
 import numpy as np
 
 from layerclaims.stats import resampling
-from layerclaims.stats.estimate import Array, Estimate, floats, quantile, ratio
+from layerclaims.stats.arrays import Array, floats, quantile, ratio
+from layerclaims.stats.estimate import Estimate
 
 
 def outliers(spread: Array, *, factor: float) -> Array:

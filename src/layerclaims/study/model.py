@@ -10,7 +10,7 @@ from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
 from layerclaims.evidence.fixtures import Arrays, Fixture
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.levels import MODEL_LEVELS, WITH_STATES, Level
-from layerclaims.stats.estimate import Array
+from layerclaims.stats.arrays import Array
 from layerclaims.study.design import Design
 from layerclaims.study.providers import OTHERS, Extracted, Provider
 

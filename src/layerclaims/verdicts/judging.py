@@ -1,7 +1,7 @@
 """From what a test measured to a cell's verdict."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.criteria import Criterion, Region
 from layerclaims.registration.layers import locate
 from layerclaims.registration.printed import PrintedFigure
-from layerclaims.stats.estimate import TAILS, Estimate, floats, quantile
+from layerclaims.stats.arrays import floats, quantile
+from layerclaims.stats.estimate import TAILS, Estimate
 from layerclaims.verdicts.conditions import Measurement, meets
 from layerclaims.verdicts.quorum import Verdict
 
-Measured = Estimate | ArrayLike | Mapping[str, float]
+Measured = Estimate | ArrayLike | Sequence[float | Estimate] | Mapping[str, float | Estimate]
 
 
 class Judgement(NamedTuple):
@@ -27,7 +28,9 @@ class Judgement(NamedTuple):
 
 def _estimate(measured: Measured) -> Estimate:
     if isinstance(measured, Mapping):
-        return Estimate(floats(list(measured.values())), labels=tuple(map(str, measured)))
+        return _estimate(list(measured.values())).labelled([str(name) for name in measured])
+    if isinstance(measured, list | tuple) and any(isinstance(e, Estimate) for e in measured):
+        return Estimate.stack([_estimate(each) for each in measured])
     if np.asarray(getattr(measured, "value", measured)).dtype.kind not in "iuf":
         raise LayerclaimsError(
             f"claim.check was given {measured!r:.60}. Give it the statistic itself, as a number "

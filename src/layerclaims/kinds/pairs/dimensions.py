@@ -11,7 +11,8 @@ from layerclaims.kinds.pairs.reduction import Scaling
 from layerclaims.kinds.pairs.similarity import set_name
 from layerclaims.registration.layers import locate
 from layerclaims.stats import correlation, resampling
-from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 SUMMARIES = ("mean", "sd", "maximum", "largest size")

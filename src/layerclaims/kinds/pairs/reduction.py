@@ -16,7 +16,7 @@ from layerclaims.evidence.states import States
 from layerclaims.kinds.pairs.schema import PairSet, PairStimuli
 from layerclaims.registration import layers as layer_rules
 from layerclaims.stats import correlation, geometry
-from layerclaims.stats.estimate import Array, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.moments import Moments
 
 GROUPS = 10  # per-dimension means are kept for so many random groups, which gives them an interval

@@ -17,7 +17,8 @@ from layerclaims.kinds.pairs.schema import PairSet
 from layerclaims.registration.layers import locate
 from layerclaims.registration.schema import POOLINGS
 from layerclaims.stats import moments, resampling
-from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.moments import Moments
 from layerclaims.study import Design, Model
 

@@ -11,8 +11,9 @@ from layerclaims.errors import one_of
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.similarity import over_pairs, vectors
 from layerclaims.stats import controls, correlation, geometry, resampling
+from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.controls import RandomDimensions
-from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 FULL = "full"

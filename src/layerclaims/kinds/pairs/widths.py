@@ -10,7 +10,8 @@ from layerclaims.errors import LayerclaimsError, one_of, unknown
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.similarity import cosines, over_pairs, scores, set_spec
 from layerclaims.stats import correlation
-from layerclaims.stats.estimate import Array, Estimate
+from layerclaims.stats.arrays import Array
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 _RARER_CLASS = 10  # an AUC needs a tenth of `min_pairs` in each class

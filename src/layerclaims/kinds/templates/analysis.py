@@ -11,7 +11,8 @@ from layerclaims.kinds.templates.exponents import dispersion, exponents, mean_ex
 from layerclaims.kinds.templates.vectors import covariate, states, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
-from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 from layerclaims.study.archives import archivable
 

@@ -12,7 +12,8 @@ from layerclaims.kinds.templates.exponents import exponents, points
 from layerclaims.kinds.templates.vectors import registered, values
 from layerclaims.stats import controls
 from layerclaims.stats import scaling as fits
-from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from layerclaims.kinds.templates.vectors import registered, states, values
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import resampling
 from layerclaims.stats import scaling as fits
-from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Design, Model
 from layerclaims.study.archives import archivable
 

@@ -10,7 +10,7 @@ from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import States
 from layerclaims.kinds.templates.schema import TemplateStimuli
 from layerclaims.stats import dispersion
-from layerclaims.stats.estimate import Array
+from layerclaims.stats.arrays import Array
 
 
 def _spans(spec: TemplateStimuli) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.kinds.templates import reduction
 from layerclaims.kinds.templates.kind import Templates
 from layerclaims.kinds.templates.schema import TemplateRegistration
-from layerclaims.stats.estimate import Array, floats
+from layerclaims.stats.arrays import Array, floats
 from layerclaims.study import Design, Model
 
 

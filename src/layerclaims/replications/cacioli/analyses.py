@@ -13,7 +13,8 @@ from layerclaims.kinds.templates.vectors import covariate, registered
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits
-from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 

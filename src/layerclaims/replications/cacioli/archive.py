@@ -11,7 +11,8 @@ from layerclaims.kinds.templates.exponents import Scaling
 from layerclaims.kinds.templates.vectors import covariate, registered
 from layerclaims.registration.levels import WITH_STATES
 from layerclaims.stats import correlation
-from layerclaims.stats.estimate import Array, Estimate
+from layerclaims.stats.arrays import Array
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 _MEASURES = {Measure.EUCL: "raw", Measure.RESIDUAL: "residual", Measure.PROJ: "proj"}

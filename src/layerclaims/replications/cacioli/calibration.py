@@ -16,7 +16,8 @@ from layerclaims.kinds.templates.controls import depth_trend
 from layerclaims.kinds.templates.vectors import covariate, registered, values
 from layerclaims.replications.cacioli import analyses
 from layerclaims.stats import correlation, dispersion, resampling, scaling
-from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Study
 from layerclaims.verdicts.conditions import Measurement, meets
 from layerclaims.verdicts.quorum import Verdict

@@ -13,7 +13,8 @@ from layerclaims.replications.cacioli import analyses
 from layerclaims.replications.drawing import available, ticks
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
-from layerclaims.stats.estimate import Estimate, floats, quantile
+from layerclaims.stats.arrays import floats, quantile
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Study
 
 

@@ -10,7 +10,8 @@ from layerclaims.kinds.pairs.similarity import over_pairs, scores
 from layerclaims.kinds.pairs.slices import slice_masks
 from layerclaims.kinds.pairs.widths import widths
 from layerclaims.stats import correlation, geometry, resampling
-from layerclaims.stats.estimate import Array, Estimate, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 

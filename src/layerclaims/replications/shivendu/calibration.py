@@ -17,7 +17,8 @@ from layerclaims._memo import memoise
 from layerclaims.kinds.pairs import slices
 from layerclaims.kinds.pairs.reduction import GROUPS
 from layerclaims.stats import correlation, geometry, moments, resampling
-from layerclaims.stats.estimate import Array, Estimate, floats
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.moments import Moments
 from layerclaims.study import Study
 

@@ -9,7 +9,8 @@ from layerclaims.replications.shivendu import analyses
 from layerclaims.replications.shivendu.slice_figures import SNLI, STSB
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
-from layerclaims.stats.estimate import TAILS, Estimate, quantile
+from layerclaims.stats.arrays import quantile
+from layerclaims.stats.estimate import TAILS, Estimate
 from layerclaims.study import Study
 
 _VIEWS = {

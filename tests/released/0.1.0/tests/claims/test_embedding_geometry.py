@@ -6,9 +6,9 @@ whose id starts with `any-` restates one of the post's for a model of any depth 
 
 import numpy as np
 import pytest
+from layerclaims.studies.pairs import calibration, dimensions, figures, similarity, slices, widths
 
 from layerclaims import Estimate, pairs
-from layerclaims.studies.pairs import calibration, dimensions, figures, similarity, slices, widths
 
 EXHIBITS = figures.EXHIBITS
 SNLI, STSB = "contradiction", "stsb"

@@ -1,0 +1,28 @@
+"""Which of NumPy's functions carry an estimate's uncertainty, and how much of it."""
+
+from typing import Any
+
+import numpy as np
+
+# Of one estimate and a constant.
+SCALING = {np.positive, np.negative, np.multiply, np.divide}
+LINEAR = {*SCALING, np.add, np.subtract}
+_MONOTONIC = {*LINEAR, np.exp, np.log, np.log2, np.log10, np.sqrt, np.tanh, np.arctanh}
+
+# These are applied to every replicate. Any other function sees only the value, and gives an array.
+FUNCTIONS = {
+    *(np.mean, np.average, np.median, np.sum, np.prod, np.min, np.max, np.ptp, np.std, np.var),
+    *(np.nanmean, np.nanmedian, np.nansum, np.nanmin, np.nanmax, np.quantile, np.percentile),
+    *(np.diff, np.cumsum, np.gradient, np.trapezoid, np.dot, np.linalg.norm, np.polyfit, np.clip),
+    *(np.stack, np.concatenate, np.transpose, np.flip, np.sort),
+}
+
+
+def is_monotonic(ufunc: np.ufunc, estimate_first: bool) -> bool:
+    """Whether an interval's ends map to the new ends. They do not in 1 / x, which jumps at zero."""
+    return ufunc in _MONOTONIC and (estimate_first or ufunc is not np.divide)
+
+
+def is_quantity(result: Any) -> bool:
+    """Whether a result can have an interval, as a truth value or a position cannot."""
+    return isinstance(result, np.ndarray | np.floating) and result.dtype.kind == "f"
