@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from layerclaims.plugin.evaluation import Claim
     from layerclaims.project import open_study
     from layerclaims.report.exhibits import Chart, Table, exhibit
+    from layerclaims.report.frames import load_results
     from layerclaims.stats import controls
     from layerclaims.stats.estimate import Estimate
     from layerclaims.study import Model, Study
@@ -29,6 +30,7 @@ __all__ = [
     "Table",
     "controls",
     "exhibit",
+    "load_results",
     "magnitudes",
     "memoise",
     "open_study",
@@ -42,6 +44,7 @@ _HOMES = {
     "plugin.evaluation": ["Claim"],
     "project": ["open_study"],
     "report.exhibits": ["Chart", "Table", "exhibit"],
+    "report.frames": ["load_results"],
     "stats.estimate": ["Estimate"],
     "study": ["Model", "Study"],
 }

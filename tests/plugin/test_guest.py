@@ -15,7 +15,7 @@ def test_an_unrelated_project_keeps_its_options_fixtures_and_files(pytester):
             assert not pytestconfig.getoption("htmlpath")
             ours = {name for name in sys.modules if name.startswith("layerclaims")}
             assert ours == {"layerclaims", "layerclaims.plugin"}
-            assert "numpy" not in sys.modules
+            assert not {"numpy", "pandas"} & sys.modules.keys()
     """)
     pytester.runpytest_subprocess("--model=theirs").assert_outcomes(passed=1)
     assert not (pytester.path / "reports").exists()
@@ -43,4 +43,4 @@ def test_help_imports_nothing_heavy():
         text=True,
     )
     assert "extract" in done.stdout
-    assert not {"numpy", "pydantic", "torch"} & set(done.stderr.split())
+    assert not {"numpy", "pandas", "pydantic", "torch"} & set(done.stderr.split())

@@ -72,6 +72,10 @@ def _claim(claim: ClaimView) -> dict[str, Any]:
         "reported": claim.spec.source_says,
         "agreement": claim.agreement or None,
         "verdicts": verdicts,
+        "cells": [
+            cell.model_dump(mode="json", exclude={"study", "claim"}, exclude_defaults=True)
+            for cell in claim.cells
+        ],
         "robustness": {cohort: answer.model_dump() for cohort, answer in claim.answers.items()},
     }
 

@@ -1,6 +1,7 @@
 """Statistics for a study of sentence pairs. docs/api.md describes each."""
 
 from layerclaims.kinds.pairs.dimensions import peak_dimensions, preservation
+from layerclaims.kinds.pairs.rows import table
 from layerclaims.kinds.pairs.similarity import (
     bin_cosine,
     bin_gap,
@@ -34,5 +35,6 @@ __all__ = [
     "score_correlation",
     "slice_names",
     "slice_statistic",
+    "table",
     "vectors",
 ]

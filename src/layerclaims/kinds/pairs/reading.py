@@ -145,8 +145,8 @@ def _place(pair: Pair) -> tuple[str, float, str]:
     return hashlib.sha256(both).hexdigest(), pair.score or 0, pair.label or ""
 
 
-def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
-    """The file's pairs, ordered by the SHA-256 of their sentences, so row order does not count."""
+def _rows(path: Path, layout: Layout, suffix: str | None) -> tuple[Sequence[Any], list[tables.Row]]:
+    """The header, or the first row if there is none, and the rows of pairs."""
 
     def is_header(cells: Sequence[Any]) -> bool:
         return all(_candidates(role, cells, layout) for role in ("first", "second"))
@@ -169,6 +169,12 @@ def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
         raise LayerclaimsError(f"{path}: has no pairs below its header. Add some.")
     if len(body) > tables.MAX_ROWS:
         raise tables.too_many_rows(path)
+    return header, body
+
+
+def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
+    """The file's pairs, ordered by the SHA-256 of their sentences, so row order does not count."""
+    header, body = _rows(path, layout, suffix)
     columns = _columns(path, header, layout)
     by_position = not layout.header and any(layout.columns.values())
     pairs = []
@@ -185,6 +191,18 @@ def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
         label = label_key(cell["label"]) if "label" in cell else None
         pairs.append(Pair(first, second, score, label, number))
     return sorted(pairs, key=_place)
+
+
+def other_columns(path: Path, layout: Layout) -> dict[str, dict[int, Any]]:
+    """The cells of each column that is not part of a Pair, by their row's number."""
+    header, body = _rows(path, layout, None)
+    taken, found = _columns(path, header, layout).values(), {}
+    for index in sorted(set(range(len(header))) - set(taken)):
+        name = text_of(header[index]) if layout.header else ""
+        if not name or name in found or name in Pair._fields:
+            name = f"{name} (column {index + 1})" if name else f"column {index + 1}"
+        found[name] = {row: cells[index] if index < len(cells) else None for row, cells in body}
+    return found
 
 
 def fingerprint(pairs: Sequence[Pair], *, labels: bool = False) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.kinds.pairs.kind import Pairs
+from layerclaims.kinds.pairs.rows import in_order
 from layerclaims.kinds.pairs.schema import PairSet
 from layerclaims.registration.layers import locate
 from layerclaims.registration.schema import POOLINGS
@@ -51,10 +52,13 @@ def _stored(model: Model, name: str | None, view: str | None, array: str) -> Arr
     return model.array(f"{prefix}/{array}", "Give the pairs a score column, and extract again.")
 
 
-def cosines(model: Model, name: str | None = None, view: str | None = None) -> Array:
-    """Each pair's cosine: shape (layers, pairs), in the order of `study.pairs(name)`."""
+def cosines(
+    model: Model, name: str | None = None, view: str | None = None, order: str = "hash"
+) -> Array:
+    """Each pair's cosine: shape (layers, pairs), aligned with the `table` of the same `order`."""
     undefined = _stored(model, name, view, "undefined")[:, None]
-    return np.where(undefined, np.nan, _stored(model, name, view, "pairs").T)
+    stored = _stored(model, name, view, "pairs")[in_order(model.study, name, order)]
+    return np.where(undefined, np.nan, stored.T)
 
 
 def scores(study: Design, name: str | None = None) -> Array:
@@ -67,11 +71,15 @@ def scores(study: Design, name: str | None = None) -> Array:
     return floats(found)
 
 
-def vectors(model: Model, name: str | None = None, layer: int = -1) -> Array:
-    """The pooled states of a layer that the set's `vectors` keeps: shape (pairs, 2, width)."""
+def vectors(model: Model, name: str | None = None, layer: int = -1, order: str = "hash") -> Array:
+    """The pooled states of a layer that the set's `vectors` keeps: shape (pairs, 2, width).
+
+    They are in the model's own basis, and aligned with the `table` of the same `order`.
+    """
     key = f"{set_name(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and the model in any `vectors_for`."
-    return floats(model.array(key, remedy) * model.array(f"{key}/scale", remedy))
+    stored = model.array(key, remedy)[in_order(model.study, name, order)]
+    return floats(stored * model.array(f"{key}/scale", remedy))
 
 
 @memoise
