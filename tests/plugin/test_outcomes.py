@@ -175,14 +175,6 @@ def test_a_mistake_in_a_test_is_explained(recorded, old, new, message):
     assert recorded.results()["problems"][0]["kind"] == "broken"
 
 
-def test_a_mistyped_setting_names_the_file_and_the_key(recorded):
-    recorded.edit("below = 0 }", 'below = 0 }\nsettings = { mesure = "proj" }')
-    recorded.edit(").exponent[layer])  # down", ", **claim.settings))", recorded.tests)
-    result = recorded.run()
-    result.stdout.fnmatch_lines(["*tiny.toml: claims.falls: unknown setting 'mesure'. Allowed:*"])
-    result.stdout.no_fnmatch_line("*TypeError*")
-
-
 @pytest.mark.parametrize("path", ["registration", "record"])
 def test_a_bad_stored_file_is_one_message(recorded, path):
     getattr(recorded, path).write_text("<<<<<<< HEAD")

@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.plugin import settings
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.evaluation import ARGUMENTS
 from layerclaims.plugin.outcomes import REPORT, case_of
@@ -104,6 +105,7 @@ class Collection:
             if (other := self.tests.setdefault((study.name, claim), nodeid)) != nodeid:
                 raise LayerclaimsError(f"{other} already tests {claim}. Keep one test for it.")
             _check_arguments(claim, spec, metafunc.fixturenames)
+            settings.check(study, claim, metafunc.function)
             found += plan.cases(study, claim, by_model=self.context.by_model)
         return found
 

@@ -55,16 +55,7 @@ def _finite(number: float | None) -> float | None:
 def _call(test: Callable[..., Any], claim: Claim, available: Mapping[str, Any]) -> judging.Measured:
     """Run a test for one cell, and return what it gave to `claim.check`."""
     wanted = inspect.signature(test).parameters
-    try:
-        test(**{name: value for name, value in available.items() if name in wanted})
-    except TypeError as error:
-        for key in claim.settings:
-            if f"unexpected keyword argument {key!r}" in str(error):
-                raise LayerclaimsError(
-                    f"{claim.study.path}: claims.{claim.id}: unknown setting {key!r}. Allowed: the "
-                    f"keywords of the statistic that {test.__name__} passes claim.settings to."
-                ) from error
-        raise
+    test(**{name: value for name, value in available.items() if name in wanted})
     if len(claim._measured) != 1:
         raise LayerclaimsError(
             f"{test.__name__} called claim.check {len(claim._measured)} times for one cell. "
