@@ -10,14 +10,15 @@ from pydantic_core import ErrorDetails
 
 from layerclaims._files import read_text
 from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.registration import presets
 from layerclaims.registration.schema import Registration, Schemas
 
 MAX_BYTES = 2_000_000
 _SHOWN = 5
 
 
-def _explain(error: ErrorDetails) -> str:
-    path = [str(step) for step in error["loc"]]
+def _explain(error: ErrorDetails, content: dict[str, Any]) -> str:
+    path = presets.source_of(content, [str(step) for step in error["loc"]])
     key = ".".join(s for s in path if s not in ("<name>", "<list>", "<span>", "<table>", "[key]"))
     if error["type"] == "value_error":
         cause = error["msg"].removeprefix("Value error, ")
@@ -49,7 +50,7 @@ def load(path: Path, schemas: Schemas) -> Registration:
         raise LayerclaimsError(f"{path}: larger than {MAX_BYTES:,} bytes. Split the study.")
     try:
         content = tomllib.loads(unicodedata.normalize("NFC", read_text(path)))
-        return _schema(path, content, schemas).model_validate(content)
+        return _schema(path, content, schemas).model_validate(presets.expanded(content))
     except tomllib.TOMLDecodeError as error:
         raise LayerclaimsError(f"{path}: not valid TOML: {error}. Correct that line.") from error
     except ValidationError as error:
@@ -57,5 +58,7 @@ def load(path: Path, schemas: Schemas) -> Registration:
         problems = sorted(error.errors(), key=lambda each: each["type"] == "too_short")
         if problems[0]["type"] != "too_short":
             problems = [each for each in problems if each["type"] != "too_short"]
-        lines = [f"{path}: {_explain(problem)}" for problem in problems[:_SHOWN]]
-        raise LayerclaimsError("\n".join(lines)) from error
+        lines = dict.fromkeys(f"{path}: {_explain(problem, content)}" for problem in problems)
+        raise LayerclaimsError("\n".join(list(lines)[:_SHOWN])) from error
+    except ValueError as error:
+        raise LayerclaimsError(f"{path}: {error}.") from error
