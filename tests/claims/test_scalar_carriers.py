@@ -3,25 +3,29 @@
 Criteria, layers and models are in preregistration/scalar-carriers.toml.
 """
 
-import numpy as np
 import pytest
-from layerclaims.studies.magnitudes import control_figures, controls
 
-EXHIBITS = [control_figures.carriers]
+from layerclaims.replications import cacioli
+
+EXHIBITS = [cacioli.carriers]
 
 
-@pytest.mark.claim("falls-across-carriers", "sub-scalar-across-carriers")
-def test_exponent(claim, model, layer):
-    claim.check(controls.over_carriers(model, "primary")[layer])
+@pytest.mark.claim("falls-across-carriers")
+def test_variability_falls_with_magnitude(claim, model, layer):
+    claim.check(cacioli.over_carriers(model, "primary")[layer])
+
+
+@pytest.mark.claim("sub-scalar-across-carriers")
+def test_variability_grows_more_slowly_than_magnitude(claim, model, layer):
+    claim.check(cacioli.over_carriers(model, "primary")[layer])
 
 
 @pytest.mark.claim("random-weights")
-def test_against_untrained_weights(claim, model):
-    null = claim.study.model(claim.settings["null"])
-    trained, untrained = (controls.mean_over_carriers(each) for each in (model, null))
-    claim.check(trained.derive(np.subtract, untrained))
+def test_the_exponent_is_lower_than_with_untrained_weights(claim, model):
+    untrained = claim.study.model(claim.settings["null"])
+    claim.check(cacioli.mean_over_carriers(model) - cacioli.mean_over_carriers(untrained))
 
 
 @pytest.mark.claim("carrier-choices")
-def test_other_choices(claim, model):
-    claim.check(controls.mean_over_carriers(model, **claim.settings))
+def test_the_mean_exponent_is_negative_under_other_choices(claim, model):
+    claim.check(cacioli.mean_over_carriers(model, **claim.settings))

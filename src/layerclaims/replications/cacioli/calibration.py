@@ -5,9 +5,10 @@ The scatter at one layer carries into the next, as it does in a residual stream.
 that standard deviation, so one simulation at α = 0 serves every α.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -184,3 +185,20 @@ def simulation(
 ) -> Simulation:
     """The simulation of this design, made once for all the claims that share it."""
     return Simulation(study, simulations, layers, width, layer_correlation)
+
+
+def coverage(study: Study, design: Mapping[str, Any], interval: str, carriers: int = 0) -> Estimate:
+    """The share of simulations in which an interval holds the truth."""
+    return simulation(study, **design).coverage(interval, carriers)
+
+
+def false_positives(study: Study, design: Mapping[str, Any], test: str, level: float) -> Estimate:
+    """The share of simulations with no true effect in which a test finds one."""
+    return simulation(study, **design).false_positives(test, level)
+
+
+def power(
+    study: Study, design: Mapping[str, Any], rule: str, measure: str, exponent: float, level: float
+) -> Estimate:
+    """The share of simulations in which a rule detects a planted exponent."""
+    return simulation(study, **design).power(rule, measure, exponent, level)

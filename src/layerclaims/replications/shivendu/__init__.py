@@ -12,20 +12,21 @@ from layerclaims.replications.shivendu.analyses import (
     rank_correlation,
     separation,
 )
-from layerclaims.replications.shivendu.calibration import simulation
+from layerclaims.replications.shivendu.calibration import coverage, false_positives
 from layerclaims.replications.shivendu.figures import EXHIBITS
 
 __all__ = [
     "EXHIBITS",
     "agreement",
+    "coverage",
     "dot_shares",
     "equalised",
+    "false_positives",
     "first_last_cka",
     "first_last_correlation",
     "first_last_regression",
     "gain",
     "rank_correlation",
     "separation",
-    "simulation",
     "widths",
 ]

@@ -6,9 +6,10 @@ share most of their noise. The truth of each statistic comes from one very large
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -175,3 +176,13 @@ def simulation(
 ) -> Simulation:
     """The simulation of this design, made once for all the claims that share it."""
     return Simulation(study, simulations, pairs, resamples, width, view_correlation)
+
+
+def coverage(study: Study, design: Mapping[str, Any], interval: str) -> Estimate:
+    """The share of simulations in which an interval holds the truth."""
+    return simulation(study, **design).coverage(interval)
+
+
+def false_positives(study: Study, design: Mapping[str, Any], test: str, level: float) -> Estimate:
+    """The share of simulations with no true effect in which a test finds one."""
+    return simulation(study, **design).false_positives(test, level)
