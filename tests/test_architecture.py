@@ -1,11 +1,13 @@
 """The promises that docs/architecture.md and docs/api.md make."""
 
 import ast
+import graphlib
 
 import pytest
 from support import ROOT
 
 import layerclaims
+from layerclaims.kinds import KINDS
 from layerclaims.registration.base import Section
 
 SOURCE = ROOT / "src/layerclaims"
@@ -19,7 +21,7 @@ ORDER = [
     {"report"},
     {"kinds"},
     {"project", "replications"},
-    {"plugin", "commands"},
+    {"plugin", "commands", "studies"},
     {"cli"},
 ]
 ONLY = {"torch": "extraction", "transformers": "extraction", "pytest": "plugin"}
@@ -45,9 +47,41 @@ def test_imports_go_one_way(part):
                 assert rank[rest[0]] < rank[part], f"{path} imports {rest[0]}"
 
 
+def sources(*but):
+    return [p for p in SOURCE.rglob("*.py") if p.relative_to(SOURCE).parts[0] not in but]
+
+
+def test_outside_its_folder_nothing_names_a_kind():
+    """A replication is a user of one kind, and the rest named here are lists of public names."""
+    for path in sources("kinds", "replications", "scaffolds", "studies.py", "__init__.py"):
+        named = [name for name in imports(path) if name[:2] == ["layerclaims", "kinds"]]
+        assert named == [["layerclaims", "kinds", "KINDS"]] * (path.name == "project.py"), path
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            assert not (isinstance(node, ast.Constant) and node.value in KINDS), path
+
+
+def test_nothing_imports_a_replication():
+    for path in sources("replications"):
+        assert not any("replications" in name for name in imports(path)), path
+
+
+def test_no_two_modules_import_each_other():
+    modules = {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts): path
+        for path in sources("scaffolds")
+    }
+    graph = {
+        module: {".".join(name[:end]) for name in imports(path) for end in (-1, None)}
+        & set(modules)
+        for module, path in modules.items()
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # this refuses a cycle
+    assert order.index("layerclaims.study.model") < order.index("layerclaims.study.study")
+
+
 def test_every_public_name_is_documented():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    for module in (layerclaims, layerclaims.magnitudes, layerclaims.pairs):
+    for module in (layerclaims, layerclaims.controls, layerclaims.magnitudes, layerclaims.pairs):
         for name in module.__all__:
             assert getattr(module, name)
             assert f"`{name}" in page, name

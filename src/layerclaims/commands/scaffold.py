@@ -14,13 +14,14 @@ from layerclaims._files import read_text, replacing, write_text
 from layerclaims.errors import LayerclaimsError, unknown
 
 _PACKAGE = Path(__file__).parent.parent
-_SCAFFOLDS = _PACKAGE / "scaffolds"
+_FOLDER = _PACKAGE / "scaffolds"
 _COMMON = {
     "workflow.yml": ".github/workflows/claims.yml",
     "gitignore": ".gitignore",
     "pytest.ini": "pytest.ini",
 }
-_NEXT = {
+# Each scaffold, and what to run next.
+SCAFFOLDS = {
     "starter": ["pytest"],
     "upgrade-gate": [
         "# put your pairs in data/pairs.csv",
@@ -42,10 +43,10 @@ def _files(scaffold: str) -> Iterator[tuple[Path, Path]]:
         root, module = _bundled(), scaffold.replace("-", "_")
         patterns = [f"preregistration/{scaffold}.*", f"fixtures/{scaffold}/*.safetensors"]
         patterns += [f"reports/verdicts/{scaffold}.json", f"tests/claims/test_{module}.py"]
-    elif scaffold in _NEXT:
-        root, patterns = _SCAFFOLDS / scaffold, ["**/*"]
+    elif scaffold in SCAFFOLDS:
+        root, patterns = _FOLDER / scaffold, ["**/*"]
     else:
-        raise LayerclaimsError(f"--from: {unknown('study', scaffold, [*_NEXT, *studies])}.")
+        raise LayerclaimsError(f"--from: {unknown('study', scaffold, [*SCAFFOLDS, *studies])}.")
     for path in sorted(path for pattern in patterns for path in root.glob(pattern)):
         if path.is_file() and "__pycache__" not in path.parts:
             yield path, path.relative_to(root)
@@ -74,7 +75,7 @@ def init(folder: Path, scaffold: str, console: Console) -> None:
     for source, place in files:
         with replacing(folder / place) as scratch:
             shutil.copyfile(source, scratch)
-    common = {place: read_text(_SCAFFOLDS / name) for name, place in _COMMON.items()}
+    common = {place: read_text(_FOLDER / name) for name, place in _COMMON.items()}
     if any((folder / name).exists() for name in ("pyproject.toml", "setup.cfg", "tox.ini")):
         del common["pytest.ini"]  # it would take the place of the project's own settings
     for name, text in {**common, "requirements-claims.txt": _requirement()}.items():
@@ -84,7 +85,7 @@ def init(folder: Path, scaffold: str, console: Console) -> None:
             write_text(folder / name, text)
     steps = [
         f"cd {shlex.quote(str(folder))}",
-        *_NEXT.get(scaffold, ["layerclaims fetch", "pytest"]),
+        *SCAFFOLDS.get(scaffold, ["layerclaims fetch", "pytest"]),
     ]
     console.print(f"Wrote {scaffold} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n")
     console.print("Before CI can run, check requirements-claims.txt.")

@@ -1,0 +1,75 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from numpy.testing import assert_allclose
+from scipy import stats
+from strategies import normal
+
+from layerclaims import Estimate, LayerclaimsError, MissingEvidence, controls
+
+
+def seeded():
+    return np.random.default_rng(3)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+@pytest.mark.parametrize("block", [600, 10**6])
+def test_permutation_test_against_scipys_exact_one(vectorized, block, monkeypatch):
+    monkeypatch.setattr(controls, "_BLOCK", block)
+    x, y = np.arange(6.0) - 2.5, np.array([0.3, -1, 0.9, 0.1, 2, 1.2])
+    exact = stats.permutation_test(
+        (y,), lambda v: abs(v @ x), permutation_type="pairings", alternative="greater"
+    )
+    found = controls.permutation_test(
+        y, lambda v: v @ x, resamples=20_000, rng=seeded(), vectorized=vectorized
+    )
+    assert_allclose(found.value, y @ x)
+    assert found.pvalue == pytest.approx(exact.pvalue, abs=0.01)  # four standard errors
+    assert found.smallest_pvalue == 1 / 20_001
+
+
+def test_permutation_test_gives_a_p_for_each_entry_of_the_statistic():
+    x = np.arange(30.0) - 14.5
+    found = controls.permutation_test(x, lambda v: [v @ x, 0], resamples=99, rng=seeded())
+    assert_allclose(found.pvalue, [0.01, 1])
+
+
+def test_specification_curve_against_a_plain_loop():
+    def statistic(a, b):
+        if b is None:
+            raise MissingEvidence("Not kept.")
+        return Estimate(a**b, 0, 99)
+
+    curve = controls.specification_curve(statistic, {"a": [2, 3], "b": [None, 1, 4]})
+    assert curve.to_numpy().tolist() == [[a, b, a**b] for a, b in itertools.product([2, 3], [1, 4])]
+    with pytest.raises(MissingEvidence):
+        controls.specification_curve(statistic, {"a": [2], "b": [None]})
+    with pytest.raises(LayerclaimsError, match="another name"):
+        controls.specification_curve(statistic, {"value": [1]})
+
+
+@given(normal((2, 4), (6, 9)))
+def test_random_dimensions_deals_out_every_dimension_once(x):
+    groups = [range(2), range(2, x.shape[1])]
+    found = controls.random_dimensions(x, np.sum, groups, partitions=20, rng=seeded())
+    assert_allclose(found.observed, [x[:, :2].sum(), x[:, 2:].sum()])
+    assert_allclose(found.null.sum(axis=0), np.full(20, x.sum()))
+    possible = [x[:, list(two)].sum() for two in itertools.combinations(range(x.shape[1]), 2)]
+    assert np.abs(found.null[0][:, None] - possible).min(axis=1).max() < 1e-12
+    at_once = controls.random_dimensions(
+        x, lambda v, sets: sets @ v.sum(0), groups, partitions=20, rng=seeded(), vectorized=True
+    )
+    assert_allclose(at_once.null, found.null)
+
+
+def test_the_null_of_random_dimensions_has_the_moments_of_sampling_without_replacement():
+    x = seeded().exponential(size=40)
+    x[10:20] += 3
+    groups = [range(10), range(10, 20)]
+    found = controls.random_dimensions(x, np.mean, groups, partitions=4000, rng=seeded())
+    assert_allclose(found.null.mean(axis=1), x.mean(), rtol=0.02)
+    assert_allclose(found.null.var(axis=1), x.var() / 10 * 30 / 39, rtol=0.07)
+    index, test = found.most_unusual()
+    assert (index, test.pvalue) == (1, 1 / 4001)
