@@ -25,13 +25,17 @@ import scipy.stats  # noqa: F401
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "src/layerclaims"
-CRITERIA = ["tests/registration/test_criteria.py", "tests/test_judging.py"]
+CRITERIA = ["tests/verdicts/test_criteria.py", "tests/verdicts/test_judging.py"]
+ESTIMATE = ["tests/properties/test_estimate.py"]
 TESTS = {
     **{p: [f"tests/properties/test_{p.name}"] for p in sorted(SOURCE.glob("stats/[!_]*.py"))},
-    SOURCE / "registration/verdicts.py": ["tests/registration/test_verdicts.py"],
+    SOURCE / "stats/arrays.py": ESTIMATE,
+    SOURCE / "stats/operations.py": ESTIMATE,
     SOURCE / "registration/criteria.py": CRITERIA,
     SOURCE / "registration/printed.py": CRITERIA,
-    SOURCE / "judging.py": CRITERIA[1:],
+    SOURCE / "verdicts/conditions.py": CRITERIA,
+    SOURCE / "verdicts/judging.py": CRITERIA[1:],
+    SOURCE / "verdicts/quorum.py": ["tests/verdicts/test_quorum.py"],
 }
 _PAIRS = (
     "Add-Sub Mult-Div Lt-LtE Gt-GtE Eq-NotEq Is-IsNot In-NotIn And-Or BitAnd-BitOr RShift-LShift"
