@@ -24,7 +24,7 @@ def offline(cache, monkeypatch):
 @pytest.fixture(scope="session")
 def preloaded():
     """pytester forgets the modules that an inner run imports, and C extensions load only once."""
-    for name in ("session", "collection", "options"):
+    for name in ("session", "collection", "options", "running"):
         importlib.import_module(f"layerclaims.plugin.{name}")
     importlib.import_module("matplotlib.figure")
     importlib.import_module("matplotlib.backends.backend_svg")

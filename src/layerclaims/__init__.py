@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from layerclaims.errors import LayerclaimsError, MissingEvidence
     from layerclaims.kinds import pairs
     from layerclaims.kinds import templates as magnitudes
-    from layerclaims.plugin.evaluation import Claim
+    from layerclaims.plugin.claim import Claim
     from layerclaims.project import open_study
     from layerclaims.report.exhibits import Chart, Table, exhibit
     from layerclaims.report.frames import load_results
@@ -41,7 +41,7 @@ _MODULES = {"controls": "stats.controls", "magnitudes": "kinds.templates", "pair
 _HOMES = {
     "_memo": ["memoise"],
     "errors": ["LayerclaimsError", "MissingEvidence"],
-    "plugin.evaluation": ["Claim"],
+    "plugin.claim": ["Claim"],
     "project": ["open_study"],
     "report.exhibits": ["Chart", "Table", "exhibit"],
     "report.frames": ["load_results"],

@@ -4,13 +4,15 @@ import hashlib
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import platformdirs
+from filelock import FileLock
 
 from layerclaims.errors import LayerclaimsError
 
@@ -21,22 +23,10 @@ def cache_home() -> Path:
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block completes.
-
-    A file that is checked on reading and can be made again need not wait to be `durable`.
-    """
-    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write into a short error."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            if durable:
-                with scratch.open("rb+") as written:
-                    os.fsync(written.fileno())
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+        yield
     except OSError as error:
         raise LayerclaimsError(
             f"{path}: cannot be written ({error.strerror or error}). Nothing was lost; "
@@ -44,13 +34,69 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
         ) from error
 
 
+def _hidden_from_git(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    ignore = folder / ".gitignore"
+    if not ignore.exists() or not ignore.stat().st_size:
+        ignore.write_text("*\n")
+    return folder
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block completes.
+
+    A file that is checked on reading and can be made again need not wait to be `durable`.
+    """
+    folder = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    with writing(path):
+        try:
+            yield (scratch := _hidden_from_git(folder) / "content")
+            if durable:
+                with scratch.open("rb+") as written:
+                    os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def clear_partial(folder: Path, pattern: str = "*") -> None:
+    """Delete what killed writers left. Hold a lock that keeps live ones out."""
+    for left in folder.glob(f".{pattern}.partial"):
+        if left.is_dir():
+            shutil.rmtree(left)
+        else:
+            left.unlink()
+
+
+def local_folder(root: Path) -> Path:
+    """Where a project keeps what is true of this machine alone."""
+    return root / ".layerclaims"
+
+
+@contextmanager
+def exclusive(root: Path) -> Iterator[None]:
+    """Hold the lock under which a project's files are read, changed and written back."""
+    with ExitStack() as held:
+        with writing(local_folder(root)):
+            held.enter_context(FileLock(_hidden_from_git(local_folder(root)) / "lock"))
+            for pattern in ("preregistration", "fixtures/*", "reports/*", "reports/latest/figures"):
+                for folder in root.glob(pattern):
+                    clear_partial(folder)
+        yield
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
+def json_text(data: object) -> str:
+    return json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, data: object) -> None:
-    write_text(path, json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json_text(data))
 
 
 def read_text(path: Path) -> str:

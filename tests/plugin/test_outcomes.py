@@ -32,7 +32,12 @@ def test_a_partial_run_records_only_what_it_ran(recorded):
         ["Partial run: selected with -k*", "*1-2: supported -> 1: supported; 2: not supported"]
     )
     before["cells"]["grows | extraction | a"] = "1: supported; 2: not supported"
-    assert json.loads(recorded.record.read_text()) == before
+    after = json.loads(recorded.record.read_text())
+    old, new = (
+        each["values"].pop("grows | extraction | a").split("; ") for each in (before, after)
+    )
+    assert (new[0], float(new[1][3:])) == (old[0], pytest.approx(-0.5, abs=0.05))
+    assert after == before
 
 
 def test_missing_evidence_skips_and_is_never_recorded(recorded):
@@ -55,7 +60,7 @@ def test_raw_fails_plainly_with_the_value_interval_and_criterion(recorded):
     result = recorded.run("--claims-raw")
     result.assert_outcomes(passed=7, failed=7)
     result.stdout.re_match_lines(
-        [r"not supported: 0\.\d+ \[0\.\d+, 0\.\d+\]\. Criterion: the value is below 0\."]
+        [r"E +Judged: not supported: 0\.\d+ \[0\.\d+, 0\.\d+\]\. Criterion: the value is below 0\."]
     )
     assert result.ret == 1
 
@@ -144,12 +149,9 @@ def test_a_damaged_fixture_fails_with_no_verdict_and_no_traceback(recorded):
     [
         ('claim("falls")', 'claim("fals")', "*unknown claim 'fals' (did you mean 'falls'?)*"),
         ('claim("falls")', 'claim("grows")', "*test_up already tests grows*"),
-        (
-            "    claim.check(magnitudes.scaling(model).exponent[layer])  # down",
-            "    pass",
-            "*claim.check 0 times*",
-        ),
-        ("[layer])  # down", ")", "*needs one value*"),
+        ("claim.check(alpha)", "pass", "*claim.check 0 times*"),
+        ("[layer])\n", "[layer]); claim.check(1)\n", "*claim.check more than once*"),
+        ("[layer]  # down", "", "*needs one value*"),
         (
             "test_down(claim, model, layer)",
             "test_down(claim, model)",

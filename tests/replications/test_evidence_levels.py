@@ -11,6 +11,9 @@ from support import needs_mirror, planted, quiet
 
 from layerclaims import LayerclaimsError, magnitudes, open_study
 from layerclaims.commands import scaffold
+from layerclaims.verdicts import gate, judging, plan, weighing
+from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.record import Record
 
 STUDY = "scalar-variability"
 
@@ -79,3 +82,18 @@ def test_archived_states_that_are_not_the_pinned_ones_are_refused(offline, copy,
         LayerclaimsError, match=r"hidden_states.npz: does not match its pinned digest"
     ):
         magnitudes.scaling(open_study(STUDY, pytester.path).cohort("paper")[0])
+
+
+@needs_mirror
+def test_a_lower_level_does_not_stand_in_for_the_one_that_the_gate_requires(pytester):
+    scaffold.init(pytester.path, STUDY, quiet())
+    path = pytester.path / f"preregistration/{STUDY}.toml"
+    text = path.read_text(encoding="utf-8")
+    text = text.replace('requires = "archived results"', 'requires = "archived states"')
+    path.write_text(text.replace('= ["archived results"]', '= ["archived states"]'), "utf-8")
+    study = open_study(STUDY, pytester.path)
+    case = next(c for c in plan.cases(study, "H3", by_model=False) if c.cohort == "paper")
+    supported = judging.read(case.spec.criterion, 0.5)
+    result = weighing.overall(case, [weighing.cell(case, s, supported) for s in case.spots])
+    assert (result.verdict, str(result.level)) == ("supported", "archived results")
+    assert "fetch --states" in gate.problem(Mode.GATE, Record(study.record_path), case, result).text

@@ -2,7 +2,9 @@
 
 import json
 import os
+from contextlib import nullcontext
 
+from layerclaims._files import exclusive
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures
@@ -12,8 +14,7 @@ from layerclaims.study import Study
 from layerclaims.verdicts.record import Record
 
 
-def lock(study: Study, reason: str | None) -> str:
-    """Bring the study's lock up to date, and return the registration as Markdown."""
+def _brought_up_to_date(study: Study, reason: str | None) -> Lock:
     meaning, current = study.meaning(), study.lock()
     record = Record.read(study.record_path)
     record.check_lock(current, study.lock_path)
@@ -36,6 +37,14 @@ def lock(study: Study, reason: str | None) -> str:
     if record.path.exists() and not record.lock:  # so that the gate misses the lock if it goes
         record.lock = frozen.digest
         record.write()
+    return frozen
+
+
+def lock(study: Study, reason: str | None) -> str:
+    """Bring the study's lock up to date, and return the registration as Markdown."""
+    # A read-only checkout can still print the document of a lock that it has.
+    with exclusive(study.root) if os.access(study.root, os.W_OK) else nullcontext():
+        frozen = _brought_up_to_date(study, reason)
     return printable(
         render(
             "registration.md",

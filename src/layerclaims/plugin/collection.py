@@ -1,75 +1,64 @@
 """Collection: a claim's test becomes an item for each cell and each overall verdict."""
 
-from collections.abc import Generator, Sequence
+import functools
+import unittest
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.plugin import settings
+from layerclaims.plugin import nearest_project, settings
+from layerclaims.plugin.claim import ARGUMENTS, Claim, arguments
 from layerclaims.plugin.context import Context
-from layerclaims.plugin.evaluation import ARGUMENTS
-from layerclaims.plugin.outcomes import REPORT, case_of
+from layerclaims.plugin.items import CASE, ExhibitItem, GateItem, OverallItem, case_of
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.report.exhibits import Exhibit
-from layerclaims.report.run import Report
 from layerclaims.study import Study
-from layerclaims.verdicts import gate, plan
-from layerclaims.verdicts.gate import Cause, Problem
+from layerclaims.verdicts import plan
 from layerclaims.verdicts.modes import Mode
 
 _NOTHING = "no-cells"  # stands in for an empty parametrization, which pytest would skip
 
 
-class ExhibitItem(pytest.Item):
-    def __init__(self, *, study: Study, exhibit: Exhibit, **options: Any) -> None:
-        super().__init__(**options)
-        self.study, self.exhibit = study, exhibit
-        self.stash[REPORT] = Report()
-
-    def runtest(self) -> None:
-        self.stash[REPORT].drawn = self.exhibit.drawn(self.study)
-
-    def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, self.name
-
-
-class GateItem(pytest.Item):
-    """Fails on a broken lock, a claim with no test, and a record that outlived its claim."""
-
-    def __init__(self, *, context: Context, tested: set[tuple[str, str]], **options: Any) -> None:
-        super().__init__(**options)
-        self.context, self.tested = context, tested
-        self.stash[REPORT] = Report()
-
-    def runtest(self) -> None:
-        context = self.context
-        found = gate.faults(context.root, context.studies, context.records, self.tested)
-        faults = [context.scrub(fault) for fault in found]
-        self.stash[REPORT].problems = [Problem(kind=Cause.BROKEN, text=fault) for fault in faults]
-        if faults:
-            pytest.fail("\n".join(faults), pytrace=False)
-
-    def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, self.name
-
-
-def _check_arguments(claim: str, spec: ClaimSpec, arguments: Sequence[str]) -> None:
+def _check_arguments(claim: str, spec: ClaimSpec, taken: Sequence[str]) -> None:
     """Refuse a test that would give one number for cells that ought to differ."""
     layered = spec.layers is not None or any(f.layer is not None for f in spec.figures)
-    if "layer" in arguments and not layered and not spec.figures:
+    if "layer" in taken and not layered and not spec.figures:
         raise LayerclaimsError(f'the test takes `layer`, so give {claim} layers = "all".')
-    if layered and "layer" not in arguments:
+    if layered and "layer" not in taken:
         raise LayerclaimsError(f"{claim} has layers, so the test must take and use `layer`.")
-    if isinstance(spec.parts, tuple) and spec.parts[1:] and "part" not in arguments:
+    if isinstance(spec.parts, tuple) and spec.parts[1:] and "part" not in taken:
         raise LayerclaimsError(f"{claim} has parts, so the test must take and use `part`.")
+
+
+def _check_scopes(metafunc: pytest.Metafunc) -> None:
+    """Refuse a fixture that outlives the cell whose argument it requests."""
+    # pytest has no public list of these. Without it, pytest reports the same at set-up.
+    for name, (*_, fixture) in getattr(metafunc, "_arg2fixturedefs", {}).items():
+        requested = sorted(set(fixture.argnames) & set(ARGUMENTS))
+        if requested and fixture.scope != "function" and name not in ARGUMENTS:
+            raise LayerclaimsError(
+                f"the fixture {name} has the scope {fixture.scope!r}, but `{requested[0]}` changes "
+                "with each cell. Remove the scope, and share the work with @layerclaims.memoise."
+            )
+
+
+def _check_class(name: str, obj: object) -> None:
+    if isinstance(obj, type) and issubclass(obj, unittest.TestCase):
+        marks = (m for each in (obj, *vars(obj).values()) for m in getattr(each, "pytestmark", ()))
+        if any(mark.name == "claim" for mark in marks):
+            raise pytest.Collector.CollectError(
+                f"{name}: pytest cannot give a TestCase its cells. Use a plain class or function."
+            )
 
 
 class Collection:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.tests: dict[tuple[str, str], str] = {}
+        self.cells: dict[Claim, plan.Case] = {}
 
     def _study(self, module: Path, claims: Sequence[str], named: str | None = None) -> Study:
         """The study that is named, else the module's namesake, else the one with these claims."""
@@ -90,6 +79,12 @@ class Collection:
         )
 
     def _cases(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> list[plan.Case]:
+        home = nearest_project(metafunc.definition.path.parent)
+        if home and not home.samefile(self.context.root):
+            raise LayerclaimsError(
+                f"it belongs to the project in {home}, and this run is of {self.context.root}. "
+                "Run pytest once in each, and pass --ignore for a project inside another."
+            )
         study = self._study(metafunc.definition.path, marker.args, marker.kwargs.get("study"))
         if not marker.args or "claim" not in metafunc.fixturenames:
             raise LayerclaimsError("give the marker a claim's id, and the test a `claim` argument.")
@@ -97,6 +92,7 @@ class Collection:
             raise LayerclaimsError(
                 "a claim is parametrized by its registration. List `parts` there."
             )
+        _check_scopes(metafunc)
         found = []
         for claim in marker.args:
             if (spec := study.registration.claims.get(claim)) is None:
@@ -107,7 +103,7 @@ class Collection:
             _check_arguments(claim, spec, metafunc.fixturenames)
             settings.check(study, claim, metafunc.function)
             found += plan.cases(study, claim, by_model=self.context.by_model)
-        return found
+        return [case for case in found if not case.cohort]
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         try:
@@ -116,15 +112,63 @@ class Collection:
         except LayerclaimsError as error:
             raise pytest.Collector.CollectError(f"{metafunc.definition.nodeid}: {error}") from None
         if markers:
-            # The other arguments are filled in for each cell when the item runs.
-            names = [name for name in ARGUMENTS if name in metafunc.fixturenames]
-            blanks = [None] * (len(names) - 1)
-            rows = [pytest.param(case, *blanks, id=repr(case)) for case in cases]
-            metafunc.parametrize(names, rows or [pytest.param(None, *blanks, id=_NOTHING)])
+            names, rows = [name for name in ARGUMENTS if name in metafunc.fixturenames], []
+            for case in cases:
+                given = arguments(case)
+                self.cells[given["claim"]] = case
+                rows.append(pytest.param(*(given[name] for name in names), id=repr(case)))
+            metafunc.parametrize(names, rows or [pytest.param(*[None] * len(names), id=_NOTHING)])
 
+    def _own(self, made: list[Any]) -> list[pytest.Item]:
+        """Give each of a test's items its cell, refusing a test that has several for one."""
+        functions = [item for item in made if item.callspec.params["claim"]]
+        for item in functions:
+            if (case := self.cells.pop(item.callspec.params["claim"], None)) is None:
+                others = ", ".join(sorted(item.callspec.params.keys() - set(ARGUMENTS)))
+                raise pytest.Collector.CollectError(
+                    f"{item.nodeid.partition('[')[0]}: {others} has several values, but a claim is "
+                    "parametrized by its registration. List them there as `parts`, and let the "
+                    "fixture request `part`."
+                )
+            item.stash[CASE] = case
+        return functions
+
+    def _overalls(
+        self, collector: pytest.Module | pytest.Class, name: str, obj: object, cells: list[Any]
+    ) -> Iterator[OverallItem]:
+        @functools.cache
+        def twins() -> dict[tuple[str, plan.Place], pytest.Item]:
+            again = collector.ihook.pytest_pycollect_makeitem(
+                collector=collector, name=name, obj=obj
+            )
+            spare = (
+                (item.stash[CASE], item) for item in again if isinstance(item, pytest.Function)
+            )
+            return {(case.claim, case.spots[0].place): item for case, item in spare}
+
+        for study, claim in dict.fromkeys(
+            (c.stash[CASE].study, c.stash[CASE].claim) for c in cells
+        ):
+            for case in plan.cases(study, claim, by_model=self.context.by_model):
+                if case.cohort:
+                    label = f"{name}[{repr(case).encode('unicode_escape').decode()}]"
+                    item = OverallItem.from_parent(collector, name=label, case=case, twins=twins)
+                    item.own_markers += cells[0].own_markers
+                    yield item
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(
         self, collector: pytest.Module | pytest.Class, name: str, obj: object
-    ) -> list[pytest.Item] | None:
+    ) -> Generator[None, Any, Any]:
+        _check_class(name, obj)
+        made = yield
+        first = made[0] if isinstance(made, list) and made else None
+        if isinstance(first, pytest.Function) and first.get_closest_marker("claim"):
+            cells = self._own(made)
+            return [*cells, *self._overalls(collector, name, obj, cells)]
+        return self._exhibits(collector, name, obj) or made
+
+    def _exhibits(self, collector: pytest.Collector, name: str, obj: object) -> list[pytest.Item]:
         listed = obj if name == "EXHIBITS" and isinstance(obj, list | tuple) else [obj]
         items: list[pytest.Item] = []
         for exhibit in (each for each in listed if isinstance(each, Exhibit)):
@@ -139,13 +183,12 @@ class Collection:
                 items.append(
                     ExhibitItem.from_parent(collector, name=label, study=study, exhibit=exhibit)
                 )
-        return items or None
+        return items
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        items[:] = [item for item in items if not item.name.endswith(f"[{_NOTHING}]")]
         yield
         if self.context.mode is Mode.GATE:
             tested = {(case.study.name, case.claim) for item in items if (case := case_of(item))}

@@ -20,6 +20,11 @@ _PATH = re.compile(
 )
 
 
+def scrub(root: Path, text: str) -> str:
+    """Text without this machine's paths."""
+    return _PATH.sub(r"…/\1", text.replace(f"{root}{os.sep}", ""))
+
+
 @dataclass(frozen=True)
 class Context:
     root: Path
@@ -56,6 +61,4 @@ class Context:
         return cls(root, mode, studies, records, bool(wanted))
 
     def scrub(self, text: str) -> str:
-        """Text without this machine's paths."""
-        text = text.replace(f"{self.root}{os.sep}", "")
-        return _PATH.sub(r"…/\1", text)
+        return scrub(self.root, text)

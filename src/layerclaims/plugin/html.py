@@ -1,45 +1,54 @@
 """Putting the document into pytest-html's report, above a short log."""
 
 import html
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from layerclaims._files import write_text
+from layerclaims._files import read_text
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.outcomes import ATTRIBUTE
+from layerclaims.report import outputs
 from layerclaims.report.run import Report
 
-TITLE = "Results"
 _MAX_FAILURES = 100  # pytest-html's table is slow with thousands of rows
 
 
 class Html:
-    def __init__(self, context: Context, config: pytest.Config, path: Path) -> None:
-        self.context, self.config, self.path = context, config, path
+    def __init__(self, context: Context, config: pytest.Config) -> None:
+        self.context, self.config = context, config
         self.document, self.failures = "", 0
+        self._draft: Path | None = None
         # If the user asked pytest-html for a report elsewhere, or turned it off, that stands.
-        self.embedded = config.getoption("htmlpath", "off") is None
-        if self.embedded:
-            config.option.htmlpath, config.option.self_contained_html = str(path), True
-            config.pluginmanager.register(self, "layerclaims-html")
+        wanted = config.getoption("htmlpath", "off") is None
+        if wanted and config.pluginmanager.has_plugin("metadata"):  # it cannot run without that
+            with suppress(OSError):
+                self._embed()
 
-    def withdraw(self) -> None:
-        """Stop pytest-html from writing the report that we asked it for."""
-        for plugin in self.config.pluginmanager.get_plugins() if self.embedded else ():
+    def _embed(self) -> None:
+        """pytest-html does not write atomically, so it gets a draft to write."""
+        folder = tempfile.TemporaryDirectory(prefix="layerclaims-")
+        self.config.add_cleanup(folder.cleanup)
+        self._draft = Path(folder.name, "results.html")
+        self.config.option.htmlpath, self.config.option.self_contained_html = str(self._draft), True
+        self.config.pluginmanager.register(self, "layerclaims-html")
+
+    def dismiss(self) -> None:
+        """Stop pytest-html from writing, or announcing, the draft that we asked it for."""
+        for plugin in self.config.pluginmanager.get_plugins() if self._draft else ():
             if type(plugin).__module__ == "pytest_html.selfcontained_report":
                 self.config.pluginmanager.unregister(plugin)
 
-    def publish(self, document: str) -> None:
-        self.document = document
-        if not self.embedded:
-            head = f'<!DOCTYPE html>\n<meta charset="utf-8">\n<title>{TITLE}</title>\n'
-            write_text(self.path, head + document)
+    def page(self) -> str:
+        """The document, with the log below it if pytest-html has written one."""
+        return read_text(self._draft) if self._draft else outputs.page(self.document)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_report_title(self, report: Any) -> None:
-        report.title = TITLE
+        report.title = outputs.TITLE
         report.set_data("renderCollapsed", ["all"])
         report.set_data("environment", {})  # it holds paths; the document has the versions
 

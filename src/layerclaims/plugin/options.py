@@ -1,6 +1,7 @@
 """The command-line options, and the setting up of a run from them."""
 
-from dataclasses import dataclass
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -22,29 +23,57 @@ _SELECTIONS = {
     "lf": "--last-failed",
     "stepwise": "--stepwise",
 }
+_DRY_RUNS = {
+    "collectonly": "--collect-only",
+    "setuponly": "--setup-only",
+    "setupplan": "--setup-plan",
+    "showfixtures": "--fixtures",
+    "show_fixtures_per_test": "--fixtures-per-test",
+    "markers": "--markers",
+    "cacheshow": "--cache-show",
+}
+
+
+def _used(config: pytest.Config, options: dict[str, str]) -> list[str]:
+    return [flag for name, flag in options.items() if config.getoption(name, None)]
 
 
 def selection(config: pytest.Config) -> list[str]:
     """The options in use that leave claims or models out."""
-    used = [flag for name, flag in _SELECTIONS.items() if config.getoption(name, None)]
-    return used + (["a test id"] if any("::" in arg for arg in config.args) else [])
+    return _used(config, _SELECTIONS) + (
+        ["a test id"] if any("::" in arg for arg in config.args) else []
+    )
 
 
 def _mode(config: pytest.Config) -> Mode:
     given = [mode for mode in _MODES if config.getoption(f"claims_{mode}")]
     if len(given) > 1:
-        raise pytest.UsageError("Use only one of --claims-gate, --claims-raw and --claims-record.")
-    if given == [Mode.GATE] and (used := selection(config)):
-        raise pytest.UsageError(
+        raise LayerclaimsError("Use only one of --claims-gate, --claims-raw and --claims-record.")
+    if given == [Mode.GATE] and (used := selection(config) + _used(config, _DRY_RUNS)):
+        raise LayerclaimsError(
             f"--claims-gate judges every claim and model, so it refuses {' and '.join(used)}. "
             "Drop one or the other."
         )
     return given[0] if given else Mode.PLAIN
 
 
-@dataclass(eq=False)
 class Options:
-    root: Path
+    def __init__(self, root: Path, config: pytest.Config) -> None:
+        self.root, self.config, self.configured = root, config, False
+        config.add_cleanup(self._after_a_failed_start)
+
+    def _withdraw_outputs(self, cause: str) -> None:
+        from layerclaims.plugin.context import scrub
+        from layerclaims.report import outputs
+
+        if not hasattr(self.config, "workerinput"):
+            with suppress(LayerclaimsError):  # the run is failing already, for the first cause
+                outputs.withdraw(self.root, scrub(self.root, cause))
+
+    def _after_a_failed_start(self) -> None:
+        """A mistyped option or a broken conftest.py stops pytest before any other hook of ours."""
+        if sys.exception() and not self.configured:
+            self._withdraw_outputs("pytest could not start. Its own output has the cause.")
 
     def pytest_addoption(self, parser: pytest.Parser) -> None:
         group = parser.getgroup("layerclaims")
@@ -63,11 +92,13 @@ class Options:
         config.addinivalue_line(
             "markers", "claim(*ids, study=None): the test that measures these registered claims"
         )
+        self.configured = True
         if config.getoption("help"):
             return
         from layerclaims.plugin.collection import Collection
         from layerclaims.plugin.context import Context
         from layerclaims.plugin.outcomes import Outcomes
+        from layerclaims.plugin.running import Running
         from layerclaims.plugin.session import Session
 
         try:
@@ -75,9 +106,11 @@ class Options:
                 self.root, _mode(config), config.getoption("claims_models") or []
             )
         except LayerclaimsError as error:
+            self._withdraw_outputs(str(error))
             raise pytest.UsageError(printable(str(error))) from None
         config.pluginmanager.register(Collection(context), "layerclaims-collection")
-        config.pluginmanager.register(Outcomes(context), "layerclaims-outcomes")
+        config.pluginmanager.register(outcomes := Outcomes(context), "layerclaims-outcomes")
+        config.pluginmanager.register(Running(outcomes), "layerclaims-running")
         if not hasattr(config, "workerinput"):  # only xdist's controller writes files
             session = Session(context, config, selection(config))
             config.pluginmanager.register(session, "layerclaims-session")

@@ -1,4 +1,4 @@
-"""Running a claim's item, and turning its verdict into a pytest outcome."""
+"""Turning a verdict, bad input or a crash into a pytest outcome."""
 
 from collections.abc import Generator
 from typing import Any
@@ -7,27 +7,29 @@ import pytest
 
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError, MissingEvidence
-from layerclaims.plugin import evaluation
 from layerclaims.plugin.context import Context
+from layerclaims.plugin.items import REPORT, case_of
 from layerclaims.report.run import Report
 from layerclaims.verdicts import gate
 from layerclaims.verdicts.gate import Cause, Problem
-from layerclaims.verdicts.plan import Case, Spot
+from layerclaims.verdicts.plan import Case
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall
 
-REPORT = pytest.StashKey[Report]()
 ATTRIBUTE = "layerclaims"  # of a TestReport; JSON text, which xdist can always send
 _EXAMPLES = 3
 
 
-class Finding(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+class Judged(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """A verdict ends a test."""
+
+    __module__ = "builtins"  # as pytest's own, so that a traceback shows the bare name
+
+
+class Finding(Judged):
     """A claim is not supported, or is inconclusive. Nothing else is ever an expected failure."""
 
-
-def case_of(item: pytest.Item) -> Case | None:
-    case = item.callspec.params.get("claim") if hasattr(item, "callspec") else None
-    return case if isinstance(case, Case) else None
+    __module__ = "builtins"
 
 
 def _explain(case: Case, result: Cell | Overall) -> str:
@@ -51,48 +53,47 @@ def _explain(case: Case, result: Cell | Overall) -> str:
 class Outcomes:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.cells: dict[tuple[str, str, Spot], Cell] = {}
 
-    def _evaluate(self, item: pytest.Function, case: Case) -> Cell | Overall:
-        cells = []
-        for spot in case.spots:
-            key = (case.study.name, case.claim, spot)
-            if key not in self.cells:
-                self.cells[key] = evaluation.cell(case, spot, item.obj, item.funcargs)
-            cells.append(self.cells[key])
-        return evaluation.overall(case, cells) if case.cohort else cells[0]
+    def _problem(self, case: Case, result: Cell | Overall) -> Problem | None:
+        return gate.problem(self.context.mode, self.context.records[case.study.name], case, result)
+
+    def check(
+        self, item: pytest.Item, case: Case, result: Cell | Overall, *, traced: bool = False
+    ) -> None:
+        """Return only if the verdict is supported, and is no reason to fail the run."""
+        __tracebackhide__ = True
+        if problem := self._problem(case, result):
+            raise Judged(printable(f"{_explain(case, result)}\n{problem.text}"), pytrace=traced)
+        if result.verdict == Verdict.NOT_EVALUATED:
+            pytest.skip(result.note if isinstance(result, Cell) else result.missing[0])
+        if result.verdict != Verdict.SUPPORTED:
+            # A traceback is slow to make, and that of an expected failure is seldom shown.
+            shown = any(item.config.getoption(name, False) for name in ("runxfail", "xfail_tb"))
+            raise Finding(printable(_explain(case, result)), pytrace=traced and shown)
+
+    def conclude(
+        self, item: pytest.Item, case: Case, result: Cell | Overall, raised: Judged | None = None
+    ) -> None:
+        """Send an item's result, and end it: with what `claim.check` raised, if it did."""
+        __tracebackhide__ = True
+        problem = self._problem(case, result)
+        sent = item.stash[REPORT] = Report(problems=[problem] if problem else [])
+        if isinstance(result, Cell):
+            sent.cell = result
+        else:
+            sent.overall = result
+            known = self.context.records[case.study.name].verdict(result)
+            sent.unrecorded = not known and result.verdict != Verdict.NOT_EVALUATED
+        shown = result.model_dump(mode="json", exclude={"by_model", "flags", "cells"})
+        item.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
+        if raised:
+            raise raised
+        self.check(item, case, result)
 
     @pytest.hookimpl(tryfirst=True)  # before a skip mark ends the set-up
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if case_of(item):
             item.stash[REPORT] = Report()
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
-        if not (case := case_of(pyfuncitem)):
-            return None
-        result = self._evaluate(pyfuncitem, case)
-        record = self.context.records[case.study.name]
-        problem = gate.problem(self.context.mode, record, case, result)
-        sent = pyfuncitem.stash[REPORT] = Report(problems=[problem] if problem else [])
-        if isinstance(result, Cell):
-            sent.cell = result
-        else:
-            sent.overall = result
-            known = record.verdict(result)
-            sent.unrecorded = not known and result.verdict != Verdict.NOT_EVALUATED
-        shown = result.model_dump(mode="json", exclude={"by_model", "flags", "cells"})
-        pyfuncitem.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
-        if problem:
-            pytest.fail(printable(f"{_explain(case, result)}\n{problem.text}"), pytrace=False)
-        if result.verdict == Verdict.NOT_EVALUATED:
-            pytest.skip(result.note if isinstance(result, Cell) else result.missing[0])
-        if result.verdict != Verdict.SUPPORTED:
-            message = printable(_explain(case, result))
-            expected = pytest.mark.xfail(raises=Finding, strict=True, reason=message)
-            pyfuncitem.add_marker(expected)
-            raise Finding(message, pytrace=False)
-        return True
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -120,7 +121,10 @@ class Outcomes:
         if report.skipped and case and case.cohort and case.spec.must_hold and not sent.problems:
             report.outcome, report.longrepr = "failed", f"{case!r} must hold, and did not run."
             sent.problems = [Problem(kind=Cause.UNMET, text=report.longrepr)]
-        elif call.excinfo and not call.excinfo.errisinstance((Finding, pytest.skip.Exception)):
+        elif call.excinfo and call.excinfo.errisinstance(Finding):
+            if not item.config.getoption("runxfail", False):
+                report.outcome, report.wasxfail = "skipped", str(call.excinfo.value)
+        elif call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             # No xfail mark of the user's may hide a crash or a changed verdict.
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
@@ -129,5 +133,7 @@ class Outcomes:
                 test = item.nodeid.partition("[")[0] if case else item.nodeid
                 text = self.context.scrub(f"{test} crashed: {cause:.200}")
                 sent.problems = [Problem(kind=Cause.BROKEN, text=text)]
+            if case and not call.excinfo.errisinstance(Judged):
+                sent.crashed = case.study.name, case.claim
         setattr(report, ATTRIBUTE, sent.model_dump_json(exclude_defaults=True))
         return report

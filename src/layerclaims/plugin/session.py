@@ -2,38 +2,56 @@
 
 import os
 from collections.abc import Generator
+from contextlib import suppress
 
 import pytest
 
+from layerclaims._files import writing
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.html import Html
+from layerclaims.plugin.items import case_of
 from layerclaims.plugin.outcomes import ATTRIBUTE
-from layerclaims.report import document, exports, terminal, views
+from layerclaims.report import document, exports, outputs, terminal, views
 from layerclaims.report.run import Report, Run
-from layerclaims.verdicts import gate, plan
+from layerclaims.verdicts import gate, plan, recording
 from layerclaims.verdicts.gate import Cause, Problem
 from layerclaims.verdicts.modes import Mode
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.record import Key
 from layerclaims.verdicts.results import Cell, Overall, grouped
 
 
 class Session:
     def __init__(self, context: Context, config: pytest.Config, selection: list[str]) -> None:
         self.context, self.config, self.selection = context, config, selection
-        self.folder = context.root / "reports" / "latest"
-        self.html = Html(context, config, self.folder / "results.html")
+        self.html = Html(context, config)
+        self.begun = self.published = False
         self.received: list[tuple[int, Report]] = []
         self.faults: list[str] = []
         self.failures = 0
         self.ids: dict[str, int] = {}
+        self.claim_ids: set[str] = set()  # unknown to xdist's controller
         self.run: Run | None = None
         self.studies: list[views.StudyView] = []
 
+    def _begin(self) -> None:
+        """From here on, even a killed run leaves no earlier success as its output."""
+        if not self.begun:
+            self.begun = True
+            with suppress(LayerclaimsError):  # the end of the run meets this again, and reports it
+                outputs.withdraw(self.context.root, "The run has not finished, or was cut off.")
+
+    def pytest_sessionstart(self) -> None:
+        if self.context.mode is Mode.GATE:
+            self._begin()
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if nodeid in self.claim_ids:
+            self._begin()
+
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.ids = {item.nodeid: index for index, item in enumerate(session.items)}
+        self.claim_ids = {item.nodeid for item in session.items if case_of(item)}
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
@@ -47,22 +65,14 @@ class Session:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.failures += report.failed
         if sent := getattr(report, ATTRIBUTE, None):
+            self._begin()
             self.received.append((self.ids.get(report.nodeid, 0), Report.model_validate_json(sent)))
         elif report.failed:
             self.faults.append(self.context.scrub(f"{report.nodeid} failed."))
 
     @property
     def _concerns_claims(self) -> bool:
-        gated = self.context.mode is Mode.GATE and not self.config.getoption("collectonly")
-        return bool(self.received) or gated or (bool(self.faults) and not self.failures)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        try:
-            return (yield)
-        finally:
-            if not self._concerns_claims:  # a run of other tests leaves the last report alone
-                self.html.withdraw()
+        return self.begun or (bool(self.faults) and not self.failures)
 
     def _gather(self, sent: list[Report]) -> Run:
         """The results in collection order, whichever worker finished first."""
@@ -71,6 +81,9 @@ class Session:
         cells = [c for o in run.overalls for c in o.cells] + [e.cell for e in sent if e.cell]
         run.cells = list({cell.key: cell for cell in cells}.values())
         run.drawn = [each.drawn for each in sent if each.drawn]
+        run.crashed = {each.crashed for each in sent if each.crashed}
+        moves = (self.context.records[each.study].move(each) for each in run.overalls)
+        run.moves = list(dict.fromkeys(filter(None, moves)))
         run.unrecorded = sum(each.unrecorded for each in sent)
         # With --claims-raw, a failing cell is for its overall verdict to weigh.
         weighed = {cell.key for overall in run.overalls for cell in overall.cells}
@@ -101,33 +114,21 @@ class Session:
 
     def _record(self, run: Run, sent: list[Report]) -> None:
         results: list[Cell | Overall] = [r for e in sent for r in (e.cell, e.overall) if r]
+        selected = bool(self.selection)
+        whole = not (selected or run.problems or self.failures)
         for name, own in grouped(results, lambda result: result.study).items():
-            study, record = self.context.studies[name], self.context.records[name]
-            before = record.lines()
-            own = [each for each in own if each.cohort in study.registration.cohorts]
-            if not (self.selection or run.problems or self.failures):
-                # Whole series ran, so layers and claims that are no longer registered can go.
-                overall, cells = gate.orphans(study, record)
-                dropped = {*cells, *(Key.of(each) for each in own if isinstance(each, Cell))}
-                record.overall = {k: v for k, v in record.overall.items() if k not in overall}
-                record.cells = {k: v for k, v in record.cells.items() if k not in dropped}
-            digest = lock.digest if (lock := study.lock()) else None
-            if record.lock != digest and not (record.lock and self.selection):
-                run.accepted.append(
-                    f"{name}'s lock: {record.lock or '(new)'} -> {digest or '(removed)'}"
-                )
-                record.lock = digest
-            record.accept(own)
-            run.accepted += record.changes_from(before)
-            if any(each.verdict != Verdict.NOT_EVALUATED for each in own):
-                record.write()
+            study = self.context.studies[name]
+            left_out = recording.unsound(study, [c for home, c in run.crashed if home == name])
+            sound = [each for each in own if each.claim not in left_out]
+            run.accepted += recording.accept(study, sound, selected=selected, whole=whole)
 
-    @pytest.hookimpl(tryfirst=True)  # before pytest-html asks for the document
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._concerns_claims:
-            return
+    def _fail(self, session: pytest.Session, run: Run, error: LayerclaimsError) -> None:
+        run.problems.append(Problem(kind=Cause.BROKEN, text=self.context.scrub(str(error))))
+        run.failed, session.exitstatus = True, pytest.ExitCode.TESTS_FAILED
+
+    def _conclude(self, session: pytest.Session) -> Run:
         sent = [report for _, report in sorted(self.received, key=lambda entry: entry[0])]
-        run = self.run = self._gather(sent)
+        run = self._gather(sent)
         stopped = session.shouldfail or session.shouldstop
         if session.exitstatus == pytest.ExitCode.OK and run.problems:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -135,17 +136,38 @@ class Session:
             if not run.problems and not stopped:
                 session.exitstatus = pytest.ExitCode.OK
         run.failed = session.exitstatus != pytest.ExitCode.OK
-        try:
-            if run.mode is Mode.RECORD and session.exitstatus != pytest.ExitCode.INTERRUPTED:
+        if run.mode is Mode.RECORD and session.exitstatus != pytest.ExitCode.INTERRUPTED:
+            try:
                 self._record(run, sent)
-            self.studies = views.studies(run)
-            for view in self.studies:
-                document.add_profiles(view)
-            exports.write(self.folder, run, self.studies)
-            self.html.publish(document.html(run, self.studies))
+            except LayerclaimsError as error:
+                self._fail(session, run, error)
+        return run
+
+    @pytest.hookimpl(wrapper=True, trylast=True)  # around pytest-html, and before the summary
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        if not self._concerns_claims:  # a run of other tests leaves the last report alone
+            yield
+            self.html.dismiss()
+            return
+        run = self.run = self._conclude(session)
+        self.studies = views.studies(run)
+        for view in self.studies:
+            document.add_profiles(view)
+        self.html.document = document.html(run, self.studies)
+        root = self.context.root
+        try:
+            with writing(outputs.folder(root)):
+                yield
+            outputs.publish(
+                root, {"results.html": self.html.page(), **exports.files(run, self.studies)}
+            )
+            self.published = True
         except LayerclaimsError as error:
-            run.problems.append(Problem(kind=Cause.BROKEN, text=str(error)))
-            run.failed, session.exitstatus = True, pytest.ExitCode.TESTS_FAILED
+            self._fail(session, run, error)
+            with suppress(LayerclaimsError):
+                outputs.withdraw(root, run.problems[-1].text)
+        finally:
+            self.html.dismiss()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # after pytest's own summary, so it stays in view
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
@@ -157,4 +179,6 @@ class Session:
         verbose = self.config.get_verbosity() > 0
         for text, markup in terminal.lines(self.run, self.studies, width, verbose=verbose):
             terminalreporter.line(printable(text), **markup)
-        terminalreporter.line(f"Report: {os.path.relpath(self.html.path)}")
+        if self.published:
+            path = outputs.folder(self.context.root) / "results.html"
+            terminalreporter.line(f"Report: {os.path.relpath(path)}")

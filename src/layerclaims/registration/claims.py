@@ -1,11 +1,12 @@
 """One claim of a study."""
 
+import copy
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, model_validator
 
 from layerclaims.registration.base import Name, Section
-from layerclaims.registration.criteria import Criterion
+from layerclaims.registration.criteria import Criterion, Positive
 from layerclaims.registration.layers import Layers
 from layerclaims.registration.levels import MODEL_LEVELS, Level, ModelLevel
 from layerclaims.registration.printed import PrintedFigure
@@ -65,6 +66,7 @@ class ClaimSpec(Section):
     evidence: Annotated[tuple[ModelLevel, ...], Field(min_length=1)] = MODEL_LEVELS
     optional: bool = False
     must_hold: bool = False
+    tolerance: Positive | None = None
     # What it says about another claim.
     variant_of: Name | None = None
     control_for: Name | None = None
@@ -115,7 +117,7 @@ class ClaimSpec(Section):
 
     def settings_for(self, part: str) -> dict[str, Any]:
         own = self.parts.get(part, {}) if isinstance(self.parts, dict) else {}
-        return {**self.settings, **own}
+        return copy.deepcopy({**self.settings, **own})  # a test may change what it is given
 
     def rule(self) -> str:
         """The criterion and its scope, in words."""

@@ -4,19 +4,18 @@ import csv
 import io
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from layerclaims._files import write_json, write_text
+from layerclaims._files import json_text
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.levels import Levels
 from layerclaims.report import sentences
+from layerclaims.report.outputs import FORMAT
 from layerclaims.report.rendering import render, slug
 from layerclaims.report.run import Run
 from layerclaims.report.views import ClaimView, StudyView
 from layerclaims.verdicts.results import Cell
 
-FORMAT = 1
 COLUMNS = (
     "study",
     "claim",
@@ -70,6 +69,7 @@ def _claim(claim: ClaimView) -> dict[str, Any]:
         **claim.spec.model_dump(include={"statement", "status", "source"}),
         "criterion": claim.spec.rule(),
         "reported": claim.spec.source_says,
+        "crashed": claim.crashed,
         "agreement": claim.agreement or None,
         "verdicts": verdicts,
         "cells": [
@@ -101,25 +101,22 @@ def _study(view: StudyView) -> dict[str, Any]:
     }
 
 
-def write(folder: Path, run: Run, studies: Sequence[StudyView]) -> None:
+def files(run: Run, studies: Sequence[StudyView]) -> dict[str, str]:
+    """Each file's name and text."""
     results = {
         "format": FORMAT,
         "mode": run.mode,
         "passed": not run.failed,
         "partial": run.partial or None,
         "problems": [problem.model_dump() for problem in run.problems],
+        "moved": [move._asdict() for move in run.moves],
         "versions": versions(),
         "studies": {view.name: _study(view) for view in studies},
     }
-    write_json(folder / "results.json", results)
-    write_text(folder / "cells.csv", _cells(studies))
-    write_text(
-        folder / "summary.md",
-        render("summary.md", run=run, studies=studies, sentences=sentences),
-    )
-    for old in folder.glob("figures/*.svg"):
-        old.unlink()
-    for view in studies:
-        for drawn in view.drawn:
-            if drawn.svg:
-                write_text(folder / "figures" / f"{slug(view.name, drawn.name)}.svg", drawn.svg)
+    figures = ((view, drawn) for view in studies for drawn in view.drawn if drawn.svg)
+    return {
+        **{f"figures/{slug(view.name, drawn.name)}.svg": drawn.svg for view, drawn in figures},
+        "cells.csv": _cells(studies),
+        "results.json": json_text(results),
+        "summary.md": render("summary.md", run=run, studies=studies, sentences=sentences),
+    }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layerclaims._files import read_text
 from layerclaims.errors import LayerclaimsError
-from layerclaims.report import exports
+from layerclaims.report import outputs
 from layerclaims.verdicts.results import Cell
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def _claims(path: Path) -> list[tuple[dict[str, str], dict[str, Any]]]:
         raise LayerclaimsError(f"{path}: no such file. Run `pytest` in the project first.")
     try:
         content = json.loads(read_text(path))
-        if content["format"] != exports.FORMAT:
+        if content["format"] != outputs.FORMAT:
             raise LayerclaimsError(f"{path}: results of a later format. Upgrade layerclaims.")
         found = [
             ({"study": study, "claim": name}, claim)

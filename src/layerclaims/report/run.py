@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from layerclaims.study import Study
 from layerclaims.verdicts.gate import Problem
 from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.record import Move
 from layerclaims.verdicts.results import Cell, Overall
 
 
@@ -31,6 +32,7 @@ class Report(BaseModel):
     drawn: Drawn | None = None
     problems: list[Problem] = []
     unrecorded: bool = False
+    crashed: tuple[str, str] | None = None  # the study and the claim
 
 
 @dataclass
@@ -43,6 +45,8 @@ class Run:
     overalls: list[Overall] = field(default_factory=list)
     drawn: list[Drawn] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    crashed: set[tuple[str, str]] = field(default_factory=set)
+    moves: list[Move] = field(default_factory=list)
     accepted: list[str] = field(default_factory=list)
     unrecorded: int = 0
     partial: str = ""

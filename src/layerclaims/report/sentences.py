@@ -24,6 +24,8 @@ def state(run: Run) -> tuple[str, str]:
     if run.mode is Mode.RECORD:
         return title, f"The record was updated: {len(run.accepted)} of its lines changed."
     sentence = f"Verdicts that differ from the record: {changed or 'none'}."
+    if drifted := sum(problem.kind is Cause.DRIFTED for problem in run.problems):
+        sentence += f" Values past their tolerance: {drifted}."
     if run.unrecorded:
         sentence += f" Not on record: {run.unrecorded} of {len(run.overalls)} overall verdicts."
     return title, sentence

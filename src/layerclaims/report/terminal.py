@@ -31,6 +31,8 @@ def _entry(claim: ClaimView, cohort: str) -> str:
         + "*" * bool(overall.flags)
     )
     word = claim.answers[cohort].word if cohort in claim.answers else Robustness.UNDECIDED
+    if claim.crashed:
+        return f"{entry}; {listing(claim.crashed)} crashed"
     return entry + _SHORT.get(word, f"; {word}")
 
 
@@ -92,3 +94,6 @@ def lines(run: Run, studies: list[StudyView], width: int, *, verbose: bool) -> I
     yield f"{title}. {sentence}", {"bold": True, "red" if run.failed else "green": True}
     yield from _some([problem.text for problem in run.problems], {"red": True})
     yield from _some(run.accepted, {})
+    if run.moves:
+        yield "Values that differ from the record:", {}
+        yield from _some([f"{move.study}: {move}" for move in run.moves], {})

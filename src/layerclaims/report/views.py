@@ -75,6 +75,16 @@ class ClaimView:
         return reasons_missing(self.cells)
 
     @cached_property
+    def crashed(self) -> list[str]:
+        """Which of this claim, its variants and its controls gave an error for a verdict."""
+        specs = self.study.registration.claims
+        return [
+            name
+            for name in self.study.crashed
+            if self.name in (name, specs[name].variant_of, specs[name].control_for)
+        ]
+
+    @cached_property
     def checks(self) -> list["ClaimView"]:
         others = self.study.claims.values()
         return [c for c in others if self.name in (c.spec.variant_of, c.spec.control_for)]
@@ -131,6 +141,7 @@ class StudyView:
         self.drawn = [each for each in run.drawn if each.study == study.name]
         cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
         overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
+        self.crashed = sorted(claim for home, claim in run.crashed if home == study.name)
         self.source_cohorts = [name for name, c in self.registration.cohorts.items() if c.source]
         self.claims = {
             name: ClaimView(self, name, cells[name], overalls.get(name, []))

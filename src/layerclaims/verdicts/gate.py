@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.levels import Level, Levels
+from layerclaims.registration.levels import MODEL_LEVELS, Level, Levels
 from layerclaims.study import Study
 from layerclaims.verdicts import plan
 from layerclaims.verdicts.modes import Mode
@@ -22,6 +22,7 @@ ACCEPT = "If that is right, run `pytest --claims-record`."
 class Cause(StrEnum):
     BROKEN = "broken"  # the software or the evidence is at fault
     CHANGED = "changed"  # a result differs from the record
+    DRIFTED = "drifted"  # a value lies too far from the record's
     UNMET = "unmet"  # a claim that had to be supported is not
 
 
@@ -40,12 +41,36 @@ def _required(case: Case) -> list[Levels]:
     return [Levels([Level(requires)]), Levels([Level.SIMULATION])]
 
 
+def _lacking(case: Case, result: Overall) -> str | None:
+    """What the gate requires and is missing. Evidence of a lower level cannot replace it."""
+    if not _required(case):
+        return None
+    if result.missing:
+        return result.missing[0]
+    requires = Level(case.study.registration.cohorts[str(case.cohort)].requires)
+    enough = MODEL_LEVELS[: MODEL_LEVELS.index(requires) + 1]
+    models = (model for spot in case.spots for model in case.models(spot))
+    return next((str(m.missing(*enough)) for m in models if m.level not in enough), None)
+
+
+def _drift(mode: Mode, record: Record, case: Case, result: Overall) -> str | None:
+    """How a verdict's values break the claim's tolerance, if they do."""
+    if (tolerance := case.spec.tolerance) is None:
+        return None
+    if (move := record.move(result)) and abs(move.change) > tolerance:
+        return f"{move}, which is past its tolerance of {tolerance:g}"
+    unknown = any(cell.value is not None and record.value(cell) is None for cell in result.cells)
+    if unknown and mode is Mode.GATE and _required(case):
+        return f"{case!r} has a tolerance, but its values are not on record"
+    return None
+
+
 def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> Problem | None:
     """Why this verdict fails the run, if it does."""
     name, verdict = f"{case.study.name}: {case!r}", result.verdict
     if isinstance(result, Overall):
-        if mode is Mode.GATE and result.missing and _required(case):
-            text = f"{case.study.name}: required evidence is missing. {result.missing[0]}"
+        if mode is Mode.GATE and (lacking := _lacking(case, result)):
+            text = f"{case.study.name}: required evidence is missing. {lacking}"
             return Problem(kind=Cause.BROKEN, text=text)
         if case.spec.must_hold and verdict != Verdict.SUPPORTED:
             return Problem(kind=Cause.UNMET, text=f"{name} must hold, and is {verdict}.")
@@ -64,6 +89,8 @@ def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> P
         if result.level in _required(case):
             text = f"{name} is {verdict}, and not on record. {ACCEPT}"
             return Problem(kind=Cause.UNMET, text=text)
+    if isinstance(result, Overall) and (drift := _drift(mode, record, case, result)):
+        return Problem(kind=Cause.DRIFTED, text=f"{case.study.name}: {drift}. {ACCEPT}")
     return None
 
 
@@ -96,6 +123,17 @@ def _lock_faults(study: Study, record: Record) -> list[str]:
     ]
 
 
+def unowned(root: Path) -> Iterator[str]:
+    """Locks and records whose study is gone, as after a renaming that would escape them."""
+    for pattern in ("preregistration/[!.]*.lock", "reports/verdicts/[!.]*.json"):
+        for path in sorted(root.glob(pattern)):
+            if not (root / "preregistration" / f"{path.stem}.toml").exists():
+                yield (
+                    f"{path}: its study has no registration. Restore that, rename this file to "
+                    "match it, or delete this file to give it up."
+                )
+
+
 def faults(
     root: Path,
     studies: Mapping[str, Study],
@@ -111,6 +149,4 @@ def faults(
         overall, cells = orphans(study, records[name])
         for claim, subject in dict.fromkeys((key.claim, key.subject) for key in overall or cells):
             yield f"{name}: {claim} for {subject} is on record, but not registered. {ACCEPT}"
-    for path in sorted(root.glob("reports/verdicts/*.json")):
-        if path.stem not in studies:
-            yield f"{path}: its study has no registration. Restore that, or delete this."
+    yield from unowned(root)

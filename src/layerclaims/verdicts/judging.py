@@ -20,6 +20,14 @@ from layerclaims.verdicts.quorum import Verdict
 Measured = Estimate | ArrayLike | Sequence[float | Estimate] | Mapping[str, float | Estimate]
 
 
+class Reading(NamedTuple):
+    """What is kept of a cell's statistic. `place` is where a peak or a trough may lie."""
+
+    found: Measurement
+    note: str = ""
+    place: Region | None = None
+
+
 class Judgement(NamedTuple):
     verdict: Verdict
     found: Measurement
@@ -80,14 +88,8 @@ def _extreme(
     return found, region
 
 
-def judge(
-    criterion: Criterion,
-    measured: Measured,
-    *,
-    figure: PrintedFigure | None = None,
-    family: int = 1,
-) -> Judgement:
-    """Apply a criterion. `family` is the number of tests that a correction is over."""
+def read(criterion: Criterion, measured: Measured) -> Reading:
+    """The numbers that a criterion asks about, out of what a test measured."""
     estimate, place = _estimate(measured), None
     is_profile = bool(criterion.order) or criterion.extreme is not None
     shape = np.shape(estimate.value)
@@ -108,13 +110,33 @@ def judge(
         for name in ("value", "low", "high", "se", "pvalue", "smallest_pvalue")
         if getattr(estimate, name) is not None
     }
-    for name in {"pvalue", "smallest_pvalue"} & set(numbers) if criterion.correction else ():
-        numbers[name] = min(numbers[name] * family, 1.0)
-    found, note = Measurement(**numbers), estimate.note
     if numbers.get("low", -math.inf) > numbers.get("high", math.inf):
         raise LayerclaimsError("claim.check was given an interval whose ends are swapped.")
+    return Reading(Measurement(**numbers), estimate.note, place)
+
+
+def decide(
+    criterion: Criterion, reading: Reading, *, figure: PrintedFigure | None = None, family: int = 1
+) -> Judgement:
+    """Apply a criterion. `family` is the number of tests that a correction is over."""
+    found, note = reading.found, reading.note
+    if criterion.correction:
+        pvalue, smallest = (
+            p and min(p * family, 1.0) for p in (found.pvalue, found.smallest_pvalue)
+        )
+        found = replace(found, pvalue=pvalue, smallest_pvalue=smallest)
     if not math.isfinite(found.value):
         note = note or "the statistic is undefined"
     elif criterion.p_below and (found.smallest_pvalue or 0) >= criterion.p_below:
         note = f"so few observations cannot give p below {found.smallest_pvalue:.2g}"
-    return Judgement(meets(criterion, found, figure=figure, place=place), found, note)
+    return Judgement(meets(criterion, found, figure=figure, place=reading.place), found, note)
+
+
+def judge(
+    criterion: Criterion,
+    measured: Measured,
+    *,
+    figure: PrintedFigure | None = None,
+    family: int = 1,
+) -> Judgement:
+    return decide(criterion, read(criterion, measured), figure=figure, family=family)

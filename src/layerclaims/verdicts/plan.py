@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.printed import PrintedFigure
-from layerclaims.study import Study
+from layerclaims.study import Model, Study
+from layerclaims.verdicts.results import grouped
+
+Place = tuple[str, int | None, str]
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,13 @@ class Spot:
     model: str
     layer: int | None
     part: str
-    figure: PrintedFigure | None
-    family: int
+    figure: PrintedFigure | None = None
+    family: int = 1
+
+    @property
+    def place(self) -> Place:
+        """What its test is given. A model in two cohorts has two spots at one place."""
+        return self.model or self.cohort, self.layer, self.part
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +52,12 @@ class Case:
             return self.cohort in self.study.registration.cohorts
         return self.spots[0].cohort in self.study.registration.cohorts
 
+    def models(self, spot: Spot) -> list[Model]:
+        """The models of one cell, each with only the evidence that the claim allows."""
+        study = self.study
+        names = [spot.model] if spot.model else study.registration.members(self.spec)[spot.cohort]
+        return [study.model(name).restricted(self.spec.evidence) for name in names]
+
     def __repr__(self) -> str:
         """The test id, such as H1-gpt2-L6-eucl or H1-overall-open-eucl."""
         spot = self.spots[0]
@@ -58,36 +72,38 @@ class Case:
         return "-".join(filter(None, [self.claim, *names, part]))
 
 
-def _spots(study: Study, spec: ClaimSpec, cohort: str, model: str, models: int) -> list[Spot]:
-    places: list[tuple[int | None, str, PrintedFigure | None]]
+def _places(study: Study, spec: ClaimSpec, cohort: str, model: str) -> Iterator[Spot]:
     if spec.figures:
-        places = [(f.layer, f.part, f) for f in spec.figures if f.model in (None, model)]
-    else:
-        try:
-            found = study.model(model).layers(spec.layers) if spec.layers is not None else []
-        except LayerclaimsError:  # one cell stands for the unknown layers, and says why
-            found = []
-        layers: list[int | None] = [*found] or [None]
-        places = [(layer, part, None) for part in spec.part_names for layer in layers]
-    return [Spot(cohort, model, *place, models * len(places)) for place in places]
+        own = (each for each in spec.figures if each.model in (None, model))
+        yield from (Spot(cohort, model, each.layer, each.part, each) for each in own)
+        return
+    try:
+        found = study.model(model).layers(spec.layers) if spec.layers is not None else []
+    except LayerclaimsError:  # one cell stands for the unknown layers, and says why
+        found = []
+    layers: list[int | None] = [*found] or [None]
+    yield from (Spot(cohort, model, layer, part) for part in spec.part_names for layer in layers)
+
+
+def _spots(study: Study, spec: ClaimSpec, cohort: str, models: Iterable[str]) -> list[Spot]:
+    """A claim's cells in one cohort, which are the family of a correction."""
+    spots = [spot for model in models for spot in _places(study, spec, cohort, model)]
+    return [replace(spot, family=len(spots)) for spot in spots]
 
 
 def _groups(study: Study, spec: ClaimSpec, by_model: bool) -> Iterator[tuple[str, list[Spot]]]:
     members = study.registration.members(spec)
     if not by_model:
         for cohort, models in members.items():
-            names = [""] if spec.per == "cohort" else models
-            yield (
-                cohort,
-                [s for name in names for s in _spots(study, spec, cohort, name, len(names))],
-            )
+            yield cohort, _spots(study, spec, cohort, [""] if spec.per == "cohort" else models)
     elif spec.per == "model":
         for model in study.selected:
             home = next((cohort for cohort, models in members.items() if model.id in models), None)
             if home:
-                yield model.id, _spots(study, spec, home, model.id, len(members[home]))
+                spots = _spots(study, spec, home, members[home])
+                yield model.id, [spot for spot in spots if spot.model == model.id]
             elif not model.registered and spec.suits_any_model:
-                yield model.id, _spots(study, spec, model.id, model.id, 1)
+                yield model.id, _spots(study, spec, model.id, [model.id])
 
 
 @memoise
@@ -95,14 +111,12 @@ def cases(study: Study, claim: str, *, by_model: bool) -> list[Case]:
     """A claim's overall items, then its cells."""
     spec = study.registration.claims[claim]
     overalls = []
-    cells: dict[tuple[str, int | None, str], Case] = {}
+    cells: dict[Place, Case] = {}
     for cohort, spots in _groups(study, spec, by_model):
-        for part in [""] if spec.over_parts else spec.part_names:
-            if chosen := tuple(spot for spot in spots if spec.over_parts or spot.part == part):
-                overalls.append(Case(study, claim, chosen, part, cohort))
+        by_part = grouped(spots, lambda spot: "" if spec.over_parts else spot.part)
+        overalls += [Case(study, claim, tuple(own), part, cohort) for part, own in by_part.items()]
         for spot in spots:
-            place = (spot.model or cohort, spot.layer, spot.part)
-            cells.setdefault(place, Case(study, claim, (spot,), spot.part))
+            cells.setdefault(spot.place, Case(study, claim, (spot,), spot.part))
     return [*overalls, *cells.values()]
 
 

@@ -1,26 +1,30 @@
 """The record of accepted verdicts: one JSON file for each study, one line for each series.
 
 A key is `claim | level of evidence | cohort or model | part`. A series of cells lists runs of
-layers, as in `16-23: not supported; 24-25: supported`.
+layers, as in `16-23: not supported; 24-25: supported`. Its values are listed one layer at
+a time, as in `16: -0.0341; 17: -0.0327`.
 """
 
 import itertools
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 from layerclaims._files import read_text, write_json
+from layerclaims._words import number
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.levels import Levels
 from layerclaims.registration.lock import Lock
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no values
 T = TypeVar("T")
 Series = dict[int | None, Verdict]
+Values = dict[int | None, float]
 
 
 class Key(NamedTuple):
@@ -41,6 +45,30 @@ class Key(NamedTuple):
 
     def __str__(self) -> str:
         return " | ".join(map(str, self if self.part else self[:-1]))
+
+
+class Move(NamedTuple):
+    """The cell of an overall verdict whose value lies furthest from the record's."""
+
+    study: str
+    claim: str
+    cell: str
+    recorded: float
+    value: float
+
+    @property
+    def change(self) -> float:
+        return self.value - self.recorded
+
+    def __str__(self) -> str:
+        return (
+            f"{self.claim} ({self.cell}) moved from {number(self.recorded)} to {number(self.value)}"
+        )
+
+
+def _rounded(value: float) -> float:
+    """Six digits, which do not depend on the machine."""
+    return float(f"{value:.6g}")
 
 
 def _lines(entries: Mapping[Key, T], spell: Callable[[T], str]) -> dict[str, str]:
@@ -66,12 +94,28 @@ def _parse(text: str) -> Series:
     return series
 
 
+def _spell_values(values: Values) -> str:
+    layers = sorted(values, key=lambda layer: -1 if layer is None else layer)
+    return "; ".join(
+        f"{layer}: " * (layer is not None) + f"{values[layer]:.6g}" for layer in layers
+    )
+
+
+def _parse_values(text: str) -> Values:
+    entries = (entry.rpartition(": ") for entry in text.split("; "))
+    values = {int(layer) if layer else None: float(value) for layer, _, value in entries}
+    if not all(map(math.isfinite, values.values())):
+        raise ValueError(f"{text!r:.60} is not finite")
+    return values
+
+
 @dataclass
 class Record:
     path: Path
     overall: dict[Key, Verdict] = field(default_factory=dict)
     cells: dict[Key, Series] = field(default_factory=dict)
     lock: str | None = None  # the lock's first digest, so that replacing the lock shows
+    values: dict[Key, Values] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -79,11 +123,13 @@ class Record:
             return cls(path)
         try:
             content = json.loads(read_text(path))
-            if content["format"] != FORMAT:
+            if content["format"] not in (1, FORMAT):
                 raise LayerclaimsError(f"{path}: a record of a later format. Upgrade layerclaims.")
             overall = {Key.parse(name): Verdict(text) for name, text in content["overall"].items()}
             cells = {Key.parse(name): _parse(text) for name, text in content["cells"].items()}
-            return cls(path, overall, cells, content["lock"])
+            stored = content["values"] if content["format"] > 1 else {}
+            values = {Key.parse(name): _parse_values(text) for name, text in stored.items()}
+            return cls(path, overall, cells, content["lock"], values)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise LayerclaimsError(
                 f"{path}: not a record of verdicts ({error}). Restore it from version control, "
@@ -103,6 +149,28 @@ class Record:
             return self.overall.get(Key.of(result))
         return self.cells.get(Key.of(result), {}).get(result.layer)
 
+    def value(self, cell: Cell) -> float | None:
+        return self.values.get(Key.of(cell), {}).get(cell.layer)
+
+    def move(self, overall: Overall) -> Move | None:
+        """The greatest change among the values of a verdict's cells, if any has changed."""
+        moves = [
+            Move(cell.study, cell.claim, cell.where, recorded, _rounded(cell.value))
+            for cell in overall.cells
+            if cell.value is not None and (recorded := self.value(cell)) is not None
+        ]
+        moved = (
+            m for m in moves if not math.isclose(m.recorded, m.value, rel_tol=2e-5, abs_tol=1e-12)
+        )
+        return max(moved, key=lambda move: abs(move.change), default=None)
+
+    def forget(self, overall: Iterable[Key], series: Iterable[Key]) -> None:
+        for key in overall:
+            self.overall.pop(key, None)
+        for key in series:
+            self.cells.pop(key, None)
+            self.values.pop(key, None)
+
     def accept(self, results: Iterable[Cell | Overall]) -> None:
         for result in results:
             if result.verdict == Verdict.NOT_EVALUATED:
@@ -111,6 +179,11 @@ class Record:
                 self.overall[Key.of(result)] = result.verdict
             else:
                 self.cells.setdefault(Key.of(result), {})[result.layer] = result.verdict
+                values = self.values.setdefault(Key.of(result), {})
+                if result.value is None:
+                    values.pop(result.layer, None)
+                else:
+                    values[result.layer] = _rounded(result.value)
 
     def lines(self) -> dict[str, dict[str, str]]:
         return {"overall": _lines(self.overall, str), "cells": _lines(self.cells, _spell)}
@@ -123,4 +196,7 @@ class Record:
                     yield f"{name}: {old or '(new)'} -> {new or '(removed)'}"
 
     def write(self) -> None:
-        write_json(self.path, {"format": FORMAT, "lock": self.lock, **self.lines()})
+        values = _lines({key: own for key, own in self.values.items() if own}, _spell_values)
+        write_json(
+            self.path, {"format": FORMAT, "lock": self.lock, **self.lines(), "values": values}
+        )

@@ -45,6 +45,11 @@ class Cell(BaseModel):
         layer = -1 if self.layer is None else self.layer
         return self.study, self.claim, self.model or self.cohort, self.part, layer
 
+    @property
+    def where(self) -> str:
+        layer = "" if self.layer is None else f"layer {self.layer}"
+        return ", ".join(filter(None, [self.model or self.cohort, layer, self.part]))
+
     def shown(self, value: float | None) -> str:
         """A number in the unit of the printed figure."""
         if value is not None and self.printed.endswith("%"):

@@ -1,0 +1,60 @@
+"""The folder of a run's outputs, which never shows an earlier run in the place of this one."""
+
+import html
+from collections.abc import Mapping
+from pathlib import Path
+
+from layerclaims._files import exclusive, json_text, write_text, writing
+from layerclaims._words import printable
+from layerclaims.errors import LayerclaimsError
+from layerclaims.report.rendering import markdown
+
+FORMAT = 1  # of results.json
+TITLE = "Results"
+_FILES = ("summary.md", "results.json", "results.html", "cells.csv", "figures/*.svg")
+
+
+def folder(root: Path) -> Path:
+    return root / "reports" / "latest"
+
+
+def page(body: str) -> str:
+    return f'<!DOCTYPE html>\n<meta charset="utf-8">\n<title>{TITLE}</title>\n{body}'
+
+
+def _clear(root: Path) -> None:
+    for path in (path for pattern in _FILES for path in folder(root).glob(pattern)):
+        with writing(path):
+            path.unlink(missing_ok=True)
+
+
+def publish(root: Path, files: Mapping[str, str]) -> None:
+    """Put these files in the place of the last run's. If one cannot be written, none stays."""
+    try:
+        with exclusive(root):
+            _clear(root)
+            for name, text in files.items():
+                write_text(folder(root) / name, text)
+    except LayerclaimsError as error:
+        try:
+            _clear(root)  # this needs no free space
+        except LayerclaimsError:
+            raise LayerclaimsError(
+                f"{error} The files in {folder(root)} are an earlier run's."
+            ) from None
+        raise
+
+
+def withdraw(root: Path, cause: str) -> None:
+    """Replace the last run's outputs with ones that say why this run has no results."""
+    if not folder(root).is_dir():  # nothing could be mistaken for this run's
+        return
+    title, cause = "Run failed: it gave no results", printable(cause)
+    problems = [{"kind": "broken", "text": cause}]
+    results = {"format": FORMAT, "passed": False, "problems": problems, "studies": {}}
+    files = {
+        "summary.md": f"## {title}\n\n{markdown(cause)}\n",
+        "results.json": json_text(results),
+        "results.html": page(f"<h1>{title}</h1>\n<p>{html.escape(cause)}</p>\n"),
+    }
+    publish(root, files)

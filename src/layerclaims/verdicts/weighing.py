@@ -1,0 +1,94 @@
+"""From readings to the results of cells, and from cells to an overall verdict."""
+
+import math
+
+from layerclaims.registration.levels import Level, Levels
+from layerclaims.verdicts import judging
+from layerclaims.verdicts.conditions import Measurement
+from layerclaims.verdicts.judging import Reading
+from layerclaims.verdicts.plan import Case, Spot
+from layerclaims.verdicts.quorum import Verdict, combine
+from layerclaims.verdicts.results import Cell, Overall, grouped
+
+Outcome = Reading | str  # of a cell's test: a reading, or the reason why there is none
+
+
+def without_test(case: Case, spot: Spot) -> Outcome | None:
+    """The outcome of a cell whose test has nothing to measure. Bad evidence is refused."""
+    models = case.models(spot)
+    for model in models:
+        if not model.level:
+            return str(model.missing())
+        if model.level is Level.EXTRACTION:
+            model.fixture()  # a damaged fixture gives no verdict, whatever the test reads
+    if spot.model and (case.spec.layers is not None or spot.layer is not None):
+        if spot.layer is None or not 0 <= spot.layer <= models[0].blocks:
+            note = f"a model of {models[0].blocks} blocks has no such layer"
+            return Reading(Measurement(math.nan), note)
+    return None
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
+
+
+def cell(case: Case, spot: Spot, outcome: Outcome) -> Cell:
+    result = Cell(
+        study=case.study.name,
+        claim=case.claim,
+        cohort=spot.cohort,
+        model=spot.model,
+        layer=spot.layer,
+        part=spot.part,
+        printed=spot.figure.printed if spot.figure else "",
+        verdict=Verdict.NOT_EVALUATED,
+    )
+    if isinstance(outcome, str):
+        result.note = outcome
+        return result
+    criterion = case.spec.criterion
+    result.verdict, found, result.note = judging.decide(
+        criterion, outcome, figure=spot.figure, family=spot.family
+    )
+    result.level = Levels([m.level for m in case.models(spot) if m.level] or [Level.SIMULATION])
+    result.value, result.low, result.high = map(_finite, (found.value, found.low, found.high))
+    if criterion.p_below:
+        result.pvalue = _finite(found.pvalue)
+    if spot.figure and criterion.standard_errors and found.se:
+        result.z = _finite((found.value - spot.figure.ends[0]) / (math.sqrt(2) * found.se))
+    return result
+
+
+def _flags(case: Case, cells: list[Cell]) -> dict[str, list[str]]:
+    """The flags of the models that were judged, and of baselines that no cohort shows."""
+    judged = {spot.model: spot for spot, each in zip(case.spots, cells, strict=True) if each.level}
+    models = [model for spot in judged.values() for model in case.models(spot)]
+    shown = {name for cohort in case.study.registration.cohorts.values() for name in cohort.models}
+    models += [m.baseline for m in models if m.spec.baseline and m.spec.baseline not in shown]
+    return {model.id: model.flags() for model in models if model.flags()}
+
+
+def overall(case: Case, cells: list[Cell]) -> Overall:
+    """Combine layers, then parts, then models, each by its registered rule."""
+    assert case.cohort
+    holds, by_model = case.spec.holds, {}
+    for model, own in grouped(cells, lambda each: each.model).items():
+        parts = [
+            combine(
+                (each.verdict for each in row), holds.layers if row[0].layer is not None else "all"
+            )
+            for row in grouped(own, lambda each: each.part).values()
+        ]
+        by_model[model] = combine(parts, case.spec.over_parts or "all")
+    whole_cohort = case.registered and case.spec.per == "model"
+    return Overall(
+        study=case.study.name,
+        claim=case.claim,
+        cohort=case.cohort,
+        part=case.part,
+        verdict=combine(by_model.values(), holds.models if whole_cohort else "all"),
+        level=Levels.of(each.level for each in cells),
+        by_model=by_model,
+        flags=_flags(case, cells),
+        cells=cells,
+    )
