@@ -61,7 +61,8 @@ def test_up(claim, model, layer):
 
 @pytest.mark.claim("falls")
 def test_down(claim, model, layer):
-    claim.check(magnitudes.scaling(model).exponent[layer])  # down
+    alpha = magnitudes.scaling(model).exponent[layer]  # down
+    claim.check(alpha)
 """
 
 PAIRS = """\
@@ -113,10 +114,16 @@ def planted(alpha, layers=3, carriers=3, values=VALUES, width=6):
     ).astype(np.float32)
 
 
-def import_states(model, states):
+def import_states(model, states, replace=False):
     path = model.study.root / "states.npy"
     np.save(path, states)
-    evidence.import_states(model, path, None, {}, quiet())
+    evidence.import_states(model, path, None, {}, quiet(), replace=replace)
+
+
+def extract(project, *models, name=None, hardware=None, replace=False, **chosen):
+    console, hardware = quiet(), hardware or evidence.Hardware()
+    evidence.extract(project.study, models, name, chosen, hardware, console, replace=replace)
+    return console.file.getvalue()
 
 
 def write_pairs(path, scores):

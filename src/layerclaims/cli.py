@@ -31,6 +31,9 @@ Pooling = Annotated[
     str | None, Option(help="mean, mean-special, cls or last, for an unregistered model.")
 ]
 Prompt = Annotated[str | None, Option(help="Text before each sentence, for an unregistered model.")]
+Replace = Annotated[
+    bool, Option("--replace", help="Write over a fixture that came from another source.")
+]
 
 
 def _console() -> "Console":
@@ -43,6 +46,23 @@ def _studies(names: list[str] | None) -> list["Study"]:
     from layerclaims import project
 
     return list(project.load(project.find_root(Path.cwd()), names).values())
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"layerclaims {version('layerclaims')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -80,6 +100,7 @@ def extract(
     allow_pickle: Annotated[
         bool, Option("--allow-pickle", help="Load .bin weights that you trust.")
     ] = False,
+    replace: Replace = False,
 ) -> None:
     """Run models on a study's stimuli, and write their fixtures."""
     from layerclaims.commands import evidence
@@ -88,7 +109,9 @@ def extract(
         device, int(max_memory * 1e9) if max_memory else None, allow_pickle
     )
     chosen = {"dtype": dtype, "pooling": pooling, "prompt": prompt}
-    evidence.extract(_studies([study])[0], model or [], name, chosen, hardware, _console())
+    evidence.extract(
+        _studies([study])[0], model or [], name, chosen, hardware, _console(), replace=replace
+    )
 
 
 @app.command("import")
@@ -99,12 +122,15 @@ def import_(
     array: Annotated[str | None, Option(help="Which array, if the file has several.")] = None,
     pooling: Pooling = None,
     prompt: Prompt = None,
+    replace: Replace = False,
 ) -> None:
     """Write a fixture from states that another tool made."""
     from layerclaims.commands import evidence
 
     chosen = {"pooling": pooling, "prompt": prompt}
-    evidence.import_states(_studies([study])[0].model(model), file, array, chosen, _console())
+    evidence.import_states(
+        _studies([study])[0].model(model), file, array, chosen, _console(), replace=replace
+    )
 
 
 @app.command()
@@ -131,11 +157,20 @@ def fetch(
 
 
 @app.command()
-def status(studies: StudyNames = None) -> None:
+def status(
+    studies: StudyNames = None,
+    check: Annotated[
+        bool,
+        Option("--check", help="Fail if anything is stale or damaged, or required and missing."),
+    ] = False,
+) -> None:
     """List the evidence as present, missing or stale, with the command that gets it."""
-    from layerclaims.commands import inventory
+    from layerclaims import project
+    from layerclaims.commands import status
 
-    inventory.status(_studies(studies), _console())
+    found = status.show(project.find_root(Path.cwd()), studies, _console())
+    if found.unreadable or (check and found.faults):
+        raise LayerclaimsError(f"{found.faults} of the lines above need mending.")
 
 
 @app.command()

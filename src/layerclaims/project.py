@@ -17,13 +17,17 @@ def find_root(start: Path) -> Path:
     )
 
 
-def load(root: Path, names: list[str] | None = None) -> dict[str, Study]:
-    """The named studies, or all of them."""
+def registrations(root: Path, names: list[str] | None = None) -> dict[str, Path]:
+    """The files of the named studies, or of all of them."""
     paths = {path.stem: path for path in sorted(root.glob("preregistration/[!.]*.toml"))}
     for name in names or ():
         if name not in paths:
             raise LayerclaimsError(f"{root / 'preregistration'}: {unknown('study', name, paths)}.")
-    return {name: Study(paths[name], KINDS) for name in names or paths}
+    return {name: paths[name] for name in names or paths}
+
+
+def load(root: Path, names: list[str] | None = None) -> dict[str, Study]:
+    return {name: Study(path, KINDS) for name, path in registrations(root, names).items()}
 
 
 def open_study(name: str, root: str | Path = ".") -> Study:

@@ -1,11 +1,12 @@
 import subprocess
 import sys
+import tomllib
 
 import pytest
-from support import ROOT, Project, layerclaims, planted, quiet
+from support import PAIRS, ROOT, Project, layerclaims, planted, quiet
 
 from layerclaims import LayerclaimsError
-from layerclaims.commands import inventory, scaffold
+from layerclaims.commands import scaffold, status
 
 
 def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
@@ -14,7 +15,7 @@ def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
     project.edit("there are", "there were")
     project.add("b", planted(1)).extracted.path.write_bytes(b"x")
     project.add("guest", planted(1))
-    inventory.status([project.study], console := quiet())
+    status.show(tmp_path, None, console := quiet())
     pytest.LineMatcher(console.file.getvalue().splitlines()).fnmatch_lines(
         [
             "  stale    a: *stimuli.templates*`layerclaims extract tiny --model a`*",
@@ -74,3 +75,40 @@ def test_init_overwrites_nothing(tmp_path):
     assert not (tmp_path / "pytest.ini").exists()
     with pytest.raises(LayerclaimsError, match="already exists, and nothing was written"):
         scaffold.init(tmp_path, "starter", quiet())
+
+
+def test_version(tmp_path):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert layerclaims("--version", cwd=tmp_path).stdout == f"layerclaims {declared}\n"
+
+
+def test_status_check_fails_on_missing_or_stale_evidence_alone(tmp_path):
+    project = Project(tmp_path)
+    project.extend('[cohorts.spare]\nmodels = ["d"]\nrequires = "nothing"')
+    for name in "ab":
+        project.add(name, planted(1))
+    assert layerclaims("status", cwd=tmp_path).returncode == 0
+    assert layerclaims("status", "--check", cwd=tmp_path, check=False).returncode == 1
+    project.add("c", planted(1))
+    assert "--model d`. (not required)" in layerclaims("status", "--check", cwd=tmp_path).stdout
+    project.edit("there are", "there were")
+    assert status.show(tmp_path, None, quiet()).faults == 3
+
+
+def test_status_lists_everything_past_a_fault(tmp_path):
+    Project(tmp_path)
+    (tmp_path / "preregistration/bad.toml").write_text("not TOML")
+    (tmp_path / "preregistration/no-data.toml").write_text(PAIRS)
+    (tmp_path / "preregistration/gone.lock").write_text("{}")
+    done = layerclaims("status", cwd=tmp_path, check=False)
+    assert done.returncode == 1
+    pytest.LineMatcher(done.stdout.splitlines()).fnmatch_lines(
+        [
+            "  damaged  the registration: *bad.toml: not valid TOML*",
+            "  damaged  the data: *pairs.csv: no such file*",
+            "  missing  b: *",
+            "tiny",
+            "  missing  c: *",
+            "  stale    file: *gone.lock: its study has no registration*",
+        ]
+    )

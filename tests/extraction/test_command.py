@@ -9,19 +9,13 @@ torch = pytest.importorskip("torch")
 import tiny_models  # noqa: E402
 from huggingface_hub import errors  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
-from support import PAIRS, Project, quiet  # noqa: E402
+from support import PAIRS, Project, extract, quiet  # noqa: E402
 
 from layerclaims import LayerclaimsError, magnitudes, pairs  # noqa: E402
 from layerclaims.commands import evidence, inventory  # noqa: E402
 from layerclaims.extraction import loading  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cache")
-
-
-def extract(project, *models, name=None, hardware=None, **chosen):
-    console = quiet()
-    evidence.extract(project.study, models, name, chosen, hardware or evidence.Hardware(), console)
-    return console.file.getvalue()
 
 
 @pytest.fixture

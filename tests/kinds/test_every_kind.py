@@ -10,7 +10,7 @@ from kinds.examples import EXAMPLES
 from support import Project, layerclaims, quiet
 
 from layerclaims import open_study
-from layerclaims.commands import inventory, scaffold
+from layerclaims.commands import scaffold, status
 from layerclaims.commands.locking import lock
 from layerclaims.errors import StaleEvidence
 from layerclaims.kinds import KINDS
@@ -100,7 +100,7 @@ def test_stimuli_lists_what_import_takes_and_status_then_finds_it(tmp_path, kind
     np.save(tmp_path / "states.npy", states_of(json.loads(line)["text"] for line in lines))
     layerclaims("import", "tiny", "states.npy", "--model", "a", cwd=tmp_path)
     assert project.study.model("a").fixture().provenance.kind == kind
-    inventory.status([project.study], console := quiet())
+    status.show(tmp_path, None, console := quiet())
     assert "present  a:" in console.file.getvalue()
     assert "missing  b:" in console.file.getvalue()
 

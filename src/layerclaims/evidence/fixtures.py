@@ -5,12 +5,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 from urllib.parse import quote, unquote
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -19,6 +19,7 @@ from layerclaims.errors import LayerclaimsError
 
 Arrays = dict[str, NDArray[Any]]
 SUFFIX = ".safetensors"
+CHOICES = ("dtype", "pooling", "prompt")  # what the command line may set
 
 
 class Provenance(BaseModel):
@@ -28,8 +29,11 @@ class Provenance(BaseModel):
     kind: str | None = None  # format 1 does not say
     model: str
     origin: Literal["hub", "folder", "random weights", "imported"]
+    source: str | None = None  # the Hub id; or the folder, from the project's root if it is inside
+    from_folder: bool = False
     revision: str
     recipe: dict[str, Any]
+    chosen: list[str] = []  # the recipe's keys that the command line set
     stimuli_digest: str
     rule: str
     dtype: str
@@ -42,6 +46,13 @@ class Provenance(BaseModel):
     versions: dict[str, str] = {}
     extracted_at: str
     checksum: str = ""
+
+    @model_validator(mode="after")
+    def _migrated(self) -> Self:
+        if self.format == 1:  # it does not tell a choice from a key that was since removed
+            self.chosen = [key for key in CHOICES if key in self.recipe]
+            self.from_folder = self.origin == "folder"
+        return self
 
 
 @dataclass(frozen=True)

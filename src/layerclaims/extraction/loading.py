@@ -14,10 +14,9 @@ from accelerate.utils import get_max_memory
 from huggingface_hub.errors import GatedRepoError
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from layerclaims._files import digest, file_digest
 from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import weights
 
-_MODEL_FILES = {".safetensors", ".bin", ".json", ".txt", ".model", ".tiktoken"}
 _HEADROOM = 0.8  # of free memory may hold weights; activations need the rest
 
 
@@ -67,8 +66,7 @@ def resolve(source: Source) -> str:
     """The Hub commit, or a digest of the folder's model files."""
     folder = Path(source.location)
     if folder.is_dir():
-        files = (f for f in folder.iterdir() if f.suffix in _MODEL_FILES and f.is_file())
-        return digest({file.name: file_digest(file) for file in files})[:40]
+        return weights.revision(folder)
     if source.revision and re.fullmatch(r"[0-9a-f]{40}", source.revision):
         return source.revision
     with _explained(source):

@@ -1,41 +1,120 @@
-"""What the registration fixes about a model's fixture, and whether a fixture fits that."""
+"""What made a fixture, what the registration asks for, and the one comparison of the two."""
 
 import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from layerclaims._files import differences
+from layerclaims.evidence import weights
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.study.design import Design
 
-
-def recipe(study: Design, model: str) -> dict[str, Any]:
-    spec, registered = study.registration.model(model), model in study.registration.model_ids
-    fixed = spec.model_dump(include={"prompt", "max_tokens", "random_seed"})
-    fixed["pooling"] = study.kind.pooling(spec.pooling) if registered or spec.pooling else None
-    if not registered:  # its user chooses whatever the study leaves open
-        fixed = {key: value for key, value in fixed.items() if value is not None}
-    fixed |= spec.model_dump(include={"dtype", "revision", "load"}, exclude_none=True)
-    return dict(json.loads(json.dumps({"stimuli": study.kind.recipe(model), **fixed})))
+COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
-def staleness(study: Design, model: str, made: Provenance) -> str | None:
-    """Why a fixture does not fit the registration, if it does not."""
-    wanted: dict[str, Any] = {
-        "kind": study.kind.name,
-        "model": model,
-        "blocks": study.registration.model(model).blocks or made.blocks,
-        **recipe(study, model),
-    }
-    actual = made.model_dump(include={"model", "blocks", "dtype"}) | made.recipe
-    actual["kind"] = made.kind or study.kind.name
-    if wanted.get("revision") == made.revision:
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides a model's fixture, but for the weights themselves. None is unset."""
+
+    load: str | None = None
+    revision: str | None = None
+    random_seed: int | None = None
+    dtype: str | None = None
+    pooling: str | None = None
+    prompt: str | None = None
+    max_tokens: int | None = None
+    stimuli: Any = None
+
+
+def open_to_choice(study: Design, model: str) -> set[str]:
+    """What the command line may set. A registered model is read only as it is registered."""
+    spec = study.registration.model(model)
+    keys = ["dtype"] if model in study.registration.model_ids else ["dtype", "pooling", "prompt"]
+    return {key for key in keys if getattr(spec, key) is None}
+
+
+def recipe(study: Design, model: str, chosen: Mapping[str, Any]) -> Recipe:
+    """The registration's recipe, with those of a user's choices that it leaves open."""
+    given = study.registration.model(model).model_dump(include=set(vars(Recipe())))
+    given |= {key: chosen[key] for key in open_to_choice(study, model) if key in chosen}
+    given |= {"pooling": study.kind.pooling(given["pooling"]), "stimuli": study.kind.recipe(model)}
+    return Recipe(**json.loads(json.dumps(given)))
+
+
+def _changed_setting(study: Design, model: str, made: Provenance) -> tuple[str, Any, Any] | None:
+    """The first field that differs, with its value in the fixture and in the registration."""
+    chosen = {key: made.recipe[key] for key in made.chosen}
+    if made.recipe.get("dtype") is None:  # it is then the default, or that of an imported array
+        chosen["dtype"] = made.dtype
+    wanted = recipe(study, model, chosen)
+    actual = asdict(Recipe()) | made.recipe | {"dtype": made.recipe.get("dtype") or made.dtype}
+    wanted = replace(wanted, dtype=wanted.dtype or "float32")
+    pinned = wanted.revision and COMMIT.fullmatch(wanted.revision) and made.origin != "imported"
+    if pinned or wanted.revision == made.revision:  # whatever name the commit was asked for by
         actual["revision"] = made.revision
-    for field, old, new in differences({key: actual.get(key) for key in wanted}, wanted):
+    blocks = study.registration.model(model).blocks
+    return next(
+        differences(
+            {
+                "kind": made.kind or study.kind.name,
+                "model": made.model,
+                "blocks": made.blocks,
+                **actual,
+            },
+            {
+                "kind": study.kind.name,
+                "model": model,
+                "blocks": blocks or made.blocks,
+                **asdict(wanted),
+            },
+        ),
+        None,
+    )
+
+
+def note_name(study: Design, model: str) -> str:
+    return f"{study.name}/{model}"
+
+
+def folder(study: Design, model: str, made: Provenance | None) -> Path | None:
+    """The model's folder, if it is on this machine."""
+    places: list[str | Path | None] = [study.registration.model(model).load]
+    if not places[0] and made and made.from_folder:
+        inside = made.source if made.source and made.source.startswith("./") else None
+        places = [inside or weights.noted(study.root, note_name(study, model)), model]
+    return next((path for each in places if each and (path := study.root / each).is_dir()), None)
+
+
+def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = True) -> str | None:
+    """Why a fixture does not fit the registration and, if `weighed`, the model's folder."""
+    if changed := _changed_setting(study, model, made):
+        field, old, new = changed
         if field.startswith("stimuli."):
             field = study.kind.field_name(field.removeprefix("stimuli."))
         if isinstance(old, list) and isinstance(new, list):
             old, new = next((a, b) for a, b in zip_longest(old, new) if a != b)
         old, new = ("absent" if each is None else f"{each!r:.120}" for each in (old, new))
         return f"{field} is {old} in the fixture and {new} in the registration"
+    if weighed and made.origin != "imported" and (found := folder(study, model, made)):
+        if weights.revision(found) != made.revision:
+            return f"the model's files in {found} have changed since it was made"
     return None
+
+
+def flags(study: Design, model: str, made: Provenance) -> list[str]:
+    """What the comparison could not vouch for."""
+    found = []
+    if made.from_folder and not folder(study, model, made):
+        found.append("its weights were not checked, as their folder is not here")
+    if made.source and model in study.registration.model_ids and not made.recipe.get("load"):
+        source = made.source.removeprefix("./") if made.from_folder else made.source
+        at_pin = f"{model}@{made.recipe.get('revision')}"
+        if source not in (model, at_pin) and not (made.from_folder and Path(source).name == model):
+            found.append(
+                f"it was extracted from {made.source}, which the registration does not name"
+            )
+    return found

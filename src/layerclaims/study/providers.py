@@ -80,6 +80,7 @@ class Extracted(Provider):
     def flags(self) -> list[str]:
         made = self.fixture().provenance
         found = self.study.kind.flags(self.arrays(), made)
+        found += identity.flags(self.study, self.model, made)
         if made.truncated:
             found.append(f"{made.truncated:,} texts were cut at {made.max_tokens} tokens")
         if made.origin == "imported":

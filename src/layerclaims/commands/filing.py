@@ -1,0 +1,132 @@
+"""What `extract` and `import` share: the recipe to follow, and writing the fixture."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import ValidationError
+from rich.console import Console
+
+from layerclaims._files import digest, exclusive
+from layerclaims.commands.origins import Origin
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import fixtures, weights
+from layerclaims.evidence.fixtures import Provenance
+from layerclaims.evidence.states import TARGET, States
+from layerclaims.registration.schema import Extraction
+from layerclaims.study import Model, identity
+from layerclaims.study.providers import Extracted
+
+RULES = {
+    TARGET: "the last token that overlaps the value, with BOS first",
+    "mean": "the mean over tokens, without the special ones",
+    "mean-special": "the mean over all tokens",
+    "cls": "the first token",
+    "last": "the last token",
+}
+
+
+def _valid(chosen: Mapping[str, str | None]) -> dict[str, Any]:
+    try:
+        return Extraction.model_validate(chosen).model_dump(exclude_none=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise LayerclaimsError(f"--{problem['loc'][0]}: {problem['msg']}.") from error
+
+
+class Filing:
+    """One model's fixture, from the checks before its states are made to the written file."""
+
+    def __init__(
+        self, model: Model, origin: Origin, chosen: Mapping[str, str | None], *, replace: bool
+    ) -> None:
+        self.model, self.origin, self.replace = model, origin, replace
+        study, choices = model.study, _valid(chosen)
+        self.recipe = identity.recipe(study, model.id, choices)
+        self.chosen = sorted(choices.keys() & identity.open_to_choice(study, model.id))
+        study.kind.check_reading(
+            model.spec.pooling or choices.get("pooling"), model.spec.prompt or choices.get("prompt")
+        )
+        for key, value in choices.items():
+            if (registered := getattr(self.recipe, key)) != value:
+                raise LayerclaimsError(
+                    f"{study.path}: {key} is {registered!r} for {model.id}, not {value!r}. "
+                    f"Drop --{key}, or set it in the registration."
+                )
+        self._keep_other_evidence()
+
+    def _is_the_same_source(self, old: Provenance) -> bool:
+        study, new = self.model.study, self.origin
+        if not (new.hub or new.folder) or old.origin == "imported":
+            return not (new.hub or new.folder) and old.origin == "imported"
+        if self.recipe.load:  # the registration says where the weights are
+            return True
+        if not new.folder:
+            return not old.from_folder and new.hub in (
+                old.source or old.model,
+                f"{old.model}@{self.recipe.revision}",
+            )
+        before = identity.folder(study, self.model.id, old)
+        return bool(before and before.samefile(new.folder)) or old.revision == weights.revision(
+            new.folder
+        )
+
+    def _keep_other_evidence(self) -> None:
+        """Refuse to write over a fixture of other weights that the registration can still use."""
+        model, old = self.model, None
+        with suppress(LayerclaimsError):  # there is none, or it is damaged
+            old = fixtures.read(model.extracted.path).provenance
+        if self.replace or not old:
+            return
+        if old.model == model.id:
+            if identity.staleness(
+                model.study, model.id, old, weighed=False
+            ) or self._is_the_same_source(old):
+                return
+        held = (
+            "imported states"
+            if old.origin == "imported"
+            else f"the states of {old.source or old.model}"
+        )
+        how = (
+            "--name" if self.origin.hub or self.origin.folder else "--model (--name, for `extract`)"
+        )
+        raise LayerclaimsError(
+            f"{model.extracted.path}: holds {held}, from another source. Give this model another "
+            f"id with {how}, or pass --replace to replace them."
+        )
+
+    def write(self, states: States, console: Console, **made: Any) -> None:
+        model, study, recipe = self.model, self.model.study, self.recipe
+        provenance = Provenance(
+            kind=study.kind.name,
+            model=model.id,
+            source=self.origin.source(study.root),
+            from_folder=bool(self.origin.folder),
+            recipe=asdict(recipe),
+            chosen=self.chosen,
+            stimuli_digest=digest(recipe.stimuli),
+            blocks=states.blocks,
+            width=states.width,
+            **made,
+        )
+        if cause := identity.staleness(study, model.id, provenance, weighed=False):
+            raise LayerclaimsError(
+                f"{study.path}: the fixture of {model.id} was not written, as {cause}. "
+                "Check the model, or correct the registration."
+            )
+        arrays, path = (
+            study.kind.reduce(model.id, states, str(recipe.pooling)),
+            model.extracted.path,
+        )
+        with exclusive(study.root):
+            self._keep_other_evidence()  # another process may have written it since
+            changed = fixtures.write(path, provenance, arrays)
+            if self.origin.folder:
+                weights.note(study.root, identity.note_name(study, model.id), self.origin.folder)
+        verb, size = "wrote" if changed else "kept the identical", path.stat().st_size / 1e6
+        console.print(f"{model.id}: {verb} {os.path.relpath(path)} ({size:.1f} MB)")
+        for flag in Extracted(study, model.id).flags():
+            console.print(f"{model.id}: {flag}")

@@ -1,0 +1,163 @@
+"""`status`: the state of every piece of a project's evidence."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.console import Console
+
+from layerclaims import project
+from layerclaims._words import printable
+from layerclaims.commands.inventory import downloads_of
+from layerclaims.errors import LayerclaimsError, StaleEvidence
+from layerclaims.evidence import downloads, fixtures
+from layerclaims.evidence.downloads import Download
+from layerclaims.registration.levels import MODEL_LEVELS, Level
+from layerclaims.study import Model, Study, identity
+from layerclaims.verdicts import gate
+from layerclaims.verdicts.record import Record
+
+_REGISTRATION, _DATA = "the registration", "the data"
+
+
+class State(StrEnum):
+    PRESENT = "present"
+    MISSING = "missing"
+    STALE = "stale"
+    DAMAGED = "damaged"
+    UNKNOWN = "unknown"  # it cannot be compared with data that cannot be read
+
+
+class Row(NamedTuple):
+    state: State
+    what: str
+    reason: str
+    required: bool = True
+
+    @property
+    def is_fault(self) -> bool:
+        return self.required if self.state is State.MISSING else self.state is not State.PRESENT
+
+    def __str__(self) -> str:
+        spare = " (not required)" if self.state is State.MISSING and not self.required else ""
+        return f"  {self.state:8} {self.what}: {self.reason}{spare}"
+
+
+class Found(NamedTuple):
+    faults: int
+    unreadable: bool  # a registration or a data file is, so the list may be incomplete
+
+
+def _lacks_required(model: Model) -> bool:
+    """Whether the model has less than its cohorts require. A baseline needs a fixture."""
+    cohorts = model.study.registration.cohorts.values()
+    wanted = [each.requires for each in cohorts if model.id in each.models] or [Level.EXTRACTION]
+    best = MODEL_LEVELS.index(model.level) if model.level else len(MODEL_LEVELS)
+    return any(level != "nothing" and MODEL_LEVELS.index(level) < best for level in wanted)
+
+
+def _fixture_row(model: Model, data_is_readable: bool) -> Row:
+    if not model.extracted.is_present():
+        command = f"No fixture. Run `{model.extracted.remedy}`."
+        return Row(State.MISSING, model.id, command, _lacks_required(model))
+    try:
+        if not data_is_readable:
+            fixtures.read(model.extracted.path)
+            return Row(State.UNKNOWN, model.id, "It is whole. Mend the data to see if it is stale.")
+        made = model.fixture().provenance
+    except LayerclaimsError as error:
+        reason = str(error).removeprefix(f"{model.extracted.path}: ")
+        return Row(
+            State.STALE if isinstance(error, StaleEvidence) else State.DAMAGED, model.id, reason
+        )
+    notes = [
+        f"revision {made.revision[:10]}",
+        made.dtype,
+        *identity.flags(model.study, model.id, made),
+    ]
+    return Row(
+        State.PRESENT, model.id, ", ".join(notes + ["not registered"] * (not model.registered))
+    )
+
+
+def _fixture_rows(study: Study, data_is_readable: bool) -> Iterator[Row]:
+    yield from (_fixture_row(model, data_is_readable) for model in study.selected)
+    known = {model.extracted.path for model in study.selected}
+    for path in sorted(set(fixtures.saved(study.fixture_folder)) - known):
+        try:
+            model = study.model(fixtures.read(path).provenance.model)
+        except LayerclaimsError as error:
+            yield Row(State.DAMAGED, path.name, str(error))
+        else:
+            if model.extracted.path == path:
+                yield _fixture_row(model, data_is_readable)
+            else:
+                yield Row(State.STALE, path.name, f"It is a copy of {model.id}'s. Delete it.")
+
+
+def _download_row(download: Download, command: str, required: bool) -> Row:
+    try:
+        found = download.find()
+    except LayerclaimsError as error:
+        return Row(State.DAMAGED, download.name, str(error))
+    if found:
+        return Row(State.PRESENT, download.name, f"verified as {found.name}")
+    return Row(State.MISSING, download.name, f"Run `{command}`.", required)
+
+
+def _download_rows(study: Study) -> Iterator[Row]:
+    small = {each.name for each in downloads_of(study, states=False, corpora=True)}
+    corpora = {each.name for each in study.kind.downloads()}
+    for each in downloads_of(study, states=True, corpora=True):
+        command = "layerclaims fetch" + " --states" * (each.name not in small)
+        yield _download_row(each, command, each.name in corpora)  # a model's row covers its archive
+
+
+def _lock_row(study: Study, data_is_readable: bool) -> Row:
+    try:
+        Record.read(study.record_path).check_lock(lock := study.lock(), study.lock_path)
+    except LayerclaimsError as error:
+        return Row(State.DAMAGED, "lock", str(error))
+    if not lock:
+        return Row(State.MISSING, "lock", f"Run `layerclaims lock {study.name}`.", required=False)
+    if not data_is_readable:
+        return Row(State.UNKNOWN, "lock", "It is whole. Mend the data to see if it is stale.")
+    if changes := study.changes_since_lock():
+        return Row(State.STALE, "lock", f"{'; '.join(map(str, changes))}. {study.how_to_amend}")
+    return Row(
+        State.PRESENT, "lock", f"made {lock.locked_at[:10]}; amendments: {len(lock.amendments)}"
+    )
+
+
+def _rows(root: Path, name: str) -> Iterator[Row]:
+    try:
+        study = project.load(root, [name])[name]
+    except LayerclaimsError as error:
+        yield Row(State.DAMAGED, _REGISTRATION, str(error))
+        return
+    data_is_readable = True
+    try:
+        study.kind.data_digests()
+    except LayerclaimsError as error:
+        data_is_readable = False
+        yield Row(State.DAMAGED, _DATA, str(error))
+    yield from _fixture_rows(study, data_is_readable)
+    yield from _download_rows(study)
+    yield _lock_row(study, data_is_readable)
+
+
+def show(root: Path, names: list[str] | None, console: Console) -> Found:
+    """Print a line for each fixture, download and lock, whatever is wrong with the others."""
+    downloads.mirror()
+    sections = {name: _rows(root, name) for name in project.registrations(root, names)}
+    if not names and (left := [Row(State.STALE, "file", text) for text in gate.unowned(root)]):
+        sections["Of no study"] = iter(left)
+    rows = []
+    for title, section in sections.items():
+        console.print(printable(title), style="bold")
+        for row in section:
+            console.print(printable(str(row)))
+            rows.append(row)
+    damaged = {row.what for row in rows if row.state is State.DAMAGED}
+    return Found(sum(row.is_fault for row in rows), bool(damaged & {_REGISTRATION, _DATA}))
