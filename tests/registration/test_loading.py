@@ -1,7 +1,10 @@
-import pytest
-from support import TEMPLATES
+import itertools
+import sys
 
-from layerclaims import LayerclaimsError
+import pytest
+from support import TEMPLATES, Project
+
+from layerclaims import LayerclaimsError, open_study
 from layerclaims.kinds import KINDS
 from layerclaims.registration import layers
 from layerclaims.registration.loading import MAX_BYTES
@@ -71,3 +74,32 @@ def test_a_window_fits_any_depth(blocks, expected):
     assert layers.select("primary", named, blocks) == list(expected)
     assert layers.select("all", named, blocks) == list(range(blocks + 1))
     assert layers.select((-1, 0, "100%"), named, blocks) == [0, blocks]
+
+
+def test_a_window_past_any_models_depth_is_a_short_error(tmp_path):
+    project = Project(tmp_path)
+    project.edit("layers = [1, 2]", "layers = { last = 1000000000 }")
+    with pytest.raises(LayerclaimsError, match=r"claims.grows.layers.last: .* past the limit"):
+        open_study("tiny", tmp_path)
+
+
+def test_loading_does_work_in_proportion_to_the_claims(tmp_path):
+    def lines_run(claims):
+        project, lines = Project(tmp_path), itertools.count()
+        table = '[claims.c{}]\nstatement = "s"\nstatus = "post hoc"\ncriterion.above = 0\n'
+        project.extend("".join(map(table.format, range(claims))))
+
+        def trace(*_):
+            next(lines)
+            return trace
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            open_study("tiny", tmp_path)
+        finally:
+            sys.settrace(before)
+        return next(lines)
+
+    lines_run(1)
+    assert lines_run(500) < 10.5 * lines_run(50)

@@ -68,7 +68,9 @@ class Collection:
         found = [s for s in studies.values() if s.name == named] or [
             s for s in studies.values() if module.stem == f"test_{s.name.replace('-', '_')}"
         ]
-        found = found or [s for s in studies.values() if set(claims) <= set(s.registration.claims)]
+        found = found or [
+            s for s in studies.values() if set(claims) <= s.registration.claims.keys()
+        ]
         if len(found) == 1 or len(studies) == 1:
             return (found or list(studies.values()))[0]
         modules = ", ".join(f"test_{name}.py".replace("-", "_") for name in studies)
@@ -174,7 +176,7 @@ class Collection:
         for exhibit in (each for each in listed if isinstance(each, Exhibit)):
             try:
                 study = self._study(collector.path, exhibit.claims)
-                for claim in set(exhibit.claims) - set(study.registration.claims):
+                for claim in (c for c in exhibit.claims if c not in study.registration.claims):
                     raise LayerclaimsError(f"{unknown('claim', claim, study.registration.claims)}.")
             except LayerclaimsError as error:
                 raise pytest.Collector.CollectError(f"{exhibit.name}: {error}") from None

@@ -72,6 +72,11 @@ class Criterion(Section):
         """The position of the peak or the trough, if the criterion is about one."""
         return self.trough if self.peak is None else self.peak
 
+    @property
+    def uses_interval(self) -> bool:
+        points = (self.excludes, self.includes)
+        return bool(self.interval or self.equivalent or points != (None, None))
+
     def regions(self) -> Iterator[tuple[str, Region]]:
         """Each bound on the value, in words and as the values that it accepts."""
         if self.above is not None:

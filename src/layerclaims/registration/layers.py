@@ -8,12 +8,16 @@ from pydantic import BeforeValidator, Discriminator, Tag
 
 from layerclaims.registration.base import Section
 
+MAX_LAYERS = 10_000
+
 
 def is_percentage(value: object) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(r"(100|\d{1,2}(\.\d+)?)%", value))
 
 
 def _position(value: Any) -> Any:
+    if type(value) is int and abs(value) > MAX_LAYERS:
+        raise ValueError(f"{value} is past the limit of {MAX_LAYERS:,}. Write -1 for the last")
     if type(value) is int or is_percentage(value):
         return value
     raise ValueError(f'{value!r} is not a position. Allowed: 12, -1 for the last, or "50%"')

@@ -1,14 +1,16 @@
 """What every registration has, whatever its kind of stimuli."""
 
+import functools
+import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, StringConstraints, model_validator
 
 from layerclaims.errors import unknown
-from layerclaims.registration.base import Count, Name, Section
+from layerclaims.registration.base import Name, Section
 from layerclaims.registration.claims import ClaimSpec
-from layerclaims.registration.layers import BUILT_IN, Layers
+from layerclaims.registration.layers import BUILT_IN, MAX_LAYERS, Layers
 from layerclaims.registration.levels import Level, ModelLevel
 
 Dtype = Literal["float32", "float16", "bfloat16"]
@@ -41,7 +43,7 @@ class ModelSpec(Extraction):
     load: str | None = None
     revision: str | None = None
     random_seed: Annotated[int, Field(ge=0)] | None = None
-    blocks: Count | None = None
+    blocks: Annotated[int, Field(ge=1, le=MAX_LAYERS)] | None = None
     baseline: Name | None = None
     label: Name | None = None
     archived: Archived | None = None
@@ -98,7 +100,7 @@ class Registration(Section):
     claims: Annotated[dict[Name, ClaimSpec], Field(min_length=1)]
     untestable: dict[str, str] = {}
 
-    @property
+    @functools.cached_property
     def model_ids(self) -> list[str]:
         """Every registered model: those of the cohorts, then those that serve as baselines."""
         listed = [model for cohort in self.cohorts.values() for model in cohort.models]
@@ -113,16 +115,19 @@ class Registration(Section):
     def members(self, claim: ClaimSpec) -> dict[str, list[str]]:
         """The cohorts that a claim is judged in, with the models that it concerns in each."""
         named = {figure.model for figure in claim.figures}
-        concerned = claim.models or (named if named and None not in named else self.model_ids)
+        concerned = set(claim.models or (named if None not in named else ()))
         found = {
-            name: [model for model in self.cohorts[name].models if model in concerned]
+            name: [
+                model for model in self.cohorts[name].models if not concerned or model in concerned
+            ]
             for name in claim.cohorts or self.cohorts
         }
         return {name: models for name, models in found.items() if models or claim.per == "cohort"}
 
     def _references(self) -> Iterator[Reference]:
         """Every name that points at something else."""
-        models, files = self.model_ids, self.archive.files if self.archive else {}
+        models, files = dict.fromkeys(self.model_ids), self.archive.files if self.archive else {}
+        windows = self.layers | BUILT_IN
         for name, spec in self.models.items():
             for file in (*spec.archived.results, spec.archived.states) if spec.archived else ():
                 yield f"models.{name}.archived", "file", file, files
@@ -130,9 +135,9 @@ class Registration(Section):
             if isinstance(window, str):
                 yield f"layers.{name}", "layers", window, BUILT_IN
         for name, claim in self.claims.items():
-            key, others = f"claims.{name}", [other for other in self.claims if other != name]
+            key, others = f"claims.{name}", self.claims
             if isinstance(claim.layers, str):
-                yield f"{key}.layers", "layers", claim.layers, [*self.layers, *BUILT_IN]
+                yield f"{key}.layers", "layers", claim.layers, windows
             for cohort in claim.cohorts or ():
                 yield f"{key}.cohorts", "cohort", cohort, self.cohorts
             for listed in (*(claim.models or ()), *(figure.model for figure in claim.figures)):
@@ -155,6 +160,12 @@ class Registration(Section):
             if len(set(cohort.models)) < len(cohort.models):
                 raise ValueError(f"cohorts.{name}.models: a model is listed twice. Remove one")
         for name, claim in self.claims.items():
+            if name in (
+                claim.variant_of,
+                claim.control_for,
+                *itertools.chain(*claim.calibrates.values()),
+            ):
+                raise ValueError(f"claims.{name}: it is a check of itself. Name another claim")
             if not self.members(claim):
                 raise ValueError(f"claims.{name}: its cohorts hold none of its models. Add one")
             required = {self.cohorts[cohort].requires for cohort in self.members(claim)}

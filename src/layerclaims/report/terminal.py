@@ -53,7 +53,8 @@ def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line
     for index, row in enumerate(rows):
         yield "  ".join(map(str.ljust, row, widths)).rstrip(), {"bold": index == 0}
 
-    rest = grouped((c for c in view.claims.values() if c not in shown), lambda c: c.agreement)
+    listed = set(shown)
+    rest = grouped((c for c in view.claims.values() if c not in listed), lambda c: c.agreement)
     if differing := rest.pop("differs", []):
         yield from _wrapped(f"  NOT as in the source: {listing(c.name for c in differing)}", width)
     if rest:

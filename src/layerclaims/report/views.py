@@ -34,12 +34,19 @@ class ClaimView:
             return ""
         return f", {verdicts.count(Verdict.SUPPORTED)}/{len(verdicts)} parts"
 
+    @cached_property
+    def _several_models(self) -> bool:
+        return len({each.model for each in self.cells}) > 1
+
     def where(self, cell: Cell) -> str:
         """A cell's place, leaving out what all the claim's cells share."""
-        several = len({each.model for each in self.cells}) > 1
-        model = self.study.label(cell.model) if several and cell.model else ""
+        model = self.study.label(cell.model) if self._several_models and cell.model else ""
         layer = "" if cell.layer is None else f"layer {cell.layer}"
         return ", ".join(filter(None, [model, layer, cell.part]))
+
+    @property
+    def is_headline(self) -> bool:
+        return self.name in self.study.headline_names
 
     @property
     def sums_cells(self) -> bool:
@@ -65,7 +72,7 @@ class ClaimView:
         cells = (cell for overall in self.in_source for cell in overall.cells)
         return [c for c in cells if c.verdict.decided and c.verdict != self.spec.source_says]
 
-    @property
+    @cached_property
     def flags(self) -> dict[str, list[str]]:
         overalls = (overall for group in self.overalls.values() for overall in group)
         return {model: flags for overall in overalls for model, flags in overall.flags.items()}
@@ -77,17 +84,12 @@ class ClaimView:
     @cached_property
     def crashed(self) -> list[str]:
         """Which of this claim, its variants and its controls gave an error for a verdict."""
-        specs = self.study.registration.claims
-        return [
-            name
-            for name in self.study.crashed
-            if self.name in (name, specs[name].variant_of, specs[name].control_for)
-        ]
+        return [n for n in (self.name, *self.study.checks_of(self.name)) if n in self.study.crashed]
 
     @cached_property
     def checks(self) -> list["ClaimView"]:
-        others = self.study.claims.values()
-        return [c for c in others if self.name in (c.spec.variant_of, c.spec.control_for)]
+        ran = self.study.claims
+        return [ran[name] for name in self.study.checks_of(self.name) if name in ran]
 
     @cached_property
     def answers(self) -> dict[str, robustness.Answer]:
@@ -100,9 +102,8 @@ class ClaimView:
                 continue
             expected = sum(
                 1 if spec.over_parts else len(spec.part_names)
-                for spec in registration.claims.values()
-                if self.name in (spec.variant_of, spec.control_for)
-                and cohort in registration.members(spec)
+                for spec in map(registration.claims.__getitem__, self.study.checks_of(self.name))
+                if cohort in registration.members(spec)
             )
             variants = [overall for spec, overall in ran if spec.variant_of == self.name]
             controls = [overall for spec, overall in ran if spec.control_for == self.name]
@@ -115,8 +116,8 @@ class ClaimView:
         """The calibrations of this claim's method that failed."""
         return [
             (check, cell)
-            for check in self.study.claims.values()
-            for cell in (check.cells if check.spec.calibrates else ())
+            for check in self.study.calibrations
+            for cell in check.cells
             if cell.verdict == Verdict.NOT_SUPPORTED
             and self.name in check.spec.calibrates.get(cell.part, ())
         ]
@@ -141,13 +142,25 @@ class StudyView:
         self.drawn = [each for each in run.drawn if each.study == study.name]
         cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
         overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
-        self.crashed = sorted(claim for home, claim in run.crashed if home == study.name)
+        self.crashed = {claim for home, claim in run.crashed if home == study.name}
         self.source_cohorts = [name for name, c in self.registration.cohorts.items() if c.source]
         self.claims = {
             name: ClaimView(self, name, cells[name], overalls.get(name, []))
             for name in self.registration.claims
             if name in cells
         }
+
+    @cached_property
+    def _checks(self) -> dict[str | None, list[tuple[str | None, str]]]:
+        specs = self.registration.claims.items()
+        links = (
+            (of, name) for name, s in specs for of in dict.fromkeys([s.variant_of, s.control_for])
+        )
+        return grouped(links, lambda link: link[0])
+
+    def checks_of(self, claim: str) -> list[str]:
+        """The registered variants and controls of a claim."""
+        return [name for _, name in self._checks.get(claim, ())]
 
     def label(self, name: str) -> str:
         """The short name of a model; a cohort's is its own."""
@@ -159,18 +172,22 @@ class StudyView:
         attached = {check.name for claim in self.claims.values() for check in claim.checks}
         return [c for c in self.claims.values() if c.name not in attached and not c.spec.calibrates]
 
-    @property
+    @cached_property
     def calibrations(self) -> list[ClaimView]:
         return [claim for claim in self.claims.values() if claim.spec.calibrates]
 
-    @property
+    @cached_property
     def headlines(self) -> list[ClaimView]:
         """The claims of the opening table: those marked or checked, or all if none is marked."""
         if not any(claim.spec.headline for claim in self.main):
             return self.main
         return [claim for claim in self.main if claim.spec.headline or claim.checks]
 
-    @property
+    @cached_property
+    def headline_names(self) -> set[str]:
+        return {claim.name for claim in self.headlines}
+
+    @cached_property
     def cohorts(self) -> list[str]:
         seen = {cohort: None for claim in self.main for cohort in claim.overalls}
         return [c for c in self.registration.cohorts if c in seen] + [
@@ -186,7 +203,7 @@ class StudyView:
         """Whether some claim is judged on an author's archived results alone."""
         return any(claim.level == Levels([Level.ARCHIVED_RESULTS]) for claim in self.main)
 
-    @property
+    @cached_property
     def differing(self) -> list[ClaimView]:
         return [claim for claim in self.main if claim.agreement == "differs"]
 

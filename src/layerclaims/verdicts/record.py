@@ -16,6 +16,7 @@ from typing import NamedTuple, Self, TypeVar
 from layerclaims._files import read_text, write_json
 from layerclaims._words import number
 from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.layers import MAX_LAYERS
 from layerclaims.registration.levels import Levels
 from layerclaims.registration.lock import Lock
 from layerclaims.verdicts.quorum import Verdict
@@ -90,6 +91,8 @@ def _parse(text: str) -> Series:
     for run in text.split("; "):
         span, _, verdict = run.rpartition(": ")
         ends = [int(end) for end in span.split("-")] if span else []
+        if ends and ends[-1] > MAX_LAYERS:
+            raise ValueError(f"no model has a layer {ends[-1]}")
         series |= dict.fromkeys(range(ends[0], ends[-1] + 1) if ends else [None], Verdict(verdict))
     return series
 
