@@ -19,6 +19,18 @@ from layerclaims import magnitudes, open_study
 RELEASE = ROOT / "tests/released/0.1.0"
 SURFACE = json.loads((RELEASE / "surface.json").read_text(encoding="utf-8"))
 STUDIES = [path.stem for path in sorted(RELEASE.glob("preregistration/*.toml"))]
+# The verdicts that a correction has changed since. That release recorded each as not supported.
+CORRECTED = {
+    # Three signs cannot give the p-value that it asks for.
+    "scalar-variability": {
+        ("sign-test-by-model", "paper", "one_sign_for_each_model"): "inconclusive"
+    },
+    # These two intervals were too narrow, and now cover.
+    "embedding-geometry": {
+        ("coverage", "simulation", "a_step_in_r_between_layers"): "supported",
+        ("coverage", "simulation", "a_participation_ratio"): "supported",
+    },
+}
 
 
 def copy_out(study, folder):
@@ -41,12 +53,17 @@ def test_the_released_fixtures_are_unchanged():
 
 @needs_mirror
 @pytest.mark.parametrize("study", STUDIES)
-def test_a_released_study_passes_the_gate(pytester, study):
+def test_a_released_study_passes_the_gate_but_for_its_corrected_verdicts(pytester, study):
     copy_out(study, pytester.path)
     result = pytester.runpytest_subprocess("-q", "--claims-gate", "--tb=line")
     results = json.loads((pytester.path / "reports/latest/results.json").read_bytes())
-    assert results["problems"] == []
-    assert result.ret == 0
+    changed = {problem["text"].partition(". If that")[0] for problem in results["problems"]}
+    assert changed == {
+        f"{study}: {name} was not supported, and is now {verdict}"
+        for (claim, subject, part), verdict in CORRECTED.get(study, {}).items()
+        for name in (f"{claim}-{subject}-{part}", f"{claim}-overall-{subject}-{part}")
+    }
+    assert result.ret == bool(changed)
 
 
 @pytest.mark.parametrize("study", STUDIES)

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
+import numpy as np
+
 from layerclaims.errors import LayerclaimsError
 
 P = ParamSpec("P")
@@ -17,10 +19,23 @@ def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
 
 
+def read_only(value: T) -> T:
+    """An array, or a tuple of them, that cannot be changed in place. Anything else is as it was."""
+    if isinstance(value, np.ndarray) and value.flags.writeable:
+        view = value.view()
+        view.flags.writeable = False
+        return cast(T, view)
+    if isinstance(value, tuple) and any(isinstance(each, np.ndarray) for each in value):
+        make: Any = getattr(value, "_make", tuple)  # a named tuple keeps its names
+        return cast(T, make(map(read_only, value)))
+    return value
+
+
 def memoise(function: Callable[P, T]) -> Callable[P, T]:
     """Remember a function's result, or its refusal, on its first argument: a model or a study.
 
-    The other arguments must be hashable, or lists or dicts of such. Do not modify the result.
+    The other arguments must be hashable, or lists or dicts of such. All callers share the
+    result, so its arrays are read-only.
     """
     signature = inspect.signature(function)
 
@@ -32,7 +47,7 @@ def memoise(function: Callable[P, T]) -> Callable[P, T]:
         memory, key = vars(owner).setdefault("_memo", {}), (function, _hashable(rest))
         if key not in memory:
             try:
-                memory[key] = function(*args, **kwargs)
+                memory[key] = read_only(function(*args, **kwargs))
             except LayerclaimsError as refusal:
                 memory[key] = refusal
         if isinstance(memory[key], LayerclaimsError):

@@ -82,6 +82,7 @@ EXAMPLES = {
             "stimuli.sets.labels": add(SET, "labels = { 0 = 0, 1 = 1 }", STALE),
             "stimuli.sets.label": add(SET, "label = '1'", STALE),
             "stimuli.sets.sample": add(SET, "sample = 8", STALE),
+            "stimuli.sets.group": add(SET, "group = 'vote'", STALE),
             "stimuli.sets.bins": ("high = 0.6", "high = 0.3", STALE),
             "stimuli.sets.dimensions": ("dimensions = true", "", STALE),
             "stimuli.sets.vectors": ("[0, -1]", "[-1]", STALE),

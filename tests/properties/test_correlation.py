@@ -141,3 +141,19 @@ def test_rsa_against_scipy_with_equal_ratios_tied(x):
     ratios = [b / a for a, b in itertools.combinations(n, 2)]
     expected = [stats.spearmanr(pdist(layer, "cosine"), ratios)[0] for layer in x]
     assert_allclose(correlation.rsa(x, np.log(n)), expected, atol=1e-12)
+
+
+def test_rsa_of_many_items_is_close_to_that_of_all_pairs(monkeypatch):
+    rng = np.random.default_rng(0)
+    positions = rng.uniform(size=300)
+    x = np.column_stack([np.ones(300), positions, 0.2 * rng.standard_normal(300)])
+    monkeypatch.setattr(correlation, "MAX_PAIRS", 20_000)
+    expected = stats.spearmanr(pdist(x, "cosine"), pdist(positions[:, None]))[0]
+    assert_allclose(correlation.rsa(x, positions), expected, atol=0.015)
+
+
+def test_spearmans_interval_covers_where_fishers_does_not():
+    x = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], (4000, 40))
+    found, truth = correlation.spearman(x[..., 0], x[..., 1]), 6 / np.pi * np.arcsin(0.45)
+    assert 0.93 < resampling.coverage(found, truth).value < 0.97
+    assert resampling.coverage(correlation.fisher(found.value, 40), truth).value < 0.93

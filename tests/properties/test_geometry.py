@@ -97,16 +97,11 @@ def test_dimensions_for_a_share_of_the_variance():
 
 
 @given(clouds, rngs)
-def test_cka_against_its_definition_on_the_resample(x, rng):
+def test_cka_against_centred_gram_matrices(x, rng):
     y = np.tanh(x @ rng.standard_normal((x.shape[1], 4))) + 5
-    weights = resampling.counts(len(x), resamples=2, rng=rng)
-    for row, found in zip(
-        weights.astype(int), geometry.weighted_cka(x + 1e4, y, weights), strict=True
-    ):
-        a, b = (v - v.mean(axis=0) for v in (x.repeat(row, axis=0), y.repeat(row, axis=0)))
-        assert_allclose(
-            found, np.sum((a.T @ b) ** 2) / np.linalg.norm(a.T @ a) / np.linalg.norm(b.T @ b)
-        )
+    centring = np.eye(len(x)) - 1 / len(x)
+    a, b = (centring @ v @ v.T @ centring for v in (x, y))
+    assert_allclose(geometry.cka(x + 1e4, y), np.sum(a * b) / np.linalg.norm(a) / np.linalg.norm(b))
 
 
 @given(clouds, rngs, st.floats(0.05, 3))

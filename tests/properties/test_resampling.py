@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -35,24 +37,29 @@ def test_bootstrap_against_scipy_whatever_the_block_size(block, monkeypatch):
     assert_allclose(found.value, x.mean(axis=1))
     assert_allclose([found.low, found.high], expected.confidence_interval)
     assert_allclose(found.se, expected.standard_error)
-    centred = resampling.bootstrap(
-        lambda w: resampling.mean(x, w), 10, resamples=99, rng=seeded(), biased=True
-    )
-    assert_allclose([centred.low, centred.high], stats.norm.interval(0.95, found.value, found.se))
 
 
-def test_grouped_gives_students_interval():
-    means = seeded().standard_normal(6)
+def test_the_jackknife_gives_students_interval_for_a_mean_and_unbiases_a_variance():
+    x = seeded().standard_normal(6)
+    found = resampling.jackknife(lambda w: resampling.mean(x, w), np.full(6, 4))
+    assert_allclose([found.low, found.high], stats.t.interval(0.95, 5, x.mean(), stats.sem(x)))
+    sizes = np.arange(1, 7)
+    found = resampling.jackknife(lambda w: resampling.mean(x, w), sizes)
+    assert_allclose(found.value, np.average(x, weights=sizes))
+    found = resampling.jackknife(lambda w: resampling.sd(x, w) ** 2, np.ones(6))
+    assert_allclose([found.value, (found.low + found.high) / 2], [x.var(), x.var(ddof=1)])
+    assert np.isnan(resampling.jackknife(lambda w: resampling.mean(x[:1], w), np.ones(1)).value)
 
-    def over(sizes):
-        return resampling.grouped(
-            lambda w: resampling.mean(means, w), sizes, resamples=100_000, rng=seeded()
-        )
 
-    found = over(np.full(6, 4))
-    assert_allclose(found.se, stats.sem(means), rtol=0.01)
-    assert_allclose([found.low, found.high], stats.t.interval(0.95, 5, means.mean(), found.se))
-    assert_allclose(over(np.arange(1, 7)).value, np.average(means, weights=np.arange(1, 7)))
+def test_a_clear_largest_has_its_own_interval_and_a_tied_one_still_covers():
+    x, sizes = seeded().standard_normal((400, 30, 10)), np.ones(10)
+    clear = x[0] + 9 * np.eye(30)[:, [4]]
+    found = resampling.largest(lambda w: resampling.mean(clear, w), sizes, seeded())
+    expected = stats.t.interval(0.95, 9, clear[4].mean(), stats.sem(clear[4]))
+    assert_allclose([found.low, found.high], expected, atol=0.06)
+    tied = x + 0.5 * seeded().standard_normal((30, 1))
+    found = [resampling.largest(partial(resampling.mean, each), sizes, seeded()) for each in tied]
+    assert resampling.coverage(Estimate.stack(found), (tied - x).max()).value > 0.93
 
 
 def test_permutations_start_with_the_identity_and_shuffle_each_row():

@@ -86,3 +86,14 @@ def test_permuted_against_a_plain_loop(v, rng, masked):
     orders = resampling.permutations(len(N), resamples=3, rng=rng)
     expected = [[slope(N[order][row > 0], row[row > 0]) for order in orders] for row in v]
     assert_allclose(scaling.permuted_ols(N, v, orders, min_points=5), expected)
+
+
+@pytest.mark.parametrize("count", [501, 502, 503])
+def test_theil_sen_of_many_values_against_scipy(count):
+    rng = np.random.default_rng(count)
+    values = rng.integers(1, 2000, count).astype(float)  # some are tied
+    spread = np.stack([values**0.3 * rng.lognormal(size=count), np.ones(count), np.zeros(count)])
+    expected = stats.theilslopes(np.log(spread[0]), np.log(values)).slope
+    assert_allclose(
+        scaling.theil_sen(values, spread, min_points=5), [expected, 0, np.nan], atol=1e-9
+    )

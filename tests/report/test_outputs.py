@@ -88,7 +88,7 @@ from layerclaims import MissingEvidence
 def test_check(claim):
     if not claim.settings["value"]:
         raise MissingEvidence("Absent.")
-    claim.check(claim.settings["value"])
+    claim.check(float(claim.settings["value"]))
 """
 
 
@@ -99,9 +99,11 @@ def test_check(claim):
         (-1, 1, "fragile", ["other"]),
         (-1, -1, "no different from its control", ["other"]),
         (0, 1, "undecided", []),
+        (1, '"nan"', "undecided", []),
+        ('"nan"', 1, "undecided", []),
     ],
 )
-def test_the_second_answer_never_alters_the_verdict(project, variant, control, word, flips):
+def test_robustness_never_alters_the_verdict(project, variant, control, word, flips):
     project.extend(CHECKS.format(variant, control), CHECK)
     project.run("--claims-record")
     answer = project.results()["studies"]["tiny"]["claims"]["grows"]["robustness"]["tiny"]

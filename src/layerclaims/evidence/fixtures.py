@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from layerclaims._files import digest, replacing
+from layerclaims._memo import read_only
 from layerclaims.errors import LayerclaimsError
 
 Arrays = dict[str, NDArray[Any]]
@@ -78,7 +79,7 @@ def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
     total = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         total.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        total.update(array.tobytes())
+        total.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return total.hexdigest()
 
 
@@ -118,7 +119,7 @@ def read(path: Path) -> Fixture:
     try:
         with safe_open(path, framework="numpy") as file:
             content = json.loads((file.metadata() or {}).get("layerclaims", "{}"))
-            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+            arrays = {name: read_only(file.get_tensor(name)) for name in file.offset_keys()}
     except (SafetensorError, OSError, ValueError, TypeError) as error:
         raise refuse("truncated, or not a safetensors file") from error
     if content.get("format", 1) not in (1, 2):

@@ -7,10 +7,12 @@ from scipy import special, stats
 
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, ratio
-from layerclaims.stats.estimate import Estimate, Z
+from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.origins import Z
 
 # A standard deviation this far below the data's size is float32 rounding of a constant.
 CONSTANT = 1e-6
+MAX_PAIRS = 500_000  # of items that an RSA compares, which is all the pairs of 1,000
 
 
 def from_moments(covariance: Array, variances: Array, means: Array) -> Array:
@@ -26,12 +28,15 @@ def _correlate(x: Array, y: Array) -> Array:
     return from_moments(np.mean(both[0] * both[1], axis=-1), np.mean(both**2, axis=-1), means)
 
 
-def fisher(r: Array, n: int) -> Estimate:
-    """Fisher's (1921) interval for a correlation of `n` pairs, and the t test of it."""
+def fisher(r: Array, n: int, *, ranked: bool = False) -> Estimate:
+    """Fisher's (1921) interval for a correlation of `n` pairs, and the t test of it.
+
+    A `ranked` correlation has the larger variance of Bonett and Wright (2000).
+    """
     if n <= 3:
         return Estimate(np.full(np.shape(r), np.nan))
     z = np.arctanh(np.clip(r, -1 + 1e-15, 1 - 1e-15))
-    reach = Z / np.sqrt(n - 3)
+    reach = Z * np.sqrt((1 + ranked * r**2 / 2) / (n - 3))
     pvalue = special.betainc((n - 2) / 2, 0.5, 1 - r**2)
     return Estimate(r, np.tanh(z - reach), np.tanh(z + reach), (1 - r**2) * reach / Z, pvalue)
 
@@ -46,8 +51,8 @@ def ranks(data: Array) -> Array:
 
 
 def spearman(x: Array, y: Array) -> Estimate:
-    """Spearman's ρ, with the t approximation for p and Fisher's interval."""
-    return pearson(ranks(x), ranks(y))
+    """Spearman's ρ, with the t approximation for p, and Bonett and Wright's interval."""
+    return fisher(_correlate(ranks(x), ranks(y)), np.shape(x)[-1], ranked=True)
 
 
 def rank_residuals(data: Array, covariates: Array) -> Array:
@@ -139,12 +144,26 @@ def wilcoxon(differences: Array) -> Estimate:
     return Estimate(np.mean(differences), pvalue=pvalue, smallest_pvalue=2.0 ** (1 - nonzero.size))
 
 
+def pairs_of(items: int) -> tuple[Array, Array]:
+    """Every two items; or, if that is `MAX_PAIRS` or more, a fixed random sample of that size."""
+    if items * (items - 1) // 2 < MAX_PAIRS:
+        first, second = np.triu_indices(items, k=1)
+        return first, second
+    rng = np.random.default_rng(0)
+    first = rng.integers(items, size=MAX_PAIRS)
+    return first, (first + rng.integers(1, items, size=MAX_PAIRS)) % items
+
+
 def rsa(vectors: Array, positions: Array) -> Array:
     """Spearman's ρ of the cosine distances of `vectors` (..., items, width) with the distances
     between the items' `positions` on a line (Kriegeskorte et al. 2008).
     """
     unit = ratio(vectors, np.linalg.norm(vectors, axis=-1, keepdims=True))
-    i, j = np.triu_indices(len(positions), k=1)
+    i, j = pairs_of(len(positions))
     # Rounding keeps equal distances, such as log 2/1 and log 4/2, tied.
     line = np.round(np.abs(positions[i] - positions[j]), 12)
-    return floats(spearman(1 - (unit @ unit.mT)[..., i, j], line).value)
+    if len(i) < MAX_PAIRS:
+        return floats(spearman(1 - (unit @ unit.mT)[..., i, j], line).value)
+    pieces = zip(np.array_split(i, 100), np.array_split(j, 100), strict=True)
+    cosines = [np.einsum("...pw,...pw->...p", unit[..., a, :], unit[..., b, :]) for a, b in pieces]
+    return floats(spearman(1 - np.concatenate(cosines, axis=-1), line).value)

@@ -60,6 +60,9 @@ def magnitude_axis(states: Array) -> Array:
     """The first principal component of the centroids, of unit length and either sign."""
     means = centroids(states)
     centred = np.nan_to_num(means - _mean(means, -2))
+    if centred.shape[-2] > centred.shape[-1]:
+        variances, directions = np.linalg.eigh(centred.mT @ centred)
+        return np.where(variances[..., -1:] > 0, directions[..., -1], np.nan)
     # The small Gram matrix gives the same axis as an SVD of the wide one.
     leading = np.linalg.eigh(centred @ centred.mT).eigenvectors[..., -1]
     axis = np.einsum("...v,...vw->...w", leading, centred)

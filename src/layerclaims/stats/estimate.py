@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
-from scipy import special
 
+from layerclaims._memo import read_only
 from layerclaims._words import number
+from layerclaims.errors import LayerclaimsError
 from layerclaims.stats import operations
 from layerclaims.stats.arrays import Array, floats, quantile, ratio
+from layerclaims.stats.origins import Origin, Origins, joined, reach, tails
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TAILS = (0.025, 0.975)
-Z = float(special.ndtri(TAILS[1]))
 _COLUMNS = ("value", "low", "high", "se", "pvalue")
 _NUMBERS = (*_COLUMNS, "smallest_pvalue", "draws")
 _NO_DRAWS = "no interval, as this was computed from an estimate without resamples"
@@ -51,6 +51,7 @@ class Estimate(NDArrayOperatorsMixin):
     draws : Replicates of `value`, along an extra last axis.
     labels : Names for the entries of the first axis.
     note : Something the reader of the cell should know.
+    origins : What the replicates resampled. Replicates of no stated origin are taken on trust.
     """
 
     value: Any
@@ -62,31 +63,40 @@ class Estimate(NDArrayOperatorsMixin):
     draws: Any = None
     labels: tuple[str, ...] | None = None
     note: str = ""
+    origins: Origins = frozenset()
+
+    def __post_init__(self) -> None:
+        for name in _NUMBERS:
+            object.__setattr__(self, name, read_only(getattr(self, name)))
 
     @classmethod
-    def from_percentiles(cls, value: ArrayLike, draws: Array) -> Self:
+    def from_percentiles(
+        cls, value: ArrayLike, draws: Array, origins: Origins = frozenset()
+    ) -> Self:
         """The percentile interval of bootstrap replicates. Undefined replicates are left out."""
-        low, high = quantile(draws, TAILS)
-        return cls(floats(value), low, high, _spread(draws)[1], draws=draws)
+        low, high = quantile(draws, tails(origins))
+        return cls(floats(value), low, high, _spread(draws)[1], draws=draws, origins=origins)
 
     @classmethod
-    def from_error(cls, value: ArrayLike, draws: Array) -> Self:
-        """The estimate ± 1.96 standard errors, for a statistic whose replicates are biased."""
+    def from_error(cls, value: ArrayLike, draws: Array, origins: Origins = frozenset()) -> Self:
+        """The estimate ± about two standard errors, which a few replicates are enough for."""
         centre = floats(value)
         deviations, se = _spread(draws)
         draws = centre[..., None] + deviations
-        return cls(centre, centre - Z * se, centre + Z * se, se, draws=draws)
+        half = reach(origins) * se
+        return cls(centre, centre - half, centre + half, se, draws=draws, origins=origins)
 
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> Self:
         """Join estimates along a new first axis."""
         columns = {name: [getattr(each, name) for each in estimates] for name in _NUMBERS}
-        joined: dict[str, Any] = {
+        stacked: dict[str, Any] = {
             name: np.stack(column)
             for name, column in columns.items()
             if all(entry is not None for entry in column)
         }
-        return cls(**joined)
+        # Entries may stand side by side whatever they resampled. Only combining them is checked.
+        return cls(**stacked, origins=frozenset().union(*(each.origins for each in estimates)))
 
     def labelled(self, labels: Sequence[str]) -> Self:
         return replace(self, labels=tuple(labels))
@@ -95,7 +105,8 @@ class Estimate(NDArrayOperatorsMixin):
         """Apply `function` to the values and to the replicates, to estimate a derived quantity.
 
         `function` takes one array for each estimate and must work on the leading axes, as
-        ``lambda x: x[12] - x[24]`` does. The estimates must come from the same resamples.
+        ``lambda x: x[12] - x[24]`` does. The estimates must come from the same resamples, or
+        from separate data; any others are refused.
         """
         inputs = (self, *others)
         return _derived(function(*(floats(each.value) for each in inputs)), inputs, function)
@@ -247,7 +258,7 @@ class Estimate(NDArrayOperatorsMixin):
             with np.errstate(invalid="ignore", divide="ignore"):
                 return floats(ufunc(*_substitute(operands, iter([floats(points)]))))
 
-        kept: dict[str, Any] = {"note": self.note}
+        kept: dict[str, Any] = {"note": self.note, "origins": self.origins}
         if self._has("low") and self._has("high"):
             ends = at(self.low), at(self.high)
             kept |= {"low": np.minimum(*ends), "high": np.maximum(*ends)}
@@ -279,10 +290,17 @@ class Estimate(NDArrayOperatorsMixin):
 
 
 def _derived(value: Any, inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Estimate:
-    if all(each.draws is not None for each in inputs):
-        return Estimate.from_percentiles(value, of_draws(*(each.draws for each in inputs)))
-    lost = any(each.low is not None for each in inputs)
-    return Estimate(value, note=_NO_DRAWS if lost else "")
+    if any(each.draws is None for each in inputs):
+        lost = any(each.low is not None or each.note == _NO_DRAWS for each in inputs)
+        origins = frozenset[Origin]().union(*(each.origins for each in inputs))
+        return Estimate(value, note=_NO_DRAWS if lost else "", origins=origins)
+    origins = joined(each.origins for each in inputs)
+    if len({each.draws.shape[-1] for each in inputs}) > 1:
+        raise LayerclaimsError(
+            "Estimates with different numbers of resamples cannot be combined. "
+            "Give them the same number, or combine their `value`s alone."
+        )
+    return Estimate.from_percentiles(value, of_draws(*(each.draws for each in inputs)), origins)
 
 
 def _estimates(nested: Any) -> list[Estimate]:

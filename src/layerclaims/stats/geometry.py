@@ -75,21 +75,10 @@ def dimensions_for(matrix: Array, share: float) -> Array:
     return floats(np.searchsorted(held, share * held[-1]) + 1 if held[-1] > 0 else np.nan)
 
 
-def weighted_cka(x: Array, y: Array, weights: Array) -> Array:
-    """Linear centred kernel alignment of two views of the same rows (Kornblith et al. 2019),
-    under each row of `weights`.
-    """
-    shares = weights / weights.sum(axis=-1, keepdims=True)
-    grams = [each @ each.T for each in (floats(v) - floats(v).mean(axis=0) for v in (x, y))]
-    means = [shares @ gram for gram in grams]
-
-    def alignment(i: int, j: int) -> Array:
-        """The trace of the product of two Gram matrices, each centred under the weights."""
-        raw = np.sum(shares @ (grams[i] * grams[j]) * shares, axis=-1)
-        centres = np.sum(means[i] * shares, axis=-1) * np.sum(means[j] * shares, axis=-1)
-        return floats(raw - 2 * np.sum(means[i] * means[j] * shares, axis=-1) + centres)
-
-    return ratio(alignment(0, 1), np.sqrt(alignment(0, 0) * alignment(1, 1)))
+def cka(x: Array, y: Array) -> Array:
+    """Linear centred kernel alignment of two views of the same rows (Kornblith et al. 2019)."""
+    x, y = (floats(each) - floats(each).mean(axis=0) for each in (x, y))
+    return ratio(np.sum((x.T @ y) ** 2), np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y))
 
 
 def ridge_errors(x: Array, y: Array, held_out: Array) -> tuple[Array, Array]:

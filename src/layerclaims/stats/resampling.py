@@ -1,13 +1,14 @@
 """Resamples as rows of weights, so that many statistics become one matrix product."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy import special, stats
 
 from layerclaims.stats.arrays import Array, floats, ratio
-from layerclaims.stats.estimate import TAILS, Estimate
+from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.origins import TAILS
 
 # Weights held at once, which bounds the memory of a bootstrap over many observations.
 _BLOCK = 500_000
@@ -19,27 +20,24 @@ def counts(n: int, *, resamples: int, rng: np.random.Generator) -> Array:
     return floats(np.bincount(picks.ravel(), minlength=resamples * n).reshape(resamples, n))
 
 
-def bootstrap(
-    statistic: Callable[[Array], Array],
-    n: int,
-    *,
-    resamples: int,
-    rng: np.random.Generator,
-    biased: bool = False,
-) -> Estimate:
-    """Estimate a statistic of `n` observations, with a 95% bootstrap interval.
+def blocks(n: int, *, resamples: int, rng: np.random.Generator, width: int = 0) -> Iterator[Array]:
+    """`counts`, a few rows at a time: few enough to be spread over `width` observations."""
+    step = max(1, _BLOCK // max(n, width))
+    for start in range(0, resamples, step):
+        yield counts(n, resamples=min(step, resamples - start), rng=rng)
 
-    `statistic` maps weights of shape (k, n) to values of shape (..., k). The interval is the
-    percentile one (Efron and Tibshirani 1993, ch. 13), or with `biased` the estimate ± 1.96
-    standard errors. Calls with the same `n` and seed share resamples, and so are paired.
+
+def bootstrap(
+    statistic: Callable[[Array], Array], n: int, *, resamples: int, rng: np.random.Generator
+) -> Estimate:
+    """A statistic of `n` observations, with the plain percentile interval.
+
+    `statistic` maps weights of shape (k, n) to values of shape (..., k). This is the sources'
+    method (Efron and Tibshirani 1993, ch. 13). Our own intervals come from a `Sample`.
     """
-    step = max(1, _BLOCK // n)
-    blocks = [
-        statistic(counts(n, resamples=min(step, resamples - start), rng=rng))
-        for start in range(0, resamples, step)
-    ]
-    interval = Estimate.from_error if biased else Estimate.from_percentiles
-    return interval(statistic(np.ones((1, n)))[..., 0], np.concatenate(blocks, axis=-1))
+    draws = [statistic(weights) for weights in blocks(n, resamples=resamples, rng=rng)]
+    value = statistic(np.ones((1, n)))[..., 0]
+    return Estimate.from_percentiles(value, np.concatenate(draws, axis=-1))
 
 
 def mean(data: Array, weights: Array) -> Array:
@@ -53,21 +51,42 @@ def sd(data: Array, weights: Array) -> Array:
     return floats(np.sqrt(np.maximum(mean(centred**2, weights) - mean(centred, weights) ** 2, 0)))
 
 
-def grouped(
-    statistic: Callable[[Array], Array], sizes: Array, *, resamples: int, rng: np.random.Generator
-) -> Estimate:
-    """Estimate a statistic that is stored as means over a few random groups of observations.
+def jackknife(statistic: Callable[[Array], Array], sizes: Array) -> Estimate:
+    """Estimate a statistic that is stored as means over a few random parts of the observations.
 
-    `statistic` is as in `bootstrap`, with one weight for each group. Groups are resampled whole.
-    As they are few, the standard error has Bessel's correction and the interval is Student's.
+    `statistic` is as in `bootstrap`, with one weight for each part. The interval is Student's,
+    about the estimate less its bias, and both come from leaving out one part at a time.
     """
-    groups = len(sizes)
-    found = bootstrap(
-        lambda weights: statistic(weights * sizes), groups, resamples=resamples, rng=rng
-    )
-    se = found.se * np.sqrt(ratio(groups, groups - 1))
-    reach = special.stdtrit(groups - 1, TAILS[1]) * se
-    return Estimate(found.value, found.value - reach, found.value + reach, se)
+    parts = len(sizes)
+    value = statistic(sizes[None])[..., 0]
+    if parts < 2:
+        return Estimate(value * np.nan, note="one observation has no interval")
+    without = statistic(sizes * (1 - np.eye(parts)))
+    centre = parts * value - (parts - 1) * without.mean(axis=-1)
+    se = np.sqrt(parts - 1) * without.std(axis=-1)
+    half = special.stdtrit(parts - 1, TAILS[1]) * se
+    return Estimate(value, centre - half, centre + half, se)
+
+
+def largest(
+    statistic: Callable[[Array], Array], sizes: Array, rng: np.random.Generator
+) -> Estimate:
+    """The largest of many statistics, each of which is as in `jackknife`.
+
+    The largest was partly lucky, so the interval is moved by the bootstrap's estimate of that
+    luck, and takes the error of all that could be the largest. With near ties it is too wide.
+    """
+    each = jackknife(statistic, sizes)
+    top = each.value.max()
+    if each.se is None:
+        return each[0]
+    errors = each.se[each.value + 2 * each.se >= top]
+    se = np.sqrt(np.mean(errors**2))
+    drawn = statistic(counts(len(sizes), resamples=100, rng=rng) * sizes).max(axis=0)
+    centre = 2 * top - np.nanmean(drawn)
+    freedom = (len(sizes) - 1) * np.sqrt(len(errors))  # the pooled errors are not independent
+    half = special.stdtrit(freedom, TAILS[1]) * se
+    return Estimate(top, centre - half, centre + half, se)
 
 
 def permutations(n: int, *, resamples: int, rng: np.random.Generator) -> Array:
@@ -124,3 +143,10 @@ def coverage(estimate: Estimate, truth: float) -> Estimate:
 def with_test(estimate: Estimate, test: Estimate) -> Estimate:
     """An estimate and its interval, with the p-value of another result."""
     return replace(estimate, pvalue=test.pvalue, smallest_pvalue=test.smallest_pvalue)
+
+
+def without_interval(estimate: Estimate) -> Estimate:
+    """An estimate with only its error between samples of this size, for one of unknown bias."""
+    unknown = floats(estimate.value) * np.nan
+    note = "it depends on the sample's size, so it has a standard error but no interval"
+    return Estimate(estimate.value, unknown, unknown, estimate.se, note=note)

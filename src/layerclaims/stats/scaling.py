@@ -4,11 +4,16 @@
 exponent with fewer than `min_points` points left is undefined.
 """
 
+import functools
+
 import numpy as np
+from scipy import stats
 
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, quantile, ratio
 from layerclaims.stats.estimate import Estimate
+
+_ALL_PAIRS = 500  # values, up to which every slope is listed
 
 
 def outliers(spread: Array, *, factor: float) -> Array:
@@ -55,10 +60,30 @@ def ols(values: Array, spread: Array, *, min_points: int) -> Array:
     return weighted_ols(values, spread, np.ones((1, len(values))), min_points=min_points)[..., 0]
 
 
+def _median_slope(x: Array, y: Array) -> float:
+    """The slope at which Kendall's τ of the residuals changes sign. It needs no list of pairs."""
+    if len(distinct := np.unique(x)) < 2:
+        return np.nan
+    steepest, ends = np.ptp(y) / np.diff(distinct).min(), []
+    for is_below in (np.greater, np.greater_equal):  # the two middle slopes
+        low, high = -steepest, steepest
+        while high - low > 1e-12 * max(1, abs(low)):
+            middle = (low + high) / 2
+            tau = np.nan_to_num(stats.kendalltau(x, y - middle * x).statistic)
+            low, high = (middle, high) if is_below(tau, 0) else (low, middle)
+        ends.append(low)
+    return float(np.mean(ends))
+
+
 def theil_sen(values: Array, spread: Array, *, min_points: int) -> Array:
     """The median of the slopes between all pairs of distinct values (Sen 1968)."""
     y, usable = _points(spread, min_points)
     x = np.log(values)
+    if len(x) > _ALL_PAIRS:
+        rows = zip(y.reshape(-1, len(x)), usable.reshape(-1, len(x)) > 0, strict=True)
+        return floats([_median_slope(x[kept], row[kept]) for row, kept in rows]).reshape(
+            y.shape[:-1]
+        )
     i, j = np.triu_indices(len(x), k=1)
     return quantile(
         ratio(y[..., j] - y[..., i], (x[j] - x[i]) * usable[..., i] * usable[..., j]), 0.5
@@ -81,8 +106,10 @@ def exponent(
         if kept.any():
             rows = pattern_of == index
             rng = np.random.default_rng(seed)
-            weights = resampling.counts(int(kept.sum()), resamples=resamples, rng=rng)
-            draws[rows] = weighted_ols(
-                values[kept], spread[rows][:, kept], weights, min_points=min_points
+            fit = functools.partial(
+                weighted_ols, values[kept], spread[rows][:, kept], min_points=min_points
             )
+            draws[rows] = resampling.bootstrap(
+                fit, int(kept.sum()), resamples=resamples, rng=rng
+            ).draws
     return Estimate.from_percentiles(ols(values, spread, min_points=min_points), draws)

@@ -22,6 +22,16 @@ class Measurement:
     smallest_pvalue: float | None = None
 
 
+def is_out_of_reach(criterion: Criterion, found: Measurement) -> bool:
+    """Whether the criterion asks for a p-value that so few observations cannot give."""
+    bounds = [criterion.p_below]
+    if found.value == found.pvalue:  # the value is itself a p-value
+        bounds += [criterion.below, criterion.at_most and math.nextafter(criterion.at_most, 1)]
+    return any(
+        bound is not None and (found.smallest_pvalue or -math.inf) >= bound for bound in bounds
+    )
+
+
 def meets(
     criterion: Criterion,
     found: Measurement,
@@ -34,7 +44,9 @@ def meets(
     `figure` is the cell's printed figure. `place` is where a peak or a trough may lie, and
     `found` is then its position; for an ordering, `found` is the smallest step.
     """
-    if not math.isfinite(found.value):
+    if not math.isfinite(found.value) or (
+        found.value == found.pvalue and is_out_of_reach(criterion, found)
+    ):
         return Verdict.INCONCLUSIVE
     return combine(_conditions(criterion, found, figure, place), "all")
 
@@ -67,8 +79,9 @@ def _conditions(
             yield _unless_nan(sum(ends), (ends[0] <= point <= ends[1]) == wanted)
     if criterion.p_below is not None:
         pvalue = _need(found.pvalue, "a p-value")
-        reachable = (found.smallest_pvalue or 0) < criterion.p_below
-        yield _unless_nan(pvalue if reachable else math.nan, pvalue < criterion.p_below)
+        yield _unless_nan(
+            math.nan if is_out_of_reach(criterion, found) else pvalue, pvalue < criterion.p_below
+        )
     if figure:
         slack = 0.0
         if criterion.standard_errors:

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, MissingEvidence
 from layerclaims.registration.criteria import Criterion, Region
 from layerclaims.registration.layers import locate
 from layerclaims.registration.printed import PrintedFigure
 from layerclaims.stats.arrays import floats, quantile
-from layerclaims.stats.estimate import TAILS, Estimate
-from layerclaims.verdicts.conditions import Measurement, meets
+from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.origins import TAILS, Origins, joined
+from layerclaims.verdicts import precision
+from layerclaims.verdicts.conditions import Measurement, is_out_of_reach, meets
 from layerclaims.verdicts.quorum import Verdict
 
 Measured = Estimate | ArrayLike | Sequence[float | Estimate] | Mapping[str, float | Estimate]
@@ -26,6 +28,7 @@ class Reading(NamedTuple):
     found: Measurement
     note: str = ""
     place: Region | None = None
+    origins: Origins = frozenset()
 
 
 class Judgement(NamedTuple):
@@ -81,6 +84,7 @@ def _extreme(
         places[best], note=f"the {word} is {profile.value[best]:.4g}, at {names[best]}"
     )
     if profile.draws is not None:
+        joined([profile.origins])
         drawn = places[np.argmax(sign * profile.draws, axis=0)]
         low, high = quantile(drawn, TAILS)
         share = f", as in {np.mean(drawn == places[best]):.0%} of resamples"
@@ -91,6 +95,7 @@ def _extreme(
 def read(criterion: Criterion, measured: Measured) -> Reading:
     """The numbers that a criterion asks about, out of what a test measured."""
     estimate, place = _estimate(measured), None
+    origins = estimate.origins
     is_profile = bool(criterion.order) or criterion.extreme is not None
     shape = np.shape(estimate.value)
     if is_profile and len(shape) == 1 and shape[0] > 1:
@@ -110,9 +115,12 @@ def read(criterion: Criterion, measured: Measured) -> Reading:
         for name in ("value", "low", "high", "se", "pvalue", "smallest_pvalue")
         if getattr(estimate, name) is not None
     }
+    if criterion.uses_interval and "low" not in numbers:
+        if lacking := max((each.lacking for each in origins), default=""):
+            raise MissingEvidence(lacking)
     if numbers.get("low", -math.inf) > numbers.get("high", math.inf):
         raise LayerclaimsError("claim.check was given an interval whose ends are swapped.")
-    return Reading(Measurement(**numbers), estimate.note, place)
+    return Reading(Measurement(**numbers), estimate.note, place, origins)
 
 
 def decide(
@@ -127,9 +135,13 @@ def decide(
         found = replace(found, pvalue=pvalue, smallest_pvalue=smallest)
     if not math.isfinite(found.value):
         note = note or "the statistic is undefined"
-    elif criterion.p_below and (found.smallest_pvalue or 0) >= criterion.p_below:
+    elif is_out_of_reach(criterion, found):
         note = f"so few observations cannot give p below {found.smallest_pvalue:.2g}"
-    return Judgement(meets(criterion, found, figure=figure, place=reading.place), found, note)
+    verdict = meets(criterion, found, figure=figure, place=reading.place)
+    said = [note, precision.caution(criterion, reading.origins)]
+    if verdict is Verdict.INCONCLUSIVE and not reading.place:
+        said.append(precision.advice(criterion, found, reading.origins))
+    return Judgement(verdict, found, "; ".join(filter(None, said)))
 
 
 def judge(

@@ -1,6 +1,6 @@
 """Whether a finding survives its variants and its controls."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from pydantic import BaseModel, computed_field
@@ -41,8 +41,16 @@ class Answer(BaseModel):
         if not said and self.checks > self.unknown:
             said.append(f"checks passed: {self.checks - self.unknown} of {self.checks}")
         if self.unknown:
-            said.append(f"checks without evidence: {self.unknown} of {self.checks}")
+            said.append(f"checks without an answer: {self.unknown} of {self.checks}")
         return ". ".join(clause[0].upper() + clause[1:] for clause in said)
+
+
+def _speaks(variant: Overall) -> bool:
+    """An interval that straddles the bound is an answer. A check that could not pass is none."""
+    if variant.verdict is not Verdict.INCONCLUSIVE:
+        return variant.verdict.decided
+    undecided = (cell for cell in variant.cells if cell.verdict is Verdict.INCONCLUSIVE)
+    return any(cell.low is not None and cell.pvalue is None for cell in undecided)
 
 
 def answer(
@@ -51,13 +59,17 @@ def answer(
     """Weigh a finding's checks, of which `expected` are registered.
 
     A variant flips the finding if it gets another verdict. A control claims that the effect
-    exceeds a null, and is failed unless it is supported. Robust needs every check evaluated.
+    exceeds a null, and is failed if it is not supported. Robust needs an answer from every check.
     """
 
-    def others(checks: Sequence[Overall], verdict: Verdict) -> list[str]:
-        fine = (verdict, Verdict.NOT_EVALUATED)
-        return [check.part or check.claim for check in checks if check.verdict not in fine]
+    def names(checks: Iterable[Overall]) -> list[str]:
+        return [check.part or check.claim for check in checks]
 
-    flips, failed = others(variants, finding), others(controls, Verdict.SUPPORTED)
-    unknown = expected - sum(c.verdict != Verdict.NOT_EVALUATED for c in [*variants, *controls])
-    return Answer(failed_controls=failed, flips=flips, checks=expected, unknown=unknown)
+    variants = [each for each in variants if each.verdict == finding or _speaks(each)]
+    controls = [each for each in controls if each.verdict.decided]
+    return Answer(
+        failed_controls=names(each for each in controls if each.verdict != Verdict.SUPPORTED),
+        flips=names(each for each in variants if each.verdict != finding),
+        checks=expected,
+        unknown=expected - len(variants) - len(controls),
+    )

@@ -1,6 +1,5 @@
 """What single dimensions do from layer to layer."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -23,21 +22,15 @@ def _stored(model: Model, name: str | None, array: str) -> Array:
     return model.array(key, "Set dimensions = true for this set, and extract again.")
 
 
-def _group_means(model: Model, name: str | None, array: str) -> Array:
-    """Means over each group's sentences, with the groups along the last axis."""
+def _part_means(model: Model, name: str | None, array: str) -> Array:
+    """Means over each part's sentences, with the parts along the last axis."""
     return floats(np.moveaxis(_stored(model, name, array), 0, -1) / _stored(model, name, "sizes"))
-
-
-def _over_groups(model: Model, name: str | None, statistic: Callable[[Array], Array]) -> Estimate:
-    resamples = model.study.registration.analysis.slow_resamples
-    sizes = _stored(model, name, "sizes")
-    return resampling.grouped(statistic, sizes, resamples=resamples, rng=model.study.rng())
 
 
 def dimension_correlations(model: Model, name: str | None, weights: Array | None = None) -> Array:
     """Each dimension's r between the first and last layers: shape (width, resamples)."""
     weights = _stored(model, name, "sizes")[None] if weights is None else weights
-    found = resampling.mean(_group_means(model, name, "ends"), weights)
+    found = resampling.mean(_part_means(model, name, "ends"), weights)
     shifts, squares, product = found[:2], found[2:4], found[4]
     means = _stored(model, name, "means")[..., None]
     return correlation.from_moments(product - shifts.prod(axis=0), squares - shifts**2, means)
@@ -54,11 +47,17 @@ def preservation(model: Model, name: str | None = None) -> Estimate:
     if not varies.any():
         return Estimate(np.full(len(SUMMARIES), np.nan), labels=SUMMARIES, note=note)
 
-    def summaries(weights: Array) -> Array:
-        r = dimension_correlations(model, name, weights)[varies]
-        return np.stack([r.mean(axis=0), r.std(axis=0), r.max(axis=0), np.abs(r).max(axis=0)])
+    def r(weights: Array) -> Array:
+        return floats(dimension_correlations(model, name, weights)[varies])
 
-    return replace(_over_groups(model, name, summaries), labels=SUMMARIES, note=note)
+    sizes, rng = _stored(model, name, "sizes"), model.study.rng()
+    found = [
+        resampling.jackknife(lambda weights: r(weights).mean(axis=0), sizes),
+        resampling.jackknife(lambda weights: r(weights).std(axis=0), sizes),
+        resampling.largest(r, sizes, rng),
+        resampling.largest(lambda weights: np.abs(r(weights)), sizes, rng),
+    ]
+    return replace(Estimate.stack(found), labels=SUMMARIES, note=note)
 
 
 def peak_layers(
@@ -70,7 +69,7 @@ def peak_layers(
     """
     weights = _stored(model, name, "sizes")[None] if weights is None else weights
     stored = list(Scaling).index(one_of(Scaling, scaling, "scaling"))
-    updates = resampling.mean(_group_means(model, name, "updates")[stored], weights)
+    updates = resampling.mean(_part_means(model, name, "updates")[stored], weights)
     return np.where(updates.max(axis=0) > 0, updates.argmax(axis=0) + 1, 0)
 
 
@@ -84,7 +83,8 @@ def peak_dimensions(
 ) -> Estimate:
     """How many dimensions, or what share of them, peak in the layers from `first` to `last`.
 
-    `scaling` is "raw", "unit" for unit-norm layers, or "z-score".
+    `scaling` is "raw", "unit" for unit-norm layers, or "z-score". A dimension whose layers
+    nearly tie is placed by chance, which biases the count, so it has no interval.
     """
     low, high = (locate(end, model.blocks) for end in (first, last))
 
@@ -93,4 +93,4 @@ def peak_dimensions(
         inside = (low <= peaks) & (peaks <= high)
         return floats(inside.mean(axis=0) if share else inside.sum(axis=0))
 
-    return _over_groups(model, name, count)
+    return resampling.without_interval(resampling.jackknife(count, _stored(model, name, "sizes")))

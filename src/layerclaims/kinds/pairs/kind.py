@@ -1,10 +1,13 @@
 """Pairs of sentences: each sentence is pooled to one vector at every layer."""
 
 import dataclasses
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence.downloads import Download
@@ -14,7 +17,10 @@ from layerclaims.kinds.pairs import reading, reduction
 from layerclaims.kinds.pairs.corpora import CORPORA
 from layerclaims.kinds.pairs.reading import Layout, Pair
 from layerclaims.kinds.pairs.schema import PairRegistration, PairSet
+from layerclaims.stats.arrays import Array
 from layerclaims.study import Description, Kind
+
+_SHARED = 1.75  # pairs for each sentence. STS-B, whose intervals hold, has less
 
 
 class Pairs(Kind[PairRegistration]):
@@ -41,9 +47,12 @@ class Pairs(Kind[PairRegistration]):
         scored = not spec.label or bool(spec.labels or spec.score_range)
         return Layout(**spec.model_dump(include=settings), scored=scored)
 
-    @memoise
     def pairs(self, name: str) -> list[Pair]:
         """The pairs of one set, in the order of the fixtures."""
+        return list(self._pairs(name))
+
+    @memoise
+    def _pairs(self, name: str) -> list[Pair]:
         spec = self.sets[self.set_name(name)]
         if spec.corpus:
             found = CORPORA[spec.corpus].load()
@@ -61,6 +70,25 @@ class Pairs(Kind[PairRegistration]):
                 "Ask for fewer."
             )
         return found[: spec.sample]
+
+    @memoise
+    def group_names(self, name: str) -> list[str] | None:
+        """The group of each of a set's pairs, if the set names a column of them."""
+        spec = self.sets[name]
+        if spec.group is None:
+            return None
+        by_row = reading.groups(self.root / spec.source, self.layout(name), spec.group)
+        return [by_row[pair.row] for pair in self._pairs(name)]
+
+    @memoise
+    def groups(self, name: str) -> Array | None:
+        """Those groups, numbered in an order that their names' meaning cannot affect."""
+        names = self.group_names(name)
+        return (
+            None
+            if names is None
+            else np.unique([digest(each) for each in names], return_inverse=True)[1]
+        )
 
     @memoise
     def _texts(self) -> dict[str, str]:
@@ -81,12 +109,17 @@ class Pairs(Kind[PairRegistration]):
     @memoise
     def data_digests(self) -> dict[str, str]:
         # A corpus's digest is pinned, so the corpus need not be here.
-        return {
+        found = {
             name: CORPORA[spec.corpus].digest
             if spec.corpus
             else reading.fingerprint(self.pairs(name))
             for name, spec in self.sets.items()
         }
+        for name in self.sets:
+            if groups := self.group_names(name):
+                pairs = (pair[:3] for pair in self._pairs(name))
+                found[f"{name}/groups"] = digest(sorted(zip(pairs, groups, strict=True)))
+        return found
 
     def downloads(self) -> list[Download]:
         named = dict.fromkeys(spec.corpus for spec in self.sets.values() if spec.corpus)
@@ -108,12 +141,17 @@ class Pairs(Kind[PairRegistration]):
             }
             for name, spec in self.sets.items()
         }
+        for name, spec in self.sets.items():
+            if spec.dimensions and spec.group is not None:  # no other array depends on the groups
+                sets[name]["groups"] = self.data_digests()[f"{name}/groups"]
         return {"sets": sets, **self.registration.stimuli.model_dump(include={"slices", "widths"})}
 
     def field_name(self, field: str) -> str:
         for name, spec in self.sets.items():
             if field == f"sets.{name}.digest":
                 return f"the digest of {spec.source}"
+            if field == f"sets.{name}.groups":
+                return f"the digest of the groups in {spec.source}"
         return super().field_name(field)
 
     def reduce(self, model: str, states: States, pooling: str) -> Arrays:
@@ -122,25 +160,42 @@ class Pairs(Kind[PairRegistration]):
         for name, spec in self.sets.items():
             pairs = self.pairs(name)
             places = np.array([[index[pair.first], index[pair.second]] for pair in pairs])
-            sample = reduction.Sample(spec, places, [pair.score for pair in pairs])
+            sample = reduction.Places(
+                spec, places, [pair.score for pair in pairs], self.groups(name)
+            )
             found = reduction.reduce(self.registration.stimuli, sample, model, states, pooling)
             arrays |= {f"{name}/{key}": array for key, array in found.items()}
         return arrays
 
+    def _ungrouped(self) -> Iterator[str]:
+        """A flag for each file whose pairs share sentences, and are resampled one by one."""
+        for name, spec in self.sets.items():
+            if spec.file and spec.group is None:
+                pairs = self._pairs(name)
+                uses = Counter(text for pair in pairs for text in {pair.first, pair.second})
+                shared = np.mean([max(uses[pair.first], uses[pair.second]) for pair in pairs])
+                if shared >= _SHARED:
+                    yield (
+                        f"in {spec.file}, a pair shares a sentence with {shared - 1:.1f} others on "
+                        "average, so intervals may be too narrow (name a `group` column)"
+                    )
+
     def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
-        times = made.first_token_ratio if made else None
-        if not times or times <= self.registration.analysis.massive_norm:
-            return []
-        return [
-            f"massive activation in the mean, whose first token has {times:.0f}× the last one's "
-            "norm (the pooling “mean” leaves it out if the prompt is the tokenizer's BOS token)"
-        ]
+        found, times = list(self._ungrouped()), made.first_token_ratio if made else None
+        if times and times > self.registration.analysis.massive_norm:
+            found.append(
+                f"massive activation in the mean, whose first token has {times:.0f}× the last "
+                "one's norm (the pooling “mean” leaves it out if the prompt is the tokenizer's "
+                "BOS token)"
+            )
+        return found
 
     def describe(self) -> Description:
         items = []
         for name, spec in self.sets.items():
             taken = f"{spec.sample:,} pairs" if spec.sample else "the pairs"
             taken += f" labelled {spec.label}" if spec.label else ""
+            taken += f", in groups by the column {spec.group}," if spec.group else ""
             items.append(
                 f"{name}: {taken} of {spec.source}, with the digest {self.data_digests()[name]}"
             )

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -208,3 +208,28 @@ def other_columns(path: Path, layout: Layout) -> dict[str, dict[int, Any]]:
 def fingerprint(pairs: Sequence[Pair], *, labels: bool = False) -> str:
     """A digest of the sentences and scores, whatever file they came in."""
     return digest([pair[: 4 if labels else 3] for pair in pairs])
+
+
+def groups(path: Path, layout: Layout, column: str | int) -> dict[int, str]:
+    """The text in a column, named or counted from 1, by its row's number."""
+    header, body = _rows(path, layout, None)
+    by_position = isinstance(column, int)
+    places = (
+        _candidates("group", header, replace(layout, columns={"group": column}))
+        if layout.header or by_position
+        else []
+    )
+    if len(places) != 1:
+        names = ", ".join(repr(text_of(name)) for name in header)
+        raise LayerclaimsError(
+            f"{path}: which of {names:.300} is the group column? Set group to its name or position."
+        )
+    found = {
+        row: text_of(cells[places[0]]) if places[0] < len(cells) else "" for row, cells in body
+    }
+    for row, name in found.items():
+        if not name:
+            raise LayerclaimsError(
+                f"{path}: row {row} has no group. Fill it in, or delete the row."
+            )
+    return found

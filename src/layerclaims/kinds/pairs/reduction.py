@@ -19,7 +19,7 @@ from layerclaims.stats import correlation, geometry
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.moments import Moments
 
-GROUPS = 10  # per-dimension means are kept for so many random groups, which gives them an interval
+PARTS = 10  # per-dimension means are kept for so many random parts, which gives them an interval
 _BLOCK = 32
 
 
@@ -31,19 +31,29 @@ class Scaling(StrEnum):
     Z_SCORE = "z-score"
 
 
-class Sample(NamedTuple):
-    """One set's pairs: each sentence's place among the stimuli, and each pair's score."""
+class Places(NamedTuple):
+    """One set's pairs: each sentence's place among the stimuli, and each pair's score and group."""
 
     spec: PairSet
     places: Array  # (pairs, 2)
     scores: list[float | None]
+    groups: Array | None = None
 
 
-def _blocks(places: Array) -> Iterator[tuple[int, Array]]:
-    """Blocks of pairs, each within one group. Pairs are in hash order, so groups are random."""
-    for group, members in enumerate(np.array_split(places, min(GROUPS, len(places)))):
+def _parts(sample: Places) -> list[Array]:
+    """The pairs in a few random parts, which split no group. Both are in the order of a hash."""
+    if sample.groups is None or not sample.spec.dimensions:
+        return np.array_split(np.arange(len(sample.places)), min(PARTS, len(sample.places)))
+    sizes = np.bincount(sample.groups)
+    part = ((np.cumsum(sizes) - sizes) * PARTS // sizes.sum())[sample.groups]
+    return [np.flatnonzero(part == each) for each in np.unique(part)]
+
+
+def _blocks(sample: Places) -> Iterator[tuple[int, Array]]:
+    """The places of a few pairs at a time, each block within one part."""
+    for part, members in enumerate(_parts(sample)):
         for start in range(0, len(members), _BLOCK):
-            yield group, members[start : start + _BLOCK]
+            yield part, sample.places[members[start : start + _BLOCK]]
 
 
 def _read(states: States, places: Array, pooling: str) -> Array:
@@ -77,23 +87,24 @@ def _bin_moments(view: Array, scores: Array, edges: list[float]) -> Arrays:
 
 
 def reduce(
-    stimuli: PairStimuli, sample: Sample, model: str, states: States, pooling: str
+    stimuli: PairStimuli, sample: Places, model: str, states: States, pooling: str
 ) -> Arrays:
-    (spec, places, scores), width = sample, states.width
+    spec, scores, width = sample.spec, sample.scores, states.width
+    in_order = np.argsort(np.concatenate(_parts(sample)))
     prefixes = geometry.masks([(0, each) for each in stimuli.prefix_widths(width)], width)
     slices = geometry.masks(stimuli.slice_bounds(width), width)
     kept = layer_rules.select(spec.kept_layers(model), {}, states.blocks)
     kept = [layer for layer in kept if 0 <= layer <= states.blocks]
 
     overall = Moments.of(np.empty((states.blocks + 1, width, 1, 0)))
-    for _, block in _blocks(places):
+    for _, block in _blocks(sample):
         sentences = np.concatenate(_read(states, block, pooling))
         overall += Moments.of(np.moveaxis(sentences, 0, -1)[..., None, :])
 
     views: dict[str, list[Array]] = defaultdict(list)
     sums: dict[str, dict[int, Any]] = defaultdict(lambda: defaultdict(float))
     vectors: dict[int, list[Array]] = defaultdict(list)
-    for group, block in _blocks(places):
+    for part, block in _blocks(sample):
         own = _read(states, block, pooling)
         for rule in states.poolings:
             pooled = own if rule == pooling else _read(states, block, rule)
@@ -105,12 +116,12 @@ def reduce(
         for layer in kept:
             vectors[layer].append(own[:, :, layer].astype(np.float32))
         for key, total in _dimension_sums(own, overall).items() if spec.dimensions else ():
-            sums[key][group] += total
+            sums[key][part] += total
 
     arrays: Arrays = {}
     constant = np.all(overall.variance <= (correlation.CONSTANT * overall.mean) ** 2, axis=(1, 2))
     for view, blocks in views.items():
-        cosines = np.concatenate(blocks)
+        cosines = np.concatenate(blocks)[in_order]
         # A zero vector has no cosine, nor has a constant layer once it is centred.
         undefined = np.isnan(cosines).any(axis=0) | (constant if view == "centred" else False)
         cosines[:, undefined] = 0
@@ -118,12 +129,12 @@ def reduce(
         if None not in scores:
             found = _bin_moments(cosines, floats(scores), list(spec.edges.values()))
             arrays |= {f"{view}/{key}": array for key, array in found.items()}
-    for key, by_group in sums.items():
-        arrays[f"dimensions/{key}"] = np.stack(list(by_group.values())).astype(np.float32)
+    for key, by_part in sums.items():
+        arrays[f"dimensions/{key}"] = np.stack(list(by_part.values())).astype(np.float32)
     if spec.dimensions:
         arrays["dimensions/means"] = overall.mean[[0, -1], :, 0]
     for layer, blocks in vectors.items():
-        whole = np.concatenate(blocks)
+        whole = np.concatenate(blocks)[in_order]
         # Scaling by a power of two is exact, and keeps any model's states within float16.
         scale = 2.0 ** (np.frexp(np.abs(whole).max())[1] - 14)
         arrays[f"vectors/{layer}"] = (whole / scale).astype(np.float16)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from layerclaims._words import listing
 from layerclaims.kinds.templates.schema import Outliers
 from layerclaims.registration.base import Count, Name, Section
 from layerclaims.registration.layers import Position
@@ -13,6 +14,7 @@ from layerclaims.registration.schema import Analysis, Reference, Registration, S
 from layerclaims.stats import geometry
 
 SetName = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
+_FOR_FILES = {"columns", "labels", "group"}
 
 
 class Columns(Section):
@@ -41,6 +43,7 @@ class PairSet(Section):
     # Which pairs to take.
     label: str | None = None
     sample: Count | None = None
+    group: str | Count | None = None
     # What to keep.
     bins: dict[Name, Annotated[float, Field(ge=0, le=1)]] = {}
     dimensions: bool = False
@@ -51,6 +54,11 @@ class PairSet(Section):
     def _coherent(self) -> Self:
         if (self.corpus is None) == (self.file is None):
             raise ValueError('give either corpus = "stsb" or "snli", or file = "data/pairs.csv"')
+        if self.corpus and (given := self.model_dump(include=_FOR_FILES, exclude_defaults=True)):
+            raise ValueError(
+                f"{listing(given)} cannot apply to a corpus, whose layout is fixed. "
+                "Remove that, or use `file`"
+            )
         if self.score_range and self.score_range[0] >= self.score_range[1]:
             raise ValueError("score_range takes the lowest score, then the highest")
         if self.bins and self.file and not (self.score_range or self.labels):

@@ -5,22 +5,26 @@ is a pooling rule, or "centred" for states less their layer's mean over the set.
 is the model's registered pooling.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy import special
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
+from layerclaims.kinds.pairs import sampling
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.rows import in_order
 from layerclaims.kinds.pairs.schema import PairSet
 from layerclaims.registration.layers import locate
 from layerclaims.registration.schema import POOLINGS
-from layerclaims.stats import moments, resampling
+from layerclaims.stats import correlation, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.moments import Moments
+from layerclaims.stats.origins import TAILS
+from layerclaims.stats.sample import Statistic
 from layerclaims.study import Design, Model
 
 _VIEWS = (*POOLINGS, "centred", "widths", "shares")
@@ -34,14 +38,9 @@ def set_spec(study: Design, name: str | None) -> PairSet:
     return study.require(Pairs).sets[set_name(study, name)]
 
 
-def over_pairs(
-    study: Design, statistic: Callable[[Array], Array], n: int, *, slow: bool = False
-) -> Estimate:
-    """Bootstrap over pairs. A slow statistic gets few resamples, and so a standard error."""
-    analysis = study.registration.analysis
-    resamples = analysis.slow_resamples if slow else analysis.resamples
-    found = resampling.bootstrap(statistic, n, resamples=resamples, rng=study.rng(), biased=slow)
-    return found if n > 1 else Estimate(found.value * np.nan, note="one pair has no interval")
+def over_pairs(study: Design, name: str | None, statistic: Statistic, pairs: int) -> Estimate:
+    """A statistic of a set, with an interval that resamples its pairs or their groups."""
+    return sampling.of_set(study, name, pairs).estimate(statistic)
 
 
 def _stored(model: Model, name: str | None, view: str | None, array: str) -> Array:
@@ -86,7 +85,7 @@ def vectors(model: Model, name: str | None = None, layer: int = -1, order: str =
 def mean_cosine(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
     """The mean cosine by layer, with a bootstrap interval."""
     found = cosines(model, name, view)
-    return over_pairs(model.study, lambda weights: resampling.mean(found, weights), found.shape[1])
+    return over_pairs(model.study, name, lambda w: resampling.mean(found, w), found.shape[1])
 
 
 def bin_moments(model: Model, name: str | None, view: str | None) -> dict[str, Moments]:
@@ -99,16 +98,46 @@ def bin_moments(model: Model, name: str | None, view: str | None) -> dict[str, M
     return {b: Moments(int(counts[i]), means[i], scatters[i]) for i, b in enumerate(bins)}
 
 
+def _without_scores(study: Design, name: str | None, pairs: int) -> dict[str, Any] | None:
+    """What to say of an estimate from the fixture's moments alone; None if the scores are here."""
+    try:
+        scores(study, name)
+    except MissingEvidence as missing:
+        (origin,) = sampling.of_set(study, name, pairs).origins()
+        note = "a normal approximation, as the scores are not here"
+        return {"note": note, "origins": frozenset([origin._replace(lacking=str(missing))])}
+    return None
+
+
+def _bin_means(moments: Moments) -> Estimate:
+    value, n = moments.mean[:-1], moments.count
+    se = np.sqrt(moments.variance[:-1] / (n - 1))
+    half = special.stdtrit(n - 1, TAILS[1]) * se
+    return Estimate(value, value - half, value + half, se)
+
+
 @memoise
 def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None) -> Estimate:
-    """The mean cosine of one bin of scores, by layer. Undefined for fewer than two pairs."""
-    bins, analysis = bin_moments(model, name, view), model.study.registration.analysis
+    """The mean cosine of one bin of scores, by layer. Undefined for fewer than two pairs.
+
+    The whole set is resampled, so bins, layers, views and models can all be compared. Without
+    the scores, the fixture's moments give an interval that cannot be combined with another.
+    """
+    study, bins = model.study, bin_moments(model, name, view)
     if bin not in bins:
-        raise LayerclaimsError(f"{model.study.path}: {unknown('bin', bin, bins)}.")
-    rng = np.random.default_rng([analysis.seed, list(bins).index(bin)])  # bins are independent
-    found = moments.means(bins[bin], resamples=analysis.resamples, rng=rng)
-    note = f"the bin {bin} holds {bins[bin].count} pairs" if bins[bin].count < 2 else ""
-    return replace(found[range(len(found.value) - 1)], note=note)
+        raise LayerclaimsError(f"{study.path}: {unknown('bin', bin, bins)}.")
+    moments = bins[bin]
+    if moments.count < 2:
+        return Estimate(
+            moments.mean[:-1] * np.nan, note=f"the bin {bin} holds {moments.count} pairs"
+        )
+    if caveat := _without_scores(study, name, sum(each.count for each in bins.values())):
+        return replace(_bin_means(moments), **caveat)
+    edges, truth = list(set_spec(study, name).edges.values()), scores(study, name)
+    inside = np.searchsorted(edges, truth, side="right") - 1 == list(bins).index(bin)
+    own, sample = cosines(model, name, view)[:, inside], sampling.of_set(study, name, len(truth))
+    draws = sample.replicates(lambda weights: resampling.mean(own, weights[:, inside]))
+    return Estimate.from_percentiles(moments.mean[:-1], draws, sample.origins(inside))
 
 
 @memoise
@@ -116,14 +145,34 @@ def bin_gap(model: Model, name: str | None = None, view: str | None = None) -> E
     """The mean cosine of the highest bin less that of the lowest, by layer."""
     bins = list(set_spec(model.study, name).edges)
     low, high = (bin_cosine(model, name, bins[end], view) for end in (0, -1))
-    return replace(high.derive(np.subtract, low), note=low.note or high.note)
+    gap: Estimate = high - low
+    if gap.low is None and high.low is not None and low.low is not None:
+        # Two bins hold different pairs, so their variances add.
+        half = np.hypot(high.high - high.value, low.high - low.value)
+        gap = replace(
+            gap, low=gap.value - half, high=gap.value + half, se=np.hypot(high.se, low.se)
+        )
+    return replace(gap, note="; ".join(dict.fromkeys(filter(None, [low.note, high.note]))))
 
 
 @memoise
 def score_correlation(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
-    """Pearson's r of cosine and score by layer, with Fisher's interval."""
+    """Pearson's r of cosine and score by layer, with a bootstrap interval.
+
+    Without the scores, the fixture's moments give Fisher's interval, which cannot be combined
+    with another. The p-value is the t test's, or for groups that of the bootstrap's error.
+    """
     first, *others = bin_moments(model, name, view).values()
-    resamples = model.study.registration.analysis.resamples
-    return moments.correlations_with_last(
-        sum(others, first), resamples=resamples, rng=model.study.rng()
+    moments = sum(others, first)
+    fisher = correlation.fisher(moments.correlations()[:-1, -1], moments.count)
+    if fisher.low is None:  # there are too few pairs
+        return fisher
+    if caveat := _without_scores(model.study, name, moments.count):
+        return replace(fisher, **caveat)
+    truth = scores(model.study, name)
+    found, sample = cosines(model, name, view), sampling.of_set(model.study, name, len(truth))
+    draws = sample.replicates(lambda weights: correlation.weighted_pearson(found, truth, weights))
+    estimate = Estimate.from_percentiles(fisher.value, draws, sample.origins())
+    return replace(
+        estimate, pvalue=fisher.pvalue if sample.groups is None else sample.pvalue(estimate)
     )

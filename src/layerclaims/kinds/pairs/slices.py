@@ -3,20 +3,24 @@
 from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
+from typing import cast
 
 import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.errors import one_of
+from layerclaims.kinds.pairs import sampling
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.similarity import over_pairs, vectors
-from layerclaims.stats import controls, correlation, geometry, resampling
+from layerclaims.stats import alignment, controls, correlation, geometry, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.controls import RandomDimensions
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.sample import Sample
 from layerclaims.study import Model
 
 FULL = "full"
+_UNDERSTATED = "a sample understates this, so the interval of the true value lies higher"
 EQUALISED = "equalised"  # a statistic of a whole partition, which only has a null
 
 
@@ -85,6 +89,34 @@ OF_PAIRS: dict[Statistic, Callable[[Array, Array, Array, Array], Array]] = {
 }
 
 
+def participation(pairs: Array, sample: Sample) -> Estimate:
+    """The participation ratio of vectors (pairs, sentences, width).
+
+    The value is the sample's own, as sources report it. The interval is of the population's.
+    """
+    rows, each = np.concatenate(pairs), pairs.shape[1]
+    value = geometry.participation_ratio(geometry.covariance(rows))
+    concentration = alignment.concentration(rows, np.repeat(sample.units, each))
+    found = sample.by_halves(lambda weights: concentration(np.repeat(weights, each, axis=1)))
+    if found.draws is None:
+        return found
+    # The ratio cannot exceed the width, which bounds it where the reciprocal nears zero.
+    low, high, draws = (
+        1 / np.maximum(c, 1 / rows.shape[1]) for c in (found.high, found.low, found.draws)
+    )
+    return Estimate(value, low, high, found.se * value**2, draws=draws, origins=found.origins)
+
+
+def _components(pairs: Array, sample: Sample, variance: float) -> Estimate:
+    rows = np.concatenate(pairs)
+
+    def count(weights: Array) -> Array:
+        matrices = (geometry.covariance(rows, each) for each in np.repeat(weights, 2, axis=1))
+        return floats([geometry.dimensions_for(matrix, variance) for matrix in matrices])
+
+    return sample.estimate(count)
+
+
 @memoise
 def slice_statistic(
     model: Model, name: str | None, statistic: str, centred: bool = False, variance: float = 0.9
@@ -104,25 +136,19 @@ def slice_statistic(
     if of_pairs := OF_PAIRS.get(chosen):
         masks = np.vstack([slice_masks(model), np.ones(pairs.shape[-1])])
         a, b = pairs[:, 0], pairs[:, 1]
-        found = over_pairs(model.study, lambda weights: of_pairs(a, b, masks, weights), len(pairs))
+        found = over_pairs(model.study, name, lambda w: of_pairs(a, b, masks, w), len(pairs))
         return found.labelled([*names, FULL])
     if chosen is Statistic.BUDGET:
         widths = slice_masks(model).sum(axis=1)
         ratios = slice_statistic(model, name, Statistic.PARTICIPATION, centred)
-        shares = Estimate.from_error(ratios.value / widths, ratios.draws / widths[:, None])
-        return shares.labelled(names)
-    blocks = [np.ascontiguousarray(np.concatenate(pairs)[:, a:b]) for a, b in _bounds(model)]
-
-    def measure(matrix: Array) -> Array:
-        if chosen is Statistic.DIMENSIONS:
-            return geometry.dimensions_for(matrix, variance)
-        return geometry.participation_ratio(matrix)
-
-    def spectra(weights: Array) -> Array:
-        rows = np.repeat(weights, 2, axis=1)
-        return floats([[measure(geometry.covariance(b, row)) for row in rows] for b in blocks])
-
-    return over_pairs(model.study, spectra, len(pairs), slow=True).labelled(names)
+        return cast(Estimate, ratios / widths)
+    blocks = [pairs[..., start:stop] for start, stop in _bounds(model)]
+    sample = sampling.of_set(model.study, name, len(pairs), slow=True)
+    if chosen is Statistic.PARTICIPATION:
+        found = Estimate.stack([participation(block, sample) for block in blocks])
+        return replace(found, labels=tuple(names), note=_UNDERSTATED)
+    counts = Estimate.stack([_components(block, sample, variance) for block in blocks])
+    return resampling.without_interval(counts).labelled(names)
 
 
 def of_sets(statistic: Statistic, pairs: Array, masks: Array, variance: float = 0.9) -> Array:

@@ -75,7 +75,7 @@ def quality(
     if note:
         return Estimate(np.nan, note=note)
     found = cosines(model, name, "widths")[kept.index(chosen)]
-    return over_pairs(model.study, lambda w: measure.of(found, truth, w), len(truth))
+    return over_pairs(model.study, name, lambda w: measure.of(found, truth, w), len(truth))
 
 
 def change_from_baseline(

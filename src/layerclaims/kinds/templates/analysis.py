@@ -8,7 +8,7 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.kinds.templates.choices import Choices, Keywords, Measure
 from layerclaims.kinds.templates.exponents import dispersion, exponents, mean_exponent
-from layerclaims.kinds.templates.vectors import covariate, states, values
+from layerclaims.kinds.templates.vectors import by_layer, covariate, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats.arrays import Array, floats
@@ -65,15 +65,27 @@ def log_geometry(
 ) -> Estimate:
     """By layer, the centroids' RSA with log n less their RSA with n."""
     kept = ~np.isin(values(model.study), without_values)
-    centroids, n = measures.centroids(states(model))[:, kept], values(model.study)[kept]
-    if centred:
-        centroids = centroids - centroids.mean(axis=1, keepdims=True)
-    return Estimate(correlation.rsa(centroids, np.log(n)) - correlation.rsa(centroids, n))
+    n = values(model.study)[kept]
+
+    def lead(vectors: Array) -> Array:
+        centroids = measures.centroids(vectors)[:, kept]
+        if centred:
+            centroids = centroids - centroids.mean(axis=1, keepdims=True)
+        return floats([correlation.rsa(c, np.log(n)) - correlation.rsa(c, n) for c in centroids])
+
+    sampled = len(n) * (len(n) - 1) // 2 >= correlation.MAX_PAIRS
+    note = f"from a sample of {correlation.MAX_PAIRS:,} pairs of values" if sampled else ""
+    return Estimate(by_layer(model, lead), note=note)
 
 
 @memoise
 def axis_tracking(model: Model) -> Estimate:
     """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis."""
-    vectors, n = states(model), values(model.study)
-    places = np.einsum("lvw,lw->lv", measures.centroids(vectors), measures.magnitude_axis(vectors))
-    return correlation.fisher(np.abs(correlation.spearman(n, places).value), len(n))
+
+    def places(vectors: Array) -> Array:
+        axis = measures.magnitude_axis(vectors)
+        return floats(np.einsum("lvw,lw->lv", measures.centroids(vectors), axis))
+
+    n = values(model.study)
+    rho = correlation.spearman(n, by_layer(model, places)).value
+    return correlation.fisher(np.abs(rho), len(n), ranked=True)

@@ -1,5 +1,6 @@
 """V(n) and its exponent, as registered and under other analysis choices."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, Unpack
 
@@ -8,9 +9,8 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.errors import MissingEvidence
 from layerclaims.kinds.templates.choices import Choices, Estimator, Keywords, Measure
-from layerclaims.kinds.templates.vectors import registered, states, values
+from layerclaims.kinds.templates.vectors import by_layer, registered, sample, values
 from layerclaims.stats import dispersion as measures
-from layerclaims.stats import resampling
 from layerclaims.stats import scaling as fits
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
@@ -26,20 +26,34 @@ class Scaling(NamedTuple):
     excluded: Array
 
 
-def _vectors(model: Model, without_carrier: int | None, *, across_values: bool) -> Array:
-    found = states(model, across_values=across_values)
-    return np.delete(found, without_carrier - 1, axis=2) if without_carrier else found
+def _by_layer(
+    model: Model,
+    statistic: Callable[[Array], Array],
+    without_carrier: int | None,
+    across_values: bool,
+) -> Array:
+    def of_kept(vectors: Array) -> Array:
+        return statistic(
+            np.delete(vectors, without_carrier - 1, axis=2) if without_carrier else vectors
+        )
+
+    return by_layer(model, of_kept, across_values=across_values)
 
 
 @memoise
 def _axes(model: Model, without_carrier: int | None) -> measures.Axes:
-    return measures.axes(_vectors(model, without_carrier, across_values=True))
+    both = _by_layer(
+        model, lambda v: np.stack(measures.axes(v), axis=1), without_carrier, across_values=True
+    )
+    return measures.Axes(both[:, 0], both[:, 1])
 
 
 @memoise
 def centroid_norms(model: Model, without_carrier: int | None = None) -> Array:
-    vectors = _vectors(model, without_carrier, across_values=False)
-    return np.asarray(np.linalg.norm(measures.centroids(vectors), axis=-1))
+    def norms(vectors: Array) -> Array:
+        return floats(np.linalg.norm(measures.centroids(vectors), axis=-1))
+
+    return _by_layer(model, norms, without_carrier, across_values=False)
 
 
 @memoise
@@ -47,9 +61,9 @@ def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None 
     """V for each layer and value, before any exclusion."""
     match Choices.named(measure).measure:
         case Measure.EUCL:
-            return measures.euclidean(_vectors(model, without_carrier, across_values=False))
+            return _by_layer(model, measures.euclidean, without_carrier, across_values=False)
         case Measure.RESIDUAL:
-            return measures.residual(_vectors(model, without_carrier, across_values=True))
+            return _by_layer(model, measures.residual, without_carrier, across_values=True)
         case Measure.PROJ:
             return floats(np.sqrt(_axes(model, without_carrier).on))
         case Measure.ON:
@@ -82,19 +96,26 @@ def exponents(model: Model, choices: Choices) -> Array:
 @memoise
 @archivable
 def scaling(model: Model, measure: str = "eucl") -> Scaling:
-    """The registered fit of V ∝ n^α at each layer, for "eucl", "residual" or "proj"."""
+    """The registered fit of V ∝ n^α at each layer, for "eucl", "residual" or "proj".
+
+    Each layer's interval is the source's: percentiles over the points that the layer keeps.
+    Whatever is derived from the exponents resamples all the values, with the layers together.
+    """
     choices, analysis = Choices.named(measure), registered(model.study).analysis
     robust = exponents(model, replace(choices, estimator=Estimator.THEIL_SEN))
     kept, options = points(model, choices), {"min_points", "resamples", "seed"}
     fitted = fits.exponent(values(model.study), kept, **analysis.model_dump(include=options))
     excluded = np.sum(np.isnan(kept) & ~np.isnan(dispersion(model, measure)), axis=-1)
-    return Scaling(replace(fitted, draws=None), robust, excluded)
+    draws, origins = _replicates(model.study, kept), sample(model.study, "values").origins()
+    return Scaling(replace(fitted, draws=draws, origins=origins), robust, excluded)
 
 
-@memoise
-def _weights(study: Design) -> Array:
-    resamples = study.registration.analysis.resamples
-    return resampling.counts(len(values(study)), resamples=resamples, rng=study.rng())
+def _replicates(study: Design, spread: Array) -> Array:
+    """The least-squares α of each layer, in each resample of the values."""
+    least = registered(study).analysis.min_points
+    return sample(study, "values").replicates(
+        lambda weights: fits.weighted_ols(values(study), spread, weights, min_points=least)
+    )
 
 
 def mean_exponent(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
@@ -113,6 +134,5 @@ def mean_exponent(model: Model, layers: str = "primary", **choices: Unpack[Keywo
         spread = points(model, chosen)[window]
     except MissingEvidence:  # exponents without their points cannot be resampled
         return Estimate(value)
-    least = registered(model.study).analysis.min_points
-    draws = fits.weighted_ols(values(model.study), spread, _weights(model.study), min_points=least)
-    return Estimate.from_percentiles(value, draws.mean(axis=0))
+    draws = _replicates(model.study, spread).mean(axis=0)
+    return Estimate.from_percentiles(value, draws, sample(model.study, "values").origins())

@@ -56,7 +56,8 @@ class Templates(Kind[TemplateRegistration]):
 
     def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
         found = []
-        ratios = dispersion.norm_ratio(reduction.unpack(self.registration.stimuli, arrays))
+        pieces = reduction.pieces(self.registration.stimuli, arrays)
+        ratios = np.concatenate([dispersion.norm_ratio(piece) for piece in pieces])
         layer, value, carrier = np.unravel_index(np.argmax(np.nan_to_num(ratios)), ratios.shape)
         if ratios[layer, value, carrier] > self.registration.analysis.massive_norm:
             text = self.stimuli()[value * ratios.shape[-1] + carrier].text

@@ -4,6 +4,8 @@ It holds each layer's vectors as coordinates in their own span, which is a trian
 whatever the model's width. With `keep = "within-value"` each value has its own span.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from layerclaims.evidence.fixtures import Arrays
@@ -11,6 +13,8 @@ from layerclaims.evidence.states import States
 from layerclaims.kinds.templates.schema import TemplateStimuli
 from layerclaims.stats import dispersion
 from layerclaims.stats.arrays import Array
+
+_PIECE = 2_000_000  # coordinates that are unpacked at once, unless one layer has more
 
 
 def _spans(spec: TemplateStimuli) -> tuple[int, int]:
@@ -27,8 +31,8 @@ def pack(spec: TemplateStimuli, states: States, pooling: str) -> Arrays:
         failed.append(~np.isfinite(vectors).all(axis=-1))
         usable = np.where(failed[-1][:, None], 0, vectors).reshape(spans, size, -1)
         coordinates = dispersion.span_coordinates(usable)
-        rows, columns = np.tril_indices(size, m=coordinates.shape[-1])
-        triangles.append(coordinates[:, rows, columns].astype(np.float32))
+        lower = np.tri(size, coordinates.shape[-1], dtype=bool)
+        triangles.append(coordinates[:, lower].astype(np.float32))
     arrays = {"coordinates": np.stack(triangles), "rank": np.array([min(size, states.width)])}
     if np.any(failed):
         arrays["failed"] = np.stack(failed)
@@ -37,13 +41,20 @@ def pack(spec: TemplateStimuli, states: States, pooling: str) -> Arrays:
     return arrays
 
 
-def unpack(spec: TemplateStimuli, arrays: Arrays) -> Array:
+def unpack(spec: TemplateStimuli, arrays: Arrays, layers: slice = slice(None)) -> Array:
     """Shape (layers, values, templates, rank), with NaN for a failed vector."""
-    packed, rank = arrays["coordinates"], int(arrays["rank"][0])
+    packed, rank = arrays["coordinates"][layers], int(arrays["rank"][0])
     size = _spans(spec)[1]
     full = np.zeros((*packed.shape[:2], size, rank))
-    full[..., *np.tril_indices(size, m=rank)] = packed
+    full[..., np.tri(size, rank, dtype=bool)] = packed
     full = full.reshape(len(packed), *spec.shape, rank)
     if "failed" in arrays:
-        full[arrays["failed"].reshape(full.shape[:-1])] = np.nan
+        full[arrays["failed"][layers].reshape(full.shape[:-1])] = np.nan
     return full
+
+
+def pieces(spec: TemplateStimuli, arrays: Arrays) -> Iterator[Array]:
+    """`unpack`, a few layers at a time."""
+    packed = arrays["coordinates"]
+    step = max(1, _PIECE // packed[0].size)
+    return (unpack(spec, arrays, slice(i, i + step)) for i in range(0, len(packed), step))

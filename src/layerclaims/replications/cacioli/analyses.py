@@ -9,7 +9,7 @@ from scipy import stats
 from layerclaims._memo import memoise
 from layerclaims.kinds.templates import dispersion, specification_curve, states, values
 from layerclaims.kinds.templates.controls import shuffled
-from layerclaims.kinds.templates.vectors import covariate, registered
+from layerclaims.kinds.templates.vectors import covariate, registered, sample
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits
@@ -56,10 +56,11 @@ def partial_correlation(
     return replace(resampling.with_test(interval, test), note=note)
 
 
-def sign_test(signs: Array) -> Array:
+def sign_test(signs: Array) -> Estimate:
     """The two-sided binomial p of so many negative values among the last axis's."""
     negative, n = np.sum(signs < 0, axis=-1), signs.shape[-1]
-    return floats(np.minimum(2 * stats.binom.cdf(np.minimum(negative, n - negative), n, 0.5), 1))
+    p = floats(np.minimum(2 * stats.binom.cdf(np.minimum(negative, n - negative), n, 0.5), 1))
+    return Estimate(p, pvalue=p, smallest_pvalue=2.0 ** (1 - n))
 
 
 def carrier_exponents(
@@ -98,9 +99,8 @@ def over_carriers(
             )
         return found
 
-    return resampling.bootstrap(
-        statistic, vectors.shape[2], resamples=analysis.resamples, rng=study.rng()
-    )
+    # The spread of repeated carriers varies enough that the plain percentiles already cover.
+    return replace(sample(study, "templates"), widened=False).estimate(statistic)
 
 
 def mean_over_carriers(

@@ -70,7 +70,7 @@ class Reader:
         count = len(covariate(self.model.study, name))
         if name != "frequency":
             raise self._needs_states()
-        interval = correlation.fisher(self._exploratory("e5", "rho"), count)
+        interval = correlation.fisher(self._exploratory("e5", "rho"), count, ranked=True)
         return replace(interval, pvalue=self._exploratory("e5", "p"))
 
 

@@ -6,7 +6,7 @@ that standard deviation, so one simulation at α = 0 serves every α.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.kinds.templates.controls import depth_trend
-from layerclaims.kinds.templates.vectors import covariate, registered, values
+from layerclaims.kinds.templates.vectors import covariate, registered, sample, values
 from layerclaims.replications.cacioli import analyses
 from layerclaims.stats import correlation, dispersion, resampling, scaling
 from layerclaims.stats.arrays import Array, floats
@@ -91,28 +91,23 @@ class Simulation:
         return floats(np.exp(np.log(self.spread(measure, exponent)).mean(axis=1)))
 
     def _mean_interval(self) -> Estimate:
-        return resampling.bootstrap(
-            lambda w: scaling.weighted_ols(
-                self.n, self.together("eucl"), w, min_points=self._least
-            ),
-            len(self.n),
-            resamples=_RESAMPLES,
-            rng=self.study.rng(),
+        return replace(sample(self.study, "values"), resamples=_RESAMPLES).estimate(
+            lambda w: scaling.weighted_ols(self.n, self.together("eucl"), w, min_points=self._least)
         )
 
     def _carrier_interval(self, carriers: int) -> Estimate:
         rng = self.study.rng()
         vectors = rng.standard_normal((self.simulations // 4, len(self.n), carriers, self.width))
-        return resampling.bootstrap(
+        drawn = replace(
+            sample(self.study, "templates"), rows=carriers, resamples=_RESAMPLES // 2, widened=False
+        )
+        return drawn.estimate(
             lambda weights: np.stack(
                 [
                     analyses.carrier_exponents(self.n, v, weights, min_points=self._least)
                     for v in vectors
                 ]
             ),
-            carriers,
-            resamples=_RESAMPLES // 2,
-            rng=rng,
         )
 
     def _frequency(self) -> Estimate:
@@ -149,7 +144,7 @@ class Simulation:
             "depth": lambda: correlation.spearman(np.arange(self.layers), alphas).pvalue,
             "axis": lambda: correlation.signed_rank_p(self.alphas("on") - self.alphas("off")),
             "baseline": lambda: correlation.signed_rank_p(alphas - others[0]),
-            "signs": lambda: analyses.sign_test(np.hstack([alphas, *others])),
+            "signs": lambda: analyses.sign_test(np.hstack([alphas, *others])).pvalue,
             "frequency": lambda: self._frequency().pvalue,
             "permutation": lambda: self.permutation_p(self.together("eucl")),
             "permuted axis": lambda: self.permutation_p(self.together("on") / self.together("off")),

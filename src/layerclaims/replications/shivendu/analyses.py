@@ -1,15 +1,16 @@
 """The post's own experiments, and our checks on them, beyond the library's statistics."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.pairs import bin_cosine, cosines, mean_cosine, slice_names, vectors
+from layerclaims.kinds.pairs import bin_cosine, cosines, mean_cosine, sampling, slice_names, vectors
 from layerclaims.kinds.pairs.similarity import over_pairs, scores
 from layerclaims.kinds.pairs.slices import slice_masks
 from layerclaims.kinds.pairs.widths import widths
-from layerclaims.stats import correlation, geometry, resampling
+from layerclaims.stats import alignment, correlation, geometry, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
@@ -18,13 +19,16 @@ from layerclaims.study import Model
 def rank_correlation(model: Model, name: str | None, view: str | None, layer: int) -> Estimate:
     """Spearman's ρ of one layer's cosines and the scores."""
     x, y = cosines(model, name, view)[layer], scores(model.study, name)
-    return over_pairs(model.study, lambda w: correlation.weighted_spearman(x, y, w), len(y))
+    return over_pairs(model.study, name, lambda w: correlation.weighted_spearman(x, y, w), len(y))
 
 
 def first_last_correlation(model: Model, name: str | None = None) -> Estimate:
     """Pearson's r of the pairs' cosines at the first layer and at the last."""
     found = cosines(model, name)
-    return correlation.pearson(found[0], found[-1])
+    first, last = found[[0, -1]]
+    return over_pairs(
+        model.study, name, lambda w: correlation.weighted_pearson(first, last, w), len(last)
+    )
 
 
 def _ends(model: Model, name: str | None) -> tuple[Array, Array]:
@@ -34,13 +38,12 @@ def _ends(model: Model, name: str | None) -> tuple[Array, Array]:
 
 @memoise
 def first_last_cka(model: Model, name: str | None = None) -> Estimate:
-    """Linear CKA of the first and last layers, with a standard error over pairs."""
+    """The sample's linear CKA of the first and last layers, with the population's interval."""
     first, last = _ends(model, name)
-
-    def cka(weights: Array) -> Array:
-        return geometry.weighted_cka(first, last, np.repeat(weights, 2, axis=1))
-
-    return over_pairs(model.study, cka, len(first) // 2, slow=True)
+    sample = sampling.of_set(model.study, name, len(first) // 2, slow=True)
+    unbiased = alignment.cka(first, last, np.repeat(sample.units, 2))
+    found = sample.by_halves(lambda weights: unbiased(np.repeat(weights, 2, axis=1)))
+    return replace(found, value=geometry.cka(first, last))
 
 
 @memoise
@@ -53,7 +56,13 @@ def first_last_regression(model: Model, name: str | None, held_out: float) -> Es
     distinct = sorted({row.tobytes(): index for index, row in enumerate(first)}.values())
     unseen = model.study.rng().permutation(len(distinct)) < held_out * len(distinct)
     error, total = geometry.ridge_errors(first[distinct], last[distinct], unseen)
-    return over_pairs(model.study, lambda w: 1 - ratio(w @ error, w @ total), len(error))
+    sample = replace(
+        sampling.of_set(model.study, name, len(first) // 2),
+        rows=len(error),
+        groups=None,
+        noun="sentences",
+    )
+    return sample.estimate(lambda w: 1 - ratio(w @ error, w @ total))
 
 
 def _equalised_cosines(pairs: Array, masks: Array) -> Array:
@@ -74,7 +83,9 @@ def equalised(model: Model, name: str | None) -> Estimate:
         means = resampling.mean(np.stack([even, even - raw]), weights)
         return np.vstack([means, correlation.weighted_spearman(even, raw, weights)])
 
-    return over_pairs(model.study, statistics, len(pairs)).labelled(["cosine", "shift", "ranking"])
+    return over_pairs(model.study, name, statistics, len(pairs)).labelled(
+        ["cosine", "shift", "ranking"]
+    )
 
 
 @memoise
@@ -87,7 +98,7 @@ def agreement(model: Model, name: str | None) -> Estimate:
         return floats(correlation.spearman_matrix(found, weights)[np.triu_indices(len(found), k=1)])
 
     names = [" with ".join(both) for both in itertools.combinations(slice_names(model), 2)]
-    return over_pairs(model.study, rhos, len(pairs)).labelled(names)
+    return over_pairs(model.study, name, rhos, len(pairs)).labelled(names)
 
 
 def dot_shares(model: Model, name: str, bin: str | None = None) -> Estimate:
@@ -106,7 +117,8 @@ def separation(model: Model, positive: str, negative: str) -> Estimate:
     def aucs(weights: Array) -> Array:
         return np.stack([correlation.weighted_auc(row, truth, weights) for row in both])
 
-    return over_pairs(model.study, aucs, len(truth))
+    whole = sampling.of_set(model.study, negative, len(truth))
+    return replace(whole, path=whole.path[:1], groups=None).estimate(aucs)
 
 
 def gain(model: Model, by_width: Estimate, up_to: int) -> Estimate:

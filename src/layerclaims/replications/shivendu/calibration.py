@@ -7,8 +7,8 @@ share most of their noise. The truth of each statistic comes from one very large
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from scipy import special
 
 from layerclaims._memo import memoise
 from layerclaims.kinds.pairs import slices
-from layerclaims.kinds.pairs.reduction import GROUPS
-from layerclaims.stats import correlation, geometry, moments, resampling
+from layerclaims.kinds.pairs.reduction import PARTS
+from layerclaims.stats import correlation, geometry, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.moments import Moments
+from layerclaims.stats.sample import Sample
 from layerclaims.study import Study
 
 _POPULATION = 400_000
@@ -59,56 +59,43 @@ class Simulation:
         return [self._sample(self.pairs, rng) for _ in range(self.simulations)]
 
     @cached_property
-    def _weights(self) -> Array:
-        counts = resampling.counts(self.pairs, resamples=self.resamples, rng=self.study.rng())
-        return np.vstack([np.ones(self.pairs), counts])
+    def _sample_of_pairs(self) -> Sample:
+        return Sample(
+            ("simulated",), "", self.pairs, self.resamples, self.study.registration.analysis.seed
+        )
 
     def _truth(self, statistic: str) -> float:
         population = self._sample(_POPULATION, self.study.rng().spawn(1)[0])
         return float(_STATISTICS[statistic](population, np.ones((1, _POPULATION)))[0])
 
     def _percentiles(self, statistic: Statistic) -> Estimate:
-        found = np.stack([statistic(sample, self._weights) for sample in self._samples])
-        return Estimate.from_percentiles(found[:, 0], found[:, 1:])
-
-    def _each(self, estimator: Callable[[Array, np.random.Generator], Estimate]) -> Estimate:
-        rng = self.study.rng()
-        return Estimate.stack([estimator(sample, rng) for sample in self._samples])
-
-    def _bin_mean(self, sample: Array, rng: np.random.Generator) -> Estimate:
-        return moments.means(Moments.of(sample), resamples=self.resamples, rng=rng)[0]
-
-    def _step(self, sample: Array, rng: np.random.Generator) -> Estimate:
-        found = moments.correlations_with_last(
-            Moments.of(sample), resamples=self.resamples, rng=rng
+        return self._sample_of_pairs.estimate(
+            lambda weights: np.stack([statistic(sample, weights) for sample in self._samples])
         )
-        return found.derive(lambda r: r[1] - r[0])
 
-    def _grouped(self, sample: Array, rng: np.random.Generator) -> Estimate:
-        groups = np.array_split(sample[0], GROUPS)
-        means, sizes = floats([g.mean() for g in groups]), floats([len(g) for g in groups])
-        return resampling.grouped(
-            lambda weights: resampling.mean(means, weights),
-            sizes,
-            resamples=self.resamples,
-            rng=rng,
+    def _step(self) -> Estimate:
+        return self._percentiles(
+            lambda x, w: np.subtract(*correlation.weighted_pearson(x[:2], x[2], w))
         )
+
+    def _in_parts(self) -> Estimate:
+        parts = np.array_split(floats(self._samples)[:, 0], PARTS, axis=1)
+        means, sizes = (
+            floats([p.mean(axis=1) for p in parts]).T,
+            floats([p.shape[1] for p in parts]),
+        )
+        return resampling.jackknife(lambda weights: resampling.mean(means, weights), sizes)
 
     def _maximum(self) -> tuple[Estimate, float]:
         """The largest of many dimensions' means, each with a standard error of one."""
-        rng, sizes = self.study.rng(), np.ones(GROUPS)
+        rng = self.study.rng()
         truth = _DIMENSION_SPREAD * rng.standard_normal((_DIMENSIONS, 1))
-
-        def one() -> Estimate:
-            means = truth + np.sqrt(GROUPS) * rng.standard_normal((_DIMENSIONS, GROUPS))
-            return resampling.grouped(
-                lambda weights: resampling.mean(means, weights).max(axis=0),
-                sizes,
-                resamples=self.study.registration.analysis.slow_resamples,
-                rng=rng,
-            )
-
-        return Estimate.stack([one() for _ in range(self.simulations)]), float(truth.max())
+        means = truth + np.sqrt(PARTS) * rng.standard_normal((self.simulations, _DIMENSIONS, PARTS))
+        found = [
+            resampling.largest(partial(resampling.mean, each), np.ones(PARTS), rng)
+            for each in means
+        ]
+        return Estimate.stack(found), float(truth.max())
 
     def _paired(self) -> Estimate:
         return self._percentiles(
@@ -117,26 +104,26 @@ class Simulation:
 
     def _participation(self) -> tuple[Estimate, float]:
         rng, variances = self.study.rng(), 1 / np.sqrt(np.arange(1, self.width + 1))
-        weights = self._weights[: 1 + self.study.registration.analysis.slow_resamples // 2]
-        found = []
-        for _ in range(self.simulations // 2):
-            rows = rng.standard_normal((self.pairs, self.width)) * np.sqrt(variances)
-            found.append(
-                [geometry.participation_ratio(geometry.covariance(rows, w)) for w in weights]
+        resamples = self.study.registration.analysis.slow_resamples
+        drawn = replace(self._sample_of_pairs, resamples=resamples)
+        found = [
+            slices.participation(
+                rng.standard_normal((self.pairs, 1, self.width)) * np.sqrt(variances), drawn
             )
-        truth = float(geometry.participation_ratio(np.diag(variances)))
-        return Estimate.from_error(floats(found)[:, 0], floats(found)[:, 1:]), truth
+            for _ in range(self.simulations // 2)
+        ]
+        return Estimate.stack(found), float(geometry.participation_ratio(np.diag(variances)))
 
     def coverage(self, interval: str) -> Estimate:
         """The share of 95% intervals that hold the truth."""
         methods: dict[str, Callable[[], tuple[Estimate, float]]] = {
             "fisher": lambda: (
-                self._each(lambda x, _: correlation.pearson(x[0], x[2])),
+                correlation.pearson(*floats(self._samples).swapaxes(0, 1)[::2]),
                 self._truth("pearson"),
             ),
-            "bin": lambda: (self._each(self._bin_mean), self._truth("mean")),
-            "groups": lambda: (self._each(self._grouped), self._truth("mean")),
-            "step": lambda: (self._each(self._step), 0),
+            "bin": lambda: (self._percentiles(_STATISTICS["mean"]), self._truth("mean")),
+            "groups": lambda: (self._in_parts(), self._truth("mean")),
+            "step": lambda: (self._step(), 0),
             "paired": lambda: (self._paired(), 0),
             "maximum": self._maximum,
             "participation": self._participation,

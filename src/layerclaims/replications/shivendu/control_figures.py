@@ -10,7 +10,8 @@ from layerclaims.replications.shivendu.slice_figures import SNLI, STSB
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
 from layerclaims.stats.arrays import quantile
-from layerclaims.stats.estimate import TAILS, Estimate
+from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.origins import TAILS
 from layerclaims.study import Study
 
 _VIEWS = {

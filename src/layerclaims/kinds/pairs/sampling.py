@@ -1,0 +1,36 @@
+"""What the intervals of a set of pairs resample."""
+
+from layerclaims._files import digest
+from layerclaims._memo import memoise
+from layerclaims.kinds.pairs.kind import Pairs
+from layerclaims.stats.sample import Sample
+from layerclaims.study import Design
+
+
+@memoise
+def _members(kind: Pairs, name: str) -> set[object]:
+    """What ties a file's set to another that has it too: a pair of sentences, or a group."""
+    groups = ((kind.sets[name].file, group) for group in kind.group_names(name) or ())
+    return {*(frozenset(pair[:2]) for pair in kind.pairs(name)), *groups}
+
+
+def _path(kind: Pairs, name: str) -> tuple[str, ...]:
+    """One name for all the sets that share data, directly or through another."""
+    spec = kind.sets[name]
+    if spec.corpus:
+        return (spec.corpus, spec.label.casefold()) if spec.label else (spec.corpus,)
+    tied, files = [name], [other for other, each in kind.sets.items() if each.file]
+    for member in tied:
+        own = _members(kind, member)
+        tied += [o for o in files if o not in tied and not own.isdisjoint(_members(kind, o))]
+    return (kind.sets[min(tied)].source, min(tied))
+
+
+@memoise
+def of_set(study: Design, name: str | None, pairs: int, *, slow: bool = False) -> Sample:
+    """The sample of a set of so many pairs. A slow statistic gets few resamples."""
+    kind, analysis = study.require(Pairs), study.registration.analysis
+    path = _path(kind, name := kind.set_name(name))
+    content = digest([pair[:2] for pair in kind.pairs(name)]) if kind.sets[name].file else str(path)
+    resamples = analysis.slow_resamples if slow else analysis.resamples
+    return Sample(path, content, pairs, resamples, analysis.seed, "pairs", kind.groups(name))

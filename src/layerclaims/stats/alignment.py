@@ -1,0 +1,54 @@
+"""Traces of products of covariances, without the bias that a unit's pairing with itself gives.
+
+Rows are centred vectors, and `units` says which were sampled together. Each function returns a
+statistic of the rows' weights, which must be equal within a unit.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from layerclaims.stats.arrays import Array, floats, ratio
+
+_GRAM_ROWS = 3000  # up to which a matrix of rows by rows is the faster way
+
+
+def _members(units: Array) -> list[Array]:
+    order = np.argsort(units, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
+
+
+def _own_product(x: Array, y: Array) -> float:
+    if len(x) > x.shape[1]:
+        return float(np.sum((x.T @ y) ** 2))
+    return float(np.sum((x @ x.T) * (y @ y.T)))
+
+
+def products(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
+    """The weighted sum of (xᵢ·xⱼ)(yᵢ·yⱼ) over rows i and j of different units."""
+    if len(x) <= _GRAM_ROWS:
+        terms = (x @ x.T) * (y @ y.T) * (units[:, None] != units)
+        return lambda weights: floats(np.sum(weights @ terms * weights, axis=-1))
+    members = _members(units)
+    own, firsts = floats([_own_product(x[m], y[m]) for m in members]), [m[0] for m in members]
+
+    def whole(weights: Array) -> float:
+        kept = weights > 0
+        return float(np.sum(((x[kept] * weights[kept, None]).T @ y[kept]) ** 2))
+
+    return lambda weights: floats([whole(w) for w in weights]) - weights[:, firsts] ** 2 @ own
+
+
+def concentration(x: Array, units: Array) -> Callable[[Array], Array]:
+    """Σλ² / (Σλ)² of the covariance, which is one over the participation ratio."""
+    x = floats(x) - np.mean(x, axis=0, dtype=np.float64)
+    squares, norms = products(x, x, units), np.sum(x**2, axis=1)
+    of_unit = np.bincount(units, norms)[units] * norms
+    return lambda w: ratio(squares(w), (w @ norms) ** 2 - w**2 @ of_unit)
+
+
+def cka(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
+    """Linear centred kernel alignment of two views of the same rows."""
+    x, y = (floats(each) - np.mean(each, axis=0, dtype=np.float64) for each in (x, y))
+    xy, xx, yy = (products(a, b, units) for a, b in ((x, y), (x, x), (y, y)))
+    return lambda weights: ratio(xy(weights), np.sqrt(np.maximum(xx(weights) * yy(weights), 0)))

@@ -1,0 +1,131 @@
+"""A sample of rows, or of groups of rows, and the bootstrap that belongs to it."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from layerclaims._memo import read_only
+from layerclaims.stats import resampling
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.origins import Origin, Origins
+
+Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
+_KEPT = 500_000  # weights, up to which those of the last few samples are not drawn again
+
+
+@functools.lru_cache(maxsize=4)
+def _few_counts(n: int, resamples: int, seed: int) -> Array:
+    return read_only(resampling.counts(n, resamples=resamples, rng=np.random.default_rng(seed)))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows that were sampled one by one, or in groups.
+
+    Estimates of one sample meet the same resamples, so they are paired.
+
+    Attributes
+    ----------
+    path : Names the data, as `Origin.path` does.
+    content : Equal for two samples only if their rows stand for the same things, in one order.
+    rows : How many there are.
+    resamples, seed : Of the bootstrap.
+    noun : What the rows are.
+    groups : Each row's group, numbered from 0 with none left out.
+    widened : Whether an interval allows for the number of units. Without that, it is the plain
+        percentile one.
+    """
+
+    path: tuple[str, ...]
+    content: str
+    rows: int
+    resamples: int
+    seed: int
+    noun: str = "rows"
+    groups: Array | None = None
+    widened: bool = True
+
+    @functools.cached_property
+    def _sizes(self) -> Array:
+        return np.ones(self.rows) if self.groups is None else floats(np.bincount(self.groups))
+
+    @property
+    def units(self) -> Array:
+        """What is resampled for each row: its group, or itself."""
+        return np.arange(self.rows) if self.groups is None else self.groups
+
+    @functools.cached_property
+    def _key(self) -> bytes:
+        groups = b"" if self.groups is None else self.groups.astype("<i8").tobytes()
+        return hashlib.sha256(f"{self.content} {self.rows} ".encode() + groups).digest()
+
+    def origins(self, used: Array | None = None) -> Origins:
+        """Of a statistic of all the rows, or of those that the mask `used` picks."""
+        scheme, sizes = f"{self._key.hex()} {self.resamples} {self.seed}", self._sizes
+        if used is not None:
+            sizes = floats(used if self.groups is None else np.bincount(self.groups[used]))
+        effective = float(sizes.sum() ** 2 / np.sum(sizes**2))  # Kish (1965)
+        noun = self.noun if self.groups is None else "groups"
+        return frozenset(
+            [Origin(self.path, scheme, len(self._sizes), noun, effective, self.widened)]
+        )
+
+    def pvalue(self, estimate: Estimate) -> Array:
+        """The two-sided t test of zero, from an estimate's bootstrap error."""
+        (origin,) = self.origins()
+        freedom = max(origin.effective - 1, 1)
+        t = ratio(estimate.value, estimate.se * np.sqrt((freedom + 1) / freedom))
+        return floats(2 * special.stdtr(freedom, -np.abs(t)))
+
+    def weights(self) -> Iterator[Array]:
+        """How often each row occurs in each resample, in blocks of shape (resamples, rows)."""
+        units, rng = len(self._sizes), np.random.default_rng(self.seed)
+        if self.rows * self.resamples <= _KEPT:
+            found = iter([_few_counts(units, self.resamples, self.seed)])
+        else:
+            found = resampling.blocks(units, resamples=self.resamples, rng=rng, width=self.rows)
+        return found if self.groups is None else (each[:, self.groups] for each in found)
+
+    def replicates(self, statistic: Statistic) -> Array:
+        """A statistic in each resample, along the last axis."""
+        found = np.concatenate([statistic(weights) for weights in self.weights()], axis=-1)
+        # All samples start from one seed. Each has its own order, or separate ones would be tied.
+        return floats(
+            found[..., np.random.default_rng(list(self._key)).permutation(self.resamples)]
+        )
+
+    def estimate(self, statistic: Statistic) -> Estimate:
+        """A statistic of the rows, with its 95% interval."""
+        value = statistic(np.ones((1, self.rows)))[..., 0]
+        if len(self._sizes) < 2:
+            noun = self.noun if self.groups is None else "groups"
+            return Estimate(value * np.nan, note=f"an interval needs two or more {noun}")
+        return Estimate.from_percentiles(value, self.replicates(statistic), self.origins())
+
+    def by_halves(self, statistic: Statistic) -> Estimate:
+        """A statistic over every two distinct units, with a standard error from half-samples.
+
+        The bootstrap counts the second-order variance of such a statistic three times. A half
+        and its complement set that part apart, so that it can be counted once.
+        """
+        units, rng = len(self._sizes), np.random.default_rng([self.seed, *self._key])
+        value = statistic(np.ones((1, self.rows)))[..., 0]
+        if units < 4:
+            return Estimate(value * np.nan, note="an interval needs four or more rows or groups")
+        halves = rng.permuted(np.tile(np.arange(units) % 2, (self.resamples // 2, 1)), axis=1)
+        first, second = (
+            statistic(floats(2 * each[:, self.units])) for each in (halves, 1 - halves)
+        )
+        linear, quadratic = (first - second) / 2, np.var((first + second) / 2, axis=-1)
+        spread = np.mean(linear**2, axis=-1)
+        scale = np.nan_to_num(np.sqrt(ratio(np.maximum(spread - quadratic, quadratic), spread)))
+        draws = np.concatenate([linear, -linear], axis=-1) * scale[..., None]
+        (origin,) = self.origins()
+        effective = min(origin.effective, len(halves))  # the error itself rests on few halves
+        origin = origin._replace(scheme=f"{origin.scheme} halves", effective=effective)
+        return Estimate.from_error(value, draws, frozenset([origin]))

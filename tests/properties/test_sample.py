@@ -1,0 +1,121 @@
+"""Resampling rows and groups, and what may be combined."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from numpy.testing import assert_allclose
+from scipy import stats
+from strategies import normal, rngs
+
+from layerclaims import Estimate, LayerclaimsError
+from layerclaims.kinds.pairs.slices import participation
+from layerclaims.stats import alignment, resampling
+from layerclaims.stats.sample import Sample
+
+X = np.random.default_rng(1).standard_normal(12)
+SAMPLE = Sample(("data",), "", 12, 20_000, 0)
+
+
+def mean(sample, x=X):
+    return sample.estimate(lambda weights: resampling.mean(x, weights))
+
+
+def test_against_scipys_percentiles_at_the_expanded_level():
+    level = 1 - 2 * stats.norm.cdf(-np.sqrt(12 / 11) * stats.t.ppf(0.975, 11))
+    for sample, confidence in ((SAMPLE, level), (replace(SAMPLE, widened=False), 0.95)):
+        expected = stats.bootstrap(
+            (X,),
+            np.mean,
+            n_resamples=20_000,
+            method="percentile",
+            confidence_level=confidence,
+            rng=np.random.default_rng(0),
+        )
+        found = mean(sample)
+        assert_allclose([found.low, found.high], expected.confidence_interval)
+        assert found.derive(lambda x: x) == found
+
+
+def test_copies_within_a_group_add_nothing():
+    groups = np.repeat(np.arange(12), 50)
+    copied = replace(SAMPLE, rows=600, groups=groups)
+    found, once = mean(copied, X[groups]), mean(SAMPLE)
+    assert_allclose([found.value, found.low, found.high], [once.value, once.low, once.high])
+    assert_allclose(copied.pvalue(found), stats.ttest_1samp(X, 0).pvalue, rtol=0.03)
+    assert (
+        mean(replace(copied, groups=0 * groups), X[groups]).note
+        == "an interval needs two or more groups"
+    )
+
+
+def test_unequal_groups_count_as_kishs_effective_number():
+    sample = replace(SAMPLE, rows=6, groups=np.array([0, 0, 0, 0, 1, 2]))
+    assert [each[2:5] for each in sample.origins()] == [(3, "groups", 36 / 18)]
+    assert [each.effective for each in sample.origins(np.arange(6) > 2)] == [3]
+
+
+def test_one_sample_is_paired_and_separate_ones_are_independent():
+    assert (mean(SAMPLE) - mean(SAMPLE, X + 1)).se == pytest.approx(0)
+    other = replace(SAMPLE, path=("other",), content="other")
+    assert_allclose((mean(SAMPLE) - mean(other)).se, np.sqrt(2 * X.var() / 12), rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"seed": 1}, {"groups": np.arange(12) // 2}, {"path": ("data", "part"), "content": "part"}],
+)
+@pytest.mark.parametrize(
+    "combine",
+    [np.subtract, lambda a, b: a.derive(np.add, b), lambda a, b: Estimate.stack([a, b]).mean()],
+)
+def test_other_resamples_of_the_same_data_are_refused(change, combine):
+    few = replace(SAMPLE, resamples=50)
+    with pytest.raises(LayerclaimsError, match="share data but not their resamples"):
+        combine(mean(few), 2 * mean(replace(few, **change)))
+
+
+def test_unequal_numbers_of_resamples_are_refused():
+    with pytest.raises(LayerclaimsError, match="different numbers of resamples"):
+        mean(SAMPLE) - Estimate(1, draws=np.ones(5))
+
+
+@pytest.mark.parametrize("gram_rows", [0, 100])
+@given(normal((8, 14), (2, 5)), rngs)
+def test_alignment_against_a_loop_over_distinct_units(gram_rows, x, rng):
+    y, units = np.tanh(x[:, :2]) + 3, rng.permutation(len(x)) % 3
+    weights = rng.integers(1, 4, (2, 3))[:, units]
+    a, b = x - x.mean(axis=0), y - y.mean(axis=0)
+
+    def total(term):
+        apart = [(i, j) for i in range(len(x)) for j in range(len(x)) if units[i] != units[j]]
+        return sum(weights[:, i] * weights[:, j] * term(i, j) for i, j in apart)
+
+    aa, bb, ab = (
+        total(lambda i, j, u=u, v=v: (u[i] @ u[j]) * (v[i] @ v[j]))
+        for u, v in ((a, a), (b, b), (a, b))
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(alignment, "_GRAM_ROWS", gram_rows)
+        assert_allclose(alignment.cka(x, y, units)(weights), ab / np.sqrt(aa * bb))
+        traces = total(lambda i, j: (a[i] @ a[i]) * (a[j] @ a[j]))
+        assert_allclose(alignment.concentration(x, units)(weights), aa / traces)
+
+
+def test_the_participation_ratios_interval_holds_the_populations():
+    rng, variances = np.random.default_rng(0), np.arange(1, 65) ** -0.5
+    found = Estimate.stack(
+        [
+            participation(
+                rng.standard_normal((100, 2, 64)) * variances**0.5,
+                Sample(("x",), "", 100, 100, seed),
+            )
+            for seed in range(1000)
+        ]
+    )
+    assert (
+        0.93
+        <= resampling.coverage(found, variances.sum() ** 2 / np.sum(variances**2)).value
+        <= 0.97
+    )
