@@ -1,36 +1,45 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+RECENT := -c "import sys; sys.exit(sys.version_info < (3, 11))"
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # One worker for each module keeps a study's memoised statistics in one process.
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadscope --no-loadscope-reorder
 
-.PHONY: report test publish
+.PHONY: report test publish environment
 
 # Without the paper's archive, its models are "not evaluated" and the rest still runs.
-report: .venv/.report
+report: environment
+	@$(MAKE) --no-print-directory -s .venv/.report
 	-@$(BIN)/layerclaims fetch --no-corpora
 	$(PYTEST) tests/claims $(ARGS)
 
-test: .venv/.test
+test: environment
+	@$(MAKE) --no-print-directory -s .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(PYTEST) $(ARGS)
 
 # Refresh the committed document and its picture. This needs all the small data, and Chromium.
-publish: .venv/.test
+publish: environment
+	@$(MAKE) --no-print-directory -s .venv/.test
 	$(BIN)/layerclaims fetch
 	$(PYTEST) tests/claims --claims-gate
 	cp reports/latest/results.html reports/results.html
 	$(BIN)/python tests/browser.py reports/results.html docs/report.png
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# An environment whose Python is too old, or is gone, is made again.
+environment:
+	@$(BIN)/python $(RECENT) 2> /dev/null || { \
+	  $(PYTHON) $(RECENT) || { \
+	    echo "layerclaims needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12"; \
+	    exit 1; }; \
+	  $(PYTHON) -m venv --clear .venv; }
 
-.venv/.report: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.report: pyproject.toml constraints.txt
 	$(INSTALL) --editable . pytest-xdist
 	touch $@
 
-.venv/.test: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.test: pyproject.toml constraints.txt
 	$(INSTALL) --editable ".[extract,dev]"
 	touch $@ .venv/.report

@@ -7,6 +7,8 @@ from pathlib import Path
 # The statistics are many small products, so a second BLAS thread only takes a core from another
 # xdist worker. With one, the last digits do not depend on the number of cores either.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:  # and likewise for torch
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 if os.environ.get("LAYERCLAIMS_DATA"):  # tests change folder
     os.environ["LAYERCLAIMS_DATA"] = str(Path(os.environ["LAYERCLAIMS_DATA"]).resolve())

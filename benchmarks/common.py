@@ -51,24 +51,22 @@ def empty_cache():
 class Loaded:
     """A model in memory, so that no contender's time includes loading it."""
 
-    def __init__(self, name):
-        import torch
+    def __init__(self, name, pooling):
+        from rich.console import Console
 
-        from layerclaims.extraction import loading
+        from layerclaims.extraction.job import Job
+        from layerclaims.extraction.progress import Reporter
+        from layerclaims.extraction.sources import Source
 
-        source, self.device = loading.Source(name), torch.device("cpu")
-        revision = loading.resolve(source)
-        self.tokenizer, self.config = loading.load_tokenizer(source, revision)
-        self.model = loading.load_model(source, revision, self.device, Path(), print)
+        reporter = Reporter(name, Console(quiet=True))
+        self.job = Job(Source(name, device="cpu"), pooling, None, reporter)
+        self.engine, self.tokens = self.job.load(Path()), self.job.tokens
+        self.model, self.config = self.engine.network.model, self.engine.network.config
 
-    def extract(self, stimuli, after_shard=lambda tokens: None):
+    def extract(self, stimuli):
         """What `layerclaims extract` does with a loaded model: tokenize, run, check and cache."""
         from layerclaims.evidence.cache import StateCache
-        from layerclaims.extraction import job
-        from layerclaims.extraction.runner import Runner
 
-        cache, budget = StateCache("benchmark", {"run": time.time()}), job.BUDGETS["cpu"]
-        shards = job.encode(self.tokenizer, self.config, stimuli, "", 512, budget)
-        runner = Runner(self.model, self.device, budget=budget, targets=bool(stimuli[0].span))
-        job.fill(cache, shards, lambda: runner, after_shard)
-        return cache, [each for shard in shards for each in shard]
+        cache = StateCache("benchmark", {"run": time.time()})
+        self.job.run(cache, stimuli, lambda: self.engine)
+        return cache

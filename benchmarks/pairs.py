@@ -1,6 +1,10 @@
-"""All 25 layers of mxbai on STS-B, against sentence-transformers and a large matrix product."""
+"""All 25 layers of mxbai on STS-B, against sentence-transformers and a large matrix product.
+
+Usage: python benchmarks/pairs.py [PAIRS]
+"""
 
 import statistics
+import sys
 
 import torch
 from common import Loaded, empty_cache, timed
@@ -8,24 +12,24 @@ from sentence_transformers import SentenceTransformer
 from torch.nn.functional import linear
 
 from layerclaims.evidence.states import Stimulus
-from layerclaims.extraction.kernels import tuned
 from layerclaims.extraction.runner import relative_error
+from layerclaims.extraction.tuning import Tuning
 from layerclaims.kinds.pairs.corpora import CORPORA
 from layerclaims.registration.schema import POOLINGS
 
 NAME, SIDE = "mixedbread-ai/mxbai-embed-large-v1", 4096
 # Both contenders get each distinct text once, in the same halves and in turn.
-texts = sorted({text for pair in CORPORA["stsb"].load() for text in pair[:2]}, key=len)
+chosen = CORPORA["stsb"].load()[: int(sys.argv[1]) if sys.argv[1:] else None]
+texts = sorted({text for pair in chosen for text in pair[:2]}, key=len)
 halves = texts[: len(texts) * 2 // 3], texts[len(texts) * 2 // 3 :]
-loaded, peer = Loaded(NAME), SentenceTransformer(NAME, device="cpu").float()
-square, products, shards = torch.randn(SIDE, SIDE), [], []
+loaded, peer = Loaded(NAME, "mean"), SentenceTransformer(NAME, device="cpu").float()
+square, products = torch.randn(SIDE, SIDE), []
 
 
-def sample_the_machine(tokens):
-    shards.append(tokens)
-    if len(shards) % 3 == 0:
+def sample_the_machine():
+    for _ in range(2):
         plain = timed(lambda: square @ square)[0]
-        with tuned(square.device, square.dtype):  # on some CPUs the plain product is no ceiling
+        with Tuning(0, one_dnn=True).kernel():  # on some CPUs the plain product is no ceiling
             products.append((plain, timed(lambda: linear(square, square, None))[0]))
 
 
@@ -33,7 +37,10 @@ ours = theirs = flops = error = 0
 with empty_cache():
     for half in halves:
         stimuli = [Stimulus(text, None, text) for text in half]
-        seconds, (cache, encoded) = timed(lambda s=stimuli: loaded.extract(s, sample_the_machine))
+        sample_the_machine()
+        seconds, cache = timed(lambda s=stimuli: loaded.extract(s))
+        sample_the_machine()
+        encoded = loaded.tokens.encode(stimuli)
         ours += seconds
         seconds, expected = timed(lambda h=half: peer.encode(h, convert_to_tensor=True))
         theirs += seconds
@@ -44,7 +51,6 @@ with empty_cache():
         attention = 4 * loaded.config.hidden_size * loaded.config.num_hidden_layers
         flops += sum(len(e.ids) * (2 * weights + attention * len(e.ids)) for e in encoded)
 
-ours -= sum(map(sum, products))
 peak = 2 * SIDE**3 / min(map(statistics.median, zip(*products, strict=True)))
 print(
     f"{len(texts):,} texts: ours {ours:.0f} s, sentence-transformers {theirs:.0f} s, ratio "

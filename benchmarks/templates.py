@@ -11,13 +11,13 @@ from layerclaims.extraction.runner import relative_error
 
 NAME = "HuggingFaceTB/SmolLM2-360M"
 torch.set_grad_enabled(False)
-study, loaded = open_study("scalar-variability", ROOT), Loaded(NAME)
+study, loaded = open_study("scalar-variability", ROOT), Loaded(NAME, "target")
 stimuli, model = study.kind.stimuli(), loaded.model
 
 
 def ours():
-    cache, encoded = loaded.extract(stimuli)
-    return torch.from_numpy(cache.column([each.key for each in encoded], "states", 0)), encoded
+    cache = loaded.extract(stimuli)
+    return torch.from_numpy(cache.column([each.key for each in stimuli], "states", 0))
 
 
 def loop():
@@ -58,13 +58,13 @@ def with_minicons():
     scorer = cwe.CWE(NAME, "cpu")
     scorer.model.float()
     scorer.tokenizer.padding_side = "right"
-    texts = [scorer.tokenizer.bos_token + each.text for each in in_order]
+    texts = [scorer.tokenizer.bos_token + each.text for each in stimuli]
     return lambda: pick(scorer.encode_text(texts, layer="all")[1])
 
 
 with empty_cache():
-    _, encoded = ours()
-    in_order = [{each.key: each for each in stimuli}[each.key] for each in encoded]
+    encoded = loaded.tokens.encode(stimuli)
+    ours()
     targets, length = [each.pools[0][0] for each in encoded], max(len(e.ids) for e in encoded)
     ids = torch.tensor([[*each.ids, *[-1] * (length - len(each.ids))] for each in encoded])
     batch = {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
@@ -87,7 +87,7 @@ with empty_cache():
             f"{name}: {seconds:.1f} s, ours {own:.2f} s, ratio {seconds / own:.1f} (its error "
             f"{error:.0e})"
         )
-    print(f"our error against the loop: {relative_error(ours()[0], plain):.0e}")
+    print(f"our error against the loop: {relative_error(ours(), plain):.0e}")
 
     for copies in (1, 10, 30):
         many = [

@@ -24,7 +24,9 @@ ORDER = [
     {"plugin", "commands", "studies"},
     {"cli"},
 ]
-ONLY = {"torch": "extraction", "transformers": "extraction", "pytest": "plugin"}
+ONLY = {"pytest": "plugin"} | dict.fromkeys(
+    ["torch", "transformers", "peft", "sentence_transformers"], "extraction"
+)
 
 
 def imports(path):

@@ -23,6 +23,7 @@ SHAPES = {
     "t5": {"d_model": 32, "num_layers": 3, "num_heads": 4, "d_ff": 48, "d_kv": 8},
     "gpt2": {"n_embd": 32, "n_layer": 3, "n_head": 4},
     "llama": _ROTARY,
+    "phi3": _ROTARY,
     "gpt_neox": _COMMON,
     "mistral": {**_ROTARY, "sliding_window": 4},
     "bloom": {"hidden_size": 32, "n_layer": 3, "n_head": 4},

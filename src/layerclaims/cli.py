@@ -28,7 +28,7 @@ StudyNames = Annotated[
     list[str] | None, Argument(metavar="[STUDY]...", help="Default: every study.")
 ]
 Pooling = Annotated[
-    str | None, Option(help="mean, mean-special, cls or last, for an unregistered model.")
+    str | None, Option(help="served, mean, mean-special, cls or last, for an unregistered model.")
 ]
 Prompt = Annotated[str | None, Option(help="Text before each sentence, for an unregistered model.")]
 Replace = Annotated[
@@ -134,12 +134,22 @@ def import_(
 
 
 @app.command()
-def stimuli(study: StudyName) -> None:
+def stimuli(
+    study: StudyName,
+    model: Annotated[str | None, Option(help="As this model gets them, with its prompts.")] = None,
+    tokens: Annotated[
+        bool, Option("--tokens", help="Add its tokens, and the places of those that are read.")
+    ] = False,
+) -> None:
     """Print a study's texts as JSON Lines, in the order that `import` expects."""
     import json
 
-    for each in _studies([study])[0].kind.stimuli():
-        print(json.dumps({"text": each.text} | ({"span": each.span} if each.span else {})))
+    from layerclaims._words import printable
+    from layerclaims.commands import evidence
+
+    for each in evidence.described(_studies([study])[0], model, tokens=tokens, console=_console()):
+        line = json.dumps(each, ensure_ascii=False)  # tokens are for people to read
+        print(line if tokens and line == printable(line) else json.dumps(each))
 
 
 @app.command()

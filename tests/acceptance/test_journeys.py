@@ -100,3 +100,10 @@ def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, cache, tmp_p
 
     assert files(from_git) == files(from_wheel), "Commit the package's new files."
     assert "Gate passed" in follow("ci.md", from_git, tmp_path)
+
+
+def test_the_requirements_that_a_wheel_writes_install(from_wheel, tmp_path):
+    subprocess.run([from_wheel / "bin/layerclaims", "init", tmp_path], check=True)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", "there"]
+    subprocess.run([*pip, "-r", "requirements-claims.txt"], cwd=tmp_path, check=True)
+    assert (tmp_path / "there/layerclaims/cli.py").exists()

@@ -4,7 +4,12 @@ import functools
 import hashlib
 import http.server
 import os
+import shutil
+import ssl
+import subprocess
 import threading
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow
@@ -15,7 +20,6 @@ from support import Project, needs_mirror, quiet
 from layerclaims import LayerclaimsError, MissingEvidence
 from layerclaims.commands import inventory
 from layerclaims.evidence import downloads
-from layerclaims.kinds.pairs import reading
 from layerclaims.kinds.pairs.corpora import CORPORA
 
 CONTENT = b"hello\n"
@@ -26,7 +30,11 @@ BLOB = "git:ce013625030ba8dba906f756967f9e9ca394464a"  # what `git hash-object` 
 class Handler(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        if self.server.cut:
+        if len(self.server.requests) <= self.server.refusals:
+            self.send_response(429)
+            self.send_header("Retry-After", "0")
+            self.end_headers()
+        elif self.server.cut:
             self.send_response(200)
             self.send_header("Content-Length", "100")
             self.end_headers()
@@ -45,6 +53,7 @@ def server(tmp_path_factory, cache):
         ("127.0.0.1", 0), functools.partial(Handler, directory=folder)
     ) as made:
         made.folder, made.requests, made.cut, made.silent = folder, [], False, False
+        made.refusals = 0
         made.url = f"http://127.0.0.1:{made.server_port}/"
         threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
         yield made
@@ -126,30 +135,55 @@ def test_the_mirror_serves_instead_and_is_verified(study, server, tmp_path, monk
         downloads.mirror()
 
 
+@pytest.mark.parametrize(("refusals", "requests"), [(2, 4), (9, 4)])
+def test_a_busy_host_is_tried_again_a_few_times(study, server, refusals, requests):
+    server.refusals = refusals
+    with pytest.raises(LayerclaimsError, match="HTTP 429") if refusals > 3 else nullcontext():
+        fetch(study)
+    assert len(server.requests) == requests
+
+
+def test_offline_mode_makes_no_request(study, server, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with pytest.raises(LayerclaimsError, match="HF_HUB_OFFLINE is set"):
+        fetch(study)
+    assert server.requests == []
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_an_untrusted_certificate_is_named(offline, tmp_path):
+    pem = tmp_path / "own.pem"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
+    subprocess.run(["openssl", *request, "-keyout", pem, "-out", pem], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(LayerclaimsError, match=r"certificate.*REQUESTS_CA_BUNDLE"):
+            downloads.Download("x", f"https://127.0.0.1:{server.server_port}/x", bool).fetch()
+
+
 @needs_mirror
 @pytest.mark.parametrize(("name", "count"), [("stsb", 1379), ("snli", 9824)])
-def test_the_hubs_layout_gives_the_mirrors_pairs(server, monkeypatch, name, count):
-    corpus = CORPORA[name]
-    mirrored = corpus.load()
-    rows = reading.read(Path(os.environ["LAYERCLAIMS_DATA"], corpus.mirrored), corpus.mirror_layout)
-    first, second, scores, labels, _ = map(
-        list, zip(*sorted(rows, key=lambda p: p.row), strict=True)
-    )
-    if name == "stsb":
-        table = {"sentence1": first, "sentence2": second, "score": pyarrow.array(scores, "float32")}
-    else:  # the Hub's file also has pairs with no gold label
-        table = {
-            "premise": [*first, "a"],
-            "hypothesis": [*second, "b"],
-            "label": [*map(int, labels), -1],
-        }
-    served = server.folder / "datasets" / corpus.hub_path
-    served.parent.mkdir(parents=True)
-    parquet.write_table(pyarrow.table(table), served)
+def test_a_corpus_is_fetched_as_it_is_published(server, monkeypatch, name, count):
+    """The mirror's files are those at the pinned addresses, byte for byte."""
+    corpus = replace(CORPORA[name], url=server.url + "published")
+    shutil.copy(Path(os.environ["LAYERCLAIMS_DATA"], corpus.name), server.folder / "published")
     monkeypatch.delenv("LAYERCLAIMS_DATA")
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
     with pytest.raises(MissingEvidence, match="layerclaims fetch"):
         corpus.load()
     corpus.download.fetch()
-    assert len(mirrored) == count
-    assert [pair[:4] for pair in corpus.load()] == [pair[:4] for pair in mirrored]
+    assert len(corpus.load()) == count
+
+
+@needs_mirror
+def test_a_corpus_that_an_earlier_release_cached_still_counts(server, cache, monkeypatch):
+    corpus = replace(CORPORA["snli"], url=server.url)
+    first, second, _, labels, _ = zip(*corpus.load(), strict=True)
+    table = {"premise": first, "hypothesis": second, "label": [*map(corpus.labels.index, labels)]}
+    (cache / "data").mkdir()
+    parquet.write_table(pyarrow.table(table), cache / "data/snli-test.parquet")
+    monkeypatch.delenv("LAYERCLAIMS_DATA")
+    corpus.download.fetch()
+    assert (len(corpus.load()), server.requests) == (9824, [])

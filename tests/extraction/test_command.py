@@ -73,7 +73,7 @@ def test_a_new_reduction_needs_no_model_and_new_texts_are_all_that_is_encoded(
     sentences.write_pairs(np.arange(80) % 6)
     assert "encoded 100 of 160" in extract(sentences, folder)
     sentences.edit("slices = 3", "slices = 2")
-    monkeypatch.delattr(loading, "load_model")
+    monkeypatch.delattr(loading.Checkpoint, "network")
     assert "encoded 0 of 160" in extract(sentences, folder)
 
 

@@ -13,16 +13,19 @@ import tiny_models  # noqa: E402
 
 from layerclaims import LayerclaimsError  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
-from layerclaims.extraction import batching, passes, tokens  # noqa: E402
+from layerclaims.extraction import batching  # noqa: E402
+from layerclaims.extraction.network import Network  # noqa: E402
+from layerclaims.extraction.passes import Passes  # noqa: E402
 from layerclaims.extraction.runner import Runner, relative_error  # noqa: E402
+from layerclaims.extraction.tokens import Tokens  # noqa: E402
+from layerclaims.extraction.tuning import Tuning  # noqa: E402
 
-CPU = torch.device("cpu")
 TEXTS = ["a", "the cat sat", "on the mat", "a much longer sentence than those"]
 
 
 def pooled(texts, special=True):
     tokenizer = tiny_models.tokenizer(special=special)
-    return [tokens.pooled(tokenizer, Stimulus(text, None, "row"), "", 100) for text in texts]
+    return Tokens(tokenizer, None, 100).encode([Stimulus(text, None, "row") for text in texts])
 
 
 def targeted(model):
@@ -32,10 +35,12 @@ def targeted(model):
         for n in ("1", "10", "100", "2")
     ]
     tokenizer = tiny_models.tokenizer()
-    (shard,) = batching.by_prefix(
-        [tokens.with_target(tokenizer, model.config, s, 100) for s in stimuli]
-    )
+    (shard,) = batching.by_prefix(Tokens(tokenizer, model.config, 100).encode(stimuli))
     return shard
+
+
+def running(model, batch, budget, targets=False):
+    return Runner(Passes(Network.within(model, "tiny")), Tuning(budget), batch, targets=targets)
 
 
 @torch.no_grad()
@@ -57,13 +62,13 @@ def hidden(model, ids):
 def test_a_batch_equals_each_text_alone(kind, chosen):
     model, batch = tiny_models.model(kind), pooled(TEXTS)
     model = model.get_encoder() if kind == "t5" else model
-    runner = Runner(model, CPU, budget=40, targets=False)
+    runner = running(model, batch, 40)
     expected = []
     for each in batch:
         h = hidden(model, each.ids)
         expected.append(torch.stack([h[:, 1:-1].mean(dim=1), h.mean(dim=1), h[:, 0], h[:, -1]]))
     assert relative_error(runner(batch), torch.stack(expected)) < 1e-5
-    assert runner.passes[0].__name__ == chosen
+    assert runner.chosen == chosen
 
 
 @settings(max_examples=10)
@@ -74,7 +79,7 @@ def test_pooling_ignores_padding(text, extra, kind):
     model = tiny_models.model(kind)
     with torch.no_grad():
         alone, beside = (
-            passes.streaming(model, pooled(texts), CPU)[0]
+            Passes(Network.within(model, kind)).streaming(pooled(texts))[0]
             for texts in ([text], [text, text + "x" * extra])
         )
     assert relative_error(beside, alone) < 1e-5
@@ -88,32 +93,35 @@ def test_pooling_ignores_padding(text, extra, kind):
         ("gpt_neox", True),
         ("mistral", False),
         ("bloom", False),
-        ("mamba", False),
         ("bert", False),
     ],
 )
 def test_the_tree_is_used_only_where_it_gives_the_plain_states(kind, is_tree):
     model = tiny_models.model(kind, initializer_range=0.2)
-    runner, batch = Runner(model, CPU, budget=100, targets=True), targeted(model)
+    batch = targeted(model)
+    runner = running(model, batch, 100, targets=True)
     expected = torch.stack([hidden(model, each.ids)[:, each.pools[0][0]] for each in batch])
     assert relative_error(runner(batch)[:, 0], expected) < 1e-4
-    assert (runner.passes[0] is passes.tree) == is_tree
+    assert (runner.chosen == "tree") == is_tree
 
 
 @pytest.mark.parametrize("room", [2, 0])
-def test_the_batch_is_halved_when_memory_runs_out(room):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")]
+)
+def test_the_batch_is_halved_when_memory_runs_out(room, error):
     model, batch = tiny_models.model("bert"), pooled(TEXTS)
-    expected = Runner(model, CPU, budget=999, targets=False)(batch)
+    expected = running(model, batch, 999)(batch)
 
     def refuse(_, args, kwargs):
         if len(kwargs["input_ids"]) > room:
-            raise torch.OutOfMemoryError
+            raise error
 
+    runner = running(model, batch, 999)
     model.register_forward_pre_hook(refuse, with_kwargs=True)
-    runner = Runner(model, CPU, budget=999, targets=False)
     if room:
         assert relative_error(runner(batch), expected) < 1e-5
-        assert runner.passes[0] is passes.streaming
+        assert runner.chosen == "streaming"
     else:
         with pytest.raises(LayerclaimsError, match="does not fit"):
             runner(batch)
@@ -123,7 +131,7 @@ def test_an_overflow_in_half_precision_is_refused():
     model = tiny_models.model("llama").half()
     model.norm.weight.data.fill_(60_000)
     with pytest.raises(LayerclaimsError, match=r"not finite.*--dtype float32"):
-        Runner(model, CPU, budget=99, targets=False)(pooled(TEXTS))
+        running(model, pooled(TEXTS), 99)(pooled(TEXTS))
 
 
 @pytest.mark.parametrize("plan", [batching.by_prefix, lambda batch: batching.by_length(batch, 200)])
@@ -135,3 +143,18 @@ def test_the_shards_left_after_a_crash_are_those_of_the_whole_plan(plan):
     left = [shard for shard in whole if rng.random() < 0.6]
     assert 1 < len(left) < len(whole)
     assert plan([each for shard in reversed(left) for each in shard]) == left
+
+
+@pytest.mark.parametrize("targets", [False, True])
+def test_texts_on_both_sides_of_longropes_switch_get_their_own_states(targets):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
+    sizes = {"original_max_position_embeddings": 24, "max_position_embeddings": 96}
+    model = tiny_models.model("phi3", rope_parameters=rope, initializer_range=0.2, **sizes)
+    texts = [
+        Stimulus("the cat " + "x" * n, (4, 7) if targets else None, "") for n in (2, 3, 9, 20, 40)
+    ]
+    batch = Tokens(tiny_models.tokenizer(), None, 96).encode(texts)
+    runner = running(model, batch, 999, targets)
+    found = torch.cat([runner(batch[:2]), runner(batch[2:])])[:, 0]
+    expected = [hidden(model, each.ids)[:, list(each.pools[0])].mean(dim=1) for each in batch]
+    assert relative_error(found, torch.stack(expected)) < 1e-5

@@ -6,13 +6,14 @@ from numpy.testing import assert_allclose
 
 torch = pytest.importorskip("torch")
 
-from rich.progress import Progress  # noqa: E402
 from support import PAIRS, ROOT, Project, needs_mirror, quiet  # noqa: E402
 
 from layerclaims import magnitudes, open_study, pairs  # noqa: E402
 from layerclaims.commands import evidence, scaffold  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
-from layerclaims.extraction import job, loading  # noqa: E402
+from layerclaims.extraction.job import Job  # noqa: E402
+from layerclaims.extraction.progress import Reporter  # noqa: E402
+from layerclaims.extraction.sources import Source  # noqa: E402
 from layerclaims.stats import geometry  # noqa: E402
 
 pytestmark = [pytest.mark.hub, pytest.mark.usefixtures("cache")]
@@ -62,18 +63,8 @@ def test_mxbai_encodes_a_few_dozen_pairs_as_its_fixture_has_them():
     model = study.cohort("post")[0]
     for name, chosen in (("stsb", slice(0, None, 60)), ("contradiction", slice(0, None, 40))):
         texts = [text for pair in study.pairs(name)[chosen] for text in pair[:2]]
-        source, stimuli = (
-            loading.Source(model.id, model.spec.revision),
-            [Stimulus(t, None, t) for t in texts],
-        )
-        found = job.extract(
-            model.id,
-            source,
-            stimuli,
-            prompt="",
-            max_tokens=None,
-            progress=Progress(console=quiet()),
-        )
+        job = Job(Source(model.id, model.spec.revision), "mean", None, Reporter(name, quiet()))
+        found = job.extract([Stimulus(text, None, text) for text in texts])
         for pooling in reversed(found.states.poolings):  # ending on the registered one
             states = found.states.read(np.arange(len(texts)), pooling, slice(None))
             cosines = geometry.cosine(states[::2], states[1::2])

@@ -80,6 +80,7 @@ EXAMPLES = {
             "stimuli.sets.sheet": add(SET, "sheet = 'one'", FRESH),
             "stimuli.sets.score_range": ("[0, 5]", "[0, 10]", STALE),
             "stimuli.sets.labels": add(SET, "labels = { 0 = 0, 1 = 1 }", STALE),
+            "stimuli.sets.skip_unscored": add(SET, "skip_unscored = true", FRESH),
             "stimuli.sets.label": add(SET, "label = '1'", STALE),
             "stimuli.sets.sample": add(SET, "sample = 8", STALE),
             "stimuli.sets.group": add(SET, "group = 'vote'", STALE),

@@ -1,10 +1,15 @@
 """Degenerate pairs, and the upgrade gate."""
 
+import tomllib
+from pathlib import Path
+
 import numpy as np
 import pytest
-from support import PAIRS, Project
+from support import PAIRS, Project, import_states, quiet, write_pairs
 
-from layerclaims import LayerclaimsError, pairs
+from layerclaims import LayerclaimsError, load_results, open_study, pairs
+from layerclaims.commands import scaffold
+from layerclaims.registration.lock import Lock
 
 GATE = """
 import pytest
@@ -98,3 +103,47 @@ def test_a_constant_dimension_is_counted_and_an_empty_bin_is_undefined(tmp_path)
     assert np.isnan(pairs.bin_gap(model).value).all()
     assert pairs.bin_gap(model).note == "the bin high holds 0 pairs"
     assert np.isfinite(pairs.score_correlation(model).value).all()
+
+
+def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, pytester):
+    scaffold.init(pytester.path, "upgrade-gate", quiet())
+    with Path("preregistration/upgrade-gate.toml").open("a") as file:
+        file.write('[stimuli.sets.more]\nfile = "data/more.csv"\n')
+    scores = np.arange(120) % 6
+    write_pairs(Path("data/pairs.csv"), scores)
+    write_pairs(Path("data/more.csv"), scores[::-1])
+    candidate, baseline = open_study("upgrade-gate").selected
+    import_states(candidate, embedding(scores))
+    import_states(baseline, embedding(scores[::-1]))
+    result = pytester.runpytest("--claims-gate")
+    verdicts = load_results().verdicts
+    assert dict(verdicts[["part", "verdict"]].to_numpy()) == {
+        "pairs": "supported",
+        "more": "not supported",
+    }
+    result.stdout.fnmatch_lines(["*narrowest width of all-mpnet-base-v2 on pairs*No width*"])
+    result.assert_outcomes(passed=5, failed=1, xfailed=1)
+
+
+def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):
+    project = Project(tmp_path, PAIRS)
+    project.write_pairs([1, "", 2, "", "", 4])
+    with pytest.raises(LayerclaimsError, match=r"row 3 has no score.*skip_unscored"):
+        project.study.pairs("own")
+    project.edit("dimensions = true", "skip_unscored = true")
+    assert (
+        "3 rows of pairs.csv have no score, and are left out"
+        in project.add("a", embedding(np.arange(3))).flags()
+    )
+
+
+@pytest.mark.parametrize("key", ["columns.first = 2", "labels = { a = 1, b = 0 }", "group = 1"])
+def test_a_corpus_refuses_the_keys_of_a_file_but_a_lock_that_has_them_opens(tmp_path, key):
+    project = Project(tmp_path, PAIRS.replace('file = "pairs.csv"', 'corpus = "stsb"'))
+    meaning = project.study.meaning()
+    meaning.registration["stimuli"]["sets"]["own"] |= tomllib.loads(key)
+    Lock.of(meaning).write(project.study.lock_path)
+    assert len(project.study.changes_since_lock()) == 1
+    project.edit("dimensions = true", key)
+    with pytest.raises(LayerclaimsError, match="cannot apply to a corpus"):
+        open_study("tiny", tmp_path)

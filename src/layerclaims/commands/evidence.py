@@ -1,25 +1,31 @@
 """`extract` and `import`: from a model's states to its fixture."""
 
+import gc
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from layerclaims import project
 from layerclaims._files import file_digest, timestamp
 from layerclaims.commands.filing import RULES, Filing
 from layerclaims.commands.origins import Origin, locate
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.states import States, load_array
+from layerclaims.evidence.states import SERVED, TARGET, States, load_array
 from layerclaims.stats.arrays import ratio
-from layerclaims.study import Model, Study
+from layerclaims.study import Model, Study, identity
+from layerclaims.study.identity import Recipe
 
+if TYPE_CHECKING:
+    from layerclaims.extraction.job import Job
+
+_NOTABLE = 10_000_000  # bytes of a fixture, from which its size is announced
 LAST_LAYER = "the last layer is after the final norm, where the model has one"
 
 
@@ -39,47 +45,105 @@ def _first_token_ratio(states: States, texts: int) -> float:
     return round(float(np.median(np.nan_to_num(ratio(first, last)), axis=0).max()), 1)
 
 
+def _import_extraction() -> None:
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # never ask the Hub to convert
+    collecting = gc.isenabled()
+    gc.disable()  # these imports make a million objects and no garbage
+    try:
+        import layerclaims.extraction.job  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise LayerclaimsError(
+            f"Extraction needs {error.name}, which is in the `extract` extra. Install layerclaims "
+            'again with it: `pip install ".[extract]"` in its checkout.'
+        ) from error
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _job(
+    model: Model,
+    origin: Origin,
+    revision: str | None,
+    recipe: Recipe,
+    hardware: Hardware,
+    console: Console,
+) -> "Job":
+    from layerclaims.extraction.job import Job
+    from layerclaims.extraction.progress import Reporter
+    from layerclaims.extraction.sources import Source
+
+    if recipe.pooling == SERVED and recipe.random_seed is not None:
+        raise LayerclaimsError(
+            f"{model.study.path}: random weights are not served. Give {model.id} another pooling."
+        )
+    location = str(origin.folder or str(origin.hub).partition("@")[0])
+    source = Source(
+        location, revision, recipe.random_seed, recipe.dtype or "float32", **vars(hardware)
+    )
+    job = Job(source, str(recipe.pooling), recipe.max_tokens, Reporter(model.id, console))
+    if origin.folder and revision not in (None, job.source.revision):
+        raise LayerclaimsError(
+            f"{location}: its files have the digest {job.source.revision}, not the registered "
+            f"revision {revision}. Correct the revision, or give this model another --name."
+        )
+    return job
+
+
 def _extract_one(
     model: Model,
     given: str,
     chosen: dict[str, str | None],
     hardware: Hardware,
-    progress: Progress,
+    console: Console,
     replace: bool,
 ) -> None:
-    from layerclaims.extraction import job, loading
-
     origin, revision = locate(model, given)
-    filing = Filing(model, origin, chosen, replace=replace)
-    recipe, pooling = filing.recipe, str(filing.recipe.pooling)
-    location = str(origin.folder or str(origin.hub).partition("@")[0])
-    dtype = recipe.dtype or "float32"
-    source = loading.Source(location, revision, recipe.random_seed, dtype, **vars(hardware))
-    if origin.folder and revision and revision != (actual := loading.resolve(source)):
-        raise LayerclaimsError(
-            f"{location}: its files have the digest {actual}, not the registered revision "
-            f"{revision}. Correct the revision, or give this model another --name."
-        )
-    stimuli, prompt = model.study.kind.stimuli(), recipe.prompt or ""
-    found = job.extract(
-        model.id, source, stimuli, prompt=prompt, max_tokens=recipe.max_tokens, progress=progress
+    filing, kind = Filing(model, origin, chosen, replace=replace), model.study.kind
+    job, stimuli = (
+        _job(model, origin, revision, filing.recipe, hardware, console),
+        kind.stimuli(filing.recipe.prompt),
     )
-    if found:
-        swayed = pooling in found.pool_first_token
-        filing.write(
-            found.states,
-            progress.console,
-            origin=source.origin,
-            revision=found.revision,
-            rule=f"{RULES[pooling]}; {LAST_LAYER}",
-            dtype=dtype,
-            device=found.device,
-            truncated=found.truncated,
-            max_tokens=found.max_tokens,
-            first_token_ratio=_first_token_ratio(found.states, len(stimuli)) if swayed else None,
-            versions={**found.versions, **{n: version(n) for n in ("numpy", "layerclaims")}},
-            extracted_at=timestamp(found.first_written),
+    if shape := job.checkpoint.shape():
+        if (size := filing.check_size(*shape)) >= _NOTABLE:
+            job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
+    if not (found := job.extract(stimuli, embeds=kind.embeds)):
+        return
+    rule = RULES[job.pooling]
+    if job.pooling == TARGET:
+        opening = job.opening(stimuli[0])
+        rule += f", with {opening} first" if opening else ", with no start token"
+    swayed, made = job.averages_first_token(stimuli[0]), dict(found.provenance)
+    made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}
+    filing.write(
+        found.states,
+        console,
+        origin=job.source.origin,
+        rule=rule if job.pooling == SERVED else f"{rule}; {LAST_LAYER}",
+        dtype=job.source.dtype,
+        first_token_ratio=_first_token_ratio(found.states, len(stimuli)) if swayed else None,
+        **made,
+    )
+
+
+def described(
+    study: Study, given: str | None, *, tokens: bool, console: Console
+) -> Iterator[dict[str, Any]]:
+    """Each text as a model gets it; with `tokens`, also its tokens and those that will be read."""
+    model = study.model(project.model_id(given, [study])) if given else None
+    if tokens and not (model and given):
+        raise LayerclaimsError("--tokens needs --model, whose tokenizer it uses.")
+    stimuli = study.kind.stimuli(model.spec.prompt if model else None)
+    details: Iterable[dict[str, Any]] = [{}] * len(stimuli)
+    if tokens and model and given:
+        _import_extraction()
+        recipe = identity.recipe(study, model.id, {})
+        details = _job(model, *locate(model, given), recipe, Hardware("cpu"), console).shown(
+            stimuli
         )
+    for each, detail in zip(stimuli, details, strict=True):
+        parts = {"text": each.text, "span": each.span, "prompt": each.prompt}
+        yield {name: value for name, value in parts.items() if value is not None} | detail
 
 
 def extract(
@@ -99,27 +163,16 @@ def extract(
     if len(set(ids)) < len(set(models)):
         raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")
     study.kind.stimuli()  # bad or missing data is reported before the slow imports
-    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # never ask the Hub to convert
-    try:
-        import layerclaims.extraction.job  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise LayerclaimsError(
-            f"Extraction needs {error.name}, which is in the `extract` extra. Install layerclaims "
-            'again with it: `pip install ".[extract]"` in its checkout.'
-        ) from error
+    _import_extraction()
     failed = []
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        for given, model in zip(models, ids, strict=True):
-            try:
-                _extract_one(study.model(model), given, chosen, hardware, bar, replace)
-            except Exception as error:  # a model or its tokenizer can fail in any way
-                if len(models) == 1:
-                    raise
-                console.print(f"{model}: failed. {error}")
-                failed.append(model)
+    for given, model in zip(models, ids, strict=True):
+        try:
+            _extract_one(study.model(model), given, chosen, hardware, console, replace)
+        except Exception as error:  # a model or its tokenizer can fail in any way
+            if len(models) == 1:
+                raise
+            console.print(f"{model}: failed. {error}")
+            failed.append(model)
     if failed:
         raise LayerclaimsError(
             f"{len(failed)} of {len(models)} models failed: {', '.join(failed)}."
@@ -138,8 +191,8 @@ def import_states(
     """Make a fixture from states that another tool saved."""
     study, filing = model.study, Filing(model, Origin(), chosen, replace=replace)
     pooling = str(filing.recipe.pooling)
-    array = load_array(path, array_name, study.kind.shape())
-    for stimulus, vectors in zip(study.kind.stimuli(), array, strict=True):
+    array = load_array(path, array_name, study.kind.shape(filing.recipe.prompt))
+    for stimulus, vectors in zip(study.kind.stimuli(filing.recipe.prompt), array, strict=True):
         if not np.isfinite(vectors).all():
             raise LayerclaimsError(
                 f"{path}: the states of {stimulus.text!r:.80} are not finite. Make them in float32."

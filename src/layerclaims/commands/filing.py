@@ -14,13 +14,15 @@ from layerclaims.commands.origins import Origin
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures, weights
 from layerclaims.evidence.fixtures import Provenance
-from layerclaims.evidence.states import TARGET, States
+from layerclaims.evidence.states import SERVED, TARGET, States
 from layerclaims.registration.schema import Extraction
 from layerclaims.study import Model, identity
 from layerclaims.study.providers import Extracted
 
+MAX_BYTES = 600_000_000  # of a fixture, which a claims run holds in memory
 RULES = {
-    TARGET: "the last token that overlaps the value, with BOS first",
+    TARGET: "the last token that overlaps the value",
+    SERVED: "sentence-transformers' embedding as the last layer, and its pooling of the others",
     "mean": "the mean over tokens, without the special ones",
     "mean-special": "the mean over all tokens",
     "cls": "the first token",
@@ -98,8 +100,19 @@ class Filing:
             f"id with {how}, or pass --replace to replace them."
         )
 
+    def check_size(self, blocks: int, width: int) -> int:
+        """The bytes that the fixture will take, if that is within the limit."""
+        size, remedy = self.model.study.kind.size(self.model.id, blocks, width)
+        if size > MAX_BYTES:
+            raise LayerclaimsError(
+                f"{self.model.study.path}: the fixture of {self.model.id} would take "
+                f"{size / 1e6:,.0f} MB, and the limit is {MAX_BYTES / 1e6:.0f} MB. {remedy}."
+            )
+        return size
+
     def write(self, states: States, console: Console, **made: Any) -> None:
         model, study, recipe = self.model, self.model.study, self.recipe
+        self.check_size(states.blocks, states.width)
         provenance = Provenance(
             kind=study.kind.name,
             model=model.id,
@@ -118,7 +131,7 @@ class Filing:
                 "Check the model, or correct the registration."
             )
         arrays, path = (
-            study.kind.reduce(model.id, states, str(recipe.pooling)),
+            study.kind.reduce(model.id, states, str(recipe.pooling), recipe.prompt),
             model.extracted.path,
         )
         with exclusive(study.root):

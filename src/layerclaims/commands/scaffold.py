@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from rich.console import Console
 
@@ -15,6 +16,7 @@ from layerclaims.errors import LayerclaimsError, unknown
 
 _PACKAGE = Path(__file__).parent.parent
 _FOLDER = _PACKAGE / "scaffolds"
+_REQUIREMENTS = "requirements-claims.txt"
 _COMMON = {
     "workflow.yml": ".github/workflows/claims.yml",
     "gitignore": ".gitignore",
@@ -52,15 +54,23 @@ def _files(scaffold: str) -> Iterator[tuple[Path, Path]]:
             yield path, path.relative_to(root)
 
 
-def _requirement() -> str:
+def _requirement(folder: Path) -> str:
     """A line that installs this layerclaims in CI. It is not on PyPI, so its name would not do."""
     origin = json.loads(distribution("layerclaims").read_text("direct_url.json") or "{}")
     url = urlsplit(origin.get("url", ""))
+    public = url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
     if "vcs_info" in origin and url.scheme == "https":
-        public = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
         return f"layerclaims @ git+{public}@{origin['vcs_info']['commit_id']}\n"
+    if "archive_info" in origin and url.scheme == "https":
+        return f"layerclaims @ {public}\n"
+    wheel = Path(url2pathname(url.path))
+    if url.scheme == "file" and wheel.suffix == ".whl" and wheel.is_file():
+        with replacing(folder / "vendor" / wheel.name) as scratch:
+            shutil.copyfile(wheel, scratch)
+        return f"./vendor/{wheel.name}\n"
     return (
-        "# CI installs layerclaims from here. Commit its wheel at this path, or write instead:\n"
+        "# CI installs layerclaims from here. Build its wheel in its checkout, with\n"
+        "# `pip wheel --no-deps .`, and commit it at this path. Or write instead:\n"
         "# layerclaims @ git+https://HOST/PATH@COMMIT\n"
         f"./vendor/layerclaims-{distribution('layerclaims').version}-py3-none-any.whl\n"
     )
@@ -78,7 +88,8 @@ def init(folder: Path, scaffold: str, console: Console) -> None:
     common = {place: read_text(_FOLDER / name) for name, place in _COMMON.items()}
     if any((folder / name).exists() for name in ("pyproject.toml", "setup.cfg", "tox.ini")):
         del common["pytest.ini"]  # it would take the place of the project's own settings
-    for name, text in {**common, "requirements-claims.txt": _requirement()}.items():
+    requirement = "" if (folder / _REQUIREMENTS).exists() else _requirement(folder)
+    for name, text in {**common, _REQUIREMENTS: requirement}.items():
         if (folder / name).exists():
             console.print(f"Kept your {name}.")
         else:
@@ -88,4 +99,5 @@ def init(folder: Path, scaffold: str, console: Console) -> None:
         *SCAFFOLDS.get(scaffold, ["layerclaims fetch", "pytest"]),
     ]
     console.print(f"Wrote {scaffold} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n")
-    console.print("Before CI can run, check requirements-claims.txt.")
+    if requirement.startswith("#"):
+        console.print(f"Before CI can run, do as {_REQUIREMENTS} says.")

@@ -9,7 +9,7 @@ import io
 import json
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from layerclaims._files import cache_home, clear_partial, digest, file_digest, replacing, write_json
 from layerclaims.evidence.states import States
 
-FORMAT = 1
+FORMAT = 2
 _DIGITS = 24
 
 
@@ -53,6 +53,8 @@ class StateCache:
 
     def refresh(self, shard: str = "*") -> None:
         """Index the shards that have appeared, and delete any that fails its checksum."""
+        if not (self.folder / "facts.json").exists():  # shards are of no use without it
+            return
         for path in sorted(set(self.folder.glob(f"{shard}-*.npy")) - self._verified):
             try:
                 whole = path.stem.endswith(file_digest(path)[:_DIGITS])
@@ -88,6 +90,14 @@ class StateCache:
                 ours = not all(key in self for key in keys)
             yield ours
 
+    def facts(self, find: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """What the first process to ask found out about the model, stored before any shard."""
+        path = self.folder / "facts.json"
+        with FileLock(self.folder / "facts.lock"):
+            if not path.exists():
+                write_json(path, find())
+        return dict(json.loads(path.read_bytes()))
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder for offloaded weights. Those that killed processes left are deleted first."""
@@ -106,13 +116,14 @@ class StateCache:
         self,
         keys: Sequence[bytes],
         states: NDArray[Any],
-        tokens: Sequence[int],
-        truncated: Sequence[bool],
+        counts: Sequence[Sequence[int]],
     ) -> None:
-        """Store `states`, of shape (texts, poolings, layers, width)."""
-        fields = [("key", "S32"), ("tokens", "<i4"), ("truncated", "<i4")]
+        """Store `states`, of shape (texts, poolings, layers, width), and a few counts for each
+        text, of which the first is its number of tokens.
+        """
+        fields = [("key", "S32"), ("counts", "<i4", (len(counts[0]),))]
         records = np.empty(len(keys), [*fields, ("states", "<f4", states.shape[1:])])
-        records["key"], records["tokens"], records["truncated"] = keys, tokens, truncated
+        records["key"], records["counts"] = keys, counts
         records["states"] = states
         # The name holds the checksum, so the file's bytes are needed first; this copies none.
         header, body = io.BytesIO(), records.view(np.uint8).data
@@ -140,13 +151,16 @@ class StateCache:
                 found[position] = stored[row]
         return np.asarray(found)
 
-    def states(self, keys: Sequence[bytes], poolings: tuple[str, ...]) -> States:
+    def states(
+        self, keys: Sequence[bytes], poolings: tuple[str, ...], widths: Sequence[int] | None = None
+    ) -> States:
         def read(rows: NDArray[Any], pooling: str, layers: slice) -> NDArray[Any]:
             chosen = [keys[row] for row in rows]
             return self.column(chosen, "states", poolings.index(pooling), layers)
 
         layers, width = self.column(keys[:1], "states").shape[-2:]
-        return States(read, poolings, layers - 1, width, self.column(keys, "tokens"))
+        tokens = self.column(keys, "counts", 0)
+        return States(read, poolings, layers - 1, widths[-1] if widths else width, tokens, widths)
 
     def first_written(self, keys: Sequence[bytes]) -> float:
         """When the earliest of these texts' states was stored."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from layerclaims._files import cache_home, file_digest, replacing
 from layerclaims.errors import LayerclaimsError
 
 _TIMEOUTS = (3, 30)  # seconds to connect, and between bytes
+_WAITS = (1, 4, 15)  # seconds before each further try of a host that is busy
+_BUSY = (429, 500, 502, 503, 504)
 
 
 class Unreachable(LayerclaimsError):
@@ -36,14 +39,44 @@ def matches(pin: str, path: Path) -> bool:
         return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest() == expected
 
 
+def _download(url: str, path: Path) -> None:
+    import pooch
+    import requests
+
+    remedy = "or set LAYERCLAIMS_DATA to a mirror"
+    if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+        raise Unreachable(f"{url}: not requested, as HF_HUB_OFFLINE is set. Unset it, {remedy}.")
+    for wait in (*_WAITS, None):
+        try:
+            pooch.HTTPDownloader(timeout=_TIMEOUTS)(url, str(path), None)
+            return
+        except requests.exceptions.SSLError as error:
+            raise Unreachable(
+                f"{url}: no trusted connection, as its certificate or TLS was refused. Behind a "
+                f"proxy, point REQUESTS_CA_BUNDLE at the proxy's certificate, {remedy}."
+            ) from error
+        except (requests.ConnectionError, requests.Timeout) as error:
+            raise Unreachable(f"{url}: no answer. Try again, {remedy}.") from error
+        except requests.RequestException as error:
+            status = getattr(error.response, "status_code", None)
+            if status not in _BUSY or wait is None:
+                cause = f"HTTP {status}" if status else "cut short"
+                kind = Unreachable if status in _BUSY else LayerclaimsError
+                raise kind(f"{url}: {cause}. Try again, {remedy}.") from error
+            asked = (
+                error.response.headers.get("Retry-After", "") if error.response is not None else ""
+            )
+            time.sleep(min(int(asked), 2 * _WAITS[-1]) if asked.isdecimal() else wait)
+
+
 @dataclass(frozen=True)
 class Download:
-    """A file at `url`, kept as `name` in the cache, and as `mirrored` or `name` in the mirror."""
+    """A file at `url`, kept as `name` in the cache and in the mirror."""
 
     name: str
     url: str
     is_genuine: Callable[[Path], bool]
-    mirrored: str | None = None
+    formerly: str | None = None  # its name in the cache, if an earlier release got it
 
     @property
     def _cached(self) -> Path:
@@ -52,8 +85,12 @@ class Download:
     def locate(self) -> Path | None:
         """The local copy, not yet verified. The mirror's comes first."""
         folder = mirror()
-        places = [folder / (self.mirrored or self.name)] if folder else []
-        return next((path for path in [*places, self._cached] if path.is_file()), None)
+        places = [folder / self.name] if folder else []
+        places += [
+            self._cached,
+            *([self._cached.with_name(self.formerly)] if self.formerly else []),
+        ]
+        return next((path for path in places if path.is_file()), None)
 
     def find(self) -> Path | None:
         """The verified local copy."""
@@ -67,28 +104,16 @@ class Download:
 
     def fetch(self) -> Path:
         """The verified local copy, downloaded if there is none and no mirror is set."""
-        if self._cached == self.locate() and self.is_genuine(self._cached):
-            return self._cached
+        if (here := self.locate()) and self.is_genuine(here):
+            return here
         if folder := mirror():
             if path := self.find():
                 return path
             raise LayerclaimsError(
-                f"{folder}: lacks {self.mirrored or self.name}. "
-                "Add it, or unset LAYERCLAIMS_DATA to download it."
+                f"{folder}: lacks {self.name}. Add it, or unset LAYERCLAIMS_DATA to download it."
             )
-        import pooch
-        import requests
-
         with replacing(self._cached) as scratch:
-            try:
-                pooch.HTTPDownloader(timeout=_TIMEOUTS)(self.url, str(scratch), None)
-            except requests.RequestException as error:
-                silent = isinstance(error, requests.ConnectionError | requests.Timeout)
-                status = getattr(error.response, "status_code", None)
-                cause = "no answer" if silent else f"HTTP {status}" if status else "cut short"
-                raise (Unreachable if silent else LayerclaimsError)(
-                    f"{self.url}: {cause}. Try again, or set LAYERCLAIMS_DATA to a mirror."
-                ) from error
+            _download(self.url, scratch)
             if not self.is_genuine(scratch):
                 raise LayerclaimsError(
                     f"{self.url}: the download does not match its pinned digest, and was "

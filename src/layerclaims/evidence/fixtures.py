@@ -33,17 +33,22 @@ class Provenance(BaseModel):
     source: str | None = None  # the Hub id; or the folder, from the project's root if it is inside
     from_folder: bool = False
     revision: str
+    parts: dict[str, str] = {}  # an adapter's base, and a served model's modules
     recipe: dict[str, Any]
     chosen: list[str] = []  # the recipe's keys that the command line set
     stimuli_digest: str
     rule: str
     dtype: str
+    quantised: str | None = None
     device: str
+    tf32: bool | None = None
     blocks: int
     width: int
     truncated: int = 0
     max_tokens: int | None = None
     first_token_ratio: float | None = None
+    declared: str | None = None  # what the model declares, and this extraction did not follow
+    flags: list[str] = []
     versions: dict[str, str] = {}
     extracted_at: str
     checksum: str = ""

@@ -14,6 +14,7 @@ from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError
 
 TARGET = "target"  # the pooling that takes one token
+SERVED = "served"  # the pooling that is whatever sentence-transformers does
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,11 @@ class Stimulus:
     text: str
     span: tuple[int, int] | None
     where: str
+    prompt: str | None = None
 
     @property
     def key(self) -> bytes:
-        return digest([self.text, self.span])[:32].encode()
+        return digest([self.text, self.span, self.prompt])[:32].encode()
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class States:
     blocks: int
     width: int
     tokens: NDArray[Any] | None = None
+    widths: Sequence[int] | None = None  # by layer, if zeros fill out some; `width` is the last's
 
     @classmethod
     def of(cls, array: NDArray[Any], pooling: str) -> "States":

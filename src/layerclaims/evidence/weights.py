@@ -1,14 +1,19 @@
 """A model's folder: the digest of its files, and where it lies on this machine."""
 
 import json
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from layerclaims._files import cache_home, digest, file_digest, local_folder, write_json, write_text
 from layerclaims.errors import LayerclaimsError
 
 _SUFFIXES = {".safetensors", ".bin", ".json", ".txt", ".model", ".tiktoken"}
+ADAPTER = "adapter_config.json"
+WHOLE_MODEL = ("model.safetensors.index.json", "model.safetensors", "pytorch_model.bin")
+COMMIT = re.compile(r"[0-9a-f]{40}")
 _LARGE = 50_000_000  # bytes, from which a file's digest is remembered
 _SETTLED = 3  # seconds, after which any further write must change the file's times
 
@@ -39,10 +44,48 @@ def revision(folder: Path) -> str:
         ) from error
 
 
-def _notes(root: Path) -> dict[str, str]:
-    with suppress(OSError, ValueError):  # without its note, a folder is reported as not checked
-        return dict(json.loads((local_folder(root) / "folders.json").read_bytes()))
+def _json(path: Path) -> Any:
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
     return {}
+
+
+def base_folder(folder: Path) -> Path | None:
+    """The folder of the model under an adapter, if it has none beside it and that is here."""
+    named = _json(folder / ADAPTER).get("base_model_name_or_path")
+    if not named or any((folder / name).exists() for name in WHOLE_MODEL):
+        return None
+    # The name is as it was typed in training, so it may be relative to any folder above.
+    return next(
+        (
+            p
+            for above in folder.resolve().parents
+            if ((p := above / named) / "config.json").is_file()
+        ),
+        None,
+    )
+
+
+def parts(folder: Path, *, served: bool) -> dict[str, str]:
+    """What else makes a model's states, beyond the files that `revision` digests."""
+    found = {"adapter": "applied"} if (folder / ADAPTER).exists() else {}
+    if base := base_folder(folder):
+        found["base"] = revision(base)
+    if served:
+        tops = {folder / module["path"] for module in _json(folder / "modules.json")}
+        tops |= {folder / name for name in _json(folder / "router_config.json").get("types", ())}
+        inner = [
+            each for top in tops - {folder} for each in (top, *top.rglob("*")) if each.is_dir()
+        ]
+        found["modules"] = digest(
+            {each.relative_to(folder).as_posix(): revision(each) for each in inner}
+            | {each.name: file_digest(each) for each in folder.glob("*.jinja")}
+        )
+    return found
+
+
+def _notes(root: Path) -> dict[str, str]:
+    return dict(_json(local_folder(root) / "folders.json"))
 
 
 def noted(root: Path, fixture: str) -> Path | None:

@@ -16,12 +16,13 @@ MAX_TEXTS = 256
 TREE_NODES = 512
 
 
-def by_length(encoded: Batch, budget: int) -> list[Batch]:
+def by_length(encoded: Batch, budget: int, *, pads: bool = True) -> list[Batch]:
     """Batches of similar length, each of at most `budget` tokens with its padding."""
     batches: list[list[Encoded]] = []
     for each in sorted(encoded, key=lambda each: (len(each.ids), each.key)):
         size = len(batches[-1]) if batches else MAX_TEXTS
-        if size == MAX_TEXTS or (size + 1) * len(each.ids) > budget:
+        is_full = size == MAX_TEXTS or (size + 1) * len(each.ids) > budget
+        if is_full or (not pads and len(each.ids) > len(batches[-1][0].ids)):
             batches.append([])
         batches[-1].append(each)
     return list(batches)

@@ -1,37 +1,39 @@
 """Filling the cache with one model's states, alone or beside other processes."""
 
+import functools
 import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-import torch
-from rich.progress import Progress
+import numpy as np
 
+from layerclaims._files import timestamp
+from layerclaims._words import listing
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import weights
 from layerclaims.evidence.cache import StateCache
-from layerclaims.evidence.states import TARGET, States, Stimulus
-from layerclaims.extraction import batching, loading, tokens
-from layerclaims.extraction.loading import Source
+from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
+from layerclaims.extraction import batching, declared, devices, loading, tuning
+from layerclaims.extraction.passes import Passes
+from layerclaims.extraction.progress import Reporter
 from layerclaims.extraction.runner import Runner
+from layerclaims.extraction.served import Served
+from layerclaims.extraction.sources import Source
+from layerclaims.extraction.tokens import Counts, Encoded, Tokens
+from layerclaims.extraction.tuning import Tuning
 from layerclaims.registration.schema import POOLINGS
 
-# Tokens in a padded batch. On a CPU, a larger one only adds padding.
-BUDGETS = {"cpu": 512, "mps": 4096, "cuda": 16384}
-LIBRARIES = ("torch", "transformers", "tokenizers")
+_UNKNOWN = 0.02  # the share of unknown tokens from which a model is flagged
 
 
 @dataclass(frozen=True)
 class Extracted:
     states: States
-    revision: str
-    device: str
-    versions: dict[str, str]
-    max_tokens: int
-    truncated: int
-    first_written: float
-    pool_first_token: tuple[str, ...]  # the means that take in the first token
+    provenance: dict[str, Any]  # the fields of a fixture's that only the extraction knows
 
 
 def _launched() -> tuple[int, int, int]:
@@ -43,23 +45,12 @@ def _launched() -> tuple[int, int, int]:
     return rank, max(world, 1), local
 
 
-def encode(
-    tokenizer: Any, config: Any, stimuli: Sequence[Stimulus], prompt: str, limit: int, budget: int
-) -> list[batching.Batch]:
-    """Tokenize the stimuli, and cut them into shards."""
-    if stimuli and stimuli[0].span:
-        return batching.by_prefix(
-            [tokens.with_target(tokenizer, config, s, limit) for s in stimuli]
-        )
-    return batching.by_length([tokens.pooled(tokenizer, s, prompt, limit) for s in stimuli], budget)
-
-
 def fill(
     cache: StateCache,
     shards: Sequence[batching.Batch],
-    runner: Callable[[], Runner],
+    run: Callable[[batching.Batch], Any],
     advance: Callable[[int], None] = lambda _: None,
-) -> tuple[int, Runner | None]:
+) -> int:
     """Write the shards that no other process has taken, and return how many texts that was.
 
     A process starts on its own share and then helps with the rest. The first process also waits
@@ -68,7 +59,7 @@ def fill(
     rank, world, _ = _launched()
     turns = [(i, False) for i in [*range(rank, len(shards), world), *reversed(range(len(shards)))]]
     turns += [(i, True) for i in range(len(shards)) if rank == 0]
-    pending, written, run = set(range(len(shards))), 0, None
+    pending, written = set(range(len(shards))), 0
     for index, wait in turns:
         if index not in pending:
             continue
@@ -76,73 +67,169 @@ def fill(
         keys = [each.key for each in shard]
         with cache.claim(keys, wait=wait) as ours:
             if ours:
-                run = run or runner()
-                lengths, cut = [e.tokens for e in shard], [e.truncated for e in shard]
-                cache.write(keys, run(shard).numpy(), lengths, cut)
+                cache.write(keys, run(shard).numpy(), [each.counts for each in shard])
                 written += len(shard)
         if all(key in cache for key in keys):
             pending.remove(index)
             advance(sum(len(each.ids) for each in shard))
-    return written, run
+    return written
 
 
-def extract(
-    name: str,
-    source: Source,
-    stimuli: Sequence[Stimulus],
-    *,
-    prompt: str,
-    max_tokens: int | None,
-    progress: Progress,
-) -> Extracted | None:
-    """Get every stimulus's states into the cache. Only the first process gets them back."""
+def _flags(counts: Counts, texts: int) -> Iterator[str]:
+    """From the sums over all the texts."""
+    if counts.unknown > _UNKNOWN * counts.length:
+        yield f"{counts.unknown / counts.length:.0%} of its tokens are unknown to its tokenizer"
+    if counts.spills:
+        yield f"the token that is read runs past the target in {counts.spills:,} of {texts:,} texts"
+    if counts.disputed:
+        share = f"{counts.disputed:,} of {texts:,} texts"
+        yield f"transformers splits {share} otherwise than the model's tokenizer.json says"
 
-    def say(message: str) -> None:
-        progress.console.print(f"{name}: {message}")
 
-    rank, _, local_rank = _launched()
-    revision, device = loading.resolve(source), loading.choose_device(source, local_rank)
-    tokenizer, config = loading.load_tokenizer(source, revision)
-    limit = tokens.token_limit(tokenizer, config, max_tokens)
-    poolings = (TARGET,) if stimuli[0].span else POOLINGS
-    versions = {library: version(library) for library in LIBRARIES}
-    key = {"revision": revision, "random_seed": source.random_seed, "dtype": source.dtype}
-    settings = {"poolings": poolings, "prompt": prompt, "max_tokens": limit}
-    cache = StateCache(name, {**key, **settings, "device": device.type, **versions})
-    cache.refresh()
-    if cache.discarded:
-        say(f"discarded {cache.discarded} corrupt shards")
-    keys = [stimulus.key for stimulus in stimuli]
-    missing = {k: stimulus for k, stimulus in zip(keys, stimuli, strict=True) if k not in cache}
-    budget = BUDGETS.get(device.type, BUDGETS["cpu"])
-    shards = encode(tokenizer, config, list(missing.values()), prompt, limit, budget)
-    task = progress.add_task(name, total=sum(len(e.ids) for shard in shards for e in shard))
-    with cache.scratch() as offload:
+class Job:
+    """One model, read in one way. Its weights load only if the cache lacks a text."""
 
-        def runner() -> Runner:
-            model = loading.load_model(source, revision, device, offload, say)
-            return Runner(model, device, budget=budget, targets=TARGET in poolings)
+    def __init__(
+        self, source: Source, pooling: str, max_tokens: int | None, reporter: Reporter
+    ) -> None:
+        self.pooling, self.max_tokens, self.reporter = pooling, max_tokens, reporter
+        self.rank, _, local_rank = _launched()
+        self.checkpoint = loading.Checkpoint(source)
+        self.source, self.device = self.checkpoint.source, devices.choose(source.device, local_rank)
+        self.poolings = (pooling,) if pooling in (TARGET, SERVED) else POOLINGS
 
-        try:
-            written, run = fill(cache, shards, runner, lambda done: progress.advance(task, done))
-        finally:
-            progress.remove_task(task)
-    how = f" ({run.passes[0].__name__} pass, {source.dtype}, {device.type})" if run else ""
-    say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
-    del run
-    gc.collect()  # the weights make room for the reduction, and for the next model
-    torch.cuda.empty_cache()
-    if rank:
-        return None
-    pools = encode(tokenizer, config, stimuli[:1], prompt, limit, budget)[0][0].pools
-    means = (p for p, pool in zip(poolings, pools, strict=True) if "mean" in p and 0 in pool)
-    return Extracted(
-        cache.states(keys, poolings),
-        revision,
-        device.type,
-        versions,
-        limit,
-        int(cache.column(keys, "truncated").sum()),
-        cache.first_written(keys),
-        tuple(means),
-    )
+    @functools.cached_property
+    def tokens(self) -> Tokens:
+        found = self.checkpoint
+        limit = loading.token_limit(found.skeleton, tokenizer := found.tokenizer, self.max_tokens)
+        config = found.config if found.config.is_encoder_decoder else found.config.get_text_config()
+        return Tokens(tokenizer, config, limit, found.saved_tokenizer)
+
+    def _parts(self) -> dict[str, str]:
+        folder, base = self.source.folder, self.checkpoint.base
+        found = weights.parts(folder, served=self.pooling == SERVED) if folder else {}
+        return found if base is self.source else found | {"base": str(base.revision)}
+
+    def _versions(self) -> dict[str, str]:
+        used = ["torch", "transformers", "tokenizers"]
+        used += ["sentence-transformers"] * (self.pooling == SERVED) + [
+            "peft"
+        ] * self.checkpoint.has_adapter
+        return {library: version(library) for library in used}
+
+    def load(self, scratch: Path) -> Passes | Served:
+        if self.pooling == SERVED:
+            return Served(self.checkpoint, self.max_tokens, self.device, scratch, self.reporter.say)
+        return Passes(self.checkpoint.network(self.device, scratch, self.reporter.say))
+
+    def _facts(self, engine: Passes | Served, encoded: Sequence[Encoded]) -> dict[str, Any]:
+        """What later runs and other processes take from the first, so that they give the same."""
+        lengths = [len(each.ids) for each in encoded]
+        tuned = tuning.guessed(engine.device, engine.dtype)
+        if engine.network:
+            tuned = tuning.measured(engine.network, lengths)
+        found: dict[str, Any] = {
+            "tuning": tuned,
+            "device": engine.device.type,
+            "quantised": self.checkpoint.quantisation(),
+        }
+        if isinstance(engine, Served):
+            Runner(engine, tuned, encoded[:1], targets=False)(encoded[:1])
+            found |= engine.facts()
+        return found | {"flags": list(engine.flags())}
+
+    def run(
+        self, cache: StateCache, stimuli: Sequence[Stimulus], load: Callable[[], Passes | Served]
+    ) -> tuple[int, str]:
+        """Put these texts' states in the cache, and say how many this process encoded, and how."""
+        # Bad texts are refused before the weights load, where the tokenizer is to be had by itself.
+        encoded = self.tokens.encode(stimuli) if self.pooling != SERVED else []
+        engine, targets = load(), self.pooling == TARGET
+        encoded = engine.encode(stimuli) if isinstance(engine, Served) else encoded
+        tuned = Tuning(*cache.facts(lambda: self._facts(engine, encoded))["tuning"])
+        shards = (
+            batching.by_prefix(encoded) if targets else batching.by_length(encoded, tuned.budget)
+        )
+        runner = Runner(engine, tuned, encoded, targets=targets)
+        with self.reporter.counting(sum(len(each.ids) for each in encoded)) as advance:
+            written = fill(cache, shards, runner, advance)
+        return written, f" ({runner.chosen} pass, {self.source.dtype}, {engine.device.type})"
+
+    def extract(self, stimuli: Sequence[Stimulus], *, embeds: bool = False) -> Extracted | None:
+        """Get every stimulus's states into the cache. Only the first process gets them back.
+
+        `embeds` says that the states stand for the model's embeddings, so should be as declared.
+        """
+        source, versions, parts = self.source, self._versions(), self._parts()
+        key = {
+            "revision": source.revision,
+            "random_seed": source.random_seed,
+            "dtype": source.dtype,
+        }
+        settings = {"poolings": self.poolings, "max_tokens": self.max_tokens, "parts": parts}
+        cache = StateCache(
+            self.reporter.name, {**key, **settings, "device": self.device.type, **versions}
+        )
+        cache.refresh()
+        if cache.discarded:
+            self.reporter.say(f"discarded {cache.discarded} corrupt shards")
+        keys, written, how = [stimulus.key for stimulus in stimuli], 0, ""
+        if missing := {k: each for k, each in zip(keys, stimuli, strict=True) if k not in cache}:
+            with cache.scratch() as scratch:
+                written, how = self.run(cache, list(missing.values()), lambda: self.load(scratch))
+            gc.collect()  # the weights make room for the reduction, and for the next model
+            devices.release(self.device)
+        self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
+        return None if self.rank else self._extracted(cache, stimuli, embeds)
+
+    def _extracted(self, cache: StateCache, stimuli: Sequence[Stimulus], embeds: bool) -> Extracted:
+        keys, facts = [each.key for each in stimuli], cache.facts(dict)
+        counts = Counts(*cache.column(keys, "counts").T)
+        total, plain = Counts(*(int(np.sum(each)) for each in counts)), self.pooling != SERVED
+        provenance = {
+            "revision": self.source.revision,
+            "parts": self._parts(),
+            "device": facts["device"],
+            "tf32": False if facts["device"] == "cuda" else None,
+            "quantised": facts["quantised"],
+            "truncated": total.truncated,
+            "max_tokens": self.tokens.limit if plain else facts["limit"],
+            "versions": self._versions(),
+            "flags": [*facts["flags"], *_flags(total, len(keys))],
+            "extracted_at": timestamp(cache.first_written(keys)),
+        }
+        if plain and embeds and self.source.random_seed is None:
+            prompts, longest = {each.prompt for each in stimuli}, int(np.max(counts.length))
+            cut_at = self.tokens.limit if total.truncated else None
+            found = declared.differences(self.source, self.pooling, prompts, longest, cut_at)
+            provenance["declared"] = listing(found) or None
+        return Extracted(cache.states(keys, self.poolings, facts.get("widths")), provenance)
+
+    def opening(self, stimulus: Stimulus) -> str | None:
+        """The start token that goes before a text with a target, if any does."""
+        (encoded,), tokenizer = self.tokens.encode([stimulus]), self.tokens.tokenizer
+        is_start = encoded.ids[0] in (
+            self.tokens.start(),
+            tokenizer.cls_token_id,
+            tokenizer.bos_token_id,
+        )
+        return str(tokenizer.convert_ids_to_tokens(encoded.ids[0])) if is_start else None
+
+    def averages_first_token(self, stimulus: Stimulus) -> bool:
+        if "mean" not in self.pooling:
+            return False
+        return 0 in self.tokens.pooled(stimulus).pools[self.poolings.index(self.pooling)]
+
+    def shown(self, stimuli: Sequence[Stimulus]) -> Iterator[dict[str, Any]]:
+        """Each text's tokens, and the places of those that will be read. No weights are loaded."""
+        if self.pooling == SERVED:
+            raise LayerclaimsError(
+                "sentence-transformers chooses the tokens of a served model, and only with its "
+                "weights loaded. To see the tokenizer's own, name another pooling."
+            )
+        for each in self.tokens.encode(stimuli):
+            read = list(each.pools[self.poolings.index(self.pooling)])
+            yield {
+                "tokens": self.tokens.tokenizer.convert_ids_to_tokens(list(each.ids)),
+                "read": read,
+            }

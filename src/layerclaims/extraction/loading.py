@@ -1,150 +1,185 @@
-"""Finding a model, and loading it onto the devices that there are."""
+"""Loading a model's tokenizer, configuration and weights."""
 
-import re
+import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import huggingface_hub
+import tokenizers
 import torch
 import transformers
-from accelerate.utils import get_max_memory
-from huggingface_hub.errors import GatedRepoError
+from safetensors import safe_open
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
+from layerclaims.extraction import adapters, devices
+from layerclaims.extraction.network import Network
+from layerclaims.extraction.sources import Source
 
-_HEADROOM = 0.8  # of free memory may hold weights; activations need the rest
-
-
-@dataclass(frozen=True)
-class Source:
-    """A Hub id or a folder, and how to run it."""
-
-    location: str
-    revision: str | None = None
-    random_seed: int | None = None
-    dtype: str = "float32"
-    device: str | None = None
-    max_memory: int | None = None
-    allow_pickle: bool = False
-
-    @property
-    def origin(self) -> Literal["hub", "folder", "random weights"]:
-        if self.random_seed is not None:
-            return "random weights"
-        return "folder" if Path(self.location).is_dir() else "hub"
+NO_LIMIT = 1_000_000
+_LIMITS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+_TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
+_QUANTISED = ("F8", "F6", "F4", "I8", "U8")  # how safetensors' names of such types begin
 
 
-@contextmanager
-def _explained(source: Source) -> Iterator[None]:
-    """Turn the many errors of loading into a few lines with the remedy."""
-    try:
-        yield
-    except LayerclaimsError:
-        raise
-    except Exception as error:
-        said = str(error).strip().partition("\n")[0][:300]
-        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
-            cause = "is gated. Accept its licence on huggingface.co, then run `hf auth login`."
-        elif "trust_remote_code" in str(error) or "custom code" in str(error):
-            cause = "needs its own code to run, which layerclaims never does. Import its states."
-        elif "model.safetensors" in said and not source.allow_pickle:
-            cause = "has no safetensors weights. If you trust its .bin file, pass --allow-pickle."
-        else:
-            cause = (
-                f"cannot be loaded: {said}\nCheck the Hub id, revision or folder, and the network. "
-                "A private or gated model needs `hf auth login`."
+def token_limit(skeleton: Any, tokenizer: Any, registered: int | None) -> int:
+    """The least of what the registration, the tokenizer and the model's positions allow."""
+    config = skeleton.config
+    text = config.get_text_config(**({"encoder": True} if hasattr(config, "encoder") else {}))
+    limits = [registered, tokenizer.model_max_length, *(getattr(text, n, None) for n in _LIMITS)]
+    for name, table in skeleton.named_modules():
+        # RoBERTa and its kin count positions from after the padding index.
+        if name.endswith(("embeddings.position_embeddings", "encoder.position_embeddings")):
+            if getattr(table, "padding_idx", None) is not None:
+                limits.append(len(table.weight) - table.padding_idx - 1)
+    return min(each for each in (*limits, NO_LIMIT) if isinstance(each, int) and each > 0)
+
+
+class Checkpoint:
+    """A model at a fixed revision. Nothing is read until it is asked for."""
+
+    def __init__(self, source: Source) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self.source = source.resolved()
+        self.has_adapter = bool(self.source.file(weights.ADAPTER))
+        self.base = adapters.base(self.source)
+
+    @functools.cached_property
+    def config(self) -> Any:
+        with self.base.explained():
+            return AutoConfig.from_pretrained(self.base.location, **self.base.options)
+
+    @functools.cached_property
+    def skeleton(self) -> Any:
+        """The model without weights."""
+        with self.base.explained(), torch.device("meta"):
+            return AutoModel.from_config(self.config, trust_remote_code=False)
+
+    def shape(self) -> tuple[int, int] | None:
+        """The blocks and the width, if the configuration states them in the usual way."""
+        with suppress(LayerclaimsError, AttributeError, ValueError, TypeError):
+            text = self.config.get_text_config()
+            return int(text.num_hidden_layers), int(text.hidden_size)
+        return None
+
+    @functools.cached_property
+    def _tokenizer_source(self) -> Source:
+        own = self.base is self.source or any(map(self.source.file, _TOKENIZER_FILES))
+        return self.source if own else self.base
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        source, config = self._tokenizer_source, self.config
+        absent = LayerclaimsError(
+            f"{source.location} has no tokenizer files. Save its tokenizer there, with "
+            "`tokenizer.save_pretrained`."
+        )
+        try:
+            with source.explained():
+                found = AutoTokenizer.from_pretrained(
+                    source.location, config=config, **source.options
+                )
+        except LayerclaimsError:
+            if any(map(source.file, _TOKENIZER_FILES)):
+                raise
+            raise absent from None
+        if len(found) <= len(found.added_tokens_decoder) + 1:  # transformers makes an empty one
+            raise absent
+        return found
+
+    @functools.cached_property
+    def saved_tokenizer(self) -> tokenizers.Tokenizer | None:
+        """tokenizer.json as it stands. A class of transformers may replace its rules."""
+        if not (path := self._tokenizer_source.file("tokenizer.json")):
+            return None
+        with self.source.explained():
+            found = tokenizers.Tokenizer.from_file(str(path))
+        found.no_padding()
+        found.no_truncation()
+        return found
+
+    def quantisation(self) -> str | None:
+        """How the stored weights were quantised, if they were. They must have been loaded."""
+        if self.source.random_seed is not None:
+            return None
+        if declared := self.base.json("config.json").get("quantization_config"):
+            return str(declared.get("quant_method", "an unnamed method"))
+        config = self.base.file("config.json")
+        for path in sorted(config.parent.glob("model*.safetensors")) if config else ():
+            with safe_open(path, "pt") as file:
+                names = (name for name in file.offset_keys() if name.endswith(".weight"))
+                stored = {file.get_slice(name).get_dtype() for name in names}
+            if narrow := sorted(each for each in stored if each.startswith(_QUANTISED)):
+                return str(narrow[0])
+        return None
+
+    def placement(
+        self, device: torch.device, scratch: Path, say: Callable[[str], None]
+    ) -> dict[str, Any]:
+        size = self.skeleton.num_parameters() * getattr(torch, self.source.dtype).itemsize
+        return devices.placement(self.source, size, device, scratch, say)
+
+    def _classes(self) -> Iterator[Any]:
+        """The class to load with; then the one that saved it, as DPR's weights fit no other."""
+        yield adapters.model_class(self.source) if self.has_adapter else AutoModel
+        for name in self.config.architectures or ():
+            if hasattr(transformers, name):
+                yield getattr(transformers, name)
+
+    def pretrained(self, loader: Any, scratch: Path, **options: Any) -> tuple[Any, list[str]]:
+        """The model, and the names of the weights that its checkpoint lacks."""
+        base = self.base
+        with base.explained():
+            if self.has_adapter and base is self.source:
+                base = adapters.without_adapter(base, scratch)
+            model, report = loader.from_pretrained(
+                base.location,
+                use_safetensors=None if base.allow_pickle else True,
+                output_loading_info=True,
+                **base.options,
+                **options,
             )
-        raise LayerclaimsError(f"{source.location} {cause}") from error
+        return model, sorted(report["missing_keys"])
 
+    def incomplete(self, missing: list[str]) -> LayerclaimsError:
+        return LayerclaimsError(
+            f"{self.base.location} lacks {len(missing)} weights, such as {missing[0]}, which "
+            "would be random. Use a complete checkpoint."
+        )
 
-def resolve(source: Source) -> str:
-    """The Hub commit, or a digest of the folder's model files."""
-    folder = Path(source.location)
-    if folder.is_dir():
-        return weights.revision(folder)
-    if source.revision and re.fullmatch(r"[0-9a-f]{40}", source.revision):
-        return source.revision
-    with _explained(source):
-        found = huggingface_hub.resolve_revision(source.location, revision=source.revision)
-        return str(found.resolved)
-
-
-def choose_device(source: Source, local_rank: int) -> torch.device:
-    best = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-    try:
-        device = torch.device(source.device or best)
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", local_rank % max(torch.cuda.device_count(), 1))
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise LayerclaimsError(
-            f"The device {source.device!r} is not available here. Use --device {best}."
-        ) from error
-    return device
-
-
-def _options(source: Source, revision: str) -> dict[str, Any]:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    pinned = {} if Path(source.location).is_dir() else {"revision": revision}
-    return {"trust_remote_code": False, **pinned}
-
-
-def load_tokenizer(source: Source, revision: str) -> tuple[Any, Any]:
-    """The tokenizer, and the configuration of the model's text side."""
-    options = _options(source, revision)
-    with _explained(source):
-        config = AutoConfig.from_pretrained(source.location, **options)
-        return AutoTokenizer.from_pretrained(source.location, **options), config.get_text_config()
-
-
-def _placement(
-    source: Source, needed: int, device: torch.device, offload: Path, say: Callable[[str], None]
-) -> dict[str, Any]:
-    """Keep the weights on the device if they fit; else let accelerate spill them."""
-    slot = device.index if device.type == "cuda" else device.type
-    free = {k: int(v * _HEADROOM) for k, v in get_max_memory().items() if k in (slot, "cpu")}
-    free[slot] = source.max_memory or free.get(slot, needed)
-    if needed <= free[slot]:
-        return {"device_map": {"": device}}
-    half = " Half precision (--dtype bfloat16) halves that." if source.dtype == "float32" else ""
-    say(
-        f"The weights take {needed / 1e9:.1f} GB and {device.type} has room for "
-        f"{free[slot] / 1e9:.1f} GB, so the rest is offloaded, which is slower.{half}"
-    )
-    return {"device_map": "auto", "max_memory": free, "offload_folder": str(offload)}
-
-
-def load_model(
-    source: Source, revision: str, device: torch.device, offload: Path, say: Callable[[str], None]
-) -> Any:
-    """The model without its language-model head, in evaluation mode and the stated dtype."""
-    options, dtype = _options(source, revision), getattr(torch, source.dtype)
-    with _explained(source):
-        config = AutoConfig.from_pretrained(source.location, **options)
+    def network(self, device: torch.device, scratch: Path, say: Callable[[str], None]) -> Network:
+        """The part of the model that reads text, with no head, in the stated dtype."""
+        source, dtype, refusals = self.source, getattr(torch, self.source.dtype), []
         if source.random_seed is not None:
             torch.manual_seed(source.random_seed)
-            model = AutoModel.from_config(config, dtype=dtype, trust_remote_code=False).to(device)
-        else:
-            with torch.device("meta"):
-                size = AutoModel.from_config(config, trust_remote_code=False).num_parameters()
-            model, report = AutoModel.from_pretrained(
-                source.location,
-                dtype=dtype,
-                use_safetensors=None if source.allow_pickle else True,
-                output_loading_info=True,
-                **options,
-                **_placement(source, size * dtype.itemsize, device, offload, say),
-            )
-            unused = ("pooler.", "decoder.") if config.is_encoder_decoder else ("pooler.",)
-            if missing := sorted(k for k in report["missing_keys"] if not k.startswith(unused)):
-                raise LayerclaimsError(
-                    f"{source.location} lacks {len(missing)} weights, such as {missing[0]}, which "
-                    "would be random. Use a complete checkpoint."
+            with source.explained():
+                model = AutoModel.from_config(self.config, dtype=dtype, trust_remote_code=False).to(
+                    device
                 )
-    return (model.get_encoder() if config.is_encoder_decoder else model).eval()
+            return Network.within(model, source.location)
+        placement = self.placement(device, scratch, say)
+        for loader in self._classes():
+            model, missing = self.pretrained(loader, scratch, dtype=dtype, **placement)
+            if self.has_adapter:
+                with source.explained():
+                    model = adapters.merged(model, source)
+            found = Network.within(model, source.location)
+            if not (missing := needed(missing, model, found.model)):
+                return found
+            refusals.append(self.incomplete(missing))
+            del model, found
+        raise refusals[0]
+
+
+def needed(missing: list[str], model: Any, part: Any) -> list[str]:
+    """Those of a model's missing weights that the states of this part of it depend on."""
+    used = set(map(id, part.state_dict(keep_vars=True).values()))
+    held = model.state_dict(keep_vars=True)
+    return [
+        n
+        for n in missing
+        if "pooler" not in n.split(".") and (n not in held or id(held[n]) in used)
+    ]

@@ -1,20 +1,23 @@
 """Choosing, at run time, the fastest pass that agrees with the plain one on this model."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.extraction import kernels, passes
+from layerclaims.extraction import devices
 from layerclaims.extraction.batching import Batch, by_length
+from layerclaims.extraction.network import TOO_LARGE, Network
 from layerclaims.extraction.passes import Pass
+from layerclaims.extraction.tuning import Tuning
 
 # The greatest relative error of a vector. Half precision cannot agree better than it rounds.
 TOLERANCES = {torch.float32: 5e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 # Depth amplifies its rounding too, so it is compared only this far. A wrong mask shows by then.
 HALF_PRECISION_LAYERS = 4
+_SHORT = 48  # tokens, within which only a model that says so changes its rules
 
 
 def relative_error(found: Tensor, expected: Tensor) -> float:
@@ -30,84 +33,154 @@ def _finite(states: Tensor) -> Tensor:
     return states
 
 
-class Runner:
-    """Runs batches, dropping a pass for good once it fails or disagrees."""
+class Engine(Protocol):
+    """A loaded model's passes. The last candidate runs each text alone."""
 
-    def __init__(self, model: Any, device: torch.device, *, budget: int, targets: bool) -> None:
-        self.model, self.device, self.budget = model, device, budget
-        self.passes: list[Pass] = [passes.streaming, passes.padded, passes.alone]
-        if targets:
-            self.passes.insert(0, passes.tree)
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def network(self) -> Network | None: ...
+
+    def candidates(self, *, targets: bool) -> list[Pass]: ...
+
+    def padded(self, batch: Batch) -> Tensor: ...
+
+    def alone(self, batch: Batch) -> Tensor: ...
+
+
+class Runner:
+    """Runs batches, giving up padding, and then a pass, for good once it fails or disagrees."""
+
+    def __init__(self, engine: Engine, tuning: Tuning, texts: Batch, *, targets: bool) -> None:
+        """`texts` are all those of the job."""
+        self.engine, self.tuning = engine, tuning
+        self.passes, self.pads = engine.candidates(targets=targets), True
+        self._ends = [end(texts, key=lambda each: len(each.ids)) for end in (min, max)]
         self._largest: int | None = None
-        self._trusted: set[tuple[Pass, bool]] = set()
+        self._trusted: set[tuple[Pass, bool, bool]] = set()
+        self._spanned = False
+
+    @property
+    def chosen(self) -> str:
+        return self.passes[0].__name__
 
     @torch.inference_mode()
     def __call__(self, batch: Batch) -> Tensor:
-        with kernels.tuned(self.device, self.model.dtype):
-            return self._first_that_agrees(batch)
+        with self.tuning.kernel():
+            while True:
+                try:
+                    if (states := self._checked(batch)) is not None:
+                        return _finite(states)
+                except LayerclaimsError:
+                    raise
+                except Exception as error:  # architectures refuse a mask or a hook in many ways
+                    if self.chosen == "alone":
+                        raise LayerclaimsError(
+                            f"The model fails on one of the texts ({error!s:.200}). Check that the "
+                            "tokenizer is its own, or set a lower max_tokens."
+                        ) from error
+                    del self.passes[0]
 
-    def _first_that_agrees(self, batch: Batch) -> Tensor:
-        while True:
-            candidate = self.passes[0]
-            try:
-                states = self._run(candidate, batch)
-            except LayerclaimsError:
-                raise
-            except Exception as error:  # architectures refuse a mask or a hook in many ways
-                if candidate is passes.alone:
-                    raise LayerclaimsError(
-                        f"The model does not give hidden states for token ids ({error!s:.200}). "
-                        "Use a text encoder or decoder, or import its states."
-                    ) from error
-            else:
-                if candidate is passes.alone or self._agrees(candidate, batch, states):
-                    return _finite(states)
+    def _checked(self, batch: Batch) -> Tensor | None:
+        """The states; or None, having given up whatever made them doubtful."""
+        if self.chosen != "alone" and self.pads and not self._spanned and self._may_switch():
+            self._spanned = True
+            self.pads = self._padding_is_harmless()
+        if self.chosen == "tree" and not self.pads:
             del self.passes[0]
+        states = self._run(self.passes[0], batch)
+        if self.chosen == "alone" or self._agrees(batch, states):
+            return states
+        del self.passes[0]
+        return None
+
+    def _may_switch(self) -> bool:
+        """Whether lengths must be tried. A tree of short texts is checked well enough without."""
+        shortest, longest = (len(each.ids) for each in self._ends)
+        if self.chosen != "tree":
+            return shortest < longest
+        rope = str(
+            getattr(self.engine.network and self.engine.network.config, "rope_parameters", "")
+        )
+        return longest > _SHORT or "longrope" in rope or "dynamic" in rope
+
+    def _padding_is_harmless(self) -> bool:
+        """Whether the shortest text keeps its states beside the longest.
+
+        It does not if the model mixes in the padding, or changes its rules with a batch's length
+        as LongRoPE does.
+        """
+        shortest, longest = self._ends
+        if self.chosen == "tree":
+            shortest = replace(shortest, ids=shortest.prefix)
+        try:
+            beside = self.engine.padded([shortest, longest])[:1]
+        except Exception as error:
+            if isinstance(error, LayerclaimsError):
+                raise
+            return False
+        return self._close(beside, self.engine.alone([shortest]))
+
+    def _pieces(self, batch: Batch) -> list[Batch]:
+        groups = [batch]
+        if self.chosen != "tree":
+            groups = by_length(batch, self.tuning.budget, pads=self.pads)
+        size = self._largest or len(batch)
+        return [
+            group[start : start + size] for group in groups for start in range(0, len(group), size)
+        ]
 
     def _run(self, candidate: Pass, batch: Batch) -> Tensor:
         """Run a batch in pieces that fit, halving them when the device's memory runs out."""
         while True:
-            size = self._largest or len(batch)
-            groups = [batch] if candidate is passes.tree else by_length(batch, self.budget)
-            pieces = [g[start : start + size] for g in groups for start in range(0, len(g), size)]
+            pieces = self._pieces(batch)
             try:
-                found = [candidate(self.model, piece, self.device) for piece in pieces]
+                found = [candidate(piece) for piece in pieces]
                 break
-            except torch.OutOfMemoryError as error:
+            except Exception as error:
+                if not devices.is_out_of_memory(error):
+                    raise
                 self._largest = max(map(len, pieces)) // 2
                 if not self._largest:
-                    raise LayerclaimsError(
-                        "One text does not fit in the device's memory. "
-                        "Use --dtype bfloat16, or a lower --max-memory to offload more weights."
-                    ) from error
-            torch.cuda.empty_cache()
+                    raise LayerclaimsError(TOO_LARGE) from error
+            devices.release(self.engine.device)
         order = [each.key for piece in pieces for each in piece]
         if len(found) == 1 and order == [each.key for each in batch]:
             return found[0]
         place = {key: row for row, key in enumerate(order)}
         return torch.cat(found)[[place[each.key] for each in batch]]
 
-    def _agrees(self, candidate: Pass, batch: Batch, states: Tensor) -> bool:
+    def _close(self, found: Tensor, expected: Tensor) -> bool:
+        if found.shape != _finite(expected).shape:
+            return False
+        depth = None if self.engine.dtype == torch.float32 else HALF_PRECISION_LAYERS
+        return (
+            relative_error(found[:, :, :depth], expected[:, :, :depth])
+            < TOLERANCES[self.engine.dtype]
+        )
+
+    def _agrees(self, batch: Batch, states: Tensor) -> bool:
         rows = range(len(batch))
-        if candidate is passes.tree:
+        if self.chosen == "tree":
             # Every tree is checked, at the stimuli that ALiBi, a sliding window or a recurrence
             # would disturb most: the deepest, and those far from the root.
             deepest = max(rows, key=lambda row: len(batch[row].prefix))
-            probes, reference = sorted({deepest, len(batch) // 2, rows[-1]}), passes.padded
+            probes = sorted({deepest, len(batch) // 2, rows[-1]})
             # One token past the target is enough to expose a model that looks ahead.
             texts = [batch[row] for row in probes]
             texts = [replace(each, ids=each.ids[: len(each.prefix) + 1]) for each in texts]
-        else:
-            # Batching is checked once without padding and once with it.
-            case = (candidate, len({len(each.ids) for each in batch}) > 1)
-            if case in self._trusted:
-                return True
-            self._trusted.add(case)
-            probes, reference = [min(rows, key=lambda row: len(batch[row].ids))], passes.alone
-            texts = [batch[row] for row in probes]
-        expected = _finite(reference(self.model, texts, self.device))
-        if expected.shape[1:] != states.shape[1:]:
-            return False
-        depth = None if self.model.dtype == torch.float32 else HALF_PRECISION_LAYERS
-        error = relative_error(states[probes, :, :depth], expected[:, :, :depth])
-        return error < TOLERANCES[self.model.dtype]
+            return self._close(states[probes], self._run(self.engine.padded, texts))
+        # A pass is checked once on one text, once on several, and once with padding.
+        lengths = {len(each.ids) for each in batch}
+        case = (self.passes[0], len(batch) > 1, self.pads and len(lengths) > 1)
+        if case in self._trusted:
+            return True
+        self._trusted.add(case)
+        shortest = min(rows, key=lambda row: len(batch[row].ids))
+        probes = sorted(
+            {shortest, rows[-1]}
+        )  # the last would suffer from a capacity that is shared
+        return self._close(
+            states[probes], self._run(self.engine.alone, [batch[row] for row in probes])
+        )

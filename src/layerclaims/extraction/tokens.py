@@ -1,16 +1,23 @@
 """Turning stimuli into token ids, and saying which tokens each pooling takes."""
 
-import bisect
-import functools
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.states import Stimulus
+from layerclaims.extraction import targets
 
-_NO_LIMIT = 1_000_000
+
+class Counts(NamedTuple):
+    """What the cache keeps about a text's tokens."""
+
+    tokens: int  # of the target if there is one, else of the text
+    length: int
+    truncated: int = 0
+    unknown: int = 0
+    spills: int = 0
+    disputed: int = 0  # whether tokenizer.json would give other tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +27,8 @@ class Encoded:
     key: bytes
     ids: tuple[int, ...]
     pools: tuple[Sequence[int], ...]
-    tokens: int  # of the target if there is one, else of the text
-    truncated: bool = False
+    counts: Counts
+    stimulus: Stimulus
 
     @property
     def prefix(self) -> tuple[int, ...]:
@@ -29,76 +36,90 @@ class Encoded:
         return self.ids[: self.pools[0][-1] + 1]
 
 
-def token_limit(tokenizer: Any, config: Any, registered: int | None) -> int:
-    """The least of what the registration, the tokenizer and the position embeddings allow."""
-    positions = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
-    if config.model_type == "mpnet" or "roberta" in config.model_type:
-        positions -= 2  # these count positions from after the padding index
-    limits = (registered or _NO_LIMIT, tokenizer.model_max_length, positions, _NO_LIMIT)
-    return int(min(limit for limit in limits if limit > 0))
+class Tokens:
+    """One model's way to tokenize. `saved` is its tokenizer.json, read by itself."""
 
+    def __init__(self, tokenizer: Any, config: Any, limit: int, saved: Any = None) -> None:
+        self.tokenizer, self.config, self.limit, self._saved = tokenizer, config, limit, saved
+        self._unknown, self._bos = tokenizer.unk_token_id, tokenizer.bos_token_id
+        if self._unknown in (self._bos, tokenizer.eos_token_id):  # GPT-2's can spell anything
+            self._unknown = None
 
-def _squashed(text: str) -> str:
-    """Text without the spaces, case and accents that a tokenizer may not give back."""
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(c for c in letters if not c.isspace() and not unicodedata.combining(c))
+    def start(self) -> int | None:
+        """The token to put first if the tokenizer does not; None if its own ids are complete."""
+        declared = (self._bos, getattr(self.config, "bos_token_id", None))
+        bos = next((each for each in declared if each is not None), None)
+        if self.tokenizer.num_special_tokens_to_add():
+            if bos is None or getattr(self.config, "is_encoder_decoder", False):
+                return None
+        if bos is None and self.tokenizer.eos_token_id is None:
+            raise LayerclaimsError(
+                "The tokenizer has no BOS or EOS token to put first. Give it one."
+            )
+        return int(self.tokenizer.eos_token_id if bos is None else bos)
 
+    def _call(self, text: str, **options: Any) -> tuple[list[int], list[int], Any]:
+        """The ids, the places of those that are the text's own, and the tokenizer's result."""
+        found = self.tokenizer(text, return_special_tokens_mask=True, verbose=False, **options)
+        ids, added = list(found["input_ids"]), list(found["special_tokens_mask"])
+        return ids, [i for i, special in enumerate(added) if not special], found
 
-def _start_token(tokenizer: Any, config: Any) -> int:
-    candidates = (
-        tokenizer.bos_token_id,
-        getattr(config, "bos_token_id", None),
-        tokenizer.eos_token_id,
-    )
-    for candidate in candidates:
-        if candidate is not None:
-            return int(candidate)
-    raise LayerclaimsError("The tokenizer has no BOS or EOS token to put first. Give it one.")
+    @staticmethod
+    def _doubles_start(ids: list[int], own: list[int]) -> bool:
+        """Whether the text begins with the start token that the tokenizer has added as well."""
+        return own[:1] == [1] and ids[0] == ids[1]
 
+    def _disputed(self, text: str, own: list[int]) -> bool:
+        return bool(self._saved) and self._saved.encode(text, add_special_tokens=False).ids != own
 
-def with_target(tokenizer: Any, config: Any, stimulus: Stimulus, limit: int) -> Encoded:
-    """Put BOS first, and find the last token that overlaps the target's characters.
-
-    The token is found by decoding ever longer prefixes, which verifies it as well: some
-    tokenizers report wrong offsets.
-    """
-    assert stimulus.span
-    found = tokenizer(stimulus.text, return_special_tokens_mask=True)
-    ids = list(found["input_ids"])
-    if found["special_tokens_mask"][:1] != [1]:
-        ids.insert(0, _start_token(tokenizer, config))
-    if len(ids) > limit:
-        raise LayerclaimsError(f"{stimulus.where} is over {limit} tokens long. Shorten it.")
-
-    @functools.cache
-    def decoded(last: int) -> str:
-        return _squashed(tokenizer.decode(ids[1 : last + 1], clean_up_tokenization_spaces=False))
-
-    before, through = (_squashed(stimulus.text[:end]) for end in stimulus.span)
-    places = range(len(ids))
-    last = bisect.bisect_left(places, True, key=lambda i: decoded(i).startswith(through))
-    if last == len(ids) or before == through:
-        raise LayerclaimsError(
-            f"{stimulus.where}: its tokens decode to {tokenizer.decode(ids)!r}, which lacks the "
-            "target. Use words that this tokenizer knows, or another model."
+    def with_target(self, stimulus: Stimulus) -> Encoded:
+        """Put one start token first, and find the last token of the target."""
+        fast = getattr(self.tokenizer, "is_fast", False)
+        ids, own, found = self._call(stimulus.text, return_offsets_mapping=fast)
+        words, offsets = (
+            [ids[i] for i in own],
+            [found["offset_mapping"][i] for i in own] if fast else None,
         )
-    first = bisect.bisect_left(places, True, hi=last, key=lambda i: len(decoded(i)) > len(before))
-    return Encoded(stimulus.key, tuple(ids), ((last,),), last - first + 1)
-
-
-def pooled(tokenizer: Any, stimulus: Stimulus, prompt: str, limit: int) -> Encoded:
-    """Encode for the mean without special tokens, the mean with them, the first and the last."""
-    text = prompt + stimulus.text
-    found = tokenizer(text, return_special_tokens_mask=True, verbose=False)
-    if truncated := len(found["input_ids"]) > limit:
-        found = tokenizer(text, return_special_tokens_mask=True, truncation=True, max_length=limit)
-    ids = tuple(found["input_ids"])
-    words = [i for i, special in enumerate(found["special_tokens_mask"]) if not special]
-    if prompt == tokenizer.bos_token:  # a start token for a tokenizer that adds none
-        words = [i for i in words if i]
-    if not words or (prompt and not tokenizer.tokenize(stimulus.text)):
-        raise LayerclaimsError(
-            f"{stimulus.where} has a text with no token to pool. Correct it, or delete the row."
+        target = targets.find(self.tokenizer, stimulus, words, offsets)
+        last = own[target.last]
+        if self._doubles_start(ids, own):
+            ids, last = ids[1:], last - 1
+        elif own[0] == 0 and (start := self.start()) not in (None, ids[0]):
+            ids, last = [int(start or 0), *ids], last + 1
+        if len(ids) > self.limit:
+            raise LayerclaimsError(
+                f"{stimulus.where} is over {self.limit} tokens long. Shorten it."
+            )
+        counts = Counts(
+            tokens=target.last - target.first + 1,
+            length=len(ids),
+            unknown=words.count(self._unknown),
+            spills=target.spills,
+            disputed=self._disputed(stimulus.text, words),
         )
-    pools = (words, range(len(ids)), (0,), (len(ids) - 1,))
-    return Encoded(stimulus.key, ids, pools, len(ids), truncated)
+        return Encoded(stimulus.key, tuple(ids), ((last,),), counts, stimulus)
+
+    def pooled(self, stimulus: Stimulus) -> Encoded:
+        """Encode for the mean without special tokens, the mean with them, the first and last."""
+        prompt = stimulus.prompt or ""
+        ids, own, _ = self._call(text := prompt + stimulus.text)
+        disputed, doubled = (
+            self._disputed(text, [ids[i] for i in own]),
+            self._doubles_start(ids, own),
+        )
+        if truncated := len(ids) - doubled > self.limit:
+            ids, own, _ = self._call(text, truncation=True, max_length=self.limit + doubled)
+        if doubled:
+            ids, own = ids[1:], [i - 1 for i in own[1:]]
+        elif prompt == self.tokenizer.bos_token:  # a start token for a tokenizer that adds none
+            own = [i for i in own if i]
+        if not own or (prompt and not self.tokenizer.tokenize(stimulus.text)):
+            raise LayerclaimsError(
+                f"{stimulus.where} has a text with no token to pool. Correct it, or delete the row."
+            )
+        counts = Counts(len(ids), len(ids), truncated, ids.count(self._unknown), disputed=disputed)
+        pools = (own, range(len(ids)), (0,), (len(ids) - 1,))
+        return Encoded(stimulus.key, tuple(ids), pools, counts, stimulus)
+
+    def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
+        return [self.with_target(each) if each.span else self.pooled(each) for each in stimuli]

@@ -2,13 +2,25 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    model_validator,
+)
 
 from layerclaims.errors import unknown
 
 # Names go into test ids, the record and the terminal, so they are one printable line.
 Name = Annotated[str, StringConstraints(pattern=r"^[^|\x00-\x1f\x7f]+$", max_length=200)]
 Count = Annotated[int, Field(ge=1)]
+
+
+def is_stored(info: ValidationInfo) -> bool:
+    """Whether a lock's copy is being read, which must open whatever has been refused since."""
+    return bool(info.context and info.context.get("stored"))
 
 
 class Section(BaseModel):

@@ -54,7 +54,9 @@ class Meaning(BaseModel):
 
     def _in_full(self, schemas: Schemas) -> dict[str, Any]:
         schema = schemas[self.registration["stimuli"]["kind"]]
-        registration = schema.model_validate(self.registration).model_dump(mode="json")
+        registration = schema.model_validate(
+            self.registration, context={"stored": True}
+        ).model_dump(mode="json")
         return {**registration, **self.model_dump(exclude={"registration"})}
 
     def changes_to(self, new: "Meaning", schemas: Schemas) -> list[Change]:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Discriminator, Field, StringConstraints, Tag, model_validator
 
 from layerclaims.errors import unknown
 from layerclaims.registration.base import Name, Section
@@ -21,12 +21,18 @@ Resamples = Annotated[int, Field(ge=20, le=100_000)]
 Reference = tuple[str, str, str | None, Collection[str]]
 
 
+Prompt = Annotated[
+    Annotated[str, Tag("<name>")] | Annotated[dict[str, str], Tag("<table>")],  # by a text's role
+    Discriminator(lambda given: "<table>" if isinstance(given, dict) else "<name>"),
+]
+
+
 class Extraction(Section):
     """How states are made. A setting that is given binds the fixture."""
 
     dtype: Dtype | None = None
-    pooling: Pooling | None = None
-    prompt: str | None = None
+    pooling: Pooling | Literal["served"] | None = None
+    prompt: Prompt | None = None
     max_tokens: Annotated[int, Field(ge=4)] | None = None
 
 

@@ -10,8 +10,8 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install -r requirements-claims.txt
@@ -21,7 +21,7 @@ jobs:
       - name: Post the summary
         if: ${{ !cancelled() && hashFiles('reports/latest/summary.md') != '' }}
         run: cat reports/latest/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: results

@@ -1,7 +1,6 @@
 """What made a fixture, what the registration asks for, and the one comparison of the two."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
@@ -11,9 +10,8 @@ from typing import Any
 from layerclaims._files import differences
 from layerclaims.evidence import weights
 from layerclaims.evidence.fixtures import Provenance
+from layerclaims.evidence.states import SERVED
 from layerclaims.study.design import Design
-
-COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Recipe:
     random_seed: int | None = None
     dtype: str | None = None
     pooling: str | None = None
-    prompt: str | None = None
+    prompt: str | dict[str, str] | None = None
     max_tokens: int | None = None
     stimuli: Any = None
 
@@ -53,7 +51,9 @@ def _changed_setting(study: Design, model: str, made: Provenance) -> tuple[str, 
     wanted = recipe(study, model, chosen)
     actual = asdict(Recipe()) | made.recipe | {"dtype": made.recipe.get("dtype") or made.dtype}
     wanted = replace(wanted, dtype=wanted.dtype or "float32")
-    pinned = wanted.revision and COMMIT.fullmatch(wanted.revision) and made.origin != "imported"
+    pinned = (
+        wanted.revision and weights.COMMIT.fullmatch(wanted.revision) and made.origin != "imported"
+    )
     if pinned or wanted.revision == made.revision:  # whatever name the commit was asked for by
         actual["revision"] = made.revision
     blocks = study.registration.model(model).blocks
@@ -100,15 +100,25 @@ def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = Tr
         old, new = ("absent" if each is None else f"{each!r:.120}" for each in (old, new))
         return f"{field} is {old} in the fixture and {new} in the registration"
     if weighed and made.origin != "imported" and (found := folder(study, model, made)):
-        if weights.revision(found) != made.revision:
+        parts = weights.parts(found, served=made.recipe["pooling"] == SERVED)
+        if weights.revision(found) != made.revision or not parts.items() <= made.parts.items():
             return f"the model's files in {found} have changed since it was made"
     return None
+
+
+def unchosen_reading(study: Design, model: str, made: Provenance) -> str | None:
+    """What the model declares, if the fixture differs from that by default and not by choice."""
+    is_chosen = study.registration.model(model).pooling or "pooling" in made.chosen
+    return None if is_chosen else made.declared
 
 
 def flags(study: Design, model: str, made: Provenance) -> list[str]:
     """What the comparison could not vouch for."""
     found = []
-    if made.from_folder and not folder(study, model, made):
+    here = folder(study, model, made)
+    if made.from_folder and here and "base" in made.parts and not weights.base_folder(here):
+        found.append("the model under its adapter was not checked, as that is not in a folder here")
+    if made.from_folder and not here:
         found.append("its weights were not checked, as their folder is not here")
     if made.source and model in study.registration.model_ids and not made.recipe.get("load"):
         source = made.source.removeprefix("./") if made.from_folder else made.source

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import States, Stimulus
-from layerclaims.registration.schema import Registration
+from layerclaims.registration.schema import Prompt, Registration
 
 R = TypeVar("R", bound=Registration)
 
@@ -26,16 +26,17 @@ class Kind(ABC, Generic[R]):
     name: ClassVar[str]  # the value of `stimuli.kind`
     schema: ClassVar[type[Registration]]
     study_attributes: ClassVar[tuple[str, ...]] = ()  # which of its own a Study offers too
+    embeds: ClassVar[bool] = False  # whether its vectors stand for a model's served embeddings
 
     def __init__(self, path: Path, registration: R) -> None:
         self.path, self.root, self.registration = path, path.parent.parent, registration
 
     @abstractmethod
-    def stimuli(self) -> list[Stimulus]:
-        """The texts to run, in the order of the states."""
+    def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
+        """The texts to run with a model's prompt, in the order of the states."""
 
     @abstractmethod
-    def shape(self) -> tuple[int, ...]:
+    def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
         """The leading axes of another tool's array of states."""
 
     @abstractmethod
@@ -51,7 +52,7 @@ class Kind(ABC, Generic[R]):
         """The rule that makes one vector of a text's states, given the one asked for."""
 
     @abstractmethod
-    def check_reading(self, pooling: str | None, prompt: str | None) -> None:
+    def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
         """Refuse to read a model in a way that makes no sense for these stimuli."""
 
     @abstractmethod
@@ -59,7 +60,11 @@ class Kind(ABC, Generic[R]):
         """Everything in the stimuli and their data that changes this model's fixture."""
 
     @abstractmethod
-    def reduce(self, model: str, states: States, pooling: str) -> Arrays:
+    def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
+        """About how many bytes this model's fixture will take, and how to make it smaller."""
+
+    @abstractmethod
+    def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
         """The arrays of this model's fixture."""
 
     @abstractmethod

@@ -81,6 +81,13 @@ class Extracted(Provider):
         made = self.fixture().provenance
         found = self.study.kind.flags(self.arrays(), made)
         found += identity.flags(self.study, self.model, made)
+        found += made.flags
+        if made.declared:
+            found.append(
+                f'it declares {made.declared}, which was not followed (see pooling = "served")'
+            )
+        if made.quantised:
+            found.append(f"its weights are quantised ({made.quantised})")
         if made.truncated:
             found.append(f"{made.truncated:,} texts were cut at {made.max_tokens} tokens")
         if made.origin == "imported":
@@ -130,10 +137,12 @@ class ArchivedStates(_Archived):
         assert path
         assert self.spec.archived
         pooling = kind.pooling(self.spec.pooling)
-        states = States.of(load_array(path, self.spec.archived.array, kind.shape()), pooling)
+        states = States.of(
+            load_array(path, self.spec.archived.array, kind.shape(self.spec.prompt)), pooling
+        )
         if self.spec.blocks not in (None, states.blocks):
             raise LayerclaimsError(f"{path}: has {states.blocks} blocks. Correct `blocks`.")
-        return kind.reduce(self.model, states, pooling)
+        return kind.reduce(self.model, states, pooling, self.spec.prompt)
 
 
 class ArchivedResults(_Archived):

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.levels import MODEL_LEVELS, Level, Levels
-from layerclaims.study import Study
+from layerclaims.study import Study, identity
 from layerclaims.verdicts import plan
 from layerclaims.verdicts.modes import Mode
 from layerclaims.verdicts.plan import Case
@@ -53,6 +53,20 @@ def _lacking(case: Case, result: Overall) -> str | None:
     return next((str(m.missing(*enough)) for m in models if m.level not in enough), None)
 
 
+def _unchosen(case: Case) -> str | None:
+    """A model that was read otherwise than it is served, though nobody chose that."""
+    models = [model for spot in case.spots for model in case.models(spot)]
+    for model in dict.fromkeys(
+        [*models, *(each.baseline for each in models if each.spec.baseline)]
+    ):
+        if model.level is Level.EXTRACTION:
+            if declared := identity.unchosen_reading(
+                case.study, model.id, model.fixture().provenance
+            ):
+                return f"{model.id} declares {declared}, which the default pooling does not follow"
+    return None
+
+
 def _drift(mode: Mode, record: Record, case: Case, result: Overall) -> str | None:
     """How a verdict's values break the claim's tolerance, if they do."""
     if (tolerance := case.spec.tolerance) is None:
@@ -74,6 +88,9 @@ def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> P
             return Problem(kind=Cause.BROKEN, text=text)
         if case.spec.must_hold and verdict != Verdict.SUPPORTED:
             return Problem(kind=Cause.UNMET, text=f"{name} must hold, and is {verdict}.")
+        if case.spec.must_hold and (unchosen := _unchosen(case)):
+            remedy = 'Set pooling = "served", or name the pooling that you mean.'
+            return Problem(kind=Cause.UNMET, text=f"{name} cannot pass: {unchosen}. {remedy}")
     if verdict == Verdict.NOT_EVALUATED or mode is Mode.RECORD:
         return None
     if mode is Mode.RAW:

@@ -1,6 +1,5 @@
-"""The public corpora. The Hub's file and the mirror's must give the same pairs."""
+"""The public corpora. Each is pinned by a digest of its pairs, whatever file they come in."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,18 +12,18 @@ from layerclaims.kinds.pairs.reading import Layout, Pair
 @dataclass(frozen=True)
 class Corpus:
     title: str
-    hub_path: str
-    hub_layout: Layout
-    mirrored: str
-    mirror_layout: Layout
+    url: str
+    name: str
+    layout: Layout
+    former_layout: Layout  # of the Parquet file that release 0.1.0 cached
     digest: str  # of the pairs, not of either file
     labels: tuple[str, ...] = ()
 
     def parse(self, path: Path) -> list[Pair]:
-        if path.name == self.mirrored:
-            found = reading.read(path, self.mirror_layout)
+        if path.suffix == ".parquet":
+            found = reading.read(path, self.former_layout)
         else:
-            found = reading.read(path, self.hub_layout, ".parquet")
+            found = reading.read(path, self.layout, Path(self.name).suffix)
         if not self.labels:
             return found
         names = {str(code): name for code, name in enumerate(self.labels)}
@@ -39,9 +38,8 @@ class Corpus:
 
     @property
     def download(self) -> Download:
-        hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-        name = Path(self.mirrored).with_suffix(".parquet").name
-        return Download(name, f"{hub}/datasets/{self.hub_path}", self._is_genuine, self.mirrored)
+        former = Path(self.name).with_suffix(".parquet").name
+        return Download(self.name, self.url, self._is_genuine, formerly=former)
 
     def load(self) -> list[Pair]:
         if path := self.download.find():
@@ -49,24 +47,24 @@ class Corpus:
         raise MissingEvidence(f"{self.title} is not here. Run `layerclaims fetch`.")
 
 
+_GITHUB = "https://raw.githubusercontent.com"
 _UNSCORED = Layout(scored=False)
 CORPORA = {
     "stsb": Corpus(
         "The STS Benchmark test split",
-        "sentence-transformers/stsb/resolve/ab7a5ac0e35aa22088bdcf23e7fd99b220e53308"
-        "/data/test-00000-of-00001.parquet",
-        Layout(score_range=(0, 1)),
+        f"{_GITHUB}/PhilipMay/stsb-multi-mt/30de0dec4ee199b7f42351d3f1a0b19592955385"
+        "/data/stsb-en-test.csv",
         "stsb-en-test.csv",
         Layout(header=False, quotes=True, score_range=(0, 5)),
+        Layout(score_range=(0, 1)),
         "84bac3342fddcb915a8deadb5cd58d5909ded38493a2a549c62bf31714871849",
     ),
     "snli": Corpus(
         "The SNLI test split",
-        "stanfordnlp/snli/resolve/cdb5c3d5eed6ead6e5a341c8e56e669bb666725b"
-        "/plain_text/test-00000-of-00001.parquet",
-        _UNSCORED,
+        f"{_GITHUB}/MJ-Jang/BECEL/f5bdd1196e46323e6ec3f4e651bcad78b1883b04/data/snli/test.tsv",
         "snli-test.tsv",
         replace(_UNSCORED, quotes=True),
+        _UNSCORED,
         "de1bca976d7cb92fab05e0795447cba6c0b9740231b9512c09eea9a44a9d7879",
         ("entailment", "neutral", "contradiction"),
     ),

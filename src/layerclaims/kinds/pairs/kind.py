@@ -17,16 +17,23 @@ from layerclaims.kinds.pairs import reading, reduction
 from layerclaims.kinds.pairs.corpora import CORPORA
 from layerclaims.kinds.pairs.reading import Layout, Pair
 from layerclaims.kinds.pairs.schema import PairRegistration, PairSet
+from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array
 from layerclaims.study import Description, Kind
 
 _SHARED = 1.75  # pairs for each sentence. STS-B, whose intervals hold, has less
+_SIDES = ("first", "second")
+
+
+def _by_side(prompt: Prompt | None) -> tuple[str | None, ...]:
+    return tuple(prompt.get(side) if isinstance(prompt, dict) else prompt for side in _SIDES)
 
 
 class Pairs(Kind[PairRegistration]):
     name = "pairs"
     schema = PairRegistration
     study_attributes = ("pairs", "sets")
+    embeds = True
 
     @property
     def sets(self) -> dict[str, PairSet]:
@@ -36,8 +43,13 @@ class Pairs(Kind[PairRegistration]):
         """A set's name, which may be left out if there is only one."""
         if name is None and len(self.sets) == 1:
             return next(iter(self.sets))
-        if name is None or name not in self.sets:
-            cause = unknown("set of pairs", name or "", self.sets)
+        if name is None:
+            raise LayerclaimsError(
+                f"{self.path}: there are several sets of pairs, so name one. For a verdict on "
+                'each, give the claim parts = "sets", and let its test pass **claim.settings.'
+            )
+        if name not in self.sets:
+            cause = unknown("set of pairs", name, self.sets)
             raise LayerclaimsError(f"{self.path}: {cause}.")
         return name
 
@@ -77,7 +89,8 @@ class Pairs(Kind[PairRegistration]):
         spec = self.sets[name]
         if spec.group is None:
             return None
-        by_row = reading.groups(self.root / spec.source, self.layout(name), spec.group)
+        rows = {pair.row for pair in self._pairs(name)}
+        by_row = reading.groups(self.root / spec.source, self.layout(name), spec.group, rows)
         return [by_row[pair.row] for pair in self._pairs(name)]
 
     @memoise
@@ -91,20 +104,23 @@ class Pairs(Kind[PairRegistration]):
         )
 
     @memoise
-    def _texts(self) -> dict[str, str]:
-        """Each distinct text, and the first row that has it."""
-        found: dict[str, str] = {}
+    def _texts(self, prompts: tuple[str | None, ...]) -> dict[tuple[str, str | None], str]:
+        """Each distinct text with the prompt of its side, and the first row that has them."""
+        found: dict[tuple[str, str | None], str] = {}
         for name, spec in sorted(self.sets.items()):
             for pair in sorted(self.pairs(name), key=lambda pair: pair.row):
-                for text in pair[:2]:
-                    found.setdefault(text, f"{spec.source}: row {pair.row}")
-        return dict(sorted(found.items()))
+                for prompted in zip(pair[:2], prompts, strict=True):
+                    found.setdefault(prompted, f"{spec.source}: row {pair.row}")
+        return dict(
+            sorted(found.items(), key=lambda entry: (entry[0][0], prompts.index(entry[0][1])))
+        )
 
-    def stimuli(self) -> list[Stimulus]:
-        return [Stimulus(text, None, where) for text, where in self._texts().items()]
+    def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
+        found = self._texts(_by_side(prompt)).items()
+        return [Stimulus(text, None, where, own) for (text, own), where in found]
 
-    def shape(self) -> tuple[int, ...]:
-        return (len(self._texts()),)
+    def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
+        return (len(self._texts(_by_side(prompt))),)
 
     @memoise
     def data_digests(self) -> dict[str, str]:
@@ -128,8 +144,10 @@ class Pairs(Kind[PairRegistration]):
     def pooling(self, asked: str | None) -> str:
         return asked or "mean"
 
-    def check_reading(self, pooling: str | None, prompt: str | None) -> None:
-        """Every pooling and prompt makes sense."""
+    def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
+        for side in prompt if isinstance(prompt, dict) else ():
+            if side not in _SIDES:
+                raise LayerclaimsError(f"{self.path}: prompt: {unknown('side', side, _SIDES)}.")
 
     def recipe(self, model: str) -> dict[str, Any]:
         sets = {
@@ -154,12 +172,27 @@ class Pairs(Kind[PairRegistration]):
                 return f"the digest of the groups in {spec.source}"
         return super().field_name(field)
 
-    def reduce(self, model: str, states: States, pooling: str) -> Arrays:
-        index = {text: row for row, text in enumerate(self._texts())}
+    def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
+        total = 0
+        for name, spec in self.sets.items():
+            each = 5 * 4 * (blocks + 1) + 2 * 2 * width * len(spec.kept_layers(model))
+            total += each * len(self._pairs(name))
+        return total, "Keep fewer layers' `vectors`, or take a `sample` of the pairs"
+
+    def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
+        first, second = prompts = _by_side(prompt)
+        index = {prompted: row for row, prompted in enumerate(self._texts(prompts))}
         arrays: Arrays = {}
         for name, spec in self.sets.items():
+            if spec.dimensions and len(set(states.widths or ())) > 1:
+                raise LayerclaimsError(
+                    f"{self.path}: {model} is served at another width than its layers have, so "
+                    f"their dimensions cannot be compared. Remove stimuli.sets.{name}.dimensions."
+                )
             pairs = self.pairs(name)
-            places = np.array([[index[pair.first], index[pair.second]] for pair in pairs])
+            places = np.array(
+                [[index[pair.first, first], index[pair.second, second]] for pair in pairs]
+            )
             sample = reduction.Places(
                 spec, places, [pair.score for pair in pairs], self.groups(name)
             )
@@ -167,9 +200,20 @@ class Pairs(Kind[PairRegistration]):
             arrays |= {f"{name}/{key}": array for key, array in found.items()}
         return arrays
 
-    def _ungrouped(self) -> Iterator[str]:
-        """A flag for each file whose pairs share sentences, and are resampled one by one."""
+    @memoise
+    def _unscored(self, name: str) -> int:
+        spec = self.sets[name]
+        return (
+            reading.unscored(self.root / spec.source, self.layout(name))
+            if spec.skip_unscored
+            else 0
+        )
+
+    def _of_files(self) -> Iterator[str]:
+        """Flags for rows that are left out, and for pairs that share sentences but no group."""
         for name, spec in self.sets.items():
+            if skipped := self._unscored(name):
+                yield f"{skipped:,} rows of {spec.file} have no score, and are left out"
             if spec.file and spec.group is None:
                 pairs = self._pairs(name)
                 uses = Counter(text for pair in pairs for text in {pair.first, pair.second})
@@ -181,7 +225,7 @@ class Pairs(Kind[PairRegistration]):
                     )
 
     def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
-        found, times = list(self._ungrouped()), made.first_token_ratio if made else None
+        found, times = list(self._of_files()), made.first_token_ratio if made else None
         if times and times > self.registration.analysis.massive_norm:
             found.append(
                 f"massive activation in the mean, whose first token has {times:.0f}× the last "

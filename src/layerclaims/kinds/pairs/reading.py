@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,6 +47,7 @@ class Layout:
     sheet: str | None = None
     score_range: tuple[float, float] | None = None
     labels: Mapping[str, float] | None = None
+    skip_unscored: bool = False
     scored: bool = True
 
 
@@ -94,7 +95,7 @@ def _columns(path: Path, header: Sequence[Any], layout: Layout) -> dict[str, int
 def _score(where: str, cell: object, layout: Layout) -> float:
     text = text_of(cell)
     if not text:
-        raise LayerclaimsError(f"{where} has no score. Fill it in, or delete the row.")
+        raise LayerclaimsError(f"{where} has no score. Fill it in, or set skip_unscored = true.")
     if layout.labels:
         scores = {label_key(name): score for name, score in layout.labels.items()}
         if label_key(text) not in scores:
@@ -186,11 +187,20 @@ def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
                 "around a sentence or a score that holds the delimiter."
             )
         cell = {role: cells[i] if i < len(cells) else None for role, i in columns.items()}
+        if layout.skip_unscored and "score" in cell and not text_of(cell["score"]):
+            continue
         first, second = (_sentence(where, cell[role], role) for role in ("first", "second"))
         score = _score(where, cell["score"], layout) if "score" in cell else None
         label = label_key(cell["label"]) if "label" in cell else None
         pairs.append(Pair(first, second, score, label, number))
+    if not pairs:
+        raise LayerclaimsError(f"{path}: no row has a score. Check columns.score.")
     return sorted(pairs, key=_place)
+
+
+def unscored(path: Path, layout: Layout) -> int:
+    """How many rows `skip_unscored` leaves out."""
+    return len(_rows(path, layout, None)[1]) - len(read(path, layout))
 
 
 def other_columns(path: Path, layout: Layout) -> dict[str, dict[int, Any]]:
@@ -210,7 +220,7 @@ def fingerprint(pairs: Sequence[Pair], *, labels: bool = False) -> str:
     return digest([pair[: 4 if labels else 3] for pair in pairs])
 
 
-def groups(path: Path, layout: Layout, column: str | int) -> dict[int, str]:
+def groups(path: Path, layout: Layout, column: str | int, rows: Collection[int]) -> dict[int, str]:
     """The text in a column, named or counted from 1, by its row's number."""
     header, body = _rows(path, layout, None)
     by_position = isinstance(column, int)
@@ -228,7 +238,7 @@ def groups(path: Path, layout: Layout, column: str | int) -> dict[int, str]:
         row: text_of(cells[places[0]]) if places[0] < len(cells) else "" for row, cells in body
     }
     for row, name in found.items():
-        if not name:
+        if not name and row in rows:
             raise LayerclaimsError(
                 f"{path}: row {row} has no group. Fill it in, or delete the row."
             )

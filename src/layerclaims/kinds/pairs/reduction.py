@@ -91,12 +91,13 @@ def reduce(
 ) -> Arrays:
     spec, scores, width = sample.spec, sample.scores, states.width
     in_order = np.argsort(np.concatenate(_parts(sample)))
-    prefixes = geometry.masks([(0, each) for each in stimuli.prefix_widths(width)], width)
-    slices = geometry.masks(stimuli.slice_bounds(width), width)
+    widths = states.widths or [width] * (states.blocks + 1)
+    prefixes = geometry.masks([(0, each) for each in stimuli.prefix_widths(width)], max(widths))
+    slices = geometry.masks(stimuli.slice_bounds(width), max(widths))
     kept = layer_rules.select(spec.kept_layers(model), {}, states.blocks)
     kept = [layer for layer in kept if 0 <= layer <= states.blocks]
 
-    overall = Moments.of(np.empty((states.blocks + 1, width, 1, 0)))
+    overall = Moments.of(np.empty((states.blocks + 1, max(widths), 1, 0)))
     for _, block in _blocks(sample):
         sentences = np.concatenate(_read(states, block, pooling))
         overall += Moments.of(np.moveaxis(sentences, 0, -1)[..., None, :])
@@ -114,7 +115,7 @@ def reduce(
         views["widths"].append(geometry.slice_cosines(own[:, 0, -1], own[:, 1, -1], prefixes))
         views["shares"].append(geometry.contributions(own[:, 0, -1], own[:, 1, -1], slices))
         for layer in kept:
-            vectors[layer].append(own[:, :, layer].astype(np.float32))
+            vectors[layer].append(own[:, :, layer, : widths[layer]].astype(np.float32))
         for key, total in _dimension_sums(own, overall).items() if spec.dimensions else ():
             sums[key][part] += total
 

@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, ValidationInfo, model_validator
 
 from layerclaims._words import listing
 from layerclaims.kinds.templates.schema import Outliers
-from layerclaims.registration.base import Count, Name, Section
+from layerclaims.registration.base import Count, Name, Section, is_stored
 from layerclaims.registration.layers import Position
 from layerclaims.registration.schema import Analysis, Reference, Registration, Stimuli
 from layerclaims.stats import geometry
 
 SetName = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
-_FOR_FILES = {"columns", "labels", "group"}
+_FOR_FILES = {"columns", "labels", "group", "skip_unscored"}
 
 
 class Columns(Section):
@@ -41,6 +41,7 @@ class PairSet(Section):
     score_range: tuple[float, float] | None = None
     labels: dict[str, float] | None = None
     # Which pairs to take.
+    skip_unscored: bool = False
     label: str | None = None
     sample: Count | None = None
     group: str | Count | None = None
@@ -51,10 +52,11 @@ class PairSet(Section):
     vectors_for: tuple[Name, ...] | None = None
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _coherent(self, info: ValidationInfo) -> Self:
         if (self.corpus is None) == (self.file is None):
             raise ValueError('give either corpus = "stsb" or "snli", or file = "data/pairs.csv"')
-        if self.corpus and (given := self.model_dump(include=_FOR_FILES, exclude_defaults=True)):
+        given = self.model_dump(include=_FOR_FILES, exclude_defaults=True)
+        if self.corpus and given and not is_stored(info):
             raise ValueError(
                 f"{listing(given)} cannot apply to a corpus, whose layout is fixed. "
                 "Remove that, or use `file`"
@@ -113,6 +115,20 @@ class PairAnalysis(Analysis):
 class PairRegistration(Registration):
     stimuli: PairStimuli
     analysis: PairAnalysis = PairAnalysis()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_part_for_each_set(cls, data: Any) -> Any:
+        """Write out `parts = "sets"`, so that a lock sees each set that a claim is judged on."""
+        try:
+            parts = {name: {"name": name} for name in data["stimuli"]["sets"]}
+            claims = {
+                name: claim | {"parts": parts} if claim.get("parts") == "sets" else claim
+                for name, claim in data["claims"].items()
+            }
+        except (KeyError, TypeError, AttributeError):  # validation says what is wrong
+            return data
+        return data | {"claims": claims}
 
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()

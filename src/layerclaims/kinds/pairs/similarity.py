@@ -27,7 +27,7 @@ from layerclaims.stats.origins import TAILS
 from layerclaims.stats.sample import Statistic
 from layerclaims.study import Design, Model
 
-_VIEWS = (*POOLINGS, "centred", "widths", "shares")
+_VIEWS = (*POOLINGS, "served", "centred", "widths", "shares")
 
 
 def set_name(study: Design, name: str | None) -> str:
@@ -47,7 +47,10 @@ def _stored(model: Model, name: str | None, view: str | None, array: str) -> Arr
     if view not in (None, *_VIEWS):
         raise LayerclaimsError(f"{unknown('view', str(view), _VIEWS)}.")
     prefix = f"{set_name(model.study, name)}/{view or model.fixture().provenance.recipe['pooling']}"
-    model.array(f"{prefix}/undefined", f"Run `{model.extracted.remedy}`.")
+    model.array(
+        f"{prefix}/undefined",
+        "Its pooling does not give that view. Register it again with one that does.",
+    )
     return model.array(f"{prefix}/{array}", "Give the pairs a score column, and extract again.")
 
 

@@ -1,6 +1,7 @@
 """The tables of an upgrade gate: the narrowest width that passes, and the pairs that regress."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,16 +27,25 @@ def _candidates(study: Study, claim: str) -> list[Model]:
     return found
 
 
+def _subjects(study: Study, claim: str) -> Iterator[tuple[str, Model, dict[str, Any]]]:
+    """Each candidate on each set of the claim: a name for the two, and the settings."""
+    spec = study.registration.claims[claim]
+    by_set = {each.get("name"): each for each in map(spec.settings_for, reversed(spec.part_names))}
+    for model in _candidates(study, claim):
+        for name, settings in reversed(by_set.items()):
+            yield f"{model.label} on {name}" if len(by_set) > 1 else model.label, model, settings
+
+
 def narrowest_width(study: Study, claim: str) -> Table:
     """Judge every kept width by a claim's criterion and settings.
 
     A width counts only if every wider one passes too, so trying many does not make a pass likelier.
     """
     spec, rows, leads = study.registration.claims[claim], [], []
-    for model in _candidates(study, claim):
+    for subject, model, given in _subjects(study, claim):
         passing, unbroken = None, True
         for width in reversed(widths(model)):
-            settings: dict[str, Any] = {**spec.settings, "width": width}
+            settings: dict[str, Any] = {**given, "width": width}
             change = change_from_baseline(model, **settings)
             verdict, found, note = judge(spec.criterion, change)
             unbroken &= verdict == Verdict.SUPPORTED
@@ -45,12 +55,12 @@ def narrowest_width(study: Study, claim: str) -> Table:
             )
             own = quality(model, **settings).value
             rows.append(
-                [model.label, width, number(float(own)), number(found.value), interval, verdict]
+                [subject, width, number(float(own)), number(found.value), interval, verdict]
             )
         leads.append(
-            f"The narrowest width of {model.label} that passes is {passing} of {widths(model)[-1]}."
+            f"The narrowest width of {subject} that passes is {passing} of {widths(model)[-1]}."
             if passing
-            else f"No width of {model.label} passes."
+            else f"No width of {subject} passes."
         )
     metric = str(spec.settings.get("metric", "spearman"))
     return Table(
@@ -71,16 +81,16 @@ def narrowest_width(study: Study, claim: str) -> Table:
 
 def regressions(study: Study, claim: str, count: int = 10) -> Table:
     """The pairs whose rank by cosine moves furthest from their rank by score."""
-    given = study.registration.claims[claim].settings.get("name")
-    name, rows = set_name(study, str(given) if given else None), []
-    truth, pairs = scores(study, name), study.require(Pairs).pairs(name)
-    for model in _candidates(study, claim):
+    rows = []
+    for subject, model, settings in _subjects(study, claim):
+        name = set_name(study, settings.get("name"))
+        truth, pairs = scores(study, name), study.require(Pairs).pairs(name)
         columns = (truth, cosines(model.baseline, name)[-1], cosines(model, name)[-1])
         wanted, old, new = (100 * (correlation.ranks(c) - 0.5) / len(truth) for c in columns)
         worse = np.abs(new - wanted) - np.abs(old - wanted)
         for index in np.argsort(-worse, kind="stable")[: min(count, np.sum(worse > 0))]:
             pair, places = pairs[index], (f"{c[index]:.0f}" for c in (wanted, old, new))
-            rows.append([model.label, pair.row, pair.first[:300], pair.second[:300], *places])
+            rows.append([subject, pair.row, pair.first[:300], pair.second[:300], *places])
     return Table(
         ["Model", "Row", "First", "Second", "By score", "By baseline", "By model"],
         rows,

@@ -11,6 +11,7 @@ from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import TARGET, States, Stimulus
 from layerclaims.kinds.templates import reduction
 from layerclaims.kinds.templates.schema import PLACEHOLDER, TemplateRegistration
+from layerclaims.registration.schema import Prompt
 from layerclaims.stats import dispersion
 from layerclaims.study import Description, Kind
 
@@ -19,7 +20,7 @@ class Templates(Kind[TemplateRegistration]):
     name = "templates"
     schema = TemplateRegistration
 
-    def stimuli(self) -> list[Stimulus]:
+    def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         spec, found = self.registration.stimuli, []
         for word in spec.written:
             for template in spec.templates:
@@ -28,7 +29,7 @@ class Templates(Kind[TemplateRegistration]):
                 found.append(Stimulus(text, (start, start + len(word)), where))
         return found
 
-    def shape(self) -> tuple[int, ...]:
+    def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
         return self.registration.stimuli.shape
 
     def data_digests(self) -> dict[str, str]:
@@ -40,7 +41,7 @@ class Templates(Kind[TemplateRegistration]):
     def pooling(self, asked: str | None) -> str:
         return TARGET
 
-    def check_reading(self, pooling: str | None, prompt: str | None) -> None:
+    def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
         if pooling or prompt:
             raise LayerclaimsError(
                 f"{self.path}: a study of templates takes no prompt or pooling. "
@@ -51,7 +52,13 @@ class Templates(Kind[TemplateRegistration]):
         spec = self.registration.stimuli
         return {"templates": spec.templates, "values": list(spec.written), "keep": spec.keep}
 
-    def reduce(self, model: str, states: States, pooling: str) -> Arrays:
+    def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
+        spans, vectors = reduction.spans(self.registration.stimuli)
+        rank = min(vectors, width)
+        numbers = spans * (vectors * rank - rank * (rank - 1) // 2)
+        return 4 * (blocks + 1) * numbers, 'Set keep = "within-value", or use fewer values'
+
+    def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
         return reduction.pack(self.registration.stimuli, states, pooling)
 
     def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:

@@ -17,19 +17,19 @@ from layerclaims.stats.arrays import Array
 _PIECE = 2_000_000  # coordinates that are unpacked at once, unless one layer has more
 
 
-def _spans(spec: TemplateStimuli) -> tuple[int, int]:
+def spans(spec: TemplateStimuli) -> tuple[int, int]:
     """How many spans a layer has, and how many vectors are in each."""
     count, carriers = spec.shape
     return (1, count * carriers) if spec.keep == "all" else (count, carriers)
 
 
 def pack(spec: TemplateStimuli, states: States, pooling: str) -> Arrays:
-    spans, size = _spans(spec)
+    count, size = spans(spec)
     triangles, failed = [], []
     for layer in range(states.blocks + 1):
-        vectors = states.read(np.arange(spans * size), pooling, slice(layer, layer + 1))[:, 0]
+        vectors = states.read(np.arange(count * size), pooling, slice(layer, layer + 1))[:, 0]
         failed.append(~np.isfinite(vectors).all(axis=-1))
-        usable = np.where(failed[-1][:, None], 0, vectors).reshape(spans, size, -1)
+        usable = np.where(failed[-1][:, None], 0, vectors).reshape(count, size, -1)
         coordinates = dispersion.span_coordinates(usable)
         lower = np.tri(size, coordinates.shape[-1], dtype=bool)
         triangles.append(coordinates[:, lower].astype(np.float32))
@@ -44,7 +44,7 @@ def pack(spec: TemplateStimuli, states: States, pooling: str) -> Arrays:
 def unpack(spec: TemplateStimuli, arrays: Arrays, layers: slice = slice(None)) -> Array:
     """Shape (layers, values, templates, rank), with NaN for a failed vector."""
     packed, rank = arrays["coordinates"][layers], int(arrays["rank"][0])
-    size = _spans(spec)[1]
+    size = spans(spec)[1]
     full = np.zeros((*packed.shape[:2], size, rank))
     full[..., np.tri(size, rank, dtype=bool)] = packed
     full = full.reshape(len(packed), *spec.shape, rank)

@@ -1,13 +1,16 @@
 """The registration of a study of values in templates."""
 
+import re
+from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
-from layerclaims.registration.base import Name, Section
+from layerclaims.registration.base import Name, Section, is_stored
 from layerclaims.registration.schema import Analysis, Registration, Stimuli
 
 PLACEHOLDER = "{N}"
+_BRACED = re.compile(r"(\\[A-Za-z]+)?(\{[A-Z][A-Z\d_]*\})")  # after a command, it is LaTeX
 MAX_STIMULI = 50_000
 Magnitude = Annotated[float, Field(gt=0)]
 
@@ -26,10 +29,16 @@ class TemplateStimuli(Stimuli):
 
     @field_validator("templates")
     @classmethod
-    def _one_placeholder(cls, templates: tuple[str, ...]) -> tuple[str, ...]:
+    def _one_placeholder(cls, templates: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         for template in templates:
             if template.count(PLACEHOLDER) != 1:
                 raise ValueError(f"{template!r} must hold {PLACEHOLDER} exactly once")
+            others = {name for command, name in _BRACED.findall(template) if not command}
+            if (others := others - {PLACEHOLDER}) and not is_stored(info):
+                raise ValueError(
+                    f"{template!r} holds {min(others)}, which nothing fills in. Only {PLACEHOLDER} "
+                    "is replaced, so write a template for each value of the other"
+                )
         if len(set(templates)) < len(templates):
             raise ValueError("a template is listed twice. Remove the repeat")
         return templates
@@ -50,7 +59,7 @@ class TemplateStimuli(Stimuli):
         """
         if isinstance(self.values, dict):
             return dict(sorted(self.values.items(), key=lambda entry: entry[::-1]))
-        return {f"{value:.15g}": value for value in self.values}
+        return {f"{Decimal(f'{value:.15g}'):f}": value for value in self.values}
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -6,8 +6,8 @@ from layerclaims import exhibit, pairs
 
 
 @pytest.mark.claim("non-inferior")
-def test_no_worse_than_the_baseline(claim, model, part):
-    claim.check(pairs.change_from_baseline(model, width=part, **claim.settings))
+def test_no_worse_than_the_baseline(claim, model):
+    claim.check(pairs.change_from_baseline(model, **claim.settings))
 
 
 @exhibit("non-inferior")

@@ -1,0 +1,56 @@
+"""How a plain extraction differs from what a model's sentence-transformers files declare.
+
+This only warns, so it reads the files itself and spares the import of that library.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from layerclaims.extraction.sources import Source
+
+_POOLINGS = {"mean": "mean-special", "cls": "cls", "lasttoken": "last"}
+
+
+def _modes(config: dict[str, Any]) -> list[str]:
+    """A pooling module's modes, in either of the ways that the library has saved them."""
+    if mode := config.get("pooling_mode"):
+        return [mode] if isinstance(mode, str) else list(mode)
+    chosen = (key for key, value in config.items() if key.startswith("pooling_mode_") and value)
+    return [
+        key.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")
+        for key in chosen
+    ]
+
+
+def differences(
+    source: Source, pooling: str, prompts: Collection[str | None], longest: int, limit: int | None
+) -> Iterator[str]:
+    """`longest` is the most tokens that a text kept, and `limit` is where any was cut."""
+    modules = source.json("modules.json")
+    for module in modules:
+        name = module["type"].rpartition(".")[2]
+        if name == "Pooling":
+            config = source.json(f"{module['path']}/config.json")
+            if (modes := [_POOLINGS.get(each, each) for each in _modes(config)]) != [pooling]:
+                yield f"the pooling “{' and '.join(modes)}”"
+            if any(prompts) and not config.get("include_prompt", True):
+                yield "a pooling that leaves out the prompt"
+        elif name not in ("Transformer", "Normalize", "Dropout"):
+            yield f"a {name} module"
+    if not modules:
+        return
+    own, text = (
+        source.json("config_sentence_transformers.json"),
+        source.json("sentence_bert_config.json"),
+    )
+    default = (own.get("prompts") or {}).get(own.get("default_prompt_name"))
+    if default and None in prompts:
+        yield f"the prompt {default!r}"
+    if own.get("truncate_dim"):
+        yield f"a cut to {own['truncate_dim']} dimensions"
+    if (most := text.get("max_seq_length")) and (longest > most or (limit and limit < most)):
+        yield f"a limit of {most} tokens"
+    if text.get("do_lower_case"):
+        yield "lower case"
+    if "message" in (text.get("modality_config") or {}):
+        yield "a chat template"

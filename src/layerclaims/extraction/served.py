@@ -1,0 +1,233 @@
+"""A model as sentence-transformers serves it. That library tokenizes, pools and runs its modules.
+
+The last layer is the served embedding. The earlier ones take the same pooling, and none of the
+later modules. A layer that is narrower than another is filled out with zeros.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModel
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence.states import Stimulus
+from layerclaims.extraction import loading
+from layerclaims.extraction.batching import Batch
+from layerclaims.extraction.network import Network
+from layerclaims.extraction.passes import Pass
+from layerclaims.extraction.runner import TOLERANCES, relative_error
+from layerclaims.extraction.sources import NEEDS_CODE, Source
+from layerclaims.extraction.tokens import Counts, Encoded
+
+_CHUNK = 256  # texts that are tokenized at once
+
+
+def _modules(source: Source) -> Iterator[tuple[str, str]]:
+    """Each module's class and folder, with those inside a router."""
+    for module in source.json("modules.json"):
+        yield module["type"], module["path"]
+        folder = f"{module['path']}/".lstrip("/")
+        if module["type"].endswith((".Router", ".Asym")):
+            config = source.json(f"{folder}router_config.json") or source.json(
+                f"{folder}config.json"
+            )
+            yield from ((kind, folder + name) for name, kind in config["types"].items())
+
+
+def _refuse_code_and_pickles(source: Source) -> None:
+    for kind, folder in _modules(source):
+        activation = (
+            source.json(f"{folder}/config.json").get("activation_function")
+            if kind.endswith(".Dense")
+            else None
+        )
+        if not kind.startswith("sentence_transformers.") or not (
+            activation or "torch.nn."
+        ).startswith("torch.nn."):
+            raise LayerclaimsError(f"{source.location} {NEEDS_CODE}")
+        if folder and not source.allow_pickle and not kind.endswith((".Pooling", ".Normalize")):
+            if not source.file(f"{folder}/model.safetensors") and source.file(
+                f"{folder}/pytorch_model.bin"
+            ):
+                raise LayerclaimsError(
+                    f"{source.location}: {folder} has no safetensors weights. If you trust its "
+                    ".bin file, pass --allow-pickle."
+                )
+
+
+def _load(
+    checkpoint: loading.Checkpoint, device: torch.device, scratch: Path, say: Callable[[str], None]
+) -> Any:
+    source = checkpoint.source
+    _refuse_code_and_pickles(source)
+    options: dict[str, Any] = {}
+    if all(
+        kind.endswith("Transformer") and not folder for kind, folder in list(_modules(source))[:1]
+    ):
+        checkpoint.tokenizer  # noqa: B018 - it refuses a folder without one
+        # That library does not report missing weights. In their stored type, they are only mapped.
+        model, missing = checkpoint.pretrained(AutoModel, scratch, dtype="auto")
+        if missing := loading.needed(
+            missing, model, model.encoder if hasattr(model, "decoder") else model
+        ):
+            raise checkpoint.incomplete(missing)
+        del model
+        if "max_memory" in (placement := checkpoint.placement(device, scratch, say)):
+            options = placement
+    options |= {
+        "dtype": getattr(torch, source.dtype),
+        "use_safetensors": None if source.allow_pickle else True,
+    }
+    with source.explained():
+        from sentence_transformers import SentenceTransformer
+
+        logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
+        where = None if "device_map" in options else str(device)
+        return SentenceTransformer(
+            source.location, device=where, model_kwargs=options, **source.options
+        ).eval()
+
+
+class Served:
+    def __init__(
+        self,
+        checkpoint: loading.Checkpoint,
+        max_tokens: int | None,
+        device: torch.device,
+        scratch: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        self.source, self.model = checkpoint.source, _load(checkpoint, device, scratch, say)
+        self.device, self.dtype = self.model.device, getattr(torch, self.source.dtype)
+        if max_tokens and max_tokens < (self.model.max_seq_length or max_tokens + 1):
+            self.model.max_seq_length = max_tokens
+        self.widths: list[int] = []
+        self._poolings = self._of_type("Pooling")
+        self._networks: list[Network] = []
+        with suppress(LayerclaimsError):  # then only the served embedding is kept
+            self._networks = [
+                Network.within(each.auto_model, "") for each in self._of_type("Transformer")
+            ]
+        self.network = self._networks[0] if len(self._networks) == 1 else None
+
+    def facts(self) -> dict[str, Any]:
+        """What is known once a text has run."""
+        limit = self.model.max_seq_length
+        return {
+            "widths": self.widths,
+            "limit": limit if limit and limit < loading.NO_LIMIT else None,
+        }
+
+    def _of_type(self, name: str) -> list[Any]:
+        return [each for each in self.model.modules() if type(each).__name__ == name]
+
+    def _prompt(self, stimulus: Stimulus) -> str | None:
+        default = self.model.prompts.get(self.model.default_prompt_name)
+        return default if stimulus.prompt is None else stimulus.prompt
+
+    def _features(self, stimuli: Sequence[Stimulus]) -> dict[str, Any]:
+        texts = [each.text for each in stimuli]
+        return dict(self.model.preprocess(texts, prompt=self._prompt(stimuli[0])))
+
+    def _by_prompt(self, stimuli: Sequence[Stimulus]) -> Iterator[list[int]]:
+        for prompt in dict.fromkeys(each.prompt for each in stimuli):
+            yield [row for row, each in enumerate(stimuli) if each.prompt == prompt]
+
+    def _ids(self, stimuli: Sequence[Stimulus]) -> list[list[int]]:
+        found = self._features(stimuli)
+        if "attention_mask" not in found:  # static embeddings pack all the texts into one row
+            return [self._features([each])["input_ids"].tolist() for each in stimuli]
+        return [
+            ids[mask > 0].tolist()
+            for ids, mask in zip(found["input_ids"], found["attention_mask"], strict=True)
+        ]
+
+    def _was_cut(self, stimulus: Stimulus, ids: list[int]) -> bool:
+        if len(ids) < (self.model.max_seq_length or len(ids) + 1):
+            return False
+        longer = replace(stimulus, text=f"{stimulus.text} a")
+        whole = self.model.tokenizer((self._prompt(stimulus) or "") + stimulus.text, verbose=False)
+        return whole["input_ids"] != ids and self._ids([longer]) == [ids]
+
+    def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
+        unknown: Any = getattr(self.model.tokenizer, "unk_token_id", None)
+        found = {}
+        if unknown == getattr(self.model.tokenizer, "eos_token_id", None):
+            unknown = None
+        with self.source.explained():
+            for rows in self._by_prompt(stimuli):
+                for start in range(0, len(rows), _CHUNK):
+                    own = [stimuli[row] for row in rows[start : start + _CHUNK]]
+                    for each, ids in zip(own, self._ids(own), strict=True):
+                        counts = Counts(
+                            len(ids), len(ids), self._was_cut(each, ids), ids.count(unknown)
+                        )
+                        found[each] = Encoded(each.key, tuple(ids), ((0,),), counts, each)
+        return [found[each] for each in stimuli]
+
+    def _layers(self, stimuli: Sequence[Stimulus]) -> Tensor:
+        """Shape (texts, layers, width), for texts that share a prompt."""
+        hidden: list[Tensor] = []
+        ran: list[Any] = []
+        features = self._features(stimuli)
+        features = {
+            k: v.to(self.device) if isinstance(v, Tensor) else v for k, v in features.items()
+        }
+        with ExitStack() as hooks:
+            for network in self._networks:
+                hooks.enter_context(network.overhearing(hidden.extend))
+            for pooling in self._poolings:
+                hooks.enter_context(
+                    pooling.register_forward_hook(lambda module, *_: ran.append(module))
+                )
+            embedding = self.model(features)["sentence_embedding"][:, : self.model.truncate_dim]
+        layers = [
+            ran[0].forward({**features, "token_embeddings": each.float()})["sentence_embedding"]
+            for each in (hidden[:-1] if ran else ())
+        ]
+        layers.append(embedding.float())
+        self.widths = [each.shape[-1] for each in layers]
+        filled = (
+            torch.nn.functional.pad(each, (0, max(self.widths) - each.shape[-1])) for each in layers
+        )
+        return torch.stack([each.cpu() for each in filled], dim=1)
+
+    def candidates(self, *, targets: bool) -> list[Pass]:
+        return [self.padded, self.alone]
+
+    def padded(self, batch: Batch) -> Tensor:
+        stimuli = [each.stimulus for each in batch]
+        groups = list(self._by_prompt(stimuli))
+        found = torch.cat([self._layers([stimuli[row] for row in rows]) for rows in groups])
+        return found[torch.tensor([row for rows in groups for row in rows]).argsort(), None]
+
+    def alone(self, batch: Batch) -> Tensor:
+        """Each text by itself, which must give what the library's own `encode` gives."""
+        found = torch.cat([self.padded([each]) for each in batch])
+        stimulus = batch[0].stimulus
+        expected = self.model.encode(stimulus.text, prompt=stimulus.prompt, convert_to_tensor=True)
+        error = relative_error(found[0, 0, -1, : self.widths[-1]], expected.float().cpu())
+        if error > TOLERANCES[self.dtype]:
+            raise LayerclaimsError(
+                f"{self.source.location}: its embedding of {stimulus.where} differs from that of "
+                f"sentence-transformers by {error:.1g}. Import that library's embeddings instead."
+            )
+        return found
+
+    def flags(self) -> Iterator[str]:
+        if self.model.similarity_fn_name != "cosine" and not self._of_type("Normalize"):
+            declared = self.model.similarity_fn_name
+            yield f"it declares the similarity “{declared}”, and is compared by cosine"
+        if len(self.widths) == 1:
+            yield "only its served embedding can be read, as layer 0"
+        adapter = [
+            p for name, p in self.model.named_parameters() if "lora_B" in name and not p.is_meta
+        ]
+        if adapter and not any(each.any() for each in adapter):
+            yield "its adapter changes nothing, as sentence-transformers loads it"

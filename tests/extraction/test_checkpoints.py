@@ -1,0 +1,234 @@
+"""Checkpoints as people save them: each is right, flagged, or refused with its real cause."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+torch = pytest.importorskip("torch")
+
+import peft  # noqa: E402
+import tiny_models  # noqa: E402
+import transformers  # noqa: E402
+from safetensors.torch import load_file, save_file  # noqa: E402
+from support import PAIRS, Project, extract, layerclaims, quiet  # noqa: E402
+
+from layerclaims import LayerclaimsError, pairs  # noqa: E402
+from layerclaims.errors import StaleEvidence  # noqa: E402
+from layerclaims.extraction import devices, progress, tuning  # noqa: E402
+from layerclaims.extraction.network import Network  # noqa: E402
+from layerclaims.extraction.sources import Source  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+@pytest.fixture
+def study(tmp_path):
+    project = Project(tmp_path, PAIRS)
+    project.write_pairs(np.arange(6))
+    return project
+
+
+@torch.no_grad()
+def assert_gives(project, model):
+    ids = tiny_models.tokenizer()(project.study.pairs("own")[0].first, return_tensors="pt")
+    expected = model.eval()(input_ids=ids["input_ids"], output_hidden_states=True).hidden_states[-1]
+    assert_allclose(pairs.vectors(project.study.model("a"))[0, 0], expected[0].mean(0), atol=2e-3)
+
+
+def edit_json(path, **keys):
+    path.write_text(json.dumps(json.loads(path.read_text()) | keys))
+
+
+@pytest.mark.parametrize("beside", [True, False])
+@pytest.mark.parametrize("task", ["CAUSAL_LM", None])
+def test_a_lora_adapter_is_applied_and_is_part_of_the_identity(study, beside, task):
+    base = study.root / ("a" if beside else "base")
+    loader = transformers.AutoModelForCausalLM if task else transformers.AutoModel
+
+    def save_base(seed):
+        loader.from_config(tiny_models.model("llama", seed).config).save_pretrained(base)
+        tiny_models.tokenizer().save_pretrained(base)
+
+    save_base(0)
+    config = peft.LoraConfig(
+        task_type=task, target_modules=["v_proj"], init_lora_weights=False, lora_alpha=200
+    )
+    adapted = peft.get_peft_model(loader.from_pretrained(base), config)
+    adapted.save_pretrained(study.root / "a")
+    extract(study, "a")
+    assert_gives(study, adapted)
+    save_base(1)
+    with pytest.raises(StaleEvidence):
+        study.study.model("a").fixture()
+
+
+def test_an_adapter_whose_base_is_gone_or_that_adds_tokens_is_refused_by_name(study):
+    base = transformers.AutoModelForCausalLM.from_config(tiny_models.model("llama").config)
+    base.save_pretrained(study.root / "base")
+    tiny_models.tokenizer().save_pretrained(study.root / "base")
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    peft.get_peft_model(base, config).save_pretrained(study.root / "a")
+    edit_json(study.root / "a/adapter_config.json", base_model_name_or_path="base")
+    with pytest.raises(LayerclaimsError, match="adds virtual tokens"):
+        extract(study, "a")
+    edit_json(study.root / "a/adapter_config.json", base_model_name_or_path="/gone/for/good")
+    with pytest.raises(LayerclaimsError, match="PEFT adapter of '/gone/for/good'"):
+        extract(study, "a")
+
+
+@pytest.mark.parametrize("saved_by", ["T5EncoderModel", "DPRContextEncoder", "DPRQuestionEncoder"])
+def test_an_encoder_that_was_saved_by_itself(study, saved_by):
+    loader = getattr(transformers, saved_by)
+    shape = tiny_models.SHAPES["t5" if "T5" in saved_by else "bert"]
+    model = loader(loader.config_class(vocab_size=50, **shape))
+    model.save_pretrained(study.root / "a")
+    tiny_models.tokenizer().save_pretrained(study.root / "a")
+    extract(study, "a")
+    assert_gives(study, model)
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "llama"])
+def test_a_folder_without_its_tokenizer_is_refused(study, kind):
+    tiny_models.model(kind).save_pretrained(study.root / "a")
+    with pytest.raises(LayerclaimsError, match="has no tokenizer files"):
+        extract(study, "a")
+
+
+def test_many_unknown_tokens_are_flagged(study):
+    tiny_models.save(study.root / "a", "gpt2")
+    assert "are unknown" not in extract(study, "a")
+    study.edit("first", "ПЕРВЫЙ", study.root / "pairs.csv")
+    assert "30% of its tokens are unknown" in extract(study, "a")
+
+
+def test_a_rule_that_transformers_drops_from_tokenizer_json_is_flagged(study):
+    tiny_models.model("gpt2", vocab_size=300).save_pretrained(folder := study.root / "a")
+    trained = transformers.GPT2Tokenizer().train_new_from_iterator(
+        ["first 000 second 001"] * 9, 290
+    )
+    trained.save_pretrained(folder)
+    assert "tokenizer.json" not in extract(study, "a")
+    digits = {"type": "Digits", "individual_digits": True}
+    rules = [digits, json.loads((folder / "tokenizer.json").read_text())["pre_tokenizer"]]
+    edit_json(folder / "tokenizer.json", pre_tokenizer={"type": "Sequence", "pretokenizers": rules})
+    assert "otherwise than the model's tokenizer.json says" in extract(study, "a")
+
+
+def test_a_token_that_runs_past_the_target_is_flagged_and_shown(tmp_path):
+    project = Project(tmp_path)
+    project.edit("there are {N}", "there are {N}.")
+    tiny_models.model("gpt2", vocab_size=50).save_pretrained(tmp_path / "a")
+    tokenizer = tiny_models.tokenizer()
+    tokenizer.add_tokens(["5.", "."])
+    tokenizer.save_pretrained(tmp_path / "a")
+    assert "runs past the target in 1 of 21 texts" in extract(project, "a")
+    (tmp_path / "a/model.safetensors").unlink()
+    lines = layerclaims(
+        "stimuli", "tiny", "--model", "a", "--tokens", cwd=tmp_path
+    ).stdout.splitlines()
+    assert [each["tokens"][each["read"][0]] for each in map(json.loads, lines[6:9])] == [
+        "5",
+        "5.",
+        "5",
+    ]
+
+
+def test_weights_in_fp8_are_recorded_and_flagged(study):
+    stored = f"{tiny_models.save(study.root / 'a', 'llama')}/model.safetensors"
+    narrow = {name: each.to(torch.float8_e4m3fn) for name, each in load_file(stored).items()}
+    save_file(narrow, stored, {"format": "pt"})
+    assert "its weights are quantised (F8_E4M3)" in extract(study, "a")
+    assert study.study.model("a").fixture().provenance.quantised == "F8_E4M3"
+
+
+def test_a_missing_package_is_named(study):
+    tiny_models.save(study.root / "a", "llama")
+    edit_json(
+        study.root / "a/config.json",
+        quantization_config={"quant_method": "bitsandbytes", "load_in_8bit": True},
+    )
+    with pytest.raises(LayerclaimsError, match=r"not installed: .*bitsandbytes") as raised:
+        extract(study, "a")
+    assert "login" not in str(raised.value)
+
+
+def test_offline_with_the_weights_not_in_the_cache(study, tmp_path, monkeypatch):
+    snapshot = tmp_path / "hub/models--org--m/snapshots" / ("1" * 40)
+    tiny_models.save(snapshot, "llama")
+    (snapshot / "model.safetensors").unlink()
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    done = layerclaims(
+        "extract", "tiny", "--model", f"org/m@{'1' * 40}", cwd=study.root, check=False
+    )
+    assert "is not all in the cache, and HF_HUB_OFFLINE" in done.stderr
+
+
+def test_an_output_of_another_width_is_flagged(study):
+    config = transformers.OPTConfig(
+        vocab_size=50,
+        word_embed_proj_dim=16,
+        ffn_dim=8,
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+    )
+    transformers.OPTModel(config).save_pretrained(study.root / "a")
+    tiny_models.tokenizer().save_pretrained(study.root / "a")
+    assert "its last block is not read" in extract(study, "a")
+
+
+def test_a_fixture_past_the_limit_is_refused_before_the_weights_load(tmp_path):
+    project = Project(tmp_path)
+    project.edit("[1, 2, 5, 10, 20, 50, 100]", str(list(range(1, 10_001))))
+    transformers.GPT2Config().save_pretrained(tmp_path / "a")
+    with pytest.raises(LayerclaimsError, match=r"would take 1,1\d\d MB.*within-value"):
+        extract(project, "a")
+
+
+def test_inputs_go_where_the_model_is_and_only_its_own_gpu_is_asked(monkeypatch):
+    assert devices.of_inputs(tiny_models.model("gpt2")) == torch.device("cpu")
+    asked = []
+    monkeypatch.setattr(
+        torch.cuda, "mem_get_info", lambda device: asked.append(device) or (100, 200)
+    )
+    source, own = Source("a"), torch.device("cuda", 3)
+    assert devices.placement(source, 90, own, "scratch", print)["max_memory"].keys() == {3, "cpu"}
+    assert asked == [own]
+
+
+def test_tf32_is_turned_off():
+    torch.set_float32_matmul_precision("medium")
+    devices.choose("cpu", 0)
+    assert (torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32) == (
+        "highest",
+        False,
+    )
+
+
+def test_a_log_gets_a_line_now_and_then(monkeypatch):
+    clock = iter([0, 10, 40, 50, 80])
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with progress.Reporter("a", console := quiet()).counting(4) as advance:
+        for _ in range(4):
+            advance(1)
+    assert console.file.getvalue().split("\n")[:2] == [
+        "a: 50% done, and about 0.7 minutes to go",
+        "a: 100% done, and about 0.0 minutes to go",
+    ]
+
+
+def test_only_a_long_job_is_measured_and_a_resumed_one_keeps_the_choice(study, monkeypatch, cache):
+    monkeypatch.setattr(
+        tuning, "_seconds", lambda _, each, __: abs(each.budget - 1024) - each.one_dnn
+    )
+    network = Network.within(tiny_models.model("bert"), "a")
+    assert tuning.measured(network, [10] * 100) == tuning.guessed(network.device, network.dtype)
+    assert tuning.measured(network, [10] * 100_000) == (1024, True)
+    extract(study, tiny_models.save(study.root / "a", "bert"))
+    next(cache.glob("states/*/*.npy")).unlink()
+    monkeypatch.delattr(tuning, "measured")
+    assert "encoded 12 of 12" in extract(study, "a")

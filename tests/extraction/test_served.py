@@ -1,0 +1,160 @@
+"""`pooling = "served"` against sentence-transformers, and what is said when it is not used."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+torch = pytest.importorskip("torch")
+
+import tiny_models  # noqa: E402
+from sentence_transformers import SentenceTransformer  # noqa: E402
+from sentence_transformers.sentence_transformer import modules  # noqa: E402
+from support import PAIRS, Project, extract  # noqa: E402
+
+from layerclaims import LayerclaimsError, pairs  # noqa: E402
+from layerclaims.errors import StaleEvidence  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("cache")
+SERVED = PAIRS.replace("dimensions = true", "") + '[extraction]\npooling = "served"\n'
+PROMPTED = {"prompts": {"own": "find "}, "default_prompt_name": "own"}
+# The modules after the transformer, the model's options, and what a plain extraction must say.
+DESIGNS = {
+    "mean": (lambda: [modules.Pooling(32), modules.Normalize()], {}, None),
+    "cls": (lambda: [modules.Pooling(32, "cls")], {}, "the pooling “cls”"),
+    "two poolings": (
+        lambda: [modules.Pooling(32, ["max", "weightedmean"])],
+        {},
+        "max and weightedmean",
+    ),
+    "narrower": (lambda: [modules.Pooling(32), modules.Dense(32, 12)], {}, "a Dense module"),
+    "wider": (lambda: [modules.Pooling(32), modules.Dense(32, 40)], {}, "a Dense module"),
+    "prompt": (lambda: [modules.Pooling(32)], PROMPTED, "the prompt 'find '"),
+    "prompt left out": (lambda: [modules.Pooling(32, include_prompt=False)], PROMPTED, "prompt"),
+    "cut": (lambda: [modules.Pooling(32)], {"truncate_dim": 20}, "a cut to 20"),
+}
+
+
+def save(folder, design, kind="bert"):
+    later, options, _ = DESIGNS[design]
+    tiny_models.model(kind, initializer_range=0.3).save_pretrained(folder)
+    tokenizer = tiny_models.tokenizer(special=kind == "bert")
+    tokenizer.pad_token, tokenizer.padding_side = "<pad>", "right" if kind == "bert" else "left"
+    tokenizer.save_pretrained(folder)
+    first = modules.Transformer(str(folder), max_seq_length=30)
+    SentenceTransformer(modules=[first, *later()], **options).save(
+        str(folder), create_model_card=False
+    )
+    return str(folder)
+
+
+def start(root, registration=SERVED):
+    project = Project(root, registration)
+    rows = [f"{'one ' * (i % 9)}cat {i},{'a dog ' * (i % 4)}{i % 20},{i % 6}" for i in range(24)]
+    (root / "pairs.csv").write_text("\n".join(["first,second,score", *rows, "same,same,5"]))
+    return project
+
+
+def assert_as_served(model, library, prompts=(None, None)):
+    table = pairs.table(model.study)
+    expected = np.stack(
+        [
+            library.encode(list(table[side]), prompt=prompt, batch_size=1)
+            for side, prompt in zip(("first", "second"), prompts, strict=True)
+        ],
+        axis=1,
+    )
+    cosines = library.similarity_pairwise(expected[:, 0], expected[:, 1])
+    assert_allclose(pairs.cosines(model)[-1], cosines, atol=1e-5)
+    assert_allclose(pairs.vectors(model), expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("design", "kind"), [*((each, "bert") for each in DESIGNS), ("mean", "gpt2")]
+)
+def test_the_last_layer_is_the_librarys_embedding(tmp_path, design, kind):
+    project, folder = start(tmp_path), save(tmp_path / "a", design, kind)
+    assert "texts were cut at 30 tokens" in extract(project, folder)
+    assert_as_served(project.study.model("a"), SentenceTransformer(folder))
+    assert "encoded 0 of" in extract(project, folder)
+
+
+def test_earlier_layers_take_the_pooling_without_the_later_modules(tmp_path):
+    project, folder = start(tmp_path), save(tmp_path / "a", "narrower")
+    project.extend('[models.b]\npooling = "mean-special"\nload = "a"')
+    extract(project, "a", "b")
+    served, plain = (project.study.model(name) for name in "ab")
+    assert_allclose(pairs.cosines(served)[:-1], pairs.cosines(plain)[:-1], atol=1e-5)
+    assert_allclose(pairs.vectors(served, layer=0), pairs.vectors(plain, layer=0), atol=2e-3)
+    torch.manual_seed(1)
+    modules.Dense(32, 12).save(f"{folder}/2_Dense")
+    with pytest.raises(StaleEvidence, match="have changed"):
+        project.study.model("a").fixture()
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_plain_extraction_says_what_it_did_not_follow(tmp_path, design):
+    said = extract(
+        start(tmp_path, PAIRS), save(tmp_path / "a", design), name="guest", pooling="mean-special"
+    )
+    assert DESIGNS[design][2] in said if DESIGNS[design][2] else "declares" not in said
+
+
+def test_a_default_pooling_that_differs_cannot_pass_until_it_is_chosen(preloaded, pytester):
+    project = start(pytester.path, PAIRS)
+    project.tests.write_text(
+        "import pytest\nfrom layerclaims import pairs\n@pytest.mark.claim('no-worse')\n"
+        "def test_it(claim, model): claim.check(pairs.change_from_baseline(model))"
+    )
+    folder = save(pytester.path / "a", "cls")
+    project.extend('[models.b]\nload = "a"')
+    extract(project, folder, "b")
+    result = pytester.runpytest("--claims-gate")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(['*cannot pass: a declares the pooling “cls”*pooling = "served"*'])
+    project.extend('[extraction]\npooling = "mean"')
+    assert pytester.runpytest("--claims-gate").ret == 0
+
+
+def test_a_static_model_has_one_layer(tmp_path):
+    static = modules.StaticEmbedding(tiny_models.tokenizer().backend_tokenizer, embedding_dim=16)
+    SentenceTransformer(modules=[static]).save(str(tmp_path / "a"), create_model_card=False)
+    project = start(tmp_path)
+    assert "only its served embedding" in extract(project, "a")
+    assert_as_served(project.study.model("a"), SentenceTransformer(str(tmp_path / "a")))
+
+
+def test_a_module_of_the_models_own_a_pickle_and_missing_weights_are_refused(tmp_path):
+    project, folder = start(tmp_path), tmp_path / "a"
+    save(folder, "narrower")
+    tiny_models.model("bert", num_hidden_layers=2).save_pretrained(tmp_path / "short")
+    (tmp_path / "short/model.safetensors").replace(folder / "model.safetensors")
+    with pytest.raises(LayerclaimsError, match=r"lacks \d+ weights"):
+        extract(project, "a")
+    (folder / "2_Dense/model.safetensors").rename(folder / "2_Dense/pytorch_model.bin")
+    with pytest.raises(LayerclaimsError, match="--allow-pickle"):
+        extract(project, "a")
+    (folder / "modules.json").write_text(json.dumps([{"type": "own.Module", "path": ""}]))
+    with pytest.raises(LayerclaimsError, match="needs its own code"):
+        extract(project, "a")
+
+
+@pytest.mark.hub
+def test_e5_with_a_prompt_for_each_side(tmp_path):
+    name, project = "intfloat/e5-small-v2", start(tmp_path)
+    project.extend('prompt = { first = "query: ", second = "passage: " }')
+    extract(project, name)
+    assert_as_served(project.study.model(name), SentenceTransformer(name), ("query: ", "passage: "))
+
+
+@pytest.mark.hub
+def test_a_long_text_is_cut_where_the_model_cuts_it_or_is_flagged(tmp_path):
+    name, project = "sentence-transformers/all-MiniLM-L6-v2", start(tmp_path)
+    project.edit(
+        "same,same", "cats purr " * 130 + "markets fell " * 120 + ",markets", tmp_path / "pairs.csv"
+    )
+    extract(project, name)
+    assert_as_served(project.study.model(name), SentenceTransformer(name))
+    project.edit('"served"', '"mean-special"')
+    assert "declares a limit of 256 tokens" in extract(project, name)
