@@ -20,6 +20,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("versions", choices=["lowest", "newest"])
 parser.add_argument("python", nargs="?", default=sys.executable)
 parser.add_argument("--no-extract", action="store_true")
+parser.add_argument("--keep", metavar="DIR", help="build the environment here, and leave it")
 options = parser.parse_args()
 
 project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
@@ -29,7 +30,8 @@ wanted += [each for each in extras["dev"] if each.startswith(("hypothesis", "pyt
 if options.versions == "lowest":
     wanted = [re.sub(r">=([\d.]+).*", r"==\1", each) for each in wanted]
 
-with tempfile.TemporaryDirectory() as folder:
+with tempfile.TemporaryDirectory() as scratch:
+    folder = options.keep or scratch
     python = Path(folder, "Scripts" if sys.platform == "win32" else "bin", "python")
     subprocess.run([options.python, "-m", "venv", folder], check=True)
     subprocess.run(

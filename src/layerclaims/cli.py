@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -103,15 +104,19 @@ def extract(
     replace: Replace = False,
 ) -> None:
     """Run models on a study's stimuli, and write their fixtures."""
+    # These imports make a million objects and no garbage, which the collector need never visit.
+    gc.disable()
     from layerclaims.commands import evidence
 
+    loaded = _studies([study])[0]
+    evidence.prepare(loaded)
+    gc.freeze()
+    gc.enable()
     hardware = evidence.Hardware(
         device, int(max_memory * 1e9) if max_memory else None, allow_pickle
     )
     chosen = {"dtype": dtype, "pooling": pooling, "prompt": prompt}
-    evidence.extract(
-        _studies([study])[0], model or [], name, chosen, hardware, _console(), replace=replace
-    )
+    evidence.extract(loaded, model or [], name, chosen, hardware, _console(), replace=replace)
 
 
 @app.command("import")
@@ -218,3 +223,5 @@ def main() -> None:
 
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or Python spends seconds on a last collection

@@ -1,6 +1,5 @@
 """`extract` and `import`: from a model's states to its fixture."""
 
-import gc
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -45,10 +44,10 @@ def _first_token_ratio(states: States, texts: int) -> float:
     return round(float(np.median(np.nan_to_num(ratio(first, last)), axis=0).max()), 1)
 
 
-def _import_extraction() -> None:
+def prepare(study: Study) -> None:
+    """Import what extraction needs. Bad or missing data is reported before that slow step."""
+    study.kind.stimuli()
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # never ask the Hub to convert
-    collecting = gc.isenabled()
-    gc.disable()  # these imports make a million objects and no garbage
     try:
         import layerclaims.extraction.job  # noqa: F401
     except ModuleNotFoundError as error:
@@ -56,9 +55,6 @@ def _import_extraction() -> None:
             f"Extraction needs {error.name}, which is in the `extract` extra. Install layerclaims "
             'again with it: `pip install ".[extract]"` in its checkout.'
         ) from error
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _job(
@@ -136,7 +132,7 @@ def described(
     stimuli = study.kind.stimuli(model.spec.prompt if model else None)
     details: Iterable[dict[str, Any]] = [{}] * len(stimuli)
     if tokens and model and given:
-        _import_extraction()
+        prepare(study)
         recipe = identity.recipe(study, model.id, {})
         details = _job(model, *locate(model, given), recipe, Hardware("cpu"), console).shown(
             stimuli
@@ -162,8 +158,7 @@ def extract(
     ids = [name or project.model_id(given, [study]) for given in models]
     if len(set(ids)) < len(set(models)):
         raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")
-    study.kind.stimuli()  # bad or missing data is reported before the slow imports
-    _import_extraction()
+    prepare(study)
     failed = []
     for given, model in zip(models, ids, strict=True):
         try:

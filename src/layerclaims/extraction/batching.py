@@ -41,3 +41,15 @@ def by_prefix(encoded: Batch) -> list[Batch]:
         nodes += max(len(each.prefix) - shared, 1)
         batches[-1].append(each)
     return list(batches)
+
+
+def tree_of(batch: Batch) -> tuple[dict[tuple[int, int], int], list[int]]:
+    """The place in one sequence of each (parent's place, token), and of each text's target."""
+    nodes: dict[tuple[int, int], int] = {}
+    targets = []
+    for each in batch:
+        node = -1
+        for token in each.prefix:
+            node = nodes.setdefault((node, token), len(nodes))
+        targets.append(node)
+    return nodes, targets

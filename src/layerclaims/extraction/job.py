@@ -146,6 +146,7 @@ class Job:
         encoded = self.tokens.encode(stimuli) if self.pooling != SERVED else []
         engine, targets = load(), self.pooling == TARGET
         encoded = engine.encode(stimuli) if isinstance(engine, Served) else encoded
+        tuning.keep_freed_memory()
         tuned = Tuning(*cache.facts(lambda: self._facts(engine, encoded))["tuning"])
         shards = (
             batching.by_prefix(encoded) if targets else batching.by_length(encoded, tuned.budget)

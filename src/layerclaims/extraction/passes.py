@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from layerclaims.extraction.batching import Batch
+from layerclaims.extraction.batching import Batch, tree_of
 from layerclaims.extraction.network import Network
 
 Pass = Callable[[Batch], Tensor]
@@ -51,13 +51,7 @@ class Passes:
 
     def tree(self, batch: Batch) -> Tensor:
         """One pass over the tree of the texts' prefixes, each token attending to its ancestors."""
-        nodes: dict[tuple[int, int], int] = {}  # (parent, token) to its place in the sequence
-        targets = []
-        for each in batch:
-            node = -1
-            for token in each.prefix:
-                node = nodes.setdefault((node, token), len(nodes))
-            targets.append(node)
+        nodes, targets = tree_of(batch)
         sees = torch.eye(len(nodes), dtype=torch.bool)
         rows = sees.numpy()
         for (parent, _), node in nodes.items():

@@ -1,5 +1,6 @@
 """Choosing, at run time, the fastest pass that agrees with the plain one on this model."""
 
+import operator
 from dataclasses import replace
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.extraction import devices
-from layerclaims.extraction.batching import Batch, by_length
+from layerclaims.extraction.batching import Batch, by_length, tree_of
 from layerclaims.extraction.network import TOO_LARGE, Network
 from layerclaims.extraction.passes import Pass
 from layerclaims.extraction.tuning import Tuning
@@ -59,6 +60,7 @@ class Runner:
         self._ends = [end(texts, key=lambda each: len(each.ids)) for end in (min, max)]
         self._largest: int | None = None
         self._trusted: set[tuple[Pass, bool, bool]] = set()
+        self._trusted_tree: tuple[int, ...] = (0, 0)  # its depth and its nodes
         self._spanned = False
 
     @property
@@ -163,9 +165,13 @@ class Runner:
     def _agrees(self, batch: Batch, states: Tensor) -> bool:
         rows = range(len(batch))
         if self.chosen == "tree":
-            # Every tree is checked, at the stimuli that ALiBi, a sliding window or a recurrence
-            # would disturb most: the deepest, and those far from the root.
+            # A tree is checked if it is deeper or larger than any before, at the stimuli that
+            # ALiBi, a window or a recurrence would disturb most: the deepest and the farthest.
             deepest = max(rows, key=lambda row: len(batch[row].prefix))
+            size = len(batch[deepest].prefix), len(tree_of(batch)[0])
+            if all(map(operator.le, size, self._trusted_tree)):
+                return True
+            self._trusted_tree = tuple(map(max, size, self._trusted_tree))
             probes = sorted({deepest, len(batch) // 2, rows[-1]})
             # One token past the target is enough to expose a model that looks ahead.
             texts = [batch[row] for row in probes]

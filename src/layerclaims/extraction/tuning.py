@@ -5,6 +5,8 @@ this work, and has only a reference loop for half precision on a CPU without suc
 oneDNN, which torch also ships, can serve both better. Sums are in float32 either way.
 """
 
+import ctypes
+import platform
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -22,7 +24,7 @@ _CPU = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") el
 _BUDGETS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 _CPU_BUDGETS = (512, 1024, 2048)
 _ROUNDS = 3  # the first of which warms the kernel up
-_SHARE = 0.03  # of a job, that measuring may take
+_SHARE = 0.035  # of a job, that measuring may take
 
 
 class _OneDnn(TorchFunctionMode):
@@ -45,6 +47,14 @@ class Tuning(NamedTuple):
 
     def kernel(self) -> AbstractContextManager[Any]:
         return _OneDnn() if self.one_dnn else nullcontext()
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse a batch's buffers. It would give them back, and fault each in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 256 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
 
 
 def guessed(device: torch.device, dtype: torch.dtype) -> Tuning:
@@ -78,23 +88,22 @@ def _seconds(network: Network, tuning: Tuning, length: int) -> float:
 
 @torch.inference_mode()
 def measured(network: Network, lengths: Sequence[int]) -> Tuning:
-    """The fastest choice on a CPU, if the texts' lengths make the job long enough to repay that."""
-    guess = guessed(network.device, network.dtype)
-    cost = _ROUNDS * (2 * guess.budget + sum(_CPU_BUDGETS))  # in tokens through one block
-    if (
-        network.device.type != "cpu"
-        or len(network.blocks) < 2
-        or cost > _SHARE * sum(lengths) * len(network.blocks)
-    ):
-        return guess
-    length = sorted(lengths)[len(lengths) // 2]
+    """The fastest kernel on a CPU, then the fastest batch, as far as the job can repay trying."""
+    best, length = guessed(network.device, network.dtype), sorted(lengths)[len(lengths) // 2]
+    if network.device.type != "cpu" or len(network.blocks) < 2:
+        return best
+    allowance = _SHARE * sum(lengths) * len(network.blocks)  # in tokens through one block
 
     def fastest(tunings: list[Tuning]) -> Tuning:
+        nonlocal allowance
+        allowance -= _ROUNDS * sum(each.budget for each in tunings)
+        if allowance < 0:
+            return best
         rounds = [[_seconds(network, each, length) for each in tunings] for _ in range(_ROUNDS)]
         least = list(map(min, *rounds))
         return tunings[least.index(min(least))]
 
     # In half precision, the wrong kernel can take minutes to show that it is slow.
     if _LINEAR and network.dtype == torch.float32:
-        guess = fastest([guess._replace(one_dnn=each) for each in (False, True)])
-    return fastest([guess._replace(budget=each) for each in _CPU_BUDGETS])
+        best = fastest([best._replace(one_dnn=each) for each in (False, True)])
+    return fastest([best._replace(budget=each) for each in _CPU_BUDGETS])
