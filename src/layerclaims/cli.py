@@ -176,7 +176,7 @@ def status(
     studies: StudyNames = None,
     check: Annotated[
         bool,
-        Option("--check", help="Fail if anything is stale or damaged, or required and missing."),
+        Option("--check", help="Fail if required evidence is missing, stale or damaged."),
     ] = False,
 ) -> None:
     """List the evidence as present, missing or stale, with the command that gets it."""

@@ -91,6 +91,7 @@ def test_status_check_fails_on_missing_or_stale_evidence_alone(tmp_path):
     assert layerclaims("status", "--check", cwd=tmp_path, check=False).returncode == 1
     project.add("c", planted(1))
     assert "--model d`. (not required)" in layerclaims("status", "--check", cwd=tmp_path).stdout
+    project.add("guest", planted(1))
     project.edit("there are", "there were")
     assert status.show(tmp_path, None, quiet()).faults == 3
 

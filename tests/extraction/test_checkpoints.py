@@ -61,7 +61,7 @@ def test_a_lora_adapter_is_applied_and_is_part_of_the_identity(study, beside, ta
     extract(study, "a")
     assert_gives(study, adapted)
     save_base(1)
-    with pytest.raises(StaleEvidence):
+    with pytest.raises(StaleEvidence, match=f"{base.name} have changed"):
         study.study.model("a").fixture()
 
 
@@ -126,6 +126,7 @@ def test_a_token_that_runs_past_the_target_is_flagged_and_shown(tmp_path):
     tokenizer.save_pretrained(tmp_path / "a")
     assert "runs past the target in 1 of 21 texts" in extract(project, "a")
     (tmp_path / "a/model.safetensors").unlink()
+    project.edit("[1, 2, 5, 10, 20, 50, 100]", '{ 1 = 1, 2 = 2, 5 = 5, "七" = 7 }')
     lines = layerclaims(
         "stimuli", "tiny", "--model", "a", "--tokens", cwd=tmp_path
     ).stdout.splitlines()
@@ -134,6 +135,7 @@ def test_a_token_that_runs_past_the_target_is_flagged_and_shown(tmp_path):
         "5.",
         "5",
     ]
+    assert "lacks the target" in json.loads(lines[-1])["refused"]
 
 
 def test_weights_in_fp8_are_recorded_and_flagged(study):

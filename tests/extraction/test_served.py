@@ -18,6 +18,14 @@ from layerclaims.errors import StaleEvidence  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cache")
 SERVED = PAIRS.replace("dimensions = true", "") + '[extraction]\npooling = "served"\n'
+GATE = """
+import pytest
+from layerclaims import pairs
+
+@pytest.mark.claim("no-worse")
+def test_it(claim, model):
+    claim.check(pairs.change_from_baseline(model))
+"""
 PROMPTED = {"prompts": {"own": "find "}, "default_prompt_name": "own"}
 # The modules after the transformer, the model's options, and what a plain extraction must say.
 DESIGNS = {
@@ -103,10 +111,7 @@ def test_a_plain_extraction_says_what_it_did_not_follow(tmp_path, design):
 
 def test_a_default_pooling_that_differs_cannot_pass_until_it_is_chosen(preloaded, pytester):
     project = start(pytester.path, PAIRS)
-    project.tests.write_text(
-        "import pytest\nfrom layerclaims import pairs\n@pytest.mark.claim('no-worse')\n"
-        "def test_it(claim, model): claim.check(pairs.change_from_baseline(model))"
-    )
+    project.tests.write_text(GATE)
     folder = save(pytester.path / "a", "cls")
     project.extend('[models.b]\nload = "a"')
     extract(project, folder, "b")
@@ -158,3 +163,39 @@ def test_a_long_text_is_cut_where_the_model_cuts_it_or_is_flagged(tmp_path):
     assert_as_served(project.study.model(name), SentenceTransformer(name))
     project.edit('"served"', '"mean-special"')
     assert "declares a limit of 256 tokens" in extract(project, name)
+
+
+def test_a_router_gives_its_default_route_and_says_so(tmp_path):
+    first = modules.Transformer(save(tmp_path / "plain", "mean"))
+    router = modules.Router.for_query_document([modules.Dense(32, 8)], [modules.Dense(32, 8)])
+    library = SentenceTransformer(modules=[first, modules.Pooling(32), router])
+    library.save(str(tmp_path / "a"), create_model_card=False)
+    project = start(tmp_path)
+    assert "takes the default route" in extract(project, "a")
+    assert_as_served(project.study.model("a"), library)
+
+
+def test_a_candidate_that_is_worse_only_as_served_fails_the_gate(preloaded, pytester):
+    """The scores are the baseline's own cosines, and the candidate differs only by its module."""
+    project = start(pytester.path)
+    project.tests.write_text(GATE)
+    save(pytester.path / "a", "narrower")
+    table = pairs.table(project.study)
+    library = SentenceTransformer(save(pytester.path / "b", "mean"))
+    sides = (library.encode(list(table[side])) for side in ("first", "second"))
+    ranks = library.similarity_pairwise(*sides).argsort().argsort().numpy()
+    table.assign(score=5 * ranks / len(ranks)).to_csv("pairs.csv", index=False)
+    project.edit("above = -0.1", "above = -0.001")
+    extract(project, "a", "b")
+    assert (pytester.runpytest("--claims-gate").ret, project.verdicts("no-worse")) == (
+        1,
+        ["not supported"],
+    )
+
+
+def test_a_declared_prompt_that_nothing_uses_is_flagged(tmp_path, monkeypatch):
+    monkeypatch.setitem(DESIGNS, "named", (DESIGNS["mean"][0], {"prompts": {"query": "q "}}, None))
+    project, folder = start(tmp_path), save(tmp_path / "a", "named")
+    assert "declares a prompt for “query”" in extract(project, folder)
+    project.extend('prompt = ""')
+    assert "declares" not in extract(project, folder)

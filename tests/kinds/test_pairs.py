@@ -123,6 +123,7 @@ def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, py
     }
     result.stdout.fnmatch_lines(["*narrowest width of all-mpnet-base-v2 on pairs*No width*"])
     result.assert_outcomes(passed=5, failed=1, xfailed=1)
+    assert "Not supported: “The candidate" in Path("reports/latest/summary.md").read_text("utf-8")
 
 
 def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):
@@ -131,6 +132,10 @@ def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):
     with pytest.raises(LayerclaimsError, match=r"row 3 has no score.*skip_unscored"):
         project.study.pairs("own")
     project.edit("dimensions = true", "skip_unscored = true")
+    project.edit("first 001,second 001,", "a stray line", tmp_path / "pairs.csv")
+    with pytest.raises(LayerclaimsError, match="row 3 has no second sentence"):
+        project.study.pairs("own")
+    project.edit("a stray line", "first 001,second 001,", tmp_path / "pairs.csv")
     assert (
         "3 rows of pairs.csv have no score, and are left out"
         in project.add("a", embedding(np.arange(3))).flags()

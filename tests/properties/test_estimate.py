@@ -189,3 +189,9 @@ def test_it_prints_without_its_replicates(grid):
     page = Estimate([1, 2], labels=("<a>", "b"), note="<i>")._repr_html_()
     assert "<th>&lt;a&gt;</th>" in page
     assert "<p>&lt;i&gt;</p>" in page
+
+
+def test_rounding_gives_a_number_and_scaling_by_zero_keeps_no_test():
+    estimate = Estimate(0.126, 0.1, 0.2, pvalue=0.01)
+    assert (round(estimate, 2), round(estimate)) == (0.13, 0)
+    assert np.isnan((0 * estimate).pvalue)

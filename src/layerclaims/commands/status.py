@@ -37,10 +37,10 @@ class Row(NamedTuple):
 
     @property
     def is_fault(self) -> bool:
-        return self.required if self.state is State.MISSING else self.state is not State.PRESENT
+        return self.required and self.state is not State.PRESENT
 
     def __str__(self) -> str:
-        spare = " (not required)" if self.state is State.MISSING and not self.required else ""
+        spare = " (not required)" if not self.required else ""
         return f"  {self.state:8} {self.what}: {self.reason}{spare}"
 
 
@@ -68,11 +68,12 @@ def _fixture_row(model: Model, data_is_readable: bool) -> Row:
         made = model.fixture().provenance
     except LayerclaimsError as error:
         reason = str(error).removeprefix(f"{model.extracted.path}: ")
-        return Row(
-            State.STALE if isinstance(error, StaleEvidence) else State.DAMAGED, model.id, reason
-        )
+        if not model.registered:  # the gate does not read it
+            reason += " Or delete its fixture, as it is not registered."
+        state = State.STALE if isinstance(error, StaleEvidence) else State.DAMAGED
+        return Row(state, model.id, reason, required=model.registered)
     notes = [
-        f"revision {made.revision[:10]}",
+        "imported" if made.origin == "imported" else f"revision {made.revision[:10]}",
         made.dtype,
         *identity.flags(model.study, model.id, made),
     ]

@@ -1,8 +1,7 @@
-"""Filling the cache with one model's states, alone or beside other processes."""
+"""One model's extraction: from a study's stimuli to states in the cache, and their provenance."""
 
 import functools
 import gc
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -17,7 +16,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
 from layerclaims.evidence.cache import StateCache
 from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
-from layerclaims.extraction import batching, declared, devices, loading, tuning
+from layerclaims.extraction import batching, declared, devices, loading, sharing, tuning
 from layerclaims.extraction.passes import Passes
 from layerclaims.extraction.progress import Reporter
 from layerclaims.extraction.runner import Runner
@@ -34,45 +33,6 @@ _UNKNOWN = 0.02  # the share of unknown tokens from which a model is flagged
 class Extracted:
     states: States
     provenance: dict[str, Any]  # the fields of a fixture's that only the extraction knows
-
-
-def _launched() -> tuple[int, int, int]:
-    """This process's rank, the number of processes and its rank on this machine.
-
-    torchrun and `accelerate launch` set these. The processes share nothing but the cache.
-    """
-    rank, world, local = (int(os.environ.get(n, 0)) for n in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
-    return rank, max(world, 1), local
-
-
-def fill(
-    cache: StateCache,
-    shards: Sequence[batching.Batch],
-    run: Callable[[batching.Batch], Any],
-    advance: Callable[[int], None] = lambda _: None,
-) -> int:
-    """Write the shards that no other process has taken, and return how many texts that was.
-
-    A process starts on its own share and then helps with the rest. The first process also waits
-    for the shards of the others, and redoes those of any that died.
-    """
-    rank, world, _ = _launched()
-    turns = [(i, False) for i in [*range(rank, len(shards), world), *reversed(range(len(shards)))]]
-    turns += [(i, True) for i in range(len(shards)) if rank == 0]
-    pending, written = set(range(len(shards))), 0
-    for index, wait in turns:
-        if index not in pending:
-            continue
-        shard = shards[index]
-        keys = [each.key for each in shard]
-        with cache.claim(keys, wait=wait) as ours:
-            if ours:
-                cache.write(keys, run(shard).numpy(), [each.counts for each in shard])
-                written += len(shard)
-        if all(key in cache for key in keys):
-            pending.remove(index)
-            advance(sum(len(each.ids) for each in shard))
-    return written
 
 
 def _flags(counts: Counts, texts: int) -> Iterator[str]:
@@ -93,7 +53,7 @@ class Job:
         self, source: Source, pooling: str, max_tokens: int | None, reporter: Reporter
     ) -> None:
         self.pooling, self.max_tokens, self.reporter = pooling, max_tokens, reporter
-        self.rank, _, local_rank = _launched()
+        self.rank, _, local_rank = sharing.launched()
         self.checkpoint = loading.Checkpoint(source)
         self.source, self.device = self.checkpoint.source, devices.choose(source.device, local_rank)
         self.poolings = (pooling,) if pooling in (TARGET, SERVED) else POOLINGS
@@ -112,9 +72,10 @@ class Job:
 
     def _versions(self) -> dict[str, str]:
         used = ["torch", "transformers", "tokenizers"]
-        used += ["sentence-transformers"] * (self.pooling == SERVED) + [
-            "peft"
-        ] * self.checkpoint.has_adapter
+        if self.pooling == SERVED:
+            used.append("sentence-transformers")
+        if self.checkpoint.has_adapter:
+            used.append("peft")
         return {library: version(library) for library in used}
 
     def load(self, scratch: Path) -> Passes | Served:
@@ -153,7 +114,7 @@ class Job:
         )
         runner = Runner(engine, tuned, encoded, targets=targets)
         with self.reporter.counting(sum(len(each.ids) for each in encoded)) as advance:
-            written = fill(cache, shards, runner, advance)
+            written = sharing.fill(cache, shards, runner, advance)
         return written, f" ({runner.chosen} pass, {self.source.dtype}, {engine.device.type})"
 
     def extract(self, stimuli: Sequence[Stimulus], *, embeds: bool = False) -> Extracted | None:
@@ -199,6 +160,11 @@ class Job:
             "flags": [*facts["flags"], *_flags(total, len(keys))],
             "extracted_at": timestamp(cache.first_written(keys)),
         }
+        if facts.get("prompts") and all(each.prompt is None for each in stimuli):
+            named = listing(f"“{name}”" for name in facts["prompts"])
+            provenance["flags"].append(
+                f'it declares a prompt for {named}, and got none (set `prompt`, if only to "")'
+            )
         if plain and embeds and self.source.random_seed is None:
             prompts, longest = {each.prompt for each in stimuli}, int(np.max(counts.length))
             cut_at = self.tokens.limit if total.truncated else None
@@ -228,9 +194,16 @@ class Job:
                 "sentence-transformers chooses the tokens of a served model, and only with its "
                 "weights loaded. To see the tokenizer's own, name another pooling."
             )
-        for each in self.tokens.encode(stimuli):
+        encoder = self.tokens
+        for stimulus in stimuli:
+            try:
+                (each,) = encoder.encode([stimulus])
+            except LayerclaimsError as refusal:  # the other texts may be of use
+                yield {"refused": str(refusal)}
+                continue
             read = list(each.pools[self.poolings.index(self.pooling)])
-            yield {
-                "tokens": self.tokens.tokenizer.convert_ids_to_tokens(list(each.ids)),
+            found = {
+                "tokens": encoder.tokenizer.convert_ids_to_tokens(list(each.ids)),
                 "read": read,
             }
+            yield found | ({"unknown": each.counts.unknown} if each.counts.unknown else {})

@@ -60,7 +60,7 @@ class Runner:
         self._ends = [end(texts, key=lambda each: len(each.ids)) for end in (min, max)]
         self._largest: int | None = None
         self._trusted: set[tuple[Pass, bool, bool]] = set()
-        self._trusted_tree: tuple[int, ...] = (0, 0)  # its depth and its nodes
+        self._trusted_tree: tuple[int, ...] = (0, 0, 0)  # its depth, nodes and texts
         self._spanned = False
 
     @property
@@ -168,7 +168,7 @@ class Runner:
             # A tree is checked if it is deeper or larger than any before, at the stimuli that
             # ALiBi, a window or a recurrence would disturb most: the deepest and the farthest.
             deepest = max(rows, key=lambda row: len(batch[row].prefix))
-            size = len(batch[deepest].prefix), len(tree_of(batch)[0])
+            size = len(batch[deepest].prefix), len(tree_of(batch)[0]), len(batch)
             if all(map(operator.le, size, self._trusted_tree)):
                 return True
             self._trusted_tree = tuple(map(max, size, self._trusted_tree))

@@ -4,7 +4,6 @@ The last layer is the served embedding. The earlier ones take the same pooling, 
 later modules. A layer that is narrower than another is filled out with zeros.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -13,85 +12,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModel
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.states import Stimulus
-from layerclaims.extraction import loading
+from layerclaims.extraction import loading, served_loading
 from layerclaims.extraction.batching import Batch
 from layerclaims.extraction.network import Network
 from layerclaims.extraction.passes import Pass
 from layerclaims.extraction.runner import TOLERANCES, relative_error
-from layerclaims.extraction.sources import NEEDS_CODE, Source
 from layerclaims.extraction.tokens import Counts, Encoded
 
 _CHUNK = 256  # texts that are tokenized at once
-
-
-def _modules(source: Source) -> Iterator[tuple[str, str]]:
-    """Each module's class and folder, with those inside a router."""
-    for module in source.json("modules.json"):
-        yield module["type"], module["path"]
-        folder = f"{module['path']}/".lstrip("/")
-        if module["type"].endswith((".Router", ".Asym")):
-            config = source.json(f"{folder}router_config.json") or source.json(
-                f"{folder}config.json"
-            )
-            yield from ((kind, folder + name) for name, kind in config["types"].items())
-
-
-def _refuse_code_and_pickles(source: Source) -> None:
-    for kind, folder in _modules(source):
-        activation = (
-            source.json(f"{folder}/config.json").get("activation_function")
-            if kind.endswith(".Dense")
-            else None
-        )
-        if not kind.startswith("sentence_transformers.") or not (
-            activation or "torch.nn."
-        ).startswith("torch.nn."):
-            raise LayerclaimsError(f"{source.location} {NEEDS_CODE}")
-        if folder and not source.allow_pickle and not kind.endswith((".Pooling", ".Normalize")):
-            if not source.file(f"{folder}/model.safetensors") and source.file(
-                f"{folder}/pytorch_model.bin"
-            ):
-                raise LayerclaimsError(
-                    f"{source.location}: {folder} has no safetensors weights. If you trust its "
-                    ".bin file, pass --allow-pickle."
-                )
-
-
-def _load(
-    checkpoint: loading.Checkpoint, device: torch.device, scratch: Path, say: Callable[[str], None]
-) -> Any:
-    source = checkpoint.source
-    _refuse_code_and_pickles(source)
-    options: dict[str, Any] = {}
-    if all(
-        kind.endswith("Transformer") and not folder for kind, folder in list(_modules(source))[:1]
-    ):
-        checkpoint.tokenizer  # noqa: B018 - it refuses a folder without one
-        # That library does not report missing weights. In their stored type, they are only mapped.
-        model, missing = checkpoint.pretrained(AutoModel, scratch, dtype="auto")
-        if missing := loading.needed(
-            missing, model, model.encoder if hasattr(model, "decoder") else model
-        ):
-            raise checkpoint.incomplete(missing)
-        del model
-        if "max_memory" in (placement := checkpoint.placement(device, scratch, say)):
-            options = placement
-    options |= {
-        "dtype": getattr(torch, source.dtype),
-        "use_safetensors": None if source.allow_pickle else True,
-    }
-    with source.explained():
-        from sentence_transformers import SentenceTransformer
-
-        logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
-        where = None if "device_map" in options else str(device)
-        return SentenceTransformer(
-            source.location, device=where, model_kwargs=options, **source.options
-        ).eval()
 
 
 class Served:
@@ -103,7 +34,10 @@ class Served:
         scratch: Path,
         say: Callable[[str], None],
     ) -> None:
-        self.source, self.model = checkpoint.source, _load(checkpoint, device, scratch, say)
+        self.source, self.model = (
+            checkpoint.source,
+            served_loading.load(checkpoint, device, scratch, say),
+        )
         self.device, self.dtype = self.model.device, getattr(torch, self.source.dtype)
         if max_tokens and max_tokens < (self.model.max_seq_length or max_tokens + 1):
             self.model.max_seq_length = max_tokens
@@ -120,6 +54,9 @@ class Served:
         """What is known once a text has run."""
         limit = self.model.max_seq_length
         return {
+            "prompts": []
+            if self.model.default_prompt_name
+            else [n for n, text in self.model.prompts.items() if text],
             "widths": self.widths,
             "limit": limit if limit and limit < loading.NO_LIMIT else None,
         }
@@ -224,6 +161,8 @@ class Served:
         if self.model.similarity_fn_name != "cosine" and not self._of_type("Normalize"):
             declared = self.model.similarity_fn_name
             yield f"it declares the similarity “{declared}”, and is compared by cosine"
+        if self._of_type("Router"):
+            yield "its router takes the default route for every text, whichever side it is on"
         if len(self.widths) == 1:
             yield "only its served embedding can be read, as layer 0"
         adapter = [

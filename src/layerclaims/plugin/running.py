@@ -23,8 +23,14 @@ def _key(case: Case, spot: Spot) -> tuple[str, str, Place]:
     return case.study.name, case.claim, spot.place
 
 
-def _why(skipped: BaseException) -> str:
-    return str(skipped) or "The test skipped."
+def _why(case: Case, skipped: BaseException) -> str:
+    if isinstance(skipped, MissingEvidence):
+        return str(skipped)
+    return (
+        f"The test of {case.claim} skipped ({skipped})."
+        if str(skipped)
+        else f"The test of {case.claim} skipped."
+    )
 
 
 def _miscounted(item: pytest.Function, how: str) -> LayerclaimsError:
@@ -98,7 +104,7 @@ class Running:
         except Judged as raised:
             failure = raised
         except (MissingEvidence, pytest.skip.Exception) as missing:
-            outcome = _why(missing)
+            outcome = _why(case, missing)
         finally:
             claim._judge = None
         if outcome is None:
@@ -117,7 +123,9 @@ class Running:
             key = _key(case, spot)
             if key not in known:
                 if error := _run_unreported(item.twins()[case.claim, spot.place], item):
-                    known[key] = _why(error) if isinstance(error, pytest.skip.Exception) else error
+                    known[key] = (
+                        _why(case, error) if isinstance(error, pytest.skip.Exception) else error
+                    )
             if isinstance(known[key], BaseException):
                 return
 

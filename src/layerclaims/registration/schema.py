@@ -159,7 +159,7 @@ class Registration(Section):
         for key, what, name, allowed in self._references():
             if name is not None and name not in allowed:
                 raise ValueError(f"{key}: {unknown(what, name, allowed)}")
-        for name in self.models.keys() - self.model_ids:
+        for name in sorted(self.models.keys() - self.model_ids):
             cause = unknown("model", name, self.model_ids)
             raise ValueError(f"models: {cause}. Add it to a cohort, or delete its table")
         for name, cohort in self.cohorts.items():

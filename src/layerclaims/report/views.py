@@ -23,7 +23,10 @@ class ClaimView:
         self.level = Levels.of(cell.level for cell in cells)
 
     def headline(self, cohort: str) -> Overall | None:
-        """The verdict of the first part."""
+        """The verdict of the first part; for a claim that must hold, of the first that fails."""
+        failed = (o for o in self.overalls.get(cohort, ()) if o.verdict != Verdict.SUPPORTED)
+        if self.spec.must_hold and (worst := next(failed, None)):
+            return worst
         first = ("", self.spec.part_names[0])
         return next((each for each in self.overalls.get(cohort, ()) if each.part in first), None)
 

@@ -194,6 +194,9 @@ class Estimate(NDArrayOperatorsMixin):
     def __int__(self) -> int:
         return int(np.asarray(self.value))
 
+    def __round__(self, digits: int | None = None) -> float:
+        return round(float(self), digits)
+
     def __bool__(self) -> bool:
         return bool(np.asarray(self.value))
 
@@ -265,7 +268,8 @@ class Estimate(NDArrayOperatorsMixin):
         if self._has("se") and ufunc in operations.LINEAR:
             kept["se"] = np.abs(at(self.se) - at(0))
         if ufunc in operations.SCALING:  # the test is of zero, which these leave where it is
-            kept |= {"pvalue": self.pvalue, "smallest_pvalue": self.smallest_pvalue}
+            pvalue = None if self.pvalue is None else np.where(at(1) == 0, np.nan, self.pvalue)[()]
+            kept |= {"pvalue": pvalue, "smallest_pvalue": self.smallest_pvalue}
         return replace(found, **kept)
 
     def __array_function__(

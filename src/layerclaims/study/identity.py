@@ -76,6 +76,12 @@ def _changed_setting(study: Design, model: str, made: Provenance) -> tuple[str, 
     )
 
 
+def _shown(value: Any) -> str:
+    return (
+        "absent" if value is None else "a table" if isinstance(value, dict) else f"{value!r:.120}"
+    )
+
+
 def note_name(study: Design, model: str) -> str:
     return f"{study.name}/{model}"
 
@@ -89,6 +95,15 @@ def folder(study: Design, model: str, made: Provenance | None) -> Path | None:
     return next((path for each in places if each and (path := study.root / each).is_dir()), None)
 
 
+def _changed_folder(folder: Path, made: Provenance) -> Path | None:
+    """The model's folder, or that of its adapter's base, if it is not as it was."""
+    parts = weights.parts(folder, served=made.recipe["pooling"] == SERVED)
+    changed = {name for name, found in parts.items() if made.parts.get(name) != found}
+    if weights.revision(folder) != made.revision or changed - {"base"}:
+        return folder
+    return weights.base_folder(folder) if changed else None
+
+
 def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = True) -> str | None:
     """Why a fixture does not fit the registration and, if `weighed`, the model's folder."""
     if changed := _changed_setting(study, model, made):
@@ -97,12 +112,10 @@ def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = Tr
             field = study.kind.field_name(field.removeprefix("stimuli."))
         if isinstance(old, list) and isinstance(new, list):
             old, new = next((a, b) for a, b in zip_longest(old, new) if a != b)
-        old, new = ("absent" if each is None else f"{each!r:.120}" for each in (old, new))
-        return f"{field} is {old} in the fixture and {new} in the registration"
+        return f"{field} is {_shown(old)} in the fixture and {_shown(new)} in the registration"
     if weighed and made.origin != "imported" and (found := folder(study, model, made)):
-        parts = weights.parts(found, served=made.recipe["pooling"] == SERVED)
-        if weights.revision(found) != made.revision or not parts.items() <= made.parts.items():
-            return f"the model's files in {found} have changed since it was made"
+        if changed_in := _changed_folder(found, made):
+            return f"the model's files in {changed_in} have changed since it was made"
     return None
 
 

@@ -67,15 +67,17 @@ def _unchosen(case: Case) -> str | None:
     return None
 
 
-def _drift(mode: Mode, record: Record, case: Case, result: Overall) -> str | None:
+def _drift(mode: Mode, record: Record, case: Case, result: Overall) -> Problem | None:
     """How a verdict's values break the claim's tolerance, if they do."""
     if (tolerance := case.spec.tolerance) is None:
         return None
     if (move := record.move(result)) and abs(move.change) > tolerance:
-        return f"{move}, which is past its tolerance of {tolerance:g}"
+        text = f"{case.study.name}: {move}, which is past its tolerance of {tolerance:g}. {ACCEPT}"
+        return Problem(kind=Cause.DRIFTED, text=text)
     unknown = any(cell.value is not None and record.value(cell) is None for cell in result.cells)
     if unknown and mode is Mode.GATE and _required(case):
-        return f"{case!r} has a tolerance, but its values are not on record"
+        text = f"{case.study.name}: {case!r} has a tolerance, but its values are not on record."
+        return Problem(kind=Cause.UNMET, text=f"{text} Run `pytest --claims-record`.")
     return None
 
 
@@ -106,9 +108,7 @@ def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> P
         if result.level in _required(case):
             text = f"{name} is {verdict}, and not on record. {ACCEPT}"
             return Problem(kind=Cause.UNMET, text=text)
-    if isinstance(result, Overall) and (drift := _drift(mode, record, case, result)):
-        return Problem(kind=Cause.DRIFTED, text=f"{case.study.name}: {drift}. {ACCEPT}")
-    return None
+    return _drift(mode, record, case, result) if isinstance(result, Overall) else None
 
 
 def untested(study: Study, claim: str) -> str:

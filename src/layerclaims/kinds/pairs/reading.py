@@ -187,9 +187,9 @@ def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
                 "around a sentence or a score that holds the delimiter."
             )
         cell = {role: cells[i] if i < len(cells) else None for role, i in columns.items()}
+        first, second = (_sentence(where, cell[role], role) for role in ("first", "second"))
         if layout.skip_unscored and "score" in cell and not text_of(cell["score"]):
             continue
-        first, second = (_sentence(where, cell[role], role) for role in ("first", "second"))
         score = _score(where, cell["score"], layout) if "score" in cell else None
         label = label_key(cell["label"]) if "label" in cell else None
         pairs.append(Pair(first, second, score, label, number))
