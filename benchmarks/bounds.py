@@ -34,9 +34,7 @@ with tempfile.TemporaryDirectory() as scratch:
     folder = options.keep or scratch
     python = Path(folder, "Scripts" if sys.platform == "win32" else "bin", "python")
     subprocess.run([options.python, "-m", "venv", folder], check=True)
-    subprocess.run(
-        [python, "-m", "pip", "install", "-q", "--no-compile", *wanted, "-e", ROOT], check=True
-    )
+    subprocess.run([python, "-m", "pip", "install", "-q", *wanted, "-e", ROOT], check=True)
     quick = ["-m", "not hub", "--ignore=tests/claims", "--ignore=tests/report/test_browser.py"]
     quick += ["--deselect=tests/test_released.py", "-q", "-n", "2", "--tb=short"]
     sys.exit(subprocess.run([python, "-m", "pytest", *quick], cwd=ROOT).returncode)

@@ -1,10 +1,15 @@
 """Fixtures for the software's tests."""
 
+import gc
 import importlib
 
 import pytest
 
 collect_ignore = ["released"]  # test_released.py runs these in a copy
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each of the many collections visits all of torch
 
 
 @pytest.fixture

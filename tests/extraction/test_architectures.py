@@ -28,7 +28,7 @@ EXACT = {
     "modernbert": "alternates local and global attention",
     "mpnet": "counts positions from its padding index",
     "rwkv": "is recurrent",
-    "switch_transformers": "has experts of limited capacity",
+    "nllb-moe": "has experts of limited capacity",
     "t5": "has no start token",
     "xlnet": "puts time first",
 }

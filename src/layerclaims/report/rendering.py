@@ -1,5 +1,6 @@
 """Filling in the pages. Whatever a user wrote is escaped on the way in."""
 
+import functools
 import re
 from typing import Any
 
@@ -31,8 +32,8 @@ def markdown(text: object) -> str:
     return re.sub(r"([\\`*_\[\]|~$@])", r"\\\1", line)
 
 
-def render(page: str, **context: Any) -> str:
-    is_markdown = page.endswith(".md")
+@functools.cache
+def _environment(is_markdown: bool) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("layerclaims.report", "pages"),
         autoescape=not is_markdown,
@@ -42,4 +43,12 @@ def render(page: str, **context: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"number": number, "listing": listing, "md": markdown}
-    return environment.get_template(page).render(marks=MARKS, Verdict=Verdict, **context)
+    return environment
+
+
+def render(page: str, **context: Any) -> str:
+    return (
+        _environment(page.endswith(".md"))
+        .get_template(page)
+        .render(marks=MARKS, Verdict=Verdict, **context)
+    )
