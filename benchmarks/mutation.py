@@ -25,16 +25,23 @@ import scipy.stats  # noqa: F401
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "src/layerclaims"
-CRITERIA = ["tests/verdicts/test_criteria.py", "tests/verdicts/test_judging.py"]
+CRITERIA = [
+    "tests/verdicts/test_criteria.py",
+    "tests/verdicts/test_judging.py",
+    "tests/verdicts/test_precision.py",
+]
 ESTIMATE = ["tests/properties/test_estimate.py"]
 TESTS = {
     **{p: [f"tests/properties/test_{p.name}"] for p in sorted(SOURCE.glob("stats/[!_]*.py"))},
+    SOURCE / "stats/alignment.py": ["tests/properties/test_sample.py"],
+    SOURCE / "stats/origins.py": ["tests/properties/test_sample.py"],
     SOURCE / "stats/arrays.py": ESTIMATE,
     SOURCE / "stats/operations.py": ESTIMATE,
     SOURCE / "registration/criteria.py": CRITERIA,
     SOURCE / "registration/printed.py": CRITERIA,
     SOURCE / "verdicts/conditions.py": CRITERIA,
     SOURCE / "verdicts/judging.py": CRITERIA[1:],
+    SOURCE / "verdicts/precision.py": CRITERIA[2:],
     SOURCE / "verdicts/quorum.py": ["tests/verdicts/test_quorum.py"],
 }
 _PAIRS = (

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -67,6 +68,11 @@ class Machine(RuleBasedStateMachine):
             shutil.copytree(weights[seed], root / name)
         self.save()
         self.extract()
+
+    @initialize(locked=st.booleans())
+    def start(self, locked):
+        if locked:
+            self.lock_or_amend()
 
     def save(self):
         keys = "\n".join(f"{key} = {KEYS[key]}" for key in sorted(self.keys))
@@ -173,9 +179,20 @@ def test_the_gate_is_green_only_when_the_plain_model_is(preloaded, offline, pyte
     weights = [tiny_models.save(pytester.path / f"seed-{seed}", "bert", seed) for seed in (0, 1)]
     extract(Project(pytester.path / "warm"), weights[0])  # pytester forgets later imports
     roots, seen = (pytester.path / f"project-{n}" for n in itertools.count()), set()
+    # One fixed walk meets each way to be red, whichever walks Hypothesis then takes.
+    machine = Machine(pytester, weights, next(roots), seen)
+    for step in (
+        machine.lock_or_amend,
+        lambda: machine.change_the_weights("a"),
+        lambda: machine.change_a_key_properly("load"),
+        machine.remove_a_key,
+        machine.extract,
+    ):
+        step()
+        machine.the_gate_and_status_agree_with_the_model()
+    assert {(True, True, True), (False, True, False), (True, False, False)} <= seen
     options = {"max_examples": 6, "stateful_step_count": 14, "phases": [Phase.generate]}
     run_state_machine_as_test(
         lambda: Machine(pytester, weights, next(roots), seen),
         settings=settings(**options, suppress_health_check=list(HealthCheck)),
     )
-    assert {(True, True, True), (False, True, False), (True, False, False)} <= seen

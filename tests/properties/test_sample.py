@@ -1,5 +1,6 @@
 """Resampling rows and groups, and what may be combined."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -98,7 +99,9 @@ def test_alignment_against_a_loop_over_distinct_units(gram_rows, x, rng):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(alignment, "_GRAM_ROWS", gram_rows)
-        assert_allclose(alignment.cka(x, y, units)(weights), ab / np.sqrt(aa * bb))
+        sa, sb, n = (total(lambda i, j, v=v: v[i] @ v[j]) for v in (a, b, np.ones((len(x), 1))))
+        expected = (ab - sa * sb / n) / np.sqrt((aa - sa**2 / n) * (bb - sb**2 / n))
+        assert_allclose(alignment.cka(x, y, units)(weights), expected)
         traces = total(lambda i, j: (a[i] @ a[i]) * (a[j] @ a[j]))
         assert_allclose(alignment.concentration(x, units)(weights), aa / traces)
 
@@ -119,3 +122,10 @@ def test_the_participation_ratios_interval_holds_the_populations():
         <= resampling.coverage(found, variances.sum() ** 2 / np.sum(variances**2)).value
         <= 0.97
     )
+
+
+def test_the_interval_of_a_spread_covers_more_often_than_percentiles():
+    x = np.random.default_rng(0).gamma(9, size=(3000, 100))
+    sample, sd = replace(SAMPLE, rows=100, resamples=400), functools.partial(resampling.sd, x)
+    ours, plain = (resampling.coverage(f(sd), 3).value for f in (sample.spread, sample.estimate))
+    assert plain + 0.01 < ours < 0.97

@@ -176,7 +176,7 @@ class Job:
         """The start token that goes before a text with a target, if any does."""
         (encoded,), tokenizer = self.tokens.encode([stimulus]), self.tokens.tokenizer
         is_start = encoded.ids[0] in (
-            self.tokens.start(),
+            self.tokens.start,
             tokenizer.cls_token_id,
             tokenizer.bos_token_id,
         )

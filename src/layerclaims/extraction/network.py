@@ -4,6 +4,7 @@ Layer 0 is the first block's input, and the last layer is the model's output. Mo
 return just that as `hidden_states`. Each is tried on a few tokens before it is believed.
 """
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
@@ -29,7 +30,8 @@ class _Unsuitable(Exception):
 def _parts(model: Any) -> Iterator[Any]:
     """What may read text: the model or its encoder; then, for a model of several, each part."""
     if hasattr(model, "encoder") and hasattr(model, "decoder"):
-        model = model.encoder
+        if "input_ids" in inspect.signature(model.encoder.forward).parameters:
+            model = model.encoder
     yield model
     for part in model.modules():
         if (

@@ -1,5 +1,6 @@
 """Turning stimuli into token ids, and saying which tokens each pooling takes."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Tokens:
         if self._unknown in (self._bos, tokenizer.eos_token_id):  # GPT-2's can spell anything
             self._unknown = None
 
+    @functools.cached_property
     def start(self) -> int | None:
         """The token to put first if the tokenizer does not; None if its own ids are complete."""
         declared = (self._bos, getattr(self.config, "bos_token_id", None))
@@ -84,7 +86,7 @@ class Tokens:
         last = own[target.last]
         if self._doubles_start(ids, own):
             ids, last = ids[1:], last - 1
-        elif own[0] == 0 and (start := self.start()) not in (None, ids[0]):
+        elif own[0] == 0 and (start := self.start) not in (None, ids[0]):
             ids, last = [int(start or 0), *ids], last + 1
         if len(ids) > self.limit:
             raise LayerclaimsError(

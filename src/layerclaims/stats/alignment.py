@@ -39,16 +39,35 @@ def products(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
     return lambda weights: floats([whole(w) for w in weights]) - weights[:, firsts] ** 2 @ own
 
 
+def _sums(x: Array, units: Array) -> Callable[[Array], Array]:
+    """The weighted sum of xᵢ·xⱼ over rows i and j of different units."""
+    totals = np.zeros((units.max() + 1, x.shape[1]))
+    np.add.at(totals, units, x)
+    own = np.sum(x * totals[units], axis=1)
+    return lambda weights: floats(np.sum((weights @ x) ** 2, axis=-1) - weights**2 @ own)
+
+
 def concentration(x: Array, units: Array) -> Callable[[Array], Array]:
     """Σλ² / (Σλ)² of the covariance, which is one over the participation ratio."""
     x = floats(x) - np.mean(x, axis=0, dtype=np.float64)
-    squares, norms = products(x, x, units), np.sum(x**2, axis=1)
-    of_unit = np.bincount(units, norms)[units] * norms
-    return lambda w: ratio(squares(w), (w @ norms) ** 2 - w**2 @ of_unit)
+    squares, traces = products(x, x, units), _sums(np.sum(x**2, axis=1, keepdims=True), units)
+    return lambda weights: ratio(squares(weights), traces(weights))
 
 
 def cka(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
-    """Linear centred kernel alignment of two views of the same rows."""
-    x, y = (floats(each) - np.mean(each, axis=0, dtype=np.float64) for each in (x, y))
-    xy, xx, yy = (products(a, b, units) for a, b in ((x, y), (x, x), (y, y)))
-    return lambda weights: ratio(xy(weights), np.sqrt(np.maximum(xx(weights) * yy(weights), 0)))
+    """Linear centred kernel alignment of two views of the same rows.
+
+    Centring leaves distinct rows a slightly negative product, so each kernel loses its mean too.
+    """
+    views = [floats(each) - np.mean(each, axis=0, dtype=np.float64) for each in (x, y)]
+    sums, count = [_sums(each, units) for each in views], _sums(np.ones((len(x), 1)), units)
+    raw = {(i, j): products(views[i], views[j], units) for i, j in ((0, 1), (0, 0), (1, 1))}
+
+    def statistic(weights: Array) -> Array:
+        totals = [each(weights) for each in sums]
+        xy, xx, yy = (
+            of(weights) - ratio(totals[i] * totals[j], count(weights)) for (i, j), of in raw.items()
+        )
+        return ratio(xy, np.sqrt(np.maximum(xx * yy, 0)))
+
+    return statistic

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -106,6 +106,21 @@ class Sample:
             noun = self.noun if self.groups is None else "groups"
             return Estimate(value * np.nan, note=f"an interval needs two or more {noun}")
         return Estimate.from_percentiles(value, self.replicates(statistic), self.origins())
+
+    def spread(self, statistic: Statistic) -> Estimate:
+        """A measure of spread, which percentiles would place too low.
+
+        The interval is a standard error on the log scale, about the estimate less its bias.
+        """
+        found = self.estimate(statistic)
+        if found.draws is None or not np.all(found.draws > 0):
+            return found
+        logs = np.log(found.draws)
+        on_logs = Estimate.from_error(
+            2 * np.log(found.value) - logs.mean(axis=-1), logs, found.origins
+        )
+        low, high, draws = map(np.exp, (on_logs.low, on_logs.high, on_logs.draws))
+        return replace(found, low=low, high=high, draws=draws)
 
     def by_halves(self, statistic: Statistic) -> Estimate:
         """A statistic over every two distinct units, with a standard error from half-samples.

@@ -11,7 +11,7 @@ from layerclaims._memo import memoise
 from layerclaims.errors import one_of
 from layerclaims.kinds.pairs import sampling
 from layerclaims.kinds.pairs.kind import Pairs
-from layerclaims.kinds.pairs.similarity import over_pairs, vectors
+from layerclaims.kinds.pairs.similarity import vectors
 from layerclaims.stats import alignment, controls, correlation, geometry, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.controls import RandomDimensions
@@ -136,7 +136,9 @@ def slice_statistic(
     if of_pairs := OF_PAIRS.get(chosen):
         masks = np.vstack([slice_masks(model), np.ones(pairs.shape[-1])])
         a, b = pairs[:, 0], pairs[:, 1]
-        found = over_pairs(model.study, name, lambda w: of_pairs(a, b, masks, w), len(pairs))
+        sample = sampling.of_set(model.study, name, len(pairs))
+        estimator = sample.spread if chosen is Statistic.SD else sample.estimate
+        found = estimator(lambda weights: of_pairs(a, b, masks, weights))
         return found.labelled([*names, FULL])
     if chosen is Statistic.BUDGET:
         widths = slice_masks(model).sum(axis=1)

@@ -122,6 +122,10 @@ class Simulation:
                 self._truth("pearson"),
             ),
             "bin": lambda: (self._percentiles(_STATISTICS["mean"]), self._truth("mean")),
+            "sd": lambda: (
+                self._sample_of_pairs.spread(partial(resampling.sd, floats(self._samples)[:, 0])),
+                self._truth("sd"),
+            ),
             "groups": lambda: (self._in_parts(), self._truth("mean")),
             "step": lambda: (self._step(), 0),
             "paired": lambda: (self._paired(), 0),
