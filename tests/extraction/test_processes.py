@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,9 @@ resource = pytest.importorskip("resource")
 
 import tiny_models  # noqa: E402
 from support import PAIRS, Project  # noqa: E402
+
+from layerclaims.evidence.cache import StateCache  # noqa: E402
+from layerclaims.extraction import sharing  # noqa: E402
 
 PAIR_COUNT = 300
 EXTRACT = ["-m", "layerclaims", "extract", "tiny", "--model", "a"]
@@ -127,6 +131,19 @@ def test_torchrun_splits_the_work_and_gives_one_processs_result(job, whole):
     ]
     counts = job.encoded(job.start(*launcher))
     assert (len(counts), sum(counts)) == (2, 2 * PAIR_COUNT)
-    assert min(counts) > 0
     for name, array in whole.fixture().arrays.items():
         assert_allclose(job.fixture().arrays[name], array, rtol=1e-5)
+
+
+def test_a_process_starts_on_its_own_share_and_then_helps_from_the_end(cache, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    shards = [[SimpleNamespace(key=b"%d" % n, ids=[0], counts=[1])] for n in range(5)]
+    order = []
+
+    def run(shard):
+        order.append(int(shard[0].key))
+        return SimpleNamespace(numpy=lambda: np.ones((1, 1, 1, 1)))
+
+    assert sharing.fill(StateCache("a", {}), shards, run) == 5
+    assert order == [1, 3, 4, 2, 0]
