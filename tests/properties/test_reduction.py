@@ -56,7 +56,9 @@ def test_pairs(tmp_path, rng, scale):
     assert_allclose(
         pairs.bin_cosine(model, None, "high").value, cosine[:, scores >= 0.6].mean(axis=1)
     )
-    assert_allclose(pairs.score_correlation(model).value, stats.pearsonr(cosine, scores, axis=1)[0])
+    assert_allclose(
+        pairs.score_correlation(model).value, stats.pearsonr(cosine, [scores], axis=1)[0]
+    )
     narrow = geometry.cosine(x[:, 0, -1, :8], x[:, 1, -1, :8])
     assert_allclose(pairs.quality(model, width=8).value, stats.spearmanr(narrow, scores)[0])
     r = stats.pearsonr(rows[:, 0], rows[:, -1], axis=0)[0]
