@@ -8,6 +8,11 @@ import pytest
 collect_ignore = ["released"]  # test_released.py runs these in a copy
 
 
+def pytest_collection_modifyitems(items):
+    """Start the slowest module first, so that no worker is left running it alone at the end."""
+    items.sort(key=lambda item: item.path.name != "test_released.py")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each of the many collections visits all of torch
 
