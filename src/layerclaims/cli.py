@@ -104,14 +104,9 @@ def extract(
     replace: Replace = False,
 ) -> None:
     """Run models on a study's stimuli, and write their fixtures."""
-    # These imports make a million objects and no garbage, which the collector need never visit.
-    gc.disable()
     from layerclaims.commands import evidence
 
     loaded = _studies([study])[0]
-    evidence.prepare(loaded)
-    gc.freeze()
-    gc.enable()
     hardware = evidence.Hardware(
         device, int(max_memory * 1e9) if max_memory else None, allow_pickle
     )

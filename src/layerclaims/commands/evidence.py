@@ -1,6 +1,8 @@
 """`extract` and `import`: from a model's states to its fixture."""
 
+import gc
 import os
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -48,6 +50,10 @@ def prepare(study: Study) -> None:
     """Import what extraction needs. Bad or missing data is reported before that slow step."""
     study.kind.stimuli()
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # never ask the Hub to convert
+    if "layerclaims.extraction.job" in sys.modules:
+        return
+    # These imports make a million objects and no garbage, which the collector need never visit.
+    gc.disable()
     try:
         import layerclaims.extraction.job  # noqa: F401
     except ModuleNotFoundError as error:
@@ -55,6 +61,9 @@ def prepare(study: Study) -> None:
             f"Extraction needs {error.name}, which is in the `extract` extra. Install layerclaims "
             'again with it: `pip install ".[extract]"` in its checkout.'
         ) from error
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _job(

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -61,8 +60,8 @@ class Filing:
 
     def _is_the_same_source(self, old: Provenance) -> bool:
         study, new = self.model.study, self.origin
-        if not (new.hub or new.folder) or old.origin == "imported":
-            return not (new.hub or new.folder) and old.origin == "imported"
+        if new.is_imported or old.origin == "imported":
+            return new.is_imported and old.origin == "imported"
         if self.recipe.load:  # the registration says where the weights are
             return True
         if not new.folder:
@@ -77,10 +76,8 @@ class Filing:
 
     def _keep_other_evidence(self) -> None:
         """Refuse to write over a fixture of other weights that the registration can still use."""
-        model, old = self.model, None
-        with suppress(LayerclaimsError):  # there is none, or it is damaged
-            old = fixtures.read(model.extracted.path).provenance
-        if self.replace or not old:
+        model = self.model
+        if self.replace or not (old := model.extracted.stored()):
             return
         if old.model == model.id:
             if identity.staleness(
@@ -92,9 +89,7 @@ class Filing:
             if old.origin == "imported"
             else f"the states of {old.source or old.model}"
         )
-        how = (
-            "--name" if self.origin.hub or self.origin.folder else "--model (--name, for `extract`)"
-        )
+        how = "--model (--name, for `extract`)" if self.origin.is_imported else "--name"
         raise LayerclaimsError(
             f"{model.extracted.path}: holds {held}, from another source. Give this model another "
             f"id with {how}, or pass --replace to replace them."

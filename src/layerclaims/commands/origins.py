@@ -1,12 +1,10 @@
 """Where a model's weights are, given what the user typed and what the registration says."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence import fixtures
 from layerclaims.study import Model, identity
 
 
@@ -16,6 +14,10 @@ class Origin:
 
     hub: str | None = None
     folder: Path | None = None
+
+    @property
+    def is_imported(self) -> bool:
+        return not (self.hub or self.folder)
 
     def source(self, root: Path) -> str | None:
         """As a fixture records it, which is without this machine's paths."""
@@ -33,9 +35,7 @@ def _by_id(model: Model) -> str:
     """What a model's own id stands for. It finds a folder again, since remedies name the id."""
     if not model.spec.load and Path(model.id).is_dir():
         return model.id
-    made = None
-    with suppress(LayerclaimsError):
-        made = fixtures.read(model.extracted.path).provenance
+    made = None if model.spec.load else model.extracted.stored()
     folder = identity.folder(model.study, model.id, made) or model.study.root / model.id
     if model.spec.load and not (model.study.root / model.spec.load).is_dir():
         return model.spec.load

@@ -13,7 +13,7 @@ from layerclaims.commands.inventory import downloads_of
 from layerclaims.errors import LayerclaimsError, StaleEvidence
 from layerclaims.evidence import downloads, fixtures
 from layerclaims.evidence.downloads import Download
-from layerclaims.registration.levels import MODEL_LEVELS, Level
+from layerclaims.registration.levels import Level
 from layerclaims.study import Model, Study, identity
 from layerclaims.verdicts import gate
 from layerclaims.verdicts.record import Record
@@ -53,8 +53,7 @@ def _lacks_required(model: Model) -> bool:
     """Whether the model has less than its cohorts require. A baseline needs a fixture."""
     cohorts = model.study.registration.cohorts.values()
     wanted = [each.requires for each in cohorts if model.id in each.models] or [Level.EXTRACTION]
-    best = MODEL_LEVELS.index(model.level) if model.level else len(MODEL_LEVELS)
-    return any(level != "nothing" and MODEL_LEVELS.index(level) < best for level in wanted)
+    return not all(model.has(level) for level in wanted if level != "nothing")
 
 
 def _fixture_row(model: Model, data_is_readable: bool) -> Row:

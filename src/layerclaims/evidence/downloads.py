@@ -104,14 +104,14 @@ class Download:
 
     def fetch(self) -> Path:
         """The verified local copy, downloaded if there is none and no mirror is set."""
-        if (here := self.locate()) and self.is_genuine(here):
-            return here
         if folder := mirror():
             if path := self.find():
                 return path
             raise LayerclaimsError(
                 f"{folder}: lacks {self.name}. Add it, or unset LAYERCLAIMS_DATA to download it."
             )
+        if (here := self.locate()) and self.is_genuine(here):
+            return here
         with replacing(self._cached) as scratch:
             _download(self.url, scratch)
             if not self.is_genuine(scratch):

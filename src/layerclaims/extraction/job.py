@@ -65,11 +65,13 @@ class Job:
         config = found.config if found.config.is_encoder_decoder else found.config.get_text_config()
         return Tokens(tokenizer, config, limit, found.saved_tokenizer)
 
+    @functools.cached_property
     def _parts(self) -> dict[str, str]:
         folder, base = self.source.folder, self.checkpoint.base
         found = weights.parts(folder, served=self.pooling == SERVED) if folder else {}
         return found if base is self.source else found | {"base": str(base.revision)}
 
+    @functools.cached_property
     def _versions(self) -> dict[str, str]:
         used = ["torch", "transformers", "tokenizers"]
         if self.pooling == SERVED:
@@ -122,7 +124,7 @@ class Job:
 
         `embeds` says that the states stand for the model's embeddings, so should be as declared.
         """
-        source, versions, parts = self.source, self._versions(), self._parts()
+        source, versions, parts = self.source, self._versions, self._parts
         key = {
             "revision": source.revision,
             "random_seed": source.random_seed,
@@ -150,13 +152,13 @@ class Job:
         total, plain = Counts(*(int(np.sum(each)) for each in counts)), self.pooling != SERVED
         provenance = {
             "revision": self.source.revision,
-            "parts": self._parts(),
+            "parts": self._parts,
             "device": facts["device"],
             "tf32": False if facts["device"] == "cuda" else None,
             "quantised": facts["quantised"],
             "truncated": total.truncated,
             "max_tokens": self.tokens.limit if plain else facts["limit"],
-            "versions": self._versions(),
+            "versions": dict(self._versions),
             "flags": [*facts["flags"], *_flags(total, len(keys))],
             "extracted_at": timestamp(cache.first_written(keys)),
         }

@@ -118,9 +118,9 @@ class Runner:
             shortest = replace(shortest, ids=shortest.prefix)
         try:
             beside = self.engine.padded([shortest, longest])[:1]
-        except Exception as error:
-            if isinstance(error, LayerclaimsError):
-                raise
+        except LayerclaimsError:
+            raise
+        except Exception:
             return False
         return self._close(beside, self.engine.alone([shortest]))
 

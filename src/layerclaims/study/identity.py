@@ -9,7 +9,7 @@ from typing import Any
 
 from layerclaims._files import differences
 from layerclaims.evidence import weights
-from layerclaims.evidence.fixtures import Provenance
+from layerclaims.evidence.fixtures import CHOICES, Provenance
 from layerclaims.evidence.states import SERVED
 from layerclaims.study.design import Design
 
@@ -31,7 +31,7 @@ class Recipe:
 def open_to_choice(study: Design, model: str) -> set[str]:
     """What the command line may set. A registered model is read only as it is registered."""
     spec = study.registration.model(model)
-    keys = ["dtype"] if model in study.registration.model_ids else ["dtype", "pooling", "prompt"]
+    keys = ("dtype",) if model in study.registration.model_ids else CHOICES
     return {key for key in keys if getattr(spec, key) is None}
 
 

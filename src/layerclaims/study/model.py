@@ -69,6 +69,10 @@ class Model:
         allowed = (each for each in self.providers.values() if each.level in self._allowed)
         return next((each.level for each in allowed if each.is_present()), None)
 
+    def has(self, level: Level) -> bool:
+        """Whether the model has evidence of this level, or better."""
+        return self.level in MODEL_LEVELS[: MODEL_LEVELS.index(level) + 1]
+
     def missing(self, *levels: Level) -> MissingEvidence:
         """The error that names the cheapest of `levels` that this model can have."""
         wanted = (

@@ -3,13 +3,14 @@
 import functools
 import shlex
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import ClassVar
 
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, StaleEvidence
 from layerclaims.evidence import downloads, fixtures
 from layerclaims.evidence.downloads import Download
-from layerclaims.evidence.fixtures import Arrays, Fixture
+from layerclaims.evidence.fixtures import Arrays, Fixture, Provenance
 from layerclaims.evidence.states import States, load_array
 from layerclaims.registration.levels import Level
 from layerclaims.study import identity
@@ -65,6 +66,12 @@ class Extracted(Provider):
 
     def is_present(self) -> bool:
         return self.path.exists()
+
+    def stored(self) -> Provenance | None:
+        """What the file says now, fresh or stale. None if it is absent or damaged."""
+        with suppress(LayerclaimsError):
+            return fixtures.read(self.path).provenance
+        return None
 
     @memoise
     def fixture(self) -> Fixture:

@@ -50,7 +50,7 @@ def _lacking(case: Case, result: Overall) -> str | None:
     requires = Level(case.study.registration.cohorts[str(case.cohort)].requires)
     enough = MODEL_LEVELS[: MODEL_LEVELS.index(requires) + 1]
     models = (model for spot in case.spots for model in case.models(spot))
-    return next((str(m.missing(*enough)) for m in models if m.level not in enough), None)
+    return next((str(m.missing(*enough)) for m in models if not m.has(requires)), None)
 
 
 def _unchosen(case: Case) -> str | None:
