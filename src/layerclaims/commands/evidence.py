@@ -86,7 +86,10 @@ def _job(
     source = Source(
         location, revision, recipe.random_seed, recipe.dtype or "float32", **vars(hardware)
     )
-    job = Job(source, str(recipe.pooling), recipe.max_tokens, Reporter(model.id, console))
+    pooling, reporter = str(recipe.pooling), Reporter(model.id, console)
+    job = Job(
+        source, pooling, recipe.max_tokens, reporter, model.study.kind.request(model.id, pooling)
+    )
     if origin.folder and revision not in (None, job.source.revision):
         raise LayerclaimsError(
             f"{location}: its files have the digest {job.source.revision}, not the registered "
@@ -147,7 +150,7 @@ def described(
             stimuli
         )
     for each, detail in zip(stimuli, details, strict=True):
-        parts = {"text": each.text, "span": each.span, "prompt": each.prompt}
+        parts = {"id": each.id, "text": each.text, "span": each.span, "prompt": each.prompt}
         yield {name: value for name, value in parts.items() if value is not None} | detail
 
 

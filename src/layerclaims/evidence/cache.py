@@ -20,6 +20,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from layerclaims._files import cache_home, clear_partial, digest, file_digest, replacing, write_json
+from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.states import States
 
 FORMAT = 2
@@ -147,20 +148,27 @@ class StateCache:
             stored = np.load(path, mmap_mode="r")[field][:, *index]
             if found is None:
                 found = np.empty((len(keys), *stored.shape[1:]), stored.dtype)
-            for position, row in places:
-                found[position] = stored[row]
+            positions, rows = np.array(places).T
+            found[positions] = stored[rows]
         return np.asarray(found)
 
-    def states(
-        self, keys: Sequence[bytes], poolings: tuple[str, ...], widths: Sequence[int] | None = None
-    ) -> States:
+    def states(self, keys: Sequence[bytes], poolings: tuple[str, ...]) -> States:
         def read(rows: NDArray[Any], pooling: str, layers: slice) -> NDArray[Any]:
             chosen = [keys[row] for row in rows]
             return self.column(chosen, "states", poolings.index(pooling), layers)
 
-        layers, width = self.column(keys[:1], "states").shape[-2:]
-        tokens = self.column(keys, "counts", 0)
-        return States(read, poolings, layers - 1, widths[-1] if widths else width, tokens, widths)
+        facts, (layers, width) = self.facts(dict), self.column(keys[:1], "states").shape[-2:]
+        blocks, widths = facts.get("blocks", layers - 1), facts.get("widths")
+        width, tokens = widths[-1] if widths else width, self.column(keys, "counts", 0)
+        return States(read, poolings, blocks, width, tokens, widths, facts.get("layers"))
+
+    def check_room(self, needed: int) -> None:
+        if needed > (free := shutil.disk_usage(self.folder).free):
+            raise LayerclaimsError(
+                f"{root()}: the states would take {needed / 1e9:,.1f} GB, and the disk has "
+                f"{free / 1e9:,.1f} GB free. Keep fewer layers, make room with `layerclaims cache "
+                "--clear`, or point LAYERCLAIMS_CACHE at another disk."
+            )
 
     def first_written(self, keys: Sequence[bytes]) -> float:
         """When the earliest of these texts' states was stored."""

@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ TARGET = "target"  # the pooling that takes one token
 SERVED = "served"  # the pooling that is whatever sentence-transformers does
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Stimulus:
     """A text, the characters of its target if it has one, and how to name it in an error."""
 
@@ -25,17 +25,21 @@ class Stimulus:
     span: tuple[int, int] | None
     where: str
     prompt: str | None = None
+    role: Literal["query", "document"] | None = None  # a served model may treat them differently
+    id: str | None = None  # by which another tool's embedding may be keyed
 
     @property
     def key(self) -> bytes:
-        return digest([self.text, self.span, self.prompt])[:32].encode()
+        role = [self.role] if self.role else []
+        return digest([self.text, self.span, self.prompt, *role])[:32].encode()
 
 
 @dataclass(frozen=True)
 class States:
     """One vector for each stimulus, pooling and layer, read on demand.
 
-    `read(stimuli, pooling, layers)` takes indices and gives shape (stimuli, layers, width).
+    `read(stimuli, pooling, layers)` takes indices and gives shape (stimuli, layers, width). Its
+    slice is of the layers that were kept.
     """
 
     read: Callable[[NDArray[Any], str, slice], NDArray[Any]]
@@ -44,6 +48,15 @@ class States:
     width: int
     tokens: NDArray[Any] | None = None
     widths: Sequence[int] | None = None  # by layer, if zeros fill out some; `width` is the last's
+    kept: Sequence[int] | None = None  # the layers, if they are not all
+
+    def width_of(self, layer: int) -> int:
+        return self.widths[layer] if self.widths else self.width
+
+    def layer(self, stimuli: NDArray[Any], pooling: str, layer: int) -> NDArray[Any]:
+        """Shape (stimuli, width)."""
+        place = self.kept.index(layer) if self.kept else layer
+        return self.read(stimuli, pooling, slice(place, place + 1))[:, 0, : self.width_of(layer)]
 
     @classmethod
     def of(cls, array: NDArray[Any], pooling: str) -> "States":

@@ -66,11 +66,13 @@ def base_folder(folder: Path) -> Path | None:
     )
 
 
-def parts(folder: Path, *, served: bool) -> dict[str, str]:
+def parts(folder: Path, *, served: bool, chat: bool = False) -> dict[str, str]:
     """What else makes a model's states, beyond the files that `revision` digests."""
     found = {"adapter": "applied"} if (folder / ADAPTER).exists() else {}
     if base := base_folder(folder):
         found["base"] = revision(base)
+    if chat:
+        found["chat"] = digest({each.name: file_digest(each) for each in folder.glob("*.jinja")})
     if served:
         tops = {folder / module["path"] for module in _json(folder / "modules.json")}
         tops |= {folder / name for name in _json(folder / "router_config.json").get("types", ())}

@@ -19,14 +19,17 @@ from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
 from layerclaims.extraction import batching, declared, devices, loading, sharing, tuning
 from layerclaims.extraction.passes import Passes
 from layerclaims.extraction.progress import Reporter
-from layerclaims.extraction.runner import Runner
+from layerclaims.extraction.runner import HALF_PRECISION_LAYERS, Runner
 from layerclaims.extraction.served import Served
 from layerclaims.extraction.sources import Source
 from layerclaims.extraction.tokens import Counts, Encoded, Tokens
 from layerclaims.extraction.tuning import Tuning
+from layerclaims.registration.request import Request
 from layerclaims.registration.schema import POOLINGS
 
 _UNKNOWN = 0.02  # the share of unknown tokens from which a model is flagged
+_BATCHES = 8  # in a shard of a job that makes a request
+_NOTABLE = 1_000_000_000  # bytes of states, from which their size is announced
 
 
 @dataclass(frozen=True)
@@ -50,25 +53,36 @@ class Job:
     """One model, read in one way. Its weights load only if the cache lacks a text."""
 
     def __init__(
-        self, source: Source, pooling: str, max_tokens: int | None, reporter: Reporter
+        self,
+        source: Source,
+        pooling: str,
+        max_tokens: int | None,
+        reporter: Reporter,
+        request: Request | None = None,
     ) -> None:
+        """Without a `request`, every layer is kept, and every pooling that a text allows."""
+        if request and source.dtype != "float32":  # the passes are then checked on an early layer
+            request = request.including(HALF_PRECISION_LAYERS - 1)
+        self.request = request
         self.pooling, self.max_tokens, self.reporter = pooling, max_tokens, reporter
         self.rank, _, local_rank = sharing.launched()
         self.checkpoint = loading.Checkpoint(source)
         self.source, self.device = self.checkpoint.source, devices.choose(source.device, local_rank)
-        self.poolings = (pooling,) if pooling in (TARGET, SERVED) else POOLINGS
+        every = (pooling,) if pooling in (TARGET, SERVED) else POOLINGS
+        self.poolings = request.poolings if request else every
 
     @functools.cached_property
     def tokens(self) -> Tokens:
         found = self.checkpoint
         limit = loading.token_limit(found.skeleton, tokenizer := found.tokenizer, self.max_tokens)
         config = found.config if found.config.is_encoder_decoder else found.config.get_text_config()
-        return Tokens(tokenizer, config, limit, found.saved_tokenizer)
+        return Tokens(tokenizer, config, limit, found.saved_tokenizer, self.request)
 
     @functools.cached_property
     def _parts(self) -> dict[str, str]:
         folder, base = self.source.folder, self.checkpoint.base
-        found = weights.parts(folder, served=self.pooling == SERVED) if folder else {}
+        chat = bool(self.request and self.request.chat)
+        found = weights.parts(folder, served=self.pooling == SERVED, chat=chat) if folder else {}
         return found if base is self.source else found | {"base": str(base.revision)}
 
     @functools.cached_property
@@ -82,8 +96,17 @@ class Job:
 
     def load(self, scratch: Path) -> Passes | Served:
         if self.pooling == SERVED:
-            return Served(self.checkpoint, self.max_tokens, self.device, scratch, self.reporter.say)
-        return Passes(self.checkpoint.network(self.device, scratch, self.reporter.say))
+            return Served(
+                self.checkpoint,
+                self.max_tokens,
+                self.device,
+                scratch,
+                self.reporter.say,
+                self.request,
+            )
+        return Passes(
+            self.checkpoint.network(self.device, scratch, self.reporter.say), self.request
+        )
 
     def _facts(self, engine: Passes | Served, encoded: Sequence[Encoded]) -> dict[str, Any]:
         """What later runs and other processes take from the first, so that they give the same."""
@@ -99,7 +122,9 @@ class Job:
         if isinstance(engine, Served):
             Runner(engine, tuned, encoded[:1], targets=False)(encoded[:1])
             found |= engine.facts()
-        return found | {"flags": list(engine.flags())}
+        elif self.request:
+            found |= {"blocks": engine.network.depth, "causal": engine.network.is_causal()}
+        return found | {"flags": list(engine.flags()), "layers": engine.layers}
 
     def run(
         self, cache: StateCache, stimuli: Sequence[Stimulus], load: Callable[[], Passes | Served]
@@ -107,17 +132,28 @@ class Job:
         """Put these texts' states in the cache, and say how many this process encoded, and how."""
         # Bad texts are refused before the weights load, where the tokenizer is to be had by itself.
         encoded = self.tokens.encode(stimuli) if self.pooling != SERVED else []
-        engine, targets = load(), self.pooling == TARGET
+        engine = load()
         encoded = engine.encode(stimuli) if isinstance(engine, Served) else encoded
         tuning.keep_freed_memory()
-        tuned = Tuning(*cache.facts(lambda: self._facts(engine, encoded))["tuning"])
-        shards = (
-            batching.by_prefix(encoded) if targets else batching.by_length(encoded, tuned.budget)
-        )
+        facts = cache.facts(lambda: self._facts(engine, encoded))
+        tuned, targets = Tuning(*facts["tuning"]), facts.get("causal", self.pooling == TARGET)
+        if targets:
+            shards = batching.by_prefix(encoded)
+        else:
+            batches = batching.by_length(encoded, tuned.budget)
+            shards = batching.joined(batches, _BATCHES if self.request else 1)
         runner = Runner(engine, tuned, encoded, targets=targets)
         with self.reporter.counting(sum(len(each.ids) for each in encoded)) as advance:
             written = sharing.fill(cache, shards, runner, advance)
         return written, f" ({runner.chosen} pass, {self.source.dtype}, {engine.device.type})"
+
+    def _check_room(self, cache: StateCache, texts: int) -> None:
+        if shape := self.checkpoint.shape():
+            blocks, width = shape
+            layers = len(self.request.select(blocks)) if self.request else blocks + 1
+            cache.check_room(size := 4 * texts * len(self.poolings) * layers * width)
+            if size >= _NOTABLE:
+                self.reporter.say(f"its states will take about {size / 1e9:,.1f} GB of the cache")
 
     def extract(self, stimuli: Sequence[Stimulus], *, embeds: bool = False) -> Extracted | None:
         """Get every stimulus's states into the cache. Only the first process gets them back.
@@ -130,7 +166,12 @@ class Job:
             "random_seed": source.random_seed,
             "dtype": source.dtype,
         }
-        settings = {"poolings": self.poolings, "max_tokens": self.max_tokens, "parts": parts}
+        settings: dict[str, Any] = {
+            "poolings": self.poolings,
+            "max_tokens": self.max_tokens,
+            "parts": parts,
+        }
+        settings |= self.request.model_dump(mode="json") if self.request else {}
         cache = StateCache(
             self.reporter.name, {**key, **settings, "device": self.device.type, **versions}
         )
@@ -139,12 +180,33 @@ class Job:
             self.reporter.say(f"discarded {cache.discarded} corrupt shards")
         keys, written, how = [stimulus.key for stimulus in stimuli], 0, ""
         if missing := {k: each for k, each in zip(keys, stimuli, strict=True) if k not in cache}:
+            self._check_room(cache, len(missing))
             with cache.scratch() as scratch:
                 written, how = self.run(cache, list(missing.values()), lambda: self.load(scratch))
             gc.collect()  # the weights make room for the reduction, and for the next model
             devices.release(self.device)
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
         return None if self.rank else self._extracted(cache, stimuli, embeds)
+
+    def _of_reading(
+        self, facts: dict[str, Any], total: Counts, stimuli: Sequence[Stimulus]
+    ) -> Iterator[str]:
+        """Flags for a way of reading that may not be what the user meant."""
+        if total.bare and facts.get("causal"):
+            yield (
+                f"the first token is read with no start token before it in {total.bare:,} texts, "
+                "and a decoder gives that place a massive activation"
+            )
+        if self.request and self.request.chat:
+            if "strftime_now" in str(self.checkpoint.tokenizer.chat_template):
+                yield "its chat template writes the date, so another day gives other states"
+        if any(each.role for each in stimuli):
+            return
+        if facts.get("router"):
+            yield "its router takes the default route for every text, whichever side it is on"
+        if facts.get("prompts") and all(each.prompt is None for each in stimuli):
+            named = listing(f"“{name}”" for name in facts["prompts"])
+            yield f'it declares a prompt for {named}, and got none (set `prompt`, if only to "")'
 
     def _extracted(self, cache: StateCache, stimuli: Sequence[Stimulus], embeds: bool) -> Extracted:
         keys, facts = [each.key for each in stimuli], cache.facts(dict)
@@ -159,20 +221,19 @@ class Job:
             "truncated": total.truncated,
             "max_tokens": self.tokens.limit if plain else facts["limit"],
             "versions": dict(self._versions),
-            "flags": [*facts["flags"], *_flags(total, len(keys))],
+            "flags": [
+                *facts["flags"],
+                *_flags(total, len(keys)),
+                *self._of_reading(facts, total, stimuli),
+            ],
             "extracted_at": timestamp(cache.first_written(keys)),
         }
-        if facts.get("prompts") and all(each.prompt is None for each in stimuli):
-            named = listing(f"“{name}”" for name in facts["prompts"])
-            provenance["flags"].append(
-                f'it declares a prompt for {named}, and got none (set `prompt`, if only to "")'
-            )
         if plain and embeds and self.source.random_seed is None:
             prompts, longest = {each.prompt for each in stimuli}, int(np.max(counts.length))
             cut_at = self.tokens.limit if total.truncated else None
             found = declared.differences(self.source, self.pooling, prompts, longest, cut_at)
             provenance["declared"] = listing(found) or None
-        return Extracted(cache.states(keys, self.poolings, facts.get("widths")), provenance)
+        return Extracted(cache.states(keys, self.poolings), provenance)
 
     def opening(self, stimulus: Stimulus) -> str | None:
         """The start token that goes before a text with a target, if any does."""
@@ -185,7 +246,7 @@ class Job:
         return str(tokenizer.convert_ids_to_tokens(encoded.ids[0])) if is_start else None
 
     def averages_first_token(self, stimulus: Stimulus) -> bool:
-        if "mean" not in self.pooling:
+        if "mean" not in self.pooling or self.request:
             return False
         return 0 in self.tokens.pooled(stimulus).pools[self.poolings.index(self.pooling)]
 

@@ -27,6 +27,10 @@ class _Unsuitable(Exception):
     """Says why a model's states cannot be read."""
 
 
+class Enough(Exception):
+    """Raised by a hook, to end a pass early."""
+
+
 def _parts(model: Any) -> Iterator[Any]:
     """What may read text: the model or its encoder; then, for a model of several, each part."""
     if hasattr(model, "encoder") and hasattr(model, "decoder"):
@@ -53,6 +57,7 @@ class Network:
         self.dtype: torch.dtype = next(p.dtype for p in model.parameters() if p.is_floating_point())
         self.blocks: Sequence[nn.Module] = ()
         self._omits_embeddings = self.drops_output = False
+        self.depth = 0  # the number of the last layer
         self._attention = getattr(model, "attention_type", None)
         with torch.inference_mode():
             self._survey()
@@ -147,6 +152,12 @@ class Network:
         ids = torch.tensor([[5, second, *range(7, 5 + _TOKENS)]], device=self.device)
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
+    @torch.inference_mode()
+    def is_causal(self) -> bool:
+        """Whether a token's state is the same whatever follows it."""
+        one, other = (self.hidden(self._trial(second))[-1][:, 0] for second in (6, 4))
+        return _same(one, other)
+
     def _survey(self) -> None:
         lists = [m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m)]
         depth = getattr(self.config, "num_hidden_layers", None)
@@ -177,6 +188,7 @@ class Network:
     def _check(self, hidden: Sequence[Tensor]) -> None:
         shapes = {tuple(each.shape) for each in hidden[:-1]} or {tuple(hidden[0].shape)}
         self.drops_output = tuple(hidden[-1].shape) not in shapes
+        self.depth = len(hidden) - 1 - self.drops_output
         # Streams may have an axis of their own, or lie end to end until the output joins them.
         first, last = hidden[0].shape[-1], hidden[-1].shape[-1]
         is_joined = first > last == getattr(self.config, "hidden_size", None)

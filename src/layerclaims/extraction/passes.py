@@ -4,21 +4,25 @@ Each takes a batch, and gives float32 of shape (texts, poolings, layers, width) 
 pooled vectors leave the device.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from layerclaims.extraction.batching import Batch, tree_of
-from layerclaims.extraction.network import Network
+from layerclaims.extraction.network import Enough, Network
+from layerclaims.registration.request import Request
 
 Pass = Callable[[Batch], Tensor]
 Pool = Callable[[Tensor], Tensor]
 
 
 class Passes:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, request: Request | None = None) -> None:
         self.network, self.device, self.dtype = network, network.device, network.dtype
+        self.layers = request.select(network.depth) if request else list(range(network.depth + 1))
 
     def candidates(self, *, targets: bool) -> list[Pass]:
         hooked: list[Pass] = [self.tree, self.streaming] if targets else [self.streaming]
@@ -28,30 +32,45 @@ class Passes:
         dropped = "its output has another width and is left out, so its last block is not read"
         return [dropped] if self.network.drops_output else []
 
-    def _pad(self, batch: Batch) -> tuple[dict[str, Tensor], Pool]:
-        """Pad on the right, which moves no token's position."""
-        length = max(len(each.ids) for each in batch)
-        pad = max(getattr(self.network.config, "pad_token_id", None) or 0, 0)
-        ids = torch.tensor([[*each.ids, *[pad] * (length - len(each.ids))] for each in batch])
-        mask = torch.arange(length) < torch.tensor([[len(each.ids)] for each in batch])
+    def _weights(self, batch: Batch, paths: Sequence[Sequence[int]], length: int) -> Tensor:
+        """Each pooling's weight on each place, given the places of each text's tokens."""
         weights = torch.zeros(len(batch), len(batch[0].pools), length).numpy()
-        for row, each in enumerate(batch):
+        for row, (each, path) in enumerate(zip(batch, paths, strict=True)):
             for pooling, positions in enumerate(each.pools):
-                weights[row, pooling, positions] = 1 / len(positions)
-        on_device = torch.from_numpy(weights).to(self.device)
+                weights[row, pooling, [path[i] for i in positions]] = 1 / len(positions)
+        return torch.from_numpy(weights).to(self.device)
+
+    def _pad(self, batch: Batch) -> tuple[dict[str, Tensor], Pool]:
+        """Pad on the right, which moves no token's position. A repeated text has one row."""
+        texts: dict[tuple[int, ...], int] = {}
+        rows = [texts.setdefault(each.ids, len(texts)) for each in batch]
+        length = max(map(len, texts))
+        pad = max(getattr(self.network.config, "pad_token_id", None) or 0, 0)
+        ids = torch.tensor([[*each, *[pad] * (length - len(each))] for each in texts])
+        mask = torch.arange(length) < torch.tensor([[len(each)] for each in texts])
+        weights = self._weights(batch, [range(length)] * len(batch), length)
         inputs = {"input_ids": ids.to(self.device), "attention_mask": mask.long().to(self.device)}
-        return inputs, lambda hidden: on_device @ hidden.to(self.device, torch.float32)
+        picked = rows if len(texts) < len(batch) else slice(None)
+        return inputs, lambda hidden: weights @ hidden[picked].to(self.device, torch.float32)
 
     def _pool_as_layers_run(self, inputs: dict[str, Tensor], pool: Pool) -> Tensor:
-        """Pool each block's input and the model's output, so that no layer's tokens are kept."""
-        layers: list[Tensor] = []
-        with self.network.watching(self.network.blocks, lambda hidden: layers.append(pool(hidden))):
-            last = pool(self.network.call(inputs).last_hidden_state)
-        return torch.stack([*layers, last], dim=2).cpu()
+        """Pool each layer that is wanted as it appears, and stop at the deepest of them."""
+        pooled: list[Tensor] = []
+        numbers = itertools.count()
+
+        def see(hidden: Tensor) -> None:
+            if next(numbers) in self.layers:
+                pooled.append(pool(hidden))
+            if len(pooled) == len(self.layers):
+                raise Enough
+
+        with suppress(Enough), self.network.watching(self.network.blocks, see):
+            see(self.network.call(inputs).last_hidden_state)
+        return torch.stack(pooled, dim=2).cpu()
 
     def tree(self, batch: Batch) -> Tensor:
         """One pass over the tree of the texts' prefixes, each token attending to its ancestors."""
-        nodes, targets = tree_of(batch)
+        nodes, paths = tree_of(batch)
         sees = torch.eye(len(nodes), dtype=torch.bool)
         rows = sees.numpy()
         for (parent, _), node in nodes.items():
@@ -63,8 +82,9 @@ class Passes:
             "position_ids": (sees.sum(dim=1) - 1)[None].to(self.device),
             "attention_mask": mask[None, None],
         }
+        weights = self._weights(batch, paths, len(nodes))
         return self._pool_as_layers_run(
-            inputs, lambda hidden: hidden[0, targets, None].to(self.device, torch.float32)
+            inputs, lambda hidden: weights @ hidden[0].to(self.device, torch.float32)
         )
 
     def streaming(self, batch: Batch) -> Tensor:
@@ -74,8 +94,10 @@ class Passes:
     def padded(self, batch: Batch) -> Tensor:
         """A batch, pooled from the hidden states that transformers returns."""
         inputs, pool = self._pad(batch)
-        return torch.stack([pool(each) for each in self.network.hidden(inputs)], dim=2).cpu()
+        hidden = self.network.hidden(inputs)
+        return torch.stack([pool(hidden[layer]) for layer in self.layers], dim=2).cpu()
 
     def alone(self, batch: Batch) -> Tensor:
         """Each text by itself: the definition of the right answer."""
-        return torch.cat([self.padded([each]) for each in batch])
+        texts = itertools.groupby(batch, lambda each: each.ids)
+        return torch.cat([self.padded(list(own)) for _, own in texts])

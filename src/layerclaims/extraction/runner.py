@@ -39,6 +39,7 @@ class Engine(Protocol):
 
     device: torch.device
     dtype: torch.dtype
+    layers: list[int]  # those that a pass gives
 
     @property
     def network(self) -> Network | None: ...
@@ -156,7 +157,8 @@ class Runner:
     def _close(self, found: Tensor, expected: Tensor) -> bool:
         if found.shape != _finite(expected).shape:
             return False
-        depth = None if self.engine.dtype == torch.float32 else HALF_PRECISION_LAYERS
+        early = sum(layer < HALF_PRECISION_LAYERS for layer in self.engine.layers)
+        depth = None if self.engine.dtype == torch.float32 else early or 1
         return (
             relative_error(found[:, :, :depth], expected[:, :, :depth])
             < TOLERANCES[self.engine.dtype]

@@ -21,8 +21,18 @@ from layerclaims.extraction.network import Network
 from layerclaims.extraction.passes import Pass
 from layerclaims.extraction.runner import TOLERANCES, relative_error
 from layerclaims.extraction.tokens import Counts, Encoded
+from layerclaims.registration.request import Request
 
 _CHUNK = 256  # texts that are tokenized at once
+# The prompts that encode_query and encode_document look for, in order.
+_PROMPT_NAMES: dict[str | None, tuple[str, ...]] = {
+    "query": ("query",),
+    "document": ("document", "passage", "corpus"),
+}
+
+
+def _task(stimulus: Stimulus) -> dict[str, str]:
+    return {"task": stimulus.role} if stimulus.role else {}
 
 
 class Served:
@@ -33,6 +43,7 @@ class Served:
         device: torch.device,
         scratch: Path,
         say: Callable[[str], None],
+        request: Request | None = None,
     ) -> None:
         self.source, self.model = (
             checkpoint.source,
@@ -41,7 +52,9 @@ class Served:
         self.device, self.dtype = self.model.device, getattr(torch, self.source.dtype)
         if max_tokens and max_tokens < (self.model.max_seq_length or max_tokens + 1):
             self.model.max_seq_length = max_tokens
-        self.widths: list[int] = []
+        self.request = request
+        self.widths: list[int] = []  # these two are known once a text has run
+        self.layers: list[int] = []
         self._poolings = self._of_type("Pooling")
         self._networks: list[Network] = []
         with suppress(LayerclaimsError):  # then only the served embedding is kept
@@ -58,6 +71,8 @@ class Served:
             if self.model.default_prompt_name
             else [n for n, text in self.model.prompts.items() if text],
             "widths": self.widths,
+            "blocks": len(self.widths) - 1,
+            "router": bool(self._of_type("Router")),
             "limit": limit if limit and limit < loading.NO_LIMIT else None,
         }
 
@@ -65,16 +80,19 @@ class Served:
         return [each for each in self.model.modules() if type(each).__name__ == name]
 
     def _prompt(self, stimulus: Stimulus) -> str | None:
-        default = self.model.prompts.get(self.model.default_prompt_name)
+        names = [*_PROMPT_NAMES.get(stimulus.role, ()), self.model.default_prompt_name]
+        default = next((self.model.prompts[n] for n in names if n in self.model.prompts), None)
         return default if stimulus.prompt is None else stimulus.prompt
 
     def _features(self, stimuli: Sequence[Stimulus]) -> dict[str, Any]:
         texts = [each.text for each in stimuli]
-        return dict(self.model.preprocess(texts, prompt=self._prompt(stimuli[0])))
+        return dict(
+            self.model.preprocess(texts, prompt=self._prompt(stimuli[0]), **_task(stimuli[0]))
+        )
 
     def _by_prompt(self, stimuli: Sequence[Stimulus]) -> Iterator[list[int]]:
-        for prompt in dict.fromkeys(each.prompt for each in stimuli):
-            yield [row for row, each in enumerate(stimuli) if each.prompt == prompt]
+        for way in dict.fromkeys((each.prompt, each.role) for each in stimuli):
+            yield [row for row, each in enumerate(stimuli) if (each.prompt, each.role) == way]
 
     def _ids(self, stimuli: Sequence[Stimulus]) -> list[list[int]]:
         found = self._features(stimuli)
@@ -123,15 +141,21 @@ class Served:
                 hooks.enter_context(
                     pooling.register_forward_hook(lambda module, *_: ran.append(module))
                 )
-            embedding = self.model(features)["sentence_embedding"][:, : self.model.truncate_dim]
+            output = self.model(features, **_task(stimuli[0]))
+        embedding = output["sentence_embedding"][:, : self.model.truncate_dim]
         layers = [
             ran[0].forward({**features, "token_embeddings": each.float()})["sentence_embedding"]
             for each in (hidden[:-1] if ran else ())
         ]
         layers.append(embedding.float())
         self.widths = [each.shape[-1] for each in layers]
+        last = len(layers) - 1  # which is always kept, to be checked against the library
+        self.layers = (
+            self.request.including(-1).select(last) if self.request else [*range(last + 1)]
+        )
         filled = (
-            torch.nn.functional.pad(each, (0, max(self.widths) - each.shape[-1])) for each in layers
+            torch.nn.functional.pad(layers[n], (0, max(self.widths) - self.widths[n]))
+            for n in self.layers
         )
         return torch.stack([each.cpu() for each in filled], dim=1)
 
@@ -148,7 +172,8 @@ class Served:
         """Each text by itself, which must give what the library's own `encode` gives."""
         found = torch.cat([self.padded([each]) for each in batch])
         stimulus = batch[0].stimulus
-        expected = self.model.encode(stimulus.text, prompt=stimulus.prompt, convert_to_tensor=True)
+        encode = getattr(self.model, f"encode_{stimulus.role}" if stimulus.role else "encode")
+        expected = encode(stimulus.text, prompt=stimulus.prompt, convert_to_tensor=True)
         error = relative_error(found[0, 0, -1, : self.widths[-1]], expected.float().cpu())
         if error > TOLERANCES[self.dtype]:
             raise LayerclaimsError(
@@ -161,8 +186,6 @@ class Served:
         if self.model.similarity_fn_name != "cosine" and not self._of_type("Normalize"):
             declared = self.model.similarity_fn_name
             yield f"it declares the similarity “{declared}”, and is compared by cosine"
-        if self._of_type("Router"):
-            yield "its router takes the default route for every text, whichever side it is on"
         if len(self.widths) == 1:
             yield "only its served embedding can be read, as layer 0"
         adapter = [

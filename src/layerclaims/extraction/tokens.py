@@ -2,12 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.states import Stimulus
 from layerclaims.extraction import targets
+from layerclaims.registration.request import Request
+from layerclaims.registration.schema import POOLINGS
+
+_MARK = "LAYERCLAIMSTEXT"  # stands for a text in a chat template
 
 
 class Counts(NamedTuple):
@@ -19,6 +23,7 @@ class Counts(NamedTuple):
     unknown: int = 0
     spills: int = 0
     disputed: int = 0  # whether tokenizer.json would give other tokens
+    bare: int = 0  # whether the first token is read, and is the text's own
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +38,24 @@ class Encoded:
 
     @property
     def prefix(self) -> tuple[int, ...]:
-        """The ids up to the target, which are all that a causal model sees there."""
-        return self.ids[: self.pools[0][-1] + 1]
+        """The ids up to the last that is read, which are all that a causal model sees there."""
+        return self.ids[: max(pool[-1] for pool in self.pools) + 1]
 
 
 class Tokens:
     """One model's way to tokenize. `saved` is its tokenizer.json, read by itself."""
 
-    def __init__(self, tokenizer: Any, config: Any, limit: int, saved: Any = None) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        config: Any,
+        limit: int,
+        saved: Any = None,
+        request: Request | None = None,
+    ) -> None:
+        self.request = request
         self.tokenizer, self.config, self.limit, self._saved = tokenizer, config, limit, saved
+        self._special = set(tokenizer.all_special_ids)
         self._unknown, self._bos = tokenizer.unk_token_id, tokenizer.bos_token_id
         if self._unknown in (self._bos, tokenizer.eos_token_id):  # GPT-2's can spell anything
             self._unknown = None
@@ -74,10 +88,18 @@ class Tokens:
     def _disputed(self, text: str, own: list[int]) -> bool:
         return bool(self._saved) and self._saved.encode(text, add_special_tokens=False).ids != own
 
+    def _missing_start(self, ids: list[int], own: list[int]) -> list[int]:
+        """The start token to put first, unless the text has one or the study wants none."""
+        if own[0] or (self.request and (self.request.chat or not self.request.start)):
+            return []
+        return [] if self.start in (None, ids[0]) else [int(self.start or 0)]
+
     def with_target(self, stimulus: Stimulus) -> Encoded:
         """Put one start token first, and find the last token of the target."""
-        fast = getattr(self.tokenizer, "is_fast", False)
-        ids, own, found = self._call(stimulus.text, return_offsets_mapping=fast)
+        fast, framed = getattr(self.tokenizer, "is_fast", False), self.request and self.request.chat
+        ids, own, found = self._call(
+            stimulus.text, return_offsets_mapping=fast, add_special_tokens=not framed
+        )
         words, offsets = (
             [ids[i] for i in own],
             [found["offset_mapping"][i] for i in own] if fast else None,
@@ -86,8 +108,8 @@ class Tokens:
         last = own[target.last]
         if self._doubles_start(ids, own):
             ids, last = ids[1:], last - 1
-        elif own[0] == 0 and (start := self.start) not in (None, ids[0]):
-            ids, last = [int(start or 0), *ids], last + 1
+        elif start := self._missing_start(ids, own):
+            ids, last = start + ids, last + 1
         if len(ids) > self.limit:
             raise LayerclaimsError(
                 f"{stimulus.where} is over {self.limit} tokens long. Shorten it."
@@ -109,8 +131,9 @@ class Tokens:
             self._disputed(text, [ids[i] for i in own]),
             self._doubles_start(ids, own),
         )
-        if truncated := len(ids) - doubled > self.limit:
-            ids, own, _ = self._call(text, truncation=True, max_length=self.limit + doubled)
+        start = self._missing_start(ids, own) if self.request and own else []
+        if truncated := len(ids) > (room := self.limit + doubled - len(start)):
+            ids, own, _ = self._call(text, truncation=True, max_length=room)
         if doubled:
             ids, own = ids[1:], [i - 1 for i in own[1:]]
         elif prompt == self.tokenizer.bos_token:  # a start token for a tokenizer that adds none
@@ -119,9 +142,62 @@ class Tokens:
             raise LayerclaimsError(
                 f"{stimulus.where} has a text with no token to pool. Correct it, or delete the row."
             )
+        if start and not doubled:
+            ids, own = start + ids, [i + 1 for i in own]
+        elif (
+            self.request and self.request.start and own[1:] and (own[0], ids[0]) == (0, self.start)
+        ):
+            own = own[1:]  # the text brought its own
         counts = Counts(len(ids), len(ids), truncated, ids.count(self._unknown), disputed=disputed)
         pools = (own, range(len(ids)), (0,), (len(ids) - 1,))
         return Encoded(stimulus.key, tuple(ids), pools, counts, stimulus)
 
+    @functools.cached_property
+    def _chat_frame(self) -> tuple[str, str]:
+        """What the chat template puts before and after the user's words."""
+        if not self.tokenizer.chat_template:
+            raise LayerclaimsError(
+                f"{self.tokenizer.name_or_path} has no chat template. Set stimuli.chat to a list "
+                "of the models that have one."
+            )
+        before, _, after = self._as_chat(_MARK).partition(_MARK)
+        return before, after
+
+    def _as_chat(self, text: str) -> str:
+        turn = [{"role": "user", "content": text}]
+        return str(
+            self.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
+        )
+
+    def _in_place(self, stimulus: Stimulus, chat: bool) -> Stimulus:
+        """A stimulus with its prompt and frame written in. Its span is the target, or the text."""
+        before, after = self._chat_frame if chat else ("", "")
+        prompt, (start, end) = stimulus.prompt or "", stimulus.span or (0, len(stimulus.text))
+        text, shift = before + prompt + stimulus.text + after, len(before + prompt)
+        if chat and self._as_chat(prompt + stimulus.text) != text:
+            raise LayerclaimsError(
+                f"{stimulus.where}: the chat template rewrites this text. Write the template into "
+                "the file's texts, and remove stimuli.chat."
+            )
+        return replace(stimulus, text=text, span=(start + shift, end + shift), prompt=None)
+
+    def _requested(self, stimulus: Stimulus, request: Request) -> Encoded:
+        """Encode for the request's poolings, which are over the target if there is one."""
+        if stimulus.span or request.chat:
+            found = self.with_target(self._in_place(stimulus, request.chat))
+            end = found.pools[0][0] + 1
+            own = range(end - found.counts.tokens, end)
+            whole = own if stimulus.span else range(len(found.ids))
+            pools: Sequence[Sequence[int]] = (own, whole, whole[:1], whole[-1:])
+        else:
+            found = self.pooled(stimulus)
+            pools = found.pools
+        chosen = tuple(pools[POOLINGS.index(name)] for name in request.poolings)
+        is_read = any(pool[0] == 0 for pool in chosen)
+        counts = found.counts._replace(bare=is_read and found.ids[0] not in self._special)
+        return Encoded(stimulus.key, found.ids, chosen, counts, stimulus)
+
     def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
+        if self.request:
+            return [self._requested(each, self.request) for each in stimuli]
         return [self.with_target(each) if each.span else self.pooled(each) for each in stimuli]

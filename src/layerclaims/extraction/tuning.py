@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from layerclaims.extraction.network import Network
+from layerclaims.extraction.network import Enough, Network
 
 # The operator that torch's own compiler calls. It is not public, so it may be absent.
 _LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
@@ -67,10 +67,6 @@ def guessed(device: torch.device, dtype: torch.dtype) -> Tuning:
     return Tuning(_BUDGETS.get(device.type, _BUDGETS["cpu"]), faster)
 
 
-class _Enough(Exception):
-    """Ends a pass early."""
-
-
 def _seconds(network: Network, tuning: Tuning, length: int) -> float:
     """The first block's time for each token."""
     ids = torch.full((max(1, tuning.budget // length), length), 5, device=network.device)
@@ -79,9 +75,9 @@ def _seconds(network: Network, tuning: Tuning, length: int) -> float:
     def lap(_: torch.Tensor) -> None:
         times.append(time.perf_counter())
         if len(times) == 2:
-            raise _Enough
+            raise Enough
 
-    with suppress(_Enough), network.watching(network.blocks[:2], lap), tuning.kernel():
+    with suppress(Enough), network.watching(network.blocks[:2], lap), tuning.kernel():
         network.call({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
     return (times[1] - times[0]) / ids.numel()
 

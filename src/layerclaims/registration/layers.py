@@ -65,3 +65,8 @@ def select(layers: Layers, named: dict[str, Layers], blocks: int) -> list[int]:
     if isinstance(layers, Span):
         return list(range(locate(layers.first, blocks), locate(layers.last, blocks) + 1))
     return sorted({locate(position, blocks) for position in layers})
+
+
+def present(layers: Layers, named: dict[str, Layers], blocks: int) -> list[int]:
+    """`select`, without the indices that the model lacks."""
+    return [layer for layer in select(layers, named, blocks) if 0 <= layer <= blocks]

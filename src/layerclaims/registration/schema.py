@@ -118,6 +118,10 @@ class Registration(Section):
         own = self.models.get(model, ModelSpec()).model_dump(exclude_none=True)
         return ModelSpec(**{**self.extraction.model_dump(), "baseline": self.baseline, **own})
 
+    def window(self, layers: Layers) -> Layers:
+        """Layers as they are written out, if they are the name of one of this study's windows."""
+        return self.layers.get(layers, layers) if isinstance(layers, str) else layers
+
     def members(self, claim: ClaimSpec) -> dict[str, list[str]]:
         """The cohorts that a claim is judged in, with the models that it concerns in each."""
         named = {figure.model for figure in claim.figures}

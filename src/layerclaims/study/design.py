@@ -9,6 +9,7 @@ import numpy as np
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration import loading
 from layerclaims.registration.lock import Change, Lock, Meaning
+from layerclaims.registration.schema import Registration
 from layerclaims.study.kind import Kind
 
 K = TypeVar("K", bound=Kind[Any])
@@ -26,8 +27,9 @@ class Design:
     def __init__(self, path: Path, kinds: Mapping[str, type[Kind[Any]]]) -> None:
         self.path, self.name, self.root = path, path.stem, path.parent.parent
         self._schemas = {name: kind.schema for name, kind in kinds.items()}
-        self.registration = loading.load(path, self._schemas)
-        self.kind = kinds[self.registration.stimuli.kind](path, self.registration)
+        written = loading.load(path, self._schemas)
+        self.kind = kinds[written.stimuli.kind](path, written)
+        self.registration: Registration = self.kind.completed()
         self.lock_path = path.with_suffix(".lock")
         self.fixture_folder = self.root / "fixtures" / self.name
         self.record_path = self.root / "reports" / "verdicts" / f"{self.name}.json"

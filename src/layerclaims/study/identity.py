@@ -97,7 +97,9 @@ def folder(study: Design, model: str, made: Provenance | None) -> Path | None:
 
 def _changed_folder(folder: Path, made: Provenance) -> Path | None:
     """The model's folder, or that of its adapter's base, if it is not as it was."""
-    parts = weights.parts(folder, served=made.recipe["pooling"] == SERVED)
+    parts = weights.parts(
+        folder, served=made.recipe["pooling"] == SERVED, chat="chat" in made.parts
+    )
     changed = {name for name, found in parts.items() if made.parts.get(name) != found}
     if weights.revision(folder) != made.revision or changed - {"base"}:
         return folder

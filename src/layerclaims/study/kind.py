@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import States, Stimulus
+from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt, Registration
 
 R = TypeVar("R", bound=Registration)
@@ -74,6 +75,14 @@ class Kind(ABC, Generic[R]):
     @abstractmethod
     def describe(self) -> Description:
         """The stimuli and their analysis settings, for the report and for a registry."""
+
+    def request(self, model: str, pooling: str) -> Request | None:
+        """The poolings and layers to keep of this model. None is all of them."""
+        return None
+
+    def completed(self) -> R:
+        """The registration, with whatever only the data can tell written out."""
+        return self.registration
 
     def field_name(self, field: str) -> str:
         """What a message calls a dotted field of the recipe."""
