@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layerclaims._memo import memoise
     from layerclaims.errors import LayerclaimsError, MissingEvidence
-    from layerclaims.kinds import pairs
+    from layerclaims.kinds import pairs, retrieval
     from layerclaims.kinds import templates as magnitudes
     from layerclaims.plugin.claim import Claim
     from layerclaims.project import open_study
@@ -35,9 +35,15 @@ __all__ = [
     "memoise",
     "open_study",
     "pairs",
+    "retrieval",
 ]
 
-_MODULES = {"controls": "stats.controls", "magnitudes": "kinds.templates", "pairs": "kinds.pairs"}
+_MODULES = {
+    "controls": "stats.controls",
+    "magnitudes": "kinds.templates",
+    "pairs": "kinds.pairs",
+    "retrieval": "kinds.retrieval",
+}
 _HOMES = {
     "_memo": ["memoise"],
     "errors": ["LayerclaimsError", "MissingEvidence"],

@@ -77,6 +77,7 @@ class Download:
     url: str
     is_genuine: Callable[[Path], bool]
     formerly: str | None = None  # its name in the cache, if an earlier release got it
+    unpacked: str | None = None  # the folder of an archive, which a mirror may hold instead
 
     @property
     def _cached(self) -> Path:
@@ -85,6 +86,8 @@ class Download:
     def locate(self) -> Path | None:
         """The local copy, not yet verified. The mirror's comes first."""
         folder = mirror()
+        if folder and self.unpacked and (folder / self.unpacked).is_dir():
+            return folder / self.unpacked
         places = [folder / self.name] if folder else []
         places += [
             self._cached,

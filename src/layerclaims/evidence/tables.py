@@ -8,7 +8,7 @@ import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from layerclaims._files import read_text
 from layerclaims.errors import LayerclaimsError
@@ -21,22 +21,27 @@ Row = tuple[int, Sequence[Any]]  # numbered as the user's editor shows it
 IsHeader = Callable[[Sequence[Any]], bool]
 
 
+class Limit(NamedTuple):
+    rows: int = MAX_ROWS
+    bytes: int = MAX_BYTES
+
+
 def text_of(cell: object) -> str:
     text = "" if cell is None else unicodedata.normalize("NFC", str(cell))
     return text.replace("\r\n", "\n").strip()
 
 
-def _filled(path: Path, rows: Iterable[Row]) -> list[Row]:
+def _filled(path: Path, rows: Iterable[Row], most: int) -> list[Row]:
     """The rows that are not empty, refusing a file as soon as it proves too long."""
     filled = (row for row in rows if any(map(text_of, row[1])))
-    taken = list(itertools.islice(filled, MAX_ROWS + _HEADER_WITHIN + 1))
-    if len(taken) > MAX_ROWS + _HEADER_WITHIN:
-        raise too_many_rows(path)
+    taken = list(itertools.islice(filled, most + _HEADER_WITHIN + 1))
+    if len(taken) > most + _HEADER_WITHIN:
+        raise too_many_rows(path, most)
     return taken
 
 
-def too_many_rows(path: Path) -> LayerclaimsError:
-    return LayerclaimsError(f"{path}: has more than {MAX_ROWS:,} rows. Use a sample of them.")
+def too_many_rows(path: Path, most: int) -> LayerclaimsError:
+    return LayerclaimsError(f"{path}: has more than {most:,} rows. Use a sample of them.")
 
 
 def _from_header(rows: Sequence[Row], is_header: IsHeader) -> list[Row]:
@@ -79,7 +84,7 @@ def _is_ambiguous(quoted: list[Row], literal: list[Row], delimiter: str) -> int 
 
 
 def _delimited(
-    path: Path, is_header: IsHeader, delimiter: str | None, quotes: bool | None
+    path: Path, is_header: IsHeader, delimiter: str | None, quotes: bool | None, most: int
 ) -> list[Row]:
     text = read_text(path)
     top = text[:200_000].splitlines()[: 2 * _HEADER_WITHIN]
@@ -88,7 +93,7 @@ def _delimited(
     delimiter = delimiter or next(fitting, usual[0])
 
     def reading(quotes: bool) -> list[Row]:
-        return _from_header(_filled(path, _parse(text, delimiter, quotes)), is_header)
+        return _from_header(_filled(path, _parse(text, delimiter, quotes), most), is_header)
 
     try:
         try:
@@ -113,9 +118,10 @@ def _delimited(
     return rows
 
 
-def _json_lines(path: Path) -> list[Row]:
-    records = []
-    for number, (line,) in _filled(path, enumerate(zip(read_text(path).split("\n")), start=1)):
+def _json_lines(path: Path, most: int) -> list[Row]:
+    names: dict[str, Any] = {}
+    rows: list[Row] = []
+    for number, (line,) in _filled(path, enumerate(zip(read_text(path).split("\n")), 1), most):
         try:
             record = json.loads(line, object_pairs_hook=tuple)
         except (ValueError, RecursionError):
@@ -125,27 +131,27 @@ def _json_lines(path: Path) -> list[Row]:
                 f"{path}: row {number} is not a JSON object with distinct keys. "
                 "Write one object on each line."
             )
-        records.append((number, dict(record)))
-    names = list(dict.fromkeys(name for _, record in records for name in record))
-    return [(0, names), *((n, [record.get(name) for name in names]) for n, record in records)]
+        names |= (cells := dict(record))
+        rows.append((number, tuple(map(cells.get, names))))
+    return [(0, list(names)), *rows]
 
 
-def _parquet(path: Path) -> list[Row]:
+def _parquet(path: Path, most: int) -> list[Row]:
     import pyarrow
     from pyarrow import parquet
 
     try:
         with parquet.ParquetFile(path) as file:
-            if file.metadata.num_rows > MAX_ROWS:
-                raise too_many_rows(path)
+            if file.metadata.num_rows > most:
+                raise too_many_rows(path, most)
             columns = file.read().to_pydict()
     except pyarrow.ArrowException as error:
         raise LayerclaimsError(f"{path}: not a whole Parquet file. Export it again.") from error
     rows = enumerate(zip(*columns.values(), strict=True), start=1)
-    return [(0, list(columns)), *_filled(path, rows)]
+    return [(0, list(columns)), *_filled(path, rows, most)]
 
 
-def _workbook(path: Path, is_header: IsHeader, sheet: str | None) -> list[Row]:
+def _workbook(path: Path, is_header: IsHeader, sheet: str | None, most: int) -> list[Row]:
     import openpyxl
 
     try:
@@ -156,7 +162,7 @@ def _workbook(path: Path, is_header: IsHeader, sheet: str | None) -> list[Row]:
     for each in book.worksheets:
         if sheet in (None, each.title):
             each.reset_dimensions()  # some writers understate a sheet's size
-            rows = _filled(path, enumerate(each.iter_rows(values_only=True), start=1))
+            rows = _filled(path, enumerate(each.iter_rows(values_only=True), start=1), most)
             if table := _from_header(rows, is_header):
                 found[each.title] = table
     if len(found) > 1 or (sheet and sheet not in book.sheetnames):
@@ -173,21 +179,22 @@ def read(
     delimiter: str | None = None,
     quotes: bool | None = None,
     sheet: str | None = None,
+    limit: Limit,
 ) -> list[Row]:
     """The first row that `is_header` accepts and the filled rows below it; empty with none."""
     if not path.is_file():
-        raise LayerclaimsError(f"{path}: no such file. Put it there, or correct `file`.")
-    if path.stat().st_size > MAX_BYTES:
-        raise LayerclaimsError(f"{path}: larger than {MAX_BYTES // 10**6} MB. Use a sample.")
+        raise LayerclaimsError(f"{path}: no such file. Put it there, or correct its path.")
+    if path.stat().st_size > limit.bytes:
+        raise LayerclaimsError(f"{path}: larger than {limit.bytes // 10**6:,} MB. Use a sample.")
     match suffix.lower():
         case ".csv" | ".tsv" | ".txt":
-            return _delimited(path, is_header, delimiter, quotes)
+            return _delimited(path, is_header, delimiter, quotes, limit.rows)
         case ".jsonl" | ".ndjson":
-            return _from_header(_json_lines(path), is_header)
+            return _from_header(_json_lines(path, limit.rows), is_header)
         case ".parquet":
-            return _from_header(_parquet(path), is_header)
+            return _from_header(_parquet(path, limit.rows), is_header)
         case ".xlsx":
-            return _workbook(path, is_header, sheet)
+            return _workbook(path, is_header, sheet, limit.rows)
     raise LayerclaimsError(
         f"{path}: unknown type. Save it as .csv, .tsv, .jsonl, .parquet or .xlsx."
     )

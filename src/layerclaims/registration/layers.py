@@ -70,3 +70,8 @@ def select(layers: Layers, named: dict[str, Layers], blocks: int) -> list[int]:
 def present(layers: Layers, named: dict[str, Layers], blocks: int) -> list[int]:
     """`select`, without the indices that the model lacks."""
     return [layer for layer in select(layers, named, blocks) if 0 <= layer <= blocks]
+
+
+def written(layers: Layers) -> Any:
+    """A window as JSON holds it."""
+    return layers.model_dump() if isinstance(layers, Span) else layers

@@ -99,13 +99,17 @@ class Sample:
             found[..., np.random.default_rng(list(self._key)).permutation(self.resamples)]
         )
 
-    def estimate(self, statistic: Statistic) -> Estimate:
-        """A statistic of the rows, with its 95% interval."""
-        value = statistic(np.ones((1, self.rows)))[..., 0]
-        if len(self._sizes) < 2:
+    def estimate(self, statistic: Statistic, used: Array | None = None) -> Estimate:
+        """A statistic of the rows, or of those that the mask `used` picks, with its interval."""
+
+        def of_used(weights: Array) -> Array:
+            return statistic(weights if used is None else weights[:, used])
+
+        value = of_used(np.ones((1, self.rows)))[..., 0]
+        if np.ptp(self.units if used is None else self.units[used]) == 0:
             noun = self.noun if self.groups is None else "groups"
             return Estimate(value * np.nan, note=f"an interval needs two or more {noun}")
-        return Estimate.from_percentiles(value, self.replicates(statistic), self.origins())
+        return Estimate.from_percentiles(value, self.replicates(of_used), self.origins(used))
 
     def spread(self, statistic: Statistic) -> Estimate:
         """A measure of spread, which percentiles would place too low.

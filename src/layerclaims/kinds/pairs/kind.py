@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,48 +10,34 @@ import numpy as np
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.evidence.columns import label_key
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import States, Stimulus
+from layerclaims.kinds import sets
 from layerclaims.kinds.pairs import reading, reduction
 from layerclaims.kinds.pairs.corpora import CORPORA
 from layerclaims.kinds.pairs.reading import Layout, Pair
 from layerclaims.kinds.pairs.schema import PairRegistration, PairSet
+from layerclaims.kinds.sets import SetKind
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array
-from layerclaims.study import Description, Kind
+from layerclaims.study import Description
 
 _SHARED = 1.75  # pairs for each sentence. STS-B, whose intervals hold, has less
-_SIDES = ("first", "second")
 
 
-def _by_side(prompt: Prompt | None) -> tuple[str | None, ...]:
-    return tuple(prompt.get(side) if isinstance(prompt, dict) else prompt for side in _SIDES)
-
-
-class Pairs(Kind[PairRegistration]):
+class Pairs(SetKind[PairRegistration]):
     name = "pairs"
     schema = PairRegistration
     study_attributes = ("pairs", "sets")
     embeds = True
+    noun = "pairs"
+    roles = ("first", "second")
 
     @property
     def sets(self) -> dict[str, PairSet]:
         return self.registration.stimuli.sets
-
-    def set_name(self, name: str | None) -> str:
-        """A set's name, which may be left out if there is only one."""
-        if name is None and len(self.sets) == 1:
-            return next(iter(self.sets))
-        if name is None:
-            raise LayerclaimsError(
-                f"{self.path}: there are several sets of pairs, so name one. For a verdict on "
-                'each, give the claim parts = "sets", and let its test pass **claim.settings.'
-            )
-        if name not in self.sets:
-            cause = unknown("set of pairs", name, self.sets)
-            raise LayerclaimsError(f"{self.path}: {cause}.")
-        return name
 
     def layout(self, name: str) -> Layout:
         """How to read a set's own file."""
@@ -72,7 +58,7 @@ class Pairs(Kind[PairRegistration]):
             found = reading.read(self.root / spec.source, self.layout(name))
         if spec.label:
             labels = sorted({pair.label for pair in found if pair.label})
-            found = [pair for pair in found if pair.label == reading.label_key(spec.label)]
+            found = [pair for pair in found if pair.label == label_key(spec.label)]
             if not found:
                 cause = unknown("label", spec.label, labels[:20])
                 raise LayerclaimsError(f"{self.path}: stimuli.sets.{name}.label: {cause}.")
@@ -95,13 +81,13 @@ class Pairs(Kind[PairRegistration]):
 
     @memoise
     def groups(self, name: str) -> Array | None:
-        """Those groups, numbered in an order that their names' meaning cannot affect."""
-        names = self.group_names(name)
-        return (
-            None
-            if names is None
-            else np.unique([digest(each) for each in names], return_inverse=True)[1]
-        )
+        return sets.numbered(self.group_names(name))
+
+    def members(self, name: str) -> Iterable[Hashable]:
+        if not (file := self.sets[name].file):
+            return ()
+        groups = ((file, group) for group in self.group_names(name) or ())
+        return [*(frozenset(pair[:2]) for pair in self._pairs(name)), *groups]
 
     @memoise
     def _texts(self, prompts: tuple[str | None, ...]) -> dict[tuple[str, str | None], str]:
@@ -116,11 +102,11 @@ class Pairs(Kind[PairRegistration]):
         )
 
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
-        found = self._texts(_by_side(prompt)).items()
+        found = self._texts(self.prompts(prompt)).items()
         return [Stimulus(text, None, where, own) for (text, own), where in found]
 
     def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
-        return (len(self._texts(_by_side(prompt))),)
+        return (len(self._texts(self.prompts(prompt))),)
 
     @memoise
     def data_digests(self) -> dict[str, str]:
@@ -141,14 +127,6 @@ class Pairs(Kind[PairRegistration]):
         named = dict.fromkeys(spec.corpus for spec in self.sets.values() if spec.corpus)
         return [CORPORA[name].download for name in named]
 
-    def pooling(self, asked: str | None) -> str:
-        return asked or "mean"
-
-    def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
-        for side in prompt if isinstance(prompt, dict) else ():
-            if side not in _SIDES:
-                raise LayerclaimsError(f"{self.path}: prompt: {unknown('side', side, _SIDES)}.")
-
     def recipe(self, model: str) -> dict[str, Any]:
         sets = {
             name: {
@@ -164,14 +142,6 @@ class Pairs(Kind[PairRegistration]):
                 sets[name]["groups"] = self.data_digests()[f"{name}/groups"]
         return {"sets": sets, **self.registration.stimuli.model_dump(include={"slices", "widths"})}
 
-    def field_name(self, field: str) -> str:
-        for name, spec in self.sets.items():
-            if field == f"sets.{name}.digest":
-                return f"the digest of {spec.source}"
-            if field == f"sets.{name}.groups":
-                return f"the digest of the groups in {spec.source}"
-        return super().field_name(field)
-
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
         total = 0
         for name, spec in self.sets.items():
@@ -180,7 +150,7 @@ class Pairs(Kind[PairRegistration]):
         return total, "Keep fewer layers' `vectors`, or take a `sample` of the pairs"
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
-        first, second = prompts = _by_side(prompt)
+        first, second = prompts = self.prompts(prompt)
         index = {prompted: row for row, prompted in enumerate(self._texts(prompts))}
         arrays: Arrays = {}
         for name, spec in self.sets.items():

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,9 +10,17 @@ from typing import Any, NamedTuple
 from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import tables
+from layerclaims.evidence.columns import (
+    Dialect,
+    check_fields,
+    filled,
+    has_doubtful_comma,
+    label_key,
+    number_in,
+    plain,
+)
 from layerclaims.evidence.tables import text_of
 
-MAX_CHARACTERS = 10_000
 _SIDES = ("sentence", "sent", "text", "question", "s")
 USUAL = {
     "first": [*(s + end for s in _SIDES for end in "1a"), "first", "premise", "anchor", "query"],
@@ -24,7 +31,6 @@ USUAL = {
     "score": ["score", "similarity", "similarityscore", "relatednessscore", "goldscore", "rating"],
     "label": ["label", "goldlabel", "isduplicate", "isparaphrase"],
 }
-_BINARY = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 class Pair(NamedTuple):
@@ -36,28 +42,14 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Dialect):
     """How to read a file. The fields are the registration's settings of the same names."""
 
     columns: Mapping[str, str | int | None] = field(default_factory=dict)
-    header: bool = True
-    delimiter: str | None = None
-    quotes: bool | None = None
-    decimal: str | None = None
-    sheet: str | None = None
     score_range: tuple[float, float] | None = None
     labels: Mapping[str, float] | None = None
     skip_unscored: bool = False
     scored: bool = True
-
-
-def _plain(name: object) -> str:
-    return re.sub(r"[\W_]", "", text_of(name).casefold())
-
-
-def label_key(label: object) -> str:
-    """A label without its case, and without the `.0` that a spreadsheet gives a whole number."""
-    return re.sub(r"(?<=\d)[.,]0+$", "", text_of(label).casefold())
 
 
 def _candidates(role: str, header: Sequence[Any], layout: Layout) -> list[int]:
@@ -66,8 +58,8 @@ def _candidates(role: str, header: Sequence[Any], layout: Layout) -> list[int]:
         return [given - 1] if given <= len(header) else []
     if not layout.header:
         return [i for i in [list(USUAL).index(role)] if role != "label" and i < len(header)]
-    wanted = [_plain(given)] if given else USUAL[role]
-    return [index for index, name in enumerate(header) if _plain(name) in wanted]
+    wanted = [plain(given)] if given else USUAL[role]
+    return [index for index, name in enumerate(header) if plain(name) in wanted]
 
 
 def _columns(path: Path, header: Sequence[Any], layout: Layout) -> dict[str, int]:
@@ -103,21 +95,13 @@ def _score(where: str, cell: object, layout: Layout) -> float:
         low, high = min(scores.values()), max(scores.values())
         return (scores[label_key(text)] - low) / (high - low)
     low, high = layout.score_range or (0, 5)
-    if isinstance(cell, str) and not layout.decimal and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+    if has_doubtful_comma(cell, layout.decimal):
         if low <= float(text.replace(",", "")) <= high:
             raise LayerclaimsError(
                 f"{where} has the score {text!r}, whose comma may mark decimals or thousands. "
                 'Set decimal = "," or decimal = ".".'
             )
-    number = text.replace("−", "-")
-    if isinstance(cell, str):
-        number = number.replace({".": ",", ",": ".", None: "\0"}[layout.decimal], "\0")
-        number = re.sub(r"\0(?=\d{3}\b)", "", number).replace(",", ".")
-    try:
-        score = _BINARY[text.casefold()] if text.casefold() in _BINARY else float(number)
-    except ValueError:
-        score = math.nan
-    if math.isnan(score) or "_" in text:  # Python would read 1_0 as ten
+    if math.isnan(score := number_in(cell, layout.decimal)):
         raise LayerclaimsError(
             f"{where} has the score {text!r:.60}, which is not a number. Correct it, or give "
             "each label a score, as in labels = { same = 1, different = 0 }."
@@ -128,17 +112,6 @@ def _score(where: str, cell: object, layout: Layout) -> float:
             "Correct it, or set score_range."
         )
     return round((score - low) / (high - low), 6)
-
-
-def _sentence(where: str, cell: object, role: str) -> str:
-    text = text_of(cell)
-    if not text or isinstance(cell, list | tuple | dict | bytes):
-        raise LayerclaimsError(f"{where} has no {role} sentence. Fill it in, or delete the row.")
-    if len(text) > MAX_CHARACTERS:
-        raise LayerclaimsError(
-            f"{where} has a text of over {MAX_CHARACTERS:,} characters. Shorten it."
-        )
-    return text
 
 
 def _place(pair: Pair) -> tuple[str, float, str]:
@@ -159,6 +132,7 @@ def _rows(path: Path, layout: Layout, suffix: str | None) -> tuple[Sequence[Any]
         delimiter=layout.delimiter,
         quotes=layout.quotes,
         sheet=layout.sheet,
+        limit=tables.Limit(),
     )
     if not rows or not is_header(rows[0][1]):
         raise LayerclaimsError(
@@ -169,7 +143,7 @@ def _rows(path: Path, layout: Layout, suffix: str | None) -> tuple[Sequence[Any]
     if not body:
         raise LayerclaimsError(f"{path}: has no pairs below its header. Add some.")
     if len(body) > tables.MAX_ROWS:
-        raise tables.too_many_rows(path)
+        raise tables.too_many_rows(path, tables.MAX_ROWS)
     return header, body
 
 
@@ -181,13 +155,12 @@ def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
     pairs = []
     for number, cells in body:
         where = f"{path}: row {number}"
-        if not by_position and any(map(text_of, cells[len(header) :])):
-            raise LayerclaimsError(
-                f"{where} has {len(cells)} fields, not {len(header)}. Put quotation marks "
-                "around a sentence or a score that holds the delimiter."
-            )
+        if not by_position:
+            check_fields(where, cells, len(header))
         cell = {role: cells[i] if i < len(cells) else None for role, i in columns.items()}
-        first, second = (_sentence(where, cell[role], role) for role in ("first", "second"))
+        first, second = (
+            filled(where, cell[role], f"{role} sentence") for role in ("first", "second")
+        )
         if layout.skip_unscored and "score" in cell and not text_of(cell["score"]):
             continue
         score = _score(where, cell["score"], layout) if "score" in cell else None

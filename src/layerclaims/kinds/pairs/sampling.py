@@ -7,23 +7,13 @@ from layerclaims.stats.sample import Sample
 from layerclaims.study import Design
 
 
-@memoise
-def _members(kind: Pairs, name: str) -> set[object]:
-    """What ties a file's set to another that has it too: a pair of sentences, or a group."""
-    groups = ((kind.sets[name].file, group) for group in kind.group_names(name) or ())
-    return {*(frozenset(pair[:2]) for pair in kind.pairs(name)), *groups}
-
-
 def _path(kind: Pairs, name: str) -> tuple[str, ...]:
     """One name for all the sets that share data, directly or through another."""
     spec = kind.sets[name]
     if spec.corpus:
         return (spec.corpus, spec.label.casefold()) if spec.label else (spec.corpus,)
-    tied, files = [name], [other for other, each in kind.sets.items() if each.file]
-    for member in tied:
-        own = _members(kind, member)
-        tied += [o for o in files if o not in tied and not own.isdisjoint(_members(kind, o))]
-    return (kind.sets[min(tied)].source, min(tied))
+    first = kind.first_tied(name)
+    return (kind.sets[first].source, first)
 
 
 @memoise

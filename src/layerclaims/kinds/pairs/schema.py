@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, ValidationInfo, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from layerclaims._words import listing
+from layerclaims.kinds.sets import FileSet, SetName, SetRegistration
 from layerclaims.kinds.templates.schema import Outliers
 from layerclaims.registration.base import Count, Name, Section, is_stored
 from layerclaims.registration.layers import Position
-from layerclaims.registration.schema import Analysis, Reference, Registration, Stimuli
+from layerclaims.registration.schema import Analysis, Reference, Stimuli
 from layerclaims.stats import geometry
 
-SetName = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
 _FOR_FILES = {"columns", "labels", "group", "skip_unscored"}
 
 
@@ -26,18 +26,13 @@ class Columns(Section):
     label: str | Count | None = None
 
 
-class PairSet(Section):
+class PairSet(FileSet):
     """Pairs from a public corpus or from the user's file, and what the fixture keeps of them."""
 
     corpus: Literal["stsb", "snli"] | None = None
     file: str | None = None
     # How to read the file.
     columns: Columns = Columns()
-    header: bool = True
-    delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
-    quotes: bool | None = None
-    decimal: Literal[".", ","] | None = None
-    sheet: str | None = None
     score_range: tuple[float, float] | None = None
     labels: dict[str, float] | None = None
     # Which pairs to take.
@@ -112,23 +107,9 @@ class PairAnalysis(Analysis):
     covariates: Annotated[dict[str, Any], Field(max_length=0)] = {}
 
 
-class PairRegistration(Registration):
+class PairRegistration(SetRegistration):
     stimuli: PairStimuli
     analysis: PairAnalysis = PairAnalysis()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _a_part_for_each_set(cls, data: Any) -> Any:
-        """Write out `parts = "sets"`, so that a lock sees each set that a claim is judged on."""
-        try:
-            parts = {name: {"name": name} for name in data["stimuli"]["sets"]}
-            claims = {
-                name: claim | {"parts": parts} if claim.get("parts") == "sets" else claim
-                for name, claim in data["claims"].items()
-            }
-        except (KeyError, TypeError, AttributeError):  # validation says what is wrong
-            return data
-        return data | {"claims": claims}
 
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()

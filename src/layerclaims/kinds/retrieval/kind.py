@@ -1,0 +1,200 @@
+"""Retrieval: queries rank documents, at each layer, width and precision."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, Literal
+
+from layerclaims._files import digest
+from layerclaims._memo import memoise
+from layerclaims._words import listing
+from layerclaims.evidence.downloads import Download
+from layerclaims.evidence.fixtures import Arrays, Provenance
+from layerclaims.evidence.states import SERVED, States, Stimulus
+from layerclaims.kinds.retrieval import reading, reduction
+from layerclaims.kinds.retrieval.collection import Collection
+from layerclaims.kinds.retrieval.corpora import CORPORA
+from layerclaims.kinds.retrieval.schema import RetrievalRegistration, RetrievalSet
+from layerclaims.kinds.sets import SetKind
+from layerclaims.registration import layers as layer_rules
+from layerclaims.registration.request import Request
+from layerclaims.registration.schema import Prompt
+from layerclaims.study import Description
+
+_ROLES: tuple[Literal["document", "query"], ...] = ("document", "query")  # in the states' order
+
+
+class Retrieval(SetKind[RetrievalRegistration]):
+    name = "retrieval"
+    schema = RetrievalRegistration
+    noun = "queries"
+    roles = _ROLES
+    embeds = True
+
+    @property
+    def sets(self) -> dict[str, RetrievalSet]:
+        return self.registration.stimuli.sets
+
+    @memoise
+    def _whole(self, name: str) -> Collection:
+        spec, root = self.sets[name], self.root
+        if spec.corpus:
+            return CORPORA[spec.corpus].load()
+        if spec.file:
+            return reading.from_table(root / spec.file, spec)
+        if spec.folder:
+            return reading.from_files(reading.in_folder(root / spec.folder, spec.split), spec)
+        documents, queries, judgements = (
+            root / str(file) for file in (spec.documents, spec.queries, spec.judgements)
+        )
+        return reading.from_files((documents, queries, judgements), spec)
+
+    @memoise
+    def collection(self, name: str) -> Collection:
+        """A set as it is searched: with its hard negatives, and cut to its sample."""
+        spec, found = self.sets[name], self._whole(name)
+        found = found.with_negatives(spec.hard_negatives) if spec.hard_negatives else found
+        return found.sampled(spec.sample) if spec.sample else found
+
+    def groups(self, name: str) -> list[str] | None:
+        return [each.group for each in self._whole(name).queries] if self.sets[name].group else None
+
+    def segments(self, name: str) -> list[str] | None:
+        return [q.segment for q in self._whole(name).queries] if self.sets[name].segment else None
+
+    def members(self, name: str) -> Iterable[Hashable]:
+        if corpus := self.sets[name].corpus:
+            return [("corpus", corpus)]
+        return [*(each.text for each in self._whole(name).queries), *zip(self.groups(name) or ())]
+
+    def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
+        found = []
+        for name in sorted(self.sets):
+            collection, prefix = self.collection(name), f"{name}:" * (len(self.sets) > 1)
+            sides = collection.documents, collection.queries
+            for role, entries, file, own in zip(
+                _ROLES, sides, collection.files, self.prompts(prompt), strict=True
+            ):
+                found += [
+                    Stimulus(
+                        e.text, None, f"{file}: row {e.row}", own, role, f"{prefix}{role}:{e.id}"
+                    )
+                    for e in entries
+                ]
+        return found
+
+    def _count(self, name: str) -> int:
+        return len(self.collection(name).documents) + len(self.collection(name).queries)
+
+    def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
+        return (sum(map(self._count, self.sets)),)
+
+    @memoise
+    def data_digests(self) -> dict[str, str]:
+        found = {}
+        for name, spec in self.sets.items():
+            # A corpus's digest is pinned, so the corpus need not be here.
+            found[name] = CORPORA[spec.corpus].digest if spec.corpus else self._whole(name).digest()
+            if groups := self.groups(name):
+                found[f"{name}/groups"] = digest(groups)
+            if self.segment_names(name):
+                found[f"{name}/segments"] = digest(self.segments(name))
+        return found
+
+    def downloads(self) -> list[Download]:
+        named = dict.fromkeys(spec.corpus for spec in self.sets.values() if spec.corpus)
+        return [CORPORA[name].download for name in named]
+
+    def request(self, model: str, pooling: str) -> Request:
+        """Models that are one model read in several ways get all those ways from one pass."""
+        registration, poolings = self.registration, {pooling}
+        weights = registration.model(model).load or model
+        for other in registration.model_ids:
+            spec = registration.model(other)
+            if (spec.load or other) == weights and SERVED not in (pooling, spec.pooling):
+                poolings.add(self.pooling(spec.pooling))
+        viewed = (-1, *(view.layer for view in registration.stimuli.views.values()))
+        layers = registration.window(registration.stimuli.layers), tuple(dict.fromkeys(viewed))
+        return Request(poolings=tuple(sorted(poolings)), layers=layers)
+
+    def recipe(self, model: str) -> dict[str, Any]:
+        stimuli = self.registration.stimuli
+        found = stimuli.model_dump(mode="json", exclude={"kind", "sets", "layers"})
+        found["layers"] = layer_rules.written(self.registration.window(stimuli.layers))
+        found["sets"] = {
+            name: {
+                "digest": self.data_digests()[name],
+                "within": bool(spec.file),
+                **spec.model_dump(include={"sample", "hard_negatives"}),
+            }
+            for name, spec in self.sets.items()
+        }
+        if any(view.random for view in stimuli.views.values()):
+            found["seed"] = self.registration.analysis.seed
+        return found
+
+    def _layers(self, blocks: int) -> list[int]:
+        """Those whose options are searched. The last always is, as the others are held to it."""
+        listed = layer_rules.present(
+            self.registration.stimuli.layers, self.registration.layers, blocks
+        )
+        return sorted({*listed, blocks})
+
+    def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
+        stimuli = self.registration.stimuli
+        runs = len(self._layers(blocks)) * len(list(reduction.options(stimuli, blocks, width)))
+        runs += sum(view.random or 1 for view in stimuli.views.values())
+        collections = map(self.collection, self.sets)
+        each = sum(2 * len(c.relevant.owners) + 9 * len(c.queries) for c in collections)
+        return runs * each, "Keep fewer layers, widths or precisions, or use fewer queries"
+
+    def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
+        arrays: Arrays = {}
+        first = 0
+        layers, seed = self._layers(states.blocks), self.registration.analysis.seed
+        for name, spec in sorted(self.sets.items()):
+            searcher = reduction.Searcher(
+                self.registration.stimuli, self.collection(name), within=bool(spec.file)
+            )
+            found = reduction.reduce(searcher, states, pooling, first, layers, seed)
+            arrays |= {f"{name}/{key}": array for key, array in found.items()}
+            first += self._count(name)
+        return arrays
+
+    @memoise
+    def _of_files(self) -> list[str]:
+        return [
+            flag for name, spec in self.sets.items() if not spec.corpus for flag in self._of(name)
+        ]
+
+    def _of(self, name: str) -> Iterator[str]:
+        collection, source = self.collection(name), self.sets[name].source
+        yield from (f"in {source}, {said}, and are left out" for said in collection.left_out)
+        asked = {each[:2] for each in collection.queries}
+        if own := sum(each[:2] in asked for each in collection.documents):
+            yield (
+                f"in {source}, {own:,} queries are documents too, under the same id, and may find "
+                "themselves (BEIR's own scores leave such a document out)"
+            )
+
+    def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
+        return list(self._of_files())
+
+    def describe(self) -> Description:
+        stimuli, items = self.registration.stimuli, []
+        for name, spec in self.sets.items():
+            among = "its own documents" if spec.file else "all the documents"
+            if spec.sample:
+                among = (
+                    f"the judged documents, any hard negatives, and others up to {spec.sample:,}"
+                )
+            said = [f"each query of {spec.source} that has a relevant document ranks {among}"]
+            if spec.hard_negatives:
+                said.append(f"each has {spec.hard_negatives} hard negatives, chosen by BM25")
+            if spec.group:
+                said.append(f"queries are in groups by the column {spec.group}")
+            items.append(f"{name}: {'; '.join(said)}; the digest is {self.data_digests()[name]}")
+        widths = listing([*stimuli.widths, "full"])
+        return Description(
+            f"The search is exact, to a depth of {stimuli.depth}, at {widths} width and in "
+            f"{listing(dict.fromkeys(['float32', *stimuli.precisions]))}. The sets are:",
+            items,
+        )

@@ -1,0 +1,172 @@
+"""What the kinds share whose stimuli are named sets, each from a user's file or a corpus."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+from pydantic import StringConstraints, model_validator
+
+from layerclaims._files import digest
+from layerclaims._memo import memoise
+from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.evidence.columns import Dialect
+from layerclaims.registration.base import Count, Section
+from layerclaims.registration.claims import ClaimSpec
+from layerclaims.registration.schema import Prompt, Registration
+from layerclaims.stats.arrays import Array
+from layerclaims.study import Kind
+
+MAX_SEGMENTS = 100
+SetName = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
+ColumnName = str | Count  # a name, or a position counted from 1
+
+
+class FileSet(Section):
+    """How a set's files are written."""
+
+    header: bool = True
+    delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
+    quotes: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(**self.model_dump(include={field.name for field in fields(Dialect)}))
+
+
+class SetRegistration(Registration):
+    @model_validator(mode="before")
+    @classmethod
+    def _a_part_for_each_set(cls, data: Any) -> Any:
+        """Write out `parts = "sets"`, so that a lock sees each set that a claim is judged on."""
+        try:
+            parts = {name: {"name": name} for name in data["stimuli"]["sets"]}
+            claims = {
+                name: claim | {"parts": parts} if claim.get("parts") == "sets" else claim
+                for name, claim in data["claims"].items()
+            }
+        except (KeyError, TypeError, AttributeError):  # validation says what is wrong
+            return data
+        return data | {"claims": claims}
+
+
+R = TypeVar("R", bound=SetRegistration)
+
+
+def numbered(groups: Sequence[str] | None) -> Array | None:
+    """Groups, numbered in an order that their names' meaning cannot affect."""
+    if groups is None:
+        return None
+    return np.unique([digest(each) for each in groups], return_inverse=True)[1]
+
+
+class SetKind(Kind[R]):
+    noun: ClassVar[str]  # what a set holds
+    roles: ClassVar[tuple[str, ...]] = ()  # of texts, each of which may have its own prompt
+
+    @property
+    @abstractmethod
+    def sets(self) -> Mapping[str, Any]: ...
+
+    @abstractmethod
+    def members(self, name: str) -> Iterable[Hashable]:
+        """What would tie a set to another that has it too, such as a text or a group."""
+
+    def segments(self, name: str) -> Sequence[str] | None:
+        """The segment of each of a set's rows, if it names a column of them."""
+        return None
+
+    def set_name(self, name: str | None) -> str:
+        """A set's name, which may be left out if there is only one."""
+        if name is None and len(self.sets) == 1:
+            return next(iter(self.sets))
+        if name is None:
+            raise LayerclaimsError(
+                f"{self.path}: there are several sets of {self.noun}, so name one. For a verdict "
+                'on each, give the claim parts = "sets", and let its test pass **claim.settings.'
+            )
+        if name not in self.sets:
+            cause = unknown(f"set of {self.noun}", name, self.sets)
+            raise LayerclaimsError(f"{self.path}: {cause}.")
+        return name
+
+    def pooling(self, asked: str | None) -> str:
+        return asked or "mean"
+
+    def prompts(self, prompt: Prompt | None) -> tuple[str | None, ...]:
+        """The prompt of each role."""
+        return tuple(
+            prompt.get(role) if isinstance(prompt, dict) else prompt for role in self.roles
+        )
+
+    def field_name(self, field: str) -> str:
+        for name, spec in self.sets.items():
+            if field == f"sets.{name}.digest":
+                return f"the digest of {spec.source}"
+            if field == f"sets.{name}.groups":
+                return f"the digest of the groups in {spec.source}"
+        return "analysis.seed" if field == "seed" else super().field_name(field)
+
+    def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
+        for role in prompt if isinstance(prompt, dict) else ():
+            if role not in self.roles:
+                raise LayerclaimsError(f"{self.path}: prompt: {unknown('side', role, self.roles)}.")
+
+    @memoise
+    def _members(self, name: str) -> set[Hashable]:
+        return set(self.members(name))
+
+    def first_tied(self, name: str) -> str:
+        """One name for all the sets that share data, directly or through another."""
+        tied = [name]
+        for member in tied:
+            others = [other for other in self.sets if other not in tied]
+            tied += [o for o in others if not self._members(member).isdisjoint(self._members(o))]
+        return min(tied)
+
+    def within(self, name: str, segment: str | None) -> Array | None:
+        """Which of a set's rows are in a segment. None stands for all of them."""
+        if segment is None:
+            return None
+        if segment not in (segments := self.segments(name) or ()):
+            cause = unknown("segment", segment, sorted(set(segments)))
+            raise LayerclaimsError(f"{self.path}: stimuli.sets.{name}: {cause}.")
+        return np.array([each == segment for each in segments])
+
+    @memoise
+    def segment_names(self, name: str) -> list[str]:
+        found = sorted(set(self.segments(name) or ()))
+        if len(found) > MAX_SEGMENTS:
+            raise LayerclaimsError(
+                f"{self.path}: stimuli.sets.{name}.segment: the column has {len(found):,} values, "
+                f"and the limit is {MAX_SEGMENTS}. Name a coarser one."
+            )
+        for each in found:
+            if len(each) > 100 or re.search(r"[|\x00-\x1f\x7f]", each):
+                raise LayerclaimsError(
+                    f"{self.path}: stimuli.sets.{name}.segment: {each!r:.110} cannot name a "
+                    "verdict. Keep a segment to one line of 100 characters, with no |."
+                )
+        return found
+
+    def _with_segments(self, claim: ClaimSpec) -> ClaimSpec:
+        """A claim in which each part about a whole set is followed by one for each segment."""
+        if not isinstance(claim.parts, dict):
+            return claim
+        parts = {}
+        for part, own in claim.parts.items():
+            parts[part], settings = own, claim.settings_for(part)
+            if (name := str(settings.get("name"))) in self.sets and "segment" not in settings:
+                parts |= {f"{part}: {s}": own | {"segment": s} for s in self.segment_names(name)}
+        return claim.model_copy(update={"parts": parts})
+
+    def completed(self) -> R:
+        with suppress(LayerclaimsError):  # whatever reads the data next reports its fault
+            claims = {n: self._with_segments(each) for n, each in self.registration.claims.items()}
+            return self.registration.model_copy(update={"claims": claims})
+        return self.registration
