@@ -41,6 +41,17 @@ def run(command, cwd=ROOT, **environment):
     return time.perf_counter() - start, resident / 1e9, private / 1e9
 
 
+def project(root, registration, models):
+    """Write a study of these models that has one idle claim, and return its name."""
+    (root / "preregistration").mkdir(exist_ok=True)
+    (root / "preregistration/study.toml").write_text(
+        f'format = 1\ntitle = "Benchmark"\ncohorts.all.models = {models}\n'
+        'claims.idle = { statement = "s", status = "post hoc", criterion = { above = 0 } }\n'
+        + registration
+    )
+    return "study"
+
+
 @contextlib.contextmanager
 def empty_cache():
     with tempfile.TemporaryDirectory() as folder:
@@ -51,7 +62,7 @@ def empty_cache():
 class Loaded:
     """A model in memory, so that no contender's time includes loading it."""
 
-    def __init__(self, name, pooling):
+    def __init__(self, name, pooling, request=None):
         from rich.console import Console
 
         from layerclaims.extraction.job import Job
@@ -59,7 +70,7 @@ class Loaded:
         from layerclaims.extraction.sources import Source
 
         reporter = Reporter(name, Console(quiet=True))
-        self.job = Job(Source(name, device="cpu"), pooling, None, reporter)
+        self.job = Job(Source(name, device="cpu"), pooling, None, reporter, request)
         self.engine, self.tokens = self.job.load(Path()), self.job.tokens
         self.model, self.config = self.engine.network.model, self.engine.network.config
 

@@ -19,7 +19,7 @@ ORDER = [
     {"study", "extraction"},
     {"verdicts"},
     {"report"},
-    {"kinds"},
+    {"kinds", "trends"},
     {"project", "replications"},
     {"plugin", "commands", "studies"},
     {"cli"},
@@ -83,7 +83,8 @@ def test_no_two_modules_import_each_other():
 
 def test_every_public_name_is_documented():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    for module in (layerclaims, layerclaims.controls, layerclaims.magnitudes, layerclaims.pairs):
+    parts = ("controls", "magnitudes", "pairs", "retrieval", "texts", "trends")
+    for module in (layerclaims, *(getattr(layerclaims, part) for part in parts)):
         for name in module.__all__:
             assert getattr(module, name)
             assert f"`{name}" in page, name

@@ -7,9 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from layerclaims import trends
     from layerclaims._memo import memoise
     from layerclaims.errors import LayerclaimsError, MissingEvidence
-    from layerclaims.kinds import pairs, retrieval
+    from layerclaims.kinds import pairs, retrieval, texts
     from layerclaims.kinds import templates as magnitudes
     from layerclaims.plugin.claim import Claim
     from layerclaims.project import open_study
@@ -36,6 +37,8 @@ __all__ = [
     "open_study",
     "pairs",
     "retrieval",
+    "texts",
+    "trends",
 ]
 
 _MODULES = {
@@ -43,6 +46,8 @@ _MODULES = {
     "magnitudes": "kinds.templates",
     "pairs": "kinds.pairs",
     "retrieval": "kinds.retrieval",
+    "texts": "kinds.texts",
+    "trends": "trends",
 }
 _HOMES = {
     "_memo": ["memoise"],

@@ -73,7 +73,7 @@ def init(
         str,
         Option(
             "--from",
-            help="starter, upgrade-gate, or a bundled study such as scalar-variability.",
+            help="starter, probe, upgrade-gate, retrieval-gate, or a bundled study.",
         ),
     ] = "starter",
 ) -> None:

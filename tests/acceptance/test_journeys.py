@@ -77,6 +77,7 @@ def follow(page, environment, folder):
             ["differ from the record: none.\n", "distilgpt2 (extraction)", "my-tool (extraction)"],
         ),
         ("your-hypothesis.md", ["sub-scalar", "flat", "tracks-ratings"]),
+        ("probing.md", ["(tree pass", "grows", "circle", "used", "Run passed"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
         pytest.param("upgrade-gate.md", ["too few pairs", "Gate passed"], marks=needs_mirror),
         ("ci.md", ["present  distilbert/distilgpt2", "Gate passed"]),

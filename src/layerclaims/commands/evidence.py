@@ -106,6 +106,8 @@ def _extract_one(
     console: Console,
     replace: bool,
 ) -> None:
+    from layerclaims.extraction.bench import Workbench
+
     origin, revision = locate(model, given)
     filing, kind = Filing(model, origin, chosen, replace=replace), model.study.kind
     job, stimuli = (
@@ -118,6 +120,8 @@ def _extract_one(
     if not (found := job.extract(stimuli, embeds=kind.embeds)):
         return
     rule = RULES[job.pooling]
+    if job.request and any(each.span for each in stimuli):
+        rule += ", of the target where a text has one"
     if job.pooling == TARGET:
         opening = job.opening(stimuli[0])
         rule += f", with {opening} first" if opening else ", with no start token"
@@ -126,6 +130,7 @@ def _extract_one(
     filing.write(
         found.states,
         console,
+        Workbench(job),
         origin=job.source.origin,
         rule=rule if job.pooling == SERVED else f"{rule}; {LAST_LAYER}",
         dtype=job.source.dtype,

@@ -13,7 +13,7 @@ from layerclaims.commands.origins import Origin
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures, weights
 from layerclaims.evidence.fixtures import Provenance
-from layerclaims.evidence.states import SERVED, TARGET, States
+from layerclaims.evidence.states import SERVED, TARGET, Bench, States
 from layerclaims.registration.schema import Extraction
 from layerclaims.study import Model, identity
 from layerclaims.study.providers import Extracted
@@ -97,7 +97,9 @@ class Filing:
 
     def check_size(self, blocks: int, width: int) -> int:
         """The bytes that the fixture will take, if that is within the limit."""
-        size, remedy = self.model.study.kind.size(self.model.id, blocks, width)
+        return self._within_limit(*self.model.study.kind.size(self.model.id, blocks, width))
+
+    def _within_limit(self, size: int, remedy: str) -> int:
         if size > MAX_BYTES:
             raise LayerclaimsError(
                 f"{self.model.study.path}: the fixture of {self.model.id} would take "
@@ -105,7 +107,9 @@ class Filing:
             )
         return size
 
-    def write(self, states: States, console: Console, **made: Any) -> None:
+    def write(
+        self, states: States, console: Console, bench: Bench | None = None, **made: Any
+    ) -> None:
         model, study, recipe = self.model, self.model.study, self.recipe
         self.check_size(states.blocks, states.width)
         provenance = Provenance(
@@ -125,10 +129,13 @@ class Filing:
                 f"{study.path}: the fixture of {model.id} was not written, as {cause}. "
                 "Check the model, or correct the registration."
             )
-        arrays, path = (
-            study.kind.reduce(model.id, states, str(recipe.pooling), recipe.prompt),
-            model.extracted.path,
-        )
+        reading, path = (model.id, states, str(recipe.pooling), recipe.prompt), model.extracted.path
+        arrays = study.kind.reduce(*reading)
+        if measured := study.kind.measure(*reading, arrays, bench):
+            arrays |= measured
+            self._within_limit(
+                sum(each.nbytes for each in arrays.values()), "Let the measurements return less"
+            )
         with exclusive(study.root):
             self._keep_other_evidence()  # another process may have written it since
             changed = fixtures.write(path, provenance, arrays)

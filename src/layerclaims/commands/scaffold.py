@@ -25,6 +25,12 @@ _COMMON = {
 # Each scaffold, and what to run next.
 SCAFFOLDS = {
     "starter": ["pytest"],
+    "probe": ["pytest"],
+    "retrieval-gate": [
+        "# put your documents, queries and judgements in data/",
+        "layerclaims extract retrieval-gate",
+        "pytest",
+    ],
     "upgrade-gate": [
         "# put your pairs in data/pairs.csv",
         "layerclaims extract upgrade-gate",

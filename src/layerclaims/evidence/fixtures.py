@@ -138,3 +138,9 @@ def read(path: Path) -> Fixture:
     if content.pop("seal", None) != digest(content) or provenance.checksum != _checksum(arrays):
         raise refuse("altered, as its checksum does not match")
     return Fixture(provenance, arrays)
+
+
+def halved(name: str, vectors: NDArray[Any]) -> Arrays:
+    """Vectors in float16. A power of two scales them exactly, and keeps any model's in range."""
+    scale = 2.0 ** (np.frexp(np.abs(vectors).max())[1] - 14)
+    return {name: (vectors / scale).astype(np.float16), f"{name}/scale": np.array([scale], float)}

@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +62,23 @@ class States:
     def of(cls, array: NDArray[Any], pooling: str) -> "States":
         _, layers, width = array.shape
         return cls(lambda rows, _, kept: array[rows, kept], (pooling,), layers - 1, width)
+
+
+class Read(NamedTuple):
+    """A text's token ids, and the places among them whose mean is its state."""
+
+    ids: list[int]
+    places: list[int]
+
+
+class Bench(Protocol):
+    """The model that made some states, for a measurement that asks for it."""
+
+    def whole_model(self) -> Any: ...
+
+    def tokenizer(self) -> Any: ...
+
+    def read(self, stimuli: Sequence[Stimulus]) -> list[Read]: ...
 
 
 def _pick(path: Path, names: Sequence[str], name: str | None) -> str:

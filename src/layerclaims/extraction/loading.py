@@ -150,16 +150,17 @@ class Checkpoint:
             "would be random. Use a complete checkpoint."
         )
 
+    def untrained(self, dtype: torch.dtype) -> Any:
+        """The model with random weights, from the source's seed."""
+        torch.manual_seed(self.source.random_seed)
+        with self.source.explained():
+            return AutoModel.from_config(self.config, dtype=dtype, trust_remote_code=False)
+
     def network(self, device: torch.device, scratch: Path, say: Callable[[str], None]) -> Network:
         """The part of the model that reads text, with no head, in the stated dtype."""
         source, dtype, refusals = self.source, getattr(torch, self.source.dtype), []
         if source.random_seed is not None:
-            torch.manual_seed(source.random_seed)
-            with source.explained():
-                model = AutoModel.from_config(self.config, dtype=dtype, trust_remote_code=False).to(
-                    device
-                )
-            return Network.within(model, source.location)
+            return Network.within(self.untrained(dtype).to(device), source.location)
         placement = self.placement(device, scratch, say)
         for loader in self._classes():
             model, missing = self.pretrained(loader, scratch, dtype=dtype, **placement)

@@ -82,8 +82,6 @@ class ClaimSpec(Section):
             raise ValueError("two figures concern one cell. Give each its own part")
         if len(set(self.parts)) < len(self.parts):
             raise ValueError("a part is listed twice. Remove the repeat")
-        if self.per == "cohort" and self.layers is not None:
-            raise ValueError('a claim with per = "cohort" spans layers. Remove layers')
         if self.is_check and self.status == "reported":
             raise ValueError('a variant, control or calibration is "post hoc" or "registered"')
         if self.holds.layers != "all" and self.layers is None and not self.figures:

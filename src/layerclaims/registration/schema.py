@@ -52,6 +52,7 @@ class ModelSpec(Extraction):
     blocks: Annotated[int, Field(ge=1, le=MAX_LAYERS)] | None = None
     baseline: Name | None = None
     label: Name | None = None
+    numbers: dict[Name, float] = {}
     archived: Archived | None = None
 
 

@@ -22,7 +22,9 @@ MAX_GRID_CELLS = 12_000  # past this, only each claim's first part has a grid
 
 def _profile(claim: ClaimView, cells: list[Cell], _: Study) -> Chart:
     figure, (axes,) = charts.panels()
-    for index, (model, row) in enumerate(grouped(cells, lambda cell: cell.model).items()):
+    for index, (model, row) in enumerate(
+        grouped(cells, lambda cell: cell.model or cell.cohort).items()
+    ):
         value, low, high = (
             floats([getattr(cell, name) for cell in row]) for name in ("value", "low", "high")
         )

@@ -11,12 +11,41 @@ from layerclaims.errors import LayerclaimsError, MissingEvidence
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.sample import Sample
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["permutation_test", "random_dimensions", "specification_curve"]
+__all__ = ["bootstrap", "permutation_test", "random_dimensions", "specification_curve"]
 _BLOCK = 2_000_000  # entries of the orders that are held at once
+
+
+def bootstrap(
+    statistic: Callable[..., ArrayLike],
+    *columns: ArrayLike,
+    groups: ArrayLike | None = None,
+    resamples: int = 2000,
+    rng: np.random.Generator,
+) -> Estimate:
+    """Give any statistic a 95% interval, by resampling rows or their groups.
+
+    Parameters
+    ----------
+    statistic : Takes one array for each column, and gives a number or an array.
+    columns : Arrays with the rows along their first axis, which are resampled together.
+    groups : Each row's group, of shape (rows,), if rows were sampled in groups.
+    resamples : Their number.
+    rng : Their source, such as ``study.rng()``.
+
+    Returns
+    -------
+    The statistic, with a percentile interval that is widened for few rows or groups. Calls with as
+    many rows, the same groups and the same state of `rng` are paired, and no others combine.
+    """
+    arrays = [np.asarray(each) for each in columns]
+    units = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+    rows, seed = len(arrays[0] if units is None else units), int(rng.integers(2**32))
+    return Sample((), "", rows, resamples, seed, groups=units).of_columns(statistic, *arrays)
 
 
 def permutation_test(

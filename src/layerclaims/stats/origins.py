@@ -28,7 +28,7 @@ class Origin(NamedTuple):
         return all(a == b for a, b in zip(self.path, other.path, strict=False))
 
     def __str__(self) -> str:
-        return f"{self.units:,} {self.noun} of {', '.join(self.path)}"
+        return f"{self.units:,} {self.noun} of {', '.join(self.path) or 'unnamed data'}"
 
 
 Origins = frozenset[Origin]

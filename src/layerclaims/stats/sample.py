@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from layerclaims._memo import read_only
+from layerclaims.errors import LayerclaimsError
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import Origin, Origins
+from layerclaims.stats.pairwise import Terms, unit_sums
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
 _KEPT = 500_000  # weights, up to which those of the last few samples are not drawn again
@@ -39,6 +42,7 @@ class Sample:
     groups : Each row's group, numbered from 0 with none left out.
     widened : Whether an interval allows for the number of units. Without that, it is the plain
         percentile one.
+    named : Whether `content` names the groups, so that other rows of them meet the same resamples.
     """
 
     path: tuple[str, ...]
@@ -49,6 +53,7 @@ class Sample:
     noun: str = "rows"
     groups: Array | None = None
     widened: bool = True
+    named: bool = False
 
     @functools.cached_property
     def _sizes(self) -> Array:
@@ -61,6 +66,8 @@ class Sample:
 
     @functools.cached_property
     def _key(self) -> bytes:
+        if self.named:
+            return hashlib.sha256(self.content.encode()).digest()
         groups = b"" if self.groups is None else self.groups.astype("<i8").tobytes()
         return hashlib.sha256(f"{self.content} {self.rows} ".encode() + groups).digest()
 
@@ -110,6 +117,36 @@ class Sample:
             noun = self.noun if self.groups is None else "groups"
             return Estimate(value * np.nan, note=f"an interval needs two or more {noun}")
         return Estimate.from_percentiles(value, self.replicates(of_used), self.origins(used))
+
+    def of_columns(self, statistic: Callable[..., ArrayLike], *columns: Array) -> Estimate:
+        """Any statistic of arrays whose first axis is the rows, called once for each resample."""
+        if wrong := [np.shape(each) for each in columns if np.shape(each)[:1] != (self.rows,)]:
+            raise LayerclaimsError(
+                f"An array of the shape {wrong[0]} cannot be resampled with {self.rows:,} rows. "
+                "Put the rows along its first axis."
+            )
+
+        def of_weights(weights: Array) -> Array:
+            drawn = (np.repeat(np.arange(self.rows), each.astype(int)) for each in weights)
+            return np.stack([floats(statistic(*(c[rows] for c in columns))) for rows in drawn], -1)
+
+        return self.estimate(of_weights)
+
+    def variance(self, influence: Array) -> Array:
+        """Of a statistic, from each row's influence along the last axis."""
+        return floats(np.sum(unit_sums(influence.T, self.units) ** 2, axis=0).T)
+
+    def linearised(self, centre: Array, influence: Array, variance: Array) -> Estimate:
+        """A statistic that is resampled through each row's influence, and scaled to a variance."""
+        scale = np.sqrt(ratio(variance, self.variance(influence)))
+        scaled = influence * np.where(variance == 0, 0, scale)[..., None]
+        return self.estimate(lambda weights: centre[..., None] + scaled @ (weights - 1).T)
+
+    def of_terms(self, terms: Terms) -> Estimate:
+        """A statistic over every two rows, with its second-order variance counted once."""
+        variance = np.maximum(self.variance(terms.influence) - terms.excess, terms.excess)
+        found = self.linearised(terms.centre, terms.influence, variance)
+        return found if found.draws is None else replace(found, value=terms.value)
 
     def spread(self, statistic: Statistic) -> Estimate:
         """A measure of spread, which percentiles would place too low.

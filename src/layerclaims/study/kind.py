@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
-from layerclaims.evidence.states import States, Stimulus
+from layerclaims.evidence.states import Bench, States, Stimulus
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt, Registration
 
@@ -79,6 +79,18 @@ class Kind(ABC, Generic[R]):
     def request(self, model: str, pooling: str) -> Request | None:
         """The poolings and layers to keep of this model. None is all of them."""
         return None
+
+    def measure(
+        self,
+        model: str,
+        states: States,
+        pooling: str,
+        prompt: Prompt | None,
+        reduced: Arrays,
+        bench: Bench | None,
+    ) -> Arrays:
+        """More arrays, from any code of the user's. Unlike `reduce`, no claims run calls this."""
+        return {}
 
     def completed(self) -> R:
         """The registration, with whatever only the data can tell written out."""

@@ -77,8 +77,10 @@ def _places(study: Study, spec: ClaimSpec, cohort: str, model: str) -> Iterator[
         own = (each for each in spec.figures if each.model in (None, model))
         yield from (Spot(cohort, model, each.layer, each.part, each) for each in own)
         return
+    names, found = [model] if model else study.registration.members(spec)[cohort], []
     try:
-        found = study.model(model).layers(spec.layers) if spec.layers is not None else []
+        if spec.layers is not None and names:  # a cohort's layers are its shallowest model's
+            found = min(map(study.model, names), key=lambda each: each.blocks).layers(spec.layers)
     except LayerclaimsError:  # one cell stands for the unknown layers, and says why
         found = []
     layers: list[int | None] = [*found] or [None]

@@ -21,9 +21,10 @@ def without_test(case: Case, spot: Spot) -> Outcome | None:
             return str(model.missing())
         if model.level is Level.EXTRACTION:
             model.fixture()  # a damaged fixture gives no verdict, whatever the test reads
-    if spot.model and (case.spec.layers is not None or spot.layer is not None):
-        if spot.layer is None or not 0 <= spot.layer <= models[0].blocks:
-            note = f"a model of {models[0].blocks} blocks has no such layer"
+    if case.spec.layers is not None or (spot.model and spot.layer is not None):
+        blocks = min((model.blocks for model in models), default=0)
+        if spot.layer is None or not 0 <= spot.layer <= blocks:
+            note = f"a model of {blocks} blocks has no such layer"
             return Reading(Measurement(math.nan), note)
     return None
 

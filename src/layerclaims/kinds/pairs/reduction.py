@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerclaims.evidence.fixtures import Arrays
+from layerclaims.evidence.fixtures import Arrays, halved
 from layerclaims.evidence.states import States
 from layerclaims.kinds.pairs.schema import PairSet, PairStimuli
 from layerclaims.registration import layers as layer_rules
@@ -94,8 +94,7 @@ def reduce(
     widths = states.widths or [width] * (states.blocks + 1)
     prefixes = geometry.masks([(0, each) for each in stimuli.prefix_widths(width)], max(widths))
     slices = geometry.masks(stimuli.slice_bounds(width), max(widths))
-    kept = layer_rules.select(spec.kept_layers(model), {}, states.blocks)
-    kept = [layer for layer in kept if 0 <= layer <= states.blocks]
+    kept = layer_rules.present(spec.kept_layers(model), {}, states.blocks)
 
     overall = Moments.of(np.empty((states.blocks + 1, max(widths), 1, 0)))
     for _, block in _blocks(sample):
@@ -135,9 +134,5 @@ def reduce(
     if spec.dimensions:
         arrays["dimensions/means"] = overall.mean[[0, -1], :, 0]
     for layer, blocks in vectors.items():
-        whole = np.concatenate(blocks)[in_order]
-        # Scaling by a power of two is exact, and keeps any model's states within float16.
-        scale = 2.0 ** (np.frexp(np.abs(whole).max())[1] - 14)
-        arrays[f"vectors/{layer}"] = (whole / scale).astype(np.float16)
-        arrays[f"vectors/{layer}/scale"] = floats([scale])
+        arrays |= halved(f"vectors/{layer}", np.concatenate(blocks)[in_order])
     return arrays

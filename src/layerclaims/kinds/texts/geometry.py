@@ -1,0 +1,91 @@
+"""The shape of a set's states by layer. `name` is a set, and may be left out if there is one."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from layerclaims._memo import memoise
+from layerclaims.kinds.texts.stored import by_layer, prefix, rows_of, sample_of, unread
+from layerclaims.stats.arrays import Array, ratio
+from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.pairwise import Terms
+from layerclaims.study import Model
+
+_DIMENSION = "Set dimension = true for this set, and extract again."
+_UNDERSTATED = "a sample understates this, so the interval of the true value lies higher"
+
+
+def _of_terms(model: Model, name: str | None, statistic: str, remedy: str = "") -> Estimate:
+    key = f"{prefix(model.study, name)}/{statistic}"
+    value, centre, excess = by_layer(model, f"{key}/summary", remedy).T
+    terms = Terms(value, centre, excess, by_layer(model, f"{key}/influence", remedy))
+    found = sample_of(model.study, name).of_terms(terms)
+    return replace(found, note=found.note or unread(model))
+
+
+def _scaling(standardised: bool) -> str:
+    return "standardised" if standardised else "raw"
+
+
+@memoise
+def anisotropy(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:
+    """By layer, the mean cosine of two different rows (Ethayarajh 2019).
+
+    A few dimensions can make it all. With `standardised`, each first gets a mean of 0 and a
+    variance of 1 over the set (Timkey and van Schijndel 2021). The interval is of the population's
+    value, which has no pairs from one group and is not lowered by centring on the sample.
+    """
+    return _of_terms(model, name, f"anisotropy/{_scaling(standardised)}")
+
+
+def _defined(values: Array) -> Array:
+    """The rows that have a value at some layer."""
+    return np.asarray(~np.isnan(values).all(axis=0))
+
+
+def _mean(values: Array, shares: Array, weights: Array) -> Array:
+    """Each layer's mean of the rows' values that are not NaN."""
+    return ratio(
+        np.nan_to_num(values * shares) @ weights.T, (~np.isnan(values) * shares) @ weights.T
+    )
+
+
+@memoise
+def self_similarity(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:
+    """By layer, the mean cosine of a target word with itself in other texts (Ethayarajh 2019).
+
+    Each word that has two texts or more counts once, and the interval resamples the words. To
+    subtract the `anisotropy`, make the column of words the set's `group`.
+    """
+    key = f"{prefix(model.study, name)}/self-similarity/{_scaling(standardised)}"
+    values = by_layer(model, key, "Give the set a `target` or a `span`, and extract again.")
+    types = rows_of(model.study, name).types
+    if not (used := _defined(values)).any():
+        return Estimate(values[:, 0], note="no target word is in two different texts")
+    sample, shares = sample_of(model.study, name, by_word=True), 1 / np.bincount(types)[types]
+    found = sample.estimate(lambda weights: _mean(values[:, used], shares[used], weights), used)
+    return replace(found, note=found.note or unread(model))
+
+
+@memoise
+def intrinsic_dimension(model: Model, name: str | None = None) -> Estimate:
+    """By layer, the TwoNN dimension (Facco et al. 2017), by maximum likelihood.
+
+    It is the dimension at the scale of nearest neighbours, so it depends on the number of rows.
+    Of over 5,000, that many are used. A vector that is repeated counts once.
+    """
+    logs = by_layer(model, f"{prefix(model.study, name)}/neighbours", _DIMENSION)
+    if not (used := _defined(logs)).any():
+        return Estimate(logs[:, 0], note="it needs three different vectors")
+    found = sample_of(model.study, name).estimate(
+        lambda weights: ratio(1, _mean(logs[:, used], np.ones(1), weights)), used
+    )
+    return replace(found, note=found.note or unread(model))
+
+
+@memoise
+def participation_ratio(model: Model, name: str | None = None) -> Estimate:
+    """By layer, (Σλ)² / Σλ² of the covariance: how many dimensions its variance is spread over."""
+    found = cast(Estimate, np.exp(_of_terms(model, name, "participation", _DIMENSION)))
+    return replace(found, note=found.note or _UNDERSTATED)

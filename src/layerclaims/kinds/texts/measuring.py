@@ -1,0 +1,123 @@
+"""A measurement of the user's own. Only `extract` and `import` ever run its code."""
+
+import hashlib
+import inspect
+import sys
+import traceback
+import types
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layerclaims._files import digest, read_text
+from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.evidence.fixtures import Arrays
+from layerclaims.kinds.texts.schema import Measurement
+
+
+@dataclass(frozen=True)
+class Measurer:
+    root: Path
+    name: str
+    spec: Measurement
+
+    def _path(self, file: str) -> Path:
+        if not (path := self.root / file).resolve().is_relative_to(self.root.resolve()):
+            raise LayerclaimsError(
+                f"{path}: a measurement's files must be in the project. Move it."
+            )
+        return path
+
+    @property
+    def path(self) -> Path:
+        return self._path(self.spec.function.rpartition(":")[0])
+
+    def digest(self) -> str:
+        """Of the function's whole file and its other `files`, whatever their line ends."""
+        read_text(self.path)  # which says so if it is absent, or not text
+        paths = [self.path, *map(self._path, self.spec.files)]
+        if absent := [path for path in paths if not path.is_file()]:
+            raise LayerclaimsError(f"{absent[0]}: no such file. Put it there, or correct `files`.")
+        contents = (
+            path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n") for path in paths
+        )
+        return digest([hashlib.sha256(each).hexdigest() for each in contents])
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Let the user's code import what lies beside it, and show its errors as Python would."""
+        sys.path.insert(0, str(self.path.parent))
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            trace = error.__traceback__
+            while trace and trace.tb_frame.f_code.co_filename != str(self.path):
+                trace = trace.tb_next
+            said = "".join(traceback.format_exception(type(error), error, trace))
+            raise LayerclaimsError(
+                f"{self.path}: the measurement {self.name} failed. No states were lost, so mend "
+                f"it and run the same command again.\n{said.rstrip()}"
+            ) from error
+        finally:
+            sys.path.remove(str(self.path.parent))
+
+    def _function(self) -> Callable[..., Any]:
+        source, module = (
+            read_text(self.path),
+            types.ModuleType(f"layerclaims_measurement_{self.name}"),
+        )
+        module.__file__, sys.modules[module.__name__] = str(self.path), module
+        with self._running():
+            exec(compile(source, self.path, "exec"), vars(module))
+        functions: dict[str, Callable[..., Any]] = {
+            name: each for name, each in vars(module).items() if callable(each)
+        }
+        if (wanted := self.spec.function.rpartition(":")[2]) not in functions:
+            raise LayerclaimsError(f"{self.path}: {unknown('function', wanted, functions)}.")
+        return functions[wanted]
+
+    def _arguments(
+        self, function: Callable[..., Any], offered: Mapping[str, Callable[[], Any]]
+    ) -> dict[str, Any]:
+        found: dict[str, Any] = dict(self.spec.settings)
+        for name, each in inspect.signature(function).parameters.items():
+            if name in offered and name not in found:
+                found[name] = offered[name]()
+            elif (
+                name not in found
+                and each.default is each.empty
+                and each.kind is not each.VAR_KEYWORD
+            ):
+                cause = unknown("argument", name, [*offered, *self.spec.settings])
+                raise LayerclaimsError(f"{self.path}: {cause}. Give any other in `settings`.")
+        return found
+
+    def _array(self, key: object, given: Any) -> Any:
+        try:
+            array = np.asarray(given)
+        except (TypeError, ValueError, RuntimeError):
+            array = np.asarray(None)
+        if (
+            not isinstance(key, str)
+            or array.dtype.kind not in "biuf"
+            or not np.isfinite(array).all()
+        ):
+            raise LayerclaimsError(
+                f"{self.path}: the measurement {self.name} gave {given!r:.80} for {key!r:.60}. It "
+                "must return an array of finite numbers on the CPU, or a dict of them by name."
+            )
+        return array
+
+    def run(self, offered: Mapping[str, Callable[[], Any]]) -> Arrays:
+        """Call the function with what its parameters name. Each array gets a new first axis."""
+        function = self._function()
+        arguments = self._arguments(function, offered)
+        with self._running():
+            result = function(**arguments)
+        named = result if isinstance(result, Mapping) and result else {"result": result}
+        return {f"measurements/{self.name}/{k}": self._array(k, v)[None] for k, v in named.items()}

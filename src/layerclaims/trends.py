@@ -1,0 +1,94 @@
+"""How a statistic changes over a cohort, with a number that each model has: its step, or its size.
+
+A `statistic` takes a model, and gives an Estimate of one number or of one for each layer. Models of
+different depths are compared at the same share of their depth, by the shallowest one's layers.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from layerclaims._words import number as in_words
+from layerclaims.errors import LayerclaimsError
+from layerclaims.report import charts
+from layerclaims.report.exhibits import Chart
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
+from layerclaims.study import Model
+
+__all__ = ["curve", "figure", "slope"]
+Statistic = Callable[[Model], Estimate]
+_CURVES = 6  # layers in a figure
+
+
+def _ordered(cohort: Sequence[Model], number: str, log: bool = False) -> tuple[list[Model], Array]:
+    for model in cohort:
+        if (own := model.spec.numbers.get(number)) is None or (log and own <= 0):
+            raise LayerclaimsError(
+                f'{model.study.path}: give models."{model.id}" its numbers.{number}'
+                + (", above zero; or pass log=False." if log else ".")
+            )
+    models = sorted(cohort, key=lambda model: model.spec.numbers[number])
+    return models, floats([model.spec.numbers[number] for model in models])
+
+
+def curve(cohort: Sequence[Model], number: str, statistic: Statistic) -> Estimate:
+    """The statistic of each model, in order of a number: shape (models,) or (models, layers)."""
+    (models, numbers), found = _ordered(cohort, number), []
+    depth = min(model.blocks for model in models)
+    for model in models:
+        own = statistic(model)
+        if own.shape not in ((), (model.blocks + 1,)):
+            raise LayerclaimsError(
+                f"A trend's statistic has the shape {own.shape} for {model.label}. "
+                "Give one number, or one for every layer."
+            )
+        found.append(
+            own[np.linspace(0, model.blocks, depth + 1).round().astype(int)] if own.shape else own
+        )
+    return Estimate.stack(found).labelled([f"{number} {in_words(each)}" for each in numbers])
+
+
+def slope(
+    cohort: Sequence[Model], number: str, statistic: Statistic, *, log: bool = True
+) -> Estimate:
+    """The least-squares change in a statistic for each tenfold of a number, or each unit of it.
+
+    Parameters
+    ----------
+    cohort : The models, as a test with ``per = "cohort"`` gets them.
+    number : A key of each model's `numbers`.
+    statistic : Takes a model, and gives an Estimate.
+    log : Whether the number is on a logarithmic scale.
+
+    Returns
+    -------
+    One slope, or one for each layer. Its interval resamples what the statistic does, so it is
+    about these very models. It says nothing of other seeds or other runs of training.
+    """
+    numbers = _ordered(cohort, number, log)[1]
+    if not np.ptp(numbers):
+        raise LayerclaimsError(
+            f"{cohort[0].study.path}: a slope needs models that differ in {number}."
+        )
+    x = np.log10(numbers) if log else numbers
+    weights = (x - x.mean()) / np.sum((x - x.mean()) ** 2)
+    return curve(cohort, number, statistic).derive(lambda y: np.tensordot(weights, y, 1))
+
+
+def figure(cohort: Sequence[Model], number: str, statistic: Statistic, quantity: str) -> Chart:
+    """The `curve` against the number, at up to six evenly spaced layers."""
+    numbers, found = _ordered(cohort, number)[1], curve(cohort, number, statistic)
+    drawn, (axes,) = charts.panels()
+    if found.ndim == 1:
+        charts.curve(axes, numbers, found)
+    else:
+        read = np.flatnonzero(~np.isnan(found.value).all(axis=0))
+        shown = np.linspace(0, len(read) - 1, min(_CURVES, len(read))).round().astype(int)
+        for index, layer in enumerate(read[shown]):
+            charts.curve(axes, numbers, found[:, layer], index, f"layer {layer}")
+    axes.set(xlabel=number, ylabel=quantity)
+    if numbers[0] > 0:
+        charts.logarithmic(axes, "x")
+    charts.legend(drawn, _CURVES)
+    return Chart(drawn, f"{quantity}, by {number}. A band is a 95% interval.")
