@@ -117,19 +117,35 @@ def extract(
 @app.command("import")
 def import_(
     study: StudyName,
-    file: Annotated[Path, Argument(help="A .npy, .npz or .safetensors file.")],
+    file: Annotated[
+        Path,
+        Argument(help="A .npy, .npz or .safetensors file; or embeddings in .jsonl or .parquet."),
+    ],
     model: Annotated[str, Option(help="The id to file the states under.")],
     array: Annotated[str | None, Option(help="Which array, if the file has several.")] = None,
+    keys: Annotated[
+        Path | None, Option(help="For plain embeddings, a table of each one's id or text.")
+    ] = None,
+    integers: Annotated[
+        str | None, Option(help="values or bits: what the bytes of plain embeddings hold.")
+    ] = None,
     pooling: Pooling = None,
     prompt: Prompt = None,
     replace: Replace = False,
 ) -> None:
-    """Write a fixture from states that another tool made."""
+    """Write a fixture from states or embeddings that another tool made."""
     from layerclaims.commands import evidence
 
     chosen = {"pooling": pooling, "prompt": prompt}
     evidence.import_states(
-        _studies([study])[0].model(model), file, array, chosen, _console(), replace=replace
+        _studies([study])[0].model(model),
+        file,
+        array,
+        chosen,
+        _console(),
+        replace=replace,
+        keys=keys,
+        integers=integers,
     )
 
 

@@ -17,8 +17,10 @@ from layerclaims import project
 from layerclaims._files import file_digest, timestamp
 from layerclaims.commands.filing import RULES, Filing
 from layerclaims.commands.origins import Origin, locate
-from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.states import SERVED, TARGET, States, load_array
+from layerclaims.errors import LayerclaimsError, one_of
+from layerclaims.evidence import embeddings
+from layerclaims.evidence.embeddings import Embeddings, Integers
+from layerclaims.evidence.states import SERVED, TARGET, States, by_stimulus, load_array
 from layerclaims.stats.arrays import ratio
 from layerclaims.study import Model, Study, identity
 from layerclaims.study.identity import Recipe
@@ -199,23 +201,39 @@ def import_states(
     console: Console,
     *,
     replace: bool = False,
+    keys: Path | None = None,
+    integers: str | None = None,
 ) -> None:
-    """Make a fixture from states that another tool saved."""
-    study, filing = model.study, Filing(model, Origin(), chosen, replace=replace)
-    pooling = str(filing.recipe.pooling)
-    array = load_array(path, array_name, study.kind.shape(filing.recipe.prompt))
-    for stimulus, vectors in zip(study.kind.stimuli(filing.recipe.prompt), array, strict=True):
-        if not np.isfinite(vectors).all():
+    """Make a fixture from states, or plain embeddings, that another tool saved."""
+    kind, filing = model.study.kind, Filing(model, Origin(), chosen, replace=replace)
+    pooling, stimuli = str(filing.recipe.pooling), kind.stimuli(filing.recipe.prompt)
+    is_table = path.suffix in embeddings.TABLES and kind.takes_embeddings
+    array = None if is_table else load_array(path, array_name)
+    if array is None or (array.ndim == 2 and array.size and kind.takes_embeddings):
+        meaning = one_of(Integers, integers, "--integers") if integers else None
+        found = Embeddings.keyed(path, array, keys, meaning, stimuli, pooling)
+        states, dtype, rule = found.states, found.dtype, "another tool's embedding, as layer 0"
+    elif keys or integers:
+        raise LayerclaimsError(
+            f"{path}: --keys and --integers are for the shape (texts, width). Drop them."
+        )
+    else:
+        states = States.of(by_stimulus(path, array, kind.shape(filing.recipe.prompt)), pooling)
+        dtype, rule = array.dtype.name, f"as the other tool made them, taken to be {RULES[pooling]}"
+    for rows in np.array_split(np.arange(len(stimuli)), len(stimuli) // 1024 + 1):
+        for row in rows[~np.isfinite(states.read(rows, pooling, slice(None))).all(axis=(1, 2))]:
             raise LayerclaimsError(
-                f"{path}: the states of {stimulus.text!r:.80} are not finite. Make them in float32."
+                f"{path}: the states of {stimuli[row].text!r:.80} are not finite. "
+                "Make them in float32."
             )
+    del stimuli  # a million of them take more memory than the search does
     filing.write(
-        States.of(array, pooling),
+        states,
         console,
         origin="imported",
         revision=file_digest(path)[:40],
-        rule=f"as the other tool made them, taken to be {RULES[pooling]}",
-        dtype=array.dtype.name,
+        rule=rule,
+        dtype=dtype,
         device="unknown",
         extracted_at=timestamp(min(path.stat().st_mtime, time.time())),
     )

@@ -1,7 +1,8 @@
 """Full hidden states, from the cache or from another tool's file."""
 
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -15,6 +16,7 @@ from layerclaims.errors import LayerclaimsError
 
 TARGET = "target"  # the pooling that takes one token
 SERVED = "served"  # the pooling that is whatever sentence-transformers does
+KEYS = ("ids", "texts")  # arrays that say whose another tool's embeddings are
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,29 +97,36 @@ def _safetensor(path: Path, name: str | None) -> NDArray[Any]:
     if tensor["dtype"] == "BF16":  # NumPy lacks it, but it is the upper half of a float32
         flat = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")
     else:
-        kinds = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
+        kinds = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "I8": "i1", "U8": "u1"}
         flat = np.frombuffer(tensor["data"], kinds[tensor["dtype"]])
     return np.asarray(flat.reshape(tensor["shape"]))
 
 
-def load_array(path: Path, name: str | None, leading: tuple[int, ...]) -> NDArray[Any]:
-    """Read states of shape (*leading, layers, width), or with the leading axes flattened.
-
-    The result has the shape (stimuli, layers, width). Pickled data is refused.
-    """
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        if path.suffix == ".safetensors":
-            array = _safetensor(path, name)
-        else:
-            array = np.load(path, mmap_mode="r", allow_pickle=False)
-            if isinstance(array, np.lib.npyio.NpzFile):
-                with array as archive:
-                    array = archive[_pick(path, archive.files, name)]
+        yield
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
         raise LayerclaimsError(
-            f"{path}: not a readable .npy, .npz or .safetensors file of floats. "
+            f"{path}: not a readable .npy, .npz or .safetensors file of numbers. "
             "Check the path, and save the states as a plain array, with no pickled objects."
         ) from error
+
+
+def load_array(path: Path, name: str | None) -> NDArray[Any]:
+    """One of a file's arrays. That of an .npy file is only mapped. Pickled data is refused."""
+    with reading(path):
+        if path.suffix == ".safetensors":
+            return _safetensor(path, name)
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if not isinstance(loaded, np.lib.npyio.NpzFile):
+            return np.asarray(loaded)
+        with loaded:
+            return np.asarray(loaded[_pick(path, [n for n in loaded.files if n not in KEYS], name)])
+
+
+def by_stimulus(path: Path, array: NDArray[Any], leading: tuple[int, ...]) -> NDArray[Any]:
+    """States of shape (*leading, layers, width), or so already, as (stimuli, layers, width)."""
     count = int(np.prod(leading))
     if array.shape[:-2] not in (leading, (count,)) or min(array.shape[-2:]) < 2:
         shapes = dict.fromkeys(", ".join(map(str, each)) for each in (leading, (count,)))

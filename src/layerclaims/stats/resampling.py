@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS
+from layerclaims.stats.origins import TAILS, Z
 
 # Weights held at once, which bounds the memory of a bootstrap over many observations.
 _BLOCK = 500_000
@@ -150,3 +150,19 @@ def without_interval(estimate: Estimate) -> Estimate:
     unknown = floats(estimate.value) * np.nan
     note = "it depends on the sample's size, so it has a standard error but no interval"
     return Estimate(estimate.value, unknown, unknown, estimate.se, note=note)
+
+
+def simultaneous(estimates: Estimate) -> Estimate:
+    """Paired estimates, with intervals so wide that 95% of samples have all of them right.
+
+    Each reaches further by the factor that the bootstrap's largest |t| has over a single one.
+    """
+    if estimates.draws is None:
+        return estimates
+    errors = ratio(estimates.draws - estimates.value[:, None], estimates.se[:, None])
+    factor = max(np.quantile(np.nan_to_num(np.abs(errors)).max(axis=0), 0.95) / Z, 1)
+    low, high = (
+        estimates.value + factor * (end - estimates.value)
+        for end in (estimates.low, estimates.high)
+    )
+    return replace(estimates, low=low, high=high)

@@ -11,7 +11,7 @@ from layerclaims.errors import LayerclaimsError, StaleEvidence
 from layerclaims.evidence import downloads, fixtures
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Fixture, Provenance
-from layerclaims.evidence.states import States, load_array
+from layerclaims.evidence.states import States, by_stimulus, load_array
 from layerclaims.registration.levels import Level
 from layerclaims.study import identity
 from layerclaims.study.design import Design
@@ -99,7 +99,7 @@ class Extracted(Provider):
             found.append(f"{made.truncated:,} texts were cut at {made.max_tokens} tokens")
         if made.origin == "imported":
             found.append("its states were imported from another tool")
-        if made.dtype in ("float16", "bfloat16"):
+        if made.dtype in ("float16", "bfloat16", "int8", "binary"):
             found.append(f"its states are in {made.dtype}")
         return found
 
@@ -144,9 +144,8 @@ class ArchivedStates(_Archived):
         assert path
         assert self.spec.archived
         pooling = kind.pooling(self.spec.pooling)
-        states = States.of(
-            load_array(path, self.spec.archived.array, kind.shape(self.spec.prompt)), pooling
-        )
+        array = load_array(path, self.spec.archived.array)
+        states = States.of(by_stimulus(path, array, kind.shape(self.spec.prompt)), pooling)
         if self.spec.blocks not in (None, states.blocks):
             raise LayerclaimsError(f"{path}: has {states.blocks} blocks. Correct `blocks`.")
         return kind.reduce(self.model, states, pooling, self.spec.prompt)

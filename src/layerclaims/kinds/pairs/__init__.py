@@ -16,7 +16,7 @@ from layerclaims.kinds.pairs.slices import (
     slice_names,
     slice_statistic,
 )
-from layerclaims.kinds.pairs.upgrade import narrowest_width, regressions
+from layerclaims.kinds.pairs.upgrade import cheapest, narrowest_width, regressions, tradeoff
 from layerclaims.kinds.pairs.widths import change_from_baseline, quality
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "bin_cosine",
     "bin_gap",
     "change_from_baseline",
+    "cheapest",
     "cosines",
     "mean_cosine",
     "narrowest_width",
@@ -36,5 +37,6 @@ __all__ = [
     "slice_names",
     "slice_statistic",
     "table",
+    "tradeoff",
     "vectors",
 ]

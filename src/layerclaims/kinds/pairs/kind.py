@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import States, Stimulus
 from layerclaims.kinds import sets
+from layerclaims.kinds.options import Option
 from layerclaims.kinds.pairs import reading, reduction
 from layerclaims.kinds.pairs.corpora import CORPORA
 from layerclaims.kinds.pairs.reading import Layout, Pair
 from layerclaims.kinds.pairs.schema import PairRegistration, PairSet
 from layerclaims.kinds.sets import SetKind
+from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array
 from layerclaims.study import Description
@@ -31,7 +33,7 @@ class Pairs(SetKind[PairRegistration]):
     name = "pairs"
     schema = PairRegistration
     study_attributes = ("pairs", "sets")
-    embeds = True
+    embeds = takes_embeddings = True
     noun = "pairs"
     roles = ("first", "second")
 
@@ -70,14 +72,19 @@ class Pairs(SetKind[PairRegistration]):
         return found[: spec.sample]
 
     @memoise
+    def _column(self, name: str, key: str, column: str | int | None) -> list[str] | None:
+        if column is None:
+            return None
+        path, rows = self.root / self.sets[name].source, [pair.row for pair in self._pairs(name)]
+        by_row = reading.column_of(path, self.layout(name), key, column, set(rows))
+        return [by_row[row] for row in rows]
+
     def group_names(self, name: str) -> list[str] | None:
         """The group of each of a set's pairs, if the set names a column of them."""
-        spec = self.sets[name]
-        if spec.group is None:
-            return None
-        rows = {pair.row for pair in self._pairs(name)}
-        by_row = reading.groups(self.root / spec.source, self.layout(name), spec.group, rows)
-        return [by_row[pair.row] for pair in self._pairs(name)]
+        return self._column(name, "group", self.sets[name].group)
+
+    def segments(self, name: str) -> list[str] | None:
+        return self._column(name, "segment", self.sets[name].segment)
 
     @memoise
     def groups(self, name: str) -> Array | None:
@@ -118,9 +125,11 @@ class Pairs(SetKind[PairRegistration]):
             for name, spec in self.sets.items()
         }
         for name in self.sets:
-            if groups := self.group_names(name):
-                pairs = (pair[:3] for pair in self._pairs(name))
-                found[f"{name}/groups"] = digest(sorted(zip(pairs, groups, strict=True)))
+            segments = self.segment_names(name) and self.segments(name)
+            for key, column in {"groups": self.group_names(name), "segments": segments}.items():
+                if column:
+                    pairs = (pair[:3] for pair in self._pairs(name))
+                    found[f"{name}/{key}"] = digest(sorted(zip(pairs, column, strict=True)))
         return found
 
     def downloads(self) -> list[Download]:
@@ -140,14 +149,36 @@ class Pairs(SetKind[PairRegistration]):
         for name, spec in self.sets.items():
             if spec.dimensions and spec.group is not None:  # no other array depends on the groups
                 sets[name]["groups"] = self.data_digests()[f"{name}/groups"]
-        return {"sets": sets, **self.registration.stimuli.model_dump(include={"slices", "widths"})}
+        stimuli = self.registration.stimuli
+        found = {"sets": sets, **stimuli.model_dump(include={"slices", "widths"})}
+        found |= stimuli.model_dump(include={"precisions"}, exclude_defaults=True)
+        if (window := self.registration.window(stimuli.layers)) != "last":
+            found["layers"] = layer_rules.written(window)
+        return found
+
+    def _options(self, blocks: int, width_of: Callable[[int], int]) -> list[Option]:
+        """All but the last layer's in float32, which every fixture has among its views."""
+        stimuli = self.registration.stimuli
+        return [
+            Option(layer, width, precision)
+            for layer in sorted(
+                {blocks, *layer_rules.present(stimuli.layers, self.registration.layers, blocks)}
+            )
+            for width in stimuli.prefix_widths(width_of(layer))
+            for precision in dict.fromkeys(("float32", *stimuli.precisions))
+            if (layer, precision) != (blocks, "float32")
+        ]
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
         total = 0
         for name, spec in self.sets.items():
             each = 5 * 4 * (blocks + 1) + 2 * 2 * width * len(spec.kept_layers(model))
+            each += 4 * len(self._options(blocks, lambda _: width))
             total += each * len(self._pairs(name))
-        return total, "Keep fewer layers' `vectors`, or take a `sample` of the pairs"
+        return (
+            total,
+            "Keep fewer layers' `vectors` or fewer options, or take a `sample` of the pairs",
+        )
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
         first, second = prompts = self.prompts(prompt)
@@ -167,6 +198,9 @@ class Pairs(SetKind[PairRegistration]):
                 spec, places, [pair.score for pair in pairs], self.groups(name)
             )
             found = reduction.reduce(self.registration.stimuli, sample, model, states, pooling)
+            found |= reduction.of_options(
+                self._options(states.blocks, states.width_of), places, states, pooling
+            )
             arrays |= {f"{name}/{key}": array for key, array in found.items()}
         return arrays
 

@@ -193,19 +193,21 @@ def fingerprint(pairs: Sequence[Pair], *, labels: bool = False) -> str:
     return digest([pair[: 4 if labels else 3] for pair in pairs])
 
 
-def groups(path: Path, layout: Layout, column: str | int, rows: Collection[int]) -> dict[int, str]:
+def column_of(
+    path: Path, layout: Layout, key: str, column: str | int, rows: Collection[int]
+) -> dict[int, str]:
     """The text in a column, named or counted from 1, by its row's number."""
     header, body = _rows(path, layout, None)
     by_position = isinstance(column, int)
     places = (
-        _candidates("group", header, replace(layout, columns={"group": column}))
+        _candidates(key, header, replace(layout, columns={key: column}))
         if layout.header or by_position
         else []
     )
     if len(places) != 1:
         names = ", ".join(repr(text_of(name)) for name in header)
         raise LayerclaimsError(
-            f"{path}: which of {names:.300} is the group column? Set group to its name or position."
+            f"{path}: which of {names:.300} is the {key} column? Set {key} to its name or position."
         )
     found = {
         row: text_of(cells[places[0]]) if places[0] < len(cells) else "" for row, cells in body
@@ -213,6 +215,6 @@ def groups(path: Path, layout: Layout, column: str | int, rows: Collection[int])
     for row, name in found.items():
         if not name and row in rows:
             raise LayerclaimsError(
-                f"{path}: row {row} has no group. Fill it in, or delete the row."
+                f"{path}: row {row} has no {key}. Fill it in, or delete the row."
             )
     return found

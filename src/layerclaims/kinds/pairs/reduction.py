@@ -4,6 +4,7 @@ The states are read twice, a block of pairs at a time, so memory does not grow w
 docs/formats.md lists the arrays. None holds a sentence or a pair's score.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import StrEnum
@@ -13,11 +14,13 @@ import numpy as np
 
 from layerclaims.evidence.fixtures import Arrays, halved
 from layerclaims.evidence.states import States
+from layerclaims.kinds.options import Option
 from layerclaims.kinds.pairs.schema import PairSet, PairStimuli
 from layerclaims.registration import layers as layer_rules
 from layerclaims.stats import correlation, geometry
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.moments import Moments
+from layerclaims.stats.quantising import Quantiser, unit
 
 PARTS = 10  # per-dimension means are kept for so many random parts, which gives them an interval
 _BLOCK = 32
@@ -135,4 +138,17 @@ def reduce(
         arrays["dimensions/means"] = overall.mean[[0, -1], :, 0]
     for layer, blocks in vectors.items():
         arrays |= halved(f"vectors/{layer}", np.concatenate(blocks)[in_order])
+    return arrays
+
+
+def of_options(options: list[Option], places: Array, states: States, pooling: str) -> Arrays:
+    """Each pair's cosine under each option. Both sides share the buckets of int8."""
+    arrays = {}
+    for layer, own in itertools.groupby(options, lambda option: option.layer):
+        vectors = states.layer(places.ravel(), pooling, layer)
+        for option in own:
+            cut = unit(vectors[:, : option.width])
+            codes = Quantiser.calibrated(option.precision, [cut]).codes(cut)
+            cosines = np.nan_to_num(geometry.cosine(codes[0::2], codes[1::2]))
+            arrays[f"options/{option.key}"] = cosines.astype(np.float32)
     return arrays

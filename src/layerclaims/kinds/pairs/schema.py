@@ -7,14 +7,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, model_validator
 
 from layerclaims._words import listing
-from layerclaims.kinds.sets import FileSet, SetName, SetRegistration
+from layerclaims.kinds.sets import ColumnName, FileSet, SetName, SetRegistration
 from layerclaims.kinds.templates.schema import Outliers
 from layerclaims.registration.base import Count, Name, Section, is_stored
-from layerclaims.registration.layers import Position
+from layerclaims.registration.layers import BUILT_IN, Layers, Position
 from layerclaims.registration.schema import Analysis, Reference, Stimuli
 from layerclaims.stats import geometry
+from layerclaims.stats.quantising import Precision
 
-_FOR_FILES = {"columns", "labels", "group", "skip_unscored"}
+_FOR_FILES = {"columns", "labels", "group", "segment", "skip_unscored"}
 
 
 class Columns(Section):
@@ -39,7 +40,8 @@ class PairSet(FileSet):
     skip_unscored: bool = False
     label: str | None = None
     sample: Count | None = None
-    group: str | Count | None = None
+    group: ColumnName | None = None
+    segment: ColumnName | None = None
     # What to keep.
     bins: dict[Name, Annotated[float, Field(ge=0, le=1)]] = {}
     dimensions: bool = False
@@ -89,6 +91,8 @@ class PairStimuli(Stimuli):
     sets: Annotated[dict[SetName, PairSet], Field(min_length=1)]
     slices: Annotated[int, Field(ge=1, le=12)] = 5
     widths: tuple[Count, ...] = ()
+    layers: Layers = "last"
+    precisions: tuple[Precision, ...] = ("float32",)
 
     def slice_bounds(self, width: int) -> list[tuple[int, int]]:
         return list(itertools.pairwise(geometry.halving_edges(width, self.slices)))
@@ -113,6 +117,8 @@ class PairRegistration(SetRegistration):
 
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()
+        if isinstance(self.stimuli.layers, str):
+            yield "stimuli.layers", "layers", self.stimuli.layers, self.layers | BUILT_IN
         for name, pairs in self.stimuli.sets.items():
             for model in pairs.vectors_for or ():
                 yield f"stimuli.sets.{name}.vectors_for", "model", model, self.model_ids

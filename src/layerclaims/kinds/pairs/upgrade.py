@@ -1,39 +1,31 @@
-"""The tables of an upgrade gate: the narrowest width that passes, and the pairs that regress."""
+"""The tables of an upgrade gate: the options that pass, and the pairs that regress."""
 
-import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from layerclaims._words import number
+from layerclaims.kinds import gates
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.similarity import cosines, scores, set_name
-from layerclaims.kinds.pairs.widths import change_from_baseline, quality, widths
-from layerclaims.report.exhibits import Table
+from layerclaims.kinds.pairs.widths import change_from_baseline, kept, quality, widths
+from layerclaims.report.exhibits import Chart, Table
 from layerclaims.stats import correlation
-from layerclaims.study import Model, Study
+from layerclaims.study import Study
 from layerclaims.verdicts.judging import judge
 from layerclaims.verdicts.quorum import Verdict
 
-
-def _candidates(study: Study, claim: str) -> list[Model]:
-    members = study.registration.members(study.registration.claims[claim]).values()
-    named = set(itertools.chain(*members))
-    found = [model for model in study.selected if model.id in named or not model.registered]
-    for model in (each for candidate in found for each in (candidate, candidate.baseline)):
-        if not model.level:
-            raise model.missing()
-    return found
+_GATE = gates.Gate(kept, quality, change_from_baseline)
 
 
-def _subjects(study: Study, claim: str) -> Iterator[tuple[str, Model, dict[str, Any]]]:
-    """Each candidate on each set of the claim: a name for the two, and the settings."""
-    spec = study.registration.claims[claim]
-    by_set = {each.get("name"): each for each in map(spec.settings_for, reversed(spec.part_names))}
-    for model in _candidates(study, claim):
-        for name, settings in reversed(by_set.items()):
-            yield f"{model.label} on {name}" if len(by_set) > 1 else model.label, model, settings
+def cheapest(study: Study, claim: str) -> Table:
+    """Judge every layer, width and precision by a claim's criterion, allowing for so many tries."""
+    return _GATE.cheapest(study, claim)
+
+
+def tradeoff(study: Study, claim: str) -> Chart:
+    """A claim's metric against the bytes of a vector, and against depth."""
+    return _GATE.tradeoff(study, claim)
 
 
 def narrowest_width(study: Study, claim: str) -> Table:
@@ -42,7 +34,7 @@ def narrowest_width(study: Study, claim: str) -> Table:
     A width counts only if every wider one passes too, so trying many does not make a pass likelier.
     """
     spec, rows, leads = study.registration.claims[claim], [], []
-    for subject, model, given in _subjects(study, claim):
+    for subject, model, given in gates.subjects(study, claim):
         passing, unbroken = None, True
         for width in reversed(widths(model)):
             settings: dict[str, Any] = {**given, "width": width}
@@ -82,7 +74,7 @@ def narrowest_width(study: Study, claim: str) -> Table:
 def regressions(study: Study, claim: str, count: int = 10) -> Table:
     """The pairs whose rank by cosine moves furthest from their rank by score."""
     rows = []
-    for subject, model, settings in _subjects(study, claim):
+    for subject, model, settings in gates.subjects(study, claim):
         name = set_name(study, settings.get("name"))
         truth, pairs = scores(study, name), study.require(Pairs).pairs(name)
         columns = (truth, cosines(model.baseline, name)[-1], cosines(model, name)[-1])

@@ -1,16 +1,18 @@
-"""How well the last layer's cosine serves its task, whole and cut to its first dimensions."""
+"""How well the cosine serves its task, at each layer, width and precision."""
 
-from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, one_of, unknown
+from layerclaims.errors import LayerclaimsError, one_of
+from layerclaims.kinds import options
+from layerclaims.kinds.options import Option
+from layerclaims.kinds.pairs import sampling
 from layerclaims.kinds.pairs.kind import Pairs
-from layerclaims.kinds.pairs.similarity import cosines, over_pairs, scores, set_spec
+from layerclaims.kinds.pairs.similarity import cosines, scores, set_name, set_spec
 from layerclaims.stats import correlation
-from layerclaims.stats.arrays import Array
+from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
@@ -55,35 +57,61 @@ def _too_few(model: Model, name: str | None, truth: Array, metric: Metric) -> st
     return ""
 
 
+def kept(model: Model, name: str | None = None) -> list[Option]:
+    """The options that the fixture holds."""
+    prefix = f"{set_name(model.study, name)}/options/"
+    others = (key.removeprefix(prefix) for key in model.arrays() if key.startswith(prefix))
+    return sorted(
+        [*(Option(model.blocks, each) for each in widths(model)), *map(Option.parse, others)]
+    )
+
+
+def _similarities(model: Model, name: str, option: Option) -> Array:
+    if (option.layer, option.precision) == (model.blocks, "float32"):
+        return floats(cosines(model, name, "widths")[widths(model).index(option.width)])
+    return model.array(f"{name}/options/{option.key}", "")
+
+
 @memoise
 def quality(
-    model: Model, name: str | None = None, metric: str = "spearman", width: int | str = "full"
+    model: Model,
+    name: str | None = None,
+    metric: str = "spearman",
+    width: int | str = "full",
+    layer: int | str = -1,
+    precision: str = "float32",
+    segment: str | None = None,
 ) -> Estimate:
-    """The "spearman", "pearson" or "auc" of the last layer's cosines against the scores.
+    """The "spearman", "pearson" or "auc" of the pairs' cosines against their scores.
 
-    `width` is one of the registered widths. Undefined with fewer than `min_pairs` pairs.
+    `width`, `layer` and `precision` are among the registered ones, and `segment` is a value of the
+    set's `segment` column. Undefined with fewer than `min_pairs` pairs.
     """
-    measure = one_of(Metric, metric, "metric")
-    kept, truth = [str(each) for each in widths(model)], scores(model.study, name)
-    chosen = kept[-1] if width == "full" else str(width)
-    note = _too_few(model, name, truth, measure)
-    if chosen.isdecimal() and int(chosen) > int(kept[-1]):
-        note = f"the model has only {kept[-1]} dimensions"
-    elif chosen not in kept:
-        cause = unknown("width", chosen, [*kept, "full"])
-        raise LayerclaimsError(f"{model.study.path}: {cause}. Add it to stimuli.widths.")
-    if note:
-        return Estimate(np.nan, note=note)
-    found = cosines(model, name, "widths")[kept.index(chosen)]
-    return over_pairs(model.study, name, lambda w: measure.of(found, truth, w), len(truth))
+    measure, name = one_of(Metric, metric, "metric"), set_name(model.study, name)
+    used, truth = model.study.require(Pairs).within(name, segment), scores(model.study, name)
+    picked = slice(None) if used is None else used
+    note = _too_few(model, name, truth[picked], measure)
+    option = options.chosen(model, kept(model, name), layer, width, precision)
+    if isinstance(option, str) or note:
+        return Estimate(np.nan, note=option if isinstance(option, str) else note)
+    found, sample = (
+        _similarities(model, name, option)[picked],
+        sampling.of_set(model.study, name, len(truth)),
+    )
+    return sample.estimate(lambda weights: measure.of(found, truth[picked], weights), used)
 
 
 def change_from_baseline(
-    model: Model, name: str | None = None, metric: str = "spearman", width: int | str = "full"
+    model: Model,
+    name: str | None = None,
+    metric: str = "spearman",
+    width: int | str = "full",
+    layer: int | str = -1,
+    precision: str = "float32",
+    segment: str | None = None,
 ) -> Estimate:
-    """The model's `quality` at a width less its baseline's at full width, by paired bootstrap."""
+    """The model's `quality` less its baseline's with its whole last layer, by paired bootstrap."""
     if not model.baseline.level:
         raise model.baseline.missing()
-    ours, theirs = quality(model, name, metric, width), quality(model.baseline, name, metric)
-    note = ours.note or f"{ours.value:.4f} against {theirs.value:.4f}"
-    return replace(ours.derive(np.subtract, theirs), note=note)
+    ours = quality(model, name, metric, width, layer, precision, segment)
+    return options.change(ours, quality(model.baseline, name, metric, segment=segment))

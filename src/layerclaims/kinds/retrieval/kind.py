@@ -27,7 +27,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
     schema = RetrievalRegistration
     noun = "queries"
     roles = _ROLES
-    embeds = True
+    embeds = takes_embeddings = True
 
     @property
     def sets(self) -> dict[str, RetrievalSet]:

@@ -40,7 +40,7 @@ def kept(model: Model, name: str | None = None) -> list[Option]:
     return sorted(map(Option.parse, keys))
 
 
-class _TooSmall(LayerclaimsError):
+class TooSmall(LayerclaimsError):
     """The model lacks that layer or width."""
 
 
@@ -58,14 +58,14 @@ def place(
     if view is None:
         found = options.chosen(model, kept(model, name), layer, width, precision, rescore)
         if isinstance(found, str):
-            raise _TooSmall(found)
+            raise TooSmall(found)
         return f"{name}/options/{found.key}"
     if view not in views:
         raise LayerclaimsError(f"{study.path}: {unknown('view', view, views)}.")
     if (layer, width, precision) != (-1, None, "float32"):
         raise LayerclaimsError(f"{study.path}: a view has its own layer and width. Pass it alone.")
     if not 0 <= locate(views[view].layer, model.blocks) <= model.blocks:
-        raise _TooSmall(f"a model of {model.blocks} blocks has no such layer")
+        raise TooSmall(f"a model of {model.blocks} blocks has no such layer")
     return f"{name}/views/{view}"
 
 
@@ -145,7 +145,7 @@ def quality(
             rescore=rescore,
             view=view,
         )
-    except _TooSmall as reason:
+    except TooSmall as reason:
         return Estimate(np.nan, note=str(reason))
     used = kind.within(name, segment)
     own = values if used is None else values[used]

@@ -106,6 +106,7 @@ class Searcher:
         shared = ((lists[:, :TOP, None] == top[:, None]) & (top[:, None] >= 0)).sum(axis=(1, 2))
         return {
             **{name: array for name, array in found.items() if name != "lists"},
+            "first": lists[:, 0].astype(np.uint32),
             "ranks": ranking.ranks_in(lists, *self.collection.relevant[:2]),
             "overlap": (100 * ratio(shared, np.sum(top >= 0, axis=1))).round().astype(np.uint8),
         }
@@ -160,7 +161,7 @@ def reduce(
             cut = functools.partial(_cut, width=option.width)
             found = searcher.run(layer, cut, option.precision, option.rescore)
             full = full or found
-            kept = searcher.kept(found, full) | {"first": found["lists"][:, 0].astype(np.uint32)}
+            kept = searcher.kept(found, full)
             arrays |= {f"options/{option.key}/{key}": array for key, array in kept.items()}
         for name in (name for name, own in viewed.items() if own == number):
             changes = _changes(stimuli.views[name], layer, seed)

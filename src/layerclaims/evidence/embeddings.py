@@ -1,0 +1,171 @@
+"""Plain embeddings from another tool, each found by its key so that their order cannot be wrong."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import states
+from layerclaims.evidence.columns import Column, Dialect, Sheet
+from layerclaims.evidence.states import States, Stimulus
+from layerclaims.evidence.tables import Limit, text_of
+
+TABLES = (".jsonl", ".ndjson", ".parquet")
+_IN_A_TABLE = Limit(100_000, 1_000_000_000)  # as each number is then an object for a while
+_KEYS = Limit(2_000_000, 1_000_000_000)
+_ID, _TEXT = Column("the key", None, ("id",)), Column("the key", None, ("text",))
+_EMBEDDING = Column("the embedding", None, ("embedding", "embeddings", "vector"))
+_FAR = 0.15  # of bytes beyond ±96. Packed bits have a quarter there, and quantised numbers few
+
+
+class Integers(StrEnum):
+    VALUES = "values"
+    BITS = "bits"
+
+
+class Keys(NamedTuple):
+    by_id: bool
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, path: Path, sheet: Sheet, ids: bool) -> "Keys":
+        """From a table. Its ids serve if it has them and the stimuli do too."""
+        by_id = ids and sheet.has(_ID)
+        if not by_id and not sheet.has(_TEXT):
+            raise LayerclaimsError(f"{path}: has no column {'id or ' * ids}text. Add one.")
+        return cls(by_id, sheet.texts(_ID if by_id else _TEXT, "key", _KEYS.bytes))
+
+    def spellings(self, stimulus: Stimulus) -> list[str]:
+        """What a stimulus's key may be, the most exact first."""
+        if self.by_id:
+            return [str(stimulus.id), str(stimulus.id).partition(f"{stimulus.role}:")[2]]
+        return [text_of((stimulus.prompt or "") + stimulus.text), stimulus.text]
+
+
+def _from_table(path: Path, ids: bool) -> tuple[NDArray[Any], Keys]:
+    sheet = Sheet.read(path, [_EMBEDDING], Dialect(), _IN_A_TABLE)
+    cells = list(sheet.cells(_EMBEDDING))
+    for where, cell in cells:
+        is_list = isinstance(cell, list) and len(cell) == len(cells[0][1])
+        if not is_list or not set(map(type, cell)) <= {int, float}:
+            raise LayerclaimsError(f"{where} has no list of numbers as long as the first. Mend it.")
+    return np.array([cell for _, cell in cells]), Keys.of(path, sheet, ids)
+
+
+def _beside(path: Path, ids: bool) -> Keys | None:
+    """The keys that an .npz file holds beside its embeddings."""
+    if path.suffix == ".npz":
+        with states.reading(path), np.load(path, allow_pickle=False) as archive:
+            for name in (name for name in states.KEYS[not ids :] if name in archive.files):
+                found = archive[name]
+                texts = np.char.decode(found) if found.dtype.kind == "S" else found
+                return Keys(name == "ids", list(map(text_of, texts.ravel().tolist())))
+    return None
+
+
+def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulus]) -> NDArray[Any]:
+    """Each stimulus's row of the array. Rows that no stimulus needs are passed over."""
+    what = "id" if keys.by_id else "text"
+    key = "id" if keys.by_id else "prompt and text"
+    remedy = f"Give each the {key} that `layerclaims stimuli` lists."
+    if len(keys.names) != len(array):
+        raise LayerclaimsError(
+            f"{path}: has {len(array):,} embeddings and {len(keys.names):,} keys. {remedy}"
+        )
+    places: dict[str, int] = {}
+    for row, name in enumerate(keys.names):
+        first = places.setdefault(name, row)
+        if first != row and (keys.by_id or not np.allclose(array[first], array[row], 1e-3, 1e-4)):
+            raise LayerclaimsError(
+                f"{path}: rows {first + 1} and {row + 1} share the {what} {name!r:.80}. {remedy}"
+            )
+    found, takers = np.empty(len(stimuli), int), np.full(len(array), -1)
+    for place, each in enumerate(stimuli):
+        spellings = keys.spellings(each)
+        if (row := next((places[s] for s in spellings if s in places), -1)) < 0:
+            raise LayerclaimsError(
+                f"{path}: lacks the {what} {spellings[0]!r:.80}, of {each.where}. {remedy}"
+            )
+        other = stimuli[takers[row]] if takers[row] >= 0 else each
+        if (other.text, other.prompt or "") != (each.text, each.prompt or ""):
+            raise LayerclaimsError(
+                f"{path}: row {row + 1} would serve both {other.where} and {each.where}. {remedy}"
+            )
+        found[place], takers[row] = row, place
+    return found
+
+
+def _as_bytes(path: Path, array: NDArray[Any], integers: Integers | None) -> tuple[int, Integers]:
+    """What to add to make whole numbers unsigned bytes, and what those bytes are."""
+    low, high, some = array.min(), array.max(), array[:: len(array) // 10_000 + 1]
+    is_signed = array.dtype == np.int8 or low < 0
+    if low < -128 or high > (127 if is_signed else 255):
+        raise LayerclaimsError(
+            f"{path}: holds whole numbers that are not bytes. Save them as floats."
+        )
+    if integers is None and (not is_signed or np.mean(np.abs(some.astype(int)) > 96) > _FAR):
+        raise LayerclaimsError(
+            f"{path}: its bytes may be packed bits. Pass --integers bits if each holds eight "
+            "dimensions, or --integers values if each holds one."
+        )
+    return 128 * int(is_signed), integers or Integers.VALUES
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    states: States  # of one layer
+    dtype: str
+
+    @classmethod
+    def keyed(
+        cls,
+        path: Path,
+        array: NDArray[Any] | None,
+        key_file: Path | None,
+        integers: Integers | None,
+        stimuli: Sequence[Stimulus],
+        pooling: str,
+    ) -> "Embeddings":
+        """From an array of shape (texts, width), or with none from the table at `path`."""
+        ids, keys = stimuli[0].id is not None, None
+        if array is None:
+            array, keys = _from_table(path, ids)
+        if key_file:
+            keys = Keys.of(key_file, _key_table(key_file, ids), ids)
+        if not (keys := keys or _beside(path, ids)):
+            raise LayerclaimsError(
+                f"{path}: has the shape {array.shape}, so it holds plain embeddings, and nothing "
+                "says whose each is. Pass --keys with a table of their texts or ids, or save an "
+                ".npz file that also has the array `texts` or `ids`."
+            )
+        rows, stored = _rows(path, array, keys, stimuli), array
+        if array.dtype.kind not in "fiu":
+            raise LayerclaimsError(
+                f"{path}: holds {array.dtype}. Save floats, int8 or packed bits."
+            )
+        shift, kind = (0, None) if array.dtype.kind == "f" else _as_bytes(path, array, integers)
+        if integers and not kind:
+            raise LayerclaimsError(f"{path}: holds floats. Drop --integers, or save it as bytes.")
+
+        def read(chosen: NDArray[Any], *_: object) -> NDArray[Any]:
+            found = stored[rows[chosen]]
+            if kind is Integers.BITS:
+                found = (
+                    2.0 * np.unpackbits((found.astype(int) + shift).astype(np.uint8), axis=1) - 1
+                )
+            elif kind:
+                found = found.astype(int) + shift - 128
+            return np.asarray(found, np.float32)[:, None]
+
+        names = {None: array.dtype.name, Integers.VALUES: "int8", Integers.BITS: "binary"}
+        return cls(States(read, (pooling,), 0, read(np.arange(1)).shape[-1]), names[kind])
+
+
+def _key_table(path: Path, ids: bool) -> Sheet:
+    either = Column("the key", None, (*(_ID.usual if ids else ()), *_TEXT.usual))
+    return Sheet.read(path, [either], Dialect(), _KEYS)

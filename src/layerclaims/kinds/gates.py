@@ -1,0 +1,155 @@
+"""What explains a gate on an embedding model: the cheapest option that passes, and the trade."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layerclaims._words import number
+from layerclaims.kinds.options import Option
+from layerclaims.registration.claims import ClaimSpec
+from layerclaims.report import charts
+from layerclaims.report.exhibits import Chart, Table
+from layerclaims.stats import resampling
+from layerclaims.stats.estimate import Estimate
+from layerclaims.study import Model, Study
+from layerclaims.verdicts.judging import judge
+from layerclaims.verdicts.quorum import Verdict, combine
+
+Settings = dict[str, Any]
+_SCOPE = ("name", "metric", "segment")  # the settings that say what is measured, and not how served
+
+
+def candidates(study: Study, claim: str) -> list[Model]:
+    members = study.registration.members(study.registration.claims[claim]).values()
+    named = set(itertools.chain(*members))
+    found = [model for model in study.selected if model.id in named or not model.registered]
+    for model in (each for candidate in found for each in (candidate, candidate.baseline)):
+        if not model.level:
+            raise model.missing()
+    return found
+
+
+def subjects(study: Study, claim: str) -> Iterator[tuple[str, Model, Settings]]:
+    """Each candidate on each set of the claim: a name for the two, and the settings."""
+    spec = study.registration.claims[claim]
+    by_set = {each.get("name"): each for each in map(spec.settings_for, reversed(spec.part_names))}
+    for model in candidates(study, claim):
+        for name, settings in reversed(by_set.items()):
+            yield f"{model.label} on {name}" if len(by_set) > 1 else model.label, model, settings
+
+
+def scope(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key in _SCOPE}
+
+
+def _served(option: Option) -> Settings:
+    return {key: value for key, value in option._asdict().items() if value is not False}
+
+
+@dataclass(frozen=True)
+class Gate:
+    """One kind's statistics. Each takes a model and, by keyword, a claim's settings."""
+
+    kept: Callable[[Model, str | None], list[Option]]
+    quality: Callable[..., Estimate]
+    change_from_baseline: Callable[..., Estimate]
+
+    def _judged(
+        self, model: Model, spec: ClaimSpec, part: str, options: list[Option]
+    ) -> list[tuple[Verdict, Estimate]]:
+        own = scope(spec.settings_for(part))
+        changes = [self.change_from_baseline(model, **own, **_served(each)) for each in options]
+        if defined := [place for place, each in enumerate(changes) if each.draws is not None]:
+            together = resampling.simultaneous(
+                Estimate.stack([changes[place] for place in defined])
+            )
+            for place, widened in zip(defined, together, strict=True):
+                changes[place] = widened
+        return [(judge(spec.criterion, each).verdict, each) for each in changes]
+
+    def cheapest(self, study: Study, claim: str) -> Table:
+        spec, rows, leads = study.registration.claims[claim], [], []
+        first = scope(spec.settings_for(spec.part_names[0]))
+        for model in candidates(study, claim):
+            options = sorted(
+                self.kept(model, first.get("name")), key=lambda o: (o.bytes, o.layer, o.rescore)
+            )
+            parts = [self._judged(model, spec, part, options) for part in spec.part_names]
+            verdicts = [combine((v for v, _ in own), "all") for own in zip(*parts, strict=True)]
+            for option, verdict, (_, change) in zip(options, verdicts, parts[0], strict=True):
+                score = float(self.quality(model, **first, **_served(option)))
+                ends = (
+                    change.note
+                    if change.low is None
+                    else f"[{number(change.low)}, {number(change.high)}]"
+                )
+                figures = number(score), number(float(change)), ends
+                rows.append(
+                    [model.label, option.bytes, *option[:2], option.storage, *figures, verdict]
+                )
+            passing = (o for o, v in zip(options, verdicts, strict=True) if v is Verdict.SUPPORTED)
+            leads.append(
+                f"The cheapest option of {model.label} that passes is {best}: {best.bytes:,} bytes "
+                f"for each vector, against {options[-1].bytes:,}."
+                if (best := next(passing, None))
+                else f"None of the {len(options)} options of {model.label} passes, allowing "
+                "for so many tries."
+            )
+        shown = f" The figures are of {spec.part_names[0]}, and an option must pass on every part."
+        return Table(
+            [
+                "Model",
+                "Bytes",
+                "Layer",
+                "Width",
+                "Precision",
+                "Score",
+                "Change",
+                "Interval",
+                "Verdict",
+            ],
+            rows,
+            "Each option against the baseline as it is served, cheapest first. An option is "
+            f"supported if {spec.criterion.describe()}. The intervals are widened to hold for all "
+            "the options at once, so trying many does not make a pass likelier."
+            + shown
+            * (len(spec.part_names) > 1),
+            " ".join(leads),
+        )
+
+    def tradeoff(self, study: Study, claim: str) -> Chart:
+        spec, models = study.registration.claims[claim], candidates(study, claim)
+        own = scope(spec.settings_for(spec.part_names[0]))
+        figure, panels = charts.panels(len(models), 2, 3.1 * len(models), sharey=True)
+        for model, by_bytes, by_depth in zip(models, panels[::2], panels[1::2], strict=True):
+            kept = self.kept(model, own.get("name"))
+            full = {option.layer: option.width for option in sorted(kept)}
+            for index, storage in enumerate(sorted({option.storage for option in kept})):
+                alike = [option for option in kept if option.storage == storage]
+                last = [option for option in alike if option.layer == model.blocks]
+                whole = [option for option in alike if option.width == full[option.layer]]
+                for axes, options, field in ((by_bytes, last, "bytes"), (by_depth, whole, "layer")):
+                    scores = Estimate.stack(
+                        [self.quality(model, **own, **_served(o)) for o in options]
+                    )
+                    charts.curve(axes, [getattr(o, field) for o in options], scores, index, storage)
+            for axes in (by_bytes, by_depth):
+                if np.isfinite(baseline := float(self.quality(model.baseline, **own))):
+                    charts.reference(axes, baseline, "the baseline")
+            by_bytes.set(
+                title=f"{model.label}: the last layer",
+                xlabel="Bytes for each vector",
+                ylabel=own.get("metric", "Score"),
+            )
+            charts.logarithmic(by_bytes, "x")
+            by_depth.set_title("At full width")
+            charts.by_layer(by_depth, "")
+        charts.legend(figure, 3)
+        return Chart(
+            figure,
+            "Quality against the size of a vector, and against depth. A band is the 95% interval "
+            "of one score; that of a difference is narrower, as it is paired.",
+        )
