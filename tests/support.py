@@ -188,3 +188,108 @@ class Project:
     def cells(self):
         with (self.latest / "cells.csv").open(encoding="utf-8", newline="") as file:
             return list(csv.DictReader(file))
+
+
+TEXTS = """\
+format = 1
+title = "Tiny texts"
+baseline = "b"
+
+[stimuli]
+kind = "texts"
+
+[stimuli.sets.own]
+file = "rows.csv"
+group = "group"
+vectors = [-1]
+
+[stimuli.probes.p]
+set = "own"
+label = "label"
+penalty = 10
+permutations = 19
+
+[analysis]
+resamples = 100
+
+[cohorts.tiny]
+models = ["a"]
+
+[claims.readable]
+statement = "It can be read."
+status = "registered"
+criterion = { above = 0.5 }
+"""
+
+RETRIEVAL = """\
+format = 1
+title = "Tiny search"
+baseline = "b"
+
+[stimuli]
+kind = "retrieval"
+widths = [4]
+
+[stimuli.sets.own]
+documents = "documents.csv"
+queries = "queries.csv"
+judgements = "judgements.csv"
+
+[analysis]
+resamples = 200
+min_queries = 5
+
+[cohorts.tiny]
+models = ["a"]
+
+[claims.no-worse]
+statement = "No worse."
+status = "registered"
+must_hold = true
+parts = "sets"
+criterion = { above = -0.1, interval = true }
+"""
+
+
+def csv_of(header, rows):
+    return "\n".join([header, *(",".join(map(str, row)) for row in rows)]) + "\n"
+
+
+ROWS = csv_of(
+    "text,word,group,label,size,fold,start,end,other",
+    [
+        (
+            f"the w{i % 5} of {i}",
+            f"w{i % 5}",
+            f"g{i // 2:02}",
+            i % 2,
+            i / 4,
+            i // 14,
+            0,
+            3,
+            f"a w{i % 5} {i}",
+        )
+        for i in range(40)
+    ],
+)
+SEARCH = {
+    "documents.csv": csv_of(
+        "id,text,extra", [(f"{i:03}", f"doc {i} t{i % 7}", f"x{i}") for i in range(40)]
+    ),
+    "queries.csv": csv_of(
+        "id,text,topic,extra",
+        [(f"q{i:02}", f"ask {i} t{i % 7}", "ab"[i % 2], f"y{i}") for i in range(21)],
+    ),
+    "judgements.csv": csv_of(
+        "query_id,document_id,relevance,extra",
+        [(f"q{i:02}", f"{i + 20 * j:03}", (2, i % 3 - 1)[j], 1) for i in range(20) for j in (0, 1)],
+    ),
+}
+
+
+def start(folder, registration, files):
+    project = Project(folder, registration)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    return project

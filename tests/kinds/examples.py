@@ -5,7 +5,7 @@ An edit is (old text, new text, whether it makes a fixture stale). test_every_ki
 
 from typing import NamedTuple
 
-from support import PAIRS, TEMPLATES
+from support import PAIRS, RETRIEVAL, ROWS, SEARCH, TEMPLATES, TEXTS
 
 STALE, FRESH = True, False
 
@@ -30,9 +30,24 @@ ANALYSIS = {
     ),
     "analysis.min_points": add("analysis", "min_points = 3", FRESH),
 }
-ROWS = [f"first {i},second {i},{i % 6},{i % 2},third {i},{i % 3}" for i in range(12)]
-TABLE = "\n".join(["sentence1,sentence2,score,label,extra,vote", *ROWS])
+PAIRED = [f"first {i},second {i},{i % 6},{i % 2},third {i},{i % 3}" for i in range(12)]
+TABLE = "\n".join(["sentence1,sentence2,score,label,extra,vote", *PAIRED])
 SET = "stimuli.sets.own"
+PROBE, MEASUREMENT, VIEW = "stimuli.probes.p", "stimuli.measurements.m", "stimuli.views.v"
+MEASURE = "def f(states, k=1):\n    return k * states[:, 0, 0]\n\ng = f\n"
+THREE = 'documents = "documents.csv"\nqueries = "queries.csv"\njudgements = "judgements.csv"'
+DIALECT = {
+    "stimuli.sets.delimiter": add(SET, "delimiter = ','", FRESH),
+    "stimuli.sets.quotes": add(SET, "quotes = false", FRESH),
+    "stimuli.sets.decimal": add(SET, "decimal = '.'", FRESH),
+    "stimuli.sets.sheet": add(SET, "sheet = 'one'", FRESH),
+}
+BEIR = {
+    "beir/corpus.jsonl": '{"_id": "1", "text": "one"}',
+    "beir/queries.jsonl": '{"_id": "1", "text": "which"}',
+    "beir/qrels/test.tsv": "query-id\tcorpus-id\tscore\n1\t1\t1",
+    "beir/qrels/dev.tsv": "query-id\tcorpus-id\tscore\n1\t1\t1",
+}
 
 EXAMPLES = {
     "templates": Example(
@@ -74,10 +89,10 @@ EXAMPLES = {
                 "header = false\nlabel = '1'\ncolumns.label = 4",
                 STALE,
             ),
-            "stimuli.sets.delimiter": add(SET, "delimiter = ','", FRESH),
-            "stimuli.sets.quotes": add(SET, "quotes = false", FRESH),
-            "stimuli.sets.decimal": add(SET, "decimal = '.'", FRESH),
-            "stimuli.sets.sheet": add(SET, "sheet = 'one'", FRESH),
+            **DIALECT,
+            "stimuli.layers": add("stimuli", "layers = [1]", STALE),
+            "stimuli.precisions": add("stimuli", "precisions = ['int8']", STALE),
+            "stimuli.sets.segment": add(SET, "segment = 'vote'", FRESH),
             "stimuli.sets.score_range": ("[0, 5]", "[0, 10]", STALE),
             "stimuli.sets.labels": add(SET, "labels = { 0 = 0, 1 = 1 }", STALE),
             "stimuli.sets.skip_unscored": add(SET, "skip_unscored = true", FRESH),
@@ -90,5 +105,119 @@ EXAMPLES = {
             "stimuli.sets.vectors_for": add(SET, "vectors_for = ['b']", STALE),
         },
         ["the pairs of pairs.csv"],
+    ),
+    "texts": Example(
+        f"""{TEXTS}
+[{MEASUREMENT}]
+function = "measure.py:f"
+set = "own"
+
+[stimuli.sets.second]
+file = "other.csv"
+header = true
+""",
+        {"rows.csv": ROWS, "other.csv": ROWS.replace("the", "any"), "measure.py": MEASURE},
+        [
+            ("rows.csv", "of 3,", "of three,"),
+            ("rows.csv", "g01,1", "g01,0"),
+            ("measure.py", "k=1", "k=2"),
+        ],
+        {
+            **DIALECT,
+            "stimuli.layers": add("stimuli", "layers = [1, 2]", STALE),
+            "stimuli.bos": add("stimuli", "bos = false", STALE),
+            "stimuli.chat": add("stimuli", "chat = ['a']", STALE),
+            "stimuli.sets.file": ('"rows.csv"', '"other.csv"', STALE),
+            "stimuli.sets.header": ("header = true", "header = false", STALE),
+            "stimuli.sets.text": add(SET, "text = 'other'", STALE),
+            "stimuli.sets.target": add(SET, "target = 'word'", STALE),
+            "stimuli.sets.span": add(SET, "span = ['start', 'end']", STALE),
+            "stimuli.sets.group": ('group = "group"', "group = 'word'", STALE),
+            "stimuli.sets.vectors": ("vectors = [-1]", "vectors = 'all'", STALE),
+            "stimuli.sets.dimension": add(SET, "dimension = true", STALE),
+            "stimuli.probes.set": ('set = "own"\nlabel', "set = 'second'\nlabel", STALE),
+            "stimuli.probes.label": ('label = "label"', "label = 'size'", STALE),
+            "stimuli.probes.penalty": ("penalty = 10", "", STALE),
+            "stimuli.probes.folds": add(PROBE, "folds = 'fold'", STALE),
+            "stimuli.probes.permutations": ("= 19", "= 0", STALE),
+            "stimuli.probes.control": add(PROBE, "control = 'word'", STALE),
+            "stimuli.probes.transfer": add(PROBE, "transfer = ['second']", STALE),
+            "stimuli.measurements.function": ("py:f", "py:g", STALE),
+            "stimuli.measurements.set": (':f"\nset = "own"', ':f"\nset = "second"', STALE),
+            "stimuli.measurements.settings": add(MEASUREMENT, "settings.k = 2", STALE),
+            "stimuli.measurements.files": add(MEASUREMENT, "files = ['other.csv']", STALE),
+            "stimuli.measurements.models": add(MEASUREMENT, "models = ['b']", STALE),
+        },
+        ["the 40 rows of rows.csv", "19 shuffles", "measure.py:f"],
+    ),
+    "retrieval": Example(
+        f"""{RETRIEVAL}
+[{VIEW}]
+
+[stimuli.sets.beir]
+folder = "beir"
+
+[stimuli.sets.table]
+file = "table.csv"
+header = true
+""".replace('parts = "sets"\n', ""),
+        {
+            **SEARCH,
+            **BEIR,
+            **{
+                f"other-{name}": text.replace("t1", "t9").replace(",2,", ",3,")
+                for name, text in SEARCH.items()
+            },
+            **{
+                name.replace("beir", "other"): text.replace("one", "two")
+                for name, text in BEIR.items()
+            },
+            "table.csv": "query,document,grade,x,y\nq,d,1,2,3",
+            "other.csv": "query,document,grade\nq,e,1",
+            "bare.csv": "q,e,1",
+        },
+        [("documents.csv", "doc 3 ", "doc three "), ("judgements.csv", "q03,003,2", "q03,003,1")],
+        {
+            **DIALECT,
+            "analysis.min_queries": ("min_queries = 5", "min_queries = 7", FRESH),
+            "stimuli.layers": add("stimuli", "layers = 'all'", STALE),
+            "stimuli.widths": ("[4]", "[3]", STALE),
+            "stimuli.precisions": add("stimuli", "precisions = ['binary']", STALE),
+            "stimuli.rescore": add("stimuli", "rescore = 2", STALE),
+            "stimuli.depth": add("stimuli", "depth = 10", STALE),
+            "stimuli.sets.corpus": (THREE, "corpus = 'scifact'", STALE),
+            "stimuli.sets.folder": ('folder = "beir"', "folder = 'other'", STALE),
+            "stimuli.sets.split": add("stimuli.sets.beir", "split = 'dev'", FRESH),
+            "stimuli.sets.documents": ('"documents.csv', '"other-documents.csv', STALE),
+            "stimuli.sets.queries": ('"queries.csv', '"other-queries.csv', STALE),
+            "stimuli.sets.judgements": ('"judgements.csv', '"other-judgements.csv', STALE),
+            "stimuli.sets.file": ("table.csv", "other.csv", STALE),
+            "stimuli.sets.header": (
+                'table.csv"\nheader = true',
+                'bare.csv"\nheader = false',
+                STALE,
+            ),
+            "stimuli.sets.columns.query_id": add(
+                "stimuli.sets.table", "columns.query_id = 'x'", STALE
+            ),
+            "stimuli.sets.columns.document_id": add(
+                "stimuli.sets.table", "columns.document_id = 5", STALE
+            ),
+            "stimuli.sets.columns.query": add(SET, "columns.query = 'extra'", STALE),
+            "stimuli.sets.columns.title": add(SET, "columns.title = 'extra'", STALE),
+            "stimuli.sets.columns.document": add(SET, "columns.document = 'extra'", STALE),
+            "stimuli.sets.columns.relevance": add(SET, "columns.relevance = 'extra'", STALE),
+            "stimuli.sets.skip_empty": add(SET, "skip_empty = true", FRESH),
+            "stimuli.sets.group": add(SET, "group = 'topic'", FRESH),
+            "stimuli.sets.segment": add(SET, "segment = 'topic'", FRESH),
+            "stimuli.sets.sample": add(SET, "sample = 30", STALE),
+            "stimuli.sets.hard_negatives": add(SET, "hard_negatives = 2", STALE),
+            "stimuli.views.layer": add(VIEW, "layer = 1", STALE),
+            "stimuli.views.centred": add(VIEW, "centred = true", STALE),
+            "stimuli.views.dimensions": add(VIEW, "dimensions = [2, 4]", STALE),
+            "stimuli.views.random": add(VIEW, "random = 2", STALE),
+            "stimuli.views.equalised": add(VIEW, "equalised = 2", STALE),
+        },
+        ["each query of beir", "its own documents"],
     ),
 }

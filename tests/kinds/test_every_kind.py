@@ -6,8 +6,9 @@ import zlib
 
 import numpy as np
 import pytest
+import support
 from kinds.examples import EXAMPLES
-from support import Project, layerclaims, quiet
+from support import layerclaims, quiet
 
 from layerclaims import open_study
 from layerclaims.commands import scaffold, status
@@ -15,6 +16,7 @@ from layerclaims.commands.locking import lock
 from layerclaims.errors import StaleEvidence
 from layerclaims.kinds import KINDS
 from layerclaims.registration.base import Section
+from layerclaims.registration.layers import Span
 from layerclaims.registration.schema import Registration
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -30,7 +32,7 @@ def test_it(claim, model{layer}):
 
 def keys(annotation, path=""):
     """The dotted keys of a schema, without the names that a user chooses."""
-    if isinstance(annotation, type) and issubclass(annotation, Section):
+    if isinstance(annotation, type) and issubclass(annotation, Section) and annotation is not Span:
         return {
             key
             for name, field in annotation.model_fields.items()
@@ -50,10 +52,7 @@ def extract(project):
 
 
 def start(folder, kind):
-    project = Project(folder, EXAMPLES[kind].registration)
-    for name, text in EXAMPLES[kind].files.items():
-        (folder / name).write_text(text)
-    return project
+    return support.start(folder, EXAMPLES[kind].registration, EXAMPLES[kind].files)
 
 
 @every_kind

@@ -1,0 +1,301 @@
+"""Retrieval, from users' files and embeddings to the gate."""
+
+import io
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import pytrec_eval
+from scipy import stats
+from support import PAIRS, RETRIEVAL, ROOT, SEARCH, Project, csv_of, needs_mirror, quiet, start
+
+from layerclaims import LayerclaimsError, pairs, retrieval
+from layerclaims.commands import evidence
+from layerclaims.evidence import downloads
+from layerclaims.kinds.retrieval import reading
+from layerclaims.kinds.retrieval.corpora import CORPORA
+
+DOCUMENTS, QUERIES, GRADES = (
+    pd.read_csv(io.StringIO(text), dtype={"id": str, "document_id": str})
+    for text in SEARCH.values()
+)
+QRELS = {
+    q: dict(zip(own.document_id, own.relevance, strict=True))
+    for q, own in GRADES.groupby("query_id")
+}
+RNG = np.random.default_rng(0)
+D = RNG.standard_normal((40, 16)).astype(np.float32)
+Q = D[:20] + 1.5 * RNG.standard_normal((20, 16)).astype(np.float32)
+IDS, VECTORS = [*DOCUMENTS.id, *QUERIES.id[:20]], np.vstack([D, Q])
+THREE = 'documents = "documents.csv"\nqueries = "queries.csv"\njudgements = "judgements.csv"'
+
+
+@pytest.fixture
+def own(tmp_path):
+    return start(tmp_path, RETRIEVAL, SEARCH)
+
+
+def embed(project, name="a", file="e.npz", options=None, **arrays):
+    if arrays:
+        np.savez(project.root / file, **arrays)
+    evidence.import_states(
+        project.study.model(name), project.root / file, None, {}, quiet(), **options or {}
+    )
+    return project.study.model(name)
+
+
+def unit(x):
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def ndcg(scores, queries=slice(None), allowed=None):
+    """trec_eval's mean nDCG@10 of a matrix of scores."""
+    run = {
+        q: {
+            d: float(s)
+            for d, s in zip(DOCUMENTS.id, row, strict=True)
+            if not allowed or d in allowed[q]
+        }
+        for q, row in zip(QUERIES.id[:20][queries], scores[queries], strict=True)
+    }
+    found = pytrec_eval.RelevanceEvaluator(QRELS, {"ndcg_cut.10"}).evaluate(run)
+    return pytest.approx(np.mean([each["ndcg_cut_10"] for each in found.values()]))
+
+
+def test_every_option_scores_as_trec_eval_does_on_sentence_transformers_codes(own):
+    quantize = pytest.importorskip("sentence_transformers").quantize_embeddings
+    own.edit(
+        "widths = [4]", 'widths = [8]\nprecisions = ["int8", "binary"]\nrescore = 2\ndepth = 10'
+    )
+    model = embed(own, embeddings=VECTORS, ids=IDS)
+    for width in (8, 16):
+        q, d = unit(Q[:, :width]), unit(D[:, :width])
+        q8, d8 = (quantize(each, "int8", calibration_embeddings=d).astype(int) for each in (q, d))
+        hamming = np.sum((q[:, None] > 0) != (d > 0), axis=-1)
+        for precision, scores, stored in (
+            ("float32", q @ d.T, d),
+            ("int8", q8 @ d8.T, d8 * np.ptp(d, axis=0)),
+            ("binary", -hamming, d > 0),
+        ):
+            assert retrieval.quality(model, "own", "ndcg@10", -1, width, precision).value == ndcg(
+                scores
+            )
+            found = {
+                name: set(DOCUMENTS.id[np.argsort(row, stable=True)[-20:]])
+                for name, row in zip(QRELS, scores, strict=True)
+            }
+            rescored = retrieval.quality(model, width=width, precision=precision, rescore=True)
+            assert rescored.value == ndcg(q @ stored.T, allowed=found)
+
+
+def test_views_overlap_and_wins_are_their_definitions(own):
+    own.edit(THREE, f"{THREE}\nhard_negatives = 2")
+    own.extend(
+        '[stimuli.views]\nc = { centred = true, dimensions = ["50%", "100%"] }\ne.equalised = 2'
+    )
+    model, full = embed(own, embeddings=VECTORS, ids=IDS), unit(Q) @ unit(D).T
+    centred = unit((Q - D.mean(0))[:, 8:]) @ unit((D - D.mean(0))[:, 8:]).T
+    assert retrieval.quality(model, view="c").value == ndcg(centred)
+    assert retrieval.quality(model, view="e").value == ndcg(
+        sum(unit(Q[:, s]) @ unit(D[:, s]).T for s in (slice(8), slice(8, 16)))
+    )
+    shared = [
+        len(set(a[-10:]) & set(b[-10:]))
+        for a, b in zip(full.argsort(), centred.argsort(), strict=True)
+    ]
+    assert retrieval.quality(model, metric="overlap@10", view="c").value == pytest.approx(
+        np.mean(shared) / 10
+    )
+    found, wins = own.study.kind.collection("own"), []
+    for query, places in enumerate(found.negatives):
+        negatives = [int(found.documents[place].id) for place in places]
+        relevant = [int(d) for d, grade in QRELS[f"q{query:02}"].items() if grade > 0]
+        assert {each % 7 for each in negatives} == {query % 7}  # they share its rarest word
+        assert not set(negatives) & set(relevant)
+        wins.append(np.mean(full[query, relevant][:, None] > full[query, negatives]))
+    np.testing.assert_allclose(retrieval.by_query(model, metric="wins"), wins)
+
+
+def test_beirs_folder_and_trecs_qrels_are_the_same_collection_as_the_tables(own):
+    before = own.study.kind.data_digests()
+    (own.root / "beir/qrels").mkdir(parents=True)
+    corpus = DOCUMENTS.assign(title="doc", text=DOCUMENTS.text.str[4:])
+    for name, table in {"corpus": corpus, "queries": QUERIES}.items():
+        table = table.rename(columns={"id": "_id"})[::-1]
+        table.to_json(own.root / f"beir/{name}.jsonl", orient="records", lines=True)
+    GRADES.iloc[:, :3].to_csv(
+        own.root / "beir/qrels/test.tsv",
+        sep="\t",
+        index=False,
+        header=["query-id", "corpus-id", "score"],
+    )
+    (own.root / "qrels").write_text(
+        "".join(f"{q} 0  {d}\t{g}\r\n" for q, d, g, _ in GRADES.to_numpy())
+    )
+    own.edit("judgements.csv", "qrels")
+    assert own.study.kind.data_digests() == before
+    own.edit(THREE.replace("judgements.csv", "qrels"), 'folder = "beir"')
+    assert own.study.kind.data_digests() == before
+
+
+def test_one_table_is_ranked_within_each_query(own):
+    table = GRADES.assign(query="ask " + GRADES.query_id, document="doc " + GRADES.document_id)
+    table[["query", "document", "relevance"]].to_excel(own.root / "table.xlsx", index=False)
+    own.edit(THREE, 'file = "table.xlsx"')
+    names = [f"{'ask' if 'q' in each else 'doc'} {each}" for each in IDS]
+    model = embed(own, embeddings=VECTORS, texts=names)
+    assert retrieval.quality(model).value == ndcg(unit(Q) @ unit(D).T, allowed=QRELS)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("judgements.csv", "q07,007", "q07,7", "row 16 judges the document '7'.*007 is not 7"),
+        ("judgements.csv", "q07,007", "q99,007", "row 16 judges the query 'q99'"),
+        (
+            "judgements.csv",
+            "q07,027",
+            "q07,007",
+            "row 17 grades a document 0.*earlier row grades 2",
+        ),
+        ("judgements.csv", "007,2", "007,high", "row 16 has the relevance 'high'"),
+        ("documents.csv", "008,", "007,", "row 10 repeats the id '007' of row 9"),
+        ("documents.csv", "doc 7 t0", " ", "row 9 has no text.*skip_empty"),
+        ("queries.csv", "ask 7 t0", "", "row 9 has no text"),
+        ("queries.csv", "q08,", ",", "row 10 has no id"),
+    ],
+)
+def test_a_bad_row_is_named(own, file, old, new, message):
+    own.edit(old, new, own.root / file)
+    with pytest.raises(LayerclaimsError, match=f"{file}: {message}"):
+        own.study.kind.stimuli()
+
+
+def test_too_many_documents_are_refused(own, monkeypatch):
+    monkeypatch.setattr(reading, "DOCUMENTS", reading.DOCUMENTS._replace(rows=39))
+    with pytest.raises(LayerclaimsError, match=r"documents\.csv: has more than 39 rows"):
+        own.study.kind.stimuli()
+
+
+def test_queries_with_nothing_relevant_are_counted_and_not_scored(own):
+    own.edit("q00,000,2", "q00,000,0", own.root / "judgements.csv")
+    model = embed(own, embeddings=VECTORS, ids=IDS)
+    assert retrieval.quality(model).value == ndcg(unit(Q) @ unit(D).T, slice(1, None))
+    for said in ("1 of 21 queries have no judgement", "1 of 21 queries have no relevant document"):
+        assert said in " ".join(model.flags())
+
+
+def test_embeddings_are_found_by_their_keys_in_any_order_and_file(own):
+    expected, order = ndcg(unit(Q) @ unit(D).T), RNG.permutation(60)
+    table = pd.DataFrame({"id": IDS, "text": [*DOCUMENTS.text, *QUERIES.text[:20]]}).iloc[order]
+    np.save(own.root / "e.npy", VECTORS[order])
+    table[["id"]].to_csv(own.root / "keys.csv", index=False)
+    table = table.assign(embedding=VECTORS[order].tolist())
+    table.drop(columns="id").to_json(own.root / "e.jsonl", orient="records", lines=True)
+    table.to_parquet(own.root / "e.parquet")
+    for file, options in {
+        "e.npy": {"keys": own.root / "keys.csv"},
+        "e.jsonl": {},
+        "e.parquet": {},
+    }.items():
+        assert retrieval.quality(embed(own, file=file, options=options)).value == expected
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"e": VECTORS}, "nothing says whose each is"),
+        ({"e": VECTORS[1:], "ids": IDS[1:]}, "lacks the id 'document:000', of .*row 2"),
+        ({"e": VECTORS[1:], "ids": IDS}, "59 embeddings and 60 keys"),
+        ({"e": VECTORS, "ids": [IDS[1], *IDS[1:]]}, "rows 1 and 2 share the id '001'"),
+        ({"e": VECTORS * np.nan, "ids": IDS}, "not finite"),
+        ({"e": VECTORS, "ids": np.array(IDS, object)}, "no pickled objects"),
+        ({"e": np.packbits(VECTORS > 0, axis=1), "ids": IDS}, "may be packed bits"),
+        (
+            {"e": (np.packbits(VECTORS > 0, axis=1) - 128).astype(np.int8), "ids": IDS},
+            "packed bits",
+        ),
+    ],
+)
+def test_doubtful_embeddings_are_refused(own, arrays, message):
+    with pytest.raises(LayerclaimsError, match=message):
+        embed(own, **arrays)
+
+
+def test_an_id_that_a_query_and_a_document_share_must_say_which(own):
+    for file in ("queries.csv", "judgements.csv"):
+        own.edit("q00,", "000,", own.root / file)
+    with pytest.raises(LayerclaimsError, match="would serve both"):
+        embed(own, e=VECTORS, ids=IDS)
+    model = embed(own, e=VECTORS, ids=[each.replace("q00", "query:000") for each in IDS])
+    assert retrieval.quality(model).value == ndcg(unit(Q) @ unit(D).T)
+
+
+def test_bytes_are_read_as_values_or_as_bits(own):
+    values, packed = (30 * VECTORS).round().astype(np.int8), np.packbits(VECTORS > 0, axis=1)
+    cosines = unit(values[40:] * 1.0) @ unit(values[:40] * 1.0).T
+    assert retrieval.quality(embed(own, e=values, ids=IDS)).value == ndcg(cosines)
+    for stored in (packed, (packed - 128).astype(np.int8)):
+        model = embed(own, options={"integers": "bits"}, e=stored, ids=IDS)
+        assert retrieval.quality(model).value == ndcg(np.sign(Q) @ np.sign(D).T)
+        assert "its states are in binary" in model.flags()
+
+
+def test_the_gate_fails_on_the_one_segment_that_got_worse_and_says_how(preloaded, pytester):
+    own = start(pytester.path, RETRIEVAL.replace(THREE, f'{THREE}\nsegment = "topic"'), SEARCH)
+    scaffold = ROOT / "src/layerclaims/scaffolds/retrieval-gate/tests/claims/test_retrieval_gate.py"
+    own.tests.write_text(scaffold.read_text().replace("non-inferior", "no-worse"))
+    worse = Q * np.where(np.arange(20) % 2, -1, 1)[:, None]
+    embed(own, "b", e=VECTORS, ids=IDS)
+    model = embed(own, "a", e=np.vstack([D, worse]), ids=IDS)
+    assert pytester.runpytest("-p", "no:hypothesispytest").ret == 1
+    cells = {cell["part"]: cell["verdict"] for cell in own.cells()}
+    assert cells == {"own": "not supported", "own: a": "supported", "own: b": "not supported"}
+    before, after = (ndcg(unit(q) @ unit(D).T, slice(1, None, 2)).expected for q in (Q, worse))
+    summary = (own.latest / "summary.md").read_text("utf-8")
+    for said in (f"{after:.4f} against {before:.4f}", f"{after - before:.4g}", "above -0.1"):
+        assert said in summary
+    _, query, _, _, _, first = retrieval.regressions(model.study, "no-worse").rows[0]
+    assert first.startswith(f"{(worse @ unit(D).T)[int(query.split()[1])].argmax():03}: doc")
+
+
+def test_the_cheapest_option_is_the_smallest_that_passes(own):
+    own.edit("widths = [4]", 'widths = [1, 16]\nprecisions = ["binary"]')
+    padded = np.hstack([VECTORS, np.zeros((60, 48), np.float32)])
+    for name in "ab":
+        embed(own, name, e=padded, ids=IDS)
+    lead = retrieval.cheapest(own.study, "no-worse").lead
+    assert "16 dimensions, float32: 64 bytes for each vector, against 256" in lead
+
+
+def test_pairs_take_an_exit_layer_a_precision_a_segment_and_keyed_embeddings(tmp_path):
+    own, scores = Project(tmp_path, PAIRS), RNG.integers(0, 6, 60)
+    rows = [(f"first {i:03}", f"second {i:03}", scores[i], "xy"[i % 2]) for i in range(60)]
+    (tmp_path / "pairs.csv").write_text(csv_of("sentence1,sentence2,score,language", rows))
+    own.edit("slices = 3", 'slices = 2\nlayers = [1]\nprecisions = ["binary"]')
+    own.edit("dimensions = true", 'segment = "language"')
+    own.edit("must_hold = true", 'parts = "sets"')
+    states = RNG.standard_normal((120, 3, 16)).astype(np.float32)
+    model, (a, b) = own.add("a", states), np.split(states, 2)
+    assert own.study.registration.claims["no-worse"].part_names == ["own", "own: x", "own: y"]
+    agree = np.sum(np.sign(a * b)[1::2, 1, :8], axis=1)
+    found = pairs.quality(model, width=8, layer=1, precision="binary", segment="y")
+    assert found.value == pytest.approx(stats.spearmanr(agree, scores[1::2])[0])
+    texts = [row[side] for side in (0, 1) for row in rows]
+    found = pairs.quality(embed(own, "b", e=states[::-1, 2], texts=texts[::-1]))
+    assert found.value == pytest.approx(
+        stats.spearmanr(np.sum(unit(a[:, 2]) * unit(b[:, 2]), 1), scores)[0]
+    )
+    assert len(pairs.cheapest(own.study, "no-worse").rows) == 8
+
+
+@needs_mirror
+def test_scifact_is_pinned_by_its_content_whatever_the_archives_line_ends(tmp_path):
+    with zipfile.ZipFile(tmp_path / "scifact.zip", "w") as archive:
+        for path in reading.in_folder(downloads.mirror() / "scifact", "test"):
+            text = path.read_text("utf-8").replace("\n", "\r\n")
+            archive.writestr(str(path.relative_to(downloads.mirror())), text)
+    assert CORPORA["scifact"].download.is_genuine(tmp_path / "scifact.zip")
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "scifact.zip").read_bytes()[:9999])
+    assert not CORPORA["scifact"].download.is_genuine(tmp_path / "cut.zip")

@@ -1,0 +1,291 @@
+"""Labelled texts, from a user's table to each statistic."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import spatial, stats
+from sklearn import metrics
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import ROWS, TEXTS, start
+
+from layerclaims import LayerclaimsError, MissingEvidence, texts, trends
+from layerclaims.kinds.texts import spans
+
+TABLE = pd.read_csv(io.StringIO(ROWS))
+STATES = np.random.default_rng(0).standard_normal((40, 3, 8)).astype(np.float32) + 1
+STATES[:, 2, 0] += 4 * TABLE.label.to_numpy()
+PEER, FOLDS = make_pipeline(StandardScaler(), Ridge(10)), PredefinedSplit(np.arange(40) // 2 % 5)
+
+
+@pytest.fixture
+def own(tmp_path):
+    return start(tmp_path, TEXTS, {"rows.csv": ROWS})
+
+
+def rewrite(project, table):
+    table.to_csv(project.root / "rows.csv", index=False)
+
+
+def test_the_table_and_the_states_are_in_the_files_order(own):
+    model = own.add("a", STATES)
+    pd.testing.assert_frame_equal(texts.table(own.study, "own"), TABLE)
+    np.testing.assert_allclose(texts.states(model, "own", 2), STATES[:, 2], rtol=1e-3)
+    with pytest.raises(MissingEvidence, match="`vectors`"):
+        texts.states(model, "own", 1)
+
+
+@pytest.mark.parametrize(
+    ("label", "metric", "score"),
+    [
+        ("label", "auc", metrics.roc_auc_score),
+        ("label", "accuracy", lambda y, scores: np.mean((scores > 0.5) == y)),
+        ("size", "r2", metrics.r2_score),
+        ("fold", "r2", metrics.r2_score),  # a few whole numbers are a quantity, and classes too
+        ("fold", "auc", metrics.roc_auc_score),
+        ("word", "accuracy", lambda y, scores: np.mean(y.argmax(1) == scores.argmax(1))),
+    ],
+)
+def test_a_probe_is_scikit_learns_with_each_group_in_the_fold_of_its_sorted_place(
+    own, label, metric, score
+):
+    own.edit('label = "label"', f'label = "{label}"')
+    is_many = label != "label" and metric != "r2"
+    y = (pd.get_dummies(TABLE[label]) if is_many else TABLE[label]).to_numpy(float)
+    expected = [score(y, cross_val_predict(PEER, x, y, cv=FOLDS)) for x in STATES.swapaxes(0, 1)]
+    np.testing.assert_allclose(texts.probe(own.add("a", STATES), "p", metric), expected, atol=1e-5)
+
+
+def test_transfer_and_the_direction_are_of_the_probe_fitted_on_all_rows(own):
+    (own.root / "second.csv").write_text(ROWS.replace("the ", "not "))
+    own.extend('[stimuli.sets.second]\nfile = "second.csv"\ngroup = "group"')
+    own.edit("penalty", 'transfer = ["second"]\npenalty')
+    model, fitted = own.add("a", np.vstack([STATES, -STATES])), PEER.fit(STATES[:, 2], TABLE.label)
+    found = texts.probe(model, "p", "auc", on="second")[2]
+    assert found.value == metrics.roc_auc_score(TABLE.label, fitted.predict(-STATES[:, 2])) < 0.1
+    np.testing.assert_allclose(
+        texts.direction(model, "p", 2)[0], fitted[1].coef_ / fitted[0].scale_, atol=1e-5
+    )
+    assert (texts.probe(model, "p", "auc")[2] - found).low > 0.5  # the same groups, so paired
+
+
+def test_the_best_layer_is_tested_against_each_shuffles_own_best(own):
+    model = own.add("a", STATES)
+    auc, null = texts.probe(model, "p", "auc"), texts.shuffled(model, "p", "auc")
+    assert (texts.best_layer(model, "p", "auc").pvalue, auc.pvalue[2]) == (0.05, 0.05)
+    noise = texts.best_layer(model, "p", "auc", [0, 1])
+    assert noise.pvalue == (1 + np.sum(null[:2].max(axis=0) >= auc.value[:2].max())) / 20 > 0.05
+
+
+def test_a_perfect_probe_still_has_an_interval(own):
+    states = STATES.copy()
+    states[:, 2, 0] += 99 * TABLE.label.to_numpy()
+    found = texts.probe(own.add("a", states), "p", "accuracy")[2]
+    assert (found.value, found.low) == (
+        1,
+        pytest.approx(stats.binomtest(20, 20).proportion_ci().low),
+    )
+
+
+def test_a_probe_that_only_knows_the_word_is_not_selective(own):
+    rewrite(own, TABLE.assign(label=TABLE.word.isin(["w0", "w3"])))
+    own.edit("penalty", 'control = "word"\npenalty')
+    identity = pd.get_dummies(TABLE.word).to_numpy(float)
+    model = own.add("a", np.stack([identity, identity[:, [0, 3]].sum(1)[:, None] * np.ones(5)], 1))
+    assert list(texts.probe(model, "p", "r2") > 0.8) == [True, True]
+    by_word, by_label = texts.selectivity(model, "p", "r2").value
+    assert abs(by_word) < 0.1 < by_label
+
+
+def test_a_repeated_text_joins_its_groups_and_cannot_span_two_folds(own):
+    rewrite(own, TABLE.assign(text=TABLE.text.replace("the w4 of 39", "the w0 of 0")))
+    rows, folds = own.study.kind.rows("own"), own.study.kind.probers()["p"].folds
+    assert len(set(folds[rows.file_order][[0, 1, 38, 39]])) == 1
+    own.edit("penalty", 'folds = "fold"\npenalty')
+    with pytest.raises(LayerclaimsError, match="row 40 shares its group or its text with row 2"):
+        own.study.kind.stimuli()
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("rows.csv", lambda table, path: table.iloc[::-1, ::-1].to_csv(path, encoding="utf-8-sig")),
+        ("rows.csv", lambda table, path: table.to_csv(path, sep=";", decimal=",", index=False)),
+        ("rows.csv", lambda table, path: table.astype({"label": bool}).to_csv(path, index=False)),
+        ("rows.xlsx", lambda table, path: table.to_excel(path, startrow=2, index=False)),
+        ("rows.jsonl", lambda table, path: table.to_json(path, orient="records", lines=True)),
+        ("rows.parquet", lambda table, path: table.astype({"label": float}).to_parquet(path)),
+    ],
+)
+def test_a_table_however_it_is_saved_keeps_its_lock_and_its_fixture(own, name, save):
+    before, digests = texts.probe(own.add("a", STATES), "p", "auc"), own.study.kind.data_digests()
+    save(TABLE, own.root / name)
+    own.edit("rows.csv", name)
+    assert own.study.kind.data_digests() == digests
+    assert texts.probe(own.study.model("a"), "p", "auc") == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("of 3,w3", "of 3,w", "row 5 lacks its target 'w'"),
+        ("w3 of 3,", "w3 w3,", "row 5 has its target 'w3' 2 times"),
+        ("the w3 of 3,", ",", "row 5 has no text"),
+        ("w3,g01,1", "w3,,1", "row 5 has no group"),
+        ("w3,g01,1", "w3,g01,", "row 5 has no label"),
+        ("w3,g01,1", "w3,g01,N/A", "row 5 has the label 'N/A', among numbers"),
+        ("w3,g01,1", 'w3,g01,"1,250"', "row 5 has the label '1,250', whose comma"),
+        ("w3 of 3,", "w3, of 3,", "row 5 has 10 fields"),
+        ("text,", "phrase,", "no header names 'text'. Set text"),
+        (",label,", ",class,", "is the column for label, 'label'"),
+    ],
+)
+def test_a_bad_row_is_named(own, old, new, message):
+    own.edit("vectors", 'target = "word"\nvectors')
+    own.edit(old, new, own.root / "rows.csv")
+    with pytest.raises(LayerclaimsError, match=f"rows.csv.*{message}"):
+        own.study.kind.stimuli()
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "start"),
+    [
+        ("concatenate a cat's", "cat", 14),
+        ("私は猫が好き", "猫", 2),
+        ("रामायण राम", "राम", 7),
+        ("C++ or C+", "C++", 0),
+        ("in New York.", "New York", 3),
+    ],
+)
+def test_a_target_is_a_whole_word_in_any_script(text, word, start):
+    assert spans.of_word("", text, word) == (start, start + len(word))
+
+
+def test_a_span_follows_its_text_through_trimming_and_composition():
+    assert spans.of_characters("", "  cafe\u0301 noir", (8, 12), "noir") == (5, 9)
+    for ends in ((8, 11), (8, 13), ("a", 3)):
+        with pytest.raises(LayerclaimsError, match="Count from 0"):
+            spans.of_characters("", "  cafe\u0301 noir", ends, "noir")
+
+
+def test_geometry_by_layer_and_a_layer_that_was_not_read(own):
+    own.edit("vectors", 'target = "word"\ndimension = true\nvectors')
+    own.edit('kind = "texts"', 'kind = "texts"\nlayers = [1, 2]')
+    model, x = own.add("a", STATES), STATES[:, 1].astype(float)
+    by_word = [
+        1 - spatial.distance.pdist(x[TABLE.word == w], "cosine").mean() for w in set(TABLE.word)
+    ]
+    _, first, second = np.sort(spatial.distance.cdist(x, x)).T[:3]
+    for statistic, expected in {
+        texts.anisotropy: 1 - spatial.distance.pdist(x, "cosine").mean(),
+        texts.self_similarity: np.mean(by_word),
+        texts.intrinsic_dimension: 1 / np.log(second / first).mean(),
+        texts.participation_ratio: np.trace(np.cov(x.T)) ** 2 / np.sum(np.cov(x.T) ** 2),
+    }.items():
+        found = statistic(model)
+        np.testing.assert_allclose(found.value[:2], [np.nan, expected], rtol=1e-5)
+        assert found.low[1] < found.high[1]
+        assert "only these layers were read: 1 and 2" in found.note
+
+
+def test_rsa_against_a_circle_a_matrix_and_a_frame_and_cka_of_a_rotation(own):
+    model, days = own.add("a", STATES), TABLE.fold.to_numpy()
+    circle = np.minimum(*((sign * (days[:, None] - days)) % 4 for sign in (1, -1)))
+    cosines = spatial.distance.pdist(texts.states(model), "cosine")
+    expected = stats.spearmanr(cosines, spatial.distance.squareform(circle))[0]
+    frame = pd.DataFrame([[0, 1, 2], [1, 0, 1], [2, 1, 0]]).loc[[1, 2, 0], [2, 0, 1]]
+    for given in (
+        {"against": "fold", "period": 4},
+        {"distances": circle},
+        {"against": "fold", "distances": frame},
+    ):
+        assert texts.rsa(model, "own", -1, **given).value == pytest.approx(expected)
+    with pytest.raises(LayerclaimsError, match=r"shape \(40, 40\)"):
+        texts.rsa(model, "own", -1, distances=frame)
+    rotated = own.add("b", 3 * STATES @ stats.ortho_group.rvs(8, random_state=0))
+    assert texts.cka(model, "own", -1, other=rotated).value == pytest.approx(1, abs=1e-5)
+
+
+def test_a_users_statistic_is_paired_with_the_sets_own(own):
+    model = own.add("a", STATES)
+    within_groups = texts.resample(own.study, "own", np.mean, TABLE.label)  # each has a 0 and a 1
+    assert (within_groups.low, within_groups.high) == (0.5, 0.5)
+    assert (texts.anisotropy(model)[1] - within_groups).low is not None
+    with pytest.raises(LayerclaimsError, match="40 rows"):
+        texts.resample(own.study, "own", np.mean, STATES.T)
+
+
+def test_a_trend_has_a_cell_for_each_layer_of_the_shallowest_model(preloaded, pytester):
+    own = start(pytester.path, TEXTS.replace('["a"]', '["a", "b", "c"]'), {"rows.csv": ROWS})
+    own.edit(
+        "criterion = { above = 0.5 }", 'criterion = { above = 0 }\nper = "cohort"\nlayers = "all"'
+    )
+    own.extend("[models]\na.numbers.step = 1000\nb.numbers.step = 10\nc.numbers.step = 20")
+    states = [(STATES + 2)[:, [0, 0, 1, 1, 2]], STATES, STATES + 1]
+    cohort = [own.add(name, each) for name, each in zip("abc", states, strict=True)]
+    own.tests.write_text(
+        "import pytest\nfrom layerclaims import texts, trends\n"
+        "@pytest.mark.claim('readable')\ndef test_it(claim, cohort, layer):\n"
+        "    claim.check(trends.slope(cohort, 'step', texts.anisotropy)[layer])"
+    )
+    pytester.runpytest("-p", "no:hypothesispytest").assert_outcomes(passed=4)
+    cosines = [
+        [1 - spatial.distance.pdist(STATES[:, n] + k, "cosine").mean() for n in range(3)]
+        for k in (2, 0, 1)
+    ]
+    expected = np.polyfit(np.log10([1000, 10, 20]), cosines, 1)[0]
+    np.testing.assert_allclose([float(cell["value"]) for cell in own.cells()], expected, rtol=1e-5)
+    assert trends.curve(cohort, "step", texts.anisotropy).labels == (
+        "step 10",
+        "step 20",
+        "step 1000",
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            "def f(states):\n    return states[99]",
+            r'(?s)No states were lost.*measure.py", line 2, in f.*IndexError',
+        ),
+        ("def f(states:", "SyntaxError"),
+        ("def g(): pass", "unknown function 'f'"),
+        ("def f(state): pass", "did you mean 'states'"),
+        ("def f(): return {'x': [float('nan')]}", "finite numbers"),
+        ("def f(rows): return rows.text", "finite numbers"),
+        ("def f(model): pass", "imported states do not bring"),
+    ],
+)
+def test_a_faulty_measurement_is_explained(own, body, message):
+    own.extend('[stimuli.measurements.m]\nfunction = "measure.py:f"\nset = "own"')
+    (own.root / "measure.py").write_text(body)
+    with pytest.raises(LayerclaimsError, match=message):
+        own.add("a", STATES)
+
+
+def test_a_measurement_gets_aligned_rows_and_states_and_never_runs_in_a_claim(own):
+    own.extend('[stimuli.measurements.m]\nfunction = "measure.py:f"\nset = "own"\nsettings.k = 3')
+    (own.root / "measure.py").write_text(
+        "import pathlib\npathlib.Path(__file__).with_name('ran').touch()\n"
+        "def f(rows, states, k):\n    return {'x': k * states[:, 1, 0] + rows['size'], 'n': 7}"
+    )
+    own.add("a", STATES)
+    (own.root / "ran").unlink()
+    model = own.study.model("a")
+    np.testing.assert_allclose(
+        texts.measurement(model, "m", "x"), 3 * STATES[:, 1, 0] + TABLE["size"]
+    )
+    assert texts.measurement(model, "m", "n").tolist() == 7
+    assert not (own.root / "ran").exists()
+
+
+def test_the_size_that_is_announced_is_the_fixtures(own):
+    own.edit("vectors = [-1]", 'vectors = "all"\ntarget = "word"')
+    arrays = own.add("a", np.tile(STATES, 40)).arrays()
+    size = sum(each.nbytes for each in arrays.values())
+    assert own.study.kind.size("a", 2, 320)[0] == pytest.approx(size, rel=0.05)

@@ -1,0 +1,91 @@
+"""Search, measures and quantising against trec_eval, sentence-transformers and plain loops."""
+
+import math
+
+import numpy as np
+import pytest
+import pytrec_eval
+from hypothesis import given
+from hypothesis import strategies as st
+
+from layerclaims import Estimate
+from layerclaims.kinds.retrieval.collection import Collection, Entry
+from layerclaims.stats import ranking, resampling
+from layerclaims.stats.quantising import Quantiser
+
+seeds = st.integers(0, 10**6)
+
+
+@given(seeds, st.sampled_from([1, 3, 10, 50]), st.integers(1, 9))
+def test_the_measures_are_trec_evals_with_ties_and_any_grades(seed, k, blocks):
+    rng = np.random.default_rng(seed)
+    names = [*map(str, rng.choice(200, 27, replace=False)), "007", "é", "Z"]
+    vectors = {name: rng.integers(-1, 2, 3).astype(np.float32) for name in [*names, *"abcd"]}
+    qrels = {q: {str(d): int(rng.integers(-1, 4)) for d in rng.choice(names, 6)} for q in "abcd"}
+    qrels = {query: own | {names[0]: 1} for query, own in qrels.items()}
+    grades = {(query, d): grade for query, own in qrels.items() for d, grade in own.items()}
+    sides = ([Entry(name, "", 0) for name in side] for side in (names, "abcd"))
+    found = Collection.of(*sides, grades, ("", ""))
+    documents, queries = (
+        np.array([vectors[e.id] for e in s]) for s in (found.documents, found.queries)
+    )
+    lists, relevant = ranking.search(queries, np.array_split(documents, blocks), k), found.relevant
+    ranked = ranking.Ranked(
+        relevant.owners, relevant.grades, ranking.ranks_in(lists, *relevant[:2])
+    )
+
+    run = {q: {d: float(vectors[q] @ vectors[d]) for d in names} for q in "abcd"}
+    measures = {f"ndcg_cut.{k}", f"recall.{k}", f"map_cut.{k}", "recip_rank"}
+    theirs = pytrec_eval.RelevanceEvaluator(qrels, measures).evaluate(run)
+    for name, ours in {
+        "ndcg_cut": ranked.ndcg,
+        "recall": ranked.recall,
+        "map_cut": ranked.map,
+    }.items():
+        np.testing.assert_allclose(ours(k), [theirs[q][f"{name}_{k}"] for q in "abcd"])
+    reciprocal = np.array([theirs[q]["recip_rank"] for q in "abcd"])
+    np.testing.assert_allclose(ranked.mrr(k), reciprocal * (reciprocal >= 1 / k))
+
+
+@given(seeds, st.integers(1, 12))
+def test_listed_pairs_are_scored_and_ordered_as_a_sort_would(seed, depth):
+    rng = np.random.default_rng(seed)
+    queries, vectors = (rng.integers(-2, 3, (n, 3)).astype(np.float32) for n in (3, 15))
+    owners, documents = np.divmod(rng.permutation(45)[:25], 15)
+    scores = ranking.pair_scores(queries, np.array_split(vectors, 4), owners, documents)
+    for query, places in enumerate(ranking.best_of(owners, documents, scores, 3, depth)):
+        own = sorted((-queries[query] @ vectors[d], d) for d in documents[owners == query])
+        assert list(documents[places[places >= 0]]) == [d for _, d in own[:depth]]
+
+
+def test_bm25_is_its_formula():
+    documents, query = ["The cat sat", "cat, CAT and dog", "a dog", "?"], "cat dog cat mouse"
+    words = [["the", "cat", "sat"], ["cat", "cat", "and", "dog"], ["a", "dog"], []]
+
+    def term(word, own):
+        having, count = sum(word in each for each in words), own.count(word)
+        idf = math.log(1 + (4 - having + 0.5) / (having + 0.5))
+        return idf * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * len(own) / 2.25))
+
+    expected = [sum(term(word, own) for word in query.split()) for own in words]
+    np.testing.assert_allclose(*ranking.bm25([query], documents), expected)
+
+
+def test_codes_are_those_of_sentence_transformers():
+    quantize = pytest.importorskip("sentence_transformers").quantize_embeddings
+    documents, queries = np.random.default_rng(0).standard_normal((2, 200, 16)).astype(np.float32)
+    documents[:, 0] = queries[:5, 1] = 0
+    int8, binary = (Quantiser.calibrated(p, np.split(documents, 4)) for p in ("int8", "binary"))
+    assert np.array_equal(
+        int8.codes(queries), quantize(queries, "int8", calibration_embeddings=documents)
+    )
+    assert np.array_equal(
+        binary.codes(queries) > 0, np.unpackbits(quantize(queries, "ubinary"), axis=1)
+    )
+
+
+@pytest.mark.parametrize(("distinct", "reach"), [(1, 1.96), (10, 2.80)])  # by Šidák's formula
+def test_simultaneous_intervals_widen_with_the_number_of_independent_tries(distinct, reach):
+    draws = np.tile(np.random.default_rng(0).standard_normal((distinct, 20_000)), (3, 1))
+    found = resampling.simultaneous(Estimate.from_percentiles(np.zeros(len(draws)), draws))
+    np.testing.assert_allclose([-found.low, found.high], reach, atol=0.1)
