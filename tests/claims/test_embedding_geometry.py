@@ -331,6 +331,11 @@ def test_truncation_lowers_the_cosine_of_contradictions(claim, model):
     claim.check(shivendu.gain(model, -cosine, claim.settings["up_to"]))
 
 
+@pytest.mark.claim("last-slice-helps-ranking")
+def test_the_last_slice_helps_to_rank_pairs(claim, model):
+    claim.check(pairs.quality(model, STSB) - pairs.quality(model, STSB, **claim.settings))
+
+
 @pytest.mark.claim("truncation-by-task")
 def test_truncation_tells_pairs_apart_better(claim, model):
     if claim.settings["by"] == "auc":

@@ -3,6 +3,9 @@
 import pytest
 
 from layerclaims import retrieval
+from layerclaims.replications import shivendu
+
+EXHIBITS = shivendu.RETRIEVAL_EXHIBITS
 
 
 @pytest.mark.claim("middle-layer")

@@ -14,9 +14,11 @@ from layerclaims.replications.shivendu.analyses import (
 )
 from layerclaims.replications.shivendu.calibration import coverage, false_positives
 from layerclaims.replications.shivendu.figures import EXHIBITS
+from layerclaims.replications.shivendu.retrieval_figures import RETRIEVAL_EXHIBITS
 
 __all__ = [
     "EXHIBITS",
+    "RETRIEVAL_EXHIBITS",
     "agreement",
     "coverage",
     "dot_shares",
