@@ -7,6 +7,7 @@ import pytest
 from support import ROOT
 
 import layerclaims
+from layerclaims.evidence import states
 from layerclaims.kinds import KINDS
 from layerclaims.registration.base import Section
 
@@ -58,8 +59,9 @@ def test_outside_its_folder_nothing_names_a_kind():
     for path in sources("kinds", "replications", "scaffolds", "studies.py", "__init__.py"):
         named = [name for name in imports(path) if name[:2] == ["layerclaims", "kinds"]]
         assert named == [["layerclaims", "kinds", "KINDS"]] * (path.name == "project.py"), path
+        kinds = KINDS.keys() - (states.KEYS if path.name == "states.py" else ())  # arrays' names
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            assert not (isinstance(node, ast.Constant) and node.value in KINDS), path
+            assert not (isinstance(node, ast.Constant) and node.value in kinds), path
 
 
 def test_nothing_imports_a_replication():

@@ -61,15 +61,15 @@ def test_the_participation_ratio_is_that_of_scikit_learns_spectrum(seed, width):
 
 
 @given(seeds, widths)
-def test_neighbour_ratios_are_scikit_learns_and_a_repeat_counts_once(seed, width):
+def test_two_nn_uses_scikit_learns_neighbours_and_a_repeat_counts_once(seed, width):
     first, second = NearestNeighbors(n_neighbors=2).fit(x := cloud(seed, width)).kneighbors()[0].T
-    found = pairwise.neighbour_ratios(np.vstack([x, x[:2] * (1 + 1e-7)]))
-    np.testing.assert_allclose(found, [*np.log(second / first), np.nan, np.nan], atol=1e-8)
+    found = pairwise.intrinsic_dimension(np.vstack([x, x[:2] * (1 + 1e-7)]), np.arange(20))
+    assert found.value == pytest.approx(1 / np.log(second / first).mean())
 
 
 def test_two_nn_finds_a_flat_sheet_in_many_dimensions():
     sheet = np.random.default_rng(0).random((1500, 2)) @ cloud(0, 40, rows=2)
-    assert 1 / pairwise.neighbour_ratios(sheet).mean() == pytest.approx(2, abs=0.15)
+    assert pairwise.intrinsic_dimension(sheet, np.arange(1500)).value == pytest.approx(2, abs=0.15)
 
 
 @given(seeds)
@@ -105,8 +105,10 @@ def test_a_standard_error_is_near_the_spread_over_fresh_samples(statistic):
         return statistic(own * np.arange(1, 7) + 2, units)
 
     sample, draws = Sample(("x",), "", 120, 200, 0, groups=units), [fresh() for _ in range(120)]
-    errors = [sample.of_terms(each).se for each in draws[:30]]
-    assert np.mean(errors) == pytest.approx(np.std([each.value for each in draws]), rel=0.2)
+    variances = [sample.variance(each.influence) - each.excess for each in draws]
+    assert np.sqrt(np.mean(variances)) == pytest.approx(
+        np.std([each.value for each in draws]), rel=0.2
+    )
 
 
 def test_a_constant_layer_or_too_few_groups_is_undefined():

@@ -24,6 +24,12 @@ class Terms(NamedTuple):
     excess: Array  # the second-order variance, which the sum of squared influences counts twice
     influence: Array  # (..., rows), which sums to zero
 
+    def among(self, some: Array, rows: int) -> "Terms":
+        """These terms of some rows, as those of all."""
+        influence = np.zeros(rows)
+        influence[some] = self.influence
+        return self._replace(influence=influence)
+
     @classmethod
     def undefined(cls, rows: int) -> "Terms":
         return cls(floats(np.nan), floats(np.nan), floats(np.nan), np.full(rows, np.nan))
@@ -139,6 +145,20 @@ def _hsic(x: Array, y: Array, units: Array) -> Array:
     )
 
 
+def _without_each(parts: Array, units: Array) -> Array:
+    """A sum over all pairs with each unit left out in turn, from each row's part of it."""
+    return floats(parts.sum() - 2 * np.bincount(units, parts))
+
+
+def _jackknifed(without: Array, units: Array) -> Array:
+    """Each row's influence, from a statistic with each unit left out.
+
+    A derivative would understate that of a far row on a statistic of fourth moments.
+    """
+    effects = np.nan_to_num(np.nanmean(without) - without) * (1 - 1 / len(without))
+    return floats((effects / np.bincount(units))[units])
+
+
 def cka(x: Array, y: Array, units: Array) -> Terms:
     """Linear CKA (Kornblith et al. 2019), from the unbiased HSIC of Song et al. (2012)."""
     if is_constant(x) or is_constant(y):
@@ -150,13 +170,11 @@ def cka(x: Array, y: Array, units: Array) -> Terms:
     scale, few = np.sqrt(xx.sum() * yy.sum()), few_rows(units)
     value = floats(xy.sum() / scale)
 
-    def effect(both: Array, first: Array, second: Array) -> Array:
-        return floats(both / scale - value / 2 * (first / xx.sum() + second / yy.sum()))
-
     k, m = x[few] @ x[few].T, y[few] @ y[few].T
-    return Terms(
-        value, value, _excess(effect(k * m, k * k, m * m), few, units), 2 * effect(xy, xx, yy)
-    )
+    kernel = k * m / scale - value / 2 * (k * k / xx.sum() + m * m / yy.sum())
+    xy, xx, yy = (_without_each(each, units) for each in (xy, xx, yy))
+    without = ratio(xy, np.sqrt(np.maximum(xx * yy, 0)))
+    return Terms(value, value, _excess(kernel, few, units), _jackknifed(without, units))
 
 
 def log_participation(vectors: Array, units: Array) -> Terms:
@@ -168,28 +186,36 @@ def log_participation(vectors: Array, units: Array) -> Terms:
     value = geometry.participation_ratio(x @ x.T if n < x.shape[1] else x.T @ x)
     trace = norms.mean() - _sums(x, units).sum() / others.sum()
     centre = trace**2 * (others.sum() - 2 * n) / squares.sum()
-    influence = 2 * (norms / norms.sum() - 1 / n - squares / squares.sum() + others / others.sum())
+    traces = (norms.sum() - np.bincount(units, norms)) / (n - np.bincount(units))
+    without = ratio(
+        traces**2 * _without_each(others, units), np.maximum(_without_each(squares, units), 0)
+    )
+    influence = _jackknifed(np.log(np.where(without > 0, without, np.nan)), units)
     kernel = (x[few] @ x[few].T) ** 2 / squares.sum() - 1 / others.sum()
     return Terms(np.log(value), np.log(centre), _excess(kernel, few, units), influence)
 
 
-def neighbour_ratios(vectors: Array) -> Array:
-    """The logarithm of each row's distance to its second neighbour over that to its first.
+def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
+    """The TwoNN dimension (Facco et al. 2017), by maximum likelihood. A repeat counts once.
 
-    One over their mean is the TwoNN dimension (Facco et al. 2017). A repeated vector counts once,
-    and its other rows get NaN.
+    It is one over the mean logarithm of a row's distance to its second neighbour over that to its
+    first. Neighbours share a distance, so their covariance is a negative `excess`.
     """
-    x, found = vectors - vectors.mean(axis=0), np.full(len(vectors), np.nan)
+    x = vectors - vectors.mean(axis=0)
     norms = np.einsum("rw,rw->r", x, x)
     squared = norms + norms[:, None] - 2 * x @ x.T
     same = squared <= _ROUNDING**2 * np.einsum("rw,rw->r", vectors, vectors)
-    distinct = np.flatnonzero(~np.tril(same, -1).any(axis=1))
-    if len(distinct) >= 3:
-        squared = squared[np.ix_(distinct, distinct)]
-        np.fill_diagonal(squared, np.inf)
-        first, second = np.partition(squared, 1, axis=1)[:, :2].T
-        found[distinct] = np.log(second / first) / 2
-    return found
+    if len(distinct := np.flatnonzero(~np.tril(same, -1).any(axis=1))) < 3:
+        return Terms.undefined(len(x))
+    squared, own = squared[np.ix_(distinct, distinct)], units[distinct]
+    np.fill_diagonal(squared, np.inf)
+    rows, nearest = np.arange(len(distinct))[:, None], np.argpartition(squared, 1, axis=1)[:, :2]
+    logs = np.diff(np.log(squared[rows, nearest]))[:, 0] / 2
+    value, influence = ratio(1, logs.mean()), np.zeros(len(x))
+    influence[distinct] = effects = value**2 * (logs.mean() - logs) / len(logs)
+    linked = np.zeros(squared.shape, bool)
+    linked[rows, nearest] = linked[nearest, rows] = own[nearest] != own[:, None]
+    return Terms(value, value, -np.maximum(effects @ (linked @ effects), 0), influence)
 
 
 def self_similarity(vectors: Array, words: Array, contexts: Array) -> Array:

@@ -14,7 +14,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import Origin, Origins
+from layerclaims.stats.origins import TAILS, Origin, Origins
 from layerclaims.stats.pairwise import Terms, unit_sums
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
@@ -142,9 +142,21 @@ class Sample:
         scaled = influence * np.where(variance == 0, 0, scale)[..., None]
         return self.estimate(lambda weights: centre[..., None] + scaled @ (weights - 1).T)
 
+    def _for_heavy_tails(self, influence: Array) -> Array:
+        """How much further to reach if a few units give most of the variance (Satterthwaite)."""
+        squares, most = unit_sums(influence.T, self.units).T ** 2, max(len(self._sizes) - 1, 2)
+        freedom = ratio(2 * most * squares.mean(axis=-1) ** 2, squares.var(axis=-1))
+        (origin,) = self.origins()
+        allowed = max(origin.effective - 1, 2)  # which the interval already allows for
+        reaches = special.stdtrit(
+            [np.fmin(freedom, allowed), np.full_like(freedom, allowed)], TAILS[1]
+        )
+        return floats(reaches[0] / reaches[1])
+
     def of_terms(self, terms: Terms) -> Estimate:
         """A statistic over every two rows, with its second-order variance counted once."""
         variance = np.maximum(self.variance(terms.influence) - terms.excess, terms.excess)
+        variance = variance * self._for_heavy_tails(terms.influence) ** 2
         found = self.linearised(terms.centre, terms.influence, variance)
         return found if found.draws is None else replace(found, value=terms.value)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.kinds.texts.stored import by_layer, prefix, rows_of, sample_of, unread
-from layerclaims.stats.arrays import Array, ratio
+from layerclaims.stats import resampling
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.pairwise import Terms
 from layerclaims.study import Model
@@ -39,18 +39,6 @@ def anisotropy(model: Model, name: str | None = None, standardised: bool = False
     return _of_terms(model, name, f"anisotropy/{_scaling(standardised)}")
 
 
-def _defined(values: Array) -> Array:
-    """The rows that have a value at some layer."""
-    return np.asarray(~np.isnan(values).all(axis=0))
-
-
-def _mean(values: Array, shares: Array, weights: Array) -> Array:
-    """Each layer's mean of the rows' values that are not NaN."""
-    return ratio(
-        np.nan_to_num(values * shares) @ weights.T, (~np.isnan(values) * shares) @ weights.T
-    )
-
-
 @memoise
 def self_similarity(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:
     """By layer, the mean cosine of a target word with itself in other texts (Ethayarajh 2019).
@@ -61,10 +49,12 @@ def self_similarity(model: Model, name: str | None = None, standardised: bool = 
     key = f"{prefix(model.study, name)}/self-similarity/{_scaling(standardised)}"
     values = by_layer(model, key, "Give the set a `target` or a `span`, and extract again.")
     types = rows_of(model.study, name).types
-    if not (used := _defined(values)).any():
+    if not (used := np.asarray(~np.isnan(values).all(axis=0))).any():
         return Estimate(values[:, 0], note="no target word is in two different texts")
-    sample, shares = sample_of(model.study, name, by_word=True), 1 / np.bincount(types)[types]
-    found = sample.estimate(lambda weights: _mean(values[:, used], shares[used], weights), used)
+    sample, shares = sample_of(model.study, name, by_word=True), 1 / np.bincount(types)[types[used]]
+    found = sample.estimate(
+        lambda weights: resampling.mean(values[:, used], weights * shares), used
+    )
     return replace(found, note=found.note or unread(model))
 
 
@@ -75,13 +65,7 @@ def intrinsic_dimension(model: Model, name: str | None = None) -> Estimate:
     It is the dimension at the scale of nearest neighbours, so it depends on the number of rows.
     Of over 5,000, that many are used. A vector that is repeated counts once.
     """
-    logs = by_layer(model, f"{prefix(model.study, name)}/neighbours", _DIMENSION)
-    if not (used := _defined(logs)).any():
-        return Estimate(logs[:, 0], note="it needs three different vectors")
-    found = sample_of(model.study, name).estimate(
-        lambda weights: ratio(1, _mean(logs[:, used], np.ones(1), weights)), used
-    )
-    return replace(found, note=found.note or unread(model))
+    return _of_terms(model, name, "dimension", _DIMENSION)
 
 
 @memoise

@@ -143,8 +143,6 @@ def rsa(
     else:
         raise LayerclaimsError("rsa needs a column, perhaps with a period; or distances, without.")
     terms = pairwise.rsa(vectors(model, name, layer)[some], expected, rows.units[some])
-    influence = np.zeros(len(rows))
-    influence[some] = terms.influence
-    found = sample_of(model.study, name).of_terms(terms._replace(influence=influence))
+    found = sample_of(model.study, name).of_terms(terms.among(some, len(rows)))
     note = f"from {len(some):,} of the {len(rows):,} rows" if len(some) < len(rows) else ""
     return replace(found, note=found.note or note)

@@ -35,13 +35,13 @@ def geometry(vectors: Array, rows: Rows) -> Arrays:
             alike = pairwise.self_similarity(own, rows.types, rows.contexts)
             found[f"self-similarity/{scaling}"] = alike.astype(np.float32)
     if rows.spec.dimension:
-        some, logs = (
-            pairwise.first_rows(rows.units, NEIGHBOURS),
-            np.full(len(rows), np.nan, np.float32),
-        )
-        logs[some] = pairwise.neighbour_ratios(vectors[some]) if len(some) else ()
         found |= _stored("participation", pairwise.log_participation(vectors, rows.units))
-        found["neighbours"] = logs
+        terms = Terms.undefined(len(rows))
+        if len(some := pairwise.first_rows(rows.units, NEIGHBOURS)):
+            terms = pairwise.intrinsic_dimension(vectors[some], rows.units[some]).among(
+                some, len(rows)
+            )
+        found |= _stored("dimension", terms)
     return found
 
 
