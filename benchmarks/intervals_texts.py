@@ -45,7 +45,7 @@ size = { set = "rows", label = "size", penalty = 100, permutations = 39 }
 """
 
 
-def draw(rng, rows, each):
+def draw(rng, rows, each, skewed=False):
     """A table, and three layers whose labels are noise, weak and strong. Groups have `each`."""
     group = np.arange(rows) // each
 
@@ -59,6 +59,8 @@ def draw(rng, rows, each):
     common = noise(WIDTH)
     states = np.stack([0.7 * common + 0.7 * noise(WIDTH) for _ in range(3)], axis=1) * SPREAD
     states[..., 3] += size[:, None] * [0, 0.25, 0.9]
+    if skewed:  # the widest direction has a lognormal tail
+        states[..., 0] = 1.5 * np.exp(0.6 * states[..., 0])
     return table.assign(text=[f"w{g} {i}" for i, g in enumerate(group)]), states @ MIXING + 0.15
 
 
@@ -152,14 +154,14 @@ def two_nn(x):
 
 
 @functools.cache
-def geometric_truths(each):
+def geometric_truths(each, skewed):
     rng = np.random.default_rng(0)
-    table, states = draw(rng, 200_000, 1)
+    table, states = draw(rng, 200_000, 1, skewed)
     x, y, sizes = states[:, 2], states[:, 1], table["size"].to_numpy()
     covariance = np.cov(x.T, y.T)
     xx, xy, yy = covariance[:WIDTH, :WIDTH], covariance[:WIDTH, WIDTH:], covariance[WIDTH:, WIDTH:]
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
-    twos = draw(rng, 100_000, 2)[1][:, 2]
+    twos = draw(rng, 100_000, 2, skewed)[1][:, 2]
     twos /= np.linalg.norm(twos, axis=1, keepdims=True)
     return {
         "anisotropy": mean_cosine(x),
@@ -171,14 +173,14 @@ def geometric_truths(each):
         "RSA": stats.spearmanr(-np.sum(unit[1:] * unit[:-1], 1), np.abs(np.diff(sizes)))[0],
         "participation ratio": np.trace(xx) ** 2 / np.sum(xx**2),
         "intrinsic dimension": np.mean(
-            [two_nn(draw(rng, ROWS, each)[1][:, 2]) for _ in range(300)]
+            [two_nn(draw(rng, ROWS, each, skewed)[1][:, 2]) for _ in range(300)]
         ),
         "a user's median": np.median(x[:, 0]),
     }
 
 
-def geometry(root, rng, each):
-    table, states = draw(rng, ROWS, each)
+def geometry(root, rng, each, skewed=False):
+    table, states = draw(rng, ROWS, each, skewed)
     table["word"] = "w" + table.group.astype(str)
     keys = 'vectors = [1, 2], dimension = true, target = "word"'
     registration = SET.format(seed=rng.integers(1000), keys=keys)
@@ -197,7 +199,11 @@ def geometry(root, rng, each):
     }
     if each > 1:
         found["self-similarity"] = texts.self_similarity(model)[2]
-    return {name: holds(own, geometric_truths(each)[name]) for name, own in found.items()}
+    return {name: holds(own, geometric_truths(each, skewed)[name]) for name, own in found.items()}
+
+
+def skewed_geometry(root, rng, each):
+    return geometry(root, rng, each, skewed=True)
 
 
 def options(root, rng, each):
@@ -214,7 +220,7 @@ def options(root, rng, each):
     }
 
 
-PARTS = {part.__name__: part for part in (probes, nulls, geometry, options)}
+PARTS = {part.__name__: part for part in (probes, nulls, geometry, skewed_geometry, options)}
 simulations = int(sys.argv[1]) if sys.argv[1:] else 1000
 for name in sys.argv[2:] or PARTS:
     shares = {}
