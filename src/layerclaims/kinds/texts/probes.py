@@ -75,7 +75,20 @@ def _out_of_fold(model: Model, name: str, metric: str, *, control: bool) -> Esti
     ]
     shared = by_layer(model, f"{key}/shared")[:, task.metrics.index(chosen)]
     sample = sample_of(model.study, prober.probe.set)
-    return estimate(sample, chosen, by_layer(model, f"{key}/scores"), targets, shared)
+    scores = by_layer(model, f"{key}/scores")
+    if chosen != "auc":
+        return estimate(sample, chosen, scores, targets, shared)
+    # A fold with many positives is scored by a probe that saw few, which lowers the pooled AUC.
+    # The interval is of scores without that offset. A constant layer has none.
+    means = floats(
+        [targets[prober.folds != fold].mean(axis=0) for fold in range(prober.folds.max() + 1)]
+    )
+    offsets = means[prober.folds] * (np.ptp(scores, axis=1, keepdims=True) > 0)
+    found = estimate(sample, chosen, scores - offsets, targets, shared)
+    pooled = floats(
+        [probing.measure(chosen, each[:, None], targets[:, None])[0] for each in scores]
+    )
+    return replace(found, value=pooled)
 
 
 @memoise
