@@ -22,7 +22,7 @@ from rich.console import Console
 from scipy import spatial, stats
 from sklearn.metrics import r2_score, roc_auc_score
 
-from layerclaims import Estimate, open_study, texts, trends
+from layerclaims import open_study, texts, trends
 from layerclaims.commands.evidence import import_states
 from layerclaims.stats import resampling
 from layerclaims.stats.sample import Sample
@@ -212,11 +212,13 @@ def options(root, rng, each):
     moves = rng.random((40, group[-1] + 1))[:, group] < 0.3
     changes = moves * (rng.uniform(-0.5, 0.5, (40, ROWS)) - 0.02 / 0.3)
     sample = Sample(("queries",), "", ROWS, 1000, int(rng.integers(1000)), groups=group)
-    alone = Estimate.stack(list(sample.estimate(lambda w: resampling.mean(changes, w))))
+    alone = [sample.mean_change(own) for own in changes]
     return {
         "a change in nDCG": holds(alone[0], -0.02),
-        "false positive: any of 40 options, each alone": np.any(alone.low > -0.02),
-        "false positive: any of 40 options": np.any(resampling.simultaneous(alone).low > -0.02),
+        "false positive: any of 40 options, each alone": any(one.low > -0.02 for one in alone),
+        "false positive: any of 40 options": any(
+            one.low > -0.02 for one in resampling.simultaneous(alone)
+        ),
     }
 
 

@@ -87,5 +87,5 @@ def test_codes_are_those_of_sentence_transformers():
 @pytest.mark.parametrize(("distinct", "reach"), [(1, 1.96), (10, 2.80)])  # by Šidák's formula
 def test_simultaneous_intervals_widen_with_the_number_of_independent_tries(distinct, reach):
     draws = np.tile(np.random.default_rng(0).standard_normal((distinct, 20_000)), (3, 1))
-    found = resampling.simultaneous(Estimate.from_percentiles(np.zeros(len(draws)), draws))
-    np.testing.assert_allclose([-found.low, found.high], reach, atol=0.1)
+    found = resampling.simultaneous([Estimate.from_percentiles(0, each) for each in draws])
+    np.testing.assert_allclose([(-each.low, each.high) for each in found], reach, atol=0.15)

@@ -63,9 +63,7 @@ class Gate:
         own = scope(spec.settings_for(part))
         changes = [self.change_from_baseline(model, **own, **_served(each)) for each in options]
         if defined := [place for place, each in enumerate(changes) if each.draws is not None]:
-            together = resampling.simultaneous(
-                Estimate.stack([changes[place] for place in defined])
-            )
+            together = resampling.simultaneous([changes[place] for place in defined])
             for place, widened in zip(defined, together, strict=True):
                 changes[place] = widened
         return [(judge(spec.criterion, each).verdict, each) for each in changes]

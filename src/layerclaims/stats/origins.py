@@ -11,6 +11,7 @@ from layerclaims.errors import LayerclaimsError
 
 TAILS = (0.025, 0.975)
 Z = float(special.ndtri(TAILS[1]))
+FEWEST = 15  # units, below which a bootstrap interval covers too seldom
 
 
 class Origin(NamedTuple):
@@ -47,15 +48,15 @@ def joined(origins: Iterable[Origins]) -> Origins:
     return found
 
 
-def reach(origins: Origins) -> float:
+def reach(origins: Origins, level: float = TAILS[1]) -> float:
     """How many bootstrap standard errors a 95% interval spans on each side.
 
     With few units that is more than 1.96, by Bessel's correction and Student's t.
     """
     units = max(min((each.effective for each in origins if each.widened), default=math.inf), 2)
     if math.isinf(units):
-        return Z
-    return math.sqrt(units / (units - 1)) * float(special.stdtrit(units - 1, TAILS[1]))
+        return float(special.ndtri(level))
+    return math.sqrt(units / (units - 1)) * float(special.stdtrit(units - 1, level))
 
 
 def tails(origins: Origins) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """Resamples as rows of weights, so that many statistics become one matrix product."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS, Z
+from layerclaims.stats.origins import TAILS, Z, reach
 
 # Weights held at once, which bounds the memory of a bootstrap over many observations.
 _BLOCK = 500_000
@@ -152,17 +152,21 @@ def without_interval(estimate: Estimate) -> Estimate:
     return Estimate(estimate.value, unknown, unknown, estimate.se, note=note)
 
 
-def simultaneous(estimates: Estimate) -> Estimate:
-    """Paired estimates, with intervals so wide that 95% of samples have all of them right.
+def simultaneous(estimates: Sequence[Estimate]) -> list[Estimate]:
+    """Paired estimates of one number each, with intervals that hold for them all at once.
 
-    Each reaches further by the factor that the bootstrap's largest |t| has over a single one.
+    Each reaches as far as the bootstrap's largest |t| does, by Student's t. Skew counts so far
+    out, and Hall's (1988) term for it lengthens the side that it would lengthen.
     """
-    if estimates.draws is None:
-        return estimates
-    errors = ratio(estimates.draws - estimates.value[:, None], estimates.se[:, None])
-    factor = max(np.quantile(np.nan_to_num(np.abs(errors)).max(axis=0), 0.95) / Z, 1)
-    low, high = (
-        estimates.value + factor * (end - estimates.value)
-        for end in (estimates.low, estimates.high)
-    )
-    return replace(estimates, low=low, high=high)
+    errors = np.nan_to_num([ratio(each.draws - each.value, each.se) for each in estimates])
+    z = max(np.quantile(np.abs(errors).max(axis=0), 0.95), Z)
+    skews = np.mean((errors - errors.mean(axis=1, keepdims=True)) ** 3, axis=1) * (2 * z**2 + 1) / 6
+    found = []
+    for each, skew in zip(estimates, skews, strict=True):
+        t = reach(each.origins, float(special.ndtr(z)))
+        low, high = (
+            each.value - each.se * (t - min(skew, 0)),
+            each.value + each.se * (t + max(skew, 0)),
+        )
+        found.append(replace(each, low=min(low, each.low), high=max(high, each.high)))
+    return found

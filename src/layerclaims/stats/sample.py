@@ -9,21 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from layerclaims._memo import read_only
 from layerclaims.errors import LayerclaimsError
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS, Origin, Origins
+from layerclaims.stats.origins import FEWEST, TAILS, Origin, Origins
 from layerclaims.stats.pairwise import Terms, unit_sums
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
-_KEPT = 500_000  # weights, up to which those of the last few samples are not drawn again
+_KEPT = 10_000_000  # counts, up to which those of the last few samples are not drawn again
 
 
-@functools.lru_cache(maxsize=4)
-def _few_counts(n: int, resamples: int, seed: int) -> Array:
-    return read_only(resampling.counts(n, resamples=resamples, rng=np.random.default_rng(seed)))
+@functools.lru_cache(maxsize=6)
+def _kept_counts(units: int, rows: int, resamples: int, seed: int) -> list[Array]:
+    """In bytes, as no unit is ever drawn 256 times."""
+    blocks = resampling.blocks(
+        units, resamples=resamples, rng=np.random.default_rng(seed), width=rows
+    )
+    return [each.astype(np.uint8) for each in blocks]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +95,10 @@ class Sample:
     def weights(self) -> Iterator[Array]:
         """How often each row occurs in each resample, in blocks of shape (resamples, rows)."""
         units, rng = len(self._sizes), np.random.default_rng(self.seed)
-        if self.rows * self.resamples <= _KEPT:
-            found = iter([_few_counts(units, self.resamples, self.seed)])
+        if units * self.resamples <= _KEPT:
+            found: Iterator[Array] = map(
+                floats, _kept_counts(units, self.rows, self.resamples, self.seed)
+            )
         else:
             found = resampling.blocks(units, resamples=self.resamples, rng=rng, width=self.rows)
         return found if self.groups is None else (each[:, self.groups] for each in found)
@@ -142,21 +147,32 @@ class Sample:
         scaled = influence * np.where(variance == 0, 0, scale)[..., None]
         return self.estimate(lambda weights: centre[..., None] + scaled @ (weights - 1).T)
 
-    def _for_heavy_tails(self, influence: Array) -> Array:
-        """How much further to reach if a few units give most of the variance (Satterthwaite)."""
-        squares, most = unit_sums(influence.T, self.units).T ** 2, max(len(self._sizes) - 1, 2)
-        freedom = ratio(2 * most * squares.mean(axis=-1) ** 2, squares.var(axis=-1))
-        (origin,) = self.origins()
-        allowed = max(origin.effective - 1, 2)  # which the interval already allows for
-        reaches = special.stdtrit(
-            [np.fmin(freedom, allowed), np.full_like(freedom, allowed)], TAILS[1]
-        )
-        return floats(reaches[0] / reaches[1])
+    def _freedom(self, influence: Array) -> Array:
+        """Satterthwaite's degrees of freedom: few, if a few units give most of the variance."""
+        squares = unit_sums(influence.T, self.units).T ** 2
+        return ratio(2 * (len(self._sizes) - 1) * squares.mean(axis=-1) ** 2, squares.var(axis=-1))
+
+    def mean_change(self, changes: Array, used: Array | None = None) -> Estimate:
+        """The mean of the rows' changes. If most are zero, the rest count as a small sample."""
+        picked = np.ones(self.rows, bool) if used is None else used
+        found = self.estimate(lambda weights: resampling.mean(changes[picked], weights), used)
+        if found.draws is None:
+            return found
+        (origin,) = found.origins
+        units = np.fmax(self._freedom((changes - found.value) * picked) + 1, FEWEST)
+        origin = origin._replace(effective=min(origin.effective, float(units)))
+        return Estimate.from_percentiles(found.value, found.draws, frozenset([origin]))
 
     def of_terms(self, terms: Terms) -> Estimate:
         """A statistic over every two rows, with its second-order variance counted once."""
         variance = np.maximum(self.variance(terms.influence) - terms.excess, terms.excess)
-        variance = variance * self._for_heavy_tails(terms.influence) ** 2
+        (origin,) = self.origins()
+        allowed = max(origin.effective - 1, 2)  # which the interval allows for by itself
+        freedom = np.fmin(self._freedom(terms.influence), allowed)
+        variance = (
+            variance
+            * (special.stdtrit(freedom, TAILS[1]) / special.stdtrit(allowed, TAILS[1])) ** 2
+        )
         found = self.linearised(terms.centre, terms.influence, variance)
         return found if found.draws is None else replace(found, value=terms.value)
 

@@ -3,11 +3,10 @@
 import math
 
 from layerclaims.registration.criteria import Criterion
-from layerclaims.stats.origins import Origins
+from layerclaims.stats.origins import FEWEST, Origins
 from layerclaims.verdicts.conditions import Measurement
 
 MOST = 100  # times the data, past which the estimate's own error makes any figure a guess
-FEWEST = 15  # units, below which a bootstrap interval covers too seldom
 
 
 def growth(criterion: Criterion, found: Measurement) -> float | None:

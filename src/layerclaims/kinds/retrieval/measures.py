@@ -1,6 +1,7 @@
 """How well a model retrieves, with an interval over queries."""
 
 import re
+from dataclasses import replace
 from typing import TypedDict, Unpack
 
 import numpy as np
@@ -154,6 +155,21 @@ def quality(
     return _sample(model.study, name, len(values)).estimate(lambda w: resampling.mean(own, w), used)
 
 
+def _change(
+    model: Model, other: Model, name: str | None, metric: str, segment: str | None, serving: Serving
+) -> Estimate:
+    """A `quality` less that of the `other` model's whole last layer."""
+    ours = quality(model, name, metric, segment=segment, **serving)
+    found = options.change(ours, quality(other, name, metric, segment=segment))
+    if found.draws is None:
+        return found
+    kind = model.study.require(Retrieval)
+    name = kind.set_name(name)
+    changes = by_query(model, name, metric, **serving) - by_query(other, name, metric)
+    sample, used = _sample(model.study, name, len(changes)), kind.within(name, segment)
+    return replace(sample.mean_change(changes, used), note=found.note)
+
+
 def change_from_full(
     model: Model,
     name: str | None = None,
@@ -162,8 +178,7 @@ def change_from_full(
     **serving: Unpack[Serving],
 ) -> Estimate:
     """A `quality` less the same model's with its whole last layer in float32, paired by query."""
-    ours = quality(model, name, metric, segment=segment, **serving)
-    return options.change(ours, quality(model, name, metric, segment=segment))
+    return _change(model, model, name, metric, segment, serving)
 
 
 def change_from_baseline(
@@ -176,5 +191,4 @@ def change_from_baseline(
     """A `quality` less the baseline's with its whole last layer in float32, paired by query."""
     if not model.baseline.level:
         raise model.baseline.missing()
-    ours = quality(model, name, metric, segment=segment, **serving)
-    return options.change(ours, quality(model.baseline, name, metric, segment=segment))
+    return _change(model, model.baseline, name, metric, segment, serving)
