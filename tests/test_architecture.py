@@ -15,7 +15,7 @@ SOURCE = ROOT / "src/layerclaims"
 # A part may import those on earlier lines.
 ORDER = [
     {"errors"},
-    {"_files", "_memo", "_words"},
+    {"_files", "_memo", "_memory", "_words"},
     {"stats", "registration", "evidence"},
     {"study", "extraction"},
     {"verdicts"},

@@ -74,9 +74,9 @@ def follow(page, environment, folder):
     [
         (
             "your-model.md",
-            ["differ from the record: none.\n", "distilgpt2 (extraction)", "my-tool (extraction)"],
+            ["differ from the record: none.\n", "Judged on distilgpt2", "Judged on my-tool"],
         ),
-        ("your-hypothesis.md", ["sub-scalar", "flat", "tracks-ratings"]),
+        ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
         ("probing.md", ["(tree pass", "grows", "circle", "used", "Run passed"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
         pytest.param("upgrade-gate.md", ["too few pairs", "Gate passed"], marks=needs_mirror),

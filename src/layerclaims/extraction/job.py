@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims._files import timestamp
+from layerclaims._memory import keep_freed_memory
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
@@ -134,7 +135,7 @@ class Job:
         encoded = self.tokens.encode(stimuli) if self.pooling != SERVED else []
         engine = load()
         encoded = engine.encode(stimuli) if isinstance(engine, Served) else encoded
-        tuning.keep_freed_memory()
+        keep_freed_memory(256)
         facts = cache.facts(lambda: self._facts(engine, encoded))
         tuned, targets = Tuning(*facts["tuning"]), facts.get("causal", self.pooling == TARGET)
         if targets:

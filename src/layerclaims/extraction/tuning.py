@@ -5,8 +5,6 @@ this work, and has only a reference loop for half precision on a CPU without suc
 oneDNN, which torch also ships, can serve both better. Sums are in float32 either way.
 """
 
-import ctypes
-import platform
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -47,14 +45,6 @@ class Tuning(NamedTuple):
 
     def kernel(self) -> AbstractContextManager[Any]:
         return _OneDnn() if self.one_dnn else nullcontext()
-
-
-def keep_freed_memory() -> None:
-    """Ask glibc to reuse a batch's buffers. It would give them back, and fault each in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 256 << 20)
-        libc.mallopt(mmap_threshold, 32 << 20)
 
 
 def guessed(device: torch.device, dtype: torch.dtype) -> Tuning:

@@ -44,12 +44,14 @@ class Html:
 
     def page(self) -> str:
         """The document, with the log below it if pytest-html has written one."""
-        return read_text(self._draft) if self._draft else outputs.page(self.document)
+        if not self._draft:
+            return outputs.page(self.document)
+        return read_text(self._draft).replace("<html>", '<html lang="en">', 1)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_report_title(self, report: Any) -> None:
         report.title = outputs.TITLE
-        report.set_data("renderCollapsed", ["all"])
+        report.set_data("renderCollapsed", ["passed"])  # as a row opens only to a mouse
         report.set_data("environment", {})  # it holds paths; the document has the versions
 
     @pytest.hookimpl(optionalhook=True)

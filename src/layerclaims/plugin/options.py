@@ -95,6 +95,7 @@ class Options:
         self.configured = True
         if config.getoption("help"):
             return
+        from layerclaims._memory import keep_freed_memory
         from layerclaims.plugin.collection import Collection
         from layerclaims.plugin.context import Context
         from layerclaims.plugin.outcomes import Outcomes
@@ -108,6 +109,7 @@ class Options:
         except LayerclaimsError as error:
             self._withdraw_outputs(str(error))
             raise pytest.UsageError(printable(str(error))) from None
+        keep_freed_memory(64)
         config.pluginmanager.register(Collection(context), "layerclaims-collection")
         config.pluginmanager.register(outcomes := Outcomes(context), "layerclaims-outcomes")
         config.pluginmanager.register(Running(outcomes), "layerclaims-running")

@@ -46,8 +46,10 @@ def _explain(case: Case, result: Cell | Overall) -> str:
         for spot, cell in zip(case.spots, result.cells, strict=True)
         if cell.verdict != Verdict.SUPPORTED
     ]
-    tally = f" ({result.tally})" if result.tally else ""
-    return f"{result.verdict}{tally}. Criterion: {case.spec.rule()}." + "".join(against[:_EXAMPLES])
+    tally = f" ({result.passing})" if result.tally else ""
+    if more := against[_EXAMPLES:]:
+        against[_EXAMPLES:] = [f"\n  and {len(more)} more, which the claim's section lists"]
+    return f"{result.verdict}{tally}. Criterion: {case.spec.rule()}." + "".join(against)
 
 
 class Outcomes:
@@ -84,7 +86,9 @@ class Outcomes:
             sent.overall = result
             known = self.context.records[case.study.name].verdict(result)
             sent.unrecorded = not known and result.verdict != Verdict.NOT_EVALUATED
-        shown = result.model_dump(mode="json", exclude={"by_model", "flags", "cells"})
+        shown = result.model_dump(
+            mode="json", exclude={"by_model", "flags", "cells", "curve", "is_position"}
+        )
         item.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
         if raised:
             raise raised

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator
 from contextlib import suppress
+from typing import Any
 
 import pytest
 
@@ -69,6 +70,14 @@ class Session:
             self.received.append((self.ids.get(report.nodeid, 0), Report.model_validate_json(sent)))
         elif report.failed:
             self.faults.append(self.context.scrub(f"{report.nodeid} failed."))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        """With -q, a verdict that is no failure gets no dot. There would be thousands."""
+        category, letter, word = yield
+        is_verdict = any(name == "verdict" for name, _ in report.user_properties)
+        quiet = is_verdict and not report.failed and self.config.get_verbosity() < 0
+        return category, "" if quiet else letter, word
 
     @property
     def _concerns_claims(self) -> bool:

@@ -122,8 +122,10 @@ class ClaimSpec(Section):
         scopes = []
         if self.layers is not None or any(f.layer is not None for f in self.figures):
             named = isinstance(self.layers, str) and self.layers not in ("all", "last")
-            noun = f"{self.layers} layer" if named else "listed layer"
-            scopes.append(f"at {in_words(self.holds.layers, noun)}")
+            which = in_words(
+                self.holds.layers, "layer" if named or self.layers == "all" else "listed layer"
+            )
+            scopes.append(f"at {which} in “{self.layers}”" if named else f"at {which}")
         if self.over_parts and len(self.part_names) > 1:
             scopes.append(f"for {in_words(self.over_parts, 'part')}")
         if self.per == "model":

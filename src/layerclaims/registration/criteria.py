@@ -115,15 +115,25 @@ class Criterion(Section):
                 "of two samples, plus rounding, of the printed figure"
             )
         if self.extreme is not None:
-            place = {0: "the first position", -1: "the last position"}.get(
-                self.extreme if isinstance(self.extreme, int) else 1,
-                f"position {self.extreme} (counted from 0)"
-                if isinstance(self.extreme, int)
-                else f"{self.extreme} of the way along",
-            )
-            reach = f"within {self.within} of" if self.within else "at"
             extreme = subject.replace("value", "trough" if self.peak is None else "peak")
-            yield f"{extreme} is {reach} {place}"
+            yield f"{extreme} is {self._place()}"
+
+    def _place(self) -> str:
+        """Where the peak or trough must be."""
+        if isinstance(self.extreme, str) and isinstance(self.within, str):
+            centre, reach = float(self.extreme[:-1]), float(self.within[:-1])
+            return f"{max(centre - reach, 0):g}% to {min(centre + reach, 100):g}% of the way along"
+        if isinstance(self.extreme, str):
+            place = f"the point {self.extreme} of the way along"
+        else:
+            ends: dict[int | None, str] = {0: "the first position", -1: "the last position"}
+            place = ends.get(self.extreme, f"position {self.extreme} (counted from 0)")
+        unit = (
+            "of the whole length"
+            if isinstance(self.within, str)
+            else "place" + "s" * (self.within != 1)
+        )
+        return f"no more than {self.within} {unit} from {place}" if self.within else f"at {place}"
 
     def describe(self) -> str:
         return ", and ".join(self._clauses())

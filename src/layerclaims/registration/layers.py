@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Tag
 
+from layerclaims._words import listing
 from layerclaims.registration.base import Section
 
 MAX_LAYERS = 10_000
@@ -75,3 +76,19 @@ def present(layers: Layers, named: dict[str, Layers], blocks: int) -> list[int]:
 def written(layers: Layers) -> Any:
     """A window as JSON holds it."""
     return layers.model_dump() if isinstance(layers, Span) else layers
+
+
+def in_words(layers: Layers) -> str:
+    """A window, such as "50% of the depth to the last"."""
+
+    def place(position: int | str) -> str:
+        if isinstance(position, str):
+            return f"{position} of the depth"
+        if position < 0:
+            return "the last layer" if position == -1 else f"{-1 - position} before the last layer"
+        return f"layer {position}"
+
+    window = BUILT_IN[layers] if isinstance(layers, str) else layers
+    if isinstance(window, Span):
+        return f"from {place(window.first)} to {place(window.last)}"
+    return listing(map(place, window))

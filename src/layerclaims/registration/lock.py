@@ -12,6 +12,13 @@ from layerclaims._files import differences, digest, read_text, timestamp, write_
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.schema import Registration, Schemas
 
+# A lock keeps these as they first were, and a change to them needs no amendment.
+_FOR_THE_READER: dict[str, Any] = {
+    **dict.fromkeys(["title", "summary", "sources", "credits"], True),
+    "cohorts": {"__all__": {"description"}},
+    "claims": {"__all__": {"headline"}},
+}
+
 
 class Change(BaseModel):
     field: str
@@ -39,7 +46,9 @@ class Meaning(BaseModel):
     @classmethod
     def of(cls, registration: Registration, data: Mapping[str, str]) -> Self:
         return cls(
-            registration=registration.model_dump(mode="json", exclude_defaults=True),
+            registration=registration.model_dump(
+                mode="json", exclude_defaults=True, exclude={"report"}
+            ),
             data=dict(data),
             headline_parts={
                 name: claim.part_names[0]
@@ -56,7 +65,7 @@ class Meaning(BaseModel):
         schema = schemas[self.registration["stimuli"]["kind"]]
         registration = schema.model_validate(
             self.registration, context={"stored": True}
-        ).model_dump(mode="json")
+        ).model_dump(mode="json", exclude=_FOR_THE_READER)
         return {**registration, **self.model_dump(exclude={"registration"})}
 
     def changes_to(self, new: "Meaning", schemas: Schemas) -> list[Change]:

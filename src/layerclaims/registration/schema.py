@@ -12,6 +12,7 @@ from layerclaims.registration.base import Name, Section
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.layers import BUILT_IN, MAX_LAYERS, Layers
 from layerclaims.registration.levels import Level, ModelLevel
+from layerclaims.registration.report import ReportSpec
 
 Dtype = Literal["float32", "float16", "bfloat16"]
 Pooling = Literal["mean", "mean-special", "cls", "last"]
@@ -106,6 +107,7 @@ class Registration(Section):
     archive: Archive | None = None
     claims: Annotated[dict[Name, ClaimSpec], Field(min_length=1)]
     untestable: dict[str, str] = {}
+    report: ReportSpec = ReportSpec()
 
     @functools.cached_property
     def model_ids(self) -> list[str]:
@@ -142,6 +144,11 @@ class Registration(Section):
         for name, spec in self.models.items():
             for file in (*spec.archived.results, spec.archived.states) if spec.archived else ():
                 yield f"models.{name}.archived", "file", file, files
+        for name, finding in self.report.findings.items():
+            yield "report.findings", "claim", name, self.claims
+            if name in self.claims and set(self.claims[name].cohorts or ()) <= self.cohorts.keys():
+                cohorts = self.members(self.claims[name])
+                yield f"report.findings.{name}.cohort", "cohort", finding.cohort, cohorts
         for name, window in self.layers.items():
             if isinstance(window, str):
                 yield f"layers.{name}", "layers", window, BUILT_IN

@@ -1,6 +1,7 @@
 """The look that all figures share. matplotlib loads on first use."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -138,12 +139,20 @@ def logarithmic(axes: "Axes", which: str) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
+def _name(drawn: Any) -> str:
+    """The label that was given. matplotlib itself would drop any that starts with an underscore."""
+    label = str(drawn.get_label() or "")
+    return "" if re.fullmatch(r"_(child\d+|container\d+|nolegend_)", label) else label
+
+
 def legend(figure: "Figure", columns: int = 4) -> None:
     """One legend for all panels, below them, where it covers no data."""
-    entries: dict[str, Any] = {}
-    for axes in figure.axes:
-        handles, labels = axes.get_legend_handles_labels()
-        entries.update(zip(labels, handles, strict=True))
+    drawn: list[Any] = [
+        each
+        for axes in figure.axes
+        for each in (*axes.lines, *axes.collections, *axes.patches, *axes.containers)
+    ]
+    entries = {name: each for each in drawn if (name := _name(each))}
     for earlier in figure.legends[:]:
         earlier.remove()
     if entries:
@@ -151,6 +160,46 @@ def legend(figure: "Figure", columns: int = 4) -> None:
 
 
 def svg(figure: "Figure") -> str:
+    if (
+        engine := figure.get_layout_engine()
+    ):  # or saving draws it all twice, the first time for this
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
-    return text.getvalue()
+    # A hundredth of a point is finer than any screen, and makes the file a third smaller.
+    return re.sub(r'(?<= d=")[^"]*|(?<= [xy]=")[^"]*', _rounded, text.getvalue())
+
+
+def _rounded(numbers: re.Match[str]) -> str:
+    return " ".join(re.sub(r"(\.\d\d)\d+", r"\1", numbers[0]).split())
+
+
+def points(figure: "Figure") -> Iterator[tuple[str, str, str, float]]:
+    """The panel, series, x and y of what a figure plots. A category's x is its name."""
+    for axes in figure.axes:
+        panel = "; ".join(
+            filter(None, [axes.get_title("left"), axes.get_title(), axes.get_ylabel()])
+        )
+        names = dict(enumerate(_categories(axes)))
+        for place, line in enumerate(axes.lines, start=1):
+            if line.get_transform() is axes.transData:  # and so is no reference line
+                for x, y in np.asarray(line.get_xydata()).tolist():
+                    if np.isfinite([x, y]).all():
+                        yield (
+                            panel,
+                            _name(line) or f"line {place}",
+                            names.get(round(x), f"{x:.10g}"),
+                            y,
+                        )
+
+
+def _categories(axes: "Axes") -> list[str]:
+    """The names under the x axis, if its ticks are 0, 1, 2 and so on."""
+    ticks = axes.get_xticks()
+    if not np.array_equal(ticks, np.arange(len(ticks))) or axes.get_xlim() != (
+        -0.5,
+        len(ticks) - 0.5,
+    ):
+        return []
+    return [" ".join(label.get_text().split()) for label in axes.get_xticklabels()]

@@ -1,13 +1,15 @@
 """The results document, as static HTML."""
 
-import base64
 import functools
 import itertools
+import re
 from collections.abc import Sequence
 
-from layerclaims.report import charts, exports, sentences
+import numpy as np
+
+from layerclaims.report import charts, exports, findings, sentences
 from layerclaims.report.exhibits import Chart, Exhibit
-from layerclaims.report.rendering import render, slug
+from layerclaims.report.rendering import data_url, render, slug
 from layerclaims.report.run import Drawn, Run
 from layerclaims.report.views import ClaimView, StudyView
 from layerclaims.stats.arrays import floats
@@ -50,6 +52,25 @@ def add_profiles(view: StudyView) -> None:
             view.drawn.append(exhibit.drawn(view.study))
 
 
+def _spark(cell: Cell) -> str:
+    """A cell's curve as the points of an SVG polyline, in a box of 100 by 24."""
+    values = floats([point.value for point in cell.curve])
+    known = np.flatnonzero(~np.isnan(values))
+    if len(known) < 2:
+        return ""
+    heights = (values[known] - values[known].min()) / (np.ptp(values[known]) or 1)
+    places = known / (len(values) - 1)
+    return " ".join(
+        f"{2 + 96 * x:.0f},{22 - 20 * y:.0f}" for x, y in zip(places, heights, strict=True)
+    )
+
+
+def _box(drawn: Drawn) -> list[str]:
+    """A figure's width and height."""
+    found = re.search(r'viewBox="0 0 ([\d.]+) ([\d.]+)"', drawn.svg)
+    return list(found.groups()) if found else ["4", "3"]
+
+
 def html(run: Run, studies: Sequence[StudyView]) -> str:
     figures, tables = itertools.count(1), itertools.count(1)
     titles = {
@@ -59,20 +80,21 @@ def html(run: Run, studies: Sequence[StudyView]) -> str:
         for view in studies
         for drawn in view.drawn
     }
-
-    def image(drawn: Drawn) -> str:
-        # As an image, an SVG can run no script and its ids cannot clash with another's.
-        return "data:image/svg+xml;base64," + base64.b64encode(drawn.svg.encode()).decode()
-
     return render(
         "document.html",
         run=run,
         studies=studies,
         sentences=sentences,
+        findings=findings,
         versions=exports.versions(),
+        downloads=exports.tables(studies),
         every_grid=len(run.cells) <= MAX_GRID_CELLS,
         grouped=lambda items, name: grouped(items, lambda item: getattr(item, name)),
+        by_claim=lambda view, changes: grouped(changes, view.claim_of),
         title_of=lambda drawn: titles[drawn.study, drawn.name],
         anchor_of=lambda drawn: slug(drawn.study, "exhibit", drawn.name),
-        image=image,
+        slug=slug,
+        data_url=data_url,
+        spark=_spark,
+        box=_box,
     )

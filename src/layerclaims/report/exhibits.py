@@ -49,7 +49,7 @@ class Exhibit:
                 study=study.name, name=self.name, claims=self.claims, caption=made.caption
             )
             if isinstance(made, Chart):
-                found.svg = charts.svg(made.figure)
+                found.svg, found.points = charts.svg(made.figure), list(charts.points(made.figure))
             else:
                 found.columns, found.lead = list(made.columns), made.lead
                 found.rows = [[str(cell) for cell in row] for row in made.rows]

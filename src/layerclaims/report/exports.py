@@ -1,15 +1,16 @@
-"""The files for programs: results.json, cells.csv, summary.md and the figures as SVG."""
+"""The files for programs: results.json, the tables as CSV, summary.md and the figures as SVG."""
 
 import csv
 import io
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Any
 
 from layerclaims._files import json_text
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.levels import Levels
-from layerclaims.report import sentences
+from layerclaims.report import findings, sentences
 from layerclaims.report.outputs import FORMAT
 from layerclaims.report.rendering import render, slug
 from layerclaims.report.run import Run
@@ -28,6 +29,7 @@ COLUMNS = (
     "reported",
     "verdict",
 )
+_NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 LIBRARIES = ("layerclaims", "numpy", "scipy", "matplotlib", "pytest", "pytest-html")
 
 
@@ -49,13 +51,40 @@ def _row(cell: Cell, view: StudyView) -> list[object]:
     return [*names, cell.layer, _inert(cell.part), *numbers, reported, cell.verdict]
 
 
-def _cells(studies: Sequence[StudyView]) -> str:
+def _csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for view in studies:
-        writer.writerows(_row(cell, view) for claim in view.claims.values() for cell in claim.cells)
+    csv.writer(text, lineterminator="\n").writerows([columns, *rows])
     return text.getvalue()
+
+
+def tables(studies: Sequence[StudyView]) -> dict[str, str]:
+    """The cells, and the whole sequence behind each ordering, peak or trough."""
+    cells = [
+        (view, cell) for view in studies for claim in view.claims.values() for cell in claim.cells
+    ]
+    points = (
+        [*_row(cell, view)[:5], _inert(point.name), point.value, point.low, point.high]
+        for view, cell in cells
+        for point in cell.curve
+    )
+    return {
+        "cells.csv": _csv(COLUMNS, (_row(cell, view) for view, cell in cells)),
+        "curves.csv": _csv([*COLUMNS[:5], "position", *COLUMNS[5:8]], points),
+    }
+
+
+def _plotted(studies: Sequence[StudyView]) -> str:
+    rows = (
+        [
+            *map(_inert, (view.name, drawn.name, panel, series)),
+            x if _NUMBER.fullmatch(x) else _inert(x),
+            y,
+        ]
+        for view in studies
+        for drawn in view.drawn
+        for panel, series, x, y in drawn.points
+    )
+    return _csv(["study", "figure", "panel", "series", "x", "y"], rows)
 
 
 def _claim(claim: ClaimView) -> dict[str, Any]:
@@ -116,7 +145,10 @@ def files(run: Run, studies: Sequence[StudyView]) -> dict[str, str]:
     figures = ((view, drawn) for view in studies for drawn in view.drawn if drawn.svg)
     return {
         **{f"figures/{slug(view.name, drawn.name)}.svg": drawn.svg for view, drawn in figures},
-        "cells.csv": _cells(studies),
+        **tables(studies),
+        "figures.csv": _plotted(studies),
         "results.json": json_text(results),
-        "summary.md": render("summary.md", run=run, studies=studies, sentences=sentences),
+        "summary.md": render(
+            "summary.md", run=run, studies=studies, sentences=sentences, findings=findings.of
+        ),
     }

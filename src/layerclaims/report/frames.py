@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _NUMBERS = ("value", "low", "high", "pvalue", "z")
+_CELLS = [name for name in Cell.model_fields if name not in ("curve", "is_position")]
 _VERDICTS = ("study", "claim", "cohort", "part", "verdict", "level", "tally", "robustness")
 _CLAIM = ("statement", "status", "criterion", "reported", "agreement")
 
@@ -84,7 +85,7 @@ def load_results(path: str | Path = ".") -> Results:
         for verdict in claim["verdicts"]
     ]
     types = {"layer": "Int64", **dict.fromkeys(_NUMBERS, "float64")}
-    frame = pd.DataFrame(cells, columns=list(Cell.model_fields), dtype=object)
+    frame = pd.DataFrame(cells, columns=_CELLS, dtype=object)
     texts = {name: "" for name in frame.columns if name not in types}
     return Results(
         frame.astype({"layer": "float64"}).astype(types).fillna(texts).infer_objects(),

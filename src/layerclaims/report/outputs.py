@@ -11,7 +11,15 @@ from layerclaims.report.rendering import markdown
 
 FORMAT = 1  # of results.json
 TITLE = "Results"
-_FILES = ("summary.md", "results.json", "results.html", "cells.csv", "figures/*.svg")
+_FILES = (
+    "summary.md",
+    "results.json",
+    "results.html",
+    "cells.csv",
+    "curves.csv",
+    "figures.csv",
+    "figures/*.svg",
+)
 
 
 def folder(root: Path) -> Path:
@@ -19,7 +27,9 @@ def folder(root: Path) -> Path:
 
 
 def page(body: str) -> str:
-    return f'<!DOCTYPE html>\n<meta charset="utf-8">\n<title>{TITLE}</title>\n{body}'
+    return (
+        f'<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n<title>{TITLE}</title>\n{body}'
+    )
 
 
 def _clear(root: Path) -> None:

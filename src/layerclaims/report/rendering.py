@@ -1,13 +1,17 @@
 """Filling in the pages. Whatever a user wrote is escaped on the way in."""
 
 import functools
+import html
 import re
+from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
+from markupsafe import Markup
 
 from layerclaims._files import digest
-from layerclaims._words import listing, number
+from layerclaims._words import counted, listing, number, printable
 from layerclaims.verdicts.quorum import Verdict
 
 # Colour is never the only signal, so each verdict has a mark.
@@ -26,10 +30,30 @@ def slug(*names: str) -> str:
     return safe if safe == text else f"{safe}-{digest(text)[:6]}"
 
 
+def _with_code(text: object, plain: Callable[[str], str], code: Callable[[str], str]) -> str:
+    """Text in which only a command between backticks is set apart."""
+    pieces = re.split(r"`([^`|<\\]+)`", " ".join(printable(str(text)).split()))
+    return "".join(code(piece) if place % 2 else plain(piece) for place, piece in enumerate(pieces))
+
+
 def markdown(text: object) -> str:
     """One line that Markdown shows as it is."""
-    line = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"([\\`*_\[\]|~$@])", r"\\\1", line)
+
+    def escaped(piece: str) -> str:
+        return re.sub(
+            r"([\\`*_\[\]|~$@])", r"\\\1", piece.replace("&", "&amp;").replace("<", "&lt;")
+        )
+
+    return _with_code(text, escaped, "`{}`".format)
+
+
+def prose(text: object) -> Markup:
+    return Markup(_with_code(text, html.escape, lambda piece: f"<code>{html.escape(piece)}</code>"))
+
+
+def data_url(kind: str, text: str) -> Markup:
+    """A file as the value of an attribute in single quotes. Base64 would be a third longer."""
+    return Markup(f"data:{kind};charset=utf-8," + quote(text, safe=' "=/:;,()[]{}!+*@|'))
 
 
 @functools.cache
@@ -42,7 +66,13 @@ def _environment(is_markdown: bool) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"number": number, "listing": listing, "md": markdown}
+    environment.filters |= {
+        "number": number,
+        "listing": listing,
+        "md": markdown,
+        "prose": prose,
+        "counted": counted,
+    }
     return environment
 
 

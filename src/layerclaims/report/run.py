@@ -22,6 +22,7 @@ class Drawn(BaseModel):
     columns: list[str] = []
     rows: list[list[str]] = []
     lead: str = ""
+    points: list[tuple[str, str, str, float]] = []  # of a figure: panel, series, x and y
 
 
 class Report(BaseModel):

@@ -1,15 +1,16 @@
 """The sentences that state a result. Each is made from it, so none can outlive its number."""
 
-from collections import Counter
+from typing import Any
 
 from layerclaims._words import listing
 from layerclaims.evidence.fixtures import Provenance
+from layerclaims.registration.lock import Change
 from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
 from layerclaims.verdicts.gate import Cause
 from layerclaims.verdicts.modes import Mode
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import grouped
+
+_LEVELS = {"extraction": "", "archived results": ", from the author's own archived results"}
 
 
 def state(run: Run) -> tuple[str, str]:
@@ -31,25 +32,41 @@ def state(run: Run) -> tuple[str, str]:
     return title, sentence
 
 
-def hypotheses(view: StudyView) -> str:
-    """What became of the hypotheses, in the first cohort that has verdicts on them."""
-    own = [c for c in view.main if c.spec.status == "registered"] or [
-        c for c in view.main if c.spec.status == "post hoc" and not view.source_cohorts
-    ]
-    for cohort in view.cohorts:
-        verdicts = {c: overall.verdict for c in own if (overall := c.headline(cohort))}
-        if set(verdicts.values()) - {Verdict.NOT_EVALUATED}:
-            named = {
-                c: f"“{c.spec.statement.rstrip('.')}”" if len(own) < 7 else c.name for c in own
-            }
-            sentences = (
-                f"{verdict.capitalize()}: {listing(map(named.get, claims))}."
-                for verdict, claims in grouped(verdicts, verdicts.__getitem__).items()
-            )
-            described = view.registration.cohorts.get(cohort)
-            subject = (described and described.description) or view.label(cohort)
-            return " ".join([*sentences, f"Evidence: {view.level(cohort)}, for {subject}."])
-    return ""
+def meaning(run: Run) -> str:
+    """What that state means, for a reader who does not know the tool."""
+    causes = {problem.kind for problem in run.problems}
+    if Cause.BROKEN in causes:
+        return "Something crashed, or some evidence is bad. That is a fault, and not a finding."
+    if causes & {Cause.CHANGED, Cause.DRIFTED}:
+        return "Some result is not what the project last accepted into its record."
+    if run.failed:
+        return "A claim that had to be supported, or accepted into the project's record, is not."
+    if run.mode is Mode.RECORD:
+        return "These verdicts are now the record that later runs must match."
+    return "Nothing changed, and nothing that must hold failed. A claim may still be false."
+
+
+def next_step(run: Run) -> str:
+    causes = {problem.kind for problem in run.problems}
+    if Cause.BROKEN in causes:
+        return "Mend the faults above. `layerclaims status` checks the evidence and the locks."
+    if any("--claims-record" in problem.text for problem in run.problems) or (
+        run.unrecorded and not run.failed
+    ):
+        return "If these verdicts are right, accept them with `pytest --claims-record`."
+    if run.accepted:
+        return "Commit the record, with `git add reports/verdicts`."
+    if run.failed:
+        return "See each failing cell, with `pytest --claims-raw`."
+    return "Nothing needs doing. `pytest -v` lists every claim."
+
+
+def evidence(view: StudyView) -> str:
+    """Which models the findings are about, and what is known of them."""
+    if not (cohort := view.usual_cohort):
+        return ""
+    level = view.level(cohort)
+    return f"Judged on {view.described(cohort)}{_LEVELS.get(level, f' ({level})')}."
 
 
 def reproduction(view: StudyView) -> str:
@@ -60,21 +77,39 @@ def reproduction(view: StudyView) -> str:
         return ""
     if not judged:
         return f"None of the source's {len(stated)} statements was judged on its own models."
-    agreeing = len(judged) - len(view.differing)
-    sentence = f"{agreeing} of the source's {len(judged)} statements reproduce"
-    unjudged = len(stated) - len(judged)
-    return sentence + (f", and {unjudged} more could not be judged." if unjudged else ".")
+    sentence = (
+        f"{len(judged) - len(view.differing)} of the source's {len(judged)} statements reproduce."
+    )
+    if unjudged := [claim.name for claim in stated if not claim.agreement]:
+        named = [*unjudged[:3], *[f"{len(unjudged) - 3} more"] * (len(unjudged) > 3)]
+        sentence += f" Its own models give no verdict on {listing(named)}."
+    return sentence
 
 
-def survival(view: StudyView) -> str:
-    """How the findings fared under their checks."""
-    words = [answer.word for claim in view.checked for answer in claim.answers.values()]
-    clauses: list[str] = []
-    for word, count in Counter(words).most_common():
-        noun = "" if clauses else " verdict" + "s" * (count > 1)
-        said = f"are {word.replace('its control', 'their controls')}" if count > 1 else f"is {word}"
-        clauses.append(f"{count}{noun} {said}")
-    return f"{listing(clauses)}."
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        given = (
+            f"{k} {_value(v)}"
+            for k, v in value.items()
+            if v not in (None, "", [], {}) and v is not False
+        )
+        return f"({', '.join(given)})"
+    if isinstance(value, list):
+        return listing(map(_value, value)) or "nothing"
+    return f"“{value}”" if isinstance(value, str) else str(value).lower()
+
+
+def change(found: Change, claim: str | None) -> str:
+    """A change to a registration, without the name of its claim."""
+    field = found.field.removeprefix(f"claims.{claim}").removeprefix(".").replace("_", " ")
+    if found.field.startswith("headline_parts."):
+        field = "its first part"
+    if not field:
+        return "added" if found.old is None else "changed"
+    if found.old is None or found.new is None:
+        what = f"set to {_value(found.new)}" if found.old is None else "removed"
+        return f"{field}: {what}"
+    return f"{field}: from {_value(found.old)} to {_value(found.new)}"
 
 
 def timing(view: StudyView, made: Provenance) -> str:

@@ -1,80 +1,81 @@
-"""The verdict table that ends a run, sized for one screen."""
+"""What ends a run in the terminal: the findings in words, what changed, and what to do next."""
 
 import textwrap
 from collections.abc import Iterator
 
 from layerclaims._words import listing
-from layerclaims.report import sentences
+from layerclaims.report import findings, sentences
 from layerclaims.report.run import Run
 from layerclaims.report.views import ClaimView, StudyView
 from layerclaims.verdicts.results import grouped
-from layerclaims.verdicts.robustness import Robustness
 
 Line = tuple[str, dict[str, bool]]  # text, and pytest's markup for it
-_ROWS = 36  # with more claims than this, only the headline ones get a row
 _LISTED = 12
-_SHORT = {Robustness.UNDECIDED: "", Robustness.NO_DIFFERENT: "; = control"}
 
 
-def _wrapped(text: str, width: int) -> Iterator[Line]:
-    lines = textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False)
-    yield from ((line, {}) for line in lines)
+def _wrapped(text: str, width: int, **markup: bool) -> Iterator[Line]:
+    lines = textwrap.wrap(text, width, subsequent_indent="      ", break_on_hyphens=False)
+    yield from ((line, markup) for line in lines)
 
 
 def _entry(claim: ClaimView, cohort: str) -> str:
-    overall = claim.headline(cohort)
-    if not overall:
+    if not (overall := claim.headline(cohort)):
         return ""
-    entry = (
-        f"{overall.verdict} {overall.tally}".strip()
-        + claim.mixed(cohort)
-        + "*" * bool(overall.flags)
-    )
-    word = claim.answers[cohort].word if cohort in claim.answers else Robustness.UNDECIDED
+    entry = f"{overall.verdict} {overall.tally}".strip() + claim.mixed(cohort)
     if claim.crashed:
         return f"{entry}; {listing(claim.crashed)} crashed"
-    return entry + _SHORT.get(word, f"; {word}")
+    return entry + (f"; {claim.answers[cohort].word}" if cohort in claim.answers else "")
 
 
-def _study(view: StudyView, shown: list[ClaimView], width: int) -> Iterator[Line]:
-    cohorts = view.cohorts
-    titles = [f"{view.label(cohort)} ({view.level(cohort)})" for cohort in cohorts] or [""]
-    rows = [[view.name, *titles, "source"]]
-    for claim in shown:
+def _table(view: StudyView) -> Iterator[Line]:
+    """Every claim, in every cohort."""
+    titles = [f"{view.label(cohort)} ({view.level(cohort)})" for cohort in view.cohorts] or [""]
+    rows = [[view.name, *titles, "source" * bool(view.source_cohorts)]]
+    for claim in view.claims.values():
         if claim.overalls:
-            rows.append([claim.name, *(_entry(claim, c) for c in cohorts), claim.agreement])
+            rows.append(
+                [claim.name, *(_entry(claim, c) for c in view.cohorts or [""]), claim.agreement]
+            )
         else:
             tally = grouped(claim.cells, lambda cell: cell.verdict)
             counts = ", ".join(f"{len(cells)} {verdict}" for verdict, cells in tally.items())
             rows.append([claim.name, f"cells: {counts}", *[""] * len(titles)])
-    if not any(row[-1] for row in rows[1:]):
-        rows[0][-1] = ""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for index, row in enumerate(rows):
         yield "  ".join(map(str.ljust, row, widths)).rstrip(), {"bold": index == 0}
 
-    listed = set(shown)
-    rest = grouped((c for c in view.claims.values() if c not in listed), lambda c: c.agreement)
-    if differing := rest.pop("differs", []):
-        yield from _wrapped(f"  NOT as in the source: {listing(c.name for c in differing)}", width)
-    if rest:
-        kinds = {"agrees": "as in the source", "": "other claims and controls"}
-        others = (f"{len(rest[kind])} {words}" for kind, words in kinds.items() if kind in rest)
-        yield f"  not shown: {listing(others)}. See the report, or pass -v", {}
-    flagged = [(flag, model) for model, flags in view.flags.items() for flag in flags]
-    for flag, group in grouped(flagged, lambda pair: pair[0]).items():
+
+def _findings(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
+    """`brief` leaves the numbers to the report."""
+    yield view.registration.title, {"bold": True}
+    yield from _wrapped(f"  {sentences.evidence(view)} {sentences.reproduction(view)}", width)
+    for each in findings.of(view):
+        said = [each.source.partition(":")[0].rstrip(".") + "." * bool(each.source), each.checks]
+        said += [] if brief else [each.number, each.elsewhere]
+        yield from _wrapped(
+            f"  - {each.question} {each.answer}. {' '.join(filter(None, said))}", width
+        )
+    if more := view.findings[findings.MOST :]:
+        yield f"  and {len(more)} more", {}
+
+
+def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
+    flagged = grouped(
+        ((f, m) for m, flags in view.flags.items() for f in flags), lambda pair: pair[0]
+    )
+    if brief and flagged:
+        yield from _wrapped(
+            f"  * The report has cautions on {listing(map(view.label, view.flags))}.", width
+        )
+    for flag, group in () if brief else flagged.items():
         yield from _wrapped(f"  * {', '.join(view.label(m) for _, m in group)}: {flag}", width)
     for drawn in view.drawn:
         yield from _wrapped(f"  {drawn.lead}", width)
     notes = (note for claim in view.claims.values() for note in claim.missing)
-    commands = dict.fromkeys(note.partition(". ")[2] or note for note in notes)
-    if commands:
-        yield from _wrapped(f"  for what is not evaluated: {' '.join(commands)}", width)
-    if view.lock[1]:
-        yield (
-            f"  changed since its lock: {', '.join(c.field for c in view.lock[1])}",
-            {"yellow": True},
-        )
+    if commands := dict.fromkeys(note.partition(". ")[2] or note for note in notes):
+        yield from _wrapped(f"  For what is not evaluated: {' '.join(commands)}", width)
+    if changed := listing(change.field for change in view.lock[1]):
+        yield f"  Changed since its lock: {changed}", {"yellow": True}
 
 
 def _some(texts: list[str], markup: dict[str, bool]) -> Iterator[Line]:
@@ -84,10 +85,12 @@ def _some(texts: list[str], markup: dict[str, bool]) -> Iterator[Line]:
 
 
 def lines(run: Run, studies: list[StudyView], width: int, *, verbose: bool) -> Iterator[Line]:
-    few = sum(len(view.main) for view in studies) <= _ROWS
+    brief = not verbose and sum(len(view.findings) for view in studies) > findings.MOST
     for view in studies:
-        shown = list(view.claims.values()) if verbose else view.main if few else view.headlines
-        yield from _study(view, shown, width)
+        yield from (
+            _findings(view, width, brief=brief) if view.findings and not verbose else _table(view)
+        )
+        yield from _notes(view, width, brief=brief)
         yield "", {}
     if run.partial:
         yield f"Partial run: {run.partial}.", {"yellow": True}
@@ -98,3 +101,4 @@ def lines(run: Run, studies: list[StudyView], width: int, *, verbose: bool) -> I
     if run.moves:
         yield "Values that differ from the record:", {}
         yield from _some([f"{move.study}: {move}" for move in run.moves], {})
+    yield f"Next: {sentences.next_step(run)}", {}

@@ -1,15 +1,21 @@
 """A run's results, arranged by study and claim for every document to read."""
 
+import itertools
+import re
 from functools import cached_property
 
+from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Provenance
+from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.levels import Level, Levels
 from layerclaims.registration.lock import Change, Lock
+from layerclaims.registration.report import Finding
 from layerclaims.report.rendering import slug
 from layerclaims.report.run import Drawn, Run
 from layerclaims.study import Model, Study
 from layerclaims.verdicts import robustness
+from layerclaims.verdicts.plan import Case, Spot
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
 
@@ -47,9 +53,47 @@ class ClaimView:
         layer = "" if cell.layer is None else f"layer {cell.layer}"
         return ", ".join(filter(None, [model, layer, cell.part]))
 
+    def item(self, result: Cell | Overall) -> str:
+        """The id of a result's pytest item."""
+        cell, cohort = (
+            (result, None) if isinstance(result, Cell) else (result.cells[0], result.cohort)
+        )
+        spot = Spot(cell.cohort, cell.model, cell.layer, cell.part)
+        return repr(Case(self.study.study, self.name, (spot,), result.part, cohort))
+
+    @cached_property
+    def lead(self) -> Overall | None:
+        """The verdict that speaks for the claim: of the named cohort, or else the first."""
+        named = self.study.registration.report.findings.get(self.name, Finding()).cohort
+        found = [o for cohort in (named, *self.overalls) if cohort and (o := self.headline(cohort))]
+        failed = (o for o in found if self.spec.must_hold and o.verdict != Verdict.SUPPORTED)
+        judged = (o for o in found if o.verdict != Verdict.NOT_EVALUATED)
+        return next(itertools.chain(failed, judged, found), None)
+
+    @cached_property
+    def deciding(self) -> tuple[Overall, list[Cell]] | None:
+        """The first verdict that goes against the claim, with the cells that made it so."""
+        others = itertools.chain(*self.overalls.values())
+        for overall in (self.lead, *others):
+            if overall and overall.verdict in (Verdict.NOT_SUPPORTED, Verdict.INCONCLUSIVE):
+                if cells := [cell for cell in overall.cells if cell.verdict == overall.verdict]:
+                    return overall, cells
+        return None
+
     @property
-    def is_headline(self) -> bool:
-        return self.name in self.study.headline_names
+    def terms(self) -> dict[str, str]:
+        """The study's own words and windows of layers that this claim uses."""
+        registration, spec = self.study.registration, self.spec
+        text = " ".join([spec.statement, spec.quantity, spec.note, *spec.part_names])
+        found = {
+            term: meaning
+            for term, meaning in registration.report.terms.items()
+            if re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text)
+        }
+        for name, window in registration.layers.items():
+            if name == spec.layers or f"{name} layer" in text:
+                found[name] = f"{layer_rules.in_words(window)}."
+        return found
 
     @property
     def sums_cells(self) -> bool:
@@ -127,11 +171,15 @@ class ClaimView:
 
     @property
     def deviations(self) -> list[Change]:
-        """The changes to this claim's own table since the lock, amended or not."""
-        lock, unamended, _ = self.study.lock
-        amended = [change for each in lock.amendments for change in each.changes] if lock else []
-        own = f"claims.{self.name}."
-        return [each for each in (*amended, *unamended) if f"{each.field}.".startswith(own)]
+        """The changes since the lock, amended or not, to this claim or to its checks."""
+        names = (self.name, *self.study.checks_of(self.name))
+        return [change for name in names for change in self.study.changes.get(name, ())]
+
+    @property
+    def changed(self) -> str:
+        if self.name in self.study.changes:
+            return "Changed after the lock"
+        return "Its checks changed after the lock" if self.deviations else ""
 
     @property
     def exhibits(self) -> list[Drawn]:
@@ -141,7 +189,7 @@ class ClaimView:
 class StudyView:
     def __init__(self, study: Study, run: Run) -> None:
         self.study, self.name, self.registration = study, study.name, study.registration
-        self.anchor = slug(study.name)
+        self.anchor, self._partial = slug(study.name), bool(run.partial)
         self.drawn = [each for each in run.drawn if each.study == study.name]
         cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
         overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
@@ -181,14 +229,36 @@ class StudyView:
 
     @cached_property
     def headlines(self) -> list[ClaimView]:
-        """The claims of the opening table: those marked or checked, or all if none is marked."""
+        """The claims that are marked or checked, or all if none is marked."""
         if not any(claim.spec.headline for claim in self.main):
             return self.main
         return [claim for claim in self.main if claim.spec.headline or claim.checks]
 
     @cached_property
-    def headline_names(self) -> set[str]:
-        return {claim.name for claim in self.headlines}
+    def findings(self) -> list[ClaimView]:
+        """The claims that open the study. A partial run may lack those, so adds headlines."""
+        chosen = [self.claims[n] for n in self.registration.report.findings if n in self.claims]
+        others = self.headlines if self._partial or not chosen else []
+        gates = (claim for claim in self.main if claim.spec.must_hold)
+        found = dict.fromkeys([*chosen, *gates, *others] or self.main)
+        return [claim for claim in found if claim.lead]
+
+    def claim_of(self, change: Change) -> str | None:
+        """The claim that a change is to. An id may itself hold a dot."""
+        path = (
+            change.field.partition(".")[2]
+            if change.field.startswith(("claims.", "headline_parts."))
+            else ""
+        )
+        names = itertools.accumulate(path.split("."), lambda start, step: f"{start}.{step}")
+        return next((name for name in names if name in self.registration.claims), None)
+
+    @cached_property
+    def changes(self) -> dict[str | None, list[Change]]:
+        """Every change since the lock, by its claim."""
+        lock, unamended, _ = self.lock
+        amended = [change for each in lock.amendments for change in each.changes] if lock else []
+        return grouped([*amended, *unamended], self.claim_of)
 
     @cached_property
     def cohorts(self) -> list[str]:
@@ -196,6 +266,20 @@ class StudyView:
         return [c for c in self.registration.cohorts if c in seen] + [
             c for c in seen if c not in self.registration.cohorts
         ]
+
+    @cached_property
+    def usual_cohort(self) -> str:
+        """That of the first finding. Any other finding names its own."""
+        return next((claim.lead.cohort for claim in self.findings if claim.lead), "")
+
+    def described(self, cohort: str) -> str:
+        """A cohort in the reader's words: its description, or else its models."""
+        if not (spec := self.registration.cohorts.get(cohort)):
+            return self.label(cohort)
+        names = [self.label(model) for model in spec.models]
+        return spec.description or (
+            listing(names) if 0 < len(names) < 4 else f"the cohort {cohort}"
+        )
 
     def level(self, cohort: str) -> str:
         found = Levels.of(o.level for claim in self.main for o in claim.overalls.get(cohort, ()))
@@ -209,10 +293,6 @@ class StudyView:
     @cached_property
     def differing(self) -> list[ClaimView]:
         return [claim for claim in self.main if claim.agreement == "differs"]
-
-    @property
-    def checked(self) -> list[ClaimView]:
-        return [claim for claim in self.main if claim.answers]
 
     @property
     def flags(self) -> dict[str, list[str]]:

@@ -18,6 +18,7 @@ from layerclaims.stats.origins import TAILS, Origins, joined
 from layerclaims.verdicts import precision
 from layerclaims.verdicts.conditions import Measurement, is_out_of_reach, meets
 from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import Point
 
 Measured = Estimate | ArrayLike | Sequence[float | Estimate] | Mapping[str, float | Estimate]
 
@@ -29,6 +30,7 @@ class Reading(NamedTuple):
     note: str = ""
     place: Region | None = None
     origins: Origins = frozenset()
+    curve: Sequence[Point] = ()
 
 
 class Judgement(NamedTuple):
@@ -92,14 +94,26 @@ def _extreme(
     return found, region
 
 
+def finite(number: float | None) -> float | None:
+    return float(number) if number is not None and math.isfinite(number) else None
+
+
+def _points(profile: Estimate, names: tuple[str, ...]) -> list[Point]:
+    return [
+        Point(name=name, value=finite(each.value), low=finite(each.low), high=finite(each.high))
+        for name, each in zip(names, replace(profile, draws=None), strict=True)
+    ]
+
+
 def read(criterion: Criterion, measured: Measured) -> Reading:
     """The numbers that a criterion asks about, out of what a test measured."""
     estimate, place = _estimate(measured), None
-    origins = estimate.origins
+    origins, curve = estimate.origins, []
     is_profile = bool(criterion.order) or criterion.extreme is not None
     shape = np.shape(estimate.value)
     if is_profile and len(shape) == 1 and shape[0] > 1:
         names = estimate.labels or tuple(map(str, range(shape[0])))
+        curve = _points(estimate, names)
         if criterion.order:
             estimate = _smallest_step(estimate, names, criterion.order)
         else:
@@ -120,7 +134,7 @@ def read(criterion: Criterion, measured: Measured) -> Reading:
             raise MissingEvidence(lacking)
     if numbers.get("low", -math.inf) > numbers.get("high", math.inf):
         raise LayerclaimsError("claim.check was given an interval whose ends are swapped.")
-    return Reading(Measurement(**numbers), estimate.note, place, origins)
+    return Reading(Measurement(**numbers), estimate.note, place, origins, curve)
 
 
 def decide(

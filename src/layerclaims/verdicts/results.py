@@ -21,6 +21,15 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return dict(groups)
 
 
+class Point(BaseModel):
+    """One entry of the sequence that an ordering, a peak or a trough was judged on."""
+
+    name: str
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+
+
 class Cell(BaseModel):
     """One claim at one model, layer and part. A cell about a whole cohort has no model."""
 
@@ -39,6 +48,8 @@ class Cell(BaseModel):
     z: float | None = None
     printed: str = ""
     note: str = ""
+    curve: list[Point] = []
+    is_position: bool = False  # whether the value is a place in the curve
 
     @property
     def key(self) -> tuple[str, str, str, str, int]:
@@ -50,15 +61,21 @@ class Cell(BaseModel):
         layer = "" if self.layer is None else f"layer {self.layer}"
         return ", ".join(filter(None, [self.model or self.cohort, layer, self.part]))
 
-    def shown(self, value: float | None) -> str:
-        """A number in the unit of the printed figure."""
+    def shown(self, value: float | None, digits: int = 4) -> str:
+        """A number in the unit of the printed figure, or the name of a place in the curve."""
+        if (
+            value is not None
+            and self.is_position
+            and not all(p.name.isdecimal() for p in self.curve)
+        ):
+            return f"“{self.curve[int(value)].name}”"
         if value is not None and self.printed.endswith("%"):
-            return f"{number(100 * value)}%"
-        return number(value)
+            return f"{number(100 * value, digits)}%"
+        return number(value, digits)
 
     @property
     def interval(self) -> str:
-        if self.low is None or self.high is None:
+        if self.low is None or self.high is None or (self.is_position and self.low == self.high):
             return ""
         return f"[{self.shown(self.low)}, {self.shown(self.high)}]"
 
@@ -112,3 +129,8 @@ class Overall(BaseModel):
             noun = "layers" if any(cell.layer is not None for cell in self.cells) else "models"
         supported = sum(cell.verdict == Verdict.SUPPORTED for cell in self.cells)
         return f"{supported}/{len(self.cells)} {noun}"
+
+    @property
+    def passing(self) -> str:
+        """The tally as a reader is told it, such as "142 of 144 cells pass"."""
+        return self.tally and f"{self.tally.replace('/', ' of ')} pass"

@@ -29,10 +29,6 @@ def without_test(case: Case, spot: Spot) -> Outcome | None:
     return None
 
 
-def _finite(number: float | None) -> float | None:
-    return number if number is not None and math.isfinite(number) else None
-
-
 def cell(case: Case, spot: Spot, outcome: Outcome) -> Cell:
     result = Cell(
         study=case.study.name,
@@ -52,11 +48,14 @@ def cell(case: Case, spot: Spot, outcome: Outcome) -> Cell:
         criterion, outcome, figure=spot.figure, family=spot.family
     )
     result.level = Levels([m.level for m in case.models(spot) if m.level] or [Level.SIMULATION])
-    result.value, result.low, result.high = map(_finite, (found.value, found.low, found.high))
+    result.value, result.low, result.high = map(
+        judging.finite, (found.value, found.low, found.high)
+    )
+    result.curve, result.is_position = list(outcome.curve), outcome.place is not None
     if criterion.p_below:
-        result.pvalue = _finite(found.pvalue)
+        result.pvalue = judging.finite(found.pvalue)
     if spot.figure and criterion.standard_errors and found.se:
-        result.z = _finite((found.value - spot.figure.ends[0]) / (math.sqrt(2) * found.se))
+        result.z = judging.finite((found.value - spot.figure.ends[0]) / (math.sqrt(2) * found.se))
     return result
 
 

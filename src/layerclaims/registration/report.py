@@ -1,0 +1,26 @@
+"""Words for the report's reader. They decide no verdict, so the lock leaves them out."""
+
+from typing import Annotated
+
+from pydantic import StringConstraints
+
+from layerclaims.registration.base import Name, Section
+
+
+class Source(Section):
+    name: str
+    url: Annotated[str, StringConstraints(pattern=r"^https?://[^\s<>()]+$")] | None = None
+
+
+class Finding(Section):
+    """A main claim as a question, which a supported verdict answers with yes."""
+
+    question: str | None = None
+    number: str | None = None  # what the value is
+    cohort: Name | None = None
+
+
+class ReportSpec(Section):
+    source: Source | None = None
+    findings: dict[Name, Finding] = {}
+    terms: dict[Name, str] = {}
