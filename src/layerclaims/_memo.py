@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -39,11 +39,20 @@ def memoise(function: Callable[P, T]) -> Callable[P, T]:
     """
     signature = inspect.signature(function)
 
-    @functools.wraps(function)
-    def remembered(*args: P.args, **kwargs: P.kwargs) -> T:
+    is_plain = all(
+        each.kind is each.POSITIONAL_OR_KEYWORD for each in signature.parameters.values()
+    )
+
+    def in_order(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterable[Any]:
+        if is_plain and not kwargs and len(args) == len(signature.parameters):
+            return args  # binding them would take longer than all the rest
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        owner, *rest = bound.arguments.values()
+        return bound.arguments.values()
+
+    @functools.wraps(function)
+    def remembered(*args: P.args, **kwargs: P.kwargs) -> T:
+        owner, *rest = in_order(args, kwargs)
         memory, key = vars(owner).setdefault("_memo", {}), (function, _hashable(rest))
         if key not in memory:
             try:

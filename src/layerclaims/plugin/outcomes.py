@@ -117,6 +117,9 @@ class Outcomes:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[Any]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if call.excinfo and isinstance(finding := call.excinfo.value, Finding):
+            if not finding.pytrace:  # pytest would still visit every frame
+                call.excinfo.traceback = call.excinfo.traceback[-1:]
         report = yield
         if REPORT not in item.stash or (call.when != "call" and not call.excinfo):
             return report

@@ -4,7 +4,8 @@ Rows are centred vectors, and `units` says which were sampled together. Each fun
 statistic of the rows' weights, which must be equal within a unit.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,11 +25,16 @@ def _own_product(x: Array, y: Array) -> float:
     return float(np.sum((x @ x.T) * (y @ y.T)))
 
 
-def products(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
-    """The weighted sum of (xᵢ·xⱼ)(yᵢ·yⱼ) over rows i and j of different units."""
-    if len(x) <= _GRAM_ROWS:
-        terms = (x @ x.T) * (y @ y.T) * (units[:, None] != units)
-        return lambda weights: floats(np.sum(weights @ terms * weights, axis=-1))
+def products(views: Sequence[Array], units: Array) -> Callable[[int, int, Array], Array]:
+    """For two of the views, the weighted sum of (xᵢ·xⱼ)(yᵢ·yⱼ) over rows of different units."""
+    if len(units) > _GRAM_ROWS:
+        of_pair = functools.cache(lambda i, j: _by_dimension(views[i], views[j], units))
+        return lambda i, j, weights: floats(of_pair(i, j)(weights))
+    grams = [x @ x.T * (units[:, None] != units) for x in views]
+    return lambda i, j, weights: floats(np.sum(weights @ (grams[i] * grams[j]) * weights, axis=-1))
+
+
+def _by_dimension(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
     members = _members(units)
     own, firsts = floats([_own_product(x[m], y[m]) for m in members]), [m[0] for m in members]
 
@@ -50,8 +56,8 @@ def _sums(x: Array, units: Array) -> Callable[[Array], Array]:
 def concentration(x: Array, units: Array) -> Callable[[Array], Array]:
     """Σλ² / (Σλ)² of the covariance, which is one over the participation ratio."""
     x = floats(x) - np.mean(x, axis=0, dtype=np.float64)
-    squares, traces = products(x, x, units), _sums(np.sum(x**2, axis=1, keepdims=True), units)
-    return lambda weights: ratio(squares(weights), traces(weights))
+    squares, traces = products([x], units), _sums(np.sum(x**2, axis=1, keepdims=True), units)
+    return lambda weights: ratio(squares(0, 0, weights), traces(weights))
 
 
 def cka(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
@@ -61,12 +67,13 @@ def cka(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
     """
     views = [floats(each) - np.mean(each, axis=0, dtype=np.float64) for each in (x, y)]
     sums, count = [_sums(each, units) for each in views], _sums(np.ones((len(x), 1)), units)
-    raw = {(i, j): products(views[i], views[j], units) for i, j in ((0, 1), (0, 0), (1, 1))}
+    raw = products(views, units)
 
     def statistic(weights: Array) -> Array:
         totals = [each(weights) for each in sums]
         xy, xx, yy = (
-            of(weights) - ratio(totals[i] * totals[j], count(weights)) for (i, j), of in raw.items()
+            raw(i, j, weights) - ratio(totals[i] * totals[j], count(weights))
+            for i, j in ((0, 1), (0, 0), (1, 1))
         )
         return ratio(xy, np.sqrt(np.maximum(xx * yy, 0)))
 

@@ -89,9 +89,12 @@ def _midranks(data: Array, weights: Array) -> Array:
     That is twice its centred midrank. `weights` and the result are (observations, resamples).
     """
     order = np.argsort(data)
-    below = np.zeros((len(data) + 1, weights.shape[1]))
+    below = np.zeros((len(data) + 1, weights.shape[1]), weights.dtype)
     np.cumsum(weights[order], axis=0, out=below[1:])
-    first, last = (np.searchsorted(data[order], data, side) for side in ("left", "right"))
+    first, last = np.empty((2, len(data)), int)
+    first[order], last[order] = (
+        np.searchsorted(data[order], data[order], side) for side in ("left", "right")
+    )
     found = below[first]
     found += below[last]
     found -= np.nan if np.isnan(data).any() else below[-1]

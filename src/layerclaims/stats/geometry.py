@@ -7,6 +7,7 @@ that random sets of dimensions go through the same code as contiguous ones.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import linalg
 
 from layerclaims.stats.arrays import Array, floats, ratio
 
@@ -71,8 +72,14 @@ def participation_ratios(matrix: Array, slices: Array) -> Array:
 
 def dimensions_for(matrix: Array, share: float) -> Array:
     """How many principal components of a covariance matrix hold `share` of its variance."""
-    held = np.cumsum(np.linalg.eigvalsh(matrix)[::-1])
-    return floats(np.searchsorted(held, share * held[-1]) + 1 if held[-1] > 0 else np.nan)
+    if not np.trace(matrix) > 0:
+        return floats(np.nan)
+    for dtype in (np.float32, np.float64):  # the first is twice as fast, and mostly leaves no doubt
+        scaled = (matrix / np.trace(matrix)).astype(dtype)
+        held = np.cumsum(floats(linalg.eigvalsh(scaled, driver="evd"))[::-1])
+        if np.abs(held - share * held[-1]).min() > 1e-5:
+            break
+    return floats(np.searchsorted(held, share * held[-1]) + 1)
 
 
 def cka(x: Array, y: Array) -> Array:
