@@ -31,7 +31,17 @@ def load(root: Path, names: list[str] | None = None) -> dict[str, Study]:
 
 
 def open_study(name: str, root: str | Path = ".") -> Study:
-    """Open a study of the project at or above `root`, to use its statistics outside pytest."""
+    """Open a study of the project at or above `root`, to use its statistics outside pytest.
+
+    Parameters
+    ----------
+    name : A registration's file name, without `.toml`.
+    root : The project's folder, or any folder in it.
+
+    Returns
+    -------
+    The Study.
+    """
     return load(find_root(Path(root).resolve()), [name])[name]
 
 

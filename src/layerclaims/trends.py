@@ -33,7 +33,18 @@ def _ordered(cohort: Sequence[Model], number: str, log: bool = False) -> tuple[l
 
 
 def curve(cohort: Sequence[Model], number: str, statistic: Statistic) -> Estimate:
-    """The statistic of each model, in order of a number: shape (models,) or (models, layers)."""
+    """The statistic of each model, in order of a number.
+
+    Parameters
+    ----------
+    cohort : The models, as a test with ``per = "cohort"`` gets them.
+    number : A key of each model's `numbers`.
+    statistic : Takes a model, and gives an Estimate of one number or of one for each layer.
+
+    Returns
+    -------
+    An Estimate of shape (models,) or (models, layers).
+    """
     (models, numbers), found = _ordered(cohort, number), []
     depth = min(model.blocks for model in models)
     for model in models:
@@ -77,7 +88,19 @@ def slope(
 
 
 def figure(cohort: Sequence[Model], number: str, statistic: Statistic, quantity: str) -> Chart:
-    """The `curve` against the number, at up to six evenly spaced layers."""
+    """The `curve` against the number, at up to six evenly spaced layers.
+
+    Parameters
+    ----------
+    cohort : The models, as a test with ``per = "cohort"`` gets them.
+    number : A key of each model's `numbers`.
+    statistic : Takes a model, and gives an Estimate of one number or of one for each layer.
+    quantity : The label of the y axis.
+
+    Returns
+    -------
+    A Chart, for an exhibit.
+    """
     numbers, found = _ordered(cohort, number)[1], curve(cohort, number, statistic)
     drawn, (axes,) = charts.panels()
     if found.ndim == 1:

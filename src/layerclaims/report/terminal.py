@@ -65,7 +65,7 @@ def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
     )
     if brief and flagged:
         yield from _wrapped(
-            f"  * The report has cautions on {listing(map(view.label, view.flags))}.", width
+            f"  * The report has flags on {listing(map(view.label, view.flags))}.", width
         )
     for flag, group in () if brief else flagged.items():
         yield from _wrapped(f"  * {', '.join(view.label(m) for _, m in group)}: {flag}", width)

@@ -41,6 +41,15 @@ def preservation(model: Model, name: str | None = None) -> Estimate:
     """The "mean", "sd", "maximum" and "largest size" of the dimensions' first-to-last r.
 
     Constant dimensions are left out, and counted in the note.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+
+    Returns
+    -------
+    An Estimate of shape (4,), with those labels.
     """
     varies = ~np.isnan(dimension_correlations(model, name)[:, 0])
     note = f"{np.sum(~varies)} constant dimensions are left out" if not varies.all() else ""
@@ -83,8 +92,21 @@ def peak_dimensions(
 ) -> Estimate:
     """How many dimensions, or what share of them, peak in the layers from `first` to `last`.
 
-    `scaling` is "raw", "unit" for unit-norm layers, or "z-score". A dimension whose layers
-    nearly tie is placed by chance, which biases the count, so it has no interval.
+    A dimension whose layers nearly tie is placed by chance, which biases the count, so it has no
+    interval.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    first : The first layer that counts.
+    last : The last layer that counts.
+    scaling : "raw", "unit" for layers of unit norm, or "z-score".
+    share : Whether to give a share of the dimensions, and not a count.
+
+    Returns
+    -------
+    An Estimate of one number, with a standard error.
     """
     low, high = (locate(end, model.blocks) for end in (first, last))
 

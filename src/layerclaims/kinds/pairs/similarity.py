@@ -57,7 +57,19 @@ def _stored(model: Model, name: str | None, view: str | None, array: str) -> Arr
 def cosines(
     model: Model, name: str | None = None, view: str | None = None, order: str = "hash"
 ) -> Array:
-    """Each pair's cosine: shape (layers, pairs), aligned with the `table` of the same `order`."""
+    """Each pair's cosine, aligned with the `table` of the same `order`.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    view : A pooling, or "centred". By default it is the registered pooling.
+    order : "hash" or "file", as for `table`.
+
+    Returns
+    -------
+    Shape (layers, pairs).
+    """
     undefined = _stored(model, name, view, "undefined")[:, None]
     stored = _stored(model, name, view, "pairs")[in_order(model.study, name, order)]
     return np.where(undefined, np.nan, stored.T)
@@ -74,9 +86,20 @@ def scores(study: Design, name: str | None = None) -> Array:
 
 
 def vectors(model: Model, name: str | None = None, layer: int = -1, order: str = "hash") -> Array:
-    """The pooled states of a layer that the set's `vectors` keeps: shape (pairs, 2, width).
+    """The pooled states of a layer that the set's `vectors` keeps.
 
     They are in the model's own basis, and aligned with the `table` of the same `order`.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    layer : A position such as 3, -1 or "50%".
+    order : "hash" or "file", as for `table`.
+
+    Returns
+    -------
+    Shape (pairs, 2, width).
     """
     key = f"{set_name(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and the model in any `vectors_for`."
@@ -86,7 +109,18 @@ def vectors(model: Model, name: str | None = None, layer: int = -1, order: str =
 
 @memoise
 def mean_cosine(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
-    """The mean cosine by layer, with a bootstrap interval."""
+    """The mean cosine by layer, with a bootstrap interval.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    view : A pooling, or "centred". By default it is the registered pooling.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
+    """
     found = cosines(model, name, view)
     return over_pairs(model.study, name, lambda w: resampling.mean(found, w), found.shape[1])
 
@@ -123,8 +157,19 @@ def _bin_means(moments: Moments) -> Estimate:
 def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None) -> Estimate:
     """The mean cosine of one bin of scores, by layer. Undefined for fewer than two pairs.
 
-    The whole set is resampled, so bins, layers, views and models can all be compared. Without
-    the scores, the fixture's moments give an interval that cannot be combined with another.
+    The whole set is resampled, so bins, layers, views and models can all be compared. Without the
+    scores, the fixture's moments give an interval that cannot be combined with another.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    bin : One of the set's `bins`.
+    view : A pooling, or "centred". By default it is the registered pooling.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
     """
     study, bins = model.study, bin_moments(model, name, view)
     if bin not in bins:
@@ -145,7 +190,18 @@ def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None
 
 @memoise
 def bin_gap(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
-    """The mean cosine of the highest bin less that of the lowest, by layer."""
+    """The mean cosine of the highest bin less that of the lowest, by layer.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    view : A pooling, or "centred". By default it is the registered pooling.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
+    """
     bins = list(set_spec(model.study, name).edges)
     low, high = (bin_cosine(model, name, bins[end], view) for end in (0, -1))
     gap: Estimate = high - low
@@ -162,8 +218,18 @@ def bin_gap(model: Model, name: str | None = None, view: str | None = None) -> E
 def score_correlation(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
     """Pearson's r of cosine and score by layer, with a bootstrap interval.
 
-    Without the scores, the fixture's moments give Fisher's interval, which cannot be combined
-    with another. The p-value is the t test's, or for groups that of the bootstrap's error.
+    Without the scores, the fixture's moments give Fisher's interval, which cannot be combined with
+    another. The p-value is the t test's, or for groups that of the bootstrap's error.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    view : A pooling, or "centred". By default it is the registered pooling.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
     """
     first, *others = bin_moments(model, name, view).values()
     moments = sum(others, first)

@@ -42,7 +42,16 @@ def _bounds(model: Model) -> list[tuple[int, int]]:
 
 
 def slice_names(model: Model) -> list[str]:
-    """The slices of the last layer, as "0-64" and so on."""
+    """The slices of the last layer, as "0-64" and so on.
+
+    Parameters
+    ----------
+    model : The model.
+
+    Returns
+    -------
+    One name for each slice, from the first dimensions to the last.
+    """
     return [f"{start}-{stop}" for start, stop in _bounds(model)]
 
 
@@ -124,10 +133,22 @@ def slice_statistic(
     """One statistic for each slice of the last layer, labelled "0-64" and so on.
 
     "cosine" and "sd" are the mean and spread of the pairs' cosines, and "ranking" their Spearman
-    correlation with the whole vector's. "energy" is the share of the squared norm, "norm" the
-    mean norm, and "share" the part of the mean cosine. These end with an entry for the "full"
-    vector. "participation" is the participation ratio, "budget" that over the slice's width, and
+    correlation with the whole vector's. "energy" is the share of the squared norm, "norm" the mean
+    norm, and "share" the part of the mean cosine. These end with an entry for the "full" vector.
+    "participation" is the participation ratio, "budget" that over the slice's width, and
     "dimensions" the number of components that hold the share `variance`.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    statistic : One of those above.
+    centred : Whether the vectors first lose their mean.
+    variance : The share of variance, for "dimensions".
+
+    Returns
+    -------
+    An Estimate of shape (slices,), or (slices + 1,) if it has "full".
     """
     chosen = one_of(Statistic, statistic, "slice statistic")
     pairs, names = vectors(model, name), slice_names(model)
@@ -172,6 +193,18 @@ def random_dimensions(
     """A `slice_statistic` of the slices, and of random sets of dimensions of their widths.
 
     It may also be "equalised": the mean cosine with every slice at unit norm.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    statistic : As for `slice_statistic`.
+    partitions : How often the dimensions are dealt out anew.
+    variance : The share of variance, for "dimensions".
+
+    Returns
+    -------
+    `observed`, of shape (slices,), and `null`, of shape (slices, partitions).
     """
     if statistic == EQUALISED:  # which is the mean of the slices' cosines
         cosines = random_dimensions(model, name, Statistic.COSINE, partitions)
@@ -188,7 +221,19 @@ def random_dimensions(
 
 
 def against_random(model: Model, name: str | None, statistic: str, partitions: int) -> Estimate:
-    """How far the most unusual slice lies from random sets of dimensions of its width."""
+    """How far the most unusual slice lies from random sets of dimensions of its width.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    statistic : As for `slice_statistic`.
+    partitions : How often the dimensions are dealt out anew.
+
+    Returns
+    -------
+    The distance in the null's standard deviations, with p that allows for the search.
+    """
     compared = random_dimensions(model, name, statistic, partitions)
     index, found = compared.most_unusual()
     observed, null = compared.observed[index], compared.null[index]

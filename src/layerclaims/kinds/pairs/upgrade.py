@@ -19,12 +19,32 @@ _GATE = gates.Gate(kept, quality, change_from_baseline)
 
 
 def cheapest(study: Study, claim: str) -> Table:
-    """Judge every layer, width and precision by a claim's criterion, allowing for so many tries."""
+    """Judge every layer, width and precision by a claim's criterion, allowing for so many tries.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+    claim : The id of the claim whose criterion and settings apply.
+
+    Returns
+    -------
+    A Table, for an exhibit.
+    """
     return _GATE.cheapest(study, claim)
 
 
 def tradeoff(study: Study, claim: str) -> Chart:
-    """A claim's metric against the bytes of a vector, and against depth."""
+    """A claim's metric against the bytes of a vector, and against depth.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+    claim : The id of the claim whose criterion and settings apply.
+
+    Returns
+    -------
+    A Chart, for an exhibit.
+    """
     return _GATE.tradeoff(study, claim)
 
 
@@ -32,6 +52,15 @@ def narrowest_width(study: Study, claim: str) -> Table:
     """Judge every kept width by a claim's criterion and settings.
 
     A width counts only if every wider one passes too, so trying many does not make a pass likelier.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+    claim : The id of the claim whose criterion and settings apply.
+
+    Returns
+    -------
+    A Table, for an exhibit.
     """
     spec, rows, leads = study.registration.claims[claim], [], []
     for subject, model, given in gates.subjects(study, claim):
@@ -72,7 +101,18 @@ def narrowest_width(study: Study, claim: str) -> Table:
 
 
 def regressions(study: Study, claim: str, count: int = 10) -> Table:
-    """The pairs whose rank by cosine moves furthest from their rank by score."""
+    """The pairs whose rank by cosine moves furthest from their rank by score.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+    claim : The id of the claim whose criterion and settings apply.
+    count : The most rows for each candidate and set.
+
+    Returns
+    -------
+    A Table, for an exhibit.
+    """
     rows = []
     for subject, model, settings in gates.subjects(study, claim):
         name = set_name(study, settings.get("name"))

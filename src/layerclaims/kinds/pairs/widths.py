@@ -84,8 +84,21 @@ def quality(
 ) -> Estimate:
     """The "spearman", "pearson" or "auc" of the pairs' cosines against their scores.
 
-    `width`, `layer` and `precision` are among the registered ones, and `segment` is a value of the
-    set's `segment` column. Undefined with fewer than `min_pairs` pairs.
+    Undefined with fewer than `min_pairs` pairs.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    metric : "spearman", "pearson", or "auc" for two classes.
+    width : One of `stimuli.widths`, or "full".
+    layer : A position such as 3, -1 or "50%".
+    precision : One of `stimuli.precisions`.
+    segment : Only the rows with this value in the set's `segment` column.
+
+    Returns
+    -------
+    An Estimate of one number.
     """
     measure, name = one_of(Metric, metric, "metric"), set_name(model.study, name)
     used, truth = model.study.require(Pairs).within(name, segment), scores(model.study, name)
@@ -110,7 +123,22 @@ def change_from_baseline(
     precision: str = "float32",
     segment: str | None = None,
 ) -> Estimate:
-    """The model's `quality` less its baseline's with its whole last layer, by paired bootstrap."""
+    """The model's `quality` less its baseline's with its whole last layer, by paired bootstrap.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    metric : "spearman", "pearson", or "auc" for two classes.
+    width : One of `stimuli.widths`, or "full".
+    layer : A position such as 3, -1 or "50%".
+    precision : One of `stimuli.precisions`.
+    segment : Only the rows with this value in the set's `segment` column.
+
+    Returns
+    -------
+    An Estimate of one number.
+    """
     if not model.baseline.level:
         raise model.baseline.missing()
     ours = quality(model, name, metric, width, layer, precision, segment)

@@ -73,7 +73,19 @@ def place(
 def by_query(
     model: Model, name: str | None = None, metric: str = "ndcg@10", **serving: Unpack[Serving]
 ) -> Array:
-    """Each query's value of what `quality` averages: shape (queries,), in order of their ids."""
+    """Each query's value of what `quality` averages.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    metric : As for `quality`.
+    serving : The `layer`, `width`, `precision`, `rescore` or `view`, as for `quality`.
+
+    Returns
+    -------
+    Shape (queries,), in order of their ids.
+    """
     kind, metric = model.study.require(Retrieval), metric.casefold()
     name, depth = kind.set_name(name), kind.registration.stimuli.depth
     prefix = place(model, name, **serving)
@@ -177,7 +189,20 @@ def change_from_full(
     segment: str | None = None,
     **serving: Unpack[Serving],
 ) -> Estimate:
-    """A `quality` less the same model's with its whole last layer in float32, paired by query."""
+    """A `quality` less the same model's with its whole last layer in float32, paired by query.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    metric : As for `quality`.
+    segment : Only the rows with this value in the set's `segment` column.
+    serving : The `layer`, `width`, `precision`, `rescore` or `view`, as for `quality`.
+
+    Returns
+    -------
+    An Estimate of one number.
+    """
     return _change(model, model, name, metric, segment, serving)
 
 
@@ -188,7 +213,20 @@ def change_from_baseline(
     segment: str | None = None,
     **serving: Unpack[Serving],
 ) -> Estimate:
-    """A `quality` less the baseline's with its whole last layer in float32, paired by query."""
+    """A `quality` less the baseline's with its whole last layer in float32, paired by query.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    metric : As for `quality`.
+    segment : Only the rows with this value in the set's `segment` column.
+    serving : The `layer`, `width`, `precision`, `rescore` or `view`, as for `quality`.
+
+    Returns
+    -------
+    An Estimate of one number.
+    """
     if not model.baseline.level:
         raise model.baseline.missing()
     return _change(model, model.baseline, name, metric, segment, serving)

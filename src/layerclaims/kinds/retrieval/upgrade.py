@@ -18,12 +18,32 @@ _QUOTED = 160  # characters of a text
 
 
 def cheapest(study: Study, claim: str) -> Table:
-    """Judge every layer, width and precision by a claim's criterion, allowing for so many tries."""
+    """Judge every layer, width and precision by a claim's criterion, allowing for so many tries.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+    claim : The id of the claim whose criterion and settings apply.
+
+    Returns
+    -------
+    A Table, for an exhibit.
+    """
     return _GATE.cheapest(study, claim)
 
 
 def tradeoff(study: Study, claim: str) -> Chart:
-    """A claim's metric against the bytes of a vector, and against depth."""
+    """A claim's metric against the bytes of a vector, and against depth.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+    claim : The id of the claim whose criterion and settings apply.
+
+    Returns
+    -------
+    A Chart, for an exhibit.
+    """
     return _GATE.tradeoff(study, claim)
 
 
@@ -53,7 +73,18 @@ def _losses(model: Model, settings: gates.Settings, count: int) -> Iterator[list
 
 
 def regressions(study: Study, claim: str, count: int = 10) -> Table:
-    """The queries that lose most against the baseline, with what each model ranks first."""
+    """The queries that lose most against the baseline, with what each model ranks first.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+    claim : The id of the claim whose criterion and settings apply.
+    count : The most rows for each candidate and set.
+
+    Returns
+    -------
+    A Table, for an exhibit.
+    """
     rows = []
     for subject, model, settings in gates.subjects(study, claim):
         with suppress(measures.TooSmall):  # which the claim's own cell says

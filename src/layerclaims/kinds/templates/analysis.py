@@ -18,13 +18,32 @@ from layerclaims.study.archives import archivable
 
 
 def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
-    """Spearman's ρ of layer and α. Its test treats the layers as independent."""
+    """Spearman's ρ of layer and α. Its test treats the layers as independent.
+
+    Parameters
+    ----------
+    model : The model.
+    layers : A window of the registration's, such as "primary".
+
+    Returns
+    -------
+    An Estimate of one number.
+    """
     window = model.layers(layers)
     return correlation.spearman(floats(window), exponents(model, Choices())[window])
 
 
 def axis_exponents(model: Model) -> tuple[Array, Array]:
-    """By layer, α of the variance on the magnitude axis and α of the variance off it."""
+    """By layer, α of the variance on the magnitude axis and α of the variance off it.
+
+    Parameters
+    ----------
+    model : The model.
+
+    Returns
+    -------
+    Two arrays of shape (layers,).
+    """
     return exponents(model, Choices(Measure.ON)), exponents(model, Choices(Measure.OFF))
 
 
@@ -39,14 +58,36 @@ def _contrast(sides: list[tuple[Model, Keywords]], layers: str) -> Estimate:
 
 
 def axis_contrast(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
-    """Mean α on the axis less mean α off it, with Wilcoxon's test over layers."""
+    """Mean α on the axis less mean α off it, with Wilcoxon's test over layers.
+
+    Parameters
+    ----------
+    model : The model.
+    layers : A window of the registration's, such as "primary".
+    choices : As for `mean_exponent`.
+
+    Returns
+    -------
+    An Estimate of one number, with its p-value.
+    """
     return _contrast([(model, {**choices, "measure": side}) for side in ("on", "off")], layers)
 
 
 def baseline_contrast(
     model: Model, layers: str = "primary", **choices: Unpack[Keywords]
 ) -> Estimate:
-    """The model's mean α less its baseline's, with Wilcoxon's test over layers."""
+    """The model's mean α less its baseline's, with Wilcoxon's test over layers.
+
+    Parameters
+    ----------
+    model : The model.
+    layers : A window of the registration's, such as "primary".
+    choices : As for `mean_exponent`.
+
+    Returns
+    -------
+    An Estimate of one number, with its p-value.
+    """
     if not model.baseline.level:
         raise model.baseline.missing()
     return _contrast([(model, choices), (model.baseline, choices)], layers)
@@ -55,7 +96,17 @@ def baseline_contrast(
 @memoise
 @archivable
 def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
-    """By layer, Spearman's ρ of V ("eucl") and one of the registered covariates."""
+    """By layer, Spearman's ρ of V ("eucl") and one of the registered covariates.
+
+    Parameters
+    ----------
+    model : The model.
+    name : One of `analysis.covariates`.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
+    """
     return correlation.spearman(covariate(model.study, name), dispersion(model))
 
 
@@ -63,7 +114,18 @@ def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
 def log_geometry(
     model: Model, centred: bool = False, without_values: Sequence[float] = ()
 ) -> Estimate:
-    """By layer, the centroids' RSA with log n less their RSA with n."""
+    """By layer, the centroids' RSA with log n less their RSA with n.
+
+    Parameters
+    ----------
+    model : The model.
+    centred : Whether the centroids first lose their mean.
+    without_values : Magnitudes to leave out.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
+    """
     kept = ~np.isin(values(model.study), without_values)
     n = values(model.study)[kept]
 
@@ -80,7 +142,16 @@ def log_geometry(
 
 @memoise
 def axis_tracking(model: Model) -> Estimate:
-    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis."""
+    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis.
+
+    Parameters
+    ----------
+    model : The model.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
+    """
 
     def places(vectors: Array) -> Array:
         axis = measures.magnitude_axis(vectors)

@@ -26,6 +26,16 @@ def specification_curve(
     """Mean α under every combination of choices that the model's evidence allows.
 
     The choices are those of `mean_exponent`, and `layers`, which takes each of `windows`.
+
+    Parameters
+    ----------
+    model : The model.
+    windows : Names of windows of layers, each of which is one more choice.
+    without_values : Magnitudes to leave out.
+
+    Returns
+    -------
+    One row for each combination, with a column for each choice and the column "value".
     """
 
     def mean_alpha(layers: str, **choices: Any) -> float:
@@ -67,7 +77,15 @@ def shuffled(model: Model, statistic: Callable[[Array], Array]) -> Estimate:
 def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate:
     """Test a statistic by permuting the magnitudes, the same way in every layer.
 
-    `of` is a measure, for its mean α; "axis" or "baseline", for those contrasts; or "depth".
+    Parameters
+    ----------
+    model : The model.
+    of : A measure, for its mean α; "axis" or "baseline", for those contrasts; or "depth".
+    layers : A window of the registration's, such as "primary".
+
+    Returns
+    -------
+    An Estimate of one number, with its p-value and no interval.
     """
 
     def alphas(of: Model, measure: Measure, orders: Array) -> Array:

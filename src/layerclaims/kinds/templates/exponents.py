@@ -58,7 +58,18 @@ def centroid_norms(model: Model, without_carrier: int | None = None) -> Array:
 
 @memoise
 def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None = None) -> Array:
-    """V for each layer and value, before any exclusion."""
+    """V for each layer and value, before any exclusion.
+
+    Parameters
+    ----------
+    model : The model.
+    measure : "eucl", "residual" or "proj"; or the variance "on" or "off" the magnitude axis.
+    without_carrier : A template to leave out, counted from 1.
+
+    Returns
+    -------
+    Shape (layers, values).
+    """
     match Choices.named(measure).measure:
         case Measure.EUCL:
             return _by_layer(model, measures.euclidean, without_carrier, across_values=False)
@@ -100,6 +111,16 @@ def scaling(model: Model, measure: str = "eucl") -> Scaling:
 
     Each layer's interval is the source's: percentiles over the points that the layer keeps.
     Whatever is derived from the exponents resamples all the values, with the layers together.
+
+    Parameters
+    ----------
+    model : The model.
+    measure : "eucl", "residual" or "proj".
+
+    Returns
+    -------
+    The Estimate `exponent`, the array `theil_sen` and the count `excluded`, each of shape
+    (layers,).
     """
     choices, analysis = Choices.named(measure), registered(model.study).analysis
     robust = exponents(model, replace(choices, estimator=Estimator.THEIL_SEN))
@@ -121,8 +142,20 @@ def _replicates(study: Design, spread: Array) -> Array:
 def mean_exponent(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
     """The mean α over a window of layers.
 
-    A least-squares α from states has an interval, which resamples the values and keeps the
-    layers together.
+    A least-squares α from states has an interval, which resamples the values and keeps the layers
+    together.
+
+    Parameters
+    ----------
+    model : The model.
+    layers : A window of the registration's, such as "primary".
+    choices : `measure`; `estimator`, "ols" or "theil-sen"; `outliers`, to override the registered
+        rule; `without_carrier`; `without_values`; and `normalised`, to divide V by the centroid's
+        norm.
+
+    Returns
+    -------
+    An Estimate of one number.
     """
     chosen, window = Choices.named(**choices), model.layers(layers)
     if not window:

@@ -21,7 +21,16 @@ def registered(study: Design) -> TemplateRegistration:
 
 @memoise
 def values(study: Design) -> Array:
-    """The magnitude of each value."""
+    """The magnitude of each value.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+
+    Returns
+    -------
+    Shape (values,).
+    """
     return floats(list(registered(study).stimuli.written.values()))
 
 
@@ -45,13 +54,20 @@ def _unpacked(model: Model) -> Array:
 
 
 def states(model: Model, *, across_values: bool = True) -> Array:
-    """The model's vectors up to a rotation of each layer: (layers, values, templates, rank).
+    """The model's vectors up to a rotation of each layer.
 
-    Each layer of each model has a basis of its own. Norms, distances and angles within a layer
-    are the model's. A cosine or a difference between layers or models means nothing, and nor does
-    one coordinate. For those, keep `vectors` in a study of pairs, which are in the model's basis.
+    Each layer of each model has a basis of its own. Norms, distances and angles within a layer are
+    the model's. A cosine or a difference between layers or models means nothing, and nor does one
+    coordinate. For those, keep `vectors` in a study of pairs, which are in the model's basis.
 
-    Pass `across_values=False` for a statistic that compares only the vectors of one value.
+    Parameters
+    ----------
+    model : The model.
+    across_values : False if only the vectors of one value will be compared.
+
+    Returns
+    -------
+    Shape (layers, values, templates, rank).
     """
     _check(model, across_values)
     return _unpacked(model)

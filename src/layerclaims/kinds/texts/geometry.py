@@ -35,6 +35,16 @@ def anisotropy(model: Model, name: str | None = None, standardised: bool = False
     A few dimensions can make it all. With `standardised`, each first gets a mean of 0 and a
     variance of 1 over the set (Timkey and van Schijndel 2021). The interval is of the population's
     value, which has no pairs from one group and is not lowered by centring on the sample.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    standardised : Whether each dimension first gets a mean of 0 and a variance of 1.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
     """
     return _of_terms(model, name, f"anisotropy/{_scaling(standardised)}")
 
@@ -45,6 +55,16 @@ def self_similarity(model: Model, name: str | None = None, standardised: bool = 
 
     Each word that has two texts or more counts once, and the interval resamples the words. To
     subtract the `anisotropy`, make the column of words the set's `group`.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    standardised : Whether each dimension first gets a mean of 0 and a variance of 1.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
     """
     key = f"{prefix(model.study, name)}/self-similarity/{_scaling(standardised)}"
     values = by_layer(model, key, "Give the set a `target` or a `span`, and extract again.")
@@ -62,14 +82,33 @@ def self_similarity(model: Model, name: str | None = None, standardised: bool = 
 def intrinsic_dimension(model: Model, name: str | None = None) -> Estimate:
     """By layer, the TwoNN dimension (Facco et al. 2017), by maximum likelihood.
 
-    It is the dimension at the scale of nearest neighbours, so it depends on the number of rows.
-    Of over 5,000, that many are used. A vector that is repeated counts once.
+    It is the dimension at the scale of nearest neighbours, so it depends on the number of rows. Of
+    over 5,000, that many are used. A vector that is repeated counts once.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
     """
     return _of_terms(model, name, "dimension", _DIMENSION)
 
 
 @memoise
 def participation_ratio(model: Model, name: str | None = None) -> Estimate:
-    """By layer, (Σλ)² / Σλ² of the covariance: how many dimensions its variance is spread over."""
+    """By layer, (Σλ)² / Σλ² of the covariance: how many dimensions its variance is spread over.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
+    """
     found = cast(Estimate, np.exp(_of_terms(model, name, "participation", _DIMENSION)))
     return replace(found, note=found.note or _UNDERSTATED)

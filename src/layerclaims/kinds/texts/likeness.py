@@ -61,7 +61,18 @@ def _kernels(model: Model, name: str | None, some: Array, units: Array) -> tuple
 
 
 def cka_figure(model: Model, name: str | None = None, other: Model | None = None) -> Chart:
-    """`cka` of every kept layer with every other, or with those of an `other` model."""
+    """`cka` of every kept layer with every other, or with those of an `other` model.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    other : A second model, for the columns. By default it is the same.
+
+    Returns
+    -------
+    A Chart, for an exhibit.
+    """
     rows, other = rows_of(model.study, name), other or model
     if len(some := pairwise.first_rows(rows.units, FIGURE_ROWS)) < 4:
         raise MissingEvidence(f"The figure needs four groups within {FIGURE_ROWS:,} rows.")

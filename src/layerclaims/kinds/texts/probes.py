@@ -127,7 +127,18 @@ def probe(model: Model, name: str, metric: str, on: str | None = None) -> Estima
 
 
 def shuffled(model: Model, name: str, metric: str) -> Array:
-    """The probe's metric under each shuffle of its labels: shape (layers, permutations)."""
+    """The probe's metric under each shuffle of its labels.
+
+    Parameters
+    ----------
+    model : The model.
+    name : One of `stimuli.probes`.
+    metric : "auc", "accuracy" or "r2", as for `probe`.
+
+    Returns
+    -------
+    Shape (layers, permutations).
+    """
     return read_only(_shuffled(model, name, metric)[:, 1:])
 
 
@@ -135,7 +146,18 @@ def best_layer(model: Model, name: str, metric: str, layers: Layers = "all") -> 
     """The probe's metric at the best of some layers, with a test that allows for the search.
 
     Each shuffle of the labels gets its own best layer. The best was partly lucky, so it has no
-    interval. `layers` is a window of the registration's, or a list; those not read are left out.
+    interval.
+
+    Parameters
+    ----------
+    model : The model.
+    name : One of `stimuli.probes`.
+    metric : "auc", "accuracy" or "r2", as for `probe`.
+    layers : A window of the registration's, or a list. Layers that were not read are left out.
+
+    Returns
+    -------
+    An Estimate of one number, with its p-value and no interval.
     """
     searched = [layer for layer in model.layers(layers) if layer in model.arrays()["layers"]]
     if not searched:
@@ -150,6 +172,16 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
     """By layer, the probe's metric less that on its control task (Hewitt and Liang 2019).
 
     In that task each value of the probe's `control` column has one random label.
+
+    Parameters
+    ----------
+    model : The model.
+    name : One of `stimuli.probes`.
+    metric : "auc", "accuracy" or "r2", as for `probe`.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
     """
     if _prober(model, name).control is None:
         raise LayerclaimsError(
@@ -163,8 +195,16 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
 def direction(model: Model, name: str, layer: int | str) -> Array:
     """The weights of the probe that is fitted on all its rows, in the model's own basis.
 
-    The shape is (columns, width), with one column for a quantity or for the later of two sorted
-    classes, and otherwise one for each class in sorted order.
+    Parameters
+    ----------
+    model : The model.
+    name : One of `stimuli.probes`.
+    layer : A position such as 3, -1 or "50%".
+
+    Returns
+    -------
+    Shape (columns, width). A quantity has one column, and so have two classes, for the later in
+    sorted order. More classes have one each, in sorted order.
     """
     _prober(model, name)
     key = model.study.require(Texts).direction_key(name, locate(layer, model.blocks))

@@ -61,7 +61,17 @@ def unread(model: Model) -> str:
 
 
 def table(study: Design, name: str | None = None) -> "DataFrame":
-    """A set's rows, in its file's order. A column of numbers holds numbers, and any other text."""
+    """A set's rows, in its file's order. A column of numbers holds numbers, and any other text.
+
+    Parameters
+    ----------
+    study : The study, such as ``model.study``.
+    name : The set, which may be left out if there is only one.
+
+    Returns
+    -------
+    A DataFrame with the file's named columns.
+    """
     return rows_of(study, name).table()
 
 
@@ -75,15 +85,36 @@ def vectors(model: Model, name: str | None, layer: int | str) -> Array:
 
 
 def states(model: Model, name: str | None = None, layer: int | str = -1) -> Array:
-    """The vectors of a layer that the set's `vectors` keeps: shape (rows, width).
+    """The vectors of a layer that the set's `vectors` keeps.
 
     They are in the file's order and the model's own basis, with the precision of float16.
+
+    Parameters
+    ----------
+    model : The model.
+    name : The set, which may be left out if there is only one.
+    layer : A position such as 3, -1 or "50%".
+
+    Returns
+    -------
+    Shape (rows, width).
     """
     return read_only(vectors(model, name, layer)[rows_of(model.study, name).file_order])
 
 
 def measurement(model: Model, name: str, array: str = "result") -> Array:
-    """What a registered measurement returned; if that was a dict, its entry `array`."""
+    """What a registered measurement returned.
+
+    Parameters
+    ----------
+    model : The model.
+    name : One of `stimuli.measurements`.
+    array : The entry to give, if the function returned a dict.
+
+    Returns
+    -------
+    The array, in the shape that the function gave it.
+    """
     known, start = (
         model.study.require(Texts).registration.stimuli.measurements,
         f"measurements/{name}/",
