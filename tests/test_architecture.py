@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import inspect
+import re
 
 import pytest
 from support import ROOT
@@ -83,13 +85,25 @@ def test_no_two_modules_import_each_other():
     assert order.index("layerclaims.study.model") < order.index("layerclaims.study.study")
 
 
-def test_every_public_name_is_documented():
-    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    parts = ("controls", "magnitudes", "pairs", "retrieval", "texts", "trends")
-    for module in (layerclaims, *(getattr(layerclaims, part) for part in parts)):
-        for name in module.__all__:
-            assert getattr(module, name)
-            assert f"`{name}" in page, name
+@pytest.mark.parametrize(
+    "part", ["", "controls", "magnitudes", "pairs", "retrieval", "texts", "trends"]
+)
+def test_the_api_page_and_the_docstrings_have_each_functions_own_parameters(part):
+    page, module = (
+        (ROOT / "docs/api.md").read_text("utf-8"),
+        getattr(layerclaims, part, layerclaims),
+    )
+    section = page.partition(f"\n## `{part}`")[2].partition("\n## ")[0] if part else page
+    for name in module.__all__:
+        assert f"`{name}" in section, name
+        if inspect.isfunction(function := getattr(module, name)):
+            parameters = list(inspect.signature(function).parameters)
+            listed = re.search(rf"`{name}\((.*?)\)`", section)[1]
+            described = re.findall(r"(?m)^(\w[\w, ]*) : ", inspect.getdoc(function))
+            assert re.findall(r"\w+", listed) == parameters == ", ".join(described).split(", "), (
+                name
+            )
+            assert "\nReturns\n" in inspect.getdoc(function), name
 
 
 def test_every_key_of_the_registration_is_documented():

@@ -79,8 +79,9 @@ def follow(page, environment, folder):
         ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
         ("probing.md", ["(tree pass", "grows", "circle", "used", "Run passed"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
-        pytest.param("upgrade-gate.md", ["too few pairs", "Gate passed"], marks=needs_mirror),
-        ("retrieval-gate.md", ["too few queries", "api: wrote"]),
+        pytest.param(
+            "gating.md", ["too few queries", "api: wrote", "Gate passed"], marks=needs_mirror
+        ),
         ("ci.md", ["present  distilbert/distilgpt2", "Gate passed"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
