@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RECENT := -c "import sys; sys.exit(sys.version_info < (3, 11))"
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_ARGS)
 # One worker for each module keeps a study's memoised statistics in one process.
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadscope --no-loadscope-reorder
 
-.PHONY: report test publish environment
+.PHONY: report test lint suite tools publish environment
 
 # Without the paper's archive, its models are "not evaluated" and the rest still runs.
 report: environment
@@ -13,16 +13,21 @@ report: environment
 	-@$(BIN)/layerclaims fetch --no-corpora
 	$(PYTEST) tests/claims $(ARGS)
 
-test: environment
+test: lint suite
+
+tools: environment
 	@$(MAKE) --no-print-directory -s .venv/.test
+
+lint: tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+suite: tools
 	$(PYTEST) $(ARGS)
 
 # Refresh the committed document and its picture. This needs all the small data, and Chromium.
-publish: environment
-	@$(MAKE) --no-print-directory -s .venv/.test
+publish: tools
 	$(BIN)/layerclaims fetch
 	$(PYTEST) tests/claims --claims-gate
 	cp reports/latest/results.html reports/results.html

@@ -18,6 +18,6 @@ def chromium():
 
 if __name__ == "__main__":
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1040, "height": 900})
+        page = browser.new_page(viewport={"width": 1280, "height": 640})
         page.goto(Path(sys.argv[1]).resolve().as_uri())
         page.screenshot(path=sys.argv[2])

@@ -68,9 +68,9 @@ def test_a_good_candidate_passes_and_its_narrowest_width_and_worst_pair_are_name
     project, result = gate(scores, candidate, metric)
     assert result.ret == 0
     result.stdout.fnmatch_lines(["*The narrowest width of a that passes is 8 of 16.*"])
-    assert "<td>2</td><td>first 000</td>" in (project.latest / "results.html").read_text(
-        encoding="utf-8"
-    )
+    assert '>2</td><td data-column="First">first 000<' in (
+        project.latest / "results.html"
+    ).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,9 @@ def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, py
     }
     result.stdout.fnmatch_lines(["*narrowest width of all-mpnet-base-v2 on pairs*No width*"])
     result.assert_outcomes(passed=5, failed=1, xfailed=1)
-    assert "Not supported: “The candidate" in Path("reports/latest/summary.md").read_text("utf-8")
+    assert "within the margin. **Not supported.**" in Path("reports/latest/summary.md").read_text(
+        "utf-8"
+    )
 
 
 def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):

@@ -153,7 +153,7 @@ def test_a_crashed_control_shows_on_its_claims_row_and_neither_is_recorded(proje
     )
     result = project.run("--claims-record")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["grows*; null crashed"])
+    result.stdout.fnmatch_lines(["*Variability grows.*null crashed*"])
     for name in ("summary.md", "results.html"):
         assert "null crashed" in (project.latest / name).read_text(encoding="utf-8")
     record = json.loads(project.record.read_text())

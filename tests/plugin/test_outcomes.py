@@ -10,7 +10,7 @@ def test_with_no_record_only_an_unsupported_overall_item_fails(project):
     result.assert_outcomes(passed=7, failed=1, xfailed=6)
     result.stdout.fnmatch_lines(["*falls-overall-tiny is not supported, and not on record*"])
     result.stdout.fnmatch_lines(
-        ["grows *supported 6/6 layers*", "falls *not supported 0/6 layers*"]
+        ["*grows. Supported.*6 of 6 layers pass*", "*falls. Not supported.*0 of 6 layers pass*"]
     )
     assert not project.record.exists()
 
@@ -123,7 +123,7 @@ def test_parts_need_the_argument_and_the_table_shows_when_they_disagree(project)
         "test_up(claim, layer, part):\n    return claim.check(int(part))",
         project.tests,
     )
-    project.run().stdout.fnmatch_lines(["grows *supported 6/6 layers, 1/2 parts*"])
+    project.run("-v").stdout.fnmatch_lines(["grows *supported 6/6 layers, 1/2 parts*"])
 
 
 def test_an_undefined_statistic_counts_neither_way(project):

@@ -41,12 +41,12 @@ def test_a_broken_run_says_so_and_leaks_no_path(recorded):
 
 
 def test_the_prose_follows_the_numbers_and_a_partial_run_says_so(recorded):
-    assert "Supported: “Variability grows”" in text(recorded, "results.html")
+    assert "Variability grows. **Supported.**" in text(recorded, "summary.md")
     assert "partial run" not in text(recorded, "results.html")
     for name in "ab":
         recorded.add(name, planted(-0.5))
     recorded.run("-k", "grows")
-    assert "Not supported: “Variability grows”" in text(recorded, "results.html")
+    assert "Variability grows. **Not supported.**" in text(recorded, "summary.md")
     assert "This is a partial run" in text(recorded, "results.html")
 
 
@@ -112,7 +112,7 @@ def test_robustness_never_alters_the_verdict(project, variant, control, word, fl
         word,
         flips,
     )
-    assert f'--answer">{word}</a>' in text(project, "results.html")
+    assert f"<b>{word.capitalize()}</b> for tiny" in text(project, "results.html")
 
 
 def test_the_published_document_is_of_the_present_registrations_and_fixtures():

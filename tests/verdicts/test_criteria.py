@@ -156,7 +156,8 @@ def test_a_figure_must_be_quoted_digits(printed):
         ({"published": "rounded"}, "the value rounds to the printed figure"),
         (
             {"peak": 12, "within": 1, "interval": True},
-            "the peak, with its whole 95% interval, is within 1 of position 12 (counted from 0)",
+            "the peak, with its whole 95% interval, is at most 1 step from position 12 "
+            "(counted from 0)",
         ),
         ({"trough": -1}, "the trough is at the last position"),
         ({"peak": 0}, "the peak is at the first position"),

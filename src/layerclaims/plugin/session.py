@@ -75,7 +75,7 @@ class Session:
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
         """With -q, a verdict that is no failure gets no dot. There would be thousands."""
         category, letter, word = yield
-        is_verdict = any(name == "verdict" for name, _ in report.user_properties)
+        is_verdict = any(name == "verdict" for name, _ in getattr(report, "user_properties", ()))
         quiet = is_verdict and not report.failed and self.config.get_verbosity() < 0
         return category, "" if quiet else letter, word
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from layerclaims._words import counted
 from layerclaims.registration.base import Section
 from layerclaims.registration.layers import Position
 
@@ -123,17 +124,15 @@ class Criterion(Section):
         if isinstance(self.extreme, str) and isinstance(self.within, str):
             centre, reach = float(self.extreme[:-1]), float(self.within[:-1])
             return f"{max(centre - reach, 0):g}% to {min(centre + reach, 100):g}% of the way along"
+        places: dict[int | str | None, str] = {0: "the first position", -1: "the last position"}
+        place = places.get(self.extreme, f"position {self.extreme} (counted from 0)")
         if isinstance(self.extreme, str):
-            place = f"the point {self.extreme} of the way along"
-        else:
-            ends: dict[int | None, str] = {0: "the first position", -1: "the last position"}
-            place = ends.get(self.extreme, f"position {self.extreme} (counted from 0)")
-        unit = (
-            "of the whole length"
-            if isinstance(self.within, str)
-            else "place" + "s" * (self.within != 1)
-        )
-        return f"no more than {self.within} {unit} from {place}" if self.within else f"at {place}"
+            place = f"{self.extreme} of the way along"
+        if not self.within:
+            return f"at {place}"
+        if isinstance(self.within, str):
+            return f"near {place}, give or take {self.within} of the length"
+        return f"at most {counted(self.within, 'step')} from {place}"
 
     def describe(self) -> str:
         return ", and ".join(self._clauses())

@@ -1,0 +1,117 @@
+"""What a run says in words, and the curves that it keeps."""
+
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from support import planted
+
+from layerclaims import Estimate, LayerclaimsError
+from layerclaims.commands.locking import lock
+from layerclaims.registration.criteria import Criterion
+from layerclaims.report import charts
+from layerclaims.report.rendering import markdown
+
+WORDS = """
+[report]
+source = { name = "A paper", url = "https://example.org/paper" }
+findings.falls = { question = "Does it fall?", number = "The slope" }
+"""
+CONTROL = """
+[claims.null]
+statement = "It beats a null."
+status = "post hoc"
+control_for = "grows"
+criterion = { above = 0 }
+"""
+
+
+def test_the_page_the_terminal_and_the_summary_give_the_runs_own_answer(project):
+    project.edit("[claims.falls]", '[claims.falls]\nreported = "supported"')
+    project.edit("[cohorts.tiny]", "[cohorts.tiny]\nsource = true")
+    project.extend(WORDS)
+    for alpha, answer, source in ((0.5, "No", "Does not reproduce"), (-0.5, "Yes", "Reproduces")):
+        for name in "abc":
+            project.add(name, planted(alpha))
+        result = project.run("-q", "--claims-record")
+        values = sorted(float(cell["value"]) for cell in project.cells())
+        number = f"The slope: {values[0]:.3g} to {values[-1]:.3g}"
+        said = " ".join(result.stdout.str().split())
+        assert f"Does it fall? {answer}. {source}. {number}" in said
+        assert "Next: Commit the record" in said
+        assert result.outlines[0].split() == ["[100%]"]  # and no dots
+        for name in ("summary.md", "results.html"):
+            page = (project.latest / name).read_text("utf-8")
+            assert [s for s in (source, number, "https://example.org/paper") if s not in page] == []
+
+
+def test_words_for_the_reader_need_no_amendment_but_a_statement_does(project):
+    lock(project.study, None)
+    project.extend(WORDS)
+    project.edit('"Tiny"', '"Another title"')
+    project.edit("[claims.falls]", "[claims.falls]\nheadline = true")
+    assert project.study.changes_since_lock() == []
+    project.edit("Variability falls.", "It falls.")
+    assert [change.field for change in project.study.changes_since_lock()] == [
+        "claims.falls.statement"
+    ]
+    project.edit("https://example.org", "javascript:")
+    with pytest.raises(LayerclaimsError, match=r"report\.source\.url"):
+        project.study.meaning()
+
+
+def test_a_claim_whose_check_came_later_is_marked_and_the_amendment_is_in_words(project):
+    lock(project.study, None)
+    project.extend(CONTROL, '@pytest.mark.claim("null")\ndef test_null(claim):\n    claim.check(1)')
+    project.edit("below = 0", "below = 0.1")
+    lock(project.study, "A reason")
+    project.run("--claims-record")
+    page = (project.latest / "results.html").read_text("utf-8")
+    for said in (
+        "Its checks changed after the lock",
+        '--null">null</a>: added',
+        '--falls">falls</a>: criterion.below: from 0.0 to 0.1',
+    ):
+        assert said in page
+
+
+def test_a_peak_keeps_its_curve_and_is_shown_by_name(project):
+    project.extend(
+        '[claims.top]\nstatement = "s"\nstatus = "post hoc"\ncriterion = { peak = 1 }',
+        '@pytest.mark.claim("top")\ndef test_top(claim):\n    claim.check(CURVE)\n'
+        'CURVE = {"=a": 1, "b": 3, "c": 2}',
+    )
+    project.run("--claims-record")
+    curve = pd.read_csv(project.latest / "curves.csv").query("model == 'a'")
+    assert dict(zip(curve.position, curve.value, strict=True)) == {"'=a": 1, "b": 3, "c": 2}
+    page = (project.latest / "results.html").read_text("utf-8")
+    assert "“b” (the peak is 3" in page
+    assert '<polyline points="2,22 50,2 98,12"/>' in page
+    plotted = pd.read_csv(project.latest / "figures.csv").query(
+        "figure == 'grows' and series == 'a'"
+    )
+    assert list(plotted.y) == pytest.approx([float(cell["value"]) for cell in project.cells()[:2]])
+
+
+def test_a_failure_lists_a_few_cells_and_counts_the_rest(project):
+    project.run().stdout.fnmatch_lines(["*and 3 more, which the claim's section lists"])
+
+
+def test_a_figure_keeps_a_label_that_starts_with_an_underscore_and_exports_its_categories():
+    axes = (figure := Figure()).subplots()
+    charts.dots(axes, ["64", "128"], Estimate([0.8, 0.9], [0, 0], [1, 1]), label="_mine")
+    charts.reference(axes, 0.5)
+    charts.legend(figure)
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_mine"]
+    assert list(charts.points(figure)) == [("", "_mine", "64", 0.8), ("", "_mine", "128", 0.9)]
+
+
+def test_markdown_keeps_a_command_and_spells_out_what_would_drive_a_display():
+    assert (
+        markdown("Run `pytest -k a_b`. \x1b[2J\u202e*")
+        == r"Run `pytest -k a_b`. \\x1b\[2J\\u202e\*"
+    )
+
+
+def test_a_peak_near_a_share_of_the_depth_is_a_range():
+    described = Criterion(peak="50%", within="10%").describe()
+    assert described == "the peak is 40% to 60% of the way along"
