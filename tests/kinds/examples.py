@@ -65,7 +65,7 @@ EXAMPLES = {
         ["there are {N}", "50 and 100"],
     ),
     "pairs": Example(
-        PAIRS,
+        PAIRS.replace("must_hold = true", ""),
         {"pairs.csv": TABLE, "other.csv": TABLE.replace("first", "1st")},
         [("pairs.csv", "first 3", "first three"), ("pairs.csv", "second 3,3", "second 3,4")],
         {
@@ -160,7 +160,7 @@ folder = "beir"
 [stimuli.sets.table]
 file = "table.csv"
 header = true
-""".replace('parts = "sets"\n', ""),
+""".replace('must_hold = true\nparts = "sets"\n', ""),
         {
             **SEARCH,
             **BEIR,

@@ -211,6 +211,8 @@ def test_embeddings_are_found_by_their_keys_in_any_order_and_file(own):
         ({"e": VECTORS, "ids": [IDS[1], *IDS[1:]]}, "rows 1 and 2 share the id '001'"),
         ({"e": VECTORS * np.nan, "ids": IDS}, "not finite"),
         ({"e": VECTORS, "ids": np.array(IDS, object)}, "no pickled objects"),
+        ({"e": VECTORS * (np.arange(60) != 1)[:, None], "ids": IDS}, "row 3 is all zeros"),
+        ({"e": np.packbits(VECTORS > 0, axis=1).astype(float), "ids": IDS}, "packed bits"),
         ({"e": np.packbits(VECTORS > 0, axis=1), "ids": IDS}, "may be packed bits"),
         (
             {"e": (np.packbits(VECTORS > 0, axis=1) - 128).astype(np.int8), "ids": IDS},
@@ -240,6 +242,32 @@ def test_bytes_are_read_as_values_or_as_bits(own):
         model = embed(own, options={"integers": "bits"}, e=stored, ids=IDS)
         assert retrieval.quality(model).value == ndcg(np.sign(Q) @ np.sign(D).T)
         assert "its states are in binary" in model.flags()
+    unpacked = embed(own, e=(VECTORS > 0).astype(np.uint8), ids=IDS)
+    assert retrieval.quality(unpacked).value == ndcg(np.sign(Q) @ np.sign(D).T)
+
+
+def test_a_gate_cannot_leave_its_segments_unjudged(own):
+    own.edit(THREE, f'{THREE}\nsegment = "topic"')
+    (origin,) = retrieval.quality(embed(own, e=VECTORS, ids=IDS), segment="a").origins
+    assert origin.units == 10  # which a note on how much more data would quote
+    own.edit('parts = "sets"', 'settings.name = "own"')
+    with pytest.raises(LayerclaimsError, match="no claim that must hold judges these segments"):
+        own.study.meaning()
+
+
+def test_no_width_passes_while_a_segment_fails(tmp_path):
+    own, scores = Project(tmp_path, PAIRS), np.arange(400) % 6
+    rows = [(f"first {i:03}", f"second {i:03}", scores[i], "xy"[i < 20]) for i in range(400)]
+    (tmp_path / "pairs.csv").write_text(csv_of("sentence1,sentence2,score,language", rows))
+    own.edit("dimensions = true", 'segment = "language"')
+    own.edit("above = -0.1, interval = true }", 'above = -0.3, interval = true }\nparts = "sets"')
+    first = RNG.standard_normal((400, 3, 16))
+    second = first * scores[:, None, None] + RNG.standard_normal(first.shape)
+    own.add("b", np.vstack([first, second]))
+    second[:20] *= -1
+    model = own.add("a", np.vstack([first, second]))
+    assert pairs.change_from_baseline(model).low > -0.3
+    assert pairs.narrowest_width(own.study, "no-worse").lead == "No width of a passes."
 
 
 def test_the_gate_fails_on_the_one_segment_that_got_worse_and_says_how(preloaded, pytester):

@@ -101,6 +101,19 @@ def test_a_probe_that_only_knows_the_word_is_not_selective(own):
     assert abs(by_word) < 0.1 < by_label
 
 
+def test_a_control_task_that_no_fold_can_learn_is_flagged(own):
+    own.edit("penalty", 'control = "group"\npenalty')
+    assert "control task cannot be learned" in " ".join(own.add("a", STATES).flags())
+
+
+def test_yes_no_and_maybe_are_classes_but_a_mark_for_missing_is_not(own):
+    rewrite(own, TABLE.assign(label=np.resize(["yes", "No", "maybe", "no"], 40)))
+    assert own.study.kind.probers()["p"].tasks[0].classes == ["maybe", "no", "yes"]
+    own.edit("maybe", "N/A", own.root / "rows.csv")
+    with pytest.raises(LayerclaimsError, match="row 4 has the label 'N/A', which marks a missing"):
+        own.study.kind.stimuli()
+
+
 def test_a_repeated_text_joins_its_groups_and_cannot_span_two_folds(own):
     rewrite(own, TABLE.assign(text=TABLE.text.replace("the w4 of 39", "the w0 of 0")))
     rows, folds = own.study.kind.rows("own"), own.study.kind.probers()["p"].folds
@@ -141,7 +154,7 @@ def test_a_table_however_it_is_saved_keeps_its_lock_and_its_fixture(own, name, s
         ("w3,g01,1", 'w3,g01,"1,250"', "row 5 has the label '1,250', whose comma"),
         ("w3 of 3,", "w3, of 3,", "row 5 has 10 fields"),
         ("text,", "phrase,", "no header names 'text'. Set text"),
-        (",label,", ",class,", "is the column for label, 'label'"),
+        (",label,", ",class,", "label: unknown column 'label'"),
     ],
 )
 def test_a_bad_row_is_named(own, old, new, message):
@@ -188,8 +201,8 @@ def test_geometry_by_layer_and_a_layer_that_was_not_read(own):
     }.items():
         found = statistic(model)
         np.testing.assert_allclose(found.value[:2], [np.nan, expected], rtol=1e-5)
-        assert found.low[1] < found.high[1]
-        assert "only these layers were read: 1 and 2" in found.note
+        assert found["50%"].low == found.low[1] < found.high[1]
+        assert "stimuli.layers reads only 1 and 2" in found.note
 
 
 def test_rsa_against_a_circle_a_matrix_and_a_frame_and_cka_of_a_rotation(own):

@@ -10,7 +10,7 @@ def test_with_no_record_only_an_unsupported_overall_item_fails(project):
     result.assert_outcomes(passed=7, failed=1, xfailed=6)
     result.stdout.fnmatch_lines(["*falls-overall-tiny is not supported, and not on record*"])
     result.stdout.fnmatch_lines(
-        ["*grows. Supported.*6 of 6 layers pass*", "*falls. Not supported.*0 of 6 layers pass*"]
+        ["*grows. Supported.*6 of 6 cells pass*", "*falls. Not supported.*0 of 6 cells pass*"]
     )
     assert not project.record.exists()
 

@@ -25,9 +25,9 @@ def problem(seed, width, columns=1):
 
 
 @settings(max_examples=15)
-@given(seeds, widths, st.sampled_from([0.1, 1000]))
-def test_out_of_fold_scores_are_scikit_learns(seed, width, penalty):
-    (x, y), peer = problem(seed, width, 3), make_pipeline(StandardScaler(), Ridge(penalty))
+@given(seeds, widths, st.sampled_from([0.1, 1000]), st.sampled_from([3, 20]))
+def test_out_of_fold_scores_are_scikit_learns(seed, width, penalty, columns):
+    (x, y), peer = problem(seed, width, columns), make_pipeline(StandardScaler(), Ridge(penalty))
     expected = cross_val_predict(peer, x, y.reshape(60, -1), cv=PredefinedSplit(ROWS % 4))
     found = probing.out_of_fold(x, y, ROWS % 4, ROWS, penalty).scores
     np.testing.assert_allclose(found.reshape(60, -1), expected, rtol=1e-5, atol=1e-5)
@@ -78,7 +78,7 @@ def test_a_constant_layer_gives_chance_though_the_folds_are_unbalanced():
 @given(seeds)
 def test_the_metrics_are_scikit_learns_with_ties(seed):
     rng = np.random.default_rng(seed)
-    labels, scores = rng.permutation(ROWS % 3), rng.random((60, 3)).round(1)
+    labels, scores = rng.permutation(ROWS % 3), rng.uniform(-1, 1, (60, 3)).round(1)
     many, two = np.eye(3)[labels], (labels == 0)[:, None] * 1.0
     for metric, own, targets, expected in [
         ("auc", scores, many, metrics.roc_auc_score(many, scores)),

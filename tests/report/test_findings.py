@@ -34,7 +34,7 @@ def test_the_page_the_terminal_and_the_summary_give_the_runs_own_answer(project)
             project.add(name, planted(alpha))
         result = project.run("-q", "--claims-record")
         values = sorted(float(cell["value"]) for cell in project.cells())
-        number = f"The slope: {values[0]:.3g} to {values[-1]:.3g}"
+        number = f"The slope: lowest {values[0]:.3g}, highest {values[-1]:.3g}"
         said = " ".join(result.stdout.str().split())
         assert f"Does it fall? {answer}. {source}. {number}" in said
         assert "Next: Commit the record" in said

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import tables
 from layerclaims.evidence.tables import Limit, text_of
 
@@ -136,13 +136,16 @@ class Sheet:
         )
 
     def place(self, column: Column) -> int:
-        if len(places := column.places(self.names)) != 1:
+        places = column.places(self.names)
+        if not places and isinstance(column.given, str):
+            cause = unknown("column", column.given, map(text_of, self.names))
+            raise LayerclaimsError(f"{self.path}: {column.key}: {cause:.400}.")
+        if len(places) != 1:
             names = ", ".join(
                 repr(text_of(self.names[i])) for i in places or range(len(self.names))
             )
-            meant = f", {column.given!r}" if column.given else ""
             raise LayerclaimsError(
-                f"{self.path}: which of {names:.300} is the column for {column.key}{meant}? "
+                f"{self.path}: which of {names:.300} is the column for {column.key}? "
                 f"Set {column.key} to its name or position."
             )
         return places[0]

@@ -1,6 +1,6 @@
 """Plain embeddings from another tool, each found by its key so that their order cannot be wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -21,6 +21,7 @@ _KEYS = Limit(2_000_000, 1_000_000_000)
 _ID, _TEXT = Column("the key", None, ("id",)), Column("the key", None, ("text",))
 _EMBEDDING = Column("the embedding", None, ("embedding", "embeddings", "vector"))
 _FAR = 0.15  # of bytes beyond ±96. Packed bits have a quarter there, and quantised numbers few
+Decode = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 class Integers(StrEnum):
@@ -100,20 +101,34 @@ def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulu
     return found
 
 
-def _as_bytes(path: Path, array: NDArray[Any], integers: Integers | None) -> tuple[int, Integers]:
-    """What to add to make whole numbers unsigned bytes, and what those bytes are."""
-    low, high, some = array.min(), array.max(), array[:: len(array) // 10_000 + 1]
-    is_signed = array.dtype == np.int8 or low < 0
-    if low < -128 or high > (127 if is_signed else 255):
-        raise LayerclaimsError(
-            f"{path}: holds whole numbers that are not bytes. Save them as floats."
+def _decoder(path: Path, array: NDArray[Any], integers: Integers | None) -> tuple[Decode, str]:
+    """What makes vectors of the stored rows, and the name of their precision."""
+    if array.dtype.kind not in "fiub":
+        raise LayerclaimsError(f"{path}: holds {array.dtype}. Save floats, int8 or packed bits.")
+    some = array[:: len(array) // 10_000 + 1].astype(float)
+    low, high = (
+        (float(array.min()), float(array.max()))
+        if np.all(some == some.round())
+        else (-np.inf, np.inf)
+    )
+    if (low, high) == (0, 1) and integers is not Integers.BITS:  # bits that were never packed
+        return lambda rows: 2.0 * rows - 1, "binary"
+    shift = 128 if array.dtype == np.int8 or low < 0 else 0  # which makes them unsigned
+    if low + shift < 0 or high + shift > 255:
+        if integers:
+            raise LayerclaimsError(f"{path}: does not hold bytes. Drop --integers.")
+        return lambda rows: rows, array.dtype.name
+    if integers is Integers.BITS:
+        return (
+            lambda rows: 2.0 * np.unpackbits((rows.astype(int) + shift).astype(np.uint8), 1) - 1,
+            "binary",
         )
-    if integers is None and (not is_signed or np.mean(np.abs(some.astype(int)) > 96) > _FAR):
+    if not integers and (not shift or np.mean(np.abs(some) > 96) > _FAR):
         raise LayerclaimsError(
             f"{path}: its bytes may be packed bits. Pass --integers bits if each holds eight "
             "dimensions, or --integers values if each holds one."
         )
-    return 128 * int(is_signed), integers or Integers.VALUES
+    return lambda rows: rows.astype(int) + shift - 128, "int8"
 
 
 @dataclass(frozen=True)
@@ -144,26 +159,17 @@ class Embeddings:
                 ".npz file that also has the array `texts` or `ids`."
             )
         rows, stored = _rows(path, array, keys, stimuli), array
-        if array.dtype.kind not in "fiu":
+        decode, dtype = _decoder(path, array, integers)
+        if dtype != "binary" and not (filled := np.asarray(array.any(axis=1))[rows]).all():
             raise LayerclaimsError(
-                f"{path}: holds {array.dtype}. Save floats, int8 or packed bits."
+                f"{path}: the embedding of {stimuli[int(filled.argmin())].where} is all zeros, as a failed "
+                "request may leave. Embed that text again."
             )
-        shift, kind = (0, None) if array.dtype.kind == "f" else _as_bytes(path, array, integers)
-        if integers and not kind:
-            raise LayerclaimsError(f"{path}: holds floats. Drop --integers, or save it as bytes.")
 
         def read(chosen: NDArray[Any], *_: object) -> NDArray[Any]:
-            found = stored[rows[chosen]]
-            if kind is Integers.BITS:
-                found = (
-                    2.0 * np.unpackbits((found.astype(int) + shift).astype(np.uint8), axis=1) - 1
-                )
-            elif kind:
-                found = found.astype(int) + shift - 128
-            return np.asarray(found, np.float32)[:, None]
+            return np.asarray(decode(stored[rows[chosen]]), np.float32)[:, None]
 
-        names = {None: array.dtype.name, Integers.VALUES: "int8", Integers.BITS: "binary"}
-        return cls(States(read, (pooling,), 0, read(np.arange(1)).shape[-1]), names[kind])
+        return cls(States(read, (pooling,), 0, read(np.arange(1)).shape[-1]), dtype)
 
 
 def _key_table(path: Path, ids: bool) -> Sheet:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import StringConstraints, model_validator
@@ -53,6 +53,24 @@ class SetRegistration(Registration):
         except (KeyError, TypeError, AttributeError):  # validation says what is wrong
             return data
         return data | {"claims": claims}
+
+    @model_validator(mode="after")
+    def _a_gate_judges_every_segment(self) -> Self:
+        gates = [claim for claim in self.claims.values() if claim.must_hold]
+        parts = [
+            claim.settings_for(p)
+            for claim in gates
+            if isinstance(claim.parts, dict)
+            for p in claim.parts
+        ]
+        named = {str(each.get("name")) for each in parts}
+        for name, spec in getattr(self.stimuli, "sets", {}).items():
+            if gates and getattr(spec, "segment", None) and name not in named:
+                raise ValueError(
+                    f"stimuli.sets.{name}.segment: no claim that must hold judges these segments. "
+                    'Give one parts = "sets", or remove segment'
+                )
+        return self
 
 
 R = TypeVar("R", bound=SetRegistration)

@@ -39,6 +39,7 @@ class Finding(NamedTuple):
     number: str
     elsewhere: str  # the parts and cohorts that answer otherwise
     cell: Cell | None  # if one alone decides it
+    is_doubted: bool  # by its checks
 
 
 def _source(claim: ClaimView, lead: Overall) -> str:
@@ -62,17 +63,21 @@ def _number(claim: ClaimView, lead: Overall, wording: Wording) -> str:
         return f"{lead.cells[0].note.rstrip('.')}."
     values = sorted(cell.value for cell in cells if cell.value is not None)
     low, high = (cells[0].shown(end, 3) for end in (values[0], values[-1]))
-    said = low if low == high else f"{low} to {high}"
+    said = low if low == high else f"lowest {low}, highest {high}"
     if len(lead.cells) > 1:
         said += f"; {lead.passing}"
+        if undefined := [cell for cell in lead.cells if cell.value is None]:
+            said += f", and {len(undefined)} have no value ({undefined[0].note.rstrip('.')})"
     elif cells[0].interval:
         ends = (cells[0].shown(end, 3) for end in (cells[0].low, cells[0].high))
         said += f" (95% interval {' to '.join(ends)})"
     elif cells[0].pvalue is not None:
         said += f" (p = {number(cells[0].pvalue, 2)})"
+    if len(lead.cells) == 1 and cells[0].note and not cells[0].is_position:
+        said += f"; {cells[0].note}"
     what = wording.number or claim.spec.quantity or "The value"
     part = (
-        f", for {lead.part}"
+        f", for “{lead.part}”"
         if len(claim.spec.part_names) > 1 and lead.part and not wording.number
         else ""
     )
@@ -80,11 +85,23 @@ def _number(claim: ClaimView, lead: Overall, wording: Wording) -> str:
     return f"{opening}{what[1:]}{part}: {said}."
 
 
+def _terms_of_gate(claim: ClaimView, lead: Overall) -> str:
+    """What a claim that must hold was held to."""
+    if not claim.spec.must_hold:
+        return ""
+    said = [f" It passes if {claim.spec.criterion.describe()}"]
+    if baseline := claim.study.registration.model(lead.cells[0].model).baseline:
+        said.append(f"the baseline is {claim.study.label(baseline)}")
+    settings = claim.spec.settings_for(lead.part).items()
+    said += [f"the {key} is {value}" for key, value in settings if key not in ("name", "segment")]
+    return f"{'; '.join(said)}."
+
+
 def _elsewhere(claim: ClaimView, lead: Overall) -> str:
     study, said = claim.study, []
     parts = claim.overalls[lead.cohort]
     if unlike := sum(each.verdict != lead.verdict for each in parts):
-        said.append(f"Another answer for {unlike} of its {counted(len(parts), 'part')}.")
+        said.append(f"Its verdict differs in {unlike} of its {counted(len(parts), 'part')}.")
     for cohort in claim.overalls:
         other = claim.headline(cohort)
         if other and other.verdict not in (lead.verdict, Verdict.NOT_EVALUATED):
@@ -101,7 +118,7 @@ def _word(claim: ClaimView, verdict: Verdict) -> str:
 
 
 def _finding(claim: ClaimView, lead: Overall, usual: str) -> Finding:
-    wording = _wording(claim)
+    wording, answer = _wording(claim), claim.answers.get(lead.cohort)
     home = f"This is for {claim.study.described(lead.cohort)}." if lead.cohort != usual else ""
     return Finding(
         claim,
@@ -110,9 +127,10 @@ def _finding(claim: ClaimView, lead: Overall, usual: str) -> Finding:
         wording.question or claim.spec.statement,
         _source(claim, lead),
         _checks(claim, lead),
-        _number(claim, lead, wording),
+        _number(claim, lead, wording) + _terms_of_gate(claim, lead),
         f"{home} {_elsewhere(claim, lead)}".strip(),
         lead.cells[0] if len(lead.cells) == 1 else None,
+        bool(answer and (answer.flips or answer.failed_controls)) and lead.verdict.decided,
     )
 
 

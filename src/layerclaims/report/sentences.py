@@ -40,7 +40,9 @@ def meaning(run: Run) -> str:
     if causes & {Cause.CHANGED, Cause.DRIFTED}:
         return "Some result is not what the project last accepted into its record."
     if run.failed:
-        return "A claim that had to be supported, or accepted into the project's record, is not."
+        return (
+            "A claim is not supported, and either it must hold or that verdict is not yet accepted."
+        )
     if run.mode is Mode.RECORD:
         return "These verdicts are now the record that later runs must match."
     return "Nothing changed, and nothing that must hold failed. A claim may still be false."
@@ -51,7 +53,7 @@ def next_step(run: Run) -> str:
     if Cause.BROKEN in causes:
         return "Mend the faults above. `layerclaims status` checks the evidence and the locks."
     if any("--claims-record" in problem.text for problem in run.problems) or (
-        run.unrecorded and not run.failed
+        run.unrecorded and not run.failed and run.mode is not Mode.RECORD
     ):
         return "If these verdicts are right, accept them with `pytest --claims-record`."
     if run.accepted:
@@ -80,7 +82,9 @@ def reproduction(view: StudyView) -> str:
     sentence = (
         f"{len(judged) - len(view.differing)} of the source's {len(judged)} statements reproduce."
     )
-    if unjudged := [claim.name for claim in stated if not claim.agreement]:
+    if unjudged := [
+        f"“{claim.spec.statement.rstrip('.')}”" for claim in stated if not claim.agreement
+    ]:
         named = [*unjudged[:3], *[f"{len(unjudged) - 3} more"] * (len(unjudged) > 3)]
         sentence += f" Its own models give no verdict on {listing(named)}."
     return sentence

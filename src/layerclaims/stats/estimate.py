@@ -1,6 +1,7 @@
 """The result that every estimator returns and every claim checks."""
 
 import html
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -158,6 +159,8 @@ class Estimate(NDArrayOperatorsMixin):
             return [self._position(each) for each in key]
         if not isinstance(key, str):
             return key
+        if not self.labels and re.fullmatch(r"[\d.]+%", key):  # of the depth, rounded down
+            return int(float(key[:-1]) * (len(self) - 1) // 100)
         names = self.labels or tuple(map(str, range(len(self))))
         if key not in names:
             raise KeyError(f"{key!r} is not one of {', '.join(names)}")

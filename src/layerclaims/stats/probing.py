@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from layerclaims.stats import correlation, pairwise
+from layerclaims.stats import pairwise
 from layerclaims.stats.arrays import Array, floats, ratio
 
 Metric = Literal["auc", "accuracy", "r2"]
@@ -32,6 +32,7 @@ class Ridge:
         self.z = z = self.standardised(features)
         self.is_wide = len(z) < z.shape[1]  # then the rows' Gram matrix is the smaller
         self.gram = z @ z.T if self.is_wide else z.T @ z
+        self._factors: dict[float, tuple[Array, bool]] = {}
 
     def standardised(self, features: Array) -> Array:
         return floats((features - self.mean) * self.scales)
@@ -43,8 +44,11 @@ class Ridge:
     def _solve(self, right: Array, penalties: Array) -> Array:
         """With a penalty for each column of `right`, or one for all."""
         if not np.ptp(penalties):
-            shifted = self.gram + penalties[0] * np.eye(len(self.gram))
-            return floats(linalg.cho_solve(linalg.cho_factor(shifted), right))
+            if (penalty := float(penalties[0])) not in self._factors:
+                self._factors[penalty] = linalg.cho_factor(
+                    self.gram + penalty * np.eye(len(self.gram))
+                )
+            return floats(linalg.cho_solve(self._factors[penalty], right, check_finite=False))
         values, vectors = self._spectrum
         return floats(vectors @ (vectors.T @ right / (values[:, None] + penalties)))
 
@@ -56,6 +60,11 @@ class Ridge:
         return self._solve(self.z.T @ _flat(targets), each)
 
     def scores(self, targets: Array, penalties: Array, features: Array) -> Array:
+        if not np.ptp(penalties) and targets[0].size > 2 * len(features):  # the shorter product
+            found = self.leverage(features, slice(None), penalties[0]) @ targets.reshape(
+                len(targets), -1
+            )
+            return floats(found.reshape(-1, *targets.shape[1:]))
         found = self.standardised(features) @ self.weights(targets, penalties)
         return floats(found.reshape(-1, *targets.shape[1:]) + targets.mean(axis=0))
 
@@ -67,7 +76,7 @@ class Ridge:
         fits = ((left / (values + each)) @ right for each in penalties)
         return floats([np.sum((f.reshape(wanted.shape) - wanted) ** 2, axis=(0, 2)) for f in fits])
 
-    def leverage(self, features: Array, rows: Array, penalty: float) -> Array:
+    def leverage(self, features: Array, rows: Array | slice, penalty: float) -> Array:
         """How far each score moves with the target of each of these training rows."""
         z = self.standardised(features)
         if self.is_wide:
@@ -123,17 +132,32 @@ def _correct(scores: Array, targets: Array) -> Array:
     return floats(scores.argmax(axis=-1) == targets.argmax(axis=-1))
 
 
+def _rank_sums(scores: Array, hits: Array) -> Array:
+    """The sum of the hits' midranks along the last axis, at the precision of float32.
+
+    Sorting numbers is far faster than ranking them. So each score becomes an integer of the same
+    order, whose lowest bit says if it is a hit: once with hits last in a tie, and once first.
+    """
+    bits = scores.astype(np.float32, order="C").view(np.int32).astype(np.int64)
+    keys, ranks = (
+        2 * np.where(bits < 0, -(bits & 0x7FFFFFFF), bits),
+        np.arange(1, hits.shape[-1] + 1),
+    )
+    last, first = (np.sort(keys + bit) & 1 for bit in (hits, ~hits))
+    return floats((last + 1 - first) @ ranks / 2)
+
+
 def measure(metric: Metric, scores: Array, targets: Array) -> Array:
     """The metric of each labelling. Of many classes, the AUC is the mean of one against all."""
     if metric == "accuracy":
         return floats(_correct(scores, targets).mean(axis=0))
     if metric == "r2":
         return 1 - ratio(np.mean((scores - targets) ** 2, axis=0), targets.var(axis=0))[:, 0]
-    hits, ranks = (
-        targets.sum(axis=0),
-        correlation.ranks(np.ascontiguousarray(np.moveaxis(scores, 0, -1))),
+    hits = targets.sum(axis=0)
+    wins = (
+        _rank_sums(*(np.moveaxis(each, 0, -1) for each in (scores, targets > 0.5)))
+        - hits * (hits + 1) / 2
     )
-    wins = np.einsum("lcr,rlc->lc", ranks, targets) - hits * (hits + 1) / 2
     each = ratio(wins, hits * (len(targets) - hits))
     return ratio(np.nansum(each, axis=1), np.sum(~np.isnan(each), axis=1))
 

@@ -121,7 +121,10 @@ class Sample:
         if np.ptp(self.units if used is None else self.units[used]) == 0:
             noun = self.noun if self.groups is None else "groups"
             return Estimate(value * np.nan, note=f"an interval needs two or more {noun}")
-        return Estimate.from_percentiles(value, self.replicates(of_used), self.origins(used))
+        (origin,) = self.origins(used)
+        if used is not None:
+            origin = origin._replace(units=len(np.unique(self.units[used])))
+        return Estimate.from_percentiles(value, self.replicates(of_used), frozenset([origin]))
 
     def of_columns(self, statistic: Callable[..., ArrayLike], *columns: Array) -> Estimate:
         """Any statistic of arrays whose first axis is the rows, called once for each resample."""

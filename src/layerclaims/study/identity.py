@@ -1,6 +1,7 @@
 """What made a fixture, what the registration asks for, and the one comparison of the two."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
@@ -77,6 +78,8 @@ def _changed_setting(study: Design, model: str, made: Provenance) -> tuple[str, 
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, str) and re.fullmatch(r"[0-9a-f]{64}", value):
+        return f"{value[:12]}…"
     return (
         "absent" if value is None else "a table" if isinstance(value, dict) else f"{value!r:.120}"
     )

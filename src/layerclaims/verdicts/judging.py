@@ -76,9 +76,8 @@ def _extreme(
     sign, word = (-1, "trough") if criterion.peak is None else (1, "peak")
     heights = sign * floats(profile.value)
     if np.isnan(heights).any() or np.sum(heights == heights.max()) > 1:
-        return Estimate(
-            math.nan, note=f"the profile is tied or undefined, so has no {word}"
-        ), region
+        said = [f"the profile is tied or undefined, so has no {word}", profile.note]
+        return Estimate(math.nan, note="; ".join(filter(None, said))), region
     if not np.any(np.abs(places - centre) <= reach):
         return Estimate(math.nan, note=f"the profile does not reach position {centre}"), region
     best = int(np.argmax(heights))

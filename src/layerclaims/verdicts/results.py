@@ -133,4 +133,9 @@ class Overall(BaseModel):
     @property
     def passing(self) -> str:
         """The tally as a reader is told it, such as "142 of 144 cells pass"."""
-        return self.tally and f"{self.tally.replace('/', ' of ')} pass"
+        tally = (
+            self.tally.replace("layers", "cells")
+            if self.by_model.keys() - {self.cells[0].model}
+            else self.tally
+        )
+        return tally and f"{tally.replace('/', ' of ')} pass"

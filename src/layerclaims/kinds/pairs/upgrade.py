@@ -13,7 +13,7 @@ from layerclaims.report.exhibits import Chart, Table
 from layerclaims.stats import correlation
 from layerclaims.study import Study
 from layerclaims.verdicts.judging import judge
-from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.quorum import Verdict, combine
 
 _GATE = gates.Gate(kept, quality, change_from_baseline)
 
@@ -65,10 +65,18 @@ def narrowest_width(study: Study, claim: str) -> Table:
     spec, rows, leads = study.registration.claims[claim], [], []
     for subject, model, given in gates.subjects(study, claim):
         passing, unbroken = None, True
+        parts = [
+            own
+            for own in map(spec.settings_for, spec.part_names)
+            if own.get("name") == given.get("name")
+        ]
         for width in reversed(widths(model)):
             settings: dict[str, Any] = {**given, "width": width}
             change = change_from_baseline(model, **settings)
-            verdict, found, note = judge(spec.criterion, change)
+            _, found, note = judge(spec.criterion, change)
+            at_width: list[gates.Settings] = [own | {"width": width} for own in parts]
+            changes = (change_from_baseline(model, **own) for own in at_width)
+            verdict = combine((judge(spec.criterion, each).verdict for each in changes), "all")
             unbroken &= verdict == Verdict.SUPPORTED
             passing = width if unbroken else passing
             interval = (
@@ -78,6 +86,9 @@ def narrowest_width(study: Study, claim: str) -> Table:
             rows.append(
                 [subject, width, number(float(own)), number(found.value), interval, verdict]
             )
+        subject += "".join(
+            f", with the {key} {given[key]}," for key in ("layer", "precision") if key in given
+        )
         leads.append(
             f"The narrowest width of {subject} that passes is {passing} of {widths(model)[-1]}."
             if passing
@@ -95,7 +106,8 @@ def narrowest_width(study: Study, claim: str) -> Table:
         ],
         rows,
         "Each width against the baseline at full width. A width is supported if "
-        f"{spec.criterion.describe()}. It passes if every wider one is supported too.",
+        f"{spec.criterion.describe()}. It passes if every wider one is supported too. "
+        "The verdict is that of all the set's parts, such as its segments.",
         " ".join(leads),
     )
 

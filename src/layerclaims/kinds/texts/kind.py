@@ -264,9 +264,16 @@ class Texts(SetKind[TextRegistration]):
             if shared := len(set(prober.rows.texts) & set(self.rows(other).texts)):
                 yield f"the probe {name} was fitted on {shared:,} of the texts of {other}"
         if len(task.classes) > 2 and len(prober.tasks) == 1:
-            members = prober.targets[task.name, probe.set].T > 0
-            if unseen := sum(np.ptp(prober.folds[each]) == 0 for each in members):
-                yield f"{unseen} classes of the probe {name} lie in one fold, so cannot be learned"
+            members = zip(task.classes, prober.targets[task.name, probe.set].T > 0, strict=True)
+            if unseen := [repr(c) for c, own in members if np.ptp(prober.folds[own]) == 0]:
+                yield f"the probe {name} cannot learn {listing(unseen):.200}, as each lies in one fold"
+        if probe.control:
+            types = prober.rows.column("control", probe.control)
+            if len(set(zip(types, prober.folds, strict=True))) == len(set(types)):
+                yield (
+                    f"no {probe.control} of the probe {name} is in two folds, so its control task "
+                    "cannot be learned and any selectivity is too high (name another group)"
+                )
 
     def describe(self) -> Description:
         stimuli, items = self.registration.stimuli, []

@@ -16,6 +16,7 @@ from layerclaims.stats.probing import Metric
 
 MAX_CLASSES = 100
 NUMBERED_CLASSES = 20  # whole numbers with up to so many values may be classes or a quantity
+_MISSING = ("n/a", "#n/a", "nan")
 
 
 class Task(NamedTuple):
@@ -40,20 +41,25 @@ class Task(NamedTuple):
         return found[:, 1:] if len(places) == 2 else found
 
 
+def _is_number(label: str, decimal: str | None) -> bool:
+    return math.isfinite(number_in(label, decimal)) and label_key(label) not in ("yes", "no")
+
+
 def values(rows: Rows, probe: Probe) -> list[Any]:
     """The labels, as numbers or as names without their case."""
     found = rows.column("label", probe.label)
     if not isinstance(found[0], str):
         return found
-    words = [
-        row
-        for row in rows.file_order
-        if not math.isfinite(number_in(found[row], rows.spec.decimal))
-    ]
+    words = [row for row in rows.file_order if not _is_number(found[row], rows.spec.decimal)]
     if 0 < len(words) < len(found) / 2:
         raise LayerclaimsError(
             f"{rows.where(words[0])} has the label {found[words[0]]!r:.60}, among numbers. "
             "Correct it or delete the row; if it is a class, name every class in words."
+        )
+    for row in (row for row in words if label_key(found[row]) in _MISSING):
+        raise LayerclaimsError(
+            f"{rows.where(row)} has the label {found[row]!r}, which marks a missing one. "
+            "Fill it in or delete the row; if it is a class, give it another name."
         )
     for row in () if words else rows.file_order:
         if has_doubtful_comma(found[row], rows.spec.decimal):

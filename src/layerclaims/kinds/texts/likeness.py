@@ -42,8 +42,14 @@ def cka(
     with itself and here also with its own group. It is undefined with fewer than four groups.
     """
     second = vectors(other or model, name, layer if other_layer is None else other_layer)
-    terms = pairwise.cka(vectors(model, name, layer), second, rows_of(model.study, name).units)
-    return sample_of(model.study, name).of_terms(terms)
+    units = rows_of(model.study, name).units
+    found = sample_of(model.study, name).of_terms(
+        pairwise.cka(vectors(model, name, layer), second, units)
+    )
+    note = (
+        "pairs of rows from one group or text are left out" if units.max() + 1 < len(units) else ""
+    )
+    return replace(found, note=found.note or note)
 
 
 def _kernels(model: Model, name: str | None, some: Array, units: Array) -> tuple[list[int], Array]:

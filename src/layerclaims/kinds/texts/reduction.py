@@ -3,11 +3,11 @@
 docs/formats.md lists the arrays. Each function gives one layer's, and NaN where that is undefined.
 """
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from layerclaims._memo import memoise
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.kinds.texts import labels
 from layerclaims.kinds.texts.rows import Rows
@@ -67,12 +67,21 @@ class Prober:
 
     def _labellings(self, targets: Array, permutations: int) -> Iterator[Array]:
         """The labels and then their shuffles, a few at a time. Every layer meets the same."""
-        shuffles = probing.shuffles(targets, self.rows.units, np.random.default_rng(self.seed))
-        orders = itertools.chain(
-            [np.arange(len(targets))], itertools.islice(shuffles, permutations)
+        orders, step = self._orders(permutations), max(_SCORES // targets.size, 1)
+        return (
+            targets[orders[:, start : start + step]] for start in range(0, permutations + 1, step)
         )
-        while some := list(itertools.islice(orders, max(_SCORES // targets.size, 1))):
-            yield targets[np.transpose(some)]
+
+    @memoise
+    def _orders(self, permutations: int) -> Array:
+        """Shape (rows, 1 + permutations)."""
+        labels, units = self.targets[self.tasks[0].name, self.probe.set], self.rows.units
+        shuffles = probing.shuffles(labels, units, np.random.default_rng(self.seed))
+        orders: list[Array] = [
+            np.arange(len(units)),
+            *(next(shuffles).astype(np.int32) for _ in range(permutations)),
+        ]
+        return np.stack(orders, axis=1, dtype=np.int32)
 
     def _crossed(
         self, vectors: Array, task: labels.Task, targets: Array, permutations: int

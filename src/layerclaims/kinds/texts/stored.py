@@ -57,7 +57,7 @@ def by_layer(model: Model, key: str, remedy: str = "") -> Array:
 def unread(model: Model) -> str:
     """A note on a result by layer, if some layers were not read."""
     read = model.arrays()["layers"]
-    return "" if len(read) > model.blocks else f"only these layers were read: {listing(read)}"
+    return "" if len(read) > model.blocks else f"stimuli.layers reads only {listing(read)}"
 
 
 def table(study: Design, name: str | None = None) -> "DataFrame":
