@@ -1,22 +1,21 @@
 """Labelled texts: each row of a table, or a target in it, is one vector at each layer."""
 
 import functools
-import tempfile
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from layerclaims._files import digest
-from layerclaims._memo import memoise, read_only
+from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance, halved
 from layerclaims.evidence.states import SERVED, Bench, States, Stimulus
 from layerclaims.kinds.sets import SetKind
-from layerclaims.kinds.texts import labels, reduction, spans
-from layerclaims.kinds.texts.measuring import Measurer
+from layerclaims.kinds.texts import flags, labels, reduction
+from layerclaims.kinds.texts.measuring import Measurer, Offer
 from layerclaims.kinds.texts.reduction import Prober
 from layerclaims.kinds.texts.rows import Rows
 from layerclaims.kinds.texts.schema import TextRegistration, TextSet
@@ -184,17 +183,6 @@ class Texts(SetKind[TextRegistration]):
     def direction_key(self, probe: str, layer: int) -> str:
         return f"probes/{probe}/{self.probers()[probe].tasks[-1].name}/direction/{layer}"
 
-    def _full_states(self, states: States, pooling: str, name: str) -> Array:
-        """A set's states in its file's order, mapped from a scratch file as they may be large."""
-        layers, count = self._layers(states.blocks), len(self.rows(name))
-        with tempfile.TemporaryFile() as file:
-            shape = count, len(layers), max(map(states.width_of, layers))
-            found = np.memmap(file, np.float32, "w+", shape=shape)
-        for place, layer in enumerate(layers):
-            own = states.layer(self._first(name) + np.arange(count), pooling, layer)
-            found[:, place, : own.shape[1]] = own
-        return read_only(np.asarray(found))
-
     def measure(
         self,
         model: str,
@@ -204,76 +192,43 @@ class Texts(SetKind[TextRegistration]):
         reduced: Arrays,
         bench: Bench | None,
     ) -> Arrays:
-        layers = self._layers(states.blocks)
-
-        def extracted() -> Bench:
-            if not bench:
-                raise LayerclaimsError(
-                    f"{self.path}: a measurement asks for the model or its tokens, which imported "
-                    "states do not bring. Use `extract`, or measure the states alone."
+        layers, arrays = self._layers(states.blocks), Arrays()
+        directions = {
+            probe: {layer: reduced[self.direction_key(probe, layer)] for layer in layers}
+            for probe in self.probers()
+        }
+        for each in self._measurers(model):
+            name, seed = each.spec.set, self.registration.analysis.seed
+            read = functools.partial(
+                states.layer, self._first(name) + np.arange(len(self.rows(name))), pooling
+            )
+            arrays |= each.run(
+                Offer(
+                    self.rows(name),
+                    self._stimuli(name, prompt),
+                    read,
+                    layers,
+                    directions,
+                    seed,
+                    bench,
                 )
-            return bench
-
-        def offered(name: str) -> dict[str, Callable[[], Any]]:
-            return {
-                "rows": self.rows(name).table,
-                "states": lambda: self._full_states(states, pooling, name),
-                "layers": layers.copy,
-                "directions": lambda: {
-                    probe: {
-                        layer: reduced[self.direction_key(probe, layer)].copy() for layer in layers
-                    }
-                    for probe in self.probers()
-                },
-                "rng": lambda: np.random.default_rng(self.registration.analysis.seed),
-                "model": lambda: extracted().whole_model(),
-                "tokenizer": lambda: extracted().tokenizer(),
-                "tokens": lambda: extracted().read(self._stimuli(name, prompt)),
-            }
-
-        found = (each.run(offered(each.spec.set)) for each in self._measurers(model))
-        return {key: array for arrays in found for key, array in arrays.items()}
+            )
+        return arrays
 
     def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
-        found = list(self._of_data())
-        for name in self.sets:
-            ratios = arrays[f"sets/{name}/norm"]
-            if ratios.max() > self.registration.analysis.massive_norm:
-                found.append(
-                    f"massive activation in {name}, {ratios.max():.0f}× the median norm "
-                    f"(layer {arrays['layers'][ratios.argmax()]})"
-                )
-        return found
+        massive = self.registration.analysis.massive_norm
+        return [
+            *self._of_data(),
+            *(f for name in self.sets for f in flags.of_states(name, arrays, massive)),
+        ]
 
     @memoise
     def _of_data(self) -> list[str]:
-        return [*self._of_spans(), *(f for name in self.probers() for f in self._of_probe(name))]
-
-    def _of_spans(self) -> Iterator[str]:
-        for name, spec in self.sets.items():
-            rows = self.rows(name)
-            if spec.span and not spec.target:
-                both = zip(rows.texts, rows.spans, strict=True)
-                if cut := sum(spans.cuts_a_word(text, span) for text, span in both if span):
-                    yield f"{cut:,} spans in {spec.file} start or end inside a word"
-
-    def _of_probe(self, name: str) -> Iterator[str]:
-        prober = self.probers()[name]
-        probe, task = prober.probe, prober.tasks[0]
-        for other in probe.transfer:
-            if shared := len(set(prober.rows.texts) & set(self.rows(other).texts)):
-                yield f"the probe {name} was fitted on {shared:,} of the texts of {other}"
-        if len(task.classes) > 2 and len(prober.tasks) == 1:
-            members = zip(task.classes, prober.targets[task.name, probe.set].T > 0, strict=True)
-            if unseen := [repr(c) for c, own in members if np.ptp(prober.folds[own]) == 0]:
-                yield f"the probe {name} cannot learn {listing(unseen):.200}, as each lies in one fold"
-        if probe.control:
-            types = prober.rows.column("control", probe.control)
-            if len(set(zip(types, prober.folds, strict=True))) == len(set(types)):
-                yield (
-                    f"no {probe.control} of the probe {name} is in two folds, so its control task "
-                    "cannot be learned and any selectivity is too high (name another group)"
-                )
+        rows = {name: self.rows(name) for name in self.sets}
+        found = [flag for own in rows.values() for flag in flags.of_spans(own)]
+        return found + [
+            f for name, p in self.probers().items() for f in flags.of_probe(name, p, rows)
+        ]
 
     def describe(self) -> Description:
         stimuli, items = self.registration.stimuli, []

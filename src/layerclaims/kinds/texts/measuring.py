@@ -1,12 +1,14 @@
 """A measurement of the user's own. Only `extract` and `import` ever run its code."""
 
+import copy
 import hashlib
 import inspect
 import sys
+import tempfile
 import traceback
 import types
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +17,58 @@ from typing import Any
 import numpy as np
 
 from layerclaims._files import digest, read_text
+from layerclaims._memo import read_only
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence.fixtures import Arrays
+from layerclaims.evidence.states import Bench, Stimulus
+from layerclaims.kinds.texts.rows import Rows
 from layerclaims.kinds.texts.schema import Measurement
+from layerclaims.stats.arrays import Array
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a measurement's parameters may name. Each is made only if it is asked for."""
+
+    rows: Rows
+    stimuli: Sequence[Stimulus]
+    read: Callable[[int], Array]  # a layer's states, in the file's order
+    layers: Sequence[int]
+    directions: Mapping[str, Mapping[int, Array]]
+    seed: int
+    bench: Bench | None
+
+    def _states(self) -> Array:
+        """Mapped from a scratch file, as they may be large."""
+        width = max(self.read(layer).shape[1] for layer in (self.layers[0], self.layers[-1]))
+        with tempfile.TemporaryFile() as file:
+            found = np.memmap(
+                file, np.float32, "w+", shape=(len(self.rows), len(self.layers), width)
+            )
+        for place, layer in enumerate(self.layers):
+            own = self.read(layer)
+            found[:, place, : own.shape[1]] = own
+        return read_only(np.asarray(found))
+
+    def _extracted(self) -> Bench:
+        if not self.bench:
+            raise LayerclaimsError(
+                "A measurement asks for the model or its tokens, which imported states do not "
+                "bring. Use `extract`, or measure the states alone."
+            )
+        return self.bench
+
+    def by_name(self) -> dict[str, Callable[[], Any]]:
+        return {
+            "rows": self.rows.table,
+            "states": self._states,
+            "layers": lambda: list(self.layers),
+            "directions": lambda: copy.deepcopy(self.directions),
+            "rng": lambda: np.random.default_rng(self.seed),
+            "model": lambda: self._extracted().whole_model(),
+            "tokenizer": lambda: self._extracted().tokenizer(),
+            "tokens": lambda: self._extracted().read(self.stimuli),
+        }
 
 
 @dataclass(frozen=True)
@@ -113,10 +164,10 @@ class Measurer:
             )
         return array
 
-    def run(self, offered: Mapping[str, Callable[[], Any]]) -> Arrays:
+    def run(self, offer: Offer) -> Arrays:
         """Call the function with what its parameters name. Each array gets a new first axis."""
         function = self._function()
-        arguments = self._arguments(function, offered)
+        arguments = self._arguments(function, offer.by_name())
         with self._running():
             result = function(**arguments)
         named = result if isinstance(result, Mapping) and result else {"result": result}

@@ -61,6 +61,24 @@ def _spans(sheet: Sheet, spec: TextSet, text: Column) -> Sequence[Span | None]:
     return [word and spans.of_word(where, text_of(cell), word) for (where, cell), word in rows]
 
 
+def _columns(sheet: Sheet, spec: TextSet, text: Column) -> list[list[Any]]:
+    """Every column. Those of the texts and their targets stay text, whatever they hold."""
+    places = range(1, len(sheet.names) + 1)
+    found = [typed([cell for _, cell in sheet.cells(Column("", p))], spec.decimal) for p in places]
+    for column in (text, Column("target", spec.target)) if spec.target else (text,):
+        found[sheet.place(column)] = sheet.texts(column, column.key)
+    return found
+
+
+def _named(sheet: Sheet, columns: Sequence[list[Any]]) -> dict[str, list[Any]]:
+    """The columns by name. One with none is the index that a library wrote, and is left out."""
+    found: dict[str, list[Any]] = {}
+    for place, name in enumerate(map(text_of, sheet.names)):
+        if name:
+            found[f"{name} (column {place + 1})" if name in found else name] = columns[place]
+    return found
+
+
 class Rows:
     """One set. Every list and array here is in the order of the fixtures.
 
@@ -71,28 +89,14 @@ class Rows:
     """
 
     def __init__(self, path: Path, spec: TextSet) -> None:
-        self.path, self.spec, text = (
-            path,
-            spec,
-            Column("text", spec.text or (None if spec.header else 1), _USUAL),
-        )
+        self.path, self.spec = path, spec
+        text = Column("text", spec.text or (None if spec.header else 1), _USUAL)
         sheet = Sheet.read(path, [text], spec.dialect)
         texts, found = sheet.texts(text, "text"), _spans(sheet, spec, text)
         if len(texts) < 2:
             raise LayerclaimsError(f"{path}: has one row, and no statistic is of one. Add more.")
-        columns = [
-            typed([cell for _, cell in sheet.cells(Column("", place))], spec.decimal)
-            for place in range(1, len(sheet.names) + 1)
-        ]
-        columns[sheet.place(text)] = texts
-        if spec.target:
-            columns[sheet.place(Column("target", spec.target))] = sheet.texts(
-                Column("target", spec.target), "target"
-            )
-        named: dict[str, list[Any]] = {}
-        for place, name in enumerate(map(text_of, sheet.names)):
-            if name:  # a column with none is the index that a library wrote
-                named[f"{name} (column {place + 1})" if name in named else name] = columns[place]
+        columns = _columns(sheet, spec, text)
+        named = _named(sheet, columns)
         keys = [digest(each) for each in zip(texts, found, strict=True)]
         content = [digest(row) for row in zip(*(named[n] for n in sorted(named)), strict=True)]
         order = sorted(range(len(texts)), key=lambda row: (keys[row], content[row]))
