@@ -17,7 +17,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
 from layerclaims.evidence.cache import StateCache
 from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
-from layerclaims.extraction import batching, declared, devices, loading, sharing, tuning
+from layerclaims.extraction import batching, declared, devices, flags, loading, sharing, tuning
 from layerclaims.extraction.passes import Passes
 from layerclaims.extraction.progress import Reporter
 from layerclaims.extraction.runner import HALF_PRECISION_LAYERS, Runner
@@ -28,7 +28,6 @@ from layerclaims.extraction.tuning import Tuning
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import POOLINGS
 
-_UNKNOWN = 0.02  # the share of unknown tokens from which a model is flagged
 _BATCHES = 8  # in a shard of a job that makes a request
 _NOTABLE = 1_000_000_000  # bytes of states, from which their size is announced
 
@@ -37,17 +36,6 @@ _NOTABLE = 1_000_000_000  # bytes of states, from which their size is announced
 class Extracted:
     states: States
     provenance: dict[str, Any]  # the fields of a fixture's that only the extraction knows
-
-
-def _flags(counts: Counts, texts: int) -> Iterator[str]:
-    """From the sums over all the texts."""
-    if counts.unknown > _UNKNOWN * counts.length:
-        yield f"{counts.unknown / counts.length:.0%} of its tokens are unknown to its tokenizer"
-    if counts.spills:
-        yield f"the token that is read runs past the target in {counts.spills:,} of {texts:,} texts"
-    if counts.disputed:
-        share = f"{counts.disputed:,} of {texts:,} texts"
-        yield f"transformers splits {share} otherwise than the model's tokenizer.json says"
 
 
 class Job:
@@ -189,26 +177,6 @@ class Job:
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
         return None if self.rank else self._extracted(cache, stimuli, embeds)
 
-    def _of_reading(
-        self, facts: dict[str, Any], total: Counts, stimuli: Sequence[Stimulus]
-    ) -> Iterator[str]:
-        """Flags for a way of reading that may not be what the user meant."""
-        if total.bare and facts.get("causal"):
-            yield (
-                f"the first token is read with no start token before it in {total.bare:,} texts, "
-                "and a decoder gives that place a massive activation"
-            )
-        if self.request and self.request.chat:
-            if "strftime_now" in str(self.checkpoint.tokenizer.chat_template):
-                yield "its chat template writes the date, so another day gives other states"
-        if any(each.role for each in stimuli):
-            return
-        if facts.get("router"):
-            yield "its router takes the default route for every text, whichever side it is on"
-        if facts.get("prompts") and all(each.prompt is None for each in stimuli):
-            named = listing(f"“{name}”" for name in facts["prompts"])
-            yield f'it declares a prompt for {named}, and got none (set `prompt`, if only to "")'
-
     def _extracted(self, cache: StateCache, stimuli: Sequence[Stimulus], embeds: bool) -> Extracted:
         keys, facts = [each.key for each in stimuli], cache.facts(dict)
         counts = Counts(*cache.column(keys, "counts").T)
@@ -224,11 +192,13 @@ class Job:
             "versions": dict(self._versions),
             "flags": [
                 *facts["flags"],
-                *_flags(total, len(keys)),
-                *self._of_reading(facts, total, stimuli),
+                *flags.of_tokens(total, len(keys), facts),
+                *flags.of_serving(facts, stimuli),
             ],
             "extracted_at": timestamp(cache.first_written(keys)),
         }
+        if self.request and self.request.chat:
+            provenance["flags"] += flags.of_template(str(self.checkpoint.tokenizer.chat_template))
         if plain and embeds and self.source.random_seed is None:
             prompts, longest = {each.prompt for each in stimuli}, int(np.max(counts.length))
             cut_at = self.tokens.limit if total.truncated else None
