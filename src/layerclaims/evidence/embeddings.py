@@ -162,8 +162,8 @@ class Embeddings:
         decode, dtype = _decoder(path, array, integers)
         if dtype != "binary" and not (filled := np.asarray(array.any(axis=1))[rows]).all():
             raise LayerclaimsError(
-                f"{path}: the embedding of {stimuli[int(filled.argmin())].where} is all zeros, as a failed "
-                "request may leave. Embed that text again."
+                f"{path}: the embedding of {stimuli[int(filled.argmin())].where} is all zeros, "
+                "as a failed request may leave. Embed that text again."
             )
 
         def read(chosen: NDArray[Any], *_: object) -> NDArray[Any]:

@@ -108,6 +108,8 @@ class Served:
             return False
         longer = replace(stimulus, text=f"{stimulus.text} a")
         whole = self.model.tokenizer((self._prompt(stimulus) or "") + stimulus.text, verbose=False)
+        if len(whole["input_ids"]) > len(ids):
+            return True
         return whole["input_ids"] != ids and self._ids([longer]) == [ids]
 
     def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
