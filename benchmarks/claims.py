@@ -1,26 +1,30 @@
-"""The time and memory of a claims run, report included, against its budgets.
+"""The time and memory of a claims run, report included, against release 0.1.0 and its budgets.
 
-Usage: python benchmarks/claims.py [PYTHON], where PYTHON is an environment without torch.
+Run it in a git checkout. Each release runs its own copy of the three studies that both have.
 """
 
+import subprocess
 import sys
+import tempfile
 
-from common import run
+from common import ROOT, run
 
-PYTEST = [sys.argv[1] if sys.argv[1:] else sys.executable, "-m", "pytest", "-q"]
+RELEASE = "12b2378"
+PYTEST = [sys.executable, "-m", "pytest", "-q"]
 AS_MAKE = ["-n", "2", "--dist", "loadscope", "--no-loadscope-reorder"]
-SCALAR, GEOMETRY = (
-    f"tests/claims/test_{name}.py" for name in ("scalar_variability", "embedding_geometry")
-)
+THREE = [
+    f"tests/claims/test_{name}.py"
+    for name in ("embedding_geometry", "scalar_carriers", "scalar_variability")
+]
 
-for name, arguments, seconds, gigabytes in [
-    ("scalar-variability, one process", [SCALAR], 30, 1.0),
-    ("scalar-variability, as `make report` runs it", [SCALAR, *AS_MAKE], 30, 1.0),
-    ("both studies, as `make report` runs them", [SCALAR, GEOMETRY, *AS_MAKE], 60, 1.5),
-    ("everything, as `make report` runs it", ["tests/claims", *AS_MAKE], 90, 1.5),
-]:
-    took, memory, _ = run([*PYTEST, *arguments])
-    print(
-        f"{name}: {took:.0f} s ({took / seconds:.0%} of its budget), {memory:.2f} GB "
-        f"({memory / gigabytes:.0%})"
-    )
+with tempfile.TemporaryDirectory() as old:
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True)
+    subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
+    for name, options in {"two workers": AS_MAKE, "one process": []}.items():
+        before, *_ = run([*PYTEST, *THREE, *options], old, PYTHONPATH=f"{old}/src")
+        after, *_ = run([*PYTEST, *THREE, *options])
+        print(
+            f"the three, {name}: {after:.0f} s against {before:.0f} s, ratio {before / after:.2f}"
+        )
+seconds, memory, _ = run([*PYTEST, "tests/claims", *AS_MAKE])
+print(f"everything, as `make report` runs it: {seconds:.0f} s of 45, {memory:.2f} GB of 1.5")
