@@ -11,8 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import LAYERCLAIMS, empty_cache, project, run, timed
+from rich.console import Console
 
 from layerclaims import open_study, retrieval
+from layerclaims.extraction.job import Job
+from layerclaims.extraction.progress import Reporter
+from layerclaims.extraction.sources import Source
 from layerclaims.stats import ranking
 from layerclaims.stats.quantising import unit
 
@@ -41,6 +45,27 @@ stimuli.sets.own = { documents = "d.csv", queries = "q.csv", judgements = "j.csv
 """
 
 
+def closest_call(model, width):
+    """The least gap in cosine between a relevant document and another among the first ten."""
+    job = Job(
+        Source(MODEL),
+        "served",
+        None,
+        Reporter("", Console(quiet=True)),
+        model.study.kind.request(MODEL, "served"),
+    )
+    stimuli, found = model.study.kind.stimuli(), model.study.kind.collection("scifact")
+    vectors = job.extract(stimuli).states.layer(np.arange(len(stimuli)), "served", model.blocks)
+    documents, queries = np.split(unit(vectors[:, :width]), [len(found.documents)])
+    gaps = []
+    for query, document, _ in zip(*found.relevant, strict=True):
+        scores = documents @ queries[query]
+        gaps += [
+            abs(scores[n] - scores[document]) for n in np.argsort(-scores)[:10] if n != document
+        ]
+    return min(gaps)
+
+
 def scifact(root):
     ours, *_ = run([*LAYERCLAIMS, "extract", project(root, SCIFACT, [MODEL])], root)
     model = open_study("study", root).model(MODEL)
@@ -56,6 +81,7 @@ def scifact(root):
         print(
             f"{width} {precision}: nDCG@10 {ndcg:.5f} (SE {ndcg.se:.3f}), recall@100 {recall:.5f}"
         )
+    print(f"at 256, the closest call for a relevant document is {closest_call(model, 256):.0e}")
     found, relevant = model.study.kind.collection("scifact"), {}
     for query, document, _ in zip(*found.relevant, strict=True):
         relevant.setdefault(found.queries[query].id, []).append(found.documents[document].id)
