@@ -84,7 +84,7 @@ class Column(NamedTuple):
         """Where it may be. A name that is written exactly so goes before one that is like it."""
         if isinstance(self.given, int):
             return [self.given - 1] if self.given <= len(names) else []
-        wanted = [plain(self.given)] if self.given else self.usual
+        wanted = [plain(name) for name in ([self.given] if self.given else self.usual)]
         alike = [place for place, name in enumerate(names) if plain(name) in wanted]
         return [place for place in alike if text_of(names[place]) == self.given] or alike
 

@@ -19,8 +19,8 @@ QUERIES = Limit(1_000_000)  # in the file, as BEIR's hold those of every split
 MAX_QUERIES = 100_000  # that are searched for
 MAX_CHARACTERS = 100_000
 _USUAL = {
-    "query_id": ("queryid", "qid", "questionid", "topicid"),
-    "document_id": ("documentid", "docid", "corpusid", "docno", "did", "pid", "passageid"),
+    "query_id": ("query_id", "qid", "questionid", "topicid"),
+    "document_id": ("document_id", "docid", "corpusid", "docno", "did", "pid", "passageid"),
     "query": ("query", "question", "querytext"),
     "document": ("document", "passage", "doc", "documenttext", "answer"),
     "title": ("title",),
