@@ -20,7 +20,7 @@ from layerclaims.commands.origins import Origin, locate
 from layerclaims.errors import LayerclaimsError, one_of
 from layerclaims.evidence import embeddings
 from layerclaims.evidence.embeddings import Embeddings, Integers
-from layerclaims.evidence.states import SERVED, TARGET, States, by_stimulus, load_array
+from layerclaims.evidence.states import SERVED, TARGET, States, by_stimulus, read_array
 from layerclaims.stats.arrays import ratio
 from layerclaims.study import Model, Study, identity
 from layerclaims.study.identity import Recipe
@@ -208,7 +208,7 @@ def import_states(
     kind, filing = model.study.kind, Filing(model, Origin(), chosen, replace=replace)
     pooling, stimuli = str(filing.recipe.pooling), kind.stimuli(filing.recipe.prompt)
     is_table = path.suffix in embeddings.TABLES and kind.takes_embeddings
-    array = None if is_table else load_array(path, array_name)
+    array = None if is_table else read_array(path, array_name)
     if array is None or (array.ndim == 2 and array.size and kind.takes_embeddings):
         meaning = one_of(Integers, integers, "--integers") if integers else None
         found = Embeddings.keyed(path, array, keys, meaning, stimuli, pooling)

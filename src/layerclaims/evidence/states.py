@@ -113,7 +113,7 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def load_array(path: Path, name: str | None) -> NDArray[Any]:
+def read_array(path: Path, name: str | None) -> NDArray[Any]:
     """One of a file's arrays. That of an .npy file is only mapped. Pickled data is refused."""
     with reading(path):
         if path.suffix == ".safetensors":
@@ -138,3 +138,8 @@ def by_stimulus(path: Path, array: NDArray[Any], leading: tuple[int, ...]) -> ND
     if array.dtype.kind != "f":
         raise LayerclaimsError(f"{path}: holds {array.dtype}. Save the states as floats.")
     return array.reshape(count, *array.shape[-2:])
+
+
+def load_array(path: Path, name: str | None, leading: tuple[int, ...]) -> NDArray[Any]:
+    """A file's states, as (stimuli, layers, width)."""
+    return by_stimulus(path, read_array(path, name), leading)

@@ -11,7 +11,7 @@ from layerclaims.errors import LayerclaimsError, StaleEvidence
 from layerclaims.evidence import downloads, fixtures
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Fixture, Provenance
-from layerclaims.evidence.states import States, by_stimulus, load_array
+from layerclaims.evidence.states import States, load_array
 from layerclaims.registration.levels import Level
 from layerclaims.study import identity
 from layerclaims.study.design import Design
@@ -144,8 +144,8 @@ class ArchivedStates(_Archived):
         assert path
         assert self.spec.archived
         pooling = kind.pooling(self.spec.pooling)
-        array = load_array(path, self.spec.archived.array)
-        states = States.of(by_stimulus(path, array, kind.shape(self.spec.prompt)), pooling)
+        array = load_array(path, self.spec.archived.array, kind.shape(self.spec.prompt))
+        states = States.of(array, pooling)
         if self.spec.blocks not in (None, states.blocks):
             raise LayerclaimsError(f"{path}: has {states.blocks} blocks. Correct `blocks`.")
         return kind.reduce(self.model, states, pooling, self.spec.prompt)
