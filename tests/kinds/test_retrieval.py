@@ -297,6 +297,16 @@ def test_the_cheapest_option_is_the_smallest_that_passes(own):
     assert "16 dimensions, float32: 64 bytes for each vector, against 256" in lead
 
 
+def test_with_too_few_queries_the_gates_exhibits_say_so_once(own):
+    own.edit("min_queries = 5", "min_queries = 21")
+    for name in "ab":
+        embed(own, name, e=VECTORS, ids=IDS)
+    table, chart = (f(own.study, "no-worse") for f in (retrieval.cheapest, retrieval.tradeoff))
+    cause = "too few queries: 20, and min_queries is 21"
+    assert (table.rows, table.lead) == ([], f"No option of a can be judged: {cause}.")
+    assert cause in chart.figure.axes[0].texts[0].get_text()
+
+
 def test_pairs_take_an_exit_layer_a_precision_a_segment_and_keyed_embeddings(tmp_path):
     own, scores = Project(tmp_path, PAIRS), RNG.integers(0, 6, 60)
     rows = [(f"first {i:03}", f"second {i:03}", scores[i], "xy"[i % 2]) for i in range(60)]

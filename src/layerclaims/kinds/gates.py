@@ -76,6 +76,9 @@ class Gate:
                 self.kept(model, first.get("name")), key=lambda o: (o.bytes, o.layer, o.rescore)
             )
             parts = [self._judged(model, spec, part, options) for part in spec.part_names]
+            if not any(np.isfinite(float(change)) for _, change in parts[0]):
+                leads.append(f"No option of {model.label} can be judged: {parts[0][0][1].note}.")
+                continue
             verdicts = [combine((v for v, _ in own), "all") for own in zip(*parts, strict=True)]
             for option, verdict, (_, change) in zip(options, verdicts, parts[0], strict=True):
                 score = float(self.quality(model, **first, **_served(option)))
@@ -123,6 +126,11 @@ class Gate:
         own = scope(spec.settings_for(spec.part_names[0]))
         figure, panels = charts.panels(len(models), 2, 3.1 * len(models), sharey=True)
         for model, by_bytes, by_depth in zip(models, panels[::2], panels[1::2], strict=True):
+            if not np.isfinite(float(served := self.quality(model, **own))):
+                by_bytes.text(0, 0.5, f"{model.label} has no score to plot:\n{served.note}.")
+                by_bytes.set_axis_off()
+                by_depth.set_axis_off()
+                continue
             kept = self.kept(model, own.get("name"))
             full = {option.layer: option.width for option in sorted(kept)}
             for index, storage in enumerate(sorted({option.storage for option in kept})):
