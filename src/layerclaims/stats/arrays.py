@@ -16,8 +16,8 @@ def floats(data: Any) -> Array:
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """Divide, giving NaN where the denominator is zero."""
-    top, bottom = np.broadcast_arrays(floats(numerator), floats(denominator))
-    return floats(np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom != 0))
+    bottom = floats(denominator)
+    return floats(floats(numerator) / np.where(bottom == 0, np.nan, bottom))
 
 
 def quantile(data: Array, q: float | Sequence[float]) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from layerclaims.errors import LayerclaimsError, MissingEvidence
-from layerclaims.stats import resampling
+from layerclaims.stats import geometry, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.sample import Sample
@@ -160,7 +160,7 @@ def random_dimensions(
     for mask, group in zip(masks, groups, strict=True):
         mask[list(group)] = 1
     orders = resampling.permutations(whole.shape[-1], resamples=partitions, rng=rng)
-    sets = np.concatenate(np.moveaxis(masks[:, orders], 1, 0))
+    sets = geometry.shuffled(masks, orders)
     if vectorized:
         flat = floats(statistic(whole, sets))
     else:

@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, ratio
@@ -12,6 +13,7 @@ from layerclaims.stats.origins import Z
 
 # A standard deviation this far below the data's size is float32 rounding of a constant.
 CONSTANT = 1e-6
+_RUN = 16
 MAX_PAIRS = 500_000  # of items that an RSA compares, which is all the pairs of 1,000
 
 
@@ -47,7 +49,7 @@ def pearson(x: Array, y: Array) -> Estimate:
 
 
 def ranks(data: Array) -> Array:
-    return floats(stats.rankdata(data, axis=-1))
+    return floats(scipy.stats.rankdata(data, axis=-1))
 
 
 def spearman(x: Array, y: Array) -> Estimate:
@@ -83,14 +85,24 @@ def weighted_pearson(x: Array, y: Array, weights: Array) -> Array:
     return from_moments(covariance, variances, np.abs(means) + np.abs(shift))
 
 
+def _weight_below(weights: Array, order: Array) -> Array:
+    """Row k is the sum of the first k rows in `order`. In runs, as products beat `cumsum`."""
+    padded = np.zeros((len(order) // _RUN + 1, _RUN, weights.shape[1]))
+    np.take(
+        weights, order, axis=0, out=padded.reshape(-1, weights.shape[1])[: len(order)], mode="clip"
+    )
+    sums = np.tri(_RUN, k=-1) @ padded
+    sums[1:] += np.cumsum(sums[:-1, -1:] + padded[:-1, -1:], axis=0)
+    return sums.reshape(-1, weights.shape[1])[: len(order) + 1]
+
+
 def _midranks(data: Array, weights: Array) -> Array:
     """For each observation, the weight below it less the weight above it.
 
     That is twice its centred midrank. `weights` and the result are (observations, resamples).
     """
     order = np.argsort(data)
-    below = np.zeros((len(data) + 1, weights.shape[1]), weights.dtype)
-    np.cumsum(weights[order], axis=0, out=below[1:])
+    below = _weight_below(floats(weights), order)
     first, last = np.empty((2, len(data)), int)
     first[order], last[order] = (
         np.searchsorted(data[order], data[order], side) for side in ("left", "right")
@@ -132,7 +144,7 @@ def signed_rank_p(differences: Array) -> Array:
     """Wilcoxon's two-sided p for each row of paired differences, none of them zero."""
     # Naming the method keeps ties from starting SciPy's slow permutation test.
     method: Any = "exact" if differences.shape[-1] <= 50 else "asymptotic"
-    return floats(stats.wilcoxon(differences, axis=-1, method=method).pvalue)
+    return floats(scipy.stats.wilcoxon(differences, axis=-1, method=method).pvalue)
 
 
 def wilcoxon(differences: Array) -> Estimate:

@@ -22,6 +22,9 @@ class Axes(NamedTuple):
 
 
 def _mean(data: Array, axis: int, ddof: int = 0) -> Array:
+    total = np.sum(data, axis=axis, keepdims=True)
+    if not np.isnan(total).any():
+        return ratio(total, max(data.shape[axis] - ddof, 0))
     present = np.sum(~np.isnan(data), axis=axis, keepdims=True)
     return ratio(np.nansum(data, axis=axis, keepdims=True), np.maximum(present - ddof, 0))
 
@@ -83,13 +86,18 @@ def axes(states: Array) -> Axes:
 def resampled_euclidean(states: Array, weights: Array) -> Array:
     """`euclidean` under each row of carrier `weights`: shape (..., values, resamples)."""
     deviations = floats(states) - np.mean(floats(states), axis=-2, keepdims=True)
-    gram = deviations @ deviations.mT
     shares = np.ascontiguousarray(weights.T / weights.sum(axis=-1))
-    squared = -2 * gram @ shares
-    squared -= np.einsum("cr,...cr->...r", shares, squared)[..., None, :] / 2
-    squared += np.einsum("...cc->...c", gram)[..., None]
-    distances = np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
-    return floats(np.einsum("cr,...cr->...r", shares, distances))
+
+    def of_value(gram: Array) -> Array:
+        """With m a resample's centroid, |x - m|² is x·x - 2 x·m + m·m."""
+        squared = (np.diag(gram)[:, None] - 2 * gram) @ shares
+        squared += (np.diag(gram) @ shares - np.einsum("cr,cr->r", shares, squared)) / 2
+        distances = np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
+        return floats(np.einsum("cr,cr->r", shares, distances))
+
+    grams = deviations @ deviations.mT
+    found = [of_value(gram) for gram in grams.reshape(-1, *grams.shape[-2:])]  # each fits the cache
+    return floats(found).reshape(*grams.shape[:-2], len(weights))
 
 
 def norm_ratio(states: Array) -> Array:

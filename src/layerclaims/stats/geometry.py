@@ -28,6 +28,13 @@ def masks(bounds: Sequence[tuple[int, int]], width: int) -> Array:
     return floats([(start <= dimension) & (dimension < stop) for start, stop in bounds])
 
 
+def shuffled(slices: Array, orders: Array) -> Array:
+    """The slices with the dimensions in each order: shape (orders × slices, width)."""
+    return np.stack(
+        [each.astype(bool)[orders] for each in slices], axis=1, dtype=slices.dtype
+    ).reshape(-1, slices.shape[1])
+
+
 def slice_norms(vectors: Array, slices: Array) -> Array:
     return floats(np.sqrt(floats(vectors) ** 2 @ slices.T))
 
@@ -76,7 +83,7 @@ def dimensions_for(matrix: Array, share: float) -> Array:
         return floats(np.nan)
     for dtype in (np.float32, np.float64):  # the first is twice as fast, and mostly leaves no doubt
         scaled = (matrix / np.trace(matrix)).astype(dtype)
-        held = np.cumsum(floats(linalg.eigvalsh(scaled, driver="evd"))[::-1])
+        held = np.cumsum(floats(linalg.eigvalsh(scaled.T, overwrite_a=True, driver="evd"))[::-1])
         if np.abs(held - share * held[-1]).min() > 1e-5:
             break
     return floats(np.searchsorted(held, share * held[-1]) + 1)
@@ -95,11 +102,13 @@ def ridge_errors(x: Array, y: Array, held_out: Array) -> tuple[Array, Array]:
     Heath and Wahba 1979). One minus the ratio of the two sums is the held-out R².
     """
     x, y = (floats(each) - floats(each[~held_out]).mean(axis=0) for each in (x, y))
-    left, singular, right = np.linalg.svd(x[~held_out], full_matrices=False)
-    projected = left.T @ y[~held_out]
-    penalties = np.mean(singular**2) * np.logspace(-4, 3, 29)
-    kept = ratio(singular**2, singular**2 + penalties[:, None])
-    error = np.sum(y[~held_out] ** 2) - (2 * kept - kept**2) @ np.sum(projected**2, axis=1)
-    penalty = penalties[np.argmin(ratio(error, (len(left) - 1 - kept.sum(axis=1)) ** 2))]
-    predicted = (x[held_out] @ right.T * ratio(singular, singular**2 + penalty)) @ projected
+    train = x[~held_out]
+    variances, directions = np.linalg.eigh(train.T @ train)
+    projected = (train @ directions).T @ y[~held_out]
+    penalties = variances.sum() / min(train.shape) * np.logspace(-4, 3, 29)[:, None]
+    inverses = ratio(1, variances + penalties)
+    explained = ((variances + 2 * penalties) * inverses**2) @ np.sum(projected**2, axis=1)
+    freedom = len(train) - 1 - inverses @ variances
+    best = np.argmin(ratio(np.sum(y[~held_out] ** 2) - explained, freedom**2))
+    predicted = (x[held_out] @ directions * inverses[best]) @ projected
     return np.sum((y[held_out] - predicted) ** 2, axis=1), np.sum(y[held_out] ** 2, axis=1)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
@@ -119,7 +120,7 @@ def most_unusual(values: Array) -> tuple[int, Estimate]:
     )
     if np.isnan(z).any():
         return 0, Estimate(np.nan)
-    tails = np.minimum(*(stats.rankdata(side, "max", axis=1) for side in (values, -values)))
+    tails = np.minimum(*(scipy.stats.rankdata(side, "max", axis=1) for side in (values, -values)))
     rarity = tails + 1 / (2 + np.abs(z))  # the distance only breaks ties
     least = rarity.min(axis=0)
     index = int(np.argmin(rarity[:, 0]))

@@ -205,9 +205,8 @@ class Sample:
         if units < 4:
             return Estimate(value * np.nan, note="an interval needs four or more rows or groups")
         halves = rng.permuted(np.tile(np.arange(units) % 2, (self.resamples // 2, 1)), axis=1)
-        first, second = (
-            statistic(floats(2 * each[:, self.units])) for each in (halves, 1 - halves)
-        )
+        both = floats(2 * np.vstack([halves, 1 - halves])[:, self.units])
+        first, second = np.split(statistic(both), 2, axis=-1)
         linear, quadratic = (first - second) / 2, np.var((first + second) / 2, axis=-1)
         spread = np.mean(linear**2, axis=-1)
         scale = np.nan_to_num(np.sqrt(ratio(np.maximum(spread - quadratic, quadratic), spread)))

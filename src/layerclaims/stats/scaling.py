@@ -7,7 +7,7 @@ exponent with fewer than `min_points` points left is undefined.
 import functools
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, quantile, ratio
@@ -69,7 +69,7 @@ def _median_slope(x: Array, y: Array) -> float:
         low, high = -steepest, steepest
         while high - low > 1e-12 * max(1, abs(low)):
             middle = (low + high) / 2
-            tau = np.nan_to_num(stats.kendalltau(x, y - middle * x).statistic)
+            tau = np.nan_to_num(scipy.stats.kendalltau(x, y - middle * x).statistic)
             low, high = (middle, high) if is_below(tau, 0) else (low, middle)
         ends.append(low)
     return float(np.mean(ends))

@@ -68,8 +68,8 @@ def _sd(a: Array, b: Array, masks: Array, weights: Array) -> Array:
 
 
 def _energy(a: Array, b: Array, masks: Array, weights: Array) -> Array:
-    both = geometry.contributions(a, a, masks) + geometry.contributions(b, b, masks)
-    return resampling.mean(both.T / 2, weights)
+    shares = sum(ratio(x**2, np.sum(x**2, axis=1, keepdims=True)) for x in map(floats, (a, b)))
+    return floats(masks @ resampling.mean(np.transpose(shares) / 2, weights))
 
 
 def _norm(a: Array, b: Array, masks: Array, weights: Array) -> Array:

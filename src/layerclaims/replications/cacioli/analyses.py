@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from layerclaims._memo import memoise
 from layerclaims.kinds.templates import dispersion, specification_curve, states, values
@@ -59,7 +59,7 @@ def partial_correlation(
 def sign_test(signs: Array) -> Estimate:
     """The two-sided binomial p of so many negative values among the last axis's."""
     negative, n = np.sum(signs < 0, axis=-1), signs.shape[-1]
-    p = floats(np.minimum(2 * stats.binom.cdf(np.minimum(negative, n - negative), n, 0.5), 1))
+    p = floats(np.minimum(2 * scipy.stats.binom.cdf(np.minimum(negative, n - negative), n, 0.5), 1))
     return Estimate(p, pvalue=p, smallest_pvalue=2.0 ** (1 - n))
 
 

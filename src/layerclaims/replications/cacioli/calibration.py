@@ -65,14 +65,22 @@ class Simulation:
     def alphas(self, measure: str, exponent: float = 0) -> Array:
         return scaling.ols(self.n, self.spread(measure, exponent), min_points=self._least)
 
-    def interval(self, measure: str, exponent: float = 0) -> Estimate:
-        """The registered interval, at one layer."""
+    def _interval(self, measure: str) -> Estimate:
         options = registered(self.study).analysis.model_dump(include={"resamples", "seed"})
-        pieces = [
+        pieces = (
             scaling.exponent(self.n, rows, min_points=self._least, **options)
-            for rows in self._chunks(self.spread(measure, exponent)[:, 0])
-        ]
+            for rows in self._chunks(self.spread(measure)[:, 0])
+        )
         return Estimate(*np.hstack([[each.value, each.low, each.high] for each in pieces]))
+
+    @cached_property
+    def _intervals(self) -> dict[str, Estimate]:
+        return {measure: self._interval(measure) for measure in ("eucl", "proj")}
+
+    def interval(self, measure: str, exponent: float = 0) -> Estimate:
+        """The registered interval at one layer. A planted α adds itself to every resample's."""
+        found = self._intervals[measure]
+        return Estimate(found.value + exponent, found.low + exponent, found.high + exponent)
 
     def _chunks(self, data: Array) -> list[Array]:
         return np.array_split(data, -(-len(data) // _CHUNK))

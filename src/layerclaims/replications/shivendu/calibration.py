@@ -141,7 +141,7 @@ class Simulation:
         edges = geometry.halving_edges(4 * self.width, 3)
         masks = geometry.masks(list(itertools.pairwise(edges)), edges[-1])
         orders = resampling.permutations(edges[-1], resamples=self.resamples // 2, rng=rng)
-        drawn = np.concatenate(np.moveaxis(masks[:, orders], 1, 0))
+        drawn = geometry.shuffled(masks, orders)
         found = []
         for _ in range(self.simulations):
             # Dimensions differ in their mean, but no slice differs from another by design.
