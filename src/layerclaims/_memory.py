@@ -1,7 +1,10 @@
-"""Keeping the C allocator from giving back what the next array will need."""
+"""Spending less time on managing memory."""
 
 import ctypes
+import functools
+import gc
 import platform
+from collections.abc import Callable
 
 
 def keep_freed_memory(megabytes: int) -> None:
@@ -10,3 +13,10 @@ def keep_freed_memory(megabytes: int) -> None:
         trim_threshold, mmap_threshold = -1, -3
         libc.mallopt(trim_threshold, megabytes << 20)
         libc.mallopt(mmap_threshold, 32 << 20)
+
+
+def collect_garbage_seldom() -> Callable[[], None]:
+    """Search less often for cycles among objects that mostly live on. Returns the way back."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 50_000))  # zero means never
+    return functools.partial(gc.set_threshold, *before)

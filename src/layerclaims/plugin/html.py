@@ -10,9 +10,7 @@ import pytest
 
 from layerclaims._files import read_text
 from layerclaims.plugin.context import Context
-from layerclaims.plugin.outcomes import ATTRIBUTE
 from layerclaims.report import outputs
-from layerclaims.report.run import Report
 
 _MAX_FAILURES = 100  # pytest-html's table is slow with thousands of rows
 
@@ -21,6 +19,7 @@ class Html:
     def __init__(self, context: Context, config: pytest.Config) -> None:
         self.context, self.config = context, config
         self.document, self.failures = "", 0
+        self.overalls: set[str] = set()  # the ids of the overall verdicts
         self._draft: Path | None = None
         # If the user asked pytest-html for a report elsewhere, or turned it off, that stands.
         wanted = config.getoption("htmlpath", "off") is None
@@ -61,15 +60,13 @@ class Html:
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
         """List the overall verdicts and the failures. The grids and cells.csv have the cells."""
-        sent = getattr(report, ATTRIBUTE, None)
         self.failures += report.failed
-        if report.failed:
-            listed = self.failures <= _MAX_FAILURES
+        is_overall = report.nodeid in self.overalls
+        listed = self.failures <= _MAX_FAILURES if report.failed else is_overall
+        if listed:  # pytest-html does not escape the id
+            name = html.escape(self.context.scrub(report.nodeid))
+            cells[1] = f'<td class="col-testId">{name}</td>'
         else:
-            listed = bool(sent and Report.model_validate_json(sent).overall)
-        # pytest-html does not escape the id.
-        cells[1] = f'<td class="col-testId">{html.escape(self.context.scrub(report.nodeid))}</td>'
-        if not listed:
             cells.clear()
 
     @pytest.hookimpl(optionalhook=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from layerclaims._memory import collect_garbage_seldom, keep_freed_memory
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.verdicts.modes import Mode
@@ -95,7 +96,8 @@ class Options:
         self.configured = True
         if config.getoption("help"):
             return
-        from layerclaims._memory import keep_freed_memory
+        keep_freed_memory(64)
+        config.add_cleanup(collect_garbage_seldom())
         from layerclaims.plugin.collection import Collection
         from layerclaims.plugin.context import Context
         from layerclaims.plugin.outcomes import Outcomes
@@ -109,7 +111,6 @@ class Options:
         except LayerclaimsError as error:
             self._withdraw_outputs(str(error))
             raise pytest.UsageError(printable(str(error))) from None
-        keep_freed_memory(64)
         config.pluginmanager.register(Collection(context), "layerclaims-collection")
         config.pluginmanager.register(outcomes := Outcomes(context), "layerclaims-outcomes")
         config.pluginmanager.register(Running(outcomes), "layerclaims-running")

@@ -65,9 +65,12 @@ class Session:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.failures += report.failed
-        if sent := getattr(report, ATTRIBUTE, None):
+        if text := getattr(report, ATTRIBUTE, None):
             self._begin()
-            self.received.append((self.ids.get(report.nodeid, 0), Report.model_validate_json(sent)))
+            sent = Report.model_validate_json(text)
+            self.received.append((self.ids.get(report.nodeid, 0), sent))
+            if sent.overall:
+                self.html.overalls.add(report.nodeid)
         elif report.failed:
             self.faults.append(self.context.scrub(f"{report.nodeid} failed."))
 

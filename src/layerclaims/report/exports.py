@@ -10,6 +10,7 @@ from typing import Any
 from layerclaims._files import json_text
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.levels import Levels
+from layerclaims.registration.printed import PrintedFigure
 from layerclaims.report import findings, sentences
 from layerclaims.report.outputs import FORMAT
 from layerclaims.report.rendering import render, slug
@@ -42,13 +43,14 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _row(cell: Cell, view: StudyView) -> list[object]:
-    figures = view.registration.claims[cell.claim].figures
-    ends = next((figure.ends for figure in figures if figure.printed == cell.printed), [])
+def _place(cell: Cell) -> list[object]:
+    return [*map(_inert, (cell.study, cell.claim, cell.model)), cell.layer, _inert(cell.part)]
+
+
+def _row(cell: Cell) -> list[object]:
+    ends = PrintedFigure(printed=cell.printed).ends if cell.printed else []
     reported = ends[0] if len(ends) == 1 else _inert(cell.printed)
-    names = [_inert(text) for text in (cell.study, cell.claim, cell.model)]
-    numbers = [cell.value, cell.low, cell.high]
-    return [*names, cell.layer, _inert(cell.part), *numbers, reported, cell.verdict]
+    return [*_place(cell), cell.value, cell.low, cell.high, reported, cell.verdict]
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
@@ -59,16 +61,14 @@ def _csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 
 def tables(studies: Sequence[StudyView]) -> dict[str, str]:
     """The cells, and the whole sequence behind each ordering, peak or trough."""
-    cells = [
-        (view, cell) for view in studies for claim in view.claims.values() for cell in claim.cells
-    ]
+    cells = [cell for view in studies for claim in view.claims.values() for cell in claim.cells]
     points = (
-        [*_row(cell, view)[:5], _inert(point.name), point.value, point.low, point.high]
-        for view, cell in cells
+        [*_place(cell), _inert(point.name), point.value, point.low, point.high]
+        for cell in cells
         for point in cell.curve
     )
     return {
-        "cells.csv": _csv(COLUMNS, (_row(cell, view) for view, cell in cells)),
+        "cells.csv": _csv(COLUMNS, map(_row, cells)),
         "curves.csv": _csv([*COLUMNS[:5], "position", *COLUMNS[5:8]], points),
     }
 

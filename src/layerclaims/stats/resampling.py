@@ -120,7 +120,7 @@ def most_unusual(values: Array) -> tuple[int, Estimate]:
     )
     if np.isnan(z).any():
         return 0, Estimate(np.nan)
-    tails = np.minimum(*(scipy.stats.rankdata(side, "max", axis=1) for side in (values, -values)))
+    tails = scipy.stats.rankdata([values, -values], "max", axis=-1).min(axis=0)
     rarity = tails + 1 / (2 + np.abs(z))  # the distance only breaks ties
     least = rarity.min(axis=0)
     index = int(np.argmin(rarity[:, 0]))

@@ -4,8 +4,6 @@
 exponent with fewer than `min_points` points left is undefined.
 """
 
-import functools
-
 import numpy as np
 import scipy
 
@@ -33,13 +31,14 @@ def _slopes(x: Array, y: Array, usable: Array, weights: Array) -> Array:
     x = x - x.mean()
     if usable.all():  # every row then shares the sums over x, which leaves one matrix product
         usable = np.ones(x.shape[-1])
-    n, sum_x, sum_xx = (usable @ (weights * x**power).T for power in range(3))
+    moment = weights * x
+    n, sum_x, sum_xx = (usable @ each.T for each in (weights, moment, moment * x))
     variance = n * sum_xx - sum_x**2
     # A resample of one repeated value has no slope, though rounding leaves it a variance.
     scale = ratio(1, np.where(variance > 1e-12 * n * sum_xx, variance, 0))
     if usable.ndim == 1:
-        return floats(y @ (weights * (n[:, None] * x - sum_x[:, None]) * scale[:, None]).T)
-    return floats((n * (y @ (weights * x).T) - sum_x * (y @ weights.T)) * scale)
+        return floats(y @ (moment * (n * scale)[:, None] - weights * (sum_x * scale)[:, None]).T)
+    return floats((n * (y @ moment.T) - sum_x * (y @ weights.T)) * scale)
 
 
 def weighted_ols(values: Array, spread: Array, weights: Array, *, min_points: int) -> Array:
@@ -104,12 +103,10 @@ def exponent(
     )
     for index, kept in enumerate(patterns):
         if kept.any():
-            rows = pattern_of == index
-            rng = np.random.default_rng(seed)
-            fit = functools.partial(
-                weighted_ols, values[kept], spread[rows][:, kept], min_points=min_points
+            rows, rng = pattern_of == index, np.random.default_rng(seed)
+            n, spreads = values[kept], spread[rows][:, kept]
+            blocks = resampling.blocks(len(n), resamples=resamples, rng=rng)
+            draws[rows] = np.hstack(
+                [weighted_ols(n, spreads, w, min_points=min_points) for w in blocks]
             )
-            draws[rows] = resampling.bootstrap(
-                fit, int(kept.sum()), resamples=resamples, rng=rng
-            ).draws
     return Estimate.from_percentiles(ols(values, spread, min_points=min_points), draws)

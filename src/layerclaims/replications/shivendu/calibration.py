@@ -64,9 +64,12 @@ class Simulation:
             ("simulated",), "", self.pairs, self.resamples, self.study.registration.analysis.seed
         )
 
+    @cached_property
+    def _population(self) -> Array:
+        return self._sample(_POPULATION, self.study.rng().spawn(1)[0])
+
     def _truth(self, statistic: str) -> float:
-        population = self._sample(_POPULATION, self.study.rng().spawn(1)[0])
-        return float(_STATISTICS[statistic](population, np.ones((1, _POPULATION)))[0])
+        return float(_STATISTICS[statistic](self._population, np.ones((1, _POPULATION)))[0])
 
     def _percentiles(self, statistic: Statistic) -> Estimate:
         return self._sample_of_pairs.estimate(
