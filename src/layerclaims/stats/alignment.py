@@ -30,7 +30,9 @@ def products(views: Sequence[Array], units: Array) -> Callable[[int, int, Array]
     if len(units) > _GRAM_ROWS:
         of_pair = functools.cache(lambda i, j: _by_dimension(views[i], views[j], units))
         return lambda i, j, weights: floats(of_pair(i, j)(weights))
-    grams = [x @ x.T * (units[:, None] != units) for x in views]
+    grams = [x @ x.T for x in views]
+    for gram in grams:
+        gram[units[:, None] == units] = 0
     return lambda i, j, weights: floats(np.sum(weights @ (grams[i] * grams[j]) * weights, axis=-1))
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+# A standard deviation this far below the data's size is float32 rounding of a constant.
+CONSTANT = 1e-6
 
 
 def floats(data: Any) -> Array:

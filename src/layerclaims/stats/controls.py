@@ -149,7 +149,7 @@ def random_dimensions(
     partitions : How often the dimensions are dealt out anew.
     rng : The source of that chance, such as ``study.rng()``.
     vectorized : Whether `statistic` takes the whole vectors and a 0/1 matrix of shape
-        (sets, width), and gives one number for each set.
+        (sets, width), and gives one number for each set. It gets the sets in several blocks.
 
     Returns
     -------
@@ -160,10 +160,13 @@ def random_dimensions(
     for mask, group in zip(masks, groups, strict=True):
         mask[list(group)] = 1
     orders = resampling.permutations(whole.shape[-1], resamples=partitions, rng=rng)
-    sets = geometry.shuffled(masks, orders)
-    if vectorized:
-        flat = floats(statistic(whole, sets))
-    else:
-        flat = floats([statistic(whole[..., each > 0]) for each in sets])
+
+    def of_sets(sets: Array) -> ArrayLike:
+        if vectorized:
+            return statistic(whole, sets)
+        return floats([statistic(whole[..., each > 0]) for each in sets])
+
+    blocks = np.array_split(orders, min(len(orders), 1 + len(orders) * masks.size // _BLOCK))
+    flat = np.concatenate([floats(of_sets(geometry.shuffled(masks, each))) for each in blocks])
     values = flat.reshape(len(orders), len(groups)).T
     return RandomDimensions(values[:, 0], values[:, 1:])

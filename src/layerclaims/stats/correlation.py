@@ -7,13 +7,11 @@ import scipy
 from scipy import special
 
 from layerclaims.stats import resampling
-from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import Z
 
-# A standard deviation this far below the data's size is float32 rounding of a constant.
-CONSTANT = 1e-6
-_RUN = 16
+_RUN = 16  # rows that one product sums
 MAX_PAIRS = 500_000  # of items that an RSA compares, which is all the pairs of 1,000
 
 
@@ -86,14 +84,13 @@ def weighted_pearson(x: Array, y: Array, weights: Array) -> Array:
 
 
 def _weight_below(weights: Array, order: Array) -> Array:
-    """Row k is the sum of the first k rows in `order`. In runs, as products beat `cumsum`."""
-    padded = np.zeros((len(order) // _RUN + 1, _RUN, weights.shape[1]))
-    np.take(
-        weights, order, axis=0, out=padded.reshape(-1, weights.shape[1])[: len(order)], mode="clip"
-    )
-    sums = np.tri(_RUN, k=-1) @ padded
-    sums[1:] += np.cumsum(sums[:-1, -1:] + padded[:-1, -1:], axis=0)
-    return sums.reshape(-1, weights.shape[1])[: len(order) + 1]
+    """Row k is the sum of the first k rows in `order`. Products over runs beat one `cumsum`."""
+    rows, resamples = weights.shape
+    runs = np.zeros((rows // _RUN + 1, _RUN, resamples))
+    runs.reshape(-1, resamples)[:rows] = weights[order]
+    sums = floats(np.tri(_RUN, k=-1) @ runs)
+    sums[1:] += np.cumsum(sums[:-1, -1:] + runs[:-1, -1:], axis=0)
+    return sums.reshape(-1, resamples)[: rows + 1]
 
 
 def _midranks(data: Array, weights: Array) -> Array:
@@ -102,7 +99,7 @@ def _midranks(data: Array, weights: Array) -> Array:
     That is twice its centred midrank. `weights` and the result are (observations, resamples).
     """
     order = np.argsort(data)
-    below = _weight_below(floats(weights), order)
+    below = _weight_below(weights, order)
     first, last = np.empty((2, len(data)), int)
     first[order], last[order] = (
         np.searchsorted(data[order], data[order], side) for side in ("left", "right")

@@ -1,7 +1,8 @@
 """Cosines, slices of dimensions, and the shape of a cloud of vectors.
 
 Vectors lie along the last axis. A set of slices is a 0/1 matrix of shape (slices, width), so
-that random sets of dimensions go through the same code as contiguous ones.
+that random sets of dimensions go through the same code as contiguous ones. Sums within
+slices take that matrix's precision.
 """
 
 from collections.abc import Sequence
@@ -30,18 +31,21 @@ def masks(bounds: Sequence[tuple[int, int]], width: int) -> Array:
 
 def shuffled(slices: Array, orders: Array) -> Array:
     """The slices with the dimensions in each order: shape (orders × slices, width)."""
-    return np.stack(
-        [each.astype(bool)[orders] for each in slices], axis=1, dtype=slices.dtype
-    ).reshape(-1, slices.shape[1])
+    dealt = np.stack([each[orders] for each in slices > 0], axis=1, dtype=slices.dtype)
+    return dealt.reshape(-1, slices.shape[1])
+
+
+def _sums(terms: Array, slices: Array) -> Array:
+    return floats(terms.astype(slices.dtype, copy=False) @ slices.T)
 
 
 def slice_norms(vectors: Array, slices: Array) -> Array:
-    return floats(np.sqrt(floats(vectors) ** 2 @ slices.T))
+    return floats(np.sqrt(_sums(floats(vectors) ** 2, slices)))
 
 
 def slice_cosines(a: Array, b: Array, slices: Array) -> Array:
     """The cosine within each slice."""
-    dots = (floats(a) * b) @ slices.T
+    dots = _sums(floats(a) * b, slices)
     return floats(np.clip(ratio(dots, slice_norms(a, slices) * slice_norms(b, slices)), -1, 1))
 
 
@@ -49,7 +53,7 @@ def contributions(a: Array, b: Array, slices: Array) -> Array:
     """Each slice's term of the full cosine. With `a` equal to `b`, its share of the energy."""
     a, b = floats(a), floats(b)
     norms = np.linalg.norm(a, axis=-1, keepdims=True) * np.linalg.norm(b, axis=-1, keepdims=True)
-    return ratio((a * b) @ slices.T, norms)
+    return ratio(_sums(a * b, slices), norms)
 
 
 def equalise(vectors: Array, slices: Array) -> Array:
@@ -74,7 +78,9 @@ def participation_ratio(matrix: Array) -> Array:
 
 def participation_ratios(matrix: Array, slices: Array) -> Array:
     """`participation_ratio` within each slice."""
-    return ratio((slices @ np.diag(matrix)) ** 2, np.sum(slices @ matrix**2 * slices, axis=-1))
+    scaled = ratio(matrix, np.trace(matrix))
+    squares = np.einsum("ws,sw->s", _sums(scaled**2, slices), slices)
+    return ratio(_sums(np.diag(scaled), slices) ** 2, squares)
 
 
 def dimensions_for(matrix: Array, share: float) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from layerclaims.stats import correlation, geometry
-from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 
 _ROUNDING = 1e-5  # of a vector's size, below which two states of a float32 pass are the same
 
@@ -58,7 +58,7 @@ def is_constant(vectors: Array) -> bool:
 def scales(vectors: Array) -> Array:
     """What gives each dimension a variance of 1; or 0, if it varies by no more than rounding."""
     sd, size = vectors.std(axis=0), np.sqrt(np.einsum("rw,rw->", vectors, vectors) / vectors.size)
-    varies = (sd > correlation.CONSTANT * size) & (not is_constant(vectors))
+    varies = (sd > CONSTANT * size) & (not is_constant(vectors))
     return floats(np.nan_to_num(ratio(varies, sd)))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import TAILS, Z, reach
 
@@ -92,8 +92,9 @@ def largest(
 
 def permutations(n: int, *, resamples: int, rng: np.random.Generator) -> Array:
     """The identity, then `resamples` random orders of `n` observations."""
-    orders = rng.permuted(np.tile(np.arange(n), (resamples, 1)), axis=1)
-    return np.vstack([np.arange(n), orders])
+    orders = np.tile(np.arange(n), (1 + resamples, 1))
+    rng.permuted(orders[1:], axis=1, out=orders[1:])
+    return orders
 
 
 def permutation_test(values: Array) -> Estimate:
@@ -115,9 +116,8 @@ def most_unusual(values: Array) -> tuple[int, Estimate]:
     null in standard deviations, but the test is by ranks (the min-P of Westfall and Young 1993),
     since a skewed null makes a far outlier on its short side look near.
     """
-    z = ratio(
-        values - values[:, 1:].mean(axis=1)[:, None], values[:, 1:].std(axis=1, ddof=1)[:, None]
-    )
+    means, sds = values[:, 1:].mean(axis=1), values[:, 1:].std(axis=1, ddof=1)
+    z = ratio(values.T - means, np.where(sds > CONSTANT * np.abs(means), sds, 0)).T
     if np.isnan(z).any():
         return 0, Estimate(np.nan)
     tails = scipy.stats.rankdata([values, -values], "max", axis=-1).min(axis=0)

@@ -17,8 +17,8 @@ from layerclaims.evidence.states import States
 from layerclaims.kinds.options import Option
 from layerclaims.kinds.pairs.schema import PairSet, PairStimuli
 from layerclaims.registration import layers as layer_rules
-from layerclaims.stats import correlation, geometry
-from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats import geometry
+from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.moments import Moments
 from layerclaims.stats.quantising import Quantiser, unit
 
@@ -122,7 +122,7 @@ def reduce(
             sums[key][part] += total
 
     arrays: Arrays = {}
-    constant = np.all(overall.variance <= (correlation.CONSTANT * overall.mean) ** 2, axis=(1, 2))
+    constant = np.all(overall.variance <= (CONSTANT * overall.mean) ** 2, axis=(1, 2))
     for view, blocks in views.items():
         cosines = np.concatenate(blocks)[in_order]
         # A zero vector has no cosine, nor has a constant layer once it is centred.

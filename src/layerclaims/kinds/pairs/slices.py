@@ -174,16 +174,22 @@ def slice_statistic(
     return resampling.without_interval(counts).labelled(names)
 
 
-def of_sets(statistic: Statistic, pairs: Array, masks: Array, variance: float = 0.9) -> Array:
-    """A statistic of vectors (pairs, 2, width) in each set of dimensions, with no interval."""
+def of_sets(statistic: Statistic, pairs: Array, variance: float = 0.9) -> Callable[[Array], Array]:
+    """A statistic of vectors (pairs, 2, width), as a function of sets of their dimensions."""
     if of_pairs := OF_PAIRS.get(statistic):
-        return of_pairs(pairs[:, 0], pairs[:, 1], masks, np.ones((1, len(pairs))))[:, 0]
+        return lambda masks: of_pairs(pairs[:, 0], pairs[:, 1], masks, np.ones((1, len(pairs))))[
+            :, 0
+        ]
     matrix = geometry.covariance(np.concatenate(pairs))
-    if statistic is Statistic.DIMENSIONS:
-        chosen = map(np.flatnonzero, masks)
-        return floats([geometry.dimensions_for(matrix[np.ix_(i, i)], variance) for i in chosen])
-    ratios = geometry.participation_ratios(matrix, masks)
-    return ratio(ratios, masks.sum(axis=1)) if statistic is Statistic.BUDGET else ratios
+
+    def of_spectrum(masks: Array) -> Array:
+        if statistic is Statistic.DIMENSIONS:
+            parts = (matrix[chosen].take(chosen, axis=1) for chosen in map(np.flatnonzero, masks))
+            return floats([geometry.dimensions_for(part, variance) for part in parts])
+        ratios = geometry.participation_ratios(matrix, masks)
+        return ratio(ratios, masks.sum(axis=1)) if statistic is Statistic.BUDGET else ratios
+
+    return of_spectrum
 
 
 @memoise
@@ -209,10 +215,11 @@ def random_dimensions(
     if statistic == EQUALISED:  # which is the mean of the slices' cosines
         cosines = random_dimensions(model, name, Statistic.COSINE, partitions)
         return RandomDimensions(*(each.mean(axis=0, keepdims=True) for each in cosines))
-    chosen = one_of(Statistic, statistic, "slice statistic")
+    pairs = vectors(model, name)
+    measure = of_sets(one_of(Statistic, statistic, "slice statistic"), pairs, variance)
     return controls.random_dimensions(
-        vectors(model, name),
-        lambda pairs, masks: of_sets(chosen, pairs, masks, variance),
+        pairs,
+        lambda _, masks: measure(masks.astype(np.float32)),  # a fixture holds no more digits
         [range(*ends) for ends in _bounds(model)],
         partitions=partitions,
         rng=model.study.rng(),
