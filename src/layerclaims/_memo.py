@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 def _hashable(value: Any) -> Any:
+    if isinstance(value, (str, int)):  # most are, and this is the quickest test
+        return value
     if isinstance(value, Mapping):
         return frozenset((key, _hashable(each)) for key, each in value.items())
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
@@ -34,8 +36,7 @@ def read_only(value: T) -> T:
 def memoise(function: Callable[P, T]) -> Callable[P, T]:
     """Remember a function's result, or its refusal, on its first argument: a model or a study.
 
-    The other arguments must be hashable, or lists or dicts of such. All callers share the result,
-    so its arrays are read-only.
+    All callers share the result, so its arrays are read-only.
 
     Parameters
     ----------

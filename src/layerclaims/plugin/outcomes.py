@@ -131,6 +131,8 @@ class Outcomes:
         elif call.excinfo and call.excinfo.errisinstance(Finding):
             if not item.config.getoption("runxfail", False):
                 report.outcome, report.wasxfail = "skipped", str(call.excinfo.value)
+                if not item.config.getoption("xfail_tb", False):  # plain text is quicker to send
+                    report.longrepr = report.wasxfail
         elif call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             # No xfail mark of the user's may hide a crash or a changed verdict.
             report.outcome = "failed"
