@@ -1,6 +1,7 @@
 """The time and memory of a claims run, report included, against release 0.1.0 and its budgets.
 
-Run it in a git checkout. Each release runs its own copy of the three studies that both have.
+Run it in a git checkout. Each release runs its own copy of the three studies that both have. They
+take turns, and each one's least time counts.
 """
 
 import subprocess
@@ -11,7 +12,8 @@ from common import ROOT, run
 
 RELEASE = "12b2378"
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
-AS_MAKE = ["-n", "2", "--dist", "loadscope", "--no-loadscope-reorder"]
+WORKERS = ["-n", "2", "--dist", "loadscope", "--no-loadscope-reorder"]
+ROUNDS = 3
 THREE = [
     f"tests/claims/test_{name}.py"
     for name in ("embedding_geometry", "scalar_carriers", "scalar_variability")
@@ -20,11 +22,15 @@ THREE = [
 with tempfile.TemporaryDirectory() as old:
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True)
     subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
-    for name, options in {"two workers": AS_MAKE, "one process": []}.items():
-        before, *_ = run([*PYTEST, *THREE, *options], old, PYTHONPATH=f"{old}/src")
-        after, *_ = run([*PYTEST, *THREE, *options])
+    for name, options in {"two workers": WORKERS, "one process": []}.items():
+        before, after = [], []
+        for _ in range(ROUNDS):
+            before.append(
+                round(run([*PYTEST, *THREE, *options], old, PYTHONPATH=f"{old}/src")[0], 1)
+            )
+            after.append(round(run([*PYTEST, *THREE, *options])[0], 1))
         print(
-            f"the three, {name}: {after:.0f} s against {before:.0f} s, ratio {before / after:.2f}"
+            f"the three, {name}: {after} s against {before}, ratio {min(before) / min(after):.2f}"
         )
-seconds, memory, _ = run([*PYTEST, "tests/claims", *AS_MAKE])
+seconds, memory, _ = run([*PYTEST, "tests/claims", *WORKERS])
 print(f"everything, as `make report` runs it: {seconds:.0f} s of 45, {memory:.2f} GB of 1.5")
