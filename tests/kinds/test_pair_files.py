@@ -133,10 +133,10 @@ STRAY = 's1\ts2\tscore\n"a\tb\t1\nc"\td\t2\n'
         (
             "s1,s2,score,similarity\na,b,1,2",
             {},
-            "which of 'score', 'similarity' is the score column",
+            "which of 'score', 'similarity' is the column for columns.score",
         ),
         ("left,right,score\na,b,1", {}, "no header names .* Set columns"),
-        ("s1,s2,score\n", {}, "has no pairs"),
+        ("s1,s2,score\n", {}, "has no rows"),
         ("", {}, "no header"),
         (STRAY, {}, "the quotation marks in row 2 .* Set quotes"),
         ('s1\ts2\tscore\n"Stop it."\tb\t1', {}, "the quotation marks in row 2 .* Set quotes"),

@@ -99,7 +99,7 @@ def test_a_group_needs_no_new_fixture_unless_dimensions_are_kept(questions):
 
 
 @pytest.mark.parametrize(
-    ("group", "message"), [('"topic"', "is the group column"), ("4", "row 2 has no group")]
+    ("group", "message"), [('"topic"', "unknown column .topic."), ("4", "row 2 has no group")]
 )
 def test_a_group_that_cannot_be_read(questions, group, message):
     questions.edit("dimensions = true", f"group = {group}")

@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import tables
-from layerclaims.evidence.tables import Limit, text_of
+from layerclaims.evidence.tables import USUAL_LIMIT, Limit, text_of
 
 MAX_CHARACTERS = 10_000
 _BINARY = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -65,14 +65,6 @@ def filled(where: str, cell: object, what: str, most: int = MAX_CHARACTERS) -> s
     return text
 
 
-def check_fields(where: str, cells: Sequence[Any], count: int) -> None:
-    if any(map(text_of, cells[count:])):
-        raise LayerclaimsError(
-            f"{where} has {len(cells)} fields, not {count}. Put quotation marks around a sentence "
-            "or a score that holds the delimiter."
-        )
-
-
 class Column(NamedTuple):
     """A column that is looked for: as `given` for the registration's `key`, or by a usual name."""
 
@@ -99,17 +91,26 @@ class Sheet:
 
     @classmethod
     def read(
-        cls, path: Path, needed: Sequence[Column], dialect: Dialect, limit: Limit | None = None
+        cls,
+        path: Path,
+        needed: Sequence[Column],
+        dialect: Dialect,
+        limit: Limit = USUAL_LIMIT,
+        *,
+        suffix: str | None = None,
+        ragged: bool = False,
     ) -> Self:
-        """Read a file whose header has the `needed` columns."""
+        """Read a file whose header has the `needed` columns.
+
+        `suffix` gives its type, if its name does not. A `ragged` file's rows may be of any length.
+        """
 
         def is_header(cells: Sequence[Any]) -> bool:
             return all(column.places(cells) for column in needed)
 
-        limit = limit or Limit()
         rows = tables.read(
             path,
-            path.suffix,
+            suffix or path.suffix,
             is_header if dialect.header else lambda cells: len(cells) >= len(needed),
             delimiter=dialect.delimiter,
             quotes=dialect.quotes,
@@ -129,8 +130,11 @@ class Sheet:
         if len(body) > limit.rows:
             raise tables.too_many_rows(path, limit.rows)
         for number, cells in body:
-            if len(cells) > len(top):
-                check_fields(f"{path}: row {number}", cells, len(top))
+            if not ragged and any(map(text_of, cells[len(top) :])):
+                raise LayerclaimsError(
+                    f"{path}: row {number} has {len(cells)} fields, not {len(top)}. Put quotation "
+                    "marks around a sentence or a score that holds the delimiter."
+                )
         return cls(
             path, top if dialect.header else [f"column {i + 1}" for i in range(len(top))], body
         )
@@ -159,6 +163,11 @@ class Sheet:
         place, file = self.place(column), str(self.path)
         for number, cells in self.rows:
             yield f"{file}: row {number}", cells[place] if place < len(cells) else None
+
+    def only(self, numbers: Sequence[int]) -> Self:
+        """The rows of these numbers, in this order."""
+        by_number = dict(self.rows)
+        return replace(self, rows=[(number, by_number[number]) for number in numbers])
 
     def texts(self, column: Column, what: str, most: int = MAX_CHARACTERS) -> list[str]:
         return [filled(where, cell, what, most) for where, cell in self.cells(column)]

@@ -26,6 +26,9 @@ class Limit(NamedTuple):
     bytes: int = MAX_BYTES
 
 
+USUAL_LIMIT = Limit()
+
+
 def text_of(cell: object) -> str:
     text = "" if cell is None else unicodedata.normalize("NFC", str(cell))
     return text.replace("\r\n", "\n").strip()

@@ -10,7 +10,7 @@ import numpy as np
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.evidence.columns import label_key
+from layerclaims.evidence.columns import Column, Sheet, label_key
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import States, Stimulus
@@ -52,12 +52,20 @@ class Pairs(SetKind[PairRegistration]):
         return list(self._pairs(name))
 
     @memoise
+    def _sheet(self, name: str) -> Sheet:
+        return reading.open_sheet(self.root / self.sets[name].source, self.layout(name))
+
+    def sheet(self, name: str) -> Sheet:
+        """The rows of a set's own file that are its pairs, in the order of the fixtures."""
+        return self._sheet(name).only([pair.row for pair in self._pairs(name)])
+
+    @memoise
     def _pairs(self, name: str) -> list[Pair]:
         spec = self.sets[self.set_name(name)]
         if spec.corpus:
             found = CORPORA[spec.corpus].load()
         else:
-            found = reading.read(self.root / spec.source, self.layout(name))
+            found = reading.pairs_in(self._sheet(name), self.layout(name))
         if spec.label:
             labels = sorted({pair.label for pair in found if pair.label})
             found = [pair for pair in found if pair.label == label_key(spec.label)]
@@ -73,11 +81,7 @@ class Pairs(SetKind[PairRegistration]):
 
     @memoise
     def _column(self, name: str, key: str, column: str | int | None) -> list[str] | None:
-        if column is None:
-            return None
-        path, rows = self.root / self.sets[name].source, [pair.row for pair in self._pairs(name)]
-        by_row = reading.column_of(path, self.layout(name), key, column, set(rows))
-        return [by_row[row] for row in rows]
+        return None if column is None else self.sheet(name).texts(Column(key, column), key)
 
     def group_names(self, name: str) -> list[str] | None:
         """The group of each of a set's pairs, if the set names a column of them."""
@@ -206,12 +210,10 @@ class Pairs(SetKind[PairRegistration]):
 
     @memoise
     def _unscored(self, name: str) -> int:
-        spec = self.sets[name]
-        return (
-            reading.unscored(self.root / spec.source, self.layout(name))
-            if spec.skip_unscored
-            else 0
-        )
+        if not (self.sets[name].file and self.sets[name].skip_unscored):
+            return 0
+        sheet = self._sheet(name)
+        return len(sheet.rows) - len(reading.pairs_in(sheet, self.layout(name)))
 
     def _of_files(self) -> Iterator[str]:
         """Flags for rows that are left out, and for pairs that share sentences but no group."""

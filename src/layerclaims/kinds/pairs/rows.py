@@ -47,9 +47,9 @@ def table(study: Design, name: str | None = None, order: str = "hash") -> "DataF
     kind = study.require(Pairs)
     name = kind.set_name(name)
     frame = pd.DataFrame(kind.pairs(name)).set_index("row").dropna(axis="columns", how="all")
-    if file := kind.sets[name].file:
-        for column, cells in reading.other_columns(kind.root / file, kind.layout(name)).items():
-            frame[column] = pd.Series(cells)
+    if kind.sets[name].file:
+        for column, cells in reading.other_columns(kind.sheet(name), kind.layout(name)).items():
+            frame[column] = cells
             with suppress(ValueError, TypeError):  # a column of text stays text
                 frame[column] = pd.to_numeric(frame[column])
     found: DataFrame = frame.iloc[in_order(study, name, order)]
