@@ -71,7 +71,7 @@ class Texts(SetKind[TextRegistration]):
 
     @memoise
     def data_digests(self) -> dict[str, str]:
-        self.probers()
+        self.probers()  # or a study could be locked with labels that no probe can use
         found = {name: self.rows(name).digest for name in self.sets}
         return found | {f"measurements/{each.name}": each.digest() for each in self._measurers()}
 
@@ -163,13 +163,14 @@ class Texts(SetKind[TextRegistration]):
                 f"{self.path}: {model} has none of stimuli.layers. Correct them."
             )
         arrays, by_layer = {"layers": np.array(layers)}, []
+        kept = {name: self._layers(states.blocks, name) for name in self.sets}
         for layer in layers:
             read = functools.cache(functools.partial(self._vectors, states, pooling, layer))
             own: Arrays = {}
             for name in self.sets:
                 found = reduction.geometry(read(name), self.rows(name))
                 own |= {f"sets/{name}/{key}": array for key, array in found.items()}
-                if layer in self._layers(states.blocks, name):
+                if layer in kept[name]:
                     arrays |= halved(f"sets/{name}/vectors/{layer}", read(name))
             for name, prober in self.probers().items():
                 own |= {f"probes/{name}/{key}": array for key, array in prober(read).items()}
