@@ -1,14 +1,10 @@
 """The ways to serve a model more cheaply: an earlier layer, fewer dimensions, fewer bits."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
-
-import numpy as np
 
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.registration.layers import locate
-from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.quantising import BITS, Precision
 from layerclaims.study import Model
 
@@ -42,6 +38,22 @@ class Option(NamedTuple):
         return f"layer {self.layer}, {self.width} dimensions, {self.storage}"
 
 
+class TooSmall(LayerclaimsError):
+    """The model lacks that layer or width, or the sample is too small. The score is undefined."""
+
+
+def stored(model: Model, name: str) -> list[Option]:
+    """The options that have arrays of their own in the fixture, for one set."""
+    keys = (key for key in model.arrays() if key.startswith(f"{name}/options/"))
+    return sorted({Option.parse(key.split("/")[2]) for key in keys})
+
+
+def layer_number(model: Model, layer: int | str) -> int:
+    if not 0 <= (number := locate(layer, model.blocks)) <= model.blocks:
+        raise TooSmall(f"a model of {model.blocks} blocks has no such layer")
+    return number
+
+
 def chosen(
     model: Model,
     kept: list[Option],
@@ -49,16 +61,14 @@ def chosen(
     width: int | str | None,
     precision: str,
     rescore: bool = False,
-) -> Option | str:
-    """The option that a user named; or, if this model is too small for it, the reason."""
-    number, path = locate(layer, model.blocks), model.study.path
-    if not 0 <= number <= model.blocks:
-        return f"a model of {model.blocks} blocks has no such layer"
+) -> Option:
+    """The option that a user named."""
+    number, path = layer_number(model, layer), model.study.path
     if not (widths := sorted({each.width for each in kept if each.layer == number})):
         raise LayerclaimsError(f"{path}: layer {layer} is not kept. Add it to stimuli.layers.")
     wanted = str(widths[-1] if width in (None, "full") else width)
     if wanted.isdecimal() and int(wanted) > widths[-1]:
-        return f"the model has only {widths[-1]} dimensions"
+        raise TooSmall(f"the model has only {widths[-1]} dimensions")
     if wanted not in map(str, widths):
         cause = unknown("width", wanted, [*map(str, widths), "full"])
         raise LayerclaimsError(f"{path}: {cause}. Add it to stimuli.widths.")
@@ -72,7 +82,6 @@ def chosen(
     raise LayerclaimsError(f"{path}: nothing was rescored. Set stimuli.rescore = 4, say.")
 
 
-def change(ours: Estimate, theirs: Estimate) -> Estimate:
-    """The difference of two scores, with both in its note."""
-    note = ours.note or theirs.note or f"{ours.value:.4f} against {theirs.value:.4f}"
-    return replace(ours.derive(np.subtract, theirs), note=note)
+def against(ours: float, theirs: float) -> str:
+    """The note of a difference of two scores."""
+    return f"{ours:.4f} against {theirs:.4f}"

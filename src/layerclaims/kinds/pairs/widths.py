@@ -1,5 +1,6 @@
 """How well the cosine serves its task, at each layer, width and precision."""
 
+from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
@@ -59,11 +60,8 @@ def _too_few(model: Model, name: str | None, truth: Array, metric: Metric) -> st
 
 def kept(model: Model, name: str | None = None) -> list[Option]:
     """The options that the fixture holds."""
-    prefix = f"{set_name(model.study, name)}/options/"
-    others = (key.removeprefix(prefix) for key in model.arrays() if key.startswith(prefix))
-    return sorted(
-        [*(Option(model.blocks, each) for each in widths(model)), *map(Option.parse, others)]
-    )
+    of_last_layer = (Option(model.blocks, each) for each in widths(model))
+    return sorted([*of_last_layer, *options.stored(model, set_name(model.study, name))])
 
 
 def _similarities(model: Model, name: str, option: Option) -> Array:
@@ -104,13 +102,14 @@ def quality(
     used, truth = model.study.require(Pairs).within(name, segment), scores(model.study, name)
     picked = slice(None) if used is None else used
     note = _too_few(model, name, truth[picked], measure)
-    option = options.chosen(model, kept(model, name), layer, width, precision)
-    if isinstance(option, str) or note:
-        return Estimate(np.nan, note=option if isinstance(option, str) else note)
-    found, sample = (
-        _similarities(model, name, option)[picked],
-        sampling.of_set(model.study, name, len(truth)),
-    )
+    try:
+        option = options.chosen(model, kept(model, name), layer, width, precision)
+    except options.TooSmall as reason:
+        return Estimate(np.nan, note=str(reason))
+    if note:
+        return Estimate(np.nan, note=note)
+    found = _similarities(model, name, option)[picked]
+    sample = sampling.of_set(model.study, name, len(truth))
     return sample.estimate(lambda weights: measure.of(found, truth[picked], weights), used)
 
 
@@ -142,4 +141,6 @@ def change_from_baseline(
     if not model.baseline.level:
         raise model.baseline.missing()
     ours = quality(model, name, metric, width, layer, precision, segment)
-    return options.change(ours, quality(model.baseline, name, metric, segment=segment))
+    theirs = quality(model.baseline, name, metric, segment=segment)
+    note = ours.note or theirs.note or options.against(ours.value, theirs.value)
+    return replace(ours.derive(np.subtract, theirs), note=note)

@@ -10,10 +10,9 @@ from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.kinds import options, sets
-from layerclaims.kinds.options import Option
+from layerclaims.kinds.options import Option, TooSmall
 from layerclaims.kinds.retrieval.kind import Retrieval
 from layerclaims.kinds.retrieval.reduction import TOP
-from layerclaims.registration.layers import locate
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
@@ -36,13 +35,7 @@ class Serving(TypedDict, total=False):
 @memoise
 def kept(model: Model, name: str | None = None) -> list[Option]:
     """The options that the fixture holds."""
-    prefix = f"{model.study.require(Retrieval).set_name(name)}/options/"
-    keys = {key.split("/")[2] for key in model.arrays() if key.startswith(prefix)}
-    return sorted(map(Option.parse, keys))
-
-
-class TooSmall(LayerclaimsError):
-    """The model lacks that layer or width."""
+    return options.stored(model, model.study.require(Retrieval).set_name(name))
 
 
 def place(
@@ -58,15 +51,12 @@ def place(
     study, views = model.study, model.study.require(Retrieval).registration.stimuli.views
     if view is None:
         found = options.chosen(model, kept(model, name), layer, width, precision, rescore)
-        if isinstance(found, str):
-            raise TooSmall(found)
         return f"{name}/options/{found.key}"
     if view not in views:
         raise LayerclaimsError(f"{study.path}: {unknown('view', view, views)}.")
     if (layer, width, precision) != (-1, None, "float32"):
         raise LayerclaimsError(f"{study.path}: a view has its own layer and width. Pass it alone.")
-    if not 0 <= locate(views[view].layer, model.blocks) <= model.blocks:
-        raise TooSmall(f"a model of {model.blocks} blocks has no such layer")
+    options.layer_number(model, views[view].layer)  # which refuses a model that lacks it
     return f"{name}/views/{view}"
 
 
@@ -114,6 +104,18 @@ def _sample(study: Design, name: str, queries: int) -> Sample:
     return Sample(path, content, queries, analysis.resamples, analysis.seed, "queries", groups)
 
 
+def _queries(
+    model: Model, name: str | None, segment: str | None, count: int
+) -> tuple[Sample, Array | None]:
+    """The sample of a set's queries, and which of them are in the segment."""
+    kind = model.study.require(Retrieval)
+    name, least = kind.set_name(name), kind.registration.analysis.min_queries
+    used = kind.within(name, segment)
+    if (found := count if used is None else int(used.sum())) < least:
+        raise TooSmall(f"too few queries: {found}, and min_queries is {least}")
+    return _sample(model.study, name, count), used
+
+
 @memoise
 def quality(
     model: Model,
@@ -145,41 +147,28 @@ def quality(
     One number, whose interval resamples the queries or their groups. All estimates of a set are
     paired. It is undefined with fewer than `min_queries`, or if the model lacks the layer or width.
     """
-    kind = model.study.require(Retrieval)
-    name, least = kind.set_name(name), kind.registration.analysis.min_queries
+    serving = Serving(layer=layer, width=width, precision=precision, rescore=rescore, view=view)
     try:
-        values = by_query(
-            model,
-            name,
-            metric,
-            layer=layer,
-            width=width,
-            precision=precision,
-            rescore=rescore,
-            view=view,
-        )
+        values = by_query(model, name, metric, **serving)
+        sample, used = _queries(model, name, segment, len(values))
     except TooSmall as reason:
         return Estimate(np.nan, note=str(reason))
-    used = kind.within(name, segment)
     own = values if used is None else values[used]
-    if len(own) < least:
-        return Estimate(np.nan, note=f"too few queries: {len(own)}, and min_queries is {least}")
-    return _sample(model.study, name, len(values)).estimate(lambda w: resampling.mean(own, w), used)
+    return sample.estimate(lambda weights: resampling.mean(own, weights), used)
 
 
 def _change(
     model: Model, other: Model, name: str | None, metric: str, segment: str | None, serving: Serving
 ) -> Estimate:
     """A `quality` less that of the `other` model's whole last layer."""
-    ours = quality(model, name, metric, segment=segment, **serving)
-    found = options.change(ours, quality(other, name, metric, segment=segment))
-    if found.draws is None:
-        return found
-    kind = model.study.require(Retrieval)
-    name = kind.set_name(name)
-    changes = by_query(model, name, metric, **serving) - by_query(other, name, metric)
-    sample, used = _sample(model.study, name, len(changes)), kind.within(name, segment)
-    return replace(sample.mean_change(changes, used), note=found.note)
+    try:
+        ours, theirs = by_query(model, name, metric, **serving), by_query(other, name, metric)
+        sample, used = _queries(model, name, segment, len(ours))
+    except TooSmall as reason:
+        return Estimate(np.nan, note=str(reason))
+    found = sample.mean_change(ours - theirs, used)
+    means = (np.mean(each if used is None else each[used]) for each in (ours, theirs))
+    return replace(found, note=found.note or options.against(*map(float, means)))
 
 
 def change_from_full(

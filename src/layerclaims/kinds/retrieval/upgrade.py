@@ -7,6 +7,7 @@ import numpy as np
 
 from layerclaims._words import number
 from layerclaims.kinds import gates
+from layerclaims.kinds.options import TooSmall
 from layerclaims.kinds.retrieval import measures
 from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.kinds.retrieval.kind import Retrieval
@@ -87,7 +88,7 @@ def regressions(study: Study, claim: str, count: int = 10) -> Table:
     """
     rows = []
     for subject, model, settings in gates.subjects(study, claim):
-        with suppress(measures.TooSmall):  # which the claim's own cell says
+        with suppress(TooSmall):  # which the claim's own cell says
             rows += [[subject, *row] for row in _losses(model, settings, count)]
     return Table(
         ["Model", "Query", "Before", "After", "The baseline ranks first", "The model ranks first"],
