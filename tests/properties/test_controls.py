@@ -73,3 +73,17 @@ def test_the_null_of_random_dimensions_has_the_moments_of_sampling_without_repla
     assert_allclose(found.null.var(axis=1), x.var() / 10 * 30 / 39, rtol=0.07)
     index, test = found.most_unusual()
     assert (index, test.pvalue) == (1, 1 / 4001)
+
+
+def test_random_dimensions_gives_the_same_null_in_any_number_of_blocks(monkeypatch):
+    x, groups = seeded().normal(size=12), [range(4), range(4, 12)]
+    whole = controls.random_dimensions(x, np.max, groups, partitions=50, rng=seeded())
+    monkeypatch.setattr(controls, "_BLOCK", 100)
+    in_blocks = controls.random_dimensions(x, np.max, groups, partitions=50, rng=seeded())
+    assert_allclose(in_blocks.null, whole.null)
+
+
+def test_a_null_that_varies_only_by_rounding_gives_no_test():
+    null = np.float32(0.7) + np.float32(6e-8) * seeded().integers(2, size=(1, 99))
+    _, test = controls.RandomDimensions(np.array([0.7 + 2e-7]), null).most_unusual()
+    assert np.isnan(test.value)

@@ -1,8 +1,7 @@
 """Cosines, slices of dimensions, and the shape of a cloud of vectors.
 
 Vectors lie along the last axis. A set of slices is a 0/1 matrix of shape (slices, width), so
-that random sets of dimensions go through the same code as contiguous ones. Sums within
-slices take that matrix's precision.
+that random sets of dimensions go through the same code as contiguous ones.
 """
 
 from collections.abc import Sequence
@@ -35,17 +34,13 @@ def shuffled(slices: Array, orders: Array) -> Array:
     return dealt.reshape(-1, slices.shape[1])
 
 
-def _sums(terms: Array, slices: Array) -> Array:
-    return floats(terms.astype(slices.dtype, copy=False) @ slices.T)
-
-
 def slice_norms(vectors: Array, slices: Array) -> Array:
-    return floats(np.sqrt(_sums(floats(vectors) ** 2, slices)))
+    return floats(np.sqrt(floats(vectors) ** 2 @ slices.T))
 
 
 def slice_cosines(a: Array, b: Array, slices: Array) -> Array:
     """The cosine within each slice."""
-    dots = _sums(floats(a) * b, slices)
+    dots = (floats(a) * b) @ slices.T
     return floats(np.clip(ratio(dots, slice_norms(a, slices) * slice_norms(b, slices)), -1, 1))
 
 
@@ -53,7 +48,7 @@ def contributions(a: Array, b: Array, slices: Array) -> Array:
     """Each slice's term of the full cosine. With `a` equal to `b`, its share of the energy."""
     a, b = floats(a), floats(b)
     norms = np.linalg.norm(a, axis=-1, keepdims=True) * np.linalg.norm(b, axis=-1, keepdims=True)
-    return ratio(_sums(a * b, slices), norms)
+    return ratio((a * b) @ slices.T, norms)
 
 
 def equalise(vectors: Array, slices: Array) -> Array:
@@ -78,9 +73,8 @@ def participation_ratio(matrix: Array) -> Array:
 
 def participation_ratios(matrix: Array, slices: Array) -> Array:
     """`participation_ratio` within each slice."""
-    scaled = ratio(matrix, np.trace(matrix))
-    squares = np.einsum("ws,sw->s", _sums(scaled**2, slices), slices)
-    return ratio(_sums(np.diag(scaled), slices) ** 2, squares)
+    squares = np.einsum("sw,sw->s", slices @ matrix**2, slices)
+    return ratio((slices @ np.diag(matrix)) ** 2, squares)
 
 
 def dimensions_for(matrix: Array, share: float) -> Array:

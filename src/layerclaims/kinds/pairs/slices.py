@@ -219,7 +219,7 @@ def random_dimensions(
     measure = of_sets(one_of(Statistic, statistic, "slice statistic"), pairs, variance)
     return controls.random_dimensions(
         pairs,
-        lambda _, masks: measure(masks.astype(np.float32)),  # a fixture holds no more digits
+        lambda _, masks: measure(masks),
         [range(*ends) for ends in _bounds(model)],
         partitions=partitions,
         rng=model.study.rng(),
