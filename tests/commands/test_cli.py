@@ -18,7 +18,7 @@ def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
     status.show(tmp_path, None, console := quiet())
     pytest.LineMatcher(console.file.getvalue().splitlines()).fnmatch_lines(
         [
-            "  stale    a: *stimuli.templates*`layerclaims extract tiny --model a`*",
+            "  stale    a: *stimuli.templates*`layerclaims import tiny FILE --model a`*",
             "  damaged  b: truncated*",
             "  missing  c: *`layerclaims extract tiny --model c`*",
             "  present  guest: *not registered",

@@ -78,7 +78,12 @@ class Extracted(Provider):
         """The fixture, refused if it is damaged or no longer fits the registration."""
         fixture = fixtures.read(self.path)
         if cause := identity.staleness(self.study, self.model, fixture.provenance):
-            raise StaleEvidence(f"{self.path}: stale, as {cause}. Run `{self.remedy}`.")
+            remedy = self.remedy
+            if fixture.provenance.origin == "imported":  # there may be no model to extract from
+                remedy = (
+                    f"layerclaims import {self.study.name} FILE --model {shlex.quote(self.model)}"
+                )
+            raise StaleEvidence(f"{self.path}: stale, as {cause}. Run `{remedy}`.")
         return fixture
 
     def arrays(self) -> Arrays:
