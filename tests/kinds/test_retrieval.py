@@ -294,7 +294,14 @@ def test_the_cheapest_option_is_the_smallest_that_passes(own):
     for name in "ab":
         embed(own, name, e=padded, ids=IDS)
     lead = retrieval.cheapest(own.study, "no-worse").lead
-    assert "16 dimensions, float32: 64 bytes for each vector, against 256" in lead
+    assert "passes is 16 dimensions, float32: 64 bytes for each vector, against 256" in lead
+
+
+def test_a_stale_import_is_to_be_imported_again(own):
+    embed(own, "a", e=VECTORS, ids=IDS)
+    own.edit("widths = [4]", "widths = [2]")
+    with pytest.raises(LayerclaimsError, match=r"Run `layerclaims import \S+ FILE --model a`"):
+        own.study.model("a").fixture()
 
 
 def test_with_too_few_queries_the_gates_exhibits_say_so_once(own):

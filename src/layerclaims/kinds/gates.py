@@ -20,6 +20,17 @@ from layerclaims.verdicts.quorum import Verdict, combine
 
 Settings = dict[str, Any]
 _SCOPE = ("name", "metric", "segment")  # the settings that say what is measured, and not how served
+_COLUMNS = [
+    "Model",
+    "Bytes",
+    "Layer",
+    "Width",
+    "Precision",
+    "Score",
+    "Change",
+    "Interval",
+    "Verdict",
+]
 
 
 def candidates(study: Study, claim: str) -> list[Model]:
@@ -47,6 +58,19 @@ def scope(settings: Settings) -> Settings:
 
 def _served(option: Option) -> Settings:
     return {key: value for key, value in option._asdict().items() if value is not False}
+
+
+def _conclusion(model: Model, options: list[Option], passing: list[Option]) -> str:
+    """Both lists are in order of cost."""
+    if not passing:
+        tried = f"{len(options)} options of {model.label}"
+        return f"None of the {tried} passes, allowing for so many tries."
+    best = passing[0]
+    layer = f"layer {best.layer}, " if model.blocks else ""  # imported embeddings have no layers
+    return (
+        f"The cheapest option of {model.label} that passes is {layer}{best.width} dimensions, "
+        f"{best.storage}: {best.bytes:,} bytes for each vector, against {options[-1].bytes:,}."
+    )
 
 
 @dataclass(frozen=True)
@@ -91,35 +115,18 @@ class Gate:
                 rows.append(
                     [model.label, option.bytes, *option[:2], option.storage, *figures, verdict]
                 )
-            passing = (o for o, v in zip(options, verdicts, strict=True) if v is Verdict.SUPPORTED)
-            leads.append(
-                f"The cheapest option of {model.label} that passes is {best}: {best.bytes:,} bytes "
-                f"for each vector, against {options[-1].bytes:,}."
-                if (best := next(passing, None))
-                else f"None of the {len(options)} options of {model.label} passes, allowing "
-                "for so many tries."
-            )
-        shown = f" The figures are of {spec.part_names[0]}, and an option must pass on every part."
-        return Table(
-            [
-                "Model",
-                "Bytes",
-                "Layer",
-                "Width",
-                "Precision",
-                "Score",
-                "Change",
-                "Interval",
-                "Verdict",
-            ],
-            rows,
+            passing = [o for o, v in zip(options, verdicts, strict=True) if v is Verdict.SUPPORTED]
+            leads.append(_conclusion(model, options, passing))
+        caption = (
             "Each option against the baseline as it is served, cheapest first. An option is "
             f"supported if {spec.criterion.describe()}. The intervals are widened to hold for all "
             "the options at once, so trying many does not make a pass likelier."
-            + shown
-            * (len(spec.part_names) > 1),
-            " ".join(leads),
         )
+        if len(spec.part_names) > 1:
+            caption += (
+                f" The figures are of {spec.part_names[0]}, and an option must pass on every part."
+            )
+        return Table(_COLUMNS, rows, caption, " ".join(leads))
 
     def tradeoff(self, study: Study, claim: str) -> Chart:
         spec, models = study.registration.claims[claim], candidates(study, claim)

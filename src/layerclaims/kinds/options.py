@@ -34,9 +34,6 @@ class Option(NamedTuple):
     def storage(self) -> str:
         return self.precision + ", rescored" * self.rescore
 
-    def __str__(self) -> str:
-        return f"layer {self.layer}, {self.width} dimensions, {self.storage}"
-
 
 class TooSmall(LayerclaimsError):
     """The model lacks that layer or width, or the sample is too small. The score is undefined."""
