@@ -92,6 +92,30 @@ def test_a_peak_keeps_its_curve_and_is_shown_by_name(project):
     assert list(plotted.y) == pytest.approx([float(cell["value"]) for cell in project.cells()[:2]])
 
 
+def test_a_flag_that_models_share_is_said_once(project):
+    result = project.run("--claims-record")
+    page, summary = (
+        (project.latest / n).read_text("utf-8") for n in ("results.html", "summary.md")
+    )
+    for text in (result.stdout.str(), page, summary):
+        assert "a, b and c: its states were imported from another tool" in text
+    assert summary.count("imported from another tool") == 1
+
+
+def test_a_long_table_is_folded_and_an_empty_one_says_so(project):
+    project.extend(
+        "",
+        "from layerclaims import Table, exhibit\n"
+        'long = exhibit()(lambda study: Table(["n"], [[n] for n in range(26)], "Long."))\n'
+        '@exhibit()\ndef empty(study):\n    return Table(["Unseen"], [], "Empty.")',
+    )
+    project.run("--claims-record")
+    page = (project.latest / "results.html").read_text("utf-8")
+    assert "<summary>All 26 rows</summary>" in page
+    assert "This table has no rows." in page
+    assert "Unseen" not in page
+
+
 def test_a_failure_lists_a_few_cells_and_counts_the_rest(project):
     project.run().stdout.fnmatch_lines(["*and 3 more, which the claim's section lists"])
 

@@ -41,6 +41,11 @@ class Finding(NamedTuple):
     cell: Cell | None  # if one alone decides it
     is_doubted: bool  # by its checks
 
+    @property
+    def in_full(self) -> str:
+        """The answer as a sentence, where there is no colour to qualify it."""
+        return f"{self.answer}, but see its checks." if self.is_doubted else f"{self.answer}."
+
 
 def _source(claim: ClaimView, lead: Overall) -> str:
     if not lead.verdict.decided or not any(each is lead for each in claim.in_source):
@@ -60,7 +65,8 @@ def _checks(claim: ClaimView, lead: Overall) -> str:
 def _number(claim: ClaimView, lead: Overall, wording: Wording) -> str:
     cells = [cell for cell in lead.cells if cell.value is not None]
     if not cells:
-        return f"{lead.cells[0].note.rstrip('.')}."
+        note = lead.cells[0].note  # a reason for missing evidence may open with a model's name
+        return note if note.endswith(".") else f"No value: {note}."
     values = sorted(cell.value for cell in cells if cell.value is not None)
     low, high = (cells[0].shown(end, 3) for end in (values[0], values[-1]))
     said = low if low == high else f"lowest {low}, highest {high}"

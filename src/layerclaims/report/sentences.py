@@ -18,7 +18,10 @@ def state(run: Run) -> tuple[str, str]:
     subject = "Gate" if run.mode is Mode.GATE else "Run"
     broken = any(problem.kind is Cause.BROKEN for problem in run.problems)
     title = f"{subject} {'failed' if run.failed else 'passed'}"
-    title += ": the run is broken" if broken else "" if run.mode is Mode.GATE else " (gate off)"
+    if broken:
+        title += ": the run is broken"
+    elif not run.failed and run.mode is not Mode.GATE:
+        title += ", without the gate's stricter checks"
     changed = sum(problem.kind is Cause.CHANGED for problem in run.problems)
     if run.mode is Mode.RAW:
         return title, "The record was ignored."

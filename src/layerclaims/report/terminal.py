@@ -1,5 +1,6 @@
 """What ends a run in the terminal: the findings in words, what changed, and what to do next."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -30,7 +31,7 @@ def _entry(claim: ClaimView, cohort: str) -> str:
 def _table(view: StudyView) -> Iterator[Line]:
     """Every claim, in every cohort."""
     titles = [f"{view.label(cohort)} ({view.level(cohort)})" for cohort in view.cohorts] or [""]
-    rows = [[view.name, *titles, "source" * bool(view.source_cohorts)]]
+    rows = [[view.name, *titles, "source" if view.source_cohorts else ""]]
     for claim in view.claims.values():
         if claim.overalls:
             rows.append(
@@ -50,25 +51,21 @@ def _findings(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
     yield view.registration.title, {"bold": True}
     yield from _wrapped(f"  {sentences.evidence(view)} {sentences.reproduction(view)}", width)
     for each in findings.of(view):
-        said = [each.source.partition(":")[0].rstrip(".") + "." * bool(each.source), each.checks]
+        said = [re.sub(r":.*", ".", each.source), each.checks]
         said += [] if brief else [each.number, each.elsewhere]
         yield from _wrapped(
-            f"  - {each.question} {each.answer}. {' '.join(filter(None, said))}", width
+            f"  - {each.question} {each.in_full} {' '.join(filter(None, said))}", width
         )
     if more := view.findings[findings.MOST :]:
         yield f"  and {len(more)} more", {}
 
 
 def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
-    flagged = grouped(
-        ((f, m) for m, flags in view.flags.items() for f in flags), lambda pair: pair[0]
-    )
-    if brief and flagged:
-        yield from _wrapped(
-            f"  * The report has flags on {listing(map(view.label, view.flags))}.", width
-        )
-    for flag, group in () if brief else flagged.items():
-        yield from _wrapped(f"  * {', '.join(view.label(m) for _, m in group)}: {flag}", width)
+    if not brief:
+        for models, said in view.by_flag(view.flags).items():
+            yield from _wrapped(f"  * {models}: {said}", width)
+    elif flagged := listing(map(view.label, view.flags)):
+        yield from _wrapped(f"  * The report has flags on {flagged}.", width)
     for drawn in view.drawn:
         yield from _wrapped(f"  {drawn.lead}", width)
     notes = (note for claim in view.claims.values() for note in claim.missing)

@@ -2,15 +2,16 @@
 
 import itertools
 import re
+from contextlib import suppress
 from functools import cached_property
 
-from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.levels import Level, Levels
-from layerclaims.registration.lock import Change, Lock
+from layerclaims.registration.lock import Change
 from layerclaims.registration.report import Finding
+from layerclaims.report.registered import Registered
 from layerclaims.report.rendering import slug
 from layerclaims.report.run import Drawn, Run
 from layerclaims.study import Model, Study
@@ -186,36 +187,19 @@ class ClaimView:
         return [each for each in self.study.drawn if self.name in each.claims]
 
 
-class StudyView:
+class StudyView(Registered):
     def __init__(self, study: Study, run: Run) -> None:
-        self.study, self.name, self.registration = study, study.name, study.registration
-        self.anchor, self._partial = slug(study.name), bool(run.partial)
+        super().__init__(study)
+        self._partial = bool(run.partial)
         self.drawn = [each for each in run.drawn if each.study == study.name]
         cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
         overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
         self.crashed = {claim for home, claim in run.crashed if home == study.name}
-        self.source_cohorts = [name for name, c in self.registration.cohorts.items() if c.source]
         self.claims = {
             name: ClaimView(self, name, cells[name], overalls.get(name, []))
             for name in self.registration.claims
             if name in cells
         }
-
-    @cached_property
-    def _checks(self) -> dict[str | None, list[tuple[str | None, str]]]:
-        specs = self.registration.claims.items()
-        links = (
-            (of, name) for name, s in specs for of in dict.fromkeys([s.variant_of, s.control_for])
-        )
-        return grouped(links, lambda link: link[0])
-
-    def checks_of(self, claim: str) -> list[str]:
-        """The registered variants and controls of a claim."""
-        return [name for _, name in self._checks.get(claim, ())]
-
-    def label(self, name: str) -> str:
-        """The short name of a model; a cohort's is its own."""
-        return name if name in self.registration.cohorts else self.study.model(name).label
 
     @cached_property
     def main(self) -> list[ClaimView]:
@@ -243,23 +227,6 @@ class StudyView:
         found = dict.fromkeys([*chosen, *gates, *others] or self.main)
         return [claim for claim in found if claim.lead]
 
-    def claim_of(self, change: Change) -> str | None:
-        """The claim that a change is to. An id may itself hold a dot."""
-        path = (
-            change.field.partition(".")[2]
-            if change.field.startswith(("claims.", "headline_parts."))
-            else ""
-        )
-        names = itertools.accumulate(path.split("."), lambda start, step: f"{start}.{step}")
-        return next((name for name in names if name in self.registration.claims), None)
-
-    @cached_property
-    def changes(self) -> dict[str | None, list[Change]]:
-        """Every change since the lock, by its claim."""
-        lock, unamended, _ = self.lock
-        amended = [change for each in lock.amendments for change in each.changes] if lock else []
-        return grouped([*amended, *unamended], self.claim_of)
-
     @cached_property
     def cohorts(self) -> list[str]:
         seen = {cohort: None for claim in self.main for cohort in claim.overalls}
@@ -271,15 +238,6 @@ class StudyView:
     def usual_cohort(self) -> str:
         """That of the first finding. Any other finding names its own."""
         return next((claim.lead.cohort for claim in self.findings if claim.lead), "")
-
-    def described(self, cohort: str) -> str:
-        """A cohort in the reader's words: its description, or else its models."""
-        if not (spec := self.registration.cohorts.get(cohort)):
-            return self.label(cohort)
-        names = [self.label(model) for model in spec.models]
-        return spec.description or (
-            listing(names) if 0 < len(names) < 4 else f"the cohort {cohort}"
-        )
 
     def level(self, cohort: str) -> str:
         found = Levels.of(o.level for claim in self.main for o in claim.overalls.get(cohort, ()))
@@ -299,14 +257,6 @@ class StudyView:
         return {m: flags for claim in self.claims.values() for m, flags in claim.flags.items()}
 
     @cached_property
-    def lock(self) -> tuple[Lock | None, list[Change], str]:
-        """The lock, the changes since it that no amendment covers, and the present digest."""
-        try:
-            return self.study.lock(), self.study.changes_since_lock(), self.study.meaning().digest
-        except LayerclaimsError:  # the run reports this as a problem
-            return None, [], ""
-
-    @cached_property
     def evidence(self) -> list[tuple[Model, Levels, Provenance | None]]:
         """Each model that gave a verdict, its levels of evidence, and its fixture's origin."""
         cells = [cell for claim in self.claims.values() for cell in claim.cells if cell.level]
@@ -318,16 +268,9 @@ class StudyView:
         found = []
         for name, level in used.items():
             model = self.study.model(name)
-            try:
-                found.append(
-                    (
-                        model,
-                        level,
-                        model.fixture().provenance if Level.EXTRACTION in level else None,
-                    )
-                )
-            except LayerclaimsError:  # the run reports this as a problem
-                continue
+            with suppress(LayerclaimsError):  # the run reports this as a problem
+                made = model.fixture().provenance if Level.EXTRACTION in level else None
+                found.append((model, level, made))
         return found
 
 
