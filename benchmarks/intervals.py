@@ -65,10 +65,8 @@ def draw_pairs(rng, n, skewed, clustered):
     group = np.repeat(np.arange(len(sizes)), sizes)
 
     def noise(*shape, shared=0.3):
-        own, common = (
-            rng.standard_normal((len(group), *shape)),
-            rng.standard_normal((len(sizes), *shape)),
-        )
+        own = rng.standard_normal((len(group), *shape))
+        common = rng.standard_normal((len(sizes), *shape))
         return np.sqrt(1 - shared) * own + np.sqrt(shared) * common[group]
 
     score = stats.norm.cdf(noise()) ** (2.5 if skewed else 1)

@@ -120,10 +120,8 @@ def survives(job):
         signal.alarm(60)
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        loader, original = (
-            importlib.machinery.SourceFileLoader,
-            importlib.machinery.SourceFileLoader.get_code,
-        )
+        loader = importlib.machinery.SourceFileLoader
+        original = importlib.machinery.SourceFileLoader.get_code
         loader.get_code = lambda self, name: (
             compile(source, path, "exec") if Path(self.path) == path else original(self, name)
         )

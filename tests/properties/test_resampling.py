@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from strategies import normal, repeated, rngs
 
+from layerclaims import Estimate
 from layerclaims.stats import resampling
 from layerclaims.stats.estimate import Estimate
 
@@ -33,8 +34,8 @@ def test_bootstrap_against_scipy_whatever_the_block_size(block, monkeypatch):
     expected = stats.bootstrap(
         (x,), np.mean, axis=-1, n_resamples=99, method="percentile", rng=seeded()
     )
-    found = resampling.bootstrap(lambda w: resampling.mean(x, w), 10, resamples=99, rng=seeded())
-    assert_allclose(found.value, x.mean(axis=1))
+    draws = [resampling.mean(x, w) for w in resampling.blocks(10, resamples=99, rng=seeded())]
+    found = Estimate.from_percentiles(x.mean(axis=1), np.hstack(draws))
     assert_allclose([found.low, found.high], expected.confidence_interval)
     assert_allclose(found.se, expected.standard_error)
 

@@ -112,10 +112,8 @@ def _extract_one(
 
     origin, revision = locate(model, given)
     filing, kind = Filing(model, origin, chosen, replace=replace), model.study.kind
-    job, stimuli = (
-        _job(model, origin, revision, filing.recipe, hardware, console),
-        kind.stimuli(filing.recipe.prompt),
-    )
+    job = _job(model, origin, revision, filing.recipe, hardware, console)
+    stimuli = kind.stimuli(filing.recipe.prompt)
     if shape := job.checkpoint.shape():
         if (size := filing.check_size(*shape)) >= _NOTABLE:
             job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
@@ -207,9 +205,9 @@ def import_states(
     """Make a fixture from states, or plain embeddings, that another tool saved."""
     kind, filing = model.study.kind, Filing(model, Origin(), chosen, replace=replace)
     pooling, stimuli = str(filing.recipe.pooling), kind.stimuli(filing.recipe.prompt)
-    is_table = path.suffix in embeddings.TABLES and kind.takes_embeddings
+    is_table = path.suffix in embeddings.TABLES and kind.embeds
     array = None if is_table else read_array(path, array_name)
-    if array is None or (array.ndim == 2 and array.size and kind.takes_embeddings):
+    if array is None or (array.ndim == 2 and array.size and kind.embeds):
         meaning = one_of(Integers, integers, "--integers") if integers else None
         found = Embeddings.keyed(path, array, keys, meaning, stimuli, pooling)
         states, dtype, rule = found.states, found.dtype, "another tool's embedding, as layer 0"

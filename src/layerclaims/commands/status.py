@@ -66,7 +66,7 @@ def _fixture_row(model: Model, data_is_readable: bool) -> Row:
             return Row(State.UNKNOWN, model.id, "It is whole. Mend the data to see if it is stale.")
         made = model.fixture().provenance
     except LayerclaimsError as error:
-        reason = str(error).removeprefix(f"{model.extracted.path}: ")
+        reason = str(error).removeprefix(f"{model.extracted.path}: ").removeprefix("stale, as ")
         if not model.registered:  # the gate does not read it
             reason += " Or delete its fixture, as it is not registered."
         state = State.STALE if isinstance(error, StaleEvidence) else State.DAMAGED
@@ -76,9 +76,9 @@ def _fixture_row(model: Model, data_is_readable: bool) -> Row:
         made.dtype,
         *identity.flags(model.study, model.id, made),
     ]
-    return Row(
-        State.PRESENT, model.id, ", ".join(notes + ["not registered"] * (not model.registered))
-    )
+    if not model.registered:
+        notes.append("not registered")
+    return Row(State.PRESENT, model.id, ", ".join(notes))
 
 
 def _fixture_rows(study: Study, data_is_readable: bool) -> Iterator[Row]:
@@ -110,7 +110,7 @@ def _download_rows(study: Study) -> Iterator[Row]:
     small = {each.name for each in downloads_of(study, states=False, corpora=True)}
     corpora = {each.name for each in study.kind.downloads()}
     for each in downloads_of(study, states=True, corpora=True):
-        command = "layerclaims fetch" + " --states" * (each.name not in small)
+        command = "layerclaims fetch" if each.name in small else "layerclaims fetch --states"
         yield _download_row(each, command, each.name in corpora)  # a model's row covers its archive
 
 

@@ -38,7 +38,8 @@ class Keys(NamedTuple):
         """From a table. Its ids serve if it has them and the stimuli do too."""
         by_id = ids and sheet.has(_ID)
         if not by_id and not sheet.has(_TEXT):
-            raise LayerclaimsError(f"{path}: has no column {'id or ' * ids}text. Add one.")
+            wanted = "id or text" if ids else "text"
+            raise LayerclaimsError(f"{path}: has no column {wanted}. Add one.")
         return cls(by_id, sheet.texts(_ID if by_id else _TEXT, "key", _KEYS.bytes))
 
     def spellings(self, stimulus: Stimulus) -> list[str]:

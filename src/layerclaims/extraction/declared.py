@@ -39,10 +39,8 @@ def differences(
             yield f"a {name} module"
     if not modules:
         return
-    own, text = (
-        source.json("config_sentence_transformers.json"),
-        source.json("sentence_bert_config.json"),
-    )
+    own = source.json("config_sentence_transformers.json")
+    text = source.json("sentence_bert_config.json")
     default = (own.get("prompts") or {}).get(own.get("default_prompt_name"))
     if default and None in prompts:
         yield f"the prompt {default!r}"

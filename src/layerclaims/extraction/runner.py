@@ -186,9 +186,8 @@ class Runner:
             return True
         self._trusted.add(case)
         shortest = min(rows, key=lambda row: len(batch[row].ids))
-        probes = sorted(
-            {shortest, rows[-1]}
-        )  # the last would suffer from a capacity that is shared
+        # The last text would suffer most from a capacity that the batch shares.
+        probes = sorted({shortest, rows[-1]})
         return self._close(
             states[probes], self._run(self.engine.alone, [batch[row] for row in probes])
         )

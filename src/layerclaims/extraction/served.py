@@ -45,10 +45,8 @@ class Served:
         say: Callable[[str], None],
         request: Request | None = None,
     ) -> None:
-        self.source, self.model = (
-            checkpoint.source,
-            served_loading.load(checkpoint, device, scratch, say),
-        )
+        self.source = checkpoint.source
+        self.model = served_loading.load(checkpoint, device, scratch, say)
         self.device, self.dtype = self.model.device, getattr(torch, self.source.dtype)
         if max_tokens and max_tokens < (self.model.max_seq_length or max_tokens + 1):
             self.model.max_seq_length = max_tokens

@@ -100,10 +100,8 @@ class Tokens:
         ids, own, found = self._call(
             stimulus.text, return_offsets_mapping=fast, add_special_tokens=not framed
         )
-        words, offsets = (
-            [ids[i] for i in own],
-            [found["offset_mapping"][i] for i in own] if fast else None,
-        )
+        words = [ids[i] for i in own]
+        offsets = [found["offset_mapping"][i] for i in own] if fast else None
         target = targets.find(self.tokenizer, stimulus, words, offsets)
         last = own[target.last]
         if self._doubles_start(ids, own):
@@ -127,10 +125,8 @@ class Tokens:
         """Encode for the mean without special tokens, the mean with them, the first and last."""
         prompt = stimulus.prompt or ""
         ids, own, _ = self._call(text := prompt + stimulus.text)
-        disputed, doubled = (
-            self._disputed(text, [ids[i] for i in own]),
-            self._doubles_start(ids, own),
-        )
+        disputed = self._disputed(text, [ids[i] for i in own])
+        doubled = self._doubles_start(ids, own)
         start = self._missing_start(ids, own) if self.request and own else []
         if truncated := len(ids) > (room := self.limit + doubled - len(start)):
             ids, own, _ = self._call(text, truncation=True, max_length=room)

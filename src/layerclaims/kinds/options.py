@@ -23,7 +23,8 @@ class Option(NamedTuple):
     @property
     def key(self) -> str:
         """Its name in a fixture."""
-        return f"{self.layer}-{self.width}-{self.precision}" + "-rescored" * self.rescore
+        key = f"{self.layer}-{self.width}-{self.precision}"
+        return f"{key}-rescored" if self.rescore else key
 
     @classmethod
     def parse(cls, key: str) -> Self:
@@ -32,7 +33,7 @@ class Option(NamedTuple):
 
     @property
     def storage(self) -> str:
-        return self.precision + ", rescored" * self.rescore
+        return f"{self.precision}, rescored" if self.rescore else self.precision
 
 
 class TooSmall(LayerclaimsError):

@@ -43,9 +43,7 @@ class Claim:
 def arguments(case: Case) -> dict[str, Any]:
     """The values of a cell's test arguments, which its fixtures may request too."""
     (spot,) = case.spots
-    claim, models = (
-        Claim(case.study, case.claim, case.spec.settings_for(spot.part)),
-        case.models(spot),
-    )
+    claim = Claim(case.study, case.claim, case.spec.settings_for(spot.part))
+    models = case.models(spot)
     values = (claim, models[0] if spot.model else None, spot.layer, spot.part, models)
     return dict(zip(ARGUMENTS, values, strict=True))

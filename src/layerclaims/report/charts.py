@@ -160,9 +160,8 @@ def legend(figure: "Figure", columns: int = 4) -> None:
 
 
 def svg(figure: "Figure") -> str:
-    if (
-        engine := figure.get_layout_engine()
-    ):  # or saving draws it all twice, the first time for this
+    # Laid out here, as saving would otherwise draw it all twice.
+    if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)
     text = io.StringIO()
@@ -197,9 +196,7 @@ def points(figure: "Figure") -> Iterator[tuple[str, str, str, float]]:
 def _categories(axes: "Axes") -> list[str]:
     """The names under the x axis, if its ticks are 0, 1, 2 and so on."""
     ticks = axes.get_xticks()
-    if not np.array_equal(ticks, np.arange(len(ticks))) or axes.get_xlim() != (
-        -0.5,
-        len(ticks) - 0.5,
-    ):
+    is_numbered = np.array_equal(ticks, np.arange(len(ticks)))
+    if not is_numbered or axes.get_xlim() != (-0.5, len(ticks) - 0.5):
         return []
     return [" ".join(label.get_text().split()) for label in axes.get_xticklabels()]

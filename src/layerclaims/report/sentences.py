@@ -88,7 +88,7 @@ def reproduction(view: StudyView) -> str:
     if unjudged := [
         f"“{claim.spec.statement.rstrip('.')}”" for claim in stated if not claim.agreement
     ]:
-        named = [*unjudged[:3], *[f"{len(unjudged) - 3} more"] * (len(unjudged) > 3)]
+        named = [*unjudged[:3], f"{len(unjudged) - 3} more"] if unjudged[3:] else unjudged
         sentence += f" Its own models give no verdict on {listing(named)}."
     return sentence
 

@@ -139,10 +139,8 @@ def _rank_sums(scores: Array, hits: Array) -> Array:
     order, whose lowest bit says if it is a hit: once with hits last in a tie, and once first.
     """
     bits = scores.astype(np.float32, order="C").view(np.int32).astype(np.int64)
-    keys, ranks = (
-        2 * np.where(bits < 0, -(bits & 0x7FFFFFFF), bits),
-        np.arange(1, hits.shape[-1] + 1),
-    )
+    keys = 2 * np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+    ranks = np.arange(1, hits.shape[-1] + 1)
     last, first = (np.sort(keys + bit) & 1 for bit in (hits, ~hits))
     return floats((last + 1 - first) @ ranks / 2)
 
@@ -228,10 +226,8 @@ def shuffles(labels: Array, units: Array, rng: np.random.Generator) -> Iterator[
     and each shuffles what it gets.
     """
     sizes, firsts = np.bincount(units), np.unique(units, return_index=True)[1]
-    is_uniform, places = (
-        np.array_equal(labels, labels[firsts][units]),
-        np.lexsort((units, sizes[units])),
-    )
+    is_uniform = np.array_equal(labels, labels[firsts][units])
+    places = np.lexsort((units, sizes[units]))
     while True:
         if is_uniform:
             yield rng.permutation(firsts)[units]

@@ -28,19 +28,6 @@ def blocks(n: int, *, resamples: int, rng: np.random.Generator, width: int = 0) 
         yield counts(n, resamples=min(step, resamples - start), rng=rng)
 
 
-def bootstrap(
-    statistic: Callable[[Array], Array], n: int, *, resamples: int, rng: np.random.Generator
-) -> Estimate:
-    """A statistic of `n` observations, with the plain percentile interval.
-
-    `statistic` maps weights of shape (k, n) to values of shape (..., k). This is the sources'
-    method (Efron and Tibshirani 1993, ch. 13). Our own intervals come from a `Sample`.
-    """
-    draws = [statistic(weights) for weights in blocks(n, resamples=resamples, rng=rng)]
-    value = statistic(np.ones((1, n)))[..., 0]
-    return Estimate.from_percentiles(value, np.concatenate(draws, axis=-1))
-
-
 def mean(data: Array, weights: Array) -> Array:
     """The mean under each row of `weights`."""
     return ratio(floats(data) @ weights.T, weights.sum(axis=-1))
@@ -165,9 +152,7 @@ def simultaneous(estimates: Sequence[Estimate]) -> list[Estimate]:
     found = []
     for each, skew in zip(estimates, skews, strict=True):
         t = reach(each.origins, float(special.ndtr(z)))
-        low, high = (
-            each.value - each.se * (t - min(skew, 0)),
-            each.value + each.se * (t + max(skew, 0)),
-        )
+        low = each.value - each.se * (t - min(skew, 0))
+        high = each.value + each.se * (t + max(skew, 0))
         found.append(replace(each, low=min(low, each.low), high=max(high, each.high)))
     return found

@@ -94,8 +94,9 @@ def exponent(
 ) -> Estimate:
     """The least-squares exponent of each row, with a percentile bootstrap over its (n, V) pairs.
 
-    Each row resamples the points that it keeps, from a generator started at `seed`, so its
-    interval does not depend on the other rows. `spread` has the shape (rows, values).
+    This is the source's method (Efron and Tibshirani 1993, ch. 13), which is not widened. Each row
+    resamples the points that it keeps, from a generator started at `seed`, so its interval does
+    not depend on the other rows. `spread` has the shape (rows, values).
     """
     draws = np.full((len(spread), resamples), np.nan)
     patterns, pattern_of = np.unique(

@@ -27,10 +27,7 @@ class Kind(ABC, Generic[R]):
     name: ClassVar[str]  # the value of `stimuli.kind`
     schema: ClassVar[type[Registration]]
     study_attributes: ClassVar[tuple[str, ...]] = ()  # which of its own a Study offers too
-    embeds: ClassVar[bool] = False  # whether its vectors stand for a model's served embeddings
-    takes_embeddings: ClassVar[bool] = (
-        False  # whether one vector of each whole text can be imported
-    )
+    embeds: ClassVar[bool] = False  # whether a text's vector is its embedding, served or imported
 
     def __init__(self, path: Path, registration: R) -> None:
         self.path, self.root, self.registration = path, path.parent.parent, registration

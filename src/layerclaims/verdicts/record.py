@@ -100,7 +100,8 @@ def _parse(text: str) -> Series:
 def _spell_values(values: Values) -> str:
     layers = sorted(values, key=lambda layer: -1 if layer is None else layer)
     return "; ".join(
-        f"{layer}: " * (layer is not None) + f"{values[layer]:.6g}" for layer in layers
+        f"{values[layer]:.6g}" if layer is None else f"{layer}: {values[layer]:.6g}"
+        for layer in layers
     )
 
 

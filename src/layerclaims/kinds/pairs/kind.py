@@ -33,7 +33,7 @@ class Pairs(SetKind[PairRegistration]):
     name = "pairs"
     schema = PairRegistration
     study_attributes = ("pairs", "sets")
-    embeds = takes_embeddings = True
+    embeds = True
     noun = "pairs"
     roles = ("first", "second")
 

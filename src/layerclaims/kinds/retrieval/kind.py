@@ -27,7 +27,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
     schema = RetrievalRegistration
     noun = "queries"
     roles = _ROLES
-    embeds = takes_embeddings = True
+    embeds = True
 
     @property
     def sets(self) -> dict[str, RetrievalSet]:
@@ -68,7 +68,8 @@ class Retrieval(SetKind[RetrievalRegistration]):
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         found = []
         for name in sorted(self.sets):
-            collection, prefix = self.collection(name), f"{name}:" * (len(self.sets) > 1)
+            collection = self.collection(name)
+            prefix = f"{name}:" if len(self.sets) > 1 else ""
             sides = collection.documents, collection.queries
             for role, entries, file, own in zip(
                 _ROLES, sides, collection.files, self.prompts(prompt), strict=True

@@ -86,10 +86,8 @@ class Searcher:
             return layer.blocks(lambda each: quantiser.codes(unit(change(each))))
 
         exact, depth = unit(change(layer.queries)), self.stimuli.depth
-        queries, wanted = (
-            quantiser.codes(exact),
-            depth * (self.stimuli.rescore or 1 if rescore else 1),
-        )
+        queries = quantiser.codes(exact)
+        wanted = depth * (self.stimuli.rescore or 1 if rescore else 1)
         if self.within:
             lists = self._among(queries, blocks(), *self.collection.judged[:2], wanted)
         else:

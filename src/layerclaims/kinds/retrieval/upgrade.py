@@ -57,7 +57,8 @@ def _first(model: Model, prefix: str, collection: Collection, query: int) -> str
     place, relevant = model.arrays()[f"{prefix}/first"].reshape(-1)[query], collection.relevant
     is_relevant = np.any((relevant.owners == query) & (relevant.documents == place))
     name, text, *_ = collection.documents[place]
-    return "✓ " * bool(is_relevant) + _quoted(text if name == text else f"{name}: {text}")
+    quoted = _quoted(text if name == text else f"{name}: {text}")
+    return f"✓ {quoted}" if is_relevant else quoted
 
 
 def _losses(model: Model, settings: gates.Settings, count: int) -> Iterator[list[str]]:

@@ -88,10 +88,10 @@ def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate
     An Estimate of one number, with its p-value and no interval.
     """
 
-    def alphas(of: Model, measure: Measure, orders: Array) -> Array:
-        spread = points(of, Choices(measure))[of.layers(layers)]
-        least = registered(of.study).analysis.min_points
-        return fits.permuted_ols(values(of.study), spread, orders, min_points=least)
+    def alphas(each: Model, measure: Measure, orders: Array) -> Array:
+        spread = points(each, Choices(measure))[each.layers(layers)]
+        least = registered(model.study).analysis.min_points
+        return fits.permuted_ols(values(model.study), spread, orders, min_points=least)
 
     def mean(orders: Array) -> Array:
         return floats(alphas(model, Measure(of), orders).mean(axis=0))

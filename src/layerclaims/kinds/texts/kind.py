@@ -259,7 +259,9 @@ class Texts(SetKind[TextRegistration]):
                 f"The measurement {each.name}: {each.spec.function} on {each.spec.set}, "
                 f"with the digest {source}"
             )
-        chat = " A model's chat template frames it, where the study says so." * bool(stimuli.chat)
+        chat = (
+            " A model's chat template frames it, where the study says so." if stimuli.chat else ""
+        )
         return Description(
             f"Each row is read as one vector at each layer.{chat} The study has:", items
         )

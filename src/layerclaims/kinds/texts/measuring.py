@@ -118,10 +118,8 @@ class Measurer:
             sys.path.remove(str(self.path.parent))
 
     def _function(self) -> Callable[..., Any]:
-        source, module = (
-            read_text(self.path),
-            types.ModuleType(f"layerclaims_measurement_{self.name}"),
-        )
+        source = read_text(self.path)
+        module = types.ModuleType(f"layerclaims_measurement_{self.name}")
         module.__file__, sys.modules[module.__name__] = str(self.path), module
         with self._running():
             exec(compile(source, self.path, "exec"), vars(module))

@@ -69,7 +69,7 @@ def _tested(values: Array) -> Estimate:
 
 def _out_of_fold(model: Model, name: str, metric: str, *, control: bool) -> Estimate:
     prober, (task, chosen) = _prober(model, name), _task(model, name, metric)
-    key = f"probes/{name}/{task.name}" + "/control" * control
+    key = f"probes/{name}/{task.name}/control" if control else f"probes/{name}/{task.name}"
     targets = prober.targets[task.name, prober.probe.set][
         prober.control if control else slice(None)
     ]
@@ -111,10 +111,8 @@ def probe(model: Model, name: str, metric: str, on: str | None = None) -> Estima
     """
     prober, (task, chosen) = _prober(model, name), _task(model, name, metric)
     if on is None:
-        found, test = (
-            _out_of_fold(model, name, metric, control=False),
-            _tested(_shuffled(model, name, metric)),
-        )
+        found = _out_of_fold(model, name, metric, control=False)
+        test = _tested(_shuffled(model, name, metric))
         return replace(resampling.with_test(found, test), note=unread(model))
     if on not in prober.probe.transfer:
         cause = unknown("set", on, prober.probe.transfer)

@@ -115,10 +115,8 @@ def measurement(model: Model, name: str, array: str = "result") -> Array:
     -------
     The array, in the shape that the function gave it.
     """
-    known, start = (
-        model.study.require(Texts).registration.stimuli.measurements,
-        f"measurements/{name}/",
-    )
+    known = model.study.require(Texts).registration.stimuli.measurements
+    start = f"measurements/{name}/"
     if name not in known:
         raise LayerclaimsError(f"{model.study.path}: {unknown('measurement', name, known)}.")
     found = {

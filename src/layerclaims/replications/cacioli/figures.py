@@ -57,10 +57,8 @@ def variability_by_magnitude(study: Study) -> Chart:
     (model, layer, where), n = _example(study), values(study)
     figure, panels = charts.panels(1, 2, height=3.2)
     for axes, measure in zip(panels, DISTANCES, strict=False):
-        spread, alpha = (
-            points(model, Choices(measure))[layer],
-            scaling(model, measure).exponent[layer],
-        )
+        spread = points(model, Choices(measure))[layer]
+        alpha = scaling(model, measure).exponent[layer]
         usable = spread > 0
         start = np.exp(np.mean(np.log(spread[usable]) - alpha.value * np.log(n[usable])))
         axes.plot(n, spread, "o", color=charts.COLOURS[0], label="V")
@@ -189,7 +187,8 @@ def exponent_by_layer(study: Study) -> Chart:
                 axes.set_ylim(low - (high - low) / 10, high + (high - low) / 10)
             charts.reference(axes, 0)
             axes.set(
-                title=measure if row == 0 else "", xlabel="Relative depth" * (group is groups[-1])
+                title=measure if row == 0 else "",
+                xlabel="Relative depth" if group is groups[-1] else "",
             )
         panels[3 * row].set_ylabel("α")
     charts.legend(figure)

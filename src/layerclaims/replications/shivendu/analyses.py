@@ -74,10 +74,8 @@ def _equalised_cosines(pairs: Array, masks: Array) -> Array:
 def equalised(model: Model, name: str | None) -> Estimate:
     """With unit-norm slices: the mean "cosine", its "shift", and the "ranking" against the raw."""
     pairs = vectors(model, name)
-    raw, even = (
-        geometry.cosine(pairs[:, 0], pairs[:, 1]),
-        _equalised_cosines(pairs, slice_masks(model)),
-    )
+    raw = geometry.cosine(pairs[:, 0], pairs[:, 1])
+    even = _equalised_cosines(pairs, slice_masks(model))
 
     def statistics(weights: Array) -> Array:
         means = resampling.mean(np.stack([even, even - raw]), weights)

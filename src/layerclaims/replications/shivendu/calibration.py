@@ -83,10 +83,8 @@ class Simulation:
 
     def _in_parts(self) -> Estimate:
         parts = np.array_split(floats(self._samples)[:, 0], PARTS, axis=1)
-        means, sizes = (
-            floats([p.mean(axis=1) for p in parts]).T,
-            floats([p.shape[1] for p in parts]),
-        )
+        means = floats([p.mean(axis=1) for p in parts]).T
+        sizes = floats([p.shape[1] for p in parts])
         return resampling.jackknife(lambda weights: resampling.mean(means, weights), sizes)
 
     def _maximum(self) -> tuple[Estimate, float]:
