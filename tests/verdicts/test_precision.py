@@ -82,3 +82,11 @@ def test_a_bound_that_a_p_value_cannot_reach_is_inconclusive(criterion, verdict)
         judge(Criterion(**criterion), Estimate(0.25, pvalue=0.25, smallest_pvalue=0.25)).verdict
         == verdict
     )
+
+
+@pytest.mark.parametrize(
+    ("value", "said"), [(-0.004, "a sample understates"), (0.5, "a sample overstates"), (0.2, "")]
+)
+def test_a_value_outside_its_interval_is_explained(value, said):
+    note = judge(Criterion(above=0, interval=True), Estimate(value, 0.1, 0.3)).note
+    assert note.partition(" this")[0] == said

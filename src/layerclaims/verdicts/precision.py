@@ -1,4 +1,4 @@
-"""What more data would do for an interval, and when there is too little to trust it."""
+"""What a reader is told of an interval: its bias, its limits, and what more data would do."""
 
 import math
 
@@ -59,3 +59,14 @@ def caution(criterion: Criterion, origins: Origins) -> str:
         return ""
     units = f"{fewest.effective:.0f} {fewest.noun}"
     return f"the interval rests on only about {units}, so it may be too narrow"
+
+
+def bias(found: Measurement) -> str:
+    """Why a value lies outside its own interval, if it does by more than rounding."""
+    if found.low is None or found.high is None:
+        return ""
+    rounding = 1e-9 * max(abs(found.value), 1)
+    if found.value < found.low - rounding or found.value > found.high + rounding:
+        side = "understates" if found.value < found.low else "overstates"
+        return f"a sample {side} this statistic, and the interval is of its true value"
+    return ""

@@ -20,7 +20,6 @@ from layerclaims.stats.sample import Sample
 from layerclaims.study import Model
 
 FULL = "full"
-_UNDERSTATED = "a sample understates this, so the interval of the true value lies higher"
 EQUALISED = "equalised"  # a statistic of a whole partition, which only has a null
 
 
@@ -168,8 +167,7 @@ def slice_statistic(
     blocks = [pairs[..., start:stop] for start, stop in _bounds(model)]
     sample = sampling.of_set(model.study, name, len(pairs), slow=True)
     if chosen is Statistic.PARTICIPATION:
-        found = Estimate.stack([participation(block, sample) for block in blocks])
-        return replace(found, labels=tuple(names), note=_UNDERSTATED)
+        return Estimate.stack([participation(block, sample) for block in blocks]).labelled(names)
     counts = Estimate.stack([_components(block, sample, variance) for block in blocks])
     return resampling.without_interval(counts).labelled(names)
 

@@ -13,7 +13,6 @@ from layerclaims.stats.pairwise import Terms
 from layerclaims.study import Model
 
 _DIMENSION = "Set dimension = true for this set, and extract again."
-_UNDERSTATED = "a sample understates this, so the interval of the true value lies higher"
 
 
 def _of_terms(model: Model, name: str | None, statistic: str, remedy: str = "") -> Estimate:
@@ -101,6 +100,8 @@ def intrinsic_dimension(model: Model, name: str | None = None) -> Estimate:
 def participation_ratio(model: Model, name: str | None = None) -> Estimate:
     """By layer, (Σλ)² / Σλ² of the covariance: how many dimensions its variance is spread over.
 
+    A sample understates it. The value is the sample's, and the interval is of the true value.
+
     Parameters
     ----------
     model : The model.
@@ -110,5 +111,4 @@ def participation_ratio(model: Model, name: str | None = None) -> Estimate:
     -------
     An Estimate of shape (layers,).
     """
-    found = cast(Estimate, np.exp(_of_terms(model, name, "participation", _DIMENSION)))
-    return replace(found, note=found.note or _UNDERSTATED)
+    return cast(Estimate, np.exp(_of_terms(model, name, "participation", _DIMENSION)))
