@@ -1,8 +1,10 @@
 """What a registered probe reads from each layer, and its controls."""
 
+import zlib
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from layerclaims._memo import memoise, read_only
 from layerclaims.errors import LayerclaimsError, unknown
@@ -14,7 +16,7 @@ from layerclaims.registration.layers import Layers, locate
 from layerclaims.stats import probing, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS
+from layerclaims.stats.origins import TAILS, Z
 from layerclaims.stats.probing import Metric
 from layerclaims.stats.sample import Sample
 from layerclaims.study import Model
@@ -34,6 +36,25 @@ def _task(model: Model, name: str, metric: str) -> tuple[Task, Metric]:
     return offered[metric], metric
 
 
+def _unseen_errors(found: Estimate, scores: Array) -> Array:
+    """Noise for the replicates of a share, so that none is surer than a sample can be.
+
+    A perfect score is the same in every resample, yet n units leave room for an error rate of about
+    3.7 / n (Clopper and Pearson 1934). The noise is in the replicates so that differences have it
+    too. Equal scores get equal noise, and a constant layer, which is at chance, gets none.
+    """
+    (origin,) = found.origins
+    least = (1 - TAILS[0] ** (1 / origin.effective)) / Z
+    resamples = found.draws.shape[-1]
+    normal = special.ndtri((np.arange(resamples) + 0.5) / resamples)
+    noise = np.zeros_like(found.draws)
+    for layer, (own, se) in enumerate(zip(scores, found.se, strict=True)):
+        if se < least and np.ptp(own, axis=0).any():
+            rng = np.random.default_rng(zlib.crc32(own.astype(np.float32).tobytes()))
+            noise[layer] = np.sqrt(least**2 - se**2) * rng.permutation(normal)
+    return noise
+
+
 def estimate(
     sample: Sample, metric: Metric, scores: Array, targets: Array, shared: Array
 ) -> Estimate:
@@ -47,9 +68,9 @@ def estimate(
     found = sample.linearised(value, influence, variance + np.clip(shared, 0, variance))
     if found.draws is None or metric == "r2":
         return found
-    # A perfect score is the same in every resample, yet so few units cannot rule out some errors.
-    sure = TAILS[0] ** (1 / next(iter(found.origins)).effective)
-    return replace(found, low=np.clip(found.low, 0, sure), high=np.clip(found.high, 1 - sure, 1))
+    draws = found.draws + _unseen_errors(found, scores)
+    widened = Estimate.from_percentiles(value, draws, found.origins)
+    return replace(widened, low=np.clip(widened.low, 0, 1), high=np.clip(widened.high, 0, 1))
 
 
 def _shuffled(model: Model, name: str, metric: str) -> Array:
