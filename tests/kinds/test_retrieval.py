@@ -297,6 +297,13 @@ def test_the_cheapest_option_is_the_smallest_that_passes(own):
     assert "passes is 16 dimensions, float32: 64 bytes for each vector, against 256" in lead
 
 
+def test_a_change_in_few_queries_of_few_says_that_it_may_be_too_sure(own):
+    for name in "ab":
+        embed(own, name, e=VECTORS, ids=IDS)
+    found = retrieval.change_from_baseline(own.study.model("a"))
+    assert found.note.endswith("only 0 of 20 queries differ, so the interval may be too narrow")
+
+
 def test_a_stale_import_is_to_be_imported_again(own):
     embed(own, "a", e=VECTORS, ids=IDS)
     own.edit("widths = [4]", "widths = [2]")

@@ -63,8 +63,10 @@ def _served(option: Option) -> Settings:
 def _conclusion(model: Model, options: list[Option], passing: list[Option]) -> str:
     """Both lists are in order of cost."""
     if not passing:
-        tried = f"{len(options)} options of {model.label}"
-        return f"None of the {tried} passes, allowing for so many tries."
+        return (
+            f"No option of {model.label} can be recommended. None of the {len(options)} passes with "
+            "its interval widened for so many tries, though one that is judged alone may."
+        )
     best = passing[0]
     layer = f"layer {best.layer}, " if model.blocks else ""  # imported embeddings have no layers
     return (

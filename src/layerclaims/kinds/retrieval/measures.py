@@ -16,11 +16,13 @@ from layerclaims.kinds.retrieval.reduction import TOP
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.origins import FEWEST
 from layerclaims.stats.ranking import Ranked
 from layerclaims.stats.sample import Sample
 from layerclaims.study import Design, Model
 
 _MEASURES = {"ndcg": Ranked.ndcg, "recall": Ranked.recall, "mrr": Ranked.mrr, "map": Ranked.map}
+_MANY = 400  # queries, which cannot well miss a change in 1% of all
 _OVERLAP, _WINS = f"overlap@{TOP}", "wins"
 
 
@@ -167,8 +169,13 @@ def _change(
     except TooSmall as reason:
         return Estimate(np.nan, note=str(reason))
     found = sample.mean_change(ours - theirs, used)
-    means = (np.mean(each if used is None else each[used]) for each in (ours, theirs))
-    return replace(found, note=found.note or options.against(*map(float, means)))
+    ours, theirs = (each if used is None else each[used] for each in (ours, theirs))
+    note = options.against(ours.mean(), theirs.mean())
+    if (differing := np.sum(ours != theirs)) < FEWEST and len(ours) < _MANY:
+        note += (
+            f"; only {differing} of {len(ours)} queries differ, so the interval may be too narrow"
+        )
+    return replace(found, note=found.note or note)
 
 
 def change_from_full(
