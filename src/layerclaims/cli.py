@@ -73,7 +73,8 @@ def init(
         str,
         Option(
             "--from",
-            help="starter, probe, upgrade-gate, retrieval-gate, or a bundled study.",
+            help="starter, probe, upgrade-gate, retrieval-gate, or one of the bundled studies: "
+            "scalar-variability, scalar-carriers, embedding-geometry, retrieval-advice.",
         ),
     ] = "starter",
 ) -> None:

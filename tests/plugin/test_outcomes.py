@@ -214,3 +214,18 @@ def test_the_document_is_written_without_pytest_html(recorded):
     (recorded.latest / "results.html").unlink()
     assert recorded.run("-p", "no:html").ret == 0
     assert "Variability grows." in (recorded.latest / "results.html").read_text(encoding="utf-8")
+
+
+def test_a_stale_fixture_is_one_fault_with_its_whole_remedy_and_no_crash(project):
+    project.edit("there are {N}", "there were {N}")
+    project.run()
+    problems = json.loads((project.latest / "results.json").read_bytes())["problems"]
+    assert problems
+    assert [
+        each["text"] for each in problems if ".safetensors: stale" not in each["text"][:50]
+    ] == []
+
+
+def test_an_unregistered_model_is_not_told_to_record(project):
+    project.add("guest", planted(-0.5))
+    assert "--claims-record" not in project.run("--model", "guest").stdout.str()

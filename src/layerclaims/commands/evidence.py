@@ -159,6 +159,15 @@ def described(
         yield {name: value for name, value in parts.items() if value is not None} | detail
 
 
+def _registered(study: Study, console: Console) -> Iterator[str]:
+    """The registered models, but for those whose evidence comes from elsewhere."""
+    for model in (each for each in study.selected if not each.spec.archived):
+        if (made := model.extracted.stored()) and made.origin == "imported":
+            console.print(f"{model.id}: left alone, as its states were imported")
+        else:
+            yield model.id
+
+
 def extract(
     study: Study,
     models: Sequence[str],
@@ -170,8 +179,7 @@ def extract(
     replace: bool = False,
 ) -> None:
     """Extract each model, going on past one that fails."""
-    registration = study.registration
-    models = models or [m for m in registration.model_ids if not registration.model(m).archived]
+    models = models or list(_registered(study, console))
     ids = [name or project.model_id(given, [study]) for given in models]
     if len(set(ids)) < len(set(models)):
         raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")

@@ -104,6 +104,9 @@ def init(folder: Path, scaffold: str, console: Console) -> None:
         f"cd {shlex.quote(str(folder))}",
         *SCAFFOLDS.get(scaffold, ["layerclaims fetch", "pytest"]),
     ]
-    console.print(f"Wrote {scaffold} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n")
+    study = next(place.stem for _, place in files if place.suffix == ".toml")
+    console.print(
+        f"Wrote the study {study} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n"
+    )
     if requirement.startswith("#"):
         console.print(f"Before CI can run, do as {_REQUIREMENTS} says.")

@@ -32,6 +32,12 @@ class Finding(Judged):
     __module__ = "builtins"
 
 
+class Refused(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """Bad input or evidence ends a test, and the overall verdicts that wait for it."""
+
+    __module__ = "builtins"
+
+
 def _explain(case: Case, result: Cell | Overall) -> str:
     """The verdict, the value with its interval, and the criterion."""
 
@@ -85,7 +91,8 @@ class Outcomes:
         else:
             sent.overall = result
             known = self.context.records[case.study.name].verdict(result)
-            sent.unrecorded = not known and result.verdict != Verdict.NOT_EVALUATED
+            is_judged = result.verdict != Verdict.NOT_EVALUATED
+            sent.unrecorded = case.registered and is_judged and not known
         shown = result.model_dump(
             mode="json", exclude={"by_model", "flags", "cells", "curve", "is_position"}
         )
@@ -110,8 +117,7 @@ class Outcomes:
             message = printable(self.context.scrub(str(error)))
             if isinstance(error, MissingEvidence):
                 raise pytest.skip.Exception(message) from None
-            item.stash[REPORT].problems = [Problem(kind=Cause.BROKEN, text=message)]
-            raise pytest.fail.Exception(message, pytrace=False) from None
+            raise Refused(message, pytrace=False) from None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, so it sees what xfail made of it
     def pytest_runtest_makereport(
@@ -137,7 +143,9 @@ class Outcomes:
             # No xfail mark of the user's may hide a crash or a changed verdict.
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
-            if not sent.problems:
+            if call.excinfo.errisinstance(Refused):
+                sent.problems = [Problem(kind=Cause.BROKEN, text=str(call.excinfo.value))]
+            elif not sent.problems:
                 cause = f"{call.excinfo.typename}: {call.excinfo.value}".partition("\n")[0]
                 test = item.nodeid.partition("[")[0] if case else item.nodeid
                 text = self.context.scrub(f"{test} crashed: {cause:.200}")

@@ -115,6 +115,8 @@ def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = Tr
         field, old, new = changed
         if field.startswith("stimuli."):
             field = study.kind.field_name(field.removeprefix("stimuli."))
+        if (old is None or new is None) and isinstance(old or new, dict):
+            return f"{field} was {'added to' if new else 'removed from'} the registration"
         if isinstance(old, list) and isinstance(new, list):
             old, new = next((a, b) for a, b in zip_longest(old, new) if a != b)
         return f"{field} is {_shown(old)} in the fixture and {_shown(new)} in the registration"

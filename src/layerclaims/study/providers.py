@@ -96,7 +96,7 @@ class Extracted(Provider):
         found += made.flags
         if made.declared:
             found.append(
-                f'it declares {made.declared}, which was not followed (see pooling = "served")'
+                f'it declares {made.declared}, which was not followed (to follow it, set pooling = "served")'
             )
         if made.quantised:
             found.append(f"its weights are quantised ({made.quantised})")
