@@ -10,7 +10,7 @@ PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadscope --no-loadscope-reorde
 # Without the paper's archive, its models are "not evaluated" and the rest still runs.
 report: environment
 	@$(MAKE) --no-print-directory -s .venv/.report
-	-@$(BIN)/layerclaims fetch --no-corpora
+	@$(BIN)/layerclaims fetch --no-corpora || echo "Going on without the paper's archive."
 	$(PYTEST) tests/claims $(ARGS)
 
 test: lint suite

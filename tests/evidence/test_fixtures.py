@@ -63,7 +63,7 @@ def test_a_stale_fixture_names_the_field(tmp_path, old, new, message):
     project.add("a", planted(1))
     project.edit(old, new)
     with pytest.raises(
-        LayerclaimsError, match=f"stale, as {message}.*layerclaims extract tiny --model a"
+        LayerclaimsError, match=f"stale, as {message}.*layerclaims import tiny FILE --model a"
     ):
         project.study.model("a").fixture()
 

@@ -123,7 +123,9 @@ def test_parts_need_the_argument_and_the_table_shows_when_they_disagree(project)
         "test_up(claim, layer, part):\n    return claim.check(int(part))",
         project.tests,
     )
-    project.run("-v").stdout.fnmatch_lines(["grows *supported 6/6 layers, 1/2 parts*"])
+    project.run("-v").stdout.fnmatch_lines(
+        ["grows *supported 6/6 layers in one part; 1 of 2 parts pass*"]
+    )
 
 
 def test_an_undefined_statistic_counts_neither_way(project):

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from strategies import normal, repeated, rngs
 
-from layerclaims import Estimate
 from layerclaims.stats import resampling
 from layerclaims.stats.estimate import Estimate
 

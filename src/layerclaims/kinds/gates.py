@@ -64,8 +64,8 @@ def _conclusion(model: Model, options: list[Option], passing: list[Option]) -> s
     """Both lists are in order of cost."""
     if not passing:
         return (
-            f"No option of {model.label} can be recommended. None of the {len(options)} passes with "
-            "its interval widened for so many tries, though one that is judged alone may."
+            f"No option of {model.label} can be recommended. None of the {len(options)} passes "
+            "with its interval widened for so many tries, though one that is judged alone may."
         )
     best = passing[0]
     layer = f"layer {best.layer}, " if model.blocks else ""  # imported embeddings have no layers

@@ -117,8 +117,8 @@ class ClaimSpec(Section):
         own = self.parts.get(part, {}) if isinstance(self.parts, dict) else {}
         return copy.deepcopy({**self.settings, **own})  # a test may change what it is given
 
-    def rule(self) -> str:
-        """The criterion and its scope, in words."""
+    def scope(self) -> str:
+        """Where the criterion must hold, in words."""
         scopes = []
         if self.layers is not None or any(f.layer is not None for f in self.figures):
             named = isinstance(self.layers, str) and self.layers not in ("all", "last")
@@ -130,4 +130,8 @@ class ClaimSpec(Section):
             scopes.append(f"for {in_words(self.over_parts, 'part')}")
         if self.per == "model":
             scopes.append(f"in {in_words(self.holds.models, 'model')} of a cohort")
-        return "; ".join(filter(None, [self.criterion.describe(), ", ".join(scopes)]))
+        return ", ".join(scopes)
+
+    def rule(self) -> str:
+        """The criterion and its scope, in words."""
+        return "; ".join(filter(None, [self.criterion.describe(), self.scope()]))

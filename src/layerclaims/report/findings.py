@@ -20,10 +20,9 @@ _ANSWERS = {
     Verdict.NOT_EVALUATED: "Not tested",
 }
 _UNDER_CHECKS = {
-    Robustness.ROBUST: "Survives its checks.",
+    Robustness.ROBUST: "Robust: it survives its checks.",
     Robustness.FRAGILE: "Fragile: another fair analysis changes the answer.",
-    Robustness.NO_DIFFERENT: "No different from its control: chance would look the same.",
-    Robustness.UNDECIDED: "Some of its checks gave no answer.",
+    Robustness.UNDECIDED: "Undecided: some of its checks gave no answer.",
 }
 
 
@@ -58,20 +57,28 @@ def _source(claim: ClaimView, lead: Overall) -> str:
 def _checks(claim: ClaimView, lead: Overall) -> str:
     if claim.crashed:
         return f"Not fully judged: {listing(claim.crashed)} crashed."
-    answer = claim.answers.get(lead.cohort)
-    return _UNDER_CHECKS[answer.word] if answer else ""
+    if not (answer := claim.answers.get(lead.cohort)):
+        return ""
+    if answer.failed_controls:
+        return f"No different from its control: it does not beat “{answer.failed_controls[0]}”."
+    return _UNDER_CHECKS[answer.word]
 
 
 def _number(claim: ClaimView, lead: Overall, wording: Wording) -> str:
     cells = [cell for cell in lead.cells if cell.value is not None]
+    is_named = len(claim.spec.part_names) > 1 and lead.part and not (cells and wording.number)
+    part = f", for “{lead.part}”" if is_named else ""
     if not cells:
         note = lead.cells[0].note  # a reason for missing evidence may open with a model's name
-        return note if note.endswith(".") else f"No value: {note}."
+        return note if note.endswith(".") else f"No value{part}: {note}."
     values = sorted(cell.value for cell in cells if cell.value is not None)
     low, high = (cells[0].shown(end, 3) for end in (values[0], values[-1]))
     said = low if low == high else f"lowest {low}, highest {high}"
     if len(lead.cells) > 1:
         said += f"; {lead.passing}"
+        some_pass = any(cell.verdict == Verdict.SUPPORTED for cell in cells)
+        if some_pass and lead.verdict != Verdict.SUPPORTED and claim.spec.scope():
+            said += f", but it must hold {claim.spec.scope()}"
         if undefined := [cell for cell in lead.cells if cell.value is None]:
             said += f", and {len(undefined)} have no value ({undefined[0].note.rstrip('.')})"
     elif cells[0].interval:
@@ -82,11 +89,6 @@ def _number(claim: ClaimView, lead: Overall, wording: Wording) -> str:
     if len(lead.cells) == 1 and cells[0].note and not cells[0].is_position:
         said += f"; {cells[0].note}"
     what = wording.number or claim.spec.quantity or "The value"
-    part = (
-        f", for “{lead.part}”"
-        if len(claim.spec.part_names) > 1 and lead.part and not wording.number
-        else ""
-    )
     opening = what[0].upper() if what.partition(" ")[0] in ("the", "a", "how", "mean") else what[0]
     return f"{opening}{what[1:]}{part}: {said}."
 

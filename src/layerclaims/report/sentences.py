@@ -1,5 +1,7 @@
 """The sentences that state a result. Each is made from it, so none can outlive its number."""
 
+import itertools
+import re
 from typing import Any
 
 from layerclaims._words import listing
@@ -9,8 +11,14 @@ from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
 from layerclaims.verdicts.gate import Cause
 from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import reasons_missing
 
 _LEVELS = {"extraction": "", "archived results": ", from the author's own archived results"}
+
+
+def _few(names: list[str]) -> list[str]:
+    return [*names[:3], f"{len(names) - 3} more"] if names[3:] else names
 
 
 def state(run: Run) -> tuple[str, str]:
@@ -35,6 +43,12 @@ def state(run: Run) -> tuple[str, str]:
     return title, sentence
 
 
+def _unmet(run: Run) -> set[Verdict]:
+    """The verdicts, other than supported, of the claims that must hold."""
+    gates = (o for o in run.overalls if run.studies[o.study].registration.claims[o.claim].must_hold)
+    return {overall.verdict for overall in gates} - {Verdict.SUPPORTED}
+
+
 def meaning(run: Run) -> str:
     """What that state means, for a reader who does not know the tool."""
     causes = {problem.kind for problem in run.problems}
@@ -42,13 +56,13 @@ def meaning(run: Run) -> str:
         return "Something crashed, or some evidence is bad. That is a fault, and not a finding."
     if causes & {Cause.CHANGED, Cause.DRIFTED}:
         return "Some result is not what the project last accepted into its record."
+    if run.failed and _unmet(run):
+        return "A claim that must hold did not pass."
     if run.failed:
-        return (
-            "A claim is not supported, and either it must hold or that verdict is not yet accepted."
-        )
+        return "A claim did not pass, and that verdict has not been accepted into the record."
     if run.mode is Mode.RECORD:
         return "These verdicts are now the record that later runs must match."
-    return "Nothing changed, and nothing that must hold failed. A claim may still be false."
+    return "Nothing that must hold failed. Any other claim may still be false."
 
 
 def next_step(run: Run) -> str:
@@ -61,6 +75,12 @@ def next_step(run: Run) -> str:
         return "If these verdicts are right, accept them with `pytest --claims-record`."
     if run.accepted:
         return "Commit the record, with `git add reports/verdicts`."
+    if _unmet(run) == {Verdict.INCONCLUSIVE}:
+        return "The data cannot decide. Each cell's note says why, or how much more would."
+    commands = (re.findall(r"`layerclaims [^`]*`", note) for note in reasons_missing(run.cells))
+    if wanted := list(dict.fromkeys(itertools.chain(*commands))):
+        if not run.failed or _unmet(run) == {Verdict.NOT_EVALUATED}:
+            return f"Some evidence is missing. To get it, run {listing(_few(wanted))}."
     if run.failed:
         return "See each failing cell, with `pytest --claims-raw`."
     return "Nothing needs doing. `pytest -v` lists every claim."
@@ -82,14 +102,10 @@ def reproduction(view: StudyView) -> str:
         return ""
     if not judged:
         return f"None of the source's {len(stated)} statements was judged on its own models."
-    sentence = (
-        f"{len(judged) - len(view.differing)} of the source's {len(judged)} statements reproduce."
-    )
-    if unjudged := [
-        f"“{claim.spec.statement.rstrip('.')}”" for claim in stated if not claim.agreement
-    ]:
-        named = [*unjudged[:3], f"{len(unjudged) - 3} more"] if unjudged[3:] else unjudged
-        sentence += f" Its own models give no verdict on {listing(named)}."
+    whose = "the source's statements in this run" if view.is_partial else "the source's statements"
+    sentence = f"Of {whose}, {len(judged) - len(view.differing)} of {len(judged)} reproduce."
+    if unjudged := [f"“{c.spec.statement.rstrip('.')}”" for c in stated if not c.agreement]:
+        sentence += f" The source's models give no verdict on {listing(_few(unjudged))}."
     return sentence
 
 

@@ -68,9 +68,6 @@ def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
         yield from _wrapped(f"  * The report has flags on {flagged}.", width)
     for drawn in view.drawn:
         yield from _wrapped(f"  {drawn.lead}", width)
-    notes = (note for claim in view.claims.values() for note in claim.missing)
-    if commands := dict.fromkeys(note.partition(". ")[2] or note for note in notes):
-        yield from _wrapped(f"  For what is not evaluated: {' '.join(commands)}", width)
     if changed := listing(change.field for change in view.lock[1]):
         yield f"  Changed since its lock: {changed}", {"yellow": True}
 

@@ -42,7 +42,7 @@ class ClaimView:
         verdicts = [overall.verdict for overall in self.overalls.get(cohort, ())]
         if len(set(verdicts)) < 2:
             return ""
-        return f", {verdicts.count(Verdict.SUPPORTED)}/{len(verdicts)} parts"
+        return f" in one part; {verdicts.count(Verdict.SUPPORTED)} of {len(verdicts)} parts pass"
 
     @cached_property
     def _several_models(self) -> bool:
@@ -190,7 +190,7 @@ class ClaimView:
 class StudyView(Registered):
     def __init__(self, study: Study, run: Run) -> None:
         super().__init__(study)
-        self._partial = bool(run.partial)
+        self.is_partial = bool(run.partial)
         self.drawn = [each for each in run.drawn if each.study == study.name]
         cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
         overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
@@ -222,7 +222,7 @@ class StudyView(Registered):
     def findings(self) -> list[ClaimView]:
         """The claims that open the study. A partial run may lack those, so adds headlines."""
         chosen = [self.claims[n] for n in self.registration.report.findings if n in self.claims]
-        others = self.headlines if self._partial or not chosen else []
+        others = self.headlines if self.is_partial or not chosen else []
         gates = (claim for claim in self.main if claim.spec.must_hold)
         found = dict.fromkeys([*chosen, *gates, *others] or self.main)
         return [claim for claim in found if claim.lead]

@@ -95,9 +95,8 @@ class Extracted(Provider):
         found += identity.flags(self.study, self.model, made)
         found += made.flags
         if made.declared:
-            found.append(
-                f'it declares {made.declared}, which was not followed (to follow it, set pooling = "served")'
-            )
+            remedy = 'to follow it, set pooling = "served"'
+            found.append(f"it declares {made.declared}, which was not followed ({remedy})")
         if made.quantised:
             found.append(f"its weights are quantised ({made.quantised})")
         if made.truncated:

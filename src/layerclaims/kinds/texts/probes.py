@@ -16,7 +16,7 @@ from layerclaims.registration.layers import Layers, locate
 from layerclaims.stats import probing, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS, Z
+from layerclaims.stats.origins import TAILS, reach
 from layerclaims.stats.probing import Metric
 from layerclaims.stats.sample import Sample
 from layerclaims.study import Model
@@ -44,10 +44,10 @@ def _unseen_errors(found: Estimate, scores: Array) -> Array:
     too. Equal scores get equal noise, and a constant layer, which is at chance, gets none.
     """
     (origin,) = found.origins
-    least = (1 - TAILS[0] ** (1 / origin.effective)) / Z
+    least = (1 - TAILS[0] ** (1 / origin.effective)) / reach(found.origins)
     resamples = found.draws.shape[-1]
     normal = special.ndtri((np.arange(resamples) + 0.5) / resamples)
-    noise = np.zeros_like(found.draws)
+    noise = np.zeros(found.draws.shape)
     for layer, (own, se) in enumerate(zip(scores, found.se, strict=True)):
         if se < least and np.ptp(own, axis=0).any():
             rng = np.random.default_rng(zlib.crc32(own.astype(np.float32).tobytes()))
