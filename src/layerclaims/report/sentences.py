@@ -53,7 +53,7 @@ def meaning(run: Run) -> str:
     """What that state means, for a reader who does not know the tool."""
     causes = {problem.kind for problem in run.problems}
     if Cause.BROKEN in causes:
-        return "Something crashed, or some evidence is bad. That is a fault, and not a finding."
+        return "Something crashed, or some evidence is bad. That is a fault, and not a result."
     if causes & {Cause.CHANGED, Cause.DRIFTED}:
         return "Some result is not what the project last accepted into its record."
     if run.failed and _unmet(run):
