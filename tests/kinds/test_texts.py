@@ -85,8 +85,10 @@ def test_a_perfect_probe_still_has_an_interval(own):
     states = STATES.copy()
     states[:, 2, 0] += 99 * TABLE.label.to_numpy()
     found = texts.probe(own.add("a", states), "p", "accuracy")[2]
-    exact = stats.binomtest(20, 20).proportion_ci().low
-    assert (found.value, found.low) == (1, pytest.approx(exact, abs=0.002))  # a quantile of draws
+    assert (found.value, found.low) == (
+        1,
+        pytest.approx(stats.binomtest(20, 20).proportion_ci().low),
+    )
 
 
 def test_a_probe_that_only_knows_the_word_is_not_selective(own):

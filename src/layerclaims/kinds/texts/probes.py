@@ -36,15 +36,12 @@ def _task(model: Model, name: str, metric: str) -> tuple[Task, Metric]:
     return offered[metric], metric
 
 
-def _unseen_errors(found: Estimate, scores: Array) -> Array:
-    """Noise for the replicates of a share, so that none is surer than a sample can be.
+def _unseen_errors(found: Estimate, scores: Array, least: float) -> Array:
+    """Noise for the replicates that raises each layer's standard error to `least`.
 
-    A perfect score is the same in every resample, yet n units leave room for an error rate of about
-    3.7 / n (Clopper and Pearson 1934). The noise is in the replicates so that differences have it
-    too. Equal scores get equal noise, and a constant layer, which is at chance, gets none.
+    It goes into the replicates so that differences have it too. Equal scores get equal noise, and a
+    constant layer, which is known to be at chance, gets none.
     """
-    (origin,) = found.origins
-    least = (1 - TAILS[0] ** (1 / origin.effective)) / reach(found.origins)
     resamples = found.draws.shape[-1]
     normal = special.ndtri((np.arange(resamples) + 0.5) / resamples)
     noise = np.zeros(found.draws.shape)
@@ -68,9 +65,11 @@ def estimate(
     found = sample.linearised(value, influence, variance + np.clip(shared, 0, variance))
     if found.draws is None or metric == "r2":
         return found
-    draws = found.draws + _unseen_errors(found, scores)
-    widened = Estimate.from_percentiles(value, draws, found.origins)
-    return replace(widened, low=np.clip(widened.low, 0, 1), high=np.clip(widened.high, 0, 1))
+    # A perfect score is the same in every resample, yet so few units cannot rule out some errors.
+    sure = TAILS[0] ** (1 / next(iter(found.origins)).effective)
+    noise = _unseen_errors(found, scores, (1 - sure) / reach(found.origins))
+    found = Estimate.from_percentiles(value, found.draws + noise, found.origins)
+    return replace(found, low=np.clip(found.low, 0, sure), high=np.clip(found.high, 1 - sure, 1))
 
 
 def _shuffled(model: Model, name: str, metric: str) -> Array:
