@@ -90,3 +90,9 @@ def test_a_bound_that_a_p_value_cannot_reach_is_inconclusive(criterion, verdict)
 def test_a_value_outside_its_interval_is_explained(value, said):
     note = judge(Criterion(above=0, interval=True), Estimate(value, 0.1, 0.3)).note
     assert note.partition(" this")[0] == said
+
+
+def test_a_verdict_from_an_interval_of_no_width_says_so():
+    same = controls.bootstrap(np.mean, np.zeros(50), rng=np.random.default_rng(0))
+    assert "every resample gave this value" in judge(Criterion(above=-1, interval=True), same).note
+    assert judge(Criterion(above=-1), same).note == ""

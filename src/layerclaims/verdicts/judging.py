@@ -151,7 +151,7 @@ def decide(
     elif is_out_of_reach(criterion, found):
         note = f"so few observations cannot give p below {found.smallest_pvalue:.2g}"
     verdict = meets(criterion, found, figure=figure, place=reading.place)
-    said = [note, precision.bias(found), precision.caution(criterion, reading.origins)]
+    said = [note, precision.bias(found), precision.caution(criterion, found, reading.origins)]
     if verdict is Verdict.INCONCLUSIVE and not reading.place:
         said.append(precision.advice(criterion, found, reading.origins))
     return Judgement(verdict, found, "; ".join(filter(None, said)))

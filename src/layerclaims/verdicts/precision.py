@@ -52,13 +52,17 @@ def advice(criterion: Criterion, found: Measurement, origins: Origins) -> str:
     return f"about {wanted} would decide it if the estimate held"
 
 
-def caution(criterion: Criterion, origins: Origins) -> str:
-    """A warning for a verdict that rests on the interval of very few units."""
+def caution(criterion: Criterion, found: Measurement, origins: Origins) -> str:
+    """A warning for a verdict that rests on an interval of very few units, or of no width."""
     fewest = min(origins, key=lambda each: each.effective, default=None)
-    if not (criterion.uses_interval and fewest and fewest.effective < FEWEST):
+    if not (criterion.uses_interval and fewest):
         return ""
-    units = f"{fewest.effective:.0f} {fewest.noun}"
-    return f"the interval rests on only about {units}, so it may be too narrow"
+    if fewest.effective < FEWEST:
+        units = f"{fewest.effective:.0f} {fewest.noun}"
+        return f"the interval rests on only about {units}, so it may be too narrow"
+    if found.low is not None and found.low == found.high and criterion.extreme is None:
+        return f"every resample gave this value, though other {fewest.noun} might not"
+    return ""
 
 
 def bias(found: Measurement) -> str:
