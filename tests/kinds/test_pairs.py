@@ -73,6 +73,16 @@ def test_a_good_candidate_passes_and_its_narrowest_width_and_worst_pair_are_name
     ).read_text(encoding="utf-8")
 
 
+def test_the_pairs_that_regress_are_those_of_the_option_that_is_gated(tmp_path):
+    project, scores = Project(tmp_path, PAIRS), np.arange(60) % 6
+    project.write_pairs(scores)
+    for name in "ab":
+        project.add(name, embedding(scores))
+    assert pairs.regressions(project.study, "no-worse").rows == []
+    project.edit('metric = "spearman"', "width = 4")  # which cuts off all that follows the score
+    assert len(pairs.regressions(project.study, "no-worse").rows) == 10
+
+
 @pytest.mark.parametrize(
     ("count", "step", "verdict"), [(200, -1, "not supported"), (19, 1, "inconclusive")]
 )

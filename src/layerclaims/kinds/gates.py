@@ -56,6 +56,10 @@ def scope(settings: Settings) -> Settings:
     return {key: value for key, value in settings.items() if key in _SCOPE}
 
 
+def serving(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key not in _SCOPE}
+
+
 def _served(option: Option) -> Settings:
     return {key: value for key, value in option._asdict().items() if value is not False}
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from layerclaims._words import number
 from layerclaims.kinds import gates
+from layerclaims.kinds.options import TooSmall
 from layerclaims.kinds.pairs.kind import Pairs
-from layerclaims.kinds.pairs.similarity import cosines, scores, set_name
-from layerclaims.kinds.pairs.widths import change_from_baseline, kept, quality, widths
+from layerclaims.kinds.pairs.similarity import scores, set_name
+from layerclaims.kinds.pairs.widths import change_from_baseline, kept, quality, similarities, widths
 from layerclaims.report.exhibits import Chart, Table
 from layerclaims.stats import correlation
 from layerclaims.study import Study
@@ -129,7 +130,11 @@ def regressions(study: Study, claim: str, count: int = 10) -> Table:
     for subject, model, settings in gates.subjects(study, claim):
         name = set_name(study, settings.get("name"))
         truth, pairs = scores(study, name), study.require(Pairs).pairs(name)
-        columns = (truth, cosines(model.baseline, name)[-1], cosines(model, name)[-1])
+        try:
+            served = similarities(model, name, **gates.serving(settings))
+        except TooSmall:  # which the claim's own cell says
+            continue
+        columns = (truth, similarities(model.baseline, name), served)
         wanted, old, new = (100 * (correlation.ranks(c) - 0.5) / len(truth) for c in columns)
         worse = np.abs(new - wanted) - np.abs(old - wanted)
         for index in np.argsort(-worse, kind="stable")[: min(count, np.sum(worse > 0))]:

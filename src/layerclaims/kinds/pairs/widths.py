@@ -64,7 +64,15 @@ def kept(model: Model, name: str | None = None) -> list[Option]:
     return sorted([*of_last_layer, *options.stored(model, set_name(model.study, name))])
 
 
-def _similarities(model: Model, name: str, option: Option) -> Array:
+def similarities(
+    model: Model,
+    name: str,
+    layer: int | str = -1,
+    width: int | str = "full",
+    precision: str = "float32",
+) -> Array:
+    """Each pair's cosine, with the model served in this way."""
+    option = options.chosen(model, kept(model, name), layer, width, precision)
     if (option.layer, option.precision) == (model.blocks, "float32"):
         return floats(cosines(model, name, "widths")[widths(model).index(option.width)])
     return model.array(f"{name}/options/{option.key}", "")
@@ -103,12 +111,11 @@ def quality(
     picked = slice(None) if used is None else used
     note = _too_few(model, name, truth[picked], measure)
     try:
-        option = options.chosen(model, kept(model, name), layer, width, precision)
+        found = similarities(model, name, layer, width, precision)[picked]
     except options.TooSmall as reason:
         return Estimate(np.nan, note=str(reason))
     if note:
         return Estimate(np.nan, note=note)
-    found = _similarities(model, name, option)[picked]
     sample = sampling.of_set(model.study, name, len(truth))
     return sample.estimate(lambda weights: measure.of(found, truth[picked], weights), used)
 

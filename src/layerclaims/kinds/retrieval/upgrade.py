@@ -64,8 +64,7 @@ def _first(model: Model, prefix: str, collection: Collection, query: int) -> str
 def _losses(model: Model, settings: gates.Settings, count: int) -> Iterator[list[str]]:
     kind = model.study.require(Retrieval)
     name, metric = kind.set_name(settings.get("name")), settings.get("metric", "ndcg@10")
-    serving = {key: value for key, value in settings.items() if key not in gates.scope(settings)}
-    both: list[tuple[Model, gates.Settings]] = [(model.baseline, {}), (model, serving)]
+    both = [(model.baseline, {}), (model, gates.serving(settings))]
     old, new = (measures.by_query(each, name, metric, **own) for each, own in both)
     collection = kind.collection(name)
     for query in np.argsort(new - old, kind="stable")[: min(count, np.sum(new < old))]:
