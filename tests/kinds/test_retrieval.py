@@ -304,6 +304,13 @@ def test_a_change_in_few_queries_of_few_says_that_it_may_be_too_sure(own):
     assert found.note.endswith("only 0 of 20 queries differ, so the interval may be too narrow")
 
 
+def test_extract_leaves_an_imported_model_alone(own):
+    for name in "ab":
+        embed(own, name, e=VECTORS, ids=IDS)
+    evidence.extract(own.study, [], None, {}, evidence.Hardware(), console := quiet())
+    assert console.file.getvalue().count("left alone, as its states were imported") == 2
+
+
 def test_a_stale_import_is_to_be_imported_again(own):
     embed(own, "a", e=VECTORS, ids=IDS)
     own.edit("widths = [4]", "widths = [2]")

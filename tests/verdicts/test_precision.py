@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from layerclaims import Estimate
+from layerclaims import Estimate, controls
 from layerclaims.registration.criteria import Criterion
 from layerclaims.stats import resampling
 from layerclaims.stats.sample import Sample

@@ -183,7 +183,8 @@ def extract(
     ids = [name or project.model_id(given, [study]) for given in models]
     if len(set(ids)) < len(set(models)):
         raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")
-    prepare(study)
+    if models:
+        prepare(study)
     failed = []
     for given, model in zip(models, ids, strict=True):
         try:
