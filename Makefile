@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RECENT := -c "import sys; sys.exit(sys.version_info < (3, 11))"
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_ARGS)
 # One worker for each module keeps a study's memoised statistics in one process.
-PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadscope --no-loadscope-reorder
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadscope
 
 .PHONY: report test lint suite tools publish environment
 
@@ -23,8 +23,9 @@ lint: tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# In the order of the folders, as the slowest tests come first there and are few.
 suite: tools
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --no-loadscope-reorder $(ARGS)
 
 # Refresh the committed document and its picture. This needs all the small data, and Chromium.
 publish: tools

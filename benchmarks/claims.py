@@ -12,7 +12,7 @@ from common import ROOT, run
 
 RELEASE = "12b2378"
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
-WORKERS = ["-n", "2", "--dist", "loadscope", "--no-loadscope-reorder"]
+WORKERS = ["-n", "2", "--dist", "loadscope"]
 ROUNDS = 3
 THREE = [
     f"tests/claims/test_{name}.py"
@@ -22,13 +22,16 @@ THREE = [
 with tempfile.TemporaryDirectory() as old:
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True)
     subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
-    for name, options in {"two workers": WORKERS, "one process": []}.items():
+    for name, ours, theirs in [
+        ("two workers", WORKERS, [*WORKERS, "--no-loadscope-reorder"]),  # as each Makefile has it
+        ("one process", [], []),
+    ]:
         before, after = [], []
         for _ in range(ROUNDS):
             before.append(
-                round(run([*PYTEST, *THREE, *options], old, PYTHONPATH=f"{old}/src")[0], 1)
+                round(run([*PYTEST, *THREE, *theirs], old, PYTHONPATH=f"{old}/src")[0], 1)
             )
-            after.append(round(run([*PYTEST, *THREE, *options])[0], 1))
+            after.append(round(run([*PYTEST, *THREE, *ours])[0], 1))
         print(
             f"the three, {name}: {after} s against {before}, ratio {min(before) / min(after):.2f}"
         )

@@ -1,5 +1,6 @@
 """Spending less time on managing memory."""
 
+import atexit
 import ctypes
 import functools
 import gc
@@ -16,7 +17,11 @@ def keep_freed_memory(megabytes: int) -> None:
 
 
 def collect_garbage_seldom() -> Callable[[], None]:
-    """Search less often for cycles among objects that mostly live on. Returns the way back."""
+    """Search less often for cycles among objects that mostly live on. Returns the way back.
+
+    Python's last search, as it exits, is left out too. That takes a second after a claims run.
+    """
+    atexit.register(gc.freeze)
     before = gc.get_threshold()
     gc.set_threshold(before[0] and max(before[0], 50_000))  # zero means never
     return functools.partial(gc.set_threshold, *before)
