@@ -23,7 +23,7 @@ lint: tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# In the order of the folders, as the slowest tests come first there and are few.
+# Not reordered, as tests/conftest.py puts the slowest module first.
 suite: tools
 	$(PYTEST) --no-loadscope-reorder $(ARGS)
 

@@ -52,11 +52,12 @@ def base(source: Source) -> Source:
 
 def without_adapter(source: Source, scratch: Path) -> Source:
     """The weights beside an adapter, in a folder where transformers will not apply it as well."""
+    pickled = ["*.bin"] if source.allow_pickle else []
     folder = source.folder or Path(
         huggingface_hub.snapshot_download(
             source.location,
             revision=source.revision,
-            allow_patterns=["*.json", "*.safetensors", *["*.bin"] * source.allow_pickle],
+            allow_patterns=["*.json", "*.safetensors", *pickled],
         )
     )
     (bare := scratch / "base").mkdir(exist_ok=True)

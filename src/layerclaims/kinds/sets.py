@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
@@ -16,7 +16,8 @@ from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence.columns import Dialect
 from layerclaims.registration.base import Count, Section
 from layerclaims.registration.claims import ClaimSpec
-from layerclaims.registration.schema import Prompt, Registration
+from layerclaims.registration.layers import BUILT_IN
+from layerclaims.registration.schema import Prompt, Reference, Registration
 from layerclaims.stats.arrays import Array
 from layerclaims.study import Kind
 
@@ -40,6 +41,11 @@ class FileSet(Section):
 
 
 class SetRegistration(Registration):
+    def _references(self) -> Iterator[Reference]:
+        yield from super()._references()
+        if isinstance(window := getattr(self.stimuli, "layers", None), str):
+            yield "stimuli.layers", "layers", window, self.layers | BUILT_IN
+
     @model_validator(mode="before")
     @classmethod
     def _a_part_for_each_set(cls, data: Any) -> Any:

@@ -10,7 +10,7 @@ from layerclaims._words import listing
 from layerclaims.kinds.sets import ColumnName, FileSet, SetName, SetRegistration
 from layerclaims.kinds.templates.schema import Outliers
 from layerclaims.registration.base import Count, Name, Section, is_stored
-from layerclaims.registration.layers import BUILT_IN, Layers, Position
+from layerclaims.registration.layers import Layers, Position
 from layerclaims.registration.schema import Analysis, Reference, Stimuli
 from layerclaims.stats import geometry
 from layerclaims.stats.quantising import Precision
@@ -117,8 +117,6 @@ class PairRegistration(SetRegistration):
 
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()
-        if isinstance(self.stimuli.layers, str):
-            yield "stimuli.layers", "layers", self.stimuli.layers, self.layers | BUILT_IN
         for name, pairs in self.stimuli.sets.items():
             for model in pairs.vectors_for or ():
                 yield f"stimuli.sets.{name}.vectors_for", "model", model, self.model_ids

@@ -1,6 +1,5 @@
 """The registration of a study of retrieval."""
 
-from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,8 +7,8 @@ from pydantic import Field, model_validator
 from layerclaims._words import listing
 from layerclaims.kinds.sets import ColumnName, FileSet, SetName, SetRegistration
 from layerclaims.registration.base import Count, Section
-from layerclaims.registration.layers import BUILT_IN, Layers, Position
-from layerclaims.registration.schema import Analysis, Reference, Stimuli
+from layerclaims.registration.layers import Layers, Position
+from layerclaims.registration.schema import Analysis, Stimuli
 from layerclaims.stats.quantising import Precision
 
 _FOR_A_CORPUS = {"corpus", "sample", "hard_negatives"}
@@ -99,8 +98,3 @@ class RetrievalAnalysis(Analysis):
 class RetrievalRegistration(SetRegistration):
     stimuli: RetrievalStimuli
     analysis: RetrievalAnalysis = RetrievalAnalysis()
-
-    def _references(self) -> Iterator[Reference]:
-        yield from super()._references()
-        if isinstance(self.stimuli.layers, str):
-            yield "stimuli.layers", "layers", self.stimuli.layers, self.layers | BUILT_IN

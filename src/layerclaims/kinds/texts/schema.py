@@ -74,10 +74,9 @@ class TextRegistration(SetRegistration):
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()
         stimuli, sets = self.stimuli, self.stimuli.sets
-        windows = {f"sets.{name}.vectors": each.vectors for name, each in sets.items()}
-        for key, window in {"layers": stimuli.layers, **windows}.items():
-            if isinstance(window, str):
-                yield f"stimuli.{key}", "layers", window, self.layers | BUILT_IN
+        for name, each in sets.items():
+            if isinstance(each.vectors, str):
+                yield f"stimuli.sets.{name}.vectors", "layers", each.vectors, self.layers | BUILT_IN
         for model in () if isinstance(stimuli.chat, bool) else stimuli.chat:
             yield "stimuli.chat", "model", model, self.model_ids
         for name, probe in stimuli.probes.items():

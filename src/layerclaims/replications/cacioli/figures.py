@@ -79,7 +79,7 @@ def frequency(study: Study) -> Chart:
     spread, rho = dispersion(model)[layer], analysis.covariate_correlation(model)[layer]
     figure, (left, right) = charts.panels(1, 2, height=3.4)
     left.plot(counts, spread, "o", color=charts.COLOURS[0])
-    for word, x, y in list(zip(registered(study).stimuli.written, counts, spread, strict=True)):
+    for word, x, y in zip(registered(study).stimuli.written, counts, spread, strict=True):
         if word.strip("0") == "1":
             left.annotate(
                 word, (x, y), xytext=(0, 4), textcoords="offset points", ha="center", size=8
@@ -166,14 +166,9 @@ def instruct_and_base(study: Study) -> Chart:
 @exhibit("H1", "H3", "H4", "negative-at-all-depths", "sign-test")
 def exponent_by_layer(study: Study) -> Chart:
     models = available(study)
-    groups = [
-        g
-        for g in (
-            [m for m in models if m.spec.archived],
-            [m for m in models if not m.spec.archived],
-        )
-        if g
-    ]
+    archived = [model for model in models if model.spec.archived]
+    ours = [model for model in models if not model.spec.archived]
+    groups = [group for group in (archived, ours) if group]
     figure, panels = charts.panels(len(groups), 3, height=1.4 + 2.1 * len(groups), sharex=True)
     for row, group in enumerate(groups):
         for axes, measure in zip(panels[3 * row :], DISTANCES, strict=False):

@@ -23,7 +23,7 @@ SNLI, STSB = "contradiction", "stsb"
 def _by_slice(
     axes: "Axes", model: Model, statistic: str, claim: str, quantity: str, full: bool = False
 ) -> None:
-    names = slice_names(model) + [FULL] * full
+    names = [*slice_names(model), FULL] if full else slice_names(model)
     found = slice_statistic(model, SNLI, statistic)[range(len(names))]
     charts.dots(
         axes, [name if full else name.replace("-", "-\n") for name in names], found, 0, "measured"
