@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy
-from scipy import special
+from scipy import sparse, special
 
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
@@ -83,36 +83,37 @@ def weighted_pearson(x: Array, y: Array, weights: Array) -> Array:
     return from_moments(covariance, variances, np.abs(means) + np.abs(shift))
 
 
-def _weight_below(weights: Array, order: Array) -> Array:
-    """Row k is the sum of the first k rows in `order`. Products over runs beat one `cumsum`."""
-    rows, resamples = weights.shape
-    runs = np.zeros((rows // _RUN + 1, _RUN, resamples))
-    runs.reshape(-1, resamples)[:rows] = weights[order]
-    sums = floats(np.tri(_RUN, k=-1) @ runs)
-    sums[1:] += np.cumsum(sums[:-1, -1:] + runs[:-1, -1:], axis=0)
-    return sums.reshape(-1, resamples)[: rows + 1]
+def _columns(weights: Array) -> Array:
+    """Weights as (observations, resamples). Counts go into float32, which sums them exactly."""
+    are_counts = weights.sum(axis=-1).max() < 2**24 and np.array_equal(weights, np.rint(weights))
+    return np.ascontiguousarray(weights.T, np.float32 if are_counts else np.float64)
 
 
 def _midranks(data: Array, weights: Array) -> Array:
     """For each observation, the weight below it less the weight above it.
 
     That is twice its centred midrank. `weights` and the result are (observations, resamples).
+    The sums are made within runs of values and then between runs, which beats one `cumsum`.
     """
-    order = np.argsort(data)
-    below = _weight_below(weights, order)
-    first, last = np.empty((2, len(data)), int)
-    first[order], last[order] = (
-        np.searchsorted(data[order], data[order], side) for side in ("left", "right")
+    if np.isnan(data).any():
+        return np.full(weights.shape, np.nan)
+    distinct, places = np.unique(data, return_inverse=True)
+    count, rows = len(distinct) // _RUN + 1, len(data)
+    pool_ties = sparse.csc_array(
+        (np.ones(rows, weights.dtype), places, np.arange(rows + 1)), shape=(count * _RUN, rows)
     )
-    found = below[first]
-    found += below[last]
-    found -= np.nan if np.isnan(data).any() else below[-1]
-    return found
+    runs = (pool_ties @ weights).reshape(count, _RUN, -1)
+    below = np.tri(_RUN, dtype=weights.dtype)
+    leads = (below - below.T) @ runs
+    totals = leads[:, -1] + runs[:, -1]
+    up_to = np.cumsum(totals, axis=0)
+    leads += ((up_to - totals) - (up_to[-1] - up_to))[:, None]
+    return floats(leads.reshape(count * _RUN, -1)[places])
 
 
 def spearman_matrix(rows: Array, weights: Array) -> Array:
     """Spearman's ρ between every two rows, under each row of `weights`: (rows, rows, resamples)."""
-    columns = np.ascontiguousarray(weights.T)
+    columns = _columns(weights)
     ranked = [_midranks(row, columns) for row in rows]
     products = np.empty((len(rows), len(rows), len(weights)))
     for i, row in enumerate(ranked):
@@ -130,11 +131,10 @@ def weighted_spearman(x: Array, y: Array, weights: Array) -> Array:
 
 def weighted_auc(scores: Array, positive: Array, weights: Array) -> Array:
     """The chance that a positive outscores a negative, ties counting half, under each row."""
-    columns = np.ascontiguousarray(weights.T)
-    misses = columns * ~positive[:, None]
-    hits = columns - misses
-    lead = np.einsum("nr,nr->r", hits, _midranks(scores, misses))
-    return floats(1 + ratio(lead, hits.sum(axis=0) * misses.sum(axis=0))) / 2
+    # The positives' leads over each other cancel, which leaves their lead over the negatives.
+    ranked = _midranks(scores, _columns(weights))
+    lead = np.einsum("rn,nr->r", weights[:, positive], ranked[positive])
+    return floats(1 + ratio(lead, (weights @ positive) * (weights @ ~positive))) / 2
 
 
 def signed_rank_p(differences: Array) -> Array:
