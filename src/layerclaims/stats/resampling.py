@@ -30,7 +30,7 @@ def blocks(n: int, *, resamples: int, rng: np.random.Generator, width: int = 0) 
 
 def mean(data: Array, weights: Array) -> Array:
     """The mean under each row of `weights`."""
-    return ratio(floats(data) @ weights.T, weights.sum(axis=-1))
+    return ratio(np.tensordot(floats(data), weights.T, axes=1), weights.sum(axis=-1))
 
 
 def sd(data: Array, weights: Array) -> Array:

@@ -26,14 +26,15 @@ from layerclaims.study import Study
 _POPULATION = 400_000
 # As for the dimensions' r in mxbai, whose SD is about 4.5 times the standard error of each.
 _DIMENSIONS, _DIMENSION_SPREAD = 1024, 4.5
-Statistic = Callable[[Array, Array], Array]  # of a sample (view, view, score), under weights
+Statistic = Callable[[Array, Array], Array]  # of samples, each (view, view, score), under weights
 
+# Each gives the shape (views, samples, resamples), for the first view or for both.
 _STATISTICS: dict[str, Statistic] = {
-    "mean": lambda x, w: resampling.mean(x[0], w),
-    "sd": lambda x, w: resampling.sd(x[0], w),
-    "pearson": lambda x, w: correlation.weighted_pearson(x[0], x[2], w),
-    "spearman": lambda x, w: correlation.weighted_spearman(x[0], x[2], w),
-    "auc": lambda x, w: correlation.weighted_auc(x[0], x[2] > 0.5, w),
+    "mean": lambda x, w: resampling.mean(x[None, :, 0], w),
+    "sd": lambda x, w: resampling.sd(x[None, :, 0], w),
+    "pearson": lambda x, w: correlation.weighted_pearson(x[:, :2].swapaxes(0, 1), x[:, 2], w),
+    "spearman": lambda x, w: np.stack([correlation.spearman_matrix(s, w)[2, :2] for s in x], 1),
+    "auc": lambda x, w: floats([[correlation.weighted_auc(s[0], s[2] > 0.5, w) for s in x]]),
 }
 
 
@@ -54,9 +55,9 @@ class Simulation:
         return np.vstack([np.tanh(0.5 + 1.2 * score + 0.2 * noise), score])
 
     @cached_property
-    def _samples(self) -> list[Array]:
+    def _samples(self) -> Array:
         rng = self.study.rng()
-        return [self._sample(self.pairs, rng) for _ in range(self.simulations)]
+        return floats([self._sample(self.pairs, rng) for _ in range(self.simulations)])
 
     @cached_property
     def _sample_of_pairs(self) -> Sample:
@@ -69,20 +70,15 @@ class Simulation:
         return self._sample(_POPULATION, self.study.rng().spawn(1)[0])
 
     def _truth(self, statistic: str) -> float:
-        return float(_STATISTICS[statistic](self._population, np.ones((1, _POPULATION)))[0])
+        found = _STATISTICS[statistic](self._population[None], np.ones((1, _POPULATION)))
+        return float(found[0, 0, 0])
 
-    def _percentiles(self, statistic: Statistic) -> Estimate:
-        return self._sample_of_pairs.estimate(
-            lambda weights: np.stack([statistic(sample, weights) for sample in self._samples])
-        )
-
-    def _step(self) -> Estimate:
-        return self._percentiles(
-            lambda x, w: np.subtract(*correlation.weighted_pearson(x[:2], x[2], w))
-        )
+    @memoise
+    def _by_view(self, statistic: str) -> Estimate:
+        return self._sample_of_pairs.estimate(partial(_STATISTICS[statistic], self._samples))
 
     def _in_parts(self) -> Estimate:
-        parts = np.array_split(floats(self._samples)[:, 0], PARTS, axis=1)
+        parts = np.array_split(self._samples[:, 0], PARTS, axis=1)
         means = floats([p.mean(axis=1) for p in parts]).T
         sizes = floats([p.shape[1] for p in parts])
         return resampling.jackknife(lambda weights: resampling.mean(means, weights), sizes)
@@ -97,11 +93,6 @@ class Simulation:
             for each in means
         ]
         return Estimate.stack(found), float(truth.max())
-
-    def _paired(self) -> Estimate:
-        return self._percentiles(
-            lambda x, w: np.subtract(*correlation.spearman_matrix(x, w)[2, :2])
-        )
 
     def _participation(self) -> tuple[Estimate, float]:
         rng, variances = self.study.rng(), 1 / np.sqrt(np.arange(1, self.width + 1))
@@ -119,23 +110,23 @@ class Simulation:
         """The share of 95% intervals that hold the truth."""
         methods: dict[str, Callable[[], tuple[Estimate, float]]] = {
             "fisher": lambda: (
-                correlation.pearson(*floats(self._samples).swapaxes(0, 1)[::2]),
+                correlation.pearson(*self._samples.swapaxes(0, 1)[::2]),
                 self._truth("pearson"),
             ),
-            "bin": lambda: (self._percentiles(_STATISTICS["mean"]), self._truth("mean")),
+            "bin": lambda: (self._by_view("mean")[0], self._truth("mean")),
             "sd": lambda: (
-                self._sample_of_pairs.spread(partial(resampling.sd, floats(self._samples)[:, 0])),
+                self._sample_of_pairs.spread(partial(resampling.sd, self._samples[:, 0])),
                 self._truth("sd"),
             ),
             "groups": lambda: (self._in_parts(), self._truth("mean")),
-            "step": lambda: (self._step(), 0),
-            "paired": lambda: (self._paired(), 0),
+            "step": lambda: (self._by_view("pearson").derive(lambda r: r[0] - r[1]), 0),
+            "paired": lambda: (self._by_view("spearman").derive(lambda r: r[0] - r[1]), 0),
             "maximum": self._maximum,
             "participation": self._participation,
         }
         if interval in methods:
             return resampling.coverage(*methods[interval]())
-        return resampling.coverage(self._percentiles(_STATISTICS[interval]), self._truth(interval))
+        return resampling.coverage(self._by_view(interval)[0], self._truth(interval))
 
     def _random_slices_p(self) -> Array:
         rng = self.study.rng()
@@ -157,7 +148,7 @@ class Simulation:
         if test == "random slices":
             return resampling.proportion(self._random_slices_p() < level)
         # Two samples of one population, the second standing for a published figure.
-        means = self._percentiles(_STATISTICS["mean"])
+        means = self._by_view("mean")[0]
         z = (means.value - np.roll(means.value, 1)) / (np.sqrt(2) * means.se)
         return resampling.proportion(2 * special.ndtr(-np.abs(z)) < level)
 
