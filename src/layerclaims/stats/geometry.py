@@ -72,9 +72,10 @@ def participation_ratio(matrix: Array) -> Array:
 
 
 def participation_ratios(matrix: Array, slices: Array) -> Array:
-    """`participation_ratio` within each slice."""
-    squares = np.einsum("sw,sw->s", slices @ matrix**2, slices)
-    return ratio((slices @ np.diag(matrix)) ** 2, squares)
+    """`participation_ratio` within each slice. One triangle of the matrix stands for both."""
+    variances, triangle = np.diag(matrix), linalg.blas.dtrmm(1, (matrix**2).T, slices.T)
+    squares = 2 * np.einsum("ws,sw->s", triangle, slices) - slices @ variances**2
+    return ratio((slices @ variances) ** 2, squares)
 
 
 def dimensions_for(matrix: Array, share: float) -> Array:

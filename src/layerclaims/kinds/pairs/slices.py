@@ -174,10 +174,14 @@ def slice_statistic(
 
 def of_sets(statistic: Statistic, pairs: Array, variance: float = 0.9) -> Callable[[Array], Array]:
     """A statistic of vectors (pairs, 2, width), as a function of sets of their dimensions."""
+    a, b, once = pairs[:, 0], pairs[:, 1], np.ones((1, len(pairs)))
+    if statistic is Statistic.RANKING:  # without weights, all the sets can be ranked at once
+        whole = geometry.cosine(a, b)
+        return lambda masks: (
+            correlation.spearman(geometry.slice_cosines(a, b, masks).T, whole).value
+        )
     if of_pairs := OF_PAIRS.get(statistic):
-        return lambda masks: of_pairs(pairs[:, 0], pairs[:, 1], masks, np.ones((1, len(pairs))))[
-            :, 0
-        ]
+        return lambda masks: of_pairs(a, b, masks, once)[:, 0]
     matrix = geometry.covariance(np.concatenate(pairs))
 
     def of_spectrum(masks: Array) -> Array:
