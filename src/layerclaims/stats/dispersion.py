@@ -12,6 +12,7 @@ from layerclaims.stats.arrays import Array, floats, ratio
 
 # Stored states are float32, so a spread this far below the vectors' norm is rounding.
 ZERO = 1e-6
+_CACHED = 32_000  # numbers that a processor's own cache holds with room to spare
 
 
 class Axes(NamedTuple):
@@ -88,16 +89,18 @@ def resampled_euclidean(states: Array, weights: Array) -> Array:
     deviations = floats(states) - np.mean(floats(states), axis=-2, keepdims=True)
     shares = np.ascontiguousarray(weights.T / weights.sum(axis=-1))
 
-    def of_value(gram: Array) -> Array:
+    def of_values(grams: Array) -> Array:
         """With m a resample's centroid, |x - m|² is x·x - 2 x·m + m·m."""
-        squared = (np.diag(gram)[:, None] - 2 * gram) @ shares
-        squared += (np.diag(gram) @ shares - np.einsum("cr,cr->r", shares, squared)) / 2
+        own = np.einsum("vcc->vc", grams)
+        squared = (own[..., None] - 2 * grams) @ shares
+        squared += (own @ shares - np.einsum("cr,vcr->vr", shares, squared))[:, None] / 2
         distances = np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
-        return floats(np.einsum("cr,cr->r", shares, distances))
+        return floats(np.einsum("cr,vcr->vr", shares, distances))
 
-    grams = deviations @ deviations.mT
-    found = [of_value(gram) for gram in grams.reshape(-1, *grams.shape[-2:])]  # each fits the cache
-    return floats(found).reshape(*grams.shape[:-2], len(weights))
+    grams = (deviations @ deviations.mT).reshape(-1, len(shares), len(shares))
+    step = max(1, _CACHED // shares.size)
+    found = [of_values(grams[start : start + step]) for start in range(0, len(grams), step)]
+    return np.concatenate(found).reshape(*deviations.shape[:-2], len(weights))
 
 
 def norm_ratio(states: Array) -> Array:

@@ -157,8 +157,12 @@ def mean_exponent(model: Model, layers: str = "primary", **choices: Unpack[Keywo
     -------
     An Estimate of one number.
     """
-    chosen, window = Choices.named(**choices), model.layers(layers)
-    if not window:
+    return _mean_exponent(model, layers, Choices.named(**choices))
+
+
+@memoise
+def _mean_exponent(model: Model, layers: str, chosen: Choices) -> Estimate:
+    if not (window := model.layers(layers)):
         return Estimate(np.nan, note=f"the model has no {layers} layers")
     value = exponents(model, chosen)[window].mean()
     if chosen.estimator is not Estimator.OLS:

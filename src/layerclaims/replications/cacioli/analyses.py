@@ -1,7 +1,8 @@
 """Checks that are particular to the paper: its confounds, its sign test and its carriers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy
@@ -18,6 +19,7 @@ from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 
+@memoise
 def largest_exponent(
     model: Model, windows: Sequence[str], without_values: Sequence[float]
 ) -> Estimate:
@@ -63,15 +65,27 @@ def sign_test(signs: Array) -> Estimate:
     return Estimate(p, pvalue=p, smallest_pvalue=2.0 ** (1 - n))
 
 
+def _centroid_norms(vectors: Array, weights: Array) -> Array:
+    shares = weights / weights.sum(axis=-1, keepdims=True)
+    return floats(np.linalg.norm(shares @ vectors, axis=-1))
+
+
 def carrier_exponents(
     n: Array, vectors: Array, weights: Array, *, min_points: int, normalised: bool = False
 ) -> Array:
     """α of "eucl" under each row of carrier weights, for vectors (..., values, carriers, width)."""
     spread = measures.resampled_euclidean(vectors, weights)
     if normalised:
-        shares = weights / weights.sum(axis=-1, keepdims=True)
-        spread = ratio(spread, np.linalg.norm(shares @ vectors, axis=-1))
+        spread = ratio(spread, _centroid_norms(vectors, weights))
     return fits.ols(n, spread.mT, min_points=min_points)
+
+
+@memoise
+def _resampled(model: Model, layer: int, statistic: Callable[[Array, Array], Array]) -> Array:
+    """For each value, a statistic of its carriers and then of each resample of them."""
+    of_weights = partial(statistic, states(model, across_values=False)[layer])
+    carriers = sample(model.study, "templates")
+    return np.hstack([of_weights(np.ones((1, carriers.rows))), carriers.replicates(of_weights)])
 
 
 @memoise
@@ -84,23 +98,16 @@ def over_carriers(
     """
     study, analysis = model.study, registered(model.study).analysis
     kept = ~np.isin(values(study), without_values)
-    vectors = states(model, across_values=False)[:, kept]
     varies = np.any(dispersion(model) > 0, axis=-1)
-
-    def statistic(weights: Array) -> Array:
-        found = np.full((len(vectors), len(weights)), np.nan)
-        for layer in (each for each in model.layers(layers) if varies[each]):
-            found[layer] = carrier_exponents(
-                values(study)[kept],
-                vectors[layer],
-                weights,
-                min_points=analysis.min_points,
-                normalised=normalised,
-            )
-        return found
-
+    found = np.full((len(varies), 1 + analysis.resamples), np.nan)
+    for layer in (each for each in model.layers(layers) if varies[each]):
+        spread = _resampled(model, layer, measures.resampled_euclidean)
+        if normalised:
+            spread = ratio(spread, _resampled(model, layer, _centroid_norms))
+        found[layer] = fits.ols(values(study)[kept], spread[kept].T, min_points=analysis.min_points)
     # The spread of repeated carriers varies enough that the plain percentiles already cover.
-    return replace(sample(study, "templates"), widened=False).estimate(statistic)
+    origins = replace(sample(study, "templates"), widened=False).origins()
+    return Estimate.from_percentiles(found[:, 0], found[:, 1:], origins)
 
 
 def mean_over_carriers(
