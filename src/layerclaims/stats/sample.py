@@ -201,12 +201,12 @@ class Sample:
         and its complement set that part apart, so that it can be counted once.
         """
         units, rng = len(self._sizes), np.random.default_rng([self.seed, *self._key])
-        value = statistic(np.ones((1, self.rows)))[..., 0]
         if units < 4:
-            return Estimate(value * np.nan, note="an interval needs four or more rows or groups")
+            undefined = statistic(np.ones((1, self.rows)))[..., 0] * np.nan
+            return Estimate(undefined, note="an interval needs four or more rows or groups")
         halves = rng.permuted(np.tile(np.arange(units) % 2, (self.resamples // 2, 1)), axis=1)
-        both = floats(2 * np.vstack([halves, 1 - halves])[:, self.units])
-        first, second = np.split(statistic(both), 2, axis=-1)
+        found = statistic(np.vstack([np.ones(units), 2 * halves, 2 - 2 * halves])[:, self.units])
+        value, (first, second) = found[..., 0], np.split(found[..., 1:], 2, axis=-1)
         linear, quadratic = (first - second) / 2, np.var((first + second) / 2, axis=-1)
         spread = np.mean(linear**2, axis=-1)
         scale = np.nan_to_num(np.sqrt(ratio(np.maximum(spread - quadratic, quadratic), spread)))
