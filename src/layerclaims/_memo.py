@@ -14,11 +14,11 @@ T = TypeVar("T")
 
 
 def _hashable(value: Any) -> Any:
-    if isinstance(value, (str, int)):  # most are, and this is the quickest test
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_hashable, value))
+    if isinstance(value, (str, int)) or not isinstance(value, Mapping):  # the first test is quicker
         return value
-    if isinstance(value, Mapping):
-        return frozenset((key, _hashable(each)) for key, each in value.items())
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+    return frozenset((key, _hashable(each)) for key, each in value.items())
 
 
 def read_only(value: T) -> T:

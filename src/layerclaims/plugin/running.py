@@ -8,7 +8,7 @@ from typing import Literal, cast
 import pytest
 
 from layerclaims.errors import LayerclaimsError, MissingEvidence
-from layerclaims.plugin.claim import Claim
+from layerclaims.plugin.claim import ARGUMENTS, Claim
 from layerclaims.plugin.items import CASE, OverallItem, case_of
 from layerclaims.plugin.outcomes import Judged, Outcomes
 from layerclaims.verdicts import judging, weighing
@@ -65,12 +65,13 @@ class Running:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         """A fixture meets missing or bad evidence before its test does. The call reports that."""
+        if not (isinstance(item, pytest.Function) and (case := case_of(item))):
+            return (yield)
+        # pytest would set up a fixture for each of these, which takes longer than most cells do.
+        item.funcargs |= {k: v for k, v in item.callspec.params.items() if k in ARGUMENTS}
         try:
             return (yield)
         except Exception as error:
-            case = case_of(item)
-            if not case or case.cohort:
-                raise
             with suppress(LayerclaimsError):
                 if not isinstance(error, LayerclaimsError):
                     if weighing.without_test(case, case.spots[0]) is None:
