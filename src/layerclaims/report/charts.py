@@ -50,10 +50,12 @@ def panels(
     rows: int = 1, columns: int = 1, height: float = 3.0, **options: Any
 ) -> tuple["Figure", list["Axes"]]:
     """A figure as wide as the document's text, and its axes in reading order."""
+    import matplotlib
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7.6, height), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+    with matplotlib.rc_context({"axes.titley": 1}):  # placing a title would measure every tick
+        return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
 def look(index: int) -> dict[str, Any]:
