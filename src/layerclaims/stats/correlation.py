@@ -1,5 +1,6 @@
 """Correlations and rank statistics. A constant input, or a NaN in it, gives NaN."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,22 @@ _RUN = 16  # rows that one product sums
 MAX_PAIRS = 500_000  # of items that an RSA compares, which is all the pairs of 1,000
 
 
-def from_moments(covariance: Array, variances: Array, means: Array) -> Array:
-    """Pearson's r, given the two variables' variances and means along the first axis."""
-    varying = np.where(variances > (CONSTANT * means) ** 2, variances, 0)
-    return floats(np.clip(ratio(covariance, np.sqrt(varying[0] * varying[1])), -1, 1))
+def from_moments(covariance: Array, variances: Iterable[Array], means: Iterable[Array]) -> Array:
+    """Pearson's r, given the two variables' variances and means."""
+    x, y = (np.where(v > (CONSTANT * m) ** 2, v, 0) for v, m in zip(variances, means, strict=True))
+    return floats(np.clip(ratio(covariance, np.sqrt(x * y)), -1, 1))
+
+
+def _centred(data: Array) -> tuple[Array, Array]:
+    """Each row less its mean, and that mean along an axis of one."""
+    mean = floats(data).mean(axis=-1, keepdims=True)
+    return floats(data) - mean, mean
 
 
 def _correlate(x: Array, y: Array) -> Array:
-    both = np.stack(np.broadcast_arrays(floats(x), floats(y)))
-    means = both.mean(axis=-1)
-    both -= means[..., None]
-    return from_moments(np.mean(both[0] * both[1], axis=-1), np.mean(both**2, axis=-1), means)
+    (x, y), means = zip(_centred(x), _centred(y), strict=True)
+    covariance, *variances = (np.mean(v, axis=-1, keepdims=True) for v in (x * y, x**2, y**2))
+    return from_moments(covariance, variances, means)[..., 0]
 
 
 def fisher(r: Array, n: int, *, ranked: bool = False) -> Estimate:
@@ -68,19 +74,18 @@ def rank_residuals(data: Array, covariates: Array) -> Array:
 
 def permuted_pearson(x: Array, y: Array, orders: Array) -> Array:
     """Pearson's r of each row of `y` with `x` in each order: shape (..., orders)."""
-    x, y = (each - each.mean(axis=-1, keepdims=True) for each in (x, y))
+    x, y = _centred(x)[0], _centred(y)[0]
     return ratio(y @ x[orders].T, np.linalg.norm(x) * np.linalg.norm(y, axis=-1, keepdims=True))
 
 
 def weighted_pearson(x: Array, y: Array, weights: Array) -> Array:
     """Pearson's r under each row of `weights`: shape (..., resamples)."""
-    both = np.stack(np.broadcast_arrays(floats(x), floats(y)))
-    means = both.mean(axis=-1, keepdims=True)
-    both -= means
-    shift = resampling.mean(both, weights)
-    covariance = resampling.mean(both[0] * both[1], weights) - shift[0] * shift[1]
-    variances = resampling.mean(both**2, weights) - shift**2
-    return from_moments(covariance, variances, np.abs(means) + np.abs(shift))
+    (x, y), means = zip(_centred(x), _centred(y), strict=True)
+    shifts = [resampling.mean(each, weights) for each in (x, y)]
+    covariance = resampling.mean(x * y, weights) - shifts[0] * shifts[1]
+    variances = [resampling.mean(v**2, weights) - s**2 for v, s in zip((x, y), shifts, strict=True)]
+    sizes = [np.abs(mean) + np.abs(shift) for mean, shift in zip(means, shifts, strict=True)]
+    return from_moments(covariance, variances, sizes)
 
 
 def _columns(weights: Array) -> Array:

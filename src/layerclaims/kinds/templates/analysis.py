@@ -128,14 +128,17 @@ def log_geometry(
     """
     kept = ~np.isin(values(model.study), without_values)
     n = values(model.study)[kept]
+    pairs = len(n) * (len(n) - 1) // 2
 
     def lead(vectors: Array) -> Array:
         centroids = measures.centroids(vectors)[:, kept]
         if centred:
             centroids = centroids - centroids.mean(axis=1, keepdims=True)
-        return floats([correlation.rsa(c, np.log(n)) - correlation.rsa(c, n) for c in centroids])
+        step = max(1, correlation.MAX_PAIRS // max(pairs, 1))  # layers that are compared at once
+        blocks = np.split(centroids, range(step, len(centroids), step))
+        return np.hstack([correlation.rsa(c, np.log(n)) - correlation.rsa(c, n) for c in blocks])
 
-    sampled = len(n) * (len(n) - 1) // 2 >= correlation.MAX_PAIRS
+    sampled = pairs >= correlation.MAX_PAIRS
     note = f"from a sample of {correlation.MAX_PAIRS:,} pairs of values" if sampled else ""
     return Estimate(by_layer(model, lead), note=note)
 
