@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.linalg import blas
 
 from layerclaims.stats.arrays import Array, floats, ratio
 
@@ -30,10 +31,15 @@ def products(views: Sequence[Array], units: Array) -> Callable[[int, int, Array]
     if len(units) > _GRAM_ROWS:
         of_pair = functools.cache(lambda i, j: _by_dimension(views[i], views[j], units))
         return lambda i, j, weights: floats(of_pair(i, j)(weights))
-    grams = [x @ x.T for x in views]
+    # One triangle of each matrix stands for both.
+    grams = [blas.dsyrk(1, x.T, trans=1) for x in views]
     for gram in grams:
-        gram[units[:, None] == units] = 0
-    return lambda i, j, weights: floats(np.sum(weights @ (grams[i] * grams[j]) * weights, axis=-1))
+        gram.T[units[:, None] == units] = 0
+
+    def total(i: int, j: int, weights: Array) -> Array:
+        return floats(2 * np.sum(blas.dtrmm(1, grams[i] * grams[j], weights.T) * weights.T, axis=0))
+
+    return total
 
 
 def _by_dimension(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:
