@@ -135,7 +135,8 @@ class Estimate(NDArrayOperatorsMixin):
     def _field(self, name: str) -> Array:
         """An attribute with an entry for each of `value`'s, though it may be one for all."""
         found = np.asarray(getattr(self, name))
-        return found if name == "draws" else np.broadcast_to(found, self.shape)
+        is_whole = name == "draws" or found.shape == self.shape
+        return found if is_whole else np.broadcast_to(found, self.shape)
 
     # Indexing
 
