@@ -55,7 +55,10 @@ def panels(
 
     figure = Figure(figsize=(7.6, height), layout="constrained")
     with matplotlib.rc_context({"axes.titley": 1}):  # placing a title would measure every tick
-        return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+        made = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+    for axes in made:
+        axes.spines[:].set_in_layout(False)  # and so would making room for these
+    return figure, made
 
 
 def look(index: int) -> dict[str, Any]:
