@@ -85,6 +85,24 @@ def permutation_test(
     return resampling.permutation_test(np.concatenate(found, axis=-1))
 
 
+def specifications(
+    statistic: Callable[..., Any], choices: Mapping[str, Sequence[Any]]
+) -> list[dict[str, Any]]:
+    """The rows of `specification_curve`, which need no pandas."""
+    if "value" in choices:
+        raise LayerclaimsError('"value" names the result. Give that choice another name.')
+    rows, refusals = [], []
+    for options in itertools.product(*choices.values()):
+        chosen = dict(zip(choices, options, strict=True))
+        try:
+            rows.append(chosen | {"value": float(statistic(**chosen))})
+        except MissingEvidence as refusal:
+            refusals.append(refusal)
+    if refusals and not rows:
+        raise refusals[0]
+    return rows
+
+
 def specification_curve(
     statistic: Callable[..., Any], choices: Mapping[str, Sequence[Any]]
 ) -> "DataFrame":
@@ -102,18 +120,8 @@ def specification_curve(
     """
     import pandas as pd
 
-    if "value" in choices:
-        raise LayerclaimsError('"value" names the result. Give that choice another name.')
-    rows, values, refusals = [], [], []
-    for options in itertools.product(*choices.values()):
-        try:
-            values.append(float(statistic(**dict(zip(choices, options, strict=True)))))
-            rows.append(options)
-        except MissingEvidence as refusal:
-            refusals.append(refusal)
-    if refusals and not rows:
-        raise refusals[0]
-    return pd.DataFrame(rows, columns=list(choices), dtype=object).assign(value=floats(values))
+    rows = specifications(statistic, choices)
+    return pd.DataFrame(rows, columns=[*choices, "value"], dtype=object).astype({"value": float})
 
 
 class RandomDimensions(NamedTuple):

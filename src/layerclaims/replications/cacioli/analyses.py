@@ -8,8 +8,8 @@ import numpy as np
 import scipy
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.templates import dispersion, specification_curve, states, values
-from layerclaims.kinds.templates.controls import shuffled
+from layerclaims.kinds.templates import dispersion, states, values
+from layerclaims.kinds.templates.controls import shuffled, specifications
 from layerclaims.kinds.templates.vectors import covariate, registered, sample
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
@@ -19,13 +19,14 @@ from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 
-@memoise
 def largest_exponent(
     model: Model, windows: Sequence[str], without_values: Sequence[float]
 ) -> Estimate:
     """The top of the specification curve."""
-    defined = specification_curve(model, windows, without_values)["value"].dropna()
-    return Estimate(defined.max(), note=f"the largest of {len(defined):,} defined specifications")
+    rows = specifications(model, windows, without_values)
+    defined = [row["value"] for row in rows if not np.isnan(row["value"])]
+    note = f"the largest of {len(defined):,} defined specifications"
+    return Estimate(max(defined, default=np.nan), note=note)
 
 
 def _confound(model: Model, name: str) -> Array:

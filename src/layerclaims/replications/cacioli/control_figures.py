@@ -1,6 +1,6 @@
 """The figures behind the controls of the magnitude study."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from layerclaims._words import listing
 from layerclaims.kinds import templates as magnitudes
 from layerclaims.kinds.templates.choices import DISTANCES, Estimator
+from layerclaims.kinds.templates.controls import specifications
 from layerclaims.registration.levels import WITH_STATES
 from layerclaims.replications.cacioli import analyses
 from layerclaims.replications.drawing import available, ticks
@@ -18,7 +19,7 @@ from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Study
 
 
-def _traits(chosen: Mapping[Hashable, Any]) -> list[str]:
+def _traits(chosen: Mapping[str, Any]) -> list[str]:
     """The choices in one row of a specification curve, in words."""
     left_out = ", ".join(f"{n:g}" for n in chosen["without_values"])
     marked = {
@@ -34,12 +35,12 @@ def _traits(chosen: Mapping[Hashable, Any]) -> list[str]:
 @exhibit("anti-scalar", "H3")
 def specification_curve(study: Study) -> Chart:
     settings = study.registration.claims["H3-specifications"].settings_for("")
-    curves = [magnitudes.specification_curve(m, **settings) for m in available(study, WITH_STATES)]
+    curves = [specifications(m, **settings) for m in available(study, WITH_STATES)]
     curves = [curve for curve in curves if len(curve) == len(curves[0])]
-    alphas = floats([curve["value"] for curve in curves]).T
+    alphas = floats([[row["value"] for row in curve] for curve in curves]).T
     order = np.argsort(quantile(alphas, 0.5))
     low, median, high = quantile(alphas[order], (0.25, 0.5, 0.75))
-    traits = [_traits(row) for row in curves[0].iloc[order].to_dict("records")]
+    traits = [_traits(curves[0][index]) for index in order]
     names = [*DISTANCES, *sorted({name for each in traits for name in each} - set(DISTANCES))]
     figure, (top, bottom) = charts.panels(2, 1, height=5.6, sharex=True, height_ratios=[2, 3])
     top.fill_between(range(len(order)), low, high, color=charts.COLOURS[0], alpha=0.25, linewidth=0)
