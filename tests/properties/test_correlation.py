@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import pdist
@@ -113,6 +114,19 @@ def test_weighted_statistics_against_scipy_on_the_resample(x, rng):
             stats.spearmanr(drawn.T).statistic,
             atol=1e-12,
         )
+
+
+@given(normal((2, 2), (10, 70)), rngs, st.sampled_from([1, 0.1, 2**24 + 1]))
+def test_rank_statistics_stay_exact_where_float32_could_not_sum_the_weights(x, rng, scale):
+    x, positive = x.round(1), np.arange(x.shape[1]) % 3 == 0
+    (row,) = weights = 1 + resampling.counts(x.shape[1], resamples=1, rng=rng)
+    drawn, labels = repeated(x, row), repeated(positive, row)
+    found = [
+        correlation.weighted_spearman(*x, scale * weights)[0],
+        correlation.weighted_auc(x[0], positive, scale * weights)[0],
+    ]
+    wins = np.sign(drawn[0][labels, None] - drawn[0][~labels])
+    assert_allclose(found, [stats.spearmanr(*drawn)[0], (1 + wins.mean()) / 2], atol=1e-12)
 
 
 @given(normal((3, 9)))
