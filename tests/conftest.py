@@ -17,6 +17,11 @@ def pytest_collection_finish():
     gc.freeze()  # or each of the many collections visits all of torch
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown():
+    gc.freeze()  # xdist's controller ran no test, so its last collections have nothing to find
+
+
 @pytest.fixture
 def cache(tmp_path_factory, monkeypatch):
     """An empty cache of this test's own."""
