@@ -96,6 +96,19 @@ def test_dimensions_for_a_share_of_the_variance():
     assert np.isnan(geometry.dimensions_for(0 * matrix, 0.9))
 
 
+@given(normal((3, 12), (2, 12)), rngs, st.sampled_from([1e-30, 1, 1e30]))
+def test_dimensions_of_a_resample_against_its_singular_values(x, rng, scale):
+    weights = 1 + rng.integers(3, size=len(x))
+    weights[0] = 0
+    drawn = np.repeat(x, weights, axis=0)
+    held = np.cumsum(np.linalg.svd(drawn - drawn.mean(axis=0), compute_uv=False) ** 2)
+    # Just either side of a component's edge, which float32 cannot tell apart.
+    for share in np.minimum(held[0] / held[-1] + np.array([-1e-9, 1e-9, 0.1]), 0.999):
+        expected = 1 + np.sum(held < share * held[-1])
+        assert geometry.dimensions_of(scale * (x + 100), weights, share) == expected
+    assert np.isnan(geometry.dimensions_of(0 * x, weights, 0.9))
+
+
 @given(clouds, rngs)
 def test_cka_against_centred_gram_matrices(x, rng):
     y = np.tanh(x @ rng.standard_normal((x.shape[1], 4))) + 5

@@ -119,8 +119,8 @@ def _components(pairs: Array, sample: Sample, variance: float) -> Estimate:
     rows = np.concatenate(pairs)
 
     def count(weights: Array) -> Array:
-        matrices = (geometry.covariance(rows, each) for each in np.repeat(weights, 2, axis=1))
-        return floats([geometry.dimensions_for(matrix, variance) for matrix in matrices])
+        of_sentences = np.repeat(weights, 2, axis=1)
+        return floats([geometry.dimensions_of(rows, each, variance) for each in of_sentences])
 
     return sample.estimate(count)
 
