@@ -1,19 +1,20 @@
 """The time and memory of a claims run, report included, against release 0.1.0 and its budgets.
 
 Run it in a git checkout. Each release runs its own copy of the three studies that both have. They
-take turns, and each one's least time counts.
+take turns. The ratio of their least times is given, and that of their median times.
 """
 
 import subprocess
 import sys
 import tempfile
+from statistics import median
 
 from common import ROOT, run
 
 RELEASE = "12b2378"
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
 WORKERS = ["-n", "2", "--dist", "loadscope"]
-ROUNDS = 3
+ROUNDS = 5
 THREE = [
     f"tests/claims/test_{name}.py"
     for name in ("embedding_geometry", "scalar_carriers", "scalar_variability")
@@ -32,8 +33,7 @@ with tempfile.TemporaryDirectory() as old:
                 round(run([*PYTEST, *THREE, *theirs], old, PYTHONPATH=f"{old}/src")[0], 1)
             )
             after.append(round(run([*PYTEST, *THREE, *ours])[0], 1))
-        print(
-            f"the three, {name}: {after} s against {before}, ratio {min(before) / min(after):.2f}"
-        )
+        least, middle = (of(before) / of(after) for of in (min, median))
+        print(f"the three, {name}: {after} s against {before}, ratios {least:.2f}, {middle:.2f}")
 seconds, memory, _ = run([*PYTEST, "tests/claims", *WORKERS])
 print(f"everything, as `make report` runs it: {seconds:.0f} s of 45, {memory:.2f} GB of 1.5")
