@@ -164,7 +164,7 @@ def test_axe_finds_nothing_serious_in_the_published_page(visit):
     ("run", "scheme", "opening"),
     [
         ("failed", "dark", "is not what the project last accepted"),
-        ("broken", "light", "a fault, and not a finding"),
+        ("broken", "light", "a fault, and not a result"),
         ("partial", "dark", "This is a partial run"),
     ],
 )
