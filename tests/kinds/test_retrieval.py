@@ -301,7 +301,7 @@ def test_a_change_in_few_queries_of_few_says_that_it_may_be_too_sure(own):
     for name in "ab":
         embed(own, name, e=VECTORS, ids=IDS)
     found = retrieval.change_from_baseline(own.study.model("a"))
-    assert found.note.endswith("only 0 of 20 queries differ, so the interval may be too narrow")
+    assert found.note.endswith("on only 0 of 20 queries, so the interval may be too narrow")
 
 
 def test_extract_leaves_an_imported_model_alone(own):

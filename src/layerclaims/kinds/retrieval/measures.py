@@ -172,9 +172,8 @@ def _change(
     ours, theirs = (each if used is None else each[used] for each in (ours, theirs))
     note = options.against(ours.mean(), theirs.mean())
     if (differing := np.sum(ours != theirs)) < FEWEST and len(ours) < _MANY:
-        note += (
-            f"; only {differing} of {len(ours)} queries differ, so the interval may be too narrow"
-        )
+        note += f"; they differ on only {differing} of {len(ours)} queries, "
+        note += "so the interval may be too narrow"
     return replace(found, note=found.note or note)
 
 
