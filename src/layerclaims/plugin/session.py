@@ -165,14 +165,13 @@ class Session:
         self.studies = views.studies(run)
         for view in self.studies:
             document.add_profiles(view)
-        self.html.document = document.html(run, self.studies)
+        files = exports.files(run, self.studies)
+        self.html.document = document.html(run, self.studies, files)
         root = self.context.root
         try:
             with writing(outputs.folder(root)):
                 yield
-            outputs.publish(
-                root, {"results.html": self.html.page(), **exports.files(run, self.studies)}
-            )
+            outputs.publish(root, {"results.html": self.html.page(), **files})
             self.published = True
         except LayerclaimsError as error:
             self._fail(session, run, error)

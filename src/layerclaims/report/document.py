@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -71,7 +71,8 @@ def _box(drawn: Drawn) -> list[str]:
     return list(found.groups()) if found else ["4", "3"]
 
 
-def html(run: Run, studies: Sequence[StudyView]) -> str:
+def html(run: Run, studies: Sequence[StudyView], files: Mapping[str, str]) -> str:
+    """The page, which carries two of the exported `files` for download."""
     figures, tables = itertools.count(1), itertools.count(1)
     titles = {
         (drawn.study, drawn.name): f"Figure {next(figures)}"
@@ -87,7 +88,7 @@ def html(run: Run, studies: Sequence[StudyView]) -> str:
         sentences=sentences,
         findings=findings,
         versions=exports.versions(),
-        downloads=exports.tables(studies),
+        downloads={name: files[name] for name in ("cells.csv", "curves.csv")},
         every_grid=len(run.cells) <= MAX_GRID_CELLS,
         grouped=lambda items, name: grouped(items, lambda item: getattr(item, name)),
         by_claim=lambda view, changes: grouped(changes, view.claim_of),

@@ -59,7 +59,7 @@ def _csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
-def tables(studies: Sequence[StudyView]) -> dict[str, str]:
+def _tables(studies: Sequence[StudyView]) -> dict[str, str]:
     """The cells, and the whole sequence behind each ordering, peak or trough."""
     cells = [cell for view in studies for claim in view.claims.values() for cell in claim.cells]
     points = (
@@ -145,7 +145,7 @@ def files(run: Run, studies: Sequence[StudyView]) -> dict[str, str]:
     figures = ((view, drawn) for view in studies for drawn in view.drawn if drawn.svg)
     return {
         **{f"figures/{slug(view.name, drawn.name)}.svg": drawn.svg for view, drawn in figures},
-        **tables(studies),
+        **_tables(studies),
         "figures.csv": _plotted(studies),
         "results.json": json_text(results),
         "summary.md": render(
