@@ -86,7 +86,7 @@ def participation_ratios(matrix: Array, slices: Array) -> Array:
 
 def _count_components(of_unit_trace: Callable[[type], Array], share: float) -> Array:
     for dtype in (np.float32, np.float64):  # the first is twice as fast, and mostly leaves no doubt
-        variances = linalg.eigvalsh(of_unit_trace(dtype).T, overwrite_a=True, driver="evd")
+        variances = linalg.eigvalsh(of_unit_trace(dtype).T, lower=False, overwrite_a=True)
         held = np.cumsum(floats(variances)[::-1])
         if np.abs(held - share * held[-1]).min() > 1e-5:
             break
