@@ -38,6 +38,11 @@ class Refused(pytest.fail.Exception):  # type: ignore[name-defined,misc]
     __module__ = "builtins"
 
 
+def _shows_findings(item: pytest.Item) -> bool:
+    """Whether pytest shows an expected failure's traceback, which is slow to make and to send."""
+    return any(item.config.getoption(name, False) for name in ("runxfail", "xfail_tb"))
+
+
 def _explain(case: Case, result: Cell | Overall) -> str:
     """The verdict, the value with its interval, and the criterion."""
 
@@ -65,9 +70,7 @@ class Outcomes:
     def _problem(self, case: Case, result: Cell | Overall) -> Problem | None:
         return gate.problem(self.context.mode, self.context.records[case.study.name], case, result)
 
-    def check(
-        self, item: pytest.Item, case: Case, result: Cell | Overall, *, traced: bool = False
-    ) -> None:
+    def check(self, case: Case, result: Cell | Overall, *, traced: bool = False) -> None:
         """Return only if the verdict is supported, and is no reason to fail the run."""
         __tracebackhide__ = True
         if problem := self._problem(case, result):
@@ -75,9 +78,7 @@ class Outcomes:
         if result.verdict == Verdict.NOT_EVALUATED:
             pytest.skip(result.note if isinstance(result, Cell) else result.missing[0])
         if result.verdict != Verdict.SUPPORTED:
-            # A traceback is slow to make, and that of an expected failure is seldom shown.
-            shown = any(item.config.getoption(name, False) for name in ("runxfail", "xfail_tb"))
-            raise Finding(printable(_explain(case, result)), pytrace=traced and shown)
+            raise Finding(printable(_explain(case, result)), pytrace=traced)
 
     def conclude(
         self, item: pytest.Item, case: Case, result: Cell | Overall, raised: Judged | None = None
@@ -99,7 +100,7 @@ class Outcomes:
         item.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
         if raised:
             raise raised
-        self.check(item, case, result)
+        self.check(case, result)
 
     @pytest.hookimpl(tryfirst=True)  # before a skip mark ends the set-up
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -123,10 +124,10 @@ class Outcomes:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[Any]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if call.excinfo and isinstance(finding := call.excinfo.value, Finding):
-            if not finding.pytrace:  # pytest would still visit every frame
-                call.excinfo.traceback = call.excinfo.traceback[-1:]
-        report = yield
+        with pytest.MonkeyPatch.context() as patch:
+            if call.excinfo and call.excinfo.errisinstance(Finding) and not _shows_findings(item):
+                patch.setattr(item, "repr_failure", lambda raised: str(raised.value))
+            report = yield
         if REPORT not in item.stash or (call.when != "call" and not call.excinfo):
             return report
         sent = item.stash[REPORT] if call.when == "call" else Report()
@@ -137,8 +138,6 @@ class Outcomes:
         elif call.excinfo and call.excinfo.errisinstance(Finding):
             if not item.config.getoption("runxfail", False):
                 report.outcome, report.wasxfail = "skipped", str(call.excinfo.value)
-                if not item.config.getoption("xfail_tb", False):  # plain text is quicker to send
-                    report.longrepr = report.wasxfail
         elif call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             # No xfail mark of the user's may hide a crash or a changed verdict.
             report.outcome = "failed"

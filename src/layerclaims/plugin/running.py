@@ -13,6 +13,7 @@ from layerclaims.plugin.items import CASE, OverallItem, case_of
 from layerclaims.plugin.outcomes import Judged, Outcomes
 from layerclaims.verdicts import judging, weighing
 from layerclaims.verdicts.plan import Case, Place, Spot
+from layerclaims.verdicts.results import Cell
 from layerclaims.verdicts.weighing import Outcome
 
 _SETUP_ERROR = pytest.StashKey[Exception]()
@@ -61,6 +62,14 @@ class Running:
     def __init__(self, outcomes: Outcomes) -> None:
         self.outcomes = outcomes
         self.known: dict[tuple[str, str, Place], Outcome | BaseException] = {}
+        self._cells: dict[tuple[str, str, Place], tuple[Spot, Outcome, Cell]] = {}
+
+    def _cell(self, case: Case, spot: Spot, outcome: Outcome) -> Cell:
+        """Weighed once for the check, the cell's item and the overall verdict."""
+        last = self._cells.get(key := _key(case, spot))
+        if not (last and last[0] is spot and last[1] is outcome):
+            last = self._cells[key] = spot, outcome, weighing.cell(case, spot, outcome)
+        return last[2]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
@@ -93,7 +102,7 @@ class Running:
             if outcome is not None:
                 raise _miscounted(item, "more than once")
             outcome = judging.read(case.spec.criterion, measured)
-            self.outcomes.check(item, case, weighing.cell(case, spot, outcome), traced=True)
+            self.outcomes.check(case, self._cell(case, spot, outcome), traced=True)
 
         failure, claim._judge = None, judge
         try:
@@ -111,7 +120,7 @@ class Running:
         if outcome is None:
             raise _miscounted(item, "0 times")
         self.known[_key(case, spot)] = outcome
-        self.outcomes.conclude(item, case, weighing.cell(case, spot, outcome), failure)
+        self.outcomes.conclude(item, case, self._cell(case, spot, outcome), failure)
         return True
 
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
@@ -136,5 +145,5 @@ class Running:
         for spot in case.spots:
             if isinstance(outcome := self.known[_key(case, spot)], BaseException):
                 raise outcome
-            cells.append(weighing.cell(case, spot, outcome))
+            cells.append(self._cell(case, spot, outcome))
         self.outcomes.conclude(item, case, weighing.overall(case, cells))
