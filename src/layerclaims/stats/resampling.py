@@ -23,7 +23,9 @@ def counts(n: int, *, resamples: int, rng: np.random.Generator) -> Array:
 
 def blocks(n: int, *, resamples: int, rng: np.random.Generator, width: int = 0) -> Iterator[Array]:
     """`counts`, a few rows at a time: few enough to be spread over `width` observations."""
-    step = max(1, _BLOCK // max(n, width))
+    size = max(n, width)
+    # Each block repeats the work on the data alone, such as sorting, so long data get larger ones.
+    step = max(1, _BLOCK // size, min(20, 4 * _BLOCK // size))
     for start in range(0, resamples, step):
         yield counts(n, resamples=min(step, resamples - start), rng=rng)
 
