@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.geometry import quadratic_forms
 
 _GRAM_ROWS = 3000  # up to which a matrix of rows by rows is the faster way
 
@@ -31,15 +32,10 @@ def products(views: Sequence[Array], units: Array) -> Callable[[int, int, Array]
     if len(units) > _GRAM_ROWS:
         of_pair = functools.cache(lambda i, j: _by_dimension(views[i], views[j], units))
         return lambda i, j, weights: floats(of_pair(i, j)(weights))
-    # One triangle of each matrix stands for both.
-    grams = [blas.dsyrk(1, x.T, trans=1) for x in views]
+    grams = [blas.dsyrk(1, x.T, trans=1) for x in views]  # upper triangles, stored by columns
     for gram in grams:
         gram.T[units[:, None] == units] = 0
-
-    def total(i: int, j: int, weights: Array) -> Array:
-        return floats(2 * np.sum(blas.dtrmm(1, grams[i] * grams[j], weights.T) * weights.T, axis=0))
-
-    return total
+    return lambda i, j, weights: quadratic_forms(grams[i] * grams[j], weights)
 
 
 def _by_dimension(x: Array, y: Array, units: Array) -> Callable[[Array], Array]:

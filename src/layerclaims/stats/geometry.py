@@ -77,11 +77,15 @@ def participation_ratio(matrix: Array) -> Array:
     return ratio(np.trace(matrix) ** 2, np.sum(matrix**2))
 
 
+def quadratic_forms(upper: Array, weights: Array) -> Array:
+    """wᵀMw for each row w of `weights`. Of the symmetric M, only the upper triangle is read."""
+    half = np.einsum("ir,ri->r", linalg.blas.dtrmm(1, upper, weights.T), weights)
+    return floats(2 * half - weights**2 @ np.diag(upper))
+
+
 def participation_ratios(matrix: Array, slices: Array) -> Array:
-    """`participation_ratio` within each slice. One triangle of the matrix stands for both."""
-    variances, triangle = np.diag(matrix), linalg.blas.dtrmm(1, (matrix**2).T, slices.T)
-    squares = 2 * np.einsum("ws,sw->s", triangle, slices) - slices @ variances**2
-    return ratio((slices @ variances) ** 2, squares)
+    """`participation_ratio` within each slice."""
+    return ratio((slices @ np.diag(matrix)) ** 2, quadratic_forms((matrix**2).T, slices))
 
 
 def _count_components(of_unit_trace: Callable[[type], Array], share: float) -> Array:
