@@ -10,7 +10,7 @@ collect_ignore = ["released"]  # test_released.py runs these in a copy
 
 def pytest_collection_modifyitems(items):
     """Start the slowest module first, so that no worker is left running it alone at the end."""
-    items.sort(key=lambda item: item.path.name != "test_released.py")
+    items.sort(key=lambda item: item.path.name != "test_journeys.py")
 
 
 def pytest_collection_finish():

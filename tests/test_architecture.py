@@ -24,7 +24,7 @@ ORDER = [
     {"report"},
     {"kinds", "trends"},
     {"project", "replications"},
-    {"plugin", "commands", "studies"},
+    {"plugin", "commands"},
     {"cli"},
 ]
 ONLY = {"pytest": "plugin"} | dict.fromkeys(
@@ -58,7 +58,7 @@ def sources(*but):
 
 def test_outside_its_folder_nothing_names_a_kind():
     """A replication is a user of one kind, and the rest named here are lists of public names."""
-    for path in sources("kinds", "replications", "scaffolds", "studies.py", "__init__.py"):
+    for path in sources("kinds", "replications", "scaffolds", "__init__.py"):
         named = [name for name in imports(path) if name[:2] == ["layerclaims", "kinds"]]
         assert named == [["layerclaims", "kinds", "KINDS"]] * (path.name == "project.py"), path
         kinds = KINDS.keys() - (states.KEYS if path.name == "states.py" else ())  # arrays' names

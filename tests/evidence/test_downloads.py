@@ -12,9 +12,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import pyarrow
 import pytest
-from pyarrow import parquet
 from support import Project, needs_mirror, quiet
 
 from layerclaims import LayerclaimsError, MissingEvidence
@@ -175,15 +173,3 @@ def test_a_corpus_is_fetched_as_it_is_published(server, monkeypatch, name, count
         corpus.load()
     corpus.download.fetch()
     assert len(corpus.load()) == count
-
-
-@needs_mirror
-def test_a_corpus_that_an_earlier_release_cached_still_counts(server, cache, monkeypatch):
-    corpus = replace(CORPORA["snli"], url=server.url)
-    first, second, _, labels, _ = zip(*corpus.load(), strict=True)
-    table = {"premise": first, "hypothesis": second, "label": [*map(corpus.labels.index, labels)]}
-    (cache / "data").mkdir()
-    parquet.write_table(pyarrow.table(table), cache / "data/snli-test.parquet")
-    monkeypatch.delenv("LAYERCLAIMS_DATA")
-    corpus.download.fetch()
-    assert (len(corpus.load()), server.requests) == (9824, [])

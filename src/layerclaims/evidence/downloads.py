@@ -76,7 +76,6 @@ class Download:
     name: str
     url: str
     is_genuine: Callable[[Path], bool]
-    formerly: str | None = None  # its name in the cache, if an earlier release got it
     unpacked: str | None = None  # the folder of an archive, which a mirror may hold instead
 
     @property
@@ -88,11 +87,7 @@ class Download:
         folder = mirror()
         if folder and self.unpacked and (folder / self.unpacked).is_dir():
             return folder / self.unpacked
-        places = [folder / self.name] if folder else []
-        places += [
-            self._cached,
-            *([self._cached.with_name(self.formerly)] if self.formerly else []),
-        ]
+        places = [folder / self.name, self._cached] if folder else [self._cached]
         return next((path for path in places if path.is_file()), None)
 
     def find(self) -> Path | None:

@@ -1,6 +1,6 @@
 """The public corpora. Each is pinned by a digest of its pairs, whatever file they come in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from layerclaims.errors import LayerclaimsError, MissingEvidence
@@ -15,15 +15,11 @@ class Corpus:
     url: str
     name: str
     layout: Layout
-    former_layout: Layout  # of the Parquet file that release 0.1.0 cached
-    digest: str  # of the pairs, not of either file
+    digest: str  # of the pairs, not of the file
     labels: tuple[str, ...] = ()
 
     def parse(self, path: Path) -> list[Pair]:
-        if path.suffix == ".parquet":
-            found = reading.read(path, self.former_layout)
-        else:
-            found = reading.read(path, self.layout, Path(self.name).suffix)
+        found = reading.read(path, self.layout, Path(self.name).suffix)
         if not self.labels:
             return found
         names = {str(code): name for code, name in enumerate(self.labels)}
@@ -38,8 +34,7 @@ class Corpus:
 
     @property
     def download(self) -> Download:
-        former = Path(self.name).with_suffix(".parquet").name
-        return Download(self.name, self.url, self._is_genuine, formerly=former)
+        return Download(self.name, self.url, self._is_genuine)
 
     def load(self) -> list[Pair]:
         if path := self.download.find():
@@ -48,7 +43,6 @@ class Corpus:
 
 
 _GITHUB = "https://raw.githubusercontent.com"
-_UNSCORED = Layout(scored=False)
 CORPORA = {
     "stsb": Corpus(
         "The STS Benchmark test split",
@@ -56,15 +50,13 @@ CORPORA = {
         "/data/stsb-en-test.csv",
         "stsb-en-test.csv",
         Layout(header=False, quotes=True, score_range=(0, 5)),
-        Layout(score_range=(0, 1)),
         "84bac3342fddcb915a8deadb5cd58d5909ded38493a2a549c62bf31714871849",
     ),
     "snli": Corpus(
         "The SNLI test split",
         f"{_GITHUB}/MJ-Jang/BECEL/f5bdd1196e46323e6ec3f4e651bcad78b1883b04/data/snli/test.tsv",
         "snli-test.tsv",
-        replace(_UNSCORED, quotes=True),
-        _UNSCORED,
+        Layout(scored=False, quotes=True),
         "de1bca976d7cb92fab05e0795447cba6c0b9740231b9512c09eea9a44a9d7879",
         ("entailment", "neutral", "contradiction"),
     ),
