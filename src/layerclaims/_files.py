@@ -3,10 +3,9 @@
 import hashlib
 import json
 import os
-import secrets
-import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -34,39 +33,20 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _hidden_from_git(folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    ignore = folder / ".gitignore"
-    if not ignore.exists() or not ignore.stat().st_size:
-        ignore.write_text("*\n")
-    return folder
-
-
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block completes.
 
     A file that is checked on reading and can be made again need not wait to be `durable`.
     """
-    folder = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     with writing(path):
-        try:
-            yield (scratch := _hidden_from_git(folder) / "content")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", ".", path.parent) as folder:
+            yield (scratch := Path(folder, "content"))
             if durable:
                 with scratch.open("rb+") as written:
                     os.fsync(written.fileno())
             scratch.replace(path)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def clear_partial(folder: Path, pattern: str = "*") -> None:
-    """Delete what killed writers left. Hold a lock that keeps live ones out."""
-    for left in folder.glob(f".{pattern}.partial"):
-        if left.is_dir():
-            shutil.rmtree(left)
-        else:
-            left.unlink()
 
 
 def local_folder(root: Path) -> Path:
@@ -77,12 +57,11 @@ def local_folder(root: Path) -> Path:
 @contextmanager
 def exclusive(root: Path) -> Iterator[None]:
     """Hold the lock under which a project's files are read, changed and written back."""
-    with ExitStack() as held:
-        with writing(local_folder(root)):
-            held.enter_context(FileLock(_hidden_from_git(local_folder(root)) / "lock"))
-            for pattern in ("preregistration", "fixtures/*", "reports/*", "reports/latest/figures"):
-                for folder in root.glob(pattern):
-                    clear_partial(folder)
+    with writing(folder := local_folder(root)):
+        folder.mkdir(exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+        held = FileLock(folder / "lock").acquire()
+    with held:
         yield
 
 

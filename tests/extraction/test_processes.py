@@ -87,7 +87,6 @@ def test_after_kill_9_the_same_command_does_only_what_is_left(job, whole):
     assert 0 < done < 2 * PAIR_COUNT
     assert job.encoded(job.start()) == [2 * PAIR_COUNT - done]
     assert same(job, whole)
-    assert not list(job.root.glob("cache/**/*.npy*.partial/content"))
     assert not list(job.root.glob("cache/**/offload-*/"))
 
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import ROOT
 
 from layerclaims.commands.locking import lock
 
@@ -61,19 +62,19 @@ def test_two_records_at_once_are_both_kept(project, pytester):
 
 
 @pytest.mark.parametrize("name", ["tiny.lock", "tiny.json"])
-def test_what_a_killed_writer_leaves_is_ignored_by_git_and_then_cleared(project, name):
-    def seen_by_git():
-        listed = ["git", "status", "--porcelain", "--untracked-files=all"]
-        return subprocess.run(listed, check=True, capture_output=True, text=True).stdout
-
+def test_what_a_killed_writer_leaves_is_ignored_by_git_and_by_the_next_run(project, name):
+    (project.root / ".gitignore").write_text(
+        (ROOT / "src/layerclaims/scaffolds/gitignore").read_text()
+    )
     subprocess.run(["git", "init", "-q"], check=True)
     killed = subprocess.run([sys.executable, "-c", KILLED_AS_IT_WRITES, name])
     assert killed.returncode == -signal.SIGKILL
     assert list(project.root.rglob("*.partial"))
-    assert "partial" not in seen_by_git()
-    assert ".layerclaims" not in seen_by_git()
-    project.run()
-    assert not list(project.root.rglob("*.partial"))
+    listed = ["git", "status", "--porcelain", "--untracked-files=all"]
+    seen = subprocess.run(listed, check=True, capture_output=True, text=True).stdout
+    assert "partial" not in seen
+    assert ".layerclaims" not in seen
+    assert project.run("--claims-record").ret == 0
 
 
 @pytest.mark.parametrize(

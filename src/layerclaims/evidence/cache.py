@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from layerclaims._files import cache_home, clear_partial, digest, file_digest, replacing, write_json
+from layerclaims._files import cache_home, digest, file_digest, replacing, write_json
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.states import States
 
@@ -86,7 +86,6 @@ class StateCache:
             except Timeout:
                 ours = False
             else:
-                clear_partial(self.folder, f"{shard}-*")
                 self.refresh(shard)
                 ours = not all(key in self for key in keys)
             yield ours

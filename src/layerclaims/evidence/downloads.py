@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,6 @@ from layerclaims._files import cache_home, file_digest, replacing
 from layerclaims.errors import LayerclaimsError
 
 _TIMEOUTS = (3, 30)  # seconds to connect, and between bytes
-_WAITS = (1, 4, 15)  # seconds before each further try of a host that is busy
 _BUSY = (429, 500, 502, 503, 504)
 
 
@@ -40,33 +38,39 @@ def matches(pin: str, path: Path) -> bool:
 
 
 def _download(url: str, path: Path) -> None:
-    import pooch
     import requests
+    from urllib3 import Retry
 
     remedy = "or set LAYERCLAIMS_DATA to a mirror"
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise Unreachable(f"{url}: not requested, as HF_HUB_OFFLINE is set. Unset it, {remedy}.")
-    for wait in (*_WAITS, None):
-        try:
-            pooch.HTTPDownloader(timeout=_TIMEOUTS)(url, str(path), None)
-            return
-        except requests.exceptions.SSLError as error:
-            raise Unreachable(
-                f"{url}: no trusted connection, as its certificate or TLS was refused. Behind a "
-                f"proxy, point REQUESTS_CA_BUNDLE at the proxy's certificate, {remedy}."
-            ) from error
-        except (requests.ConnectionError, requests.Timeout) as error:
-            raise Unreachable(f"{url}: no answer. Try again, {remedy}.") from error
-        except requests.RequestException as error:
-            status = getattr(error.response, "status_code", None)
-            if status not in _BUSY or wait is None:
-                cause = f"HTTP {status}" if status else "cut short"
-                kind = Unreachable if status in _BUSY else LayerclaimsError
-                raise kind(f"{url}: {cause}. Try again, {remedy}.") from error
-            asked = (
-                error.response.headers.get("Retry-After", "") if error.response is not None else ""
-            )
-            time.sleep(min(int(asked), 2 * _WAITS[-1]) if asked.isdecimal() else wait)
+    if_busy = Retry(
+        3,
+        connect=0,
+        read=0,
+        other=0,
+        status_forcelist=_BUSY,
+        backoff_factor=2,
+        raise_on_status=False,
+    )
+    try:
+        with requests.Session() as session, path.open("wb") as file:
+            session.mount(url, requests.adapters.HTTPAdapter(max_retries=if_busy))
+            response = session.get(url, stream=True, timeout=_TIMEOUTS)
+            response.raise_for_status()
+            file.writelines(response.iter_content(1 << 20))
+    except requests.exceptions.SSLError as error:
+        raise Unreachable(
+            f"{url}: no trusted connection, as its certificate or TLS was refused. Behind a "
+            f"proxy, point REQUESTS_CA_BUNDLE at the proxy's certificate, {remedy}."
+        ) from error
+    except (requests.ConnectionError, requests.Timeout) as error:
+        raise Unreachable(f"{url}: no answer. Try again, {remedy}.") from error
+    except requests.RequestException as error:
+        status = getattr(error.response, "status_code", None)
+        cause = f"HTTP {status}" if status else "cut short"
+        kind = Unreachable if status in _BUSY else LayerclaimsError
+        raise kind(f"{url}: {cause}. Try again, {remedy}.") from error
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,8 @@ class Download:
         path = self.locate()
         if path and not self.is_genuine(path):
             raise LayerclaimsError(
-                f"{path}: does not match its pinned digest, so it is not the published file. "
-                "Delete it, and run `layerclaims fetch`."
+                f"{self.name}: does not match its pinned digest, so it is not the published file. "
+                "Run `layerclaims fetch`, and replace any copy in LAYERCLAIMS_DATA."
             )
         return path
 

@@ -1,7 +1,6 @@
 """What every part of the plugin knows about a run."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,15 +13,10 @@ from layerclaims.verdicts import plan
 from layerclaims.verdicts.modes import Mode
 from layerclaims.verdicts.record import Record
 
-# The folders of an absolute or climbing path, but not of a URL or a Hub id.
-_PATH = re.compile(
-    r"""(?<![\w:/.…<])(?:[A-Za-z]:|\.\.)?(?:[/\\][^\s/\\:'"<>]+)+[/\\]([^\s/\\:'"]*)"""
-)
 
-
-def scrub(root: Path, text: str) -> str:
-    """Text without this machine's paths."""
-    return _PATH.sub(r"…/\1", text.replace(f"{root}{os.sep}", ""))
+def relative(root: Path, text: str) -> str:
+    """A message whose paths start from the project's root, or from the user's home."""
+    return text.replace(f"{root}{os.sep}", "").replace(f"{Path.home()}{os.sep}", f"~{os.sep}")
 
 
 @dataclass(frozen=True)
@@ -60,5 +54,5 @@ class Context:
         }
         return cls(root, mode, studies, records, bool(wanted))
 
-    def scrub(self, text: str) -> str:
-        return scrub(self.root, text)
+    def relative(self, text: str) -> str:
+        return relative(self.root, text)

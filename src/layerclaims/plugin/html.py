@@ -64,12 +64,14 @@ class Html:
         is_overall = report.nodeid in self.overalls
         listed = self.failures <= _MAX_FAILURES if report.failed else is_overall
         if listed:  # pytest-html does not escape the id
-            name = html.escape(self.context.scrub(report.nodeid))
+            name = html.escape(self.context.relative(report.nodeid))
             cells[1] = f'<td class="col-testId">{name}</td>'
         else:
             cells.clear()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_table_html(self, report: pytest.TestReport, data: list[str]) -> None:
+        """Give the message alone. A traceback holds this machine's paths, and users' values."""
+        crash = getattr(report.longrepr, "reprcrash", None)
         text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-        data[:] = [html.escape(self.context.scrub(text[-5000:]))]
+        data[:] = [html.escape(self.context.relative(crash.message if crash else text)[:5000])]

@@ -64,7 +64,7 @@ class GateItem(_Item):
     def runtest(self) -> None:
         context = self.context
         found = gate.faults(context.root, context.studies, context.records, self.tested)
-        faults = [context.scrub(fault) for fault in found]
+        faults = [context.relative(fault) for fault in found]
         self.stash[REPORT].problems = [Problem(kind=Cause.BROKEN, text=fault) for fault in faults]
         if faults:
             pytest.fail("\n".join(faults), pytrace=False)

@@ -64,12 +64,12 @@ class Options:
         config.add_cleanup(self._after_a_failed_start)
 
     def _withdraw_outputs(self, cause: str) -> None:
-        from layerclaims.plugin.context import scrub
+        from layerclaims.plugin.context import relative
         from layerclaims.report import outputs
 
         if not hasattr(self.config, "workerinput"):
             with suppress(LayerclaimsError):  # the run is failing already, for the first cause
-                outputs.withdraw(self.root, scrub(self.root, cause))
+                outputs.withdraw(self.root, relative(self.root, cause))
 
     def _after_a_failed_start(self) -> None:
         """A mistyped option or a broken conftest.py stops pytest before any other hook of ours."""

@@ -115,7 +115,7 @@ class Outcomes:
         except LayerclaimsError as error:
             if REPORT not in item.stash:
                 raise
-            message = printable(self.context.scrub(str(error)))
+            message = printable(self.context.relative(str(error)))
             if isinstance(error, MissingEvidence):
                 raise pytest.skip.Exception(message) from None
             raise Refused(message, pytrace=False) from None
@@ -147,7 +147,7 @@ class Outcomes:
             elif not sent.problems:
                 cause = f"{call.excinfo.typename}: {call.excinfo.value}".partition("\n")[0]
                 test = item.nodeid.partition("[")[0] if case else item.nodeid
-                text = self.context.scrub(f"{test} crashed: {cause:.200}")
+                text = self.context.relative(f"{test} crashed: {cause:.200}")
                 sent.problems = [Problem(kind=Cause.BROKEN, text=text)]
             if case and not call.excinfo.errisinstance(Judged):
                 sent.crashed = case.study.name, case.claim

@@ -61,7 +61,9 @@ class Session:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             cause = report.longreprtext.strip().rpartition("\n")[2]
-            self.faults.append(self.context.scrub(f"{report.nodeid} cannot be collected: {cause}"))
+            self.faults.append(
+                self.context.relative(f"{report.nodeid} cannot be collected: {cause}")
+            )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.failures += report.failed
@@ -72,7 +74,7 @@ class Session:
             if sent.overall:
                 self.html.overalls.add(report.nodeid)
         elif report.failed:
-            self.faults.append(self.context.scrub(f"{report.nodeid} failed."))
+            self.faults.append(self.context.relative(f"{report.nodeid} failed."))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
@@ -135,7 +137,7 @@ class Session:
             run.accepted += recording.accept(study, sound, selected=selected, whole=whole)
 
     def _fail(self, session: pytest.Session, run: Run, error: LayerclaimsError) -> None:
-        run.problems.append(Problem(kind=Cause.BROKEN, text=self.context.scrub(str(error))))
+        run.problems.append(Problem(kind=Cause.BROKEN, text=self.context.relative(str(error))))
         run.failed, session.exitstatus = True, pytest.ExitCode.TESTS_FAILED
 
     def _conclude(self, session: pytest.Session) -> Run:

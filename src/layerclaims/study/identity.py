@@ -122,7 +122,7 @@ def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = Tr
         return f"{field} is {_shown(old)} in the fixture and {_shown(new)} in the registration"
     if weighed and made.origin != "imported" and (found := folder(study, model, made)):
         if changed_in := _changed_folder(found, made):
-            return f"the model's files in {changed_in} have changed since it was made"
+            return f"the model's files in {changed_in.name} have changed since it was made"
     return None
 
 
