@@ -17,7 +17,7 @@ SOURCE = ROOT / "src/layerclaims"
 # A part may import those on earlier lines.
 ORDER = [
     {"errors"},
-    {"_files", "_memo", "_memory", "_words"},
+    {"_files", "_memo", "_words"},
     {"stats", "registration", "evidence"},
     {"study", "extraction"},
     {"verdicts"},

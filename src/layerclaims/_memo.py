@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -16,7 +16,7 @@ T = TypeVar("T")
 def _hashable(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return tuple(map(_hashable, value))
-    if isinstance(value, (str, int)) or not isinstance(value, Mapping):  # the first test is quicker
+    if not isinstance(value, Mapping):
         return value
     return frozenset((key, _hashable(each)) for key, each in value.items())
 
@@ -49,20 +49,11 @@ def memoise(function: Callable[P, T]) -> Callable[P, T]:
     """
     signature = inspect.signature(function)
 
-    is_plain = all(
-        each.kind is each.POSITIONAL_OR_KEYWORD for each in signature.parameters.values()
-    )
-
-    def in_order(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterable[Any]:
-        if is_plain and not kwargs and len(args) == len(signature.parameters):
-            return args  # binding them would take longer than all the rest
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return bound.arguments.values()
-
     @functools.wraps(function)
     def remembered(*args: P.args, **kwargs: P.kwargs) -> T:
-        owner, *rest = in_order(args, kwargs)
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        owner, *rest = bound.arguments.values()
         memory, key = vars(owner).setdefault("_memo", {}), (function, _hashable(rest))
         if key not in memory:
             try:

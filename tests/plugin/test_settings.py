@@ -11,9 +11,6 @@ TEST = """
 def own(model, *, scale):
     return 1
 
-def anything(model, **options):
-    return 1
-
 @pytest.mark.claim("mean")
 def test_mean(claim, model):
     %s
@@ -21,42 +18,21 @@ def test_mean(claim, model):
 
 
 @pytest.mark.parametrize(
-    ("key", "body", "message"),
+    ("key", "body"),
     [
-        (
-            "mesure",
-            "claim.check(magnitudes.mean_exponent(model, 'all', **claim.settings))",
-            "(did you mean 'measure'?). Allowed: measure, estimator, *magnitudes.mean_exponent.",
-        ),
-        ("size", "found = own(model, **claim.settings); claim.check(found)", "Allowed: scale, *"),
-        ("scale", "claim.check(own(model, scale=2, **claim.settings))", "none is defined*"),
+        ("mesure", "claim.check(magnitudes.mean_exponent(model, 'all', **claim.settings))"),
+        ("mesure", "claim.check(magnitudes.scaling(model, **claim.settings).exponent[1])"),
+        ("size", "found = own(model, **claim.settings); claim.check(found)"),
     ],
 )
-def test_a_setting_that_the_function_lacks_is_refused_before_any_cell_runs(
-    project, key, body, message
-):
+def test_a_setting_that_the_function_lacks_is_named(project, key, body):
     project.extend(CLAIM % key, TEST % body)
-    result = project.run("--collect-only")
-    result.stdout.fnmatch_lines([f"*tiny.toml: claims.mean: unknown setting '{key}'*{message}"])
-    assert result.ret == pytest.ExitCode.INTERRUPTED
+    result = project.run("-k", "test_mean")
+    result.stdout.fnmatch_lines([f"*tiny.toml: claims.mean: unknown setting '{key}'*Correct it*"])
+    result.assert_outcomes(failed=4)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "claim.check(magnitudes.mean_exponent(model, 'all', **claim.settings))",
-        "claim.check(anything(model, **claim.settings))",
-        "claim.check(own(model, **claim.settings) if claim.id == 'other' else 1)",
-        "own = anything; claim.check(own(model, **claim.settings))",
-        "if claim.id == 'mean': return claim.check(1)\n    own(model, **claim.settings)",
-    ],
-)
-def test_a_test_that_works_is_not_refused(project, body):
-    project.extend(CLAIM % "measure", TEST % body)
-    project.run("-k", "test_mean").assert_outcomes(passed=4)
-
-
-def test_another_type_error_is_a_crash_whatever_it_says(project):
+def test_another_type_error_is_a_crash(project):
     body = "raise TypeError(\"unexpected keyword argument 'measure'\")"
     project.extend(CLAIM % "measure", TEST % body)
     project.run("-k", "test_mean").stdout.fnmatch_lines(["*test_mean crashed: TypeError*"])

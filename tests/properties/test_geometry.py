@@ -105,8 +105,9 @@ def test_dimensions_of_a_resample_against_its_singular_values(x, rng, scale):
     # Just either side of a component's edge, which float32 cannot tell apart.
     for share in np.minimum(held[0] / held[-1] + np.array([-1e-9, 1e-9, 0.1]), 0.999):
         expected = 1 + np.sum(held < share * held[-1])
-        assert geometry.dimensions_of(scale * (x + 100), weights, share) == expected
-    assert np.isnan(geometry.dimensions_of(0 * x, weights, 0.9))
+        matrix = geometry.covariance(scale * (x + 100), weights)
+        assert geometry.dimensions_for(matrix, share) == expected
+    assert np.isnan(geometry.dimensions_for(geometry.covariance(0 * x, weights), 0.9))
 
 
 @given(clouds, rngs)

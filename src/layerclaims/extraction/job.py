@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from layerclaims._files import timestamp
-from layerclaims._memory import keep_freed_memory
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
@@ -123,7 +122,6 @@ class Job:
         encoded = self.tokens.encode(stimuli) if self.pooling != SERVED else []
         engine = load()
         encoded = engine.encode(stimuli) if isinstance(engine, Served) else encoded
-        keep_freed_memory(256)
         facts = cache.facts(lambda: self._facts(engine, encoded))
         tuned, targets = Tuning(*facts["tuning"]), facts.get("causal", self.pooling == TARGET)
         if targets:

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.plugin import nearest_project, settings
+from layerclaims.plugin import nearest_project
 from layerclaims.plugin.claim import ARGUMENTS, Claim, arguments
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.items import CASE, ExhibitItem, GateItem, OverallItem, case_of
@@ -103,7 +103,6 @@ class Collection:
             if (other := self.tests.setdefault((study.name, claim), nodeid)) != nodeid:
                 raise LayerclaimsError(f"{other} already tests {claim}. Keep one test for it.")
             _check_arguments(claim, spec, metafunc.fixturenames)
-            settings.check(study, claim, metafunc.function)
             found += plan.cases(study, claim, by_model=self.context.by_model)
         return [case for case in found if not case.cohort]
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from layerclaims._memory import collect_garbage_seldom, keep_freed_memory
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.verdicts.modes import Mode
@@ -96,8 +95,6 @@ class Options:
         self.configured = True
         if config.getoption("help"):
             return
-        keep_freed_memory(64)
-        config.add_cleanup(collect_garbage_seldom())
         from layerclaims.plugin.collection import Collection
         from layerclaims.plugin.context import Context
         from layerclaims.plugin.outcomes import Outcomes

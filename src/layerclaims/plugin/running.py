@@ -8,12 +8,11 @@ from typing import Literal, cast
 import pytest
 
 from layerclaims.errors import LayerclaimsError, MissingEvidence
-from layerclaims.plugin.claim import ARGUMENTS, Claim
+from layerclaims.plugin.claim import Claim
 from layerclaims.plugin.items import CASE, OverallItem, case_of
 from layerclaims.plugin.outcomes import Judged, Outcomes
 from layerclaims.verdicts import judging, weighing
 from layerclaims.verdicts.plan import Case, Place, Spot
-from layerclaims.verdicts.results import Cell
 from layerclaims.verdicts.weighing import Outcome
 
 _SETUP_ERROR = pytest.StashKey[Exception]()
@@ -41,6 +40,15 @@ def _miscounted(item: pytest.Function, how: str) -> LayerclaimsError:
     )
 
 
+def _refuse_unknown_setting(claim: Claim, error: TypeError) -> None:
+    for key in claim.settings:
+        if f"got an unexpected keyword argument {key!r}" in str(error):
+            raise LayerclaimsError(
+                f"{claim.study.path}: claims.{claim.id}: unknown setting {key!r}, which the test "
+                f"passes on ({error}). Correct it, or remove it."
+            ) from error
+
+
 def _run_unreported(item: pytest.Item, nextitem: pytest.Item) -> BaseException | None:
     """Run an item as pytest would, fixtures and all. Return what ended it, unless a verdict did."""
     errors: list[BaseException] = []
@@ -62,22 +70,12 @@ class Running:
     def __init__(self, outcomes: Outcomes) -> None:
         self.outcomes = outcomes
         self.known: dict[tuple[str, str, Place], Outcome | BaseException] = {}
-        self._cells: dict[tuple[str, str, Place], tuple[Spot, Outcome, Cell]] = {}
-
-    def _cell(self, case: Case, spot: Spot, outcome: Outcome) -> Cell:
-        """Weighed once for the check, the cell's item and the overall verdict."""
-        last = self._cells.get(key := _key(case, spot))
-        if not (last and last[0] is spot and last[1] is outcome):
-            last = self._cells[key] = spot, outcome, weighing.cell(case, spot, outcome)
-        return last[2]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         """A fixture meets missing or bad evidence before its test does. The call reports that."""
         if not (isinstance(item, pytest.Function) and (case := case_of(item))):
             return (yield)
-        # pytest would set up a fixture for each of these, which takes longer than most cells do.
-        item.funcargs |= {k: v for k, v in item.callspec.params.items() if k in ARGUMENTS}
         try:
             return (yield)
         except Exception as error:
@@ -102,7 +100,7 @@ class Running:
             if outcome is not None:
                 raise _miscounted(item, "more than once")
             outcome = judging.read(case.spec.criterion, measured)
-            self.outcomes.check(case, self._cell(case, spot, outcome), traced=True)
+            self.outcomes.check(case, weighing.cell(case, spot, outcome), traced=True)
 
         failure, claim._judge = None, judge
         try:
@@ -115,12 +113,15 @@ class Running:
             failure = raised
         except (MissingEvidence, pytest.skip.Exception) as missing:
             outcome = _why(case, missing)
+        except TypeError as error:
+            _refuse_unknown_setting(claim, error)
+            raise
         finally:
             claim._judge = None
         if outcome is None:
             raise _miscounted(item, "0 times")
         self.known[_key(case, spot)] = outcome
-        self.outcomes.conclude(item, case, self._cell(case, spot, outcome), failure)
+        self.outcomes.conclude(item, case, weighing.cell(case, spot, outcome), failure)
         return True
 
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
@@ -145,5 +146,5 @@ class Running:
         for spot in case.spots:
             if isinstance(outcome := self.known[_key(case, spot)], BaseException):
                 raise outcome
-            cells.append(self._cell(case, spot, outcome))
+            cells.append(weighing.cell(case, spot, outcome))
         self.outcomes.conclude(item, case, weighing.overall(case, cells))

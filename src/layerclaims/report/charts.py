@@ -25,6 +25,7 @@ _STYLE: Any = {
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "axes.titlesize": 9,
     "axes.titlelocation": "left",
+    "axes.titley": 1,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -50,15 +51,10 @@ def panels(
     rows: int = 1, columns: int = 1, height: float = 3.0, **options: Any
 ) -> tuple["Figure", list["Axes"]]:
     """A figure as wide as the document's text, and its axes in reading order."""
-    import matplotlib
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7.6, height), layout="constrained")
-    with matplotlib.rc_context({"axes.titley": 1}):  # placing a title would measure every tick
-        made = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
-    for axes in made:
-        axes.spines[:].set_in_layout(False)  # and so would making room for these
-    return figure, made
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
 def look(index: int) -> dict[str, Any]:

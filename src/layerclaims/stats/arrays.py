@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 Array = NDArray[Any]
 # A standard deviation this far below the data's size is float32 rounding of a constant.
@@ -20,6 +21,12 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """Divide, giving NaN where the denominator is zero."""
     bottom = floats(denominator)
     return floats(floats(numerator) / np.where(bottom == 0, np.nan, bottom))
+
+
+def unit_sums(values: Array, units: Array) -> Array:
+    """Sums within each unit, along the first axis. Units are numbered from 0."""
+    rows = np.arange(len(units))
+    return floats(sparse.csr_array((np.ones(len(units)), (units, rows))) @ values)
 
 
 def quantile(data: Array, q: float | Sequence[float]) -> Array:

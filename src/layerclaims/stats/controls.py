@@ -85,24 +85,6 @@ def permutation_test(
     return resampling.permutation_test(np.concatenate(found, axis=-1))
 
 
-def specifications(
-    statistic: Callable[..., Any], choices: Mapping[str, Sequence[Any]]
-) -> list[dict[str, Any]]:
-    """The rows of `specification_curve`, which need no pandas."""
-    if "value" in choices:
-        raise LayerclaimsError('"value" names the result. Give that choice another name.')
-    rows, refusals = [], []
-    for options in itertools.product(*choices.values()):
-        chosen = dict(zip(choices, options, strict=True))
-        try:
-            rows.append(chosen | {"value": float(statistic(**chosen))})
-        except MissingEvidence as refusal:
-            refusals.append(refusal)
-    if refusals and not rows:
-        raise refusals[0]
-    return rows
-
-
 def specification_curve(
     statistic: Callable[..., Any], choices: Mapping[str, Sequence[Any]]
 ) -> "DataFrame":
@@ -120,7 +102,17 @@ def specification_curve(
     """
     import pandas as pd
 
-    rows = specifications(statistic, choices)
+    if "value" in choices:
+        raise LayerclaimsError('"value" names the result. Give that choice another name.')
+    rows, refusals = [], []
+    for options in itertools.product(*choices.values()):
+        chosen = dict(zip(choices, options, strict=True))
+        try:
+            rows.append(chosen | {"value": float(statistic(**chosen))})
+        except MissingEvidence as refusal:
+            refusals.append(refusal)
+    if refusals and not rows:
+        raise refusals[0]
     return pd.DataFrame(rows, columns=[*choices, "value"], dtype=object).astype({"value": float})
 
 

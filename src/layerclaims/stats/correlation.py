@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import scipy
-from scipy import sparse, special
+from scipy import special
 
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import Z
 
-_RUN = 16  # rows that one product sums
 MAX_PAIRS = 500_000  # of items that an RSA compares, which is all the pairs of 1,000
 
 
@@ -88,37 +87,22 @@ def weighted_pearson(x: Array, y: Array, weights: Array) -> Array:
     return from_moments(covariance, variances, sizes)
 
 
-def _columns(weights: Array) -> Array:
-    """Weights as (observations, resamples). Counts go into float32, which sums them exactly."""
-    are_counts = weights.sum(axis=-1).max() < 2**24 and np.array_equal(weights, np.rint(weights))
-    return np.ascontiguousarray(weights.T, np.float32 if are_counts else np.float64)
-
-
 def _midranks(data: Array, weights: Array) -> Array:
     """For each observation, the weight below it less the weight above it.
 
     That is twice its centred midrank. `weights` and the result are (observations, resamples).
-    The sums are made within runs of values and then between runs, which beats one `cumsum`.
     """
     if np.isnan(data).any():
         return np.full(weights.shape, np.nan)
-    distinct, places = np.unique(data, return_inverse=True)
-    count, rows = len(distinct) // _RUN + 1, len(data)
-    pool_ties = sparse.csc_array(
-        (np.ones(rows, weights.dtype), places, np.arange(rows + 1)), shape=(count * _RUN, rows)
-    )
-    runs = (pool_ties @ weights).reshape(count, _RUN, -1)
-    below = np.tri(_RUN, dtype=weights.dtype)
-    leads = (below - below.T) @ runs
-    totals = leads[:, -1] + runs[:, -1]
-    up_to = np.cumsum(totals, axis=0)
-    leads += ((up_to - totals) - (up_to[-1] - up_to))[:, None]
-    return floats(leads.reshape(count * _RUN, -1)[places])
+    order, up_to = np.argsort(data), np.zeros((len(data) + 1, weights.shape[1]))
+    np.cumsum(weights[order], axis=0, out=up_to[1:])
+    below, through = (np.searchsorted(data[order], data, side) for side in ("left", "right"))
+    return floats(up_to[below] + up_to[through] - up_to[-1])
 
 
 def spearman_matrix(rows: Array, weights: Array) -> Array:
     """Spearman's ρ between every two rows, under each row of `weights`: (rows, rows, resamples)."""
-    columns = _columns(weights)
+    columns = np.ascontiguousarray(weights.T)
     ranked = [_midranks(row, columns) for row in rows]
     products = np.empty((len(rows), len(rows), len(weights)))
     for i, row in enumerate(ranked):
@@ -137,7 +121,7 @@ def weighted_spearman(x: Array, y: Array, weights: Array) -> Array:
 def weighted_auc(scores: Array, positive: Array, weights: Array) -> Array:
     """The chance that a positive outscores a negative, ties counting half, under each row."""
     # The positives' leads over each other cancel, which leaves their lead over the negatives.
-    ranked = _midranks(scores, _columns(weights))
+    ranked = _midranks(scores, weights.T)
     lead = np.einsum("rn,nr->r", weights[:, positive], ranked[positive])
     return floats(1 + ratio(lead, (weights @ positive) * (weights @ ~positive))) / 2
 

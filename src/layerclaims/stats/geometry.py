@@ -4,7 +4,7 @@ Vectors lie along the last axis. A set of slices is a 0/1 matrix of shape (slice
 that random sets of dimensions go through the same code as contiguous ones.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg
@@ -56,19 +56,11 @@ def equalise(vectors: Array, slices: Array) -> Array:
     return ratio(vectors, slice_norms(vectors, slices) @ slices)
 
 
-def _deviations(vectors: Array, weights: Array) -> Array:
-    """Centred rows, so scaled that the product of their columns is the covariance."""
-    drawn = weights > 0
-    shares = weights[drawn] / weights.sum()
-    rows = floats(vectors[drawn])
-    rows -= shares @ rows
-    rows *= np.sqrt(shares)[:, None]
-    return rows
-
-
 def covariance(vectors: Array, weights: Array | None = None) -> Array:
     """The covariance (ddof 0) of rows that occur as often as `weights` says."""
-    rows = _deviations(vectors, np.ones(len(vectors)) if weights is None else weights)
+    weights = np.ones(len(vectors)) if weights is None else weights
+    rows, shares = floats(vectors[weights > 0]), weights[weights > 0] / weights.sum()
+    rows = (rows - shares @ rows) * np.sqrt(shares)[:, None]
     return floats(rows.T @ rows)
 
 
@@ -88,33 +80,13 @@ def participation_ratios(matrix: Array, slices: Array) -> Array:
     return ratio((slices @ np.diag(matrix)) ** 2, quadratic_forms((matrix**2).T, slices))
 
 
-def _count_components(of_unit_trace: Callable[[type], Array], share: float) -> Array:
-    for dtype in (np.float32, np.float64):  # the first is twice as fast, and mostly leaves no doubt
-        variances = linalg.eigvalsh(of_unit_trace(dtype).T, lower=False, overwrite_a=True)
-        held = np.cumsum(floats(variances)[::-1])
-        if np.abs(held - share * held[-1]).min() > 1e-5:
-            break
-    return floats(np.searchsorted(held, share * held[-1]) + 1)
-
-
 def dimensions_for(matrix: Array, share: float) -> Array:
     """How many principal components of a covariance matrix hold `share` of its variance."""
     if not np.trace(matrix) > 0:
         return floats(np.nan)
-    return _count_components((matrix / np.trace(matrix)).astype, share)
-
-
-def dimensions_of(vectors: Array, weights: Array, share: float) -> Array:
-    """`dimensions_for` the `covariance` of these rows, from the smaller matrix of that spectrum."""
-    rows = _deviations(vectors, weights)
-    if not (size := np.linalg.norm(rows)) > 0:
-        return floats(np.nan)
-
-    def product(dtype: type) -> Array:
-        x: Array = (rows / size).astype(dtype)
-        return x.T @ x if len(x) > x.shape[1] else x @ x.T
-
-    return _count_components(product, share)
+    scaled = (matrix / np.trace(matrix)).astype(np.float32)  # the vectors were stored in float16
+    held = np.cumsum(floats(linalg.eigvalsh(scaled))[::-1])
+    return floats(np.searchsorted(held, share * held[-1]) + 1)
 
 
 def cka(x: Array, y: Array) -> Array:

@@ -8,10 +8,9 @@ population, so an interval rests on the pairs of different units.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from layerclaims.stats import correlation, geometry
-from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
+from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio, unit_sums
 
 _ROUNDING = 1e-5  # of a vector's size, below which two states of a float32 pass are the same
 
@@ -43,12 +42,6 @@ def first_rows(units: Array, most: int) -> Array:
 def few_rows(units: Array) -> Array:
     """A random few, whose pairs stand for all: those of 500 rows, or of 20 units up to 2,000."""
     return first_rows(units, int(np.clip(np.sum(units < 20), 500, 2000)))
-
-
-def unit_sums(values: Array, units: Array) -> Array:
-    """Sums within each unit, along the first axis."""
-    rows = np.arange(len(units))
-    return floats(sparse.csr_array((np.ones(len(units)), (units, rows))) @ values)
 
 
 def is_constant(vectors: Array) -> bool:

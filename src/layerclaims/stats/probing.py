@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy
 from scipy import linalg
 
 from layerclaims.stats import pairwise
-from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
 
 Metric = Literal["auc", "accuracy", "r2"]
 PENALTIES = np.logspace(-4, 1, 11)  # to choose from, for each training row
@@ -132,19 +133,6 @@ def _correct(scores: Array, targets: Array) -> Array:
     return floats(scores.argmax(axis=-1) == targets.argmax(axis=-1))
 
 
-def _rank_sums(scores: Array, hits: Array) -> Array:
-    """The sum of the hits' midranks along the last axis, at the precision of float32.
-
-    Sorting numbers is far faster than ranking them. So each score becomes an integer of the same
-    order, whose lowest bit says if it is a hit: once with hits last in a tie, and once first.
-    """
-    bits = scores.astype(np.float32, order="C").view(np.int32).astype(np.int64)
-    keys = 2 * np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-    ranks = np.arange(1, hits.shape[-1] + 1)
-    last, first = (np.sort(keys + bit) & 1 for bit in (hits, ~hits))
-    return floats((last + 1 - first) @ ranks / 2)
-
-
 def measure(metric: Metric, scores: Array, targets: Array) -> Array:
     """The metric of each labelling. Of many classes, the AUC is the mean of one against all."""
     if metric == "accuracy":
@@ -152,10 +140,7 @@ def measure(metric: Metric, scores: Array, targets: Array) -> Array:
     if metric == "r2":
         return 1 - ratio(np.mean((scores - targets) ** 2, axis=0), targets.var(axis=0))[:, 0]
     hits = targets.sum(axis=0)
-    wins = (
-        _rank_sums(*(np.moveaxis(each, 0, -1) for each in (scores, targets > 0.5)))
-        - hits * (hits + 1) / 2
-    )
+    wins = np.sum(scipy.stats.rankdata(scores, axis=0) * targets, axis=0) - hits * (hits + 1) / 2
     each = ratio(wins, hits * (len(targets) - hits))
     return ratio(np.nansum(each, axis=1), np.sum(~np.isnan(each), axis=1))
 
@@ -210,7 +195,7 @@ def shared_variance(
     slopes = [ratio(effect(s + d, y) - effect(s - d, y), 2 * d.sum()) for d in steps]
     terms = fit.leverage * (np.nan_to_num(np.transpose(slopes)) @ (y - s).T)
     terms, apart = (
-        pairwise.unit_sums(pairwise.unit_sums(each, units[few]).T, units[few])
+        unit_sums(unit_sums(each, units[few]).T, units[few])
         for each in (terms, floats(folds[few, None] != folds[few]))
     )
     for axis in (0, 1):

@@ -11,10 +11,10 @@ from scipy import special
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.stats import resampling
-from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import FEWEST, TAILS, Origin, Origins
-from layerclaims.stats.pairwise import Terms, unit_sums
+from layerclaims.stats.pairwise import Terms
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
 _KEPT = 10_000_000  # counts, up to which those of the last few samples are not drawn again

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -120,7 +121,8 @@ def _components(pairs: Array, sample: Sample, variance: float) -> Estimate:
 
     def count(weights: Array) -> Array:
         of_sentences = np.repeat(weights, 2, axis=1)
-        return floats([geometry.dimensions_of(rows, each, variance) for each in of_sentences])
+        matrices = (geometry.covariance(rows, each) for each in of_sentences)
+        return floats([geometry.dimensions_for(each, variance) for each in matrices])
 
     return sample.estimate(count)
 
@@ -172,26 +174,16 @@ def slice_statistic(
     return resampling.without_interval(counts).labelled(names)
 
 
-def of_sets(statistic: Statistic, pairs: Array, variance: float = 0.9) -> Callable[[Array], Array]:
-    """A statistic of vectors (pairs, 2, width), as a function of sets of their dimensions."""
-    a, b, once = pairs[:, 0], pairs[:, 1], np.ones((1, len(pairs)))
-    if statistic is Statistic.RANKING:  # without weights, all the sets can be ranked at once
-        whole = geometry.cosine(a, b)
-        return lambda masks: (
-            correlation.spearman(geometry.slice_cosines(a, b, masks).T, whole).value
-        )
+def _of_dimensions(statistic: Statistic, variance: float, pairs: Array, masks: Array) -> Array:
+    """A statistic of vectors (pairs, 2, width) in each of some sets of their dimensions."""
     if of_pairs := OF_PAIRS.get(statistic):
-        return lambda masks: of_pairs(a, b, masks, once)[:, 0]
+        return of_pairs(pairs[:, 0], pairs[:, 1], masks, np.ones((1, len(pairs))))[:, 0]
     matrix = geometry.covariance(np.concatenate(pairs))
-
-    def of_spectrum(masks: Array) -> Array:
-        if statistic is Statistic.DIMENSIONS:
-            parts = (matrix[chosen].take(chosen, axis=1) for chosen in map(np.flatnonzero, masks))
-            return floats([geometry.dimensions_for(part, variance) for part in parts])
-        ratios = geometry.participation_ratios(matrix, masks)
-        return ratio(ratios, masks.sum(axis=1)) if statistic is Statistic.BUDGET else ratios
-
-    return of_spectrum
+    if statistic is Statistic.DIMENSIONS:
+        parts = (matrix[np.ix_(chosen, chosen)] for chosen in masks > 0)
+        return floats([geometry.dimensions_for(part, variance) for part in parts])
+    ratios = geometry.participation_ratios(matrix, masks)
+    return ratio(ratios, masks.sum(axis=1)) if statistic is Statistic.BUDGET else ratios
 
 
 @memoise
@@ -217,11 +209,9 @@ def random_dimensions(
     if statistic == EQUALISED:  # which is the mean of the slices' cosines
         cosines = random_dimensions(model, name, Statistic.COSINE, partitions)
         return RandomDimensions(*(each.mean(axis=0, keepdims=True) for each in cosines))
-    pairs = vectors(model, name)
-    measure = of_sets(one_of(Statistic, statistic, "slice statistic"), pairs, variance)
     return controls.random_dimensions(
-        pairs,
-        lambda _, masks: measure(masks),
+        vectors(model, name),
+        partial(_of_dimensions, one_of(Statistic, statistic, "slice statistic"), variance),
         [range(*ends) for ends in _bounds(model)],
         partitions=partitions,
         rng=model.study.rng(),

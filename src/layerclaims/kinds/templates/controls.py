@@ -20,34 +20,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def _mean_alpha_and_choices(
-    model: Model, windows: Sequence[str], without_values: Sequence[float]
-) -> tuple[Callable[..., float], dict[str, Sequence[Any]]]:
-    def mean_alpha(layers: str, **choices: Any) -> float:
-        return float(exponents(model, Choices(**choices))[spans[layers]].mean())
-
-    spans = {name: span for name in windows if (span := model.layers(name))}
-    carriers = range(1, len(registered(model.study).stimuli.templates) + 1)
-    choices: dict[str, Sequence[Any]] = {
-        "measure": DISTANCES,
-        "estimator": list(Estimator),
-        "outliers": (False, True),
-        "without_carrier": (None, *carriers),
-        "without_values": list(dict.fromkeys([(), tuple(without_values)])),
-        "normalised": (False, True),
-        "layers": list(spans),
-    }
-    return mean_alpha, choices
-
-
-@memoise
-def specifications(
-    model: Model, windows: Sequence[str], without_values: Sequence[float] = ()
-) -> list[dict[str, Any]]:
-    """The rows of `specification_curve`, which need no pandas."""
-    return controls.specifications(*_mean_alpha_and_choices(model, windows, without_values))
-
-
 def specification_curve(
     model: Model, windows: Sequence[str], without_values: Sequence[float] = ()
 ) -> "DataFrame":
@@ -65,7 +37,22 @@ def specification_curve(
     -------
     One row for each combination, with a column for each choice and the column "value".
     """
-    return controls.specification_curve(*_mean_alpha_and_choices(model, windows, without_values))
+
+    def mean_alpha(layers: str, **choices: Any) -> float:
+        return float(exponents(model, Choices(**choices))[spans[layers]].mean())
+
+    spans = {name: span for name in windows if (span := model.layers(name))}
+    carriers = range(1, len(registered(model.study).stimuli.templates) + 1)
+    choices: dict[str, Sequence[Any]] = {
+        "measure": DISTANCES,
+        "estimator": list(Estimator),
+        "outliers": (False, True),
+        "without_carrier": (None, *carriers),
+        "without_values": list(dict.fromkeys([(), tuple(without_values)])),
+        "normalised": (False, True),
+        "layers": list(spans),
+    }
+    return controls.specification_curve(mean_alpha, choices)
 
 
 def depth_trend(alphas: Array) -> Array:

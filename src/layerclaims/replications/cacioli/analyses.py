@@ -9,7 +9,7 @@ import scipy
 
 from layerclaims._memo import memoise
 from layerclaims.kinds.templates import dispersion, states, values
-from layerclaims.kinds.templates.controls import shuffled, specifications
+from layerclaims.kinds.templates.controls import shuffled, specification_curve
 from layerclaims.kinds.templates.vectors import covariate, registered, sample
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
@@ -23,8 +23,7 @@ def largest_exponent(
     model: Model, windows: Sequence[str], without_values: Sequence[float]
 ) -> Estimate:
     """The top of the specification curve."""
-    rows = specifications(model, windows, without_values)
-    defined = [row["value"] for row in rows if not np.isnan(row["value"])]
+    defined = specification_curve(model, windows, without_values)["value"].dropna()
     note = f"the largest of {len(defined):,} defined specifications"
     return Estimate(max(defined, default=np.nan), note=note)
 

@@ -8,7 +8,7 @@ import numpy as np
 from layerclaims._words import listing
 from layerclaims.kinds import templates as magnitudes
 from layerclaims.kinds.templates.choices import DISTANCES, Estimator
-from layerclaims.kinds.templates.controls import specifications
+from layerclaims.kinds.templates.controls import specification_curve as curve_of
 from layerclaims.registration.levels import WITH_STATES
 from layerclaims.replications.cacioli import analyses
 from layerclaims.replications.drawing import available, ticks
@@ -35,12 +35,12 @@ def _traits(chosen: Mapping[str, Any]) -> list[str]:
 @exhibit("anti-scalar", "H3")
 def specification_curve(study: Study) -> Chart:
     settings = study.registration.claims["H3-specifications"].settings_for("")
-    curves = [specifications(m, **settings) for m in available(study, WITH_STATES)]
+    curves = [curve_of(m, **settings) for m in available(study, WITH_STATES)]
     curves = [curve for curve in curves if len(curve) == len(curves[0])]
-    alphas = floats([[row["value"] for row in curve] for curve in curves]).T
+    alphas = floats([curve["value"] for curve in curves]).T
     order = np.argsort(quantile(alphas, 0.5))
     low, median, high = quantile(alphas[order], (0.25, 0.5, 0.75))
-    traits = [_traits(curves[0][index]) for index in order]
+    traits = [_traits(dict(curves[0].iloc[index])) for index in order]
     names = [*DISTANCES, *sorted({name for each in traits for name in each} - set(DISTANCES))]
     figure, (top, bottom) = charts.panels(2, 1, height=5.6, sharex=True, height_ratios=[2, 3])
     top.fill_between(range(len(order)), low, high, color=charts.COLOURS[0], alpha=0.25, linewidth=0)

@@ -139,7 +139,7 @@ class Simulation:
             # Dimensions differ in their mean, but no slice differs from another by design.
             means = rng.standard_normal(edges[-1])
             pairs = means + rng.standard_normal((self.pairs // 4, 2, edges[-1]))
-            cosines = slices.of_sets(slices.Statistic.COSINE, pairs)(drawn)
+            cosines = geometry.slice_cosines(pairs[:, 0], pairs[:, 1], drawn).mean(axis=0)
             found.append(resampling.most_unusual(cosines.reshape(len(orders), -1).T)[1].pvalue)
         return floats(found)
 
