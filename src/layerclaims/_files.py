@@ -1,9 +1,11 @@
 """Atomic writes, digests and timestamps, shared by every stored format."""
 
+import gzip
 import hashlib
 import json
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -78,14 +80,21 @@ def write_json(path: Path, data: object) -> None:
     write_text(path, json_text(data))
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most: int | None = None) -> str:
+    """A file's UTF-8 text, which may be gzipped, and may hold at `most` so many bytes."""
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(most + 1 if most else -1)
+        if most and len(content) > most:
+            raise LayerclaimsError(f"{path}: larger than {most // 10**6:,} MB. Use a sample.")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise LayerclaimsError(
             f"{path}: line {line} is not UTF-8. Save the file with the UTF-8 encoding."
         ) from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise LayerclaimsError(f"{path}: not a whole gzip file. Get it again.") from error
     except OSError as error:
         raise LayerclaimsError(
             f"{path}: cannot be read ({error.strerror}). Check the path."

@@ -120,7 +120,7 @@ STRAY = 's1\ts2\tscore\n"a\tb\t1\nc"\td\t2\n'
         ("s1,s2,score\n\na,b,", {}, "row 3 has no score"),
         ("s1,s2,score\na,b", {}, "row 2 has no score"),
         ("s1,s2,score\na,b,-1", {}, "row 2 has the score -1, outside 0 to 5"),
-        ("s1,s2,score\na,b,nan", {}, "row 2 has the score 'nan', which is not a number"),
+        ("s1,s2,score\na,b,nan", {}, "row 2 has no score"),
         (
             "s1,s2,score\na,b,1_0",
             {"score_range": (0, 10)},
@@ -133,7 +133,7 @@ STRAY = 's1\ts2\tscore\n"a\tb\t1\nc"\td\t2\n'
         (
             "s1,s2,score,similarity\na,b,1,2",
             {},
-            "which of 'score', 'similarity' is the column for columns.score",
+            "which of 'score' .3., 'similarity' .4. is the column for columns.score",
         ),
         ("left,right,score\na,b,1", {}, "no header names .* Set columns"),
         ("s1,s2,score\n", {}, "has no rows"),
@@ -142,7 +142,7 @@ STRAY = 's1\ts2\tscore\n"a\tb\t1\nc"\td\t2\n'
         ('s1\ts2\tscore\n"Stop it."\tb\t1', {}, "the quotation marks in row 2 .* Set quotes"),
         ('s1,s2,score\n"a, b,c,1\nd,e,2', {}, "row 2 cannot be split"),
         ("s1,s2,score\n" + "a" * 10_001 + ",b,1", {}, "row 2 has a text of over 10,000"),
-        ("s1,s2,score\n" + "a,b,1\n" * (tables.MAX_ROWS + 1), {}, "has more than 100,000 rows"),
+        ("s1,s2,score\n" + "a,b,1\n" * (tables.MAX_ROWS + 1), {}, "has more than 200,000 rows"),
     ],
     ids=lambda value: str(value)[-25:],
 )

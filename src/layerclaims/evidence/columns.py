@@ -1,68 +1,25 @@
-"""A user's table by its columns. A cell becomes a text or a number, or an error that names it."""
+"""A user's table by its columns. Every row is used, or is named in an error."""
 
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.evidence import tables
-from layerclaims.evidence.tables import USUAL_LIMIT, Limit, text_of
+from layerclaims.evidence import cells, tables
+from layerclaims.evidence.cells import MAX_CHARACTERS, Cells, filled, text_of
+from layerclaims.evidence.delimited import Row
+from layerclaims.evidence.tables import Dialect, Limit
 
-MAX_CHARACTERS = 10_000
-_BINARY = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """How a file is written. The fields are a set's settings of the same names."""
-
-    header: bool = True
-    delimiter: str | None = None
-    quotes: bool | None = None
-    decimal: str | None = None
-    sheet: str | None = None
+_USUAL_LIMIT = Limit()
 
 
 def plain(name: object) -> str:
     """A column's name without its case, spaces and underscores."""
     return re.sub(r"[\W_]", "", text_of(name).casefold())
-
-
-def label_key(label: object) -> str:
-    """A label without its case, and without the `.0` that a spreadsheet gives a whole number."""
-    return re.sub(r"(?<=\d)[.,]0+$", "", text_of(label).casefold())
-
-
-def has_doubtful_comma(cell: object, decimal: str | None) -> bool:
-    """Whether a cell is like 1,250, whose comma may mark decimals or thousands."""
-    pattern = r"-?[1-9]\d{0,2},\d{3}"
-    return isinstance(cell, str) and not decimal and bool(re.fullmatch(pattern, text_of(cell)))
-
-
-def number_in(cell: object, decimal: str | None) -> float:
-    """A cell's number, with 1 for yes or true and 0 for no or false. NaN if it has none."""
-    text = text_of(cell).casefold().replace("−", "-")
-    if isinstance(cell, str):
-        text = text.replace({".": ",", ",": ".", None: "\0"}[decimal], "\0")
-        text = re.sub(r"\0(?=\d{3}\b)", "", text).replace(",", ".")
-    try:
-        found = _BINARY[text] if text in _BINARY else float(text)
-    except ValueError:
-        return math.nan
-    return math.nan if "_" in text else found  # Python would read 1_0 as ten
-
-
-def filled(where: str, cell: object, what: str, most: int = MAX_CHARACTERS) -> str:
-    """The text of a cell that must have one."""
-    text = text_of(cell)
-    if not text or isinstance(cell, list | tuple | dict | bytes):
-        raise LayerclaimsError(f"{where} has no {what}. Fill it in, or delete the row.")
-    if len(text) > most:
-        raise LayerclaimsError(f"{where} has a text of over {most:,} characters. Shorten it.")
-    return text
 
 
 class Column(NamedTuple):
@@ -71,6 +28,8 @@ class Column(NamedTuple):
     key: str
     given: str | int | None
     usual: Sequence[str] = ()
+    position: int | None = None  # from 1, in a file with no header
+    shared: bool = False  # whether `given` may be the name that another file has for it
 
     def places(self, names: Sequence[Any]) -> list[int]:
         """Where it may be. A name that is written exactly so goes before one that is like it."""
@@ -78,7 +37,18 @@ class Column(NamedTuple):
             return [self.given - 1] if self.given <= len(names) else []
         wanted = [plain(name) for name in ([self.given] if self.given else self.usual)]
         alike = [place for place, name in enumerate(names) if plain(name) in wanted]
+        if self.given and self.shared and not alike:
+            return self._replace(given=None).places(names)
         return [place for place in alike if text_of(names[place]) == self.given] or alike
+
+
+def _no_header(path: Path, needed: Sequence[Column], suffix: str) -> LayerclaimsError:
+    wanted = listing(repr(column.given or column.usual[0]) for column in needed)
+    without = "" if suffix in tables.SELF_NAMING else "; or if it has no header, header = false"
+    return LayerclaimsError(
+        f"{path}: no header names {wanted}. Set {listing(column.key for column in needed)} to the "
+        f"names that it has{without}."
+    )
 
 
 @dataclass(frozen=True)
@@ -86,8 +56,9 @@ class Sheet:
     """The rows below a header. A file without one has the names "column 1" and so on."""
 
     path: Path
+    dialect: Dialect
     names: Sequence[Any]
-    rows: Sequence[tables.Row]
+    rows: Sequence[Row]
 
     @classmethod
     def read(
@@ -95,74 +66,88 @@ class Sheet:
         path: Path,
         needed: Sequence[Column],
         dialect: Dialect,
-        limit: Limit = USUAL_LIMIT,
+        limit: Limit = _USUAL_LIMIT,
         *,
         suffix: str | None = None,
         ragged: bool = False,
     ) -> Self:
-        """Read a file whose header has the `needed` columns.
+        """Read a file that has the `needed` columns.
 
         `suffix` gives its type, if its name does not. A `ragged` file's rows may be of any length.
         """
 
-        def is_header(cells: Sequence[Any]) -> bool:
-            return all(column.places(cells) for column in needed)
+        def is_header(names: Sequence[Any]) -> bool:
+            return all(column.places(names) for column in needed)
 
+        suffix = suffix or tables.type_of(path)
+        dialect = replace(dialect, header=dialect.header or suffix in tables.SELF_NAMING)
         rows = tables.read(
-            path,
-            suffix or path.suffix,
-            is_header if dialect.header else lambda cells: len(cells) >= len(needed),
-            delimiter=dialect.delimiter,
-            quotes=dialect.quotes,
-            sheet=dialect.sheet,
-            limit=limit,
+            path, suffix, is_header if dialect.header else None, len(needed), dialect, limit
         )
-        if not rows:
-            wanted = " and ".join(repr(column.given or column.usual[0]) for column in needed)
-            keys = " and ".join(column.key for column in needed)
-            raise LayerclaimsError(
-                f"{path}: no header names {wanted}. Set {keys} to what the file has, or "
-                "header = false."
-            )
-        top, body = rows[0][1], rows[dialect.header :]
-        if not body:
-            raise LayerclaimsError(f"{path}: has no rows below its header. Add some.")
+        if dialect.header and not (rows and is_header(rows[0][1])):
+            raise _no_header(path, needed, suffix)
+        if not (body := rows[dialect.header :]):
+            raise LayerclaimsError(f"{path}: has no rows of data. Add some.")
         if len(body) > limit.rows:
             raise tables.too_many_rows(path, limit.rows)
-        for number, cells in body:
-            if not ragged and any(map(text_of, cells[len(top) :])):
+        names = rows[0][1]
+        if not dialect.header:
+            by_name = (c._replace(given=None) if isinstance(c.given, int) else c for c in needed)
+            if all(column.places(names) for column in by_name):
                 raise LayerclaimsError(
-                    f"{path}: row {number} has {len(cells)} fields, not {len(top)}. Put quotation "
-                    "marks around a sentence or a score that holds the delimiter."
+                    f"{path}: row {rows[0][0]} is a header. Remove header = false. To set it "
+                    'for one file of several, write queries = { file = "…", header = false }.'
                 )
-        return cls(
-            path, top if dialect.header else [f"column {i + 1}" for i in range(len(top))], body
-        )
+            width = Counter(len(own) for _, own in body).most_common(1)[0][0]
+            names = [f"column {place + 1}" for place in range(max(width, len(needed)))]
+        sheet = cls(path, dialect, names, body)
+        sheet._check_rows(ragged)
+        return sheet
+
+    def _check_rows(self, ragged: bool) -> None:
+        header = sorted(filter(None, map(plain, self.names))) if self.dialect.header else []
+        for number, own in self.rows:
+            if not ragged and any(map(text_of, own[len(self.names) :])):
+                raise LayerclaimsError(
+                    f"{self.path}: row {number} has {len(own)} fields, not {len(self.names)}. Put "
+                    "quotation marks around a text that holds the delimiter, or delete the row."
+                )
+            if header[1:] and plain(str(own[0] or "")[:100]) in (*header, ""):
+                if sorted(filter(None, map(plain, own))) == header:
+                    raise LayerclaimsError(
+                        f"{self.path}: row {number} repeats the header, as when two files are "
+                        "joined. Check that their columns are in one order, and delete the row."
+                    )
+
+    def places(self, column: Column) -> list[int]:
+        if column.position and not self.dialect.header and not isinstance(column.given, int):
+            column = column._replace(given=column.position)
+        return column.places(self.names)
 
     def place(self, column: Column) -> int:
-        places = column.places(self.names)
+        places = self.places(column)
         if not places and isinstance(column.given, str):
             cause = unknown("column", column.given, map(text_of, self.names))
             raise LayerclaimsError(f"{self.path}: {column.key}: {cause:.400}.")
         if len(places) != 1:
-            names = ", ".join(
-                repr(text_of(self.names[i])) for i in places or range(len(self.names))
+            options = (
+                f"{text_of(self.names[i])!r} ({i + 1})" for i in places or range(len(self.names))
             )
             raise LayerclaimsError(
-                f"{self.path}: which of {names:.300} is the column for {column.key}? "
-                f"Set {column.key} to its name or position."
+                f"{self.path}: which of {', '.join(options):.300} is the column for {column.key}? "
+                f"Set {column.key} to its position."
             )
         return places[0]
 
     def has(self, column: Column) -> bool:
         """Whether a column that may be left out is there, or was asked for."""
-        return bool(column.given or column.places(self.names))
+        return bool(column.given or self.places(column))
 
-    def cells(self, column: Column) -> Iterator[tuple[str, Any]]:
-        """Each row's name in an error, and its cell."""
+    def cells(self, column: Column) -> Cells:
         place, file = self.place(column), str(self.path)
-        for number, cells in self.rows:
-            yield f"{file}: row {number}", cells[place] if place < len(cells) else None
+        return [
+            (f"{file}: row {n}", own[place] if place < len(own) else None) for n, own in self.rows
+        ]
 
     def only(self, numbers: Sequence[int]) -> Self:
         """The rows of these numbers, in this order."""
@@ -170,4 +155,11 @@ class Sheet:
         return replace(self, rows=[(number, by_number[number]) for number in numbers])
 
     def texts(self, column: Column, what: str, most: int = MAX_CHARACTERS) -> list[str]:
+        """As they are written."""
         return [filled(where, cell, what, most) for where, cell in self.cells(column)]
+
+    def ids(self, column: Column, what: str) -> list[str]:
+        return [text.strip() for text in self.texts(column, what)]
+
+    def classes(self, column: Column, what: str) -> list[str]:
+        return cells.names(self.cells(column), what, self.dialect.case, self.dialect.missing)

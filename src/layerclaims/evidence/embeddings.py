@@ -11,21 +11,21 @@ from numpy.typing import NDArray
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import states
-from layerclaims.evidence.columns import Column, Dialect, Sheet
+from layerclaims.evidence.cells import id_key, text_of, written
+from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.evidence.states import States, Stimulus
-from layerclaims.evidence.tables import Limit, text_of
+from layerclaims.evidence.tables import Dialect, Limit
 
-TABLES = (".jsonl", ".ndjson", ".parquet")
 _IN_A_TABLE = Limit(100_000, 1_000_000_000)  # as each number is then an object for a while
 _KEYS = Limit(2_000_000, 1_000_000_000)
 _ID, _TEXT = Column("the key", None, ("id",)), Column("the key", None, ("text",))
 _EMBEDDING = Column("the embedding", None, ("embedding", "embeddings", "vector"))
-_FAR = 0.15  # of bytes beyond ±96. Packed bits have a quarter there, and quantised numbers few
 Decode = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 class Integers(StrEnum):
     VALUES = "values"
+    OFFSET = "offset"  # each value has had 128 added
     BITS = "bits"
 
 
@@ -40,18 +40,21 @@ class Keys(NamedTuple):
         if not by_id and not sheet.has(_TEXT):
             wanted = "id or text" if ids else "text"
             raise LayerclaimsError(f"{path}: has no column {wanted}. Add one.")
-        return cls(by_id, sheet.texts(_ID if by_id else _TEXT, "key", _KEYS.bytes))
+        return cls(
+            by_id, sheet.ids(_ID, "id") if by_id else sheet.texts(_TEXT, "text", _KEYS.bytes)
+        )
 
     def spellings(self, stimulus: Stimulus) -> list[str]:
         """What a stimulus's key may be, the most exact first."""
         if self.by_id:
             return [str(stimulus.id), str(stimulus.id).partition(f"{stimulus.role}:")[2]]
-        return [text_of((stimulus.prompt or "") + stimulus.text), stimulus.text]
+        texts = [written((stimulus.prompt or "") + stimulus.text), stimulus.text]
+        return [*texts, *map(text_of, texts)]
 
 
 def _from_table(path: Path, ids: bool) -> tuple[NDArray[Any], Keys]:
     sheet = Sheet.read(path, [_EMBEDDING], Dialect(), _IN_A_TABLE)
-    cells = list(sheet.cells(_EMBEDDING))
+    cells = sheet.cells(_EMBEDDING)
     for where, cell in cells:
         is_list = isinstance(cell, list) and len(cell) == len(cells[0][1])
         if not is_list or not set(map(type, cell)) <= {int, float}:
@@ -66,7 +69,8 @@ def _beside(path: Path, ids: bool) -> Keys | None:
             for name in (name for name in states.KEYS[not ids :] if name in archive.files):
                 found = archive[name]
                 texts = np.char.decode(found) if found.dtype.kind == "S" else found
-                return Keys(name == "ids", list(map(text_of, texts.ravel().tolist())))
+                read = text_of if name == "ids" else written
+                return Keys(name == "ids", list(map(read, texts.ravel().tolist())))
     return None
 
 
@@ -86,6 +90,8 @@ def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulu
             raise LayerclaimsError(
                 f"{path}: rows {first + 1} and {row + 1} share the {what} {name!r:.80}. {remedy}"
             )
+    for name, row in list(places.items()):
+        places.setdefault(id_key(name) if keys.by_id else name.strip(), row)
     found, takers = np.empty(len(stimuli), int), np.full(len(array), -1)
     for place, each in enumerate(stimuli):
         spellings = keys.spellings(each)
@@ -104,32 +110,32 @@ def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulu
 
 def _decoder(path: Path, array: NDArray[Any], integers: Integers | None) -> tuple[Decode, str]:
     """What makes vectors of the stored rows, and the name of their precision."""
-    if array.dtype.kind not in "fiub":
+    if array.dtype.kind not in "fiu":
         raise LayerclaimsError(f"{path}: holds {array.dtype}. Save floats, int8 or packed bits.")
-    some = array[:: len(array) // 10_000 + 1].astype(float)
-    low, high = (
-        (float(array.min()), float(array.max()))
-        if np.all(some == some.round())
-        else (-np.inf, np.inf)
-    )
-    if (low, high) == (0, 1) and integers is not Integers.BITS:  # bits that were never packed
-        return lambda rows: 2.0 * rows - 1, "binary"
-    shift = 128 if array.dtype == np.int8 or low < 0 else 0  # which makes them unsigned
-    if low + shift < 0 or high + shift > 255:
-        if integers:
-            raise LayerclaimsError(f"{path}: does not hold bytes. Drop --integers.")
+    if array.dtype.kind == "f" and not integers:
         return lambda rows: rows, array.dtype.name
+    shift = 128 if array.dtype == np.int8 or array.min() < 0 else 0  # which makes them unsigned
+    are_bytes = int(array.min()) + shift >= 0 and int(array.max()) + shift <= 255
+    if integers in (Integers.BITS, Integers.OFFSET) and not are_bytes:
+        raise LayerclaimsError(f"{path}: does not hold bytes. Drop --integers.")
     if integers is Integers.BITS:
         return (
             lambda rows: 2.0 * np.unpackbits((rows.astype(int) + shift).astype(np.uint8), 1) - 1,
             "binary",
         )
-    if not integers and (not shift or np.mean(np.abs(some) > 96) > _FAR):
+    if integers is Integers.OFFSET:
+        return lambda rows: rows.astype(int) - 128, "int8"
+    if array.dtype == np.uint8:
         raise LayerclaimsError(
-            f"{path}: its bytes may be packed bits. Pass --integers bits if each holds eight "
-            "dimensions, or --integers values if each holds one."
+            f"{path}: holds unsigned bytes. Pass --integers bits if each holds eight dimensions, "
+            "or --integers offset if each is a value plus 128. Save plain counts as floats."
         )
-    return lambda rows: rows.astype(int) + shift - 128, "int8"
+    if are_bytes and not integers:
+        raise LayerclaimsError(
+            f"{path}: holds bytes. Pass --integers values if each is one dimension, --integers "
+            "offset if it is that plus 128, or --integers bits if each holds eight."
+        )
+    return lambda rows: rows, "int8" if are_bytes else array.dtype.name
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,18 @@
 """Sentence pairs out of a table. Every row becomes a pair, or an error that names it."""
 
 import hashlib
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.columns import (
-    Column,
-    Dialect,
-    Sheet,
-    filled,
-    has_doubtful_comma,
-    label_key,
-    number_in,
-)
-from layerclaims.evidence.tables import text_of
+from layerclaims.evidence.cells import MISSING, id_key, label_key, numbers, text_of
+from layerclaims.evidence.columns import Column, Sheet
+from layerclaims.evidence.tables import Dialect
 
 _SIDES = ("sentence", "sent", "text", "question", "s")
 _POSITIONS = {"first": 1, "second": 2, "score": 3}  # in a file with no header
@@ -40,6 +34,9 @@ class Pair(NamedTuple):
     label: str | None
     row: int
 
+    def trimmed(self) -> "Pair":
+        return self._replace(first=self.first.strip(), second=self.second.strip())
+
 
 @dataclass(frozen=True)
 class Layout(Dialect):
@@ -51,12 +48,12 @@ class Layout(Dialect):
     skip_unscored: bool = False
     scored: bool = True
 
+    def key(self, label: object) -> str:
+        return id_key(text_of(label)) if self.case == "keep" else label_key(label)
+
 
 def _column(role: str, layout: Layout) -> Column:
-    given = layout.columns.get(role)
-    if not layout.header and not isinstance(given, int):
-        given = _POSITIONS.get(role, given)
-    return Column(f"columns.{role}", given, _USUAL[role])
+    return Column(f"columns.{role}", layout.columns.get(role), _USUAL[role], _POSITIONS.get(role))
 
 
 def open_sheet(path: Path, layout: Layout, suffix: str | None = None) -> Sheet:
@@ -68,9 +65,7 @@ def open_sheet(path: Path, layout: Layout, suffix: str | None = None) -> Sheet:
 def _places(sheet: Sheet, layout: Layout) -> dict[str, int]:
     """The column of each role that the file has, or that was asked for."""
     found = {
-        role: sheet.place(column)
-        for role in _USUAL
-        if (column := _column(role, layout)).places(sheet.names) or layout.columns.get(role)
+        role: sheet.place(column) for role in _USUAL if sheet.has(column := _column(role, layout))
     }
     by_label = layout.labels or (layout.columns.get("label") and not layout.columns.get("score"))
     if "label" in found and (by_label or "score" not in found):
@@ -84,58 +79,82 @@ def _places(sheet: Sheet, layout: Layout) -> dict[str, int]:
     return found
 
 
-def _score(where: str, cell: object, layout: Layout) -> float:
-    text = text_of(cell)
-    if not text:
-        raise LayerclaimsError(f"{where} has no score. Fill it in, or set skip_unscored = true.")
-    if layout.labels:
-        scores = {label_key(name): score for name, score in layout.labels.items()}
-        if label_key(text) not in scores:
+def _labelled(sheet: Sheet, column: Column, labels: Mapping[str, float]) -> Iterator[float]:
+    """A label that `labels` spells exactly so goes before one that differs in case."""
+    scores = {label_key(name): score for name, score in labels.items()} | dict(labels)
+    low, high = min(scores.values()), max(scores.values())
+    for (where, _), text in zip(sheet.cells(column), sheet.ids(column, "label"), strict=True):
+        if (score := scores.get(text, scores.get(label_key(text)))) is None:
             raise LayerclaimsError(f"{where} has the label {text!r:.60}. Add it to labels.")
-        low, high = min(scores.values()), max(scores.values())
-        return (scores[label_key(text)] - low) / (high - low)
-    low, high = layout.score_range or (0, 5)
-    if has_doubtful_comma(cell, layout.decimal):
-        if low <= float(text.replace(",", "")) <= high:
+        yield (score - low) / (high - low)
+
+
+def _scores(sheet: Sheet, column: Column, layout: Layout) -> Iterator[float]:
+    (low, high), cells = layout.score_range or (0, 5), sheet.cells(column)
+    found = numbers(cells, layout.decimal, largest=max(-low, high))
+    for (where, cell), score in zip(cells, found, strict=True):
+        if math.isnan(score):
             raise LayerclaimsError(
-                f"{where} has the score {text!r}, whose comma may mark decimals or thousands. "
-                'Set decimal = "," or decimal = ".".'
+                f"{where} has the score {text_of(cell)!r:.60}, which is not a number. Correct it, "
+                "or give each label a score, as in labels = { same = 1, different = 0 }."
             )
-    if math.isnan(score := number_in(cell, layout.decimal)):
-        raise LayerclaimsError(
-            f"{where} has the score {text!r:.60}, which is not a number. Correct it, or give "
-            "each label a score, as in labels = { same = 1, different = 0 }."
-        )
-    if not low <= score <= high:
-        raise LayerclaimsError(
-            f"{where} has the score {text}, outside {low:g} to {high:g}. "
-            "Correct it, or set score_range."
-        )
-    return round((score - low) / (high - low), 6)
+        if not low <= score <= high:
+            raise LayerclaimsError(
+                f"{where} has the score {text_of(cell)}, outside {low:g} to {high:g}. "
+                "Correct it, or set score_range."
+            )
+        yield round((score - low) / (high - low), 6)
 
 
-def _place(pair: Pair) -> tuple[str, float, str]:
-    both = f"{pair.first}\t{pair.second}".encode(errors="replace")
-    return hashlib.sha256(both).hexdigest(), pair.score or 0, pair.label or ""
+def _with_scores(sheet: Sheet, column: Column, layout: Layout) -> Sheet:
+    """The rows that have a score, which must be all unless the user says otherwise."""
+    missing = {"", *(MISSING if layout.missing is None else layout.missing)} - set(
+        layout.labels or ()
+    )
+    kept = []
+    for (number, _), (where, cell) in zip(sheet.rows, sheet.cells(column), strict=True):
+        if text_of(cell) not in missing:
+            kept.append(number)
+        elif not layout.skip_unscored:
+            raise LayerclaimsError(
+                f"{where} has no score. Fill it in, or set skip_unscored = true."
+            )
+    if not kept:
+        raise LayerclaimsError(f"{sheet.path}: no row has a score. Check columns.score.")
+    return sheet.only(kept)
+
+
+def _place(pair: Pair) -> tuple[str, float, str, str]:
+    both = "\t".join(pair.trimmed()[:2]).encode()
+    rest = pair.score or 0, pair.label or "", pair.first + pair.second
+    return hashlib.sha256(both).hexdigest(), *rest
 
 
 def pairs_in(sheet: Sheet, layout: Layout) -> list[Pair]:
     """Ordered by the SHA-256 of their sentences, so that the order of the rows does not count."""
-    places, pairs = _places(sheet, layout), []
-    for number, cells in sheet.rows:
-        where = f"{sheet.path}: row {number}"
-        cell = {role: cells[i] if i < len(cells) else None for role, i in places.items()}
-        first, second = (
-            filled(where, cell[role], f"{role} sentence") for role in ("first", "second")
+    columns = {role: Column(role, place + 1) for role, place in _places(sheet, layout).items()}
+    rows, sides = [number for number, _ in sheet.rows], ("first", "second")
+    both = (sheet.texts(columns[role], f"{role} sentence") for role in sides)
+    texts = {row: (first, second) for row, first, second in zip(rows, *both, strict=True)}
+    scores: Iterator[float | None] = itertools.repeat(None)
+    if score := columns.get("score"):
+        sheet = _with_scores(sheet, score, layout)
+        scores = (
+            _labelled(sheet, score, layout.labels)
+            if layout.labels
+            else _scores(sheet, score, layout)
         )
-        if layout.skip_unscored and "score" in cell and not text_of(cell["score"]):
-            continue
-        score = _score(where, cell["score"], layout) if "score" in cell else None
-        label = label_key(cell["label"]) if "label" in cell else None
-        pairs.append(Pair(first, second, score, label, number))
-    if not pairs:
-        raise LayerclaimsError(f"{sheet.path}: no row has a score. Check columns.score.")
+    labels: Iterator[str | None] = itertools.repeat(None)
+    if label := columns.get("label"):
+        labels = (layout.key(cell) for _, cell in sheet.cells(label))
+    pairs = (Pair(*texts[n], next(scores), next(labels), n) for n, _ in sheet.rows)
     return sorted(pairs, key=_place)
+
+
+def check_labels(sheet: Sheet, layout: Layout) -> None:
+    """Refuse a slip in the labels, where they choose the pairs."""
+    if sheet.has(column := _column("label", layout)):
+        sheet.classes(column, "label")
 
 
 def read(path: Path, layout: Layout, suffix: str | None = None) -> list[Pair]:
@@ -155,4 +174,4 @@ def other_columns(sheet: Sheet, layout: Layout) -> dict[str, list[Any]]:
 
 def fingerprint(pairs: Sequence[Pair], *, labels: bool = False) -> str:
     """A digest of the sentences and scores, whatever file they came in."""
-    return digest([pair[: 4 if labels else 3] for pair in pairs])
+    return digest([pair.trimmed()[: 4 if labels else 3] for pair in pairs])

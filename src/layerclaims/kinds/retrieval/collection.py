@@ -1,5 +1,6 @@
 """Documents, queries and judgements, in an order that does not depend on their files'."""
 
+import functools
 import hashlib
 import itertools
 import json
@@ -22,6 +23,11 @@ class Entry(NamedTuple):
     row: int
     group: str = ""
     segment: str = ""
+
+    @property
+    def name(self) -> str:
+        """Its id; or its row, where its text stands for one."""
+        return f"row {self.row}" if self.id == self.text.strip() else self.id
 
 
 class Judged(NamedTuple):
@@ -64,17 +70,16 @@ class Collection:
         queries: Sequence[Entry],
         grades: Mapping[tuple[str, str], float],
         files: tuple[str, str],
+        asked: int,
     ) -> Self:
-        """`grades` are by the query's id and the document's."""
+        """`grades` are by the query's id and the document's. The file has `asked` queries."""
         judged = {query for query, _ in grades}
         answered = {query for (query, _), grade in grades.items() if grade > 0}
         counts = {
-            "no judgement": len(queries) - len(judged),
+            "no judgement": asked - len(judged),
             "no relevant document": len(judged) - len(answered),
         }
-        left_out = [
-            f"{n:,} of {len(queries):,} queries have {why}" for why, n in counts.items() if n
-        ]
+        left_out = [f"{n:,} of {asked:,} queries have {why}" for why, n in counts.items() if n]
         kept = sorted(query for query in queries if query.id in answered)
         ordered, named = sorted(documents, reverse=True), {document for _, document in grades}
         owners = {query.id: place for place, query in enumerate(kept)}
@@ -91,8 +96,21 @@ class Collection:
     def relevant(self) -> Judged:
         return self.judged.where(self.judged.grades > 0)
 
+    @functools.cached_property
+    def own(self) -> Array:
+        """For each query, the document that is the query itself, unless it is relevant; or -1."""
+        asked, found = {q.id: i for i, q in enumerate(self.queries)}, np.full(len(self.queries), -1)
+        for place, each in enumerate(self.documents):
+            if each.id in asked and each.text.strip().endswith(
+                self.queries[asked[each.id]].text.strip()
+            ):
+                found[asked[each.id]] = place
+        owners, documents, _ = self.relevant
+        found[owners[found[owners] == documents]] = -1
+        return found
+
     def digest(self) -> str:
-        texts = (each[:2] for each in itertools.chain(self.documents, self.queries))
+        texts = ((e.id, e.text.strip()) for e in itertools.chain(self.documents, self.queries))
         return fingerprint(itertools.chain(texts, np.column_stack(self.judged).tolist()))
 
     def with_negatives(self, count: int) -> Self:
@@ -100,7 +118,7 @@ class Collection:
         texts = ([each.text for each in side] for side in (self.queries, self.documents))
         relevant, found = self.relevant, []
         for query, scores in enumerate(ranking.bm25(*texts)):
-            own = relevant.documents[relevant.owners == query]
+            own = np.append(relevant.documents[relevant.owners == query], self.own[query])
             order = np.argsort(-scores.round(9), kind="stable")[: count + len(own)]
             found.append([*order[~np.isin(order, own)], *[-1] * count][:count])
         return replace(self, negatives=np.array(found))

@@ -24,10 +24,12 @@ class Corpus:
     def parse(self, path: Path) -> Collection:
         spec = RetrievalSet(folder=self.name)
         if path.is_dir():
-            found = reading.from_files(reading.in_folder(path, spec.split), spec)
-            return replace(found, files=(f"{self.name}'s documents", f"{self.name}'s queries"))
+            found = reading.from_files(reading.in_folder(path, spec), spec)
+            queries = [each._replace(text=each.text.strip()) for each in found.queries]  # as pinned
+            names = f"{self.name}'s documents", f"{self.name}'s queries"
+            return replace(found, queries=queries, files=names)
         with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
-            for member in reading.in_folder(Path(self.name), spec.split):
+            for member, _ in reading.in_folder(Path(self.name), spec):
                 archive.extract(member.as_posix(), folder)
             return self.parse(Path(folder, self.name))
 

@@ -2,14 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from layerclaims._words import listing
 from layerclaims.kinds.sets import ColumnName, FileSet, SetName, SetRegistration
 from layerclaims.registration.base import Count, Section
 from layerclaims.registration.layers import Layers, Position
 from layerclaims.registration.schema import Analysis, Stimuli
-from layerclaims.stats.quantising import Precision
+from layerclaims.stats.quantising import Int8, Precision
 
 _FOR_A_CORPUS = {"corpus", "sample", "hard_negatives"}
 
@@ -23,15 +23,27 @@ class RetrievalColumns(Section):
     relevance: ColumnName | None = None
 
 
+class DataFile(FileSet):
+    """One of a set's three files, with settings of its own in place of the set's."""
+
+    file: str
+
+
+File = Annotated[
+    Annotated[str, Tag("<name>")] | Annotated[DataFile, Tag("<table>")],
+    Discriminator(lambda given: "<name>" if isinstance(given, str) else "<table>"),
+]
+
+
 class RetrievalSet(FileSet):
     """Documents, queries and judgements, from one of four kinds of source."""
 
     corpus: Literal["scifact"] | None = None
     folder: str | None = None
     split: SetName = "test"
-    documents: str | None = None
-    queries: str | None = None
-    judgements: str | None = None
+    documents: File | None = None
+    queries: File | None = None
+    judgements: File | None = None
     file: str | None = None
     # How to read them.
     columns: RetrievalColumns = RetrievalColumns()
@@ -64,7 +76,9 @@ class RetrievalSet(FileSet):
 
     @property
     def source(self) -> str:
-        files = listing([self.documents, self.queries, self.judgements])
+        files = listing(
+            getattr(f, "file", f) for f in (self.documents, self.queries, self.judgements)
+        )
         return self.corpus or self.folder or self.file or files
 
 
@@ -86,6 +100,7 @@ class RetrievalStimuli(Stimuli):
     layers: Layers = "last"
     widths: tuple[Count, ...] = ()
     precisions: tuple[Precision, ...] = ("float32",)
+    int8: Int8 = "decoded"
     rescore: Annotated[int, Field(ge=1, le=20)] | None = None
     depth: Annotated[int, Field(ge=10, le=1000)] = 100
     views: dict[SetName, View] = {}

@@ -4,17 +4,16 @@ import functools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
 from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.columns import Column, Sheet, has_doubtful_comma, number_in
-from layerclaims.evidence.tables import text_of
+from layerclaims.evidence.cells import Cells, filled, id_key, label_key, numbers, text_of, written
+from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.kinds import sets
 from layerclaims.kinds.texts import spans
 from layerclaims.kinds.texts.schema import TextSet
@@ -28,28 +27,20 @@ _USUAL = ("text", "sentence", "statement", "prompt")
 _STAYS_TEXT = re.compile(r"0\d.*|\d{16,}|yes|no", re.IGNORECASE)  # such as the id 007
 
 
-def typed(cells: Sequence[Any], decimal: str | None) -> list[Any]:
+def typed(cells: Cells, decimal: str | None) -> list[Any]:
     """A column as numbers if it all is, and otherwise as text. An empty cell is None."""
-    texts = [text_of(cell) for cell in cells]
-    if any("," in t and not has_doubtful_comma(t, decimal) for t in texts):
-        decimal = decimal or ","
-    numbers: list[float | None] = []
-    for cell, text in zip(cells, texts, strict=True):
-        number = number_in(cell, decimal) if text else 0.0
-        if (
-            not math.isfinite(number)
-            or _STAYS_TEXT.fullmatch(text)
-            or has_doubtful_comma(cell, decimal)
-        ):
-            return [each or None for each in texts]
-        numbers.append((int(number) if number.is_integer() else number) if text else None)
-    return numbers
+    texts = [text_of(cell) or None for _, cell in cells]
+    with suppress(LayerclaimsError):  # which `Rows.labels` reports, if the column is used
+        both = list(zip(texts, numbers(cells, decimal), strict=True))
+        if all(math.isfinite(n) and not _STAYS_TEXT.fullmatch(text) for text, n in both if text):
+            return [text and (int(n) if n.is_integer() else n) for text, n in both]
+    return texts
 
 
 def _spans(sheet: Sheet, spec: TextSet, text: Column) -> Sequence[Span | None]:
     words: Sequence[Any] = [None] * len(sheet.rows)
     if spec.target:
-        words = sheet.texts(Column("target", spec.target), "target")
+        words = sheet.ids(Column("target", spec.target), "target")
     rows = zip(sheet.cells(text), words, strict=True)
     if spec.span:
         ends = zip(
@@ -58,15 +49,15 @@ def _spans(sheet: Sheet, spec: TextSet, text: Column) -> Sequence[Span | None]:
         return [
             spans.of_characters(*cell, own, w) for (cell, w), own in zip(rows, ends, strict=True)
         ]
-    return [word and spans.of_word(where, text_of(cell), word) for (where, cell), word in rows]
+    return [word and spans.of_word(where, written(cell), word) for (where, cell), word in rows]
 
 
 def _columns(sheet: Sheet, spec: TextSet, text: Column) -> list[list[Any]]:
     """Every column. Those of the texts and their targets stay text, whatever they hold."""
     places = range(1, len(sheet.names) + 1)
-    found = [typed([cell for _, cell in sheet.cells(Column("", p))], spec.decimal) for p in places]
+    found = [typed(sheet.cells(Column("", p)), spec.decimal) for p in places]
     for column in (text, Column("target", spec.target)) if spec.target else (text,):
-        found[sheet.place(column)] = sheet.texts(column, column.key)
+        found[sheet.place(column)] = sheet.ids(column, column.key)
     return found
 
 
@@ -79,33 +70,40 @@ def _named(sheet: Sheet, columns: Sequence[list[Any]]) -> dict[str, list[Any]]:
     return found
 
 
+def _trimmed(text: str, span: Span | None) -> tuple[str, Span | None]:
+    lead = len(text) - len(text.lstrip())
+    return text.strip(), span and (span[0] - lead, span[1] - lead)
+
+
 class Rows:
     """One set. Every list and array here is in the order of the fixtures.
 
     Attributes
     ----------
     texts, spans, numbers : Each row's text, its target's characters, and its number in the file.
+    trimmed : Its text and span without any spaces around the text, as digests and groups see it.
     file_order : The index that puts the rows back in the file's order.
     """
 
     def __init__(self, path: Path, spec: TextSet) -> None:
         self.path, self.spec = path, spec
-        text = Column("text", spec.text or (None if spec.header else 1), _USUAL)
+        text = Column("text", spec.text, _USUAL, position=1)
         sheet = Sheet.read(path, [text], spec.dialect)
         texts, found = sheet.texts(text, "text"), _spans(sheet, spec, text)
         if len(texts) < 2:
             raise LayerclaimsError(f"{path}: has one row, and no statistic is of one. Add more.")
         columns = _columns(sheet, spec, text)
         named = _named(sheet, columns)
-        keys = [digest(each) for each in zip(texts, found, strict=True)]
+        keys = [digest(_trimmed(*each)) for each in zip(texts, found, strict=True)]
         content = [digest(row) for row in zip(*(named[n] for n in sorted(named)), strict=True)]
-        order = sorted(range(len(texts)), key=lambda row: (keys[row], content[row]))
-        self.sheet = replace(sheet, rows=[sheet.rows[row] for row in order])
+        order = sorted(range(len(texts)), key=lambda row: (keys[row], content[row], texts[row]))
+        self._sheet, self._order = sheet, order
         self.texts, self.spans = [texts[row] for row in order], [found[row] for row in order]
-        self.numbers = [number for number, _ in self.sheet.rows]
-        self.file_order, self._named = np.argsort(order), named
-        self._columns = [[column[row] for row in order] for column in columns]
+        self.trimmed = list(map(_trimmed, self.texts, self.spans))
+        self.numbers, self.file_order = [sheet.rows[row][0] for row in order], np.argsort(order)
+        self._columns, self._named = columns, named
         self.digest = digest([sorted(named), [(keys[row], content[row]) for row in order]])
+        columns[sheet.place(text)][:] = texts  # as the user gets them
 
     @functools.cached_property
     def digest_in_order(self) -> str:
@@ -117,14 +115,32 @@ class Rows:
     def where(self, row: int) -> str:
         return f"{self.path}: row {self.numbers[row]}"
 
+    def has(self, given: str | int) -> bool:
+        return bool(self._sheet.places(Column("", given)))
+
     def column(self, key: str, given: str | int) -> list[Any]:
         """A column that must be filled in, as the registration's `key` names it."""
-        values = self._columns[self.sheet.place(Column(key, given))]
-        if empty := [self.numbers[row] for row, value in enumerate(values) if value is None]:
+        for where, cell in self._sheet.cells(Column(key, given)):
+            filled(where, cell, key)
+        values = self._columns[self._sheet.place(Column(key, given))]
+        return [values[row] for row in self._order]
+
+    def labels(self, key: str, given: str | int) -> list[Any]:
+        """A column of numbers, or of the names of classes. A slip in either is refused."""
+        if not isinstance((found := self.column(key, given))[0], str):
+            return found
+        names = self._sheet.classes(Column(key, given), key)
+        cells = self._sheet.cells(Column(key, given))
+        read = zip(cells, numbers(cells, self.spec.decimal), strict=True)
+        words = [cell for cell, n in read if math.isnan(n) or label_key(cell[1]) in ("yes", "no")]
+        if 0 < len(words) < len(found) / 2:
             raise LayerclaimsError(
-                f"{self.path}: row {min(empty)} has no {key}. Fill it in, or delete the row."
+                f"{words[0][0]} has the {key} {text_of(words[0][1])!r:.60}, among numbers. Correct "
+                "it, or delete the row; if it is a class, name every class in words."
             )
-        return values
+        return [
+            (id_key if self.spec.case == "keep" else label_key)(names[row]) for row in self._order
+        ]
 
     @functools.cached_property
     def words(self) -> list[str] | None:
@@ -141,7 +157,7 @@ class Rows:
     @functools.cached_property
     def contexts(self) -> Array:
         """Each row's text, by number."""
-        return np.asarray(sets.numbered(self.texts))
+        return np.asarray(sets.numbered([text for text, _ in self.trimmed]))
 
     @functools.cached_property
     def groups(self) -> list[Any]:
@@ -150,17 +166,8 @@ class Rows:
         Each row gets the least of its groups' names, or its text if the set has no groups.
         """
         if self.spec.group is None:
-            return list(self.texts)
-        names = sorted(set(given := self.column("group", self.spec.group)))
-        places, firsts = {name: place for place, name in enumerate(names)}, dict[str, int]()
-        own = [places[name] for name in given]
-        linked = [
-            firsts.setdefault(text, place) for text, place in zip(self.texts, own, strict=True)
-        ]
-        links = coo_array((np.ones(len(own)), (own, linked)), shape=(len(names), len(names)))
-        component = csgraph.connected_components(links, directed=False)[1]
-        least = np.unique(component, return_index=True)[1]
-        return [names[place] for place in least[component[own]]]
+            return [text for text, _ in self.trimmed]
+        return sets.linked(self.column("group", self.spec.group), self.texts)
 
     @functools.cached_property
     def units(self) -> Array:

@@ -4,8 +4,8 @@ import re
 import unicodedata
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.columns import number_in
-from layerclaims.evidence.tables import text_of
+from layerclaims.evidence import cells
+from layerclaims.evidence.cells import number_in, text_of
 
 Span = tuple[int, int]
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
@@ -42,15 +42,15 @@ def of_word(where: str, text: str, word: str) -> Span:
 
 
 def of_characters(where: str, cell: object, ends: tuple[object, object], word: str | None) -> Span:
-    """A span of a cell as it was written, moved to fit the cell's trimmed and normalised text."""
-    written, (start, end) = str(cell), (number_in(each, None) for each in ends)
+    """A span of a cell as it was written, moved to fit the cell's normalised text."""
+    written, (start, end) = str(cell), (number_in(each) for each in ends)
     if not (0 <= start < end <= len(written) and start.is_integer() and end.is_integer()):
         raise LayerclaimsError(
             f"{where} has the span {text_of(ends[0])!r:.20} to {text_of(ends[1])!r:.20}, in a text "
             f"of {len(written)} characters. Count from 0, and end just past the last character."
         )
     spanned = text_of(written[int(start) : int(end)])
-    stop = len(text_of(written[: int(end)]))
+    stop = len(cells.written(written[: int(end)]).rstrip())
     if not spanned or word not in (None, spanned):
         raise LayerclaimsError(
             f"{where} has a span that holds {spanned!r:.60}, and not its target. Count from 0, "
