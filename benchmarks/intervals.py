@@ -33,7 +33,7 @@ SCENARIOS = {
     "both": (True, True),
 }
 COMMON = """
-format = 1
+format = 2
 title = "Simulated"
 cohorts.all.models = ["a", "b"]
 claims.none = { statement = "s", status = "post hoc", criterion = { above = 0 } }

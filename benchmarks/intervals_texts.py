@@ -212,7 +212,8 @@ def options(root, rng, each):
     moves = rng.random((40, group[-1] + 1))[:, group] < 0.3
     changes = moves * (rng.uniform(-0.5, 0.5, (40, ROWS)) - 0.02 / 0.3)
     sample = Sample(("queries",), "", ROWS, 1000, int(rng.integers(1000)), groups=group)
-    alone = [sample.mean_change(own) for own in changes]
+    means = (functools.partial(resampling.mean, own) for own in changes)
+    alone = [sample.estimate(mean, limits=(-1, 1)) for mean in means]
     return {
         "a change in nDCG": holds(alone[0], -0.02),
         "false positive: any of 40 options, each alone": any(one.low > -0.02 for one in alone),

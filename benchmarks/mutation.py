@@ -33,7 +33,7 @@ CRITERIA = [
 ESTIMATE = ["tests/properties/test_estimate.py"]
 TESTS = {
     **{p: [f"tests/properties/test_{p.name}"] for p in sorted(SOURCE.glob("stats/[!_]*.py"))},
-    SOURCE / "stats/alignment.py": ["tests/properties/test_sample.py"],
+    SOURCE / "stats/intervals.py": ["tests/properties/test_sample.py", "tests/verdicts"],
     SOURCE / "stats/origins.py": ["tests/properties/test_sample.py"],
     SOURCE / "stats/arrays.py": ESTIMATE,
     SOURCE / "stats/operations.py": ESTIMATE,

@@ -20,6 +20,23 @@ class StaleEvidence(LayerclaimsError):
     """A fixture is whole, but was made for other stimuli or settings than the registered ones."""
 
 
+class Defect(LayerclaimsError):
+    """Why a result would not be true, and what to do about it. It takes the verdict away.
+
+    Raise it in a test or a statistic, and the cell is undefined.
+    """
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(reason, remedy)
+
+    def __str__(self) -> str:
+        return "Undefined: {}. {}.".format(*self.args)
+
+
+class Remark(str):
+    """A fact about the evidence that leaves every verdict true. Anything else is a Defect."""
+
+
 def unknown(what: str, name: str, allowed: Iterable[str]) -> str:
     """Say that `name` is not allowed, and what is."""
     options = [str(each) for each in allowed]

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -35,21 +37,16 @@ def test_quantile_against_numpy(x, q):
 
 
 @given(draws, st.booleans())
-def test_both_intervals_leave_out_undefined_replicates(x, spoiled):
+def test_an_interval_leaves_out_undefined_replicates(x, spoiled):
     if spoiled:
         x[0, 0] = np.nan
-    se, value = np.nanstd(x, axis=1, ddof=1), np.arange(3.0)
-    plain, centred = Estimate.from_percentiles(value, x), Estimate.from_error(value, x)
-    assert_allclose([plain.low, plain.high], np.nanpercentile(x, [2.5, 97.5], axis=1))
-    assert_allclose([plain.se, centred.se], [se, se])
-    assert_allclose(
-        [centred.low, centred.high], [value - 1.959964 * se, value + 1.959964 * se], atol=1e-6
-    )
-    assert_allclose(centred.draws, x + (value - np.nanmean(x, axis=1))[:, None], atol=1e-12)
+    found = Estimate.from_percentiles(np.arange(3.0), x)
+    assert_allclose([found.low, found.high], np.nanpercentile(x, [2.5, 97.5], axis=1))
+    assert_allclose(found.se, np.nanstd(x, axis=1, ddof=1))
 
 
 def test_one_replicate_has_no_standard_error():
-    assert np.isnan(Estimate.from_error(1, np.ones(1)).se)
+    assert np.isnan(Estimate.from_percentiles(1, np.ones(1)).se)
 
 
 @given(draws)
@@ -125,7 +122,8 @@ def test_an_operation_against_numpy_on_each_replicate(grid, operation):
     replicates = np.array([apply(grid.draws[..., index]) for index in range(200)])
     assert found.shape == np.shape(apply(grid.value))
     assert_allclose(found.value, apply(grid.value))
-    assert_allclose([found.low, found.high], np.percentile(replicates, [2.5, 97.5], axis=0))
+    if not re.search("max|min", operation):  # whose interval allows for the search
+        assert_allclose([found.low, found.high], np.percentile(replicates, [2.5, 97.5], axis=0))
     assert_allclose(found.se, replicates.std(axis=0, ddof=1))
 
 

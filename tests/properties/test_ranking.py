@@ -25,7 +25,7 @@ def test_the_measures_are_trec_evals_with_ties_and_any_grades(seed, k, blocks):
     qrels = {query: own | {names[0]: 1} for query, own in qrels.items()}
     grades = {(query, d): grade for query, own in qrels.items() for d, grade in own.items()}
     sides = ([Entry(name, "", 0) for name in side] for side in (names, "abcd"))
-    found = Collection.of(*sides, grades, ("", ""))
+    found = Collection.of(*sides, grades, ("", ""), 4)
     documents, queries = (
         np.array([vectors[e.id] for e in s]) for s in (found.documents, found.queries)
     )
@@ -75,7 +75,12 @@ def test_codes_are_those_of_sentence_transformers():
     quantize = pytest.importorskip("sentence_transformers").quantize_embeddings
     documents, queries = np.random.default_rng(0).standard_normal((2, 200, 16)).astype(np.float32)
     documents[:, 0] = queries[:5, 1] = 0
-    int8, binary = (Quantiser.calibrated(p, np.split(documents, 4)) for p in ("int8", "binary"))
+    int8, binary, decoded = (
+        Quantiser.calibrated(*how, "cosine", np.split(documents, 4))
+        for how in (("int8", "buckets"), ("binary", "buckets"), ("int8", "decoded"))
+    )
+    half_a_bucket = np.ptp(documents, axis=0) / 510
+    assert (np.abs(decoded.codes(documents) - documents) <= 1.001 * half_a_bucket).all()
     assert np.array_equal(
         int8.codes(queries), quantize(queries, "int8", calibration_embeddings=documents)
     )

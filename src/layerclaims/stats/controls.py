@@ -34,7 +34,6 @@ def bootstrap(
     statistic : Takes one array for each column, and gives a number or an array.
     columns : Arrays with the rows along their first axis, which are resampled together.
     groups : Each row's group, of shape (rows,), if rows were sampled in groups.
-    resamples : Their number.
     rng : Their source, such as ``study.rng()``.
 
     Returns
@@ -90,15 +89,10 @@ def specification_curve(
 ) -> "DataFrame":
     """Compute a statistic under every combination of analysis choices (Simonsohn et al. 2020).
 
-    Parameters
-    ----------
-    statistic : Takes one keyword for each choice, and gives a number or an Estimate of one. A
-        combination for which it raises MissingEvidence is left out, unless all are.
-    choices : The options of each choice.
-
-    Returns
-    -------
-    One row for each combination, with a column for each choice and the column "value".
+    `statistic` takes one keyword for each choice, and gives a number or an Estimate of one. A
+    combination for which it raises MissingEvidence is left out, unless all are. `choices` is the
+    options of each choice. It gives one row for each combination, with a column for each choice and
+    the column "value".
     """
     import pandas as pd
 

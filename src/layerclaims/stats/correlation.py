@@ -1,12 +1,12 @@
 """Correlations and rank statistics. A constant input, or a NaN in it, gives NaN."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import scipy
 from scipy import special
 
+from layerclaims.errors import Defect
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
@@ -39,7 +39,9 @@ def fisher(r: Array, n: int, *, ranked: bool = False) -> Estimate:
     A `ranked` correlation has the larger variance of Bonett and Wright (2000).
     """
     if n <= 3:
-        return Estimate(np.full(np.shape(r), np.nan))
+        return Estimate.undefined(
+            Defect(f"a correlation of {n} points says nothing", "Add more"), np.shape(r)
+        )
     z = np.arctanh(np.clip(r, -1 + 1e-15, 1 - 1e-15))
     reach = Z * np.sqrt((1 + ranked * r**2 / 2) / (n - 3))
     pvalue = special.betainc((n - 2) / 2, 0.5, 1 - r**2)
@@ -124,25 +126,6 @@ def weighted_auc(scores: Array, positive: Array, weights: Array) -> Array:
     ranked = _midranks(scores, weights.T)
     lead = np.einsum("rn,nr->r", weights[:, positive], ranked[positive])
     return floats(1 + ratio(lead, (weights @ positive) * (weights @ ~positive))) / 2
-
-
-def signed_rank_p(differences: Array) -> Array:
-    """Wilcoxon's two-sided p for each row of paired differences, none of them zero."""
-    # Naming the method keeps ties from starting SciPy's slow permutation test.
-    method: Any = "exact" if differences.shape[-1] <= 50 else "asymptotic"
-    return floats(scipy.stats.wilcoxon(differences, axis=-1, method=method).pvalue)
-
-
-def wilcoxon(differences: Array) -> Estimate:
-    """The mean of a vector of paired differences, with Wilcoxon's two-sided signed-rank test.
-
-    Zeros are dropped. The test treats the differences as independent, which layers are not.
-    """
-    nonzero = differences[differences != 0]
-    if np.isnan(differences).any() or not nonzero.size:
-        return Estimate(np.mean(differences), pvalue=np.nan)
-    pvalue = signed_rank_p(nonzero)
-    return Estimate(np.mean(differences), pvalue=pvalue, smallest_pvalue=2.0 ** (1 - nonzero.size))
 
 
 def pairs_of(items: int) -> tuple[Array, Array]:

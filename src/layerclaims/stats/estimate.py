@@ -12,26 +12,21 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from layerclaims._memo import read_only
 from layerclaims._words import number
-from layerclaims.errors import LayerclaimsError
-from layerclaims.stats import operations
-from layerclaims.stats.arrays import Array, floats, quantile, ratio
-from layerclaims.stats.origins import Origin, Origins, joined, reach, tails
+from layerclaims.errors import Defect, LayerclaimsError
+from layerclaims.stats import intervals, operations
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.intervals import Limits
+from layerclaims.stats.origins import Origin, Origins, joined, too_few, widening
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _COLUMNS = ("value", "low", "high", "se", "pvalue")
 _NUMBERS = (*_COLUMNS, "smallest_pvalue", "draws")
-_NO_DRAWS = "no interval, as this was computed from an estimate without resamples"
-
-
-def _spread(draws: Array) -> tuple[Array, Array]:
-    """Deviations from the mean, and the standard deviation, of the draws that are not NaN."""
-    if draws.shape[-1] > 1 and not np.isnan(draws).any():
-        return draws - draws.mean(axis=-1, keepdims=True), draws.std(axis=-1, ddof=1)
-    count = np.sum(~np.isnan(draws), axis=-1)
-    deviations = draws - ratio(np.nansum(draws, axis=-1), count)[..., None]
-    return deviations, np.sqrt(ratio(np.nansum(deviations**2, axis=-1), np.maximum(count - 1, 0)))
+_NO_DRAWS = Defect(
+    "there is no interval, as this was computed from an estimate without resamples",
+    "Judge the value alone, with interval = false",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +46,9 @@ class Estimate(NDArrayOperatorsMixin):
     smallest_pvalue : The least p-value that this test could give with so many observations.
     draws : Replicates of `value`, along an extra last axis.
     labels : Names for the entries of the first axis.
-    note : Something the reader of the cell should know.
+    note : A remark for the reader of the cell, which leaves its verdict true.
+    defect : Why the value, the interval or the p-value is NaN, where it is.
+    limits : The worst and the best that the statistic can be, if it is a score.
     origins : What the replicates resampled. Replicates of no stated origin are taken on trust.
     """
 
@@ -65,27 +62,30 @@ class Estimate(NDArrayOperatorsMixin):
     labels: tuple[str, ...] | None = None
     note: str = ""
     origins: Origins = frozenset()
+    defect: Defect | None = None
+    limits: Limits = None
 
     def __post_init__(self) -> None:
         for name in _NUMBERS:
             object.__setattr__(self, name, read_only(getattr(self, name)))
 
     @classmethod
-    def from_percentiles(
-        cls, value: ArrayLike, draws: Array, origins: Origins = frozenset()
-    ) -> Self:
-        """The percentile interval of bootstrap replicates. Undefined replicates are left out."""
-        low, high = quantile(draws, tails(origins))
-        return cls(floats(value), low, high, _spread(draws)[1], draws=draws, origins=origins)
+    def undefined(cls, defect: Defect, shape: int | tuple[int, ...] = ()) -> Self:
+        return cls(np.full(shape, np.nan)[()], defect=defect)
 
     @classmethod
-    def from_error(cls, value: ArrayLike, draws: Array, origins: Origins = frozenset()) -> Self:
-        """The estimate ± about two standard errors, which a few replicates are enough for."""
-        centre = floats(value)
-        deviations, se = _spread(draws)
-        draws = centre[..., None] + deviations
-        half = reach(origins) * se
-        return cls(centre, centre - half, centre + half, se, draws=draws, origins=origins)
+    def from_percentiles(
+        cls, value: ArrayLike, draws: Array, origins: Origins = frozenset(), limits: Limits = None
+    ) -> Self:
+        """With the interval of bootstrap replicates, unless they are of too few units."""
+        ends, defect = intervals.percentiles(draws, origins, limits), too_few(origins)
+        low, high = np.full_like(ends, np.nan) if defect else ends
+        if limits:  # a score at the best that its ties allow has every replicate on one side
+            low, high = np.minimum(low, value), np.maximum(high, value)
+        se = intervals.standard_error(draws)
+        return cls(
+            floats(value), low, high, se, draws=draws, origins=origins, defect=defect, limits=limits
+        )
 
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> Self:
@@ -97,10 +97,27 @@ class Estimate(NDArrayOperatorsMixin):
             if all(entry is not None for entry in column)
         }
         # Entries may stand side by side whatever they resampled. Only combining them is checked.
-        return cls(**stacked, origins=frozenset().union(*(each.origins for each in estimates)))
+        origins = frozenset[Origin]().union(*(each.origins for each in estimates))
+        return cls(**stacked, origins=origins, defect=_defect(estimates))
 
     def labelled(self, labels: Sequence[str]) -> Self:
         return replace(self, labels=tuple(labels))
+
+    def reaching(self, value: ArrayLike) -> Self:
+        """With a sample's biased value. The interval is the population's, extended to hold it."""
+        if self.low is None:
+            return self
+        ends = np.minimum(self.low, value), np.maximum(self.high, value)
+        return replace(self, value=value, low=ends[0], high=ends[1])
+
+    def widened(self, tries: int) -> Self:
+        """With an interval that holds for the best of so many estimates."""
+        if self.low is None or tries == 1:
+            return self
+        times = widening(self.origins, tries)
+        ends = floats([self.value + times * (end - self.value) for end in (self.low, self.high)])
+        low, high = intervals.clipped(ends, self.value, self.limits)
+        return replace(self, low=low, high=high)
 
     def derive(self, function: Callable[..., Any], *others: "Estimate") -> "Estimate":
         """Apply `function` to the values and to the replicates, to estimate a derived quantity.
@@ -207,8 +224,12 @@ class Estimate(NDArrayOperatorsMixin):
     def __format__(self, spec: str) -> str:
         return format(np.asarray(self.value), spec) if spec else str(self)
 
+    @property
+    def _said(self) -> str:
+        return str(self.defect) if self.defect and np.isnan(self.value).any() else self.note
+
     def __repr__(self) -> str:
-        note = f" ({self.note})" if self.note else ""
+        note = f" ({self._said})" if self._said else ""
         if self.ndim:
             return f"Estimate of shape {self.shape}{note}\n{self.to_frame()}"
         said = number(float(self))
@@ -221,7 +242,7 @@ class Estimate(NDArrayOperatorsMixin):
     def _repr_html_(self) -> str | None:
         if not self.ndim:
             return None
-        note = f"<p>{html.escape(self.note)}</p>" if self.note else ""
+        note = f"<p>{html.escape(self._said)}</p>" if self._said else ""
         return self.to_frame().to_html(max_rows=60) + note
 
     # Arithmetic
@@ -251,7 +272,10 @@ class Estimate(NDArrayOperatorsMixin):
         spread = [
             each if isinstance(each, Estimate) else floats(each)[..., None] for each in operands
         ]
-        found = _derived(value, inputs, lambda *draws: ufunc(*_substitute(spread, iter(draws))))
+        limits = operations.limits(ufunc, [each.limits for each in inputs])
+        found = _derived(
+            value, inputs, lambda *draws: ufunc(*_substitute(spread, iter(draws))), limits
+        )
         named = {each.labels for each in inputs if each.shape == found.shape}
         found = replace(found, labels=named.pop() if len(named) == 1 else None)
         if len(inputs) == 1 and operations.is_monotonic(ufunc, operands[0] is self):
@@ -265,7 +289,7 @@ class Estimate(NDArrayOperatorsMixin):
             with np.errstate(invalid="ignore", divide="ignore"):
                 return floats(ufunc(*_substitute(operands, iter([floats(points)]))))
 
-        kept: dict[str, Any] = {"note": self.note, "origins": self.origins}
+        kept: dict[str, Any] = {"note": self.note, "origins": self.origins, "defect": self.defect}
         if self._has("low") and self._has("high"):
             ends = at(self.low), at(self.high)
             kept |= {"low": np.minimum(*ends), "high": np.maximum(*ends)}
@@ -279,10 +303,24 @@ class Estimate(NDArrayOperatorsMixin):
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any], options: dict[str, Any]
     ) -> Any:
+        if function in operations.EXTREMES and args[0] is self and self.low is not None:
+            return self._extreme(function, args[1:], options)
         if function in operations.FUNCTIONS:
             return _by_replicate(function, args, options)
         args, given = _substitute(both := [args, list(options.values())], _values(both))
         return function(*args, **dict(zip(options, given, strict=True)))
+
+    def _extreme(
+        self, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        """The largest entry was partly lucky, so its lower bound allows for the search."""
+        found = _by_replicate(function, (self, *args), options)
+        if not isinstance(found, Estimate) or found.low is None or np.isnan(found.low).all():
+            return found
+        wide = self.widened(np.size(self.value) // np.size(found.value))
+        ends = (wide.low, self.high) if operations.EXTREMES[function] > 0 else (self.low, wide.high)
+        low, high = (function(each, *args, **options) for each in ends)
+        return replace(found, low=low, high=high)
 
     def mean(self, axis: int | None = None) -> "Estimate":
         return cast(Estimate, np.mean(self, axis))
@@ -297,18 +335,30 @@ class Estimate(NDArrayOperatorsMixin):
         return cast(Estimate, np.max(self, axis))
 
 
-def _derived(value: Any, inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Estimate:
+def _defect(estimates: Sequence[Estimate]) -> Defect | None:
+    """That of an undefined value, before any that explains only an interval."""
+    undefined = (each for each in estimates if np.isnan(each.value).any())
+    return next((each.defect for each in (*undefined, *estimates) if each.defect), None)
+
+
+def _derived(
+    value: Any, inputs: Sequence[Estimate], of_draws: Callable[..., Any], limits: Limits = None
+) -> Estimate:
+    defect = _defect(inputs)
     if any(each.draws is None for each in inputs):
-        lost = any(each.low is not None or each.note == _NO_DRAWS for each in inputs)
+        lost = any(each.low is not None or each.defect is _NO_DRAWS for each in inputs)
         origins = frozenset[Origin]().union(*(each.origins for each in inputs))
-        return Estimate(value, note=_NO_DRAWS if lost else "", origins=origins)
+        note, defect = (_NO_DRAWS.args[0], defect or _NO_DRAWS) if lost else ("", defect)
+        return Estimate(value, note=note, origins=origins, defect=defect)
     origins = joined(each.origins for each in inputs)
     if len({each.draws.shape[-1] for each in inputs}) > 1:
         raise LayerclaimsError(
             "Estimates with different numbers of resamples cannot be combined. "
             "Give them the same number, or combine their `value`s alone."
         )
-    return Estimate.from_percentiles(value, of_draws(*(each.draws for each in inputs)), origins)
+    draws = of_draws(*(each.draws for each in inputs))
+    found = Estimate.from_percentiles(value, draws, origins, limits)
+    return replace(found, defect=defect or found.defect)
 
 
 def _estimates(nested: Any) -> list[Estimate]:

@@ -69,15 +69,9 @@ def participation_ratio(matrix: Array) -> Array:
     return ratio(np.trace(matrix) ** 2, np.sum(matrix**2))
 
 
-def quadratic_forms(upper: Array, weights: Array) -> Array:
-    """wᵀMw for each row w of `weights`. Of the symmetric M, only the upper triangle is read."""
-    half = np.einsum("ir,ri->r", linalg.blas.dtrmm(1, upper, weights.T), weights)
-    return floats(2 * half - weights**2 @ np.diag(upper))
-
-
 def participation_ratios(matrix: Array, slices: Array) -> Array:
     """`participation_ratio` within each slice."""
-    return ratio((slices @ np.diag(matrix)) ** 2, quadratic_forms((matrix**2).T, slices))
+    return ratio((slices @ np.diag(matrix)) ** 2, np.sum(slices @ matrix**2 * slices, axis=1))
 
 
 def dimensions_for(matrix: Array, share: float) -> Array:
@@ -87,12 +81,6 @@ def dimensions_for(matrix: Array, share: float) -> Array:
     scaled = (matrix / np.trace(matrix)).astype(np.float32)  # the vectors were stored in float16
     held = np.cumsum(floats(linalg.eigvalsh(scaled))[::-1])
     return floats(np.searchsorted(held, share * held[-1]) + 1)
-
-
-def cka(x: Array, y: Array) -> Array:
-    """Linear centred kernel alignment of two views of the same rows (Kornblith et al. 2019)."""
-    x, y = (floats(each) - floats(each).mean(axis=0) for each in (x, y))
-    return ratio(np.sum((x.T @ y) ** 2), np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y))
 
 
 def ridge_errors(x: Array, y: Array, held_out: Array) -> tuple[Array, Array]:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from scipy import special
 
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import Defect, LayerclaimsError
 
 TAILS = (0.025, 0.975)
 Z = float(special.ndtri(TAILS[1]))
-FEWEST = 15  # units, below which a bootstrap interval covers too seldom
+# With five units even their whole range holds the median only 15 times in 16 (Thompson 1936).
+FEWEST = 6
 
 
 class Origin(NamedTuple):
@@ -24,6 +25,7 @@ class Origin(NamedTuple):
     effective: float  # the number of units of one size that would say as much
     widened: bool = True  # whether an interval allows for that number
     lacking: str = ""  # why there are no replicates, if missing evidence is the reason
+    guarded: bool = False  # whether the replicates allow for errors that the sample did not show
 
     def overlaps(self, other: "Origin") -> bool:
         return all(a == b for a, b in zip(self.path, other.path, strict=False))
@@ -48,6 +50,17 @@ def joined(origins: Iterable[Origins]) -> Origins:
     return found
 
 
+def too_few(origins: Iterable[Origin]) -> Defect | None:
+    fewest = min(origins, key=lambda each: each.effective, default=None)
+    if not fewest or fewest.effective >= FEWEST:
+        return None
+    counted = f"there are {fewest.units:,} {fewest.noun}"
+    if fewest.effective < fewest.units:
+        counted += f", so unequal that they count as {math.floor(10 * fewest.effective) / 10}"
+    linked = ", with no text in two of them" if fewest.noun == "groups" else ""
+    return Defect(f"{counted}, and an interval needs {FEWEST}", f"Add {fewest.noun}{linked}")
+
+
 def reach(origins: Origins, level: float = TAILS[1]) -> float:
     """How many bootstrap standard errors a 95% interval spans on each side.
 
@@ -57,6 +70,11 @@ def reach(origins: Origins, level: float = TAILS[1]) -> float:
     if math.isinf(units):
         return float(special.ndtri(level))
     return math.sqrt(units / (units - 1)) * float(special.stdtrit(units - 1, level))
+
+
+def widening(origins: Origins, tries: int) -> float:
+    """How much further an interval must reach as the best of several, by Bonferroni's rule."""
+    return reach(origins, 1 - TAILS[0] / tries) / reach(origins)
 
 
 def tails(origins: Origins) -> tuple[float, float]:

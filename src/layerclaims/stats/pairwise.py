@@ -120,18 +120,17 @@ def anisotropy(vectors: Array, units: Array, *, standardise: bool = False) -> Te
 
 def _products(x: Array, y: Array) -> Array:
     """Each row's sum of (xᵢ·xⱼ)(yᵢ·yⱼ) over all the rows."""
-    if len(x) <= 2 * min(x.shape[1], y.shape[1]):
-        return floats(np.einsum("ij,ij->i", x @ x.T, y @ y.T))
-    return floats(np.einsum("rw,rw->r", x @ (x.T @ y), y))
+    if x.shape[-2] <= 2 * min(x.shape[-1], y.shape[-1]):
+        return floats(np.einsum("...ij,...ij->...i", x @ x.mT, y @ y.mT))
+    return floats(np.einsum("...rw,...rw->...r", x @ (x.mT @ y), y))
 
 
 def _hsic(x: Array, y: Array, units: Array) -> Array:
     """Each row's part of the inner product of two centred views' U-centred linear kernels."""
-    own = np.einsum("rw,rw->r", x, x) * np.einsum("rw,rw->r", y, y)
-    order = np.argsort(units, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(units[order])) + 1):
-        if len(rows) > 1:
-            own[rows] = _products(x[rows], y[rows])
+    own, order, sizes = np.empty(len(x)), np.argsort(units, kind="stable"), np.bincount(units)
+    for size in np.unique(sizes[sizes > 0]):  # of each row with its own unit
+        rows = order[sizes[units[order]] == size].reshape(-1, size)
+        own[rows] = _products(x[rows], y[rows])
     of_x, of_y = _sums(x, units), _sums(y, units)
     return floats(
         _products(x, y) - own - _additive(of_x, units) * of_y - _additive(of_y, units) * of_x

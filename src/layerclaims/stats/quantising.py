@@ -1,4 +1,6 @@
-"""Embeddings in fewer bits, by the rules of sentence-transformers' `quantize_embeddings`.
+"""Embeddings as a search system keeps and compares them.
+
+The buckets and signs are those of sentence-transformers' `quantize_embeddings`.
 
 Work is in float32, as it is there. Codes are floats too, since their products are then fast.
 """
@@ -8,11 +10,14 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from layerclaims.stats.arrays import Array
 
 Precision = Literal["float32", "int8", "binary"]
+Int8 = Literal["decoded", "buckets"]
 BITS = {"float32": 32, "int8": 8, "binary": 1}
+_NORMS = {"manhattan": 1, "euclidean": 2}
 
 
 def unit(vectors: Array) -> Array:
@@ -22,28 +27,57 @@ def unit(vectors: Array) -> Array:
     return np.asarray(rows / np.maximum(norms, np.float32(1e-30)))
 
 
+def prepared(vectors: Array, similarity: str) -> Array:
+    return unit(vectors) if similarity == "cosine" else np.asarray(vectors, np.float32)
+
+
+def pair_scores(a: Array, b: Array, similarity: str) -> Array:
+    """The similarity of each row of `a` with that of `b`. For the cosine, pass unit vectors."""
+    if similarity in _NORMS:
+        return np.asarray(-np.linalg.norm(a - b, _NORMS[similarity], axis=-1))
+    return np.asarray(np.einsum("pw,pw->p", a, b))
+
+
+def all_scores(queries: Array, documents: Array, similarity: str) -> Array:
+    """For each query, scores that rank the documents as `pair_scores` does."""
+    if similarity in _NORMS:
+        return np.asarray(-cdist(queries, documents, "minkowski", p=_NORMS[similarity]), np.float32)
+    return np.asarray(queries @ documents.T)
+
+
 @dataclass(frozen=True)
 class Quantiser:
     """`starts` and `steps` are the buckets of each dimension, which only int8 has."""
 
-    precision: Precision
+    storage: Literal["float32", "binary"] | Int8
+    similarity: str  # of the codes
     starts: Array | float = 0
     steps: Array | float = 1
 
     @classmethod
-    def calibrated(cls, precision: Precision, blocks: Iterable[Array]) -> Self:
+    def calibrated(
+        cls, precision: Precision, int8: Int8, similarity: str, blocks: Iterable[Array]
+    ) -> Self:
         """For int8, 256 buckets over each dimension's range in these blocks of vectors."""
         if precision != "int8":
-            return cls(precision)
+            return cls(precision, similarity if precision == "float32" else "cosine")
         ends = np.array([[block.min(axis=0), block.max(axis=0)] for block in blocks])
         starts = ends[:, 0].min(axis=0)
         steps = (ends[:, 1].max(axis=0) - starts) / 255
-        return cls(precision, starts, np.where(steps == 0, 1, steps))
+        return cls(int8, similarity if int8 == "decoded" else "cosine", starts, steps)
 
     def codes(self, vectors: Array) -> Array:
-        """Numbers from -128 to 127; or signs, whose product ranks as Hamming's distance does."""
-        if self.precision == "int8":
-            return np.asarray(np.clip(np.floor((vectors - self.starts) / self.steps), 0, 255) - 128)
-        if self.precision == "binary":
+        """Each bucket's middle, or its number from -128; or signs, which rank as Hamming's does."""
+        if self.storage == "float32":
+            return vectors
+        if self.storage == "binary":
             return 2 * (vectors > 0).astype(np.float32) - 1
-        return vectors
+        steps = np.where(self.steps == 0, 1, self.steps)
+        buckets = np.clip(np.floor((vectors - self.starts) / steps), 0, 255)
+        if self.storage == "buckets":
+            return np.asarray(buckets - 128)
+        return np.asarray(self.starts + (buckets + 0.5) * self.steps)
+
+    def rescoring(self, queries: Array) -> Array:
+        """Float queries to compare with the codes, with any buckets' sizes undone."""
+        return queries * self.steps if self.storage == "buckets" else queries

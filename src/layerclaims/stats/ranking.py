@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from layerclaims.stats import quantising
 from layerclaims.stats.arrays import Array, floats
 
 _QUERIES = 1024  # whose scores are held at once
@@ -48,8 +49,8 @@ class _Leaders:
         self.scores, self.documents = both[order], documents[order]
 
 
-def search(queries: Array, blocks: Iterable[Array], depth: int) -> Array:
-    """Each query's documents of highest inner product, best first: (queries, depth); -1 is none.
+def search(queries: Array, blocks: Iterable[Array], depth: int, similarity: str = "dot") -> Array:
+    """Each query's documents of highest similarity, best first: (queries, depth); -1 is none.
 
     `blocks` are the documents' vectors in order, so memory does not grow with their number.
     """
@@ -57,20 +58,25 @@ def search(queries: Array, blocks: Iterable[Array], depth: int) -> Array:
     leaders, first = [_Leaders(len(part), depth) for part in parts], 0
     for block in blocks:
         for part, own in zip(parts, leaders, strict=True):
-            own.meet(part @ block.T, first)
+            own.meet(quantising.all_scores(part, block, similarity), first)
         first += len(block)
     return np.concatenate([each.documents for each in leaders])
 
 
-def pair_scores(queries: Array, blocks: Iterable[Array], owners: Array, documents: Array) -> Array:
-    """The inner product of each listed query and document, with `blocks` as in `search`."""
+def pair_scores(
+    queries: Array,
+    blocks: Iterable[Array],
+    owners: Array,
+    documents: Array,
+    similarity: str = "dot",
+) -> Array:
+    """The similarity of each listed query and document, with `blocks` as in `search`."""
     found, first = np.zeros(len(owners), np.float32), 0
     for block in blocks:
         inside = np.flatnonzero((first <= documents) & (documents < first + len(block)))
         for some in np.array_split(inside, len(inside) // 1024 + 1):
-            found[some] = np.einsum(
-                "pw,pw->p", queries[owners[some]], block[documents[some] - first]
-            )
+            pairs = queries[owners[some]], block[documents[some] - first]
+            found[some] = quantising.pair_scores(*pairs, similarity)
         first += len(block)
     return found
 

@@ -7,9 +7,10 @@ import numpy as np
 import scipy
 from scipy import special
 
+from layerclaims.errors import Defect
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS, Z, reach
+from layerclaims.stats.origins import FEWEST, TAILS, Z, reach
 
 # Weights held at once, which bounds the memory of a bootstrap over many observations.
 _BLOCK = 500_000
@@ -49,13 +50,14 @@ def jackknife(statistic: Callable[[Array], Array], sizes: Array) -> Estimate:
     """
     parts = len(sizes)
     value = statistic(sizes[None])[..., 0]
-    if parts < 2:
-        return Estimate(value * np.nan, note="one observation has no interval")
+    if parts < FEWEST:
+        defect = Defect(f"it needs {FEWEST} pairs or groups, and has {parts}", "Add some")
+        return Estimate.undefined(defect, np.shape(value))
     without = statistic(sizes * (1 - np.eye(parts)))
     centre = parts * value - (parts - 1) * without.mean(axis=-1)
     se = np.sqrt(parts - 1) * without.std(axis=-1)
     half = special.stdtrit(parts - 1, TAILS[1]) * se
-    return Estimate(value, centre - half, centre + half, se)
+    return Estimate(centre, centre - half, centre + half, se).reaching(value)
 
 
 def largest(
@@ -76,7 +78,7 @@ def largest(
     centre = 2 * top - np.nanmean(drawn)
     freedom = (len(sizes) - 1) * np.sqrt(len(errors))  # the pooled errors are not independent
     half = special.stdtrit(freedom, TAILS[1]) * se
-    return Estimate(top, centre - half, centre + half, se)
+    return Estimate(centre, centre - half, centre + half, se).reaching(top)
 
 
 def permutations(n: int, *, resamples: int, rng: np.random.Generator) -> Array:
@@ -132,14 +134,16 @@ def coverage(estimate: Estimate, truth: float) -> Estimate:
 
 def with_test(estimate: Estimate, test: Estimate) -> Estimate:
     """An estimate and its interval, with the p-value of another result."""
-    return replace(estimate, pvalue=test.pvalue, smallest_pvalue=test.smallest_pvalue)
+    tested = replace(estimate, pvalue=test.pvalue, smallest_pvalue=test.smallest_pvalue)
+    return replace(tested, defect=estimate.defect or test.defect)
 
 
 def without_interval(estimate: Estimate) -> Estimate:
     """An estimate with only its error between samples of this size, for one of unknown bias."""
     unknown = floats(estimate.value) * np.nan
-    note = "it depends on the sample's size, so it has a standard error but no interval"
-    return Estimate(estimate.value, unknown, unknown, estimate.se, note=note)
+    reason = "it depends on the sample's size, so it has a standard error but no interval"
+    defect = estimate.defect or Defect(reason, "Judge the value alone, with interval = false")
+    return Estimate(estimate.value, unknown, unknown, estimate.se, note=reason, defect=defect)
 
 
 def simultaneous(estimates: Sequence[Estimate]) -> list[Estimate]:

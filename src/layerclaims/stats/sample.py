@@ -13,7 +13,8 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import FEWEST, TAILS, Origin, Origins
+from layerclaims.stats.intervals import Limits, standard_error
+from layerclaims.stats.origins import TAILS, Origin, Origins, reach
 from layerclaims.stats.pairwise import Terms
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
@@ -39,9 +40,6 @@ class Sample:
     ----------
     path : Names the data, as `Origin.path` does.
     content : Equal for two samples only if their rows stand for the same things, in one order.
-    rows : How many there are.
-    resamples, seed : Of the bootstrap.
-    noun : What the rows are.
     groups : Each row's group, numbered from 0 with none left out.
     widened : Whether an interval allows for the number of units. Without that, it is the plain
         percentile one.
@@ -78,12 +76,11 @@ class Sample:
         """Of a statistic of all the rows, or of those that the mask `used` picks."""
         scheme, sizes = f"{self._key.hex()} {self.resamples} {self.seed}", self._sizes
         if used is not None:
-            sizes = floats(used if self.groups is None else np.bincount(self.groups[used]))
+            sizes = floats(np.bincount(self.units[used]))
         effective = float(sizes.sum() ** 2 / np.sum(sizes**2))  # Kish (1965)
         noun = self.noun if self.groups is None else "groups"
-        return frozenset(
-            [Origin(self.path, scheme, len(self._sizes), noun, effective, self.widened)]
-        )
+        units = int(np.count_nonzero(sizes))
+        return frozenset([Origin(self.path, scheme, units, noun, effective, self.widened)])
 
     def pvalue(self, estimate: Estimate) -> Array:
         """The two-sided t test of zero, from an estimate's bootstrap error."""
@@ -111,20 +108,18 @@ class Sample:
             found[..., np.random.default_rng(list(self._key)).permutation(self.resamples)]
         )
 
-    def estimate(self, statistic: Statistic, used: Array | None = None) -> Estimate:
+    def estimate(
+        self, statistic: Statistic, used: Array | None = None, limits: Limits = None
+    ) -> Estimate:
         """A statistic of the rows, or of those that the mask `used` picks, with its interval."""
 
         def of_used(weights: Array) -> Array:
             return statistic(weights if used is None else weights[:, used])
 
         value = of_used(np.ones((1, self.rows)))[..., 0]
-        if np.ptp(self.units if used is None else self.units[used]) == 0:
-            noun = self.noun if self.groups is None else "groups"
-            return Estimate(value * np.nan, note=f"an interval needs two or more {noun}")
-        (origin,) = self.origins(used)
-        if used is not None:
-            origin = origin._replace(units=len(np.unique(self.units[used])))
-        return Estimate.from_percentiles(value, self.replicates(of_used), frozenset([origin]))
+        return Estimate.from_percentiles(
+            value, self.replicates(of_used), self.origins(used), limits
+        )
 
     def of_columns(self, statistic: Callable[..., ArrayLike], *columns: Array) -> Estimate:
         """Any statistic of arrays whose first axis is the rows, called once for each resample."""
@@ -155,17 +150,6 @@ class Sample:
         squares = unit_sums(influence.T, self.units).T ** 2
         return ratio(2 * (len(self._sizes) - 1) * squares.mean(axis=-1) ** 2, squares.var(axis=-1))
 
-    def mean_change(self, changes: Array, used: Array | None = None) -> Estimate:
-        """The mean of the rows' changes. If most are zero, the rest count as a small sample."""
-        picked = np.ones(self.rows, bool) if used is None else used
-        found = self.estimate(lambda weights: resampling.mean(changes[picked], weights), used)
-        if found.draws is None:
-            return found
-        (origin,) = found.origins
-        units = np.fmax(self._freedom((changes - found.value) * picked) + 1, FEWEST)
-        origin = origin._replace(effective=min(origin.effective, float(units)))
-        return Estimate.from_percentiles(found.value, found.draws, frozenset([origin]))
-
     def of_terms(self, terms: Terms) -> Estimate:
         """A statistic over every two rows, with its second-order variance counted once."""
         variance = np.maximum(self.variance(terms.influence) - terms.excess, terms.excess)
@@ -176,8 +160,7 @@ class Sample:
             variance
             * (special.stdtrit(freedom, TAILS[1]) / special.stdtrit(allowed, TAILS[1])) ** 2
         )
-        found = self.linearised(terms.centre, terms.influence, variance)
-        return found if found.draws is None else replace(found, value=terms.value)
+        return self.linearised(terms.centre, terms.influence, variance).reaching(terms.value)
 
     def spread(self, statistic: Statistic) -> Estimate:
         """A measure of spread, which percentiles would place too low.
@@ -185,33 +168,12 @@ class Sample:
         The interval is a standard error on the log scale, about the estimate less its bias.
         """
         found = self.estimate(statistic)
-        if found.draws is None or not np.all(found.draws > 0):
+        if found.defect or not np.all(found.draws > 0):
             return found
         logs = np.log(found.draws)
-        on_logs = Estimate.from_error(
-            2 * np.log(found.value) - logs.mean(axis=-1), logs, found.origins
+        mean, half = logs.mean(axis=-1), reach(found.origins) * standard_error(logs)
+        centre = 2 * np.log(found.value) - mean
+        low, high, draws = map(
+            np.exp, (centre - half, centre + half, logs + (centre - mean)[..., None])
         )
-        low, high, draws = map(np.exp, (on_logs.low, on_logs.high, on_logs.draws))
-        return replace(found, low=low, high=high, draws=draws)
-
-    def by_halves(self, statistic: Statistic) -> Estimate:
-        """A statistic over every two distinct units, with a standard error from half-samples.
-
-        The bootstrap counts the second-order variance of such a statistic three times. A half
-        and its complement set that part apart, so that it can be counted once.
-        """
-        units, rng = len(self._sizes), np.random.default_rng([self.seed, *self._key])
-        if units < 4:
-            undefined = statistic(np.ones((1, self.rows)))[..., 0] * np.nan
-            return Estimate(undefined, note="an interval needs four or more rows or groups")
-        halves = rng.permuted(np.tile(np.arange(units) % 2, (self.resamples // 2, 1)), axis=1)
-        found = statistic(np.vstack([np.ones(units), 2 * halves, 2 - 2 * halves])[:, self.units])
-        value, (first, second) = found[..., 0], np.split(found[..., 1:], 2, axis=-1)
-        linear, quadratic = (first - second) / 2, np.var((first + second) / 2, axis=-1)
-        spread = np.mean(linear**2, axis=-1)
-        scale = np.nan_to_num(np.sqrt(ratio(np.maximum(spread - quadratic, quadratic), spread)))
-        draws = np.concatenate([linear, -linear], axis=-1) * scale[..., None]
-        (origin,) = self.origins()
-        effective = min(origin.effective, len(halves))  # the error itself rests on few halves
-        origin = origin._replace(scheme=f"{origin.scheme} halves", effective=effective)
-        return Estimate.from_error(value, draws, frozenset([origin]))
+        return replace(found, low=low, high=high, draws=draws).reaching(found.value)

@@ -7,9 +7,7 @@ exponent with fewer than `min_points` points left is undefined.
 import numpy as np
 import scipy
 
-from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, quantile, ratio
-from layerclaims.stats.estimate import Estimate
 
 _ALL_PAIRS = 500  # values, up to which every slope is listed
 
@@ -87,27 +85,3 @@ def theil_sen(values: Array, spread: Array, *, min_points: int) -> Array:
     return quantile(
         ratio(y[..., j] - y[..., i], (x[j] - x[i]) * usable[..., i] * usable[..., j]), 0.5
     )
-
-
-def exponent(
-    values: Array, spread: Array, *, min_points: int, resamples: int, seed: int
-) -> Estimate:
-    """The least-squares exponent of each row, with a percentile bootstrap over its (n, V) pairs.
-
-    This is the source's method (Efron and Tibshirani 1993, ch. 13), which is not widened. Each row
-    resamples the points that it keeps, from a generator started at `seed`, so its interval does
-    not depend on the other rows. `spread` has the shape (rows, values).
-    """
-    draws = np.full((len(spread), resamples), np.nan)
-    patterns, pattern_of = np.unique(
-        _points(spread, min_points)[1] > 0, axis=0, return_inverse=True
-    )
-    for index, kept in enumerate(patterns):
-        if kept.any():
-            rows, rng = pattern_of == index, np.random.default_rng(seed)
-            n, spreads = values[kept], spread[rows][:, kept]
-            blocks = resampling.blocks(len(n), resamples=resamples, rng=rng)
-            draws[rows] = np.hstack(
-                [weighted_ols(n, spreads, w, min_points=min_points) for w in blocks]
-            )
-    return Estimate.from_percentiles(ols(values, spread, min_points=min_points), draws)
