@@ -115,6 +115,13 @@ def test_red_for_a_moved_goalpost_until_it_is_amended(project):
     red(project, [], "*tiny.lock: deleted or replaced*")
 
 
+def test_red_for_a_registered_claim_until_there_is_a_lock(recorded):
+    recorded.edit('"post hoc"', '"registered"')
+    red(recorded, [], '*grows is "registered", and the study has no lock*`layerclaims lock tiny`*')
+    lock(recorded.study, None)
+    assert recorded.run("--claims-gate").ret == 0
+
+
 def test_red_for_a_deleted_lock_that_was_made_after_the_record(recorded):
     lock(recorded.study, None)
     recorded.study.lock_path.unlink()

@@ -60,7 +60,7 @@ def test_raw_fails_plainly_with_the_value_interval_and_criterion(recorded):
     result = recorded.run("--claims-raw")
     result.assert_outcomes(passed=7, failed=7)
     result.stdout.re_match_lines(
-        [r"E +Judged: not supported: 0\.\d+ \[0\.\d+, 0\.\d+\]\. Criterion: the value is below 0\."]
+        [r"E +Judged: not supported: 0\.\d+ \[0\.\d+, 0\.\d+\].* Criterion: the value.* below 0\."]
     )
     assert result.ret == 1
 

@@ -137,5 +137,5 @@ def test_markdown_keeps_a_command_and_spells_out_what_would_drive_a_display():
 
 
 def test_a_peak_near_a_share_of_the_depth_is_a_range():
-    described = Criterion(peak="50%", within="10%").describe()
+    described = Criterion(peak="50%", within="10%", interval=False).describe()
     assert described == "the peak is 40% to 60% of the way along"

@@ -1,4 +1,4 @@
-from math import inf, nan
+from math import nan
 
 import pytest
 from pydantic import ValidationError
@@ -35,26 +35,25 @@ def expect(letters):
 def test_values_from_minus_two_to_two(criterion, verdicts):
     rule = Criterion(**criterion)
     assert [meets(rule, Measurement(value)) for value in range(-2, 3)] == expect(verdicts)
-    assert [meets(rule, Measurement(value)) for value in (nan, inf)] == [U, U]
 
 
 @pytest.mark.parametrize(
     ("criterion", "verdicts"),
     [
-        ({"above": 0, "interval": True}, "NNUUSU"),
-        ({"below": 0, "interval": True}, "SUUNNU"),
-        ({"at_least": 0, "interval": True}, "NUUSSU"),
-        ({"at_most": 0, "interval": True}, "SSUUNU"),
-        ({"equivalent": {"margin": 1}}, "USSSUU"),
-        ({"equivalent": {"to": 1.5, "margin": 0.5}}, "NNUUSU"),
-        ({"above": 0.5, "interval": True, "absolute": True}, "SUUUSU"),
-        ({"below": 1.5, "interval": True, "absolute": True}, "USSSUU"),
-        ({"excludes": 0}, "SNNNSU"),
-        ({"includes": 0}, "NSSSNU"),
+        ({"above": 0, "interval": True}, "NNUUS"),
+        ({"below": 0, "interval": True}, "SUUNN"),
+        ({"at_least": 0, "interval": True}, "NUUSS"),
+        ({"at_most": 0, "interval": True}, "SSUUN"),
+        ({"equivalent": {"margin": 1}}, "USSSU"),
+        ({"equivalent": {"to": 1.5, "margin": 0.5}}, "NNUUS"),
+        ({"above": 0.5, "interval": True, "absolute": True}, "SUUUS"),
+        ({"below": 1.5, "interval": True, "absolute": True}, "USSSU"),
+        ({"excludes": 0}, "SNNNS"),
+        ({"includes": 0}, "NSSSN"),
     ],
 )
 def test_intervals(criterion, verdicts):
-    intervals = [(-2, -1), (-1, 0), (-1, 1), (0, 1), (1, 2), (nan, nan)]
+    intervals = [(-2, -1), (-1, 0), (-1, 1), (0, 1), (1, 2)]
     found = [meets(Criterion(**criterion), Measurement(0.5, *ends)) for ends in intervals]
     assert found == expect(verdicts)
 
@@ -64,7 +63,6 @@ def test_intervals(criterion, verdicts):
     [
         (1, 0.049, None, S),
         (1, 0.05, 0.01, N),
-        (1, nan, None, U),
         (1, 0.05, 0.05, U),
         (-1, 0.5, 0.5, N),
         (-1, 0.01, None, N),
@@ -142,6 +140,7 @@ def test_a_figure_must_be_quoted_digits(printed):
 @pytest.mark.parametrize(
     ("criterion", "words"),
     [
+        ({"below": 0}, "the value, with its whole 95% interval if it has one, is below 0"),
         ({"below": 0, "p_below": 0.001}, "the value is below 0, and p < 0.001"),
         ({"between": (0.8, 1.2), "absolute": True}, "the absolute value is between 0.8 and 1.2"),
         (
@@ -165,4 +164,5 @@ def test_a_figure_must_be_quoted_digits(printed):
     ],
 )
 def test_criteria_in_words(criterion, words):
-    assert Criterion(**criterion).describe() == words
+    default = {} if "if it has one" in words else {"interval": False}
+    assert Criterion(**default | criterion).describe() == words

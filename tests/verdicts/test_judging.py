@@ -51,9 +51,7 @@ def test_notes_say_what_went_wrong():
     assert note([3, 1, 2], trough=0) == "the trough is 1, at 1"
     assert "tied" in note([1, 1], peak=0)
     assert "position 7" in note([1, 2], peak=7)
-    assert note(Estimate(1, 1, 1), above=0) == ""
-    assert note(np.nan, above=0) == "the statistic is undefined"
-    assert note(Estimate(np.nan, note="why"), above=0) == "why"
+    assert note(Estimate(1, note="why"), above=0) == "why"
     assert "cannot give p below 0.05" in note(
         Estimate(1, pvalue=0.05, smallest_pvalue=0.05), p_below=0.05
     )
@@ -69,11 +67,12 @@ def test_the_interval_of_a_position_comes_from_the_replicates(word, sign):
     assert note.endswith("as in 80% of resamples")
 
 
-def test_the_interval_of_an_ordering_is_that_of_its_smallest_step():
-    draws = np.array([[0, 0, 0], [1, 1, 5], [9, 9, 4]])
+def test_an_ordering_needs_the_interval_of_every_step():
+    draws = np.array([[0, 0, 0], [1, 1, 5], [9, 9, 4]])  # so the steps are 1, 1, 5 and 8, 8, -1
     profile = Estimate.from_percentiles([0, 1, 9], draws)
-    verdict, found, _ = judge(Criterion(order="increasing", interval=True), profile)
-    assert (verdict, found.low, found.high) == (U, pytest.approx(-0.9), 1)
+    verdict, found, _ = judge(Criterion(order="increasing"), profile)
+    assert (verdict, found.value) == (U, 1)
+    assert found.low == pytest.approx(np.percentile([8, 8, -1], 2.5))
 
 
 def test_a_printed_figure_reaches_the_criterion():
@@ -100,7 +99,6 @@ def test_bonferroni():
         ({"peak": 0}, [1.0], "at least two values"),
         ({"peak": 0}, np.eye(2), "at least two values"),
         ({"above": 0}, np.True_, "the statistic itself"),
-        ({"above": 0}, Estimate(0.1, 0.5, -0.3), "swapped"),
         ({"above": 0}, None, "the statistic itself"),
     ],
 )

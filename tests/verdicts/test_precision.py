@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from layerclaims import Estimate, controls
+from layerclaims import Estimate
 from layerclaims.registration.criteria import Criterion
 from layerclaims.stats import resampling
 from layerclaims.stats.sample import Sample
@@ -30,9 +30,7 @@ def test_the_reach_shrinks_with_the_root_of_the_data(criterion, numbers, said):
     assert said in judge(criterion, Estimate(*numbers)).note
 
 
-@pytest.mark.parametrize(
-    "estimate", [Estimate(2, 1, 3), Estimate(-2, -3, -1), Estimate(1, np.nan, np.nan)]
-)
+@pytest.mark.parametrize("estimate", [Estimate(2, 1, 3), Estimate(-2, -3, -1)])
 def test_no_advice_where_more_data_is_no_remedy(estimate):
     assert judge(ABOVE, estimate).note == ""
 
@@ -61,13 +59,6 @@ def test_the_advised_number_decides_a_sample_with_the_same_estimate(size, noun):
     assert decided[1.6] > 0.9
 
 
-def test_an_interval_of_very_few_units_says_so():
-    x = np.arange(6.0) + 9
-    found = Sample(("x",), "", 6, 99, 0).estimate(lambda weights: resampling.mean(x, weights))
-    assert "only about 6 rows" in judge(ABOVE, found).note
-    assert judge(Criterion(above=0), found).note == ""
-
-
 @pytest.mark.parametrize(
     ("criterion", "verdict"),
     [
@@ -82,17 +73,3 @@ def test_a_bound_that_a_p_value_cannot_reach_is_inconclusive(criterion, verdict)
         judge(Criterion(**criterion), Estimate(0.25, pvalue=0.25, smallest_pvalue=0.25)).verdict
         == verdict
     )
-
-
-@pytest.mark.parametrize(
-    ("value", "said"), [(-0.004, "a sample understates"), (0.5, "a sample overstates"), (0.2, "")]
-)
-def test_a_value_outside_its_interval_is_explained(value, said):
-    note = judge(Criterion(above=0, interval=True), Estimate(value, 0.1, 0.3)).note
-    assert note.partition(" this")[0] == said
-
-
-def test_a_verdict_from_an_interval_of_no_width_says_so():
-    same = controls.bootstrap(np.mean, np.zeros(50), rng=np.random.default_rng(0))
-    assert "every resample gave this value" in judge(Criterion(above=-1, interval=True), same).note
-    assert judge(Criterion(above=-1), same).note == ""

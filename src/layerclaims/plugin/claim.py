@@ -17,7 +17,6 @@ class Claim:
     Attributes
     ----------
     id : The claim's key in the registration.
-    study : The study that registers it.
     settings : The claim's `settings`, with those of the cell's part.
     """
 

@@ -193,9 +193,6 @@ class Collection:
         yield
         if self.context.mode is Mode.GATE:
             tested = {(case.study.name, case.claim) for item in items if (case := case_of(item))}
-            name = "preregistration::gate"
-            items.append(
-                GateItem.from_parent(
-                    session, name="gate", nodeid=name, context=self.context, tested=tested
-                )
-            )
+            names = {"name": "gate", "nodeid": "preregistration::gate"}
+            gate = GateItem.from_parent(session, **names, context=self.context, tested=tested)
+            items.append(gate)

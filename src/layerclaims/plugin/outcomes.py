@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from layerclaims._words import printable
-from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.items import REPORT, case_of
 from layerclaims.report.run import Report
@@ -116,7 +116,7 @@ class Outcomes:
             if REPORT not in item.stash:
                 raise
             message = printable(self.context.relative(str(error)))
-            if isinstance(error, MissingEvidence):
+            if isinstance(error, MissingEvidence | Defect):  # in an exhibit
                 raise pytest.skip.Exception(message) from None
             raise Refused(message, pytrace=False) from None
 

@@ -7,7 +7,7 @@ from typing import Literal, cast
 
 import pytest
 
-from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.plugin.claim import Claim
 from layerclaims.plugin.items import CASE, OverallItem, case_of
 from layerclaims.plugin.outcomes import Judged, Outcomes
@@ -26,11 +26,7 @@ def _key(case: Case, spot: Spot) -> tuple[str, str, Place]:
 def _why(case: Case, skipped: BaseException) -> str:
     if isinstance(skipped, MissingEvidence):
         return str(skipped)
-    return (
-        f"The test of {case.claim} skipped ({skipped})."
-        if str(skipped)
-        else f"The test of {case.claim} skipped."
-    )
+    return f"The test of {case.claim} skipped{f' ({skipped})' if str(skipped) else ''}."
 
 
 def _miscounted(item: pytest.Function, how: str) -> LayerclaimsError:
@@ -111,6 +107,8 @@ class Running:
                 yield
         except Judged as raised:
             failure = raised
+        except Defect as defect:
+            outcome = judging.Reading.undefined(defect)
         except (MissingEvidence, pytest.skip.Exception) as missing:
             outcome = _why(case, missing)
         except TypeError as error:

@@ -186,12 +186,8 @@ def points(figure: "Figure") -> Iterator[tuple[str, str, str, float]]:
             if line.get_transform() is axes.transData:  # and so is no reference line
                 for x, y in np.asarray(line.get_xydata()).tolist():
                     if np.isfinite([x, y]).all():
-                        yield (
-                            panel,
-                            _name(line) or f"line {place}",
-                            names.get(round(x), f"{x:.10g}"),
-                            y,
-                        )
+                        series = _name(line) or f"line {place}"
+                        yield panel, series, names.get(round(x), f"{x:.10g}"), y
 
 
 def _categories(axes: "Axes") -> list[str]:

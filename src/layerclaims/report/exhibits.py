@@ -61,14 +61,6 @@ def exhibit(*claims: str) -> Callable[[Callable[[Study], Chart | Table]], Exhibi
 
     Define it in a study's test module, or list it there in `EXHIBITS`. It takes the Study and runs
     as a pytest item, so one that crashes fails the run, and one without evidence skips.
-
-    Parameters
-    ----------
-    claims : The ids of the claims that it stands with.
-
-    Returns
-    -------
-    A decorator, for a function from the Study to a Chart or a Table.
     """
     if not all(isinstance(claim, str) for claim in claims):
         raise LayerclaimsError('Write @exhibit("ID"), or @exhibit() for no claim.')

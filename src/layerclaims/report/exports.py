@@ -18,18 +18,8 @@ from layerclaims.report.run import Run
 from layerclaims.report.views import ClaimView, StudyView
 from layerclaims.verdicts.results import Cell
 
-COLUMNS = (
-    "study",
-    "claim",
-    "model",
-    "layer",
-    "part",
-    "value",
-    "ci_low",
-    "ci_high",
-    "reported",
-    "verdict",
-)
+_PLACE = ("study", "claim", "model", "layer", "part")
+COLUMNS = (*_PLACE, "value", "ci_low", "ci_high", "reported", "verdict")
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 LIBRARIES = ("layerclaims", "numpy", "scipy", "matplotlib", "pytest", "pytest-html")
 
@@ -74,12 +64,11 @@ def _tables(studies: Sequence[StudyView]) -> dict[str, str]:
 
 
 def _plotted(studies: Sequence[StudyView]) -> str:
+    def row(names: tuple[str, ...], x: str, y: float) -> list[object]:
+        return [*map(_inert, names), x if _NUMBER.fullmatch(x) else _inert(x), y]
+
     rows = (
-        [
-            *map(_inert, (view.name, drawn.name, panel, series)),
-            x if _NUMBER.fullmatch(x) else _inert(x),
-            y,
-        ]
+        row((view.name, drawn.name, panel, series), x, y)
         for view in studies
         for drawn in view.drawn
         for panel, series, x, y in drawn.points

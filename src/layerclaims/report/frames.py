@@ -58,13 +58,8 @@ def _cells_beside(path: Path) -> list[dict[str, Any]]:
 def load_results(path: str | Path = ".") -> Results:
     """Load what a run found.
 
-    Parameters
-    ----------
-    path : A project's folder, for its latest run; or a run's `results.json`, or its folder.
-
-    Returns
-    -------
-    `cells`, with a row for each claim, model, layer and part; and `verdicts`, with a row for
+    `path` is a project's folder, for its latest run; or a run's `results.json`, or its folder. It
+    gives `cells`, with a row for each claim, model, layer and part; and `verdicts`, with a row for
     each claim, cohort and part. docs/api.md lists their columns.
     """
     import pandas as pd

@@ -11,15 +11,8 @@ from layerclaims.report.rendering import markdown
 
 FORMAT = 1  # of results.json
 TITLE = "Results"
-_FILES = (
-    "summary.md",
-    "results.json",
-    "results.html",
-    "cells.csv",
-    "curves.csv",
-    "figures.csv",
-    "figures/*.svg",
-)
+_TABLES = ("cells.csv", "curves.csv", "figures.csv")
+_FILES = ("summary.md", "results.json", "results.html", *_TABLES, "figures/*.svg")
 
 
 def folder(root: Path) -> Path:

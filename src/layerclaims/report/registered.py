@@ -55,17 +55,17 @@ class Registered:
     def lock(self) -> tuple[Lock | None, list[Change], str]:
         """The lock, the changes since it that no amendment covers, and the present digest."""
         try:
-            return self.study.lock(), self.study.changes_since_lock(), self.study.meaning().digest
+            lock, changes = self.study.lock(), self.study.changes_since_lock()
+            meaning = lock.meaning if lock and not changes else self.study.meaning()
+            return lock, changes, meaning.digest
         except LayerclaimsError:  # the run reports this as a problem
             return None, [], ""
 
     def claim_of(self, change: Change) -> str | None:
         """The claim that a change is to. An id may itself hold a dot."""
-        path = (
-            change.field.partition(".")[2]
-            if change.field.startswith(("claims.", "headline_parts."))
-            else ""
-        )
+        section, _, path = change.field.partition(".")
+        if section not in ("claims", "headline_parts"):
+            return None
         names = itertools.accumulate(path.split("."), lambda start, step: f"{start}.{step}")
         return next((name for name in names if name in self.registration.claims), None)
 

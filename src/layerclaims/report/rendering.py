@@ -66,19 +66,11 @@ def _environment(is_markdown: bool) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {
-        "number": number,
-        "listing": listing,
-        "md": markdown,
-        "prose": prose,
-        "counted": counted,
-    }
+    environment.filters |= {each.__name__: each for each in (number, listing, prose, counted)}
+    environment.filters["md"] = markdown
     return environment
 
 
 def render(page: str, **context: Any) -> str:
-    return (
-        _environment(page.endswith(".md"))
-        .get_template(page)
-        .render(marks=MARKS, Verdict=Verdict, **context)
-    )
+    template = _environment(page.endswith(".md")).get_template(page)
+    return template.render(marks=MARKS, Verdict=Verdict, **context)

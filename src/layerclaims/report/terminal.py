@@ -65,7 +65,7 @@ def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
         for models, said in view.by_flag(view.flags).items():
             yield from _wrapped(f"  * {models}: {said}", width)
     elif flagged := listing(map(view.label, view.flags)):
-        yield from _wrapped(f"  * The report has flags on {flagged}.", width)
+        yield from _wrapped(f"  * The report has remarks on {flagged}.", width)
     for drawn in view.drawn:
         yield from _wrapped(f"  {drawn.lead}", width)
     if changed := listing(change.field for change in view.lock[1]):

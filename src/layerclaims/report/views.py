@@ -279,7 +279,6 @@ def studies(run: Run) -> list[StudyView]:
     views = [view for study in run.studies.values() if (view := StudyView(study, run)).claims]
 
     def rank(view: StudyView) -> tuple[bool, bool]:
-        registered = any(c.status == "registered" for c in view.registration.claims.values())
-        return not view.source_cohorts, not registered
+        return not view.source_cohorts, not view.registration.registered_claims
 
     return sorted(views, key=rank)

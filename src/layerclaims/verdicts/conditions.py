@@ -12,7 +12,7 @@ from layerclaims.verdicts.quorum import Verdict, combine
 
 @dataclass(frozen=True)
 class Measurement:
-    """One cell's numbers. None is unknown, and NaN is undefined."""
+    """One cell's numbers, which have passed the check of `soundness`. None is unknown."""
 
     value: float
     low: float | None = None
@@ -44,9 +44,7 @@ def meets(
     `figure` is the cell's printed figure. `place` is where a peak or a trough may lie, and
     `found` is then its position; for an ordering, `found` is the smallest step.
     """
-    if not math.isfinite(found.value) or (
-        found.value == found.pvalue and is_out_of_reach(criterion, found)
-    ):
+    if found.value == found.pvalue and is_out_of_reach(criterion, found):
         return Verdict.INCONCLUSIVE
     return combine(_conditions(criterion, found, figure, place), "all")
 
@@ -76,12 +74,11 @@ def _conditions(
     for point, wanted in ((criterion.excludes, False), (criterion.includes, True)):
         if point is not None:
             ends = _interval(found)
-            yield _unless_nan(sum(ends), (ends[0] <= point <= ends[1]) == wanted)
+            yield Verdict.of((ends[0] <= point <= ends[1]) == wanted)
     if criterion.p_below is not None:
         pvalue = _need(found.pvalue, "a p-value")
-        yield _unless_nan(
-            math.nan if is_out_of_reach(criterion, found) else pvalue, pvalue < criterion.p_below
-        )
+        unreachable = is_out_of_reach(criterion, found)
+        yield Verdict.INCONCLUSIVE if unreachable else Verdict.of(pvalue < criterion.p_below)
     if figure:
         slack = 0.0
         if criterion.standard_errors:
@@ -100,7 +97,3 @@ def _need(number: float | None, what: str) -> float:
 
 def _interval(found: Measurement) -> tuple[float, float]:
     return _need(found.low, "an interval"), _need(found.high, "an interval")
-
-
-def _unless_nan(number: float, holds: bool) -> Verdict:
-    return Verdict.INCONCLUSIVE if math.isnan(number) else Verdict.of(holds)

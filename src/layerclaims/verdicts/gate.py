@@ -6,6 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from layerclaims._words import listing
+from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.levels import MODEL_LEVELS, Level, Levels
 from layerclaims.study import Study, identity
@@ -14,7 +16,7 @@ from layerclaims.verdicts.modes import Mode
 from layerclaims.verdicts.plan import Case
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.record import Key, Record
-from layerclaims.verdicts.results import Cell, Overall
+from layerclaims.verdicts.results import Cell, Overall, grouped
 
 ACCEPT = "If that is right, run `pytest --claims-record`."
 
@@ -53,18 +55,33 @@ def _lacking(case: Case, result: Overall) -> str | None:
     return next((str(m.missing(*enough)) for m in models if not m.has(requires)), None)
 
 
-def _unchosen(case: Case) -> str | None:
-    """A model that was read otherwise than it is served, though nobody chose that."""
+def _unchecked(case: Case) -> str | None:
+    """A model whose folder is not here, and whose digest nothing pins."""
     models = [model for spot in case.spots for model in case.models(spot)]
-    for model in dict.fromkeys(
-        [*models, *(each.baseline for each in models if each.spec.baseline)]
-    ):
-        if model.level is Level.EXTRACTION:
-            if declared := identity.unchosen_reading(
-                case.study, model.id, model.fixture().provenance
-            ):
-                return f"{model.id} declares {declared}, which the default pooling does not follow"
+    for model in dict.fromkeys([*models, *(m.baseline for m in models if m.spec.baseline)]):
+        if model.level is Level.EXTRACTION and not model.spec.revision:
+            made = model.fixture().provenance
+            if made.from_folder and not identity.folder(case.study, model.id, made):
+                return (
+                    f"the folder of {model.id} is not here, so its fixture may be of earlier "
+                    f'weights. If they are the ones that you mean, set revision = "{made.revision}"'
+                )
     return None
+
+
+def _corrections(record: Record, case: Case, result: Cell | Overall) -> str:
+    """A sentence on the corrections of ours, since the record, that may have changed a result."""
+    criterion, cells = case.spec.criterion, getattr(result, "cells", [result])
+    used = {"value": True, "interval": criterion.uses_interval, "pvalue": criterion.p_below}
+    if any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells):
+        suspects = [Correction.UNDEFINED]
+    else:
+        every = (*case.study.kind.corrections, Correction.WIDENED, Correction.OUT_OF_REACH)
+        used["pvalue"] = used["pvalue"] or any("p below" in cell.note for cell in cells)
+        suspects = [each for each in every if used[each.changes]]
+    later = grouped((c for c in suspects if c.is_after(record.release)), lambda c: c.release)
+    said = (f"since layerclaims {r}, {listing(c.words for c in own)}" for r, own in later.items())
+    return f" If you changed nothing, that is a correction: {'; '.join(said)}." if later else ""
 
 
 def _drift(mode: Mode, record: Record, case: Case, result: Overall) -> Problem | None:
@@ -72,7 +89,8 @@ def _drift(mode: Mode, record: Record, case: Case, result: Overall) -> Problem |
     if (tolerance := case.spec.tolerance) is None:
         return None
     if (move := record.move(result)) and abs(move.change) > tolerance:
-        text = f"{case.study.name}: {move}, which is past its tolerance of {tolerance:g}. {ACCEPT}"
+        text = f"{case.study.name}: {move}, which is past its tolerance of {tolerance:g}."
+        text += f"{_corrections(record, case, result)} {ACCEPT}"
         return Problem(kind=Cause.DRIFTED, text=text)
     unknown = any(cell.value is not None and record.value(cell) is None for cell in result.cells)
     if unknown and mode is Mode.GATE and _required(case):
@@ -89,10 +107,12 @@ def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> P
             text = f"{case.study.name}: required evidence is missing. {lacking}"
             return Problem(kind=Cause.BROKEN, text=text)
         if case.spec.must_hold and verdict != Verdict.SUPPORTED:
-            return Problem(kind=Cause.UNMET, text=f"{name} must hold, and is {verdict}.")
-        if case.spec.must_hold and (unchosen := _unchosen(case)):
-            remedy = 'Set pooling = "served", or name the pooling that you mean.'
-            return Problem(kind=Cause.UNMET, text=f"{name} cannot pass: {unchosen}. {remedy}")
+            text = f"{name} must hold, and is {verdict}."
+            if record.verdict(result) is Verdict.SUPPORTED:
+                text += _corrections(record, case, result)
+            return Problem(kind=Cause.UNMET, text=text)
+        if case.spec.must_hold and (unchecked := _unchecked(case)):
+            return Problem(kind=Cause.UNMET, text=f"{name} cannot pass: {unchecked}.")
     if verdict == Verdict.NOT_EVALUATED or mode is Mode.RECORD:
         return None
     if mode is Mode.RAW:
@@ -102,8 +122,8 @@ def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> P
         return None
     recorded = record.verdict(result)
     if recorded and recorded != verdict:
-        text = f"{name} was {recorded}, and is now {verdict}. {ACCEPT}"
-        return Problem(kind=Cause.CHANGED, text=text)
+        text = f"{name} was {recorded}, and is now {verdict}.{_corrections(record, case, result)}"
+        return Problem(kind=Cause.CHANGED, text=f"{text} {ACCEPT}")
     if not recorded and verdict != Verdict.SUPPORTED and isinstance(result, Overall):
         if result.level in _required(case):
             text = f"{name} is {verdict}, and not on record. {ACCEPT}"
@@ -134,6 +154,11 @@ def _lock_faults(study: Study, record: Record) -> list[str]:
         record.check_lock(study.lock(), study.lock_path)
     except LayerclaimsError as error:
         return [str(error)]
+    if not study.lock() and (claims := study.registration.registered_claims):
+        return [
+            f'{study.path}: {claims[0]} is "registered", and the study has no lock. Run '
+            f'`layerclaims lock {study.name}`, or set status = "post hoc".'
+        ]
     return [
         f"{study.path}: changed since its lock: {change}. {study.how_to_amend}"
         for change in study.changes_since_lock()

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.registration.criteria import Criterion, Region
 from layerclaims.registration.layers import locate
 from layerclaims.registration.printed import PrintedFigure
 from layerclaims.stats.arrays import floats, quantile
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS, Origins, joined
-from layerclaims.verdicts import precision
+from layerclaims.stats.origins import TAILS, joined, too_few
+from layerclaims.verdicts import precision, soundness
 from layerclaims.verdicts.conditions import Measurement, is_out_of_reach, meets
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Point
@@ -26,11 +26,13 @@ Measured = Estimate | ArrayLike | Sequence[float | Estimate] | Mapping[str, floa
 class Reading(NamedTuple):
     """What is kept of a cell's statistic. `place` is where a peak or a trough may lie."""
 
-    found: Measurement
-    note: str = ""
+    found: Estimate  # of one number, without its replicates
     place: Region | None = None
-    origins: Origins = frozenset()
     curve: Sequence[Point] = ()
+
+    @classmethod
+    def undefined(cls, defect: Defect) -> "Reading":
+        return cls(Estimate.undefined(defect))
 
 
 class Judgement(NamedTuple):
@@ -44,6 +46,8 @@ def _estimate(measured: Measured) -> Estimate:
         return _estimate(list(measured.values())).labelled([str(name) for name in measured])
     if isinstance(measured, list | tuple) and any(isinstance(e, Estimate) for e in measured):
         return Estimate.stack([_estimate(each) for each in measured])
+    if isinstance(measured, np.ma.MaskedArray):  # whose hidden entries would pass for values
+        measured = np.ma.filled(measured.astype(float), np.nan)
     if np.asarray(getattr(measured, "value", measured)).dtype.kind not in "iuf":
         raise LayerclaimsError(
             f"claim.check was given {measured!r:.60}. Give it the statistic itself, as a number "
@@ -54,13 +58,12 @@ def _estimate(measured: Measured) -> Estimate:
 
 def _smallest_step(profile: Estimate, names: tuple[str, ...], order: str) -> Estimate:
     sign = 1 if order == "increasing" else -1
-    found = profile.derive(lambda x: np.min(sign * np.diff(x, axis=0), axis=0))
-    steps = sign * np.diff(profile.value)
+    steps = profile.derive(lambda x: sign * np.diff(x, axis=0))
     wrong = [
         f"{profile.value[i]:.4g} at {names[i]}, then {profile.value[i + 1]:.4g} at {names[i + 1]}"
-        for i in np.flatnonzero(steps <= 0)[:3]
+        for i in np.flatnonzero(steps.value <= 0)[:3]
     ]
-    return replace(found, note="; ".join(["the smallest step", *wrong]))
+    return replace(steps.min(), note="; ".join(["the smallest step", *wrong]))
 
 
 def _extreme(
@@ -75,22 +78,23 @@ def _extreme(
     region = Region(centre - reach, centre + reach)
     sign, word = (-1, "trough") if criterion.peak is None else (1, "peak")
     heights = sign * floats(profile.value)
-    if np.isnan(heights).any() or np.sum(heights == heights.max()) > 1:
-        said = [f"the profile is tied or undefined, so has no {word}", profile.note]
-        return Estimate(math.nan, note="; ".join(filter(None, said))), region
+    if np.sum(heights == heights.max()) > 1:
+        raise Defect(f"the profile is tied, so it has no {word}", "Leave out the layers that tie")
     if not np.any(np.abs(places - centre) <= reach):
-        return Estimate(math.nan, note=f"the profile does not reach position {centre}"), region
+        raise Defect(f"the profile does not reach position {centre}", "Name a position that it has")
     best = int(np.argmax(heights))
+    note = f"the {word} is {profile.value[best]:.4g}, at {names[best]}"
     found = Estimate(
-        places[best], note=f"the {word} is {profile.value[best]:.4g}, at {names[best]}"
+        places[best], note=note, origins=profile.origins, defect=too_few(profile.origins)
     )
-    if profile.draws is not None:
-        joined([profile.origins])
-        drawn = places[np.argmax(sign * profile.draws, axis=0)]
-        low, high = quantile(drawn, TAILS)
-        share = f", as in {np.mean(drawn == places[best]):.0%} of resamples"
-        found = replace(found, low=np.floor(low), high=np.ceil(high), note=found.note + share)
-    return found, region
+    if profile.draws is None or found.defect:  # an uncertain profile has an uncertain peak
+        return replace(found, se=None if profile.low is None else np.nan), region
+    joined([profile.origins])
+    drawn = places[np.argmax(sign * profile.draws, axis=0)]
+    low, high = quantile(drawn, TAILS)
+    note += f", as in {np.mean(drawn == places[best]):.0%} of resamples"
+    found = replace(found, low=np.floor(low), high=np.ceil(high), note=note)
+    return found.reaching(found.value), region
 
 
 def finite(number: float | None) -> float | None:
@@ -104,64 +108,74 @@ def _points(profile: Estimate, names: tuple[str, ...]) -> list[Point]:
     ]
 
 
-def read(criterion: Criterion, measured: Measured) -> Reading:
-    """The numbers that a criterion asks about, out of what a test measured."""
-    estimate, place = _estimate(measured), None
-    origins, curve = estimate.origins, []
-    is_profile = bool(criterion.order) or criterion.extreme is not None
-    shape = np.shape(estimate.value)
-    if is_profile and len(shape) == 1 and shape[0] > 1:
-        names = estimate.labels or tuple(map(str, range(shape[0])))
-        curve = _points(estimate, names)
+def _of_profile(criterion: Criterion, profile: Estimate) -> Reading:
+    names = profile.labels or tuple(map(str, range(len(profile))))
+    curve = _points(profile, names)
+    try:
+        if not np.isfinite(profile.value).all():
+            first = names[int(np.isfinite(profile.value).argmin())]
+            raise profile.defect or Defect(f"the profile has no value at {first}", "Leave that out")
         if criterion.order:
-            estimate = _smallest_step(estimate, names, criterion.order)
-        else:
-            estimate, place = _extreme(estimate, names, criterion)
+            return Reading(_smallest_step(profile, names, criterion.order), curve=curve)
+        return Reading(*_extreme(profile, names, criterion), curve)
+    except Defect as defect:
+        return Reading(Estimate.undefined(defect), curve=curve)
+
+
+def read(criterion: Criterion, measured: Measured) -> Reading:
+    """The number that a criterion asks about, out of what a test measured."""
+    estimate = _estimate(measured)
+    shape, is_profile = estimate.shape, bool(criterion.order) or criterion.extreme is not None
+    if is_profile and len(shape) == 1 and shape[0] > 1:
+        found, place, curve = _of_profile(criterion, estimate)
     elif (is_profile or shape) and not (shape == () and math.isnan(estimate.value)):
         wanted = "a sequence of at least two values" if is_profile else "one value"
         raise LayerclaimsError(
             f"claim.check was given the shape {shape}, but this criterion needs {wanted}. "
             "Check how the test indexes its statistic."
         )
-    numbers = {
-        name: float(getattr(estimate, name))
-        for name in ("value", "low", "high", "se", "pvalue", "smallest_pvalue")
-        if getattr(estimate, name) is not None
-    }
-    if criterion.uses_interval and "low" not in numbers:
-        if lacking := max((each.lacking for each in origins), default=""):
+    else:
+        found, place, curve = Reading(estimate)
+    applied = soundness.as_applied(criterion, found)
+    if found.low is None and (applied.uses_interval or applied.p_below or applied.standard_errors):
+        if lacking := max((each.lacking for each in found.origins), default=""):
             raise MissingEvidence(lacking)
-    if numbers.get("low", -math.inf) > numbers.get("high", math.inf):
-        raise LayerclaimsError("claim.check was given an interval whose ends are swapped.")
-    return Reading(Measurement(**numbers), estimate.note, place, origins, curve)
+    return Reading(replace(found, draws=None), place, curve)
 
 
 def decide(
-    criterion: Criterion, reading: Reading, *, figure: PrintedFigure | None = None, family: int = 1
-) -> Judgement:
-    """Apply a criterion. `family` is the number of tests that a correction is over."""
-    found, note = reading.found, reading.note
-    if criterion.correction:
-        pvalue, smallest = (
-            p and min(p * family, 1.0) for p in (found.pvalue, found.smallest_pvalue)
-        )
-        found = replace(found, pvalue=pvalue, smallest_pvalue=smallest)
-    if not math.isfinite(found.value):
-        note = note or "the statistic is undefined"
-    elif is_out_of_reach(criterion, found):
-        note = f"so few observations cannot give p below {found.smallest_pvalue:.2g}"
-    verdict = meets(criterion, found, figure=figure, place=reading.place)
-    said = [note, precision.bias(found), precision.caution(criterion, found, reading.origins)]
-    if verdict is Verdict.INCONCLUSIVE and not reading.place:
-        said.append(precision.advice(criterion, found, reading.origins))
-    return Judgement(verdict, found, "; ".join(filter(None, said)))
-
-
-def judge(
     criterion: Criterion,
-    measured: Measured,
+    reading: Reading,
     *,
     figure: PrintedFigure | None = None,
     family: int = 1,
+    tries: int = 1,
 ) -> Judgement:
-    return decide(criterion, read(criterion, measured), figure=figure, family=family)
+    """Apply a criterion. Every verdict comes from here.
+
+    `family` is the number of tests that Bonferroni's correction is over, and `tries` the number of
+    chances that the claim's rule gives a cell to pass by luck.
+    """
+    if defect := soundness.defect(criterion, reading.found):
+        return Judgement(Verdict.INCONCLUSIVE, Measurement(math.nan), str(defect))
+    criterion = soundness.as_applied(criterion, estimate := reading.found)
+    said = [estimate.note]
+    if tries > 1 and (criterion.uses_interval or criterion.p_below):
+        said.append(f"adjusted for {tries} chances to pass")
+        # A wider interval would make it easier to include a number.
+        estimate = estimate.widened(tries if criterion.includes is None else 1)
+    numbers = {each.name: getattr(estimate, each.name) for each in fields(Measurement)}
+    times = family if criterion.correction else tries if criterion.p_below else 1
+    for name in ("pvalue", "smallest_pvalue"):
+        numbers[name] = numbers[name] and min(numbers[name] * times, 1)
+    found = Measurement(**{name: float(each) for name, each in numbers.items() if each is not None})
+    verdict = meets(criterion, found, figure=figure, place=reading.place)
+    if is_out_of_reach(criterion, found):
+        said = [f"so few observations or shuffles cannot give p below {found.smallest_pvalue:.2g}"]
+    elif verdict is Verdict.INCONCLUSIVE and not reading.place:
+        said.append(precision.advice(criterion, found, estimate.origins))
+    return Judgement(verdict, found, "; ".join(filter(None, said)))
+
+
+def judge(criterion: Criterion, measured: Measured, **options: Any) -> Judgement:
+    return decide(criterion, read(criterion, measured), **options)

@@ -1,12 +1,13 @@
 """The cells and overall verdicts that a registration calls for."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.claims import ClaimSpec
+from layerclaims.registration.claims import ClaimSpec, Quorum, needed
 from layerclaims.registration.printed import PrintedFigure
 from layerclaims.study import Model, Study
 from layerclaims.verdicts.results import grouped
@@ -16,7 +17,7 @@ Place = tuple[str, int | None, str]
 
 @dataclass(frozen=True)
 class Spot:
-    """A cell's place. `family` counts the cells that a correction of p-values is over."""
+    """A cell's place. `judging.decide` says what `family` and `tries` count."""
 
     cohort: str
     model: str
@@ -24,6 +25,7 @@ class Spot:
     part: str
     figure: PrintedFigure | None = None
     family: int = 1
+    tries: int = 1
 
     @property
     def place(self) -> Place:
@@ -87,10 +89,25 @@ def _places(study: Study, spec: ClaimSpec, cohort: str, model: str) -> Iterator[
     yield from (Spot(cohort, model, layer, part) for part in spec.part_names for layer in layers)
 
 
+def _chances(quorum: Quorum | None, cells: int) -> int:
+    """To show that k of m hold, each is tested at 1 / (m - k + 1) of the level.
+
+    That is Bonferroni's test of a partial conjunction (Benjamini and Heller 2008).
+    """
+    return max(cells - needed(quorum or "all", cells) + 1, 1)
+
+
 def _spots(study: Study, spec: ClaimSpec, cohort: str, models: Iterable[str]) -> list[Spot]:
     """A claim's cells in one cohort, which are the family of a correction."""
-    spots = [spot for model in models for spot in _places(study, spec, cohort, model)]
-    return [replace(spot, family=len(spots)) for spot in spots]
+    spots, holds = [s for model in models for s in _places(study, spec, cohort, model)], spec.holds
+    layers = Counter((spot.model, spot.part) for spot in spots)
+    others = _chances(holds.models, len({spot.model for spot in spots}))
+    others *= _chances(holds.parts, len(spec.part_names))
+
+    def tries(spot: Spot) -> int:
+        return others * _chances(holds.layers, layers[spot.model, spot.part]) if holds.adjust else 1
+
+    return [replace(spot, family=len(spots), tries=tries(spot)) for spot in spots]
 
 
 def _groups(study: Study, spec: ClaimSpec, by_model: bool) -> Iterator[tuple[str, list[Spot]]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
+from layerclaims.registration import claims
 from layerclaims.registration.claims import Quorum
 
 
@@ -31,9 +32,7 @@ def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
     cells = list(verdicts)
     if not cells:
         return Verdict.INCONCLUSIVE
-    needed = (
-        len(cells) if quorum == "all" else len(cells) // 2 + 1 if quorum == "majority" else quorum
-    )
+    needed = claims.needed(quorum, len(cells))
     if cells.count(Verdict.SUPPORTED) >= needed:
         return Verdict.SUPPORTED
     if set(cells) == {Verdict.NOT_EVALUATED}:

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from layerclaims._files import read_text, write_json
 from layerclaims._words import number
+from layerclaims.corrections import RELEASE
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.layers import MAX_LAYERS
 from layerclaims.registration.levels import Levels
@@ -22,7 +23,8 @@ from layerclaims.registration.lock import Lock
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall
 
-FORMAT = 2  # format 1 has no values
+FORMAT = 2
+_RELEASES = {1: "0.1.0", 2: "0.2.0"}  # that wrote each format, and did not name themselves
 T = TypeVar("T")
 Series = dict[int | None, Verdict]
 Values = dict[int | None, float]
@@ -120,6 +122,7 @@ class Record:
     cells: dict[Key, Series] = field(default_factory=dict)
     lock: str | None = None  # the lock's first digest, so that replacing the lock shows
     values: dict[Key, Values] = field(default_factory=dict)
+    release: str = RELEASE  # whose corrections all of it has
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -132,8 +135,9 @@ class Record:
             overall = {Key.parse(name): Verdict(text) for name, text in content["overall"].items()}
             cells = {Key.parse(name): _parse(text) for name, text in content["cells"].items()}
             stored = content["values"] if content["format"] > 1 else {}
+            release = content.get("release", _RELEASES[content["format"]])
             values = {Key.parse(name): _parse_values(text) for name, text in stored.items()}
-            return cls(path, overall, cells, content["lock"], values)
+            return cls(path, overall, cells, content["lock"], values, release)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise LayerclaimsError(
                 f"{path}: not a record of verdicts ({error}). Restore it from version control, "
@@ -201,6 +205,5 @@ class Record:
 
     def write(self) -> None:
         values = _lines({key: own for key, own in self.values.items() if own}, _spell_values)
-        write_json(
-            self.path, {"format": FORMAT, "lock": self.lock, **self.lines(), "values": values}
-        )
+        head = {"format": FORMAT, "release": self.release, "lock": self.lock}
+        write_json(self.path, {**head, **self.lines(), "values": values})

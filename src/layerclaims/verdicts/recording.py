@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from layerclaims._files import exclusive
+from layerclaims.corrections import RELEASE
 from layerclaims.study import Study
 from layerclaims.verdicts import gate
 from layerclaims.verdicts.quorum import Verdict
@@ -30,6 +31,7 @@ def accept(
         record, changes = Record.read(study.record_path), []  # another run may have written it
         before = record.lines()
         if whole:  # whole series ran, so layers and claims that are no longer registered can go
+            record.release = RELEASE
             overall, series = gate.orphans(study, record)
             record.forget(overall, [*series, *(Key.of(e) for e in own if isinstance(e, Cell))])
         digest = lock.digest if (lock := study.lock()) else None

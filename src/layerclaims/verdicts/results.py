@@ -133,9 +133,6 @@ class Overall(BaseModel):
     @property
     def passing(self) -> str:
         """The tally as a reader is told it, such as "142 of 144 cells pass"."""
-        tally = (
-            self.tally.replace("layers", "cells")
-            if self.by_model.keys() - {self.cells[0].model}
-            else self.tally
-        )
+        has_several_models = self.by_model.keys() - {self.cells[0].model}
+        tally = self.tally.replace("layers", "cells") if has_several_models else self.tally
         return tally and f"{tally.replace('/', ' of ')} pass"

@@ -65,7 +65,7 @@ def answer(
     def names(checks: Iterable[Overall]) -> list[str]:
         return [check.part or check.claim for check in checks]
 
-    variants = [each for each in variants if each.verdict == finding or _speaks(each)]
+    variants = [each for each in variants if _speaks(each)]
     controls = [each for each in controls if each.verdict.decided]
     return Answer(
         failed_controls=names(each for each in controls if each.verdict != Verdict.SUPPORTED),

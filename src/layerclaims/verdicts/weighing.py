@@ -2,9 +2,9 @@
 
 import math
 
+from layerclaims.registration.layers import no_such_layer
 from layerclaims.registration.levels import Level, Levels
 from layerclaims.verdicts import judging
-from layerclaims.verdicts.conditions import Measurement
 from layerclaims.verdicts.judging import Reading
 from layerclaims.verdicts.plan import Case, Spot
 from layerclaims.verdicts.quorum import Verdict, combine
@@ -13,19 +13,18 @@ from layerclaims.verdicts.results import Cell, Overall, grouped
 Outcome = Reading | str  # of a cell's test: a reading, or the reason why there is none
 
 
-def without_test(case: Case, spot: Spot) -> Outcome | None:
-    """The outcome of a cell whose test has nothing to measure. Bad evidence is refused."""
+def without_test(case: Case, spot: Spot) -> str | None:
+    """Why a cell has no evidence, if it has none. Bad evidence is refused."""
     models = case.models(spot)
     for model in models:
         if not model.level:
             return str(model.missing())
         if model.level is Level.EXTRACTION:
-            model.fixture()  # a damaged fixture gives no verdict, whatever the test reads
+            model.arrays()  # bad evidence gives no verdict, whatever the test reads
     if case.spec.layers is not None or (spot.model and spot.layer is not None):
         blocks = min((model.blocks for model in models), default=0)
         if spot.layer is None or not 0 <= spot.layer <= blocks:
-            note = f"a model of {blocks} blocks has no such layer"
-            return Reading(Measurement(math.nan), note)
+            raise no_such_layer(blocks)
     return None
 
 
@@ -45,13 +44,14 @@ def cell(case: Case, spot: Spot, outcome: Outcome) -> Cell:
         return result
     criterion = case.spec.criterion
     result.verdict, found, result.note = judging.decide(
-        criterion, outcome, figure=spot.figure, family=spot.family
+        criterion, outcome, figure=spot.figure, family=spot.family, tries=spot.tries
     )
     result.level = Levels([m.level for m in case.models(spot) if m.level] or [Level.SIMULATION])
     result.value, result.low, result.high = map(
         judging.finite, (found.value, found.low, found.high)
     )
-    result.curve, result.is_position = list(outcome.curve), outcome.place is not None
+    result.curve = list(outcome.curve)
+    result.is_position = bool(outcome.place and result.value is not None)
     if criterion.p_below:
         result.pvalue = judging.finite(found.pvalue)
     if spot.figure and criterion.standard_errors and found.se:
@@ -65,7 +65,7 @@ def _flags(case: Case, cells: list[Cell]) -> dict[str, list[str]]:
     models = [model for spot in judged.values() for model in case.models(spot)]
     shown = {name for cohort in case.study.registration.cohorts.values() for name in cohort.models}
     models += [m.baseline for m in models if m.spec.baseline and m.spec.baseline not in shown]
-    return {model.id: model.flags() for model in models if model.flags()}
+    return {model.id: [*model.remarks()] for model in models if model.remarks()}
 
 
 def overall(case: Case, cells: list[Cell]) -> Overall:
@@ -73,12 +73,10 @@ def overall(case: Case, cells: list[Cell]) -> Overall:
     assert case.cohort
     holds, by_model = case.spec.holds, {}
     for model, own in grouped(cells, lambda each: each.model).items():
-        parts = [
-            combine(
-                (each.verdict for each in row), holds.layers if row[0].layer is not None else "all"
-            )
-            for row in grouped(own, lambda each: each.part).values()
-        ]
+        parts = []
+        for row in grouped(own, lambda each: each.part).values():
+            rule = "all" if row[0].layer is None else holds.layers
+            parts.append(combine((each.verdict for each in row), rule))
         by_model[model] = combine(parts, case.spec.over_parts or "all")
     whole_cohort = case.registered and case.spec.per == "model"
     return Overall(
