@@ -33,7 +33,7 @@ def rewrite(path, arrays=(), **fields):
             lambda path: rewrite(path, {"coordinates": np.array([np.nan])}),
             "the array coordinates is not finite",
         ),
-        (lambda path: rewrite(path, format=3), "a fixture of a later format"),
+        (lambda path: rewrite(path, format=4), "a fixture of a later format"),
         (lambda path: save_file({"x": np.ones(1)}, path), "it lacks a fixture's provenance"),
     ],
 )

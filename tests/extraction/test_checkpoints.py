@@ -1,4 +1,4 @@
-"""Checkpoints as people save them: each is right, flagged, or refused with its real cause."""
+"""Checkpoints as people save them: each is right, undefined, or refused with its real cause."""
 
 import json
 from types import SimpleNamespace
@@ -15,10 +15,9 @@ import transformers  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 from support import PAIRS, Project, extract, layerclaims, quiet  # noqa: E402
 
-from layerclaims import LayerclaimsError, pairs  # noqa: E402
+from layerclaims import Defect, LayerclaimsError, pairs  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
 from layerclaims.extraction import devices, progress, tuning  # noqa: E402
-from layerclaims.extraction.network import Network  # noqa: E402
 from layerclaims.extraction.sources import Source  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -32,10 +31,12 @@ def study(tmp_path):
 
 
 @torch.no_grad()
-def assert_gives(project, model):
-    ids = tiny_models.tokenizer()(project.study.pairs("own")[0].first, return_tensors="pt")
-    expected = model.eval()(input_ids=ids["input_ids"], output_hidden_states=True).hidden_states[-1]
-    assert_allclose(pairs.vectors(project.study.model("a"))[0, 0], expected[0].mean(0), atol=2e-3)
+def assert_gives(project, model, part=lambda output: output.hidden_states[-1]):
+    ids = tiny_models.tokenizer()("<s>first 000", return_tensors="pt")["input_ids"]
+    expected = part(model.eval()(ids, attention_mask=1 + 0 * ids, output_hidden_states=True))[
+        0, 1:
+    ].mean(0)
+    assert_allclose(pairs.vectors(project.study.model("a"))[0, 0], expected, atol=2e-3)
 
 
 def edit_json(path, **keys):
@@ -97,14 +98,29 @@ def test_a_folder_without_its_tokenizer_is_refused(study, kind):
         extract(study, "a")
 
 
-def test_many_unknown_tokens_are_flagged(study):
+def test_many_unknown_tokens_are_a_defect(study):
     tiny_models.save(study.root / "a", "gpt2")
     assert "are unknown" not in extract(study, "a")
     study.edit("first", "ПЕРВЫЙ", study.root / "pairs.csv")
-    assert "30% of its tokens are unknown" in extract(study, "a")
+    assert "of the tokens of a are unknown" in extract(study, "a")
+    with pytest.raises(Defect, match=r"max_unknown is 0.02"):
+        pairs.mean_cosine(study.study.model("a"))
+    study.edit("min_pairs", "max_unknown = 0.5\nmin_pairs")
+    assert np.isfinite(pairs.mean_cosine(study.study.model("a")).value).all()
 
 
-def test_a_rule_that_transformers_drops_from_tokenizer_json_is_flagged(study):
+def test_a_text_that_is_cut_has_no_last_token(study):
+    tiny_models.save(study.root / "a", "gpt2")
+    study.extend("[extraction]\nmax_tokens = 10")
+    extract(study, "a")
+    with pytest.raises(Defect, match="6 texts were cut"):
+        pairs.cosines(study.study.model("a"), view="last")
+    study.extend('pooling = "last"')
+    with pytest.raises(LayerclaimsError, match=r"pairs.csv: row 2 is over 10 tokens"):
+        extract(study, "a")
+
+
+def test_a_rule_that_transformers_drops_from_tokenizer_json_is_remarked_on(study):
     tiny_models.model("gpt2", vocab_size=300).save_pretrained(folder := study.root / "a")
     trained = transformers.GPT2Tokenizer().train_new_from_iterator(
         ["first 000 second 001"] * 9, 290
@@ -117,14 +133,14 @@ def test_a_rule_that_transformers_drops_from_tokenizer_json_is_flagged(study):
     assert "otherwise than the model's tokenizer.json says" in extract(study, "a")
 
 
-def test_a_token_that_runs_past_the_target_is_flagged_and_shown(tmp_path):
+def test_a_token_that_runs_past_the_target_is_a_defect_and_is_shown(tmp_path):
     project = Project(tmp_path)
     project.edit("there are {N}", "there are {N}.")
     tiny_models.model("gpt2", vocab_size=50).save_pretrained(tmp_path / "a")
     tokenizer = tiny_models.tokenizer()
     tokenizer.add_tokens(["5.", "."])
     tokenizer.save_pretrained(tmp_path / "a")
-    assert "runs past the target in 1 of 21 texts" in extract(project, "a")
+    assert "Undefined: a has a token that runs past the target" in extract(project, "a")
     (tmp_path / "a/model.safetensors").unlink()
     project.edit("[1, 2, 5, 10, 20, 50, 100]", '{ 1 = 1, 2 = 2, 5 = 5, "七" = 7 }')
     lines = layerclaims(
@@ -169,7 +185,7 @@ def test_offline_with_the_weights_not_in_the_cache(study, tmp_path, monkeypatch)
     assert "is not all in the cache, and HF_HUB_OFFLINE" in done.stderr
 
 
-def test_an_output_of_another_width_is_flagged(study):
+def test_a_last_block_is_read_before_its_projection(study):
     config = transformers.OPTConfig(
         vocab_size=50,
         word_embed_proj_dim=16,
@@ -178,9 +194,11 @@ def test_an_output_of_another_width_is_flagged(study):
         num_hidden_layers=2,
         num_attention_heads=2,
     )
-    transformers.OPTModel(config).save_pretrained(study.root / "a")
+    (model := transformers.OPTModel(config)).save_pretrained(study.root / "a")
     tiny_models.tokenizer().save_pretrained(study.root / "a")
-    assert "its last block is not read" in extract(study, "a")
+    assert "before its projection" in extract(study, "a")
+    model.decoder.project_out = None
+    assert_gives(study, model, lambda output: output.last_hidden_state)
 
 
 def test_a_fixture_past_the_limit_is_refused_before_the_weights_load(tmp_path):
@@ -223,14 +241,12 @@ def test_a_log_gets_a_line_now_and_then(monkeypatch):
     ]
 
 
-def test_only_a_long_job_is_measured_and_a_resumed_one_keeps_the_choice(study, monkeypatch, cache):
-    monkeypatch.setattr(
-        tuning, "_seconds", lambda _, each, __: abs(each.budget - 1024) - each.one_dnn
-    )
-    network = Network.within(tiny_models.model("bert"), "a")
-    assert tuning.measured(network, [10] * 100) == tuning.guessed(network.device, network.dtype)
-    assert tuning.measured(network, [10] * 100_000) == (1024, True)
-    extract(study, tiny_models.save(study.root / "a", "bert"))
-    next(cache.glob("states/*/*.npy")).unlink()
-    monkeypatch.delattr(tuning, "measured")
-    assert "encoded 12 of 12" in extract(study, "a")
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
+@pytest.mark.parametrize("kind", ["bert", "llama"])
+def test_the_other_kernel_gives_the_same_states_and_is_recorded(study, monkeypatch, kind):
+    monkeypatch.setattr(tuning.Tuning, "of", lambda *_: tuning.Tuning(512, one_dnn=True))
+    tiny_models.save(study.root / "a", kind)
+    tiny_models.tokenizer().save_pretrained(study.root / "a")
+    assert "streaming pass" in extract(study, "a")
+    assert study.study.model("a").fixture().provenance.kernel == "oneDNN"
+    assert_gives(study, tiny_models.model(kind))

@@ -42,12 +42,12 @@ def test_provenance_names_no_path_and_follows_the_weights(templates, tmp_path):
     assert templates.study.model("a").fixture().provenance.revision != made.revision
 
 
-def test_float32_is_the_default_whatever_is_stored_and_half_is_flagged(templates, tmp_path):
+def test_float32_is_the_default_whatever_is_stored_and_half_is_remarked_on(templates, tmp_path):
     folder = tiny_models.save(tmp_path / "a", "llama")
     tiny_models.model("llama").bfloat16().save_pretrained(folder)
     assert "float32" in extract(templates, folder)
     assert "encoded 21 of 21" in extract(templates, folder, name="half", dtype="bfloat16")
-    assert templates.study.model("half").flags() == ["its states are in bfloat16"]
+    assert templates.study.model("half").remarks() == ["its states are in bfloat16"]
     templates.extend('[extraction]\ndtype = "float16"')
     with pytest.raises(LayerclaimsError, match="dtype is 'float16' for a, not 'float32'"):
         extract(templates, folder, dtype="float32")
@@ -57,6 +57,7 @@ def test_offloaded_weights_give_the_same_states(templates, tmp_path, monkeypatch
     folder = tiny_models.save(tmp_path / "a", "llama")
     extract(templates, folder)
     monkeypatch.setenv("LAYERCLAIMS_CACHE", str(tmp_path / "other"))
+    templates.extend('[models.b]\nload = "a"')
     said = extract(templates, folder, name="b", hardware=evidence.Hardware(max_memory=70_000))
     assert "offloaded" in said
     assert "--dtype bfloat16" in said
@@ -78,7 +79,7 @@ def test_a_new_reduction_needs_no_model_and_new_texts_are_all_that_is_encoded(
 
 
 def test_each_model_has_its_own_pooling_prompt_and_limit(sentences, tmp_path):
-    sentences.extend('[models.b]\npooling = "cls"\nprompt = "q "\nmax_tokens = 13')
+    sentences.extend('[models.b]\nload = "a"\npooling = "cls"\nprompt = "q "\nmax_tokens = 13')
     folder = tiny_models.save(tmp_path / "a", "bert", initializer_range=0.5)
     extract(sentences, folder)
     assert "30 texts were cut at 13 tokens" in extract(sentences, folder, name="b")
@@ -88,7 +89,7 @@ def test_each_model_has_its_own_pooling_prompt_and_limit(sentences, tmp_path):
     )
     inputs = (
         tokenizer(f"q {text}", truncation=True, max_length=13, return_tensors="pt")
-        for text in sentences.study.pairs("own")[0][:2]
+        for text in ("first 000", "second 000")
     )
     expected = torch.cosine_similarity(*(model(**each).last_hidden_state[:, 0] for each in inputs))
     found = pairs.cosines(sentences.study.model("b"))

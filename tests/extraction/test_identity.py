@@ -9,6 +9,8 @@ import pytest
 
 pytest.importorskip("torch")
 
+import re
+
 import tiny_models
 from support import Project, extract, layerclaims, planted, quiet
 
@@ -18,7 +20,7 @@ from layerclaims.errors import StaleEvidence
 from layerclaims.evidence import fixtures, weights
 
 pytestmark = pytest.mark.usefixtures("cache")
-NOT_CHECKED = "its weights were not checked, as their folder is not here"
+NOT_CHECKED = "are in no folder here"
 
 
 @pytest.fixture
@@ -82,21 +84,21 @@ def test_a_released_fixture_of_another_commit_than_its_pin_is_stale(study):
 
 @pytest.mark.parametrize("place", ["runs/a", "../elsewhere/a"])
 @pytest.mark.parametrize("pinned", [False, True])
-def test_replaced_weights_are_stale_and_absent_ones_are_flagged(study, place, pinned):
+def test_replaced_weights_are_stale_and_absent_ones_are_named(study, place, pinned):
     folder = tiny_models.save(study.root / place, "gpt2")
     extract(study, folder)
     if pinned:
         study.extend(
             f'[models.a]\nrevision = "{study.study.model("a").fixture().provenance.revision}"'
         )
-    assert study.study.model("a").flags() == []
+    assert study.study.model("a").remarks() == []
     tiny_models.save(folder, "gpt2", seed=1)
     with pytest.raises(StaleEvidence, match=r"files in .* have changed"):
         study.study.model("a").fixture()
     if not pinned:
         assert "wrote" in extract(study, "a")  # as the remedy has it
     shutil.rmtree(folder)
-    assert study.study.model("a").flags() == [NOT_CHECKED]
+    assert NOT_CHECKED in study.study.model("a").remarks()[0]
     status.show(study.root, None, console := quiet())
     assert NOT_CHECKED in console.file.getvalue()
 
@@ -134,7 +136,7 @@ def test_a_fixture_of_another_source_is_replaced_only_on_purpose(study):
     layerclaims(
         "import", "tiny", "states.npy", "--model", "checkpoint-500", "--replace", cwd=study.root
     )
-    with pytest.raises(LayerclaimsError, match="holds imported states"):
+    with pytest.raises(LayerclaimsError, match="holds the states from another tool"):
         extract(study, second)
 
 
@@ -144,6 +146,22 @@ def test_two_ids_that_share_a_file_name_do_not_replace_each_other(study):
         study.add("x--y", planted(1))
 
 
-def test_a_registered_id_from_a_folder_of_another_name_is_flagged(study):
-    said = extract(study, tiny_models.save(study.root / "runs/step-5", "gpt2"), name="a")
-    assert "extracted from ./runs/step-5, which the registration does not name" in said
+def test_a_registered_id_takes_a_folder_of_another_name_only_once_that_is_registered(study):
+    folder = tiny_models.save(study.root / "runs/step-5", "gpt2")
+    with pytest.raises(LayerclaimsError, match=r'step-5 is not what .* set models."a".load'):
+        extract(study, folder, name="a")
+    study.extend('[models.a]\nload = "runs/step-5"')
+    assert "wrote" in extract(study, folder, name="a")
+
+
+def test_weights_that_cannot_be_checked_pass_a_gate_only_by_their_digest(preloaded, pytester):
+    project = Project(pytester.path)
+    project.edit('["a", "b", "c"]', '["a"]')
+    project.edit("criterion = { above = 0 }", "criterion = { above = -99 }\nmust_hold = true")
+    extract(project, tiny_models.save(project.root / "a", "gpt2"))
+    assert pytester.runpytest("--claims-record").ret == 0
+    shutil.rmtree(project.root / "a")
+    result = pytester.runpytest("--claims-gate")
+    assert result.ret == 1
+    project.extend("[models.a]\n" + re.search(r'set (revision = "\w+")', result.stdout.str())[1])
+    assert pytester.runpytest("--claims-gate").ret == 0

@@ -6,10 +6,14 @@ from numpy.testing import assert_allclose
 
 torch = pytest.importorskip("torch")
 
+import transformers  # noqa: E402
 from support import PAIRS, ROOT, Project, needs_mirror, quiet  # noqa: E402
 
 from layerclaims import magnitudes, open_study, pairs  # noqa: E402
 from layerclaims.commands import evidence, scaffold  # noqa: E402
+from layerclaims.commands.locking import lock  # noqa: E402
+from layerclaims.errors import StaleEvidence  # noqa: E402
+from layerclaims.evidence import fixtures  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
 from layerclaims.extraction.job import Job  # noqa: E402
 from layerclaims.extraction.progress import Reporter  # noqa: E402
@@ -40,12 +44,27 @@ def test_a_new_extraction_matches_the_committed_fixture(tmp_path, template, stud
     assert_allclose(magnitudes.dispersion(fresh), magnitudes.dispersion(committed), rtol=1e-3)
 
 
-@pytest.mark.parametrize(("prompt", "flagged"), [(None, True), ("<|endoftext|>", False)])
-def test_a_decoders_first_word_is_flagged_until_bos_takes_its_place(tmp_path, prompt, flagged):
+@pytest.mark.parametrize("prompt", [None, "<|endoftext|>"])
+def test_a_decoder_gets_one_start_token_which_its_mean_leaves_out(tmp_path, prompt):
     project, name = Project(tmp_path, PAIRS), "distilbert/distilgpt2"
-    project.write_pairs(np.arange(30) % 6)
+    project.write_pairs(np.arange(6))
     evidence.extract(project.study, [name], None, {"prompt": prompt}, evidence.Hardware(), quiet())
-    assert ("massive activation" in "".join(project.study.model(name).flags())) == flagged
+    ids = transformers.AutoTokenizer.from_pretrained(name).encode("<|endoftext|>first 000")
+    hidden = transformers.AutoModel.from_pretrained(name)(torch.tensor([ids])).last_hidden_state
+    found = pairs.vectors(project.study.model(name))[0, 0]
+    assert_allclose(found, hidden[0, 1:].mean(0).detach(), rtol=1e-3, atol=1e-4)
+
+
+def test_a_lock_pins_the_commit_and_a_fixture_of_another_is_stale(tmp_path):
+    scaffold.init(tmp_path, "starter", quiet())
+    lock(study := open_study("durations", tmp_path), None)
+    (model,) = study.selected
+    made = model.fixture().provenance
+    assert study.pinned(model.id) == made.revision
+    moved = made.model_copy(update={"revision": "2" * 40})
+    fixtures.write(model.extracted.path, moved, model.arrays())
+    with pytest.raises(StaleEvidence, match=f"the lock pins {made.revision}"):
+        open_study("durations", tmp_path).selected[0].fixture()
 
 
 def test_a_revision_gets_its_own_fixture(tmp_path):
@@ -68,6 +87,8 @@ def test_mxbai_encodes_a_few_dozen_pairs_as_its_fixture_has_them():
         for pooling in reversed(found.states.poolings):  # ending on the registered one
             states = found.states.read(np.arange(len(texts)), pooling, slice(None))
             cosines = geometry.cosine(states[::2], states[1::2])
-            assert_allclose(cosines.T, pairs.cosines(model, name, pooling)[:, chosen], atol=2e-5)
-        stored = np.concatenate(pairs.vectors(model, name)[chosen])
+            assert_allclose(
+                cosines.T, pairs.cosines(model, name, pooling, "hash")[:, chosen], atol=2e-5
+            )
+        stored = np.concatenate(pairs.vectors(model, name, order="hash")[chosen])
         assert_allclose(states[:, -1], stored, rtol=1e-3, atol=1e-4)

@@ -109,17 +109,35 @@ def test_a_plain_extraction_says_what_it_did_not_follow(tmp_path, design):
     assert DESIGNS[design][2] in said if DESIGNS[design][2] else "declares" not in said
 
 
-def test_a_default_pooling_that_differs_cannot_pass_until_it_is_chosen(preloaded, pytester):
-    project = start(pytester.path, PAIRS)
-    project.tests.write_text(GATE)
-    folder = save(pytester.path / "a", "cls")
-    project.extend('[models.b]\nload = "a"')
-    extract(project, folder, "b")
-    result = pytester.runpytest("--claims-gate")
-    assert result.ret == 1
-    result.stdout.fnmatch_lines(['*cannot pass: a declares the pooling “cls”*pooling = "served"*'])
-    project.extend('[extraction]\npooling = "mean"')
-    assert pytester.runpytest("--claims-gate").ret == 0
+@pytest.mark.parametrize("design", ["cls", "narrower", "prompt"])
+def test_a_model_with_no_pooling_set_embeds_as_it_is_served(tmp_path, design):
+    project = start(tmp_path, PAIRS.replace("dimensions = true", ""))
+    extract(project, folder := save(tmp_path / "a", design))
+    assert_as_served(project.study.model("a"), SentenceTransformer(folder))
+
+
+@pytest.mark.parametrize("similarity", ["dot", "euclidean", "manhattan"])
+def test_pairs_are_scored_by_the_declared_similarity(tmp_path, monkeypatch, similarity):
+    design = DESIGNS["cls"][0], {"similarity_fn_name": similarity}, None
+    monkeypatch.setitem(DESIGNS, "own", design)
+    project, library = start(tmp_path), SentenceTransformer(save(tmp_path / "a", "own"))
+    extract(project, "a")
+    table = pairs.table(project.study)
+    scores = library.similarity_pairwise(*(library.encode([*table[s]]) for s in table.columns[:2]))
+    found = pairs.quality(project.study.model("a"), metric="pearson")
+    assert found.value == pytest.approx(np.corrcoef(scores, table["score"])[0, 1], abs=1e-4)
+
+
+def test_a_declared_limit_is_followed_with_any_pooling(tmp_path):
+    project = start(tmp_path, SERVED.replace('"served"', '"mean-special"'))
+    folder = save(tmp_path / "a", "prompt left out")
+    library = SentenceTransformer(folder, prompts={"own": ""})
+    library.max_seq_length, library.default_prompt_name = 99, None
+    library.save(folder, create_model_card=False)
+    config = tmp_path / "a/sentence_bert_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_seq_length": 12}))
+    assert "cut at 12 tokens" in extract(project, folder)
+    assert_as_served(project.study.model("a"), SentenceTransformer(folder))
 
 
 def test_a_static_model_has_one_layer(tmp_path):
@@ -154,7 +172,7 @@ def test_e5_with_a_prompt_for_each_side(tmp_path):
 
 
 @pytest.mark.hub
-def test_a_long_text_is_cut_where_the_model_cuts_it_or_is_flagged(tmp_path):
+def test_a_long_text_is_cut_where_the_model_cuts_it(tmp_path):
     name, project = "sentence-transformers/all-MiniLM-L6-v2", start(tmp_path)
     project.edit(
         "same,same", "cats purr " * 130 + "markets fell " * 120 + ",markets", tmp_path / "pairs.csv"
@@ -162,15 +180,18 @@ def test_a_long_text_is_cut_where_the_model_cuts_it_or_is_flagged(tmp_path):
     extract(project, name)
     assert_as_served(project.study.model(name), SentenceTransformer(name))
     project.edit('"served"', '"mean-special"')
-    assert "declares a limit of 256 tokens" in extract(project, name)
+    assert "cut at 256 tokens" in extract(project, name)
 
 
-def test_a_router_gives_its_default_route_and_says_so(tmp_path):
+def test_a_router_gives_pairs_its_default_route_only_when_asked(tmp_path):
     first = modules.Transformer(save(tmp_path / "plain", "mean"))
     router = modules.Router.for_query_document([modules.Dense(32, 8)], [modules.Dense(32, 8)])
     library = SentenceTransformer(modules=[first, modules.Pooling(32), router])
     library.save(str(tmp_path / "a"), create_model_card=False)
     project = start(tmp_path)
+    with pytest.raises(LayerclaimsError, match=r"a router\. Set its prompt"):
+        extract(project, "a")
+    project.extend('prompt = ""')
     assert "takes the default route" in extract(project, "a")
     assert_as_served(project.study.model("a"), library)
 
@@ -187,15 +208,15 @@ def test_a_candidate_that_is_worse_only_as_served_fails_the_gate(preloaded, pyte
     table.assign(score=5 * ranks / len(ranks)).to_csv("pairs.csv", index=False)
     project.edit("above = -0.1", "above = -0.001")
     extract(project, "a", "b")
-    assert (pytester.runpytest("--claims-gate").ret, project.verdicts("no-worse")) == (
-        1,
-        ["not supported"],
-    )
+    assert pytester.runpytest("--claims-gate").ret == 1
+    assert float(project.cells()[0]["value"]) < -0.001
 
 
-def test_a_declared_prompt_that_nothing_uses_is_flagged(tmp_path, monkeypatch):
+def test_a_declared_prompt_that_nothing_uses_is_refused_until_one_is_set(tmp_path, monkeypatch):
     monkeypatch.setitem(DESIGNS, "named", (DESIGNS["mean"][0], {"prompts": {"query": "q "}}, None))
     project, folder = start(tmp_path), save(tmp_path / "a", "named")
-    assert "declares a prompt for “query”" in extract(project, folder)
-    project.extend('prompt = ""')
-    assert "declares" not in extract(project, folder)
+    with pytest.raises(LayerclaimsError, match=r"'query': 'q '.* Set its prompt"):
+        extract(project, folder)
+    project.extend('prompt = { first = "q " , second = "" }')
+    extract(project, folder)
+    assert_as_served(project.study.model("a"), SentenceTransformer(folder), ("q ", ""))

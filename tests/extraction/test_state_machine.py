@@ -26,7 +26,7 @@ from layerclaims.commands import status
 from layerclaims.commands.locking import lock
 
 REGISTRATION = """
-format = 1
+format = 2
 title = "Tiny"
 stimuli = {{ kind = "pairs", sets.own.file = "pairs.csv" }}
 cohorts.tiny.models = ["a"]
@@ -96,7 +96,7 @@ class Machine(RuleBasedStateMachine):
 
     @property
     def lock_is_sound(self):
-        return self.locked == self.meaning if self.locked else not self.lock_on_record
+        return self.locked == self.meaning  # as the claim is "registered"
 
     @rule(key=st.sampled_from(sorted(KEYS)))
     def add_or_remove_a_key(self, key):

@@ -23,7 +23,7 @@ from layerclaims._files import cache_home, digest, file_digest, replacing, write
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.states import States
 
-FORMAT = 2
+FORMAT = 3
 _DIGITS = 24
 
 

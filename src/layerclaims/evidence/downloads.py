@@ -44,15 +44,8 @@ def _download(url: str, path: Path) -> None:
     remedy = "or set LAYERCLAIMS_DATA to a mirror"
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise Unreachable(f"{url}: not requested, as HF_HUB_OFFLINE is set. Unset it, {remedy}.")
-    if_busy = Retry(
-        3,
-        connect=0,
-        read=0,
-        other=0,
-        status_forcelist=_BUSY,
-        backoff_factor=2,
-        raise_on_status=False,
-    )
+    only_if_busy = Retry(3, connect=0, read=0, other=0, status_forcelist=_BUSY)
+    if_busy = only_if_busy.new(backoff_factor=2, raise_on_status=False)
     try:
         with requests.Session() as session, path.open("wb") as file:
             session.mount(url, requests.adapters.HTTPAdapter(max_retries=if_busy))

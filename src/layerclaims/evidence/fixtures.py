@@ -2,32 +2,38 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 from urllib.parse import quote, unquote
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from layerclaims._files import digest, replacing
 from layerclaims._memo import read_only
-from layerclaims.errors import LayerclaimsError
+from layerclaims.corrections import RELEASE
+from layerclaims.errors import LayerclaimsError, Remark
+from layerclaims.evidence import migration
 
 Arrays = dict[str, NDArray[Any]]
 SUFFIX = ".safetensors"
-CHOICES = ("dtype", "pooling", "prompt")  # what the command line may set
+FORMAT = 3
+CHOICES = ("dtype", "pooling", "prompt", "similarity")  # what the command line may set
 
 
 class Provenance(BaseModel):
     """Where a fixture's states came from, and what they were made for."""
 
-    format: Literal[1, 2] = 2
-    kind: str | None = None  # format 1 does not say
+    format: int = FORMAT
+    release: str = RELEASE  # whose corrections it has
+    outdated: str | None = None  # the name of a later one, if that would change its arrays
+    kind: str | None = None
     model: str
     origin: Literal["hub", "folder", "random weights", "imported"]
     source: str | None = None  # the Hub id; or the folder, from the project's root if it is inside
@@ -38,27 +44,42 @@ class Provenance(BaseModel):
     chosen: list[str] = []  # the recipe's keys that the command line set
     stimuli_digest: str
     rule: str
+    default_pooling: str = "mean"  # what the model gets if none is set
+    similarity: str = "cosine"
     dtype: str
     quantised: str | None = None
     device: str
     tf32: bool | None = None
+    kernel: str | None = None  # of the linear layers, if it is not torch's usual one
     blocks: int
     width: int
     truncated: int = 0
     max_tokens: int | None = None
+    unknown: float = 0  # the share of tokens that the tokenizer lacks
+    spills: int = 0  # texts in which the token that is read runs past the target
     first_token_ratio: float | None = None
     declared: str | None = None  # what the model declares, and this extraction did not follow
-    flags: list[str] = []
+    flags: list[str] = []  # remarks
     versions: dict[str, str] = {}
     extracted_at: str
     checksum: str = ""
 
-    @model_validator(mode="after")
-    def _migrated(self) -> Self:
-        if self.format == 1:  # it does not tell a choice from a key that was since removed
-            self.chosen = [key for key in CHOICES if key in self.recipe]
-            self.from_folder = self.origin == "folder"
-        return self
+    def remarks(self) -> Iterator[Remark]:
+        yield from map(Remark, self.flags)
+        if self.declared:
+            yield Remark(
+                f"it is read as you chose, and not with {self.declared}, which it declares"
+            )
+        if self.similarity != "cosine":
+            yield Remark(f"its embeddings are compared by the similarity “{self.similarity}”")
+        if self.quantised:
+            yield Remark(f"its weights are quantised ({self.quantised})")
+        if self.truncated:
+            yield Remark(f"{self.truncated:,} texts were cut at {self.max_tokens} tokens")
+        if self.origin == "imported":
+            yield Remark("its states were imported from another tool")
+        if self.dtype in ("float16", "bfloat16", "int8", "binary"):
+            yield Remark(f"its states are in {self.dtype}")
 
 
 @dataclass(frozen=True)
@@ -102,12 +123,12 @@ def write(path: Path, provenance: Provenance, arrays: Arrays) -> bool:
     # safetensors scrambles an array that is not contiguous.
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     provenance = provenance.model_copy(update={"checksum": _checksum(arrays)})
-    try:
+    with suppress(LayerclaimsError):
         old = read(path).provenance
-        if old == provenance.model_copy(update={"extracted_at": old.extracted_at}):
+        if old.checksum == provenance.checksum:  # the same arrays keep their first date
+            provenance.extracted_at = min(old.extracted_at, provenance.extracted_at)
+        if old == provenance:
             return False
-    except LayerclaimsError:
-        pass
     content = provenance.model_dump()
     metadata = {"layerclaims": json.dumps({**content, "seal": digest(content)})}
     with replacing(path) as scratch:
@@ -127,11 +148,11 @@ def read(path: Path) -> Fixture:
             arrays = {name: read_only(file.get_tensor(name)) for name in file.offset_keys()}
     except (SafetensorError, OSError, ValueError, TypeError) as error:
         raise refuse("truncated, or not a safetensors file") from error
-    if content.get("format", 1) not in (1, 2):
+    if content.get("format", 1) not in range(1, FORMAT + 1):
         raise LayerclaimsError(f"{path}: a fixture of a later format. Upgrade layerclaims.")
     try:
-        provenance = Provenance.model_validate(content)
-    except ValidationError as error:
+        provenance = Provenance.model_validate(migration.migrated(content))
+    except (ValidationError, KeyError) as error:
         raise refuse("it lacks a fixture's provenance") from error
     if name := _non_finite(arrays):
         raise refuse(f"the array {name} is not finite")

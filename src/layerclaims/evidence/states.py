@@ -51,6 +51,7 @@ class States:
     tokens: NDArray[Any] | None = None
     widths: Sequence[int] | None = None  # by layer, if zeros fill out some; `width` is the last's
     kept: Sequence[int] | None = None  # the layers, if they are not all
+    similarity: str = "cosine"  # how two of them are compared
 
     def width_of(self, layer: int) -> int:
         return self.widths[layer] if self.widths else self.width

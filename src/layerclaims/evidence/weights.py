@@ -56,14 +56,8 @@ def base_folder(folder: Path) -> Path | None:
     if not named or any((folder / name).exists() for name in WHOLE_MODEL):
         return None
     # The name is as it was typed in training, so it may be relative to any folder above.
-    return next(
-        (
-            p
-            for above in folder.resolve().parents
-            if ((p := above / named) / "config.json").is_file()
-        ),
-        None,
-    )
+    places = (above / named for above in folder.resolve().parents)
+    return next((each for each in places if (each / "config.json").is_file()), None)
 
 
 def parts(folder: Path, *, served: bool, chat: bool = False) -> dict[str, str]:

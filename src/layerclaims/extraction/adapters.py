@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -52,14 +53,9 @@ def base(source: Source) -> Source:
 
 def without_adapter(source: Source, scratch: Path) -> Source:
     """The weights beside an adapter, in a folder where transformers will not apply it as well."""
-    pickled = ["*.bin"] if source.allow_pickle else []
-    folder = source.folder or Path(
-        huggingface_hub.snapshot_download(
-            source.location,
-            revision=source.revision,
-            allow_patterns=["*.json", "*.safetensors", *pickled],
-        )
-    )
+    wanted = ["*.json", "*.safetensors", *(["*.bin"] if source.allow_pickle else [])]
+    download = partial(huggingface_hub.snapshot_download, allow_patterns=wanted)
+    folder = source.folder or Path(download(source.location, revision=source.revision))
     (bare := scratch / "base").mkdir(exist_ok=True)
     for file in folder.iterdir():
         if not file.name.startswith("adapter_") and not (bare / file.name).exists():

@@ -1,7 +1,4 @@
-"""How a plain extraction differs from what a model's sentence-transformers files declare.
-
-This only warns, so it reads the files itself and spares the import of that library.
-"""
+"""What a model's sentence-transformers files declare, for a reading with another pooling."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -22,10 +19,22 @@ def _modes(config: dict[str, Any]) -> list[str]:
     ]
 
 
+def limit(source: Source) -> int | None:
+    return int(source.json("sentence_bert_config.json").get("max_seq_length") or 0) or None
+
+
+def similarity(source: Source) -> str:
+    """For vectors of unit length, any similarity ranks as the cosine does."""
+    if any(module["type"].endswith(".Normalize") for module in source.json("modules.json")):
+        return "cosine"
+    name = source.json("config_sentence_transformers.json").get("similarity_fn_name")
+    return str(name or "cosine").removesuffix("_product")
+
+
 def differences(
-    source: Source, pooling: str, prompts: Collection[str | None], longest: int, limit: int | None
+    source: Source, pooling: str, prompts: Collection[str | None], longest: int, cut_at: int | None
 ) -> Iterator[str]:
-    """`longest` is the most tokens that a text kept, and `limit` is where any was cut."""
+    """What the user's own choices leave out. `longest` is the most tokens that a text kept."""
     modules = source.json("modules.json")
     for module in modules:
         name = module["type"].rpartition(".")[2]
@@ -46,7 +55,7 @@ def differences(
         yield f"the prompt {default!r}"
     if own.get("truncate_dim"):
         yield f"a cut to {own['truncate_dim']} dimensions"
-    if (most := text.get("max_seq_length")) and (longest > most or (limit and limit < most)):
+    if (most := limit(source)) and (longest > most or (cut_at and cut_at < most)):
         yield f"a limit of {most} tokens"
     if text.get("do_lower_case"):
         yield "lower case"

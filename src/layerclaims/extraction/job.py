@@ -3,7 +3,7 @@
 import functools
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
 from layerclaims.evidence.cache import StateCache
 from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
-from layerclaims.extraction import batching, declared, devices, flags, loading, sharing, tuning
+from layerclaims.extraction import batching, declared, devices, loading, remarks, sharing
 from layerclaims.extraction.passes import Passes
 from layerclaims.extraction.progress import Reporter
 from layerclaims.extraction.runner import HALF_PRECISION_LAYERS, Runner
@@ -47,8 +47,13 @@ class Job:
         max_tokens: int | None,
         reporter: Reporter,
         request: Request | None = None,
+        *,
+        embeds: bool = False,
     ) -> None:
-        """Without a `request`, every layer is kept, and every pooling that a text allows."""
+        """Without a `request`, every layer is kept, and every pooling that a text allows.
+
+        `embeds` says that the states stand for the model's embeddings, so follow what it declares.
+        """
         if request and source.dtype != "float32":  # the passes are then checked on an early layer
             request = request.including(HALF_PRECISION_LAYERS - 1)
         self.request = request
@@ -58,13 +63,18 @@ class Job:
         self.source, self.device = self.checkpoint.source, devices.choose(source.device, local_rank)
         every = (pooling,) if pooling in (TARGET, SERVED) else POOLINGS
         self.poolings = request.poolings if request else every
+        is_trained = self.source.random_seed is None
+        self.declares = embeds and is_trained and bool(self.source.file("modules.json"))
+        self.starts = not self.declares and (embeds or not request or request.start)
+        if self.declares and pooling != SERVED:
+            self.max_tokens = max_tokens or declared.limit(self.source)
 
     @functools.cached_property
     def tokens(self) -> Tokens:
         found = self.checkpoint
         limit = loading.token_limit(found.skeleton, tokenizer := found.tokenizer, self.max_tokens)
         config = found.config if found.config.is_encoder_decoder else found.config.get_text_config()
-        return Tokens(tokenizer, config, limit, found.saved_tokenizer, self.request)
+        return Tokens(tokenizer, config, limit, found.saved_tokenizer, self.request, self.starts)
 
     @functools.cached_property
     def _parts(self) -> dict[str, str]:
@@ -83,25 +93,14 @@ class Job:
         return {library: version(library) for library in used}
 
     def load(self, scratch: Path) -> Passes | Served:
+        found, say = self.checkpoint, self.reporter.say
         if self.pooling == SERVED:
-            return Served(
-                self.checkpoint,
-                self.max_tokens,
-                self.device,
-                scratch,
-                self.reporter.say,
-                self.request,
-            )
-        return Passes(
-            self.checkpoint.network(self.device, scratch, self.reporter.say), self.request
-        )
+            return Served(found, self.max_tokens, self.device, scratch, say, self.request)
+        return Passes(found.network(self.device, scratch, say), self.request)
 
     def _facts(self, engine: Passes | Served, encoded: Sequence[Encoded]) -> dict[str, Any]:
         """What later runs and other processes take from the first, so that they give the same."""
-        lengths = [len(each.ids) for each in encoded]
-        tuned = tuning.guessed(engine.device, engine.dtype)
-        if engine.network:
-            tuned = tuning.measured(engine.network, lengths)
+        tuned = Tuning.of(engine.device, engine.dtype)
         found: dict[str, Any] = {
             "tuning": tuned,
             "device": engine.device.type,
@@ -112,7 +111,7 @@ class Job:
             found |= engine.facts()
         elif self.request:
             found |= {"blocks": engine.network.depth, "causal": engine.network.is_causal()}
-        return found | {"flags": list(engine.flags()), "layers": engine.layers}
+        return found | {"remarks": list(engine.remarks()), "layers": engine.layers}
 
     def run(
         self, cache: StateCache, stimuli: Sequence[Stimulus], load: Callable[[], Passes | Served]
@@ -120,6 +119,8 @@ class Job:
         """Put these texts' states in the cache, and say how many this process encoded, and how."""
         # Bad texts are refused before the weights load, where the tokenizer is to be had by itself.
         encoded = self.tokens.encode(stimuli) if self.pooling != SERVED else []
+        if self.pooling == "last":
+            remarks.refuse_cut(stimuli, [e.counts.truncated for e in encoded], self.tokens.limit)
         engine = load()
         encoded = engine.encode(stimuli) if isinstance(engine, Served) else encoded
         facts = cache.facts(lambda: self._facts(engine, encoded))
@@ -142,26 +143,13 @@ class Job:
             if size >= _NOTABLE:
                 self.reporter.say(f"its states will take about {size / 1e9:,.1f} GB of the cache")
 
-    def extract(self, stimuli: Sequence[Stimulus], *, embeds: bool = False) -> Extracted | None:
-        """Get every stimulus's states into the cache. Only the first process gets them back.
-
-        `embeds` says that the states stand for the model's embeddings, so should be as declared.
-        """
-        source, versions, parts = self.source, self._versions, self._parts
-        key = {
-            "revision": source.revision,
-            "random_seed": source.random_seed,
-            "dtype": source.dtype,
-        }
-        settings: dict[str, Any] = {
-            "poolings": self.poolings,
-            "max_tokens": self.max_tokens,
-            "parts": parts,
-        }
-        settings |= self.request.model_dump(mode="json") if self.request else {}
-        cache = StateCache(
-            self.reporter.name, {**key, **settings, "device": self.device.type, **versions}
-        )
+    def extract(self, stimuli: Sequence[Stimulus]) -> Extracted | None:
+        """Get every stimulus's states into the cache. Only the first process gets them back."""
+        key = {name: getattr(self.source, name) for name in ("revision", "random_seed", "dtype")}
+        key |= {"poolings": self.poolings, "max_tokens": self.max_tokens, "starts": self.starts}
+        key |= self.request.model_dump(mode="json") if self.request else {}
+        key |= {"parts": self._parts, "device": self.device.type, **self._versions}
+        cache = StateCache(self.reporter.name, key)
         cache.refresh()
         if cache.discarded:
             self.reporter.say(f"discarded {cache.discarded} corrupt shards")
@@ -173,12 +161,14 @@ class Job:
             gc.collect()  # the weights make room for the reduction, and for the next model
             devices.release(self.device)
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
-        return None if self.rank else self._extracted(cache, stimuli, embeds)
+        return None if self.rank else self._extracted(cache, stimuli)
 
-    def _extracted(self, cache: StateCache, stimuli: Sequence[Stimulus], embeds: bool) -> Extracted:
+    def _extracted(self, cache: StateCache, stimuli: Sequence[Stimulus]) -> Extracted:
         keys, facts = [each.key for each in stimuli], cache.facts(dict)
         counts = Counts(*cache.column(keys, "counts").T)
         total, plain = Counts(*(int(np.sum(each)) for each in counts)), self.pooling != SERVED
+        if self.pooling == "last":
+            remarks.refuse_cut(stimuli, counts.truncated, self.tokens.limit)
         provenance = {
             "revision": self.source.revision,
             "parts": self._parts,
@@ -188,31 +178,28 @@ class Job:
             "truncated": total.truncated,
             "max_tokens": self.tokens.limit if plain else facts["limit"],
             "versions": dict(self._versions),
-            "flags": [
-                *facts["flags"],
-                *flags.of_tokens(total, len(keys), facts),
-                *flags.of_serving(facts, stimuli),
-            ],
+            "kernel": "oneDNN" if Tuning(*facts["tuning"]).one_dnn else None,
+            "unknown": remarks.unknown_share(counts, stimuli),
+            "spills": total.spills,
+            "flags": list(remarks.of(total, stimuli, facts)),
             "extracted_at": timestamp(cache.first_written(keys)),
         }
-        if self.request and self.request.chat:
-            provenance["flags"] += flags.of_template(str(self.checkpoint.tokenizer.chat_template))
-        if plain and embeds and self.source.random_seed is None:
+        if plain and self.declares:
             prompts, longest = {each.prompt for each in stimuli}, int(np.max(counts.length))
             cut_at = self.tokens.limit if total.truncated else None
             found = declared.differences(self.source, self.pooling, prompts, longest, cut_at)
             provenance["declared"] = listing(found) or None
-        return Extracted(cache.states(keys, self.poolings), provenance)
+        similarity = declared.similarity(self.source) if self.declares else "cosine"
+        return Extracted(
+            replace(cache.states(keys, self.poolings), similarity=similarity), provenance
+        )
 
     def opening(self, stimulus: Stimulus) -> str | None:
         """The start token that goes before a text with a target, if any does."""
         (encoded,), tokenizer = self.tokens.encode([stimulus]), self.tokens.tokenizer
-        is_start = encoded.ids[0] in (
-            self.tokens.start,
-            tokenizer.cls_token_id,
-            tokenizer.bos_token_id,
-        )
-        return str(tokenizer.convert_ids_to_tokens(encoded.ids[0])) if is_start else None
+        first, starts = encoded.ids[0], (tokenizer.cls_token_id, tokenizer.bos_token_id)
+        is_start = first in (self.tokens.start, *starts)
+        return str(tokenizer.convert_ids_to_tokens(first)) if is_start else None
 
     def averages_first_token(self, stimulus: Stimulus) -> bool:
         if "mean" not in self.pooling or self.request:

@@ -179,8 +179,5 @@ def needed(missing: list[str], model: Any, part: Any) -> list[str]:
     """Those of a model's missing weights that the states of this part of it depend on."""
     used = set(map(id, part.state_dict(keep_vars=True).values()))
     held = model.state_dict(keep_vars=True)
-    return [
-        n
-        for n in missing
-        if "pooler" not in n.split(".") and (n not in held or id(held[n]) in used)
-    ]
+    read = (name for name in missing if name not in held or id(held[name]) in used)
+    return [name for name in read if "pooler" not in name.split(".")]

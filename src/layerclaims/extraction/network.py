@@ -56,7 +56,8 @@ class Network:
         self.config = getattr(model, "config", config).get_text_config()
         self.dtype: torch.dtype = next(p.dtype for p in model.parameters() if p.is_floating_point())
         self.blocks: Sequence[nn.Module] = ()
-        self._omits_embeddings = self.drops_output = False
+        self._omits_embeddings = False
+        self.projects = False  # whether its output has another width, as OPT-350M's has
         self.depth = 0  # the number of the last layer
         self._attention = getattr(model, "attention_type", None)
         with torch.inference_mode():
@@ -108,6 +109,7 @@ class Network:
     def reading(self) -> Iterator[Callable[[Any], list[Tensor]]]:
         """Yield a function from the output of a call, made within the block, to its layers."""
         first: list[Tensor] = []
+        unprojected: list[Any] = []
 
         def layers(output: Any) -> list[Tensor]:
             found = list(output.hidden_states)
@@ -116,26 +118,37 @@ class Network:
             last = getattr(output, "last_hidden_state", None)
             if last is not None and last.shape == found[-1].shape:
                 found[-1] = last  # some leave the final norm out of `hidden_states`
-            # OPT-350M projects its last state to another width, which has no place beside the rest.
-            return found if found[-1].shape == found[0].shape else found[:-1]
+            return [*found[:-1], unprojected[-1]] if self.projects else found
 
-        with self.watching(
-            self.blocks[:1] if self._omits_embeddings else (), lambda x: first.append(x.clone())
-        ):
+        with ExitStack() as hooks:
+            if self._omits_embeddings:
+                hooks.enter_context(
+                    self.watching(self.blocks[:1], lambda x: first.append(x.clone()))
+                )
+            for each in self._projections():
+                hooks.enter_context(
+                    each.register_forward_pre_hook(lambda _, x: unprojected.append(x[0]))
+                )
             yield layers
 
+    def _projections(self) -> list[nn.Module]:
+        """The linear layers outside the blocks. The last to run takes the last hidden state."""
+        inside = {each for block in self.blocks for each in block.modules()}
+        linear = (each for each in self.model.modules() if isinstance(each, nn.Linear))
+        return [each for each in linear if each not in inside] if self.projects else []
+
     @contextmanager
-    def overhearing(self, hear: Callable[[list[Tensor]], None]) -> Iterator[None]:
-        """Give `hear` the layers of each call that another library makes to `forward`."""
+    def capture_hidden_states(self, callback: Callable[[list[Tensor]], None]) -> Iterator[None]:
+        """Give `callback` the layers of each call that another library makes to `forward`."""
         forward, had_own = self.model.forward, "forward" in vars(self.model)
 
-        def overheard(*args: Any, **kwargs: Any) -> Any:
+        def capturing(*args: Any, **kwargs: Any) -> Any:
             with self.reading() as layers:
                 output = forward(*args, **kwargs | {"output_hidden_states": True})
-                hear(layers(output))
+                callback(layers(output))
             return output
 
-        self.model.forward = overheard
+        self.model.forward = capturing
         try:
             yield
         finally:
@@ -187,8 +200,7 @@ class Network:
 
     def _check(self, hidden: Sequence[Tensor]) -> None:
         shapes = {tuple(each.shape) for each in hidden[:-1]} or {tuple(hidden[0].shape)}
-        self.drops_output = tuple(hidden[-1].shape) not in shapes
-        self.depth = len(hidden) - 1 - self.drops_output
+        self.projects, self.depth = tuple(hidden[-1].shape) not in shapes, len(hidden) - 1
         # Streams may have an axis of their own, or lie end to end until the output joins them.
         first, last = hidden[0].shape[-1], hidden[-1].shape[-1]
         is_joined = first > last == getattr(self.config, "hidden_size", None)
@@ -198,6 +210,8 @@ class Network:
             raise _Unsuitable("its layers do not have one state for each token")
         if len(shapes) > 1:
             raise _Unsuitable("its layers differ in width")
+        if self.projects and self.hidden(self._trial(6))[-1].shape != hidden[0].shape:
+            raise _Unsuitable("its last layer has another width")
         if not self.blocks:  # then layer 0 must at least not depend on the other tokens
             again, other = (self.hidden(self._trial(second)) for second in (6, 4))
             if not _same(again[0][:, 3:], other[0][:, 3:]):

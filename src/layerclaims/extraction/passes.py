@@ -5,12 +5,13 @@ pooled vectors leave the device.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import torch
 from torch import Tensor
 
+from layerclaims.errors import Remark
 from layerclaims.extraction.batching import Batch, tree_of
 from layerclaims.extraction.network import Enough, Network
 from layerclaims.registration.request import Request
@@ -26,11 +27,12 @@ class Passes:
 
     def candidates(self, *, targets: bool) -> list[Pass]:
         hooked: list[Pass] = [self.tree, self.streaming] if targets else [self.streaming]
-        return [*(hooked if self.network.blocks else []), self.padded, self.alone]
+        can_hook = self.network.blocks and not self.network.projects
+        return [*(hooked if can_hook else []), self.padded, self.alone]
 
-    def flags(self) -> list[str]:
-        dropped = "its output has another width and is left out, so its last block is not read"
-        return [dropped] if self.network.drops_output else []
+    def remarks(self) -> Iterator[Remark]:
+        if self.network.projects:
+            yield Remark("its last layer is read before its projection to another width")
 
     def _weights(self, batch: Batch, paths: Sequence[Sequence[int]], length: int) -> Tensor:
         """Each pooling's weight on each place, given the places of each text's tokens."""

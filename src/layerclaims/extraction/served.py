@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, Remark
 from layerclaims.evidence.states import Stimulus
 from layerclaims.extraction import loading, served_loading
 from layerclaims.extraction.batching import Batch
@@ -60,14 +60,17 @@ class Served:
                 Network.within(each.auto_model, "") for each in self._of_type("Transformer")
             ]
         self.network = self._networks[0] if len(self._networks) == 1 else None
+        adapter = [p for n, p in self.model.named_parameters() if "lora_B" in n and not p.is_meta]
+        if adapter and not any(each.any() for each in adapter):
+            raise LayerclaimsError(
+                f"{self.source.location}: its adapter changes nothing, as sentence-transformers "
+                "loads it. Merge it into its base and save that, or name another pooling."
+            )
 
     def facts(self) -> dict[str, Any]:
         """What is known once a text has run."""
         limit = self.model.max_seq_length
         return {
-            "prompts": []
-            if self.model.default_prompt_name
-            else [n for n, text in self.model.prompts.items() if text],
             "widths": self.widths,
             "blocks": len(self.widths) - 1,
             "router": bool(self._of_type("Router")),
@@ -110,7 +113,19 @@ class Served:
             return True
         return whole["input_ids"] != ids and self._ids([longer]) == [ids]
 
+    def _refuse_unprompted(self) -> None:
+        """For texts that are neither queries nor documents, and have no prompt."""
+        named = {name: text for name, text in self.model.prompts.items() if text}
+        if self._of_type("Router") or (named and not self.model.default_prompt_name):
+            raise LayerclaimsError(
+                f"{self.source.location} embeds a text by its role, with "
+                f"{f'the prompts {named}' if named else 'a router'}. Set its prompt: to a text, "
+                'to a table with one for each side of a pair, or to "" for none.'
+            )
+
     def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
+        if any(each.role is None and each.prompt is None for each in stimuli):
+            self._refuse_unprompted()
         unknown: Any = getattr(self.model.tokenizer, "unk_token_id", None)
         found = {}
         if unknown == getattr(self.model.tokenizer, "eos_token_id", None):
@@ -136,7 +151,7 @@ class Served:
         }
         with ExitStack() as hooks:
             for network in self._networks:
-                hooks.enter_context(network.overhearing(hidden.extend))
+                hooks.enter_context(network.capture_hidden_states(hidden.extend))
             for pooling in self._poolings:
                 hooks.enter_context(
                     pooling.register_forward_hook(lambda module, *_: ran.append(module))
@@ -182,14 +197,6 @@ class Served:
             )
         return found
 
-    def flags(self) -> Iterator[str]:
-        if self.model.similarity_fn_name != "cosine" and not self._of_type("Normalize"):
-            declared = self.model.similarity_fn_name
-            yield f"it declares the similarity “{declared}”, and is compared by cosine"
+    def remarks(self) -> Iterator[Remark]:
         if len(self.widths) == 1:
-            yield "only its served embedding can be read, as layer 0"
-        adapter = [
-            p for name, p in self.model.named_parameters() if "lora_B" in name and not p.is_meta
-        ]
-        if adapter and not any(each.any() for each in adapter):
-            yield "its adapter changes nothing, as sentence-transformers loads it"
+            yield Remark("only its served embedding can be read, as layer 0")

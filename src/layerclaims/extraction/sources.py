@@ -54,8 +54,8 @@ class Source:
             found = huggingface_hub.resolve_revision(self.location, revision=self.revision)
         return replace(self, revision=str(found.resolved))
 
-    def file(self, name: str) -> Path | None:
-        """One of the model's files, if it has it."""
+    def file(self, name: str, *, sure: bool = False) -> Path | None:
+        """One of the model's files, if it has it. To be `sure` of that may need the Hub."""
         if self.folder:
             return self.folder / name if (self.folder / name).is_file() else None
         known = huggingface_hub.try_to_load_from_cache(self.location, name, revision=self.revision)
@@ -66,7 +66,10 @@ class Source:
                 return Path(
                     huggingface_hub.hf_hub_download(self.location, name, revision=self.revision)
                 )
-            except errors.EntryNotFoundError:
+            except errors.EntryNotFoundError as error:
+                answer = getattr(error.__cause__ or error, "response", None)
+                if sure and getattr(answer, "status_code", None) != 404:  # it could not be asked
+                    raise
                 return None
 
     def json(self, name: str) -> Any:

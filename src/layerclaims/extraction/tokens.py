@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from layerclaims.errors import LayerclaimsError
@@ -12,6 +13,7 @@ from layerclaims.registration.request import Request
 from layerclaims.registration.schema import POOLINGS
 
 _MARK = "LAYERCLAIMSTEXT"  # stands for a text in a chat template
+_TODAY = datetime(2025, 1, 1)  # for a chat template that writes the date
 
 
 class Counts(NamedTuple):
@@ -43,7 +45,10 @@ class Encoded:
 
 
 class Tokens:
-    """One model's way to tokenize. `saved` is its tokenizer.json, read by itself."""
+    """One model's way to tokenize. `saved` is its tokenizer.json, read by itself.
+
+    `starts` says whether a start token goes first, if the tokenizer adds none.
+    """
 
     def __init__(
         self,
@@ -52,8 +57,9 @@ class Tokens:
         limit: int,
         saved: Any = None,
         request: Request | None = None,
+        starts: bool = True,
     ) -> None:
-        self.request = request
+        self.request, self.starts = request, starts
         self.tokenizer, self.config, self.limit, self._saved = tokenizer, config, limit, saved
         self._special = set(tokenizer.all_special_ids)
         self._unknown, self._bos = tokenizer.unk_token_id, tokenizer.bos_token_id
@@ -90,7 +96,7 @@ class Tokens:
 
     def _missing_start(self, ids: list[int], own: list[int]) -> list[int]:
         """The start token to put first, unless the text has one or the study wants none."""
-        if own[0] or (self.request and (self.request.chat or not self.request.start)):
+        if own[0] or not self.starts or (self.request and self.request.chat):
             return []
         return [] if self.start in (None, ids[0]) else [int(self.start or 0)]
 
@@ -127,7 +133,7 @@ class Tokens:
         ids, own, _ = self._call(text := prompt + stimulus.text)
         disputed = self._disputed(text, [ids[i] for i in own])
         doubled = self._doubles_start(ids, own)
-        start = self._missing_start(ids, own) if self.request and own else []
+        start = self._missing_start(ids, own) if own else []
         if truncated := len(ids) > (room := self.limit + doubled - len(start)):
             ids, own, _ = self._call(text, truncation=True, max_length=room)
         if doubled:
@@ -140,9 +146,7 @@ class Tokens:
             )
         if start and not doubled:
             ids, own = start + ids, [i + 1 for i in own]
-        elif (
-            self.request and self.request.start and own[1:] and (own[0], ids[0]) == (0, self.start)
-        ):
+        elif self.starts and own[1:] and own[0] == 0 and ids[0] == self.start:
             own = own[1:]  # the text brought its own
         counts = Counts(len(ids), len(ids), truncated, ids.count(self._unknown), disputed=disputed)
         pools = (own, range(len(ids)), (0,), (len(ids) - 1,))
@@ -161,9 +165,8 @@ class Tokens:
 
     def _as_chat(self, text: str) -> str:
         turn = [{"role": "user", "content": text}]
-        return str(
-            self.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
-        )
+        options = {"add_generation_prompt": True, "strftime_now": _TODAY.strftime}
+        return str(self.tokenizer.apply_chat_template(turn, tokenize=False, **options))
 
     def _in_place(self, stimulus: Stimulus, chat: bool) -> Stimulus:
         """A stimulus with its prompt and frame written in. Its span is the target, or the text."""
@@ -190,7 +193,8 @@ class Tokens:
             pools = found.pools
         chosen = tuple(pools[POOLINGS.index(name)] for name in request.poolings)
         is_read = any(pool[0] == 0 for pool in chosen)
-        counts = found.counts._replace(bare=is_read and found.ids[0] not in self._special)
+        bare, spills = is_read and found.ids[0] not in self._special, found.counts.spills
+        counts = found.counts._replace(bare=bare, spills=spills if stimulus.span else 0)
         return Encoded(stimulus.key, found.ids, chosen, counts, stimulus)
 
     def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration import loading
 from layerclaims.registration.lock import Change, Lock, Meaning
@@ -16,13 +17,7 @@ K = TypeVar("K", bound=Kind[Any])
 
 
 class Design:
-    """What was decided about a study before any model ran.
-
-    Attributes
-    ----------
-    name : The registration's file name, without `.toml`.
-    registration : Its validated content.
-    """
+    """What was decided about a study before any model ran."""
 
     def __init__(self, path: Path, kinds: Mapping[str, type[Kind[Any]]]) -> None:
         self.path, self.name, self.root = path, path.stem, path.parent.parent
@@ -57,6 +52,23 @@ class Design:
     def lock(self) -> Lock | None:
         return Lock.read(self.lock_path)
 
+    def hub_name(self, model: str) -> str:
+        """What the registration asks the Hub for, which may be a branch that moves."""
+        spec = self.registration.model(model)
+        return "@".join(filter(None, [spec.load or model, spec.revision]))
+
+    def pinned(self, model: str) -> str | None:
+        """The commit that the lock holds a model to."""
+        return lock.commits.get(self.hub_name(model)) if (lock := self.lock()) else None
+
+    def pin(self, model: str, commit: str) -> None:
+        """Hold a locked study's model to a commit, unless it is held. Hold the project's lock."""
+        lock, name = self.lock(), self.hub_name(model)
+        if lock and model in self.registration.model_ids and not name.endswith(commit):
+            if name not in lock.commits:
+                lock.commits[name] = commit
+                lock.write(self.lock_path)
+
     def changes_since_lock(self) -> list[Change]:
         """The changes to the registration and its data that no amendment covers."""
         lock = self.lock()
@@ -64,4 +76,8 @@ class Design:
 
     @property
     def how_to_amend(self) -> str:
-        return f'Undo that, or run `layerclaims lock {self.name} --amend "the reason"`.'
+        said = f'Undo that, or run `layerclaims lock {self.name} --amend "the reason"`.'
+        lock, changes = self.lock(), self.changes_since_lock()
+        if lock and lock.meaning.is_outdated and any(c.field.startswith("data.") for c in changes):
+            said += f" If no file changed, that is a correction: {Correction.TABLES}."
+        return said

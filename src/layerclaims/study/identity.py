@@ -9,10 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from layerclaims._files import differences
+from layerclaims.corrections import Correction
 from layerclaims.evidence import weights
 from layerclaims.evidence.fixtures import CHOICES, Provenance
 from layerclaims.evidence.states import SERVED
 from layerclaims.study.design import Design
+
+# The last word of a field of the recipe, and the correction that may change it.
+_CORRECTED = {
+    "digest": Correction.TABLES,
+    "spaces": Correction.AS_WRITTEN,
+    "groups": Correction.LINKED,
+    "own": Correction.OWN_DOCUMENT,
+    "source": Correction.SOURCE,
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,7 @@ class Recipe:
     pooling: str | None = None
     prompt: str | dict[str, str] | None = None
     max_tokens: int | None = None
+    similarity: str | None = None
     stimuli: Any = None
 
 
@@ -36,11 +47,14 @@ def open_to_choice(study: Design, model: str) -> set[str]:
     return {key for key in keys if getattr(spec, key) is None}
 
 
-def recipe(study: Design, model: str, chosen: Mapping[str, Any]) -> Recipe:
+def recipe(
+    study: Design, model: str, chosen: Mapping[str, Any], default_pooling: str = "mean"
+) -> Recipe:
     """The registration's recipe, with those of a user's choices that it leaves open."""
     given = study.registration.model(model).model_dump(include=set(vars(Recipe())))
     given |= {key: chosen[key] for key in open_to_choice(study, model) if key in chosen}
-    given |= {"pooling": study.kind.pooling(given["pooling"]), "stimuli": study.kind.recipe(model)}
+    given["pooling"] = study.kind.pooling(given["pooling"] or default_pooling)
+    given["stimuli"] = study.kind.recipe(model)
     return Recipe(**json.loads(json.dumps(given)))
 
 
@@ -49,7 +63,7 @@ def _changed_setting(study: Design, model: str, made: Provenance) -> tuple[str, 
     chosen = {key: made.recipe[key] for key in made.chosen}
     if made.recipe.get("dtype") is None:  # it is then the default, or that of an imported array
         chosen["dtype"] = made.dtype
-    wanted = recipe(study, model, chosen)
+    wanted = recipe(study, model, chosen, made.default_pooling)
     actual = asdict(Recipe()) | made.recipe | {"dtype": made.recipe.get("dtype") or made.dtype}
     wanted = replace(wanted, dtype=wanted.dtype or "float32")
     pinned = (
@@ -58,23 +72,9 @@ def _changed_setting(study: Design, model: str, made: Provenance) -> tuple[str, 
     if pinned or wanted.revision == made.revision:  # whatever name the commit was asked for by
         actual["revision"] = made.revision
     blocks = study.registration.model(model).blocks
-    return next(
-        differences(
-            {
-                "kind": made.kind or study.kind.name,
-                "model": made.model,
-                "blocks": made.blocks,
-                **actual,
-            },
-            {
-                "kind": study.kind.name,
-                "model": model,
-                "blocks": blocks or made.blocks,
-                **asdict(wanted),
-            },
-        ),
-        None,
-    )
+    actual |= {"kind": made.kind or study.kind.name, "model": made.model, "blocks": made.blocks}
+    asked = {"kind": study.kind.name, "model": model, "blocks": blocks or made.blocks}
+    return next(differences(dict.fromkeys(asked) | actual, asked | asdict(wanted)), None)
 
 
 def _shown(value: Any) -> str:
@@ -109,42 +109,63 @@ def _changed_folder(folder: Path, made: Provenance) -> Path | None:
     return weights.base_folder(folder) if changed else None
 
 
+def foreign(study: Design, model: str, source: str | None, from_folder: bool) -> str | None:
+    """How a source is not the one that the registration gives a model, and how to name it."""
+    spec, name = study.registration.model(model), (source or model).removeprefix("./")
+    is_pinned = weights.COMMIT.fullmatch(spec.revision or "")
+    if model not in study.registration.model_ids or spec.load or is_pinned:
+        return None
+    if model in (name, Path(name).name if from_folder else name.removesuffix(f"@{spec.revision}")):
+        return None
+    return (
+        f"{source} is not what the registration names. If it should be, set "
+        f'models."{model}".load to its Hub id or path'
+    )
+
+
+def _corrected(field: str, made: Provenance, old: Any) -> str:
+    """What to add, if a correction of ours may be why a field of the recipe differs."""
+    is_of_data = field.startswith("stimuli.sets.") or field == "source"
+    correction = _CORRECTED.get(field.rpartition(".")[2]) if is_of_data else None
+    if field == "pooling" and old == "mean" and made.default_pooling == SERVED:
+        correction = Correction.SERVED
+    if not (correction and correction.is_after(made.release)):
+        return ""
+    return f". If you changed nothing, that is a correction: {correction}"
+
+
+def _how_it_differs(study: Design, field: str, old: Any, new: Any) -> str:
+    if field.startswith("stimuli."):
+        field = study.kind.field_name(field.removeprefix("stimuli."))
+    if (old is None or new is None) and isinstance(old or new, dict):
+        return f"{field} was {'added to' if new else 'removed from'} the registration"
+    if isinstance(old, list) and isinstance(new, list):
+        old, new = next((a, b) for a, b in zip_longest(old, new) if a != b)
+    return f"{field} is {_shown(old)} in the fixture and {_shown(new)} in the registration"
+
+
 def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = True) -> str | None:
     """Why a fixture does not fit the registration and, if `weighed`, the model's folder."""
     if changed := _changed_setting(study, model, made):
-        field, old, new = changed
-        if field.startswith("stimuli."):
-            field = study.kind.field_name(field.removeprefix("stimuli."))
-        if (old is None or new is None) and isinstance(old or new, dict):
-            return f"{field} was {'added to' if new else 'removed from'} the registration"
-        if isinstance(old, list) and isinstance(new, list):
-            old, new = next((a, b) for a, b in zip_longest(old, new) if a != b)
-        return f"{field} is {_shown(old)} in the fixture and {_shown(new)} in the registration"
+        return _how_it_differs(study, *changed) + _corrected(changed[0], made, changed[1])
+    if made.outdated:
+        return f"it was made before a correction: {Correction[made.outdated]}"
+    if other := foreign(study, model, made.source, made.from_folder):
+        pin = f', or revision = "{made.revision}"'
+        return other + pin + _corrected("source", made, None)
+    if made.origin == "hub" and (pinned := study.pinned(model)) not in (None, made.revision):
+        return f"it is of the commit {made.revision}, and the lock pins {pinned}"
     if weighed and made.origin != "imported" and (found := folder(study, model, made)):
         if changed_in := _changed_folder(found, made):
             return f"the model's files in {changed_in.name} have changed since it was made"
     return None
 
 
-def unchosen_reading(study: Design, model: str, made: Provenance) -> str | None:
-    """What the model declares, if the fixture differs from that by default and not by choice."""
-    is_chosen = study.registration.model(model).pooling or "pooling" in made.chosen
-    return None if is_chosen else made.declared
-
-
-def flags(study: Design, model: str, made: Provenance) -> list[str]:
-    """What the comparison could not vouch for."""
-    found = []
+def unchecked(study: Design, model: str, made: Provenance) -> str | None:
+    """Which of the model's weights `staleness` could not compare."""
     here = folder(study, model, made)
-    if made.from_folder and here and "base" in made.parts and not weights.base_folder(here):
-        found.append("the model under its adapter was not checked, as that is not in a folder here")
     if made.from_folder and not here:
-        found.append("its weights were not checked, as their folder is not here")
-    if made.source and model in study.registration.model_ids and not made.recipe.get("load"):
-        source = made.source.removeprefix("./") if made.from_folder else made.source
-        at_pin = f"{model}@{made.recipe.get('revision')}"
-        if source not in (model, at_pin) and not (made.from_folder and Path(source).name == model):
-            found.append(
-                f"it was extracted from {made.source}, which the registration does not name"
-            )
-    return found
+        return f"its weights, with the digest {made.revision}, are in no folder here"
+    if made.from_folder and here and "base" in made.parts and not weights.base_folder(here):
+        return "the model under its adapter is in no folder here"
+    return None

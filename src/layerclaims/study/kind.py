@@ -1,10 +1,12 @@
 """What a kind of stimuli must provide. The interface is private."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from layerclaims.corrections import Correction
+from layerclaims.errors import Defect, Remark
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import Bench, States, Stimulus
@@ -28,6 +30,7 @@ class Kind(ABC, Generic[R]):
     schema: ClassVar[type[Registration]]
     study_attributes: ClassVar[tuple[str, ...]] = ()  # which of its own a Study offers too
     embeds: ClassVar[bool] = False  # whether a text's vector is its embedding, served or imported
+    corrections: ClassVar[tuple[Correction, ...]] = ()  # that changed its statistics
 
     def __init__(self, path: Path, registration: R) -> None:
         self.path, self.root, self.registration = path, path.parent.parent, registration
@@ -36,17 +39,17 @@ class Kind(ABC, Generic[R]):
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         """The texts to run with a model's prompt, in the order of the states."""
 
-    @abstractmethod
     def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
         """The leading axes of another tool's array of states."""
+        return (len(self.stimuli(prompt)),)
 
-    @abstractmethod
     def data_digests(self) -> dict[str, str]:
         """A digest of the content of each data file. The lock holds these."""
+        return {}
 
-    @abstractmethod
     def downloads(self) -> list[Download]:
         """The third-party files that the stimuli come from."""
+        return []
 
     @abstractmethod
     def pooling(self, asked: str | None) -> str:
@@ -69,8 +72,8 @@ class Kind(ABC, Generic[R]):
         """The arrays of this model's fixture."""
 
     @abstractmethod
-    def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
-        """What a reader should know beside the verdicts that rest on these arrays."""
+    def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterable[Remark | Defect]:
+        """What a reader should know of these arrays, and what makes them unfit to judge."""
 
     @abstractmethod
     def describe(self) -> Description:

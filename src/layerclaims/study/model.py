@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, Remark, unknown
 from layerclaims.evidence.fixtures import Arrays, Fixture
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.levels import MODEL_LEVELS, WITH_STATES, Level
@@ -21,7 +21,6 @@ class Model:
     Attributes
     ----------
     id : The Hub id, or the name of the folder that the model came from.
-    study : The study.
     level : The evidence in use: "extraction", "archived states" or "archived results".
     """
 
@@ -90,10 +89,13 @@ class Model:
         return self.extracted.fixture()
 
     def arrays(self) -> Arrays:
-        """The kind's reduction of the model's states."""
+        """The kind's reduction of the model's states. Evidence with a defect gives none."""
         found = self.providers[self.level].arrays() if self.level else None
         if found is None:
             raise self.missing(*WITH_STATES)
+        for each in self.inspection():
+            if isinstance(each, Defect):
+                raise each.with_traceback(None)
         return found
 
     def array(self, name: str, remedy: str) -> Array:
@@ -119,6 +121,9 @@ class Model:
         return layer_rules.select(which, named, self.blocks)
 
     @memoise
-    def flags(self) -> list[str]:
+    def inspection(self) -> list[Remark | Defect]:
+        return list(self.providers[self.level].inspect()) if self.level else []
+
+    def remarks(self) -> list[Remark]:
         """What a reader should know beside this model's verdicts."""
-        return self.providers[self.level].flags() if self.level else []
+        return [each for each in self.inspection() if isinstance(each, Remark)]

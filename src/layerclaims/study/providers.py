@@ -1,13 +1,14 @@
 """Where a model's evidence comes from: one provider for each level."""
 
-import functools
 import shlex
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import ClassVar
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, StaleEvidence
+from layerclaims.errors import Defect, LayerclaimsError, Remark, StaleEvidence
 from layerclaims.evidence import downloads, fixtures
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Fixture, Provenance
@@ -42,10 +43,9 @@ class Provider(ABC):
         """The kind's reduction of the model's states, if this evidence has states."""
         return None
 
-    def flags(self) -> list[str]:
-        """What a reader should know beside the verdicts that rest on this evidence."""
-        arrays = self.arrays()
-        return self.study.kind.flags(arrays, None) if arrays else []
+    def inspect(self) -> Iterator[Remark | Defect]:
+        if arrays := self.arrays():
+            yield from self.study.kind.inspect(arrays, None)
 
 
 class Extracted(Provider):
@@ -89,23 +89,23 @@ class Extracted(Provider):
     def arrays(self) -> Arrays:
         return self.fixture().arrays
 
-    def flags(self) -> list[str]:
-        made = self.fixture().provenance
-        found = self.study.kind.flags(self.arrays(), made)
-        found += identity.flags(self.study, self.model, made)
-        found += made.flags
-        if made.declared:
-            remedy = 'to follow it, set pooling = "served"'
-            found.append(f"it declares {made.declared}, which was not followed ({remedy})")
-        if made.quantised:
-            found.append(f"its weights are quantised ({made.quantised})")
-        if made.truncated:
-            found.append(f"{made.truncated:,} texts were cut at {made.max_tokens} tokens")
-        if made.origin == "imported":
-            found.append("its states were imported from another tool")
-        if made.dtype in ("float16", "bfloat16", "int8", "binary"):
-            found.append(f"its states are in {made.dtype}")
-        return found
+    def inspect(self) -> Iterator[Remark | Defect]:
+        made, most = self.fixture().provenance, self.study.registration.analysis.max_unknown
+        yield from self.study.kind.inspect(self.arrays(), made)
+        if made.unknown > most:
+            yield Defect(
+                f"{made.unknown:.1%} of the tokens of {self.model} are unknown to its tokenizer, "
+                f"and analysis.max_unknown is {most:g}",
+                "Use a model that can spell these texts",
+            )
+        if made.spills:
+            yield Defect(
+                f"{self.model} has a token that runs past the target, in {made.spills:,} texts",
+                "Lengthen the target, or put a space after it (see `layerclaims stimuli --tokens`)",
+            )
+        if unchecked := identity.unchecked(self.study, self.model, made):
+            yield Remark(unchecked)
+        yield from made.remarks()
 
 
 class _Archived(Provider):
@@ -118,14 +118,8 @@ class _Archived(Provider):
         archive = self.study.registration.archive
         if not archive:
             return []
-        return [
-            Download(
-                f"{archive.folder}/{file}",
-                archive.url + file,
-                functools.partial(downloads.matches, archive.files[file]),
-            )
-            for file in self._files()
-        ]
+        pins = {file: partial(downloads.matches, archive.files[file]) for file in self._files()}
+        return [Download(f"{archive.folder}/{f}", archive.url + f, pin) for f, pin in pins.items()]
 
     def is_offered(self) -> bool:
         return bool(self._files())
