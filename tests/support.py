@@ -22,7 +22,7 @@ needs_mirror = pytest.mark.skipif(
 )
 
 TEMPLATES = """\
-format = 1
+format = 2
 title = "Tiny"
 
 [stimuli]
@@ -38,14 +38,14 @@ models = ["a", "b", "c"]
 
 [claims.grows]
 statement = "Variability grows."
-status = "registered"
+status = "post hoc"
 layers = [1, 2]
 criterion = { above = 0 }
 holds = { models = "majority" }
 
 [claims.falls]
 statement = "Variability falls."
-status = "registered"
+status = "post hoc"
 layers = [1, 2]
 criterion = { below = 0 }
 holds = { models = "majority" }
@@ -66,7 +66,7 @@ def test_down(claim, model, layer):
 """
 
 PAIRS = """\
-format = 1
+format = 2
 title = "Tiny pairs"
 baseline = "b"
 
@@ -91,10 +91,10 @@ models = ["a"]
 
 [claims.no-worse]
 statement = "No worse."
-status = "registered"
+status = "post hoc"
 must_hold = true
 settings = { metric = "spearman" }
-criterion = { above = -0.1, interval = true }
+criterion = { above = -0.1 }
 """
 
 
@@ -131,10 +131,9 @@ def write_pairs(path, scores):
     path.write_text("\n".join(["sentence1,sentence2,score", *rows]))
 
 
-def layerclaims(*arguments, cwd, check=True):
-    done = subprocess.run(
-        [sys.executable, "-m", "layerclaims", *arguments], cwd=cwd, capture_output=True, text=True
-    )
+def layerclaims(*arguments, cwd, check=True, input=""):
+    command = [sys.executable, "-m", "layerclaims", *arguments]
+    done = subprocess.run(command, cwd=cwd, input=input, capture_output=True, text=True)
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, done.stderr
     return done
@@ -191,7 +190,7 @@ class Project:
 
 
 TEXTS = """\
-format = 1
+format = 2
 title = "Tiny texts"
 baseline = "b"
 
@@ -217,12 +216,12 @@ models = ["a"]
 
 [claims.readable]
 statement = "It can be read."
-status = "registered"
+status = "post hoc"
 criterion = { above = 0.5 }
 """
 
 RETRIEVAL = """\
-format = 1
+format = 2
 title = "Tiny search"
 baseline = "b"
 
@@ -244,10 +243,10 @@ models = ["a"]
 
 [claims.no-worse]
 statement = "No worse."
-status = "registered"
+status = "post hoc"
 must_hold = true
 parts = "sets"
-criterion = { above = -0.1, interval = true }
+criterion = { above = -0.1 }
 """
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layerclaims import trends
     from layerclaims._memo import memoise
-    from layerclaims.errors import LayerclaimsError, MissingEvidence
+    from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
     from layerclaims.kinds import pairs, retrieval, texts
     from layerclaims.kinds import templates as magnitudes
     from layerclaims.plugin.claim import Claim
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Chart",
     "Claim",
+    "Defect",
     "Estimate",
     "LayerclaimsError",
     "MissingEvidence",
@@ -41,17 +42,10 @@ __all__ = [
     "trends",
 ]
 
-_MODULES = {
-    "controls": "stats.controls",
-    "magnitudes": "kinds.templates",
-    "pairs": "kinds.pairs",
-    "retrieval": "kinds.retrieval",
-    "texts": "kinds.texts",
-    "trends": "trends",
-}
 _HOMES = {
     "_memo": ["memoise"],
-    "errors": ["LayerclaimsError", "MissingEvidence"],
+    "errors": ["Defect", "LayerclaimsError", "MissingEvidence"],
+    "kinds": ["pairs", "retrieval", "texts"],
     "plugin.claim": ["Claim"],
     "project": ["open_study"],
     "report.exhibits": ["Chart", "Table", "exhibit"],
@@ -59,6 +53,7 @@ _HOMES = {
     "stats.estimate": ["Estimate"],
     "study": ["Model", "Study"],
 }
+_MODULES = {"controls": "stats.controls", "magnitudes": "kinds.templates", "trends": "trends"}
 
 
 def __getattr__(name: str) -> Any:

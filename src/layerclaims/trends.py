@@ -1,5 +1,6 @@
 """How a statistic changes over a cohort, with a number that each model has: its step, or its size.
 
+`cohort` is the models, and `number` a key of their `numbers`.
 A `statistic` takes a model, and gives an Estimate of one number or of one for each layer. Models of
 different depths are compared at the same share of their depth, by the shallowest one's layers.
 """
@@ -33,18 +34,7 @@ def _ordered(cohort: Sequence[Model], number: str, log: bool = False) -> tuple[l
 
 
 def curve(cohort: Sequence[Model], number: str, statistic: Statistic) -> Estimate:
-    """The statistic of each model, in order of a number.
-
-    Parameters
-    ----------
-    cohort : The models, as a test with ``per = "cohort"`` gets them.
-    number : A key of each model's `numbers`.
-    statistic : Takes a model, and gives an Estimate of one number or of one for each layer.
-
-    Returns
-    -------
-    An Estimate of shape (models,) or (models, layers).
-    """
+    """Each model's statistic, in order of a number: shape (models,) or (models, layers)."""
     (models, numbers), found = _ordered(cohort, number), []
     depth = min(model.blocks for model in models)
     for model in models:
@@ -65,17 +55,9 @@ def slope(
 ) -> Estimate:
     """The least-squares change in a statistic for each tenfold of a number, or each unit of it.
 
-    Parameters
-    ----------
-    cohort : The models, as a test with ``per = "cohort"`` gets them.
-    number : A key of each model's `numbers`.
-    statistic : Takes a model, and gives an Estimate.
-    log : Whether the number is on a logarithmic scale.
-
-    Returns
-    -------
-    One slope, or one for each layer. Its interval resamples what the statistic does, so it is
-    about these very models. It says nothing of other seeds or other runs of training.
+    `log` says whether the number is on a logarithmic scale. It gives one slope, or one for each
+    layer. Its interval resamples what the statistic does, so it is about these very models. It says
+    nothing of other seeds or other runs of training.
     """
     numbers = _ordered(cohort, number, log)[1]
     if not np.ptp(numbers):
@@ -88,19 +70,7 @@ def slope(
 
 
 def figure(cohort: Sequence[Model], number: str, statistic: Statistic, quantity: str) -> Chart:
-    """The `curve` against the number, at up to six evenly spaced layers.
-
-    Parameters
-    ----------
-    cohort : The models, as a test with ``per = "cohort"`` gets them.
-    number : A key of each model's `numbers`.
-    statistic : Takes a model, and gives an Estimate of one number or of one for each layer.
-    quantity : The label of the y axis.
-
-    Returns
-    -------
-    A Chart, for an exhibit.
-    """
+    """The `curve` of a `quantity` against the number, at up to six evenly spaced layers."""
     numbers, found = _ordered(cohort, number)[1], curve(cohort, number, statistic)
     drawn, (axes,) = charts.panels()
     if found.ndim == 1:

@@ -16,14 +16,16 @@ SNLI, STSB = "contradiction", "stsb"
 
 @pytest.mark.claim("sample-sizes")
 def test_the_samples_have_the_stated_sizes(claim, model, part):
-    (layers, stsb), (_, snli) = (pairs.cosines(model, name).shape for name in (STSB, SNLI))
+    (layers, stsb), (_, snli) = (
+        pairs.cosines(model, name, order="hash").shape for name in (STSB, SNLI)
+    )
     sizes = {
         "STS-B pairs": stsb,
         "STS-B sentences": 2 * stsb,
         "SNLI pairs": snli,
         "all pairs": stsb + snli,
         "layers": layers,
-        "width": pairs.vectors(model, SNLI).shape[-1],
+        "width": pairs.vectors(model, SNLI, order="hash").shape[-1],
     }
     claim.check(sizes[part])
 
@@ -311,8 +313,8 @@ def test_equalising_the_slices_lowers_the_cosine(claim, model, part):
 
 @pytest.mark.claim("dot-sum")
 def test_the_slices_contributions_sum_to_the_cosine(claim, model):
-    total = pairs.cosines(model, SNLI, "shares").sum(axis=0)
-    claim.check(np.abs(total - pairs.cosines(model, SNLI)[-1]).max())
+    total = pairs.cosines(model, SNLI, "shares", order="hash").sum(axis=0)
+    claim.check(np.abs(total - pairs.cosines(model, SNLI, order="hash")[-1]).max())
 
 
 @pytest.mark.claim(

@@ -3,6 +3,7 @@
 V is the spread of a number's hidden state over five sentences, and α the exponent in V ∝ n^α.
 Criteria, layers, models and printed figures are in preregistration/scalar-variability.toml.
 A test with several ids serves a claim and its variants, whose `settings` say what they vary.
+Where `cacioli` has a statistic, it is with the paper's own interval or test.
 """
 
 import numpy as np
@@ -19,22 +20,22 @@ EXHIBITS = cacioli.EXHIBITS
 
 @pytest.mark.claim("H1")
 def test_variability_grows_with_magnitude(claim, model, layer, part):
-    claim.check(magnitudes.scaling(model, part).exponent[layer])
+    claim.check(cacioli.scaling(model, part).exponent[layer])
 
 
 @pytest.mark.claim("H2")
 def test_variability_is_proportional_to_magnitude(claim, model, layer, part):
-    claim.check(magnitudes.scaling(model, part).exponent[layer])
+    claim.check(cacioli.scaling(model, part).exponent[layer])
 
 
 @pytest.mark.claim("H3")
 def test_variability_grows_more_slowly_than_magnitude(claim, model, layer, part):
-    claim.check(magnitudes.scaling(model, part).exponent[layer])
+    claim.check(cacioli.scaling(model, part).exponent[layer])
 
 
 @pytest.mark.claim("H4")
 def test_the_exponent_varies_with_depth(claim, model, part):
-    claim.check(magnitudes.depth_correlation(model, layers=part))
+    claim.check(cacioli.depth_correlation(model, layers=part))
 
 
 # The conclusion, the exploratory findings and the premises
@@ -47,7 +48,7 @@ def test_variability_falls_with_magnitude(claim, model):
 
 @pytest.mark.claim("E4", "E4-choices")
 def test_the_fall_is_steeper_on_the_magnitude_axis(claim, model):
-    claim.check(magnitudes.axis_contrast(model, **claim.settings))
+    claim.check(cacioli.axis_contrast(model, **claim.settings))
 
 
 @pytest.mark.claim("E5")
@@ -57,7 +58,7 @@ def test_frequent_numbers_vary_more(claim, model, layer):
 
 @pytest.mark.claim("E6", "E6-choices")
 def test_instruction_tuning_steepens_the_fall(claim, model):
-    claim.check(magnitudes.baseline_contrast(model, **claim.settings))
+    claim.check(cacioli.baseline_contrast(model, **claim.settings))
 
 
 @pytest.mark.claim("log-geometry", "log-geometry-choices")
@@ -80,17 +81,17 @@ def test_the_mean_exponents_are_as_in_table_1(claim, model, part):
 
 @pytest.mark.claim("all-negative", "negative-at-all-depths")
 def test_every_exponent_is_negative(claim, model, layer, part):
-    claim.check(magnitudes.scaling(model, part).exponent[layer])
+    claim.check(cacioli.scaling(model, part).exponent[layer])
 
 
 @pytest.mark.claim("theil-sen-negative")
 def test_every_robust_exponent_is_negative(claim, model, layer, part):
-    claim.check(magnitudes.scaling(model, part).theil_sen[layer])
+    claim.check(cacioli.scaling(model, part).theil_sen[layer])
 
 
 @pytest.mark.claim("never-scalar")
 def test_no_exponent_comes_near_one(claim, model, layer, part):
-    claim.check(magnitudes.scaling(model, part).exponent[layer])
+    claim.check(cacioli.scaling(model, part).exponent[layer])
 
 
 @pytest.mark.claim("strongest-on-axis")
@@ -101,14 +102,14 @@ def test_the_projection_falls_most_steeply(claim, model):
 
 @pytest.mark.claim("estimators-agree")
 def test_the_two_estimators_agree(claim, model, part):
-    fit = magnitudes.scaling(model, part)
+    fit = cacioli.scaling(model, part)
     gap = np.abs(fit.exponent.value - fit.theil_sen)
     claim.check(gap[model.layers("primary")].mean())
 
 
 @pytest.mark.claim("no-outliers")
 def test_no_point_is_excluded(claim, model, layer, part):
-    claim.check(magnitudes.scaling(model, part).excluded[layer])
+    claim.check(cacioli.scaling(model, part).excluded[layer])
 
 
 @pytest.mark.claim("decline")
@@ -119,12 +120,12 @@ def test_the_fall_over_the_whole_range_is_as_printed(claim, model):
 
 @pytest.mark.claim("depth-correlation")
 def test_the_depth_correlations_are_as_printed(claim, model, part):
-    claim.check(magnitudes.depth_correlation(model, layers=part))
+    claim.check(cacioli.depth_correlation(model, layers=part))
 
 
 @pytest.mark.claim("depth-p-values")
 def test_no_depth_correlation_nears_significance(claim, model, part):
-    claim.check(magnitudes.depth_correlation(model, layers=part).pvalue)
+    claim.check(cacioli.depth_correlation(model, layers=part).pvalue)
 
 
 @pytest.mark.claim("axis-exponents")
@@ -172,18 +173,18 @@ def test_the_frequency_correlation_has_the_printed_p(claim, model, layer):
 
 @pytest.mark.claim("instruct-shift")
 def test_tuning_shifts_the_exponent_as_printed(claim, model):
-    claim.check(magnitudes.baseline_contrast(model))
+    claim.check(cacioli.baseline_contrast(model))
 
 
 @pytest.mark.claim("instruct-lower-throughout")
 def test_tuning_lowers_the_exponent_at_every_layer(claim, model, layer):
-    tuned, base = (magnitudes.scaling(each).exponent for each in (model, model.baseline))
+    tuned, base = (cacioli.scaling(each).exponent for each in (model, model.baseline))
     claim.check(tuned[layer] - base[layer])
 
 
 @pytest.mark.claim("sign-test", "sign-test-by-model")
 def test_so_many_negative_signs_are_improbable(claim, cohort):
-    alphas = np.array([magnitudes.scaling(m).exponent.value[m.layers("primary")] for m in cohort])
+    alphas = np.array([cacioli.scaling(m).exponent.value[m.layers("primary")] for m in cohort])
     if claim.settings["unit"] == "model":
         alphas = alphas.mean(axis=1)
     claim.check(cacioli.sign_test(alphas.ravel()))
@@ -209,12 +210,12 @@ def test_every_specification_gives_an_exponent_below_one(claim, model):
 
 @pytest.mark.claim("anti-scalar-intervals")
 def test_the_whole_interval_is_below_zero(claim, model, layer):
-    claim.check(magnitudes.scaling(model, claim.settings["measure"]).exponent[layer])
+    claim.check(cacioli.scaling(model, claim.settings["measure"]).exponent[layer])
 
 
 @pytest.mark.claim("residual-includes-zero")
 def test_the_residual_interval_includes_zero(claim, model, layer):
-    claim.check(magnitudes.scaling(model, claim.settings["measure"]).exponent[layer])
+    claim.check(cacioli.scaling(model, claim.settings["measure"]).exponent[layer])
 
 
 @pytest.mark.claim("anti-scalar-permutation", "exponent-permutation")

@@ -22,14 +22,6 @@ def add(table, line, stale):
     return f"[{table}]", f"[{table}]\n{line}", stale
 
 
-# Every kind accepts these, though only one reads each.
-ANALYSIS = {
-    "analysis.outliers.factor": add("analysis", "outliers = { factor = 2, parts = [] }", FRESH),
-    "analysis.outliers.parts": add(
-        "analysis", "outliers = { factor = 9, parts = ['eucl'] }", FRESH
-    ),
-    "analysis.min_points": add("analysis", "min_points = 3", FRESH),
-}
 PAIRED = [f"first {i},second {i},{i % 6},{i % 2},third {i},{i % 3}" for i in range(12)]
 TABLE = "\n".join(["sentence1,sentence2,score,label,extra,vote", *PAIRED])
 SET = "stimuli.sets.own"
@@ -41,6 +33,8 @@ DIALECT = {
     "stimuli.sets.quotes": add(SET, "quotes = false", FRESH),
     "stimuli.sets.decimal": add(SET, "decimal = '.'", FRESH),
     "stimuli.sets.sheet": add(SET, "sheet = 'one'", FRESH),
+    "stimuli.sets.case": add(SET, "case = 'keep'", FRESH),
+    "stimuli.sets.missing": add(SET, "missing = []", FRESH),
 }
 BEIR = {
     "beir/corpus.jsonl": '{"_id": "1", "text": "one"}',
@@ -55,22 +49,25 @@ EXAMPLES = {
         {},
         [],
         {
-            **ANALYSIS,
+            "analysis.outliers.factor": add(
+                "analysis", "outliers = { factor = 2, parts = [] }", FRESH
+            ),
+            "analysis.outliers.parts": add(
+                "analysis", "outliers = { factor = 9, parts = ['eucl'] }", FRESH
+            ),
+            "analysis.min_points": add("analysis", "min_points = 3", FRESH),
             "stimuli.templates": ("there are", "there were", STALE),
             "stimuli.values": ("50, 100]", "50, 101]", STALE),
             "stimuli.keep": add("stimuli", "keep = 'within-value'", STALE),
             "analysis.covariates": add("analysis", "covariates.x = [1, 2, 3, 4, 5, 6, 7]", FRESH),
-            "analysis.min_pairs": add("analysis", "min_pairs = 7", FRESH),
         },
         ["there are {N}", "50 and 100"],
     ),
     "pairs": Example(
-        PAIRS.replace("must_hold = true", ""),
-        {"pairs.csv": TABLE, "other.csv": TABLE.replace("first", "1st")},
+        PAIRS.replace("must_hold = true", "").replace("slices", "precisions = ['int8']\nslices"),
+        {"pairs.csv": TABLE, "bare.csv": "a,b,1", "other.csv": TABLE.replace("first", "1st")},
         [("pairs.csv", "first 3", "first three"), ("pairs.csv", "second 3,3", "second 3,4")],
         {
-            **ANALYSIS,
-            "analysis.covariates": None,  # it must be empty
             "analysis.min_pairs": ("min_pairs = 20", "min_pairs = 7", FRESH),
             "stimuli.slices": ("slices = 3", "slices = 2", STALE),
             "stimuli.widths": add("stimuli", "widths = [3]", STALE),
@@ -85,13 +82,14 @@ EXAMPLES = {
             "stimuli.sets.columns.score": add(SET, "columns.score = 'vote'", STALE),
             "stimuli.sets.columns.label": add(SET, "columns.label = 'vote'", STALE),
             "stimuli.sets.header": (
-                "score_range = [0, 5]\nbins = { low = 0, high = 0.6 }",
-                "header = false\nlabel = '1'\ncolumns.label = 4",
+                'pairs.csv"',
+                'bare.csv"\nheader = false',
                 STALE,
             ),
             **DIALECT,
             "stimuli.layers": add("stimuli", "layers = [1]", STALE),
-            "stimuli.precisions": add("stimuli", "precisions = ['int8']", STALE),
+            "stimuli.precisions": ("['int8']", "['binary']", STALE),
+            "stimuli.int8": add("stimuli", "int8 = 'buckets'", STALE),
             "stimuli.sets.segment": add(SET, "segment = 'vote'", FRESH),
             "stimuli.sets.score_range": ("[0, 5]", "[0, 10]", STALE),
             "stimuli.sets.labels": add(SET, "labels = { 0 = 0, 1 = 1 }", STALE),
@@ -116,7 +114,12 @@ set = "own"
 file = "other.csv"
 header = true
 """,
-        {"rows.csv": ROWS, "other.csv": ROWS.replace("the", "any"), "measure.py": MEASURE},
+        {
+            "rows.csv": ROWS,
+            "other.csv": ROWS.replace("the", "any"),
+            "bare.csv": "a,1,2\nb,3,4",
+            "measure.py": MEASURE,
+        },
         [
             ("rows.csv", "of 3,", "of three,"),
             ("rows.csv", "g01,1", "g01,0"),
@@ -128,7 +131,11 @@ header = true
             "stimuli.bos": add("stimuli", "bos = false", STALE),
             "stimuli.chat": add("stimuli", "chat = ['a']", STALE),
             "stimuli.sets.file": ('"rows.csv"', '"other.csv"', STALE),
-            "stimuli.sets.header": ("header = true", "header = false", STALE),
+            "stimuli.sets.header": (
+                'other.csv"\nheader = true',
+                'bare.csv"\nheader = false',
+                STALE,
+            ),
             "stimuli.sets.text": add(SET, "text = 'other'", STALE),
             "stimuli.sets.target": add(SET, "target = 'word'", STALE),
             "stimuli.sets.span": add(SET, "span = ['start', 'end']", STALE),
@@ -137,6 +144,8 @@ header = true
             "stimuli.sets.dimension": add(SET, "dimension = true", STALE),
             "stimuli.probes.set": ('set = "own"\nlabel', "set = 'second'\nlabel", STALE),
             "stimuli.probes.label": ('label = "label"', "label = 'size'", STALE),
+            "stimuli.probes.classes": add(PROBE, "classes = true", STALE),
+            "stimuli.probes.same_groups": add(PROBE, "same_groups = true", FRESH),
             "stimuli.probes.penalty": ("penalty = 10", "", STALE),
             "stimuli.probes.folds": add(PROBE, "folds = 'fold'", STALE),
             "stimuli.probes.permutations": ("= 19", "= 0", STALE),
@@ -160,7 +169,9 @@ folder = "beir"
 [stimuli.sets.table]
 file = "table.csv"
 header = true
-""".replace('must_hold = true\nparts = "sets"\n', ""),
+""".replace('must_hold = true\nparts = "sets"\n', "").replace(
+            "widths", "precisions = ['int8']\nwidths"
+        ),
         {
             **SEARCH,
             **BEIR,
@@ -182,7 +193,8 @@ header = true
             "analysis.min_queries": ("min_queries = 5", "min_queries = 7", FRESH),
             "stimuli.layers": add("stimuli", "layers = 'all'", STALE),
             "stimuli.widths": ("[4]", "[3]", STALE),
-            "stimuli.precisions": add("stimuli", "precisions = ['binary']", STALE),
+            "stimuli.precisions": ("['int8']", "['binary']", STALE),
+            "stimuli.int8": add("stimuli", "int8 = 'buckets'", STALE),
             "stimuli.rescore": add("stimuli", "rescore = 2", STALE),
             "stimuli.depth": add("stimuli", "depth = 10", STALE),
             "stimuli.sets.corpus": (THREE, "corpus = 'scifact'", STALE),

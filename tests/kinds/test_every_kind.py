@@ -15,11 +15,13 @@ from layerclaims.commands import scaffold, status
 from layerclaims.commands.locking import lock
 from layerclaims.errors import StaleEvidence
 from layerclaims.kinds import KINDS
+from layerclaims.kinds.retrieval.schema import DataFile
 from layerclaims.registration.base import Section
 from layerclaims.registration.layers import Span
 from layerclaims.registration.schema import Registration
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
+WHOLE = (Span, DataFile)  # which stand for the value of one key
 TEST = """
 import pytest
 from layerclaims import Estimate
@@ -32,7 +34,7 @@ def test_it(claim, model{layer}):
 
 def keys(annotation, path=""):
     """The dotted keys of a schema, without the names that a user chooses."""
-    if isinstance(annotation, type) and issubclass(annotation, Section) and annotation is not Span:
+    if isinstance(annotation, type) and issubclass(annotation, Section) and annotation not in WHOLE:
         return {
             key
             for name, field in annotation.model_fields.items()
@@ -62,7 +64,7 @@ def test_the_example_edits_every_key(kind):
 
 @pytest.mark.parametrize(
     ("kind", "key"),
-    [(kind, key) for kind in KINDS for key, edit in EXAMPLES[kind].edits.items() if edit],
+    [(kind, key) for kind in KINDS for key in EXAMPLES[kind].edits],
 )
 def test_a_key_reaches_the_lock_and_a_fixture_that_it_would_change_is_stale(tmp_path, kind, key):
     project, (old, new, stale) = start(tmp_path, kind), EXAMPLES[kind].edits[key]

@@ -39,7 +39,8 @@ def test_a_table_is_aligned_with_its_vectors_and_cosines(model, order):
 
 def test_the_default_orders_agree_and_the_other_columns_come_too(model):
     table = pairs.table(model.study)
-    assert_allclose(pairs.vectors(model)[:, 1, 0], table["size"])
+    assert_allclose([pairs.vectors(model)[:, 1, 0], table["size"]], [np.arange(1, 31)] * 2)
+    assert (np.diff(pairs.cosines(model)[-1]) > 0).all()
     assert list(table.columns) == ["first", "second", "score", "topic", "size", "row (column 6)"]
     assert set(table["topic"]) == {"NA", "b", "c"}
     with pytest.raises(LayerclaimsError, match="unknown order 'row'"):

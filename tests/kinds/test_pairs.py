@@ -25,7 +25,7 @@ def widths(study):
 
 @exhibit("no-worse")
 def regressions(study):
-    return pairs.regressions(study, "no-worse", 1)
+    return pairs.regressions(study, "no-worse", 1, quote=True)
 """
 
 
@@ -80,7 +80,8 @@ def test_the_pairs_that_regress_are_those_of_the_option_that_is_gated(tmp_path):
         project.add(name, embedding(scores))
     assert pairs.regressions(project.study, "no-worse").rows == []
     project.edit('metric = "spearman"', "width = 4")  # which cuts off all that follows the score
-    assert len(pairs.regressions(project.study, "no-worse").rows) == 10
+    rows = pairs.regressions(project.study, "no-worse").rows
+    assert (len(rows), "first" in str(rows)) == (10, False)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_a_constant_dimension_is_counted_and_an_empty_bin_is_undefined(tmp_path)
     assert pairs.preservation(model).note == "1 constant dimensions are left out"
     assert np.isfinite(pairs.preservation(model).value).all()
     assert np.isnan(pairs.bin_gap(model).value).all()
-    assert pairs.bin_gap(model).note == "the bin high holds 0 pairs"
+    assert "the bin high holds 0 pairs" in str(pairs.bin_gap(model).defect)
     assert np.isfinite(pairs.score_correlation(model).value).all()
 
 
@@ -150,7 +151,7 @@ def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):
     project.edit("a stray line", "first 001,second 001,", tmp_path / "pairs.csv")
     assert (
         "3 rows of pairs.csv have no score, and are left out"
-        in project.add("a", embedding(np.arange(3))).flags()
+        in project.add("a", embedding(np.arange(3))).remarks()
     )
 
 

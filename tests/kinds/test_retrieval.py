@@ -1,13 +1,14 @@
 """Retrieval, from users' files and embeddings to the gate."""
 
 import io
+import re
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 import pytrec_eval
-from scipy import stats
+from scipy import spatial, stats
 from support import PAIRS, RETRIEVAL, ROOT, SEARCH, Project, csv_of, needs_mirror, quiet, start
 
 from layerclaims import LayerclaimsError, pairs, retrieval
@@ -68,6 +69,7 @@ def test_every_option_scores_as_trec_eval_does_on_sentence_transformers_codes(ow
     own.edit(
         "widths = [4]", 'widths = [8]\nprecisions = ["int8", "binary"]\nrescore = 2\ndepth = 10'
     )
+    own.edit("depth = 10", 'depth = 10\nint8 = "buckets"')
     model = embed(own, embeddings=VECTORS, ids=IDS)
     for width in (8, 16):
         q, d = unit(Q[:, :width]), unit(D[:, :width])
@@ -162,7 +164,7 @@ def test_one_table_is_ranked_within_each_query(own):
         ("judgements.csv", "007,2", "007,high", "row 16 has the relevance 'high'"),
         ("documents.csv", "008,", "007,", "row 10 repeats the id '007' of row 9"),
         ("documents.csv", "doc 7 t0", " ", "row 9 has no text.*skip_empty"),
-        ("queries.csv", "ask 7 t0", "", "row 9 has no text"),
+        ("queries.csv", "ask 7 t0", "", "row 9 has no query"),
         ("queries.csv", "q08,", ",", "row 10 has no id"),
     ],
 )
@@ -183,7 +185,7 @@ def test_queries_with_nothing_relevant_are_counted_and_not_scored(own):
     model = embed(own, embeddings=VECTORS, ids=IDS)
     assert retrieval.quality(model).value == ndcg(unit(Q) @ unit(D).T, slice(1, None))
     for said in ("1 of 21 queries have no judgement", "1 of 21 queries have no relevant document"):
-        assert said in " ".join(model.flags())
+        assert said in " ".join(model.remarks())
 
 
 def test_embeddings_are_found_by_their_keys_in_any_order_and_file(own):
@@ -212,11 +214,13 @@ def test_embeddings_are_found_by_their_keys_in_any_order_and_file(own):
         ({"e": VECTORS * np.nan, "ids": IDS}, "not finite"),
         ({"e": VECTORS, "ids": np.array(IDS, object)}, "no pickled objects"),
         ({"e": VECTORS * (np.arange(60) != 1)[:, None], "ids": IDS}, "row 3 is all zeros"),
-        ({"e": np.packbits(VECTORS > 0, axis=1).astype(float), "ids": IDS}, "packed bits"),
-        ({"e": np.packbits(VECTORS > 0, axis=1), "ids": IDS}, "may be packed bits"),
+        (
+            {"e": np.packbits(VECTORS > 0, axis=1), "ids": IDS},
+            "unsigned bytes. Pass --integers bits",
+        ),
         (
             {"e": (np.packbits(VECTORS > 0, axis=1) - 128).astype(np.int8), "ids": IDS},
-            "packed bits",
+            "holds bytes. Pass --integers values",
         ),
     ],
 )
@@ -237,13 +241,56 @@ def test_an_id_that_a_query_and_a_document_share_must_say_which(own):
 def test_bytes_are_read_as_values_or_as_bits(own):
     values, packed = (30 * VECTORS).round().astype(np.int8), np.packbits(VECTORS > 0, axis=1)
     cosines = unit(values[40:] * 1.0) @ unit(values[:40] * 1.0).T
-    assert retrieval.quality(embed(own, e=values, ids=IDS)).value == ndcg(cosines)
+    assert retrieval.quality(
+        embed(own, options={"integers": "values"}, e=values, ids=IDS)
+    ).value == ndcg(cosines)
+    shifted = embed(own, options={"integers": "offset"}, e=values.view(np.uint8) ^ 128, ids=IDS)
+    assert retrieval.quality(shifted).value == ndcg(cosines)
     for stored in (packed, (packed - 128).astype(np.int8)):
         model = embed(own, options={"integers": "bits"}, e=stored, ids=IDS)
         assert retrieval.quality(model).value == ndcg(np.sign(Q) @ np.sign(D).T)
-        assert "its states are in binary" in model.flags()
-    unpacked = embed(own, e=(VECTORS > 0).astype(np.uint8), ids=IDS)
-    assert retrieval.quality(unpacked).value == ndcg(np.sign(Q) @ np.sign(D).T)
+        assert "its states are in binary" in model.remarks()
+
+
+def test_floats_of_0_and_1_are_numbers_as_they_are(own):
+    ones = np.where(np.sort(VECTORS)[:, [7]] < VECTORS, 1.0, 0)  # eight in each, so ties are exact
+    assert retrieval.quality(embed(own, e=ones, ids=IDS)).value == ndcg(ones[40:] @ ones[:40].T)
+
+
+@pytest.mark.parametrize(
+    ("similarity", "metric"),
+    [("euclidean", "euclidean"), ("manhattan", "cityblock"), ("dot", None)],
+)
+def test_imported_vectors_are_compared_as_the_registration_says(own, similarity, metric):
+    vectors = VECTORS * np.geomspace(0.1, 10, 60)[:, None]
+    d, q = np.split(vectors, [40])
+    own.extend(f'[models.a]\nsimilarity = "{similarity}"')
+    found = retrieval.quality(embed(own, e=vectors, ids=IDS)).value
+    assert found == ndcg(-spatial.distance.cdist(q, d, metric) if metric else q @ d.T)
+    assert found != ndcg(unit(q) @ unit(d).T)
+
+
+def test_int8_is_decoded_as_a_vector_store_does(own):
+    own.edit("widths = [4]", 'precisions = ["int8"]')
+    d, q = np.split(unit(VECTORS + 3 * np.eye(16)[0]), [40])
+    low, step = d.min(axis=0), np.ptp(d, axis=0) / 255
+    d8, q8 = (low + step * (np.clip((each - low) // step, 0, 255) + 0.5) for each in (d, q))
+    model = embed(own, e=np.vstack([d, q]), ids=IDS)
+    assert retrieval.quality(model, precision="int8").value == ndcg(q8 @ d8.T)
+
+
+def test_a_query_that_is_a_document_does_not_find_itself(own):
+    with (own.root / "documents.csv").open("a") as file:
+        file.writelines(f"{name},{text},x\n" for name, text in QUERIES[["id", "text"]][:20].values)
+    ids = [*(f"document:{each}" for each in IDS), *(f"query:{each}" for each in IDS[40:])]
+    model = embed(own, e=np.vstack([VECTORS, Q]), ids=ids)
+    scores = unit(Q) @ unit(VECTORS).T - 9 * np.eye(20, 60, 40)
+    run = {
+        q: dict(zip(IDS, row.tolist(), strict=True)) for q, row in zip(QRELS, scores, strict=True)
+    }
+    found = pytrec_eval.RelevanceEvaluator(QRELS, {"ndcg_cut.10"}).evaluate(run)
+    expected = {query: each["ndcg_cut_10"] for query, each in found.items()}
+    assert dict(retrieval.by_query(model)) == pytest.approx(expected)
 
 
 def test_a_gate_cannot_leave_its_segments_unjudged(own):
@@ -260,7 +307,7 @@ def test_no_width_passes_while_a_segment_fails(tmp_path):
     rows = [(f"first {i:03}", f"second {i:03}", scores[i], "xy"[i < 20]) for i in range(400)]
     (tmp_path / "pairs.csv").write_text(csv_of("sentence1,sentence2,score,language", rows))
     own.edit("dimensions = true", 'segment = "language"')
-    own.edit("above = -0.1, interval = true }", 'above = -0.3, interval = true }\nparts = "sets"')
+    own.edit("above = -0.1 }", 'above = -0.3, interval = true }\nparts = "sets"')
     first = RNG.standard_normal((400, 3, 16))
     second = first * scores[:, None, None] + RNG.standard_normal(first.shape)
     own.add("b", np.vstack([first, second]))
@@ -272,24 +319,27 @@ def test_no_width_passes_while_a_segment_fails(tmp_path):
 
 def test_the_gate_fails_on_the_one_segment_that_got_worse_and_says_how(preloaded, pytester):
     own = start(pytester.path, RETRIEVAL.replace(THREE, f'{THREE}\nsegment = "topic"'), SEARCH)
+    own.edit("above = -0.1", "above = -0.4")  # ten queries cannot rule out a smaller loss
     scaffold = ROOT / "src/layerclaims/scaffolds/retrieval-gate/tests/claims/test_retrieval_gate.py"
     own.tests.write_text(scaffold.read_text().replace("non-inferior", "no-worse"))
-    worse = Q * np.where(np.arange(20) % 2, -1, 1)[:, None]
-    embed(own, "b", e=VECTORS, ids=IDS)
+    worse = D[:20] * np.where(np.arange(20) % 2, -1, 1)[:, None]
+    embed(own, "b", e=np.vstack([D, D[:20]]), ids=IDS)
     model = embed(own, "a", e=np.vstack([D, worse]), ids=IDS)
     assert pytester.runpytest("-p", "no:hypothesispytest").ret == 1
     cells = {cell["part"]: cell["verdict"] for cell in own.cells()}
-    assert cells == {"own": "not supported", "own: a": "supported", "own: b": "not supported"}
-    before, after = (ndcg(unit(q) @ unit(D).T, slice(1, None, 2)).expected for q in (Q, worse))
+    assert cells == {"own": "inconclusive", "own: a": "supported", "own: b": "inconclusive"}
+    before, after = (ndcg(unit(q) @ unit(D).T, slice(1, None, 2)).expected for q in (D[:20], worse))
     summary = (own.latest / "summary.md").read_text("utf-8")
-    for said in (f"{after:.4f} against {before:.4f}", f"{after - before:.4g}", "above -0.1"):
+    for said in (f"{after:.4f} against {before:.4f}", f"{after - before:.4g}", "above -0.4"):
         assert said in summary
-    _, query, _, _, _, first = retrieval.regressions(model.study, "no-worse").rows[0]
-    assert first.startswith(f"{(worse @ unit(D).T)[int(query.split()[1])].argmax():03}: doc")
+    assert not re.search(r"(ask|doc) \d", "".join(p.read_text() for p in own.latest.glob("*.*")))
+    _, query, _, _, _, first = retrieval.regressions(model.study, "no-worse", quote=True).rows[0]
+    assert first.startswith(f"{(worse @ unit(D).T)[int(query.split()[2])].argmax():03}: doc")
 
 
 def test_the_cheapest_option_is_the_smallest_that_passes(own):
     own.edit("widths = [4]", 'widths = [1, 16]\nprecisions = ["binary"]')
+    own.edit("above = -0.1", "above = -0.25")
     padded = np.hstack([VECTORS, np.zeros((60, 48), np.float32)])
     for name in "ab":
         embed(own, name, e=padded, ids=IDS)
@@ -297,11 +347,11 @@ def test_the_cheapest_option_is_the_smallest_that_passes(own):
     assert "passes is 16 dimensions, float32: 64 bytes for each vector, against 256" in lead
 
 
-def test_a_change_in_few_queries_of_few_says_that_it_may_be_too_sure(own):
+def test_no_change_in_twenty_queries_does_not_pass(own):
     for name in "ab":
         embed(own, name, e=VECTORS, ids=IDS)
     found = retrieval.change_from_baseline(own.study.model("a"))
-    assert found.note.endswith("on only 0 of 20 queries, so the interval may be too narrow")
+    assert found.low < -stats.binomtest(0, 20).proportion_ci().high < found.value == 0
 
 
 def test_extract_leaves_an_imported_model_alone(own):
@@ -323,9 +373,9 @@ def test_with_too_few_queries_the_gates_exhibits_say_so_once(own):
     for name in "ab":
         embed(own, name, e=VECTORS, ids=IDS)
     table, chart = (f(own.study, "no-worse") for f in (retrieval.cheapest, retrieval.tradeoff))
-    cause = "too few queries: 20, and min_queries is 21"
-    assert (table.rows, table.lead) == ([], f"No option of a can be judged: {cause}.")
-    assert cause in chart.figure.axes[0].texts[0].get_text()
+    assert table.rows == []
+    assert "can be judged. Undefined: too few queries: 20, and min_queries is 21" in table.lead
+    assert "no score" in chart.figure.axes[0].texts[0].get_text()
 
 
 def test_pairs_take_an_exit_layer_a_precision_a_segment_and_keyed_embeddings(tmp_path):
@@ -352,7 +402,7 @@ def test_pairs_take_an_exit_layer_a_precision_a_segment_and_keyed_embeddings(tmp
 @needs_mirror
 def test_scifact_is_pinned_by_its_content_whatever_the_archives_line_ends(tmp_path):
     with zipfile.ZipFile(tmp_path / "scifact.zip", "w") as archive:
-        for path in reading.in_folder(downloads.mirror() / "scifact", "test"):
+        for path in downloads.mirror().glob("scifact/**/*.*"):
             text = path.read_text("utf-8").replace("\n", "\r\n")
             archive.writestr(str(path.relative_to(downloads.mirror())), text)
     assert CORPORA["scifact"].download.is_genuine(tmp_path / "scifact.zip")

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
+from scipy import stats
 from support import Project
 
-from layerclaims import LayerclaimsError, open_study
+from layerclaims import LayerclaimsError, magnitudes, open_study
 
 
 def test_a_value_is_written_in_digits(tmp_path):
@@ -18,3 +20,19 @@ def test_a_second_placeholder_is_named_and_latex_is_not_one(tmp_path):
     project.edit("{N} was the value", "{N} plus {M}")
     with pytest.raises(LayerclaimsError, match=r"holds \{M\}, which nothing fills in"):
         open_study("tiny", tmp_path)
+
+
+def test_tests_over_correlated_layers_hold_their_level(tmp_path):
+    """No model's spread depends on the value, and each layer is nearly the one before."""
+    project, rng, pvalues = Project(tmp_path), np.random.default_rng(0), []
+    project.edit("[1, 2, 5, 10, 20, 50, 100]", str([*range(1, 13)]))
+    project.edit("resamples = 50", "resamples = 99")
+    project.extend('[layers]\nprimary = "all"\n[models.a]\nbaseline = "b"')
+    for _ in range(20):
+        for name in "ba":
+            steps = rng.standard_normal((12, 3, 12, 6))
+            steps[:, :, 0] *= 4
+            model = project.add(name, steps.cumsum(axis=2))
+        tests = magnitudes.depth_correlation, magnitudes.axis_contrast, magnitudes.baseline_contrast
+        pvalues.append([test(model).pvalue for test in tests])
+    assert (np.less(pvalues, 0.05).sum(axis=0) <= stats.binom.ppf(0.995, 20, 0.05)).all()

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import ROWS, TEXTS, start
 
-from layerclaims import LayerclaimsError, MissingEvidence, texts, trends
+from layerclaims import Defect, LayerclaimsError, MissingEvidence, texts, trends
 from layerclaims.kinds.texts import spans
 
 TABLE = pd.read_csv(io.StringIO(ROWS))
@@ -63,7 +63,7 @@ def test_a_probe_is_scikit_learns_with_each_group_in_the_fold_of_its_sorted_plac
 def test_transfer_and_the_direction_are_of_the_probe_fitted_on_all_rows(own):
     (own.root / "second.csv").write_text(ROWS.replace("the ", "not "))
     own.extend('[stimuli.sets.second]\nfile = "second.csv"\ngroup = "group"')
-    own.edit("penalty", 'transfer = ["second"]\npenalty')
+    own.edit("penalty", 'transfer = ["second"]\nsame_groups = true\npenalty')
     model, fitted = own.add("a", np.vstack([STATES, -STATES])), PEER.fit(STATES[:, 2], TABLE.label)
     found = texts.probe(model, "p", "auc", on="second")[2]
     assert found.value == metrics.roc_auc_score(TABLE.label, fitted.predict(-STATES[:, 2])) < 0.1
@@ -101,9 +101,50 @@ def test_a_probe_that_only_knows_the_word_is_not_selective(own):
     assert abs(by_word) < 0.1 < by_label
 
 
-def test_a_control_task_that_no_fold_can_learn_is_flagged(own):
+def test_a_control_task_that_no_fold_can_learn_is_undefined(own):
     own.edit("penalty", 'control = "group"\npenalty')
-    assert "control task cannot be learned" in " ".join(own.add("a", STATES).flags())
+    found = texts.selectivity(own.add("a", STATES), "p", "auc")
+    assert np.isnan(found.value).all()
+    assert "control task cannot be learned" in str(found.defect)
+
+
+@pytest.mark.parametrize("shared", ["text", "group"])
+def test_transfer_leaves_out_what_the_probe_was_fitted_on(own, shared):
+    new = TABLE.assign(text="new " + TABLE.text, group="new " + TABLE.group)
+    new.loc[:9, shared] = TABLE[shared]
+    new.to_csv(own.root / "second.csv", index=False)
+    own.extend('[stimuli.sets.second]\nfile = "second.csv"')
+    own.edit("penalty", 'transfer = ["second"]\npenalty')
+    other = np.vstack([STATES[:10], STATES[:9:-1]])
+    found = texts.probe(own.add("a", np.vstack([STATES, other])), "p", "auc", on="second")[1]
+    scores = PEER.fit(STATES[:, 1], TABLE.label).predict(other[10:, 1])
+    assert found.value == pytest.approx(metrics.roc_auc_score(TABLE.label[10:], scores))
+    assert found.note.startswith("10 of the 40 rows of second share a text or a group")
+
+
+def test_a_transfer_to_the_training_rows_is_undefined(own):
+    own.extend('[stimuli.sets.second]\nfile = "rows.csv"')
+    own.edit("penalty", 'transfer = ["second"]\nsame_groups = true\npenalty')
+    found = texts.probe(own.add("a", np.vstack([STATES, STATES])), "p", "auc", on="second")
+    assert np.isnan(found.value).all()
+    assert "40 of the 40 rows" in str(found.defect)
+
+
+@pytest.mark.parametrize("metric", ["auc", "accuracy", "r2"])
+def test_a_layer_that_was_not_read_has_no_score(own, metric):
+    own.edit('kind = "texts"', 'kind = "texts"\nlayers = [-1]')
+    found = texts.probe(own.add("a", STATES), "p", metric)
+    assert list(np.isnan(found.value)) == [True, True, False]
+    assert "stimuli.layers reads only 2" in str(found[1].defect)
+
+
+def test_a_span_that_cuts_a_word_is_a_defect_until_its_target_is_named(own):
+    rewrite(own, TABLE.assign(end=2, word="th"))
+    own.edit("vectors", 'span = ["start", "end"]\nvectors')
+    with pytest.raises(Defect, match="row 2 has a span that cuts a word"):
+        texts.anisotropy(own.add("a", STATES))
+    own.edit("vectors", 'target = "word"\nvectors')
+    assert np.isfinite(texts.anisotropy(own.add("a", STATES)).value).all()
 
 
 def test_yes_no_and_maybe_are_classes_but_a_mark_for_missing_is_not(own):
@@ -150,8 +191,8 @@ def test_a_table_however_it_is_saved_keeps_its_lock_and_its_fixture(own, name, s
         ("the w3 of 3,", ",", "row 5 has no text"),
         ("w3,g01,1", "w3,,1", "row 5 has no group"),
         ("w3,g01,1", "w3,g01,", "row 5 has no label"),
-        ("w3,g01,1", "w3,g01,N/A", "row 5 has the label 'N/A', among numbers"),
-        ("w3,g01,1", 'w3,g01,"1,250"', "row 5 has the label '1,250', whose comma"),
+        ("w3,g01,1", "w3,g01,N/A", "row 5 has the label 'N/A', which marks a missing"),
+        ("w3,g01,1", 'w3,g01,"1,250"', "row 5 has the number '1,250', whose comma"),
         ("w3 of 3,", "w3, of 3,", "row 5 has 10 fields"),
         ("text,", "phrase,", "no header names 'text'. Set text"),
         (",label,", ",class,", "label: unknown column 'label'"),
@@ -178,8 +219,8 @@ def test_a_target_is_a_whole_word_in_any_script(text, word, start):
     assert spans.of_word("", text, word) == (start, start + len(word))
 
 
-def test_a_span_follows_its_text_through_trimming_and_composition():
-    assert spans.of_characters("", "  cafe\u0301 noir", (8, 12), "noir") == (5, 9)
+def test_a_span_follows_its_text_through_composition():
+    assert spans.of_characters("", "  cafe\u0301 noir", (8, 12), "noir") == (7, 11)
     for ends in ((8, 11), (8, 13), ("a", 3)):
         with pytest.raises(LayerclaimsError, match="Count from 0"):
             spans.of_characters("", "  cafe\u0301 noir", ends, "noir")
@@ -201,8 +242,11 @@ def test_geometry_by_layer_and_a_layer_that_was_not_read(own):
     }.items():
         found = statistic(model)
         np.testing.assert_allclose(found.value[:2], [np.nan, expected], rtol=1e-5)
+        if statistic is texts.self_similarity:
+            assert "there are 5 groups" in str(found.defect)
+            continue
         assert found["50%"].low == found.low[1] < found.high[1]
-        assert "stimuli.layers reads only 1 and 2" in found.note
+        assert "stimuli.layers reads only 1 and 2" in str(found.defect)
 
 
 def test_rsa_against_a_circle_a_matrix_and_a_frame_and_cka_of_a_rotation(own):

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.sparse import csgraph
 from support import PAIRS, ROOT, Project, needs_mirror, planted
 
 from layerclaims import LayerclaimsError, MissingEvidence, magnitudes, memoise, open_study, pairs
 from layerclaims.errors import StaleEvidence
+from layerclaims.kinds.pairs.corpora import stsb_groups
 from layerclaims.kinds.texts import probes
 from layerclaims.registration.criteria import Criterion
 from layerclaims.stats.sample import Sample
@@ -28,14 +30,18 @@ def bundled(name):
 )
 def test_a_difference_of_correlations_against_scipys_paired_bootstrap(first, second, layer):
     sides = [(bundled(name), "stsb", view) for name, view in (first, second)]
-    x, y = (pairs.cosines(*side)[layer] for side in sides)
-    scores = pairs.table(sides[0][0].study, "stsb")["score"]
+    x, y = (pairs.cosines(*side, "hash")[layer] for side in sides)
+    scores = pairs.table(sides[0][0].study, "stsb", "hash")["score"]
 
-    def difference(x, y, scores, axis):
-        return stats.pearsonr(x, scores, axis=axis)[0] - stats.pearsonr(y, scores, axis=axis)[0]
+    scores, groups = scores.to_numpy(), np.array(stsb_groups())
+    members = {group: np.flatnonzero(groups == group) for group in set(groups)}
+
+    def difference(drawn):
+        rows = np.concatenate([members[group] for group in drawn])
+        return np.corrcoef([x[rows], y[rows], scores[rows]])[2, :2] @ [1, -1]
 
     expected = stats.bootstrap(
-        (x, y, scores), difference, paired=True, method="percentile", n_resamples=3000, rng=5
+        ([*members],), difference, method="percentile", n_resamples=3000, rng=5
     )
     found = pairs.score_correlation(*sides[0])[layer] - pairs.score_correlation(*sides[1])[layer]
     assert_allclose(found.se, expected.standard_error, rtol=0.06)
@@ -44,17 +50,20 @@ def test_a_difference_of_correlations_against_scipys_paired_bootstrap(first, sec
 
 @needs_mirror
 def test_a_difference_of_bins_is_paired():
-    scores = pairs.table(bundled(MPNET).study, "stsb")["score"]
+    scores = pairs.table(bundled(MPNET).study, "stsb", "hash")["score"]
     inside = scores >= bundled(MPNET).study.sets["stsb"].edges["strong"]
-    x, y = (pairs.cosines(bundled(name), "stsb")[3, inside] for name in (MPNET, MXBAI))
+    x, y = (pairs.cosines(bundled(n), "stsb", None, "hash")[3, inside] for n in (MPNET, MXBAI))
     a, b = (pairs.bin_cosine(bundled(name), "stsb", "strong")[3] for name in (MPNET, MXBAI))
-    assert_allclose((a - b).se, stats.sem(x - y), rtol=0.06)
+    by_group = np.bincount(np.array(stsb_groups())[inside], x - y - np.mean(x - y))
+    assert_allclose((a - b).se, np.linalg.norm(by_group) / len(x), rtol=0.06)
 
 
-def test_without_the_scores_a_difference_is_not_evaluated(offline):
+def test_without_the_scores_an_interval_is_not_evaluated(offline):
     a, b = (pairs.score_correlation(bundled(name), "stsb")[3] for name in (MPNET, MXBAI))
-    assert "normal approximation" in judge(Criterion(above=0, interval=True), a).note
-    assert judge(Criterion(above=-1), a - b).verdict == "supported"
+    for criterion in (Criterion(above=0), Criterion(p_below=0.05)):
+        with pytest.raises(MissingEvidence, match="layerclaims fetch"):
+            judge(criterion, a)
+    assert judge(Criterion(above=-1, interval=False), a - b).verdict == "supported"
     with pytest.raises(MissingEvidence, match="layerclaims fetch"):
         judge(Criterion(above=-1, interval=True), a - b)
 
@@ -71,13 +80,10 @@ def questions(tmp_path):
     return project
 
 
-def test_shared_sentences_are_flagged_until_their_group_is_named(questions):
-    assert "shares a sentence with 7.0 others" in questions.study.model("a").flags()[0]
-    questions.edit("dimensions = true", 'dimensions = true\ngroup = "question id"')
-    with pytest.raises(StaleEvidence, match=r"groups in pairs.csv"):
-        questions.study.model("a").fixture()
+@pytest.mark.parametrize("setting", ["", 'group = "question id"'])
+def test_pairs_that_share_a_sentence_are_resampled_together(questions, setting):
+    questions.edit("dimensions = true", f"dimensions = true\n{setting}")
     model = questions.add("a", questions.states)
-    assert not any("shares" in flag for flag in model.flags())
     answers, asked = questions.states[:240:8, -1], questions.states[240:, -1]
     cosines = (
         np.sum(answers * asked, 1) / np.linalg.norm(answers, axis=1) / np.linalg.norm(asked, axis=1)
@@ -94,10 +100,13 @@ def test_shared_sentences_are_flagged_until_their_group_is_named(questions):
 
 
 def test_a_group_needs_no_new_fixture_unless_dimensions_are_kept(questions):
-    questions.edit("dimensions = true", "")
-    narrow = pairs.quality(questions.add("a", questions.states))
-    questions.edit("vectors =", "group = 1\nvectors =")
-    assert_allclose(pairs.quality(questions.study.model("a")).se / narrow.se, np.sqrt(8), rtol=0.15)
+    questions.edit("vectors =", "group = 3\nvectors =")
+    with pytest.raises(StaleEvidence, match=r"groups in pairs.csv"):
+        questions.study.model("a").fixture()
+    questions.edit("dimensions = true\ngroup = 3", "")
+    questions.add("a", questions.states)
+    questions.edit("vectors =", "group = 3\nvectors =")
+    assert [each.units for each in pairs.quality(questions.study.model("a")).origins] == [6]
 
 
 @pytest.mark.parametrize(
@@ -155,3 +164,11 @@ def test_two_perfect_probes_are_not_known_to_be_equal():
     difference = found[1] - found[0]
     assert difference.low < exact - 1 < 1 - exact < difference.high
     assert (found[0] - found[0]).high == 0
+
+
+@needs_mirror
+def test_the_stored_groups_of_stsb_are_its_pairs_linked_by_their_sentences():
+    sentences = [set(pair[:2]) for pair in bundled(MPNET).study.pairs("stsb")]
+    shares = [[not one.isdisjoint(other) for other in sentences] for one in sentences]
+    component = csgraph.connected_components(np.array(shares))[1]
+    assert stsb_groups() == list(np.unique(component, return_index=True)[1][component])

@@ -8,6 +8,7 @@ import pytest
 from support import ROOT, needs_mirror
 
 from layerclaims import magnitudes, open_study
+from layerclaims.replications import cacioli
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +18,7 @@ def study():
 
 def test_against_the_authors_code_on_an_open_model(study):
     model = study.model("HuggingFaceTB/SmolLM2-360M-Instruct")
-    fit, primary = magnitudes.scaling(model), model.layers("primary")
+    fit, primary = cacioli.scaling(model), model.layers("primary")
     assert [fit.exponent.value[16], fit.theil_sen[16]] == pytest.approx(
         [-0.04547, -0.04696], abs=1e-5
     )
@@ -29,12 +30,12 @@ def test_against_the_authors_code_on_an_open_model(study):
     assert magnitudes.covariate_correlation(model).value[primary].mean() == pytest.approx(
         0.359, abs=1e-3
     )
-    shift = magnitudes.baseline_contrast(model)
+    shift = cacioli.baseline_contrast(model)
     assert [shift.value, shift.pvalue] == pytest.approx([-0.0135, 0.00043], rel=0.01)
 
 
 def test_only_the_models_with_a_massive_activation_are_flagged(study):
-    assert [model.label for model in study.cohort("open") if model.flags()] == [
+    assert [model.label for model in study.cohort("open") if model.remarks()] == [
         "SmolLM2-1.7B",
         "SmolLM2-1.7B-Instruct",
     ]
@@ -53,6 +54,6 @@ def test_the_registered_counts_and_our_contrasts_are_the_archives(study):
     ]
     archived = json.loads((folder / "scalar_variability/exploratory_results.json").read_text())
     model = study.cohort("paper")[0].restricted(("archived results",))
-    shift, theirs = magnitudes.baseline_contrast(model), archived["e6_instruct_vs_base"]
+    shift, theirs = cacioli.baseline_contrast(model), archived["e6_instruct_vs_base"]
     assert [shift.value, shift.pvalue] == pytest.approx([theirs["mean_diff"], theirs["wilcoxon_p"]])
-    assert magnitudes.axis_contrast(model).pvalue == archived["llama_instruct"]["e4"]["wilcoxon_p"]
+    assert cacioli.axis_contrast(model).pvalue == archived["llama_instruct"]["e4"]["wilcoxon_p"]

@@ -15,22 +15,13 @@ from layerclaims.report.exhibits import Chart, Table
 from layerclaims.stats import resampling
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model, Study
-from layerclaims.verdicts.judging import judge
+from layerclaims.verdicts.judging import Judgement, judge
 from layerclaims.verdicts.quorum import Verdict, combine
 
 Settings = dict[str, Any]
 _SCOPE = ("name", "metric", "segment")  # the settings that say what is measured, and not how served
-_COLUMNS = [
-    "Model",
-    "Bytes",
-    "Layer",
-    "Width",
-    "Precision",
-    "Score",
-    "Change",
-    "Interval",
-    "Verdict",
-]
+_OPTION = ("Model", "Bytes", "Layer", "Width", "Precision")
+JUDGED = ("Change", "95% interval", "Verdict")
 
 
 def candidates(study: Study, claim: str) -> list[Model]:
@@ -64,6 +55,11 @@ def _served(option: Option) -> Settings:
     return {key: value for key, value in option._asdict().items() if value is not False}
 
 
+def interval(judged: Judgement) -> str:
+    found = judged.found
+    return judged.note if found.low is None else f"[{number(found.low)}, {number(found.high)}]"
+
+
 def _conclusion(model: Model, options: list[Option], passing: list[Option]) -> str:
     """Both lists are in order of cost."""
     if not passing:
@@ -89,16 +85,17 @@ class Gate:
 
     def _judged(
         self, model: Model, spec: ClaimSpec, part: str, options: list[Option]
-    ) -> list[tuple[Verdict, Estimate]]:
+    ) -> list[Judgement]:
         own = scope(spec.settings_for(part))
         changes = [self.change_from_baseline(model, **own, **_served(each)) for each in options]
-        if defined := [place for place, each in enumerate(changes) if each.draws is not None]:
-            together = resampling.simultaneous([changes[place] for place in defined])
-            for place, widened in zip(defined, together, strict=True):
+        if varying := [place for place, each in enumerate(changes) if each.se and not each.defect]:
+            together = resampling.simultaneous([changes[place] for place in varying])
+            for place, widened in zip(varying, together, strict=True):
                 changes[place] = widened
-        return [(judge(spec.criterion, each).verdict, each) for each in changes]
+        return [judge(spec.criterion, each) for each in changes]
 
     def cheapest(self, study: Study, claim: str) -> Table:
+        """Judge every layer, width and precision by a claim's criterion, allowing for the tries."""
         spec, rows, leads = study.registration.claims[claim], [], []
         first = scope(spec.settings_for(spec.part_names[0]))
         for model in candidates(study, claim):
@@ -106,18 +103,15 @@ class Gate:
                 self.kept(model, first.get("name")), key=lambda o: (o.bytes, o.layer, o.rescore)
             )
             parts = [self._judged(model, spec, part, options) for part in spec.part_names]
-            if not any(np.isfinite(float(change)) for _, change in parts[0]):
-                leads.append(f"No option of {model.label} can be judged: {parts[0][0][1].note}.")
+            if not any(np.isfinite(each.found.value) for each in parts[0]):
+                leads.append(f"No option of {model.label} can be judged. {parts[0][0].note}")
                 continue
-            verdicts = [combine((v for v, _ in own), "all") for own in zip(*parts, strict=True)]
-            for option, verdict, (_, change) in zip(options, verdicts, parts[0], strict=True):
+            verdicts = [
+                combine((each.verdict for each in own), "all") for own in zip(*parts, strict=True)
+            ]
+            for option, verdict, judged in zip(options, verdicts, parts[0], strict=True):
                 score = float(self.quality(model, **first, **_served(option)))
-                ends = (
-                    change.note
-                    if change.low is None
-                    else f"[{number(change.low)}, {number(change.high)}]"
-                )
-                figures = number(score), number(float(change)), ends
+                figures = number(score), number(judged.found.value), interval(judged)
                 rows.append(
                     [model.label, option.bytes, *option[:2], option.storage, *figures, verdict]
                 )
@@ -132,15 +126,16 @@ class Gate:
             caption += (
                 f" The figures are of {spec.part_names[0]}, and an option must pass on every part."
             )
-        return Table(_COLUMNS, rows, caption, " ".join(leads))
+        return Table([*_OPTION, "Score", *JUDGED], rows, caption, " ".join(leads))
 
     def tradeoff(self, study: Study, claim: str) -> Chart:
+        """A claim's metric against the bytes of a vector, and against depth."""
         spec, models = study.registration.claims[claim], candidates(study, claim)
         own = scope(spec.settings_for(spec.part_names[0]))
         figure, panels = charts.panels(len(models), 2, 3.1 * len(models), sharey=True)
         for model, by_bytes, by_depth in zip(models, panels[::2], panels[1::2], strict=True):
-            if not np.isfinite(float(served := self.quality(model, **own))):
-                by_bytes.text(0, 0.5, f"{model.label} has no score to plot:\n{served.note}.")
+            if not np.isfinite(float(self.quality(model, **own))):
+                by_bytes.text(0, 0.5, f"{model.label} has no score to plot.")
                 by_bytes.set_axis_off()
                 by_depth.set_axis_off()
                 continue

@@ -1,10 +1,13 @@
 """The ways to serve a model more cheaply: an earlier layer, fewer dimensions, fewer bits."""
 
 import math
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self, cast
 
-from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.registration.layers import locate
+from layerclaims.errors import Defect, LayerclaimsError, unknown
+from layerclaims.registration.layers import locate, no_such_layer
+from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.quantising import BITS, Precision
 from layerclaims.study import Model
 
@@ -36,10 +39,6 @@ class Option(NamedTuple):
         return f"{self.precision}, rescored" if self.rescore else self.precision
 
 
-class TooSmall(LayerclaimsError):
-    """The model lacks that layer or width, or the sample is too small. The score is undefined."""
-
-
 def stored(model: Model, name: str) -> list[Option]:
     """The options that have arrays of their own in the fixture, for one set."""
     keys = (key for key in model.arrays() if key.startswith(f"{name}/options/"))
@@ -48,7 +47,7 @@ def stored(model: Model, name: str) -> list[Option]:
 
 def layer_number(model: Model, layer: int | str) -> int:
     if not 0 <= (number := locate(layer, model.blocks)) <= model.blocks:
-        raise TooSmall(f"a model of {model.blocks} blocks has no such layer")
+        raise no_such_layer(model.blocks)
     return number
 
 
@@ -66,7 +65,7 @@ def chosen(
         raise LayerclaimsError(f"{path}: layer {layer} is not kept. Add it to stimuli.layers.")
     wanted = str(widths[-1] if width in (None, "full") else width)
     if wanted.isdecimal() and int(wanted) > widths[-1]:
-        raise TooSmall(f"the model has only {widths[-1]} dimensions")
+        raise Defect(f"the model has only {widths[-1]} dimensions", "Name a smaller width")
     if wanted not in map(str, widths):
         cause = unknown("width", wanted, [*map(str, widths), "full"])
         raise LayerclaimsError(f"{path}: {cause}. Add it to stimuli.widths.")
@@ -80,6 +79,12 @@ def chosen(
     raise LayerclaimsError(f"{path}: nothing was rescored. Set stimuli.rescore = 4, say.")
 
 
-def against(ours: float, theirs: float) -> str:
-    """The note of a difference of two scores."""
-    return f"{ours:.4f} against {theirs:.4f}"
+def change(ours: Estimate, theirs: Estimate) -> Estimate:
+    """The paired difference of two scores, with both in its note."""
+    return replace(
+        cast(Estimate, ours - theirs), note=f"{float(ours):.4f} against {float(theirs):.4f}"
+    )
+
+
+def recipe(precisions: Sequence[str], int8: str) -> dict[str, str]:
+    return {"int8": int8} if "int8" in precisions else {}

@@ -2,19 +2,20 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import StringConstraints, model_validator
+from scipy.sparse import coo_array, csgraph
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.evidence.columns import Dialect
-from layerclaims.registration.base import Count, Section
+from layerclaims.evidence.tables import Dialect
+from layerclaims.registration.base import Count, Section, table
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.layers import BUILT_IN
 from layerclaims.registration.schema import Prompt, Reference, Registration
@@ -34,6 +35,8 @@ class FileSet(Section):
     quotes: bool | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
+    case: Literal["keep", "ignore"] | None = None
+    missing: tuple[str, ...] | None = None
 
     @property
     def dialect(self) -> Dialect:
@@ -41,6 +44,13 @@ class FileSet(Section):
 
 
 class SetRegistration(Registration):
+    @classmethod
+    def migrate(cls, content: MutableMapping[str, Any]) -> None:
+        super().migrate(content)
+        stimuli = table(content.get("stimuli"))
+        if "int8" in str(stimuli.get("precisions")) and "int8" not in stimuli:
+            stimuli["int8"] = "buckets"
+
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()
         if isinstance(window := getattr(self.stimuli, "layers", None), str):
@@ -63,13 +73,8 @@ class SetRegistration(Registration):
     @model_validator(mode="after")
     def _a_gate_judges_every_segment(self) -> Self:
         gates = [claim for claim in self.claims.values() if claim.must_hold]
-        parts = [
-            claim.settings_for(p)
-            for claim in gates
-            if isinstance(claim.parts, dict)
-            for p in claim.parts
-        ]
-        named = {str(each.get("name")) for each in parts}
+        by_set = (claim for claim in gates if isinstance(claim.parts, dict))
+        named = {str(claim.settings_for(p).get("name")) for claim in by_set for p in claim.parts}
         for name, spec in getattr(self.stimuli, "sets", {}).items():
             if gates and getattr(spec, "segment", None) and name not in named:
                 raise ValueError(
@@ -80,6 +85,7 @@ class SetRegistration(Registration):
 
 
 R = TypeVar("R", bound=SetRegistration)
+T = TypeVar("T", str, int)
 
 
 def numbered(groups: Sequence[str] | None) -> Array | None:
@@ -87,6 +93,22 @@ def numbered(groups: Sequence[str] | None) -> Array | None:
     if groups is None:
         return None
     return np.unique([digest(each) for each in groups], return_inverse=True)[1]
+
+
+def linked(groups: Sequence[T], *texts: Sequence[str]) -> list[T]:
+    """Each row's group, once groups that share a text are joined under the least of their names."""
+    names, firsts = sorted(set(groups)), dict[str, int]()
+    places = {name: place for place, name in enumerate(names)}
+    own = [places[name] for name in groups]
+    others = [
+        firsts.setdefault(t.strip(), p)
+        for column in texts
+        for t, p in zip(column, own, strict=True)
+    ]
+    links = coo_array((np.ones(len(others)), (own * len(texts), others)), shape=(len(names),) * 2)
+    component = csgraph.connected_components(links, directed=False)[1]
+    least = np.unique(component, return_index=True)[1]
+    return [names[place] for place in least[component[own]]]
 
 
 class SetKind(Kind[R]):
@@ -99,7 +121,21 @@ class SetKind(Kind[R]):
 
     @abstractmethod
     def members(self, name: str) -> Iterable[Hashable]:
-        """What would tie a set to another that has it too, such as a text or a group."""
+        """Texts and group ids, used to detect overlapping sets."""
+
+    @abstractmethod
+    def texts(self, name: str) -> Iterable[str]:
+        """Those of a set's own files, in the order of the fixtures."""
+
+    @memoise
+    def spaces(self, name: str) -> dict[str, str]:
+        """A digest of the spaces around a set's texts, if any has them. No other digest has."""
+        found = [
+            (place, *text.split(text.strip()))
+            for place, text in enumerate(self.texts(name))
+            if text != text.strip()
+        ]
+        return {"spaces": digest(found)} if found else {}
 
     def segments(self, name: str) -> Sequence[str] | None:
         """The segment of each of a set's rows, if it names a column of them."""
@@ -134,6 +170,8 @@ class SetKind(Kind[R]):
                 return f"the digest of {spec.source}"
             if field == f"sets.{name}.groups":
                 return f"the digest of the groups in {spec.source}"
+            if field == f"sets.{name}.spaces":
+                return f"the digest of the spaces around the texts of {spec.source}"
         return "analysis.seed" if field == "seed" else super().field_name(field)
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:

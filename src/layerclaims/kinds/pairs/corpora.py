@@ -1,5 +1,6 @@
 """The public corpora. Each is pinned by a digest of its pairs, whatever file they come in."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,7 @@ class Corpus:
     labels: tuple[str, ...] = ()
 
     def parse(self, path: Path) -> list[Pair]:
-        found = reading.read(path, self.layout, Path(self.name).suffix)
+        found = [each.trimmed() for each in reading.read(path, self.layout, Path(self.name).suffix)]
         if not self.labels:
             return found
         names = {str(code): name for code, name in enumerate(self.labels)}
@@ -61,3 +62,8 @@ CORPORA = {
         ("entailment", "neutral", "contradiction"),
     ),
 }
+
+
+def stsb_groups() -> list[int]:
+    """For each pair, the first that shared sentences link it to. It needs no copy of the corpus."""
+    return list(json.loads(Path(__file__).with_name("stsb-groups.json").read_bytes()))

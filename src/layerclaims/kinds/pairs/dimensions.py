@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import one_of
+from layerclaims.errors import Defect, one_of
 from layerclaims.kinds.pairs.reduction import Scaling
 from layerclaims.kinds.pairs.similarity import set_name
 from layerclaims.registration.layers import locate
@@ -41,20 +41,14 @@ def preservation(model: Model, name: str | None = None) -> Estimate:
     """The "mean", "sd", "maximum" and "largest size" of the dimensions' first-to-last r.
 
     Constant dimensions are left out, and counted in the note.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-
-    Returns
-    -------
-    An Estimate of shape (4,), with those labels.
     """
     varies = ~np.isnan(dimension_correlations(model, name)[:, 0])
     note = f"{np.sum(~varies)} constant dimensions are left out" if not varies.all() else ""
     if not varies.any():
-        return Estimate(np.full(len(SUMMARIES), np.nan), labels=SUMMARIES, note=note)
+        defect = Defect(
+            "no dimension varies at both ends", "Name another pooling, such as the mean"
+        )
+        return Estimate.undefined(defect, len(SUMMARIES)).labelled(SUMMARIES)
 
     def r(weights: Array) -> Array:
         return floats(dimension_correlations(model, name, weights)[varies])
@@ -93,20 +87,7 @@ def peak_dimensions(
     """How many dimensions, or what share of them, peak in the layers from `first` to `last`.
 
     A dimension whose layers nearly tie is placed by chance, which biases the count, so it has no
-    interval.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    first : The first layer that counts.
-    last : The last layer that counts.
-    scaling : "raw", "unit" for layers of unit norm, or "z-score".
-    share : Whether to give a share of the dimensions, and not a count.
-
-    Returns
-    -------
-    An Estimate of one number, with a standard error.
+    interval. `scaling` is "raw", "unit" for layers of unit norm, or "z-score".
     """
     low, high = (locate(end, model.blocks) for end in (first, last))
 

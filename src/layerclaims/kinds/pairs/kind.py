@@ -1,7 +1,6 @@
 """Pairs of sentences: each sentence is pooled to one vector at every layer."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
@@ -9,15 +8,16 @@ import numpy as np
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.evidence.columns import Column, Sheet, label_key
+from layerclaims.corrections import Correction
+from layerclaims.errors import LayerclaimsError, Remark, unknown
+from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import States, Stimulus
-from layerclaims.kinds import sets
+from layerclaims.kinds import options, sets
 from layerclaims.kinds.options import Option
 from layerclaims.kinds.pairs import reading, reduction
-from layerclaims.kinds.pairs.corpora import CORPORA
+from layerclaims.kinds.pairs.corpora import CORPORA, stsb_groups
 from layerclaims.kinds.pairs.reading import Layout, Pair
 from layerclaims.kinds.pairs.schema import PairRegistration, PairSet
 from layerclaims.kinds.sets import SetKind
@@ -26,14 +26,13 @@ from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array
 from layerclaims.study import Description
 
-_SHARED = 1.75  # pairs for each sentence. STS-B, whose intervals hold, has less
-
 
 class Pairs(SetKind[PairRegistration]):
     name = "pairs"
     schema = PairRegistration
     study_attributes = ("pairs", "sets")
     embeds = True
+    corrections = (Correction.LINKED, Correction.UNSEEN, Correction.FILE_ORDER)
     noun = "pairs"
     roles = ("first", "second")
 
@@ -67,8 +66,10 @@ class Pairs(SetKind[PairRegistration]):
         else:
             found = reading.pairs_in(self._sheet(name), self.layout(name))
         if spec.label:
+            if spec.file:
+                reading.check_labels(self._sheet(name), self.layout(name))
             labels = sorted({pair.label for pair in found if pair.label})
-            found = [pair for pair in found if pair.label == label_key(spec.label)]
+            found = [pair for pair in found if pair.label == self.layout(name).key(spec.label)]
             if not found:
                 cause = unknown("label", spec.label, labels[:20])
                 raise LayerclaimsError(f"{self.path}: stimuli.sets.{name}.label: {cause}.")
@@ -80,25 +81,43 @@ class Pairs(SetKind[PairRegistration]):
         return found[: spec.sample]
 
     @memoise
-    def _column(self, name: str, key: str, column: str | int | None) -> list[str] | None:
-        return None if column is None else self.sheet(name).texts(Column(key, column), key)
-
     def group_names(self, name: str) -> list[str] | None:
         """The group of each of a set's pairs, if the set names a column of them."""
-        return self._column(name, "group", self.sets[name].group)
+        column = self.sets[name].group
+        return self.sheet(name).ids(Column("group", column), "group") if column else None
 
+    @memoise
     def segments(self, name: str) -> list[str] | None:
-        return self._column(name, "segment", self.sets[name].segment)
+        column = self.sets[name].segment
+        return self.sheet(name).classes(Column("segment", column), "segment") if column else None
 
     @memoise
     def groups(self, name: str) -> Array | None:
-        return sets.numbered(self.group_names(name))
+        """The named groups; or else those of pairs that share a sentence, if any do."""
+        spec = self.sets[name]
+        if spec.group or (spec.corpus and spec.label):  # SNLI uses a premise once for each label
+            return sets.numbered(self.group_names(name))
+        if spec.corpus == "stsb":
+            linked = stsb_groups()[: spec.sample]
+        else:
+            first, second, *_ = zip(*self._pairs(name), strict=True)
+            linked = sets.linked(range(len(first)), first, second)
+        return sets.numbered([*map(str, linked)]) if len(set(linked)) < len(linked) else None
+
+    def _unsplit(self, name: str) -> Array | None:
+        """The groups that the stored parts of `dimensions` keep whole."""
+        spec = self.sets[name]
+        return self.groups(name) if spec.dimensions and spec.corpus != "stsb" else None
+
+    def texts(self, name: str) -> Iterable[str]:
+        own = self._pairs(name) if self.sets[name].file else []
+        return (text for pair in own for text in pair[:2])
 
     def members(self, name: str) -> Iterable[Hashable]:
         if not (file := self.sets[name].file):
             return ()
         groups = ((file, group) for group in self.group_names(name) or ())
-        return [*(frozenset(pair[:2]) for pair in self._pairs(name)), *groups]
+        return [*(frozenset(pair.trimmed()[:2]) for pair in self._pairs(name)), *groups]
 
     @memoise
     def _texts(self, prompts: tuple[str | None, ...]) -> dict[tuple[str, str | None], str]:
@@ -116,23 +135,18 @@ class Pairs(SetKind[PairRegistration]):
         found = self._texts(self.prompts(prompt)).items()
         return [Stimulus(text, None, where, own) for (text, own), where in found]
 
-    def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
-        return (len(self._texts(self.prompts(prompt))),)
-
     @memoise
     def data_digests(self) -> dict[str, str]:
         # A corpus's digest is pinned, so the corpus need not be here.
-        found = {
-            name: CORPORA[spec.corpus].digest
-            if spec.corpus
-            else reading.fingerprint(self.pairs(name))
-            for name, spec in self.sets.items()
-        }
-        for name in self.sets:
+        found = {}
+        for name, spec in self.sets.items():
+            corpus = CORPORA.get(str(spec.corpus))
+            found[name] = corpus.digest if corpus else reading.fingerprint(self.pairs(name))
+            found |= {f"{name}/{key}": each for key, each in self.spaces(name).items()}
             segments = self.segment_names(name) and self.segments(name)
             for key, column in {"groups": self.group_names(name), "segments": segments}.items():
                 if column:
-                    pairs = (pair[:3] for pair in self._pairs(name))
+                    pairs = (pair.trimmed()[:3] for pair in self._pairs(name))
                     found[f"{name}/{key}"] = digest(sorted(zip(pairs, column, strict=True)))
         return found
 
@@ -147,21 +161,26 @@ class Pairs(SetKind[PairRegistration]):
                 "bins": list(spec.edges.values()),
                 "vectors": spec.kept_layers(model),
                 **spec.model_dump(include={"label", "sample", "dimensions"}),
+                **self.spaces(name),
             }
             for name, spec in self.sets.items()
         }
-        for name, spec in self.sets.items():
-            if spec.dimensions and spec.group is not None:  # no other array depends on the groups
-                sets[name]["groups"] = self.data_digests()[f"{name}/groups"]
+        for name in self.sets:
+            if (groups := self._unsplit(name)) is not None:
+                named = self.data_digests().get(f"{name}/groups")
+                sets[name]["groups"] = named or digest(groups.tolist())
         stimuli = self.registration.stimuli
         found = {"sets": sets, **stimuli.model_dump(include={"slices", "widths"})}
         found |= stimuli.model_dump(include={"precisions"}, exclude_defaults=True)
+        found |= options.recipe(stimuli.precisions, stimuli.int8)
         if (window := self.registration.window(stimuli.layers)) != "last":
             found["layers"] = layer_rules.written(window)
         return found
 
-    def _options(self, blocks: int, width_of: Callable[[int], int]) -> list[Option]:
-        """All but the last layer's in float32, which every fixture has among its views."""
+    def _options(
+        self, blocks: int, width_of: Callable[[int], int], similarity: str = "cosine"
+    ) -> list[Option]:
+        """All but the last layer's cosines in float32, which every fixture has among its views."""
         stimuli = self.registration.stimuli
         return [
             Option(layer, width, precision)
@@ -170,7 +189,7 @@ class Pairs(SetKind[PairRegistration]):
             )
             for width in stimuli.prefix_widths(width_of(layer))
             for precision in dict.fromkeys(("float32", *stimuli.precisions))
-            if (layer, precision) != (blocks, "float32")
+            if (layer, precision, similarity) != (blocks, "float32", "cosine")
         ]
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
@@ -199,11 +218,12 @@ class Pairs(SetKind[PairRegistration]):
                 [[index[pair.first, first], index[pair.second, second]] for pair in pairs]
             )
             sample = reduction.Places(
-                spec, places, [pair.score for pair in pairs], self.groups(name)
+                spec, places, [pair.score for pair in pairs], self._unsplit(name)
             )
             found = reduction.reduce(self.registration.stimuli, sample, model, states, pooling)
+            kept = self._options(states.blocks, states.width_of, states.similarity)
             found |= reduction.of_options(
-                self._options(states.blocks, states.width_of), places, states, pooling
+                kept, self.registration.stimuli.int8, places, states, pooling
             )
             arrays |= {f"{name}/{key}": array for key, array in found.items()}
         return arrays
@@ -215,30 +235,18 @@ class Pairs(SetKind[PairRegistration]):
         sheet = self._sheet(name)
         return len(sheet.rows) - len(reading.pairs_in(sheet, self.layout(name)))
 
-    def _of_files(self) -> Iterator[str]:
-        """Flags for rows that are left out, and for pairs that share sentences but no group."""
+    def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark]:
         for name, spec in self.sets.items():
             if skipped := self._unscored(name):
-                yield f"{skipped:,} rows of {spec.file} have no score, and are left out"
-            if spec.file and spec.group is None:
-                pairs = self._pairs(name)
-                uses = Counter(text for pair in pairs for text in {pair.first, pair.second})
-                shared = np.mean([max(uses[pair.first], uses[pair.second]) for pair in pairs])
-                if shared >= _SHARED:
-                    yield (
-                        f"in {spec.file}, a pair shares a sentence with {shared - 1:.1f} others on "
-                        "average, so intervals may be too narrow (name a `group` column)"
-                    )
-
-    def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
-        found, times = list(self._of_files()), made.first_token_ratio if made else None
+                yield Remark(f"{skipped:,} rows of {spec.file} have no score, and are left out")
+            if spec.file and not spec.group and (groups := self.groups(name)) is not None:
+                joined = f"{groups.max() + 1:,} groups, which intervals resample"
+                yield Remark(f"shared sentences join the pairs of {spec.file} into {joined}")
+        times = made.first_token_ratio if made else None
         if times and times > self.registration.analysis.massive_norm:
-            found.append(
-                f"massive activation in the mean, whose first token has {times:.0f}× the last "
-                "one's norm (the pooling “mean” leaves it out if the prompt is the tokenizer's "
-                "BOS token)"
+            yield Remark(
+                f"its pooling takes in the first token, which has {times:.0f}× the last one's norm"
             )
-        return found
 
     def describe(self) -> Description:
         items = []

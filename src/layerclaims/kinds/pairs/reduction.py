@@ -20,7 +20,7 @@ from layerclaims.registration import layers as layer_rules
 from layerclaims.stats import geometry
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.moments import Moments
-from layerclaims.stats.quantising import Quantiser, unit
+from layerclaims.stats.quantising import Int8, Quantiser, pair_scores, prepared
 
 PARTS = 10  # per-dimension means are kept for so many random parts, which gives them an interval
 _BLOCK = 32
@@ -45,7 +45,7 @@ class Places(NamedTuple):
 
 def _parts(sample: Places) -> list[Array]:
     """The pairs in a few random parts, which split no group. Both are in the order of a hash."""
-    if sample.groups is None or not sample.spec.dimensions:
+    if sample.groups is None:
         return np.array_split(np.arange(len(sample.places)), min(PARTS, len(sample.places)))
     sizes = np.bincount(sample.groups)
     part = ((np.cumsum(sizes) - sizes) * PARTS // sizes.sum())[sample.groups]
@@ -141,14 +141,22 @@ def reduce(
     return arrays
 
 
-def of_options(options: list[Option], places: Array, states: States, pooling: str) -> Arrays:
-    """Each pair's cosine under each option. Both sides share the buckets of int8."""
+def of_options(
+    options: list[Option], int8: Int8, places: Array, states: States, pooling: str
+) -> Arrays:
+    """Each pair's similarity under each option. Both sides share the buckets of int8."""
     arrays = {}
     for layer, own in itertools.groupby(options, lambda option: option.layer):
         vectors = states.layer(places.ravel(), pooling, layer)
         for option in own:
-            cut = unit(vectors[:, : option.width])
-            codes = Quantiser.calibrated(option.precision, [cut]).codes(cut)
-            cosines = np.nan_to_num(geometry.cosine(codes[0::2], codes[1::2]))
-            arrays[f"options/{option.key}"] = cosines.astype(np.float32)
+            cut = prepared(vectors[:, : option.width], states.similarity)
+            quantiser = Quantiser.calibrated(option.precision, int8, states.similarity, [cut])
+            sides = (codes := floats(quantiser.codes(cut)))[0::2], codes[1::2]
+            if quantiser.similarity == "cosine":
+                found = geometry.cosine(*sides)
+            else:
+                found = pair_scores(*sides, quantiser.similarity)
+            arrays[f"options/{option.key}"] = np.nan_to_num(found).astype(np.float32)
+            if np.isnan(found).any():  # a zero vector has no cosine
+                arrays[f"options/{option.key}/undefined"] = np.isnan(found)
     return arrays

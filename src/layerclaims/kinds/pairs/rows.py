@@ -28,18 +28,11 @@ def in_order(study: Design, name: str | None, order: str) -> Any:
     return np.argsort([pair.row for pair in kind.pairs(kind.set_name(name))])
 
 
-def table(study: Design, name: str | None = None, order: str = "hash") -> "DataFrame":
+def table(study: Design, name: str | None = None, order: str = "file") -> "DataFrame":
     """A set's pairs, in the same order as its `vectors` and `cosines`.
 
-    Parameters
-    ----------
-    study : The study, such as ``model.study``.
-    name : The set, which may be left out if there is only one.
-    order : "hash", by the SHA-256 of the two sentences, or "file".
-
-    Returns
-    -------
-    One row for each pair, indexed by its row's number in the file. The columns are first and
+    `order` is "file"; or "hash", by the SHA-256 of the two sentences, which needs no corpus. It
+    gives one row for each pair, indexed by its row's number in the file. The columns are first and
     second; score, from 0 to 1, and label, where the file has them; and the file's other columns.
     """
     import pandas as pd

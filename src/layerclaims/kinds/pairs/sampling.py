@@ -21,6 +21,7 @@ def of_set(study: Design, name: str | None, pairs: int, *, slow: bool = False) -
     """The sample of a set of so many pairs. A slow statistic gets few resamples."""
     kind, analysis = study.require(Pairs), study.registration.analysis
     path = _path(kind, name := kind.set_name(name))
-    content = digest([pair[:2] for pair in kind.pairs(name)]) if kind.sets[name].file else str(path)
+    texts = [pair.trimmed()[:2] for pair in kind.pairs(name)] if kind.sets[name].file else None
+    content = digest(texts) if texts else str(path)
     resamples = analysis.slow_resamples if slow else analysis.resamples
     return Sample(path, content, pairs, resamples, analysis.seed, "pairs", kind.groups(name))

@@ -2,18 +2,17 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
 from layerclaims._words import listing
 from layerclaims.kinds.sets import ColumnName, FileSet, SetName, SetRegistration
-from layerclaims.kinds.templates.schema import Outliers
 from layerclaims.registration.base import Count, Name, Section, is_stored
 from layerclaims.registration.layers import Layers, Position
 from layerclaims.registration.schema import Analysis, Reference, Stimuli
 from layerclaims.stats import geometry
-from layerclaims.stats.quantising import Precision
+from layerclaims.stats.quantising import Int8, Precision
 
 _FOR_FILES = {"columns", "labels", "group", "segment", "skip_unscored"}
 
@@ -93,6 +92,7 @@ class PairStimuli(Stimuli):
     widths: tuple[Count, ...] = ()
     layers: Layers = "last"
     precisions: tuple[Precision, ...] = ("float32",)
+    int8: Int8 = "decoded"
 
     def slice_bounds(self, width: int) -> list[tuple[int, int]]:
         return list(itertools.pairwise(geometry.halving_edges(width, self.slices)))
@@ -105,10 +105,6 @@ class PairStimuli(Stimuli):
 
 class PairAnalysis(Analysis):
     min_pairs: Annotated[int, Field(ge=4)] = 100
-    # Format 1 allows these for any kind, so a lock may hold them. Nothing here reads them.
-    outliers: Outliers | None = None
-    min_points: Annotated[int, Field(ge=2)] = 5
-    covariates: Annotated[dict[str, Any], Field(max_length=0)] = {}
 
 
 class PairRegistration(SetRegistration):

@@ -6,13 +6,12 @@ is the model's registered pooling.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
-from scipy import special
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.kinds.pairs import sampling
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.rows import in_order
@@ -23,7 +22,6 @@ from layerclaims.stats import correlation, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.moments import Moments
-from layerclaims.stats.origins import TAILS
 from layerclaims.stats.sample import Statistic
 from layerclaims.study import Design, Model
 
@@ -46,6 +44,8 @@ def over_pairs(study: Design, name: str | None, statistic: Statistic, pairs: int
 def _stored(model: Model, name: str | None, view: str | None, array: str) -> Array:
     if view not in (None, *_VIEWS):
         raise LayerclaimsError(f"{unknown('view', str(view), _VIEWS)}.")
+    if view == "last" and (cut := model.fixture().provenance.truncated):
+        raise Defect(f"{cut:,} texts were cut, so their last token was not read", "Shorten them")
     prefix = f"{set_name(model.study, name)}/{view or model.fixture().provenance.recipe['pooling']}"
     model.array(
         f"{prefix}/undefined",
@@ -55,21 +55,9 @@ def _stored(model: Model, name: str | None, view: str | None, array: str) -> Arr
 
 
 def cosines(
-    model: Model, name: str | None = None, view: str | None = None, order: str = "hash"
+    model: Model, name: str | None = None, view: str | None = None, order: str = "file"
 ) -> Array:
-    """Each pair's cosine, aligned with the `table` of the same `order`.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    view : A pooling, or "centred". By default it is the registered pooling.
-    order : "hash" or "file", as for `table`.
-
-    Returns
-    -------
-    Shape (layers, pairs).
-    """
+    """Each pair's cosine, of shape (layers, pairs), aligned with the `table` of that `order`."""
     undefined = _stored(model, name, view, "undefined")[:, None]
     stored = _stored(model, name, view, "pairs")[in_order(model.study, name, order)]
     return np.where(undefined, np.nan, stored.T)
@@ -85,21 +73,11 @@ def scores(study: Design, name: str | None = None) -> Array:
     return floats(found)
 
 
-def vectors(model: Model, name: str | None = None, layer: int = -1, order: str = "hash") -> Array:
+def vectors(model: Model, name: str | None = None, layer: int = -1, order: str = "file") -> Array:
     """The pooled states of a layer that the set's `vectors` keeps.
 
-    They are in the model's own basis, and aligned with the `table` of the same `order`.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    layer : A position such as 3, -1 or "50%".
-    order : "hash" or "file", as for `table`.
-
-    Returns
-    -------
-    Shape (pairs, 2, width).
+    They are in the model's own basis, and aligned with the `table` of the same `order`. The shape
+    is (pairs, 2, width).
     """
     key = f"{set_name(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and the model in any `vectors_for`."
@@ -109,19 +87,8 @@ def vectors(model: Model, name: str | None = None, layer: int = -1, order: str =
 
 @memoise
 def mean_cosine(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
-    """The mean cosine by layer, with a bootstrap interval.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    view : A pooling, or "centred". By default it is the registered pooling.
-
-    Returns
-    -------
-    An Estimate of shape (layers,).
-    """
-    found = cosines(model, name, view)
+    """The mean cosine by layer, with a bootstrap interval."""
+    found = cosines(model, name, view, "hash")
     return over_pairs(model.study, name, lambda w: resampling.mean(found, w), found.shape[1])
 
 
@@ -135,111 +102,64 @@ def bin_moments(model: Model, name: str | None, view: str | None) -> dict[str, M
     return {b: Moments(int(counts[i]), means[i], scatters[i]) for i, b in enumerate(bins)}
 
 
-def _without_scores(study: Design, name: str | None, pairs: int) -> dict[str, Any] | None:
-    """What to say of an estimate from the fixture's moments alone; None if the scores are here."""
+def _without_scores(study: Design, name: str | None, value: Array, pairs: int) -> Estimate | None:
+    """A value from the fixture's moments, unless the scores that its interval needs are here."""
     try:
         scores(study, name)
     except MissingEvidence as missing:
         (origin,) = sampling.of_set(study, name, pairs).origins()
-        note = "a normal approximation, as the scores are not here"
-        return {"note": note, "origins": frozenset([origin._replace(lacking=str(missing))])}
+        return Estimate(value, origins=frozenset([origin._replace(lacking=str(missing))]))
     return None
-
-
-def _bin_means(moments: Moments) -> Estimate:
-    value, n = moments.mean[:-1], moments.count
-    se = np.sqrt(moments.variance[:-1] / (n - 1))
-    half = special.stdtrit(n - 1, TAILS[1]) * se
-    return Estimate(value, value - half, value + half, se)
 
 
 @memoise
 def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None) -> Estimate:
     """The mean cosine of one bin of scores, by layer. Undefined for fewer than two pairs.
 
-    The whole set is resampled, so bins, layers, views and models can all be compared. Without the
-    scores, the fixture's moments give an interval that cannot be combined with another.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    bin : One of the set's `bins`.
-    view : A pooling, or "centred". By default it is the registered pooling.
-
-    Returns
-    -------
-    An Estimate of shape (layers,).
+    The whole set is resampled, so bins, layers, views and models can all be compared.
     """
     study, bins = model.study, bin_moments(model, name, view)
     if bin not in bins:
         raise LayerclaimsError(f"{study.path}: {unknown('bin', bin, bins)}.")
     moments = bins[bin]
     if moments.count < 2:
-        return Estimate(
-            moments.mean[:-1] * np.nan, note=f"the bin {bin} holds {moments.count} pairs"
-        )
-    if caveat := _without_scores(study, name, sum(each.count for each in bins.values())):
-        return replace(_bin_means(moments), **caveat)
+        defect = Defect(f"the bin {bin} holds {moments.count} pairs", "Widen it")
+        return Estimate.undefined(defect, len(moments.mean) - 1)
+    pairs = sum(each.count for each in bins.values())
+    if (bare := _without_scores(study, name, moments.mean[:-1], pairs)) is not None:
+        return bare
     edges, truth = list(set_spec(study, name).edges.values()), scores(study, name)
     inside = np.searchsorted(edges, truth, side="right") - 1 == list(bins).index(bin)
-    own, sample = cosines(model, name, view)[:, inside], sampling.of_set(study, name, len(truth))
+    own = cosines(model, name, view, "hash")[:, inside]
+    sample = sampling.of_set(study, name, len(truth))
     draws = sample.replicates(lambda weights: resampling.mean(own, weights[:, inside]))
     return Estimate.from_percentiles(moments.mean[:-1], draws, sample.origins(inside))
 
 
 @memoise
 def bin_gap(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
-    """The mean cosine of the highest bin less that of the lowest, by layer.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    view : A pooling, or "centred". By default it is the registered pooling.
-
-    Returns
-    -------
-    An Estimate of shape (layers,).
-    """
+    """The mean cosine of the highest bin less that of the lowest, by layer."""
     bins = list(set_spec(model.study, name).edges)
     low, high = (bin_cosine(model, name, bins[end], view) for end in (0, -1))
-    gap: Estimate = high - low
-    if gap.low is None and high.low is not None and low.low is not None:
-        # Two bins hold different pairs, so their variances add.
-        half = np.hypot(high.high - high.value, low.high - low.value)
-        gap = replace(
-            gap, low=gap.value - half, high=gap.value + half, se=np.hypot(high.se, low.se)
-        )
-    return replace(gap, note="; ".join(dict.fromkeys(filter(None, [low.note, high.note]))))
+    return cast(Estimate, high - low)
 
 
 @memoise
 def score_correlation(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
     """Pearson's r of cosine and score by layer, with a bootstrap interval.
 
-    Without the scores, the fixture's moments give Fisher's interval, which cannot be combined with
-    another. The p-value is the t test's, or for groups that of the bootstrap's error.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    view : A pooling, or "centred". By default it is the registered pooling.
-
-    Returns
-    -------
-    An Estimate of shape (layers,).
+    The p-value is the t test's, or for groups that of the bootstrap's error.
     """
     first, *others = bin_moments(model, name, view).values()
     moments = sum(others, first)
     fisher = correlation.fisher(moments.correlations()[:-1, -1], moments.count)
-    if fisher.low is None:  # there are too few pairs
+    if fisher.defect:
         return fisher
-    if caveat := _without_scores(model.study, name, moments.count):
-        return replace(fisher, **caveat)
+    if (bare := _without_scores(model.study, name, fisher.value, moments.count)) is not None:
+        return bare
     truth = scores(model.study, name)
-    found, sample = cosines(model, name, view), sampling.of_set(model.study, name, len(truth))
+    found = cosines(model, name, view, "hash")
+    sample = sampling.of_set(model.study, name, len(truth))
     draws = sample.replicates(lambda weights: correlation.weighted_pearson(found, truth, weights))
     estimate = Estimate.from_percentiles(fisher.value, draws, sample.origins())
     return replace(

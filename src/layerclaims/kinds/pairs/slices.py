@@ -13,10 +13,11 @@ from layerclaims.errors import one_of
 from layerclaims.kinds.pairs import sampling
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.similarity import vectors
-from layerclaims.stats import alignment, controls, correlation, geometry, resampling
+from layerclaims.stats import controls, correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.controls import RandomDimensions
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.pairwise import Terms
 from layerclaims.stats.sample import Sample
 from layerclaims.study import Model
 
@@ -42,16 +43,7 @@ def _bounds(model: Model) -> list[tuple[int, int]]:
 
 
 def slice_names(model: Model) -> list[str]:
-    """The slices of the last layer, as "0-64" and so on.
-
-    Parameters
-    ----------
-    model : The model.
-
-    Returns
-    -------
-    One name for each slice, from the first dimensions to the last.
-    """
+    """The slices of the last layer, as "0-64" and so on."""
     return [f"{start}-{stop}" for start, stop in _bounds(model)]
 
 
@@ -98,30 +90,24 @@ OF_PAIRS: dict[Statistic, Callable[[Array, Array, Array, Array], Array]] = {
 }
 
 
-def participation(pairs: Array, sample: Sample) -> Estimate:
-    """The participation ratio of vectors (pairs, sentences, width).
+def of_sentences(sample: Sample, terms: Terms) -> Estimate:
+    """A statistic of every sentence, whose interval resamples their pairs."""
+    by_pair = terms.influence.reshape(sample.rows, -1).sum(axis=1)
+    return sample.of_terms(terms._replace(influence=by_pair))
 
-    The value is the sample's own, as sources report it. The interval is of the population's.
-    """
-    rows, each = np.concatenate(pairs), pairs.shape[1]
-    value = geometry.participation_ratio(geometry.covariance(rows))
-    concentration = alignment.concentration(rows, np.repeat(sample.units, each))
-    found = sample.by_halves(lambda weights: concentration(np.repeat(weights, each, axis=1)))
-    if found.draws is None:
-        return found
-    # The ratio cannot exceed the width, which bounds it where the reciprocal nears zero.
-    low, high, draws = (
-        1 / np.maximum(c, 1 / rows.shape[1]) for c in (found.high, found.low, found.draws)
-    )
-    return Estimate(value, low, high, found.se * value**2, draws=draws, origins=found.origins)
+
+def participation(pairs: Array, sample: Sample) -> Estimate:
+    """The participation ratio of vectors (pairs, sentences, width)."""
+    units = np.repeat(sample.units, pairs.shape[1])
+    terms = pairwise.log_participation(np.concatenate(pairs), units)
+    return cast(Estimate, np.exp(of_sentences(sample, terms)))
 
 
 def _components(pairs: Array, sample: Sample, variance: float) -> Estimate:
     rows = np.concatenate(pairs)
 
     def count(weights: Array) -> Array:
-        of_sentences = np.repeat(weights, 2, axis=1)
-        matrices = (geometry.covariance(rows, each) for each in of_sentences)
+        matrices = (geometry.covariance(rows, each) for each in np.repeat(weights, 2, axis=1))
         return floats([geometry.dimensions_for(each, variance) for each in matrices])
 
     return sample.estimate(count)
@@ -137,22 +123,12 @@ def slice_statistic(
     correlation with the whole vector's. "energy" is the share of the squared norm, "norm" the mean
     norm, and "share" the part of the mean cosine. These end with an entry for the "full" vector.
     "participation" is the participation ratio, "budget" that over the slice's width, and
-    "dimensions" the number of components that hold the share `variance`.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    statistic : One of those above.
-    centred : Whether the vectors first lose their mean.
-    variance : The share of variance, for "dimensions".
-
-    Returns
-    -------
-    An Estimate of shape (slices,), or (slices + 1,) if it has "full".
+    "dimensions" the number of components that hold the share `variance`. `centred` says whether the
+    vectors first lose their mean. It gives an Estimate of shape (slices,), or (slices + 1,) if it
+    has "full".
     """
     chosen = one_of(Statistic, statistic, "slice statistic")
-    pairs, names = vectors(model, name), slice_names(model)
+    pairs, names = vectors(model, name, order="hash"), slice_names(model)
     if centred:
         pairs = pairs - pairs.mean(axis=(0, 1))
     if of_pairs := OF_PAIRS.get(chosen):
@@ -167,7 +143,7 @@ def slice_statistic(
         ratios = slice_statistic(model, name, Statistic.PARTICIPATION, centred)
         return cast(Estimate, ratios / widths)
     blocks = [pairs[..., start:stop] for start, stop in _bounds(model)]
-    sample = sampling.of_set(model.study, name, len(pairs), slow=True)
+    sample = sampling.of_set(model.study, name, len(pairs), slow=chosen is Statistic.DIMENSIONS)
     if chosen is Statistic.PARTICIPATION:
         return Estimate.stack([participation(block, sample) for block in blocks]).labelled(names)
     counts = Estimate.stack([_components(block, sample, variance) for block in blocks])
@@ -192,25 +168,15 @@ def random_dimensions(
 ) -> RandomDimensions:
     """A `slice_statistic` of the slices, and of random sets of dimensions of their widths.
 
-    It may also be "equalised": the mean cosine with every slice at unit norm.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    statistic : As for `slice_statistic`.
-    partitions : How often the dimensions are dealt out anew.
-    variance : The share of variance, for "dimensions".
-
-    Returns
-    -------
-    `observed`, of shape (slices,), and `null`, of shape (slices, partitions).
+    It may also be "equalised": the mean cosine with every slice at unit norm. `partitions` is how
+    often the dimensions are dealt out anew. It gives `observed`, of shape (slices,), and `null`, of
+    shape (slices, partitions).
     """
     if statistic == EQUALISED:  # which is the mean of the slices' cosines
         cosines = random_dimensions(model, name, Statistic.COSINE, partitions)
         return RandomDimensions(*(each.mean(axis=0, keepdims=True) for each in cosines))
     return controls.random_dimensions(
-        vectors(model, name),
+        vectors(model, name, order="hash"),
         partial(_of_dimensions, one_of(Statistic, statistic, "slice statistic"), variance),
         [range(*ends) for ends in _bounds(model)],
         partitions=partitions,
@@ -222,16 +188,8 @@ def random_dimensions(
 def against_random(model: Model, name: str | None, statistic: str, partitions: int) -> Estimate:
     """How far the most unusual slice lies from random sets of dimensions of its width.
 
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    statistic : As for `slice_statistic`.
-    partitions : How often the dimensions are dealt out anew.
-
-    Returns
-    -------
-    The distance in the null's standard deviations, with p that allows for the search.
+    `partitions` is how often the dimensions are dealt out anew. It gives the distance in the null's
+    standard deviations, with p that allows for the search.
     """
     compared = random_dimensions(model, name, statistic, partitions)
     index, found = compared.most_unusual()

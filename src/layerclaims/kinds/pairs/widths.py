@@ -1,12 +1,11 @@
 """How well the cosine serves its task, at each layer, width and precision."""
 
-from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, one_of
+from layerclaims.errors import Defect, LayerclaimsError, one_of
 from layerclaims.kinds import options
 from layerclaims.kinds.options import Option
 from layerclaims.kinds.pairs import sampling
@@ -40,7 +39,7 @@ def widths(model: Model) -> list[int]:
     return stimuli.prefix_widths(model.fixture().provenance.width)
 
 
-def _too_few(model: Model, name: str | None, truth: Array, metric: Metric) -> str:
+def _check_enough(model: Model, name: str | None, truth: Array, metric: Metric) -> None:
     least = model.study.require(Pairs).registration.analysis.min_pairs
     classes = np.unique(truth, return_counts=True)[1]
     if metric is Metric.AUC and len(classes) > 2:
@@ -50,18 +49,17 @@ def _too_few(model: Model, name: str | None, truth: Array, metric: Metric) -> st
             'Map them to 0 and 1 with labels, or use the metric "spearman".'
         )
     if len(truth) < least:
-        return f"too few pairs: {len(truth)}, and min_pairs is {least}"
+        raise Defect(f"too few pairs: {len(truth)}, and min_pairs is {least}", "Add pairs")
     if len(classes) < 2:
-        return "every pair has the same score"
+        raise Defect("every pair has the same score", "Add pairs with other scores")
     if metric is Metric.AUC and classes.min() * _RARER_CLASS < least:
-        return f"too few pairs: {classes.min()} in the rarer class"
-    return ""
+        raise Defect(f"too few pairs: {classes.min()} in the rarer class", "Add pairs of it")
 
 
 def kept(model: Model, name: str | None = None) -> list[Option]:
     """The options that the fixture holds."""
     of_last_layer = (Option(model.blocks, each) for each in widths(model))
-    return sorted([*of_last_layer, *options.stored(model, set_name(model.study, name))])
+    return sorted({*of_last_layer, *options.stored(model, set_name(model.study, name))})
 
 
 def similarities(
@@ -71,11 +69,11 @@ def similarities(
     width: int | str = "full",
     precision: str = "float32",
 ) -> Array:
-    """Each pair's cosine, with the model served in this way."""
+    """Each pair's similarity, with the model served in this way."""
     option = options.chosen(model, kept(model, name), layer, width, precision)
-    if (option.layer, option.precision) == (model.blocks, "float32"):
-        return floats(cosines(model, name, "widths")[widths(model).index(option.width)])
-    return model.array(f"{name}/options/{option.key}", "")
+    if (key := f"{name}/options/{option.key}") not in model.arrays():
+        return floats(cosines(model, name, "widths", "hash")[widths(model).index(option.width)])
+    return np.where(model.arrays().get(f"{key}/undefined", False), np.nan, model.array(key, ""))
 
 
 @memoise
@@ -88,36 +86,28 @@ def quality(
     precision: str = "float32",
     segment: str | None = None,
 ) -> Estimate:
-    """The "spearman", "pearson" or "auc" of the pairs' cosines against their scores.
+    """The "spearman", "pearson" or two-class "auc" of the pairs' similarities and their scores.
 
     Undefined with fewer than `min_pairs` pairs.
 
     Parameters
     ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    metric : "spearman", "pearson", or "auc" for two classes.
     width : One of `stimuli.widths`, or "full".
-    layer : A position such as 3, -1 or "50%".
     precision : One of `stimuli.precisions`.
     segment : Only the rows with this value in the set's `segment` column.
-
-    Returns
-    -------
-    An Estimate of one number.
     """
     measure, name = one_of(Metric, metric, "metric"), set_name(model.study, name)
     used, truth = model.study.require(Pairs).within(name, segment), scores(model.study, name)
     picked = slice(None) if used is None else used
-    note = _too_few(model, name, truth[picked], measure)
     try:
+        _check_enough(model, name, truth[picked], measure)
         found = similarities(model, name, layer, width, precision)[picked]
-    except options.TooSmall as reason:
-        return Estimate(np.nan, note=str(reason))
-    if note:
-        return Estimate(np.nan, note=note)
+    except Defect as defect:
+        return Estimate.undefined(defect)
     sample = sampling.of_set(model.study, name, len(truth))
-    return sample.estimate(lambda weights: measure.of(found, truth[picked], weights), used)
+    return sample.estimate(
+        lambda weights: measure.of(found, truth[picked], weights), used, limits=(0, 1)
+    )
 
 
 def change_from_baseline(
@@ -129,25 +119,8 @@ def change_from_baseline(
     precision: str = "float32",
     segment: str | None = None,
 ) -> Estimate:
-    """The model's `quality` less its baseline's with its whole last layer, by paired bootstrap.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    metric : "spearman", "pearson", or "auc" for two classes.
-    width : One of `stimuli.widths`, or "full".
-    layer : A position such as 3, -1 or "50%".
-    precision : One of `stimuli.precisions`.
-    segment : Only the rows with this value in the set's `segment` column.
-
-    Returns
-    -------
-    An Estimate of one number.
-    """
+    """The model's `quality` less its baseline's with its whole last layer, by paired bootstrap."""
     if not model.baseline.level:
         raise model.baseline.missing()
     ours = quality(model, name, metric, width, layer, precision, segment)
-    theirs = quality(model.baseline, name, metric, segment=segment)
-    note = ours.note or theirs.note or options.against(ours.value, theirs.value)
-    return replace(ours.derive(np.subtract, theirs), note=note)
+    return options.change(ours, quality(model.baseline, name, metric, segment=segment))

@@ -6,13 +6,16 @@ from typing import Any, Literal
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims._words import listing
+from layerclaims.corrections import Correction
+from layerclaims.errors import Remark
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import SERVED, States, Stimulus
+from layerclaims.kinds import options
 from layerclaims.kinds.retrieval import reading, reduction
 from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.kinds.retrieval.corpora import CORPORA
-from layerclaims.kinds.retrieval.schema import RetrievalRegistration, RetrievalSet
+from layerclaims.kinds.retrieval.schema import DataFile, RetrievalRegistration, RetrievalSet
 from layerclaims.kinds.sets import SetKind
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.request import Request
@@ -28,6 +31,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
     noun = "queries"
     roles = _ROLES
     embeds = True
+    corrections = (Correction.UNSEEN, Correction.FILE_ORDER)
 
     @property
     def sets(self) -> dict[str, RetrievalSet]:
@@ -41,11 +45,11 @@ class Retrieval(SetKind[RetrievalRegistration]):
         if spec.file:
             return reading.from_table(root / spec.file, spec)
         if spec.folder:
-            return reading.from_files(reading.in_folder(root / spec.folder, spec.split), spec)
-        documents, queries, judgements = (
-            root / str(file) for file in (spec.documents, spec.queries, spec.judgements)
-        )
-        return reading.from_files((documents, queries, judgements), spec)
+            return reading.from_files(reading.in_folder(root / spec.folder, spec), spec)
+        three = spec.documents, spec.queries, spec.judgements
+        own = ((f.file, f) if isinstance(f, DataFile) else (str(f), spec) for f in three)
+        files = [reading.File(root / file, settings.dialect) for file, settings in own]
+        return reading.from_files(files, spec)
 
     @memoise
     def collection(self, name: str) -> Collection:
@@ -63,7 +67,18 @@ class Retrieval(SetKind[RetrievalRegistration]):
     def members(self, name: str) -> Iterable[Hashable]:
         if corpus := self.sets[name].corpus:
             return [("corpus", corpus)]
-        return [*(each.text for each in self._whole(name).queries), *zip(self.groups(name) or ())]
+        return [
+            *(each.text.strip() for each in self._whole(name).queries),
+            *zip(self.groups(name) or ()),
+        ]
+
+    def texts(self, name: str) -> Iterable[str]:
+        if not self.sets[name].corpus:
+            whole = self._whole(name)
+            yield from (each.text for side in (whole.documents, whole.queries) for each in side)
+
+    def _finding_themselves(self, name: str) -> int:
+        return 0 if self.sets[name].corpus else int((self.collection(name).own >= 0).sum())
 
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         found = []
@@ -74,19 +89,10 @@ class Retrieval(SetKind[RetrievalRegistration]):
             for role, entries, file, own in zip(
                 _ROLES, sides, collection.files, self.prompts(prompt), strict=True
             ):
-                found += [
-                    Stimulus(
-                        e.text, None, f"{file}: row {e.row}", own, role, f"{prefix}{role}:{e.id}"
-                    )
-                    for e in entries
-                ]
+                for each in entries:
+                    where, key = f"{file}: row {each.row}", f"{prefix}{role}:{each.id}"
+                    found.append(Stimulus(each.text, None, where, own, role, key))
         return found
-
-    def _count(self, name: str) -> int:
-        return len(self.collection(name).documents) + len(self.collection(name).queries)
-
-    def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
-        return (sum(map(self._count, self.sets)),)
 
     @memoise
     def data_digests(self) -> dict[str, str]:
@@ -94,6 +100,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         for name, spec in self.sets.items():
             # A corpus's digest is pinned, so the corpus need not be here.
             found[name] = CORPORA[spec.corpus].digest if spec.corpus else self._whole(name).digest()
+            found |= {f"{name}/{key}": each for key, each in self.spaces(name).items()}
             if groups := self.groups(name):
                 found[f"{name}/groups"] = digest(groups)
             if self.segment_names(name):
@@ -118,13 +125,16 @@ class Retrieval(SetKind[RetrievalRegistration]):
 
     def recipe(self, model: str) -> dict[str, Any]:
         stimuli = self.registration.stimuli
-        found = stimuli.model_dump(mode="json", exclude={"kind", "sets", "layers"})
+        found = stimuli.model_dump(mode="json", exclude={"kind", "sets", "layers", "int8"})
+        found |= options.recipe(stimuli.precisions, stimuli.int8)
         found["layers"] = layer_rules.written(self.registration.window(stimuli.layers))
         found["sets"] = {
             name: {
                 "digest": self.data_digests()[name],
                 "within": bool(spec.file),
                 **spec.model_dump(include={"sample", "hard_negatives"}),
+                **self.spaces(name),
+                "own": self._finding_themselves(name) or None,
             }
             for name, spec in self.sets.items()
         }
@@ -153,31 +163,21 @@ class Retrieval(SetKind[RetrievalRegistration]):
         layers, seed = self._layers(states.blocks), self.registration.analysis.seed
         for name, spec in sorted(self.sets.items()):
             searcher = reduction.Searcher(
-                self.registration.stimuli, self.collection(name), within=bool(spec.file)
+                self.registration.stimuli, self.collection(name), bool(spec.file), states.similarity
             )
             found = reduction.reduce(searcher, states, pooling, first, layers, seed)
             arrays |= {f"{name}/{key}": array for key, array in found.items()}
-            first += self._count(name)
+            first += len(searcher.collection.documents) + len(searcher.collection.queries)
         return arrays
 
-    @memoise
-    def _of_files(self) -> list[str]:
-        return [
-            flag for name, spec in self.sets.items() if not spec.corpus for flag in self._of(name)
-        ]
-
-    def _of(self, name: str) -> Iterator[str]:
-        collection, source = self.collection(name), self.sets[name].source
-        yield from (f"in {source}, {said}, and are left out" for said in collection.left_out)
-        asked = {each[:2] for each in collection.queries}
-        if own := sum(each[:2] in asked for each in collection.documents):
-            yield (
-                f"in {source}, {own:,} queries are documents too, under the same id, and may find "
-                "themselves (BEIR's own scores leave such a document out)"
-            )
-
-    def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
-        return list(self._of_files())
+    def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark]:
+        for name, spec in self.sets.items():
+            for said in () if spec.corpus else self.collection(name).left_out:
+                yield Remark(f"in {spec.source}, {said}, and are left out")
+            if own := self._finding_themselves(name):
+                yield Remark(
+                    f"in {spec.source}, {own:,} queries are documents too, and skip themselves"
+                )
 
     def describe(self) -> Description:
         stimuli, items = self.registration.stimuli, []

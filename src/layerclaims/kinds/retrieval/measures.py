@@ -1,28 +1,28 @@
 """How well a model retrieves, with an interval over queries."""
 
 import re
-from dataclasses import replace
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.kinds import options, sets
-from layerclaims.kinds.options import Option, TooSmall
+from layerclaims.kinds.options import Option
 from layerclaims.kinds.retrieval.kind import Retrieval
 from layerclaims.kinds.retrieval.reduction import TOP
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import FEWEST
 from layerclaims.stats.ranking import Ranked
 from layerclaims.stats.sample import Sample
 from layerclaims.study import Design, Model
 
+if TYPE_CHECKING:
+    from pandas import Series
+
 _MEASURES = {"ndcg": Ranked.ndcg, "recall": Ranked.recall, "mrr": Ranked.mrr, "map": Ranked.map}
-_MANY = 400  # queries, which cannot well miss a change in 1% of all
 _OVERLAP, _WINS = f"overlap@{TOP}", "wins"
 
 
@@ -62,22 +62,8 @@ def place(
     return f"{name}/views/{view}"
 
 
-def by_query(
-    model: Model, name: str | None = None, metric: str = "ndcg@10", **serving: Unpack[Serving]
-) -> Array:
-    """Each query's value of what `quality` averages.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    metric : As for `quality`.
-    serving : The `layer`, `width`, `precision`, `rescore` or `view`, as for `quality`.
-
-    Returns
-    -------
-    Shape (queries,), in order of their ids.
-    """
+def values(model: Model, name: str | None, metric: str, **serving: Unpack[Serving]) -> Array:
+    """Each query's value, in the order of the fixture."""
     kind, metric = model.study.require(Retrieval), metric.casefold()
     name, depth = kind.set_name(name), kind.registration.stimuli.depth
     prefix = place(model, name, **serving)
@@ -98,10 +84,26 @@ def by_query(
     return floats(np.atleast_2d(draws).mean(axis=0))
 
 
+def by_query(
+    model: Model, name: str | None = None, metric: str = "ndcg@10", **serving: Unpack[Serving]
+) -> "Series[float]":
+    """Each query's value of what `quality` averages, by its id and in its file's order."""
+    import pandas as pd
+
+    kind = model.study.require(Retrieval)
+    queries = kind.collection(kind.set_name(name)).queries
+    found = pd.Series(
+        values(model, name, metric, **serving), [each.id for each in queries], name=metric
+    )
+    return found.iloc[np.argsort([each.row for each in queries])]
+
+
 @memoise
 def _sample(study: Design, name: str, queries: int) -> Sample:
     kind, analysis = study.require(Retrieval), study.registration.analysis
-    content = kind.sets[name].corpus or digest([q.text for q in kind.collection(name).queries])
+    content = kind.sets[name].corpus or digest(
+        [q.text.strip() for q in kind.collection(name).queries]
+    )
     path, groups = (kind.first_tied(name),), sets.numbered(kind.groups(name))
     return Sample(path, content, queries, analysis.resamples, analysis.seed, "queries", groups)
 
@@ -114,7 +116,7 @@ def _queries(
     name, least = kind.set_name(name), kind.registration.analysis.min_queries
     used = kind.within(name, segment)
     if (found := count if used is None else int(used.sum())) < least:
-        raise TooSmall(f"too few queries: {found}, and min_queries is {least}")
+        raise Defect(f"too few queries: {found}, and min_queries is {least}", "Add judged queries")
     return _sample(model.study, name, count), used
 
 
@@ -134,8 +136,6 @@ def quality(
 
     Parameters
     ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
     metric : "ndcg@K", "recall@K", "mrr@K" or "map@K", as trec_eval has them. Or "overlap@10", the
         share of the whole last layer's first ten that are among this ranking's; or "wins", how
         often a relevant document outscores one of the query's hard negatives.
@@ -151,30 +151,12 @@ def quality(
     """
     serving = Serving(layer=layer, width=width, precision=precision, rescore=rescore, view=view)
     try:
-        values = by_query(model, name, metric, **serving)
-        sample, used = _queries(model, name, segment, len(values))
-    except TooSmall as reason:
-        return Estimate(np.nan, note=str(reason))
-    own = values if used is None else values[used]
-    return sample.estimate(lambda weights: resampling.mean(own, weights), used)
-
-
-def _change(
-    model: Model, other: Model, name: str | None, metric: str, segment: str | None, serving: Serving
-) -> Estimate:
-    """A `quality` less that of the `other` model's whole last layer."""
-    try:
-        ours, theirs = by_query(model, name, metric, **serving), by_query(other, name, metric)
-        sample, used = _queries(model, name, segment, len(ours))
-    except TooSmall as reason:
-        return Estimate(np.nan, note=str(reason))
-    found = sample.mean_change(ours - theirs, used)
-    ours, theirs = (each if used is None else each[used] for each in (ours, theirs))
-    note = options.against(ours.mean(), theirs.mean())
-    if (differing := np.sum(ours != theirs)) < FEWEST and len(ours) < _MANY:
-        note += f"; they differ on only {differing} of {len(ours)} queries, "
-        note += "so the interval may be too narrow"
-    return replace(found, note=found.note or note)
+        found = values(model, name, metric, **serving)
+        sample, used = _queries(model, name, segment, len(found))
+    except Defect as defect:
+        return Estimate.undefined(defect)
+    own = found if used is None else found[used]
+    return sample.estimate(lambda weights: resampling.mean(own, weights), used, limits=(0, 1))
 
 
 def change_from_full(
@@ -184,21 +166,9 @@ def change_from_full(
     segment: str | None = None,
     **serving: Unpack[Serving],
 ) -> Estimate:
-    """A `quality` less the same model's with its whole last layer in float32, paired by query.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    metric : As for `quality`.
-    segment : Only the rows with this value in the set's `segment` column.
-    serving : The `layer`, `width`, `precision`, `rescore` or `view`, as for `quality`.
-
-    Returns
-    -------
-    An Estimate of one number.
-    """
-    return _change(model, model, name, metric, segment, serving)
+    """A `quality` less the same model's with its whole last layer in float32, paired by query."""
+    ours = quality(model, name, metric, segment=segment, **serving)
+    return options.change(ours, quality(model, name, metric, segment=segment))
 
 
 def change_from_baseline(
@@ -208,20 +178,8 @@ def change_from_baseline(
     segment: str | None = None,
     **serving: Unpack[Serving],
 ) -> Estimate:
-    """A `quality` less the baseline's with its whole last layer in float32, paired by query.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    metric : As for `quality`.
-    segment : Only the rows with this value in the set's `segment` column.
-    serving : The `layer`, `width`, `precision`, `rescore` or `view`, as for `quality`.
-
-    Returns
-    -------
-    An Estimate of one number.
-    """
+    """A `quality` less the baseline's with its whole last layer in float32, paired by query."""
     if not model.baseline.level:
         raise model.baseline.missing()
-    return _change(model, model.baseline, name, metric, segment, serving)
+    ours = quality(model, name, metric, segment=segment, **serving)
+    return options.change(ours, quality(model.baseline, name, metric, segment=segment))

@@ -18,12 +18,13 @@ from layerclaims.kinds.retrieval.schema import RetrievalStimuli, View
 from layerclaims.registration.layers import locate
 from layerclaims.stats import geometry, ranking
 from layerclaims.stats.arrays import Array, ratio
-from layerclaims.stats.quantising import Precision, Quantiser, unit
+from layerclaims.stats.quantising import Precision, Quantiser, prepared, unit
 
 TOP = 10  # documents of each ranking that are compared with the full vectors'
 _BLOCK = 8192  # documents that are scored at once
 _HELD = 8  # blocks that stay in memory between searches
 Change = Callable[[Array], Array]
+Score = Callable[[Array, Array], Array]  # of each listed query and document
 
 
 def options(stimuli: RetrievalStimuli, layer: int, width: int) -> Iterator[Option]:
@@ -58,20 +59,19 @@ class Searcher:
     stimuli: RetrievalStimuli
     collection: Collection
     within: bool  # whether a query ranks only the documents that were judged for it
+    similarity: str
 
-    def _among(
-        self, queries: Array, blocks: Iterator[Array], owners: Array, documents: Array, depth: int
-    ) -> Array:
-        scores = ranking.pair_scores(queries, blocks, owners, documents)
+    def _among(self, score: Score, owners: Array, documents: Array, depth: int) -> Array:
+        scores, queries = score(owners, documents), self.collection.queries
         places = ranking.best_of(owners, documents, scores, len(queries), depth)
         return np.where(places < 0, -1, documents[places])
 
-    def _wins(self, queries: Array, blocks: Iterator[Array]) -> Array:
+    def _wins(self, score: Score) -> Array:
         """For each query, how often a relevant document outscores a hard negative."""
         relevant, negatives = self.collection.relevant, self.collection.negatives
         pairs = np.column_stack([relevant.documents, negatives[relevant.owners]])
         owners = np.repeat(relevant.owners, pairs.shape[1])
-        scores = ranking.pair_scores(queries, blocks, owners, pairs.ravel()).reshape(pairs.shape)
+        scores = score(owners, pairs.ravel()).reshape(pairs.shape)
         credit = np.where(pairs[:, 1:] < 0, 1, (np.sign(scores[:, :1] - scores[:, 1:]) + 1) / 2)
         shares = np.bincount(relevant.owners, credit.mean(axis=1)) / np.bincount(relevant.owners)
         return np.asarray(shares, np.float32)
@@ -80,23 +80,37 @@ class Searcher:
         self, layer: Layer, change: Change, precision: Precision = "float32", rescore: bool = False
     ) -> Arrays:
         """Each query's best documents by the changed vectors, and its wins if it has negatives."""
-        quantiser = Quantiser.calibrated(precision, layer.blocks(lambda each: unit(change(each))))
+
+        def exact(vectors: Array) -> Array:
+            return prepared(change(vectors), self.similarity)
+
+        quantiser = Quantiser.calibrated(
+            precision, self.stimuli.int8, self.similarity, layer.blocks(exact)
+        )
 
         def blocks() -> Iterator[Array]:
-            return layer.blocks(lambda each: quantiser.codes(unit(change(each))))
+            return layer.blocks(lambda each: quantiser.codes(exact(each)))
 
-        exact, depth = unit(change(layer.queries)), self.stimuli.depth
-        queries = quantiser.codes(exact)
+        def score(owners: Array, documents: Array) -> Array:
+            return ranking.pair_scores(queries, blocks(), owners, documents, quantiser.similarity)
+
+        queries = quantiser.codes(exact(layer.queries))
+        depth = self.stimuli.depth
+        own = self.collection.own
         wanted = depth * (self.stimuli.rescore or 1 if rescore else 1)
         if self.within:
-            lists = self._among(queries, blocks(), *self.collection.judged[:2], wanted)
+            lists = self._among(score, *self.collection.judged[:2], wanted + 1)
         else:
-            lists = ranking.search(queries, blocks(), wanted)
-        if rescore:  # the float query against the stored codes, with their buckets' sizes undone
-            queries, candidates = exact * quantiser.steps, np.nonzero(lists >= 0)
-            lists = self._among(queries, blocks(), candidates[0], lists[candidates], depth)
-        wins = {"wins": self._wins(queries, blocks())} if self.collection.negatives.size else {}
-        return {"lists": lists, **wins}
+            lists = ranking.search(queries, blocks(), wanted + 1, quantiser.similarity)
+        others_first = np.argsort(lists == own[:, None], axis=1, kind="stable")
+        lists = np.take_along_axis(lists, others_first[:, :wanted], axis=1)
+        if rescore:
+            queries, candidates = quantiser.rescoring(exact(layer.queries)), np.nonzero(lists >= 0)
+            lists = self._among(score, candidates[0], lists[candidates], depth)
+        return {
+            "lists": lists,
+            **({"wins": self._wins(score)} if self.collection.negatives.size else {}),
+        }
 
     def kept(self, found: Arrays, full: Arrays) -> Arrays:
         """What is kept of a run, given that of the whole last layer."""
@@ -129,7 +143,7 @@ def _changes(view: View, layer: Layer, seed: int) -> Iterator[Change]:
 
     def change(vectors: Array, dimensions: Array) -> Array:
         slices = np.split((vectors - mean)[:, dimensions], edges, axis=1)
-        return np.concatenate([unit(each) for each in slices], axis=1)
+        return np.concatenate([unit(each) for each in slices] if view.equalised else slices, axis=1)
 
     for _ in range(view.random or 1):
         order = rng.permutation(width) if view.random else np.arange(width)

@@ -1,13 +1,16 @@
 """How the exponents and the states vary with depth, axis, model and covariate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
 
 from layerclaims._memo import memoise
+from layerclaims.errors import Defect, MissingEvidence
 from layerclaims.kinds.templates.choices import Choices, Keywords, Measure
-from layerclaims.kinds.templates.exponents import dispersion, exponents, mean_exponent
+from layerclaims.kinds.templates.controls import contrast_test, permutation_test
+from layerclaims.kinds.templates.exponents import dispersion, exponents, mean_exponent, scaling
 from layerclaims.kinds.templates.vectors import by_layer, covariate, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
@@ -17,77 +20,49 @@ from layerclaims.study import Model
 from layerclaims.study.archives import archivable
 
 
+def _tested(found: Estimate, test: Callable[[], Estimate]) -> Estimate:
+    try:
+        return resampling.with_test(found, test())
+    except MissingEvidence as missing:  # another author's exponents cannot be permuted
+        defect = Defect("its test needs the model's states", str(missing).rstrip("."))
+        return replace(found, pvalue=np.nan, defect=defect)
+
+
 def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
-    """Spearman's ρ of layer and α. Its test treats the layers as independent.
+    """Spearman's ρ of layer and α, over a window of layers.
 
-    Parameters
-    ----------
-    model : The model.
-    layers : A window of the registration's, such as "primary".
-
-    Returns
-    -------
-    An Estimate of one number.
+    Neighbouring layers are alike, so the interval resamples the values, and the p-value is that of
+    `permutation_test` of "depth". Both keep the layers together.
     """
     window = model.layers(layers)
-    return correlation.spearman(floats(window), exponents(model, Choices())[window])
+
+    def with_depth(alphas: Array) -> Array:
+        return floats(correlation.spearman(floats(window), alphas[window].T).value)
+
+    found = scaling(model).exponent.derive(with_depth)
+    return _tested(found.reaching(found.value), lambda: permutation_test(model, "depth", layers))
 
 
 def axis_exponents(model: Model) -> tuple[Array, Array]:
-    """By layer, α of the variance on the magnitude axis and α of the variance off it.
-
-    Parameters
-    ----------
-    model : The model.
-
-    Returns
-    -------
-    Two arrays of shape (layers,).
-    """
+    """By layer, α of the variance on the magnitude axis and α of the variance off it."""
     return exponents(model, Choices(Measure.ON)), exponents(model, Choices(Measure.OFF))
 
 
 def _contrast(sides: list[tuple[Model, Keywords]], layers: str) -> Estimate:
-    first, second = (exponents(m, Choices.named(**chosen))[m.layers(layers)] for m, chosen in sides)
-    if len(first) != len(second):
-        return Estimate(np.nan, note="the two models differ in depth")
     left, right = (mean_exponent(model, layers, **chosen) for model, chosen in sides)
-    return resampling.with_test(
-        left.derive(np.subtract, right), correlation.wilcoxon(first - second)
-    )
+    first, second = ((model, Choices(**chosen)) for model, chosen in sides)
+    return _tested(left - right, lambda: contrast_test(first, second, layers))
 
 
 def axis_contrast(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
-    """Mean α on the axis less mean α off it, with Wilcoxon's test over layers.
-
-    Parameters
-    ----------
-    model : The model.
-    layers : A window of the registration's, such as "primary".
-    choices : As for `mean_exponent`.
-
-    Returns
-    -------
-    An Estimate of one number, with its p-value.
-    """
+    """Mean α on the axis less mean α off it, with a permutation test of the magnitudes."""
     return _contrast([(model, {**choices, "measure": side}) for side in ("on", "off")], layers)
 
 
 def baseline_contrast(
     model: Model, layers: str = "primary", **choices: Unpack[Keywords]
 ) -> Estimate:
-    """The model's mean α less its baseline's, with Wilcoxon's test over layers.
-
-    Parameters
-    ----------
-    model : The model.
-    layers : A window of the registration's, such as "primary".
-    choices : As for `mean_exponent`.
-
-    Returns
-    -------
-    An Estimate of one number, with its p-value.
-    """
+    """The model's mean α less its baseline's, with a permutation test of the magnitudes."""
     if not model.baseline.level:
         raise model.baseline.missing()
     return _contrast([(model, choices), (model.baseline, choices)], layers)
@@ -96,17 +71,7 @@ def baseline_contrast(
 @memoise
 @archivable
 def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
-    """By layer, Spearman's ρ of V ("eucl") and one of the registered covariates.
-
-    Parameters
-    ----------
-    model : The model.
-    name : One of `analysis.covariates`.
-
-    Returns
-    -------
-    An Estimate of shape (layers,).
-    """
+    """By layer, Spearman's ρ of V ("eucl") and one of the registered covariates."""
     return correlation.spearman(covariate(model.study, name), dispersion(model))
 
 
@@ -114,18 +79,7 @@ def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
 def log_geometry(
     model: Model, centred: bool = False, without_values: Sequence[float] = ()
 ) -> Estimate:
-    """By layer, the centroids' RSA with log n less their RSA with n.
-
-    Parameters
-    ----------
-    model : The model.
-    centred : Whether the centroids first lose their mean.
-    without_values : Magnitudes to leave out.
-
-    Returns
-    -------
-    An Estimate of shape (layers,).
-    """
+    """By layer, the centroids' RSA with log n less their RSA with n, perhaps once `centred`."""
     kept = ~np.isin(values(model.study), without_values)
     n = values(model.study)[kept]
     pairs = len(n) * (len(n) - 1) // 2
@@ -145,16 +99,7 @@ def log_geometry(
 
 @memoise
 def axis_tracking(model: Model) -> Estimate:
-    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis.
-
-    Parameters
-    ----------
-    model : The model.
-
-    Returns
-    -------
-    An Estimate of shape (layers,).
-    """
+    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis."""
 
     def places(vectors: Array) -> Array:
         axis = measures.magnitude_axis(vectors)

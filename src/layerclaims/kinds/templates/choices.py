@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self, TypedDict
+from typing import TypedDict
 
 from layerclaims.errors import one_of
 
@@ -41,29 +41,14 @@ class Keywords(TypedDict, total=False):
 class Choices:
     """One way to get an exponent. The defaults are the registered way."""
 
-    measure: Measure = Measure.EUCL
-    estimator: Estimator = Estimator.OLS
+    measure: str = Measure.EUCL
+    estimator: str = Estimator.OLS
     outliers: bool | None = None  # whether to apply the rule; by default, as registered
     without_carrier: int | None = None  # counted from 1
-    without_values: tuple[float, ...] = ()
+    without_values: Sequence[float] = ()
     normalised: bool = False  # divide V by the centroid's norm
 
-    @classmethod
-    def named(
-        cls,
-        measure: str = "eucl",
-        estimator: str = "ols",
-        outliers: bool | None = None,
-        without_carrier: int | None = None,
-        without_values: Sequence[float] = (),
-        normalised: bool = False,
-    ) -> Self:
-        """The choices as a user writes them."""
-        return cls(
-            one_of(Measure, measure, "measure"),
-            one_of(Estimator, estimator, "estimator"),
-            outliers,
-            without_carrier,
-            tuple(without_values),
-            normalised,
-        )
+    def __post_init__(self) -> None:
+        one_of(Measure, self.measure, "measure")
+        one_of(Estimator, self.estimator, "estimator")
+        object.__setattr__(self, "without_values", tuple(self.without_values))

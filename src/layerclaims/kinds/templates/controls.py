@@ -19,23 +19,16 @@ from layerclaims.study import Model
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+Side = tuple[Model, Choices]  # of a contrast
+
 
 def specification_curve(
     model: Model, windows: Sequence[str], without_values: Sequence[float] = ()
 ) -> "DataFrame":
     """Mean α under every combination of choices that the model's evidence allows.
 
-    The choices are those of `mean_exponent`, and `layers`, which takes each of `windows`.
-
-    Parameters
-    ----------
-    model : The model.
-    windows : Names of windows of layers, each of which is one more choice.
-    without_values : Magnitudes to leave out.
-
-    Returns
-    -------
-    One row for each combination, with a column for each choice and the column "value".
+    The choices are those of `mean_exponent`, and `layers`, which takes each of `windows`. It gives
+    one row for each combination, with a column for each choice and the column "value".
     """
 
     def mean_alpha(layers: str, **choices: Any) -> float:
@@ -73,44 +66,44 @@ def shuffled(model: Model, statistic: Callable[[Array], Array]) -> Estimate:
     )
 
 
+def _alphas(model: Model, choices: Choices, layers: str, orders: Array) -> Array:
+    """α with the magnitudes in each order: shape (layers, orders)."""
+    n, spread = values(model.study), points(model, choices)[model.layers(layers)]
+    least = registered(model.study).analysis.min_points
+    if choices.estimator == Estimator.OLS:
+        return fits.permuted_ols(n, spread, orders, min_points=least)
+    return np.transpose([fits.theil_sen(n[order], spread, min_points=least) for order in orders])
+
+
+def contrast_test(first: Side, second: Side, layers: str) -> Estimate:
+    """The permutation test of one mean α less another."""
+
+    def contrast(orders: Array) -> Array:
+        ours, theirs = (_alphas(*side, layers, orders) for side in (first, second))
+        return floats(ours.mean(axis=0) - theirs.mean(axis=0))
+
+    return shuffled(first[0], contrast)
+
+
 @memoise
 def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate:
     """Test a statistic by permuting the magnitudes, the same way in every layer.
 
-    Parameters
-    ----------
-    model : The model.
-    of : A measure, for its mean α; "axis" or "baseline", for those contrasts; or "depth".
-    layers : A window of the registration's, such as "primary".
-
-    Returns
-    -------
-    An Estimate of one number, with its p-value and no interval.
+    `of` is a measure, for its mean α; "axis" or "baseline", for those contrasts; or "depth". The
+    result has a p-value and no interval.
     """
-
-    def alphas(each: Model, measure: Measure, orders: Array) -> Array:
-        spread = points(each, Choices(measure))[each.layers(layers)]
-        least = registered(model.study).analysis.min_points
-        return fits.permuted_ols(values(model.study), spread, orders, min_points=least)
-
-    def mean(orders: Array) -> Array:
-        return floats(alphas(model, Measure(of), orders).mean(axis=0))
-
-    def axis(orders: Array) -> Array:
-        on, off = (alphas(model, side, orders) for side in (Measure.ON, Measure.OFF))
-        return floats((on - off).mean(axis=0))
-
-    def baseline(orders: Array) -> Array:
-        ours, theirs = (alphas(each, Measure.EUCL, orders) for each in (model, model.baseline))
-        if len(ours) != len(theirs):
-            return np.full(len(orders), np.nan)
-        return floats((ours - theirs).mean(axis=0))
-
-    def depth(orders: Array) -> Array:
-        return depth_trend(alphas(model, Measure.EUCL, orders))
-
-    statistics = {"axis": axis, "baseline": baseline, "depth": depth}
-    statistics |= dict.fromkeys(Measure, mean)
-    if of not in statistics:
-        raise LayerclaimsError(f"{unknown('statistic', of, statistics)}.")
-    return shuffled(model, statistics[of])
+    if of == "axis":
+        return contrast_test((model, Choices(Measure.ON)), (model, Choices(Measure.OFF)), layers)
+    if of == "baseline":
+        return contrast_test((model, Choices()), (model.baseline, Choices()), layers)
+    if of == "depth":
+        return shuffled(
+            model, lambda orders: depth_trend(_alphas(model, Choices(), layers, orders))
+        )
+    if of not in list(Measure):
+        raise LayerclaimsError(
+            f"{unknown('statistic', of, ['axis', 'baseline', 'depth', *Measure])}."
+        )
+    return shuffled(
+        model, lambda orders: _alphas(model, Choices(Measure(of)), layers, orders).mean(axis=0)
+    )

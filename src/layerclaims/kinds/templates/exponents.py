@@ -7,15 +7,25 @@ from typing import NamedTuple, Unpack
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import MissingEvidence
+from layerclaims.errors import Defect, MissingEvidence, one_of
 from layerclaims.kinds.templates.choices import Choices, Estimator, Keywords, Measure
 from layerclaims.kinds.templates.vectors import by_layer, registered, sample, values
+from layerclaims.registration.layers import no_such_layer
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Design, Model
 from layerclaims.study.archives import archivable
+
+_NO_SPREAD = Defect(
+    "fewer values than analysis.min_points vary over the templates at this layer",
+    "Leave out the layer, as layer 0 of some models, or add values",
+)
+_NO_INTERVAL = Defect(
+    "only a least-squares exponent from states has an interval",
+    "Judge the value alone, with interval = false",
+)
 
 
 class Scaling(NamedTuple):
@@ -60,17 +70,10 @@ def centroid_norms(model: Model, without_carrier: int | None = None) -> Array:
 def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None = None) -> Array:
     """V for each layer and value, before any exclusion.
 
-    Parameters
-    ----------
-    model : The model.
-    measure : "eucl", "residual" or "proj"; or the variance "on" or "off" the magnitude axis.
-    without_carrier : A template to leave out, counted from 1.
-
-    Returns
-    -------
-    Shape (layers, values).
+    `measure` is "eucl", "residual" or "proj"; or the variance "on" or "off" the magnitude axis.
+    `without_carrier` is a template to leave out, counted from 1. The shape is (layers, values).
     """
-    match Choices.named(measure).measure:
+    match one_of(Measure, measure, "measure"):
         case Measure.EUCL:
             return _by_layer(model, measures.euclidean, without_carrier, across_values=False)
         case Measure.RESIDUAL:
@@ -99,7 +102,7 @@ def points(model: Model, choices: Choices) -> Array:
 @archivable
 def exponents(model: Model, choices: Choices) -> Array:
     """α by layer, with no interval."""
-    fit = fits.ols if choices.estimator is Estimator.OLS else fits.theil_sen
+    fit = fits.ols if choices.estimator == Estimator.OLS else fits.theil_sen
     least = registered(model.study).analysis.min_points
     return fit(values(model.study), points(model, choices), min_points=least)
 
@@ -109,26 +112,16 @@ def exponents(model: Model, choices: Choices) -> Array:
 def scaling(model: Model, measure: str = "eucl") -> Scaling:
     """The registered fit of V ∝ n^α at each layer, for "eucl", "residual" or "proj".
 
-    Each layer's interval is the source's: percentiles over the points that the layer keeps.
-    Whatever is derived from the exponents resamples all the values, with the layers together.
-
-    Parameters
-    ----------
-    model : The model.
-    measure : "eucl", "residual" or "proj".
-
-    Returns
-    -------
-    The Estimate `exponent`, the array `theil_sen` and the count `excluded`, each of shape
-    (layers,).
+    Its interval resamples the values, with the layers together. Returns ------- The Estimate
+    `exponent`, the array `theil_sen` and the count `excluded`, each of shape (layers,).
     """
-    choices, analysis = Choices.named(measure), registered(model.study).analysis
+    choices = Choices(measure)
     robust = exponents(model, replace(choices, estimator=Estimator.THEIL_SEN))
-    kept, options = points(model, choices), {"min_points", "resamples", "seed"}
-    fitted = fits.exponent(values(model.study), kept, **analysis.model_dump(include=options))
+    kept = points(model, choices)
     excluded = np.sum(np.isnan(kept) & ~np.isnan(dispersion(model, measure)), axis=-1)
     draws, origins = _replicates(model.study, kept), sample(model.study, "values").origins()
-    return Scaling(replace(fitted, draws=draws, origins=origins), robust, excluded)
+    fitted = Estimate.from_percentiles(exponents(model, choices), draws, origins)
+    return Scaling(replace(fitted, defect=fitted.defect or _NO_SPREAD), robust, excluded)
 
 
 def _replicates(study: Design, spread: Array) -> Array:
@@ -143,33 +136,23 @@ def mean_exponent(model: Model, layers: str = "primary", **choices: Unpack[Keywo
     """The mean α over a window of layers.
 
     A least-squares α from states has an interval, which resamples the values and keeps the layers
-    together.
-
-    Parameters
-    ----------
-    model : The model.
-    layers : A window of the registration's, such as "primary".
-    choices : `measure`; `estimator`, "ols" or "theil-sen"; `outliers`, to override the registered
-        rule; `without_carrier`; `without_values`; and `normalised`, to divide V by the centroid's
-        norm.
-
-    Returns
-    -------
-    An Estimate of one number.
+    together. The `choices` are `measure`; `estimator`, "ols" or "theil-sen"; `outliers`, to
+    override the registered rule; `without_carrier`; `without_values`; and `normalised`, to divide V
+    by the centroid's norm.
     """
-    return _mean_exponent(model, layers, Choices.named(**choices))
+    return _mean_exponent(model, layers, Choices(**choices))
 
 
 @memoise
 def _mean_exponent(model: Model, layers: str, chosen: Choices) -> Estimate:
     if not (window := model.layers(layers)):
-        return Estimate(np.nan, note=f"the model has no {layers} layers")
+        return Estimate.undefined(no_such_layer(model.blocks))
     value = exponents(model, chosen)[window].mean()
-    if chosen.estimator is not Estimator.OLS:
-        return Estimate(value)
+    if chosen.estimator != Estimator.OLS:
+        return Estimate(value, defect=_NO_INTERVAL)
     try:
         spread = points(model, chosen)[window]
     except MissingEvidence:  # exponents without their points cannot be resampled
-        return Estimate(value)
+        return Estimate(value, defect=_NO_INTERVAL)
     draws = _replicates(model.study, spread).mean(axis=0)
     return Estimate.from_percentiles(value, draws, sample(model.study, "values").origins())

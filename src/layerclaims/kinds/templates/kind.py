@@ -1,12 +1,13 @@
 """Values in templates: each value is written into each template, and its last token is read."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from layerclaims._words import listing, number
-from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.downloads import Download
+from layerclaims.corrections import Correction
+from layerclaims.errors import LayerclaimsError, Remark
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import TARGET, States, Stimulus
 from layerclaims.kinds.templates import reduction
@@ -19,6 +20,7 @@ from layerclaims.study import Description, Kind
 class Templates(Kind[TemplateRegistration]):
     name = "templates"
     schema = TemplateRegistration
+    corrections = (Correction.LAYER_TESTS, Correction.EXPONENTS)
 
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         spec, found = self.registration.stimuli, []
@@ -31,12 +33,6 @@ class Templates(Kind[TemplateRegistration]):
 
     def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
         return self.registration.stimuli.shape
-
-    def data_digests(self) -> dict[str, str]:
-        return {}
-
-    def downloads(self) -> list[Download]:
-        return []
 
     def pooling(self, asked: str | None) -> str:
         return TARGET
@@ -61,20 +57,18 @@ class Templates(Kind[TemplateRegistration]):
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
         return reduction.pack(self.registration.stimuli, states, pooling)
 
-    def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
-        found = []
+    def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark]:
         pieces = reduction.pieces(self.registration.stimuli, arrays)
         ratios = np.concatenate([dispersion.norm_ratio(piece) for piece in pieces])
         layer, value, carrier = np.unravel_index(np.argmax(np.nan_to_num(ratios)), ratios.shape)
         if ratios[layer, value, carrier] > self.registration.analysis.massive_norm:
             text = self.stimuli()[value * ratios.shape[-1] + carrier].text
-            found.append(
+            yield Remark(
                 f"massive activation, {ratios[layer, value, carrier]:.0f}× the median norm "
                 f"(layer {layer}, “{text}”)"
             )
         if "failed" in arrays:
-            found.append(f"{arrays['failed'].sum()} failed vectors are left out")
-        return found
+            yield Remark(f"{arrays['failed'].sum()} failed vectors are left out")
 
     def describe(self) -> Description:
         spec, rule = self.registration.stimuli, self.registration.analysis.outliers

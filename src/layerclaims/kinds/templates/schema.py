@@ -75,8 +75,6 @@ class TemplateAnalysis(Analysis):
     outliers: Outliers | None = None
     min_points: Annotated[int, Field(ge=2)] = 5
     covariates: dict[str, tuple[float, ...]] = {}
-    # Format 1 allows this for any kind, so a lock may hold it. Nothing here reads it.
-    min_pairs: Annotated[int, Field(ge=4)] = 100
 
 
 class TemplateRegistration(Registration):

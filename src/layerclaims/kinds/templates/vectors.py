@@ -21,16 +21,7 @@ def registered(study: Design) -> TemplateRegistration:
 
 @memoise
 def values(study: Design) -> Array:
-    """The magnitude of each value.
-
-    Parameters
-    ----------
-    study : The study, such as ``model.study``.
-
-    Returns
-    -------
-    Shape (values,).
-    """
+    """The magnitude of each value."""
     return floats(list(registered(study).stimuli.written.values()))
 
 
@@ -59,15 +50,8 @@ def states(model: Model, *, across_values: bool = True) -> Array:
     Each layer of each model has a basis of its own. Norms, distances and angles within a layer are
     the model's. A cosine or a difference between layers or models means nothing, and nor does one
     coordinate. For those, keep `vectors` in a study of pairs, which are in the model's basis.
-
-    Parameters
-    ----------
-    model : The model.
-    across_values : False if only the vectors of one value will be compared.
-
-    Returns
-    -------
-    Shape (layers, values, templates, rank).
+    `across_values` is False if only the vectors of one value will be compared. The shape is
+    (layers, values, templates, rank).
     """
     _check(model, across_values)
     return _unpacked(model)

@@ -1,7 +1,7 @@
 """Labelled texts: each row of a table, or a target in it, is one vector at each layer."""
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims._words import listing
-from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.downloads import Download
+from layerclaims.corrections import Correction
+from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.evidence.fixtures import Arrays, Provenance, halved
 from layerclaims.evidence.states import SERVED, Bench, States, Stimulus
 from layerclaims.kinds.sets import SetKind
-from layerclaims.kinds.texts import flags, labels, reduction
-from layerclaims.kinds.texts.measuring import Measurer, Offer
+from layerclaims.kinds.texts import labels, reduction, spans
+from layerclaims.kinds.texts.measuring import MeasurementInputs, Measurer
 from layerclaims.kinds.texts.reduction import Prober
 from layerclaims.kinds.texts.rows import Rows
 from layerclaims.kinds.texts.schema import TextRegistration, TextSet
@@ -30,6 +30,7 @@ class Texts(SetKind[TextRegistration]):
     name = "texts"
     schema = TextRegistration
     noun = "texts"
+    corrections = (Correction.TRANSFER,)
 
     @property
     def sets(self) -> dict[str, TextSet]:
@@ -56,7 +57,10 @@ class Texts(SetKind[TextRegistration]):
 
     def members(self, name: str) -> Iterable[Hashable]:
         rows, column = self.rows(name), self.sets[name].group
-        return [*rows.texts, *((column, group) for group in rows.groups if column)]
+        return [*map(str.strip, rows.texts), *((column, group) for group in rows.groups if column)]
+
+    def texts(self, name: str) -> Iterable[str]:
+        return self.rows(name).texts
 
     def _stimuli(self, name: str, prompt: Prompt | None) -> list[Stimulus]:
         rows, own = self.rows(name), prompt if isinstance(prompt, str) else None
@@ -66,17 +70,12 @@ class Texts(SetKind[TextRegistration]):
         self.data_digests()  # a bad label or measurement is refused before any model loads
         return [each for name in sorted(self.sets) for each in self._stimuli(name, prompt)]
 
-    def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
-        return (sum(len(self.rows(name)) for name in self.sets),)
-
     @memoise
     def data_digests(self) -> dict[str, str]:
         self.probers()  # or a study could be locked with labels that no probe can use
         found = {name: self.rows(name).digest for name in self.sets}
+        found |= {f"{n}/{key}": each for n in self.sets for key, each in self.spaces(n).items()}
         return found | {f"measurements/{each.name}": each.digest() for each in self._measurers()}
-
-    def downloads(self) -> list[Download]:
-        return []
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
         if isinstance(prompt, dict):
@@ -99,17 +98,19 @@ class Texts(SetKind[TextRegistration]):
     def _set_recipe(self, name: str) -> dict[str, Any]:
         """Its digest is of the columns that the fixture depends on."""
         rows = self.rows(name)
-        used: list[Any] = [rows.texts, rows.spans, rows.groups]
+        used: list[Any] = [*zip(*rows.trimmed, strict=True), rows.groups]
         for _, prober in sorted(self.probers().items()):
             if name == (probe := prober.probe).set:
                 control = None if prober.control is None else prober.control.tolist()
                 used += [labels.values(rows, probe), prober.folds.tolist(), control]
         vectors = layer_rules.written(self.registration.window(rows.spec.vectors))
-        return {"digest": digest(used), "vectors": vectors, "dimension": rows.spec.dimension}
+        found = {"digest": digest(used), "vectors": vectors, "dimension": rows.spec.dimension}
+        return found | self.spaces(name)
 
     def recipe(self, model: str) -> dict[str, Any]:
         stimuli = self.registration.stimuli
-        found = stimuli.model_dump(mode="json", include={"bos", "probes"})
+        unused = {"probes": {"__all__": {"same_groups"}}}  # until a claim is judged
+        found = stimuli.model_dump(mode="json", include={"bos", "probes"}, exclude=unused)
         found["measurements"] = {
             each.name: {
                 **each.spec.model_dump(mode="json", exclude={"models"}),
@@ -203,33 +204,27 @@ class Texts(SetKind[TextRegistration]):
             read = functools.partial(
                 states.layer, self._first(name) + np.arange(len(self.rows(name))), pooling
             )
-            arrays |= each.run(
-                Offer(
-                    self.rows(name),
-                    self._stimuli(name, prompt),
-                    read,
-                    layers,
-                    directions,
-                    seed,
-                    bench,
-                )
-            )
+            rows, stimuli = self.rows(name), self._stimuli(name, prompt)
+            inputs = MeasurementInputs(rows, stimuli, read, layers, directions, seed, bench)
+            arrays |= each.run(inputs)
         return arrays
 
-    def flags(self, arrays: Arrays, made: Provenance | None) -> list[str]:
-        massive = self.registration.analysis.massive_norm
-        return [
-            *self._of_data(),
-            *(f for name in self.sets for f in flags.of_states(name, arrays, massive)),
-        ]
-
-    @memoise
-    def _of_data(self) -> list[str]:
-        rows = {name: self.rows(name) for name in self.sets}
-        found = [flag for own in rows.values() for flag in flags.of_spans(own)]
-        return found + [
-            f for name, p in self.probers().items() for f in flags.of_probe(name, p, rows)
-        ]
+    def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark | Defect]:
+        for name, spec in self.sets.items():
+            ratios = arrays[f"sets/{name}/norm"]
+            if ratios.max() > self.registration.analysis.massive_norm:
+                times, layer = ratios.max(), arrays["layers"][ratios.argmax()]
+                yield Remark(
+                    f"massive activation in {name}, {times:.0f}× the median norm (layer {layer})"
+                )
+            rows = self.rows(name)
+            for row in rows.file_order if spec.span and not spec.target else ():
+                if spans.cuts_a_word(rows.texts[row], rows.spans[row] or (0, 0)):
+                    yield Defect(
+                        f"{spec.file}: row {rows.numbers[row]} has a span that cuts a word",
+                        "Correct it; if you mean that, name a `target` column with what each holds",
+                    )
+                    break
 
     def describe(self) -> Description:
         stimuli, items = self.registration.stimuli, []
@@ -239,11 +234,9 @@ class Texts(SetKind[TextRegistration]):
             said += f", in groups by the column {spec.group}" if spec.group else ""
             items.append(f"{said}, with the digest {self.data_digests()[name]}")
         for name, probe in stimuli.probes.items():
-            folds = (
-                f"{probe.folds} folds"
-                if isinstance(probe.folds, int)
-                else f"the folds of the column {probe.folds}"
-            )
+            folds = f"{probe.folds} folds"
+            if isinstance(probe.folds, str):
+                folds = f"the folds of the column {probe.folds}"
             penalty = f"{probe.penalty:g}" if probe.penalty else "chosen in each training fold"
             said = (
                 f"The probe {name}: ridge regression of {probe.label} in {probe.set}, with {folds}"

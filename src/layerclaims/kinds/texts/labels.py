@@ -1,13 +1,12 @@
 """What a registered probe is fitted to: its targets, folds and control task."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.columns import has_doubtful_comma, label_key, number_in
+from layerclaims.evidence.cells import label_key
 from layerclaims.kinds import sets
 from layerclaims.kinds.texts.rows import Rows
 from layerclaims.kinds.texts.schema import Probe
@@ -16,7 +15,6 @@ from layerclaims.stats.probing import Metric
 
 MAX_CLASSES = 100
 NUMBERED_CLASSES = 20  # whole numbers with up to so many values may be classes or a quantity
-_MISSING = ("n/a", "#n/a", "nan")
 
 
 class Task(NamedTuple):
@@ -41,39 +39,15 @@ class Task(NamedTuple):
         return found[:, 1:] if len(places) == 2 else found
 
 
-def _is_number(label: str, decimal: str | None) -> bool:
-    return math.isfinite(number_in(label, decimal)) and label_key(label) not in ("yes", "no")
-
-
 def values(rows: Rows, probe: Probe) -> list[Any]:
-    """The labels, as numbers or as names without their case."""
-    found = rows.column("label", probe.label)
-    if not isinstance(found[0], str):
-        return found
-    words = [row for row in rows.file_order if not _is_number(found[row], rows.spec.decimal)]
-    if 0 < len(words) < len(found) / 2:
-        raise LayerclaimsError(
-            f"{rows.where(words[0])} has the label {found[words[0]]!r:.60}, among numbers. "
-            "Correct it or delete the row; if it is a class, name every class in words."
-        )
-    for row in (row for row in words if label_key(found[row]) in _MISSING):
-        raise LayerclaimsError(
-            f"{rows.where(row)} has the label {found[row]!r}, which marks a missing one. "
-            "Fill it in or delete the row; if it is a class, give it another name."
-        )
-    for row in () if words else rows.file_order:
-        if has_doubtful_comma(found[row], rows.spec.decimal):
-            raise LayerclaimsError(
-                f"{rows.where(row)} has the label {found[row]!r}, whose comma may mark decimals "
-                'or thousands. Set decimal = "," or decimal = ".".'
-            )
-    return [label_key(each) for each in found]
+    return rows.labels("label", probe.label)
 
 
 def tasks(rows: Rows, probe: Probe) -> list[Task]:
     """Two values are two classes, and names are classes. A few whole numbers are read both ways."""
     classes = sorted(set(values(rows, probe)))
-    if len(classes) < 2 or (isinstance(classes[0], str) and len(classes) > MAX_CLASSES):
+    named = isinstance(classes[0], str) or probe.classes
+    if len(classes) < 2 or (named and len(classes) > MAX_CLASSES):
         raise LayerclaimsError(
             f"{rows.path}: the label {probe.label!r} has {len(classes):,} values. A probe "
             f"needs from 2 to {MAX_CLASSES} classes, or numbers."
@@ -81,10 +55,10 @@ def tasks(rows: Rows, probe: Probe) -> list[Task]:
     if len(classes) == 2:
         return [Task("classes", ("auc", "accuracy", "r2"), classes)]
     many, quantity = Task("classes", ("auc", "accuracy"), classes), Task("quantity", ("r2",))
-    if isinstance(classes[0], str):
+    if named:
         return [many]
     may_be_classes = len(classes) <= NUMBERED_CLASSES and all(isinstance(c, int) for c in classes)
-    return [many, quantity] if may_be_classes else [quantity]
+    return [many, quantity] if may_be_classes and probe.classes is None else [quantity]
 
 
 def _places(names: Sequence[Any]) -> Array:
@@ -117,6 +91,19 @@ def folds(rows: Rows, probe: Probe) -> Array:
             "none, so nothing can be learned. Give folds a column that spreads the labels out."
         )
     return np.asarray(found)
+
+
+def unseen(own: Rows, other: Rows, probe: Probe) -> Array:
+    """Which rows of a transfer set share neither a text nor a group with the probe's own."""
+    texts = {text for text, _ in own.trimmed}
+    found = np.array([text not in texts for text, _ in other.trimmed])
+    if (ours := own.spec.group) and not probe.same_groups:
+        theirs = other.spec.group or (ours if isinstance(ours, str) and other.has(ours) else None)
+        groups = set(map(label_key, own.column("group", ours)))
+        found &= (
+            [label_key(g) not in groups for g in other.column("group", theirs)] if theirs else True
+        )
+    return found
 
 
 def control_rows(rows: Rows, probe: Probe, seed: int) -> Array:

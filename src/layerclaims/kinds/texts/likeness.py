@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.kinds.texts.rows import Rows
 from layerclaims.kinds.texts.stored import prefix, rows_of, sample_of, vectors
 from layerclaims.report import charts
@@ -49,7 +49,7 @@ def cka(
     note = (
         "pairs of rows from one group or text are left out" if units.max() + 1 < len(units) else ""
     )
-    return replace(found, note=found.note or note)
+    return replace(found, note=note)
 
 
 def _kernels(model: Model, name: str | None, some: Array, units: Array) -> tuple[list[int], Array]:
@@ -67,18 +67,7 @@ def _kernels(model: Model, name: str | None, some: Array, units: Array) -> tuple
 
 
 def cka_figure(model: Model, name: str | None = None, other: Model | None = None) -> Chart:
-    """`cka` of every kept layer with every other, or with those of an `other` model.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    other : A second model, for the columns. By default it is the same.
-
-    Returns
-    -------
-    A Chart, for an exhibit.
-    """
+    """`cka` of every kept layer with every other, or with those of an `other` model."""
     rows, other = rows_of(model.study, name), other or model
     if len(some := pairwise.first_rows(rows.units, FIGURE_ROWS)) < 4:
         raise MissingEvidence(f"The figure needs four groups within {FIGURE_ROWS:,} rows.")
@@ -151,15 +140,17 @@ def rsa(
     """
     rows = rows_of(model.study, name)
     if len(some := pairwise.first_rows(rows.units, RSA_ROWS)) < 4:
-        return Estimate(np.nan, note=f"it needs four rows, in groups of up to {RSA_ROWS:,}")
+        return Estimate.undefined(
+            Defect(f"no four rows are in groups of up to {RSA_ROWS:,}", "Add some")
+        )
     if distances is not None and period is None:
         expected = _of_matrix(rows, some, distances, against)
     elif against and distances is None:
-        values = rows.column("against", against)
+        values = rows.labels("against", against)
         expected = _of_column([values[row] for row in some], period, against)
     else:
         raise LayerclaimsError("rsa needs a column, perhaps with a period; or distances, without.")
     terms = pairwise.rsa(vectors(model, name, layer)[some], expected, rows.units[some])
     found = sample_of(model.study, name).of_terms(terms.among(some, len(rows)))
     note = f"from {len(some):,} of the {len(rows):,} rows" if len(some) < len(rows) else ""
-    return replace(found, note=found.note or note)
+    return replace(found, note=note)

@@ -27,7 +27,7 @@ from layerclaims.stats.arrays import Array
 
 
 @dataclass(frozen=True)
-class Offer:
+class MeasurementInputs:
     """What a measurement's parameters may name. Each is made only if it is asked for."""
 
     rows: Rows
@@ -162,10 +162,10 @@ class Measurer:
             )
         return array
 
-    def run(self, offer: Offer) -> Arrays:
+    def run(self, inputs: MeasurementInputs) -> Arrays:
         """Call the function with what its parameters name. Each array gets a new first axis."""
         function = self._function()
-        arguments = self._arguments(function, offer.by_name())
+        arguments = self._arguments(function, inputs.by_name())
         with self._running():
             result = function(**arguments)
         named = result if isinstance(result, Mapping) and result else {"result": result}

@@ -56,6 +56,7 @@ class Prober:
             for task in self.tasks
             for name in (probe.set, *probe.transfer)
         }
+        self.unseen = {name: labels.unseen(self.rows, sets[name], probe) for name in probe.transfer}
         self.control = labels.control_rows(self.rows, probe, seed) if probe.control else None
 
     def numbers(self, width: int) -> int:

@@ -30,6 +30,7 @@ class TextSet(FileSet):
 class Probe(Section):
     set: SetName
     label: ColumnName
+    classes: bool | None = None
     penalty: Annotated[float, Field(gt=0)] | None = None
     folds: Annotated[
         Annotated[int, Field(ge=2, le=100), Tag("<list>")] | Annotated[str, Tag("<name>")],
@@ -38,6 +39,7 @@ class Probe(Section):
     permutations: Annotated[int, Field(ge=0, le=10_000)] = 200
     control: ColumnName | None = None
     transfer: tuple[SetName, ...] = ()
+    same_groups: bool = False
 
 
 class Measurement(Section):

@@ -1,6 +1,7 @@
 """A set's table, its kept vectors, the user's measurements, and an interval for any statistic."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 from layerclaims._files import digest
 from layerclaims._memo import memoise, read_only
 from layerclaims._words import listing
-from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.kinds.texts.kind import Texts
 from layerclaims.kinds.texts.rows import Rows
 from layerclaims.registration.layers import locate
@@ -39,7 +40,7 @@ def sample_of(study: Design, name: str | None, *, by_word: bool = False) -> Samp
     path, content = (kind.first_tied(kind.set_name(name)),), digest(sorted(set(map(str, names))))
     if units.max() + 1 == len(rows) and not by_word and rows.spec.group is None:
         return Sample(
-            path, digest(rows.texts), len(rows), analysis.resamples, analysis.seed, named=True
+            path, digest(rows.groups), len(rows), analysis.resamples, analysis.seed, named=True
         )
     return Sample(
         path, content, len(rows), analysis.resamples, analysis.seed, groups=units, named=True
@@ -54,24 +55,18 @@ def by_layer(model: Model, key: str, remedy: str = "") -> Array:
     return found
 
 
-def unread(model: Model) -> str:
-    """A note on a result by layer, if some layers were not read."""
-    read = model.arrays()["layers"]
-    return "" if len(read) > model.blocks else f"stimuli.layers reads only {listing(read)}"
+def explained(model: Model, found: Estimate) -> Estimate:
+    """A result by layer, with the reason why any layer that was not read is undefined."""
+    if len(read := model.arrays()["layers"]) > model.blocks or found.defect:
+        return found
+    defect = Defect(
+        f"stimuli.layers reads only {listing(read)}", "Add this layer, and extract again"
+    )
+    return replace(found, defect=defect)
 
 
 def table(study: Design, name: str | None = None) -> "DataFrame":
-    """A set's rows, in its file's order. A column of numbers holds numbers, and any other text.
-
-    Parameters
-    ----------
-    study : The study, such as ``model.study``.
-    name : The set, which may be left out if there is only one.
-
-    Returns
-    -------
-    A DataFrame with the file's named columns.
-    """
+    """A set's rows, in its file's order. A column of numbers holds numbers, and any other text."""
     return rows_of(study, name).table()
 
 
@@ -87,41 +82,19 @@ def vectors(model: Model, name: str | None, layer: int | str) -> Array:
 def states(model: Model, name: str | None = None, layer: int | str = -1) -> Array:
     """The vectors of a layer that the set's `vectors` keeps.
 
-    They are in the file's order and the model's own basis, with the precision of float16.
-
-    Parameters
-    ----------
-    model : The model.
-    name : The set, which may be left out if there is only one.
-    layer : A position such as 3, -1 or "50%".
-
-    Returns
-    -------
-    Shape (rows, width).
+    They are in the file's order and the model's own basis, with the precision of float16. The shape
+    is (rows, width).
     """
     return read_only(vectors(model, name, layer)[rows_of(model.study, name).file_order])
 
 
 def measurement(model: Model, name: str, array: str = "result") -> Array:
-    """What a registered measurement returned.
-
-    Parameters
-    ----------
-    model : The model.
-    name : One of `stimuli.measurements`.
-    array : The entry to give, if the function returned a dict.
-
-    Returns
-    -------
-    The array, in the shape that the function gave it.
-    """
+    """What a registered measurement returned; or if that was a dict, its entry `array`."""
     known = model.study.require(Texts).registration.stimuli.measurements
     start = f"measurements/{name}/"
     if name not in known:
         raise LayerclaimsError(f"{model.study.path}: {unknown('measurement', name, known)}.")
-    found = {
-        k.removeprefix(start): v for k, v in model.fixture().arrays.items() if k.startswith(start)
-    }
+    found = {k.removeprefix(start): v for k, v in model.arrays().items() if k.startswith(start)}
     if not found:
         raise MissingEvidence(f"{model.label} is not among the `models` of the measurement {name}.")
     if array not in found:
@@ -134,16 +107,9 @@ def resample(
 ) -> Estimate:
     """Give any statistic of a set an interval that resamples its rows, or their groups.
 
-    Parameters
-    ----------
-    study : The study, such as ``model.study``.
-    name : The set.
-    statistic : Takes one array for each column, and gives a number or an array.
-    columns : Arrays with the set's rows along their first axis, in the file's order.
-
-    Returns
-    -------
-    The statistic, paired with every other estimate of the set, of this model or another.
+    `statistic` takes one array for each column, and gives a number or an array. `columns` are
+    arrays with the set's rows along their first axis, in the file's order. It gives the statistic,
+    paired with every other estimate of the set, of this model or another.
     """
     order, sample = np.argsort(rows_of(study, name).file_order), sample_of(study, name)
     arrays = [np.asarray(each) for each in columns]

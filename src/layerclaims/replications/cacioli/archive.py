@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from layerclaims.errors import MissingEvidence
+from layerclaims.errors import MissingEvidence, one_of
 from layerclaims.kinds.templates.choices import Choices, Estimator, Measure
 from layerclaims.kinds.templates.exponents import Scaling
 from layerclaims.kinds.templates.vectors import covariate, registered
@@ -15,9 +15,13 @@ from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
-_MEASURES = {Measure.EUCL: "raw", Measure.RESIDUAL: "residual", Measure.PROJ: "proj"}
+_MEASURES: dict[str, str] = {
+    Measure.EUCL: "raw",
+    Measure.RESIDUAL: "residual",
+    Measure.PROJ: "proj",
+}
 _EXCLUDED = {Measure.EUCL: "n_excluded_raw", Measure.RESIDUAL: "n_excluded_resid"}
-_EXPONENTS = {Estimator.OLS: "alpha", Estimator.THEIL_SEN: "alpha_ts"}
+_EXPONENTS: dict[str, str] = {Estimator.OLS: "alpha", Estimator.THEIL_SEN: "alpha_ts"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Reader:
     def _needs_states(self) -> MissingEvidence:
         return self.model.missing(*WITH_STATES)
 
-    def _fit(self, measure: Measure, field: str) -> Array:
+    def _fit(self, measure: str, field: str) -> Array:
         if measure not in _MEASURES:
             raise self._needs_states()
         return self._by_layer(self.content["layer_details"], _MEASURES[measure], field)
@@ -58,7 +62,7 @@ class Reader:
         return self._fit(choices.measure, _EXPONENTS[choices.estimator])
 
     def scaling(self, measure: str = "eucl") -> Scaling:
-        chosen = Choices.named(measure).measure
+        chosen = one_of(Measure, measure, "measure")
         fields = ("alpha", "alpha_ci_lo", "alpha_ci_hi", "alpha_ts")
         value, low, high, robust = (self._fit(chosen, field) for field in fields)
         excluded = np.zeros(len(value))

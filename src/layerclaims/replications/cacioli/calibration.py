@@ -7,7 +7,7 @@ that standard deviation, so one simulation at α = 0 serves every α.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.kinds.templates.controls import depth_trend
 from layerclaims.kinds.templates.vectors import covariate, registered, sample, values
-from layerclaims.replications.cacioli import analyses
+from layerclaims.replications.cacioli import analyses, methods
 from layerclaims.stats import correlation, dispersion, resampling, scaling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
@@ -68,7 +68,7 @@ class Simulation:
     def _interval(self, measure: str) -> Estimate:
         options = registered(self.study).analysis.model_dump(include={"resamples", "seed"})
         pieces = (
-            scaling.exponent(self.n, rows, min_points=self._least, **options)
+            methods.exponent(self.n, rows, min_points=self._least, **options)
             for rows in self._chunks(self.spread(measure)[:, 0])
         )
         return Estimate(*np.hstack([[each.value, each.low, each.high] for each in pieces]))
@@ -109,28 +109,22 @@ class Simulation:
         drawn = replace(
             sample(self.study, "templates"), rows=carriers, resamples=_RESAMPLES // 2, widened=False
         )
-        return drawn.estimate(
-            lambda weights: np.stack(
-                [
-                    analyses.carrier_exponents(self.n, v, weights, min_points=self._least)
-                    for v in vectors
-                ]
-            ),
-        )
+        fit = partial(analyses.carrier_exponents, self.n, min_points=self._least)
+        return drawn.estimate(lambda weights: np.stack([fit(v, weights) for v in vectors]))
 
     def _frequency(self) -> Estimate:
         return correlation.spearman(covariate(self.study, "frequency"), self.spread("eucl")[:, 0])
 
     def coverage(self, interval: str, carriers: int = 0) -> Estimate:
         """The share of 95% intervals that hold the truth, which is zero."""
-        methods: dict[str, Callable[[], Estimate]] = {
+        intervals: dict[str, Callable[[], Estimate]] = {
             "eucl": lambda: self.interval("eucl"),
             "proj": lambda: self.interval("proj"),
             "mean": self._mean_interval,
             "spearman": self._frequency,
             "carriers": lambda: self._carrier_interval(carriers),
         }
-        return resampling.coverage(methods[interval](), 0)
+        return resampling.coverage(intervals[interval](), 0)
 
     def _partial_p(self) -> Array:
         # V falls with magnitude here, and frequency has no effect of its own.
@@ -150,8 +144,8 @@ class Simulation:
             return resampling.proportion(np.mean(alphas > 0, axis=-1) > 0.5)
         pvalues: dict[str, Callable[[], Array]] = {
             "depth": lambda: correlation.spearman(np.arange(self.layers), alphas).pvalue,
-            "axis": lambda: correlation.signed_rank_p(self.alphas("on") - self.alphas("off")),
-            "baseline": lambda: correlation.signed_rank_p(alphas - others[0]),
+            "axis": lambda: methods.signed_rank_p(self.alphas("on") - self.alphas("off")),
+            "baseline": lambda: methods.signed_rank_p(alphas - others[0]),
             "signs": lambda: analyses.sign_test(np.hstack([alphas, *others])).pvalue,
             "frequency": lambda: self._frequency().pvalue,
             "permutation": lambda: self.permutation_p(self.together("eucl")),

@@ -11,6 +11,7 @@ from layerclaims.kinds.templates.choices import DISTANCES, Estimator
 from layerclaims.kinds.templates.controls import specification_curve as curve_of
 from layerclaims.registration.levels import WITH_STATES
 from layerclaims.replications.cacioli import analyses
+from layerclaims.replications.cacioli.methods import scaling
 from layerclaims.replications.drawing import available, ticks
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, exhibit
@@ -71,7 +72,7 @@ def intervals(study: Study) -> Chart:
     for axes, model in zip(panels, models, strict=True):
         layers = model.layers("primary")
         for index, measure in enumerate(DISTANCES[:2]):
-            found = magnitudes.scaling(model, measure).exponent[layers]
+            found = scaling(model, measure).exponent[layers]
             charts.curve(axes, layers, found, index, measure)
         spanning += list((found.low <= 0) & (found.high >= 0))
         charts.reference(axes, 0)
@@ -89,11 +90,8 @@ def intervals(study: Study) -> Chart:
 def partial_correlations(study: Study) -> Chart:
     models, spec = available(study, WITH_STATES), study.registration.claims["E5-confounds"]
     models = [model for model in models if "tokens" in model.arrays()] or models
-    series: dict[str, Any] = {
-        "plain": [
-            magnitudes.covariate_correlation(m).value[m.layers("primary")].mean() for m in models
-        ]
-    }
+    plain = (magnitudes.covariate_correlation(m).value[m.layers("primary")] for m in models)
+    series: dict[str, Any] = {"plain": [each.mean() for each in plain]}
     for part in spec.part_names:
         series[part] = [
             analyses.partial_correlation(m, **spec.settings_for(part)).value for m in models

@@ -10,11 +10,11 @@ from layerclaims.kinds.templates.exponents import (
     dispersion,
     mean_exponent,
     points,
-    scaling,
 )
 from layerclaims.kinds.templates.vectors import covariate, registered, values
 from layerclaims.registration.levels import WITH_STATES
 from layerclaims.replications.cacioli import control_figures
+from layerclaims.replications.cacioli.methods import axis_contrast, baseline_contrast, scaling
 from layerclaims.replications.drawing import available, printed
 from layerclaims.report import charts
 from layerclaims.report.exhibits import Chart, Table, exhibit
@@ -128,7 +128,7 @@ def on_and_off_axis(study: Study) -> Chart:
     for axes in panels[len(models) - columns : len(models)]:
         axes.set_xlabel("Layer")
     charts.legend(figure)
-    steeper = sum(analysis.axis_contrast(model).value < 0 for model in models)
+    steeper = sum(axis_contrast(model).value < 0 for model in models)
     return Chart(
         figure,
         "The exponent of the variance on and off the magnitude axis; each panel has its own scale. "
@@ -158,7 +158,7 @@ def instruct_and_base(study: Study) -> Chart:
     panels[0].set_ylabel("α (eucl)")
     panels[len(tuned)].set_ylabel("Instruct less base")
     charts.legend(figure)
-    shifts = listing(f"{analysis.baseline_contrast(model).value:+.3f}" for model in tuned)
+    shifts = listing(f"{baseline_contrast(model).value:+.3f}" for model in tuned)
     caption = f"Instruct models against their bases. From the left, the mean shift is {shifts}."
     return Chart(figure, f"{caption} After the paper's Figure 4.")
 
@@ -172,7 +172,7 @@ def exponent_by_layer(study: Study) -> Chart:
     figure, panels = charts.panels(len(groups), 3, height=1.4 + 2.1 * len(groups), sharex=True)
     for row, group in enumerate(groups):
         for axes, measure in zip(panels[3 * row :], DISTANCES, strict=False):
-            plain = [scaling(m, measure).exponent.value[1:] for m in group if not m.flags()]
+            plain = [scaling(m, measure).exponent.value[1:] for m in group if not m.remarks()]
             for model in group:
                 depth = np.arange(1, model.blocks + 1) / model.blocks
                 alphas = Estimate(scaling(model, measure).exponent.value[1:])
@@ -187,12 +187,8 @@ def exponent_by_layer(study: Study) -> Chart:
             )
         panels[3 * row].set_ylabel("α")
     charts.legend(figure)
-    flagged = [model.label for model in models if model.flags()]
-    cut = (
-        f" The axes fit the unflagged models, so {listing(flagged)} may leave them."
-        if flagged
-        else ""
-    )
+    unusual = listing(model.label for model in models if model.remarks())
+    cut = unusual and f" The axes are not fitted to {unusual}, which may leave them."
     return Chart(
         figure,
         f"α at every block, for each measure. The dotted line is α = 0.{cut} After the paper's "

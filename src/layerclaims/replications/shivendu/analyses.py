@@ -8,9 +8,9 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.kinds.pairs import bin_cosine, cosines, mean_cosine, sampling, slice_names, vectors
 from layerclaims.kinds.pairs.similarity import over_pairs, scores
-from layerclaims.kinds.pairs.slices import slice_masks
+from layerclaims.kinds.pairs.slices import of_sentences, slice_masks
 from layerclaims.kinds.pairs.widths import widths
-from layerclaims.stats import alignment, correlation, geometry, resampling
+from layerclaims.stats import correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
@@ -18,13 +18,13 @@ from layerclaims.study import Model
 
 def rank_correlation(model: Model, name: str | None, view: str | None, layer: int) -> Estimate:
     """Spearman's ρ of one layer's cosines and the scores."""
-    x, y = cosines(model, name, view)[layer], scores(model.study, name)
+    x, y = cosines(model, name, view, "hash")[layer], scores(model.study, name)
     return over_pairs(model.study, name, lambda w: correlation.weighted_spearman(x, y, w), len(y))
 
 
 def first_last_correlation(model: Model, name: str | None = None) -> Estimate:
     """Pearson's r of the pairs' cosines at the first layer and at the last."""
-    found = cosines(model, name)
+    found = cosines(model, name, order="hash")
     first, last = found[[0, -1]]
     return over_pairs(
         model.study, name, lambda w: correlation.weighted_pearson(first, last, w), len(last)
@@ -33,17 +33,16 @@ def first_last_correlation(model: Model, name: str | None = None) -> Estimate:
 
 def _ends(model: Model, name: str | None) -> tuple[Array, Array]:
     """Each sentence's vector at the first layer and at the last."""
-    return np.concatenate(vectors(model, name, 0)), np.concatenate(vectors(model, name, -1))
+    first, last = (np.concatenate(vectors(model, name, layer, "hash")) for layer in (0, -1))
+    return first, last
 
 
 @memoise
 def first_last_cka(model: Model, name: str | None = None) -> Estimate:
-    """The sample's linear CKA of the first and last layers, with the population's interval."""
+    """Debiased linear CKA of the first and last layers."""
     first, last = _ends(model, name)
-    sample = sampling.of_set(model.study, name, len(first) // 2, slow=True)
-    unbiased = alignment.cka(first, last, np.repeat(sample.units, 2))
-    found = sample.by_halves(lambda weights: unbiased(np.repeat(weights, 2, axis=1)))
-    return replace(found, value=geometry.cka(first, last))
+    sample = sampling.of_set(model.study, name, len(first) // 2)
+    return of_sentences(sample, pairwise.cka(first, last, np.repeat(sample.units, 2)))
 
 
 @memoise
@@ -56,12 +55,8 @@ def first_last_regression(model: Model, name: str | None, held_out: float) -> Es
     distinct = sorted({row.tobytes(): index for index, row in enumerate(first)}.values())
     unseen = model.study.rng().permutation(len(distinct)) < held_out * len(distinct)
     error, total = geometry.ridge_errors(first[distinct], last[distinct], unseen)
-    sample = replace(
-        sampling.of_set(model.study, name, len(first) // 2),
-        rows=len(error),
-        groups=None,
-        noun="sentences",
-    )
+    of_pairs = sampling.of_set(model.study, name, len(first) // 2)
+    sample = replace(of_pairs, rows=len(error), groups=None, noun="sentences")
     return sample.estimate(lambda w: 1 - ratio(w @ error, w @ total))
 
 
@@ -73,7 +68,7 @@ def _equalised_cosines(pairs: Array, masks: Array) -> Array:
 @memoise
 def equalised(model: Model, name: str | None) -> Estimate:
     """With unit-norm slices: the mean "cosine", its "shift", and the "ranking" against the raw."""
-    pairs = vectors(model, name)
+    pairs = vectors(model, name, order="hash")
     raw = geometry.cosine(pairs[:, 0], pairs[:, 1])
     even = _equalised_cosines(pairs, slice_masks(model))
 
@@ -89,7 +84,7 @@ def equalised(model: Model, name: str | None) -> Estimate:
 @memoise
 def agreement(model: Model, name: str | None) -> Estimate:
     """Spearman's ρ between the cosines of every two slices, labelled "0-64 with 64-128"."""
-    pairs = vectors(model, name)
+    pairs = vectors(model, name, order="hash")
     found = geometry.slice_cosines(pairs[:, 0], pairs[:, 1], slice_masks(model)).T
 
     def rhos(weights: Array) -> Array:
@@ -108,7 +103,7 @@ def dot_shares(model: Model, name: str, bin: str | None = None) -> Estimate:
 @memoise
 def separation(model: Model, positive: str, negative: str) -> Estimate:
     """By width, the AUC with which cosine ranks the pairs of one set above those of another."""
-    sides = [cosines(model, name, "widths") for name in (positive, negative)]
+    sides = [cosines(model, name, "widths", "hash") for name in (positive, negative)]
     both = np.hstack(sides)
     truth = np.arange(both.shape[1]) < sides[0].shape[1]
 

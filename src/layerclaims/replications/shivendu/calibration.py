@@ -7,7 +7,7 @@ share most of their noise. The truth of each statistic comes from one very large
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -96,11 +96,10 @@ class Simulation:
 
     def _participation(self) -> tuple[Estimate, float]:
         rng, variances = self.study.rng(), 1 / np.sqrt(np.arange(1, self.width + 1))
-        resamples = self.study.registration.analysis.slow_resamples
-        drawn = replace(self._sample_of_pairs, resamples=resamples)
         found = [
             slices.participation(
-                rng.standard_normal((self.pairs, 1, self.width)) * np.sqrt(variances), drawn
+                rng.standard_normal((self.pairs, 1, self.width)) * np.sqrt(variances),
+                self._sample_of_pairs,
             )
             for _ in range(self.simulations // 2)
         ]
@@ -108,16 +107,12 @@ class Simulation:
 
     def coverage(self, interval: str) -> Estimate:
         """The share of 95% intervals that hold the truth."""
+        cosines, _, scores = self._samples.swapaxes(0, 1)
+        sd = partial(resampling.sd, cosines)
         methods: dict[str, Callable[[], tuple[Estimate, float]]] = {
-            "fisher": lambda: (
-                correlation.pearson(*self._samples.swapaxes(0, 1)[::2]),
-                self._truth("pearson"),
-            ),
+            "fisher": lambda: (correlation.pearson(cosines, scores), self._truth("pearson")),
             "bin": lambda: (self._by_view("mean")[0], self._truth("mean")),
-            "sd": lambda: (
-                self._sample_of_pairs.spread(partial(resampling.sd, self._samples[:, 0])),
-                self._truth("sd"),
-            ),
+            "sd": lambda: (self._sample_of_pairs.spread(sd), self._truth("sd")),
             "groups": lambda: (self._in_parts(), self._truth("mean")),
             "step": lambda: (self._by_view("pearson").derive(lambda r: r[0] - r[1]), 0),
             "paired": lambda: (self._by_view("spearman").derive(lambda r: r[0] - r[1]), 0),

@@ -95,14 +95,8 @@ def random_dimensions(study: Study) -> Chart:
     for axes, (statistic, title) in zip(panels, titles.items(), strict=True):
         observed, null = slices.random_dimensions(model, SNLI, statistic, partitions)
         low, high = quantile(null, TAILS)
-        axes.bar(
-            range(len(names)),
-            high - low,
-            0.5,
-            low,
-            color="#cccccc",
-            label="middle 95% of random sets",
-        )
+        label = "middle 95% of random sets"
+        axes.bar(range(len(names)), high - low, 0.5, low, color="#cccccc", label=label)
         axes.use_sticky_edges = False
         charts.dots(axes, names, Estimate(observed), 0, "the slice")
         axes.set(title=title, xlabel="Slice")
@@ -150,10 +144,8 @@ def last_layer_in_every_model(study: Study) -> Chart:
         ranges.append(f"{' to '.join(ends)} with {label}")
     figure = charts.compared(ticks(models), shares, "Share of dimensions", line=0.5)
     figure.axes[0].set_ylim(-0.05, 1.05)
-    return Chart(
-        figure,
-        f"The share of dimensions with their largest update last: {listing(ranges)}.",
-    )
+    caption = f"The share of dimensions with their largest update last: {listing(ranges)}."
+    return Chart(figure, caption)
 
 
 @exhibit("any-slice-lowest")

@@ -1,6 +1,7 @@
 """The post's charts of the layers, redrawn from the first model of the run."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,7 +25,7 @@ def _overlay(axes: "Axes", model: Model, claim: str) -> None:
 
 
 def _with_others(
-    study: Study, quantity: str, claim: str, measure: Callable[[Model], Estimate]
+    study: Study, quantity: str, claim: str, measure: Callable[[Model], Estimate], opening: str
 ) -> Chart:
     """The first model by layer, beside every model by relative depth."""
     models = available(study)
@@ -40,19 +41,15 @@ def _with_others(
     right.set(xlabel="Relative depth", title="Every model")
     charts.legend(figure, 3)
     peak = int(np.nanargmax(first.value))
-    return Chart(
-        figure,
-        f"In {models[0].label} it is highest at layer {peak}, at {first.value[peak]:.3f}. Bands "
-        "are 95% intervals.",
-    )
+    highest = f"In {models[0].label} it is highest at layer {peak}, at {first.value[peak]:.3f}."
+    return Chart(figure, f"{opening} {highest} Bands are 95% intervals.")
 
 
 @exhibit("attractor-peak", "contradiction-cosine", "any-attractor")
 def attractor(study: Study) -> Chart:
-    chart = _with_others(
-        study, "Mean cosine", "contradiction-cosine", lambda m: similarity.mean_cosine(m, SNLI)
-    )
-    return Chart(chart.figure, f"The mean cosine of SNLI contradictions. {chart.caption}")
+    measure = partial(similarity.mean_cosine, name=SNLI)
+    opening = "The mean cosine of SNLI contradictions."
+    return _with_others(study, "Mean cosine", "contradiction-cosine", measure, opening)
 
 
 @exhibit("bins-converge", "bin-cosine", "bin-gap", "bins-peak-together")
@@ -75,12 +72,9 @@ def bins(study: Study) -> Chart:
 
 @exhibit("best-layer", "human-correlation", "monotone-rise", "any-best-layer")
 def correlation_by_layer(study: Study) -> Chart:
-    chart = _with_others(
-        study, "Pearson's r", "human-correlation", lambda m: similarity.score_correlation(m, STSB)
-    )
-    return Chart(
-        chart.figure, f"The correlation of cosine and human score on STS-B. {chart.caption}"
-    )
+    measure = partial(similarity.score_correlation, name=STSB)
+    opening = "The correlation of cosine and human score on STS-B."
+    return _with_others(study, "Pearson's r", "human-correlation", measure, opening)
 
 
 @exhibit("nothing-preserved", "preservation")
@@ -128,12 +122,5 @@ def peak_layers(study: Study) -> Chart:
     )
 
 
-EXHIBITS = [
-    attractor,
-    bins,
-    correlation_by_layer,
-    preservation,
-    peak_layers,
-    *slice_figures.EXHIBITS,
-    *control_figures.EXHIBITS,
-]
+EXHIBITS = [attractor, bins, correlation_by_layer, preservation, peak_layers]
+EXHIBITS += [*slice_figures.EXHIBITS, *control_figures.EXHIBITS]

@@ -99,7 +99,7 @@ def rank_correlations(study: Study) -> Chart:
 @exhibit("equalised", "equalising-lowers")
 def equalisation(study: Study) -> Chart:
     model = available(study)[0]
-    pairs = similarity.vectors(model, SNLI)
+    pairs = similarity.vectors(model, SNLI, order="hash")
     raw, even = (
         geometry.cosine(v[:, 0], v[:, 1])
         for v in (pairs, geometry.equalise(pairs, slices.slice_masks(model)))

@@ -1,0 +1,94 @@
+"""The paper's own interval and tests. The calibration shows how far they miss their levels.
+
+Its tests over layers take them to be independent, which they are not. They are here to reproduce
+the paper. For a claim of your own, use the functions of the same names in `magnitudes`.
+"""
+
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+import scipy
+
+from layerclaims._memo import memoise
+from layerclaims.kinds import templates
+from layerclaims.kinds.templates.choices import Choices, Keywords
+from layerclaims.kinds.templates.exponents import Scaling, exponents, points
+from layerclaims.kinds.templates.vectors import registered, values
+from layerclaims.registration.levels import Level
+from layerclaims.stats import correlation, resampling
+from layerclaims.stats import scaling as fits
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
+from layerclaims.study import Model
+
+
+def exponent(n: Array, spread: Array, *, min_points: int, resamples: int, seed: int) -> Estimate:
+    """Each row's α, with the plain percentile bootstrap of the points that it keeps.
+
+    Each row has a generator started at `seed`, so its interval does not depend on the others.
+    """
+    draws = np.full((len(spread), resamples), np.nan)
+    patterns, pattern_of = np.unique(spread > 0, axis=0, return_inverse=True)
+    for index, kept in enumerate(patterns):
+        if kept.sum() >= min_points:
+            rows, rng = pattern_of == index, np.random.default_rng(seed)
+            blocks = resampling.blocks(kept.sum(), resamples=resamples, rng=rng)
+            own = n[kept], spread[rows][:, kept]
+            draws[rows] = np.hstack(
+                [fits.weighted_ols(*own, w, min_points=min_points) for w in blocks]
+            )
+    return Estimate.from_percentiles(fits.ols(n, spread, min_points=min_points), draws)
+
+
+@memoise
+def scaling(model: Model, measure: str = "eucl") -> Scaling:
+    """`magnitudes.scaling`, with the paper's interval at each layer."""
+    found = templates.scaling(model, measure)
+    if model.level is Level.ARCHIVED_RESULTS:
+        return found
+    options = registered(model.study).analysis.model_dump(
+        include={"min_points", "resamples", "seed"}
+    )
+    theirs = exponent(values(model.study), points(model, Choices(measure)), **options)
+    return found._replace(exponent=replace(found.exponent, low=theirs.low, high=theirs.high))
+
+
+def signed_rank_p(differences: Array) -> Array:
+    """Wilcoxon's two-sided p for each row of paired differences, none of them zero."""
+    # Naming the method keeps ties from starting SciPy's slow permutation test.
+    method: Any = "exact" if differences.shape[-1] <= 50 else "asymptotic"
+    return floats(scipy.stats.wilcoxon(differences, axis=-1, method=method).pvalue)
+
+
+def wilcoxon(differences: Array) -> Estimate:
+    """The mean of paired differences, with Wilcoxon's two-sided test. Zeros are dropped."""
+    nonzero = differences[differences != 0]
+    if np.isnan(differences).any() or not nonzero.size:
+        return Estimate(np.mean(differences), pvalue=np.nan)
+    pvalue = signed_rank_p(nonzero)
+    return Estimate(np.mean(differences), pvalue=pvalue, smallest_pvalue=2.0 ** (1 - nonzero.size))
+
+
+def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
+    """Spearman's ρ of layer and α, with its t test."""
+    window = model.layers(layers)
+    return correlation.spearman(floats(window), exponents(model, Choices())[window])
+
+
+def _contrast(*sides: tuple[Model, Keywords]) -> Estimate:
+    first, second = (exponents(m, Choices(**own))[m.layers("primary")] for m, own in sides)
+    left, right = (templates.mean_exponent(model, **own) for model, own in sides)
+    return resampling.with_test(left - right, wilcoxon(first - second))
+
+
+def axis_contrast(model: Model, **choices: Unpack[Keywords]) -> Estimate:
+    """Mean α on the axis less mean α off it, with Wilcoxon's test over the primary layers."""
+    return _contrast((model, {**choices, "measure": "on"}), (model, {**choices, "measure": "off"}))
+
+
+def baseline_contrast(model: Model, **choices: Unpack[Keywords]) -> Estimate:
+    """The model's mean α less its baseline's, with Wilcoxon's test over the primary layers."""
+    if not model.baseline.level:
+        raise model.baseline.missing()
+    return _contrast((model, choices), (model.baseline, choices))
