@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from common import LAYERCLAIMS, run
 
-HEAD = 'format = 1\ntitle = "Growth"\ncohorts.all.models = ["a"]\n'
+HEAD = 'format = 2\ntitle = "Growth"\ncohorts.all.models = ["a"]\n'
 CLAIM = '[claims.{}]\nstatement = "s"\nstatus = "post hoc"\ncriterion.above = -9\n'
 TEST = """
 import pytest

@@ -45,7 +45,7 @@ def project(root, registration, models):
     """Write a study of these models that has one idle claim, and return its name."""
     (root / "preregistration").mkdir(exist_ok=True)
     (root / "preregistration/study.toml").write_text(
-        f'format = 1\ntitle = "Benchmark"\ncohorts.all.models = {models}\n'
+        f'format = 2\ntitle = "Benchmark"\ncohorts.all.models = {models}\n'
         'claims.idle = { statement = "s", status = "post hoc", criterion = { above = 0 } }\n'
         + registration
     )

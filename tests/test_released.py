@@ -1,53 +1,145 @@
-"""What was released keeps working.
+"""What users stored with a release opens whole, and a correction of ours says that it is one.
 
-tests/released/0.1.0 is a frozen copy of that release's studies, and is never updated. Its
-fixtures are those in fixtures/, which their digests there pin.
+Each folder of tests/released was written by that release's own commands, with real models, and is
+never updated. Its gate passed there. The fixtures of `bundled` are those in fixtures/.
 """
 
 import hashlib
 import json
 import os
+import re
 import shutil
 
 import pytest
-from support import ROOT
+from support import ROOT, layerclaims, quiet
 
-from layerclaims import open_study
+from layerclaims import load_results, open_study, project
+from layerclaims.commands import evidence
+from layerclaims.evidence import fixtures
+from layerclaims.kinds import KINDS
+from layerclaims.registration.base import Section
 
-RELEASE = ROOT / "tests/released/0.1.0"
-STUDIES = [path.stem for path in sorted(RELEASE.glob("preregistration/*.toml"))]
+RELEASED = ROOT / "tests/released"
+BUNDLED = RELEASED / "0.1.0/bundled"
+each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 
 
-def copy_out(study, folder):
-    """Write what `layerclaims init --from STUDY` wrote in that release."""
-    for pattern in (f"*/**/{study}.*", f"tests/claims/test_{study.replace('-', '_')}.py"):
-        for path in RELEASE.glob(pattern):
-            target = folder / path.relative_to(RELEASE)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, target)
-    shutil.copytree(
-        ROOT / "fixtures" / study, folder / "fixtures" / study, copy_function=os.symlink
-    )
+@pytest.fixture
+def restore(preloaded, offline, pytester):
+    def copy(name):
+        shutil.copytree(RELEASED / name, pytester.path, dirs_exist_ok=True)
+        return project.load(pytester.path)
+
+    return copy
+
+
+def stored(root):
+    files = (p for name in ("preregistration", "fixtures") for p in root.glob(f"{name}/**/*.*"))
+    return {path: path.read_bytes() for path in (*files, *root.glob("reports/verdicts/*"))}
 
 
 def test_the_released_fixtures_are_unchanged():
-    for line in (RELEASE / "fixtures.sha256").read_text().splitlines():
+    for line in (BUNDLED / "fixtures.sha256").read_text().splitlines():
         digest, name = line.split()
         assert hashlib.sha256((ROOT / name).read_bytes()).hexdigest() == digest, name
 
 
-@pytest.mark.parametrize("study", STUDIES)
-def test_a_released_registration_keeps_its_digest(tmp_path, study):
-    copy_out(study, tmp_path)
-    stored = json.loads((RELEASE / f"preregistration/{study}.lock").read_bytes())
-    latest = [stored, *stored["amendments"]][-1]["digest"]
-    assert open_study(study, tmp_path).meaning().digest == latest
+@pytest.mark.parametrize("name", [path.stem for path in BUNDLED.glob("*/*.toml")])
+def test_a_copy_of_a_bundled_study_keeps_its_lock_and_its_fixtures(tmp_path, name):
+    shutil.copytree(BUNDLED, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures", copy_function=os.symlink)
+    study = open_study(name, tmp_path)
+    assert (bool(study.lock()), study.changes_since_lock()) == (True, [])
+    assert all(model.arrays() for model in study.selected if not model.spec.archived)
 
 
-def test_files_stored_in_format_1_still_pass_the_gate(preloaded, pytester):
-    """tests/format-1 holds each stored format as it was first written. Never update it."""
-    shutil.copytree(ROOT / "tests/format-1", pytester.path, dirs_exist_ok=True)
-    (pytester.path / "claims.txt").rename(pytester.path / "test_claims.py")
-    result = pytester.runpytest("--claims-gate")
-    assert result.ret == 0
-    result.stdout.fnmatch_lines(["Gate passed. Verdicts that differ from the record: none."])
+@each_release
+def test_what_no_correction_affects_passes_the_gate_with_the_same_values(
+    restore, pytester, release
+):
+    kinds = {study.kind.name for study in restore(f"{release}/unaffected").values()}
+    assert kinds == ({"templates", "pairs"} if release == "0.1.0" else set(KINDS))
+    before = stored(pytester.path)
+    assert pytester.runpytest("--claims-gate").ret == 0
+    assert stored(pytester.path) == before
+    old, new = load_results("results.json").cells, load_results().cells
+    both = old.merge(new, on=["study", "claim", "model", "layer", "part"])
+    assert len(both) == len(old) > 0
+    assert list(both.value_y) == pytest.approx(list(both.value_x))
+
+
+@each_release
+def test_upgrade_keeps_the_comments_the_meaning_and_the_lock(restore, pytester, release):
+    for name, old in restore(f"{release}/unaffected").items():
+        text = old.path.read_text("utf-8")
+        layerclaims("upgrade", name, "--yes", cwd=pytester.path)
+        new = open_study(name, pytester.path)
+        assert "format = 2" in new.path.read_text("utf-8")
+        assert re.findall("#.*", new.path.read_text("utf-8")) == re.findall("#.*", text)
+        assert (new.registration, new.changes_since_lock()) == (old.registration, [])
+    assert pytester.runpytest("--claims-gate").ret == 0
+
+
+def test_upgrade_shows_the_change_and_writes_nothing_unless_told_to(restore, pytester):
+    restore("0.2.0/unaffected")
+    before = stored(pytester.path)
+    said = layerclaims("upgrade", "search", cwd=pytester.path, input="n\n").stdout
+    assert stored(pytester.path) == before
+    for line in (
+        "-format = 1",
+        '+int8 = "buckets"',
+        "+criterion = { above = 0.5.*interval = false",
+    ):
+        assert re.search("(?m)^" + line.replace("+", r"\+"), said), said
+
+
+def test_dropping_a_kept_default_is_a_change_to_the_lock(restore, pytester):
+    path = restore("0.2.0/unaffected")["similar"].path
+    path.write_text(path.read_text("utf-8").replace("format = 1", "format = 2"), "utf-8")
+    assert [change.field for change in open_study("similar").changes_since_lock()] == [
+        "claims.tracks.criterion.interval",
+        "claims.tracks.holds.adjust",
+    ]
+
+
+def test_each_correction_is_named_with_the_command_that_accepts_it(restore, pytester):
+    restore("0.2.0/corrected")
+    assert all(fixtures.read(path).arrays for path in pytester.path.glob("fixtures/*/*"))
+    said = pytester.runpytest("--claims-gate").stdout.str().rpartition("Gate failed")[2]
+    for subject, correction, command in [
+        ("fixtures/decoder", "gets a start token", "layerclaims extract decoder"),
+        ("fixtures/dot", "compared as their model declares", "layerclaims extract dot"),
+        ("fixtures/spaces", "keeps the spaces", "layerclaims extract spaces"),
+        ("fixtures/unset", "embeds as it is served", "layerclaims extract unset"),
+        ("alike: finds", "losses that the sample lacks", "pytest --claims-record"),
+        ("nouns: transfers", "have a defect has no verdict", "pytest --claims-record"),
+    ]:
+        assert re.search(f"{subject}.*correction.*0.3.0.*{correction}.*`{command}", said), subject
+
+
+@pytest.mark.hub
+def test_those_commands_do_accept_them(restore, pytester):
+    pytest.importorskip("torch")
+    restore("0.2.0/corrected")
+    for path in [*pytester.path.glob("*/**/*dot.*"), *pytester.path.glob("*/**/*alike.*")]:
+        path.unlink()  # one model's folder is gone, and the other gate needs more queries
+    for name in ("decoder", "spaces", "unset"):
+        evidence.extract(open_study(name), [], None, {}, evidence.Hardware(), quiet())
+    assert pytester.runpytest("--claims-record").ret == 0
+    assert pytester.runpytest("--claims-gate").ret == 0
+
+
+def defaults(table=Section):
+    found = {}
+    for child in table.__subclasses__():
+        for key, field in child.model_fields.items():
+            if not field.is_required() and not isinstance(field.default, Section | None):
+                found[f"{child.__name__}.{key}"] = field.default
+        found |= defaults(child)
+    return json.loads(json.dumps(found))
+
+
+def test_no_default_changes_within_a_format():
+    """A lock leaves the defaults out, so it would not see the change."""
+    pinned = json.loads((RELEASED / "defaults-of-format-2.json").read_bytes())
+    assert {key: value for key, value in defaults().items() if value not in ([], {}, "")} == pinned

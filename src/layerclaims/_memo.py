@@ -36,16 +36,8 @@ def read_only(value: T) -> T:
 def memoise(function: Callable[P, T]) -> Callable[P, T]:
     """Remember a function's result, or its refusal, on its first argument: a model or a study.
 
-    All callers share the result, so its arrays are read-only.
-
-    Parameters
-    ----------
-    function : Takes a model or a study first. Its other arguments are hashable, or lists or dicts
-        of such.
-
-    Returns
-    -------
-    The function, computed once for each set of arguments.
+    All callers share the result, so its arrays are read-only. `function` takes a model or a study
+    first. Its other arguments are hashable, or lists or dicts of such.
     """
     signature = inspect.signature(function)
 

@@ -21,11 +21,8 @@ def listing(words: Iterable[object]) -> str:
 
 def printable(text: str) -> str:
     """Text with its control characters spelled out, so that none drives or reverses a display."""
-    return re.sub(
-        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
-        lambda found: repr(found[0])[1:-1],
-        text,
-    )
+    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda found: repr(found[0])[1:-1], text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -128,7 +128,10 @@ def import_(
         Path | None, Option(help="For plain embeddings, a table of each one's id or text.")
     ] = None,
     integers: Annotated[
-        str | None, Option(help="values or bits: what the bytes of plain embeddings hold.")
+        str | None, Option(help="What bytes hold: values, offset (values plus 128) or bits.")
+    ] = None,
+    similarity: Annotated[
+        str | None, Option(help="cosine, dot, euclidean or manhattan, for an unregistered model.")
     ] = None,
     pooling: Pooling = None,
     prompt: Prompt = None,
@@ -137,16 +140,10 @@ def import_(
     """Write a fixture from states or embeddings that another tool made."""
     from layerclaims.commands import evidence
 
-    chosen = {"pooling": pooling, "prompt": prompt}
+    chosen = {"pooling": pooling, "prompt": prompt, "similarity": similarity}
+    target = _studies([study])[0].model(model)
     evidence.import_states(
-        _studies([study])[0].model(model),
-        file,
-        array,
-        chosen,
-        _console(),
-        replace=replace,
-        keys=keys,
-        integers=integers,
+        target, file, array, chosen, _console(), replace=replace, keys=keys, integers=integers
     )
 
 
@@ -212,6 +209,19 @@ def lock(
 
     for study in _studies(studies):
         print(locking.lock(study, amend))
+
+
+@app.command()
+def upgrade(
+    study: StudyName,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before writing.")] = False,
+) -> None:
+    """Show what an earlier release's study needs, and rewrite it in today's format."""
+    from layerclaims.commands import upgrading
+
+    upgrading.upgrade(
+        _studies([study])[0], _console(), lambda question: yes or typer.confirm(question)
+    )
 
 
 @app.command()

@@ -33,14 +33,8 @@ def load(root: Path, names: list[str] | None = None) -> dict[str, Study]:
 def open_study(name: str, root: str | Path = ".") -> Study:
     """Open a study of the project at or above `root`, to use its statistics outside pytest.
 
-    Parameters
-    ----------
-    name : A registration's file name, without `.toml`.
-    root : The project's folder, or any folder in it.
-
-    Returns
-    -------
-    The Study.
+    `name` is a registration's file name, without `.toml`. `root` is the project's folder, or any
+    folder in it.
     """
     return load(find_root(Path(root).resolve()), [name])[name]
 

@@ -20,7 +20,7 @@ from layerclaims.study import Study
             r"grows.criterion: unknown key 'abve' \(did you mean 'above'\?\). Allowed: above,",
         ),
         (
-            '"registered"',
+            '"post hoc"',
             '"registred"',
             "claims.grows.status: .*'registered', 'reported' or 'post hoc', not 'registred'",
         ),
@@ -41,7 +41,7 @@ from layerclaims.study import Study
         ),
         ("above = 0", "equivalent = 0.1", "equivalent: write a table, .* the keys to, margin"),
         ('title = "Tiny"', "", "title: this key is required"),
-        ("format = 1", "format = 2", "format 2 is unknown"),
+        ("format = 2", "format = 3", "format 3 is unknown"),
         ('"Tiny"', "“Tiny”", r"not valid TOML: .*line 2"),
         ("[analysis]", "[models.d]\n[analysis]", "models: unknown model 'd'. Allowed: a, b, c"),
         ("[1, 2, 5, 10, 20, 50, 100]", str(list(range(1, 20_000))), "exceeds 50,000"),

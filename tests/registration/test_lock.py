@@ -8,8 +8,8 @@ from layerclaims.commands.locking import lock
 def test_comments_line_ends_key_order_and_defaults_do_not_count(tmp_path):
     project = Project(tmp_path)
     before = project.study.meaning().digest
-    text = TEMPLATES.replace('format = 1\ntitle = "Tiny"', "title = 'Tiny' # a comment\nformat = 1")
-    text = text.replace("above = 0", "above = 0.0, interval = false")
+    text = TEMPLATES.replace('format = 2\ntitle = "Tiny"', "title = 'Tiny' # a comment\nformat = 2")
+    text = text.replace("above = 0", "above = 0.0, absolute = false")
     project.registration.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert project.study.meaning().digest == before
 
@@ -31,7 +31,7 @@ def test_a_change_needs_an_amendment_with_a_reason(tmp_path, old, new, change):
     project = Project(tmp_path)
     document = lock(project.study, None)
     assert project.study.meaning().digest in document
-    assert "Supported if the value is above 0" in document
+    assert "interval if it has one, is above 0" in document
     first = project.study.lock()
     project.edit(old, new)
     with pytest.raises(LayerclaimsError, match=change):

@@ -18,7 +18,7 @@ from layerclaims._files import file_digest, timestamp
 from layerclaims.commands.filing import RULES, Filing
 from layerclaims.commands.origins import Origin, locate
 from layerclaims.errors import LayerclaimsError, one_of
-from layerclaims.evidence import embeddings
+from layerclaims.evidence import tables
 from layerclaims.evidence.embeddings import Embeddings, Integers
 from layerclaims.evidence.states import SERVED, TARGET, States, by_stimulus, read_array
 from layerclaims.stats.arrays import ratio
@@ -68,6 +68,18 @@ def prepare(study: Study) -> None:
         gc.enable()
 
 
+def _default_pooling(model: Model, origin: Origin, revision: str | None, asked: str | None) -> str:
+    """A sentence-transformers model embeds as it is served, and any other by its mean."""
+    from layerclaims.extraction.sources import Source
+
+    if not model.study.kind.embeds or model.spec.random_seed is not None:
+        return "mean"
+    source = Source(origin.location, revision)
+    matters = (asked or model.spec.pooling) in (None, SERVED)
+    source = source if origin.folder else source.resolved()
+    return SERVED if source.file("modules.json", sure=matters) else "mean"
+
+
 def _job(
     model: Model,
     origin: Origin,
@@ -84,14 +96,13 @@ def _job(
         raise LayerclaimsError(
             f"{model.study.path}: random weights are not served. Give {model.id} another pooling."
         )
-    location = str(origin.folder or str(origin.hub).partition("@")[0])
+    location, kind = origin.location, model.study.kind
     source = Source(
         location, revision, recipe.random_seed, recipe.dtype or "float32", **vars(hardware)
     )
     pooling, reporter = str(recipe.pooling), Reporter(model.id, console)
-    job = Job(
-        source, pooling, recipe.max_tokens, reporter, model.study.kind.request(model.id, pooling)
-    )
+    request = kind.request(model.id, pooling)
+    job = Job(source, pooling, recipe.max_tokens, reporter, request, embeds=kind.embeds)
     if origin.folder and revision not in (None, job.source.revision):
         raise LayerclaimsError(
             f"{location}: its files have the digest {job.source.revision}, not the registered "
@@ -111,13 +122,15 @@ def _extract_one(
     from layerclaims.extraction.bench import Workbench
 
     origin, revision = locate(model, given)
-    filing, kind = Filing(model, origin, chosen, replace=replace), model.study.kind
+    default = _default_pooling(model, origin, revision, chosen.get("pooling"))
+    kind = model.study.kind
+    filing = Filing(model, origin, chosen, replace=replace, default_pooling=default)
     job = _job(model, origin, revision, filing.recipe, hardware, console)
     stimuli = kind.stimuli(filing.recipe.prompt)
     if shape := job.checkpoint.shape():
         if (size := filing.check_size(*shape)) >= _NOTABLE:
             job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
-    if not (found := job.extract(stimuli, embeds=kind.embeds)):
+    if not (found := job.extract(stimuli)):
         return
     rule = RULES[job.pooling]
     if job.request and any(each.span for each in stimuli):
@@ -150,10 +163,11 @@ def described(
     details: Iterable[dict[str, Any]] = [{}] * len(stimuli)
     if tokens and model and given:
         prepare(study)
-        recipe = identity.recipe(study, model.id, {})
-        details = _job(model, *locate(model, given), recipe, Hardware("cpu"), console).shown(
-            stimuli
+        origin, revision = locate(model, given)
+        recipe = identity.recipe(
+            study, model.id, {}, _default_pooling(model, origin, revision, None)
         )
+        details = _job(model, origin, revision, recipe, Hardware("cpu"), console).shown(stimuli)
     for each, detail in zip(stimuli, details, strict=True):
         parts = {"id": each.id, "text": each.text, "span": each.span, "prompt": each.prompt}
         yield {name: value for name, value in parts.items() if value is not None} | detail
@@ -214,7 +228,7 @@ def import_states(
     """Make a fixture from states, or plain embeddings, that another tool saved."""
     kind, filing = model.study.kind, Filing(model, Origin(), chosen, replace=replace)
     pooling, stimuli = str(filing.recipe.pooling), kind.stimuli(filing.recipe.prompt)
-    is_table = path.suffix in embeddings.TABLES and kind.embeds
+    is_table = tables.type_of(path) in tables.SELF_NAMING and kind.embeds
     array = None if is_table else read_array(path, array_name)
     if array is None or (array.ndim == 2 and array.size and kind.embeds):
         meaning = one_of(Integers, integers, "--integers") if integers else None

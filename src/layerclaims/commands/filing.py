@@ -1,14 +1,15 @@
 """What `extract` and `import` share: the recipe to follow, and writing the fixture."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from pydantic import ValidationError
 from rich.console import Console
 
 from layerclaims._files import digest, exclusive
+from layerclaims._words import printable
 from layerclaims.commands.origins import Origin
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures, weights
@@ -41,11 +42,22 @@ class Filing:
     """One model's fixture, from the checks before its states are made to the written file."""
 
     def __init__(
-        self, model: Model, origin: Origin, chosen: Mapping[str, str | None], *, replace: bool
+        self,
+        model: Model,
+        origin: Origin,
+        chosen: Mapping[str, str | None],
+        *,
+        replace: bool,
+        default_pooling: str = "mean",
     ) -> None:
         self.model, self.origin, self.replace = model, origin, replace
         study, choices = model.study, _valid(chosen)
-        self.recipe = identity.recipe(study, model.id, choices)
+        if other := identity.foreign(
+            study, model.id, origin.source(study.root), bool(origin.folder)
+        ):
+            raise LayerclaimsError(f"{study.path}: {other}. Or give it another --name.")
+        self.default_pooling = default_pooling
+        self.recipe = identity.recipe(study, model.id, choices, default_pooling)
         self.chosen = sorted(choices.keys() & identity.open_to_choice(study, model.id))
         study.kind.check_reading(
             model.spec.pooling or choices.get("pooling"), model.spec.prompt or choices.get("prompt")
@@ -84,14 +96,10 @@ class Filing:
                 model.study, model.id, old, weighed=False
             ) or self._is_the_same_source(old):
                 return
-        held = (
-            "imported states"
-            if old.origin == "imported"
-            else f"the states of {old.source or old.model}"
-        )
+        source = "another tool" if old.origin == "imported" else old.source or old.model
         how = "--model (--name, for `extract`)" if self.origin.is_imported else "--name"
         raise LayerclaimsError(
-            f"{model.extracted.path}: holds {held}, from another source. Give this model another "
+            f"{model.extracted.path}: holds the states from {source}. Give this model another "
             f"id with {how}, or pass --replace to replace them."
         )
 
@@ -112,14 +120,17 @@ class Filing:
     ) -> None:
         model, study, recipe = self.model, self.model.study, self.recipe
         self.check_size(states.blocks, states.width)
+        states = dataclasses.replace(states, similarity=recipe.similarity or states.similarity)
         provenance = Provenance(
             kind=study.kind.name,
             model=model.id,
             source=self.origin.source(study.root),
             from_folder=bool(self.origin.folder),
-            recipe=asdict(recipe),
+            recipe=dataclasses.asdict(recipe),
             chosen=self.chosen,
             stimuli_digest=digest(recipe.stimuli),
+            default_pooling=self.default_pooling,
+            similarity=states.similarity,
             blocks=states.blocks,
             width=states.width,
             **made,
@@ -139,9 +150,11 @@ class Filing:
         with exclusive(study.root):
             self._keep_other_evidence()  # another process may have written it since
             changed = fixtures.write(path, provenance, arrays)
+            if provenance.origin == "hub":
+                study.pin(model.id, provenance.revision)
             if self.origin.folder:
                 weights.note(study.root, identity.note_name(study, model.id), self.origin.folder)
         verb, size = "wrote" if changed else "kept the identical", path.stat().st_size / 1e6
         console.print(f"{model.id}: {verb} {os.path.relpath(path)} ({size:.1f} MB)")
-        for flag in Extracted(study, model.id).flags():
-            console.print(f"{model.id}: {flag}")
+        for each in Extracted(study, model.id).inspect():
+            console.print(printable(f"{model.id}: {each}"))

@@ -19,16 +19,17 @@ class Origin:
     def is_imported(self) -> bool:
         return not (self.hub or self.folder)
 
+    @property
+    def location(self) -> str:
+        return str(self.folder or str(self.hub).partition("@")[0])
+
     def source(self, root: Path) -> str | None:
         """As a fixture records it, which is without this machine's paths."""
         if not self.folder:
             return self.hub
         folder, root = Path(os.path.abspath(self.folder)), root.resolve()  # noqa: PTH100 - keeps links
-        return (
-            f"./{folder.relative_to(root).as_posix()}"
-            if folder.is_relative_to(root)
-            else folder.name
-        )
+        is_inside = folder.is_relative_to(root)
+        return f"./{folder.relative_to(root).as_posix()}" if is_inside else folder.name
 
 
 def _by_id(model: Model) -> str:
@@ -36,6 +37,8 @@ def _by_id(model: Model) -> str:
     if not model.spec.load and Path(model.id).is_dir():
         return model.id
     made = None if model.spec.load else model.extracted.stored()
+    if made and identity.foreign(model.study, model.id, made.source, made.from_folder):
+        made = None
     folder = identity.folder(model.study, model.id, made) or model.study.root / model.id
     if model.spec.load and not (model.study.root / model.spec.load).is_dir():
         return model.spec.load
@@ -47,7 +50,7 @@ def _hub_revision(model: Model, given: str) -> str | None:
     repository, _, revision = given.partition("@")
     named, _, pinned = (model.spec.load or model.id).partition("@")
     pinned = model.spec.revision or pinned
-    # An id such as "candidate" names no repository. `identity.flags` says what it was made from.
+    # An id such as "candidate" names no repository. `identity.foreign` asks for one.
     names_repository = model.spec.load or (
         model.registered and ("/" in named or repository == named)
     )
@@ -69,7 +72,7 @@ def locate(model: Model, given: str) -> tuple[Origin, str | None]:
         ):
             return Origin(folder=Path(given)), spec.revision
     elif (revision := _hub_revision(model, given)) is not None:
-        return Origin(hub=given), revision or None
+        return Origin(hub=given), study.pinned(model.id) or revision or None
     wanted = (spec.load or model.id) + (
         f" at the revision {spec.revision}" if spec.revision else ""
     )

@@ -10,7 +10,7 @@ from rich.console import Console
 from layerclaims import project
 from layerclaims._words import printable
 from layerclaims.commands.inventory import downloads_of
-from layerclaims.errors import LayerclaimsError, StaleEvidence
+from layerclaims.errors import Defect, LayerclaimsError, StaleEvidence
 from layerclaims.evidence import downloads, fixtures
 from layerclaims.evidence.downloads import Download
 from layerclaims.registration.levels import Level
@@ -26,6 +26,7 @@ class State(StrEnum):
     MISSING = "missing"
     STALE = "stale"
     DAMAGED = "damaged"
+    UNFIT = "unfit"  # it is whole and fresh, and has a defect
     UNKNOWN = "unknown"  # it cannot be compared with data that cannot be read
 
 
@@ -64,17 +65,17 @@ def _fixture_row(model: Model, data_is_readable: bool) -> Row:
         if not data_is_readable:
             fixtures.read(model.extracted.path)
             return Row(State.UNKNOWN, model.id, "It is whole. Mend the data to see if it is stale.")
-        made = model.fixture().provenance
+        made, _ = model.fixture().provenance, model.arrays()
     except LayerclaimsError as error:
         reason = str(error).removeprefix(f"{model.extracted.path}: ").removeprefix("stale, as ")
         if not model.registered:  # the gate does not read it
             reason += " Or delete its fixture, as it is not registered."
-        state = State.STALE if isinstance(error, StaleEvidence) else State.DAMAGED
+        state = {StaleEvidence: State.STALE, Defect: State.UNFIT}.get(type(error), State.DAMAGED)
         return Row(state, model.id, reason, required=model.registered)
     notes = [
         "imported" if made.origin == "imported" else f"revision {made.revision[:10]}",
         made.dtype,
-        *identity.flags(model.study, model.id, made),
+        *filter(None, [identity.unchecked(model.study, model.id, made)]),
     ]
     if not model.registered:
         notes.append("not registered")
@@ -120,7 +121,8 @@ def _lock_row(study: Study, data_is_readable: bool) -> Row:
     except LayerclaimsError as error:
         return Row(State.DAMAGED, "lock", str(error))
     if not lock:
-        return Row(State.MISSING, "lock", f"Run `layerclaims lock {study.name}`.", required=False)
+        is_needed = bool(study.registration.registered_claims)
+        return Row(State.MISSING, "lock", f"Run `layerclaims lock {study.name}`.", is_needed)
     if not data_is_readable:
         return Row(State.UNKNOWN, "lock", "It is whole. Mend the data to see if it is stale.")
     if changes := study.changes_since_lock():
@@ -130,7 +132,7 @@ def _lock_row(study: Study, data_is_readable: bool) -> Row:
     )
 
 
-def _rows(root: Path, name: str) -> Iterator[Row]:
+def rows(root: Path, name: str) -> Iterator[Row]:
     try:
         study = project.load(root, [name])[name]
     except LayerclaimsError as error:
@@ -150,14 +152,14 @@ def _rows(root: Path, name: str) -> Iterator[Row]:
 def show(root: Path, names: list[str] | None, console: Console) -> Found:
     """Print a line for each fixture, download and lock, whatever is wrong with the others."""
     downloads.mirror()
-    sections = {name: _rows(root, name) for name in project.registrations(root, names)}
+    sections = {name: rows(root, name) for name in project.registrations(root, names)}
     if not names and (left := [Row(State.STALE, "file", text) for text in gate.unowned(root)]):
         sections["Of no study"] = iter(left)
-    rows = []
+    shown = []
     for title, section in sections.items():
         console.print(printable(title), style="bold")
         for row in section:
             console.print(printable(str(row)))
-            rows.append(row)
-    damaged = {row.what for row in rows if row.state is State.DAMAGED}
-    return Found(sum(row.is_fault for row in rows), bool(damaged & {_REGISTRATION, _DATA}))
+            shown.append(row)
+    damaged = {row.what for row in shown if row.state is State.DAMAGED}
+    return Found(sum(row.is_fault for row in shown), bool(damaged & {_REGISTRATION, _DATA}))

@@ -1,5 +1,6 @@
 """The building blocks of the schema."""
 
+from collections.abc import MutableMapping
 from typing import Annotated, Any
 
 from pydantic import (
@@ -21,6 +22,15 @@ Count = Annotated[int, Field(ge=1)]
 def is_stored(info: ValidationInfo) -> bool:
     """Whether a lock's copy is being read, which must open whatever has been refused since."""
     return bool(info.context and info.context.get("stored"))
+
+
+def table(value: Any) -> MutableMapping[str, Any]:
+    """A table of content that is not yet validated; an empty one for anything else."""
+    return value if isinstance(value, MutableMapping) else {}
+
+
+def tables(value: Any) -> list[MutableMapping[str, Any]]:
+    return [table(each) for each in table(value).values()]
 
 
 class Section(BaseModel):

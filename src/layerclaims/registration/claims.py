@@ -1,6 +1,7 @@
 """One claim of a study."""
 
 import copy
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, model_validator
@@ -23,6 +24,15 @@ def _quorum(value: Any) -> Any:
 Quorum = Annotated[Literal["all", "majority"] | int, BeforeValidator(_quorum)]
 
 
+def needed(quorum: Quorum, cells: int) -> int:
+    return cells if quorum == "all" else cells // 2 + 1 if quorum == "majority" else quorum
+
+
+def searches(holds: Mapping[str, Any]) -> bool:
+    """Whether a table of `holds` lets some cells fail."""
+    return any(holds.get(key, "all") != "all" for key in ("layers", "parts", "models"))
+
+
 def in_words(quorum: Quorum, noun: str) -> str:
     if isinstance(quorum, int):
         return f"at least {quorum} of the {noun}s"
@@ -35,6 +45,13 @@ class Holds(Section):
     layers: Quorum = "all"
     models: Quorum = "all"
     parts: Quorum | None = None
+    adjust: bool = True  # whether each cell allows for the search, where not all must hold
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_idle_keys(cls, data: Any) -> Any:
+        """So that a lock sees no change where there is none."""
+        return data | {"adjust": True} if isinstance(data, dict) and not searches(data) else data
 
 
 class ClaimSpec(Section):

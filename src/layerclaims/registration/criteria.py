@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,8 @@ from layerclaims.registration.base import Section
 from layerclaims.registration.layers import Position
 
 Positive = Annotated[float, Field(gt=0)]
+# The conditions that either the value or its whole interval can be held to.
+BOUNDS = {"above", "below", "at_least", "at_most", "between", "order", "peak", "trough"}
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,18 @@ class Criterion(Section):
     trough: Position | None = None
     # These qualify the conditions above.
     absolute: bool = False
-    interval: bool = False
+    interval: bool | None = None  # by default the interval decides, if the statistic has one
     correction: Literal["bonferroni"] | None = None
     standard_errors: Positive | None = None
     within: Position = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_idle_keys(cls, data: Any) -> Any:
+        """So that a lock sees no change where there is none."""
+        if isinstance(data, dict) and data.get("interval") is False and not data.keys() & BOUNDS:
+            return data | {"interval": None}
+        return data
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -78,6 +88,11 @@ class Criterion(Section):
         points = (self.excludes, self.includes)
         return bool(self.interval or self.equivalent or points != (None, None))
 
+    @property
+    def prefers_interval(self) -> bool:
+        """Whether the interval decides by default."""
+        return self.interval is None and any(getattr(self, key) is not None for key in BOUNDS)
+
     def regions(self) -> Iterator[tuple[str, Region]]:
         """Each bound on the value, in words and as the values that it accepts."""
         if self.above is not None:
@@ -100,6 +115,8 @@ class Criterion(Section):
         subject = "the absolute value" if self.absolute else "the value"
         if self.interval or self.equivalent:
             subject += ", with its whole 95% interval,"
+        elif self.prefers_interval:
+            subject += ", with its whole 95% interval if it has one,"
         yield from (f"{subject} is {words}" for words, _ in self.regions())
         if self.excludes is not None:
             yield f"the 95% interval excludes {self.excludes:g}"

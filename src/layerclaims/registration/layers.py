@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Discriminator, Tag
 
 from layerclaims._words import listing
+from layerclaims.errors import Defect
 from layerclaims.registration.base import Section
 
 MAX_LAYERS = 10_000
@@ -32,6 +33,11 @@ def locate(position: int | str, last: int) -> int:
     if isinstance(position, str):
         return math.floor(float(position[:-1]) * last / 100)
     return position if position >= 0 else last + 1 + position
+
+
+def no_such_layer(blocks: int) -> Defect:
+    remedy = 'Name it in a way that fits any depth, such as -1 or "50%"'
+    return Defect(f"a model of {blocks} blocks has no such layer", remedy)
 
 
 class Span(Section):

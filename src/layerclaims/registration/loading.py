@@ -25,7 +25,7 @@ def _explain(error: ErrorDetails, content: dict[str, Any]) -> str:
     elif error["type"] == "missing":
         cause = "this key is required. Add it"
     elif key == "format":
-        cause = f"format {error['input']!r} is unknown. Write format = 1, or upgrade layerclaims"
+        cause = f"format {error['input']!r} is unknown. Write format = 2, or upgrade layerclaims"
     elif isinstance(error["input"], dict):
         cause = error["msg"]
     else:
@@ -50,7 +50,10 @@ def load(path: Path, schemas: Schemas) -> Registration:
         raise LayerclaimsError(f"{path}: larger than {MAX_BYTES:,} bytes. Split the study.")
     try:
         content = tomllib.loads(unicodedata.normalize("NFC", read_text(path)))
-        return _schema(path, content, schemas).model_validate(presets.expanded(content))
+        schema = _schema(path, content, schemas)
+        if content.get("format") == 1:
+            schema.migrate(content)
+        return schema.model_validate(presets.expanded(content))
     except tomllib.TOMLDecodeError as error:
         raise LayerclaimsError(f"{path}: not valid TOML: {error}. Correct that line.") from error
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """Freezing a registration by its meaning, and recording each later change with a reason."""
 
+import copy
 import json
 import time
 from collections.abc import Mapping
@@ -36,7 +37,7 @@ class Change(BaseModel):
 class Meaning(BaseModel):
     """A registration's validated values, and a digest of each data file that it names.
 
-    Defaults are left out, so a release that adds an optional key keeps every digest.
+    Defaults are left out, so a new key keeps every digest. A default changes only with the format.
     """
 
     registration: dict[str, Any]
@@ -61,15 +62,24 @@ class Meaning(BaseModel):
     def digest(self) -> str:
         return digest(self.model_dump())
 
+    @property
+    def is_outdated(self) -> bool:
+        return bool(self.registration["format"] == 1)
+
     def _in_full(self, schemas: Schemas) -> dict[str, Any]:
         schema = schemas[self.registration["stimuli"]["kind"]]
-        registration = schema.model_validate(
-            self.registration, context={"stored": True}
-        ).model_dump(mode="json", exclude=_FOR_THE_READER)
-        return {**registration, **self.model_dump(exclude={"registration"})}
+        content = copy.deepcopy(self.registration)
+        if self.is_outdated:
+            schema.migrate(content)
+        registration = schema.model_validate(content, context={"stored": True})
+        values = registration.model_dump(mode="json", exclude=_FOR_THE_READER)
+        return values | self.model_dump(exclude={"registration"})
 
     def changes_to(self, new: "Meaning", schemas: Schemas) -> list[Change]:
-        found = differences(self._in_full(schemas), new._in_full(schemas))
+        before, after = self._in_full(schemas), new._in_full(schemas)
+        if self.is_outdated:  # then it did not cover the spaces around a text
+            before["data"] |= {k: v for k, v in new.data.items() if k.endswith("/spaces")}
+        found = differences(before, after)
         return [Change(field=field, old=old, new=now) for field, old, now in found]
 
 
@@ -86,18 +96,15 @@ class Lock(BaseModel):
     digest: str
     amendments: list[Amendment] = []
     meaning: Meaning
+    commits: dict[str, str] = {}  # what each Hub id or branch stood for
 
     @classmethod
     def of(cls, meaning: Meaning) -> Self:
         return cls(locked_at=timestamp(time.time()), digest=meaning.digest, meaning=meaning)
 
     def amended(self, meaning: Meaning, changes: list[Change], reason: str) -> Self:
-        amendment = Amendment(
-            at=timestamp(time.time()),
-            reason=reason,
-            changes=changes,
-            digest=meaning.digest,
-        )
+        at = timestamp(time.time())
+        amendment = Amendment(at=at, reason=reason, changes=changes, digest=meaning.digest)
         update = {"amendments": [*self.amendments, amendment], "meaning": meaning}
         return self.model_copy(update=update)
 

@@ -2,14 +2,15 @@
 
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping
-from typing import Annotated, Literal, Self, get_args
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Discriminator, Field, StringConstraints, Tag, model_validator
 
 from layerclaims.errors import unknown
-from layerclaims.registration.base import Name, Section
-from layerclaims.registration.claims import ClaimSpec
+from layerclaims.registration.base import Name, Section, table, tables
+from layerclaims.registration.claims import ClaimSpec, searches
+from layerclaims.registration.criteria import BOUNDS
 from layerclaims.registration.layers import BUILT_IN, MAX_LAYERS, Layers
 from layerclaims.registration.levels import Level, ModelLevel
 from layerclaims.registration.report import ReportSpec
@@ -35,6 +36,7 @@ class Extraction(Section):
     pooling: Pooling | Literal["served"] | None = None
     prompt: Prompt | None = None
     max_tokens: Annotated[int, Field(ge=4)] | None = None
+    similarity: Literal["cosine", "dot", "euclidean", "manhattan"] | None = None
 
 
 class Archived(Section):
@@ -88,10 +90,11 @@ class Analysis(Section):
     resamples: Resamples = 2000
     slow_resamples: Resamples = 100
     massive_norm: Annotated[float, Field(gt=1)] = 10
+    max_unknown: Annotated[float, Field(ge=0, lt=1)] = 0.02
 
 
 class Registration(Section):
-    format: Literal[1]
+    format: Literal[2]
     title: str
     summary: str = ""
     origin: str = ""
@@ -109,12 +112,37 @@ class Registration(Section):
     untestable: dict[str, str] = {}
     report: ReportSpec = ReportSpec()
 
+    @classmethod
+    def migrate(cls, content: MutableMapping[str, Any]) -> None:
+        """Bring a registration of format 1, as it is written or locked, to format 2, in place.
+
+        Each default that has changed is written out, so that it means what it did.
+        """
+        content["format"] = 2
+        for claim in (*tables(content.get("presets")), *tables(content.get("claims"))):
+            if (
+                BOUNDS & table(claim.get("criterion")).keys()
+                and "interval" not in claim["criterion"]
+            ):
+                claim["criterion"]["interval"] = False
+            if searches(table(claim.get("holds"))) and "adjust" not in claim["holds"]:
+                claim["holds"]["adjust"] = False
+        analysis = table(content.get("analysis"))  # which took the keys of two kinds
+        for key in {"outliers", "min_points", "covariates", "min_pairs"} & analysis.keys():
+            if key not in type(cls.model_fields["analysis"].default).model_fields:
+                del analysis[key]
+
     @functools.cached_property
     def model_ids(self) -> list[str]:
         """Every registered model: those of the cohorts, then those that serve as baselines."""
         listed = [model for cohort in self.cohorts.values() for model in cohort.models]
         baselines = [self.baseline, *(spec.baseline for spec in self.models.values())]
         return list(dict.fromkeys([*listed, *filter(None, baselines)]))
+
+    @property
+    def registered_claims(self) -> list[str]:
+        """Those that say they were fixed in advance, and so need a lock."""
+        return [name for name, claim in self.claims.items() if claim.status == "registered"]
 
     def model(self, model: str) -> ModelSpec:
         """A model's settings, with the study's as defaults."""

@@ -1,0 +1,44 @@
+"""What a release corrected, so that a message can say why stored results no longer stand."""
+
+from enum import Enum
+from typing import Literal
+
+RELEASE = "0.3.0"  # that of the latest correction
+
+
+class Correction(Enum):
+    """Each has its release, the part of a result that it changes, and what is now the case."""
+
+    # To the verdicts that follow from the same evidence.
+    WIDENED = "0.2.0", "interval", "intervals allow for a small sample"
+    OUT_OF_REACH = "0.2.0", "pvalue", "a p-value that the data cannot reach decides nothing"
+    UNDEFINED = "0.3.0", "value", "a cell whose numbers or evidence have a defect has no verdict"
+    LAYER_TESTS = "0.3.0", "pvalue", "a test over layers no longer takes them to be independent"
+    EXPONENTS = "0.3.0", "interval", "an exponent's interval allows for few values"
+    UNSEEN = "0.3.0", "interval", "a score's interval allows for losses that the sample lacks"
+    LINKED = "0.3.0", "interval", "pairs that share a sentence are resampled together"
+    FILE_ORDER = "0.3.0", "value", "arrays by pair or by query are in the file's order"
+    TRANSFER = "0.3.0", "value", "transfer leaves out the texts and groups of the training rows"
+    # To the evidence.
+    AS_WRITTEN = "0.3.0", "value", "a text keeps the spaces and line breaks around it"
+    TABLES = "0.3.0", "value", "a table's numbers, short rows and line breaks are read as written"
+    SERVED = "0.3.0", "value", 'a model embeds as it is served, unless you set pooling = "mean"'
+    SIMILARITY = "0.3.0", "value", "embeddings are compared as their model declares"
+    PROMPTS = "0.3.0", "value", "a model that tells queries from documents needs its `prompt`"
+    START = "0.3.0", "value", "a decoder gets a start token"
+    LIMIT = "0.3.0", "value", "texts are cut where their model declares"
+    TOKENS = "0.3.0", "value", "a cut text has no last token, and a token must end with its target"
+    LOADING = "0.3.0", "value", "a last block is read, an adapter must act, and a chat has one date"
+    OWN_DOCUMENT = "0.3.0", "value", "a query that is also a document cannot find itself"
+    SOURCE = "0.3.0", "value", "a registered model has only the weights that the registration names"
+
+    def __init__(
+        self, release: str, changes: Literal["value", "interval", "pvalue"], words: str
+    ) -> None:
+        self.release, self.changes, self.words = release, changes, words
+
+    def is_after(self, release: str) -> bool:
+        return [*map(int, self.release.split("."))] > [*map(int, release.split("."))]
+
+    def __str__(self) -> str:
+        return f"since layerclaims {self.release}, {self.words}"
