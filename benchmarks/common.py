@@ -65,8 +65,8 @@ class Loaded:
     def __init__(self, name, pooling, request=None):
         from rich.console import Console
 
+        from layerclaims._progress import Reporter
         from layerclaims.extraction.job import Job
-        from layerclaims.extraction.progress import Reporter
         from layerclaims.extraction.sources import Source
 
         reporter = Reporter(name, Console(quiet=True))

@@ -23,7 +23,7 @@ from scipy import spatial, stats
 from sklearn.metrics import r2_score, roc_auc_score
 
 from layerclaims import open_study, texts, trends
-from layerclaims.commands.evidence import import_states
+from layerclaims.pipeline.importing import import_states
 from layerclaims.stats import resampling
 from layerclaims.stats.sample import Sample
 

@@ -14,8 +14,8 @@ from common import LAYERCLAIMS, empty_cache, project, run, timed
 from rich.console import Console
 
 from layerclaims import open_study, retrieval
+from layerclaims._progress import Reporter
 from layerclaims.extraction.job import Job
-from layerclaims.extraction.progress import Reporter
 from layerclaims.extraction.sources import Source
 from layerclaims.stats import ranking
 from layerclaims.stats.quantising import unit

@@ -13,9 +13,9 @@ from transformers import AutoConfig, AutoModel, PretrainedConfig
 from transformers.models.auto import modeling_auto as auto
 
 from layerclaims import LayerclaimsError
+from layerclaims._progress import Reporter
 from layerclaims.evidence.states import Stimulus
 from layerclaims.extraction.job import Job
-from layerclaims.extraction.progress import Reporter
 from layerclaims.extraction.sources import Source
 
 POSITIONS, VOCABULARY = 64, 64

@@ -13,7 +13,9 @@ import pytest
 from rich.console import Console
 
 from layerclaims import open_study
-from layerclaims.commands import evidence
+from layerclaims.commands import extracting
+from layerclaims.pipeline import importing
+from layerclaims.pipeline.extracting import Hardware
 
 ROOT = Path(__file__).parent.parent
 VALUES = np.array([1, 2, 5, 10, 20, 50, 100])
@@ -117,12 +119,12 @@ def planted(alpha, layers=3, carriers=3, values=VALUES, width=6):
 def import_states(model, states, replace=False):
     path = model.study.root / "states.npy"
     np.save(path, states)
-    evidence.import_states(model, path, None, {}, quiet(), replace=replace)
+    importing.import_states(model, path, None, {}, quiet(), replace=replace)
 
 
 def extract(project, *models, name=None, hardware=None, replace=False, **chosen):
-    console, hardware = quiet(), hardware or evidence.Hardware()
-    evidence.extract(project.study, models, name, chosen, hardware, console, replace=replace)
+    console, hardware = quiet(), hardware or Hardware()
+    extracting.extract(project.study, models, name, chosen, hardware, console, replace=replace)
     return console.file.getvalue()
 
 

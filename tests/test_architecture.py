@@ -4,6 +4,7 @@ import ast
 import graphlib
 import inspect
 import re
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -14,17 +15,18 @@ from layerclaims.kinds import KINDS
 from layerclaims.registration.base import Section
 
 SOURCE = ROOT / "src/layerclaims"
+PUBLIC = ("magnitudes", "pairs", "retrieval", "texts")  # lists of names
 # A part may import those on earlier lines.
 ORDER = [
     {"errors", "corrections"},
     {"_files", "_memo", "_words"},
-    {"stats", "registration", "evidence"},
-    {"study", "extraction"},
+    {"stats", "registration", "evidence", "_progress"},
+    {"study", "extraction", "plots"},
     {"verdicts"},
-    {"report"},
     {"kinds", "trends"},
-    {"project", "replications"},
-    {"plugin", "commands"},
+    {"project", "report", "pipeline"},
+    {"replications"},
+    {"plugin", "commands", *PUBLIC},
     {"cli"},
 ]
 ONLY = {"pytest": "plugin"} | dict.fromkeys(
@@ -53,12 +55,12 @@ def test_imports_go_one_way(part):
 
 
 def sources(*but):
-    return [p for p in SOURCE.rglob("*.py") if p.relative_to(SOURCE).parts[0] not in but]
+    return [p for p in SOURCE.rglob("*.py") if Path(p.relative_to(SOURCE).parts[0]).stem not in but]
 
 
 def test_outside_its_folder_nothing_names_a_kind():
-    """A replication is a user of one kind, and the rest named here are lists of public names."""
-    for path in sources("kinds", "replications", "scaffolds", "__init__.py"):
+    """A replication is a user of one kind."""
+    for path in sources("kinds", "replications", "scaffolds", "__init__", *PUBLIC):
         named = [name for name in imports(path) if name[:2] == ["layerclaims", "kinds"]]
         assert named == [["layerclaims", "kinds", "KINDS"]] * (path.name == "project.py"), path
         kinds = KINDS.keys() - (states.KEYS if path.name == "states.py" else ())  # arrays' names
@@ -66,8 +68,8 @@ def test_outside_its_folder_nothing_names_a_kind():
             assert not (isinstance(node, ast.Constant) and node.value in kinds), path
 
 
-def test_nothing_imports_a_replication():
-    for path in sources("replications"):
+def test_nothing_but_a_list_of_names_imports_a_replication():
+    for path in sources("replications", *PUBLIC):
         assert not any("replications" in name for name in imports(path)), path
 
 

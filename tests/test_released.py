@@ -14,9 +14,10 @@ import pytest
 from support import ROOT, layerclaims, quiet
 
 from layerclaims import load_results, open_study, project
-from layerclaims.commands import evidence
+from layerclaims.commands import extracting
 from layerclaims.evidence import fixtures
 from layerclaims.kinds import KINDS
+from layerclaims.pipeline.extracting import Hardware
 from layerclaims.registration.base import Section
 
 RELEASED = ROOT / "tests/released"
@@ -124,7 +125,7 @@ def test_those_commands_do_accept_them(restore, pytester):
     for path in [*pytester.path.glob("*/**/*dot.*"), *pytester.path.glob("*/**/*alike.*")]:
         path.unlink()  # one model's folder is gone, and the other gate needs more queries
     for name in ("decoder", "spaces", "unset"):
-        evidence.extract(open_study(name), [], None, {}, evidence.Hardware(), quiet())
+        extracting.extract(open_study(name), [], None, {}, Hardware(), quiet())
     assert pytester.runpytest("--claims-record").ret == 0
     assert pytester.runpytest("--claims-gate").ret == 0
 

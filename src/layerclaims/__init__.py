@@ -7,14 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from layerclaims import trends
+    from layerclaims import magnitudes, pairs, retrieval, texts, trends
     from layerclaims._memo import memoise
     from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
-    from layerclaims.kinds import pairs, retrieval, texts
-    from layerclaims.kinds import templates as magnitudes
+    from layerclaims.plots.displays import Chart, Table
     from layerclaims.plugin.claim import Claim
     from layerclaims.project import open_study
-    from layerclaims.report.exhibits import Chart, Table, exhibit
+    from layerclaims.report.exhibits import exhibit
     from layerclaims.report.frames import load_results
     from layerclaims.stats import controls
     from layerclaims.stats.estimate import Estimate
@@ -45,20 +44,21 @@ __all__ = [
 _HOMES = {
     "_memo": ["memoise"],
     "errors": ["Defect", "LayerclaimsError", "MissingEvidence"],
-    "kinds": ["pairs", "retrieval", "texts"],
     "plugin.claim": ["Claim"],
     "project": ["open_study"],
-    "report.exhibits": ["Chart", "Table", "exhibit"],
+    "plots.displays": ["Chart", "Table"],
+    "report.exhibits": ["exhibit"],
     "report.frames": ["load_results"],
     "stats.estimate": ["Estimate"],
     "study": ["Model", "Study"],
 }
-_MODULES = {"controls": "stats.controls", "magnitudes": "kinds.templates", "trends": "trends"}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"layerclaims.{_MODULES[name]}")
+    if name == "controls":
+        return import_module("layerclaims.stats.controls")
+    if name in ("magnitudes", "pairs", "retrieval", "texts", "trends"):
+        return import_module(f"layerclaims.{name}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"layerclaims.{home}"), name)

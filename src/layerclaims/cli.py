@@ -105,14 +105,13 @@ def extract(
     replace: Replace = False,
 ) -> None:
     """Run models on a study's stimuli, and write their fixtures."""
-    from layerclaims.commands import evidence
+    from layerclaims.commands import extracting
+    from layerclaims.pipeline.extracting import Hardware
 
     loaded = _studies([study])[0]
-    hardware = evidence.Hardware(
-        device, int(max_memory * 1e9) if max_memory else None, allow_pickle
-    )
+    hardware = Hardware(device, int(max_memory * 1e9) if max_memory else None, allow_pickle)
     chosen = {"dtype": dtype, "pooling": pooling, "prompt": prompt}
-    evidence.extract(loaded, model or [], name, chosen, hardware, _console(), replace=replace)
+    extracting.extract(loaded, model or [], name, chosen, hardware, _console(), replace=replace)
 
 
 @app.command("import")
@@ -138,11 +137,11 @@ def import_(
     replace: Replace = False,
 ) -> None:
     """Write a fixture from states or embeddings that another tool made."""
-    from layerclaims.commands import evidence
+    from layerclaims.pipeline.importing import import_states
 
     chosen = {"pooling": pooling, "prompt": prompt, "similarity": similarity}
     target = _studies([study])[0].model(model)
-    evidence.import_states(
+    import_states(
         target, file, array, chosen, _console(), replace=replace, keys=keys, integers=integers
     )
 
@@ -159,9 +158,11 @@ def stimuli(
     import json
 
     from layerclaims._words import printable
-    from layerclaims.commands import evidence
+    from layerclaims.commands import extracting
 
-    for each in evidence.described(_studies([study])[0], model, tokens=tokens, console=_console()):
+    for each in extracting.described(
+        _studies([study])[0], model, tokens=tokens, console=_console()
+    ):
         line = json.dumps(each, ensure_ascii=False)  # tokens are for people to read
         print(line if tokens and line == printable(line) else json.dumps(each))
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from layerclaims._words import number as in_words
 from layerclaims.errors import LayerclaimsError
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart
+from layerclaims.plots import figures
+from layerclaims.plots.displays import Chart
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
@@ -72,16 +72,10 @@ def slope(
 def figure(cohort: Sequence[Model], number: str, statistic: Statistic, quantity: str) -> Chart:
     """The `curve` of a `quantity` against the number, at up to six evenly spaced layers."""
     numbers, found = _ordered(cohort, number)[1], curve(cohort, number, statistic)
-    drawn, (axes,) = charts.panels()
-    if found.ndim == 1:
-        charts.curve(axes, numbers, found)
-    else:
+    series = {"": (numbers, found)}
+    if found.ndim > 1:
         read = np.flatnonzero(~np.isnan(found.value).all(axis=0))
         shown = np.linspace(0, len(read) - 1, min(_CURVES, len(read))).round().astype(int)
-        for index, layer in enumerate(read[shown]):
-            charts.curve(axes, numbers, found[:, layer], index, f"layer {layer}")
-    axes.set(xlabel=number, ylabel=quantity)
-    if numbers[0] > 0:
-        charts.logarithmic(axes, "x")
-    charts.legend(drawn, _CURVES)
+        series = {f"layer {layer}": (numbers, found[:, layer]) for layer in read[shown]}
+    drawn = figures.curves([figures.Panel(series, number, quantity, log=numbers[0] > 0)])
     return Chart(drawn, f"{quantity}, by {number}. A band is a 95% interval.")

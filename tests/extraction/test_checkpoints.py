@@ -15,9 +15,17 @@ import transformers  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 from support import PAIRS, Project, extract, layerclaims, quiet  # noqa: E402
 
-from layerclaims import Defect, LayerclaimsError, pairs  # noqa: E402
+from layerclaims import (  # noqa: E402
+    Defect,
+    LayerclaimsError,
+    _progress,
+    pairs,
+)
 from layerclaims.errors import StaleEvidence  # noqa: E402
-from layerclaims.extraction import devices, progress, tuning  # noqa: E402
+from layerclaims.extraction import (  # noqa: E402
+    devices,
+    tuning,
+)
 from layerclaims.extraction.sources import Source  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -231,8 +239,8 @@ def test_tf32_is_turned_off():
 
 def test_a_log_gets_a_line_now_and_then(monkeypatch):
     clock = iter([0, 10, 40, 50, 80])
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    with progress.Reporter("a", console := quiet()).counting(4) as advance:
+    monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with _progress.Reporter("a", console := quiet()).counting(4) as advance:
         for _ in range(4):
             advance(1)
     assert console.file.getvalue().split("\n")[:2] == [

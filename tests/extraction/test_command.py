@@ -12,8 +12,11 @@ from safetensors.torch import load_file, save_file  # noqa: E402
 from support import PAIRS, Project, extract, quiet  # noqa: E402
 
 from layerclaims import LayerclaimsError, magnitudes, pairs  # noqa: E402
-from layerclaims.commands import evidence, inventory  # noqa: E402
+from layerclaims.commands import (  # noqa: E402
+    inventory,
+)
 from layerclaims.extraction import loading  # noqa: E402
+from layerclaims.pipeline.extracting import Hardware  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -58,7 +61,7 @@ def test_offloaded_weights_give_the_same_states(templates, tmp_path, monkeypatch
     extract(templates, folder)
     monkeypatch.setenv("LAYERCLAIMS_CACHE", str(tmp_path / "other"))
     templates.extend('[models.b]\nload = "a"')
-    said = extract(templates, folder, name="b", hardware=evidence.Hardware(max_memory=70_000))
+    said = extract(templates, folder, name="b", hardware=Hardware(max_memory=70_000))
     assert "offloaded" in said
     assert "--dtype bfloat16" in said
     assert_allclose(
@@ -118,7 +121,7 @@ def test_missing_weights_pickles_and_remote_code_are_refused(templates, tmp_path
     torch.save(weights, tmp_path / "a/pytorch_model.bin")
     with pytest.raises(LayerclaimsError, match="--allow-pickle"):
         extract(templates, folder)
-    assert "wrote" in extract(templates, folder, hardware=evidence.Hardware(allow_pickle=True))
+    assert "wrote" in extract(templates, folder, hardware=Hardware(allow_pickle=True))
     (tmp_path / "a/config.json").write_text(
         '{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}'
     )

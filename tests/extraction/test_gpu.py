@@ -14,10 +14,10 @@ torch = pytest.importorskip("torch")
 import tiny_models  # noqa: E402
 from support import quiet  # noqa: E402
 
+from layerclaims._progress import Reporter  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
 from layerclaims.extraction import batching  # noqa: E402
 from layerclaims.extraction.job import Job  # noqa: E402
-from layerclaims.extraction.progress import Reporter  # noqa: E402
 from layerclaims.extraction.runner import Runner, relative_error  # noqa: E402
 from layerclaims.extraction.sources import Source  # noqa: E402
 from layerclaims.extraction.tuning import Tuning  # noqa: E402

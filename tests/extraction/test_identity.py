@@ -15,9 +15,10 @@ import tiny_models
 from support import Project, extract, layerclaims, planted, quiet
 
 from layerclaims import LayerclaimsError
-from layerclaims.commands import origins, status
+from layerclaims.commands import status
 from layerclaims.errors import StaleEvidence
 from layerclaims.evidence import fixtures, weights
+from layerclaims.pipeline import origins
 
 pytestmark = pytest.mark.usefixtures("cache")
 NOT_CHECKED = "are in no folder here"

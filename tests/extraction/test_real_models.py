@@ -10,14 +10,18 @@ import transformers  # noqa: E402
 from support import PAIRS, ROOT, Project, needs_mirror, quiet  # noqa: E402
 
 from layerclaims import magnitudes, open_study, pairs  # noqa: E402
-from layerclaims.commands import evidence, scaffold  # noqa: E402
+from layerclaims._progress import Reporter  # noqa: E402
+from layerclaims.commands import (  # noqa: E402
+    extracting,
+    scaffold,
+)
 from layerclaims.commands.locking import lock  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
 from layerclaims.evidence import fixtures  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
 from layerclaims.extraction.job import Job  # noqa: E402
-from layerclaims.extraction.progress import Reporter  # noqa: E402
 from layerclaims.extraction.sources import Source  # noqa: E402
+from layerclaims.pipeline.extracting import Hardware  # noqa: E402
 from layerclaims.stats import geometry  # noqa: E402
 
 pytestmark = [pytest.mark.hub, pytest.mark.usefixtures("cache")]
@@ -35,7 +39,7 @@ def test_a_new_extraction_matches_the_committed_fixture(tmp_path, template, stud
     committed = open_study(study, tmp_path).model(name)
     old = magnitudes.states(committed)
     committed.extracted.path.unlink()
-    evidence.extract(open_study(study, tmp_path), [name], None, {}, evidence.Hardware(), quiet())
+    extracting.extract(open_study(study, tmp_path), [name], None, {}, Hardware(), quiet())
     fresh = open_study(study, tmp_path).model(name)
     # Coordinates are fixed only up to a rotation, so compare inner products and spreads.
     for before, after in zip(old, magnitudes.states(fresh), strict=True):
@@ -48,7 +52,7 @@ def test_a_new_extraction_matches_the_committed_fixture(tmp_path, template, stud
 def test_a_decoder_gets_one_start_token_which_its_mean_leaves_out(tmp_path, prompt):
     project, name = Project(tmp_path, PAIRS), "distilbert/distilgpt2"
     project.write_pairs(np.arange(6))
-    evidence.extract(project.study, [name], None, {"prompt": prompt}, evidence.Hardware(), quiet())
+    extracting.extract(project.study, [name], None, {"prompt": prompt}, Hardware(), quiet())
     ids = transformers.AutoTokenizer.from_pretrained(name).encode("<|endoftext|>first 000")
     hidden = transformers.AutoModel.from_pretrained(name)(torch.tensor([ids])).last_hidden_state
     found = pairs.vectors(project.study.model(name))[0, 0]
@@ -72,7 +76,7 @@ def test_a_revision_gets_its_own_fixture(tmp_path):
     study = open_study("durations", tmp_path)
     revision = study.selected[0].fixture().provenance.revision
     name = f"distilbert/distilgpt2@{revision}"
-    evidence.extract(study, [name], None, {}, evidence.Hardware(), quiet())
+    extracting.extract(study, [name], None, {}, Hardware(), quiet())
     assert open_study("durations", tmp_path).model(name).fixture().provenance.revision == revision
 
 

@@ -13,10 +13,10 @@ import tiny_models  # noqa: E402
 import transformers  # noqa: E402
 
 from layerclaims import LayerclaimsError, texts  # noqa: E402
+from layerclaims._progress import Reporter  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
 from layerclaims.extraction.job import Job  # noqa: E402
-from layerclaims.extraction.progress import Reporter  # noqa: E402
 from layerclaims.extraction.sources import Source  # noqa: E402
 from layerclaims.registration.request import Request  # noqa: E402
 

@@ -12,10 +12,12 @@ from scipy import spatial, stats
 from support import PAIRS, RETRIEVAL, ROOT, SEARCH, Project, csv_of, needs_mirror, quiet, start
 
 from layerclaims import LayerclaimsError, pairs, retrieval
-from layerclaims.commands import evidence
+from layerclaims.commands import extracting
 from layerclaims.evidence import downloads
 from layerclaims.kinds.retrieval import reading
 from layerclaims.kinds.retrieval.corpora import CORPORA
+from layerclaims.pipeline import importing
+from layerclaims.pipeline.extracting import Hardware
 
 DOCUMENTS, QUERIES, GRADES = (
     pd.read_csv(io.StringIO(text), dtype={"id": str, "document_id": str})
@@ -40,7 +42,7 @@ def own(tmp_path):
 def embed(project, name="a", file="e.npz", options=None, **arrays):
     if arrays:
         np.savez(project.root / file, **arrays)
-    evidence.import_states(
+    importing.import_states(
         project.study.model(name), project.root / file, None, {}, quiet(), **options or {}
     )
     return project.study.model(name)
@@ -357,7 +359,7 @@ def test_no_change_in_twenty_queries_does_not_pass(own):
 def test_extract_leaves_an_imported_model_alone(own):
     for name in "ab":
         embed(own, name, e=VECTORS, ids=IDS)
-    evidence.extract(own.study, [], None, {}, evidence.Hardware(), console := quiet())
+    extracting.extract(own.study, [], None, {}, Hardware(), console := quiet())
     assert console.file.getvalue().count("left alone, as its states were imported") == 2
 
 
@@ -375,7 +377,7 @@ def test_with_too_few_queries_the_gates_exhibits_say_so_once(own):
     table, chart = (f(own.study, "no-worse") for f in (retrieval.cheapest, retrieval.tradeoff))
     assert table.rows == []
     assert "can be judged. Undefined: too few queries: 20, and min_queries is 21" in table.lead
-    assert "no score" in chart.figure.axes[0].texts[0].get_text()
+    assert "no score" in chart.figure.axes[0].get_title("left")
 
 
 def test_pairs_take_an_exit_layer_a_precision_a_segment_and_keyed_embeddings(tmp_path):

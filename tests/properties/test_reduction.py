@@ -10,8 +10,8 @@ from strategies import rngs
 from support import PAIRS, TEMPLATES, VALUES, Project
 
 from layerclaims import magnitudes, pairs
-from layerclaims.kinds.pairs import dimensions
 from layerclaims.replications import shivendu
+from layerclaims.replications.shivendu import dimensions
 from layerclaims.stats import correlation, dispersion, geometry
 
 with_project = settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])

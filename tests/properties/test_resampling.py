@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from strategies import normal, repeated, rngs
 
+from layerclaims.replications.shivendu import intervals
 from layerclaims.stats import resampling
 from layerclaims.stats.estimate import Estimate
 
@@ -41,24 +42,24 @@ def test_bootstrap_against_scipy_whatever_the_block_size(block, monkeypatch):
 
 def test_the_jackknife_gives_students_interval_for_a_mean_and_unbiases_a_variance():
     x = seeded().standard_normal(6)
-    found = resampling.jackknife(lambda w: resampling.mean(x, w), np.full(6, 4))
+    found = intervals.jackknife(lambda w: resampling.mean(x, w), np.full(6, 4))
     assert_allclose([found.low, found.high], stats.t.interval(0.95, 5, x.mean(), stats.sem(x)))
     sizes = np.arange(1, 7)
-    found = resampling.jackknife(lambda w: resampling.mean(x, w), sizes)
+    found = intervals.jackknife(lambda w: resampling.mean(x, w), sizes)
     assert_allclose(found.value, np.average(x, weights=sizes))
-    found = resampling.jackknife(lambda w: resampling.sd(x, w) ** 2, np.ones(6))
+    found = intervals.jackknife(lambda w: resampling.sd(x, w) ** 2, np.ones(6))
     assert_allclose([found.value, (found.low + found.high) / 2], [x.var(), x.var(ddof=1)])
-    assert np.isnan(resampling.jackknife(lambda w: resampling.mean(x[:1], w), np.ones(1)).value)
+    assert np.isnan(intervals.jackknife(lambda w: resampling.mean(x[:1], w), np.ones(1)).value)
 
 
 def test_a_clear_largest_has_its_own_interval_and_a_tied_one_still_covers():
     x, sizes = seeded().standard_normal((400, 30, 10)), np.ones(10)
     clear = x[0] + 9 * np.eye(30)[:, [4]]
-    found = resampling.largest(lambda w: resampling.mean(clear, w), sizes, seeded())
+    found = intervals.largest(lambda w: resampling.mean(clear, w), sizes, seeded())
     expected = stats.t.interval(0.95, 9, clear[4].mean(), stats.sem(clear[4]))
     assert_allclose([found.low, found.high], expected, atol=0.06)
     tied = x + 0.5 * seeded().standard_normal((30, 1))
-    found = [resampling.largest(partial(resampling.mean, each), sizes, seeded()) for each in tied]
+    found = [intervals.largest(partial(resampling.mean, each), sizes, seeded()) for each in tied]
     assert resampling.coverage(Estimate.stack(found), (tied - x).max()).value > 0.93
 
 

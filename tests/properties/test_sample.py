@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from layerclaims import Estimate, LayerclaimsError
-from layerclaims.kinds.pairs.slices import participation
+from layerclaims.replications.shivendu import intervals
+from layerclaims.replications.shivendu.slices import participation
 from layerclaims.stats import resampling
 from layerclaims.stats.sample import Sample
 
@@ -94,5 +95,8 @@ def test_the_participation_ratios_interval_holds_the_populations():
 def test_the_interval_of_a_spread_covers_more_often_than_percentiles():
     x = np.random.default_rng(0).gamma(9, size=(3000, 100))
     sample, sd = replace(SAMPLE, rows=100, resamples=400), functools.partial(resampling.sd, x)
-    ours, plain = (resampling.coverage(f(sd), 3).value for f in (sample.spread, sample.estimate))
+    ours, plain = (
+        resampling.coverage(f(sd), 3).value
+        for f in (functools.partial(intervals.spread, sample), sample.estimate)
+    )
     assert plain + 0.01 < ours

@@ -7,8 +7,8 @@ from support import planted
 
 from layerclaims import Estimate, LayerclaimsError
 from layerclaims.commands.locking import lock
+from layerclaims.plots import charts
 from layerclaims.registration.criteria import Criterion
-from layerclaims.report import charts
 from layerclaims.report.rendering import markdown
 
 WORDS = """

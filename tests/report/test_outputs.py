@@ -120,6 +120,11 @@ def test_the_published_document_is_of_the_present_registrations_and_fixtures():
     for study in projects.load(ROOT).values():
         checksums = [m.fixture().provenance.checksum for m in study.selected if not m.spec.archived]
         stale = [
-            digest for digest in (study.meaning().digest, *checksums) if digest not in published
+            digest
+            for digest in (
+                (study.meaning() if study.changes_since_lock() else study.lock().meaning).digest,
+                *checksums,
+            )
+            if digest not in published
         ]
         assert not stale, "Run `make publish`."

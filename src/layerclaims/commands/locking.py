@@ -6,9 +6,9 @@ from contextlib import nullcontext, suppress
 
 from layerclaims._files import exclusive
 from layerclaims._words import printable
-from layerclaims.commands.origins import locate
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures
+from layerclaims.pipeline.origins import locate
 from layerclaims.registration.lock import Lock
 from layerclaims.report.rendering import render
 from layerclaims.study import Model, Study, identity

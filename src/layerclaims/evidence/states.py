@@ -74,7 +74,7 @@ class Read(NamedTuple):
     places: list[int]
 
 
-class Bench(Protocol):
+class LoadedModel(Protocol):
     """The model that made some states, for a measurement that asks for it."""
 
     def whole_model(self) -> Any: ...

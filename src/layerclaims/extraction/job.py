@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims._files import timestamp
+from layerclaims._progress import Reporter
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
@@ -18,7 +19,6 @@ from layerclaims.evidence.cache import StateCache
 from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
 from layerclaims.extraction import batching, declared, devices, loading, remarks, sharing
 from layerclaims.extraction.passes import Passes
-from layerclaims.extraction.progress import Reporter
 from layerclaims.extraction.runner import HALF_PRECISION_LAYERS, Runner
 from layerclaims.extraction.served import Served
 from layerclaims.extraction.sources import Source

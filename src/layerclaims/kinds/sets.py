@@ -20,6 +20,7 @@ from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.layers import BUILT_IN
 from layerclaims.registration.schema import Prompt, Reference, Registration
 from layerclaims.stats.arrays import Array
+from layerclaims.stats.sample import Sample
 from layerclaims.study import Kind
 
 MAX_SEGMENTS = 100
@@ -190,6 +191,21 @@ class SetKind(Kind[R]):
             others = [other for other in self.sets if other not in tied]
             tied += [o for o in others if not self._members(member).isdisjoint(self._members(o))]
         return min(tied)
+
+    def sample_path(self, name: str) -> tuple[str, ...]:
+        return (self.first_tied(name),)
+
+    def sampled(self, name: str) -> tuple[str, Array | None]:
+        """A digest of what a set's rows stand for, and each one's group if they have any."""
+        raise NotImplementedError
+
+    @memoise
+    def sample(self, name: str | None, rows: int, *, slow: bool = False) -> Sample:
+        """What the intervals of a set of so many rows resample. A slow one gets few resamples."""
+        analysis, (content, groups) = self.registration.analysis, self.sampled(self.set_name(name))
+        resamples = analysis.slow_resamples if slow else analysis.resamples
+        path = self.sample_path(self.set_name(name))
+        return Sample(path, content, rows, resamples, analysis.seed, self.noun, groups)
 
     def within(self, name: str, segment: str | None) -> Array | None:
         """Which of a set's rows are in a segment. None stands for all of them."""

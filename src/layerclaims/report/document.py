@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from layerclaims.report import charts, exports, findings, sentences
-from layerclaims.report.exhibits import Chart, Exhibit
+from layerclaims.plots import charts
+from layerclaims.plots.displays import Chart
+from layerclaims.report import exports, findings, sentences
+from layerclaims.report.exhibits import Exhibit
 from layerclaims.report.rendering import data_url, render, slug
 from layerclaims.report.run import Drawn, Run
 from layerclaims.report.views import ClaimView, StudyView

@@ -1,33 +1,13 @@
 """Figures and tables that a study adds to the document."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from layerclaims.errors import LayerclaimsError
+from layerclaims.plots import charts
+from layerclaims.plots.displays import Chart, Table
 from layerclaims.report.run import Drawn
 from layerclaims.study import Study
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True)
-class Chart:
-    """A matplotlib figure. Build any number in the caption from the result that it states."""
-
-    figure: "Figure"
-    caption: str
-
-
-@dataclass(frozen=True)
-class Table:
-    """Rows of text. `lead` is a conclusion, which also goes on the first page and the terminal."""
-
-    columns: Sequence[str]
-    rows: Sequence[Sequence[object]]
-    caption: str
-    lead: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,8 +17,6 @@ class Exhibit:
     draw: Callable[[Study], Chart | Table]
 
     def drawn(self, study: Study) -> Drawn:
-        from layerclaims.report import charts
-
         with charts.style():
             made = self.draw(study)
             if not isinstance(made, Chart | Table):

@@ -1,16 +1,15 @@
 """Resamples as rows of weights, so that many statistics become one matrix product."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import scipy
 from scipy import special
 
-from layerclaims.errors import Defect
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import FEWEST, TAILS, Z, reach
+from layerclaims.stats.origins import TAILS, Z, reach
 
 # Weights held at once, which bounds the memory of a bootstrap over many observations.
 _BLOCK = 500_000
@@ -40,45 +39,6 @@ def sd(data: Array, weights: Array) -> Array:
     """The standard deviation (ddof 0) under each row of `weights`."""
     centred = floats(data) - np.mean(data, axis=-1, keepdims=True)
     return floats(np.sqrt(np.maximum(mean(centred**2, weights) - mean(centred, weights) ** 2, 0)))
-
-
-def jackknife(statistic: Callable[[Array], Array], sizes: Array) -> Estimate:
-    """Estimate a statistic that is stored as means over a few random parts of the observations.
-
-    `statistic` is as in `bootstrap`, with one weight for each part. The interval is Student's,
-    about the estimate less its bias, and both come from leaving out one part at a time.
-    """
-    parts = len(sizes)
-    value = statistic(sizes[None])[..., 0]
-    if parts < FEWEST:
-        defect = Defect(f"it needs {FEWEST} pairs or groups, and has {parts}", "Add some")
-        return Estimate.undefined(defect, np.shape(value))
-    without = statistic(sizes * (1 - np.eye(parts)))
-    centre = parts * value - (parts - 1) * without.mean(axis=-1)
-    se = np.sqrt(parts - 1) * without.std(axis=-1)
-    half = special.stdtrit(parts - 1, TAILS[1]) * se
-    return Estimate(centre, centre - half, centre + half, se).reaching(value)
-
-
-def largest(
-    statistic: Callable[[Array], Array], sizes: Array, rng: np.random.Generator
-) -> Estimate:
-    """The largest of many statistics, each of which is as in `jackknife`.
-
-    The largest was partly lucky, so the interval is moved by the bootstrap's estimate of that
-    luck, and takes the error of all that could be the largest. With near ties it is too wide.
-    """
-    each = jackknife(statistic, sizes)
-    top = each.value.max()
-    if each.se is None:
-        return each[0]
-    errors = each.se[each.value + 2 * each.se >= top]
-    se = np.sqrt(np.mean(errors**2))
-    drawn = statistic(counts(len(sizes), resamples=100, rng=rng) * sizes).max(axis=0)
-    centre = 2 * top - np.nanmean(drawn)
-    freedom = (len(sizes) - 1) * np.sqrt(len(errors))  # the pooled errors are not independent
-    half = special.stdtrit(freedom, TAILS[1]) * se
-    return Estimate(centre, centre - half, centre + half, se).reaching(top)
 
 
 def permutations(n: int, *, resamples: int, rng: np.random.Generator) -> Array:
@@ -136,14 +96,6 @@ def with_test(estimate: Estimate, test: Estimate) -> Estimate:
     """An estimate and its interval, with the p-value of another result."""
     tested = replace(estimate, pvalue=test.pvalue, smallest_pvalue=test.smallest_pvalue)
     return replace(tested, defect=estimate.defect or test.defect)
-
-
-def without_interval(estimate: Estimate) -> Estimate:
-    """An estimate with only its error between samples of this size, for one of unknown bias."""
-    unknown = floats(estimate.value) * np.nan
-    reason = "it depends on the sample's size, so it has a standard error but no interval"
-    defect = estimate.defect or Defect(reason, "Judge the value alone, with interval = false")
-    return Estimate(estimate.value, unknown, unknown, estimate.se, note=reason, defect=defect)
 
 
 def simultaneous(estimates: Sequence[Estimate]) -> list[Estimate]:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,8 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.intervals import Limits, standard_error
-from layerclaims.stats.origins import TAILS, Origin, Origins, reach
+from layerclaims.stats.intervals import Limits
+from layerclaims.stats.origins import TAILS, Origin, Origins
 from layerclaims.stats.pairwise import Terms
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
@@ -161,19 +161,3 @@ class Sample:
             * (special.stdtrit(freedom, TAILS[1]) / special.stdtrit(allowed, TAILS[1])) ** 2
         )
         return self.linearised(terms.centre, terms.influence, variance).reaching(terms.value)
-
-    def spread(self, statistic: Statistic) -> Estimate:
-        """A measure of spread, which percentiles would place too low.
-
-        The interval is a standard error on the log scale, about the estimate less its bias.
-        """
-        found = self.estimate(statistic)
-        if found.defect or not np.all(found.draws > 0):
-            return found
-        logs = np.log(found.draws)
-        mean, half = logs.mean(axis=-1), reach(found.origins) * standard_error(logs)
-        centre = 2 * np.log(found.value) - mean
-        low, high, draws = map(
-            np.exp, (centre - half, centre + half, logs + (centre - mean)[..., None])
-        )
-        return replace(found, low=low, high=high, draws=draws).reaching(found.value)

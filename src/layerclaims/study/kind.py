@@ -9,7 +9,7 @@ from layerclaims.corrections import Correction
 from layerclaims.errors import Defect, Remark
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
-from layerclaims.evidence.states import Bench, States, Stimulus
+from layerclaims.evidence.states import LoadedModel, States, Stimulus
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt, Registration
 
@@ -90,7 +90,7 @@ class Kind(ABC, Generic[R]):
         pooling: str,
         prompt: Prompt | None,
         reduced: Arrays,
-        bench: Bench | None,
+        loaded: LoadedModel | None,
     ) -> Arrays:
         """More arrays, from any code of the user's. Unlike `reduce`, no claims run calls this."""
         return {}

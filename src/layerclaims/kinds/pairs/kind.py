@@ -14,8 +14,9 @@ from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import States, Stimulus
-from layerclaims.kinds import options, sets
-from layerclaims.kinds.options import Option
+from layerclaims.kinds import sets
+from layerclaims.kinds.comparison import options
+from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.pairs import reading, reduction
 from layerclaims.kinds.pairs.corpora import CORPORA, stsb_groups
 from layerclaims.kinds.pairs.reading import Layout, Pair
@@ -103,6 +104,16 @@ class Pairs(SetKind[PairRegistration]):
             first, second, *_ = zip(*self._pairs(name), strict=True)
             linked = sets.linked(range(len(first)), first, second)
         return sets.numbered([*map(str, linked)]) if len(set(linked)) < len(linked) else None
+
+    def sample_path(self, name: str) -> tuple[str, ...]:
+        if not (spec := self.sets[name]).corpus:
+            return self.sets[first := self.first_tied(name)].source, first
+        return (spec.corpus, spec.label.casefold()) if spec.label else (spec.corpus,)
+
+    def sampled(self, name: str) -> tuple[str, Array | None]:
+        if self.sets[name].corpus:
+            return str(self.sample_path(name)), self.groups(name)
+        return digest([pair.trimmed()[:2] for pair in self._pairs(name)]), self.groups(name)
 
     def _unsplit(self, name: str) -> Array | None:
         """The groups that the stored parts of `dimensions` keep whole."""

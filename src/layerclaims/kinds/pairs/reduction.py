@@ -14,7 +14,7 @@ import numpy as np
 
 from layerclaims.evidence.fixtures import Arrays, halved
 from layerclaims.evidence.states import States
-from layerclaims.kinds.options import Option
+from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.pairs.schema import PairSet, PairStimuli
 from layerclaims.registration import layers as layer_rules
 from layerclaims.stats import geometry

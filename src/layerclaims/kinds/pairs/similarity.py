@@ -12,7 +12,6 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
-from layerclaims.kinds.pairs import sampling
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.rows import in_order
 from layerclaims.kinds.pairs.schema import PairSet
@@ -22,7 +21,7 @@ from layerclaims.stats import correlation, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.moments import Moments
-from layerclaims.stats.sample import Statistic
+from layerclaims.stats.sample import Sample, Statistic
 from layerclaims.study import Design, Model
 
 _VIEWS = (*POOLINGS, "served", "centred", "widths", "shares")
@@ -36,9 +35,13 @@ def set_spec(study: Design, name: str | None) -> PairSet:
     return study.require(Pairs).sets[set_name(study, name)]
 
 
+def sample_of(study: Design, name: str | None, pairs: int, *, slow: bool = False) -> Sample:
+    return study.require(Pairs).sample(name, pairs, slow=slow)
+
+
 def over_pairs(study: Design, name: str | None, statistic: Statistic, pairs: int) -> Estimate:
     """A statistic of a set, with an interval that resamples its pairs or their groups."""
-    return sampling.of_set(study, name, pairs).estimate(statistic)
+    return sample_of(study, name, pairs).estimate(statistic)
 
 
 def _stored(model: Model, name: str | None, view: str | None, array: str) -> Array:
@@ -107,7 +110,7 @@ def _without_scores(study: Design, name: str | None, value: Array, pairs: int) -
     try:
         scores(study, name)
     except MissingEvidence as missing:
-        (origin,) = sampling.of_set(study, name, pairs).origins()
+        (origin,) = sample_of(study, name, pairs).origins()
         return Estimate(value, origins=frozenset([origin._replace(lacking=str(missing))]))
     return None
 
@@ -131,7 +134,7 @@ def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None
     edges, truth = list(set_spec(study, name).edges.values()), scores(study, name)
     inside = np.searchsorted(edges, truth, side="right") - 1 == list(bins).index(bin)
     own = cosines(model, name, view, "hash")[:, inside]
-    sample = sampling.of_set(study, name, len(truth))
+    sample = sample_of(study, name, len(truth))
     draws = sample.replicates(lambda weights: resampling.mean(own, weights[:, inside]))
     return Estimate.from_percentiles(moments.mean[:-1], draws, sample.origins(inside))
 
@@ -159,7 +162,7 @@ def score_correlation(model: Model, name: str | None = None, view: str | None = 
         return bare
     truth = scores(model.study, name)
     found = cosines(model, name, view, "hash")
-    sample = sampling.of_set(model.study, name, len(truth))
+    sample = sample_of(model.study, name, len(truth))
     draws = sample.replicates(lambda weights: correlation.weighted_pearson(found, truth, weights))
     estimate = Estimate.from_percentiles(fisher.value, draws, sample.origins())
     return replace(

@@ -6,11 +6,10 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.errors import Defect, LayerclaimsError, one_of
-from layerclaims.kinds import options
-from layerclaims.kinds.options import Option
-from layerclaims.kinds.pairs import sampling
+from layerclaims.kinds.comparison import options
+from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.pairs.kind import Pairs
-from layerclaims.kinds.pairs.similarity import cosines, scores, set_name, set_spec
+from layerclaims.kinds.pairs.similarity import cosines, sample_of, scores, set_name, set_spec
 from layerclaims.stats import correlation
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
@@ -104,7 +103,7 @@ def quality(
         found = similarities(model, name, layer, width, precision)[picked]
     except Defect as defect:
         return Estimate.undefined(defect)
-    sample = sampling.of_set(model.study, name, len(truth))
+    sample = sample_of(model.study, name, len(truth))
     return sample.estimate(
         lambda weights: measure.of(found, truth[picked], weights), used, limits=(0, 1)
     )

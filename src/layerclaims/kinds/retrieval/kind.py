@@ -11,15 +11,16 @@ from layerclaims.errors import Remark
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import SERVED, States, Stimulus
-from layerclaims.kinds import options
+from layerclaims.kinds.comparison import options
 from layerclaims.kinds.retrieval import reading, reduction
 from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.kinds.retrieval.corpora import CORPORA
 from layerclaims.kinds.retrieval.schema import DataFile, RetrievalRegistration, RetrievalSet
-from layerclaims.kinds.sets import SetKind
+from layerclaims.kinds.sets import SetKind, numbered
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt
+from layerclaims.stats.arrays import Array
 from layerclaims.study import Description
 
 _ROLES: tuple[Literal["document", "query"], ...] = ("document", "query")  # in the states' order
@@ -60,6 +61,12 @@ class Retrieval(SetKind[RetrievalRegistration]):
 
     def groups(self, name: str) -> list[str] | None:
         return [each.group for each in self._whole(name).queries] if self.sets[name].group else None
+
+    def sampled(self, name: str) -> tuple[str, Array | None]:
+        if corpus := self.sets[name].corpus:
+            return corpus, None
+        texts = [query.text.strip() for query in self._whole(name).queries]
+        return digest(texts), numbered(self.groups(name))
 
     def segments(self, name: str) -> list[str] | None:
         return [q.segment for q in self._whole(name).queries] if self.sets[name].segment else None

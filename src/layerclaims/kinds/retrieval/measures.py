@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 
-from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims.errors import Defect, LayerclaimsError, unknown
-from layerclaims.kinds import options, sets
-from layerclaims.kinds.options import Option
+from layerclaims.kinds.comparison import options
+from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.retrieval.kind import Retrieval
 from layerclaims.kinds.retrieval.reduction import TOP
 from layerclaims.stats import resampling
@@ -17,7 +16,7 @@ from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.ranking import Ranked
 from layerclaims.stats.sample import Sample
-from layerclaims.study import Design, Model
+from layerclaims.study import Model
 
 if TYPE_CHECKING:
     from pandas import Series
@@ -98,16 +97,6 @@ def by_query(
     return found.iloc[np.argsort([each.row for each in queries])]
 
 
-@memoise
-def _sample(study: Design, name: str, queries: int) -> Sample:
-    kind, analysis = study.require(Retrieval), study.registration.analysis
-    content = kind.sets[name].corpus or digest(
-        [q.text.strip() for q in kind.collection(name).queries]
-    )
-    path, groups = (kind.first_tied(name),), sets.numbered(kind.groups(name))
-    return Sample(path, content, queries, analysis.resamples, analysis.seed, "queries", groups)
-
-
 def _queries(
     model: Model, name: str | None, segment: str | None, count: int
 ) -> tuple[Sample, Array | None]:
@@ -117,7 +106,7 @@ def _queries(
     used = kind.within(name, segment)
     if (found := count if used is None else int(used.sum())) < least:
         raise Defect(f"too few queries: {found}, and min_queries is {least}", "Add judged queries")
-    return _sample(model.study, name, count), used
+    return kind.sample(name, count), used
 
 
 @memoise

@@ -12,7 +12,7 @@ import numpy as np
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import States
-from layerclaims.kinds.options import Option
+from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.kinds.retrieval.schema import RetrievalStimuli, View
 from layerclaims.registration.layers import locate

@@ -1,4 +1,4 @@
-"""How the exponents and the states vary with depth, axis, model and covariate."""
+"""How the exponents and the states vary with depth, model and covariate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,9 +8,9 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.errors import Defect, MissingEvidence
-from layerclaims.kinds.templates.choices import Choices, Keywords, Measure
+from layerclaims.kinds.templates.choices import Choices, Keywords
 from layerclaims.kinds.templates.controls import contrast_test, permutation_test
-from layerclaims.kinds.templates.exponents import dispersion, exponents, mean_exponent, scaling
+from layerclaims.kinds.templates.exponents import dispersion, mean_exponent, scaling
 from layerclaims.kinds.templates.vectors import by_layer, covariate, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
@@ -43,20 +43,10 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
     return _tested(found.reaching(found.value), lambda: permutation_test(model, "depth", layers))
 
 
-def axis_exponents(model: Model) -> tuple[Array, Array]:
-    """By layer, α of the variance on the magnitude axis and α of the variance off it."""
-    return exponents(model, Choices(Measure.ON)), exponents(model, Choices(Measure.OFF))
-
-
-def _contrast(sides: list[tuple[Model, Keywords]], layers: str) -> Estimate:
+def contrast(sides: list[tuple[Model, Keywords]], layers: str) -> Estimate:
     left, right = (mean_exponent(model, layers, **chosen) for model, chosen in sides)
     first, second = ((model, Choices(**chosen)) for model, chosen in sides)
     return _tested(left - right, lambda: contrast_test(first, second, layers))
-
-
-def axis_contrast(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
-    """Mean α on the axis less mean α off it, with a permutation test of the magnitudes."""
-    return _contrast([(model, {**choices, "measure": side}) for side in ("on", "off")], layers)
 
 
 def baseline_contrast(
@@ -65,7 +55,7 @@ def baseline_contrast(
     """The model's mean α less its baseline's, with a permutation test of the magnitudes."""
     if not model.baseline.level:
         raise model.baseline.missing()
-    return _contrast([(model, choices), (model.baseline, choices)], layers)
+    return contrast([(model, choices), (model.baseline, choices)], layers)
 
 
 @memoise
@@ -95,16 +85,3 @@ def log_geometry(
     sampled = pairs >= correlation.MAX_PAIRS
     note = f"from a sample of {correlation.MAX_PAIRS:,} pairs of values" if sampled else ""
     return Estimate(by_layer(model, lead), note=note)
-
-
-@memoise
-def axis_tracking(model: Model) -> Estimate:
-    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis."""
-
-    def places(vectors: Array) -> Array:
-        axis = measures.magnitude_axis(vectors)
-        return floats(np.einsum("lvw,lw->lv", measures.centroids(vectors), axis))
-
-    n = values(model.study)
-    rho = correlation.spearman(n, by_layer(model, places)).value
-    return correlation.fisher(np.abs(rho), len(n), ranked=True)

@@ -12,7 +12,7 @@ from layerclaims._words import listing
 from layerclaims.corrections import Correction
 from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.evidence.fixtures import Arrays, Provenance, halved
-from layerclaims.evidence.states import SERVED, Bench, States, Stimulus
+from layerclaims.evidence.states import SERVED, LoadedModel, States, Stimulus
 from layerclaims.kinds.sets import SetKind
 from layerclaims.kinds.texts import labels, reduction, spans
 from layerclaims.kinds.texts.measuring import MeasurementInputs, Measurer
@@ -192,7 +192,7 @@ class Texts(SetKind[TextRegistration]):
         pooling: str,
         prompt: Prompt | None,
         reduced: Arrays,
-        bench: Bench | None,
+        loaded: LoadedModel | None,
     ) -> Arrays:
         layers, arrays = self._layers(states.blocks), Arrays()
         directions = {
@@ -205,7 +205,7 @@ class Texts(SetKind[TextRegistration]):
                 states.layer, self._first(name) + np.arange(len(self.rows(name))), pooling
             )
             rows, stimuli = self.rows(name), self._stimuli(name, prompt)
-            inputs = MeasurementInputs(rows, stimuli, read, layers, directions, seed, bench)
+            inputs = MeasurementInputs(rows, stimuli, read, layers, directions, seed, loaded)
             arrays |= each.run(inputs)
         return arrays
 

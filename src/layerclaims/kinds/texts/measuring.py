@@ -20,7 +20,7 @@ from layerclaims._files import digest, read_text
 from layerclaims._memo import read_only
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence.fixtures import Arrays
-from layerclaims.evidence.states import Bench, Stimulus
+from layerclaims.evidence.states import LoadedModel, Stimulus
 from layerclaims.kinds.texts.rows import Rows
 from layerclaims.kinds.texts.schema import Measurement
 from layerclaims.stats.arrays import Array
@@ -36,7 +36,7 @@ class MeasurementInputs:
     layers: Sequence[int]
     directions: Mapping[str, Mapping[int, Array]]
     seed: int
-    bench: Bench | None
+    loaded: LoadedModel | None
 
     def _states(self) -> Array:
         """Mapped from a scratch file, as they may be large."""
@@ -50,13 +50,13 @@ class MeasurementInputs:
             found[:, place, : own.shape[1]] = own
         return read_only(np.asarray(found))
 
-    def _extracted(self) -> Bench:
-        if not self.bench:
+    def _extracted(self) -> LoadedModel:
+        if not self.loaded:
             raise LayerclaimsError(
                 "A measurement asks for the model or its tokens, which imported states do not "
                 "bring. Use `extract`, or measure the states alone."
             )
-        return self.bench
+        return self.loaded
 
     def by_name(self) -> dict[str, Callable[[], Any]]:
         return {

@@ -8,9 +8,9 @@ import numpy as np
 import scipy
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.templates import dispersion, states, values
 from layerclaims.kinds.templates.controls import shuffled, specification_curve
-from layerclaims.kinds.templates.vectors import covariate, registered, sample
+from layerclaims.kinds.templates.exponents import dispersion
+from layerclaims.kinds.templates.vectors import covariate, registered, sample, states, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits

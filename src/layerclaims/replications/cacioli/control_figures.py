@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from layerclaims._words import listing
-from layerclaims.kinds import templates as magnitudes
+from layerclaims.kinds.templates import analysis
 from layerclaims.kinds.templates.choices import DISTANCES, Estimator
 from layerclaims.kinds.templates.controls import specification_curve as curve_of
+from layerclaims.plots import charts
+from layerclaims.plots.displays import Chart
 from layerclaims.registration.levels import WITH_STATES
 from layerclaims.replications.cacioli import analyses
 from layerclaims.replications.cacioli.methods import scaling
 from layerclaims.replications.drawing import available, ticks
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart, exhibit
+from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.arrays import floats, quantile
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Study
@@ -90,7 +91,7 @@ def intervals(study: Study) -> Chart:
 def partial_correlations(study: Study) -> Chart:
     models, spec = available(study, WITH_STATES), study.registration.claims["E5-confounds"]
     models = [model for model in models if "tokens" in model.arrays()] or models
-    plain = (magnitudes.covariate_correlation(m).value[m.layers("primary")] for m in models)
+    plain = (analysis.covariate_correlation(m).value[m.layers("primary")] for m in models)
     series: dict[str, Any] = {"plain": [each.mean() for each in plain]}
     for part in spec.part_names:
         series[part] = [
@@ -112,7 +113,7 @@ def logarithmic_geometry(study: Study) -> Chart:
     variants = {part: spec.settings_for(part) for part in spec.part_names}
     gains = {
         label: Estimate(
-            [magnitudes.log_geometry(m, **chosen).value[m.layers("primary")].mean() for m in models]
+            [analysis.log_geometry(m, **chosen).value[m.layers("primary")].mean() for m in models]
         )
         for label, chosen in {"as registered": {}, **variants}.items()
     }

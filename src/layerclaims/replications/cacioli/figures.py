@@ -12,12 +12,14 @@ from layerclaims.kinds.templates.exponents import (
     points,
 )
 from layerclaims.kinds.templates.vectors import covariate, registered, values
+from layerclaims.plots import charts
+from layerclaims.plots.displays import Chart, Table
 from layerclaims.registration.levels import WITH_STATES
 from layerclaims.replications.cacioli import control_figures
+from layerclaims.replications.cacioli.axes import axis_exponents
 from layerclaims.replications.cacioli.methods import axis_contrast, baseline_contrast, scaling
 from layerclaims.replications.drawing import available, printed
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart, Table, exhibit
+from layerclaims.report.exhibits import exhibit
 from layerclaims.stats import correlation
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model, Study
@@ -113,7 +115,7 @@ def on_and_off_axis(study: Study) -> Chart:
     for axes, model in zip(panels, models, strict=False):
         layers = model.layers("primary")
         for index, (side, alphas) in enumerate(
-            zip(("on", "off"), analysis.axis_exponents(model), strict=True)
+            zip(("on", "off"), axis_exponents(model), strict=True)
         ):
             charts.curve(axes, layers, Estimate(alphas[layers]), index, f"{side} the axis")
             if said := printed(model, "axis-exponents").get((None, f"{side}, Figure 3")):

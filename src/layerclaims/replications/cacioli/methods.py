@@ -11,9 +11,9 @@ import numpy as np
 import scipy
 
 from layerclaims._memo import memoise
-from layerclaims.kinds import templates
 from layerclaims.kinds.templates.choices import Choices, Keywords
-from layerclaims.kinds.templates.exponents import Scaling, exponents, points
+from layerclaims.kinds.templates.exponents import Scaling, exponents, mean_exponent, points
+from layerclaims.kinds.templates.exponents import scaling as plain_scaling
 from layerclaims.kinds.templates.vectors import registered, values
 from layerclaims.registration.levels import Level
 from layerclaims.stats import correlation, resampling
@@ -44,7 +44,7 @@ def exponent(n: Array, spread: Array, *, min_points: int, resamples: int, seed: 
 @memoise
 def scaling(model: Model, measure: str = "eucl") -> Scaling:
     """`magnitudes.scaling`, with the paper's interval at each layer."""
-    found = templates.scaling(model, measure)
+    found = plain_scaling(model, measure)
     if model.level is Level.ARCHIVED_RESULTS:
         return found
     options = registered(model.study).analysis.model_dump(
@@ -78,7 +78,7 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
 
 def _contrast(*sides: tuple[Model, Keywords]) -> Estimate:
     first, second = (exponents(m, Choices(**own))[m.layers("primary")] for m, own in sides)
-    left, right = (templates.mean_exponent(model, **own) for model, own in sides)
+    left, right = (mean_exponent(model, **own) for model, own in sides)
     return resampling.with_test(left - right, wilcoxon(first - second))
 
 

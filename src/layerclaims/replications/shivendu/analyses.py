@@ -6,10 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.pairs import bin_cosine, cosines, mean_cosine, sampling, slice_names, vectors
-from layerclaims.kinds.pairs.similarity import over_pairs, scores
-from layerclaims.kinds.pairs.slices import of_sentences, slice_masks
+from layerclaims.kinds.pairs.similarity import (
+    bin_cosine,
+    cosines,
+    mean_cosine,
+    over_pairs,
+    sample_of,
+    scores,
+    vectors,
+)
 from layerclaims.kinds.pairs.widths import widths
+from layerclaims.replications.shivendu.slices import of_sentences, slice_masks, slice_names
 from layerclaims.stats import correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
@@ -41,7 +48,7 @@ def _ends(model: Model, name: str | None) -> tuple[Array, Array]:
 def first_last_cka(model: Model, name: str | None = None) -> Estimate:
     """Debiased linear CKA of the first and last layers."""
     first, last = _ends(model, name)
-    sample = sampling.of_set(model.study, name, len(first) // 2)
+    sample = sample_of(model.study, name, len(first) // 2)
     return of_sentences(sample, pairwise.cka(first, last, np.repeat(sample.units, 2)))
 
 
@@ -55,7 +62,7 @@ def first_last_regression(model: Model, name: str | None, held_out: float) -> Es
     distinct = sorted({row.tobytes(): index for index, row in enumerate(first)}.values())
     unseen = model.study.rng().permutation(len(distinct)) < held_out * len(distinct)
     error, total = geometry.ridge_errors(first[distinct], last[distinct], unseen)
-    of_pairs = sampling.of_set(model.study, name, len(first) // 2)
+    of_pairs = sample_of(model.study, name, len(first) // 2)
     sample = replace(of_pairs, rows=len(error), groups=None, noun="sentences")
     return sample.estimate(lambda w: 1 - ratio(w @ error, w @ total))
 
@@ -110,7 +117,7 @@ def separation(model: Model, positive: str, negative: str) -> Estimate:
     def aucs(weights: Array) -> Array:
         return np.stack([correlation.weighted_auc(row, truth, weights) for row in both])
 
-    whole = sampling.of_set(model.study, negative, len(truth))
+    whole = sample_of(model.study, negative, len(truth))
     return replace(whole, path=whole.path[:1], groups=None).estimate(aucs)
 
 

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import special
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.pairs import slices
 from layerclaims.kinds.pairs.reduction import PARTS
+from layerclaims.replications.shivendu import intervals, slices
 from layerclaims.stats import correlation, geometry, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
@@ -81,7 +81,7 @@ class Simulation:
         parts = np.array_split(self._samples[:, 0], PARTS, axis=1)
         means = floats([p.mean(axis=1) for p in parts]).T
         sizes = floats([p.shape[1] for p in parts])
-        return resampling.jackknife(lambda weights: resampling.mean(means, weights), sizes)
+        return intervals.jackknife(lambda weights: resampling.mean(means, weights), sizes)
 
     def _maximum(self) -> tuple[Estimate, float]:
         """The largest of many dimensions' means, each with a standard error of one."""
@@ -89,8 +89,7 @@ class Simulation:
         truth = _DIMENSION_SPREAD * rng.standard_normal((_DIMENSIONS, 1))
         means = truth + np.sqrt(PARTS) * rng.standard_normal((self.simulations, _DIMENSIONS, PARTS))
         found = [
-            resampling.largest(partial(resampling.mean, each), np.ones(PARTS), rng)
-            for each in means
+            intervals.largest(partial(resampling.mean, each), np.ones(PARTS), rng) for each in means
         ]
         return Estimate.stack(found), float(truth.max())
 
@@ -112,7 +111,7 @@ class Simulation:
         methods: dict[str, Callable[[], tuple[Estimate, float]]] = {
             "fisher": lambda: (correlation.pearson(cosines, scores), self._truth("pearson")),
             "bin": lambda: (self._by_view("mean")[0], self._truth("mean")),
-            "sd": lambda: (self._sample_of_pairs.spread(sd), self._truth("sd")),
+            "sd": lambda: (intervals.spread(self._sample_of_pairs, sd), self._truth("sd")),
             "groups": lambda: (self._in_parts(), self._truth("mean")),
             "step": lambda: (self._by_view("pearson").derive(lambda r: r[0] - r[1]), 0),
             "paired": lambda: (self._by_view("spearman").derive(lambda r: r[0] - r[1]), 0),

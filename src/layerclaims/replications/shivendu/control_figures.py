@@ -3,12 +3,13 @@
 import numpy as np
 
 from layerclaims._words import listing
-from layerclaims.kinds.pairs import dimensions, similarity, slices, widths
+from layerclaims.kinds.pairs import similarity, widths
+from layerclaims.plots import charts
+from layerclaims.plots.displays import Chart
 from layerclaims.replications.drawing import available, ticks
-from layerclaims.replications.shivendu import analyses
+from layerclaims.replications.shivendu import analyses, dimensions, slices
 from layerclaims.replications.shivendu.slice_figures import SNLI, STSB
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart, exhibit
+from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.arrays import quantile
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import TAILS

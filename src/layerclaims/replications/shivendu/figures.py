@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from layerclaims.kinds.pairs import dimensions, similarity
+from layerclaims.kinds.pairs import similarity
+from layerclaims.plots import charts
+from layerclaims.plots.displays import Chart
 from layerclaims.replications.drawing import available, printed
-from layerclaims.replications.shivendu import control_figures, slice_figures
+from layerclaims.replications.shivendu import control_figures, dimensions, slice_figures
 from layerclaims.replications.shivendu.slice_figures import SNLI, STSB
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart, exhibit
+from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model, Study
 

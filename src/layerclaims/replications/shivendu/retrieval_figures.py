@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from layerclaims.kinds import retrieval
-from layerclaims.kinds.retrieval.measures import kept
+from layerclaims.kinds.retrieval.measures import kept, quality
+from layerclaims.plots import charts
+from layerclaims.plots.displays import Chart
 from layerclaims.replications.drawing import available
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart, exhibit
+from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model, Study
 
@@ -35,7 +35,7 @@ def _two_panels(
 @exhibit("middle-layer", "negatives-look-alike")
 def retrieval_by_depth(study: Study) -> Chart:
     def curve(model: Model, metric: str) -> tuple[list[float], list[Estimate]]:
-        scores = [retrieval.quality(model, None, metric, layer) for layer in model.layers()]
+        scores = [quality(model, None, metric, layer) for layer in model.layers()]
         return np.linspace(0, 100, len(scores)).tolist(), scores
 
     caption = "Retrieval with each layer's whole vector. On the right, 0.5 is chance."
@@ -46,7 +46,7 @@ def retrieval_by_depth(study: Study) -> Chart:
 def retrieval_by_width(study: Study) -> Chart:
     def curve(model: Model, metric: str) -> tuple[list[float], list[Estimate]]:
         widths = sorted({option.width for option in kept(model)})
-        return [*widths], [retrieval.quality(model, None, metric, width=each) for each in widths]
+        return [*widths], [quality(model, None, metric, width=each) for each in widths]
 
     caption = "Retrieval with the first dimensions of the last layer."
     return _two_panels(study, "recall@10", "Dimensions", curve, caption)

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from layerclaims._words import listing
-from layerclaims.kinds.pairs import similarity, slices
-from layerclaims.kinds.pairs.slices import FULL, slice_names, slice_statistic
+from layerclaims.kinds.pairs import similarity
+from layerclaims.plots import charts
+from layerclaims.plots.displays import Chart
 from layerclaims.replications.drawing import available, printed
-from layerclaims.replications.shivendu import analyses
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart, exhibit
+from layerclaims.replications.shivendu import analyses, slices
+from layerclaims.replications.shivendu.slices import FULL, slice_names, slice_statistic
+from layerclaims.report.exhibits import exhibit
 from layerclaims.stats import geometry
 from layerclaims.study import Model, Study
 

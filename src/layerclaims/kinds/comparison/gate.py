@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from layerclaims._words import number
-from layerclaims.kinds.options import Option
+from layerclaims.kinds.comparison.options import Option
+from layerclaims.plots import figures
+from layerclaims.plots.displays import Chart, Table
+from layerclaims.plots.figures import Panel
 from layerclaims.registration.claims import ClaimSpec
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart, Table
 from layerclaims.stats import resampling
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model, Study
@@ -111,9 +112,9 @@ class Gate:
             ]
             for option, verdict, judged in zip(options, verdicts, parts[0], strict=True):
                 score = float(self.quality(model, **first, **_served(option)))
-                figures = number(score), number(judged.found.value), interval(judged)
+                numbers = number(score), number(judged.found.value), interval(judged)
                 rows.append(
-                    [model.label, option.bytes, *option[:2], option.storage, *figures, verdict]
+                    [model.label, option.bytes, *option[:2], option.storage, *numbers, verdict]
                 )
             passing = [o for o, v in zip(options, verdicts, strict=True) if v is Verdict.SUPPORTED]
             leads.append(_conclusion(model, options, passing))
@@ -128,42 +129,34 @@ class Gate:
             )
         return Table([*_OPTION, "Score", *JUDGED], rows, caption, " ".join(leads))
 
+    def _panels(self, model: Model, own: Settings) -> list[Panel]:
+        if not np.isfinite(float(self.quality(model, **own))):
+            return [Panel({}, title=f"{model.label} has no score to plot."), Panel({})]
+
+        def curve(options: list[Option], field: str) -> tuple[list[int], Estimate]:
+            scores = [self.quality(model, **own, **_served(each)) for each in options]
+            return [getattr(each, field) for each in options], Estimate.stack(scores)
+
+        kept, by_bytes, by_depth = self.kept(model, own.get("name")), {}, {}
+        full = {option.layer: option.width for option in sorted(kept)}
+        for storage in sorted({option.storage for option in kept}):
+            alike = [option for option in kept if option.storage == storage]
+            by_bytes[storage] = curve([o for o in alike if o.layer == model.blocks], "bytes")
+            by_depth[storage] = curve([o for o in alike if o.width == full[o.layer]], "layer")
+        line = {"the baseline": float(self.quality(model.baseline, **own))}
+        title, score = f"{model.label}: the last layer", own.get("metric", "Score")
+        return [
+            Panel(by_bytes, "Bytes for each vector", score, title, log=True, references=line),
+            Panel(by_depth, title="At full width", references=line),
+        ]
+
     def tradeoff(self, study: Study, claim: str) -> Chart:
         """A claim's metric against the bytes of a vector, and against depth."""
-        spec, models = study.registration.claims[claim], candidates(study, claim)
+        spec = study.registration.claims[claim]
         own = scope(spec.settings_for(spec.part_names[0]))
-        figure, panels = charts.panels(len(models), 2, 3.1 * len(models), sharey=True)
-        for model, by_bytes, by_depth in zip(models, panels[::2], panels[1::2], strict=True):
-            if not np.isfinite(float(self.quality(model, **own))):
-                by_bytes.text(0, 0.5, f"{model.label} has no score to plot.")
-                by_bytes.set_axis_off()
-                by_depth.set_axis_off()
-                continue
-            kept = self.kept(model, own.get("name"))
-            full = {option.layer: option.width for option in sorted(kept)}
-            for index, storage in enumerate(sorted({option.storage for option in kept})):
-                alike = [option for option in kept if option.storage == storage]
-                last = [option for option in alike if option.layer == model.blocks]
-                whole = [option for option in alike if option.width == full[option.layer]]
-                for axes, options, field in ((by_bytes, last, "bytes"), (by_depth, whole, "layer")):
-                    scores = Estimate.stack(
-                        [self.quality(model, **own, **_served(o)) for o in options]
-                    )
-                    charts.curve(axes, [getattr(o, field) for o in options], scores, index, storage)
-            for axes in (by_bytes, by_depth):
-                if np.isfinite(baseline := float(self.quality(model.baseline, **own))):
-                    charts.reference(axes, baseline, "the baseline")
-            by_bytes.set(
-                title=f"{model.label}: the last layer",
-                xlabel="Bytes for each vector",
-                ylabel=own.get("metric", "Score"),
-            )
-            charts.logarithmic(by_bytes, "x")
-            by_depth.set_title("At full width")
-            charts.by_layer(by_depth, "")
-        charts.legend(figure, 3)
+        panels = [each for model in candidates(study, claim) for each in self._panels(model, own)]
         return Chart(
-            figure,
+            figures.curves(panels, 2, sharey=True),
             "Quality against the size of a vector, and against depth. A band is the 95% interval "
             "of one score; that of a difference is narrower, as it is paired.",
         )

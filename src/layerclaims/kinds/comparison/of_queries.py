@@ -7,14 +7,14 @@ import numpy as np
 
 from layerclaims._words import number
 from layerclaims.errors import Defect
-from layerclaims.kinds import gates
+from layerclaims.kinds.comparison import gate
 from layerclaims.kinds.retrieval import measures
 from layerclaims.kinds.retrieval.collection import Collection, Entry
 from layerclaims.kinds.retrieval.kind import Retrieval
-from layerclaims.report.exhibits import Table
+from layerclaims.plots.displays import Table
 from layerclaims.study import Model, Study
 
-_GATE = gates.Gate(measures.kept, measures.quality, measures.change_from_baseline)
+_GATE = gate.Gate(measures.kept, measures.quality, measures.change_from_baseline)
 cheapest, tradeoff = _GATE.cheapest, _GATE.tradeoff
 _QUOTED = 160  # characters of a text
 
@@ -31,10 +31,10 @@ def _first(model: Model, prefix: str, collection: Collection, query: int, quote:
     return ("✓ " if is_relevant else "") + _shown(collection.documents[place], quote)
 
 
-def _losses(model: Model, settings: gates.Settings, count: int, quote: bool) -> Iterator[list[str]]:
+def _losses(model: Model, settings: gate.Settings, count: int, quote: bool) -> Iterator[list[str]]:
     kind = model.study.require(Retrieval)
     name, metric = kind.set_name(settings.get("name")), settings.get("metric", "ndcg@10")
-    both = [(model.baseline, {}), (model, gates.serving(settings))]
+    both = [(model.baseline, {}), (model, gate.serving(settings))]
     old, new = (measures.values(each, name, metric, **own) for each, own in both)
     collection = kind.collection(name)
     for query in np.argsort(new - old, kind="stable")[: min(count, np.sum(new < old))]:
@@ -52,7 +52,7 @@ def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = Fals
     the ids, which the report then carries wherever it goes.
     """
     rows = []
-    for subject, model, settings in gates.subjects(study, claim):
+    for subject, model, settings in gate.subjects(study, claim):
         with suppress(Defect):  # which the claim's own cell says
             rows += [[subject, *row] for row in _losses(model, settings, count, quote)]
     return Table(

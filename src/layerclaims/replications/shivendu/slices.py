@@ -10,9 +10,9 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.errors import one_of
-from layerclaims.kinds.pairs import sampling
 from layerclaims.kinds.pairs.kind import Pairs
-from layerclaims.kinds.pairs.similarity import vectors
+from layerclaims.kinds.pairs.similarity import sample_of, vectors
+from layerclaims.replications.shivendu import intervals
 from layerclaims.stats import controls, correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.controls import RandomDimensions
@@ -134,8 +134,8 @@ def slice_statistic(
     if of_pairs := OF_PAIRS.get(chosen):
         masks = np.vstack([slice_masks(model), np.ones(pairs.shape[-1])])
         a, b = pairs[:, 0], pairs[:, 1]
-        sample = sampling.of_set(model.study, name, len(pairs))
-        estimator = sample.spread if chosen is Statistic.SD else sample.estimate
+        sample = sample_of(model.study, name, len(pairs))
+        estimator = partial(intervals.spread, sample) if chosen is Statistic.SD else sample.estimate
         found = estimator(lambda weights: of_pairs(a, b, masks, weights))
         return found.labelled([*names, FULL])
     if chosen is Statistic.BUDGET:
@@ -143,11 +143,11 @@ def slice_statistic(
         ratios = slice_statistic(model, name, Statistic.PARTICIPATION, centred)
         return cast(Estimate, ratios / widths)
     blocks = [pairs[..., start:stop] for start, stop in _bounds(model)]
-    sample = sampling.of_set(model.study, name, len(pairs), slow=chosen is Statistic.DIMENSIONS)
+    sample = sample_of(model.study, name, len(pairs), slow=chosen is Statistic.DIMENSIONS)
     if chosen is Statistic.PARTICIPATION:
         return Estimate.stack([participation(block, sample) for block in blocks]).labelled(names)
     counts = Estimate.stack([_components(block, sample, variance) for block in blocks])
-    return resampling.without_interval(counts).labelled(names)
+    return intervals.without_interval(counts).labelled(names)
 
 
 def _of_dimensions(statistic: Statistic, variance: float, pairs: Array, masks: Array) -> Array:

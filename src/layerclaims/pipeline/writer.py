@@ -1,4 +1,4 @@
-"""What `extract` and `import` share: the recipe to follow, and writing the fixture."""
+"""What extracting and importing share: the recipe to follow, and writing the fixture."""
 
 import dataclasses
 import os
@@ -10,11 +10,11 @@ from rich.console import Console
 
 from layerclaims._files import digest, exclusive
 from layerclaims._words import printable
-from layerclaims.commands.origins import Origin
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures, weights
 from layerclaims.evidence.fixtures import Provenance
-from layerclaims.evidence.states import SERVED, TARGET, Bench, States
+from layerclaims.evidence.states import SERVED, TARGET, LoadedModel, States
+from layerclaims.pipeline.origins import Origin
 from layerclaims.registration.schema import Extraction
 from layerclaims.study import Model, identity
 from layerclaims.study.providers import Extracted
@@ -38,7 +38,7 @@ def _valid(chosen: Mapping[str, str | None]) -> dict[str, Any]:
         raise LayerclaimsError(f"--{problem['loc'][0]}: {problem['msg']}.") from error
 
 
-class Filing:
+class FixtureWriter:
     """One model's fixture, from the checks before its states are made to the written file."""
 
     def __init__(
@@ -116,7 +116,7 @@ class Filing:
         return size
 
     def write(
-        self, states: States, console: Console, bench: Bench | None = None, **made: Any
+        self, states: States, console: Console, loaded: LoadedModel | None = None, **made: Any
     ) -> None:
         model, study, recipe = self.model, self.model.study, self.recipe
         self.check_size(states.blocks, states.width)
@@ -142,7 +142,7 @@ class Filing:
             )
         reading, path = (model.id, states, str(recipe.pooling), recipe.prompt), model.extracted.path
         arrays = study.kind.reduce(*reading)
-        if measured := study.kind.measure(*reading, arrays, bench):
+        if measured := study.kind.measure(*reading, arrays, loaded):
             arrays |= measured
             self._within_limit(
                 sum(each.nbytes for each in arrays.values()), "Let the measurements return less"

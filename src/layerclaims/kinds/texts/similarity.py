@@ -10,8 +10,8 @@ from layerclaims._memo import memoise
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.kinds.texts.rows import Rows
 from layerclaims.kinds.texts.stored import prefix, rows_of, sample_of, vectors
-from layerclaims.report import charts
-from layerclaims.report.exhibits import Chart
+from layerclaims.plots import figures
+from layerclaims.plots.displays import Chart
 from layerclaims.stats import pairwise
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
@@ -74,13 +74,8 @@ def cka_figure(model: Model, name: str | None = None, other: Model | None = None
     (ours, first), (theirs, second) = (
         _kernels(m, name, some, rows.units[some]) for m in (model, other)
     )
-    figure, (axes,) = charts.panels(height=4.4)
-    image = axes.pcolormesh(first @ second.T, vmin=0, vmax=1, cmap="viridis")
-    for axis, layers in ((axes.xaxis, theirs), (axes.yaxis, ours)):
-        shown = np.arange(0, len(layers), len(layers) // 17 + 1)
-        axis.set_ticks(shown + 0.5, [str(layers[place]) for place in shown])
-    axes.set(xlabel=f"Layer of {other.label}", ylabel=f"Layer of {model.label}", box_aspect=1)
-    figure.colorbar(image, label="Debiased linear CKA")
+    sides = (f"Layer of {model.label}", ours), (f"Layer of {other.label}", theirs)
+    figure = figures.heatmap(first @ second.T, *sides, "Debiased linear CKA")
     taken = f"{len(some):,} of the {len(rows):,}" if len(some) < len(rows) else f"all {len(rows):,}"
     return Chart(figure, f"How alike two layers represent {taken} rows. A constant layer is blank.")
 

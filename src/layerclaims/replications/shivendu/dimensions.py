@@ -9,6 +9,7 @@ from layerclaims.errors import Defect, one_of
 from layerclaims.kinds.pairs.reduction import Scaling
 from layerclaims.kinds.pairs.similarity import set_name
 from layerclaims.registration.layers import locate
+from layerclaims.replications.shivendu import intervals
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
@@ -55,10 +56,10 @@ def preservation(model: Model, name: str | None = None) -> Estimate:
 
     sizes, rng = _stored(model, name, "sizes"), model.study.rng()
     found = [
-        resampling.jackknife(lambda weights: r(weights).mean(axis=0), sizes),
-        resampling.jackknife(lambda weights: r(weights).std(axis=0), sizes),
-        resampling.largest(r, sizes, rng),
-        resampling.largest(lambda weights: np.abs(r(weights)), sizes, rng),
+        intervals.jackknife(lambda weights: r(weights).mean(axis=0), sizes),
+        intervals.jackknife(lambda weights: r(weights).std(axis=0), sizes),
+        intervals.largest(r, sizes, rng),
+        intervals.largest(lambda weights: np.abs(r(weights)), sizes, rng),
     ]
     return replace(Estimate.stack(found), labels=SUMMARIES, note=note)
 
@@ -96,4 +97,4 @@ def peak_dimensions(
         inside = (low <= peaks) & (peaks <= high)
         return floats(inside.mean(axis=0) if share else inside.sum(axis=0))
 
-    return resampling.without_interval(resampling.jackknife(count, _stored(model, name, "sizes")))
+    return intervals.without_interval(intervals.jackknife(count, _stored(model, name, "sizes")))

@@ -6,17 +6,17 @@ import numpy as np
 
 from layerclaims._words import number
 from layerclaims.errors import Defect
-from layerclaims.kinds import gates
+from layerclaims.kinds.comparison import gate
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.similarity import scores, set_name
 from layerclaims.kinds.pairs.widths import change_from_baseline, kept, quality, similarities, widths
-from layerclaims.report.exhibits import Table
+from layerclaims.plots.displays import Table
 from layerclaims.stats import correlation
 from layerclaims.study import Study
 from layerclaims.verdicts.judging import judge
 from layerclaims.verdicts.quorum import Verdict, combine
 
-_GATE = gates.Gate(kept, quality, change_from_baseline)
+_GATE = gate.Gate(kept, quality, change_from_baseline)
 cheapest, tradeoff = _GATE.cheapest, _GATE.tradeoff
 
 
@@ -26,20 +26,20 @@ def narrowest_width(study: Study, claim: str) -> Table:
     A width counts only if every wider one passes too, so trying many does not make a pass likelier.
     """
     spec, rows, leads = study.registration.claims[claim], [], []
-    for subject, model, given in gates.subjects(study, claim):
+    for subject, model, given in gate.subjects(study, claim):
         passing, unbroken = None, True
         every = map(spec.settings_for, spec.part_names)
         parts = [own for own in every if own.get("name") == given.get("name")]
         for width in reversed(widths(model)):
             settings: dict[str, Any] = {**given, "width": width}
             judged = judge(spec.criterion, change_from_baseline(model, **settings))
-            at_width: list[gates.Settings] = [own | {"width": width} for own in parts]
+            at_width: list[gate.Settings] = [own | {"width": width} for own in parts]
             changes = (change_from_baseline(model, **own) for own in at_width)
             verdict = combine((judge(spec.criterion, each).verdict for each in changes), "all")
             unbroken &= verdict == Verdict.SUPPORTED
             passing = width if unbroken else passing
             figures = map(number, (float(quality(model, **settings)), judged.found.value))
-            rows.append([subject, width, *figures, gates.interval(judged), verdict])
+            rows.append([subject, width, *figures, gate.interval(judged), verdict])
         subject += "".join(
             f", with the {key} {given[key]}," for key in ("layer", "precision") if key in given
         )
@@ -50,7 +50,7 @@ def narrowest_width(study: Study, claim: str) -> Table:
         )
     metric = str(spec.settings.get("metric", "spearman"))
     return Table(
-        ["Model", "Width", metric.upper() if metric == "auc" else metric.title(), *gates.JUDGED],
+        ["Model", "Width", metric.upper() if metric == "auc" else metric.title(), *gate.JUDGED],
         rows,
         "Each width against the baseline at full width. A width is supported if "
         f"{spec.criterion.describe()}. It passes if every wider one is supported too. "
@@ -66,11 +66,11 @@ def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = Fals
     which the report then carries wherever it goes.
     """
     rows = []
-    for subject, model, settings in gates.subjects(study, claim):
+    for subject, model, settings in gate.subjects(study, claim):
         name = set_name(study, settings.get("name"))
         truth, pairs = scores(study, name), study.require(Pairs).pairs(name)
         try:
-            served = similarities(model, name, **gates.serving(settings))
+            served = similarities(model, name, **gate.serving(settings))
         except Defect:  # which the claim's own cell says
             continue
         columns = (truth, similarities(model.baseline, name), served)

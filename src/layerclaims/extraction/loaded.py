@@ -16,7 +16,7 @@ from layerclaims.extraction.job import Job
 from layerclaims.extraction.loading import needed
 
 
-class Workbench:
+class Reloader:
     def __init__(self, job: Job) -> None:
         self.job, self.checkpoint = job, job.checkpoint
 

@@ -1,0 +1,29 @@
+"""Statistics for a study of values in templates. docs/api.md describes each."""
+
+from layerclaims.kinds.templates.analysis import (
+    baseline_contrast,
+    covariate_correlation,
+    depth_correlation,
+    log_geometry,
+)
+from layerclaims.kinds.templates.controls import permutation_test, specification_curve
+from layerclaims.kinds.templates.exponents import dispersion, mean_exponent, scaling
+from layerclaims.kinds.templates.vectors import states, values
+from layerclaims.replications.cacioli.axes import axis_contrast, axis_exponents, axis_tracking
+
+__all__ = [
+    "axis_contrast",
+    "axis_exponents",
+    "axis_tracking",
+    "baseline_contrast",
+    "covariate_correlation",
+    "depth_correlation",
+    "dispersion",
+    "log_geometry",
+    "mean_exponent",
+    "permutation_test",
+    "scaling",
+    "specification_curve",
+    "states",
+    "values",
+]

@@ -1,0 +1,1 @@
+"""From a model, or from another tool's file, to a study's fixture."""

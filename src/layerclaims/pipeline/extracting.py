@@ -1,0 +1,156 @@
+"""Running a model for a study."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from rich.console import Console
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
+from layerclaims.pipeline.origins import Origin, locate
+from layerclaims.pipeline.writer import RULES, FixtureWriter
+from layerclaims.stats.arrays import ratio
+from layerclaims.study import Design, Model, identity
+from layerclaims.study.identity import Recipe
+
+if TYPE_CHECKING:
+    from layerclaims.extraction.job import Job
+
+_NOTABLE = 10_000_000  # bytes of a fixture, from which its size is announced
+LAST_LAYER = "the last layer is after the final norm, where the model has one"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str | None = None
+    max_memory: int | None = None
+    allow_pickle: bool = False
+
+
+def _first_token_ratio(states: States, texts: int) -> float:
+    """The first token's norm over the last's: the median of some texts, at its highest layer."""
+    rows = np.arange(0, texts, texts // 64 + 1)
+    first, last = (
+        np.linalg.norm(states.read(rows, end, slice(None)), axis=-1) for end in ("cls", "last")
+    )
+    return round(float(np.median(np.nan_to_num(ratio(first, last)), axis=0).max()), 1)
+
+
+def prepare(study: Design) -> None:
+    """Import what extraction needs. Bad or missing data is reported before that slow step."""
+    study.kind.stimuli()
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # never ask the Hub to convert
+    if "layerclaims.extraction.job" in sys.modules:
+        return
+    # These imports make a million objects and no garbage, which the collector need never visit.
+    gc.disable()
+    try:
+        import layerclaims.extraction.job  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise LayerclaimsError(
+            f"Extraction needs {error.name}, which is in the `extract` extra. Install layerclaims "
+            'again with it: `pip install ".[extract]"` in its checkout.'
+        ) from error
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _default_pooling(model: Model, origin: Origin, revision: str | None, asked: str | None) -> str:
+    """A sentence-transformers model embeds as it is served, and any other by its mean."""
+    from layerclaims.extraction.sources import Source
+
+    if not model.study.kind.embeds or model.spec.random_seed is not None:
+        return "mean"
+    source = Source(origin.location, revision)
+    matters = (asked or model.spec.pooling) in (None, SERVED)
+    source = source if origin.folder else source.resolved()
+    return SERVED if source.file("modules.json", sure=matters) else "mean"
+
+
+def _job(
+    model: Model,
+    origin: Origin,
+    revision: str | None,
+    recipe: Recipe,
+    hardware: Hardware,
+    console: Console,
+) -> "Job":
+    from layerclaims._progress import Reporter
+    from layerclaims.extraction.job import Job
+    from layerclaims.extraction.sources import Source
+
+    if recipe.pooling == SERVED and recipe.random_seed is not None:
+        raise LayerclaimsError(
+            f"{model.study.path}: random weights are not served. Give {model.id} another pooling."
+        )
+    location, kind = origin.location, model.study.kind
+    source = Source(
+        location, revision, recipe.random_seed, recipe.dtype or "float32", **vars(hardware)
+    )
+    pooling, reporter = str(recipe.pooling), Reporter(model.id, console)
+    request = kind.request(model.id, pooling)
+    job = Job(source, pooling, recipe.max_tokens, reporter, request, embeds=kind.embeds)
+    if origin.folder and revision not in (None, job.source.revision):
+        raise LayerclaimsError(
+            f"{location}: its files have the digest {job.source.revision}, not the registered "
+            f"revision {revision}. Correct the revision, or give this model another --name."
+        )
+    return job
+
+
+def extract(
+    model: Model,
+    given: str,
+    *,
+    chosen: Mapping[str, str | None],
+    hardware: Hardware,
+    console: Console,
+    replace: bool = False,
+) -> None:
+    """Write a model's fixture, from the Hub id or folder that is `given` for it."""
+    prepare(model.study)
+    from layerclaims.extraction.loaded import Reloader
+
+    origin, revision = locate(model, given)
+    default = _default_pooling(model, origin, revision, chosen.get("pooling"))
+    writer = FixtureWriter(model, origin, chosen, replace=replace, default_pooling=default)
+    job = _job(model, origin, revision, writer.recipe, hardware, console)
+    if (shape := job.checkpoint.shape()) and (size := writer.check_size(*shape)) >= _NOTABLE:
+        job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
+    stimuli = model.study.kind.stimuli(writer.recipe.prompt)
+    if not (found := job.extract(stimuli)):  # then another process writes the fixture
+        return
+    made = dict(found.provenance)
+    made["rule"], made["origin"] = _rule(job, stimuli), job.source.origin
+    made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}
+    if job.averages_first_token(stimuli[0]):
+        made["first_token_ratio"] = _first_token_ratio(found.states, len(stimuli))
+    writer.write(found.states, console, Reloader(job), dtype=job.source.dtype, **made)
+
+
+def _rule(job: "Job", stimuli: Sequence[Stimulus]) -> str:
+    """Which tokens were read, in words."""
+    rule = RULES[job.pooling]
+    if job.request and any(each.span for each in stimuli):
+        rule += ", of the target where a text has one"
+    if job.pooling == TARGET:
+        opening = job.opening(stimuli[0])
+        rule += f", with {opening} first" if opening else ", with no start token"
+    return rule if job.pooling == SERVED else f"{rule}; {LAST_LAYER}"
+
+
+def tokens(model: Model, given: str, console: Console) -> Iterator[dict[str, Any]]:
+    """Each text's tokens, and the places of those that will be read."""
+    prepare(model.study)
+    origin, revision = locate(model, given)
+    default = _default_pooling(model, origin, revision, None)
+    recipe = identity.recipe(model.study, model.id, {}, default)
+    job = _job(model, origin, revision, recipe, Hardware("cpu"), console)
+    return job.shown(model.study.kind.stimuli(model.spec.prompt))

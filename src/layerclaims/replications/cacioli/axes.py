@@ -1,0 +1,39 @@
+"""The magnitude axis: the first principal component of the values' centroids."""
+
+from typing import Unpack
+
+import numpy as np
+
+from layerclaims._memo import memoise
+from layerclaims.kinds.templates.analysis import contrast
+from layerclaims.kinds.templates.choices import Choices, Keywords, Measure
+from layerclaims.kinds.templates.exponents import exponents
+from layerclaims.kinds.templates.vectors import by_layer, values
+from layerclaims.stats import correlation
+from layerclaims.stats import dispersion as measures
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
+from layerclaims.study import Model
+
+
+def axis_exponents(model: Model) -> tuple[Array, Array]:
+    """By layer, α of the variance on the magnitude axis and α of the variance off it."""
+    return exponents(model, Choices(Measure.ON)), exponents(model, Choices(Measure.OFF))
+
+
+def axis_contrast(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
+    """Mean α on the axis less mean α off it, with a permutation test of the magnitudes."""
+    return contrast([(model, {**choices, "measure": side}) for side in ("on", "off")], layers)
+
+
+@memoise
+def axis_tracking(model: Model) -> Estimate:
+    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis."""
+
+    def places(vectors: Array) -> Array:
+        axis = measures.magnitude_axis(vectors)
+        return floats(np.einsum("lvw,lw->lv", measures.centroids(vectors), axis))
+
+    n = values(model.study)
+    rho = correlation.spearman(n, by_layer(model, places)).value
+    return correlation.fisher(np.abs(rho), len(n), ranked=True)

@@ -1,0 +1,19 @@
+"""Statistics for a study of retrieval. docs/api.md describes each."""
+
+from layerclaims.kinds.comparison.of_queries import cheapest, regressions, tradeoff
+from layerclaims.kinds.retrieval.measures import (
+    by_query,
+    change_from_baseline,
+    change_from_full,
+    quality,
+)
+
+__all__ = [
+    "by_query",
+    "change_from_baseline",
+    "change_from_full",
+    "cheapest",
+    "quality",
+    "regressions",
+    "tradeoff",
+]
