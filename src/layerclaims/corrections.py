@@ -18,7 +18,7 @@ class Correction(Enum):
     UNSEEN = "0.3.0", "interval", "a score's interval allows for losses that the sample lacks"
     LINKED = "0.3.0", "interval", "pairs that share a sentence are resampled together"
     FILE_ORDER = "0.3.0", "value", "arrays by pair or by query are in the file's order"
-    TRANSFER = "0.3.0", "value", "transfer leaves out the texts and groups of the training rows"
+    TRANSFER = "0.3.0", "value", "transfer leaves out training groups, unless same_groups = true"
     # To the evidence.
     AS_WRITTEN = "0.3.0", "value", "a text keeps the spaces and line breaks around it"
     TABLES = "0.3.0", "value", "a table's numbers, short rows and line breaks are read as written"

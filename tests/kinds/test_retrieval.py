@@ -410,3 +410,10 @@ def test_scifact_is_pinned_by_its_content_whatever_the_archives_line_ends(tmp_pa
     assert CORPORA["scifact"].download.is_genuine(tmp_path / "scifact.zip")
     (tmp_path / "cut.zip").write_bytes((tmp_path / "scifact.zip").read_bytes()[:9999])
     assert not CORPORA["scifact"].download.is_genuine(tmp_path / "cut.zip")
+
+
+def test_a_query_that_is_listed_many_times_counts_once(own):
+    table = QUERIES.assign(text=np.resize(["a", "b", "A ", "c"], 21))
+    table.to_csv(own.root / "queries.csv", index=False)
+    found = retrieval.quality(embed(own, e=VECTORS, ids=IDS))
+    assert "there are 3 groups" in str(found.defect)

@@ -77,6 +77,20 @@ REFUSED = {
         "row 22 .*another decimal mark",
     ),
     "a doubtful comma": (texts_in(labelled('"1,250"', usual=(1, 2, 3))), "row 22 .*may mark"),
+    "a doubtful point": (texts_in(labelled("1.200", usual=(850, 950))), "row 22 .*may mark"),
+    "Google's error": (texts_in(labelled("#ERROR!")), "row 22 .*spreadsheet error"),
+    "an invisible slip": (texts_in(labelled("cat\u200b")), "row 22 .*invisibly"),
+    "queries with a third column": (
+        (
+            RETRIEVAL.replace('"queries.csv"', '{ file = "queries.csv", header = false }'),
+            SEARCH | {"queries.csv": "".join(f"q{i:02},en,ask {i}\n" for i in range(20))},
+        ),
+        "has no header, and its rows have 3 fields",
+    ),
+    "a short first line of qrels": (
+        (RETRIEVAL, SEARCH | {"judgements.csv": "q00 0 000\nq01 0 001 1\n"}),
+        "row 1 has 3 fields",
+    ),
     "a word among numbers": (texts_in(labelled("many", usual=(1, 2))), "row 22 .*among numbers"),
     "no label": (texts_in(labelled("")), "row 22 has no label"),
     "a field too many": (texts_in(labelled("cat,x")), "row 22 has 3 fields"),
@@ -268,3 +282,25 @@ def test_a_spreadsheets_101_point_0_is_the_id_101(tmp_path):
     files = {name: text.replace("007,", "101,") for name, text in SEARCH.items()}
     spoiled = files["judgements.csv"].replace(",101,", ",101.0,")
     assert digests(tmp_path, **files | {"judgements.csv": spoiled}) == digests(tmp_path, **files)
+
+
+@pytest.mark.parametrize(
+    ("study", "cause"),
+    [
+        (pairs_in("7,a,3,b\n8,c,4,d\n", header="false"), "4 fields. Set columns.first"),
+        (
+            search_with("judgements.csv", "relevance", "verdict"),
+            "no header names 'relevance'. Set columns.relevance to the names that it has.$",
+        ),
+    ],
+)
+def test_no_column_is_guessed(tmp_path, study, cause):
+    assert re.search(cause, refusal(start(tmp_path, *study)))
+
+
+def test_a_row_of_formulas_that_were_never_calculated_is_not_passed_over(tmp_path):
+    project, book = start(tmp_path, PLAIN.replace(".csv", ".xlsx"), {}), openpyxl.Workbook()
+    for text in ("text", "one", "two", '=A2&"!"'):
+        book.active.append([text])
+    book.save(tmp_path / "rows.xlsx")
+    assert "row 4 has a formula with no saved value" in refusal(project)

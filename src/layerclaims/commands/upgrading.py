@@ -17,8 +17,8 @@ from layerclaims.study import Study
 from layerclaims.verdicts.record import Record
 
 _KEPT = (
-    "The study will mean what it did, and any lock still holds. Each added key keeps an earlier "
-    "default. For today's, which is safer, delete that key, and amend any lock."
+    "Its criteria will mean what they did, and any lock still holds. Each added key keeps an "
+    "earlier default. For today's, which is safer, delete that key, and amend any lock."
 )
 
 
@@ -50,7 +50,8 @@ def upgrade(study: Study, console: Console, confirm: Callable[[str], bool]) -> N
     if (release := Record.read(study.record_path).release) != RELEASE:
         lines.append(
             f"Its record is from layerclaims {release}. `pytest` names each verdict that a "
-            "correction changes, and `pytest --claims-record` accepts them."
+            "correction changes, and `pytest --claims-record` accepts them. A test that "
+            "imports a name that is gone needs a step from layerclaims' CHANGELOG.md."
         )
     for line in lines:
         console.print(printable(line.expandtabs()))

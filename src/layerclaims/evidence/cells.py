@@ -20,7 +20,10 @@ _NUMBER = {
     mark: re.compile(rf"[-+]?(?=\D?\d)([1-9]\d?\d?({group}\d\d\d)+|\d*)([{mark}]\d*)?(e[-+]?\d+)?")
     for mark, group in _THOUSANDS.items()
 }
-_FORMULA_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")
+_FORMULA_ERROR = re.compile(
+    r"#(N/[AD]|NV|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR|WERT|BEZUG|ZAHL)!)|Err:5\d\d"
+)
+_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LIST = re.compile(r"""\[(["'].*["']|[-\d., ]*)\]""")
 
@@ -34,13 +37,18 @@ def text_of(cell: object) -> str:
     return written(cell).strip()
 
 
+def gist(text: str) -> str:
+    """A text without what a tokenizer may ignore, by which a repeat of it is known."""
+    return " ".join(text.casefold().split())
+
+
 def id_key(name: str) -> str:
     """An id without the `.0` that a spreadsheet gives a whole number."""
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
 
 
 def label_key(label: object) -> str:
-    return id_key(text_of(label).casefold())
+    return id_key(_INVISIBLE.sub("", text_of(label).casefold()))
 
 
 def filled(where: str, cell: object, what: str, most: int = MAX_CHARACTERS) -> str:
@@ -70,14 +78,24 @@ def number_in(cell: object, decimal: str = ".") -> float:
     return float(re.sub(_THOUSANDS[mark], "", text).replace(",", "."))
 
 
+def _doubtful(where: str, cell: object, mark: str) -> LayerclaimsError:
+    return LayerclaimsError(
+        f"{where} has the number {cell!r:.60}, whose {mark} may mark decimals or thousands. Set "
+        'decimal = "," or decimal = ".".'
+    )
+
+
 def _decimal_mark(cells: Cells, largest: float) -> str:
     def having(mark: str) -> list[tuple[str, Any]]:
         marked = ((where, c) for where, c in cells if isinstance(c, str) and mark in c)
         return [(w, c) for w, c in marked if not all(math.isnan(number_in(c, m)) for m in ".,")]
 
-    if not (commas := having(",")):
+    commas, points = having(","), having(".")
+    if not commas:
+        may_group = (re.fullmatch(r"-?[1-9]\d?\d?\.\d{3}", c.strip()) for _, c in points)
+        if points and all(may_group) and any(re.fullmatch(r"\d{3}", text_of(c)) for _, c in cells):
+            raise _doubtful(*points[0], "point")
         return "."
-    points = having(".")
     if plain := next((c for _, c in commas if "." in c or c.count(",") > 1), None):
         mark = "," if math.isnan(number_in(plain)) else "."
         odd = [(where, c) for where, c in (*commas, *points) if math.isnan(number_in(c, mark))]
@@ -86,13 +104,10 @@ def _decimal_mark(cells: Cells, largest: float) -> str:
     for where, cell in odd:
         raise LayerclaimsError(
             f"{where} has the number {cell!r:.60}, with another decimal mark than the rest of its "
-            "column. Correct it, or delete the row."
+            "column. Correct it, or delete the row; if the rest mark thousands, set `decimal`."
         )
     if not plain and all(abs(number_in(cell)) <= largest for _, cell in commas):
-        raise LayerclaimsError(
-            f"{commas[0][0]} has the number {commas[0][1]!r:.60}, whose comma may mark decimals or "
-            'thousands. Set decimal = "," or decimal = ".".'
-        )
+        raise _doubtful(*commas[0], "comma")
     return mark
 
 
@@ -110,13 +125,13 @@ def names(cells: Cells, what: str, case: str | None, missing: Collection[str] | 
     for name, _ in sorted(Counter(found).items(), key=lambda entry: (-entry[1], entry[0])):
         spelled[name] = usual.setdefault(id_key(name) if case == "keep" else label_key(name), name)
     for (where, _), name in zip(cells, found, strict=True):
-        if name in (MISSING if missing is None else missing):
+        if id_key(name) in (MISSING if missing is None else missing):
             cause = "marks a missing one. Fill it in, or delete the row; or set missing = []"
         elif _LIST.fullmatch(name):
             cause = "is a list. Write one value, or delete the row"
         elif not case and id_key(spelled[name]) != id_key(name) and label_key(name) not in _BINARY:
             cause = (
-                f"differs from {spelled[name]!r:.60} only in case. Correct it; or set "
+                f"differs from {spelled[name]!r:.60} only in case, or invisibly. Correct it; or set "
                 'case = "keep" if they differ, or case = "ignore" if they do not'
             )
         else:

@@ -42,9 +42,12 @@ class Column(NamedTuple):
         return [place for place in alike if text_of(names[place]) == self.given] or alike
 
 
-def _no_header(path: Path, needed: Sequence[Column], suffix: str) -> LayerclaimsError:
+def _no_header(
+    path: Path, needed: Sequence[Column], suffix: str, *, may_have_none: bool
+) -> LayerclaimsError:
     wanted = listing(repr(column.given or column.usual[0]) for column in needed)
-    without = "" if suffix in tables.SELF_NAMING else "; or if it has no header, header = false"
+    may_have_none &= suffix not in tables.SELF_NAMING
+    without = "; or if it has no header, header = false" if may_have_none else ""
     return LayerclaimsError(
         f"{path}: no header names {wanted}. Set {listing(column.key for column in needed)} to the "
         f"names that it has{without}."
@@ -79,13 +82,18 @@ class Sheet:
         def is_header(names: Sequence[Any]) -> bool:
             return all(column.places(names) for column in needed)
 
+        def is_partly_header(names: Sequence[Any]) -> bool:
+            return any(column.places(names) for column in needed)
+
         suffix = suffix or tables.type_of(path)
         dialect = replace(dialect, header=dialect.header or suffix in tables.SELF_NAMING)
         rows = tables.read(
             path, suffix, is_header if dialect.header else None, len(needed), dialect, limit
         )
         if dialect.header and not (rows and is_header(rows[0][1])):
-            raise _no_header(path, needed, suffix)
+            top = tables.read(path, suffix, is_partly_header, len(needed), dialect, limit)[:1]
+            lacking = [each for each in needed if not (top and each.places(top[0][1]))]
+            raise _no_header(path, lacking or needed, suffix, may_have_none=lacking == [*needed])
         if not (body := rows[dialect.header :]):
             raise LayerclaimsError(f"{path}: has no rows of data. Add some.")
         if len(body) > limit.rows:
@@ -118,6 +126,13 @@ class Sheet:
                         f"{self.path}: row {number} repeats the header, as when two files are "
                         "joined. Check that their columns are in one order, and delete the row."
                     )
+
+    def check_width(self, most: int, remedy: str) -> None:
+        """Refuse to guess the columns of a file with no header, if it has more than the usual."""
+        if not self.dialect.header and len(self.names) > most:
+            raise LayerclaimsError(
+                f"{self.path}: has no header, and its rows have {len(self.names)} fields. {remedy}."
+            )
 
     def places(self, column: Column) -> list[int]:
         if column.position and not self.dialect.header and not isinstance(column.given, int):

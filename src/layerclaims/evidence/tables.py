@@ -130,17 +130,28 @@ def _workbook(path: Path, table: Table, sheet: str | None) -> list[Row]:
     def plain(cell: Any) -> Any:
         return re.sub("\r\n?", "\n", unescape(cell)) if isinstance(cell, str) else cell
 
+    def values(saved: Any, written: Any) -> Iterable[Row]:
+        for number, (cells, formulas) in enumerate(zip(saved, written, strict=True), 1):
+            for cell, formula in zip(cells, formulas, strict=True):
+                if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+                    raise LayerclaimsError(
+                        f"{path}: row {number} has a formula with no saved value. Open the "
+                        "workbook in a spreadsheet program, and save it."
+                    )
+            yield number, [plain(cell.value) for cell in cells]
+
+    load = functools.partial(openpyxl.load_workbook, read_only=True)
     try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        book, formulas = (load(io.BytesIO(path.read_bytes()), data_only=v) for v in (True, False))
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
         raise LayerclaimsError(f"{path}: not an xlsx workbook. Save it as .xlsx.") from error
     found = {}
-    for each in book.worksheets:
-        if sheet in (None, each.title):
-            each.reset_dimensions()  # some writers understate a sheet's size
-            rows = ([*map(plain, cells)] for cells in each.iter_rows(values_only=True))
-            if own := table(enumerate(rows, start=1)):
-                found[each.title] = own
+    for both in zip(book.worksheets, formulas.worksheets, strict=True):
+        if sheet in (None, both[0].title):
+            for each in both:
+                each.reset_dimensions()  # some writers understate a sheet's size
+            if own := table(values(*(each.iter_rows() for each in both))):
+                found[both[0].title] = own
     if len(found) > 1 or (sheet and sheet not in book.sheetnames):
         names = ", ".join(map(repr, found or book.sheetnames))
         raise LayerclaimsError(f'{path}: has the sheets {names}. Set sheet = "..." to one.')

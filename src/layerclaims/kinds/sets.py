@@ -14,6 +14,7 @@ from scipy.sparse import coo_array, csgraph
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.evidence.cells import gist
 from layerclaims.evidence.tables import Dialect
 from layerclaims.registration.base import Count, Section, table
 from layerclaims.registration.claims import ClaimSpec
@@ -102,9 +103,7 @@ def linked(groups: Sequence[T], *texts: Sequence[str]) -> list[T]:
     places = {name: place for place, name in enumerate(names)}
     own = [places[name] for name in groups]
     others = [
-        firsts.setdefault(t.strip(), p)
-        for column in texts
-        for t, p in zip(column, own, strict=True)
+        firsts.setdefault(gist(t), p) for column in texts for t, p in zip(column, own, strict=True)
     ]
     links = coo_array((np.ones(len(others)), (own * len(texts), others)), shape=(len(names),) * 2)
     component = csgraph.connected_components(links, directed=False)[1]

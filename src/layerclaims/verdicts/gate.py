@@ -72,15 +72,16 @@ def _unchecked(case: Case) -> str | None:
 def _corrections(record: Record, case: Case, result: Cell | Overall) -> str:
     """A sentence on the corrections of ours, since the record, that may have changed a result."""
     criterion, cells = case.spec.criterion, getattr(result, "cells", [result])
+    own = case.study.kind.corrections
     used = {"value": True, "interval": criterion.uses_interval, "pvalue": criterion.p_below}
     if any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells):
-        suspects = [Correction.UNDEFINED]
+        suspects = [Correction.UNDEFINED, *(c for c in own if c.changes == "value")]
     else:
-        every = (*case.study.kind.corrections, Correction.WIDENED, Correction.OUT_OF_REACH)
+        every = (*own, Correction.WIDENED, Correction.OUT_OF_REACH)
         used["pvalue"] = used["pvalue"] or any("p below" in cell.note for cell in cells)
         suspects = [each for each in every if used[each.changes]]
     later = grouped((c for c in suspects if c.is_after(record.release)), lambda c: c.release)
-    said = (f"since layerclaims {r}, {listing(c.words for c in own)}" for r, own in later.items())
+    said = (f"since layerclaims {r}, {listing(c.words for c in some)}" for r, some in later.items())
     return f" If you changed nothing, that is a correction: {'; '.join(said)}." if later else ""
 
 

@@ -59,7 +59,12 @@ def _column(role: str, layout: Layout) -> Column:
 def open_sheet(path: Path, layout: Layout, suffix: str | None = None) -> Sheet:
     by_position = not layout.header and any(layout.columns.values())
     sides = [_column(role, layout) for role in ("first", "second")]
-    return Sheet.read(path, sides, layout, suffix=suffix, ragged=by_position)
+    sheet = Sheet.read(path, sides, layout, suffix=suffix, ragged=by_position)
+    if not by_position:
+        sheet.check_width(
+            3, "Set columns.first, columns.second and columns.score to their positions"
+        )
+    return sheet
 
 
 def _places(sheet: Sheet, layout: Layout) -> dict[str, int]:
@@ -113,7 +118,7 @@ def _with_scores(sheet: Sheet, column: Column, layout: Layout) -> Sheet:
     )
     kept = []
     for (number, _), (where, cell) in zip(sheet.rows, sheet.cells(column), strict=True):
-        if text_of(cell) not in missing:
+        if id_key(text_of(cell)) not in missing:
             kept.append(number)
         elif not layout.skip_unscored:
             raise LayerclaimsError(

@@ -16,7 +16,7 @@ from layerclaims.kinds.retrieval import reading, reduction
 from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.kinds.retrieval.corpora import CORPORA
 from layerclaims.kinds.retrieval.schema import DataFile, RetrievalRegistration, RetrievalSet
-from layerclaims.kinds.sets import SetKind, numbered
+from layerclaims.kinds.sets import SetKind, linked, numbered
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt
@@ -66,7 +66,9 @@ class Retrieval(SetKind[RetrievalRegistration]):
         if corpus := self.sets[name].corpus:
             return corpus, None
         texts = [query.text.strip() for query in self._whole(name).queries]
-        return digest(texts), numbered(self.groups(name))
+        joined = linked(self.groups(name) or [f"{row:07}" for row in range(len(texts))], texts)
+        is_grouped = self.sets[name].group or len(set(joined)) < len(joined)
+        return digest(texts), numbered([*map(str, joined)]) if is_grouped else None
 
     def segments(self, name: str) -> list[str] | None:
         return [q.segment for q in self._whole(name).queries] if self.sets[name].segment else None

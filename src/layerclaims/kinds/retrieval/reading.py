@@ -25,7 +25,7 @@ _USUAL = {
     "query": ("query", "question", "querytext"),
     "document": ("document", "passage", "doc", "documenttext", "answer"),
     "title": ("title",),
-    "relevance": ("relevance", "score", "rel", "grade", "label", "relevant", "rating"),
+    "relevance": ("relevance", "score", "rel", "grade", "label", "relevant", "rating", "judgement"),
 }
 _TEXT = ("text", "contents", "content", "body")
 Grades = dict[tuple[str, str], float]
@@ -48,12 +48,16 @@ def _column(spec: RetrievalSet, key: str, position: int | None, *also: str) -> C
     return Column(f"columns.{key}", given, usual, position, shared=key.endswith("_id"))
 
 
+def _has_text(cell: object) -> bool:
+    return bool(text_of(cell)) and cell == cell  # as NaN is not
+
+
 def _texts(sheet: Sheet, spec: RetrievalSet, text: Column) -> Iterator[str]:
     """Each document as it is written; or with titles, the trimmed title, a space and the text."""
     has_titles = sheet.has(title := _column(spec, "title", None))
     columns = (sheet.cells(each) for each in ([title, text] if has_titles else [text]))
     for cells in zip(*columns, strict=True):
-        parts = [filled(where, c, "text", MAX_CHARACTERS) for where, c in cells if text_of(c)]
+        parts = [filled(where, c, "text", MAX_CHARACTERS) for where, c in cells if _has_text(c)]
         if not parts and not spec.skip_empty:
             raise LayerclaimsError(
                 f"{cells[0][0]} has no text. Fill it in, or set skip_empty = true."
@@ -82,14 +86,15 @@ def _rows_by_id(sheet: Sheet, column: Column) -> dict[str, int]:
     return rows
 
 
+def _check_width(sheet: Sheet, text: Column) -> None:
+    if not isinstance(text.given, int):
+        sheet.check_width(2, f"Say which is the text, as in {text.key} = {len(sheet.names)}")
+
+
 def _documents(file: File, spec: RetrievalSet) -> list[Entry]:
     name, text = _column(spec, "document_id", 1, "id"), _column(spec, "document", 2, *_TEXT)
     sheet = Sheet.read(file.path, [name, text], file.dialect, DOCUMENTS)
-    if not sheet.dialect.header and sheet.names[2:] and not isinstance(text.given, int):
-        raise LayerclaimsError(
-            f"{file.path}: has no header, and its rows have {len(sheet.names)} fields. "
-            f"Say which is the text, as in columns.document = {len(sheet.names)}, and any title."
-        )
+    _check_width(sheet, text)
     rows = zip(_rows_by_id(sheet, name).items(), _texts(sheet, spec, text), strict=True)
     return [Entry(own, whole, row) for (own, row), whole in rows]
 
@@ -116,7 +121,10 @@ def _judgements(file: File, spec: RetrievalSet) -> Judgements:
         lines = [(number, line) for number, line in numbered if line and line[0] != "#"]
         first = lines[0][1] if lines else ""
         is_data = not math.isnan(number_in("".join(first.split()[-1:])))
-        if is_data and len(first.split()) == 4 and first.count("\t") != 2 and ", " not in first:
+        spaced = (
+            len(s.split()) == 4 and s.count("\t") != 2 and ", " not in s for _, s in lines[:2]
+        )
+        if any(spaced) and (is_data or first.split()[1:2] in (["0"], ["Q0"])):
             return _trec(path, lines)
         top = first.split("\t")
         dialect = replace(dialect, header=not is_data) if spec.folder else dialect
@@ -126,6 +134,7 @@ def _judgements(file: File, spec: RetrievalSet) -> Judgements:
     if spec.folder and not all(column.places(top) for column in columns):  # as BEIR's loader does
         columns = [column._replace(given=column.position) for column in columns]
     sheet = Sheet.read(path, columns, dialect, JUDGEMENTS)
+    sheet.check_width(3, "Give it one that names query_id, document_id and relevance")
     return Judgements(
         sheet.ids(columns[0], "id"), sheet.ids(columns[1], "id"), sheet.cells(columns[2])
     )
@@ -186,6 +195,7 @@ def from_files(files: Sequence[File], spec: RetrievalSet) -> Collection:
     judged = _judgements(of_judgements, spec)
     name, text = _column(spec, "query_id", 1, "id"), _column(spec, "query", 2, *_TEXT)
     sheet = Sheet.read(of_queries.path, [name, text], of_queries.dialect, QUERIES)
+    _check_width(sheet, text)
     rows, documents = _rows_by_id(sheet, name), _documents(of_documents, spec)
     held = (each.id for each in documents)
     judged = judged._replace(
@@ -222,6 +232,8 @@ def from_table(path: Path, spec: RetrievalSet) -> Collection:
     query, document = _column(spec, "query", 1), _column(spec, "document", 2, *_TEXT)
     grade = _column(spec, "relevance", 3)
     sheet = Sheet.read(path, [query, document, grade], spec.dialect, JUDGEMENTS)
+    if not isinstance(grade.given, int):
+        sheet.check_width(3, "Set columns.query, columns.document and columns.relevance")
     texts = list(_texts(sheet, spec, document))
     query_ids, document_ids = (
         sheet.ids(c, "id") if sheet.has(c := _column(spec, key, None)) else [*map(str.strip, own)]
