@@ -10,9 +10,7 @@ from support import PAIRS, ROOT, Project, needs_mirror, planted
 from layerclaims import LayerclaimsError, MissingEvidence, magnitudes, memoise, open_study, pairs
 from layerclaims.errors import StaleEvidence
 from layerclaims.kinds.pairs.corpora import stsb_groups
-from layerclaims.kinds.texts import probes
 from layerclaims.registration.criteria import Criterion
-from layerclaims.stats.sample import Sample
 from layerclaims.verdicts.judging import judge
 
 MXBAI, MPNET = "mixedbread-ai/mxbai-embed-large-v1", "sentence-transformers/all-mpnet-base-v2"
@@ -150,20 +148,6 @@ def test_what_cells_share_cannot_be_changed_in_place(tmp_path):
     ):
         with pytest.raises(ValueError, match="read-only"):
             array *= 2
-
-
-def test_two_perfect_probes_are_not_known_to_be_equal():
-    targets = np.arange(48.0)[:, None] % 2
-    scores = targets + np.random.default_rng(0).uniform(-0.1, 0.1, (3, 48, 1))
-    scores[2] = 0.5
-    sample = Sample(("rows",), "", 48, 2000, 0)
-    found = probes.estimate(sample, "accuracy", scores, targets, np.zeros(3))
-    exact = stats.binomtest(48, 48).proportion_ci().low
-    assert list(found.value[:2]) == [1, 1]
-    assert found.low[:2] == pytest.approx(exact, abs=0.005)
-    difference = found[1] - found[0]
-    assert difference.low < exact - 1 < 1 - exact < difference.high
-    assert (found[0] - found[0]).high == 0
 
 
 @needs_mirror

@@ -172,3 +172,14 @@ def test_spearmans_interval_covers_where_fishers_does_not():
     found, truth = correlation.spearman(x[..., 0], x[..., 1]), 6 / np.pi * np.arcsin(0.45)
     assert 0.93 < resampling.coverage(found, truth).value < 0.97
     assert resampling.coverage(correlation.fisher(found.value, 40), truth).value < 0.93
+
+
+@given(st.integers(0, 10**6))
+def test_rank_sums_are_scipys_with_ties_and_zeros_of_either_sign(seed):
+    rng = np.random.default_rng(seed)
+    data, chosen = (
+        rng.standard_normal((3, 20)).round().astype(np.float32),
+        rng.random((3, 20)) < 0.4,
+    )
+    expected = np.sum(stats.rankdata(data, axis=-1) * chosen, axis=-1)
+    assert list(correlation.rank_sums(data, chosen)) == list(expected)

@@ -26,7 +26,9 @@ def cloud(seed, width, rows=18):
 def test_anisotropy_is_the_mean_of_scipys_cosines(seed, width, standardise):
     x = cloud(seed, width)
     expected = 1 - spatial.distance.pdist(stats.zscore(x) if standardise else x, "cosine").mean()
-    assert pairwise.anisotropy(x, GROUPS, standardise=standardise).value == pytest.approx(expected)
+    assert pairwise.anisotropy(x, GROUPS, standardise=standardise)[0].value == pytest.approx(
+        expected
+    )
 
 
 def songs_hsic(x, y):
@@ -91,7 +93,7 @@ def test_rsa_is_scipys_spearman_of_the_distances(seed, width):
 @pytest.mark.parametrize(
     "statistic",
     [
-        lambda x, units: pairwise.anisotropy(x, units),
+        lambda x, units: pairwise.anisotropy(x, units)[0],
         lambda x, units: pairwise.cka(x, x[:, :2] ** 3, units),
         lambda x, units: pairwise.log_participation(x, units),
         lambda x, units: pairwise.rsa(x, np.abs(x[:, :1] - x[:, 0]), units),
@@ -105,10 +107,9 @@ def test_a_standard_error_is_near_the_spread_over_fresh_samples(statistic):
         return statistic(own * np.arange(1, 7) + 2, units)
 
     sample, draws = Sample(("x",), "", 120, 200, 0, groups=units), [fresh() for _ in range(120)]
-    variances = [sample.variance(each.influence) - each.excess for each in draws]
-    assert np.sqrt(np.mean(variances)) == pytest.approx(
-        np.std([each.value for each in draws]), rel=0.2
-    )
+    variances = [sample.of_terms(each).se ** 2 for each in draws]
+    spread = np.std([each.value for each in draws])
+    assert 0.8 < np.sqrt(np.mean(variances)) / spread < 2**0.5  # the most that a jackknife adds
 
 
 def test_a_constant_layer_or_too_few_groups_is_undefined():
@@ -117,11 +118,11 @@ def test_a_constant_layer_or_too_few_groups_is_undefined():
         pairwise.cka(same, x, ROWS),
         pairwise.cka(x, x, ROWS // 6),
         pairwise.log_participation(same, ROWS),
-        pairwise.anisotropy(same, ROWS, standardise=True),
+        pairwise.anisotropy(same, ROWS, standardise=True)[0],
         pairwise.rsa(same, np.abs(ROWS[:, None] - ROWS), ROWS),
     ]
     assert np.isnan([each.value for each in undefined]).all()
-    assert pairwise.anisotropy(same, ROWS).value == pytest.approx(1)
+    assert pairwise.anisotropy(same, ROWS)[0].value == pytest.approx(1)
 
 
 def test_the_public_bootstrap_has_scipys_error_and_resamples_groups_whole():
@@ -131,3 +132,18 @@ def test_the_public_bootstrap_has_scipys_error_and_resamples_groups_whole():
         rows, groups = np.repeat(x, copies), np.repeat(np.arange(200), copies)
         found = controls.bootstrap(np.median, rows, groups=groups, resamples=1000, rng=rng)
         assert (found.value, found.se) == (np.median(x), pytest.approx(theirs, rel=0.15))
+
+
+def test_two_bootstraps_are_paired_only_if_they_are_said_to_be():
+    first, second = np.sort(np.random.default_rng(0).standard_normal((2, 100)))
+
+    def difference(second, **options):
+        a, b = (
+            controls.bootstrap(np.mean, x, rng=np.random.default_rng(0), **options)
+            for x in (first, second)
+        )
+        return (a - b).se
+
+    for own in (second, second[1:]):
+        assert difference(own) == pytest.approx(np.hypot(stats.sem(first), stats.sem(own)), rel=0.1)
+    assert difference(second, pairing="rows") == pytest.approx(stats.sem(first - second), rel=0.1)

@@ -9,12 +9,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import StringConstraints, model_validator
-from scipy.sparse import coo_array, csgraph
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.evidence.cells import gist
 from layerclaims.evidence.tables import Dialect
 from layerclaims.registration.base import Count, Section, table
 from layerclaims.registration.claims import ClaimSpec
@@ -87,28 +85,6 @@ class SetRegistration(Registration):
 
 
 R = TypeVar("R", bound=SetRegistration)
-T = TypeVar("T", str, int)
-
-
-def numbered(groups: Sequence[str] | None) -> Array | None:
-    """Groups, numbered in an order that their names' meaning cannot affect."""
-    if groups is None:
-        return None
-    return np.unique([digest(each) for each in groups], return_inverse=True)[1]
-
-
-def linked(groups: Sequence[T], *texts: Sequence[str]) -> list[T]:
-    """Each row's group, once groups that share a text are joined under the least of their names."""
-    names, firsts = sorted(set(groups)), dict[str, int]()
-    places = {name: place for place, name in enumerate(names)}
-    own = [places[name] for name in groups]
-    others = [
-        firsts.setdefault(gist(t), p) for column in texts for t, p in zip(column, own, strict=True)
-    ]
-    links = coo_array((np.ones(len(others)), (own * len(texts), others)), shape=(len(names),) * 2)
-    component = csgraph.connected_components(links, directed=False)[1]
-    least = np.unique(component, return_index=True)[1]
-    return [names[place] for place in least[component[own]]]
 
 
 class SetKind(Kind[R]):

@@ -1,5 +1,6 @@
 """Controls for any statistic: would it look the same by chance, or under other choices?"""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,10 +21,15 @@ __all__ = ["bootstrap", "permutation_test", "random_dimensions", "specification_
 _BLOCK = 2_000_000  # entries of the orders that are held at once
 
 
+def _content(array: Array) -> bytes:
+    return (array.astype(str) if array.dtype == object else array).tobytes()
+
+
 def bootstrap(
     statistic: Callable[..., ArrayLike],
     *columns: ArrayLike,
     groups: ArrayLike | None = None,
+    pairing: str | None = None,
     resamples: int = 2000,
     rng: np.random.Generator,
 ) -> Estimate:
@@ -34,17 +40,19 @@ def bootstrap(
     statistic : Takes one array for each column, and gives a number or an array.
     columns : Arrays with the rows along their first axis, which are resampled together.
     groups : Each row's group, of shape (rows,), if rows were sampled in groups.
+    pairing : A name for the rows. Give two calls one name if their rows are the same things in the
+        same order. Without it, calls on different numbers are taken to be independent.
     rng : Their source, such as ``study.rng()``.
 
     Returns
     -------
-    The statistic, with a percentile interval that is widened for few rows or groups. Calls with as
-    many rows, the same groups and the same state of `rng` are paired, and no others combine.
+    The statistic, with a percentile interval that is widened for few rows or groups.
     """
     arrays = [np.asarray(each) for each in columns]
     units = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
     rows, seed = len(arrays[0] if units is None else units), int(rng.integers(2**32))
-    return Sample((), "", rows, resamples, seed, groups=units).of_columns(statistic, *arrays)
+    name = pairing or hashlib.sha256(b"".join(_content(each) for each in arrays)).hexdigest()[:12]
+    return Sample((name,), name, rows, resamples, seed, groups=units).of_columns(statistic, *arrays)
 
 
 def permutation_test(

@@ -54,7 +54,15 @@ def pearson(x: Array, y: Array) -> Estimate:
 
 
 def ranks(data: Array) -> Array:
-    return floats(scipy.stats.rankdata(data, axis=-1))
+    """Midranks from 1, as SciPy's `rankdata` gives, which is slower on many short rows."""
+    data = np.ascontiguousarray(data)
+    order, places = np.argsort(data), np.arange(1.0, data.shape[-1] + 1)
+    ordered, found = np.take_along_axis(data, order, -1), np.empty(data.shape)
+    np.put_along_axis(found, order, places, -1)
+    irregular = (ordered[..., 1:] == ordered[..., :-1]).any(axis=-1) | np.isnan(ordered[..., -1])
+    if irregular.any():
+        found[irregular] = scipy.stats.rankdata(data[irregular], axis=-1)
+    return found
 
 
 def spearman(x: Array, y: Array) -> Estimate:
@@ -151,3 +159,24 @@ def rsa(vectors: Array, positions: Array) -> Array:
     pieces = zip(np.array_split(i, 100), np.array_split(j, 100), strict=True)
     cosines = [np.einsum("...pw,...pw->...p", unit[..., a, :], unit[..., b, :]) for a, b in pieces]
     return floats(spearman(1 - np.concatenate(cosines, axis=-1), line).value)
+
+
+def rank_sums(data: Array, chosen: Array) -> Array:
+    """The sum of the midranks of the `chosen` entries of float32 data, along the last axis.
+
+    Sorting is several times faster than ranking. So each entry carries its mark in the last bit of
+    a float64, which breaks ties one way. Where it did, the opposite mark breaks them the other.
+    """
+    places = np.arange(1, data.shape[-1] + 1)
+
+    def ordered(data: Array, marks: Array) -> Array:
+        found = np.add(data, 0.0, dtype=np.float64, order="C")  # adding turns -0 into 0
+        bits = found.view(np.int64)
+        bits |= marks
+        found.sort(axis=-1)
+        return bits
+
+    bits = ordered(data, chosen)
+    sums, tied = floats((bits & 1) @ places), np.any(bits[..., 1:] ^ bits[..., :-1] == 1, axis=-1)
+    sums[tied] = (sums[tied] + (~ordered(data[tied], ~chosen[tied]) & 1) @ places) / 2
+    return sums

@@ -90,11 +90,10 @@ class Estimate(NDArrayOperatorsMixin):
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> Self:
         """Join estimates along a new first axis."""
-        columns = {name: [getattr(each, name) for each in estimates] for name in _NUMBERS}
         stacked: dict[str, Any] = {
-            name: np.stack(column)
-            for name, column in columns.items()
-            if all(entry is not None for entry in column)
+            name: np.stack([each._field(name) for each in estimates])
+            for name in _NUMBERS
+            if all(each._has(name) for each in estimates)
         }
         # Entries may stand side by side whatever they resampled. Only combining them is checked.
         origins = frozenset[Origin]().union(*(each.origins for each in estimates))
@@ -232,12 +231,17 @@ class Estimate(NDArrayOperatorsMixin):
         note = f" ({self._said})" if self._said else ""
         if self.ndim:
             return f"Estimate of shape {self.shape}{note}\n{self.to_frame()}"
+        return f"<Estimate {self.brief}{note}>"
+
+    @property
+    def brief(self) -> str:
+        """One number with its interval and its p-value."""
         said = number(float(self))
-        if self._has("low") and self._has("high"):
+        if self._has("low") and self._has("high") and not np.isnan(self.low):
             said += f" [{number(float(self.low))}, {number(float(self.high))}]"
-        if self._has("pvalue"):
+        if self._has("pvalue") and not np.isnan(self.pvalue):
             said += f", p = {number(float(self.pvalue), 2)}"
-        return f"<Estimate {said}{note}>"
+        return said
 
     def _repr_html_(self) -> str | None:
         if not self.ndim:
@@ -280,6 +284,11 @@ class Estimate(NDArrayOperatorsMixin):
         found = replace(found, labels=named.pop() if len(named) == 1 else None)
         if len(inputs) == 1 and operations.is_monotonic(ufunc, operands[0] is self):
             return self._mapped(ufunc, operands, found)
+        is_analytic = any(each.analytic for each in found.origins) and found.low is not None
+        if ufunc is np.subtract and len(inputs) == 2 and is_analytic:
+            first, second = (floats([each.value, each.low, each.high]) for each in inputs)
+            low, high = intervals.of_difference(first, second, (inputs[0].draws, inputs[1].draws))
+            return replace(found, low=low, high=high)
         return found
 
     def _mapped(self, ufunc: np.ufunc, operands: Sequence[Any], found: "Estimate") -> "Estimate":

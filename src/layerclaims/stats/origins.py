@@ -25,7 +25,7 @@ class Origin(NamedTuple):
     effective: float  # the number of units of one size that would say as much
     widened: bool = True  # whether an interval allows for that number
     lacking: str = ""  # why there are no replicates, if missing evidence is the reason
-    guarded: bool = False  # whether the replicates allow for errors that the sample did not show
+    analytic: bool = False  # whether the interval is from a formula, and not from the replicates
 
     def overlaps(self, other: "Origin") -> bool:
         return all(a == b for a, b in zip(self.path, other.path, strict=False))

@@ -5,14 +5,17 @@ numbered from 0 in a random order. Two rows of one unit are alike for no reason 
 population, so an interval rests on the pairs of different units.
 """
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from layerclaims.stats import correlation, geometry
-from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio, unit_sums
+from layerclaims.stats import correlation
+from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
+from layerclaims.stats.features import BLOCK, Columns
 
 _ROUNDING = 1e-5  # of a vector's size, below which two states of a float32 pass are the same
+Rows = Callable[[Array], Array]  # the vectors of some rows, in float64
 
 
 class Terms(NamedTuple):
@@ -20,7 +23,7 @@ class Terms(NamedTuple):
 
     value: Array
     centre: Array  # of its interval: the value without the bias that the sample's size gives it
-    excess: Array  # the second-order variance, which the sum of squared influences counts twice
+    excess: Array  # of the sum of squared influences over the variance, if that is negative
     influence: Array  # (..., rows), which sums to zero
 
     def among(self, some: Array, rows: int) -> "Terms":
@@ -39,24 +42,29 @@ def first_rows(units: Array, most: int) -> Array:
     return np.flatnonzero(units < np.searchsorted(np.cumsum(np.bincount(units)), most, "right"))
 
 
-def few_rows(units: Array) -> Array:
-    """A random few, whose pairs stand for all: those of 500 rows, or of 20 units up to 2,000."""
-    return first_rows(units, int(np.clip(np.sum(units < 20), 500, 2000)))
+def _blocks(units: Array) -> Iterator[tuple[Array, Array]]:
+    """The rows of a few whole units at a time, with those units numbered from 0."""
+    order, ends = np.argsort(units, kind="stable"), np.cumsum(np.bincount(units))
+    for rows in filter(len, np.split(order, ends[np.flatnonzero(np.diff(ends // BLOCK))])):
+        yield rows, np.unique(units[rows], return_inverse=True)[1]
 
 
-def is_constant(vectors: Array) -> bool:
-    return bool(np.ptp(vectors, axis=0).max() <= _ROUNDING * np.abs(vectors).max())
+def _with_own(x: Array, units: Array) -> Array:
+    """Each row's sum of xᵢ·xⱼ over the rows of its own unit."""
+    return floats(np.einsum("rw,rw->r", x, unit_sums(x, units)[units]))
 
 
-def scales(vectors: Array) -> Array:
-    """What gives each dimension a variance of 1; or 0, if it varies by no more than rounding."""
-    sd, size = vectors.std(axis=0), np.sqrt(np.einsum("rw,rw->", vectors, vectors) / vectors.size)
-    varies = (sd > CONSTANT * size) & (not is_constant(vectors))
-    return floats(np.nan_to_num(ratio(varies, sd)))
+def _centred(vectors: Array) -> Rows | None:
+    """None for a constant layer."""
+    columns = Columns.of(vectors)
+    return (lambda rows: columns.centred(vectors[rows])) if columns.sd.any() else None
 
 
-def standardised(vectors: Array) -> Array:
-    return floats((vectors - vectors.mean(axis=0)) * scales(vectors))
+def _scaled(vectors: Array, standardise: bool) -> Rows:
+    columns = Columns.of(vectors)
+    if standardise:
+        return lambda rows: columns.standardised(vectors[rows])
+    return lambda rows: floats(vectors[rows]) / columns.unit
 
 
 def directions(vectors: Array) -> Array:
@@ -87,35 +95,24 @@ def u_centred(kernel: Array, units: Array) -> Array:
     return floats((kernel - additive - additive[:, None]) * apart)
 
 
-def _excess(kernel: Array, few: Array, units: Array) -> Array:
-    """The second-order variance of a sum over all ordered pairs, from its terms among a few."""
-    if len(few) < 4 or (count := units[few].max() + 1) < 4:
-        return floats(0)
-    by_unit = unit_sums(unit_sums(kernel, units[few]).T, units[few])
-    mean_square = np.sum(u_centred(by_unit, np.arange(count)) ** 2) / (count * (count - 3))
-    return floats(2 * units.max() * (units.max() + 1) * mean_square)
-
-
-def _sums(x: Array, units: Array) -> Array:
-    """Each row's sum of xᵢ·xⱼ over the rows of other units."""
-    if units.max() + 1 == len(x):
-        return floats(x @ x.sum(axis=0) - np.einsum("rw,rw->r", x, x))
-    return floats(x @ x.sum(axis=0) - np.einsum("rw,rw->r", x, unit_sums(x, units)[units]))
-
-
-def anisotropy(vectors: Array, units: Array, *, standardise: bool = False) -> Terms:
-    """The mean cosine of two different rows (Ethayarajh 2019)."""
-    n, x = len(vectors), standardised(vectors) if standardise else vectors
-    if not (x.any() and units.any()):
-        return Terms.undefined(n)
-    unit = directions(x)
-    value = _sums(unit, np.arange(n)).sum() / (n * (n - 1))
-    if standardise:  # a row also moves the mean that every row loses
-        unit -= x * np.nanmean(ratio(1, np.linalg.norm(x, axis=1)))
-    sums, others, few = _sums(unit, units), _others(units), few_rows(units)
-    centre = sums.sum() / others.sum()
-    excess = _excess((unit[few] @ unit[few].T - centre) / others.sum(), few, units)
-    return Terms(floats(value), floats(centre), excess, 2 * (sums - centre * others) / others.sum())
+def anisotropy(vectors: Array, units: Array, *, standardise: bool = False) -> tuple[Terms, Array]:
+    """The mean cosine of two different rows (Ethayarajh 2019), and each dimension's term of it."""
+    n, read = len(vectors), _scaled(vectors, standardise)
+    (total, squares), inverse = np.zeros((2, vectors.shape[1])), 0.0
+    for rows, _ in _blocks(units):
+        unit = directions(x := read(rows))
+        total, squares = total + unit.sum(axis=0), squares + np.sum(unit**2, axis=0)
+        inverse += np.nansum(ratio(1 / n, np.linalg.norm(x, axis=1)))
+    if not (squares.any() and units.any()):
+        return Terms.undefined(n), total * np.nan
+    sums, others = np.empty(n), _others(units)
+    for rows, own in _blocks(units):
+        x = read(rows)  # a standardised row also moves the mean that every row loses
+        unit = directions(x) - standardise * inverse * x
+        sums[rows] = unit @ total - _with_own(unit, own)
+    terms, centre = (total**2 - squares) / (n * (n - 1)), sums.sum() / others.sum()
+    influence = 2 * (sums - centre * others) / others.sum()
+    return Terms(floats(terms.sum()), floats(centre), floats(0), influence), terms
 
 
 def _products(x: Array, y: Array) -> Array:
@@ -125,16 +122,26 @@ def _products(x: Array, y: Array) -> Array:
     return floats(np.einsum("...rw,...rw->...r", x @ (x.mT @ y), y))
 
 
-def _hsic(x: Array, y: Array, units: Array) -> Array:
-    """Each row's part of the inner product of two centred views' U-centred linear kernels."""
-    own, order, sizes = np.empty(len(x)), np.argsort(units, kind="stable"), np.bincount(units)
-    for size in np.unique(sizes[sizes > 0]):  # of each row with its own unit
-        rows = order[sizes[units[order]] == size].reshape(-1, size)
-        own[rows] = _products(x[rows], y[rows])
-    of_x, of_y = _sums(x, units), _sums(y, units)
-    return floats(
-        _products(x, y) - own - _additive(of_x, units) * of_y - _additive(of_y, units) * of_x
-    )
+class _Hsic(NamedTuple):
+    parts: Array  # each row's, of the inner product of two views' U-centred linear kernels
+    biased: Array  # the inner product of the kernels themselves
+    sums: Array  # each row's sum of the first kernel over the rows of other units
+
+
+def _hsic(x: Rows, y: Rows, units: Array) -> _Hsic:
+    """Of two centred views."""
+    blocks = list(_blocks(units))
+    cross = sum(x(rows).T @ y(rows) for rows, _ in blocks) if blocks[1:] else None
+    every, own, of_x, of_y = np.empty((4, len(units)))
+    for rows, local in blocks:
+        a, b, sizes = x(rows), y(rows), np.bincount(local)[local]
+        every[rows] = _products(a, b) if cross is None else np.einsum("rw,rw->r", a @ cross, b)
+        of_x[rows], of_y[rows] = -_with_own(a, local), -_with_own(b, local)
+        for size in np.unique(sizes):
+            alike = np.flatnonzero(sizes == size).reshape(-1, size)
+            own[rows[alike]] = _products(a[alike], b[alike])
+    parts = every - own - _additive(of_x, units) * of_y - _additive(of_y, units) * of_x
+    return _Hsic(parts, floats(every.sum()), of_x)
 
 
 def _without_each(parts: Array, units: Array) -> Array:
@@ -151,40 +158,45 @@ def _jackknifed(without: Array, units: Array) -> Array:
     return floats((effects / np.bincount(units))[units])
 
 
-def cka(x: Array, y: Array, units: Array) -> Terms:
+def cka(first: Array, second: Array, units: Array) -> Terms:
     """Linear CKA (Kornblith et al. 2019), from the unbiased HSIC of Song et al. (2012)."""
-    if is_constant(x) or is_constant(y):
-        return Terms.undefined(len(x))
-    x, y = x - x.mean(axis=0), y - y.mean(axis=0)
-    xy, xx, yy = _hsic(x, y, units), _hsic(x, x, units), _hsic(y, y, units)
+    x, y = _centred(first), _centred(second)
+    if not (x and y):
+        return Terms.undefined(len(units))
+    xy, xx, yy = (_hsic(*views, units).parts for views in ((x, y), (x, x), (y, y)))
     if not (xx.sum() > 0 and yy.sum() > 0):
-        return Terms.undefined(len(x))
-    scale, few = np.sqrt(xx.sum() * yy.sum()), few_rows(units)
-    value = floats(xy.sum() / scale)
-
-    k, m = x[few] @ x[few].T, y[few] @ y[few].T
-    kernel = k * m / scale - value / 2 * (k * k / xx.sum() + m * m / yy.sum())
+        return Terms.undefined(len(units))
+    value = floats(xy.sum() / np.sqrt(xx.sum() * yy.sum()))
     xy, xx, yy = (_without_each(each, units) for each in (xy, xx, yy))
     without = ratio(xy, np.sqrt(np.maximum(xx * yy, 0)))
-    return Terms(value, value, _excess(kernel, few, units), _jackknifed(without, units))
+    return Terms(value, value, floats(0), _jackknifed(without, units))
+
+
+def kernel(vectors: Array, units: Array) -> Array:
+    """The U-centred linear kernel as a row of unit length. CKA is the product of two."""
+    if not (read := _centred(vectors)):
+        return np.full(len(units) ** 2, np.nan)
+    x = read(np.arange(len(units)))
+    found = u_centred(x @ x.T, units).ravel()
+    return ratio(found, np.linalg.norm(found))
 
 
 def log_participation(vectors: Array, units: Array) -> Terms:
     """The logarithm of (Σλ)² / Σλ² of the covariance, which a sample understates."""
-    n, x = len(vectors), vectors - vectors.mean(axis=0)
-    if is_constant(vectors) or not (squares := _hsic(x, x, units)).sum() > 0:
+    n, x = len(vectors), _centred(vectors)
+    if not x or not (hsic := _hsic(x, x, units)).parts.sum() > 0:
         return Terms.undefined(n)
-    norms, others, few = np.einsum("rw,rw->r", x, x), _others(units), few_rows(units)
-    value = geometry.participation_ratio(x @ x.T if n < x.shape[1] else x.T @ x)
-    trace = norms.mean() - _sums(x, units).sum() / others.sum()
+    norms, others, squares = np.empty(n), _others(units), hsic.parts
+    for rows, _ in _blocks(units):
+        norms[rows] = np.sum(x(rows) ** 2, axis=1)
+    value, trace = norms.sum() ** 2 / hsic.biased, norms.mean() - hsic.sums.sum() / others.sum()
     centre = trace**2 * (others.sum() - 2 * n) / squares.sum()
     traces = (norms.sum() - np.bincount(units, norms)) / (n - np.bincount(units))
     without = ratio(
         traces**2 * _without_each(others, units), np.maximum(_without_each(squares, units), 0)
     )
     influence = _jackknifed(np.log(np.where(without > 0, without, np.nan)), units)
-    kernel = (x[few] @ x[few].T) ** 2 / squares.sum() - 1 / others.sum()
-    return Terms(np.log(value), np.log(centre), _excess(kernel, few, units), influence)
+    return Terms(np.log(value), np.log(centre), floats(0), influence)
 
 
 def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
@@ -193,10 +205,11 @@ def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
     It is one over the mean logarithm of a row's distance to its second neighbour over that to its
     first. Neighbours share a distance, so their covariance is a negative `excess`.
     """
+    vectors = floats(vectors) / Columns.of(vectors).unit
     x = vectors - vectors.mean(axis=0)
     norms = np.einsum("rw,rw->r", x, x)
     squared = norms + norms[:, None] - 2 * x @ x.T
-    same = squared <= _ROUNDING**2 * np.einsum("rw,rw->r", vectors, vectors)
+    same = squared <= _ROUNDING**2 * np.einsum("rw,rw->r", vectors, vectors) + 1e-13 * norms
     if len(distinct := np.flatnonzero(~np.tril(same, -1).any(axis=1))) < 3:
         return Terms.undefined(len(x))
     squared, own = squared[np.ix_(distinct, distinct)], units[distinct]
@@ -210,13 +223,17 @@ def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
     return Terms(value, value, -np.maximum(effects @ (linked @ effects), 0), influence)
 
 
-def self_similarity(vectors: Array, words: Array, contexts: Array) -> Array:
+def self_similarity(
+    vectors: Array, words: Array, contexts: Array, *, standardise: bool = False
+) -> Array:
     """Each row's mean cosine with its word in other contexts; NaN if it has none."""
-    unit = directions(vectors)
-    uses = np.unique(np.column_stack([words, contexts]), axis=0, return_inverse=True)[1]
-    elsewhere = unit_sums(unit, words)[words] - unit_sums(unit, uses)[uses]
-    count = np.bincount(words)[words] - np.bincount(uses)[uses]
-    return ratio(np.einsum("rw,rw->r", unit, elsewhere), count * vectors.any())
+    read, found = _scaled(vectors, standardise), np.empty(len(words))
+    for rows, word in _blocks(words):
+        unit = directions(read(rows))
+        use = np.unique(np.column_stack([word, contexts[rows]]), axis=0, return_inverse=True)[1]
+        count = np.bincount(word)[word] - np.bincount(use)[use]
+        found[rows] = ratio(_with_own(unit, word) - _with_own(unit, use), count * unit.any())
+    return found
 
 
 def _rank_effect(ranks: Array, other: Array) -> Array:
@@ -228,11 +245,11 @@ def _rank_effect(ranks: Array, other: Array) -> Array:
 
 def rsa(vectors: Array, distances: Array, units: Array) -> Terms:
     """Spearman's ρ of the rows' cosine distances with given ones (Kriegeskorte et al. 2008)."""
-    n, unit = len(vectors), directions(vectors)
+    n, unit = len(vectors), directions(_scaled(vectors, False)(np.arange(len(vectors))))
     upper = np.triu_indices(n, k=1)
     # Rounding keeps equal distances tied.
     both = np.round([1 - (unit @ unit.T)[upper], distances[upper]], 12)
-    if n < 4 or is_constant(vectors) or not np.ptp(both, axis=1).all():
+    if n < 4 or not _centred(vectors) or not np.ptp(both, axis=1).all():
         return Terms.undefined(n)
     ranks = correlation.ranks(both) / both.shape[1]
     sd = ranks.std(axis=1)
@@ -244,6 +261,4 @@ def rsa(vectors: Array, distances: Array, units: Array) -> Terms:
     kernel[upper] = (effect - effect.mean()) / (n * (n - 1))
     kernel += kernel.T
     within = np.sum(kernel * (units[:, None] == units))  # a bias, as the population has few such
-    return Terms(
-        value, value - within, _excess(kernel, np.arange(n), units), 2 * kernel.sum(axis=1)
-    )
+    return Terms(value, value - within, floats(0), 2 * kernel.sum(axis=1))

@@ -1,223 +1,176 @@
-"""Linear probes: ridge regression on standardised features, for many labellings at once.
+"""Linear probes, fitted to many labellings of the same rows at once.
 
-Features have the shape (rows, width). Targets have the shape (rows, labellings, columns), with one
-column for two classes or a quantity, and otherwise one for each class.
+Targets have the shape (rows, labellings, columns), with one column for two classes, and otherwise
+one for each class or quantity. Two classes part at a score of zero.
+
+References
+----------
+Hoerl and Kennard (1970), Ridge regression. Le Cessie and van Houwelingen (1992), Ridge estimators
+in logistic regression. Marks and Tegmark (2023), The geometry of truth, for the mass-mean probe.
 """
 
-import functools
-from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import scipy
-from scipy import linalg
+from scipy import special
 
-from layerclaims.stats import pairwise
-from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
+from layerclaims.errors import LayerclaimsError
+from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.features import Features, Training
 
-Metric = Literal["auc", "accuracy", "r2"]
-PENALTIES = np.logspace(-4, 1, 11)  # to choose from, for each training row
-INNER_FOLDS = 3
-
-
-def _flat(targets: Array) -> Array:
-    """Centred, with the labellings' columns side by side."""
-    return floats((targets - targets.mean(axis=0)).reshape(len(targets), -1))
+PENALTIES = np.logspace(1, -4, 11)  # for each training row; a tie goes to the first
+_TOLERANCE, _STEPS = 2e-5, 2000  # of the logistic scores that Newton's step would still change
 
 
-class Ridge:
-    """scikit-learn's StandardScaler and Ridge, on some training rows."""
+class Fit(NamedTuple):
+    weights: Array  # (width, labellings, columns), of the training rows' z
+    intercept: Array  # (labellings, columns)
 
-    def __init__(self, features: Array) -> None:
-        self.mean, self.scales = features.mean(axis=0), pairwise.scales(features)
-        self.z = z = self.standardised(features)
-        self.is_wide = len(z) < z.shape[1]  # then the rows' Gram matrix is the smaller
-        self.gram = z @ z.T if self.is_wide else z.T @ z
-        self._factors: dict[float, tuple[Array, bool]] = {}
-
-    def standardised(self, features: Array) -> Array:
-        return floats((features - self.mean) * self.scales)
-
-    @functools.cached_property
-    def _spectrum(self) -> tuple[Array, Array]:
-        return np.linalg.eigh(self.gram)
-
-    def _solve(self, right: Array, penalties: Array) -> Array:
-        """With a penalty for each column of `right`, or one for all."""
-        if not np.ptp(penalties):
-            if (penalty := float(penalties[0])) not in self._factors:
-                self._factors[penalty] = linalg.cho_factor(
-                    self.gram + penalty * np.eye(len(self.gram))
-                )
-            return floats(linalg.cho_solve(self._factors[penalty], right, check_finite=False))
-        values, vectors = self._spectrum
-        return floats(vectors @ (vectors.T @ right / (values[:, None] + penalties)))
-
-    def weights(self, targets: Array, penalties: Array) -> Array:
-        """Of the standardised features: shape (width, labellings × columns)."""
-        each = np.repeat(penalties, targets.shape[2])
-        if self.is_wide:
-            return floats(self.z.T @ self._solve(_flat(targets), each))
-        return self._solve(self.z.T @ _flat(targets), each)
-
-    def scores(self, targets: Array, penalties: Array, features: Array) -> Array:
-        if not np.ptp(penalties) and targets[0].size > 2 * len(features):  # the shorter product
-            found = self.leverage(features, slice(None), penalties[0]) @ targets.reshape(
-                len(targets), -1
-            )
-            return floats(found.reshape(-1, *targets.shape[1:]))
-        found = self.standardised(features) @ self.weights(targets, penalties)
-        return floats(found.reshape(-1, *targets.shape[1:]) + targets.mean(axis=0))
-
-    def errors(self, targets: Array, penalties: Array, features: Array, truth: Array) -> Array:
-        """The squared error on other rows: shape (penalties, labellings)."""
-        (values, vectors), z, flat = self._spectrum, self.standardised(features), _flat(targets)
-        left, right = (z @ self.z.T, flat) if self.is_wide else (z, self.z.T @ flat)
-        left, right, wanted = left @ vectors, vectors.T @ right, truth - targets.mean(axis=0)
-        fits = ((left / (values + each)) @ right for each in penalties)
-        return floats([np.sum((f.reshape(wanted.shape) - wanted) ** 2, axis=(0, 2)) for f in fits])
-
-    def leverage(self, features: Array, rows: Array | slice, penalty: float) -> Array:
-        """How far each score moves with the target of each of these training rows."""
-        z = self.standardised(features)
-        if self.is_wide:
-            found = self._solve(self.z @ z.T, floats([penalty]))[rows]
-        else:
-            found = self.z[rows] @ self._solve(z.T, floats([penalty]))
-        return floats(found.T + 1 / len(self.z))
+    def scores(self, training: Training, cells: Sequence[int]) -> Array:
+        found = training.times(_flat(self.weights), cells).reshape(-1, *self.intercept.shape)
+        found += self.intercept
+        return found.astype(np.float32, copy=False)
 
 
-def penalties(features: Array, targets: Array, units: Array, given: float | None) -> Array:
-    """Each labelling's penalty. If none is given, folds of these rows' own units choose it."""
-    if given is not None:
-        return np.full(targets.shape[1], given)
-    grid = len(features) * PENALTIES[::-1]  # so that a tie goes to the stronger
-    folds = np.unique(units, return_inverse=True)[1] % INNER_FOLDS
-    errors = np.zeros((len(grid), targets.shape[1]))
-    for held in (folds == fold for fold in np.unique(folds) if folds.any()):
-        errors += Ridge(features[~held]).errors(targets[~held], grid, features[held], targets[held])
-    return floats(grid[errors.argmin(axis=0)])
+def _flat(array: Array) -> Array:
+    return array.reshape(len(array), -1)
 
 
-class OutOfFold(NamedTuple):
-    scores: Array  # float32, in the targets' shape
-    leverage: Array  # among `pairwise.few_rows`, of the first labelling's targets on its scores
+def _shaped(flat: Array, like: Array) -> Array:
+    return flat.reshape(len(flat), *like.shape[1:])
 
 
-def out_of_fold(
-    features: Array, targets: Array, folds: Array, units: Array, penalty: float | None
-) -> OutOfFold:
-    """Each row's score from a probe that was scaled, tuned and fitted without its fold.
+class Targets:
+    """Of all the cells' rows. Their products with a cell's features serve every training set."""
 
-    Constant features score every row alike. The folds' own means would score below chance.
+    def __init__(self, features: Features, values: Array) -> None:
+        self.values, self._features, self._products = values, features, dict[int, Array]()
+        self._sums = np.array([values[cell].sum(axis=0) for cell in features.cells])
+
+    def _product(self, cell: int) -> Array:
+        if cell not in self._products:
+            own = _flat(self.values)[self._features.cells[cell]]
+            self._products[cell] = self._features.transposed_times(cell, own)
+        return self._products[cell]
+
+    def sums(self, cells: Sequence[int]) -> Array:
+        return np.asarray(self._sums[cells].sum(axis=0))
+
+    def products(self, training: Training, cells: Sequence[int] | None = None) -> Array:
+        """z.T @ the flattened targets, of the training rows or of other cells."""
+        cells = cells or training.cells
+        return training.standardised(map(self._product, cells), self.sums(cells).ravel())
+
+
+def ridge(training: Training, targets: Targets, penalties: Array) -> Fit:
+    """scikit-learn's Ridge, whose alpha is each labelling's penalty."""
+    means = targets.sums(training.cells) / len(training.rows)
+    weights = training.solve(targets.products(training), np.repeat(penalties, means.shape[1]))
+    return Fit(_shaped(weights, targets.values), means)
+
+
+def mass_mean(training: Training, targets: Targets, _: Array) -> Fit:
+    """The nearest class mean. Two classes' means get the scores -1/2 and 1/2."""
+    counts = targets.sums(training.cells)
+    means = _shaped(targets.products(training), targets.values)
+    means /= np.maximum(counts, 1)
+    squares = np.einsum("wlc,wlc->lc", means, means)
+    if counts.shape[1] > 1:
+        return Fit(means, np.where(counts > 0, -squares / 2, -1e30))
+    # The rows are centred, so the other class's mean lies opposite, and nearer if it is the larger.
+    share = counts / len(training.rows)
+    means *= np.nan_to_num(ratio(1 - share, squares)).astype(means.dtype)
+    return Fit(means, share - 0.5)
+
+
+def _probabilities(scores: Array) -> Array:
+    if scores.shape[2] > 1:
+        return np.asarray(special.softmax(scores, axis=2))
+    return np.asarray(np.tanh(scores / 2) / 2 + 0.5)
+
+
+def _dot(a: Array, b: Array) -> Array:
+    """For each labelling."""
+    return np.asarray(np.einsum("rlc,rlc->l", a, b))
+
+
+def _line_search(
+    scores: Array, p: Array, change: Array, y: Array, slope: Array, penalty: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """Newton's step along a direction, cut back until it does not overshoot; and the new p.
+
+    `penalty` is the slope and the curvature that the penalty adds along it.
     """
-    scores, few = np.empty(targets.shape, np.float32), pairwise.few_rows(units)
-    leverage = np.zeros((len(few), len(few)))
-    if pairwise.is_constant(features):
-        scores[:] = targets.mean(axis=0)
-        return OutOfFold(scores, leverage)
-    for held in (folds == fold for fold in np.unique(folds)):
-        x, y = features[~held], targets[~held]
-        chosen, ridge = penalties(x, y, units[~held], penalty), Ridge(x)
-        scores[held] = ridge.scores(y, chosen, features[held])
-        tested, trained = few[held[few]], np.cumsum(~held)[few[~held[few]]] - 1
-        leverage[np.ix_(held[few], ~held[few])] = ridge.leverage(
-            features[tested], trained, chosen[0]
-        )
-    return OutOfFold(scores, leverage)
+    moved = p * change
+    mean = moved.sum(axis=2, keepdims=True)
+    curvature = np.maximum(_dot(moved, change) - _dot(mean, mean), 0) + penalty[1]
+    step = np.nan_to_num(ratio(-slope, curvature)).astype(np.float32)
+    for _ in range(30):
+        p = _probabilities(scores + step[:, None] * change)
+        there = _dot(p - y, change) + penalty[0] + step * penalty[1]
+        if not (overshot := (there > -slope / 10) & (step > 0)).any():
+            break
+        step[overshot] *= slope[overshot] / (slope[overshot] - there[overshot])
+    return step, p
 
 
-def _correct(scores: Array, targets: Array) -> Array:
-    if targets.shape[-1] == 1:
-        return floats((scores > 0.5) == (targets > 0.5))[..., 0]
-    return floats(scores.argmax(axis=-1) == targets.argmax(axis=-1))
+def logistic(training: Training, targets: Targets, penalties: Array) -> Fit:
+    """scikit-learn's LogisticRegression, whose 1 / C is each labelling's penalty.
 
-
-def measure(metric: Metric, scores: Array, targets: Array) -> Array:
-    """The metric of each labelling. Of many classes, the AUC is the mean of one against all."""
-    if metric == "accuracy":
-        return floats(_correct(scores, targets).mean(axis=0))
-    if metric == "r2":
-        return 1 - ratio(np.mean((scores - targets) ** 2, axis=0), targets.var(axis=0))[:, 0]
-    hits = targets.sum(axis=0)
-    wins = np.sum(scipy.stats.rankdata(scores, axis=0) * targets, axis=0) - hits * (hits + 1) / 2
-    each = ratio(wins, hits * (len(targets) - hits))
-    return ratio(np.nansum(each, axis=1), np.sum(~np.isnan(each), axis=1))
-
-
-def _share_below(ordered: Array, scores: Array) -> Array:
-    ends = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
-    return floats(ends / (2 * len(ordered)))
-
-
-def influence(metric: Metric, scores: Array, targets: Array) -> Callable[[Array, Array], Array]:
-    """A function from rows' scores and targets, both (rows, columns), to their effects on a metric.
-
-    For AUC these are the components of DeLong, DeLong and Clarke-Pearson (1988).
+    It is found by conjugate gradients (Polak and Ribière 1969). Their preconditioner is the Hessian
+    with every row given its column's mean curvature, so a few factorisations serve all labellings.
     """
-    value = measure(metric, scores[:, None], targets[:, None])[0]
-    if metric == "accuracy":
-        return lambda s, y: floats((_correct(s, y) - value) / len(targets))
-    if metric == "r2":
-        mean, total = targets.mean(), len(targets) * targets.var()
-        return lambda s, y: ratio((1 - value) * (y - mean) ** 2 - (y - s) ** 2, total)[:, 0]
-    classes = {}
-    for column, (own, hit) in enumerate(zip(scores.T, targets.T > 0.5, strict=True)):
-        if hit.any() and not hit.all():
-            hits, misses = np.sort(own[hit]), np.sort(own[~hit])
-            classes[column] = hits, misses, _share_below(misses, hits).mean()
-
-    def of_auc(s: Array, y: Array) -> Array:
-        total = np.zeros(len(s))
-        for k, (hits, misses, auc) in classes.items():
-            as_hit = (_share_below(misses, s[:, k]) - auc) / len(hits)
-            as_miss = (1 - _share_below(hits, s[:, k]) - auc) / len(misses)
-            total += np.where(y[:, k] > 0.5, as_hit, as_miss)
-        return ratio(total, len(classes))
-
-    return of_auc
-
-
-def shared_variance(
-    metric: Metric, fit: OutOfFold, targets: Array, folds: Array, units: Array
-) -> float:
-    """The variance that resampling the first labelling's scores leaves out.
-
-    Two rows of different folds each help to score the other, so their errors are correlated. That
-    doubles the variance for labels that are noise (Bengio and Grandvalet 2004). It is the sum over
-    two units of each one's effect on the other's part of the metric, multiplied together.
-    """
-    few, scores = pairwise.few_rows(units), floats(fit.scores[:, 0])
-    if len(few) < 4 or (count := units[few].max() + 1) < 4:
-        return np.inf
-    effect, s, y = influence(metric, scores, targets), scores[few], targets[few]
-    steps = np.diag(0.3 * scores.std(axis=0))
-    slopes = [ratio(effect(s + d, y) - effect(s - d, y), 2 * d.sum()) for d in steps]
-    terms = fit.leverage * (np.nan_to_num(np.transpose(slopes)) @ (y - s).T)
-    terms, apart = (
-        unit_sums(unit_sums(each, units[few]).T, units[few])
-        for each in (terms, floats(folds[few, None] != folds[few]))
-    )
-    for axis in (0, 1):
-        share = ratio(terms.sum(axis, keepdims=True), apart.sum(axis, keepdims=True))
-        terms -= apart * np.nan_to_num(share)
-    return float(np.sum(terms * terms.T) * units.max() * (units.max() + 1) / (count * (count - 1)))
+    y = targets.values[training.rows].astype(np.float32, copy=False)
+    penalty, rows = penalties.astype(np.float32)[:, None], len(y)
+    shares = np.clip(y.mean(axis=0), 1e-9, 1 - 1e-6)
+    # The last row of the weights is the intercept.
+    weights = np.zeros((training.features.width + 1, *y.shape[1:]), np.float32)
+    weights[-1] = np.log(shares) if y.shape[2] > 1 else special.logit(shares)
+    scores = np.broadcast_to(weights[-1], y.shape)
+    p, direction, before, size = _probabilities(scores), 0 * weights, 0 * weights, np.zeros(1)
+    for _ in range(_STEPS):
+        errors = p - y
+        of_features = _shaped(training.transposed_times(_flat(errors)), y) + penalty * weights[:-1]
+        gradient = np.concatenate([of_features, errors.sum(axis=0, keepdims=True)])
+        curvature = np.maximum(np.einsum("rlc,rlc->lc", p, 1 - p) / rows, 1e-6)
+        curvature = 4 ** np.round(np.log2(curvature) / 2)
+        solved = training.solve(_flat(of_features), floats(penalty / curvature).ravel())
+        newton = np.concatenate([_shaped(solved, y), gradient[-1:] / rows]) / curvature
+        memory = np.nan_to_num(ratio(np.maximum(_dot(newton, gradient - before), 0), size))
+        before, size = gradient, _dot(newton, gradient)
+        if (settled := size < _TOLERANCE**2 * rows * curvature.sum(axis=1)).all():
+            return Fit(weights[:-1], weights[-1])
+        direction = memory.astype(np.float32)[:, None] * direction - newton
+        direction = np.where(_dot(direction, gradient)[:, None] < 0, direction, -newton)
+        direction[:, settled] = 0
+        change = _shaped(training.times(_flat(direction[:-1])), y) + direction[-1]
+        pull = penalty * direction[:-1]
+        added = _dot(pull, weights[:-1]), _dot(pull, direction[:-1])
+        step, p = _line_search(scores, p, change, y, _dot(direction, gradient), added)
+        weights, scores = weights + step[:, None] * direction, scores + step[:, None] * change
+    raise LayerclaimsError("The logistic probe does not converge. Give it a larger penalty.")
 
 
-def shuffles(labels: Array, units: Array, rng: np.random.Generator) -> Iterator[Array]:
-    """Endless choices of a row for each row to take its label from, which respect the units.
+class Validation:
+    """One inner fold, whose `cells` are held out of `training`."""
 
-    Units that each have one label trade labels. Otherwise units of one size trade all theirs,
-    and each shuffles what it gets.
-    """
-    sizes, firsts = np.bincount(units), np.unique(units, return_index=True)[1]
-    is_uniform = np.array_equal(labels, labels[firsts][units])
-    places = np.lexsort((units, sizes[units]))
-    while True:
-        if is_uniform:
-            yield rng.permutation(firsts)[units]
-        else:
-            sources = np.empty(len(units), int)
-            keys = rng.random(len(units)), rng.permutation(len(sizes))[units], sizes[units]
-            sources[places] = np.lexsort(keys)
-            yield sources
+    def __init__(self, training: Training, cells: Sequence[int]) -> None:
+        self.training, self.cells = training, cells
+        self._values, self._axes, gram = training.principal_axes(cells)
+        self._gram = gram.astype(np.float32)
+
+    def errors(self, targets: Targets, penalties: Array) -> Array:
+        """Ridge's held-out squared error, less a constant: shape (penalties, labellings)."""
+        training, rows = self.training, len(Training.rows_of(self.training.features, self.cells))
+        total = (
+            training.features.sums[self.cells, 0].sum(axis=0) - rows * training.mean
+        ) * training.scale
+        means = targets.sums(training.cells).ravel() / len(training.rows)
+        fitted = self._axes.T @ targets.products(training)
+        wanted = self._axes.T @ (targets.products(training, self.cells) - np.outer(total, means))
+        fitted, wanted = fitted.astype(np.float32), wanted.astype(np.float32)
+        shrinkage = (1 / (self._values + penalties[:, None])).astype(np.float32)
+        weights = (fitted * each[:, None] for each in shrinkage)
+        errors = [np.einsum("wc,wc->c", w, self._gram @ w - 2 * wanted) for w in weights]
+        return floats(_shaped(floats(errors), targets.values).sum(axis=2))

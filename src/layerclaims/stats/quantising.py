@@ -23,8 +23,8 @@ _NORMS = {"manhattan": 1, "euclidean": 2}
 def unit(vectors: Array) -> Array:
     """Rows of unit length. A zero vector stays zero."""
     rows = np.asarray(vectors, np.float32)
-    norms = np.sqrt(np.einsum("...w,...w->...", rows, rows))[..., None]
-    return np.asarray(rows / np.maximum(norms, np.float32(1e-30)))
+    norms = np.sqrt(np.einsum("...w,...w->...", rows, rows, dtype=np.float64))[..., None]
+    return np.asarray(rows / np.where(norms > 0, norms, 1).astype(np.float32))
 
 
 def prepared(vectors: Array, similarity: str) -> Array:

@@ -14,11 +14,16 @@ from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.intervals import Limits
-from layerclaims.stats.origins import TAILS, Origin, Origins
+from layerclaims.stats.origins import TAILS, Origin, Origins, Z, too_few
 from layerclaims.stats.pairwise import Terms
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
 _KEPT = 10_000_000  # counts, up to which those of the last few samples are not drawn again
+
+
+def effective_number(sizes: Array) -> float:
+    """How many units of one size would say as much as these (Kish 1965)."""
+    return float(sizes.sum() ** 2 / np.sum(sizes**2))
 
 
 @functools.lru_cache(maxsize=6)
@@ -77,8 +82,8 @@ class Sample:
         scheme, sizes = f"{self._key.hex()} {self.resamples} {self.seed}", self._sizes
         if used is not None:
             sizes = floats(np.bincount(self.units[used]))
-        effective = float(sizes.sum() ** 2 / np.sum(sizes**2))  # Kish (1965)
-        noun = self.noun if self.groups is None else "groups"
+        effective = effective_number(sizes)
+        noun = self.noun if len(self._sizes) == self.rows else "groups"
         units = int(np.count_nonzero(sizes))
         return frozenset([Origin(self.path, scheme, units, noun, effective, self.widened)])
 
@@ -89,24 +94,23 @@ class Sample:
         t = ratio(estimate.value, estimate.se * np.sqrt((freedom + 1) / freedom))
         return floats(2 * special.stdtr(freedom, -np.abs(t)))
 
-    def weights(self) -> Iterator[Array]:
-        """How often each row occurs in each resample, in blocks of shape (resamples, rows)."""
+    def _counts(self) -> Iterator[Array]:
+        """How often each unit occurs in each resample, in blocks of shape (resamples, units)."""
         units, rng = len(self._sizes), np.random.default_rng(self.seed)
         if units * self.resamples <= _KEPT:
-            found: Iterator[Array] = map(
-                floats, _kept_counts(units, self.rows, self.resamples, self.seed)
-            )
-        else:
-            found = resampling.blocks(units, resamples=self.resamples, rng=rng, width=self.rows)
-        return found if self.groups is None else (each[:, self.groups] for each in found)
+            return map(floats, _kept_counts(units, self.rows, self.resamples, self.seed))
+        return resampling.blocks(units, resamples=self.resamples, rng=rng, width=self.rows)
+
+    def _of_units(self, statistic: Statistic) -> Array:
+        found = np.concatenate([statistic(counts) for counts in self._counts()], axis=-1)
+        # All samples start from one seed. Each has its own order, or separate ones would be tied.
+        order = np.random.default_rng(list(self._key)).permutation(self.resamples)
+        return floats(found[..., order])
 
     def replicates(self, statistic: Statistic) -> Array:
         """A statistic in each resample, along the last axis."""
-        found = np.concatenate([statistic(weights) for weights in self.weights()], axis=-1)
-        # All samples start from one seed. Each has its own order, or separate ones would be tied.
-        return floats(
-            found[..., np.random.default_rng(list(self._key)).permutation(self.resamples)]
-        )
+        rows = slice(None) if self.groups is None else self.groups
+        return self._of_units(lambda counts: statistic(counts[:, rows]))
 
     def estimate(
         self, statistic: Statistic, used: Array | None = None, limits: Limits = None
@@ -120,6 +124,19 @@ class Sample:
         return Estimate.from_percentiles(
             value, self.replicates(of_used), self.origins(used), limits
         )
+
+    def of_two_classes(self, statistic: Statistic, positive: Array, used: Array | None) -> Estimate:
+        """A score from 0 to 1, such as an AUC, that rests on as few units as its rarer class has.
+
+        `positive` is of the rows that are used.
+        """
+        found, units = (
+            self.estimate(statistic, used),
+            self.units[slice(None) if used is None else used],
+        )
+        fewest = min(effective_number(np.bincount(units[side])) for side in (positive, ~positive))
+        origins = frozenset(each._replace(effective=fewest) for each in found.origins)
+        return Estimate.from_percentiles(found.value, found.draws, origins, (0, 1))
 
     def of_columns(self, statistic: Callable[..., ArrayLike], *columns: Array) -> Estimate:
         """Any statistic of arrays whose first axis is the rows, called once for each resample."""
@@ -135,29 +152,43 @@ class Sample:
 
         return self.estimate(of_weights)
 
-    def variance(self, influence: Array) -> Array:
-        """Of a statistic, from each row's influence along the last axis."""
-        return floats(np.sum(unit_sums(influence.T, self.units) ** 2, axis=0).T)
+    def of_influence(
+        self,
+        value: Array,
+        influence: Array,
+        used: Array | None = None,
+        times: ArrayLike = 1,
+        skew: float = 0,
+    ) -> Estimate:
+        """A statistic with each row's influence along the last axis, and `times` that variance.
 
-    def linearised(self, centre: Array, influence: Array, variance: Array) -> Estimate:
-        """A statistic that is resampled through each row's influence, and scaled to a variance."""
-        scale = np.sqrt(ratio(variance, self.variance(influence)))
-        scaled = influence * np.where(variance == 0, 0, scale)[..., None]
-        return self.estimate(lambda weights: centre[..., None] + scaled @ (weights - 1).T)
+        The variance is the jackknife's over units (MacKinnon and White 1985). The interval is
+        Student's with Satterthwaite's (1946) degrees of freedom, which are few if a few units give
+        most of the variance. Hall's (1988) term for skew lengthens the side that it would lengthen.
+        It is at least that of units whose influences have this `skew`.
+        """
+        (origin,) = self.origins(used)
+        sizes = self._sizes if used is None else np.bincount(self.units, used)
+        weights = ratio(np.sqrt(1 - 1 / origin.units), 1 - sizes / sizes.sum())
+        effects = unit_sums(influence.T, self.units).T * weights * np.sqrt(times)[..., None]
+        own = effects[..., sizes > 0]
+        se, squares = np.linalg.norm(own, axis=-1), own**2
+        freedom = ratio(2 * (origin.units - 1) * squares.mean(axis=-1) ** 2, squares.var(axis=-1))
+        t = special.stdtrit(np.fmin(freedom, origin.effective - 1), TAILS[1])
+        seen = np.nan_to_num(ratio(np.sum(own**3, axis=-1), se**3))
+        skews = floats(np.broadcast_arrays(0, seen, skew / np.sqrt(origin.effective)))
+        terms = skews * (2 * Z**2 + 1) / 6
+        ends = value - se * (t - terms.min(axis=0)), value + se * (t + terms.max(axis=0))
+        origins = frozenset([origin._replace(analytic=True)])
+        low, high = np.full_like(ends, np.nan) if (defect := too_few(origins)) else ends
+        draws = value[..., None] + self._of_units(lambda counts: effects @ (counts - 1).T)
+        return Estimate(value, low, high, se, draws=draws, origins=origins, defect=defect)
 
-    def _freedom(self, influence: Array) -> Array:
-        """Satterthwaite's degrees of freedom: few, if a few units give most of the variance."""
-        squares = unit_sums(influence.T, self.units).T ** 2
-        return ratio(2 * (len(self._sizes) - 1) * squares.mean(axis=-1) ** 2, squares.var(axis=-1))
-
-    def of_terms(self, terms: Terms) -> Estimate:
-        """A statistic over every two rows, with its second-order variance counted once."""
-        variance = np.maximum(self.variance(terms.influence) - terms.excess, terms.excess)
-        (origin,) = self.origins()
-        allowed = max(origin.effective - 1, 2)  # which the interval allows for by itself
-        freedom = np.fmin(self._freedom(terms.influence), allowed)
-        variance = (
-            variance
-            * (special.stdtrit(freedom, TAILS[1]) / special.stdtrit(allowed, TAILS[1])) ** 2
-        )
-        return self.linearised(terms.centre, terms.influence, variance).reaching(terms.value)
+    def of_terms(self, terms: Terms, skew: float = 0) -> Estimate:
+        """A statistic over every two rows, whose variance the jackknife overstates, if anything
+        (Efron and Stein 1981).
+        """
+        variance = np.sum(unit_sums(terms.influence.T, self.units) ** 2, axis=0)
+        times = 1 + np.nan_to_num(ratio(np.maximum(-terms.excess, 0), variance))
+        found = self.of_influence(terms.centre, terms.influence, times=times, skew=skew)
+        return found.reaching(terms.value)

@@ -45,8 +45,7 @@ def _of_interval(criterion: Criterion, found: Estimate) -> Defect | None:
         return None
     if math.isnan(low) or math.isnan(high):
         return found.defect or _NO_INTERVAL
-    is_guarded = bool(found.origins) and all(each.guarded for each in found.origins)
-    if high - low <= slack and criterion.extreme is None and not is_guarded:
+    if high - low <= slack and criterion.extreme is None:
         return Defect(
             f"the interval of {number(value)} has no width, though other data might differ",
             "Add data on which the statistic varies; if it is exact, set interval = false",

@@ -14,7 +14,6 @@ from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import States, Stimulus
-from layerclaims.kinds import sets
 from layerclaims.kinds.comparison import options
 from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.pairs import reading, reduction
@@ -25,6 +24,7 @@ from layerclaims.kinds.sets import SetKind
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array
+from layerclaims.stats.units import linked, numbered
 from layerclaims.study import Description
 
 
@@ -97,13 +97,13 @@ class Pairs(SetKind[PairRegistration]):
         """The named groups; or else those of pairs that share a sentence, if any do."""
         spec = self.sets[name]
         if spec.group or (spec.corpus and spec.label):  # SNLI uses a premise once for each label
-            return sets.numbered(self.group_names(name))
+            return numbered(self.group_names(name))
         if spec.corpus == "stsb":
-            linked = stsb_groups()[: spec.sample]
+            groups = stsb_groups()[: spec.sample]
         else:
             first, second, *_ = zip(*self._pairs(name), strict=True)
-            linked = sets.linked(range(len(first)), first, second)
-        return sets.numbered([*map(str, linked)]) if len(set(linked)) < len(linked) else None
+            groups = linked(range(len(first)), first, second)
+        return numbered([*map(str, groups)]) if len(set(groups)) < len(groups) else None
 
     def sample_path(self, name: str) -> tuple[str, ...]:
         if not (spec := self.sets[name]).corpus:

@@ -1,6 +1,7 @@
 """How well the cosine serves its task, at each layer, width and precision."""
 
 from enum import StrEnum
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from layerclaims.kinds.pairs.similarity import cosines, sample_of, scores, set_n
 from layerclaims.stats import correlation
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.sample import Sample
 from layerclaims.study import Model
 
 _RARER_CLASS = 10  # an AUC needs a tenth of `min_pairs` in each class
@@ -23,14 +25,14 @@ class Metric(StrEnum):
     PEARSON = "pearson"
     AUC = "auc"
 
-    def of(self, cosines: Array, scores: Array, weights: Array) -> Array:
-        match self:
-            case Metric.SPEARMAN:
-                return correlation.weighted_spearman(cosines, scores, weights)
-            case Metric.PEARSON:
-                return correlation.weighted_pearson(cosines, scores, weights)
-            case Metric.AUC:
-                return correlation.weighted_auc(cosines, scores == scores.max(), weights)
+    def of(self, cosines: Array, scores: Array, sample: Sample, used: Array | None) -> Estimate:
+        """`cosines` and `scores` are of the pairs that are `used`."""
+        if self is Metric.AUC:
+            auc = partial(correlation.weighted_auc, cosines, positive := scores == scores.max())
+            return sample.of_two_classes(auc, positive, used)
+        is_ranked = self is Metric.SPEARMAN
+        statistic = correlation.weighted_spearman if is_ranked else correlation.weighted_pearson
+        return sample.estimate(partial(statistic, cosines, scores), used, limits=(0, 1))
 
 
 def widths(model: Model) -> list[int]:
@@ -103,10 +105,7 @@ def quality(
         found = similarities(model, name, layer, width, precision)[picked]
     except Defect as defect:
         return Estimate.undefined(defect)
-    sample = sample_of(model.study, name, len(truth))
-    return sample.estimate(
-        lambda weights: measure.of(found, truth[picked], weights), used, limits=(0, 1)
-    )
+    return measure.of(found, truth[picked], sample_of(model.study, name, len(truth)), used)
 
 
 def change_from_baseline(
