@@ -1,41 +1,45 @@
-"""Telling the user how an extraction is going: a bar on a terminal, and lines in a log."""
+"""Telling the user how long work is going: a bar on a terminal, and lines anywhere else."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from layerclaims._words import printable
 
-SECONDS = 30  # between the lines of a log
+FIRST, SECONDS = 5, 30  # before the first line of a log, and between later ones
 
 
 @dataclass(frozen=True)
 class Reporter:
     name: str
-    console: Console
+    console: Console = field(
+        default_factory=lambda: Console(stderr=True, markup=False, soft_wrap=True)
+    )
 
     def say(self, message: str) -> None:
         self.console.print(printable(f"{self.name}: {message}"))
 
     @contextmanager
-    def counting(self, total: int) -> Iterator[Callable[[int], None]]:
-        """Yield a function that takes the number of tokens that were just done."""
+    def counting(self, total: int) -> Iterator[Callable[[float], None]]:
+        """Yield a function that takes how much of the total was just done."""
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
-        logged = not self.console.is_terminal
-        start = last = time.monotonic()
+        logged = self.console.is_jupyter or not self.console.is_terminal
+        start = time.monotonic()
+        due = start + FIRST
         with Progress(*columns, console=self.console, transient=True, disable=logged) as bar:
             task = bar.add_task(printable(self.name), total=total)
 
-            def advance(tokens: int) -> None:
-                nonlocal last
-                bar.advance(task, tokens)
-                if logged and (now := time.monotonic()) - last >= SECONDS:
-                    share, last = bar.tasks[0].completed / total, now
-                    left = (now - start) * (1 - share) / share
-                    self.say(f"{share:.0%} done, and about {left / 60:.1f} minutes to go")
+            def advance(done: float) -> None:
+                nonlocal due
+                bar.advance(task, done)
+                if logged and (now := time.monotonic()) >= due:
+                    share, due = bar.tasks[0].completed / total, now + SECONDS
+                    left = (now - start) * max(1 - share, 0) / share
+                    about = f"{left:.0f} seconds" if left < 100 else f"{left / 60:.0f} minutes"
+                    self.say(f"{share:.0%} done, and about {about} to go")
 
             yield advance

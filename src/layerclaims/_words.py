@@ -27,3 +27,8 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def gist(text: str) -> str:
+    """A text without what a tokenizer may ignore, by which a repeat of it is known."""
+    return " ".join(text.casefold().split())

@@ -1,6 +1,7 @@
 """Whole figures, each from the data that it shows."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,12 @@ class Panel(NamedTuple):
     references: Mapping[str, float] = {}
 
 
+def _shown(figure: "Figure") -> "Figure":
+    """A notebook shows a figure by itself only once pyplot has been used."""
+    vars(figure)["_repr_svg_"] = partial(charts.svg, figure)
+    return figure
+
+
 def curves(panels: Sequence[Panel], columns: int = 1, *, sharey: bool = False) -> "Figure":
     rows = -(-len(panels) // columns)
     with charts.style():
@@ -43,7 +50,7 @@ def curves(panels: Sequence[Panel], columns: int = 1, *, sharey: bool = False) -
         for axes in every[len(panels) :]:
             axes.remove()
         charts.legend(figure, 4)
-    return figure
+    return _shown(figure)
 
 
 def heatmap(
@@ -59,4 +66,4 @@ def heatmap(
             axis.set_label_text(title)
         axes.set_box_aspect(1)
         figure.colorbar(image, label=label)
-    return figure
+    return _shown(figure)
