@@ -239,6 +239,7 @@ def cache(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # `lock > file` must not depend on the locale
         sys.stdout.reconfigure(encoding="utf-8")
+    gc.set_threshold(100_000)  # importing torch makes a million objects, and no garbage
     try:
         app(prog_name="layerclaims")
     except (LayerclaimsError, OSError) as error:

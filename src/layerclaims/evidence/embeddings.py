@@ -1,16 +1,16 @@
-"""Plain embeddings from another tool, each found by its key so that their order cannot be wrong."""
+"""Embeddings or states from another tool, each found by its key if the file has keys."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence import states
+from layerclaims.evidence import states, tables
 from layerclaims.evidence.cells import id_key, text_of, written
 from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.evidence.states import States, Stimulus
@@ -83,6 +83,9 @@ def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulu
         raise LayerclaimsError(
             f"{path}: has {len(array):,} embeddings and {len(keys.names):,} keys. {remedy}"
         )
+    if len(array) == len(stimuli) and any(each.span for each in stimuli):
+        if all(n in keys.spellings(s) for n, s in zip(keys.names, stimuli, strict=True)):
+            return np.arange(len(array))  # as the targets of one text share its key
     places: dict[str, int] = {}
     for row, name in enumerate(keys.names):
         first = places.setdefault(name, row)
@@ -100,7 +103,11 @@ def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulu
                 f"{path}: lacks the {what} {spellings[0]!r:.80}, of {each.where}. {remedy}"
             )
         other = stimuli[takers[row]] if takers[row] >= 0 else each
-        if (other.text, other.prompt or "") != (each.text, each.prompt or ""):
+        if (other.text, other.span, other.prompt or "") != (
+            each.text,
+            each.span,
+            each.prompt or "",
+        ):
             raise LayerclaimsError(
                 f"{path}: row {row + 1} would serve both {other.where} and {each.where}. {remedy}"
             )
@@ -120,7 +127,7 @@ def _decoder(path: Path, array: NDArray[Any], integers: Integers | None) -> tupl
         raise LayerclaimsError(f"{path}: does not hold bytes. Drop --integers.")
     if integers is Integers.BITS:
         return (
-            lambda rows: 2.0 * np.unpackbits((rows.astype(int) + shift).astype(np.uint8), 1) - 1,
+            lambda rows: 2.0 * np.unpackbits((rows.astype(int) + shift).astype(np.uint8), -1) - 1,
             "binary",
         )
     if integers is Integers.OFFSET:
@@ -139,44 +146,56 @@ def _decoder(path: Path, array: NDArray[Any], integers: Integers | None) -> tupl
 
 
 @dataclass(frozen=True)
-class Embeddings:
-    states: States  # of one layer
-    dtype: str
+class Imported:
+    """An array with a row for each key, or with no keys for each stimulus in turn."""
+
+    path: Path
+    array: NDArray[Any]
+    keys: Keys | None
 
     @classmethod
-    def keyed(
-        cls,
-        path: Path,
-        array: NDArray[Any] | None,
-        key_file: Path | None,
-        integers: Integers | None,
-        stimuli: Sequence[Stimulus],
-        pooling: str,
-    ) -> "Embeddings":
-        """From an array of shape (texts, width), or with none from the table at `path`."""
-        ids, keys = stimuli[0].id is not None, None
-        if array is None:
-            array, keys = _from_table(path, ids)
+    def read(cls, path: Path, name: str | None, key_file: Path | None, *, ids: bool) -> Self:
+        """`ids` says whether the stimuli have them."""
+        if tables.type_of(path) in tables.SELF_NAMING:
+            found = cls(path, *_from_table(path, ids))
+        else:
+            found = cls(path, states.read_array(path, name), _beside(path, ids))
         if key_file:
-            keys = Keys.of(key_file, _key_table(key_file, ids), ids)
-        if not (keys := keys or _beside(path, ids)):
+            return replace(found, keys=Keys.of(key_file, _key_table(key_file, ids), ids))
+        return found
+
+    def states(
+        self,
+        stimuli: Sequence[Stimulus],
+        shape: tuple[int, ...],
+        integers: Integers | None,
+        pooling: str,
+    ) -> tuple[States, str]:
+        """With the name of their precision. `shape` is that of the stimuli."""
+        path, array = self.path, self.array
+        is_plain = array.ndim == 2 and len(shape) == 1 and array.size
+        if is_plain and not self.keys:
             raise LayerclaimsError(
                 f"{path}: has the shape {array.shape}, so it holds plain embeddings, and nothing "
                 "says whose each is. Pass --keys with a table of their texts or ids, or save an "
                 ".npz file that also has the array `texts` or `ids`."
             )
-        rows, stored = _rows(path, array, keys, stimuli), array
+        if is_plain:
+            array = array[:, None]
+        elif integers:
+            raise LayerclaimsError(f"{path}: --integers is for the shape (texts, width). Drop it.")
+        else:
+            is_keyed = self.keys and array.ndim == 3 and len(shape) == 1
+            array = states.by_stimulus(path, array, (len(array),) if is_keyed else shape)
+        rows = _rows(path, array, self.keys, stimuli) if self.keys else np.arange(len(array))
         decode, dtype = _decoder(path, array, integers)
-        if dtype != "binary" and not (filled := np.asarray(array.any(axis=1))[rows]).all():
-            raise LayerclaimsError(
-                f"{path}: the embedding of {stimuli[int(filled.argmin())].where} is all zeros, "
-                "as a failed request may leave. Embed that text again."
-            )
 
-        def read(chosen: NDArray[Any], *_: object) -> NDArray[Any]:
-            return np.asarray(decode(stored[rows[chosen]]), np.float32)[:, None]
+        def read(chosen: NDArray[Any], _: str, layers: slice) -> NDArray[Any]:
+            found = decode(array[rows[chosen], layers])
+            return np.asarray(found, np.float32) if is_plain else found
 
-        return cls(States(read, (pooling,), 0, read(np.arange(1)).shape[-1]), dtype)
+        width = read(np.arange(1), pooling, slice(None)).shape[-1]
+        return States(read, (pooling,), array.shape[1] - 1, width), dtype
 
 
 def _key_table(path: Path, ids: bool) -> Sheet:

@@ -16,11 +16,12 @@ from layerclaims.kinds.retrieval import reading, reduction
 from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.kinds.retrieval.corpora import CORPORA
 from layerclaims.kinds.retrieval.schema import DataFile, RetrievalRegistration, RetrievalSet
-from layerclaims.kinds.sets import SetKind, linked, numbered
+from layerclaims.kinds.sets import SetKind
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array
+from layerclaims.stats.units import linked, numbered
 from layerclaims.study import Description
 
 _ROLES: tuple[Literal["document", "query"], ...] = ("document", "query")  # in the states' order

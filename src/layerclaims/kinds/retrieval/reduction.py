@@ -42,11 +42,13 @@ class Layer:
 
     def __init__(self, read: Change, first: int, collection: Collection) -> None:
         end = first + len(collection.documents)
-        self.queries = read(np.arange(end, end + len(collection.queries)))
+        queries = read(np.arange(end, end + len(collection.queries)))
+        scale = 2.0 ** -int(np.frexp(np.abs(queries).max())[1])  # so that no product overflows
+        self.queries = queries * scale
         self._starts = range(first, end, _BLOCK)
 
         def block(start: int) -> Array:
-            return read(np.arange(start, min(start + _BLOCK, end)))
+            return read(np.arange(start, min(start + _BLOCK, end))) * scale
 
         self._block = functools.cache(block) if len(self._starts) <= _HELD else block
 
