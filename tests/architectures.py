@@ -16,6 +16,7 @@ from layerclaims import LayerclaimsError
 from layerclaims._progress import Reporter
 from layerclaims.evidence.states import Stimulus
 from layerclaims.extraction.job import Job
+from layerclaims.extraction.loading import Checkpoint
 from layerclaims.extraction.sources import Source
 
 POSITIONS, VOCABULARY = 64, 64
@@ -219,7 +220,12 @@ def compare(name, folder):
     worst = 0.0
     for pooling, stimuli in _trials():
         try:
-            job = Job(Source(str(folder), device="cpu"), pooling, None, Reporter(name, quiet()))
+            job = Job(
+                Checkpoint(Source(str(folder), device="cpu")),
+                pooling,
+                None,
+                Reporter(name, quiet()),
+            )
             states = job.extract(stimuli).states
         except LayerclaimsError as refusal:
             said = str(refusal).replace(str(folder), name)

@@ -1,6 +1,7 @@
 """Checkpoints as people save them: each is right, undefined, or refused with its real cause."""
 
 import json
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,6 +25,7 @@ from layerclaims import (  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
 from layerclaims.extraction import (  # noqa: E402
     devices,
+    settings,
     tuning,
 )
 from layerclaims.extraction.sources import Source  # noqa: E402
@@ -228,13 +230,18 @@ def test_inputs_go_where_the_model_is_and_only_its_own_gpu_is_asked(monkeypatch)
     assert asked == [own]
 
 
-def test_tf32_is_turned_off():
+def test_tf32_is_off_while_a_model_runs_and_the_process_is_then_as_it_was():
+    def state():
+        precision = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+        return *precision, transformers.logging.get_verbosity(), dict(os.environ)
+
     torch.set_float32_matmul_precision("medium")
-    devices.choose("cpu", 0)
-    assert (torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32) == (
-        "highest",
-        False,
-    )
+    before, random = state(), torch.get_rng_state()
+    with settings.in_force():
+        assert state()[:2] == ("highest", False)
+        torch.manual_seed(1)
+    assert (state(), torch.get_rng_state().equal(random)) == (before, True)
+    torch.set_float32_matmul_precision("highest")
 
 
 def test_a_log_gets_a_line_now_and_then(monkeypatch):
@@ -244,8 +251,8 @@ def test_a_log_gets_a_line_now_and_then(monkeypatch):
         for _ in range(4):
             advance(1)
     assert console.file.getvalue().split("\n")[:2] == [
-        "a: 50% done, and about 0.7 minutes to go",
-        "a: 100% done, and about 0.0 minutes to go",
+        "a: 25% done, and about 30 seconds to go",
+        "a: 50% done, and about 40 seconds to go",
     ]
 
 

@@ -18,6 +18,7 @@ from layerclaims._progress import Reporter  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
 from layerclaims.extraction import batching  # noqa: E402
 from layerclaims.extraction.job import Job  # noqa: E402
+from layerclaims.extraction.loading import Checkpoint  # noqa: E402
 from layerclaims.extraction.runner import Runner, relative_error  # noqa: E402
 from layerclaims.extraction.sources import Source  # noqa: E402
 from layerclaims.extraction.tuning import Tuning  # noqa: E402
@@ -48,7 +49,9 @@ def folder(tmp_path_factory):
 
 
 def job(folder, pooling, device, **options):
-    return Job(Source(folder, device=device, **options), pooling, None, Reporter("", quiet()))
+    return Job(
+        Checkpoint(Source(folder, device=device, **options)), pooling, None, Reporter("", quiet())
+    )
 
 
 def timed(what, function):

@@ -144,5 +144,5 @@ def test_a_process_starts_on_its_own_share_and_then_helps_from_the_end(cache, mo
         order.append(int(shard[0].key))
         return SimpleNamespace(numpy=lambda: np.ones((1, 1, 1, 1)))
 
-    assert sharing.fill(StateCache("a", {}), shards, run) == 5
+    assert sharing.fill(StateCache("a", {}), shards, run, sharing.launched()) == 5
     assert order == [1, 3, 4, 2, 0]

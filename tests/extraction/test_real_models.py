@@ -20,6 +20,7 @@ from layerclaims.errors import StaleEvidence  # noqa: E402
 from layerclaims.evidence import fixtures  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
 from layerclaims.extraction.job import Job  # noqa: E402
+from layerclaims.extraction.loading import Checkpoint  # noqa: E402
 from layerclaims.extraction.sources import Source  # noqa: E402
 from layerclaims.pipeline.extracting import Hardware  # noqa: E402
 from layerclaims.stats import geometry  # noqa: E402
@@ -86,7 +87,9 @@ def test_mxbai_encodes_a_few_dozen_pairs_as_its_fixture_has_them():
     model = study.cohort("post")[0]
     for name, chosen in (("stsb", slice(0, None, 60)), ("contradiction", slice(0, None, 40))):
         texts = [text for pair in study.pairs(name)[chosen] for text in pair[:2]]
-        job = Job(Source(model.id, model.spec.revision), "mean", None, Reporter(name, quiet()))
+        job = Job(
+            Checkpoint(Source(model.id, model.spec.revision)), "mean", None, Reporter(name, quiet())
+        )
         found = job.extract([Stimulus(text, None, text) for text in texts])
         for pooling in reversed(found.states.poolings):  # ending on the registered one
             states = found.states.read(np.arange(len(texts)), pooling, slice(None))

@@ -17,6 +17,7 @@ from layerclaims._progress import Reporter  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
 from layerclaims.evidence.states import Stimulus  # noqa: E402
 from layerclaims.extraction.job import Job  # noqa: E402
+from layerclaims.extraction.loading import Checkpoint  # noqa: E402
 from layerclaims.extraction.sources import Source  # noqa: E402
 from layerclaims.registration.request import Request  # noqa: E402
 
@@ -30,7 +31,9 @@ TEMPLATE = "<s>user {{ messages[0].content }}</s>{% if add_generation_prompt %}b
 
 def job_of(folder, pooling, layers="all", **options):
     request = Request(poolings=(pooling,), layers=(layers,), **options)
-    return Job(Source(folder, device="cpu"), pooling, None, Reporter("", quiet()), request)
+    return Job(
+        Checkpoint(Source(folder, device="cpu")), pooling, None, Reporter("", quiet()), request
+    )
 
 
 @torch.no_grad()

@@ -136,7 +136,8 @@ def remedies(message):
 
 def follow(project, message, remedy):
     if remedy != "delete the row":
-        project.edit(OWN, f"{OWN}\n{remedy}")
+        table = "[stimuli.probes.p]" if remedy.startswith("classes") else OWN
+        project.edit(table, f"{table}\n{remedy}")
         return
     file, row = re.match(r"(.*?): row (\d+)", message).groups()
     lines = (project.root / file).read_text("utf-8").split("\n")
@@ -180,7 +181,7 @@ def test_a_space_after_a_text_reaches_the_lock(tmp_path):
 @pytest.mark.parametrize(("case", "classes"), [("keep", 3), ("ignore", 2)])
 def test_word_shapes_are_as_many_classes_as_the_user_says(tmp_path, case, classes):
     study = texts_in(labelled(usual=("xxxx", "Xxxx", "dddd")), case=f'"{case}"')
-    assert len(start(tmp_path, *study).study.kind.probers()["p"].tasks[0].classes) == classes
+    assert len(start(tmp_path, *study).study.kind.probers()["p"].design.labels.classes) == classes
 
 
 def test_many_numbered_classes_are_classes_once_the_user_says_so(tmp_path):
@@ -190,10 +191,19 @@ def test_many_numbered_classes_are_classes_once_the_user_says_so(tmp_path):
     rows = [(f"text {i}", label, i // 30 % 5) for i, label in enumerate(labels)]
     (tmp_path / "rows.csv").write_text(csv_of("text,label,fold", rows))
     states = np.eye(30)[labels][:, None] * np.ones((2, 1))
-    with pytest.raises(LayerclaimsError, match="set classes = true"):
+    with pytest.raises(LayerclaimsError, match="set classes to true"):
         texts.probe(project.add("a", states), "p", "accuracy")
     project.edit("penalty", "classes = true\npenalty")
     assert texts.probe(project.add("a", states), "p", "accuracy").value[1] == 1
+
+
+def test_numbered_classes_are_as_they_are_written_and_may_have_a_mark_for_missing(tmp_path):
+    project = start(tmp_path, *texts_in(labelled("3.10", "-99", usual=("3.1", "3.2"))))
+    project.edit("penalty", "classes = true\npenalty")
+    assert project.study.kind.probers()["p"].design.labels.classes == ("-99", "3.1", "3.10", "3.2")
+    project.edit("classes = true\n", "")
+    project.edit(OWN, f'{OWN}\nmissing = ["-99"]')
+    assert "row 23 has the label '-99', which marks a missing" in refusal(project)
 
 
 def test_a_headerless_txt_of_120_000_rows_is_split_at_its_tabs(tmp_path):

@@ -52,8 +52,9 @@ def extract(
     ids = [name or project.model_id(given, [study]) for given in models]
     if len(set(ids)) < len(set(models)):
         raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")
-    if models:
-        extracting.prepare(study)
+    if models:  # what would fail for every model is said once
+        study.kind.stimuli()
+        extracting.running()
     failed = []
     for given, model in zip(models, ids, strict=True):
         try:

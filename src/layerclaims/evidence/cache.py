@@ -9,6 +9,8 @@ import io
 import json
 import secrets
 import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -42,8 +44,11 @@ def entries() -> Iterator[tuple[Path, str, int]]:
 
 
 class StateCache:
-    def __init__(self, model: str, key: Mapping[str, Any]) -> None:
-        self.folder = root() / digest([FORMAT, key])[:_DIGITS]
+    def __init__(self, model: str, key: Mapping[str, Any], *, kept: bool = True) -> None:
+        """One that is not `kept` is a temporary folder, which goes when its states do."""
+        self.folder = root() / digest([FORMAT, key])[:_DIGITS] if kept else Path(tempfile.mkdtemp())
+        if not kept:
+            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         self.discarded = 0
         self._places: dict[bytes, tuple[Path, int]] = {}
         self._verified: set[Path] = set()
@@ -144,7 +149,11 @@ class StateCache:
             wanted.setdefault(path, []).append((position, row))
         found: Any = None
         for path, places in wanted.items():
-            stored = np.load(path, mmap_mode="r")[field][:, *index]
+            try:
+                stored = np.load(path, mmap_mode="r")[field][:, *index]
+            except FileNotFoundError as error:
+                cause = f"{self.folder}: was cleared while its states were in use"
+                raise LayerclaimsError(f"{cause}. Read them again.") from error
             if found is None:
                 found = np.empty((len(keys), *stored.shape[1:]), stored.dtype)
             positions, rows = np.array(places).T

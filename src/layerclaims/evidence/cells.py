@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 from layerclaims.errors import LayerclaimsError
@@ -25,6 +26,7 @@ _FORMULA_ERROR = re.compile(
 )
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_STAYS_TEXT = re.compile(r"0\d.*|\d{16,}|yes|no", re.IGNORECASE)  # such as the id 007
 _LIST = re.compile(r"""\[(["'].*["']|[-\d., ]*)\]""")
 
 
@@ -35,11 +37,6 @@ def written(cell: object) -> str:
 
 def text_of(cell: object) -> str:
     return written(cell).strip()
-
-
-def gist(text: str) -> str:
-    """A text without what a tokenizer may ignore, by which a repeat of it is known."""
-    return " ".join(text.casefold().split())
 
 
 def id_key(name: str) -> str:
@@ -88,7 +85,7 @@ def _doubtful(where: str, cell: object, mark: str) -> LayerclaimsError:
 def _decimal_mark(cells: Cells, largest: float) -> str:
     def having(mark: str) -> list[tuple[str, Any]]:
         marked = ((where, c) for where, c in cells if isinstance(c, str) and mark in c)
-        return [(w, c) for w, c in marked if not all(math.isnan(number_in(c, m)) for m in ".,")]
+        return [(w, c) for w, c in marked if looks_numeric(c)]
 
     commas, points = having(","), having(".")
     if not commas:
@@ -117,6 +114,22 @@ def numbers(cells: Cells, decimal: str | None, largest: float = math.inf) -> lis
     return [number_in(cell, mark) for _, cell in cells]
 
 
+def looks_numeric(cell: object) -> bool:
+    return not all(math.isnan(number_in(cell, mark)) for mark in ".,")
+
+
+def typed(cells: Cells, decimal: str | None) -> list[Any]:
+    """A column as numbers if it all is, and otherwise as text. An empty cell is None."""
+    texts = [text_of(cell) or None for _, cell in cells]
+    if not looks_numeric(next(filter(None, texts), "")):
+        return texts
+    with suppress(LayerclaimsError):  # which `numbers` reports again, if the column is a label
+        both = list(zip(texts, numbers(cells, decimal), strict=True))
+        if all(math.isfinite(n) and not _STAYS_TEXT.fullmatch(text) for text, n in both if text):
+            return [text and (int(n) if n.is_integer() else n) for text, n in both]
+    return texts
+
+
 def names(cells: Cells, what: str, case: str | None, missing: Collection[str] | None) -> list[str]:
     """A column of classes or segments, each in its commonest spelling."""
     found = [filled(where, cell, what).strip() for where, cell in cells]
@@ -131,8 +144,8 @@ def names(cells: Cells, what: str, case: str | None, missing: Collection[str] | 
             cause = "is a list. Write one value, or delete the row"
         elif not case and id_key(spelled[name]) != id_key(name) and label_key(name) not in _BINARY:
             cause = (
-                f"differs from {spelled[name]!r:.60} only in case, or invisibly. Correct it; or set "
-                'case = "keep" if they differ, or case = "ignore" if they do not'
+                f"differs from {spelled[name]!r:.60} only in case, or invisibly. Correct it; or "
+                'set case = "keep" if they differ, or case = "ignore" if they do not'
             )
         else:
             continue

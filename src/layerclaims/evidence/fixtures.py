@@ -18,7 +18,7 @@ from safetensors.numpy import save
 from layerclaims._files import digest, replacing
 from layerclaims._memo import read_only
 from layerclaims.corrections import RELEASE
-from layerclaims.errors import LayerclaimsError, Remark
+from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.evidence import migration
 
 Arrays = dict[str, NDArray[Any]]
@@ -43,6 +43,7 @@ class Provenance(BaseModel):
     recipe: dict[str, Any]
     chosen: list[str] = []  # the recipe's keys that the command line set
     stimuli_digest: str
+    order: str | None = None  # a digest of the stimuli, if imported rows met them by position
     rule: str
     default_pooling: str = "mean"  # what the model gets if none is set
     similarity: str = "cosine"
@@ -63,6 +64,19 @@ class Provenance(BaseModel):
     versions: dict[str, str] = {}
     extracted_at: str
     checksum: str = ""
+
+    def defects(self, max_unknown: float) -> Iterator[Defect]:
+        if self.unknown > max_unknown:
+            yield Defect(
+                f"{self.unknown:.1%} of the tokens of {self.model} are unknown to its tokenizer, "
+                f"and max_unknown is {max_unknown:g}",
+                "Use a model that can spell these texts",
+            )
+        if self.spills:
+            yield Defect(
+                f"{self.model} has a token that runs past the target, in {self.spills:,} texts",
+                "Lengthen the target, or put a space after it (see `layerclaims stimuli --tokens`)",
+            )
 
     def remarks(self) -> Iterator[Remark]:
         yield from map(Remark, self.flags)

@@ -22,6 +22,8 @@ _FLAGS = {
 def _corrections(made: dict[str, Any], flags: str) -> Iterator[Correction]:
     """Those that would change the fixture, and that its recipe does not show."""
     recipe = made["recipe"]
+    if recipe["stimuli"].get("probes"):
+        yield Correction.FOLDS
     yield from (correction for words, correction in _FLAGS.items() if words in flags)
     if "router" in flags and recipe.get("prompt") is None:
         yield Correction.PROMPTS

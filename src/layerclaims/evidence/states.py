@@ -16,6 +16,7 @@ from layerclaims.errors import LayerclaimsError
 
 TARGET = "target"  # the pooling that takes one token
 SERVED = "served"  # the pooling that is whatever sentence-transformers does
+EVERY = -1  # the token of a stimulus that stands for one stimulus at each of its tokens
 KEYS = ("ids", "texts")  # arrays that say whose another tool's embeddings are
 
 
@@ -29,11 +30,16 @@ class Stimulus:
     prompt: str | None = None
     role: Literal["query", "document"] | None = None  # a served model may treat them differently
     id: str | None = None  # by which another tool's embedding may be keyed
+    spill: bool = (
+        False  # whether any token that overlaps the span will do, as for a treebank's word
+    )
+    token: int | None = None  # the one place to read
 
     @property
     def key(self) -> bytes:
         role = [self.role] if self.role else []
-        return digest([self.text, self.span, self.prompt, *role])[:32].encode()
+        how = [self.spill, self.token] if self.spill or self.token is not None else []
+        return digest([self.text, self.span, self.prompt, *role, *how])[:32].encode()
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class States:
     widths: Sequence[int] | None = None  # by layer, if zeros fill out some; `width` is the last's
     kept: Sequence[int] | None = None  # the layers, if they are not all
     similarity: str = "cosine"  # how two of them are compared
+    owners: NDArray[Any] | None = None  # each vector's stimulus, if some have one for every token
 
     def width_of(self, layer: int) -> int:
         return self.widths[layer] if self.widths else self.width
@@ -129,7 +136,12 @@ def read_array(path: Path, name: str | None) -> NDArray[Any]:
 def by_stimulus(path: Path, array: NDArray[Any], leading: tuple[int, ...]) -> NDArray[Any]:
     """States of shape (*leading, layers, width), or so already, as (stimuli, layers, width)."""
     count = int(np.prod(leading))
-    if array.shape[:-2] not in (leading, (count,)) or min(array.shape[-2:]) < 2:
+    fewest = 1 if len(leading) == 1 else 2  # layers, or a missing axis could pass for them
+    if (
+        array.shape[:-2] not in (leading, (count,))
+        or array.shape[-2] < fewest
+        or array.shape[-1] < 2
+    ):
         shapes = dict.fromkeys(", ".join(map(str, each)) for each in (leading, (count,)))
         wanted = " or ".join(f"({each}, layers, width)" for each in shapes)
         raise LayerclaimsError(

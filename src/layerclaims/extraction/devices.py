@@ -14,7 +14,7 @@ _HEADROOM = 0.8  # of free memory may hold weights; activations need the rest
 
 
 def choose(wanted: str | None, local_rank: int) -> torch.device:
-    """This process's device, set to work in true float32. No other GPU is touched."""
+    """This process's device. No other GPU is touched."""
     best = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
     try:
         device = torch.device(wanted or best)
@@ -27,9 +27,6 @@ def choose(wanted: str | None, local_rank: int) -> torch.device:
         raise LayerclaimsError(
             f"The device {wanted!r} is not available here. Use --device {best}."
         ) from error
-    # TF32 keeps ten bits of a float32's 23. cuDNN uses it by default, and a host program may too.
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cudnn.allow_tf32 = False
     return device
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -16,24 +17,26 @@ from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
 from layerclaims.evidence.cache import StateCache
-from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
+from layerclaims.evidence.states import EVERY, SERVED, TARGET, States, Stimulus
 from layerclaims.extraction import batching, declared, devices, loading, remarks, sharing
 from layerclaims.extraction.passes import Passes
 from layerclaims.extraction.runner import HALF_PRECISION_LAYERS, Runner
 from layerclaims.extraction.served import Served
-from layerclaims.extraction.sources import Source
 from layerclaims.extraction.tokens import Counts, Encoded, Tokens
 from layerclaims.extraction.tuning import Tuning
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import POOLINGS
+from layerclaims.stats.arrays import Array
 
 _BATCHES = 8  # in a shard of a job that makes a request
+MAX_TOKENS = 1_000_000  # that each have a row
 _NOTABLE = 1_000_000_000  # bytes of states, from which their size is announced
 
 
 @dataclass(frozen=True)
 class Extracted:
     states: States
+    stimuli: Sequence[Stimulus]  # one for each vector
     provenance: dict[str, Any]  # the fields of a fixture's that only the extraction knows
 
 
@@ -42,25 +45,26 @@ class Job:
 
     def __init__(
         self,
-        source: Source,
+        checkpoint: loading.Checkpoint,
         pooling: str,
         max_tokens: int | None,
         reporter: Reporter,
         request: Request | None = None,
         *,
         embeds: bool = False,
+        process: sharing.Process = sharing.ALONE,
     ) -> None:
         """Without a `request`, every layer is kept, and every pooling that a text allows.
 
         `embeds` says that the states stand for the model's embeddings, so follow what it declares.
         """
+        source = checkpoint.source
         if request and source.dtype != "float32":  # the passes are then checked on an early layer
             request = request.including(HALF_PRECISION_LAYERS - 1)
         self.request = request
         self.pooling, self.max_tokens, self.reporter = pooling, max_tokens, reporter
-        self.rank, _, local_rank = sharing.launched()
-        self.checkpoint = loading.Checkpoint(source)
-        self.source, self.device = self.checkpoint.source, devices.choose(source.device, local_rank)
+        self.checkpoint, self.source, self.process = checkpoint, source, process
+        self.device = devices.choose(source.device, process.local_rank)
         every = (pooling,) if pooling in (TARGET, SERVED) else POOLINGS
         self.poolings = request.poolings if request else every
         is_trained = self.source.random_seed is None
@@ -132,7 +136,7 @@ class Job:
             shards = batching.joined(batches, _BATCHES if self.request else 1)
         runner = Runner(engine, tuned, encoded, targets=targets)
         with self.reporter.counting(sum(len(each.ids) for each in encoded)) as advance:
-            written = sharing.fill(cache, shards, runner, advance)
+            written = sharing.fill(cache, shards, runner, self.process, advance)
         return written, f" ({runner.chosen} pass, {self.source.dtype}, {engine.device.type})"
 
     def _check_room(self, cache: StateCache, texts: int) -> None:
@@ -143,13 +147,26 @@ class Job:
             if size >= _NOTABLE:
                 self.reporter.say(f"its states will take about {size / 1e9:,.1f} GB of the cache")
 
+    def by_token(self, stimuli: Sequence[Stimulus]) -> tuple[Sequence[Stimulus], Array | None]:
+        """With a stimulus for each token of those that ask for every one; and whose each is."""
+        if all(each.token != EVERY for each in stimuli):
+            return stimuli, None
+        own = [self.tokens.at_every_token(s) if s.token == EVERY else [s] for s in stimuli]
+        if (count := sum(map(len, own))) > MAX_TOKENS:
+            raise LayerclaimsError(
+                f"The texts have {count:,} tokens, and every_token reads up to {MAX_TOKENS:,}. "
+                "Use a sample of them."
+            )
+        return list(itertools.chain(*own)), np.repeat(np.arange(len(own)), list(map(len, own)))
+
     def extract(self, stimuli: Sequence[Stimulus]) -> Extracted | None:
         """Get every stimulus's states into the cache. Only the first process gets them back."""
         key = {name: getattr(self.source, name) for name in ("revision", "random_seed", "dtype")}
         key |= {"poolings": self.poolings, "max_tokens": self.max_tokens, "starts": self.starts}
         key |= self.request.model_dump(mode="json") if self.request else {}
         key |= {"parts": self._parts, "device": self.device.type, **self._versions}
-        cache = StateCache(self.reporter.name, key)
+        stimuli, owners = self.by_token(stimuli)
+        cache = StateCache(self.reporter.name, key, kept=self.checkpoint.is_named)
         cache.refresh()
         if cache.discarded:
             self.reporter.say(f"discarded {cache.discarded} corrupt shards")
@@ -161,14 +178,17 @@ class Job:
             gc.collect()  # the weights make room for the reduction, and for the next model
             devices.release(self.device)
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
-        return None if self.rank else self._extracted(cache, stimuli)
+        return None if self.process.rank else self._extracted(cache, stimuli, owners)
 
-    def _extracted(self, cache: StateCache, stimuli: Sequence[Stimulus]) -> Extracted:
+    def _extracted(
+        self, cache: StateCache, stimuli: Sequence[Stimulus], owners: Array | None
+    ) -> Extracted:
         keys, facts = [each.key for each in stimuli], cache.facts(dict)
         counts = Counts(*cache.column(keys, "counts").T)
         total, plain = Counts(*(int(np.sum(each)) for each in counts)), self.pooling != SERVED
         if self.pooling == "last":
             remarks.refuse_cut(stimuli, counts.truncated, self.tokens.limit)
+        allowed = int(np.dot(counts.spills, [each.spill for each in stimuli]))
         provenance = {
             "revision": self.source.revision,
             "parts": self._parts,
@@ -180,8 +200,8 @@ class Job:
             "versions": dict(self._versions),
             "kernel": "oneDNN" if Tuning(*facts["tuning"]).one_dnn else None,
             "unknown": remarks.unknown_share(counts, stimuli),
-            "spills": total.spills,
-            "flags": list(remarks.of(total, stimuli, facts)),
+            "spills": total.spills - allowed,
+            "flags": list(remarks.of(total._replace(spills=allowed), stimuli, facts)),
             "extracted_at": timestamp(cache.first_written(keys)),
         }
         if plain and self.declares:
@@ -190,9 +210,8 @@ class Job:
             found = declared.differences(self.source, self.pooling, prompts, longest, cut_at)
             provenance["declared"] = listing(found) or None
         similarity = declared.similarity(self.source) if self.declares else "cosine"
-        return Extracted(
-            replace(cache.states(keys, self.poolings), similarity=similarity), provenance
-        )
+        states = replace(cache.states(keys, self.poolings), similarity=similarity, owners=owners)
+        return Extracted(states, stimuli, provenance)
 
     def opening(self, stimulus: Stimulus) -> str | None:
         """The start token that goes before a text with a target, if any does."""
@@ -216,11 +235,14 @@ class Job:
         encoder = self.tokens
         for stimulus in stimuli:
             try:
-                (each,) = encoder.encode([stimulus])
+                is_whole = stimulus.token == EVERY
+                each, *rest = encoder.encode(
+                    encoder.at_every_token(stimulus) if is_whole else [stimulus]
+                )
             except LayerclaimsError as refusal:  # the other texts may be of use
                 yield {"refused": str(refusal)}
                 continue
-            read = list(each.pools[self.poolings.index(self.pooling)])
+            read = [i for e in (each, *rest) for i in e.pools[self.poolings.index(self.pooling)]]
             found = {
                 "tokens": encoder.tokenizer.convert_ids_to_tokens(list(each.ids)),
                 "read": read,

@@ -65,4 +65,5 @@ class Reloader:
                 "Name another pooling, or use the `tokenizer`."
             )
         pool = self.job.poolings.index(self.job.pooling)
-        return [Read(list(e.ids), list(e.pools[pool])) for e in self.job.tokens.encode(stimuli)]
+        encoded = self.job.tokens.encode(self.job.by_token(stimuli)[0])
+        return [Read(list(each.ids), list(each.pools[pool])) for each in encoded]

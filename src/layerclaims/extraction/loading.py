@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import tokenizers
 import torch
@@ -17,6 +17,7 @@ from layerclaims.evidence import weights
 from layerclaims.extraction import adapters, devices
 from layerclaims.extraction.network import Network
 from layerclaims.extraction.sources import Source
+from layerclaims.registration.schema import Dtype
 
 NO_LIMIT = 1_000_000
 _LIMITS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
@@ -40,9 +41,9 @@ def token_limit(skeleton: Any, tokenizer: Any, registered: int | None) -> int:
 class Checkpoint:
     """A model at a fixed revision. Nothing is read until it is asked for."""
 
+    is_named = True  # whether its source says what its weights are
+
     def __init__(self, source: Source) -> None:
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
         self.source = source.resolved()
         self.has_adapter = bool(self.source.file(weights.ADAPTER))
         self.base = adapters.base(self.source)
@@ -173,6 +174,31 @@ class Checkpoint:
             refusals.append(self.incomplete(missing))
             del model, found
         raise refusals[0]
+
+
+class InMemory(Checkpoint):
+    """A model that the user has loaded, and may have changed."""
+
+    is_named = False
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        if not (hasattr(model, "base_model") and hasattr(tokenizer, "all_special_ids")):
+            raise LayerclaimsError(
+                "That is not a transformers model and its tokenizer. Give those two, in that "
+                "order; or give another tool's states to `probe` as an array."
+            )
+        dtype, device = str(model.dtype).removeprefix("torch."), str(devices.of_inputs(model))
+        if dtype not in get_args(Dtype):
+            raise LayerclaimsError(f"The model is in {dtype}. Convert it with model.float().")
+        self.source = self.base = Source("the loaded model", dtype=dtype, device=device)
+        self.skeleton, self.config, self.tokenizer = model, model.config, tokenizer
+        self.has_adapter, self.saved_tokenizer = False, None
+
+    def quantisation(self) -> str | None:
+        return None
+
+    def network(self, device: torch.device, scratch: Path, say: Callable[[str], None]) -> Network:
+        return Network.within(self.skeleton, self.source.location)
 
 
 def needed(missing: list[str], model: Any, part: Any) -> list[str]:

@@ -50,10 +50,19 @@ class Passes:
         pad = max(getattr(self.network.config, "pad_token_id", None) or 0, 0)
         ids = torch.tensor([[*each, *[pad] * (length - len(each))] for each in texts])
         mask = torch.arange(length) < torch.tensor([[len(each)] for each in texts])
-        weights = self._weights(batch, [range(length)] * len(batch), length)
+        # A text's stimuli each take a slot of its row, so that its states are never copied.
+        counters = [itertools.count() for _ in texts]
+        slots = [next(counters[row]) for row in rows]
+        each = self._weights(batch, [range(length)] * len(batch), length)
+        weights = each.new_zeros(len(texts), max(slots) + 1, *each.shape[1:])
+        weights[rows, slots] = each
         inputs = {"input_ids": ids.to(self.device), "attention_mask": mask.long().to(self.device)}
-        picked = rows if len(texts) < len(batch) else slice(None)
-        return inputs, lambda hidden: weights @ hidden[picked].to(self.device, torch.float32)
+
+        def pool(hidden: Tensor) -> Tensor:
+            pooled = weights.flatten(1, 2) @ hidden.to(self.device, torch.float32)
+            return pooled.view(*weights.shape[:3], -1)[rows, slots]
+
+        return inputs, pool
 
     def _pool_as_layers_run(self, inputs: dict[str, Tensor], pool: Pool) -> Tensor:
         """Pool each layer that is wanted as it appears, and stop at the deepest of them."""

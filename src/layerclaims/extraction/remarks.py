@@ -13,10 +13,11 @@ from layerclaims.extraction.tokens import Counts
 
 def refuse_cut(stimuli: Sequence[Stimulus], cut: ArrayLike, limit: int) -> None:
     for row in np.flatnonzero(cut).tolist():
-        raise LayerclaimsError(
-            f"{stimuli[row].where} is over {limit} tokens long, so its last token would not be "
-            "read. Shorten it, raise any max_tokens, or name another pooling."
-        )
+        if stimuli[row].token is None:
+            raise LayerclaimsError(
+                f"{stimuli[row].where} is over {limit} tokens long, so its last token would not be "
+                "read. Shorten it, raise any max_tokens, or name another pooling."
+            )
 
 
 def unknown_share(counts: Counts, stimuli: Sequence[Stimulus]) -> float:
@@ -32,6 +33,8 @@ def of(total: Counts, stimuli: Sequence[Stimulus], facts: Mapping[str, Any]) -> 
     if total.disputed:
         share = f"{total.disputed:,} of {len(stimuli):,} texts"
         yield Remark(f"transformers splits {share} otherwise than the model's tokenizer.json says")
+    if total.spills:
+        yield Remark(f"{total.spills:,} words are read at a token that they share with another")
     if total.bare and facts.get("causal"):
         yield Remark(
             f"its first token is read with no start token before it in {total.bare:,} texts"

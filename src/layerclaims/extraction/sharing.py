@@ -2,25 +2,32 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from layerclaims.evidence.cache import StateCache
 from layerclaims.extraction import batching
 
 
-def launched() -> tuple[int, int, int]:
-    """This process's rank, the number of processes and its rank on this machine.
+class Process(NamedTuple):
+    rank: int = 0
+    world: int = 1  # the number of processes
+    local_rank: int = 0  # on this machine
 
-    torchrun and `accelerate launch` set these.
-    """
+
+ALONE = Process()
+
+
+def launched() -> Process:
+    """This process, as torchrun or `accelerate launch` started it."""
     rank, world, local = (int(os.environ.get(n, 0)) for n in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
-    return rank, max(world, 1), local
+    return Process(rank, max(world, 1), local)
 
 
 def fill(
     cache: StateCache,
     shards: Sequence[batching.Batch],
     run: Callable[[batching.Batch], Any],
+    process: Process = ALONE,
     advance: Callable[[int], None] = lambda _: None,
 ) -> int:
     """Write the shards that no other process has taken, and return how many texts that was.
@@ -28,7 +35,7 @@ def fill(
     A process starts on its own share and then helps with the rest. The first process also waits
     for the shards of the others, and redoes those of any that died.
     """
-    rank, world, _ = launched()
+    rank, world, _ = process
     turns = [(i, False) for i in [*range(rank, len(shards), world), *reversed(range(len(shards)))]]
     turns += [(i, True) for i in range(len(shards)) if rank == 0]
     pending, written = set(range(len(shards))), 0

@@ -23,11 +23,15 @@ def _spelled(tokenizer: Any, ids: Sequence[int]) -> str:
     return "".join(tokenizer.decode(ids, clean_up_tokenization_spaces=False).split())
 
 
+def _are_broken(offsets: Offsets) -> bool:
+    return 2 * sum(a == b for a, b in offsets) > len(offsets)
+
+
 def _by_offsets(offsets: Offsets | None, text: str, start: int, end: int) -> int | None:
     """The last token that overlaps the target, unless the offsets are absent or plainly broken."""
     end = len(text[:end].rstrip())
     overlapping = [i for i, (a, b) in enumerate(offsets or ()) if a < end and b > start]
-    if not offsets or 2 * sum(a == b for a, b in offsets) > len(offsets):
+    if not offsets or _are_broken(offsets):
         return None
     return overlapping[-1] if overlapping else None
 
@@ -38,6 +42,13 @@ def _is_blank(tokenizer: Any, token: int) -> bool:
     )
 
 
+def _overlapping(offsets: Offsets, start: int, end: int) -> Target:
+    """By the offsets alone. A word that the tokenizer drops is read at the token before it."""
+    own = [i for i, (a, b) in enumerate(offsets) if a < end and b > start]
+    own = own or [max(sum(a < end for a, _ in offsets) - 1, 0)]
+    return Target(own[0], own[-1], not start < offsets[own[-1]][1] <= end)
+
+
 def find(tokenizer: Any, stimulus: Stimulus, ids: Sequence[int], offsets: Offsets | None) -> Target:
     """The target's place among a text's own tokens, which have no special ones added.
 
@@ -45,6 +56,8 @@ def find(tokenizer: Any, stimulus: Stimulus, ids: Sequence[int], offsets: Offset
     the tokenizer loses. The last token is the one that completes it.
     """
     assert stimulus.span
+    if stimulus.spill and offsets and not _are_broken(offsets):
+        return _overlapping(offsets, *stimulus.span)
 
     @functools.cache
     def spelled(last: int) -> str:

@@ -44,6 +44,14 @@ class Encoded:
         return self.ids[: max(pool[-1] for pool in self.pools) + 1]
 
 
+class _Split(NamedTuple):
+    ids: tuple[int, ...]  # with one start token
+    own: list[int]  # the places of the text's own tokens
+    words: list[int]  # those tokens
+    offsets: targets.Offsets | None
+    disputed: bool
+
+
 class Tokens:
     """One model's way to tokenize. `saved` is its tokenizer.json, read by itself.
 
@@ -65,6 +73,9 @@ class Tokens:
         self._unknown, self._bos = tokenizer.unk_token_id, tokenizer.bos_token_id
         if self._unknown in (self._bos, tokenizer.eos_token_id):  # GPT-2's can spell anything
             self._unknown = None
+        # The targets or tokens of one text come one after another, and share its ids.
+        self._split = functools.lru_cache(1)(self._split_text)
+        self._whole = functools.lru_cache(1)(self._whole_text)
 
     @functools.cached_property
     def start(self) -> int | None:
@@ -100,20 +111,23 @@ class Tokens:
             return []
         return [] if self.start in (None, ids[0]) else [int(self.start or 0)]
 
-    def with_target(self, stimulus: Stimulus) -> Encoded:
-        """Put one start token first, and find the last token of the target."""
+    def _split_text(self, text: str) -> _Split:
         fast, framed = getattr(self.tokenizer, "is_fast", False), self.request and self.request.chat
         ids, own, found = self._call(
-            stimulus.text, return_offsets_mapping=fast, add_special_tokens=not framed
+            text, return_offsets_mapping=fast, add_special_tokens=not framed
         )
         words = [ids[i] for i in own]
         offsets = [found["offset_mapping"][i] for i in own] if fast else None
-        target = targets.find(self.tokenizer, stimulus, words, offsets)
-        last = own[target.last]
         if self._doubles_start(ids, own):
-            ids, last = ids[1:], last - 1
-        elif start := self._missing_start(ids, own):
-            ids, last = start + ids, last + 1
+            ids, own = ids[1:], [i - 1 for i in own]
+        elif own and (start := self._missing_start(ids, own)):
+            ids, own = start + ids, [i + 1 for i in own]
+        return _Split(tuple(ids), own, words, offsets, self._disputed(text, words))
+
+    def with_target(self, stimulus: Stimulus) -> Encoded:
+        """Put one start token first, and find the last token of the target."""
+        ids, own, words, offsets, disputed = self._split(stimulus.text)
+        target = targets.find(self.tokenizer, stimulus, words, offsets)
         if len(ids) > self.limit:
             raise LayerclaimsError(
                 f"{stimulus.where} is over {self.limit} tokens long. Shorten it."
@@ -123,9 +137,9 @@ class Tokens:
             length=len(ids),
             unknown=words.count(self._unknown),
             spills=target.spills,
-            disputed=self._disputed(stimulus.text, words),
+            disputed=disputed,
         )
-        return Encoded(stimulus.key, tuple(ids), ((last,),), counts, stimulus)
+        return Encoded(stimulus.key, ids, ((own[target.last],),), counts, stimulus)
 
     def pooled(self, stimulus: Stimulus) -> Encoded:
         """Encode for the mean without special tokens, the mean with them, the first and last."""
@@ -180,8 +194,24 @@ class Tokens:
             )
         return replace(stimulus, text=text, span=(start + shift, end + shift), prompt=None)
 
+    def _whole_text(self, stimulus: Stimulus) -> Encoded:
+        assert self.request
+        return self._requested(stimulus, self.request.model_copy(update={"poolings": ("mean",)}))
+
+    def at_every_token(self, stimulus: Stimulus) -> list[Stimulus]:
+        """A stimulus for each token that the text's mean would average."""
+        (places,) = self._whole(replace(stimulus, token=None)).pools
+        return [replace(stimulus, token=place) for place in places]
+
     def _requested(self, stimulus: Stimulus, request: Request) -> Encoded:
         """Encode for the request's poolings, which are over the target if there is one."""
+        if stimulus.token is not None:
+            whole_text = self._whole(replace(stimulus, token=None))
+            counts = whole_text.counts
+            if stimulus.token != whole_text.pools[0][0]:  # a text counts once
+                counts = counts._replace(truncated=0, disputed=0, bare=0)
+            one = ((stimulus.token,),) * len(request.poolings)
+            return Encoded(stimulus.key, whole_text.ids, one, counts, stimulus)
         if stimulus.span or request.chat:
             found = self.with_target(self._in_place(stimulus, request.chat))
             end = found.pools[0][0] + 1

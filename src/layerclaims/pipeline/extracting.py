@@ -1,9 +1,7 @@
 """Running a model for a study."""
 
-import gc
-import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -12,11 +10,11 @@ import numpy as np
 from rich.console import Console
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.states import SERVED, TARGET, States, Stimulus
+from layerclaims.evidence.states import EVERY, SERVED, TARGET, States, Stimulus
 from layerclaims.pipeline.origins import Origin, locate
 from layerclaims.pipeline.writer import RULES, FixtureWriter
 from layerclaims.stats.arrays import ratio
-from layerclaims.study import Design, Model, identity
+from layerclaims.study import Model, identity
 from layerclaims.study.identity import Recipe
 
 if TYPE_CHECKING:
@@ -42,24 +40,16 @@ def _first_token_ratio(states: States, texts: int) -> float:
     return round(float(np.median(np.nan_to_num(ratio(first, last)), axis=0).max()), 1)
 
 
-def prepare(study: Design) -> None:
-    """Import what extraction needs. Bad or missing data is reported before that slow step."""
-    study.kind.stimuli()
-    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # never ask the Hub to convert
-    if "layerclaims.extraction.job" in sys.modules:
-        return
-    # These imports make a million objects and no garbage, which the collector need never visit.
-    gc.disable()
+def running(model: Any = None) -> AbstractContextManager[None]:
+    """The block within which a model may run. It imports torch, which is slow."""
     try:
-        import layerclaims.extraction.job  # noqa: F401
+        from layerclaims.extraction import job, settings  # noqa: F401
     except ModuleNotFoundError as error:
         raise LayerclaimsError(
             f"Extraction needs {error.name}, which is in the `extract` extra. Install layerclaims "
             'again with it: `pip install ".[extract]"` in its checkout.'
         ) from error
-    finally:
-        gc.freeze()
-        gc.enable()
+    return settings.in_force(model)
 
 
 def _default_pooling(model: Model, origin: Origin, revision: str | None, asked: str | None) -> str:
@@ -84,6 +74,8 @@ def _job(
 ) -> "Job":
     from layerclaims._progress import Reporter
     from layerclaims.extraction.job import Job
+    from layerclaims.extraction.loading import Checkpoint
+    from layerclaims.extraction.sharing import launched
     from layerclaims.extraction.sources import Source
 
     if recipe.pooling == SERVED and recipe.random_seed is not None:
@@ -96,7 +88,15 @@ def _job(
     )
     pooling, reporter = str(recipe.pooling), Reporter(model.id, console)
     request = kind.request(model.id, pooling)
-    job = Job(source, pooling, recipe.max_tokens, reporter, request, embeds=kind.embeds)
+    job = Job(
+        Checkpoint(source),
+        pooling,
+        recipe.max_tokens,
+        reporter,
+        request,
+        embeds=kind.embeds,
+        process=launched(),
+    )
     if origin.folder and revision not in (None, job.source.revision):
         raise LayerclaimsError(
             f"{location}: its files have the digest {job.source.revision}, not the registered "
@@ -115,24 +115,25 @@ def extract(
     replace: bool = False,
 ) -> None:
     """Write a model's fixture, from the Hub id or folder that is `given` for it."""
-    prepare(model.study)
-    from layerclaims.extraction.loaded import Reloader
+    model.study.kind.stimuli()  # bad or missing data is reported before the slow import
+    with running():
+        from layerclaims.extraction.loaded import Reloader
 
-    origin, revision = locate(model, given)
-    default = _default_pooling(model, origin, revision, chosen.get("pooling"))
-    writer = FixtureWriter(model, origin, chosen, replace=replace, default_pooling=default)
-    job = _job(model, origin, revision, writer.recipe, hardware, console)
-    if (shape := job.checkpoint.shape()) and (size := writer.check_size(*shape)) >= _NOTABLE:
-        job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
-    stimuli = model.study.kind.stimuli(writer.recipe.prompt)
-    if not (found := job.extract(stimuli)):  # then another process writes the fixture
-        return
-    made = dict(found.provenance)
-    made["rule"], made["origin"] = _rule(job, stimuli), job.source.origin
-    made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}
-    if job.averages_first_token(stimuli[0]):
-        made["first_token_ratio"] = _first_token_ratio(found.states, len(stimuli))
-    writer.write(found.states, console, Reloader(job), dtype=job.source.dtype, **made)
+        origin, revision = locate(model, given)
+        default = _default_pooling(model, origin, revision, chosen.get("pooling"))
+        writer = FixtureWriter(model, origin, chosen, replace=replace, default_pooling=default)
+        job = _job(model, origin, revision, writer.recipe, hardware, console)
+        if (shape := job.checkpoint.shape()) and (size := writer.check_size(*shape)) >= _NOTABLE:
+            job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
+        stimuli = model.study.kind.stimuli(writer.recipe.prompt)
+        if not (found := job.extract(stimuli)):  # then another process writes the fixture
+            return
+        made = dict(found.provenance)
+        made["rule"], made["origin"] = _rule(job, stimuli), job.source.origin
+        made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}
+        if job.averages_first_token(found.stimuli[0]):
+            made["first_token_ratio"] = _first_token_ratio(found.states, len(stimuli))
+        writer.write(found.states, console, Reloader(job), dtype=job.source.dtype, **made)
 
 
 def _rule(job: "Job", stimuli: Sequence[Stimulus]) -> str:
@@ -140,6 +141,8 @@ def _rule(job: "Job", stimuli: Sequence[Stimulus]) -> str:
     rule = RULES[job.pooling]
     if job.request and any(each.span for each in stimuli):
         rule += ", of the target where a text has one"
+    if any(each.token == EVERY for each in stimuli):
+        rule += ", or each token where a set asks for every one"
     if job.pooling == TARGET:
         opening = job.opening(stimuli[0])
         rule += f", with {opening} first" if opening else ", with no start token"
@@ -148,9 +151,9 @@ def _rule(job: "Job", stimuli: Sequence[Stimulus]) -> str:
 
 def tokens(model: Model, given: str, console: Console) -> Iterator[dict[str, Any]]:
     """Each text's tokens, and the places of those that will be read."""
-    prepare(model.study)
-    origin, revision = locate(model, given)
-    default = _default_pooling(model, origin, revision, None)
-    recipe = identity.recipe(model.study, model.id, {}, default)
-    job = _job(model, origin, revision, recipe, Hardware("cpu"), console)
-    return job.shown(model.study.kind.stimuli(model.spec.prompt))
+    with running():
+        origin, revision = locate(model, given)
+        default = _default_pooling(model, origin, revision, None)
+        recipe = identity.recipe(model.study, model.id, {}, default)
+        job = _job(model, origin, revision, recipe, Hardware("cpu"), console)
+        yield from job.shown(model.study.kind.stimuli(model.spec.prompt))
