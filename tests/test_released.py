@@ -113,7 +113,7 @@ def test_each_correction_is_named_with_the_command_that_accepts_it(restore, pyte
         ("fixtures/spaces", "keeps the spaces", "layerclaims extract spaces"),
         ("fixtures/unset", "embeds as it is served", "layerclaims extract unset"),
         ("alike: finds", "losses that the sample lacks", "pytest --claims-record"),
-        ("nouns: transfers", "have a defect has no verdict", "pytest --claims-record"),
+        ("fixtures/nouns", "folds are stratified", "layerclaims extract nouns"),
     ]:
         assert re.search(f"{subject}.*correction.*0.3.0.*{correction}.*`{command}", said), subject
 
@@ -124,7 +124,7 @@ def test_those_commands_do_accept_them(restore, pytester):
     restore("0.2.0/corrected")
     for path in [*pytester.path.glob("*/**/*dot.*"), *pytester.path.glob("*/**/*alike.*")]:
         path.unlink()  # one model's folder is gone, and the other gate needs more queries
-    for name in ("decoder", "spaces", "unset"):
+    for name in ("decoder", "nouns", "spaces", "unset"):
         extracting.extract(open_study(name), [], None, {}, Hardware(), quiet())
     assert pytester.runpytest("--claims-record").ret == 0
     assert pytester.runpytest("--claims-gate").ret == 0

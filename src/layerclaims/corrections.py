@@ -19,7 +19,9 @@ class Correction(Enum):
     LINKED = "0.3.0", "interval", "pairs that share a sentence are resampled together"
     FILE_ORDER = "0.3.0", "value", "arrays by pair or by query are in the file's order"
     TRANSFER = "0.3.0", "value", "transfer leaves out training groups, unless same_groups = true"
+    INFLUENCE = "0.3.0", "interval", "an interval of a set's geometry allows for unequal groups"
     # To the evidence.
+    FOLDS = "0.3.0", "value", "a probe's folds are stratified, and its AUC is their mean"
     AS_WRITTEN = "0.3.0", "value", "a text keeps the spaces and line breaks around it"
     TABLES = "0.3.0", "value", "a table's numbers, short rows and line breaks are read as written"
     SERVED = "0.3.0", "value", 'a model embeds as it is served, unless you set pooling = "mean"'

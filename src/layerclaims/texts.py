@@ -2,6 +2,7 @@
 
 from layerclaims.kinds.texts.geometry import (
     anisotropy,
+    geometry,
     intrinsic_dimension,
     participation_ratio,
     self_similarity,
@@ -16,6 +17,7 @@ __all__ = [
     "cka",
     "cka_figure",
     "direction",
+    "geometry",
     "intrinsic_dimension",
     "measurement",
     "participation_ratio",

@@ -13,8 +13,8 @@ def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
     project = Project(tmp_path)
     project.add("a", planted(1))
     project.edit("there are", "there were")
-    project.add("b", planted(1)).extracted.path.write_bytes(b"x")
-    project.add("guest", planted(1))
+    project.add("b", planted(2)).extracted.path.write_bytes(b"x")
+    project.add("guest", planted(2))
     status.show(tmp_path, None, console := quiet())
     pytest.LineMatcher(console.file.getvalue().splitlines()).fnmatch_lines(
         [

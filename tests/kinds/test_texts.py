@@ -11,15 +11,17 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import ROWS, TEXTS, start
+from support import ROWS, TEXTS, quiet, start
 
+import layerclaims as lc
 from layerclaims import Defect, LayerclaimsError, MissingEvidence, texts, trends
-from layerclaims.kinds.texts import spans
+from layerclaims.evidence import spans
+from layerclaims.pipeline.importing import import_states
 
 TABLE = pd.read_csv(io.StringIO(ROWS))
 STATES = np.random.default_rng(0).standard_normal((40, 3, 8)).astype(np.float32) + 1
 STATES[:, 2, 0] += 4 * TABLE.label.to_numpy()
-PEER, FOLDS = make_pipeline(StandardScaler(), Ridge(10)), PredefinedSplit(np.arange(40) // 2 % 5)
+PEER = make_pipeline(StandardScaler(), Ridge(10))
 
 
 @pytest.fixture
@@ -42,22 +44,71 @@ def test_the_table_and_the_states_are_in_the_files_order(own):
 @pytest.mark.parametrize(
     ("label", "metric", "score"),
     [
-        ("label", "auc", metrics.roc_auc_score),
         ("label", "accuracy", lambda y, scores: np.mean((scores > 0.5) == y)),
         ("size", "r2", metrics.r2_score),
         ("fold", "r2", metrics.r2_score),  # a few whole numbers are a quantity, and classes too
-        ("fold", "auc", metrics.roc_auc_score),
+        ("fold", "accuracy", lambda y, scores: np.mean(y.argmax(1) == scores.argmax(1))),
         ("word", "accuracy", lambda y, scores: np.mean(y.argmax(1) == scores.argmax(1))),
     ],
 )
-def test_a_probe_is_scikit_learns_with_each_group_in_the_fold_of_its_sorted_place(
-    own, label, metric, score
-):
+def test_a_probe_is_scikit_learns_with_each_group_in_one_fold(own, label, metric, score):
     own.edit('label = "label"', f'label = "{label}"')
     is_many = label != "label" and metric != "r2"
     y = (pd.get_dummies(TABLE[label]) if is_many else TABLE[label]).to_numpy(float)
-    expected = [score(y, cross_val_predict(PEER, x, y, cv=FOLDS)) for x in STATES.swapaxes(0, 1)]
-    np.testing.assert_allclose(texts.probe(own.add("a", STATES), "p", metric), expected, atol=1e-5)
+    result = texts.probe(own.add("a", STATES), "p")
+    assert list(result.folds[::2]) == list(result.folds[1::2])
+    folds = PredefinedSplit(result.folds)
+    expected = [score(y, cross_val_predict(PEER, x, y, cv=folds)) for x in STATES.swapaxes(0, 1)]
+    np.testing.assert_allclose(result.estimate(metric), expected, atol=1e-5)
+
+
+def test_a_split_and_several_labels_are_as_in_a_notebook(own):
+    rewrite(
+        own,
+        TABLE.assign(part=np.where(TABLE.fold == 1, "test", "train"), root=TABLE["size"] ** 0.5),
+    )
+    own.edit('label = "label"', 'label = ["size", "root"]\nsplit = "part"')
+    labels, held = np.column_stack([TABLE["size"], TABLE["size"] ** 0.5]), TABLE.fold == 1
+    found = texts.probe(own.add("a", STATES), "p")
+    scores = PEER.fit(STATES[~held, 1], labels[~held]).predict(STATES[held, 1])
+    assert found.r2[1].value == pytest.approx(metrics.r2_score(labels[held], scores), rel=1e-5)
+    assert type(found) is type(lc.probe(STATES, labels, split=held))
+
+
+def test_two_columns_of_texts_are_two_labelled_rows_of_one_group(own):
+    own.edit('group = "group"', 'text = ["text", "other"]\ntarget = "word"')
+    table, folds = (
+        texts.table(own.study),
+        texts.probe(own.add("a", np.vstack([STATES] * 2)), "p").folds,
+    )
+    assert list(table.text[:3]) == [TABLE.text[0], TABLE.other[0], TABLE.text[1]]
+    assert (list(table.label[:3]), list(table["label of pair"][::2])) == (
+        [1, 0, 1],
+        list(TABLE.label),
+    )
+    assert list(folds[::2]) == list(folds[1::2])
+
+
+def test_a_file_of_states_cannot_meet_other_rows_than_it_first_did(own):
+    before = texts.probe(own.add("a", STATES), "p", "auc")
+    rewrite(own, TABLE.sort_values("label"))
+    with pytest.raises(LayerclaimsError, match=r"another order.*--keys.*--replace"):
+        own.add("a", STATES)
+    np.savez(path := own.root / "keyed.npz", states=STATES, texts=TABLE.text.to_numpy(str))
+    import_states(own.study.model("a"), path, None, {}, quiet())
+    assert texts.probe(own.study.model("a"), "p", "auc") == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x: x * (np.arange(40) != 3)[:, None, None], "row 5 is all zeros"),
+        (lambda x: 0 * x + x[0], "every text has the same vector"),
+    ],
+)
+def test_states_that_no_working_model_gives_are_refused(own, spoil, message):
+    with pytest.raises(LayerclaimsError, match=message):
+        own.add("a", spoil(STATES))
 
 
 def test_transfer_and_the_direction_are_of_the_probe_fitted_on_all_rows(own):
@@ -85,10 +136,7 @@ def test_a_perfect_probe_still_has_an_interval(own):
     states = STATES.copy()
     states[:, 2, 0] += 99 * TABLE.label.to_numpy()
     found = texts.probe(own.add("a", states), "p", "accuracy")[2]
-    assert (found.value, found.low) == (
-        1,
-        pytest.approx(stats.binomtest(20, 20).proportion_ci().low),
-    )
+    assert 0.8 < found.low <= stats.binomtest(20, 20).proportion_ci().low < found.value == 1
 
 
 def test_a_probe_that_only_knows_the_word_is_not_selective(own):
@@ -119,7 +167,7 @@ def test_transfer_leaves_out_what_the_probe_was_fitted_on(own, shared):
     found = texts.probe(own.add("a", np.vstack([STATES, other])), "p", "auc", on="second")[1]
     scores = PEER.fit(STATES[:, 1], TABLE.label).predict(other[10:, 1])
     assert found.value == pytest.approx(metrics.roc_auc_score(TABLE.label[10:], scores))
-    assert found.note.startswith("10 of the 40 rows of second share a text or a group")
+    assert found.note.startswith("10 of the 40 held-out rows share a text or a group")
 
 
 def test_a_transfer_to_the_training_rows_is_undefined(own):
@@ -127,7 +175,7 @@ def test_a_transfer_to_the_training_rows_is_undefined(own):
     own.edit("penalty", 'transfer = ["second"]\nsame_groups = true\npenalty')
     found = texts.probe(own.add("a", np.vstack([STATES, STATES])), "p", "auc", on="second")
     assert np.isnan(found.value).all()
-    assert "40 of the 40 rows" in str(found.defect)
+    assert "40 of the 40 held-out rows" in str(found.defect)
 
 
 @pytest.mark.parametrize("metric", ["auc", "accuracy", "r2"])
@@ -135,7 +183,7 @@ def test_a_layer_that_was_not_read_has_no_score(own, metric):
     own.edit('kind = "texts"', 'kind = "texts"\nlayers = [-1]')
     found = texts.probe(own.add("a", STATES), "p", metric)
     assert list(np.isnan(found.value)) == [True, True, False]
-    assert "stimuli.layers reads only 2" in str(found[1].defect)
+    assert "holds only 2" in str(found[1].defect)
 
 
 def test_a_span_that_cuts_a_word_is_a_defect_until_its_target_is_named(own):
@@ -149,7 +197,7 @@ def test_a_span_that_cuts_a_word_is_a_defect_until_its_target_is_named(own):
 
 def test_yes_no_and_maybe_are_classes_but_a_mark_for_missing_is_not(own):
     rewrite(own, TABLE.assign(label=np.resize(["yes", "No", "maybe", "no"], 40)))
-    assert own.study.kind.probers()["p"].tasks[0].classes == ["maybe", "no", "yes"]
+    assert own.study.kind.probers()["p"].design.labels.classes == ("maybe", "no", "yes")
     own.edit("maybe", "N/A", own.root / "rows.csv")
     with pytest.raises(LayerclaimsError, match="row 4 has the label 'N/A', which marks a missing"):
         own.study.kind.stimuli()
@@ -157,10 +205,9 @@ def test_yes_no_and_maybe_are_classes_but_a_mark_for_missing_is_not(own):
 
 def test_a_repeated_text_joins_its_groups_and_cannot_span_two_folds(own):
     rewrite(own, TABLE.assign(text=TABLE.text.replace("the w4 of 39", "the w0 of 0")))
-    rows, folds = own.study.kind.rows("own"), own.study.kind.probers()["p"].folds
-    assert len(set(folds[rows.file_order][[0, 1, 38, 39]])) == 1
+    assert len(set(texts.probe(own.add("a", STATES), "p").folds[[0, 1, 38, 39]])) == 1
     own.edit("penalty", 'folds = "fold"\npenalty')
-    with pytest.raises(LayerclaimsError, match="row 40 shares its group or its text with row 2"):
+    with pytest.raises(LayerclaimsError, match=r"row 40 shares its group or its text with .*row 2"):
         own.study.kind.stimuli()
 
 
@@ -246,7 +293,7 @@ def test_geometry_by_layer_and_a_layer_that_was_not_read(own):
             assert "there are 5 groups" in str(found.defect)
             continue
         assert found["50%"].low == found.low[1] < found.high[1]
-        assert "stimuli.layers reads only 1 and 2" in str(found.defect)
+        assert "holds only 1 and 2" in str(found.defect)
 
 
 def test_rsa_against_a_circle_a_matrix_and_a_frame_and_cka_of_a_rotation(own):

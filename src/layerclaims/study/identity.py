@@ -146,10 +146,10 @@ def _how_it_differs(study: Design, field: str, old: Any, new: Any) -> str:
 
 def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = True) -> str | None:
     """Why a fixture does not fit the registration and, if `weighed`, the model's folder."""
-    if changed := _changed_setting(study, model, made):
-        return _how_it_differs(study, *changed) + _corrected(changed[0], made, changed[1])
     if made.outdated:
         return f"it was made before a correction: {Correction[made.outdated]}"
+    if changed := _changed_setting(study, model, made):
+        return _how_it_differs(study, *changed) + _corrected(changed[0], made, changed[1])
     if other := foreign(study, model, made.source, made.from_folder):
         pin = f', or revision = "{made.revision}"'
         return other + pin + _corrected("source", made, None)

@@ -92,17 +92,7 @@ class Extracted(Provider):
     def inspect(self) -> Iterator[Remark | Defect]:
         made, most = self.fixture().provenance, self.study.registration.analysis.max_unknown
         yield from self.study.kind.inspect(self.arrays(), made)
-        if made.unknown > most:
-            yield Defect(
-                f"{made.unknown:.1%} of the tokens of {self.model} are unknown to its tokenizer, "
-                f"and analysis.max_unknown is {most:g}",
-                "Use a model that can spell these texts",
-            )
-        if made.spills:
-            yield Defect(
-                f"{self.model} has a token that runs past the target, in {made.spills:,} texts",
-                "Lengthen the target, or put a space after it (see `layerclaims stimuli --tokens`)",
-            )
+        yield from made.defects(most)
         if unchecked := identity.unchecked(self.study, self.model, made):
             yield Remark(unchecked)
         yield from made.remarks()

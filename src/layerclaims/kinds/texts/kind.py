@@ -1,7 +1,9 @@
 """Labelled texts: each row of a table, or a target in it, is one vector at each layer."""
 
 import functools
+import re
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,17 @@ import numpy as np
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims._words import listing
+from layerclaims.analyses import geometry
+from layerclaims.analyses.states import HiddenStates
 from layerclaims.corrections import Correction
 from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.evidence.fixtures import Arrays, Provenance, halved
 from layerclaims.evidence.states import SERVED, LoadedModel, States, Stimulus
+from layerclaims.evidence.texts import Rows
 from layerclaims.kinds.sets import SetKind
-from layerclaims.kinds.texts import labels, reduction, spans
+from layerclaims.kinds.texts import reduction
 from layerclaims.kinds.texts.measuring import MeasurementInputs, Measurer
-from layerclaims.kinds.texts.reduction import Prober
-from layerclaims.kinds.texts.rows import Rows
+from layerclaims.kinds.texts.prober import Prober
 from layerclaims.kinds.texts.schema import TextRegistration, TextSet
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.request import Request
@@ -30,7 +34,7 @@ class Texts(SetKind[TextRegistration]):
     name = "texts"
     schema = TextRegistration
     noun = "texts"
-    corrections = (Correction.TRANSFER,)
+    corrections = (Correction.TRANSFER, Correction.FOLDS, Correction.INFLUENCE)
 
     @property
     def sets(self) -> dict[str, TextSet]:
@@ -38,13 +42,18 @@ class Texts(SetKind[TextRegistration]):
 
     @memoise
     def rows(self, name: str) -> Rows:
-        return Rows(self.root / self.sets[name].file, self.sets[name])
+        if len(found := Rows.read(self.root / self.sets[name].file, self.sets[name].layout)) < 2:
+            raise LayerclaimsError(
+                f"{found.path}: has one row, and no statistic is of one. Add more."
+            )
+        return found
 
     @memoise
     def probers(self) -> dict[str, Prober]:
-        rows, seed = {name: self.rows(name) for name in self.sets}, self.registration.analysis.seed
+        rows, analysis = {name: self.rows(name) for name in self.sets}, self.registration.analysis
         return {
-            n: Prober(probe, rows, seed) for n, probe in self.registration.stimuli.probes.items()
+            name: Prober(name, probe, rows, analysis, self.sample_path)
+            for name, probe in self.registration.stimuli.probes.items()
         }
 
     def _measurers(self, model: str | None = None) -> list[Measurer]:
@@ -57,14 +66,16 @@ class Texts(SetKind[TextRegistration]):
 
     def members(self, name: str) -> Iterable[Hashable]:
         rows, column = self.rows(name), self.sets[name].group
-        return [*map(str.strip, rows.texts), *((column, group) for group in rows.groups if column)]
+        return [
+            *map(str.strip, rows.texts),
+            *((column, group) for group in rows.units.names if column),
+        ]
 
     def texts(self, name: str) -> Iterable[str]:
-        return self.rows(name).texts
+        return self.rows(name).ordered(self.rows(name).texts)
 
     def _stimuli(self, name: str, prompt: Prompt | None) -> list[Stimulus]:
-        rows, own = self.rows(name), prompt if isinstance(prompt, str) else None
-        return [Stimulus(rows.texts[r], rows.spans[r], rows.where(r), own) for r in rows.file_order]
+        return self.rows(name).stimuli(prompt if isinstance(prompt, str) else None)
 
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         self.data_digests()  # a bad label or measurement is refused before any model loads
@@ -80,11 +91,13 @@ class Texts(SetKind[TextRegistration]):
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
         if isinstance(prompt, dict):
             raise LayerclaimsError(f'{self.path}: texts take one prompt. Write prompt = "...".')
-        targeted = any(spec.target or spec.span for spec in self.sets.values())
+        targeted = any(
+            rows.spans[0] or rows.layout.every_token for rows in map(self.rows, self.sets)
+        )
         if pooling == SERVED and (targeted or self.registration.stimuli.chat):
             raise LayerclaimsError(
                 f"{self.path}: a served model embeds a whole text in its own way, so it takes no "
-                "target, span or chat. Name another pooling."
+                "target, span, every_token or chat. Name another pooling."
             )
 
     def request(self, model: str, pooling: str) -> Request:
@@ -97,20 +110,20 @@ class Texts(SetKind[TextRegistration]):
     @memoise
     def _set_recipe(self, name: str) -> dict[str, Any]:
         """Its digest is of the columns that the fixture depends on."""
-        rows = self.rows(name)
-        used: list[Any] = [*zip(*rows.trimmed, strict=True), rows.groups]
-        for _, prober in sorted(self.probers().items()):
-            if name == (probe := prober.probe).set:
-                control = None if prober.control is None else prober.control.tolist()
-                used += [labels.values(rows, probe), prober.folds.tolist(), control]
-        vectors = layer_rules.written(self.registration.window(rows.spec.vectors))
-        found = {"digest": digest(used), "vectors": vectors, "dimension": rows.spec.dimension}
+        rows, spec = self.rows(name), self.sets[name]
+        used = [*zip(*rows.ordered(rows.trimmed), strict=True), rows.ordered(rows.units.names)]
+        vectors = layer_rules.written(self.registration.window(spec.vectors))
+        found = {"digest": digest(used), "vectors": vectors, "dimension": spec.dimension}
+        found |= spec.model_dump(include={"spill", "every_token"}, exclude_defaults=True)
         return found | self.spaces(name)
+
+    @memoise
+    def _probes_recipe(self) -> dict[str, Any]:
+        return {name: prober.recipe() for name, prober in self.probers().items()}
 
     def recipe(self, model: str) -> dict[str, Any]:
         stimuli = self.registration.stimuli
-        unused = {"probes": {"__all__": {"same_groups"}}}  # until a claim is judged
-        found = stimuli.model_dump(mode="json", include={"bos", "probes"}, exclude=unused)
+        found: dict[str, Any] = {"bos": stimuli.bos, "probes": self._probes_recipe()}
         found["measurements"] = {
             each.name: {
                 **each.spec.model_dump(mode="json", exclude={"models"}),
@@ -133,6 +146,9 @@ class Texts(SetKind[TextRegistration]):
                 return f"the digest of {listing([each.path.name, *each.spec.files])}"
             if field == f"measurements.{each.name}.rows":
                 return f"the digest of {self.sets[each.spec.set].file}, in its order"
+        if found := re.fullmatch(r"probes\.([^.]+)\.columns\.(.+)", field):
+            if spec := self.sets.get(found[2]):
+                return f"the digest of what the probe {found[1]} reads in {spec.file}"
         return super().field_name(field)
 
     def _layers(self, blocks: int, name: str | None = None) -> list[int]:
@@ -142,48 +158,60 @@ class Texts(SetKind[TextRegistration]):
         return [layer for layer in layer_rules.present(read, named, blocks) if layer in wanted]
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
-        numbers, halves = sum(each.numbers(width) for each in self.probers().values()), 0
+        size, halves = sum(each.size(width) for each in self.probers().values()), 0
         for name, spec in self.sets.items():
             rows = self.rows(name)
-            numbers += 2 * len(rows) * (1 + bool(rows.words) + spec.dimension)
+            size += 8 * len(rows) * (1 + bool(rows.spans[0]) + spec.dimension) + 4 * width
             halves += len(rows) * width * len(self._layers(blocks, name))
         remedy = "Keep fewer layers' `vectors`, read fewer `layers`, or use fewer rows"
-        return 4 * numbers * len(self._layers(blocks)) + 2 * halves, remedy
+        return size * len(self._layers(blocks)) + 2 * halves, remedy
 
-    def _first(self, name: str) -> int:
-        """The place among the states of a set's first row."""
-        return sum(len(self.rows(other)) for other in self.sets if other < name)
+    def _places(self, states: States, name: str) -> tuple[Array, Array]:
+        """Where a set's vectors are among the states, and each one's row."""
+        first = sum(len(self.rows(other)) for other in self.sets if other < name)
+        stop = first + len(self.rows(name))
+        owners = np.arange(stop) if states.owners is None else states.owners
+        if states.owners is None and self.sets[name].every_token:
+            raise LayerclaimsError(
+                f"{self.path}: every_token needs the model's tokenizer, which imported states do "
+                "not bring. Use `extract`, or give the file a row for each token."
+            )
+        places = np.flatnonzero((first <= owners) & (owners < stop))
+        return places, owners[places] - first
 
-    def _vectors(self, states: States, pooling: str, layer: int, name: str) -> Array:
-        places = self._first(name) + np.argsort(self.rows(name).file_order)
-        return floats(states.layer(places, pooling, layer))
+    def _states(self, states: States, pooling: str, name: str) -> HiddenStates:
+        """A set's, in its file's order."""
+        places, rows = self._places(states, name)
+        read, units = functools.partial(states.layer, places, pooling), self.rows(name).units
+        width = max(states.widths or [states.width])
+        return HiddenStates(
+            read, self._layers(states.blocks), states.blocks + 1, width, units.take(rows)
+        )
+
+    def _geometry(self, states: States, pooling: str, name: str) -> Arrays:
+        """Of a set's vectors in its `order`, with those that it keeps."""
+        spec, order, rows = self.sets[name], self.rows(name).order, self._places(states, name)[1]
+        own = self._states(states, pooling, name)[
+            np.argsort(np.argsort(order)[rows], kind="stable")
+        ]
+        found = geometry.measure(own, dimension=spec.dimension, name=f"the geometry of {name}")
+        if spec.every_token:
+            found = reduction.by_text(found, np.bincount(rows)[order])
+        for layer in self._layers(states.blocks, name):
+            found |= halved(f"vectors/{layer}", floats(own.layer(layer)))
+        return reduction.packed(f"sets/{name}", found)
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
         if not (layers := self._layers(states.blocks)):
             raise LayerclaimsError(
                 f"{self.path}: {model} has none of stimuli.layers. Correct them."
             )
-        arrays, by_layer = {"layers": np.array(layers)}, []
-        kept = {name: self._layers(states.blocks, name) for name in self.sets}
-        for layer in layers:
-            read = functools.cache(functools.partial(self._vectors, states, pooling, layer))
-            own: Arrays = {}
-            for name in self.sets:
-                found = reduction.geometry(read(name), self.rows(name))
-                own |= {f"sets/{name}/{key}": array for key, array in found.items()}
-                if layer in kept[name]:
-                    arrays |= halved(f"sets/{name}/vectors/{layer}", read(name))
-            for name, prober in self.probers().items():
-                own |= {f"probes/{name}/{key}": array for key, array in prober(read).items()}
-            # A served model's layers may differ in width, so these cannot be stacked.
-            arrays |= {
-                f"{key}/{layer}": own.pop(key) for key in list(own) if key.endswith("/direction")
-            }
-            by_layer.append(own)
-        return arrays | reduction.stacked(by_layer)
-
-    def direction_key(self, probe: str, layer: int) -> str:
-        return f"probes/{probe}/{self.probers()[probe].tasks[-1].name}/direction/{layer}"
+        arrays = {"layers": np.array(layers)}
+        for name in self.sets:
+            arrays |= self._geometry(states, pooling, name)
+        for prober in self.probers().values():
+            arrays |= prober.reduce(functools.partial(self._states, states, pooling))
+        return arrays
 
     def measure(
         self,
@@ -194,58 +222,37 @@ class Texts(SetKind[TextRegistration]):
         reduced: Arrays,
         loaded: LoadedModel | None,
     ) -> Arrays:
-        layers, arrays = self._layers(states.blocks), Arrays()
-        directions = {
-            probe: {layer: reduced[self.direction_key(probe, layer)] for layer in layers}
-            for probe in self.probers()
-        }
+        arrays, seed = Arrays(), self.registration.analysis.seed
         for each in self._measurers(model):
-            name, seed = each.spec.set, self.registration.analysis.seed
-            read = functools.partial(
-                states.layer, self._first(name) + np.arange(len(self.rows(name))), pooling
+            name = each.spec.set
+            probes = {n: p.result(reduced, states.blocks + 1) for n, p in self.probers().items()}
+            table = self.rows(name).table().iloc[self._places(states, name)[1]]
+            own = replace(self._states(states, pooling, name), rows=table)
+            arrays |= each.run(
+                MeasurementInputs(own, self._stimuli(name, prompt), probes, seed, loaded)
             )
-            rows, stimuli = self.rows(name), self._stimuli(name, prompt)
-            inputs = MeasurementInputs(rows, stimuli, read, layers, directions, seed, loaded)
-            arrays |= each.run(inputs)
         return arrays
 
     def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark | Defect]:
-        for name, spec in self.sets.items():
+        for name in self.sets:
             ratios = arrays[f"sets/{name}/norm"]
             if ratios.max() > self.registration.analysis.massive_norm:
                 times, layer = ratios.max(), arrays["layers"][ratios.argmax()]
                 yield Remark(
                     f"massive activation in {name}, {times:.0f}× the median norm (layer {layer})"
                 )
-            rows = self.rows(name)
-            for row in rows.file_order if spec.span and not spec.target else ():
-                if spans.cuts_a_word(rows.texts[row], rows.spans[row] or (0, 0)):
-                    yield Defect(
-                        f"{spec.file}: row {rows.numbers[row]} has a span that cuts a word",
-                        "Correct it; if you mean that, name a `target` column with what each holds",
-                    )
-                    break
+            if defect := self.rows(name).defect():
+                yield defect
 
     def describe(self) -> Description:
         stimuli, items = self.registration.stimuli, []
         for name, spec in self.sets.items():
             said = f"{name}: the {len(self.rows(name)):,} rows of {spec.file}"
-            said += ", read at their targets" if spec.target or spec.span else ""
+            said += ", read at their targets" if self.rows(name).spans[0] else ""
+            said += ", read at every token" if spec.every_token else ""
             said += f", in groups by the column {spec.group}" if spec.group else ""
             items.append(f"{said}, with the digest {self.data_digests()[name]}")
-        for name, probe in stimuli.probes.items():
-            folds = f"{probe.folds} folds"
-            if isinstance(probe.folds, str):
-                folds = f"the folds of the column {probe.folds}"
-            penalty = f"{probe.penalty:g}" if probe.penalty else "chosen in each training fold"
-            said = (
-                f"The probe {name}: ridge regression of {probe.label} in {probe.set}, with {folds}"
-            )
-            said += f", the penalty {penalty}, and {probe.permutations:,} shuffles of the labels"
-            said += f"; a control task by {probe.control}" if probe.control else ""
-            items.append(
-                said + (f"; transfer to {listing(probe.transfer)}" if probe.transfer else "")
-            )
+        items += [prober.describe() for prober in self.probers().values()]
         for each in self._measurers():
             source = self.data_digests()[f"measurements/{each.name}"]
             items.append(

@@ -1,6 +1,5 @@
 """A measurement of the user's own. Only `extract` and `import` ever run its code."""
 
-import copy
 import hashlib
 import inspect
 import sys
@@ -18,10 +17,11 @@ import numpy as np
 
 from layerclaims._files import digest, read_text
 from layerclaims._memo import read_only
+from layerclaims.analyses.probes import ProbeResult
+from layerclaims.analyses.states import HiddenStates
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import LoadedModel, Stimulus
-from layerclaims.kinds.texts.rows import Rows
 from layerclaims.kinds.texts.schema import Measurement
 from layerclaims.stats.arrays import Array
 
@@ -30,25 +30,23 @@ from layerclaims.stats.arrays import Array
 class MeasurementInputs:
     """What a measurement's parameters may name. Each is made only if it is asked for."""
 
-    rows: Rows
+    states: HiddenStates
     stimuli: Sequence[Stimulus]
-    read: Callable[[int], Array]  # a layer's states, in the file's order
-    layers: Sequence[int]
-    directions: Mapping[str, Mapping[int, Array]]
+    probes: Mapping[str, ProbeResult]
     seed: int
     loaded: LoadedModel | None
 
     def _states(self) -> Array:
         """Mapped from a scratch file, as they may be large."""
-        width = max(self.read(layer).shape[1] for layer in (self.layers[0], self.layers[-1]))
         with tempfile.TemporaryFile() as file:
-            found = np.memmap(
-                file, np.float32, "w+", shape=(len(self.rows), len(self.layers), width)
-            )
-        for place, layer in enumerate(self.layers):
-            own = self.read(layer)
-            found[:, place, : own.shape[1]] = own
-        return read_only(np.asarray(found))
+            found = np.memmap(file, np.float32, "w+", shape=self.states.shape)
+        return read_only(np.asarray(self.states.into(found)))
+
+    def _directions(self) -> dict[str, dict[int, Array]]:
+        return {
+            name: {layer: np.atleast_2d(each.direction[layer]) for layer in each.layers}
+            for name, each in self.probes.items()
+        }
 
     def _extracted(self) -> LoadedModel:
         if not self.loaded:
@@ -60,10 +58,10 @@ class MeasurementInputs:
 
     def by_name(self) -> dict[str, Callable[[], Any]]:
         return {
-            "rows": self.rows.table,
+            "rows": lambda: self.states.rows,
             "states": self._states,
-            "layers": lambda: list(self.layers),
-            "directions": lambda: copy.deepcopy(self.directions),
+            "layers": lambda: list(self.states.layers),
+            "directions": self._directions,
             "rng": lambda: np.random.default_rng(self.seed),
             "model": lambda: self._extracted().whole_model(),
             "tokenizer": lambda: self._extracted().tokenizer(),
