@@ -142,7 +142,8 @@ class ClaimSpec(Section):
             which = in_words(
                 self.holds.layers, "layer" if named or self.layers == "all" else "listed layer"
             )
-            scopes.append(f"at {which} in “{self.layers}”" if named else f"at {which}")
+            which = f"in {which}" if which.startswith("at ") else f"at {which}"
+            scopes.append(f"{which} in “{self.layers}”" if named else which)
         if self.over_parts and len(self.part_names) > 1:
             scopes.append(f"for {in_words(self.over_parts, 'part')}")
         if self.per == "model":

@@ -80,6 +80,7 @@ def _claim(claim: ClaimView) -> dict[str, Any]:
     verdicts = [
         overall.model_dump(mode="json", exclude={"study", "claim", "cells"})
         | {"tally": overall.tally, "missing": overall.missing}
+        | {"robustness": (own := claim.by_part.get((overall.cohort, overall.part))) and own.word}
         for group in claim.overalls.values()
         for overall in group
     ]

@@ -74,8 +74,9 @@ def load_results(path: str | Path = ".") -> Results:
     else:
         cells = _cells_beside(path)
     verdicts = [
-        {**claim, **names, **verdict}
+        {**claim, **names}
         | {"robustness": claim["robustness"].get(verdict["cohort"], {}).get("word")}
+        | verdict
         for names, claim in claims
         for verdict in claim["verdicts"]
     ]

@@ -1,5 +1,6 @@
 """A run's results, arranged by study and claim for every document to read."""
 
+import functools
 import itertools
 import re
 from contextlib import suppress
@@ -140,24 +141,34 @@ class ClaimView:
         return [ran[name] for name in self.study.checks_of(self.name) if name in ran]
 
     @cached_property
-    def answers(self) -> dict[str, robustness.Answer]:
-        """For each cohort, whether the finding survives its checks."""
+    def by_part(self) -> dict[tuple[str, str], robustness.Answer]:
+        """For each cohort and part, whether that finding survives its own checks."""
         registration, found = self.study.registration, {}
-        for cohort in self.overalls:
-            finding = self.headline(cohort)
+        specs = [registration.claims[name] for name in self.study.checks_of(self.name)]
+        checked = functools.partial(robustness.part_checked, self.spec)
+        for finding in itertools.chain(*self.overalls.values()):
+            cohort, part = finding.cohort, finding.part
             ran = [(c.spec, o) for c in self.checks for o in c.overalls.get(cohort, ())]
-            if not ran or not finding or finding.verdict == Verdict.NOT_EVALUATED:
+            ran = [(spec, o) for spec, o in ran if checked(spec, o.part) == part]
+            if not ran or finding.verdict == Verdict.NOT_EVALUATED:
                 continue
             expected = sum(
-                1 if spec.over_parts else len(spec.part_names)
-                for spec in map(registration.claims.__getitem__, self.study.checks_of(self.name))
+                checked(spec, each) == part
+                for spec in specs
+                for each in ([""] if spec.over_parts else spec.part_names)
                 if cohort in registration.members(spec)
             )
             variants = [overall for spec, overall in ran if spec.variant_of == self.name]
             controls = [overall for spec, overall in ran if spec.control_for == self.name]
             expected = max(expected, len(ran))
-            found[cohort] = robustness.answer(finding.verdict, variants, controls, expected)
+            found[cohort, part] = robustness.answer(finding.verdict, variants, controls, expected)
         return found
+
+    @cached_property
+    def answers(self) -> dict[str, robustness.Answer]:
+        """For each cohort, that of its `headline`."""
+        leads = ((c, lead.part) for c in self.overalls if (lead := self.headline(c)))
+        return {key[0]: self.by_part[key] for key in leads if key in self.by_part}
 
     @property
     def cautions(self) -> list[tuple["ClaimView", Cell]]:

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from pydantic import BaseModel, computed_field
 
+from layerclaims.registration.claims import ClaimSpec
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Overall
 
@@ -73,3 +74,18 @@ def answer(
         checks=expected,
         unknown=expected - len(variants) - len(controls),
     )
+
+
+def part_checked(finding: ClaimSpec, check: ClaimSpec, part: str) -> str:
+    """Which part of a finding one part of its check is about.
+
+    That is the part of its name; or else the one whose settings it repeats; or else the first.
+    """
+    if finding.over_parts:
+        return ""
+    if part in finding.part_names:
+        return part
+    settings = check.settings_for(part).items()
+    own = finding.parts if isinstance(finding.parts, dict) else {}
+    repeated = (name for name in own if all(each in settings for each in own[name].items()))
+    return max(repeated, key=lambda name: len(own[name]), default=finding.part_names[0])
