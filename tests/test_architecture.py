@@ -20,14 +20,16 @@ PUBLIC = ("magnitudes", "pairs", "retrieval", "texts")  # lists of names
 ORDER = [
     {"errors", "corrections"},
     {"_files", "_memo", "_words"},
-    {"stats", "registration", "evidence", "_progress"},
-    {"study", "extraction", "plots"},
+    {"stats", "registration", "_progress"},
+    {"evidence", "plots"},
+    {"analyses", "extraction"},
+    {"study"},
     {"verdicts"},
     {"kinds", "trends"},
     {"project", "report", "pipeline"},
     {"replications"},
     {"plugin", "commands", *PUBLIC},
-    {"cli"},
+    {"cli", "notebook"},
 ]
 ONLY = {"pytest": "plugin"} | dict.fromkeys(
     ["torch", "transformers", "peft", "sentence_transformers"], "extraction"
@@ -59,13 +61,18 @@ def sources(*but):
 
 
 def test_outside_its_folder_nothing_names_a_kind():
-    """A replication is a user of one kind."""
-    for path in sources("kinds", "replications", "scaffolds", "__init__", *PUBLIC):
+    """A replication is a user of one kind, and so is the notebook."""
+    for path in sources("kinds", "replications", "notebook", "scaffolds", "__init__", *PUBLIC):
         named = [name for name in imports(path) if name[:2] == ["layerclaims", "kinds"]]
         assert named == [["layerclaims", "kinds", "KINDS"]] * (path.name == "project.py"), path
         kinds = KINDS.keys() - (states.KEYS if path.name == "states.py" else ())  # arrays' names
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             assert not (isinstance(node, ast.Constant) and node.value in kinds), path
+
+
+def test_an_analysis_knows_nothing_of_registrations_or_fixtures():
+    for path in SOURCE.glob("analyses/*.py"):
+        assert not any({"registration", "fixtures"} & set(name) for name in imports(path)), path
 
 
 def test_nothing_but_a_list_of_names_imports_a_replication():

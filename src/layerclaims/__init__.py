@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layerclaims import magnitudes, pairs, retrieval, texts, trends
     from layerclaims._memo import memoise
+    from layerclaims.analyses.geometry import GeometryResult, geometry
+    from layerclaims.analyses.probes import ProbeResult, probe
+    from layerclaims.analyses.states import HiddenStates
     from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
+    from layerclaims.notebook.reading import read
+    from layerclaims.notebook.registering import register
     from layerclaims.plots.displays import Chart, Table
     from layerclaims.plugin.claim import Claim
     from layerclaims.project import open_study
@@ -24,18 +29,25 @@ __all__ = [
     "Claim",
     "Defect",
     "Estimate",
+    "GeometryResult",
+    "HiddenStates",
     "LayerclaimsError",
     "MissingEvidence",
     "Model",
+    "ProbeResult",
     "Study",
     "Table",
     "controls",
     "exhibit",
+    "geometry",
     "load_results",
     "magnitudes",
     "memoise",
     "open_study",
     "pairs",
+    "probe",
+    "read",
+    "register",
     "retrieval",
     "texts",
     "trends",
@@ -43,6 +55,11 @@ __all__ = [
 
 _HOMES = {
     "_memo": ["memoise"],
+    "analyses.geometry": ["GeometryResult", "geometry"],
+    "analyses.probes": ["ProbeResult", "probe"],
+    "analyses.states": ["HiddenStates"],
+    "notebook.reading": ["read"],
+    "notebook.registering": ["register"],
     "errors": ["Defect", "LayerclaimsError", "MissingEvidence"],
     "plugin.claim": ["Claim"],
     "project": ["open_study"],
@@ -63,3 +80,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(f"layerclaims.{home}"), name)
     raise AttributeError(f"module 'layerclaims' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

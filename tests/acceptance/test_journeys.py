@@ -77,6 +77,7 @@ def follow(page, environment, folder):
             ["differ from the record: none.\n", "Judged on distilgpt2", "Judged on my-tool"],
         ),
         ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
+        ("notebook.md", ["Logistic probe of alive", "alive-again\n", "Run passed"]),
         ("probing.md", ["(tree pass", "grows", "circle", "used", "Run passed"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
         pytest.param(

@@ -82,6 +82,17 @@ def _requirement(folder: Path) -> str:
     )
 
 
+def _has_settings(folder: Path) -> bool:
+    """Whether a pytest.ini would take the place of the project's own settings."""
+    return any((folder / name).exists() for name in ("pyproject.toml", "setup.cfg", "tox.ini"))
+
+
+def settings(folder: Path) -> dict[str, str]:
+    """The files that a folder still lacks to be a project."""
+    names = ["gitignore", *([] if _has_settings(folder) else ["pytest.ini"])]
+    return {_COMMON[n]: read_text(_FOLDER / n) for n in names if not (folder / _COMMON[n]).exists()}
+
+
 def init(folder: Path, scaffold: str, console: Console) -> None:
     files = list(_files(scaffold))
     if taken := [place for _, place in files if (folder / place).exists()]:
@@ -92,8 +103,8 @@ def init(folder: Path, scaffold: str, console: Console) -> None:
         with replacing(folder / place) as scratch:
             shutil.copyfile(source, scratch)
     common = {place: read_text(_FOLDER / name) for name, place in _COMMON.items()}
-    if any((folder / name).exists() for name in ("pyproject.toml", "setup.cfg", "tox.ini")):
-        del common["pytest.ini"]  # it would take the place of the project's own settings
+    if _has_settings(folder):
+        del common["pytest.ini"]
     requirement = "" if (folder / _REQUIREMENTS).exists() else _requirement(folder)
     for name, text in {**common, _REQUIREMENTS: requirement}.items():
         if (folder / name).exists():

@@ -1,0 +1,262 @@
+"""`register`: from a notebook's result and a criterion to a study that pytest runs."""
+
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomlkit
+from pydantic import ValidationError
+from rich.console import Console
+
+from layerclaims._files import read_text, timestamp, write_text
+from layerclaims._words import printable
+from layerclaims.analyses.geometry import GeometryResult
+from layerclaims.analyses.probes import ProbeResult
+from layerclaims.analyses.results import Result
+from layerclaims.commands import locking, scaffold
+from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.evidence import tables
+from layerclaims.evidence.states import States
+from layerclaims.notebook import drafts
+from layerclaims.notebook.drafts import Draft
+from layerclaims.notebook.reading import Reading, window
+from layerclaims.pipeline import extracting, importing
+from layerclaims.pipeline.origins import Origin
+from layerclaims.pipeline.writer import FixtureWriter
+from layerclaims.project import open_study
+from layerclaims.registration.claims import ClaimSpec, in_words
+from layerclaims.registration.criteria import Criterion
+from layerclaims.registration.layers import select
+from layerclaims.stats.arrays import Array
+from layerclaims.study import Model, Study
+
+_IMPORTED = "notebook"  # the id of a model that nothing names
+_OF_AN_EFFECT = {"above", "at_least", "p_below", "excludes"}  # which some layer is enough for
+_TEST = '''\
+"""The claims of preregistration/{name}.toml."""
+
+import pytest
+
+from layerclaims import texts
+
+
+@pytest.mark.claim("{name}")
+def test_{identifier}({parameters}):
+    claim.check({statistic})
+'''
+
+
+def _claim(
+    result: Result, draft: Draft, criterion: dict[str, Any], layers: Any, holds: Any
+) -> tuple[dict[str, Any], str]:
+    """A claim's table, and what its test checks."""
+    for key in criterion.keys() - Criterion.model_fields.keys():
+        raise LayerclaimsError(f"{unknown('condition', key, Criterion.model_fields)}.")
+    claim: dict[str, Any] = {"quantity": draft.quantity, "criterion": criterion}
+    is_whole, is_plain = len(result.layers) == result.depth, layers is None and holds is None
+    if criterion.keys() & {"order", "peak", "trough"}:
+        if not is_plain:
+            raise LayerclaimsError("A criterion about the whole curve takes no layers or holds.")
+        return claim, draft.statistic + ("" if is_whole else f"[{list(result.layers)}]")
+    if criterion.keys() == {"p_below"} and draft.best and is_plain:
+        return claim | {"quantity": f"{draft.quantity}, at its best layer"}, draft.best
+    read = "all" if is_whole else list(result.layers)
+    claim["layers"] = read if layers is None else window(layers)
+    conditions = criterion.keys() - {"interval", "correction", "absolute"}
+    if is_plain and conditions <= _OF_AN_EFFECT and len(result.layers) > 1:
+        holds = 1
+    claim |= {} if holds is None else {"holds": {"layers": holds}}
+    return claim, f"{draft.statistic}[layer]"
+
+
+def _checked(claim: dict[str, Any]) -> ClaimSpec:
+    try:
+        return ClaimSpec.model_validate({"statement": ""} | claim)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(step for step in map(str, problem["loc"]) if not step.startswith("<"))
+        raise LayerclaimsError(f"{key}: {problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _statement(spec: ClaimSpec) -> str:
+    bounds = " and ".join(words for words, _ in spec.criterion.regions())
+    said = f"is {bounds}" if bounds else f"is such that {spec.criterion.describe()}"
+    which = "some layer" if spec.holds.layers == 1 else in_words(spec.holds.layers, "layer")
+    where = f" at {which}" if spec.layers == "all" else ""
+    return f"{spec.quantity[0].upper()}{spec.quantity[1:]} {said}{where}."
+
+
+def _model(reading: Reading | None, root: Path) -> tuple[str, dict[str, Any]]:
+    """The model's id, and the tables that say how it is read."""
+    if not (reading and reading.model):
+        return _IMPORTED, {}
+    name, spec = reading.model, {"revision": reading.revision}
+    if (folder := Path(name)).is_absolute():
+        name, spec["load"] = folder.name, Path(os.path.relpath(folder, root)).as_posix()
+    extraction = reading.extraction.model_dump(exclude_none=True)
+    return name, {"extraction": extraction, "models": {name: spec}}
+
+
+def _inline(table: Mapping[str, Any]) -> dict[str, Any]:
+    """With its own tables each on one line."""
+    found = dict(table)
+    for key in (key for key, value in table.items() if isinstance(value, dict)):
+        found[key] = tomlkit.inline_table()
+        found[key].update(table[key])
+    return found
+
+
+def _registration(
+    name: str, result: Result, draft: Draft, claim: dict[str, Any], root: Path
+) -> dict[str, Any]:
+    reading, stimuli = draft.reading, dict[str, Any](kind="texts")
+    model, how = _model(reading, root)
+    if reading:
+        stimuli |= _inline(reading.stimuli)
+    elif len(result.layers) < result.depth:
+        stimuli["layers"] = list(result.layers)
+    stimuli["sets"] = {n: {"file": _data(name, n), **each.keys} for n, each in draft.sets.items()}
+    analysis = {"seed": draft.seed} | ({"max_unknown": reading.max_unknown} if reading else {})
+    return {
+        "format": 2,
+        "title": name,
+        "stimuli": stimuli | ({"probes": draft.probes} if draft.probes else {}),
+        "analysis": analysis,
+        **how,
+        "cohorts": {"main": {"models": [model]}},
+        "claims": {name: _inline(claim)},
+    }
+
+
+def _data(study: str, name: str) -> str:
+    return f"data/{study}.jsonl" if name == drafts.OWN else f"data/{study}-{name}.jsonl"
+
+
+def _lines(columns: drafts.Columns) -> str:
+    if len(columns["text"]) > tables.MAX_ROWS:
+        raise LayerclaimsError(f"A study takes up to {tables.MAX_ROWS:,} rows. Use a sample.")
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def _write(root: Path, name: str, files: Mapping[str, str], *, replace: bool) -> None:
+    others = [p for p, text in files.items() if (root / p).exists() and read_text(root / p) != text]
+    if others and (root / f"preregistration/{name}.lock").exists():
+        raise LayerclaimsError(
+            f"{root / others[0]}: belongs to a locked study, and nothing was written. Choose "
+            "another name, or edit that study and amend its lock."
+        )
+    if others and not replace:
+        raise LayerclaimsError(
+            f"{root / others[0]}: already exists, and nothing was written. Choose another name, "
+            "or pass replace=True."
+        )
+    for place, text in {**scaffold.settings(root), **files}.items():
+        write_text(root / place, text)
+
+
+def _import(model: Model, draft: Draft, console: Console, *, replace: bool) -> None:
+    """File the notebook's own states, in the order of the study's stimuli."""
+    sets = [each.states for _, each in sorted(draft.sets.items())]
+    first, starts = sets[0], np.cumsum([0, *map(len, sets)])
+    layers, content = list(first.layers), hashlib.sha256()
+
+    def read(rows: Array, _: str, kept: slice) -> Array:
+        own = int(np.searchsorted(starts, rows[0], "right")) - 1  # as a call is for one set
+        return np.asarray(sets[own].layer(layers[kept][0])[rows - starts[own], None])
+
+    for vectors in (each.layer(layer) for each in sets for layer in layers):
+        content.update(np.ascontiguousarray(vectors).data)
+    writer = FixtureWriter(model, Origin(), {}, replace=replace)
+    states = States(read, (str(writer.recipe.pooling),), first.depth - 1, first.width, kept=layers)
+    importing.file_states(
+        writer,
+        states,
+        console,
+        rule="as a notebook had them",
+        revision=content.hexdigest()[:40],
+        dtype=first.layer(layers[0]).dtype.name,
+        extracted_at=timestamp(time.time()),
+    )
+
+
+def register(
+    result: Result,
+    name: str,
+    *,
+    metric: str | None = None,
+    layers: Any = None,
+    holds: int | str | None = None,
+    statement: str | None = None,
+    rows: Any = None,
+    root: str | Path = ".",
+    replace: bool = False,
+    **criterion: Any,
+) -> Study:
+    """Write a study that claims something of a result: its data, registration and test.
+
+    The claim is post hoc, and gets its fixture at once. With new `rows` it is registered and locked
+    instead, and no model reads them until you extract.
+
+    Parameters
+    ----------
+    metric : Which statistic, such as "accuracy". By default it is the first that the result shows.
+    layers, holds : Where the criterion applies, and at how many of those layers: "all", "majority"
+        or a count. With neither, a lower bound must hold at some layer, allowing for that search;
+        and any other condition at every layer.
+    rows : A table with the columns that the result used, and none of its texts. For a transfer,
+        it takes the place of the rows that were transferred to.
+    root : The project's folder.
+    criterion : The conditions, such as ``above=0.7``, as a registration's `criterion` has them.
+    """
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,59}", name, re.ASCII):
+        raise LayerclaimsError(f"{name!r:.80} cannot name files. Use letters, digits, - and _.")
+    if not isinstance(result, ProbeResult | GeometryResult):
+        raise LayerclaimsError('Give the whole result, and name its statistic as metric="auc".')
+    root, metric = Path(root).resolve(), metric or result.names[0]
+    result.estimate(metric)  # which refuses one that it lacks
+    if isinstance(result, ProbeResult):
+        draft = drafts.of_probe(result, name, metric, rows)
+    else:
+        draft = drafts.of_geometry(result, metric, rows)
+    claim, statistic = _claim(result, draft, criterion, layers, holds)
+    spec = _checked(claim | {"status": "post hoc" if rows is None else "registered"})
+    for layer in set(select(spec.layers or (), {}, result.depth - 1)) - set(result.layers):
+        raise LayerclaimsError(f"layers: {layer} was not read. Leave it out, or read it too.")
+    claim = {"statement": statement or _statement(spec)} | spec.model_dump(
+        mode="json", exclude={"statement"}, exclude_defaults=True
+    )
+
+    identifier = name.replace("-", "_")
+    parameters = "claim, model, layer" if "layers" in claim else "claim, model"
+    files = {_data(name, own): _lines(each.columns) for own, each in draft.sets.items()}
+    files[f"preregistration/{name}.toml"] = tomlkit.dumps(
+        _registration(name, result, draft, claim, root)
+    )
+    files[f"tests/claims/test_{identifier}.py"] = _TEST.format(
+        name=name, identifier=identifier, parameters=parameters, statistic=statistic
+    )
+    _write(root, name, files, replace=replace)
+
+    study, console = open_study(name, root), Console(stderr=True, markup=False, soft_wrap=True)
+    (model,), then = study.selected, "Run pytest there."
+    if rows is not None:
+        locking.lock(study, None)
+        command = f"extract {name}" if draft.reading else f"import {name} FILE --model {model.id}"
+        then = f"It is locked. Commit it, and then run `layerclaims {command}` and pytest there."
+    elif draft.reading:
+        hardware = extracting.Hardware(draft.reading.device)
+        extracting.extract(
+            model, model.id, chosen={}, hardware=hardware, console=console, replace=replace
+        )
+    else:
+        _import(model, draft, console, replace=replace)
+    said = f"Wrote the {spec.status} study {name} into {root}: {claim['statement']}"
+    console.print(printable(f"{said} {then}"))
+    return open_study(name, root)

@@ -1,0 +1,51 @@
+"""The rows that a notebook gives: a file, a DataFrame or a list of texts."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import tables, treebanks
+from layerclaims.evidence.cells import MISSING, typed
+from layerclaims.evidence.columns import Sheet
+from layerclaims.evidence.texts import Layout, Rows
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_NAME = Path("The table")  # in an error
+
+
+def _of_file(path: Path, layout: Layout) -> tuple[Rows, "DataFrame"]:
+    """What marks a missing value is made one, as pandas would. A treebank has none."""
+    rows = Rows.read(path, layout)
+    table, is_treebank = rows.table(), tables.type_of(path) == treebanks.SUFFIX
+    for name, column in () if is_treebank else table.items():
+        if (marked := column.isin(MISSING)).any() and column.tolist() != rows.texts:
+            kept = zip(column, marked | column.isna(), strict=True)
+            table[name] = typed([("", None if gone else cell) for cell, gone in kept], None)
+    return rows, table
+
+
+def _of_frame(frame: "DataFrame", layout: Layout) -> tuple[Rows, "DataFrame"]:
+    if len(frame) > tables.MAX_ROWS:
+        raise tables.too_many_rows(_NAME, tables.MAX_ROWS)
+    if frame.empty:
+        raise LayerclaimsError(f"{_NAME} is empty. Add rows.")
+    cells = frame.astype(object).where(frame.notna(), None).itertuples(name=None)
+    sheet = Sheet(_NAME, layout.dialect, list(frame), [(row[0], row[1:]) for row in cells])
+    rows = Rows(sheet, layout)
+    return rows, frame.copy() if len(rows) == len(frame) else rows.table()
+
+
+def read(given: Any, layout: Layout) -> tuple[Rows, "DataFrame"]:
+    """With the table that the user gets back, which has a row for each."""
+    import pandas as pd
+
+    if isinstance(given, str | os.PathLike):
+        return _of_file(Path(given), layout)
+    if isinstance(given, pd.DataFrame):
+        return _of_frame(given, layout)
+    texts = given if isinstance(given, pd.Series) else pd.Series(list(given), dtype=object)
+    return _of_frame(texts.to_frame("text"), replace(layout, text="text"))

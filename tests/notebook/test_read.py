@@ -1,0 +1,124 @@
+"""`layerclaims.read`, against plain transformers on one text at a time."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import layerclaims as lc
+from layerclaims import LayerclaimsError
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.hub
+
+GPT = "distilbert/distilgpt2"
+TABLE = pd.DataFrame(
+    {
+        "said": ["The old cat sleeps.", "A cat", "The old dog barks at night."],
+        "word": ["cat", "cat", "barks"],
+    },
+    index=[7, 3, 5],
+)
+
+
+@pytest.fixture(scope="module")
+def loaded():
+    model = transformers.AutoModelForCausalLM.from_pretrained(GPT)
+    return model, transformers.AutoTokenizer.from_pretrained(GPT)
+
+
+@torch.no_grad()
+def plain(loaded, text):
+    """Shape (tokens, layers, width), without the start token's own."""
+    model, tokenizer = loaded
+    ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(text)]])
+    return torch.stack(model.eval()(ids, output_hidden_states=True).hidden_states, dim=2)[0, 1:]
+
+
+def assert_close(states, expected):
+    assert_allclose(np.asarray(states), np.stack(expected), atol=2e-3, rtol=1e-4)
+
+
+def test_a_hub_id_is_read_in_the_rows_order_and_then_from_the_cache(cache, loaded, capsys):
+    for encoded in (3, 0):
+        states = lc.read(GPT, TABLE, text="said", pooling="last")
+        assert f"encoded {encoded} of 3 texts" in capsys.readouterr().err
+        assert_close(states, [plain(loaded, text)[-1] for text in TABLE.said])
+    assert states.rows.equals(TABLE)
+    with pytest.raises(LayerclaimsError, match="in another order"):
+        lc.probe(states, TABLE.word.sort_index())
+
+
+def test_a_loaded_model_is_read_as_it_is_and_left_as_it_was(cache, loaded, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    model, shift = loaded[0].train(), lambda _, args: (args[0] + 1, *args[1:])
+    before = lc.read(loaded, list(TABLE.said), layers=[2, -1])
+    assert model.training
+    with model.transformer.h[0].register_forward_pre_hook(shift):
+        after = lc.read(loaded, TABLE.said, layers=[2, -1])
+        assert_close(after, [plain(loaded, text).mean(0)[[2, 6]] for text in TABLE.said])
+    assert not np.allclose(before.layer(2), after.layer(2), atol=0.1)
+    assert list(cache.rglob("*.npy")) == []
+
+
+def test_a_target_and_two_columns_of_texts(loaded):
+    pairs = TABLE.assign(other="So " + TABLE.word)
+    states = lc.read(loaded, pairs, text=["said", "other"], target="word", pooling="last")
+    through = [
+        t[: t.index(w) + len(w)] for t, w in zip(states.rows.text, states.rows.word, strict=True)
+    ]
+    assert_close(states, [plain(loaded, text)[-1] for text in through])
+    assert list(states.rows.label) == [1, 0] * 3
+
+
+def test_every_token_has_a_row(loaded):
+    states = lc.read(loaded, TABLE, text="said", every_token=True)
+    assert_close(states, [each for text in TABLE.said for each in plain(loaded, text)])
+    assert list(states.rows.loc[3].token) == ["A", "Ġcat"]
+    assert list(states.rows.loc[3].position) == [1, 2]
+
+
+def test_a_treebanks_word_is_read_at_the_token_that_it_ends_in(loaded, tmp_path, capsys):
+    words = [("1", "I"), ("2-3", "don't"), ("2", "do"), ("3", "n't"), ("4", "mind")]
+    (path := tmp_path / "a.conllu").write_text(
+        "".join(f"{i}\t{w}" + "\t_" * 8 + "\n" for i, w in words)
+    )
+    states = lc.read(loaded, path, pooling="last")
+    assert_close(states, list(plain(loaded, "I don't mind")))  # whose tokens are " don" and "'t"
+    assert "1 words are read at a token that they share" in capsys.readouterr().err
+
+
+def test_a_files_mark_for_a_missing_label_is_no_class(loaded, tmp_path):
+    (path := tmp_path / "a.csv").write_text("text,label\nNA,1.5\nb,NA\nc,2\n")
+    states = lc.read(loaded, path, layers=0)
+    assert (list(states.rows.text), states.rows.label.sum()) == (["NA", "b", "c"], 3.5)
+    with pytest.raises(LayerclaimsError, match="missing in 1 rows"):
+        lc.probe(states, "label")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (TABLE, {"text": "sayd"}, "did you mean 'said'"),
+        (TABLE, {"text": TABLE.said}, "text: Name a column"),
+        (TABLE.assign(said=["a", None, "c"]), {"text": "said"}, "row 3 has no text"),
+        (TABLE.assign(word="dog"), {"text": "said", "target": "word"}, "row 7 lacks its target"),
+        (TABLE.assign(a=0, b=2), {"text": "said", "span": ("a", "b")}, "span that cuts a word"),
+        (pd.DataFrame({"text": ["x ab..."], "w": "ab."}), {"target": "w"}, "runs past the target"),
+        (["a"], {"pooling": "max"}, "pooling: Input should be 'mean'"),
+        (["a"], {"layers": [1, 9]}, "0 to 6. Leave out 9"),
+        (["a " * 2000], {"pooling": "last"}, "its last token would not be read"),
+        (["a"], {"dtype": "float16"}, "read where it is and as it is"),
+        ([], {}, "is empty"),
+        ("nowhere.csv", {}, "nowhere.csv: no such file"),
+    ],
+)
+def test_bad_input_is_explained(loaded, rows, options, message):
+    with pytest.raises(LayerclaimsError, match=message):
+        lc.read(loaded, rows, **options)
+
+
+def test_a_tensor_is_an_array_too():
+    x, y = torch.randn(40, 2, 4).bfloat16().requires_grad_(), torch.arange(40) % 2
+    assert lc.probe(x, y).auc == lc.probe(x.detach().float().numpy(), y.numpy()).auc

@@ -1,0 +1,154 @@
+"""The study that `layerclaims.register` writes gives the notebook's own numbers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from support import ROOT, layerclaims
+
+import layerclaims as lc
+from layerclaims import LayerclaimsError, texts
+
+GPT = "distilbert/distilgpt2"
+ROWS = np.arange(72)
+STATES = np.random.default_rng(0).standard_normal((72, 3, 5))
+STATES[:, 2, 0] += 3 * (ROWS % 2)
+NOUNS, QUESTIONS = (
+    pd.read_csv(ROOT / f"src/layerclaims/scaffolds/probe/data/{name}.csv")
+    for name in ("statements", "questions")
+)
+
+
+@pytest.fixture
+def cells(preloaded, offline, pytester):
+    def run():
+        assert pytester.runpytest("-p", "no:hypothesispytest", "--claims-record").ret == 0
+        return lc.load_results(pytester.path).cells
+
+    return run
+
+
+def assert_same(study, result, **how):
+    (model,) = study.selected
+    found = texts.probe(model, study.name, **how) if isinstance(result, lc.ProbeResult) else None
+    again = (found or texts.geometry(model)).to_frame()
+    assert_allclose(again, result.to_frame()[again.columns], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [
+        (ROWS % 2 == 1, {"method": "logistic", "group": ROWS // 3, "seed": 4}),
+        (ROWS % 3, {"folds": np.array([*"xyzw"])[ROWS // 18], "penalty": np.float32(2)}),
+        (np.array(["NA", "Xx", "xx"])[ROWS % 3], {"method": "mass-mean", "split": ROWS >= 36}),
+        (np.array(["10", "2", " [1]"])[ROWS % 3], {"classes": True, "group": ROWS // 2 / 4}),
+        (ROWS % 4 * 1.0, {"group": [f"{row // 2}.0" for row in ROWS], "permutations": 0}),
+        (pd.DataFrame({"text": 1e19 * STATES[:, 2, 0], "y": ROWS}, index=ROWS[::-1]), {"folds": 3}),
+    ],
+)
+def test_a_probe_of_a_bare_array_is_filed_as_imported_evidence(tmp_path, labels, options):
+    result = lc.probe(STATES, labels, **{"permutations": 19} | options)
+    study = lc.register(result, "mine", above=0, root=tmp_path)
+    assert study.selected[0].fixture().provenance.origin == "imported"
+    assert_same(study, result)
+
+
+def test_a_transfer_and_a_geometry_of_one_layer(tmp_path):
+    other = np.vstack([STATES[:6], -STATES[6:]])
+    moved = lc.probe(STATES, ROWS % 2, group=ROWS // 2).transfer(other, np.minimum(ROWS % 35, 2))
+    assert_same(lc.register(moved, "moved", below=0.5, root=tmp_path), moved, on="transfer")
+    shape = lc.geometry(STATES[:, 0], group=ROWS // 2)
+    assert_same(
+        lc.register(shape, "shape", metric="participation_ratio", above=2, root=tmp_path), shape
+    )
+
+
+def test_pytest_judges_some_layer_every_layer_the_best_layer_or_the_curve(cells):
+    result = lc.probe(STATES, ROWS % 2, permutations=39)
+    lc.register(result, "some", above=0.6)
+    lc.register(result, "every-one", metric="accuracy", below=0.7)
+    lc.register(result, "listed", layers=-1, above=0.6, statement='A "quoted"\nclaim.')
+    lc.register(result, "best", p_below=0.05)
+    lc.register(result, "curve", peak=-1)
+    found = dict(list(cells().groupby("study")))
+    assert_allclose(found["some"].value, result.auc.value)
+    assert "adjusted for 3 chances" in found["some"].note.iloc[0]
+    assert_allclose(
+        found["every-one"][["value", "low", "high"]], result.accuracy.to_frame().iloc[:, :3]
+    )
+    verdicts = lc.load_results().verdicts.set_index("study")
+    assert set(verdicts.status) == {"post hoc"}
+    assert list(verdicts.index[verdicts.verdict != "supported"]) == ["every-one"]
+
+
+def test_nothing_is_written_over_unless_that_is_asked_for(tmp_path):
+    result = lc.probe(STATES, ROWS % 2, permutations=0)
+    for _ in range(2):  # as a notebook's cell is run again
+        study = lc.register(result, "mine", above=0.6, root=tmp_path)
+    with pytest.raises(LayerclaimsError, match=r"mine.toml: already exists.*replace=True"):
+        lc.register(result, "mine", above=0.7, root=tmp_path)
+    assert "0.6" in study.path.read_text()
+    lc.register(result, "mine", above=0.7, root=tmp_path, replace=True)
+    layerclaims("lock", cwd=tmp_path)
+    with pytest.raises(LayerclaimsError, match="locked study"):
+        lc.register(result, "mine", above=0.8, root=tmp_path, replace=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("a", {}, "it has no condition"),
+        ("a", {"abov": 1}, "did you mean 'above'"),
+        ("a", {"above": "high"}, "criterion.above: Input should be a valid number"),
+        ("a", {"above": 1, "metric": "ndcg"}, "unknown metric"),
+        ("a", {"above": 1, "layers": [7]}, "was not read"),
+        ("a", {"above": 1, "rows": NOUNS}, "bare array"),
+        ("../a", {"above": 1}, "cannot name files"),
+    ],
+)
+def test_bad_input_is_explained_and_writes_nothing(tmp_path, name, options, message):
+    with pytest.raises(LayerclaimsError, match=message):
+        lc.register(lc.probe(STATES, ROWS % 2, permutations=0), name, root=tmp_path, **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def read(rows, **options):
+    pytest.importorskip("torch")
+    return lc.read(GPT, rows, text="sentence", layers=[1, 3], **options)
+
+
+@pytest.mark.hub
+def test_a_named_models_study_is_extracted_from_the_cache_at_its_commit(cells, capsys):
+    states, other = (read(each, target="word", pooling="last") for each in (NOUNS, QUESTIONS))
+    result = lc.probe(states[NOUNS.index % 5 > 0], "alive", group="word", penalty=100)
+    capsys.readouterr()
+    study = lc.register(moved := result.transfer(other, "alive"), "alive", above=0.6)
+    assert "encoded 0 of" in capsys.readouterr().err
+    assert len(study.registration.model(GPT).revision) == 40
+    assert_same(study, result)
+    assert_same(study, moved, on="transfer")
+    assert_allclose(cells().value, moved.auc.value[[1, 3]])
+
+
+@pytest.mark.hub
+def test_every_tokens_geometry_keeps_no_states_and_its_probe_is_imported(cache, tmp_path):
+    states = read(NOUNS, every_token=True)
+    shape = lc.geometry(states, group="word")
+    study = lc.register(shape, "cone", metric="intrinsic_dimension", above=1, root=tmp_path)
+    assert_same(study, shape)
+    assert max(each.size for each in study.model(GPT).arrays().values()) == 2 * 768
+    result = lc.probe(states, "position", classes=False, penalty=100, permutations=9)
+    assert_same(lc.register(result, "place", above=0, root=tmp_path), result)
+
+
+@pytest.mark.hub
+def test_new_rows_make_a_claim_that_is_locked_before_any_model_reads_them(cells, pytester):
+    result = lc.probe(read(NOUNS, target="word"), NOUNS.alive, group=NOUNS.word, penalty=100)
+    with pytest.raises(LayerclaimsError, match="1 of the new rows have a text that you have"):
+        lc.register(result, "alive", above=0.6, rows=pd.concat([QUESTIONS, NOUNS[:1]]))
+    study = lc.register(result, "alive", above=0.6, rows=QUESTIONS)
+    assert (study.registration.registered_claims, bool(study.lock())) == (["alive"], True)
+    assert not study.fixture_folder.exists()
+    layerclaims("extract", "alive", cwd=pytester.path)
+    expected = lc.probe(read(QUESTIONS, target="word"), "alive", group="word", penalty=100)
+    assert_allclose(cells().value, expected.auc.value[[1, 3]])
