@@ -1,0 +1,39 @@
+"""The whole suite of tests/estimator_checks.py. It fails if any cell breaks the promise.
+
+Usage: python benchmarks/estimator_checks.py [SIMULATIONS [ESTIMATOR ...]]
+"""
+
+import itertools
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+
+import pandas as pd
+from estimator_checks import DESIGNS, ESTIMATORS, broken, simulate
+
+SIMULATIONS = int(sys.argv[1]) if sys.argv[1:] else 400
+
+
+def cells(names):
+    found = simulate(ESTIMATORS[names[0]], DESIGNS[names[1]], SIMULATIONS)
+    return found.assign(estimator=names[0], design=names[1])
+
+
+if __name__ == "__main__":
+    with multiprocessing.Pool() as pool:
+        tasks = itertools.product(sys.argv[2:] or ESTIMATORS, DESIGNS)
+        table = pd.concat(pool.map(cells, tasks, 1), ignore_index=True)
+    table["share"] = (100 * table.happened / table.given).round(1)
+    common = table[table.given >= SIMULATIONS / 2]
+    summary = common.groupby(["check", "estimator", "statistic"], sort=False).share
+    print(
+        summary.agg(["min", "median", "max"]).sort_index(level=0, sort_remaining=False).to_string()
+    )
+    worst = common[common.check == "covers"].nsmallest(15, "share")
+    print(f"\nThe lowest coverage, of {len(table):,} cells:\n{worst.to_string(index=False)}")
+    if len(failed := broken(table, 0.05 / len(table))):
+        raise SystemExit(f"These break the promise:\n{failed.to_string(index=False)}")
