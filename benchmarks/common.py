@@ -67,10 +67,11 @@ class Loaded:
 
         from layerclaims._progress import Reporter
         from layerclaims.extraction.job import Job
+        from layerclaims.extraction.loading import Checkpoint
         from layerclaims.extraction.sources import Source
 
         reporter = Reporter(name, Console(quiet=True))
-        self.job = Job(Source(name, device="cpu"), pooling, None, reporter, request)
+        self.job = Job(Checkpoint(Source(name, device="cpu")), pooling, None, reporter, request)
         self.engine, self.tokens = self.job.load(Path()), self.job.tokens
         self.model, self.config = self.engine.network.model, self.engine.network.config
 

@@ -35,6 +35,10 @@ TESTS = {
     **{p: [f"tests/properties/test_{p.name}"] for p in sorted(SOURCE.glob("stats/[!_]*.py"))},
     SOURCE / "stats/intervals.py": ["tests/properties/test_sample.py", "tests/verdicts"],
     SOURCE / "stats/origins.py": ["tests/properties/test_sample.py"],
+    **{
+        SOURCE / f"stats/{name}.py": ["tests/analyses"]
+        for name in ("features", "metrics", "probing", "splitting", "units")
+    },
     SOURCE / "stats/arrays.py": ESTIMATE,
     SOURCE / "stats/operations.py": ESTIMATE,
     SOURCE / "registration/criteria.py": CRITERIA,

@@ -16,6 +16,7 @@ from rich.console import Console
 from layerclaims import open_study, retrieval
 from layerclaims._progress import Reporter
 from layerclaims.extraction.job import Job
+from layerclaims.extraction.loading import Checkpoint
 from layerclaims.extraction.sources import Source
 from layerclaims.stats import ranking
 from layerclaims.stats.quantising import unit
@@ -48,7 +49,7 @@ stimuli.sets.own = { documents = "d.csv", queries = "q.csv", judgements = "j.csv
 def closest_call(model, width):
     """The least gap in cosine between a relevant document and another among the first ten."""
     job = Job(
-        Source(MODEL),
+        Checkpoint(Source(MODEL)),
         "served",
         None,
         Reporter("", Console(quiet=True)),

@@ -1,9 +1,10 @@
-"""Labelled texts: extraction against three peers, probes against scikit-learn, and growth.
+"""`read` against length-sorted batches in three peers, and the growth of a whole study.
 
-Usage: python benchmarks/texts.py [extraction] [probes] [growth]
+Usage: python benchmarks/texts.py [read] [growth]
 LAYERCLAIMS_DATA must hold `truth/`.
 """
 
+import importlib.util
 import os
 import sys
 import tempfile
@@ -11,21 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import LAYERCLAIMS, Loaded, empty_cache, project, run, timed
+from common import LAYERCLAIMS, empty_cache, project, run, timed
 
-from layerclaims import open_study
+import layerclaims as lc
 
 DATA = Path(os.environ["LAYERCLAIMS_DATA"]).resolve()
 MODEL, SMALL = "HuggingFaceTB/SmolLM2-135M", "sentence-transformers/all-MiniLM-L6-v2"
 BATCH = 64
-TRUTH = f"""
-extraction.pooling = "last"
-[stimuli]
-kind = "texts"
-sets.cities = {{ file = "{DATA}/truth/cities.csv", group = "city" }}
-sets.negated = {{ file = "{DATA}/truth/neg_cities.csv", group = "city" }}
-probes.truth = {{ set = "cities", label = "label", penalty = 1000, permutations = 1000 }}
-"""
 MANY = """
 stimuli.kind = "texts"
 stimuli.sets.rows = { file = "rows.csv", vectors = ["50%", -1] }
@@ -38,101 +31,76 @@ texts.probe(model, "p", "auc"), texts.anisotropy(model), texts.cka(model, "rows"
 """
 
 
-def peers(loaded, encoded):
-    """Each takes some rows, and gives each layer's states at all their tokens."""
+def peers(model, tokenizer):
+    """Each takes some texts, and gives each layer's states at all their tokens."""
     import torch
+
+    def inputs(texts):
+        return tokenizer(texts, padding=True, return_tensors="pt")
+
+    def transformers(texts):
+        return model(**inputs(texts), output_hidden_states=True, use_cache=False).hidden_states
+
+    yield transformers
+    if not all(map(importlib.util.find_spec, ("lmprobe", "nnsight"))):
+        return
     from lmprobe.extraction import ActivationExtractor
     from nnsight import NNsight
 
-    model, tokenizer = loaded.model, loaded.tokens.tokenizer
-    traced, layers = NNsight(model), list(range(loaded.config.num_hidden_layers))
+    traced, layers = NNsight(model), list(range(model.config.num_hidden_layers))
     extractor = ActivationExtractor(MODEL, "cpu", layers, BATCH, dtype=torch.float32)
     extractor.extract_batch(["load the weights"], layers)
     extractor.tokenizer.padding_side = "right"
 
-    def inputs(rows):
-        ids = [torch.tensor(encoded[row].ids) for row in rows]
-        padded = torch.nn.utils.rnn.pad_sequence(ids, batch_first=True, padding_value=-1)
-        return {"input_ids": padded.clamp(min=0), "attention_mask": (padded >= 0).long()}
-
-    def transformers(rows):
-        return model(**inputs(rows), output_hidden_states=True, use_cache=False).hidden_states
-
-    def nnsight(rows):
+    def nnsight(texts):
         hidden = []
-        with traced.trace(**inputs(rows), use_cache=False):
+        with traced.trace(**inputs(texts), use_cache=False):
             for block in traced.layers:
                 hidden.append(block.input.save())
             hidden.append(traced.norm.output.save())
         return hidden
 
-    def lmprobe(rows):
-        texts = [tokenizer.bos_token + encoded[row].stimulus.text for row in rows]
+    def lmprobe(texts):
         return extractor.extract_batch(texts, layers)[0].chunk(len(layers), dim=-1)
 
-    return transformers, nnsight, lmprobe
+    yield from (nnsight, lmprobe)
 
 
-def extraction(root):
+def read(_):
+    """Every contender has the model loaded. Ours is timed before and after each peer."""
     import torch
-
-    from layerclaims.extraction.runner import relative_error
+    from transformers import AutoModel, AutoTokenizer
 
     torch.set_grad_enabled(False)
-    kind = open_study(project(root, TRUTH, [MODEL]), root).kind
-    loaded, stimuli = Loaded(MODEL, "last", kind.request(MODEL, "last")), kind.stimuli()
-    encoded = loaded.tokens.encode(stimuli)
-    order = np.argsort([len(each.ids) for each in encoded], stable=True)
+    model = AutoModel.from_pretrained(MODEL, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL, pad_token="<|endoftext|>")
+    table = pd.concat(pd.read_csv(path) for path in sorted(DATA.glob("truth/*.csv")))
+    texts = np.array([tokenizer.bos_token + each for each in table.statement])
+    lengths = np.array([len(ids) for ids in tokenizer(texts.tolist()).input_ids])
+    order = np.argsort(lengths, stable=True)
+
+    def ours():
+        return np.asarray(lc.read((model, tokenizer), table, pooling="last"))[order]
 
     def through(peer):
         found = []
         for rows in np.array_split(order, len(order) // BATCH + 1):
-            last = range(len(rows)), [len(encoded[row].ids) - 1 for row in rows]
-            found.append(torch.stack([layer[last] for layer in peer(rows)], dim=1))
-        return torch.cat(found)
+            last = range(len(rows)), lengths[rows] - 1
+            found.append(torch.stack([each[last] for each in peer(texts[rows].tolist())], dim=1))
+        return torch.cat(found).numpy()
 
-    before, cache = timed(lambda: loaded.extract(stimuli))
-    ours = torch.from_numpy(cache.column([stimuli[row].key for row in order], "states", 0))
-    for peer in peers(loaded, encoded):
-        seconds, states = timed(lambda peer=peer: through(peer))
-        after, _ = timed(lambda: loaded.extract(stimuli))
-        own, before = (before + after) / 2, after
-        error = relative_error(
-            ours[:, 1:-1], states[:, :-1] if len(states[0]) < len(ours[0]) else states[:, 1:-1]
-        )
+    lc.read((model, tokenizer), ["the imports are not timed"])
+    before, found = timed(ours)
+    for peer in peers(model, tokenizer):
+        seconds, expected = timed(lambda peer=peer: through(peer))
+        after, _ = timed(ours)
+        own, before, expected = (before + after) / 2, after, expected[:, -2]
+        error = np.linalg.norm(found[:, -2] - expected) / np.linalg.norm(expected)
         print(
             f"{peer.__name__}: {seconds:.0f} s, ours {own:.0f} s, ratio {seconds / own:.2f} "
             f"(apart by {error:.0e})",
             flush=True,
         )
-
-
-def probes(root):
-    """Ours does every layer. scikit-learn does three shuffles of each, which stand for 1,001."""
-    from sklearn.linear_model import Ridge
-    from sklearn.metrics import roc_auc_score
-    from sklearn.model_selection import PredefinedSplit, cross_val_predict
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    kind = open_study(project(root, TRUTH, [MODEL]), root).kind
-    loaded, prober = Loaded(MODEL, "last", kind.request(MODEL, "last")), kind.probers()["truth"]
-    stimuli = [kind.stimuli()[row] for row in np.argsort(prober.rows.file_order)]
-    layers = (
-        loaded.extract(stimuli).column([each.key for each in stimuli], "states", 0).swapaxes(0, 1)
-    )
-    labels, rng = prober.targets["classes", "cities"][:, 0], np.random.default_rng(0)
-    peer, folds = make_pipeline(StandardScaler(), Ridge(1000)), PredefinedSplit(prober.folds)
-
-    def refit(x):
-        for y in (rng.permutation(labels) for _ in range(3)):
-            roc_auc_score(y, cross_val_predict(peer, x, y, cv=folds))
-
-    ours = sum(timed(lambda x=x: prober(lambda _: x.astype(float)))[0] for x in layers)
-    theirs = sum(timed(lambda x=x: refit(x))[0] for x in layers) / 3 * 1001
-    print(
-        f"probes: {ours:.0f} s, scikit-learn {theirs:.0f} s, ratio {theirs / ours:.0f}", flush=True
-    )
 
 
 def growth(root):
@@ -162,7 +130,7 @@ def growth(root):
     print(f"ten times the rows: {found[1] / found[0]:.1f} times the time")
 
 
-PARTS = {part.__name__: part for part in (extraction, probes, growth)}
+PARTS = {part.__name__: part for part in (read, growth)}
 for name in sys.argv[1:] or PARTS:
     with tempfile.TemporaryDirectory() as folder, empty_cache():
         PARTS[name](Path(folder))
