@@ -98,11 +98,9 @@ def test_no_two_modules_import_each_other():
     "part", ["", "controls", "magnitudes", "pairs", "retrieval", "texts", "trends"]
 )
 def test_the_api_page_has_each_functions_own_parameters(part):
-    page, module = (
-        (ROOT / "docs/api.md").read_text("utf-8"),
-        getattr(layerclaims, part, layerclaims),
-    )
-    section = page.partition(f"\n## `{part}`")[2].partition("\n## ")[0] if part else page
+    pages = "".join((ROOT / f"docs/{n}.md").read_text("utf-8") for n in ("api", "replications"))
+    module, own = getattr(layerclaims, part, layerclaims), pages.split(f"\n## `{part}`")[1:]
+    section = "".join(each.partition("\n## ")[0] for each in own) if part else pages
     for name in module.__all__:
         assert f"`{name}" in section, name
         if inspect.isroutine(function := getattr(module, name)):
