@@ -46,27 +46,19 @@ class Answer(BaseModel):
         return ". ".join(clause[0].upper() + clause[1:] for clause in said)
 
 
-def _speaks(variant: Overall) -> bool:
-    """An interval that straddles the bound is an answer. A check that could not pass is none."""
-    if variant.verdict is not Verdict.INCONCLUSIVE:
-        return variant.verdict.decided
-    undecided = (cell for cell in variant.cells if cell.verdict is Verdict.INCONCLUSIVE)
-    return any(cell.low is not None and cell.pvalue is None for cell in undecided)
-
-
 def answer(
     finding: Verdict, variants: Sequence[Overall], controls: Sequence[Overall], expected: int
 ) -> Answer:
     """Weigh a finding's checks, of which `expected` are registered.
 
-    A variant flips the finding if it gets another verdict. A control claims that the effect
+    A variant flips the finding if it decides otherwise. A control claims that the effect
     exceeds a null, and is failed if it is not supported. Robust needs an answer from every check.
     """
 
     def names(checks: Iterable[Overall]) -> list[str]:
         return [check.part or check.claim for check in checks]
 
-    variants = [each for each in variants if _speaks(each)]
+    variants = [each for each in variants if each.verdict.decided]
     controls = [each for each in controls if each.verdict.decided]
     return Answer(
         failed_controls=names(each for each in controls if each.verdict != Verdict.SUPPORTED),
