@@ -15,7 +15,9 @@ from typing import Any
 import platformdirs
 from filelock import FileLock
 
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, TooLarge
+
+_BLOCK = 2**23  # bytes
 
 
 def cache_home() -> Path:
@@ -80,16 +82,29 @@ def write_json(path: Path, data: object) -> None:
     write_text(path, json_text(data))
 
 
-def read_text(path: Path, most: int | None = None) -> str:
-    """A file's UTF-8 text, which may be gzipped, and may hold at `most` so many bytes."""
+def refuse_pointer(path: Path) -> None:
+    """Refuse what a checkout without Git LFS leaves in a file's place."""
+    if path.is_file() and path.stat().st_size < 1024:
+        if path.read_bytes().startswith(b"version https://git-lfs"):
+            raise LayerclaimsError(
+                f"{path}: is a Git LFS pointer, and not the file. Run `git lfs pull`; in a "
+                "workflow, give actions/checkout `lfs: true`."
+            )
+
+
+def read_blocks(path: Path, most: int | None = None) -> Iterator[str]:
+    """A file's UTF-8 text, many whole lines at a time. It may be gzipped, up to `most` bytes."""
+    lines = 0
     try:
+        refuse_pointer(path)
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(most + 1 if most else -1)
-        if most and len(content) > most:
-            raise LayerclaimsError(f"{path}: larger than {most // 10**6:,} MB. Use a sample.")
-        return content.decode("utf-8-sig")
+            while block := file.read(_BLOCK) + file.readline(most or -1):
+                if most and file.tell() > most:
+                    raise TooLarge(f"{path}: larger than {most // 10**6:,} MB. Use a sample.")
+                yield block.decode("utf-8-sig")
+                lines += block.count(b"\n")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = lines + error.object.count(b"\n", 0, error.start) + 1
         raise LayerclaimsError(
             f"{path}: line {line} is not UTF-8. Save the file with the UTF-8 encoding."
         ) from error
@@ -99,6 +114,10 @@ def read_text(path: Path, most: int | None = None) -> str:
         raise LayerclaimsError(
             f"{path}: cannot be read ({error.strerror}). Check the path."
         ) from error
+
+
+def read_text(path: Path, most: int | None = None) -> str:
+    return "".join(read_blocks(path, most))
 
 
 def digest(data: object) -> str:

@@ -35,6 +35,9 @@ Prompt = Annotated[str | None, Option(help="Text before each sentence, for an un
 Replace = Annotated[
     bool, Option("--replace", help="Write over a fixture that came from another source.")
 ]
+Runs = Annotated[
+    Path | None, Option(metavar="DIR", help="Also write the rankings here, as TREC runs.")
+]
 
 
 def _console() -> "Console":
@@ -103,6 +106,7 @@ def extract(
         bool, Option("--allow-pickle", help="Load .bin weights that you trust.")
     ] = False,
     replace: Replace = False,
+    runs: Runs = None,
 ) -> None:
     """Run models on a study's stimuli, and write their fixtures."""
     from layerclaims.commands import extracting
@@ -111,7 +115,9 @@ def extract(
     loaded = _studies([study])[0]
     hardware = Hardware(device, int(max_memory * 1e9) if max_memory else None, allow_pickle)
     chosen = {"dtype": dtype, "pooling": pooling, "prompt": prompt}
-    extracting.extract(loaded, model or [], name, chosen, hardware, _console(), replace=replace)
+    extracting.extract(
+        loaded, model or [], name, chosen, hardware, _console(), replace=replace, runs=runs
+    )
 
 
 @app.command("import")
@@ -119,7 +125,7 @@ def import_(
     study: StudyName,
     file: Annotated[
         Path,
-        Argument(help="A .npy, .npz or .safetensors file; or embeddings in .jsonl or .parquet."),
+        Argument(help=".npy, .npz or .safetensors; embeddings in .jsonl or .parquet; or a run."),
     ],
     model: Annotated[str, Option(help="The id to file the states under.")],
     array: Annotated[str | None, Option(help="Which array, if the file has several.")] = None,
@@ -135,15 +141,32 @@ def import_(
     pooling: Pooling = None,
     prompt: Prompt = None,
     replace: Replace = False,
+    runs: Runs = None,
 ) -> None:
-    """Write a fixture from states or embeddings that another tool made."""
+    """Write a fixture from the states, embeddings or TREC run that another tool made."""
     from layerclaims.pipeline.importing import import_states
 
     chosen = {"pooling": pooling, "prompt": prompt, "similarity": similarity}
     target = _studies([study])[0].model(model)
     import_states(
-        target, file, array, chosen, _console(), replace=replace, keys=keys, integers=integers
+        target,
+        file,
+        array,
+        chosen,
+        _console(),
+        replace=replace,
+        keys=keys,
+        integers=integers,
+        runs=runs,
     )
+
+
+@app.command()
+def digest(path: Annotated[Path, Argument(help="A model's folder, or a file to import.")]) -> None:
+    """Print the digest that a fixture of it would have, for `revision` or --claims-digest."""
+    from layerclaims.pipeline.importing import revision
+
+    print(revision(path))
 
 
 @app.command()
@@ -227,13 +250,21 @@ def upgrade(
 
 @app.command()
 def cache(
-    clear: Annotated[bool, Option("--clear", help="Delete the cached states.")] = False,
-    model: Annotated[str | None, Option(help="Only this model's states.")] = None,
+    clear: Annotated[bool, Option("--clear", help="Delete what would be listed.")] = False,
+    model: Annotated[
+        str | None, Option(metavar="ID[@REVISION]", help="Only this model's states.")
+    ] = None,
+    older_than: Annotated[
+        float | None, Option(metavar="DAYS", min=0, help="Only those unused for so long.")
+    ] = None,
+    max_size: Annotated[
+        float | None, Option(metavar="GB", min=0, help="Only those past the most recent so many.")
+    ] = None,
 ) -> None:
-    """Show the size of the cache of full states, or clear it."""
-    from layerclaims.commands import inventory
+    """List the cache of full states, or prune it."""
+    from layerclaims.commands import caching
 
-    inventory.cache(_console(), clear=clear, model=model)
+    caching.show(_console(), clear=clear, model=model, days=older_than, gigabytes=max_size)
 
 
 def main() -> None:

@@ -20,7 +20,10 @@ class Correction(Enum):
     FILE_ORDER = "0.3.0", "value", "arrays by pair or by query are in the file's order"
     TRANSFER = "0.3.0", "value", "transfer leaves out training groups, unless same_groups = true"
     INFLUENCE = "0.3.0", "interval", "an interval of a set's geometry allows for unequal groups"
+    CHANCE = "0.3.0", "value", "a gate that a model that knows nothing would pass gives no verdict"
     # To the evidence.
+    TREC_EVAL = "0.3.0", "value", "every judged query counts, and every judgement, as in trec_eval"
+    LINE_ENDS = "0.3.0", "value", "a folder's digest leaves out its line ends and its ._ files"
     FOLDS = "0.3.0", "value", "a probe's folds are stratified, and its AUC is their mean"
     AS_WRITTEN = "0.3.0", "value", "a text keeps the spaces and line breaks around it"
     TABLES = "0.3.0", "value", "a table's numbers, short rows and line breaks are read as written"
@@ -31,7 +34,7 @@ class Correction(Enum):
     LIMIT = "0.3.0", "value", "texts are cut where their model declares"
     TOKENS = "0.3.0", "value", "a cut text has no last token, and a token must end with its target"
     LOADING = "0.3.0", "value", "a last block is read, an adapter must act, and a chat has one date"
-    OWN_DOCUMENT = "0.3.0", "value", "a query that is also a document cannot find itself"
+    OWN_DOCUMENT = "0.3.0", "value", "a query skips the document that has its id, as in BEIR"
     SOURCE = "0.3.0", "value", "a registered model has only the weights that the registration names"
 
     def __init__(

@@ -20,6 +20,10 @@ class StaleEvidence(LayerclaimsError):
     """A fixture is whole, but was made for other stimuli or settings than the registered ones."""
 
 
+class TooLarge(LayerclaimsError):
+    """A file is past a limit of size."""
+
+
 class Defect(LayerclaimsError):
     """Why a result would not be true, and what to do about it. It takes the verdict away.
 

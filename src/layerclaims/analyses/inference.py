@@ -38,6 +38,16 @@ def tested(values: Array, agreement: Array) -> Estimate:
     return Estimate(observed, pvalue=pvalue, smallest_pvalue=np.mean(agreement > 1 - _TIE))
 
 
+def chance(design: Design, name: str) -> float:
+    """The most that a guess can expect without the states: mostly that of one class for all."""
+    if name not in ("accuracy", "f1") or not design.used.any():
+        return 0.5 if name == "auc" else 0
+    shares = np.bincount(design.truth.astype(int).ravel(), minlength=2) / len(design.truth)
+    if name == "accuracy":
+        return float(shares.max())
+    return float(2 * shares[1] / (1 + shares[1])) if design.labels.columns == 1 else 1 / len(shares)
+
+
 def _with_interval(design: Design, name: str, scores: Array, value: Array) -> Estimate:
     used, folds = design.used, design.folds[design.used]
     influence, trials = np.zeros(scores.shape[:2]), np.ones(len(scores))

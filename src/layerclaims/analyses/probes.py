@@ -20,6 +20,7 @@ from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.stats import metrics
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.scenarios import Score
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class ProbeResult(Result):
     layers: Sequence[int]
     depth: int
     given: Given | None = None
+    model: str = ""  # its id in a study
 
     @property
     def title(self) -> str:
@@ -97,7 +99,15 @@ class ProbeResult(Result):
     def estimate(self, name: str) -> Estimate:
         values, scores = self._values(name), self.by_layer(self.arrays["scores"])
         found = inference.estimate(self.design, name, scores, values, self.arrays["agreement"])
-        return self.explained(found)
+        return self._as_score(self.explained(found), name)
+
+    def _as_score(self, found: Estimate, name: str) -> Estimate:
+        chance = inference.chance(self.design, name)
+        advice = (
+            f"Chance gives the {name} {chance:.4g}, which a bound or a baseline must beat by more "
+            "than any margin. Check that each label is of its own row, and that the layer has it"
+        )
+        return found.as_score(Score(self.model, advice), chance)
 
     @property
     def auc(self) -> Estimate:
@@ -143,7 +153,8 @@ class ProbeResult(Result):
             return Estimate.undefined(defect)
         found = inference.tested(values.max(axis=0), self.arrays["agreement"])
         note = f"at layer {searched[values[:, 0].argmax()]}, the best of {len(searched)}"
-        return replace(found, note=note, origins=self.design.sample.origins(self.design.used))
+        origins = self.design.sample.origins(self.design.used)
+        return self._as_score(replace(found, note=note, origins=origins), metric)
 
     @property
     def classes(self) -> tuple[Any, ...]:

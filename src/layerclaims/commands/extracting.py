@@ -1,6 +1,7 @@
 """`extract` and `stimuli`: which models to run, and what to print."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -46,6 +47,7 @@ def extract(
     console: Console,
     *,
     replace: bool = False,
+    runs: Path | None = None,
 ) -> None:
     """Extract each model, going on past one that fails."""
     models = models or list(_registered(study, console))
@@ -65,12 +67,15 @@ def extract(
                 hardware=hardware,
                 console=console,
                 replace=replace,
+                runs=runs,
             )
         except Exception as error:  # a model or its tokenizer can fail in any way
             if len(models) == 1:
                 raise
             console.print(f"{model}: failed. {error}")
             failed.append(model)
+        if model in failed:  # its traceback is gone only now
+            extracting.release()
     if failed:
         raise LayerclaimsError(
             f"{len(failed)} of {len(models)} models failed: {', '.join(failed)}."

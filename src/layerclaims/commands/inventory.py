@@ -1,13 +1,10 @@
-"""`fetch` and `cache`: getting third-party data, and clearing cached states."""
+"""`fetch`: getting third-party data."""
 
-import shutil
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence import cache as state_cache
 from layerclaims.evidence.downloads import Download, Unreachable
 from layerclaims.registration.levels import Level
 from layerclaims.study import Study
@@ -37,13 +34,3 @@ def fetch(studies: Sequence[Study], console: Console, *, states: bool, corpora: 
         raise LayerclaimsError("\n".join(failures))
     if not wanted:
         console.print("Nothing to fetch.")
-
-
-def cache(console: Console, *, clear: bool, model: str | None) -> None:
-    entries = [entry for entry in state_cache.entries() if model in (None, entry[1])]
-    for folder, name, size in entries:
-        console.print(printable(f"{size / 1e6:10,.1f} MB  {name}"))
-        if clear:
-            shutil.rmtree(folder)
-    total = sum(size for _, _, size in entries) / 1e6
-    console.print(f"{total:10,.1f} MB  {'cleared from' if clear else 'in'} {state_cache.root()}")

@@ -1,6 +1,8 @@
 """`init`: a new project, from a scaffold or from a bundled study."""
 
 import json
+import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -17,11 +19,7 @@ from layerclaims.errors import LayerclaimsError, unknown
 _PACKAGE = Path(__file__).parent.parent
 _FOLDER = _PACKAGE / "scaffolds"
 _REQUIREMENTS = "requirements-claims.txt"
-_COMMON = {
-    "workflow.yml": ".github/workflows/claims.yml",
-    "gitignore": ".gitignore",
-    "pytest.ini": "pytest.ini",
-}
+_COMMON = {"gitignore": ".gitignore", "pytest.ini": "pytest.ini"}
 # Each scaffold, and what to run next.
 SCAFFOLDS = {
     "starter": ["pytest"],
@@ -93,29 +91,46 @@ def settings(folder: Path) -> dict[str, str]:
     return {_COMMON[n]: read_text(_FOLDER / n) for n in names if not (folder / _COMMON[n]).exists()}
 
 
+def _workflow(folder: Path) -> tuple[Path, str]:
+    """Its path and text. GitHub looks only at the root of a repository."""
+    folder, text = folder.resolve(), read_text(_FOLDER / "workflow.yml")
+    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    inner = folder.relative_to(root).as_posix()
+    name = "-".join(["claims", *re.findall(r"\w+", inner)])
+    for key, default, value in (("name", "claims", name), ("PROJECT", ".", inner)):
+        text = text.replace(
+            f'{key}: "{default}"', f"{key}: {json.dumps(value, ensure_ascii=False)}"
+        )
+    return root / ".github/workflows" / f"{name}.yml", text
+
+
 def init(folder: Path, scaffold: str, console: Console) -> None:
     files = list(_files(scaffold))
-    if taken := [place for _, place in files if (folder / place).exists()]:
+    if taken := [each for _, each in files if (folder / each).exists()]:
         raise LayerclaimsError(
             f"{folder / taken[0]}: already exists, and nothing was written. Choose another folder."
         )
-    for source, place in files:
-        with replacing(folder / place) as scratch:
+    for source, target in files:
+        with replacing(folder / target) as scratch:
             shutil.copyfile(source, scratch)
-    common = {place: read_text(_FOLDER / name) for name, place in _COMMON.items()}
+    common = {own: read_text(_FOLDER / name) for name, own in _COMMON.items()}
     if _has_settings(folder):
         del common["pytest.ini"]
     requirement = "" if (folder / _REQUIREMENTS).exists() else _requirement(folder)
-    for name, text in {**common, _REQUIREMENTS: requirement}.items():
+    path, workflow = _workflow(folder)
+    place = os.path.relpath(path, folder.resolve())
+    for name, text in {**common, place: workflow, _REQUIREMENTS: requirement}.items():
         if (folder / name).exists():
             console.print(f"Kept your {name}.")
         else:
             write_text(folder / name, text)
+            if name.startswith(".."):
+                console.print(f"Wrote {os.path.relpath(path)}, at the repository's root.")
     steps = [
         f"cd {shlex.quote(str(folder))}",
         *SCAFFOLDS.get(scaffold, ["layerclaims fetch", "pytest"]),
     ]
-    study = next(place.stem for _, place in files if place.suffix == ".toml")
+    study = next(each.stem for _, each in files if each.suffix == ".toml")
     console.print(
         f"Wrote the study {study} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n"
     )

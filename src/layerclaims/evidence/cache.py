@@ -7,6 +7,7 @@ holds the shards of one key, which is everything that changes the states apart f
 import hashlib
 import io
 import json
+import re
 import secrets
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -27,24 +28,68 @@ from layerclaims.evidence.states import States
 
 FORMAT = 3
 _DIGITS = 24
+_FOLDER = re.compile(r"[0-9a-f]{24}")
+_OWN = re.compile(
+    r"key\.json|facts\.(json|lock)|[0-9a-f]{24}(-[0-9a-f]{24}\.npy|\.lock)"
+    r"|offload-[0-9a-f]{8}(\.lock)?|\..*\.partial"
+)
 
 
 def root() -> Path:
     return cache_home() / "states"
 
 
-def entries() -> Iterator[tuple[Path, str, int]]:
-    """Each key's folder, model and size in bytes."""
-    for folder in sorted(root().glob("*/")):
-        try:
-            model = json.loads((folder / "key.json").read_bytes())["model"]
-        except (OSError, ValueError):
-            model = "unknown"
-        yield folder, model, sum(file.stat().st_size for file in folder.rglob("*"))
+class Entry(NamedTuple):
+    """The folder of one key. Each use writes its `key.json` again."""
+
+    folder: Path
+    key: dict[str, Any]
+    used: float
+
+    @classmethod
+    def at(cls, folder: Path) -> "Entry | None":
+        """None for a folder that layerclaims did not write."""
+        with suppress(OSError, ValueError, TypeError):
+            key = json.loads((path := folder / "key.json").read_bytes())
+            if _FOLDER.fullmatch(folder.name) and {"format", "model"} <= set(key):
+                return cls(folder, key, path.stat().st_mtime)
+        return None
+
+    def _own(self) -> list[Path]:
+        return [path for path in self.folder.iterdir() if _OWN.fullmatch(path.name)]
+
+    @property
+    def size(self) -> int:
+        return sum(each.stat().st_size for path in self._own() for each in (path, *path.rglob("*")))
+
+    def delete(self) -> None:
+        """Anything else in its folder stays."""
+        for path in self._own():
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
+
+
+def entries() -> list[Entry]:
+    """The most recently used first."""
+    return sorted(filter(None, map(Entry.at, root().glob("*/"))), key=lambda each: -each.used)
+
+
+def with_layers(key: Mapping[str, Any], layers: Callable[[int], list[int]]) -> Iterator[Any]:
+    """The `layers` of each key that differs only in them, and holds those wanted of its depth."""
+    wanted = json.loads(json.dumps({"format": FORMAT, **key}))
+    for entry in entries():
+        if all(entry.key.get(name) == value for name, value in wanted.items() if name != "layers"):
+            with suppress(OSError, LayerclaimsError):
+                facts = json.loads((entry.folder / "facts.json").read_bytes())
+                if "layers" in entry.key and set(layers(facts["blocks"])) <= set(facts["layers"]):
+                    yield entry.key["layers"]
 
 
 class StateCache:
-    def __init__(self, model: str, key: Mapping[str, Any], *, kept: bool = True) -> None:
+    def __init__(
+        self, model: str, key: Mapping[str, Any], project: Path | None = None, *, kept: bool = True
+    ) -> None:
         """One that is not `kept` is a temporary folder, which goes when its states do."""
         self.folder = root() / digest([FORMAT, key])[:_DIGITS] if kept else Path(tempfile.mkdtemp())
         if not kept:
@@ -52,7 +97,9 @@ class StateCache:
         self.discarded = 0
         self._places: dict[bytes, tuple[Path, int]] = {}
         self._verified: set[Path] = set()
-        write_json(self.folder / "key.json", {"format": FORMAT, "model": model, **key})
+        before = entry.key.get("projects", []) if (entry := Entry.at(self.folder)) else []
+        users = {"model": model, "projects": sorted({*before, str(project or Path.cwd())})}
+        write_json(self.folder / "key.json", {"format": FORMAT, **users, **key})
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._places

@@ -19,7 +19,8 @@ _USUAL_LIMIT = Limit()
 
 def plain(name: object) -> str:
     """A column's name without its case, spaces and underscores."""
-    return re.sub(r"[\W_]", "", text_of(name).casefold())
+    folded = text_of(name).casefold()
+    return folded if folded.isalnum() else re.sub(r"[\W_]", "", folded)
 
 
 class Column(NamedTuple):
@@ -96,8 +97,6 @@ class Sheet:
             raise _no_header(path, lacking or needed, suffix, may_have_none=lacking == [*needed])
         if not (body := rows[dialect.header :]):
             raise LayerclaimsError(f"{path}: has no rows of data. Add some.")
-        if len(body) > limit.rows:
-            raise tables.too_many_rows(path, limit.rows)
         names = rows[0][1]
         if not dialect.header:
             by_name = (c._replace(given=None) if isinstance(c.given, int) else c for c in needed)

@@ -1,7 +1,7 @@
 """Splitting CSV and TSV into rows. Where two readings are possible, the user chooses."""
 
 import csv
-import io
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +11,7 @@ from layerclaims.errors import LayerclaimsError
 
 Row = tuple[int, Sequence[Any]]  # numbered as the user's editor shows it
 IsHeader = Callable[[Sequence[Any]], bool]
+Lines = Callable[[], Iterable[str]]  # of a file, from its start
 
 
 def _top(text: str) -> list[str]:
@@ -46,9 +47,9 @@ def _without_header(path: Path, text: str, usual: str, width: int) -> str:
     return best[0]
 
 
-def _parse(text: str, delimiter: str, quotes: bool, padded: bool) -> Iterator[Row]:
+def _parse(lines: Lines, delimiter: str, quotes: bool, padded: bool) -> Iterator[Row]:
     reader = csv.reader(
-        io.StringIO(text, newline=""),
+        lines(),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
         skipinitialspace=padded,
@@ -72,7 +73,7 @@ def _doubtful_row(quoted: list[Row], literal: list[Row], delimiter: str) -> int 
             if lines_are_rows:
                 return number  # two stray marks would have merged whole rows
         elif delimiter == "\t" and any(
-            f'"{cell}"' in raw[number] and " " in cell and not set(cell) & set('",;\t\n')
+            f'"{cell}"' in raw.get(number, ()) and " " in cell and not set(cell) & set('",;\t\n')
             for cell in cells
         ):
             return number  # no writer needed to quote this
@@ -101,7 +102,7 @@ def _split(
 
 def read(
     path: Path,
-    text: str,
+    lines: Lines,
     table: Callable[[Iterable[Row]], list[Row]],
     is_header: IsHeader | None,
     *,
@@ -110,6 +111,7 @@ def read(
     quotes: bool | None,
 ) -> list[Row]:
     """Split a file at one of the `usual` delimiters. `table` finds the table among its rows."""
+    text = "".join(itertools.islice(lines(), 1000))
     if is_header:
         first, delimiter = _of_header(text, usual, is_header)
     else:
@@ -119,11 +121,11 @@ def read(
     padded = delimiter != " " and 0 < first.count(delimiter) == first.count(f"{delimiter} ")
 
     def reading(quotes: bool) -> list[Row]:
-        return table(_parse(text, delimiter, quotes, padded))
+        return table(_parse(lines, delimiter, quotes, padded))
 
-    limit = csv.field_size_limit(len(text) + 1)
+    limit = csv.field_size_limit(2**31 - 1)
     try:
-        if quotes is None and '"' in text:
+        if quotes is None and any('"' in line for line in lines()):
             return _split(path, reading, delimiter, bool(is_header))
         return reading(bool(quotes))
     except csv.Error as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from layerclaims._files import cache_home, file_digest, replacing
 from layerclaims.errors import LayerclaimsError
 
 _TIMEOUTS = (3, 30)  # seconds to connect, and between bytes
+_TRIES = 4
 _BUSY = (429, 500, 502, 503, 504)
 
 
@@ -44,14 +46,22 @@ def _download(url: str, path: Path) -> None:
     remedy = "or set LAYERCLAIMS_DATA to a mirror"
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         raise Unreachable(f"{url}: not requested, as HF_HUB_OFFLINE is set. Unset it, {remedy}.")
-    only_if_busy = Retry(3, connect=0, read=0, other=0, status_forcelist=_BUSY)
-    if_busy = only_if_busy.new(backoff_factor=2, raise_on_status=False)
+    retry = Retry(_TRIES - 1, connect=0, other=0, status_forcelist=_BUSY, backoff_factor=2)
+    adapter = requests.adapters.HTTPAdapter(max_retries=retry.new(raise_on_status=False))
     try:
-        with requests.Session() as session, path.open("wb") as file:
-            session.mount(url, requests.adapters.HTTPAdapter(max_retries=if_busy))
-            response = session.get(url, stream=True, timeout=_TIMEOUTS)
-            response.raise_for_status()
-            file.writelines(response.iter_content(1 << 20))
+        with requests.Session() as session:
+            for scheme in ("http://", "https://"):  # as a redirect may lead anywhere
+                session.mount(scheme, adapter)
+            for tried in range(1, _TRIES + 1):  # urllib3 does not retry once the body has begun
+                response = session.get(url, stream=True, timeout=_TIMEOUTS)
+                response.raise_for_status()
+                try:
+                    with path.open("wb") as file:
+                        return file.writelines(response.iter_content(1 << 20))
+                except requests.RequestException:
+                    if tried == _TRIES:
+                        raise
+                    time.sleep(2**tried)
     except requests.exceptions.SSLError as error:
         raise Unreachable(
             f"{url}: no trusted connection, as its certificate or TLS was refused. Behind a "

@@ -32,6 +32,7 @@ class Integers(StrEnum):
 class Keys(NamedTuple):
     by_id: bool
     names: Sequence[str]
+    texts: Sequence[str] | None = None  # beside ids, to show what was embedded
 
     @classmethod
     def of(cls, path: Path, sheet: Sheet, ids: bool) -> "Keys":
@@ -40,16 +41,25 @@ class Keys(NamedTuple):
         if not by_id and not sheet.has(_TEXT):
             wanted = "id or text" if ids else "text"
             raise LayerclaimsError(f"{path}: has no column {wanted}. Add one.")
-        return cls(
-            by_id, sheet.ids(_ID, "id") if by_id else sheet.texts(_TEXT, "text", _KEYS.bytes)
-        )
+        if not by_id:
+            return cls(False, sheet.texts(_TEXT, "text", _KEYS.bytes))
+        texts = [written(cell) for _, cell in sheet.cells(_TEXT)] if sheet.has(_TEXT) else None
+        return cls(True, sheet.ids(_ID, "id"), texts)
+
+    @property
+    def has_texts(self) -> bool:
+        return not self.by_id or self.texts is not None
 
     def spellings(self, stimulus: Stimulus) -> list[str]:
         """What a stimulus's key may be, the most exact first."""
         if self.by_id:
             return [str(stimulus.id), str(stimulus.id).partition(f"{stimulus.role}:")[2]]
-        texts = [written((stimulus.prompt or "") + stimulus.text), stimulus.text]
-        return [*texts, *map(text_of, texts)]
+        return _texts_of(stimulus)
+
+
+def _texts_of(stimulus: Stimulus) -> list[str]:
+    texts = [written((stimulus.prompt or "") + stimulus.text), stimulus.text]
+    return [*texts, *map(text_of, texts)]
 
 
 def _from_table(path: Path, ids: bool) -> tuple[NDArray[Any], Keys]:
@@ -64,14 +74,20 @@ def _from_table(path: Path, ids: bool) -> tuple[NDArray[Any], Keys]:
 
 def _beside(path: Path, ids: bool) -> Keys | None:
     """The keys that an .npz file holds beside its embeddings."""
-    if path.suffix == ".npz":
-        with states.reading(path), np.load(path, allow_pickle=False) as archive:
-            for name in (name for name in states.KEYS[not ids :] if name in archive.files):
-                found = archive[name]
-                texts = np.char.decode(found) if found.dtype.kind == "S" else found
-                read = text_of if name == "ids" else written
-                return Keys(name == "ids", list(map(read, texts.ravel().tolist())))
-    return None
+    if path.suffix != ".npz":
+        return None
+
+    def cells(array: NDArray[Any]) -> list[str]:
+        decoded = np.char.decode(array) if array.dtype.kind == "S" else array
+        return [written(cell) for cell in decoded.ravel().tolist()]
+
+    with states.reading(path), np.load(path, allow_pickle=False) as archive:
+        names, texts = (cells(archive[key]) if key in archive else None for key in states.KEYS)
+    if names is not None and ids:
+        return Keys(True, [name.strip() for name in names], texts)
+    if names is not None and texts is None:
+        raise LayerclaimsError(f"{path}: has ids, and this study has none. Save `texts` instead.")
+    return None if texts is None else Keys(False, texts)
 
 
 def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulus]) -> NDArray[Any]:
@@ -79,9 +95,9 @@ def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulu
     what = "id" if keys.by_id else "text"
     key = "id" if keys.by_id else "prompt and text"
     remedy = f"Give each the {key} that `layerclaims stimuli` lists."
-    if len(keys.names) != len(array):
+    for count in {len(keys.names), len(keys.texts or keys.names)} - {len(array)}:
         raise LayerclaimsError(
-            f"{path}: has {len(array):,} embeddings and {len(keys.names):,} keys. {remedy}"
+            f"{path}: has {len(array):,} embeddings and {count:,} keys. {remedy}"
         )
     if len(array) == len(stimuli) and any(each.span for each in stimuli):
         if all(n in keys.spellings(s) for n, s in zip(keys.names, stimuli, strict=True)):
@@ -110,6 +126,11 @@ def _rows(path: Path, array: NDArray[Any], keys: Keys, stimuli: Sequence[Stimulu
         ):
             raise LayerclaimsError(
                 f"{path}: row {row + 1} would serve both {other.where} and {each.where}. {remedy}"
+            )
+        if keys.texts and keys.texts[row].strip() not in _texts_of(each):
+            raise LayerclaimsError(
+                f"{path}: row {row + 1} is of the text {keys.texts[row]!r:.80}, and {each.where} "
+                f"is now {each.text!r:.80}. Embed that text, after any prompt that the model has."
             )
         found[place], takers[row] = row, place
     return found
@@ -160,6 +181,8 @@ class Imported:
             found = cls(path, *_from_table(path, ids))
         else:
             found = cls(path, states.read_array(path, name), _beside(path, ids))
+        if key_file and found.keys:
+            raise LayerclaimsError(f"{path}: has keys of its own. Drop --keys.")
         if key_file:
             return replace(found, keys=Keys.of(key_file, _key_table(key_file, ids), ids))
         return found

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from layerclaims._files import digest, replacing
+from layerclaims._files import digest, refuse_pointer, replacing
 from layerclaims._memo import read_only
 from layerclaims.corrections import RELEASE
 from layerclaims.errors import Defect, LayerclaimsError, Remark
@@ -38,12 +38,14 @@ class Provenance(BaseModel):
     origin: Literal["hub", "folder", "random weights", "imported"]
     source: str | None = None  # the Hub id; or the folder, from the project's root if it is inside
     from_folder: bool = False
+    file: str | None = None  # the name of what was imported
     revision: str
+    content: str | None = None  # a digest of some states or of the rankings, whatever held them
     parts: dict[str, str] = {}  # an adapter's base, and a served model's modules
     recipe: dict[str, Any]
     chosen: list[str] = []  # the recipe's keys that the command line set
     stimuli_digest: str
-    order: str | None = None  # a digest of the stimuli, if imported rows met them by position
+    order: str | None = None  # a digest of the stimuli, if an imported file has no texts
     rule: str
     default_pooling: str = "mean"  # what the model gets if none is set
     similarity: str = "cosine"
@@ -64,6 +66,20 @@ class Provenance(BaseModel):
     versions: dict[str, str] = {}
     extracted_at: str
     checksum: str = ""
+
+    @property
+    def named(self) -> str:
+        """What was judged, in words."""
+        if self.origin == "imported":
+            return f"{self.file or 'an imported file'} (digest {self.revision})"
+        what = f"{self.source or self.model} ({'digest' if self.from_folder else 'commit'} "
+        return f"{what}{self.revision}){', untrained' * (self.origin == 'random weights')}"
+
+    def has_the_evidence_of(self, other: "Provenance") -> bool:
+        """Two good models can have the same ranks, so their arrays alone do not say."""
+        is_same_source = (self.revision, self.recipe) == (other.revision, other.recipe)
+        is_same_content = bool(self.content) and self.content == other.content
+        return self.checksum == other.checksum and (is_same_source or is_same_content)
 
     def defects(self, max_unknown: float) -> Iterator[Defect]:
         if self.unknown > max_unknown:
@@ -90,7 +106,7 @@ class Provenance(BaseModel):
             yield Remark(f"its weights are quantised ({self.quantised})")
         if self.truncated:
             yield Remark(f"{self.truncated:,} texts were cut at {self.max_tokens} tokens")
-        if self.origin == "imported":
+        if self.origin == "imported" and self.width:
             yield Remark("its states were imported from another tool")
         if self.dtype in ("float16", "bfloat16", "int8", "binary"):
             yield Remark(f"its states are in {self.dtype}")
@@ -112,7 +128,7 @@ def model_name(path: Path) -> str:
 
 
 def saved(folder: Path) -> list[Path]:
-    return sorted(folder.glob(f"*{SUFFIX}"))
+    return sorted(folder.glob(f"[!.]*{SUFFIX}"))
 
 
 def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
@@ -138,8 +154,11 @@ def write(path: Path, provenance: Provenance, arrays: Arrays) -> bool:
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     provenance = provenance.model_copy(update={"checksum": _checksum(arrays)})
     with suppress(LayerclaimsError):
-        old = read(path).provenance
-        if old.checksum == provenance.checksum:  # the same arrays keep their first date
+        old, kept = (stored := read(path)).provenance, stored.arrays.keys() & arrays.keys()
+        is_same = old.checksum == _checksum({name: arrays[name] for name in kept})
+        if is_same and (
+            old.revision == provenance.revision or not old.file
+        ):  # its first date stays
             provenance.extracted_at = min(old.extracted_at, provenance.extracted_at)
         if old == provenance:
             return False
@@ -156,6 +175,7 @@ def read(path: Path) -> Fixture:
     def refuse(cause: str) -> LayerclaimsError:
         return LayerclaimsError(f"{path}: {cause}. Restore it from version control, or extract it.")
 
+    refuse_pointer(path)
     try:
         with safe_open(path, framework="numpy") as file:
             content = json.loads((file.metadata() or {}).get("layerclaims", "{}"))

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, deserialize
 
-from layerclaims._files import digest
+from layerclaims._files import digest, refuse_pointer
 from layerclaims.errors import LayerclaimsError
 
 TARGET = "target"  # the pooling that takes one token
@@ -68,6 +68,16 @@ class States:
         place = self.kept.index(layer) if self.kept else layer
         return self.read(stimuli, pooling, slice(place, place + 1))[:, 0, : self.width_of(layer)]
 
+    def only(self, layers: Sequence[int]) -> "States":
+        """With just these of the layers that were kept."""
+        places = [(self.kept or range(self.blocks + 1)).index(layer) for layer in layers]
+
+        def read(rows: NDArray[Any], pooling: str, wanted: slice) -> NDArray[Any]:
+            own = [self.read(rows, pooling, slice(place, place + 1)) for place in places[wanted]]
+            return np.concatenate(own, axis=1)
+
+        return self if layers == self.kept else replace(self, read=read, kept=layers)
+
     @classmethod
     def of(cls, array: NDArray[Any], pooling: str) -> "States":
         _, layers, width = array.shape
@@ -123,6 +133,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_array(path: Path, name: str | None) -> NDArray[Any]:
     """One of a file's arrays. That of an .npy file is only mapped. Pickled data is refused."""
+    refuse_pointer(path)
     with reading(path):
         if path.suffix == ".safetensors":
             return _safetensor(path, name)

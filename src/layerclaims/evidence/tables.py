@@ -6,16 +6,16 @@ import itertools
 import json
 import re
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from layerclaims._files import read_text
-from layerclaims.errors import LayerclaimsError
+from layerclaims._files import read_blocks, refuse_pointer
+from layerclaims.errors import LayerclaimsError, TooLarge
 from layerclaims.evidence import delimited
 from layerclaims.evidence.cells import text_of
-from layerclaims.evidence.delimited import IsHeader, Row
+from layerclaims.evidence.delimited import IsHeader, Lines, Row
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 200_000
@@ -26,8 +26,11 @@ Table = Callable[[Iterable[Row]], list[Row]]
 
 
 class Limit(NamedTuple):
+    """`sample` takes a table's names and its rows as they are read, and gives those to keep."""
+
     rows: int = MAX_ROWS
     bytes: int = MAX_BYTES
+    sample: Callable[[Sequence[Any], Iterable[Row]], Iterable[Row]] | None = None
 
 
 @dataclass(frozen=True)
@@ -44,32 +47,45 @@ class Dialect:
 
 
 def too_many_rows(path: Path, most: int) -> LayerclaimsError:
-    return LayerclaimsError(f"{path}: has more than {most:,} rows. Use a sample of them.")
+    return TooLarge(f"{path}: has more than {most:,} rows. Use a sample of them.")
 
 
 def type_of(path: Path) -> str:
     return ".parquet" if path.is_dir() else Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _table(path: Path, is_header: IsHeader | None, most: int, rows: Iterable[Row]) -> list[Row]:
-    """The header and the filled rows below it; empty with none. A long file is refused early."""
-    filled = (row for row in rows if any(map(text_of, row[1])))
-    taken = list(itertools.islice(filled, most + _HEADER_WITHIN + 1))
-    if len(taken) > most + _HEADER_WITHIN:
-        raise too_many_rows(path, most)
-    top = enumerate(cells for _, cells in taken[:_HEADER_WITHIN])
-    if (first := next((i for i, cells in top if not is_header or is_header(cells)), None)) is None:
-        return []
-    widths = [sum(map(bool, map(text_of, cells))) for _, cells in taken[: first + 1]]
-    if first > 2 and min(widths) == widths[-1]:
-        raise LayerclaimsError(
-            f"{path}: row {taken[first][0]} reads as its header, and the rows above it as data. "
-            "Put a header on the first line, or delete the rows above this one."
-        )
-    return taken[first:]
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if any(map(text_of, row[1])))
 
 
-def _json(path: Path, text: str) -> Iterable[Row]:
+def _body(path: Path, limit: Limit, names: Sequence[Any], rows: Iterable[Row]) -> list[Row]:
+    """A long file is refused early."""
+    kept = limit.sample(names, rows) if limit.sample else rows
+    if len(taken := list(itertools.islice(kept, limit.rows + 1))) > limit.rows:
+        raise too_many_rows(path, limit.rows)
+    return taken
+
+
+def _table(path: Path, is_header: IsHeader | None, limit: Limit, rows: Iterable[Row]) -> list[Row]:
+    """The header and the filled rows below it; empty with none."""
+    filled = _filled(rows)
+    if not is_header:
+        return _body(path, limit, (), filled)
+    widths = []
+    for number, cells in itertools.islice(filled, _HEADER_WITHIN):
+        widths.append(sum(map(bool, map(text_of, cells))))
+        if not is_header(cells):
+            continue
+        if len(widths) > 3 and min(widths) == widths[-1]:
+            raise LayerclaimsError(
+                f"{path}: row {number} reads as its header, and the rows above it as data. "
+                "Put a header on the first line, or delete the rows above this one."
+            )
+        return [(number, cells), *_body(path, limit, cells, filled)]
+    return []
+
+
+def _json(path: Path, lines: Lines) -> Iterable[Row]:
     """From an array of objects, or from one object on each line."""
 
     def parsed(text: str) -> Any:
@@ -78,9 +94,10 @@ def _json(path: Path, text: str) -> Iterable[Row]:
         except (ValueError, RecursionError):
             return None
 
-    whole = parsed(text) if text.lstrip().startswith("[") else None
-    lines = enumerate(text.split("\n"), 1)
-    records = enumerate(whole, 1) if whole else ((n, parsed(s)) for n, s in lines if s.strip())
+    is_array = next(filter(None, map(str.strip, lines())), "").startswith("[")
+    whole = parsed("".join(lines())) if is_array else None
+    by_line = ((number, parsed(line)) for number, line in enumerate(lines(), 1) if line.strip())
+    records = enumerate(whole, 1) if whole else by_line
     names: list[str] = []
     yield 0, names  # which grows, as later rows bring more
     for number, record in records:
@@ -93,7 +110,7 @@ def _json(path: Path, text: str) -> Iterable[Row]:
         yield number, tuple(map(cells.get, names))
 
 
-def _parquet(path: Path, most: int) -> Iterable[Row]:
+def _parquet(path: Path, limit: Limit) -> Iterable[Row]:
     import pyarrow
     from pyarrow import dataset, parquet
 
@@ -106,19 +123,16 @@ def _parquet(path: Path, most: int) -> Iterable[Row]:
     try:
         if path.is_dir():
             parts = dataset.dataset(path, format="parquet", partitioning="hive")
-            count, read = parts.count_rows(), parts.to_table
+            count, names, batches = parts.count_rows(), parts.schema.names, parts.to_batches()
         else:
-            file = parquet.ParquetFile(
-                io.BytesIO(path.read_bytes()), page_checksum_verification=True
-            )
-            count, read = file.metadata.num_rows, file.read
-        if count > most:
-            raise too_many_rows(path, most)
-        table = read()
-        return [
-            (0, table.column_names),
-            *enumerate(zip(*map(cells, table.columns), strict=True), 1),
-        ]
+            file = parquet.ParquetFile(path, page_checksum_verification=True)
+            count, names = file.metadata.num_rows, file.schema_arrow.names
+            batches = file.iter_batches()
+        if count > limit.rows and not limit.sample:
+            raise too_many_rows(path, limit.rows)
+        yield 0, names
+        rows = (row for each in batches for row in zip(*map(cells, each.columns), strict=True))
+        yield from enumerate(rows, 1)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise LayerclaimsError(f"{path}: is not whole Parquet. Export it again.") from error
 
@@ -165,22 +179,25 @@ def read(
     if not path.exists():
         raise LayerclaimsError(f"{path}: no such file. Put it there, or correct its path.")
     if path.stat().st_size > limit.bytes:
-        raise LayerclaimsError(f"{path}: larger than {limit.bytes // 10**6:,} MB. Use a sample.")
-    table = functools.partial(_table, path, is_header, limit.rows)
+        raise TooLarge(f"{path}: larger than {limit.bytes // 10**6:,} MB. Use a sample.")
+    refuse_pointer(path)
+
+    def lines() -> Iterator[str]:
+        for block in read_blocks(path, limit.bytes):
+            yield from io.StringIO(block, newline="")
+
+    table = functools.partial(_table, path, is_header, limit)
     if suffix == ".xlsx":
         return _workbook(path, table, dialect.sheet)
     if suffix in SELF_NAMING:
-        is_json = suffix != ".parquet"
-        rows = iter(
-            _json(path, read_text(path, limit.bytes)) if is_json else _parquet(path, limit.rows)
-        )
-        names, body = next(rows), _table(path, None, limit.rows, rows)
-        return [names, *body]
+        rows = iter(_parquet(path, limit) if suffix == ".parquet" else _json(path, lines))
+        header = next(rows)
+        return [header, *_body(path, limit, header[1], _filled(rows))]
     if suffix not in _DELIMITERS:
         raise LayerclaimsError(
             f"{path}: unknown type. Save it as .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
         )
-    text, usual = read_text(path, limit.bytes), dialect.delimiter or _DELIMITERS[suffix]
+    usual = dialect.delimiter or _DELIMITERS[suffix]
     return delimited.read(
-        path, text, table, is_header, usual=usual, width=width, quotes=dialect.quotes
+        path, lines, table, is_header, usual=usual, width=width, quotes=dialect.quotes
     )

@@ -1,15 +1,26 @@
 """A model's folder: the digest of its files, and where it lies on this machine."""
 
+import hashlib
 import json
 import re
 import time
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from layerclaims._files import cache_home, digest, file_digest, local_folder, write_json, write_text
+from layerclaims._files import (
+    cache_home,
+    digest,
+    file_digest,
+    local_folder,
+    refuse_pointer,
+    write_json,
+    write_text,
+)
 from layerclaims.errors import LayerclaimsError
 
+_TEXT = {".json", ".txt", ".tiktoken", ".jinja"}  # whose line ends git may change
 _SUFFIXES = {".safetensors", ".bin", ".json", ".txt", ".model", ".tiktoken"}
 ADAPTER = "adapter_config.json"
 WHOLE_MODEL = ("model.safetensors.index.json", "model.safetensors", "pytorch_model.bin")
@@ -20,6 +31,9 @@ _SETTLED = 3  # seconds, after which any further write must change the file's ti
 
 def _remembered_digest(path: Path) -> str:
     """A file's digest, read again only if the system says that the file may have changed."""
+    refuse_pointer(path)
+    if path.suffix in _TEXT:
+        return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
     stat = path.stat()
     if stat.st_size < _LARGE or time.time() - stat.st_ctime < _SETTLED:
         return file_digest(path)
@@ -33,11 +47,15 @@ def _remembered_digest(path: Path) -> str:
     return found
 
 
+def _digests(folder: Path, suffixes: Container[str]) -> dict[str, str]:
+    files = (f for f in folder.iterdir() if f.suffix in suffixes and not f.name.startswith("._"))
+    return {file.name: _remembered_digest(file) for file in files if file.is_file()}
+
+
 def revision(folder: Path) -> str:
     """The digest of a folder's weights, configuration and tokenizer."""
     try:
-        files = (f for f in folder.iterdir() if f.suffix in _SUFFIXES and f.is_file())
-        return digest({file.name: _remembered_digest(file) for file in files})[:40]
+        return digest(_digests(folder, _SUFFIXES))[:40]
     except OSError as error:
         raise LayerclaimsError(
             f"{error.filename}: cannot be read ({error.strerror}). Check its permissions."
@@ -66,7 +84,7 @@ def parts(folder: Path, *, served: bool, chat: bool = False) -> dict[str, str]:
     if base := base_folder(folder):
         found["base"] = revision(base)
     if chat:
-        found["chat"] = digest({each.name: file_digest(each) for each in folder.glob("*.jinja")})
+        found["chat"] = digest(_digests(folder, {".jinja"}))
     if served:
         tops = {folder / module["path"] for module in _json(folder / "modules.json")}
         tops |= {folder / name for name in _json(folder / "router_config.json").get("types", ())}
@@ -75,7 +93,7 @@ def parts(folder: Path, *, served: bool, chat: bool = False) -> dict[str, str]:
         ]
         found["modules"] = digest(
             {each.relative_to(folder).as_posix(): revision(each) for each in inner}
-            | {each.name: file_digest(each) for each in folder.glob("*.jinja")}
+            | _digests(folder, {".jinja"})
         )
     return found
 

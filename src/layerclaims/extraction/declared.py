@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from layerclaims._files import digest
 from layerclaims.extraction.sources import Source
 
 _POOLINGS = {"mean": "mean-special", "cls": "cls", "lasttoken": "last"}
@@ -17,6 +18,14 @@ def _modes(config: dict[str, Any]) -> list[str]:
         key.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")
         for key in chosen
     ]
+
+
+def digests(source: Source) -> dict[str, str]:
+    """Of each of those files. sentence-transformers takes one that it cannot fetch to be absent."""
+    names = ["modules.json", "config_sentence_transformers.json", "sentence_bert_config.json"]
+    modules = (each for each in source.json(names[0]) if not each["type"].endswith(".Normalize"))
+    names += [f"{each['path']}/config.json" for each in modules if each["path"]]
+    return {name: digest(source.json(name)) for name in names}
 
 
 def limit(source: Source) -> int | None:
@@ -50,9 +59,9 @@ def differences(
         return
     own = source.json("config_sentence_transformers.json")
     text = source.json("sentence_bert_config.json")
-    default = (own.get("prompts") or {}).get(own.get("default_prompt_name"))
-    if default and None in prompts:
-        yield f"the prompt {default!r}"
+    if None in prompts:
+        named = dict.fromkeys(filter(None, (own.get("prompts") or {}).values()))
+        yield from (f"the prompt {text!r}" for text in named)
     if own.get("truncate_dim"):
         yield f"a cut to {own['truncate_dim']} dimensions"
     if (most := limit(source)) and (longest > most or (cut_at and cut_at < most)):

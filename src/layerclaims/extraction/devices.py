@@ -1,6 +1,8 @@
 """Choosing a device, fitting a model onto it, and recognising that it is full."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,11 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.extraction.sources import Source
 
 _HEADROOM = 0.8  # of free memory may hold weights; activations need the rest
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_FULL = (
+    *("out of memory", "can't allocate memory", "not enough memory", "invalid buffer size"),
+    *("_status_alloc_failed", "bad_alloc", "bad allocation"),
+)
 
 
 def choose(wanted: str | None, local_rank: int) -> torch.device:
@@ -30,8 +37,20 @@ def choose(wanted: str | None, local_rank: int) -> torch.device:
     return device
 
 
+def _limits() -> Iterator[int]:
+    """The bytes that this process's cgroups allow, as a container or a job scheduler sets them."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
+        for above in (own := Path(group.lstrip("/")), *own.parents):
+            with suppress(OSError, ValueError):  # it has none, or it is "max"
+                yield int((_CGROUPS / controllers / above / str(name)).read_text())
+
+
 def _free(device: torch.device) -> dict[int | str, int]:
-    found: dict[int | str, int] = {"cpu": psutil.virtual_memory().available}
+    held = psutil.Process().memory_info().rss
+    room = min([psutil.virtual_memory().available, *(limit - held for limit in _limits())])
+    found: dict[int | str, int] = {"cpu": max(room, 0)}
     if device.type == "cuda":
         return {device.index: torch.cuda.mem_get_info(device)[0], **found}
     return {"mps": torch.mps.recommended_max_memory()} if device.type == "mps" else found
@@ -54,6 +73,15 @@ def placement(
     return {"device_map": "auto", "max_memory": free, "offload_folder": str(offload)}
 
 
+def dispatched(model: Any, placement: dict[str, Any]) -> Any:
+    """A model that is whole on the CPU, put where `placement` says."""
+    import accelerate
+
+    blocks = list(getattr(model, "_no_split_modules", None) or ())
+    where = accelerate.infer_auto_device_map(model, placement["max_memory"], blocks)
+    return accelerate.dispatch_model(model, where, offload_dir=placement["offload_folder"])
+
+
 def of_inputs(model: torch.nn.Module) -> torch.device:
     """Where a model's inputs belong, which is not the chosen device if nothing fitted there."""
     placed = (each.device for each in model.parameters() if not each.is_meta)
@@ -61,12 +89,13 @@ def of_inputs(model: torch.nn.Module) -> torch.device:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """CUDA has an exception for this. MPS and the CPU say it only in words."""
-    words = ("out of memory", "can't allocate memory", "invalid buffer size")
-    said = isinstance(error, RuntimeError) and any(each in str(error).lower() for each in words)
+    """CUDA's allocator has an exception for this. Its libraries, MPS and the CPU have words."""
+    said = isinstance(error, RuntimeError) and any(each in str(error).lower() for each in _FULL)
     return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
-def release(device: torch.device) -> None:
-    if device.type in ("cuda", "mps"):
-        getattr(torch, device.type).empty_cache()
+def release() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    if torch.mps.is_available():
+        torch.mps.empty_cache()

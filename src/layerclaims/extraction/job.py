@@ -1,7 +1,6 @@
 """One model's extraction: from a study's stimuli to states in the cache, and their provenance."""
 
 import functools
-import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from layerclaims._files import timestamp
 from layerclaims._progress import Reporter
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence import cache as state_cache
 from layerclaims.evidence import weights
 from layerclaims.evidence.cache import StateCache
 from layerclaims.evidence.states import EVERY, SERVED, TARGET, States, Stimulus
@@ -159,24 +159,43 @@ class Job:
             )
         return list(itertools.chain(*own)), np.repeat(np.arange(len(own)), list(map(len, own)))
 
-    def extract(self, stimuli: Sequence[Stimulus]) -> Extracted | None:
-        """Get every stimulus's states into the cache. Only the first process gets them back."""
+    def _layers(self, blocks: int) -> list[int]:
+        assert self.request
+        return (self.request.including(-1) if self.pooling == SERVED else self.request).select(
+            blocks
+        )
+
+    def _cache(self, keys: Sequence[bytes], project: Path | None) -> StateCache:
+        """This job's own; or one of more layers, if that has every text."""
         key = {name: getattr(self.source, name) for name in ("revision", "random_seed", "dtype")}
         key |= {"poolings": self.poolings, "max_tokens": self.max_tokens, "starts": self.starts}
         key |= self.request.model_dump(mode="json") if self.request else {}
         key |= {"parts": self._parts, "device": self.device.type, **self._versions}
+        if self.declares or self.pooling == SERVED:
+            key["modules"] = declared.digests(self.source)
+        opened = functools.partial(StateCache, self.reporter.name, project=project)
+        if not self.checkpoint.is_named:
+            return opened(key, kept=False)
+        for layers in state_cache.with_layers(key, self._layers) if self.request else ():
+            if layers != key["layers"]:
+                (wider := opened(key | {"layers": layers})).refresh()
+                if all(each in wider for each in keys):
+                    return wider
+        (own := opened(key)).refresh()
+        return own
+
+    def extract(self, stimuli: Sequence[Stimulus], project: Path | None = None) -> Extracted | None:
+        """Get every stimulus's states into the cache. Only the first process gets them back."""
         stimuli, owners = self.by_token(stimuli)
-        cache = StateCache(self.reporter.name, key, kept=self.checkpoint.is_named)
-        cache.refresh()
+        keys, written, how = [stimulus.key for stimulus in stimuli], 0, ""
+        cache = self._cache(keys, project)
         if cache.discarded:
             self.reporter.say(f"discarded {cache.discarded} corrupt shards")
-        keys, written, how = [stimulus.key for stimulus in stimuli], 0, ""
         if missing := {k: each for k, each in zip(keys, stimuli, strict=True) if k not in cache}:
             self._check_room(cache, len(missing))
             with cache.scratch() as scratch:
                 written, how = self.run(cache, list(missing.values()), lambda: self.load(scratch))
-            gc.collect()  # the weights make room for the reduction, and for the next model
-            devices.release(self.device)
+            devices.release()  # the weights make room for the reduction, and for the next model
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
         return None if self.process.rank else self._extracted(cache, stimuli, owners)
 
@@ -211,6 +230,7 @@ class Job:
             provenance["declared"] = listing(found) or None
         similarity = declared.similarity(self.source) if self.declares else "cosine"
         states = replace(cache.states(keys, self.poolings), similarity=similarity, owners=owners)
+        states = states.only(self._layers(states.blocks)) if self.request else states
         return Extracted(states, stimuli, provenance)
 
     def opening(self, stimulus: Stimulus) -> str | None:

@@ -48,11 +48,9 @@ class Reloader:
         placement = checkpoint.placement(
             job.device, scratch := Path(self._scratch.name), job.reporter.say
         )
-        model, missing = checkpoint.pretrained(self._class(), scratch, dtype=dtype, **placement)
+        model, missing = checkpoint.adapted(self._class(), scratch, placement)
         if missing := needed(missing, model, model):
             raise checkpoint.incomplete(missing)
-        if checkpoint.has_adapter:
-            model = adapters.merged(model, job.source)
         return model.eval().requires_grad_(False)
 
     def tokenizer(self) -> Any:

@@ -47,6 +47,7 @@ class Checkpoint:
         self.source = source.resolved()
         self.has_adapter = bool(self.source.file(weights.ADAPTER))
         self.base = adapters.base(self.source)
+        self.base.refuse_kernels()
 
     @functools.cached_property
     def config(self) -> Any:
@@ -145,6 +146,18 @@ class Checkpoint:
             )
         return model, sorted(report["missing_keys"])
 
+    def adapted(
+        self, loader: Any, scratch: Path, placement: dict[str, Any]
+    ) -> tuple[Any, list[str]]:
+        """`pretrained`, with any adapter merged. That needs the weights before any is offloaded."""
+        is_later = self.has_adapter and "max_memory" in placement
+        options = {"dtype": getattr(torch, self.source.dtype), **({} if is_later else placement)}
+        model, missing = self.pretrained(loader, scratch, **options)
+        if self.has_adapter:
+            with self.source.explained():
+                model = adapters.merged(model, self.source)
+        return devices.dispatched(model, placement) if is_later else model, missing
+
     def incomplete(self, missing: list[str]) -> LayerclaimsError:
         return LayerclaimsError(
             f"{self.base.location} lacks {len(missing)} weights, such as {missing[0]}, which "
@@ -164,10 +177,7 @@ class Checkpoint:
             return Network.within(self.untrained(dtype).to(device), source.location)
         placement = self.placement(device, scratch, say)
         for loader in self._classes():
-            model, missing = self.pretrained(loader, scratch, dtype=dtype, **placement)
-            if self.has_adapter:
-                with source.explained():
-                    model = adapters.merged(model, source)
+            model, missing = self.adapted(loader, scratch, placement)
             found = Network.within(model, source.location)
             if not (missing := needed(missing, model, found.model)):
                 return found

@@ -147,7 +147,7 @@ class Runner:
                 self._largest = max(map(len, pieces)) // 2
                 if not self._largest:
                     raise LayerclaimsError(TOO_LARGE) from error
-            devices.release(self.engine.device)
+            devices.release()
         order = [each.key for piece in pieces for each in piece]
         if len(found) == 1 and order == [each.key for each in batch]:
             return found[0]

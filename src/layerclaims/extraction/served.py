@@ -29,6 +29,7 @@ _PROMPT_NAMES: dict[str | None, tuple[str, ...]] = {
     "query": ("query",),
     "document": ("document", "passage", "corpus"),
 }
+_ROLE_NAMES = {name for names in _PROMPT_NAMES.values() for name in names}
 
 
 def _task(stimulus: Stimulus) -> dict[str, str]:
@@ -81,9 +82,13 @@ class Served:
         return [each for each in self.model.modules() if type(each).__name__ == name]
 
     def _prompt(self, stimulus: Stimulus) -> str | None:
-        names = [*_PROMPT_NAMES.get(stimulus.role, ()), self.model.default_prompt_name]
-        default = next((self.model.prompts[n] for n in names if n in self.model.prompts), None)
-        return default if stimulus.prompt is None else stimulus.prompt
+        """The library fills in empty prompts for both roles, which must not hide those declared."""
+        if stimulus.prompt is not None:
+            return stimulus.prompt
+        names, default = [*_PROMPT_NAMES.get(stimulus.role, ())], self.model.default_prompt_name
+        if not (stimulus.role and default in _ROLE_NAMES):
+            names.append(default)
+        return next(filter(None, map(self.model.prompts.get, names)), None)
 
     def _features(self, stimuli: Sequence[Stimulus]) -> dict[str, Any]:
         texts = [each.text for each in stimuli]
@@ -113,19 +118,20 @@ class Served:
             return True
         return whole["input_ids"] != ids and self._ids([longer]) == [ids]
 
-    def _refuse_unprompted(self) -> None:
-        """For texts that are neither queries nor documents, and have no prompt."""
+    def _refuse_unprompted(self, role: str | None) -> None:
+        """For texts with no prompt, if the model has some and does not say which is theirs."""
         named = {name: text for name, text in self.model.prompts.items() if text}
-        if self._of_type("Router") or (named and not self.model.default_prompt_name):
+        is_told = self.model.default_prompt_name or (role and named.keys() & _ROLE_NAMES)
+        if (self._of_type("Router") and not role) or (named and not is_told):
             raise LayerclaimsError(
                 f"{self.source.location} embeds a text by its role, with "
                 f"{f'the prompts {named}' if named else 'a router'}. Set its prompt: to a text, "
-                'to a table with one for each side of a pair, or to "" for none.'
+                'to a table with one for each side, or to "" for none.'
             )
 
     def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
-        if any(each.role is None and each.prompt is None for each in stimuli):
-            self._refuse_unprompted()
+        for role in {each.role for each in stimuli if each.prompt is None}:
+            self._refuse_unprompted(role)
         unknown: Any = getattr(self.model.tokenizer, "unk_token_id", None)
         found = {}
         if unknown == getattr(self.model.tokenizer, "eos_token_id", None):
@@ -188,7 +194,9 @@ class Served:
         found = torch.cat([self.padded([each]) for each in batch])
         stimulus = batch[0].stimulus
         encode = getattr(self.model, f"encode_{stimulus.role}" if stimulus.role else "encode")
-        expected = encode(stimulus.text, prompt=stimulus.prompt, convert_to_tensor=True)
+        expected = encode(
+            stimulus.text, prompt=self._prompt(stimulus) or "", convert_to_tensor=True
+        )
         error = relative_error(found[0, 0, -1, : self.widths[-1]], expected.float().cpu())
         if error > TOLERANCES[self.dtype]:
             raise LayerclaimsError(

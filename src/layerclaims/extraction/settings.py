@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from transformers import logging
 
-_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"  # or transformers asks the Hub for one
+# Or transformers asks the Hub to convert weights, and fetches kernels from it to run.
+_ENVIRONMENT = {"DISABLE_SAFETENSORS_CONVERSION": "1", "USE_HUB_KERNELS": "NO"}
 
 
 @contextmanager
@@ -16,9 +17,9 @@ def in_force(model: Any = None) -> Iterator[None]:
     """Run quietly, in true float32, and with any loaded `model` in evaluation mode."""
     with ExitStack() as restore:
         restore.enter_context(torch.random.fork_rng(devices=[]))
-        if _NO_CONVERSION not in os.environ:
-            os.environ[_NO_CONVERSION] = "1"
-            restore.callback(os.environ.pop, _NO_CONVERSION)
+        for name in _ENVIRONMENT.keys() - os.environ.keys():
+            os.environ[name] = _ENVIRONMENT[name]
+            restore.callback(os.environ.pop, name)
         restore.callback(logging.set_verbosity, logging.get_verbosity())
         logging.set_verbosity_error()
         if logging.is_progress_bar_enabled():

@@ -18,9 +18,10 @@ ALONE = Process()
 
 
 def launched() -> Process:
-    """This process, as torchrun or `accelerate launch` started it."""
-    rank, world, local = (int(os.environ.get(n, 0)) for n in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
-    return Process(rank, max(world, 1), local)
+    """This process, as torchrun or `accelerate launch` started it. They set all three names."""
+    given = [os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
+    found = Process(*map(int, given)) if all(map(str.isdecimal, given)) else ALONE
+    return found if found.rank < found.world else ALONE
 
 
 def fill(

@@ -1,8 +1,11 @@
 """A model on the Hub or in a folder: its revision, its small files, and why it cannot be loaded."""
 
+import functools
 import json
+import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -15,6 +18,12 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
 
 NEEDS_CODE = "needs its own code to run, which layerclaims never does. Import its states."
+
+
+def _busy(error: BaseException) -> int | None:
+    """The status with which the Hub declined to answer, if it did."""
+    status = getattr(getattr(error, "response", None), "status_code", 0)
+    return status if status in (408, 429) or status >= 500 else None
 
 
 @dataclass(frozen=True)
@@ -50,27 +59,43 @@ class Source:
             return replace(self, revision=weights.revision(self.folder))
         if self.revision and weights.COMMIT.fullmatch(self.revision):
             return self
-        with self.explained():
-            found = huggingface_hub.resolve_revision(self.location, revision=self.revision)
-        return replace(self, revision=str(found.resolved))
-
-    def file(self, name: str, *, sure: bool = False) -> Path | None:
-        """One of the model's files, if it has it. To be `sure` of that may need the Hub."""
-        if self.folder:
-            return self.folder / name if (self.folder / name).is_file() else None
-        known = huggingface_hub.try_to_load_from_cache(self.location, name, revision=self.revision)
-        if known is not None:  # the cache remembers an absent file too
-            return Path(known) if isinstance(known, str) else None
+        resolve = functools.partial(
+            huggingface_hub.resolve_revision, self.location, revision=self.revision
+        )
         with self.explained():
             try:
-                return Path(
-                    huggingface_hub.hf_hub_download(self.location, name, revision=self.revision)
-                )
-            except errors.EntryNotFoundError as error:
-                answer = getattr(error.__cause__ or error, "response", None)
-                if sure and getattr(answer, "status_code", None) != 404:  # it could not be asked
+                found = resolve()
+            except errors.HfHubHTTPError as error:
+                if not _busy(error):
                     raise
+                found = resolve(local_files_only=True)
+        return replace(self, revision=str(found.resolved))
+
+    def file(self, name: str) -> Path | None:
+        """One of the model's files, or None if it has none. Not to know is an error."""
+        if self.folder:
+            return self.folder / name if (self.folder / name).is_file() else None
+        where: dict[str, Any] = {"repo_id": self.location, "revision": self.revision}
+        known = huggingface_hub.try_to_load_from_cache(filename=name, **where)
+        if known is not None:  # the cache remembers an absent file too
+            return Path(known) if isinstance(known, str) else None
+        with suppress(errors.CachedRepoTreeNotFoundError):  # a whole download leaves a listing
+            if name not in (each.path for each in huggingface_hub.get_cached_repo_tree(**where)):
                 return None
+        with self.explained(), suppress(errors.RemoteEntryNotFoundError):
+            return Path(huggingface_hub.hf_hub_download(filename=name, **where))
+        return None
+
+    def refuse_kernels(self) -> None:
+        """A configuration can name a repository of attention code, which transformers would run."""
+        named = re.search(
+            r'"_?attn_implementation": (\{[^}]*|"[^"]*)/', json.dumps(self.json("config.json"))
+        )
+        if named and os.environ.get("USE_HUB_KERNELS", "NO").upper() not in ("1", "YES", "TRUE"):
+            raise LayerclaimsError(
+                f"{self.location}: its config.json names an attn_implementation on the Hub, which "
+                "is code. Remove that from a copy; or if you trust it, set USE_HUB_KERNELS=YES."
+            )
 
     def json(self, name: str) -> Any:
         """The content of a JSON file, or an empty table if there is none."""
@@ -94,9 +119,12 @@ class Source:
             return NEEDS_CODE
         if met(ImportError):
             return f"needs a package that is not installed: {said}"
-        if not self.folder and huggingface_hub.is_offline_mode() and isinstance(error, OSError):
+        is_asking = met(OSError, errors.RevisionResolutionError)
+        if not self.folder and huggingface_hub.is_offline_mode() and is_asking:
             return "is not all in the cache, and HF_HUB_OFFLINE forbids a download. Unset it once."
-        if met(errors.LocalEntryNotFoundError):
+        for status in filter(None, map(_busy, chain)):
+            return f"is not all in the cache, and the Hub is busy (HTTP {status}). Try again later."
+        if met(errors.LocalEntryNotFoundError, errors.RevisionResolutionError):
             return "is not all in the cache, and the Hub did not answer. Check the network."
         if "model.safetensors" in said and not self.allow_pickle:
             if self.folder and not any(self.folder.glob("*.bin")):

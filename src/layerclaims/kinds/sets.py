@@ -12,6 +12,7 @@ from pydantic import StringConstraints, model_validator
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
+from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence.tables import Dialect
 from layerclaims.registration.base import Count, Section, table
@@ -117,6 +118,30 @@ class SetKind(Kind[R]):
         """The segment of each of a set's rows, if it names a column of them."""
         return None
 
+    def every_segment(self, name: str) -> set[str]:
+        return set(self.segments(name) or ())
+
+    def account(self, name: str) -> str:
+        """How much of a set is used, and what leaves out the rest."""
+        return ""
+
+    def accounts(self) -> Iterator[str]:
+        gates = (claim for claim in self.registration.claims.values() if claim.must_hold)
+        parts = [claim.settings_for(part) for claim in gates for part in claim.part_names]
+        for name in self.sets:
+            own = [each for each in parts if each.get("name", name) == name]
+            said = [] if own else ["the settings of the claims that must hold leave it out"]
+            with suppress(LayerclaimsError):  # as for a corpus that is not here
+                said.append(self.account(name))
+                judged, rows = {each.get("segment") for each in own}, self.segments(name) or ()
+                if own and (others := [s for s in self.segment_names(name) if s not in judged]):
+                    count = sum(each in others for each in rows)
+                    said.append(
+                        f"settings.segment leaves out {listing(others)}: {count:,} {self.noun}"
+                    )
+            if any(said):
+                yield f"{name}: {'; '.join(filter(None, said))}"
+
     def set_name(self, name: str | None) -> str:
         """A set's name, which may be left out if there is only one."""
         if name is None and len(self.sets) == 1:
@@ -144,6 +169,8 @@ class SetKind(Kind[R]):
         for name, spec in self.sets.items():
             if field == f"sets.{name}.digest":
                 return f"the digest of {spec.source}"
+            if field == f"sets.{name}.rest":
+                return f"the digest of the judgements in {spec.source} that no search can meet"
             if field == f"sets.{name}.groups":
                 return f"the digest of the groups in {spec.source}"
             if field == f"sets.{name}.spaces":
@@ -186,14 +213,14 @@ class SetKind(Kind[R]):
         """Which of a set's rows are in a segment. None stands for all of them."""
         if segment is None:
             return None
-        if segment not in (segments := self.segments(name) or ()):
-            cause = unknown("segment", segment, sorted(set(segments)))
+        if segment not in self.segment_names(name):
+            cause = unknown("segment", segment, self.segment_names(name))
             raise LayerclaimsError(f"{self.path}: stimuli.sets.{name}: {cause}.")
-        return np.array([each == segment for each in segments])
+        return np.array([each == segment for each in self.segments(name) or ()])
 
     @memoise
     def segment_names(self, name: str) -> list[str]:
-        found = sorted(set(self.segments(name) or ()))
+        found = sorted(self.every_segment(name))
         if len(found) > MAX_SEGMENTS:
             raise LayerclaimsError(
                 f"{self.path}: stimuli.sets.{name}.segment: the column has {len(found):,} values, "

@@ -1,9 +1,11 @@
 """Running a model for a study."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +42,14 @@ def _first_token_ratio(states: States, texts: int) -> float:
     return round(float(np.median(np.nan_to_num(ratio(first, last)), axis=0).max()), 1)
 
 
+def _content(states: States, texts: int) -> str:
+    """A digest of the deepest layer that was kept, for up to 1,024 texts."""
+    rows = np.arange(0, texts, texts // 1024 + 1)
+    return hashlib.sha256(
+        states.read(rows, states.poolings[0], slice(-1, None)).tobytes()
+    ).hexdigest()
+
+
 def running(model: Any = None) -> AbstractContextManager[None]:
     """The block within which a model may run. It imports torch, which is slow."""
     try:
@@ -52,16 +62,22 @@ def running(model: Any = None) -> AbstractContextManager[None]:
     return settings.in_force(model)
 
 
-def _default_pooling(model: Model, origin: Origin, revision: str | None, asked: str | None) -> str:
+def release() -> None:
+    """Free what a model that failed still holds."""
+    from layerclaims.extraction import devices
+
+    devices.release()
+
+
+def _default_pooling(model: Model, origin: Origin, revision: str | None) -> str:
     """A sentence-transformers model embeds as it is served, and any other by its mean."""
     from layerclaims.extraction.sources import Source
 
     if not model.study.kind.embeds or model.spec.random_seed is not None:
         return "mean"
     source = Source(origin.location, revision)
-    matters = (asked or model.spec.pooling) in (None, SERVED)
     source = source if origin.folder else source.resolved()
-    return SERVED if source.file("modules.json", sure=matters) else "mean"
+    return SERVED if source.file("modules.json") else "mean"
 
 
 def _job(
@@ -113,6 +129,7 @@ def extract(
     hardware: Hardware,
     console: Console,
     replace: bool = False,
+    runs: Path | None = None,
 ) -> None:
     """Write a model's fixture, from the Hub id or folder that is `given` for it."""
     model.study.kind.stimuli()  # bad or missing data is reported before the slow import
@@ -120,15 +137,18 @@ def extract(
         from layerclaims.extraction.loaded import Reloader
 
         origin, revision = locate(model, given)
-        default = _default_pooling(model, origin, revision, chosen.get("pooling"))
-        writer = FixtureWriter(model, origin, chosen, replace=replace, default_pooling=default)
+        default = _default_pooling(model, origin, revision)
+        writer = FixtureWriter(
+            model, origin, chosen, replace=replace, default_pooling=default, runs=runs
+        )
         job = _job(model, origin, revision, writer.recipe, hardware, console)
         if (shape := job.checkpoint.shape()) and (size := writer.check_size(*shape)) >= _NOTABLE:
             job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
         stimuli = model.study.kind.stimuli(writer.recipe.prompt)
-        if not (found := job.extract(stimuli)):  # then another process writes the fixture
+        if not (found := job.extract(stimuli, model.study.root)):
+            job.reporter.say("the process of RANK 0 writes the fixture")
             return
-        made = dict(found.provenance)
+        made: dict[str, Any] = dict(found.provenance, content=_content(found.states, len(stimuli)))
         made["rule"], made["origin"] = _rule(job, stimuli), job.source.origin
         made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}
         if job.averages_first_token(found.stimuli[0]):
@@ -153,7 +173,7 @@ def tokens(model: Model, given: str, console: Console) -> Iterator[dict[str, Any
     """Each text's tokens, and the places of those that will be read."""
     with running():
         origin, revision = locate(model, given)
-        default = _default_pooling(model, origin, revision, None)
+        default = _default_pooling(model, origin, revision)
         recipe = identity.recipe(model.study, model.id, {}, default)
         job = _job(model, origin, revision, recipe, Hardware("cpu"), console)
         yield from job.shown(model.study.kind.stimuli(model.spec.prompt))

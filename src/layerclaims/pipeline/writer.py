@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,7 +13,7 @@ from layerclaims._files import digest, exclusive
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures, weights
-from layerclaims.evidence.fixtures import Provenance
+from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import SERVED, TARGET, LoadedModel, States
 from layerclaims.pipeline.origins import Origin
 from layerclaims.registration.schema import Extraction
@@ -20,6 +21,7 @@ from layerclaims.study import Model, identity
 from layerclaims.study.providers import Extracted
 
 MAX_BYTES = 600_000_000  # of a fixture, which a claims run holds in memory
+_GITHUB_LIMIT = 100 * 2**20
 RULES = {
     TARGET: "the last token that overlaps the value",
     SERVED: "sentence-transformers' embedding as the last layer, and its pooling of the others",
@@ -49,8 +51,10 @@ class FixtureWriter:
         *,
         replace: bool,
         default_pooling: str = "mean",
+        runs: Path | None = None,
     ) -> None:
-        self.model, self.origin, self.replace = model, origin, replace
+        """`runs` is a folder to write the model's rankings into as well."""
+        self.model, self.origin, self.replace, self.runs = model, origin, replace, runs
         study, choices = model.study, _valid(chosen)
         if other := identity.foreign(
             study, model.id, origin.source(study.root), bool(origin.folder)
@@ -70,10 +74,13 @@ class FixtureWriter:
                 )
         self._keep_other_evidence()
 
-    def _is_the_same_source(self, old: Provenance) -> bool:
+    def _is_the_same_source(self, old: Provenance, made: Provenance | None) -> bool:
         study, new = self.model.study, self.origin
         if new.is_imported or old.origin == "imported":
-            return new.is_imported and old.origin == "imported"
+            is_same = not made or (
+                made.content == old.content if old.content else made.revision == old.revision
+            )
+            return new.is_imported and old.origin == "imported" and is_same
         if self.recipe.load:  # the registration says where the weights are
             return True
         if not new.folder:
@@ -86,7 +93,7 @@ class FixtureWriter:
             new.folder
         )
 
-    def _keep_other_evidence(self) -> None:
+    def _keep_other_evidence(self, made: Provenance | None = None) -> None:
         """Refuse to write over a fixture of other weights that the registration can still use."""
         model = self.model
         if self.replace or not (old := model.extracted.stored()):
@@ -94,13 +101,12 @@ class FixtureWriter:
         if old.model == model.id:
             if identity.staleness(
                 model.study, model.id, old, weighed=False
-            ) or self._is_the_same_source(old):
+            ) or self._is_the_same_source(old, made):
                 return
-        source = "another tool" if old.origin == "imported" else old.source or old.model
         how = "--model (--name, for `extract`)" if self.origin.is_imported else "--name"
         raise LayerclaimsError(
-            f"{model.extracted.path}: holds the states from {source}. Give this model another "
-            f"id with {how}, or pass --replace to replace them."
+            f"{model.extracted.path}: holds the evidence of {old.named}. Give this model another "
+            f"id with {how}, or pass --replace to replace it."
         )
 
     def check_size(self, blocks: int, width: int) -> int:
@@ -115,12 +121,8 @@ class FixtureWriter:
             )
         return size
 
-    def write(
-        self, states: States, console: Console, loaded: LoadedModel | None = None, **made: Any
-    ) -> None:
+    def provenance(self, **made: Any) -> Provenance:
         model, study, recipe = self.model, self.model.study, self.recipe
-        self.check_size(states.blocks, states.width)
-        states = dataclasses.replace(states, similarity=recipe.similarity or states.similarity)
         provenance = Provenance(
             kind=study.kind.name,
             model=model.id,
@@ -130,9 +132,6 @@ class FixtureWriter:
             chosen=self.chosen,
             stimuli_digest=digest(recipe.stimuli),
             default_pooling=self.default_pooling,
-            similarity=states.similarity,
-            blocks=states.blocks,
-            width=states.width,
             **made,
         )
         if cause := identity.staleness(study, model.id, provenance, weighed=False):
@@ -140,21 +139,47 @@ class FixtureWriter:
                 f"{study.path}: the fixture of {model.id} was not written, as {cause}. "
                 "Check the model, or correct the registration."
             )
-        reading, path = (model.id, states, str(recipe.pooling), recipe.prompt), model.extracted.path
-        arrays = study.kind.reduce(*reading)
-        if measured := study.kind.measure(*reading, arrays, loaded):
+        self._keep_other_evidence(provenance)
+        return provenance
+
+    def write(
+        self, states: States, console: Console, loaded: LoadedModel | None = None, **made: Any
+    ) -> None:
+        model, kind, recipe = self.model, self.model.study.kind, self.recipe
+        self.check_size(states.blocks, states.width)
+        states = dataclasses.replace(states, similarity=recipe.similarity or states.similarity)
+        provenance = self.provenance(
+            similarity=states.similarity, blocks=states.blocks, width=states.width, **made
+        )
+        if self.runs:
+            kind.write_runs(
+                states, str(recipe.pooling), folder := self.runs / model.extracted.path.stem
+            )
+            console.print(printable(f"{model.id}: wrote its runs into {folder}"))
+        reading = model.id, states, str(recipe.pooling), recipe.prompt
+        arrays = kind.reduce(*reading)
+        if measured := kind.measure(*reading, arrays, loaded):
             arrays |= measured
             self._within_limit(
                 sum(each.nbytes for each in arrays.values()), "Let the measurements return less"
             )
+        self.store(provenance, arrays, console)
+
+    def store(self, provenance: Provenance, arrays: Arrays, console: Console) -> None:
+        model, study, path = self.model, self.model.study, self.model.extracted.path
         with exclusive(study.root):
-            self._keep_other_evidence()  # another process may have written it since
+            self._keep_other_evidence(provenance)  # another process may have written it since
             changed = fixtures.write(path, provenance, arrays)
             if provenance.origin == "hub":
                 study.pin(model.id, provenance.revision)
             if self.origin.folder:
                 weights.note(study.root, identity.note_name(study, model.id), self.origin.folder)
-        verb, size = "wrote" if changed else "kept the identical", path.stat().st_size / 1e6
-        console.print(f"{model.id}: {verb} {os.path.relpath(path)} ({size:.1f} MB)")
+        verb, size = "wrote" if changed else "kept the identical", path.stat().st_size
+        console.print(f"{model.id}: {verb} {os.path.relpath(path)} ({size / 1e6:.1f} MB)")
+        if size > _GITHUB_LIMIT:
+            console.print(
+                f"{model.id}: GitHub blocks a file of over 100 MiB. Before you commit it, run "
+                '`git lfs track "fixtures/**/*.safetensors"`; the workflow fetches such files.'
+            )
         for each in Extracted(study, model.id).inspect():
             console.print(printable(f"{model.id}: {each}"))

@@ -1,6 +1,7 @@
 """What every part of the plugin knows about a run."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -53,6 +54,19 @@ class Context:
             for name, study in studies.items()
         }
         return cls(root, mode, studies, records, bool(wanted))
+
+    def expect(self, digests: list[str]) -> None:
+        """Hold models to the digests of --claims-digest."""
+        for given in digests:
+            model, _, digest = given.rpartition("=")
+            homes = [s for s in self.studies.values() if s.model(model).registered] if model else []
+            if not (homes and re.fullmatch(r"[0-9a-f]{40,64}", digest)):
+                raise LayerclaimsError(
+                    f"--claims-digest {given}: give a registered model's id, =, and what "
+                    "`layerclaims digest` prints for its folder or file."
+                )
+            for study in homes:
+                study.expected[model] = digest
 
     def relative(self, text: str) -> str:
         return relative(self.root, text)

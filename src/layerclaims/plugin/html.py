@@ -2,6 +2,7 @@
 
 import html
 import tempfile
+from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -57,17 +58,18 @@ class Html:
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
         prefix.append(self.document)
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
+    @pytest.hookimpl(optionalhook=True, wrapper=True, tryfirst=True)  # after a project's own hook
+    def pytest_html_results_table_row(
+        self, report: pytest.TestReport, cells: list[str]
+    ) -> Generator[None]:
         """List the overall verdicts and the failures. The grids and cells.csv have the cells."""
+        yield
         self.failures += report.failed
         is_overall = report.nodeid in self.overalls
         listed = self.failures <= _MAX_FAILURES if report.failed else is_overall
-        if listed:  # pytest-html does not escape the id
-            name = html.escape(self.context.relative(report.nodeid))
-            cells[1] = f'<td class="col-testId">{name}</td>'
-        else:
-            cells.clear()
+        opening = '<td class="col-testId">'  # pytest-html does not escape the id
+        name = f"{opening}{html.escape(self.context.relative(report.nodeid))}</td>"
+        cells[:] = [name if str(each).startswith(opening) else each for each in cells if listed]
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_results_table_html(self, report: pytest.TestReport, data: list[str]) -> None:

@@ -86,6 +86,13 @@ class Options:
             metavar="ID",
             help="judge only this model, registered or not; repeatable",
         )
+        group.addoption(
+            "--claims-digest",
+            action="append",
+            default=[],
+            metavar="ID=DIGEST",
+            help="the digest that a model's weights or imported file must have; repeatable",
+        )
 
     @pytest.hookimpl(tryfirst=True)  # before pytest-html reads its options
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -105,6 +112,7 @@ class Options:
             context = Context.load(
                 self.root, _mode(config), config.getoption("claims_models") or []
             )
+            context.expect(config.getoption("claims_digest"))
         except LayerclaimsError as error:
             self._withdraw_outputs(str(error))
             raise pytest.UsageError(printable(str(error))) from None

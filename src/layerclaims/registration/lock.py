@@ -77,8 +77,9 @@ class Meaning(BaseModel):
 
     def changes_to(self, new: "Meaning", schemas: Schemas) -> list[Change]:
         before, after = self._in_full(schemas), new._in_full(schemas)
-        if self.is_outdated:  # then it did not cover the spaces around a text
-            before["data"] |= {k: v for k, v in new.data.items() if k.endswith("/spaces")}
+        if self.is_outdated:  # then it did not cover these
+            later = ("/spaces", "/rest")
+            before["data"] |= {k: v for k, v in new.data.items() if k.endswith(later)}
         found = differences(before, after)
         return [Change(field=field, old=old, new=now) for field, old, now in found]
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from layerclaims._words import listing
@@ -36,6 +37,8 @@ def state(run: Run) -> tuple[str, str]:
     if run.mode is Mode.RECORD:
         return title, f"The record was updated: {len(run.accepted)} of its lines changed."
     sentence = f"Verdicts that differ from the record: {changed or 'none'}."
+    if run.failed and not changed and _unmet(run):  # then the record is beside the point
+        return title, ""
     if drifted := sum(problem.kind is Cause.DRIFTED for problem in run.problems):
         sentence += f" Values past their tolerance: {drifted}."
     if run.unrecorded:
@@ -92,6 +95,23 @@ def evidence(view: StudyView) -> str:
         return ""
     level = view.level(cohort)
     return f"Judged on {view.described(cohort)}{_LEVELS.get(level, f' ({level})')}."
+
+
+def judged(view: StudyView) -> Iterator[str]:
+    """Each model's evidence; and for a gate, how much data it rests on, and what it leaves out."""
+    for model, level, made in view.evidence:
+        when = "saved" if made and made.origin == "imported" else "extracted"
+        what = made and f"{made.named}, {when} {made.extracted_at[:16].replace('T', ' ')} UTC"
+        yield f"{model.label}: {what or level}"
+    if view.gates:
+        yield from view.study.kind.accounts()
+        registration = view.registration
+        gated = {
+            m for c in view.gates for own in registration.members(c.spec).values() for m in own
+        }
+        gated |= {str(registration.model(each).baseline) for each in gated}
+        if others := [view.label(each) for each in registration.model_ids if each not in gated]:
+            yield f"The cohorts and models of the claims that must hold leave out {listing(others)}"
 
 
 def reproduction(view: StudyView) -> str:

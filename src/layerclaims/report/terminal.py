@@ -66,7 +66,7 @@ def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
             yield from _wrapped(f"  * {models}: {said}", width)
     elif flagged := listing(map(view.label, view.flags)):
         yield from _wrapped(f"  * The report has remarks on {flagged}.", width)
-    for drawn in view.drawn:
+    for drawn in () if view.unmet else view.drawn:
         yield from _wrapped(f"  {drawn.lead}", width)
     if changed := listing(change.field for change in view.lock[1]):
         yield f"  Changed since its lock: {changed}", {"yellow": True}
@@ -89,7 +89,7 @@ def lines(run: Run, studies: list[StudyView], width: int, *, verbose: bool) -> I
     if run.partial:
         yield f"Partial run: {run.partial}.", {"yellow": True}
     title, sentence = sentences.state(run)
-    yield f"{title}. {sentence}", {"bold": True, "red" if run.failed else "green": True}
+    yield f"{title}. {sentence}".strip(), {"bold": True, "red" if run.failed else "green": True}
     yield from _some([problem.text for problem in run.problems], {"red": True})
     yield from _some(run.accepted, {})
     if run.moves:

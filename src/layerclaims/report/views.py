@@ -219,6 +219,15 @@ class StudyView(Registered):
         return [c for c in self.claims.values() if c.name not in attached and not c.spec.calibrates]
 
     @cached_property
+    def gates(self) -> list[ClaimView]:
+        return [claim for claim in self.claims.values() if claim.spec.must_hold]
+
+    @property
+    def unmet(self) -> bool:
+        """Whether a claim that must hold does not. What else was found can then wait."""
+        return any(c.lead and c.lead.verdict is not Verdict.SUPPORTED for c in self.gates)
+
+    @cached_property
     def calibrations(self) -> list[ClaimView]:
         return [claim for claim in self.claims.values() if claim.spec.calibrates]
 

@@ -3,7 +3,7 @@
 import html
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from layerclaims.stats import intervals, operations
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.intervals import Limits
 from layerclaims.stats.origins import Origin, Origins, joined, too_few, widening
+from layerclaims.stats.scenarios import Scenarios, Score
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -50,6 +51,8 @@ class Estimate(NDArrayOperatorsMixin):
     defect : Why the value, the interval or the p-value is NaN, where it is.
     limits : The worst and the best that the statistic can be, if it is a score.
     origins : What the replicates resampled. Replicates of no stated origin are taken on trust.
+    scenarios : What `value` would be if a score that it was computed from were at chance.
+    worst : For a change from a baseline, the rows that lose most.
     """
 
     value: Any
@@ -64,6 +67,8 @@ class Estimate(NDArrayOperatorsMixin):
     origins: Origins = frozenset()
     defect: Defect | None = None
     limits: Limits = None
+    scenarios: Scenarios = field(default_factory=dict, compare=False)
+    worst: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in _NUMBERS:
@@ -97,7 +102,13 @@ class Estimate(NDArrayOperatorsMixin):
         }
         # Entries may stand side by side whatever they resampled. Only combining them is checked.
         origins = frozenset[Origin]().union(*(each.origins for each in estimates))
-        return cls(**stacked, origins=origins, defect=_defect(estimates))
+        scenarios = _scenarios(estimates, lambda *each: np.stack(each))
+        return cls(**stacked, origins=origins, defect=_defect(estimates), scenarios=scenarios)
+
+    def as_score(self, score: Score, chance: float, untied: float | None = None) -> Self:
+        """With the score of a model that knows nothing, and this one without its luck in ties."""
+        others = chance, 1, self.value if untied is None else untied
+        return replace(self, scenarios={score: np.stack(np.broadcast_arrays(*others), axis=-1)})
 
     def labelled(self, labels: Sequence[str]) -> Self:
         return replace(self, labels=tuple(labels))
@@ -193,7 +204,14 @@ class Estimate(NDArrayOperatorsMixin):
             for name in _NUMBERS
             if self._has(name)
         }
-        return replace(self, **picked, labels=self._labels_of(index[0], places))
+        layer = f"[{index[0] % len(self)}]" if isinstance(index[0], int | np.integer) else ""
+        scenarios = {
+            score._replace(serving=score.serving + layer): each.reshape(-1, 3)[places]
+            for score, each in self.scenarios.items()
+        }
+        return replace(
+            self, **picked, labels=self._labels_of(index[0], places), scenarios=scenarios
+        )
 
     def _labels_of(self, first: Any, places: Array) -> tuple[str, ...] | None:
         """The names of the rows that are kept, so that a layer keeps its own number."""
@@ -254,7 +272,7 @@ class Estimate(NDArrayOperatorsMixin):
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, Estimate):
             return np.asarray(self.value) == other
-        names = (each.name for each in fields(self))
+        names = (each.name for each in fields(self) if each.compare)
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
     def __ne__(self, other: object) -> Any:
@@ -350,15 +368,28 @@ def _defect(estimates: Sequence[Estimate]) -> Defect | None:
     return next((each.defect for each in (*undefined, *estimates) if each.defect), None)
 
 
+def _scenarios(inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Scenarios:
+    """Each score's in turn, with all the others as they are."""
+    scores = dict.fromkeys(score for each in inputs for score in each.scenarios)
+    actual = [np.broadcast_to(floats(e.value)[..., None], (*e.shape, 3)) for e in inputs if scores]
+    with np.errstate(all="ignore"):
+        return {
+            score: of_draws(
+                *(e.scenarios.get(score, a) for e, a in zip(inputs, actual, strict=True))
+            )
+            for score in scores
+        }
+
+
 def _derived(
     value: Any, inputs: Sequence[Estimate], of_draws: Callable[..., Any], limits: Limits = None
 ) -> Estimate:
-    defect = _defect(inputs)
+    defect, scenarios = _defect(inputs), _scenarios(inputs, of_draws)
     if any(each.draws is None for each in inputs):
         lost = any(each.low is not None or each.defect is _NO_DRAWS for each in inputs)
         origins = frozenset[Origin]().union(*(each.origins for each in inputs))
         note, defect = (_NO_DRAWS.args[0], defect or _NO_DRAWS) if lost else ("", defect)
-        return Estimate(value, note=note, origins=origins, defect=defect)
+        return Estimate(value, note=note, origins=origins, defect=defect, scenarios=scenarios)
     origins = joined(each.origins for each in inputs)
     if len({each.draws.shape[-1] for each in inputs}) > 1:
         raise LayerclaimsError(
@@ -367,7 +398,7 @@ def _derived(
         )
     draws = of_draws(*(each.draws for each in inputs))
     found = Estimate.from_percentiles(value, draws, origins, limits)
-    return replace(found, defect=defect or found.defect)
+    return replace(found, defect=defect or found.defect, scenarios=scenarios)
 
 
 def _estimates(nested: Any) -> list[Estimate]:

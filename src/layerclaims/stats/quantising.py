@@ -12,7 +12,7 @@ from typing import Literal, Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from layerclaims.stats.arrays import Array
+from layerclaims.stats.arrays import Array, floats
 
 Precision = Literal["float32", "int8", "binary"]
 Int8 = Literal["decoded", "buckets"]
@@ -39,10 +39,13 @@ def pair_scores(a: Array, b: Array, similarity: str) -> Array:
 
 
 def all_scores(queries: Array, documents: Array, similarity: str) -> Array:
-    """For each query, scores that rank the documents as `pair_scores` does."""
+    """For each query, scores that rank the documents as `pair_scores` does.
+
+    A product in float32 rounds by each vector's place in the matrix, which would part equal ones.
+    """
     if similarity in _NORMS:
         return np.asarray(-cdist(queries, documents, "minkowski", p=_NORMS[similarity]), np.float32)
-    return np.asarray(queries @ documents.T)
+    return np.asarray(floats(queries) @ floats(documents).T, np.float32)
 
 
 @dataclass(frozen=True)

@@ -1,159 +1,153 @@
-"""Exact search, and measures of a ranking as trec_eval defines them.
+"""Rankings, and their measures as trec_eval defines them.
 
-Documents are numbered so that the lower number wins a tie.
+References
+----------
+McSherry and Najork (2008), Computing information retrieval performance measures efficiently in the
+presence of tied scores.
 """
 
-import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
-from layerclaims.stats import quantising
-from layerclaims.stats.arrays import Array, floats
-
-_QUERIES = 1024  # whose scores are held at once
-_K1, _B = 1.2, 0.75  # BM25's usual constants
+from layerclaims.stats.arrays import Array, floats, ratio
 
 
-def best_of(owners: Array, documents: Array, scores: Array, queries: int, depth: int) -> Array:
-    """The places of each query's best among scored pairs: (queries, depth); -1 is none."""
-    order = np.lexsort((documents, -scores, owners))
-    ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-    found, kept = np.full((queries, depth), -1), ranks < depth
-    found[owners[order][kept], ranks[kept]] = order[kept]
-    return found
+def _pairs(first: Array, second: Array) -> Array:
+    """One number for two, which sorts as they do."""
+    return np.asarray(first.astype(np.int64) << 32 | second)
 
 
-class _Leaders:
-    """The best documents so far for some queries. A later one must beat the last of them."""
-
-    def __init__(self, queries: int, depth: int) -> None:
-        self.scores = np.full((queries, depth), -np.inf, np.float32)
-        self.documents = np.full((queries, depth), -1)
-
-    def meet(self, scores: Array, first: int) -> None:
-        """Take in a block of scores, whose documents are numbered from `first`."""
-        (queries, count), depth = scores.shape, self.scores.shape[1]
-        floor = self.scores[:, -1:]
-        if not first and count > depth:
-            floor = np.nextafter(np.partition(scores, -depth)[:, -depth, None], -np.inf)
-        owners, columns = np.divmod(np.flatnonzero(scores > floor), count)
-        places = depth + np.arange(len(owners)) - np.searchsorted(owners, owners)
-        room = ((0, 0), (0, places.max(initial=depth) + 1 - depth))
-        both = np.pad(self.scores, room, constant_values=-np.inf)
-        documents = np.pad(self.documents, room, constant_values=-1)
-        both[owners, places], documents[owners, places] = scores[owners, columns], first + columns
-        order = np.arange(queries)[:, None], np.argsort(-both, kind="stable")[:, :depth]
-        self.scores, self.documents = both[order], documents[order]
+def _places(owners: Array) -> Array:
+    """Each entry's place from 1 among those of its owner. They are in order."""
+    counts = np.bincount(owners)
+    return np.asarray(np.arange(1, len(owners) + 1) - np.repeat(counts.cumsum() - counts, counts))
 
 
-def search(queries: Array, blocks: Iterable[Array], depth: int, similarity: str = "dot") -> Array:
-    """Each query's documents of highest similarity, best first: (queries, depth); -1 is none.
+class Ranking(NamedTuple):
+    """The queries' lists of documents, end to end, and each best first."""
 
-    `blocks` are the documents' vectors in order, so memory does not grow with their number.
-    """
-    parts = [queries[start : start + _QUERIES] for start in range(0, len(queries), _QUERIES)]
-    leaders, first = [_Leaders(len(part), depth) for part in parts], 0
-    for block in blocks:
-        for part, own in zip(parts, leaders, strict=True):
-            own.meet(quantising.all_scores(part, block, similarity), first)
-        first += len(block)
-    return np.concatenate([each.documents for each in leaders])
+    owners: Array
+    documents: Array
+    scores: Array
+    floors: Array  # for each query, the best score that was cut from its list; or NaN
 
+    @classmethod
+    def of(cls, owners: Array, documents: Array, scores: Array, queries: int) -> Self:
+        """From scored pairs in any order. The document of the lower number wins a tie."""
+        # Complex numbers sort by both parts, and far faster than lexsort if they nearly are sorted.
+        keys = owners.astype(complex)
+        keys.imag = -scores
+        order = np.argsort(keys, kind="stable")
+        del keys
+        found = cls(owners, documents, scores, np.full(queries, np.nan)).take(order)
+        return found.take(np.argsort(_pairs(found._opens.cumsum(), found.documents), kind="stable"))
 
-def pair_scores(
-    queries: Array,
-    blocks: Iterable[Array],
-    owners: Array,
-    documents: Array,
-    similarity: str = "dot",
-) -> Array:
-    """The similarity of each listed query and document, with `blocks` as in `search`."""
-    found, first = np.zeros(len(owners), np.float32), 0
-    for block in blocks:
-        inside = np.flatnonzero((first <= documents) & (documents < first + len(block)))
-        for some in np.array_split(inside, len(inside) // 1024 + 1):
-            pairs = queries[owners[some]], block[documents[some] - first]
-            found[some] = quantising.pair_scores(*pairs, similarity)
-        first += len(block)
-    return found
+    def take(self, entries: Array) -> Self:
+        owners, documents, scores = (each[entries] for each in self[:3])
+        return self._replace(owners=owners, documents=documents, scores=scores)
 
+    @property
+    def _opens(self) -> Array:
+        """Which entries do not tie with the one before."""
+        differs = (self.owners[1:] != self.owners[:-1]) | (self.scores[1:] != self.scores[:-1])
+        return np.append(True, differs)[: len(self.owners)]
 
-def ranks_in(lists: Array, owners: Array, documents: Array) -> Array:
-    """Each document's rank, from 1, in its query's list; 0 if it is not there."""
-    found = np.zeros(len(owners), np.uint16)
-    for some in np.array_split(np.arange(len(owners)), len(owners) // 4096 + 1):
-        rows, places = np.nonzero(lists[owners[some]] == documents[some, None])
-        found[some[rows]] = places + 1
-    return found
+    @property
+    def ranks(self) -> Array:
+        return _places(self.owners)
+
+    def cut(self, depth: int) -> Self:
+        ranks, floors = self.ranks, np.full(len(self.floors), np.nan)
+        floors[self.owners[ranks == depth + 1]] = self.scores[ranks == depth + 1]
+        return self._replace(floors=floors).take(ranks <= depth)
+
+    def top(self, depth: int) -> Array:
+        """The first documents, of shape (queries, depth). -1 is none."""
+        first, found = self.cut(depth), np.full((len(self.floors), depth), -1)
+        found[first.owners, first.ranks - 1] = first.documents
+        return found
+
+    def find(self, owners: Array, documents: Array) -> Array:
+        """The entry of each of these pairs, which are in order; or -1."""
+        wanted, held = _pairs(owners, documents), _pairs(self.owners, self.documents)
+        nearest = np.searchsorted(wanted, held)
+        entries = np.flatnonzero(np.append(wanted, -1)[nearest] == held)
+        found = np.full(len(wanted), -1)
+        found[nearest[entries]] = entries
+        return found
+
+    def locate(self, owners: Array, documents: Array, pools: Array) -> Array:
+        """Three rows: each pair's rank, or 0; the first rank that ties with it; and how many tie.
+
+        A tie that was cut is taken to hold all the rest of the query's pool of documents.
+        """
+        entries, found = self.find(owners, documents), np.zeros((3, len(owners)), int)
+        edges = np.flatnonzero(np.append(self._opens, True))
+        own, owners = entries[entries >= 0], owners[entries >= 0]
+        tie, before = np.searchsorted(edges, own, "right"), np.searchsorted(self.owners, owners) - 1
+        start, sizes = edges[tie - 1] - before, edges[tie] - edges[tie - 1]
+        sizes = np.where(self.scores[own] == self.floors[owners], pools[owners] - start + 1, sizes)
+        found[:, entries >= 0] = own - before, start, sizes
+        found[2, entries < 0] = 1
+        return found
 
 
 class Ranked(NamedTuple):
     """Every relevant document: its query, its gain, and its rank, which is 0 if it was not found.
 
-    Queries are numbered from 0, and each has some. The measures give one value for each query.
+    One with a `size` above 1 is as likely at any of so many ranks from its own, and a measure is
+    then its expectation. Each gives a value for each query, which is 0 if nothing is relevant.
     """
 
     owners: Array
     gains: Array
     ranks: Array
+    sizes: Array
+    queries: int
 
-    def _within(self, k: int) -> Array:
-        return np.asarray((self.ranks > 0) & (self.ranks <= k))
+    def _sum(self, values: Array) -> Array:
+        return floats(np.bincount(self.owners, values, self.queries))
 
-    def _places(self, by: Array) -> Array:
-        """Each document's place, from 1, among its query's when they are sorted `by` this."""
-        order, places = np.lexsort((by, self.owners)), np.empty(len(by))
-        owners = self.owners[order]
-        places[order] = np.arange(len(by)) - np.searchsorted(owners, owners) + 1
-        return places
+    def _share(self, values: Array, of: Array) -> Array:
+        return floats(np.nan_to_num(ratio(self._sum(values), self._sum(of))))
 
-    def _mean(self, values: Array) -> Array:
-        return floats(np.bincount(self.owners, values) / np.bincount(self.owners))
+    def _starts(self, k: int) -> Array:
+        return np.where(self.ranks > 0, np.minimum(self.ranks, k + 1), k + 1).astype(int)
 
-    def _hits(self, k: int) -> tuple[Array, Array]:
-        """How many relevant documents rank as high as each, and one over its rank if within k."""
-        ranks = np.where(self._within(k), floats(self.ranks), np.inf)
-        return self._places(ranks), 1 / ranks
+    def _expected(self, worth: Array) -> Array:
+        """What each document is worth, given the worth of each rank from 1 to k."""
+        totals, before = np.append(0, worth.cumsum()), self._starts(len(worth)) - 1
+        through = np.minimum(before + self.sizes, len(worth))
+        return floats((totals[through] - totals[before]) / self.sizes)
+
+    def _company(self, k: int) -> tuple[Array, Array]:
+        """How many relevant documents rank above each, and how many others tie with it."""
+        keys = _pairs(self.owners, self._starts(k))
+        first, last = (np.searchsorted(np.sort(keys), keys, side) for side in ("left", "right"))
+        return first - np.searchsorted(np.sort(self.owners), self.owners), last - first - 1
 
     def ndcg(self, k: int) -> Array:
-        ideal = self._places(-self.gains)
-        found = self.gains * self._within(k) / np.log2(np.maximum(floats(self.ranks), 1) + 1)
-        return floats(
-            self._mean(found) / self._mean(self.gains * (ideal <= k) / np.log2(ideal + 1))
-        )
+        order, ideal = np.lexsort((-self.gains, self.owners)), np.empty(len(self.owners))
+        ideal[order] = _places(self.owners[order])
+        found = self.gains * self._expected(1 / np.log2(np.arange(k) + 2))
+        return self._share(found, self.gains * (ideal <= k) / np.log2(ideal + 1))
 
     def recall(self, k: int) -> Array:
-        return self._mean(self._within(k))
+        return self._share(self._expected(np.ones(k)), np.ones(len(self.owners)))
 
     def mrr(self, k: int) -> Array:
-        hits, reciprocal = self._hits(k)
-        return floats(np.bincount(self.owners, reciprocal * (hits == 1)))
+        (above, others), starts = self._company(k), self._starts(k)
+        found, leads = np.zeros(len(starts)), (above == 0) / self.sizes
+        for step in range(min(k, self.sizes.max(initial=0))):  # it is here, and the others later
+            found += leads * (starts + step <= k) / (starts + step)
+            later = self.sizes - 1 - step
+            leads *= np.maximum(later - others, 0) / np.maximum(later, 1)
+        return self._sum(found)
 
     def map(self, k: int) -> Array:
-        hits, reciprocal = self._hits(k)
-        return self._mean(hits * reciprocal)
-
-
-def bm25(queries: Sequence[str], documents: Sequence[str]) -> Iterable[Array]:
-    """Each query's scores by Robertson's BM25, with Lucene's idf, over casefolded words."""
-    asked = [re.findall(r"\w+", query.casefold()) for query in queries]
-    terms = {word: term for term, word in enumerate(sorted({w for words in asked for w in words}))}
-    lengths, found, ends = [], [], [0]
-    for document in documents:
-        words = re.findall(r"\w+", document.casefold())
-        found += [terms[word] for word in words if word in terms]
-        lengths.append(len(words))
-        ends.append(len(found))
-    shape = len(documents), len(terms)
-    counts = sparse.csr_array((np.ones(len(found)), found, ends), shape).tocsc()
-    counts.sum_duplicates()
-    having = np.diff(counts.indptr)
-    idf = np.log(1 + (len(documents) - having + 0.5) / (having + 0.5))
-    length = floats(lengths)[counts.indices] / max(np.mean(lengths), 1e-9)
-    counts.data *= (_K1 + 1) / (counts.data + _K1 * (1 - _B + _B * length))
-    for words in asked:
-        own = [terms[word] for word in words]
-        yield floats(counts[:, own] @ idf[own])
+        above, others = self._company(k)
+        density = others / np.maximum(self.sizes - 1, 1)  # of relevant ones before it in its tie
+        at_start = (above + 1 - self._starts(k) * density) * self._expected(1 / np.arange(1, k + 1))
+        precision = at_start + density * self._expected(np.ones(k))
+        return self._share(precision, np.ones(len(self.owners)))

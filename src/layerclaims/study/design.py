@@ -25,6 +25,7 @@ class Design:
         written = loading.load(path, self._schemas)
         self.kind = kinds[written.stimuli.kind](path, written)
         self.registration: Registration = self.kind.completed()
+        self.expected: dict[str, str] = {}  # the digests that this run was given, by model
         self.lock_path = path.with_suffix(".lock")
         self.fixture_folder = self.root / "fixtures" / self.name
         self.record_path = self.root / "reports" / "verdicts" / f"{self.name}.json"

@@ -18,10 +18,12 @@ from layerclaims.study.design import Design
 # The last word of a field of the recipe, and the correction that may change it.
 _CORRECTED = {
     "digest": Correction.TABLES,
+    "rest": Correction.TREC_EVAL,
     "spaces": Correction.AS_WRITTEN,
     "groups": Correction.LINKED,
     "own": Correction.OWN_DOCUMENT,
     "source": Correction.SOURCE,
+    "files": Correction.LINE_ENDS,
 }
 
 
@@ -125,7 +127,7 @@ def foreign(study: Design, model: str, source: str | None, from_folder: bool) ->
 
 def _corrected(field: str, made: Provenance, old: Any) -> str:
     """What to add, if a correction of ours may be why a field of the recipe differs."""
-    is_of_data = field.startswith("stimuli.sets.") or field == "source"
+    is_of_data = field.startswith("stimuli.sets.") or field in ("source", "files")
     correction = _CORRECTED.get(field.rpartition(".")[2]) if is_of_data else None
     if field == "pooling" and old == "mean" and made.default_pooling == SERVED:
         correction = Correction.SERVED
@@ -155,15 +157,22 @@ def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = Tr
         return other + pin + _corrected("source", made, None)
     if made.origin == "hub" and (pinned := study.pinned(model)) not in (None, made.revision):
         return f"it is of the commit {made.revision}, and the lock pins {pinned}"
+    if weighed and not (expected := study.expected.get(model, made.revision)).startswith(
+        made.revision
+    ):
+        return f"it is of {made.named}, and --claims-digest asks for {expected}"
     if weighed and made.origin != "imported" and (found := folder(study, model, made)):
         if changed_in := _changed_folder(found, made):
-            return f"the model's files in {changed_in.name} have changed since it was made"
+            said = f"the model's files in {changed_in.name} have changed since it was made"
+            return said + _corrected("files", made, None)
     return None
 
 
 def unchecked(study: Design, model: str, made: Provenance) -> str | None:
     """Which of the model's weights `staleness` could not compare."""
-    here = folder(study, model, made)
+    here, spec = folder(study, model, made), study.registration.model(model)
+    if made.origin == "imported" and (spec.load or spec.revision not in (None, made.revision)):
+        return f"nothing shows that {made.named} is of {study.hub_name(model)}"
     if made.from_folder and not here:
         return f"its weights, with the digest {made.revision}, are in no folder here"
     if made.from_folder and here and "base" in made.parts and not weights.base_folder(here):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from layerclaims.corrections import Correction
-from layerclaims.errors import Defect, Remark
+from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import LoadedModel, States, Stimulus
@@ -21,6 +21,15 @@ class Description(NamedTuple):
 
     text: str
     items: Sequence[str]
+
+
+class Results(NamedTuple):
+    """What a fixture keeps of another system's own results."""
+
+    arrays: Arrays
+    remarks: Sequence[Remark]
+    content: str  # a digest of the results, however their files spell them
+    texts: str  # and of the texts that they are taken to be of
 
 
 class Kind(ABC, Generic[R]):
@@ -94,6 +103,19 @@ class Kind(ABC, Generic[R]):
     ) -> Arrays:
         """More arrays, from any code of the user's. Unlike `reduce`, no claims run calls this."""
         return {}
+
+    def accounts(self) -> Iterable[str]:
+        """How much of the data a gate is judged on, and which settings leave out the rest."""
+        return ()
+
+    def read_runs(self, path: Path) -> Results:
+        raise LayerclaimsError(
+            f"{path}: unknown type. Save states as .npy, .npz or .safetensors, or embeddings as "
+            ".jsonl or .parquet too. Only a study of retrieval takes a TREC run."
+        )
+
+    def write_runs(self, states: States, pooling: str, folder: Path) -> None:
+        raise LayerclaimsError(f"{self.path}: only a study of retrieval has runs. Drop --runs.")
 
     def completed(self) -> R:
         """The registration, with whatever only the data can tell written out."""

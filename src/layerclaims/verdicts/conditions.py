@@ -60,14 +60,22 @@ def _lies_in(region: Region, low: float, high: float) -> Verdict:
     return Verdict.of(inside) if inside or outside else Verdict.INCONCLUSIVE
 
 
+def _spanned(criterion: Criterion, low: float, high: float) -> tuple[float, float]:
+    return (max(low, -high, 0), max(-low, high)) if criterion.absolute else (low, high)
+
+
+def is_within_bounds(criterion: Criterion, low: float, high: float) -> bool:
+    ends = _spanned(criterion, low, high)
+    return all(_lies_in(region, *ends) is Verdict.SUPPORTED for _, region in criterion.regions())
+
+
 def _conditions(
     criterion: Criterion, found: Measurement, figure: PrintedFigure | None, place: Region | None
 ) -> Iterator[Verdict]:
     low = high = found.value
     if criterion.interval or criterion.equivalent:
         low, high = _interval(found)
-    if criterion.absolute:
-        low, high = max(low, -high, 0), max(-low, high)
+    low, high = _spanned(criterion, low, high)
     yield from (_lies_in(region, low, high) for _, region in criterion.regions())
     if place:
         yield _lies_in(place, low, high)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from layerclaims._words import listing
+from layerclaims._words import listing, number
 from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.levels import MODEL_LEVELS, Level, Levels
@@ -56,17 +56,33 @@ def _lacking(case: Case, result: Overall) -> str | None:
 
 
 def _unchecked(case: Case) -> str | None:
-    """A model whose folder is not here, and whose digest nothing pins."""
+    """A model whose named weights could not be compared with its fixture."""
     models = [model for spot in case.spots for model in case.models(spot)]
     for model in dict.fromkeys([*models, *(m.baseline for m in models if m.spec.baseline)]):
-        if model.level is Level.EXTRACTION and not model.spec.revision:
+        if model.level is Level.EXTRACTION:
             made = model.fixture().provenance
-            if made.from_folder and not identity.folder(case.study, model.id, made):
+            is_vouched = model.id in case.study.expected or model.spec.revision == made.revision
+            if not is_vouched and (what := identity.unchecked(case.study, model.id, made)):
                 return (
-                    f"the folder of {model.id} is not here, so its fixture may be of earlier "
-                    f'weights. If they are the ones that you mean, set revision = "{made.revision}"'
+                    f"the fixture of {model.id} may be of other weights than you mean, as {what}. "
+                    f'If it is right, set revision = "{made.revision}", or pass --claims-digest'
                 )
     return None
+
+
+def _shortfall(case: Case, result: Overall) -> str:
+    """What failed in a claim that must hold, by how much, and on which rows."""
+    against = [cell for cell in result.cells if cell.verdict == result.verdict] or result.cells
+    cell = next((each for each in against if each.verdict != Verdict.SUPPORTED), against[0])
+    if cell.value is None:
+        return f" {cell.where}: {cell.note}"
+    said = f" {cell.where} has {cell.measured}, and passes if {case.spec.criterion.describe()}."
+    ends = [end for end in (cell.low, cell.high) if end is not None] or [cell.value]
+    regions = [region for _, region in case.spec.criterion.regions()]
+    misses = [max(r.low - end, end - r.high) for r in regions for end in ends]
+    if not case.spec.criterion.absolute and max(misses, default=0) > 0:
+        said += f" Its {'interval' if ends[1:] else 'value'} is {number(max(misses))} past that."
+    return said + (f" These lose most: {', '.join(cell.worst)}." if cell.worst else "")
 
 
 def _corrections(record: Record, case: Case, result: Cell | Overall) -> str:
@@ -108,7 +124,7 @@ def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> P
             text = f"{case.study.name}: required evidence is missing. {lacking}"
             return Problem(kind=Cause.BROKEN, text=text)
         if case.spec.must_hold and verdict != Verdict.SUPPORTED:
-            text = f"{name} must hold, and is {verdict}."
+            text = f"{name} must hold, and is {verdict}.{_shortfall(case, result)}"
             if record.verdict(result) is Verdict.SUPPORTED:
                 text += _corrections(record, case, result)
             return Problem(kind=Cause.UNMET, text=text)

@@ -40,6 +40,10 @@ class Judgement(NamedTuple):
     found: Measurement
     note: str
 
+    @classmethod
+    def undefined(cls, defect: Defect) -> "Judgement":
+        return cls(Verdict.INCONCLUSIVE, Measurement(math.nan), str(defect))
+
 
 def _estimate(measured: Measured) -> Estimate:
     if isinstance(measured, Mapping):
@@ -157,7 +161,7 @@ def decide(
     chances that the claim's rule gives a cell to pass by luck.
     """
     if defect := soundness.defect(criterion, reading.found):
-        return Judgement(Verdict.INCONCLUSIVE, Measurement(math.nan), str(defect))
+        return Judgement.undefined(defect)
     criterion = soundness.as_applied(criterion, estimate := reading.found)
     said = [estimate.note]
     if tries > 1 and (criterion.uses_interval or criterion.p_below):

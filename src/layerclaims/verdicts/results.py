@@ -48,6 +48,7 @@ class Cell(BaseModel):
     z: float | None = None
     printed: str = ""
     note: str = ""
+    worst: list[str] = []  # the rows that lose most against a baseline, if it does not pass
     curve: list[Point] = []
     is_position: bool = False  # whether the value is a place in the curve
 

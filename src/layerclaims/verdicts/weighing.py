@@ -4,7 +4,7 @@ import math
 
 from layerclaims.registration.layers import no_such_layer
 from layerclaims.registration.levels import Level, Levels
-from layerclaims.verdicts import judging
+from layerclaims.verdicts import judging, vacuity
 from layerclaims.verdicts.judging import Reading
 from layerclaims.verdicts.plan import Case, Spot
 from layerclaims.verdicts.quorum import Verdict, combine
@@ -43,9 +43,14 @@ def cell(case: Case, spot: Spot, outcome: Outcome) -> Cell:
         result.note = outcome
         return result
     criterion = case.spec.criterion
-    result.verdict, found, result.note = judging.decide(
+    judged = judging.decide(
         criterion, outcome, figure=spot.figure, family=spot.family, tries=spot.tries
     )
+    for model in case.models(spot) if outcome.found.scenarios or case.spec.must_hold else ():
+        judged = vacuity.checked(case.spec, spot.part, model, outcome.found, judged)
+    result.verdict, found, result.note = judged
+    if result.verdict is not Verdict.SUPPORTED and not math.isnan(found.value):
+        result.worst = list(outcome.found.worst)
     result.level = Levels([m.level for m in case.models(spot) if m.level] or [Level.SIMULATION])
     result.value, result.low, result.high = map(
         judging.finite, (found.value, found.low, found.high)

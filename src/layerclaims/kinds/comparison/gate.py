@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims._words import number
-from layerclaims.kinds.comparison.options import Option
+from layerclaims.kinds.comparison.options import RUN, Option
 from layerclaims.plots import figures
 from layerclaims.plots.displays import Chart, Table
 from layerclaims.plots.figures import Panel
@@ -16,11 +16,13 @@ from layerclaims.registration.claims import ClaimSpec
 from layerclaims.stats import resampling
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model, Study
+from layerclaims.verdicts import vacuity
 from layerclaims.verdicts.judging import Judgement, judge
 from layerclaims.verdicts.quorum import Verdict, combine
 
 Settings = dict[str, Any]
-_SCOPE = ("name", "metric", "segment")  # the settings that say what is measured, and not how served
+# The settings that say what is measured, and not how a model is served.
+_SCOPE = ("name", "metric", "segment", "relevance_level", "judged_only")
 _OPTION = ("Model", "Bytes", "Layer", "Width", "Precision")
 JUDGED = ("Change", "95% interval", "Verdict")
 
@@ -56,6 +58,12 @@ def _served(option: Option) -> Settings:
     return {key: value for key, value in option._asdict().items() if value is not False}
 
 
+def judged(spec: ClaimSpec, model: Model, change: Estimate) -> Judgement:
+    """One way to serve a model, by a gate's criterion."""
+    found = judge(spec.criterion, change)
+    return vacuity.by_chance(spec.criterion, model, change, found) or found
+
+
 def interval(judged: Judgement) -> str:
     found = judged.found
     return judged.note if found.low is None else f"[{number(found.low)}, {number(found.high)}]"
@@ -63,6 +71,8 @@ def interval(judged: Judgement) -> str:
 
 def _conclusion(model: Model, options: list[Option], passing: list[Option]) -> str:
     """Both lists are in order of cost."""
+    if len(options) == 1:
+        return ""
     if not passing:
         return (
             f"No option of {model.label} can be recommended. None of the {len(options)} passes "
@@ -93,7 +103,7 @@ class Gate:
             together = resampling.simultaneous([changes[place] for place in varying])
             for place, widened in zip(varying, together, strict=True):
                 changes[place] = widened
-        return [judge(spec.criterion, each) for each in changes]
+        return [judged(spec, model, each) for each in changes]
 
     def cheapest(self, study: Study, claim: str) -> Table:
         """Judge every layer, width and precision by a claim's criterion, allowing for the tries."""
@@ -103,16 +113,18 @@ class Gate:
             options = sorted(
                 self.kept(model, first.get("name")), key=lambda o: (o.bytes, o.layer, o.rescore)
             )
+            if options == [RUN]:
+                continue
             parts = [self._judged(model, spec, part, options) for part in spec.part_names]
             if not any(np.isfinite(each.found.value) for each in parts[0]):
-                leads.append(f"No option of {model.label} can be judged. {parts[0][0].note}")
+                leads.append(f"No option of {model.label} can be judged. {parts[0][-1].note}")
                 continue
             verdicts = [
                 combine((each.verdict for each in own), "all") for own in zip(*parts, strict=True)
             ]
-            for option, verdict, judged in zip(options, verdicts, parts[0], strict=True):
+            for option, verdict, found in zip(options, verdicts, parts[0], strict=True):
                 score = float(self.quality(model, **first, **_served(option)))
-                numbers = number(score), number(judged.found.value), interval(judged)
+                numbers = number(score), number(found.found.value), interval(found)
                 rows.append(
                     [model.label, option.bytes, *option[:2], option.storage, *numbers, verdict]
                 )
@@ -127,11 +139,13 @@ class Gate:
             caption += (
                 f" The figures are of {spec.part_names[0]}, and an option must pass on every part."
             )
-        return Table([*_OPTION, "Score", *JUDGED], rows, caption, " ".join(leads))
+        return Table([*_OPTION, "Score", *JUDGED], rows, caption, " ".join(leads).strip())
 
     def _panels(self, model: Model, own: Settings) -> list[Panel]:
         if not np.isfinite(float(self.quality(model, **own))):
             return [Panel({}, title=f"{model.label} has no score to plot."), Panel({})]
+        if self.kept(model, own.get("name")) == [RUN]:
+            return [Panel({}, title=f"{model.label} is a run, so has no options."), Panel({})]
 
         def curve(options: list[Option], field: str) -> tuple[list[int], Estimate]:
             scores = [self.quality(model, **own, **_served(each)) for each in options]

@@ -6,14 +6,12 @@ import numpy as np
 
 from layerclaims._words import number
 from layerclaims.errors import Defect
-from layerclaims.kinds.comparison import gate
+from layerclaims.kinds.comparison import gate, options
 from layerclaims.kinds.pairs.kind import Pairs
-from layerclaims.kinds.pairs.similarity import scores, set_name
-from layerclaims.kinds.pairs.widths import change_from_baseline, kept, quality, similarities, widths
+from layerclaims.kinds.pairs.similarity import set_name
+from layerclaims.kinds.pairs.widths import change_from_baseline, kept, percentiles, quality, widths
 from layerclaims.plots.displays import Table
-from layerclaims.stats import correlation
 from layerclaims.study import Study
-from layerclaims.verdicts.judging import judge
 from layerclaims.verdicts.quorum import Verdict, combine
 
 _GATE = gate.Gate(kept, quality, change_from_baseline)
@@ -32,10 +30,10 @@ def narrowest_width(study: Study, claim: str) -> Table:
         parts = [own for own in every if own.get("name") == given.get("name")]
         for width in reversed(widths(model)):
             settings: dict[str, Any] = {**given, "width": width}
-            judged = judge(spec.criterion, change_from_baseline(model, **settings))
+            judged = gate.judged(spec, model, change_from_baseline(model, **settings))
             at_width: list[gate.Settings] = [own | {"width": width} for own in parts]
             changes = (change_from_baseline(model, **own) for own in at_width)
-            verdict = combine((judge(spec.criterion, each).verdict for each in changes), "all")
+            verdict = combine((gate.judged(spec, model, each).verdict for each in changes), "all")
             unbroken &= verdict == Verdict.SUPPORTED
             passing = width if unbroken else passing
             figures = map(number, (float(quality(model, **settings)), judged.found.value))
@@ -68,15 +66,12 @@ def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = Fals
     rows = []
     for subject, model, settings in gate.subjects(study, claim):
         name = set_name(study, settings.get("name"))
-        truth, pairs = scores(study, name), study.require(Pairs).pairs(name)
+        pairs = study.require(Pairs).pairs(name)
         try:
-            served = similarities(model, name, **gate.serving(settings))
+            wanted, old, new = percentiles(model, name, **gate.serving(settings))
         except Defect:  # which the claim's own cell says
             continue
-        columns = (truth, similarities(model.baseline, name), served)
-        wanted, old, new = (100 * (correlation.ranks(c) - 0.5) / len(truth) for c in columns)
-        worse = np.abs(new - wanted) - np.abs(old - wanted)
-        for index in np.argsort(-worse, kind="stable")[: min(count, np.sum(worse > 0))]:
+        for index in options.worst(np.abs(new - wanted) - np.abs(old - wanted), count):
             pair, places = pairs[index], (f"{c[index]:.0f}" for c in (wanted, old, new))
             texts = [pair.first[:300], pair.second[:300]] if quote else []
             rows.append([subject, pair.row, *texts, *places])

@@ -7,7 +7,7 @@ import numpy as np
 
 from layerclaims._words import number
 from layerclaims.errors import Defect
-from layerclaims.kinds.comparison import gate
+from layerclaims.kinds.comparison import gate, options
 from layerclaims.kinds.retrieval import measures
 from layerclaims.kinds.retrieval.collection import Collection, Entry
 from layerclaims.kinds.retrieval.kind import Retrieval
@@ -27,20 +27,24 @@ def _shown(entry: Entry, quote: bool) -> str:
 def _first(model: Model, prefix: str, collection: Collection, query: int, quote: bool) -> str:
     """The document that a model ranks first for a query."""
     place, relevant = model.arrays()[f"{prefix}/first"].reshape(-1)[query], collection.relevant
-    is_relevant = np.any((relevant.owners == query) & (relevant.documents == place))
-    return ("✓ " if is_relevant else "") + _shown(collection.documents[place], quote)
+    mark = "✓ " if np.any((relevant.owners == query) & (relevant.documents == place)) else ""
+    if place < len(collection.documents):
+        return mark + _shown(collection.documents[place], quote)
+    return mark + [*collection.absent[place - len(collection.documents) :], "none of the set's"][0]
 
 
 def _losses(model: Model, settings: gate.Settings, count: int, quote: bool) -> Iterator[list[str]]:
     kind = model.study.require(Retrieval)
-    name, metric = kind.set_name(settings.get("name")), settings.get("metric", "ndcg@10")
-    both = [(model.baseline, {}), (model, gate.serving(settings))]
-    old, new = (measures.values(each, name, metric, **own) for each, own in both)
+    name = kind.set_name(settings.get("name"))
+    measure = measures.Measure(
+        **{k: settings[k] for k in measures.Measure._fields if k in settings}
+    )
+    ways = [(model.baseline, {}), (model, gate.serving(settings))]
+    both = [(each, measures.place(each, name, **own)) for each, own in ways]
+    old, new = (measures.values(*each, measure) for each in both)
     collection = kind.collection(name)
-    for query in np.argsort(new - old, kind="stable")[: min(count, np.sum(new < old))]:
-        firsts = (
-            _first(m, measures.place(m, name, **own), collection, query, quote) for m, own in both
-        )
+    for query in options.worst(old - new, count):
+        firsts = (_first(*each, collection, query, quote) for each in both)
         text = _shown(collection.queries[query], quote)
         yield [text, number(old[query], 3), number(new[query], 3), *firsts]
 

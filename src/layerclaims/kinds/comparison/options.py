@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, cast
 
+import numpy as np
+
 from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.registration.layers import locate, no_such_layer
+from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.quantising import BITS, Precision
 from layerclaims.study import Model
@@ -39,6 +42,9 @@ class Option(NamedTuple):
         return f"{self.precision}, rescored" if self.rescore else self.precision
 
 
+RUN = Option(0, 0)  # another system's ranking, which has no vectors
+
+
 def stored(model: Model, name: str) -> list[Option]:
     """The options that have arrays of their own in the fixture, for one set."""
     keys = (key for key in model.arrays() if key.startswith(f"{name}/options/"))
@@ -60,6 +66,8 @@ def chosen(
     rescore: bool = False,
 ) -> Option:
     """The option that a user named."""
+    if kept == [RUN] and (layer, width or "full", precision) != (-1, "full", "float32"):
+        raise Defect(f"{model.id} is a run, with no layers, widths or precisions", "Name none")
     number, path = layer_number(model, layer), model.study.path
     if not (widths := sorted({each.width for each in kept if each.layer == number})):
         raise LayerclaimsError(f"{path}: layer {layer} is not kept. Add it to stimuli.layers.")
@@ -81,9 +89,14 @@ def chosen(
 
 def change(ours: Estimate, theirs: Estimate) -> Estimate:
     """The paired difference of two scores, with both in its note."""
-    return replace(
-        cast(Estimate, ours - theirs), note=f"{float(ours):.4f} against {float(theirs):.4f}"
-    )
+    scenarios = {score._replace(is_reference=True): s for score, s in theirs.scenarios.items()}
+    found = cast(Estimate, ours - replace(theirs, scenarios=scenarios))
+    return replace(found, note=f"{float(ours):.4f} against {float(theirs):.4f}")
+
+
+def worst(losses: Array, count: int = 10) -> Array:
+    """The places of the greatest losses."""
+    return np.argsort(-losses, kind="stable")[: min(count, np.sum(losses > 0))]
 
 
 def recipe(precisions: Sequence[str], int8: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
+from layerclaims._words import listing
 from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError, Remark, unknown
 from layerclaims.evidence.columns import Column, Sheet
@@ -33,7 +34,7 @@ class Pairs(SetKind[PairRegistration]):
     schema = PairRegistration
     study_attributes = ("pairs", "sets")
     embeds = True
-    corrections = (Correction.LINKED, Correction.UNSEEN, Correction.FILE_ORDER)
+    corrections = (Correction.LINKED, Correction.UNSEEN, Correction.FILE_ORDER, Correction.CHANCE)
     noun = "pairs"
     roles = ("first", "second")
 
@@ -258,6 +259,13 @@ class Pairs(SetKind[PairRegistration]):
             yield Remark(
                 f"its pooling takes in the first token, which has {times:.0f}× the last one's norm"
             )
+
+    def account(self, name: str) -> str:
+        spec, said = self.sets[name], f"{len(self._pairs(name)):,} pairs"
+        if settings := [key for key in ("label", "sample", "skip_unscored") if getattr(spec, key)]:
+            rows = CORPORA[spec.corpus].load() if spec.corpus else self._sheet(name).rows
+            said += f"; {len(rows) - len(self._pairs(name)):,} are left out by {listing(settings)}"
+        return said
 
     def describe(self) -> Description:
         items = []

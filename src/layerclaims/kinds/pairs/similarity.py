@@ -22,9 +22,15 @@ from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.moments import Moments
 from layerclaims.stats.sample import Sample, Statistic
+from layerclaims.stats.scenarios import Score
 from layerclaims.study import Design, Model
 
 _VIEWS = (*POOLINGS, "served", "centred", "widths", "shares")
+
+ADVICE = (
+    "The baseline must beat chance by more than the margin. Check that each score is of its own "
+    "row, and is higher for more alike; and that the baseline suits these texts"
+)
 
 
 def set_name(study: Design, name: str | None) -> str:
@@ -165,6 +171,6 @@ def score_correlation(model: Model, name: str | None = None, view: str | None = 
     sample = sample_of(model.study, name, len(truth))
     draws = sample.replicates(lambda weights: correlation.weighted_pearson(found, truth, weights))
     estimate = Estimate.from_percentiles(fisher.value, draws, sample.origins())
-    return replace(
-        estimate, pvalue=fisher.pvalue if sample.groups is None else sample.pvalue(estimate)
-    )
+    pvalue = fisher.pvalue if sample.groups is None else sample.pvalue(estimate)
+    score = Score(model.id, ADVICE, view or "", set_name(model.study, name))
+    return replace(estimate, pvalue=pvalue).as_score(score, 0)

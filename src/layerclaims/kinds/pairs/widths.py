@@ -1,7 +1,9 @@
 """How well the cosine serves its task, at each layer, width and precision."""
 
+from dataclasses import replace
 from enum import StrEnum
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +12,19 @@ from layerclaims.errors import Defect, LayerclaimsError, one_of
 from layerclaims.kinds.comparison import options
 from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.pairs.kind import Pairs
-from layerclaims.kinds.pairs.similarity import cosines, sample_of, scores, set_name, set_spec
+from layerclaims.kinds.pairs.similarity import (
+    ADVICE,
+    cosines,
+    sample_of,
+    scores,
+    set_name,
+    set_spec,
+)
 from layerclaims.stats import correlation
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.sample import Sample
+from layerclaims.stats.scenarios import Score
 from layerclaims.study import Model
 
 _RARER_CLASS = 10  # an AUC needs a tenth of `min_pairs` in each class
@@ -103,9 +113,18 @@ def quality(
     try:
         _check_enough(model, name, truth[picked], measure)
         found = similarities(model, name, layer, width, precision)[picked]
+        option = options.chosen(model, kept(model, name), layer, width, precision)
     except Defect as defect:
         return Estimate.undefined(defect)
-    return measure.of(found, truth[picked], sample_of(model.study, name, len(truth)), used)
+    estimate = measure.of(found, truth[picked], sample_of(model.study, name, len(truth)), used)
+    score = Score(model.id, ADVICE, option.key, name, segment)
+    return estimate.as_score(score, 0.5 if measure is Metric.AUC else 0)
+
+
+def percentiles(model: Model, name: str, **serving: Any) -> list[Array]:
+    """Each pair's place among all, from 0 to 100: by score, by the baseline and by the model."""
+    both = similarities(model.baseline, name), similarities(model, name, **serving)
+    return [100 * (correlation.ranks(c) - 0.5) / len(c) for c in (scores(model.study, name), *both)]
 
 
 def change_from_baseline(
@@ -121,4 +140,11 @@ def change_from_baseline(
     if not model.baseline.level:
         raise model.baseline.missing()
     ours = quality(model, name, metric, width, layer, precision, segment)
-    return options.change(ours, quality(model.baseline, name, metric, segment=segment))
+    found = options.change(ours, quality(model.baseline, name, metric, segment=segment))
+    if np.isnan(found.value):
+        return found
+    kind, name = model.study.require(Pairs), set_name(model.study, name)
+    wanted, old, new = percentiles(model, name, layer=layer, width=width, precision=precision)
+    pairs, used = kind.pairs(name), kind.within(name, segment)
+    losses = (np.abs(new - wanted) - np.abs(old - wanted)) * (1 if used is None else used)
+    return replace(found, worst=tuple(f"row {pairs[place].row}" for place in options.worst(losses)))

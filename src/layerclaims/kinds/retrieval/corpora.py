@@ -20,11 +20,12 @@ class Corpus:
     title: str
     name: str
     digest: str
+    documents: int
 
     def parse(self, path: Path) -> Collection:
         spec = RetrievalSet(folder=self.name)
         if path.is_dir():
-            found = reading.from_files(reading.in_folder(path, spec), spec)
+            found = reading.from_files(*reading.in_folder(path, spec), spec=spec)
             queries = [each._replace(text=each.text.strip()) for each in found.queries]  # as pinned
             names = f"{self.name}'s documents", f"{self.name}'s queries"
             return replace(found, queries=queries, files=names)
@@ -52,6 +53,9 @@ class Corpus:
 
 CORPORA = {
     "scifact": Corpus(
-        "SciFact", "scifact", "0458a5ce4080e85a7801b54a40a9d99ebf28b27d34677731d72d65a4a88c34d9"
+        "SciFact",
+        "scifact",
+        "0458a5ce4080e85a7801b54a40a9d99ebf28b27d34677731d72d65a4a88c34d9",
+        5183,
     ),
 }

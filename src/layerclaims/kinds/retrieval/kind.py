@@ -1,20 +1,27 @@
 """Retrieval: queries rank documents, at each layer, width and precision."""
 
+import hashlib
 from collections.abc import Hashable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, Literal
+
+import numpy as np
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.corrections import Correction
-from layerclaims.errors import Remark
+from layerclaims.errors import LayerclaimsError, MissingEvidence, Remark
+from layerclaims.evidence import runs
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import SERVED, States, Stimulus
 from layerclaims.kinds.comparison import options
-from layerclaims.kinds.retrieval import reading, reduction
-from layerclaims.kinds.retrieval.collection import Collection
+from layerclaims.kinds.comparison.options import Option
+from layerclaims.kinds.retrieval import reading, reduction, systems
+from layerclaims.kinds.retrieval.collection import Collection, fingerprint
 from layerclaims.kinds.retrieval.corpora import CORPORA
+from layerclaims.kinds.retrieval.judgements import File
 from layerclaims.kinds.retrieval.schema import DataFile, RetrievalRegistration, RetrievalSet
 from layerclaims.kinds.sets import SetKind
 from layerclaims.registration import layers as layer_rules
@@ -22,7 +29,7 @@ from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.units import linked, numbered
-from layerclaims.study import Description
+from layerclaims.study import Description, Results
 
 _ROLES: tuple[Literal["document", "query"], ...] = ("document", "query")  # in the states' order
 
@@ -33,7 +40,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
     noun = "queries"
     roles = _ROLES
     embeds = True
-    corrections = (Correction.UNSEEN, Correction.FILE_ORDER)
+    corrections = (Correction.UNSEEN, Correction.FILE_ORDER, Correction.CHANCE)
 
     @property
     def sets(self) -> dict[str, RetrievalSet]:
@@ -47,11 +54,14 @@ class Retrieval(SetKind[RetrievalRegistration]):
         if spec.file:
             return reading.from_table(root / spec.file, spec)
         if spec.folder:
-            return reading.from_files(reading.in_folder(root / spec.folder, spec), spec)
-        three = spec.documents, spec.queries, spec.judgements
-        own = ((f.file, f) if isinstance(f, DataFile) else (str(f), spec) for f in three)
-        files = [reading.File(root / file, settings.dialect) for file, settings in own]
-        return reading.from_files(files, spec)
+            return reading.from_files(*reading.in_folder(root / spec.folder, spec), spec)
+
+        def file(given: str | DataFile) -> File:
+            name, settings = (given, spec) if isinstance(given, str) else (given.file, given)
+            return File(root / name, settings.dialect)
+
+        documents, queries = (file(f) if f else None for f in (spec.documents, spec.queries))
+        return reading.from_files(documents, queries, file(spec.judgements or ""), spec)
 
     @memoise
     def collection(self, name: str) -> Collection:
@@ -60,13 +70,23 @@ class Retrieval(SetKind[RetrievalRegistration]):
         found = found.with_negatives(spec.hard_negatives) if spec.hard_negatives else found
         return found.sampled(spec.sample) if spec.sample else found
 
+    @memoise
+    def pools(self, name: str, queries: int, *, judged_only: bool) -> Array:
+        """How many documents each query ranks. A corpus need not be here for that."""
+        if (spec := self.sets[name]).corpus and not judged_only:
+            return np.full(queries, min(n := CORPORA[spec.corpus].documents, spec.sample or n))
+        return self.collection(name).pools(within=bool(spec.file), judged_only=judged_only)
+
     def groups(self, name: str) -> list[str] | None:
         return [each.group for each in self._whole(name).queries] if self.sets[name].group else None
+
+    def _query_texts(self, name: str) -> list[str]:
+        return [query.text.strip() or query.id for query in self._whole(name).queries]
 
     def sampled(self, name: str) -> tuple[str, Array | None]:
         if corpus := self.sets[name].corpus:
             return corpus, None
-        texts = [query.text.strip() for query in self._whole(name).queries]
+        texts = self._query_texts(name)
         joined = linked(self.groups(name) or [f"{row:07}" for row in range(len(texts))], texts)
         is_grouped = self.sets[name].group or len(set(joined)) < len(joined)
         return digest(texts), numbered([*map(str, joined)]) if is_grouped else None
@@ -74,26 +94,49 @@ class Retrieval(SetKind[RetrievalRegistration]):
     def segments(self, name: str) -> list[str] | None:
         return [q.segment for q in self._whole(name).queries] if self.sets[name].segment else None
 
+    def every_segment(self, name: str) -> set[str]:
+        unjudged = self._whole(name).segments if self.sets[name].segment else ()
+        return super().every_segment(name).union(unjudged)
+
+    def within(self, name: str, segment: str | None) -> Array | None:
+        if (found := super().within(name, segment)) is not None and not found.any():
+            raise MissingEvidence(
+                f"No query of the segment {segment} of {name} is judged. Judge some, or delete "
+                "that segment's queries."
+            )
+        return found
+
     def members(self, name: str) -> Iterable[Hashable]:
         if corpus := self.sets[name].corpus:
             return [("corpus", corpus)]
-        return [
-            *(each.text.strip() for each in self._whole(name).queries),
-            *zip(self.groups(name) or ()),
-        ]
+        return [*self._query_texts(name), *zip(self.groups(name) or ())]
 
     def texts(self, name: str) -> Iterable[str]:
         if not self.sets[name].corpus:
             whole = self._whole(name)
-            yield from (each.text for side in (whole.documents, whole.queries) for each in side)
+            yield from (each.text for each in whole.documents)
+            yield from (whole.queries[place].text for place in whole.answered)
 
-    def _finding_themselves(self, name: str) -> int:
-        return 0 if self.sets[name].corpus else int((self.collection(name).own >= 0).sum())
+    def _searcher(self, name: str, similarity: str = "cosine") -> reduction.Searcher:
+        spec, found = self.sets[name], self.collection(name)
+        owners, _, grades = found.judged
+        if spec.file and not np.any((np.diff(owners) == 0) & (np.diff(grades.clip(0)) != 0)):
+            raise LayerclaimsError(
+                f"{self.root / spec.file}: each query ranks only its own rows, which all have one "
+                "grade, so no model can lose. Add rows that are not relevant; or for each query "
+                "to rank every document, give documents, queries and judgements as three files."
+            )
+        return reduction.Searcher(self.registration.stimuli, found, bool(spec.file), similarity)
 
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         found = []
-        for name in sorted(self.sets):
-            collection = self.collection(name)
+        for name, spec in sorted(self.sets.items()):
+            if spec.judgements and not spec.documents:
+                raise LayerclaimsError(
+                    f"{self.path}: stimuli.sets.{name} has no documents to embed. Name their file "
+                    "and that of the queries, or import a TREC run."
+                )
+            collection = self._searcher(name).collection
             prefix = f"{name}:" if len(self.sets) > 1 else ""
             sides = collection.documents, collection.queries
             for role, entries, file, own in zip(
@@ -105,16 +148,26 @@ class Retrieval(SetKind[RetrievalRegistration]):
         return found
 
     @memoise
+    def _digests(self, name: str) -> dict[str, str]:
+        """Those that a fixture depends on. A corpus's is pinned, so the corpus need not be here."""
+        if corpus := self.sets[name].corpus:
+            return {"digest": CORPORA[corpus].digest}
+        return {
+            "digest": self._whole(name).digest(),
+            **self._whole(name).rest(),
+            **self.spaces(name),
+        }
+
+    @memoise
     def data_digests(self) -> dict[str, str]:
-        found = {}
-        for name, spec in self.sets.items():
-            # A corpus's digest is pinned, so the corpus need not be here.
-            found[name] = CORPORA[spec.corpus].digest if spec.corpus else self._whole(name).digest()
-            found |= {f"{name}/{key}": each for key, each in self.spaces(name).items()}
-            if groups := self.groups(name):
-                found[f"{name}/groups"] = digest(groups)
-            if self.segment_names(name):
-                found[f"{name}/segments"] = digest(self.segments(name))
+        found: dict[str, str] = {}
+        for name in self.sets:
+            own = dict(self._digests(name))
+            segments = self.segment_names(name) and self.segments(name)
+            for key, column in {"groups": self.groups(name), "segments": segments}.items():
+                if column:
+                    own[key] = digest([column[place] for place in self._whole(name).answered])
+            found |= {name: own.pop("digest"), **{f"{name}/{k}": each for k, each in own.items()}}
         return found
 
     def downloads(self) -> list[Download]:
@@ -140,11 +193,10 @@ class Retrieval(SetKind[RetrievalRegistration]):
         found["layers"] = layer_rules.written(self.registration.window(stimuli.layers))
         found["sets"] = {
             name: {
-                "digest": self.data_digests()[name],
+                **self._digests(name),
                 "within": bool(spec.file),
                 **spec.model_dump(include={"sample", "hard_negatives"}),
-                **self.spaces(name),
-                "own": self._finding_themselves(name) or None,
+                "own": None if spec.corpus else int((self.collection(name).own >= 0).sum()) or None,
             }
             for name, spec in self.sets.items()
         }
@@ -161,33 +213,64 @@ class Retrieval(SetKind[RetrievalRegistration]):
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
         stimuli = self.registration.stimuli
-        runs = len(self._layers(blocks)) * len(list(reduction.options(stimuli, blocks, width)))
-        runs += sum(view.random or 1 for view in stimuli.views.values())
+        searches = len(self._layers(blocks)) * len(list(reduction.options(stimuli, blocks, width)))
+        searches += sum(view.random or 1 for view in stimuli.views.values())
         collections = map(self.collection, self.sets)
-        each = sum(2 * len(c.relevant.owners) + 9 * len(c.queries) for c in collections)
-        return runs * each, "Keep fewer layers, widths or precisions, or use fewer queries"
+        each = sum(12 * len(c.relevant.owners) + 9 * len(c.queries) for c in collections)
+        return searches * each, "Keep fewer layers, widths or precisions, or use fewer queries"
+
+    def _searches(
+        self, states: States, pooling: str
+    ) -> Iterator[tuple[str, reduction.Searcher, Iterator[tuple[str, list[reduction.Found]]]]]:
+        first, layers, seed = 0, self._layers(states.blocks), self.registration.analysis.seed
+        for name in sorted(self.sets):
+            searcher = self._searcher(name, states.similarity)
+            yield name, searcher, reduction.searches(searcher, states, pooling, first, layers, seed)
+            first += len(searcher.collection.documents) + len(searcher.collection.queries)
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
+        return {
+            f"{name}/{key}": array
+            for name, searcher, searches in self._searches(states, pooling)
+            for key, array in searcher.fixture(searches).items()
+        }
+
+    def write_runs(self, states: States, pooling: str, folder: Path) -> None:
+        whole = Option(states.blocks, states.width).key
+        for name, searcher, searches in self._searches(states, pooling):
+            ids = [each.id for each in searcher.collection.queries], searcher.collection.ids
+            for place, (found, *_) in searches:
+                option = place.partition("/")[2]
+                path = folder / ("" if option == whole else option) / f"{name}.run"
+                runs.write(path, found.ranking, *ids)
+
+    def read_runs(self, path: Path) -> Results:
         arrays: Arrays = {}
-        first = 0
-        layers, seed = self._layers(states.blocks), self.registration.analysis.seed
-        for name, spec in sorted(self.sets.items()):
-            searcher = reduction.Searcher(
-                self.registration.stimuli, self.collection(name), bool(spec.file), states.similarity
-            )
-            found = reduction.reduce(searcher, states, pooling, first, layers, seed)
-            arrays |= {f"{name}/{key}": array for key, array in found.items()}
-            first += len(searcher.collection.documents) + len(searcher.collection.queries)
-        return arrays
+        remarks, rankings = [], []
+        files = systems.files(path, {name: self.collection(name) for name in self.sets})
+        for name, file in files.items():
+            searcher = self._searcher(name)
+            ranking, said = systems.ranking(runs.read(file), name, searcher.collection)
+            found = reduction.Found(searcher.without_own(ranking))
+            own = searcher.fixture([(f"options/{options.RUN.key}", [found])])
+            arrays |= {f"{name}/{key}": array for key, array in own.items()}
+            remarks += said
+            rankings.append([hashlib.sha256(each.data).hexdigest() for each in found.ranking[:2]])
+        sides = (side for c in map(self.collection, self.sets) for side in (c.documents, c.queries))
+        texts = fingerprint(each.text.strip() for side in sides for each in side if each.text)
+        return Results(arrays, remarks, digest(rankings), texts)
 
     def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark]:
         for name, spec in self.sets.items():
-            for said in () if spec.corpus else self.collection(name).left_out:
-                yield Remark(f"in {spec.source}, {said}, and are left out")
-            if own := self._finding_themselves(name):
-                yield Remark(
-                    f"in {spec.source}, {own:,} queries are documents too, and skip themselves"
-                )
+            for said in () if spec.corpus else self.collection(name).remarks:
+                yield Remark(f"in {name}, {said}")
+
+    def account(self, name: str) -> str:
+        found = self.collection(name)
+        said = f"{len(found.queries):,} queries and {len(found.judged.owners):,} judgements"
+        if self.sets[name].sample:
+            return f"{said}; sample keeps {len(found.documents):,} of {found.read:,} documents"
+        return f"{len(found.documents):,} documents, {said}" if found.documents else said
 
     def describe(self) -> Description:
         stimuli, items = self.registration.stimuli, []
@@ -197,7 +280,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
                 among = (
                     f"the judged documents, any hard negatives, and others up to {spec.sample:,}"
                 )
-            said = [f"each query of {spec.source} that has a relevant document ranks {among}"]
+            said = [f"each query of {spec.source} that is judged ranks {among}"]
             if spec.hard_negatives:
                 said.append(f"each has {spec.hard_negatives} hard negatives, chosen by BM25")
             if spec.group:

@@ -1,12 +1,15 @@
 """How well a model retrieves, with an interval over queries."""
 
 import re
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.errors import Defect, LayerclaimsError, unknown
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.kinds.comparison import options
 from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.retrieval.kind import Retrieval
@@ -15,7 +18,7 @@ from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.ranking import Ranked
-from layerclaims.stats.sample import Sample
+from layerclaims.stats.scenarios import Score
 from layerclaims.study import Model
 
 if TYPE_CHECKING:
@@ -31,6 +34,12 @@ class Serving(TypedDict, total=False):
     precision: str
     rescore: bool
     view: str | None
+
+
+class Measure(NamedTuple):
+    metric: str = "ndcg@10"
+    relevance_level: float | None = None
+    judged_only: bool = False
 
 
 @memoise
@@ -61,52 +70,105 @@ def place(
     return f"{name}/views/{view}"
 
 
-def values(model: Model, name: str | None, metric: str, **serving: Unpack[Serving]) -> Array:
-    """Each query's value, in the order of the fixture."""
-    kind, metric = model.study.require(Retrieval), metric.casefold()
-    name, depth = kind.set_name(name), kind.registration.stimuli.depth
-    prefix = place(model, name, **serving)
-    if metric == _WINS:
-        draws = model.array(f"{prefix}/wins", "Give the set hard_negatives, and extract again.")
-    elif metric == _OVERLAP:
-        draws = model.arrays()[f"{prefix}/overlap"] / 100
-    elif (parsed := re.fullmatch(r"(\w+)@([1-9]\d*)", metric)) and parsed[1] in _MEASURES:
-        if (k := int(parsed[2])) > depth:
-            raise LayerclaimsError(f"{kind.path}: {metric} needs stimuli.depth = {k}. Set that.")
-        owners = model.arrays()[f"{name}/owners"]
-        gains = model.arrays().get(f"{name}/gains", np.ones(len(owners)))
-        ranks = np.atleast_2d(model.arrays()[f"{prefix}/ranks"])
-        draws = floats([_MEASURES[parsed[1]](Ranked(owners, gains, each), k) for each in ranks])
-    else:
-        allowed = [*(f"{measure}@10" for measure in _MEASURES), _OVERLAP, _WINS]
+def _stored(model: Model, prefix: str, metric: str) -> Array:
+    """A metric that the fixture holds for each query."""
+    if metric == _OVERLAP:
+        return floats(np.atleast_2d(model.arrays()[f"{prefix}/overlap"]).mean(axis=0) / 100)
+    draws = model.array(f"{prefix}/wins", "Give the set hard_negatives, and extract again.")
+    found, owners = (
+        np.atleast_2d(draws).mean(axis=0),
+        model.arrays()[f"{prefix.split('/')[0]}/owners"],
+    )
+    return np.where(np.isin(np.arange(len(found)), owners), found, np.nan)
+
+
+def values(
+    model: Model,
+    prefix: str,
+    measure: Measure,
+    order: Literal["trec_eval", "untied", "random"] = "trec_eval",
+) -> Array:
+    """Each query's value at a `place`, in the order of the fixture.
+
+    An "untied" or a "random" `order` gives the expectation: over the orders of ties, or over all.
+    """
+    kind, name = model.study.require(Retrieval), prefix.partition("/")[0]
+    metric, level, judged_only = measure
+    if (metric := metric.casefold()) in (_WINS, _OVERLAP):
+        if level or judged_only:
+            raise LayerclaimsError(
+                f"{kind.path}: {metric} takes no relevance_level or judged_only."
+            )
+        return _stored(model, prefix, metric)
+    if not (parsed := re.fullmatch(r"(\w+)@([1-9]\d*)", metric)) or parsed[1] not in _MEASURES:
+        allowed = [*(f"{each}@10" for each in _MEASURES), _OVERLAP, _WINS]
         raise LayerclaimsError(f"{kind.path}: {unknown('metric', metric, allowed)}.")
-    return floats(np.atleast_2d(draws).mean(axis=0))
+    if (k := int(parsed[2])) > kind.registration.stimuli.depth and kept(model, name) != [
+        options.RUN
+    ]:
+        raise LayerclaimsError(f"{kind.path}: {metric} needs stimuli.depth = {k}. Set that.")
+    arrays, own = model.arrays(), f"{prefix}/judged" if judged_only else prefix
+    owners, queries = arrays[f"{name}/owners"], arrays[f"{prefix}/first"].shape[-1]
+    gains = arrays.get(f"{name}/gains", ones := np.ones(len(owners), int))
+    counts = gains >= (level if level and parsed[1] != "ndcg" else 0)
+    if not counts.any():
+        raise Defect(f"no grade of {name} reaches the relevance_level {level:g}", "Lower it")
+    ranks = model.array(f"{own}/ranks", "Extract or import it again.")
+    draws = [(each, ones) for each in np.atleast_2d(ranks)]
+    if order == "untied" and f"{own}/ties" in arrays:
+        draws = [*arrays[f"{own}/ties"].astype(int).reshape(-1, 2, len(owners))]
+    if order == "random":
+        pools = kind.pools(name, queries, judged_only=judged_only)
+        draws = [(ones, np.maximum(pools[owners], np.bincount(owners)[owners]))]
+    ranked = (
+        Ranked(owners[counts], gains[counts], starts[counts], sizes[counts], queries)
+        for starts, sizes in draws
+    )
+    return floats(np.mean([_MEASURES[parsed[1]](each, k) for each in ranked], axis=0))
 
 
 def by_query(
-    model: Model, name: str | None = None, metric: str = "ndcg@10", **serving: Unpack[Serving]
+    model: Model,
+    name: str | None = None,
+    metric: str = "ndcg@10",
+    *,
+    relevance_level: float | None = None,
+    judged_only: bool = False,
+    **serving: Unpack[Serving],
 ) -> "Series[float]":
     """Each query's value of what `quality` averages, by its id and in its file's order."""
     import pandas as pd
 
-    kind = model.study.require(Retrieval)
-    queries = kind.collection(kind.set_name(name)).queries
-    found = pd.Series(
-        values(model, name, metric, **serving), [each.id for each in queries], name=metric
-    )
+    kind, measure = model.study.require(Retrieval), Measure(metric, relevance_level, judged_only)
+    queries = kind.collection(name := kind.set_name(name)).queries
+    own = values(model, place(model, name, **serving), measure)
+    found = pd.Series(own, [each.id for each in queries], name=metric)
     return found.iloc[np.argsort([each.row for each in queries])]
 
 
-def _queries(
-    model: Model, name: str | None, segment: str | None, count: int
-) -> tuple[Sample, Array | None]:
-    """The sample of a set's queries, and which of them are in the segment."""
+def _used(model: Model, name: str, segment: str | None, found: Array) -> Array | None:
+    """Which queries are in the segment and have a value. None stands for all of them."""
     kind = model.study.require(Retrieval)
-    name, least = kind.set_name(name), kind.registration.analysis.min_queries
-    used = kind.within(name, segment)
-    if (found := count if used is None else int(used.sum())) < least:
-        raise Defect(f"too few queries: {found}, and min_queries is {least}", "Add judged queries")
-    return kind.sample(name, count), used
+    used, least = kind.within(name, segment), kind.registration.analysis.min_queries
+    if np.isnan(found).any():
+        used = ~np.isnan(found) & (True if used is None else used)
+    answered = np.unique(model.arrays()[f"{name}/owners"])
+    if (count := len(answered) if used is None else int(used[answered].sum())) < least:
+        raise Defect(f"too few queries: {count}, and min_queries is {least}", "Add judged queries")
+    return used
+
+
+def _advice(metric: str, chance: float) -> str:
+    if np.isclose(chance, 1):
+        return (
+            f"Every order of the documents has a perfect {metric}, so no model can lose. Add "
+            "documents that are not relevant, lower K, or set relevance_level, as trec_eval's -l"
+        )
+    return (
+        f"A random order has the {metric} {chance:.4f}, which the baseline must beat by more than "
+        "the margin. Check that the judgements' ids are those of the queries and the documents, "
+        "and that the baseline suits these texts; or judge more documents not relevant"
+    )
 
 
 @memoise
@@ -120,32 +182,63 @@ def quality(
     rescore: bool = False,
     view: str | None = None,
     segment: str | None = None,
+    *,
+    relevance_level: float | None = None,
+    judged_only: bool = False,
 ) -> Estimate:
-    """The mean of a measure over the queries that have a relevant document.
+    """The mean of a measure over the judged queries, as `trec_eval -c` has it.
 
     Parameters
     ----------
-    metric : "ndcg@K", "recall@K", "mrr@K" or "map@K", as trec_eval has them. Or "overlap@10", the
-        share of the whole last layer's first ten that are among this ranking's; or "wins", how
-        often a relevant document outscores one of the query's hard negatives.
+    metric : "ndcg@K", "recall@K", "mrr@K" or "map@K". Or "overlap@10", the share of the whole last
+        layer's first ten that are among this ranking's; or "wins", how often a relevant document
+        outscores one of the query's hard negatives.
     layer, width, precision : One of those that the registration lists. No width is the full one.
     rescore : Whether the float query reorders what the quantised one found.
     view : One of `stimuli.views`, in place of those four.
     segment : Only the queries with this value in the set's `segment` column.
+    relevance_level : The least grade that is relevant, as trec_eval's -l. nDCG uses every grade.
+    judged_only : Whether unjudged documents are first taken out of a ranking, as by its -J.
 
     Returns
     -------
     One number, whose interval resamples the queries or their groups. All estimates of a set are
     paired. It is undefined with fewer than `min_queries`, or if the model lacks the layer or width.
     """
-    serving = Serving(layer=layer, width=width, precision=precision, rescore=rescore, view=view)
+    kind, measure = model.study.require(Retrieval), Measure(metric, relevance_level, judged_only)
     try:
-        found = values(model, name, metric, **serving)
-        sample, used = _queries(model, name, segment, len(found))
+        prefix = place(model, name := kind.set_name(name), layer, width, precision, rescore, view)
+        used = _used(model, name, segment, found := values(model, prefix, measure))
     except Defect as defect:
         return Estimate.undefined(defect)
-    own = found if used is None else found[used]
-    return sample.estimate(lambda weights: resampling.mean(own, weights), used, limits=(0, 1))
+    picked, sample = slice(None) if used is None else used, kind.sample(name, len(found))
+    estimate = sample.estimate(partial(resampling.mean, found[picked]), used, limits=(0, 1))
+    untied, chance = (
+        values(model, prefix, measure, o)[picked].mean() for o in ("untied", "random")
+    )
+    chance = {_WINS: 0.5, _OVERLAP: 0}.get(metric.casefold(), chance)
+    score = Score(model.id, _advice(metric, chance), prefix, name, segment)
+    return estimate.as_score(score, chance, untied)
+
+
+def _change(
+    model: Model,
+    reference: Model,
+    name: str | None,
+    segment: str | None,
+    measure: Measure,
+    serving: Serving,
+) -> Estimate:
+    kind, both = model.study.require(Retrieval), [(model, serving), (reference, Serving())]
+    name, scope = kind.set_name(name), measure._asdict()
+    found = options.change(*(quality(m, name, segment=segment, **scope, **s) for m, s in both))
+    with suppress(Defect, MissingEvidence):  # as for a corpus that is not here
+        new, old = (values(m, place(m, name, **own), measure) for m, own in both)
+        used = kind.within(name, segment)
+        queries, losses = kind.collection(name).queries, (old - new) * (1 if used is None else used)
+        worst = (f"{queries[q].name} ({old[q]:.2f} to {new[q]:.2f})" for q in options.worst(losses))
+        found = replace(found, worst=tuple(worst))
+    return found
 
 
 def change_from_full(
@@ -153,11 +246,14 @@ def change_from_full(
     name: str | None = None,
     metric: str = "ndcg@10",
     segment: str | None = None,
+    *,
+    relevance_level: float | None = None,
+    judged_only: bool = False,
     **serving: Unpack[Serving],
 ) -> Estimate:
     """A `quality` less the same model's with its whole last layer in float32, paired by query."""
-    ours = quality(model, name, metric, segment=segment, **serving)
-    return options.change(ours, quality(model, name, metric, segment=segment))
+    measure = Measure(metric, relevance_level, judged_only)
+    return _change(model, model, name, segment, measure, serving)
 
 
 def change_from_baseline(
@@ -165,10 +261,13 @@ def change_from_baseline(
     name: str | None = None,
     metric: str = "ndcg@10",
     segment: str | None = None,
+    *,
+    relevance_level: float | None = None,
+    judged_only: bool = False,
     **serving: Unpack[Serving],
 ) -> Estimate:
     """A `quality` less the baseline's with its whole last layer in float32, paired by query."""
     if not model.baseline.level:
         raise model.baseline.missing()
-    ours = quality(model, name, metric, segment=segment, **serving)
-    return options.change(ours, quality(model.baseline, name, metric, segment=segment))
+    measure = Measure(metric, relevance_level, judged_only)
+    return _change(model, model.baseline, name, segment, measure, serving)

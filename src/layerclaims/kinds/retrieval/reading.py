@@ -1,51 +1,36 @@
 """A collection out of users' files. Every row is used or counted, or is named in an error."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from layerclaims._files import read_text
-from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence import tables
-from layerclaims.evidence.cells import Cells, filled, id_key, number_in, numbers, text_of
+from layerclaims._files import digest
+from layerclaims.errors import LayerclaimsError, TooLarge
+from layerclaims.evidence.cells import Cells, filled, id_key, label_key, text_of
 from layerclaims.evidence.columns import Column, Sheet
-from layerclaims.evidence.tables import Dialect, Limit, too_many_rows
+from layerclaims.evidence.delimited import Row
+from layerclaims.evidence.tables import Limit
 from layerclaims.kinds.retrieval.collection import Collection, Entry
+from layerclaims.kinds.retrieval.judgements import (
+    JUDGEMENTS,
+    File,
+    Grades,
+    Judgements,
+    column_for,
+    grades_of,
+    read_judgements,
+)
 from layerclaims.kinds.retrieval.schema import RetrievalSet
 
-DOCUMENTS = JUDGEMENTS = Limit(1_000_000, 1_000_000_000)
+DOCUMENTS = Limit(1_000_000, 1_000_000_000)
+SAMPLED_BYTES = 100_000_000_000
 QUERIES = Limit(1_000_000)  # in the file, as BEIR's hold those of every split
 MAX_QUERIES = 100_000  # that are searched for
 MAX_CHARACTERS = 100_000
-_USUAL = {
-    "query_id": ("query_id", "qid", "questionid", "topicid"),
-    "document_id": ("document_id", "docid", "corpusid", "cid", "docno", "did", "pid", "passageid"),
-    "query": ("query", "question", "querytext"),
-    "document": ("document", "passage", "doc", "documenttext", "answer"),
-    "title": ("title",),
-    "relevance": ("relevance", "score", "rel", "grade", "label", "relevant", "rating", "judgement"),
-}
 _TEXT = ("text", "contents", "content", "body")
-Grades = dict[tuple[str, str], float]
-
-
-class File(NamedTuple):
-    path: Path
-    dialect: Dialect
-
-
-class Judgements(NamedTuple):
-    queries: Sequence[str]
-    documents: Sequence[str]
-    grades: Cells
-
-
-def _column(spec: RetrievalSet, key: str, position: int | None, *also: str) -> Column:
-    """`position` is where it stands in a file with no header, and `also` are other names."""
-    given, usual = getattr(spec.columns, key), (*_USUAL[key], *also)
-    return Column(f"columns.{key}", given, usual, position, shared=key.endswith("_id"))
 
 
 def _has_text(cell: object) -> bool:
@@ -54,7 +39,7 @@ def _has_text(cell: object) -> bool:
 
 def _texts(sheet: Sheet, spec: RetrievalSet, text: Column) -> Iterator[str]:
     """Each document as it is written; or with titles, the trimmed title, a space and the text."""
-    has_titles = sheet.has(title := _column(spec, "title", None))
+    has_titles = sheet.has(title := column_for(spec, "title", None))
     columns = (sheet.cells(each) for each in ([title, text] if has_titles else [text]))
     for cells in zip(*columns, strict=True):
         parts = [filled(where, c, "text", MAX_CHARACTERS) for where, c in cells if _has_text(c)]
@@ -91,127 +76,158 @@ def _check_width(sheet: Sheet, text: Column) -> None:
         sheet.check_width(2, f"Say which is the text, as in {text.key} = {len(sheet.names)}")
 
 
-def _documents(file: File, spec: RetrievalSet) -> list[Entry]:
-    name, text = _column(spec, "document_id", 1, "id"), _column(spec, "document", 2, *_TEXT)
-    sheet = Sheet.read(file.path, [name, text], file.dialect, DOCUMENTS)
+class _Sampler:
+    """Keeps the judged documents, and those others whose ids' hashes sort first."""
+
+    def __init__(self, name: Column, judged: Set[str], size: int) -> None:
+        self.name, self.judged, self.size, self.read = name, set(map(id_key, judged)), size, 0
+
+    def __call__(self, names: Sequence[Any], rows: Iterable[Row]) -> list[Row]:
+        kept, rows = [], iter(rows)
+        first = list(itertools.islice(rows, 1))  # as JSON Lines has no names before it
+        given = self.name.given if isinstance(self.name.given, int) else 1
+        place = [*self.name.places(names), given - 1][0]
+
+        def others() -> Iterator[tuple[str, Row]]:
+            for self.read, row in enumerate(itertools.chain(first, rows), 1):
+                name = text_of(row[1][place]) if place < len(row[1]) else ""
+                if id_key(name) in self.judged:
+                    kept.append(row)
+                else:
+                    yield digest(name), row
+
+        drawn = heapq.nsmallest(self.size, others())
+        return sorted([*kept, *(row for _, row in drawn[: max(self.size - len(kept), 0)])])
+
+
+def _documents(file: File, spec: RetrievalSet, judged: Set[str]) -> tuple[list[Entry], int]:
+    """With the number in the file. One that is past the limit is sampled as it is read."""
+    name, text = column_for(spec, "document_id", 1, "id"), column_for(spec, "document", 2, *_TEXT)
+    sampler = _Sampler(name, judged, spec.sample or 0)
+    try:
+        sheet = Sheet.read(file.path, [name, text], file.dialect, DOCUMENTS)
+    except TooLarge as error:
+        if not spec.sample or spec.hard_negatives:
+            cause = str(error).rpartition(". ")[0]
+            raise TooLarge(
+                f"{cause}. Set `sample`, without hard_negatives; or for runs alone, leave it out."
+            ) from None
+        limit = Limit(DOCUMENTS.rows, SAMPLED_BYTES, sampler)
+        sheet = Sheet.read(file.path, [name, text], file.dialect, limit)
     _check_width(sheet, text)
     rows = zip(_rows_by_id(sheet, name).items(), _texts(sheet, spec, text), strict=True)
-    return [Entry(own, whole, row) for (own, row), whole in rows]
+    return [Entry(own, whole, row) for (own, row), whole in rows], sampler.read or len(sheet.rows)
 
 
-def _trec(path: Path, lines: list[tuple[int, str]]) -> Judgements:
-    """TREC's qrels: a query, any iteration, a document and a grade."""
-    if len(lines) > JUDGEMENTS.rows:
-        raise too_many_rows(path, JUDGEMENTS.rows)
-    rows = []
-    for number, line in lines:
-        if len(cells := line.split()) != 4:
-            raise LayerclaimsError(
-                f"{path}: row {number} has {len(cells)} fields. TREC's qrels have four: the query, "
-                "0, the document and the grade. Correct it, or delete the row."
-            )
-        rows.append((cells[0], cells[2], (f"{path}: row {number}", cells[3])))
-    return Judgements(*zip(*rows, strict=True))
-
-
-def _judgements(file: File, spec: RetrievalSet) -> Judgements:
-    (path, dialect), top = file, []
-    if path.is_file() and tables.type_of(path) not in (*tables.SELF_NAMING, ".xlsx"):
-        numbered = enumerate(map(text_of, read_text(path, JUDGEMENTS.bytes).splitlines()), 1)
-        lines = [(number, line) for number, line in numbered if line and line[0] != "#"]
-        first = lines[0][1] if lines else ""
-        is_data = not math.isnan(number_in("".join(first.split()[-1:])))
-        spaced = (
-            len(s.split()) == 4 and s.count("\t") != 2 and ", " not in s for _, s in lines[:2]
-        )
-        if any(spaced) and (is_data or first.split()[1:2] in (["0"], ["Q0"])):
-            return _trec(path, lines)
-        top = first.split("\t")
-        dialect = replace(dialect, header=not is_data) if spec.folder else dialect
-    keys = enumerate(("query_id", "document_id", "relevance"), 1)
-    columns = [_column(spec, key, place, key.removesuffix("_id")) for place, key in keys]
-    columns[:2] = [c._replace(given=None) if isinstance(c.given, int) else c for c in columns[:2]]
-    if spec.folder and not all(column.places(top) for column in columns):  # as BEIR's loader does
-        columns = [column._replace(given=column.position) for column in columns]
-    sheet = Sheet.read(path, columns, dialect, JUDGEMENTS)
-    sheet.check_width(3, "Give it one that names query_id, document_id and relevance")
-    return Judgements(
-        sheet.ids(columns[0], "id"), sheet.ids(columns[1], "id"), sheet.cells(columns[2])
-    )
-
-
-def _grades(judgements: Judgements, decimal: str | None) -> Grades:
-    grades: Grades = {}
-    for query, document, (where, cell), grade in zip(
-        *judgements, numbers(judgements.grades, decimal), strict=True
-    ):
-        if not math.isfinite(grade):
-            raise LayerclaimsError(
-                f"{where} has the relevance {text_of(cell)!r:.60}, which is not a number. Write 0 "
-                "for a document that is not relevant and more for one that is, or delete the row."
-            )
-        if (earlier := grades.setdefault((query, document), grade)) != grade:
-            raise LayerclaimsError(
-                f"{where} grades a document {grade:g}, which an earlier row grades {earlier:g} "
-                "for the same query. Correct it, or delete the row."
-            )
-    return grades
-
-
-def _known(
-    ids: Sequence[str], grades: Cells, what: str, held: Iterable[str], path: Path
-) -> list[str]:
-    """Judged ids as the file of queries or documents spells them."""
+def _spelled(ids: Sequence[str], held: Iterable[str]) -> list[str]:
+    """Judged ids as the file of queries or documents spells them, if it has them."""
     spelled = {name: name for name in held}
     if not spelled.keys() >= set(ids):
         spelled = {id_key(name): name for name in spelled} | spelled
+    return [spelled.get(name) or spelled.get(id_key(name), name) for name in ids]
+
+
+def _refuse_unknown(
+    ids: Sequence[str], grades: Cells, what: str, held: Set[str], path: Path, otherwise: str = ""
+) -> None:
     for name, (where, _) in zip(ids, grades, strict=True):
-        if name not in spelled and id_key(name) not in spelled:
+        if name not in held:
             raise LayerclaimsError(
                 f"{where} judges the {what} {name!r:.80}, which {path} lacks. Add it, or delete "
-                "the row. Ids are text, so 007 is not 7."
+                f"the row{otherwise}. Ids are text, so 007 is not 7."
             )
-    return [spelled.get(name) or spelled[id_key(name)] for name in ids]
+
+
+def _remarks(found: Collection, empty: Set[str]) -> Iterator[str]:
+    if barren := len(found.queries) - len(set(found.relevant.owners)):
+        yield f"{barren:,} of {len(found.queries):,} queries have nothing relevant, and score 0"
+    if empty:
+        yield f"skip_empty leaves out {len(empty):,} documents with no text, which no search finds"
+    if found.documents and (lacking := len(set(found.absent) - empty)):
+        yield f"absent_documents counts {lacking:,} judged documents that it lacks as misses"
+    if own := int((found.own >= 0).sum()):
+        yield f"ignore_identical_ids makes {own:,} queries skip the document of their own id"
 
 
 def _collection(
-    documents: list[Entry], queries: list[Entry], grades: Grades, files: Sequence[Path], asked: int
+    documents: list[Entry],
+    queries: list[Entry],
+    grades: Grades,
+    files: Sequence[Path],
+    spec: RetrievalSet,
 ) -> Collection:
-    empty = {each.id for each in documents if not each.text}
-    kept = {pair: grade for pair, grade in grades.items() if pair[1] not in empty}
-    names = str(files[0]), str(files[1])
-    found = Collection.of((each for each in documents if each.text), queries, kept, names, asked)
-    if not found.queries:
+    names, rule = (str(files[0]), str(files[1])), spec.ignore_identical_ids
+    found = Collection.of((each for each in documents if each.text), queries, grades, names)
+    found = replace(found, identical_ids=True if spec.folder and rule is None else rule)
+    owners, relevant, _ = found.relevant
+    if not len(owners):
         raise LayerclaimsError(f"{files[2]}: no grade is above 0. Check columns.relevance.")
     if len(found.queries) > MAX_QUERIES:
         raise LayerclaimsError(f"{files[2]}: judges over {MAX_QUERIES:,} queries. Use a sample.")
-    said = f"{len(empty):,} documents, with {len(grades) - len(kept):,} judgements, have no text"
-    return replace(found, left_out=[*found.left_out, said]) if empty else found
+    if rule is None and 2 * (found.own[owners] == relevant).sum() > len(found.queries):
+        raise LayerclaimsError(
+            f"{files[2]}: most queries have the id of their relevant document, which BEIR would "
+            "skip. Set ignore_identical_ids = false."
+        )
+    return replace(found, remarks=[*_remarks(found, {e.id for e in documents if not e.text})])
 
 
-def from_files(files: Sequence[File], spec: RetrievalSet) -> Collection:
-    """From the documents, the queries and the judgements. Only judged queries are read."""
-    of_documents, of_queries, of_judgements = files
-    judged = _judgements(of_judgements, spec)
-    name, text = _column(spec, "query_id", 1, "id"), _column(spec, "query", 2, *_TEXT)
-    sheet = Sheet.read(of_queries.path, [name, text], of_queries.dialect, QUERIES)
+def _queries(
+    file: File, spec: RetrievalSet, judged: Judgements
+) -> tuple[list[str], list[Entry], Set[str], int]:
+    """The judgements' queries as the file spells them; their entries; all its segments and rows."""
+    name, text = column_for(spec, "query_id", 1, "id"), column_for(spec, "query", 2, *_TEXT)
+    sheet = Sheet.read(file.path, [name, text], file.dialect, QUERIES)
     _check_width(sheet, text)
-    rows, documents = _rows_by_id(sheet, name), _documents(of_documents, spec)
-    held = (each.id for each in documents)
-    judged = judged._replace(
-        queries=_known(judged.queries, judged.grades, "query", rows, of_queries.path),
-        documents=_known(judged.documents, judged.grades, "document", held, of_documents.path),
+    spelled = _spelled(judged.queries, rows := _rows_by_id(sheet, name))
+    _refuse_unknown(spelled, judged.grades, "query", rows.keys(), file.path)
+    ids = sorted(set(spelled), key=rows.__getitem__)
+    if not spec.skip_unjudged and len(ids) < len(rows):
+        raise LayerclaimsError(
+            f"{file.path}: row {min(rows[each] for each in rows.keys() - ids)} has no judgement. "
+            "Judge it, delete the row, or set skip_unjudged = true."
+        )
+    entries = _query_entries(sheet.only([rows[each] for each in ids]), spec, ids, text)
+    segments = {label_key(each.segment): each.segment for each in entries if spec.segment}
+    for _, cell in sheet.cells(Column("segment", spec.segment)) if spec.segment else ():
+        if _has_text(cell):
+            segments.setdefault(label_key(cell), text_of(cell))
+    return spelled, entries, set(segments.values()), len(rows)
+
+
+def from_files(
+    of_documents: File | None, of_queries: File | None, of_judgements: File, spec: RetrievalSet
+) -> Collection:
+    """Only judged queries are read."""
+    judged, documents, read = read_judgements(of_judgements, spec), list[Entry](), 0
+    queries = [Entry(name, "", row) for row, name in enumerate(dict.fromkeys(judged.queries))]
+    segments: Set[str] = set()
+    asked = len(queries)
+    if of_queries:
+        spelled, queries, segments, asked = _queries(of_queries, spec, judged)
+        judged = judged._replace(queries=spelled)
+    if of_documents:
+        documents, read = _documents(of_documents, spec, set(judged.documents))
+        held = {each.id for each in documents}
+        judged = judged._replace(documents=_spelled(judged.documents, held))
+        if not spec.absent_documents:
+            how = "; or to count it as a miss, set absent_documents = true"
+            _refuse_unknown(*judged[1:], "document", held, of_documents.path, how)
+    paths = [(each or of_judgements).path for each in (of_documents, of_queries, of_judgements)]
+    grades = grades_of(judged, of_judgements.dialect.decimal)
+    found = _collection(documents, queries, grades, paths, spec)
+    said = (
+        f"skip_unjudged leaves out {asked - len(queries):,} of {asked:,} queries, with no judgement"
     )
-    ids = sorted(set(judged.queries), key=rows.__getitem__)
-    queries = _query_entries(sheet.only([rows[each] for each in ids]), spec, ids, text)
-    grades = _grades(judged, of_judgements.dialect.decimal)
-    return _collection(documents, queries, grades, [each.path for each in files], len(rows))
+    remarks = [said] * (asked > len(queries))
+    return replace(found, remarks=[*remarks, *found.remarks], segments=segments, read=read)
 
 
-def in_folder(folder: Path, spec: RetrievalSet) -> list[File]:
+def in_folder(folder: Path, spec: RetrievalSet) -> tuple[File, File, File]:
     """BEIR's three files."""
     names = "corpus.jsonl", "queries.jsonl", f"qrels/{spec.split}.tsv"
-    return [File(folder / name, spec.dialect) for name in names]
+    documents, queries, judgements = (File(folder / name, spec.dialect) for name in names)
+    return documents, queries, judgements
 
 
 def _once_each(path: Path, what: str, entries: list[Entry]) -> list[Entry]:
@@ -229,14 +245,16 @@ def _once_each(path: Path, what: str, entries: list[Entry]) -> list[Entry]:
 
 def from_table(path: Path, spec: RetrievalSet) -> Collection:
     """From rows of query, document and relevance. Where there are no ids, the texts serve."""
-    query, document = _column(spec, "query", 1), _column(spec, "document", 2, *_TEXT)
-    grade = _column(spec, "relevance", 3)
+    query, document = column_for(spec, "query", 1), column_for(spec, "document", 2, *_TEXT)
+    grade = column_for(spec, "relevance", 3)
     sheet = Sheet.read(path, [query, document, grade], spec.dialect, JUDGEMENTS)
     if not isinstance(grade.given, int):
         sheet.check_width(3, "Set columns.query, columns.document and columns.relevance")
     texts = list(_texts(sheet, spec, document))
     query_ids, document_ids = (
-        sheet.ids(c, "id") if sheet.has(c := _column(spec, key, None)) else [*map(str.strip, own)]
+        sheet.ids(c, "id")
+        if sheet.has(c := column_for(spec, key, None))
+        else [*map(str.strip, own)]
         for key, own in (
             ("query_id", sheet.texts(query, "query", MAX_CHARACTERS)),
             ("document_id", texts),
@@ -244,7 +262,5 @@ def from_table(path: Path, spec: RetrievalSet) -> Collection:
     )
     documents = [Entry(*each) for each in zip(document_ids, texts, dict(sheet.rows), strict=True)]
     queries = _once_each(path, "query", _query_entries(sheet, spec, query_ids, query))
-    grades = _grades(Judgements(query_ids, document_ids, sheet.cells(grade)), spec.decimal)
-    return _collection(
-        _once_each(path, "document", documents), queries, grades, [path] * 3, len(queries)
-    )
+    grades = grades_of(Judgements(query_ids, document_ids, sheet.cells(grade)), spec.decimal)
+    return _collection(_once_each(path, "document", documents), queries, grades, [path] * 3, spec)

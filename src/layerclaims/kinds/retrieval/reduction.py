@@ -4,8 +4,9 @@ docs/formats.md lists the arrays.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.kinds.retrieval.schema import RetrievalStimuli, View
 from layerclaims.registration.layers import locate
-from layerclaims.stats import geometry, ranking
-from layerclaims.stats.arrays import Array, ratio
+from layerclaims.stats import geometry, searching
+from layerclaims.stats.arrays import Array
 from layerclaims.stats.quantising import Precision, Quantiser, prepared, unit
+from layerclaims.stats.ranking import Ranking
 
 TOP = 10  # documents of each ranking that are compared with the full vectors'
 _BLOCK = 8192  # documents that are scored at once
@@ -56,32 +58,38 @@ class Layer:
         return (change(self._block(start)) for start in self._starts)
 
 
+class Found(NamedTuple):
+    ranking: Ranking
+    wins: Array | None = None  # for each query, how often a relevant document beats a hard negative
+
+
 @dataclass(frozen=True)
 class Searcher:
     stimuli: RetrievalStimuli
     collection: Collection
     within: bool  # whether a query ranks only the documents that were judged for it
-    similarity: str
+    similarity: str = "cosine"
 
-    def _among(self, score: Score, owners: Array, documents: Array, depth: int) -> Array:
-        scores, queries = score(owners, documents), self.collection.queries
-        places = ranking.best_of(owners, documents, scores, len(queries), depth)
-        return np.where(places < 0, -1, documents[places])
+    def _among(self, score: Score, owners: Array, documents: Array) -> Ranking:
+        return Ranking.of(owners, documents, score(owners, documents), len(self.collection.queries))
 
     def _wins(self, score: Score) -> Array:
-        """For each query, how often a relevant document outscores a hard negative."""
         relevant, negatives = self.collection.relevant, self.collection.negatives
         pairs = np.column_stack([relevant.documents, negatives[relevant.owners]])
         owners = np.repeat(relevant.owners, pairs.shape[1])
         scores = score(owners, pairs.ravel()).reshape(pairs.shape)
         credit = np.where(pairs[:, 1:] < 0, 1, (np.sign(scores[:, :1] - scores[:, 1:]) + 1) / 2)
-        shares = np.bincount(relevant.owners, credit.mean(axis=1)) / np.bincount(relevant.owners)
-        return np.asarray(shares, np.float32)
+        credit[relevant.documents >= len(self.collection.documents)] = 0
+        count = functools.partial(np.bincount, relevant.owners, minlength=len(negatives))
+        return np.asarray(count(credit.mean(axis=1)) / np.maximum(count(), 1), np.float32)
+
+    def without_own(self, ranking: Ranking) -> Ranking:
+        return ranking.take(ranking.documents != self.collection.own[ranking.owners])
 
     def run(
         self, layer: Layer, change: Change, precision: Precision = "float32", rescore: bool = False
-    ) -> Arrays:
-        """Each query's best documents by the changed vectors, and its wins if it has negatives."""
+    ) -> Found:
+        """The search by the changed vectors."""
 
         def exact(vectors: Array) -> Array:
             return prepared(change(vectors), self.similarity)
@@ -94,36 +102,58 @@ class Searcher:
             return layer.blocks(lambda each: quantiser.codes(exact(each)))
 
         def score(owners: Array, documents: Array) -> Array:
-            return ranking.pair_scores(queries, blocks(), owners, documents, quantiser.similarity)
+            return searching.pair_scores(queries, blocks(), owners, documents, quantiser.similarity)
 
-        queries = quantiser.codes(exact(layer.queries))
-        depth = self.stimuli.depth
-        own = self.collection.own
+        queries, depth = quantiser.codes(exact(layer.queries)), self.stimuli.depth
         wanted = depth * (self.stimuli.rescore or 1 if rescore else 1)
         if self.within:
-            lists = self._among(score, *self.collection.judged[:2], wanted + 1)
-        else:
-            lists = ranking.search(queries, blocks(), wanted + 1, quantiser.similarity)
-        others_first = np.argsort(lists == own[:, None], axis=1, kind="stable")
-        lists = np.take_along_axis(lists, others_first[:, :wanted], axis=1)
+            ranking = self._among(score, *self.collection.reachable[:2])
+        else:  # one more may be the query itself, and one shows whether a tie is cut
+            ranking = searching.search(queries, blocks(), wanted + 2, quantiser.similarity)
+        ranking = self.without_own(ranking).cut(wanted)
         if rescore:
-            queries, candidates = quantiser.rescoring(exact(layer.queries)), np.nonzero(lists >= 0)
-            lists = self._among(score, candidates[0], lists[candidates], depth)
+            queries = quantiser.rescoring(exact(layer.queries))
+            ranking = self._among(score, *ranking[:2]).cut(depth)
+        return Found(ranking, self._wins(score) if self.collection.negatives.size else None)
+
+    def _ranks(self, ranking: Ranking, prefix: str, *, judged_only: bool) -> Arrays:
+        pools = self.collection.pools(within=self.within, judged_only=judged_only)
+        found = ranking.locate(*self.collection.relevant[:2], pools)
+        ranks = np.where(found[0] > np.iinfo(np.uint16).max, 0, found[0]).astype(np.uint16)
+        return {f"{prefix}ranks": ranks, f"{prefix}ties": found[1:].astype(np.uint32)}
+
+    def kept(self, found: Found, full: Found) -> Arrays:
+        """What is kept of a search, given that of the whole last layer."""
+        ranking, judged = found.ranking, self.collection.judged
+        ours, top = ranking.top(TOP), full.ranking.top(TOP)
+        shared = ((ours[:, :, None] == top[:, None]) & (top[:, None] >= 0)).sum(axis=(1, 2))
+        entries = ranking.find(*judged.where(judged.grades >= 0)[:2])
         return {
-            "lists": lists,
-            **({"wins": self._wins(score)} if self.collection.negatives.size else {}),
+            **({} if found.wins is None else {"wins": found.wins}),
+            "first": ours[:, 0].astype(np.uint32),
+            "overlap": (100 * shared / np.maximum(np.sum(top >= 0, axis=1), 1))
+            .round()
+            .astype(np.uint8),
+            **self._ranks(ranking, "", judged_only=False),
+            **self._ranks(
+                ranking.take(np.sort(entries[entries >= 0])), "judged/", judged_only=True
+            ),
         }
 
-    def kept(self, found: Arrays, full: Arrays) -> Arrays:
-        """What is kept of a run, given that of the whole last layer."""
-        lists, top = found["lists"], full["lists"][:, :TOP]
-        shared = ((lists[:, :TOP, None] == top[:, None]) & (top[:, None] >= 0)).sum(axis=(1, 2))
-        return {
-            **{name: array for name, array in found.items() if name != "lists"},
-            "first": lists[:, 0].astype(np.uint32),
-            "ranks": ranking.ranks_in(lists, *self.collection.relevant[:2]),
-            "overlap": (100 * ratio(shared, np.sum(top >= 0, axis=1))).round().astype(np.uint8),
-        }
+    def fixture(self, searches: Iterable[tuple[str, Sequence[Found]]]) -> Arrays:
+        """The set's arrays, from each search by its place. The first is of the whole last layer."""
+        relevant, full = self.collection.relevant, None
+        arrays = {"owners": relevant.owners.astype(np.uint32)}
+        if np.any(relevant.grades != 1):
+            arrays["gains"] = relevant.grades
+        for place, draws in searches:
+            full = full or draws[0]
+            kept = [self.kept(each, full) for each in draws]
+            for key in kept[0]:
+                own = np.stack([each[key] for each in kept])
+                if not key.endswith("ties") or own[:, 1].max() > 1:
+                    arrays[f"{place}/{key}"] = own if place.startswith("views/") else own[0]
+        return arrays
 
 
 def _changes(view: View, layer: Layer, seed: int) -> Iterator[Change]:
@@ -156,16 +186,12 @@ def _cut(vectors: Array, width: int) -> Array:
     return vectors[:, :width]
 
 
-def reduce(
+def searches(
     searcher: Searcher, states: States, pooling: str, first: int, layers: list[int], seed: int
-) -> Arrays:
-    """`first` is the place of the set's first document among the states."""
-    stimuli, relevant = searcher.stimuli, searcher.collection.relevant
-    arrays = {"owners": relevant.owners.astype(np.uint32)}
-    if np.any(relevant.grades != 1):
-        arrays["gains"] = relevant.grades
+) -> Iterator[tuple[str, list[Found]]]:
+    """Each option and view. `first` is the place of the set's first document among the states."""
+    stimuli = searcher.stimuli
     viewed = {name: locate(view.layer, states.blocks) for name, view in stimuli.views.items()}
-    full: Arrays = {}
     for number in range(states.blocks, -1, -1):
         if number not in (*layers, *viewed.values()):
             continue
@@ -173,12 +199,10 @@ def reduce(
         layer = Layer(read, first, searcher.collection)
         for option in options(stimuli, number, states.width_of(number)) if number in layers else ():
             cut = functools.partial(_cut, width=option.width)
-            found = searcher.run(layer, cut, option.precision, option.rescore)
-            full = full or found
-            kept = searcher.kept(found, full)
-            arrays |= {f"options/{option.key}/{key}": array for key, array in kept.items()}
+            yield (
+                f"options/{option.key}",
+                [searcher.run(layer, cut, option.precision, option.rescore)],
+            )
         for name in (name for name, own in viewed.items() if own == number):
             changes = _changes(stimuli.views[name], layer, seed)
-            draws = [searcher.kept(searcher.run(layer, change), full) for change in changes]
-            arrays |= {f"views/{name}/{key}": np.stack([d[key] for d in draws]) for key in draws[0]}
-    return arrays
+            yield f"views/{name}", [searcher.run(layer, change) for change in changes]

@@ -48,6 +48,9 @@ class RetrievalSet(FileSet):
     # How to read them.
     columns: RetrievalColumns = RetrievalColumns()
     skip_empty: bool = False
+    skip_unjudged: bool = True
+    absent_documents: bool = False
+    ignore_identical_ids: bool | None = None
     group: ColumnName | None = None
     segment: ColumnName | None = None
     # Which documents to take.
@@ -58,10 +61,11 @@ class RetrievalSet(FileSet):
     def _coherent(self) -> Self:
         files = [self.documents, self.queries, self.judgements]
         sources = [self.corpus, self.folder, self.file, any(files)]
-        if sum(map(bool, sources)) != 1 or any(files) != all(files):
+        if sum(map(bool, sources)) != 1 or files != sorted(files, key=bool):
             raise ValueError(
-                "give one of folder, in BEIR's layout; documents, queries and judgements; file, "
-                'a table of query, document and relevance; or corpus = "scifact"'
+                "give one of folder, in BEIR's layout; documents, queries and judgements, of which "
+                "runs need only the last; file, a table of query, document and relevance; or "
+                'corpus = "scifact"'
             )
         given = self.model_dump(exclude_defaults=True).keys()
         if self.corpus and (others := sorted(given - _FOR_A_CORPUS)):
@@ -70,6 +74,10 @@ class RetrievalSet(FileSet):
             raise ValueError(
                 "a `file` lists each query's documents, so remove sample and hard_negatives"
             )
+        if self.judgements and not self.documents and given & {"sample", "hard_negatives"}:
+            raise ValueError("sample and hard_negatives need documents. Name their file")
+        if self.judgements and not self.queries and given & {"group", "segment"}:
+            raise ValueError("group and segment are columns of the queries. Name their file")
         if "split" in given and not self.folder:
             raise ValueError("split chooses among the judgements of a folder. Remove it")
         return self
@@ -77,7 +85,7 @@ class RetrievalSet(FileSet):
     @property
     def source(self) -> str:
         files = listing(
-            getattr(f, "file", f) for f in (self.documents, self.queries, self.judgements)
+            getattr(f, "file", f) for f in (self.documents, self.queries, self.judgements) if f
         )
         return self.corpus or self.folder or self.file or files
 

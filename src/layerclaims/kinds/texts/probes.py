@@ -1,5 +1,6 @@
 """What a probe reads from each layer, and its controls. `name` is one of `stimuli.probes`."""
 
+from dataclasses import replace
 from typing import overload
 
 import numpy as np
@@ -27,7 +28,7 @@ def _result(model: Model, name: str, on: str | None = None) -> ProbeResult:
     if on is not None and on not in prober.transfers:
         cause = unknown("set", on, prober.transfers)
         raise LayerclaimsError(f"{model.study.path}: stimuli.probes.{name}.transfer: {cause}.")
-    return prober.result(model.arrays(), model.blocks + 1, on)
+    return replace(prober.result(model.arrays(), model.blocks + 1, on), model=model.id)
 
 
 @overload

@@ -1,0 +1,131 @@
+"""TREC's run files: a query, Q0, a document, a rank, a score and a tag on each line."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from layerclaims._files import read_blocks, replacing
+from layerclaims.errors import LayerclaimsError, TooLarge
+from layerclaims.stats.arrays import Array
+from layerclaims.stats.ranking import Ranking
+
+MAX_LINES, MAX_BYTES = 50_000_000, 5_000_000_000
+_FIELDS = 6
+
+
+class Ids(NamedTuple):
+    """A column of ids. The distinct ones are numbered from the greatest, which wins a tie."""
+
+    numbers: Array
+    names: Any  # an array of Arrow's, as there may be millions
+
+    @classmethod
+    def of(cls, blocks: Sequence[Any]) -> "Ids":
+        encoded = pa.chunked_array(blocks).dictionary_encode().combine_chunks()
+        order = compute.array_sort_indices(encoded.dictionary, order="descending").to_numpy()
+        numbers = np.argsort(order).astype(np.int32)[encoded.indices.to_numpy()]
+        return cls(numbers, encoded.dictionary.take(order))
+
+    def among(self, spellings: Iterable[Sequence[str]]) -> Array:
+        """Each name's place in some ids, which may be spelled in several ways; or -1."""
+        found = np.full(len(self.names), -1, np.int32)
+        for ids in spellings:
+            places = compute.index_in(self.names, pa.array(ids, self.names.type))
+            found = np.where(found < 0, places.fill_null(-1).to_numpy(), found)
+            if found.min() >= 0:
+                break
+        return found
+
+
+class Run(NamedTuple):
+    """Each line's query, document, score and number. trec_eval reads no other field."""
+
+    path: Path
+    queries: Ids
+    documents: Ids
+    scores: Array
+    lines: Array
+
+    def refuse_repeats(self, queries: Array, documents: Array) -> None:
+        """`queries` and `documents` number those of each line."""
+        pairs = queries.astype(np.int64) << 32 | documents
+        if np.diff(np.sort(pairs)).all():
+            return
+        is_first = np.zeros(len(pairs), bool)
+        is_first[np.unique(pairs, return_index=True)[1]] = True
+        again = is_first.argmin()
+        first = np.argmax(pairs == pairs[again])
+        query, document = (each.names[each.numbers[again]].as_py() for each in self[1:3])
+        raise LayerclaimsError(
+            f"{self.path}: line {self.lines[again]} lists the document {document!r:.80} for the "
+            f"query {query!r:.80} again, after line {self.lines[first]}. Keep its best score."
+        )
+
+
+def _scores(texts: Any) -> Array | None:
+    try:
+        found = texts.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    return None if np.isnan(found).any() else np.asarray(found)
+
+
+def _block(path: Path, text: str, first: int) -> tuple[Any, Any, Array, Array]:
+    """The queries, documents, scores and numbers of some lines, which are counted from `first`."""
+    lines = compute.ascii_trim_whitespace(compute.split_pattern(pa.array([text]), "\n").flatten())
+    is_data = compute.and_not(compute.not_equal(lines, ""), compute.starts_with(lines, "#"))
+    numbers = first + np.flatnonzero(is_data.to_numpy(zero_copy_only=False)).astype(np.int32)
+    fields = compute.ascii_split_whitespace(lines.filter(is_data))
+    counts = fields.value_lengths().to_numpy()
+    for short in np.flatnonzero(counts < _FIELDS):
+        raise LayerclaimsError(
+            f"{path}: line {numbers[short]} has {counts[short]} fields. A TREC run has six: the "
+            "query, Q0, the document, the rank, the score and a tag. Correct it; or if these are "
+            "embeddings, save them as .npz or .parquet."
+        )
+    for long in np.flatnonzero(counts != counts[:1]):
+        raise LayerclaimsError(
+            f"{path}: line {numbers[long]} has {counts[long]} fields, and line {numbers[0]} has "
+            f"{counts[0]}. Take the spaces out of its ids, or part two lines that were joined."
+        )
+    starts = fields.offsets.to_numpy()[:-1]
+    queries, documents, texts = (fields.values.take(starts + place) for place in (0, 2, 4))
+    if (scores := _scores(texts)) is None:
+        bad = next(row for row in range(len(texts)) if _scores(texts[row : row + 1]) is None)
+        raise LayerclaimsError(
+            f"{path}: line {numbers[bad]} has the score {texts[bad].as_py()!r:.60}, which is not a "
+            "number. Correct it, or delete the line."
+        )
+    return queries, documents, scores, numbers
+
+
+def read(path: Path) -> Run:
+    """Scores stay doubles. As in trec_eval 10, blank lines and those from a # are passed over."""
+    blocks, first = [], 1
+    for text in read_blocks(path, MAX_BYTES):
+        blocks.append(_block(path, text, first))
+        if (first := first + text.count("\n")) > MAX_LINES:
+            raise TooLarge(f"{path}: has over {MAX_LINES:,} lines. List fewer for each query.")
+    if not any(len(numbers) for *_, numbers in blocks):
+        raise LayerclaimsError(f"{path}: ranks nothing. Check what made it.")
+    queries, documents, scores, lines = zip(*blocks, strict=True)
+    return Run(path, Ids.of(queries), Ids.of(documents), *map(np.concatenate, (scores, lines)))
+
+
+def write(path: Path, ranking: Ranking, queries: Sequence[str], documents: Sequence[str]) -> None:
+    """Nine digits tell any two scores in float32 apart, so a reader finds the same ties."""
+    for name in (name for name in (*queries, *documents) if len(name.split()) != 1):
+        raise LayerclaimsError(
+            f"{path}: not written, as a run cannot hold the id {name!r:.80}. Give the queries and "
+            "documents ids with no spaces."
+        )
+    rows = zip(*(each.tolist() for each in (*ranking[:3], ranking.ranks)), strict=True)
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(
+            f"{queries[query]} Q0 {documents[document]} {rank} {score:.9g} layerclaims\n"
+            for query, document, score, rank in rows
+        )
