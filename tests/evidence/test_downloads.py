@@ -8,6 +8,7 @@ import shutil
 import ssl
 import subprocess
 import threading
+import time
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -30,9 +31,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         self.server.requests.append(self.path)
         if len(self.server.requests) <= self.server.refusals:
             self.send_response(429)
-            self.send_header("Retry-After", "0")
+            self.send_header("Retry-After", "120")
             self.end_headers()
-        elif self.server.cut:
+        elif len(self.server.requests) <= self.server.cut:
             self.send_response(200)
             self.send_header("Content-Length", "100")
             self.end_headers()
@@ -45,13 +46,14 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 
 @pytest.fixture
-def server(tmp_path_factory, cache):
+def server(tmp_path_factory, cache, monkeypatch):
     folder = tmp_path_factory.mktemp("served")
     with http.server.HTTPServer(
         ("127.0.0.1", 0), functools.partial(Handler, directory=folder)
     ) as made:
         made.folder, made.requests, made.cut, made.silent = folder, [], False, False
-        made.refusals = 0
+        made.refusals, made.waits = 0, []
+        monkeypatch.setattr(time, "sleep", made.waits.append)
         made.url = f"http://127.0.0.1:{made.server_port}/"
         threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
         yield made
@@ -96,7 +98,7 @@ def test_states_come_only_on_request_and_nothing_comes_twice(study, server):
             "does not match its pinned digest",
         ),
         (lambda server: (server.folder / "one.json").unlink(), "HTTP 404"),
-        (lambda server: setattr(server, "cut", True), "cut short"),
+        (lambda server: setattr(server, "cut", 99), "cut short"),
     ],
 )
 def test_a_failed_download_leaves_the_old_file_whole(study, server, cache, spoil, message):
@@ -110,11 +112,17 @@ def test_a_failed_download_leaves_the_old_file_whole(study, server, cache, spoil
     assert not list(cache.rglob("*.partial"))
 
 
-def test_a_silent_host_is_tried_once(study, server):
+def test_a_silent_hosts_other_files_are_not_tried(study, server):
     server.silent = True
     with pytest.raises(LayerclaimsError, match=r"no answer.*LAYERCLAIMS_DATA"):
         fetch(study, states=True)
-    assert len(server.requests) == 1
+    assert server.requests == ["/one.json"] * 4
+
+
+def test_a_download_that_drops_is_tried_again(study, server):
+    server.cut = 3
+    fetch(study)
+    assert server.requests == [*["/one.json"] * 4, "/two.json"]
 
 
 def test_the_mirror_serves_instead_and_is_verified(study, server, tmp_path, monkeypatch):
@@ -138,7 +146,7 @@ def test_a_busy_host_is_tried_again_a_few_times(study, server, refusals, request
     server.refusals = refusals
     with pytest.raises(LayerclaimsError, match="HTTP 429") if refusals > 3 else nullcontext():
         fetch(study)
-    assert len(server.requests) == requests
+    assert (len(server.requests), set(server.waits)) == (requests, {120})
 
 
 def test_offline_mode_makes_no_request(study, server, monkeypatch):
