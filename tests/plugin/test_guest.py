@@ -44,3 +44,14 @@ def test_help_imports_nothing_heavy():
     )
     assert "extract" in done.stdout
     assert not {"numpy", "pandas", "pydantic", "torch"} & set(done.stderr.split())
+
+
+def test_a_projects_own_hook_for_the_html_table_works_beside_ours(recorded, pytester):
+    pytester.makeconftest("""
+        def pytest_html_results_table_row(cells):
+            cells.pop()
+            cells.insert(1, "<td>theirs</td>")
+    """)
+    assert recorded.run().ret == 0
+    page = (recorded.latest / "results.html").read_text("utf-8")
+    assert ("theirs" in page, "grows-overall-tiny" in page) == (True, True)
