@@ -1,16 +1,24 @@
 # Judges every claim from the committed fixtures. It needs no GPU, no torch and no model.
-name: claims
+name: "claims"
 
-on: [push, pull_request]
+on: [push, pull_request, merge_group]
 
 permissions:
   contents: read
 
+env:
+  PROJECT: "." # the folder that holds preregistration/
+
 jobs:
   gate:
     runs-on: ubuntu-latest
+    defaults:
+      run:
+        working-directory: ${{ env.PROJECT }}
     steps:
       - uses: actions/checkout@v6
+        with:
+          lfs: true
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
@@ -19,10 +27,11 @@ jobs:
         continue-on-error: true # the gate says whether what is missing was required
       - run: pytest tests/claims -q --claims-gate --junitxml=reports/latest/junit.xml
       - name: Post the summary
-        if: ${{ !cancelled() && hashFiles('reports/latest/summary.md') != '' }}
+        if: ${{ !cancelled() }}
         run: cat reports/latest/summary.md >> "$GITHUB_STEP_SUMMARY"
+        continue-on-error: true
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: results
-          path: reports/latest/
+          path: ${{ env.PROJECT }}/reports/latest/

@@ -113,3 +113,12 @@ def test_status_lists_everything_past_a_fault(tmp_path):
             "  stale    file: *gone.lock: its study has no registration*",
         ]
     )
+
+
+def test_the_workflow_goes_at_the_root_of_the_repository(tmp_path):
+    (tmp_path / ".git").mkdir()
+    scaffold.init(tmp_path / "evals/my search", "retrieval-gate", quiet())
+    (path,) = tmp_path.rglob("*.yml")
+    assert path == tmp_path / ".github/workflows/claims-evals-my-search.yml"
+    for line in ('PROJECT: "evals/my search"', "lfs: true", "merge_group"):
+        assert line in path.read_text()
