@@ -18,7 +18,7 @@ from layerclaims._progress import Reporter
 from layerclaims.extraction.job import Job
 from layerclaims.extraction.loading import Checkpoint
 from layerclaims.extraction.sources import Source
-from layerclaims.stats import ranking
+from layerclaims.stats import searching
 from layerclaims.stats.quantising import unit
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -121,7 +121,7 @@ def million(root):
         seconds, (_, theirs) = timed(lambda: index.search(queries, 100))
         times["faiss"].append(seconds)
         blocks = (unit(documents[start : start + 8192]) for start in range(0, count, 8192))
-        seconds, ours = timed(lambda blocks=blocks: ranking.search(queries, blocks, 100))
+        seconds, ours = timed(lambda blocks=blocks: searching.search(queries, blocks, 100).top(100))
         times["ours"].append(seconds)
     index.reset()
     own, peer = min(times["ours"]), min(times["faiss"])

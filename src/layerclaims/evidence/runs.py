@@ -1,6 +1,8 @@
 """TREC's run files: a query, Q0, a document, a rank, a score and a tag on each line."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from layerclaims.stats.arrays import Array
 from layerclaims.stats.ranking import Ranking
 
 MAX_LINES, MAX_BYTES = 50_000_000, 5_000_000_000
-_FIELDS = 6
+_FIELDS, _THREADS = 6, 4
 
 
 class Ids(NamedTuple):
@@ -103,17 +105,25 @@ def _block(path: Path, text: str, first: int) -> tuple[Any, Any, Array, Array]:
     return queries, documents, scores, numbers
 
 
-def read(path: Path) -> Run:
-    """Scores stay doubles. As in trec_eval 10, blank lines and those from a # are passed over."""
-    blocks, first = [], 1
+def _texts(path: Path) -> Iterator[tuple[str, int]]:
+    first = 1
     for text in read_blocks(path, MAX_BYTES):
-        blocks.append(_block(path, text, first))
+        yield text, first
         if (first := first + text.count("\n")) > MAX_LINES:
             raise TooLarge(f"{path}: has over {MAX_LINES:,} lines. List fewer for each query.")
-    if not any(len(numbers) for *_, numbers in blocks):
-        raise LayerclaimsError(f"{path}: ranks nothing. Check what made it.")
-    queries, documents, scores, lines = zip(*blocks, strict=True)
-    return Run(path, Ids.of(queries), Ids.of(documents), *map(np.concatenate, (scores, lines)))
+
+
+def read(path: Path) -> Run:
+    """Scores stay doubles. As in trec_eval 10, blank lines and those from a # are passed over."""
+    texts, blocks = _texts(path), list[tuple[Any, Any, Array, Array]]()
+    with ThreadPoolExecutor(_THREADS) as pool:  # Arrow works without the interpreter's lock
+        while some := [pool.submit(_block, path, *e) for e in itertools.islice(texts, _THREADS)]:
+            blocks += [each.result() for each in some]
+        if not any(len(numbers) for *_, numbers in blocks):
+            raise LayerclaimsError(f"{path}: ranks nothing. Check what made it.")
+        queries, documents, scores, lines = zip(*blocks, strict=True)
+        ids = pool.map(Ids.of, (queries, documents))
+        return Run(path, next(ids), next(ids), np.concatenate(scores), np.concatenate(lines))
 
 
 def write(path: Path, ranking: Ranking, queries: Sequence[str], documents: Sequence[str]) -> None:

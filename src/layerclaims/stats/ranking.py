@@ -64,9 +64,9 @@ class Ranking(NamedTuple):
 
     def top(self, depth: int) -> Array:
         """The first documents, of shape (queries, depth). -1 is none."""
-        first, found = self.cut(depth), np.full((len(self.floors), depth), -1)
-        found[first.owners, first.ranks - 1] = first.documents
-        return found
+        edges = np.searchsorted(self.owners, np.arange(len(self.floors) + 1))[:, None]
+        entries = edges[:-1] + np.arange(depth)
+        return np.append(self.documents, -1)[np.where(entries < edges[1:], entries, -1)]
 
     def find(self, owners: Array, documents: Array) -> Array:
         """The entry of each of these pairs, which are in order; or -1."""
