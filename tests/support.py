@@ -166,8 +166,8 @@ class Project:
         for path, text in ((self.registration, registration), (self.tests, tests)):
             path.write_text(f"{path.read_text(encoding='utf-8')}\n{text}\n", encoding="utf-8")
 
-    def add(self, name, states):
-        import_states(self.study.model(name), states)
+    def add(self, name, states, replace=True):
+        import_states(self.study.model(name), states, replace)
         return self.study.model(name)
 
     def write_pairs(self, scores):

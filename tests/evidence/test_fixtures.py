@@ -5,10 +5,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from safetensors import safe_open
 from safetensors.numpy import save_file
-from support import PAIRS, ROOT, Project, planted
+from support import PAIRS, ROOT, Project, planted, quiet
 
 from layerclaims import LayerclaimsError, magnitudes
 from layerclaims.evidence import fixtures
+from layerclaims.pipeline import importing, writer
 
 
 @pytest.fixture
@@ -27,6 +28,10 @@ def rewrite(path, arrays=(), **fields):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-40]), "truncated"),
         (lambda path: path.write_bytes(b""), "truncated"),
+        (
+            lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"),
+            "is a Git LFS",
+        ),
         (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x01"), "altered"),
         (lambda path: rewrite(path, revision="invented"), "altered"),
         (
@@ -110,3 +115,10 @@ def test_the_bundled_fixtures_keep_to_their_budget():
     sizes = [path.stat().st_size for path in ROOT.glob("fixtures/*/*")]
     assert max(sizes) < 20e6
     assert sum(sizes) < 55e6
+
+
+def test_a_fixture_that_github_would_block_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_GITHUB_LIMIT", 100)
+    np.save(path := tmp_path / "a.npy", planted(1))
+    importing.import_states(Project(tmp_path).study.model("a"), path, None, {}, console := quiet())
+    assert "git lfs track" in console.file.getvalue()

@@ -37,10 +37,10 @@ DIALECT = {
     "stimuli.sets.missing": add(SET, "missing = []", FRESH),
 }
 BEIR = {
-    "beir/corpus.jsonl": '{"_id": "1", "text": "one"}',
+    "beir/corpus.jsonl": '{"_id": "1", "text": "one"}\n{"_id": "2", "text": "other"}',
     "beir/queries.jsonl": '{"_id": "1", "text": "which"}',
-    "beir/qrels/test.tsv": "query-id\tcorpus-id\tscore\n1\t1\t1",
-    "beir/qrels/dev.tsv": "query-id\tcorpus-id\tscore\n1\t1\t1",
+    "beir/qrels/test.tsv": "query-id\tcorpus-id\tscore\n1\t2\t1",
+    "beir/qrels/dev.tsv": "query-id\tcorpus-id\tscore\n1\t2\t1",
 }
 
 EXAMPLES = {
@@ -187,9 +187,9 @@ header = true
                 name.replace("beir", "other"): text.replace("one", "two")
                 for name, text in BEIR.items()
             },
-            "table.csv": "query,document,grade,x,y\nq,d,1,2,3",
-            "other.csv": "query,document,grade\nq,e,1",
-            "bare.csv": "q,e,1",
+            "table.csv": "query,document,grade,x,y\nq,d,1,2,3\nq,f,0,2,4",
+            "other.csv": "query,document,grade\nq,e,1\nq,f,0",
+            "bare.csv": "q,e,1\nq,f,0",
         },
         [("documents.csv", "doc 3 ", "doc three "), ("judgements.csv", "q03,003,2", "q03,003,1")],
         {
@@ -222,8 +222,15 @@ header = true
             "stimuli.sets.columns.query": add(SET, "columns.query = 'extra'", STALE),
             "stimuli.sets.columns.title": add(SET, "columns.title = 'extra'", STALE),
             "stimuli.sets.columns.document": add(SET, "columns.document = 'extra'", STALE),
-            "stimuli.sets.columns.relevance": add(SET, "columns.relevance = 'extra'", STALE),
+            "stimuli.sets.columns.relevance": add(
+                "stimuli.sets.table", "columns.relevance = 'y'", STALE
+            ),
             "stimuli.sets.skip_empty": add(SET, "skip_empty = true", FRESH),
+            "stimuli.sets.skip_unjudged": add("stimuli.sets.beir", "skip_unjudged = false", FRESH),
+            "stimuli.sets.absent_documents": add(SET, "absent_documents = true", FRESH),
+            "stimuli.sets.ignore_identical_ids": add(
+                "stimuli.sets.beir", "ignore_identical_ids = false", STALE
+            ),
             "stimuli.sets.group": add(SET, "group = 'topic'", FRESH),
             "stimuli.sets.segment": add(SET, "segment = 'topic'", FRESH),
             "stimuli.sets.sample": add(SET, "sample = 30", STALE),

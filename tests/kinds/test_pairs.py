@@ -1,5 +1,6 @@
 """Degenerate pairs, and the upgrade gate."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -91,7 +92,7 @@ def test_a_worse_candidate_or_too_few_pairs_does_not_pass(gate, count, step, ver
     scores = np.arange(count) % 6
     project, result = gate(scores, scores[::step])
     assert (result.ret, project.verdicts("no-worse")) == (1, [verdict])
-    result.stdout.fnmatch_lines(["*No width of a passes*"])
+    assert project.results()["studies"]["tiny"]["conclusions"] == ["No width of a passes."]
 
 
 def test_auc_refuses_graded_scores(tmp_path):
@@ -122,21 +123,23 @@ def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, py
         file.write('[stimuli.sets.more]\nfile = "data/more.csv"\n')
     scores = np.arange(120) % 6
     write_pairs(Path("data/pairs.csv"), scores)
-    write_pairs(Path("data/more.csv"), scores[::-1])
+    Path("data/more.csv").write_text(
+        Path("data/pairs.csv").read_text().replace("first", "top").replace("second", "under")
+    )
     candidate, baseline = open_study("upgrade-gate").selected
-    import_states(candidate, embedding(scores))
-    import_states(baseline, embedding(scores[::-1]))
+    import_states(candidate, np.vstack([embedding(scores), embedding(scores[::-1])]))
+    import_states(baseline, np.vstack([embedding(np.minimum(scores, 1)), embedding(scores)]))
     result = pytester.runpytest("--claims-gate")
     verdicts = load_results().verdicts
     assert dict(verdicts[["part", "verdict"]].to_numpy()) == {
         "pairs": "supported",
         "more": "not supported",
     }
-    result.stdout.fnmatch_lines(["*narrowest width of all-mpnet-base-v2 on pairs*No width*"])
+    page = Path("reports/latest/results.html").read_text("utf-8")
+    assert re.search("narrowest width of all-mpnet-base-v2 on pairs.*No width", page)
     result.assert_outcomes(passed=5, failed=1, xfailed=1)
-    assert "within the margin. **Not supported.**" in Path("reports/latest/summary.md").read_text(
-        "utf-8"
-    )
+    summary = Path("reports/latest/summary.md").read_text("utf-8")
+    assert re.search(r"more must hold, and is not supported.*lose most: row \d", summary)
 
 
 def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):

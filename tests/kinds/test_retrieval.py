@@ -31,6 +31,7 @@ RNG = np.random.default_rng(0)
 D = RNG.standard_normal((40, 16)).astype(np.float32)
 Q = D[:20] + 1.5 * RNG.standard_normal((20, 16)).astype(np.float32)
 IDS, VECTORS = [*DOCUMENTS.id, *QUERIES.id[:20]], np.vstack([D, Q])
+TEXTS = [*DOCUMENTS.text, *QUERIES.text[:20]]
 THREE = 'documents = "documents.csv"\nqueries = "queries.csv"\njudgements = "judgements.csv"'
 
 
@@ -43,7 +44,13 @@ def embed(project, name="a", file="e.npz", options=None, **arrays):
     if arrays:
         np.savez(project.root / file, **arrays)
     importing.import_states(
-        project.study.model(name), project.root / file, None, {}, quiet(), **options or {}
+        project.study.model(name),
+        project.root / file,
+        None,
+        {},
+        quiet(),
+        replace=True,
+        **options or {},
     )
     return project.study.model(name)
 
@@ -178,21 +185,87 @@ def test_a_bad_row_is_named(own, file, old, new, message):
 
 def test_too_many_documents_are_refused(own, monkeypatch):
     monkeypatch.setattr(reading, "DOCUMENTS", reading.DOCUMENTS._replace(rows=39))
-    with pytest.raises(LayerclaimsError, match=r"documents\.csv: has more than 39 rows"):
+    with pytest.raises(
+        LayerclaimsError, match=r"documents\.csv: has more than 39 rows. Set `sample`"
+    ):
         own.study.kind.stimuli()
 
 
-def test_queries_with_nothing_relevant_are_counted_and_not_scored(own):
+@pytest.mark.parametrize("suffix", ["csv", "jsonl.gz", "parquet"])
+@pytest.mark.parametrize("limit", [{"rows": 99}, {"bytes": 999}])
+def test_a_corpus_past_the_limit_is_sampled_as_it_is_read(own, monkeypatch, suffix, limit):
+    table = pd.DataFrame({"id": [f"{n:03}" for n in range(300)]})
+    table, path = table.assign(text='a "b",\n' + table.id), own.root / f"many.{suffix}"
+    if suffix == "jsonl.gz":
+        table.to_json(path, orient="records", lines=True)
+    else:
+        getattr(table, f"to_{suffix}")(path, index=False)
+    own.edit('"documents.csv"', f'"{path.name}"\nsample = 60')
+    whole = own.study.kind.stimuli()
+    monkeypatch.setattr(reading, "DOCUMENTS", reading.DOCUMENTS._replace(**limit))
+    assert (len(whole), own.study.kind.stimuli()) == (60 + 20, whole)
+    assert "sample keeps 60 of 300 documents" in own.study.kind.account("own")
+
+
+def test_a_query_with_nothing_relevant_scores_0_and_one_with_no_judgement_is_counted(own):
     own.edit("q00,000,2", "q00,000,0", own.root / "judgements.csv")
     model = embed(own, embeddings=VECTORS, ids=IDS)
-    assert retrieval.quality(model).value == ndcg(unit(Q) @ unit(D).T, slice(1, None))
-    for said in ("1 of 21 queries have no judgement", "1 of 21 queries have no relevant document"):
+    others = ndcg(unit(Q) @ unit(D).T, slice(1, None)).expected
+    assert retrieval.quality(model).value == pytest.approx(others * 19 / 20)
+    for said in (
+        "skip_unjudged leaves out 1 of 21 queries",
+        "1 of 20 queries have nothing relevant",
+    ):
         assert said in " ".join(model.remarks())
+    own.edit(THREE, f"{THREE}\nskip_unjudged = false")
+    with pytest.raises(LayerclaimsError, match=r"queries\.csv: row 22 has no judgement"):
+        own.study.kind.stimuli()
+
+
+@pytest.mark.parametrize(("row", "key"), [("", "absent_documents"), ("007,,x7\n", "skip_empty")])
+def test_a_judged_document_that_cannot_be_searched_is_a_miss(own, row, key):
+    own.edit("007,doc 7 t0,x7\n", row, own.root / "documents.csv")
+    with pytest.raises(LayerclaimsError, match=f"set {key} = true"):
+        own.study.kind.stimuli()
+    own.edit(THREE, f"{THREE}\n{key} = true\nsample = 39\nhard_negatives = 1")
+    model, allowed = embed(own, e=VECTORS, ids=IDS), dict.fromkeys(QRELS, set(IDS) - {"007"})
+    assert retrieval.quality(model).value == ndcg(unit(Q) @ unit(D).T, allowed=allowed)
+    assert any(key in each and " 1 " in each for each in model.remarks())
+
+
+def beir(own, ids, grades):
+    (own.root / "beir/qrels").mkdir(parents=True)
+    for name, table in {"corpus": DOCUMENTS, "queries": QUERIES[:20].assign(id=ids)}.items():
+        table.rename(columns={"id": "_id"}).to_json(
+            own.root / f"beir/{name}.jsonl", orient="records", lines=True
+        )
+    grades = grades.iloc[:, :3].replace(dict(zip(QUERIES.id[:20], ids, strict=True)))
+    grades.to_csv(own.root / "beir/qrels/test.tsv", sep="\t", index=False)
+    own.edit(THREE, 'folder = "beir"')
+    return [*(f"document:{each}" for each in DOCUMENTS.id), *(f"query:{each}" for each in ids)]
+
+
+def test_in_beirs_folder_a_query_skips_the_document_of_its_id_whatever_their_texts(own):
+    scores = unit(Q) @ unit(D).T
+    ids = [IDS[n if n < 5 else n + 20] for n in range(20)]
+    keys, allowed = (
+        beir(own, ids, GRADES),
+        {q: set(IDS) - {n} for q, n in zip(QRELS, ids, strict=True)},
+    )
+    assert retrieval.quality(embed(own, e=VECTORS, ids=keys)).value == ndcg(scores, allowed=allowed)
+    own.edit('"beir"', '"beir"\nignore_identical_ids = false')
+    assert retrieval.quality(embed(own, e=VECTORS, ids=keys)).value == ndcg(scores)
+
+
+def test_but_not_unasked_if_that_is_how_its_relevant_document_is_named(own):
+    beir(own, IDS[:20], GRADES)
+    with pytest.raises(LayerclaimsError, match="Set ignore_identical_ids = false"):
+        own.study.kind.stimuli()
 
 
 def test_embeddings_are_found_by_their_keys_in_any_order_and_file(own):
     expected, order = ndcg(unit(Q) @ unit(D).T), RNG.permutation(60)
-    table = pd.DataFrame({"id": IDS, "text": [*DOCUMENTS.text, *QUERIES.text[:20]]}).iloc[order]
+    table = pd.DataFrame({"id": IDS, "text": TEXTS}).iloc[order]
     np.save(own.root / "e.npy", VECTORS[order])
     table[["id"]].to_csv(own.root / "keys.csv", index=False)
     table = table.assign(embedding=VECTORS[order].tolist())
@@ -213,6 +286,10 @@ def test_embeddings_are_found_by_their_keys_in_any_order_and_file(own):
         ({"e": VECTORS[1:], "ids": IDS[1:]}, "lacks the id 'document:000', of .*row 2"),
         ({"e": VECTORS[1:], "ids": IDS}, "59 embeddings and 60 keys"),
         ({"e": VECTORS, "ids": [IDS[1], *IDS[1:]]}, "rows 1 and 2 share the id '001'"),
+        ({"e": VECTORS, "ids": IDS, "texts": [*TEXTS[:-1], "old"]}, "row 60 is of the text 'old'"),
+        ({"e": np.vstack([D, Q[[0] * 20]]), "ids": IDS}, "every query has the same vector"),
+        ({"e": np.stack([VECTORS, VECTORS**0], 1), "ids": IDS}, "every document has the same"),
+        ({"e": np.stack([0 * VECTORS, VECTORS], 1), "ids": IDS}, "all zeros at layer 0"),
         ({"e": VECTORS * np.nan, "ids": IDS}, "not finite"),
         ({"e": VECTORS, "ids": np.array(IDS, object)}, "no pickled objects"),
         ({"e": VECTORS * (np.arange(60) != 1)[:, None], "ids": IDS}, "row 3 is all zeros"),

@@ -92,10 +92,10 @@ def test_two_columns_of_texts_are_two_labelled_rows_of_one_group(own):
 def test_a_file_of_states_cannot_meet_other_rows_than_it_first_did(own):
     before = texts.probe(own.add("a", STATES), "p", "auc")
     rewrite(own, TABLE.sort_values("label"))
-    with pytest.raises(LayerclaimsError, match=r"another order.*--keys.*--replace"):
-        own.add("a", STATES)
+    with pytest.raises(LayerclaimsError, match=r"another order.*--replace"):
+        import_states(own.study.model("a"), own.root / "states.npy", None, {}, quiet())
     np.savez(path := own.root / "keyed.npz", states=STATES, texts=TABLE.text.to_numpy(str))
-    import_states(own.study.model("a"), path, None, {}, quiet())
+    import_states(own.study.model("a"), path, None, {}, quiet(), replace=True)
     assert texts.probe(own.study.model("a"), "p", "auc") == before
 
 
@@ -143,7 +143,7 @@ def test_a_probe_that_only_knows_the_word_is_not_selective(own):
     rewrite(own, TABLE.assign(label=TABLE.word.isin(["w0", "w3"])))
     own.edit("penalty", 'control = "word"\npenalty')
     identity = pd.get_dummies(TABLE.word).to_numpy(float)
-    model = own.add("a", np.stack([identity, identity[:, [0, 3]].sum(1)[:, None] * np.ones(5)], 1))
+    model = own.add("a", np.stack([identity, identity[:, [0, 3]].sum(1)[:, None] + np.ones(5)], 1))
     assert list(texts.probe(model, "p", "r2") > 0.8) == [True, True]
     by_word, by_label = texts.selectivity(model, "p", "r2").value
     assert abs(by_word) < 0.1 < by_label

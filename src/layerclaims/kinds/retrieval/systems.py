@@ -12,6 +12,8 @@ from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.ranking import Ranking
 
+_ENOUGH = 1_000_000  # lines, which no order of relevance could follow by accident
+
 
 def files(path: Path, collections: Mapping[str, Collection]) -> dict[str, Path]:
     """Each set's run: its own in a folder, or the one file."""
@@ -49,8 +51,8 @@ def _numbered(run: Run, ids: Ids, known: Sequence[str], role: str, name: str) ->
 
 
 def _is_sorted_by(ranking: Ranking, keys: Array) -> bool:
-    """Whether every list runs one way by the documents' keys."""
-    known = ranking.take(ranking.documents < len(keys))
+    """Whether the lists all run one way by the documents' keys."""
+    known = ranking.take(np.flatnonzero(ranking.documents < len(keys))[:_ENOUGH])
     steps = np.diff(keys[known.documents])[np.diff(known.owners) == 0]
     return len(steps) > 0 and bool((steps > 0).all() or (steps < 0).all())
 
