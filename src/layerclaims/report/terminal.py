@@ -66,7 +66,7 @@ def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
             yield from _wrapped(f"  * {models}: {said}", width)
     elif flagged := listing(map(view.label, view.flags)):
         yield from _wrapped(f"  * The report has remarks on {flagged}.", width)
-    for drawn in () if view.unmet else view.drawn:
+    for drawn in view.drawn:
         yield from _wrapped(f"  {drawn.lead}", width)
     if changed := listing(change.field for change in view.lock[1]):
         yield f"  Changed since its lock: {changed}", {"yellow": True}

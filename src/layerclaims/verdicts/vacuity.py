@@ -1,6 +1,5 @@
 """Whether a gate could have failed. One that could not gives no verdict."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -76,19 +75,15 @@ def by_chance(
 
 
 def _against_itself(model: Model, found: Estimate, settings: Mapping[str, Any]) -> Defect | None:
-    if not model.spec.baseline or not (model.level is model.baseline.level is Level.EXTRACTION):
+    """Two ids with one evidence. One id on both sides is how a study asks about cheaper options."""
+    baseline = model.baseline if model.spec.baseline else model
+    if baseline.id == model.id or not (model.level is baseline.level is Level.EXTRACTION):
         return None
-    baseline = model.baseline
-    is_compared = any(
-        (ours.model, theirs.model) == (model.id, baseline.id) and ours.serving == theirs.serving
-        for ours, theirs in itertools.permutations(found.scenarios, 2)
-        if ours.model != theirs.model or theirs.is_reference
+    ours, theirs = (
+        {score.serving for score in found.scenarios if score.model == each.id}
+        for each in (model, baseline)
     )
-    if baseline.id == model.id:
-        reason = f"{model.label} is its own baseline, and is served alike on both sides"
-        remedy = "Name another model, or a cheaper layer, width or precision in the settings"
-        return Defect(reason, remedy) if is_compared else None
-    if is_compared or not (found.scenarios or settings.keys() & _CHEAPER):
+    if ours & theirs or not (found.scenarios or settings.keys() & _CHEAPER):
         if (made := model.fixture().provenance).has_the_evidence_of(baseline.fixture().provenance):
             return Defect(
                 f"{model.label} and its baseline {baseline.label} have one evidence, {made.named}",
