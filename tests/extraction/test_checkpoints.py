@@ -2,6 +2,7 @@
 
 import json
 import os
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,6 +30,7 @@ from layerclaims.extraction import (  # noqa: E402
     tuning,
 )
 from layerclaims.extraction.sources import Source  # noqa: E402
+from layerclaims.pipeline.extracting import Hardware  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -54,8 +56,8 @@ def edit_json(path, **keys):
 
 
 @pytest.mark.parametrize("beside", [True, False])
-@pytest.mark.parametrize("task", ["CAUSAL_LM", None])
-def test_a_lora_adapter_is_applied_and_is_part_of_the_identity(study, beside, task):
+@pytest.mark.parametrize(("task", "room"), [("CAUSAL_LM", None), ("CAUSAL_LM", 50_000), (None, 9)])
+def test_a_lora_adapter_is_applied_and_is_part_of_the_identity(study, beside, task, room):
     base = study.root / ("a" if beside else "base")
     loader = transformers.AutoModelForCausalLM if task else transformers.AutoModel
 
@@ -69,7 +71,7 @@ def test_a_lora_adapter_is_applied_and_is_part_of_the_identity(study, beside, ta
     )
     adapted = peft.get_peft_model(loader.from_pretrained(base), config)
     adapted.save_pretrained(study.root / "a")
-    extract(study, "a")
+    assert ("offloaded" in extract(study, "a", hardware=Hardware(max_memory=room))) == bool(room)
     assert_gives(study, adapted)
     save_base(1)
     with pytest.raises(StaleEvidence, match=f"{base.name} have changed"):
@@ -265,3 +267,64 @@ def test_the_other_kernel_gives_the_same_states_and_is_recorded(study, monkeypat
     assert "streaming pass" in extract(study, "a")
     assert study.study.model("a").fixture().provenance.kernel == "oneDNN"
     assert_gives(study, tiny_models.model(kind))
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/", "memory/memory.limit_in_bytes")],
+)
+def test_the_weights_get_no_more_than_a_cgroup_allows(tmp_path, monkeypatch, line, file):
+    limit = devices.psutil.Process().memory_info().rss + 10**9
+    for name, text in {
+        "own": f"1:cpu:/\n{line}\n",
+        "job/step/memory.max": "max",
+        file: limit,
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(text))
+    monkeypatch.setattr(devices, "_MEMBERSHIP", tmp_path / "own")
+    monkeypatch.setattr(devices, "_CGROUPS", tmp_path)
+    found = devices.placement(Source("a"), 10**9, torch.device("cpu"), tmp_path, print)
+    assert found["max_memory"]["cpu"] == pytest.approx(0.8e9, rel=0.05)
+
+
+def test_a_model_that_fails_is_freed_before_the_next_is_loaded(study, monkeypatch):
+    loaded, load, alive = [], transformers.AutoModel.from_pretrained, []
+
+    def failing(*arguments, **options):
+        alive.extend(each() is not None for each in loaded)
+        model, _ = load(*arguments, **options)
+        model.itself = [model]  # as hooks make such a cycle
+        loaded.append(weakref.ref(model))
+        raise RuntimeError("it fails")
+
+    folders = [tiny_models.save(study.root / name, "gpt2") for name in "ab"]
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", failing)
+    with pytest.raises(LayerclaimsError, match="2 of 2 models failed"):
+        extract(study, *folders)
+    assert alive == [False]
+
+
+def test_no_kernel_from_the_hub_runs_unless_it_is_asked_for(study, monkeypatch):
+    asked = []
+    monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    monkeypatch.setattr(
+        transformers.PreTrainedModel, "set_use_kernels", lambda _, on, *a, **k: asked.append(on)
+    )
+    extract(study, tiny_models.save(study.root / "a", "llama"))
+    assert (bool(asked), any(asked), "USE_HUB_KERNELS" in os.environ) == (True, False, False)
+    edit_json(study.root / "a/config.json", attn_implementation="someone/attention")
+    with pytest.raises(LayerclaimsError, match="attn_implementation on the Hub, which is code"):
+        extract(study, "a")
+
+
+def test_line_ends_and_the_files_that_macos_adds_change_nothing(study):
+    extract(study, tiny_models.save(study.root / "a", "gpt2"))
+    for path in (study.root / "a").glob("*.json"):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    for path in [*study.root.glob("a/*"), *study.root.glob("fixtures/*/*")]:
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
+    said = layerclaims("status", cwd=study.root).stdout
+    assert ("present  a:" in said, "._" in said) == (True, False)
+    digest = layerclaims("digest", "a", cwd=study.root).stdout.strip()
+    assert digest == study.study.model("a").fixture().provenance.revision

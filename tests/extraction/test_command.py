@@ -9,12 +9,9 @@ torch = pytest.importorskip("torch")
 import tiny_models  # noqa: E402
 from huggingface_hub import errors  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
-from support import PAIRS, Project, extract, quiet  # noqa: E402
+from support import PAIRS, Project, extract  # noqa: E402
 
 from layerclaims import LayerclaimsError, magnitudes, pairs  # noqa: E402
-from layerclaims.commands import (  # noqa: E402
-    inventory,
-)
 from layerclaims.extraction import loading  # noqa: E402
 from layerclaims.pipeline.extracting import Hardware  # noqa: E402
 
@@ -143,15 +140,3 @@ def test_an_unknown_or_gated_model_gets_its_remedy(templates, monkeypatch, error
     monkeypatch.setattr("huggingface_hub.resolve_revision", refuse)
     with pytest.raises(LayerclaimsError, match=remedy):
         extract(templates, "someone/something")
-
-
-def test_the_cache_can_be_seen_and_cleared(templates, tmp_path, cache):
-    extract(
-        templates,
-        *(tiny_models.save(tmp_path / name, "gpt2", seed) for seed, name in enumerate("ab")),
-    )
-    inventory.cache(quiet(), clear=True, model="a")
-    inventory.cache(console := quiet(), clear=False, model=None)
-    assert [line.split()[2] for line in console.file.getvalue().splitlines()] == ["b", "in"]
-    inventory.cache(quiet(), clear=True, model=None)
-    assert not list(cache.rglob("*.npy"))

@@ -130,21 +130,21 @@ def test_a_fixture_of_another_source_is_replaced_only_on_purpose(study):
     with pytest.raises(LayerclaimsError, match=r"x/checkpoint-500.*--name.*--replace"):
         extract(study, second)
     with pytest.raises(LayerclaimsError, match=r"--name.*--replace"):
-        study.add("checkpoint-500", planted(1))
+        study.add("checkpoint-500", planted(1), replace=False)
     assert path.read_bytes() == before
     assert "wrote" in extract(study, second, replace=True)
     np.save("states.npy", planted(1))
     layerclaims(
         "import", "tiny", "states.npy", "--model", "checkpoint-500", "--replace", cwd=study.root
     )
-    with pytest.raises(LayerclaimsError, match="holds the states from another tool"):
+    with pytest.raises(LayerclaimsError, match=r"holds the evidence of states\.npy"):
         extract(study, second)
 
 
 def test_two_ids_that_share_a_file_name_do_not_replace_each_other(study):
     study.add("x/y", planted(1))
     with pytest.raises(LayerclaimsError, match="--replace"):
-        study.add("x--y", planted(1))
+        study.add("x--y", planted(1), replace=False)
 
 
 def test_a_registered_id_takes_a_folder_of_another_name_only_once_that_is_registered(study):

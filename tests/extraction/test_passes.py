@@ -107,7 +107,13 @@ def test_the_tree_is_used_only_where_it_gives_the_plain_states(kind, is_tree):
 
 @pytest.mark.parametrize("room", [2, 0])
 @pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")]
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("MPS backend out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 9 bytes."),
+    ],
 )
 def test_the_batch_is_halved_when_memory_runs_out(room, error):
     model, batch = tiny_models.model("bert"), pooled(TEXTS)

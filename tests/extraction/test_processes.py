@@ -136,7 +136,9 @@ def test_torchrun_splits_the_work_and_gives_one_processs_result(job, whole):
 
 def test_a_process_starts_on_its_own_share_and_then_helps_from_the_end(cache, monkeypatch):
     monkeypatch.setenv("RANK", "1")
+    assert sharing.launched() == sharing.ALONE  # as that is a stray name
     monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_RANK", "1")
     shards = [[SimpleNamespace(key=b"%d" % n, ids=[0], counts=[1])] for n in range(5)]
     order = []
 

@@ -184,3 +184,19 @@ def test_two_poolings_of_one_search_model_share_a_pass(tmp_path):
     project.extend('[models.b]\nload = "a"\npooling = "cls"')
     tiny_models.save(tmp_path / "a", "bert")
     assert "b: encoded 0 of 60" in extract(project)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "served"])
+def test_narrowing_the_layers_encodes_nothing_again(tmp_path, pooling):
+    registration = RETRIEVAL.replace("widths = [4]", 'layers = "all"')
+    project = start(tmp_path, f'{registration}[extraction]\npooling = "{pooling}"', SEARCH)
+    tiny_models.model("bert").save_pretrained(tmp_path / "a")
+    (tokenizer := tiny_models.tokenizer(special=True)).pad_token = "<pad>"
+    tokenizer.save_pretrained(tmp_path / "a")
+    extract(project, "a")
+    before = project.study.model("a").arrays()
+    project.edit('"all"', "[1]")
+    assert "encoded 0 of 60" in extract(project, "a")
+    after = project.study.model("a").arrays()
+    assert {key.split("/")[2][0] for key in after if "options" in key} == {"1", "3"}
+    assert all(np.array_equal(before[key], after[key]) for key in after)

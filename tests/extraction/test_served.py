@@ -1,6 +1,8 @@
 """`pooling = "served"` against sentence-transformers, and what is said when it is not used."""
 
 import json
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,13 +10,18 @@ from numpy.testing import assert_allclose
 
 torch = pytest.importorskip("torch")
 
+import huggingface_hub  # noqa: E402
+import support  # noqa: E402
 import tiny_models  # noqa: E402
 from sentence_transformers import SentenceTransformer  # noqa: E402
 from sentence_transformers.sentence_transformer import modules  # noqa: E402
-from support import PAIRS, Project, extract  # noqa: E402
+from support import PAIRS, RETRIEVAL, SEARCH, Project, extract, quiet  # noqa: E402
 
 from layerclaims import LayerclaimsError, pairs  # noqa: E402
+from layerclaims.commands import extracting  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
+from layerclaims.extraction.sources import Source  # noqa: E402
+from layerclaims.pipeline.extracting import Hardware  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cache")
 SERVED = PAIRS.replace("dimensions = true", "") + '[extraction]\npooling = "served"\n'
@@ -220,3 +227,69 @@ def test_a_declared_prompt_that_nothing_uses_is_refused_until_one_is_set(tmp_pat
     project.extend('prompt = { first = "q " , second = "" }')
     extract(project, folder)
     assert_as_served(project.study.model("a"), SentenceTransformer(folder), ("q ", ""))
+
+
+@pytest.mark.parametrize(
+    ("options", "prompts"),
+    [
+        ({"prompts": {"query": "q ", "passage": "p "}}, ("q ", "p ")),
+        (PROMPTED, ("find ", "find ")),
+        ({"prompts": {"query": "q "}, "default_prompt_name": "query"}, ("q ", "")),
+        ({"prompts": {"search": "s "}}, None),
+    ],
+)
+def test_queries_and_documents_get_the_prompts_that_are_declared(
+    tmp_path, monkeypatch, options, prompts
+):
+    monkeypatch.setitem(DESIGNS, "own", (DESIGNS["mean"][0], options, None))
+    project, folder = support.start(tmp_path, RETRIEVAL, SEARCH), save(tmp_path / "a", "own")
+    if not prompts:
+        with pytest.raises(LayerclaimsError, match=r"'search': 's '.* Set its prompt"):
+            extract(project, folder)
+        return
+    extracting.extract(project.study, [folder], None, {}, Hardware(), quiet(), runs=tmp_path)
+    query, _, document, _, score, _ = (tmp_path / "a/own.run").read_text().split()[:6]
+    texts = (
+        f"{prompts[0]}ask {int(query[1:])} t0",
+        f"{prompts[1]}doc {int(document)} t{int(document) % 7}",
+    )
+    assert float(score) == pytest.approx(
+        np.dot(*SentenceTransformer(folder).encode(texts, prompt="")), abs=1e-5
+    )
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    """A model as AutoModel and AutoTokenizer leave it in the cache, without its module files."""
+    repository, commit = tmp_path / "hub/models--some--model", "c" * 40
+    shutil.copytree(save(tmp_path / "whole", "cls"), snapshot := repository / "snapshots" / commit)
+    for name in ("modules.json", "sentence_bert_config.json"):
+        (snapshot / name).unlink()
+    for name, text in {"refs/main": commit, f".no_exist/{commit}/adapter_config.json": ""}.items():
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(text)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    return snapshot
+
+
+@pytest.mark.parametrize("pooling", ["served", "mean"])
+def test_a_file_that_could_not_be_asked_for_is_not_taken_to_be_absent(tmp_path, hub_cache, pooling):
+    project = start(tmp_path, SERVED.replace("served", pooling))
+    for name in ("modules.json", "sentence_bert_config.json"):
+        with pytest.raises(LayerclaimsError, match="is not all in the cache"):
+            extract(project, "some/model")
+        shutil.copy(tmp_path / "whole" / name, hub_cache)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_hub_leaves_the_cached_revision_or_is_named(hub_cache, monkeypatch, status):
+    def busy(*_, **__):
+        response = SimpleNamespace(status_code=status, headers={}, request=None)
+        raise huggingface_hub.errors.HfHubHTTPError("busy", response=response)
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(huggingface_hub.HfApi, "repo_info", busy)
+    assert Source("some/model").resolved().revision == hub_cache.name
+    with pytest.raises(LayerclaimsError, match=rf"the Hub is busy \(HTTP {status}\)"):
+        Source("other/model").resolved()

@@ -45,6 +45,7 @@ from layerclaims import pairs
 def test_it(claim, model):
     claim.check(pairs.cosines(model).mean())
 """
+FILES = ("one file", "another")
 KEYS = {
     "load": '"other"',
     "pooling": '"cls"',
@@ -90,7 +91,7 @@ class Machine(RuleBasedStateMachine):
     @property
     def fresh(self):
         made_for = [
-            (self.keys, self.data, source) for source in (self.weights[self.folder], "file")
+            (self.keys, self.data, source) for source in (self.weights[self.folder], *FILES)
         ]
         return self.fixture in made_for
 
@@ -122,19 +123,19 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def extract(self):
-        extract(self.project, "a", replace=bool(self.fixture) and self.fixture[2] == "file")
+        extract(self.project, "a", replace=bool(self.fixture) and self.fixture[2] in FILES)
         self.fixture = self.keys, self.data, self.weights[self.folder]
 
-    @rule(replace=st.booleans())
-    def import_states(self, replace):
-        states = np.random.default_rng(0).standard_normal((6, 2, 4))
+    @rule(file=st.sampled_from(FILES), replace=st.booleans())
+    def import_states(self, file, replace):
+        states = np.random.default_rng(FILES.index(file)).standard_normal((6, 2, 4))
         model = self.project.study.model("a")
-        if not replace and self.fixture[:2] == (self.keys, self.data) and self.fixture[2] != "file":
+        if not replace and self.fixture[:2] == (self.keys, self.data) and self.fixture[2] != file:
             with pytest.raises(LayerclaimsError, match="--replace"):
                 import_states(model, states)
         else:
             import_states(model, states, replace)
-            self.fixture = self.keys, self.data, "file"
+            self.fixture = self.keys, self.data, file
 
     @precondition(lambda self: self.locked or not self.lock_on_record)
     @rule()

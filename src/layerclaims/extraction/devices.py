@@ -78,8 +78,12 @@ def dispatched(model: Any, placement: dict[str, Any]) -> Any:
     import accelerate
 
     blocks = list(getattr(model, "_no_split_modules", None) or ())
-    where = accelerate.infer_auto_device_map(model, placement["max_memory"], blocks)
-    return accelerate.dispatch_model(model, where, offload_dir=placement["offload_folder"])
+    where = accelerate.infer_auto_device_map(
+        model, placement["max_memory"], blocks, clean_result=False
+    )
+    return accelerate.dispatch_model(
+        model, where, offload_dir=placement["offload_folder"], force_hooks=True
+    )
 
 
 def of_inputs(model: torch.nn.Module) -> torch.device:

@@ -13,17 +13,19 @@ from typing import Any, Literal, Self
 import huggingface_hub
 from huggingface_hub import errors
 
-from layerclaims._files import read_text
+from layerclaims._files import cache_home, digest, read_text, write_text
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import weights
 
 NEEDS_CODE = "needs its own code to run, which layerclaims never does. Import its states."
 
 
-def _busy(error: BaseException) -> int | None:
-    """The status with which the Hub declined to answer, if it did."""
-    status = getattr(getattr(error, "response", None), "status_code", 0)
-    return status if status in (408, 429) or status >= 500 else None
+def _status(error: BaseException | None) -> int:
+    return getattr(getattr(error, "response", None), "status_code", 0)
+
+
+def _is_busy(status: int) -> bool:
+    return status in (408, 429) or status >= 500
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Source:
             try:
                 found = resolve()
             except errors.HfHubHTTPError as error:
-                if not _busy(error):
+                if not _is_busy(_status(error)):
                     raise
                 found = resolve(local_files_only=True)
         return replace(self, revision=str(found.resolved))
@@ -82,8 +84,15 @@ class Source:
         with suppress(errors.CachedRepoTreeNotFoundError):  # a whole download leaves a listing
             if name not in (each.path for each in huggingface_hub.get_cached_repo_tree(**where)):
                 return None
-        with self.explained(), suppress(errors.RemoteEntryNotFoundError):
-            return Path(huggingface_hub.hf_hub_download(filename=name, **where))
+        note = cache_home() / "absent" / digest([where, name])  # the Hub's cache omits a mirror's
+        with self.explained():
+            try:
+                return Path(huggingface_hub.hf_hub_download(filename=name, **where))
+            except errors.EntryNotFoundError as error:
+                if 404 in (_status(error), _status(error.__cause__)):
+                    write_text(note, "")
+                elif not note.exists():
+                    raise
         return None
 
     def refuse_kernels(self) -> None:
@@ -122,7 +131,7 @@ class Source:
         is_asking = met(OSError, errors.RevisionResolutionError)
         if not self.folder and huggingface_hub.is_offline_mode() and is_asking:
             return "is not all in the cache, and HF_HUB_OFFLINE forbids a download. Unset it once."
-        for status in filter(None, map(_busy, chain)):
+        for status in filter(_is_busy, map(_status, chain)):
             return f"is not all in the cache, and the Hub is busy (HTTP {status}). Try again later."
         if met(errors.LocalEntryNotFoundError, errors.RevisionResolutionError):
             return "is not all in the cache, and the Hub did not answer. Check the network."
