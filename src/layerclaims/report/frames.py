@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _NUMBERS = ("value", "low", "high", "pvalue", "z")
-_CELLS = [name for name in Cell.model_fields if name not in ("curve", "is_position")]
+_CELLS = [
+    name for name in Cell.model_fields if name not in ("sets", "worst", "curve", "is_position")
+]
 _VERDICTS = ("study", "claim", "cohort", "part", "verdict", "level", "tally", "robustness")
 _CLAIM = ("statement", "status", "criterion", "reported", "agreement")
 
