@@ -100,7 +100,7 @@ class Features:
 
 
 class Training:
-    """Some cells' rows as z, standardised as by scikit-learn's StandardScaler. z is never stored.
+    """Some cells' rows as z, standardised as by scikit-learn's StandardScaler.
 
     Without `standardise` they are only centred.
     """
@@ -159,8 +159,17 @@ class Training:
         return floats(found)
 
     @functools.cached_property
+    def _own(self) -> Array:
+        """z, which is kept only if it is wide."""
+        return self._z(self.cells)
+
+    @functools.cached_property
     def _gram(self) -> Array:
-        return (z := self._z(self.cells)) @ z.T if self.is_wide else self._products(self.cells)
+        return self._own @ self._own.T if self.is_wide else self._products(self.cells)
+
+    @functools.cached_property
+    def _spectrum(self) -> tuple[Array, Array]:
+        return np.linalg.eigh(self._gram)
 
     def _solved(self, right: Array, penalty: float) -> Array:
         """By NumPy alone, as SciPy has its own threads, which would compete with NumPy's."""
@@ -184,11 +193,22 @@ class Training:
                 found[:, own] = self._solved(right[:, own], penalty)
         return found
 
+    def dual_weights(self, centred: Array, penalties: Array) -> Array:
+        """`solve` of z.T @ centred, in fewer steps where z is wide."""
+        if np.ptp(penalties):
+            values, left = self._spectrum
+            dual = left @ (left.T @ centred / (np.maximum(values, 0)[:, None] + penalties))
+        else:
+            dual = self._solved(centred, penalties[0])
+        return np.asarray(self._own.T.astype(dual.dtype, copy=False) @ dual)
+
     def principal_axes(self, others: Sequence[int]) -> tuple[Array, Array, Array]:
         """The eigenvalues and eigenvectors of z.T @ z; and in that basis, other cells' z.T @ z."""
         values, axes = np.linalg.eigh(self._gram)
-        if not self.is_wide:
-            return np.maximum(values, 0), axes, axes.T @ self._products(others) @ axes
-        kept = values > 1e-12 * values[-1]
-        axes = self.transposed_times(axes[:, kept]) / np.sqrt(values[kept])
-        return values[kept], axes, (rotated := self._z(others) @ axes).T @ rotated
+        return np.maximum(values, 0), axes, axes.T @ self._products(others) @ axes
+
+    def principal_components(self, others: Sequence[int]) -> tuple[Array, Array, Array]:
+        """Of a wide z: those eigenvalues; and z, and other cells' z, in that basis."""
+        values, left = self._spectrum
+        roots, left = np.sqrt(values[kept := values > 1e-12 * values[-1]]), left[:, kept]
+        return roots**2, left * roots, self._z(others) @ self._own.T @ left / roots

@@ -66,7 +66,11 @@ class Targets:
 def ridge(training: Training, targets: Targets, penalties: Array) -> Fit:
     """scikit-learn's Ridge, whose alpha is each labelling's penalty."""
     means = targets.sums(training.cells) / len(training.rows)
-    weights = training.solve(targets.products(training), np.repeat(penalties, means.shape[1]))
+    penalties = np.repeat(penalties, means.shape[1])
+    if training.is_wide:
+        weights = training.dual_weights(_flat(targets.values[training.rows] - means), penalties)
+    else:
+        weights = training.solve(targets.products(training), penalties)
     return Fit(_shaped(weights, targets.values), means)
 
 
@@ -157,19 +161,27 @@ class Validation:
 
     def __init__(self, training: Training, cells: Sequence[int]) -> None:
         self.training, self.cells = training, cells
-        self._values, self._axes, gram = training.principal_axes(cells)
+        self._rows = Training.rows_of(training.features, cells)
+        if training.is_wide:
+            self._values, self._own, self._held = training.principal_components(cells)
+            gram = self._held.T @ self._held
+        else:
+            self._values, self._axes, gram = training.principal_axes(cells)
         self._gram = gram.astype(np.float32)
+
+    def _products(self, targets: Targets) -> tuple[Array, Array]:
+        """z.T @ the centred targets on the principal axes, of the training and held-out rows."""
+        training, y = self.training, _flat(targets.values)
+        means = targets.sums(training.cells).ravel() / len(training.rows)
+        if training.is_wide:
+            return self._own.T @ y[training.rows], self._held.T @ (y[self._rows] - means)
+        total = training.features.sums[self.cells, 0].sum(axis=0) - len(self._rows) * training.mean
+        held = targets.products(training, self.cells) - np.outer(total * training.scale, means)
+        return self._axes.T @ targets.products(training), self._axes.T @ held
 
     def errors(self, targets: Targets, penalties: Array) -> Array:
         """Ridge's held-out squared error, less a constant: shape (penalties, labellings)."""
-        training, rows = self.training, len(Training.rows_of(self.training.features, self.cells))
-        total = (
-            training.features.sums[self.cells, 0].sum(axis=0) - rows * training.mean
-        ) * training.scale
-        means = targets.sums(training.cells).ravel() / len(training.rows)
-        fitted = self._axes.T @ targets.products(training)
-        wanted = self._axes.T @ (targets.products(training, self.cells) - np.outer(total, means))
-        fitted, wanted = fitted.astype(np.float32), wanted.astype(np.float32)
+        fitted, wanted = (each.astype(np.float32) for each in self._products(targets))
         shrinkage = (1 / (self._values + penalties[:, None])).astype(np.float32)
         weights = (fitted * each[:, None] for each in shrinkage)
         errors = [np.einsum("wc,wc->c", w, self._gram @ w - 2 * wanted) for w in weights]
