@@ -247,7 +247,8 @@ def beir(own, ids, grades):
 
 def test_in_beirs_folder_a_query_skips_the_document_of_its_id_whatever_their_texts(own):
     scores = unit(Q) @ unit(D).T
-    ids = [IDS[n if n < 5 else n + 20] for n in range(20)]
+    ids = [IDS[n if n < 2 else (n + 1) % 20] for n in range(20)]
+    ids[19] = IDS[2]
     keys, allowed = (
         beir(own, ids, GRADES),
         {q: set(IDS) - {n} for q, n in zip(QRELS, ids, strict=True)},

@@ -9,6 +9,7 @@ from kinds.test_retrieval import IDS, QRELS, THREE, VECTORS, embed
 from support import RETRIEVAL, SEARCH, quiet, start
 
 from layerclaims import LayerclaimsError, retrieval
+from layerclaims.evidence import weights
 from layerclaims.pipeline import importing
 
 NAMES = {
@@ -178,3 +179,32 @@ def test_a_file_with_no_texts_cannot_serve_again_once_a_text_is_rewritten(own):
         load(own, text)
     with pytest.raises(LayerclaimsError, match="when the study had other texts"):
         importing.import_states(own.study.model("b"), own.root / "e.npz", None, {}, quiet())
+
+
+def test_a_querys_own_id_is_skipped_even_with_no_documents_to_tell_it_by(own):
+    own.edit(THREE, 'judgements = "judgements.csv"')
+    text = "\r".join([*lines_of(run := some_run()), *(f"{q} Q0 {q} 1 9 x" for q in run)])
+    with pytest.raises(LayerclaimsError, match="rank the document of their own id first"):
+        load(own, text)
+    own.edit("[analysis]", "ignore_identical_ids = true\n[analysis]")
+    assert_scores(load(own, text), run)
+    assert "layerclaims import tiny FILE --model b" in str(own.study.model("b").missing())
+
+
+def test_our_runs_never_replace_another_systems(own):
+    (path := own.root / "runs/a/own.run").parent.mkdir(parents=True)
+    path.write_text("q00 Q0 000 1 1 mine\n")
+    with pytest.raises(LayerclaimsError, match="another system's run"):
+        embed(own, options={"runs": own.root / "runs"}, e=VECTORS, ids=IDS)
+    assert path.read_text().endswith("mine\n")
+
+
+def test_a_folders_digest_covers_its_modules(tmp_path):
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "modules.json").write_text('[{"path": ""}, {"path": "1_Pooling"}]')
+    (config := tmp_path / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
+    made = weights.revision(tmp_path), weights.parts(tmp_path, served=True)
+    assert weights.is_of(importing.revision(tmp_path), *made)
+    assert not weights.is_of(made[0], *made)
+    config.write_text('{"pooling_mode": "mean"}')
+    assert not weights.is_of(importing.revision(tmp_path), *made)

@@ -80,7 +80,7 @@ def test_a_sound_gate_passes_and_says_what_it_judged(search, gate):
     assert summary.startswith("## Gate passed")
     for name in "ab":
         digest = hashlib.sha256((search.root / f"{name}.npz").read_bytes()).hexdigest()[:40]
-        assert re.search(rf"{name}: {name}.npz \(digest {digest}\), saved \d{{4}}-\d\d", summary)
+        assert re.search(rf"{name}: {name}.npz \(digest {digest}\), imported \d{{4}}-\d\d", summary)
     assert "own: 360 documents, 120 queries and 120 judgements" in summary
 
 
@@ -282,3 +282,56 @@ def test_probes(pytester, gate, signal, statistic, criterion, passes):
         project.add(name, RNG.standard_normal((400, 3, 4)) + signal * labels[places, None, None])
     summary = gate(project, statistic)
     assert "Gate passed" in summary if passes else is_red(summary, "cannot fail", "accuracy 0.8")
+
+
+def reranked(skill, seed, *, size=10, queries=range(N), sign=1):
+    """Each query's own document and some others, whose scores it beats by `skill` on average."""
+    rng = np.random.default_rng(seed)
+    return "\n".join(
+        f"{IDS[q - N]} Q0 {IDS[q + 7 * k]} 1 {sign * (rng.normal() + skill * (k == 0))} x"
+        for q in queries
+        for k in range(size)
+    )
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "metric", "said"),
+    [
+        (reranked(2, 0), reranked(0, 1), "recall@10", "no model can lose"),
+        (reranked(0, 0), reranked(0, 1), "ndcg@10", "a model that knows nothing would pass"),
+        (reranked(2, 0, sign=-1), reranked(1, 1, size=9), "ndcg@10", "ranks or distances"),
+        (reranked(2, 0, sign=0), reranked(1, 1, size=9), "ndcg@10", "no order but"),
+        (reranked(3, 0, queries=range(50)), reranked(1, 1, size=9), "ndcg@10", "lacks 70 queries"),
+        (reranked(2, 0, size=5), reranked(0, 1, size=30), "recall@30", "stops at 5 documents"),
+    ],
+    ids=range(6),
+)
+def test_a_spoilt_run_is_no_baseline(pytester, gate, baseline, candidate, metric, said):
+    project = start(pytester.path, RETRIEVAL.replace("-0.1", "-0.15"), files())
+    project.edit("must_hold", f"settings.metric = '{metric}'\nmust_hold")
+    load(project, baseline, "b", "b.run")
+    load(project, candidate)
+    assert is_red(gate(project), said)
+
+
+def test_a_better_reranker_passes_though_its_baseline_lacks_a_query(pytester, gate):
+    project = start(pytester.path, RETRIEVAL, files())
+    load(project, reranked(2, 0, queries=range(1, N)), "b", "b.run")
+    load(project, reranked(3, 1))
+    assert gate(project).startswith("## Gate passed")
+
+
+def test_a_model_alone_cannot_pass_against_itself(search, gate):
+    search.edit('models = ["a"]', 'models = ["b"]')
+    assert is_red(gate(search), "compared with itself")
+
+
+def test_a_part_must_measure_the_set_that_it_is_named_for(search):
+    search.edit('parts = "sets"', 'parts.own.name = "other"')
+    with pytest.raises(LayerclaimsError, match="is named for one set"):
+        search.study.model("a")
+
+
+def test_segments_that_are_judged_are_not_said_to_be_left_out(search):
+    search.edit(THREE, f"{THREE}\nsegment = 'language'")
+    assert "leaves out" not in " ".join(search.study.kind.accounts())

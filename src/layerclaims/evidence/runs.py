@@ -16,7 +16,7 @@ from layerclaims.stats.arrays import Array
 from layerclaims.stats.ranking import Ranking
 
 MAX_LINES, MAX_BYTES = 50_000_000, 5_000_000_000
-_FIELDS, _THREADS = 6, 4
+_FIELDS, _THREADS, _TAG = 6, 4, " layerclaims\n"
 
 
 class Ids(NamedTuple):
@@ -41,6 +41,12 @@ class Ids(NamedTuple):
             if found.min() >= 0:
                 break
         return found
+
+    def hashes(self) -> Array:
+        """Of each distinct id."""
+        from pandas.util import hash_array
+
+        return hash_array(self.names.to_numpy(zero_copy_only=False), categorize=False)
 
 
 class Run(NamedTuple):
@@ -86,8 +92,7 @@ def _block(path: Path, text: str, first: int) -> tuple[Any, Any, Array, Array]:
     for short in np.flatnonzero(counts < _FIELDS):
         raise LayerclaimsError(
             f"{path}: line {numbers[short]} has {counts[short]} fields. A TREC run has six: the "
-            "query, Q0, the document, the rank, the score and a tag. Correct it; or if these are "
-            "embeddings, save them as .npz or .parquet."
+            "query, Q0, the document, the rank, the score and a tag. Write it so."
         )
     for long in np.flatnonzero(counts != counts[:1]):
         raise LayerclaimsError(
@@ -108,6 +113,7 @@ def _block(path: Path, text: str, first: int) -> tuple[Any, Any, Array, Array]:
 def _texts(path: Path) -> Iterator[tuple[str, int]]:
     first = 1
     for text in read_blocks(path, MAX_BYTES):
+        text = text if "\n" in text else text.replace("\r", "\n")
         yield text, first
         if (first := first + text.count("\n")) > MAX_LINES:
             raise TooLarge(f"{path}: has over {MAX_LINES:,} lines. List fewer for each query.")
@@ -133,9 +139,11 @@ def write(path: Path, ranking: Ranking, queries: Sequence[str], documents: Seque
             f"{path}: not written, as a run cannot hold the id {name!r:.80}. Give the queries and "
             "documents ids with no spaces."
         )
+    if path.exists() and not next(read_blocks(path), _TAG).endswith(_TAG):
+        raise LayerclaimsError(f"{path}: is another system's run. Give --runs another folder.")
     rows = zip(*(each.tolist() for each in (*ranking[:3], ranking.ranks)), strict=True)
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         file.writelines(
-            f"{queries[query]} Q0 {documents[document]} {rank} {score:.9g} layerclaims\n"
+            f"{queries[query]} Q0 {documents[document]} {rank} {score:.9g}{_TAG}"
             for query, document, score, rank in rows
         )

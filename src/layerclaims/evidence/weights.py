@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ _SUFFIXES = {".safetensors", ".bin", ".json", ".txt", ".model", ".tiktoken"}
 ADAPTER = "adapter_config.json"
 WHOLE_MODEL = ("model.safetensors.index.json", "model.safetensors", "pytorch_model.bin")
 COMMIT = re.compile(r"[0-9a-f]{40}")
+_PARTS = ("modules", "base", "chat")
 _LARGE = 50_000_000  # bytes, from which a file's digest is remembered
 _SETTLED = 3  # seconds, after which any further write must change the file's times
 
@@ -96,6 +97,21 @@ def parts(folder: Path, *, served: bool, chat: bool = False) -> dict[str, str]:
             | _digests(folder, {".jinja"})
         )
     return found
+
+
+def whole_digest(folder: Path) -> str:
+    """`revision`; and if the folder has any `parts`, a few digits of each."""
+    found = parts(folder, served=(folder / "modules.json").exists(), chat=True)
+    tail = "".join(found.get(name, "0" * 8)[:8] for name in _PARTS)
+    return revision(folder) + tail * (len(found) > 1 or any(folder.glob("*.jinja")))
+
+
+def is_of(whole: str, own_revision: str, own_parts: Mapping[str, str]) -> bool:
+    """Whether a fixture of a folder, with that revision and those parts, has a `whole_digest`."""
+    tails = dict(zip(_PARTS, (whole[40:48], whole[48:56], whole[56:]), strict=True))
+    optional = {"modules": (), "base": ("", "0" * 8), "chat": ("",)}  # as it may lie elsewhere
+    asked = (name for name in _PARTS if name in own_parts and tails[name] not in optional[name])
+    return whole.startswith(own_revision) and all(tails[n] == own_parts[n][:8] for n in asked)
 
 
 def _notes(root: Path) -> dict[str, str]:

@@ -57,7 +57,7 @@ def too_few(origins: Iterable[Origin]) -> Defect | None:
     counted = f"there are {fewest.units:,} {fewest.noun}"
     if fewest.effective < fewest.units:
         counted += f", so unequal that they count as {math.floor(10 * fewest.effective) / 10}"
-    linked = ", with no text in two of them" if fewest.noun == "groups" else ""
+    linked = ". Groups that share a text count as one" if fewest.noun == "groups" else ""
     return Defect(f"{counted}, and an interval needs {FEWEST}", f"Add {fewest.noun}{linked}")
 
 

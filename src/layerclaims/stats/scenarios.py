@@ -21,6 +21,7 @@ class Score(NamedTuple):
     name: str | None = None  # its set
     segment: str | None = None
     is_reference: bool = False  # whether it is what a candidate is held to
+    gap: str = ""  # what it lacks, which its UNTIED value makes good
 
 
 Scenarios = Mapping[Score, Array]

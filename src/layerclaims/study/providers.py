@@ -59,7 +59,11 @@ class Extracted(Provider):
 
     @property
     def remedy(self) -> str:
-        return f"layerclaims extract {self.study.name} --model {shlex.quote(self.model)}"
+        return self._command(imported=self.study.kind.takes_only_runs)
+
+    def _command(self, *, imported: bool) -> str:
+        how = f"import {self.study.name} FILE" if imported else f"extract {self.study.name}"
+        return f"layerclaims {how} --model {shlex.quote(self.model)}"
 
     def is_offered(self) -> bool:
         return True
@@ -78,11 +82,7 @@ class Extracted(Provider):
         """The fixture, refused if it is damaged or no longer fits the registration."""
         fixture = fixtures.read(self.path)
         if cause := identity.staleness(self.study, self.model, fixture.provenance):
-            remedy = self.remedy
-            if fixture.provenance.origin == "imported":  # there may be no model to extract from
-                remedy = (
-                    f"layerclaims import {self.study.name} FILE --model {shlex.quote(self.model)}"
-                )
+            remedy = self._command(imported=fixture.provenance.origin == "imported")
             raise StaleEvidence(f"{self.path}: stale, as {cause}. Run `{remedy}`.")
         return fixture
 

@@ -65,6 +65,11 @@ def by_chance(
         return Judgement.undefined(Defect(reason, score.advice))
     untied = measured.value + sum(v[UNTIED] - measured.value for v in found.scenarios.values())
     if judged.verdict is Verdict.SUPPORTED and not would_pass(untied):
+        if gap := max(score.gap for score in found.scenarios):
+            reason = (
+                f"{said} passes only as {gap}. With its usual score there it is {number(untied)}"
+            )
+            return Judgement.undefined(Defect(reason, "Import a run of every query"))
         reason = (
             f"{said} passes only by the order of the ids, which breaks ties. With ties broken at "
             f"random it is {number(untied)}"
@@ -76,7 +81,12 @@ def by_chance(
 
 def _against_itself(model: Model, found: Estimate, settings: Mapping[str, Any]) -> Defect | None:
     """Two ids with one evidence. One id on both sides is how a study asks about cheaper options."""
-    baseline = model.baseline if model.spec.baseline else model
+    baseline, scores = model.baseline if model.spec.baseline else model, [*found.scenarios]
+    is_alone = len(model.study.registration.model_ids) == 1
+    if is_alone and len(scores) > 1 and len({s._replace(is_reference=False) for s in scores}) == 1:
+        if model.study.registration.baseline:
+            reason = f"{model.label} is compared with itself, as it is served"
+            return Defect(reason, "Name another model, or a cheaper layer, width or precision")
     if baseline.id == model.id or not (model.level is baseline.level is Level.EXTRACTION):
         return None
     ours, theirs = (
@@ -103,6 +113,12 @@ def _of_other_rows(found: Estimate, settings: Mapping[str, Any]) -> Defect | Non
     return None
 
 
+def is_no_worse(criterion: Criterion, found: Estimate) -> bool:
+    """Whether it compares two scores, and a tie between them passes."""
+    is_comparison = len({(score.model, score.is_reference) for score in found.scenarios}) > 1
+    return is_comparison and any(criterion.regions()) and _passes(criterion, 0)
+
+
 def checked(
     spec: ClaimSpec, part: str, model: Model, found: Estimate, judged: Judgement
 ) -> Judgement:
@@ -110,10 +126,12 @@ def checked(
 
     A gate is a claim that must hold, or that one model is no worse than another.
     """
-    models, settings = {score.model for score in found.scenarios}, spec.settings_for(part)
-    is_no_worse = len(models) > 1 and any(spec.criterion.regions()) and _passes(spec.criterion, 0)
+    is_gate, settings = (
+        spec.must_hold or is_no_worse(spec.criterion, found),
+        spec.settings_for(part),
+    )
     has_no_loser = any(math.isclose(s[CHANCE], s[PERFECT]) for s in found.scenarios.values())
-    if not (spec.must_hold or is_no_worse or has_no_loser) or math.isnan(judged.found.value):
+    if not (is_gate or has_no_loser) or math.isnan(judged.found.value):
         return judged
     if defect := _of_other_rows(found, settings) or _against_itself(model, found, settings):
         return Judgement.undefined(defect)

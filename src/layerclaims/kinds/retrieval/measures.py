@@ -12,13 +12,14 @@ from layerclaims._memo import memoise
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.kinds.comparison import options
 from layerclaims.kinds.comparison.options import Option
+from layerclaims.kinds.retrieval import fairness
 from layerclaims.kinds.retrieval.kind import Retrieval
 from layerclaims.kinds.retrieval.reduction import TOP
 from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.ranking import Ranked
-from layerclaims.stats.scenarios import Score
+from layerclaims.stats.scenarios import CHANCE, UNTIED, Score
 from layerclaims.study import Model
 
 if TYPE_CHECKING:
@@ -120,6 +121,11 @@ def values(
     if order == "random":
         pools = kind.pools(name, queries, judged_only=judged_only)
         draws = [(ones, np.maximum(pools[owners], np.bincount(owners)[owners]))]
+        if (same := fairness.is_reordering(model, name)).any():  # it need only shuffle that list
+            sizes = np.minimum(
+                np.maximum(arrays[f"{name}/listed"], 1), pools if judged_only else 2**31
+            )
+            draws = [tuple(np.where(same[owners], [ranks > 0, sizes[owners]], draws[0]))]
     ranked = (
         Ranked(owners[counts], gains[counts], starts[counts], sizes[counts], queries)
         for starts, sizes in draws
@@ -167,7 +173,7 @@ def _advice(metric: str, chance: float) -> str:
     return (
         f"A random order has the {metric} {chance:.4f}, which the baseline must beat by more than "
         "the margin. Check that the judgements' ids are those of the queries and the documents, "
-        "and that the baseline suits these texts; or judge more documents not relevant"
+        "and that the baseline suits these texts; or rank more documents that are not relevant"
     )
 
 
@@ -221,6 +227,23 @@ def quality(
     return estimate.as_score(score, chance, untied)
 
 
+def _as_reference(
+    found: Estimate, baseline: Model, model: Model, prefix: str, measure: Measure
+) -> Estimate:
+    """A baseline's score, if a candidate's at a `place` can be held to it."""
+    ((score, scenario),), name = found.scenarios.items(), prefix.partition("/")[0]
+    depth = 0 if measure.judged_only else int(measure.metric.partition("@")[2] or 0)
+    fairness.check(baseline, name, model.arrays()[f"{prefix}/ranks"], depth)
+    if (lengths := fairness.listed(baseline, name)) is None:
+        return found
+    used = model.study.require(Retrieval).within(name, score.segment)
+    if (lacks := (lengths if used is None else lengths[used]) == 0).all() or not lacks.any():
+        return found
+    gap = f"the run of {baseline.label} lacks {lacks.sum():,} queries"
+    whole = scenario[UNTIED] / (1 - lacks.mean())
+    return found.as_score(score._replace(gap=gap), scenario[CHANCE], whole)
+
+
 def _change(
     model: Model,
     reference: Model,
@@ -231,13 +254,20 @@ def _change(
 ) -> Estimate:
     kind, both = model.study.require(Retrieval), [(model, serving), (reference, Serving())]
     name, scope = kind.set_name(name), measure._asdict()
-    found = options.change(*(quality(m, name, segment=segment, **scope, **s) for m, s in both))
+    ours, theirs = (quality(m, name, segment=segment, **scope, **s) for m, s in both)
+    if reference is not model and theirs.scenarios and ours.scenarios:
+        try:
+            theirs = _as_reference(theirs, reference, model, place(model, name, **serving), measure)
+        except Defect as defect:
+            return Estimate.undefined(defect)
+    found = options.change(ours, theirs)
     with suppress(Defect, MissingEvidence):  # as for a corpus that is not here
         new, old = (values(m, place(m, name, **own), measure) for m, own in both)
         used = kind.within(name, segment)
         queries, losses = kind.collection(name).queries, (old - new) * (1 if used is None else used)
         worst = (f"{queries[q].name} ({old[q]:.2f} to {new[q]:.2f})" for q in options.worst(losses))
-        found = replace(found, worst=tuple(worst))
+        alike = "; no query's score differs" * np.array_equal(old, new)
+        found = replace(found, worst=tuple(worst), note=found.note + alike)
     return found
 
 

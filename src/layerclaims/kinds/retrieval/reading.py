@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from scipy import special
+
 from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError, TooLarge
 from layerclaims.evidence.cells import Cells, filled, id_key, label_key, text_of
@@ -164,10 +166,11 @@ def _collection(
         raise LayerclaimsError(f"{files[2]}: no grade is above 0. Check columns.relevance.")
     if len(found.queries) > MAX_QUERIES:
         raise LayerclaimsError(f"{files[2]}: judges over {MAX_QUERIES:,} queries. Use a sample.")
-    if rule is None and 2 * (found.own[owners] == relevant).sum() > len(found.queries):
+    lost, by_accident = (found.own[owners] == relevant).sum(), len(owners) / len(found.ids)
+    if rule is None and lost and special.gammainc(lost, by_accident) < 1e-3:  # Poisson's tail
         raise LayerclaimsError(
-            f"{files[2]}: most queries have the id of their relevant document, which BEIR would "
-            "skip. Set ignore_identical_ids = false."
+            f"{files[2]}: {lost:,} queries have the id of a relevant document, which BEIR would "
+            "skip. Set ignore_identical_ids = false; or for BEIR's figures, true."
         )
     return replace(found, remarks=[*_remarks(found, {e.id for e in documents if not e.text})])
 

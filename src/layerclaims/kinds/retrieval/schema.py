@@ -74,13 +74,17 @@ class RetrievalSet(FileSet):
             raise ValueError(
                 "a `file` lists each query's documents, so remove sample and hard_negatives"
             )
-        if self.judgements and not self.documents and given & {"sample", "hard_negatives"}:
+        if self.is_for_runs and given & {"sample", "hard_negatives"}:
             raise ValueError("sample and hard_negatives need documents. Name their file")
         if self.judgements and not self.queries and given & {"group", "segment"}:
             raise ValueError("group and segment are columns of the queries. Name their file")
         if "split" in given and not self.folder:
             raise ValueError("split chooses among the judgements of a folder. Remove it")
         return self
+
+    @property
+    def is_for_runs(self) -> bool:
+        return bool(self.judgements and not self.documents)
 
     @property
     def source(self) -> str:

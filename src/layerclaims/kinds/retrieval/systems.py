@@ -7,6 +7,7 @@ import numpy as np
 
 from layerclaims.errors import LayerclaimsError, Remark
 from layerclaims.evidence.cells import id_key
+from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.runs import Ids, Run
 from layerclaims.kinds.retrieval.collection import Collection
 from layerclaims.stats.arrays import Array
@@ -36,6 +37,8 @@ def _numbered(run: Run, ids: Ids, known: Sequence[str], role: str, name: str) ->
         yield known
         if any(each.endswith((".0", ",0")) for each in known):
             yield [id_key(each) for each in known]
+        if ids.names[0].as_py().endswith(".0"):  # as pandas writes whole numbers beside a gap
+            yield [f"{each}.0" for each in known]
         for prefix in (f"{role}:", f"{name}:{role}:"):  # as `layerclaims stimuli` lists them
             if ids.names[0].as_py().startswith(prefix):
                 yield [prefix + each for each in known]
@@ -57,8 +60,28 @@ def _is_sorted_by(ranking: Ranking, keys: Array) -> bool:
     return len(steps) > 0 and bool((steps > 0).all() or (steps < 0).all())
 
 
-def ranking(run: Run, name: str, collection: Collection) -> tuple[Ranking, list[Remark]]:
-    """As `trec_eval -c` ranks it, with what a reader should know of it."""
+def _without_queries(found: Ranking, run: Run, name: str, collection: Collection) -> Ranking:
+    """Without each query's own id, where a set has no documents to tell that by."""
+    if collection.documents or collection.identical_ids is False:
+        return found
+    is_own = run.documents.among([[q.id for q in collection.queries]])[found.documents]
+    is_own = is_own == found.owners
+    if collection.identical_ids or not is_own.any():
+        return found.take(~is_own) if is_own.any() else found
+    ids, (owners, relevant, _) = collection.ids, collection.relevant
+    answers = {
+        q for q, d in zip(owners, relevant, strict=True) if ids[d] == collection.queries[q].id
+    }
+    if 2 * len({*found.owners[is_own & (found.ranks == 1)]} - answers) > len(collection.queries):
+        raise LayerclaimsError(
+            f"{run.path}: most queries rank the document of their own id first, and it is not "
+            f"relevant. Set stimuli.sets.{name}.ignore_identical_ids, as true to skip those."
+        )
+    return found
+
+
+def ranking(run: Run, name: str, collection: Collection) -> tuple[Ranking, Arrays, list[Remark]]:
+    """As `trec_eval -c` ranks it; what its lists hold; and what a reader should know of it."""
     ids, count = collection.ids, len(collection.queries)
     queries = _numbered(run, run.queries, [q.id for q in collection.queries], "query", name)
     documents = _numbered(run, run.documents, ids, "document", name)
@@ -74,6 +97,12 @@ def ranking(run: Run, name: str, collection: Collection) -> tuple[Ranking, list[
         )
     found = Ranking.of(owners, run.documents.numbers, run.scores, count)
     found = found if is_judged.all() else found.take(found.owners < count)
+    found = _without_queries(found, run, name, collection)
+    lists = {"listed": np.bincount(found.owners, minlength=count).astype(np.uint32)}
+    lists["lists"] = np.zeros(count, np.uint32)
+    np.add.at(
+        lists["lists"], found.owners, run.documents.hashes().astype(np.uint32)[found.documents]
+    )
     found = found._replace(documents=documents[found.documents])
     said = {
         f"lacks {{:,}} of the {count:,} judged queries, which score 0": count
@@ -87,4 +116,5 @@ def ranking(run: Run, name: str, collection: Collection) -> tuple[Ranking, list[
         said["lists the documents of all its {:,} queries by id or by row"] = (
             queries < count
         ).sum()
-    return found, [Remark(f"its run for {name} {text.format(n)}") for text, n in said.items() if n]
+    remarks = [Remark(f"its run for {name} {text.format(n)}") for text, n in said.items() if n]
+    return found, lists, remarks
