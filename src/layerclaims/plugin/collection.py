@@ -14,6 +14,7 @@ from layerclaims.plugin.claim import ARGUMENTS, Claim, arguments
 from layerclaims.plugin.context import Context
 from layerclaims.plugin.items import CASE, ExhibitItem, GateItem, OverallItem, case_of
 from layerclaims.registration.claims import ClaimSpec
+from layerclaims.registration.code import namesake
 from layerclaims.report.exhibits import Exhibit
 from layerclaims.study import Study
 from layerclaims.verdicts import plan
@@ -66,14 +67,14 @@ class Collection:
         if named and named not in studies:
             raise LayerclaimsError(f"{unknown('study', named, studies)}.")
         found = [s for s in studies.values() if s.name == named] or [
-            s for s in studies.values() if module.stem == f"test_{s.name.replace('-', '_')}"
+            s for s in studies.values() if module.stem == namesake(s.name)
         ]
         found = found or [
             s for s in studies.values() if set(claims) <= s.registration.claims.keys()
         ]
         if len(found) == 1 or len(studies) == 1:
             return (found or list(studies.values()))[0]
-        modules = ", ".join(f"test_{name}.py".replace("-", "_") for name in studies)
+        modules = ", ".join(f"{namesake(name)}.py" for name in studies)
         raise LayerclaimsError(
             f"{len(found)} studies register {', '.join(claims)}. Check the id, or name the module "
             "after its study: "
@@ -192,7 +193,7 @@ class Collection:
     ) -> Generator[None]:
         yield
         if self.context.mode is Mode.GATE:
-            tested = {(case.study.name, case.claim) for item in items if (case := case_of(item))}
+            tested = {(c.study.name, c.claim): item.path for item in items if (c := case_of(item))}
             names = {"name": "gate", "nodeid": "preregistration::gate"}
             gate = GateItem.from_parent(session, **names, context=self.context, tested=tested)
             items.append(gate)

@@ -57,7 +57,7 @@ class ExhibitItem(_Item):
 class GateItem(_Item):
     """Fails on a broken lock, a claim with no test, and a record that outlived its claim."""
 
-    def __init__(self, *, context: Context, tested: set[tuple[str, str]], **options: Any) -> None:
+    def __init__(self, *, context: Context, tested: gate.Tested, **options: Any) -> None:
         super().__init__(**options)
         self.context, self.tested = context, tested
 

@@ -95,7 +95,8 @@ class Outcomes:
             is_judged = result.verdict != Verdict.NOT_EVALUATED
             sent.unrecorded = case.registered and is_judged and not known
         shown = result.model_dump(
-            mode="json", exclude={"by_model", "flags", "cells", "worst", "curve", "is_position"}
+            mode="json",
+            exclude={"by_model", "flags", "cells", "sets", "worst", "curve", "is_position"},
         )
         item.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
         if raised:

@@ -45,7 +45,7 @@ def _refuse_unknown_setting(claim: Claim, error: TypeError) -> None:
             ) from error
 
 
-def _run_unreported(item: pytest.Item, nextitem: pytest.Item) -> BaseException | None:
+def run_unreported(item: pytest.Item, nextitem: pytest.Item | None) -> BaseException | None:
     """Run an item as pytest would, fixtures and all. Return what ended it, unless a verdict did."""
     errors: list[BaseException] = []
     for when in _PHASES:
@@ -131,7 +131,7 @@ class Running:
         for spot in case.spots:
             key = _key(case, spot)
             if key not in known:
-                if error := _run_unreported(item.twins()[case.claim, spot.place], item):
+                if error := run_unreported(item.twins()[case.claim, spot.place], item):
                     known[key] = (
                         _why(case, error) if isinstance(error, pytest.skip.Exception) else error
                     )
