@@ -23,7 +23,7 @@ lint: tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Not reordered, as tests/conftest.py puts the slowest module first.
+# Not reordered, as tests/harness.py puts the slowest module first.
 suite: tools
 	$(PYTEST) --no-loadscope-reorder $(ARGS)
 

@@ -28,7 +28,9 @@ ORDER = [
     {"kinds", "trends"},
     {"project", "report", "pipeline"},
     {"replications"},
-    {"plugin", "commands", *PUBLIC},
+    {"plugin", *PUBLIC},
+    {"rehearsal"},
+    {"commands"},
     {"cli", "notebook"},
 ]
 ONLY = {"pytest": "plugin"} | dict.fromkeys(

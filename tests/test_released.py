@@ -112,7 +112,7 @@ def test_each_correction_is_named_with_the_command_that_accepts_it(restore, pyte
         ("fixtures/dot", "compared as their model declares", "layerclaims extract dot"),
         ("fixtures/spaces", "keeps the spaces", "layerclaims extract spaces"),
         ("fixtures/unset", "embeds as it is served", "layerclaims extract unset"),
-        ("alike: finds", "losses that the sample lacks", "pytest --claims-record"),
+        ("alike: finds", "knows nothing would pass", "pytest --claims-record"),
         ("fixtures/nouns", "folds are stratified", "layerclaims extract nouns"),
     ]:
         assert re.search(f"{subject}.*correction.*0.3.0.*{correction}.*`{command}", said), subject

@@ -39,7 +39,9 @@ class Reporter:
                 if logged and (now := time.monotonic()) >= due:
                     share, due = bar.tasks[0].completed / total, now + SECONDS
                     left = (now - start) * max(1 - share, 0) / share
-                    about = f"{left:.0f} seconds" if left < 100 else f"{left / 60:.0f} minutes"
+                    about = (
+                        f"{max(left, 2):.0f} seconds" if left < 100 else f"{left / 60:.0f} minutes"
+                    )
                     self.say(f"{share:.0%} done, and about {about} to go")
 
             yield advance

@@ -35,6 +35,9 @@ Prompt = Annotated[str | None, Option(help="Text before each sentence, for an un
 Replace = Annotated[
     bool, Option("--replace", help="Write over a fixture that came from another source.")
 ]
+Count = Annotated[int | None, Option(min=1, help="How many placebos. Default: 40.")]
+Seed = Annotated[int | None, Option(min=0, help="Default: the registration's.")]
+Width = Annotated[int | None, Option(min=2, help="Of a placebo. Default: the model's, if known.")]
 Runs = Annotated[
     Path | None, Option(metavar="DIR", help="Also write the rankings here, as TREC runs.")
 ]
@@ -163,7 +166,7 @@ def import_(
 
 @app.command()
 def digest(path: Annotated[Path, Argument(help="A model's folder, or a file to import.")]) -> None:
-    """Print the digest that a fixture of it would have, for `revision` or --claims-digest."""
+    """Print its digest, for --claims-digest. The first 40 digits are its `revision`."""
     from layerclaims.pipeline.importing import revision
 
     print(revision(path))
@@ -222,17 +225,37 @@ def status(
 
 
 @app.command()
+def rehearse(study: StudyName, count: Count = None, seed: Seed = None, width: Width = None) -> None:
+    """Run a study's tests on placebos and on planted effects, with no model."""
+    from layerclaims.commands import rehearsing
+
+    rehearsing.rehearse(_studies([study])[0], _console(), count, seed, width)
+
+
+@app.command()
 def lock(
     studies: StudyNames = None,
     amend: Annotated[
         str | None, Option(metavar="REASON", help="Record the changes since the lock.")
     ] = None,
+    rehearse: Annotated[
+        bool | None, Option(help="Rehearse first, and store the outcome. A terminal is asked.")
+    ] = None,
+    count: Count = None,
+    width: Width = None,
 ) -> None:
-    """Freeze a registration, and print it as a document to upload to a registry."""
-    from layerclaims.commands import locking
+    """Freeze a registration and its code, and print them as a document for a registry."""
+    from functools import partial
+
+    from layerclaims._progress import Reporter
+    from layerclaims.commands import locking, rehearsing
 
     for study in _studies(studies):
-        print(locking.lock(study, amend))
+        reporter, ask = Reporter(study.name), partial(typer.confirm, err=True)
+        offer = partial(rehearsing.offer, study, reporter, rehearse, ask, count, width)
+        print(locking.lock(study, amend, offer if rehearse or amend or not study.lock() else dict))
+        for said in locking.warnings(study):
+            reporter.say(said)
 
 
 @app.command()

@@ -7,10 +7,13 @@ from layerclaims.kinds import KINDS
 from layerclaims.study import Study
 
 
+def nearest_root(start: Path) -> Path | None:
+    return next((f for f in (start, *start.parents) if any(f.glob("preregistration/*.toml"))), None)
+
+
 def find_root(start: Path) -> Path:
-    for folder in (start, *start.parents):
-        if any(folder.glob("preregistration/*.toml")):
-            return folder
+    if root := nearest_root(start):
+        return root
     raise LayerclaimsError(
         f"{start}: no preregistration/*.toml here or above. "
         "Change to a project's folder, or start one with `layerclaims init DIR`."

@@ -79,6 +79,7 @@ def follow(page, environment, folder):
         ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
         ("notebook.md", ["Logistic probe of alive", "alive-again\n", "Run passed"]),
         ("probing.md", ["(tree pass", "grows", "circle", "used", "Run passed"]),
+        ("rehearsal.md", ["readable: supported in 0 of 6 placebos"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
         pytest.param(
             "gating.md", ["too few queries", "api: wrote", "Gate passed"], marks=needs_mirror

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from safetensors import safe_open
 from safetensors.numpy import save_file
-from support import PAIRS, ROOT, Project, planted, quiet
+from support import PAIRS, ROOT, Project, import_states, planted, quiet
 
 from layerclaims import LayerclaimsError, magnitudes
 from layerclaims.evidence import fixtures
@@ -94,9 +94,11 @@ def test_a_transposed_array_survives(model):
     assert_array_equal(fixtures.read(model.extracted.path).arrays["x"], array)
 
 
-def test_the_same_states_later_keep_the_file_and_its_date(model):
-    later = model.fixture().provenance.model_copy(update={"extracted_at": "2999"})
-    assert not fixtures.write(model.extracted.path, later, model.arrays())
+def test_the_same_states_later_keep_the_file_and_its_date(model, monkeypatch):
+    before = model.extracted.path.read_bytes()
+    monkeypatch.setattr("time.time", lambda: 4e9)
+    import_states(model, np.load(model.study.root / "states.npy"))
+    assert model.extracted.path.read_bytes() == before
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])

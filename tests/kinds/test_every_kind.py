@@ -89,7 +89,8 @@ def test_a_data_file_reaches_the_lock_and_makes_a_fixture_stale(tmp_path, kind, 
     extract(project)
     lock(project.study, None)
     project.edit(old, new, tmp_path / name)
-    assert [change.field.split(".")[0] for change in project.study.changes_since_lock()] == ["data"]
+    changed = {change.field.split(".")[0] for change in project.study.changes_since_lock()}
+    assert changed == {"code" if name.endswith(".py") else "data"}
     with pytest.raises(StaleEvidence, match=name):
         project.study.model("a").fixture()
 

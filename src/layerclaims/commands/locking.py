@@ -2,37 +2,52 @@
 
 import json
 import os
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 
 from layerclaims._files import exclusive
-from layerclaims._words import printable
+from layerclaims._words import listing, printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures
 from layerclaims.pipeline.origins import locate
-from layerclaims.registration.lock import Lock
+from layerclaims.registration.lock import Change, Lock, Rehearsed
 from layerclaims.report.rendering import render
 from layerclaims.study import Model, Study, identity
 from layerclaims.verdicts.record import Record
 
+Rehearsal = dict[str, Rehearsed]
 
-def _bring_up_to_date(study: Study, reason: str | None) -> None:
-    meaning, current = study.meaning(), study.lock()
-    record = Record.read(study.record_path)
-    record.check_lock(current, study.lock_path)
-    changes = study.changes_since_lock()
+
+def _amendment(study: Study, reason: str | None) -> list[Change]:
+    """The changes that a reason must cover. With a reason, an older lock takes in the code."""
+    current, changes = study.lock(), study.changes_since_lock()
+    Record.read(study.record_path).check_lock(current, study.lock_path)
+    if reason is not None and current and current.gaps:
+        changes.append(Change(field="code", old=None, new=list(study.code())))
     if reason is not None and not changes:
         raise LayerclaimsError(
             f"{study.path}: an amendment needs a change since the lock. "
             "Drop --amend to lock or to print the document."
         )
     if changes and not (reason and reason.strip()):
+        lines = (f"  {line}\n" for change in changes for line in (change, *change.diff))
         raise LayerclaimsError(
-            f"{study.path}: changed since it was locked:\n"
-            + "".join(f"  {change}\n" for change in changes)
-            + study.how_to_amend
+            f"{study.path}: changed since it was locked:\n{''.join(lines)}{study.how_to_amend}"
         )
-    frozen = current.amended(meaning, changes, reason.strip()) if current and reason else current
-    frozen = frozen or Lock.of(meaning)
+    return changes
+
+
+def _bring_up_to_date(study: Study, reason: str | None, rehearsal: Rehearsal) -> None:
+    changes, current, record = (
+        _amendment(study, reason),
+        study.lock(),
+        Record.read(study.record_path),
+    )
+    frozen = current or Lock.of(study.meaning())
+    if reason:
+        frozen = frozen.amended(study.meaning(), changes, reason.strip())
+    if rehearsal:
+        frozen = frozen.model_copy(update={"rehearsal": rehearsal})
     if frozen is not current:
         frozen.write(study.lock_path)
     if record.path.exists() and not record.lock:  # so that the gate misses the lock if it goes
@@ -54,17 +69,37 @@ def _commit(model: Model) -> str | None:
     return None
 
 
-def lock(study: Study, reason: str | None) -> str:
-    """Bring the study's lock up to date, and return the registration as Markdown."""
+def warnings(study: Study) -> Iterator[str]:
+    """What a user should know of a lock that was just made."""
+    if not study.test_files():
+        yield "no file tests its claims yet, so adding one will need an amendment"
+    lock, made = study.lock(), {model.label: model.extracted.stored() for model in study.selected}
+    stamps = {
+        name: each.stamp(min(each.first, default=""), study.root)
+        for name, each in made.items()
+        if each
+    }
+    early = [name for name, stamp in stamps.items() if lock and lock.id not in stamp.locks]
+    if early and study.registration.registered_claims:
+        yield f"the evidence of {listing(early)} came before this lock, so it is judged post hoc"
+
+
+def lock(study: Study, reason: str | None, rehearse: Callable[[], Rehearsal] = dict) -> str:
+    """Bring the study's lock up to date, and return the registration as Markdown.
+
+    `rehearse` gives a rehearsal to store in it, or none.
+    """
+    _amendment(study, reason)  # what cannot be locked is refused before the wait
+    rehearsal = rehearse()
     is_writable = os.access(study.root, os.W_OK)  # a read-only checkout can still print it
     with exclusive(study.root) if is_writable else nullcontext():
-        _bring_up_to_date(study, reason)
+        _bring_up_to_date(study, reason, rehearsal)
         for model in study.selected if is_writable else ():
             if not study.pinned(model.id) and (commit := _commit(model)):
                 study.pin(model.id, commit)
     frozen = study.lock()
     assert frozen
-    meaning = frozen.meaning.model_dump()
+    meaning = frozen.meaning.model_dump(exclude={"code"})
     document = render(
         "registration.md",
         study=study,

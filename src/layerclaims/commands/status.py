@@ -127,9 +127,8 @@ def _lock_row(study: Study, data_is_readable: bool) -> Row:
         return Row(State.UNKNOWN, "lock", "It is whole. Mend the data to see if it is stale.")
     if changes := study.changes_since_lock():
         return Row(State.STALE, "lock", f"{'; '.join(map(str, changes))}. {study.how_to_amend}")
-    return Row(
-        State.PRESENT, "lock", f"made {lock.locked_at[:10]}; amendments: {len(lock.amendments)}"
-    )
+    said = f"made {lock.locked_at[:10]}; amendments: {len(lock.amendments)}. {lock.gaps}"
+    return Row(State.PRESENT, "lock", said.strip())
 
 
 def rows(root: Path, name: str) -> Iterator[Row]:

@@ -224,7 +224,3 @@ class StateCache:
                 f"{free / 1e9:,.1f} GB free. Keep fewer layers, make room with `layerclaims cache "
                 "--clear`, or point LAYERCLAIMS_CACHE at another disk."
             )
-
-    def first_written(self, keys: Sequence[bytes]) -> float:
-        """When the earliest of these texts' states was stored."""
-        return min(path.stat().st_mtime for path in {self._places[key][0] for key in keys})

@@ -20,6 +20,7 @@ from layerclaims._memo import read_only
 from layerclaims.corrections import RELEASE
 from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.evidence import migration
+from layerclaims.evidence.ledger import Stamp
 
 Arrays = dict[str, NDArray[Any]]
 SUFFIX = ".safetensors"
@@ -64,6 +65,8 @@ class Provenance(BaseModel):
     declared: str | None = None  # what the model declares, and this extraction did not follow
     flags: list[str] = []  # remarks
     versions: dict[str, str] = {}
+    code: dict[str, str] | None = None  # of its measurements, with the modules that they import
+    first: dict[str, Stamp] = {}  # by set: when its states were first computed
     extracted_at: str
     checksum: str = ""
 
@@ -74,6 +77,10 @@ class Provenance(BaseModel):
             return f"{self.file or 'an imported file'} (digest {self.revision})"
         what = f"{self.source or self.model} ({'digest' if self.from_folder else 'commit'} "
         return f"{what}{self.revision}){', untrained' * (self.origin == 'random weights')}"
+
+    def stamp(self, name: str, root: Path) -> Stamp:
+        """Of one set, in the project at `root`."""
+        return self.first.get(name) or Stamp.dated(self.extracted_at, root)
 
     def has_the_evidence_of(self, other: "Provenance") -> bool:
         """Two good models can have the same ranks, so their arrays alone do not say."""
@@ -154,13 +161,7 @@ def write(path: Path, provenance: Provenance, arrays: Arrays) -> bool:
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     provenance = provenance.model_copy(update={"checksum": _checksum(arrays)})
     with suppress(LayerclaimsError):
-        old, kept = (stored := read(path)).provenance, stored.arrays.keys() & arrays.keys()
-        is_same = old.checksum == _checksum({name: arrays[name] for name in kept})
-        if is_same and (
-            old.revision == provenance.revision or not old.file
-        ):  # its first date stays
-            provenance.extracted_at = min(old.extracted_at, provenance.extracted_at)
-        if old == provenance:
+        if read(path).provenance == provenance:
             return False
     content = provenance.model_dump()
     metadata = {"layerclaims": json.dumps({**content, "seal": digest(content)})}

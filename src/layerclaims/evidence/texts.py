@@ -157,6 +157,10 @@ class Rows:
                 found[f"{name} (column {place + 1})" if name in found else name] = columns[place]
         return found
 
+    @property
+    def has_unnamed_columns(self) -> bool:
+        return not all(map(text_of, self._sheet.names))
+
     def table(self) -> "DataFrame":
         import pandas as pd
 

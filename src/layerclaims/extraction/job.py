@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from layerclaims._files import timestamp
+from layerclaims._files import cache_home
 from layerclaims._progress import Reporter
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import cache as state_cache
 from layerclaims.evidence import weights
 from layerclaims.evidence.cache import StateCache
+from layerclaims.evidence.ledger import Ledger, Stamp
 from layerclaims.evidence.states import EVERY, SERVED, TARGET, States, Stimulus
 from layerclaims.extraction import batching, declared, devices, loading, remarks, sharing
 from layerclaims.extraction.passes import Passes
@@ -86,6 +87,11 @@ class Job:
         chat = bool(self.request and self.request.chat)
         found = weights.parts(folder, served=self.pooling == SERVED, chat=chat) if folder else {}
         return found if base is self.source else found | {"base": str(base.revision)}
+
+    @property
+    def ledger(self) -> Ledger:
+        source = self.source
+        return Ledger(cache_home(), [source.revision, source.random_seed, self._parts.get("base")])
 
     @functools.cached_property
     def _versions(self) -> dict[str, str]:
@@ -193,8 +199,15 @@ class Job:
             self.reporter.say(f"discarded {cache.discarded} corrupt shards")
         if missing := {k: each for k, each in zip(keys, stimuli, strict=True) if k not in cache}:
             self._check_room(cache, len(missing))
+
+            def load() -> Passes | Served:
+                engine = self.load(scratch)
+                if self.checkpoint.is_named:
+                    self.ledger.note((each.text for each in missing.values()), Stamp.now(project))
+                return engine
+
             with cache.scratch() as scratch:
-                written, how = self.run(cache, list(missing.values()), lambda: self.load(scratch))
+                written, how = self.run(cache, list(missing.values()), load)
             devices.release()  # the weights make room for the reduction, and for the next model
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
         return None if self.process.rank else self._extracted(cache, stimuli, owners)
@@ -221,7 +234,6 @@ class Job:
             "unknown": remarks.unknown_share(counts, stimuli),
             "spills": total.spills - allowed,
             "flags": list(remarks.of(total._replace(spills=allowed), stimuli, facts)),
-            "extracted_at": timestamp(cache.first_written(keys)),
         }
         if plain and self.declares:
             prompts, longest = {each.prompt for each in stimuli}, int(np.max(counts.length))

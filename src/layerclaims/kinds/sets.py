@@ -8,18 +8,19 @@ from dataclasses import fields
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
-from pydantic import StringConstraints, model_validator
+from pydantic import StringConstraints, ValidationInfo, model_validator
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence.tables import Dialect
-from layerclaims.registration.base import Count, Section, table
+from layerclaims.registration.base import Count, Section, is_stored, table
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.layers import BUILT_IN
 from layerclaims.registration.schema import Prompt, Reference, Registration
 from layerclaims.stats.arrays import Array
+from layerclaims.stats.origins import Origin
 from layerclaims.stats.sample import Sample
 from layerclaims.study import Kind
 
@@ -70,6 +71,18 @@ class SetRegistration(Registration):
         except (KeyError, TypeError, AttributeError):  # validation says what is wrong
             return data
         return data | {"claims": claims}
+
+    @model_validator(mode="after")
+    def _a_part_is_of_its_set(self, info: ValidationInfo) -> Self:
+        sets = () if is_stored(info) else getattr(self.stimuli, "sets", ())
+        for name, claim in self.claims.items():
+            for part in (part for part in claim.part_names if part in sets):
+                if (other := claim.settings_for(part).get("name", part)) != part:
+                    raise ValueError(
+                        f"claims.{name}.parts.{part}: is named for one set, and has name = "
+                        f"{other!r}. Correct one of the two"
+                    )
+        return self
 
     @model_validator(mode="after")
     def _a_gate_judges_every_segment(self) -> Self:
@@ -126,7 +139,7 @@ class SetKind(Kind[R]):
         return ""
 
     def accounts(self) -> Iterator[str]:
-        gates = (claim for claim in self.registration.claims.values() if claim.must_hold)
+        gates = (claim for claim in self.completed().claims.values() if claim.must_hold)
         parts = [claim.settings_for(part) for claim in gates for part in claim.part_names]
         for name in self.sets:
             own = [each for each in parts if each.get("name", name) == name]
@@ -134,7 +147,8 @@ class SetKind(Kind[R]):
             with suppress(LayerclaimsError):  # as for a corpus that is not here
                 said.append(self.account(name))
                 judged, rows = {each.get("segment") for each in own}, self.segments(name) or ()
-                if own and (others := [s for s in self.segment_names(name) if s not in judged]):
+                others = [s for s in self.segment_names(name) if s not in judged]
+                if own and others and None not in judged:
                     count = sum(each in others for each in rows)
                     said.append(
                         f"settings.segment leaves out {listing(others)}: {count:,} {self.noun}"
@@ -170,7 +184,7 @@ class SetKind(Kind[R]):
             if field == f"sets.{name}.digest":
                 return f"the digest of {spec.source}"
             if field == f"sets.{name}.rest":
-                return f"the digest of the judgements in {spec.source} that no search can meet"
+                return f"the digest of the judgements in {spec.source} of documents that it lacks"
             if field == f"sets.{name}.groups":
                 return f"the digest of the groups in {spec.source}"
             if field == f"sets.{name}.spaces":
@@ -196,6 +210,11 @@ class SetKind(Kind[R]):
 
     def sample_path(self, name: str) -> tuple[str, ...]:
         return (self.first_tied(name),)
+
+    def sets_behind(self, origins: Iterable[Origin]) -> list[str]:
+        paths = {each.path for each in origins}
+        found = [name for name in self.sets if self.sample_path(name) in paths]
+        return found if paths <= set(map(self.sample_path, found)) else []
 
     def sampled(self, name: str) -> tuple[str, Array | None]:
         """A digest of what a set's rows stand for, and each one's group if they have any."""

@@ -19,6 +19,7 @@ from layerclaims.evidence.texts import Layout
 from layerclaims.kinds.texts.schema import TextSet, TextStimuli
 from layerclaims.notebook import tables
 from layerclaims.pipeline.extracting import running
+from layerclaims.project import nearest_root
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Analysis, Extraction
@@ -161,7 +162,7 @@ def read(
     request = Request(poolings=(pooling,), layers=(stimuli.layers,), start=bos, chat=chat)
     with running(model[0] if isinstance(model, tuple | list) and model else None):
         job = _job(model, how, request, device)
-        found = job.extract(own.stimuli(prompt))
+        found = job.extract(own.stimuli(prompt), nearest_root(Path.cwd()))
         assert found  # as no other process shares the job
         _vouch(job, found, max_unknown)
         states, owners = found.states, found.states.owners

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import tomlkit
 from pydantic import ValidationError
 from rich.console import Console
 
-from layerclaims._files import read_text, timestamp, write_text
+from layerclaims._files import read_text, write_text
 from layerclaims._words import printable
 from layerclaims.analyses.geometry import GeometryResult
 from layerclaims.analyses.probes import ProbeResult
@@ -22,6 +21,7 @@ from layerclaims.analyses.results import Result
 from layerclaims.commands import locking, scaffold
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import tables
+from layerclaims.evidence.ledger import Stamp
 from layerclaims.evidence.states import States
 from layerclaims.notebook import drafts
 from layerclaims.notebook.drafts import Draft
@@ -182,7 +182,7 @@ def _import(model: Model, draft: Draft, console: Console, *, replace: bool) -> N
         rule="as a notebook had them",
         revision=content.hexdigest()[:40],
         dtype=first.layer(layers[0]).dtype.name,
-        extracted_at=timestamp(time.time()),
+        first=dict.fromkeys(model.study.kind.samples(), Stamp.now(None)),
     )
 
 

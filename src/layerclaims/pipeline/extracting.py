@@ -149,6 +149,7 @@ def extract(
             job.reporter.say("the process of RANK 0 writes the fixture")
             return
         made: dict[str, Any] = dict(found.provenance, content=_content(found.states, len(stimuli)))
+        made["first"] = {n: job.ledger.first(own) for n, own in model.study.kind.samples().items()}
         made["rule"], made["origin"] = _rule(job, stimuli), job.source.origin
         made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}
         if job.averages_first_token(found.stimuli[0]):

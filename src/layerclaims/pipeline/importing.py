@@ -1,7 +1,6 @@
 """A fixture from the states, embeddings or rankings that another tool saved."""
 
 import hashlib
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from layerclaims._files import digest, file_digest, timestamp
+from layerclaims._files import digest, file_digest
+from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError, one_of
 from layerclaims.evidence import tables, weights
 from layerclaims.evidence.embeddings import Imported, Integers
@@ -64,7 +64,7 @@ def revision(path: Path) -> str:
     if not path.is_dir():
         return file_digest(path)[:40]
     if any(path.glob("*config.json")) or (path / "modules.json").exists():
-        return weights.revision(path)
+        return weights.whole_digest(path)
     files = (each for each in path.rglob("[!.]*") if each.is_file())
     return digest({each.relative_to(path).as_posix(): file_digest(each) for each in files})[:40]
 
@@ -80,8 +80,7 @@ def _source(writer: FixtureWriter, path: Path, texts: str | None) -> dict[str, A
                 "in another order, so its rows would now meet the wrong ones. Make it again; or "
                 "if it does fit these texts, pass --replace."
             )
-    saved = timestamp(min(path.stat().st_mtime, time.time()))
-    return {"file": path.resolve().name, "revision": found, "order": texts, "extracted_at": saved}
+    return {"file": path.resolve().name, "revision": found, "order": texts}
 
 
 def file_states(writer: FixtureWriter, states: States, console: Console, **made: Any) -> None:
@@ -125,6 +124,11 @@ def import_states(
     if tables.type_of(path) not in _OF_VECTORS or any(path.glob("*.run*")):
         if array_name or keys or integers or runs:
             raise LayerclaimsError(f"{path}: is not a file of vectors, so give it only --model.")
+        if path.suffix in (".json", ".bz2", ".xz", ".zip", ".zst"):
+            raise LayerclaimsError(
+                f"{path}: unknown type. Give a TREC run, plain or .gz; or vectors in "
+                f"{listing(_OF_VECTORS)}."
+            )
         return _import_run(writer, path, console)
     stimuli, pooling = kind.stimuli(writer.recipe.prompt), str(writer.recipe.pooling)
     meaning = one_of(Integers, integers, "--integers") if integers else None

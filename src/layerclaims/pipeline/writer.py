@@ -9,11 +9,12 @@ from typing import Any
 from pydantic import ValidationError
 from rich.console import Console
 
-from layerclaims._files import digest, exclusive
+from layerclaims._files import digest, exclusive, local_folder
 from layerclaims._words import printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import fixtures, weights
 from layerclaims.evidence.fixtures import Arrays, Provenance
+from layerclaims.evidence.ledger import Ledger, Stamp
 from layerclaims.evidence.states import SERVED, TARGET, LoadedModel, States
 from layerclaims.pipeline.origins import Origin
 from layerclaims.registration.schema import Extraction
@@ -38,6 +39,12 @@ def _valid(chosen: Mapping[str, str | None]) -> dict[str, Any]:
     except ValidationError as error:
         problem = error.errors()[0]
         raise LayerclaimsError(f"--{problem['loc'][0]}: {problem['msg']}.") from error
+
+
+def _data(made: Provenance, name: str) -> Any:
+    """What tells a set's data apart, as the recipe has it."""
+    stimuli = made.recipe["stimuli"]
+    return stimuli.get("sets", {}).get(name, {}).get("digest") if name else made.stimuli_digest
 
 
 class FixtureWriter:
@@ -132,6 +139,8 @@ class FixtureWriter:
             chosen=self.chosen,
             stimuli_digest=digest(recipe.stimuli),
             default_pooling=self.default_pooling,
+            code=study.kind.code(model.id),
+            extracted_at="",
             **made,
         )
         if cause := identity.staleness(study, model.id, provenance, weighed=False):
@@ -165,11 +174,31 @@ class FixtureWriter:
             )
         self.store(provenance, arrays, console)
 
+    def _stamped(self, made: Provenance) -> Provenance:
+        """With each set's first stamp, which a file or a fixture that was here before may hold."""
+        study, sources = self.model.study, {made.revision, made.content} - {None}
+        ledgers = [Ledger(local_folder(study.root), each) for each in sources if not made.first]
+        for ledger in ledgers:
+            ledger.note([""], Stamp.now(study.root))
+        old, first = self.model.extracted.stored(), {}
+        for name in study.kind.samples():
+            stamps = [each.first([""]) for each in ledgers] or [made.first[name]]
+            if (
+                old
+                and sources & {old.revision, old.content}
+                and _data(old, name) == _data(made, name)
+            ):
+                stamps.append(old.stamp(name, study.root))
+            first[name] = Stamp.earliest(stamps)
+        return made.model_copy(
+            update={"first": first, "extracted_at": min(s.at for s in first.values())}
+        )
+
     def store(self, provenance: Provenance, arrays: Arrays, console: Console) -> None:
         model, study, path = self.model, self.model.study, self.model.extracted.path
         with exclusive(study.root):
             self._keep_other_evidence(provenance)  # another process may have written it since
-            changed = fixtures.write(path, provenance, arrays)
+            changed = fixtures.write(path, self._stamped(provenance), arrays)
             if provenance.origin == "hub":
                 study.pin(model.id, provenance.revision)
             if self.origin.folder:

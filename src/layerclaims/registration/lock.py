@@ -1,9 +1,12 @@
 """Freezing a registration by its meaning, and recording each later change with a reason."""
 
 import copy
+import difflib
 import json
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from layerclaims._files import differences, digest, read_text, timestamp, write_json
 from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.code import Code, changed
 from layerclaims.registration.schema import Registration, Schemas
 
 # A lock keeps these as they first were, and a change to them needs no amendment.
@@ -26,7 +30,22 @@ class Change(BaseModel):
     old: Any
     new: Any
 
+    @property
+    def file(self) -> str | None:
+        """The file of code that this is to, if it is. `old` and `new` are then its sources."""
+        return self.field.removeprefix("code.") if self.field.startswith("code.") else None
+
+    @property
+    def diff(self) -> list[str]:
+        if not self.file:
+            return []
+        old, new = ((each or "").expandtabs().splitlines() for each in (self.old, self.new))
+        return [*difflib.unified_diff(old, new, self.file, self.file, n=2, lineterm="")]
+
     def __str__(self) -> str:
+        if self.file:
+            how = "added" if self.old is None else "removed" if self.new is None else "edited"
+            return f"{self.file}: its code was {how}"
         old, new = (
             "(not set)" if value is None else json.dumps(value, ensure_ascii=False)
             for value in (self.old, self.new)
@@ -35,7 +54,7 @@ class Change(BaseModel):
 
 
 class Meaning(BaseModel):
-    """A registration's validated values, and a digest of each data file that it names.
+    """A registration's validated values, a digest of each data file that it names, and its code.
 
     Defaults are left out, so a new key keeps every digest. A default changes only with the format.
     """
@@ -43,14 +62,16 @@ class Meaning(BaseModel):
     registration: dict[str, Any]
     data: dict[str, str]
     headline_parts: dict[str, str]  # the one place where the order of a table's keys matters
+    code: Code | None = None  # which a lock of format 1 does not cover
 
     @classmethod
-    def of(cls, registration: Registration, data: Mapping[str, str]) -> Self:
+    def of(cls, registration: Registration, data: Mapping[str, str], code: Code | None) -> Self:
         return cls(
             registration=registration.model_dump(
                 mode="json", exclude_defaults=True, exclude={"report"}
             ),
             data=dict(data),
+            code=code,
             headline_parts={
                 name: claim.part_names[0]
                 for name, claim in registration.claims.items()
@@ -60,7 +81,7 @@ class Meaning(BaseModel):
 
     @property
     def digest(self) -> str:
-        return digest(self.model_dump())
+        return digest(self.model_dump(exclude={"code"} if self.code is None else None))
 
     @property
     def is_outdated(self) -> bool:
@@ -73,15 +94,25 @@ class Meaning(BaseModel):
             schema.migrate(content)
         registration = schema.model_validate(content, context={"stored": True})
         values = registration.model_dump(mode="json", exclude=_FOR_THE_READER)
-        return values | self.model_dump(exclude={"registration"})
+        return values | self.model_dump(exclude={"registration", "code"})
 
     def changes_to(self, new: "Meaning", schemas: Schemas) -> list[Change]:
         before, after = self._in_full(schemas), new._in_full(schemas)
-        if self.is_outdated:  # then it did not cover these
-            later = ("/spaces", "/rest")
-            before["data"] |= {k: v for k, v in new.data.items() if k.endswith(later)}
-        found = differences(before, after)
-        return [Change(field=field, old=old, new=now) for field, old, now in found]
+        # What this one does not cover by a digest, either for its age or as it has the source.
+        others = ["/spaces$", "/rest$"] * self.is_outdated
+        others.append("/columns$" if self.code is None else "^measurements/[^/]+$")
+        for data in (before["data"], after["data"]):
+            for key in [key for key in data if re.search("|".join(others), key)]:
+                del data[key]
+        found = [
+            Change(field=field, old=old, new=now) for field, old, now in differences(before, after)
+        ]
+        if self.code is None or new.code is None:
+            return found
+        old, now = self.code, new.code
+        return found + [
+            Change(field=f"code.{p}", old=old.get(p), new=now.get(p)) for p in changed(old, now)
+        ]
 
 
 class Amendment(BaseModel):
@@ -91,13 +122,46 @@ class Amendment(BaseModel):
     digest: str
 
 
+class Rehearsed(BaseModel):
+    """What a rehearsal found of one claim."""
+
+    supported: int = 0
+    placebos: int = 0  # none, if it cannot be rehearsed
+    is_doubtful: bool = False  # whether it cannot be trusted as it is written
+    power: float | None = None  # the value that it detects four times in five
+    words: str
+
+
 class Lock(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     locked_at: str
     digest: str
     amendments: list[Amendment] = []
     meaning: Meaning
     commits: dict[str, str] = {}  # what each Hub id or branch stood for
+    rehearsal: dict[str, Rehearsed] = {}  # by claim, of the present meaning
+
+    @property
+    def id(self) -> str:
+        """What evidence knows this lock by. Another of the same meaning has another."""
+        return digest([self.locked_at, self.digest])[:32]
+
+    @property
+    def gaps(self) -> str:
+        """What an older lock does not cover."""
+        if self.meaning.code is not None:
+            return ""
+        return (
+            "This lock is of an earlier format. It does not cover the code of the tests, the "
+            "modules that a measurement imports, or a table's further columns, until it is amended."
+        )
+
+    @classmethod
+    def all_of(cls, root: Path) -> Iterator[Self]:
+        """Those of a project that can be read."""
+        for path in root.glob("preregistration/[!.]*.lock"):
+            with suppress(LayerclaimsError):
+                yield from filter(None, [cls.read(path)])
 
     @classmethod
     def of(cls, meaning: Meaning) -> Self:
@@ -106,11 +170,11 @@ class Lock(BaseModel):
     def amended(self, meaning: Meaning, changes: list[Change], reason: str) -> Self:
         at = timestamp(time.time())
         amendment = Amendment(at=at, reason=reason, changes=changes, digest=meaning.digest)
-        update = {"amendments": [*self.amendments, amendment], "meaning": meaning}
+        update = {"amendments": [*self.amendments, amendment], "meaning": meaning, "rehearsal": {}}
         return self.model_copy(update=update)
 
     def write(self, path: Path) -> None:
-        content = self.model_dump()
+        content = self.model_dump() | {"format": 2}
         write_json(path, {**content, "seal": digest(content)})
 
     @classmethod
@@ -122,7 +186,7 @@ class Lock(BaseModel):
             lock = cls.model_validate(content)
         except (json.JSONDecodeError, ValidationError) as error:
             raise LayerclaimsError(
-                f"{path}: not a lock of format 1. Restore it from version control, "
+                f"{path}: not a lock of format 1 or 2. Restore it from version control, "
                 "or upgrade layerclaims if a later release wrote it."
             ) from error
         if content.pop("seal", None) != digest(content):

@@ -79,13 +79,17 @@ def _plotted(studies: Sequence[StudyView]) -> str:
 def _claim(claim: ClaimView) -> dict[str, Any]:
     verdicts = [
         overall.model_dump(mode="json", exclude={"study", "claim", "cells"})
+        | {"status": "post hoc" if claim.why_post_hoc(overall.cells) else claim.spec.status}
         | {"tally": overall.tally, "missing": overall.missing}
         | {"robustness": (own := claim.by_part.get((overall.cohort, overall.part))) and own.word}
         for group in claim.overalls.values()
         for overall in group
     ]
     return {
-        **claim.spec.model_dump(include={"statement", "status", "source"}),
+        **claim.spec.model_dump(include={"statement", "source"}),
+        "status": claim.status,
+        "post_hoc_because": claim.unearned or None,
+        "rehearsal": claim.rehearsed and claim.rehearsed.model_dump(),
         "criterion": claim.spec.rule(),
         "reported": claim.spec.source_says,
         "crashed": claim.crashed,
@@ -103,7 +107,7 @@ def _model(view: StudyView, level: Levels, made: Provenance | None) -> dict[str,
     if not made:
         return {"level": str(level)}
     timing = sentences.timing(view, made)
-    return {"level": str(level), "timing": timing, **made.model_dump(exclude={"recipe"})}
+    return {"level": str(level), "timing": timing, **made.model_dump(exclude={"recipe", "code"})}
 
 
 def _study(view: StudyView) -> dict[str, Any]:
@@ -112,7 +116,7 @@ def _study(view: StudyView) -> dict[str, Any]:
         "title": view.registration.title,
         "registration_digest": digest,
         "seed": view.registration.analysis.seed,
-        "lock": lock.model_dump(exclude={"meaning"}) if lock else None,
+        "lock": lock.model_dump(exclude={"meaning", "rehearsal"}) if lock else None,
         "changed_since_lock": [change.model_dump() for change in unamended],
         "models": {model.id: _model(view, level, made) for model, level, made in view.evidence},
         "claims": {name: _claim(claim) for name, claim in view.claims.items()},

@@ -70,6 +70,10 @@ class Registered:
         return next((name for name in names if name in self.registration.claims), None)
 
     @cached_property
+    def code_changes(self) -> list[Change]:
+        return [change for change in self.changes.get(None, ()) if change.file]
+
+    @cached_property
     def changes(self) -> dict[str | None, list[Change]]:
         """Every change since the lock, by its claim."""
         lock, unamended, _ = self.lock

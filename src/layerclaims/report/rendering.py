@@ -66,7 +66,9 @@ def _environment(is_markdown: bool) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {each.__name__: each for each in (number, listing, prose, counted)}
+    environment.filters |= {
+        each.__name__: each for each in (number, listing, prose, counted, printable)
+    }
     environment.filters["md"] = markdown
     return environment
 

@@ -10,10 +10,11 @@ from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.lock import Change
 from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
+from layerclaims.verdicts import standing
 from layerclaims.verdicts.gate import Cause
 from layerclaims.verdicts.modes import Mode
 from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import reasons_missing
+from layerclaims.verdicts.results import grouped, reasons_missing
 
 _LEVELS = {"extraction": "", "archived results": ", from the author's own archived results"}
 
@@ -100,7 +101,7 @@ def evidence(view: StudyView) -> str:
 def judged(view: StudyView) -> Iterator[str]:
     """Each model's evidence; and for a gate, how much data it rests on, and what it leaves out."""
     for model, level, made in view.evidence:
-        when = "saved" if made and made.origin == "imported" else "extracted"
+        when = "imported" if made and made.origin == "imported" else "extracted"
         what = made and f"{made.named}, {when} {made.extracted_at[:16].replace('T', ' ')} UTC"
         yield f"{model.label}: {what or level}"
     if view.gates:
@@ -144,6 +145,8 @@ def _value(value: Any) -> str:
 
 def change(found: Change, claim: str | None) -> str:
     """A change to a registration, without the name of its claim."""
+    if found.file:
+        return str(found)
     field = found.field.removeprefix(f"claims.{claim}").removeprefix(".").replace("_", " ")
     if found.field.startswith("headline_parts."):
         field = "its first part"
@@ -156,11 +159,25 @@ def change(found: Change, claim: str | None) -> str:
 
 
 def timing(view: StudyView, made: Provenance) -> str:
-    """When a fixture was extracted, relative to the lock."""
-    lock = view.lock[0]
-    if not lock:
+    """When a fixture's states were first computed, relative to the lock."""
+    if not (lock := view.lock[0]):
         return "no lock"
-    if made.extracted_at < lock.locked_at:
+    stood = standing.stamp_of(view.study.model(made.model)).locks.get(lock.id)
+    if stood is None:
         return "before the lock"
-    later = sum(made.extracted_at < amendment.at for amendment in lock.amendments)
+    later = len(lock.amendments) - stood
     return "after the lock" + (f", before {later} of its amendments" if later else "")
+
+
+def standings(view: StudyView) -> Iterator[str]:
+    """Which claims were fixed before their evidence, which only say so, and which are doubtful."""
+    claimed = (c for c in view.claims.values() if c.spec.status == "registered" and c.level)
+    for reason, claims in grouped(claimed, lambda claim: claim.unearned).items():
+        names = listing(claim.name for claim in claims)
+        if reason:
+            yield f"Post hoc, whatever the registration says: {names}. That is because {reason}."
+        else:
+            yield f"Registered before the evidence: {names}."
+    doubtful = [c.name for c in view.claims.values() if c.rehearsed and c.rehearsed.is_doubtful]
+    if doubtful:
+        yield f"In rehearsal, placebos passed too often: {listing(_few(doubtful))}."

@@ -68,7 +68,9 @@ def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
         yield from _wrapped(f"  * The report has remarks on {flagged}.", width)
     for drawn in view.drawn:
         yield from _wrapped(f"  {drawn.lead}", width)
-    if changed := listing(change.field for change in view.lock[1]):
+    for said in sentences.standings(view):
+        yield from _wrapped(f"  {said}", width)
+    if changed := listing(change.file or change.field for change in view.lock[1]):
         yield f"  Changed since its lock: {changed}", {"yellow": True}
 
 

@@ -10,13 +10,13 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.levels import Level, Levels
-from layerclaims.registration.lock import Change
+from layerclaims.registration.lock import Change, Rehearsed
 from layerclaims.registration.report import Finding
 from layerclaims.report.registered import Registered
 from layerclaims.report.rendering import slug
 from layerclaims.report.run import Drawn, Run
 from layerclaims.study import Model, Study
-from layerclaims.verdicts import robustness
+from layerclaims.verdicts import robustness, standing
 from layerclaims.verdicts.plan import Case, Spot
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
@@ -187,11 +187,33 @@ class ClaimView:
         names = (self.name, *self.study.checks_of(self.name))
         return [change for name in names for change in self.study.changes.get(name, ())]
 
+    def why_post_hoc(self, cells: list[Cell]) -> str:
+        try:
+            return standing.why_post_hoc(self.study.study, *self.study.lock[:2], self.name, cells)
+        except LayerclaimsError:  # the run reports this as a problem
+            return "its evidence cannot be read"
+
+    @cached_property
+    def unearned(self) -> str:
+        """Why it is post hoc, if its registration says otherwise."""
+        return self.why_post_hoc(self.cells)
+
+    @property
+    def status(self) -> str:
+        return "post hoc" if self.unearned else self.spec.status
+
+    @property
+    def rehearsed(self) -> Rehearsed | None:
+        lock, unamended, _ = self.study.lock
+        return lock.rehearsal.get(self.name) if lock and not unamended else None
+
     @property
     def changed(self) -> str:
         if self.name in self.study.changes:
             return "Changed after the lock"
-        return "Its checks changed after the lock" if self.deviations else ""
+        if self.deviations:
+            return "Its checks changed after the lock"
+        return "Its study's code changed after the lock" if self.study.code_changes else ""
 
     @property
     def exhibits(self) -> list[Drawn]:

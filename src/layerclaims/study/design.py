@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from layerclaims._memo import memoise
 from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration import loading
+from layerclaims.registration.code import Code, Tree
 from layerclaims.registration.lock import Change, Lock, Meaning
 from layerclaims.registration.schema import Registration
 from layerclaims.study.kind import Kind
@@ -47,8 +49,19 @@ class Design:
         """A new generator at the registered seed, so no result depends on the order of tests."""
         return np.random.default_rng(self.registration.analysis.seed)
 
-    def meaning(self) -> Meaning:
-        return Meaning.of(self.registration, self.kind.data_digests())
+    @memoise
+    def test_files(self) -> list[Path]:
+        return Tree(self.root).tests(self.name, self.registration.claims)
+
+    @memoise
+    def code(self) -> Code:
+        """That of the tests and the measurements, and of the project's modules that they import."""
+        tree = Tree(self.root)
+        return tree.code(tree.with_conftests(self.test_files())) | self.kind.code()
+
+    def meaning(self, *, with_code: bool = True) -> Meaning:
+        code = self.code() if with_code else None
+        return Meaning.of(self.registration, self.kind.data_digests(), code)
 
     def lock(self) -> Lock | None:
         return Lock.read(self.lock_path)
@@ -71,9 +84,11 @@ class Design:
                 lock.write(self.lock_path)
 
     def changes_since_lock(self) -> list[Change]:
-        """The changes to the registration and its data that no amendment covers."""
-        lock = self.lock()
-        return lock.meaning.changes_to(self.meaning(), self._schemas) if lock else []
+        """The changes to the registration, its data and its code that no amendment covers."""
+        if not (lock := self.lock()):
+            return []
+        now = self.meaning(with_code=lock.meaning.code is not None)
+        return lock.meaning.changes_to(now, self._schemas)
 
     @property
     def how_to_amend(self) -> str:

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from layerclaims._files import differences
+from layerclaims._words import listing
 from layerclaims.corrections import Correction
 from layerclaims.evidence import weights
 from layerclaims.evidence.fixtures import CHOICES, Provenance
 from layerclaims.evidence.states import SERVED
+from layerclaims.registration import code
 from layerclaims.study.design import Design
 
+_OF_CODE = re.compile(r"stimuli\.measurements\.[^.]+\.source")
 # The last word of a field of the recipe, and the correction that may change it.
 _CORRECTED = {
     "digest": Correction.TABLES,
@@ -76,7 +79,9 @@ def _changed_setting(study: Design, model: str, made: Provenance) -> tuple[str, 
     blocks = study.registration.model(model).blocks
     actual |= {"kind": made.kind or study.kind.name, "model": made.model, "blocks": made.blocks}
     asked = {"kind": study.kind.name, "model": model, "blocks": blocks or made.blocks}
-    return next(differences(dict.fromkeys(asked) | actual, asked | asdict(wanted)), None)
+    found = differences(dict.fromkeys(asked) | actual, asked | asdict(wanted))
+    # The source itself, where a fixture has it, says more than its digest.
+    return next((d for d in found if made.code is None or not _OF_CODE.fullmatch(d[0])), None)
 
 
 def _shown(value: Any) -> str:
@@ -152,15 +157,18 @@ def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = Tr
         return f"it was made before a correction: {Correction[made.outdated]}"
     if changed := _changed_setting(study, model, made):
         return _how_it_differs(study, *changed) + _corrected(changed[0], made, changed[1])
+    if made.code is not None and (edited := code.changed(made.code, study.kind.code(model))):
+        return f"{listing(edited)}, which a measurement uses, changed since it was made"
     if other := foreign(study, model, made.source, made.from_folder):
         pin = f', or revision = "{made.revision}"'
         return other + pin + _corrected("source", made, None)
     if made.origin == "hub" and (pinned := study.pinned(model)) not in (None, made.revision):
         return f"it is of the commit {made.revision}, and the lock pins {pinned}"
-    if weighed and not (expected := study.expected.get(model, made.revision)).startswith(
-        made.revision
-    ):
-        return f"it is of {made.named}, and --claims-digest asks for {expected}"
+    if weighed and (expected := study.expected.get(model)):
+        if not expected.startswith(made.revision):
+            return f"it is of {made.named}, and --claims-digest asks for {expected}"
+        if made.from_folder and not weights.is_of(expected, made.revision, made.parts):
+            return "--claims-digest asks for other modules, another base or another chat template"
     if weighed and made.origin != "imported" and (found := folder(study, model, made)):
         if changed_in := _changed_folder(found, made):
             said = f"the model's files in {changed_in.name} have changed since it was made"

@@ -10,8 +10,12 @@ from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import LoadedModel, States, Stimulus
+from layerclaims.registration.code import Code
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt, Registration
+from layerclaims.stats.arrays import Array
+from layerclaims.stats.noise import Noise
+from layerclaims.stats.origins import Origin
 
 R = TypeVar("R", bound=Registration)
 
@@ -48,6 +52,11 @@ class Kind(ABC, Generic[R]):
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         """The texts to run with a model's prompt, in the order of the states."""
 
+    @property
+    def takes_only_runs(self) -> bool:
+        """Whether there is nothing for a model to read."""
+        return False
+
     def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
         """The leading axes of another tool's array of states."""
         return (len(self.stimuli(prompt)),)
@@ -55,6 +64,18 @@ class Kind(ABC, Generic[R]):
     def data_digests(self) -> dict[str, str]:
         """A digest of the content of each data file. The lock holds these."""
         return {}
+
+    def code(self, model: str | None = None) -> Code:
+        """The project's own that makes a model's fixture, or any model's."""
+        return {}
+
+    def samples(self) -> dict[str, Iterable[str]]:
+        """The texts that statistics are over, by the name of their set."""
+        return {"": (each.text for each in self.stimuli())}
+
+    def sets_behind(self, origins: Iterable[Origin]) -> list[str]:
+        """Which of `samples` an estimate resampled. None stands for all."""
+        return []
 
     def downloads(self) -> list[Download]:
         """The third-party files that the stimuli come from."""
@@ -81,6 +102,15 @@ class Kind(ABC, Generic[R]):
         """The arrays of this model's fixture."""
 
     @abstractmethod
+    def placebo(
+        self, noise: Noise, effect: float, prompt: Prompt | None
+    ) -> tuple[Array, Array | None]:
+        """States of shape (vectors, layers, width); and each one's stimulus, if some have several.
+
+        With no `effect` they carry nothing about any label. One of 1 is about a working model's.
+        """
+
+    @abstractmethod
     def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterable[Remark | Defect]:
         """What a reader should know of these arrays, and what makes them unfit to judge."""
 
@@ -100,8 +130,12 @@ class Kind(ABC, Generic[R]):
         prompt: Prompt | None,
         reduced: Arrays,
         loaded: LoadedModel | None,
+        failures: dict[str, str] | None = None,
     ) -> Arrays:
-        """More arrays, from any code of the user's. Unlike `reduce`, no claims run calls this."""
+        """More arrays, from any code of the user's. Unlike `reduce`, no claims run calls this.
+
+        Given `failures`, it puts there why a measurement failed, and goes on.
+        """
         return {}
 
     def accounts(self) -> Iterable[str]:

@@ -30,13 +30,15 @@ class Model:
         name: str,
         peers: Callable[[str], "Model"],
         allowed: tuple[Level, ...] = MODEL_LEVELS,
+        sources: tuple[type[Extracted], *tuple[type[Provider], ...]] = (Extracted, *OTHERS),
     ) -> None:
         self.study, self.id, self._peers, self._allowed = study, name, peers, allowed
         self.spec = study.registration.model(name)
         self.registered = name in study.registration.model_ids
-        self.extracted = Extracted(study, name)
+        self._sources, self.extracted = sources, sources[0](study, name)
         self.providers: dict[Level, Provider] = {
-            each.level: each for each in (self.extracted, *(other(study, name) for other in OTHERS))
+            each.level: each
+            for each in (self.extracted, *(other(study, name) for other in sources[1:]))
         }
 
     def __repr__(self) -> str:
@@ -53,7 +55,7 @@ class Model:
     @memoise
     def restricted(self, allowed: tuple[Level, ...]) -> "Model":
         """This model, using only the given levels of evidence."""
-        other = Model(self.study, self.id, self._peers, allowed)
+        other = Model(self.study, self.id, self._peers, allowed, self._sources)
         return self if self.level and other.level == self.level else other
 
     @property

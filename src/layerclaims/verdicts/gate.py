@@ -1,6 +1,7 @@
 """What fails a run: for one verdict, and for a project as a whole."""
 
-from collections.abc import Collection, Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from layerclaims._words import listing, number
 from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
+from layerclaims.registration.code import namesake
 from layerclaims.registration.levels import MODEL_LEVELS, Level, Levels
 from layerclaims.study import Study, identity
 from layerclaims.verdicts import plan
@@ -18,6 +20,7 @@ from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.record import Key, Record
 from layerclaims.verdicts.results import Cell, Overall, grouped
 
+Tested = Mapping[tuple[str, str], Path]  # the file that tests each study's claim
 ACCEPT = "If that is right, run `pytest --claims-record`."
 
 
@@ -166,16 +169,23 @@ def orphans(study: Study, record: Record) -> tuple[list[Key], list[Key]]:
     )
 
 
-def _lock_faults(study: Study, record: Record) -> list[str]:
+def _lock_faults(study: Study, record: Record, tests: set[Path]) -> list[str]:
     try:
         record.check_lock(study.lock(), study.lock_path)
     except LayerclaimsError as error:
         return [str(error)]
-    if not study.lock() and (claims := study.registration.registered_claims):
+    if not (lock := study.lock()) and (claims := study.registration.registered_claims):
         return [
             f'{study.path}: {claims[0]} is "registered", and the study has no lock. Run '
             f'`layerclaims lock {study.name}`, or set status = "post hoc".'
         ]
+    if lock and lock.meaning.code is not None:
+        for path in tests:
+            if Path(os.path.relpath(path, study.root)).as_posix() not in study.code():
+                return [
+                    f"{path}: tests claims of {study.name}, and its lock cannot tell. Name it "
+                    f"{namesake(study.name)}.py, or write out each `pytest.mark.claim` in it."
+                ]
     return [
         f"{study.path}: changed since its lock: {change}. {study.how_to_amend}"
         for change in study.changes_since_lock()
@@ -197,11 +207,13 @@ def faults(
     root: Path,
     studies: Mapping[str, Study],
     records: Mapping[str, Record],
-    tested: Collection[tuple[str, str]],
+    tested: Tested,
 ) -> Iterator[str]:
-    """What the gate refuses apart from verdicts. `tested` holds (study, claim) pairs."""
+    """What the gate refuses apart from verdicts."""
     for name, study in studies.items():
-        yield from _lock_faults(study, records[name])
+        yield from _lock_faults(
+            study, records[name], {p for (s, _), p in tested.items() if s == name}
+        )
         for claim in study.registration.claims:
             if (name, claim) not in tested:
                 yield untested(study, claim)

@@ -48,6 +48,7 @@ class Cell(BaseModel):
     z: float | None = None
     printed: str = ""
     note: str = ""
+    sets: list[str] = []  # those that a registered claim resampled, if that is known
     worst: list[str] = []  # the rows that lose most against a baseline, if it does not pass
     curve: list[Point] = []
     is_position: bool = False  # whether the value is a place in the curve

@@ -55,6 +55,8 @@ def cell(case: Case, spot: Spot, outcome: Outcome) -> Cell:
     result.value, result.low, result.high = map(
         judging.finite, (found.value, found.low, found.high)
     )
+    if case.spec.status == "registered":
+        result.sets = case.study.kind.sets_behind(outcome.found.origins)
     result.curve = list(outcome.curve)
     result.is_position = bool(outcome.place and result.value is not None)
     if criterion.p_below:

@@ -11,6 +11,7 @@ from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError, Remark, unknown
+from layerclaims.evidence.cells import text_of
 from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance
@@ -24,9 +25,12 @@ from layerclaims.kinds.pairs.schema import PairRegistration, PairSet
 from layerclaims.kinds.sets import SetKind
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.schema import Prompt
-from layerclaims.stats.arrays import Array
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.noise import Noise, standardised
 from layerclaims.stats.units import linked, numbered
 from layerclaims.study import Description
+
+_WORKING = 1.3  # standard deviations of the cosine for one of the score: a correlation of 0.8
 
 
 class Pairs(SetKind[PairRegistration]):
@@ -160,7 +164,48 @@ class Pairs(SetKind[PairRegistration]):
                 if column:
                     pairs = (pair.trimmed()[:3] for pair in self._pairs(name))
                     found[f"{name}/{key}"] = digest(sorted(zip(pairs, column, strict=True)))
+            if spec.file:
+                found[f"{name}/columns"] = self._other_cells(name)
         return found
+
+    def _other_cells(self, name: str) -> str:
+        """A digest of what else `table` gives of each pair, but for an index of the rows."""
+        pairs, sheet = self._pairs(name), self.sheet(name)
+        columns = {
+            key: [text_of(cell) for cell in cells]
+            for key, cells in sorted(reading.other_columns(sheet, self.layout(name)).items())
+        }
+        in_file = np.argsort([pair.row for pair in pairs])
+        counts = [[str(first + row) for row in range(len(pairs))] for first in (0, 1)]
+        kept = {
+            k: own
+            for k, own in columns.items()
+            if [own[row] for row in in_file] not in counts or not k.startswith("column ")
+        }
+        rows = zip(([*p.trimmed()[:2], p.label or ""] for p in pairs), *kept.values(), strict=True)
+        return digest([list(kept), sorted(rows)])
+
+    def samples(self) -> dict[str, Iterable[str]]:
+        return {
+            name: [text for pair in self._pairs(name) for text in pair[:2]] for name in self.sets
+        }
+
+    def _places(self, name: str, prompt: Prompt | None) -> Array:
+        """Each pair's two places among the stimuli."""
+        first, second = prompts = self.prompts(prompt)
+        index = {prompted: row for row, prompted in enumerate(self._texts(prompts))}
+        return np.array(
+            [[index[p.first, first], index[p.second, second]] for p in self._pairs(name)]
+        )
+
+    def placebo(self, noise: Noise, effect: float, prompt: Prompt | None) -> tuple[Array, None]:
+        """A second sentence leans towards its first by its score."""
+        found = noise.like([each.text for each in self.stimuli(prompt)])
+        for name in self.sets if effect else ():
+            scores = standardised(floats([pair.score or 0 for pair in self._pairs(name)]))
+            first, second = self._places(name, prompt).T
+            noise.lean(found, second, first, _WORKING * effect * scores)
+        return found, None
 
     def downloads(self) -> list[Download]:
         named = dict.fromkeys(spec.corpus for spec in self.sets.values() if spec.corpus)
@@ -216,8 +261,6 @@ class Pairs(SetKind[PairRegistration]):
         )
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
-        first, second = prompts = self.prompts(prompt)
-        index = {prompted: row for row, prompted in enumerate(self._texts(prompts))}
         arrays: Arrays = {}
         for name, spec in self.sets.items():
             if spec.dimensions and len(set(states.widths or ())) > 1:
@@ -225,10 +268,7 @@ class Pairs(SetKind[PairRegistration]):
                     f"{self.path}: {model} is served at another width than its layers have, so "
                     f"their dimensions cannot be compared. Remove stimuli.sets.{name}.dimensions."
                 )
-            pairs = self.pairs(name)
-            places = np.array(
-                [[index[pair.first, first], index[pair.second, second]] for pair in pairs]
-            )
+            pairs, places = self.pairs(name), self._places(name, prompt)
             sample = reduction.Places(
                 spec, places, [pair.score for pair in pairs], self._unsplit(name)
             )

@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from scipy import special
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
@@ -19,7 +21,7 @@ from layerclaims.evidence.states import SERVED, States, Stimulus
 from layerclaims.kinds.comparison import options
 from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.retrieval import reading, reduction, systems
-from layerclaims.kinds.retrieval.collection import Collection, fingerprint
+from layerclaims.kinds.retrieval.collection import Collection, Entry, fingerprint
 from layerclaims.kinds.retrieval.corpora import CORPORA
 from layerclaims.kinds.retrieval.judgements import File
 from layerclaims.kinds.retrieval.schema import DataFile, RetrievalRegistration, RetrievalSet
@@ -28,6 +30,7 @@ from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array
+from layerclaims.stats.noise import Noise
 from layerclaims.stats.units import linked, numbered
 from layerclaims.study import Description, Results
 
@@ -77,6 +80,10 @@ class Retrieval(SetKind[RetrievalRegistration]):
             return np.full(queries, min(n := CORPORA[spec.corpus].documents, spec.sample or n))
         return self.collection(name).pools(within=bool(spec.file), judged_only=judged_only)
 
+    @property
+    def takes_only_runs(self) -> bool:
+        return any(spec.is_for_runs for spec in self.sets.values())
+
     def groups(self, name: str) -> list[str] | None:
         return [each.group for each in self._whole(name).queries] if self.sets[name].group else None
 
@@ -117,8 +124,14 @@ class Retrieval(SetKind[RetrievalRegistration]):
             yield from (each.text for each in whole.documents)
             yield from (whole.queries[place].text for place in whole.answered)
 
-    def _searcher(self, name: str, similarity: str = "cosine") -> reduction.Searcher:
+    def _searcher(
+        self, name: str, similarity: str = "cosine", *, for_vectors: bool = False
+    ) -> reduction.Searcher:
         spec, found = self.sets[name], self.collection(name)
+        if for_vectors and not found.documents:  # as only a placebo has vectors and no texts
+            found = replace(
+                found, documents=[Entry(each, "", 0) for each in found.absent], absent=[]
+            )
         owners, _, grades = found.judged
         if spec.file and not np.any((np.diff(owners) == 0) & (np.diff(grades.clip(0)) != 0)):
             raise LayerclaimsError(
@@ -131,7 +144,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         found = []
         for name, spec in sorted(self.sets.items()):
-            if spec.judgements and not spec.documents:
+            if spec.is_for_runs:
                 raise LayerclaimsError(
                     f"{self.path}: stimuli.sets.{name} has no documents to embed. Name their file "
                     "and that of the queries, or import a TREC run."
@@ -196,6 +209,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
                 **self._digests(name),
                 "within": bool(spec.file),
                 **spec.model_dump(include={"sample", "hard_negatives"}),
+                "skips": spec.ignore_identical_ids if spec.is_for_runs else None,
                 "own": None if spec.corpus else int((self.collection(name).own >= 0).sum()) or None,
             }
             for name, spec in self.sets.items()
@@ -224,7 +238,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
     ) -> Iterator[tuple[str, reduction.Searcher, Iterator[tuple[str, list[reduction.Found]]]]]:
         first, layers, seed = 0, self._layers(states.blocks), self.registration.analysis.seed
         for name in sorted(self.sets):
-            searcher = self._searcher(name, states.similarity)
+            searcher = self._searcher(name, states.similarity, for_vectors=True)
             yield name, searcher, reduction.searches(searcher, states, pooling, first, layers, seed)
             first += len(searcher.collection.documents) + len(searcher.collection.queries)
 
@@ -234,6 +248,26 @@ class Retrieval(SetKind[RetrievalRegistration]):
             for name, searcher, searches in self._searches(states, pooling)
             for key, array in searcher.fixture(searches).items()
         }
+
+    def samples(self) -> dict[str, Iterable[str]]:
+        return {name: [each.text for each in self.collection(name).queries] for name in self.sets}
+
+    def placebo(self, noise: Noise, effect: float, prompt: Prompt | None) -> tuple[Array, None]:
+        """A query leans towards its relevant documents: at 1, as far as the best other by luck."""
+        found = []
+        for name in sorted(self.sets):
+            collection = self._searcher(name).collection
+            count, (owners, documents, grades) = len(collection.ids), collection.relevant
+            own = noise.like(range(count + len(collection.queries)))
+            luck = special.ndtri(
+                1 - 1 / (self.pools(name, len(collection.queries), judged_only=False) + 2)
+            )
+            noise.lean(
+                own, count + owners, documents, effect * luck[owners] * grades / grades.max()
+            )
+            searched = len(collection.documents) or count
+            found += [own[:searched], own[count:]]
+        return np.concatenate(found), None
 
     def write_runs(self, states: States, pooling: str, folder: Path) -> None:
         whole = Option(states.blocks, states.width).key
@@ -250,9 +284,9 @@ class Retrieval(SetKind[RetrievalRegistration]):
         files = systems.files(path, {name: self.collection(name) for name in self.sets})
         for name, file in files.items():
             searcher = self._searcher(name)
-            ranking, said = systems.ranking(runs.read(file), name, searcher.collection)
+            ranking, lists, said = systems.ranking(runs.read(file), name, searcher.collection)
             found = reduction.Found(searcher.without_own(ranking))
-            own = searcher.fixture([(f"options/{options.RUN.key}", [found])])
+            own = searcher.fixture([(f"options/{options.RUN.key}", [found])]) | lists
             arrays |= {f"{name}/{key}": array for key, array in own.items()}
             remarks += said
             rankings.append([hashlib.sha256(each.data).hexdigest() for each in found.ranking[:2]])

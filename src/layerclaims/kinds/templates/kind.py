@@ -14,6 +14,8 @@ from layerclaims.kinds.templates import reduction
 from layerclaims.kinds.templates.schema import PLACEHOLDER, TemplateRegistration
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats import dispersion
+from layerclaims.stats.arrays import Array
+from layerclaims.stats.noise import Noise
 from layerclaims.study import Description, Kind
 
 
@@ -56,6 +58,15 @@ class Templates(Kind[TemplateRegistration]):
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
         return reduction.pack(self.registration.stimuli, states, pooling)
+
+    def placebo(self, noise: Noise, effect: float, prompt: Prompt | None) -> tuple[Array, None]:
+        """Each value and each template has a part of its own. The effect is twice the exponent."""
+        spec = self.registration.stimuli
+        values, templates = np.indices(spec.shape).reshape(2, -1)
+        logs = np.log(list(spec.written.values()))
+        spread = np.exp(effect / 2 * (logs - logs.mean()))[values, None, None]
+        scatter = noise.like(templates) + noise.like(range(len(values)))
+        return noise.like(values) + spread * scatter, None
 
     def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark]:
         pieces = reduction.pieces(self.registration.stimuli, arrays)

@@ -19,14 +19,16 @@ from layerclaims.evidence.fixtures import Arrays, Provenance, halved
 from layerclaims.evidence.states import SERVED, LoadedModel, States, Stimulus
 from layerclaims.evidence.texts import Rows
 from layerclaims.kinds.sets import SetKind
-from layerclaims.kinds.texts import reduction
+from layerclaims.kinds.texts import placebo, reduction
 from layerclaims.kinds.texts.measuring import MeasurementInputs, Measurer
 from layerclaims.kinds.texts.prober import Prober
 from layerclaims.kinds.texts.schema import TextRegistration, TextSet
 from layerclaims.registration import layers as layer_rules
+from layerclaims.registration.code import Code
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.noise import Noise
 from layerclaims.study import Description
 
 
@@ -81,12 +83,40 @@ class Texts(SetKind[TextRegistration]):
         self.data_digests()  # a bad label or measurement is refused before any model loads
         return [each for name in sorted(self.sets) for each in self._stimuli(name, prompt)]
 
+    def _may_use_unnamed_columns(self, name: str) -> bool:
+        """A set's own digest leaves those out, as they are mostly a library's index."""
+        spec, probes = self.sets[name], self.registration.stimuli.probes.values()
+        used: list[Any] = [spec.text, spec.target, spec.span, spec.group]
+        used += (each for p in probes for each in (p.labels, p.split, p.control))
+        flat = (c for each in used for c in (each if isinstance(each, tuple) else [each]))
+        return self.rows(name).has_unnamed_columns and any(isinstance(c, int) for c in flat)
+
     @memoise
     def data_digests(self) -> dict[str, str]:
         self.probers()  # or a study could be locked with labels that no probe can use
         found = {name: self.rows(name).digest for name in self.sets}
         found |= {f"{n}/{key}": each for n in self.sets for key, each in self.spaces(n).items()}
+        for name in filter(self._may_use_unnamed_columns, self.sets):
+            probes = (
+                each["columns"].get(name) for _, each in sorted(self._probes_recipe().items())
+            )
+            found[f"{name}/columns"] = digest(
+                [self._set_recipe(name)["digest"], *filter(None, probes)]
+            )
         return found | {f"measurements/{each.name}": each.digest() for each in self._measurers()}
+
+    @memoise
+    def code(self, model: str | None = None) -> Code:
+        return {path: own for each in self._measurers(model) for path, own in each.code().items()}
+
+    def samples(self) -> dict[str, Iterable[str]]:
+        return {name: self.rows(name).texts for name in self.sets}
+
+    def placebo(
+        self, noise: Noise, effect: float, prompt: Prompt | None
+    ) -> tuple[Array, Array | None]:
+        sets = {name: self.rows(name) for name in sorted(self.sets)}
+        return placebo.states(sets, self.probers().values(), noise, effect)
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
         if isinstance(prompt, dict):
@@ -221,6 +251,7 @@ class Texts(SetKind[TextRegistration]):
         prompt: Prompt | None,
         reduced: Arrays,
         loaded: LoadedModel | None,
+        failures: dict[str, str] | None = None,
     ) -> Arrays:
         arrays, seed = Arrays(), self.registration.analysis.seed
         for each in self._measurers(model):
@@ -228,9 +259,13 @@ class Texts(SetKind[TextRegistration]):
             probes = {n: p.result(reduced, states.blocks + 1) for n, p in self.probers().items()}
             table = self.rows(name).table().iloc[self._places(states, name)[1]]
             own = replace(self._states(states, pooling, name), rows=table)
-            arrays |= each.run(
-                MeasurementInputs(own, self._stimuli(name, prompt), probes, seed, loaded)
-            )
+            inputs = MeasurementInputs(own, self._stimuli(name, prompt), probes, seed, loaded)
+            try:
+                arrays |= each.run(inputs)
+            except LayerclaimsError as error:
+                if failures is None:
+                    raise
+                failures[each.name] = str(error).splitlines()[-1]
         return arrays
 
     def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark | Defect]:

@@ -23,6 +23,7 @@ from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import LoadedModel, Stimulus
 from layerclaims.kinds.texts.schema import Measurement
+from layerclaims.registration.code import Code, Tree
 from layerclaims.stats.arrays import Array
 
 
@@ -86,8 +87,8 @@ class Measurer:
     def path(self) -> Path:
         return self._path(self.spec.function.rpartition(":")[0])
 
-    def digest(self) -> str:
-        """Of the function's whole file and its other `files`, whatever their line ends."""
+    def _contents(self) -> dict[Path, str]:
+        """The digests of the function's file and its other `files`, whatever their line ends."""
         read_text(self.path)  # which says so if it is absent, or not text
         paths = [self.path, *map(self._path, self.spec.files)]
         if absent := [path for path in paths if not path.is_file()]:
@@ -95,7 +96,20 @@ class Measurer:
         contents = (
             path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n") for path in paths
         )
-        return digest([hashlib.sha256(each).hexdigest() for each in contents])
+        return {
+            p: hashlib.sha256(each).hexdigest() for p, each in zip(paths, contents, strict=True)
+        }
+
+    def digest(self) -> str:
+        contents = self._contents()
+        return digest([contents[each] for each in (self.path, *map(self._path, self.spec.files))])
+
+    def code(self) -> Code:
+        """With the modules that it imports. A file that is not Python is there by its digest."""
+        contents = self._contents()
+        data = {p: f"sha256 = {own!r}" for p, own in contents.items() if p.suffix != ".py"}
+        found = Tree(self.root).code(contents.keys() - data.keys())
+        return found | {path.relative_to(self.root).as_posix(): own for path, own in data.items()}
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -117,6 +131,10 @@ class Measurer:
 
     def _function(self) -> Callable[..., Any]:
         source = read_text(self.path)
+        own = {str((self.root / name).resolve()) for name in self.code()}
+        for name, loaded in list(sys.modules.items()):  # or a notebook would run them as they were
+            if getattr(loaded, "__dict__", {}).get("__file__") in own:
+                del sys.modules[name]
         module = types.ModuleType(f"layerclaims_measurement_{self.name}")
         module.__file__, sys.modules[module.__name__] = str(self.path), module
         with self._running():

@@ -1,11 +1,9 @@
-"""Fixtures for the software's tests."""
+"""Fixtures for the software's tests. As a conftest.py, they would be part of each study's lock."""
 
 import gc
 import importlib
 
 import pytest
-
-collect_ignore = ["released"]  # test_released.py runs these in a copy
 
 
 def pytest_collection_modifyitems(items):

@@ -1,0 +1,170 @@
+"""A project's own Python: which files an analysis rests on, and whether two versions differ."""
+
+import ast
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from importlib.util import decode_source
+from pathlib import Path
+
+from layerclaims.errors import LayerclaimsError
+
+Code = dict[str, str]  # each file's source, by its path from the project's root
+_IMPORTERS = ("import_module", "__import__", "importorskip")
+_NOT_OURS = ("node_modules", "site-packages", "__pycache__")
+
+
+def _parsed(source: str | bytes) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return None
+
+
+class _Plain(ast.NodeTransformer):
+    """Drops what does nothing: docstrings, the `pass` that stands for one, and a string's u."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
+
+    def visit_Pass(self, node: ast.Pass) -> None:
+        return None
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        return ast.Constant(node.value)
+
+
+def _meaning(source: str | None) -> str | None:
+    tree = None if source is None else _parsed(source)
+    return ast.dump(_Plain().visit(tree)) if tree else source
+
+
+def changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """The files that differ in more than comments, docstrings and layout, to this interpreter."""
+    edited = (path for path in sorted({*old, *new}) if old.get(path) != new.get(path))
+    return [path for path in edited if _meaning(old.get(path)) != _meaning(new.get(path))]
+
+
+def _strings(node: ast.AST) -> list[str]:
+    constants = (each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
+    return [each for each in constants if isinstance(each, str)]
+
+
+def _name(node: ast.AST) -> str:
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def _imports(tree: ast.Module) -> Iterator[tuple[int, str]]:
+    """Each name that may be a module, after its number of leading dots."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ((node.level, f"{node.module or ''}.{alias.name}") for alias in node.names)
+        elif isinstance(node, ast.Call) and _name(node.func) in _IMPORTERS and node.args:
+            yield from ((0, name) for name in _strings(node.args[0]))
+        elif isinstance(node, ast.Assign) and _name(node.targets[0]) == "pytest_plugins":
+            yield from ((0, name) for name in _strings(node.value))
+
+
+def _markers(tree: ast.Module) -> Iterator[tuple[list[str], list[str]]]:
+    """The claims and the study that each `mark.claim` spells out."""
+    calls = {node.func: node for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and (_name(node.value), node.attr) == ("mark", "claim"):
+            call = calls.get(node, ast.Call(node, [], []))
+            ids = [
+                name
+                for each in call.args
+                if isinstance(each, ast.Constant)
+                for name in _strings(each)
+            ]
+            yield ids, [name for each in call.keywords for name in _strings(each)]
+
+
+def namesake(study: str) -> str:
+    """The name of the module whose claims are this study's, whatever other studies register."""
+    return f"test_{study.replace('-', '_')}"
+
+
+class Tree:
+    """The Python files of a project, without its environments and any project inside it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @functools.cached_property
+    def files(self) -> list[Path]:
+        found: list[Path] = []
+        for folder, inside, names in os.walk(self.root):
+            is_project = "preregistration" in inside and Path(folder) != self.root
+            if is_project or "pyvenv.cfg" in names or "conda-meta" in inside:
+                inside.clear()
+                continue
+            inside[:] = [name for name in inside if name[0] != "." and name not in _NOT_OURS]
+            found += (Path(folder, n) for n in names if n.endswith(".py") and n[0] != ".")
+        return sorted(path for path in found if path.is_file())
+
+    def tests(self, study: str, claims: Collection[str]) -> list[Path]:
+        """The files that mark a test with one of a study's claims."""
+        others = {namesake(path.stem) for path in self.root.glob("preregistration/*.toml")}
+
+        def is_ours(path: Path, ids: list[str], named: list[str]) -> bool:
+            if named:
+                return named == [study]
+            return path.stem not in others and set(ids) <= set(claims)
+
+        def has_ours(path: Path) -> bool:
+            tree = _parsed(source) if b"claim" in (source := path.read_bytes()) else None
+            return tree is not None and any(is_ours(path, *each) for each in _markers(tree))
+
+        return [path for path in self.files if path.stem == namesake(study) or has_ours(path)]
+
+    def _above(self, path: Path) -> Iterator[Path]:
+        """A file's folders up to the project's root, and on to that of any repository."""
+        tops = (each for each in (self.root, *self.root.parents) if (each / ".git").exists())
+        top = next(tops, self.root)
+        return (folder for folder in path.parents if folder.is_relative_to(top))
+
+    def with_conftests(self, tests: Iterable[Path]) -> list[Path]:
+        """Those files, and those that pytest runs for lying above them."""
+        names = "conftest.py", "__init__.py"
+        around = (folder / name for path in tests for folder in self._above(path) for name in names)
+        return [*tests, *filter(Path.is_file, around)]
+
+    def _modules(self, importer: Path, dots: int, name: str) -> Iterator[Path]:
+        """The files that an import may run. Any folder may be on the path; the nearest wins."""
+        parts = [part for part in name.split(".") if part]
+
+        def files(base: Path) -> list[Path]:
+            stems = [base.joinpath(*parts[:end]) for end in range(not dots, len(parts) + 1)]
+            both = (p for s in stems for p in (s / "__init__.py", s.with_name(f"{s.name}.py")))
+            return [*filter(Path.is_file, both)]
+
+        if dots:
+            yield from (p for base in importer.parents[dots - 1 : dots] for p in files(base))
+        elif parts and parts[0] not in (*sys.stdlib_module_names, "layerclaims"):
+            if nearest := next(filter(None, map(files, self._above(importer))), None):
+                yield from nearest
+                return
+            named = (p for path in self.files for p in (path, *path.parents) if p.stem == parts[0])
+            bases = {p.parent for p in named if p.parent.is_relative_to(self.root)}
+            yield from (p for b in bases if not (b / "__init__.py").exists() for p in files(b))
+
+    def code(self, paths: Iterable[Path]) -> Code:
+        """Of these files, and of the project's modules that they import, however indirectly."""
+        found, pending = Code(), list(paths)
+        while pending:
+            path = pending.pop()
+            if (name := Path(os.path.relpath(path, self.root)).as_posix()) in found:
+                continue
+            try:
+                found[name] = decode_source(path.read_bytes())
+            except (OSError, SyntaxError, UnicodeDecodeError) as error:
+                raise LayerclaimsError(f"{path}: cannot be read ({error}). Mend it.") from error
+            if tree := _parsed(found[name]):
+                pending += (p for each in set(_imports(tree)) for p in self._modules(path, *each))
+        return dict(sorted(found.items()))
