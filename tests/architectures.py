@@ -109,21 +109,29 @@ def _shrunk(config):
     return given
 
 
-def build(name, folder):
-    """Save a tiny model with random weights, large enough that a wrong mask would show."""
+def small_config(name):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    config = AutoConfig.for_model(
-        name, **_shrunk(AutoConfig.for_model(name)) | PARTICULAR.get(name, {})
-    )
+    given = _shrunk(AutoConfig.for_model(name)) | PARTICULAR.get(name, {})
+    return AutoConfig.for_model(name, **given)
+
+
+def with_large_weights(loader, config):
+    """Random ones, so large that a wrong mask would show."""
     with torch.device("meta"):
-        if (size := AutoModel.from_config(config).num_parameters()) > 6e7:
+        if (size := loader.from_config(config).num_parameters()) > 6e7:
             raise ValueError(f"it still has {size:,} weights")
     torch.manual_seed(0)
-    model = AutoModel.from_config(config).eval()
+    model = loader.from_config(config).eval()
     for weight in model.parameters():
         if weight.ndim > 1 and weight.is_floating_point():
             weight.data += 0.1 * torch.randn_like(weight)
+    return model
+
+
+def build(name, folder):
+    """Save a tiny model."""
+    model = with_large_weights(AutoModel, small_config(name))
     model.save_pretrained(folder)
     tiny_models.tokenizer(
         special=name not in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES

@@ -288,7 +288,54 @@ def true_resampled(design):
     }
 
 
+# Effects of edits: a grid of three layers by twelve cells, and one edit among its random draws
+
+
+def changes_of(data):
+    """Of mean 0 at the first layer."""
+    return data.states - 0.5
+
+
+def effects(data):
+    sample = Units([f"row {each}" for each in data.ids], data.group.tolist()).sample((), 400, 0)
+    before, changes = data.quantity, changes_of(data)
+
+    def result(change, axes, **more):
+        arrays = {"by_row": (change.T + before).T, "unedited": before, **more}
+        return lc.EffectResult(arrays, axes, sample, "logit difference", "patch")
+
+    source = before + 4 + changes[:, 0, 5]
+    grids = [result(changes[:, n], {"head": range(WIDTH)}, source=source) for n in range(3)]
+    ranked = result(changes[:, 0, 0], {}, draws=(changes[:, 0].T + before).mean(axis=1))
+    drawn = np.random.default_rng(int(1e6 * abs(data.quantity).max())).standard_normal((WIDTH, 40))
+    along = changes[:, 2] @ drawn
+    steered = result(along[:, 0], {}, draws=(along.T + before).mean(axis=1))
+    found = {
+        "effect": [each.effect[0] for each in grids],
+        "restored": [each.restored[0] for each in grids],
+        "largest": [each.largest for each in grids],
+        "top": [each.top(2) for each in grids],
+    }
+    chosen = [[int(name[5:]) for name in each.note[3:].split("; ")] for each in found["top"]]
+    found["a rank among draws"] = [lc.Estimate(0, pvalue=steered.effect.pvalue)]
+    found["among few draws"] = [lc.Estimate(0, pvalue=ranked.effect.pvalue)]
+    return {name: lc.Estimate.stack(own) for name, own in found.items()}, chosen
+
+
+def true_effects(chosen, data, design):
+    means = changes_of(design.population).mean(axis=0)
+    return {
+        "effect": means[:, 0],
+        "restored": means[:, 0] / (4 + means[0, 5]),
+        "largest": means.max(axis=1),
+        "top": [own[cells].sum() for own, cells in zip(means, chosen, strict=True)],
+        "a rank among draws": [np.nan],
+        "among few draws": [np.nan],
+    }
+
+
 ESTIMATORS = {
+    "effects": Estimator(effects, true_effects),
     "ridge": probe("ridge"),
     "logistic": probe("logistic"),
     "mass-mean": probe("mass-mean"),

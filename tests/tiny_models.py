@@ -26,6 +26,11 @@ SHAPES = {
     "phi3": _ROTARY,
     "gpt_neox": _COMMON,
     "mistral": {**_ROTARY, "sliding_window": 4},
+    **dict.fromkeys(["qwen2", "granite"], _ROTARY),
+    **dict.fromkeys(["qwen3", "gemma", "gemma3_text"], _ROTARY | {"head_dim": 16}),
+    "gemma2": {**_ROTARY, "head_dim": 16, "final_logit_softcapping": 2.0},
+    "mixtral": {**_ROTARY, "num_local_experts": 4},
+    "opt": {**_COMMON, "ffn_dim": 48, "word_embed_proj_dim": 16},
     "bloom": {"hidden_size": 32, "n_layer": 3, "n_head": 4},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 3, "state_size": 4},
 }
@@ -46,11 +51,22 @@ def tokenizer(*, special=False):
     )
 
 
-def model(kind, seed=0, **shape):
+def model(kind, seed=0, loader=AutoModel, **shape):
     transformers.logging.set_verbosity_error()
     ids = {"vocab_size": len(VOCABULARY), "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     torch.manual_seed(seed)
-    return AutoModel.from_config(AutoConfig.for_model(kind, **SHAPES[kind] | ids | shape)).eval()
+    return loader.from_config(AutoConfig.for_model(kind, **SHAPES[kind] | ids | shape)).eval()
+
+
+def with_head(kind, **shape):
+    """With weights so large that any wrong edit shows."""
+    loader = (
+        transformers.AutoModelForMaskedLM if kind == "bert" else transformers.AutoModelForCausalLM
+    )
+    found = model(kind, loader=loader, **shape)
+    for weight in found.parameters():
+        weight.data += 0.15 * torch.randn_like(weight)
+    return found
 
 
 def save(folder, kind, seed=0, **shape):

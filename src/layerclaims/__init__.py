@@ -7,12 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from layerclaims import magnitudes, pairs, retrieval, texts, trends
+    from layerclaims import magnitudes, pairs, plots, retrieval, texts, trends
     from layerclaims._memo import memoise
+    from layerclaims.analyses.effects import EffectResult
     from layerclaims.analyses.geometry import GeometryResult, geometry
     from layerclaims.analyses.probes import ProbeResult, probe
     from layerclaims.analyses.states import HiddenStates
     from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
+    from layerclaims.notebook.interventions import ablate, attention, lens, patch, score, steer
     from layerclaims.notebook.reading import read
     from layerclaims.notebook.registering import register
     from layerclaims.plots.displays import Chart, Table
@@ -28,6 +30,7 @@ __all__ = [
     "Chart",
     "Claim",
     "Defect",
+    "EffectResult",
     "Estimate",
     "GeometryResult",
     "HiddenStates",
@@ -37,18 +40,25 @@ __all__ = [
     "ProbeResult",
     "Study",
     "Table",
+    "ablate",
+    "attention",
     "controls",
     "exhibit",
     "geometry",
+    "lens",
     "load_results",
     "magnitudes",
     "memoise",
     "open_study",
     "pairs",
+    "patch",
+    "plots",
     "probe",
     "read",
     "register",
     "retrieval",
+    "score",
+    "steer",
     "texts",
     "trends",
 ]
@@ -58,6 +68,8 @@ _HOMES = {
     "analyses.geometry": ["GeometryResult", "geometry"],
     "analyses.probes": ["ProbeResult", "probe"],
     "analyses.states": ["HiddenStates"],
+    "analyses.effects": ["EffectResult"],
+    "notebook.interventions": ["ablate", "attention", "lens", "patch", "score", "steer"],
     "notebook.reading": ["read"],
     "notebook.registering": ["register"],
     "errors": ["Defect", "LayerclaimsError", "MissingEvidence"],
@@ -74,7 +86,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "controls":
         return import_module("layerclaims.stats.controls")
-    if name in ("magnitudes", "pairs", "retrieval", "texts", "trends"):
+    if name in ("magnitudes", "pairs", "plots", "retrieval", "texts", "trends"):
         return import_module(f"layerclaims.{name}")
     for home, names in _HOMES.items():
         if name in names:

@@ -36,7 +36,7 @@ class Reporter:
             def advance(done: float) -> None:
                 nonlocal due
                 bar.advance(task, done)
-                if logged and (now := time.monotonic()) >= due:
+                if logged and done > 0 and (now := time.monotonic()) >= due:
                     share, due = bar.tasks[0].completed / total, now + SECONDS
                     left = (now - start) * max(1 - share, 0) / share
                     about = (

@@ -1,26 +1,42 @@
 """Statistics for a study of labelled texts. docs/api.md describes each."""
 
+from layerclaims.kinds.texts.experiments import experiment
 from layerclaims.kinds.texts.geometry import (
+    activations,
     anisotropy,
+    dimension_shares,
     geometry,
     intrinsic_dimension,
     participation_ratio,
     self_similarity,
 )
-from layerclaims.kinds.texts.probes import best_layer, direction, probe, selectivity, shuffled
+from layerclaims.kinds.texts.probes import (
+    best_layer,
+    commonest_label,
+    direction,
+    predictions,
+    probe,
+    selectivity,
+    shuffled,
+)
 from layerclaims.kinds.texts.similarity import cka, cka_figure, rsa
 from layerclaims.kinds.texts.stored import measurement, resample, states, table
 
 __all__ = [
+    "activations",
     "anisotropy",
     "best_layer",
     "cka",
     "cka_figure",
+    "commonest_label",
+    "dimension_shares",
     "direction",
+    "experiment",
     "geometry",
     "intrinsic_dimension",
     "measurement",
     "participation_ratio",
+    "predictions",
     "probe",
     "resample",
     "rsa",

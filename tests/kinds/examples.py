@@ -128,6 +128,10 @@ header = true
         {
             **DIALECT,
             "stimuli.layers": add("stimuli", "layers = [1, 2]", STALE),
+            "stimuli.site": add("stimuli", "site = 'mlp'", STALE),
+            "stimuli.experiments": add(
+                "stimuli", "experiments.e = { method = 'score', file = 'rows.csv' }", STALE
+            ),
             "stimuli.bos": add("stimuli", "bos = false", STALE),
             "stimuli.chat": add("stimuli", "chat = ['a']", STALE),
             "stimuli.sets.file": ('"rows.csv"', '"other.csv"', STALE),

@@ -16,12 +16,14 @@ from layerclaims.commands.locking import lock
 from layerclaims.errors import StaleEvidence
 from layerclaims.kinds import KINDS
 from layerclaims.kinds.retrieval.schema import DataFile
+from layerclaims.kinds.texts.schema import Experiment
 from layerclaims.registration.base import Section
 from layerclaims.registration.layers import Span
 from layerclaims.registration.schema import Registration
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
-WHOLE = (Span, DataFile)  # which stand for the value of one key
+WHOLE = (Span, DataFile, Experiment)  # which stand for the value of one key
+OF_CORPORA = {"stimuli.sets.corpus", "stimuli.sets.sample"}  # which test_corpora.py edits
 TEST = """
 import pytest
 from layerclaims import Estimate
@@ -59,7 +61,8 @@ def start(folder, kind):
 
 @every_kind
 def test_the_example_edits_every_key(kind):
-    assert set(EXAMPLES[kind].edits) == keys(KINDS[kind].schema) - keys(Registration)
+    own = keys(KINDS[kind].schema) - keys(Registration)
+    assert set(EXAMPLES[kind].edits) == own - (OF_CORPORA if kind == "texts" else set())
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,9 @@ def test_the_order_of_the_rows_does_not_count(name):
     assert_same(numbers(name, data), numbers(name, data.take(rng.permutation(len(data.ids)))), 1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name != "bootstrap"])
+@pytest.mark.parametrize(
+    "name", [name for name in ESTIMATORS if name not in ("bootstrap", "effects")]
+)
 @pytest.mark.parametrize(("scale", "dtype"), [(1e19, "f4"), (1e-19, "f4"), (1e150, "f8")])
 def test_nor_does_the_scale_of_the_states_or_of_a_quantity(name, scale, dtype):
     data = DESIGNS["groups of four"].draw(np.random.default_rng(0))

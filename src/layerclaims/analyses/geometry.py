@@ -38,6 +38,8 @@ def _of_layer(vectors: Array, units: Units, dimension: bool) -> Arrays:
     numbers, words = units.numbers, numbered(units.words)
     norms = np.hstack([np.linalg.norm(floats(vectors[b]), axis=1) for b in blocks(0, len(units))])
     found = {"norm": np.nan_to_num(ratio(norms.max(), np.median(norms)))}
+    typical = np.median(np.abs(vectors[:: len(units) // 1024 + 1]))
+    found["activations"] = floats([max(vectors.max(), -vectors.min()), typical])
     for scaling, standardise in (("standardised", True), ("raw", False)):
         terms, found["by-dimension"] = pairwise.anisotropy(
             vectors, numbers, standardise=standardise
@@ -125,6 +127,11 @@ class GeometryResult(Result):
         """Each dimension's share of the mean cosine, of shape (layers, width)."""
         terms = self._array("by-dimension")
         return ratio(terms, terms.sum(axis=1, keepdims=True))
+
+    @property
+    def activations(self) -> Array:
+        """The largest absolute activation and the median one, of shape (layers, 2)."""
+        return self._array("activations")
 
     @property
     def participation_ratio(self) -> Estimate:

@@ -56,6 +56,14 @@ class Given:
         return Design.of(Labels.of(labels, self.classes), units, settings, folds, split)
 
 
+def as_score(found: Estimate, model: str, metric: str, chance: float) -> Estimate:
+    advice = (
+        f"Chance gives the {metric} {chance:.4g}, which a bound or a baseline must beat by more "
+        "than any margin. Check that each label is of its own row, and that the layer has it"
+    )
+    return found.as_score(Score(model, advice), chance)
+
+
 def _is_count(key: str, given: Any) -> bool:
     return key == "folds" and isinstance(given, int | np.integer)
 
@@ -102,12 +110,7 @@ class ProbeResult(Result):
         return self._as_score(self.explained(found), name)
 
     def _as_score(self, found: Estimate, name: str) -> Estimate:
-        chance = inference.chance(self.design, name)
-        advice = (
-            f"Chance gives the {name} {chance:.4g}, which a bound or a baseline must beat by more "
-            "than any margin. Check that each label is of its own row, and that the layer has it"
-        )
-        return found.as_score(Score(self.model, advice), chance)
+        return as_score(found, self.model, name, inference.chance(self.design, name))
 
     @property
     def auc(self) -> Estimate:

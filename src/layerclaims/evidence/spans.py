@@ -24,11 +24,15 @@ def cuts_a_word(text: str, span: Span) -> bool:
     return any(_inside_a_word(text, end) for end in span)
 
 
+def occurrences(text: str, word: str) -> list[Span]:
+    """Where a word stands whole."""
+    starts = (found.start() for found in re.finditer(f"(?={re.escape(word)})", text))
+    return [span for s in starts if not cuts_a_word(text, span := (s, s + len(word)))]
+
+
 def of_word(where: str, text: str, word: str) -> Span:
     """The one place where a word stands whole."""
-    starts = (found.start() for found in re.finditer(f"(?={re.escape(word)})", text))
-    spans = [span for s in starts if not cuts_a_word(text, span := (s, s + len(word)))]
-    if not spans:
+    if not (spans := occurrences(text, word)):
         raise LayerclaimsError(
             f"{where} lacks its target {word!r:.60} as a whole word. Write it as the text has it, "
             "capitals included, or give its characters with span."

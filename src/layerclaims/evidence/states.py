@@ -98,6 +98,10 @@ class LoadedModel(Protocol):
 
     def tokenizer(self) -> Any: ...
 
+    def experiment(
+        self, how: Any, prompts: Any, direction: NDArray[Any] | None, seed: int
+    ) -> dict[str, NDArray[Any]] | None: ...
+
     def read(self, stimuli: Sequence[Stimulus]) -> list[Read]: ...
 
 

@@ -23,6 +23,7 @@ from layerclaims.extraction import batching, declared, devices, loading, remarks
 from layerclaims.extraction.passes import Passes
 from layerclaims.extraction.runner import HALF_PRECISION_LAYERS, Runner
 from layerclaims.extraction.served import Served
+from layerclaims.extraction.sites import AtSite
 from layerclaims.extraction.tokens import Counts, Encoded, Tokens
 from layerclaims.extraction.tuning import Tuning
 from layerclaims.registration.request import Request
@@ -106,7 +107,10 @@ class Job:
         found, say = self.checkpoint, self.reporter.say
         if self.pooling == SERVED:
             return Served(found, self.max_tokens, self.device, scratch, say, self.request)
-        return Passes(found.network(self.device, scratch, say), self.request)
+        network = found.network(self.device, scratch, say)
+        if self.request and self.request.site != "residual":
+            network = AtSite(network, self.request.site, self.source.location)
+        return Passes(network, self.request)
 
     def _facts(self, engine: Passes | Served, encoded: Sequence[Encoded]) -> dict[str, Any]:
         """What later runs and other processes take from the first, so that they give the same."""
@@ -171,24 +175,32 @@ class Job:
             blocks
         )
 
+    @property
+    def _weights_key(self) -> dict[str, Any]:
+        key = {name: getattr(self.source, name) for name in ("revision", "random_seed", "dtype")}
+        return key | {"parts": self._parts, "device": self.device.type, **self._versions}
+
+    def cache_of(self, key: dict[str, Any], project: Path | None) -> StateCache:
+        """For something that this model computes. That of a model with no name is not kept."""
+        kept = self.checkpoint.is_named
+        found = StateCache(self.reporter.name, self._weights_key | key, project, kept=kept)
+        found.refresh()
+        return found
+
     def _cache(self, keys: Sequence[bytes], project: Path | None) -> StateCache:
         """This job's own; or one of more layers, if that has every text."""
-        key = {name: getattr(self.source, name) for name in ("revision", "random_seed", "dtype")}
-        key |= {"poolings": self.poolings, "max_tokens": self.max_tokens, "starts": self.starts}
-        key |= self.request.model_dump(mode="json") if self.request else {}
-        key |= {"parts": self._parts, "device": self.device.type, **self._versions}
+        key: dict[str, Any] = {"poolings": self.poolings, "starts": self.starts}
+        key["max_tokens"] = self.max_tokens
+        key |= self._weights_key | (self.request.model_dump(mode="json") if self.request else {})
         if self.declares or self.pooling == SERVED:
             key["modules"] = declared.digests(self.source)
-        opened = functools.partial(StateCache, self.reporter.name, project=project)
-        if not self.checkpoint.is_named:
-            return opened(key, kept=False)
-        for layers in state_cache.with_layers(key, self._layers) if self.request else ():
+        may_be_wider = self.request and self.checkpoint.is_named
+        for layers in state_cache.with_layers(key, self._layers) if may_be_wider else ():
             if layers != key["layers"]:
-                (wider := opened(key | {"layers": layers})).refresh()
+                wider = self.cache_of(key | {"layers": layers}, project)
                 if all(each in wider for each in keys):
                     return wider
-        (own := opened(key)).refresh()
-        return own
+        return self.cache_of(key, project)
 
     def extract(self, stimuli: Sequence[Stimulus], project: Path | None = None) -> Extracted | None:
         """Get every stimulus's states into the cache. Only the first process gets them back."""
@@ -211,6 +223,17 @@ class Job:
             devices.release()  # the weights make room for the reduction, and for the next model
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{how}")
         return None if self.process.rank else self._extracted(cache, stimuli, owners)
+
+    def without_states(self) -> Extracted:
+        """For a study whose experiments are all that it asks of the model."""
+        if not (shape := self.checkpoint.shape()):
+            raise LayerclaimsError(f"{self.source.location} does not state its depth. Use another.")
+        made = {"revision": self.source.revision, "parts": self._parts, "device": self.device.type}
+        provenance: dict[str, Any] = made | {"versions": dict(self._versions)}
+        provenance["quantised"] = self.checkpoint.quantisation()
+        return Extracted(
+            States.of(np.empty((0, shape[0] + 1, shape[1])), self.pooling), (), provenance
+        )
 
     def _extracted(
         self, cache: StateCache, stimuli: Sequence[Stimulus], owners: Array | None

@@ -1,4 +1,4 @@
-"""What a user's own measurement may ask for: the model with its head, and each text's tokens."""
+"""What an experiment or a measurement may ask for: the model with its head, and the tokens."""
 
 import functools
 import tempfile
@@ -10,15 +10,22 @@ import torch
 import transformers
 
 from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence.fixtures import Arrays
+from layerclaims.evidence.prompts import Prompts
 from layerclaims.evidence.states import SERVED, Read, Stimulus
 from layerclaims.extraction import adapters
+from layerclaims.extraction.experiments import Experiment
 from layerclaims.extraction.job import Job
 from layerclaims.extraction.loading import needed
+from layerclaims.registration.experiments import Procedure
+from layerclaims.stats.arrays import Array
 
 
 class Reloader:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, project: Path | None = None, max_unknown: float = 0.02) -> None:
         self.job, self.checkpoint = job, job.checkpoint
+        self._project, self._max_unknown = project, max_unknown
+        self._held: tuple[Any, Any] | None = None  # a class, and the experiments' model in it
 
     def _class(self) -> Any:
         """The class that saved the weights, which is the one with their head."""
@@ -27,12 +34,12 @@ class Reloader:
         named = (getattr(transformers, n, None) for n in self.checkpoint.config.architectures or ())
         return next(filter(None, named), transformers.AutoModel)
 
-    def _untrained(self, dtype: torch.dtype) -> Any:
+    def _untrained(self, loader: Any, dtype: torch.dtype) -> Any:
         """The very weights whose states were read, under a head that is as random."""
-        body, loader = self.checkpoint.untrained(dtype), self._class()
+        body = self.checkpoint.untrained(dtype)
         if loader is transformers.AutoModel:
             return body
-        model = loader(self.checkpoint.config).to(dtype)
+        model = getattr(loader, "from_config", loader)(self.checkpoint.config).to(dtype)
         model.base_model.load_state_dict(body.base_model.state_dict(), strict=False)
         return model
 
@@ -40,18 +47,38 @@ class Reloader:
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory()
 
-    def whole_model(self) -> Any:
+    def whole_model(self, loader: Any = None) -> Any:
         """A new copy, so that one measurement's hooks and edits cannot reach the next."""
         job, checkpoint, dtype = self.job, self.checkpoint, getattr(torch, self.job.source.dtype)
+        loader = loader or self._class()
         if job.source.random_seed is not None:
-            return self._untrained(dtype).to(job.device).eval().requires_grad_(False)
+            return self._untrained(loader, dtype).to(job.device).eval().requires_grad_(False)
         placement = checkpoint.placement(
             job.device, scratch := Path(self._scratch.name), job.reporter.say
         )
-        model, missing = checkpoint.adapted(self._class(), scratch, placement)
+        model, missing = checkpoint.adapted(loader, scratch, placement)
         if missing := needed(missing, model, model):
             raise checkpoint.incomplete(missing)
         return model.eval().requires_grad_(False)
+
+    def _shared(self, loader: Any) -> Any:
+        """One copy for all the experiments, which leave it as it was."""
+        if not self.checkpoint.is_named:
+            return self.checkpoint.skeleton.eval()
+        if not self._held or loader not in (None, self._held[0]):
+            self._held = None
+            self._held = loader, self.whole_model(loader)
+        return self._held[1]
+
+    def prepared(
+        self, how: Procedure, prompts: Prompts, direction: Array | None, seed: int
+    ) -> Experiment:
+        return Experiment(self.job, self._shared, how, prompts, direction, seed)
+
+    def experiment(
+        self, how: Procedure, prompts: Prompts, direction: Array | None, seed: int
+    ) -> Arrays | None:
+        return self.prepared(how, prompts, direction, seed).run(self._project, self._max_unknown)
 
     def tokenizer(self) -> Any:
         return self.checkpoint.tokenizer

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from layerclaims.evidence.cache import StateCache
-from layerclaims.extraction import batching
 
 
 class Process(NamedTuple):
@@ -26,15 +25,16 @@ def launched() -> Process:
 
 def fill(
     cache: StateCache,
-    shards: Sequence[batching.Batch],
-    run: Callable[[batching.Batch], Any],
+    shards: Sequence[Sequence[Any]],
+    run: Callable[[Any], Any],
     process: Process = ALONE,
     advance: Callable[[int], None] = lambda _: None,
 ) -> int:
     """Write the shards that no other process has taken, and return how many texts that was.
 
-    A process starts on its own share and then helps with the rest. The first process also waits
-    for the shards of the others, and redoes those of any that died.
+    Each item of a shard has a `key`, `ids` and `counts`. A process starts on its own share and
+    then helps with the rest. The first process also waits for the shards of the others, and redoes
+    those of any that died.
     """
     rank, world, _ = process
     turns = [(i, False) for i in [*range(rank, len(shards), world), *reversed(range(len(shards)))]]

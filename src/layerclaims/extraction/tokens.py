@@ -70,9 +70,9 @@ class Tokens:
         self.request, self.starts = request, starts
         self.tokenizer, self.config, self.limit, self._saved = tokenizer, config, limit, saved
         self._special = set(tokenizer.all_special_ids)
-        self._unknown, self._bos = tokenizer.unk_token_id, tokenizer.bos_token_id
-        if self._unknown in (self._bos, tokenizer.eos_token_id):  # GPT-2's can spell anything
-            self._unknown = None
+        self.unknown, self._bos = tokenizer.unk_token_id, tokenizer.bos_token_id
+        if self.unknown in (self._bos, tokenizer.eos_token_id):  # GPT-2's can spell anything
+            self.unknown = None
         # The targets or tokens of one text come one after another, and share its ids.
         self._split = functools.lru_cache(1)(self._split_text)
         self._whole = functools.lru_cache(1)(self._whole_text)
@@ -107,12 +107,12 @@ class Tokens:
 
     def _missing_start(self, ids: list[int], own: list[int]) -> list[int]:
         """The start token to put first, unless the text has one or the study wants none."""
-        if own[0] or not self.starts or (self.request and self.request.chat):
+        if own[0] or not self.starts or self.is_chat:
             return []
         return [] if self.start in (None, ids[0]) else [int(self.start or 0)]
 
     def _split_text(self, text: str) -> _Split:
-        fast, framed = getattr(self.tokenizer, "is_fast", False), self.request and self.request.chat
+        fast, framed = getattr(self.tokenizer, "is_fast", False), self.is_chat
         ids, own, found = self._call(
             text, return_offsets_mapping=fast, add_special_tokens=not framed
         )
@@ -135,11 +135,30 @@ class Tokens:
         counts = Counts(
             tokens=target.last - target.first + 1,
             length=len(ids),
-            unknown=words.count(self._unknown),
+            unknown=words.count(self.unknown),
             spills=target.spills,
             disputed=disputed,
         )
         return Encoded(stimulus.key, ids, ((own[target.last],),), counts, stimulus)
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.request and self.request.chat)
+
+    def of_prompt(self, text: str, answer: str = "", *, closed: bool) -> tuple[int, ...]:
+        """With one start token; and only if it is `closed`, with any that ends a text."""
+        framed = self._in_place(Stimulus(text, None, repr(text[:60])), self.is_chat).text
+        ids, own, *_ = self._split_text(framed + answer)
+        return ids if closed or not own else ids[: own[-1] + 1]
+
+    def of_span(self, stimulus: Stimulus) -> range:
+        """The positions of a span's tokens."""
+        found = self.with_target(self._in_place(stimulus, self.is_chat))
+        if found.counts.spills:
+            raise LayerclaimsError(
+                f"{stimulus.where} has a token that runs past its place. Lengthen the place."
+            )
+        return range(found.pools[0][0] + 1 - found.counts.tokens, found.pools[0][0] + 1)
 
     def pooled(self, stimulus: Stimulus) -> Encoded:
         """Encode for the mean without special tokens, the mean with them, the first and last."""
@@ -162,7 +181,7 @@ class Tokens:
             ids, own = start + ids, [i + 1 for i in own]
         elif self.starts and own[1:] and own[0] == 0 and ids[0] == self.start:
             own = own[1:]  # the text brought its own
-        counts = Counts(len(ids), len(ids), truncated, ids.count(self._unknown), disputed=disputed)
+        counts = Counts(len(ids), len(ids), truncated, ids.count(self.unknown), disputed=disputed)
         pools = (own, range(len(ids)), (0,), (len(ids) - 1,))
         return Encoded(stimulus.key, tuple(ids), pools, counts, stimulus)
 

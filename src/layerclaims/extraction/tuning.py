@@ -17,6 +17,11 @@ _CPU = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") el
 _BUDGETS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 
 
+def _is_many(x: torch.Tensor) -> bool:
+    """oneDNN reorders the weights in each call, which a few rows of float32 do not repay."""
+    return x.numel() > (32 * x.shape[-1] if x.dtype == torch.float32 else 0)
+
+
 class _OneDnn(TorchFunctionMode):
     def __torch_function__(
         self,
@@ -25,10 +30,12 @@ class _OneDnn(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is torch.nn.functional.linear and len(args) == 3 and args[0].numel():
-            x, *rest = (None if each is None else each.float().contiguous() for each in args)
+        if func is torch.addmm and not kwargs and args[0].ndim == 1 and _is_many(args[1]):  # Conv1D
+            func, args = torch.nn.functional.linear, (args[1], args[2].T, args[0])
+        if func is torch.nn.functional.linear and len(args) == 3 and _is_many(args[0]):
+            x, *rest = (None if each is None else each.float() for each in args)
             assert x is not None
-            return func(x.to_mkldnn(), *rest).to_dense().to(args[0].dtype)
+            return func(x.contiguous().to_mkldnn(), *rest).to_dense().to(args[0].dtype)
         return func(*args, **(kwargs or {}))
 
 

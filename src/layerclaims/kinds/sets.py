@@ -109,6 +109,11 @@ class SetKind(Kind[R]):
     @abstractmethod
     def sets(self) -> Mapping[str, Any]: ...
 
+    @property
+    def tables(self) -> list[str]:
+        """The names of all that has rows to resample."""
+        return list(self.sets)
+
     @abstractmethod
     def members(self, name: str) -> Iterable[Hashable]:
         """Texts and group ids, used to detect overlapping sets."""
@@ -204,7 +209,7 @@ class SetKind(Kind[R]):
         """One name for all the sets that share data, directly or through another."""
         tied = [name]
         for member in tied:
-            others = [other for other in self.sets if other not in tied]
+            others = [other for other in self.tables if other not in tied]
             tied += [o for o in others if not self._members(member).isdisjoint(self._members(o))]
         return min(tied)
 
@@ -213,7 +218,7 @@ class SetKind(Kind[R]):
 
     def sets_behind(self, origins: Iterable[Origin]) -> list[str]:
         paths = {each.path for each in origins}
-        found = [name for name in self.sets if self.sample_path(name) in paths]
+        found = [name for name in self.tables if self.sample_path(name) in paths]
         return found if paths <= set(map(self.sample_path, found)) else []
 
     def sampled(self, name: str) -> tuple[str, Array | None]:

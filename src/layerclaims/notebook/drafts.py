@@ -1,7 +1,7 @@
 """The stimuli and the statistic of a study that would compute a notebook's result again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -122,10 +122,15 @@ class Draft:
     quantity: str
     statistic: str  # Python, for an Estimate by layer
     best: str | None = None  # likewise, for the best layer's
+    experiments: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # theirs, by path
+    run_as: Reading | None = None  # how their model was run
 
     @property
     def reading(self) -> Reading | None:
         """How the model was read, if `extract` can do that again for all the sets."""
+        if self.run_as:
+            return self.run_as
         first, *rest = (each.states.source for each in self.sets.values())
         by_token = (
             each.states.source.layout.every_token and not each.keys.get("every_token")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import ValidationError
@@ -23,7 +23,6 @@ from layerclaims.project import nearest_root
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Analysis, Extraction
-from layerclaims.stats.arrays import Array
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -39,12 +38,18 @@ class Reading:
     revision: str | None
     extraction: Extraction
     stimuli: dict[str, Any]
-    max_unknown: float
     device: str = field(compare=False)
-    layout: Layout = field(compare=False)
-    spill: bool = field(compare=False)
-    texts: Sequence[str] = field(compare=False, repr=False)  # of all the states that were read
-    firsts: Array = field(compare=False, repr=False)  # the first state of each of the table's rows
+    max_unknown: float = Analysis().max_unknown
+    layout: Layout = field(default_factory=Layout, compare=False)
+    spill: bool = field(default=False, compare=False)
+    texts: Sequence[str] = field(default=(), compare=False, repr=False)  # of all that were read
+    firsts: Any = field(default=None, compare=False, repr=False)  # the first state of each row
+
+    @classmethod
+    def of(cls, job: "Job", extraction: Extraction, stimuli: dict[str, Any], **more: Any) -> Self:
+        name = job.source.folder.resolve() if job.source.folder else job.source.location
+        model = str(name) if job.checkpoint.is_named else None
+        return cls(model, job.source.revision, extraction, stimuli, str(job.device), **more)
 
 
 def window(layers: Any) -> Any:
@@ -55,7 +60,7 @@ def window(layers: Any) -> Any:
     return [int(n) if isinstance(n, np.integer) else n for n in (layers if several else [layers])]
 
 
-def _job(model: Any, how: Extraction, request: Request, device: str | None) -> "Job":
+def job_for(model: Any, how: Extraction, request: Request, device: str | None) -> "Job":
     from layerclaims.extraction.job import Job
     from layerclaims.extraction.loading import Checkpoint, InMemory
     from layerclaims.extraction.sources import Source
@@ -75,7 +80,7 @@ def _job(model: Any, how: Extraction, request: Request, device: str | None) -> "
     else:
         checkpoint = InMemory(*model)
     reporter = Reporter(checkpoint.source.location)
-    return Job(checkpoint, str(how.pooling), how.max_tokens, reporter, request)
+    return Job(checkpoint, how.pooling or "last", how.max_tokens, reporter, request)
 
 
 def _vouch(job: "Job", found: "Extracted", max_unknown: float) -> None:
@@ -110,6 +115,7 @@ def read(
     group: Any = None,
     pooling: str = "mean",
     layers: Any = "all",
+    site: str = "residual",
     every_token: bool = False,
     spill: bool = False,
     prompt: str | None = None,
@@ -135,6 +141,8 @@ def read(
     group : The column of rows that were sampled together.
     pooling : "mean", "mean-special", "cls" or "last", of any target or else the text; or "served".
     layers : Such as 6, [0, "50%", -1] or range(4). Layer 0 is the embeddings.
+    site : Or "attention", "mlp", "block" or "heads", whose `layers` are numbered by block. The
+        heads lie side by side.
     every_token : A row for each token of each text, with its `position`, `token` and `token_id`.
     """
     columns = {"text": text, "target": target, "span": span, "group": group}
@@ -142,7 +150,7 @@ def read(
         spec = TextSet.model_validate(
             {"file": "", "every_token": every_token, "spill": spill} | columns
         )
-        given = {"layers": window(layers), "bos": bos, "chat": chat}
+        given = {"layers": window(layers), "bos": bos, "chat": chat, "site": site}
         stimuli = TextStimuli.model_validate({"kind": "texts", "sets": {"own": spec}} | given)
         how = Extraction.model_validate(
             {"pooling": pooling, "prompt": prompt, "max_tokens": max_tokens, "dtype": dtype}
@@ -156,12 +164,14 @@ def read(
     units = own.units
     if defect := own.defect():
         raise LayerclaimsError("{}. {}.".format(*defect.args))
-    if pooling == SERVED and (units.spans or every_token or chat):
+    if pooling == SERVED and (units.spans or every_token or chat or site != "residual"):
         raise LayerclaimsError("A served model embeds only whole texts. Name another pooling.")
 
-    request = Request(poolings=(pooling,), layers=(stimuli.layers,), start=bos, chat=chat)
+    request = Request(
+        poolings=(pooling,), layers=(stimuli.layers,), start=bos, chat=chat, site=stimuli.site
+    )
     with running(model[0] if isinstance(model, tuple | list) and model else None):
-        job = _job(model, how, request, device)
+        job = job_for(model, how, request, device)
         found = job.extract(own.stimuli(prompt), nearest_root(Path.cwd()))
         assert found  # as no other process shares the job
         _vouch(job, found, max_unknown)
@@ -172,18 +182,15 @@ def read(
     if absent := [n for n in read_layers if not 0 <= n <= states.blocks]:
         raise LayerclaimsError(f"The layers are 0 to {states.blocks}. Leave out {absent[0]}.")
 
-    name = job.source.folder.resolve() if job.source.folder else job.source.location
-    reading = Reading(
-        str(name) if job.checkpoint.is_named else None,
-        job.source.revision,
+    reading = Reading.of(
+        job,
         how,
         stimuli.model_dump(mode="json", include=set(given), exclude_defaults=True),
-        max_unknown,
-        str(job.device),
-        spec.layout,
-        own.layout.spill,
-        units.texts,
-        np.arange(len(own)) if owners is None else np.unique(owners, return_index=True)[1],
+        max_unknown=max_unknown,
+        layout=spec.layout,
+        spill=own.layout.spill,
+        texts=units.texts,
+        firsts=np.arange(len(own)) if owners is None else np.unique(owners, return_index=True)[1],
     )
     layer = functools.partial(states.layer, np.arange(len(units)), pooling)
     width = max(states.widths or [states.width])

@@ -15,6 +15,7 @@ from rich.console import Console
 
 from layerclaims._files import read_text, write_text
 from layerclaims._words import printable
+from layerclaims.analyses.effects import EffectResult
 from layerclaims.analyses.geometry import GeometryResult
 from layerclaims.analyses.probes import ProbeResult
 from layerclaims.analyses.results import Result
@@ -23,7 +24,7 @@ from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import tables
 from layerclaims.evidence.ledger import Stamp
 from layerclaims.evidence.states import States
-from layerclaims.notebook import drafts
+from layerclaims.notebook import drafts, effect_drafts
 from layerclaims.notebook.drafts import Draft
 from layerclaims.notebook.reading import Reading, window
 from layerclaims.pipeline import extracting, importing
@@ -53,12 +54,16 @@ def test_{identifier}({parameters}):
 
 
 def _claim(
-    result: Result, draft: Draft, criterion: dict[str, Any], layers: Any, holds: Any
+    result: Result | EffectResult, draft: Draft, criterion: dict[str, Any], layers: Any, holds: Any
 ) -> tuple[dict[str, Any], str]:
     """A claim's table, and what its test checks."""
     for key in criterion.keys() - Criterion.model_fields.keys():
         raise LayerclaimsError(f"{unknown('condition', key, Criterion.model_fields)}.")
     claim: dict[str, Any] = {"quantity": draft.quantity, "criterion": criterion}
+    if isinstance(result, EffectResult):
+        if layers is not None or holds is not None:
+            raise LayerclaimsError("An experiment takes no layers or holds. Name a cell.")
+        return claim, draft.statistic
     is_whole, is_plain = len(result.layers) == result.depth, layers is None and holds is None
     if criterion.keys() & {"order", "peak", "trough"}:
         if not is_plain:
@@ -113,7 +118,7 @@ def _inline(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _registration(
-    name: str, result: Result, draft: Draft, claim: dict[str, Any], root: Path
+    name: str, result: Any, draft: Draft, claim: dict[str, Any], root: Path
 ) -> dict[str, Any]:
     reading, stimuli = draft.reading, dict[str, Any](kind="texts")
     model, how = _model(reading, root)
@@ -121,12 +126,13 @@ def _registration(
         stimuli |= _inline(reading.stimuli)
     elif len(result.layers) < result.depth:
         stimuli["layers"] = list(result.layers)
-    stimuli["sets"] = {n: {"file": _data(name, n), **each.keys} for n, each in draft.sets.items()}
+    sets = {n: {"file": _data(name, n), **each.keys} for n, each in draft.sets.items()}
+    own = {"sets": sets, "probes": draft.probes, "experiments": draft.experiments}
     analysis = {"seed": draft.seed} | ({"max_unknown": reading.max_unknown} if reading else {})
     return {
         "format": 2,
         "title": name,
-        "stimuli": stimuli | ({"probes": draft.probes} if draft.probes else {}),
+        "stimuli": stimuli | {key: table for key, table in own.items() if table},
         "analysis": analysis,
         **how,
         "cohorts": {"main": {"models": [model]}},
@@ -186,13 +192,27 @@ def _import(model: Model, draft: Draft, console: Console, *, replace: bool) -> N
     )
 
 
+def _draft(result: Any, name: str, metric: str | None, cell: Any, rows: Any) -> Draft:
+    if isinstance(result, EffectResult):
+        return effect_drafts.of_effects(result, name, metric, cell, rows)
+    if not isinstance(result, ProbeResult | GeometryResult):
+        raise LayerclaimsError('Give the whole result, and name its statistic as metric="auc".')
+    if cell is not None:
+        raise LayerclaimsError("cell is for an experiment's grid. Name layers instead.")
+    result.estimate(metric := metric or result.names[0])  # which refuses one that it lacks
+    if isinstance(result, ProbeResult):
+        return drafts.of_probe(result, name, metric, rows)
+    return drafts.of_geometry(result, metric, rows)
+
+
 def register(
-    result: Result,
+    result: Result | EffectResult,
     name: str,
     *,
     metric: str | None = None,
     layers: Any = None,
     holds: int | str | None = None,
+    cell: Any = None,
     statement: str | None = None,
     rows: Any = None,
     root: str | Path = ".",
@@ -210,6 +230,9 @@ def register(
     layers, holds : Where the criterion applies, and at how many of those layers: "all", "majority"
         or a count. With neither, a lower bound must hold at some layer, allowing for that search;
         and any other condition at every layer.
+    cell : One cell of an experiment's grid, such as "9.9" or (8, "last"), for its "effect", "mean"
+        or "restored". Without one, the metric is the "largest" or "smallest" effect of any cell.
+        "direct." may go before each.
     rows : A table with the columns that the result used, and none of its texts. For a transfer,
         it takes the place of the rows that were transferred to.
     root : The project's folder.
@@ -217,18 +240,12 @@ def register(
     """
     if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,59}", name, re.ASCII):
         raise LayerclaimsError(f"{name!r:.80} cannot name files. Use letters, digits, - and _.")
-    if not isinstance(result, ProbeResult | GeometryResult):
-        raise LayerclaimsError('Give the whole result, and name its statistic as metric="auc".')
-    root, metric = Path(root).resolve(), metric or result.names[0]
-    result.estimate(metric)  # which refuses one that it lacks
-    if isinstance(result, ProbeResult):
-        draft = drafts.of_probe(result, name, metric, rows)
-    else:
-        draft = drafts.of_geometry(result, metric, rows)
+    root, draft = Path(root).resolve(), _draft(result, name, metric, cell, rows)
     claim, statistic = _claim(result, draft, criterion, layers, holds)
     spec = _checked(claim | {"status": "post hoc" if rows is None else "registered"})
-    for layer in set(select(spec.layers or (), {}, result.depth - 1)) - set(result.layers):
-        raise LayerclaimsError(f"layers: {layer} was not read. Leave it out, or read it too.")
+    if isinstance(result, Result):
+        for layer in set(select(spec.layers or (), {}, result.depth - 1)) - set(result.layers):
+            raise LayerclaimsError(f"layers: {layer} was not read. Leave it out, or read it too.")
     claim = {"statement": statement or _statement(spec)} | spec.model_dump(
         mode="json", exclude={"statement"}, exclude_defaults=True
     )
@@ -236,6 +253,7 @@ def register(
     identifier = name.replace("-", "_")
     parameters = "claim, model, layer" if "layers" in claim else "claim, model"
     files = {_data(name, own): _lines(each.columns) for own, each in draft.sets.items()}
+    files |= draft.files
     files[f"preregistration/{name}.toml"] = tomlkit.dumps(
         _registration(name, result, draft, claim, root)
     )

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence import tables, treebanks
 from layerclaims.evidence.cells import MISSING, typed
-from layerclaims.evidence.columns import Sheet
+from layerclaims.evidence.columns import Column, Sheet
+from layerclaims.evidence.tables import Dialect
 from layerclaims.evidence.texts import Layout, Rows
 
 if TYPE_CHECKING:
@@ -28,14 +29,17 @@ def _of_file(path: Path, layout: Layout) -> tuple[Rows, "DataFrame"]:
     return rows, table
 
 
-def _of_frame(frame: "DataFrame", layout: Layout) -> tuple[Rows, "DataFrame"]:
+def _sheet(frame: "DataFrame") -> Sheet:
     if len(frame) > tables.MAX_ROWS:
         raise tables.too_many_rows(_NAME, tables.MAX_ROWS)
     if frame.empty:
         raise LayerclaimsError(f"{_NAME} is empty. Add rows.")
     cells = frame.astype(object).where(frame.notna(), None).itertuples(name=None)
-    sheet = Sheet(_NAME, layout.dialect, list(frame), [(row[0], row[1:]) for row in cells])
-    rows = Rows(sheet, layout)
+    return Sheet(_NAME, Dialect(), list(frame), [(row[0], row[1:]) for row in cells])
+
+
+def _of_frame(frame: "DataFrame", layout: Layout) -> tuple[Rows, "DataFrame"]:
+    rows = Rows(_sheet(frame), layout)
     return rows, frame.copy() if len(rows) == len(frame) else rows.table()
 
 
@@ -49,3 +53,12 @@ def read(given: Any, layout: Layout) -> tuple[Rows, "DataFrame"]:
         return _of_frame(given, layout)
     texts = given if isinstance(given, pd.Series) else pd.Series(list(given), dtype=object)
     return _of_frame(texts.to_frame("text"), replace(layout, text="text"))
+
+
+def sheet(given: Any, text: Column) -> Sheet:
+    import pandas as pd
+
+    if isinstance(given, str | os.PathLike):
+        return Sheet.read(Path(given), [text], Dialect())
+    is_table = isinstance(given, pd.DataFrame)
+    return _sheet(given if is_table else pd.DataFrame({"text": pd.Series(given, dtype=object)}))

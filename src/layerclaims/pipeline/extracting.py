@@ -1,6 +1,7 @@
 """Running a model for a study."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from rich.console import Console
 
 from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence.ledger import Stamp
 from layerclaims.evidence.states import EVERY, SERVED, TARGET, States, Stimulus
 from layerclaims.pipeline.origins import Origin, locate
 from layerclaims.pipeline.writer import RULES, FixtureWriter
@@ -145,20 +147,28 @@ def extract(
         if (shape := job.checkpoint.shape()) and (size := writer.check_size(*shape)) >= _NOTABLE:
             job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
         stimuli = model.study.kind.stimuli(writer.recipe.prompt)
-        if not (found := job.extract(stimuli, model.study.root)):
+        root, kind = model.study.root, model.study.kind
+        loaded = Reloader(job, root, model.study.registration.analysis.max_unknown)
+        found = job.extract(stimuli, root) if stimuli else job.without_states()
+        if job.process.rank or not found:
+            kind.assist(model.id, loaded)
             job.reporter.say("the process of RANK 0 writes the fixture")
             return
-        made: dict[str, Any] = dict(found.provenance, content=_content(found.states, len(stimuli)))
-        made["first"] = {n: job.ledger.first(own) for n, own in model.study.kind.samples().items()}
+        made: dict[str, Any] = dict(found.provenance)
+        made["content"] = _content(found.states, len(stimuli)) if stimuli else None
+        job.ledger.note(itertools.chain(*kind.samples().values()), Stamp.now(root))
+        made["first"] = {name: job.ledger.first(own) for name, own in kind.samples().items()}
         made["rule"], made["origin"] = _rule(job, stimuli), job.source.origin
         made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}
-        if job.averages_first_token(found.stimuli[0]):
+        if stimuli and job.averages_first_token(found.stimuli[0]):
             made["first_token_ratio"] = _first_token_ratio(found.states, len(stimuli))
-        writer.write(found.states, console, Reloader(job), dtype=job.source.dtype, **made)
+        writer.write(found.states, console, loaded, dtype=job.source.dtype, **made)
 
 
 def _rule(job: "Job", stimuli: Sequence[Stimulus]) -> str:
     """Which tokens were read, in words."""
+    if not stimuli:
+        return "the tokens that each experiment names"
     rule = RULES[job.pooling]
     if job.request and any(each.span for each in stimuli):
         rule += ", of the target where a text has one"

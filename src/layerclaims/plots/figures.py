@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from layerclaims._words import printable
 from layerclaims.plots import charts
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -66,4 +68,94 @@ def heatmap(
             axis.set_label_text(title)
         axes.set_box_aspect(1)
         figure.colorbar(image, label=label)
+    return _shown(figure)
+
+
+def _grid(count: int, height: float, **options: Any) -> tuple["Figure", list["Axes"]]:
+    columns = min(count, 2 if count == 4 else 3)
+    rows = -(-count // columns)
+    figure, every = charts.panels(
+        rows, columns, height * rows * (0.62 if count > 2 else 1), **options
+    )
+    for axes in every[count:]:
+        axes.remove()
+    return figure, every[:count]
+
+
+def _ticks(axis: Any, title: str, labels: Sequence[object], most: int) -> None:
+    is_numbered = all(isinstance(each, int) for each in labels)
+    shown = slice(None, None, len(labels) // (most if is_numbered else 4 * most) + 1)
+    axis.set_ticks(np.arange(len(labels))[shown], [printable(str(each)) for each in labels[shown]])
+    axis.set_label_text(title.capitalize())
+    if not is_numbered and axis.axis_name == "x":
+        axis.set_tick_params(labelrotation=90 if len(labels) > 4 else 0)
+
+
+def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
+    """A heat map of each Estimate, under its name. Its last axis runs across, and the rest up."""
+    with charts.style():
+        figure, every = _grid(len(grids), 4.4)
+        for axes, (title, grid) in zip(every, grids.items(), strict=True):
+            *up, across = (
+                grid.axes or {f"axis {n}": range(s) for n, s in enumerate(grid.shape)}
+            ).items()
+            values = np.reshape(grid.value, (-1, len(across[1])))
+            reach, is_signed = np.nanmax(np.abs(values), initial=0) or 1, (values < 0).any()
+            colours: Any = {
+                "vmin": -reach * is_signed,
+                "cmap": "RdBu_r" if is_signed else "viridis",
+            }
+            image = axes.imshow(
+                values, origin="lower", aspect="auto", interpolation="none", vmax=reach, **colours
+            )
+            rows = up[0][1] if len(up) == 1 else [f"{a}, {b}" for a in up[0][1] for b in up[1][1]]
+            most = 17 if len(grids) < 3 else 8
+            _ticks(axes.xaxis, *across, most)
+            _ticks(axes.yaxis, ", ".join(name for name, _ in up), rows, most if len(up) == 1 else 6)
+            axes.set_title(title)
+            figure.colorbar(image, label=label if len(grids) == 1 else None)
+        if len(grids) > 1:
+            figure.suptitle(label, fontsize=9)
+    return _shown(figure)
+
+
+def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
+    """Each Estimate of one axis as a curve with its interval. Unequal depths share one scale."""
+    drawn, is_even = {}, len({len(each) for each in series.values()}) == 1
+    for name, each in series.items():
+        (title, labels), *_ = (each.axes or {"layer": range(len(each))}).items()
+        if not all(isinstance(label, int) for label in labels):
+            with charts.style():
+                return _shown(charts.compared([*map(str, labels)], series, label))
+        known = np.flatnonzero(~np.isnan(each.value))
+        drawn[name] = np.array(labels)[known] / (1 if is_even else labels[-1]), each[known]
+    return curves([Panel(drawn, title.capitalize() if is_even else "Share of the depth", label)])
+
+
+def scatters(clouds: Mapping[str, Array], x: str, y: str) -> "Figure":
+    """Each array of shape (points, 2) as a scatter plot, under its name."""
+    with charts.style():
+        figure, every = _grid(len(clouds), 3.8, sharex=True, sharey=True)
+        for axes, (title, points) in zip(every, clouds.items(), strict=True):
+            axes.scatter(
+                points[:, 0],
+                points[:, 1],
+                s=3,
+                color=charts.COLOURS[0],
+                linewidths=0,
+                rasterized=True,
+            )
+            axes.set(title=title, xlabel=x, ylabel=y, aspect="equal")
+            axes.label_outer()
+    return _shown(figure)
+
+
+def histogram(values: Array, label: str, counted: str, marks: Mapping[str, float]) -> "Figure":
+    with charts.style():
+        figure, (axes,) = charts.panels()
+        axes.hist(values, "sturges", color=charts.GREY, label=counted)
+        for index, (name, mark) in enumerate(marks.items(), 1):
+            axes.axvline(mark, color=charts.COLOURS[index], label=name)
+        axes.set(xlabel=label, ylabel="Count")
+        charts.legend(figure)
     return _shown(figure)

@@ -1,12 +1,14 @@
 """What a kind asks of an extraction, where that is not every pooling of every layer."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.layers import Layers
+
+Site = Literal["residual", "attention", "mlp", "heads", "block"]
 
 
 class Request(BaseModel):
@@ -16,6 +18,7 @@ class Request(BaseModel):
     layers: tuple[Layers, ...]  # windows, none of which is a registration's own name
     start: bool = False  # whether a start token goes first, if the tokenizer adds none
     chat: bool = False  # whether a text is the user's turn in the model's chat template
+    site: Site = "residual"  # at any other, a layer's number is its block's
 
     def select(self, blocks: int) -> list[int]:
         """The layers of a model of this depth that any window holds."""

@@ -117,7 +117,7 @@ class Verdicts:
         by_value = spec.criterion.interval is False or all(t.is_plain for t in self.placebos)
         if not np.ptp(_values([*self.placebos, *self.steady])):
             return (
-                f"its value is {number(mean)} whatever the evidence. The test may not read its "
+                f"a value that is {number(mean)} whatever the evidence. The test may not read its "
                 "`model`, or may score the rows that it fits, which is a leak between folds"
             )
         if chance is not None and mean - chance > reach + 0.05:
@@ -153,7 +153,7 @@ class Verdicts:
             )
         if self.ladder and not self.turn:
             top = self.ladder[-1]
-            if top.verdict is Verdict.INCONCLUSIVE and not top.obstacle:
+            if top.verdict is Verdict.INCONCLUSIVE and top.value > 0.95:  # a score near perfect
                 return f"Even a value of {number(top.value, 2)} leaves it inconclusive. Add data."
             why = top.obstacle or f"The strongest gives {number(top.value, 2)}."
             return f"No effect that is planted alike in every layer supports it. {why}"

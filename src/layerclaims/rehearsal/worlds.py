@@ -64,6 +64,7 @@ class _Placebo(Extracted):
         )
         arrays = kind.reduce(name, states, pooling, spec.prompt)
         arrays |= kind.measure(name, states, pooling, spec.prompt, arrays, None, study.failures)
+        arrays |= kind.simulated(name, noise, world.effect, blocks)
         made = Provenance(
             model=name,
             revision=name,

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -22,6 +22,7 @@ from layerclaims.stats.scenarios import Scenarios, Score
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+Axes = Mapping[str, Sequence[int | str]]
 _COLUMNS = ("value", "low", "high", "se", "pvalue")
 _NUMBERS = (*_COLUMNS, "smallest_pvalue", "draws")
 _NO_DRAWS = Defect(
@@ -47,6 +48,7 @@ class Estimate(NDArrayOperatorsMixin):
     smallest_pvalue : The least p-value that this test could give with so many observations.
     draws : Replicates of `value`, along an extra last axis.
     labels : Names for the entries of the first axis.
+    axes : For a grid, each axis's name and the labels of its entries.
     note : A remark for the reader of the cell, which leaves its verdict true.
     defect : Why the value, the interval or the p-value is NaN, where it is.
     limits : The worst and the best that the statistic can be, if it is a score.
@@ -69,6 +71,7 @@ class Estimate(NDArrayOperatorsMixin):
     limits: Limits = None
     scenarios: Scenarios = field(default_factory=dict, compare=False)
     worst: tuple[str, ...] = ()
+    axes: Axes | None = None
 
     def __post_init__(self) -> None:
         for name in _NUMBERS:
@@ -147,7 +150,10 @@ class Estimate(NDArrayOperatorsMixin):
         import pandas as pd
 
         index = pd.Index([0])
-        if self.ndim:
+        if self.axes:
+            index = pd.MultiIndex.from_product([*self.axes.values()], names=[*self.axes])
+            index = index if self.ndim > 1 else index.get_level_values(0)
+        elif self.ndim:
             first: Any = self.labels or range(len(self))
             if self.labels and all(label.isdecimal() for label in self.labels):
                 first = [int(label) for label in self.labels]
@@ -196,6 +202,11 @@ class Estimate(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> "Estimate":
         first, *rest = key if isinstance(key, tuple) else (key,)
+        later = list(self.axes.values())[1:] if self.axes else []
+        for place, (each, names) in enumerate(zip(rest, later, strict=False)):
+            if isinstance(each, str) and each not in names:
+                raise KeyError(f"{each!r} is not one of {', '.join(map(str, names))}")
+            rest[place] = names.index(each) if isinstance(each, str) else each
         index = (self._position(first), *rest)
         # NumPy picks from the entries' own positions, which leaves the replicates' axis alone.
         places = np.arange(np.size(self.value)).reshape(self.shape)[index]
@@ -209,9 +220,14 @@ class Estimate(NDArrayOperatorsMixin):
             score._replace(serving=score.serving + layer): each.reshape(-1, 3)[places]
             for score, each in self.scenarios.items()
         }
-        return replace(
-            self, **picked, labels=self._labels_of(index[0], places), scenarios=scenarios
-        )
+        labels, axes = self._labels_of(index[0], places), self._axes_of(index)
+        return replace(self, **picked, labels=labels, axes=axes, scenarios=scenarios)
+
+    def _axes_of(self, index: tuple[Any, ...]) -> Axes | None:
+        if not (self.axes and all(isinstance(each, int | np.integer | slice) for each in index)):
+            return None
+        keys = zip(self.axes.items(), (*index, *[slice(None)] * self.ndim), strict=False)
+        return {name: own[key] for (name, own), key in keys if isinstance(key, slice)} or None
 
     def _labels_of(self, first: Any, places: Array) -> tuple[str, ...] | None:
         """The names of the rows that are kept, so that a layer keeps its own number."""
@@ -299,7 +315,8 @@ class Estimate(NDArrayOperatorsMixin):
             value, inputs, lambda *draws: ufunc(*_substitute(spread, iter(draws))), limits
         )
         named = {each.labels for each in inputs if each.shape == found.shape}
-        found = replace(found, labels=named.pop() if len(named) == 1 else None)
+        axes = next((each.axes for each in inputs if each.shape == found.shape), None)
+        found = replace(found, labels=named.pop() if len(named) == 1 else None, axes=axes)
         if len(inputs) == 1 and operations.is_monotonic(ufunc, operands[0] is self):
             return self._mapped(ufunc, operands, found)
         is_analytic = any(each.analytic for each in found.origins) and found.low is not None

@@ -1,5 +1,6 @@
 """Gaussian states that carry nothing, and that are alike from layer to layer as real ones are."""
 
+import copy
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -42,6 +43,12 @@ class Noise:
         for place, kept in enumerate((NEIGHBOURS ** np.diff(self.layers)).tolist(), 1):
             found[:, place] = kept * found[:, place - 1] + (1 - kept**2) ** 0.5 * found[:, place]
         return found if len(numbers) == len(rows) else found[rows]
+
+    def over(self, layers: int, width: int) -> "Noise":
+        """More of this model's, in another shape."""
+        found = copy.copy(self)
+        found.layers, found.width = range(layers), width
+        return found
 
     def lean(self, states: Array, rows: Array, towards: Array, by: Array) -> None:
         """Raise each row's product with another, `by` so many of its standard deviations."""

@@ -138,6 +138,13 @@ class Kind(ABC, Generic[R]):
         """
         return {}
 
+    def assist(self, model: str, loaded: LoadedModel) -> None:
+        """In a process that is not the first, share in what `measure` will ask of the model."""
+
+    def simulated(self, model: str, noise: Noise, effect: float, blocks: int) -> Arrays:
+        """A placebo for those of `measure`'s arrays that only the model itself could give."""
+        return {}
+
     def accounts(self) -> Iterable[str]:
         """How much of the data a gate is judged on, and which settings leave out the rest."""
         return ()

@@ -7,15 +7,45 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.analyses.geometry import GeometryResult
 from layerclaims.analyses.states import HiddenStates
-from layerclaims.kinds.texts import reduction
+from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.kinds.texts import reduction, summaries
+from layerclaims.kinds.texts.kind import Texts
 from layerclaims.kinds.texts.stored import prefix, rows_of, sample_of, vectors
+from layerclaims.stats.arrays import Array, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
+
+
+def _is_of_corpus(model: Model, name: str | None) -> bool:
+    kind = model.study.require(Texts)
+    return bool(kind.sets[kind.set_name(name)].corpus)
+
+
+@memoise
+def _estimate(model: Model, name: str | None, statistic: str) -> Estimate:
+    if _is_of_corpus(model, name):
+        key = f"{model.study.require(Texts).set_name(name)}/{statistic}"
+        return summaries.estimate(key, model.arrays())
+    found: Estimate = getattr(geometry(model, name), statistic)
+    return found
+
+
+def _by_layer(model: Model, name: str | None, key: str) -> Array:
+    if key not in (own := reduction.unpacked(prefix(model.study, name), model.arrays())):
+        raise MissingEvidence(f"The evidence for {model.label} lacks {key}. Extract it again.")
+    found = np.full((model.blocks + 1, own[key].shape[1]), np.nan)
+    found[model.arrays()["layers"]] = own[key]
+    return found
 
 
 @memoise
 def geometry(model: Model, name: str | None = None) -> GeometryResult:
     """A set's result, as `layerclaims.geometry` gives it."""
+    if _is_of_corpus(model, name):
+        raise LayerclaimsError(
+            f"{model.study.path}: the fixture of a corpus keeps only finished estimates. Ask for "
+            "one, as with texts.anisotropy."
+        )
     rows, arrays = rows_of(model.study, name), model.arrays()
     own = reduction.unpacked(prefix(model.study, name), arrays)
     units = rows.units.take(np.repeat(rows.order, own.get("tokens", 1)))
@@ -34,8 +64,18 @@ def anisotropy(model: Model, name: str | None = None, standardised: bool = False
     variance of 1 over the set (Timkey and van Schijndel 2021). The interval is of the population's
     value, which has no pairs from one group and is not lowered by centring on the sample.
     """
-    found = geometry(model, name)
-    return found.standardised_anisotropy if standardised else found.anisotropy
+    return _estimate(model, name, "standardised_anisotropy" if standardised else "anisotropy")
+
+
+def dimension_shares(model: Model, name: str | None = None) -> Array:
+    """By layer, each dimension's share of the mean cosine (Timkey and van Schijndel 2021)."""
+    terms = _by_layer(model, name, "by-dimension")
+    return ratio(terms, terms.sum(axis=1, keepdims=True))
+
+
+def activations(model: Model, name: str | None = None) -> Array:
+    """The largest absolute activation, and the median one (Sun et al. 2024): (layers, 2)."""
+    return _by_layer(model, name, "activations")
 
 
 def self_similarity(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:
@@ -53,7 +93,7 @@ def intrinsic_dimension(model: Model, name: str | None = None) -> Estimate:
     It is the dimension at the scale of nearest neighbours, so it depends on the number of rows. Of
     over 5,000, that many are used. A vector that is repeated counts once.
     """
-    return geometry(model, name).intrinsic_dimension
+    return _estimate(model, name, "intrinsic_dimension")
 
 
 def participation_ratio(model: Model, name: str | None = None) -> Estimate:
@@ -61,4 +101,4 @@ def participation_ratio(model: Model, name: str | None = None) -> Estimate:
 
     A sample understates it. The value is the sample's, and the interval holds the true one too.
     """
-    return geometry(model, name).participation_ratio
+    return _estimate(model, name, "participation_ratio")

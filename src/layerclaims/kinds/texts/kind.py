@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,19 +12,24 @@ from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.analyses import geometry
+from layerclaims.analyses.probes import ProbeResult
 from layerclaims.analyses.states import HiddenStates
 from layerclaims.corrections import Correction
 from layerclaims.errors import Defect, LayerclaimsError, Remark
+from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.fixtures import Arrays, Provenance, halved
 from layerclaims.evidence.states import SERVED, LoadedModel, States, Stimulus
 from layerclaims.evidence.texts import Rows
 from layerclaims.kinds.sets import SetKind
-from layerclaims.kinds.texts import placebo, reduction
+from layerclaims.kinds.texts import placebo, reduction, results, summaries
+from layerclaims.kinds.texts.corpora import CORPORA
+from layerclaims.kinds.texts.experimenter import Experimenter
 from layerclaims.kinds.texts.measuring import MeasurementInputs, Measurer
 from layerclaims.kinds.texts.prober import Prober
 from layerclaims.kinds.texts.schema import TextRegistration, TextSet
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.code import Code
+from layerclaims.registration.experiments import Chosen, Procedure
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array, floats
@@ -42,21 +47,49 @@ class Texts(SetKind[TextRegistration]):
     def sets(self) -> dict[str, TextSet]:
         return self.registration.stimuli.sets
 
+    @property
+    def tables(self) -> list[str]:
+        return [*self.sets, *self.registration.stimuli.experiments]
+
+    @property
+    def _own_sets(self) -> list[str]:
+        """Those of the project's own files. A claims run reads no corpus."""
+        return [name for name, spec in self.sets.items() if not spec.corpus]
+
     @memoise
     def rows(self, name: str) -> Rows:
-        if len(found := Rows.read(self.root / self.sets[name].file, self.sets[name].layout)) < 2:
+        if (spec := self.sets[name]).corpus:
+            return Rows(
+                CORPORA[spec.corpus].sheet(spec.sample), CORPORA[spec.corpus].layout(spec.layout)
+            )
+        if len(found := Rows.read(self.root / str(spec.file), spec.layout)) < 2:
             raise LayerclaimsError(
                 f"{found.path}: has one row, and no statistic is of one. Add more."
             )
         return found
 
     @memoise
-    def probers(self) -> dict[str, Prober]:
-        rows, analysis = {name: self.rows(name) for name in self.sets}, self.registration.analysis
+    def probers(self, *, of_corpora: bool = True) -> dict[str, Prober]:
+        stimuli, analysis = self.registration.stimuli, self.registration.analysis
+        rows = {name: self.rows(name) for name in (self.sets if of_corpora else self._own_sets)}
         return {
             name: Prober(name, probe, rows, analysis, self.sample_path)
-            for name, probe in self.registration.stimuli.probes.items()
+            for name, probe in stimuli.probes.items()
+            if of_corpora or not stimuli.is_of_corpus(name)
         }
+
+    @memoise
+    def experimenters(self, model: str | None = None) -> dict[str, Experimenter]:
+        """Those that run on a model, or all."""
+        if model:
+            every = self.experimenters().items()
+            return {name: each for name, each in every if model in (each.spec.models or [model])}
+        specs, analysis = self.registration.stimuli.experiments, self.registration.analysis
+        return {name: Experimenter(self.root, name, each, analysis) for name, each in specs.items()}
+
+    def downloads(self) -> list[Download]:
+        specs = (*self.sets.values(), *self.registration.stimuli.experiments.values())
+        return [file for each in specs if each.corpus for file in CORPORA[each.corpus].files]
 
     def _measurers(self, model: str | None = None) -> list[Measurer]:
         """Those that run on a model, or all."""
@@ -67,11 +100,14 @@ class Texts(SetKind[TextRegistration]):
         ]
 
     def members(self, name: str) -> Iterable[Hashable]:
-        rows, column = self.rows(name), self.sets[name].group
-        return [
-            *map(str.strip, rows.texts),
-            *((column, group) for group in rows.units.names if column),
-        ]
+        spec = self.sets.get(name) or self.experimenters()[name].spec
+        if spec.corpus:
+            return [("corpus", spec.corpus)]
+        units = (
+            self.rows(name).units if name in self.sets else self.experimenters()[name].prompts.units
+        )
+        groups = ((spec.group, group) for group in units.names if spec.group)
+        return [*map(str.strip, units.texts), *groups, ("file", spec.file)]
 
     def texts(self, name: str) -> Iterable[str]:
         return self.rows(name).ordered(self.rows(name).texts)
@@ -81,6 +117,7 @@ class Texts(SetKind[TextRegistration]):
 
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         self.data_digests()  # a bad label or measurement is refused before any model loads
+        self.probers()
         return [each for name in sorted(self.sets) for each in self._stimuli(name, prompt)]
 
     def _may_use_unnamed_columns(self, name: str) -> bool:
@@ -93,12 +130,14 @@ class Texts(SetKind[TextRegistration]):
 
     @memoise
     def data_digests(self) -> dict[str, str]:
-        self.probers()  # or a study could be locked with labels that no probe can use
-        found = {name: self.rows(name).digest for name in self.sets}
-        found |= {f"{n}/{key}": each for n in self.sets for key, each in self.spaces(n).items()}
-        for name in filter(self._may_use_unnamed_columns, self.sets):
+        self.probers(of_corpora=False)  # or a study could be locked with labels that none can use
+        found = {name: self.rows(name).digest for name in self._own_sets}
+        found |= {f"{n}/{key}": e for n in self._own_sets for key, e in self.spaces(n).items()}
+        found |= {name: each.digest for name, each in self.experimenters().items()}
+        for name in filter(self._may_use_unnamed_columns, self._own_sets):
             probes = (
-                each["columns"].get(name) for _, each in sorted(self._probes_recipe().items())
+                each.get("columns", {}).get(name)
+                for _, each in sorted(self._probes_recipe().items())
             )
             found[f"{name}/columns"] = digest(
                 [self._set_recipe(name)["digest"], *filter(None, probes)]
@@ -110,37 +149,59 @@ class Texts(SetKind[TextRegistration]):
         return {path: own for each in self._measurers(model) for path, own in each.code().items()}
 
     def samples(self) -> dict[str, Iterable[str]]:
-        return {name: self.rows(name).texts for name in self.sets}
+        prompts = {name: each.prompts.texts for name, each in self.experimenters().items()}
+        return {**{name: self.rows(name).texts for name in self.sets}, **prompts}
 
     def placebo(
         self, noise: Noise, effect: float, prompt: Prompt | None
     ) -> tuple[Array, Array | None]:
         sets = {name: self.rows(name) for name in sorted(self.sets)}
+        if not sets:
+            return np.empty((0, len(noise.layers), noise.width)), None
         return placebo.states(sets, self.probers().values(), noise, effect)
+
+    def simulated(self, model: str, noise: Noise, effect: float, blocks: int) -> Arrays:
+        arrays = Arrays()
+        for each in self.experimenters(model).values():
+            arrays |= each.stored(placebo.effects(each.how, each.prompts, noise, effect, blocks))
+        return arrays
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
         if isinstance(prompt, dict):
             raise LayerclaimsError(f'{self.path}: texts take one prompt. Write prompt = "...".')
+        stimuli = self.registration.stimuli
+        if prompt and stimuli.experiments:
+            raise LayerclaimsError(
+                f"{self.path}: experiments take no prompt. Write it in the texts."
+            )
         targeted = any(
             rows.spans[0] or rows.layout.every_token for rows in map(self.rows, self.sets)
         )
-        if pooling == SERVED and (targeted or self.registration.stimuli.chat):
+        if pooling == SERVED and (
+            targeted or stimuli.chat or stimuli.experiments or stimuli.site != "residual"
+        ):
             raise LayerclaimsError(
                 f"{self.path}: a served model embeds a whole text in its own way, so it takes no "
-                "target, span, every_token or chat. Name another pooling."
+                "target, span, every_token, chat, site or experiment. Name another pooling."
             )
 
     def request(self, model: str, pooling: str) -> Request:
         stimuli = self.registration.stimuli
         layers = (self.registration.window(stimuli.layers),)
         return Request(
-            poolings=(pooling,), layers=layers, start=stimuli.bos, chat=stimuli.in_chat(model)
+            poolings=(pooling,),
+            layers=layers,
+            start=stimuli.bos,
+            chat=stimuli.in_chat(model),
+            site=stimuli.site,
         )
 
     @memoise
     def _set_recipe(self, name: str) -> dict[str, Any]:
         """Its digest is of the columns that the fixture depends on."""
-        rows, spec = self.rows(name), self.sets[name]
+        if (spec := self.sets[name]).corpus:
+            return spec.model_dump(mode="json", exclude_defaults=True)
+        rows = self.rows(name)
         used = [*zip(*rows.ordered(rows.trimmed), strict=True), rows.ordered(rows.units.names)]
         vectors = layer_rules.written(self.registration.window(spec.vectors))
         found = {"digest": digest(used), "vectors": vectors, "dimension": spec.dimension}
@@ -149,7 +210,15 @@ class Texts(SetKind[TextRegistration]):
 
     @memoise
     def _probes_recipe(self) -> dict[str, Any]:
-        return {name: prober.recipe() for name, prober in self.probers().items()}
+        specs, own = self.registration.stimuli.probes, self.probers(of_corpora=False)
+        found = {
+            name: each.model_dump(mode="json", exclude_defaults=True)
+            for name, each in specs.items()
+        }
+        for name in specs.keys() - own.keys():  # whose finished estimates are kept
+            used = (s for s in (specs[name].set, *specs[name].transfer) if s in self._own_sets)
+            found[name]["files"] = [self.rows(each).digest for each in used]
+        return found | {name: prober.recipe() for name, prober in own.items()}
 
     def recipe(self, model: str) -> dict[str, Any]:
         stimuli = self.registration.stimuli
@@ -158,12 +227,16 @@ class Texts(SetKind[TextRegistration]):
             each.name: {
                 **each.spec.model_dump(mode="json", exclude={"models"}),
                 "source": self.data_digests()[f"measurements/{each.name}"],
-                "rows": self.rows(each.spec.set).digest_in_order,
+                "rows": self.sets[each.spec.set].corpus or self.rows(each.spec.set).digest_in_order,
             }
             for each in self._measurers(model)
         }
-        if stimuli.probes or found["measurements"]:
+        found["experiments"] = {n: e.recipe() for n, e in self.experimenters(model).items()} or None
+        found["site"] = None if stimuli.site == "residual" else stimuli.site
+        is_summarised = len(self._own_sets) < len(self.sets)
+        if stimuli.probes or found["measurements"] or found["experiments"] or is_summarised:
             found["seed"] = self.registration.analysis.seed
+        found["resamples"] = self.registration.analysis.resamples if is_summarised else None
         return found | {
             "chat": stimuli.in_chat(model),
             "layers": layer_rules.written(self.registration.window(stimuli.layers)),
@@ -176,9 +249,12 @@ class Texts(SetKind[TextRegistration]):
                 return f"the digest of {listing([each.path.name, *each.spec.files])}"
             if field == f"measurements.{each.name}.rows":
                 return f"the digest of {self.sets[each.spec.set].file}, in its order"
+        for name, spec in self.registration.stimuli.experiments.items():
+            if field == f"experiments.{name}.rows":
+                return f"the digest of what the experiment {name} reads in {spec.source_of_rows}"
         if found := re.fullmatch(r"probes\.([^.]+)\.columns\.(.+)", field):
-            if spec := self.sets.get(found[2]):
-                return f"the digest of what the probe {found[1]} reads in {spec.file}"
+            if own := self.sets.get(found[2]):
+                return f"the digest of what the probe {found[1]} reads in {own.file}"
         return super().field_name(field)
 
     def _layers(self, blocks: int, name: str | None = None) -> list[int]:
@@ -188,9 +264,9 @@ class Texts(SetKind[TextRegistration]):
         return [layer for layer in layer_rules.present(read, named, blocks) if layer in wanted]
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
-        size, halves = sum(each.size(width) for each in self.probers().values()), 0
-        for name, spec in self.sets.items():
-            rows = self.rows(name)
+        size, halves = sum(e.size(width) for e in self.probers(of_corpora=False).values()), 0
+        for name in self._own_sets:
+            rows, spec = self.rows(name), self.sets[name]
             size += 8 * len(rows) * (1 + bool(rows.spans[0]) + spec.dimension) + 4 * width
             halves += len(rows) * width * len(self._layers(blocks, name))
         remedy = "Keep fewer layers' `vectors`, read fewer `layers`, or use fewer rows"
@@ -225,6 +301,14 @@ class Texts(SetKind[TextRegistration]):
             np.argsort(np.argsort(order)[rows], kind="stable")
         ]
         found = geometry.measure(own, dimension=spec.dimension, name=f"the geometry of {name}")
+        if spec.corpus:
+            analysis, arrays = self.registration.analysis, Arrays()
+            sample = own.units.sample(self.sample_path(name), analysis.resamples, analysis.seed)
+            result = geometry.GeometryResult(own, found, own.layers, own.depth, sample)
+            for key in result.names:
+                arrays |= summaries.stored(f"{name}/{key}", result.estimate(key))
+            kept = {key: found[key] for key in ("norm", "by-dimension", "activations")}
+            return arrays | reduction.packed(f"sets/{name}", kept)
         if spec.every_token:
             found = reduction.by_text(found, np.bincount(rows)[order])
         for layer in self._layers(states.blocks, name):
@@ -237,11 +321,46 @@ class Texts(SetKind[TextRegistration]):
                 f"{self.path}: {model} has none of stimuli.layers. Correct them."
             )
         arrays = {"layers": np.array(layers)}
-        for name in self.sets:
-            arrays |= self._geometry(states, pooling, name)
-        for prober in self.probers().values():
-            arrays |= prober.reduce(functools.partial(self._states, states, pooling))
+        stimuli = self.registration.stimuli
+        probed = {
+            each for probe in stimuli.probes.values() for each in (probe.set, *probe.transfer)
+        }
+        for name, spec in self.sets.items():
+            if not (spec.corpus and name in probed):
+                arrays |= self._geometry(states, pooling, name)
+        for name, prober in self.probers().items():
+            own = prober.reduce(functools.partial(self._states, states, pooling))
+            if stimuli.is_of_corpus(name):
+                own = prober.summary(own | {"layers": arrays["layers"]}, states.blocks + 1)
+            arrays |= own
         return arrays
+
+    def _experiments(
+        self, model: str, loaded: LoadedModel, probes: Mapping[str, ProbeResult]
+    ) -> Arrays:
+        """Those that choose their heads come after the rest."""
+        arrays, every = Arrays(), self.experimenters(model)
+        for each in sorted(every.values(), key=lambda each: isinstance(each.how.heads, Chosen)):
+            how, vector = each.how, each.vector
+            if how.direction and vector is None:
+                vector = results.direction_of(probes[how.direction], how.layer or 0, how.direction)
+            if isinstance(how.heads, Chosen):
+                grid = every[how.heads.of].result(arrays, ())
+                how = Procedure.model_validate(dict(how) | {"heads": grid.cells(how.heads.top)})
+            found = loaded.experiment(how, each.prompts, vector, self.registration.analysis.seed)
+            assert found  # as this is the first process
+            arrays |= each.stored(found)
+        return arrays
+
+    def assist(self, model: str, loaded: LoadedModel) -> None:
+        for each in self.experimenters(model).values():
+            if (
+                not isinstance(each.how.heads, Chosen)
+                and each.how.direction == each.spec.direction_file
+            ):
+                loaded.experiment(
+                    each.how, each.prompts, each.vector, self.registration.analysis.seed
+                )
 
     def measure(
         self,
@@ -254,9 +373,17 @@ class Texts(SetKind[TextRegistration]):
         failures: dict[str, str] | None = None,
     ) -> Arrays:
         arrays, seed = Arrays(), self.registration.analysis.seed
+        probers = self.probers(of_corpora=False).items()
+        probes = {name: each.result(reduced, states.blocks + 1) for name, each in probers}
+        if loaded:
+            arrays |= self._experiments(model, loaded, probes)
+        elif self.experimenters(model) and failures is None:
+            raise LayerclaimsError(
+                f"{self.path}: its experiments need the model, which imported states do not bring. "
+                "Use `extract`, or give each experiment its `models`."
+            )
         for each in self._measurers(model):
             name = each.spec.set
-            probes = {n: p.result(reduced, states.blocks + 1) for n, p in self.probers().items()}
             table = self.rows(name).table().iloc[self._places(states, name)[1]]
             own = replace(self._states(states, pooling, name), rows=table)
             inputs = MeasurementInputs(own, self._stimuli(name, prompt), probes, seed, loaded)
@@ -270,24 +397,27 @@ class Texts(SetKind[TextRegistration]):
 
     def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark | Defect]:
         for name in self.sets:
-            ratios = arrays[f"sets/{name}/norm"]
+            ratios = arrays.get(f"sets/{name}/norm", np.zeros(1))
             if ratios.max() > self.registration.analysis.massive_norm:
                 times, layer = ratios.max(), arrays["layers"][ratios.argmax()]
                 yield Remark(
                     f"massive activation in {name}, {times:.0f}× the median norm (layer {layer})"
                 )
-            if defect := self.rows(name).defect():
+            if name in self._own_sets and (defect := self.rows(name).defect()):
                 yield defect
 
     def describe(self) -> Description:
-        stimuli, items = self.registration.stimuli, []
-        for name, spec in self.sets.items():
+        stimuli, items = self.registration.stimuli, list[str]()
+        items += [f"{n}: {spec.source_of_rows}" for n, spec in self.sets.items() if spec.corpus]
+        for name in self._own_sets:
+            spec = self.sets[name]
             said = f"{name}: the {len(self.rows(name)):,} rows of {spec.file}"
             said += ", read at their targets" if self.rows(name).spans[0] else ""
             said += ", read at every token" if spec.every_token else ""
             said += f", in groups by the column {spec.group}" if spec.group else ""
             items.append(f"{said}, with the digest {self.data_digests()[name]}")
-        items += [prober.describe() for prober in self.probers().values()]
+        items += [f"The probe {name}: {each.describe()}" for name, each in stimuli.probes.items()]
+        items += [each.describe() for each in self.experimenters().values()]
         for each in self._measurers():
             source = self.data_digests()[f"measurements/{each.name}"]
             items.append(
@@ -297,6 +427,5 @@ class Texts(SetKind[TextRegistration]):
         chat = (
             " A model's chat template frames it, where the study says so." if stimuli.chat else ""
         )
-        return Description(
-            f"Each row is read as one vector at each layer.{chat} The study has:", items
-        )
+        read = "Each row of a set is read as one vector at each layer." if self.sets else ""
+        return Description(f"{read}{chat} The study has:".strip(), items)

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims._files import digest
-from layerclaims._words import listing
-from layerclaims.analyses import probes
+from layerclaims.analyses import inference, probes
 from layerclaims.analyses.design import Design, Settings
 from layerclaims.analyses.labels import Labels
 from layerclaims.analyses.probes import ProbeResult
@@ -19,9 +18,12 @@ from layerclaims.analyses.states import HiddenStates
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.texts import Rows
+from layerclaims.kinds.texts import summaries
 from layerclaims.kinds.texts.reduction import packed, unpacked
 from layerclaims.kinds.texts.schema import Probe
 from layerclaims.registration.schema import Analysis
+from layerclaims.stats.arrays import floats
+from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.units import Units, numbered
 
 _HELD_OUT = ("scores", "metrics", "agreement")  # the arrays that differ from set to set
@@ -102,19 +104,6 @@ class Prober:
         digests = {name: digest(columns) for name, columns in found.items()}
         return self.probe.model_dump(mode="json", exclude_defaults=True) | {"columns": digests}
 
-    def describe(self) -> str:
-        probe = self.probe
-        how = f"{probe.folds} folds" if isinstance(probe.folds, int) else f"folds by {probe.folds}"
-        how = f"a split by {probe.split}" if probe.split else how
-        said = [f"{probe.method}, for {listing(probe.labels)} in {probe.set}, with {how}"]
-        if probe.method != "mass-mean":
-            penalty = f"{probe.penalty:g}" if probe.penalty else "chosen within the training rows"
-            said.append(f"the penalty {penalty}")
-        said.append(f"{probe.permutations:,} shuffles of the labels")
-        said += [f"a control task by {probe.control}"] if probe.control else []
-        said += [f"transfer to {listing(probe.transfer)}"] if probe.transfer else []
-        return f"The probe {self.name}: {'; '.join(said)}"
-
     def size(self, width: int) -> int:
         """The bytes that it keeps of a layer."""
         designs = [self.design, *self.transfers.values(), *[self.design] * bool(self.probe.control)]
@@ -167,3 +156,43 @@ class Prober:
         return replace(
             result, design=self._control(design), arrays=unpacked("control", result.arrays)
         )
+
+    def selectivity(self, result: ProbeResult, metric: str) -> Estimate:
+        try:
+            control = self.control(result)
+        except Defect as defect:
+            return Estimate.undefined(defect, result.depth)
+        gain: Estimate = result.estimate(metric) - control.estimate(metric)
+        return gain
+
+    def commonest(self, design: Design) -> Estimate:
+        """The accuracy of each word type's commonest training label, or else that of all."""
+        types = np.asarray(numbered([str(each) for each in self._columns["control"]]))[design.order]
+        labels, hits = design.labels.values, np.zeros(len(types))
+        for fold in np.unique(design.folds[design.used]):
+            counts, held = np.zeros((types.max() + 1, labels.max() + 1)), design.folds == fold
+            np.add.at(counts, (types[~held], labels[~held]), 1)
+            guesses = (counts + counts.sum(axis=0) / (counts.sum() + 1)).argmax(axis=1)
+            hits[held] = guesses[types[held]] == labels[held]
+        value = hits[design.used].mean()
+        influence = (hits - value) * design.used / design.used.sum()
+        return design.sample.of_influence(floats([value]), influence[None], design.used)[0]
+
+    def summary(self, arrays: Arrays, depth: int) -> Arrays:
+        """What is kept of a probe of a corpus, in place of `arrays`. It has no row's label."""
+        result, found = self.result(arrays, depth), dict[str, Estimate]()
+        for on in (None, *self.transfers):
+            own = self.result(arrays, depth, on) if on else result
+            found |= {f"{on or self.probe.set}/{name}": own.estimate(name) for name in own.names}
+        if self.probe.control and result.classes:
+            found["selectivity/accuracy"] = self.selectivity(result, "accuracy")
+            found["commonest/accuracy"] = self.commonest(result.design)
+        kept = Arrays()
+        for key, each in found.items():
+            kept |= summaries.stored(f"{self.name}/{key}", each)
+        chances = {name: inference.chance(result.design, name) for name in result.names}
+        more = {f"chance/{name}": floats([chance]) for name, chance in chances.items()}
+        if not result.classes:
+            held = result.design.used[np.argsort(result.design.order)]
+            more["predictions"] = result.predictions[held][:, result.layers].astype(np.float32)
+        return kept | packed(f"probes/{self.name}", more)

@@ -6,8 +6,9 @@ from typing import overload
 import numpy as np
 
 from layerclaims._memo import memoise, read_only
-from layerclaims.analyses.probes import ProbeResult
-from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
+from layerclaims.analyses.probes import ProbeResult, as_score
+from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
+from layerclaims.kinds.texts import summaries
 from layerclaims.kinds.texts.kind import Texts
 from layerclaims.kinds.texts.prober import Prober
 from layerclaims.registration.layers import Layers, locate
@@ -16,10 +17,43 @@ from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Model
 
 
+def _is_of_corpus(model: Model, name: str) -> bool:
+    stimuli = model.study.require(Texts).registration.stimuli
+    if name not in stimuli.probes:
+        raise LayerclaimsError(f"{model.study.path}: {unknown('probe', name, stimuli.probes)}.")
+    return stimuli.is_of_corpus(name)
+
+
 def _prober(model: Model, name: str) -> Prober:
-    if name not in (probers := model.study.require(Texts).probers()):
-        raise LayerclaimsError(f"{model.study.path}: {unknown('probe', name, probers)}.")
-    return probers[name]
+    if _is_of_corpus(model, name):
+        raise LayerclaimsError(
+            f"{model.study.path}: the probe {name} is of a corpus, so its fixture keeps only "
+            "finished estimates. Ask for one metric, or save the rows as a file of yours."
+        )
+    return model.study.require(Texts).probers(of_corpora=False)[name]
+
+
+@memoise
+def _kept(model: Model, name: str, of: str | None, metric: str) -> Estimate:
+    """Of a probe of a corpus: its metric on a set, or that of one of its controls."""
+    own = model.study.require(Texts).registration.stimuli.probes[name].set
+    found = summaries.estimate(f"{name}/{of or own}/{metric}", model.arrays())
+    return (
+        found
+        if of
+        else as_score(found, model.id, metric, model.arrays()[f"probes/{name}/chance/{metric}"][0])
+    )
+
+
+def _controlled(model: Model, name: str) -> bool:
+    """Whether a probe is of a corpus. It must have a control task."""
+    is_of_corpus = _is_of_corpus(model, name)
+    if model.study.require(Texts).registration.stimuli.probes[name].control is None:
+        raise LayerclaimsError(
+            f'{model.study.path}: stimuli.probes.{name} has no control task. Set control = "word", '
+            "say, to the column of word types."
+        )
+    return is_of_corpus
 
 
 @memoise
@@ -42,6 +76,8 @@ def probe(
 
     `on` is one of the probe's `transfer` sets, to score with the probe of all its training rows.
     """
+    if metric and _is_of_corpus(model, name):
+        return _kept(model, name, on, metric)
     found = _result(model, name, on)
     return found if metric is None else found.estimate(metric)
 
@@ -65,18 +101,34 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
 
     In that task each value of the probe's `control` column has one random label.
     """
-    if (prober := _prober(model, name)).probe.control is None:
-        raise LayerclaimsError(
-            f'{model.study.path}: stimuli.probes.{name} has no control task. Set control = "word", '
-            "say, to the column of word types."
+    if _controlled(model, name):
+        return _kept(model, name, "selectivity", metric)
+    return _prober(model, name).selectivity(_result(model, name), metric)
+
+
+@memoise
+def commonest_label(model: Model, name: str) -> Estimate:
+    """The accuracy of giving each value of the `control` column its commonest training label."""
+    if _controlled(model, name):
+        return _kept(model, name, "commonest", "accuracy")
+    if not (result := _result(model, name)).classes:
+        raise LayerclaimsError(f"{model.study.path}: the probe {name} has no classes to look up.")
+    return _prober(model, name).commonest(result.design)
+
+
+def predictions(model: Model, name: str, layer: int | str) -> Array:
+    """What the probe predicts for each held-out row at one layer. Of a corpus, only quantities."""
+    place, read = locate(layer, model.blocks), model.arrays()["layers"].tolist()
+    if place not in read:
+        raise MissingEvidence(
+            f"Layer {place} was not read. List it in stimuli.layers, and extract."
         )
+    if _is_of_corpus(model, name):
+        return model.array(f"probes/{name}/predictions", "Probe a quantity.")[:, read.index(place)]
     result = _result(model, name)
-    try:
-        control = prober.control(result)
-    except Defect as defect:
-        return Estimate.undefined(defect, result.depth)
-    gain: Estimate = result.estimate(metric) - control.estimate(metric)
-    return gain
+    return np.asarray(
+        result.predictions[result.design.used[np.argsort(result.design.order)], place]
+    )
 
 
 def direction(model: Model, name: str, layer: int | str) -> Array:

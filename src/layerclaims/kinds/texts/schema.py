@@ -6,10 +6,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, JsonValue, StringConstraints, Tag, model_validator
 
+from layerclaims._words import listing
 from layerclaims.evidence.texts import Layout
 from layerclaims.kinds.sets import ColumnName, FileSet, SetName, SetRegistration
-from layerclaims.registration.base import Name, Section
+from layerclaims.registration.base import Count, Name, Section
+from layerclaims.registration.experiments import Chosen, Procedure
 from layerclaims.registration.layers import BUILT_IN, Layers
+from layerclaims.registration.request import Site
 from layerclaims.registration.schema import Reference, Stimuli
 
 _NAME_OR_LIST = Discriminator(
@@ -21,10 +24,28 @@ _Columns = Annotated[  # one, or those of a minimal pair
 ]
 
 
-class TextSet(FileSet):
+class _Table(FileSet):
+    file: str | None = None
+    corpus: Literal["ewt", "world", "scifact"] | None = None
+    sample: Count | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.file is None) == (self.corpus is None):
+            raise ValueError("give a file, or a corpus")
+        if self.sample and not self.corpus:
+            raise ValueError("sample is for a corpus. Put a sample of your own rows in the file")
+        return self
+
+    @property
+    def source_of_rows(self) -> str:
+        rows = f"about {self.sample:,} rows of " if self.sample else ""
+        return f"{rows}the corpus {self.corpus}" if self.corpus else str(self.file)
+
+
+class TextSet(_Table):
     """A table with a text in each row, and what the fixture keeps of it."""
 
-    file: str
     text: _Columns | None = None
     target: _Columns | None = None
     span: tuple[ColumnName, ColumnName] | None = None
@@ -38,11 +59,13 @@ class TextSet(FileSet):
     def _keeps_no_tokens(self) -> Self:
         if self.every_token and self.vectors:
             raise ValueError("a fixture keeps no vectors of every token. Use a measurement")
+        if self.corpus and self.vectors:
+            raise ValueError("a fixture keeps no vectors of a corpus. Use a measurement")
         return self
 
     @property
     def source(self) -> str:
-        return self.file
+        return self.source_of_rows
 
     @property
     def layout(self) -> Layout:
@@ -81,6 +104,18 @@ class Probe(Section):
     def labels(self) -> tuple[ColumnName, ...]:
         return self.label if isinstance(self.label, tuple) else (self.label,)
 
+    def describe(self) -> str:
+        how = f"{self.folds} folds" if isinstance(self.folds, int) else f"folds by {self.folds}"
+        how = f"a split by {self.split}" if self.split else how
+        said = [f"{self.method}, for {listing(self.labels)} in {self.set}, with {how}"]
+        if self.method != "mass-mean":
+            penalty = f"{self.penalty:g}" if self.penalty else "chosen within the training rows"
+            said.append(f"the penalty {penalty}")
+        said.append(f"{self.permutations:,} shuffles of the labels")
+        said += [f"a control task by {self.control}"] if self.control else []
+        said += [f"transfer to {listing(self.transfer)}"] if self.transfer else []
+        return "; ".join(said)
+
 
 class Measurement(Section):
     """A function of the project's own, as "FILE.py:NAME"."""
@@ -92,12 +127,34 @@ class Measurement(Section):
     models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
 
 
+class Experiment(Procedure, _Table):
+    """A call of `score`, `lens`, `attention`, `patch`, `ablate` or `steer` on a table."""
+
+    models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _of_whole_texts(self) -> Self:
+        if self.corpus and (self.corpus != "scifact" or self.group):
+            raise ValueError('an experiment takes only the corpus "scifact", which has no groups')
+        return self
+
+    @property
+    def procedure(self) -> Procedure:
+        return Procedure.model_validate(self.model_dump(include=set(Procedure.model_fields)))
+
+    @property
+    def direction_file(self) -> str | None:
+        """A probe's name has no dot."""
+        return self.direction if self.direction and "." in self.direction else None
+
+
 class TextStimuli(Stimuli):
     """Each row is read as one vector at each layer."""
 
     kind: Literal["texts"]
-    sets: Annotated[dict[SetName, TextSet], Field(min_length=1)]
+    sets: dict[SetName, TextSet] = {}
     layers: Layers = "all"
+    site: Site = "residual"
     bos: bool = True
     chat: Annotated[
         Annotated[bool, Tag("<name>")] | Annotated[tuple[Name, ...], Tag("<list>")],
@@ -105,6 +162,19 @@ class TextStimuli(Stimuli):
     ] = False
     probes: dict[SetName, Probe] = {}
     measurements: dict[SetName, Measurement] = {}
+    experiments: dict[SetName, Experiment] = {}
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not (self.sets or self.experiments):
+            raise ValueError("there is nothing to run. Add one of sets, or of experiments")
+        for name in self.sets.keys() & self.experiments.keys():
+            raise ValueError(f"a set and an experiment are both named {name}. Rename one")
+        return self
+
+    def is_of_corpus(self, probe: str) -> bool:
+        own = self.probes[probe]
+        return any(self.sets[name].corpus for name in (own.set, *own.transfer) if name in self.sets)
 
     def in_chat(self, model: str) -> bool:
         return self.chat if isinstance(self.chat, bool) else model in self.chat
@@ -136,3 +206,19 @@ class TextRegistration(SetRegistration):
             yield f"stimuli.measurements.{name}.set", "set", measurement.set, sets
             for model in measurement.models or ():
                 yield f"stimuli.measurements.{name}.models", "model", model, self.model_ids
+        for name, experiment in stimuli.experiments.items():
+            key = f"stimuli.experiments.{name}"
+            yield from (
+                (f"{key}.models", "model", m, self.model_ids) for m in experiment.models or ()
+            )
+            if not experiment.direction_file:
+                probes = [probe for probe in stimuli.probes if not stimuli.is_of_corpus(probe)]
+                yield f"{key}.direction", "probe of a file", experiment.direction, probes
+            if isinstance(experiment.heads, Chosen):
+                grids = [
+                    other
+                    for other, own in stimuli.experiments.items()
+                    if own.method == "attention" or (own.is_sweep and own.site == "heads")
+                    if own.models in (None, experiment.models)
+                ]
+                yield f"{key}.heads.of", "experiment over every head", experiment.heads.of, grids
