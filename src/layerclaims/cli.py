@@ -79,8 +79,8 @@ def init(
         str,
         Option(
             "--from",
-            help="starter, probe, upgrade-gate, retrieval-gate, or one of the bundled studies: "
-            "scalar-variability, scalar-carriers, embedding-geometry, retrieval-advice.",
+            help="starter, probe, upgrade-gate or retrieval-gate; or any bundled study, such as "
+            "indirect-objects or scalar-variability.",
         ),
     ] = "starter",
 ) -> None:

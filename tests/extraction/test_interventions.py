@@ -209,6 +209,8 @@ def test_a_direct_effect_freezes_every_other_part(kind):
 
     found = lc.patch(loaded(kind), TABLE[:1], source="source", site="heads", direct=True, **ONE)
     same(found.direct.by_row, each_row(direct, ONE, TABLE[:1]))
+    alone = lc.patch(loaded(kind), TABLE[:1], source="source", site="heads", direct="only", **ONE)
+    same(alone.by_row, found.direct.by_row)
 
 
 @pytest.mark.parametrize("site", ["residual", "mlp", "heads"])

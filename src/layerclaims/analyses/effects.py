@@ -74,6 +74,11 @@ class EffectResult:
         return self._array("unedited", "edit, so read its `by_row`")
 
     @property
+    def source(self) -> Array:
+        """Each row's metric on its source."""
+        return self._array("source", "source to restore")
+
+    @property
     def change(self) -> Array:
         """`by_row` less `unedited`; or for a readout, `by_row`."""
         before = floats(self.arrays.get("unedited", 0)).reshape(-1, *[1] * len(self.axes))
@@ -135,7 +140,7 @@ class EffectResult:
     @functools.cached_property
     def gap(self) -> Estimate:
         """The source's mean metric, less the text's."""
-        return self.mean_of(self._array("source", "source to restore") - self.unedited)
+        return self.mean_of(self.source - self.unedited)
 
     @functools.cached_property
     def restored(self) -> Estimate:

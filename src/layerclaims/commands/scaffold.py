@@ -49,6 +49,7 @@ def _files(scaffold: str) -> Iterator[tuple[Path, Path]]:
         root, module = _bundled(), scaffold.replace("-", "_")
         patterns = [f"preregistration/{scaffold}.*", f"fixtures/{scaffold}/*.safetensors"]
         patterns += [f"reports/verdicts/{scaffold}.json", f"tests/claims/test_{module}.py"]
+        patterns.append(f"data/{scaffold}/*")
     elif scaffold in SCAFFOLDS:
         root, patterns = _FOLDER / scaffold, ["**/*"]
     else:

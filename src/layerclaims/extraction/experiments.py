@@ -96,7 +96,7 @@ class Experiment:
                 "AutoModelForMaskedLM."
             )
         if how.method != "score":
-            sites.require(how.edited, direct=how.direct)
+            sites.require(how.edited, direct=bool(how.direct))
         plan = Plan(how, sites, self.direction, self.seed)
         sweeper = Sweeper(model, sites, plan, tuning, causal=self.causal)
         sweeper.check()
@@ -143,7 +143,7 @@ class Experiment:
         if how.method == "attention":
             return {"by_row": flat[:, 2:].reshape(count, facts["blocks"], *places, facts["heads"])}
         found = {"unedited": flat[:, 0]} | ({"source": flat[:, 1]} if how.method == "patch" else {})
-        parts = np.split(flat[:, 2:], 1 + how.direct, axis=1)
+        parts = np.split(flat[:, 2:], how.results, axis=1)
         for prefix, cells in zip(("", "direct/"), parts, strict=False):
             if how.is_sweep:
                 heads = [facts["heads"]] * (how.site == "heads")
@@ -184,8 +184,8 @@ class Experiment:
         if not np.isfinite(found["by_row"]).all():
             row = np.isfinite(found["by_row"]).reshape(len(keys), -1).all(axis=1).argmin()
             raise LayerclaimsError(
-                f"{self.prompts.rows[int(row)].where} has a metric that is not finite. Use float32, or "
-                "a smaller edit."
+                f"{self.prompts.rows[int(row)].where} has a metric that is not finite. Use "
+                "float32, or a smaller edit."
             )
         return found
 

@@ -85,7 +85,7 @@ class Plan:
         """The unedited states that it needs."""
         if self.how.method == "lens":
             return [("residual", block) for block in range(self.depth + 1)]
-        last = [("residual", self.depth)] * self.how.direct
+        last = [("residual", self.depth)] * bool(self.how.direct)
         return [*((self.site, block) for block in self.blocks), *last]
 
     @property

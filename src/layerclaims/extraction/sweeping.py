@@ -111,7 +111,9 @@ class Sweeper:
             yield [place for place, _ in some], [task for _, task in some]
 
     def _values(self, editor: Editor, base: Unedited, tasks: Sequence[Task]) -> Array:
-        found = [editor.edited(base, self.plan.operation(base), tasks)]
+        found = []
+        if self.plan.how.direct != "only":
+            found.append(editor.edited(base, self.plan.operation(base), tasks))
         if self.plan.how.direct:
             found.append(editor.edited(base, *self.plan.direct(base, tasks)))
         return np.array(found)
@@ -131,7 +133,7 @@ class Sweeper:
     def _is_right(self, row: Row, results: Array) -> bool:
         """Whether a row's unedited runs, and its cells that moved most, are as they are alone."""
         base = self.alone.unedited([row], self.plan.points)
-        cells = results[2:].reshape(1 + self.plan.how.direct, -1)
+        cells = results[2:].reshape(self.plan.how.results, -1)
         moved = np.abs(cells[0] - results[0])
         wanted = (
             {int(moved.argmax()), int(moved[: -(-len(moved) // 4)].argmax())} if cells.size else ()

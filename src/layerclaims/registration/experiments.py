@@ -88,7 +88,7 @@ class Procedure(Section):
     layer: Position | None = None
     scale: float = 1
     draws: Annotated[int, Field(ge=0, le=10_000)] = 99
-    direct: bool = False
+    direct: bool | Literal["only"] = False
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -129,6 +129,11 @@ class Procedure(Section):
     @property
     def edited(self) -> Site:
         return "heads" if self.heads else self.site
+
+    @property
+    def results(self) -> int:
+        """Two, if it has both total and direct effects."""
+        return 1 + (self.direct is True)
 
     @property
     def is_sweep(self) -> bool:

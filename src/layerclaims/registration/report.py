@@ -18,9 +18,15 @@ class Finding(Section):
     question: str | None = None
     number: str | None = None  # what the value is
     cohort: Name | None = None
+    # A sentence for each verdict, in which {value}, {passing} and {failing} are filled in.
+    supported: str | None = None
+    not_supported: str | None = None
+    inconclusive: str | None = None
 
 
 class ReportSpec(Section):
     source: Source | None = None
     findings: dict[Name, Finding] = {}
     terms: dict[Name, str] = {}
+    collection: Name | None = None  # studies that share one are shown in one table
+    rows: dict[Name, tuple[Name, ...]] = {}  # of that table, each with its claims

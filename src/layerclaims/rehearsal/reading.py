@@ -198,7 +198,9 @@ class Verdicts:
             meaning = self._of_effect()
         else:
             meaning = self._of_gate() if self.sort is Sort.GATE else self._of_no_effect()
-        if self.sort is not Sort.GATE and all(t.obstacle for t in (*self.placebos, *self.ladder)):
+        if self.sort is not Sort.GATE and all(
+            t.obstacle for t in (*self.placebos, *self.steady, *self.ladder)
+        ):
             meaning = (
                 f"No cell had a verdict, so it cannot be supported as it stands. {first.obstacle}"
             )

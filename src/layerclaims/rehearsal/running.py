@@ -154,7 +154,9 @@ def rehearse(
         strong = [_EFFECTS[-1]] * -(-count // 4)
         run.add(
             "steady",
-            lambda v: v.sort is Sort.NO_EFFECT or v.is_too_easy,
+            lambda v: (
+                v.sort is Sort.NO_EFFECT or v.is_too_easy or all(t.obstacle for t in v.placebos)
+            ),
             "strong effects",
             strong,
             gate=False,

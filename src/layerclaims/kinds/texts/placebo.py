@@ -100,8 +100,8 @@ def effects(how: Procedure, prompts: Prompts, noise: Noise, effect: float, block
         return {"by_row": special.expit(drawn(*shape) + effect - np.log(words))}
     if how.method in ("score", "lens"):
         return {"by_row": drawn(*shape) + effect}
-    found = {"unedited": (before := drawn()), "source": before + 3 + drawn()}
-    for prefix in ("", "direct/")[: 1 + how.direct]:
+    found = {"unedited": (before := drawn()), "source": before + effect + drawn()}
+    for prefix in ("", "direct/")[: how.results]:
         cells = np.stack([drawn(*shape) for _ in range(1 + how.draws * is_ranked)], axis=-1)
         cells[..., 0] += effect
         cells += before.reshape(-1, *[1] * (cells.ndim - 1))

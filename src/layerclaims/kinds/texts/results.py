@@ -31,7 +31,8 @@ def result(
     sizes = zip(axis_names(how, places), arrays["by_row"].shape[1:], strict=True)
     axes = {n: [*places] if n == "place" and places else [*range(size)] for n, size in sizes}
     is_share = how.metric in ("accuracy", "agreement")
-    return EffectResult(arrays, axes, sample, how.quantity, how.method, is_share, **more)
+    method = f"direct {how.method}" if how.direct == "only" else how.method
+    return EffectResult(arrays, axes, sample, how.quantity, method, is_share, **more)
 
 
 def direction_of(given: Any, layer: Position, name: object = "The direction") -> Array:
