@@ -72,6 +72,13 @@ def test_a_target_and_two_columns_of_texts(loaded):
     assert list(states.rows.label) == [1, 0] * 3
 
 
+@pytest.mark.parametrize("orient", ["records", "list"])
+def test_a_list_of_dicts_and_a_dict_of_lists_are_tables(loaded, orient):
+    states = lc.read(loaded, TABLE.to_dict(orient), text="said", pooling="last")
+    assert_close(states, [plain(loaded, text)[-1] for text in TABLE.said])
+    assert states.rows["word"].tolist() == ["cat", "cat", "barks"]
+
+
 def test_every_token_has_a_row(loaded):
     states = lc.read(loaded, TABLE, text="said", every_token=True)
     assert_close(states, [each for text in TABLE.said for each in plain(loaded, text)])

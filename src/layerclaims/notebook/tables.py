@@ -1,6 +1,7 @@
-"""The rows that a notebook gives: a file, a DataFrame or a list of texts."""
+"""The rows that a notebook gives: a file, a table or a list of texts."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,22 +44,27 @@ def _of_frame(frame: "DataFrame", layout: Layout) -> tuple[Rows, "DataFrame"]:
     return rows, frame.copy() if len(rows) == len(frame) else rows.table()
 
 
-def read(given: Any, layout: Layout) -> tuple[Rows, "DataFrame"]:
-    """With the table that the user gets back, which has a row for each."""
+def _frame(given: Any) -> tuple["DataFrame", bool]:
+    """With whether it is bare texts, which have no columns as a list of dicts has."""
     import pandas as pd
 
+    if isinstance(given, pd.DataFrame | Mapping):
+        return pd.DataFrame(given), False
+    rows = given if isinstance(given, pd.Series) else list(given)
+    if all(isinstance(row, Mapping) for row in rows):
+        return pd.DataFrame(list(rows)), False
+    return pd.Series(rows, dtype=object).to_frame("text"), True
+
+
+def read(given: Any, layout: Layout) -> tuple[Rows, "DataFrame"]:
+    """With the table that the user gets back, which has a row for each."""
     if isinstance(given, str | os.PathLike):
         return _of_file(Path(given), layout)
-    if isinstance(given, pd.DataFrame):
-        return _of_frame(given, layout)
-    texts = given if isinstance(given, pd.Series) else pd.Series(list(given), dtype=object)
-    return _of_frame(texts.to_frame("text"), replace(layout, text="text"))
+    frame, is_bare = _frame(given)
+    return _of_frame(frame, replace(layout, text="text") if is_bare else layout)
 
 
 def sheet(given: Any, text: Column) -> Sheet:
-    import pandas as pd
-
     if isinstance(given, str | os.PathLike):
         return Sheet.read(Path(given), [text], Dialect())
-    is_table = isinstance(given, pd.DataFrame)
-    return _sheet(given if is_table else pd.DataFrame({"text": pd.Series(given, dtype=object)}))
+    return _sheet(_frame(given)[0])
