@@ -75,7 +75,7 @@ def outcome(model, tokenizer, name, site, *, causal):
         before = plain.state(text, "residual", 0)
         deleted = metric(text, ("residual", 1, lambda x: x.copy_(before)))
         error = max(error, abs(metric(text, ("attention", 0, zero), ("mlp", 0, zero)) - deleted))
-    way = "by the short cut" if "short cut" in said.getvalue() else "by whole passes"
+    way = "by the short cut" if "short cut" in said.getvalue() else "by whole texts"
     return f"exact {way}" if error < 1e-3 else "wrong", f"{error:.0e}"
 
 

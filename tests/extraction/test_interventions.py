@@ -70,7 +70,8 @@ def test_a_patch_equals_plain_hooks(kind, site, capsys):
         table,
     )
     same(found.by_row[:, :, places], expected if site == "heads" else expected[..., 0])
-    assert ("short cut" in capsys.readouterr().err) == (kind != "mistral")  # which has a window
+    way = "whole texts" if kind == "mistral" else "short cut"  # as Mistral has a window
+    assert way in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gemma2", "opt"])

@@ -90,13 +90,18 @@ def indices(edits: Sequence[Edit], device: torch.device) -> tuple[Tensor, Tensor
 
 @dataclass
 class Editor:
-    """`budget` is the tokens of a batch. Without `shortcut`, every run is a whole plain pass."""
+    """`budget` is the tokens of a batch. Without `shortcut`, every run has its whole text.
+
+    With `skips` alone, a run starts at its first edit's block and is otherwise a plain pass. It so
+    rounds as one does, which matters where the logits are in the hundreds, as Pythia-160M's are.
+    """
 
     model: Any
     sites: Sites
     metric: str
     budget: int
     shortcut: bool
+    skips: bool
 
     @property
     def _compares(self) -> bool:
@@ -178,7 +183,7 @@ class Editor:
         base = Unedited(rows, max(len(row.ids) for row in rows))
         base.values = np.full((len(rows), 2), np.nan)
         head, points = self.model.get_output_embeddings(), set(points)
-        if self.shortcut and points:
+        if self.skips and points:
             points |= {("residual", block) for _, block in points}
         if self.shortcut and type(head) is nn.Linear and not head.weight.is_meta:
             base.columns = scoring.columns_needed(self.metric, [r for e in rows for r in e.runs])
@@ -260,7 +265,7 @@ class Editor:
                 hooks.enter_context(
                     _forward(block, functools.partial(_passing, sites.outputs[block]))
                 )
-            for mlp in last if 0 < len(read) < len(numbers) else ():
+            for mlp in last if self.shortcut and 0 < len(read) < len(numbers) else ():
                 hooks.enter_context(_forward(mlp, functools.partial(trimmed, mlp.forward)))
             states = base.states["residual", start]
             hooks.enter_context(sites.hooked("residual", start, lambda _: states[numbers]))
@@ -283,7 +288,7 @@ class Editor:
             return x if packed.first is None else x[packed.first]
 
         with ExitStack() as hooks:
-            if self.shortcut:
+            if self.skips:
                 hooks.enter_context(self._skipping(base, packed, tasks))
             for block in by_block:
                 editing = functools.partial(edit, block)

@@ -51,14 +51,15 @@ def _told(
     engine: Sweeper | Attending, advance: Callable[[float], None], rows: Sequence[Row]
 ) -> Any:
     """A shard's results, with progress within it. That is then taken back, as `fill` counts it."""
-    size, shares = sum(len(row.ids) for row in rows), []
+    size, told = sum(len(row.ids) for row in rows), 0.0
 
     def tell(share: float) -> None:
-        shares.append(share)
-        advance(share * size)
+        nonlocal told
+        advance((share - told) * size)
+        told = share
 
     found = engine(rows, tell)
-    advance(-sum(shares) * size)
+    tell(0)
     return found
 
 

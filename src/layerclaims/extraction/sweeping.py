@@ -20,8 +20,10 @@ from layerclaims.extraction.sites import Sites
 from layerclaims.extraction.tuning import Tuning
 from layerclaims.stats.arrays import Array
 
-# How far two ways to a metric may differ: this much, and a tenth of that share of its size.
-TOLERANCES = {torch.float32: 5e-4, torch.float16: 0.1, torch.bfloat16: 0.5}
+# How far two ways to a metric may differ: this much, and a hundredth of that share of its size.
+# The short cut gets half, as it stands for cells that are not checked. The other ways do the plain
+# way's own arithmetic, in batches.
+TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.2, torch.bfloat16: 1.0}
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
 
 
@@ -39,19 +41,20 @@ class Sweeper:
         self, model: Any, sites: Sites, plan: Plan, tuning: Tuning, *, causal: bool
     ) -> None:
         self.plan, self.sites, self.tuning = plan, sites, tuning
-        self.alone = Editor(model, sites, plan.how.metric, 0, shortcut=False)
+        self.alone = Editor(model, sites, plan.how.metric, 0, shortcut=False, skips=False)
         plain = replace(self.alone, budget=2 * tuning.budget)
-        can_skip = causal and sites.blocks
-        self.editors = [*[replace(plain, shortcut=True)] * bool(can_skip), plain, self.alone]
+        faster = [replace(plain, shortcut=True, skips=True)] * causal + [replace(plain, skips=True)]
+        self.editors = [*(faster if sites.blocks else ()), plain, self.alone]
         self._causal = causal
         self._trusted = range(0)  # the lengths between which the first editor was checked
 
     @property
     def way(self) -> str:
-        return "short cut" if self.editors[0].shortcut else "whole passes"
+        first = self.editors[0]
+        return "short cut" if first.shortcut else "whole texts" if first.skips else "whole passes"
 
     def _agree(self, found: Array, expected: Array) -> bool:
-        tolerance = TOLERANCES[self.sites.network.dtype]
+        tolerance = TOLERANCES[self.sites.network.dtype] / (2 if self.editors[0].shortcut else 1)
         return bool(np.allclose(found, expected, tolerance / 100, tolerance, equal_nan=True))
 
     def check(self) -> None:
@@ -127,7 +130,8 @@ class Sweeper:
         for stage, cells in enumerate(every):
             found = [self._values(editor, base, tasks) for _, tasks in self._slices(cells)]
             stages.append(np.hstack(found).reshape(len(found[0]), len(rows), -1))
-            advance(2 * (len(every) - stage) / (len(every) * (len(every) + 1)))
+            left = len(every) - stage - 1  # a stage's work is as the blocks from its own on
+            advance(1 - left * (left + 1) / (len(every) * (len(every) + 1)))
         return np.hstack([base.values, *(np.concatenate(stages, axis=2) if stages else ())])
 
     def _is_right(self, row: Row, results: Array) -> bool:
@@ -166,7 +170,7 @@ class Sweeper:
     def __call__(
         self, rows: Sequence[Row], advance: Callable[[float], None] = lambda _: None
     ) -> Tensor:
-        """What `advance` is told sums to 1, or to more if a way must be given up."""
+        """`advance` is told the share that is done, which starts again if a way is given up."""
         with self.tuning.kernel():
             while True:
                 editor = self.editors[0]
