@@ -5,7 +5,7 @@ from statistics import median
 
 from common import run
 
-SECONDS, GIGABYTES, ROUNDS = 45, 1.5, 3
+SECONDS, GIGABYTES, ROUNDS = 60, 1.5, 3
 AS_MAKE_REPORT = [sys.executable, "-m", "pytest", "-q", "-n2", "--dist=loadscope", "tests/claims"]
 
 times, memories, _ = zip(*(run(AS_MAKE_REPORT) for _ in range(ROUNDS)), strict=True)

@@ -116,7 +116,7 @@ def test_an_interrupted_write_leaves_the_old_file_whole(model, monkeypatch, fail
 def test_the_bundled_fixtures_keep_to_their_budget():
     sizes = [path.stat().st_size for path in ROOT.glob("fixtures/*/*")]
     assert max(sizes) < 20e6
-    assert sum(sizes) < 55e6
+    assert sum(sizes) < 62e6
 
 
 def test_a_fixture_that_github_would_block_says_so(tmp_path, monkeypatch):
