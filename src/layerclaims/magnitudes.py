@@ -1,4 +1,4 @@
-"""Statistics for a study of values in templates. docs/api.md describes each."""
+"""Statistics for a study of values in templates."""
 
 from layerclaims.kinds.templates.analysis import (
     baseline_contrast,

@@ -1,4 +1,4 @@
-"""Statistics for a study of sentence pairs. docs/api.md describes each."""
+"""Statistics for a study of sentence pairs."""
 
 from layerclaims.kinds.comparison.of_pairs import cheapest, narrowest_width, regressions, tradeoff
 from layerclaims.kinds.pairs.rows import table

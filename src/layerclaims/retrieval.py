@@ -1,4 +1,4 @@
-"""Statistics for a study of retrieval. docs/api.md describes each."""
+"""Statistics for a study of retrieval."""
 
 from layerclaims.kinds.comparison.of_queries import cheapest, regressions, tradeoff
 from layerclaims.kinds.retrieval.measures import (

@@ -1,4 +1,4 @@
-"""Statistics for a study of labelled texts. docs/api.md describes each."""
+"""Statistics for a study of labelled texts."""
 
 from layerclaims.kinds.texts.experiments import experiment
 from layerclaims.kinds.texts.geometry import (

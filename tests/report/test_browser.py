@@ -1,5 +1,6 @@
 """The published document, and a hostile one, in headless Chromium."""
 
+import io
 import re
 
 import pytest
@@ -7,6 +8,7 @@ from support import ROOT, planted
 
 browsing = pytest.importorskip("browser", reason="playwright is not installed")
 Axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe
+PdfReader = pytest.importorskip("pypdf").PdfReader
 pytestmark = pytest.mark.skipif(not browsing.CHROMIUM, reason="there is no chromium on PATH")
 PUBLISHED = ROOT / "reports/results.html"
 SCRIPT = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
@@ -22,8 +24,8 @@ def browser():
 def visit(browser):
     pages = []
 
-    def open_page(path, width=1280, **options):
-        page = browser.new_page(viewport={"width": width, "height": 800}, **options)
+    def open_page(path, width=1280, height=800, **options):
+        page = browser.new_page(viewport={"width": width, "height": height}, **options)
         page.trouble = []
         page.on("pageerror", lambda error: page.trouble.append(error))
         page.on(
@@ -56,7 +58,7 @@ def serious_violations(page):
 
 def test_it_is_one_small_file_whose_links_all_lead_somewhere(visit):
     page = visit(PUBLISHED)
-    assert PUBLISHED.stat().st_size < 5e6
+    assert PUBLISHED.stat().st_size < 8e6
     assert page.trouble == []
     links = """[...document.querySelectorAll('.lc [href^="#"]')]
         .map(a => a.getAttribute('href').slice(1))"""
@@ -66,27 +68,110 @@ def test_it_is_one_small_file_whose_links_all_lead_somewhere(visit):
     decoded = """Promise.all([...document.querySelectorAll('.store image')].map(each =>
         Object.assign(new Image(), { src: each.href.baseVal }).decode()))"""
     assert len(page.evaluate(decoded)) > 25
-    assert page.evaluate("document.documentElement.scrollHeight") < 15_000
+    assert page.evaluate("document.documentElement.scrollHeight") < 25_000
 
 
-def test_the_first_screen_has_both_sources_answers_before_the_gate(visit):
+def test_the_first_screen_has_a_sentence_on_every_source(visit):
+    page = visit(PUBLISHED, height=720, java_script_enabled=False)
+    for path in ROOT.glob("preregistration/*.toml"):
+        abstract = page.locator(f"#{path.stem}--abstract")
+        assert abstract.bounding_box()["y"] + abstract.bounding_box()["height"] < 720
+        assert abstract.locator(".quiet").count() in (1, 2)
+    assert page.title() == page.locator(".lc h1").inner_text()
+    held = page.locator("#scalar-variability--H2--finding .verdict")
+    assert (held.inner_text(), held.get_attribute("class")) == ("No, as reported", "verdict s")
+    fonts = """[...document.querySelectorAll('.lc :is(p, h2, td, a)')]
+        .map(each => getComputedStyle(each).fontFamily)"""
+    assert len(set(page.evaluate(fonts))) == 1
+
+
+def test_figures_are_numbered_as_they_stand_and_each_downloads_with_its_credit(visit):
+    page = visit(PUBLISHED)
+    titles = page.locator("figure:has(.picture) figcaption > b").all_text_contents()
+    assert titles == [f"Figure {n + 1}." for n in range(len(titles))]
+    page.goto(f"{PUBLISHED.as_uri()}#world-map--exhibit--world-maps")
+    with page.expect_download() as download:
+        page.locator(":target").get_by_text("Download the SVG").click()
+    assert download.value.suggested_filename == "world-map--world-maps.svg"
+    assert "after Gurnee and Tegmark (2023)" in download.value.path().read_text()
+
+
+def test_a_reader_goes_from_the_atlas_and_from_a_finding_to_the_evidence_and_back(visit):
     page = visit(PUBLISHED, java_script_enabled=False)
-    for study, host in (
-        ("scalar-variability", "arxiv.org"),
-        ("embedding-geometry", "kshivendu.dev"),
-    ):
-        section = page.locator(f"#{study}--verdicts")
-        assert section.bounding_box()["y"] + section.bounding_box()["height"] < 800
-        assert host in section.locator("a").first.get_attribute("href")
-        assert "Fragile: another fair analysis changes the answer" in section.inner_text()
-    answer = page.locator("#scalar-variability--H2--finding").inner_text()
-    assert re.match(r"No\s+Does the noise.*Reproduces.*changed after the lock", answer, re.DOTALL)
-    assert page.locator("#state").bounding_box()["y"] > 800
+
+    def follow(link):
+        link.click()
+        assert 0 < page.locator(":target").bounding_box()["y"] < 800
+        return page.locator(":target")
+
+    row = follow(page.locator("#induction-heads--abstract .quiet").first)
+    claim = follow(row.locator("td a").last)
+    assert claim.get_attribute("id") == "induction-heads--exist"
+    assert follow(claim.get_by_text("↑ Its row")).get_attribute("id") == "induction-heads--verdicts"
+    finding = page.locator("#embedding-geometry--attractor-peak--finding")
+    check = follow(finding.get_by_role("link", name="attractor-views"))
+    assert "This overturns attractor-peak" in check.inner_text()
+    claim = follow(check.get_by_role("link", name="attractor-peak").first)
+    assert follow(claim.get_by_text("↑ Its finding")).inner_text() == finding.inner_text()
+
+
+def test_the_truncation_claims_name_their_data_and_each_other(visit):
+    page = visit(PUBLISHED)
+    page.evaluate(OPEN_ALL)
+    loses = page.locator("#retrieval-advice--truncation-loses-recall")
+    assert "SciFact" in loses.locator("p:has-text('What decided it')").inner_text()
+    assert set(loses.locator("table").first.locator(".verdict").all_inner_texts()) == {
+        "✓ supported"
+    }
+    one, two = (
+        "retrieval-advice--truncation-separates",
+        "embedding-geometry--truncation-discriminates",
+    )
+    for here, there in ((one, two), (two, one)):
+        assert page.locator(f'#{here} [href="#{there}"]').count() == 1
+    assert page.locator(f'#embedding-geometry > ul [href="#{one}"]').count() == 1
+
+
+def test_the_search_stays_still_and_takes_what_a_reader_has_at_hand(visit):
+    page = visit(PUBLISHED)
+    page.evaluate("scrollTo(0, 3000)")
+    page.locator(".search input").focus()
+    before = page.evaluate("scrollY")
+    page.keyboard.type("H1 gpt2 layer 1")
+    assert page.evaluate("scrollY") == before > 2000
+    item = "beats-untrained-overall-original"  # which two studies have
+    for typed, found in {
+        "H1 gpt2 layer 6": r"H1-gpt2-L6-",
+        "fragile": r".+",
+        "scifact truncation": r"truncation.*retrieval-advice",
+        f"tests/claims/test_depth.py::test_x[{item}]": rf"{item} \(depth",
+        f"tests/claims/test_parts_of_speech.py::test_x[{item}]": rf"{item} \(parts",
+        "depth,middle,a/b,,,0.8,,,,supported,,,others,test_depth.py::t[middle-gpt2-medium]": (
+            r"middle-gpt2-medium \(depth"
+        ),
+    }.items():
+        page.fill(".search input", typed)
+        assert re.match(found, page.locator(".search a").first.inner_text())
+    page.locator(".menu summary").click()
+    page.keyboard.press("Escape")
+    assert page.locator(".bar div a:visible").count() == 0
+
+
+def test_in_print_a_model_stays_with_its_tiles(visit, project):
+    names = [f"model{n}" for n in range(40)]
+    project.edit('["a", "b", "c"]', str(names))
+    for name in names:
+        project.add(name, planted(0.5))
+    project.run("--claims-record")
+    pages = PdfReader(io.BytesIO(visit(project.latest / "results.html").pdf())).pages
+    ends = [page.extract_text().split()[-1] for page in pages]
+    assert len(ends) > 5
+    assert not set(ends) & set(names)
 
 
 def test_without_javascript_a_finding_leads_to_its_figure_and_numbers_and_back(visit):
     page = visit(PUBLISHED, java_script_enabled=False)
-    page.locator("#scalar-variability--H2--finding a").click()
+    page.locator("#scalar-variability--H2--finding a").first.click()
     section = page.locator("#scalar-variability--H2")
     assert section.locator(".picture svg").first.is_visible()
     assert re.search(r"16 ✗\s+-0\.\d+", section.locator(".grid li").first.inner_text())
@@ -107,7 +192,7 @@ def test_a_failing_claim_opens_on_the_cells_that_fail(visit):
 def test_the_keyboard_finds_a_cell_by_its_pytest_id_and_a_reload_keeps_the_place(visit):
     page = visit(PUBLISHED)
     entries = page.evaluate("history.length")
-    for _ in range(5):
+    for _ in range(6):
         page.keyboard.press("Tab")
     page.keyboard.type("tests/claims/test_scalar_variability.py::test_x[H1-gpt2-L6-proj]")
     page.keyboard.press("Enter")
@@ -130,10 +215,13 @@ def test_a_grid_shows_each_value_its_size_and_on_request_its_interval(visit, rec
     recorded.add("b", planted(0.25))
     recorded.run()
     page = visit(recorded.latest / "results.html", java_script_enabled=False)
-    page.locator("#tiny--grows--finding a").click()
+    page.locator("#tiny--grows--finding a").first.click()
     first, tile = recorded.cells()[0], page.locator("#tiny--grows-a-L1")
     assert tile.inner_text().split() == ["1", "✓", f"{float(first['value']):.3g}"]
     assert re.fullmatch(r"--size:[45]\d%", page.locator("#tiny--grows-b-L1").get_attribute("style"))
+    assert not tile.locator("i").is_visible()
+    tile.click()
+    assert tile.locator("i").is_visible()
     page.locator("#tiny--grows .grid input").check()
     assert f"[{float(first['ci_low']):.4g}, {float(first['ci_high']):.4g}]" in tile.inner_text()
     with page.expect_download() as download:

@@ -34,7 +34,7 @@ def test_the_page_the_terminal_and_the_summary_give_the_runs_own_answer(project)
             project.add(name, planted(alpha))
         result = project.run("-q", "--claims-record")
         values = sorted(float(cell["value"]) for cell in project.cells())
-        number = f"The slope: lowest {values[0]:.3g}, highest {values[-1]:.3g}"
+        number = f"The slope ranges from {values[0]:.3g} (a, layer "
         said = " ".join(result.stdout.str().split())
         assert f"Does it fall? {answer}. {source}. {number}" in said
         assert "Next: Commit the record" in said
@@ -67,9 +67,9 @@ def test_a_claim_whose_check_came_later_is_marked_and_the_amendment_is_in_words(
     project.run("--claims-record")
     page = (project.latest / "results.html").read_text("utf-8")
     for said in (
-        "Its checks changed after the lock",
-        '--null">null</a>: added',
-        '--falls">falls</a>: criterion.below: from 0.0 to 0.1',
+        "Its checks were changed after the lock",
+        '--null">null</a>: it was added',
+        '--falls">falls</a>: the old rule was that the value',
     ):
         assert said in page
 

@@ -1,3 +1,5 @@
+from urllib.parse import unquote
+
 import pytest
 from support import ROOT, planted
 
@@ -11,7 +13,7 @@ def text(project, name):
 
 def test_cells_have_the_documented_columns_at_full_precision(recorded):
     assert text(recorded, "cells.csv").startswith(
-        "study,claim,model,layer,part,value,ci_low,ci_high,reported,verdict\n"
+        "study,claim,model,layer,part,value,ci_low,ci_high,reported,verdict,pvalue,note,cohort,nodeid\n"
     )
     assert (
         float(recorded.cells()[0]["value"])
@@ -113,6 +115,16 @@ def test_robustness_never_alters_the_verdict(project, variant, control, word, fl
         flips,
     )
     assert f"<b>{word.capitalize()}</b> for tiny" in text(project, "results.html")
+
+
+def test_the_readmes_table_is_the_published_documents():
+    table = (
+        (ROOT / "README.md").read_text("utf-8").split("<!-- atlas -->\n")[1].split("<!-- end")[0]
+    )
+    assert "| Source" in table
+    assert table in unquote((ROOT / "reports/results.html").read_text("utf-8")), (
+        "Run `make publish`."
+    )
 
 
 def test_the_published_document_is_of_the_present_registrations_and_fixtures():

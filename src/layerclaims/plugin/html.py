@@ -1,6 +1,7 @@
 """Putting the document into pytest-html's report, above a short log."""
 
 import html
+import re
 import tempfile
 from collections.abc import Generator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 import pytest
 
 from layerclaims._files import read_text
+from layerclaims._words import printable
 from layerclaims.plugin.context import Context
 from layerclaims.report import outputs
 
@@ -19,7 +21,7 @@ _MAX_FAILURES = 100  # pytest-html's table is slow with thousands of rows
 class Html:
     def __init__(self, context: Context, config: pytest.Config) -> None:
         self.context, self.config = context, config
-        self.document, self.failures = "", 0
+        self.document, self.title, self.failures = "", "", 0
         self.overalls: set[str] = set()  # the ids of the overall verdicts
         self._draft: Path | None = None
         # If the user asked pytest-html for a report elsewhere, or turned it off, that stands.
@@ -45,12 +47,13 @@ class Html:
     def page(self) -> str:
         """The document, with the log below it if pytest-html has written one."""
         if not self._draft:
-            return outputs.page(self.document)
-        return read_text(self._draft).replace("<html>", '<html lang="en">', 1)
+            return outputs.page(self.title, self.document)
+        page = read_text(self._draft).replace("<html>", '<html lang="en">', 1)
+        title = f"<title>{html.escape(printable(self.title))}</title>"  # known only after the run
+        return re.sub(r"<title.*?</title>", lambda _: title, page, count=1)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_html_report_title(self, report: Any) -> None:
-        report.title = outputs.TITLE
         report.set_data("renderCollapsed", ["passed"])  # as a row opens only to a mouse
         report.set_data("environment", {})  # it holds paths; the document has the versions
 

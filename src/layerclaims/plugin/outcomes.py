@@ -14,7 +14,7 @@ from layerclaims.verdicts import gate
 from layerclaims.verdicts.gate import Cause, Problem
 from layerclaims.verdicts.plan import Case
 from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import Cell, Overall
+from layerclaims.verdicts.results import FOR_THE_REPORT, Cell, Overall
 
 ATTRIBUTE = "layerclaims"  # of a TestReport; JSON text, which xdist can always send
 _EXAMPLES = 3
@@ -95,8 +95,7 @@ class Outcomes:
             is_judged = result.verdict != Verdict.NOT_EVALUATED
             sent.unrecorded = case.registered and is_judged and not known
         shown = result.model_dump(
-            mode="json",
-            exclude={"by_model", "flags", "cells", "sets", "worst", "curve", "is_position"},
+            mode="json", exclude={"by_model", "flags", "cells", *FOR_THE_REPORT}
         )
         item.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
         if raised:

@@ -14,7 +14,7 @@ from layerclaims.plugin.context import Context
 from layerclaims.plugin.html import Html
 from layerclaims.plugin.items import case_of
 from layerclaims.plugin.outcomes import ATTRIBUTE
-from layerclaims.report import document, exports, outputs, terminal, views
+from layerclaims.report import document, exports, outputs, paper, terminal, views
 from layerclaims.report.run import Report, Run
 from layerclaims.verdicts import gate, plan, recording
 from layerclaims.verdicts.gate import Cause, Problem
@@ -28,6 +28,7 @@ class Session:
         self.html = Html(context, config)
         self.begun = self.published = False
         self.received: list[tuple[int, Report]] = []
+        self.nodeids: dict[tuple[object, ...], str] = {}
         self.faults: list[str] = []
         self.failures = 0
         self.ids: dict[str, int] = {}
@@ -70,6 +71,9 @@ class Session:
         if text := getattr(report, ATTRIBUTE, None):
             self._begin()
             sent = Report.model_validate_json(text)
+            if result := sent.cell or sent.overall:
+                nodeid = self.context.relative(report.nodeid)
+                self.nodeids[sent.cell.key if sent.cell else (result.study, result.claim)] = nodeid
             self.received.append((self.ids.get(report.nodeid, 0), sent))
             if sent.overall:
                 self.html.overalls.add(report.nodeid)
@@ -90,7 +94,7 @@ class Session:
 
     def _gather(self, sent: list[Report]) -> Run:
         """The results in collection order, whichever worker finished first."""
-        run = Run(self.context.studies, self.context.mode)
+        run = Run(self.context.studies, self.context.mode, nodeids=self.nodeids)
         run.overalls = [each.overall for each in sent if each.overall]
         cells = [c for o in run.overalls for c in o.cells] + [e.cell for e in sent if e.cell]
         run.cells = list({cell.key: cell for cell in cells}.values())
@@ -168,6 +172,7 @@ class Session:
         for view in self.studies:
             document.add_profiles(view)
         files = exports.files(run, self.studies)
+        self.html.title = paper.title(self.studies)
         self.html.document = document.html(run, self.studies, files)
         root = self.context.root
         try:

@@ -26,7 +26,10 @@ class Finding(Section):
 
 class ReportSpec(Section):
     source: Source | None = None
+    authors: tuple[str, ...] = ()  # for the page's citation
+    licence: str = ""  # of the figures, for their credit line
     findings: dict[Name, Finding] = {}
     terms: dict[Name, str] = {}
     collection: Name | None = None  # studies that share one are shown in one table
     rows: dict[Name, tuple[Name, ...]] = {}  # of that table, each with its claims
+    related: dict[Name, tuple[Name, ...]] = {}  # by claim, those of other studies as "STUDY/CLAIM"

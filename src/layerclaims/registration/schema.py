@@ -177,6 +177,7 @@ class Registration(Section):
             if name in self.claims and set(self.claims[name].cohorts or ()) <= self.cohorts.keys():
                 cohorts = self.members(self.claims[name])
                 yield f"report.findings.{name}.cohort", "cohort", finding.cohort, cohorts
+        yield from (("report.related", "claim", name, self.claims) for name in self.report.related)
         for row, names in self.report.rows.items():
             yield from ((f"report.rows.{row}", "claim", name, self.claims) for name in names)
         for name, window in self.layers.items():

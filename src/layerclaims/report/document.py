@@ -2,18 +2,18 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from layerclaims.plots import charts
 from layerclaims.plots.displays import Chart
-from layerclaims.report import exports, findings, sentences
+from layerclaims.report import abstract, collection, exports, findings, paper, sentences, tables
+from layerclaims.report.claims import ClaimView
 from layerclaims.report.exhibits import Exhibit
 from layerclaims.report.rendering import data_url, render, slug
-from layerclaims.report.run import Drawn, Run
-from layerclaims.report.views import ClaimView, StudyView
+from layerclaims.report.run import Run
+from layerclaims.report.views import StudyView
 from layerclaims.stats.arrays import floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.study import Study
@@ -67,37 +67,33 @@ def _spark(cell: Cell) -> str:
     )
 
 
-def _box(drawn: Drawn) -> list[str]:
-    """A figure's width and height."""
-    found = re.search(r'viewBox="0 0 ([\d.]+) ([\d.]+)"', drawn.svg)
-    return list(found.groups()) if found else ["4", "3"]
-
-
 def html(run: Run, studies: Sequence[StudyView], files: Mapping[str, str]) -> str:
-    """The page, which carries two of the exported `files` for download."""
-    figures, tables = itertools.count(1), itertools.count(1)
-    titles = {
-        (drawn.study, drawn.name): f"Figure {next(figures)}"
-        if drawn.svg
-        else f"Table {next(tables)}"
-        for view in studies
-        for drawn in view.drawn
-    }
+    """The page, which carries the exported `files` for download."""
+    figures, counted, titles = itertools.count(1), itertools.count(1), {}
+    for view in studies:
+        is_figure = {drawn.name: bool(drawn.svg) for drawn in view.drawn}
+        for name in view.homes:
+            title = f"Figure {next(figures)}" if is_figure[name] else f"Table {next(counted)}"
+            titles[view.name, name] = title
     return render(
         "document.html",
         run=run,
         studies=studies,
+        collections=collection.of(studies),
+        rows_of=functools.cache(collection.rows),
+        key=tables.KEY,
+        abstract=abstract,
         sentences=sentences,
         findings=findings,
+        paper=paper,
         versions=exports.versions(),
-        downloads={name: files[name] for name in ("cells.csv", "curves.csv")},
+        files=files,
         every_grid=len(run.cells) <= MAX_GRID_CELLS,
         grouped=lambda items, name: grouped(items, lambda item: getattr(item, name)),
-        by_claim=lambda view, changes: grouped(changes, view.claim_of),
         title_of=lambda drawn: titles[drawn.study, drawn.name],
         anchor_of=lambda drawn: slug(drawn.study, "exhibit", drawn.name),
+        file_of=lambda drawn: f"figures/{slug(drawn.study, drawn.name)}.svg",
         slug=slug,
         data_url=data_url,
         spark=_spark,
-        box=_box,
     )

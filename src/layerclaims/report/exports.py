@@ -1,4 +1,4 @@
-"""The files for programs: results.json, the tables as CSV, summary.md and the figures as SVG."""
+"""The files beside the page: results.json, the CSV files, summary.md and those for a paper."""
 
 import csv
 import io
@@ -8,18 +8,21 @@ from importlib.metadata import version
 from typing import Any
 
 from layerclaims._files import json_text
+from layerclaims._words import printable
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.levels import Levels
 from layerclaims.registration.printed import PrintedFigure
-from layerclaims.report import findings, sentences
+from layerclaims.report import abstract, collection, findings, paper, sentences, tables
+from layerclaims.report.claims import ClaimView
 from layerclaims.report.outputs import FORMAT
-from layerclaims.report.rendering import render, slug
+from layerclaims.report.rendering import markdown, render, slug
 from layerclaims.report.run import Run
-from layerclaims.report.views import ClaimView, StudyView
+from layerclaims.report.views import StudyView
 from layerclaims.verdicts.results import Cell
 
 _PLACE = ("study", "claim", "model", "layer", "part")
-COLUMNS = (*_PLACE, "value", "ci_low", "ci_high", "reported", "verdict")
+_RELEASED = (*_PLACE, "value", "ci_low", "ci_high", "reported", "verdict")
+COLUMNS = (*_RELEASED, "pvalue", "note", "cohort", "nodeid")
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 LIBRARIES = ("layerclaims", "numpy", "scipy", "matplotlib", "pytest", "pytest-html")
 
@@ -37,10 +40,18 @@ def _place(cell: Cell) -> list[object]:
     return [*map(_inert, (cell.study, cell.claim, cell.model)), cell.layer, _inert(cell.part)]
 
 
-def _row(cell: Cell) -> list[object]:
+def _nodeid(run: Run, claim: ClaimView, cell: Cell) -> str:
+    """A cell that ran only within its overall verdict has the id that it would have had."""
+    if own := run.nodeids.get(cell.key):
+        return own
+    return f"{run.nodeids[cell.study, cell.claim].partition('[')[0]}[{claim.item(cell)}]"
+
+
+def _row(cell: Cell, nodeid: str) -> list[object]:
     ends = PrintedFigure(printed=cell.printed).ends if cell.printed else []
     reported = ends[0] if len(ends) == 1 else _inert(cell.printed)
-    return [*_place(cell), cell.value, cell.low, cell.high, reported, cell.verdict]
+    numbers = [cell.value, cell.low, cell.high, reported, cell.verdict, cell.pvalue]
+    return [*_place(cell), *numbers, *map(_inert, (printable(cell.note), cell.cohort, nodeid))]
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
@@ -49,16 +60,16 @@ def _csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
-def _tables(studies: Sequence[StudyView]) -> dict[str, str]:
+def _tables(run: Run, studies: Sequence[StudyView]) -> dict[str, str]:
     """The cells, and the whole sequence behind each ordering, peak or trough."""
-    cells = [cell for view in studies for claim in view.claims.values() for cell in claim.cells]
+    cells = [(claim, cell) for v in studies for claim in v.claims.values() for cell in claim.cells]
     points = (
         [*_place(cell), _inert(point.name), point.value, point.low, point.high]
-        for cell in cells
+        for _, cell in cells
         for point in cell.curve
     )
     return {
-        "cells.csv": _csv(COLUMNS, map(_row, cells)),
+        "cells.csv": _csv(COLUMNS, (_row(cell, _nodeid(run, c, cell)) for c, cell in cells)),
         "curves.csv": _csv([*COLUMNS[:5], "position", *COLUMNS[5:8]], points),
     }
 
@@ -96,7 +107,9 @@ def _claim(claim: ClaimView) -> dict[str, Any]:
         "agreement": claim.agreement or None,
         "verdicts": verdicts,
         "cells": [
-            cell.model_dump(mode="json", exclude={"study", "claim"}, exclude_defaults=True)
+            cell.model_dump(
+                mode="json", exclude={"study", "claim", "resampled"}, exclude_defaults=True
+            )
             for cell in claim.cells
         ],
         "robustness": {cohort: answer.model_dump() for cohort, answer in claim.answers.items()},
@@ -124,6 +137,21 @@ def _study(view: StudyView) -> dict[str, Any]:
     }
 
 
+def _for_a_paper(studies: Sequence[StudyView], cells: str) -> dict[str, str]:
+    paragraphs = (
+        f"## {markdown(view.registration.title)}\n\n{markdown(paper.methods(view))}\n"
+        for view in studies
+    )
+    found = {"methods.md": "\n".join(paragraphs), "citation.bib": paper.citation(studies, cells)[1]}
+    for view in studies:
+        found |= tables.files(view.anchor, tables.of_study(view))
+        for drawn in filter(lambda each: each.svg, view.drawn):
+            found[f"figures/{slug(view.name, drawn.name)}.svg"] = paper.credited(view, drawn)
+    for each in collection.of(studies):
+        found |= tables.files(each.anchor, tables.of_collection(each))
+    return found
+
+
 def files(run: Run, studies: Sequence[StudyView]) -> dict[str, str]:
     """Each file's name and text."""
     results = {
@@ -136,13 +164,17 @@ def files(run: Run, studies: Sequence[StudyView]) -> dict[str, str]:
         "versions": versions(),
         "studies": {view.name: _study(view) for view in studies},
     }
-    figures = ((view, drawn) for view in studies for drawn in view.drawn if drawn.svg)
+    numbers = _tables(run, studies)
+    words = {
+        "sentences": sentences,
+        "findings": findings.of,
+        "abstract": abstract,
+        "rows_of": collection.rows,
+    }
     return {
-        **{f"figures/{slug(view.name, drawn.name)}.svg": drawn.svg for view, drawn in figures},
-        **_tables(studies),
+        **_for_a_paper(studies, numbers["cells.csv"]),
+        **numbers,
         "figures.csv": _plotted(studies),
         "results.json": json_text(results),
-        "summary.md": render(
-            "summary.md", run=run, studies=studies, sentences=sentences, findings=findings.of
-        ),
+        "summary.md": render("summary.md", run=run, studies=studies, **words),
     }

@@ -6,8 +6,8 @@ The registration words the question. Every answer and number is made here, from 
 from typing import NamedTuple
 
 from layerclaims._words import counted, listing, number
-from layerclaims.registration.report import Finding as Wording
-from layerclaims.report.views import ClaimView, StudyView
+from layerclaims.report.claims import ClaimView
+from layerclaims.report.views import StudyView
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall
 from layerclaims.verdicts.robustness import Robustness
@@ -45,6 +45,17 @@ class Finding(NamedTuple):
         """The answer as a sentence, where there is no colour to qualify it."""
         return f"{self.answer}, but see its checks." if self.is_doubted else f"{self.answer}."
 
+    @property
+    def is_as_reported(self) -> bool:
+        return bool(self.source) and self.claim.agreement == "agrees"
+
+    @property
+    def tone(self) -> Verdict:
+        """Whose colour it has. A source's own "no" that reproduces is a result that held."""
+        if self.is_doubted:
+            return Verdict.INCONCLUSIVE
+        return Verdict.SUPPORTED if self.is_as_reported else self.verdict
+
 
 def _source(claim: ClaimView, lead: Overall) -> str:
     if not lead.verdict.decided or not any(each is lead for each in claim.in_source):
@@ -61,36 +72,53 @@ def _checks(claim: ClaimView, lead: Overall) -> str:
         return ""
     if answer.failed_controls:
         return f"No different from its control: it does not beat “{answer.failed_controls[0]}”."
-    return _UNDER_CHECKS[answer.word]
+    return _UNDER_CHECKS[answer.word] if lead.verdict.decided else ""
 
 
-def _number(claim: ClaimView, lead: Overall, wording: Wording) -> str:
+def _span(claim: ClaimView, cells: list[Cell]) -> str:
+    """The values of several cells, with the place of each extreme."""
+    ordered = sorted(cells, key=lambda cell: cell.value or 0)
+    low, high = (cell.shown(cell.value, 3) for cell in (ordered[0], ordered[-1]))
+    if low == high:
+        return f"is {low}"
+    first, last = (claim.where(cell) for cell in (ordered[0], ordered[-1]))
+    return f"ranges from {low} ({first}) to {high} ({last})"
+
+
+def _tally(claim: ClaimView, lead: Overall) -> str:
+    said = lead.passing
+    some_pass = any(cell.verdict == Verdict.SUPPORTED for cell in lead.cells)
+    if some_pass and lead.verdict != Verdict.SUPPORTED and claim.spec.scope():
+        said += f", but it must hold {claim.spec.scope()}"
+    if undefined := [cell for cell in lead.cells if cell.value is None]:
+        have = "has" if len(undefined) == 1 else "have"
+        said += f", and {len(undefined)} {have} no value ({undefined[0].note.rstrip('.')})"
+    return said
+
+
+def _number(claim: ClaimView, lead: Overall) -> str:
     cells = [cell for cell in lead.cells if cell.value is not None]
-    is_named = len(claim.spec.part_names) > 1 and lead.part and not (cells and wording.number)
-    part = f", for “{lead.part}”" if is_named else ""
+    is_named = len(claim.spec.part_names) > 1 and lead.part and not (cells and claim.wording.number)
+    part = f" for “{lead.part}”" if is_named else ""
     if not cells:
         note = lead.cells[0].note  # a reason for missing evidence may open with a model's name
-        return note if note.endswith(".") else f"No value{part}: {note}."
-    values = sorted(cell.value for cell in cells if cell.value is not None)
-    low, high = (cells[0].shown(end, 3) for end in (values[0], values[-1]))
-    said = low if low == high else f"lowest {low}, highest {high}"
+        return note if note.endswith(".") else f"There is no value{part}: {note}."
+    said, cell = _span(claim, cells), cells[0]
     if len(lead.cells) > 1:
-        said += f"; {lead.passing}"
-        some_pass = any(cell.verdict == Verdict.SUPPORTED for cell in cells)
-        if some_pass and lead.verdict != Verdict.SUPPORTED and claim.spec.scope():
-            said += f", but it must hold {claim.spec.scope()}"
-        if undefined := [cell for cell in lead.cells if cell.value is None]:
-            said += f", and {len(undefined)} have no value ({undefined[0].note.rstrip('.')})"
-    elif cells[0].interval:
-        ends = (cells[0].shown(end, 3) for end in (cells[0].low, cells[0].high))
-        said += f" (95% interval {' to '.join(ends)})"
-    elif cells[0].pvalue is not None:
-        said += f" (p = {number(cells[0].pvalue, 2)})"
-    if len(lead.cells) == 1 and cells[0].note and not cells[0].is_position:
-        said += f"; {cells[0].note}"
-    what = wording.number or claim.spec.quantity or "The value"
-    opening = what[0].upper() if what.partition(" ")[0] in ("the", "a", "how", "mean") else what[0]
-    return f"{opening}{what[1:]}{part}: {said}."
+        said += f"; {_tally(claim, lead)}"
+    elif cell.interval:
+        said += f" (95% interval {cell.shown(cell.low, 3)} to {cell.shown(cell.high, 3)})"
+    elif cell.pvalue is not None:
+        said += f" (p = {number(cell.pvalue, 2)})"
+    if len(lead.cells) == 1 and cell.note and not cell.is_position:
+        said += f"; {cell.note}"
+    what = claim.wording.number or claim.spec.quantity or "The value"
+    opening = (
+        what[0].upper()
+        if what.partition(" ")[0] in ("the", "a", "how", "mean", "their")
+        else what[0]
+    )
+    return f"{opening}{what[1:]}{part}{',' * (',' in what)} {said}."
 
 
 def _terms_of_gate(claim: ClaimView, lead: Overall) -> str:
@@ -113,35 +141,28 @@ def _elsewhere(claim: ClaimView, lead: Overall) -> str:
     for cohort in claim.overalls:
         other = claim.headline(cohort)
         if other and other.verdict not in (lead.verdict, Verdict.NOT_EVALUATED):
-            said.append(f"For {study.described(cohort)}: {_word(claim, other.verdict).lower()}.")
+            said.append(f"For {study.described(cohort)}, it is {other.verdict}.")
     return " ".join(said)
 
 
-def _wording(claim: ClaimView) -> Wording:
-    return claim.study.registration.report.findings.get(claim.name, Wording())
-
-
-def _word(claim: ClaimView, verdict: Verdict) -> str:
-    return _ANSWERS[verdict] if _wording(claim).question else verdict.capitalize()
-
-
 def _finding(claim: ClaimView, lead: Overall, usual: str) -> Finding:
-    wording, answer = _wording(claim), claim.answers.get(lead.cohort)
     home = f"This is for {claim.study.described(lead.cohort)}." if lead.cohort != usual else ""
     return Finding(
         claim,
         lead.verdict,
-        _word(claim, lead.verdict),
-        wording.question or claim.spec.statement,
+        _ANSWERS[lead.verdict] if claim.wording.question else lead.verdict.capitalize(),
+        claim.wording.question or claim.spec.statement,
         _source(claim, lead),
         _checks(claim, lead),
-        _number(claim, lead, wording) + _terms_of_gate(claim, lead),
+        _number(claim, lead) + _terms_of_gate(claim, lead),
         f"{home} {_elsewhere(claim, lead)}".strip(),
         lead.cells[0] if len(lead.cells) == 1 else None,
-        bool(answer and (answer.flips or answer.failed_controls)) and lead.verdict.decided,
+        bool(claim.doubts(lead)) and lead.verdict.decided,
     )
 
 
 def of(view: StudyView) -> list[Finding]:
-    """Up to `MOST` of them."""
-    return [_finding(c, c.lead, view.usual_cohort) for c in view.findings[:MOST] if c.lead]
+    """Up to `MOST` of them, apart from those that a table of result by model shows."""
+    tabled = {claim for claims in view.rows.values() for claim in claims}
+    own = [claim for claim in view.findings if claim not in tabled or claim.spec.must_hold]
+    return [_finding(c, c.lead, view.usual_cohort) for c in own[:MOST] if c.lead]

@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from layerclaims._files import read_text
 from layerclaims.errors import LayerclaimsError
 from layerclaims.report import outputs
-from layerclaims.verdicts.results import Cell
+from layerclaims.verdicts.results import FOR_THE_REPORT, Cell
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _NUMBERS = ("value", "low", "high", "pvalue", "z")
-_CELLS = [
-    name for name in Cell.model_fields if name not in ("sets", "worst", "curve", "is_position")
-]
+_CELLS = [name for name in Cell.model_fields if name not in FOR_THE_REPORT]
 _VERDICTS = ("study", "claim", "cohort", "part", "verdict", "level", "tally", "robustness")
 _CLAIM = ("statement", "status", "criterion", "reported", "agreement")
 

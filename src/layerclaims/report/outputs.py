@@ -10,19 +10,18 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.report.rendering import markdown
 
 FORMAT = 1  # of results.json
-TITLE = "Results"
 _TABLES = ("cells.csv", "curves.csv", "figures.csv")
-_FILES = ("summary.md", "results.json", "results.html", *_TABLES, "figures/*.svg")
+_FOR_A_PAPER = ("figures/*.svg", "tables/*.tex", "tables/*.md", "methods.md", "citation.bib")
+_FILES = ("summary.md", "results.json", "results.html", *_TABLES, *_FOR_A_PAPER)
 
 
 def folder(root: Path) -> Path:
     return root / "reports" / "latest"
 
 
-def page(body: str) -> str:
-    return (
-        f'<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n<title>{TITLE}</title>\n{body}'
-    )
+def page(title: str, body: str) -> str:
+    head = f'<meta charset="utf-8">\n<title>{html.escape(printable(title))}</title>'
+    return f'<!DOCTYPE html>\n<html lang="en">\n{head}\n{body}'
 
 
 def _clear(root: Path) -> None:
@@ -58,6 +57,6 @@ def withdraw(root: Path, cause: str) -> None:
     files = {
         "summary.md": f"## {title}\n\n{markdown(cause)}\n",
         "results.json": json_text(results),
-        "results.html": page(f"<h1>{title}</h1>\n<p>{html.escape(cause)}</p>\n"),
+        "results.html": page(title, f"<h1>{title}</h1>\n<p>{html.escape(cause)}</p>\n"),
     }
     publish(root, files)

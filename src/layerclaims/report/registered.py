@@ -6,8 +6,9 @@ from functools import cached_property
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.lock import Change, Lock
+from layerclaims.report import amendments
 from layerclaims.report.rendering import slug
-from layerclaims.study import Study
+from layerclaims.study import Description, Study
 from layerclaims.verdicts.results import grouped
 
 
@@ -61,21 +62,27 @@ class Registered:
         except LayerclaimsError:  # the run reports this as a problem
             return None, [], ""
 
-    def claim_of(self, change: Change) -> str | None:
-        """The claim that a change is to. An id may itself hold a dot."""
-        section, _, path = change.field.partition(".")
-        if section not in ("claims", "headline_parts"):
-            return None
-        names = itertools.accumulate(path.split("."), lambda start, step: f"{start}.{step}")
-        return next((name for name in names if name in self.registration.claims), None)
-
     @cached_property
-    def code_changes(self) -> list[Change]:
-        return [change for change in self.changes.get(None, ()) if change.file]
-
-    @cached_property
-    def changes(self) -> dict[str | None, list[Change]]:
-        """Every change since the lock, by its claim."""
+    def history(self) -> list[list[amendments.Entry]]:
+        """What each amendment changed; and last, what has changed since with none."""
         lock, unamended, _ = self.lock
-        amended = [change for each in lock.amendments for change in each.changes] if lock else []
-        return grouped([*amended, *unamended], self.claim_of)
+        amended = [each.changes for each in lock.amendments] if lock else []
+        return amendments.in_words(self.registration.claims, [*amended, unamended])
+
+    @cached_property
+    def changes(self) -> dict[str | None, list[amendments.Entry]]:
+        """Every change since the lock, by its claim."""
+        return grouped(itertools.chain(*self.history), lambda entry: entry.claim)
+
+    @cached_property
+    def description(self) -> Description:
+        try:
+            return self.study.kind.describe()
+        except LayerclaimsError:  # the run reports this as a problem
+            return Description("The data cannot be read.", [], "data that cannot be read", "")
+
+    @property
+    def source(self) -> str:
+        """Its short name, if it has one."""
+        source = self.registration.report.source
+        return source.name if source else ""

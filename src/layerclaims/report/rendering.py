@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup
+from pylatexenc.latexencode import unicode_to_latex
 
 from layerclaims._files import digest
 from layerclaims._words import counted, listing, number, printable
@@ -44,7 +45,18 @@ def markdown(text: object) -> str:
             r"([\\`*_\[\]|~$@])", r"\\\1", piece.replace("&", "&amp;").replace("<", "&lt;")
         )
 
-    return _with_code(text, escaped, "`{}`".format)
+    line = _with_code(text, escaped, "`{}`".format)
+    # These start a heading, a quotation, a rule or a list, but only at the start of a line.
+    return re.sub(r"^(?=[#>]|[-+=]+(?: |$))|^\d+(?=[.)](?: |$))", r"\g<0>\\", line)
+
+
+def latex(text: str) -> str:
+    """One line that LaTeX shows as it is. A script that it has no commands for is kept."""
+    line = unicode_to_latex(
+        " ".join(printable(text).split()), unknown_char_policy="keep", unknown_char_warning=False
+    )
+    line = line.replace("|", r"\textbar{}").replace("--", "-{}-")
+    return f"{{}}{line}" if line.startswith(("[", "*")) else line  # or a row's end would take it
 
 
 def prose(text: object) -> Markup:
@@ -56,19 +68,23 @@ def data_url(kind: str, text: str) -> Markup:
     return Markup(f"data:{kind};charset=utf-8," + quote(text, safe=' "=/:;,()[]{}!+*@|'))
 
 
+def _shown(value: Any) -> Any:
+    """Markup has been through this already."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
 @functools.cache
 def _environment(is_markdown: bool) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("layerclaims.report", "pages"),
         autoescape=not is_markdown,
+        finalize=None if is_markdown else _shown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {
-        each.__name__: each for each in (number, listing, prose, counted, printable)
-    }
+    environment.filters |= {each.__name__: each for each in (number, listing, prose, counted)}
     environment.filters["md"] = markdown
     return environment
 

@@ -48,6 +48,9 @@ class Run:
     problems: list[Problem] = field(default_factory=list)
     crashed: set[tuple[str, str]] = field(default_factory=set)
     moves: list[Move] = field(default_factory=list)
+    nodeids: dict[tuple[object, ...], str] = field(
+        default_factory=dict
+    )  # by a cell's or a claim's key
     accepted: list[str] = field(default_factory=list)
     unrecorded: int = 0
     partial: str = ""

@@ -3,15 +3,13 @@
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from layerclaims._words import listing
 from layerclaims.evidence.fixtures import Provenance
-from layerclaims.registration.lock import Change
 from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
 from layerclaims.verdicts import standing
-from layerclaims.verdicts.gate import Cause
+from layerclaims.verdicts.gate import UNCHECKED, Cause
 from layerclaims.verdicts.modes import Mode
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import grouped, reasons_missing
@@ -38,7 +36,7 @@ def state(run: Run) -> tuple[str, str]:
     if run.mode is Mode.RECORD:
         return title, f"The record was updated: {len(run.accepted)} of its lines changed."
     sentence = f"Verdicts that differ from the record: {changed or 'none'}."
-    if run.failed and not changed and _unmet(run):  # then the record is beside the point
+    if run.failed and not changed:  # then the record is beside the point
         return title, ""
     if drifted := sum(problem.kind is Cause.DRIFTED for problem in run.problems):
         sentence += f" Values past their tolerance: {drifted}."
@@ -62,6 +60,8 @@ def meaning(run: Run) -> str:
         return "Some result is not what the project last accepted into its record."
     if run.failed and _unmet(run):
         return "A claim that must hold did not pass."
+    if any(UNCHECKED in problem.text for problem in run.problems):
+        return "A claim that must hold was judged on weights that could not be checked."
     if run.failed:
         return "A claim did not pass, and that verdict has not been accepted into the record."
     if run.mode is Mode.RECORD:
@@ -92,7 +92,7 @@ def next_step(run: Run) -> str:
 
 def evidence(view: StudyView) -> str:
     """Which models the findings are about, and what is known of them."""
-    if not (cohort := view.usual_cohort):
+    if not (cohort := view.usual_cohort) or view.rows:
         return ""
     level = view.level(cohort)
     return f"Judged on {view.described(cohort)}{_LEVELS.get(level, f' ({level})')}."
@@ -128,34 +128,6 @@ def reproduction(view: StudyView) -> str:
     if unjudged := [f"“{c.spec.statement.rstrip('.')}”" for c in stated if not c.agreement]:
         sentence += f" The source's models give no verdict on {listing(_few(unjudged))}."
     return sentence
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        given = (
-            f"{k} {_value(v)}"
-            for k, v in value.items()
-            if v not in (None, "", [], {}) and v is not False
-        )
-        return f"({', '.join(given)})"
-    if isinstance(value, list):
-        return listing(map(_value, value)) or "nothing"
-    return f"“{value}”" if isinstance(value, str) else str(value).lower()
-
-
-def change(found: Change, claim: str | None) -> str:
-    """A change to a registration, without the name of its claim."""
-    if found.file:
-        return str(found)
-    field = found.field.removeprefix(f"claims.{claim}").removeprefix(".").replace("_", " ")
-    if found.field.startswith("headline_parts."):
-        field = "its first part"
-    if not field:
-        return "added" if found.old is None else "changed"
-    if found.old is None or found.new is None:
-        what = f"set to {_value(found.new)}" if found.old is None else "removed"
-        return f"{field}: {what}"
-    return f"{field}: from {_value(found.old)} to {_value(found.new)}"
 
 
 def timing(view: StudyView, made: Provenance) -> str:

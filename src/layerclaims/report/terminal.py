@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Iterator
 
 from layerclaims._words import listing
-from layerclaims.report import findings, sentences
+from layerclaims.report import abstract, collection, findings, sentences
+from layerclaims.report.claims import ClaimView
 from layerclaims.report.run import Run
-from layerclaims.report.views import ClaimView, StudyView
+from layerclaims.report.views import StudyView
 from layerclaims.verdicts.results import grouped
 
 Line = tuple[str, dict[str, bool]]  # text, and pytest's markup for it
@@ -50,6 +51,8 @@ def _findings(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
     """`brief` leaves the numbers to the report."""
     yield view.registration.title, {"bold": True}
     yield from _wrapped(f"  {sentences.evidence(view)} {sentences.reproduction(view)}", width)
+    for row in collection.rows(view):
+        yield from _wrapped(f"  - {abstract.of_row(row).text}", width)
     for each in findings.of(view):
         said = [re.sub(r":.*", ".", each.source), each.checks]
         said += [] if brief else [each.number, each.elsewhere]

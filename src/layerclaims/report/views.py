@@ -1,229 +1,24 @@
 """A run's results, arranged by study and claim for every document to read."""
 
-import functools
-import itertools
-import re
 from contextlib import suppress
 from functools import cached_property
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Provenance
-from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.levels import Level, Levels
-from layerclaims.registration.lock import Change, Rehearsed
-from layerclaims.registration.report import Finding
+from layerclaims.report.claims import ClaimView
 from layerclaims.report.registered import Registered
-from layerclaims.report.rendering import slug
-from layerclaims.report.run import Drawn, Run
+from layerclaims.report.run import Run
 from layerclaims.study import Model, Study
-from layerclaims.verdicts import robustness, standing
-from layerclaims.verdicts.plan import Case, Spot
 from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
-
-
-class ClaimView:
-    def __init__(self, study: "StudyView", name: str, cells: list[Cell], overalls: list[Overall]):
-        self.study, self.name, self.cells = study, name, cells
-        self.spec = study.registration.claims[name]
-        self.anchor = slug(study.name, name)
-        self.overalls = grouped(overalls, lambda overall: overall.cohort)
-        self.level = Levels.of(cell.level for cell in cells)
-
-    def headline(self, cohort: str) -> Overall | None:
-        """The verdict of the first part; for a claim that must hold, of the first that fails."""
-        failed = (o for o in self.overalls.get(cohort, ()) if o.verdict != Verdict.SUPPORTED)
-        if self.spec.must_hold and (worst := next(failed, None)):
-            return worst
-        first = ("", self.spec.part_names[0])
-        return next((each for each in self.overalls.get(cohort, ()) if each.part in first), None)
-
-    def mixed(self, cohort: str) -> str:
-        """How many parts are supported, if the first does not speak for them all."""
-        verdicts = [overall.verdict for overall in self.overalls.get(cohort, ())]
-        if len(set(verdicts)) < 2:
-            return ""
-        return f" in one part; {verdicts.count(Verdict.SUPPORTED)} of {len(verdicts)} parts pass"
-
-    @cached_property
-    def _several_models(self) -> bool:
-        return len({each.model for each in self.cells}) > 1
-
-    def where(self, cell: Cell) -> str:
-        """A cell's place, leaving out what all the claim's cells share."""
-        model = self.study.label(cell.model) if self._several_models and cell.model else ""
-        layer = "" if cell.layer is None else f"layer {cell.layer}"
-        return ", ".join(filter(None, [model, layer, cell.part]))
-
-    def item(self, result: Cell | Overall) -> str:
-        """The id of a result's pytest item."""
-        cell, cohort = (
-            (result, None) if isinstance(result, Cell) else (result.cells[0], result.cohort)
-        )
-        spot = Spot(cell.cohort, cell.model, cell.layer, cell.part)
-        return repr(Case(self.study.study, self.name, (spot,), result.part, cohort))
-
-    @cached_property
-    def lead(self) -> Overall | None:
-        """The verdict that speaks for the claim: of the named cohort, or else the first."""
-        named = self.study.registration.report.findings.get(self.name, Finding()).cohort
-        found = [o for cohort in (named, *self.overalls) if cohort and (o := self.headline(cohort))]
-        failed = (o for o in found if self.spec.must_hold and o.verdict != Verdict.SUPPORTED)
-        judged = (o for o in found if o.verdict != Verdict.NOT_EVALUATED)
-        return next(itertools.chain(failed, judged, found), None)
-
-    @cached_property
-    def deciding(self) -> tuple[Overall, list[Cell]] | None:
-        """The first verdict that goes against the claim, with the cells that made it so."""
-        others = itertools.chain(*self.overalls.values())
-        for overall in (self.lead, *others):
-            if overall and overall.verdict in (Verdict.NOT_SUPPORTED, Verdict.INCONCLUSIVE):
-                if cells := [cell for cell in overall.cells if cell.verdict == overall.verdict]:
-                    return overall, cells
-        return None
-
-    @property
-    def terms(self) -> dict[str, str]:
-        """The study's own words and windows of layers that this claim uses."""
-        registration, spec = self.study.registration, self.spec
-        text = " ".join([spec.statement, spec.quantity, spec.note, *spec.part_names])
-        found = {
-            term: meaning
-            for term, meaning in registration.report.terms.items()
-            if re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text)
-        }
-        for name, window in registration.layers.items():
-            if name == spec.layers or f"{name} layer" in text:
-                found[name] = f"{layer_rules.in_words(window)}."
-        return found
-
-    @property
-    def sums_cells(self) -> bool:
-        """Whether an overall verdict says more than a cell's own."""
-        return any(o.cells[1:] for group in self.overalls.values() for o in group)
-
-    @cached_property
-    def in_source(self) -> list[Overall]:
-        """The decided verdicts on the source's own models, if the source gives one."""
-        cohorts = self.study.source_cohorts if self.spec.source_says else ()
-        return [o for name in cohorts for o in self.overalls.get(name, ()) if o.verdict.decided]
-
-    @property
-    def agreement(self) -> str:
-        if not self.in_source:
-            return ""
-        agrees = all(each.verdict == self.spec.source_says for each in self.in_source)
-        return "agrees" if agrees else "differs"
-
-    @property
-    def contrary(self) -> list[Cell]:
-        """The cells on the source's models that go against it."""
-        cells = (cell for overall in self.in_source for cell in overall.cells)
-        return [c for c in cells if c.verdict.decided and c.verdict != self.spec.source_says]
-
-    @cached_property
-    def flags(self) -> dict[str, list[str]]:
-        overalls = (overall for group in self.overalls.values() for overall in group)
-        return {model: flags for overall in overalls for model, flags in overall.flags.items()}
-
-    @property
-    def missing(self) -> list[str]:
-        return reasons_missing(self.cells)
-
-    @cached_property
-    def crashed(self) -> list[str]:
-        """Which of this claim, its variants and its controls gave an error for a verdict."""
-        return [n for n in (self.name, *self.study.checks_of(self.name)) if n in self.study.crashed]
-
-    @cached_property
-    def checks(self) -> list["ClaimView"]:
-        ran = self.study.claims
-        return [ran[name] for name in self.study.checks_of(self.name) if name in ran]
-
-    @cached_property
-    def by_part(self) -> dict[tuple[str, str], robustness.Answer]:
-        """For each cohort and part, whether that finding survives its own checks."""
-        registration, found = self.study.registration, {}
-        specs = [registration.claims[name] for name in self.study.checks_of(self.name)]
-        checked = functools.partial(robustness.part_checked, self.spec)
-        for finding in itertools.chain(*self.overalls.values()):
-            cohort, part = finding.cohort, finding.part
-            ran = [(c.spec, o) for c in self.checks for o in c.overalls.get(cohort, ())]
-            ran = [(spec, o) for spec, o in ran if checked(spec, o.part) == part]
-            if not ran or finding.verdict == Verdict.NOT_EVALUATED:
-                continue
-            expected = sum(
-                checked(spec, each) == part
-                for spec in specs
-                for each in ([""] if spec.over_parts else spec.part_names)
-                if cohort in registration.members(spec)
-            )
-            variants = [overall for spec, overall in ran if spec.variant_of == self.name]
-            controls = [overall for spec, overall in ran if spec.control_for == self.name]
-            expected = max(expected, len(ran))
-            found[cohort, part] = robustness.answer(finding.verdict, variants, controls, expected)
-        return found
-
-    @cached_property
-    def answers(self) -> dict[str, robustness.Answer]:
-        """For each cohort, that of its `headline`."""
-        leads = ((c, lead.part) for c in self.overalls if (lead := self.headline(c)))
-        return {key[0]: self.by_part[key] for key in leads if key in self.by_part}
-
-    @property
-    def cautions(self) -> list[tuple["ClaimView", Cell]]:
-        """The calibrations of this claim's method that failed."""
-        return [
-            (check, cell)
-            for check in self.study.calibrations
-            for cell in check.cells
-            if cell.verdict == Verdict.NOT_SUPPORTED
-            and self.name in check.spec.calibrates.get(cell.part, ())
-        ]
-
-    @property
-    def deviations(self) -> list[Change]:
-        """The changes since the lock, amended or not, to this claim or to its checks."""
-        names = (self.name, *self.study.checks_of(self.name))
-        return [change for name in names for change in self.study.changes.get(name, ())]
-
-    def why_post_hoc(self, cells: list[Cell]) -> str:
-        try:
-            return standing.why_post_hoc(self.study.study, *self.study.lock[:2], self.name, cells)
-        except LayerclaimsError:  # the run reports this as a problem
-            return "its evidence cannot be read"
-
-    @cached_property
-    def unearned(self) -> str:
-        """Why it is post hoc, if its registration says otherwise."""
-        return self.why_post_hoc(self.cells)
-
-    @property
-    def status(self) -> str:
-        return "post hoc" if self.unearned else self.spec.status
-
-    @property
-    def rehearsed(self) -> Rehearsed | None:
-        lock, unamended, _ = self.study.lock
-        return lock.rehearsal.get(self.name) if lock and not unamended else None
-
-    @property
-    def changed(self) -> str:
-        if self.name in self.study.changes:
-            return "Changed after the lock"
-        if self.deviations:
-            return "Its checks changed after the lock"
-        return "Its study's code changed after the lock" if self.study.code_changes else ""
-
-    @property
-    def exhibits(self) -> list[Drawn]:
-        return [each for each in self.study.drawn if self.name in each.claims]
+from layerclaims.verdicts.results import grouped
 
 
 class StudyView(Registered):
     def __init__(self, study: Study, run: Run) -> None:
         super().__init__(study)
         self.is_partial = bool(run.partial)
+        self.fellows: list[StudyView] = []  # the other studies of its source
         self.drawn = [each for each in run.drawn if each.study == study.name]
         cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
         overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
@@ -261,9 +56,36 @@ class StudyView(Registered):
         return [claim for claim in self.main if claim.spec.headline or claim.checks]
 
     @cached_property
+    def rows(self) -> dict[str, list[ClaimView]]:
+        """Its rows in a table of result by model, each with its claims."""
+        rows = self.registration.report.rows.items()
+        found = {row: [self.claims[n] for n in names if n in self.claims] for row, names in rows}
+        return {row: claims for row, claims in found.items() if claims}
+
+    @cached_property
+    def sections(self) -> dict[str, list[ClaimView]]:
+        """The page's headings, each with the claims that stand under it."""
+        first = [claim for claim in self.findings if claim in self.main]
+        others = [claim for claim in self.main if claim not in first]
+        found = {"Main claims": first, "Other claims" if first else "Claims": others}
+        found["Calibration of the methods"] = self.calibrations
+        return {title: claims for title, claims in found.items() if claims}
+
+    @cached_property
+    def homes(self) -> dict[str, str | None]:
+        """Each exhibit, in the page's order, and the claim that it stands under, if any."""
+        standing = (c for claims in self.sections.values() for c in claims)
+        shown = [each for c in standing for each in (c, *([] if c.spec.is_check else c.checks))]
+        found: dict[str, str | None] = {}
+        for claim in shown:
+            found |= {each.name: claim.name for each in claim.exhibits if each.name not in found}
+        return dict.fromkeys(each.name for each in self.drawn if each.name not in found) | found
+
+    @cached_property
     def findings(self) -> list[ClaimView]:
         """The claims that open the study. A partial run may lack those, so adds headlines."""
-        chosen = [self.claims[n] for n in self.registration.report.findings if n in self.claims]
+        chosen = [claim for claims in self.rows.values() for claim in claims]
+        chosen += [self.claims[n] for n in self.registration.report.findings if n in self.claims]
         others = self.headlines if self.is_partial or not chosen else []
         gates = (claim for claim in self.main if claim.spec.must_hold)
         found = dict.fromkeys([*chosen, *gates, *others] or self.main)
@@ -295,6 +117,12 @@ class StudyView(Registered):
         return [claim for claim in self.main if claim.agreement == "differs"]
 
     @property
+    def failed_elsewhere(self) -> list[ClaimView]:
+        """What the other studies of its source found not to hold."""
+        claims = (claim for view in self.fellows if not view.source_cohorts for claim in view.main)
+        return [c for c in claims if c.lead and c.lead.verdict is Verdict.NOT_SUPPORTED]
+
+    @property
     def flags(self) -> dict[str, list[str]]:
         return {m: flags for claim in self.claims.values() for m, flags in claim.flags.items()}
 
@@ -316,11 +144,24 @@ class StudyView(Registered):
         return found
 
 
-def studies(run: Run) -> list[StudyView]:
-    """The studies that have results; those with a source to reproduce come first."""
-    views = [view for study in run.studies.values() if (view := StudyView(study, run)).claims]
+def _link(views: list[StudyView]) -> None:
+    """Join the studies of one source, and the claims that a registration calls related."""
+    claims = {f"{view.name}/{name}": c for view in views for name, c in view.claims.items()}
+    urls = {view: (source := view.registration.report.source) and source.url for view in views}
+    for view in views:
+        view.fellows = [v for v in views if v is not view and urls[v] and urls[v] == urls[view]]
+        for name, others in view.registration.report.related.items():
+            for other in filter(None, map(claims.get, others)) if name in view.claims else ():
+                view.claims[name].related.append(other)
+                other.related.append(view.claims[name])
 
-    def rank(view: StudyView) -> tuple[bool, bool]:
-        return not view.source_cohorts, not view.registration.registered_claims
+
+def studies(run: Run) -> list[StudyView]:
+    """The studies that have results. A source's own come first, and collections last."""
+    views = [view for study in run.studies.values() if (view := StudyView(study, run)).claims]
+    _link(views)
+
+    def rank(view: StudyView) -> tuple[bool, bool, bool]:
+        return bool(view.rows), not view.source_cohorts, not view.registration.registered_claims
 
     return sorted(views, key=rank)

@@ -26,6 +26,20 @@ class Origin(NamedTuple):
     widened: bool = True  # whether an interval allows for that number
     lacking: str = ""  # why there are no replicates, if missing evidence is the reason
     analytic: bool = False  # whether the interval is from a formula, and not from the replicates
+    special: str = ""  # how the interval was made, if in neither of the usual ways
+
+    @property
+    def method(self) -> str:
+        """How the interval was made, for a paper's methods."""
+        usual = "the expanded percentile bootstrap (Hesterberg 2015)"
+        if self.analytic:
+            usual = (
+                "Student's t, with the jackknife variance of the influence function (MacKinnon and "
+                "White 1985) and Satterthwaite's (1946) degrees of freedom,"
+            )
+        elif not self.widened:
+            usual = "the percentile bootstrap (Efron 1979)"
+        return self.special or usual
 
     def overlaps(self, other: "Origin") -> bool:
         return all(a == b for a, b in zip(self.path, other.path, strict=False))

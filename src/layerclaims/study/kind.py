@@ -25,6 +25,8 @@ class Description(NamedTuple):
 
     text: str
     items: Sequence[str]
+    data: str  # the data, in a few words
+    methods: str  # the estimators with their sources, in whole sentences
 
 
 class Results(NamedTuple):

@@ -22,6 +22,7 @@ from layerclaims.verdicts.results import Cell, Overall, grouped
 
 Tested = Mapping[tuple[str, str], Path]  # the file that tests each study's claim
 ACCEPT = "If that is right, run `pytest --claims-record`."
+UNCHECKED = "may be of other weights than you mean"
 
 
 class Cause(StrEnum):
@@ -67,7 +68,7 @@ def _unchecked(case: Case) -> str | None:
             is_vouched = model.id in case.study.expected or model.spec.revision == made.revision
             if not is_vouched and (what := identity.unchecked(case.study, model.id, made)):
                 return (
-                    f"the fixture of {model.id} may be of other weights than you mean, as {what}. "
+                    f"the fixture of {model.id} {UNCHECKED}, as {what}. "
                     f'If it is right, set revision = "{made.revision}", or pass --claims-digest'
                 )
     return None
@@ -84,7 +85,7 @@ def _shortfall(case: Case, result: Overall) -> str:
     regions = [region for _, region in case.spec.criterion.regions()]
     misses = [max(r.low - end, end - r.high) for r in regions for end in ends]
     if not case.spec.criterion.absolute and max(misses, default=0) > 0:
-        said += f" Its {'interval' if ends[1:] else 'value'} is {number(max(misses))} past that."
+        said += f" Its {'interval' if ends[1:] else 'value'} misses that by {number(max(misses))}."
     return said + (f" These lose most: {', '.join(cell.worst)}." if cell.worst else "")
 
 
@@ -127,7 +128,8 @@ def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> P
             text = f"{case.study.name}: required evidence is missing. {lacking}"
             return Problem(kind=Cause.BROKEN, text=text)
         if case.spec.must_hold and verdict != Verdict.SUPPORTED:
-            text = f"{name} must hold, and is {verdict}.{_shortfall(case, result)}"
+            stated = f"{case.study.name}: “{case.spec.statement.rstrip('.')}” ({case!r})"
+            text = f"{stated} must hold, and is {verdict}.{_shortfall(case, result)}"
             if record.verdict(result) is Verdict.SUPPORTED:
                 text += _corrections(record, case, result)
             return Problem(kind=Cause.UNMET, text=text)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from layerclaims._words import number
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.registration.criteria import Criterion, Region
 from layerclaims.registration.layers import locate
@@ -164,6 +165,8 @@ def decide(
         return Judgement.undefined(defect)
     criterion = soundness.as_applied(criterion, estimate := reading.found)
     said = [estimate.note]
+    if finite(estimate.low) is None and finite(estimate.se):
+        said.append(f"its standard error is {number(estimate.se, 2)}")
     if tries > 1 and (criterion.uses_interval or criterion.p_below):
         said.append(f"adjusted for {tries} chances to pass")
         # A wider interval would make it easier to include a number.

@@ -10,6 +10,8 @@ from layerclaims._words import number
 from layerclaims.registration.levels import Levels
 from layerclaims.verdicts.quorum import Verdict
 
+# What a cell carries for the documents alone, and which no table of cells has.
+FOR_THE_REPORT = {"sets", "worst", "curve", "is_position", "resampled"}
 K = TypeVar("K")
 T = TypeVar("T")
 
@@ -52,6 +54,7 @@ class Cell(BaseModel):
     worst: list[str] = []  # the rows that lose most against a baseline, if it does not pass
     curve: list[Point] = []
     is_position: bool = False  # whether the value is a place in the curve
+    resampled: list[tuple[str, int, str]] = []  # for the interval: its method, and how many of what
 
     @property
     def key(self) -> tuple[str, str, str, str, int]:

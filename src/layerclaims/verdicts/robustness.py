@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.verdicts.quorum import Verdict
@@ -22,6 +22,7 @@ class Answer(BaseModel):
     flips: list[str]
     checks: int
     unknown: int
+    is_decided: bool = Field(True, exclude=True)  # whether the finding itself is
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -30,20 +31,24 @@ class Answer(BaseModel):
             return Robustness.NO_DIFFERENT
         if self.flips:
             return Robustness.FRAGILE
-        return Robustness.UNDECIDED if self.unknown else Robustness.ROBUST
+        return Robustness.ROBUST if self.is_decided and not self.unknown else Robustness.UNDECIDED
 
     @property
     def reason(self) -> str:
-        said = []
-        if self.failed_controls:
-            said.append(f"does not beat: {'; '.join(self.failed_controls)}")
-        if self.flips:
-            said.append(f"flips with: {'; '.join(self.flips)}")
-        if not said and self.checks > self.unknown:
+        """What the checks came to, apart from those that overturn it."""
+        said = [] if self.is_decided else ["the claim itself has no answer"]
+        if self.word in (Robustness.ROBUST, Robustness.UNDECIDED) and self.is_decided:
             said.append(f"checks passed: {self.checks - self.unknown} of {self.checks}")
         if self.unknown:
             said.append(f"checks without an answer: {self.unknown} of {self.checks}")
         return ". ".join(clause[0].upper() + clause[1:] for clause in said)
+
+
+def overturns(check: Overall, finding: Verdict, *, is_control: bool) -> bool:
+    """A variant does if it decides the other way; a control, if the effect does not beat it."""
+    if is_control:
+        return check.verdict is Verdict.NOT_SUPPORTED
+    return check.verdict.decided and finding.decided and check.verdict != finding
 
 
 def answer(
@@ -51,8 +56,7 @@ def answer(
 ) -> Answer:
     """Weigh a finding's checks, of which `expected` are registered.
 
-    A variant flips the finding if it decides otherwise. A control claims that the effect
-    exceeds a null, and is failed if it is not supported. Robust needs an answer from every check.
+    Robust needs an answer from every check, and from the finding itself.
     """
 
     def names(checks: Iterable[Overall]) -> list[str]:
@@ -61,10 +65,11 @@ def answer(
     variants = [each for each in variants if each.verdict.decided]
     controls = [each for each in controls if each.verdict.decided]
     return Answer(
-        failed_controls=names(each for each in controls if each.verdict != Verdict.SUPPORTED),
-        flips=names(each for each in variants if each.verdict != finding),
+        failed_controls=names(c for c in controls if overturns(c, finding, is_control=True)),
+        flips=names(v for v in variants if overturns(v, finding, is_control=False)),
         checks=expected,
         unknown=expected - len(variants) - len(controls),
+        is_decided=finding.decided,
     )
 
 

@@ -57,6 +57,8 @@ def cell(case: Case, spot: Spot, outcome: Outcome) -> Cell:
     )
     if case.spec.status == "registered":
         result.sets = case.study.kind.sets_behind(outcome.found.origins)
+    if result.low is not None:
+        result.resampled = sorted({(o.method, o.units, o.noun) for o in outcome.found.origins})
     result.curve = list(outcome.curve)
     result.is_position = bool(outcome.place and result.value is not None)
     if criterion.p_below:

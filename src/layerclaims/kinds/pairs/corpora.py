@@ -46,7 +46,7 @@ class Corpus:
 _GITHUB = "https://raw.githubusercontent.com"
 CORPORA = {
     "stsb": Corpus(
-        "The STS Benchmark test split",
+        "STS-B's test split",
         f"{_GITHUB}/PhilipMay/stsb-multi-mt/30de0dec4ee199b7f42351d3f1a0b19592955385"
         "/data/stsb-en-test.csv",
         "stsb-en-test.csv",
@@ -54,7 +54,7 @@ CORPORA = {
         "84bac3342fddcb915a8deadb5cd58d5909ded38493a2a549c62bf31714871849",
     ),
     "snli": Corpus(
-        "The SNLI test split",
+        "SNLI's test split",
         f"{_GITHUB}/MJ-Jang/BECEL/f5bdd1196e46323e6ec3f4e651bcad78b1883b04/data/snli/test.tsv",
         "snli-test.tsv",
         Layout(scored=False, quotes=True),

@@ -316,4 +316,11 @@ class Pairs(SetKind[PairRegistration]):
             items.append(
                 f"{name}: {taken} of {spec.source}, with the digest {self.data_digests()[name]}"
             )
-        return Description("Each sentence is pooled at every layer. The sets of pairs are:", items)
+        sources = (CORPORA[s.corpus].title if s.corpus else s.source for s in self.sets.values())
+        return Description(
+            "Each sentence is pooled at every layer. The sets of pairs are:",
+            items,
+            f"sentence pairs from {listing(dict.fromkeys(sources))}",
+            "Each sentence is pooled into one vector at each layer, and each pair is scored by the "
+            "similarity of its two vectors.",
+        )

@@ -321,8 +321,12 @@ class Retrieval(SetKind[RetrievalRegistration]):
                 said.append(f"queries are in groups by the column {spec.group}")
             items.append(f"{name}: {'; '.join(said)}; the digest is {self.data_digests()[name]}")
         widths = listing([*stimuli.widths, "full"])
+        sources = (CORPORA[s.corpus].title if s.corpus else s.source for s in self.sets.values())
         return Description(
             f"The search is exact, to a depth of {stimuli.depth}, at {widths} width and in "
             f"{listing(dict.fromkeys(['float32', *stimuli.precisions]))}. The sets are:",
             items,
+            f"the judged queries of {listing(dict.fromkeys(sources))}",
+            "Search is exact, and the ranking measures are those of trec_eval (Voorhees and Harman "
+            "2005), with nDCG after Järvelin and Kekäläinen (2002).",
         )

@@ -91,5 +91,10 @@ class Templates(Kind[TemplateRegistration]):
             )
         values = f"The values are {listing(spec.written)}."
         return Description(
-            f"{values} {excluded} Each value goes in these templates:", spec.templates
+            f"{values} {excluded} Each value goes in these templates:",
+            spec.templates,
+            f"{len(spec.written):,} values, each in {len(spec.templates):,} templates",
+            "The state at each value's last token is read. An exponent is the least-squares slope "
+            "of its log spread over the templates on the log value (Cacioli 2026), and a "
+            "correlation with a covariate has Fisher's (1921) interval.",
         )

@@ -66,7 +66,7 @@ _EWT = "UniversalDependencies/UD_English-EWT/15d613d8447b3478787d4c278730a1e48a9
 _WORLD = "wesg52/world-models/a572f162948ee185e9c842eb5fa15e23aad3d218/data/entity_datasets"
 CORPORA = {
     "ewt": Corpus(
-        "The English Web Treebank",
+        "UD English-EWT",
         [
             _pinned("ewt/en_ewt-ud-dev.conllu", _EWT, "a994b6990643429070ecc6e236d26ad6a04bfefb"),
             _pinned("ewt/en_ewt-ud-test.conllu", _EWT, "c59667960ae967636606f47bc35f132a5557ad39"),
@@ -75,7 +75,7 @@ CORPORA = {
         has_words=True,
     ),
     "world": Corpus(
-        "The table of the world's places",
+        "Gurnee and Tegmark's table of places",
         [_pinned("world/world_place.csv", _WORLD, "9711e7849ea28726d8a0beb3bd523c4dd95920d5")],
         _places,
     ),

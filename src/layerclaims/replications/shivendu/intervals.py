@@ -57,7 +57,7 @@ def largest(
 def without_interval(estimate: Estimate) -> Estimate:
     """An estimate with only its error between samples of this size, for one of unknown bias."""
     unknown = floats(estimate.value) * np.nan
-    reason = "it depends on the sample's size, so it has a standard error but no interval"
+    reason = "it depends on the sample's size, so it has no interval"
     defect = estimate.defect or Defect(reason, "Judge the value alone, with interval = false")
     return Estimate(estimate.value, unknown, unknown, estimate.se, note=reason, defect=defect)
 
@@ -73,4 +73,6 @@ def spread(sample: Sample, statistic: Statistic) -> Estimate:
     low, high, draws = map(
         np.exp, (centre - half, centre + half, logs + (centre - mean)[..., None])
     )
-    return replace(found, low=low, high=high, draws=draws).reaching(found.value)
+    method = "the normal bootstrap on the log scale (Davison and Hinkley 1997)"
+    origins = frozenset(each._replace(special=method) for each in found.origins)
+    return replace(found, low=low, high=high, draws=draws, origins=origins).reaching(found.value)

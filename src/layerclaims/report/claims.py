@@ -1,0 +1,246 @@
+"""One claim's results, with its checks, for every document to read."""
+
+import functools
+import itertools
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.registration import layers as layer_rules
+from layerclaims.registration.levels import Levels
+from layerclaims.registration.lock import Rehearsed
+from layerclaims.registration.report import Finding
+from layerclaims.report.amendments import Entry
+from layerclaims.report.rendering import slug
+from layerclaims.report.run import Drawn
+from layerclaims.verdicts import robustness, standing
+from layerclaims.verdicts.plan import Case, Spot
+from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
+
+if TYPE_CHECKING:
+    from layerclaims.report.views import StudyView
+
+
+class ClaimView:
+    def __init__(self, study: "StudyView", name: str, cells: list[Cell], overalls: list[Overall]):
+        self.study, self.name, self.cells = study, name, cells
+        self.spec = study.registration.claims[name]
+        self.anchor = slug(study.name, name)
+        self.overalls = grouped(overalls, lambda overall: overall.cohort)
+        self.level = Levels.of(cell.level for cell in cells)
+        self.wording = study.registration.report.findings.get(name, Finding())
+        self.related: list[ClaimView] = []  # of other studies
+
+    def headline(self, cohort: str) -> Overall | None:
+        """The verdict of the first part; for a claim that must hold, of the first that fails."""
+        failed = (o for o in self.overalls.get(cohort, ()) if o.verdict != Verdict.SUPPORTED)
+        if self.spec.must_hold and (worst := next(failed, None)):
+            return worst
+        first = ("", self.spec.part_names[0])
+        return next((each for each in self.overalls.get(cohort, ()) if each.part in first), None)
+
+    def mixed(self, cohort: str) -> str:
+        """How many parts have the `headline`'s verdict, if not all do."""
+        verdicts = [overall.verdict for overall in self.overalls.get(cohort, ())]
+        if len(set(verdicts)) < 2 or not (lead := self.headline(cohort)):
+            return ""
+        return f" in {verdicts.count(lead.verdict)} of {len(verdicts)} parts"
+
+    @cached_property
+    def _several_models(self) -> bool:
+        return len({each.model for each in self.cells}) > 1
+
+    def where(self, cell: Cell) -> str:
+        """A cell's place, leaving out what all the claim's cells share."""
+        model = self.study.label(cell.model) if self._several_models and cell.model else ""
+        layer = "" if cell.layer is None else f"layer {cell.layer}"
+        return ", ".join(filter(None, [model, layer, cell.part]))
+
+    def item(self, result: Cell | Overall) -> str:
+        """The id of a result's pytest item."""
+        cell, cohort = (
+            (result, None) if isinstance(result, Cell) else (result.cells[0], result.cohort)
+        )
+        spot = Spot(cell.cohort, cell.model, cell.layer, cell.part)
+        return repr(Case(self.study.study, self.name, (spot,), result.part, cohort))
+
+    @cached_property
+    def lead(self) -> Overall | None:
+        """The verdict that speaks for the claim: of the named cohort, or else the first."""
+        named = self.wording.cohort
+        found = [o for cohort in (named, *self.overalls) if cohort and (o := self.headline(cohort))]
+        failed = (o for o in found if self.spec.must_hold and o.verdict != Verdict.SUPPORTED)
+        judged = (o for o in found if o.verdict != Verdict.NOT_EVALUATED)
+        return next(itertools.chain(failed, judged, found), None)
+
+    @cached_property
+    def deciding(self) -> list[Cell]:
+        """The cells that gave the `lead` its verdict."""
+        cells = self.lead.cells if self.lead else []
+        return [
+            cell for cell in cells if cell.level and self.lead and cell.verdict == self.lead.verdict
+        ]
+
+    @property
+    def terms(self) -> dict[str, str]:
+        """The study's own words and windows of layers that this claim uses."""
+        registration, spec = self.study.registration, self.spec
+        text = " ".join([spec.statement, spec.quantity, spec.note, *spec.part_names])
+        found = {
+            term: meaning
+            for term, meaning in registration.report.terms.items()
+            if re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text)
+        }
+        for name, window in registration.layers.items():
+            if name == spec.layers or f"{name} layer" in text:
+                found[name] = f"{layer_rules.in_words(window)}."
+        return found
+
+    @property
+    def sums_cells(self) -> bool:
+        """Whether an overall verdict says more than a cell's own."""
+        return any(o.cells[1:] for group in self.overalls.values() for o in group)
+
+    @cached_property
+    def in_source(self) -> list[Overall]:
+        """The decided verdicts on the source's own models, if the source gives one."""
+        cohorts = self.study.source_cohorts if self.spec.source_says else ()
+        return [o for name in cohorts for o in self.overalls.get(name, ()) if o.verdict.decided]
+
+    @property
+    def agreement(self) -> str:
+        if not self.in_source:
+            return ""
+        agrees = all(each.verdict == self.spec.source_says for each in self.in_source)
+        return "agrees" if agrees else "differs"
+
+    @property
+    def contrary(self) -> list[Cell]:
+        """The cells on the source's models that go against it."""
+        cells = (cell for overall in self.in_source for cell in overall.cells)
+        return [c for c in cells if c.verdict.decided and c.verdict != self.spec.source_says]
+
+    @cached_property
+    def flags(self) -> dict[str, list[str]]:
+        overalls = (overall for group in self.overalls.values() for overall in group)
+        return {model: flags for overall in overalls for model, flags in overall.flags.items()}
+
+    @property
+    def missing(self) -> list[str]:
+        return reasons_missing(self.cells)
+
+    @cached_property
+    def crashed(self) -> list[str]:
+        """Which of this claim, its variants and its controls gave an error for a verdict."""
+        return [n for n in (self.name, *self.study.checks_of(self.name)) if n in self.study.crashed]
+
+    @cached_property
+    def checks(self) -> list["ClaimView"]:
+        ran = self.study.claims
+        return [ran[name] for name in self.study.checks_of(self.name) if name in ran]
+
+    def _checks_on(self, finding: Overall) -> list[tuple["ClaimView", Overall]]:
+        """The checks' verdicts that are about one of this claim's."""
+        ran = ((check, o) for check in self.checks for o in check.overalls.get(finding.cohort, ()))
+        checked = functools.partial(robustness.part_checked, self.spec)
+        return [(check, o) for check, o in ran if checked(check.spec, o.part) == finding.part]
+
+    def doubts(self, finding: Overall) -> dict["ClaimView", list[Overall]]:
+        """Those of them that overturn it, by check."""
+        found: dict[ClaimView, list[Overall]] = {}
+        for check, overall in self._checks_on(finding):
+            is_control = check.spec.control_for == self.name
+            if robustness.overturns(overall, finding.verdict, is_control=is_control):
+                found.setdefault(check, []).append(overall)
+        return found
+
+    @cached_property
+    def overturned(self) -> list[tuple["ClaimView", Overall]]:
+        """The verdicts of other claims that this check overturns."""
+        names = dict.fromkeys([self.spec.variant_of, self.spec.control_for])
+        claims = (self.study.claims[name] for name in names if name in self.study.claims)
+        return [
+            (claim, finding)
+            for claim in claims
+            for finding in itertools.chain(*claim.overalls.values())
+            if self in claim.doubts(finding)
+        ]
+
+    @cached_property
+    def by_part(self) -> dict[tuple[str, str], robustness.Answer]:
+        """For each cohort and part, whether that finding survives its own checks."""
+        registration, found = self.study.registration, {}
+        specs = [registration.claims[name] for name in self.study.checks_of(self.name)]
+        for finding in itertools.chain(*self.overalls.values()):
+            cohort, part, ran = finding.cohort, finding.part, self._checks_on(finding)
+            if not ran or finding.verdict == Verdict.NOT_EVALUATED:
+                continue
+            expected = sum(
+                robustness.part_checked(self.spec, spec, each) == part
+                for spec in specs
+                for each in ([""] if spec.over_parts else spec.part_names)
+                if cohort in registration.members(spec)
+            )
+            variants = [overall for check, overall in ran if check.spec.variant_of == self.name]
+            controls = [overall for check, overall in ran if check.spec.control_for == self.name]
+            expected = max(expected, len(ran))
+            found[cohort, part] = robustness.answer(finding.verdict, variants, controls, expected)
+        return found
+
+    @cached_property
+    def answers(self) -> dict[str, robustness.Answer]:
+        """For each cohort, that of its `headline`."""
+        leads = ((c, lead.part) for c in self.overalls if (lead := self.headline(c)))
+        return {key[0]: self.by_part[key] for key in leads if key in self.by_part}
+
+    @property
+    def cautions(self) -> list[tuple["ClaimView", Cell]]:
+        """The calibrations of this claim's method that failed."""
+        return [
+            (check, cell)
+            for check in self.study.calibrations
+            for cell in check.cells
+            if cell.verdict == Verdict.NOT_SUPPORTED
+            and self.name in check.spec.calibrates.get(cell.part, ())
+        ]
+
+    @property
+    def deviations(self) -> list[Entry]:
+        """The changes since the lock, amended or not, to this claim or to its checks."""
+        names = (self.name, *self.study.checks_of(self.name))
+        return [change for name in names for change in self.study.changes.get(name, ())]
+
+    def why_post_hoc(self, cells: list[Cell]) -> str:
+        try:
+            return standing.why_post_hoc(self.study.study, *self.study.lock[:2], self.name, cells)
+        except LayerclaimsError:  # the run reports this as a problem
+            return "its evidence cannot be read"
+
+    @cached_property
+    def unearned(self) -> str:
+        """Why it is post hoc, if its registration says otherwise."""
+        return self.why_post_hoc(self.cells)
+
+    @property
+    def status(self) -> str:
+        return "post hoc" if self.unearned else self.spec.status
+
+    @property
+    def rehearsed(self) -> Rehearsed | None:
+        lock, unamended, _ = self.study.lock
+        return lock.rehearsal.get(self.name) if lock and not unamended else None
+
+    @property
+    def changed(self) -> str:
+        if self.name in self.study.changes:
+            return "It was changed after the lock"
+        if self.deviations:
+            return "Its checks were changed after the lock"
+        is_edited = any(entry.diff for entry in self.study.changes.get(None, ()))
+        return "Its study's code was changed after the lock" if is_edited else ""
+
+    @property
+    def exhibits(self) -> list[Drawn]:
+        return [each for each in self.study.drawn if self.name in each.claims]

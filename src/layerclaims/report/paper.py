@@ -1,0 +1,146 @@
+"""What a paper takes from a run: a paragraph of methods, credited figures and a citation."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from xml.sax.saxutils import escape
+
+from layerclaims._files import digest
+from layerclaims._words import counted, listing, printable
+from layerclaims.report.rendering import latex
+from layerclaims.report.run import Drawn
+from layerclaims.report.views import StudyView
+from layerclaims.verdicts.results import grouped
+
+_BOX = r'width="[\d.]+pt" height="[\d.]+pt" viewBox="0 0 ([\d.]+) ([\d.]+)"([^>]*>)'
+_LINE = 9  # points, for a line of the credit
+
+
+def _tool() -> str:
+    return f"layerclaims {version('layerclaims')}"
+
+
+def title(studies: Sequence[StudyView]) -> str:
+    return (
+        studies[0].registration.title if len(studies) == 1 else "Claims about hidden states, tested"
+    )
+
+
+def _models(view: StudyView) -> Iterator[str]:
+    for model, level, made in view.evidence:
+        if not made:
+            yield f"{model.id} (from its author's {level})"
+        elif model.spec.random_seed is not None:
+            yield f"{model.spec.load or model.id} with random weights"
+        else:
+            what = "imported, digest" if made.origin == "imported" else f"{made.dtype}, revision"
+            named = (
+                f"{model.spec.load}, as {model.id}"
+                if model.spec.load and made.origin == "hub"
+                else model.id
+            )
+            yield f"{named} ({what} {made.revision[:12]})"
+
+
+def _intervals(view: StudyView) -> Iterator[str]:
+    cells = [
+        cell for claim in view.claims.values() if not claim.spec.calibrates for cell in claim.cells
+    ]
+    used = sorted({each for cell in cells for each in cell.resampled})
+    for method, own in grouped(used, lambda each: each[0]).items():
+        sizes = []
+        for noun, same in grouped(own, lambda each: each[2]).items():
+            ends = dict.fromkeys(f"{each[1]:,}" for each in (same[0], same[-1]))
+            sizes.append(f"{' to '.join(ends)} {noun}")
+        yield f"{method} over {listing(sizes)}"
+
+
+def _lock(view: StudyView) -> str:
+    lock, unamended, _ = view.lock
+    if not lock:
+        return "The study was not locked, so every claim is post hoc."
+    said = f"The study was locked on {lock.locked_at[:10]} (SHA-256 {lock.digest[:12]})"
+    reasons = listing(f"“{each.reason.rstrip('.')}” ({each.at[:10]})" for each in lock.amendments)
+    said += (
+        f", and has {counted(len(lock.amendments), 'amendment')}: {reasons}." if reasons else "."
+    )
+    said += " It has since changed, with no amendment." * bool(unamended)
+    judged = [claim for claim in view.claims.values() if claim.level]
+    earned = sum(claim.status == "registered" for claim in judged)
+    was = "was" if earned == 1 else "were"
+    share = f"Of its {counted(len(judged), 'claim')}, {earned or 'none'} {was}"
+    return f"{said} {share} registered before the evidence."
+
+
+def methods(view: StudyView) -> str:
+    """Models, data, estimators, the main claims' criteria, and the lock."""
+    analysis, models = view.registration.analysis, listing(_models(view)) or "no model"
+    said = [f"We tested {models} on {view.description.data}, with {_tool()}."]
+    said.append(view.description.methods)
+    if intervals := "; or ".join(_intervals(view)):
+        said.append(f"Confidence intervals are at 95%, by {intervals}.")
+        said.append(f"Resampling used {analysis.resamples:,} draws and the seed {analysis.seed}.")
+    for rule, claims in grouped(view.findings, lambda claim: claim.spec.rule()).items():
+        names = listing(f"“{claim.name}”" for claim in claims)
+        said.append(f"We took {names} as supported if {rule.replace('; ', ', ')}.")
+    return " ".join(filter(None, [*said, _lock(view)]))
+
+
+def box(svg: str) -> tuple[float, float]:
+    """A figure's width and height."""
+    found = re.search(_BOX, svg)
+    assert found  # as matplotlib wrote it
+    return float(found[1]), float(found[2])
+
+
+def credited(view: StudyView, drawn: Drawn) -> str:
+    """A figure with its title and credits, and a line of credit below its `box`."""
+    registration, (width, height) = view.registration, box(drawn.svg)
+    credit = [f"{registration.title}{f', after {view.source}' if view.source else ''}"]
+    credit += [
+        listing(registration.report.authors),
+        f"Drawn by {_tool()}",
+        registration.report.licence,
+    ]
+    line = ". ".join(filter(None, credit)) + "."
+    lines = textwrap.wrap(line, max(int(width / 3.6), 20))
+    about = " ".join(
+        [drawn.caption, line, *(f"{s}." for s in registration.sources), *registration.credits]
+    )
+    below = height + _LINE * (len(lines) + 0.5)
+    name = f"{registration.title}: {drawn.name.replace('-', ' ')}"
+
+    def opening(found: re.Match[str]) -> str:
+        return (
+            f'width="{width:g}pt" height="{below:g}pt" viewBox="0 0 {width:g} {below:g}"'
+            f"{found[3]}\n"
+            f" <title>{escape(name)}</title>\n <desc>{escape(about)}</desc>\n"
+            ' <rect width="100%" height="100%" fill="#fff"/>'
+        )
+
+    texts = (
+        f' <text x="4" y="{height + _LINE * n:g}" font-size="6" font-family="sans-serif" '
+        f'fill="#555">{escape(each)}</text>\n'
+        for n, each in enumerate(lines, 1)
+    )
+    body = re.sub(_BOX, opening, drawn.svg, count=1).rpartition("</svg>")[0]
+    return printable(f"{body}{''.join(texts)}</svg>\n")
+
+
+def citation(studies: Sequence[StudyView], cells: str) -> tuple[str, str]:
+    """The page's, in words and as BibTeX. A digest of `cells` says which results it had."""
+    authors = [*dict.fromkeys(a for view in studies for a in view.registration.report.authors)]
+    years = (made.extracted_at[:4] for view in studies for *_, made in view.evidence if made)
+    year, key = max(years, default=""), digest(cells)[:12]
+    note = f"Results computed with {_tool()}, digest {key}"
+    opening = " ".join(filter(None, [listing(authors), year and f"({year})"]))
+    fields = {
+        "author": " and ".join(map(latex, authors)),
+        "title": f"{{{latex(title(studies))}}}",
+        "year": year,
+        "note": note,
+    }
+    lines = "".join(f"  {name} = {{{value}}},\n" for name, value in fields.items() if value)
+    words = " ".join(f"{each.rstrip('.')}." for each in (opening, title(studies), note) if each)
+    return words, f"@misc{{results-{key},\n{lines}}}\n"
