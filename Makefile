@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(P
 # One worker for each module keeps a study's memoised statistics in one process.
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadscope
 
-.PHONY: report test lint suite tools publish environment
+.PHONY: report test lint docs suite long tools publish environment
 
 # Without the paper's archive, its models are "not evaluated" and the rest still runs.
 report: environment
@@ -13,7 +13,7 @@ report: environment
 	@$(BIN)/layerclaims fetch --no-corpora || echo "Going on without the paper's archive."
 	$(PYTEST) tests/claims $(ARGS)
 
-test: lint suite
+test: lint docs suite
 
 tools: environment
 	@$(MAKE) --no-print-directory -s .venv/.test
@@ -23,16 +23,25 @@ lint: tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The manual, into site/. A broken link fails it, and the suite runs its examples.
+docs: tools
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
 # Not reordered, as tests/harness.py puts the slowest module first.
 suite: tools
-	$(PYTEST) --no-loadscope-reorder $(ARGS)
+	$(PYTEST) --no-loadscope-reorder -m "not long" $(ARGS)
 
-# Refresh the committed document and its picture. This needs all the small data, and Chromium.
+long: tools
+	$(PYTEST) --no-loadscope-reorder -m long $(ARGS)
+
+# Refresh the committed document, its picture and the README's table. This needs all the small data, and Chromium.
 publish: tools
 	$(BIN)/layerclaims fetch
 	$(PYTEST) tests/claims --claims-gate
 	cp reports/latest/results.html reports/results.html
 	$(BIN)/python tests/browser.py reports/results.html docs/report.png
+	sed -i.old -e '/<!-- atlas -->/,/<!-- end -->/{//!d;}' \
+	  -e '/<!-- atlas -->/r reports/latest/tables/Atlas--by-model.md' README.md && rm README.md.old
 
 # An environment whose Python is too old, or is gone, is made again.
 environment:
@@ -47,5 +56,5 @@ environment:
 	touch $@
 
 .venv/.test: pyproject.toml constraints.txt
-	$(INSTALL) --editable ".[extract,dev]"
+	$(INSTALL) --editable ".[extract,dev,docs]"
 	touch $@ .venv/.report

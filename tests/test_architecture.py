@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-import inspect
 import re
 from pathlib import Path
 
@@ -97,19 +96,12 @@ def test_no_two_modules_import_each_other():
 
 
 @pytest.mark.parametrize(
-    "part", ["", "controls", "magnitudes", "pairs", "retrieval", "texts", "trends"]
+    "part", ["", "controls", "magnitudes", "pairs", "plots", "retrieval", "texts", "trends"]
 )
-def test_the_api_page_has_each_functions_own_parameters(part):
-    pages = "".join((ROOT / f"docs/{n}.md").read_text("utf-8") for n in ("api", "replications"))
-    module, own = getattr(layerclaims, part, layerclaims), pages.split(f"\n## `{part}`")[1:]
-    section = "".join(each.partition("\n## ")[0] for each in own) if part else pages
-    for name in module.__all__:
-        assert f"`{name}" in section, name
-        if inspect.isroutine(function := getattr(module, name)):
-            parameters = list(inspect.signature(function).parameters)
-            listed = re.search(rf"`{name}\((.*?)\)`", section)[1]
-            assert re.findall(r"\w+", listed) == parameters, name
-            assert inspect.getdoc(function), name
+def test_every_public_name_has_a_docstring_for_the_api_page(part):
+    module = getattr(layerclaims, part, layerclaims)
+    assert f"::: {module.__name__}\n" in (ROOT / "docs/api.md").read_text("utf-8")
+    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
 
 
 def test_every_key_of_the_registration_is_documented():
@@ -118,20 +110,11 @@ def test_every_key_of_the_registration_is_documented():
 
     pages = "".join(
         (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
-        for name in ("registration", "formats")
+        for name in ("registration", "formats", "interventions")
     )
     assert [
-        key for table in tables(Section) for key in table.model_fields if f"`{key}`" not in pages
+        key
+        for table in tables(Section)
+        for key in table.model_fields
+        if not re.search(rf"`{key}`|{key} = ", pages)
     ] == []
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
-def test_every_link_within_the_manual_leads_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -4,8 +4,10 @@ In a page, an `sh` block is run. An HTML comment above a block changes that: `fa
 that must fail, `not run`, or `append PATH` to add the block to a file.
 """
 
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -58,13 +60,15 @@ def follow(page, environment, folder):
             script.append(f"if {body.partition('#')[0].strip()}; then exit 9; fi")
         elif language == "sh" and note != "not run":
             script.append(body)
+    return run(["bash", "-c", "\n".join(script)], environment, folder)
+
+
+def run(command, environment, folder):
     variables = {
         name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")
     }
     variables["PATH"] = f"{environment}/bin{os.pathsep}{variables['PATH']}"
-    done = subprocess.run(
-        ["bash", "-c", "\n".join(script)], cwd=folder, env=variables, capture_output=True, text=True
-    )
+    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
 
@@ -74,11 +78,14 @@ def follow(page, environment, folder):
     [
         (
             "your-model.md",
-            ["differ from the record: none.\n", "Judged on distilgpt2", "Judged on my-tool"],
+            ["Induction heads exist in distilgpt2", "Judged on my-tool"],
         ),
+        ("../README.md", ["supported in 0 of 40", "Registered before the evidence"]),
+        ("interventions.md", ["by steer", "of 72 cells", "Run passed"]),
+        ("paper.md", ["We tested distilbert/distilgpt2", "| The noise grows more slowly"]),
         ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
         ("notebook.md", ["Logistic probe of alive", "alive-again\n", "Run passed"]),
-        ("probing.md", ["(tree pass", "grows", "circle", "used", "Run passed"]),
+        ("probing.md", ["(tree pass", "grows", "circle", "sparse", "Run passed"]),
         ("rehearsal.md", ["readable: supported in 0 of 6 placebos"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
         pytest.param(
@@ -91,6 +98,17 @@ def follow(page, environment, folder):
 def test_from_a_wheel(from_wheel, cache, tmp_path, page, expected):
     output = follow(page, from_wheel, tmp_path)
     assert [text for text in expected if text not in output] == []
+
+
+def test_the_tutorial_runs_from_a_probe_to_a_registered_verdict(from_wheel, cache, tmp_path):
+    shutil.copy(ROOT / "docs/tutorial.ipynb", tmp_path)
+    convert = ["python", "-m", "nbconvert", "--execute", "--to=markdown", "--stdout"]
+    output = " ".join(run([*convert, "tutorial.ipynb"], from_wheel, tmp_path).split())
+    for said in ("supported in 0 of 40 placebos", "Locked at", "Registered before the evidence"):
+        assert said in output
+    record = json.loads((tmp_path / "reports/latest/results.json").read_text())
+    (claim,) = record["studies"]["agreement"]["claims"].values()
+    assert [each["verdict"] for each in claim["verdicts"]] == ["supported"]
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")

@@ -1,0 +1,29 @@
+"""For MkDocs: the pages outside docs/, and links that also work in the repository's own view."""
+
+import re
+from pathlib import Path
+
+import griffe
+from mkdocs.structure.files import File
+
+ROOT = Path(__file__).parent.parent
+OUTSIDE = ("README.md", "CHANGELOG.md", "reports/results.html")
+
+
+def on_files(files, config):
+    for name in OUTSIDE:
+        files.append(File.generated(config, name, abs_src_path=str(ROOT / name)))
+
+
+def on_page_markdown(markdown, page, **_):
+    prefix = "docs/" if page.file.src_uri in OUTSIDE else "../"
+    return markdown.replace(f"]({prefix}", "](")
+
+
+class Lists(griffe.Extension):
+    """Our docstrings give a parameter as "name : What it is", under NumPy's headings."""
+
+    def on_instance(self, *, obj, **_):
+        if obj.docstring:
+            text = re.sub(r"(?m)^(\w+)\n-{3,}$", r"**\1**\n", obj.docstring.value)
+            obj.docstring.value = re.sub(r"(?m)^([\w, *]+) : ", r"- `\1`: ", text)
