@@ -70,6 +70,12 @@ def _imports(tree: ast.Module) -> Iterator[tuple[int, str]]:
             yield from ((0, name) for name in _strings(node.value))
 
 
+@functools.lru_cache(maxsize=1024)  # as each study of a project looks through every file
+def _markers_in(source: bytes) -> list[tuple[list[str], list[str]]]:
+    tree = _parsed(source) if b"mark" in source and b"claim" in source else None
+    return list(_markers(tree)) if tree else []
+
+
 def _markers(tree: ast.Module) -> Iterator[tuple[list[str], list[str]]]:
     """The claims and the study that each `mark.claim` spells out."""
     calls = {node.func: node for node in ast.walk(tree) if isinstance(node, ast.Call)}
@@ -118,8 +124,7 @@ class Tree:
             return path.stem not in others and set(ids) <= set(claims)
 
         def has_ours(path: Path) -> bool:
-            tree = _parsed(source) if b"claim" in (source := path.read_bytes()) else None
-            return tree is not None and any(is_ours(path, *each) for each in _markers(tree))
+            return any(is_ours(path, *each) for each in _markers_in(path.read_bytes()))
 
         return [path for path in self.files if path.stem == namesake(study) or has_ours(path)]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.evidence.ledger import Stamp
 from layerclaims.registration.levels import Level
@@ -10,6 +11,7 @@ from layerclaims.study import Model, Study
 from layerclaims.verdicts.results import Cell, grouped
 
 
+@memoise
 def stamp_of(model: Model, sets: Sequence[str] = ()) -> Stamp:
     """Of the states of these sets, or of all."""
     made = model.fixture().provenance
