@@ -16,6 +16,7 @@ from layerclaims.kinds.texts.probes import (
     direction,
     predictions,
     probe,
+    quintiles,
     selectivity,
     shuffled,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "participation_ratio",
     "predictions",
     "probe",
+    "quintiles",
     "resample",
     "rsa",
     "selectivity",

@@ -32,5 +32,11 @@ def test_with_whole_countries_held_out(claim, model):
 @exhibit("map")
 def world_maps(study):
     clouds = {model.label: texts.predictions(model, "map", "60%") for model in study.selected}
-    caption = "Where the probe puts each held-out place. A weak probe draws all towards the mean."
-    return Chart(plots.scatters(clouds, "Longitude", "Latitude"), caption)
+    bands = texts.quintiles(study.selected[0], "map")[:, 0]
+    names = ["Far west", "West", "Middle", "East", "Far east"]
+    groups = {name: bands == index for index, name in enumerate(names)}
+    caption = (
+        "Where the probe puts each held-out place, coloured by the fifth of all places that its "
+        "true longitude lies in. A weak probe draws all towards the mean."
+    )
+    return Chart(plots.scatters(clouds, "Longitude", "Latitude", groups), caption)

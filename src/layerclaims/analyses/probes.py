@@ -196,6 +196,13 @@ class ProbeResult(Result):
         return np.asarray(found[..., 0] if labels.columns == 1 else found)
 
     @property
+    def quintiles(self) -> Array:
+        """The fifth, from 0 to 4, that each row's quantity lies in: shape (rows, columns)."""
+        values = self.design.labels.values[self._in_order].reshape(len(self.folds), -1)
+        edges = np.quantile(values, [0.2, 0.4, 0.6, 0.8], axis=0)
+        return np.asarray((values > edges[:, None]).sum(axis=0), np.uint8)
+
+    @property
     def predicted(self) -> Array:
         """Each row's predicted class, or None where it has no prediction: shape (rows, layers)."""
         if not self.classes:

@@ -1,5 +1,6 @@
 """Whole figures, each from the data that it shows."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -132,21 +133,24 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
     return curves([Panel(drawn, title.capitalize() if is_even else "Share of the depth", label)])
 
 
-def scatters(clouds: Mapping[str, Array], x: str, y: str) -> "Figure":
-    """Each array of shape (points, 2) as a scatter plot, under its name."""
+def scatters(
+    clouds: Mapping[str, Array], x: str, y: str, groups: Mapping[str, Array] | None = None
+) -> "Figure":
+    """Each array of shape (points, 2) as a scatter plot, under its name.
+
+    Each of the `groups` is a mask of the points, which get one colour and its name in a legend.
+    """
     with charts.style():
-        figure, every = _grid(len(clouds), 3.8, sharex=True, sharey=True)
+        figure, every = _grid(len(clouds), 2.5, sharex=True, sharey=True)
         for axes, (title, points) in zip(every, clouds.items(), strict=True):
-            axes.scatter(
-                points[:, 0],
-                points[:, 1],
-                s=3,
-                color=charts.COLOURS[0],
-                linewidths=0,
-                rasterized=True,
-            )
+            masks = (groups or {"": np.ones(len(points), bool)}).items()
+            for (name, mask), colour in zip(masks, itertools.cycle(charts.COLOURS)):
+                axes.scatter(
+                    points[mask, 0], points[mask, 1], s=5, color=colour, linewidths=0, label=name
+                )
             axes.set(title=title, xlabel=x, ylabel=y, aspect="equal")
             axes.label_outer()
+        charts.legend(figure, 5)
     return _shown(figure)
 
 

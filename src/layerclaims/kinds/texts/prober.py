@@ -179,7 +179,7 @@ class Prober:
         return design.sample.of_influence(floats([value]), influence[None], design.used)[0]
 
     def summary(self, arrays: Arrays, depth: int) -> Arrays:
-        """What is kept of a probe of a corpus, in place of `arrays`. It has no row's label."""
+        """What is kept of a probe of a corpus, in place of `arrays`. It has no row's value."""
         result, found = self.result(arrays, depth), dict[str, Estimate]()
         for on in (None, *self.transfers):
             own = self.result(arrays, depth, on) if on else result
@@ -195,4 +195,5 @@ class Prober:
         if not result.classes:
             held = result.design.used[np.argsort(result.design.order)]
             more["predictions"] = result.predictions[held][:, result.layers].astype(np.float32)
+            more["quintiles"] = result.quintiles[held]
         return kept | packed(f"probes/{self.name}", more)

@@ -131,6 +131,17 @@ def predictions(model: Model, name: str, layer: int | str) -> Array:
     )
 
 
+def quintiles(model: Model, name: str) -> Array:
+    """For each row of `predictions`, the fifth that each true quantity lies in, from 0 to 4.
+
+    A fixture keeps no labels of a corpus, so a plot of its predictions is coloured by these.
+    """
+    if _is_of_corpus(model, name):
+        return model.array(f"probes/{name}/quintiles", "Probe a quantity.")
+    design = (result := _result(model, name)).design
+    return np.asarray(result.quintiles[design.used[np.argsort(design.order)]])
+
+
 def direction(model: Model, name: str, layer: int | str) -> Array:
     """One layer of the result's `direction`, always of the shape (columns, width).
 
