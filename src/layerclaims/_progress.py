@@ -13,12 +13,15 @@ from layerclaims._words import printable
 FIRST, SECONDS = 5, 30  # before the first line of a log, and between later ones
 
 
+def plain_console(*, stderr: bool = True) -> Console:
+    """One that shows any text as it is."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
 @dataclass(frozen=True)
 class Reporter:
     name: str
-    console: Console = field(
-        default_factory=lambda: Console(stderr=True, markup=False, soft_wrap=True)
-    )
+    console: Console = field(default_factory=plain_console)
 
     def say(self, message: str) -> None:
         self.console.print(printable(f"{self.name}: {message}"))

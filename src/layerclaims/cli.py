@@ -44,9 +44,9 @@ Runs = Annotated[
 
 
 def _console() -> "Console":
-    from rich.console import Console
+    from layerclaims._progress import plain_console
 
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return plain_console(stderr=False)
 
 
 def _studies(names: list[str] | None) -> list["Study"]:

@@ -1,6 +1,7 @@
 """An experiment as a study: the notebook's numbers, with a lock, a rehearsal and a verdict."""
 
 import itertools
+import json
 import subprocess
 import sys
 
@@ -18,6 +19,7 @@ from layerclaims._progress import Reporter
 from layerclaims.commands.locking import lock
 from layerclaims.errors import StaleEvidence
 from layerclaims.extraction import experiments, sharing, sweeping
+from layerclaims.project import open_study
 from layerclaims.rehearsal import running
 
 TABLE = pd.DataFrame(
@@ -125,6 +127,15 @@ def test_a_study_takes_its_heads_and_its_direction_from_its_own_results(project,
     assert len(project.study.changes_since_lock()) == 1
     with pytest.raises(StaleEvidence, match=r"experiments\.out\.heads\.top is 2"):
         project.study.model("model").arrays()
+
+
+def test_a_registered_prediction_knows_its_models_depth_before_any_fixture(model):
+    is_new = TABLE.text.str.contains("g")
+    found = lc.patch(model, TABLE[~is_new], **PATCH)
+    lc.register(found, "new", above=0, rows=TABLE[is_new], root=model.parent)
+    registered = open_study("new", model.parent).model("model")
+    assert not registered.level
+    assert registered.blocks == json.loads((model / "config.json").read_text())["num_hidden_layers"]
 
 
 def test_an_experiment_is_rehearsed_with_no_model(project):

@@ -71,7 +71,9 @@ def _run(method: str, model: Any, rows: Any, given: Mapping[str, Any]) -> Effect
         arrays = experiment.run(nearest_root(Path.cwd()))
     assert arrays  # as no other process shares the job
     stimuli = {key: own[key] for key in ("bos", "chat") if own[key] != _OF_READING[key]}
-    call = Call(how, sheet, direction, reading.Reading.of(job, extraction, stimuli), analysis.seed)
+    blocks, _ = job.checkpoint.shape() or (None, None)
+    read = reading.Reading.of(job, extraction, stimuli, blocks=blocks)
+    call = Call(how, sheet, direction, read, analysis.seed)
     sample = found.units.sample((), analysis.resamples, analysis.seed)
     return results.result(how, found.places, arrays, sample, tokens=experiment.tokens, call=call)
 

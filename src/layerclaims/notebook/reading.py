@@ -39,6 +39,7 @@ class Reading:
     extraction: Extraction
     stimuli: dict[str, Any]
     device: str = field(compare=False)
+    blocks: int | None = None  # so that a rehearsal has the model's depth before any fixture does
     max_unknown: float = Analysis().max_unknown
     layout: Layout = field(default_factory=Layout, compare=False)
     spill: bool = field(default=False, compare=False)
@@ -186,6 +187,7 @@ def read(
         job,
         how,
         stimuli.model_dump(mode="json", include=set(given), exclude_defaults=True),
+        blocks=states.blocks,
         max_unknown=max_unknown,
         layout=spec.layout,
         spill=own.layout.spill,

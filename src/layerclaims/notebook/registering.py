@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from rich.console import Console
 
 from layerclaims._files import read_text, write_text
+from layerclaims._progress import plain_console
 from layerclaims._words import printable
 from layerclaims.analyses.effects import EffectResult
 from layerclaims.analyses.geometry import GeometryResult
@@ -101,7 +102,7 @@ def _model(reading: Reading | None, root: Path) -> tuple[str, dict[str, Any]]:
     """The model's id, and the tables that say how it is read."""
     if not (reading and reading.model):
         return _IMPORTED, {}
-    name, spec = reading.model, {"revision": reading.revision}
+    name, spec = reading.model, {"revision": reading.revision, "blocks": reading.blocks}
     if (folder := Path(name)).is_absolute():
         name, spec["load"] = folder.name, Path(os.path.relpath(folder, root)).as_posix()
     extraction = reading.extraction.model_dump(exclude_none=True)
@@ -262,7 +263,7 @@ def register(
     )
     _write(root, name, files, replace=replace)
 
-    study, console = open_study(name, root), Console(stderr=True, markup=False, soft_wrap=True)
+    study, console = open_study(name, root), plain_console()
     (model,), then = study.selected, "Run pytest there."
     if rows is not None:
         locking.lock(study, None)
@@ -275,6 +276,7 @@ def register(
         )
     else:
         _import(model, draft, console, replace=replace)
-    said = f"Wrote the {spec.status} study {name} into {root}: {claim['statement']}"
+    where = "this folder" if root == Path.cwd() else root
+    said = f"Wrote the {spec.status} study {name} into {where}: {claim['statement']}"
     console.print(printable(f"{said} {then}"))
     return open_study(name, root)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from layerclaims._progress import Reporter
-from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.claims import ClaimSpec
 from layerclaims.registration.levels import Level
@@ -38,11 +37,10 @@ def _shapes(study: Study, width: int | None, reporter: Reporter) -> dict[str, tu
     for name, own in known.items():
         blocks, own_width = own or usual
         found[name] = study.model(name).spec.blocks or blocks, width or own_width
-    if unknown := [study.model(name).label for name, own in known.items() if not own]:
-        reporter.say(
-            f"nothing here tells the shape of {listing(unknown)}, so a placebo has the width "
-            f"{width or usual[1]}, and {usual[0]} blocks unless `blocks` is set"
-        )
+    for model in study.selected:
+        if not known[model.id] and not (width and model.spec.blocks):
+            blocks, own_width = found[model.id]
+            reporter.say(f"a placebo for {model.label} has {blocks} blocks of width {own_width}")
     return found
 
 
