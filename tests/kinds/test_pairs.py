@@ -139,7 +139,7 @@ def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, py
     assert re.search("narrowest width of all-mpnet-base-v2 on pairs.*No width", page)
     result.assert_outcomes(passed=5, failed=1, xfailed=1)
     summary = Path("reports/latest/summary.md").read_text("utf-8")
-    assert re.search(r"more must hold, and is not supported.*lose most: row \d", summary)
+    assert re.search(r"-more\\?\) must hold, and is not supported.*lose most: row \d", summary)
 
 
 def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):

@@ -107,7 +107,7 @@ def test_red_for_a_moved_goalpost_until_it_is_amended(project):
     html = (project.latest / "results.html").read_text(encoding="utf-8")
     assert "A &lt;b&gt;reviewer&lt;/b&gt; asked." in html
     assert "before the lock" in html
-    assert html.count("Changed after the lock") == 2  # on its finding, and in its section
+    assert html.count("was changed after the lock") == 2  # on its finding, and in its section
     project.study.lock_path.unlink()
     with pytest.raises(LayerclaimsError, match="Restore it from version control"):
         lock(project.study, None)

@@ -1,4 +1,5 @@
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -9,8 +10,9 @@ def test_with_no_record_only_an_unsupported_overall_item_fails(project):
     result = project.run()
     result.assert_outcomes(passed=7, failed=1, xfailed=6)
     result.stdout.fnmatch_lines(["*falls-overall-tiny is not supported, and not on record*"])
-    result.stdout.fnmatch_lines(
-        ["*grows. Supported.*6 of 6 cells pass*", "*falls. Not supported.*0 of 6 cells pass*"]
+    said = " ".join(result.stdout.str().split())
+    assert re.search(
+        "grows. Supported.*6 of 6 cells pass.*falls. Not supported.*0 of 6 cells", said
     )
     assert not project.record.exists()
 
@@ -123,9 +125,7 @@ def test_parts_need_the_argument_and_the_table_shows_when_they_disagree(project)
         "test_up(claim, layer, part):\n    return claim.check(int(part))",
         project.tests,
     )
-    project.run("-v").stdout.fnmatch_lines(
-        ["grows *supported 6/6 layers in one part; 1 of 2 parts pass*"]
-    )
+    project.run("-v").stdout.fnmatch_lines(["grows *supported 6/6 layers in 1 of 2 parts"])
 
 
 def test_an_undefined_statistic_counts_neither_way(project):

@@ -51,7 +51,7 @@ def test_a_figure_has_its_title_and_its_credit(project):
     assert "by layer" in svg.findtext("{*}desc")
     credit = " ".join(each.text for each in svg.findall("{*}text"))
     assert re.fullmatch(
-        rf"Tiny, after {re.escape(HOSTILE)}. A lab. Drawn by .*. CC BY 4.0.", credit
+        rf"Tiny: grows, after {re.escape(HOSTILE)}. A lab. Drawn by .*. CC BY 4.0.", credit
     )
     assert "author = {A lab}" in (project.latest / "citation.bib").read_text()
 

@@ -32,7 +32,7 @@ def _values(cells: Iterable[Cell]) -> str:
 
 
 def _models(names: list[str]) -> str:
-    return listing(names) if len(names) < 3 else counted(len(names), "model")
+    return listing(names) if len(names) < 4 else counted(len(names), "model")
 
 
 def _worded(finding: Finding) -> str | None:
@@ -71,9 +71,9 @@ def of_row(row: Row) -> Sentence:
     models = grouped(row.entries, lambda model: row.entries[model].verdict)
     passing, count = models.pop(Verdict.SUPPORTED, []), len(row.entries)
     if not passing:
-        said = (
-            f"“{row.label}” is not shown in {_models([*row.entries]) if count < 2 else 'any model'}"
-        )
+        outcome = _OUTCOMES[next(iter(models))] if len(models) == 1 else "was not shown"
+        said = f"“{row.label}” {outcome} in {listing(row.entries) if count < 2 else 'any model'}"
+        models = models if len(models) > 1 else {}
     elif count > 2:
         said = f"{row.label} in {'all' if not models else f'{len(passing)} of'} {count} models"
     else:

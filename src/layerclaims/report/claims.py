@@ -4,7 +4,6 @@ import functools
 import itertools
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration import layers as layer_rules
@@ -12,19 +11,18 @@ from layerclaims.registration.levels import Levels
 from layerclaims.registration.lock import Rehearsed
 from layerclaims.registration.report import Finding
 from layerclaims.report.amendments import Entry
+from layerclaims.report.registered import Registered
 from layerclaims.report.rendering import slug
-from layerclaims.report.run import Drawn
+from layerclaims.report.run import Drawn, Run
+from layerclaims.study import Study
 from layerclaims.verdicts import robustness, standing
 from layerclaims.verdicts.plan import Case, Spot
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
 
-if TYPE_CHECKING:
-    from layerclaims.report.views import StudyView
-
 
 class ClaimView:
-    def __init__(self, study: "StudyView", name: str, cells: list[Cell], overalls: list[Overall]):
+    def __init__(self, study: "Claims", name: str, cells: list[Cell], overalls: list[Overall]):
         self.study, self.name, self.cells = study, name, cells
         self.spec = study.registration.claims[name]
         self.anchor = slug(study.name, name)
@@ -244,3 +242,23 @@ class ClaimView:
     @property
     def exhibits(self) -> list[Drawn]:
         return [each for each in self.study.drawn if self.name in each.claims]
+
+
+class Claims(Registered):
+    """The claims of one study that a run judged."""
+
+    def __init__(self, study: Study, run: Run) -> None:
+        super().__init__(study)
+        self.drawn = [each for each in run.drawn if each.study == study.name]
+        cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
+        overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
+        self.crashed = {claim for home, claim in run.crashed if home == study.name}
+        self.claims = {
+            name: ClaimView(self, name, cells[name], overalls.get(name, []))
+            for name in self.registration.claims
+            if name in cells
+        }
+
+    @cached_property
+    def calibrations(self) -> list[ClaimView]:
+        return [claim for claim in self.claims.values() if claim.spec.calibrates]

@@ -22,7 +22,7 @@ _ANSWERS = {
 _UNDER_CHECKS = {
     Robustness.ROBUST: "Robust: it survives its checks.",
     Robustness.FRAGILE: "Fragile: another fair analysis changes the answer.",
-    Robustness.UNDECIDED: "Undecided: some of its checks gave no answer.",
+    Robustness.UNDECIDED: "Whether it is robust is undecided, as some checks gave no answer.",
 }
 
 

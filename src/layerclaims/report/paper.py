@@ -97,7 +97,8 @@ def box(svg: str) -> tuple[float, float]:
 def credited(view: StudyView, drawn: Drawn) -> str:
     """A figure with its title and credits, and a line of credit below its `box`."""
     registration, (width, height) = view.registration, box(drawn.svg)
-    credit = [f"{registration.title}{f', after {view.source}' if view.source else ''}"]
+    name = f"{registration.title}: {drawn.name.replace('-', ' ')}"
+    credit = [f"{name}{f', after {view.source}' if view.source else ''}"]
     credit += [
         listing(registration.report.authors),
         f"Drawn by {_tool()}",
@@ -109,7 +110,6 @@ def credited(view: StudyView, drawn: Drawn) -> str:
         [drawn.caption, line, *(f"{s}." for s in registration.sources), *registration.credits]
     )
     below = height + _LINE * (len(lines) + 0.5)
-    name = f"{registration.title}: {drawn.name.replace('-', ' ')}"
 
     def opening(found: re.Match[str]) -> str:
         return (

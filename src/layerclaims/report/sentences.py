@@ -124,7 +124,11 @@ def reproduction(view: StudyView) -> str:
     if not judged:
         return f"None of the source's {len(stated)} statements was judged on its own models."
     whose = "the source's statements in this run" if view.is_partial else "the source's statements"
-    sentence = f"Of {whose}, {len(judged) - len(view.differing)} of {len(judged)} reproduce."
+    agree, differ = len(judged) - len(view.differing), len(view.differing)
+    sentence = f"Of {whose}, {agree or 'none'} {'reproduce' if agree > 1 else 'reproduces'}"
+    sentence += f" and {differ} {'do' if differ > 1 else 'does'} not." if agree and differ else "."
+    if agree == len(stated):
+        sentence = f"Each of {whose} reproduces ({agree} tested)."
     if unjudged := [f"“{c.spec.statement.rstrip('.')}”" for c in stated if not c.agreement]:
         sentence += f" The source's models give no verdict on {listing(_few(unjudged))}."
     return sentence

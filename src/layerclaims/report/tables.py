@@ -60,7 +60,10 @@ def of_study(view: StudyView) -> Table:
 
 def of_collection(collection: Collection) -> Table:
     rows = [
-        [row.study.source or row.study.name, row.label]
+        [
+            row.study.source or row.study.name,
+            f"{row.label} ({row.number})" if row.number else row.label,
+        ]
         + [str(row.entries.get(model, "")) for model in collection.models]
         + ["; ".join(f"{m} {e}" for m, e in collection.others(row).items())] * collection.has_others
         for row in collection.rows

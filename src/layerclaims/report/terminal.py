@@ -50,7 +50,8 @@ def _table(view: StudyView) -> Iterator[Line]:
 def _findings(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
     """`brief` leaves the numbers to the report."""
     yield view.registration.title, {"bold": True}
-    yield from _wrapped(f"  {sentences.evidence(view)} {sentences.reproduction(view)}", width)
+    if about := f"{sentences.evidence(view)} {sentences.reproduction(view)}".strip():
+        yield from _wrapped(f"  {about}", width)
     for row in collection.rows(view):
         yield from _wrapped(f"  - {abstract.of_row(row).text}", width)
     for each in findings.of(view):

@@ -6,28 +6,18 @@ from functools import cached_property
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.registration.levels import Level, Levels
-from layerclaims.report.claims import ClaimView
-from layerclaims.report.registered import Registered
+from layerclaims.report.claims import Claims, ClaimView
 from layerclaims.report.run import Run
 from layerclaims.study import Model, Study
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import grouped
 
 
-class StudyView(Registered):
+class StudyView(Claims):
     def __init__(self, study: Study, run: Run) -> None:
-        super().__init__(study)
+        super().__init__(study, run)
         self.is_partial = bool(run.partial)
         self.fellows: list[StudyView] = []  # the other studies of its source
-        self.drawn = [each for each in run.drawn if each.study == study.name]
-        cells = grouped((c for c in run.cells if c.study == study.name), lambda c: c.claim)
-        overalls = grouped((o for o in run.overalls if o.study == study.name), lambda o: o.claim)
-        self.crashed = {claim for home, claim in run.crashed if home == study.name}
-        self.claims = {
-            name: ClaimView(self, name, cells[name], overalls.get(name, []))
-            for name in self.registration.claims
-            if name in cells
-        }
 
     @cached_property
     def main(self) -> list[ClaimView]:
@@ -43,10 +33,6 @@ class StudyView(Registered):
     def unmet(self) -> bool:
         """Whether a claim that must hold does not. What else was found can then wait."""
         return any(c.lead and c.lead.verdict is not Verdict.SUPPORTED for c in self.gates)
-
-    @cached_property
-    def calibrations(self) -> list[ClaimView]:
-        return [claim for claim in self.claims.values() if claim.spec.calibrates]
 
     @cached_property
     def headlines(self) -> list[ClaimView]:
@@ -115,6 +101,14 @@ class StudyView(Registered):
     @cached_property
     def differing(self) -> list[ClaimView]:
         return [claim for claim in self.main if claim.agreement == "differs"]
+
+    @property
+    def agreements(self) -> dict[Verdict, int]:
+        """How many of the source's statements reproduce, do not, and are undecided."""
+        said = [claim.agreement for claim in self.main if claim.spec.source_says]
+        verdicts = Verdict.SUPPORTED, Verdict.NOT_SUPPORTED, Verdict.INCONCLUSIVE
+        counts = map(said.count, ("agrees", "differs", ""))
+        return {v: n for v, n in zip(verdicts, counts, strict=True) if n and any(said)}
 
     @property
     def failed_elsewhere(self) -> list[ClaimView]:
