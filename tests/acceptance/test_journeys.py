@@ -32,6 +32,7 @@ def install(folder, requirement):
     packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
     subprocess.run([*pip, "install", "-q", "--no-deps", requirement], check=True)
+    (folder / "share").symlink_to(Path(sys.prefix, "share"))  # Jupyter's templates and kernel
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     for name, module in (("pytest", "pytest"), ("torchrun", "torch.distributed.run")):
         (folder / "bin" / name).write_text(
@@ -111,6 +112,7 @@ def test_the_tutorial_runs_from_a_probe_to_a_registered_verdict(from_wheel, cach
     assert [each["verdict"] for each in claim["verdicts"]] == ["supported"]
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, cache, tmp_path):
     from_git = install(tmp_path / "env", f"layerclaims @ git+file://localhost{ROOT}")

@@ -33,9 +33,13 @@ EXACT = {
     "xlnet": "puts time first",
 }
 REFUSED = {"gemma3n_text": "several residual streams", "canine": "one state for each token"}
+QUICK = "bart", "convbert", "gemma2", "gpt2", "llama", "mamba", "modernbert", "mpnet", "t5"
 
 
-@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.long) for name in EXACT],
+)
 def test_exact(tmp_path, name):
     outcome, detail = compare(name, tmp_path)
     assert outcome == "exact", f"{name} {EXACT[name]}: {detail}"

@@ -109,6 +109,7 @@ def test_a_corrupt_shard_is_redone_and_a_failed_write_loses_nothing(job, whole):
     assert same(job, whole)
 
 
+@pytest.mark.long
 def test_commands_that_share_a_cache_repeat_nothing(job, whole):
     both = [job.start(), job.start()]
     assert sum(job.encoded(process)[0] for process in both) == 2 * PAIR_COUNT
@@ -117,6 +118,7 @@ def test_commands_that_share_a_cache_repeat_nothing(job, whole):
     assert job.encoded(job.start()) == [100]
 
 
+@pytest.mark.long
 def test_torchrun_splits_the_work_and_gives_one_processs_result(job, whole):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -81,6 +81,7 @@ def test_a_revision_gets_its_own_fixture(tmp_path):
     assert open_study("durations", tmp_path).model(name).fixture().provenance.revision == revision
 
 
+@pytest.mark.long
 @needs_mirror
 def test_mxbai_encodes_a_few_dozen_pairs_as_its_fixture_has_them():
     study = open_study("embedding-geometry", ROOT)
