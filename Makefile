@@ -34,7 +34,8 @@ suite: tools
 long: tools
 	$(PYTEST) --no-loadscope-reorder -m long $(ARGS)
 
-# Refresh the committed document, its picture and the README's table. This needs all the small data, and Chromium.
+# Refresh the committed document, its picture, the README's table and the tutorial's outputs.
+# This needs all the small data, and Chromium.
 publish: tools
 	$(BIN)/layerclaims fetch
 	$(PYTEST) tests/claims --claims-gate
@@ -42,6 +43,10 @@ publish: tools
 	$(BIN)/python tests/browser.py reports/results.html docs/report.png
 	sed -i.old -e '/<!-- atlas -->/,/<!-- end -->/{//!d;}' \
 	  -e '/<!-- atlas -->/r reports/latest/tables/Atlas--by-model.md' README.md && rm README.md.old
+	root=$$PWD && cd "$$(mktemp -d)" && cp "$$root/docs/tutorial.ipynb" . && \
+	  PATH="$$root/$(BIN):$$PATH" TTY_COMPATIBLE=0 PYTHONWARNINGS=ignore python -m nbconvert --execute --inplace \
+	  --CoalesceStreamsPreprocessor.enabled=True --ExecutePreprocessor.record_timing=False tutorial.ipynb && \
+	  cp tutorial.ipynb "$$root/docs"
 
 # An environment whose Python is too old, or is gone, is made again.
 environment:
