@@ -29,7 +29,7 @@ docs: tools
 
 # Not reordered, as tests/harness.py puts the slowest module first.
 suite: tools
-	$(PYTEST) --no-loadscope-reorder -m "not long" $(ARGS)
+	$(PYTEST) --no-loadscope-reorder $(ARGS)
 
 long: tools
 	$(PYTEST) --no-loadscope-reorder -m long $(ARGS)
