@@ -90,6 +90,7 @@ def test_after_kill_9_the_same_command_does_only_what_is_left(job, whole):
     assert not list(job.root.glob("cache/**/offload-*/"))
 
 
+@pytest.mark.long
 def test_a_corrupt_shard_is_redone_and_a_failed_write_loses_nothing(job, whole):
     shutil.copytree(whole.root / "cache", job.root / "cache")
     shutil.copytree(whole.root / "fixtures", job.root / "fixtures")

@@ -171,6 +171,7 @@ def test_a_module_of_the_models_own_a_pickle_and_missing_weights_are_refused(tmp
 
 
 @pytest.mark.hub
+@pytest.mark.long
 def test_e5_with_a_prompt_for_each_side(tmp_path):
     name, project = "intfloat/e5-small-v2", start(tmp_path)
     project.extend('prompt = { first = "query: ", second = "passage: " }')

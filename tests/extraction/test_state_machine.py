@@ -176,6 +176,7 @@ class Machine(RuleBasedStateMachine):
         self.seen.add((self.fresh, self.lock_is_sound, green))
 
 
+@pytest.mark.long
 def test_the_gate_is_green_only_when_the_plain_model_is(preloaded, offline, pytester):
     weights = [tiny_models.save(pytester.path / f"seed-{seed}", "bert", seed) for seed in (0, 1)]
     extract(Project(pytester.path / "warm"), weights[0])  # pytester forgets later imports

@@ -131,6 +131,7 @@ def test_a_named_models_study_is_extracted_from_the_cache_at_its_commit(cells, c
 
 
 @pytest.mark.hub
+@pytest.mark.long
 def test_every_tokens_geometry_keeps_no_states_and_its_probe_is_imported(cache, tmp_path):
     states = read(NOUNS, every_token=True)
     shape = lc.geometry(states, group="word")
@@ -142,6 +143,7 @@ def test_every_tokens_geometry_keeps_no_states_and_its_probe_is_imported(cache, 
 
 
 @pytest.mark.hub
+@pytest.mark.long
 def test_new_rows_make_a_claim_that_is_locked_before_any_model_reads_them(cells, pytester):
     result = lc.probe(read(NOUNS, target="word"), NOUNS.alive, group=NOUNS.word, penalty=100)
     with pytest.raises(LayerclaimsError, match="1 of the new rows have a text that you have"):

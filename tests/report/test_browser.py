@@ -242,6 +242,7 @@ def test_nothing_is_cut_off_on_a_phone_or_on_paper(visit, width, media):
     assert page.evaluate(CUT_OFF) == 0
 
 
+@pytest.mark.long
 def test_axe_finds_nothing_serious_in_the_published_page(visit):
     page = visit(PUBLISHED)
     page.goto(f"{PUBLISHED.as_uri()}#embedding-geometry--slice-lowest")
