@@ -61,6 +61,12 @@ def test_what_a_criterion_rests_on_must_be_sound(criterion, measured, reason):
     assert (verdict, reason in note) == ("inconclusive", True), note
 
 
+def test_a_value_judged_alone_shows_no_interval_without_width():
+    zeros = controls.bootstrap(np.mean, np.zeros(50), rng=RNG)
+    verdict, found, _ = judge(Criterion(below=0.05, interval=False), zeros)
+    assert (verdict, found.value, found.low, found.high) == ("supported", 0, None, None)
+
+
 @pytest.mark.parametrize(
     ("criterion", "measured", "verdict"),
     [

@@ -172,6 +172,8 @@ def decide(
         # A wider interval would make it easier to include a number.
         estimate = estimate.widened(tries if criterion.includes is None else 1)
     numbers = {each.name: getattr(estimate, each.name) for each in fields(Measurement)}
+    if estimate.low == estimate.high and criterion.extreme is None:  # which would look certain
+        numbers |= {"low": None, "high": None}
     times = family if criterion.correction else tries if criterion.p_below else 1
     for name in ("pvalue", "smallest_pvalue"):
         numbers[name] = numbers[name] and min(numbers[name] * times, 1)
