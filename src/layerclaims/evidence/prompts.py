@@ -85,9 +85,8 @@ def _places(sheet: Sheet, key: str, named: Named, texts: Column) -> list[Place]:
     if named in (*PLACES, *RELATIVE * (key == "to")):
         return [str(named)] * len(cells)
     if isinstance(named, str):
-        words = zip(
-            cells, sheet.texts(texts, "text"), sheet.ids(Column(key, named), key), strict=True
-        )
+        own = sheet.ids(Column(key, named), f"word under {named!r}")
+        words = zip(cells, sheet.texts(texts, "text"), own, strict=True)
         return [spans.of_word(where, text, word) for (where, _), text, word in words]
     if len(named) != 2:
         raise LayerclaimsError(f"{key}: a span is two columns, its start and its end. Name two.")
@@ -142,7 +141,7 @@ def _sources(sheet: Sheet, how: Procedure, own: Sequence[Passage]) -> Sequence[P
 
 def read(sheet: Sheet, how: Procedure) -> Prompts:
     def typed_column(key: str, name: str) -> list[Any]:
-        sheet.ids(Column(key, name), key)  # which refuses an empty cell
+        sheet.ids(Column(key, name), f"value under {name!r}")  # which refuses an empty cell
         return typed(sheet.cells(Column(key, name)), sheet.dialect.decimal)
 
     column, named, count = text_column(how), _named(sheet, how.at), len(sheet.rows)
