@@ -124,7 +124,7 @@ def depth():
     batch = torch.cat([ids(text, True)[:, :32] for text in abstracts(10)])
     whole = model(batch, use_cache=False).logits.argmax(-1)
     model.model.layers[15].register_forward_hook(lambda _, inputs, __: inputs[0])
-    kept = (model(batch, use_cache=False).logits.argmax(-1) == whole)[:, 1:].float().mean()
+    kept = (model(batch, use_cache=False).logits.argmax(-1) == whole).float().mean()
     return kept, texts.experiment(ours, "deletion").mean[15], 1e-3
 
 
