@@ -176,3 +176,12 @@ def test_a_layer_that_does_not_vary_has_no_exponent(tmp_path):
     exponent = magnitudes.scaling(Project(tmp_path).add("a", states)).exponent
     assert "Leave out the layer" in judge(Criterion(below=1), exponent[0]).note
     assert judge(Criterion(below=1), exponent[1]).verdict == "supported"
+
+
+def test_a_ratio_has_no_interval_if_its_denominator_may_be_zero():
+    ones = controls.bootstrap(np.mean, np.linspace(0.9, 1.1, 50), rng=RNG)
+    nearly_zero = controls.bootstrap(np.mean, np.linspace(-1, 1.2, 50), rng=RNG)  # 0.1 ± 0.18
+    for ratio in (ones / nearly_zero, 1 / nearly_zero):
+        verdict, _, note = judge(Criterion(below=1e6), ratio)
+        assert (verdict, "denominator holds zero" in note) == ("inconclusive", True)
+    assert judge(Criterion(below=1), nearly_zero / ones).verdict == "supported"

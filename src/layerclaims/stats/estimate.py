@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 Axes = Mapping[str, Sequence[int | str]]
 _COLUMNS = ("value", "low", "high", "se", "pvalue")
 _NUMBERS = (*_COLUMNS, "smallest_pvalue", "draws")
+_UNBOUNDED = Defect(
+    "the interval of a ratio's denominator holds zero, so the ratio's own has no ends",
+    "Test a difference instead, or add data",
+)
 _NO_DRAWS = Defect(
     "there is no interval, as this was computed from an estimate without resamples",
     "Judge the value alone, with interval = false",
@@ -319,6 +323,8 @@ class Estimate(NDArrayOperatorsMixin):
         found = replace(found, labels=named.pop() if len(named) == 1 else None, axes=axes)
         if len(inputs) == 1 and operations.is_monotonic(ufunc, operands[0] is self):
             return self._mapped(ufunc, operands, found)
+        if ufunc is np.divide and found.low is not None:
+            return _bounded(found, inputs[-1])
         is_analytic = any(each.analytic for each in found.origins) and found.low is not None
         if ufunc is np.subtract and len(inputs) == 2 and is_analytic:
             first, second = (floats([each.value, each.low, each.high]) for each in inputs)
@@ -416,6 +422,15 @@ def _derived(
     draws = of_draws(*(each.draws for each in inputs))
     found = Estimate.from_percentiles(value, draws, origins, limits)
     return replace(found, defect=defect or found.defect, scenarios=scenarios)
+
+
+def _bounded(ratio: Estimate, divisor: Estimate) -> Estimate:
+    """With no interval where the divisor may be zero, as no finite one covers (Fieller 1954)."""
+    may_vanish = divisor.low is not None and (divisor.low <= 0) & (divisor.high >= 0)
+    if not np.any(may_vanish):
+        return ratio
+    low, high = (np.where(may_vanish, np.nan, end)[()] for end in (ratio.low, ratio.high))
+    return replace(ratio, low=low, high=high, defect=ratio.defect or _UNBOUNDED)
 
 
 def _estimates(nested: Any) -> list[Estimate]:
