@@ -52,7 +52,7 @@ def test_notes_say_what_went_wrong():
     assert "tied" in note([1, 1], peak=0)
     assert "position 7" in note([1, 2], peak=7)
     assert note(Estimate(1, note="why"), above=0) == "why"
-    assert "cannot give p below 0.05" in note(
+    assert "to give p below 0.05" in note(
         Estimate(1, pvalue=0.05, smallest_pvalue=0.05), p_below=0.05
     )
     assert note(Estimate(1, pvalue=0.5), p_below=0.05) == ""

@@ -201,9 +201,7 @@ class Verdicts:
         if self.sort is not Sort.GATE and all(
             t.obstacle for t in (*self.placebos, *self.steady, *self.ladder)
         ):
-            meaning = (
-                f"No cell had a verdict, so it cannot be supported as it stands. {first.obstacle}"
-            )
+            meaning = f"It cannot be supported as it stands. {first.obstacle}"
         words = f"supported in {count} of {len(self.placebos)} placebos{where}. {meaning}"
         return Rehearsed(
             supported=count,

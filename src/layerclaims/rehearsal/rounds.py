@@ -21,7 +21,7 @@ from layerclaims.rehearsal.worlds import Staged, World
 from layerclaims.stats.scenarios import CHANCE
 from layerclaims.study import Study
 from layerclaims.verdicts import plan, vacuity, weighing
-from layerclaims.verdicts.judging import Reading
+from layerclaims.verdicts.judging import OUT_OF_REACH, Reading
 from layerclaims.verdicts.plan import Case
 from layerclaims.verdicts.quorum import Verdict
 
@@ -38,7 +38,7 @@ class Trial(NamedTuple):
     chance: float | None  # what that would be for a model that knows nothing, if it is a score
     is_gate: bool
     is_plain: bool  # whether it has neither an interval nor a p-value
-    obstacle: str  # why no cell has a verdict, if none has
+    obstacle: str  # why no cell could pass, whatever its value
 
 
 Trials = dict[Key, list[Trial]]
@@ -52,6 +52,8 @@ def _trial(study: Staged, case: Case, results: rehearsing.Results) -> Trial:
     ]
     chances = [values[CHANCE] for each in found[:1] for values in each.scenarios.values()]
     obstacle = "" if any(cell.value is not None for cell in cells) else cells[0].note
+    if all(cell.note.startswith(OUT_OF_REACH) for cell in cells):
+        obstacle = f"{cells[0].note.capitalize()}. Add more."
     for name, cause in study.failures.items():
         if f"the measurement {name}." in obstacle:
             obstacle = f"The measurement {name} cannot run on placebos. {cause}"

@@ -23,6 +23,8 @@ from layerclaims.verdicts.results import Point
 
 Measured = Estimate | ArrayLike | Sequence[float | Estimate] | Mapping[str, float | Estimate]
 
+OUT_OF_REACH = "there are too few draws, shuffles or observations to give p below"
+
 
 class Reading(NamedTuple):
     """What is kept of a cell's statistic. `place` is where a peak or a trough may lie."""
@@ -180,7 +182,7 @@ def decide(
     found = Measurement(**{name: float(each) for name, each in numbers.items() if each is not None})
     verdict = meets(criterion, found, figure=figure, place=reading.place)
     if is_out_of_reach(criterion, found):
-        said = [f"so few observations or shuffles cannot give p below {found.smallest_pvalue:.2g}"]
+        said = [f"{OUT_OF_REACH} {found.smallest_pvalue:.2g}"]
     elif verdict is Verdict.INCONCLUSIVE and not reading.place:
         said.append(precision.advice(criterion, found, estimate.origins))
     return Judgement(verdict, found, "; ".join(filter(None, said)))
