@@ -102,6 +102,10 @@ def test_register_gives_the_same_numbers_under_pytest_with_no_torch(model):
         "push": pushed.effect,
     }.items():
         assert list(cells.loc[name]) == pytest.approx([own.value, own.low, own.high], rel=1e-9)
+    said = "direct change in logit difference after patching head 1.2 at every position is above -9"
+    assert said in open_study("one", model.parent).registration.claims["one"].statement
+    methods = (model.parent / "reports/latest/methods.md").read_text()
+    assert "adding a direction to the residual stream at layer 1, at the last token" in methods
     assert "<svg" in found._repr_html_() + pushed._repr_html_()
 
 
@@ -130,9 +134,8 @@ def test_a_study_takes_its_heads_and_its_direction_from_its_own_results(project,
 
 
 def test_a_registered_prediction_knows_its_models_depth_before_any_fixture(model):
-    is_new = TABLE.text.str.contains("g")
-    found = lc.patch(model, TABLE[~is_new], **PATCH)
-    lc.register(found, "new", above=0, rows=TABLE[is_new], root=model.parent)
+    new = TABLE.assign(text=TABLE.text + " so", source=TABLE.source + " so")
+    lc.register(lc.patch(model, TABLE, **PATCH), "new", above=0, rows=new, root=model.parent)
     registered = open_study("new", model.parent).model("model")
     assert not registered.level
     assert registered.blocks == json.loads((model / "config.json").read_text())["num_hidden_layers"]
@@ -141,6 +144,21 @@ def test_a_registered_prediction_knows_its_models_depth_before_any_fixture(model
 def test_an_experiment_is_rehearsed_with_no_model(project):
     found = running.rehearse(project.study, Reporter("tiny", quiet()), 4, width=8)["out"]
     assert (found.supported, found.placebos) == (0, 4)
+    assert "cannot" not in found.words
+    project.edit("{ above = 0 }", "{ above = 0, p_below = 0.05 }")  # with 5 draws, p is 1/6 or more
+    found = running.rehearse(project.study, Reporter("tiny", quiet()), 2, width=8)["out"]
+    assert "cannot be supported as it stands. There are too few draws" in found.words
+
+
+def test_a_claim_that_no_result_could_support_is_not_locked(model):
+    is_new = TABLE.text.str.contains("g")
+    seen, new = TABLE[~is_new], TABLE[is_new]
+    found = lc.steer(model, seen, np.arange(32.0), layer=1, answer="answer", group="kin", draws=19)
+    with pytest.raises(lc.LayerclaimsError, match=r"with draws=19, p is at least 0\.05"):
+        lc.register(found, "new", p_below=0.05, rows=new[new.kin != "g"], root=model.parent)
+    with pytest.raises(lc.LayerclaimsError, match="there are 2 groups, and an interval needs 6"):
+        lc.register(found, "new", above=0, rows=new[:4].assign(kin=[*"aabb"]), root=model.parent)
+    assert list(model.parent.iterdir()) == [model]
 
 
 def test_a_sweep_resumes_and_is_shared_through_the_cache(model, monkeypatch, capsys):

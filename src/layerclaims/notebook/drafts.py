@@ -17,6 +17,7 @@ from layerclaims.evidence import cells, columns
 from layerclaims.notebook import tables
 from layerclaims.notebook.reading import Reading
 from layerclaims.stats.arrays import floats
+from layerclaims.stats.units import Units
 
 Columns = dict[str, Sequence[Any]]
 OWN, OTHER = "rows", "transfer"  # the names of the sets
@@ -125,6 +126,8 @@ class Draft:
     experiments: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # theirs, by path
     run_as: Reading | None = None  # how their model was run
+    units: Units = field(kw_only=True)  # of the rows that it is judged on
+    draws: int | None = field(default=None, kw_only=True)  # among which its p-value is a rank
 
     @property
     def reading(self) -> Reading | None:
@@ -182,7 +185,8 @@ def of_probe(result: ProbeResult, name: str, metric: str, rows: Any) -> Draft:
         sets, statistic, best = {OWN: own}, f"texts.probe{call})", f"texts.best_layer{call})"
     for each in sets.values() if classes and isinstance(classes[0], str) else ():
         each.keys.update(case="keep", missing=[])  # the classes are just as the notebook had them
-    return Draft(sets, {name: probe}, int(settings.seed), quantity, statistic, best)
+    seed, units, draws = int(settings.seed), given.states.units, int(settings.permutations)
+    return Draft(sets, {name: probe}, seed, quantity, statistic, best, units=units, draws=draws)
 
 
 def of_geometry(result: GeometryResult, metric: str, rows: Any) -> Draft:
@@ -201,4 +205,4 @@ def of_geometry(result: GeometryResult, metric: str, rows: Any) -> Draft:
     if metric in ("participation_ratio", "intrinsic_dimension"):
         own.keys["dimension"] = True
     quantity, statistic = f"the {metric.replace('_', ' ')}", f"texts.geometry(model).{metric}"
-    return Draft({OWN: own}, {}, int(result.sample.seed), quantity, statistic)
+    return Draft({OWN: own}, {}, int(result.sample.seed), quantity, statistic, units=states.units)

@@ -12,12 +12,12 @@ from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.notebook import tables
 from layerclaims.notebook.drafts import Draft
 from layerclaims.notebook.interventions import Call
-from layerclaims.registration.experiments import COLUMNS, Procedure
+from layerclaims.registration.experiments import COLUMNS, Procedure, place_in_words
 
 _OF_A_CELL = {
     "effect": "the mean {}",
     "mean": "the mean {}",
-    "restored": "the share restored of the {}",
+    "restored": "the share of the {} restored",
 }
 _OF_THE_GRID = {"largest": "the largest mean {}", "smallest": "the smallest mean {}"}
 
@@ -85,14 +85,25 @@ def _statistic(result: EffectResult, metric: str | None, cell: Any) -> tuple[str
                 "Give an entry of each axis."
             ) from None
         index = json.dumps(key)
-    is_level = own in ("mean", "restored")
+    return f".{prefix}{dot}{own}{index}", _words(result, offered[own], own, prefix, index)
+
+
+def _words(result: EffectResult, template: str, metric: str, prefix: str, index: str) -> str:
+    how, cell = result.call.how, dict(zip(result.axes, json.loads(index or "[]"), strict=False))
+    is_level = metric in ("mean", "restored")
     what = result.quantity if is_level else result.label.replace("Change", "change")
-    said = offered[own].format(f"direct {what}" if prefix else what)
-    where = "".join(
-        f", {name} {each}"
-        for name, each in zip(result.axes, json.loads(index or "[]"), strict=False)
-    )
-    return f".{prefix}{dot}{own}{index}", f"{said} by {result.method}{where.replace(',', ' at', 1)}"
+    said = template.format(f"direct {what}" if prefix or how.direct == "only" else what)
+    if "head" in cell and how.is_sweep:
+        how = how.model_copy(update={"heads": f"{cell.pop('block')}.{cell.pop('head')}"})
+    if how.method in ("patch", "ablate", "steer"):
+        place = cell.pop("position", cell.pop("place", None))
+        place = "last" if place == -1 else place
+        own = place_in_words(place) if isinstance(place, str) else f"position {place}"
+        edit = how.edit if place is None else how.edit.replace(place_in_words(how.at), own)
+        said += f" {'by' if metric == 'restored' else 'after'} {edit}"
+    elif how.method == "lens":
+        said += " under the logit lens"
+    return said + "".join(f" in {name} {each}" for name, each in cell.items())
 
 
 def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, rows: Any) -> Draft:
@@ -111,4 +122,15 @@ def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, r
         table["direction"] = f"data/{name}-direction.json"
         files[table["direction"]] = json.dumps(call.direction.tolist()) + "\n"
     statistic = f'texts.experiment(model, "{name}"){statistic}'
-    return Draft({}, {}, call.seed, quantity, statistic, None, {name: table}, files, call.reading)
+    return Draft(
+        {},
+        {},
+        call.seed,
+        quantity,
+        statistic,
+        experiments={name: table},
+        files=files,
+        run_as=call.reading,
+        units=prompts.read(sheet, call.how).units,
+        draws=result.null.shape[-1] if "draws" in result.arrays else None,
+    )

@@ -36,6 +36,7 @@ from layerclaims.registration.claims import ClaimSpec, in_words
 from layerclaims.registration.criteria import Criterion
 from layerclaims.registration.layers import select
 from layerclaims.stats.arrays import Array
+from layerclaims.stats.origins import too_few
 from layerclaims.study import Model, Study
 
 _IMPORTED = "notebook"  # the id of a model that nothing names
@@ -90,9 +91,24 @@ def _checked(claim: dict[str, Any]) -> ClaimSpec:
         raise LayerclaimsError(f"{key}: {problem['msg'].removeprefix('Value error, ')}.") from None
 
 
+def _refuse_hopeless(draft: Draft, criterion: Criterion) -> None:
+    """A claim that no result could support must not be locked, and so spend its new rows."""
+    origins = draft.units.sample((), 0, 0).origins()
+    if few := too_few(o for o in origins if o.noun == "groups" or criterion.interval is not False):
+        raise LayerclaimsError("rows: {}, so nothing was written. {}.".format(*few.args))
+    if draft.draws is not None and (criterion.p_below or 2) <= 1 / (draft.draws + 1):
+        key = "draws" if draft.experiments else "permutations"
+        raise LayerclaimsError(
+            f"p_below: with {key}={draft.draws}, p is at least {1 / (draft.draws + 1):.2g}, so "
+            f"nothing was written. Compute the result again with more {key}."
+        )
+
+
 def _statement(spec: ClaimSpec) -> str:
     bounds = " and ".join(words for words, _ in spec.criterion.regions())
     said = f"is {bounds}" if bounds else f"is such that {spec.criterion.describe()}"
+    if bounds and spec.criterion.p_below:
+        said += f", with p < {spec.criterion.p_below:g}"
     which = "some layer" if spec.holds.layers == 1 else in_words(spec.holds.layers, "layer")
     where = f" at {which}" if spec.layers == "all" else ""
     return f"{spec.quantity[0].upper()}{spec.quantity[1:]} {said}{where}."
@@ -244,6 +260,8 @@ def register(
     root, draft = Path(root).resolve(), _draft(result, name, metric, cell, rows)
     claim, statistic = _claim(result, draft, criterion, layers, holds)
     spec = _checked(claim | {"status": "post hoc" if rows is None else "registered"})
+    if rows is not None:
+        _refuse_hopeless(draft, spec.criterion)
     if isinstance(result, Result):
         for layer in set(select(spec.layers or (), {}, result.depth - 1)) - set(result.layers):
             raise LayerclaimsError(f"layers: {layer} was not read. Leave it out, or read it too.")

@@ -1,6 +1,7 @@
 """A readout or an intervention, as a notebook calls it and as a study registers it."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -28,6 +29,28 @@ _KEYS = {
     "steer": {*_EDITED, "direction", "layer", "scale", "draws"},
 }
 _NEEDS = {"attention": ["to"], "patch": ["source"], "steer": ["direction"]}
+_SITES = {
+    "residual": "the residual stream",
+    "attention": "the attention output",
+    "mlp": "the MLP output",
+    "block": "a block's output",
+    "heads": "a head",
+}
+_IN_WORDS = {
+    "last": "the last token",
+    "first": "the first token",
+    "all": "every position",
+    "each": "each position in turn",
+    "previous": "the previous token",
+    "duplicate": "its earlier occurrences",
+    "induction": "the tokens after its earlier occurrences",
+}
+
+
+def place_in_words(place: str | Collection[str]) -> str:
+    if isinstance(place, str):
+        return _IN_WORDS.get(place, f"the word in the column “{place}”")
+    return f"the places given by {listing(f'“{each}”' for each in place)}"
 
 
 def _form(given: Any) -> str:
@@ -152,3 +175,20 @@ class Procedure(Section):
             "agreement": "top-1 agreement",
         }
         return words.get(self.metric, self.metric)
+
+    @property
+    def edit(self) -> str:
+        """What is done to the states, as in "patching the MLP output at the last token"."""
+        what, place = _SITES[self.edited], place_in_words(self.at)
+        if isinstance(self.heads, Chosen):
+            what = f"the {self.heads.top} strongest heads of “{self.heads.of}”"
+        elif self.heads:
+            names = [self.heads] if isinstance(self.heads, str) else self.heads
+            what = f"head{'s' * (len(names) > 1)} {listing(names)}"
+        if self.method == "steer":
+            times = f"{self.scale:g} times " * (self.scale != 1)
+            return f"adding {times}a direction to {what} at layer {self.layer}, at {place}"
+        if self.direction:
+            what = f"a direction of {what} at layer {self.layer},"
+        verb = "patching" if self.method == "patch" else f"{self.using}-ablating"
+        return f"{verb} {what} at {place}"
