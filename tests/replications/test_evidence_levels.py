@@ -58,6 +58,12 @@ def test_with_no_archive_the_claims_skip_and_name_the_command(offline, copy):
     result.stdout.fnmatch_lines(["*Run `layerclaims fetch`*"])
 
 
+def test_with_no_archive_the_abstract_says_whose_models_it_is_not_about(offline, copy, pytester):
+    pytester.runpytest("-k", "H2 and overall and not choices")
+    page = (pytester.path / "reports/latest/results.html").read_text(encoding="utf-8")
+    assert "own models were not judged in this run." in page
+
+
 @needs_mirror
 def test_archived_states_take_over_and_the_run_stays_green(monkeypatch, tmp_path, request):
     shutil.copytree(

@@ -35,6 +35,7 @@ def test_cells_csv_gains_its_columns_after_the_released_ones(project):
     assert list(cells[0])[-5:] == ["verdict", "pvalue", "note", "cohort", "nodeid"]
     assert (cells[0]["pvalue"], cells[0]["cohort"]) == ("0.002", "tiny")  # two models of three
     assert cells[0]["note"].startswith("'=A1")
+    assert "CI above 0; p < 0.05" in (project.latest / "tables/tiny.md").read_text()
     collected = project.run("--collect-only", "-q").outlines
     assert {cell["nodeid"] for cell in cells} == {
         i for i in collected if "::" in i and "overall" not in i
@@ -90,7 +91,8 @@ def test_latex_sets_the_tables_with_booktabs_alone(hostile):
 def test_latex_has_the_runs_numbers_and_no_command_of_the_users(hostile):
     latex, cell = (hostile.latest / "tables/tiny.tex").read_text(), hostile.cells()[0]
     values = sorted(float(c["value"]) for c in hostile.cells() if c["claim"] == cell["claim"])
-    assert f"grows & tiny & {values[0]:.3g} to {values[-1]:.3g} & 6/6 & supported" in latex
+    assert f"tiny & {values[0]:.3g} to {values[-1]:.3g} & 6/6 & supported" in latex
+    assert "Criterion: CI above 0." in latex
     assert r"{}[\ensuremath{\alpha}] 50\% \& \$x\_1\$ {\textbackslash}input\{a\}" in latex
     assert all(rule in latex for rule in (r"\toprule", r"\midrule", r"\bottomrule"))
 
@@ -107,7 +109,7 @@ def test_the_methods_and_the_amendments_are_in_words(project):
         "7 values, each in 3 templates",
         "(Hesterberg 2015) over 7 values",
         "2 amendments: “A reviewer asked”",
-        "“grows” as supported if",
+        "“Variability grows” as supported if",
     ):
         assert said in methods
     page = (project.latest / "results.html").read_text()

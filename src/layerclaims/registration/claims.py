@@ -134,7 +134,7 @@ class ClaimSpec(Section):
         own = self.parts.get(part, {}) if isinstance(self.parts, dict) else {}
         return copy.deepcopy({**self.settings, **own})  # a test may change what it is given
 
-    def scope(self) -> str:
+    def scope(self, *, models: bool = True) -> str:
         """Where the criterion must hold, in words."""
         scopes = []
         if self.layers is not None or any(f.layer is not None for f in self.figures):
@@ -146,7 +146,7 @@ class ClaimSpec(Section):
             scopes.append(f"{which} in “{self.layers}”" if named else which)
         if self.over_parts and len(self.part_names) > 1:
             scopes.append(f"for {in_words(self.over_parts, 'part')}")
-        if self.per == "model":
+        if self.per == "model" and models:
             scopes.append(f"in {in_words(self.holds.models, 'model')} of a cohort")
         return ", ".join(scopes)
 

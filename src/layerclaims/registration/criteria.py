@@ -111,12 +111,16 @@ class Criterion(Section):
         if self.order:
             yield f"strictly {self.order}", Region(low=0, closed=False)
 
-    def _clauses(self) -> Iterator[str]:
+    def _clauses(self, quantity: str) -> Iterator[str]:
         subject = "the absolute value" if self.absolute else "the value"
+        if quantity and self.extreme is None:
+            subject = f"{subject} of {quantity}" if self.absolute else quantity
         if self.interval or self.equivalent:
             subject += ", with its whole 95% interval,"
         elif self.prefers_interval:
             subject += ", with its whole 95% interval if it has one,"
+        elif "," in subject:
+            subject += ","
         yield from (f"{subject} is {words}" for words, _ in self.regions())
         if self.excludes is not None:
             yield f"the 95% interval excludes {self.excludes:g}"
@@ -151,5 +155,5 @@ class Criterion(Section):
             return f"near {place}, give or take {self.within} of the length"
         return f"at most {counted(self.within, 'step')} from {place}"
 
-    def describe(self) -> str:
-        return ", and ".join(self._clauses())
+    def describe(self, quantity: str = "") -> str:
+        return ", and ".join(self._clauses(quantity))

@@ -60,7 +60,9 @@ def _of_finding(finding: Finding) -> Sentence:
             said += f", with {'values from' if ' to ' in value else 'a value of'} {value}"
     if (answer := claim.answers.get(lead.cohort)) and finding.is_doubted:
         is_control = answer.failed_controls
-        doubt = "it does not beat its control" if is_control else "another analysis overturns that"
+        doubt = (
+            "it does not beat its control" if is_control else "that depends on how it is analysed"
+        )
         said = f"{said.rstrip('.')}, but {doubt}"
     elif answer and answer.unknown and lead.verdict is Verdict.SUPPORTED:
         said = f"{said.rstrip('.')}, though some of its checks gave no answer"
@@ -100,4 +102,9 @@ def of(view: StudyView) -> list[Sentence]:
         holds = all(entry.verdict is Verdict.SUPPORTED for entry in row.entries.values())
         results.append((Verdict.SUPPORTED if holds else Verdict.NOT_SUPPORTED, of_row(row)))
     rest = sorted(results[1:], key=lambda result: result[0] == results[0][0])
-    return [sentence for _, sentence in results[:1] + rest[:1]]
+    found = [sentence for _, sentence in results[:1] + rest[:1]]
+    theirs = [c for claim in view.main for c in claim.cells if c.cohort in view.source_cohorts]
+    if found and theirs and not any(cell.level for cell in theirs):
+        said = "The source's own models were not judged in this run."
+        found.append(Sentence(said, f"{view.anchor}--verdicts"))
+    return found

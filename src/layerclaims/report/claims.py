@@ -5,8 +5,10 @@ import itertools
 import re
 from functools import cached_property
 
+from layerclaims._words import number
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration import layers as layer_rules
+from layerclaims.registration.criteria import Criterion
 from layerclaims.registration.levels import Levels
 from layerclaims.registration.lock import Rehearsed
 from layerclaims.registration.report import Finding
@@ -30,6 +32,18 @@ class ClaimView:
         self.level = Levels.of(cell.level for cell in cells)
         self.wording = study.registration.report.findings.get(name, Finding())
         self.related: list[ClaimView] = []  # of other studies
+
+    @cached_property
+    def criterion(self) -> Criterion:
+        """As it was applied: by the interval, if that is the default and the cells have one."""
+        own, by_interval = self.spec.criterion, any(cell.interval for cell in self.cells)
+        is_settled = own.prefers_interval and any(c.value is not None for c in self.cells)
+        return own.model_copy(update={"interval": by_interval}) if is_settled else own
+
+    def pvalue_of(self, cell: Cell) -> str:
+        """To follow its value, if the verdict rests on it."""
+        is_tested = self.spec.criterion.p_below and cell.pvalue is not None
+        return f", p = {number(cell.pvalue, 2)}" if is_tested else ""
 
     def headline(self, cohort: str) -> Overall | None:
         """The verdict of the first part; for a claim that must hold, of the first that fails."""

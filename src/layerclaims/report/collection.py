@@ -25,7 +25,10 @@ class Entry(NamedTuple):
         if self.cells[1:]:
             return f"{sum(c.verdict is Verdict.SUPPORTED for c in self.cells)}/{len(self.cells)}"
         cell = self.cells[0]
-        return "" if cell.value is None or cell.curve else cell.shown(cell.value, 2)
+        if cell.value is None or cell.curve:
+            return ""
+        why = "" if self.verdict is Verdict.SUPPORTED else self.claim.pvalue_of(cell)
+        return cell.shown(cell.value, 2) + why
 
     def __str__(self) -> str:
         return f"{MARKS[self.verdict]} {self.value}".strip() + " †" * (not self.is_predicted)

@@ -8,6 +8,7 @@ from xml.sax.saxutils import escape
 
 from layerclaims._files import digest
 from layerclaims._words import counted, listing, printable
+from layerclaims.report.claims import ClaimView
 from layerclaims.report.rendering import latex
 from layerclaims.report.run import Drawn
 from layerclaims.report.views import StudyView
@@ -68,9 +69,18 @@ def _lock(view: StudyView) -> str:
     said += " It has since changed, with no amendment." * bool(unamended)
     judged = [claim for claim in view.claims.values() if claim.level]
     earned = sum(claim.status == "registered" for claim in judged)
-    was = "was" if earned == 1 else "were"
-    share = f"Of its {counted(len(judged), 'claim')}, {earned or 'none'} {was}"
-    return f"{said} {share} registered before the evidence."
+    share = f"Of its {len(judged):,} claims, {earned or 'none'} {'was' if earned < 2 else 'were'}"
+    if len(judged) == 1:
+        share = "Its claim was" if earned else "Its claim was not"
+    elif earned == len(judged):
+        share = "All its claims were"
+    return f"{said} {share} registered before the evidence." if judged else said
+
+
+def _rule(claim: ClaimView) -> str:
+    spec, is_several = claim.spec, len(claim.study.registration.model_ids) > 1
+    said = [claim.criterion.describe(spec.quantity or ""), spec.scope(models=is_several)]
+    return ", ".join(filter(None, said))
 
 
 def methods(view: StudyView) -> str:
@@ -81,9 +91,9 @@ def methods(view: StudyView) -> str:
     if intervals := "; or ".join(_intervals(view)):
         said.append(f"Confidence intervals are at 95%, by {intervals}.")
         said.append(f"Resampling used {analysis.resamples:,} draws and the seed {analysis.seed}.")
-    for rule, claims in grouped(view.findings, lambda claim: claim.spec.rule()).items():
-        names = listing(f"“{claim.name}”" for claim in claims)
-        said.append(f"We took {names} as supported if {rule.replace('; ', ', ')}.")
+    for rule, claims in grouped(view.findings, _rule).items():
+        names = listing(dict.fromkeys(f"“{c.spec.statement.rstrip('.')}”" for c in claims))
+        said.append(f"We took {names} as supported if {rule}.")
     return " ".join(filter(None, [*said, _lock(view)]))
 
 

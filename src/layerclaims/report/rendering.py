@@ -41,9 +41,8 @@ def markdown(text: object) -> str:
     """One line that Markdown shows as it is."""
 
     def escaped(piece: str) -> str:
-        return re.sub(
-            r"([\\`*_\[\]|~$@])", r"\\\1", piece.replace("&", "&amp;").replace("<", "&lt;")
-        )
+        untagged = re.sub("<(?! )", "&lt;", piece.replace("&", "&amp;"))
+        return re.sub(r"([\\`*_\[\]|~$@])", r"\\\1", untagged)
 
     line = _with_code(text, escaped, "`{}`".format)
     # These start a heading, a quotation, a rule or a list, but only at the start of a line.

@@ -29,7 +29,7 @@ def state(run: Run) -> tuple[str, str]:
     if broken:
         title += ": the run is broken"
     elif not run.failed and run.mode is not Mode.GATE:
-        title += ", without the gate's stricter checks"
+        title += ", without the stricter checks of --claims-gate"
     changed = sum(problem.kind is Cause.CHANGED for problem in run.problems)
     if run.mode is Mode.RAW:
         return title, "The record was ignored."

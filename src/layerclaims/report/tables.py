@@ -1,25 +1,40 @@
 """Each study's results, and each collection's, as LaTeX and as Markdown."""
 
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from layerclaims.plots.displays import Table
+from layerclaims.registration.criteria import BOUNDS
 from layerclaims.report.claims import ClaimView
 from layerclaims.report.collection import Collection
 from layerclaims.report.rendering import latex, markdown
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.results import Cell, Overall, grouped
+from layerclaims.verdicts.results import Cell, grouped
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 KEY = (
     "✓ supported, ✗ not supported, ? inconclusive, – not evaluated. A number is the claim's value; "
-    "a fraction counts the layers or parts that pass. † marks a result that was in view; any other "
+    "a fraction counts the layers or parts that pass. † marks a post hoc result; any other "
     "was registered before its model ran."
 )
-_PAGE = 36  # rows of one LaTeX float
-# The marks that pylatexenc would leave out, or that need a package.
-_IN_LATEX = str.maketrans({"✓": "√", "✗": "×"})
+_LINES, _CHARACTERS = 52, 85  # of a LaTeX float, in small type on an article's page
+# In LaTeX these columns make one line above their row, as each would need the page's width.
+_HEADINGS = {
+    "Claim": "{}",
+    "Criterion": "Criterion: {}.",
+    "Source": "{}:",
+    "Result": "{}.",
+    "Also": "Also: {}.",
+}
+_IN_LATEX = str.maketrans({"✓": "√", "✗": "×"})  # marks that need no package
 
 
-def _value(cells: Sequence[Cell]) -> str:
+def _value(claim: ClaimView, cells: Sequence[Cell]) -> str:
     known = sorted((c for c in cells if c.value is not None), key=lambda cell: cell.value or 0)
     if not known:
         return ""
@@ -27,32 +42,38 @@ def _value(cells: Sequence[Cell]) -> str:
     if len(cells) > 1:
         return " to ".join(dict.fromkeys(c.shown(c.value, 3) for c in (first, last)))
     ends = f" [{first.shown(first.low, 3)}, {first.shown(first.high, 3)}]" if first.interval else ""
-    return first.shown(first.value, 3) + ends
+    return first.shown(first.value, 3) + ends + claim.pvalue_of(first)
 
 
-def _rows(claim: ClaimView, overall: Overall) -> Iterator[list[str]]:
-    """The cohort's; and each model's, if that is one cell."""
-    view, name = claim.study, ", ".join(filter(None, [claim.name, overall.part]))
-    models = grouped(overall.cells, lambda cell: cell.model or cell.cohort)
-    who = view.label(overall.cohort if len(models) > 1 else next(iter(models)))
-    status = "post hoc" if claim.why_post_hoc(overall.cells) else claim.spec.status
-    yield [
-        name,
-        who,
-        _value(overall.cells),
-        overall.tally.partition(" ")[0],
-        overall.verdict,
-        status,
-    ]
-    for cell in overall.cells if 1 < len(models) == len(overall.cells) else ():
-        yield ["", view.label(cell.model), _value([cell]), "", cell.verdict, ""]
+def _criterion(claim: ClaimView) -> str:
+    criterion = claim.criterion
+    if criterion.model_dump(exclude={*BOUNDS, "interval", "p_below"}, exclude_defaults=True):
+        return criterion.describe()
+    subject = "CI" if criterion.uses_interval else "value"
+    said = [f"{subject} {words}" for words, _ in criterion.regions()]
+    return "; ".join([*said, f"p < {criterion.p_below:g}"] if criterion.p_below else said)
+
+
+def _rows(claim: ClaimView) -> Iterator[list[str]]:
+    """Each cohort's; and each model's, if that is one cell."""
+    view, opening = claim.study, [f"{claim.name}: {claim.spec.statement}", _criterion(claim)]
+    for overall in itertools.chain(*claim.overalls.values()):
+        models = grouped(overall.cells, lambda cell: cell.model or cell.cohort)
+        who = view.label(overall.cohort if len(models) > 1 else next(iter(models)))
+        status = "post hoc" if claim.why_post_hoc(overall.cells) else claim.spec.status
+        value, tally = _value(claim, overall.cells), overall.tally.partition(" ")[0]
+        where = ", ".join(filter(None, [who, overall.part]))
+        yield [*opening, where, value, tally, overall.verdict, status]
+        opening = ["", ""]
+        for cell in overall.cells if 1 < len(models) == len(overall.cells) else ():
+            yield ["", "", view.label(cell.model), _value(claim, [cell]), "", cell.verdict, ""]
 
 
 def of_study(view: StudyView) -> Table:
     claims = (claim for claim in view.claims.values() if not claim.spec.calibrates)
     return Table(
-        ["Claim", "Models", "Value [95% CI]", "Cells", "Verdict", "Status"],
-        [r for c in claims for own in c.overalls.values() for o in own for r in _rows(c, o)],
+        ["Claim", "Criterion", "Models", "Value [95% CI]", "Cells", "Verdict", "Status"],
+        [row for claim in claims for row in _rows(claim)],
         f"{view.registration.title.rstrip('.?')}: each claim's value and verdict. For several "
         "cells, the table gives their range and how many pass.",
     )
@@ -72,24 +93,38 @@ def of_collection(collection: Collection) -> Table:
     return Table(columns, rows, f"{collection.name}: result by model. {KEY}")
 
 
+def _typeset(text: str) -> str:
+    return latex(text.translate(_IN_LATEX)).replace(r"\sqrt{}", r"\surd")
+
+
+def _floats(frame: "DataFrame", caption: str) -> Iterator[str]:
+    """As many as its lines need."""
+    named = [name for name in frame.columns if name in _HEADINGS]
+    headings = [
+        " ".join(_HEADINGS[name].format(row[name]) for name in named if row[name])
+        for row in frame[named].to_dict("records")
+    ]
+    body = frame.drop(columns=named).map(_typeset).rename(columns=_typeset)
+    span = rf"\addlinespace\multicolumn{{{body.shape[1]}}}{{p{{.97\linewidth}}}}"
+    for row, heading in enumerate(headings):
+        if heading:
+            body.iat[row, 0] = rf"{span}{{\itshape {_typeset(heading)}}} \\ {body.iat[row, 0]!s}"
+    lines = np.cumsum([1 + (len(each) / _CHARACTERS + 1) * bool(each) for each in headings])
+    for page, own in body.groupby(lines // _LINES):
+        yield (
+            "\\begin{table}\n\\centering\\scriptsize\\setlength{\\tabcolsep}{3pt}\n"
+            f"\\caption{{{_typeset(caption + ' Continued.' * bool(page))}}}\n"
+            f"{own.to_latex(index=False, escape=False)}\\end{{table}}\n"
+        )
+
+
 def files(name: str, table: Table) -> dict[str, str]:
     import pandas as pd
 
     frame = pd.DataFrame(table.rows, columns=[*table.columns], dtype=object).map(str)
     plain = frame.map(markdown).rename(columns=markdown)
     grid = plain.to_markdown(index=False, disable_numparse=True)
-
-    def typeset(text: str) -> str:
-        return latex(text.translate(_IN_LATEX))
-
-    escaped = frame.map(typeset).rename(columns=typeset)
-    floats = []
-    for start in range(0, len(frame) or 1, _PAGE):
-        tabular = escaped.iloc[start : start + _PAGE].to_latex(index=False, escape=False)
-        caption = typeset(table.caption + " Continued." * bool(start))
-        floats.append(
-            f"\\begin{{table}}\n\\centering\\footnotesize\n\\caption{{{caption}}}\n{tabular}\\end{{table}}\n"
-        )
+    floats = _floats(frame, table.caption)
     return {
         f"tables/{name}.md": f"{markdown(table.caption)}\n\n{grid}\n",
         f"tables/{name}.tex": "% This needs \\usepackage{booktabs}.\n" + "\n".join(floats),

@@ -35,7 +35,8 @@ class Origin(NamedTuple):
         if self.analytic:
             usual = (
                 "Student's t, with the jackknife variance of the influence function (MacKinnon and "
-                "White 1985) and Satterthwaite's (1946) degrees of freedom,"
+                "White 1985), Satterthwaite's (1946) degrees of freedom and Hall's (1988) term for "
+                "skew, which lengthens one side,"
             )
         elif not self.widened:
             usual = "the percentile bootstrap (Efron 1979)"

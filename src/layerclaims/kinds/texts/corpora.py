@@ -47,8 +47,12 @@ class Corpus:
     parse: Callable[..., Sheet]  # whose first column is the text
     has_words: bool = False
 
+    def describe(self, sample: int | None) -> str:
+        rows = "about {:,} words of " if self.has_words else "{:,} rows of "
+        return (rows.format(sample) if sample else "") + self.title
+
     def sheet(self, sample: int | None) -> Sheet:
-        """With `sample`, whole texts in the order of their hashes, up to about so many rows."""
+        """With `sample`, so many rows in the order of their hashes. A sentence stays whole."""
         if not all(paths := [each.find() for each in self.files]):
             raise MissingEvidence(f"{self.title} is not here. Run `layerclaims fetch`.")
         whole = self.parse(*paths)
@@ -56,7 +60,7 @@ class Corpus:
         rows = sorted(whole.rows, key=lambda row: hashed(row[1][0]))
         last = rows[:sample][-1][1][0]
         rest = itertools.takewhile(lambda row: row[1][0] == last, rows[sample or len(rows) :])
-        return replace(whole, rows=[*rows[:sample], *rest])
+        return replace(whole, rows=[*rows[:sample], *(rest if self.has_words else ())])
 
     def layout(self, given: Layout) -> Layout:
         return replace(given, span=("start", "end"), spill=True) if self.has_words else given

@@ -105,16 +105,18 @@ class Probe(Section):
         return self.label if isinstance(self.label, tuple) else (self.label,)
 
     def describe(self) -> str:
-        how = f"{self.folds} folds" if isinstance(self.folds, int) else f"folds by {self.folds}"
-        how = f"a split by {self.split}" if self.split else how
-        said = [f"{self.method}, for {listing(self.labels)} in {self.set}, with {how}"]
+        how = f"{self.folds} folds"
+        if self.split or isinstance(self.folds, str):
+            how = f"the {'split' if self.split else 'folds'} in “{self.split or self.folds}”"
+        labels, has = listing(f"“{label}”" for label in self.labels), []
         if self.method != "mass-mean":
-            penalty = f"{self.penalty:g}" if self.penalty else "chosen within the training rows"
-            said.append(f"the penalty {penalty}")
-        said.append(f"{self.permutations:,} shuffles of the labels")
-        said += [f"a control task by {self.control}"] if self.control else []
-        said += [f"transfer to {listing(self.transfer)}"] if self.transfer else []
-        return "; ".join(said)
+            chosen = "chosen within the training rows"
+            has.append(f"a penalty {f'of {self.penalty:g}' if self.penalty else chosen}")
+        has += [f"a null of {self.permutations:,} shuffles"] * bool(self.permutations)
+        has += [f"a control task that labels each “{self.control}” at random"] * bool(self.control)
+        has += [f"a transfer to {listing(self.transfer)}"] * bool(self.transfer)
+        said = f"a {self.method} probe of {labels} in the set “{self.set}”, tested on {how}"
+        return f"{said}, with {listing(has)}" if has else said
 
 
 class Measurement(Section):
