@@ -45,6 +45,6 @@ class Reporter:
                     about = (
                         f"{max(left, 2):.0f} seconds" if left < 100 else f"{left / 60:.0f} minutes"
                     )
-                    self.say(f"{share:.0%} done, and about {about} to go")
+                    self.say(f"{min(share, 0.99):.0%} done, and about {about} to go")
 
             yield advance

@@ -82,7 +82,7 @@ def run(command, environment, folder):
             ["Induction heads exist in distilgpt2", "Judged on my-tool"],
         ),
         ("../README.md", ["supported in 0 of 40", "Registered before the evidence"]),
-        ("interventions.md", ["by steer", "of 72 cells", "Run passed"]),
+        ("interventions.md", ["(steer), over", "of 72 cells", "Run passed"]),
         ("paper.md", ["We tested distilbert/distilgpt2", "| The noise grows more slowly"]),
         ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
         ("notebook.md", ["Logistic probe of alive", "alive-again\n", "Run passed"]),

@@ -245,15 +245,17 @@ class EffectResult:
         return figures.heatmaps({"": replace(effect, axes=axes)}, self.label)
 
     def __repr__(self) -> str:
-        said = f"{self.label} by {self.method}, over {self.sample.rows:,} rows"
+        said = f"{self.label} ({self.method}), over {self.sample.rows:,} rows"
+        defect = self.effect.defect
+        lacks = "It has no interval, as {}. {}.".format(*defect.args) if defect else ""
         if not self.axes:
-            defect = self.effect.defect
-            return f"{said}: {self.effect.brief}" + (f". {defect}" if defect else "")
+            return ". ".join(filter(None, [f"{said}: {self.effect.brief}", lacks]))
         wide, shape = self.simultaneous, " × ".join(f"{len(v)} {k}s" for k, v in self.axes.items())
         cells = self._best(np.abs(wide.value), min(_LISTED, wide.value.size))
         lines = (f"  {self._name(c)}: {wide[np.unravel_index(c, wide.shape)].brief}" for c in cells)
-        head = f"{said} and {shape}. The strongest, with 95% intervals that hold over the grid:"
-        return "\n".join([head, *lines, *filter(None, [str(wide.defect or "")])])
+        held = "" if defect else ", with 95% intervals that hold over the grid"
+        head = f"{said} and {shape}. The strongest{held}:"
+        return "\n".join(filter(None, [head, *lines, lacks]))
 
     def _repr_html_(self) -> str:
         with charts.style():

@@ -127,10 +127,9 @@ def init(folder: Path, scaffold: str, console: Console) -> None:
             write_text(folder / name, text)
             if name.startswith(".."):
                 console.print(f"Wrote {os.path.relpath(path)}, at the repository's root.")
-    steps = [
-        f"cd {shlex.quote(str(folder))}",
-        *SCAFFOLDS.get(scaffold, ["layerclaims fetch", "pytest"]),
-    ]
+    own_model = [f"layerclaims extract {scaffold} --model ID", "pytest --model ID"]
+    bundled = ["layerclaims fetch  # any data that is not ours", "pytest", *own_model]
+    steps = [f"cd {shlex.quote(str(folder))}", *SCAFFOLDS.get(scaffold, bundled)]
     study = next(each.stem for _, each in files if each.suffix == ".toml")
     console.print(
         f"Wrote the study {study} into {folder}. Next:", *(f"  {s}" for s in steps), sep="\n"

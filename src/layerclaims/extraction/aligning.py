@@ -243,8 +243,9 @@ class Aligner:
             first = firsts.setdefault("" if is_each else prompt.within, row)
             is_compared = is_each or (prompt.within and "all" in text.places)
             if is_compared and len(text.ids) != len(texts[first].ids):
+                other = prompts[first].where.rpartition(": ")[2]  # without the table's name
                 raise LayerclaimsError(
-                    f"{prompt.where} has {len(text.ids)} tokens, and {prompts[first].where} has "
+                    f"{prompt.where} has {len(text.ids)} tokens, and {other} has "
                     f"{len(texts[first].ids)}, so their positions do not line up. Use rows of one "
                     'length, or name places, as in at=["subject", "last"].'
                 )

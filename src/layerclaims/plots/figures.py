@@ -111,7 +111,7 @@ def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
             )
             rows = up[0][1] if len(up) == 1 else [f"{a}, {b}" for a in up[0][1] for b in up[1][1]]
             most = 17 if len(grids) < 3 else 8
-            _ticks(axes.xaxis, *across, most)
+            _ticks(axes.xaxis, *across, most if len(grids) < 3 else 6)
             _ticks(axes.yaxis, ", ".join(name for name, _ in up), rows, most if len(up) == 1 else 6)
             axes.set_title(title)
             figure.colorbar(image, label=label if len(grids) == 1 else None)

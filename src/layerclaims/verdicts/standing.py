@@ -34,7 +34,7 @@ def _how_early(lock: Lock, claim: str, model: Model, sets: Sequence[str]) -> str
     stamp = stamp_of(model, sets)
     if lock.id not in stamp.locks:
         if stamp.locks and stamp.at < lock.locked_at:
-            return "was first computed before this lock, while only others stood"
+            return "was first computed before this lock, under one that it does not amend"
         return (
             "was first computed before this lock"
             if stamp.at < lock.locked_at
@@ -76,7 +76,7 @@ def why_post_hoc(
         reason = (
             _how_early(lock, claim, model, sets)
             if model.registered
-            else "is of no registered model"
+            else "is from a model that the registration does not name"
         )
         if reason:
             reasons[model.label] = reason
