@@ -167,6 +167,8 @@ class Session:
             yield
             self.html.dismiss()
             return
+        if distributor := self.config.pluginmanager.get_plugin("dsession"):
+            distributor.pytest_sessionfinish()  # so that xdist's idle workers free their memory
         run = self.run = self._conclude(session)
         self.studies = views.studies(run)
         for view in self.studies:
