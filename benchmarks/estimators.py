@@ -22,7 +22,9 @@ x, y = np.log(magnitudes.values(model.study)), np.log(magnitudes.dispersion(mode
 
 def loop():
     picks = np.random.default_rng(analysis.seed).integers(len(x), size=(analysis.resamples, len(x)))
-    return np.percentile([stats.linregress(x[i], y[i]).slope for i in picks], [2.5, 97.5])
+    count = len(x)  # for the expanded percentiles of Hesterberg (2015)
+    tail = stats.norm.sf(np.sqrt(count / (count - 1)) * stats.t.ppf(0.975, count - 1))
+    return np.quantile([stats.linregress(x[i], y[i]).slope for i in picks], [tail, 1 - tail])
 
 
 one_fit, interval = timed(loop)
