@@ -292,8 +292,8 @@ def true_resampled(design):
 
 
 def changes_of(data):
-    """Of mean 0 at the first layer."""
-    return data.states - 0.5
+    """Of mean 0 at the first layer, even where rounding has shifted the states."""
+    return data.states - np.roll(data.states[:, :1], 1, axis=-1)
 
 
 def effects(data):
