@@ -161,6 +161,8 @@ class Project:
         text = path.read_text(encoding="utf-8")
         assert old in text
         path.write_text(text.replace(old, new), encoding="utf-8")
+        for stale in path.parent.glob("__pycache__/*"):  # which go by the size and the second
+            stale.unlink()
 
     def extend(self, registration, tests=""):
         for path, text in ((self.registration, registration), (self.tests, tests)):
