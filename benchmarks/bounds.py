@@ -26,7 +26,9 @@ options = parser.parse_args()
 project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = project["optional-dependencies"]
 wanted = project["dependencies"] + ([] if options.no_extract else extras["extract"])
-wanted += [each for each in extras["dev"] if each.startswith(("hypothesis", "pytest", "pytrec"))]
+wanted += [
+    each for each in extras["dev"] if each.startswith(("hypothesis", "pytest", "pytrec", "pyyaml"))
+]
 if options.versions == "lowest":
     wanted = [re.sub(r">=([\d.]+).*", r"==\1", each) for each in wanted]
 
