@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RECENT := -c "import sys; sys.exit(sys.version_info < (3, 11))"
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_ARGS)
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # One worker for each module keeps a study's memoised statistics in one process.
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadscope
 
