@@ -51,14 +51,14 @@ class Unedited:
         return [row * self.stride + node for node in nodes]
 
 
-class _Past(DynamicCache):
+class _Past(DynamicCache):  # type: ignore[misc]
     """Keeps each block's keys and values; or given `rows`, puts theirs before the new ones."""
 
     def __init__(self, kept: dict[int, tuple[Tensor, Tensor]], rows: Array | None) -> None:
         super().__init__()
         self._kept, self._rows = kept, rows
 
-    def update(self, keys: Tensor, values: Tensor, block: int, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def update(self, keys: Tensor, values: Tensor, block: int, *_: Any, **__: Any) -> Any:
         if self._rows is None:
             self._kept[block] = keys.contiguous(), values.contiguous()
             return self._kept[block]
