@@ -76,6 +76,7 @@ def same(job, whole):
     return job.fixture().provenance.checksum == whole.fixture().provenance.checksum
 
 
+@pytest.mark.long
 def test_after_kill_9_the_same_command_does_only_what_is_left(job, whole):
     process = job.start()
     while len(job.shards()) < 3 and process.poll() is None:

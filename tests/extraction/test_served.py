@@ -180,6 +180,7 @@ def test_e5_with_a_prompt_for_each_side(tmp_path):
 
 
 @pytest.mark.hub
+@pytest.mark.long
 def test_a_long_text_is_cut_where_the_model_cuts_it(tmp_path):
     name, project = "sentence-transformers/all-MiniLM-L6-v2", start(tmp_path)
     project.edit(

@@ -76,6 +76,7 @@ def test_each_fault_is_named_with_no_torch_and_nothing_is_left(tmp_path):
     assert (list(lines), sorted(tmp_path.rglob("*"))) == (list(CLAIMS), before)
 
 
+@pytest.mark.long
 def test_a_probes_power_is_the_binomials_and_the_lock_keeps_it_for_the_report(tmp_path):
     held = 150
     rows = [(f"text {n}", n, n % 2, n < held) for n in range(held + 400)]

@@ -115,6 +115,7 @@ def test_a_reader_goes_from_the_atlas_and_from_a_finding_to_the_evidence_and_bac
     assert follow(claim.get_by_text("↑ Its finding")).inner_text() == finding.inner_text()
 
 
+@pytest.mark.long
 def test_the_truncation_claims_name_their_data_and_each_other(visit):
     page = visit(PUBLISHED)
     page.evaluate(OPEN_ALL)
@@ -132,6 +133,7 @@ def test_the_truncation_claims_name_their_data_and_each_other(visit):
     assert page.locator(f'#embedding-geometry > ul [href="#{one}"]').count() == 1
 
 
+@pytest.mark.long
 def test_the_search_stays_still_and_takes_what_a_reader_has_at_hand(visit):
     page = visit(PUBLISHED)
     page.evaluate("scrollTo(0, 3000)")
@@ -189,6 +191,7 @@ def test_a_failing_claim_opens_on_the_cells_that_fail(visit):
     assert section.locator("table").first.locator(".verdict.n").count() == 2
 
 
+@pytest.mark.long
 def test_the_keyboard_finds_a_cell_by_its_pytest_id_and_a_reload_keeps_the_place(visit):
     page = visit(PUBLISHED)
     entries = page.evaluate("history.length")

@@ -49,6 +49,7 @@ def test_a_finding_leads_to_its_check_and_its_figure_and_back(firefox):
     assert follow(firefox, f'#{figure} [href="#{claim}"]') == claim
 
 
+@pytest.mark.long
 def test_the_search_finds_a_cell(firefox):
     firefox.navigate(PUBLISHED.as_uri())
     firefox.find_element("css selector", ".search input").send_keys(f"H1 gpt2 layer 6{ENTER}")
