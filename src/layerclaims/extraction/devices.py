@@ -81,8 +81,9 @@ def dispatched(model: Any, placement: dict[str, Any]) -> Any:
     where = accelerate.infer_auto_device_map(
         model, placement["max_memory"], blocks, clean_result=False
     )
+    main = next((each for each in where.values() if each not in ("cpu", "disk")), "cpu")
     return accelerate.dispatch_model(
-        model, where, offload_dir=placement["offload_folder"], force_hooks=True
+        model, where, main, offload_dir=placement["offload_folder"], force_hooks=True
     )
 
 
