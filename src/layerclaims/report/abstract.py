@@ -1,16 +1,16 @@
 """What a study found, in the sentence or two that open the report."""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from layerclaims._words import counted, listing
 from layerclaims.report import collection, findings
+from layerclaims.report.claims import values
 from layerclaims.report.collection import Row
 from layerclaims.report.findings import Finding
 from layerclaims.report.views import StudyView
 from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import Cell, grouped
+from layerclaims.verdicts.results import grouped
 
 _OUTCOMES = {
     Verdict.SUPPORTED: "held",
@@ -25,12 +25,6 @@ class Sentence(NamedTuple):
     anchor: str  # of what says more
 
 
-def _values(cells: Iterable[Cell]) -> str:
-    """One value, or the range of several."""
-    known = sorted((c for c in cells if c.value is not None), key=lambda cell: cell.value or 0)
-    return " to ".join(dict.fromkeys(c.shown(c.value, 2) for c in known[:1] + known[-1:]))
-
-
 def _models(names: list[str]) -> str:
     return listing(names) if len(names) < 4 else counted(len(names), "model")
 
@@ -43,7 +37,7 @@ def _worded(finding: Finding) -> str | None:
 def _of_finding(finding: Finding) -> Sentence:
     claim, lead = finding.claim, finding.claim.lead
     assert lead
-    value, worded = _values(lead.cells), _worded(finding)
+    value, worded = values(lead.cells, 2), _worded(finding)
     if worded and (value or "{value}" not in worded):
         by_verdict = grouped(lead.by_model, lead.by_model.__getitem__)
         filled = {
@@ -81,8 +75,8 @@ def of_row(row: Row) -> Sentence:
     else:
         said = f"{row.label} in {listing(passing)}"
     cells = [cell for model in passing or row.entries for cell in row.entries[model].cells]
-    if row.number and _values(cells):
-        said += f" ({row.number} {_values(cells)})"
+    if row.number and (value := values(cells, 2)):
+        said += f" ({row.number} {value})"
     if passing and (failing := models.get(Verdict.NOT_SUPPORTED)):
         said += f", but not in {_models(failing).replace(' and ', ' or ')}"
     for verdict, word in ((Verdict.INCONCLUSIVE, "undecided"), (Verdict.NOT_EVALUATED, "untested")):

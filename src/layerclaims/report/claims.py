@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+from collections.abc import Iterable
 from functools import cached_property
 
 from layerclaims._words import number
@@ -21,6 +22,12 @@ from layerclaims.verdicts import robustness, standing
 from layerclaims.verdicts.plan import Case, Spot
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
+
+
+def values(cells: Iterable[Cell], digits: int) -> str:
+    """One value, or the range of several."""
+    known = sorted((c for c in cells if c.value is not None), key=lambda cell: cell.value or 0)
+    return " to ".join(dict.fromkeys(c.shown(c.value, digits) for c in known[:1] + known[-1:]))
 
 
 class ClaimView:
@@ -229,6 +236,9 @@ class ClaimView:
             return standing.why_post_hoc(self.study.study, *self.study.lock[:2], self.name, cells)
         except LayerclaimsError:  # the run reports this as a problem
             return "its evidence cannot be read"
+
+    def status_of(self, cells: list[Cell]) -> str:
+        return "post hoc" if self.why_post_hoc(cells) else self.spec.status
 
     @cached_property
     def unearned(self) -> str:

@@ -73,7 +73,7 @@ def rows(view: StudyView) -> list[Row]:
         for claim in claims:
             for overall in filter(None, map(claim.headline, claim.overalls)):
                 for model, cells in grouped(overall.cells, lambda cell: cell.model).items():
-                    is_earned = claim.spec.status == "registered" and not claim.why_post_hoc(cells)
+                    is_earned = claim.status_of(cells) == "registered"
                     entry = Entry(claim, overall.by_model[model], cells, is_earned)
                     entries[view.label(model or overall.cohort)] = entry
         found.append(Row(view, label, entries))

@@ -8,7 +8,7 @@ import numpy as np
 
 from layerclaims.plots.displays import Table
 from layerclaims.registration.criteria import BOUNDS
-from layerclaims.report.claims import ClaimView
+from layerclaims.report.claims import ClaimView, values
 from layerclaims.report.collection import Collection
 from layerclaims.report.rendering import latex, markdown
 from layerclaims.report.views import StudyView
@@ -35,14 +35,11 @@ _IN_LATEX = str.maketrans({"✓": "√", "✗": "×"})  # marks that need no pac
 
 
 def _value(claim: ClaimView, cells: Sequence[Cell]) -> str:
-    known = sorted((c for c in cells if c.value is not None), key=lambda cell: cell.value or 0)
-    if not known:
-        return ""
-    first, last = known[0], known[-1]
-    if len(cells) > 1:
-        return " to ".join(dict.fromkeys(c.shown(c.value, 3) for c in (first, last)))
-    ends = f" [{first.shown(first.low, 3)}, {first.shown(first.high, 3)}]" if first.interval else ""
-    return first.shown(first.value, 3) + ends + claim.pvalue_of(first)
+    said, cell = values(cells, 3), cells[0]
+    if len(cells) > 1 or not said:
+        return said
+    ends = f" [{cell.shown(cell.low, 3)}, {cell.shown(cell.high, 3)}]" if cell.interval else ""
+    return said + ends + claim.pvalue_of(cell)
 
 
 def _criterion(claim: ClaimView) -> str:
@@ -60,10 +57,9 @@ def _rows(claim: ClaimView) -> Iterator[list[str]]:
     for overall in itertools.chain(*claim.overalls.values()):
         models = grouped(overall.cells, lambda cell: cell.model or cell.cohort)
         who = view.label(overall.cohort if len(models) > 1 else next(iter(models)))
-        status = "post hoc" if claim.why_post_hoc(overall.cells) else claim.spec.status
         value, tally = _value(claim, overall.cells), overall.tally.partition(" ")[0]
         where = ", ".join(filter(None, [who, overall.part]))
-        yield [*opening, where, value, tally, overall.verdict, status]
+        yield [*opening, where, value, tally, overall.verdict, claim.status_of(overall.cells)]
         opening = ["", ""]
         for cell in overall.cells if 1 < len(models) == len(overall.cells) else ():
             yield ["", "", view.label(cell.model), _value(claim, [cell]), "", cell.verdict, ""]
