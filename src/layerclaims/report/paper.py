@@ -1,5 +1,6 @@
 """What a paper takes from a run: a paragraph of methods, credited figures and a citation."""
 
+import functools
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ _BOX = r'width="[\d.]+pt" height="[\d.]+pt" viewBox="0 0 ([\d.]+) ([\d.]+)"([^>]
 _LINE = 9  # points, for a line of the credit
 
 
+@functools.cache
 def _tool() -> str:
     return f"layerclaims {version('layerclaims')}"
 
