@@ -196,6 +196,11 @@ class ProbeResult(Result):
         return np.asarray(found[..., 0] if labels.columns == 1 else found)
 
     @property
+    def held_out(self) -> Array:
+        """Whether each row was held out, and so has a prediction."""
+        return np.asarray(self.design.used[self._in_order])
+
+    @property
     def quintiles(self) -> Array:
         """The fifth, from 0 to 4, that each row's quantity lies in: shape (rows, columns)."""
         values = self.design.labels.values[self._in_order].reshape(len(self.folds), -1)

@@ -193,7 +193,7 @@ class Prober:
         chances = {name: inference.chance(result.design, name) for name in result.names}
         more = {f"chance/{name}": floats([chance]) for name, chance in chances.items()}
         if not result.classes:
-            held = result.design.used[np.argsort(result.design.order)]
+            held = result.held_out
             more["predictions"] = result.predictions[held][:, result.layers].astype(np.float32)
             more["quintiles"] = result.quintiles[held]
         return kept | packed(f"probes/{self.name}", more)

@@ -126,9 +126,7 @@ def predictions(model: Model, name: str, layer: int | str) -> Array:
     if _is_of_corpus(model, name):
         return model.array(f"probes/{name}/predictions", "Probe a quantity.")[:, read.index(place)]
     result = _result(model, name)
-    return np.asarray(
-        result.predictions[result.design.used[np.argsort(result.design.order)], place]
-    )
+    return np.asarray(result.predictions[result.held_out, place])
 
 
 def quintiles(model: Model, name: str) -> Array:
@@ -138,8 +136,8 @@ def quintiles(model: Model, name: str) -> Array:
     """
     if _is_of_corpus(model, name):
         return model.array(f"probes/{name}/quintiles", "Probe a quantity.")
-    design = (result := _result(model, name)).design
-    return np.asarray(result.quintiles[design.used[np.argsort(design.order)]])
+    result = _result(model, name)
+    return np.asarray(result.quintiles[result.held_out])
 
 
 def direction(model: Model, name: str, layer: int | str) -> Array:
