@@ -99,7 +99,7 @@ def _words(result: EffectResult, template: str, metric: str, prefix: str, index:
         place = cell.pop("position", cell.pop("place", None))
         place = "last" if place == -1 else place
         own = place_in_words(place) if isinstance(place, str) else f"position {place}"
-        edit = how.edit if place is None else how.edit.replace(place_in_words(how.at), own)
+        edit = how.edit() if place is None else how.edit(own)
         said += f" {'by' if metric == 'restored' else 'after'} {edit}"
     elif how.method == "lens":
         said += " under the logit lens"

@@ -176,10 +176,9 @@ class Procedure(Section):
         }
         return words.get(self.metric, self.metric)
 
-    @property
-    def edit(self) -> str:
+    def edit(self, place: str = "") -> str:
         """What is done to the states, as in "patching the MLP output at the last token"."""
-        what, place = _SITES[self.edited], place_in_words(self.at)
+        what, place = _SITES[self.edited], place or place_in_words(self.at)
         if isinstance(self.heads, Chosen):
             what = f"the {self.heads.top} strongest heads of “{self.heads.of}”"
         elif self.heads:

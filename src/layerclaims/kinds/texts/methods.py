@@ -25,7 +25,7 @@ def _experiment(name: str, spec: Experiment) -> str:
         return f"{said} at each layer, by the logit lens (nostalgebraist 2020)."
     if spec.method == "score":
         return f"{said}."
-    said += f" after {spec.edit}{_SOURCES.get(spec.method, '')}"
+    said += f" after {spec.edit()}{_SOURCES.get(spec.method, '')}"
     said += ", block by block" * spec.is_sweep
     said += f", with states from the texts “{spec.source}”" if spec.source else ""
     said += f" of the same “{spec.within}”" if spec.within else ""
