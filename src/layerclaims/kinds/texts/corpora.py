@@ -58,9 +58,11 @@ class Corpus:
         whole = self.parse(*paths)
         hashed = functools.cache(digest)
         rows = sorted(whole.rows, key=lambda row: hashed(row[1][0]))
+        if not self.has_words:
+            return replace(whole, rows=rows[:sample])
         last = rows[:sample][-1][1][0]
         rest = itertools.takewhile(lambda row: row[1][0] == last, rows[sample or len(rows) :])
-        return replace(whole, rows=[*rows[:sample], *(rest if self.has_words else ())])
+        return replace(whole, rows=[*rows[:sample], *rest])
 
     def layout(self, given: Layout) -> Layout:
         return replace(given, span=("start", "end"), spill=True) if self.has_words else given
