@@ -9,7 +9,7 @@ Westfall and Young (1993), Resampling-based multiple testing, for the intervals 
 import functools
 import html
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -21,6 +21,7 @@ from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Axes, Estimate
 from layerclaims.stats.sample import Sample
+from layerclaims.stats.tails import Alternative, rank_test
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,12 +30,15 @@ if TYPE_CHECKING:
 _LISTED = 5  # cells, when a grid shows itself
 
 
-def _ranked(draws: Array) -> Estimate:
-    """The two-sided rank of the first effect along the last axis, which counts among them all."""
-    sizes, own = np.abs(draws), np.abs(draws[..., :1])
-    ties = np.isclose(draws, draws[..., :1], 1e-4, 1e-9)  # as a draw may be the very same heads
-    pvalue = np.mean((sizes >= own) | ties, axis=-1)
-    return Estimate(draws[..., 0], pvalue=pvalue, smallest_pvalue=1 / draws.shape[-1])
+def _describe_rank(draws: Array) -> str:
+    """Say where an effect lies among random draws, of shape (..., 1 + draws) with it first."""
+    count = draws.shape[-1] - 1
+    if draws.ndim > 1:
+        return f"ranked among {count:,} random draws"
+    above, below = np.sum(draws[0] > draws[1:]), np.sum(draws[0] < draws[1:])
+    if above >= below:
+        return f"above {above:,} of {count:,} random draws"
+    return f"below {below:,} of {count:,} random draws"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +51,10 @@ class EffectResult:
     ----------
     axes : The names of `by_row`'s further axes, with the labels of their entries.
     quantity : The metric, in words.
+    metric : The metric's name, such as "logprob" or "kl"; "attention" for attention weights.
+    alternative : The side on which the p-value of `effect` looks for an effect.
+    zero_is_null : Whether an `effect` of zero is a null hypothesis worth testing. It is for a
+        logit difference or a change in loss, but not for a loss itself or a KL divergence.
     """
 
     arrays: dict[str, Array]
@@ -57,6 +65,9 @@ class EffectResult:
     is_share: bool = False  # whether the metric lies from 0 to 1
     tokens: Sequence[str] = ()  # of the first row, to label a plot of positions
     call: Any = None  # what a notebook asked for, from which `register` writes a study
+    metric: str = field(default="", kw_only=True)
+    alternative: Alternative = field(default="two-sided", kw_only=True)
+    zero_is_null: bool = field(default=True, kw_only=True)
 
     @property
     def by_row(self) -> Array:
@@ -120,13 +131,20 @@ class EffectResult:
     def effect(self) -> Estimate:
         """The mean of `change`.
 
-        Its p-value is its rank among random heads or directions, if it has any; and otherwise that
-        of a t-test of the one cell.
+        Its p-value is its signed rank among random heads or directions, if it has any. Otherwise
+        it is that of a t-test of the one cell, where zero is a null hypothesis.
         """
-        found = self.mean_of(self.change)
+        effect = self.mean_of(self.change)
         if "draws" not in self.arrays:
-            return replace(found, pvalue=self.sample.pvalue(found))
-        return resampling.with_test(found, _ranked(self._draws)) if self.null.size else found
+            if not self.zero_is_null:
+                return effect
+            return replace(effect, pvalue=self.sample.pvalue(effect, self.alternative))
+        if not self.null.size:
+            return effect
+        draws = self._draws
+        tolerance = 1e-9 + 1e-4 * np.abs(draws[..., 0])  # a draw may be the very same heads
+        test = rank_test(draws, self.alternative, tolerance)
+        return replace(resampling.with_test(effect, test), note=_describe_rank(draws))
 
     @property
     def _draws(self) -> Array:

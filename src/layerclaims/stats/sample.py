@@ -16,6 +16,7 @@ from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.intervals import Limits
 from layerclaims.stats.origins import TAILS, Origin, Origins, Z, too_few
 from layerclaims.stats.pairwise import Terms
+from layerclaims.stats.tails import Alternative, pvalue_of_tails
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
 _KEPT = 10_000_000  # counts, up to which those of the last few samples are not drawn again
@@ -87,12 +88,12 @@ class Sample:
         units = int(np.count_nonzero(sizes))
         return frozenset([Origin(self.path, scheme, units, noun, effective, self.widened)])
 
-    def pvalue(self, estimate: Estimate) -> Array:
-        """The two-sided t test of zero, from an estimate's bootstrap error."""
+    def pvalue(self, estimate: Estimate, alternative: Alternative = "two-sided") -> Array:
+        """The t test of zero, from an estimate's bootstrap error."""
         (origin,) = self.origins()
         freedom = max(origin.effective - 1, 1)
         t = ratio(estimate.value, estimate.se * np.sqrt((freedom + 1) / freedom))
-        return floats(2 * special.stdtr(freedom, -np.abs(t)))
+        return pvalue_of_tails(special.stdtr(freedom, t), special.stdtr(freedom, -t), alternative)
 
     def _counts(self) -> Iterator[Array]:
         """How often each unit occurs in each resample, in blocks of shape (resamples, units)."""
