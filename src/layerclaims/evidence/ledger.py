@@ -13,9 +13,11 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from layerclaims._files import digest, replacing, timestamp
+from layerclaims._files import digest, read_text, replacing, timestamp, write_text
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.lock import Lock
+
+_FINGERPRINT_FILE = "weights.txt"
 
 
 class Stamp(BaseModel):
@@ -55,7 +57,17 @@ class Ledger:
     """
 
     def __init__(self, home: Path, source: object) -> None:
+        self._home = home
         self._folder = home / "first" / digest(source)[:24]
+
+    @classmethod
+    def of_weights(cls, home: Path, fingerprint: str) -> Self:
+        """Open the ledger that all copies of some weights share, on disk or in memory."""
+        return cls(home, {"weights": fingerprint})
+
+    def link_to_weights(self, fingerprint: str) -> None:
+        """Remember this source's weights, so that `first` consults their ledger too."""
+        write_text(self._folder / _FINGERPRINT_FILE, fingerprint)
 
     def _pages(self) -> Iterator[tuple[Stamp, NDArray[np.uint64]]]:
         for path in self._folder.glob("[!.]*.safetensors"):
@@ -77,7 +89,15 @@ class Ledger:
                 scratch.write_bytes(save({"hashes": new}, {"stamp": stamp.model_dump_json()}))
 
     def first(self, texts: Iterable[str]) -> Stamp:
-        """A text that was never noted came before every lock, for all that is known."""
-        self.note(texts := list(texts), Stamp.now(None))
+        """Return when this source, or any copy of its weights, first read one of these texts.
+
+        A text that was never noted came before every lock, for all that is known.
+        """
+        texts = list(texts)
+        self.note(texts, Stamp.now(None))
+        pages = list(self._pages())
+        link = self._folder / _FINGERPRINT_FILE
+        if link.exists():
+            pages += self.of_weights(self._home, read_text(link))._pages()
         wanted = _hashes(texts)
-        return Stamp.earliest(own for own, known in self._pages() if np.isin(wanted, known).any())
+        return Stamp.earliest(stamp for stamp, known in pages if np.isin(wanted, known).any())

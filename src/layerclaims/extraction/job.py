@@ -20,6 +20,7 @@ from layerclaims.evidence.cache import StateCache
 from layerclaims.evidence.ledger import Ledger, Stamp
 from layerclaims.evidence.states import EVERY, SERVED, TARGET, States, Stimulus
 from layerclaims.extraction import batching, declared, devices, loading, remarks, sharing
+from layerclaims.extraction.fingerprints import weights_fingerprint
 from layerclaims.extraction.passes import Passes
 from layerclaims.extraction.runner import HALF_PRECISION_LAYERS, Runner
 from layerclaims.extraction.served import Served
@@ -40,6 +41,13 @@ class Extracted:
     states: States
     stimuli: Sequence[Stimulus]  # one for each vector
     provenance: dict[str, Any]  # the fields of a fixture's that only the extraction knows
+
+
+def _torch_model(engine: Passes | Served) -> Any:
+    """Return the transformer that an engine runs, or the whole of a served model of several."""
+    if isinstance(engine, Served):
+        return engine.network.model if engine.network else engine.model
+    return engine.network.model
 
 
 class Job:
@@ -93,6 +101,17 @@ class Job:
     def ledger(self) -> Ledger:
         source = self.source
         return Ledger(cache_home(), [source.revision, source.random_seed, self._parts.get("base")])
+
+    def note_first_reading(self, model: Any, texts: Sequence[str], project: Path | None) -> None:
+        """Record which of the project's locks stand as the loaded `model` meets these texts."""
+        stamp = Stamp.now(project)
+        fingerprint = weights_fingerprint(model)
+        if fingerprint:
+            Ledger.of_weights(cache_home(), fingerprint).note(texts, stamp)
+        if self.checkpoint.is_named:
+            self.ledger.note(texts, stamp)
+            if fingerprint:
+                self.ledger.link_to_weights(fingerprint)
 
     @functools.cached_property
     def _versions(self) -> dict[str, str]:
@@ -214,8 +233,8 @@ class Job:
 
             def load() -> Passes | Served:
                 engine = self.load(scratch)
-                if self.checkpoint.is_named:
-                    self.ledger.note((each.text for each in missing.values()), Stamp.now(project))
+                texts = [stimulus.text for stimulus in missing.values()]
+                self.note_first_reading(_torch_model(engine), texts, project)
                 return engine
 
             with cache.scratch() as scratch:
