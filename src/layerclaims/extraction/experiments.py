@@ -83,9 +83,9 @@ class Experiment:
         self.aligner = Aligner(job.tokens, how, causal=self.causal, most=job.max_tokens)
         self.rows = self.aligner.rows(prompts, seed)
 
-    def _engine(self) -> tuple[Sweeper | Attending, dict[str, Any]]:
-        """With the sizes of its results."""
-        how, model = self.how, self.load(self.head)
+    def _engine(self, model: Any) -> tuple[Sweeper | Attending, dict[str, Any]]:
+        """Prepare the engine that runs this experiment, and give the sizes of its results."""
+        how = self.how
         network = Network.within(model, self.name)
         sites, tuning = Sites(network, self.name), Tuning.of(network.device, network.dtype)
         sizes = {"blocks": network.depth, "heads": sites.heads, "variants": 1}
@@ -124,7 +124,8 @@ class Experiment:
 
     def _key(self) -> dict[str, Any]:
         how, direction = self.how, self.direction
-        found = how.model_dump(mode="json", exclude={*COLUMNS, "direction"}) | {"seed": self.seed}
+        found = how.model_dump(mode="json", exclude={*COLUMNS, "direction", "alternative"})
+        found["seed"] = self.seed
         found["direction"] = (
             None if direction is None else hashlib.sha256(direction.tobytes()).hexdigest()
         )
@@ -169,9 +170,9 @@ class Experiment:
             job.reporter.say(f"{cut:,} texts were cut at {job.max_tokens} tokens")
         cache = job.cache_of(self._key(), project)
         if missing := {row.key: row for row in self.rows if row.key not in cache}:
-            engine, sizes = self._engine()
-            if job.checkpoint.is_named:
-                job.ledger.note(self.prompts.texts, Stamp.now(project))
+            model = self.load(self.head)
+            engine, sizes = self._engine(model)
+            job.note_first_reading(model, self.prompts.texts, project)
             cache.facts(lambda: sizes)
             shards = self._shards(list(missing.values()), engine.tuning)
             with job.reporter.counting(sum(len(row.ids) for row in missing.values())) as advance:
@@ -179,6 +180,9 @@ class Experiment:
                 written = sharing.fill(cache, shards, run, job.process, advance)
             count = f"{written:,} of {len(set(keys)):,} rows"
             job.reporter.say(f"{self.how.method} ran on {count} ({engine.way})")
+        elif job.checkpoint.is_named:
+            # The cache knows tokens, so it may answer for a text that was written differently.
+            job.ledger.note(self.prompts.texts, Stamp.now(project))
         if job.process.rank:
             return None
         found = self._split(cache.column(keys, "states"), cache.facts(dict))

@@ -13,11 +13,12 @@ from layerclaims.registration.request import Site
 
 Method = Literal["score", "lens", "attention", "patch", "ablate", "steer"]
 Metric = Literal["logprob", "probability", "loss", "accuracy", "kl", "agreement"]
+Alternative = Literal["two-sided", "greater", "less"]
 PLACES = ("last", "first", "all", "each")  # any other name is a column's
 RELATIVE = ("previous", "duplicate", "induction")  # where attention may go, from each query
 COLUMNS = {"text", "source", "answer", "foil", "group", "within", "at", "source_at", "to"}
 
-_SCORED = {"answer", "foil", "metric", "over", "glue"}
+_SCORED = {"answer", "foil", "metric", "over", "glue", "alternative"}
 _EDITED = {*_SCORED, "site", "at"}
 _KEYS = {
     "score": _SCORED,
@@ -112,6 +113,7 @@ class Procedure(Section):
     scale: float = 1
     draws: Annotated[int, Field(ge=0, le=10_000)] = 99
     direct: bool | Literal["only"] = False
+    alternative: Alternative | None = None
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -139,6 +141,9 @@ class Procedure(Section):
             "zero takes no source or within": self.using == "zero" and (self.source or self.within),
             "the residual stream has no direct effect. Name another site": self.direct
             and self.edited == "residual",
+            "this result has no p-value, so alternative would be ignored. Remove it": (
+                self.alternative and not self.has_pvalue
+            ),
         }
         for fault in (fault for fault, is_found in faults.items() if is_found):
             raise ValueError(fault)
@@ -148,6 +153,41 @@ class Procedure(Section):
     def compares(self) -> bool:
         """Whether the metric is of a difference from the unedited run."""
         return self.metric in ("kl", "agreement")
+
+    @property
+    def zero_is_null(self) -> bool:
+        """Whether an effect of zero is a null hypothesis worth testing.
+
+        It is for a change that an edit makes, and for the difference between an answer and a foil.
+        It is not for a KL divergence, an attention weight, or the level of a metric such as a loss.
+        """
+        if self.method == "attention" or self.metric == "kl":
+            return False
+        if self.method in ("score", "lens"):
+            return self.foil is not None
+        return True
+
+    @property
+    def has_pvalue(self) -> bool:
+        """Whether the effect is tested, either against random draws or against zero."""
+        if self.heads or self.direction:
+            return self.draws > 0
+        return self.zero_is_null
+
+    @property
+    def tested_side(self) -> Alternative:
+        """The side on which the p-value looks for an effect.
+
+        An edit can only raise the KL divergence, and only lower the agreement, so for those two
+        metrics the default is the side of a larger disturbance.
+        """
+        if self.alternative:
+            return self.alternative
+        if self.metric == "kl":
+            return "greater"
+        if self.metric == "agreement":
+            return "less"
+        return "two-sided"
 
     @property
     def edited(self) -> Site:

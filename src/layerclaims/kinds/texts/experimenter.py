@@ -63,7 +63,9 @@ class Experimenter:
         return digest([[(own.rows[row].digest, str(names[row])) for row in own.order], vector])
 
     def recipe(self) -> dict[str, Any]:
-        return self.how.model_dump(mode="json", exclude_defaults=True) | {"rows": self.digest}
+        """List what decides the stored arrays. The side of a test does not."""
+        settings = self.how.model_dump(mode="json", exclude={"alternative"}, exclude_defaults=True)
+        return settings | {"rows": self.digest}
 
     def describe(self) -> str:
         settings = self.how.model_dump(mode="json", exclude={"method"}, exclude_defaults=True)

@@ -32,7 +32,18 @@ def result(
     axes = {n: [*places] if n == "place" and places else [*range(size)] for n, size in sizes}
     is_share = how.metric in ("accuracy", "agreement")
     method = f"direct {how.method}" if how.direct == "only" else how.method
-    return EffectResult(arrays, axes, sample, how.quantity, method, is_share, **more)
+    return EffectResult(
+        arrays,
+        axes,
+        sample,
+        how.quantity,
+        method,
+        is_share,
+        metric="attention" if how.method == "attention" else how.metric,
+        alternative=how.tested_side,
+        zero_is_null=how.zero_is_null,
+        **more,
+    )
 
 
 def direction_of(given: Any, layer: Position, name: object = "The direction") -> Array:
