@@ -229,7 +229,9 @@ def rehearse(study: StudyName, count: Count = None, seed: Seed = None, width: Wi
     """Run a study's tests on placebos and on planted effects, with no model."""
     from layerclaims.commands import rehearsing
 
-    rehearsing.rehearse(_studies([study])[0], _console(), count, seed, width)
+    (rehearsed,) = _studies([study])
+    outcomes = rehearsing.rehearse(rehearsed, _console(), count, seed, width)
+    rehearsing.refuse_doubtful_claims(rehearsed, outcomes)
 
 
 @app.command()

@@ -70,7 +70,9 @@ def test_each_fault_is_named_with_no_torch_and_nothing_is_left(tmp_path):
     files["conftest.py"] = "import sys\nassert 'torch' not in sys.modules\n"
     study_of(tmp_path, HEAD + MORE, CLAIMS, files)
     before = sorted(tmp_path.rglob("*"))
-    done = layerclaims("rehearse", "tiny", "--count", "12", "--width", "16", cwd=tmp_path)
+    done = layerclaims(
+        "rehearse", "tiny", "--count", "12", "--width", "16", cwd=tmp_path, check=False
+    )
     lines = dict(line.split(": ", 1) for line in done.stdout.splitlines())
     assert {n: said for n, said in lines.items() if not re.search(CLAIMS[n][2], said)} == {}
     assert (list(lines), sorted(tmp_path.rglob("*"))) == (list(CLAIMS), before)

@@ -1,12 +1,12 @@
-"""`rehearse`, by itself or before a lock."""
+"""The `rehearse` command, and the rehearsal that `lock` offers."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from rich.console import Console
 
 from layerclaims._progress import Reporter
-from layerclaims._words import printable
+from layerclaims._words import listing, printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.lock import Rehearsed
 from layerclaims.study import Study
@@ -15,13 +15,24 @@ from layerclaims.study import Study
 def rehearse(
     study: Study, console: Console, count: int | None, seed: int | None, width: int | None
 ) -> dict[str, Rehearsed]:
-    """Print a line for each claim."""
+    """Rehearse a study, print a line for each claim, and return each claim's outcome."""
     from layerclaims.rehearsal import running
 
-    found = running.rehearse(study, Reporter(study.name), count or running.COUNT, seed, width)
-    for name, each in found.items():
-        console.print(printable(f"{name}: {each.words}"), style="red" if each.is_doubtful else None)
-    return found
+    outcomes = running.rehearse(study, Reporter(study.name), count or running.COUNT, seed, width)
+    for claim, outcome in outcomes.items():
+        style = "red" if outcome.is_doubtful else None
+        console.print(printable(f"{claim}: {outcome.words}"), style=style)
+    return outcomes
+
+
+def refuse_doubtful_claims(study: Study, outcomes: Mapping[str, Rehearsed]) -> None:
+    """Raise an error if any claim is doubtful, so that the command exits with status 1."""
+    doubtful = [claim for claim, outcome in outcomes.items() if outcome.is_doubtful]
+    if doubtful:
+        raise LayerclaimsError(
+            f"{study.path}: {listing(doubtful)} cannot be trusted as written. Mend the cause "
+            "that the rehearsal names above, and rehearse again."
+        )
 
 
 def offer(
@@ -40,10 +51,10 @@ def offer(
         )
     if not (wanted or (is_asked and ask(f"Rehearse {study.name} on placebos first?", True))):
         return {}
-    found = rehearse(study, reporter.console, count, None, width)
-    if is_asked and any(each.is_doubtful for each in found.values()):
+    outcomes = rehearse(study, reporter.console, count, None, width)
+    if is_asked and any(outcome.is_doubtful for outcome in outcomes.values()):
         if not ask("A claim cannot be trusted as written. Lock it all the same?", False):
             raise LayerclaimsError(
                 f"{study.path}: was not locked. Mend that claim, and lock again."
             )
-    return found
+    return outcomes
