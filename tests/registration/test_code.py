@@ -36,12 +36,12 @@ def changed(project):
 
 @pytest.mark.parametrize("name", [*FILES, "tests/claims/test_tiny.py", "unrelated.py"])
 def test_an_edit_to_any_code_that_the_tests_run_is_a_change(locked, name):
-    (locked.root / name).write_text((locked.root / name).read_text() + "\nB = 2\n")
+    (locked.root / name).write_text((locked.root / name).read_text() + "\nconfigure(2)\n")
     assert changed(locked) == [name] * (name != "unrelated.py")
 
 
 def test_a_new_conftest_is_a_change_and_so_is_a_lost_module(locked):
-    (locked.root / "tests/conftest.py").write_text("A = 1\n")
+    (locked.root / "tests/conftest.py").write_text("configure(1)\n")
     (locked.root / "src/late.py").unlink()
     assert changed(locked) == ["src/late.py", "tests/conftest.py"]
 

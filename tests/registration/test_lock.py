@@ -60,7 +60,7 @@ def test_a_changed_score_is_a_change_and_the_order_of_rows_is_not(tmp_path):
     ("old", "new", "message"),
     [
         ('"locked_at": "2', '"locked_at": "1', "edited by hand"),
-        ('"format": 2,\n "l', '"format": 9,\n "l', "upgrade"),
+        ('"format": 3,\n "l', '"format": 9,\n "l', "upgrade"),
     ],
 )
 def test_an_edited_lock_is_refused(tmp_path, old, new, message):

@@ -8,7 +8,7 @@ from support import ROOT, TEMPLATES, Project, planted
 
 from layerclaims import open_study
 from layerclaims.commands.locking import lock
-from layerclaims.verdicts.standing import stamp_of
+from layerclaims.verdicts.preregistration_status import stamp_of
 
 EARLY = "was first computed before this lock"
 
@@ -28,14 +28,14 @@ def fresh(preloaded, offline, pytester):
     return project
 
 
-def test_a_lock_and_then_evidence_is_registered_and_an_amendment_keeps_that(fresh):
+def test_a_lock_and_then_evidence_is_registered_until_its_criterion_changes(fresh):
     lock(fresh.study, None)
     fresh.extract()
     assert fresh.run()[0] == "registered"
     fresh.edit("above = 0", "above = 0.1")
     assert fresh.run()[0] == "post hoc"
     lock(fresh.study, "Stricter")
-    assert fresh.run()[0] == "registered"
+    assert fresh.run()[0] == "post hoc"
 
 
 def test_evidence_and_then_a_lock_is_post_hoc_everywhere_however_it_is_made_again(fresh):
@@ -70,7 +70,7 @@ def test_an_amendment_cannot_register_a_claim_whose_evidence_is_in(fresh):
     fresh.edit('grows."\nstatus = "post hoc"', 'grows."\nstatus = "registered"')
     lock(fresh.study, "It came out well")
     status, terminal = fresh.run()
-    assert (status, "before the amendment that registered this" in terminal) == ("post hoc", True)
+    assert (status, "before this claim was registered" in terminal) == ("post hoc", True)
 
 
 def test_an_older_fixture_goes_by_its_stored_date():

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from layerclaims._files import exclusive
 from layerclaims._words import listing, printable
@@ -12,46 +13,55 @@ from layerclaims.evidence import fixtures
 from layerclaims.pipeline.origins import locate
 from layerclaims.registration.lock import Change, Lock, Rehearsed
 from layerclaims.report.rendering import render
-from layerclaims.study import Model, Study, identity
+from layerclaims.study import Model, Study, identity, rehearsals, seen
+from layerclaims.verdicts.preregistration_status import is_before_any_evidence
 from layerclaims.verdicts.record import Record
 
 Rehearsal = dict[str, Rehearsed]
 
 
 def _amendment(study: Study, reason: str | None) -> list[Change]:
-    """The changes that a reason must cover. With a reason, an older lock takes in the code."""
-    current, changes = study.lock(), study.changes_since_lock()
+    """List the changes that an amendment would record, refusing a reason or a change alone."""
+    current = study.lock()
     Record.read(study.record_path).check_lock(current, study.lock_path)
-    if reason is not None and current and current.gaps:
+    if reason is None or not reason.strip():
+        unamended = study.changes_since_lock()
+        if unamended:
+            lines = (f"  {line}\n" for change in unamended for line in (change, *change.diff))
+            raise LayerclaimsError(
+                f"{study.path}: changed since it was locked:\n{''.join(lines)}{study.how_to_amend}"
+            )
+        if reason is None:
+            return []
+        raise LayerclaimsError(f'{study.path}: an amendment needs a reason, as in --amend "why".')
+
+    changes = study.edits_since_lock()
+    if current and current.gaps:  # An amendment makes an older lock cover the code.
         changes.append(Change(field="code", old=None, new=list(study.code())))
-    if reason is not None and not changes:
+    if not changes:
         raise LayerclaimsError(
             f"{study.path}: an amendment needs a change since the lock. "
             "Drop --amend to lock or to print the document."
-        )
-    if changes and not (reason and reason.strip()):
-        lines = (f"  {line}\n" for change in changes for line in (change, *change.diff))
-        raise LayerclaimsError(
-            f"{study.path}: changed since it was locked:\n{''.join(lines)}{study.how_to_amend}"
         )
     return changes
 
 
 def _bring_up_to_date(study: Study, reason: str | None, rehearsal: Rehearsal) -> None:
-    changes, current, record = (
-        _amendment(study, reason),
-        study.lock(),
-        Record.read(study.record_path),
-    )
-    frozen = current or Lock.of(study.meaning())
+    """Write a new or amended lock, with each rehearsal that is still true of its claim."""
+    changes = _amendment(study, reason)
+    current = study.lock()
+    updated = current or Lock.of(study.meaning())
     if reason:
-        frozen = frozen.amended(study.meaning(), changes, reason.strip())
-    if rehearsal:
-        frozen = frozen.model_copy(update={"rehearsal": rehearsal})
-    if frozen is not current:
-        frozen.write(study.lock_path)
-    if record.path.exists() and not record.lock:  # so that the gate misses the lock if it goes
-        record.lock = frozen.digest
+        evidence = seen.evidence_so_far(study, updated)
+        updated = updated.amended(study.meaning(), changes, reason.strip(), evidence)
+    if rehearsal or updated is not current:
+        outcomes = rehearsals.stored_outcomes(study) | rehearsal
+        updated = updated.model_copy(update={"rehearsal": outcomes})
+        updated.write(study.lock_path)
+
+    record = Record.read(study.record_path)
+    if record.path.exists() and not record.lock:  # The gate will then notice if the lock goes.
+        record.lock = updated.digest
         record.write()
 
 
@@ -105,6 +115,7 @@ def lock(study: Study, reason: str | None, rehearse: Callable[[], Rehearsal] = d
         study=study,
         registration=study.registration,
         lock=frozen,
+        is_before_any_evidence=partial(is_before_any_evidence, study, frozen),
         lock_file=study.lock_path.relative_to(study.root),
         evidence=sorted(path.stem for path in fixtures.saved(study.fixture_folder)),
         canonical=json.dumps(meaning, sort_keys=True, indent=1, ensure_ascii=False),

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -114,15 +114,50 @@ def _statement(spec: ClaimSpec) -> str:
     return f"{spec.quantity[0].upper()}{spec.quantity[1:]} {said}{where}."
 
 
-def _model(reading: Reading | None, root: Path) -> tuple[str, dict[str, Any]]:
-    """The model's id, and the tables that say how it is read."""
-    if not (reading and reading.model):
-        return _IMPORTED, {}
-    name, spec = reading.model, {"revision": reading.revision, "blocks": reading.blocks}
-    if (folder := Path(name)).is_absolute():
-        name, spec["load"] = folder.name, Path(os.path.relpath(folder, root)).as_posix()
-    extraction = reading.extraction.model_dump(exclude_none=True)
-    return name, {"extraction": extraction, "models": {name: spec}}
+def _models(
+    reading: Reading | None, requested: Sequence[str | Path] | None, root: Path
+) -> dict[str, dict[str, Any]]:
+    """Map the id of each of the study's models to its table in the registration."""
+    own_name = reading.model if reading else None
+    tables_by_id: dict[str, dict[str, Any]] = {}
+    for given in [own_name or _IMPORTED] if requested is None else requested:
+        name = os.fspath(given)
+        table: dict[str, Any] = {}
+        is_folder = Path(name).is_dir() and (requested is not None or name == own_name)
+        if is_folder:
+            name = str(Path(name).resolve())
+        else:
+            name, _, revision = name.partition("@")
+            table["revision"] = revision or None
+        if reading and name == own_name:
+            table["blocks"] = reading.blocks
+            table["revision"] = table.get("revision") or reading.revision
+        if is_folder:
+            table["load"] = Path(os.path.relpath(name, root)).as_posix()
+            name = Path(name).name
+        if name in tables_by_id:
+            raise LayerclaimsError(
+                f"models: two of them would have the id {name!r}, so nothing was written. List "
+                "each model once, and give each folder a name of its own."
+            )
+        tables_by_id[name] = {key: value for key, value in table.items() if value is not None}
+    return tables_by_id
+
+
+def _check_models(draft: Draft, models: Sequence[str | Path] | None, has_new_rows: bool) -> None:
+    """Refuse a list of models on which the result's study could not run."""
+    if models is None:
+        return
+    if isinstance(models, str | Path) or not models:
+        raise LayerclaimsError(
+            f"`models` must be a list of Hub ids or folders, but got {models!r:.80}. Write it as "
+            'in models=["openai-community/gpt2", "distilbert/distilgpt2"].'
+        )
+    if not (has_new_rows or (draft.reading and draft.reading.model)):
+        raise LayerclaimsError(
+            "These states came from no Hub id or folder, so `models` cannot be read in the same "
+            "way. Leave `models` out, or give `layerclaims.read` the model's name."
+        )
 
 
 def _inline(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -135,10 +170,18 @@ def _inline(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _registration(
-    name: str, result: Any, draft: Draft, claim: dict[str, Any], root: Path
+    name: str,
+    result: Any,
+    draft: Draft,
+    claim: dict[str, Any],
+    models: dict[str, dict[str, Any]],
 ) -> dict[str, Any]:
     reading, stimuli = draft.reading, dict[str, Any](kind="texts")
-    model, how = _model(reading, root)
+    how_models_are_read = {}
+    if reading and reading.model:
+        how_models_are_read["extraction"] = reading.extraction.model_dump(exclude_none=True)
+    if any(models.values()):
+        how_models_are_read["models"] = {model: table for model, table in models.items() if table}
     if reading:
         stimuli |= _inline(reading.stimuli)
     elif len(result.layers) < result.depth:
@@ -151,8 +194,8 @@ def _registration(
         "title": name,
         "stimuli": stimuli | {key: table for key, table in own.items() if table},
         "analysis": analysis,
-        **how,
-        "cohorts": {"main": {"models": [model]}},
+        **how_models_are_read,
+        "cohorts": {"main": {"models": list(models)}},
         "claims": {name: _inline(claim)},
     }
 
@@ -209,6 +252,32 @@ def _import(model: Model, draft: Draft, console: Console, *, replace: bool) -> N
     )
 
 
+def _make_fixtures(study: Study, draft: Draft, console: Console, *, replace: bool) -> None:
+    """Give a post hoc study its evidence, from the cache or from the notebook's own states."""
+    for model in study.selected:
+        if draft.reading:
+            hardware = extracting.Hardware(draft.reading.device)
+            extracting.extract(
+                model, model.id, chosen={}, hardware=hardware, console=console, replace=replace
+            )
+        else:
+            _import(model, draft, console, replace=replace)
+
+
+def _next_steps(study: Study, draft: Draft, *, is_locked: bool) -> str:
+    """Tell the user how to go on with a study whose rows no model has read yet."""
+    name = study.name
+    command = f"extract {name}"
+    if not draft.reading:
+        command = f"import {name} FILE --model {study.selected[0].id}"
+    if is_locked:
+        return f"It is locked. Commit it, and then run `layerclaims {command}` and pytest there."
+    return (
+        f"It is a draft. Edit it as you like, and run `layerclaims rehearse {name}`. Then run "
+        f"`layerclaims lock {name}`, and only after that `layerclaims {command}`."
+    )
+
+
 def _draft(result: Any, name: str, metric: str | None, cell: Any, rows: Any) -> Draft:
     if isinstance(result, EffectResult):
         return effect_drafts.of_effects(result, name, metric, cell, rows)
@@ -232,6 +301,8 @@ def register(
     cell: Any = None,
     statement: str | None = None,
     rows: Any = None,
+    models: Sequence[str | Path] | None = None,
+    lock: bool | None = None,
     root: str | Path = ".",
     replace: bool = False,
     **criterion: Any,
@@ -252,12 +323,23 @@ def register(
         "direct." may go before each.
     rows : A table with the columns that the result used, and none of its texts. For a transfer,
         it takes the place of the rows that were transferred to.
+    models : The Hub ids or folders of all the models in which the claim must hold. By default it
+        is the one model that gave the result.
+    lock : Whether to lock the study. By default it is locked if it has new `rows`. Pass False to
+        get a draft, which you can rehearse and edit before you run `layerclaims lock`.
     root : The project's folder.
     criterion : The conditions, such as ``above=0.7``, as a registration's `criterion` has them.
     """
     if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,59}", name, re.ASCII):
         raise LayerclaimsError(f"{name!r:.80} cannot name files. Use letters, digits, - and _.")
     root, draft = Path(root).resolve(), _draft(result, name, metric, cell, rows)
+    _check_models(draft, models, has_new_rows=rows is not None)
+    model_tables = _models(draft.reading, models, root)
+    if len(model_tables) > 1 and any("direction" in table for table in draft.experiments.values()):
+        raise LayerclaimsError(
+            "A direction belongs to the states of one model, so nothing was written. Leave "
+            "`models` out, or write a study whose experiment names a probe as its `direction`."
+        )
     claim, statistic = _claim(result, draft, criterion, layers, holds)
     spec = _checked(claim | {"status": "post hoc" if rows is None else "registered"})
     if rows is not None:
@@ -274,7 +356,7 @@ def register(
     files = {_data(name, own): _lines(each.columns) for own, each in draft.sets.items()}
     files |= draft.files
     files[f"preregistration/{name}.toml"] = tomlkit.dumps(
-        _registration(name, result, draft, claim, root)
+        _registration(name, result, draft, claim, model_tables)
     )
     files[f"tests/claims/test_{identifier}.py"] = _TEST.format(
         name=name, identifier=identifier, parameters=parameters, statistic=statistic
@@ -282,18 +364,14 @@ def register(
     _write(root, name, files, replace=replace)
 
     study, console = open_study(name, root), plain_console()
-    (model,), then = study.selected, "Run pytest there."
-    if rows is not None:
+    should_lock = rows is not None if lock is None else lock
+    if should_lock:
         locking.lock(study, None)
-        command = f"extract {name}" if draft.reading else f"import {name} FILE --model {model.id}"
-        then = f"It is locked. Commit it, and then run `layerclaims {command}` and pytest there."
-    elif draft.reading:
-        hardware = extracting.Hardware(draft.reading.device)
-        extracting.extract(
-            model, model.id, chosen={}, hardware=hardware, console=console, replace=replace
-        )
+    if rows is None:
+        _make_fixtures(study, draft, console, replace=replace)
+        then = "Run pytest there."
     else:
-        _import(model, draft, console, replace=replace)
+        then = _next_steps(study, draft, is_locked=should_lock)
     where = "this folder" if root == Path.cwd() else root
     said = f"Wrote the {spec.status} study {name} into {where}: {claim['statement']}"
     console.print(printable(f"{said} {then}"))

@@ -18,7 +18,7 @@ from layerclaims.evidence.ledger import Ledger, Stamp
 from layerclaims.evidence.states import SERVED, TARGET, LoadedModel, States
 from layerclaims.pipeline.origins import Origin
 from layerclaims.registration.schema import Extraction
-from layerclaims.study import Model, identity
+from layerclaims.study import Model, identity, seen
 from layerclaims.study.providers import Extracted
 
 MAX_BYTES = 600_000_000  # of a fixture, which a claims run holds in memory
@@ -198,7 +198,9 @@ class FixtureWriter:
         model, study, path = self.model, self.model.study, self.model.extracted.path
         with exclusive(study.root):
             self._keep_other_evidence(provenance)  # another process may have written it since
-            changed = fixtures.write(path, self._stamped(provenance), arrays)
+            stamped = self._stamped(provenance)
+            changed = fixtures.write(path, stamped, arrays)
+            seen.note_fixture(study, stamped)
             if provenance.origin == "hub":
                 study.pin(model.id, provenance.revision)
             if self.origin.folder:

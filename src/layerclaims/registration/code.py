@@ -12,11 +12,12 @@ from pathlib import Path
 from layerclaims.errors import LayerclaimsError
 
 Code = dict[str, str]  # each file's source, by its path from the project's root
-_IMPORTERS = ("import_module", "__import__", "importorskip")
+IMPORTERS = ("import_module", "__import__", "importorskip")
 _NOT_OURS = ("node_modules", "site-packages", "__pycache__")
 
 
-def _parsed(source: str | bytes) -> ast.Module | None:
+def parse(source: str | bytes) -> ast.Module | None:
+    """Parse Python source, or return None if it has a syntax error."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
@@ -37,9 +38,17 @@ class _Plain(ast.NodeTransformer):
         return ast.Constant(node.value)
 
 
+def parse_without_docstrings(source: str) -> ast.Module | None:
+    """Parse Python source and drop what does nothing, or return None for a syntax error."""
+    tree = parse(source)
+    if tree is not None:
+        _Plain().visit(tree)
+    return tree
+
+
 def _meaning(source: str | None) -> str | None:
-    tree = None if source is None else _parsed(source)
-    return ast.dump(_Plain().visit(tree)) if tree else source
+    tree = None if source is None else parse_without_docstrings(source)
+    return ast.dump(tree) if tree else source
 
 
 def changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
@@ -48,31 +57,33 @@ def changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     return [path for path in edited if _meaning(old.get(path)) != _meaning(new.get(path))]
 
 
-def _strings(node: ast.AST) -> list[str]:
+def strings_in(node: ast.AST) -> list[str]:
+    """List the string literals anywhere inside a node."""
     constants = (each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
     return [each for each in constants if isinstance(each, str)]
 
 
-def _name(node: ast.AST) -> str:
+def last_name(node: ast.AST) -> str:
+    """Return "c" for the expression `a.b.c` or `c`, and "" for any other kind of node."""
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
-def _imports(tree: ast.Module) -> Iterator[tuple[int, str]]:
+def imported_names(tree: ast.Module) -> Iterator[tuple[int, str]]:
     """Each name that may be a module, after its number of leading dots."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((0, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from ((node.level, f"{node.module or ''}.{alias.name}") for alias in node.names)
-        elif isinstance(node, ast.Call) and _name(node.func) in _IMPORTERS and node.args:
-            yield from ((0, name) for name in _strings(node.args[0]))
-        elif isinstance(node, ast.Assign) and _name(node.targets[0]) == "pytest_plugins":
-            yield from ((0, name) for name in _strings(node.value))
+        elif isinstance(node, ast.Call) and last_name(node.func) in IMPORTERS and node.args:
+            yield from ((0, name) for name in strings_in(node.args[0]))
+        elif isinstance(node, ast.Assign) and last_name(node.targets[0]) == "pytest_plugins":
+            yield from ((0, name) for name in strings_in(node.value))
 
 
 @functools.lru_cache(maxsize=1024)  # as each study of a project looks through every file
 def _markers_in(source: bytes) -> list[tuple[list[str], list[str]]]:
-    tree = _parsed(source) if b"mark" in source and b"claim" in source else None
+    tree = parse(source) if b"mark" in source and b"claim" in source else None
     return list(_markers(tree)) if tree else []
 
 
@@ -80,15 +91,18 @@ def _markers(tree: ast.Module) -> Iterator[tuple[list[str], list[str]]]:
     """The claims and the study that each `mark.claim` spells out."""
     calls = {node.func: node for node in ast.walk(tree) if isinstance(node, ast.Call)}
     for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute) and (_name(node.value), node.attr) == ("mark", "claim"):
+        if isinstance(node, ast.Attribute) and (last_name(node.value), node.attr) == (
+            "mark",
+            "claim",
+        ):
             call = calls.get(node, ast.Call(node, [], []))
             ids = [
                 name
                 for each in call.args
                 if isinstance(each, ast.Constant)
-                for name in _strings(each)
+                for name in strings_in(each)
             ]
-            yield ids, [name for each in call.keywords for name in _strings(each)]
+            yield ids, [name for each in call.keywords for name in strings_in(each)]
 
 
 def namesake(study: str) -> str:
@@ -170,6 +184,8 @@ class Tree:
                 found[name] = decode_source(path.read_bytes())
             except (OSError, SyntaxError, UnicodeDecodeError) as error:
                 raise LayerclaimsError(f"{path}: cannot be read ({error}). Mend it.") from error
-            if tree := _parsed(found[name]):
-                pending += (p for each in set(_imports(tree)) for p in self._modules(path, *each))
+            if tree := parse(found[name]):
+                pending += (
+                    p for each in set(imported_names(tree)) for p in self._modules(path, *each)
+                )
         return dict(sorted(found.items()))

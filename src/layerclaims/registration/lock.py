@@ -87,7 +87,8 @@ class Meaning(BaseModel):
     def is_outdated(self) -> bool:
         return bool(self.registration["format"] == 1)
 
-    def _in_full(self, schemas: Schemas) -> dict[str, Any]:
+    def in_full(self, schemas: Schemas) -> dict[str, Any]:
+        """Spell out every value that the lock covers, with the defaults but without the code."""
         schema = schemas[self.registration["stimuli"]["kind"]]
         content = copy.deepcopy(self.registration)
         if self.is_outdated:
@@ -97,7 +98,7 @@ class Meaning(BaseModel):
         return values | self.model_dump(exclude={"registration", "code"})
 
     def changes_to(self, new: "Meaning", schemas: Schemas) -> list[Change]:
-        before, after = self._in_full(schemas), new._in_full(schemas)
+        before, after = self.in_full(schemas), new.in_full(schemas)
         # What this one does not cover by a digest, either for its age or as it has the source.
         others = ["/spaces$", "/rest$"] * self.is_outdated
         others.append("/columns$" if self.code is None else "^measurements/[^/]+$")
@@ -115,11 +116,34 @@ class Meaning(BaseModel):
         ]
 
 
+class SeenEvidence(BaseModel):
+    """What a project had computed of one model.
+
+    Attributes
+    ----------
+    revision : The commit or digest of the model's weights.
+    sets : The sets and experiments that the model first read under this lock.
+    """
+
+    revision: str
+    sets: list[str]
+
+
 class Amendment(BaseModel):
+    """A change to a locked study, with the reason for it.
+
+    Attributes
+    ----------
+    digest : The digest of the study's meaning after the change.
+    evidence : The evidence that existed at the time, by model. It is None in an amendment of
+        format 1 or 2, which did not record it.
+    """
+
     at: str
     reason: str
     changes: list[Change]
     digest: str
+    evidence: dict[str, SeenEvidence] | None = None
 
 
 class Rehearsed(BaseModel):
@@ -131,9 +155,19 @@ class Rehearsed(BaseModel):
     power: float | None = None  # the value that it detects four times in five
     words: str
 
+    @property
+    def warning(self) -> str:
+        """A sentence to set beside the claim's verdict, or "" if the rehearsal raised no doubt."""
+        if not self.is_doubtful:
+            return ""
+        return (
+            f"In rehearsal, {self.supported:,} of {self.placebos:,} placebos passed this claim, so "
+            "its verdict cannot be trusted."
+        )
+
 
 class Lock(BaseModel):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     locked_at: str
     digest: str
     amendments: list[Amendment] = []
@@ -167,14 +201,26 @@ class Lock(BaseModel):
     def of(cls, meaning: Meaning) -> Self:
         return cls(locked_at=timestamp(time.time()), digest=meaning.digest, meaning=meaning)
 
-    def amended(self, meaning: Meaning, changes: list[Change], reason: str) -> Self:
-        at = timestamp(time.time())
-        amendment = Amendment(at=at, reason=reason, changes=changes, digest=meaning.digest)
-        update = {"amendments": [*self.amendments, amendment], "meaning": meaning, "rehearsal": {}}
-        return self.model_copy(update=update)
+    def amended(
+        self,
+        meaning: Meaning,
+        changes: list[Change],
+        reason: str,
+        evidence: dict[str, SeenEvidence],
+    ) -> Self:
+        """Return this lock with one more amendment, which leads to `meaning`."""
+        amendment = Amendment(
+            at=timestamp(time.time()),
+            reason=reason,
+            changes=changes,
+            digest=meaning.digest,
+            evidence=evidence,
+        )
+        amendments = [*self.amendments, amendment]
+        return self.model_copy(update={"amendments": amendments, "meaning": meaning})
 
     def write(self, path: Path) -> None:
-        content = self.model_dump() | {"format": 2}
+        content = self.model_dump() | {"format": 3}
         write_json(path, {**content, "seal": digest(content)})
 
     @classmethod
@@ -186,7 +232,7 @@ class Lock(BaseModel):
             lock = cls.model_validate(content)
         except (json.JSONDecodeError, ValidationError) as error:
             raise LayerclaimsError(
-                f"{path}: not a lock of format 1 or 2. Restore it from version control, "
+                f"{path}: not a lock of format 1, 2 or 3. Restore it from version control, "
                 "or upgrade layerclaims if a later release wrote it."
             ) from error
         if content.pop("seal", None) != digest(content):

@@ -18,8 +18,9 @@ from layerclaims.report.registered import Registered
 from layerclaims.report.rendering import slug
 from layerclaims.report.run import Drawn, Run
 from layerclaims.study import Study
-from layerclaims.verdicts import robustness, standing
+from layerclaims.verdicts import robustness
 from layerclaims.verdicts.plan import Case, Spot
+from layerclaims.verdicts.preregistration_status import ClaimStatus
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
 
@@ -231,14 +232,42 @@ class ClaimView:
         names = (self.name, *self.study.checks_of(self.name))
         return [change for name in names for change in self.study.changes.get(name, ())]
 
+    @cached_property
+    def _against_the_lock(self) -> ClaimStatus | None:
+        lock, versions = self.study.lock[0], self.study.versions
+        if lock is None or versions is None:
+            return None
+        return ClaimStatus(self.study.study, lock, versions, self.name, self.cells)
+
     def why_post_hoc(self, cells: list[Cell]) -> str:
+        """Say why the verdict on these cells is not registered, though the claim says it is."""
+        if self.spec.status != "registered":
+            return ""
         try:
-            return standing.why_post_hoc(self.study.study, *self.study.lock[:2], self.name, cells)
-        except LayerclaimsError:  # the run reports this as a problem
+            status = self._against_the_lock
+            return status.why_post_hoc(cells) if status else "the study has no lock"
+        except LayerclaimsError:  # The run reports this as a problem.
             return "its evidence cannot be read"
+
+    @cached_property
+    def original_rule(self) -> str:
+        """The criterion that was registered, if it was changed after the evidence existed."""
+        lock, unamended, _ = self.study.lock
+        if not (lock and (lock.amendments or unamended)):
+            return ""
+        try:
+            status = self._against_the_lock
+            return status.deviation.original_rule if status else ""
+        except LayerclaimsError:  # The run reports this as a problem.
+            return ""
 
     def status_of(self, cells: list[Cell]) -> str:
         return "post hoc" if self.why_post_hoc(cells) else self.spec.status
+
+    @cached_property
+    def status_by_cohort(self) -> dict[str, str]:
+        by_cohort = grouped(self.cells, lambda cell: cell.cohort)
+        return {cohort: self.status_of(cells) for cohort, cells in by_cohort.items()}
 
     @cached_property
     def unearned(self) -> str:
@@ -251,17 +280,19 @@ class ClaimView:
 
     @property
     def rehearsed(self) -> Rehearsed | None:
-        lock, unamended, _ = self.study.lock
-        return lock.rehearsal.get(self.name) if lock and not unamended else None
+        return self.study.rehearsals.get(self.name)
+
+    @property
+    def warning(self) -> str:
+        """The warning that every export carries if a rehearsal found the claim doubtful."""
+        return self.rehearsed.warning if self.rehearsed else ""
 
     @property
     def changed(self) -> str:
+        """Say what was changed after the lock, apart from amendments that preceded all evidence."""
         if self.name in self.study.changes:
             return "It was changed after the lock"
-        if self.deviations:
-            return "Its checks were changed after the lock"
-        is_edited = any(entry.diff for entry in self.study.changes.get(None, ()))
-        return "Its study's code was changed after the lock" if is_edited else ""
+        return "Its checks were changed after the lock" if self.deviations else ""
 
     @property
     def exhibits(self) -> list[Drawn]:

@@ -31,7 +31,12 @@ class Entry(NamedTuple):
         return cell.shown(cell.value, 2) + why
 
     def __str__(self) -> str:
-        return f"{MARKS[self.verdict]} {self.value}".strip() + " †" * (not self.is_predicted)
+        words = [MARKS[self.verdict], self.value]
+        if not self.is_predicted:
+            words.append("†")
+        if self.claim.warning:
+            words.append("‡")
+        return " ".join(filter(None, words))
 
 
 class Row(NamedTuple):

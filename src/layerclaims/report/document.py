@@ -81,7 +81,7 @@ def html(run: Run, studies: Sequence[StudyView], files: Mapping[str, str]) -> st
         studies=studies,
         collections=collection.of(studies),
         rows_of=functools.cache(collection.rows),
-        key=tables.KEY,
+        key_of=tables.key_of,
         abstract=abstract,
         sentences=sentences,
         findings=findings,

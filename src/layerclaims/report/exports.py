@@ -22,7 +22,7 @@ from layerclaims.verdicts.results import Cell
 
 _PLACE = ("study", "claim", "model", "layer", "part")
 _RELEASED = (*_PLACE, "value", "ci_low", "ci_high", "reported", "verdict")
-COLUMNS = (*_RELEASED, "pvalue", "note", "cohort", "nodeid")
+COLUMNS = (*_RELEASED, "pvalue", "note", "cohort", "nodeid", "status", "warning")
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 LIBRARIES = ("layerclaims", "numpy", "scipy", "matplotlib", "pytest", "pytest-html")
 
@@ -47,11 +47,13 @@ def _nodeid(run: Run, claim: ClaimView, cell: Cell) -> str:
     return f"{run.nodeids[cell.study, cell.claim].partition('[')[0]}[{claim.item(cell)}]"
 
 
-def _row(cell: Cell, nodeid: str) -> list[object]:
+def _row(run: Run, claim: ClaimView, cell: Cell) -> list[object]:
     ends = PrintedFigure(printed=cell.printed).ends if cell.printed else []
     reported = ends[0] if len(ends) == 1 else _inert(cell.printed)
     numbers = [cell.value, cell.low, cell.high, reported, cell.verdict, cell.pvalue]
-    return [*_place(cell), *numbers, *map(_inert, (printable(cell.note), cell.cohort, nodeid))]
+    texts = [printable(cell.note), cell.cohort, _nodeid(run, claim, cell)]
+    status = claim.status_by_cohort[cell.cohort]
+    return [*_place(cell), *numbers, *map(_inert, texts), status, claim.warning]
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
@@ -69,7 +71,7 @@ def _tables(run: Run, studies: Sequence[StudyView]) -> dict[str, str]:
         for point in cell.curve
     )
     return {
-        "cells.csv": _csv(COLUMNS, (_row(cell, _nodeid(run, c, cell)) for c, cell in cells)),
+        "cells.csv": _csv(COLUMNS, (_row(run, claim, cell) for claim, cell in cells)),
         "curves.csv": _csv([*COLUMNS[:5], "position", *COLUMNS[5:8]], points),
     }
 
@@ -102,6 +104,7 @@ def _claim(claim: ClaimView) -> dict[str, Any]:
         "post_hoc_because": claim.unearned or None,
         "rehearsal": claim.rehearsed and claim.rehearsed.model_dump(),
         "criterion": claim.spec.rule(),
+        "original_criterion": claim.original_rule or None,
         "reported": claim.spec.source_says,
         "crashed": claim.crashed,
         "agreement": claim.agreement or None,

@@ -3,12 +3,13 @@
 import functools
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from xml.sax.saxutils import escape
 
 from layerclaims._files import digest
 from layerclaims._words import counted, listing, printable
+from layerclaims.registration.lock import Lock
 from layerclaims.report.claims import ClaimView
 from layerclaims.report.rendering import latex
 from layerclaims.report.run import Drawn
@@ -59,24 +60,61 @@ def _intervals(view: StudyView) -> Iterator[str]:
         yield f"{method} over {listing(sizes)}"
 
 
-def _lock(view: StudyView) -> str:
+def _amendments(view: StudyView, lock: Lock) -> str:
+    """List the lock's amendments as the end of a sentence, or return "" if it has none."""
+    entries = []
+    for amendment, is_early in zip(lock.amendments, view.early_amendments, strict=True):
+        timing = ", before any evidence" if is_early else ""
+        entries.append(f"“{amendment.reason.rstrip('.')}” ({amendment.at[:10]}{timing})")
+    if not entries:
+        return ""
+    return f", and has {counted(len(entries), 'amendment')}: {listing(entries)}"
+
+
+def _share_registered(view: StudyView) -> str:
+    """Say how many of the claims that were judged were registered before their evidence."""
+    judged = [claim for claim in view.claims.values() if claim.level]
+    registered = sum(claim.status == "registered" for claim in judged)
+    if not judged:
+        return ""
+    if len(judged) == 1:
+        subject = "Its claim was" if registered else "Its claim was not"
+    elif registered == len(judged):
+        subject = "All its claims were"
+    else:
+        verb = "was" if registered < 2 else "were"
+        subject = f"Of its {len(judged):,} claims, {registered or 'none'} {verb}"
+    return f"{subject} registered before the evidence."
+
+
+def _quoted(claims: Iterable[ClaimView]) -> str:
+    statements = (f"“{claim.spec.statement.rstrip('.')}”" for claim in claims)
+    return listing(dict.fromkeys(statements))
+
+
+def _lock(view: StudyView) -> Iterator[str]:
+    """Yield the sentences on the lock, and on each claim that lost its place in it."""
     lock, unamended, _ = view.lock
     if not lock:
-        return "The study was not locked, so every claim is post hoc."
-    said = f"The study was locked on {lock.locked_at[:10]} (SHA-256 {lock.digest[:12]})"
-    reasons = listing(f"“{each.reason.rstrip('.')}” ({each.at[:10]})" for each in lock.amendments)
-    said += (
-        f", and has {counted(len(lock.amendments), 'amendment')}: {reasons}." if reasons else "."
-    )
-    said += " It has since changed, with no amendment." * bool(unamended)
-    judged = [claim for claim in view.claims.values() if claim.level]
-    earned = sum(claim.status == "registered" for claim in judged)
-    share = f"Of its {len(judged):,} claims, {earned or 'none'} {'was' if earned < 2 else 'were'}"
-    if len(judged) == 1:
-        share = "Its claim was" if earned else "Its claim was not"
-    elif earned == len(judged):
-        share = "All its claims were"
-    return f"{said} {share} registered before the evidence." if judged else said
+        yield "The study was not locked, so every claim is post hoc."
+        return
+    date, short_digest = lock.locked_at[:10], lock.digest[:12]
+    yield f"The study was locked on {date} (SHA-256 {short_digest}){_amendments(view, lock)}."
+    if unamended:
+        yield "It has since changed, with no amendment."
+    yield _share_registered(view)
+    post_hoc = [claim for claim in view.claims.values() if claim.level and claim.unearned]
+    for reason, claims in grouped(post_hoc, lambda claim: claim.unearned).items():
+        yield f"We report {_quoted(claims)} as post hoc, because {reason}."
+    for claim in view.claims.values():
+        if claim.original_rule:
+            yield f"As first registered, {_quoted([claim])} was supported if {claim.original_rule}."
+
+
+def _warnings(view: StudyView) -> Iterator[str]:
+    for claim in view.claims.values():
+        if claim.warning:
+            yield claim.warning.replace("this claim", _quoted([claim]))
 
 
 def _rule(claim: ClaimView) -> str:
@@ -94,9 +132,8 @@ def methods(view: StudyView) -> str:
         said.append(f"Confidence intervals are at 95%, by {intervals}.")
         said.append(f"Resampling used {analysis.resamples:,} draws and the seed {analysis.seed}.")
     for rule, claims in grouped(view.findings, _rule).items():
-        names = listing(dict.fromkeys(f"“{c.spec.statement.rstrip('.')}”" for c in claims))
-        said.append(f"We took {names} as supported if {rule}.")
-    return " ".join(filter(None, [*said, _lock(view)]))
+        said.append(f"We took {_quoted(claims)} as supported if {rule}.")
+    return " ".join(filter(None, [*said, *_lock(view), *_warnings(view)]))
 
 
 def box(svg: str) -> tuple[float, float]:
@@ -117,6 +154,9 @@ def credited(view: StudyView, drawn: Drawn) -> str:
         registration.report.licence,
     ]
     line = ". ".join(filter(None, credit)) + "."
+    for claim in view.claims.values():
+        if claim.warning and claim.name in drawn.claims:
+            line += " " + claim.warning.replace("this claim", f"the claim {claim.name}")
     lines = textwrap.wrap(line, max(int(width / 3.6), 20))
     about = " ".join(
         [drawn.caption, line, *(f"{s}." for s in registration.sources), *registration.credits]

@@ -5,10 +5,12 @@ from functools import cached_property
 
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.lock import Change, Lock
+from layerclaims.registration.lock import Change, Lock, Rehearsed
+from layerclaims.registration.versions import History
 from layerclaims.report import amendments
 from layerclaims.report.rendering import slug
-from layerclaims.study import Description, Study
+from layerclaims.study import Description, Study, rehearsals
+from layerclaims.verdicts.preregistration_status import is_before_any_evidence
 from layerclaims.verdicts.results import grouped
 
 
@@ -63,6 +65,28 @@ class Registered:
             return None, [], ""
 
     @cached_property
+    def versions(self) -> History | None:
+        """Each version of the study since its lock, if it has a lock that can be read."""
+        return self.study.history() if self.lock[0] else None
+
+    @cached_property
+    def rehearsals(self) -> dict[str, Rehearsed]:
+        """The latest rehearsal of each claim that has not changed since."""
+        try:
+            return rehearsals.outcomes(self.study)
+        except LayerclaimsError:  # The gate reports this as a problem.
+            return {}
+
+    @cached_property
+    def early_amendments(self) -> list[bool]:
+        """For each amendment, whether it was made before any model was read."""
+        lock = self.lock[0]
+        if lock is None:
+            return []
+        indices = range(len(lock.amendments))
+        return [is_before_any_evidence(self.study, lock, index) for index in indices]
+
+    @cached_property
     def history(self) -> list[list[amendments.Entry]]:
         """What each amendment changed; and last, what has changed since with none."""
         lock, unamended, _ = self.lock
@@ -71,8 +95,13 @@ class Registered:
 
     @cached_property
     def changes(self) -> dict[str | None, list[amendments.Entry]]:
-        """Every change since the lock, by its claim."""
-        return grouped(itertools.chain(*self.history), lambda entry: entry.claim)
+        """Every change since the lock that did not precede all evidence, by its claim."""
+        is_early = [*self.early_amendments, False]
+        entries = []
+        for own_entries, came_first in zip(self.history, is_early, strict=True):
+            if not came_first:
+                entries += own_entries
+        return grouped(entries, lambda entry: entry.claim)
 
     @cached_property
     def description(self) -> Description:

@@ -8,9 +8,9 @@ from layerclaims._words import listing
 from layerclaims.evidence.fixtures import Provenance
 from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts import standing
 from layerclaims.verdicts.gate import UNCHECKED, Cause
 from layerclaims.verdicts.modes import Mode
+from layerclaims.verdicts.preregistration_status import stamp_of
 from layerclaims.verdicts.quorum import Verdict
 from layerclaims.verdicts.results import grouped, reasons_missing
 
@@ -51,6 +51,10 @@ def _unmet(run: Run) -> set[Verdict]:
     return {overall.verdict for overall in gates} - {Verdict.SUPPORTED}
 
 
+def _has_doubtful_gate(run: Run) -> bool:
+    return any("`layerclaims rehearse " in problem.text for problem in run.problems)
+
+
 def meaning(run: Run) -> str:
     """What that state means, for a reader who does not know the tool."""
     causes = {problem.kind for problem in run.problems}
@@ -62,6 +66,8 @@ def meaning(run: Run) -> str:
         return "A claim that must hold did not pass."
     if any(UNCHECKED in problem.text for problem in run.problems):
         return "A claim that must hold was judged on weights that could not be checked."
+    if run.failed and _has_doubtful_gate(run):
+        return "A claim that must hold was passed by placebos in rehearsal, so it shows nothing."
     if run.failed:
         return "A claim did not pass, and that verdict has not been accepted into the record."
     if run.mode is Mode.RECORD:
@@ -85,6 +91,8 @@ def next_step(run: Run) -> str:
     if wanted := list(dict.fromkeys(itertools.chain(*commands))):
         if not run.failed or _unmet(run) == {Verdict.NOT_EVALUATED}:
             return f"Some evidence is missing. To get it, run {listing(_few(wanted))}."
+    if run.failed and not _unmet(run) and _has_doubtful_gate(run):
+        return "Tighten the claim that placebos passed, and rehearse it again."
     if run.failed:
         return "See each failing cell, with `pytest --claims-raw`."
     return "Nothing needs doing. `pytest -v` lists every claim."
@@ -138,7 +146,7 @@ def timing(view: StudyView, made: Provenance) -> str:
     """When a fixture's states were first computed, relative to the lock."""
     if not (lock := view.lock[0]):
         return "no lock"
-    stood = standing.stamp_of(view.study.model(made.model)).locks.get(lock.id)
+    stood = stamp_of(view.study.model(made.model)).locks.get(lock.id)
     if stood is None:
         return "before the lock"
     later = len(lock.amendments) - stood
@@ -154,6 +162,9 @@ def standings(view: StudyView) -> Iterator[str]:
             yield f"Post hoc, whatever the registration says: {names}. That is because {reason}."
         else:
             yield f"Registered before the evidence: {names}."
-    doubtful = [c.name for c in view.claims.values() if c.rehearsed and c.rehearsed.is_doubtful]
+    for claim in view.claims.values():
+        if claim.original_rule:
+            yield f"As first registered, {claim.name} was supported if {claim.original_rule}."
+    doubtful = [claim.name for claim in view.claims.values() if claim.warning]
     if doubtful:
-        yield f"In rehearsal, placebos passed too often: {listing(_few(doubtful))}."
+        yield f"In rehearsal, placebos passed too often: {listing(doubtful)}."

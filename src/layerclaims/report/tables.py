@@ -17,7 +17,7 @@ from layerclaims.verdicts.results import Cell, grouped
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-KEY = (
+_KEY = (
     "✓ supported, ✗ not supported, ? inconclusive, – not evaluated. A number is the claim's value; "
     "a fraction counts the layers or parts that pass. † marks a post hoc result; any other "
     "was registered before its model ran."
@@ -53,7 +53,12 @@ def _criterion(claim: ClaimView) -> str:
 
 def _rows(claim: ClaimView) -> Iterator[list[str]]:
     """Each cohort's; and each model's, if that is one cell."""
-    view, opening = claim.study, [f"{claim.name}: {claim.spec.statement}", _criterion(claim)]
+    view = claim.study
+    statement = f"{claim.name}: {claim.spec.statement} {claim.warning}".strip()
+    criterion = _criterion(claim)
+    if claim.original_rule:
+        criterion += f" (as first registered: {claim.original_rule})"
+    opening = [statement, criterion]
     for overall in itertools.chain(*claim.overalls.values()):
         models = grouped(overall.cells, lambda cell: cell.model or cell.cohort)
         who = view.label(overall.cohort if len(models) > 1 else next(iter(models)))
@@ -75,6 +80,14 @@ def of_study(view: StudyView) -> Table:
     )
 
 
+def key_of(collection: Collection) -> str:
+    """Explain the marks in a collection's table."""
+    entries = [entry for row in collection.rows for entry in row.entries.values()]
+    if any(entry.claim.warning for entry in entries):
+        return f"{_KEY} ‡ marks a claim that placebos passed too often in rehearsal."
+    return _KEY
+
+
 def of_collection(collection: Collection) -> Table:
     rows = [
         [
@@ -86,7 +99,7 @@ def of_collection(collection: Collection) -> Table:
         for row in collection.rows
     ]
     columns = ["Source", "Result", *collection.models, *["Also"] * collection.has_others]
-    return Table(columns, rows, f"{collection.name}: result by model. {KEY}")
+    return Table(columns, rows, f"{collection.name}: result by model. {key_of(collection)}")
 
 
 def _typeset(text: str) -> str:

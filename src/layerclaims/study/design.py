@@ -1,6 +1,6 @@
 """A study apart from its models: its registration, stimuli, lock and files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,9 +10,11 @@ from layerclaims._memo import memoise
 from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration import loading
+from layerclaims.registration.basis import Comparison, code_affects_a_claim
 from layerclaims.registration.code import Code, Tree
 from layerclaims.registration.lock import Change, Lock, Meaning
 from layerclaims.registration.schema import Registration
+from layerclaims.registration.versions import History, Version
 from layerclaims.study.kind import Kind
 
 K = TypeVar("K", bound=Kind[Any])
@@ -83,12 +85,39 @@ class Design:
                 lock.commits[name] = commit
                 lock.write(self.lock_path)
 
+    def _changes_from(self, meaning: Meaning) -> list[Change]:
+        present = self.meaning(with_code=meaning.code is not None)
+        return meaning.changes_to(present, self._schemas)
+
+    def edits_since_lock(self) -> list[Change]:
+        """List every change to the registration, its data and its code since the last amendment."""
+        lock = self.lock()
+        return self._changes_from(lock.meaning) if lock else []
+
     def changes_since_lock(self) -> list[Change]:
-        """The changes to the registration, its data and its code that no amendment covers."""
-        if not (lock := self.lock()):
-            return []
-        now = self.meaning(with_code=lock.meaning.code is not None)
-        return lock.meaning.changes_to(now, self._schemas)
+        """List the changes that need an amendment.
+
+        Edits to code that no claim can reach, such as a new figure, need none.
+        """
+        lock = self.lock()
+        changes = self.edits_since_lock()
+        if lock is None or not any(change.file for change in changes):
+            return changes
+        locked = Version.of(lock.meaning, self._schemas)
+        if code_affects_a_claim(locked, locked.after(changes)):
+            return changes
+        return [change for change in changes if not change.file]
+
+    def history(self) -> History | None:
+        """Rebuild each version of the study since its lock, or return None if it has no lock."""
+        lock = self.lock()
+        return History.of(lock, self.edits_since_lock(), self._schemas) if lock else None
+
+    def claims_unchanged_since(self, meaning: Meaning, claims: Iterable[str]) -> list[str]:
+        """List those of `claims` that would judge any evidence as they did under `meaning`."""
+        earlier = Version.of(meaning, self._schemas)
+        present = earlier.after(self._changes_from(meaning))
+        return [claim for claim in claims if Comparison(claim, earlier, present).is_unchanged()]
 
     @property
     def how_to_amend(self) -> str:

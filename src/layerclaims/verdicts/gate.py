@@ -12,7 +12,7 @@ from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.code import namesake
 from layerclaims.registration.levels import MODEL_LEVELS, Level, Levels
-from layerclaims.study import Study, identity
+from layerclaims.study import Study, identity, rehearsals
 from layerclaims.verdicts import plan
 from layerclaims.verdicts.modes import Mode
 from layerclaims.verdicts.plan import Case
@@ -72,6 +72,17 @@ def _unchecked(case: Case) -> str | None:
                     f'If it is right, set revision = "{made.revision}", or pass --claims-digest'
                 )
     return None
+
+
+def _doubt(case: Case) -> str | None:
+    """Give the warning and its remedy, if a rehearsal found that noise can pass this claim."""
+    rehearsed = rehearsals.outcomes(case.study).get(case.claim)
+    if rehearsed is None or not rehearsed.is_doubtful:
+        return None
+    return (
+        f"{rehearsed.warning} Make the claim harder for noise to pass, and then run "
+        f"`layerclaims rehearse {case.study.name}` again."
+    )
 
 
 def _shortfall(case: Case, result: Overall) -> str:
@@ -135,6 +146,8 @@ def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> P
             return Problem(kind=Cause.UNMET, text=text)
         if case.spec.must_hold and (unchecked := _unchecked(case)):
             return Problem(kind=Cause.UNMET, text=f"{name} cannot pass: {unchecked}.")
+        if case.spec.must_hold and (doubt := _doubt(case)):
+            return Problem(kind=Cause.UNMET, text=f"{name} cannot pass. {doubt}")
     if verdict == Verdict.NOT_EVALUATED or mode is Mode.RECORD:
         return None
     if mode is Mode.RAW:
@@ -174,6 +187,7 @@ def orphans(study: Study, record: Record) -> tuple[list[Key], list[Key]]:
 def _lock_faults(study: Study, record: Record, tests: set[Path]) -> list[str]:
     try:
         record.check_lock(study.lock(), study.lock_path)
+        rehearsals.outcomes(study)  # A damaged file of rehearsals might hide a warning.
     except LayerclaimsError as error:
         return [str(error)]
     if not (lock := study.lock()) and (claims := study.registration.registered_claims):
