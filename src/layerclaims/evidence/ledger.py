@@ -69,6 +69,11 @@ class Ledger:
         """Remember this source's weights, so that `first` consults their ledger too."""
         write_text(self._folder / _FINGERPRINT_FILE, fingerprint)
 
+    def linked_weights(self) -> str | None:
+        """Return the fingerprint of this source's weights, if they have ever been loaded."""
+        link = self._folder / _FINGERPRINT_FILE
+        return read_text(link) if link.exists() else None
+
     def _pages(self) -> Iterator[tuple[Stamp, NDArray[np.uint64]]]:
         for path in self._folder.glob("[!.]*.safetensors"):
             try:
