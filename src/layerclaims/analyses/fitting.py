@@ -10,6 +10,7 @@ from layerclaims.stats import probing
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.features import Features, Training, blocks
 from layerclaims.stats.probing import Targets
+from layerclaims.stats.splitting import Shuffles
 
 INNER_FOLDS = 3  # of the training rows' units, which choose a penalty
 _FITS = {"ridge": probing.ridge, "logistic": probing.logistic, "mass-mean": probing.mass_mean}
@@ -159,3 +160,32 @@ def fitted(vectors: Array, design: Design, advance: Advance) -> Arrays:
     found = probe | held_out(scored(vectors, probe, design), design)
     advance(1)
     return found
+
+
+def shuffled_weights(vectors: Array, design: Design, count: int, seed: int) -> Array:
+    """Refit the probe of all the training rows to each of `count` shuffles of their labels.
+
+    `vectors` has the shape (rows, width), and the labels must be of two classes or one quantity.
+    Each refit chooses its own penalty, as the probe did. The weights are in the states' own basis,
+    with the shape (count, width).
+    """
+    inner = _inner(design)
+    cells = design.folds * inner + design.sample.units % inner
+    order = np.argsort(cells, kind="stable")
+    sizes = np.bincount(cells, minlength=(design.folds.max() + 1) * inner)
+    features = Features(vectors, design.order[order], sizes.tolist())
+    training_cells = range(len(features.cells) if design.is_crossed else inner)
+    learner = _Learner(features, list(training_cells), design, inner)
+
+    is_trained = np.full(len(order), design.is_crossed) | (design.folds == 0)
+    labels = design.labels.values[is_trained]
+    units = np.unique(design.sample.units[is_trained], return_inverse=True)[1]
+    shuffle = Shuffles(labels, units, np.zeros_like(units), seed)
+    weights = []
+    for batch in np.array_split(np.arange(count), -(-count * len(order) // _MATRICES)):
+        labellings = np.stack([design.labels.values] * len(batch), axis=1)
+        for column, number in enumerate(batch.tolist()):
+            labellings[is_trained, column] = labels[shuffle(number)]
+        fit, _ = learner.fit(Targets(features, design.labels.targets(labellings[order])))
+        weights.append(fit.weights[:, :, 0].T * learner.training.scale / features.columns.unit)
+    return floats(np.concatenate(weights))
