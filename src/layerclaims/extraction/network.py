@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.extraction import devices
+from layerclaims.extraction.settings import in_evaluation_mode
 
 _TOKENS = 7  # in the trial
 TOO_LARGE = (
@@ -52,7 +53,7 @@ def _same(a: Tensor, b: Tensor) -> bool:
 
 class Network:
     def __init__(self, model: Any, config: Any) -> None:
-        self.model, self.device = model.eval(), devices.of_inputs(model)
+        self.model, self.device = in_evaluation_mode(model), devices.of_inputs(model)
         self.config = getattr(model, "config", config).get_text_config()
         self.dtype: torch.dtype = next(p.dtype for p in model.parameters() if p.is_floating_point())
         self.blocks: Sequence[nn.Module] = ()

@@ -12,6 +12,17 @@ from transformers import logging
 _ENVIRONMENT = {"DISABLE_SAFETENSORS_CONVERSION": "1", "USE_HUB_KERNELS": "NO"}
 
 
+def in_evaluation_mode(model: Any) -> Any:
+    """Turn off dropout and the like, in a way that `in_force` can undo, and return the model.
+
+    `model.eval()` may do more than clear the flags: transformers then fetches other kernels from
+    the Hub, and some adapters merge their weights.
+    """
+    for module in model.modules():
+        module.training = False
+    return model
+
+
 @contextmanager
 def in_force(model: Any = None) -> Iterator[None]:
     """Run quietly, in true float32, and with any loaded `model` in evaluation mode."""
