@@ -20,6 +20,7 @@ MODULES = {
     "opt": ("model.decoder.layers", "self_attn", "self_attn.out_proj", "fc2"),
     "bert": ("bert.encoder.layer", *["attention.output.dense"] * 2, "output.dense"),
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "gemma", "phi3", "mixtral"], _LLAMA),
+    "granite": _LLAMA,
     **dict.fromkeys(["gemma2", "gemma3_text"], _GEMMA),
 }
 

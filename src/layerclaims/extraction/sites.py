@@ -40,6 +40,7 @@ class _Parts(NamedTuple):
     mlp: Sequence[nn.Module] = ()
     width: int = 0  # of that projection's input
     adds_up: bool = False  # whether the block's output is its input plus these two
+    scale: float = 1  # by which the block multiplies each of the two before it adds them
 
 
 def first_input(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -67,6 +68,17 @@ def _is_sum(total: Tensor | None, *terms: Tensor | None) -> bool:
     stacked = torch.stack([each.float() for each in known])
     error = (stacked.sum(dim=0) - total.float()).norm(dim=-1)
     return bool((error <= rounding * stacked.norm(dim=-1).sum(dim=0)).all())
+
+
+def _scale_of_sum(block: _Call, attention: Tensor | None, mlp: Tensor | None) -> float | None:
+    """Find the factor by which a block scales two parts before it adds them, as Granite does."""
+    if block.made is None or block.given is None or attention is None or mlp is None:
+        return None
+    if not block.made.shape == block.given.shape == attention.shape == mlp.shape:
+        return None
+    gain, parts = block.made.double() - block.given.double(), attention.double() + mlp.double()
+    scale = float((gain * parts).sum() / (parts * parts).sum())  # by least squares
+    return scale if _is_sum(block.made, block.given, scale * attention, scale * mlp) else None
 
 
 def _chains(start: _Call, calls: Sequence[_Call]) -> Iterator[list[_Call]]:
@@ -102,6 +114,10 @@ def _parts(calls: Sequence[_Call]) -> _Parts:
     for attention, mlp in itertools.product(attentions, mlps):
         if _is_sum(block.made, block.given, attention[-1].made, mlp[-1].made):
             return found(attention, mlp, adds_up=True)
+    for attention, mlp in itertools.product(attentions, mlps):
+        scale = _scale_of_sum(block, attention[-1].made, mlp[-1].made)
+        if scale is not None:
+            return found(attention, mlp, adds_up=True)._replace(scale=scale)
     # As in BERT, a norm may take each sum, and its output is then the stream.
     norms = [each for each in inner if "norm" in type(each.module).__name__.lower()]
     for attention, mlp, (one, two) in itertools.product(
@@ -171,7 +187,7 @@ class Sites:
         """What a block adds to the stream for this state of a site."""
         for module in self.parts[block].attention if site == "heads" else ():
             x = module(x)
-        return x
+        return x if site == "block" else x * self.parts[block].scale
 
     @contextmanager
     def hooked(self, site: str, block: int, change: Change) -> Iterator[None]:
