@@ -159,8 +159,9 @@ def test_a_set_of_heads_takes_its_mean_and_is_ranked_among_all_such_sets(source)
 
     found = lc.ablate(loaded(), TABLE, heads=["0.1", (2, 3)], source=source, **ONE)
     same(found.by_row, ablated(1, 3))
-    sizes = np.abs([(ablated(*each) - found.unedited).mean() for each in np.ndindex(4, 4)])
-    assert found.effect.pvalue == np.mean(sizes >= sizes[7])
+    effects = np.array([(ablated(*each) - found.unedited).mean() for each in np.ndindex(4, 4)])
+    tails = np.mean(effects >= effects[7]), np.mean(effects <= effects[7])
+    assert found.effect.pvalue == 2 * min(tails)
 
 
 def test_a_resample_is_another_rows_state():
@@ -186,7 +187,7 @@ def test_a_direction_is_added_or_projected_out():
 
     found = lc.steer(loaded(), TABLE, direction, scale=-0.5, **options)
     same(found.by_row, edited(lambda x: x.sub_(direction / 2)))
-    assert (len(found.null), found.effect.smallest_pvalue) == (3, 0.25)
+    assert (len(found.null), found.effect.smallest_pvalue) == (3, 0.5)
     found = lc.ablate(loaded(), TABLE, direction=direction, using="zero", **options)
     same(found.by_row, edited(lambda x: x.sub_(torch.outer(x @ unit, unit))))
 
@@ -254,8 +255,10 @@ def test_read_takes_the_same_sites(site):
 
 
 def test_a_site_that_does_not_add_up_is_refused_and_the_stream_still_works():
-    model = loaded("granite", residual_multiplier=0.5)
-    with pytest.raises(lc.LayerclaimsError, match=r"granite.*no site 'heads'.*do not add up"):
+    model = tiny_models.with_head("llama"), tiny_models.tokenizer()
+    for block in model[0].model.layers:  # a hook inside the attention, after its projection
+        block.self_attn.register_forward_hook(lambda _, __, y: (y[0].tanh(), *y[1:]))
+    with pytest.raises(lc.LayerclaimsError, match=r"llama.*no site 'heads'.*do not add up"):
         lc.patch(model, TABLE, source="source", site="heads", **MANY)
     found = lc.patch(model, TABLE, source="source", at="all", **MANY)
     same(found.by_row[:, 1], lc.score(model, TABLE, text="source", **MANY).by_row)
@@ -275,7 +278,11 @@ def test_a_site_that_does_not_add_up_is_refused_and_the_stream_still_works():
         ({}, {"heads": ["3.0"]}, "no head 3.0. Name one from 0.0 to 2.3"),
         ({}, {"heads": [1.1]}, "is not a head"),
         ({}, {"site": "head"}, "site: .*'heads'"),
-        ({}, {"using": "zero"}, "patch takes no using"),
+        (
+            {},
+            {"using": "zero"},
+            "`patch` has no argument `using`. That argument belongs to `ablate`",
+        ),
         ({}, {"direct": True}, "no direct effect"),
     ],
 )

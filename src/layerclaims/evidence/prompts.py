@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,12 @@ from layerclaims.evidence.cells import filled, looks_numeric, typed
 from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.evidence.spans import Span
 from layerclaims.evidence.texts import Layout
-from layerclaims.registration.experiments import PLACES, RELATIVE, Procedure
+from layerclaims.registration.experiments import MASK, PLACES, RELATIVE, Procedure
 from layerclaims.stats.units import Units
 
-Place = str | Span  # one of PLACES or RELATIVE, or some characters
-Named = str | tuple[str, ...]  # one of those, a column of words, or two columns of characters
+Place = str | int | Span  # MASK or one of PLACES or RELATIVE, a token's position, or characters
+Named = str | int | tuple[str | int, ...]  # also a column of words, or two columns of characters
+_MASK_TOKEN = re.compile(r"\[mask\]|<\|?mask\|?>", re.IGNORECASE)
 
 
 class Passage(NamedTuple):
@@ -62,29 +63,63 @@ class Prompts:
     def texts(self) -> list[str]:
         return [each.text for row in self.rows for each in (row.text, row.source) if each]
 
+    @property
+    def have_masks(self) -> bool:
+        """Whether every text has what looks like a mask token. This needs no tokenizer."""
+        return all(_MASK_TOKEN.search(row.text.text) for row in self.rows)
+
+    def moved_to(self, place: str, *, in_sources: bool) -> "Prompts":
+        """Give each text this one place, and each source too if `in_sources`."""
+        rows = []
+        for row in self.rows:
+            source = row.source
+            if source and in_sources:
+                source = Passage(source.text, (place,))
+            rows.append(row._replace(text=Passage(row.text.text, (place,)), source=source))
+        return replace(self, rows=rows)
+
+
+def is_column(sheet: Sheet, place: str | int) -> bool:
+    """Whether a place is given by a column, and not by a position or a name of our own."""
+    if isinstance(place, int) or place in PLACES:
+        return False
+    return place != MASK or bool(sheet.places(Column("at", place)))
+
 
 def _is_span(sheet: Sheet, named: Any) -> bool:
-    if not (isinstance(named, tuple) and len(named) == 2) or set(named) & set(PLACES):
+    if not (isinstance(named, tuple) and len(named) == 2):
+        return False
+    if not all(is_column(sheet, name) for name in named):
         return False
     cells = (cell for name in named for _, cell in sheet.cells(Column("at", name)))
     return all(map(looks_numeric, cells))
 
 
 def _named(sheet: Sheet, at: Named | Mapping[str, Named]) -> dict[str, Named]:
-    """A single place has the name ""."""
-    if isinstance(at, str) or _is_span(sheet, at):
-        return {"": at}  # type: ignore[dict-item]
-    found = dict(at) if isinstance(at, Mapping) else dict[str, Named](zip(at, at, strict=True))
-    if "each" in found.values() or len(found) < len(at):
-        raise LayerclaimsError('at: a list of places holds no repeat, and no "each". Remove that.')
-    return found
+    """Give each place its label in the result. A single place has the label ""."""
+    if isinstance(at, str | int):
+        return {"": at}
+    if isinstance(at, Mapping):
+        labelled = dict(at)
+    elif _is_span(sheet, at):
+        return {"": at}
+    else:
+        labelled = {str(place): place for place in at}
+    if "each" in labelled.values() or len(labelled) < len(at) or "" in labelled:
+        raise LayerclaimsError(
+            'at: a list of places holds no repeat, no empty name and no "each". Remove that.'
+        )
+    return labelled
 
 
 def _places(sheet: Sheet, key: str, named: Named, texts: Column) -> list[Place]:
+    """Find one place in each row's text. `key` is the argument that named the place."""
     cells = sheet.cells(texts)
-    if named in (*PLACES, *RELATIVE * (key == "to")):
-        return [str(named)] * len(cells)
+    if isinstance(named, int):
+        return [named] * len(cells)
     if isinstance(named, str):
+        if not is_column(sheet, named) or (key == "to" and named in RELATIVE):
+            return [named] * len(cells)
         own = sheet.ids(Column(key, named), f"word under {named!r}")
         words = zip(cells, sheet.texts(texts, "text"), own, strict=True)
         return [spans.of_word(where, text, word) for (where, _), text, word in words]
@@ -96,14 +131,14 @@ def _places(sheet: Sheet, key: str, named: Named, texts: Column) -> list[Place]:
 
 def _likewise(place: Place, text: str, source: str) -> Place | None:
     """A text's place in its source: that of the same word, if it is there once."""
-    if isinstance(place, str):
+    if isinstance(place, str | int):
         return place
     word = text[slice(*place)]
     found = spans.occurrences(source, word)
     return found[0] if len(found) == 1 == len(spans.occurrences(text, word)) else None
 
 
-def _answers(sheet: Sheet, key: str, named: Named | None) -> list[tuple[str, ...]]:
+def _answers(sheet: Sheet, key: str, named: str | tuple[str, ...] | None) -> list[tuple[str, ...]]:
     found: list[tuple[str, ...]] = [()] * len(sheet.rows)
     for name in [named] if isinstance(named, str) else named or ():
         for row, (where, cell) in enumerate(sheet.cells(Column(key, name))):
@@ -130,9 +165,17 @@ def _sources(sheet: Sheet, how: Procedure, own: Sequence[Passage]) -> Sequence[P
     texts = sheet.texts(column := Column("source", how.source), "source")
     if how.source_at is None:
         return [
-            Passage(text, tuple(_likewise(p, each.text, text) for p in each.places if p))
+            Passage(
+                text, tuple(_likewise(p, each.text, text) for p in each.places if p is not None)
+            )
             for text, each in zip(texts, own, strict=True)
         ]
+    if isinstance(how.at, dict) and isinstance(how.source_at, dict):
+        if set(how.at) == set(how.source_at) and list(how.at) != list(how.source_at):
+            raise LayerclaimsError(
+                "`at` and `source_at` are paired in order, but they list the same names in "
+                f"different orders. Write both in the order {', '.join(how.at)}."
+            )
     places = [_places(sheet, "source_at", n, column) for n in _named(sheet, how.source_at).values()]
     if len(places) != len(own[0].places) or (how.at == "each") != (how.source_at == "each"):
         raise LayerclaimsError("source_at must name one place for each of at's. Correct it.")
@@ -144,7 +187,9 @@ def read(sheet: Sheet, how: Procedure) -> Prompts:
         sheet.ids(Column(key, name), f"value under {name!r}")  # which refuses an empty cell
         return typed(sheet.cells(Column(key, name)), sheet.dialect.decimal)
 
-    column, named, count = text_column(how), _named(sheet, how.at), len(sheet.rows)
+    # The default place depends on the model, so "last" stands in for it until the model is known.
+    named = _named(sheet, "last" if how.at is None else how.at)
+    column, count = text_column(how), len(sheet.rows)
     places = zip(*(_places(sheet, "at", each, column) for each in named.values()), strict=True)
     texts = list(map(Passage, sheet.texts(column, "text"), places))
     if how.to in ("each", "all"):
@@ -155,7 +200,7 @@ def read(sheet: Sheet, how: Procedure) -> Prompts:
         _sources(sheet, how, texts),
         _answers(sheet, "answer", how.answer),
         _answers(sheet, "foil", how.foil),
-        _places(sheet, "to", how.to, column) if how.to else [None] * count,
+        _places(sheet, "to", how.to, column) if how.to is not None else [None] * count,
         map(str, typed_column("within", how.within)) if how.within else [""] * count,
         (where for where, _ in sheet.cells(column)),
     )

@@ -11,13 +11,11 @@ import numpy as np
 from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError
 from layerclaims.evidence.prompts import Passage, Place, Prompt, Prompts
-from layerclaims.evidence.spans import cuts_a_word
 from layerclaims.evidence.states import Stimulus
+from layerclaims.extraction.answers import Ids, after_text, at_mask
 from layerclaims.extraction.tokens import Tokens
-from layerclaims.registration.experiments import RELATIVE, Procedure
+from layerclaims.registration.experiments import MASK, RELATIVE, Procedure
 from layerclaims.stats.arrays import Array
-
-Ids = tuple[int, ...]
 
 
 class Run(NamedTuple):
@@ -67,73 +65,99 @@ class Row:
     def positions(self) -> Array:
         return np.asarray(self.sees.sum(axis=1) - 1)
 
+    def contexts(self, *, causal: bool) -> list[int]:
+        """Hash what each node's states depend on. Nodes with equal hashes have equal states."""
+        return self._prefix_hashes if causal else self._text_hashes
+
+    @functools.cached_property
+    def _prefix_hashes(self) -> list[int]:
+        hashes: list[int] = []
+        for token, parent in zip(self.ids, self.parents, strict=True):
+            hashes.append(hash((hashes[parent] if parent >= 0 else 0, token)))
+        return hashes
+
+    @functools.cached_property
+    def _text_hashes(self) -> list[int]:
+        hashes = [0] * len(self.ids)
+        for run in self.runs:
+            whole_text = self._prefix_hashes[run.nodes[run.length - 1]]
+            for position, node in enumerate(run.nodes):
+                hashes[node] = hash((whole_text, position))
+        return hashes
+
 
 class _Text(NamedTuple):
     ids: Ids
     places: list[Sequence[int] | str | None]  # positions, or "all"
     answers: list[Ids]  # and then the foils
+    scored: range  # if the whole text is scored, its positions and the one before them
 
 
 class Aligner:
-    """`most` cuts a text with no answer or named place. Any other that is too long is refused."""
+    """Turn prompts into rows of tokens, and refuse any prompt whose parts do not line up.
+
+    A text with no answer or named place is cut at `most` tokens. Any other that is too long is
+    refused. `how.at` must already be resolved.
+    """
 
     def __init__(self, tokens: Tokens, how: Procedure, *, causal: bool, most: int | None) -> None:
         self.tokens, self.how, self.causal, self.most = tokens, how, causal, most
         self.tokenizer, self.cut = tokens.tokenizer, set[str]()
-
-    def _ids(self, text: str) -> Ids:
-        return self.tokens.of_prompt(text, closed=not self.causal)
-
-    def _answer(self, where: str, text: str, answer: str) -> Ids:
-        alone = tuple(self.tokenizer.encode(answer, add_special_tokens=False))
-        if self.causal:
-            before, whole = self._ids(text), self.tokens.of_prompt(text, answer, closed=False)
-            is_apart, spelled = whole[: len(before)] == before, self.tokenizer.decode
-            is_glued = (
-                cuts_a_word(text + answer, (len(text), len(text))) and not self.tokens.is_chat
-            )
-            if not self.how.glue and (is_glued or not is_apart):
-                raise LayerclaimsError(
-                    f"{where} has the answer {answer!r:.60}, which is glued to its text's end, "
-                    f"{text[-20:]!r}. Start the answer with its space, and end the text without "
-                    "one; or if you mean that, set glue to true."
-                )
-            if not is_apart and spelled(before + alone) != spelled(whole):
-                raise LayerclaimsError(
-                    f"{where} has the answer {answer!r:.60}, which this tokenizer cannot add to "
-                    "the text's own tokens. End the text at the end of a token."
-                )
-            alone = whole[len(before) :] if is_apart else alone
-        if not alone or self.tokens.unknown in alone or (alone[1:] and not self.causal):
-            raise LayerclaimsError(
-                f"{where} has the answer {answer!r:.60}, whose tokens are "
-                f"{self.tokenizer.convert_ids_to_tokens(list(alone))}. Use one that the tokenizer "
-                f"knows{'' if self.causal else ', and that is one token, as a mask is'}."
-            )
-        return alone
+        self.overlaps: dict[str, str] = {}  # by row, a place whose tokens run past its edge
 
     def _positions(self, where: str, text: str, ids: Ids, place: Place) -> Sequence[int] | str:
+        """Find a place among a text's tokens. A name such as "all" is returned as it is."""
+        if isinstance(place, int):
+            if not -len(ids) <= place < len(ids):
+                raise LayerclaimsError(
+                    f"{where} has {len(ids)} tokens, counting any start token, so it has no "
+                    f"position {place}. Name one from {-len(ids)} to {len(ids) - 1}."
+                )
+            return [place % len(ids)]
+        if place == MASK:
+            return [self._mask(where, ids)]
         if isinstance(place, str):
             return {"last": [len(ids) - 1], "first": [0]}.get(place, place)
-        return self.tokens.of_span(Stimulus(text, place, where))
+        stimulus = Stimulus(text, place, where)
+        overlap = self.tokens.overlap(stimulus)
+        if overlap:
+            self.overlaps.setdefault(where, overlap)
+        return self.tokens.of_span(stimulus)
+
+    def _scored_positions(self, where: str, text: str, ids: Ids) -> range:
+        """Find the tokens that count when the whole text is scored: never a chat template's."""
+        if not (self.tokens.is_chat and self.how.scores_whole_text):
+            return range(len(ids))
+        positions = self.tokens.of_span(Stimulus(text, None, where, spill=True))
+        if positions.start >= len(ids):
+            raise LayerclaimsError(
+                f"{where} is cut at {len(ids)} tokens, which the chat template alone fills. Raise "
+                "max_tokens."
+            )
+        # The first of the user's tokens is predicted at the last token of the template.
+        return range(max(positions.start - 1, 0), min(positions.stop, len(ids)))
 
     def _text(self, prompt: Prompt, passage: Passage) -> _Text:
-        where, ids = prompt.where, self._ids(passage.text)
-        answers = [self._answer(where, passage.text, a) for a in (*prompt.answers, *prompt.foils)]
-        for one, other in itertools.pairwise(sorted(answers)):
-            if other[: len(one)] == one:
-                raise LayerclaimsError(
-                    f"{where} has {self.tokenizer.decode(one)!r:.60} twice among its answers and "
-                    "foils, or as the start of another, so it would count twice. Remove one."
-                )
-        is_plain = all(isinstance(each, str | None) for each in (*passage.places, prompt.to))
+        where = prompt.where
+        if self.causal:
+            ids, answers = after_text(self.tokens, prompt, passage.text, glue=self.how.glue)
+        else:
+            ids, answers = at_mask(self.tokens, prompt, passage.text)
+        is_plain = all(isinstance(place, str | None) for place in (*passage.places, prompt.to))
         if self.most and len(ids) > self.most and self.causal and is_plain and not answers:
             self.cut.add(passage.text)
             ids = ids[: self.most]
         if len(ids) + max(map(len, answers), default=1) - 1 > self.tokens.limit:
             raise LayerclaimsError(f"{where} is over {self.tokens.limit} tokens long. Shorten it.")
-        places = [p and self._positions(where, passage.text, ids, p) for p in passage.places]
-        return _Text(ids, [[n] for n in range(len(ids))] if places == ["each"] else places, answers)
+        places: list[Sequence[int] | str | None] = []
+        for place in passage.places:
+            if place is None:
+                places.append(None)
+            elif place == "each":
+                places += [[position] for position in range(len(ids))]
+            else:
+                places.append(self._positions(where, passage.text, ids, place))
+        return _Text(ids, places, answers, self._scored_positions(where, passage.text, ids))
 
     def _paired(self, prompt: Prompt, text: _Text, source: _Text, said: str) -> _Text:
         """A source whose places each have as many tokens as the text's."""
@@ -166,13 +190,17 @@ class Aligner:
         if how.method == "attention":
             scored: list[list[tuple[int, int]]] = []
         elif not self.causal:
-            mask = own[self._mask(prompt, text.ids)]
+            self._refuse_whole_text(prompt)
+            mask = own[self._mask(prompt.where, text.ids)]
             scored = [[(mask, each[0])] for each in text.answers or [(0,)]]
         elif text.answers:
             scored = [[*zip(path(own[-1], a[:-1]), a, strict=True)] for a in text.answers]
         elif how.compares:
-            scored = [[(node, 0) for node in (own if how.over == "all" else own[-1:])]]
-        elif not (scored := [[*zip(own, text.ids[1:], strict=False)]])[0]:
+            positions = text.scored if how.over == "all" else [-1]
+            scored = [[(own[position], 0) for position in positions]]
+        elif len(text.scored) > 1:
+            scored = [[(own[position], text.ids[position + 1]) for position in text.scored[:-1]]]
+        else:
             raise LayerclaimsError(f"{prompt.where} has one token, so none to score. Lengthen it.")
         spots = list(dict.fromkeys(node for each in scored for node, _ in each))
         nodes, place_of = tuple(dict.fromkeys([*own, *spots])), {n: p for p, n in enumerate(spots)}
@@ -188,13 +216,23 @@ class Aligner:
             ),
         )
 
-    def _mask(self, prompt: Prompt, ids: Ids) -> int:
-        if ids.count(self.tokenizer.mask_token_id) != 1 or not (
-            prompt.answers or self.how.compares
-        ):
+    def _refuse_whole_text(self, prompt: Prompt) -> None:
+        if self.how.scores_whole_text:
+            remedy = "Remove `over`" if self.how.compares else "Give an `answer` for the mask"
             raise LayerclaimsError(
-                f"{prompt.where}: a masked model is scored at its mask token. Put "
-                f"{self.tokenizer.mask_token} in the text once, and give an answer."
+                f"{prompt.where}: a masked model is scored at its mask token, and not over the "
+                f"whole text. {remedy}."
+            )
+
+    def _mask(self, where: str, ids: Ids) -> int:
+        """Find the position of a text's one mask token."""
+        if self.tokenizer.mask_token_id is None:
+            remedy = "Name another place" if self.causal else "Give the tokenizer its mask token"
+            raise LayerclaimsError(f"{where}: the tokenizer has no mask token. {remedy}.")
+        if ids.count(self.tokenizer.mask_token_id) != 1:
+            raise LayerclaimsError(
+                f"{where}: a masked model is scored at its mask token. Put "
+                f"{self.tokenizer.mask_token} in the text once."
             )
         return ids.index(self.tokenizer.mask_token_id)
 
@@ -208,7 +246,9 @@ class Aligner:
                     f"{prompt.where} has answers whose tokens do not line up with its source's. "
                     "Edit another place than all."
                 )
-        to = prompt.to and self._positions(prompt.where, prompt.text.text, text.ids, prompt.to)
+        to = None
+        if prompt.to is not None:
+            to = self._positions(prompt.where, prompt.text.text, text.ids, prompt.to)
         if to in RELATIVE and not all(attended(text.ids, str(to))[[*p]].any() for p in own.places):
             raise LayerclaimsError(
                 f"{prompt.where} has a place at which no token has a {to} one. Name another."

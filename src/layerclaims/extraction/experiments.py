@@ -1,7 +1,6 @@
 """One experiment on one model: from prompts to results by row, through the cache."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,14 +10,17 @@ from transformers.models.auto import modeling_auto
 
 from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence.directions import Direction
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.ledger import Stamp
 from layerclaims.evidence.prompts import Prompts
 from layerclaims.extraction import packing, sharing
 from layerclaims.extraction.aligning import Aligner, Row
+from layerclaims.extraction.fingerprints import weights_fingerprint
 from layerclaims.extraction.job import Job
 from layerclaims.extraction.network import Network
 from layerclaims.extraction.operations import Plan
+from layerclaims.extraction.reach import Reach
 from layerclaims.extraction.sites import Sites
 from layerclaims.extraction.sweeping import Attending, Sweeper
 from layerclaims.extraction.tuning import Tuning
@@ -47,6 +49,13 @@ def head_class(config: Any, name: str) -> Any:
     return transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
 
 
+def known_weights(job: Job) -> str | None:
+    """Return the fingerprint of a model's weights, if that is known without loading them."""
+    if job.checkpoint.is_named:
+        return job.ledger.linked_weights()
+    return weights_fingerprint(job.checkpoint.skeleton)
+
+
 def _told(
     engine: Sweeper | Attending, advance: Callable[[float], None], rows: Sequence[Row]
 ) -> Any:
@@ -72,16 +81,63 @@ class Experiment:
         load: Callable[[Any], Any],
         how: Procedure,
         prompts: Prompts,
-        direction: Array | None,
+        direction: Direction | None,
         seed: int,
     ) -> None:
-        self.job, self.load, self.how, self.prompts = job, load, how, prompts
+        self.job, self.load, self.prompts = job, load, prompts
         self.direction, self.seed, self.name = direction, seed, job.source.location
         config = job.checkpoint.config
         self.causal = is_causal(config) and not config.is_encoder_decoder
         self.head = None if how.method == "attention" else head_class(config, self.name)
-        self.aligner = Aligner(job.tokens, how, causal=self.causal, most=job.max_tokens)
+        place = how.resolved_place(has_mask=self._has_masks(how))
+        if how.at is None:
+            prompts = prompts.moved_to(str(place), in_sources=how.source_at is None)
+        self.how = how.model_copy(update={"at": place})
+        self.aligner = Aligner(job.tokens, self.how, causal=self.causal, most=job.max_tokens)
         self.rows = self.aligner.rows(prompts, seed)
+        blocks, _ = job.checkpoint.shape() or (None, None)
+        Reach(self.how, self.rows, causal=self.causal).check(blocks)
+
+    def _has_masks(self, how: Procedure) -> bool:
+        """Whether the prompts are read at a mask token. Only `attention` can do without one."""
+        if self.causal:
+            return False
+        if how.method != "attention":
+            return True
+        mask = self.job.tokens.tokenizer.mask_token
+        return bool(mask) and all(row.text.text.count(mask) == 1 for row in self.prompts.rows)
+
+    def _refuse_other_models_direction(self) -> None:
+        """Refuse a probe's direction unless the probe read the very weights that will be edited."""
+        if self.direction is None:
+            return
+        origin, source = self.direction.origin, self.job.source
+        if origin.revision and origin.revision == source.revision and source.random_seed is None:
+            return
+        if origin.weights:
+            weights = known_weights(self.job) or weights_fingerprint(self.load(self.head))
+            is_other = weights not in (None, origin.weights)
+        else:
+            is_other = bool(origin.revision and source.revision)
+        if is_other:
+            raise LayerclaimsError(
+                f"The direction is from a probe of {origin.model}, whose weights differ from those "
+                f"that would be edited ({self.name}). Fit the probe to this model's states. To "
+                "carry a direction over on purpose, give it as a bare vector, such as "
+                "`probe.direction[layer]`."
+            )
+
+    @property
+    def remarks(self) -> list[str]:
+        """Say where the tokens that are used differ from what the table names."""
+        overlaps = self.aligner.overlaps
+        if not overlaps:
+            return []
+        where = min(overlaps, key=overlaps.__getitem__)  # whatever the table's order
+        return [
+            f"in {len(overlaps):,} of {len(self.rows):,} rows a token runs past the edge of a "
+            f"place, and all the overlapping tokens are used: {overlaps[where]}"
+        ]
 
     def _engine(self, model: Any) -> tuple[Sweeper | Attending, dict[str, Any]]:
         """Prepare the engine that runs this experiment, and give the sizes of its results."""
@@ -101,11 +157,8 @@ class Experiment:
         plan = Plan(how, sites, self.direction, self.seed)
         sweeper = Sweeper(model, sites, plan, tuning, causal=self.causal)
         sweeper.check()
-        cells = (
-            len(plan.blocks if how.is_sweep else [0])
-            * plan.variants
-            * len(self.rows[0].text.places)
-        )
+        stages = 1 if how.heads else max(len(plan.blocks), 1)
+        cells = stages * plan.variants * len(self.rows[0].text.places)
         if cells * len(self.rows) > MAX_NUMBERS:
             raise LayerclaimsError(
                 f"{len(self.rows):,} rows by {cells:,} cells is over {MAX_NUMBERS:,} numbers. Use "
@@ -113,6 +166,8 @@ class Experiment:
             )
         if plan.uses_means:
             sweeper.average(self._shards(self.rows, tuning))
+        if plan.directions and plan.directions.needs_states:
+            sweeper.draw_directions(self._shards(self.rows, tuning))
         return sweeper, sizes | {"variants": plan.variants}
 
     @staticmethod
@@ -123,18 +178,18 @@ class Experiment:
         return list(packing.filled(ordered, lambda row: len(row.ids), room))
 
     def _key(self) -> dict[str, Any]:
+        """List all that decides a row's results, apart from the model and the row's own tokens."""
         how, direction = self.how, self.direction
-        found = how.model_dump(mode="json", exclude={*COLUMNS, "direction", "alternative"})
-        found["seed"] = self.seed
-        found["direction"] = (
-            None if direction is None else hashlib.sha256(direction.tobytes()).hexdigest()
-        )
-        found["places"] = len(self.rows[0].text.places)
-        if how.method == "ablate" and how.using == "mean":  # each row then depends on the others
-            found["rows"] = digest(
-                [sorted(row.key.decode() for row in self.rows), "all" in str(how.at)]
-            )
-        return {"experiment": found}
+        key = how.model_dump(mode="json", exclude={*COLUMNS, "direction", "alternative"})
+        key["seed"] = self.seed
+        key["direction"] = None if direction is None else direction.digest
+        key["places"] = len(self.rows[0].text.places)
+        uses_means = how.method == "ablate" and how.using == "mean"
+        uses_covariance = direction is not None and direction.refits is None and how.draws > 0
+        if uses_means or uses_covariance:  # each row then depends on the others
+            row_keys = sorted(row.key.decode() for row in self.rows)
+            key["rows"] = digest([row_keys, "all" in str(how.at)])
+        return {"experiment": key}
 
     def _split(self, flat: Array, facts: dict[str, Any]) -> Arrays:
         """Each result with the axes that it has: blocks, places and heads."""
@@ -151,7 +206,8 @@ class Experiment:
                 heads = [facts["heads"]] * (how.site == "heads")
                 found[f"{prefix}by_row"] = cells.reshape(count, facts["blocks"], *places, *heads)
                 continue
-            cells = cells.reshape(count, *places, facts["variants"])
+            layers = [len(how.layers)] if how.sweeps_layers else []
+            cells = cells.reshape(count, *layers, *places, facts["variants"])
             found[f"{prefix}by_row"] = np.ascontiguousarray(cells[..., 0])
             order = self.prompts.order  # so that the sums do not depend on the table's
             found[f"{prefix}draws"] = cells[order].mean(axis=0, dtype=np.float64)
@@ -168,6 +224,9 @@ class Experiment:
             )
         if cut := len(self.aligner.cut):
             job.reporter.say(f"{cut:,} texts were cut at {job.max_tokens} tokens")
+        for remark in self.remarks:
+            job.reporter.say(remark)
+        self._refuse_other_models_direction()
         cache = job.cache_of(self._key(), project)
         if missing := {row.key: row for row in self.rows if row.key not in cache}:
             model = self.load(self.head)
@@ -192,6 +251,8 @@ class Experiment:
                 f"{self.prompts.rows[int(row)].where} has a metric that is not finite. Use "
                 "float32, or a smaller edit."
             )
+        if self.remarks:
+            found["remarks"] = np.frombuffer("\n".join(self.remarks).encode(), np.uint8)
         return found
 
     @functools.cached_property

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from layerclaims.errors import LayerclaimsError
+from layerclaims.evidence.directions import Direction
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.prompts import Prompts
 from layerclaims.evidence.states import SERVED, Read, Stimulus
@@ -17,8 +18,8 @@ from layerclaims.extraction import adapters
 from layerclaims.extraction.experiments import Experiment
 from layerclaims.extraction.job import Job
 from layerclaims.extraction.loading import needed
+from layerclaims.extraction.settings import in_evaluation_mode
 from layerclaims.registration.experiments import Procedure
-from layerclaims.stats.arrays import Array
 
 
 class Reloader:
@@ -64,19 +65,19 @@ class Reloader:
     def _shared(self, loader: Any) -> Any:
         """One copy for all the experiments, which leave it as it was."""
         if not self.checkpoint.is_named:
-            return self.checkpoint.skeleton.eval()
+            return in_evaluation_mode(self.checkpoint.skeleton)
         if not self._held or loader not in (None, self._held[0]):
             self._held = None
             self._held = loader, self.whole_model(loader)
         return self._held[1]
 
     def prepared(
-        self, how: Procedure, prompts: Prompts, direction: Array | None, seed: int
+        self, how: Procedure, prompts: Prompts, direction: Direction | None, seed: int
     ) -> Experiment:
         return Experiment(self.job, self._shared, how, prompts, direction, seed)
 
     def experiment(
-        self, how: Procedure, prompts: Prompts, direction: Array | None, seed: int
+        self, how: Procedure, prompts: Prompts, direction: Direction | None, seed: int
     ) -> Arrays | None:
         return self.prepared(how, prompts, direction, seed).run(self._project, self._max_unknown)
 

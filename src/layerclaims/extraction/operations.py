@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.extraction.aligning import Row
+from layerclaims.evidence.directions import Direction
+from layerclaims.extraction.aligning import Row, Run
+from layerclaims.extraction.directions import DirectionSet, refuse_other_width
 from layerclaims.extraction.editing import Operation, Point, Unedited, indices
 from layerclaims.extraction.packing import Edit, Task
 from layerclaims.extraction.sites import Sites
 from layerclaims.registration.experiments import Procedure
-from layerclaims.registration.layers import locate
-from layerclaims.stats.arrays import Array
 
 HeadSet = dict[int, tuple[int, ...]]  # by block
 Cell = tuple[int, Task]  # with its place among a row's results
@@ -24,13 +24,12 @@ Cell = tuple[int, Task]  # with its place among a row's results
 
 def head_sets(how: Procedure, blocks: int, heads: int, rng: np.random.Generator) -> list[HeadSet]:
     """The chosen heads, and then random ones of the same blocks: all such sets, if they are few."""
-    assert isinstance(how.heads, str | tuple)
     chosen: dict[int, set[int]] = {}
-    for name in [how.heads] if isinstance(how.heads, str) else how.heads:
-        block, head = map(int, name.split("."))
+    for block, head in how.head_numbers:
         if block >= blocks or head >= heads:
             raise LayerclaimsError(
-                f"The model has no head {name}. Name one from 0.0 to {blocks - 1}.{heads - 1}."
+                f"The model has no head {block}.{head}. Name one from 0.0 to "
+                f"{blocks - 1}.{heads - 1}."
             )
         chosen.setdefault(block, set()).add(head)
     own = {block: tuple(sorted(each)) for block, each in sorted(chosen.items())}
@@ -47,34 +46,40 @@ def head_sets(how: Procedure, blocks: int, heads: int, rng: np.random.Generator)
     return [own, *({block: drawn(len(e)) for block, e in own.items()} for _ in range(how.draws))]
 
 
+def mean_key(how: Procedure, row: Row, run: Run, place: int, node: int) -> tuple[str, int, int]:
+    """Name the states that a node's state is averaged with, for a mean ablation.
+
+    When every position is edited, rows of one `within` are averaged position by position. Without
+    a `within`, all positions are averaged together, except the first, which is unlike any other.
+    """
+    if "all" not in str(how.at) or run.places[place] != run.nodes:
+        return row.within, place, 0
+    position = int(row.positions[node])
+    return row.within, place, position if row.within else min(position, 1)
+
+
 class Plan:
     """One experiment's cells on one model. A variant is a head, a set of them or a direction."""
 
-    def __init__(self, how: Procedure, sites: Sites, direction: Array | None, seed: int) -> None:
+    def __init__(
+        self, how: Procedure, sites: Sites, direction: Direction | None, seed: int
+    ) -> None:
         self.how, self.sites, self.site, self.depth = how, sites, how.edited, len(sites.blocks)
-        rng, self.heads = (
-            np.random.default_rng(seed),
-            int(sites.heads or 0) * (self.site == "heads"),
-        )
-        self.blocks: Sequence[int] = range(self.depth) if how.is_sweep else ()
-        self.variants, self._masks, self._directions = self.heads or 1, dict[int, Tensor](), None
+        self.heads = int(sites.heads or 0) if self.site == "heads" else 0
+        self.blocks = how.edited_blocks(self.depth)
+        self.variants = self.heads or 1
+        self.directions: DirectionSet | None = None
+        self._masks: dict[int, Tensor] = {}  # by block, of shape (variants, heads)
         if how.heads:
-            sets = head_sets(how, self.depth, self.heads, rng)
-            self.blocks, self.variants = list(sets[0]), len(sets)
+            sets = head_sets(how, self.depth, self.heads, np.random.default_rng(seed))
+            self.variants = len(sets)
             for block in self.blocks:
-                own = [[head in each[block] for head in range(self.heads)] for each in sets]
-                self._masks[block] = torch.tensor(own)
+                self._masks[block] = torch.zeros(len(sets), self.heads, dtype=torch.bool)
+                for variant, head_set in enumerate(sets):
+                    self._masks[block][variant, list(head_set[block])] = True
         elif direction is not None:
-            self.blocks, self.variants = [locate(how.layer or 0, self.depth)], 1 + how.draws
-            if not 0 <= self.blocks[0] < self.depth:
-                raise LayerclaimsError(
-                    f"No block reads layer {self.blocks[0]}. Name one from 0 to {self.depth - 1}."
-                )
-            drawn = np.vstack([direction, rng.standard_normal((how.draws, len(direction)))])
-            self._norm = float(np.linalg.norm(direction))
-            self._directions = torch.tensor(
-                drawn / np.linalg.norm(drawn, axis=1, keepdims=True)
-            ).float()
+            self.directions = DirectionSet(how, direction, self.depth, seed)
+            self.variants = 1 + how.draws
         elif self.heads:
             self._masks = dict.fromkeys(self.blocks, torch.eye(self.heads, dtype=torch.bool))
         self._keys: dict[tuple[str, int, int], int] = {}
@@ -92,15 +97,10 @@ class Plan:
     def uses_means(self) -> bool:
         return self.how.method == "ablate" and self.how.using == "mean"
 
-    def _key(self, row: Row, place: int, node: int, *, is_all: bool) -> tuple[str, int, int]:
-        """What a state is averaged with. The first token is unlike any other, so it stays apart."""
-        position = int(row.positions[node]) if is_all else 0
-        return row.within, place, position if row.within else min(position, 1)
-
     def _keyed(self, row: Row, side: int, place: int) -> list[int]:
-        nodes = (run := row.runs[side]).places[place]
-        is_all = nodes == run.nodes and "all" in str(self.how.at)
-        keys = (self._key(row, place, node, is_all=is_all) for node in nodes)
+        """Number the mean that each node of a place belongs to, in the text (0) or source (-1)."""
+        run = row.runs[side]
+        keys = [mean_key(self.how, row, run, place, node) for node in run.places[place]]
         return [self._keys.setdefault(key, len(self._keys)) for key in keys]
 
     def average(self, rows: Sequence[Row], bases: Iterable[Unedited]) -> None:
@@ -135,17 +135,13 @@ class Plan:
             else:
                 is_copied = how.method == "patch" or how.using == "resample"
                 target = base.states[self.site, block][donors] if is_copied else torch.zeros_like(x)
-            if self._directions is not None:
-                if (width := self._directions.shape[1]) != x.shape[1]:
-                    raise LayerclaimsError(
-                        f"The direction has the width {width}, and the site {self.site!r} has "
-                        f"{x.shape[1]}. Use a direction from this model and site."
-                    )
-                along = self._directions.to(x.device)[variants]
-                step = ((target - x).float() * along).sum(dim=1, keepdim=True)
-                return x + (along * (how.scale * self._norm if how.method == "steer" else step)).to(
-                    x
-                )
+            if self.directions is not None:
+                refuse_other_width(self.directions.direction, self.site, x.shape[1])
+                units = self.directions.units(block, variants)
+                if how.method == "steer":
+                    return x + (units * how.scale * self.directions.length(block)).to(x)
+                distances = ((target - x).float() * units).sum(dim=1, keepdim=True)
+                return x + (units * distances).to(x)
             if not self._masks:
                 return target
             mask = self._masks[block].to(x.device)[variants]
@@ -163,7 +159,7 @@ class Plan:
                 for layer in range(self.depth + 1)
             )
             return
-        stages = [[block] for block in self.blocks] if self.how.is_sweep else [self.blocks]
+        stages = [self.blocks] if self.how.heads else [[block] for block in self.blocks]
         for stage, blocks in enumerate(filter(None, stages)):
             yield self._cells(base, stage, blocks)
 
@@ -173,7 +169,8 @@ class Plan:
             for place, nodes in enumerate(row.text.places):
                 donors = base.number(n, row.runs[-1].places[place])
                 donors = self._keyed(row, 0, place) if self.uses_means else donors
-                for variant in range(self.variants):
+                first_variant = place * self.variants if self.directions else 0
+                for variant in range(first_variant, first_variant + self.variants):
                     edits = [Edit(block, nodes, donors, variant) for block in blocks]
                     yield next(counter), Task(n, row.text, edits)
 

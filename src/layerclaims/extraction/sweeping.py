@@ -198,6 +198,15 @@ class Sweeper:
             bases = (editor.unedited(rows, points) for rows in shards)
             self.plan.average(list(itertools.chain(*shards)), bases)
 
+    @torch.inference_mode()
+    def draw_directions(self, shards: Sequence[Sequence[Row]]) -> None:
+        """Draw the random directions from whole passes, so that every process has the same."""
+        assert self.plan.directions
+        points, editor = self.plan.points, self.editors[-2]
+        with self.tuning.kernel():
+            bases = (editor.unedited(rows, points) for rows in shards)
+            self.plan.directions.draw(list(itertools.chain(*shards)), bases, causal=self._causal)
+
 
 class Attending:
     """Gives each row two NaNs, and its attention by block, place and head."""

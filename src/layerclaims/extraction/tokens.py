@@ -152,13 +152,31 @@ class Tokens:
         return ids if closed or not own else ids[: own[-1] + 1]
 
     def of_span(self, stimulus: Stimulus) -> range:
-        """The positions of a span's tokens."""
-        found = self.with_target(self._in_place(stimulus, self.is_chat))
-        if found.counts.spills:
-            raise LayerclaimsError(
-                f"{stimulus.where} has a token that runs past its place. Lengthen the place."
-            )
-        return range(found.pools[0][0] + 1 - found.counts.tokens, found.pools[0][0] + 1)
+        """Find the positions of the tokens that overlap a span, or the whole text if it has none.
+
+        The positions count any start token and chat template, and the text may be of any length.
+        """
+        framed = self._in_place(stimulus, self.is_chat)
+        split = self._split(framed.text)
+        target = targets.find(self.tokenizer, framed, split.words, split.offsets)
+        return range(split.own[target.first], split.own[target.last] + 1)
+
+    def overlap(self, stimulus: Stimulus) -> str | None:
+        """Show a span's tokens if they also hold characters outside it, other than spaces."""
+        framed = self._in_place(stimulus, self.is_chat)
+        assert framed.span
+        start, end = framed.span
+        split = self._split(framed.text)
+        target = targets.find(self.tokenizer, framed, split.words, split.offsets)
+        starts_early = False
+        if split.offsets:
+            first_start, first_end = split.offsets[target.first]
+            starts_early = first_end > start and bool(framed.text[first_start:start].strip())
+        if not (starts_early or target.spills):
+            return None
+        ids = split.words[target.first : target.last + 1]
+        shown = [self.tokenizer.decode([token]) for token in ids]
+        return f"{framed.text[start:end]!r:.60} has the tokens {shown!r:.200}"
 
     def pooled(self, stimulus: Stimulus) -> Encoded:
         """Encode for the mean without special tokens, the mean with them, the first and last."""

@@ -29,7 +29,7 @@ def _names(given: Any) -> list[str]:
             for each in (given.values() if isinstance(given, dict) else given)
             for n in _names(each)
         ]
-    return [given] if given else []
+    return [given] if isinstance(given, str) else []
 
 
 def _lines(sheet: Sheet, how: Procedure) -> str:
@@ -93,6 +93,11 @@ def _words(result: EffectResult, template: str, metric: str, prefix: str, index:
     is_level = metric in ("mean", "restored")
     what = result.quantity if is_level else result.label.replace("Change", "change")
     said = template.format(f"direct {what}" if prefix or how.direct == "only" else what)
+    if how.sweeps_layers and "layer" in cell:
+        entry = cell.pop("layer")
+        how = how.model_copy(
+            update={"layer": how.layers[entry] if isinstance(entry, int) else entry}
+        )
     if "head" in cell and how.is_sweep:
         how = how.model_copy(update={"heads": f"{cell.pop('block')}.{cell.pop('head')}"})
     if how.method in ("patch", "ablate", "steer"):
@@ -120,7 +125,7 @@ def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, r
     table = {"file": f"data/{name}.jsonl"} | call.how.model_dump(mode="json", exclude_defaults=True)
     if call.direction is not None:
         table["direction"] = f"data/{name}-direction.json"
-        files[table["direction"]] = json.dumps(call.direction.tolist()) + "\n"
+        files[table["direction"]] = call.direction.to_json()
     statistic = f'texts.experiment(model, "{name}"){statistic}'
     return Draft(
         {},

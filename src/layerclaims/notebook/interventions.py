@@ -1,24 +1,27 @@
 """Readouts and interventions: what a model predicts, and what that depends on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from layerclaims.analyses.effects import EffectResult
+from layerclaims.analyses.probes import ProbeResult
+from layerclaims.analyses.states import plain
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import prompts
 from layerclaims.evidence.columns import Sheet
-from layerclaims.kinds.texts import results
+from layerclaims.evidence.directions import Direction, Origin
+from layerclaims.kinds.texts import directions, results
 from layerclaims.notebook import reading, tables
 from layerclaims.pipeline.extracting import running
 from layerclaims.project import nearest_root
-from layerclaims.registration.experiments import Procedure
+from layerclaims.registration.experiments import MASK, Procedure
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Analysis, Extraction
-from layerclaims.stats.arrays import Array
 
 _OF_READING = {
     "bos": True,
@@ -36,46 +39,106 @@ class Call:
 
     how: Procedure
     sheet: Sheet
-    direction: Array | None
+    direction: Direction | None
     reading: reading.Reading
     seed: int
 
 
-def _run(method: str, model: Any, rows: Any, given: Mapping[str, Any]) -> EffectResult:
-    keys = {k: v for k, v in given.items() if k not in ("model", "rows", "options")} | given[
-        "options"
-    ]
-    own = {name: keys.pop(name, default) for name, default in _OF_READING.items()}
-    for key in keys.keys() - Procedure.model_fields.keys():
-        raise LayerclaimsError(f"{unknown('option', key, [*Procedure.model_fields, *own])}.")
-    vector = keys.pop("direction", None)
-    keys |= {"layer": reading.window(keys["layer"])[0]} if keys.get("layer") is not None else {}
+def _as_registered(value: Any) -> Any:
+    """Write layers or places as a registration does, with plain integers and lists."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {label: _as_registered(place) for label, place in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_as_registered(entry) for entry in value]
+    return value
+
+
+def _origin(probe: ProbeResult) -> Origin:
+    """Say which model and site a probe read, if its states came from `read`."""
+    source = probe.given.states.source if probe.given else None
+    if source is None:
+        return Origin()
+    return Origin(
+        site=source.stimuli.get("site", "residual"),
+        model=Path(source.model).name if source.model else "a loaded model",
+        revision=source.revision if source.model else None,
+        weights=source.weights,
+    )
+
+
+def _where_it_was_read(probe: ProbeResult) -> dict[str, Any]:
+    """Give the default `site` of a probe's direction, and its `layer` if it read only one."""
+    site = _origin(probe).site
+    if site is None:
+        return {}
+    if len(probe.layers) == 1:
+        return {"site": site, "layer": int(probe.layers[0])}
+    return {"site": site}
+
+
+def _direction(given: Any, how: Procedure, seed: int) -> Direction | None:
+    if given is None:
+        return None
+    if not isinstance(given, ProbeResult):
+        return Direction.of_vector(plain(given))
+    states = given.given.states if given.given else None
+    return directions.of_probe(given, states, how, seed, _origin(given))
+
+
+def _as_error(error: ValidationError) -> LayerclaimsError:
+    problem = error.errors()[0]
+    parts = [*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ")]
+    return LayerclaimsError(f"{': '.join(parts)}.")
+
+
+def _run(method: str, model: Any, rows: Any, arguments: Mapping[str, Any]) -> EffectResult:
+    """Check a call's keyword arguments, run its experiment, and keep what `register` needs."""
+    allowed = [key for key in (*Procedure.model_fields, *_OF_READING) if key != "method"]
+    for key in arguments:
+        if key not in allowed:
+            raise LayerclaimsError(f"{unknown('option', key, allowed)}.")
+    keys = {key: value for key, value in arguments.items() if value is not None}
+    settings = {key: keys.pop(key, default) for key, default in _OF_READING.items()}
+    for key in keys.keys() & {"layer", "at", "source_at", "to"}:
+        keys[key] = _as_registered(keys[key])
+    given_direction = keys.get("direction")
+    if given_direction is not None:
+        keys["direction"] = "given"
+    if isinstance(given_direction, ProbeResult):
+        if given_direction.given and given_direction.given.trained:  # a transfer's result
+            given_direction = given_direction.given.trained
+        keys = _where_it_was_read(given_direction) | keys
     try:
-        how = Procedure.model_validate(
-            keys | {"method": method, "direction": None if vector is None else "given"}
+        how = Procedure.model_validate(keys | {"method": method})
+        extraction = Extraction(max_tokens=settings["max_tokens"], dtype=settings["dtype"])
+        analysis = Analysis(seed=settings["seed"])
+        request = Request(
+            poolings=("last",), layers=("all",), start=settings["bos"], chat=settings["chat"]
         )
-        extraction = Extraction.model_validate({k: own[k] for k in ("max_tokens", "dtype")})
-        analysis = Analysis(seed=own["seed"])
     except ValidationError as error:
-        problem = error.errors()[0]
-        said = [*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ")]
-        raise LayerclaimsError(f"{': '.join(said)}.") from None
-    direction = None if vector is None else results.direction_of(vector, how.layer or 0)
-    found = prompts.read(sheet := tables.sheet(rows, prompts.text_column(how)), how)
-    request = Request(poolings=("last",), layers=("all",), start=own["bos"], chat=own["chat"])
+        raise _as_error(error) from None
+
+    sheet = tables.sheet(rows, prompts.text_column(how))
+    table = prompts.read(sheet, how)
+    direction = _direction(given_direction, how, analysis.seed)
     with running(model[0] if isinstance(model, tuple | list) and model else None):
         from layerclaims.extraction.loaded import Reloader
 
-        job = reading.job_for(model, extraction, request, own["device"])
-        experiment = Reloader(job).prepared(how, found, direction, analysis.seed)
+        job = reading.job_for(model, extraction, request, settings["device"])
+        experiment = Reloader(job).prepared(how, table, direction, analysis.seed)
         arrays = experiment.run(nearest_root(Path.cwd()))
     assert arrays  # as no other process shares the job
-    stimuli = {key: own[key] for key in ("bos", "chat") if own[key] != _OF_READING[key]}
+
+    if experiment.how.at == MASK and not prompts.is_column(sheet, MASK):
+        how = experiment.how  # so that a claim's statement names the mask
+    stimuli = {key: settings[key] for key in ("bos", "chat") if settings[key] != _OF_READING[key]}
     blocks, _ = job.checkpoint.shape() or (None, None)
     read = reading.Reading.of(job, extraction, stimuli, blocks=blocks)
     call = Call(how, sheet, direction, read, analysis.seed)
-    sample = found.units.sample((), analysis.resamples, analysis.seed)
-    return results.result(how, found.places, arrays, sample, tokens=experiment.tokens, call=call)
+    sample = table.units.sample((), analysis.resamples, analysis.seed)
+    return results.result(how, table.places, arrays, sample, tokens=experiment.tokens, call=call)
 
 
 def score(
@@ -100,7 +163,7 @@ def score(
     options : `metric`, `over`, `glue`, `group` and `seed`, which the guide to interventions
         defines; and `bos`, `chat`, `max_tokens`, `dtype` and `device`, as for `read`.
     """
-    return _run("score", model, rows, locals())
+    return _run("score", model, rows, {"text": text, "answer": answer, "foil": foil, **options})
 
 
 def lens(
@@ -113,18 +176,18 @@ def lens(
     **options: Any,
 ) -> EffectResult:
     """`score` at each layer, through the model's own final norm and head: the logit lens."""
-    return _run("lens", model, rows, locals())
+    return _run("lens", model, rows, {"text": text, "answer": answer, "foil": foil, **options})
 
 
 def attention(
-    model: Any, rows: Any, *, text: str | None = None, at: Any = "last", to: Any, **options: Any
+    model: Any, rows: Any, *, text: str | None = None, at: Any = None, to: Any, **options: Any
 ) -> EffectResult:
     """Each head's attention, averaged over the tokens `at` one place and summed `to` another.
 
     `to` may also be "previous"; "duplicate", for earlier copies of the token; or "induction", for
-    the tokens that followed those.
+    the tokens that followed those. `at` is by default the last token, or a masked model's mask.
     """
-    return _run("attention", model, rows, locals())
+    return _run("attention", model, rows, {"text": text, "at": at, "to": to, **options})
 
 
 def patch(
@@ -135,22 +198,25 @@ def patch(
     source: str,
     answer: Any = None,
     foil: Any = None,
-    site: str = "residual",
-    at: Any = "last",
+    site: str | None = None,
+    at: Any = None,
     **options: Any,
 ) -> EffectResult:
     """`score` on `text`, with a site's state taken from the run on `source`, block by block.
 
     Parameters
     ----------
-    site : "residual", which is a block's input; "attention" or "mlp", as each is added to the
-        stream; "block", for their sum; or "heads", one at a time.
-    at : "last", "first", "all" at once or "each" in turn; a column of words, or two of characters;
-        or a list or dict of such places.
+    site : "residual", the default, which is a block's input; "attention" or "mlp", the output of
+        that part; "block", for all that a block adds; or "heads", one at a time.
+    at : "last", "first", "mask", "all" at once or "each" in turn; a token's position, such as -2;
+        a column of words, or two of characters; or a list or dict of such places. The default is
+        where the scored predictions are made: the last token if there is an answer, every
+        position if the whole text is scored, and the mask for a masked model.
     options : As for `score`; `source_at`; `direct`, for direct effects too; and `heads`, to patch
         those together and rank them among `draws` random sets.
     """
-    return _run("patch", model, rows, locals())
+    columns = {"text": text, "source": source, "answer": answer, "foil": foil}
+    return _run("patch", model, rows, {**columns, "site": site, "at": at, **options})
 
 
 def ablate(
@@ -160,8 +226,8 @@ def ablate(
     text: str | None = None,
     answer: Any = None,
     foil: Any = None,
-    site: str = "residual",
-    at: Any = "last",
+    site: str | None = None,
+    at: Any = None,
     using: str = "mean",
     **options: Any,
 ) -> EffectResult:
@@ -171,9 +237,11 @@ def ablate(
     ----------
     options : As for `patch`, where `source` now names the texts to average or draw from; `within`,
         a column such as the template that they must share; and a `direction` with its `layer`, to
-        ablate that alone and rank it among `draws` random ones.
+        ablate that alone and rank it among `draws` random ones. `steer` describes those three.
     """
-    return _run("ablate", model, rows, locals())
+    columns = {"text": text, "answer": answer, "foil": foil}
+    edit = {"site": site, "at": at, "using": using}
+    return _run("ablate", model, rows, {**columns, **edit, **options})
 
 
 def steer(
@@ -181,18 +249,30 @@ def steer(
     rows: Any,
     direction: Any,
     *,
-    layer: int | str,
+    layer: int | str | Sequence[int | str] | None = None,
     scale: float = 1,
     text: str | None = None,
     answer: Any = None,
     foil: Any = None,
-    site: str = "residual",
-    at: Any = "last",
+    site: str | None = None,
+    at: Any = None,
     **options: Any,
 ) -> EffectResult:
-    """`score`, with `scale` times a direction added to a layer.
+    """Add `scale` times a direction to a layer's states, and measure the change in `score`.
 
-    `direction` is a vector; or a probe's result, for which `scale` is in units of the probe's
-    score. The p-value is its rank among `draws` random directions of its norm.
+    The p-value is the direction's rank among `draws` random directions of the same length. For a
+    probe, those come from refitting it to shuffled labels. For a bare vector, they are drawn with
+    the covariance of the states that are edited.
+
+    Parameters
+    ----------
+    direction : A vector, or the result of `probe`. For a probe, `scale` is in units of its score.
+        A probe of states from `read` is refused for any other model or site than the one it read.
+    layer : The layer to edit, such as 6, -2 or "50%". A list or a range edits each layer in turn,
+        and gives the result an axis of them. The default is a probe's layer, if it has only one.
+    site : The default is the site that the probe read, or else "residual".
+    at, options : The places to edit, and the options of the metric, which `patch` describes.
     """
-    return _run("steer", model, rows, locals())
+    columns = {"text": text, "answer": answer, "foil": foil}
+    edit = {"direction": direction, "layer": layer, "scale": scale, "site": site, "at": at}
+    return _run("steer", model, rows, {**columns, **edit, **options})

@@ -45,9 +45,13 @@ class Reading:
     spill: bool = field(default=False, compare=False)
     texts: Sequence[str] = field(default=(), compare=False, repr=False)  # of all that were read
     firsts: Any = field(default=None, compare=False, repr=False)  # the first state of each row
+    weights: str | None = field(default=None, compare=False, repr=False)  # their fingerprint
 
     @classmethod
     def of(cls, job: "Job", extraction: Extraction, stimuli: dict[str, Any], **more: Any) -> Self:
+        from layerclaims.extraction.experiments import known_weights
+
+        more["weights"] = known_weights(job)
         name = job.source.folder.resolve() if job.source.folder else job.source.location
         model = str(name) if job.checkpoint.is_named else None
         return cls(model, job.source.revision, extraction, stimuli, str(job.device), **more)
@@ -165,6 +169,16 @@ def read(
     units = own.units
     if defect := own.defect():
         raise LayerclaimsError("{}. {}.".format(*defect.args))
+    if every_token and pooling not in ("mean", SERVED):
+        raise LayerclaimsError(
+            f'every_token reads each token by itself, so pooling="{pooling}" would be ignored. '
+            "Remove one of the two."
+        )
+    if spill and not units.spans:
+        raise LayerclaimsError(
+            "`spill` says how a target is read, and there is no target. Give `target` or `span`, "
+            "or remove `spill`."
+        )
     if pooling == SERVED and (units.spans or every_token or chat or site != "residual"):
         raise LayerclaimsError("A served model embeds only whole texts. Name another pooling.")
 

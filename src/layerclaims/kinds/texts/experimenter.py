@@ -2,31 +2,42 @@
 
 import functools
 import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from layerclaims._files import digest, read_text
+from layerclaims._files import digest
 from layerclaims._words import listing
 from layerclaims.analyses.effects import EffectResult
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import Remark
 from layerclaims.evidence import prompts
 from layerclaims.evidence.columns import Sheet
+from layerclaims.evidence.directions import Direction
 from layerclaims.evidence.fixtures import Arrays
-from layerclaims.evidence.prompts import Prompts
-from layerclaims.evidence.states import read_array
+from layerclaims.evidence.prompts import Prompt, Prompts
 from layerclaims.kinds.texts import results
 from layerclaims.kinds.texts.corpora import CORPORA
 from layerclaims.kinds.texts.reduction import packed, unpacked
 from layerclaims.kinds.texts.schema import Experiment
+from layerclaims.registration.experiments import Places
 from layerclaims.registration.schema import Analysis
-from layerclaims.stats.arrays import Array
 from layerclaims.stats.units import Units
 
 
 def _is_by_row(key: str) -> bool:
-    return not key.endswith("draws")
+    return not key.endswith("draws") and key != results.REMARKS
+
+
+def _answer_depends_on_the_mask(prompt: Prompt) -> bool:
+    """Whether an answer may have another token where the mask is than it has by itself."""
+    text = prompt.text.text
+    if re.search(r"\w(\[MASK\]|<mask>)", text):
+        return bool(prompt.answers)
+    lacks_space = any(not answer.startswith(" ") for answer in (*prompt.answers, *prompt.foils))
+    return " <mask>" in text and lacks_space
 
 
 class Experimenter:
@@ -42,30 +53,59 @@ class Experimenter:
         return prompts.read(Sheet.read(path, [text], self.spec.dialect), self.how)
 
     @functools.cached_property
-    def vector(self) -> Array | None:
-        """Its direction, if that is a file's."""
+    def direction(self) -> Direction | None:
+        """The direction that it edits, if that is in a file and is not a probe of the study."""
         if not self.spec.direction_file:
             return None
-        path = self.root / self.spec.direction_file
-        try:
-            given = read_array(path, None) if path.suffix == ".npy" else json.loads(read_text(path))
-            return results.direction_of(given, 0, path)
-        except ValueError as error:
-            raise LayerclaimsError(f"{path}: is not one list of numbers. Correct it.") from error
+        return Direction.read(self.root / self.spec.direction_file)
+
+    @property
+    def place(self) -> Places:
+        """Where it edits or attends from, as far as that can be told without the model."""
+        has_mask = not self.spec.corpus and self.prompts.have_masks
+        return self.how.resolved_place(has_mask=has_mask)
 
     @functools.cached_property
     def digest(self) -> str:
         """Of all that it reads from files. A corpus is pinned, and need not be here."""
-        vector = None if self.vector is None else self.vector.tolist()
+        vector = None if self.direction is None else self.direction.content()
         if self.spec.corpus:
             return digest([self.spec.corpus, self.spec.sample, vector])
         own, names = self.prompts, self.prompts.units.names
         return digest([[(own.rows[row].digest, str(names[row])) for row in own.order], vector])
 
-    def recipe(self) -> dict[str, Any]:
-        """List what decides the stored arrays. The side of a test does not."""
-        settings = self.how.model_dump(mode="json", exclude={"alternative"}, exclude_defaults=True)
-        return settings | {"rows": self.digest}
+    def _scores_whole_strings(self) -> bool:
+        """Whether an answer's tokens in the whole string may differ from its tokens by itself."""
+        if self.spec.corpus:
+            return False
+        for prompt in self.prompts.rows:
+            passages = filter(None, (prompt.text, prompt.source))
+            if self.how.glue and any(passage.text[-1].isspace() for passage in passages):
+                return True
+            if _answer_depends_on_the_mask(prompt):
+                return True
+        return False
+
+    def recipe(self, *, chat: bool) -> dict[str, Any]:
+        """List what decides the stored arrays. The side of a test does not.
+
+        The last few keys name a rule of ours. Each is present only where that rule decides the
+        numbers, so a fixture that was made under another rule is stale, and no other fixture is.
+        """
+        how = self.how
+        resolved = how.model_copy(update={"at": None if self.place == "last" else self.place})
+        recipe = resolved.model_dump(mode="json", exclude={"alternative"}, exclude_defaults=True)
+        recipe["rows"] = self.digest
+        if how.direction and how.draws:
+            recipe["random_directions"] = "like the chosen one"
+        counts_from_the_end = any(isinstance(layer, str) or layer < 0 for layer in how.layers)
+        if how.site != "residual" and counts_from_the_end:
+            recipe["layer_numbers"] = "of blocks"
+        if chat and how.scores_whole_text:
+            recipe["scored_tokens"] = "of the user's text"
+        elif self._scores_whole_strings():
+            recipe["scored_tokens"] = "of the whole string"
+        return recipe
 
     def describe(self) -> str:
         settings = self.how.model_dump(mode="json", exclude={"method"}, exclude_defaults=True)
@@ -83,11 +123,19 @@ class Experimenter:
         own = {key: each[order] if _is_by_row(key) else each for key, each in found.items()}
         return packed(f"experiments/{self.name}", own)
 
+    def remarks(self, arrays: Arrays) -> Iterator[Remark]:
+        """Yield what the extraction remarked on, from a fixture's arrays."""
+        stored = arrays.get(f"experiments/{self.name}/{results.REMARKS}")
+        if stored is not None:
+            for line in stored.tobytes().decode().split("\n"):
+                yield Remark(f"in the experiment {self.name}, {line}")
+
     def result(self, arrays: Arrays, path: tuple[str, ...]) -> EffectResult:
         own = unpacked(f"experiments/{self.name}", arrays)
         if self.spec.corpus:
             units = Units([f"{self.digest} {row}" for row in range(len(own["by_row"]))])
-            places = None if isinstance(self.how.at, str) else tuple(self.how.at)
+            at = self.how.at
+            places = tuple(map(str, at)) if isinstance(at, tuple | dict) else None
         else:
             units, places, order = (
                 self.prompts.units,

@@ -169,7 +169,10 @@ class TextInputs(SetKind[TextRegistration]):
             }
             for each in self._measurers(model)
         }
-        found["experiments"] = {n: e.recipe() for n, e in self.experimenters(model).items()} or None
+        found["experiments"] = {
+            name: experimenter.recipe(chat=stimuli.in_chat(model))
+            for name, experimenter in self.experimenters(model).items()
+        } or None
         found["site"] = None if stimuli.site == "residual" else stimuli.site
         is_summarised = len(self._own_sets) < len(self.sets)
         if stimuli.probes or found["measurements"] or found["experiments"] or is_summarised:
@@ -221,5 +224,5 @@ class TextInputs(SetKind[TextRegistration]):
             f"{read}{chat} The study has:".strip(),
             items,
             methods.data(stimuli),
-            methods.of(stimuli),
+            methods.of(stimuli, self.experimenters()),
         )

@@ -1,7 +1,7 @@
 """Labelled texts: each row of a table, or a target in it, is one vector at each layer."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +11,10 @@ from layerclaims.analyses.probes import ProbeResult
 from layerclaims.analyses.states import HiddenStates
 from layerclaims.corrections import Correction
 from layerclaims.errors import Defect, LayerclaimsError, Remark
+from layerclaims.evidence.directions import Direction, Origin
 from layerclaims.evidence.fixtures import Arrays, Provenance, halved
 from layerclaims.evidence.states import SERVED, LoadedModel, States
-from layerclaims.kinds.texts import placebo, reduction, results, summaries
+from layerclaims.kinds.texts import directions, placebo, reduction, summaries
 from layerclaims.kinds.texts.inputs import TextInputs
 from layerclaims.kinds.texts.measuring import MeasurementInputs
 from layerclaims.kinds.texts.schema import TextRegistration
@@ -154,21 +155,31 @@ class Texts(TextInputs):
         return arrays
 
     def _experiments(
-        self, model: str, loaded: LoadedModel, probes: Mapping[str, ProbeResult]
+        self, model: str, loaded: LoadedModel, probe_direction: Callable[[Procedure], Direction]
     ) -> Arrays:
-        """Those that choose their heads come after the rest."""
+        """Run a model's experiments. Those that choose their heads come after the rest."""
         arrays, every = Arrays(), self.experimenters(model)
         for each in sorted(every.values(), key=lambda each: isinstance(each.how.heads, Chosen)):
-            how, vector = each.how, each.vector
-            if how.direction and vector is None:
-                vector = results.direction_of(probes[how.direction], how.layer or 0, how.direction)
+            how, direction = each.how, each.direction
+            if how.direction and direction is None:
+                direction = probe_direction(how)
             if isinstance(how.heads, Chosen):
                 grid = every[how.heads.of].result(arrays, ())
-                how = Procedure.model_validate(dict(how) | {"heads": grid.cells(how.heads.top)})
-            found = loaded.experiment(how, each.prompts, vector, self.registration.analysis.seed)
+                keys = how.model_dump(exclude_unset=True)
+                how = Procedure.model_validate(keys | {"heads": grid.cells(how.heads.top)})
+            found = loaded.experiment(how, each.prompts, direction, self.registration.analysis.seed)
             assert found  # as this is the first process
             arrays |= each.stored(found)
         return arrays
+
+    def _probe_direction(
+        self, states: States, pooling: str, probes: Mapping[str, ProbeResult], how: Procedure
+    ) -> Direction:
+        """Take the direction of the study's probe that an experiment names."""
+        stimuli, name = self.registration.stimuli, str(how.direction)
+        probed_states = self._states(states, pooling, stimuli.probes[name].set)
+        seed, origin = self.registration.analysis.seed, Origin(site=stimuli.site)
+        return directions.of_probe(probes[name], probed_states, how, seed, origin)
 
     def assist(self, model: str, loaded: LoadedModel) -> None:
         for each in self.experimenters(model).values():
@@ -177,7 +188,7 @@ class Texts(TextInputs):
                 and each.how.direction == each.spec.direction_file
             ):
                 loaded.experiment(
-                    each.how, each.prompts, each.vector, self.registration.analysis.seed
+                    each.how, each.prompts, each.direction, self.registration.analysis.seed
                 )
 
     def measure(
@@ -194,7 +205,8 @@ class Texts(TextInputs):
         probers = self.probers(of_corpora=False).items()
         probes = {name: each.result(reduced, states.blocks + 1) for name, each in probers}
         if loaded:
-            arrays |= self._experiments(model, loaded, probes)
+            probe_direction = functools.partial(self._probe_direction, states, pooling, probes)
+            arrays |= self._experiments(model, loaded, probe_direction)
         elif self.experimenters(model) and failures is None:
             raise LayerclaimsError(
                 f"{self.path}: its experiments need the model, which imported states do not bring. "
@@ -214,6 +226,8 @@ class Texts(TextInputs):
         return arrays
 
     def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark | Defect]:
+        for experimenter in self.experimenters().values():
+            yield from experimenter.remarks(arrays)
         for name in self.sets:
             ratios = arrays.get(f"sets/{name}/norm", np.zeros(1))
             if ratios.max() > self.registration.analysis.massive_norm:

@@ -1,8 +1,11 @@
 """A study of texts in the words of a paper's methods."""
 
+from collections.abc import Mapping
+
 from layerclaims._words import listing
 from layerclaims.kinds.texts.corpora import CORPORA
-from layerclaims.kinds.texts.schema import Experiment, TextStimuli
+from layerclaims.kinds.texts.experimenter import Experimenter
+from layerclaims.kinds.texts.schema import TextStimuli
 from layerclaims.registration.experiments import place_in_words
 
 _SOURCES = {"patch": " (Vig et al. 2020)", "steer": " (Turner et al. 2023)"}
@@ -16,27 +19,38 @@ def data(stimuli: TextStimuli) -> str:
     return listing(dict.fromkeys(source(each.corpus, each.sample, each.file) for each in tables))
 
 
-def _experiment(name: str, spec: Experiment) -> str:
+def _random_draws(experimenter: Experimenter) -> str:
+    """Say what an experiment's effect is ranked among."""
+    if experimenter.how.heads:
+        return "random sets of heads from the same blocks"
+    direction = experimenter.direction
+    if direction is None or direction.refits is not None:
+        return "directions of the same length from the same probe, refitted to shuffled labels"
+    return "random directions of the same length, drawn with the covariance of the states"
+
+
+def _experiment(experimenter: Experimenter) -> str:
+    name, spec, place = experimenter.name, experimenter.spec, place_in_words(experimenter.place)
     said = f"The experiment “{name}” measures the {spec.quantity}"
     said += f" in the texts “{spec.text}”" if spec.text and spec.source else ""
-    if spec.to:
-        return f"{said} from {place_in_words(spec.at)} to {place_in_words(spec.to)}."
+    if spec.to is not None:
+        return f"{said} from {place} to {place_in_words(spec.to)}."
     if spec.method == "lens":
         return f"{said} at each layer, by the logit lens (nostalgebraist 2020)."
     if spec.method == "score":
         return f"{said}."
-    said += f" after {spec.edit()}{_SOURCES.get(spec.method, '')}"
+    said += f" after {spec.edit(place)}{_SOURCES.get(spec.method, '')}"
     said += ", block by block" * spec.is_sweep
     said += f", with states from the texts “{spec.source}”" if spec.source else ""
     said += f" of the same “{spec.within}”" if spec.within else ""
     said += ", along the direct path alone" * (spec.direct == "only")
     if (spec.heads or spec.direction) and spec.draws:
-        drawn = "sets of heads from the same blocks" if spec.heads else "directions"
-        said += f", and ranks that among {spec.draws:,} random {drawn} (Phipson and Smyth 2010)"
+        drawn = f"{spec.draws:,} {_random_draws(experimenter)}"
+        said += f", and ranks that among {drawn} (Phipson and Smyth 2010)"
     return f"{said}."
 
 
-def of(stimuli: TextStimuli) -> str:
+def of(stimuli: TextStimuli, experimenters: Mapping[str, Experimenter]) -> str:
     said = [f"{'A' if stimuli.bos else 'No'} start token is put before a decoder's texts."]
     said += ["Each row is read as one vector at each layer."] * bool(stimuli.sets)
     said += [f"“{name}” is {each.describe()}." for name, each in stimuli.probes.items()]
@@ -45,5 +59,5 @@ def of(stimuli: TextStimuli) -> str:
             "A probe's interval follows Bayle et al. (2020), with Korn and Graubard's (1998) ends "
             "for a score from 0 to 1, and Nadeau and Bengio's (2003) correction if it has folds."
         )
-    said += [_experiment(name, each) for name, each in stimuli.experiments.items()]
+    said += [_experiment(experimenter) for experimenter in experimenters.values()]
     return " ".join(said)

@@ -6,30 +6,61 @@ from typing import Any
 import numpy as np
 
 from layerclaims.analyses.effects import EffectResult
-from layerclaims.analyses.probes import ProbeResult
-from layerclaims.analyses.states import plain
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import Defect
 from layerclaims.evidence.fixtures import Arrays
 from layerclaims.registration.experiments import Procedure
-from layerclaims.registration.layers import Position, locate
-from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.sample import Sample
+
+REMARKS = "remarks"  # the array that holds an experiment's remarks as UTF-8, one on each line
 
 
 def axis_names(how: Procedure, places: Sequence[str] | None) -> list[str]:
-    if how.method == "lens":
-        return ["layer"]
-    is_grid = how.is_sweep or how.method == "attention"
-    across = ["position"] if how.at == "each" else ["place"] if places else []
-    heads = ["head"] * (is_grid and (how.site == "heads" or how.method == "attention"))
-    return [*["block"] * is_grid, *across, *heads]
+    """Name the axes that a result has after its rows."""
+    names = []
+    if how.method == "lens" or how.sweeps_layers:
+        names.append("layer")
+    if how.is_sweep or how.method == "attention":
+        names.append("block")
+    if how.at == "each":
+        names.append("position")
+    elif places:
+        names.append("place")
+    if how.method == "attention" or (how.is_sweep and how.site == "heads"):
+        names.append("head")
+    return names
+
+
+def _refuse_idle_edit(how: Procedure, arrays: Arrays) -> None:
+    """Withhold a result in which no edit changed any row's metric, even in its last digit.
+
+    Most such edits are refused before they run. This catches the rest, such as the ablation of a
+    direction along which the states do not vary, and a fixture made without that check.
+    """
+    if "unedited" not in arrays or how.metric in ("accuracy", "agreement"):
+        return  # those two often stay the same under an edit that does reach the logits
+    unedited = arrays["unedited"].reshape(-1, 1)
+    if np.all(arrays["by_row"].reshape(len(unedited), -1) == unedited):
+        raise Defect(
+            f"the edit leaves the {how.quantity} of every row exactly as it was, so it either "
+            "changes no state that the scored positions read, or is lost in rounding",
+            "Edit another place or layer, make the edit larger, or use float32",
+        )
 
 
 def result(
     how: Procedure, places: Sequence[str] | None, arrays: Arrays, sample: Sample, **more: Any
 ) -> EffectResult:
-    sizes = zip(axis_names(how, places), arrays["by_row"].shape[1:], strict=True)
-    axes = {n: [*places] if n == "place" and places else [*range(size)] for n, size in sizes}
+    """Label an experiment's arrays with their axes, and say what may be tested."""
+    arrays = {name: array for name, array in arrays.items() if name != REMARKS}
+    _refuse_idle_edit(how, arrays)
+    axes: dict[str, Any] = {}
+    for name, size in zip(axis_names(how, places), arrays["by_row"].shape[1:], strict=True):
+        if name == "place" and places:
+            axes[name] = list(places)
+        elif name == "layer" and how.sweeps_layers:
+            axes[name] = list(how.layers)
+        else:
+            axes[name] = list(range(size))
     is_share = how.metric in ("accuracy", "agreement")
     method = f"direct {how.method}" if how.direct == "only" else how.method
     return EffectResult(
@@ -44,24 +75,3 @@ def result(
         zero_is_null=how.zero_is_null,
         **more,
     )
-
-
-def direction_of(given: Any, layer: Position, name: object = "The direction") -> Array:
-    """A vector as it is. A probe's is scaled so that adding it raises the probe's score by 1."""
-    if isinstance(given, ProbeResult):
-        if (place := locate(layer, given.depth - 1)) not in given.layers:
-            raise LayerclaimsError(f"The probe has no layer {place}. Name one that was read.")
-        weights = given.direction[place]
-        given = weights / (np.sum(weights**2) or 1)
-    found = plain(given)
-    if (
-        found.ndim != 1
-        or found.dtype.kind not in "iuf"
-        or not np.isfinite(found).all()
-        or not found.any()
-    ):
-        raise LayerclaimsError(
-            f"{name} is {found.dtype} of the shape {found.shape}. Give one vector of finite "
-            "numbers that are not all zero, or a probe of two classes or one quantity."
-        )
-    return floats(found)

@@ -2,14 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, JsonValue, StringConstraints, Tag, model_validator
+from pydantic import (
+    Discriminator,
+    Field,
+    JsonValue,
+    StringConstraints,
+    Tag,
+    ValidationInfo,
+    model_validator,
+)
 
 from layerclaims._words import listing
 from layerclaims.evidence.texts import Layout
 from layerclaims.kinds.sets import ColumnName, FileSet, SetName, SetRegistration
-from layerclaims.registration.base import Count, Name, Section
+from layerclaims.registration.base import Count, Name, Section, is_stored, table
 from layerclaims.registration.experiments import Chosen, Procedure
 from layerclaims.registration.layers import BUILT_IN, Layers
 from layerclaims.registration.request import Site
@@ -142,7 +150,9 @@ class Experiment(Procedure, _Table):
 
     @property
     def procedure(self) -> Procedure:
-        return Procedure.model_validate(self.model_dump(include=set(Procedure.model_fields)))
+        """The keys that say what is run, without those that say where the table is."""
+        keys = self.model_fields_set & Procedure.model_fields.keys()
+        return Procedure.model_construct(keys, **{key: getattr(self, key) for key in keys})
 
     @property
     def direction_file(self) -> str | None:
@@ -165,6 +175,27 @@ class TextStimuli(Stimuli):
     probes: dict[SetName, Probe] = {}
     measurements: dict[SetName, Measurement] = {}
     experiments: dict[SetName, Experiment] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _directions_go_where_they_were_read(cls, content: Any, info: ValidationInfo) -> Any:
+        """Give an experiment on a probe's direction the site that was read, and any one layer."""
+        stimuli = table(content)
+        site, layers = stimuli.get("site", "residual"), stimuli.get("layers")
+        experiments = dict(table(stimuli.get("experiments")))
+        for name, experiment in experiments.items():
+            if str(table(experiment).get("direction")) not in table(stimuli.get("probes")):
+                continue
+            if experiment.get("site", site) != site and not is_stored(info):
+                raise ValueError(
+                    f'the experiment {name} edits the site "{experiment["site"]}", but its probe '
+                    f'reads "{site}". Remove the experiment\'s site, or set stimuli.site to it'
+                )
+            defaults = {"site": site}
+            if isinstance(layers, list | tuple) and len(layers) == 1:
+                defaults["layer"] = layers[0]
+            experiments[name] = defaults | dict(experiment)
+        return {**stimuli, "experiments": experiments} if experiments else content
 
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
