@@ -80,7 +80,7 @@ def effects(how: Procedure, prompts: Prompts, noise: Noise, effect: float, block
     """
     words = 1 + len(re.findall(r"\w+|\S", prompts.rows[0].text.text))
     sizes = {
-        "layer": blocks + 1,
+        "layer": len(how.layers) or blocks + 1,
         "block": blocks,
         "position": words,
         "head": max(noise.width // 64, 12),
