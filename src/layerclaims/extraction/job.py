@@ -262,7 +262,11 @@ class Job:
         total, plain = Counts(*(int(np.sum(each)) for each in counts)), self.pooling != SERVED
         if self.pooling == "last":
             remarks.refuse_cut(stimuli, counts.truncated, self.tokens.limit)
-        allowed = int(np.dot(counts.spills, [each.spill for each in stimuli]))
+        # A table's target is read at the tokens that overlap it. A template's value must end one.
+        allowed = total.spills if self.request else 0
+        overlap = None
+        if allowed and not stimuli[int(np.argmax(counts.spills))].spill:
+            overlap = self.tokens.overlap(stimuli[int(np.argmax(counts.spills))])
         provenance = {
             "revision": self.source.revision,
             "parts": self._parts,
@@ -275,7 +279,7 @@ class Job:
             "kernel": "oneDNN" if Tuning(*facts["tuning"]).one_dnn else None,
             "unknown": remarks.unknown_share(counts, stimuli),
             "spills": total.spills - allowed,
-            "flags": list(remarks.of(total._replace(spills=allowed), stimuli, facts)),
+            "flags": list(remarks.of(total._replace(spills=allowed), stimuli, facts, overlap)),
         }
         if plain and self.declares:
             prompts, longest = {each.prompt for each in stimuli}, int(np.max(counts.length))

@@ -28,13 +28,17 @@ def unknown_share(counts: Counts, stimuli: Sequence[Stimulus]) -> float:
     return float(max(np.sum(counts.unknown) / np.sum(counts.length), *of_roles))
 
 
-def of(total: Counts, stimuli: Sequence[Stimulus], facts: Mapping[str, Any]) -> Iterator[Remark]:
+def of(
+    total: Counts, stimuli: Sequence[Stimulus], facts: Mapping[str, Any], overlap: str | None = None
+) -> Iterator[Remark]:
+    """Yield the remarks on an extraction. `overlap` shows one target that shares a token."""
     yield from map(Remark, facts["remarks"])
     if total.disputed:
         share = f"{total.disputed:,} of {len(stimuli):,} texts"
         yield Remark(f"transformers splits {share} otherwise than the model's tokenizer.json says")
     if total.spills:
-        yield Remark(f"{total.spills:,} words are read at a token that they share with another")
+        shared = f"{total.spills:,} words are read at a token that they share with another"
+        yield Remark(f"{shared}: {overlap}" if overlap else shared)
     if total.bare and facts.get("causal"):
         yield Remark(
             f"its first token is read with no start token before it in {total.bare:,} texts"
