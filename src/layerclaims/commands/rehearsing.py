@@ -9,20 +9,28 @@ from layerclaims._progress import Reporter
 from layerclaims._words import listing, printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.registration.lock import Rehearsed
-from layerclaims.study import Study
+from layerclaims.study import Study, rehearsals
 
 
 def rehearse(
     study: Study, console: Console, count: int | None, seed: int | None, width: int | None
 ) -> dict[str, Rehearsed]:
-    """Rehearse a study, print a line for each claim, and return each claim's outcome."""
+    """Rehearse a study, print a line for each claim, and return the outcomes that now stand."""
     from layerclaims.rehearsal import running
 
     outcomes = running.rehearse(study, Reporter(study.name), count or running.COUNT, seed, width)
     for claim, outcome in outcomes.items():
         style = "red" if outcome.is_doubtful else None
         console.print(printable(f"{claim}: {outcome.words}"), style=style)
-    return outcomes
+    standing = rehearsals.remember(study, outcomes)
+    for claim, outcome in standing.items():
+        if outcome is not outcomes.get(claim):
+            reminder = (
+                f"{claim}: an earlier warning still stands, as the claim has not changed. "
+                f"{outcome.warning} Only a rehearsal with a larger --count can lift it."
+            )
+            console.print(printable(reminder), style="red")
+    return standing
 
 
 def refuse_doubtful_claims(study: Study, outcomes: Mapping[str, Rehearsed]) -> None:

@@ -1,0 +1,72 @@
+"""`register` writes drafts for several models, and knows which rows some weights have read."""
+
+import itertools
+import tomllib
+
+import pytest
+from user_project import UserProject
+
+import layerclaims as lc
+
+tiny_models = pytest.importorskip("tiny_models")
+
+COLUMNS = {"text": "text", "answer": "answer", "foil": "foil"}
+
+
+def prompts(letters):
+    pairs = itertools.permutations(letters, 2)
+    return [{"text": f"{a} {b} {a}", "answer": f" {b}", "foil": f" {a}"} for a, b in pairs]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder with two tiny models in it, which is also the notebook's working folder."""
+    for name, kind in {"first": "gpt2", "second": "llama"}.items():
+        tiny_models.with_head(kind).save_pretrained(tmp_path / name)
+        tiny_models.tokenizer().save_pretrained(tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LAYERCLAIMS_CACHE", str(tmp_path / ".cache"))
+    return UserProject(tmp_path, "prefers")
+
+
+def test_a_draft_for_two_models_is_locked_later_with_no_amendment(project):
+    result = lc.score("first", prompts("abcd"), **COLUMNS)
+    lc.register(
+        result, "prefers", above=0, rows=prompts("efgh"), models=["first", "second"], lock=False
+    )
+    assert not (project.root / "preregistration/prefers.lock").exists()
+    assert not (project.root / "fixtures").exists()
+    registration = tomllib.loads(project.read(project.registration))
+    assert registration["cohorts"]["main"]["models"] == ["first", "second"]
+
+    project.replace(project.registration, "above = 0", "above = -50")
+    assert "Amendments" not in project.layerclaims("lock", "prefers")
+    project.layerclaims("extract", "prefers")
+    project.pytest("--claims-gate")
+    assert project.statuses() == {"prefers": "registered"}
+    assert [cell["model"] for cell in project.cells()] == ["first", "second"]
+
+
+def test_one_name_in_place_of_a_list_of_models_is_refused(project):
+    result = lc.score("first", prompts("abcd"), **COLUMNS)
+    with pytest.raises(lc.LayerclaimsError, match="`models` must be a list"):
+        lc.register(result, "prefers", above=0, rows=prompts("efgh"), models="second")
+    assert not (project.root / "preregistration").exists()
+
+
+@pytest.mark.parametrize("method", ["score", "read"])
+def test_rows_that_a_loaded_copy_of_the_weights_has_read_are_post_hoc(project, method):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    loaded = AutoModelForCausalLM.from_pretrained("first"), AutoTokenizer.from_pretrained("first")
+    if method == "score":
+        lc.score(loaded, prompts("efgh"), **COLUMNS)
+    else:
+        lc.read(loaded, prompts("efgh"), text="text")
+
+    result = lc.score("first", prompts("abcd"), **COLUMNS)
+    lc.register(result, "prefers", above=-50, rows=prompts("efgh"))
+    project.layerclaims("extract", "prefers")
+    project.pytest("--claims-gate")
+    assert project.statuses() == {"prefers": "post hoc"}
+    assert "before this lock" in project.claims()["prefers"]["post_hoc_because"]
