@@ -46,7 +46,7 @@ from layerclaims import texts
 
 @pytest.mark.claim("readable")
 def test_readable(claim, model):
-    claim.check(texts.probe(model, "label", "auc")[1])
+    claim.check(float(texts.probe(model, "label", "auc")[1]))
 """
 ROWS = 80
 QUICKLY = ("--count", 10, "--width", 8)
@@ -94,7 +94,7 @@ def test_a_smaller_rehearsal_does_not_lift_the_warning(study):
 
 
 def test_mending_the_claim_lifts_the_warning(study):
-    study.replace(study.registration, "above = 0.1", "above = 0.6")
+    study.replace(study.registration, "above = 0.1", "above = 0.8")
     study.amend()
     study.pytest("--claims-gate")
     assert "placebos" not in study.export("methods.md")
