@@ -36,6 +36,10 @@ class Correction(Enum):
     LOADING = "0.3.0", "value", "a last block is read, an adapter must act, and a chat has one date"
     OWN_DOCUMENT = "0.3.0", "value", "a query skips the document that has its id, as in BEIR"
     SOURCE = "0.3.0", "value", "a registered model has only the weights that the registration names"
+    EDITED_PLACE = "0.4.0", "value", "an edit is by default at the positions that are scored"
+    DIRECTION_SITE = "0.4.0", "value", "a direction is edited at the site and block it was read at"
+    RANDOM_DIRECTIONS = "0.4.0", "pvalue", "random directions follow the probe or the states"
+    SCORED_TOKENS = "0.4.0", "value", "the whole string's tokens are scored, and no chat template's"
 
     def __init__(
         self, release: str, changes: Literal["value", "interval", "pvalue"], words: str

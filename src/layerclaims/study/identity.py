@@ -28,6 +28,14 @@ _CORRECTED = {
     "source": Correction.SOURCE,
     "files": Correction.LINE_ENDS,
 }
+# Likewise for a key that an experiment's recipe has, and that an older fixture lacks.
+_CORRECTED_IN_EXPERIMENTS = {
+    "at": Correction.EDITED_PLACE,
+    "site": Correction.DIRECTION_SITE,
+    "layer_numbers": Correction.DIRECTION_SITE,
+    "random_directions": Correction.RANDOM_DIRECTIONS,
+    "scored_tokens": Correction.SCORED_TOKENS,
+}
 
 
 @dataclass(frozen=True)
@@ -134,6 +142,8 @@ def _corrected(field: str, made: Provenance, old: Any) -> str:
     """What to add, if a correction of ours may be why a field of the recipe differs."""
     is_of_data = field.startswith("stimuli.sets.") or field in ("source", "files")
     correction = _CORRECTED.get(field.rpartition(".")[2]) if is_of_data else None
+    if field.startswith("stimuli.experiments.") and old is None:
+        correction = _CORRECTED_IN_EXPERIMENTS.get(field.rpartition(".")[2])
     if field == "pooling" and old == "mean" and made.default_pooling == SERVED:
         correction = Correction.SERVED
     if not (correction and correction.is_after(made.release)):
