@@ -194,7 +194,7 @@ class Procedure(Section):
             yield f"the metric {self.metric} takes no foil. Remove `foil`"
         if self.compares and self.method == "score":
             yield f"the metric {self.metric} compares with the unedited run. Use another"
-        if "over" in given and not self.compares:
+        if "over" in given and not self.compares and (self.over == "all" or not self.answer):
             yield '`over` is only for the metrics "kl" and "agreement". Remove it'
         if self.over == "all" and self.answer:
             yield "`over` and `answer` each say which positions are compared. Keep one of them"
