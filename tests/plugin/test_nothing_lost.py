@@ -77,20 +77,9 @@ def test_what_a_killed_writer_leaves_is_ignored_by_git_and_by_the_next_run(proje
     assert project.run("--claims-record").ret == 0
 
 
-@pytest.mark.parametrize(
-    ("file", "text", "arguments"),
-    [
-        ("preregistration/tiny.toml", "not TOML", []),
-        ("reports/verdicts/tiny.json", "<<<<<<<", ["--claims-gate"]),
-        ("conftest.py", "import no_such_module", ["--claims-gate"]),
-        ("conftest.py", "", ["--claims-gate", "--no-such-option"]),
-        ("conftest.py", "", ["--claims-gate", "-k", "grows"]),
-        ("conftest.py", "import os\ndef pytest_runtest_call(): os._exit(9)", []),
-        ("conftest.py", "import os\ndef pytest_collection(): os._exit(9)", ["--claims-gate"]),
-    ],
-)
-def test_a_run_that_ends_early_replaces_the_last_outputs(green, pytester, file, text, arguments):
-    (green.root / file).write_text(text)
+@pytest.mark.parametrize("arguments", [[], ["--claims-gate"]])
+def test_a_run_that_is_killed_replaces_the_last_outputs(green, pytester, arguments):
+    (green.root / "conftest.py").write_text("import os\ndef pytest_runtest_call(): os._exit(9)")
     assert pytester.runpytest_subprocess(*arguments).ret != 0
     assert_says_that_it_failed(green)
 

@@ -176,7 +176,10 @@ def test_a_mistake_in_a_test_is_explained(recorded, old, new, message):
     result = recorded.run()
     assert result.ret != 0
     result.stdout.fnmatch_lines([message])
-    assert recorded.results()["problems"][0]["kind"] == "broken"
+    if result.ret == pytest.ExitCode.INTERRUPTED:  # It was not collected, so the last run stands.
+        assert recorded.results()["problems"] == []
+    else:
+        assert recorded.results()["problems"][0]["kind"] == "broken"
 
 
 @pytest.mark.parametrize("path", ["registration", "record"])

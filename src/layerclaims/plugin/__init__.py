@@ -63,7 +63,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     if roots:
         from layerclaims.plugin.options import Options
 
-        early_config.pluginmanager.register(Options(roots[0], early_config), _NAME)
+        early_config.pluginmanager.register(Options(roots[0]), _NAME)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -1,7 +1,5 @@
 """The command-line options, and the setting up of a run from them."""
 
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -58,22 +56,10 @@ def _mode(config: pytest.Config) -> Mode:
 
 
 class Options:
-    def __init__(self, root: Path, config: pytest.Config) -> None:
-        self.root, self.config, self.configured = root, config, False
-        config.add_cleanup(self._after_a_failed_start)
+    """Adds the options, and sets up the rest of the plugin. A refusal here writes no file."""
 
-    def _withdraw_outputs(self, cause: str) -> None:
-        from layerclaims.plugin.context import relative
-        from layerclaims.report import outputs
-
-        if not hasattr(self.config, "workerinput"):
-            with suppress(LayerclaimsError):  # the run is failing already, for the first cause
-                outputs.withdraw(self.root, relative(self.root, cause))
-
-    def _after_a_failed_start(self) -> None:
-        """A mistyped option or a broken conftest.py stops pytest before any other hook of ours."""
-        if sys.exception() and not self.configured:
-            self._withdraw_outputs("pytest could not start. Its own output has the cause.")
+    def __init__(self, root: Path) -> None:
+        self.root = root
 
     def pytest_addoption(self, parser: pytest.Parser) -> None:
         group = parser.getgroup("layerclaims")
@@ -99,7 +85,6 @@ class Options:
         config.addinivalue_line(
             "markers", "claim(*ids, study=None): the test that measures these registered claims"
         )
-        self.configured = True
         if config.getoption("help"):
             return
         from layerclaims.plugin.collection import Collection
@@ -114,11 +99,11 @@ class Options:
             )
             context.expect(config.getoption("claims_digest"))
         except LayerclaimsError as error:
-            self._withdraw_outputs(str(error))
             raise pytest.UsageError(printable(str(error))) from None
         config.pluginmanager.register(Collection(context), "layerclaims-collection")
         config.pluginmanager.register(outcomes := Outcomes(context), "layerclaims-outcomes")
         config.pluginmanager.register(Running(outcomes), "layerclaims-running")
         if not hasattr(config, "workerinput"):  # only xdist's controller writes files
-            session = Session(context, config, selection(config))
+            is_dry_run = bool(_used(config, _DRY_RUNS))
+            session = Session(context, config, selection(config), is_dry_run=is_dry_run)
             config.pluginmanager.register(session, "layerclaims-session")

@@ -23,7 +23,16 @@ from layerclaims.verdicts.results import Cell, Overall, grouped
 
 
 class Session:
-    def __init__(self, context: Context, config: pytest.Config, selection: list[str]) -> None:
+    """Gathers a run's results and writes its outputs.
+
+    Nothing on disk changes until the run begins to judge claims. A run that pytest refuses, that
+    cannot be collected or that only lists its tests leaves the last run's files as they are.
+    """
+
+    def __init__(
+        self, context: Context, config: pytest.Config, selection: list[str], *, is_dry_run: bool
+    ) -> None:
+        self.may_write = not is_dry_run
         self.context, self.config, self.selection = context, config, selection
         self.html = Html(context, config)
         self.begun = self.published = False
@@ -38,17 +47,13 @@ class Session:
 
     def _begin(self) -> None:
         """From here on, even a killed run leaves no earlier success as its output."""
-        if not self.begun:
+        if self.may_write and not self.begun:
             self.begun = True
             with suppress(LayerclaimsError):  # the end of the run meets this again, and reports it
                 outputs.withdraw(self.context.root, "The run has not finished, or was cut off.")
 
-    def pytest_sessionstart(self) -> None:
-        if self.context.mode is Mode.GATE:
-            self._begin()
-
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        if nodeid in self.claim_ids:
+        if nodeid in self.claim_ids or self.context.mode is Mode.GATE:
             self._begin()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -61,6 +66,8 @@ class Session:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
+            if not self.config.getoption("continue_on_collection_errors"):
+                self.may_write = False  # pytest now stops, but under xdist it runs the other tests.
             cause = report.longreprtext.strip().rpartition("\n")[2]
             self.faults.append(
                 self.context.relative(f"{report.nodeid} cannot be collected: {cause}")
@@ -87,10 +94,6 @@ class Session:
         is_verdict = any(name == "verdict" for name, _ in getattr(report, "user_properties", ()))
         quiet = is_verdict and not report.failed and self.config.get_verbosity() < 0
         return category, "" if quiet else letter, word
-
-    @property
-    def _concerns_claims(self) -> bool:
-        return self.begun or (bool(self.faults) and not self.failures)
 
     def _gather(self, sent: list[Report]) -> Run:
         """The results in collection order, whichever worker finished first."""
@@ -163,7 +166,7 @@ class Session:
 
     @pytest.hookimpl(wrapper=True, trylast=True)  # around pytest-html, and before the summary
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        if not self._concerns_claims:  # a run of other tests leaves the last report alone
+        if not self.begun:  # A refused run, or one of other tests, leaves the last report alone.
             yield
             self.html.dismiss()
             return

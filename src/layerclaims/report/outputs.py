@@ -1,4 +1,7 @@
-"""The folder of a run's outputs, which never shows an earlier run in the place of this one."""
+"""Write the folder of a run's outputs.
+
+Once a run has begun to judge claims, the folder never shows an earlier run in its place.
+"""
 
 import html
 from collections.abc import Mapping
