@@ -100,7 +100,7 @@ def test_scores_stay_doubles(own):
     ("text", "message"),
     [
         ("q01 Q0 001 1 2.5", "line 3 has 5 fields"),
-        ("q01 Q0 a b 1 2.5 x", "line 3 has 7 fields, and line 2 has 6"),
+        ("q01 Q0 a b 1 2.5 x", "line 3 has 7 fields, and its score is not the fifth"),
         ("q01 Q0 001 1 2,5 x", "line 3 has the score '2,5'"),
         ("q01 Q0 001 1 nan x", "line 3 has the score 'nan'"),
         (

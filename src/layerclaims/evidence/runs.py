@@ -17,6 +17,7 @@ from layerclaims.stats.ranking import Ranking
 
 MAX_LINES, MAX_BYTES = 50_000_000, 5_000_000_000
 _FIELDS, _THREADS, _TAG = 6, 4, " layerclaims\n"
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
 class Ids(NamedTuple):
@@ -82,6 +83,52 @@ def _scores(texts: Any) -> Array | None:
     return None if np.isnan(found).any() else np.asarray(found)
 
 
+def _refuse_misplaced_fields(
+    path: Path, fields: Any, starts: Array, counts: Array, numbers: Array
+) -> None:
+    """Refuse a long line if its extra fields are something other than words after the tag.
+
+    trec_eval ignores whatever follows the tag, and so do we. But an id with a space pushes the
+    rank into the score's place, and a lost line break hides a whole result. `fields` holds all the
+    lines' fields end to end, and the other arrays have an entry for each line.
+    """
+    long_lines = np.flatnonzero(counts > _FIELDS)
+
+    def field(lines: Array, position: int) -> Any:
+        return fields.take(starts[lines] + position)
+
+    def matches(lines: Array, position: int, pattern: str) -> Array:
+        is_match = compute.match_substring_regex(field(lines, position), f"^({pattern})$")
+        return np.asarray(is_match.to_numpy(zero_copy_only=False))
+
+    # A shifted line has a whole number as its score, and then its real score as the tag. A tag
+    # may really be a number, but then the shortest lines have it too.
+    is_shifted = matches(long_lines, 4, r"\d+") & matches(long_lines, 5, _NUMBER)
+    if is_shifted.any():
+        usual_tags = field(np.flatnonzero(counts == counts.min()), 5).unique()
+        has_usual_tag = compute.is_in(field(long_lines, 5), usual_tags)
+        is_shifted &= ~has_usual_tag.to_numpy(zero_copy_only=False)
+    is_shifted |= matches(long_lines, 2, "Q0")
+    is_shifted |= ~matches(long_lines, 3, _NUMBER) & matches(long_lines, 5, _NUMBER)
+    if is_shifted.any():
+        line = long_lines[is_shifted.argmax()]
+        raise LayerclaimsError(
+            f"{path}: line {numbers[line]} has {counts[line]} fields, and its score is not the "
+            "fifth. Take the spaces out of its ids."
+        )
+    # Where a line break was lost, the next query's id may stick to the tag, or follow a space.
+    for position in (_FIELDS, _FIELDS + 1):
+        lines = np.flatnonzero(counts >= position + _FIELDS - 1)
+        is_joined = compute.equal(field(lines, position), field(lines, 1))
+        is_joined = is_joined.to_numpy(zero_copy_only=False) & matches(lines, position + 3, _NUMBER)
+        if is_joined.any():
+            line = lines[is_joined.argmax()]
+            raise LayerclaimsError(
+                f"{path}: line {numbers[line]} has {counts[line]} fields, and holds a second "
+                "result after its tag. Part the two lines that were joined."
+            )
+
+
 def _block(path: Path, text: str, first: int) -> tuple[Any, Any, Array, Array]:
     """The queries, documents, scores and numbers of some lines, which are counted from `first`."""
     lines = compute.ascii_trim_whitespace(compute.split_pattern(pa.array([text]), "\n").flatten())
@@ -94,12 +141,8 @@ def _block(path: Path, text: str, first: int) -> tuple[Any, Any, Array, Array]:
             f"{path}: line {numbers[short]} has {counts[short]} fields. A TREC run has six: the "
             "query, Q0, the document, the rank, the score and a tag. Write it so."
         )
-    for long in np.flatnonzero(counts != counts[:1]):
-        raise LayerclaimsError(
-            f"{path}: line {numbers[long]} has {counts[long]} fields, and line {numbers[0]} has "
-            f"{counts[0]}. Take the spaces out of its ids, or part two lines that were joined."
-        )
     starts = fields.offsets.to_numpy()[:-1]
+    _refuse_misplaced_fields(path, fields.values, starts, counts, numbers)
     queries, documents, texts = (fields.values.take(starts + place) for place in (0, 2, 4))
     if (scores := _scores(texts)) is None:
         bad = next(row for row in range(len(texts)) if _scores(texts[row : row + 1]) is None)

@@ -136,6 +136,10 @@ class Ranked(NamedTuple):
     def recall(self, k: int) -> Array:
         return self._share(self._expected(np.ones(k)), np.ones(len(self.owners)))
 
+    def precision(self, k: int) -> Array:
+        """The share of the first k ranks that hold a relevant document, however short the list."""
+        return self._sum(self._expected(np.ones(k))) / k
+
     def mrr(self, k: int) -> Array:
         (above, others), starts = self._company(k), self._starts(k)
         found, leads = np.zeros(len(starts)), (above == 0) / self.sizes

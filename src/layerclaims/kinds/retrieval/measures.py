@@ -25,7 +25,14 @@ from layerclaims.study import Model
 if TYPE_CHECKING:
     from pandas import Series
 
-_MEASURES = {"ndcg": Ranked.ndcg, "recall": Ranked.recall, "mrr": Ranked.mrr, "map": Ranked.map}
+_MEASURES = {
+    "ndcg": Ranked.ndcg,
+    "recall": Ranked.recall,
+    "mrr": Ranked.mrr,
+    "map": Ranked.map,
+    "precision": Ranked.precision,
+    "p": Ranked.precision,  # as trec_eval names it
+}
 _OVERLAP, _WINS = f"overlap@{TOP}", "wins"
 
 
@@ -196,9 +203,9 @@ def quality(
 
     Parameters
     ----------
-    metric : "ndcg@K", "recall@K", "mrr@K" or "map@K". Or "overlap@10", the share of the whole last
-        layer's first ten that are among this ranking's; or "wins", how often a relevant document
-        outscores one of the query's hard negatives.
+    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K". Or
+        "overlap@10", the share of the whole last layer's first ten that are among this ranking's;
+        or "wins", how often a relevant document outscores one of the query's hard negatives.
     layer, width, precision : One of those that the registration lists. No width is the full one.
     rescore : Whether the float query reorders what the quantised one found.
     view : One of `stimuli.views`, in place of those four.
