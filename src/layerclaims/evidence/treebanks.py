@@ -15,6 +15,7 @@ from layerclaims.evidence.spans import Span
 
 SUFFIX = ".conllu"
 _FIELDS = ("id", "form", "lemma", "upos", "xpos", "head", "deprel")
+_NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:(?:[\s_]id|\s+id)?\s*=\s*(?P<id>.*)|\s+id)?")
 Line = tuple[int, Any]  # its number, and its text or its token
 
 
@@ -43,6 +44,15 @@ def _parsed(path: Path, block: list[Line]) -> tuple[dict[str, str], list[Line]]:
         ) from error
     tokens = zip((number for number, _ in lines), sentence, strict=True)
     return dict(sentence.metadata), [(n, t) for n, t in tokens if "." not in str(t["id"])]
+
+
+def _document_mark(block: list[Line]) -> str | None:
+    """Return the id in a sentence's `# newdoc` line, "" if that has no id, or None without one."""
+    for _, line in block:
+        mark = _NEW_DOCUMENT.fullmatch(line.strip())
+        if mark:
+            return mark["id"] or ""
+    return None
 
 
 def _surface(path: Path, lines: list[Line]) -> Iterator[tuple[Line, list[Line]]]:
@@ -101,11 +111,14 @@ def read(path: Path) -> Sheet:
     document = None
     for place, block in enumerate(_blocks(written(read_text(path, tables.MAX_BYTES))), 1):
         comments, lines = _parsed(path, block)
-        document = comments.get("newdoc id", document)
-        ids = {"sent_id": comments.get("sent_id", place)} | (
-            {"doc_id": document} if document else {}
-        )
-        rows += [(n, word | ids) for n, word in _words(path, comments.get("text"), lines)]
+        mark = _document_mark(block)
+        if mark is not None:
+            document = mark or f"document at sentence {place}"
+        ids = {"sent_id": comments.get("sent_id", place)}
+        if document:
+            ids["doc_id"] = document
+        for number, word in _words(path, comments.get("text"), lines):
+            rows.append((number, word | ids))
         if len(rows) > tables.MAX_ROWS:
             raise tables.too_many_rows(path, tables.MAX_ROWS)
     if not rows:
