@@ -10,6 +10,7 @@ import numpy as np
 from layerclaims.stats.arrays import Array, floats, ratio
 
 BLOCK = 4096  # rows that are converted at once
+_MOST_ROUNDINGS = 16  # ways in which the kernels of one model are taken to round one vector
 _HELD = 2**25  # numbers, up to which a copy is in float64, and Gram matrices are kept
 
 
@@ -28,6 +29,31 @@ def _inverse_factor(lower: Array) -> Array:
     return found
 
 
+def _is_mostly_distinct(rows: Array) -> bool:
+    """Rounding repeats itself, as passes of one shape round alike. Real states seldom do."""
+    distinct_count = len({row.tobytes() for row in rows})
+    return distinct_count > max(len(rows) / 2, _MOST_ROUNDINGS)
+
+
+def _varies_beyond_rounding(sample: Array, low: Array, high: Array, rounding: float) -> bool:
+    """Whether a layer holds different vectors, and not one vector that was rounded differently.
+
+    `sample` holds some rows, and `low` and `high` are each dimension's ends over all the rows.
+    Two passes over one text differ by up to `rounding` times its largest number. A smaller
+    variation is still real if it is large for its own dimension, or if it seldom repeats.
+    """
+    ranges = high - low
+    sizes = np.maximum(-low, high)
+    if ranges.max() > rounding * sizes.max():
+        return True
+    # A dimension that is near zero is a difference of typical numbers, and has their rounding.
+    sizes = np.maximum(sizes, np.median(sizes))
+    if np.any(ranges > 100 * rounding * sizes):
+        return True
+    is_resolved = np.median(ratio(ranges, sizes)) > rounding / 5
+    return bool(is_resolved) and _is_mostly_distinct(sample)
+
+
 class Columns(NamedTuple):
     """The mean and spread of each dimension, in a `unit` that keeps their powers in range."""
 
@@ -44,11 +70,12 @@ class Columns(NamedTuple):
         mean = vectors.mean(axis=0, dtype=np.float64) / unit
         deviations = (floats(vectors[each]) / unit - mean for each in blocks(0, rows))
         sd = np.sqrt(sum(np.einsum("rw,rw->w", each, each) for each in deviations) / rows)
-        # Two float32 passes over one text differ by about this share of its largest number.
-        first = floats(vectors[:BLOCK]) / unit
-        rounding = 1e-5 if np.array_equal(first, first.astype(np.float32)) else 1e-13
-        floor = rounding / 10 * np.abs(mean)
-        varies = (sd > floor) & ((high - low).max() > rounding * largest)
+        sample = floats(vectors[:BLOCK]) / unit
+        is_single_precision = np.array_equal(sample, sample.astype(np.float32))
+        rounding = 1e-5 if is_single_precision else 1e-13
+        last_digit = np.finfo(np.float32 if is_single_precision else np.float64).eps
+        floor = 2 * last_digit * np.abs(mean)
+        varies = (sd > floor) & _varies_beyond_rounding(sample, low, high, rounding)
         return cls(unit, mean, sd * varies, floor)
 
     def centred(self, rows: Array) -> Array:

@@ -15,6 +15,7 @@ from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
 from layerclaims.stats.features import BLOCK, Columns
 
 _ROUNDING = 1e-5  # of a vector's size, below which two states of a float32 pass are the same
+_NEGLIGIBLE = 1e-2  # of the distance from a state to the mean state
 Rows = Callable[[Array], Array]  # the vectors of some rows, in float64
 
 
@@ -205,11 +206,17 @@ def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
     It is one over the mean logarithm of a row's distance to its second neighbour over that to its
     first. Neighbours share a distance, so their covariance is a negative `excess`.
     """
-    vectors = floats(vectors) / Columns.of(vectors).unit
+    columns = Columns.of(vectors)
+    if not columns.sd.any():
+        return Terms.undefined(len(vectors))
+    vectors = floats(vectors) / columns.unit
     x = vectors - vectors.mean(axis=0)
     norms = np.einsum("rw,rw->r", x, x)
     squared = norms + norms[:, None] - 2 * x @ x.T
-    same = squared <= _ROUNDING**2 * np.einsum("rw,rw->r", vectors, vectors) + 1e-13 * norms
+    # A large offset makes all the rows close for their size, so a repeat must also be close
+    # compared with its distance from the mean.
+    rounding = _ROUNDING**2 * np.einsum("rw,rw->r", vectors, vectors)
+    same = squared <= np.minimum(rounding, _NEGLIGIBLE**2 * norms) + 1e-13 * norms
     if len(distinct := np.flatnonzero(~np.tril(same, -1).any(axis=1))) < 3:
         return Terms.undefined(len(x))
     squared, own = squared[np.ix_(distinct, distinct)], units[distinct]
@@ -243,13 +250,28 @@ def _rank_effect(ranks: Array, other: Array) -> Array:
     return floats((sums.sum() - np.cumsum(sums) + sums / 2)[tie] / len(ranks))
 
 
+def _cosine_distances(unit_vectors: Array) -> Array:
+    """Compute the matrix of 1 - cosine without losing the digits of nearly parallel vectors."""
+    centred = unit_vectors - unit_vectors.mean(axis=0)
+    is_zero = ~unit_vectors.any(axis=1)  # A zero vector has the cosine 0 with every other.
+    halves = (np.einsum("rw,rw->r", centred, centred) + is_zero) / 2
+    return floats(halves + halves[:, None] - centred @ centred.T)
+
+
+def _with_ties_kept(distances: Array) -> Array:
+    """Round distances to twelve digits of the largest, so that equal ones stay tied."""
+    scale = 10.0 ** np.ceil(np.log10(np.abs(distances).max(initial=0) or 1))
+    return floats(np.round(distances / scale, 12))
+
+
 def rsa(vectors: Array, distances: Array, units: Array) -> Terms:
     """Spearman's ρ of the rows' cosine distances with given ones (Kriegeskorte et al. 2008)."""
     n, unit = len(vectors), directions(_scaled(vectors, False)(np.arange(len(vectors))))
     upper = np.triu_indices(n, k=1)
-    # Rounding keeps equal distances tied.
-    both = np.round([1 - (unit @ unit.T)[upper], distances[upper]], 12)
-    if n < 4 or not _centred(vectors) or not np.ptp(both, axis=1).all():
+    observed = _cosine_distances(unit)[upper]
+    both = floats([_with_ties_kept(observed), _with_ties_kept(distances[upper])])
+    are_parallel = observed.max(initial=0) < np.finfo(np.float32).eps ** 2
+    if n < 4 or are_parallel or not _centred(vectors) or not np.ptp(both, axis=1).all():
         return Terms.undefined(n)
     ranks = correlation.ranks(both) / both.shape[1]
     sd = ranks.std(axis=1)

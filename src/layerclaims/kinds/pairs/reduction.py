@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerclaims.evidence.fixtures import Arrays, halved
+from layerclaims.evidence import kept_vectors
+from layerclaims.evidence.fixtures import Arrays
 from layerclaims.evidence.states import States
 from layerclaims.kinds.comparison.options import Option
 from layerclaims.kinds.pairs.schema import PairSet, PairStimuli
@@ -137,7 +138,7 @@ def reduce(
     if spec.dimensions:
         arrays["dimensions/means"] = overall.mean[[0, -1], :, 0]
     for layer, blocks in vectors.items():
-        arrays |= halved(f"vectors/{layer}", np.concatenate(blocks)[in_order])
+        arrays |= kept_vectors.stored(f"vectors/{layer}", np.concatenate(blocks)[in_order])
     return arrays
 
 

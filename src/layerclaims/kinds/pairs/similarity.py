@@ -12,6 +12,7 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
+from layerclaims.evidence import kept_vectors
 from layerclaims.kinds.pairs.kind import Pairs
 from layerclaims.kinds.pairs.rows import in_order
 from layerclaims.kinds.pairs.schema import PairSet
@@ -91,7 +92,7 @@ def vectors(model: Model, name: str | None = None, layer: int = -1, order: str =
     key = f"{set_name(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and the model in any `vectors_for`."
     stored = model.array(key, remedy)[in_order(model.study, name, order)]
-    return floats(stored * model.array(f"{key}/scale", remedy))
+    return kept_vectors.restored(key, stored, model.arrays())
 
 
 @memoise

@@ -11,8 +11,9 @@ from layerclaims.analyses.probes import ProbeResult
 from layerclaims.analyses.states import HiddenStates
 from layerclaims.corrections import Correction
 from layerclaims.errors import Defect, LayerclaimsError, Remark
+from layerclaims.evidence import kept_vectors
 from layerclaims.evidence.directions import Direction, Origin
-from layerclaims.evidence.fixtures import Arrays, Provenance, halved
+from layerclaims.evidence.fixtures import Arrays, Provenance
 from layerclaims.evidence.states import SERVED, LoadedModel, States
 from layerclaims.kinds.texts import directions, placebo, reduction, summaries
 from layerclaims.kinds.texts.inputs import TextInputs
@@ -131,7 +132,7 @@ class Texts(TextInputs):
         if spec.every_token:
             found = reduction.by_text(found, np.bincount(rows)[order])
         for layer in self._layers(states.blocks, name):
-            found |= halved(f"vectors/{layer}", floats(own.layer(layer)))
+            found |= kept_vectors.stored(f"vectors/{layer}", floats(own.layer(layer)))
         return reduction.packed(f"sets/{name}", found)
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:

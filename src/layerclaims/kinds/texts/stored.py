@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from layerclaims._memo import read_only
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
+from layerclaims.evidence import kept_vectors
 from layerclaims.evidence.texts import Rows
 from layerclaims.kinds.texts.kind import Texts
 from layerclaims.registration.layers import locate
@@ -45,9 +46,7 @@ def vectors(model: Model, name: str | None, layer: int | str) -> Array:
     """`states`, in the order of the fixture."""
     key = f"{prefix(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and extract again."
-    found = model.array(key, remedy)
-    found *= model.array(f"{key}/scale", remedy)
-    return found
+    return kept_vectors.restored(key, model.array(key, remedy), model.arrays())
 
 
 def states(model: Model, name: str | None = None, layer: int | str = -1) -> Array:
