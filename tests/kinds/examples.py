@@ -150,6 +150,7 @@ header = true
             "stimuli.probes.label": ('label = "label"', "label = 'size'", STALE),
             "stimuli.probes.classes": add(PROBE, "classes = true", STALE),
             "stimuli.probes.same_groups": add(PROBE, "same_groups = true", STALE),
+            "stimuli.probes.same_words": add(PROBE, "same_words = true", STALE),
             "stimuli.probes.method": add(PROBE, "method = 'logistic'", STALE),
             "stimuli.probes.split": add(PROBE, "split = 'label'", STALE),
             "stimuli.sets.spill": add(SET, "spill = true", STALE),

@@ -207,7 +207,7 @@ def test_a_repeated_text_joins_its_groups_and_cannot_span_two_folds(own):
     rewrite(own, TABLE.assign(text=TABLE.text.replace("the w4 of 39", "the w0 of 0")))
     assert len(set(texts.probe(own.add("a", STATES), "p").folds[[0, 1, 38, 39]])) == 1
     own.edit("penalty", 'folds = "fold"\npenalty')
-    with pytest.raises(LayerclaimsError, match=r"row 40 shares its group or its text with .*row 2"):
+    with pytest.raises(LayerclaimsError, match=r"row 40 shares a text or a group with .*row 2"):
         own.study.kind.stimuli()
 
 

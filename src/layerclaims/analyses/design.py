@@ -1,18 +1,22 @@
 """Which rows a probe is fitted on and scored on, and what that design can show."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, Self
 
 import numpy as np
 
 from layerclaims._words import gist
+from layerclaims.analyses import target_words
 from layerclaims.analyses.labels import Labels
 from layerclaims.analyses.states import values_of
 from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.stats import metrics, splitting
 from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
+from layerclaims.stats.origins import FEWEST, too_few
 from layerclaims.stats.sample import Sample, effective_number
 from layerclaims.stats.units import Units
 
@@ -21,6 +25,15 @@ _NUMBERS = 2**22  # of the targets that are held at once
 _KEPT = 2**27  # bytes of labellings, up to which they are not drawn again for each layer
 _TRAINING = {"train", "training"}
 Where = Callable[[int], str]
+_SAME_WORDS_REMEDY = "To test on the same words in new texts, set same_words to true"
+
+
+class Words(Enum):
+    """What a design does about target words that occur in several texts."""
+
+    UNRELATED = auto()  # There are none, or the label does not depend on them.
+    KEPT_APART = auto()  # No word is both in training and in testing.
+    SHARED = auto()  # Words may recur in testing, as they do in a word-level task.
 
 
 @dataclass(frozen=True)
@@ -55,7 +68,8 @@ def _held_out(split: Array) -> Array:
     )
 
 
-def _given_folds(folds: Array, units: Array, where: Where) -> Array:
+def _given_folds(folds: Array, units: Array, where: Where, shared: str) -> Array:
+    """Number the folds that a column gives. `shared` says what the rows of a unit share."""
     folds = folds.astype(str) if folds.dtype.kind == "O" else folds
     distinct, found = np.unique(folds, return_inverse=True)
     sizes, names = np.bincount(found), {str(each).casefold() for each in distinct}
@@ -67,10 +81,12 @@ def _given_folds(folds: Array, units: Array, where: Where) -> Array:
     if not 2 <= len(sizes) <= 100:
         raise LayerclaimsError(f"folds has {len(sizes):,} values. Give it from 2 to 100.")
     first = np.unique(units, return_index=True)[1][units]
-    for row in np.flatnonzero(found != found[first]).tolist():
+    is_separated = found != found[first]
+    if is_separated.any():
+        row = int(is_separated.argmax())
         raise LayerclaimsError(
-            f"{where(row)} shares its group or its text with {where(first[row])}, and is in "
-            "another fold. Put them in one, or set folds to a number."
+            f"{where(row)} shares {shared} with {where(first[row])}, and is in another fold. "
+            "Put them in one, or set folds to a number."
         )
     return np.asarray(found)
 
@@ -88,6 +104,7 @@ class Design:
     used: Array  # the rows that count towards a metric
     is_crossed: bool
     note: str = ""
+    words: Words = Words.UNRELATED
 
     @classmethod
     def _of(cls, labels: Labels, units: Units, settings: Settings, path: tuple[str, ...]) -> Self:
@@ -106,51 +123,184 @@ class Design:
         *,
         path: tuple[str, ...] = (),
         where: Where = "the row at position {}".format,
+        same_words: bool | None = None,
     ) -> Self:
-        """For cross-validation over `folds`, or with a `split` for one fit."""
+        """Design cross-validation over `folds`, or with a `split` a single fit.
+
+        Where the label follows the target word, the rows of each word stay together, unless
+        `same_words` is true. If it is None and the user has named groups, words only join those
+        groups where that leaves enough of them. Groups such as frames would all become one.
+        """
         if settings.method != "ridge" and not labels.classes:
             raise LayerclaimsError(
                 f"A {settings.method} probe needs classes, and the label is a quantity. Use ridge; "
                 "or if its numbers are classes, set classes to true."
             )
-        found, numbers = cls._of(labels, units, settings, path), units.numbers
+        grouping = target_words.word_grouping(labels, units)
+        defers_to_groups = same_words is None and bool(units.groups)
+        if grouping.units and not same_words and (grouping.is_required or not defers_to_groups):
+            by_word = cls._of(labels, grouping.units, settings, path)
+            by_word = by_word._with_words_kept_apart(units)
+            if grouping.is_required and not defers_to_groups:
+                return by_word._divided_by_word(folds, split, where)
+            with suppress(LayerclaimsError):  # There may be too few words for these folds.
+                by_word = by_word._divided(folds, split, where)
+                if by_word._can_give_a_verdict():
+                    return by_word
+
+        design = cls._of(labels, units, settings, path)._divided(folds, split, where)
+        if grouping.label_follows_words:
+            design = design._noting(
+                "the label follows the target word, and words may be both in training and in "
+                "testing, so the probe may only be recalling them"
+            )
+        if grouping.label_follows_words or grouping.is_word_level_task:
+            design = replace(design, words=Words.SHARED)
+        return design
+
+    def _noting(self, note: str) -> Self:
+        return replace(self, note=f"{self.note}; {note}" if self.note else note)
+
+    def _with_words_kept_apart(self, ungrouped: Units) -> Self:
+        """Record that these units are those of `ungrouped`, regrouped by target word."""
+        note = (
+            "the label follows the target word, so the rows are grouped by that word, into "
+            f"{self.units.count:,} groups in place of {ungrouped.count:,}"
+        )
+        return replace(self._noting(note), words=Words.KEPT_APART)
+
+    @property
+    def _shared(self) -> str:
+        """What the rows of one unit have in common, for a message."""
+        if self.words is Words.KEPT_APART:
+            return "a text, a group or a target word"
+        return "a text or a group"
+
+    def _divided(self, folds: Any, split: Any, where: Where) -> Self:
+        """Divide the rows into folds, or into the two sides of a split."""
+        numbers = self.units.numbers
         if split is not None:
             held = _held_out(values_of(split, "split"))
-            return found._scoring(held, np.isin(numbers, numbers[~held]))
+            return self._scoring(held, np.isin(numbers, numbers[~held]))
         if not isinstance(folds, int | np.integer):
-            given = _given_folds(values_of(folds, "folds"), numbers, where)
-            return replace(found, parts=given[found.order])
-        if not 2 <= folds <= min(numbers.max() + 1, 100):
+            given = _given_folds(values_of(folds, "folds"), numbers, where, self._shared)
+            return replace(self, parts=given[self.order])
+        if not 2 <= folds <= min(self.units.count, 100):
             raise LayerclaimsError(
-                f"There are {numbers.max() + 1:,} groups of rows, and {folds} folds. Ask for 2 to "
+                f"There are {self.units.count:,} groups of rows, and {folds} folds. Ask for 2 to "
                 "100 folds, and no more than there are groups. A text in two groups joins them."
             )
-        return replace(found, parts=int(folds))
+        return replace(self, parts=int(folds))
+
+    def _divided_by_word(self, folds: Any, split: Any, where: Where) -> Self:
+        """Divide the rows, and explain any refusal by the grouping that the user did not name."""
+        try:
+            return self._divided(folds, split, where)
+        except LayerclaimsError as error:
+            raise LayerclaimsError(
+                f"{error} The rows are grouped by their target word, because the label follows "
+                f"that word and a probe could simply recall it. {_SAME_WORDS_REMEDY}."
+            ) from None
+
+    def _can_give_a_verdict(self) -> bool:
+        """Whether enough units are scored for each metric to have an interval."""
+        if not self.used.any() or too_few(self.sample.origins(self.used)):
+            return False
+        for name in self.metrics:
+            if self.defect(name) or self.units_behind(name) < FEWEST:
+                return False
+        return True
 
     def _scoring(self, held: Array, seen: Array) -> Self:
-        """With only those `held` rows scored that were not `seen` in training."""
-        shared = f"{np.sum(held & seen):,} of the {held.sum():,} held-out rows share a text or a "
-        note = f"{shared}group with the training rows, and are left out" * bool((held & seen).any())
-        parts, used = held[self.order].astype(int), (held & ~seen)[self.order]
-        return replace(self, parts=parts, used=used, is_crossed=False, note=note)
+        """Score only those `held` rows that were not `seen` in training. Both are masks."""
+        parts = held[self.order].astype(int)
+        used = (held & ~seen)[self.order]
+        design = replace(self, parts=parts, used=used, is_crossed=False)
+        if not np.any(held & seen):
+            return design
+        return design._noting(
+            f"{np.sum(held & seen):,} of the {held.sum():,} held-out rows share {self._shared} "
+            "with the training rows, and are left out"
+        )
+
+    @property
+    def _training_rows(self) -> Array:
+        """Which rows, in the design's order, the probe of all the training rows is fitted on."""
+        if self.is_crossed:
+            return np.ones(len(self.order), bool)
+        return np.asarray(self.folds == 0)
+
+    @functools.cached_property
+    def training_units(self) -> Units:
+        return self.units.take(self.order[self._training_rows])
+
+    def _with_training_labels(self, labels: Labels) -> Labels:
+        """Put the training rows' labels before those of other rows."""
+        training_values = self.labels.values[self._training_rows]
+        return replace(labels, values=np.concatenate([training_values, labels.values]))
+
+    def _dependence_across(
+        self, labels: Labels, units: Units, keys: Sequence[str]
+    ) -> target_words.Dependence:
+        """Measure how far the label follows `keys`, of the training rows and then of the others."""
+        texts = [*self.training_units.texts, *units.texts]
+        return target_words.dependence(self._with_training_labels(labels), keys, together=texts)
+
+    def label_follows_groups(self, given_labels: Any, units: Units) -> bool:
+        """Whether a group of the training rows gives away the label of its other rows."""
+        groups = [*(self.training_units.groups or ()), *(units.groups or ())]
+        if len(groups) < len(self.training_units) + len(units):
+            return False
+        keys = [gist(str(group)) for group in groups]
+        return self._dependence_across(self.labels.like(given_labels), units, keys).is_dominant
+
+    def _recalled_words(self, labels: Labels, units: Units) -> Array:
+        """Mark the other rows whose label the probe could recall from their target word."""
+        training_words = self.training_units.words
+        if self.words is Words.SHARED or not (training_words and units.words):
+            return np.zeros(len(units), bool)
+        all_labels = self._with_training_labels(labels)
+        keys = target_words.word_keys([*training_words, *units.words], all_labels)
+        if self.words is Words.UNRELATED:
+            if not self._dependence_across(labels, units, keys).is_dominant:
+                return np.zeros(len(units), bool)
+        return np.isin(keys[len(training_words) :], keys[: len(training_words)])
 
     def transferred(
-        self, labels: Any, units: Units, *, same_groups: bool, path: tuple[str, ...] = ()
+        self,
+        given_labels: Any,
+        units: Units,
+        *,
+        same_groups: bool,
+        same_words: bool | None = None,
+        path: tuple[str, ...] = (),
     ) -> Self:
-        """For other rows, to be scored by the probe that is fitted on these."""
-        trained = self.order if self.is_crossed else self.order[self.folds == 0]
-        ours = self.units.take(trained)
-        texts, groups = set(map(gist, ours.texts)), {gist(str(g)) for g in ours.groups or ()}
-        seen = np.array([gist(text) in texts for text in units.texts])
-        known = np.zeros(len(units), bool)
-        if units.groups:
-            known |= [gist(str(group)) in groups for group in units.groups]
-        found = self._of(self.labels.like(labels), units, self.settings, path)
-        found = found._scoring(np.ones(len(units), bool), seen if same_groups else seen | known)
-        if same_groups and (count := np.sum(known & ~seen)):
-            said = [found.note, f"{count:,} of its rows are of groups that training has too"]
-            return replace(found, note="; ".join(filter(None, said)))
-        return found
+        """Design the scoring of other rows by the probe that is fitted on these.
+
+        A row is left out if it repeats a training text. Unless `same_groups`, it is also left out
+        if it is of a training group. Unless `same_words`, the same goes for a training word that
+        gives its label away.
+        """
+        labels = self.labels.like(given_labels)
+        seen, in_training_group = self.training_units.repeated_in(units)
+        if not same_groups:
+            seen |= in_training_group
+        design = self._of(labels, units, self.settings, path)
+        if not same_words:
+            grouping = target_words.word_grouping(labels, units)
+            if grouping.units and grouping.is_required and not units.groups:
+                if self.words is not Words.SHARED:
+                    by_word = self._of(labels, grouping.units, self.settings, path)
+                    design = by_word._with_words_kept_apart(units)
+            recalled = self._recalled_words(labels, units) & ~seen
+            if recalled.any() and not same_groups:
+                seen |= recalled
+                design = replace(design, words=Words.KEPT_APART)
+        design = design._scoring(np.ones(len(units), bool), seen)
+        kept_count = np.sum(in_training_group & ~seen)
+        if kept_count:
+            return design._noting(f"{kept_count:,} of its rows are of groups that training has too")
+        return design
 
     @functools.cached_property
     def sample(self) -> Sample:
@@ -218,6 +368,8 @@ class Design:
         """Why the design cannot tell a good probe from a bad one by this metric."""
         if not self.used.any():
             remedy = "Hold out new texts. For new texts of the same groups, set same_groups to true"
+            if self.words is Words.KEPT_APART:
+                remedy = f"Hold out new words. {_SAME_WORDS_REMEDY}"
             return Defect(self.note, remedy)
         if name.startswith("r2"):
             return None
@@ -241,6 +393,8 @@ class Design:
     def remarks(self, name: str) -> Iterator[str]:
         if self.note:
             yield self.note
+        if self.labels.counts_minus_one_as_class:
+            yield "the label -1 counts as a class"
         if self.labels.classes and self._unlearnable and name in ("accuracy", "f1"):
             yield f"{self._unlearnable:,.0f} rows are of a class that training lacks, so are errors"
         if isinstance(metric := self.metrics[name], metrics.Auc) and self.labels.columns > 1:

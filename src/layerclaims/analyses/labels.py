@@ -1,5 +1,6 @@
 """What a probe predicts: classes, or one or more quantities."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from layerclaims.analyses.states import values_of
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.cells import looks_numeric
+from layerclaims.evidence.cells import looks_numeric, number_in
 from layerclaims.stats.arrays import Array, floats
 
 MAX_CLASSES = 1000
@@ -44,6 +45,40 @@ def _refuse_numbers_as_text(distinct: Array, numbers: Array) -> None:
         )
 
 
+def _is_minus_one(label: Any) -> bool:
+    return number_in(label) == -1
+
+
+def _may_mark_missing_labels(distinct: Sequence[Any]) -> bool:
+    """Whether -1 stands beside two or more classes that are words or are numbered from 0 up."""
+    others = [label for label in distinct if not _is_minus_one(label)]
+    if len(others) == len(distinct) or len(others) < 2:
+        return False
+    numbers = floats([number_in(label) for label in others])
+    numbers = numbers[~np.isnan(numbers)]
+    return bool(np.all((numbers >= 0) & (numbers == np.round(numbers))))
+
+
+def _minus_one_error(column: Array, name: str) -> LayerclaimsError:
+    is_marked = np.array([_is_minus_one(label) for label in column.tolist()])
+    return LayerclaimsError(
+        f"The label {name!r} is -1 in {is_marked.sum():,} of {len(column):,} rows, such as that at "
+        f"position {is_marked.argmax()}. Data sets on the Hugging Face Hub write -1 where a row "
+        "has no label. Leave those rows out. If -1 is a class, say so with `classes=True` in "
+        "Python, or `classes = true` in the registration. If the label is a quantity, set that to "
+        "false."
+    )
+
+
+def _refuse_missing_label_marks(labels: Array, names: Sequence[str]) -> None:
+    """Refuse a -1 that may mean "no label". `labels` has the shape (rows,) or (rows, columns)."""
+    for name, column in zip(names, labels.reshape(len(labels), -1).T, strict=True):
+        distinct = np.unique(column).tolist()
+        may_be_classes = column.dtype.kind == "U" or len(distinct) <= NUMBERED_CLASSES + 1
+        if may_be_classes and _may_mark_missing_labels(distinct):
+            raise _minus_one_error(column, name)
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """`values` are each row's class by number; or its quantities, less `centre`, over `scale`."""
@@ -55,6 +90,7 @@ class Labels:
     has_r2: bool = True
     centre: Any = 0
     scale: Any = 1
+    are_declared_classes: bool = False  # Whether the user set `classes` to true.
 
     @classmethod
     def of(cls, given: Any, classes: bool | None = None) -> Self:
@@ -69,6 +105,8 @@ class Labels:
                 f"The label {names[varies.argmin()]!r} has one value, so nothing can be learned. "
                 "Add rows that have another."
             )
+        if classes is None or (is_text and not classes):
+            _refuse_missing_label_marks(found, names)
         if is_text and not classes:
             _refuse_numbers_as_text(distinct, numbers)
         are_few = len(distinct) == 2 or (is_whole and len(distinct) <= NUMBERED_CLASSES)
@@ -86,7 +124,13 @@ class Labels:
             )
         columns = 1 if len(distinct) == 2 else len(distinct)
         has_r2 = columns == 1 or not (is_text or classes)
-        return cls(numbers, names, tuple(distinct.tolist()), columns, has_r2)
+        known = tuple(distinct.tolist())
+        return cls(numbers, names, known, columns, has_r2, are_declared_classes=bool(classes))
+
+    @property
+    def counts_minus_one_as_class(self) -> bool:
+        """Whether one of the classes is a -1 that could be taken to mean "no label"."""
+        return _may_mark_missing_labels(self.classes)
 
     def like(self, given: Any) -> Self:
         """Other rows' labels on this scale. A class that these lack gets a number of its own."""
@@ -96,6 +140,10 @@ class Labels:
                 raise LayerclaimsError(f"The probe predicts {self.columns} numbers. Give as many.")
             return replace(self, values=(found.reshape(len(found), -1) - self.centre) / self.scale)
         own = found.tolist()
+        if found.ndim == 1 and not self.are_declared_classes:
+            if any(map(_is_minus_one, set(own) - set(self.classes))):
+                if not any(map(_is_minus_one, self.classes)):
+                    raise _minus_one_error(found, self.names[0])
         if found.ndim > 1 or set(own).isdisjoint(self.classes):
             raise LayerclaimsError(
                 f"None of these labels, such as {own[0]!r:.60}, is among the probe's classes, such "

@@ -1,7 +1,7 @@
 """Linear probes of every layer: how well each reads a label, and what it reads it with."""
 
 import functools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -32,6 +32,7 @@ class Given:
     classes: bool | None = None
     trained: "ProbeResult | None" = None  # if this is a transfer
     same_groups: bool = False
+    same_words: bool | None = None
 
     @classmethod
     def of(cls, states: HiddenStates, **columns: Any) -> Self:
@@ -51,9 +52,21 @@ class Given:
     def design(self, settings: Settings) -> Design:
         labels, units = self.columns["labels"], self.states.units
         if self.trained:
-            return self.trained.design.transferred(labels, units, same_groups=self.same_groups)
+            return self.trained.design.transferred(
+                labels, units, same_groups=self.same_groups, same_words=self.same_words
+            )
         folds, split = self.columns.get("folds", 5), self.columns.get("split")
-        return Design.of(Labels.of(labels, self.classes), units, settings, folds, split)
+        same_words = self.same_words
+        if same_words is None and self._has_only_pairs_as_groups:
+            same_words = False
+        labels = Labels.of(labels, self.classes)
+        return Design.of(labels, units, settings, folds, split, same_words=same_words)
+
+    @property
+    def _has_only_pairs_as_groups(self) -> bool:
+        """Whether the rows are minimal pairs, which have groups though the user named none."""
+        source = self.states.source
+        return bool(source and source.layout.is_grouped_by_pair and "group" not in self.columns)
 
 
 def as_score(found: Estimate, model: str, metric: str, chance: float) -> Estimate:
@@ -252,31 +265,49 @@ class ProbeResult(Result):
         """Score other rows with the probe that is fitted on all these.
 
         Rows that repeat a training text are left out, and counted in each Estimate's note. So are
-        those whose `group` is a training group, unless `same_groups`. Without a `group`, a column
-        of the training group's name serves the intervals alone. A class that training lacks counts
-        as an error.
+        those whose `group` is a training group, or whose target is a training word that gives the
+        label away, unless `same_groups`. Without a `group`, a column of the training group's name
+        serves for the intervals, and leaves rows out only if the label follows it. A class that
+        training lacks counts as an error.
         """
         trained = self.given.trained or self if self.given else self
         other = HiddenStates.of(states, getattr(labels, "index", None))
+        inherits_group = False
         if group is None and trained.given and (name := trained.given.name("group")):
             if other.rows is not None and name in other.rows:
-                group, same_groups = name, True
+                group, inherits_group = name, True
         if other.source is None or (trained.given and trained.given.states.source is None):
             other = _known_by_states(other, trained)
         given = Given.of(other, labels=labels, group=group)
-        given = replace(given, trained=trained, same_groups=same_groups)
+        if inherits_group and not same_groups:
+            other_labels, other_units = given.columns["labels"], given.states.units
+            same_groups = not trained.design.label_follows_groups(other_labels, other_units)
+        same_words = trained.given.same_words if trained.given else None
+        given = replace(given, trained=trained, same_groups=same_groups, same_words=same_words)
         found = trained.scored(given.states, given.design(trained.design.settings))
         return replace(found, given=given)
 
 
+def _fingerprint(vector: Array) -> int:
+    return hash(vector.astype(np.float32).tobytes())
+
+
 def _known_by_states(other: HiddenStates, trained: ProbeResult) -> HiddenStates:
-    """Without texts to compare, a row whose states just one training row has is that row."""
+    """Name the other rows when there are no texts to compare.
+
+    A row that has the states of exactly one training text is taken to repeat that text.
+    """
     texts = [f"new {text}" for text in other.units.texts]
     if trained.given:
-        sides = (each.layer(trained.layers[-1]) for each in (trained.given.states, other))
-        ours, theirs = ([hash(row.astype(np.float32).tobytes()) for row in s] for s in sides)
-        counts, named = Counter(ours), dict(zip(ours, trained.design.units.texts, strict=True))
-        texts = [named[k] if counts[k] == 1 else t for k, t in zip(theirs, texts, strict=True)]
+        layer = trained.layers[-1]
+        training_texts = defaultdict(set)
+        training_vectors = trained.given.states.layer(layer)
+        for vector, text in zip(training_vectors, trained.design.units.texts, strict=True):
+            training_texts[_fingerprint(vector)].add(text)
+        for row, vector in enumerate(other.layer(layer)):
+            matches = training_texts.get(_fingerprint(vector), set())
+            if len(matches) == 1:
+                (texts[row],) = matches
     return replace(other, units=replace(other.units, texts=texts, spans=None), source=None)
 
 
@@ -300,6 +331,7 @@ def probe(
     folds: Any = 5,
     split: Any = None,
     classes: bool | None = None,
+    same_words: bool | None = None,
     permutations: int = 200,
     seed: int = 0,
 ) -> ProbeResult:
@@ -315,16 +347,23 @@ def probe(
     penalty : scikit-learn's `alpha`, or its ``1 / C``. By default it is chosen by cross-validation
         within the training rows.
     group : Rows that were sampled together, and so stay together in folds, shuffles and intervals.
-        Rows that were read from one text always do.
+        Rows that repeat a text always do, whatever their case, spaces and punctuation. Without a
+        group, so do the rows of one target word if the label follows that word.
     folds : The number of stratified folds, or each row's fold.
     split : True for the held-out rows, in place of cross-validation.
-    classes : Whether numbers are classes. By default, two values or up to 20 integers are.
+    classes : Whether numbers are classes. By default, two values or up to 20 integers are. A -1
+        beside other classes may mean "no label", so it is refused unless this is given.
+    same_words : Whether a held-out row may have a target word of the training rows, though the
+        label follows the word. By default it may only in a word-level task, or if the words cut
+        across a `group`.
     permutations : How many shuffles of the labels give the p-value. Each is a whole new fit.
     """
     settings = Settings(method, penalty, permutations, seed=seed)
     found = HiddenStates.of(states, getattr(labels, "index", None))
+    if not isinstance(states, HiddenStates):
+        found = found.with_repeats_joined()
     if split is not None and not (isinstance(folds, int) and folds == 5):
         raise LayerclaimsError("folds and split each say which rows are held out. Give only one.")
     given = Given.of(found, labels=labels, group=group, folds=folds, split=split)
-    given = replace(given, classes=classes)
+    given = replace(given, classes=classes, same_words=same_words)
     return replace(fit(given.states, given.design(settings)), given=given)

@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
 from layerclaims.evidence.cells import typed
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.units import Units
+from layerclaims.stats.origins import FEWEST
+from layerclaims.stats.units import Units, joined_by
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -122,6 +123,23 @@ class HiddenStates:
             raise LayerclaimsError("group is empty in some rows. Fill those in.")
         names = [found[place] for place in places]
         return replace(self, units=replace(self.units, groups=names))
+
+    def with_repeats_joined(self) -> Self:
+        """Give one name to the rows of a bare array that have the very same states at every layer.
+
+        Such rows were made from one text, so they must stay together. An array with only a handful
+        of distinct rows holds codes rather than the states of texts, and is left as it is.
+        """
+        keys = np.zeros(len(self), int)
+        for layer in reversed(self.layers):
+            row_hashes = [hash(vector.tobytes()) for vector in self.layer(layer)]
+            keys = np.unique(np.column_stack([keys, row_hashes]), axis=0, return_inverse=True)[1]
+            if keys.max() + 1 == len(self):
+                return self
+        if keys.max() + 1 < 2 * FEWEST:
+            return self
+        names = joined_by(self.units.texts, keys.tolist())
+        return replace(self, units=replace(self.units, texts=names))
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -40,6 +40,11 @@ class Layout:
     dialect: Dialect = field(default_factory=Dialect)
 
     @property
+    def is_grouped_by_pair(self) -> bool:
+        """Whether the rows are minimal pairs, and have no groups but those pairs."""
+        return isinstance(self.text, tuple) and not self.group
+
+    @property
     def texts(self) -> list[Column]:
         if isinstance(self.text, tuple):
             return [Column("text", each) for each in self.text]
@@ -88,9 +93,15 @@ def _trimmed(text: str, span: Span | None) -> tuple[str, Span | None]:
 
 
 class Rows:
-    """Every list here is in the table's own order."""
+    """A table's texts, targets and other columns. Every list is in the table's own order.
 
-    def __init__(self, sheet: Sheet, layout: Layout) -> None:
+    `is_corpus` marks a pinned public corpus. Its fixtures are checked without the corpus at hand,
+    so its units are fixed as well: only texts that differ in case or spaces count as repeats.
+    """
+
+    def __init__(self, sheet: Sheet, layout: Layout, *, is_corpus: bool = False) -> None:
+        self.is_corpus = is_corpus
+        self.is_grouped_by_pair = layout.is_grouped_by_pair
         if isinstance(layout.text, tuple):
             sheet, layout = _paired(sheet, layout)
         if isinstance(layout.target, tuple):
@@ -200,7 +211,8 @@ class Rows:
     @functools.cached_property
     def units(self) -> Units:
         groups = self.column("group", self.layout.group) if self.layout.group else None
-        return Units(self.texts, groups, self.spans if self.spans[0] else None)
+        units = Units(self.texts, groups, self.spans if self.spans[0] else None)
+        return replace(units, assigned=units.names) if self.is_corpus else units
 
     # What a lock and a fixture know the table by
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from layerclaims._words import gist, listing
-from layerclaims.analyses.design import Design, Settings
+from layerclaims.analyses.design import Design, Settings, Words
 from layerclaims.analyses.geometry import GeometryResult
 from layerclaims.analyses.labels import Labels
 from layerclaims.analyses.probes import Given, ProbeResult
@@ -72,7 +72,9 @@ def _classes_key(labels: Labels) -> dict[str, bool]:
     """A file's column may not say what a DataFrame's dtype did."""
     if not labels.classes:
         return {"classes": False}
-    return {"classes": True} if isinstance(labels.classes[0], str) or not labels.has_r2 else {}
+    if isinstance(labels.classes[0], str) or labels.are_declared_classes or not labels.has_r2:
+        return {"classes": True}
+    return {}
 
 
 def _unread(states: HiddenStates, rows: Any) -> HiddenStates:
@@ -149,6 +151,10 @@ def _trained(given: Given, design: Design, classes: Sequence[Any]) -> tuple[Set,
     settings = design.settings
     probe |= {"method": settings.method, **_classes_key(design.labels)}
     probe |= {"penalty": float(settings.penalty)} if settings.penalty else {}
+    if given.same_words is not None:
+        probe["same_words"] = given.same_words
+    elif design.words is Words.KEPT_APART and design.units.groups:
+        probe["same_words"] = False  # The file may list minimal pairs as if they were groups.
     if isinstance(design.parts, int):
         probe["folds"] = design.parts
     elif design.is_crossed:
@@ -185,7 +191,7 @@ def of_probe(result: ProbeResult, name: str, metric: str, rows: Any) -> Draft:
         sets, statistic, best = {OWN: own}, f"texts.probe{call})", f"texts.best_layer{call})"
     for each in sets.values() if classes and isinstance(classes[0], str) else ():
         each.keys.update(case="keep", missing=[])  # the classes are just as the notebook had them
-    seed, units, draws = int(settings.seed), given.states.units, int(settings.permutations)
+    seed, units, draws = int(settings.seed), design.units, int(settings.permutations)
     return Draft(sets, {name: probe}, seed, quantity, statistic, best, units=units, draws=draws)
 
 

@@ -1,7 +1,7 @@
 """Which rows were sampled together, and so stay together in folds, shuffles and resamples."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from layerclaims._files import digest
-from layerclaims._words import gist
+from layerclaims._words import folded, gist
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.sample import Sample
 
@@ -24,48 +24,104 @@ def numbered(groups: Sequence[str] | None) -> Array | None:
     return np.array([places[name] for name in groups])
 
 
-def linked(groups: Sequence[T], *texts: Sequence[str]) -> list[T]:
-    """Each row's group, once groups that share a text are joined under the least of their names."""
-    names, firsts = sorted(set(groups)), dict[str, int]()
-    places = {name: place for place, name in enumerate(names)}
-    own = [places[name] for name in groups]
-    others = [
-        firsts.setdefault(gist(t), p) for column in texts for t, p in zip(column, own, strict=True)
-    ]
-    links = coo_array((np.ones(len(others)), (own * len(texts), others)), shape=(len(names),) * 2)
-    component = csgraph.connected_components(links, directed=False)[1]
-    least = np.unique(component, return_index=True)[1]
-    return [names[place] for place in least[component[own]]]
+def joined_by(groups: Sequence[T], *key_columns: Sequence[Hashable]) -> list[T]:
+    """Join the groups that share a key, directly or through other groups.
+
+    `groups` and each column of keys have an entry for each row. The result names each row's joined
+    group by the least of its groups' names.
+    """
+    names = sorted(set(groups))
+    number_of = {name: number for number, name in enumerate(names)}
+    group_numbers = [number_of[name] for name in groups]
+    first_group_with: dict[Hashable, int] = {}
+    partners = []
+    for keys in key_columns:
+        for key, number in zip(keys, group_numbers, strict=True):
+            partners.append(first_group_with.setdefault(key, number))
+    ends = (group_numbers * len(key_columns), partners)
+    links = coo_array((np.ones(len(partners)), ends), shape=(len(names), len(names)))
+    components = csgraph.connected_components(links, directed=False)[1]
+    least_member = np.unique(components, return_index=True)[1]
+    return [names[number] for number in least_member[components[group_numbers]]]
+
+
+def linked(
+    groups: Sequence[T], *text_columns: Sequence[str], key: Callable[[str], str] = gist
+) -> list[T]:
+    """Join the groups that share a text. Two texts are the same if `key` is equal for them."""
+    cached_key = functools.cache(key)
+    return joined_by(groups, *(list(map(cached_key, texts)) for texts in text_columns))
 
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """Rows of one group, rows of one text, and any that these link.
+    """The rows of a table, divided into the units that were sampled independently.
 
+    A unit holds the rows of one group, the rows that repeat one text, and any that these link.
     Nothing here depends on the order of the rows.
+
+    Attributes
+    ----------
+    texts : Each row's text.
+    groups : Each row's group, if the table has a column of them.
+    spans : The characters of each row's target, if the rows have targets.
+    assigned : The name of each row's unit, if that is not to follow from the texts and groups.
     """
 
     texts: Sequence[str]
     groups: Sequence[Any] | None = None
     spans: Sequence[tuple[int, int] | None] | None = None
+    assigned: Sequence[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def take(self, rows: Array) -> Self:
-        columns = self.texts, self.groups, self.spans
-        taken: list[Any] = [each and [each[row] for row in rows] for each in columns]
+        """Return the units of the rows at these positions."""
+        taken: list[Any] = []
+        for column in (self.texts, self.groups, self.spans, self.assigned):
+            taken.append(column and [column[row] for row in rows])
         return type(self)(*taken)
 
     @functools.cached_property
     def names(self) -> list[Any]:
-        """Each row's unit, as the least of its groups' names, or of its texts."""
-        return linked(self.groups or [text.strip() for text in self.texts], self.texts)
+        """Each row's group or text, joined only where texts differ in nothing but case and spaces.
+
+        Locks hold digests of these names, so the rule is fixed. Statistics use `unit_names`.
+        """
+        groups = self.groups or [text.strip() for text in self.texts]
+        return linked(groups, self.texts, key=folded)
+
+    @functools.cached_property
+    def unit_names(self) -> list[Any]:
+        """Each row's unit, named by the least of its groups' names or of its texts."""
+        if self.assigned:
+            return list(self.assigned)
+        return linked(self.names, self.texts)
 
     @functools.cached_property
     def numbers(self) -> Array:
         """Each row's unit, numbered from 0 in an order that looks random."""
-        return np.asarray(numbered([str(name) for name in self.names]))
+        return np.asarray(numbered([str(name) for name in self.unit_names]))
+
+    @property
+    def count(self) -> int:
+        """The number of units."""
+        return int(self.numbers.max()) + 1
+
+    def repeated_in(self, other: "Units", key: Callable[[str], str] = gist) -> tuple[Array, Array]:
+        """Mark the other rows that have one of these texts, and those that have one of the groups.
+
+        Two texts or groups are the same if `key` is equal for them.
+        """
+        cached_key = functools.cache(key)
+        texts = set(map(cached_key, self.texts))
+        has_text = np.array([cached_key(text) in texts for text in other.texts])
+        has_group = np.zeros(len(other), bool)
+        if self.groups and other.groups:
+            groups = {cached_key(str(group)) for group in self.groups}
+            has_group = np.array([cached_key(str(group)) in groups for group in other.groups])
+        return has_text, has_group
 
     @functools.cached_property
     def places(self) -> Array:
@@ -87,7 +143,7 @@ class Units:
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest(sorted({str(name) for name in self.names}))
+        return digest(sorted({str(name) for name in self.unit_names}))
 
     def sample(self, path: tuple[str, ...], resamples: int, seed: int) -> Sample:
         """Samples with the very same units are paired, whatever their rows."""

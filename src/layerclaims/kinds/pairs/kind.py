@@ -8,7 +8,7 @@ import numpy as np
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
-from layerclaims._words import listing
+from layerclaims._words import folded, gist, listing
 from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError, Remark, unknown
 from layerclaims.evidence.cells import text_of
@@ -27,7 +27,7 @@ from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.noise import Noise, standardised
-from layerclaims.stats.units import linked, numbered
+from layerclaims.stats.units import joined_by, linked, numbered
 from layerclaims.study import Description
 
 _WORKING = 1.3  # standard deviations of the cosine for one of the score: a correlation of 0.8
@@ -97,17 +97,29 @@ class Pairs(SetKind[PairRegistration]):
         column = self.sets[name].segment
         return self.sheet(name).classes(Column("segment", column), "segment") if column else None
 
+    def _group_names_with_repeats_joined(self, name: str) -> list[str] | None:
+        """Return each pair's named group, once the groups that hold the same pair are joined."""
+        group_names = self.group_names(name)
+        if group_names is None:
+            return None
+        contents = [frozenset(map(gist, pair[:2])) for pair in self._pairs(name)]
+        return joined_by(group_names, contents)
+
     @memoise
     def groups(self, name: str) -> Array | None:
-        """The named groups; or else those of pairs that share a sentence, if any do."""
+        """Number the named groups, or else the groups of pairs that share a sentence.
+
+        None means that each pair stands alone.
+        """
         spec = self.sets[name]
         if spec.group or (spec.corpus and spec.label):  # SNLI uses a premise once for each label
-            return numbered(self.group_names(name))
+            return numbered(self._group_names_with_repeats_joined(name))
         if spec.corpus == "stsb":
             groups = stsb_groups()[: spec.sample]
         else:
             first, second, *_ = zip(*self._pairs(name), strict=True)
-            groups = linked(range(len(first)), first, second)
+            same_text = folded if spec.corpus else gist  # A pinned corpus has fixed groups.
+            groups = linked(range(len(first)), first, second, key=same_text)
         return numbered([*map(str, groups)]) if len(set(groups)) < len(groups) else None
 
     def sample_path(self, name: str) -> tuple[str, ...]:
@@ -225,6 +237,8 @@ class Pairs(SetKind[PairRegistration]):
         for name in self.sets:
             if (groups := self._unsplit(name)) is not None:
                 named = self.data_digests().get(f"{name}/groups")
+                if self._group_names_with_repeats_joined(name) != self.group_names(name):
+                    named = None
                 sets[name]["groups"] = named or digest(groups.tolist())
         stimuli = self.registration.stimuli
         found = {"sets": sets, **stimuli.model_dump(include={"slices", "widths"})}

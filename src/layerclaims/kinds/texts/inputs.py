@@ -41,9 +41,8 @@ class TextInputs(SetKind[TextRegistration]):
     @memoise
     def rows(self, name: str) -> Rows:
         if (spec := self.sets[name]).corpus:
-            return Rows(
-                CORPORA[spec.corpus].sheet(spec.sample), CORPORA[spec.corpus].layout(spec.layout)
-            )
+            corpus = CORPORA[spec.corpus]
+            return Rows(corpus.sheet(spec.sample), corpus.layout(spec.layout), is_corpus=True)
         if len(found := Rows.read(self.root / str(spec.file), spec.layout)) < 2:
             raise LayerclaimsError(
                 f"{found.path}: has one row, and no statistic is of one. Add more."
@@ -144,6 +143,8 @@ class TextInputs(SetKind[TextRegistration]):
         vectors = layer_rules.written(self.registration.window(spec.vectors))
         found = {"digest": digest(used), "vectors": vectors, "dimension": spec.dimension}
         found |= spec.model_dump(include={"spill", "every_token"}, exclude_defaults=True)
+        if rows.units.unit_names != rows.units.names:
+            found["units"] = digest(rows.ordered(rows.units.unit_names))
         return found | self.spaces(name)
 
     @memoise
@@ -156,6 +157,9 @@ class TextInputs(SetKind[TextRegistration]):
         for name in specs.keys() - own.keys():  # whose finished estimates are kept
             used = (s for s in (specs[name].set, *specs[name].transfer) if s in self._own_sets)
             found[name]["files"] = [self.rows(each).digest for each in used]
+            if specs[name].transfer or found[name]["files"]:
+                # Without the corpus, nothing can tell which rows this joins or leaves out.
+                found[name]["units"] = "by wording and target word"
         return found | {name: prober.recipe() for name, prober in own.items()}
 
     def recipe(self, model: str) -> dict[str, Any]:
@@ -193,6 +197,8 @@ class TextInputs(SetKind[TextRegistration]):
         for name, spec in self.registration.stimuli.experiments.items():
             if field == f"experiments.{name}.rows":
                 return f"the digest of what the experiment {name} reads in {spec.source_of_rows}"
+        if units_of := re.fullmatch(r"(probe|set)s\.([^.]+)\.units", field):
+            return f"the digest of which rows stay together in the {units_of[1]} {units_of[2]}"
         if found := re.fullmatch(r"probes\.([^.]+)\.columns\.(.+)", field):
             if own := self.sets.get(found[2]):
                 return f"the digest of what the probe {found[1]} reads in {own.file}"

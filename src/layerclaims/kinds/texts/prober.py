@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims._files import digest
+from layerclaims._words import folded
 from layerclaims.analyses import inference, probes
 from layerclaims.analyses.design import Design, Settings
 from layerclaims.analyses.labels import Labels
@@ -65,6 +66,7 @@ class Prober:
                 self._columns.get("split"),
                 path=path(probe.set),
                 where=rows.where,
+                same_words=self._same_words(),
             )
         self.transfers = {}
         for other in probe.transfer:
@@ -73,8 +75,19 @@ class Prober:
                     self._labels(rows),
                     self._units(rows),
                     same_groups=probe.same_groups,
+                    same_words=probe.same_words,
                     path=path(other),
                 )
+
+    def _same_words(self) -> bool | None:
+        """Whether held-out rows may have the training words. None leaves that to the design."""
+        if self.probe.same_words is not None:
+            return self.probe.same_words
+        if self.probe.control:  # A control task measures recall, so it needs the words to recur.
+            return True
+        if self.rows.is_grouped_by_pair:  # These rows have groups, but the user named none.
+            return False
+        return None
 
     def _labels(self, rows: Rows) -> Any:
         own = (rows.labels("label", each, classes=self.probe.classes) for each in self.probe.labels)
@@ -92,7 +105,27 @@ class Prober:
         group = self.rows.layout.group
         if other.layout.group or not (isinstance(group, str) and other.has(group)):
             return other.units
-        return replace(other.units, groups=other.column("group", group))
+        return replace(other.units, groups=other.column("group", group), assigned=None)
+
+    def _regrouped_sets(self) -> dict[str, str]:
+        """Digest each set whose units or scored rows do not follow from its columns' digest.
+
+        Those columns already fix which rows share a group or repeat a text exactly. Rows may also
+        be joined or left out for their punctuation or their target word.
+        """
+        digests = {}
+        for name, design in {self.probe.set: self.design, **self.transfers}.items():
+            is_scored = design.used[np.argsort(design.order)]
+            is_regrouped = design.units.unit_names != design.units.names
+            if name in self.transfers:
+                training = self.design.training_units
+                has_text, has_group = training.repeated_in(design.units, key=folded)
+                is_exact_repeat = has_text if self.probe.same_groups else has_text | has_group
+                is_regrouped |= bool(np.any(~is_scored & ~is_exact_repeat))
+            if is_regrouped:
+                by_row = list(zip(design.units.unit_names, is_scored.tolist(), strict=True))
+                digests[name] = digest(self.sets[name].ordered(by_row))
+        return digests
 
     def recipe(self) -> dict[str, Any]:
         """Its settings, and for each set a digest of the columns that it reads."""
@@ -102,7 +135,11 @@ class Prober:
             own = self._labels(rows).tolist(), self._units(rows).groups or rows.trimmed
             found[name] = [*found.get(name, ()), *map(rows.ordered, own)]
         digests = {name: digest(columns) for name, columns in found.items()}
-        return self.probe.model_dump(mode="json", exclude_defaults=True) | {"columns": digests}
+        recipe = self.probe.model_dump(mode="json", exclude_defaults=True) | {"columns": digests}
+        regrouped = self._regrouped_sets()
+        if regrouped:
+            recipe["units"] = digest(sorted(regrouped.items()))
+        return recipe
 
     def size(self, width: int) -> int:
         """The bytes that it keeps of a layer."""

@@ -99,6 +99,7 @@ class Probe(Section):
     control: ColumnName | None = None
     transfer: tuple[SetName, ...] = ()
     same_groups: bool = False
+    same_words: bool | None = None
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
