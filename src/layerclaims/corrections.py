@@ -21,6 +21,7 @@ class Correction(Enum):
     TRANSFER = "0.3.0", "value", "transfer leaves out training groups, unless same_groups = true"
     INFLUENCE = "0.3.0", "interval", "an interval of a set's geometry allows for unequal groups"
     CHANCE = "0.3.0", "value", "a gate that a model that knows nothing would pass gives no verdict"
+    REPEATS = "0.4.0", "interval", "texts that differ only in punctuation are resampled together"
     # To the evidence.
     TREC_EVAL = "0.3.0", "value", "every judged query counts, and every judgement, as in trec_eval"
     LINE_ENDS = "0.3.0", "value", "a folder's digest leaves out its line ends and its ._ files"
@@ -36,6 +37,7 @@ class Correction(Enum):
     LOADING = "0.3.0", "value", "a last block is read, an adapter must act, and a chat has one date"
     OWN_DOCUMENT = "0.3.0", "value", "a query skips the document that has its id, as in BEIR"
     SOURCE = "0.3.0", "value", "a registered model has only the weights that the registration names"
+    UNITS = "0.4.0", "value", "rows stay together if they share a text or a word with its label"
     EDITED_PLACE = "0.4.0", "value", "an edit is by default at the positions that are scored"
     DIRECTION_SITE = "0.4.0", "value", "a direction is edited at the site and block it was read at"
     RANDOM_DIRECTIONS = "0.4.0", "pvalue", "random directions follow the probe or the states"

@@ -142,6 +142,8 @@ def _corrected(field: str, made: Provenance, old: Any) -> str:
     """What to add, if a correction of ours may be why a field of the recipe differs."""
     is_of_data = field.startswith("stimuli.sets.") or field in ("source", "files")
     correction = _CORRECTED.get(field.rpartition(".")[2]) if is_of_data else None
+    if re.fullmatch(r"stimuli\.(sets|probes)\.[^.]+\.units", field) and old is None:
+        correction = Correction.UNITS
     if field.startswith("stimuli.experiments.") and old is None:
         correction = _CORRECTED_IN_EXPERIMENTS.get(field.rpartition(".")[2])
     if field == "pooling" and old == "mean" and made.default_pooling == SERVED:

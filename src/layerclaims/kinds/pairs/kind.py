@@ -38,7 +38,13 @@ class Pairs(SetKind[PairRegistration]):
     schema = PairRegistration
     study_attributes = ("pairs", "sets")
     embeds = True
-    corrections = (Correction.LINKED, Correction.UNSEEN, Correction.FILE_ORDER, Correction.CHANCE)
+    corrections = (
+        Correction.LINKED,
+        Correction.UNSEEN,
+        Correction.FILE_ORDER,
+        Correction.CHANCE,
+        Correction.REPEATS,
+    )
     noun = "pairs"
     roles = ("first", "second")
 

@@ -43,7 +43,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
     noun = "queries"
     roles = _ROLES
     embeds = True
-    corrections = (Correction.UNSEEN, Correction.FILE_ORDER, Correction.CHANCE)
+    corrections = (Correction.UNSEEN, Correction.FILE_ORDER, Correction.CHANCE, Correction.REPEATS)
 
     @property
     def sets(self) -> dict[str, RetrievalSet]:

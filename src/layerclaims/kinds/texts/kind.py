@@ -31,7 +31,7 @@ class Texts(TextInputs):
     name = "texts"
     schema = TextRegistration
     noun = "texts"
-    corrections = (Correction.TRANSFER, Correction.FOLDS, Correction.INFLUENCE)
+    corrections = (Correction.TRANSFER, Correction.FOLDS, Correction.INFLUENCE, Correction.REPEATS)
 
     def placebo(
         self, noise: Noise, effect: float, prompt: Prompt | None
