@@ -17,7 +17,7 @@ SOURCE = ROOT / "src/layerclaims"
 PUBLIC = ("magnitudes", "pairs", "retrieval", "texts")  # lists of names
 # A part may import those on earlier lines.
 ORDER = [
-    {"errors", "corrections"},
+    {"errors", "corrections", "_conversions"},
     {"_files", "_memo", "_words"},
     {"stats", "registration", "_progress"},
     {"evidence", "plots"},

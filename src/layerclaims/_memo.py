@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
+from layerclaims import _conversions
 from layerclaims.errors import LayerclaimsError
 
 P = ParamSpec("P")
@@ -48,12 +49,15 @@ def memoise(function: Callable[P, T]) -> Callable[P, T]:
         owner, *rest = bound.arguments.values()
         memory, key = vars(owner).setdefault("_memo", {}), (function, _hashable(rest))
         if key not in memory:
-            try:
-                memory[key] = read_only(function(*args, **kwargs))
-            except LayerclaimsError as refusal:
-                memory[key] = refusal
-        if isinstance(memory[key], LayerclaimsError):
-            raise memory[key].with_traceback(None)
-        return cast(T, memory[key])
+            with _conversions.recording() as conversions:
+                try:
+                    memory[key] = read_only(function(*args, **kwargs)), conversions
+                except LayerclaimsError as refusal:
+                    memory[key] = refusal, conversions
+        result, conversions = memory[key]
+        _conversions.record(conversions)  # every cell that uses the result inherits what it lost
+        if isinstance(result, LayerclaimsError):
+            raise result.with_traceback(None)
+        return cast(T, result)
 
     return remembered

@@ -122,8 +122,10 @@ def test_an_operation_against_numpy_on_each_replicate(grid, operation):
     replicates = np.array([apply(grid.draws[..., index]) for index in range(200)])
     assert found.shape == np.shape(apply(grid.value))
     assert_allclose(found.value, apply(grid.value))
-    if not re.search("max|min", operation):  # whose interval allows for the search
-        assert_allclose([found.low, found.high], np.percentile(replicates, [2.5, 97.5], axis=0))
+    # An extreme's interval allows for the search, and that of abs is the image of the interval.
+    if not re.search("max|min|abs", operation):
+        expected = np.percentile(replicates, [2.5, 97.5], axis=0)
+        assert_allclose([found.low, found.high], expected, rtol=1e-4 if "**" in operation else 1e-7)
     assert_allclose(found.se, replicates.std(axis=0, ddof=1))
 
 

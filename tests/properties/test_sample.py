@@ -22,20 +22,34 @@ def mean(sample, x=X):
     return sample.estimate(lambda weights: resampling.mean(x, weights))
 
 
+def root_mean_square(x, axis):
+    return np.sqrt(np.mean(x**2, axis=axis))
+
+
 def test_against_scipys_percentiles_at_the_expanded_level():
     level = 1 - 2 * stats.norm.cdf(-np.sqrt(12 / 11) * stats.t.ppf(0.975, 11))
     for sample, confidence in ((SAMPLE, level), (replace(SAMPLE, widened=False), 0.95)):
         expected = stats.bootstrap(
             (X,),
-            np.mean,
+            root_mean_square,
             n_resamples=20_000,
             method="percentile",
             confidence_level=confidence,
             rng=np.random.default_rng(0),
         )
-        found = mean(sample)
+        found = sample.estimate(lambda weights: np.sqrt(resampling.mean(X**2, weights)))
         assert_allclose([found.low, found.high], expected.confidence_interval)
         assert found.derive(lambda x: x) == found
+
+
+@pytest.mark.parametrize(
+    ("statistic", "is_mean"),
+    [(np.mean, True), (lambda x: 3 * np.mean(x**2) + 1, True), (np.median, False), (np.std, False)],
+)
+@pytest.mark.parametrize("groups", [None, np.array([0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 8])])
+def test_a_mean_is_recognised_however_it_is_written(statistic, is_mean, groups):
+    (origin,) = replace(SAMPLE, resamples=50, groups=groups).of_columns(statistic, X).origins
+    assert origin.is_mean == is_mean
 
 
 def test_copies_within_a_group_add_nothing():

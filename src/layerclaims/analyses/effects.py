@@ -2,8 +2,7 @@
 
 References
 ----------
-Westfall and Young (1993), Resampling-based multiple testing, for the intervals over a grid. Cox
-(1975), A note on data-splitting, for `top`. Phipson and Smyth (2010), for a rank among draws.
+Cox (1975), A note on data-splitting, for `top`. `stats.means` has the intervals and their sources.
 """
 
 import functools
@@ -15,13 +14,18 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from layerclaims._words import number
+from layerclaims.analyses import effect_scales
+from layerclaims.analyses.effect_scales import Scale
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.plots import charts, figures
-from layerclaims.stats import resampling
+from layerclaims.stats import intervals, labels, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Axes, Estimate
+from layerclaims.stats.means import ContinuousMeans, CountedMeans, Means, simultaneous_ratios
+from layerclaims.stats.origins import too_few
 from layerclaims.stats.sample import Sample
-from layerclaims.stats.tails import Alternative, rank_test
+from layerclaims.stats.tails import Alternative, pvalue_of_tails, rank_test
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,11 +45,20 @@ def _describe_rank(draws: Array) -> str:
     return f"below {below:,} of {count:,} random draws"
 
 
+def _is_part_of(values: Array, whole: Array) -> bool:
+    """Whether `values` is `whole`, or is one of its cells. Both have the rows on the first axis."""
+    if values.ndim > 1:
+        return np.array_equal(values, whole)
+    columns = whole.reshape(len(whole), -1)
+    return bool((columns == values[:, None]).all(axis=0).any())
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class EffectResult:
     """What `score`, `lens`, `attention`, `patch`, `ablate` and `steer` give.
 
-    Intervals resample the rows, or their groups. Arrays are in the table's order.
+    Intervals resample the rows, or their groups. Arrays are in the table's order. Indexing a result
+    indexes its `effect`, so ``result["9.6"]`` is the effect of head 6 in block 9.
 
     Attributes
     ----------
@@ -95,56 +108,166 @@ class EffectResult:
         before = floats(self.arrays.get("unedited", 0)).reshape(-1, *[1] * len(self.axes))
         return floats(self.by_row - before)
 
-    def mean_of(self, values: ArrayLike, used: Array | None = None) -> Estimate:
-        """The mean of any array by row, such as ``by_row > 0``, over the rows that are `used`.
+    @functools.cached_property
+    def _level_scale(self) -> Scale:
+        """The scale of `by_row`, with a rounding error for each cell."""
+        limits = effect_scales.level_limits(self.metric, self.quantity, is_share=self.is_share)
+        by_row = self.by_row
+        if self.is_share:
+            return Scale(limits, effect_scales.is_mostly_whole(by_row))
+        sizes = np.abs(by_row).mean(axis=0).ravel()
+        return Scale(limits, rounding=effect_scales.rounding_error(self.metric, sizes))
 
-        It is paired with this result's other estimates.
+    @functools.cached_property
+    def _change_scale(self) -> Scale:
+        if "unedited" not in self.arrays:
+            return self._level_scale
+        limits = effect_scales.change_limits(self.metric, self._level_scale.limits)
+        return self._level_scale._replace(limits=limits)
+
+    def _of_one_cell(self, scale: Scale) -> Scale:
+        """Return a grid's scale for an array of another shape, with a typical rounding error."""
+        if scale.rounding is None:
+            return scale
+        return scale._replace(rounding=float(np.median(scale.rounding)))
+
+    def _scale_of(self, values: Array) -> Scale:
+        """Infer the scale of an array that a user computed from this result's rows."""
+        if values.dtype == bool:
+            return Scale((0, 1), is_counted=True)
+        if self.is_share:
+            return self._scale_of_shares(values)
+        if _is_part_of(values, self.change):
+            return self._of_one_cell(self._change_scale)
+        if _is_part_of(values, self.by_row):
+            return self._of_one_cell(self._level_scale)
+        if self.metric == "kl":  # whose rounding errors are all positive, and so add up
+            return Scale(rounding=self._of_one_cell(self._level_scale).rounding)
+        return Scale()
+
+    def _scale_of_shares(self, values: Array) -> Scale:
+        """Take an array of hits and misses for a contrast of either sign, unless it cannot be one.
+
+        A run's own hits are also their difference from a run that has none.
         """
-        given = np.asarray(values)
-        if given.shape[:1] != (self.sample.rows,):
+        runs = [
+            self.arrays[name] for name in ("by_row", "unedited", "source") if name in self.arrays
+        ]
+        if all(run.any() for run in runs) and any(np.array_equal(values, run) for run in runs):
+            return self._level_scale
+        if not np.array_equal(values, np.round(values)):
+            return Scale()
+        largest = float(np.abs(values).max(initial=1))
+        return Scale((-largest, largest), is_counted=True)
+
+    def _means(self, values: Array, scale: Scale, used: Array | None = None) -> Means:
+        columns = floats(values).reshape(len(values), -1)
+        least, most = scale.limits
+        if scale.is_counted and np.all((least <= columns) & (columns <= most)):
+            return CountedMeans(self.sample, columns, scale.limits, used)
+        return ContinuousMeans(self.sample, columns, used)
+
+    def _estimate(
+        self, means: Means, ends: Array, scale: Scale, shape: tuple[int, ...]
+    ) -> Estimate:
+        """Return means and their `ends` as an Estimate of this shape, without its replicates."""
+        if scale.rounding is not None:
+            ends = intervals.beyond_rounding(ends, means.value, scale.rounding)
+        ends = intervals.clipped(ends, means.value, scale.limits)
+        defect = too_few(means.origins)
+        low, high = np.full_like(ends, np.nan) if defect else ends
+        numbers = {"value": means.value, "low": low, "high": high, "se": means.se}
+        if scale.rounding is not None:
+            numbers["rounding"] = np.broadcast_to(scale.rounding, means.value.shape)
+        fields: dict[str, Any] = {name: numbers[name].reshape(shape)[()] for name in numbers}
+        if self.axes and shape == self._shape:
+            first_axis = next(iter(self.axes.values()))
+            fields |= {"axes": self.axes, "labels": tuple(map(str, first_axis))}
+        limits = scale.limits if isinstance(means, CountedMeans) else None
+        return Estimate(**fields, origins=means.origins, defect=defect, limits=limits)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """The shape of the grid."""
+        return tuple(self.arrays["by_row"].shape[1:])
+
+    def _mean(self, values: Array, scale: Scale, used: Array | None = None) -> Estimate:
+        means, shape = self._means(values, scale, used), values.shape[1:]
+        estimate = self._estimate(means, means.ends(), scale, shape)
+        return replace(estimate, draws=means.replicates().reshape(*shape, -1))
+
+    def mean_of(self, values: ArrayLike, used: Array | None = None) -> Estimate:
+        """Estimate the mean of any array that has this result's rows along its first axis.
+
+        Parameters
+        ----------
+        values : The array, such as ``result.by_row > 0``. The mean of booleans is a share of rows.
+        used : A boolean mask of the shape (rows,), if only some rows are to count.
+
+        Returns
+        -------
+        An Estimate that is paired with this result's others, so that they can be combined.
+        """
+        array = np.asarray(values)
+        if array.shape[:1] != (self.sample.rows,):
             raise LayerclaimsError(
                 f"Give an array whose first axis has the {self.sample.rows} rows."
             )
-        own, mask = (
-            floats(given).reshape(len(given), -1),
-            np.ones(len(given), bool) if used is None else used,
-        )
-        if given.dtype == bool or (self.is_share and np.isin(own, (0, 1)).all()):
-            mean = functools.partial(resampling.mean, own[mask].T)
-            found = self.sample.estimate(mean, used, limits=(0, 1))
-        else:
-            centre = own[mask].mean(axis=0)
-            found = self.sample.of_influence(centre, (own - centre).T * mask / mask.sum(), used)
-        found = found[np.arange(own.shape[1]).reshape(given.shape[1:])[()]]
-        if given.shape != self.arrays["by_row"].shape or not self.axes:
-            return replace(found, labels=None)
-        return replace(
-            found, labels=tuple(map(str, next(iter(self.axes.values())))), axes=self.axes
-        )
+        return self._mean(array, self._scale_of(array), used)
 
     @functools.cached_property
     def mean(self) -> Estimate:
         """The mean of `by_row`."""
-        return self.mean_of(self.by_row)
+        return self._mean(self.by_row, self._level_scale)
+
+    @functools.cached_property
+    def _changes(self) -> Means:
+        return self._means(self.change, self._change_scale)
+
+    def _tested(self, effect: Estimate, pvalue: Array) -> Estimate:
+        """Add a p-value to an effect. One that is no more than rounding error has p = 1."""
+        pvalue = pvalue.reshape(effect.shape)
+        if effect.rounding is not None:
+            pvalue = np.where(np.abs(effect.value) <= effect.rounding, 1, pvalue)
+        return replace(effect, pvalue=pvalue[()])
+
+    @property
+    def _tests_zero(self) -> bool:
+        """Whether the p-value is a test of zero. It is not if zero is the most or the least."""
+        least, most = self._change_scale.limits
+        return "draws" not in self.arrays and self.zero_is_null and least < 0 < most
+
+    def _pvalue(self, tails: Array) -> Array:
+        if_positive, if_negative = tails
+        return pvalue_of_tails(if_negative, if_positive, self.alternative)
+
+    @functools.cached_property
+    def _effect(self) -> Estimate:
+        """`effect` without its replicates, which take much memory in a large grid."""
+        changes = self._changes
+        effect = self._estimate(changes, changes.ends(), self._change_scale, self._shape)
+        if self._tests_zero:
+            return self._tested(effect, self._pvalue(changes.tails()))
+        if "draws" not in self.arrays or not self.null.size:
+            return effect
+        draws = self._draws
+        # A draw may be the very same heads, and then differs from the effect only by rounding.
+        rounding = 1e-9 if effect.rounding is None else effect.rounding
+        test = rank_test(draws, self.alternative, rounding + 1e-4 * np.abs(draws[..., 0]))
+        ranked = replace(resampling.with_test(effect, test), note=_describe_rank(draws))
+        return self._tested(ranked, floats(test.pvalue))
 
     @functools.cached_property
     def effect(self) -> Estimate:
         """The mean of `change`.
 
         Its p-value is its signed rank among random heads or directions, if it has any. Otherwise
-        it is that of a t-test of the one cell, where zero is a null hypothesis.
+        it is that of a test of the one cell's mean, where zero is a null hypothesis.
         """
-        effect = self.mean_of(self.change)
-        if "draws" not in self.arrays:
-            if not self.zero_is_null:
-                return effect
-            return replace(effect, pvalue=self.sample.pvalue(effect, self.alternative))
-        if not self.null.size:
-            return effect
-        draws = self._draws
-        tolerance = 1e-9 + 1e-4 * np.abs(draws[..., 0])  # a draw may be the very same heads
-        test = rank_test(draws, self.alternative, tolerance)
-        return replace(resampling.with_test(effect, test), note=_describe_rank(draws))
+        return replace(self._effect, draws=self._changes.replicates().reshape(*self._shape, -1))
+
+    def __getitem__(self, key: Any) -> Estimate:
+        return self.effect[key]
 
     @property
     def _draws(self) -> Array:
@@ -158,18 +281,49 @@ class EffectResult:
     @functools.cached_property
     def gap(self) -> Estimate:
         """The source's mean metric, less the text's."""
-        return self.mean_of(self.source - self.unedited)
+        return self._mean(self.source - self.unedited, self._of_one_cell(self._change_scale))
+
+    def _describe_gap(self) -> str:
+        return (
+            f"the gap in {self.quantity} is {self.gap.brief}, from "
+            f"{number(self.unedited.mean())} on the text to {number(self.source.mean())} on the "
+            "source"
+        )
 
     @functools.cached_property
     def restored(self) -> Estimate:
-        """`effect` as a share of `gap`. It is a ratio of means, so a row's own gap may be zero."""
-        if not (self.gap.low > 0 or self.gap.high < 0):
-            reason = f"the source's {self.quantity} is not clearly other than the text's"
-            defect = self.gap.defect or Defect(
-                reason, "Corrupt what decides the answer, or add rows"
-            )
-            return replace(Estimate.undefined(defect, self.effect.shape), axes=self.effect.axes)
-        return cast(Estimate, self.effect / self.gap)
+        """`effect` as a share of `gap`. It is a ratio of means, so a row's own gap may be zero.
+
+        Its note gives the gap and the metric of both runs. It is undefined unless the gap's
+        interval leaves out zero.
+        """
+        gap, effect = self.gap, self._effect
+        if gap.low > 0 or gap.high < 0:
+            return replace(cast(Estimate, self.effect / gap), note=self._describe_gap())
+        reason = (
+            f"the source's {self.quantity} is not clearly other than the text's: "
+            f"{self._describe_gap()}"
+        )
+        defect = gap.defect or Defect(reason, "Corrupt what decides the answer, or add rows")
+        undefined = Estimate.undefined(defect, effect.shape)
+        return replace(undefined, labels=effect.labels, axes=effect.axes)
+
+    @functools.cached_property
+    def simultaneous_restored(self) -> Estimate:
+        """`restored`, with intervals that hold for all cells at once."""
+        restored = self.restored
+        if restored.defect or not restored.ndim:
+            return restored
+        if isinstance(self._changes, CountedMeans):
+            effect, gap = self.simultaneous, self.gap
+            corners = [end / by for end in (effect.low, effect.high) for by in (gap.low, gap.high)]
+            ends = floats([np.min(corners, axis=0), np.max(corners, axis=0)])
+        else:
+            gaps = self.source - self.unedited
+            ends = simultaneous_ratios(self.sample, self._changes.values, gaps)
+        own_ends = floats([restored.low, restored.high])
+        low, high = intervals.hull(ends.reshape(own_ends.shape), own_ends)
+        return replace(restored, low=low, high=high, draws=None)
 
     @functools.cached_property
     def direct(self) -> "EffectResult":
@@ -180,32 +334,48 @@ class EffectResult:
 
     @functools.cached_property
     def simultaneous(self) -> Estimate:
-        """`effect`, with intervals and Bonferroni's p-values that hold for all cells at once."""
-        effect = self.effect
+        """`effect`, with intervals and p-values that hold for all cells at once.
+
+        Use it for a cell that was chosen by looking at these same rows. It has no replicates, so
+        it can be scaled but not combined with another Estimate.
+        """
+        effect = self._effect
         if effect.defect or not effect.ndim:
-            return effect
-        wide = resampling.simultaneous([effect[place] for place in np.ndindex(effect.shape)])
-        low, high = floats([[each.low, each.high] for each in wide]).T.reshape(2, *effect.shape)
-        pvalue = None if effect.pvalue is None else np.minimum(effect.pvalue * len(wide), 1)
-        return replace(effect, low=low, high=high, pvalue=pvalue, draws=None)
+            return self.effect
+        ends, tails = self._changes.simultaneous()
+        wide = self._estimate(self._changes, ends, self._change_scale, effect.shape)
+        if self._tests_zero:
+            return self._tested(wide, self._pvalue(tails))
+        if effect.pvalue is None:
+            return wide
+        cells = effect.value.size  # each has its own rank, so the correction is Bonferroni's
+        return replace(
+            wide,
+            pvalue=np.minimum(effect.pvalue * cells, 1),
+            smallest_pvalue=np.minimum(effect.smallest_pvalue * cells, 1),
+            note=effect.note,
+        )
 
     def _name(self, cell: int) -> str:
-        places = map(int, np.unravel_index(cell, self.arrays["by_row"].shape[1:]))
-        own = {name: labels[p] for (name, labels), p in zip(self.axes.items(), places, strict=True)}
-        if list(own) == ["block", "head"]:
-            return "{block}.{head}".format(**own)
-        return ", ".join(f"{name} {label}" for name, label in own.items())
+        return labels.cell_name(self.axes, cell)
 
     def _extreme(self, sign: int) -> Estimate:
-        effect, wide = self.effect, self.simultaneous
+        """Return the highest effect for a `sign` of 1, and the lowest for -1."""
+        effect = self._effect
         if not effect.ndim:
-            return effect
-        best, pick = int(np.argmax(sign * effect.value)), np.max if sign > 0 else np.min
-        lows, highs = (wide.low, effect.high) if sign > 0 else (effect.low, wide.high)
-        note = f"at {'head ' * ('head' in self.axes and len(self.axes) == 2)}{self._name(best)}"
-        found = wide[np.unravel_index(best, effect.shape)]
-        note += f", of {effect.value.size:,} cells"
-        return replace(found, low=pick(lows), high=pick(highs), draws=None, note=note)
+            return self.effect
+        wide = self.simultaneous
+        best = int(np.argmax(sign * effect.value))
+        if sign > 0:
+            low, high = np.max(wide.low), np.max(effect.high)
+        else:
+            low, high = np.min(effect.low), np.min(wide.high)
+        name = self._name(best)
+        if list(self.axes) == ["block", "head"]:
+            name = f"head {name}"
+        note = f"at {name}, of {effect.value.size:,} cells"
+        cell = wide[np.unravel_index(best, effect.shape)]
+        return replace(cell, low=low, high=high, draws=None, note=note)
 
     @property
     def largest(self) -> Estimate:
@@ -232,8 +402,11 @@ class EffectResult:
         if is_held.all():
             return Estimate.undefined(Defect("the rows are all of one group", "Add groups"))
         chosen = self._best(change[~is_held].mean(axis=0), count)
-        found = self.mean_of(change[:, chosen].sum(axis=1), is_held)
-        return replace(found, note=f"of {'; '.join(map(self._name, chosen))}")
+        scale = self._of_one_cell(self._change_scale)
+        least, most = scale.limits
+        scale = scale._replace(limits=(len(chosen) * least, len(chosen) * most))
+        total = self._mean(change[:, chosen].sum(axis=1), scale, is_held)
+        return replace(total, note=f"of {'; '.join(map(self._name, chosen))}")
 
     @property
     def label(self) -> str:
@@ -247,11 +420,11 @@ class EffectResult:
 
     def to_frame(self) -> "DataFrame":
         """A row for each cell, with its `effect`, its 95% interval and its p-value."""
-        return self.effect.to_frame().rename(columns={"value": "effect"})
+        return self._effect.to_frame().rename(columns={"value": "effect"})
 
     def plot(self) -> "Figure":
         """`effect` as a heat map or a curve; or one edit's among its random draws."""
-        effect, axes = self.effect, dict(self.axes)
+        effect, axes = self._effect, dict(self.axes)
         if "draws" in self.arrays and not axes:
             return figures.histogram(self.null, self.label, "random", {"chosen": float(effect)})
         if not axes:
@@ -264,10 +437,10 @@ class EffectResult:
 
     def __repr__(self) -> str:
         said = f"{self.label} ({self.method}), over {self.sample.rows:,} rows"
-        defect = self.effect.defect
+        defect = self._effect.defect
         lacks = "It has no interval, as {}. {}.".format(*defect.args) if defect else ""
         if not self.axes:
-            return ". ".join(filter(None, [f"{said}: {self.effect.brief}", lacks]))
+            return ". ".join(filter(None, [f"{said}: {self._effect.brief}", lacks]))
         wide, shape = self.simultaneous, " × ".join(f"{len(v)} {k}s" for k, v in self.axes.items())
         cells = self._best(np.abs(wide.value), min(_LISTED, wide.value.size))
         lines = (f"  {self._name(c)}: {wide[np.unravel_index(c, wide.shape)].brief}" for c in cells)

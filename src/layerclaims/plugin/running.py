@@ -7,15 +7,17 @@ from typing import Literal, cast
 
 import pytest
 
+from layerclaims import _conversions
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.plugin.claim import Claim
 from layerclaims.plugin.items import CASE, OverallItem, case_of
 from layerclaims.plugin.outcomes import Judged, Outcomes
-from layerclaims.verdicts import judging, weighing
+from layerclaims.verdicts import judging, lost_intervals, weighing
 from layerclaims.verdicts.plan import Case, Place, Spot
 from layerclaims.verdicts.weighing import Outcome
 
 _SETUP_ERROR = pytest.StashKey[Exception]()
+_SETUP_CONVERSIONS = pytest.StashKey[list[_conversions.Conversion]]()
 _PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
 
 
@@ -73,7 +75,8 @@ class Running:
         if not (isinstance(item, pytest.Function) and (case := case_of(item))):
             return (yield)
         try:
-            return (yield)
+            with _conversions.recording() as item.stash[_SETUP_CONVERSIONS]:
+                return (yield)
         except Exception as error:
             with suppress(LayerclaimsError):
                 if not isinstance(error, LayerclaimsError):
@@ -95,7 +98,7 @@ class Running:
             nonlocal outcome
             if outcome is not None:
                 raise _miscounted(item, "more than once")
-            outcome = judging.read(case.spec.criterion, measured)
+            outcome = lost_intervals.read(case.spec.criterion, measured, conversions)
             self.outcomes.check(case, weighing.cell(case, spot, outcome), traced=True)
 
         failure, claim._judge = None, judge
@@ -104,7 +107,9 @@ class Running:
             if outcome is None:  # else the test is not called, and `conclude` raises
                 if _SETUP_ERROR in item.stash:
                     raise item.stash[_SETUP_ERROR]
-                yield
+                with _conversions.recording() as conversions:
+                    conversions += item.stash.get(_SETUP_CONVERSIONS, [])
+                    yield
         except Judged as raised:
             failure = raised
         except Defect as defect:

@@ -110,7 +110,9 @@ def specification_curve(
     for options in itertools.product(*choices.values()):
         chosen = dict(zip(choices, options, strict=True))
         try:
-            rows.append(chosen | {"value": float(statistic(**chosen))})
+            result = statistic(**chosen)
+            value = result.value if isinstance(result, Estimate) else result
+            rows.append(chosen | {"value": float(value)})
         except MissingEvidence as refusal:
             refusals.append(refusal)
     if refusals and not rows:

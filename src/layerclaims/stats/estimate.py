@@ -1,8 +1,7 @@
 """The result that every estimator returns and every claim checks."""
 
 import html
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -10,21 +9,24 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
+from layerclaims import _conversions
+from layerclaims._conversions import Conversion, Use
 from layerclaims._memo import read_only
 from layerclaims._words import number
 from layerclaims.errors import Defect, LayerclaimsError
-from layerclaims.stats import intervals, operations
-from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats import intervals, labels, operations, skew
+from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.intervals import Limits
-from layerclaims.stats.origins import Origin, Origins, joined, too_few, widening
+from layerclaims.stats.labels import Axes as Axes
+from layerclaims.stats.origins import TAILS, Origin, Origins, joined, too_few, widening
 from layerclaims.stats.scenarios import Scenarios, Score
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Axes = Mapping[str, Sequence[int | str]]
 _COLUMNS = ("value", "low", "high", "se", "pvalue")
-_NUMBERS = (*_COLUMNS, "smallest_pvalue", "draws")
+_NUMBERS = (*_COLUMNS, "smallest_pvalue", "draws", "rounding")
+_STEP = 1e-3  # of the way from a value to a replicate, within which a function is taken as linear
 _UNBOUNDED = Defect(
     "the interval of a ratio's denominator holds zero, so the ratio's own has no ends",
     "Test a difference instead, or add data",
@@ -48,7 +50,8 @@ class Estimate(NDArrayOperatorsMixin):
     value : The estimate; NaN where it is undefined.
     low, high : The 95% interval.
     se : The standard error.
-    pvalue : The p-value of the estimator's two-sided test.
+    pvalue : The p-value of the estimator's test. A probe's is one-sided, and so is that of an
+        experiment with an `alternative`. The others are two-sided.
     smallest_pvalue : The least p-value that this test could give with so many observations.
     draws : Replicates of `value`, along an extra last axis.
     labels : Names for the entries of the first axis.
@@ -59,6 +62,7 @@ class Estimate(NDArrayOperatorsMixin):
     origins : What the replicates resampled. Replicates of no stated origin are taken on trust.
     scenarios : What `value` would be if a score that it was computed from were at chance.
     worst : For a change from a baseline, the rows that lose most.
+    rounding : For a model's outputs, the size of the rounding error in `value`.
     """
 
     value: Any
@@ -76,6 +80,7 @@ class Estimate(NDArrayOperatorsMixin):
     scenarios: Scenarios = field(default_factory=dict, compare=False)
     worst: tuple[str, ...] = ()
     axes: Axes | None = None
+    rounding: Any = None
 
     def __post_init__(self) -> None:
         for name in _NUMBERS:
@@ -87,30 +92,44 @@ class Estimate(NDArrayOperatorsMixin):
 
     @classmethod
     def from_percentiles(
-        cls, value: ArrayLike, draws: Array, origins: Origins = frozenset(), limits: Limits = None
+        cls,
+        value: ArrayLike,
+        draws: Array,
+        origins: Origins = frozenset(),
+        limits: Limits = None,
+        linear_draws: Array | None = None,
     ) -> Self:
-        """With the interval of bootstrap replicates, unless they are of too few units."""
-        ends, defect = intervals.percentiles(draws, origins, limits), too_few(origins)
-        low, high = np.full_like(ends, np.nan) if defect else ends
+        """Give a value the interval of its bootstrap replicates, unless they are of too few units.
+
+        The interval of a mean allows for skew too. For a function of means, `linear_draws` are the
+        replicates of its linear approximation, which is a mean again.
+        """
+        value = floats(value)
+        ends = intervals.percentiles(draws, origins, limits)
+        defect = too_few(origins)
+        if defect:
+            ends = np.full_like(ends, np.nan)
+        elif _allows_for_skew(origins, limits):
+            bessel = not all(origin.analytic for origin in origins)
+            of_mean = draws if linear_draws is None else linear_draws
+            skewed = skew.ends_from_replicates(value, of_mean, _units(origins), bessel=bessel)
+            ends = intervals.hull(ends, np.where(np.isnan(skewed), ends, skewed))
+        low, high = ends
         if limits:  # a score at the best that its ties allow has every replicate on one side
             low, high = np.minimum(low, value), np.maximum(high, value)
         se = intervals.standard_error(draws)
-        return cls(
-            floats(value), low, high, se, draws=draws, origins=origins, defect=defect, limits=limits
-        )
+        return cls(value, low, high, se, draws=draws, origins=origins, defect=defect, limits=limits)
 
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> Self:
-        """Join estimates along a new first axis."""
-        stacked: dict[str, Any] = {
-            name: np.stack([each._field(name) for each in estimates])
-            for name in _NUMBERS
-            if all(each._has(name) for each in estimates)
-        }
-        # Entries may stand side by side whatever they resampled. Only combining them is checked.
-        origins = frozenset[Origin]().union(*(each.origins for each in estimates))
-        scenarios = _scenarios(estimates, lambda *each: np.stack(each))
-        return cls(**stacked, origins=origins, defect=_defect(estimates), scenarios=scenarios)
+        """Join estimates along a new first axis. Each keeps its own interval and p-value."""
+        return cls(**_joined_fields(estimates, np.stack))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether this is a plain number or array, with no sign of any sampling error."""
+        doubts = (self.low, self.se, self.pvalue, self.defect, self.origins or None)
+        return all(doubt is None for doubt in doubts)
 
     def as_score(self, score: Score, chance: float, untied: float | None = None) -> Self:
         """With the score of a model that knows nothing, and this one without its luck in ties."""
@@ -118,7 +137,9 @@ class Estimate(NDArrayOperatorsMixin):
         return replace(self, scenarios={score: np.stack(np.broadcast_arrays(*others), axis=-1)})
 
     def labelled(self, labels: Sequence[str]) -> Self:
-        return replace(self, labels=tuple(labels))
+        """Give the entries of the first axis these names, by which they can then be indexed."""
+        axes = self.axes and {**self.axes, next(iter(self.axes)): list(labels)}
+        return replace(self, labels=tuple(labels), axes=axes)
 
     def reaching(self, value: ArrayLike) -> Self:
         """With a sample's biased value. The interval is the population's, extended to hold it."""
@@ -133,8 +154,19 @@ class Estimate(NDArrayOperatorsMixin):
             return self
         times = widening(self.origins, tries)
         ends = floats([self.value + times * (end - self.value) for end in (self.low, self.high)])
+        if self.se is not None and _allows_for_skew(self.origins, self.limits):
+            skewed = self._widened_for_skew(tries)
+            ends = intervals.hull(ends, np.where(np.isnan(skewed), ends, skewed))
         low, high = intervals.clipped(ends, self.value, self.limits)
         return replace(self, low=low, high=high)
+
+    def _widened_for_skew(self, tries: int) -> Array:
+        """Return Bonferroni's ends for means. Skew counts for more the further out an end lies."""
+        units, se = _units(self.origins), self._field("se")
+        reaches = ratio(floats([self.value - self.low, self.high - self.value]), se)
+        skews = skew.pooled(skew.implied_by(reaches, units).reshape(2, -1), se.ravel() > 0)
+        wider = skew.reach(skews, units, TAILS[0] / tries).reshape(2, *self.shape)
+        return skew.ends_at(self.value, se, wider)
 
     def derive(self, function: Callable[..., Any], *others: "Estimate") -> "Estimate":
         """Apply `function` to the values and to the replicates, to estimate a derived quantity.
@@ -185,53 +217,48 @@ class Estimate(NDArrayOperatorsMixin):
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.asarray(self.value).dtype
+
     def __len__(self) -> int:
         return len(np.asarray(self.value))
 
     def __iter__(self) -> Iterator["Estimate"]:
         return iter([self[index] for index in range(len(self))])
 
-    def _position(self, key: Any) -> Any:
-        """An index of the first axis, with each label turned into its position."""
-        if isinstance(key, list):
-            return [self._position(each) for each in key]
-        if not isinstance(key, str):
-            return key
-        if not self.labels and re.fullmatch(r"[\d.]+%", key):  # of the depth, rounded down
-            return int(float(key[:-1]) * (len(self) - 1) // 100)
-        names = self.labels or tuple(map(str, range(len(self))))
-        if key not in names:
-            raise KeyError(f"{key!r} is not one of {', '.join(names)}")
-        return names.index(key)
+    def _named_axes(self) -> Axes:
+        """Return the labels along every axis. An axis with none is labelled by its positions."""
+        if self.axes:
+            return self.axes
+        axes: dict[str, Sequence[int | str]] = {}
+        for axis, length in enumerate(self.shape):
+            axes[f"axis {axis}" if axis else "layer"] = range(length)
+        return axes | {"layer": self.labels} if self.labels else axes
 
     def __getitem__(self, key: Any) -> "Estimate":
-        first, *rest = key if isinstance(key, tuple) else (key,)
-        later = list(self.axes.values())[1:] if self.axes else []
-        for place, (each, names) in enumerate(zip(rest, later, strict=False)):
-            if isinstance(each, str) and each not in names:
-                raise KeyError(f"{each!r} is not one of {', '.join(map(str, names))}")
-            rest[place] = names.index(each) if isinstance(each, str) else each
-        index = (self._position(first), *rest)
+        index = labels.positions(key, self._named_axes())
         # NumPy picks from the entries' own positions, which leaves the replicates' axis alone.
         places = np.arange(np.size(self.value)).reshape(self.shape)[index]
-        picked = {
-            name: self._field(name).reshape(-1, *self._field(name).shape[self.ndim :])[places]
-            for name in _NUMBERS
-            if self._has(name)
-        }
-        layer = f"[{index[0] % len(self)}]" if isinstance(index[0], int | np.integer) else ""
-        scenarios = {
-            score._replace(serving=score.serving + layer): each.reshape(-1, 3)[places]
-            for score, each in self.scenarios.items()
-        }
-        labels, axes = self._labels_of(index[0], places), self._axes_of(index)
-        return replace(self, **picked, labels=labels, axes=axes, scenarios=scenarios)
+        first = index[0] if index else Ellipsis
+        layer = f"[{first % len(self)}]" if isinstance(first, int | np.integer) else ""
+        axes = labels.axes_after(index, self.axes) if self.axes else None
+        return replace(self._at(places, layer), labels=self._labels_of(first, places), axes=axes)
 
-    def _axes_of(self, index: tuple[Any, ...]) -> Axes | None:
-        if not (self.axes and all(isinstance(each, int | np.integer | slice) for each in index)):
-            return None
-        keys = zip(self.axes.items(), (*index, *[slice(None)] * self.ndim), strict=False)
-        return {name: own[key] for (name, own), key in keys if isinstance(key, slice)} or None
+    def _at(self, places: Array, layer: str = "") -> "Estimate":
+        """Return the entries at these places of the flattened value, without labels.
+
+        `layer` is added to the name of each score, so that two layers count as two scores.
+        """
+        picked: dict[str, Any] = {}
+        for name in filter(self._has, _NUMBERS):
+            numbers = self._field(name)
+            picked[name] = numbers.reshape(-1, *numbers.shape[self.ndim :])[places]
+        scenarios = {
+            score._replace(serving=score.serving + layer): values.reshape(-1, 3)[places]
+            for score, values in self.scenarios.items()
+        }
+        return replace(self, **picked, labels=None, axes=None, scenarios=scenarios)
 
     def _labels_of(self, first: Any, places: Array) -> tuple[str, ...] | None:
         """The names of the rows that are kept, so that a layer keeps its own number."""
@@ -243,17 +270,36 @@ class Estimate(NDArrayOperatorsMixin):
 
     # Converting
 
+    def _note_use(self, use: Use, other: Any = None) -> None:
+        if not self.is_exact:
+            _conversions.record([Conversion(use, self, other)])
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        self._note_use(Use.AS_ARRAY)
         return np.array(self.value, dtype=dtype, copy=copy)
 
     def __float__(self) -> float:
+        self._note_use(Use.AS_FLOAT)
         return float(np.asarray(self.value))
 
     def __int__(self) -> int:
+        self._note_use(Use.AS_INTEGER)
         return int(np.asarray(self.value))
 
     def __round__(self, digits: int | None = None) -> float:
-        return round(float(self), digits)
+        value = float(np.asarray(self.value))
+        if digits is None:
+            self._note_use(Use.AS_INTEGER)
+            return round(value)
+        rounded = self._rounded(round(value, digits))
+        rounded._note_use(Use.AS_FLOAT)  # as any arithmetic on the result gives a plain float
+        number = RoundedNumber(rounded.value)
+        number.estimate = rounded
+        return number
+
+    def _rounded(self, value: Any) -> "Estimate":
+        """Return this estimate with a rounded value. The interval only grows to hold that value."""
+        return replace(self.reaching(value), value=value)
 
     def __bool__(self) -> bool:
         return bool(np.asarray(self.value))
@@ -274,7 +320,7 @@ class Estimate(NDArrayOperatorsMixin):
     @property
     def brief(self) -> str:
         """One number with its interval and its p-value."""
-        said = number(float(self))
+        said = number(float(np.asarray(self.value)))
         if self._has("low") and self._has("high") and not np.isnan(self.low):
             said += f" [{number(float(self.low))}, {number(float(self.high))}]"
         if self._has("pvalue") and not np.isnan(self.pvalue):
@@ -308,32 +354,34 @@ class Estimate(NDArrayOperatorsMixin):
         if method != "__call__" or ufunc.signature or options:
             return _by_replicate(getattr(ufunc, method), operands, options)
         value = ufunc(*_substitute(operands, _values(operands)))
+        _note_operation(ufunc, operands)
         if not operations.is_quantity(value):
             return value
+        if ufunc in operations.ROUNDING:
+            return self._rounded(value)
         inputs = _estimates(operands)
         spread = [
             each if isinstance(each, Estimate) else floats(each)[..., None] for each in operands
         ]
-        limits = operations.limits(ufunc, [each.limits for each in inputs])
-        found = _derived(
+        limits = operations.limits(ufunc, [_limits_of(operand) for operand in operands])
+        result = _derived(
             value, inputs, lambda *draws: ufunc(*_substitute(spread, iter(draws))), limits
         )
-        named = {each.labels for each in inputs if each.shape == found.shape}
-        axes = next((each.axes for each in inputs if each.shape == found.shape), None)
-        found = replace(found, labels=named.pop() if len(named) == 1 else None, axes=axes)
-        if len(inputs) == 1 and operations.is_monotonic(ufunc, operands[0] is self):
-            return self._mapped(ufunc, operands, found)
-        if ufunc is np.divide and found.low is not None:
-            return _bounded(found, inputs[-1])
-        is_analytic = any(each.analytic for each in found.origins) and found.low is not None
-        if ufunc is np.subtract and len(inputs) == 2 and is_analytic:
+        names = {each.labels for each in inputs if each.shape == result.shape}
+        axes = next((each.axes for each in inputs if each.shape == result.shape), None)
+        result = replace(result, labels=names.pop() if len(names) == 1 else None, axes=axes)
+        if ufunc is np.divide and isinstance(operands[1], Estimate):
+            return result if result.low is None else _bounded(result, operands[1])
+        if len(inputs) == 1:
+            return self._mapped(ufunc, operands, result)
+        if ufunc is np.subtract and result.low is not None and _needs_mover(result.origins):
             first, second = (floats([each.value, each.low, each.high]) for each in inputs)
             low, high = intervals.of_difference(first, second, (inputs[0].draws, inputs[1].draws))
-            return replace(found, low=low, high=high)
-        return found
+            return replace(result, low=low, high=high)
+        return result
 
-    def _mapped(self, ufunc: np.ufunc, operands: Sequence[Any], found: "Estimate") -> "Estimate":
-        """`found` with this estimate's own interval, whose ends a monotonic function carries."""
+    def _mapped(self, ufunc: np.ufunc, operands: Sequence[Any], result: "Estimate") -> "Estimate":
+        """Give `result`, a function of this estimate alone, the image of this one's interval."""
 
         def at(points: Any) -> Array:
             with np.errstate(invalid="ignore", divide="ignore"):
@@ -341,36 +389,61 @@ class Estimate(NDArrayOperatorsMixin):
 
         kept: dict[str, Any] = {"note": self.note, "origins": self.origins, "defect": self.defect}
         if self._has("low") and self._has("high"):
-            ends = at(self.low), at(self.high)
-            kept |= {"low": np.minimum(*ends), "high": np.maximum(*ends)}
+            low, high = operations.image(ufunc, at, self._field("low"), self._field("high"))
+            kept |= {"low": low, "high": high}
         if self._has("se") and ufunc in operations.LINEAR:
             kept["se"] = np.abs(at(self.se) - at(0))
         if ufunc in operations.SCALING:  # the test is of zero, which these leave where it is
             pvalue = None if self.pvalue is None else np.where(at(1) == 0, np.nan, self.pvalue)[()]
             kept |= {"pvalue": pvalue, "smallest_pvalue": self.smallest_pvalue}
-        return replace(found, **kept)
+        mapped = replace(result, **kept)
+        return result if mapped.is_exact else mapped  # whose defect says what was lost
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any], options: dict[str, Any]
     ) -> Any:
-        if function in operations.EXTREMES and args[0] is self and self.low is not None:
-            return self._extreme(function, args[1:], options)
-        if function in operations.FUNCTIONS:
-            return _by_replicate(function, args, options)
-        args, given = _substitute(both := [args, list(options.values())], _values(both))
-        return function(*args, **dict(zip(options, given, strict=True)))
+        arguments = [args, list(options.values())]
 
-    def _extreme(
-        self, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
-    ) -> Any:
+        def call(arrays: Iterator[Array]) -> Any:
+            """Call the function with the next of `arrays` in the place of each Estimate."""
+            positional, by_keyword = _substitute(arguments, arrays)
+            return function(*positional, **dict(zip(options, by_keyword, strict=True)))
+
+        inputs = _estimates(arguments)
+        value = call(_values(inputs))
+        is_first = bool(args) and args[0] is self
+        if operations.is_quantity(value) and options.get("out") is None:
+            if function in operations.REARRANGING:
+                return _rearranged(value, inputs, call)
+            if function in operations.ROUNDING and is_first:
+                return self._rounded(value)
+            if function is np.clip and is_first:
+                return self._clipped(*args[1:], **options)
+            if function in operations.EXTREMES and is_first and self.low is not None:
+                return self._extreme(function, call)
+            if function in operations.FUNCTIONS:
+                return _reduced(function, value, inputs, call)
+        if operations.holds_quantity(value):
+            for estimate in inputs:
+                estimate._note_use(Use.AS_ARRAY)
+        return value
+
+    def _clipped(self, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
+        least, most = bounds.get("min", a_min), bounds.get("max", a_max)
+        raised = self if least is None else np.maximum(self, least)
+        return raised if most is None else np.minimum(raised, most)
+
+    def _extreme(self, function: Callable[..., Any], call: Callable[..., Any]) -> "Estimate":
         """The largest entry was partly lucky, so its lower bound allows for the search."""
-        found = _by_replicate(function, (self, *args), options)
-        if not isinstance(found, Estimate) or found.low is None or np.isnan(found.low).all():
-            return found
-        wide = self.widened(np.size(self.value) // np.size(found.value))
+        result = _reduced(function, call(_values([self])), [self], call)
+        if np.isnan(self.low).all():
+            return result
+        wide = self.widened(np.size(self.value) // np.size(result.value))
         ends = (wide.low, self.high) if operations.EXTREMES[function] > 0 else (self.low, wide.high)
-        low, high = (function(each, *args, **options) for each in ends)
-        return replace(found, low=low, high=high)
+        low, high = (call(iter([np.broadcast_to(end, self.shape)])) for end in ends)
+        if self.draws is None:  # which the ends did not need
+            result = replace(result, defect=self.defect, note=self.note)
+        return replace(result, low=low, high=high)
 
     def mean(self, axis: int | None = None) -> "Estimate":
         return cast(Estimate, np.mean(self, axis))
@@ -383,6 +456,132 @@ class Estimate(NDArrayOperatorsMixin):
 
     def max(self, axis: int | None = None) -> "Estimate":
         return cast(Estimate, np.max(self, axis))
+
+
+class RoundedNumber(float):
+    """What `round(estimate, digits)` gives: a float that still has the estimate's attributes."""
+
+    estimate: Estimate
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _NUMBERS:
+            raise AttributeError(f"'float' object has no attribute {name!r}")
+        return getattr(self.estimate, name)
+
+
+def _units(origins: Origins) -> float:
+    return min(origin.effective for origin in origins)
+
+
+def _allows_for_skew(origins: Origins, limits: Limits) -> bool:
+    """Whether an interval is a mean's. A score with limits allows for unseen rows instead."""
+    return limits is None and any(origin.is_mean for origin in origins)
+
+
+def _needs_mover(origins: Origins) -> bool:
+    """Whether an interval came from a formula that the replicates cannot reproduce."""
+    return any(origin.analytic and not origin.is_mean for origin in origins)
+
+
+def _limits_of(operand: Any) -> Limits:
+    if isinstance(operand, Estimate):
+        return operand.limits
+    return None if np.ndim(operand) else (float(operand), float(operand))
+
+
+def _note_operation(ufunc: np.ufunc, operands: Sequence[Any]) -> None:
+    """Log a comparison of two numbers, or arithmetic with a number that NumPy computed."""
+    estimate, *_ = _estimates(operands)
+    for other in operands:
+        if other is estimate:
+            continue
+        if ufunc in operations.COMPARISONS:
+            if not estimate.ndim and not np.ndim(other):
+                estimate._note_use(Use.COMPARED, other)
+        elif operations.is_quantity(other):
+            estimate._note_use(Use.COMBINED_WITH_ARRAY)
+
+
+def _like(exact: Estimate, model: Estimate) -> Estimate:
+    """Give an exact number the attributes that `model` has, so that the two can be joined."""
+    value = floats(exact.value)
+    numbers = {"low": value, "high": value, "se": 0, "rounding": 0}
+    numbers |= {"pvalue": np.nan, "smallest_pvalue": np.nan}
+    if model.draws is not None:
+        numbers["draws"] = np.broadcast_to(value[..., None], (*value.shape, model.draws.shape[-1]))
+    needed: dict[str, Any] = {name: numbers[name] for name in numbers if model._has(name)}
+    return replace(exact, **needed)
+
+
+def _joined_fields(estimates: Sequence[Estimate], join: Callable[..., Array]) -> dict[str, Any]:
+    """Return the attributes of estimates that `join` puts together along their first axis."""
+    uncertain = [estimate for estimate in estimates if not estimate.is_exact]
+    if uncertain:
+        estimates = [_like(each, uncertain[0]) if each.is_exact else each for each in estimates]
+    together: dict[str, Any] = {}
+    for name in _NUMBERS:
+        if all(estimate._has(name) for estimate in estimates):
+            together[name] = join([estimate._field(name) for estimate in estimates])
+    # Entries may stand side by side whatever they resampled. Only combining them is checked.
+    together["origins"] = frozenset[Origin]().union(*(each.origins for each in estimates))
+    together["scenarios"] = _scenarios(estimates, lambda *values: join(values))
+    together["defect"] = _defect(estimates)
+    if len({estimate.limits for estimate in estimates}) == 1:
+        together["limits"] = estimates[0].limits
+    if uncertain and Estimate(**together).is_exact:
+        together["defect"] = _NO_DRAWS
+    return together
+
+
+def _rearranged(value: Array, inputs: Sequence[Estimate], call: Callable[..., Any]) -> Estimate:
+    """Follow each entry of the inputs through a function that only moves entries.
+
+    The function is called on the entries' serial numbers, and again on those numbers plus one. A
+    place where both results agree holds a constant, such as the 0 of `np.where(mask, e, 0)`.
+    """
+    serials, count = [], 0
+    for estimate in inputs:
+        size = np.size(estimate.value)
+        serials.append(np.arange(count, count + size, dtype=float).reshape(estimate.shape))
+        count += size
+    moved = floats(call(iter(serials)))
+    is_entry = call(serial + 1 for serial in serials) == moved + 1
+    constants = np.asarray(value)[~is_entry]
+    places = np.where(is_entry, moved, 0).astype(int)
+    places[~is_entry] = count + np.arange(len(constants))
+
+    first = inputs[0]
+    if len(inputs) == 1 and first.ndim == 1 and not len(constants):
+        result = first[places[()]]
+    else:
+        flat = [estimate._at(np.arange(np.size(estimate.value))) for estimate in inputs]
+        if len(constants):
+            flat.append(Estimate(constants))
+        pool = flat[0] if len(flat) == 1 else Estimate(**_joined_fields(flat, np.concatenate))
+        result = pool._at(places[()])
+    if not np.array_equal(result.value, value, equal_nan=True):
+        raise LayerclaimsError(
+            "An Estimate was given where NumPy expects a condition or a position. Pass a "
+            "comparison there, such as `estimate > 0`."
+        )
+    if result.shape == first.shape and np.array_equal(moved[is_entry], serials[0][is_entry]):
+        return replace(result, labels=first.labels, axes=first.axes)
+    return result
+
+
+def _reduced(
+    function: Callable[..., Any], value: Any, inputs: Sequence[Estimate], call: Callable[..., Any]
+) -> Estimate:
+    """Apply one of `operations.FUNCTIONS` to each replicate."""
+    first = inputs[0]
+    is_summary = len(inputs) == 1 and (function in operations.AVERAGES or function is np.sum)
+    if is_summary and np.size(first.value) == 1 and np.size(value) == 1:
+        return first._at(np.zeros(np.shape(value), int)[()])
+    limits = first.limits if is_summary else None
+    if limits and function is np.sum:
+        terms = np.size(first.value) // max(np.size(value), 1)
+        limits = (terms * limits[0], terms * limits[1])
+    return _derived(value, inputs, _for_each_replicate(call), limits)
 
 
 def _defect(estimates: Sequence[Estimate]) -> Defect | None:
@@ -404,24 +603,62 @@ def _scenarios(inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Scen
         }
 
 
+def _rounding(inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Array | None:
+    """Add up how far each input's rounding error moves the result."""
+    if not any(estimate._has("rounding") for estimate in inputs):
+        return None
+    values = [floats(estimate.value)[..., None] for estimate in inputs]
+    with np.errstate(all="ignore"):
+        result = of_draws(*values)
+        total = np.zeros_like(result)
+        for place, estimate in enumerate(inputs):
+            if estimate._has("rounding"):
+                moved = values.copy()
+                moved[place] = values[place] + estimate._field("rounding")[..., None]
+                total = total + np.nan_to_num(np.abs(of_draws(*moved) - result), posinf=0)
+    return floats(total[..., 0])
+
+
+def _linear_draws(inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Array:
+    """Return the replicates of a function's linear approximation, up to a constant."""
+    nearby = []
+    for estimate in inputs:
+        value = floats(estimate.value)[..., None]
+        nearby.append(value + _STEP * (estimate.draws - value))
+    with np.errstate(all="ignore"):
+        return floats(of_draws(*nearby) / _STEP)
+
+
 def _derived(
     value: Any, inputs: Sequence[Estimate], of_draws: Callable[..., Any], limits: Limits = None
 ) -> Estimate:
-    defect, scenarios = _defect(inputs), _scenarios(inputs, of_draws)
-    if any(each.draws is None for each in inputs):
-        lost = any(each.low is not None or each.defect is _NO_DRAWS for each in inputs)
-        origins = frozenset[Origin]().union(*(each.origins for each in inputs))
-        note, defect = (_NO_DRAWS.args[0], defect or _NO_DRAWS) if lost else ("", defect)
-        return Estimate(value, note=note, origins=origins, defect=defect, scenarios=scenarios)
-    origins = joined(each.origins for each in inputs)
-    if len({each.draws.shape[-1] for each in inputs}) > 1:
+    """Estimate a function of `inputs`, which `of_draws` computes along any last axis."""
+    carried: dict[str, Any] = {
+        "scenarios": _scenarios(inputs, of_draws),
+        "rounding": _rounding(inputs, of_draws),
+    }
+    defect = _defect(inputs)
+    if any(estimate.draws is None for estimate in inputs):
+        origins = frozenset[Origin]().union(*(estimate.origins for estimate in inputs))
+        doubts = [doubt for each in inputs for doubt in (each.low, each.se, each.pvalue)]
+        if defect is _NO_DRAWS or any(doubt is not None for doubt in doubts):
+            carried["note"] = _NO_DRAWS.args[0]
+            defect = defect or _NO_DRAWS
+        return Estimate(value, origins=origins, defect=defect, **carried)
+    origins = joined(estimate.origins for estimate in inputs)
+    if len({estimate.draws.shape[-1] for estimate in inputs}) > 1:
         raise LayerclaimsError(
             "Estimates with different numbers of resamples cannot be combined. "
             "Give them the same number, or combine their `value`s alone."
         )
-    draws = of_draws(*(each.draws for each in inputs))
-    found = Estimate.from_percentiles(value, draws, origins, limits)
-    return replace(found, defect=defect or found.defect, scenarios=scenarios)
+    draws = of_draws(*(estimate.draws for estimate in inputs))
+    linear = _linear_draws(inputs, of_draws) if _allows_for_skew(origins, limits) else None
+    result = Estimate.from_percentiles(value, draws, origins, limits, linear)
+    if carried["rounding"] is not None:
+        ends = floats([result.low, result.high])
+        low, high = intervals.beyond_rounding(ends, result.value, carried["rounding"])
+        carried |= {"low": low, "high": high}
+    return replace(result, defect=defect or result.defect, **carried)
 
 
 def _bounded(ratio: Estimate, divisor: Estimate) -> Estimate:
@@ -452,17 +689,28 @@ def _substitute(nested: Any, arrays: Iterator[Array]) -> Any:
     return next(arrays) if isinstance(nested, Estimate) else nested
 
 
-def _by_replicate(
-    function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
-) -> Any:
+def _for_each_replicate(call: Callable[..., Any]) -> Callable[..., Array]:
     """Call a function on one replicate at a time, so that it need not know of their axis."""
 
     def of_draws(*draws: Array) -> Array:
-        replicates = zip(*(np.moveaxis(each, -1, 0) for each in draws), strict=True)
-        found = [function(*_substitute(args, iter(each)), **options) for each in replicates]
-        return np.stack(found, axis=-1)
+        replicates = zip(*(np.moveaxis(array, -1, 0) for array in draws), strict=True)
+        return np.stack([call(iter(arrays)) for arrays in replicates], axis=-1)
 
-    value = function(*_substitute(args, _values(args)), **options)
-    if "out" in options or not operations.is_quantity(value):
-        return value
-    return _derived(value, _estimates(args), of_draws)
+    return of_draws
+
+
+def _by_replicate(
+    function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """Apply a method of a ufunc, such as `np.add.reduce`, to the values and to each replicate."""
+
+    def call(arrays: Iterator[Array]) -> Any:
+        return function(*_substitute(args, arrays), **options)
+
+    value = call(_values(args))
+    if "out" not in options and operations.is_quantity(value):
+        return _derived(value, _estimates(args), _for_each_replicate(call))
+    if operations.holds_quantity(value):
+        for estimate in _estimates(args):
+            estimate._note_use(Use.AS_ARRAY)
+    return value

@@ -47,6 +47,39 @@ def percentiles(draws: Array, origins: Origins, limits: Limits = None) -> Array:
     return floats([low, high])
 
 
+def hull(first: Array, second: Array) -> Array:
+    """Return the shortest interval that holds two, each given by its ends along the first axis."""
+    return floats([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
+
+
+def beyond_rounding(ends: Array, value: Array, rounding: Array | float) -> Array:
+    """Extend an interval to the rounding error on both sides of its value.
+
+    An interval of no width stays so, since that is what says that no row varied.
+    """
+    extended = hull(ends, floats([value - rounding, value + rounding]))
+    return np.where(ends[0] < ends[1], extended, ends)
+
+
+def student_reaches(influences: Array, units: float, least_skew: float = 0) -> Array:
+    """Return how many standard errors a 95% interval reaches below and above its value.
+
+    `influences` has the shape (..., units), and the result has the shape (2, ...). `units` is the
+    effective number of units. The interval is Student's with Satterthwaite's (1946) degrees of
+    freedom, which are few if a few units give most of the variance. Hall's (1988) term for skew
+    lengthens one side, by at least as much as it would for units of the skewness `least_skew`.
+    """
+    squares = influences**2
+    count = influences.shape[-1]
+    freedom = ratio(2 * (count - 1) * squares.mean(axis=-1) ** 2, squares.var(axis=-1))
+    t = special.stdtrit(np.fmin(freedom, units - 1), TAILS[1])
+    se = np.linalg.norm(influences, axis=-1)
+    observed = np.nan_to_num(ratio(np.sum(influences**3, axis=-1), se**3))
+    skews = floats(np.broadcast_arrays(0, observed, least_skew / np.sqrt(units)))
+    terms = skews * (2 * Z**2 + 1) / 6
+    return floats([t - terms.min(axis=0), t + terms.max(axis=0)])
+
+
 def korn_graubard(value: Array, se: Array, trials: Array, units: float) -> Array:
     """The ends for a score from 0 to 1: Clopper and Pearson's, at its effective number of trials.
 

@@ -1,39 +1,83 @@
-"""Which of NumPy's functions carry an estimate's uncertainty, and how much of it."""
+"""Which of NumPy's functions carry an estimate's uncertainty, and how they carry it.
 
-from collections.abc import Sequence
+Any function that is not listed here sees only the values, and gives plain numbers.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.intervals import Limits
 
-# Of one estimate and a constant.
+# These are of one estimate and a constant.
 SCALING = {np.positive, np.negative, np.multiply, np.divide}
 LINEAR = {*SCALING, np.add, np.subtract}
-_MONOTONIC = {*LINEAR, np.exp, np.log, np.log2, np.log10, np.sqrt, np.tanh, np.arctanh}
+_MONOTONIC = {
+    *LINEAR,
+    *(np.exp, np.log, np.log2, np.log10, np.sqrt, np.tanh, np.arctanh, np.maximum, np.minimum),
+}
+_POINTS = 33  # of an interval, at which a function that is not monotonic is evaluated
 
-EXTREMES = {np.max: 1, np.nanmax: 1, np.min: -1, np.nanmin: -1}
-# These are applied to every replicate. Any other function sees only the value, and gives an array.
+COMPARISONS = {np.greater, np.greater_equal, np.less, np.less_equal}
+# These change how the value is written, and leave its interval where it is.
+ROUNDING = {np.round, np.around, np.fix, np.rint, np.floor, np.ceil, np.trunc}
+EXTREMES = {np.max: 1, np.amax: 1, np.nanmax: 1, np.min: -1, np.amin: -1, np.nanmin: -1}
+# These only move entries, so each entry keeps its interval and its p-value.
+REARRANGING = {
+    *(np.take, np.take_along_axis, np.compress, np.extract, np.delete, np.where, np.select),
+    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d, np.copy),
+    *(np.stack, np.concatenate, np.hstack, np.vstack, np.column_stack, np.append, np.insert),
+    *(np.transpose, np.swapaxes, np.moveaxis, np.flip, np.flipud, np.fliplr, np.roll),
+    *(np.diag, np.diagonal, np.triu, np.tril, np.repeat, np.tile, np.broadcast_to),
+}
+# The result of these lies within the range of the entries.
+AVERAGES = {np.mean, np.nanmean, np.median, np.nanmedian, *EXTREMES}
+# These are applied to every replicate.
 FUNCTIONS = {
-    *(np.mean, np.average, np.median, np.sum, np.prod, np.min, np.max, np.ptp, np.std, np.var),
-    *(np.nanmean, np.nanmedian, np.nansum, np.nanmin, np.nanmax, np.quantile, np.percentile),
-    *(np.diff, np.cumsum, np.gradient, np.trapezoid, np.dot, np.linalg.norm, np.polyfit, np.clip),
-    *(np.stack, np.concatenate, np.transpose, np.flip, np.sort),
+    *AVERAGES,
+    *(np.average, np.sum, np.nansum, np.prod, np.ptp, np.std, np.var, np.quantile, np.percentile),
+    *(np.diff, np.cumsum, np.gradient, np.trapezoid, np.dot, np.linalg.norm, np.polyfit, np.sort),
 }
 
 
-def is_monotonic(ufunc: np.ufunc, estimate_first: bool) -> bool:
-    """Whether an interval's ends map to the new ends. They do not in 1 / x, which jumps at zero."""
-    return ufunc in _MONOTONIC and (estimate_first or ufunc is not np.divide)
+def image(ufunc: np.ufunc, function: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Return the least and the greatest value of `function`, which applies `ufunc`, on an interval.
+
+    Zero is among the points that are tried, because `abs` and the powers turn there.
+    """
+    points = [low, high]
+    if ufunc not in _MONOTONIC:
+        with np.errstate(invalid="ignore"):
+            points += [np.clip(0, low, high), *np.linspace(low, high, _POINTS)[1:-1]]
+    values = floats([function(point) for point in points])
+    return floats([values.min(axis=0), values.max(axis=0)])
 
 
 def limits(ufunc: np.ufunc, operands: Sequence[Limits]) -> Limits:
-    """Those of a difference of two scores. No other result keeps any."""
-    if ufunc is np.subtract and len(operands) == 2 and (a := operands[0]) and (b := operands[1]):
-        return a[0] - b[1], a[1] - b[0]
-    return None
+    """Return the limits of a sum, difference or multiple of scores. No other result has any.
+
+    A constant is given as limits that are both that number.
+    """
+    known = [operand for operand in operands if operand]
+    if ufunc not in LINEAR or len(known) < len(operands):
+        return None
+    if ufunc is np.divide and (known[1][0] != known[1][1] or known[1][0] == 0):
+        return None
+    corners = ufunc(*np.meshgrid(*known))
+    if not np.isfinite(corners).all():
+        return None
+    return float(corners.min()), float(corners.max())
 
 
 def is_quantity(result: Any) -> bool:
     """Whether a result can have an interval, as a truth value or a position cannot."""
     return isinstance(result, np.ndarray | np.floating) and result.dtype.kind == "f"
+
+
+def holds_quantity(result: Any) -> bool:
+    """Whether a result is a quantity, or a sequence with one in it."""
+    if isinstance(result, list | tuple):
+        return any(map(holds_quantity, result))
+    return is_quantity(result) or isinstance(result, float)

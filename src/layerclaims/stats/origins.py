@@ -27,12 +27,23 @@ class Origin(NamedTuple):
     lacking: str = ""  # why there are no replicates, if missing evidence is the reason
     analytic: bool = False  # whether the interval is from a formula, and not from the replicates
     special: str = ""  # how the interval was made, if in neither of the usual ways
+    is_mean: bool = False  # whether the statistic is a mean, whose interval allows for skew
 
     @property
     def method(self) -> str:
         """How the interval was made, for a paper's methods."""
         usual = "the expanded percentile bootstrap (Hesterberg 2015)"
-        if self.analytic:
+        if self.is_mean and self.analytic:
+            usual = (
+                "Student's t with the jackknife variance, lengthened by Hall's (1992) terms for "
+                "the least favourable skewness that the sample allows,"
+            )
+        elif self.is_mean:
+            usual += (
+                ", extended to Student's t with Hall's (1992) terms for the least favourable "
+                "skewness that the sample allows,"
+            )
+        elif self.analytic:
             usual = (
                 "Student's t, with the jackknife variance of the influence function (MacKinnon and "
                 "White 1985), Satterthwaite's (1946) degrees of freedom and Hall's (1988) term for "

@@ -10,16 +10,17 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from layerclaims.errors import LayerclaimsError
-from layerclaims.stats import resampling
-from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
+from layerclaims.stats import intervals, resampling
+from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio, unit_sums
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.intervals import Limits
-from layerclaims.stats.origins import TAILS, Origin, Origins, Z, too_few
+from layerclaims.stats.origins import Origin, Origins, too_few
 from layerclaims.stats.pairwise import Terms
-from layerclaims.stats.tails import Alternative, pvalue_of_tails
+from layerclaims.stats.tails import pvalue_of_tails
 
 Statistic = Callable[[Array], Array]  # from weights (k, rows) to values (..., k)
 _KEPT = 10_000_000  # counts, up to which those of the last few samples are not drawn again
+_HALVINGS = 8  # random splits of the units, on which a statistic must behave as a mean does
 
 
 def effective_number(sizes: Array) -> float:
@@ -78,7 +79,7 @@ class Sample:
         groups = b"" if self.groups is None else self.groups.astype("<i8").tobytes()
         return hashlib.sha256(f"{self.content} {self.rows} ".encode() + groups).digest()
 
-    def origins(self, used: Array | None = None) -> Origins:
+    def origins(self, used: Array | None = None, *, is_mean: bool = False) -> Origins:
         """Of a statistic of all the rows, or of those that the mask `used` picks."""
         scheme, sizes = f"{self._key.hex()} {self.resamples} {self.seed}", self._sizes
         if used is not None:
@@ -86,16 +87,17 @@ class Sample:
         effective = effective_number(sizes)
         noun = self.noun if len(self._sizes) == self.rows else "groups"
         units = int(np.count_nonzero(sizes))
-        return frozenset([Origin(self.path, scheme, units, noun, effective, self.widened)])
+        origin = Origin(self.path, scheme, units, noun, effective, self.widened)
+        return frozenset([origin._replace(is_mean=is_mean and self.widened)])
 
-    def pvalue(self, estimate: Estimate, alternative: Alternative = "two-sided") -> Array:
+    def pvalue(self, estimate: Estimate) -> Array:
         """The t test of zero, from an estimate's bootstrap error."""
         (origin,) = self.origins()
         freedom = max(origin.effective - 1, 1)
         t = ratio(estimate.value, estimate.se * np.sqrt((freedom + 1) / freedom))
-        return pvalue_of_tails(special.stdtr(freedom, t), special.stdtr(freedom, -t), alternative)
+        return pvalue_of_tails(special.stdtr(freedom, t), special.stdtr(freedom, -t), "two-sided")
 
-    def _counts(self) -> Iterator[Array]:
+    def unit_counts(self) -> Iterator[Array]:
         """How often each unit occurs in each resample, in blocks of shape (resamples, units)."""
         units, rng = len(self._sizes), np.random.default_rng(self.seed)
         if units * self.resamples <= _KEPT:
@@ -103,7 +105,7 @@ class Sample:
         return resampling.blocks(units, resamples=self.resamples, rng=rng, width=self.rows)
 
     def _of_units(self, statistic: Statistic) -> Array:
-        found = np.concatenate([statistic(counts) for counts in self._counts()], axis=-1)
+        found = np.concatenate([statistic(counts) for counts in self.unit_counts()], axis=-1)
         # All samples start from one seed. Each has its own order, or separate ones would be tied.
         order = np.random.default_rng(list(self._key)).permutation(self.resamples)
         return floats(found[..., order])
@@ -122,9 +124,28 @@ class Sample:
             return statistic(weights if used is None else weights[:, used])
 
         value = of_used(np.ones((1, self.rows)))[..., 0]
-        return Estimate.from_percentiles(
-            value, self.replicates(of_used), self.origins(used), limits
-        )
+        origins = self.origins(used)
+        if limits is None and not too_few(origins):
+            origins = self.origins(used, is_mean=self._is_mean(of_used, value, used))
+        return Estimate.from_percentiles(value, self.replicates(of_used), origins, limits)
+
+    def _is_mean(self, statistic: Statistic, value: Array, used: Array | None) -> bool:
+        """Find out whether a statistic is a mean over the rows, however it was written.
+
+        The mean of all the rows is the weighted average of the means of any two halves of them.
+        Each half is given twice its weight here, so that it is as large as a resample.
+        """
+        is_used = np.ones(self.rows, bool) if used is None else used
+        present = np.unique(self.units[is_used])
+        rng = np.random.default_rng(self.seed)
+        halves = [rng.permutation(present)[::2] for _ in range(_HALVINGS)]
+        in_first = floats([np.isin(self.units, half) for half in halves])  # (halvings, rows)
+        share = in_first[:, is_used].mean(axis=1)
+        with np.errstate(all="ignore"):
+            first, second = statistic(2 * in_first), statistic(2 * (1 - in_first))
+            errors = np.abs(share * first + (1 - share) * second - value[..., None]).max(axis=-1)
+        tolerance = CONSTANT * (np.abs(first) + np.abs(second)).max(axis=-1)
+        return bool(np.all((errors <= tolerance) | np.isnan(value)))
 
     def of_two_classes(self, statistic: Statistic, positive: Array, used: Array | None) -> Estimate:
         """A score from 0 to 1, such as an AUC, that rests on as few units as its rarer class has.
@@ -136,7 +157,7 @@ class Sample:
             self.units[slice(None) if used is None else used],
         )
         fewest = min(effective_number(np.bincount(units[side])) for side in (positive, ~positive))
-        origins = frozenset(each._replace(effective=fewest) for each in found.origins)
+        origins = frozenset(each._replace(effective=fewest) for each in self.origins(used))
         return Estimate.from_percentiles(found.value, found.draws, origins, (0, 1))
 
     def of_columns(self, statistic: Callable[..., ArrayLike], *columns: Array) -> Estimate:
@@ -163,27 +184,34 @@ class Sample:
     ) -> Estimate:
         """A statistic with each row's influence along the last axis, and `times` that variance.
 
-        The variance is the jackknife's over units (MacKinnon and White 1985). The interval is
-        Student's with Satterthwaite's (1946) degrees of freedom, which are few if a few units give
-        most of the variance. Hall's (1988) term for skew lengthens the side that it would lengthen.
-        It is at least that of units whose influences have this `skew`.
+        The variance is the jackknife's over units (MacKinnon and White 1985), and the interval is
+        that of `intervals.student_reaches`. It allows at least for units whose influences have the
+        skewness `skew`.
         """
         (origin,) = self.origins(used)
         sizes = self._sizes if used is None else np.bincount(self.units, used)
-        weights = ratio(np.sqrt(1 - 1 / origin.units), 1 - sizes / sizes.sum())
-        effects = unit_sums(influence.T, self.units).T * weights * np.sqrt(times)[..., None]
-        own = effects[..., sizes > 0]
-        se, squares = np.linalg.norm(own, axis=-1), own**2
-        freedom = ratio(2 * (origin.units - 1) * squares.mean(axis=-1) ** 2, squares.var(axis=-1))
-        t = special.stdtrit(np.fmin(freedom, origin.effective - 1), TAILS[1])
-        seen = np.nan_to_num(ratio(np.sum(own**3, axis=-1), se**3))
-        skews = floats(np.broadcast_arrays(0, seen, skew / np.sqrt(origin.effective)))
-        terms = skews * (2 * Z**2 + 1) / 6
-        ends = value - se * (t - terms.min(axis=0)), value + se * (t + terms.max(axis=0))
+        influences = self.unit_influences(influence, used) * np.sqrt(times)[..., None]
+        se = np.linalg.norm(influences[..., sizes > 0], axis=-1)
+        below, above = intervals.student_reaches(influences[..., sizes > 0], origin.effective, skew)
+        ends = value - se * below, value + se * above
         origins = frozenset([origin._replace(analytic=True)])
-        low, high = np.full_like(ends, np.nan) if (defect := too_few(origins)) else ends
-        draws = value[..., None] + self._of_units(lambda counts: effects @ (counts - 1).T)
+        defect = too_few(origins)
+        low, high = np.full_like(ends, np.nan) if defect else ends
+        draws = self.linear_replicates(value, influences)
         return Estimate(value, low, high, se, draws=draws, origins=origins, defect=defect)
+
+    def unit_influences(self, influence: Array, used: Array | None = None) -> Array:
+        """Sum influences of the shape (..., rows) by unit, into the shape (..., units).
+
+        The sums are scaled so that their squares add up to the jackknife's variance.
+        """
+        sizes = self._sizes if used is None else np.bincount(self.units, used)
+        weights = ratio(np.sqrt(1 - 1 / np.count_nonzero(sizes)), 1 - sizes / sizes.sum())
+        return floats(unit_sums(influence.T, self.units).T * weights)
+
+    def linear_replicates(self, value: Array, influences: Array) -> Array:
+        """Return a statistic's replicates to first order, from its units' influences."""
+        return floats(value[..., None] + self._of_units(lambda counts: influences @ (counts - 1).T))
 
     def of_terms(self, terms: Terms, skew: float = 0) -> Estimate:
         """A statistic over every two rows, whose variance the jackknife overstates, if anything

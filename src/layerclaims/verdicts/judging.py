@@ -14,7 +14,7 @@ from layerclaims.registration.criteria import Criterion, Region
 from layerclaims.registration.layers import locate
 from layerclaims.registration.printed import PrintedFigure
 from layerclaims.stats.arrays import floats, quantile
-from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.estimate import Estimate, RoundedNumber
 from layerclaims.stats.origins import TAILS, joined, too_few
 from layerclaims.verdicts import precision, soundness
 from layerclaims.verdicts.conditions import Measurement, is_out_of_reach, meets
@@ -48,11 +48,15 @@ class Judgement(NamedTuple):
         return cls(Verdict.INCONCLUSIVE, Measurement(math.nan), str(defect))
 
 
-def _estimate(measured: Measured) -> Estimate:
+def as_estimate(measured: Measured) -> Estimate:
+    """Turn anything that `claim.check` takes into one Estimate."""
+    if isinstance(measured, RoundedNumber):
+        return measured.estimate
     if isinstance(measured, Mapping):
-        return _estimate(list(measured.values())).labelled([str(name) for name in measured])
-    if isinstance(measured, list | tuple) and any(isinstance(e, Estimate) for e in measured):
-        return Estimate.stack([_estimate(each) for each in measured])
+        return as_estimate(list(measured.values())).labelled([str(name) for name in measured])
+    entries = measured if isinstance(measured, list | tuple) else ()
+    if any(isinstance(entry, Estimate | RoundedNumber) for entry in entries):
+        return Estimate.stack([as_estimate(each) for each in entries])
     if isinstance(measured, np.ma.MaskedArray):  # whose hidden entries would pass for values
         measured = np.ma.filled(measured.astype(float), np.nan)
     if np.asarray(getattr(measured, "value", measured)).dtype.kind not in "iuf":
@@ -131,7 +135,7 @@ def _of_profile(criterion: Criterion, profile: Estimate) -> Reading:
 
 def read(criterion: Criterion, measured: Measured) -> Reading:
     """The number that a criterion asks about, out of what a test measured."""
-    estimate = _estimate(measured)
+    estimate = as_estimate(measured)
     shape, is_profile = estimate.shape, bool(criterion.order) or criterion.extreme is not None
     if is_profile and len(shape) == 1 and shape[0] > 1:
         found, place, curve = _of_profile(criterion, estimate)

@@ -53,12 +53,27 @@ def _of_interval(criterion: Criterion, found: Estimate) -> Defect | None:
     return None
 
 
+def _of_rounding(estimate: Estimate) -> Defect | None:
+    """Detect an effect whose size and whose spread are both no more than rounding error."""
+    if estimate.rounding is None or not 0 < abs(estimate.value) <= estimate.rounding:
+        return None
+    if estimate.se is not None and estimate.se > estimate.rounding:
+        return None
+    return Defect(
+        f"{number(float(estimate.value), 2)} is within the rounding error of the model's "
+        f"arithmetic, which is about {number(float(estimate.rounding), 2)}",
+        "Test a cell whose edit can reach what is scored, or make a larger edit",
+    )
+
+
 def defect(criterion: Criterion, found: Estimate) -> Defect | None:
     """Why this Estimate of one number gives no verdict, if it gives none."""
     if few := too_few(each for each in found.origins if each.noun == "groups"):
         return few
     if not math.isfinite(found.value):
         return found.defect or _NOT_FINITE
+    if rounding := _of_rounding(found):
+        return rounding
     applied = as_applied(criterion, found)
     if found.low is not None and found.high is not None:
         if unsound := _of_interval(applied, found):

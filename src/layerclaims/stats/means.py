@@ -1,0 +1,267 @@
+"""The means of a grid of cells over one sample's rows, each alone and all at once.
+
+`ContinuousMeans` is for a metric such as a logit difference. `CountedMeans` is for one such as an
+accuracy, where most rows are 0 or 1 and a small sample may show no variation at all. Only
+`replicates` holds a number for every cell and resample, so the rest works on large grids.
+
+An array for both ends of an interval, or both tails of a test, has a first axis of length 2. The
+lower end comes first, and so does the p-value that the lower end decides: that of a positive mean.
+
+References
+----------
+Gaffke (2005), Three test statistics for a nonparametric one-sided hypothesis on the mean of a
+nonnegative variable. Westfall and Young (1993), Resampling-Based Multiple Testing. Fieller (1954),
+Some problems in interval estimation.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from layerclaims.stats import intervals, resampling, skew
+from layerclaims.stats.arrays import CONSTANT, Array, floats, quantile, ratio, unit_sums
+from layerclaims.stats.origins import TAILS, Origins
+from layerclaims.stats.sample import Sample
+
+_BLOCK = 1_000_000  # studentised replicates that are held at once
+
+
+class Inference(NamedTuple):
+    """Each cell's 95% interval and its one-sided p-values of zero, both of the shape (2, cells)."""
+
+    ends: Array
+    tails: Array
+
+
+class Means(ABC):
+    """The mean of each column of `values`, of the shape (rows, cells), over the rows in `used`."""
+
+    def __init__(self, sample: Sample, values: Array, used: Array | None = None) -> None:
+        self.sample = sample
+        self.values = values
+        self.used = np.ones(sample.rows, bool) if used is None else used
+        self.value = values[self.used].mean(axis=0)
+        row_influences = (values - self.value).T * self.used / self.used.sum()
+        self.influences = sample.unit_influences(row_influences, used)  # (cells, units)
+        self.se = np.linalg.norm(self.influences, axis=-1)
+        (self._origin,) = sample.origins(used)
+        self.units = self._origin.effective
+
+    @property
+    def _unit_sizes(self) -> Array:
+        return floats(np.bincount(self.sample.units, self.used))
+
+    @property
+    @abstractmethod
+    def origins(self) -> Origins:
+        """What was resampled, and how the interval was made."""
+
+    @abstractmethod
+    def replicates(self) -> Array:
+        """Return the means in each resample, of the shape (cells, resamples)."""
+
+    @abstractmethod
+    def ends(self) -> Array:
+        """Return each cell's own 95% interval, of the shape (2, cells)."""
+
+    @abstractmethod
+    def tails(self) -> Array:
+        """Return each cell's own one-sided p-values of zero, of the shape (2, cells)."""
+
+    @abstractmethod
+    def simultaneous(self) -> Inference:
+        """Return intervals and p-values that hold for all the cells at once."""
+
+
+class ContinuousMeans(Means):
+    """Means whose intervals are Student's, lengthened for the skew that the data may have."""
+
+    @property
+    def origins(self) -> Origins:
+        return frozenset([self._origin._replace(analytic=True, is_mean=True)])
+
+    def replicates(self) -> Array:
+        return self.sample.linear_replicates(self.value, self.influences)
+
+    @functools.cached_property
+    def _skews(self) -> Array:
+        """The skew that each end allows for, of the shape (2, cells)."""
+        influences = self.influences[:, self._unit_sizes > 0]
+        observed = ratio(np.sum(influences**3, axis=-1), self.se**3)
+        # A few units may give most of the variance. Satterthwaite's interval is then the wider.
+        satterthwaite = intervals.student_reaches(influences, self.units)
+        return np.maximum(
+            skew.least_favourable(observed, self.units), skew.implied_by(satterthwaite, self.units)
+        )
+
+    @property
+    def _distances(self) -> Array:
+        """How many standard errors zero lies below and above each mean."""
+        distance = ratio(self.value, self.se)
+        return floats([distance, -distance])
+
+    def ends(self) -> Array:
+        return skew.ends_at(self.value, self.se, skew.reach(self._skews, self.units))
+
+    def tails(self) -> Array:
+        return skew.tail_beyond(self._distances, self._skews, self.units)
+
+    @functools.cached_property
+    def _largest_errors(self) -> Array:
+        """Each resample's largest studentised overestimate and underestimate among the cells.
+
+        The shape is (2, resamples). Every resample is studentised by its own standard error, which
+        is what lets the bootstrap see skew.
+        """
+        sizes = self._unit_sizes
+        varying = np.flatnonzero(self.se > 0)
+        sums = unit_sums((self.values - self.value) * self.used[:, None], self.sample.units).T
+        largest = []
+        for counts in self.sample.unit_counts():
+            in_block = np.zeros((2, len(counts)))
+            step = max(1, _BLOCK // len(counts))
+            for start in range(0, len(varying), step):
+                errors = _studentised(sums[varying[start : start + step]], sizes, counts)
+                in_block = np.fmax(in_block, [errors.max(axis=0), -errors.min(axis=0)])
+            largest.append(in_block)
+        # The bootstrap's standard errors lack Bessel's correction, and `se` has it.
+        return floats(np.concatenate(largest, axis=1) * np.sqrt(1 - 1 / self.units))
+
+    @functools.cached_property
+    def _pooled_skews(self) -> Array:
+        return skew.pooled(self._skews, self.se > 0)
+
+    @property
+    def _tries(self) -> int:
+        return max(int(np.count_nonzero(self.se > 0)), 1)
+
+    def simultaneous_reaches(self) -> Array:
+        """Return the reaches that hold for all the cells at once, of the shape (2, cells).
+
+        They come from the bootstrap's largest studentised error, within two of Bonferroni's bounds.
+        One cell with an outlier can make that error arbitrarily large for every cell, so no reach
+        exceeds Bonferroni's for the whole grid. In a small grid the bootstrap can miss the long
+        tail altogether, so none falls short of Bonferroni's for two cells.
+        """
+        bootstrap = quantile(self._largest_errors, TAILS[1])[:, None]
+        most = skew.reach(self._pooled_skews, self.units, TAILS[0] / self._tries)
+        least = skew.reach(self._skews, self.units, TAILS[0] / min(self._tries, 2))
+        return np.maximum(np.minimum(bootstrap, most), least)
+
+    def simultaneous(self) -> Inference:
+        distances = self._distances
+        resamples = self._largest_errors.shape[1]
+        as_large = []
+        for errors, distance in zip(self._largest_errors, distances, strict=True):
+            as_large.append(resamples - np.searchsorted(np.sort(errors), distance))
+        bootstrap = (floats(as_large) + 1) / (resamples + 1)
+        most = self._tries * skew.tail_beyond(distances, self._pooled_skews, self.units)
+        least = min(self._tries, 2) * self.tails()
+        tails = np.clip(np.minimum(bootstrap, most), least, None)
+        ends = skew.ends_at(self.value, self.se, self.simultaneous_reaches())
+        return Inference(ends, np.minimum(tails, 1))
+
+
+def _studentised(sums: Array, sizes: Array, counts: Array) -> Array:
+    """Return each resample's error in its own standard errors, of the shape (cells, resamples).
+
+    `sums` holds each unit's sum of centred values, and has the shape (cells, units). `sizes` holds
+    each unit's number of rows. `counts` has the shape (resamples, units).
+    """
+    totals = sums @ counts.T
+    shifts = ratio(totals, counts @ sizes)
+    squares = sums**2 @ counts.T
+    squares -= 2 * shifts * ((sums * sizes) @ counts.T)
+    squares += shifts**2 * (counts @ sizes**2)
+    smallest = CONSTANT**2 * np.sum(sums**2, axis=1, keepdims=True)  # for a resample of equal units
+    return ratio(totals, np.sqrt(np.maximum(squares, smallest)))
+
+
+class CountedMeans(Means):
+    """Means of values within `limits`, whose intervals allow for rows that the sample lacks.
+
+    Gaffke's bound adds one unit at the limit, and weights all the units by a flat Dirichlet
+    distribution. Here the distribution of that weighted mean is taken to be the Beta distribution
+    with its range, mean and variance. For rows of two values, one of them the limit, that is exact:
+    it gives the interval of Clopper and Pearson.
+    """
+
+    def __init__(
+        self, sample: Sample, values: Array, limits: tuple[float, float], used: Array | None = None
+    ) -> None:
+        super().__init__(sample, values, used)
+        self.limits = limits
+
+    @property
+    def origins(self) -> Origins:
+        method = "Gaffke's (2005) bound for a mean of bounded values, in a Beta approximation,"
+        return frozenset([self._origin._replace(special=method, is_mean=True)])
+
+    def replicates(self) -> Array:
+        values = self.values[self.used].T
+        return self.sample.replicates(lambda rows: resampling.mean(values, rows[:, self.used]))
+
+    def _beta(self, limit: float) -> tuple[Array, Array, Array]:
+        """Describe the weighted mean with one more unit at `limit`.
+
+        That mean is `limit + span * B`, where B has a Beta distribution. This returns the signed
+        span and the two parameters of B, each of the shape (cells,).
+        """
+        sizes = self._unit_sizes
+        sums = unit_sums(self.values * self.used[:, None], self.sample.units)
+        offsets = sums[sizes > 0] / sizes[sizes > 0, None] - limit
+        span = offsets.max(axis=0) if limit == self.limits[0] else offsets.min(axis=0)
+        mean = np.nan_to_num(ratio(self.value - limit, span))
+        variance = np.nan_to_num(ratio(self.se**2 * (self.units - 1), span**2))
+        share = self.units / (self.units + 1)  # of the weight, which the real units have
+        centre = share * mean
+        spread = (share * (variance + mean**2) - centre**2) / (self.units + 2)
+        total = np.fmax(ratio(centre * (1 - centre), spread) - 1, 1)
+        return span, centre * total, (1 - centre) * total
+
+    def ends(self, tail: float = TAILS[0]) -> Array:
+        ends = []
+        for limit in self.limits:
+            span, alpha, beta = self._beta(limit)
+            ends.append(limit + span * np.nan_to_num(special.betaincinv(alpha, beta, tail)))
+        return floats(ends)
+
+    def tails(self) -> Array:
+        tails = []
+        for limit in self.limits:
+            span, alpha, beta = self._beta(limit)
+            zero = np.clip(ratio(-limit, span), 0, 1)
+            tails.append(np.nan_to_num(special.betainc(alpha, beta, zero), nan=1))
+        return floats(tails)
+
+    def simultaneous(self) -> Inference:
+        """Return Bonferroni's intervals and p-values, as a bootstrap cannot see a missing row."""
+        cells = len(self.value)
+        return Inference(self.ends(TAILS[0] / cells), np.minimum(self.tails() * cells, 1))
+
+
+def simultaneous_ratios(sample: Sample, numerators: Array, denominators: Array) -> Array:
+    """Return Fieller's ends for ratios of means, which hold for all the cells at once.
+
+    `numerators` has the shape (rows, cells), and `denominators` has the shape (rows,). The result
+    has the shape (2, cells). An end is infinite where the denominator is too uncertain to bound it.
+    """
+    sign = np.sign(denominators.mean())
+    denominator = ContinuousMeans(sample, sign * denominators[:, None])
+    ratios = numerators.mean(axis=0) / denominators.mean()
+    residuals = ContinuousMeans(sample, sign * (numerators - ratios * denominators[:, None]))
+    variance = residuals.se**2
+    covariance = residuals.influences @ denominator.influences[0]
+    ends = []
+    for side, reach in zip((-1, 1), residuals.simultaneous_reaches(), strict=True):
+        # At an end, the mean of numerator - end * denominator is `reach` of its standard errors.
+        margin = denominator.value**2 - (reach * denominator.se) ** 2
+        discriminant = (reach * covariance) ** 2 + variance * margin
+        divisor = np.sqrt(np.maximum(discriminant, 0)) + side * reach * covariance
+        has_end = (discriminant >= 0) & (divisor > 0)
+        distance = np.where(has_end, ratio(reach * variance, divisor), np.inf)
+        ends.append(ratios + side * np.where(variance > 0, distance, 0))
+    return floats(ends)
