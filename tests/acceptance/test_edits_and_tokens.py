@@ -4,7 +4,6 @@ Only the public API and the command line are used. Expected values come from pla
 """
 
 import itertools
-import json
 import subprocess
 import sys
 
@@ -326,7 +325,8 @@ def test_a_registered_direction_keeps_the_notebooks_null(llama, tmp_path):
     registered = lc.texts.experiment(study.model("model"), "push")
     np.testing.assert_array_equal(registered.null, result.null)
     np.testing.assert_array_equal(registered.effect.pvalue, result.effect.pvalue)
-    assert json.loads((tmp_path / "data/push-direction.json").read_text())
+    statement = (tmp_path / "preregistration/push.toml").read_text()
+    assert "at layer -2, at the last token" in statement
 
 
 def test_only_a_null_of_zero_gets_a_p_value(llama):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from layerclaims._words import gist
@@ -88,6 +89,12 @@ def _statistic(result: EffectResult, metric: str | None, cell: Any) -> tuple[str
     return f".{prefix}{dot}{own}{index}", _words(result, offered[own], own, prefix, index)
 
 
+def _place_of_entry(how: Procedure, labels: Sequence[Any], entry: str | int) -> str | int:
+    """Find the place, as `at` wrote it, that a label or an index of the axis of places means."""
+    index = list(labels).index(entry) if isinstance(entry, str) else entry
+    return how.at[index] if isinstance(how.at, tuple) else str(labels[index])
+
+
 def _words(result: EffectResult, template: str, metric: str, prefix: str, index: str) -> str:
     how, cell = result.call.how, dict(zip(result.axes, json.loads(index or "[]"), strict=False))
     is_level = metric in ("mean", "restored")
@@ -101,7 +108,9 @@ def _words(result: EffectResult, template: str, metric: str, prefix: str, index:
     if "head" in cell and how.is_sweep:
         how = how.model_copy(update={"heads": f"{cell.pop('block')}.{cell.pop('head')}"})
     if how.method in ("patch", "ablate", "steer"):
-        place = cell.pop("position", cell.pop("place", None))
+        place = cell.pop("position", None)
+        if "place" in cell:
+            place = _place_of_entry(how, result.axes["place"], cell.pop("place"))
         place = "last" if place == -1 else place
         own = place_in_words(place) if isinstance(place, str) else f"position {place}"
         edit = how.edit() if place is None else how.edit(own)
