@@ -24,12 +24,12 @@ CLAIMS = {
         "many layers, parts or models with no correction",
     ),
     "low": ("criterion.above = 0.2", f"{AUC}[-1]", "a threshold under chance, which is 0.5"),
-    "leaky": (
+    "by-word": (  # its rows are grouped by their target word, so the label cannot leak
         "criterion.above = 0.6",
         'texts.probe(model, "leaky", "auc")[-1]',
-        "a leak between folds",
+        r"in [01] of 12 placebos. Even a value of 1 leaves it inconclusive",
     ),
-    "absent": ("criterion.below = 0.8", f"{AUC}[-1]", r"no effect.*refutes it in 3 of 3"),
+    "absent": ("criterion.below = 0.8", f"{AUC}[-1]", r"no effect.*effect refutes it"),
     "needs-model": (
         "criterion.above = 0",
         'texts.measurement(model, "m")',

@@ -205,6 +205,7 @@ class SetKind(Kind[R]):
     def _members(self, name: str) -> set[Hashable]:
         return set(self.members(name))
 
+    @memoise
     def first_tied(self, name: str) -> str:
         """One name for all the sets that share data, directly or through another."""
         tied = [name]

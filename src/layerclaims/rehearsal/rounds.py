@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import multiprocessing
 import os
 import sys
@@ -11,61 +12,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from layerclaims import project
 from layerclaims.plugin import rehearsing
-from layerclaims.rehearsal.worlds import Staged, World
-from layerclaims.stats.scenarios import CHANCE
+from layerclaims.rehearsal import picks
+from layerclaims.rehearsal.trials import Trial, summarise
+from layerclaims.rehearsal.worlds import Shape, Staged, World
 from layerclaims.study import Study
-from layerclaims.verdicts import plan, vacuity, weighing
-from layerclaims.verdicts.judging import OUT_OF_REACH, Reading
-from layerclaims.verdicts.plan import Case
-from layerclaims.verdicts.quorum import Verdict
+from layerclaims.verdicts import plan
 
 _MOST_WORKERS = 8
-Key = tuple[str, str, str]  # a claim, a cohort and a part
 
 
-class Trial(NamedTuple):
-    """One overall verdict in one world."""
+class Key(NamedTuple):
+    """Names one overall verdict of a study."""
 
-    world: World
-    verdict: Verdict
-    value: float  # the median of its cells', or NaN
-    chance: float | None  # what that would be for a model that knows nothing, if it is a score
-    is_gate: bool
-    is_plain: bool  # whether it has neither an interval nor a p-value
-    obstacle: str  # why no cell could pass, whatever its value
+    claim: str
+    cohort: str
+    part: str
 
 
-Trials = dict[Key, list[Trial]]
-
-
-def _trial(study: Staged, case: Case, results: rehearsing.Results) -> Trial:
-    own = [results.get((case.claim, spot.place), "It has no test.") for spot in case.spots]
-    cells = [weighing.cell(case, *each) for each in zip(case.spots, own, strict=True)]
-    found = [
-        each.found for each in own if isinstance(each, Reading) and np.isfinite(each.found.value)
-    ]
-    chances = [values[CHANCE] for each in found[:1] for values in each.scenarios.values()]
-    obstacle = "" if any(cell.value is not None for cell in cells) else cells[0].note
-    if all(cell.note.startswith(OUT_OF_REACH) for cell in cells):
-        obstacle = f"{cells[0].note.capitalize()}. Add more."
-    for name, cause in study.failures.items():
-        if f"the measurement {name}." in obstacle:
-            obstacle = f"The measurement {name} cannot run on placebos. {cause}"
-    return Trial(
-        study.world,
-        weighing.overall(case, cells).verdict,
-        float(np.median([each.value for each in found])) if found else np.nan,
-        float(chances[0]) if chances else None,
-        any(vacuity.is_no_worse(case.spec.criterion, each) for each in found),
-        all(each.low is None and each.pvalue is None for each in found),
-        obstacle,
-    )
+Round = dict[Key, Trial]
+Shapes = dict[str, Shape]  # by the model's id
 
 
 @functools.cache
@@ -79,41 +49,45 @@ def _studies(root: Path) -> dict[str, Study]:
     return project.load(root)
 
 
-def _play(
-    path: Path, shapes: dict[str, tuple[int, int]], claims: Collection[str], world: World
-) -> dict[Key, Trial]:
-    real = _studies(path.parent.parent)
-    study = Staged(real[path.stem], shapes, world)
-    for name in claims:  # so that bad data is one short error, and not each test's
-        for case in plan.cases(study, name, by_model=False)[:1]:
-            for model in case.models(case.spots[0]):
-                model.fixture()
-    results = rehearsing.outcomes(study, real, claims)
-    cases = (case for name in claims for case in plan.cases(study, name, by_model=False))
-    return {(c.claim, c.cohort, c.part): _trial(study, c, results) for c in cases if c.cohort}
+def _play(path: Path, shapes: Shapes, claims: Collection[str], world: World) -> Round:
+    """Run the tests of some claims in one world, and summarise each overall verdict."""
+    real_studies = _studies(path.parent.parent)
+    study = Staged(real_studies[path.stem], shapes, world)
+    cases = {claim: plan.cases(study, claim, by_model=False) for claim in claims}
+    for first, *_ in filter(None, cases.values()):
+        for model in first.models(first.spots[0]):
+            model.fixture()  # so that bad data is one short error, and not each test's
+    names_read: dict[str, set[str]] = {claim: set() for claim in claims}
+
+    def note_names(claim: str) -> None:
+        names_read[claim] |= study.names_read
+        study.names_read.clear()
+
+    with picks.watching() as log:
+        results = rehearsing.outcomes(study, real_studies, claims, note_names)
+    trials = {}
+    for case in itertools.chain(*cases.values()):
+        if case.cohort:
+            key = Key(case.claim, case.cohort, case.part)
+            trials[key] = summarise(study, case, results, log, names_read[case.claim])
+    return trials
 
 
-Play = Callable[[Collection[str], Sequence[World], Callable[[float], None]], Trials]
+Play = Callable[[Shapes, Collection[str], Sequence[World]], Iterator[Round]]
 
 
 @contextmanager
-def players(study: Study, shapes: dict[str, tuple[int, int]]) -> Iterator[Play]:
-    """A function that judges some claims in some worlds, and reports each round that is done."""
+def players(study: Study) -> Iterator[Play]:
+    """Start the workers, and give a function that yields a round for each of some worlds."""
     spawn = multiprocessing.get_context("spawn")  # a fork would have this process's test modules
     for limit in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"):
         os.environ.setdefault(limit, str(2**30))  # glibc then keeps memory for the next round
     pool = ProcessPoolExecutor(min(cpu_count(), _MOST_WORKERS), spawn)
 
-    def play(
-        claims: Collection[str], worlds: Sequence[World], advance: Callable[[float], None]
-    ) -> Trials:
-        trials: Trials = {}
-        one = functools.partial(_play, study.path.resolve(), shapes, list(claims))
-        for found in pool.map(one, worlds):
-            advance(1)
-            for key, trial in found.items():
-                trials.setdefault(key, []).append(trial)
-        return trials
+    def play(shapes: Shapes, claims: Collection[str], worlds: Sequence[World]) -> Iterator[Round]:
+        return pool.map(
+            functools.partial(_play, study.path.resolve(), shapes, list(claims)), worlds
+        )
 
     try:
         yield play

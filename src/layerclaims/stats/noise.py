@@ -1,7 +1,8 @@
-"""Gaussian states that carry nothing, and that are alike from layer to layer as real ones are."""
+"""Gaussian noise for the placebos of a rehearsal, which carries nothing about any label."""
 
-import copy
+import hashlib
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -11,10 +12,34 @@ from layerclaims.stats.arrays import Array, floats, ratio
 
 NEIGHBOURS = 0.9  # the correlation of one layer with the next
 MAX_NUMBERS = 250_000_000
+STRONG = 4.0  # the size of a planted effect that any sound test should notice
 
 
 def standardised(values: Array) -> Array:
     return floats(np.nan_to_num(ratio(values - values.mean(axis=0), values.std(axis=0))))
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """What to simulate in place of the experiments that only a real model could run.
+
+    Attributes
+    ----------
+    blocks, heads : The size of the simulated model.
+    tokens_per_word : How many positions each word or mark of a prompt takes.
+    effect : The planted effect, of either sign, in standard deviations of one row's effect.
+    is_uneven : Whether each cell gets the effect with a random sign, which moves contrasts.
+    has_gap : Whether a patch's source differs from its text even where no edit has an effect.
+    is_noiseless : Whether every row has its expected value, so that a statistic has its true one.
+    """
+
+    blocks: int
+    heads: int
+    tokens_per_word: int = 1
+    effect: float = 0
+    is_uneven: bool = False
+    has_gap: bool = False
+    is_noiseless: bool = False
 
 
 class Noise:
@@ -24,6 +49,7 @@ class Noise:
         self, layers: Sequence[int], width: int, seed: Sequence[int], model: int, kinship: float
     ) -> None:
         self.layers, self.width, self._kinship = layers, width, kinship
+        self._model_seed = [*seed, 1 + model]
         self.common, self._own = (np.random.default_rng([*seed, n]) for n in (0, 1 + model))
 
     def like(self, keys: Iterable[Hashable]) -> Array:
@@ -44,11 +70,10 @@ class Noise:
             found[:, place] = kept * found[:, place - 1] + (1 - kept**2) ** 0.5 * found[:, place]
         return found if len(numbers) == len(rows) else found[rows]
 
-    def over(self, layers: int, width: int) -> "Noise":
-        """More of this model's, in another shape."""
-        found = copy.copy(self)
-        found.layers, found.width = range(layers), width
-        return found
+    def stream(self, name: str) -> np.random.Generator:
+        """Return a generator of this model's that gives the same numbers for the same name."""
+        name_as_number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
+        return np.random.default_rng([*self._model_seed, name_as_number])
 
     def lean(self, states: Array, rows: Array, towards: Array, by: Array) -> None:
         """Raise each row's product with another, `by` so many of its standard deviations."""

@@ -14,7 +14,7 @@ from layerclaims.registration.code import Code
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt, Registration
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.noise import Noise
+from layerclaims.stats.noise import Noise, Simulation
 from layerclaims.stats.origins import Origin
 
 R = TypeVar("R", bound=Registration)
@@ -143,8 +143,12 @@ class Kind(ABC, Generic[R]):
     def assist(self, model: str, loaded: LoadedModel) -> None:
         """In a process that is not the first, share in what `measure` will ask of the model."""
 
-    def simulated(self, model: str, noise: Noise, effect: float, blocks: int) -> Arrays:
+    def simulated(self, model: str, noise: Noise, simulation: Simulation) -> Arrays:
         """A placebo for those of `measure`'s arrays that only the model itself could give."""
+        return {}
+
+    def simulation_assumptions(self) -> dict[str, str]:
+        """Say in a clause how noisy `simulated` makes each experiment, by the experiment's name."""
         return {}
 
     def accounts(self) -> Iterable[str]:

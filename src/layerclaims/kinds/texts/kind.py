@@ -19,12 +19,14 @@ from layerclaims.kinds.texts import directions, placebo, reduction, summaries
 from layerclaims.kinds.texts.inputs import TextInputs
 from layerclaims.kinds.texts.measuring import MeasurementInputs
 from layerclaims.kinds.texts.schema import TextRegistration
+from layerclaims.kinds.texts.simulated_experiments import SimulatedModel
+from layerclaims.kinds.texts.simulated_metrics import assumption
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.experiments import Chosen, Procedure
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Prompt
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.stats.noise import Noise
+from layerclaims.stats.noise import Noise, Simulation
 
 
 class Texts(TextInputs):
@@ -41,11 +43,11 @@ class Texts(TextInputs):
             return np.empty((0, len(noise.layers), noise.width)), None
         return placebo.states(sets, self.probers().values(), noise, effect)
 
-    def simulated(self, model: str, noise: Noise, effect: float, blocks: int) -> Arrays:
-        arrays = Arrays()
-        for each in self.experimenters(model).values():
-            arrays |= each.stored(placebo.effects(each.how, each.prompts, noise, effect, blocks))
-        return arrays
+    def simulated(self, model: str, noise: Noise, simulation: Simulation) -> Arrays:
+        return SimulatedModel(self.experimenters(model), noise, simulation).run_experiments()
+
+    def simulation_assumptions(self) -> dict[str, str]:
+        return {name: assumption(each.how) for name, each in self.experimenters().items()}
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
         if isinstance(prompt, dict):

@@ -1,18 +1,12 @@
-"""Placebos for labelled texts and for experiments, with or without an effect planted in them."""
+"""Placebo states for labelled texts, with or without an effect planted in them."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from scipy import special
 
 from layerclaims.analyses.labels import Labels
-from layerclaims.evidence.fixtures import Arrays
-from layerclaims.evidence.prompts import Prompts
 from layerclaims.evidence.texts import Rows
-from layerclaims.kinds.texts import results
 from layerclaims.kinds.texts.prober import Prober
-from layerclaims.registration.experiments import Procedure
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.noise import Noise
 
@@ -71,40 +65,3 @@ def states(
         [rows.layout.every_token for rows in sets.values()], [*map(len, sets.values())]
     )
     return found[owners] + noise.like(range(len(owners))) * is_token[owners, None, None], owners
-
-
-def effects(how: Procedure, prompts: Prompts, noise: Noise, effect: float, blocks: int) -> Arrays:
-    """An experiment's arrays. Each row's effect has the mean `effect`, and is alike over the grid.
-
-    With no tokenizer here, each word and mark counts as a position.
-    """
-    words = 1 + len(re.findall(r"\w+|\S", prompts.rows[0].text.text))
-    sizes = {
-        "layer": len(how.layers) or blocks + 1,
-        "block": blocks,
-        "position": words,
-        "head": max(noise.width // 64, 12),
-    }
-    shape = [
-        sizes.get(n) or len(prompts.places or ()) for n in results.axis_names(how, prompts.places)
-    ]
-    is_ranked, units = bool(how.heads or how.direction), prompts.units
-
-    def drawn(*grid: int) -> Array:
-        first, rest = (*grid, 1)[0], int(np.prod(grid[1:]))
-        cells, whole = noise.over(first, rest), noise.over(1, 1)
-        parts = (each.like(keys) for each in (cells, whole) for keys in (units.names, units.texts))
-        return floats(sum(parts, np.zeros(1)) / 2).reshape(len(units), *grid)
-
-    if how.method == "attention":
-        return {"by_row": special.expit(drawn(*shape) + effect - np.log(words))}
-    if how.method in ("score", "lens"):
-        return {"by_row": drawn(*shape) + effect}
-    found = {"unedited": (before := drawn()), "source": before + effect + drawn()}
-    for prefix in ("", "direct/")[: how.results]:
-        cells = np.stack([drawn(*shape) for _ in range(1 + how.draws * is_ranked)], axis=-1)
-        cells[..., 0] += effect
-        cells += before.reshape(-1, *[1] * (cells.ndim - 1))
-        found[f"{prefix}by_row"] = cells[..., 0]
-        found |= {f"{prefix}draws": cells.mean(axis=0)} if is_ranked else {}
-    return found

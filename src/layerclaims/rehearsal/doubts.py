@@ -1,0 +1,175 @@
+"""Decide whether a claim can be trusted as it is written. A doubt can fail a gate.
+
+There are three grounds for a doubt:
+
+1. The test picks a cell for its luck, and then checks that cell's own interval.
+2. The claim asserts an effect, and placebos support it too often.
+3. Placebos are meant to support the claim, but no effect could ever refute it.
+"""
+
+import numpy as np
+from scipy import stats
+
+from layerclaims._words import number
+from layerclaims.registration.claims import searches
+from layerclaims.rehearsal import picks
+from layerclaims.rehearsal.history import History, Sort, bounds_of, count_supported, values_of
+from layerclaims.stats.noise import STRONG
+from layerclaims.verdicts.conditions import is_within_bounds
+
+LEVEL = 0.05  # the share of placebos that may support a claim of an effect
+# A doubt needs this much evidence. The count of placebos is tested up to five times, as more are
+# played, so a claim that is exactly at its level is doubted in about one rehearsal of a hundred.
+_SIGNIFICANCE = 0.005
+_SUSPICION = 0.2  # a p-value for lucky picks below this calls for more placebos
+
+
+def _allowed_rate(history: History) -> float:
+    return max(history.spec.criterion.p_below or LEVEL, LEVEL)
+
+
+def passes_too_often(history: History) -> bool:
+    """Whether placebos support the claim more often than its level allows, by a binomial test."""
+    supported, played = count_supported(history.placebos), len(history.placebos)
+    pvalue = stats.binom.sf(supported - 1, played, _allowed_rate(history))
+    return bool(pvalue < _SIGNIFICANCE / history.siblings)
+
+
+def is_descriptive(history: History) -> bool:
+    """Whether the claim only describes a value, so that placebos are no test of it."""
+    spec, criterion = history.spec, history.spec.criterion
+    if criterion.published or criterion.extreme is not None:
+        return True
+    if history.restates_source and not spec.must_hold:
+        return True
+    if history.has_known_null or criterion.p_below:
+        return False
+    if criterion.interval is False:
+        return True
+    # Of any other statistic, only a claim about its sign says that there is an effect.
+    is_about_sign = 0 in bounds_of(criterion) or criterion.excludes == 0
+    return not (is_about_sign and history.null == 0)
+
+
+def _pvalue_of_luck(history: History) -> float:
+    """Return a p-value that is low if the test picks its cell for luck in the claim's favour."""
+    floor, ceiling = bounds_of(history.spec.criterion)
+    if history.statistic.is_judged_by_value or (np.isfinite(floor) and np.isfinite(ceiling)):
+        return 1
+    # The worst cell is a sound choice for a claim about every cell, so only luck in favour counts.
+    directions = [1, -1]
+    if np.isfinite(floor) or np.isfinite(ceiling):
+        directions = [1] if np.isfinite(floor) else [-1]
+    pvalues = []
+    for place in history.placebos[0].places:
+        taken = [trial.picks[place] for trial in history.placebos if place in trial.picks]
+        pvalues += [picks.pvalue_of_luck(taken, direction) for direction in directions]
+    return min(pvalues) * len(pvalues) * history.siblings  # Bonferroni's correction
+
+
+def is_unsettled(history: History) -> bool:
+    """Whether more placebos are needed to tell bad luck from a fault in the claim."""
+    if doubt(history):
+        return False
+    if _pvalue_of_luck(history) < _SUSPICION:
+        return True
+    if history.sort is not Sort.EFFECT or is_descriptive(history):
+        return False
+    return count_supported(history.placebos) > _allowed_rate(history) * len(history.placebos)
+
+
+def _is_constant(history: History) -> bool:
+    values = values_of(history.trials)
+    return bool(history.ladder and len(values) and not np.ptp(values))
+
+
+def _cause_of_false_support(history: History) -> str:
+    spec, statistic, mean = history.spec, history.statistic, history.placebo_mean
+    is_search = searches(spec.holds.model_dump(exclude_none=True))
+    if statistic.scores == 1 and mean > history.null + 2 * values_of(history.placebos).std() + 0.05:
+        return (
+            f"a leak between folds, or a choice of the best of many scores, as placebos score "
+            f"{number(mean, 2)} where chance is {number(history.null, 2)}. Give rows that share a "
+            "target word or a source one `group`"
+        )
+    if is_search and statistic.is_judged_by_value:
+        return (
+            "many layers, parts or models with no correction. Give `claim.check` an Estimate, and "
+            "let its interval decide"
+        )
+    if is_search and not spec.holds.adjust:
+        return "many layers, parts or models with no correction. Remove `adjust = false`"
+    if statistic.is_judged_by_value:
+        return (
+            "a value that is judged with no interval, against a bound that noise often crosses. "
+            "Give `claim.check` an Estimate, and let its interval decide"
+        )
+    if history.is_of_experiments:
+        return (
+            "cells or heads that are chosen on the rows that then test them. Check `largest`, "
+            "`smallest` or `top`, or choose on other groups of rows"
+        )
+    return (
+        "a test or an interval that ignores a search, or takes layers or rows to be independent. "
+        "Name the cell in advance, and give related rows one `group`"
+    )
+
+
+def _why_it_cannot_fail(history: History) -> str | None:
+    """Explain why no effect could refute a claim that placebos are meant to support."""
+    criterion, null, reach = history.spec.criterion, history.null, history.reach
+    floor, ceiling = bounds_of(criterion)
+    if not any(criterion.regions()):
+        return None
+    if reach is None or not (history.has_known_null or (null == 0 and floor < 0)):
+        return None
+    if np.isinf(ceiling) and history.is_moved_evenly and not history.is_contrast:
+        # A floor below the null is a margin of non-inferiority only if a strong harm breaks it.
+        strong = values_of(trial for trial in history.ladder if abs(trial.world.effect) <= STRONG)
+        low, high = min(strong, default=null), null
+    else:
+        low, high = (null + 2 * (end - null) for end in reach)
+    if not is_within_bounds(criterion, low, high):
+        return None
+    return (
+        f"a bound that cannot fail. With no effect the value is {number(null, 2)}, which meets the "
+        "bound, and so does a strong effect in either direction. Set a bound that the opposite of "
+        "the claim would break"
+    )
+
+
+def doubt(history: History) -> str | None:
+    """Name the likely cause, with its remedy, if the claim cannot be trusted as it is written."""
+    spec = history.spec
+    if not history.can_run or spec.criterion.published:
+        return None
+    if history.restates_source and not spec.must_hold:
+        return None
+    if _pvalue_of_luck(history) < _SIGNIFICANCE:
+        return (
+            "a test that picks the luckiest cell from the very evidence that it checks, so that "
+            "the cell's own interval is too favourable. Name the cell in advance, or check "
+            "`largest`, `smallest` or the Estimate's `max()`, which allow for the search"
+        )
+    floor, ceiling = bounds_of(spec.criterion)
+    has_ceiling, statistic = np.isfinite(ceiling), history.statistic
+    if history.sort is Sort.GATE:
+        if floor < history.null - statistic.span / 2 and not has_ceiling:
+            return (
+                "a margin so wide that a model that knows nothing is within it. Narrow the margin"
+            )
+        return None
+    is_under_chance = statistic.scores == 1 and -np.inf < floor < history.null and not has_ceiling
+    if is_under_chance and history.sort is Sort.NO_EFFECT and not spec.control_for:
+        return f"a threshold under chance, which is {number(history.null, 3)}. Raise the threshold"
+    if not passes_too_often(history):
+        return None
+    if _is_constant(history) and not has_ceiling and spec.criterion.extreme is None:
+        return (
+            f"a value that is {number(history.placebo_mean)} whatever the evidence. The test may "
+            "not read its `model`, or may score the rows that it fits, which is a leak between "
+            "folds"
+        )
+    if history.sort is Sort.NO_EFFECT:
+        return None if spec.control_for else _why_it_cannot_fail(history)
+    return None if is_descriptive(history) else _cause_of_false_support(history)

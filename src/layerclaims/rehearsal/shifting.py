@@ -1,0 +1,95 @@
+"""Find the true values that support a claim, by sliding its trials along the statistic's axis.
+
+Suppose that a trial gave 0.1 with the interval [-0.5, 0.7], where such trials give 0 on average.
+Had the true value been 2, the same luck would have given 2.1 [1.5, 2.7]. Judging every trial as if
+the true value were 2 gives the power at 2, with no further simulation. This holds wherever the
+precision does not depend on the value, and nearly so for trials that were played near that value.
+It works for a range, and for a contrast that no evenly planted effect would move.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from layerclaims.registration.claims import ClaimSpec, Quorum, needed
+from layerclaims.registration.criteria import Criterion
+from layerclaims.rehearsal.history import bounds_of
+from layerclaims.rehearsal.trials import Trial
+from layerclaims.stats import power
+from layerclaims.stats.arrays import Array
+from layerclaims.verdicts.plan import Place
+from layerclaims.verdicts.results import grouped
+
+_STEPS = 201  # true values that are tried around each bound
+
+
+@dataclass(frozen=True)
+class PowerCurve:
+    """How often a claim is supported at each true value. Both arrays have the shape (values,)."""
+
+    true_values: Array
+    powers: Array
+
+    def powered_ranges(self) -> list[tuple[float, float]]:
+        """List the ranges of true values with enough power. One with no end has an infinite one."""
+        is_powered = np.concatenate([[False], self.powers >= power.POWER, [False]])
+        (edges,) = np.nonzero(np.diff(is_powered))
+        values = np.concatenate([[-np.inf], self.true_values[1:-1], [np.inf]])
+        return [(values[first], values[stop - 1]) for first, stop in edges.reshape(-1, 2)]
+
+
+def _meets(criterion: Criterion, lows: Array, highs: Array) -> Array:
+    """Say which intervals meet a criterion's conditions, other than one on a p-value."""
+    meets = np.isfinite(lows) & np.isfinite(highs)
+    if criterion.excludes is not None:
+        meets &= (criterion.excludes < lows) | (highs < criterion.excludes)
+    if criterion.includes is not None:
+        meets &= (lows <= criterion.includes) & (criterion.includes <= highs)
+    if criterion.absolute:
+        lows, highs = np.maximum(np.maximum(lows, -highs), 0), np.maximum(-lows, highs)
+    floor, ceiling = bounds_of(criterion)
+    return np.asarray(meets & (floor <= lows) & (highs <= ceiling))
+
+
+def _quorum(passes: Sequence[Array], rule: Quorum) -> Array:
+    return np.asarray(np.sum(passes, axis=0) >= needed(rule, len(passes)))
+
+
+def _overall(spec: ClaimSpec, places: Sequence[Place], passes: Array) -> Array:
+    """Combine layers, then parts, then models. The first axis of `passes` is the cells'."""
+    by_model = []
+    for of_model in grouped(range(len(places)), lambda cell: places[cell][0]).values():
+        by_part = []
+        for of_part in grouped(of_model, lambda cell: places[cell][2]).values():
+            has_layers = places[of_part[0]][1] is not None
+            by_part.append(
+                _quorum(list(passes[of_part]), spec.holds.layers if has_layers else "all")
+            )
+        by_model.append(_quorum(by_part, spec.over_parts or "all"))
+    return _quorum(by_model, spec.holds.models if spec.per == "model" else "all")
+
+
+def power_curve(spec: ClaimSpec, trials: Sequence[Trial]) -> PowerCurve | None:
+    """Find the power when every cell has one true value. The trials share one planted effect."""
+    numbers = np.stack([trial.cells for trial in trials], axis=1)  # shape (cells, trials, 3)
+    is_judged = np.isfinite(numbers).all(axis=-1)
+    if not is_judged.any():
+        return None
+    totals = np.where(is_judged, numbers[..., 0], 0).sum(axis=1)
+    means = totals / np.maximum(is_judged.sum(axis=1), 1)
+    deviations = numbers - means[:, np.newaxis, np.newaxis]
+    radius = 1.1 * np.abs(deviations[is_judged]).max()
+    if not radius:
+        return None
+
+    criterion = spec.criterion
+    named = [*bounds_of(criterion), criterion.excludes, criterion.includes]
+    points = [point for point in named if point is not None and np.isfinite(point)]
+    if criterion.absolute:
+        points += [-point for point in points]
+    true_values = np.unique(np.add.outer(points, np.linspace(-radius, radius, _STEPS)))
+    lows = deviations[..., 1, np.newaxis] + true_values  # shape (cells, trials, values)
+    highs = deviations[..., 2, np.newaxis] + true_values
+    is_supported = _overall(spec, trials[0].places, _meets(criterion, lows, highs))
+    return PowerCurve(true_values, is_supported.mean(axis=0))
