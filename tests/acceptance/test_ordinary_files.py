@@ -95,6 +95,29 @@ def test_a_study_refuses_minus_one_and_takes_the_remedy(tmp_path):
     assert texts.probe(imported_model(tmp_path, "states.npy"), "label").classes == (-1, 0, 1)
 
 
+# Labels and columns as people type them
+
+
+@pytest.mark.parametrize("slip", ["good.", "ｇｏｏｄ", "GOOD"])
+def test_a_slip_in_a_label_is_not_a_new_class(tmp_path, slip):
+    labels = [slip, *np.array(["bad", "good"])[LABELS[1:]]]
+    with pytest.raises(lc.LayerclaimsError, match="nearly 'good'"):
+        lc.probe(SIGNAL, labels, **FAST)
+    assert len(lc.probe(SIGNAL, labels, classes=True, **FAST).classes) == 3
+
+    table = pd.DataFrame({"text": [f"text {n}" for n in range(400)], "label": labels})
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    probe = 'probes.label = { set = "rows", label = "label" }'
+    write_study(tmp_path, f'kind = "texts"\nsets.rows.file = "rows.csv"\n{probe}')
+    np.save(tmp_path / "states.npy", np.stack([SIGNAL, SIGNAL], axis=1))
+    assert "differs from 'good'" in " ".join(import_file(tmp_path, "states.npy").stderr.split())
+
+
+def test_numbers_with_a_unit_are_not_classes():
+    with pytest.raises(lc.LayerclaimsError, match="Leave the unit out"):
+        lc.probe(SIGNAL, [f"{n % 40 / 4} kg" for n in range(400)], **FAST)
+
+
 # Small variation beside a large offset
 
 
@@ -161,10 +184,11 @@ def test_a_fixture_keeps_small_variation_beside_an_offset(tmp_path):
 # Treebanks
 
 
-def test_each_newdoc_line_starts_a_document(tmp_path):
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_each_newdoc_line_starts_a_document(tmp_path, line_end):
     marks = ["# newdoc\n", "", "# newdoc id = letter\n", "", "# newdoc\n", "#newdoc \n"]
     sentences = [f"{mark}1\tw{n}\t_\tX\t_\t_\t0\troot\t_\t_\n" for n, mark in enumerate(marks)]
-    (tmp_path / "words.conllu").write_text("\n".join(sentences))
+    (tmp_path / "words.conllu").write_text("\n".join(sentences), newline=line_end)
     write_study(tmp_path, 'kind = "texts"\nsets.words.file = "words.conllu"')
     documents = texts.table(lc.open_study("own", tmp_path)).doc_id
     assert pd.factorize(documents)[0].tolist() == [0, 0, 1, 1, 2, 3]

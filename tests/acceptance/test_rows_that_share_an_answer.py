@@ -64,6 +64,11 @@ def test_a_label_of_the_word_is_tested_on_new_words(read):
     assert float(result.auc[0]) == float(lc.probe(states, "label", group="word").auc[0])
 
 
+def test_a_column_is_found_whatever_its_case(read):
+    states = read(words_in_frames().rename(columns=str.upper), target="word")
+    assert lc.probe(states, "label", group="lemma", **FAST).classes == (0, 1)
+
+
 def test_the_same_words_can_be_asked_for(read):
     states = read(words_in_frames(), target="word")
     result = lc.probe(states, "label", same_words=True, **FAST)

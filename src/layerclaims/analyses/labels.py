@@ -1,5 +1,6 @@
 """What a probe predicts: classes, or one or more quantities."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -10,11 +11,13 @@ from numpy.typing import DTypeLike
 
 from layerclaims.analyses.states import values_of
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.cells import looks_numeric, number_in
+from layerclaims.evidence.cells import looks_numeric, number_in, spelling_key
 from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.origins import FEWEST
 
 MAX_CLASSES = 1000
 NUMBERED_CLASSES = 20  # whole numbers with up to so many values are classes, and have an R² too
+_NUMBER_WITH_UNIT = re.compile(r"[$€£¥]?\s?[-+−]?\d[\d.,]*\s?[^\d\s]{0,12}")
 
 
 def _typed(given: Any) -> Array:
@@ -42,6 +45,16 @@ def _refuse_numbers_as_text(distinct: Array, numbers: Array) -> None:
         raise LayerclaimsError(
             f"The labels are text, such as {str(distinct[is_number.argmin()])!r:.60}, though most "
             "look like numbers. Make them all numbers; or if they are classes, set classes to true."
+        )
+
+
+def _refuse_numbers_with_units(distinct: Array) -> None:
+    """Many labels such as "1.5 kg" or "$20" are a quantity, and not one class each."""
+    labels = distinct.tolist()
+    if len(labels) > NUMBERED_CLASSES and all(map(_NUMBER_WITH_UNIT.fullmatch, labels)):
+        raise LayerclaimsError(
+            f"The labels are numbers with a unit, such as {labels[0]!r:.60}. Leave the unit out; "
+            "or if they are classes, set classes to true."
         )
 
 
@@ -109,6 +122,7 @@ class Labels:
             _refuse_missing_label_marks(found, names)
         if is_text and not classes:
             _refuse_numbers_as_text(distinct, numbers)
+            _refuse_numbers_with_units(distinct)
         are_few = len(distinct) == 2 or (is_whole and len(distinct) <= NUMBERED_CLASSES)
         if found.ndim > 1 or not (is_text or (are_few if classes is None else classes)):
             quantities = floats(found).reshape(len(found), -1)
@@ -131,6 +145,24 @@ class Labels:
     def counts_minus_one_as_class(self) -> bool:
         """Whether one of the classes is a -1 that could be taken to mean "no label"."""
         return _may_mark_missing_labels(self.classes)
+
+    def refuse_slips(self) -> None:
+        """Refuse a class of a few rows that is spelled almost as a common one is.
+
+        A study checks its files for such slips as it reads them. A notebook's labels need this.
+        """
+        if self.are_declared_classes or not (self.classes and isinstance(self.classes[0], str)):
+            return
+        counts = np.bincount(self.values)
+        commonest: dict[str, int] = {}
+        for number in np.argsort(-counts, kind="stable").tolist():
+            usual = commonest.setdefault(spelling_key(self.classes[number]), number)
+            if counts[number] < FEWEST <= counts[usual]:
+                raise LayerclaimsError(
+                    f"The row at position {np.argmax(self.values == number)} has the label "
+                    f"{self.classes[number]!r:.60}, which is nearly {self.classes[usual]!r:.60}. "
+                    "Correct it, or pass `classes=True` if they are different classes."
+                )
 
     def like(self, given: Any) -> Self:
         """Other rows' labels on this scale. A class that these lack gets a number of its own."""

@@ -60,6 +60,7 @@ class Given:
         if same_words is None and self._has_only_pairs_as_groups:
             same_words = False
         labels = Labels.of(labels, self.classes)
+        labels.refuse_slips()
         return Design.of(labels, units, settings, folds, split, same_words=same_words)
 
     @property

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
 from layerclaims.evidence.cells import typed
+from layerclaims.evidence.columns import Column
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.origins import FEWEST
 from layerclaims.stats.units import Units, joined_by
@@ -89,9 +90,7 @@ class HiddenStates:
         """A value for each row: as it is given, or by its name in `rows`."""
         is_name = isinstance(given, str)
         if self.rows is not None and (is_name or _are_names(given, self.rows)):
-            if is_name and given not in self.rows:
-                raise LayerclaimsError(f"{what}: {unknown('column', given, self.rows.columns)}.")
-            return self.rows[given]
+            return self.rows[_column_name(given, self.rows, what) if is_name else given]
         if is_name or np.shape(given)[:1] != (len(self),):
             raise LayerclaimsError(
                 f"The states have {len(self):,} rows, and {what} has the shape {np.shape(given)}. "
@@ -166,6 +165,16 @@ class HiddenStates:
 
     def __repr__(self) -> str:
         return "<HiddenStates of {:,} rows, {} layers and width {}>".format(*self.shape)
+
+
+def _column_name(given: str, rows: "DataFrame", what: str) -> Any:
+    """Find a column as a study does, whatever the case, spaces and underscores of its name."""
+    if given in rows:
+        return given
+    places = Column(what, given).places(list(rows.columns))
+    if len(places) != 1:
+        raise LayerclaimsError(f"{what}: {unknown('column', given, rows.columns)}.")
+    return rows.columns[places[0]]
 
 
 def _are_names(given: Any, rows: "DataFrame") -> bool:

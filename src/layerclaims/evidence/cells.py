@@ -48,6 +48,12 @@ def label_key(label: object) -> str:
     return id_key(_INVISIBLE.sub("", text_of(label).casefold()))
 
 
+def spelling_key(label: str) -> str:
+    """Return a key that a label shares with its likely slips, such as "Animal." for "animal"."""
+    key = label_key(unicodedata.normalize("NFKC", label))
+    return re.sub(r"(?<=\w)\.$", "", key)
+
+
 def filled(where: str, cell: object, what: str, most: int = MAX_CHARACTERS) -> str:
     """The text of a cell that must have one, with any spaces around it."""
     text = written(cell)
@@ -137,6 +143,10 @@ def names(cells: Cells, what: str, case: str | None, missing: Collection[str] | 
     spelled = {}
     for name, _ in sorted(Counter(found).items(), key=lambda entry: (-entry[1], entry[0])):
         spelled[name] = usual.setdefault(id_key(name) if case == "keep" else label_key(name), name)
+    commonest_spelling: dict[str, str] = {}
+    look_alike = {}
+    for name, usual_name in spelled.items():  # The commonest come first.
+        look_alike[name] = commonest_spelling.setdefault(spelling_key(name), usual_name)
     for (where, _), name in zip(cells, found, strict=True):
         if id_key(name) in (MISSING if missing is None else missing):
             cause = "marks a missing one. Fill it in, or delete the row; or set missing = []"
@@ -146,6 +156,11 @@ def names(cells: Cells, what: str, case: str | None, missing: Collection[str] | 
             cause = (
                 f"differs from {spelled[name]!r:.60} only in case, or invisibly. Correct it; or "
                 'set case = "keep" if they differ, or case = "ignore" if they do not'
+            )
+        elif not case and look_alike[name] != spelled[name]:
+            cause = (
+                f"differs from {look_alike[name]!r:.60} only in a final period or in the form of "
+                'its letters. Correct it, or set case = "keep" if they are different'
             )
         else:
             continue

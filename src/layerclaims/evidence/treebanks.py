@@ -20,7 +20,8 @@ Line = tuple[int, Any]  # its number, and its text or its token
 
 
 def _blocks(text: str) -> Iterator[list[Line]]:
-    lines = enumerate(text.split("\n"), 1)
+    """Split a file at its blank lines. A lone CR ends a line only in a file with no LF."""
+    lines = enumerate(text.split("\n" if "\n" in text else "\r"), 1)
     runs = itertools.groupby(lines, lambda line: bool(line[1].strip()))
     return (list(own) for is_filled, own in runs if is_filled)
 

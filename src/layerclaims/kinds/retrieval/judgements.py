@@ -63,7 +63,9 @@ def read_judgements(file: File, spec: RetrievalSet) -> Judgements:
     if path.is_file() and tables.type_of(path) not in (*tables.SELF_NAMING, ".xlsx"):
         numbered = enumerate(map(text_of, read_text(path, JUDGEMENTS.bytes).splitlines()), 1)
         lines = [(number, line) for number, line in numbered if line and line[0] != "#"]
-        first = lines[0][1] if lines else ""
+        if not lines:
+            raise LayerclaimsError(f"{path}: has no judgements. Check what made the file.")
+        first = lines[0][1]
         is_data = not math.isnan(number_in("".join(first.split()[-1:])))
         spaced = (
             len(s.split()) == 4 and s.count("\t") != 2 and ", " not in s for _, s in lines[:2]
