@@ -90,7 +90,7 @@ def run(command, environment, folder):
         ("rehearsal.md", ["readable: supported in 0 of 6 placebos"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
         pytest.param(
-            "gating.md", ["too few queries", "api: wrote", "Gate passed"], marks=needs_mirror
+            "gating.md", ["Inconclusive", "api: wrote", "Gate passed"], marks=needs_mirror
         ),
         ("ci.md", ["present  distilbert/distilgpt2", "Gate passed"]),
     ],
