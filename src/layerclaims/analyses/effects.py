@@ -21,6 +21,7 @@ from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.plots import charts, figures
 from layerclaims.stats import intervals, labels, resampling
 from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.choices import ChosenCell, RowSet
 from layerclaims.stats.estimate import Axes, Estimate
 from layerclaims.stats.means import ContinuousMeans, CountedMeans, Means, simultaneous_ratios
 from layerclaims.stats.origins import too_few
@@ -81,6 +82,8 @@ class EffectResult:
     metric: str = field(default="", kw_only=True)
     alternative: Alternative = field(default="two-sided", kw_only=True)
     zero_is_null: bool = field(default=True, kw_only=True)
+    row_set: RowSet | None = field(default=None, kw_only=True)  # which `cells` remember
+    circularity: Defect | None = field(default=None, kw_only=True)  # if these rows chose the edit
 
     @property
     def by_row(self) -> Array:
@@ -174,7 +177,7 @@ class EffectResult:
         if scale.rounding is not None:
             ends = intervals.beyond_rounding(ends, means.value, scale.rounding)
         ends = intervals.clipped(ends, means.value, scale.limits)
-        defect = too_few(means.origins)
+        defect = self.circularity or too_few(means.origins)
         low, high = np.full_like(ends, np.nan) if defect else ends
         numbers = {"value": means.value, "low": low, "high": high, "se": means.se}
         if scale.rounding is not None:
@@ -246,6 +249,8 @@ class EffectResult:
         """`effect` without its replicates, which take much memory in a large grid."""
         changes = self._changes
         effect = self._estimate(changes, changes.ends(), self._change_scale, self._shape)
+        if self.circularity:
+            return effect
         if self._tests_zero:
             return self._tested(effect, self._pvalue(changes.tails()))
         if "draws" not in self.arrays or not self.null.size:
@@ -393,8 +398,19 @@ class EffectResult:
         return np.argsort(-np.sign(count) * means.ravel(), kind="stable")[: abs(count)]
 
     def cells(self, count: int) -> list[str]:
-        """The cells of highest `effect`, named as "9.6"; for a negative `count`, of lowest."""
-        return [self._name(cell) for cell in self._best(self.change.mean(axis=0), count)]
+        """Name the cells of highest `effect`, as "9.6", or for a negative `count` of lowest.
+
+        The names remember the rows that chose them. Used as `heads` on any of those rows or
+        groups, they give an effect with no interval. Used as an index into this result, they give
+        an interval that allows for the search.
+        """
+        names: list[str] = []
+        for cell in self._best(self.change.mean(axis=0), count):
+            name = ChosenCell(self._name(cell))
+            name.origins = self._changes.origins
+            name.rows = self.row_set
+            names.append(name)
+        return names
 
     def top(self, count: int) -> Estimate:
         """The summed `effect` of half the groups' best `cells`, measured on the other half."""

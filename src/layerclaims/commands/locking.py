@@ -99,6 +99,8 @@ def lock(study: Study, reason: str | None, rehearse: Callable[[], Rehearsal] = d
 
     `rehearse` gives a rehearsal to store in it, or none.
     """
+    if reason or not study.lock():
+        study.kind.check_design()
     _amendment(study, reason)  # what cannot be locked is refused before the wait
     rehearsal = rehearse()
     is_writable = os.access(study.root, os.W_OK)  # a read-only checkout can still print it

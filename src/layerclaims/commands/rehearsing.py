@@ -18,6 +18,7 @@ def rehearse(
     """Rehearse a study, print a line for each claim, and return the outcomes that now stand."""
     from layerclaims.rehearsal import running
 
+    study.kind.check_design()
     outcomes = running.rehearse(study, Reporter(study.name), count or running.COUNT, seed, width)
     for claim, outcome in outcomes.items():
         style = "red" if outcome.is_doubtful else None

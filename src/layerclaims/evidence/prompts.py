@@ -15,6 +15,7 @@ from layerclaims.evidence.columns import Column, Sheet
 from layerclaims.evidence.spans import Span
 from layerclaims.evidence.texts import Layout
 from layerclaims.registration.experiments import MASK, PLACES, RELATIVE, Procedure
+from layerclaims.stats.choices import RowSet
 from layerclaims.stats.units import Units
 
 Place = str | int | Span  # MASK or one of PLACES or RELATIVE, a token's position, or characters
@@ -62,6 +63,12 @@ class Prompts:
     @property
     def texts(self) -> list[str]:
         return [each.text for row in self.rows for each in (row.text, row.source) if each]
+
+    @property
+    def row_set(self) -> RowSet:
+        """Enough of these rows to tell whether another table shares any of them."""
+        sources = [row.source.text for row in self.rows if row.source]
+        return RowSet([row.text.text for row in self.rows], sources, self.groups)
 
     @property
     def have_masks(self) -> bool:

@@ -130,6 +130,7 @@ class Draft:
     run_as: Reading | None = None  # how their model was run
     units: Units = field(kw_only=True)  # of the rows that it is judged on
     draws: int | None = field(default=None, kw_only=True)  # among which its p-value is a rank
+    tails: int = field(default=1, kw_only=True)  # two, if that rank is two-sided
 
     @property
     def reading(self) -> Reading | None:

@@ -1,8 +1,8 @@
 """The table and the statistic of a study that would run a notebook's experiment again."""
 
 import json
-import re
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from layerclaims._words import gist
@@ -14,6 +14,8 @@ from layerclaims.notebook import tables
 from layerclaims.notebook.drafts import Draft
 from layerclaims.notebook.interventions import Call
 from layerclaims.registration.experiments import COLUMNS, Procedure, place_in_words
+from layerclaims.stats import labels
+from layerclaims.stats.choices import RowSet, first_defect
 
 _OF_A_CELL = {
     "effect": "the mean {}",
@@ -59,65 +61,103 @@ def _new_sheet(call: Call, rows: Any) -> Sheet:
     return sheet
 
 
-def _statistic(result: EffectResult, metric: str | None, cell: Any) -> tuple[str, str]:
-    """As Python that follows the result, and in words."""
-    is_grid = bool(result.axes) and cell is None
-    prefix, dot, own = (metric or ("largest" if is_grid else "effect")).rpartition(".")
-    offered = _OF_THE_GRID if is_grid else _OF_A_CELL
-    if own not in offered or prefix not in ("", "direct"):
-        how = ". For the others, name a cell" * is_grid
-        raise LayerclaimsError(f"{unknown('metric', str(metric), offered)}{how}.")
-    found, index = getattr(result.direct if prefix else result, own), ""
-    if cell is not None:
-        is_head = isinstance(cell, str) and re.fullmatch(r"\d+\.\d+", cell)
-        keys = (
-            map(int, cell.split("."))
-            if is_head
-            else cell
-            if isinstance(cell, tuple | list)
-            else [cell]
+def _cell_key(result: EffectResult, cell: Any) -> tuple[list[str | int], dict[str, int]]:
+    """Check a cell. Return it as an index that a test can hold, and its position on each axis."""
+    entries = cell if isinstance(cell, tuple | list) else [cell]
+    try:
+        key = [str(entry) if isinstance(entry, str) else operator.index(entry) for entry in entries]
+        positions = labels.positions(tuple(key), result.axes)
+        is_one_cell = result.by_row[0][positions].ndim == 0
+    except (IndexError, KeyError, TypeError):
+        is_one_cell = False
+    if not is_one_cell:
+        raise LayerclaimsError(
+            f"cell: {cell!r:.60} is no cell of {' × '.join(result.axes) or 'this result'}. "
+            "Give an entry of each axis."
         )
-        key = [each if isinstance(each, str) else int(each) for each in keys]
-        try:
-            float(found[*key])
-        except (IndexError, KeyError, TypeError):
-            raise LayerclaimsError(
-                f"cell: {cell!r:.60} is no cell of {' × '.join(result.axes) or 'this result'}. "
-                "Give an entry of each axis."
-            ) from None
-        index = json.dumps(key)
-    return f".{prefix}{dot}{own}{index}", _words(result, offered[own], own, prefix, index)
+    return key, dict(zip(result.axes, positions, strict=True))
 
 
-def _place_of_entry(how: Procedure, labels: Sequence[Any], entry: str | int) -> str | int:
-    """Find the place, as `at` wrote it, that a label or an index of the axis of places means."""
-    index = list(labels).index(entry) if isinstance(entry, str) else entry
-    return how.at[index] if isinstance(how.at, tuple) else str(labels[index])
+def _searched(result: EffectResult, metric: str) -> str:
+    """Name the form of a metric whose intervals hold for any cell that one may pick."""
+    if metric == "restored":
+        return "simultaneous_restored"
+    if metric == "mean" and "unedited" in result.arrays:
+        return "mean.allowing_for_search()"
+    return "simultaneous"
 
 
-def _words(result: EffectResult, template: str, metric: str, prefix: str, index: str) -> str:
-    how, cell = result.call.how, dict(zip(result.axes, json.loads(index or "[]"), strict=False))
+def _statistic(
+    result: EffectResult, metric: str | None, cell: Any, *, on_own_rows: bool
+) -> tuple[str, str]:
+    """Write the claim's statistic as Python that follows the result, and describe it in words.
+
+    The cell was picked with all the others in view. On the rows or the groups that gave the result,
+    its interval must allow for that search.
+    """
+    is_whole_grid = bool(result.axes) and cell is None
+    prefix, dot, name = (metric or ("largest" if is_whole_grid else "effect")).rpartition(".")
+    offered = _OF_THE_GRID if is_whole_grid else _OF_A_CELL
+    if name not in offered or prefix not in ("", "direct"):
+        hint = ". For the others, name a cell" if is_whole_grid else ""
+        raise LayerclaimsError(f"{unknown('metric', str(metric), offered)}{hint}.")
+    getattr(result.direct if prefix else result, name)  # This refuses a metric that it lacks.
+    if cell is None:
+        return f".{prefix}{dot}{name}", _words(result, offered[name], name, prefix, {}, [])
+    key, positions = _cell_key(result, cell)
+    attribute = _searched(result, name) if on_own_rows else name
+    words = _words(result, offered[name], name, prefix, positions, key)
+    return f".{prefix}{dot}{attribute}{json.dumps(key)}", words
+
+
+def _words(
+    result: EffectResult,
+    template: str,
+    metric: str,
+    prefix: str,
+    positions: Mapping[str, int],
+    key: Sequence[str | int],
+) -> str:
+    """Describe a statistic at the cell with these positions on the result's axes."""
+    how: Procedure = result.call.how
+    cell = {axis: result.axes[axis][position] for axis, position in positions.items()}
+    for axis, entry in zip(result.axes, key, strict=False):
+        if axis == "block" and "head" not in cell and str(entry).endswith("%"):
+            cell[axis] = f"at {entry} of the depth"  # which is another block in another model
     is_level = metric in ("mean", "restored")
-    what = result.quantity if is_level else result.label.replace("Change", "change")
-    said = template.format(f"direct {what}" if prefix or how.direct == "only" else what)
+    quantity = result.quantity if is_level else result.label.replace("Change", "change")
+    words = template.format(f"direct {quantity}" if prefix or how.direct == "only" else quantity)
     if how.sweeps_layers and "layer" in cell:
-        entry = cell.pop("layer")
-        how = how.model_copy(
-            update={"layer": how.layers[entry] if isinstance(entry, int) else entry}
-        )
+        how = how.model_copy(update={"layer": cell.pop("layer")})
     if "head" in cell and how.is_sweep:
         how = how.model_copy(update={"heads": f"{cell.pop('block')}.{cell.pop('head')}"})
     if how.method in ("patch", "ablate", "steer"):
-        place = cell.pop("position", None)
-        if "place" in cell:
-            place = _place_of_entry(how, result.axes["place"], cell.pop("place"))
-        place = "last" if place == -1 else place
-        own = place_in_words(place) if isinstance(place, str) else f"position {place}"
-        edit = how.edit() if place is None else how.edit(own)
-        said += f" {'by' if metric == 'restored' else 'after'} {edit}"
+        place = ""
+        if "position" in cell:
+            del cell["position"]
+            place = _place_in_words(positions["position"])
+        elif "place" in cell:
+            label = cell.pop("place")
+            written = how.at[positions["place"]] if isinstance(how.at, tuple) else label
+            place = _place_in_words(written)
+        words += f" {'by' if metric == 'restored' else 'after'} {how.edit(place)}"
     elif how.method == "lens":
-        said += " under the logit lens"
-    return said + "".join(f" in {name} {each}" for name, each in cell.items())
+        words += " under the logit lens"
+    return words + "".join(f" in {axis} {label}" for axis, label in cell.items())
+
+
+def _place_in_words(place: str | int) -> str:
+    if isinstance(place, str):
+        return place_in_words(place)
+    return place_in_words("last") if place == -1 else f"position {place}"
+
+
+def _refuse_circular(call: Call, tested: RowSet) -> None:
+    """Refuse a claim that would test heads or a direction on the rows that chose them."""
+    defect = first_defect(call.choices, tested)
+    if defect:
+        reason, remedy = defect.args
+        raise LayerclaimsError(f"Nothing was written, because {reason}. {remedy}.")
 
 
 def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, rows: Any) -> Draft:
@@ -128,8 +168,11 @@ def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, r
         raise LayerclaimsError(
             "A study cannot name a loaded model. Run it by its Hub id or folder."
         )
-    statistic, quantity = _statistic(result, metric, cell)
     sheet = call.sheet if rows is None else _new_sheet(call, rows)
+    tested = prompts.read(sheet, call.how)
+    _refuse_circular(call, tested.row_set)
+    on_own_rows = bool(result.row_set and result.row_set.shared_with(tested.row_set))
+    statistic, quantity = _statistic(result, metric, cell, on_own_rows=on_own_rows)
     files = {f"data/{name}.jsonl": _lines(sheet, call.how)}
     table = {"file": f"data/{name}.jsonl"} | call.how.model_dump(mode="json", exclude_defaults=True)
     if call.direction is not None:
@@ -145,6 +188,7 @@ def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, r
         experiments={name: table},
         files=files,
         run_as=call.reading,
-        units=prompts.read(sheet, call.how).units,
+        units=tested.units,
         draws=result.null.shape[-1] if "draws" in result.arrays else None,
+        tails=2 if call.how.tested_side == "two-sided" else 1,
     )

@@ -15,13 +15,14 @@ from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.evidence import prompts
 from layerclaims.evidence.columns import Sheet
 from layerclaims.evidence.directions import Direction, Origin
-from layerclaims.kinds.texts import directions, results
+from layerclaims.kinds.texts import choices, directions, results
 from layerclaims.notebook import reading, tables
 from layerclaims.pipeline.extracting import running
 from layerclaims.project import nearest_root
 from layerclaims.registration.experiments import MASK, Procedure
 from layerclaims.registration.request import Request
 from layerclaims.registration.schema import Analysis, Extraction
+from layerclaims.stats.choices import Choice, chosen_cells, first_defect
 
 _OF_READING = {
     "bos": True,
@@ -42,6 +43,7 @@ class Call:
     direction: Direction | None
     reading: reading.Reading
     seed: int
+    choices: Sequence[Choice]  # on which rows its heads or its direction were chosen
 
 
 def _as_registered(value: Any) -> Any:
@@ -85,6 +87,14 @@ def _direction(given: Any, how: Procedure, seed: int) -> Direction | None:
         return Direction.of_vector(plain(given))
     states = given.given.states if given.given else None
     return directions.of_probe(given, states, how, seed, _origin(given))
+
+
+def _choices(heads: Any, direction: Any, how: Procedure) -> list[Choice]:
+    """Find the rows on which the heads or the direction of a call were chosen."""
+    if isinstance(direction, ProbeResult):
+        return choices.of_probe(direction.design, how)
+    row_sets = dict.fromkeys(cell.rows for cell in chosen_cells(heads))
+    return [choices.of_heads(rows) for rows in row_sets if rows]
 
 
 def _as_error(error: ValidationError) -> LayerclaimsError:
@@ -136,9 +146,19 @@ def _run(method: str, model: Any, rows: Any, arguments: Mapping[str, Any]) -> Ef
     stimuli = {key: settings[key] for key in ("bos", "chat") if settings[key] != _OF_READING[key]}
     blocks, _ = job.checkpoint.shape() or (None, None)
     read = reading.Reading.of(job, extraction, stimuli, blocks=blocks)
-    call = Call(how, sheet, direction, read, analysis.seed)
+    made_choices = _choices(keys.get("heads"), given_direction, how)
+    call = Call(how, sheet, direction, read, analysis.seed, made_choices)
     sample = table.units.sample((), analysis.resamples, analysis.seed)
-    return results.result(how, table.places, arrays, sample, tokens=experiment.tokens, call=call)
+    return results.result(
+        how,
+        table.places,
+        arrays,
+        sample,
+        tokens=experiment.tokens,
+        call=call,
+        row_set=table.row_set,
+        circularity=first_defect(made_choices, table.row_set),
+    )
 
 
 def score(

@@ -96,12 +96,24 @@ def _refuse_hopeless(draft: Draft, criterion: Criterion) -> None:
     origins = draft.units.sample((), 0, 0).origins()
     if few := too_few(o for o in origins if o.noun == "groups" or criterion.interval is not False):
         raise LayerclaimsError("rows: {}, so nothing was written. {}.".format(*few.args))
-    if draft.draws is not None and (criterion.p_below or 2) <= 1 / (draft.draws + 1):
-        key = "draws" if draft.experiments else "permutations"
+    if draft.draws is None or criterion.p_below is None:
+        return
+    smallest_pvalue = min(draft.tails / (draft.draws + 1), 1)
+    if criterion.p_below <= smallest_pvalue:
+        argument = "draws" if draft.experiments else "permutations"
+        remedy = f"Compute the result again with more {argument}"
+        if draft.tails == 2:
+            remedy += ', or with alternative="greater" or "less" if you predict the sign'
         raise LayerclaimsError(
-            f"p_below: with {key}={draft.draws}, p is at least {1 / (draft.draws + 1):.2g}, so "
-            f"nothing was written. Compute the result again with more {key}."
+            f"p_below: with {argument}={draft.draws}, p is at least {smallest_pvalue:.2g}, so "
+            f"nothing was written. {remedy}."
         )
+
+
+def _refuse_unread(layers: set[int], result: Result) -> None:
+    unread = layers - set(result.layers)
+    if unread:
+        raise LayerclaimsError(f"layers: {min(unread)} was not read. Leave it out, or read it too.")
 
 
 def _statement(spec: ClaimSpec) -> str:
@@ -320,7 +332,8 @@ def register(
         and any other condition at every layer.
     cell : One cell of an experiment's grid, such as "9.9" or (8, "last"), for its "effect", "mean"
         or "restored". Without one, the metric is the "largest" or "smallest" effect of any cell.
-        "direct." may go before each.
+        "direct." may go before each. Without new `rows`, the interval of a cell or of chosen
+        `layers` allows for your having seen all the others.
     rows : A table with the columns that the result used, and none of its texts. For a transfer,
         it takes the place of the rows that were transferred to.
     models : The Hub ids or folders of all the models in which the claim must hold. By default it
@@ -344,9 +357,12 @@ def register(
     spec = _checked(claim | {"status": "post hoc" if rows is None else "registered"})
     if rows is not None:
         _refuse_hopeless(draft, spec.criterion)
-    if isinstance(result, Result):
-        for layer in set(select(spec.layers or (), {}, result.depth - 1)) - set(result.layers):
-            raise LayerclaimsError(f"layers: {layer} was not read. Leave it out, or read it too.")
+    if isinstance(result, Result) and spec.layers is not None:
+        claimed_layers = set(select(spec.layers, {}, result.depth - 1))
+        _refuse_unread(claimed_layers, result)
+        if rows is None and claimed_layers < set(result.layers):
+            # These layers were picked with all the others in view, on the same rows.
+            statistic = f"{draft.statistic}.allowing_for_search()[layer]"
     claim = {"statement": statement or _statement(spec)} | spec.model_dump(
         mode="json", exclude={"statement"}, exclude_defaults=True
     )

@@ -63,6 +63,7 @@ class FixtureWriter:
         """`runs` is a folder to write the model's rankings into as well."""
         self.model, self.origin, self.replace, self.runs = model, origin, replace, runs
         study, choices = model.study, _valid(chosen)
+        study.kind.check_design()
         if other := identity.foreign(
             study, model.id, origin.source(study.root), bool(origin.folder)
         ):

@@ -16,6 +16,7 @@ from layerclaims._words import number
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.stats import intervals, labels, operations, skew
 from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.choices import chosen_cells
 from layerclaims.stats.intervals import Limits
 from layerclaims.stats.labels import Axes as Axes
 from layerclaims.stats.origins import TAILS, Origin, Origins, joined, too_few, widening
@@ -160,6 +161,25 @@ class Estimate(NDArrayOperatorsMixin):
         low, high = intervals.clipped(ends, self.value, self.limits)
         return replace(self, low=low, high=high)
 
+    def allowing_for_search(self) -> Self:
+        """Return intervals and p-values that hold for every entry at once, by Bonferroni's rule.
+
+        Use it when you pick an entry, such as the best layer, by looking at these same values. The
+        result has no replicates, so it can be scaled but not combined with another Estimate.
+        """
+        count = int(np.isfinite(self.value).sum())
+        if count < 2:
+            return self
+        widened = replace(self.widened(count), draws=None)
+        if self.pvalue is None:
+            return widened
+        smallest = self.smallest_pvalue
+        return replace(
+            widened,
+            pvalue=np.minimum(self.pvalue * count, 1),
+            smallest_pvalue=None if smallest is None else np.minimum(smallest * count, 1),
+        )
+
     def _widened_for_skew(self, tries: int) -> Array:
         """Return Bonferroni's ends for means. Skew counts for more the further out an end lies."""
         units, se = _units(self.origins), self._field("se")
@@ -237,6 +257,9 @@ class Estimate(NDArrayOperatorsMixin):
         return axes | {"layer": self.labels} if self.labels else axes
 
     def __getitem__(self, key: Any) -> "Estimate":
+        is_chosen_here = any(cell.origins & self.origins for cell in chosen_cells(key))
+        if is_chosen_here and self.draws is not None:
+            return replace(self.allowing_for_search(), draws=None)[key]
         index = labels.positions(key, self._named_axes())
         # NumPy picks from the entries' own positions, which leaves the replicates' axis alone.
         places = np.arange(np.size(self.value)).reshape(self.shape)[index]

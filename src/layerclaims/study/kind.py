@@ -67,6 +67,9 @@ class Kind(ABC, Generic[R]):
         """A digest of the content of each data file. The lock holds these."""
         return {}
 
+    def check_design(self) -> None:
+        """Refuse a design that cannot give a sound verdict, before it is locked or a model runs."""
+
     def code(self, model: str | None = None) -> Code:
         """The project's own that makes a model's fixture, or any model's."""
         return {}

@@ -24,6 +24,7 @@ from layerclaims.kinds.texts.reduction import packed, unpacked
 from layerclaims.kinds.texts.schema import Experiment
 from layerclaims.registration.experiments import Places
 from layerclaims.registration.schema import Analysis
+from layerclaims.stats.choices import RowSet
 from layerclaims.stats.units import Units
 
 
@@ -58,6 +59,13 @@ class Experimenter:
         if not self.spec.direction_file:
             return None
         return Direction.read(self.root / self.spec.direction_file)
+
+    @functools.cached_property
+    def row_set(self) -> RowSet:
+        """Its rows. A corpus need not be here, and any two samples of one are taken to overlap."""
+        if self.spec.corpus:
+            return RowSet([], groups=[f"the corpus {self.spec.corpus}"])
+        return self.prompts.row_set
 
     @property
     def place(self) -> Places:
@@ -144,4 +152,4 @@ class Experimenter:
             )
             own = {key: each[order] if _is_by_row(key) else each for key, each in own.items()}
         sample = units.sample(path, self.analysis.resamples, self.analysis.seed)
-        return results.result(self.how, places, own, sample)
+        return results.result(self.how, places, own, sample, row_set=self.row_set)

@@ -15,4 +15,7 @@ def experiment(model: Model, name: str) -> EffectResult:
         raise LayerclaimsError(f"{model.study.path}: {unknown('experiment', name, known)}.")
     if name not in kind.experimenters(model.id):
         raise MissingEvidence(f"{model.label} is not among the `models` of the experiment {name}.")
+    circularity = kind.circularity(name)
+    if circularity:
+        raise circularity.with_traceback(None)
     return known[name].result(model.arrays(), kind.sample_path(name))

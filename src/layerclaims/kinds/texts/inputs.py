@@ -7,12 +7,12 @@ from typing import Any
 from layerclaims._files import digest
 from layerclaims._memo import memoise
 from layerclaims._words import listing
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.evidence.downloads import Download
 from layerclaims.evidence.states import Stimulus
 from layerclaims.evidence.texts import Rows
 from layerclaims.kinds.sets import SetKind
-from layerclaims.kinds.texts import methods
+from layerclaims.kinds.texts import choices, methods
 from layerclaims.kinds.texts.corpora import CORPORA
 from layerclaims.kinds.texts.experimenter import Experimenter
 from layerclaims.kinds.texts.measuring import Measurer
@@ -20,7 +20,9 @@ from layerclaims.kinds.texts.prober import Prober
 from layerclaims.kinds.texts.schema import TextRegistration, TextSet
 from layerclaims.registration import layers as layer_rules
 from layerclaims.registration.code import Code
+from layerclaims.registration.experiments import Chosen
 from layerclaims.registration.schema import Prompt
+from layerclaims.stats.choices import first_defect
 from layerclaims.study import Description
 
 
@@ -67,6 +69,28 @@ class TextInputs(SetKind[TextRegistration]):
             return {name: each for name, each in every if model in (each.spec.models or [model])}
         specs, analysis = self.registration.stimuli.experiments, self.registration.analysis
         return {name: Experimenter(self.root, name, each, analysis) for name, each in specs.items()}
+
+    @memoise
+    def circularity(self, name: str) -> Defect | None:
+        """Say why an experiment cannot be judged, if it tests a choice on the rows that made it."""
+        experimenter = self.experimenters()[name]
+        how = experimenter.how
+        made_choices = []
+        if isinstance(how.heads, Chosen):
+            made_choices = [choices.of_heads(self.experimenters()[how.heads.of].row_set)]
+        elif how.direction and not experimenter.spec.direction_file:
+            prober = self.probers(of_corpora=False)[how.direction]
+            made_choices = choices.of_probe(prober.design, how)
+        return first_defect(made_choices, experimenter.row_set)
+
+    def check_design(self) -> None:
+        for name in self.experimenters():
+            defect = self.circularity(name)
+            if defect:
+                reason, remedy = defect.args
+                raise LayerclaimsError(
+                    f"{self.path}: stimuli.experiments.{name}: {reason}. {remedy}."
+                )
 
     def downloads(self) -> list[Download]:
         specs = (*self.sets.values(), *self.registration.stimuli.experiments.values())
