@@ -22,7 +22,7 @@ from layerclaims.registration.base import Section
 
 RELEASED = ROOT / "tests/released"
 BUNDLED = RELEASED / "0.1.0/bundled"
-each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 
 
 @pytest.fixture
@@ -130,6 +130,69 @@ def test_those_commands_do_accept_them(restore, pytester):
     assert pytester.runpytest("--claims-gate").ret == 0
 
 
+def test_the_locks_of_0_3_0_keep_their_claims_registered_and_their_rehearsals(restore, pytester):
+    restore("0.3.0/unaffected")
+    assert pytester.runpytest("--claims-gate").ret == 0
+    old, new = (
+        json.loads((pytester.path / name).read_text("utf-8"))["studies"]
+        for name in ("results.json", "reports/latest/results.json")
+    )
+    assert old["names"]["claims"]["moved"]["rehearsal"]["placebos"] == 10
+    for study in old:
+        for name, claim in old[study]["claims"].items():
+            assert new[study]["claims"][name]["status"] == claim["status"], name
+            for key, value in (claim["rehearsal"] or {}).items():
+                assert new[study]["claims"][name]["rehearsal"][key] == value
+
+
+def test_an_older_lock_that_spelled_out_the_last_place_holds_after_it_is_rewritten(restore):
+    study = restore("0.3.0/unaffected")["names"]
+    assert 'at = "last"' in study.path.read_text("utf-8")
+    study.lock().write(study.lock_path)  # as pinning the commit of one more model does
+    assert open_study("names").changes_since_lock() == []
+
+
+def test_a_lock_that_covered_no_code_cannot_show_that_a_claim_is_unchanged(restore, pytester):
+    restore("0.2.0/unaffected")
+    pytester.runpytest("--claims-gate")
+    assert "registered" not in set(load_results().verdicts.status)
+
+
+def test_each_correction_of_0_4_0_is_named_with_the_command_that_accepts_it(restore, pytester):
+    restore("0.3.0/corrected")
+    assert all(fixtures.read(path).arrays for path in pytester.path.glob("fixtures/*/*"))
+    assert set(load_results("results.json").verdicts.status) == {"registered"}
+    output = pytester.runpytest("--claims-gate").stdout.str()
+    problems = output.rpartition("Gate failed")[2]
+    for subject, correction, command in [
+        ("fixtures/direction", "random directions follow", "layerclaims extract direction"),
+        ("fixtures/loss", "positions that are scored", "layerclaims extract loss"),
+        ("fixtures/masked", "positions that are scored", "layerclaims extract masked"),
+        ("fixtures/stops", "rows stay together", "layerclaims extract stops"),
+        ("fixtures/words", "rows stay together", "layerclaims extract words"),
+        ("agreement: harmless", "interval", "pytest --claims-record"),
+        ("chosen: matters", "rows that chose", "pytest --claims-record"),
+    ]:
+        pattern = f"{subject}.*correction.*0.4.0.*{correction}.*`{command}"
+        assert re.search(pattern, problems), subject
+    assert "changed since its lock" not in problems
+    lowered = load_results().verdicts.set_index("study").loc["lowered"]
+    assert lowered.status == "post hoc"
+    assert "above 20" in lowered.original_criterion
+
+
+@pytest.mark.hub
+def test_the_commands_for_0_4_0_do_accept_its_corrections(restore, pytester):
+    pytest.importorskip("torch")
+    restore("0.3.0/corrected")
+    for name in ("direction", "loss", "masked", "stops", "words"):
+        extracting.extract(open_study(name), [], None, {}, Hardware(), quiet())
+    assert pytester.runpytest("--claims-record").ret == 0
+    assert pytester.runpytest("--claims-gate").ret == 0
+    verdicts = load_results().verdicts.set_index("study").verdict
+    assert "supported" not in (verdicts["stops"], verdicts["words"])  # Their labels are coin flips.
+
+
 def defaults(table=Section):
     found = {}
     for child in table.__subclasses__():
@@ -143,4 +206,6 @@ def defaults(table=Section):
 def test_no_default_changes_within_a_format():
     """A lock leaves the defaults out, so it would not see the change."""
     pinned = json.loads((RELEASED / "defaults-of-format-2.json").read_bytes())
+    # This default was a mistake wherever the last token is not scored: see Correction.EDITED_PLACE.
+    del pinned["Procedure.at"], pinned["Experiment.at"]
     assert {key: value for key, value in defaults().items() if value not in ([], {}, "")} == pinned

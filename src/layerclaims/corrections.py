@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Literal
 
-RELEASE = "0.3.0"  # that of the latest correction
+RELEASE = "0.4.0"  # that of the latest correction
 
 
 class Correction(Enum):

@@ -128,7 +128,7 @@ def test_a_probes_direction_is_not_ablated_for_the_answers_that_it_was_fitted_to
     rows = coin_flips(0)
     states = lc.read("tiny", rows, text="text", pooling="last")
     probe = lc.probe(states, "answer", permutations=0)
-    arguments = {"direction": probe, "layer": 3, "draws": 9, **COLUMNS}
+    arguments = {"direction": probe, "layer": 2, "draws": 9, **COLUMNS}
     assert "the probe was fitted on rows" in repr(lc.ablate("tiny", rows, **arguments))
     assert np.isfinite(lc.ablate("tiny", coin_flips(1), **arguments).effect.low)
 

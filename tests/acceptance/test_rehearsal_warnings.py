@@ -46,7 +46,7 @@ from layerclaims import texts
 
 @pytest.mark.claim("readable")
 def test_readable(claim, model):
-    claim.check(float(texts.probe(model, "label", "auc")[1]))
+    claim.check(texts.probe(model, "label", "auc").value[1])
 """
 ROWS = 80
 QUICKLY = ("--count", 10, "--width", 8)

@@ -13,7 +13,8 @@ def text(project, name):
 
 def test_cells_have_the_documented_columns_at_full_precision(recorded):
     assert text(recorded, "cells.csv").startswith(
-        "study,claim,model,layer,part,value,ci_low,ci_high,reported,verdict,pvalue,note,cohort,nodeid\n"
+        "study,claim,model,layer,part,value,ci_low,ci_high,reported,verdict,pvalue,note,cohort,"
+        "nodeid,status,warning\n"
     )
     assert (
         float(recorded.cells()[0]["value"])

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import fnmatch
 import json
 import re
 import time
@@ -10,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from layerclaims._files import differences, digest, read_text, timestamp, write_json
 from layerclaims.errors import LayerclaimsError
@@ -63,6 +64,8 @@ class Meaning(BaseModel):
     data: dict[str, str]
     headline_parts: dict[str, str]  # the one place where the order of a table's keys matters
     code: Code | None = None  # which a lock of format 1 does not cover
+    # A lock of format 1 or 2 left out `at = "last"`, which was then every experiment's default.
+    omits_last_place: bool = Field(default=False, exclude=True)
 
     @classmethod
     def of(cls, registration: Registration, data: Mapping[str, str], code: Code | None) -> Self:
@@ -97,23 +100,30 @@ class Meaning(BaseModel):
         values = registration.model_dump(mode="json", exclude=_FOR_THE_READER)
         return values | self.model_dump(exclude={"registration", "code"})
 
+    def _is_covered(self, change: Change) -> bool:
+        """Tell whether this meaning says anything about the field that differs."""
+        if change.field.startswith("data."):
+            # Older locks lack some digests. A measurement's digest gives way to its source.
+            uncovered = [r"/columns$" if self.code is None else r"^data\.measurements/[^/]+$"]
+            if self.is_outdated:
+                uncovered += [r"/spaces$", r"/rest$"]
+            return not re.search("|".join(uncovered), change.field)
+        is_place = fnmatch.fnmatchcase(change.field, "stimuli.experiments.*.at")
+        spells_out_last = is_place and change.old is None and change.new == "last"
+        return not (self.omits_last_place and spells_out_last)
+
     def changes_to(self, new: "Meaning", schemas: Schemas) -> list[Change]:
-        before, after = self.in_full(schemas), new.in_full(schemas)
-        # What this one does not cover by a digest, either for its age or as it has the source.
-        others = ["/spaces$", "/rest$"] * self.is_outdated
-        others.append("/columns$" if self.code is None else "^measurements/[^/]+$")
-        for data in (before["data"], after["data"]):
-            for key in [key for key in data if re.search("|".join(others), key)]:
-                del data[key]
-        found = [
-            Change(field=field, old=old, new=now) for field, old, now in differences(before, after)
-        ]
-        if self.code is None or new.code is None:
-            return found
-        old, now = self.code, new.code
-        return found + [
-            Change(field=f"code.{p}", old=old.get(p), new=now.get(p)) for p in changed(old, now)
-        ]
+        """List each field and each file of code in which a later meaning differs from this one."""
+        changes = []
+        for field, old_value, new_value in differences(self.in_full(schemas), new.in_full(schemas)):
+            change = Change(field=field, old=old_value, new=new_value)
+            if self._is_covered(change):
+                changes.append(change)
+        if self.code is not None and new.code is not None:
+            for path in changed(self.code, new.code):
+                old_source, new_source = self.code.get(path), new.code.get(path)
+                changes.append(Change(field=f"code.{path}", old=old_source, new=new_source))
+        return changes
 
 
 class SeenEvidence(BaseModel):
@@ -220,7 +230,7 @@ class Lock(BaseModel):
         return self.model_copy(update={"amendments": amendments, "meaning": meaning})
 
     def write(self, path: Path) -> None:
-        content = self.model_dump() | {"format": 3}
+        content = self.model_dump() | {"format": 2 if self.meaning.omits_last_place else 3}
         write_json(path, {**content, "seal": digest(content)})
 
     @classmethod
@@ -237,4 +247,5 @@ class Lock(BaseModel):
             ) from error
         if content.pop("seal", None) != digest(content):
             raise LayerclaimsError(f"{path}: edited by hand. Restore it from version control.")
+        lock.meaning.omits_last_place = lock.format < 3
         return lock

@@ -102,6 +102,7 @@ def _claim(claim: ClaimView) -> dict[str, Any]:
         **claim.spec.model_dump(include={"statement", "source"}),
         "status": claim.status,
         "post_hoc_because": claim.unearned or None,
+        "warning": claim.warning or None,
         "rehearsal": claim.rehearsed and claim.rehearsed.model_dump(),
         "criterion": claim.spec.rule(),
         "original_criterion": claim.original_rule or None,

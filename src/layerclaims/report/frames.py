@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _NUMBERS = ("value", "low", "high", "pvalue", "z")
 _CELLS = [name for name in Cell.model_fields if name not in FOR_THE_REPORT]
 _VERDICTS = ("study", "claim", "cohort", "part", "verdict", "level", "tally", "robustness")
-_CLAIM = ("statement", "status", "criterion", "reported", "agreement")
+_CLAIM = ("statement", "status", "criterion", "reported", "agreement", "original_criterion", "warning")
 
 
 class Results(NamedTuple):

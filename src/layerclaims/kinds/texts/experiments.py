@@ -17,5 +17,5 @@ def experiment(model: Model, name: str) -> EffectResult:
         raise MissingEvidence(f"{model.label} is not among the `models` of the experiment {name}.")
     circularity = kind.circularity(name)
     if circularity:
-        raise circularity.with_traceback(None)
+        raise circularity
     return known[name].result(model.arrays(), kind.sample_path(name))

@@ -70,7 +70,6 @@ class TextInputs(SetKind[TextRegistration]):
         specs, analysis = self.registration.stimuli.experiments, self.registration.analysis
         return {name: Experimenter(self.root, name, each, analysis) for name, each in specs.items()}
 
-    @memoise
     def circularity(self, name: str) -> Defect | None:
         """Say why an experiment cannot be judged, if it tests a choice on the rows that made it."""
         experimenter = self.experimenters()[name]

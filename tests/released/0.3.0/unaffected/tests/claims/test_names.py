@@ -1,0 +1,13 @@
+import pytest
+
+from layerclaims import texts
+
+
+@pytest.mark.claim("scored")
+def test_scored(claim, model):
+    claim.check(texts.experiment(model, "scores").mean)
+
+
+@pytest.mark.claim("moved")
+def test_moved(claim, model):
+    claim.check(texts.experiment(model, "stream").effect[5])
