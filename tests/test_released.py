@@ -63,7 +63,7 @@ def test_what_no_correction_affects_passes_the_gate_with_the_same_values(
     before = stored(pytester.path)
     assert pytester.runpytest("--claims-gate").ret == 0
     assert stored(pytester.path) == before
-    old, new = load_results("results.json").cells, load_results().cells
+    old, new = load_results("results.json").cells, load_results("reports/latest").cells
     both = old.merge(new, on=["study", "claim", "model", "layer", "part"])
     assert len(both) == len(old) > 0
     assert list(both.value_y) == pytest.approx(list(both.value_x))
@@ -155,7 +155,7 @@ def test_an_older_lock_that_spelled_out_the_last_place_holds_after_it_is_rewritt
 def test_a_lock_that_covered_no_code_cannot_show_that_a_claim_is_unchanged(restore, pytester):
     restore("0.2.0/unaffected")
     pytester.runpytest("--claims-gate")
-    assert "registered" not in set(load_results().verdicts.status)
+    assert "registered" not in set(load_results("reports/latest").verdicts.status)
 
 
 def test_each_correction_of_0_4_0_is_named_with_the_command_that_accepts_it(restore, pytester):
@@ -176,7 +176,7 @@ def test_each_correction_of_0_4_0_is_named_with_the_command_that_accepts_it(rest
         pattern = f"{subject}.*correction.*0.4.0.*{correction}.*`{command}"
         assert re.search(pattern, problems), subject
     assert "changed since its lock" not in problems
-    lowered = load_results().verdicts.set_index("study").loc["lowered"]
+    lowered = load_results("reports/latest").verdicts.set_index("study").loc["lowered"]
     assert lowered.status == "post hoc"
     assert "above 20" in lowered.original_criterion
 
@@ -189,7 +189,7 @@ def test_the_commands_for_0_4_0_do_accept_its_corrections(restore, pytester):
         extracting.extract(open_study(name), [], None, {}, Hardware(), quiet())
     assert pytester.runpytest("--claims-record").ret == 0
     assert pytester.runpytest("--claims-gate").ret == 0
-    verdicts = load_results().verdicts.set_index("study").verdict
+    verdicts = load_results("reports/latest").verdicts.set_index("study").verdict
     assert "supported" not in (verdicts["stops"], verdicts["words"])  # Their labels are coin flips.
 
 

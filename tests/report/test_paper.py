@@ -32,7 +32,15 @@ def test_cells_csv_gains_its_columns_after_the_released_ones(project):
     )
     project.run("-k", "overall or grows-a-L1")
     cells = project.cells()
-    assert list(cells[0])[9:] == ["verdict", "pvalue", "note", "cohort", "nodeid", "status", "warning"]
+    assert list(cells[0])[9:] == [
+        "verdict",
+        "pvalue",
+        "note",
+        "cohort",
+        "nodeid",
+        "status",
+        "warning",
+    ]
     assert (cells[0]["pvalue"], cells[0]["cohort"]) == ("0.002", "tiny")  # two models of three
     assert cells[0]["note"].startswith("'=A1")
     assert "CI above 0; p < 0.05" in (project.latest / "tables/tiny.md").read_text()

@@ -17,7 +17,15 @@ if TYPE_CHECKING:
 _NUMBERS = ("value", "low", "high", "pvalue", "z")
 _CELLS = [name for name in Cell.model_fields if name not in FOR_THE_REPORT]
 _VERDICTS = ("study", "claim", "cohort", "part", "verdict", "level", "tally", "robustness")
-_CLAIM = ("statement", "status", "criterion", "reported", "agreement", "original_criterion", "warning")
+_CLAIM = (
+    "statement",
+    "status",
+    "criterion",
+    "reported",
+    "agreement",
+    "original_criterion",
+    "warning",
+)
 
 
 class Results(NamedTuple):
@@ -85,5 +93,7 @@ def load_results(path: str | Path = ".") -> Results:
     texts = {name: "" for name in frame.columns if name not in types}
     return Results(
         frame.astype({"layer": "float64"}).astype(types).fillna(texts).infer_objects(),
-        pd.DataFrame(verdicts, columns=[*_VERDICTS, *_CLAIM]).fillna(""),
+        pd.DataFrame(verdicts, columns=[*_VERDICTS, *_CLAIM], dtype=object)
+        .fillna("")
+        .infer_objects(),
     )
