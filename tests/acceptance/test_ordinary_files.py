@@ -195,6 +195,17 @@ def test_each_newdoc_line_starts_a_document(tmp_path, line_end):
     assert documents[2] == "letter"
 
 
+def test_a_lock_made_without_unnamed_documents_still_holds(tmp_path):
+    sentences = [f"1\tw{n}\t_\tX\t_\t_\t0\troot\t_\t_\n" for n in range(3)]
+    (tmp_path / "words.conllu").write_text("\n".join(sentences))
+    write_study(tmp_path, 'kind = "texts"\nsets.words.file = "words.conllu"')
+    command = [sys.executable, "-m", "layerclaims"]
+    subprocess.run([*command, "lock", "own"], cwd=tmp_path, check=True)
+    before = subprocess.check_output([*command, "status"], cwd=tmp_path)
+    (tmp_path / "words.conllu").write_text("\n".join(f"# newdoc\n{s}" for s in sentences))
+    assert subprocess.check_output([*command, "status"], cwd=tmp_path) == before
+
+
 # Runs
 
 QRELS = "q1 0 a 1\nq1 0 c 2\nq1 0 z 1\nq2 0 b 1\nq2 0 a 0\n"

@@ -222,9 +222,27 @@ class Rows:
         return list(map(_trimmed, self.texts, self.spans))
 
     @functools.cached_property
+    def _locked_columns(self) -> dict[str, list[Any]]:
+        """The named columns, as a lock's digest covers them.
+
+        The ids made up for a treebank's unnamed documents count only if they are its groups.
+        """
+        columns = self._named(self._columns)
+        is_treebank = tables.type_of(self.path) == treebanks.SUFFIX
+        if is_treebank and "doc_id" in columns and self.units.groups != columns["doc_id"]:
+            document_ids = self._sheet.ids(Column("", "doc_id"), "document")
+            written_ids = treebanks.written_document_ids(document_ids)
+            columns["doc_id"] = typed(
+                [("", name) for name in written_ids], self._sheet.dialect.decimal
+            )
+            if set(written_ids) == {"_"}:
+                del columns["doc_id"]
+        return columns
+
+    @functools.cached_property
     def _digests(self) -> list[tuple[str, str]]:
         """Of what each row reads, and of all its cells."""
-        named = self._named(self._columns)
+        named = self._locked_columns
         content = zip(*(named[name] for name in sorted(named)), strict=True)
         return list(zip(map(digest, self.trimmed), map(digest, content), strict=True))
 
@@ -238,7 +256,7 @@ class Rows:
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest([sorted(self._named(self._columns)), self.ordered(self._digests)])
+        return digest([sorted(self._locked_columns), self.ordered(self._digests)])
 
     @functools.cached_property
     def digest_in_order(self) -> str:

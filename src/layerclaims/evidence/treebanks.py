@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from layerclaims.evidence.spans import Span
 
 SUFFIX = ".conllu"
 _FIELDS = ("id", "form", "lemma", "upos", "xpos", "head", "deprel")
-_NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:(?:[\s_]id|\s+id)?\s*=\s*(?P<id>.*)|\s+id)?")
+_NEW_DOCUMENT = re.compile(r"\s*#\s*newdoc(?:\b|_id)")
+_UNNAMED_DOCUMENT = "document at sentence "
 Line = tuple[int, Any]  # its number, and its text or its token
 
 
@@ -45,15 +46,6 @@ def _parsed(path: Path, block: list[Line]) -> tuple[dict[str, str], list[Line]]:
         ) from error
     tokens = zip((number for number, _ in lines), sentence, strict=True)
     return dict(sentence.metadata), [(n, t) for n, t in tokens if "." not in str(t["id"])]
-
-
-def _document_mark(block: list[Line]) -> str | None:
-    """Return the id in a sentence's `# newdoc` line, "" if that has no id, or None without one."""
-    for _, line in block:
-        mark = _NEW_DOCUMENT.fullmatch(line.strip())
-        if mark:
-            return mark["id"] or ""
-    return None
 
 
 def _surface(path: Path, lines: list[Line]) -> Iterator[tuple[Line, list[Line]]]:
@@ -106,15 +98,25 @@ def _words(path: Path, text: str | None, lines: list[Line]) -> Iterator[Line]:
         )
 
 
+def written_document_ids(document_ids: Sequence[str]) -> list[str]:
+    """Give each word the last document id that the file spells out, or "_" before the first."""
+    written_ids = []
+    last_written = "_"
+    for document_id in document_ids:
+        if not document_id.startswith(_UNNAMED_DOCUMENT):
+            last_written = document_id
+        written_ids.append(last_written)
+    return written_ids
+
+
 def read(path: Path) -> Sheet:
     """Its rows have the numbers of their lines. A feature that a word lacks is "_"."""
     rows: list[Line] = []
     document = None
     for place, block in enumerate(_blocks(written(read_text(path, tables.MAX_BYTES))), 1):
         comments, lines = _parsed(path, block)
-        mark = _document_mark(block)
-        if mark is not None:
-            document = mark or f"document at sentence {place}"
+        if any(_NEW_DOCUMENT.match(line) for _, line in block):
+            document = comments.get("newdoc id") or f"{_UNNAMED_DOCUMENT}{place}"
         ids = {"sent_id": comments.get("sent_id", place)}
         if document:
             ids["doc_id"] = document
