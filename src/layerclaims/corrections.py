@@ -22,6 +22,9 @@ class Correction(Enum):
     INFLUENCE = "0.3.0", "interval", "an interval of a set's geometry allows for unequal groups"
     CHANCE = "0.3.0", "value", "a gate that a model that knows nothing would pass gives no verdict"
     REPEATS = "0.4.0", "interval", "texts that differ only in punctuation are resampled together"
+    SKEW = "0.4.0", "interval", "the interval of a mean or of a best cell allows for skew"
+    KEPT = "0.4.0", "value", "a number keeps its interval, and rounding error supports nothing"
+    SIGNED = "0.4.0", "pvalue", "an effect's rank is of its signed value, and two-sided by default"
     # To the evidence.
     TREC_EVAL = "0.3.0", "value", "every judged query counts, and every judgement, as in trec_eval"
     LINE_ENDS = "0.3.0", "value", "a folder's digest leaves out its line ends and its ._ files"

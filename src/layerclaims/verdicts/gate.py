@@ -106,7 +106,11 @@ def _corrections(record: Record, case: Case, result: Cell | Overall) -> str:
     own = case.study.kind.corrections
     used = {"value": True, "interval": criterion.uses_interval, "pvalue": criterion.p_below}
     if any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells):
-        suspects = [Correction.UNDEFINED, *(c for c in own if c.changes == "value")]
+        suspects = [
+            Correction.UNDEFINED,
+            Correction.KEPT,
+            *(c for c in own if c.changes == "value"),
+        ]
     else:
         every = (*own, Correction.WIDENED, Correction.OUT_OF_REACH)
         used["pvalue"] = used["pvalue"] or any("p below" in cell.note for cell in cells)

@@ -53,15 +53,19 @@ def _of_interval(criterion: Criterion, found: Estimate) -> Defect | None:
     return None
 
 
-def _of_rounding(estimate: Estimate) -> Defect | None:
+def _of_rounding(criterion: Criterion, estimate: Estimate) -> Defect | None:
     """Detect an effect whose size and whose spread are both no more than rounding error."""
-    if estimate.rounding is None or not 0 < abs(estimate.value) <= estimate.rounding:
+    rounding = estimate.rounding
+    if rounding is None or not 0 < abs(estimate.value) <= rounding:
         return None
-    if estimate.se is not None and estimate.se > estimate.rounding:
+    spread = estimate.se or 0
+    if criterion.uses_interval and estimate.low is not None:
+        spread = (estimate.high - estimate.low) / 4  # about one standard error
+    if spread > rounding:
         return None
     return Defect(
         f"{number(float(estimate.value), 2)} is within the rounding error of the model's "
-        f"arithmetic, which is about {number(float(estimate.rounding), 2)}",
+        f"arithmetic, which is about {number(float(rounding), 2)}",
         "Test a cell whose edit can reach what is scored, or make a larger edit",
     )
 
@@ -72,9 +76,9 @@ def defect(criterion: Criterion, found: Estimate) -> Defect | None:
         return few
     if not math.isfinite(found.value):
         return found.defect or _NOT_FINITE
-    if rounding := _of_rounding(found):
-        return rounding
     applied = as_applied(criterion, found)
+    if rounding := _of_rounding(applied, found):
+        return rounding
     if found.low is not None and found.high is not None:
         if unsound := _of_interval(applied, found):
             return unsound

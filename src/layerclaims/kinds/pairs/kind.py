@@ -44,6 +44,7 @@ class Pairs(SetKind[PairRegistration]):
         Correction.FILE_ORDER,
         Correction.CHANCE,
         Correction.REPEATS,
+        Correction.SKEW,
     )
     noun = "pairs"
     roles = ("first", "second")

@@ -143,7 +143,7 @@ def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None
     own = cosines(model, name, view, "hash")[:, inside]
     sample = sample_of(study, name, len(truth))
     draws = sample.replicates(lambda weights: resampling.mean(own, weights[:, inside]))
-    return Estimate.from_percentiles(moments.mean[:-1], draws, sample.origins(inside))
+    return Estimate.from_percentiles(moments.mean[:-1], draws, sample.origins(inside, is_mean=True))
 
 
 @memoise

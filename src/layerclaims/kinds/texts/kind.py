@@ -33,7 +33,14 @@ class Texts(TextInputs):
     name = "texts"
     schema = TextRegistration
     noun = "texts"
-    corrections = (Correction.TRANSFER, Correction.FOLDS, Correction.INFLUENCE, Correction.REPEATS)
+    corrections = (
+        Correction.TRANSFER,
+        Correction.FOLDS,
+        Correction.INFLUENCE,
+        Correction.REPEATS,
+        Correction.SKEW,
+        Correction.SIGNED,
+    )
 
     def placebo(
         self, noise: Noise, effect: float, prompt: Prompt | None
