@@ -4,7 +4,11 @@ A design draws rows whose three layers carry nothing, something and nearly every
 labels. An estimator gives Estimates by layer, and the truth: from plain NumPy, SciPy and
 scikit-learn, on a large fresh sample of that design. A new estimator goes into ESTIMATORS.
 
-tests/properties/test_estimators.py runs a few simulations, and benchmarks/estimator_checks.py many.
+The designs in effect_checks.py suit only the effects of edits, and SPECIAL pairs each with its
+estimator.
+
+tests/properties/test_estimators.py runs a quick version and a long one.
+benchmarks/estimator_checks.py runs as many simulations as you ask for.
 """
 
 import functools
@@ -12,8 +16,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import effect_checks
 import numpy as np
 import pandas as pd
+from effect_checks import AccuracyDesign, DirectionDesign, GridDesign
 from scipy import spatial, stats
 from sklearn.linear_model import LogisticRegression
 
@@ -349,6 +355,20 @@ ESTIMATORS = {
     "bootstrap": Estimator(resampled, lambda *given: true_resampled(given[-1])),
 }
 
+GRID = Estimator(effect_checks.grid_estimates, effect_checks.grid_truth)
+ACCURACY = Estimator(effect_checks.accuracy_estimates, effect_checks.accuracy_truth)
+DIRECTION = Estimator(effect_checks.direction_estimates, effect_checks.direction_truth)
+SPECIAL = {
+    "a grid of 6 exponential rows": (GRID, GridDesign("exponential", 6)),
+    "a grid of 12 lognormal rows": (GRID, GridDesign("lognormal", 12)),
+    "a grid of 30 normal rows": (GRID, GridDesign("normal", 30)),
+    "a grid of 30 unequal lognormal groups": (GRID, GridDesign("lognormal", 30, size=6)),
+    "the accuracy of 12 rows": (ACCURACY, AccuracyDesign(12)),
+    "the accuracy of 60 unequal groups": (ACCURACY, AccuracyDesign(60, size=6)),
+    "directions in states that are not isotropic": (DIRECTION, DirectionDesign(60, decay=1)),
+    "directions in states with a few large dimensions": (DIRECTION, DirectionDesign(24, decay=2)),
+}
+
 
 # The checks
 
@@ -359,7 +379,8 @@ def _outcomes(estimator, design, seed):
         found, more = estimator.estimates(data)
     except lc.LayerclaimsError:  # as for a sample of one class
         return
-    is_empty = all(each.low is None and each.pvalue is None for each in found.values())
+    firsts = [layers[0] for layers in found.values()]
+    is_empty = all(first.low is None and first.pvalue is None for first in firsts)
     for name, truth in () if is_empty else estimator.truth(more, data, design).items():
         for layer, (own, true) in enumerate(zip(found[name], truth, strict=True)):
             if own.low is not None and not np.isnan(own.low + true):
@@ -368,12 +389,19 @@ def _outcomes(estimator, design, seed):
                 yield name, LAYERS[layer], "rejects", own.pvalue <= 0.05
 
 
-def simulate(estimator, design, simulations):
+def simulate(estimator, design, simulations, first_seed=0):
     """For each statistic, layer and check: how often it `happened`, of the times it was `given`."""
-    rows = [row for seed in range(simulations) for row in _outcomes(estimator, design, seed)]
+    seeds = range(first_seed, first_seed + simulations)
+    rows = [row for seed in seeds for row in _outcomes(estimator, design, seed)]
     table = pd.DataFrame(rows, columns=["statistic", "layer", "check", "happened"])
     by_cell = table.astype({"happened": int}).groupby(["statistic", "layer", "check"], sort=False)
     return by_cell.happened.agg(happened="sum", given="size").reset_index()
+
+
+def pooled(tables):
+    """Add up the counts of several designs."""
+    by_cell = pd.concat(tables).groupby(["statistic", "layer", "check"], sort=False)
+    return by_cell[["happened", "given"]].sum().reset_index()
 
 
 def broken(table, level):

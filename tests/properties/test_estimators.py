@@ -1,14 +1,26 @@
-"""The quick version of the checks that every estimator must pass."""
+"""The checks that every estimator must pass, in a quick version and a long one."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
-from estimator_checks import DESIGNS, ESTIMATORS, Estimator, broken, simulate
+from effect_checks import direction_estimates
+from estimator_checks import DESIGNS, ESTIMATORS, SPECIAL, Estimator, broken, pooled, simulate
+from scipy import stats
+
+import layerclaims as lc
+from layerclaims.stats.directions import unit_vectors
 
 each_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 # Rows and groups that no other design of the quick version has.
 AWKWARD = ("a very rare class", "eight groups", "ties", "unequal groups with one label each")
+QUICK_DESIGNS = ("minimal pairs", "four classes", *AWKWARD)
+QUICK_SIMULATIONS = 24  # of each of those designs
+SPECIAL_SIMULATIONS = 120
+FEWEST_SIMULATIONS = 100  # that an estimator's pooled designs must give
+LEVEL = 0.001  # the chance that one sound cell fails by Monte Carlo error
 
 
 def numbers(name, data):
@@ -25,17 +37,70 @@ def assert_same(first, second, tolerance):
         np.testing.assert_allclose(second[key], first[key], atol=tolerance, err_msg=str(key))
 
 
+def quick_table(estimator):
+    """The designs are pooled, as a few simulations of each say little."""
+    tables = [simulate(estimator, DESIGNS[design], QUICK_SIMULATIONS) for design in QUICK_DESIGNS]
+    return pooled(tables)
+
+
 @each_estimator
 def test_intervals_cover_and_tests_keep_their_level(name):
-    """The designs are pooled, as a few simulations of each say little."""
-    designs = ("minimal pairs", "four classes", *AWKWARD)
-    tables = [simulate(ESTIMATORS[name], DESIGNS[each], 5) for each in designs]
-    keys = ["statistic", "layer", "check"]
-    first, *rest = (each.set_index(keys) for each in tables)
-    for each in rest:
-        first = first.add(each, fill_value=0)
-    assert first.given.max() >= 20
-    assert broken(first.reset_index(), 0.001).to_dict("records") == []
+    table = quick_table(ESTIMATORS[name])
+    assert table.given.max() >= FEWEST_SIMULATIONS
+    assert broken(table, LEVEL).to_dict("records") == []
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_effects_keep_their_promise_on_skewed_bounded_and_chosen_cells(name):
+    table = simulate(*SPECIAL[name], SPECIAL_SIMULATIONS)
+    assert table.given.min() >= FEWEST_SIMULATIONS
+    assert broken(table, LEVEL).to_dict("records") == []
+
+
+@pytest.mark.long
+@each_estimator
+def test_every_design_with_other_seeds(name):
+    estimator = ESTIMATORS[name]
+    tables = {
+        design_name: simulate(estimator, design, 16, first_seed=QUICK_SIMULATIONS)
+        for design_name, design in DESIGNS.items()
+    }
+    assert broken(pooled(tables.values()), LEVEL).to_dict("records") == []
+    by_design = pd.concat(tables, names=["design"]).reset_index(level="design")
+    assert broken(by_design, LEVEL / len(DESIGNS)).to_dict("records") == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", SPECIAL)
+def test_effects_with_other_seeds(name):
+    table = simulate(*SPECIAL[name], 250, first_seed=SPECIAL_SIMULATIONS)
+    assert broken(table, LEVEL).to_dict("records") == []
+
+
+def test_the_quick_version_fails_an_interval_that_covers_77_percent():
+    def estimates(data):
+        """Give Student's 77% interval for the mean of one normal row from each group."""
+        values = data.quantity[np.unique(data.group, return_index=True)[1]]
+        ends = stats.t.interval(0.77, len(values) - 1, values.mean(), stats.sem(values))
+        return {"mean": [lc.Estimate(values.mean(), *ends)]}, None
+
+    table = quick_table(Estimator(estimates, lambda *_: {"mean": [0]}))
+    assert list(broken(table, LEVEL).statistic) == ["mean"]
+
+    # That was not luck: even the fewest simulations fail such an interval over 9 times in 10.
+    outcomes = pd.DataFrame({"happened": range(FEWEST_SIMULATIONS + 1)})
+    failing = broken(outcomes.assign(given=FEWEST_SIMULATIONS, check="covers"), LEVEL)
+    assert stats.binom.pmf(failing.happened, FEWEST_SIMULATIONS, 0.77).sum() > 0.9
+
+
+def test_the_checks_catch_a_rank_among_isotropic_directions():
+    def isotropic(states, count, rng):
+        return unit_vectors(rng.standard_normal((count, states.shape[1])))
+
+    estimator, design = SPECIAL["directions in states that are not isotropic"]
+    estimates = functools.partial(direction_estimates, draw_directions=isotropic)
+    table = simulate(estimator._replace(estimates=estimates), design, 20)
+    assert len(broken(table, LEVEL)) == len(table)
 
 
 def test_the_checks_catch_an_interval_that_is_too_narrow_and_a_test_that_is_too_ready():
