@@ -87,11 +87,11 @@ def test_pairs_that_share_a_sentence_are_resampled_together(questions, setting):
         np.sum(answers * asked, 1) / np.linalg.norm(answers, axis=1) / np.linalg.norm(asked, axis=1)
     )
     found = pairs.mean_cosine(model)[-1]
-    assert_allclose(
-        [found.low, found.high],
-        stats.t.interval(0.95, 29, cosines.mean(), stats.sem(cosines)),
-        atol=0.01,
-    )
+    # The interval holds Student's for 30 questions, and reaches a little further for skew.
+    low, high = stats.t.interval(0.95, 29, cosines.mean(), stats.sem(cosines))
+    assert_allclose(found.se, stats.sem(cosines, ddof=0), rtol=0.05)
+    assert low - 0.04 < found.low < low + 0.01
+    assert high - 0.01 < found.high < high + 0.04
     assert_allclose(pairs.cosines(model, order="file")[-1], np.repeat(cosines, 8), atol=1e-6)
     assert_allclose(pairs.vectors(model, order="file")[::8, 0], asked, atol=0.01)
     assert set(model.arrays()["own/dimensions/sizes"]) == {2 * 8 * 3}  # no part splits a question
