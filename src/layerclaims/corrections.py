@@ -25,6 +25,7 @@ class Correction(Enum):
     SKEW = "0.4.0", "interval", "the interval of a mean or of a best cell allows for skew"
     KEPT = "0.4.0", "value", "a number keeps its interval, and rounding error supports nothing"
     SIGNED = "0.4.0", "pvalue", "an effect's rank is of its signed value, and two-sided by default"
+    CHOSEN = "0.4.0", "value", "heads or a direction are not tested on the rows that chose them"
     # To the evidence.
     TREC_EVAL = "0.3.0", "value", "every judged query counts, and every judgement, as in trec_eval"
     LINE_ENDS = "0.3.0", "value", "a folder's digest leaves out its line ends and its ._ files"

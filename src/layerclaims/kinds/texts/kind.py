@@ -40,6 +40,7 @@ class Texts(TextInputs):
         Correction.REPEATS,
         Correction.SKEW,
         Correction.SIGNED,
+        Correction.CHOSEN,
     )
 
     def placebo(
