@@ -198,3 +198,18 @@ def test_an_estimate_still_plots_and_prints():
     assert list(line.get_xydata()[:, 1]) == [1.234, 2]
     assert f"{round(estimate[0], 2)} {estimate[0]:.1f}" == "1.23 1.2"
     assert json.dumps(round(estimate[0], 2)) == "1.23"
+
+
+@pytest.mark.parametrize("spread", [np.std, np.var, np.ptp, np.linalg.norm])
+def test_a_spread_of_equal_means_is_not_shown_to_be_above_zero(spread):
+    rng = np.random.default_rng(0)
+
+    def spread_of_means(true_means):
+        rows = rng.standard_normal((40, 5)) + true_means
+        means = lc.controls.bootstrap(lambda x: x.mean(axis=0), rows, rng=rng, resamples=200)
+        return spread(means)
+
+    assert sum(spread_of_means(0).low > 0 for _ in range(40)) <= 4
+    true_means = np.arange(5)
+    estimate = spread_of_means(true_means)
+    assert 0 < estimate.low < spread(true_means) < estimate.high

@@ -444,6 +444,8 @@ class Estimate(NDArrayOperatorsMixin):
                 return self._clipped(*args[1:], **options)
             if function in operations.EXTREMES and is_first and self.low is not None:
                 return self._extreme(function, call)
+            if function in operations.SPREADS and is_first and self.draws is not None:
+                return self._spread(function, value, call)
             if function in operations.FUNCTIONS:
                 return _reduced(function, value, inputs, call)
         if operations.holds_quantity(value):
@@ -467,6 +469,24 @@ class Estimate(NDArrayOperatorsMixin):
         if self.draws is None:  # which the ends did not need
             result = replace(result, defect=self.defect, note=self.note)
         return replace(result, low=low, high=high)
+
+    def _spread(
+        self, function: Callable[..., Any], value: Any, call: Callable[..., Any]
+    ) -> "Estimate":
+        """Estimate a spread or a length of the entries, with a lower bound that can reach zero.
+
+        Every resample has a positive spread even if the true entries are all equal. But by the
+        triangle inequality, the true spread is at least the observed one less that of the errors.
+        """
+        result = _reduced(function, value, [self], call)
+        if result.low is None:
+            return result
+        power = operations.SPREADS[function]
+        errors = self.draws - floats(self.value)[..., None]
+        spreads_of_errors = _for_each_replicate(call)(errors) ** (1 / power)
+        _, largest_error = intervals.percentiles(spreads_of_errors, self.origins)
+        least = np.maximum(value ** (1 / power) - largest_error, 0) ** power
+        return replace(result, low=np.minimum(result.low, least))
 
     def mean(self, axis: int | None = None) -> "Estimate":
         return cast(Estimate, np.mean(self, axis))

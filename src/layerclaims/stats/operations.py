@@ -34,6 +34,8 @@ REARRANGING = {
 }
 # The result of these lies within the range of the entries.
 AVERAGES = {np.mean, np.nanmean, np.median, np.nanmedian, *EXTREMES}
+# Noise alone makes these positive. Each is a seminorm of the entries, raised to this power.
+SPREADS = {np.std: 1, np.ptp: 1, np.linalg.norm: 1, np.var: 2}
 # These are applied to every replicate.
 FUNCTIONS = {
     *AVERAGES,

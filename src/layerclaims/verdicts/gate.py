@@ -104,7 +104,8 @@ def _corrections(record: Record, case: Case, result: Cell | Overall) -> str:
     """A sentence on the corrections of ours, since the record, that may have changed a result."""
     criterion, cells = case.spec.criterion, getattr(result, "cells", [result])
     own = case.study.kind.corrections
-    used = {"value": True, "interval": criterion.uses_interval, "pvalue": criterion.p_below}
+    reads_interval = criterion.uses_interval or criterion.prefers_interval
+    used = {"value": True, "interval": reads_interval, "pvalue": criterion.p_below}
     if any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells):
         suspects = [
             Correction.UNDEFINED,
