@@ -148,12 +148,17 @@ SOUND_PROBES = {
     "at-chance": Design("equivalent = { to = 0.5, margin = 0.3 }", "auc()[-1]"),
     "early-is-enough": Design("above = -0.3", "auc()[2] - auc()[-1]"),
     "best": Design("above = 0.5", "auc().max()"),
+    "greater": Design("above = 0.5", "max(auc())"),
+    "plain": Design("above = 0.8", "auc().value[-1]"),
+    "plain-low": Design("below = 0.8", "auc().value[-1]"),
     "peak": Design("peak = 2, within = 1, interval = false", "auc()", "place of a peak"),
     "shape": Design("below = 0.5", "texts.anisotropy(model)[-1]", "power is unknown"),
 }
 UNSOUND_PROBES = {
     "argmax": Design("above = 0.5", "auc()[best(auc())]"),
     "argmax-high": Design("above = 0.8", "auc()[best(auc())]"),
+    "plain-under-chance": Design("above = 0.2", "auc().value[-1]"),
+    "plain-best": Design("above = 0.55, interval = false", "auc().value.max()"),
     "under-chance": Design("above = 0.2", "auc()[-1]"),
     "coin-flip": Design("above = 0.5, interval = false", "auc()[-1]"),
 }

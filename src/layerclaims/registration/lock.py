@@ -170,6 +170,8 @@ class Rehearsed(BaseModel):
         """A sentence to set beside the claim's verdict, or "" if the rehearsal raised no doubt."""
         if not self.is_doubtful:
             return ""
+        if self.supported <= 0.05 * self.placebos:  # the doubt has other grounds than this count
+            return "A rehearsal found this claim unsound, so its verdict cannot be trusted."
         return (
             f"In rehearsal, {self.supported:,} of {self.placebos:,} placebos passed this claim, so "
             "its verdict cannot be trusted."

@@ -50,6 +50,23 @@ def _is_out_of_reach(history: History) -> bool:
     return floor >= high or ceiling <= low
 
 
+def _size_that_gives(target: float, history: History) -> float:
+    """Find the planted effect that gives a value, between the first two rungs that enclose it."""
+    nearest = (abs(history.null - target), 0.0)
+    for sign in (1, -1):
+        size, value = 0.0, history.null
+        for trial in history.ladder:
+            if sign * trial.world.effect <= 0 or np.isnan(trial.value):
+                continue
+            if min(value, trial.value) < target <= max(value, trial.value):
+                share = (target - value) / (trial.value - value)
+                # One digit lets claims with like bounds share their rounds.
+                return float(f"{size + share * (trial.world.effect - size):.1g}")
+            size, value = trial.world.effect, trial.value
+            nearest = min(nearest, (abs(value - target), size))
+    return nearest[1]
+
+
 def size_to_shift_from(history: History) -> float | None:
     """Choose the planted effect whose trials are to be shifted, if shifting can give an answer."""
     criterion = history.spec.criterion
@@ -78,9 +95,7 @@ def size_to_shift_from(history: History) -> float | None:
         return None  # its precision on noise says nothing of its precision so far away
     if not history.differs_from_placebos(float(target)) and not history.statistic.scores:
         return 0
-    distances = {trial.world.effect: abs(trial.value - target) for trial in rungs}
-    distances[0] = abs(history.null - target)
-    return min(distances, key=distances.__getitem__)
+    return _size_that_gives(float(target), history)
 
 
 def _rounded(value: float, history: History) -> str:

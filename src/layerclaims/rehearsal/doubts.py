@@ -125,8 +125,8 @@ def _why_it_cannot_fail(history: History) -> str | None:
         return None
     if np.isinf(ceiling) and history.is_moved_evenly and not history.is_contrast:
         # A floor below the null is a margin of non-inferiority only if a strong harm breaks it.
-        strong = values_of(trial for trial in history.ladder if abs(trial.world.effect) <= STRONG)
-        low, high = min(strong, default=null), null
+        strong = values_of(trial for trial in history.ladder if abs(trial.world.effect) == STRONG)
+        low, high = min([null, *strong]), null
     else:
         low, high = (null + 2 * (end - null) for end in reach)
     if not is_within_bounds(criterion, low, high):

@@ -52,6 +52,7 @@ class History:
     ----------
     siblings : How many overall verdicts the claim has, over its cohorts and parts.
     restates_source : Whether the criterion is a source's own, or a variant of one that is.
+    reads_probe : Whether the test asks for one of the study's probes.
     needs_gap : Whether the statistic divides by a patch's gap, so that its worlds must have one.
     assumptions : How noisy each experiment that the test reads is taken to be, in clauses.
     true_null : For a statistic of experiments, its value with no effect and no noise.
@@ -64,6 +65,7 @@ class History:
     spec: ClaimSpec
     siblings: int
     restates_source: bool
+    reads_probe: bool = False
     needs_gap: bool = False
     assumptions: Sequence[str] = ()
     true_null: float = np.nan
@@ -100,7 +102,11 @@ class History:
         It is for a score and for an experiment. A statistic that describes the states, such as
         their anisotropy, has some value on Gaussian noise, but that value means nothing.
         """
-        return self.is_of_experiments or bool(self.statistic.scores)
+        if self.is_of_experiments or self.reads_probe or self.statistic.scores:
+            return True
+        # A plain number that planted labels move is most likely a score that lost its Estimate.
+        is_plain = np.isnan(self.statistic.standard_error) and self.spec.criterion.interval is None
+        return bool(is_plain and self.is_moved_evenly)
 
     @property
     def placebo_mean(self) -> float:
@@ -121,8 +127,10 @@ class History:
 
         The placebos' mean will not do where it can be helped, as a search or a leak biases it.
         """
-        if np.isfinite(self.statistic.chance):
-            return self.statistic.chance
+        chances = [trial.statistic.chance for trial in self.placebos if trial.statistic.scores]
+        # The chance level of a maximum or a ratio of scores is unknown, and so varies by placebo.
+        if chances and (self.statistic.scores == 1 or np.ptp(chances) < 1e-9):
+            return chances[0]
         if np.isfinite(self.true_null):
             return self.true_null
         return self.placebo_mean if self.differs_from_placebos(0) else 0
@@ -137,6 +145,11 @@ class History:
         criterion, null = self.spec.criterion, self.null
         if not any(criterion.regions()) or not is_within_bounds(criterion, null, null):
             return False
+        if null and null == self.placebo_mean:  # which is then only an estimate of the null
+            values = values_of(self.placebos)
+            error = 3 * values.std() / np.sqrt(len(values))
+            bias = 2 * values.std() if self.is_moved_evenly else 0  # that a search may have added
+            return is_within_bounds(criterion, null - error - bias, null + error)
         if null not in bounds_of(criterion):
             return True
         return all(is_within_bounds(criterion, value, value) for value in values_of(self.placebos))
@@ -176,7 +189,9 @@ class History:
     @property
     def is_contrast(self) -> bool:
         """Whether it compares cells, experiments or scores with each other."""
-        return self.statistic.scores > 1 or (self.is_of_experiments and not self.is_moved_evenly)
+        if self.statistic.scores:
+            return self.statistic.scores > 1
+        return (self.is_of_experiments or self.reads_probe) and not self.is_moved_evenly
 
     @property
     def reach(self) -> tuple[float, float] | None:

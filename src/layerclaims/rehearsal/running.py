@@ -88,6 +88,7 @@ class _Rehearsal:
         self._claims = study.registration.claims
         self._assumptions = study.kind.simulation_assumptions()
         self._has_experiments = bool(self._assumptions)
+        self._probes = getattr(study.registration.stimuli, "probes", {})
         self._play = play
         self._shapes = shapes
         self._reporter = reporter
@@ -160,10 +161,11 @@ class _Rehearsal:
             raise _crash_as_error(claim, crashes[claim], self._shapes)
 
         siblings = Counter(key.claim for key in first)
-        for key in first:
+        for key, trial in first.items():
             restates_source = _restates_source(self._claims, key.claim)
+            reads_probe = not trial.names_read.isdisjoint(self._probes)
             spec = self._claims[key.claim]
-            self.histories[key] = History(spec, siblings[key.claim], restates_source)
+            self.histories[key] = History(spec, siblings[key.claim], restates_source, reads_probe)
         if self._has_experiments:
             self._find_true_nulls(claims, world, first)
 

@@ -32,11 +32,17 @@ class PowerCurve:
     powers: Array
 
     def powered_ranges(self) -> list[tuple[float, float]]:
-        """List the ranges of true values with enough power. One with no end has an infinite one."""
-        is_powered = np.concatenate([[False], self.powers >= power.POWER, [False]])
-        (edges,) = np.nonzero(np.diff(is_powered))
+        """List the ranges of true values with enough power. One with no end has an infinite one.
+
+        The curve is made of few trials, so a dip that stays above one half does not split a range.
+        """
         values = np.concatenate([[-np.inf], self.true_values[1:-1], [np.inf]])
-        return [(values[first], values[stop - 1]) for first, stop in edges.reshape(-1, 2)]
+        ranges = []
+        for stretch in np.split(np.arange(len(values)), np.flatnonzero(self.powers < 0.5)):
+            powered = stretch[self.powers[stretch] >= power.POWER]
+            if len(powered):
+                ranges.append((values[powered[0]], values[powered[-1]]))
+        return ranges
 
 
 def _meets(criterion: Criterion, lows: Array, highs: Array) -> Array:
