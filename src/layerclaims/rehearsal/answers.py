@@ -34,20 +34,10 @@ def uses_turn(history: History) -> bool:
     statistic, criterion = history.statistic, history.spec.criterion
     if history.sort is Sort.GATE or criterion.p_below:
         return True
+    if history.is_of_experiments and history.is_contrast:
+        return False
     is_range = np.isfinite(bounds_of(criterion)).all()
     return not is_range and (statistic.is_bounded or not history.is_of_experiments)
-
-
-def _is_out_of_reach(history: History) -> bool:
-    """Whether the criterion asks for a value that no effect can give."""
-    criterion, reach = history.spec.criterion, history.reach
-    if reach is None:
-        return False
-    low, high = reach
-    if criterion.absolute:
-        low, high = 0, max(-low, high)
-    floor, ceiling = bounds_of(criterion)
-    return floor >= high or ceiling <= low
 
 
 def _size_that_gives(target: float, history: History) -> float:
@@ -74,7 +64,7 @@ def size_to_shift_from(history: History) -> float | None:
         return None
     if criterion.p_below or criterion.published or criterion.extreme is not None:
         return None
-    if history.sort is Sort.EFFECT and _is_out_of_reach(history):
+    if history.sort is Sort.EFFECT and history.is_out_of_reach:
         return None
     if history.is_of_experiments and history.is_contrast:
         return STRONG / 2  # which puts a bounded metric in the middle of its range
@@ -85,9 +75,10 @@ def size_to_shift_from(history: History) -> float | None:
             return 0
         return rungs[int(errors.argmax())].world.effect
     if not history.is_moved_evenly:
-        return None
+        # An Estimate that is zero on placebos is most likely a contrast, as of two exponents.
+        return 0 if history.null == 0 and history.statistic.standard_error > 0 else None
     bounds = [bound for bound in bounds_of(criterion) if np.isfinite(bound)]
-    if history.sort is Sort.EFFECT and len(bounds) == 1 and not history.is_of_experiments:
+    if history.sort is Sort.EFFECT and len(bounds) == 1 and history.statistic.scores:
         return None  # the ladder has shown that no size supports it
     target = np.mean(bounds or [criterion.excludes or criterion.includes or 0])
     least, most = history.reach or (-np.inf, np.inf)
@@ -163,6 +154,8 @@ def _by_shifting(history: History) -> Answer | None:
     words = f"{_POWERED} {described}."
     if history.spec.criterion.order:
         words = words.replace("the true value", "its smallest step")
+    if not (history.is_of_experiments or history.is_moved_evenly or history.statistic.scores):
+        words += " This assumes that the statistic is as precise as it is on placebos."
     return Answer(words, nearest)
 
 
@@ -183,7 +176,7 @@ def _why_no_power(history: History) -> str:
     planted = f"from {number(reach[0], 2)} to {number(reach[1], 2)}"
     if not history.has_known_null:
         return f"Planted effects give its statistic only values {planted}, so the power is unknown."
-    if _is_out_of_reach(history):
+    if history.is_out_of_reach:
         return (
             f"Its bound is out of reach: even the strongest effects give only values {planted}. "
             "Correct the bound."

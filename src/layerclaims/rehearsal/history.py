@@ -57,7 +57,7 @@ class History:
     assumptions : How noisy each experiment that the test reads is taken to be, in clauses.
     true_null : For a statistic of experiments, its value with no effect and no noise.
     ladder : Planted effects of many sizes and of either sign. For a gate, regressions.
-    uneven : Huge effects whose sign varies from cell to cell, which move a contrast.
+    uneven : Huge effects that differ between cells or between models, which move a contrast.
     equals : For a gate, candidates that are as good as their baseline.
     near : More planted effects, of about the size at which the verdict turns.
     """
@@ -187,11 +187,22 @@ class History:
         return self._moves(self.ladder)
 
     @property
+    def _even_range(self) -> tuple[float, float]:
+        values = [self.null, *values_of(self.ladder)]
+        return min(values), max(values)
+
+    @property
     def is_contrast(self) -> bool:
-        """Whether it compares cells, experiments or scores with each other."""
+        """Whether it compares cells, experiments, models or scores with each other."""
         if self.statistic.scores:
             return self.statistic.scores > 1
-        return (self.is_of_experiments or self.reads_probe) and not self.is_moved_evenly
+        if not (self.is_of_experiments or self.reads_probe):
+            return False
+        if self.spec.criterion.order or not self.is_moved_evenly:
+            return True
+        low, high = self._even_range
+        slack = (high - low) / 4
+        return any(not low - slack <= value <= high + slack for value in values_of(self.uneven))
 
     @property
     def reach(self) -> tuple[float, float] | None:
@@ -199,14 +210,25 @@ class History:
         null = self.null
         if self.statistic.scores > 1:
             return null - self.statistic.span, null + self.statistic.span
-        if self.is_moved_evenly:
-            values = [null, *values_of(self.ladder)]
-            return min(values), max(values)
+        if not self.is_contrast:
+            return self._even_range if self.is_moved_evenly else None
         if self._moves(self.uneven):
             # Random signs cancel in a contrast of many cells, so allow twice what they gave.
             distance = 2 * np.abs(values_of(self.uneven) - null).max()
             return null - distance, null + distance
         return None
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether the criterion asks for a value that no effect can give."""
+        criterion, reach = self.spec.criterion, self.reach
+        if reach is None:
+            return False
+        low, high = reach
+        if criterion.absolute:
+            low, high = 0, max(-low, high)
+        floor, ceiling = bounds_of(criterion)
+        return floor >= high or ceiling <= low
 
     def size(self, trial: Trial) -> float:
         """Return the effect that was planted in a trial; or for a gate, the regression."""

@@ -29,7 +29,7 @@ _MOST_BATCHES = 5  # of placebos, for a claim that they support a little too oft
 _EFFECTS: list[float] = np.geomspace(0.03, STRONG, 12).tolist()
 _HUGE_EFFECTS = [2 * STRONG, 4 * STRONG, 8 * STRONG]  # for metrics with no bounds, such as a loss
 _REGRESSIONS: list[float] = np.geomspace(0.01, 1, 10).tolist()
-_UNEVEN_ROUNDS = 8
+_UNEVEN_ROUNDS = 10
 _BEYOND = 1.3  # how much further than its turn on the ladder a claim's own sizes reach
 
 
@@ -222,11 +222,15 @@ class _Rehearsal:
                 keys.append(key)
         self._climb("negative effects", keys, [-effect for effect in effects])
 
-        keys = [
-            key for key, each in histories.items() if each.is_of_experiments and each.is_contrast
-        ]
-        huge = self._worlds("uneven effects", [_HUGE_EFFECTS[-1]] * _UNEVEN_ROUNDS)
-        uneven = [world._replace(is_uneven=True) for world in huge]
+        keys = []
+        for key, history in histories.items():
+            if history.is_of_experiments and (history.is_contrast or history.is_out_of_reach):
+                keys.append(key)
+        huge = _HUGE_EFFECTS[-1]
+        first, second, *others = self._worlds("uneven effects", [huge] * _UNEVEN_ROUNDS)
+        uneven = [world._replace(is_uneven=True) for world in others]
+        uneven.append(first._replace(effect=0, baselines=huge))
+        uneven.append(second._replace(effect=0, baselines=-huge))
         for key, trials in self._stage("uneven effects", keys, uneven).items():
             self.histories[key].uneven = trials
 
