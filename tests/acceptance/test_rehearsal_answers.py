@@ -58,6 +58,7 @@ EXPERIMENTS = "".join(
         experiment("zeroed", "ablate", f'{VERBS}; site = "mlp"; using = "zero"'),
         experiment("right", "ablate", 'answer = "answer"; metric = "accuracy"; site = "mlp"'),
         experiment("kl", "ablate", 'metric = "kl"; heads = ["1.1", "2.2"]'),
+        experiment("kept", "ablate", 'answer = "answer"; heads = ["1.1"]; draws = 0'),
         experiment("steered", "steer", STEER),
         experiment("few", "steer", f"{STEER}; draws = 5"),
         experiment("scored", "score", VERBS),
@@ -108,6 +109,10 @@ SOUND_EXPERIMENTS = {
     "little-restored": Design("below = 0.3", "run('map').restored[0, -1]"),
     "low-loss": Design("below = 5", "run('loss').mean"),
     "high-loss": Design("above = 3", "run('loss').mean"),
+    "level": Design("above = -10", "run('kept').mean"),
+    "no-worse": Design(
+        "above = -0.4", "run('accuracy').mean - texts.experiment(model.baseline, 'accuracy').mean"
+    ),
     "control": Design("above = -9", "run('mlps').effect[0]", keys='control_for = "patch"'),
 }
 UNSOUND_EXPERIMENTS = {
@@ -185,6 +190,7 @@ def test_{number}(claim, model):
 def write_study(folder, stimuli, designs):
     registration = f'format = 2\ntitle = "T"\n[stimuli]\nkind = "texts"\n{stimuli}\n'
     registration += '[cohorts.one]\nmodels = ["absent"]\n[models.absent]\nblocks = 4\n'
+    registration += 'baseline = "older"\n[models.older]\nblocks = 4\n'
     tests = HELPERS
     for number, (name, design) in enumerate(designs.items()):
         registration += f'[claims.{name}]\nstatement = "S"\nstatus = "registered"\n'

@@ -178,8 +178,8 @@ def _why_no_power(history: History) -> str:
         return f"Planted effects give its statistic only values {planted}, so the power is unknown."
     if history.is_out_of_reach:
         return (
-            f"Its bound is out of reach: even the strongest effects give only values {planted}. "
-            "Correct the bound."
+            f"Its bound is out of reach: even the strongest planted effects give only values "
+            f"{planted}. Correct the bound."
         )
     strongest = max(history.ladder, key=lambda trial: trial.world.effect)
     if strongest.obstacle:

@@ -123,7 +123,9 @@ def _why_it_cannot_fail(history: History) -> str | None:
         return None
     if reach is None or not (history.has_known_null or (null == 0 and floor < 0)):
         return None
-    if np.isinf(ceiling) and history.is_moved_evenly and not history.is_contrast:
+    # A simulated level, such as the loss after an edit, is arbitrary. So no floor is held to it.
+    is_level = history.is_of_experiments and round(null, 2) != 0
+    if np.isinf(ceiling) and history.is_moved_evenly and not (history.is_contrast or is_level):
         # A floor below the null is a margin of non-inferiority only if a strong harm breaks it.
         strong = values_of(trial for trial in history.ladder if abs(trial.world.effect) == STRONG)
         low, high = min([null, *strong]), null

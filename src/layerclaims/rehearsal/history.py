@@ -196,10 +196,9 @@ class History:
         """Whether it compares cells, experiments, models or scores with each other."""
         if self.statistic.scores:
             return self.statistic.scores > 1
-        if not (self.is_of_experiments or self.reads_probe):
-            return False
-        if self.spec.criterion.order or not self.is_moved_evenly:
-            return True
+        if self.is_of_experiments or self.reads_probe:
+            if self.spec.criterion.order or not self.is_moved_evenly:
+                return True
         low, high = self._even_range
         slack = (high - low) / 4
         return any(not low - slack <= value <= high + slack for value in values_of(self.uneven))

@@ -226,7 +226,10 @@ class _Rehearsal:
         for key, history in histories.items():
             if history.is_of_experiments and (history.is_contrast or history.is_out_of_reach):
                 keys.append(key)
-        huge = _HUGE_EFFECTS[-1]
+            elif history.sort is Sort.NO_EFFECT and not history.statistic.scores:
+                if doubts.doubt(history):  # only a better baseline may be able to refute it
+                    keys.append(key)
+        huge = effects[-1]
         first, second, *others = self._worlds("uneven effects", [huge] * _UNEVEN_ROUNDS)
         uneven = [world._replace(is_uneven=True) for world in others]
         uneven.append(first._replace(effect=0, baselines=huge))
