@@ -186,7 +186,7 @@ def decide(
     found = Measurement(**{name: float(each) for name, each in numbers.items() if each is not None})
     verdict = meets(criterion, found, figure=figure, place=reading.place)
     if is_out_of_reach(criterion, found):
-        said = [f"{OUT_OF_REACH} {found.smallest_pvalue:.2g}"]
+        said = [f"{OUT_OF_REACH} {found.smallest_pvalue:.2g}", estimate.note]
     elif verdict is Verdict.INCONCLUSIVE and not reading.place:
         said.append(precision.advice(criterion, found, estimate.origins))
     return Judgement(verdict, found, "; ".join(filter(None, said)))
