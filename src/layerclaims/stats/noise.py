@@ -49,7 +49,7 @@ class Noise:
         self, layers: Sequence[int], width: int, seed: Sequence[int], model: int, kinship: float
     ) -> None:
         self.layers, self.width, self._kinship = layers, width, kinship
-        self._model_seed = [*seed, 1 + model]
+        self._seed, self._model_seed = seed, [*seed, 1 + model]
         self.common, self._own = (np.random.default_rng([*seed, n]) for n in (0, 1 + model))
 
     def like(self, keys: Iterable[Hashable]) -> Array:
@@ -69,6 +69,13 @@ class Noise:
         for place, kept in enumerate((NEIGHBOURS ** np.diff(self.layers)).tolist(), 1):
             found[:, place] = kept * found[:, place - 1] + (1 - kept**2) ** 0.5 * found[:, place]
         return found if len(numbers) == len(rows) else found[rows]
+
+    def unchanging(self, keys: Iterable[Hashable]) -> Array:
+        """Draw states of shape (keys, 1, width) that are the same in every layer and model."""
+        numbers: dict[Hashable, int] = {}
+        rows = [numbers.setdefault(key, len(numbers)) for key in keys]
+        rng = np.random.default_rng([*self._seed, 0, 1])
+        return rng.standard_normal((len(numbers), 1, self.width), np.float32)[rows]
 
     def stream(self, name: str) -> np.random.Generator:
         """Return a generator of this model's that gives the same numbers for the same name."""

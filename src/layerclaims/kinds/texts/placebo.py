@@ -1,6 +1,6 @@
 """Placebo states for labelled texts, with or without an effect planted in them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,14 +10,26 @@ from layerclaims.kinds.texts.prober import Prober
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.noise import Noise
 
+_Kin = tuple[Hashable, Hashable, Hashable]  # a row's text, group and target word
 _WORKING = 3  # standard deviations of a dimension, between two classes
 
 
-def _kin(name: str, rows: Rows) -> Iterable[tuple[object, object, object]]:
+def _kin(name: str, rows: Rows) -> Iterable[_Kin]:
     """Each row's text, group and target word. Real states share a part for each, label or none."""
     for row, (text, span) in enumerate(zip(rows.texts, rows.spans, strict=True)):
         group = (name, rows.units.groups[row]) if rows.units.groups else text
         yield (text, span), group, text[slice(*span)].casefold() if span else text
+
+
+def _unlabelled_states(kin: Sequence[_Kin], noise: Noise) -> Array:
+    """Add a part for each row's text, group and word. The shape is (rows, layers, width)."""
+    texts, groups, words = zip(*kin, strict=True)
+    of_texts, of_groups = noise.like(texts), noise.like(groups)
+    # A probe can learn a word that recurs in other groups. If that word's vector varied, one layer
+    # or model would truly be better than another, and a contrast of the two would be no placebo.
+    words_recur = len(set(zip(words, groups, strict=True))) > len(set(words))
+    of_words = noise.unchanging(words) if words_recur else noise.like(words)
+    return np.asarray((of_texts + of_groups + of_words) / 3**0.5)
 
 
 def _codes(labels: Labels, trained: Labels) -> Array:
@@ -41,7 +53,7 @@ def states(
 ) -> tuple[Array, Array | None]:
     """The sets are in the order of the stimuli. One of every token gets a vector for each word."""
     kin = [each for name, rows in sets.items() for each in _kin(name, rows)]
-    found = np.sum([noise.like(keys) for keys in zip(*kin, strict=True)], axis=0) / 3**0.5
+    found = _unlabelled_states(kin, noise)
     starts = dict(zip(sets, np.cumsum([0, *map(len, sets.values())]), strict=False))
     for prober in probers if effect else ():
         trained = prober.design.labels
