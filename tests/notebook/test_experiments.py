@@ -142,6 +142,7 @@ def test_a_registered_prediction_knows_its_models_depth_before_any_fixture(model
 
 
 def test_an_experiment_is_rehearsed_with_no_model(project):
+    project.edit('{ of = "looks", top = 2 }', '["0.1", "1.2"]')
     found = running.rehearse(project.study, Reporter("tiny", quiet()), 4, width=8)["out"]
     assert found.placebos >= 4
     assert "as it stands" not in found.words

@@ -200,8 +200,11 @@ class History:
             if self.spec.criterion.order or not self.is_moved_evenly:
                 return True
         low, high = self._even_range
-        slack = (high - low) / 4
-        return any(not low - slack <= value <= high + slack for value in values_of(self.uneven))
+        for trial in self.uneven:
+            slack = (high - low) / 4 + _BEYOND_LUCK * np.nan_to_num(trial.statistic.standard_error)
+            if trial.value < low - slack or trial.value > high + slack:
+                return True
+        return False
 
     @property
     def reach(self) -> tuple[float, float] | None:

@@ -50,7 +50,7 @@ class PickLog:
             return None
         values, value = self._entries[_fingerprint(checked)]
         (matches,) = np.nonzero(values == value)
-        if not len(matches):
+        if len(matches) != 1:  # among tied entries, the one that was taken is unknown
             return None
         return Pick(values if value == checked.value else -values, int(matches[0]))
 
