@@ -64,18 +64,20 @@ def study_of(folder, registration, claims, files):
     return project
 
 
-def test_each_fault_is_named_with_no_torch_and_nothing_is_left(tmp_path):
+def test_each_fault_is_named_with_no_torch_and_only_the_doubts_are_stored(tmp_path):
     rows = [(f"a w{n % 12} {n}", f"w{n % 12}", n // 2, n % 2, n % 2) for n in range(120)]
     files = {"rows.csv": csv_of("text,word,group,label,even", rows), "m.py": "f = lambda model: 1"}
     files["conftest.py"] = "import sys\nassert 'torch' not in sys.modules\n"
     study_of(tmp_path, HEAD + MORE, CLAIMS, files)
-    before = sorted(tmp_path.rglob("*"))
+    before = set(tmp_path.rglob("*.*"))
     done = layerclaims(
         "rehearse", "tiny", "--count", "12", "--width", "16", cwd=tmp_path, check=False
     )
     lines = dict(line.split(": ", 1) for line in done.stdout.splitlines())
     assert {n: said for n, said in lines.items() if not re.search(CLAIMS[n][2], said)} == {}
-    assert (list(lines), sorted(tmp_path.rglob("*"))) == (list(CLAIMS), before)
+    assert list(lines) == list(CLAIMS)
+    written = {path.name for path in set(tmp_path.rglob("*.*")) - before}
+    assert written - {".layerclaims", ".gitignore"} == {"tiny.json"}
 
 
 @pytest.mark.long
@@ -106,11 +108,14 @@ def test_a_gate_gives_the_regression_that_it_catches(tmp_path):
         "gate": (
             "must_hold = true\ncriterion.above = -0.1",
             "retrieval.change_from_baseline(model)",
-        )
+        ),
+        "open": ("criterion.above = -2", "retrieval.change_from_baseline(model)"),
     }
     head = RETRIEVAL.partition("[claims")[0].replace("widths = [4]", "")
     study = study_of(tmp_path, head, claims, files).study
-    found = running.rehearse(study, Reporter("tiny", quiet()), 12, width=32)["gate"]
+    outcomes = running.rehearse(study, Reporter("tiny", quiet()), 12, width=32)
+    found = outcomes["gate"]
+    assert (found.is_doubtful, outcomes["open"].is_doubtful) == (False, True)
     assert (found.supported, "passes 6 of 6 equal candidates" in found.words) == (0, True)
     assert -0.1 < found.power < -0.05  # the margin, less about one standard error
 
