@@ -79,7 +79,7 @@ def test_a_doubtful_claim_fails_the_gate_and_every_export_says_why(study):
     exports = ["results.html", "results.json", "summary.md", "methods.md", "cells.csv"]
     for name in [*exports, "tables/easy.md", "tables/easy.tex"]:
         assert "10 of 10 placebos" in study.export(name), name
-    assert "‡ marks a claim that placebos passed" in study.export("tables/easy--by-model.md")
+    assert "‡ marks a claim that a rehearsal" in study.export("tables/easy--by-model.md")
 
 
 def test_the_warning_outlasts_an_amendment_that_leaves_the_claim_as_it_was(study):

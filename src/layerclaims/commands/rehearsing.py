@@ -28,7 +28,8 @@ def rehearse(
         if outcome is not outcomes.get(claim):
             reminder = (
                 f"{claim}: an earlier warning still stands, as the claim has not changed. "
-                f"{outcome.warning} Only a rehearsal with a larger --count can lift it."
+                f"{outcome.warning} Only a rehearsal with --count {outcome.placebos} or more "
+                "can lift it."
             )
             console.print(printable(reminder), style="red")
     return standing

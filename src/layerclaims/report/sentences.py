@@ -67,7 +67,7 @@ def meaning(run: Run) -> str:
     if any(UNCHECKED in problem.text for problem in run.problems):
         return "A claim that must hold was judged on weights that could not be checked."
     if run.failed and _has_doubtful_gate(run):
-        return "A claim that must hold was passed by placebos in rehearsal, so it shows nothing."
+        return "A rehearsal found that a claim that must hold cannot be trusted as written."
     if run.failed:
         return "A claim did not pass, and that verdict has not been accepted into the record."
     if run.mode is Mode.RECORD:
@@ -92,7 +92,7 @@ def next_step(run: Run) -> str:
         if not run.failed or _unmet(run) == {Verdict.NOT_EVALUATED}:
             return f"Some evidence is missing. To get it, run {listing(_few(wanted))}."
     if run.failed and not _unmet(run) and _has_doubtful_gate(run):
-        return "Tighten the claim that placebos passed, and rehearse it again."
+        return "Mend the claim that the rehearsal doubts, and rehearse it again."
     if run.failed:
         return "See each failing cell, with `pytest --claims-raw`."
     return "Nothing needs doing. `pytest -v` lists every claim."
@@ -165,6 +165,5 @@ def standings(view: StudyView) -> Iterator[str]:
     for claim in view.claims.values():
         if claim.original_rule:
             yield f"As first registered, {claim.name} was supported if {claim.original_rule}."
-    doubtful = [claim.name for claim in view.claims.values() if claim.warning]
-    if doubtful:
-        yield f"In rehearsal, placebos passed too often: {listing(doubtful)}."
+        if claim.warning:
+            yield claim.warning.replace("this claim", claim.name)

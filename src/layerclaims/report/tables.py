@@ -84,7 +84,7 @@ def key_of(collection: Collection) -> str:
     """Explain the marks in a collection's table."""
     entries = [entry for row in collection.rows for entry in row.entries.values()]
     if any(entry.claim.warning for entry in entries):
-        return f"{_KEY} ‡ marks a claim that placebos passed too often in rehearsal."
+        return f"{_KEY} ‡ marks a claim that a rehearsal found cannot be trusted."
     return _KEY
 
 

@@ -65,14 +65,14 @@ def outcomes(study: Design) -> dict[str, Rehearsed]:
 def remember(study: Design, new_outcomes: Mapping[str, Rehearsed]) -> dict[str, Rehearsed]:
     """Store a rehearsal if it raises or settles a doubt, and return the outcomes that now stand.
 
-    A doubt about an unchanged claim gives way only to a rehearsal with more placebos. Otherwise it
-    could be shaken off by trying another seed, or by rehearsing with too few to show anything.
+    A doubt about an unchanged claim gives way only to a rehearsal with at least as many placebos.
+    Otherwise it could be shaken off by rehearsing with too few to show anything.
     """
     doubts = {claim: old for claim, old in stored_outcomes(study).items() if old.is_doubtful}
     standing = dict(new_outcomes)
     for claim, doubt in doubts.items():
         new = new_outcomes.get(claim)
-        if new is None or (not new.is_doubtful and new.placebos <= doubt.placebos):
+        if new is None or (not new.is_doubtful and new.placebos < doubt.placebos):
             standing[claim] = doubt
     has_doubt = any(outcome.is_doubtful for outcome in standing.values())
     if has_doubt or doubts or _path(study).exists():

@@ -80,8 +80,8 @@ def _doubt(case: Case) -> str | None:
     if rehearsed is None or not rehearsed.is_doubtful:
         return None
     return (
-        f"{rehearsed.warning} Make the claim harder for noise to pass, and then run "
-        f"`layerclaims rehearse {case.study.name}` again."
+        f"{rehearsed.warning} Run `layerclaims rehearse {case.study.name}` to see the cause, and "
+        "mend the claim."
     )
 
 
