@@ -29,6 +29,7 @@ TABLE = pd.DataFrame(
     ],
     columns=["text", "source", "answer", "foil", "kin", "early"],
 )
+OTHERS = TABLE.assign(text=TABLE.text + " so")  # on which a study chooses its heads
 PATCH = {"source": "source", "answer": "answer", "foil": "foil", "group": "kin"}
 STUDY = """\
 format = 2
@@ -43,7 +44,7 @@ probes.early = { set = "own", label = "early", penalty = 1, permutations = 0 }
 
 [stimuli.experiments.looks]
 method = "attention"
-file = "rows.csv"
+file = "others.csv"
 to = "first"
 
 [stimuli.experiments.out]
@@ -77,7 +78,8 @@ def model(tmp_path, cache):
 
 @pytest.fixture
 def project(model):
-    found = start(model.parent, STUDY, {"rows.csv": TABLE.to_csv(index=False)})
+    tables = {"rows.csv": TABLE.to_csv(index=False), "others.csv": OTHERS.to_csv(index=False)}
+    found = start(model.parent, STUDY, tables)
     found.tests.write_text(
         "import pytest\nfrom layerclaims import texts\n@pytest.mark.claim('out')\n"
         "def test_it(claim, model):\n    claim.check(texts.experiment(model, 'out').effect)\n"
@@ -97,7 +99,7 @@ def test_register_gives_the_same_numbers_under_pytest_with_no_torch(model):
     subprocess.run([sys.executable, "-m", "pytest", "--claims-gate"], cwd=model.parent, check=True)
     cells = lc.load_results(model.parent).cells.set_index("claim")[["value", "low", "high"]]
     for name, own in {
-        "one": found.direct.effect[1, 2],
+        "one": found.direct.simultaneous[1, 2],
         "any": found.largest,
         "push": pushed.effect,
     }.items():
@@ -112,7 +114,7 @@ def test_register_gives_the_same_numbers_under_pytest_with_no_torch(model):
 def test_a_study_takes_its_heads_and_its_direction_from_its_own_results(project, model):
     lock(project.study, None)
     extract(project)
-    own, heads = project.study.model("model"), lc.attention(model, TABLE, to="first").cells(2)
+    own, heads = project.study.model("model"), lc.attention(model, OTHERS, to="first").cells(2)
     probe = lc.probe(lc.read(model, TABLE, pooling="last"), "early", penalty=1, permutations=0)
     expected = {
         "out": lc.ablate(model, TABLE, answer="answer", heads=heads, draws=5),
@@ -142,7 +144,6 @@ def test_a_registered_prediction_knows_its_models_depth_before_any_fixture(model
 
 
 def test_an_experiment_is_rehearsed_with_no_model(project):
-    project.edit('{ of = "looks", top = 2 }', '["0.1", "1.2"]')
     found = running.rehearse(project.study, Reporter("tiny", quiet()), 4, width=8)["out"]
     assert found.placebos >= 4
     assert "as it stands" not in found.words
@@ -155,7 +156,7 @@ def test_a_claim_that_no_result_could_support_is_not_locked(model):
     is_new = TABLE.text.str.contains("g")
     seen, new = TABLE[~is_new], TABLE[is_new]
     found = lc.steer(model, seen, np.arange(32.0), layer=1, answer="answer", group="kin", draws=19)
-    with pytest.raises(lc.LayerclaimsError, match=r"with draws=19, p is at least 0\.05"):
+    with pytest.raises(lc.LayerclaimsError, match=r"with draws=19, p is at least 0\.1,"):
         lc.register(found, "new", p_below=0.05, rows=new[new.kin != "g"], root=model.parent)
     with pytest.raises(lc.LayerclaimsError, match="there are 2 groups, and an interval needs 6"):
         lc.register(found, "new", above=0, rows=new[:4].assign(kin=[*"aabb"]), root=model.parent)
