@@ -274,3 +274,17 @@ def test_an_amendment_before_any_evidence_is_shown_as_such(locked, tmp_path):
 
     study.replace(study.registration, "Tense is readable.", "A probe reads tense.")
     assert "before any evidence: Later." not in study.amend("Later.")
+
+
+def test_restoring_an_earlier_lock_does_not_hide_an_amendment(locked, tmp_path):
+    study = locked.copy_to(tmp_path / "project")
+    study.replace(study.registration, "above = 0.5", "above = 3")
+    study.amend()
+    import_states(study, "a")
+    for name in (study.registration, "preregistration/two.lock"):
+        study.write(name, locked.read(name))
+    assert TENSE in post_hoc_claims(study)
+
+    study.replace(study.registration, "above = 0.5", "above = 0.6")
+    study.amend("Another first amendment.")
+    assert TENSE in post_hoc_claims(study)

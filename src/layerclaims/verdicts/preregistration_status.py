@@ -131,6 +131,7 @@ class ClaimStatus:
         first: dict[str, int] = {}
         for source in self._sources:
             count = stamp_of(source.model, source.sets).locks.get(self._lock.id, 0)
+            count = min(count, len(self._lock.amendments))  # `_why_too_early` reports any excess.
             if _is_registered_in(self._history.locked[count], self._claim):
                 first[source.model.id] = min(count, first.get(source.model.id, count))
         for count, amendment in enumerate(self._lock.amendments):
@@ -215,7 +216,10 @@ class ClaimStatus:
             if stamp.locks:
                 return "was first computed before this lock, under one that it does not amend"
             return "was first computed before this lock"
-        version = self._history.locked[stamp.locks[self._lock.id]]
+        count = stamp.locks[self._lock.id]
+        if count > len(self._lock.amendments):
+            return "was first computed under an amendment that this lock no longer has"
+        version = self._history.locked[count]
         if version.code is None:
             return "was first computed under a lock that did not cover the code of the test"
         if source.cohort is None:
