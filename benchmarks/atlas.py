@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 from layerclaims import open_study, texts
-from layerclaims.kinds.texts.corpora import CORPORA
+from layerclaims.methods.texts.corpora import CORPORA
 
 GPT2, PYTHIA, SMOL = "openai-community/gpt2", "EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M"
 PENALTIES = np.logspace(0, 6, 13)

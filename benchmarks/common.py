@@ -66,9 +66,9 @@ class Loaded:
         from rich.console import Console
 
         from layerclaims._progress import Reporter
-        from layerclaims.extraction.job import Job
-        from layerclaims.extraction.loading import Checkpoint
-        from layerclaims.extraction.sources import Source
+        from layerclaims.models.job import Job
+        from layerclaims.models.loading import Checkpoint
+        from layerclaims.models.sources import Source
 
         reporter = Reporter(name, Console(quiet=True))
         self.job = Job(Checkpoint(Source(name, device="cpu")), pooling, None, reporter, request)
@@ -77,7 +77,7 @@ class Loaded:
 
     def extract(self, stimuli):
         """What `layerclaims extract` does with a loaded model: tokenize, run, check and cache."""
-        from layerclaims.evidence.cache import StateCache
+        from layerclaims.models.cache import StateCache
 
         cache = StateCache("benchmark", {"run": time.time()})
         self.job.run(cache, stimuli, lambda: self.engine)

@@ -29,9 +29,9 @@ from plain_hooks import Plain
 from transformers.models.auto import modeling_auto as auto
 
 import layerclaims as lc
-from layerclaims.extraction import experiments
-from layerclaims.extraction.network import Network
-from layerclaims.extraction.sites import Sites
+from layerclaims.methods.interventions import experiments
+from layerclaims.models.network import Network
+from layerclaims.models.sites import Sites
 
 SITES = ("residual", "attention", "mlp", "heads")
 

@@ -8,7 +8,7 @@ import sys
 
 from common import LAYERCLAIMS, empty_cache, run
 
-from layerclaims.kinds.pairs.corpora import CORPORA
+from layerclaims.methods.embeddings.pairs.corpora import CORPORA
 
 
 def texts():

@@ -21,7 +21,7 @@ from rich.console import Console
 from scipy import stats
 
 from layerclaims import magnitudes, open_study, pairs
-from layerclaims.pipeline.importing import import_states
+from layerclaims.claims.pipeline.importing import import_states
 from layerclaims.replications import shivendu
 
 PAIRS, WIDTH, VALUES = 400, 32, np.unique(np.geomspace(1, 1000, 29).round())

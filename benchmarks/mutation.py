@@ -26,15 +26,18 @@ import scipy.stats  # noqa: F401
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "src/layerclaims"
 CRITERIA = [
-    "tests/verdicts/test_criteria.py",
-    "tests/verdicts/test_judging.py",
-    "tests/verdicts/test_precision.py",
+    "tests/claims_machinery/verdicts/test_criteria.py",
+    "tests/claims_machinery/verdicts/test_judging.py",
+    "tests/claims_machinery/verdicts/test_precision.py",
 ]
-ESTIMATE = ["tests/properties/test_estimate.py"]
+ESTIMATE = ["tests/stats/test_estimate.py"]
 TESTS = {
-    **{p: [f"tests/properties/test_{p.name}"] for p in sorted(SOURCE.glob("stats/[!_]*.py"))},
-    SOURCE / "stats/intervals.py": ["tests/properties/test_sample.py", "tests/verdicts"],
-    SOURCE / "stats/origins.py": ["tests/properties/test_sample.py"],
+    **{p: [f"tests/stats/test_{p.name}"] for p in sorted(SOURCE.glob("stats/[!_]*.py"))},
+    SOURCE / "stats/intervals.py": [
+        "tests/stats/test_sample.py",
+        "tests/claims_machinery/verdicts",
+    ],
+    SOURCE / "stats/origins.py": ["tests/stats/test_sample.py"],
     **{
         SOURCE / f"stats/{name}.py": ["tests/analyses"]
         for name in ("features", "metrics", "probing", "splitting", "units")
@@ -43,10 +46,10 @@ TESTS = {
     SOURCE / "stats/operations.py": ESTIMATE,
     SOURCE / "registration/criteria.py": CRITERIA,
     SOURCE / "registration/printed.py": CRITERIA,
-    SOURCE / "verdicts/conditions.py": CRITERIA,
-    SOURCE / "verdicts/judging.py": CRITERIA[1:],
-    SOURCE / "verdicts/precision.py": CRITERIA[2:],
-    SOURCE / "verdicts/quorum.py": ["tests/verdicts/test_quorum.py"],
+    SOURCE / "claims/verdicts/conditions.py": CRITERIA,
+    SOURCE / "claims/verdicts/judging.py": CRITERIA[1:],
+    SOURCE / "claims/verdicts/precision.py": CRITERIA[2:],
+    SOURCE / "claims/verdicts/quorum.py": ["tests/claims_machinery/verdicts/test_quorum.py"],
 }
 _PAIRS = (
     "Add-Sub Mult-Div Lt-LtE Gt-GtE Eq-NotEq Is-IsNot In-NotIn And-Or BitAnd-BitOr RShift-LShift"

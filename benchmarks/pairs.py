@@ -11,11 +11,11 @@ from common import Loaded, empty_cache, timed
 from sentence_transformers import SentenceTransformer
 from torch.nn.functional import linear
 
-from layerclaims.evidence.states import Stimulus
-from layerclaims.extraction.runner import relative_error
-from layerclaims.extraction.tuning import Tuning
-from layerclaims.kinds.pairs.corpora import CORPORA
-from layerclaims.registration.schema import POOLINGS
+from layerclaims.claims.registration.schema import POOLINGS
+from layerclaims.datasets.states import Stimulus
+from layerclaims.methods.embeddings.pairs.corpora import CORPORA
+from layerclaims.models.runner import relative_error
+from layerclaims.models.tuning import Tuning
 
 NAME, SIDE = "mixedbread-ai/mxbai-embed-large-v1", 4096
 # Both contenders get each distinct text once, in the same halves and in turn.

@@ -15,9 +15,9 @@ from rich.console import Console
 
 from layerclaims import open_study, retrieval
 from layerclaims._progress import Reporter
-from layerclaims.extraction.job import Job
-from layerclaims.extraction.loading import Checkpoint
-from layerclaims.extraction.sources import Source
+from layerclaims.models.job import Job
+from layerclaims.models.loading import Checkpoint
+from layerclaims.models.sources import Source
 from layerclaims.stats import searching
 from layerclaims.stats.quantising import unit
 

@@ -18,7 +18,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import layerclaims as lc
-from layerclaims.extraction.tuning import Tuning
+from layerclaims.models.tuning import Tuning
 
 NAMES = ["Mary", "John", "Alice", "Tom", "Paul", "Anna", "David", "Sarah"]
 PLACES, THINGS = ["store", "park", "school", "garden"], ["drink", "book", "ring", "ball"]

@@ -7,7 +7,7 @@ import torch
 from common import ROOT, Loaded, empty_cache, timed
 
 from layerclaims import open_study
-from layerclaims.extraction.runner import relative_error
+from layerclaims.models.runner import relative_error
 
 NAME = "HuggingFaceTB/SmolLM2-360M"
 torch.set_grad_enabled(False)

@@ -14,10 +14,10 @@ from transformers.models.auto import modeling_auto as auto
 
 from layerclaims import LayerclaimsError
 from layerclaims._progress import Reporter
-from layerclaims.evidence.states import Stimulus
-from layerclaims.extraction.job import Job
-from layerclaims.extraction.loading import Checkpoint
-from layerclaims.extraction.sources import Source
+from layerclaims.datasets.states import Stimulus
+from layerclaims.models.job import Job
+from layerclaims.models.loading import Checkpoint
+from layerclaims.models.sources import Source
 
 POSITIONS, VOCABULARY = 64, 64
 _SMALL = {

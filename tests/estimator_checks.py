@@ -7,7 +7,7 @@ scikit-learn, on a large fresh sample of that design. A new estimator goes into 
 The designs in effect_checks.py suit only the effects of edits, and SPECIAL pairs each with its
 estimator.
 
-tests/properties/test_estimators.py runs a quick version and a long one.
+tests/stats/test_estimators.py runs a quick version and a long one.
 benchmarks/estimator_checks.py runs as many simulations as you ask for.
 """
 
@@ -24,8 +24,8 @@ from scipy import spatial, stats
 from sklearn.linear_model import LogisticRegression
 
 import layerclaims as lc
-from layerclaims.analyses.states import HiddenStates
-from layerclaims.kinds.pairs.widths import Metric
+from layerclaims.methods.embeddings.pairs.widths import Metric
+from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats import resampling
 from layerclaims.stats.units import Units
 

@@ -64,7 +64,7 @@ def offline(cache, monkeypatch):
 def preloaded():
     """pytester forgets the modules that an inner run imports, and C extensions load only once."""
     for name in ("session", "collection", "options", "running"):
-        importlib.import_module(f"layerclaims.plugin.{name}")
+        importlib.import_module(f"layerclaims.pytest_plugin.{name}")
     importlib.import_module("pandas.io.formats.style")
     importlib.import_module("tabulate")
     importlib.import_module("matplotlib.figure")

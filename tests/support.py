@@ -13,9 +13,9 @@ import pytest
 from rich.console import Console
 
 from layerclaims import open_study
-from layerclaims.commands import extracting
-from layerclaims.pipeline import importing
-from layerclaims.pipeline.extracting import Hardware
+from layerclaims.claims.pipeline import importing
+from layerclaims.claims.pipeline.extracting import Hardware
+from layerclaims.cli import extracting
 
 ROOT = Path(__file__).parent.parent
 VALUES = np.array([1, 2, 5, 10, 20, 50, 100])

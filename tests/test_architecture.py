@@ -9,75 +9,86 @@ import pytest
 from support import ROOT
 
 import layerclaims
-from layerclaims.evidence import states
-from layerclaims.kinds import KINDS
-from layerclaims.registration.base import Section
+from layerclaims._schema import Section
+from layerclaims.datasets import states
+from layerclaims.methods.registry import KINDS
 
 SOURCE = ROOT / "src/layerclaims"
-PUBLIC = ("magnitudes", "pairs", "retrieval", "texts")  # lists of names
-# A part may import those on earlier lines.
+NAME_LISTS = ("magnitudes", "pairs", "plots", "retrieval", "texts")  # modules that only re-export
+# A part may import only from the parts on earlier lines.
 ORDER = [
     {"errors", "corrections", "_conversions"},
-    {"_files", "_memo", "_words"},
-    {"stats", "registration", "_progress"},
-    {"evidence", "plots"},
-    {"analyses", "extraction"},
-    {"study"},
-    {"verdicts"},
-    {"kinds", "trends"},
-    {"project", "report", "pipeline"},
+    {"_files", "_memo", "_words", "_schema"},
+    {"stats", "_progress"},
+    {"datasets", "plotting"},
+    {"models"},
+    {"claims"},
+    {"methods", "trends"},
     {"replications"},
-    {"plugin", *PUBLIC},
+    {"report", *NAME_LISTS},
+    {"projects"},
+    {"pytest_plugin"},
     {"rehearsal"},
-    {"commands"},
-    {"cli", "notebook"},
+    {"cli"},
 ]
-ONLY = {"pytest": "plugin"} | dict.fromkeys(
-    ["torch", "transformers", "peft", "sentence_transformers"], "extraction"
-)
+RANKS = {part: rank for rank, parts in enumerate(ORDER) for part in parts}
+MODEL_LIBRARIES = ("torch", "transformers", "peft", "sentence_transformers")
 
 
 def imports(path):
+    """Yield the dotted name of everything that a file imports, as a list of its parts."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            yield from ((prefix + alias.name).split(".") for alias in node.names)
+            for alias in node.names:
+                yield (prefix + alias.name).split(".")
 
 
-@pytest.mark.parametrize("part", sorted(set().union(*ORDER)))
+def part_of(path):
+    return Path(path.relative_to(SOURCE).parts[0]).stem
+
+
+def sources(*left_out):
+    return [path for path in SOURCE.rglob("*.py") if part_of(path) not in left_out]
+
+
+def test_every_part_has_its_place_in_the_order():
+    parts = set(map(part_of, sources("scaffolds", "__init__", "__main__")))
+    assert parts == RANKS.keys()
+
+
+@pytest.mark.parametrize("part", sorted(RANKS))
 def test_imports_go_one_way(part):
-    rank = {name: index for index, names in enumerate(ORDER) for name in names}
-    paths = [*SOURCE.glob(f"{part}.py"), *SOURCE.glob(f"{part}/**/*.py")]
-    assert paths
-    for path in paths:
+    wrong = []
+    for path in sources():
+        if part_of(path) != part:
+            continue
         for package, *rest in imports(path):
-            assert ONLY.get(package, part) == part, path
+            if package == "layerclaims" and rest[0] != part and RANKS[rest[0]] >= RANKS[part]:
+                wrong.append(f"{path.relative_to(SOURCE)} imports {'.'.join(rest)}")
+    assert wrong == []
+
+
+def test_only_the_plugin_imports_pytest_and_only_models_and_methods_import_torch():
+    for path in sources("scaffolds"):
+        for package, *_ in imports(path):
             assert package != "_pytest", path
-            if package == "layerclaims" and rest[0] != part:
-                assert rank[rest[0]] < rank[part], f"{path} imports {rest[0]}"
+            if package == "pytest":
+                assert part_of(path) == "pytest_plugin", path
+            if package in MODEL_LIBRARIES:
+                assert part_of(path) in ("models", "methods"), path
 
 
-def sources(*but):
-    return [p for p in SOURCE.rglob("*.py") if Path(p.relative_to(SOURCE).parts[0]).stem not in but]
-
-
-def test_outside_its_folder_nothing_names_a_kind():
-    """A replication is a user of one kind, and so is the notebook."""
-    for path in sources("kinds", "replications", "notebook", "scaffolds", "__init__", *PUBLIC):
-        named = [name for name in imports(path) if name[:2] == ["layerclaims", "kinds"]]
-        assert named == [["layerclaims", "kinds", "KINDS"]] * (path.name == "project.py"), path
-        kinds = KINDS.keys() - (states.KEYS if path.name == "states.py" else ())  # arrays' names
+def test_the_machinery_of_claims_names_no_kind_of_study():
+    for path in sources("methods", "replications", "projects", "scaffolds", "__init__"):
+        # The arrays in another tool's file have names of their own, and one of them is "texts".
+        kinds = KINDS.keys() - (states.KEYS if path.name == "states.py" else ())
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             assert not (isinstance(node, ast.Constant) and node.value in kinds), path
 
 
-def test_an_analysis_knows_nothing_of_registrations_or_fixtures():
-    for path in SOURCE.glob("analyses/*.py"):
-        assert not any({"registration", "fixtures"} & set(name) for name in imports(path)), path
-
-
 def test_nothing_but_a_list_of_names_imports_a_replication():
-    for path in sources("replications", *PUBLIC):
+    for path in sources("replications", *NAME_LISTS):
         assert not any("replications" in name for name in imports(path)), path
 
 
@@ -92,7 +103,9 @@ def test_no_two_modules_import_each_other():
         for module, path in modules.items()
     }
     order = list(graphlib.TopologicalSorter(graph).static_order())  # this refuses a cycle
-    assert order.index("layerclaims.study.model") < order.index("layerclaims.study.study")
+    assert order.index("layerclaims.claims.study.model") < order.index(
+        "layerclaims.claims.study.study"
+    )
 
 
 @pytest.mark.parametrize(

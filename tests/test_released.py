@@ -13,12 +13,13 @@ import shutil
 import pytest
 from support import ROOT, layerclaims, quiet
 
-from layerclaims import load_results, open_study, project
-from layerclaims.commands import extracting
-from layerclaims.evidence import fixtures
-from layerclaims.kinds import KINDS
-from layerclaims.pipeline.extracting import Hardware
-from layerclaims.registration.base import Section
+from layerclaims import load_results, open_study
+from layerclaims._schema import Section
+from layerclaims.claims.evidence import fixtures
+from layerclaims.claims.pipeline.extracting import Hardware
+from layerclaims.cli import extracting
+from layerclaims.methods.registry import KINDS
+from layerclaims.projects import discovery
 
 RELEASED = ROOT / "tests/released"
 BUNDLED = RELEASED / "0.1.0/bundled"
@@ -29,7 +30,7 @@ each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 def restore(preloaded, offline, pytester):
     def copy(name):
         shutil.copytree(RELEASED / name, pytester.path, dirs_exist_ok=True)
-        return project.load(pytester.path)
+        return discovery.load(pytester.path)
 
     return copy
 

@@ -9,22 +9,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layerclaims import magnitudes, pairs, plots, retrieval, texts, trends
     from layerclaims._memo import memoise
-    from layerclaims.analyses.effects import EffectResult
-    from layerclaims.analyses.geometry import GeometryResult, geometry
-    from layerclaims.analyses.probes import ProbeResult, probe
-    from layerclaims.analyses.states import HiddenStates
+    from layerclaims.claims.study import Model, Study
     from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
-    from layerclaims.notebook.interventions import ablate, attention, lens, patch, score, steer
-    from layerclaims.notebook.reading import read
-    from layerclaims.notebook.registering import register
-    from layerclaims.plots.displays import Chart, Table
-    from layerclaims.plugin.claim import Claim
-    from layerclaims.project import open_study
+    from layerclaims.methods.geometry.geometry import GeometryResult, geometry
+    from layerclaims.methods.interventions.effects import EffectResult
+    from layerclaims.methods.interventions.functions import (
+        ablate,
+        attention,
+        lens,
+        patch,
+        score,
+        steer,
+    )
+    from layerclaims.methods.probing.probes import ProbeResult, probe
+    from layerclaims.methods.reading.reading import read
+    from layerclaims.methods.reading.states import HiddenStates
+    from layerclaims.plotting.displays import Chart, Table
+    from layerclaims.projects.discovery import open_study
+    from layerclaims.projects.registering import register
+    from layerclaims.pytest_plugin.claim import Claim
     from layerclaims.report.exhibits import exhibit
     from layerclaims.report.frames import load_results
     from layerclaims.stats import controls
     from layerclaims.stats.estimate import Estimate
-    from layerclaims.study import Model, Study
 
 __all__ = [
     "Chart",
@@ -65,21 +72,21 @@ __all__ = [
 
 _HOMES = {
     "_memo": ["memoise"],
-    "analyses.geometry": ["GeometryResult", "geometry"],
-    "analyses.probes": ["ProbeResult", "probe"],
-    "analyses.states": ["HiddenStates"],
-    "analyses.effects": ["EffectResult"],
-    "notebook.interventions": ["ablate", "attention", "lens", "patch", "score", "steer"],
-    "notebook.reading": ["read"],
-    "notebook.registering": ["register"],
+    "claims.study": ["Model", "Study"],
     "errors": ["Defect", "LayerclaimsError", "MissingEvidence"],
-    "plugin.claim": ["Claim"],
-    "project": ["open_study"],
-    "plots.displays": ["Chart", "Table"],
+    "methods.geometry.geometry": ["GeometryResult", "geometry"],
+    "methods.interventions.effects": ["EffectResult"],
+    "methods.interventions.functions": ["ablate", "attention", "lens", "patch", "score", "steer"],
+    "methods.probing.probes": ["ProbeResult", "probe"],
+    "methods.reading.reading": ["read"],
+    "methods.reading.states": ["HiddenStates"],
+    "plotting.displays": ["Chart", "Table"],
+    "projects.discovery": ["open_study"],
+    "projects.registering": ["register"],
+    "pytest_plugin.claim": ["Claim"],
     "report.exhibits": ["exhibit"],
     "report.frames": ["load_results"],
     "stats.estimate": ["Estimate"],
-    "study": ["Model", "Study"],
 }
 
 

@@ -1,14 +1,14 @@
 """Statistics for a study of values in templates."""
 
-from layerclaims.kinds.templates.analysis import (
+from layerclaims.methods.magnitudes.analysis import (
     baseline_contrast,
     covariate_correlation,
     depth_correlation,
     log_geometry,
 )
-from layerclaims.kinds.templates.controls import permutation_test, specification_curve
-from layerclaims.kinds.templates.exponents import dispersion, mean_exponent, scaling
-from layerclaims.kinds.templates.vectors import states, values
+from layerclaims.methods.magnitudes.controls import permutation_test, specification_curve
+from layerclaims.methods.magnitudes.exponents import dispersion, mean_exponent, scaling
+from layerclaims.methods.magnitudes.vectors import states, values
 from layerclaims.replications.cacioli.axes import axis_contrast, axis_exponents, axis_tracking
 
 __all__ = [

@@ -1,8 +1,13 @@
 """Statistics for a study of sentence pairs."""
 
-from layerclaims.kinds.comparison.of_pairs import cheapest, narrowest_width, regressions, tradeoff
-from layerclaims.kinds.pairs.rows import table
-from layerclaims.kinds.pairs.similarity import (
+from layerclaims.methods.embeddings.comparison.of_pairs import (
+    cheapest,
+    narrowest_width,
+    regressions,
+    tradeoff,
+)
+from layerclaims.methods.embeddings.pairs.rows import table
+from layerclaims.methods.embeddings.pairs.similarity import (
     bin_cosine,
     bin_gap,
     cosines,
@@ -10,7 +15,7 @@ from layerclaims.kinds.pairs.similarity import (
     score_correlation,
     vectors,
 )
-from layerclaims.kinds.pairs.widths import change_from_baseline, quality
+from layerclaims.methods.embeddings.pairs.widths import change_from_baseline, quality
 from layerclaims.replications.shivendu.dimensions import peak_dimensions, preservation
 from layerclaims.replications.shivendu.slices import (
     against_random,

@@ -1,7 +1,7 @@
 """Statistics for a study of retrieval."""
 
-from layerclaims.kinds.comparison.of_queries import cheapest, regressions, tradeoff
-from layerclaims.kinds.retrieval.measures import (
+from layerclaims.methods.embeddings.comparison.of_queries import cheapest, regressions, tradeoff
+from layerclaims.methods.embeddings.retrieval.measures import (
     by_query,
     change_from_baseline,
     change_from_full,

@@ -1,7 +1,6 @@
 """Statistics for a study of labelled texts."""
 
-from layerclaims.kinds.texts.experiments import experiment
-from layerclaims.kinds.texts.geometry import (
+from layerclaims.methods.geometry.in_study import (
     activations,
     anisotropy,
     dimension_shares,
@@ -10,7 +9,9 @@ from layerclaims.kinds.texts.geometry import (
     participation_ratio,
     self_similarity,
 )
-from layerclaims.kinds.texts.probes import (
+from layerclaims.methods.geometry.similarity import cka, cka_figure, rsa
+from layerclaims.methods.interventions.in_study import experiment
+from layerclaims.methods.probing.in_study import (
     best_layer,
     commonest_label,
     direction,
@@ -20,8 +21,7 @@ from layerclaims.kinds.texts.probes import (
     selectivity,
     shuffled,
 )
-from layerclaims.kinds.texts.similarity import cka, cka_figure, rsa
-from layerclaims.kinds.texts.stored import measurement, resample, states, table
+from layerclaims.methods.texts.stored import measurement, resample, states, table
 
 __all__ = [
     "activations",

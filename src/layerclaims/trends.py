@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from layerclaims._words import number as in_words
+from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError
-from layerclaims.plots import figures
-from layerclaims.plots.displays import Chart
+from layerclaims.plotting import figures
+from layerclaims.plotting.displays import Chart
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model
 
 __all__ = ["curve", "figure", "slope"]
 Statistic = Callable[[Model], Estimate]

@@ -10,10 +10,10 @@ import pytest
 from support import needs_mirror, planted, quiet
 
 from layerclaims import LayerclaimsError, magnitudes, open_study
-from layerclaims.commands import scaffold
-from layerclaims.verdicts import gate, judging, plan, weighing
-from layerclaims.verdicts.modes import Mode
-from layerclaims.verdicts.record import Record
+from layerclaims.claims.verdicts import gate, judging, plan, weighing
+from layerclaims.claims.verdicts.modes import Mode
+from layerclaims.claims.verdicts.record import Record
+from layerclaims.projects import scaffold
 
 STUDY = "scalar-variability"
 

@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from support import planted
 
 from layerclaims import Estimate, LayerclaimsError
-from layerclaims.commands.locking import lock
-from layerclaims.plots import charts
-from layerclaims.registration.criteria import Criterion
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.plotting import charts
+from layerclaims.projects.locking import lock
 from layerclaims.report.rendering import markdown
 
 WORDS = """

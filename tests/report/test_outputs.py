@@ -4,7 +4,7 @@ import pytest
 from support import ROOT, planted
 
 from layerclaims import magnitudes
-from layerclaims import project as projects
+from layerclaims.projects import discovery as projects
 
 
 def text(project, name):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerclaims._words import listing, number
+from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.rehearsal import shifting
 from layerclaims.rehearsal.history import History, Sort, bounds_of, count_supported, values_of
 from layerclaims.stats import power
 from layerclaims.stats.arrays import floats
 from layerclaims.stats.noise import STRONG
-from layerclaims.verdicts.quorum import Verdict
 
 _NEARBY = 3  # a trial informs the power if its effect is within this factor of the turn
 _POWERED = "It is supported four times in five if the true value is"

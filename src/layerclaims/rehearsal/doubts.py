@@ -11,11 +11,11 @@ import numpy as np
 from scipy import stats
 
 from layerclaims._words import number
-from layerclaims.registration.claims import searches
+from layerclaims.claims.registration.claims import searches
+from layerclaims.claims.verdicts.conditions import is_within_bounds
 from layerclaims.rehearsal import picks
 from layerclaims.rehearsal.history import History, Sort, bounds_of, count_supported, values_of
 from layerclaims.stats.noise import STRONG
-from layerclaims.verdicts.conditions import is_within_bounds
 
 LEVEL = 0.05  # the share of placebos that may support a claim of an effect
 # A doubt needs this much evidence. The count of placebos is tested up to five times, as more are

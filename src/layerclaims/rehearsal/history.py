@@ -6,13 +6,13 @@ from enum import Enum, auto
 
 import numpy as np
 
-from layerclaims.registration.claims import ClaimSpec
-from layerclaims.registration.criteria import Criterion
+from layerclaims.claims.registration.claims import ClaimSpec
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.verdicts.conditions import is_within_bounds
+from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.rehearsal.trials import Statistic, Trial
 from layerclaims.stats import power
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.verdicts.conditions import is_within_bounds
-from layerclaims.verdicts.quorum import Verdict
 
 # Two values differ by more than luck if they are this many standard errors apart. The best of ten
 # thousand cells with no effect is about four standard errors above zero.

@@ -15,13 +15,13 @@ from typing import NamedTuple
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from layerclaims import project
-from layerclaims.plugin import rehearsing
+from layerclaims.claims.study import Study
+from layerclaims.claims.verdicts import plan
+from layerclaims.projects import discovery
+from layerclaims.pytest_plugin import rehearsing
 from layerclaims.rehearsal import picks
 from layerclaims.rehearsal.trials import Trial, summarise
 from layerclaims.rehearsal.worlds import Shape, Staged, World
-from layerclaims.study import Study
-from layerclaims.verdicts import plan
 
 _MOST_WORKERS = 8
 
@@ -46,7 +46,7 @@ def _studies(root: Path) -> dict[str, Study]:
     sys.dont_write_bytecode = True
     sys.stderr = io.StringIO()  # a round's own progress would garble the rehearsal's
     threadpool_limits(1)
-    return project.load(root)
+    return discovery.load(root)
 
 
 def _play(path: Path, shapes: Shapes, claims: Collection[str], world: World) -> Round:

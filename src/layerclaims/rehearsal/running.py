@@ -10,19 +10,19 @@ import numpy as np
 
 from layerclaims._progress import Reporter
 from layerclaims._words import counted
+from layerclaims.claims.registration.claims import ClaimSpec
+from layerclaims.claims.registration.levels import Level
+from layerclaims.claims.registration.lock import Rehearsed
+from layerclaims.claims.study import Study
+from layerclaims.claims.verdicts.results import grouped
 from layerclaims.errors import LayerclaimsError
-from layerclaims.plugin.rehearsing import Crash
-from layerclaims.registration.claims import ClaimSpec
-from layerclaims.registration.levels import Level
-from layerclaims.registration.lock import Rehearsed
+from layerclaims.pytest_plugin.rehearsing import Crash
 from layerclaims.rehearsal import answers, doubts, rounds, worlds
 from layerclaims.rehearsal.history import History, Sort, count_supported
 from layerclaims.rehearsal.rounds import Key, Round, Shapes
 from layerclaims.rehearsal.trials import Trial
 from layerclaims.rehearsal.worlds import Shape, World
 from layerclaims.stats.noise import STRONG
-from layerclaims.study import Study
-from layerclaims.verdicts.results import grouped
 
 COUNT = 40
 _MOST_BATCHES = 5  # of placebos, for a claim that they support a little too often

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerclaims.registration.claims import ClaimSpec, Quorum, needed
-from layerclaims.registration.criteria import Criterion
+from layerclaims.claims.registration.claims import ClaimSpec, Quorum, needed
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.verdicts.plan import Place
+from layerclaims.claims.verdicts.results import grouped
 from layerclaims.rehearsal.history import bounds_of
 from layerclaims.rehearsal.trials import Trial
 from layerclaims.stats import power
 from layerclaims.stats.arrays import Array
-from layerclaims.verdicts.plan import Place
-from layerclaims.verdicts.results import grouped
 
 _STEPS = 201  # true values that are tried around each bound
 

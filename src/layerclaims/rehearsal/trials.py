@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerclaims.plugin.rehearsing import Crash, Results
+from layerclaims.claims.verdicts import soundness, vacuity, weighing
+from layerclaims.claims.verdicts.judging import OUT_OF_REACH, Reading
+from layerclaims.claims.verdicts.plan import Case, Place
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import Cell
+from layerclaims.pytest_plugin.rehearsing import Crash, Results
 from layerclaims.rehearsal.picks import Pick, PickLog
 from layerclaims.rehearsal.worlds import Staged, World
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.scenarios import CHANCE, PERFECT
-from layerclaims.verdicts import soundness, vacuity, weighing
-from layerclaims.verdicts.judging import OUT_OF_REACH, Reading
-from layerclaims.verdicts.plan import Case, Place
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import Cell
 
 
 @dataclass(frozen=True)

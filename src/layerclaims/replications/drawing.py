@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Sequence
 
-from layerclaims.registration.levels import MODEL_LEVELS, Level
-from layerclaims.study import Model, Study
+from layerclaims.claims.registration.levels import MODEL_LEVELS, Level
+from layerclaims.claims.study import Model, Study
 
 
 def available(study: Study, levels: Sequence[Level] = MODEL_LEVELS) -> list[Model]:

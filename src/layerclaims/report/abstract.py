@@ -4,13 +4,13 @@ import re
 from typing import NamedTuple
 
 from layerclaims._words import counted, listing
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import grouped
 from layerclaims.report import collection, findings
 from layerclaims.report.claims import values
 from layerclaims.report.collection import Row
 from layerclaims.report.findings import Finding
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import grouped
 
 _OUTCOMES = {
     Verdict.SUPPORTED: "held",

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from layerclaims._words import listing
-from layerclaims.registration.claims import ClaimSpec, Holds
-from layerclaims.registration.criteria import Criterion
-from layerclaims.registration.lock import Change
-from layerclaims.verdicts.results import grouped
+from layerclaims.claims.registration.claims import ClaimSpec, Holds
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.registration.lock import Change
+from layerclaims.claims.verdicts.results import grouped
 
 
 class Entry(NamedTuple):

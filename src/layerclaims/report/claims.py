@@ -7,22 +7,22 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from layerclaims._words import number
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.registration.levels import Levels
+from layerclaims.claims.registration.lock import Rehearsed
+from layerclaims.claims.registration.report import Finding
+from layerclaims.claims.study import Study
+from layerclaims.claims.verdicts import robustness
+from layerclaims.claims.verdicts.plan import Case, Spot
+from layerclaims.claims.verdicts.preregistration_status import ClaimStatus
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import Cell, Overall, grouped, reasons_missing
 from layerclaims.errors import LayerclaimsError
-from layerclaims.registration import layers as layer_rules
-from layerclaims.registration.criteria import Criterion
-from layerclaims.registration.levels import Levels
-from layerclaims.registration.lock import Rehearsed
-from layerclaims.registration.report import Finding
+from layerclaims.models import layers as layer_rules
 from layerclaims.report.amendments import Entry
 from layerclaims.report.registered import Registered
 from layerclaims.report.rendering import slug
 from layerclaims.report.run import Drawn, Run
-from layerclaims.study import Study
-from layerclaims.verdicts import robustness
-from layerclaims.verdicts.plan import Case, Spot
-from layerclaims.verdicts.preregistration_status import ClaimStatus
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import Cell, Overall, grouped, reasons_missing
 
 
 def values(cells: Iterable[Cell], digits: int) -> str:

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import Cell, grouped
 from layerclaims.report.claims import ClaimView
 from layerclaims.report.rendering import MARKS, slug
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import Cell, grouped
 
 
 class Entry(NamedTuple):

@@ -6,8 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from layerclaims.plots import charts
-from layerclaims.plots.displays import Chart
+from layerclaims.claims.study import Study
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import Cell, grouped
+from layerclaims.plotting import charts
+from layerclaims.plotting.displays import Chart
 from layerclaims.report import abstract, collection, exports, findings, paper, sentences, tables
 from layerclaims.report.claims import ClaimView
 from layerclaims.report.exhibits import Exhibit
@@ -16,9 +19,6 @@ from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
 from layerclaims.stats.arrays import floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Study
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import Cell, grouped
 
 _PROFILES = 8
 MAX_GRID_CELLS = 12_000  # past this, only each claim's first part has a grid

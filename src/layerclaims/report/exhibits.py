@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from layerclaims.claims.study import Study
 from layerclaims.errors import LayerclaimsError
-from layerclaims.plots import charts
-from layerclaims.plots.displays import Chart, Table
+from layerclaims.plotting import charts
+from layerclaims.plotting.displays import Chart, Table
 from layerclaims.report.run import Drawn
-from layerclaims.study import Study
 
 
 @dataclass(frozen=True)

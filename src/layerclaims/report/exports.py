@@ -9,16 +9,16 @@ from typing import Any
 
 from layerclaims._files import json_text
 from layerclaims._words import printable
-from layerclaims.evidence.fixtures import Provenance
-from layerclaims.registration.levels import Levels
-from layerclaims.registration.printed import PrintedFigure
+from layerclaims.claims.evidence.fixtures import Provenance
+from layerclaims.claims.registration.levels import Levels
+from layerclaims.claims.registration.printed import PrintedFigure
+from layerclaims.claims.verdicts.results import Cell
 from layerclaims.report import abstract, collection, findings, paper, sentences, tables
 from layerclaims.report.claims import ClaimView
 from layerclaims.report.outputs import FORMAT
 from layerclaims.report.rendering import markdown, render, slug
 from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.results import Cell
 
 _PLACE = ("study", "claim", "model", "layer", "part")
 _RELEASED = (*_PLACE, "value", "ci_low", "ci_high", "reported", "verdict")

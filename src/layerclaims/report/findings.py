@@ -6,11 +6,11 @@ The registration words the question. Every answer and number is made here, from 
 from typing import NamedTuple
 
 from layerclaims._words import counted, listing, number
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import Cell, Overall
+from layerclaims.claims.verdicts.robustness import Robustness
 from layerclaims.report.claims import ClaimView
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import Cell, Overall
-from layerclaims.verdicts.robustness import Robustness
 
 MOST = 12  # findings of one study
 _ANSWERS = {

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layerclaims._files import read_text
+from layerclaims.claims.verdicts.results import FOR_THE_REPORT, Cell
 from layerclaims.errors import LayerclaimsError
 from layerclaims.report import outputs
-from layerclaims.verdicts.results import FOR_THE_REPORT, Cell
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -9,12 +9,12 @@ from xml.sax.saxutils import escape
 
 from layerclaims._files import digest
 from layerclaims._words import counted, listing, printable
-from layerclaims.registration.lock import Lock
+from layerclaims.claims.registration.lock import Lock
+from layerclaims.claims.verdicts.results import grouped
 from layerclaims.report.claims import ClaimView
 from layerclaims.report.rendering import latex
 from layerclaims.report.run import Drawn
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.results import grouped
 
 _BOX = r'width="[\d.]+pt" height="[\d.]+pt" viewBox="0 0 ([\d.]+) ([\d.]+)"([^>]*>)'
 _LINE = 9  # points, for a line of the credit

@@ -4,14 +4,14 @@ import itertools
 from functools import cached_property
 
 from layerclaims._words import listing
+from layerclaims.claims.registration.lock import Change, Lock, Rehearsed
+from layerclaims.claims.registration.versions import History
+from layerclaims.claims.study import Description, Study, rehearsals
+from layerclaims.claims.verdicts.preregistration_status import is_before_any_evidence
+from layerclaims.claims.verdicts.results import grouped
 from layerclaims.errors import LayerclaimsError
-from layerclaims.registration.lock import Change, Lock, Rehearsed
-from layerclaims.registration.versions import History
 from layerclaims.report import amendments
 from layerclaims.report.rendering import slug
-from layerclaims.study import Description, Study, rehearsals
-from layerclaims.verdicts.preregistration_status import is_before_any_evidence
-from layerclaims.verdicts.results import grouped
 
 
 class Registered:

@@ -13,7 +13,7 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from layerclaims._files import digest
 from layerclaims._words import counted, listing, number, printable
-from layerclaims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.quorum import Verdict
 
 # Colour is never the only signal, so each verdict has a mark.
 MARKS = {

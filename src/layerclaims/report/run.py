@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from layerclaims.study import Study
-from layerclaims.verdicts.gate import Problem
-from layerclaims.verdicts.modes import Mode
-from layerclaims.verdicts.record import Move
-from layerclaims.verdicts.results import Cell, Overall
+from layerclaims.claims.study import Study
+from layerclaims.claims.verdicts.gate import Problem
+from layerclaims.claims.verdicts.modes import Mode
+from layerclaims.claims.verdicts.record import Move
+from layerclaims.claims.verdicts.results import Cell, Overall
 
 
 class Drawn(BaseModel):

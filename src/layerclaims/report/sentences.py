@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 
 from layerclaims._words import listing
-from layerclaims.evidence.fixtures import Provenance
+from layerclaims.claims.evidence.fixtures import Provenance
+from layerclaims.claims.verdicts.gate import UNCHECKED, Cause
+from layerclaims.claims.verdicts.modes import Mode
+from layerclaims.claims.verdicts.preregistration_status import stamp_of
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import grouped, reasons_missing
 from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.gate import UNCHECKED, Cause
-from layerclaims.verdicts.modes import Mode
-from layerclaims.verdicts.preregistration_status import stamp_of
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import grouped, reasons_missing
 
 _LEVELS = {"extraction": "", "archived results": ", from the author's own archived results"}
 

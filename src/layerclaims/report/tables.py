@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from layerclaims.plots.displays import Table
-from layerclaims.registration.criteria import BOUNDS
+from layerclaims.claims.registration.criteria import BOUNDS
+from layerclaims.claims.verdicts.results import Cell, grouped
+from layerclaims.plotting.displays import Table
 from layerclaims.report.claims import ClaimView, values
 from layerclaims.report.collection import Collection
 from layerclaims.report.rendering import latex, markdown
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.results import Cell, grouped
 
 if TYPE_CHECKING:
     from pandas import DataFrame

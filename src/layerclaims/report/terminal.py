@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Iterator
 
 from layerclaims._words import listing
+from layerclaims.claims.verdicts.results import grouped
 from layerclaims.report import abstract, collection, findings, sentences
 from layerclaims.report.claims import ClaimView
 from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
-from layerclaims.verdicts.results import grouped
 
 Line = tuple[str, dict[str, bool]]  # text, and pytest's markup for it
 _LISTED = 12

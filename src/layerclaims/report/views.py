@@ -3,14 +3,14 @@
 from contextlib import suppress
 from functools import cached_property
 
+from layerclaims.claims.evidence.fixtures import Provenance
+from layerclaims.claims.registration.levels import Level, Levels
+from layerclaims.claims.study import Model, Study
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import grouped
 from layerclaims.errors import LayerclaimsError
-from layerclaims.evidence.fixtures import Provenance
-from layerclaims.registration.levels import Level, Levels
 from layerclaims.report.claims import Claims, ClaimView
 from layerclaims.report.run import Run
-from layerclaims.study import Model, Study
-from layerclaims.verdicts.quorum import Verdict
-from layerclaims.verdicts.results import grouped
 
 
 class StudyView(Claims):

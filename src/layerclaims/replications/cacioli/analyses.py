@@ -8,15 +8,15 @@ import numpy as np
 import scipy
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.templates.controls import shuffled, specification_curve
-from layerclaims.kinds.templates.exponents import dispersion
-from layerclaims.kinds.templates.vectors import covariate, registered, sample, states, values
+from layerclaims.claims.study import Model
+from layerclaims.methods.magnitudes.controls import shuffled, specification_curve
+from layerclaims.methods.magnitudes.exponents import dispersion
+from layerclaims.methods.magnitudes.vectors import covariate, registered, sample, states, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model
 
 
 def largest_exponent(

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from layerclaims.claims.registration.levels import WITH_STATES
+from layerclaims.claims.study import Model
 from layerclaims.errors import MissingEvidence, one_of
-from layerclaims.kinds.templates.choices import Choices, Estimator, Measure
-from layerclaims.kinds.templates.exponents import Scaling
-from layerclaims.kinds.templates.vectors import covariate, registered
-from layerclaims.registration.levels import WITH_STATES
+from layerclaims.methods.magnitudes.choices import Choices, Estimator, Measure
+from layerclaims.methods.magnitudes.exponents import Scaling
+from layerclaims.methods.magnitudes.vectors import covariate, registered
 from layerclaims.stats import correlation
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model
 
 _MEASURES: dict[str, str] = {
     Measure.EUCL: "raw",

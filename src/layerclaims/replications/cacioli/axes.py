@@ -5,15 +5,15 @@ from typing import Unpack
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.templates.analysis import contrast
-from layerclaims.kinds.templates.choices import Choices, Keywords, Measure
-from layerclaims.kinds.templates.exponents import exponents
-from layerclaims.kinds.templates.vectors import by_layer, values
+from layerclaims.claims.study import Model
+from layerclaims.methods.magnitudes.analysis import contrast
+from layerclaims.methods.magnitudes.choices import Choices, Keywords, Measure
+from layerclaims.methods.magnitudes.exponents import exponents
+from layerclaims.methods.magnitudes.vectors import by_layer, values
 from layerclaims.stats import correlation
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model
 
 
 def axis_exponents(model: Model) -> tuple[Array, Array]:

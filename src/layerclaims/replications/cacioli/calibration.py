@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.templates.controls import depth_trend
-from layerclaims.kinds.templates.vectors import covariate, registered, sample, values
+from layerclaims.claims.study import Study
+from layerclaims.claims.verdicts.conditions import Measurement, meets
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.methods.magnitudes.controls import depth_trend
+from layerclaims.methods.magnitudes.vectors import covariate, registered, sample, values
 from layerclaims.replications.cacioli import analyses, methods
 from layerclaims.stats import correlation, dispersion, resampling, scaling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Study
-from layerclaims.verdicts.conditions import Measurement, meets
-from layerclaims.verdicts.quorum import Verdict
 
 _CHUNK = 100
 _RESAMPLES = 999  # within each simulation, for all but the registered interval

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from layerclaims._words import listing
-from layerclaims.kinds.templates import analysis
-from layerclaims.kinds.templates.choices import DISTANCES, Estimator
-from layerclaims.kinds.templates.controls import specification_curve as curve_of
-from layerclaims.plots import charts
-from layerclaims.plots.displays import Chart
-from layerclaims.registration.levels import WITH_STATES
+from layerclaims.claims.registration.levels import WITH_STATES
+from layerclaims.claims.study import Study
+from layerclaims.methods.magnitudes import analysis
+from layerclaims.methods.magnitudes.choices import DISTANCES, Estimator
+from layerclaims.methods.magnitudes.controls import specification_curve as curve_of
+from layerclaims.plotting import charts
+from layerclaims.plotting.displays import Chart
 from layerclaims.replications.cacioli import analyses
 from layerclaims.replications.cacioli.methods import scaling
 from layerclaims.replications.drawing import available, ticks
 from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.arrays import floats, quantile
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Study
 
 
 def _traits(chosen: Mapping[str, Any]) -> list[str]:

@@ -3,18 +3,15 @@
 import numpy as np
 
 from layerclaims._words import listing
+from layerclaims.claims.registration.levels import WITH_STATES
+from layerclaims.claims.study import Model, Study
 from layerclaims.errors import MissingEvidence
-from layerclaims.kinds.templates import analysis
-from layerclaims.kinds.templates.choices import DISTANCES, Choices
-from layerclaims.kinds.templates.exponents import (
-    dispersion,
-    mean_exponent,
-    points,
-)
-from layerclaims.kinds.templates.vectors import covariate, registered, values
-from layerclaims.plots import charts
-from layerclaims.plots.displays import Chart, Table
-from layerclaims.registration.levels import WITH_STATES
+from layerclaims.methods.magnitudes import analysis
+from layerclaims.methods.magnitudes.choices import DISTANCES, Choices
+from layerclaims.methods.magnitudes.exponents import dispersion, mean_exponent, points
+from layerclaims.methods.magnitudes.vectors import covariate, registered, values
+from layerclaims.plotting import charts
+from layerclaims.plotting.displays import Chart, Table
 from layerclaims.replications.cacioli import control_figures
 from layerclaims.replications.cacioli.axes import axis_exponents
 from layerclaims.replications.cacioli.methods import axis_contrast, baseline_contrast, scaling
@@ -22,7 +19,6 @@ from layerclaims.replications.drawing import available, printed
 from layerclaims.report.exhibits import exhibit
 from layerclaims.stats import correlation
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model, Study
 
 
 def _example(study: Study) -> tuple[Model, int, str]:

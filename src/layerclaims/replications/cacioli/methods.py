@@ -11,16 +11,16 @@ import numpy as np
 import scipy
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.templates.choices import Choices, Keywords
-from layerclaims.kinds.templates.exponents import Scaling, exponents, mean_exponent, points
-from layerclaims.kinds.templates.exponents import scaling as plain_scaling
-from layerclaims.kinds.templates.vectors import registered, values
-from layerclaims.registration.levels import Level
+from layerclaims.claims.registration.levels import Level
+from layerclaims.claims.study import Model
+from layerclaims.methods.magnitudes.choices import Choices, Keywords
+from layerclaims.methods.magnitudes.exponents import Scaling, exponents, mean_exponent, points
+from layerclaims.methods.magnitudes.exponents import scaling as plain_scaling
+from layerclaims.methods.magnitudes.vectors import registered, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import scaling as fits
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model
 
 
 def exponent(n: Array, spread: Array, *, min_points: int, resamples: int, seed: int) -> Estimate:

@@ -1,6 +1,6 @@
 """Shivendu (2026), on embedding geometry: what its claim tests need beyond the library."""
 
-from layerclaims.kinds.pairs.widths import widths
+from layerclaims.methods.embeddings.pairs.widths import widths
 from layerclaims.replications.shivendu.analyses import (
     agreement,
     dot_shares,

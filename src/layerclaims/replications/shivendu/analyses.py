@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.pairs.similarity import (
+from layerclaims.claims.study import Model
+from layerclaims.methods.embeddings.pairs.similarity import (
     bin_cosine,
     cosines,
     mean_cosine,
@@ -15,12 +16,11 @@ from layerclaims.kinds.pairs.similarity import (
     scores,
     vectors,
 )
-from layerclaims.kinds.pairs.widths import widths
+from layerclaims.methods.embeddings.pairs.widths import widths
 from layerclaims.replications.shivendu.slices import of_sentences, slice_masks, slice_names
 from layerclaims.stats import correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model
 
 
 def rank_correlation(model: Model, name: str | None, view: str | None, layer: int) -> Estimate:

@@ -15,13 +15,13 @@ import numpy as np
 from scipy import special
 
 from layerclaims._memo import memoise
-from layerclaims.kinds.pairs.reduction import PARTS
+from layerclaims.claims.study import Study
+from layerclaims.methods.embeddings.pairs.reduction import PARTS
 from layerclaims.replications.shivendu import intervals, slices
 from layerclaims.stats import correlation, geometry, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.sample import Sample
-from layerclaims.study import Study
 
 _POPULATION = 400_000
 # As for the dimensions' r in mxbai, whose SD is about 4.5 times the standard error of each.

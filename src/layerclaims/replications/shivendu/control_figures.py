@@ -3,9 +3,10 @@
 import numpy as np
 
 from layerclaims._words import listing
-from layerclaims.kinds.pairs import similarity, widths
-from layerclaims.plots import charts
-from layerclaims.plots.displays import Chart
+from layerclaims.claims.study import Study
+from layerclaims.methods.embeddings.pairs import similarity, widths
+from layerclaims.plotting import charts
+from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import available, ticks
 from layerclaims.replications.shivendu import analyses, dimensions, slices
 from layerclaims.replications.shivendu.slice_figures import SNLI, STSB
@@ -13,7 +14,6 @@ from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.arrays import quantile
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import TAILS
-from layerclaims.study import Study
 
 _VIEWS = {
     "mean": "mean",

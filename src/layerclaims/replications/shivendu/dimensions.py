@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from layerclaims._memo import memoise
+from layerclaims.claims.study import Model
 from layerclaims.errors import Defect, one_of
-from layerclaims.kinds.pairs.reduction import Scaling
-from layerclaims.kinds.pairs.similarity import set_name
-from layerclaims.registration.layers import locate
+from layerclaims.methods.embeddings.pairs.reduction import Scaling
+from layerclaims.methods.embeddings.pairs.similarity import set_name
+from layerclaims.models.layers import locate
 from layerclaims.replications.shivendu import intervals
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model
 
 SUMMARIES = ("mean", "sd", "maximum", "largest size")
 

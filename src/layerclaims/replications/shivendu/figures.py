@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from layerclaims.kinds.pairs import similarity
-from layerclaims.plots import charts
-from layerclaims.plots.displays import Chart
+from layerclaims.claims.study import Model, Study
+from layerclaims.methods.embeddings.pairs import similarity
+from layerclaims.plotting import charts
+from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import available, printed
 from layerclaims.replications.shivendu import control_figures, dimensions, slice_figures
 from layerclaims.replications.shivendu.slice_figures import SNLI, STSB
 from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model, Study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from layerclaims.kinds.retrieval.measures import kept, quality
-from layerclaims.plots import charts
-from layerclaims.plots.displays import Chart
+from layerclaims.claims.study import Model, Study
+from layerclaims.methods.embeddings.retrieval.measures import kept, quality
+from layerclaims.plotting import charts
+from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import available
 from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.estimate import Estimate
-from layerclaims.study import Model, Study
 
 _WINS = "Relevant beats hard negative"
 

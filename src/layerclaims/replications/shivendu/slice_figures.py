@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from layerclaims._words import listing
-from layerclaims.kinds.pairs import similarity
-from layerclaims.plots import charts
-from layerclaims.plots.displays import Chart
+from layerclaims.claims.study import Model, Study
+from layerclaims.methods.embeddings.pairs import similarity
+from layerclaims.plotting import charts
+from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import available, printed
 from layerclaims.replications.shivendu import analyses, slices
 from layerclaims.replications.shivendu.slices import FULL, slice_names, slice_statistic
 from layerclaims.report.exhibits import exhibit
 from layerclaims.stats import geometry
-from layerclaims.study import Model, Study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,9 +9,10 @@ from typing import cast
 import numpy as np
 
 from layerclaims._memo import memoise
+from layerclaims.claims.study import Model
 from layerclaims.errors import one_of
-from layerclaims.kinds.pairs.kind import Pairs
-from layerclaims.kinds.pairs.similarity import sample_of, vectors
+from layerclaims.methods.embeddings.pairs.kind import Pairs
+from layerclaims.methods.embeddings.pairs.similarity import sample_of, vectors
 from layerclaims.replications.shivendu import intervals
 from layerclaims.stats import controls, correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
@@ -19,7 +20,6 @@ from layerclaims.stats.controls import RandomDimensions
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.pairwise import Terms
 from layerclaims.stats.sample import Sample
-from layerclaims.study import Model
 
 FULL = "full"
 EQUALISED = "equalised"  # a statistic of a whole partition, which only has a null

@@ -1,0 +1,29 @@
+"""Keep vectors in a fixture at half precision, without letting an offset swallow their variation.
+
+float16 has about three digits, so it would turn 8000.01 and 8000.02 into one number. The mean of
+such a dimension is therefore stored by itself, and only the deviations from it are rounded.
+"""
+
+import numpy as np
+
+from layerclaims.claims.evidence.fixtures import Arrays, halved
+from layerclaims.stats.arrays import Array, floats
+
+# Beyond this ratio of mean to spread, float16's step is about a tenth of the spread or more.
+_LARGE_OFFSET = 100
+
+
+def stored(name: str, vectors: Array) -> Arrays:
+    """Return the arrays that keep vectors of shape (..., width) under this name."""
+    rows = vectors.reshape(-1, vectors.shape[-1])
+    means = rows.mean(axis=0, dtype=np.float64)
+    is_offset = np.abs(means) > _LARGE_OFFSET * rows.std(axis=0, dtype=np.float64)
+    if not is_offset.any():
+        return halved(name, vectors)
+    offset = np.where(is_offset, means, 0)
+    return halved(name, vectors - offset) | {f"{name}/offset": offset}
+
+
+def restored(name: str, rounded: Array, arrays: Arrays) -> Array:
+    """Undo the scale and offset of `rounded`, which is the fixture's array of this name."""
+    return floats(floats(rounded) * arrays[f"{name}/scale"] + arrays.get(f"{name}/offset", 0))

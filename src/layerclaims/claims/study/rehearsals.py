@@ -1,0 +1,82 @@
+"""Keep what a rehearsal found for as long as the claim that it rehearsed stays the same.
+
+`layerclaims lock --rehearse` stores a rehearsal in the lock. Any rehearsal that finds a claim
+doubtful is also stored in `reports/rehearsals/STUDY.json`, so that the warning follows the verdict
+into the gate and the exports, whether or not the study is locked.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from layerclaims._files import exclusive, read_text, write_json
+from layerclaims._memo import memoise
+from layerclaims.claims.registration.lock import Meaning, Rehearsed
+from layerclaims.claims.study.design import Design
+from layerclaims.errors import LayerclaimsError
+
+
+class StoredRehearsal(BaseModel):
+    """The outcome for each claim, and the study as it stood when it was rehearsed."""
+
+    format: Literal[1] = 1
+    claims: dict[str, Rehearsed]
+    meaning: Meaning
+
+
+def _path(study: Design) -> Path:
+    return study.root / "reports" / "rehearsals" / f"{study.name}.json"
+
+
+def _read(path: Path) -> StoredRehearsal:
+    try:
+        return StoredRehearsal.model_validate_json(read_text(path))
+    except ValidationError as error:
+        raise LayerclaimsError(
+            f"{path}: is not a rehearsal of format 1. Restore it from version control, or delete "
+            "it and rehearse the study again."
+        ) from error
+
+
+def _still_true(study: Design, stored: StoredRehearsal) -> dict[str, Rehearsed]:
+    unchanged = study.claims_unchanged_since(stored.meaning, stored.claims)
+    return {claim: stored.claims[claim] for claim in unchanged}
+
+
+def stored_outcomes(study: Design) -> dict[str, Rehearsed]:
+    """Return the latest rehearsal of each claim that has not changed since it was rehearsed."""
+    latest: dict[str, Rehearsed] = {}
+    lock = study.lock()
+    if lock and lock.rehearsal:
+        latest |= _still_true(study, StoredRehearsal(claims=lock.rehearsal, meaning=lock.meaning))
+    if _path(study).exists():
+        latest |= _still_true(study, _read(_path(study)))
+    return latest
+
+
+@memoise
+def outcomes(study: Design) -> dict[str, Rehearsed]:
+    """Return `stored_outcomes`, read once for a whole run of the claims."""
+    return stored_outcomes(study)
+
+
+def remember(study: Design, new_outcomes: Mapping[str, Rehearsed]) -> dict[str, Rehearsed]:
+    """Store a rehearsal if it raises or settles a doubt, and return the outcomes that now stand.
+
+    A doubt about an unchanged claim gives way only to a rehearsal with at least as many placebos.
+    Otherwise it could be shaken off by rehearsing with too few to show anything.
+    """
+    doubts = {claim: old for claim, old in stored_outcomes(study).items() if old.is_doubtful}
+    standing = dict(new_outcomes)
+    for claim, doubt in doubts.items():
+        new = new_outcomes.get(claim)
+        if new is None or (not new.is_doubtful and new.placebos < doubt.placebos):
+            standing[claim] = doubt
+    has_doubt = any(outcome.is_doubtful for outcome in standing.values())
+    if has_doubt or doubts or _path(study).exists():
+        stored = StoredRehearsal(claims=standing, meaning=study.meaning())
+        with exclusive(study.root):
+            write_json(_path(study), stored.model_dump())
+    return standing

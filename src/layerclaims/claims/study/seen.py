@@ -1,0 +1,66 @@
+"""Which evidence a study has had, so that an amendment can record what its author could know.
+
+Fixtures tell most of it. A note in the project's local folder also remembers fixtures that have
+since been replaced or deleted.
+"""
+
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from layerclaims._files import local_folder, read_text, write_json
+from layerclaims.claims.evidence.fixtures import Provenance
+from layerclaims.claims.registration.lock import Lock, SeenEvidence
+from layerclaims.claims.study.design import Design
+from layerclaims.claims.study.providers import Extracted
+from layerclaims.errors import LayerclaimsError
+
+_BY_MODEL = TypeAdapter(dict[str, SeenEvidence])
+
+
+def _note_path(study: Design, lock: Lock) -> Path:
+    return local_folder(study.root) / "evidence" / f"{lock.id}.json"
+
+
+def _read_note(path: Path) -> dict[str, SeenEvidence]:
+    try:
+        return _BY_MODEL.validate_json(read_text(path)) if path.exists() else {}
+    except ValidationError as error:
+        raise LayerclaimsError(f"{path}: is damaged. Delete it.") from error
+
+
+def _add(seen: dict[str, SeenEvidence], provenance: Provenance, lock: Lock, root: Path) -> None:
+    """Add what one fixture holds to `seen`. A model keeps the revision that was seen first."""
+    set_names = provenance.first or [""]
+    sets = {name for name in set_names if lock.id in provenance.stamp(name, root).locks}
+    earlier = seen.get(provenance.model)
+    if earlier and earlier.sets:
+        earlier.sets = sorted(sets.union(earlier.sets))
+    else:
+        seen[provenance.model] = SeenEvidence(revision=provenance.revision, sets=sorted(sets))
+
+
+def note_fixture(study: Design, provenance: Provenance) -> None:
+    """Remember a fixture of a locked study. The caller holds the project's file lock."""
+    lock = study.lock()
+    if lock is None:
+        return
+    path = _note_path(study, lock)
+    seen = _read_note(path)
+    _add(seen, provenance, lock, study.root)
+    write_json(path, _BY_MODEL.dump_python(seen))
+
+
+def evidence_so_far(study: Design, lock: Lock) -> dict[str, SeenEvidence]:
+    """Return the evidence that a locked study has or once had, by model."""
+    seen = _read_note(_note_path(study, lock))
+    formerly_registered = [
+        model
+        for cohort in lock.meaning.registration["cohorts"].values()
+        for model in cohort["models"]
+    ]
+    for model in dict.fromkeys([*formerly_registered, *study.registration.model_ids]):
+        provenance = Extracted(study, model).stored()
+        if provenance:
+            _add(seen, provenance, lock, study.root)
+    return seen

@@ -1,0 +1,98 @@
+"""Reading a checked number that lost its interval on the way, as `np.mean([a, b])` does.
+
+A plain number is judged by its value. That is right for a count, and for `estimate.value`, where
+the test says that it means the value. It is wrong for a number that a conversion stripped of its
+interval. Where the log of conversions shows which interval belongs to the number, it gets that one
+back. Otherwise the cell has no verdict.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from layerclaims._conversions import Conversion, Use
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.verdicts import judging
+from layerclaims.claims.verdicts.judging import Measured, Reading
+from layerclaims.errors import Defect
+from layerclaims.stats.estimate import Estimate
+
+_CONVERTED = Defect(
+    "the test turned an Estimate into plain numbers, as np.mean([a, b]) and float(a) do, so the "
+    "checked number may have lost its interval",
+    "Keep the interval with Estimate.stack([a, b]).mean() or (a + b) / 2. Where you mean the value "
+    "alone, write a.value, or set interval = false",
+)
+_PICKED = Defect(
+    "the checked number was picked by comparing values, as max(a, 0) and sorted do, which ignores "
+    "their intervals",
+    "Use np.maximum(a, 0), or a NumPy function of Estimate.stack([a, b])",
+)
+
+
+def _distinct(estimates: Sequence[Estimate]) -> list[Estimate]:
+    return list({id(estimate): estimate for estimate in estimates}.values())
+
+
+def _with_rivals(checked: Estimate, log: Sequence[Conversion]) -> Estimate:
+    """Give the result of `max(a, b)` or `min(a, b)` the interval of that maximum or minimum."""
+    contenders = []
+    for entry in log:
+        if entry.use is Use.COMPARED and isinstance(entry.other, Estimate):
+            contenders += [entry.estimate, entry.other]
+    if not any(contender is checked for contender in contenders):
+        return checked
+    together = Estimate.stack(_distinct(contenders))
+    if checked.value == np.max(together.value):
+        return together.max()
+    if checked.value == np.min(together.value):
+        return together.min()
+    raise _PICKED
+
+
+def _is_mixed_with_stripped(log: Sequence[Conversion]) -> bool:
+    """Detect `a - np.mean([b, c])`, whose interval would leave out the error of b and c."""
+    is_stripped = False
+    for entry in log:
+        if entry.use is Use.AS_ARRAY and not entry.estimate.ndim:
+            is_stripped = True
+        if entry.use is Use.COMBINED_WITH_ARRAY and is_stripped:
+            return True
+    return False
+
+
+def _restored(measured: Measured, checked: Estimate, log: Sequence[Conversion]) -> Estimate:
+    """Return the Estimate that a plain number was taken from, or the number if there was none."""
+    for entry in log:
+        is_bound = entry.use is Use.COMPARED and not isinstance(entry.other, Estimate)
+        if is_bound and measured is entry.other:
+            raise _PICKED
+    is_integer = isinstance(measured, int | np.integer)
+    uses = {Use.AS_INTEGER} if is_integer else {Use.AS_INTEGER, Use.AS_FLOAT, Use.AS_ARRAY}
+    converted = _distinct([entry.estimate for entry in log if entry.use in uses])
+    if not converted:
+        return checked
+    if len(converted) == 1 and np.array_equal(converted[0].value, checked.value):
+        return converted[0]
+    are_numbers = not any(estimate.ndim for estimate in converted)
+    if are_numbers and np.array_equal([estimate.value for estimate in converted], checked.value):
+        return Estimate.stack(converted)
+    raise _CONVERTED
+
+
+def read(criterion: Criterion, measured: Measured, log: Sequence[Conversion]) -> Reading:
+    """Read what a test measured, as `judging.read` does, given the test's log of conversions."""
+    if not log or not (criterion.prefers_interval or criterion.uses_interval):
+        return judging.read(criterion, measured)
+    log = list(log)  # which reading would otherwise add to
+    checked = judging.as_estimate(measured)
+    try:
+        if checked.is_exact:
+            checked = _restored(measured, checked, log)
+        elif _is_mixed_with_stripped(log):
+            raise _CONVERTED
+        else:
+            checked = _with_rivals(checked, log)
+    except Defect as defect:
+        return Reading.undefined(defect)
+    return judging.read(criterion, checked)

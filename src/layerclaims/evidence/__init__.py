@@ -1,1 +1,0 @@
-"""Reading and writing fixtures, cached states, downloads and users' files."""

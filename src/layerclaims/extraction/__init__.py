@@ -1,1 +1,0 @@
-"""Running a model. This is the only code that imports torch or transformers."""

@@ -1,0 +1,49 @@
+"""A set's pairs as a table, and the order that keeps a table and its arrays aligned."""
+
+from contextlib import suppress
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from layerclaims.claims.study import Design
+from layerclaims.errors import one_of
+from layerclaims.methods.embeddings.pairs import reading
+from layerclaims.methods.embeddings.pairs.kind import Pairs
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Order(StrEnum):
+    HASH = "hash"  # as fixtures store the pairs, so that the order of a file's rows does not count
+    FILE = "file"
+
+
+def in_order(study: Design, name: str | None, order: str) -> Any:
+    """The index that puts a fixture's pairs in an order."""
+    if one_of(Order, order, "order") is Order.HASH:
+        return slice(None)
+    kind = study.require(Pairs)
+    return np.argsort([pair.row for pair in kind.pairs(kind.set_name(name))])
+
+
+def table(study: Design, name: str | None = None, order: str = "file") -> "DataFrame":
+    """A set's pairs, in the same order as its `vectors` and `cosines`.
+
+    `order` is "file"; or "hash", by the SHA-256 of the two sentences, which needs no corpus. It
+    gives one row for each pair, indexed by its row's number in the file. The columns are first and
+    second; score, from 0 to 1, and label, where the file has them; and the file's other columns.
+    """
+    import pandas as pd
+
+    kind = study.require(Pairs)
+    name = kind.set_name(name)
+    frame = pd.DataFrame(kind.pairs(name)).set_index("row").dropna(axis="columns", how="all")
+    if kind.sets[name].file:
+        for column, cells in reading.other_columns(kind.sheet(name), kind.layout(name)).items():
+            frame[column] = cells
+            with suppress(ValueError, TypeError):  # a column of text stays text
+                frame[column] = pd.to_numeric(frame[column])
+    found: DataFrame = frame.iloc[in_order(study, name, order)]
+    return found

@@ -1,0 +1,122 @@
+"""Whether two layers, two models, or a layer and a hypothesis represent a set's rows alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from layerclaims._memo import memoise
+from layerclaims.claims.study import Model
+from layerclaims.datasets.texts import Rows
+from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.methods.geometry.geometry import MATRIX_ROWS, symmetric
+from layerclaims.methods.geometry.in_study import geometry
+from layerclaims.methods.texts.stored import rows_of
+from layerclaims.models.layers import locate
+from layerclaims.plotting import figures
+from layerclaims.plotting.displays import Chart
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate import Estimate
+
+
+@memoise
+def cka(
+    model: Model,
+    name: str | None,
+    layer: int | str,
+    other_layer: int | str | None = None,
+    other: Model | None = None,
+) -> Estimate:
+    """Debiased linear CKA of two layers whose `vectors` the set keeps.
+
+    Parameters
+    ----------
+    model, name, layer : The model, the set, and a position such as 3, -1 or "50%".
+    other_layer : The position to compare with. By default it is the same.
+    other : The model that has that layer, such as ``model.baseline``. By default it is the same.
+
+    Returns
+    -------
+    One number, from the unbiased HSIC of Song et al. (2012), which leaves out each row's pairing
+    with itself and here also with its own group. It is undefined with fewer than four groups.
+    """
+    other, second = other or model, layer if other_layer is None else other_layer
+    layers = locate(layer, model.blocks), locate(second, other.blocks)
+    return geometry(model, name).cka(*layers, geometry(other, name).states)
+
+
+def cka_figure(model: Model, name: str | None = None, other: Model | None = None) -> Chart:
+    """`cka` of every kept layer with every other, or with those of an `other` model."""
+    both, sides = (model, other or model), []
+    for each in both:
+        if not (layers := geometry(each, name).states.layers):
+            raise MissingEvidence(f'{each.label} has no vectors. Set vectors = "all", and extract.')
+        sides.append((f"Layer of {each.label}", layers))
+    matrix = geometry(model, name).cka_matrix(geometry(both[1], name).states)
+    figure = figures.heatmap(matrix, sides[0], sides[1], "Debiased linear CKA")
+    count = len(rows_of(model.study, name))
+    taken = f"up to {MATRIX_ROWS:,} of the" if count > MATRIX_ROWS else "all"
+    return Chart(
+        figure, f"How alike two layers represent {taken} {count:,} rows. A constant layer is blank."
+    )
+
+
+def _of_column(values: Sequence[Any], period: float | None, column: str) -> Array:
+    if isinstance(values[0], str):
+        if period:
+            raise LayerclaimsError(f"A period needs numbers, and the column {column} has words.")
+        return floats(np.array(values)[:, None] != np.array(values))
+    gaps = np.abs(floats(values)[:, None] - floats(values))
+    return floats(np.minimum(gaps % period, -gaps % period) if period else gaps)
+
+
+def _of_matrix(rows: Rows, some: Array, matrix: Any, column: str | None) -> Array:
+    places, count = list(some), len(rows)
+    if column:
+        values = rows.column("against", column)
+        names = list(matrix.index) if hasattr(matrix, "loc") else sorted(set(values))
+        if absent := set(values) - set(names):
+            raise LayerclaimsError(
+                f"The distances lack {min(absent)!r:.60}. Add it to their index."
+            )
+        matrix = matrix.loc[names, names] if hasattr(matrix, "loc") else matrix
+        places, count = [names.index(values[row]) for row in some], len(names)
+    return floats(symmetric(matrix, count)[np.ix_(places, places)])
+
+
+def rsa(
+    model: Model,
+    name: str | None,
+    layer: int | str,
+    against: str | None = None,
+    *,
+    period: float | None = None,
+    distances: Any = None,
+) -> Estimate:
+    """Spearman's ρ between the cosine distances of a set's rows and the distances you expect.
+
+    Parameters
+    ----------
+    model, name, layer : The model, the set, and a layer whose `vectors` the set keeps.
+    against : A column. Two numbers are as far apart as their difference, and two words 0 or 1.
+    period : Puts the column's numbers on a circle, as 7 does for weekdays.
+    distances : A symmetric matrix over the rows, in the file's order. With `against` it is over
+        that column's sorted values, or is a DataFrame that has them as its index and columns.
+
+    Returns
+    -------
+    One number, over every two rows. Of over 2,000 rows, that many are used.
+    """
+    rows = rows_of(model.study, name)
+
+    def expected(some: Array) -> Array:
+        if distances is not None and period is None:
+            return _of_matrix(rows, rows.order[some], distances, against)
+        if not against or distances is not None:
+            raise LayerclaimsError(
+                "rsa needs a column, perhaps with a period; or distances, without."
+            )
+        values = rows.labels("against", against)
+        return _of_column([values[row] for row in rows.order[some]], period, against)
+
+    return geometry(model, name).rsa(locate(layer, model.blocks), expected)

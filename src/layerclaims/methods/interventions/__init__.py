@@ -1,0 +1,1 @@
+"""Scoring, the logit lens, attention, patching, ablation and steering."""

@@ -1,0 +1,115 @@
+"""The direction that an experiment adds or ablates, with what is known about where it belongs."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from layerclaims._files import digest, read_text
+from layerclaims.datasets.states import read_array
+from layerclaims.errors import LayerclaimsError
+from layerclaims.stats.arrays import Array, floats
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a probe's states were read. A field is None if it is not known.
+
+    Attributes
+    ----------
+    layers : The layer of each of the direction's vectors, counted from 0.
+    layer_count : How many layers the model has at that site.
+    site : The site that was read.
+    model : The model's name, for messages.
+    revision : Its commit, or its folder's digest.
+    weights : The fingerprint of its weights, which a model in memory has too.
+    """
+
+    layers: tuple[int, ...] | None = None
+    layer_count: int | None = None
+    site: str | None = None
+    model: str | None = None
+    revision: str | None = None
+    weights: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """A vector for each edited layer, or one vector for them all.
+
+    Attributes
+    ----------
+    vectors : Shape (layers, width), or (1, width).
+    refits : The unit directions of the same probe when it is fitted to shuffled labels, of shape
+        (layers, draws, width). Without them, the random directions follow the states' covariance.
+    """
+
+    vectors: Array
+    refits: Array | None = None
+    origin: Origin = Origin()
+
+    @classmethod
+    def of_vector(cls, vector: Array, name: object = "The direction") -> Self:
+        """Accept one vector that says nothing about where it belongs."""
+        is_numeric = vector.ndim == 1 and vector.dtype.kind in "iuf"
+        if not (is_numeric and np.isfinite(vector).all()):
+            raise LayerclaimsError(
+                f"{name} is {vector.dtype} of the shape {vector.shape}. Give one vector of finite "
+                "numbers, or a probe of two classes or one quantity."
+            )
+        if not vector.any():
+            raise LayerclaimsError(
+                f"{name} is all zero, so editing it cannot matter. Give another vector."
+            )
+        return cls(floats(vector)[None])
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read a `.npy` vector, a JSON list of numbers, or a JSON object that `to_json` wrote."""
+        if path.suffix == ".npy":
+            return cls.of_vector(read_array(path, None), path)
+        try:
+            content = json.loads(read_text(path))
+            if not isinstance(content, dict):
+                return cls.of_vector(np.asarray(content), path)
+            return cls._of_content(content)
+        except (ValueError, TypeError, KeyError) as error:
+            raise LayerclaimsError(
+                f"{path}: is neither one list of numbers nor a direction that `register` wrote. "
+                "Correct it."
+            ) from error
+
+    @classmethod
+    def _of_content(cls, content: dict[str, Any]) -> Self:
+        vectors = floats(content["vectors"])
+        refits = None if content["refits"] is None else floats(content["refits"])
+        if vectors.ndim != 2 or (refits is not None and refits.shape[::2] != vectors.shape):
+            raise ValueError("The arrays do not have the shapes of a direction.")
+        origin = dict(content["origin"])
+        if origin["layers"] is not None:
+            origin["layers"] = tuple(origin["layers"])
+        return cls(vectors, refits, Origin(**origin))
+
+    def content(self) -> Any:
+        """Describe the direction in JSON's types. A bare vector is just a list of numbers."""
+        if self.refits is None and self.origin == Origin():
+            return self.vectors[0].tolist()
+        return {
+            "origin": asdict(self.origin),
+            "vectors": self.vectors.tolist(),
+            "refits": None if self.refits is None else self.refits.tolist(),
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.content(), separators=(",", ":")) + "\n"
+
+    @property
+    def digest(self) -> str:
+        """Digest all that decides an experiment's numbers, for the key of its cache."""
+        numbers = hashlib.sha256(self.vectors.tobytes())
+        if self.refits is not None:
+            numbers.update(self.refits.tobytes())
+        return digest([numbers.hexdigest(), self.origin.layers, self.origin.layer_count])

@@ -1,0 +1,156 @@
+"""Turn standard normal noise and a planted effect into the values of an experiment's metric.
+
+Each metric keeps its own range, so that a rehearsal speaks in the metric's units and can tell that
+a bound is out of reach. An effect is given in standard deviations of one row's effect on a logit
+difference. One of STRONG takes a bounded metric, such as an accuracy, across its whole range.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from layerclaims.methods.interventions.specs import Procedure
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.noise import STRONG, Simulation
+
+TRACE = 1e-12  # of noise, which changes no mean
+_UNIFORM_LOSS = float(np.log(50_000))  # of a model that knows nothing, with a usual vocabulary
+_LEAST_LOSS = 0.01  # of a model with a strong effect
+_USUAL_LOSS = 5.0  # of a model that is about to be edited
+_SMALLEST_KL = 1e-3  # that an edit with no effect causes, as any edit disturbs the logits a little
+_SPREAD = 0.5  # of a probability on the probit scale, and of a KL divergence on the log scale
+_KEPT_BY_AN_EDIT = 0.9  # the correlation of a row's bounded metric before and after an edit
+
+
+@dataclass(frozen=True)
+class RunNoise:
+    """Standard normal noise for the runs of an edit.
+
+    `unedited` and `source` have the shape (rows,), and `edit` the shape (rows, *cells).
+    """
+
+    unedited: Array
+    source: Array
+    edit: Array
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The metric in the runs of an edit, with the shapes of `RunNoise`."""
+
+    unedited: Array
+    source: Array
+    edited: Array
+
+
+def _is_yes_or_no(how: Procedure) -> bool:
+    if how.method == "attention":
+        return False
+    return how.metric == "accuracy" or (how.metric == "agreement" and how.over == "last")
+
+
+def _shares(how: Procedure, means: ArrayLike, noise: Array) -> Array:
+    """Draw values from 0 to 1 that have these means. A difference of two lies from -1 to 1."""
+    means = np.clip(means, 0, 1)
+    if np.all(np.abs(noise) <= TRACE):  # a noiseless world
+        shares = means + noise
+    elif _is_yes_or_no(how):
+        shares = noise > special.ndtri(1 - means)
+    else:
+        centres = special.ndtri(np.clip(means, 1e-4, 1 - 1e-4)) * np.hypot(1, _SPREAD)
+        shares = special.ndtr(centres + _SPREAD * noise)
+    return floats(2 * shares - 1 if how.foil else shares)
+
+
+def readout(how: Procedure, effects: Array, noise: Array, positions: int) -> Array:
+    """Simulate `score`, `lens` or `attention`. With no effect, the model knows nothing.
+
+    `effects` has the shape (*cells,), and `noise` and the result the shape (rows, *cells).
+    """
+    skill = np.clip(effects / STRONG, -1, 1)
+    if how.method == "attention":
+        uniform = 1 / positions
+        return _shares(how, uniform + skill * np.where(skill > 0, 1 - uniform, uniform), noise)
+    if how.metric in ("probability", "accuracy", "agreement"):
+        return _shares(how, (1 + skill) / 2 if how.foil else skill, noise)
+    if how.foil:
+        return floats(effects + noise)
+    means = _UNIFORM_LOSS * np.where(skill > 0, (_LEAST_LOSS / _UNIFORM_LOSS) ** skill, 1 - skill)
+    losses = np.maximum(means + np.minimum(means / 3, 1) * noise, 0)
+    return floats(-losses if how.metric == "logprob" else losses)
+
+
+def _disturbance(how: Procedure, effects: ArrayLike, noise: Array) -> Array:
+    """Simulate a metric that compares an edited run with the unedited one."""
+    sizes = np.abs(effects)
+    if how.metric == "agreement":
+        return _shares(how, 1 - sizes / STRONG, noise)
+    means = _SMALLEST_KL + (sizes / STRONG) ** 2
+    return floats(means * np.exp(_SPREAD * noise - _SPREAD**2 / 2))
+
+
+def edit(how: Procedure, effects: Array, noise: RunNoise, simulation: Simulation) -> Runs:
+    """Simulate `patch`, `ablate` or `steer`. `effects` has the shape (*cells,).
+
+    The planted effect is also the gap between a text and its source, unless the simulation has a
+    gap of its own. That gap is never smaller than the effect, so no patch restores more than 1.
+    """
+    effect = simulation.effect
+    gap = max(STRONG, abs(effect)) if simulation.has_gap else effect
+    over_cells = (slice(None), *[np.newaxis] * effects.ndim)
+    if how.compares:
+        unedited = np.full(len(noise.unedited), float(how.metric == "agreement"))
+        source = _disturbance(how, gap, noise.source)
+        return Runs(unedited, source, _disturbance(how, effects, noise.edit))
+
+    if how.metric in ("probability", "accuracy"):
+        if simulation.has_gap:
+            # A harmful patch needs room below the text's share, so its gap is a third of the range.
+            gap_in_shares = 0.8 if effect >= 0 else 1 / 3
+            changes = gap_in_shares * effects / gap
+        else:
+            gap_in_shares = float(np.clip(gap / STRONG, -1, 1))
+            changes = np.clip(effects / STRONG, -1, 1)
+        before = (1 - gap_in_shares) / 2
+        renewed = np.sqrt(1 - _KEPT_BY_AN_EDIT**2) * noise.edit
+        edited_noise = _KEPT_BY_AN_EDIT * noise.unedited[over_cells] + renewed
+        return Runs(
+            _shares(how, before, noise.unedited),
+            _shares(how, before + gap_in_shares, noise.source),
+            _shares(how, before + changes, edited_noise),
+        )
+
+    unedited = noise.unedited - gap / 2 - (0 if how.foil else _USUAL_LOSS)
+    row_gaps = gap + noise.source
+    changes = effects * row_gaps[over_cells] / gap if simulation.has_gap else effects
+    edited = unedited[over_cells] + changes + noise.edit
+    sign = -1 if how.metric == "loss" else 1
+    return Runs(sign * unedited, sign * (unedited + row_gaps), sign * edited)
+
+
+def assumption(how: Procedure) -> str:
+    """Say in a clause how noisy the simulated rows of an experiment are."""
+    is_edit = how.method in ("patch", "ablate", "steer")
+    if _is_yes_or_no(how):
+        if is_edit and how.metric == "accuracy":
+            return "an edit with no net effect still changes the answer in one row of seven"
+        return f"each row's {how.quantity} is either 0 or 1"
+    if how.method == "attention" or how.metric in ("probability", "agreement"):
+        # The greatest standard deviation of a simulated share, which is that at a mean of 0.5.
+        spread = np.sqrt(np.arcsin(_SPREAD**2 / (1 + _SPREAD**2)) / (2 * np.pi))
+        spread *= 2 if how.foil else 1
+        return f"the {how.quantity} has a standard deviation of up to {spread:.2f} over the rows"
+    if is_edit and how.metric == "kl":
+        return (
+            "the KL divergence varies over the rows by about half of its mean, which is "
+            f"{_SMALLEST_KL:g} for an edit with no effect"
+        )
+    quantity = f"change in {how.quantity}" if is_edit else how.quantity
+    sentence = f"the {quantity} has a standard deviation of 1 over the rows"
+    if not is_edit and not how.foil:
+        sentence += " (or a third of its mean, if that is less)"
+    if how.method == "patch":
+        sentence += f" (which is {1 / STRONG:g} of the gap, for `restored`)"
+    return sentence

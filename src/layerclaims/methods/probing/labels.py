@@ -1,0 +1,200 @@
+"""What a probe predicts: classes, or one or more quantities."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from layerclaims.datasets.cells import looks_numeric, number_in, spelling_key
+from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.reading.states import values_of
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.origins import FEWEST
+
+MAX_CLASSES = 1000
+NUMBERED_CLASSES = 20  # whole numbers with up to so many values are classes, and have an R² too
+_NUMBER_WITH_UNIT = re.compile(r"[$€£¥]?\s?[-+−]?\d[\d.,]*\s?[^\d\s]{0,12}")
+
+
+def _typed(given: Any) -> Array:
+    """Numbers if they all are, and otherwise text; with a second axis only for several columns."""
+    found = values_of(given, "A label")
+    if found.dtype.kind == "O" and all(isinstance(each, Real) for each in found.flat):
+        found = np.array(found.tolist())
+        found = floats(found) if found.dtype.kind == "O" else found  # as a huge integer leaves it
+    found = found if found.dtype.kind in "biuf" else found.astype(str)
+    if found.ndim > 2 or (found[0].size > 1 and found.dtype.kind == "U"):
+        raise LayerclaimsError(
+            "Several columns of labels must all be numbers. Probe each by itself."
+        )
+    if found.dtype.kind == "f" and not np.isfinite(found).all():
+        raise LayerclaimsError("A label is infinite. Correct it, or leave its row out.")
+    return found.ravel() if found[0].size == 1 else found
+
+
+def _refuse_numbers_as_text(distinct: Array, numbers: Array) -> None:
+    """One stray word is enough for pandas to read a column of numbers as text."""
+    is_number = np.array([looks_numeric(e) and not e.isalpha() for e in distinct.tolist()])
+    if is_number[numbers].mean() > 0.5 and len(distinct) > (
+        NUMBERED_CLASSES if is_number.all() else 2
+    ):
+        raise LayerclaimsError(
+            f"The labels are text, such as {str(distinct[is_number.argmin()])!r:.60}, though most "
+            "look like numbers. Make them all numbers; or if they are classes, set classes to true."
+        )
+
+
+def _refuse_numbers_with_units(distinct: Array) -> None:
+    """Many labels such as "1.5 kg" or "$20" are a quantity, and not one class each."""
+    labels = distinct.tolist()
+    if len(labels) > NUMBERED_CLASSES and all(map(_NUMBER_WITH_UNIT.fullmatch, labels)):
+        raise LayerclaimsError(
+            f"The labels are numbers with a unit, such as {labels[0]!r:.60}. Leave the unit out; "
+            "or if they are classes, set classes to true."
+        )
+
+
+def _is_minus_one(label: Any) -> bool:
+    return number_in(label) == -1
+
+
+def _may_mark_missing_labels(distinct: Sequence[Any]) -> bool:
+    """Whether -1 stands beside two or more classes that are words or are numbered from 0 up."""
+    others = [label for label in distinct if not _is_minus_one(label)]
+    if len(others) == len(distinct) or len(others) < 2:
+        return False
+    numbers = floats([number_in(label) for label in others])
+    numbers = numbers[~np.isnan(numbers)]
+    return bool(np.all((numbers >= 0) & (numbers == np.round(numbers))))
+
+
+def _minus_one_error(column: Array, name: str) -> LayerclaimsError:
+    is_marked = np.array([_is_minus_one(label) for label in column.tolist()])
+    return LayerclaimsError(
+        f"The label {name!r} is -1 in {is_marked.sum():,} of {len(column):,} rows, such as that at "
+        f"position {is_marked.argmax()}. Data sets on the Hugging Face Hub write -1 where a row "
+        "has no label. Leave those rows out. If -1 is a class, say so with `classes=True` in "
+        "Python, or `classes = true` in the registration. If the label is a quantity, set that to "
+        "false."
+    )
+
+
+def _refuse_missing_label_marks(labels: Array, names: Sequence[str]) -> None:
+    """Refuse a -1 that may mean "no label". `labels` has the shape (rows,) or (rows, columns)."""
+    for name, column in zip(names, labels.reshape(len(labels), -1).T, strict=True):
+        distinct = np.unique(column).tolist()
+        may_be_classes = column.dtype.kind == "U" or len(distinct) <= NUMBERED_CLASSES + 1
+        if may_be_classes and _may_mark_missing_labels(distinct):
+            raise _minus_one_error(column, name)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """`values` are each row's class by number; or its quantities, less `centre`, over `scale`."""
+
+    values: Array
+    names: tuple[str, ...]  # of the columns that were given
+    classes: tuple[Any, ...] = ()  # those of the training rows come first
+    columns: int = 1  # of a probe's scores
+    has_r2: bool = True
+    centre: Any = 0
+    scale: Any = 1
+    are_declared_classes: bool = False  # Whether the user set `classes` to true.
+
+    @classmethod
+    def of(cls, given: Any, classes: bool | None = None) -> Self:
+        """Text, two values or a few whole numbers are classes, unless `classes` says otherwise."""
+        found = _typed(given)
+        named = getattr(given, "columns", [getattr(given, "name", None) or "label"])
+        names = tuple(map(str, named if len(named) == found[0].size else range(found[0].size)))
+        distinct, numbers = np.unique(found, return_inverse=True)
+        is_text, is_whole = found.dtype.kind == "U", found.dtype.kind in "iu"
+        if not (varies := np.any(found != found[0], 0)).all():
+            raise LayerclaimsError(
+                f"The label {names[varies.argmin()]!r} has one value, so nothing can be learned. "
+                "Add rows that have another."
+            )
+        if classes is None or (is_text and not classes):
+            _refuse_missing_label_marks(found, names)
+        if is_text and not classes:
+            _refuse_numbers_as_text(distinct, numbers)
+            _refuse_numbers_with_units(distinct)
+        are_few = len(distinct) == 2 or (is_whole and len(distinct) <= NUMBERED_CLASSES)
+        if found.ndim > 1 or not (is_text or (are_few if classes is None else classes)):
+            quantities = floats(found).reshape(len(found), -1)
+            centre = quantities.mean(axis=0)
+            scale = np.abs(quantities - centre).max(axis=0)
+            scale *= ((quantities - centre) / scale).std(axis=0)
+            values = (quantities - centre) / scale
+            return cls(values, names, columns=len(names), centre=centre, scale=scale)
+        if len(distinct) > MAX_CLASSES:
+            raise LayerclaimsError(
+                f"The label {names[0]!r} has {len(distinct):,} values, and a probe takes up to "
+                f"{MAX_CLASSES:,} classes. Merge some, or give numbers."
+            )
+        columns = 1 if len(distinct) == 2 else len(distinct)
+        has_r2 = columns == 1 or not (is_text or classes)
+        known = tuple(distinct.tolist())
+        return cls(numbers, names, known, columns, has_r2, are_declared_classes=bool(classes))
+
+    @property
+    def counts_minus_one_as_class(self) -> bool:
+        """Whether one of the classes is a -1 that could be taken to mean "no label"."""
+        return _may_mark_missing_labels(self.classes)
+
+    def refuse_slips(self) -> None:
+        """Refuse a class of a few rows that is spelled almost as a common one is.
+
+        A study checks its files for such slips as it reads them. A notebook's labels need this.
+        """
+        if self.are_declared_classes or not (self.classes and isinstance(self.classes[0], str)):
+            return
+        counts = np.bincount(self.values)
+        commonest: dict[str, int] = {}
+        for number in np.argsort(-counts, kind="stable").tolist():
+            usual = commonest.setdefault(spelling_key(self.classes[number]), number)
+            if counts[number] < FEWEST <= counts[usual]:
+                raise LayerclaimsError(
+                    f"The row at position {np.argmax(self.values == number)} has the label "
+                    f"{self.classes[number]!r:.60}, which is nearly {self.classes[usual]!r:.60}. "
+                    "Correct it, or pass `classes=True` if they are different classes."
+                )
+
+    def like(self, given: Any) -> Self:
+        """Other rows' labels on this scale. A class that these lack gets a number of its own."""
+        found = _typed(given)
+        if not self.classes:
+            if found.dtype.kind == "U" or found[0].size != self.columns:
+                raise LayerclaimsError(f"The probe predicts {self.columns} numbers. Give as many.")
+            return replace(self, values=(found.reshape(len(found), -1) - self.centre) / self.scale)
+        own = found.tolist()
+        if found.ndim == 1 and not self.are_declared_classes:
+            if any(map(_is_minus_one, set(own) - set(self.classes))):
+                if not any(map(_is_minus_one, self.classes)):
+                    raise _minus_one_error(found, self.names[0])
+        if found.ndim > 1 or set(own).isdisjoint(self.classes):
+            raise LayerclaimsError(
+                f"None of these labels, such as {own[0]!r:.60}, is among the probe's classes, such "
+                f"as {self.classes[0]!r:.60}. Write them alike."
+            )
+        classes = (*self.classes, *sorted(set(own) - set(self.classes)))
+        places = {each: place for place, each in enumerate(classes)}
+        has_r2 = self.has_r2 and (self.columns > 1 or classes == self.classes)
+        return replace(
+            self, values=np.array([places[e] for e in own]), classes=classes, has_r2=has_r2
+        )
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, values=self.values[rows])
+
+    def targets(self, values: Array, dtype: DTypeLike = np.float64) -> Array:
+        """What a probe is fitted to, with a last axis of columns. `values` may have any shape."""
+        if not self.classes:
+            return values
+        return np.asarray(
+            values[..., None] == (np.arange(self.columns) if self.columns > 1 else 1), dtype
+        )

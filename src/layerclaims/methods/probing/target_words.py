@@ -1,0 +1,230 @@
+"""Decide whether a probe must be tested on target words that it never saw.
+
+A state at a word always says which word that is. So if a label belongs to the word, as "alive"
+belongs to "dog", a probe can score perfectly by remembering its training words, even when each
+word's label is a coin flip. The rows of such a word must stay together in folds, shuffles and
+intervals.
+
+A word-level task, such as tagging every word of a treebank, is the exception. A class such as the
+articles has no new words to be tested on. The same words are then expected in training and in
+testing, and the sentence is the unit.
+
+References
+----------
+Kelley (1935), An unbiased correlation ratio measure. Light and Margolin (1971), An analysis of
+variance for categorical data.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse, special
+
+from layerclaims._words import gist
+from layerclaims.methods.probing.labels import Labels
+from layerclaims.stats.arrays import Array
+from layerclaims.stats.origins import FEWEST
+from layerclaims.stats.sample import effective_number
+from layerclaims.stats.units import Units, joined_by
+
+_LEVEL = 0.05
+_ROUNDING = 1e-9
+_SHORTEST_STEM = 3
+_LONGEST_ENDING = 3
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """How far a label is decided by a key of its row, such as the row's target word.
+
+    Attributes
+    ----------
+    share : The share of the label's variance that the key explains (Kelley's epsilon squared). It
+        is about 0 for an unrelated key, and 1 if all the rows of a key have one label.
+    is_significant : Whether a one-way analysis of variance tells that share from chance.
+    """
+
+    share: float = 0.0
+    is_significant: bool = False
+
+    @property
+    def is_dominant(self) -> bool:
+        """Whether the key surely decides more of the label than everything else together does."""
+        return self.is_significant and self.share > 0.5
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether there is any sign of it. A few repeats that all agree are such a sign."""
+        return self.is_significant or self.share > 0.5
+
+
+def _numbers(keys: Sequence[object] | Array) -> Array:
+    """Number the distinct keys from 0."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def _averaging(groups: Array) -> sparse.csr_array:
+    """Build the matrix of shape (groups, rows) that takes the mean of each group's rows."""
+    weights = 1 / np.bincount(groups)[groups]
+    return sparse.csr_array((weights, (groups, np.arange(len(groups)))))
+
+
+def _analyse_variance(values: sparse.csr_array, keys: Array) -> Dependence:
+    """Analyse values of shape (observations, columns) by their keys, pooling the columns."""
+    observations, columns = values.shape
+    key_count = int(keys.max()) + 1
+    repeats = observations - key_count
+    squares = values.power(2).sum()
+    total = squares - np.sum(values.sum(axis=0) ** 2) / observations
+    if repeats == 0 or key_count == 1 or total <= _ROUNDING * squares:
+        return Dependence()
+    key_means = _averaging(keys) @ values
+    within = squares - np.bincount(keys) @ key_means.power(2).sum(axis=1)
+    within = max(within, total * _ROUNDING**2)
+    share = 1 - (within / repeats) / (total / (observations - 1))
+    f_ratio = (max(total - within, 0) / (key_count - 1)) / (within / repeats)
+    free_columns = max(columns - 1, 1)  # The indicators of the classes sum to 1.
+    pvalue = special.fdtrc((key_count - 1) * free_columns, repeats * free_columns, f_ratio)
+    return Dependence(float(share), bool(pvalue < _LEVEL and repeats >= FEWEST))
+
+
+def dependence(
+    labels: Labels, keys: Sequence[object] | Array, together: Sequence[object] | Array
+) -> Dependence:
+    """Measure how far the labels follow the keys.
+
+    `keys` and `together` have an entry for each row. Rows that agree in both count as one
+    observation, since they stay together in any case. Of several quantities, the one that follows
+    the keys most closely decides.
+    """
+    observations = _numbers(list(zip(keys, together, strict=True)))
+    first_rows = np.unique(observations, return_index=True)[1]
+    observation_keys = _numbers(keys)[first_rows]
+    averaging = _averaging(observations)
+    if labels.classes:
+        rows = np.arange(len(observations))
+        indicators = sparse.csr_array((np.ones(len(rows)), (rows, labels.values)))
+        return _analyse_variance(averaging @ indicators, observation_keys)
+    by_column = []
+    for quantity in labels.values.T:
+        means = sparse.csr_array((averaging @ quantity)[:, None])
+        by_column.append(_analyse_variance(means, observation_keys))
+    return max(by_column, key=lambda column: (column.is_significant, column.share))
+
+
+def _stems(word: str) -> list[str]:
+    """List what a word may be an inflection of, such as "dog" for "dogs"."""
+    if not word.isalpha():
+        return []
+    shortest = max(len(word) - _LONGEST_ENDING, _SHORTEST_STEM)
+    return [word[:length] for length in range(len(word) - 1, shortest - 1, -1)]
+
+
+def _word_families(words: Sequence[str]) -> list[str]:
+    """Name each word's family, which joins the words that differ only in a short ending.
+
+    One word may extend another, as "walked" extends "walk". It may also replace the last letter, as
+    "cities" does to "city". No dictionary is used, so a family is only a guess.
+    """
+    vocabulary = sorted(set(words))
+    base_of_stem = {word: word for word in vocabulary}
+    for word in vocabulary:
+        if len(word) > _SHORTEST_STEM:
+            base_of_stem.setdefault(word[:-1], word)
+    links = []
+    for word in vocabulary:
+        for stem in _stems(word):
+            if stem in base_of_stem:
+                links.append((word, base_of_stem[stem]))
+    links += zip(vocabulary, vocabulary, strict=True)
+    forms = [form for form, _ in links]
+    families = joined_by(forms, [base for _, base in links])
+    family_of = dict(zip(forms, families, strict=True))
+    return [family_of[word] for word in words]
+
+
+def word_keys(targets: Sequence[str], labels: Labels) -> list[str]:
+    """Give each row a key that it shares with the other rows of its target word.
+
+    Case and punctuation never count. Endings do not count either if the label ignores them: "dog"
+    and "dogs" are one word for the label "alive", but two for the label "plural".
+    """
+    key_of = {target: gist(target) for target in set(targets)}
+    words = [key_of[target] for target in targets]
+    families = _word_families(words)
+    if dependence(labels, families, together=words).is_significant:
+        return families
+    return words
+
+
+def is_running_text(units: Units) -> bool:
+    """Whether the texts are read word by word, as a treebank's sentences are."""
+    targets = set(zip(units.texts, units.spans or (), strict=False))
+    texts = set(units.texts)
+    word_count = sum(len(text.split()) for text in texts)
+    return len(targets) > 2 * len(texts) and 2 * len(targets) > word_count
+
+
+def _effective_count(names: Sequence[object] | Array) -> float:
+    """Count the distinct names, giving less weight to the rare ones."""
+    return effective_number(np.bincount(_numbers(names)))
+
+
+def _has_a_closed_class(labels: Labels, words: Sequence[str]) -> bool:
+    """Whether some class, such as the articles, has too few words to be tested on new ones."""
+    word_numbers = _numbers(words)
+    for label in np.unique(labels.values) if labels.classes else ():
+        if _effective_count(word_numbers[labels.values == label]) < FEWEST:
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class WordGrouping:
+    """What the labels say about grouping some rows by their target words.
+
+    Attributes
+    ----------
+    units : The rows with each word kept whole, or None if they should stay as they are.
+    is_required : Whether any design that splits a word is misleading. If not, `units` is to be used
+        only where it leaves enough groups for a verdict.
+    is_word_level_task : Whether the rows are running text, whose words are meant to recur.
+    label_follows_words : Whether the label depends on the word beyond chance.
+    """
+
+    units: Units | None = None
+    is_required: bool = False
+    is_word_level_task: bool = False
+    label_follows_words: bool = False
+
+
+def word_grouping(labels: Labels, units: Units) -> WordGrouping:
+    """Work out whether and how to keep the rows of each target word together."""
+    if not units.words:
+        return WordGrouping()
+    words = word_keys(units.words, labels)
+    on_word = dependence(labels, words, together=units.numbers)
+    follows_words = on_word.is_significant
+    if is_running_text(units):
+        if not on_word.is_dominant or _has_a_closed_class(labels, words):
+            return WordGrouping(is_word_level_task=True, label_follows_words=follows_words)
+    if not on_word.is_possible:
+        return WordGrouping()
+
+    # A unit is named by a word as it is spelled, so that `group` set to the column of target words
+    # gives the very same folds.
+    word_names = joined_by(units.words, words)
+    names = joined_by(word_names, units.numbers.tolist())
+    # Texts with several targets can chain all the words into a few units. A label that belongs to
+    # the word cannot be learned from the text's other words, so the texts are then let go.
+    is_chained = _effective_count(names) < _effective_count(word_names) / 2
+    if is_chained and on_word.is_dominant and not units.groups:
+        if on_word.share > dependence(labels, units.numbers, together=words).share:
+            names = word_names
+    return WordGrouping(
+        replace(units, assigned=names),
+        is_required=on_word.is_dominant,
+        label_follows_words=follows_words,
+    )

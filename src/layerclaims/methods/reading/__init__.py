@@ -1,0 +1,1 @@
+"""Hidden states: reading them from a model, and what every result by layer has in common."""

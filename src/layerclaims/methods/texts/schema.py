@@ -1,0 +1,258 @@
+"""The registration of a study of labelled texts."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Discriminator,
+    Field,
+    JsonValue,
+    StringConstraints,
+    Tag,
+    ValidationInfo,
+    model_validator,
+)
+
+from layerclaims._schema import Count, Name, Section, is_stored, table
+from layerclaims._words import listing
+from layerclaims.claims.registration.schema import Reference, Stimuli
+from layerclaims.datasets.texts import Layout
+from layerclaims.methods.interventions.specs import Chosen, Procedure
+from layerclaims.methods.sets import ColumnName, FileSet, SetName, SetRegistration
+from layerclaims.models.layers import BUILT_IN, Layers
+from layerclaims.models.request import Site
+
+_NAME_OR_LIST = Discriminator(
+    lambda given: "<list>" if isinstance(given, list | tuple) else "<name>"
+)
+_Columns = Annotated[  # one, or those of a minimal pair
+    Annotated[ColumnName, Tag("<name>")] | Annotated[tuple[ColumnName, ColumnName], Tag("<list>")],
+    _NAME_OR_LIST,
+]
+
+
+class _Table(FileSet):
+    file: str | None = None
+    corpus: Literal["ewt", "world", "scifact"] | None = None
+    sample: Count | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.file is None) == (self.corpus is None):
+            raise ValueError("give a file, or a corpus")
+        if self.sample and not self.corpus:
+            raise ValueError("sample is for a corpus. Put a sample of your own rows in the file")
+        return self
+
+    @property
+    def source_of_rows(self) -> str:
+        rows = f"about {self.sample:,} rows of " if self.sample else ""
+        return f"{rows}the corpus {self.corpus}" if self.corpus else str(self.file)
+
+
+class TextSet(_Table):
+    """A table with a text in each row, and what the fixture keeps of it."""
+
+    text: _Columns | None = None
+    target: _Columns | None = None
+    span: tuple[ColumnName, ColumnName] | None = None
+    group: ColumnName | None = None
+    spill: bool = False
+    every_token: bool = False
+    vectors: Layers = ()
+    dimension: bool = False
+
+    @model_validator(mode="after")
+    def _keeps_no_tokens(self) -> Self:
+        if self.every_token and self.vectors:
+            raise ValueError("a fixture keeps no vectors of every token. Use a measurement")
+        if self.corpus and self.vectors:
+            raise ValueError("a fixture keeps no vectors of a corpus. Use a measurement")
+        return self
+
+    @property
+    def source(self) -> str:
+        return self.source_of_rows
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(**{each.name: getattr(self, each.name) for each in fields(Layout)})
+
+
+class Probe(Section):
+    set: SetName
+    label: Annotated[
+        Annotated[ColumnName, Tag("<name>")]
+        | Annotated[tuple[ColumnName, ...], Field(min_length=1), Tag("<list>")],
+        _NAME_OR_LIST,
+    ]
+    method: Literal["ridge", "logistic", "mass-mean"] = "ridge"
+    classes: bool | None = None
+    penalty: Annotated[float, Field(gt=0)] | None = None
+    folds: Annotated[
+        Annotated[int, Field(ge=2, le=100), Tag("<list>")] | Annotated[str, Tag("<name>")],
+        Discriminator(lambda given: "<name>" if isinstance(given, str) else "<list>"),
+    ] = 5
+    split: ColumnName | None = None
+    permutations: Annotated[int, Field(ge=0, le=10_000)] = 200
+    control: ColumnName | None = None
+    transfer: tuple[SetName, ...] = ()
+    same_groups: bool = False
+    same_words: bool | None = None
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.split and self.folds != Probe.model_fields["folds"].default:
+            raise ValueError("folds and split each say which rows are held out. Keep one")
+        if self.penalty and self.method == "mass-mean":
+            raise ValueError("a mass-mean probe has no penalty. Remove it")
+        return self
+
+    @property
+    def labels(self) -> tuple[ColumnName, ...]:
+        return self.label if isinstance(self.label, tuple) else (self.label,)
+
+    def describe(self) -> str:
+        how = f"{self.folds} folds"
+        if self.split or isinstance(self.folds, str):
+            how = f"the {'split' if self.split else 'folds'} in “{self.split or self.folds}”"
+        labels, has = listing(f"“{label}”" for label in self.labels), []
+        if self.method != "mass-mean":
+            chosen = "chosen within the training rows"
+            has.append(f"a penalty {f'of {self.penalty:g}' if self.penalty else chosen}")
+        has += [f"a null of {self.permutations:,} shuffles"] * bool(self.permutations)
+        has += [f"a control task that labels each “{self.control}” at random"] * bool(self.control)
+        has += [f"a transfer to {listing(self.transfer)}"] * bool(self.transfer)
+        said = f"a {self.method} probe of {labels} in the set “{self.set}”, tested on {how}"
+        return f"{said}, with {listing(has)}" if has else said
+
+
+class Measurement(Section):
+    """A function of the project's own, as "FILE.py:NAME"."""
+
+    function: Annotated[str, StringConstraints(pattern=r"^.+\.py:\w+$")]
+    set: SetName
+    settings: dict[str, JsonValue] = {}
+    files: tuple[str, ...] = ()
+    models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+
+
+class Experiment(Procedure, _Table):
+    """A call of `score`, `lens`, `attention`, `patch`, `ablate` or `steer` on a table."""
+
+    models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _of_whole_texts(self) -> Self:
+        if self.corpus and (self.corpus != "scifact" or self.group):
+            raise ValueError('an experiment takes only the corpus "scifact", which has no groups')
+        return self
+
+    @property
+    def procedure(self) -> Procedure:
+        """The keys that say what is run, without those that say where the table is."""
+        keys = self.model_fields_set & Procedure.model_fields.keys()
+        return Procedure.model_construct(keys, **{key: getattr(self, key) for key in keys})
+
+    @property
+    def direction_file(self) -> str | None:
+        """A probe's name has no dot."""
+        return self.direction if self.direction and "." in self.direction else None
+
+
+class TextStimuli(Stimuli):
+    """Each row is read as one vector at each layer."""
+
+    kind: Literal["texts"]
+    sets: dict[SetName, TextSet] = {}
+    layers: Layers = "all"
+    site: Site = "residual"
+    bos: bool = True
+    chat: Annotated[
+        Annotated[bool, Tag("<name>")] | Annotated[tuple[Name, ...], Tag("<list>")],
+        _NAME_OR_LIST,
+    ] = False
+    probes: dict[SetName, Probe] = {}
+    measurements: dict[SetName, Measurement] = {}
+    experiments: dict[SetName, Experiment] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _directions_go_where_they_were_read(cls, content: Any, info: ValidationInfo) -> Any:
+        """Give an experiment on a probe's direction the site that was read, and any one layer."""
+        stimuli = table(content)
+        site, layers = stimuli.get("site", "residual"), stimuli.get("layers")
+        experiments = dict(table(stimuli.get("experiments")))
+        for name, experiment in experiments.items():
+            if str(table(experiment).get("direction")) not in table(stimuli.get("probes")):
+                continue
+            if experiment.get("site", site) != site and not is_stored(info):
+                raise ValueError(
+                    f'the experiment {name} edits the site "{experiment["site"]}", but its probe '
+                    f'reads "{site}". Remove the experiment\'s site, or set stimuli.site to it'
+                )
+            defaults = {"site": site}
+            if isinstance(layers, list | tuple) and len(layers) == 1:
+                defaults["layer"] = layers[0]
+            experiments[name] = defaults | dict(experiment)
+        return {**stimuli, "experiments": experiments} if experiments else content
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not (self.sets or self.experiments):
+            raise ValueError("there is nothing to run. Add one of sets, or of experiments")
+        for name in self.sets.keys() & self.experiments.keys():
+            raise ValueError(f"a set and an experiment are both named {name}. Rename one")
+        return self
+
+    def is_of_corpus(self, probe: str) -> bool:
+        own = self.probes[probe]
+        return any(self.sets[name].corpus for name in (own.set, *own.transfer) if name in self.sets)
+
+    def in_chat(self, model: str) -> bool:
+        return self.chat if isinstance(self.chat, bool) else model in self.chat
+
+
+class TextRegistration(SetRegistration):
+    stimuli: TextStimuli
+
+    def _references(self) -> Iterator[Reference]:
+        yield from super()._references()
+        stimuli, sets = self.stimuli, self.stimuli.sets
+        for name, each in sets.items():
+            if isinstance(each.vectors, str):
+                yield f"stimuli.sets.{name}.vectors", "layers", each.vectors, self.layers | BUILT_IN
+        for model in () if isinstance(stimuli.chat, bool) else stimuli.chat:
+            yield "stimuli.chat", "model", model, self.model_ids
+        for name, probe in stimuli.probes.items():
+            labelled = [each for each, spec in sets.items() if not spec.every_token]
+            yield (
+                f"stimuli.probes.{name}.set",
+                "set with a row for each vector" if probe.set in sets else "set",
+                probe.set,
+                labelled,
+            )
+            for other in probe.transfer:
+                others = [each for each in labelled if each != probe.set]
+                yield f"stimuli.probes.{name}.transfer", "other set", other, others
+        for name, measurement in stimuli.measurements.items():
+            yield f"stimuli.measurements.{name}.set", "set", measurement.set, sets
+            for model in measurement.models or ():
+                yield f"stimuli.measurements.{name}.models", "model", model, self.model_ids
+        for name, experiment in stimuli.experiments.items():
+            key = f"stimuli.experiments.{name}"
+            yield from (
+                (f"{key}.models", "model", m, self.model_ids) for m in experiment.models or ()
+            )
+            if not experiment.direction_file:
+                probes = [probe for probe in stimuli.probes if not stimuli.is_of_corpus(probe)]
+                yield f"{key}.direction", "probe of a file", experiment.direction, probes
+            if isinstance(experiment.heads, Chosen):
+                grids = [
+                    other
+                    for other, own in stimuli.experiments.items()
+                    if own.method == "attention" or (own.is_sweep and own.site == "heads")
+                    if own.models in (None, experiment.models)
+                ]
+                yield f"{key}.heads.of", "experiment over every head", experiment.heads.of, grids

@@ -1,0 +1,1 @@
+"""Load a model, tokenize for it, run it, and cache what it computes."""

@@ -1,0 +1,1 @@
+"""Figures and tables from plain arrays, for a notebook and for the report alike."""

@@ -1,0 +1,165 @@
+"""Whole figures, each from the data that it shows."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from layerclaims._words import printable
+from layerclaims.plotting import charts
+from layerclaims.stats.arrays import Array
+from layerclaims.stats.estimate import Estimate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Panel(NamedTuple):
+    """Curves by name, each with its x. A panel with none shows its title alone."""
+
+    curves: Mapping[str, tuple[Any, Estimate]]
+    x: str = "Layer"
+    y: str = ""
+    title: str = ""
+    log: bool = False
+    references: Mapping[str, float] = {}
+
+
+def _shown(figure: "Figure") -> "Figure":
+    """A notebook shows a figure by itself only once pyplot has been used."""
+    vars(figure)["_repr_svg_"] = partial(charts.svg, figure)
+    return figure
+
+
+def curves(panels: Sequence[Panel], columns: int = 1, *, sharey: bool = False) -> "Figure":
+    rows = -(-len(panels) // columns)
+    with charts.style():
+        figure, every = charts.panels(rows, columns, 3.1 * rows, sharey=sharey)
+        for axes, panel in zip(every, panels, strict=False):
+            for index, (name, (x, y)) in enumerate(panel.curves.items()):
+                charts.curve(axes, x, y, index, name)
+            for name, level in panel.references.items():
+                charts.reference(axes, level, name)
+            if panel.x == "Layer":
+                charts.by_layer(axes, panel.y)
+            axes.set(title=panel.title, xlabel=panel.x, ylabel=panel.y)
+            if not panel.curves:
+                axes.set_axis_off()
+            elif panel.log:
+                charts.logarithmic(axes, "x")
+        for axes in every[len(panels) :]:
+            axes.remove()
+        charts.legend(figure, 4)
+    return _shown(figure)
+
+
+def heatmap(
+    values: Array, rows: tuple[str, Sequence[int]], columns: tuple[str, Sequence[int]], label: str
+) -> "Figure":
+    """Values from 0 to 1. Each side has its title, and the numbers of its entries."""
+    with charts.style():
+        figure, (axes,) = charts.panels(height=4.4)
+        image = axes.pcolormesh(values, vmin=0, vmax=1, cmap="viridis")
+        for axis, (title, numbers) in ((axes.xaxis, columns), (axes.yaxis, rows)):
+            shown = slice(None, None, len(numbers) // 17 + 1)
+            axis.set_ticks(np.arange(len(numbers))[shown] + 0.5, [*map(str, numbers[shown])])
+            axis.set_label_text(title)
+        axes.set_box_aspect(1)
+        figure.colorbar(image, label=label)
+    return _shown(figure)
+
+
+def _grid(count: int, height: float, **options: Any) -> tuple["Figure", list["Axes"]]:
+    columns = min(count, 2 if count == 4 else 3)
+    rows = -(-count // columns)
+    figure, every = charts.panels(
+        rows, columns, height * rows * (0.62 if count > 2 else 1), **options
+    )
+    for axes in every[count:]:
+        axes.remove()
+    return figure, every[:count]
+
+
+def _ticks(axis: Any, title: str, labels: Sequence[object], most: int) -> None:
+    is_numbered = all(isinstance(each, int) for each in labels)
+    shown = slice(None, None, len(labels) // (most if is_numbered else 4 * most) + 1)
+    axis.set_ticks(np.arange(len(labels))[shown], [printable(str(each)) for each in labels[shown]])
+    axis.set_label_text(title.capitalize())
+    if not is_numbered and axis.axis_name == "x":
+        axis.set_tick_params(labelrotation=90 if len(labels) > 4 else 0)
+
+
+def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
+    """A heat map of each Estimate, under its name. Its last axis runs across, and the rest up."""
+    with charts.style():
+        figure, every = _grid(len(grids), 4.4)
+        for axes, (title, grid) in zip(every, grids.items(), strict=True):
+            *up, across = (
+                grid.axes or {f"axis {n}": range(s) for n, s in enumerate(grid.shape)}
+            ).items()
+            values = np.reshape(grid.value, (-1, len(across[1])))
+            reach, is_signed = np.nanmax(np.abs(values), initial=0) or 1, (values < 0).any()
+            colours: Any = {
+                "vmin": -reach * is_signed,
+                "cmap": "RdBu_r" if is_signed else "viridis",
+            }
+            image = axes.imshow(
+                values, origin="lower", aspect="auto", interpolation="none", vmax=reach, **colours
+            )
+            rows = up[0][1] if len(up) == 1 else [f"{a}, {b}" for a in up[0][1] for b in up[1][1]]
+            most = 17 if len(grids) < 3 else 8
+            _ticks(axes.xaxis, *across, most if len(grids) < 3 else 6)
+            _ticks(axes.yaxis, ", ".join(name for name, _ in up), rows, most if len(up) == 1 else 6)
+            axes.set_title(title)
+            figure.colorbar(image, label=label if len(grids) == 1 else None)
+        if len(grids) > 1:
+            figure.suptitle(label, fontsize=9)
+    return _shown(figure)
+
+
+def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
+    """Each Estimate of one axis as a curve with its interval. Unequal depths share one scale."""
+    drawn, is_even = {}, len({len(each) for each in series.values()}) == 1
+    for name, each in series.items():
+        (title, labels), *_ = (each.axes or {"layer": range(len(each))}).items()
+        if not all(isinstance(label, int) for label in labels):
+            with charts.style():
+                return _shown(charts.compared([*map(str, labels)], series, label))
+        known = np.flatnonzero(~np.isnan(each.value))
+        drawn[name] = np.array(labels)[known] / (1 if is_even else labels[-1]), each[known]
+    return curves([Panel(drawn, title.capitalize() if is_even else "Share of the depth", label)])
+
+
+def scatters(
+    clouds: Mapping[str, Array], x: str, y: str, groups: Mapping[str, Array] | None = None
+) -> "Figure":
+    """Each array of shape (points, 2) as a scatter plot, under its name.
+
+    Each of the `groups` is a mask of the points, which get one colour and its name in a legend.
+    """
+    with charts.style():
+        figure, every = _grid(len(clouds), 2.5, sharex=True, sharey=True)
+        for axes, (title, points) in zip(every, clouds.items(), strict=True):
+            masks = (groups or {"": np.ones(len(points), bool)}).items()
+            for (name, mask), colour in zip(masks, itertools.cycle(charts.COLOURS)):
+                axes.scatter(
+                    points[mask, 0], points[mask, 1], s=5, color=colour, linewidths=0, label=name
+                )
+            axes.set(title=title, xlabel=x, ylabel=y, aspect="equal")
+            axes.label_outer()
+        charts.legend(figure, 5)
+    return _shown(figure)
+
+
+def histogram(values: Array, label: str, counted: str, marks: Mapping[str, float]) -> "Figure":
+    with charts.style():
+        figure, (axes,) = charts.panels()
+        axes.hist(values, "sturges", color=charts.GREY, label=counted)
+        for index, (name, mark) in enumerate(marks.items(), 1):
+            axes.axvline(mark, color=charts.COLOURS[index], label=name)
+        axes.set(xlabel=label, ylabel="Count")
+        charts.legend(figure)
+    return _shown(figure)

@@ -1,0 +1,1 @@
+"""A project's folder: finding its studies, starting one, locking one, and registering a result."""

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+
+from layerclaims import Estimate, LayerclaimsError
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.registration.printed import PrintedFigure
+from layerclaims.claims.verdicts.judging import judge
+from layerclaims.claims.verdicts.quorum import Verdict
+
+S, N, U, _ = Verdict
+HILL = [0, 1, 4, 9, 5, 2, 1, 1, -1]
+
+
+@pytest.mark.parametrize(
+    ("criterion", "measured", "verdict", "value"),
+    [
+        ({"above": 0}, np.float32(2), S, 2),
+        ({"peak": 3}, HILL, S, 3),
+        ({"peak": "50%"}, HILL, N, 3),
+        ({"peak": "50%", "within": 1}, HILL, S, 3),
+        ({"peak": 1, "within": "25%"}, HILL, S, 3),
+        ({"peak": 1, "within": 1}, HILL, N, 3),
+        ({"trough": -1}, HILL, S, 8),
+        ({"peak": 5}, Estimate(HILL)[[5, 6, 8]], S, 5),
+        ({"trough": 1}, {"x": 2, "y": 1}, S, 1),
+        ({"peak": 1}, [0, 3, 1, 3], U, np.nan),
+        ({"peak": 10, "within": 1}, HILL, U, np.nan),
+        ({"peak": 9, "within": 1}, HILL, N, 3),
+        ({"peak": 0}, [2, np.nan], U, np.nan),
+        ({"peak": 0}, np.nan, U, np.nan),
+        ({"order": "increasing"}, [1, 3, 7], S, 2),
+        ({"order": "increasing"}, [1, 1], N, 0),
+        ({"order": "decreasing"}, [7, 3, 1], S, 2),
+        ({"order": "decreasing"}, [7, np.nan, 1], U, np.nan),
+    ],
+)
+def test_verdict_and_value(criterion, measured, verdict, value):
+    found = judge(Criterion(**criterion), measured)
+    assert (found.verdict, found.found.value) == (verdict, pytest.approx(value, nan_ok=True))
+
+
+def test_notes_say_what_went_wrong():
+    def note(measured, **criterion):
+        return judge(Criterion(**criterion), measured).note
+
+    assert (
+        note({"a": 1, "b": 2, "c": 2}, order="increasing")
+        == "the smallest step; 2 at b, then 2 at c"
+    )
+    assert note([5, 4, 3, 2, 1], order="increasing").count("then") == 3
+    assert note([3, 1, 2], trough=0) == "the trough is 1, at 1"
+    assert "tied" in note([1, 1], peak=0)
+    assert "position 7" in note([1, 2], peak=7)
+    assert note(Estimate(1, note="why"), above=0) == "why"
+    assert "to give p below 0.05" in note(
+        Estimate(1, pvalue=0.05, smallest_pvalue=0.05), p_below=0.05
+    )
+    assert note(Estimate(1, pvalue=0.5), p_below=0.05) == ""
+
+
+@pytest.mark.parametrize(("word", "sign"), [("peak", 1), ("trough", -1)])
+def test_the_interval_of_a_position_comes_from_the_replicates(word, sign):
+    draws = sign * np.eye(4)[[1] * 8 + [2] * 2].T
+    profile = Estimate.from_percentiles(draws.mean(axis=1), draws)
+    verdict, found, note = judge(Criterion(**{word: 1}, interval=True), profile)
+    assert (verdict, found.low, found.high) == (U, 1, 2)
+    assert note.endswith("as in 80% of resamples")
+
+
+def test_an_ordering_needs_the_interval_of_every_step():
+    draws = np.array([[0, 0, 0], [1, 1, 5], [9, 9, 4]])  # so the steps are 1, 1, 5 and 8, 8, -1
+    profile = Estimate.from_percentiles([0, 1, 9], draws)
+    verdict, found, _ = judge(Criterion(order="increasing"), profile)
+    assert (verdict, found.value) == (U, 1)
+    assert found.low == pytest.approx(np.percentile([8, 8, -1], 2.5))
+
+
+def test_a_printed_figure_reaches_the_criterion():
+    rounded, figure = Criterion(published="rounded"), PrintedFigure(printed="0.50")
+    assert [judge(rounded, value, figure=figure).verdict for value in (0.504, 0.543)] == [S, N]
+
+
+def test_bonferroni():
+    measured = Estimate(1, pvalue=0.02, smallest_pvalue=0.001)
+    corrected = Criterion(p_below=0.05, correction="bonferroni")
+    assert [judge(corrected, measured, family=k).verdict for k in (2, 3, 60)] == [S, N, U]
+    assert judge(corrected, measured, family=60).found.pvalue == 1
+    assert judge(corrected, Estimate(1, pvalue=0.02), family=2).verdict == S
+    assert judge(corrected, measured).found.pvalue == 0.02
+    assert judge(Criterion(p_below=0.05), measured, family=3).verdict == S
+
+
+@pytest.mark.parametrize(
+    ("criterion", "measured", "cause"),
+    [
+        ({"above": 0}, [1, 2], "needs one value"),
+        ({"above": 0}, [np.nan], "needs one value"),
+        ({"peak": 0}, 1.0, "at least two values"),
+        ({"peak": 0}, [1.0], "at least two values"),
+        ({"peak": 0}, np.eye(2), "at least two values"),
+        ({"above": 0}, np.True_, "the statistic itself"),
+        ({"above": 0}, None, "the statistic itself"),
+    ],
+)
+def test_a_wrong_measurement_is_an_error_and_no_verdict(criterion, measured, cause):
+    with pytest.raises(LayerclaimsError, match=cause):
+        judge(Criterion(**criterion), measured)

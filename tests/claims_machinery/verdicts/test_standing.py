@@ -1,0 +1,80 @@
+"""A verdict is registered only if its lock stood before its evidence."""
+
+import os
+import shutil
+
+import pytest
+from support import ROOT, TEMPLATES, Project, planted
+
+from layerclaims import open_study
+from layerclaims.claims.verdicts.preregistration_status import stamp_of
+from layerclaims.projects.locking import lock
+
+EARLY = "was first computed before this lock"
+
+
+@pytest.fixture
+def fresh(preloaded, offline, pytester):
+    """Its first claim calls itself registered, and it has no lock or evidence."""
+    project = Project(pytester.path, TEMPLATES.replace("post hoc", "registered", 1))
+
+    def run():
+        """The status of that claim, and what the terminal says."""
+        done = pytester.runpytest("-p", "no:hypothesispytest", "--claims-record")
+        claim = project.results()["studies"]["tiny"]["claims"]["grows"]
+        return claim["status"], " ".join(done.stdout.str().split())
+
+    project.run, project.extract = run, lambda: [project.add(m, planted(0.5)) for m in "abc"]
+    return project
+
+
+def test_a_lock_and_then_evidence_is_registered_until_its_criterion_changes(fresh):
+    lock(fresh.study, None)
+    fresh.extract()
+    assert fresh.run()[0] == "registered"
+    fresh.edit("above = 0", "above = 0.1")
+    assert fresh.run()[0] == "post hoc"
+    lock(fresh.study, "Stricter")
+    assert fresh.run()[0] == "post hoc"
+
+
+def test_evidence_and_then_a_lock_is_post_hoc_everywhere_however_it_is_made_again(fresh):
+    fresh.extract()
+    lock(fresh.study, None)
+    for path in fresh.study.fixture_folder.iterdir():
+        os.utime(path, (2e9, 2e9))
+    status, terminal = fresh.run()
+    assert (status, EARLY in terminal) == ("post hoc", True)
+    for name in ("summary.md", "results.html"):
+        assert EARLY in (fresh.latest / name).read_text("utf-8")
+    shutil.rmtree(fresh.study.fixture_folder)
+    fresh.extract()
+    assert fresh.run()[0] == "post hoc"
+
+
+def test_deleting_the_lock_and_locking_again_launders_nothing(fresh):
+    lock(fresh.study, None)
+    fresh.extract()
+    fresh.study.lock_path.unlink()
+    fresh.edit("above = 0", "above = -1")
+    lock(fresh.study, None)
+    fresh.extract()
+    status, terminal = fresh.run()
+    assert (status, EARLY in terminal) == ("post hoc", True)
+
+
+def test_an_amendment_cannot_register_a_claim_whose_evidence_is_in(fresh):
+    fresh.edit('"registered"', '"post hoc"')
+    lock(fresh.study, None)
+    fresh.extract()
+    fresh.edit('grows."\nstatus = "post hoc"', 'grows."\nstatus = "registered"')
+    lock(fresh.study, "It came out well")
+    status, terminal = fresh.run()
+    assert (status, "before this claim was registered" in terminal) == ("post hoc", True)
+
+
+def test_an_older_fixture_goes_by_its_stored_date():
+    study = open_study("durations", ROOT / "tests/released/0.1.0/unaffected")
+    made, frozen = study.selected[0].fixture().provenance, study.lock()
+    assert made.extracted_at < frozen.locked_at
+    assert frozen.id not in stamp_of(study.selected[0]).locks

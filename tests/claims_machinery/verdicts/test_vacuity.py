@@ -1,0 +1,337 @@
+"""A gate is green only if a model that knows nothing would have been red."""
+
+import hashlib
+import re
+
+import numpy as np
+import pytest
+from methods.embeddings.test_retrieval import THREE, embed
+from methods.embeddings.test_runs import load
+from support import PAIRS, RETRIEVAL, TEXTS, csv_of, start
+
+from layerclaims import LayerclaimsError
+
+N = 120
+RNG = np.random.default_rng(0)
+D = RNG.standard_normal((3 * N, 32))
+IDS = [*(f"d{n:03}" for n in range(3 * N)), *(f"q{n:03}" for n in range(N))]
+CHANGE = "retrieval.change_from_baseline(model, **claim.settings)"
+
+
+def vectors(noise=0.5):
+    """Each query is near the document of its number."""
+    return np.vstack([D, D[:N] + noise * RNG.standard_normal((N, 32))])
+
+
+def files(shift=0, judged=N):
+    return {
+        "documents.csv": csv_of("id,text", [(each, f"text {each}") for each in IDS[:-N]]),
+        "queries.csv": csv_of(
+            "id,text,language",
+            [(q, f"ask {q}", "de" if n >= 80 else "en") for n, q in enumerate(IDS[-N:])],
+        ),
+        "judgements.csv": csv_of(
+            "qid,docid,grade", [(IDS[n - N], IDS[n + shift], 1) for n in range(judged)]
+        ),
+    }
+
+
+@pytest.fixture
+def gate(preloaded, pytester):
+    """Runs a project's gate on a statistic, and gives its summary."""
+
+    def run(project, statistic=CHANGE, *options):
+        (claim,) = project.study.registration.claims
+        project.tests.write_text(
+            "import pytest\nfrom layerclaims import pairs, retrieval, texts\n"
+            f"@pytest.mark.claim({claim!r})\n"
+            f"def test_it(claim, model):\n    claim.check({statistic})\n"
+        )
+        code = pytester.inline_run(
+            "--claims-gate",
+            "-p",
+            "no:hypothesispytest",
+            "-p",
+            "no:html",
+            "--import-mode=importlib",
+            *options,
+        ).ret
+        summary = (project.latest / "summary.md").read_text("utf-8").replace("\\", "")
+        assert (code == 0) == summary.startswith("## Gate passed")
+        return summary
+
+    return run
+
+
+@pytest.fixture
+def search(pytester):
+    project = start(pytester.path, RETRIEVAL, files())
+    for name in "ab":
+        embed(project, name, f"{name}.npz", e=vectors(), ids=IDS)
+    return project
+
+
+def is_red(summary, *said):
+    return summary.startswith("## Gate failed") and all(each in summary for each in said)
+
+
+def test_a_sound_gate_passes_and_says_what_it_judged(search, gate):
+    summary = gate(search)
+    assert summary.startswith("## Gate passed")
+    for name in "ab":
+        digest = hashlib.sha256((search.root / f"{name}.npz").read_bytes()).hexdigest()[:40]
+        assert re.search(rf"{name}: {name}.npz \(digest {digest}\), imported \d{{4}}-\d\d", summary)
+    assert "own: 360 documents, 120 queries and 120 judgements" in summary
+
+
+def test_a_red_summary_opens_with_what_failed_by_how_much_and_on_which_queries(search, gate):
+    broken = vectors()
+    broken[-30:] *= -1
+    embed(search, "a", e=broken, ids=IDS)
+    title, _, first, *rest = gate(search).splitlines()
+    assert title == "## Gate failed"
+    assert re.search(
+        r"not supported.* -0.25 .*0.7500 against 1.0000.*above -0.1.*q090 \(1.00 to 0.00", first
+    )
+    assert "record" not in "".join(rest)
+
+
+@pytest.mark.parametrize(
+    "statistic",
+    [
+        CHANGE,
+        "retrieval.quality(model) - retrieval.quality(model.baseline)",
+        "-(retrieval.quality(model.baseline) - retrieval.quality(model))",
+        "retrieval.change_from_full(model, width=4)",
+    ],
+)
+def test_a_baseline_at_chance_gives_no_verdict(pytester, gate, statistic):
+    project = start(pytester.path, RETRIEVAL, files(shift=1))
+    embed(project, "b", e=vectors(), ids=IDS)
+    embed(project, "a", e=RNG.standard_normal((4 * N, 32)), ids=IDS)
+    chance = np.sum(1 / np.log2(np.arange(10) + 2)) / (3 * N)
+    assert is_red(
+        gate(project, statistic), "cannot fail", f"ndcg@10 {chance:.4f}", "judgements' ids"
+    )
+
+
+def table(pytester, grades, names="abcde"):
+    rows = [
+        (f"q{q}", f"ask {q}", f"{n}{q}", f"doc {n}{q}", g)
+        for q in range(60)
+        for n, g in zip(names, grades, strict=True)
+    ]
+    content = {"t.csv": csv_of("qid,query,docid,document,grade", rows)}
+    return start(pytester.path, RETRIEVAL.replace(THREE, 'file = "t.csv"'), content), rows
+
+
+def run_of(rows, score):
+    return "".join(f"{q} Q0 {d} 0 {score(d, grade)} x\n" for q, _, d, _, grade in rows)
+
+
+def test_a_table_in_which_no_model_can_lose_is_refused(pytester):
+    with pytest.raises(LayerclaimsError, match="no model can lose"):
+        table(pytester, [1] * 5)[0].study.kind.stimuli()
+
+
+def test_ratings_need_a_level(pytester, gate):
+    project, rows = table(pytester, [3, 5, 1, 2, 4])
+    project.extend('settings.metric = "mrr@10"')
+    load(project, run_of(rows, lambda _, grade: grade), "b")
+    load(project, run_of(rows, lambda *_: RNG.random()), "a")
+    assert is_red(gate(project), "no model can lose", "relevance_level")
+    project.extend("settings.relevance_level = 5")
+    assert is_red(gate(project), "is not supported", "relevance_level is 5")
+
+
+@pytest.mark.parametrize(
+    ("grades", "score"),
+    [
+        ([0, 0, 0, 0, 1], lambda *_: 1),
+        ([0, 0, 0, 0, 1], lambda name, _: (name[0] in "bde" and 1) or 0),
+        ([0, 0, 0, 0, 1], lambda name, _: ord(name[0])),
+        ([1, 0, 0, 0, 0], lambda name, _: -ord(name[0])),
+    ],
+    ids=["all tie", "some tie", "by id", "by row"],
+)
+def test_the_order_of_the_ids_gives_no_score_away(pytester, gate, grades, score):
+    project, rows = table(pytester, grades)
+    load(project, run_of(rows, lambda _, grade: grade + RNG.random() / 2), "b")
+    load(project, run_of(rows, score), "a")
+    assert is_red(gate(project), "1.0000 against 1.0000", "only by the order of the ids")
+    load(project, run_of(rows, lambda _, grade: grade + RNG.random() / 2), "a", replace=True)
+    assert "Gate passed" in gate(project)
+
+
+def test_nor_does_it_to_codes_that_are_all_alike(pytester, gate):
+    project, rows = table(pytester, [0, 0, 0, 0, 1])
+    project.edit("widths = [4]", 'precisions = ["binary"]')
+    project.extend('settings.precision = "binary"')
+    load(project, run_of(rows, lambda _, grade: grade + RNG.random() / 2), "b")
+    ids = sorted({name for row in rows for name in (row[0], row[2])})
+    embed(project, "a", e=RNG.random((len(ids), 8)), ids=ids)
+    assert is_red(gate(project), "only by the order of the ids")
+
+
+def test_two_ids_with_one_evidence_pass_only_for_a_cheaper_option(pytester, gate):
+    project, same = start(pytester.path, RETRIEVAL.replace("[4]", "[24]"), files()), vectors()
+    embed(project, "b", e=same, ids=IDS)
+    embed(project, "a", "copy.npz", e=same[::-1], ids=IDS[::-1])
+    for statistic in (
+        CHANGE,
+        "retrieval.by_query(model).mean() - retrieval.by_query(model.baseline).mean()",
+    ):
+        assert is_red(gate(project, statistic), "a and its baseline b have one evidence, copy.npz")
+    project.extend("settings.width = 32")
+    assert is_red(gate(project), "one evidence")
+    project.edit("width = 32", "width = 24")
+    assert "Gate passed" in gate(project)
+    project.edit('baseline = "b"', 'baseline = "a"')
+    assert "Gate passed" in gate(project)
+
+
+def test_a_segment_with_no_judgements_fails(pytester, gate):
+    registration = RETRIEVAL.replace(THREE, f'{THREE}\nsegment = "language"')
+    project = start(pytester.path, registration, files(judged=80))
+    for name in "ab":
+        embed(project, name, e=vectors(), ids=IDS)
+    assert is_red(gate(project), "No query of the segment de of own is judged", "40 of 120 queries")
+
+
+def test_a_test_that_ignores_its_segment_has_not_judged_it(search, gate):
+    search.edit(THREE, f'{THREE}\nsegment = "language"')
+    search.edit("above = -0.1", "above = -0.2")
+    assert "Gate passed" in gate(search)
+    assert is_red(gate(search, "retrieval.change_from_baseline(model)"), "Pass **claim.settings")
+
+
+def test_the_summary_names_what_the_gate_leaves_out(search, gate):
+    search.edit(THREE, f'{THREE}\nsegment = "language"')
+    search.edit('parts = "sets"', 'models = ["a"]\nparts.en = { name = "own", segment = "en" }')
+    search.edit('tiny]\nmodels = ["a"]', 'tiny]\nmodels = ["a", "c"]')
+    summary = gate(search)
+    assert "settings.segment leaves out de: 40 queries" in summary
+    assert "claims that must hold leave out c" in summary
+
+
+def test_named_weights_that_cannot_be_checked_fail_until_their_digest_is_given(search, gate):
+    search.extend('[models.a]\nload = "nightly"')
+    digest = embed(search, "a", "a.npz").fixture().provenance.revision
+    assert is_red(gate(search), "nothing shows that a.npz", "is of nightly")
+    assert "Gate passed" in gate(search, CHANGE, f"--claims-digest=a={digest}")
+    assert is_red(gate(search, CHANGE, f"--claims-digest=a={'0' * 64}"), "--claims-digest asks for")
+
+
+@pytest.mark.parametrize(
+    ("metric", "signal"), [("spearman", 0), ("auc", 0), ("spearman", -1), ("auc", 1)]
+)
+def test_pairs(pytester, gate, metric, signal):
+    project, scores = (
+        start(pytester.path, PAIRS.replace('"spearman"', f'"{metric}"'), {}),
+        np.arange(600) % 2,
+    )
+    project.write_pairs(5 * scores)
+    project.edit("above = -0.1", "above = -0.2")
+    for name in "ab":
+        first, noise = RNG.standard_normal((2, 600, 3, 16))
+        project.add(name, np.vstack([first, noise + signal * first * scores[:, None, None]]))
+    summary = gate(project, "pairs.change_from_baseline(model, **claim.settings)")
+    assert "Gate passed" in summary if signal > 0 else is_red(summary, "cannot fail")
+
+
+PROBE = 'texts.probe({}, "p", "accuracy")[{}]'
+
+
+@pytest.mark.parametrize(
+    ("signal", "statistic", "criterion", "passes"),
+    [
+        (
+            0,
+            f"{PROBE.format('model', 2)} - {PROBE.format('model.baseline', 2)}",
+            "above = -0.1",
+            False,
+        ),
+        (
+            3,
+            f"{PROBE.format('model', 2)} - {PROBE.format('model.baseline', 2)}",
+            "above = -0.1",
+            True,
+        ),
+        (3, f"{PROBE.format('model', 1)} - {PROBE.format('model', 2)}", "above = -0.1", True),
+        (
+            0,
+            PROBE.format("model", 2),
+            "above = 0.6",
+            False,
+        ),  # as four rows in five are of one class
+        (0, PROBE.format("model", 2), "below = 0.95", True),  # which is a claim of no effect
+    ],
+)
+def test_probes(pytester, gate, signal, statistic, criterion, passes):
+    labels = np.arange(400) % 5 == 0
+    rows = csv_of(
+        "text,group,label", [(f"t{n:03}", n, int(label)) for n, label in enumerate(labels)]
+    )
+    project = start(
+        pytester.path,
+        TEXTS.replace("above = 0.5 }", f"{criterion} }}\nmust_hold = true"),
+        {"rows.csv": rows},
+    )
+    places = [int(each.text[1:]) for each in project.study.kind.stimuli()]
+    for name in "ab":
+        project.add(name, RNG.standard_normal((400, 3, 4)) + signal * labels[places, None, None])
+    summary = gate(project, statistic)
+    assert "Gate passed" in summary if passes else is_red(summary, "cannot fail", "accuracy 0.8")
+
+
+def reranked(skill, seed, *, size=10, queries=range(N), sign=1):
+    """Each query's own document and some others, whose scores it beats by `skill` on average."""
+    rng = np.random.default_rng(seed)
+    return "\n".join(
+        f"{IDS[q - N]} Q0 {IDS[q + 7 * k]} 1 {sign * (rng.normal() + skill * (k == 0))} x"
+        for q in queries
+        for k in range(size)
+    )
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "metric", "said"),
+    [
+        (reranked(2, 0), reranked(0, 1), "recall@10", "no model can lose"),
+        (reranked(0, 0), reranked(0, 1), "ndcg@10", "a model that knows nothing would pass"),
+        (reranked(2, 0, sign=-1), reranked(1, 1, size=9), "ndcg@10", "ranks or distances"),
+        (reranked(2, 0, sign=0), reranked(1, 1, size=9), "ndcg@10", "no order but"),
+        (reranked(3, 0, queries=range(50)), reranked(1, 1, size=9), "ndcg@10", "lacks 70 queries"),
+        (reranked(2, 0, size=5), reranked(0, 1, size=30), "recall@30", "stops at 5 documents"),
+    ],
+    ids=range(6),
+)
+def test_a_spoilt_run_is_no_baseline(pytester, gate, baseline, candidate, metric, said):
+    project = start(pytester.path, RETRIEVAL.replace("-0.1", "-0.15"), files())
+    project.edit("must_hold", f"settings.metric = '{metric}'\nmust_hold")
+    load(project, baseline, "b", "b.run")
+    load(project, candidate)
+    assert is_red(gate(project), said)
+
+
+def test_a_better_reranker_passes_though_its_baseline_lacks_a_query(pytester, gate):
+    project = start(pytester.path, RETRIEVAL, files())
+    load(project, reranked(2, 0, queries=range(1, N)), "b", "b.run")
+    load(project, reranked(3, 1))
+    assert gate(project).startswith("## Gate passed")
+
+
+def test_a_model_alone_cannot_pass_against_itself(search, gate):
+    search.edit('models = ["a"]', 'models = ["b"]')
+    assert is_red(gate(search), "compared with itself")
+
+
+def test_a_part_must_measure_the_set_that_it_is_named_for(search):
+    search.edit('parts = "sets"', 'parts.own.name = "other"')
+    with pytest.raises(LayerclaimsError, match="is named for one set"):
+        search.study.model("a")
+
+
+def test_segments_that_are_judged_are_not_said_to_be_left_out(search):
+    search.edit(THREE, f"{THREE}\nsegment = 'language'")
+    assert "leaves out" not in " ".join(search.study.kind.accounts())

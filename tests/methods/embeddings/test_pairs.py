@@ -1,0 +1,170 @@
+"""Degenerate pairs, and the upgrade gate."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import PAIRS, Project, import_states, quiet, write_pairs
+
+from layerclaims import LayerclaimsError, load_results, open_study, pairs
+from layerclaims.claims.registration.lock import Lock
+from layerclaims.projects import scaffold
+
+GATE = """
+import pytest
+from layerclaims import exhibit, pairs
+
+@pytest.mark.claim("no-worse")
+def test_it(claim, model):
+    claim.check(pairs.change_from_baseline(model, **claim.settings))
+
+@exhibit("no-worse")
+def widths(study):
+    return pairs.narrowest_width(study, "no-worse")
+
+@exhibit("no-worse")
+def regressions(study):
+    return pairs.regressions(study, "no-worse", 1, quote=True)
+"""
+
+
+def embedding(scores):
+    """Pairs at an angle that follows the score, in dimensions 4 and 5 of 16."""
+    states = np.zeros((2, len(scores), 3, 16))
+    states[..., 0] = 1e-3
+    for side, angle in enumerate((0 * scores, (5 - scores) / 4)):
+        states[side, ..., 4], states[side, ..., 5] = np.cos(angle)[:, None], np.sin(angle)[:, None]
+    return np.concatenate(states) + 1e-2 * np.random.default_rng(0).standard_normal(
+        (2 * len(scores), 3, 16)
+    )
+
+
+@pytest.fixture
+def gate(preloaded, pytester):
+    def run(scores, candidate, metric="spearman"):
+        project = Project(pytester.path, PAIRS.replace("spearman", metric), GATE)
+        project.write_pairs(scores)
+        project.add("b", embedding(scores))
+        project.add("a", embedding(candidate))
+        return project, pytester.runpytest("--claims-gate")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("metric", "scores"),
+    [
+        ("spearman", np.arange(200) % 6),
+        ("pearson", np.arange(200) % 6),
+        ("auc", np.arange(200) % 2 * 5),
+    ],
+)
+def test_a_good_candidate_passes_and_its_narrowest_width_and_worst_pair_are_named(
+    gate, metric, scores
+):
+    candidate = scores.copy()
+    candidate[0] = 5
+    project, result = gate(scores, candidate, metric)
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["*The narrowest width of a that passes is 8 of 16.*"])
+    assert '>2</td><td data-column="First">first 000<' in (
+        project.latest / "results.html"
+    ).read_text(encoding="utf-8")
+
+
+def test_the_pairs_that_regress_are_those_of_the_option_that_is_gated(tmp_path):
+    project, scores = Project(tmp_path, PAIRS), np.arange(60) % 6
+    project.write_pairs(scores)
+    for name in "ab":
+        project.add(name, embedding(scores))
+    assert pairs.regressions(project.study, "no-worse").rows == []
+    project.edit('metric = "spearman"', "width = 4")  # which cuts off all that follows the score
+    rows = pairs.regressions(project.study, "no-worse").rows
+    assert (len(rows), "first" in str(rows)) == (10, False)
+
+
+@pytest.mark.parametrize(
+    ("count", "step", "verdict"), [(200, -1, "not supported"), (19, 1, "inconclusive")]
+)
+def test_a_worse_candidate_or_too_few_pairs_does_not_pass(gate, count, step, verdict):
+    scores = np.arange(count) % 6
+    project, result = gate(scores, scores[::step])
+    assert (result.ret, project.verdicts("no-worse")) == (1, [verdict])
+    assert project.results()["studies"]["tiny"]["conclusions"] == ["No width of a passes."]
+
+
+def test_auc_refuses_graded_scores(tmp_path):
+    project = Project(tmp_path, PAIRS)
+    project.write_pairs(scores := np.arange(30) % 6)
+    with pytest.raises(
+        LayerclaimsError, match=r"pairs.csv: AUC needs two classes, and there are 6"
+    ):
+        pairs.quality(project.add("a", embedding(scores)), metric="auc")
+
+
+def test_a_constant_dimension_is_counted_and_an_empty_bin_is_undefined(tmp_path):
+    project = Project(tmp_path, PAIRS)
+    project.write_pairs(scores := np.arange(30) % 2)
+    states = embedding(scores)
+    states[..., 9] = 0.3
+    model = project.add("a", states)
+    assert pairs.preservation(model).note == "1 constant dimensions are left out"
+    assert np.isfinite(pairs.preservation(model).value).all()
+    assert np.isnan(pairs.bin_gap(model).value).all()
+    assert "the bin high holds 0 pairs" in str(pairs.bin_gap(model).defect)
+    assert np.isfinite(pairs.score_correlation(model).value).all()
+
+
+def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, pytester):
+    scaffold.init(pytester.path, "upgrade-gate", quiet())
+    with Path("preregistration/upgrade-gate.toml").open("a") as file:
+        file.write('[stimuli.sets.more]\nfile = "data/more.csv"\n')
+    scores = np.arange(120) % 6
+    write_pairs(Path("data/pairs.csv"), scores)
+    Path("data/more.csv").write_text(
+        Path("data/pairs.csv").read_text().replace("first", "top").replace("second", "under")
+    )
+    candidate, baseline = open_study("upgrade-gate").selected
+    import_states(candidate, np.vstack([embedding(scores), embedding(scores[::-1])]))
+    import_states(baseline, np.vstack([embedding(np.minimum(scores, 1)), embedding(scores)]))
+    result = pytester.runpytest("--claims-gate")
+    verdicts = load_results().verdicts
+    assert dict(verdicts[["part", "verdict"]].to_numpy()) == {
+        "pairs": "supported",
+        "more": "not supported",
+    }
+    page = Path("reports/latest/results.html").read_text("utf-8")
+    assert re.search("narrowest width of all-mpnet-base-v2 on pairs.*No width", page)
+    result.assert_outcomes(passed=5, failed=1, xfailed=1)
+    summary = Path("reports/latest/summary.md").read_text("utf-8")
+    assert re.search(r"-more\\?\) must hold, and is not supported.*lose most: row \d", summary)
+
+
+def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):
+    project = Project(tmp_path, PAIRS)
+    project.write_pairs([1, "", 2, "", "", 4])
+    with pytest.raises(LayerclaimsError, match=r"row 3 has no score.*skip_unscored"):
+        project.study.pairs("own")
+    project.edit("dimensions = true", "skip_unscored = true")
+    project.edit("first 001,second 001,", "a stray line", tmp_path / "pairs.csv")
+    with pytest.raises(LayerclaimsError, match="row 3 has no second sentence"):
+        project.study.pairs("own")
+    project.edit("a stray line", "first 001,second 001,", tmp_path / "pairs.csv")
+    assert (
+        "3 rows of pairs.csv have no score, and are left out"
+        in project.add("a", embedding(np.arange(3))).remarks()
+    )
+
+
+@pytest.mark.parametrize("key", ["columns.first = 2", "labels = { a = 1, b = 0 }", "group = 1"])
+def test_a_corpus_refuses_the_keys_of_a_file_but_a_lock_that_has_them_opens(tmp_path, key):
+    project = Project(tmp_path, PAIRS.replace('file = "pairs.csv"', 'corpus = "stsb"'))
+    meaning = project.study.meaning()
+    meaning.registration["stimuli"]["sets"]["own"] |= tomllib.loads(key)
+    Lock.of(meaning).write(project.study.lock_path)
+    assert len(project.study.changes_since_lock()) == 1
+    project.edit("dimensions = true", key)
+    with pytest.raises(LayerclaimsError, match="cannot apply to a corpus"):
+        open_study("tiny", tmp_path)

@@ -1,0 +1,210 @@
+"""TREC runs, in and out, against trec_eval."""
+
+import gzip
+
+import numpy as np
+import pytest
+import pytrec_eval
+from methods.embeddings.test_retrieval import IDS, QRELS, THREE, VECTORS, embed
+from support import RETRIEVAL, SEARCH, quiet, start
+
+from layerclaims import LayerclaimsError, retrieval
+from layerclaims.claims.pipeline import importing
+from layerclaims.models import weights
+
+NAMES = {
+    "ndcg@10": "ndcg_cut_10",
+    "recall@5": "recall_5",
+    "map@10": "map_cut_10",
+    "mrr@100": "recip_rank",
+}
+
+
+@pytest.fixture
+def own(tmp_path):
+    return start(tmp_path, RETRIEVAL, SEARCH)
+
+
+def some_run(seed=0):
+    """With many ties, missing and unjudged queries, and documents that the corpus lacks."""
+    rng, documents = np.random.default_rng(seed), [*IDS[:40], "zzz", "01", "é"]
+    return {
+        query: {str(d): float(rng.integers(4)) for d in rng.choice(documents, rng.integers(1, 40))}
+        for query in [*IDS[42:], "q20", "other"]
+    }
+
+
+def lines_of(run):
+    lines = [f"{q} Q0 {d} 1 {score!r} tag" for q, own in run.items() for d, score in own.items()]
+    return np.random.default_rng(0).permutation(lines).tolist()
+
+
+def load(project, text, name="a", file="x.run", **options):
+    content = text.encode()
+    (project.root / file).write_bytes(gzip.compress(content) if file.endswith(".gz") else content)
+    model = project.study.model(name)
+    importing.import_states(model, project.root / file, None, {}, quiet(), **options)
+    return project.study.model(name)
+
+
+def trec_eval(run, level=1, judged_only=False):
+    """By query, as with -c."""
+    evaluator = pytrec_eval.RelevanceEvaluator(QRELS, set(NAMES.values()), level, judged_only)
+    found = evaluator.evaluate(run)
+    return {m: {q: found.get(q, {}).get(name, 0) for q in QRELS} for m, name in NAMES.items()}
+
+
+def assert_scores(model, run, level=1, judged_only=False, **serving):
+    options = {"relevance_level": level, "judged_only": judged_only, **serving}
+    for metric, expected in trec_eval(run, level, judged_only).items():
+        assert dict(retrieval.by_query(model, None, metric, **options)) == pytest.approx(expected)
+        found = retrieval.quality(model, None, metric, **options)
+        assert found.value == pytest.approx(np.mean([*expected.values()]))
+
+
+@pytest.mark.parametrize("files", [THREE, 'judgements = "judgements.csv"'])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_run_scores_as_trec_eval_does(own, files, seed):
+    own.edit(THREE, files)
+    model = load(own, "\n".join(lines_of(run := some_run(seed))))
+    for level, judged_only in ((1, False), (2, False), (1, True), (2, True)):
+        assert_scores(model, run, level, judged_only)
+    for said in ("lacks 2 of the 20 judged queries", "has 2 queries that are not judged"):
+        assert said in " ".join(model.remarks())
+
+
+@pytest.mark.parametrize(
+    ("file", "spell"),
+    [
+        ("x.run.gz", "\n".join),
+        ("run.bm25.txt", lambda lines: "\ufeff" + "\r\n".join(lines) + "\r\n\r\n"),
+        ("x", lambda lines: "# made by hand\n\n" + "\n".join(lines).replace(" ", " \t ")),
+        ("x.tsv", lambda lines: "".join(f"  {line} more words\n" for line in lines)),
+        (
+            "x.trec",
+            lambda lines: "\n".join(f"query:{s.replace('Q0 ', 'Q0 document:')}" for s in lines),
+        ),
+    ],
+)
+def test_as_people_save_it(own, file, spell):
+    assert_scores(load(own, spell(lines_of(some_run())), file=file), some_run())
+
+
+def test_scores_stay_doubles(own):
+    """In float32 the two would tie, and the greater id would win."""
+    model = load(own, "q00 Q0 000 1 1.000000001 x\nq00 Q0 039 2 1 x\nq00 Q0 038 3 -inf x")
+    assert retrieval.by_query(model, metric="mrr@10")["q00"] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("q01 Q0 001 1 2.5", "line 3 has 5 fields"),
+        ("q01 Q0 a b 1 2.5 x", "line 3 has 7 fields, and its score is not the fifth"),
+        ("q01 Q0 001 1 2,5 x", "line 3 has the score '2,5'"),
+        ("q01 Q0 001 1 nan x", "line 3 has the score 'nan'"),
+        (
+            "q00 Q0 000 9 0.5 x",
+            "line 3 lists the document '000' for the query 'q00' again, after line 2",
+        ),
+    ],
+)
+def test_a_malformed_run_names_its_line_and_changes_nothing(own, text, message):
+    before = load(own, "\n".join(lines_of(some_run()))).extracted.path.read_bytes()
+    with pytest.raises(LayerclaimsError, match=f"x.run: {message}"):
+        load(own, f"# a comment\nq00 Q0 000 1 1 x\n{text}\n", replace=True)
+    assert own.study.model("a").extracted.path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# nothing", "ranks nothing"),
+        ("0 Q0 000 1 1 x", "no query of"),
+        ("q00 Q0 0 1 1 x", "007 is not 7"),
+    ],
+)
+def test_a_run_of_something_else_is_refused(own, text, message):
+    with pytest.raises(LayerclaimsError, match=message):
+        load(own, text)
+
+
+def test_a_run_of_the_whole_corpus_cannot_meet_a_sample(own):
+    own.edit("039,doc", "040,more,x\n039,doc", own.root / "documents.csv")
+    own.edit(THREE, f"{THREE}\nsample = 40")
+    with pytest.raises(
+        LayerclaimsError, match="line 2 ranks a document that the set own leaves out"
+    ):
+        load(own, "q00 Q0 000 1 2 x\nq00 Q0 040 2 1 x")
+
+
+def test_our_rankings_are_runs_that_trec_eval_scores_alike_and_that_import_again(own):
+    own.edit("widths = [4]", 'precisions = ["binary"]')
+    own.edit("[analysis]", f"[stimuli.sets.other]\n{THREE}\n[analysis]")
+    ids = [f"{n}:{'query' if 'q' in i else 'document'}:{i}" for n in ("own", "other") for i in IDS]
+    model = embed(own, options={"runs": own.root / "runs"}, e=np.tile(VECTORS, (2, 1)), ids=ids)
+    for folder, precision in (("a", "float32"), ("a/0-16-binary", "binary")):
+        importing.import_states(
+            own.study.model("b"), own.root / "runs" / folder, None, {}, quiet(), replace=True
+        )
+        with (own.root / "runs" / folder / "own.run").open() as file:
+            expected = trec_eval(pytrec_eval.parse_run(file))["ndcg@10"]
+        assert dict(retrieval.by_query(model, "own", precision=precision)) == pytest.approx(
+            expected
+        )
+        assert dict(retrieval.by_query(own.study.model("b"), "other")) == pytest.approx(expected)
+    with pytest.raises(LayerclaimsError, match=r"Import a folder that holds own\.run, other\.run"):
+        load(own, "q00 Q0 000 1 2 x", "c")
+
+
+def test_embeddings_have_a_level_and_judged_only_scores_too(own):
+    model = embed(own, options={"runs": own.root / "runs"}, e=VECTORS, ids=IDS)
+    with (own.root / "runs/a/own.run").open() as file:
+        assert_scores(model, pytrec_eval.parse_run(file), 2, True)
+
+
+def test_other_evidence_under_one_id_needs_replace_and_the_same_does_not(own):
+    load(own, "\n".join(lines_of(some_run())))
+    load(own, "\n".join(lines_of(some_run())[::-1]), file="again.run.gz")
+    with pytest.raises(LayerclaimsError, match=r"holds the evidence of again\.run\.gz.*--replace"):
+        load(own, "\n".join(lines_of(some_run(1))))
+    assert_scores(load(own, "\n".join(lines_of(some_run(1))), replace=True), some_run(1))
+
+
+def test_a_file_with_no_texts_cannot_serve_again_once_a_text_is_rewritten(own):
+    load(own, text := "\n".join(lines_of(some_run())))
+    embed(own, "b", e=VECTORS, ids=IDS)
+    own.edit("doc 7 ", "doc seven ", own.root / "documents.csv")
+    with pytest.raises(LayerclaimsError, match="when the study had other texts"):
+        load(own, text)
+    with pytest.raises(LayerclaimsError, match="when the study had other texts"):
+        importing.import_states(own.study.model("b"), own.root / "e.npz", None, {}, quiet())
+
+
+def test_a_querys_own_id_is_skipped_even_with_no_documents_to_tell_it_by(own):
+    own.edit(THREE, 'judgements = "judgements.csv"')
+    text = "\r".join([*lines_of(run := some_run()), *(f"{q} Q0 {q} 1 9 x" for q in run)])
+    with pytest.raises(LayerclaimsError, match="rank the document of their own id first"):
+        load(own, text)
+    own.edit("[analysis]", "ignore_identical_ids = true\n[analysis]")
+    assert_scores(load(own, text), run)
+    assert "layerclaims import tiny FILE --model b" in str(own.study.model("b").missing())
+
+
+def test_our_runs_never_replace_another_systems(own):
+    (path := own.root / "runs/a/own.run").parent.mkdir(parents=True)
+    path.write_text("q00 Q0 000 1 1 mine\n")
+    with pytest.raises(LayerclaimsError, match="another system's run"):
+        embed(own, options={"runs": own.root / "runs"}, e=VECTORS, ids=IDS)
+    assert path.read_text().endswith("mine\n")
+
+
+def test_a_folders_digest_covers_its_modules(tmp_path):
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "modules.json").write_text('[{"path": ""}, {"path": "1_Pooling"}]')
+    (config := tmp_path / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
+    made = weights.revision(tmp_path), weights.parts(tmp_path, served=True)
+    assert weights.is_of(importing.revision(tmp_path), *made)
+    assert not weights.is_of(made[0], *made)
+    config.write_text('{"pooling_mode": "mean"}')
+    assert not weights.is_of(importing.revision(tmp_path), *made)

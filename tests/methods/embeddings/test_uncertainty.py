@@ -1,0 +1,158 @@
+"""Intervals that pair what is paired, and resample what was sampled."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.sparse import csgraph
+from support import PAIRS, ROOT, Project, needs_mirror, planted
+
+from layerclaims import LayerclaimsError, MissingEvidence, magnitudes, memoise, open_study, pairs
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.verdicts.judging import judge
+from layerclaims.errors import StaleEvidence
+from layerclaims.methods.embeddings.pairs.corpora import stsb_groups
+
+MXBAI, MPNET = "mixedbread-ai/mxbai-embed-large-v1", "sentence-transformers/all-mpnet-base-v2"
+
+
+def bundled(name):
+    study = open_study("embedding-geometry", ROOT)
+    return next(model for model in study.selected if name in model.id)
+
+
+@needs_mirror
+@pytest.mark.parametrize(
+    ("first", "second", "layer"),
+    [((MPNET, None), ("bert-base", None), 3), ((MXBAI, "mean"), (MXBAI, "centred"), 24)],
+)
+def test_a_difference_of_correlations_against_scipys_paired_bootstrap(first, second, layer):
+    sides = [(bundled(name), "stsb", view) for name, view in (first, second)]
+    x, y = (pairs.cosines(*side, "hash")[layer] for side in sides)
+    scores = pairs.table(sides[0][0].study, "stsb", "hash")["score"]
+
+    scores, groups = scores.to_numpy(), np.array(stsb_groups())
+    members = {group: np.flatnonzero(groups == group) for group in set(groups)}
+
+    def difference(drawn):
+        rows = np.concatenate([members[group] for group in drawn])
+        return np.corrcoef([x[rows], y[rows], scores[rows]])[2, :2] @ [1, -1]
+
+    expected = stats.bootstrap(
+        ([*members],), difference, method="percentile", n_resamples=3000, rng=5
+    )
+    found = pairs.score_correlation(*sides[0])[layer] - pairs.score_correlation(*sides[1])[layer]
+    assert_allclose(found.se, expected.standard_error, rtol=0.06)
+    assert_allclose([found.low, found.high], expected.confidence_interval, atol=0.25 * found.se)
+
+
+@needs_mirror
+def test_a_difference_of_bins_is_paired():
+    scores = pairs.table(bundled(MPNET).study, "stsb", "hash")["score"]
+    inside = scores >= bundled(MPNET).study.sets["stsb"].edges["strong"]
+    x, y = (pairs.cosines(bundled(n), "stsb", None, "hash")[3, inside] for n in (MPNET, MXBAI))
+    a, b = (pairs.bin_cosine(bundled(name), "stsb", "strong")[3] for name in (MPNET, MXBAI))
+    by_group = np.bincount(np.array(stsb_groups())[inside], x - y - np.mean(x - y))
+    assert_allclose((a - b).se, np.linalg.norm(by_group) / len(x), rtol=0.06)
+
+
+def test_without_the_scores_an_interval_is_not_evaluated(offline):
+    a, b = (pairs.score_correlation(bundled(name), "stsb")[3] for name in (MPNET, MXBAI))
+    for criterion in (Criterion(above=0), Criterion(p_below=0.05)):
+        with pytest.raises(MissingEvidence, match="layerclaims fetch"):
+            judge(criterion, a)
+    assert judge(Criterion(above=-1, interval=False), a - b).verdict == "supported"
+    with pytest.raises(MissingEvidence, match="layerclaims fetch"):
+        judge(Criterion(above=-1, interval=True), a - b)
+
+
+@pytest.fixture
+def questions(tmp_path):
+    """Thirty questions with eight answers each, all of which are alike."""
+    project, rng = Project(tmp_path, PAIRS.replace("= 200", "= 2000")), np.random.default_rng(0)
+    rows = [f"q{q:02},a{q:02} {a},{q % 6},{q:03}" for q in range(30) for a in range(8)]
+    (tmp_path / "pairs.csv").write_text("\n".join(["sentence1,sentence2,score,Question ID", *rows]))
+    answers, asked = rng.standard_normal((2, 30, 3, 16))
+    project.states = np.concatenate([np.repeat(answers, 8, axis=0), asked])
+    project.add("a", project.states)
+    return project
+
+
+@pytest.mark.parametrize("setting", ["", 'group = "question id"'])
+def test_pairs_that_share_a_sentence_are_resampled_together(questions, setting):
+    questions.edit("dimensions = true", f"dimensions = true\n{setting}")
+    model = questions.add("a", questions.states)
+    answers, asked = questions.states[:240:8, -1], questions.states[240:, -1]
+    cosines = (
+        np.sum(answers * asked, 1) / np.linalg.norm(answers, axis=1) / np.linalg.norm(asked, axis=1)
+    )
+    found = pairs.mean_cosine(model)[-1]
+    # The interval holds Student's for 30 questions, and reaches a little further for skew.
+    low, high = stats.t.interval(0.95, 29, cosines.mean(), stats.sem(cosines))
+    assert_allclose(found.se, stats.sem(cosines, ddof=0), rtol=0.05)
+    assert low - 0.04 < found.low < low + 0.01
+    assert high - 0.01 < found.high < high + 0.04
+    assert_allclose(pairs.cosines(model, order="file")[-1], np.repeat(cosines, 8), atol=1e-6)
+    assert_allclose(pairs.vectors(model, order="file")[::8, 0], asked, atol=0.01)
+    assert set(model.arrays()["own/dimensions/sizes"]) == {2 * 8 * 3}  # no part splits a question
+
+
+def test_a_group_needs_no_new_fixture_unless_dimensions_are_kept(questions):
+    questions.edit("vectors =", "group = 3\nvectors =")
+    with pytest.raises(StaleEvidence, match=r"groups in pairs.csv"):
+        questions.study.model("a").fixture()
+    questions.edit("dimensions = true\ngroup = 3", "")
+    questions.add("a", questions.states)
+    questions.edit("vectors =", "group = 3\nvectors =")
+    assert [each.units for each in pairs.quality(questions.study.model("a")).origins] == [6]
+
+
+@pytest.mark.parametrize(
+    ("group", "message"), [('"topic"', "unknown column .topic."), ("4", "row 2 has no group")]
+)
+def test_a_group_that_cannot_be_read(questions, group, message):
+    questions.edit("dimensions = true", f"group = {group}")
+    questions.edit("a00 0,0,000", "a00 0,0,", questions.root / "pairs.csv")
+    with pytest.raises(LayerclaimsError, match=f"pairs.csv: .*{message}"):
+        questions.study.meaning()
+
+
+def test_a_set_and_a_sample_of_it_cannot_be_combined(questions):
+    questions.extend('[stimuli.sets.few]\nfile = "pairs.csv"\nsample = 50')
+    model = questions.add("a", questions.states)
+    with pytest.raises(LayerclaimsError, match="share data"):
+        pairs.mean_cosine(model, "own") - pairs.mean_cosine(model, "few")
+
+
+def test_an_exponent_keeps_its_interval_through_derive(tmp_path):
+    alpha = magnitudes.scaling(Project(tmp_path).add("a", planted(0.5))).exponent[1]
+    doubled = alpha.derive(lambda x: 2 * x)
+    assert doubled.low <= 2 * alpha.low < 2 * alpha.high <= doubled.high
+
+
+def test_what_cells_share_cannot_be_changed_in_place(tmp_path):
+    model = Project(tmp_path).add("a", planted(0.5))
+    fit, own = magnitudes.scaling(model), memoise(lambda _: np.ones(2))(model)
+    shared = [
+        magnitudes.states(model),
+        magnitudes.dispersion(model),
+        magnitudes.values(model.study),
+    ]
+    for array in (
+        *shared,
+        fit.exponent.value,
+        fit.exponent.draws,
+        fit.theil_sen,
+        own,
+        *model.arrays().values(),
+    ):
+        with pytest.raises(ValueError, match="read-only"):
+            array *= 2
+
+
+@needs_mirror
+def test_the_stored_groups_of_stsb_are_its_pairs_linked_by_their_sentences():
+    sentences = [set(pair[:2]) for pair in bundled(MPNET).study.pairs("stsb")]
+    shares = [[not one.isdisjoint(other) for other in sentences] for one in sentences]
+    component = csgraph.connected_components(np.array(shares))[1]
+    assert stsb_groups() == list(np.unique(component, return_index=True)[1][component])

@@ -1,0 +1,126 @@
+"""CUDA or MPS against the CPU, on random weights. Run `pytest -m gpu -s` to see the times.
+
+LAYERCLAIMS_TEST_DEVICE=cpu runs the same code without a GPU, which checks only these tests.
+"""
+
+import os
+import time
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import tiny_models  # noqa: E402
+from support import quiet  # noqa: E402
+
+from layerclaims._progress import Reporter  # noqa: E402
+from layerclaims.datasets.states import Stimulus  # noqa: E402
+from layerclaims.models import batching  # noqa: E402
+from layerclaims.models.job import Job  # noqa: E402
+from layerclaims.models.loading import Checkpoint  # noqa: E402
+from layerclaims.models.runner import Runner, relative_error  # noqa: E402
+from layerclaims.models.sources import Source  # noqa: E402
+from layerclaims.models.tuning import Tuning  # noqa: E402
+
+FOUND = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
+DEVICE = os.environ.get("LAYERCLAIMS_TEST_DEVICE", FOUND)
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not DEVICE, reason="there is no CUDA or MPS device"),
+    pytest.mark.usefixtures("cache"),
+]
+SHAPE = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}  # as MiniLM's
+TEXTS = [Stimulus(f"{'the cat ' * (n % 9)}number {n}", None, "") for n in range(200)]
+TARGETS = [
+    Stimulus(f"{start} {n} more", (4, 4 + len(str(n))), "")
+    for start in ("saw", "had")
+    for n in range(60)
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = tiny_models.save(tmp_path_factory.mktemp("llama"), "llama", **SHAPE)
+    tokenizer = tiny_models.tokenizer()
+    tokenizer.pad_token = "<pad>"
+    tokenizer.save_pretrained(made)
+    return made
+
+
+def job(folder, pooling, device, **options):
+    return Job(
+        Checkpoint(Source(folder, device=device, **options)), pooling, None, Reporter("", quiet())
+    )
+
+
+def timed(what, function):
+    start, found = time.perf_counter(), function()
+    print(f"\n{what}: {time.perf_counter() - start:.3f} s", end="")
+    return found
+
+
+def extracted(folder, pooling, device, **options):
+    found = timed(
+        f"{pooling} on {device}, {options}",
+        lambda: job(folder, pooling, device, **options).extract(TEXTS),
+    )
+    return torch.from_numpy(
+        found.states.read(np.arange(len(TEXTS)), pooling, slice(None))
+    ), found.provenance
+
+
+@pytest.mark.parametrize("name", ["tree", "streaming", "padded", "alone"])
+@torch.inference_mode()
+def test_each_pass(folder, tmp_path, name):
+    jobs = [job(folder, "target", device) for device in ("cpu", DEVICE)]
+    batch = batching.by_prefix(jobs[0].tokens.encode(TARGETS))[0]
+    plain, there = (each.load(tmp_path) for each in jobs)
+    run = getattr(there, name)
+    run(batch)
+    timed(f"{name} on the CPU", lambda: getattr(plain, name)(batch))
+    assert (
+        relative_error(timed(f"{name} on {DEVICE}", lambda: run(batch)), plain.alone(batch)) < 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("pooling", "options", "tolerance"),
+    [
+        ("mean", {}, 1e-4),
+        ("served", {}, 1e-4),
+        ("mean", {"dtype": "float16"}, 1e-2),
+        ("mean", {"dtype": "bfloat16"}, 8e-2),
+        ("mean", {"max_memory": 25_000_000}, 1e-4),  # about half of the weights
+        ("served", {"max_memory": 25_000_000}, 1e-4),
+        ("mean", {"max_memory": 1000}, 1e-4),  # not even the embeddings
+    ],
+)
+def test_a_whole_extraction(folder, monkeypatch, tmp_path, pooling, options, tolerance):
+    torch.set_float32_matmul_precision("high")  # as a host program may leave it
+    found, made = extracted(folder, pooling, DEVICE, **options)
+    monkeypatch.setenv("LAYERCLAIMS_CACHE", str(tmp_path))
+    assert relative_error(found, extracted(folder, pooling, "cpu")[0]) < tolerance
+    assert made["tf32"] is (False if made["device"] == "cuda" else None)
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="a CPU's memory cannot be capped")
+def test_running_out_of_memory(folder, tmp_path):
+    texts = [Stimulus(f"{n:03} {'x' * 500}", None, "") for n in range(128)]
+    jobs, backend = (
+        [job(folder, "mean", device) for device in ("cpu", DEVICE)],
+        getattr(torch, DEVICE),
+    )
+    batch = jobs[0].tokens.encode(texts)
+    plain, there = (each.load(tmp_path) for each in jobs)
+    total = torch.cuda.mem_get_info()[1] if DEVICE == "cuda" else torch.mps.recommended_max_memory()
+    backend.empty_cache()
+    backend.set_per_process_memory_fraction(600e6 / total)  # the whole batch needs over 1 GB
+    try:
+        runner = Runner(there, Tuning(10**6), batch, targets=False)
+        found = timed("halving", lambda: runner(batch))
+    finally:
+        backend.set_per_process_memory_fraction(1.0)
+    assert runner._largest
+    with torch.inference_mode():
+        assert relative_error(found[:4], plain.alone(batch[:4])) < 1e-4

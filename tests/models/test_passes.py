@@ -1,0 +1,166 @@
+"""Whatever pass the runner chooses, a text gets the states that it has alone."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+torch = pytest.importorskip("torch")
+
+import tiny_models  # noqa: E402
+
+from layerclaims import LayerclaimsError  # noqa: E402
+from layerclaims.datasets.states import Stimulus  # noqa: E402
+from layerclaims.models import batching  # noqa: E402
+from layerclaims.models.network import Network  # noqa: E402
+from layerclaims.models.passes import Passes  # noqa: E402
+from layerclaims.models.runner import Runner, relative_error  # noqa: E402
+from layerclaims.models.tokens import Tokens  # noqa: E402
+from layerclaims.models.tuning import Tuning  # noqa: E402
+
+TEXTS = ["a", "the cat sat", "on the mat", "a much longer sentence than those"]
+
+
+def pooled(texts, special=True):
+    tokenizer = tiny_models.tokenizer(special=special)
+    return Tokens(tokenizer, None, 100).encode([Stimulus(text, None, "row") for text in texts])
+
+
+def targeted(model):
+    stimuli = [
+        Stimulus(f"{start}{n} more", (len(start), len(start + n)), "row")
+        for start in ("", "there are ", "the count is ")
+        for n in ("1", "10", "100", "2")
+    ]
+    tokenizer = tiny_models.tokenizer()
+    (shard,) = batching.by_prefix(Tokens(tokenizer, model.config, 100).encode(stimuli))
+    return shard
+
+
+def running(model, batch, budget, targets=False):
+    return Runner(Passes(Network.within(model, "tiny")), Tuning(budget), batch, targets=targets)
+
+
+@torch.no_grad()
+def hidden(model, ids):
+    """Shape (layers, tokens, width), by nothing but transformers."""
+    return torch.cat(model(input_ids=torch.tensor([ids]), output_hidden_states=True).hidden_states)
+
+
+@pytest.mark.parametrize(
+    ("kind", "chosen"),
+    [
+        *(
+            (kind, "streaming")
+            for kind in ("bert", "roberta", "mpnet", "gpt2", "llama", "bloom", "t5")
+        ),
+        ("albert", "padded"),
+    ],
+)
+def test_a_batch_equals_each_text_alone(kind, chosen):
+    model, batch = tiny_models.model(kind), pooled(TEXTS)
+    model = model.get_encoder() if kind == "t5" else model
+    runner = running(model, batch, 40)
+    expected = []
+    for each in batch:
+        h = hidden(model, each.ids)
+        expected.append(torch.stack([h[:, 1:-1].mean(dim=1), h.mean(dim=1), h[:, 0], h[:, -1]]))
+    assert relative_error(runner(batch), torch.stack(expected)) < 1e-5
+    assert runner.chosen == chosen
+
+
+@settings(max_examples=10)
+@given(
+    st.text("abc ", min_size=1, max_size=10), st.integers(1, 30), st.sampled_from(["bert", "gpt2"])
+)
+def test_pooling_ignores_padding(text, extra, kind):
+    model = tiny_models.model(kind)
+    with torch.no_grad():
+        alone, beside = (
+            Passes(Network.within(model, kind)).streaming(pooled(texts))[0]
+            for texts in ([text], [text, text + "x" * extra])
+        )
+    assert relative_error(beside, alone) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_tree"),
+    [
+        ("gpt2", True),
+        ("llama", True),
+        ("gpt_neox", True),
+        ("mistral", False),
+        ("bloom", False),
+        ("bert", False),
+    ],
+)
+def test_the_tree_is_used_only_where_it_gives_the_plain_states(kind, is_tree):
+    model = tiny_models.model(kind, initializer_range=0.2)
+    batch = targeted(model)
+    runner = running(model, batch, 100, targets=True)
+    expected = torch.stack([hidden(model, each.ids)[:, each.pools[0][0]] for each in batch])
+    assert relative_error(runner(batch)[:, 0], expected) < 1e-4
+    assert (runner.chosen == "tree") == is_tree
+
+
+@pytest.mark.parametrize("room", [2, 0])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("MPS backend out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 9 bytes."),
+    ],
+)
+def test_the_batch_is_halved_when_memory_runs_out(room, error):
+    model, batch = tiny_models.model("bert"), pooled(TEXTS)
+    expected = running(model, batch, 999)(batch)
+
+    def refuse(_, args, kwargs):
+        if len(kwargs["input_ids"]) > room:
+            raise error
+
+    runner = running(model, batch, 999)
+    model.register_forward_pre_hook(refuse, with_kwargs=True)
+    if room:
+        assert relative_error(runner(batch), expected) < 1e-5
+        assert runner.chosen == "streaming"
+    else:
+        with pytest.raises(LayerclaimsError, match="does not fit"):
+            runner(batch)
+
+
+def test_an_overflow_in_half_precision_is_refused():
+    model = tiny_models.model("llama").half()
+    model.norm.weight.data.fill_(60_000)
+    with pytest.raises(LayerclaimsError, match=r"not finite.*--dtype float32"):
+        running(model, pooled(TEXTS), 99)(pooled(TEXTS))
+
+
+@pytest.mark.parametrize("plan", [batching.by_prefix, lambda batch: batching.by_length(batch, 200)])
+def test_the_shards_left_after_a_crash_are_those_of_the_whole_plan(plan):
+    rng = np.random.default_rng(0)
+    texts = {"".join(rng.choice(list("abc"), rng.integers(1, 30))) for _ in range(400)}
+    encoded = [dataclasses.replace(each, pools=each.pools[-1:]) for each in pooled(texts)]
+    whole = plan(encoded)
+    left = [shard for shard in whole if rng.random() < 0.6]
+    assert 1 < len(left) < len(whole)
+    assert plan([each for shard in reversed(left) for each in shard]) == left
+
+
+@pytest.mark.parametrize("targets", [False, True])
+def test_texts_on_both_sides_of_longropes_switch_get_their_own_states(targets):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
+    sizes = {"original_max_position_embeddings": 24, "max_position_embeddings": 96}
+    model = tiny_models.model("phi3", rope_parameters=rope, initializer_range=0.2, **sizes)
+    texts = [
+        Stimulus("the cat " + "x" * n, (4, 7) if targets else None, "") for n in (2, 3, 9, 20, 40)
+    ]
+    batch = Tokens(tiny_models.tokenizer(), None, 96).encode(texts)
+    runner = running(model, batch, 999, targets)
+    found = torch.cat([runner(batch[:2]), runner(batch[2:])])[:, 0]
+    expected = [hidden(model, each.ids)[:, list(each.pools[0])].mean(dim=1) for each in batch]
+    assert relative_error(found, torch.stack(expected)) < 1e-5
