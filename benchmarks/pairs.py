@@ -11,9 +11,9 @@ from common import Loaded, empty_cache, timed
 from sentence_transformers import SentenceTransformer
 from torch.nn.functional import linear
 
-from layerclaims.claims.registration.schema import POOLINGS
 from layerclaims.datasets.states import Stimulus
 from layerclaims.methods.embeddings.pairs.corpora import CORPORA
+from layerclaims.models.request import POOLINGS
 from layerclaims.models.runner import relative_error
 from layerclaims.models.tuning import Tuning
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layerclaims import magnitudes, pairs, plots, retrieval, texts, trends
     from layerclaims._memo import memoise
+    from layerclaims.claims.exhibits import exhibit
     from layerclaims.claims.study import Model, Study
     from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
     from layerclaims.methods.geometry.geometry import GeometryResult, geometry
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from layerclaims.projects.discovery import open_study
     from layerclaims.projects.registering import register
     from layerclaims.pytest_plugin.claim import Claim
-    from layerclaims.report.exhibits import exhibit
     from layerclaims.report.frames import load_results
     from layerclaims.stats import controls
     from layerclaims.stats.estimate import Estimate
@@ -84,7 +84,7 @@ _HOMES = {
     "projects.discovery": ["open_study"],
     "projects.registering": ["register"],
     "pytest_plugin.claim": ["Claim"],
-    "report.exhibits": ["exhibit"],
+    "claims.exhibits": ["exhibit"],
     "report.frames": ["load_results"],
     "stats.estimate": ["Estimate"],
 }

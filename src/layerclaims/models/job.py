@@ -13,16 +13,15 @@ import numpy as np
 from layerclaims._files import cache_home
 from layerclaims._progress import Reporter
 from layerclaims._words import listing
-from layerclaims.claims.registration.schema import POOLINGS
 from layerclaims.datasets.states import EVERY, SERVED, TARGET, States, Stimulus
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import batching, declared, devices, loading, remarks, sharing, weights
 from layerclaims.models import cache as state_cache
 from layerclaims.models.cache import StateCache
 from layerclaims.models.fingerprints import weights_fingerprint
-from layerclaims.models.ledger import Ledger, Stamp
+from layerclaims.models.ledger import Caller, Ledger
 from layerclaims.models.passes import Passes
-from layerclaims.models.request import Request
+from layerclaims.models.request import POOLINGS, Request
 from layerclaims.models.runner import HALF_PRECISION_LAYERS, Runner
 from layerclaims.models.served import Served
 from layerclaims.models.sites import AtSite
@@ -62,6 +61,7 @@ class Job:
         *,
         embeds: bool = False,
         process: sharing.Process = sharing.ALONE,
+        caller: Caller | None = None,
     ) -> None:
         """Without a `request`, every layer is kept, and every pooling that a text allows.
 
@@ -71,6 +71,7 @@ class Job:
         if request and source.dtype != "float32":  # the passes are then checked on an early layer
             request = request.including(HALF_PRECISION_LAYERS - 1)
         self.request = request
+        self.caller = caller or Caller()
         self.pooling, self.max_tokens, self.reporter = pooling, max_tokens, reporter
         self.checkpoint, self.source, self.process = checkpoint, source, process
         self.device = devices.choose(source.device, process.local_rank)
@@ -101,9 +102,9 @@ class Job:
         source = self.source
         return Ledger(cache_home(), [source.revision, source.random_seed, self._parts.get("base")])
 
-    def note_first_reading(self, model: Any, texts: Sequence[str], project: Path | None) -> None:
+    def note_first_reading(self, model: Any, texts: Sequence[str]) -> None:
         """Record which of the project's locks stand as the loaded `model` meets these texts."""
-        stamp = Stamp.now(project)
+        stamp = self.caller.stamp
         fingerprint = weights_fingerprint(model)
         if fingerprint:
             Ledger.of_weights(cache_home(), fingerprint).note(texts, stamp)
@@ -198,14 +199,16 @@ class Job:
         key = {name: getattr(self.source, name) for name in ("revision", "random_seed", "dtype")}
         return key | {"parts": self._parts, "device": self.device.type, **self._versions}
 
-    def cache_of(self, key: dict[str, Any], project: Path | None) -> StateCache:
+    def cache_of(self, key: dict[str, Any]) -> StateCache:
         """For something that this model computes. That of a model with no name is not kept."""
         kept = self.checkpoint.is_named
-        found = StateCache(self.reporter.name, self._weights_key | key, project, kept=kept)
+        found = StateCache(
+            self.reporter.name, self._weights_key | key, self.caller.project, kept=kept
+        )
         found.refresh()
         return found
 
-    def _cache(self, keys: Sequence[bytes], project: Path | None) -> StateCache:
+    def _cache(self, keys: Sequence[bytes]) -> StateCache:
         """This job's own; or one of more layers, if that has every text."""
         key: dict[str, Any] = {"poolings": self.poolings, "starts": self.starts}
         key["max_tokens"] = self.max_tokens
@@ -215,16 +218,16 @@ class Job:
         may_be_wider = self.request and self.checkpoint.is_named
         for layers in state_cache.with_layers(key, self._layers) if may_be_wider else ():
             if layers != key["layers"]:
-                wider = self.cache_of(key | {"layers": layers}, project)
+                wider = self.cache_of(key | {"layers": layers})
                 if all(each in wider for each in keys):
                     return wider
-        return self.cache_of(key, project)
+        return self.cache_of(key)
 
-    def extract(self, stimuli: Sequence[Stimulus], project: Path | None = None) -> Extracted | None:
+    def extract(self, stimuli: Sequence[Stimulus]) -> Extracted | None:
         """Get every stimulus's states into the cache. Only the first process gets them back."""
         stimuli, owners = self.by_token(stimuli)
         keys, written, how = [stimulus.key for stimulus in stimuli], 0, ""
-        cache = self._cache(keys, project)
+        cache = self._cache(keys)
         if cache.discarded:
             self.reporter.say(f"discarded {cache.discarded} corrupt shards")
         if missing := {k: each for k, each in zip(keys, stimuli, strict=True) if k not in cache}:
@@ -233,7 +236,7 @@ class Job:
             def load() -> Passes | Served:
                 engine = self.load(scratch)
                 texts = [stimulus.text for stimulus in missing.values()]
-                self.note_first_reading(_torch_model(engine), texts, project)
+                self.note_first_reading(_torch_model(engine), texts)
                 return engine
 
             with cache.scratch() as scratch:

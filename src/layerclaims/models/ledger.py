@@ -3,7 +3,8 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +15,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from layerclaims._files import digest, read_text, replacing, timestamp, write_text
-from layerclaims.claims.registration.lock import Lock
 from layerclaims.errors import LayerclaimsError
 
 _FINGERPRINT_FILE = "weights.txt"
@@ -25,16 +25,9 @@ class Stamp(BaseModel):
     locks: dict[str, int] = {}  # each lock that stood, by its id, and its number of amendments
 
     @classmethod
-    def now(cls, root: Path | None) -> Self:
-        """In the project at `root`, or in none."""
-        locks = {each.id: len(each.amendments) for each in (Lock.all_of(root) if root else ())}
-        return cls(at=timestamp(time.time()), locks=locks)
-
-    @classmethod
-    def dated(cls, at: str, root: Path) -> Self:
-        """For evidence that has only a date."""
-        earlier = (lock for lock in Lock.all_of(root) if lock.locked_at <= at)
-        return cls(at=at, locks={e.id: sum(a.at <= at for a in e.amendments) for e in earlier})
+    def now(cls, locks: Mapping[str, int] | None = None) -> Self:
+        """Stamp this moment. By default no lock stands."""
+        return cls(at=timestamp(time.time()), locks=dict(locks or {}))
 
     @classmethod
     def earliest(cls, stamps: Iterable["Stamp"]) -> Self:
@@ -43,6 +36,14 @@ class Stamp(BaseModel):
         ids = set.intersection(*(set(each.locks) for each in stamps))
         locks = {name: min(each.locks[name] for each in stamps) for name in sorted(ids)}
         return cls(at=min(each.at for each in stamps), locks=locks)
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The project for which a model is run, if there is one, and the locks that it has."""
+
+    project: Path | None = None
+    stamp: Stamp = field(default_factory=Stamp.now)
 
 
 def _hashes(texts: Iterable[str]) -> NDArray[np.uint64]:
@@ -99,7 +100,7 @@ class Ledger:
         A text that was never noted came before every lock, for all that is known.
         """
         texts = list(texts)
-        self.note(texts, Stamp.now(None))
+        self.note(texts, Stamp.now())
         pages = list(self._pages())
         link = self._folder / _FINGERPRINT_FILE
         if link.exists():

@@ -12,10 +12,10 @@ import transformers
 from safetensors import safe_open
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from layerclaims.claims.registration.schema import Dtype
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import adapters, devices, weights
 from layerclaims.models.network import Network
+from layerclaims.models.request import Dtype
 from layerclaims.models.sources import Source
 
 NO_LIMIT = 1_000_000

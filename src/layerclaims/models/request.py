@@ -1,6 +1,6 @@
 """What a kind asks of an extraction, where that is not every pooling of every layer."""
 
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -8,6 +8,9 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.models import layers as layer_rules
 from layerclaims.models.layers import Layers
 
+Dtype = Literal["float32", "float16", "bfloat16"]
+Pooling = Literal["mean", "mean-special", "cls", "last"]
+POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
 Site = Literal["residual", "attention", "mlp", "heads", "block"]
 
 

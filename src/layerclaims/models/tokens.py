@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from layerclaims.claims.registration.schema import POOLINGS
 from layerclaims.datasets.states import Stimulus
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import targets
-from layerclaims.models.request import Request
+from layerclaims.models.request import POOLINGS, Request
 
 _MARK = "LAYERCLAIMSTEXT"  # stands for a text in a chat template
 _TODAY = datetime(2025, 1, 1)  # for a chat template that writes the date

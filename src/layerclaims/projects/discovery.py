@@ -2,13 +2,10 @@
 
 from pathlib import Path
 
+from layerclaims.claims.evidence.stamps import nearest_root
 from layerclaims.claims.study import Study
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.registry import KINDS
-
-
-def nearest_root(start: Path) -> Path | None:
-    return next((f for f in (start, *start.parents) if any(f.glob("preregistration/*.toml"))), None)
 
 
 def find_root(start: Path) -> Path:

@@ -261,7 +261,7 @@ def _import(model: Model, draft: Draft, console: Console, *, replace: bool) -> N
         rule="as a notebook had them",
         revision=content.hexdigest()[:40],
         dtype=first.layer(layers[0]).dtype.name,
-        first=dict.fromkeys(model.study.kind.samples(), Stamp.now(None)),
+        first=dict.fromkeys(model.study.kind.samples(), Stamp.now()),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from layerclaims.claims.exhibits import Exhibit
 from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.claims.registration.code import namesake
 from layerclaims.claims.study import Study
@@ -18,7 +19,6 @@ from layerclaims.pytest_plugin import nearest_project
 from layerclaims.pytest_plugin.claim import ARGUMENTS, Claim, arguments
 from layerclaims.pytest_plugin.context import Context
 from layerclaims.pytest_plugin.items import CASE, ExhibitItem, GateItem, OverallItem, case_of
-from layerclaims.report.exhibits import Exhibit
 
 _NOTHING = "no-cells"  # stands in for an empty parametrization, which pytest would skip
 

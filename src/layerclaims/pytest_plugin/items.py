@@ -6,12 +6,13 @@ from typing import Any
 
 import pytest
 
+from layerclaims.claims.exhibits import Exhibit
 from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts import gate
 from layerclaims.claims.verdicts.gate import Cause, Problem
 from layerclaims.claims.verdicts.plan import Case, Place
 from layerclaims.pytest_plugin.context import Context
-from layerclaims.report.exhibits import Exhibit
+from layerclaims.report import exhibits
 from layerclaims.report.run import Report
 
 CASE = pytest.StashKey[Case]()  # of a cell or an overall verdict
@@ -51,7 +52,7 @@ class ExhibitItem(_Item):
         self.study, self.exhibit = study, exhibit
 
     def runtest(self) -> None:
-        self.stash[REPORT].drawn = self.exhibit.drawn(self.study)
+        self.stash[REPORT].drawn = exhibits.draw(self.exhibit, self.study)
 
 
 class GateItem(_Item):

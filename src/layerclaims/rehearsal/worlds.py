@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, cast
 
 from layerclaims._memo import memoise
 from layerclaims.claims.evidence.fixtures import Fixture, Provenance
-from layerclaims.claims.registration.schema import POOLINGS
 from layerclaims.claims.study import Model, Study, identity
 from layerclaims.claims.study.providers import Extracted
 from layerclaims.datasets.states import SERVED, TARGET, States
 from layerclaims.errors import Defect, Remark
+from layerclaims.models.request import POOLINGS
 from layerclaims.stats.noise import Noise, Simulation
 
 KINSHIP = 0.9  # of the variance of a gate's two models, which is common to them

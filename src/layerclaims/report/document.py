@@ -6,14 +6,23 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from layerclaims.claims.exhibits import Exhibit
 from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell, grouped
 from layerclaims.plotting import charts
 from layerclaims.plotting.displays import Chart
-from layerclaims.report import abstract, collection, exports, findings, paper, sentences, tables
+from layerclaims.report import (
+    abstract,
+    collection,
+    exhibits,
+    exports,
+    findings,
+    paper,
+    sentences,
+    tables,
+)
 from layerclaims.report.claims import ClaimView
-from layerclaims.report.exhibits import Exhibit
 from layerclaims.report.rendering import data_url, render, slug
 from layerclaims.report.run import Run
 from layerclaims.report.views import StudyView
@@ -51,7 +60,7 @@ def add_profiles(view: StudyView) -> None:
         cells = [cell for cell in first if cell.verdict != Verdict.NOT_EVALUATED]
         if len({cell.layer for cell in cells}) > 1:
             exhibit = Exhibit(claim.name, (claim.name,), functools.partial(_profile, claim, cells))
-            view.drawn.append(exhibit.drawn(view.study))
+            view.drawn.append(exhibits.draw(exhibit, view.study))
 
 
 def _spark(cell: Cell) -> str:

@@ -1,8 +1,6 @@
-"""Figures and tables that a study adds to the document."""
+"""Draw a study's exhibits for the document."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
+from layerclaims.claims.exhibits import Exhibit
 from layerclaims.claims.study import Study
 from layerclaims.errors import LayerclaimsError
 from layerclaims.plotting import charts
@@ -10,36 +8,20 @@ from layerclaims.plotting.displays import Chart, Table
 from layerclaims.report.run import Drawn
 
 
-@dataclass(frozen=True)
-class Exhibit:
-    name: str
-    claims: tuple[str, ...]
-    draw: Callable[[Study], Chart | Table]
-
-    def drawn(self, study: Study) -> Drawn:
-        with charts.style():
-            made = self.draw(study)
-            if not isinstance(made, Chart | Table):
-                raise LayerclaimsError(
-                    f"{self.name} must return Chart(figure, caption) or a Table."
-                )
-            found = Drawn(
-                study=study.name, name=self.name, claims=self.claims, caption=made.caption
-            )
-            if isinstance(made, Chart):
-                found.svg, found.points = charts.svg(made.figure), list(charts.points(made.figure))
-            else:
-                found.columns, found.lead = list(made.columns), made.lead
-                found.rows = [[str(cell) for cell in row] for row in made.rows]
-        return found
-
-
-def exhibit(*claims: str) -> Callable[[Callable[[Study], Chart | Table]], Exhibit]:
-    """Add a function's Chart or Table to the document, as evidence for the named claims.
-
-    Define it in a study's test module, or list it there in `EXHIBITS`. It takes the Study and runs
-    as a pytest item, so one that crashes fails the run, and one without evidence skips.
-    """
-    if not all(isinstance(claim, str) for claim in claims):
-        raise LayerclaimsError('Write @exhibit("ID"), or @exhibit() for no claim.')
-    return lambda draw: Exhibit(draw.__name__.replace("_", "-"), claims, draw)
+def draw(exhibit: Exhibit, study: Study) -> Drawn:
+    """Call an exhibit's function, and turn its figure into SVG or its table into text."""
+    with charts.style():
+        display = exhibit.draw(study)
+        if not isinstance(display, Chart | Table):
+            raise LayerclaimsError(f"{exhibit.name} must return Chart(figure, caption) or a Table.")
+        drawn = Drawn(
+            study=study.name, name=exhibit.name, claims=exhibit.claims, caption=display.caption
+        )
+        if isinstance(display, Chart):
+            drawn.svg = charts.svg(display.figure)
+            drawn.points = list(charts.points(display.figure))
+        else:
+            drawn.columns = list(display.columns)
+            drawn.lead = display.lead
+            drawn.rows = [[str(cell) for cell in row] for row in display.rows]
+    return drawn

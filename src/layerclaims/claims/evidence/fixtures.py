@@ -17,7 +17,7 @@ from safetensors.numpy import save
 
 from layerclaims._files import digest, refuse_pointer, replacing
 from layerclaims._memo import read_only
-from layerclaims.claims.evidence import migration
+from layerclaims.claims.evidence import migration, stamps
 from layerclaims.corrections import RELEASE
 from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.models.ledger import Stamp
@@ -80,7 +80,7 @@ class Provenance(BaseModel):
 
     def stamp(self, name: str, root: Path) -> Stamp:
         """Of one set, in the project at `root`."""
-        return self.first.get(name) or Stamp.dated(self.extracted_at, root)
+        return self.first.get(name) or stamps.dated(self.extracted_at, root)
 
     def has_the_evidence_of(self, other: "Provenance") -> bool:
         """Two good models can have the same ranks, so their arrays alone do not say."""

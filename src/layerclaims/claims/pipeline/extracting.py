@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from rich.console import Console
 
+from layerclaims.claims.evidence import stamps
 from layerclaims.claims.pipeline.origins import Origin, locate
 from layerclaims.claims.pipeline.writer import RULES, FixtureWriter
 from layerclaims.claims.study import Model, identity
 from layerclaims.claims.study.identity import Recipe
 from layerclaims.datasets.states import EVERY, SERVED, TARGET, States, Stimulus
 from layerclaims.errors import LayerclaimsError
-from layerclaims.models.ledger import Stamp
 from layerclaims.stats.arrays import ratio
 
 if TYPE_CHECKING:
@@ -114,6 +114,7 @@ def _job(
         request,
         embeds=kind.embeds,
         process=launched(),
+        caller=stamps.caller_in(model.study.root),
     )
     if origin.folder and revision not in (None, job.source.revision):
         raise LayerclaimsError(
@@ -147,16 +148,16 @@ def extract(
         if (shape := job.checkpoint.shape()) and (size := writer.check_size(*shape)) >= _NOTABLE:
             job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
         stimuli = model.study.kind.stimuli(writer.recipe.prompt)
-        root, kind = model.study.root, model.study.kind
-        loaded = Reloader(job, root, model.study.registration.analysis.max_unknown)
-        found = job.extract(stimuli, root) if stimuli else job.without_states()
+        kind = model.study.kind
+        loaded = Reloader(job, model.study.registration.analysis.max_unknown)
+        found = job.extract(stimuli) if stimuli else job.without_states()
         if job.process.rank or not found:
             kind.assist(model.id, loaded)
             job.reporter.say("the process of RANK 0 writes the fixture")
             return
         made: dict[str, Any] = dict(found.provenance)
         made["content"] = _content(found.states, len(stimuli)) if stimuli else None
-        job.ledger.note(itertools.chain(*kind.samples().values()), Stamp.now(root))
+        job.ledger.note(itertools.chain(*kind.samples().values()), job.caller.stamp)
         made["first"] = {name: job.ledger.first(own) for name, own in kind.samples().items()}
         made["rule"], made["origin"] = _rule(job, stimuli), job.source.origin
         made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from layerclaims._files import digest, exclusive, local_folder
 from layerclaims._words import printable
-from layerclaims.claims.evidence import fixtures
+from layerclaims.claims.evidence import fixtures, stamps
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.pipeline.origins import Origin
 from layerclaims.claims.registration.schema import Extraction
@@ -181,17 +181,17 @@ class FixtureWriter:
         study, sources = self.model.study, {made.revision, made.content} - {None}
         ledgers = [Ledger(local_folder(study.root), each) for each in sources if not made.first]
         for ledger in ledgers:
-            ledger.note([""], Stamp.now(study.root))
+            ledger.note([""], stamps.now(study.root))
         old, first = self.model.extracted.stored(), {}
         for name in study.kind.samples():
-            stamps = [each.first([""]) for each in ledgers] or [made.first[name]]
+            candidates = [each.first([""]) for each in ledgers] or [made.first[name]]
             if (
                 old
                 and sources & {old.revision, old.content}
                 and _data(old, name) == _data(made, name)
             ):
-                stamps.append(old.stamp(name, study.root))
-            first[name] = Stamp.earliest(stamps)
+                candidates.append(old.stamp(name, study.root))
+            first[name] = Stamp.earliest(candidates)
         return made.model_copy(
             update={"first": first, "extracted_at": min(s.at for s in first.values())}
         )

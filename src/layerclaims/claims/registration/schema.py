@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, MutableMapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, StringConstraints, Tag, model_validator
 
@@ -14,10 +14,8 @@ from layerclaims.claims.registration.levels import Level, ModelLevel
 from layerclaims.claims.registration.report import ReportSpec
 from layerclaims.errors import unknown
 from layerclaims.models.layers import BUILT_IN, MAX_LAYERS, Layers
+from layerclaims.models.request import Dtype, Pooling
 
-Dtype = Literal["float32", "float16", "bfloat16"]
-Pooling = Literal["mean", "mean-special", "cls", "last"]
-POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
 Resamples = Annotated[int, Field(ge=20, le=100_000)]
 # A key, what it names, the name that it gives, and the names that it may give.
 Reference = tuple[str, str, str | None, Collection[str]]

@@ -22,7 +22,6 @@ from layerclaims.methods.interventions.sweeping import Attending, Sweeper
 from layerclaims.models import sharing
 from layerclaims.models.fingerprints import weights_fingerprint
 from layerclaims.models.job import Job
-from layerclaims.models.ledger import Stamp
 from layerclaims.models.network import Network
 from layerclaims.models.sites import Sites
 from layerclaims.models.tuning import Tuning
@@ -214,7 +213,7 @@ class Experiment:
             found[f"{prefix}draws"] = cells[order].mean(axis=0, dtype=np.float64)
         return found
 
-    def run(self, project: Any = None, max_unknown: float = 0.02) -> Arrays | None:
+    def run(self, max_unknown: float = 0.02) -> Arrays | None:
         """The results, in the table's order. Only the first process gets them."""
         job, keys = self.job, [row.key for row in self.rows]
         ids = [token for row in self.rows for token in row.ids]
@@ -228,11 +227,11 @@ class Experiment:
         for remark in self.remarks:
             job.reporter.say(remark)
         self._refuse_other_models_direction()
-        cache = job.cache_of(self._key(), project)
+        cache = job.cache_of(self._key())
         if missing := {row.key: row for row in self.rows if row.key not in cache}:
             model = self.load(self.head)
             engine, sizes = self._engine(model)
-            job.note_first_reading(model, self.prompts.texts, project)
+            job.note_first_reading(model, self.prompts.texts)
             cache.facts(lambda: sizes)
             shards = self._shards(list(missing.values()), engine.tuning)
             with job.reporter.counting(sum(len(row.ids) for row in missing.values())) as advance:
@@ -242,7 +241,7 @@ class Experiment:
             job.reporter.say(f"{self.how.method} ran on {count} ({engine.way})")
         elif job.checkpoint.is_named:
             # The cache knows tokens, so it may answer for a text that was written differently.
-            job.ledger.note(self.prompts.texts, Stamp.now(project))
+            job.ledger.note(self.prompts.texts, job.caller.stamp)
         if job.process.rank:
             return None
         found = self._split(cache.column(keys, "states"), cache.facts(dict))

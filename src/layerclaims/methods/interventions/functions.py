@@ -21,7 +21,6 @@ from layerclaims.methods.probing.probes import ProbeResult
 from layerclaims.methods.reading import reading
 from layerclaims.methods.reading.states import plain
 from layerclaims.models.request import Request
-from layerclaims.projects.discovery import nearest_root
 from layerclaims.stats.choices import Choice, chosen_cells, first_defect
 
 _OF_READING = {
@@ -138,7 +137,7 @@ def _run(method: str, model: Any, rows: Any, arguments: Mapping[str, Any]) -> Ef
 
         job = reading.job_for(model, extraction, request, settings["device"])
         experiment = Reloader(job).prepared(how, table, direction, analysis.seed)
-        arrays = experiment.run(nearest_root(Path.cwd()))
+        arrays = experiment.run()
     assert arrays  # as no other process shares the job
 
     if experiment.how.at == MASK and not prompts.is_column(sheet, MASK):

@@ -23,9 +23,9 @@ from layerclaims.models.settings import in_evaluation_mode
 
 
 class Reloader:
-    def __init__(self, job: Job, project: Path | None = None, max_unknown: float = 0.02) -> None:
+    def __init__(self, job: Job, max_unknown: float = 0.02) -> None:
         self.job, self.checkpoint = job, job.checkpoint
-        self._project, self._max_unknown = project, max_unknown
+        self._max_unknown = max_unknown
         self._held: tuple[Any, Any] | None = None  # a class, and the experiments' model in it
 
     def _class(self) -> Any:
@@ -79,7 +79,7 @@ class Reloader:
     def experiment(
         self, how: Procedure, prompts: Prompts, direction: Direction | None, seed: int
     ) -> Arrays | None:
-        return self.prepared(how, prompts, direction, seed).run(self._project, self._max_unknown)
+        return self.prepared(how, prompts, direction, seed).run(self._max_unknown)
 
     def tokenizer(self) -> Any:
         return self.checkpoint.tokenizer

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from layerclaims._progress import Reporter
+from layerclaims.claims.evidence import stamps
 from layerclaims.claims.evidence.fixtures import Provenance
 from layerclaims.claims.pipeline.extracting import running
 from layerclaims.claims.registration.schema import Analysis, Extraction
@@ -22,7 +23,6 @@ from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts.schema import TextSet, TextStimuli
 from layerclaims.models import layers as layer_rules
 from layerclaims.models.request import Request
-from layerclaims.projects.discovery import nearest_root
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -85,7 +85,8 @@ def job_for(model: Any, how: Extraction, request: Request, device: str | None) -
     else:
         checkpoint = InMemory(*model)
     reporter = Reporter(checkpoint.source.location)
-    return Job(checkpoint, how.pooling or "last", how.max_tokens, reporter, request)
+    caller = stamps.caller_in(Path.cwd())
+    return Job(checkpoint, how.pooling or "last", how.max_tokens, reporter, request, caller=caller)
 
 
 def _vouch(job: "Job", found: "Extracted", max_unknown: float) -> None:
@@ -187,7 +188,7 @@ def read(
     )
     with running(model[0] if isinstance(model, tuple | list) and model else None):
         job = job_for(model, how, request, device)
-        found = job.extract(own.stimuli(prompt), nearest_root(Path.cwd()))
+        found = job.extract(own.stimuli(prompt))
         assert found  # as no other process shares the job
         _vouch(job, found, max_unknown)
         states, owners = found.states, found.states.owners

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims._words import listing
+from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.registration.levels import WITH_STATES
 from layerclaims.claims.study import Study
 from layerclaims.methods.magnitudes import analysis
@@ -16,7 +17,6 @@ from layerclaims.plotting.displays import Chart
 from layerclaims.replications.cacioli import analyses
 from layerclaims.replications.cacioli.methods import scaling
 from layerclaims.replications.drawing import available, ticks
-from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.arrays import floats, quantile
 from layerclaims.stats.estimate import Estimate
 

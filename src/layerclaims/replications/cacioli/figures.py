@@ -3,6 +3,7 @@
 import numpy as np
 
 from layerclaims._words import listing
+from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.registration.levels import WITH_STATES
 from layerclaims.claims.study import Model, Study
 from layerclaims.errors import MissingEvidence
@@ -16,7 +17,6 @@ from layerclaims.replications.cacioli import control_figures
 from layerclaims.replications.cacioli.axes import axis_exponents
 from layerclaims.replications.cacioli.methods import axis_contrast, baseline_contrast, scaling
 from layerclaims.replications.drawing import available, printed
-from layerclaims.report.exhibits import exhibit
 from layerclaims.stats import correlation
 from layerclaims.stats.estimate import Estimate
 

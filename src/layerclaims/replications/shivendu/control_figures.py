@@ -3,6 +3,7 @@
 import numpy as np
 
 from layerclaims._words import listing
+from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.study import Study
 from layerclaims.methods.embeddings.pairs import similarity, widths
 from layerclaims.plotting import charts
@@ -10,7 +11,6 @@ from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import available, ticks
 from layerclaims.replications.shivendu import analyses, dimensions, slices
 from layerclaims.replications.shivendu.slice_figures import SNLI, STSB
-from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.arrays import quantile
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import TAILS

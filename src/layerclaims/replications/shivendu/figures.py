@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.study import Model, Study
 from layerclaims.methods.embeddings.pairs import similarity
 from layerclaims.plotting import charts
@@ -13,7 +14,6 @@ from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import available, printed
 from layerclaims.replications.shivendu import control_figures, dimensions, slice_figures
 from layerclaims.replications.shivendu.slice_figures import SNLI, STSB
-from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.estimate import Estimate
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.study import Model, Study
 from layerclaims.methods.embeddings.retrieval.measures import kept, quality
 from layerclaims.plotting import charts
 from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import available
-from layerclaims.report.exhibits import exhibit
 from layerclaims.stats.estimate import Estimate
 
 _WINS = "Relevant beats hard negative"

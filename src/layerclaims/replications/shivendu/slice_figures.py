@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from layerclaims._words import listing
+from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.study import Model, Study
 from layerclaims.methods.embeddings.pairs import similarity
 from layerclaims.plotting import charts
@@ -12,7 +13,6 @@ from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import available, printed
 from layerclaims.replications.shivendu import analyses, slices
 from layerclaims.replications.shivendu.slices import FULL, slice_names, slice_statistic
-from layerclaims.report.exhibits import exhibit
 from layerclaims.stats import geometry
 
 if TYPE_CHECKING:

@@ -12,13 +12,13 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.evidence import kept_vectors
-from layerclaims.claims.registration.schema import POOLINGS
 from layerclaims.claims.study import Design, Model
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.embeddings.pairs.kind import Pairs
 from layerclaims.methods.embeddings.pairs.rows import in_order
 from layerclaims.methods.embeddings.pairs.schema import PairSet
 from layerclaims.models.layers import locate
+from layerclaims.models.request import POOLINGS
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
