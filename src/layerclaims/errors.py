@@ -1,11 +1,15 @@
 """The errors that reach a user as a short message, with no traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import StrEnum
 from typing import TypeVar
 
 E = TypeVar("E", bound=StrEnum)
+
+_is_command_line = ContextVar("is_command_line", default=False)
 
 
 class LayerclaimsError(Exception):
@@ -54,3 +58,33 @@ def one_of(choices: type[E], given: str, what: str) -> E:
         return choices(given)
     except ValueError:
         raise LayerclaimsError(f"{unknown(what, str(given), choices)}.") from None
+
+
+@contextmanager
+def options_as_flags() -> Iterator[None]:
+    """Make `option` spell flags. The command line runs each of its commands inside this."""
+    token = _is_command_line.set(True)
+    try:
+        yield
+    finally:
+        _is_command_line.reset(token)
+
+
+def option(name: str, value: str | float | None = None) -> str:
+    """Spell an option for a message, as the user who reads the message would type it.
+
+    Leave out the value for an option that is only switched on:
+
+        Call                          In Python            On the command line
+        option("dtype", "bfloat16")   dtype="bfloat16"     --dtype bfloat16
+        option("max_memory", 8)       max_memory=8         --max-memory 8
+        option("allow_pickle")        allow_pickle=True    --allow-pickle
+    """
+    if _is_command_line.get():
+        flag = "--" + name.replace("_", "-")
+        return flag if value is None else f"{flag} {value}"
+    if value is None:
+        return f"{name}=True"
+    if isinstance(value, str):
+        return f'{name}="{value}"'
+    return f"{name}={value}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, options_as_flags
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -65,11 +65,12 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    context.with_resource(options_as_flags())
 
 
 @app.command()
