@@ -1,4 +1,4 @@
-"""What a kind asks of an extraction, where that is not every pooling of every layer."""
+"""The names of sites, poolings and dtypes, and a request for some layers of a model."""
 
 from typing import Literal, Self, get_args
 
@@ -11,21 +11,42 @@ from layerclaims.models.layers import Layers
 Dtype = Literal["float32", "float16", "bfloat16"]
 Pooling = Literal["mean", "mean-special", "cls", "last"]
 POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
-Site = Literal["residual", "attention", "mlp", "heads", "block"]
+
+# The sites are in the order in which a forward pass reaches them within a block.
+Site = Literal["residual", "query", "key", "value", "heads", "attention", "neurons", "mlp", "block"]
+SITES: tuple[Site, ...] = get_args(Site)
+SITES_WITH_HEADS = ("query", "key", "value", "heads")
+
+
+def layer_count(site: Site, blocks: int) -> int:
+    """Count a site's layers. The residual stream has one more than the model has blocks."""
+    return blocks + 1 if site == "residual" else blocks
 
 
 class Request(BaseModel):
+    """Which states to read, where that is not every pooling of every layer.
+
+    Attributes
+    ----------
+    layers : Windows of layers, none of which is a name from a registration.
+    start : Whether a start token goes first, if the tokenizer adds none.
+    chat : Whether a text is the user's turn in the model's chat template.
+    site : At any other site than the residual stream, a layer's number is its block's.
+    """
+
     model_config = ConfigDict(frozen=True)
 
     poolings: tuple[str, ...]
-    layers: tuple[Layers, ...]  # windows, none of which is a registration's own name
-    start: bool = False  # whether a start token goes first, if the tokenizer adds none
-    chat: bool = False  # whether a text is the user's turn in the model's chat template
-    site: Site = "residual"  # at any other, a layer's number is its block's
+    layers: tuple[Layers, ...]
+    start: bool = False
+    chat: bool = False
+    site: Site = "residual"
 
     def select(self, blocks: int) -> list[int]:
-        """The layers of a model of this depth that any window holds."""
-        chosen = {n for window in self.layers for n in layer_rules.present(window, {}, blocks)}
+        """List the layers that any window holds, in a model whose last layer has this number."""
+        chosen: set[int] = set()
+        for window in self.layers:
+            chosen.update(layer_rules.present(window, {}, blocks))
         if not chosen:
             raise LayerclaimsError(
                 f"A model of {blocks} blocks has none of stimuli.layers. Name them in a way that "

@@ -1,193 +1,257 @@
-"""Choosing, at run time, the fastest pass that agrees with the plain one on this model."""
+"""Run any work by the fastest strategy that agrees with plain forward passes on this model.
 
-import operator
+The runner tries its strategies in order, and checks a few runs of each against the same runs made
+one at a time. It gives up a strategy for good once that fails or disagrees, and says why. When the
+device's memory runs out, it halves its batches and tries again.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Protocol
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from layerclaims.errors import LayerclaimsError
-from layerclaims.models import devices
-from layerclaims.models.batching import Batch, by_length, tree_of
-from layerclaims.models.network import TOO_LARGE, Network
-from layerclaims.models.passes import Pass
+from layerclaims.errors import LayerclaimsError, option
+from layerclaims.models import devices, tolerances
+from layerclaims.models.network import too_large
+from layerclaims.models.passes import Progress
+from layerclaims.models.precision import HALF_PRECISION, Float32Arithmetic
+from layerclaims.models.prompts import Prompt
+from layerclaims.models.strategies import FULL_PASSES, ONE_AT_A_TIME, Strategy
 from layerclaims.models.tuning import Tuning
+from layerclaims.models.work import Outcome, Work
 
-# The greatest relative error of a vector. Half precision cannot agree better than it rounds.
-TOLERANCES = {torch.float32: 5e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
-# Depth amplifies its rounding too, so it is compared only this far. A wrong mask shows by then.
-HALF_PRECISION_LAYERS = 4
-_SHORT = 48  # tokens, within which only a model that says so changes its rules
+logger = logging.getLogger(__name__)
 
 
-def relative_error(found: Tensor, expected: Tensor) -> float:
-    return float(((found - expected).norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)).max())
+class Backend(Protocol):
+    """A loaded model that can do work in several ways. The last way is ONE_AT_A_TIME."""
 
-
-def _finite(states: Tensor) -> Tensor:
-    if not states.sum(dim=-1).isfinite().all():
-        raise LayerclaimsError(
-            "The model's states are not finite. float16 overflows at 65,504: "
-            "use --dtype float32 or bfloat16, and check the weights."
-        )
-    return states
-
-
-class Engine(Protocol):
-    """A loaded model's passes. The last candidate runs each text alone."""
-
+    name: str
     device: torch.device
     dtype: torch.dtype
-    layers: list[int]  # those that a pass gives
 
-    @property
-    def network(self) -> Network | None: ...
+    def strategies(self, work: Work, longest: int) -> list[Strategy]: ...
 
-    def candidates(self, *, targets: bool) -> list[Pass]: ...
+    def execute(
+        self,
+        work: Work,
+        prompts: Sequence[Prompt],
+        strategy: Strategy,
+        budget: int,
+        progress: Progress = ...,
+    ) -> Outcome: ...
 
-    def padded(self, batch: Batch) -> Tensor: ...
 
-    def alone(self, batch: Batch) -> Tensor: ...
+class _Disagreement(Exception):
+    """A strategy's results are not those of plain passes. The message says how."""
+
+
+def _length(prompt: Prompt) -> int:
+    return max(prompt.tree.depth, prompt.source.tree.depth if prompt.source else 0)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, _Disagreement):
+        return str(error)
+    first_line = str(error).strip().partition("\n")[0]
+    return f"it raised {type(error).__name__}: {first_line:.160}"
 
 
 class Runner:
-    """Runs batches, giving up padding, and then a pass, for good once it fails or disagrees."""
+    """Do one piece of work on all the prompts of a job, a shard at a time.
 
-    def __init__(self, engine: Engine, tuning: Tuning, texts: Batch, *, targets: bool) -> None:
-        """`texts` are all those of the job."""
-        self.engine, self.tuning = engine, tuning
-        self.passes, self.pads = engine.candidates(targets=targets), True
-        self._ends = [end(texts, key=lambda each: len(each.ids)) for end in (min, max)]
-        self._largest: int | None = None
-        self._trusted: set[tuple[Pass, bool, bool]] = set()
-        self._trusted_tree: tuple[int, ...] = (0, 0, 0)  # its depth, nodes and texts
-        self._spanned = False
+    Parameters
+    ----------
+    prompts : The prompts of the whole job. Only the shortest and the longest matter here.
+    say : It is told whenever a strategy is given up.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        work: Work,
+        prompts: Sequence[Prompt],
+        tuning: Tuning,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.backend = backend
+        self.work = work
+        self._say = say
+        # oneDNN's tensors cannot be differentiated in the same way.
+        self._tuning = tuning._replace(one_dnn=False) if work.gradients else tuning
+        self._shortest = min(prompts, key=_length)
+        self._longest = max(prompts, key=_length)
+        self._strategies = backend.strategies(work, _length(self._longest))
+        self._has_tried_padding = _length(self._shortest) == _length(self._longest)
+        self.budget = tuning.budget  # tokens in a batch
+        self.most_prompts: int | None = None  # whose unedited states are held at once
+        # The most that the present strategy has been checked on.
+        self._checked_width = self._checked_length = self._checked_count = 0
 
     @property
-    def chosen(self) -> str:
-        return self.passes[0].__name__
+    def strategy(self) -> Strategy:
+        return self._strategies[0]
 
-    @torch.inference_mode()
-    def __call__(self, batch: Batch) -> Tensor:
-        with self.tuning.kernel():
+    def run(self, prompts: Sequence[Prompt], progress: Progress = lambda _: None) -> Outcome:
+        """Do the work on some prompts. `progress` starts again if a strategy is given up."""
+        with torch.no_grad(), self._tuning.kernel():
             while True:
                 try:
-                    if (states := self._checked(batch)) is not None:
-                        return _finite(states)
+                    return self._run_in_groups(prompts, progress)
                 except LayerclaimsError:
                     raise
-                except Exception as error:  # architectures refuse a mask or a hook in many ways
-                    if self.chosen == "alone":
-                        raise LayerclaimsError(
-                            f"The model fails on one of the texts ({error!s:.200}). Check that the "
-                            "tokenizer is its own, or set a lower max_tokens."
-                        ) from error
-                    del self.passes[0]
+                except Exception as error:  # Architectures refuse a mask or a hook in many ways.
+                    if devices.is_out_of_memory(error):
+                        self._use_less_memory(len(prompts), error)
+                    else:
+                        self._give_up_strategy(error)
+                devices.release()
 
-    def _checked(self, batch: Batch) -> Tensor | None:
-        """The states; or None, having given up whatever made them doubtful."""
-        if self.chosen != "alone" and self.pads and not self._spanned and self._may_switch():
-            self._spanned = True
-            self.pads = self._padding_is_harmless()
-        if self.chosen == "tree" and not self.pads:
-            del self.passes[0]
-        states = self._run(self.passes[0], batch)
-        if self.chosen == "alone" or self._agrees(batch, states):
-            return states
-        del self.passes[0]
-        return None
+    def exact_values(self, prompts: Sequence[Prompt], conditions: Sequence[int]) -> Outcome:
+        """Run some prompts under some conditions, one at a time and in float32 arithmetic."""
+        with torch.no_grad(), self._tuning.kernel():
+            return self._plain(self._only(conditions), prompts, in_float32=True)
 
-    def _may_switch(self) -> bool:
-        """Whether lengths must be tried. A tree of short texts is checked well enough without."""
-        shortest, longest = (len(each.ids) for each in self._ends)
-        if self.chosen != "tree":
-            return shortest < longest
-        rope = str(
-            getattr(self.engine.network and self.engine.network.config, "rope_parameters", "")
-        )
-        return longest > _SHORT or "longrope" in rope or "dynamic" in rope
+    def _use_less_memory(self, prompt_count: int, error: Exception) -> None:
+        prompt_count = min(prompt_count, self.most_prompts or prompt_count)
+        if prompt_count == 1 and self.budget == 1:
+            raise too_large() from error
+        self.most_prompts = (prompt_count + 1) // 2
+        self.budget = (self.budget + 1) // 2
+        logger.info("Memory ran out, so a batch now has %d tokens.", self.budget)
 
-    def _padding_is_harmless(self) -> bool:
-        """Whether the shortest text keeps its states beside the longest.
+    def _report(self, what: str, error: Exception) -> None:
+        message = f"{what} is given up on this model, because {_cause(error)}"
+        logger.info("%s: %s", self.backend.name, message, exc_info=error)
+        self._say(message)
 
-        It does not if the model mixes in the padding, or changes its rules with a batch's length
-        as LongRoPE does.
+    def _give_up_strategy(self, error: Exception) -> None:
+        if self.strategy == ONE_AT_A_TIME:
+            raise LayerclaimsError(
+                f"{self.backend.name} fails on one of the texts, where {_cause(error)}. Check that "
+                "the tokenizer is the model's own, or set a lower max_tokens."
+            ) from error
+        self._report(f"the strategy “{self.strategy.name}”", error)
+        del self._strategies[0]
+        self._checked_width = self._checked_length = self._checked_count = 0
+
+    def _run_in_groups(self, prompts: Sequence[Prompt], progress: Progress) -> Outcome:
+        if not self._has_tried_padding:
+            self._try_padding()
+            self._has_tried_padding = True
+        size = self.most_prompts or len(prompts)
+        outcomes = []
+        for start in range(0, len(prompts), size):
+            group = prompts[start : start + size]
+
+            def group_progress(share: float, start: int = start, count: int = len(group)) -> None:
+                progress((start + share * count) / len(prompts))
+
+            outcome = self.backend.execute(
+                self.work, group, self.strategy, self.budget, group_progress
+            )
+            if self.strategy != ONE_AT_A_TIME:
+                self._check_if_new(group, outcome)
+            _refuse_non_finite(self.work, group, outcome)
+            outcomes.append(outcome)
+        return Outcome.joined(outcomes)
+
+    def _only(self, conditions: Sequence[int]) -> Work:
+        """Return the work with only these conditions, counted from 0, and no gradients."""
+        chosen = [self.work.conditions[number] for number in conditions]
+        return replace(self.work, conditions=chosen, gradients=False)
+
+    def _plain(self, work: Work, prompts: Sequence[Prompt], *, in_float32: bool = False) -> Outcome:
+        with Float32Arithmetic() if in_float32 else nullcontext():
+            return self.backend.execute(work, prompts, ONE_AT_A_TIME, self.budget)
+
+    def _compare(
+        self, work: Work, strategy: Strategy, prompts: Sequence[Prompt], fast: Outcome
+    ) -> None:
+        plain = self._plain(work, prompts)
+        _refuse_non_finite(work, prompts, plain)
+        exact = None
+        if self.backend.dtype in HALF_PRECISION:
+            exact = self._plain(work, prompts, in_float32=True)
+        difference = tolerances.disagreement(work, strategy, fast, plain, exact)
+        if difference:
+            raise _Disagreement(difference)
+
+    def _try_padding(self) -> None:
+        """Give up every strategy that mixes lengths, if the longest prompt disturbs the shortest.
+
+        It does so if the model mixes in its padding, or changes its rules with a batch's length as
+        LongRoPE does. Shards hold similar lengths, so their own checks could miss that.
         """
-        shortest, longest = self._ends
-        if self.chosen == "tree":
-            shortest = replace(shortest, ids=shortest.prefix)
+        work = self._only([])
         try:
-            beside = self.engine.padded([shortest, longest])[:1]
+            pair = [self._shortest, self._longest]
+            together = self.backend.execute(work, pair, FULL_PASSES, budget=2**31)
+            self._compare(work, FULL_PASSES, pair[:1], together.take([0], [0]))
         except LayerclaimsError:
             raise
-        except Exception:
-            return False
-        return self._close(beside, self.engine.alone([shortest]))
+        except Exception as error:
+            self._report("padding", error)
+            self._strategies = [strategy for strategy in self._strategies if not strategy.pads]
 
-    def _pieces(self, batch: Batch) -> list[Batch]:
-        groups = [batch]
-        if self.chosen != "tree":
-            groups = by_length(batch, self.tuning.budget, pads=self.pads)
-        size = self._largest or len(batch)
-        return [
-            group[start : start + size] for group in groups for start in range(0, len(group), size)
-        ]
+    def _check_if_new(self, prompts: Sequence[Prompt], outcome: Outcome) -> None:
+        """Check the first results of a strategy, and any that ask more of it than before.
 
-    def _run(self, candidate: Pass, batch: Batch) -> Tensor:
-        """Run a batch in pieces that fit, halving them when the device's memory runs out."""
-        while True:
-            pieces = self._pieces(batch)
-            try:
-                found = [candidate(piece) for piece in pieces]
-                break
-            except Exception as error:
-                if not devices.is_out_of_memory(error):
-                    raise
-                self._largest = max(map(len, pieces)) // 2
-                if not self._largest:
-                    raise LayerclaimsError(TOO_LARGE) from error
-            devices.release()
-        order = [each.key for piece in pieces for each in piece]
-        if len(found) == 1 and order == [each.key for each in batch]:
-            return found[0]
-        place = {key: row for row, key in enumerate(order)}
-        return torch.cat(found)[[place[each.key] for each in batch]]
+        With our own mask, a model may go wrong only past some length, as one with local attention
+        does. So prefix caching is checked again whenever a prompt or a sequence is longer.
+        """
+        length = max(map(_length, prompts))
+        is_longer = length > self._checked_length or outcome.widest_sequence > self._checked_width
+        is_first_with_several = min(len(prompts), 2) > self._checked_count
+        if not (is_first_with_several or (is_longer and self.strategy.reuses_prefixes)):
+            return
 
-    def _close(self, found: Tensor, expected: Tensor) -> bool:
-        if found.shape != _finite(expected).shape:
-            return False
-        early = sum(layer < HALF_PRECISION_LAYERS for layer in self.engine.layers)
-        depth = None if self.engine.dtype == torch.float32 else early or 1
-        return (
-            relative_error(found[:, :, :depth], expected[:, :, :depth])
-            < TOLERANCES[self.engine.dtype]
-        )
+        # The last prompt in a shared sequence lies furthest from its true positions.
+        indices = range(len(prompts))
+        shortest = min(indices, key=lambda index: _length(prompts[index]))
+        longest = max(indices, key=lambda index: _length(prompts[index]))
+        last = max(indices, key=lambda index: prompts[index].tree.ids)
+        probes = sorted({shortest, longest, last})
+        conditions = _telling_conditions(outcome.take(probes, range(outcome.values.shape[1])))
+        fast = outcome.take(probes, [0, *(1 + number for number in conditions)])
+        self._compare(self._only(conditions), self.strategy, [prompts[n] for n in probes], fast)
 
-    def _agrees(self, batch: Batch, states: Tensor) -> bool:
-        rows = range(len(batch))
-        if self.chosen == "tree":
-            # A tree is checked if it is deeper or larger than any before, at the stimuli that
-            # ALiBi, a window or a recurrence would disturb most: the deepest and the farthest.
-            deepest = max(rows, key=lambda row: len(batch[row].prefix))
-            size = len(batch[deepest].prefix), len(tree_of(batch)[0]), len(batch)
-            if all(map(operator.le, size, self._trusted_tree)):
-                return True
-            self._trusted_tree = tuple(map(max, size, self._trusted_tree))
-            probes = sorted({deepest, len(batch) // 2, rows[-1]})
-            # One token past the target is enough to expose a model that looks ahead.
-            texts = [batch[row] for row in probes]
-            texts = [replace(each, ids=each.ids[: len(each.prefix) + 1]) for each in texts]
-            return self._close(states[probes], self._run(self.engine.padded, texts))
-        # A pass is checked once on one text, once on several, and once with padding.
-        lengths = {len(each.ids) for each in batch}
-        case = (self.passes[0], len(batch) > 1, self.pads and len(lengths) > 1)
-        if case in self._trusted:
-            return True
-        self._trusted.add(case)
-        shortest = min(rows, key=lambda row: len(batch[row].ids))
-        # The last text would suffer most from a capacity that the batch shares.
-        probes = sorted({shortest, rows[-1]})
-        return self._close(
-            states[probes], self._run(self.engine.alone, [batch[row] for row in probes])
-        )
+        self._checked_length = max(self._checked_length, length)
+        self._checked_width = max(self._checked_width, outcome.widest_sequence)
+        self._checked_count = max(self._checked_count, len(prompts))
+
+
+def _telling_conditions(outcome: Outcome) -> list[int]:
+    """Pick the condition that moves the logits most, and that among the first quarter of them.
+
+    A sweep lists its lowest blocks first, and those pass through the most of the model.
+    """
+    if outcome.values.shape[1] == 1:
+        return []
+    sizes = tolerances.edit_sizes(outcome).sum(axis=0)
+    first_quarter = sizes[: (len(sizes) + 3) // 4]
+    return sorted({int(sizes.argmax()), int(first_quarter.argmax())})
+
+
+def _refuse_non_finite(work: Work, prompts: Sequence[Prompt], outcome: Outcome) -> None:
+    remedy = (
+        f"float16 overflows at 65,504, so use {option('dtype', 'float32')} or bfloat16, and check "
+        "the weights"
+    )
+    for arrays, what in ((outcome.states, "states"), (outcome.gradients, "gradients")):
+        for array in arrays:
+            is_finite = np.isfinite(array).reshape(len(prompts), -1).all(axis=1)
+            if not is_finite.all():
+                name = prompts[int(is_finite.argmin())].name
+                raise LayerclaimsError(f"{name} has {what} that are not finite. {remedy}.")
+    if work.metric is not None and not np.isfinite(outcome.values).all():
+        index, run = np.argwhere(~np.isfinite(outcome.values))[0]
+        message = f"{prompts[index].name} has a metric that is not finite"
+        if run:
+            edit = work.conditions[run - 1].name or "an edit"
+            raise LayerclaimsError(f"{message} after {edit}. Make the edit smaller, or use float32.")
+        raise LayerclaimsError(f"{message}. {remedy}.")

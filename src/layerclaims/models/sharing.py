@@ -1,55 +1,63 @@
-"""Dividing a job's shards among processes, which share nothing but the cache."""
+"""Divide a job's shards among processes, which share nothing but the cache."""
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from layerclaims.models.cache import StateCache
 
 
 class Process(NamedTuple):
+    """This process among `world` processes. `local_rank` counts only those on this machine."""
+
     rank: int = 0
-    world: int = 1  # the number of processes
-    local_rank: int = 0  # on this machine
+    world: int = 1
+    local_rank: int = 0
 
 
 ALONE = Process()
 
 
 def launched() -> Process:
-    """This process, as torchrun or `accelerate launch` started it. They set all three names."""
-    given = [os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
-    found = Process(*map(int, given)) if all(map(str.isdecimal, given)) else ALONE
-    return found if found.rank < found.world else ALONE
+    """Describe this process as torchrun or `accelerate launch` started it, if either did."""
+    values = [os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
+    if not all(value.isdecimal() for value in values):
+        return ALONE
+    process = Process(*map(int, values))
+    return process if process.rank < process.world else ALONE
 
 
 def fill(
     cache: StateCache,
-    shards: Sequence[Sequence[Any]],
-    run: Callable[[Any], Any],
+    keys_by_shard: Sequence[Sequence[bytes]],
+    write: Callable[[int], None],
     process: Process = ALONE,
-    advance: Callable[[int], None] = lambda _: None,
+    finished: Callable[[int], None] = lambda _: None,
 ) -> int:
-    """Write the shards that no other process has taken, and return how many texts that was.
+    """Write the shards that no other process has taken, and return how many keys they hold.
 
-    Each item of a shard has a `key`, `ids` and `counts`. A process starts on its own share and
-    then helps with the rest. The first process also waits for the shards of the others, and redoes
-    those of any that died.
+    A process starts on its own share, and then helps with the rest from the other end. The first
+    process finally waits for every shard, and so redoes those of any process that died.
+
+    `write` computes and stores a shard, given its index. `finished` is given the index of each
+    shard that is complete, whoever wrote it.
     """
-    rank, world, _ = process
-    turns = [(i, False) for i in [*range(rank, len(shards), world), *reversed(range(len(shards)))]]
-    turns += [(i, True) for i in range(len(shards)) if rank == 0]
-    pending, written = set(range(len(shards))), 0
-    for index, wait in turns:
-        if index not in pending:
-            continue
-        shard = shards[index]
-        keys = [each.key for each in shard]
-        with cache.claim(keys, wait=wait) as ours:
-            if ours:
-                cache.write(keys, run(shard).numpy(), [each.counts for each in shard])
-                written += len(shard)
-        if all(key in cache for key in keys):
-            pending.remove(index)
-            advance(sum(len(each.ids) for each in shard))
+    indices = range(len(keys_by_shard))
+    rounds = [(indices[process.rank :: process.world], False), (indices[::-1], False)]
+    if process.rank == 0:
+        rounds.append((indices, True))
+    pending = set(indices)
+    written = 0
+    for order, wait in rounds:
+        for index in order:
+            if index not in pending:
+                continue
+            keys = keys_by_shard[index]
+            with cache.claim(keys, wait=wait) as is_ours:
+                if is_ours:
+                    write(index)
+                    written += len(keys)
+            if all(key in cache for key in keys):
+                pending.remove(index)
+                finished(index)
     return written

@@ -1,247 +1,140 @@
-"""Where a block's parts write to the residual stream. They are found by watching it run.
+"""Locate and hook a model's activation sites.
 
-A site is believed only if its output is what the stream gains, to within rounding.
+| Site | What it is |
+|---|---|
+| "residual" | A block's input. One past the last block, it is that block's output |
+| "query", "key", "value" | That projection's output, before any norm or rotary embedding |
+| "heads" | The input of the attention's output projection, with the heads side by side |
+| "attention" | What the attention adds to the stream |
+| "neurons" | The input of the MLP's output projection |
+| "mlp" | What the MLP adds to the stream |
+| "block" | All that the block adds to the stream |
+
+A site is checked on the model when it is first used, and is refused by name if the check fails.
 """
 
 import functools
-import itertools
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
 
-import torch
 from torch import Tensor, nn
 
 from layerclaims.errors import LayerclaimsError
+from layerclaims.models import projections
+from layerclaims.models.block_parts import BlockParts, find_parts
+from layerclaims.models.hooks import Change, Location, hooked
 from layerclaims.models.network import Network
-
-Change = Callable[[Tensor], Tensor]  # of one row for each token of a batch
-_ATTENTION = re.compile(r"(.*\.)?(self_?)?att(n|ention)")
-_MLP = re.compile(r"mlp|ffn?|feed_forward|(block_sparse_)?moe")
-_TEXTS, _TOKENS = 2, 7
+from layerclaims.models.request import SITES, SITES_WITH_HEADS
+from layerclaims.models.work import ALL_COLUMNS, Point
 
 
-class _Call(NamedTuple):
-    name: str
-    module: nn.Module
-    given: Tensor | None
-    made: Tensor | None
-
-    @property
-    def is_linear(self) -> bool:
-        return getattr(getattr(self.module, "weight", None), "ndim", 0) == 2
-
-
-class _Parts(NamedTuple):
-    """Of one block. Each chain ends with the module whose output is added to the stream."""
-
-    attention: Sequence[nn.Module] = ()  # from its output projection
-    mlp: Sequence[nn.Module] = ()
-    width: int = 0  # of that projection's input
-    adds_up: bool = False  # whether the block's output is its input plus these two
-    scale: float = 1  # by which the block multiplies each of the two before it adds them
-
-
-def first_input(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    return args[0] if args else kwargs.get("hidden_states", kwargs.get("x"))
-
-
-def _first(output: Any) -> Any:
-    return output[0] if isinstance(output, tuple | list) and output else output
-
-
-def with_first(output: Any, first: Any) -> Any:
-    return (first, *output[1:]) if isinstance(output, tuple | list) else first
-
-
-def _by_token(x: Any) -> Tensor | None:
-    is_by_token = isinstance(x, Tensor) and x.shape[:-1] in ((_TEXTS, _TOKENS), (_TEXTS * _TOKENS,))
-    return x.reshape(_TEXTS * _TOKENS, -1).cpu().clone() if is_by_token else None
-
-
-def _is_sum(total: Tensor | None, *terms: Tensor | None) -> bool:
-    known = [each for each in terms if each is not None]
-    if total is None or len(known) < len(terms) or any(t.shape != total.shape for t in known):
-        return False
-    rounding = 4 * max(torch.finfo(each.dtype).eps for each in (total, *known))
-    stacked = torch.stack([each.float() for each in known])
-    error = (stacked.sum(dim=0) - total.float()).norm(dim=-1)
-    return bool((error <= rounding * stacked.norm(dim=-1).sum(dim=0)).all())
-
-
-def _scale_of_sum(block: _Call, attention: Tensor | None, mlp: Tensor | None) -> float | None:
-    """Find the factor by which a block scales two parts before it adds them, as Granite does."""
-    if block.made is None or block.given is None or attention is None or mlp is None:
-        return None
-    if not block.made.shape == block.given.shape == attention.shape == mlp.shape:
-        return None
-    gain, parts = block.made.double() - block.given.double(), attention.double() + mlp.double()
-    scale = float((gain * parts).sum() / (parts * parts).sum())  # by least squares
-    return scale if _is_sum(block.made, block.given, scale * attention, scale * mlp) else None
-
-
-def _chains(start: _Call, calls: Sequence[_Call]) -> Iterator[list[_Call]]:
-    """A module alone, and then with each norm that takes its output in turn."""
-    yield (chain := [start])
-    for call in calls[[each.module for each in calls].index(start.module) + 1 :]:
-        is_norm = "norm" in type(call.module).__name__.lower()
-        if is_norm and _is_sum(call.given, chain[-1].made):
-            yield (chain := [*chain, call])
-
-
-def _parts(calls: Sequence[_Call]) -> _Parts:
-    """`calls` are in the order in which they ended, so the last is the block's own."""
-    block, names = calls[-1], [each.name for each in calls]
-    inner = [c for c in calls[:-1] if names.count(c.name) == 1 and c.made is not None]
-    fitting = [c for c in inner if getattr(c.made, "shape", 0) == getattr(block.made, "shape", 1)]
-    home = min(filter(_ATTENTION.fullmatch, names), key=len, default="?") + "."
-    linear = [each for each in fitting if each.is_linear and each.given is not None]
-    projections = [each for each in linear if each.name.startswith(home)][-1:]
-    starts = [each for each in fitting if _MLP.fullmatch(each.name)]
-    starts += [each for each in linear if not each.name.startswith(home)][-1:]
-    attentions, mlps = (
-        [c for s in own for c in _chains(s, inner)] for own in (projections, starts)
-    )
-
-    def found(attention: Sequence[_Call], mlp: Sequence[_Call], *, adds_up: bool) -> _Parts:
-        given = attention[0].given if attention else None
-        modules = ([each.module for each in chain] for chain in (attention, mlp))
-        return _Parts(
-            next(modules), next(modules), 0 if given is None else given.shape[-1], adds_up
-        )
-
-    for attention, mlp in itertools.product(attentions, mlps):
-        if _is_sum(block.made, block.given, attention[-1].made, mlp[-1].made):
-            return found(attention, mlp, adds_up=True)
-    for attention, mlp in itertools.product(attentions, mlps):
-        scale = _scale_of_sum(block, attention[-1].made, mlp[-1].made)
-        if scale is not None:
-            return found(attention, mlp, adds_up=True)._replace(scale=scale)
-    # As in BERT, a norm may take each sum, and its output is then the stream.
-    norms = [each for each in inner if "norm" in type(each.module).__name__.lower()]
-    for attention, mlp, (one, two) in itertools.product(
-        attentions, mlps, itertools.combinations(norms, 2)
-    ):
-        if _is_sum(one.given, block.given, attention[-1].made) and _is_sum(block.made, two.made):
-            if _is_sum(two.given, one.made, mlp[-1].made):
-                return found(attention, mlp, adds_up=False)
-    return _Parts()
+def running_order(point: Point) -> tuple[int, int]:
+    """Give a key by which points sort in the order in which a forward pass reaches them."""
+    return point.block, SITES.index(point.site)
 
 
 class Sites:
-    """Those of one model. The residual stream at one block past the last is that one's output."""
+    """The activation sites of one network."""
 
     def __init__(self, network: Network, name: str) -> None:
-        self.network, self.blocks = network, network.blocks
+        self.network = network
         self.name = f"{name} ({network.config.model_type})"
-        self.heads = getattr(network.config, "num_attention_heads", None)
-        self.outputs: dict[nn.Module, Any] = {}  # what each block returned
+        self.depth = len(network.blocks)
+        self._query_heads = getattr(network.config, "num_attention_heads", None)
 
     @functools.cached_property
-    @torch.inference_mode()
-    def parts(self) -> list[_Parts]:
-        calls: list[list[_Call]] = [[] for _ in self.blocks]
-        given: dict[nn.Module, Tensor | None] = {}
+    def parts(self) -> list[BlockParts]:
+        return find_parts(self.network)
 
-        def before(module: nn.Module, args: Any, kwargs: Any) -> None:
-            given[module] = _by_token(first_input(args, kwargs))
-
-        def after(own: list[_Call], name: str, module: nn.Module, _: Any, output: Any) -> None:
-            own.append(_Call(name, module, given[module], _by_token(_first(output))))
-            self.outputs |= {} if name else {module: output}
-
-        ids = torch.arange(5, 5 + _TEXTS * _TOKENS, device=self.network.device).view(_TEXTS, -1)
-        with ExitStack() as hooks:
-            for block, own in zip(self.blocks, calls, strict=True):
-                for name, module in block.named_modules():
-                    hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
-                    keep = functools.partial(after, own, name)
-                    hooks.enter_context(module.register_forward_hook(keep))
-            self.network.call({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
-        return [_parts(own) if own else _Parts() for own in calls]
+    @functools.cached_property
+    def _projections(self) -> tuple[list[projections.Projections], int] | None:
+        return projections.find_projections(self.network, self.parts, self.head_count("heads"))
 
     def refusal(self, site: str, cause: str) -> LayerclaimsError:
         return LayerclaimsError(
-            f"{self.name} has no site {site!r} that layerclaims can vouch for, as {cause}. Use "
-            "another site or model, or a measurement with hooks of your own."
+            f"{self.name} has no site {site!r} that layerclaims can vouch for, because {cause}. "
+            "Use another site or model, or a measurement with hooks of your own."
         )
 
-    def require(self, site: str, *, direct: bool = False) -> None:
-        if not self.blocks or len(set(self.blocks)) < len(self.blocks):
-            raise self.refusal(site, "it has no list of blocks that each run once")
-        if site in ("residual", "block") and not direct:
-            return
-        if not all(each.attention for each in self.parts):
-            raise self.refusal(site, "its attention and MLP do not add up to what a block writes")
-        if direct and not all(each.adds_up for each in self.parts):
+    def _why_absent(self, site: str) -> str | None:
+        if not self.network.has_block_list:
+            return "it has no list of blocks that each run once"
+        if site in ("residual", "block"):
+            return None
+        if not all(parts.attention for parts in self.parts):
+            return "its attention and MLP do not add up to what a block writes"
+        if site == "neurons" and not all(parts.mlp_projection for parts in self.parts):
+            return "no single linear layer gives its MLP's output, as in a mixture of experts"
+        if site in SITES_WITH_HEADS:
+            width, *other_widths = {parts.heads_width for parts in self.parts}
+            if type(self._query_heads) is not int or other_widths or width % self._query_heads:
+                return "its blocks do not all have the same heads"
+        if site in projections.SITES and self._projections is None:
+            return "no projection of its attention moves one head at a time as that site would"
+        return None
+
+    def require(self, site: str) -> None:
+        """Refuse a site that this model lacks, or that failed its check."""
+        cause = self._why_absent(site)
+        if cause:
+            raise self.refusal(site, cause)
+
+    def require_direct_paths(self) -> None:
+        """Refuse a model in which what a block writes does not reach the last state unchanged."""
+        self.require("attention")
+        if not all(parts.adds_up for parts in self.parts):
             raise LayerclaimsError(
                 f"{self.name} normalises the stream in each block, so no part reaches the logits "
-                "directly. Drop direct."
+                "directly. Remove `direct`."
             )
-        widths, heads = {each.width for each in self.parts}, self.heads
-        if site == "heads" and not (type(heads) is int and [w % heads for w in widths] == [0]):
-            raise self.refusal(site, "its blocks do not all have the same heads")
 
-    def written(self, site: str, block: int, x: Tensor) -> Tensor:
-        """What a block adds to the stream for this state of a site."""
-        for module in self.parts[block].attention if site == "heads" else ():
-            x = module(x)
-        return x if site == "block" else x * self.parts[block].scale
+    def head_count(self, site: str) -> int:
+        """Count a site's heads. With grouped-query attention, keys and values have fewer."""
+        if site in ("key", "value"):
+            assert self._projections is not None
+            return self._projections[1]
+        return int(self._query_heads or 0)
 
-    @contextmanager
-    def hooked(self, site: str, block: int, change: Change) -> Iterator[None]:
-        """Pass a site's state through `change`, in the one forward pass within the context."""
-        fired, inputs = [], []
+    def head_columns(self, site: str, head: int | None) -> slice:
+        """Return the columns of one head at a site, or all the site's columns for None."""
+        if head is None:
+            return ALL_COLUMNS
+        head_width = self.parts[0].heads_width // self.head_count("heads")
+        return slice(head * head_width, (head + 1) * head_width)
 
-        def changed(x: Tensor) -> Tensor:
-            fired.append(True)
-            return change(x.reshape(-1, x.shape[-1])).view(x.shape)
+    def location(self, point: Point) -> Location:
+        site, block = point
+        if site == "residual" and block == self.depth:
+            return Location(self.network.blocks[-1], "output")
+        if site == "residual":
+            return Location(self.network.blocks[block], "input")
+        if site == "block":
+            return Location(self.network.blocks[block], "gain")
+        if site in projections.SITES:
+            assert self._projections is not None
+            return self._projections[0][block][site]
+        parts = self.parts[block]
+        if site == "heads":
+            return Location(parts.attention[0], "input")
+        if site == "neurons":
+            assert parts.mlp_projection is not None
+            return Location(parts.mlp_projection, "input")
+        return Location(parts.attention[-1] if site == "attention" else parts.mlp[-1], "output")
 
-        def before(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
-            if site == "block":
-                return inputs.append(first_input(args, kwargs).clone())
-            x, name = changed(first_input(args, kwargs)), "x" if "x" in kwargs else "hidden_states"
-            return ((x, *args[1:]), kwargs) if args else (args, kwargs | {name: x})
+    def hooked(self, point: Point, change: Change) -> AbstractContextManager[None]:
+        """Pass a point's states through `change`, in the one forward pass within the context."""
+        return hooked(self.location(point), change)
 
-        def after(_: nn.Module, args: Any, output: Any) -> Any:
-            x = _first(output)
-            return with_first(output, inputs[0] + changed(x - inputs[0]) if inputs else changed(x))
-
-        is_last = block == len(self.blocks)
-        module = self.blocks[block - is_last]
-        if site not in ("residual", "block"):
-            own = self.parts[block]
-            module = own.mlp[-1] if site == "mlp" else own.attention[0 if site == "heads" else -1]
-        is_input = site in ("residual", "heads") and not is_last
-        with ExitStack() as hooks:
-            if is_input or site == "block":
-                hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
-            if not is_input:
-                hooks.enter_context(module.register_forward_hook(after))
-            yield
-        if len(fired) != 1:
-            raise self.refusal(site, f"the hook of block {block} fired {len(fired)} times")
-
-
-class AtSite(Network):
-    """A model whose layers are the states of one site, block by block."""
-
-    def __init__(self, network: Network, site: str, name: str) -> None:
-        vars(self).update(vars(network))
-        self._sites, self._site = Sites(network, name), site
-        self._sites.require(site)
-        self.depth, self.blocks, self.projects = len(network.blocks) - 1, (), False
-
-    def hidden(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        found: list[Tensor] = []
-
-        def keep(x: Tensor) -> Tensor:
-            found.append(x.view(*inputs["input_ids"].shape, -1).clone())
-            return x
-
-        with ExitStack() as hooks:
-            for block in range(self.depth + 1):
-                hooks.enter_context(self._sites.hooked(self._site, block, keep))
-            self.call(inputs)
-        return found
+    def written(self, point: Point, states: Tensor) -> Tensor:
+        """Compute what a block adds to the stream, given the states of one of its sites."""
+        if point.site == "block":
+            return states
+        parts = self.parts[point.block]
+        later_modules: list[nn.Module] = []
+        if point.site == "heads":
+            later_modules = list(parts.attention)
+        elif point.site == "neurons":
+            assert parts.mlp_projection is not None
+            later_modules = [parts.mlp_projection, *parts.mlp[1:]]
+        for module in later_modules:
+            states = module(states)
+        return states * parts.scale

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from layerclaims.datasets.spans import cuts_a_word
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.interventions.prompts import Prompt
+from layerclaims.methods.interventions.tables import PromptRow
 from layerclaims.models.tokens import Tokens
 
 Ids = tuple[int, ...]
@@ -105,7 +105,7 @@ def _refuse_nested(tokens: Tokens, where: str, answers: Sequence[Ids]) -> None:
             )
 
 
-def after_text(tokens: Tokens, prompt: Prompt, text: str, *, glue: bool) -> Tokenised:
+def after_text(tokens: Tokens, prompt: PromptRow, text: str, *, glue: bool) -> Tokenised:
     """Tokenise a causal model's text, and each answer and foil that continues it."""
     answers = (*prompt.answers, *prompt.foils)
     for answer in answers:
@@ -151,7 +151,7 @@ def _in_place_of_mask(tokens: Tokens, text: str, text_ids: Ids, answer: str) -> 
     return tuple(tokenizer.encode(answer, add_special_tokens=False))
 
 
-def at_mask(tokens: Tokens, prompt: Prompt, text: str) -> Tokenised:
+def at_mask(tokens: Tokens, prompt: PromptRow, text: str) -> Tokenised:
     """Tokenise a masked model's text, and each answer and foil that may fill its mask."""
     text_ids = tokens.of_prompt(text, closed=True)
     answer_ids = []

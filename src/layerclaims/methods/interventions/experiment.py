@@ -1,0 +1,402 @@
+"""Run one experiment on one model: from a spec and a table to arrays, through the cache."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from layerclaims._files import digest
+from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.interventions import results
+from layerclaims.methods.interventions.aligning import Aligner
+from layerclaims.methods.interventions.directions import Direction
+from layerclaims.methods.interventions.plans import (
+    Arrays,
+    Function,
+    ModelShape,
+    Plan,
+    PromptResults,
+    Token,
+)
+from layerclaims.methods.interventions.spec import CUSTOM, ExperimentSpec, ScoredSpec, function_name
+from layerclaims.methods.interventions.tables import PromptTable
+from layerclaims.models import layout, shards
+from layerclaims.models.cache import StateCache
+from layerclaims.models.fingerprints import weights_fingerprint
+from layerclaims.models.hooked_model import HookedModel
+from layerclaims.models.job import Job, Shard
+from layerclaims.models.loader import is_causal
+from layerclaims.models.metrics import built_in_metric
+from layerclaims.models.passes import Passes, Progress
+from layerclaims.models.prompts import Prompt
+from layerclaims.models.runner import Runner
+from layerclaims.models.self_check import check_language_model
+from layerclaims.models.sites import Sites
+from layerclaims.models.tuning import Tuning
+from layerclaims.models.user_functions import UserEdit, UserMetric, token_parameters
+from layerclaims.models.work import Metric, Outcome, StateCapture, Work
+from layerclaims.stats.arrays import Array
+
+MAX_NUMBERS = 100_000_000  # of a result
+_PRECISION_SAMPLE = 8  # prompts, and as many conditions, that are run again in float32
+
+
+@dataclass(frozen=True)
+class ProjectCode:
+    """A study's own code: a digest of it, and how to get the function that "FILE.py:NAME" names."""
+
+    digest: str
+    load: Callable[[str], Callable[..., Any]]
+
+
+def _as_rows(outcome: Outcome) -> Array:
+    """Flatten each prompt's results into one row, as the cache keeps them."""
+    parts = [outcome.source_values, outcome.values, *outcome.states, *outcome.gradients]
+    return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=np.float32)
+
+
+def _layout_of(plan: Plan, outcome: Outcome) -> dict[str, Any]:
+    """Describe those rows, so that a later call can read them without the model."""
+    shapes = [states.shape[1:] for states in outcome.states]
+    return {
+        "shape": plan.shape,
+        "captures": list(zip(plan.captures, shapes, strict=True)),
+        "gradients": plan.gradients,
+        "blocks": plan.blocks,
+    }
+
+
+def _from_rows(rows: Array, row_layout: Mapping[str, Any]) -> PromptResults:
+    start = 0
+
+    def take(shape: Sequence[int]) -> Array:
+        nonlocal start
+        start += math.prod(shape)
+        return rows[:, start - math.prod(shape) : start].reshape(len(rows), *shape)
+
+    source, unedited, edited = take(()), take(()), take(row_layout["shape"])
+    states = {name: take(shape) for name, shape in row_layout["captures"]}
+    gradients = {name: take(shape) for name, shape in row_layout["captures"] if row_layout["gradients"]}
+    return PromptResults(unedited, source, edited, states, gradients)
+
+
+class Experiment:
+    """One experiment on one model. It is the `Setting` in which its spec makes a plan.
+
+    Building one tokenises the table, and refuses all that can be refused without the weights.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        spec: ExperimentSpec,
+        table: PromptTable,
+        *,
+        seed: int,
+        direction: Direction | None = None,
+        code: ProjectCode | None = None,
+    ) -> None:
+        self.job = job
+        self.seed = seed
+        self.direction = direction
+        self.causal = is_causal(job.checkpoint.config)
+        self.place_labels = table.places
+        self._code = code
+        if isinstance(spec, ScoredSpec):
+            job.loader.require_language_model()
+
+        has_mask = self._reads_at_masks(spec, table)
+        default_place = spec.default_place(has_mask=has_mask)
+        if default_place is not None:
+            table = table.moved_to(default_place, in_sources=spec.columns.source_at is None)
+        self.spec = spec.with_default_place(has_mask=has_mask)
+        self.table = table
+        glue = isinstance(spec, ScoredSpec) and spec.glue
+        self._aligner = Aligner(
+            job.tokens, spec.scored, glue=glue, causal=self.causal, max_tokens=job.max_tokens
+        )
+        blocks, _ = job.checkpoint.shape() or (None, None)
+        self._refuse_too_large(blocks)
+        self.prompts = self.spec.prompts(self._aligner, table, seed)
+        self.spec.check_reach(self.prompts, blocks=blocks, causal=self.causal)
+
+    def _reads_at_masks(self, spec: ExperimentSpec, table: PromptTable) -> bool:
+        """A masked model is always scored at its mask. Its attention can be read without one."""
+        if self.causal:
+            return False
+        mask = self.job.tokens.tokenizer.mask_token
+        has_masks = bool(mask) and all(row.text.text.count(mask) == 1 for row in table.rows)
+        return has_masks or isinstance(spec, ScoredSpec)
+
+    def _refuse_too_large(self, blocks: int | None) -> None:
+        """Judge the result's size from the first row alone, so that the refusal comes at once."""
+        first_row = self.table.rows[0]
+        positions = len(self._aligner.tokenise(first_row, first_row.text).ids)
+        config = self.job.checkpoint.config.get_text_config()
+        model = ModelShape(blocks or 1, getattr(config, "num_attention_heads", None) or 1)
+        if blocks:
+            cells = math.prod(self.spec.cell_shape(model, self.place_labels, positions))
+            self._check_size(cells * (1 + self.spec.draw_count))
+
+    def _check_size(self, numbers_per_row: int) -> None:
+        row_count = len(self.table.rows)
+        if numbers_per_row * row_count > MAX_NUMBERS:
+            raise LayerclaimsError(
+                f"{row_count:,} rows by {numbers_per_row:,} cells is over {MAX_NUMBERS:,} numbers. "
+                "Use fewer rows, places or blocks."
+            )
+
+    # What the spec may ask for as it plans.
+
+    @functools.cached_property
+    def _model(self) -> HookedModel:
+        loader, say = self.job.loader, self.job.reporter.say
+        if not isinstance(self.spec, ScoredSpec):
+            return loader.body(say)
+        model = loader.with_head(say)
+        check_language_model(model, self.spec.sites, causal=self.causal)
+        return model
+
+    @property
+    def sites(self) -> Sites:
+        return self._model.sites
+
+    def require(self, site: str) -> None:
+        check_language_model(self._model, [site], causal=self.causal)
+
+    @functools.cached_property
+    def _tuning(self) -> Tuning:
+        network = self._model.network
+        tuning = Tuning.of(network.device, network.dtype)
+        return tuning._replace(budget=2 * tuning.budget)  # Edited runs have little padding.
+
+    def token_states(
+        self, tokens: Sequence[Token], site: str, blocks: Sequence[int]
+    ) -> Iterator[tuple[list[int], Array]]:
+        work = Work(captures=[StateCapture(site, blocks, places=[0])])
+        prompts = [Prompt(prompt.name, prompt.tree, [[node]]) for prompt, node in tokens]
+        runner = Runner(Passes(self._model), work, prompts, self._tuning)
+        indices_by_prompt: dict[Prompt, list[int]] = {}
+        for index, (prompt, _) in enumerate(tokens):
+            indices_by_prompt.setdefault(prompt, []).append(index)
+        room = min(self._tuning.budget, shards.MOST_EDITED_TOKENS)
+        for group in layout.filled(indices_by_prompt, lambda prompt: len(prompt.tree), room):
+            indices = [index for prompt in group for index in indices_by_prompt[prompt]]
+            (states,) = runner.run([prompts[index] for index in indices]).states
+            yield indices, states[:, 0, 0]
+
+    def _function(self, function: Function) -> Callable[..., Any]:
+        if not isinstance(function, str):
+            return function
+        if self._code is None:
+            raise LayerclaimsError(
+                f"{function!r} is how a study names a function. In Python, import the function and "
+                "pass it itself."
+            )
+        return self._code.load(function)
+
+    def user_edit(
+        self, function: Function, settings: Mapping[str, Any], name: str
+    ) -> Callable[..., Tensor]:
+        return UserEdit(functools.partial(self._function(function), **settings), name)
+
+    def _metric(self) -> Metric | None:
+        spec = self.spec
+        if not isinstance(spec, ScoredSpec):
+            return None
+        if spec.metric_name != CUSTOM:
+            return built_in_metric(spec.metric_name)
+        function = self._function(spec.metric)
+        what = f"the metric `{function_name(spec.metric)}`"
+        wanted = token_parameters(function)
+        for key, is_given in (("answer", bool(spec.answer)), ("foil", bool(spec.foil))):
+            if is_given != (key in wanted):
+                cause = "has no parameter" if is_given else "needs a column for its parameter"
+                raise LayerclaimsError(
+                    f"{what.capitalize()} {cause} `{key}`. A metric gets each row's token id as "
+                    f"`{key}` if you both give that column and name that parameter."
+                )
+        for prompt in self.prompts if wanted else ():
+            assert prompt.scoring is not None
+            lengths = [len(targets) for targets in (*prompt.scoring.answers, *prompt.scoring.foils)]
+            if sum(lengths) > len(wanted):
+                raise LayerclaimsError(
+                    f"{prompt.name} has several tokens in its answer or foil, and {what} gets one "
+                    "token id for each. Use single tokens, or a built-in metric."
+                )
+        return UserMetric(function, what)
+
+    # Running.
+
+    @functools.cached_property
+    def _plan(self) -> Plan:
+        plan = self.spec.plan(self)
+        self._check_size(len(plan.conditions))
+        return plan
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        plan = self._plan
+        work = Work(plan.conditions, list(plan.captures.values()), self._metric(), plan.gradients)
+        self.job.note_first_reading(self._model.network.model, self.table.texts)
+        return Runner(Passes(self._model), work, self.prompts, self._tuning, self.job.reporter.say)
+
+    def _refuse_other_models_direction(self) -> None:
+        """Refuse a probe's direction unless the probe read the very weights that will be edited."""
+        if self.direction is None:
+            return
+        origin, source = self.direction.origin, self.job.source
+        if origin.revision and origin.revision == source.revision and source.random_seed is None:
+            return
+        if origin.weights:
+            weights = self.job.known_weights() or weights_fingerprint(self._model.model)
+            is_other = weights not in (None, origin.weights)
+        else:
+            is_other = bool(origin.revision and source.revision)
+        if is_other:
+            raise LayerclaimsError(
+                f"The direction is from a probe of {origin.model}, whose weights differ from those "
+                f"that would be edited ({source.location}). Fit the probe to this model's states. "
+                "To carry a direction over on purpose, give it as a bare vector, such as "
+                "`probe.direction[layer]`."
+            )
+
+    def _refuse_unknown_tokens(self, max_unknown: float) -> None:
+        texts = [text for prompt in self.prompts for text in (prompt, prompt.source) if text]
+        unknown_count = sum(text.tree.ids.count(self.job.tokens.unknown) for text in texts)
+        share = unknown_count / sum(len(text.tree) for text in texts)
+        if share > max_unknown:
+            raise LayerclaimsError(
+                f"{share:.1%} of the tokens are unknown to the tokenizer of "
+                f"{self.job.source.location}. Use a model that can spell these texts."
+            )
+
+    @property
+    def remarks(self) -> list[str]:
+        """Say where the tokens that are used differ from what the table names."""
+        overlaps = self._aligner.overlaps
+        if not overlaps:
+            return []
+        example = min(overlaps.values())  # which is the same whatever the table's order
+        return [
+            f"in {len(overlaps):,} of {len(self.table.rows):,} rows a token runs past the edge of "
+            f"a place, and all the overlapping tokens are used: {example}"
+        ]
+
+    @functools.cached_property
+    def _key(self) -> dict[str, Any]:
+        """All that decides a prompt's results, apart from the model and the prompt itself."""
+        spec, direction = self.spec, self.direction
+        # The prompts hold what the columns and the places came to, whatever those were named.
+        key = spec.model_dump(mode="json", exclude={*spec.columns._fields, "alternative"})
+        key["axes"] = spec.axis_names(has_places=bool(self.place_labels))
+        key["order"] = spec.ordered_names
+        key["seed"] = self.seed
+        key["direction"] = None if direction is None else direction.digest
+        key["places"] = len(self.prompts[0].places)
+        if spec.depends_on_other_rows(direction):
+            row_keys = sorted(prompt.key.decode() for prompt in self.prompts)
+            key["rows"] = digest([row_keys, str(spec.columns.at)])
+        if self._code is not None:
+            # The code may read a file that the study does not list, so what it does counts too.
+            first = min(self.prompts, key=lambda prompt: prompt.key)
+            key["code"] = [self._code.digest, digest(_as_rows(self._runner.run([first])).tolist())]
+        return key
+
+    def _cache(self, key: dict[str, Any]) -> StateCache:
+        """Nothing tells whether a function in memory has changed, so its results are not kept."""
+        is_named = all(isinstance(function, str) for function in self.spec.functions)
+        return self.job.cache_of({"experiment": key}, keep=is_named)
+
+    def _compute(self, cache: StateCache, prompts: Sequence[Prompt], progress: Progress) -> Array:
+        outcome = self._runner.run(prompts, progress)
+        rows = _as_rows(outcome)
+        if outcome.states:
+            self._check_size(rows.shape[1])
+        cache.facts(lambda: _layout_of(self._plan, outcome))
+        return rows
+
+    def _fill(self, cache: StateCache) -> None:
+        missing = {prompt.key: prompt for prompt in self.prompts if prompt.key not in cache}
+        if not missing:
+            if self.job.checkpoint.is_named:
+                # The cache knows tokens, so it may answer for a text that was written differently.
+                self.job.ledger.note(self.table.texts, self.job.caller.stamp)
+            return
+        runner = self._runner
+        planned = []
+        for prompts in shards.for_editing(list(missing.values()), self._tuning.budget):
+            keys = [prompt.key for prompt in prompts]
+            counts = [prompt.token_count for prompt in prompts]
+            compute = functools.partial(self._compute, cache, prompts)
+            planned.append(Shard(keys, [[count] for count in counts], sum(counts), compute))
+        written = self.job.fill(cache, planned)
+        total = len({prompt.key for prompt in self.prompts})
+        noun = "rows" if len(self.prompts) == len(self.table.rows) else "runs"
+        self.job.reporter.say(
+            f"{self.spec.method} ran on {written:,} of {total:,} {noun} ({runner.strategy.name})"
+        )
+
+    def _precision_error(self, prompt_results: PromptResults) -> float:
+        """Measure the typical error of one row's effect, against float32 arithmetic.
+
+        A few prompts run again, under a few conditions that range from the least effect to the
+        largest. With no conditions, the error is that of the metric itself.
+        """
+        order = sorted(range(len(self.prompts)), key=lambda index: self.prompts[index].key)
+        indices = order[:_PRECISION_SAMPLE]
+        unedited = prompt_results.unedited[indices, None]
+        edited = prompt_results.edited[indices].reshape(len(indices), -1)
+        sizes = np.abs(edited - unedited).mean(axis=0)
+        ranked = [number for number in np.argsort(sizes, kind="stable").tolist() if sizes[number]]
+        steps = np.linspace(0, len(ranked) - 1, min(len(ranked), _PRECISION_SAMPLE))
+        conditions = [ranked[int(step)] for step in steps]
+        values = np.hstack([unedited, edited[:, conditions]])
+
+        def measure() -> dict[str, Any]:
+            sample = [self.prompts[index] for index in indices]
+            errors = values - self._runner.exact_values(sample, conditions).values
+            if self.spec.makes_edits and conditions:
+                errors = errors[:, 1:] - errors[:, :1]
+            return {"error": float(np.sqrt(np.mean(np.square(errors))))}
+
+        sample_keys = [self.prompts[index].key.decode() for index in indices]
+        cache = self._cache(self._key | {"precision": digest([sample_keys, values.tolist()])})
+        return float(cache.facts(measure)["error"])
+
+    def run(self, max_unknown: float = 0.02) -> Arrays | None:
+        """Return the results in the table's order. Only the first process gets them."""
+        job = self.job
+        self._refuse_unknown_tokens(max_unknown)
+        if self._aligner.cut_texts:
+            count = len(self._aligner.cut_texts)
+            job.reporter.say(f"{count:,} texts were cut at {job.max_tokens} tokens")
+        for remark in self.remarks:
+            job.reporter.say(remark)
+        self._refuse_other_models_direction()
+
+        cache = self._cache(self._key)
+        self._fill(cache)
+        if job.process.rank:
+            return None
+        row_layout = cache.facts(dict)
+        rows = cache.column([prompt.key for prompt in self.prompts], "states")
+        prompt_results = _from_rows(rows, row_layout)
+        arrays = self.spec.arrays(prompt_results, self.table)
+        if row_layout["blocks"] is not None:
+            arrays[results.BLOCKS] = np.array(row_layout["blocks"])
+        if job.source.dtype != "float32" and isinstance(self.spec, ScoredSpec):
+            arrays[results.PRECISION_ERROR] = np.array([self._precision_error(prompt_results)])
+        if self.remarks:
+            arrays[results.REMARKS] = np.frombuffer("\n".join(self.remarks).encode(), np.uint8)
+        return arrays
+
+    @property
+    def first_tokens(self) -> list[str]:
+        """The tokens of the first row's text, which label a plot of positions."""
+        tree = self.prompts[0].tree
+        return [self.job.tokens.tokenizer.decode([token]) for token in tree.ids[: tree.text_length]]

@@ -1,0 +1,266 @@
+"""What patching, tracing and ablation share: each replaces states, block by block or head by head."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Tag
+
+from layerclaims._schema import Count
+from layerclaims._words import listing
+from layerclaims.methods.interventions import blocks as block_rules
+from layerclaims.methods.interventions.blocks import Blocks, Head, HeadName
+from layerclaims.methods.interventions.places import BY_FORM, Places
+from layerclaims.methods.interventions.plans import Plan, Setting
+from layerclaims.methods.interventions.spec import SITES_IN_WORDS, Chosen, Draws, SiteEditSpec
+from layerclaims.models.request import SITES_WITH_HEADS, Site
+from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from layerclaims.models.sites import Sites
+
+# It gives the states that go in at a point and a place, of shape (tokens, the site's full width).
+Replacement = Callable[[Point, int, EditedTokens], "Tensor"]
+Heads = Annotated[
+    Annotated[tuple[HeadName, ...], Tag("<list>")]
+    | Annotated[Chosen, Tag("<table>")]
+    | Annotated[HeadName, Tag("<name>")],
+    BY_FORM,
+]
+
+
+def from_source(point: Point, place: int, tokens: EditedTokens) -> "Tensor":
+    return tokens.in_source(point)
+
+
+def _replacing_edit(replacement: Replacement, point: Point, place: int, columns: slice) -> SiteEdit:
+    def replaced(_: "Tensor", tokens: EditedTokens) -> "Tensor":
+        return replacement(point, place, tokens)[:, columns]
+
+    return SiteEdit(point, place, replaced, columns)
+
+
+def _direct_edit(sites: "Sites", edits: Sequence[SiteEdit]) -> SiteEdit:
+    """Add to the last state what some edits, all at one point and place, change in its write."""
+    point = edits[0].point
+
+    def add_change(last_states: "Tensor", tokens: EditedTokens) -> "Tensor":
+        unedited = edited = tokens.unedited(point)
+        for edit in edits:
+            edited = edit.apply(edited, tokens)
+        change = sites.written(point, edited) - sites.written(point, unedited)
+        return last_states + change.to(last_states)
+
+    return SiteEdit(Point("residual", sites.depth), edits[0].place, add_change, reads=[point])
+
+
+def direct_condition(sites: "Sites", condition: Condition) -> Condition:
+    """Return the same edits as they act if every later block is left as it was."""
+    edits_by_point: dict[Point, list[SiteEdit]] = {}
+    for edit in condition.edits:
+        edits_by_point.setdefault(edit.point, []).append(edit)
+    return Condition([_direct_edit(sites, edits) for edits in edits_by_point.values()])
+
+
+class SweepSpec(SiteEditSpec):
+    """An experiment that replaces states in each block in turn, or in each head of each block."""
+
+    blocks: Blocks | None = None
+    window: Count = 1
+
+    def faults(self) -> Iterator[str]:
+        yield from super().faults()
+        if self.window > 1 and self.edited_site in SITES_WITH_HEADS:
+            yield (
+                "`window` edits several blocks together, and heads of one number in different "
+                "blocks have nothing in common. Remove it, or name another site"
+            )
+
+    @property
+    def is_sweep(self) -> bool:
+        return True
+
+    def block_numbers(self, blocks: int) -> list[int]:
+        return block_rules.chosen_blocks(self.blocks, blocks)
+
+    def edited_blocks(self, blocks: int) -> list[int]:
+        numbers = self.block_numbers(blocks)
+        windows = [block_rules.window_around(number, self.window, blocks) for number in numbers]
+        return sorted({block for window in windows for block in window})
+
+    def axis_names(self, *, has_places: bool) -> list[str]:
+        head_axis = ["head"] if self.edited_site in SITES_WITH_HEADS else []
+        return ["block", *self.place_axes(has_places=has_places), *head_axis]
+
+    def edit_maker(
+        self, setting: Setting, replacement: Replacement
+    ) -> Callable[[int, int, int | None], SiteEdit]:
+        """Return a function from a block, a place and any head to the edit there.
+
+        Conditions that have an edit in common get the same object, so the runner applies it once.
+        """
+
+        @functools.cache
+        def edit(block: int, place: int, head: int | None) -> SiteEdit:
+            columns = setting.sites.head_columns(self.edited_site, head)
+            return _replacing_edit(replacement, Point(self.edited_site, block), place, columns)
+
+        return edit
+
+    def sweep_conditions(
+        self, setting: Setting, replacement: Replacement, places: Sequence[int]
+    ) -> list[Condition]:
+        sites = setting.sites
+        edit = self.edit_maker(setting, replacement)
+        heads: Sequence[int | None] = [None]
+        if self.edited_site in SITES_WITH_HEADS:
+            heads = range(sites.head_count(self.edited_site))
+        conditions = []
+        for centre in self.block_numbers(sites.depth):
+            window = block_rules.window_around(centre, self.window, sites.depth)
+            for place in places:
+                for head in heads:
+                    conditions.append(Condition([edit(block, place, head) for block in window]))
+        return conditions
+
+    def grid_plan(
+        self, setting: Setting, conditions: Sequence[Condition], variants: int = 1
+    ) -> Plan:
+        """Arrange the conditions of the total effect, with the direct ones if those are wanted."""
+        every_condition = list(conditions) if "total" in self.paths else []
+        if "direct" in self.paths:
+            setting.sites.require_direct_paths()
+            every_condition += [direct_condition(setting.sites, total) for total in conditions]
+        plan = super().grid_plan(setting, every_condition, variants)
+        if self.blocks is None:
+            return plan
+        return replace(plan, blocks=self.block_numbers(setting.sites.depth))
+
+    def edited_part(self, cell: Mapping[str, Any]) -> tuple[str, set[str]]:
+        """Describe what is edited in a cell, and name the axes that this accounts for."""
+        if "head" in cell:
+            head = f"head {cell['block']}.{cell['head']}"
+            part = head if self.edited_site == "heads" else f"the {self.site} of {head}"
+            return part, {"block", "head"}
+        part = SITES_IN_WORDS[self.edited_site]
+        return f"{part} over a window of {self.window} blocks" if self.window > 1 else part, set()
+
+
+class ReplacingSpec(SweepSpec):
+    """A sweep that may instead edit some chosen heads together, and may give direct effects."""
+
+    source: str | None = None
+    source_at: Places | None = None
+    heads: Heads | None = None
+    draws: Draws = 99
+    direct: bool | Literal["only"] = False
+
+    def faults(self) -> Iterator[str]:
+        if self.heads == ():
+            yield "heads is empty. Name one, or leave it out"
+        if self.heads and self.is_given("site") and self.site not in SITES_WITH_HEADS:
+            yield f'heads are of the site "heads", and not of "{self.site}". Remove `site`'
+        if self.is_sweep and self.draws and self.is_given("draws"):
+            yield (
+                "a sweep is not compared with random draws, so `draws` would be ignored. Remove "
+                "it, or name the `heads` to edit together"
+            )
+        if not self.is_sweep and (self.blocks is not None or self.window > 1):
+            yield "`blocks` and `window` are for a sweep, and this edit names its own. Remove them"
+        if self.source_at is not None and not self.source:
+            yield "source_at needs a source. Give `source` too"
+        if self.direct and self.edited_site in ("residual", "query", "key", "value"):
+            part = SITES_IN_WORDS[self.edited_site]
+            yield f"{part} has no direct effect. Name another site"
+        yield from super().faults()
+
+    @property
+    def edited_site(self) -> Site:
+        return "heads" if self.heads and self.site not in SITES_WITH_HEADS else self.site
+
+    @property
+    def is_ranked(self) -> bool:
+        return bool(self.heads)
+
+    @property
+    def is_sweep(self) -> bool:
+        return not self.is_ranked
+
+    @property
+    def draw_count(self) -> int:
+        return self.draws if self.is_ranked else 0
+
+    @property
+    def head_choice(self) -> Chosen | None:
+        return self.heads if isinstance(self.heads, Chosen) else None
+
+    @property
+    def named_heads(self) -> list[Head]:
+        if self.heads is None or isinstance(self.heads, Chosen):
+            return []
+        return block_rules.parse_heads(self.heads)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        if self.direct == "only":
+            return ("direct",)
+        return ("total", "direct") if self.direct else ("total",)
+
+    def edited_blocks(self, blocks: int) -> list[int]:
+        if self.heads:
+            return sorted({block for block, _ in self.named_heads})
+        return super().edited_blocks(blocks)
+
+    def axis_names(self, *, has_places: bool) -> list[str]:
+        if self.heads:
+            return self.place_axes(has_places=has_places)
+        return super().axis_names(has_places=has_places)
+
+    def check_heads(self, setting: Setting) -> None:
+        head_count = setting.sites.head_count(self.edited_site)
+        block_rules.refuse_absent_heads(self.named_heads, setting.sites.depth, head_count)
+
+    def replacing_plan(self, setting: Setting, replacement: Replacement) -> Plan:
+        """Plan the sweep, or the edit of the chosen heads and of random sets like them."""
+        places = range(len(setting.prompts[0].places))
+        if not self.heads:
+            return self.grid_plan(setting, self.sweep_conditions(setting, replacement, places))
+        self.check_heads(setting)
+        head_count = setting.sites.head_count(self.edited_site)
+        rng = np.random.default_rng(setting.seed)
+        head_sets = block_rules.head_sets(self.named_heads, head_count, self.draws, rng)
+        edit = self.edit_maker(setting, replacement)
+        conditions = []
+        for place in places:
+            for heads in head_sets:
+                conditions.append(Condition([edit(block, place, head) for block, head in heads]))
+        return self.grid_plan(setting, conditions, len(head_sets))
+
+    def edited_part(self, cell: Mapping[str, Any]) -> tuple[str, set[str]]:
+        if not self.heads:
+            return super().edited_part(cell)
+        if isinstance(self.heads, Chosen):
+            heads = f"the {self.heads.top} strongest heads of “{self.heads.of}”"
+        else:
+            names = [self.heads] if isinstance(self.heads, str) else self.heads
+            heads = f"head {names[0]}" if len(names) == 1 else f"heads {listing(names)}"
+        return heads if self.edited_site == "heads" else f"the {self.site} of {heads}", set()
+
+    def replacement_in_methods(self, edit: str, rivals: str) -> str:
+        """Describe the experiment for a paper's methods, around the words for its edit."""
+        words = f" in the texts “{self.text}” {edit}" if self.text and self.source else f" {edit}"
+        if self.is_sweep:
+            words += ", block by block"
+        if self.source:
+            words += f", with states from the texts “{self.source}”"
+        if self.columns.within:
+            words += f" of the same “{self.columns.within}”"
+        if self.direct == "only":
+            words += ", along the direct path alone"
+        if self.heads:
+            rivals = "random sets of heads from the same blocks"
+        return words + self.ranking_in_methods(rivals)

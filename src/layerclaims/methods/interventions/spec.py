@@ -1,0 +1,524 @@
+"""The base classes of the specs. A spec is the validated description of one experiment.
+
+A public function builds one from its keyword arguments, and a study's TOML table parses into one.
+Its digest is the key of the cache, and a result carries it, so `register` only writes it out.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+import numpy as np
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    Tag,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from layerclaims._schema import Count, Section, is_stored
+from layerclaims._words import listing
+from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.methods.interventions import reach
+from layerclaims.methods.interventions.aligning import Aligner, Scored
+from layerclaims.methods.interventions.directions import Direction
+from layerclaims.methods.interventions.places import MASK, NAME_OR_LIST, Places, place_in_words
+from layerclaims.methods.interventions.plans import (
+    Arrays,
+    Function,
+    ModelShape,
+    Plan,
+    PromptResults,
+    Setting,
+)
+from layerclaims.methods.interventions.tables import PromptTable, TableColumns
+from layerclaims.models.prompts import Prompt
+from layerclaims.models.request import Site
+from layerclaims.models.work import Condition
+from layerclaims.stats.tails import Alternative
+
+MetricName = Literal["logprob", "probability", "loss", "accuracy", "kl", "agreement"]
+Over = Literal["last", "all"]
+CUSTOM = "custom"  # the name of a metric that is a user's function
+_FUNCTION_REFERENCE = re.compile(r".+\.py:\w+")
+
+SITES_IN_WORDS = {
+    "residual": "the residual stream",
+    "query": "a head's query",
+    "key": "a head's key",
+    "value": "a head's value",
+    "heads": "a head",
+    "attention": "the attention output",
+    "neurons": "the MLP's neurons",
+    "mlp": "the MLP output",
+    "block": "a block's output",
+}
+_METRICS_IN_WORDS = {
+    "logprob": "log-probability",
+    "kl": "KL divergence",
+    "agreement": "top-1 agreement",
+}
+
+
+def function_name(function: Function) -> str:
+    """Name a function, or the one that "FILE.py:NAME" refers to."""
+    if isinstance(function, str):
+        return function.rpartition(":")[2]
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _check_function(value: Any) -> Any:
+    if callable(value) or (isinstance(value, str) and _FUNCTION_REFERENCE.fullmatch(value)):
+        return value
+    raise ValueError(
+        f'{value!r:.60} is not a function. In a study, name one as "FILE.py:NAME", and in Python '
+        "pass the function itself"
+    )
+
+
+def _check_metric(value: Any) -> Any:
+    if not isinstance(value, str) or _FUNCTION_REFERENCE.fullmatch(value):
+        return _check_function(value)
+    if value not in get_args(MetricName):
+        raise ValueError(f"{unknown('metric', value, get_args(MetricName))}, or a function")
+    return value
+
+
+def _as_text(function: Function) -> str:
+    return function if isinstance(function, str) else f"<{function_name(function)}>"
+
+
+_AS_TEXT = PlainSerializer(_as_text, when_used="json")
+UserFunction = Annotated[Function, PlainValidator(_check_function), _AS_TEXT]
+_Metric = Annotated[Function, PlainValidator(_check_metric), _AS_TEXT]
+_Columns = Annotated[
+    Annotated[str, Tag("<name>")] | Annotated[tuple[str, ...], Field(min_length=1), Tag("<list>")],
+    NAME_OR_LIST,
+]
+Draws = Annotated[int, Field(ge=0, le=10_000)]
+
+
+class Chosen(Section):
+    """The `top` heads whose effect is largest in another experiment of the study."""
+
+    of: str
+    top: Count
+
+
+def as_written(value: Any) -> Any:
+    """Turn an argument into the plain numbers, lists and tables that a registration has."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {key: as_written(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [as_written(entry) for entry in value]
+    return value
+
+
+def as_error(error: ValidationError) -> LayerclaimsError:
+    """Report the first problem with a call's arguments."""
+    problem = error.errors()[0]
+    cause = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return LayerclaimsError(f"{cause}.")
+    argument = problem["loc"][0]
+    if problem["type"] == "string_type" and argument in TableColumns._fields:
+        return LayerclaimsError(
+            f"`{argument}` must be the name of one column, but got {problem['input']!r:.80}."
+        )
+    return LayerclaimsError(f"{argument}: {cause}.")
+
+
+def methods_with(key: str) -> list[str]:
+    """List the methods whose spec has this key."""
+    specs, methods = [ExperimentSpec], []
+    while specs:
+        spec = specs.pop(0)
+        specs += spec.__subclasses__()
+        if key in spec.model_fields:
+            methods += get_args(spec.model_fields["method"].annotation)
+    return sorted(set(methods))
+
+
+def no_such_argument(method: str, key: str, allowed: Sequence[str]) -> str:
+    """Say that a method lacks an argument, and which methods have it."""
+    owners = [f"`{owner}`" for owner in methods_with(key) if owner != method]
+    if not owners:
+        return unknown("option", key, allowed)
+    return f"`{method}` has no argument `{key}`. That argument belongs to {listing(owners)}"
+
+
+class ExperimentSpec(Section):
+    """What every method has. docs/interventions.md defines each key.
+
+    A method overrides `plan`, `arrays` and whatever else differs from the defaults here.
+    """
+
+    method: str
+    text: str | None = None
+    group: str | None = None
+
+    makes_edits: ClassVar[bool] = False
+    restores: ClassVar[bool] = False  # whether its result has a source, and so a gap to restore
+
+    @classmethod
+    def of_call(cls, **arguments: object) -> Self:
+        """Build a spec from a public function's arguments. None stands for one that is not given."""
+        (method,) = get_args(cls.model_fields["method"].annotation)
+        keys = {key: as_written(value) for key, value in arguments.items() if value is not None}
+        try:
+            return cls.model_validate(keys | {"method": method})
+        except ValidationError as error:
+            raise as_error(error) from None
+
+    @model_validator(mode="after")
+    def _refuse_faults(self, info: ValidationInfo) -> Self:
+        fault = None if is_stored(info) else next(self.faults(), None)
+        if fault:
+            raise ValueError(fault)
+        return self
+
+    def faults(self) -> Iterator[str]:
+        """Describe each argument that contradicts another, or that would be ignored."""
+        yield from ()
+
+    def is_given(self, key: str) -> bool:
+        return key in self.model_fields_set and getattr(self, key) is not None
+
+    # The table and its tokens.
+
+    @property
+    def columns(self) -> TableColumns:
+        keys = type(self).model_fields.keys() & TableColumns._fields
+        return TableColumns(**{key: getattr(self, key) for key in keys})
+
+    @property
+    def scored(self) -> Scored:
+        return Scored.NOTHING
+
+    def default_place(self, *, has_mask: bool) -> str | None:
+        """Return where `at` points if it is not given, or None if this spec needs no default."""
+        return None
+
+    def with_default_place(self, *, has_mask: bool) -> Self:
+        place = self.default_place(has_mask=has_mask)
+        return self if place is None else self.model_copy(update={"at": place})
+
+    def prompts(self, aligner: Aligner, table: PromptTable, seed: int) -> list[Prompt]:
+        """Build the prompts that the model runs, in the table's order."""
+        return list(map(aligner.prompt, table.rows, aligner.texts(table)))
+
+    def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
+        """Refuse an experiment whose result is zero by construction, before the model loads."""
+
+    # Running.
+
+    @property
+    def sites(self) -> set[str]:
+        """The sites that must pass their check on the model."""
+        return set()
+
+    @property
+    def functions(self) -> list[Function]:
+        """The user's own functions that it calls."""
+        return []
+
+    def with_functions(self, replacement: Callable[[Function], Function]) -> Self:
+        """Return a copy with each of the user's functions replaced."""
+        return self
+
+    @property
+    def head_choice(self) -> Chosen | None:
+        """How it takes its heads from another experiment, if it does."""
+        return None
+
+    @property
+    def direction_name(self) -> str | None:
+        """The probe or the file that gives its direction, if it edits one."""
+        return None
+
+    @property
+    def draw_count(self) -> int:
+        """The number of random heads or directions among which its effect is ranked."""
+        return 0
+
+    def depends_on_other_rows(self, direction: Direction | None) -> bool:
+        """Tell whether a row's results depend on which other rows are in the table."""
+        return False
+
+    @property
+    def ordered_names(self) -> list[str]:
+        """The keys of any of its tables whose order decides that of the result."""
+        return []
+
+    def rules_used(self) -> dict[str, str]:
+        """Name the rules of ours that decide its numbers, where an earlier release had others."""
+        return {}
+
+    def plan(self, setting: Setting) -> Plan:
+        raise NotImplementedError
+
+    def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
+        """Arrange the prompts' results as the arrays that a fixture keeps."""
+        raise NotImplementedError
+
+    # The result.
+
+    def constant_arrays(self) -> Arrays:
+        """Give the arrays that the result needs and that follow from the spec alone."""
+        return {}
+
+    def axis_names(self, *, has_places: bool) -> list[str]:
+        """Name the axes that the result has after its rows."""
+        return []
+
+    def place_axes(self, *, has_places: bool) -> list[str]:
+        if self.columns.at == "each":
+            return ["position"]
+        return ["place"] if has_places else []
+
+    def axis_labels(self, places: Sequence[str] | None) -> dict[str, Sequence[Any]]:
+        """Give the labels of each axis whose entries are not just numbered from 0."""
+        return {"place": list(places)} if places else {}
+
+    def block_numbers(self, blocks: int) -> list[int]:
+        """List the blocks along the result's axis of blocks, in a model that has this many."""
+        return list(range(blocks))
+
+    def cell_shape(
+        self, model: ModelShape, places: Sequence[str] | None, positions: int
+    ) -> tuple[int, ...]:
+        """Return the shape of the result's grid. `positions` is the length of a text."""
+        sizes = {"layer": model.blocks + 1, "position": positions, "head": model.heads}
+        sizes["block"] = len(self.block_numbers(model.blocks))
+        for axis, labels in self.axis_labels(places).items():
+            sizes[axis] = len(labels)
+        return tuple(sizes[axis] for axis in self.axis_names(has_places=bool(places)))
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The paths along which its edits act: "total", "direct" or both."""
+        return ("total",)
+
+    @property
+    def metric_name(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def quantity(self) -> str:
+        """The metric, in the field's words."""
+        return self.metric_name
+
+    @property
+    def zero_is_null(self) -> bool:
+        """Whether an effect of zero is a null hypothesis worth testing."""
+        return False
+
+    @property
+    def tested_side(self) -> Alternative:
+        return "two-sided"
+
+    def describe(self, cell: Mapping[str, Any]) -> tuple[str, set[str]]:
+        """Say what is done to get the metric, as in "patching head 9.6 at the last token".
+
+        `cell` has the labels of one cell by axis, or nothing. Also return the axes that the words
+        account for.
+        """
+        return "", set()
+
+    def in_methods(self, rivals: str) -> str:
+        """Finish the sentence "The experiment measures the metric", for a paper's methods.
+
+        `rivals` describes the random directions, if the experiment has any.
+        """
+        return ""
+
+
+class ScoredSpec(ExperimentSpec):
+    """An experiment that computes a metric of the model's logits."""
+
+    answer: _Columns | None = None
+    foil: _Columns | None = None
+    glue: bool = False
+    metric: _Metric = "logprob"
+    over: Over = "last"
+    alternative: Alternative | None = None
+
+    def faults(self) -> Iterator[str]:
+        is_custom = self.metric_name == CUSTOM
+        if self.foil and not self.answer:
+            yield "a foil needs an answer. Give `answer` too"
+        if self.glue and not self.answer:
+            yield "`glue` says how an answer joins its text, and there is no answer. Remove it"
+        if self.foil and self.metric_name not in ("logprob", "probability", CUSTOM):
+            yield f"the metric {self.metric} takes no foil. Remove `foil`"
+        reads_distributions = self.compares or is_custom
+        if self.is_given("over") and not reads_distributions:
+            if self.over == "all" or not self.answer:
+                yield '`over` is only for the metrics "kl" and "agreement", or your own. Remove it'
+        if self.over == "all" and self.answer:
+            yield "`over` and `answer` each say which positions are compared. Keep one of them"
+        if self.alternative and not self.has_pvalue:
+            yield "this result has no p-value, so `alternative` would be ignored. Remove it"
+
+    @property
+    def metric_name(self) -> str:
+        is_built_in = isinstance(self.metric, str) and self.metric in get_args(MetricName)
+        return str(self.metric) if is_built_in else CUSTOM
+
+    @property
+    def compares(self) -> bool:
+        """Whether the metric is of a difference from the unedited run."""
+        return self.metric_name in ("kl", "agreement")
+
+    @property
+    def scored(self) -> Scored:
+        if self.answer:
+            return Scored.ANSWERS
+        if not self.compares and self.metric_name != CUSTOM:
+            return Scored.TEXT
+        return Scored.EVERY_POSITION if self.over == "all" else Scored.LAST_POSITION
+
+    @property
+    def functions(self) -> list[Function]:
+        return [self.metric] if self.metric_name == CUSTOM else []
+
+    def with_functions(self, replacement: Callable[[Function], Function]) -> Self:
+        if self.metric_name != CUSTOM:
+            return self
+        return self.model_copy(update={"metric": replacement(self.metric)})
+
+    @property
+    def quantity(self) -> str:
+        if self.metric_name == CUSTOM:
+            name = function_name(self.metric)
+            return f"metric “{name}”" if name.isidentifier() else "custom metric"
+        if self.foil:
+            return "logit difference" if self.metric == "logprob" else "probability difference"
+        return _METRICS_IN_WORDS.get(self.metric_name, self.metric_name)
+
+    @property
+    def zero_is_null(self) -> bool:
+        """It is for a change that an edit makes, and for the difference of an answer and a foil.
+
+        It is not for a KL divergence, or for the level of a metric such as a loss.
+        """
+        if self.metric_name == "kl":
+            return False
+        return self.makes_edits or (self.foil is not None and self.metric_name != CUSTOM)
+
+    @property
+    def has_pvalue(self) -> bool:
+        return self.zero_is_null
+
+    @property
+    def tested_side(self) -> Alternative:
+        """The side on which the p-value looks for an effect.
+
+        An edit can only raise the KL divergence, and only lower the agreement, so for those two
+        metrics the default is the side of a larger disturbance.
+        """
+        if self.alternative:
+            return self.alternative
+        if self.metric_name == "kl":
+            return "greater"
+        return "less" if self.metric_name == "agreement" else "two-sided"
+
+
+class SiteEditSpec(ScoredSpec):
+    """An experiment that makes one kind of edit, at one site, in each cell of a grid.
+
+    Its plan has the shape (paths, *cells, 1 + draws).
+    """
+
+    site: Site = "residual"
+    at: Places | None = None
+
+    makes_edits: ClassVar[bool] = True
+
+    def faults(self) -> Iterator[str]:
+        yield from super().faults()
+        if self.scored is Scored.TEXT and self.at in ("last", -1):
+            yield (
+                "with no answer the whole text is scored, and an edit at its last token comes "
+                "after every prediction, so it cannot matter. Remove `at` to edit every position, "
+                "or give an `answer`"
+            )
+
+    @property
+    def edited_site(self) -> Site:
+        return self.site
+
+    @property
+    def sites(self) -> set[str]:
+        return {self.edited_site}
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether it edits one chosen thing, which can be compared with random ones."""
+        return False
+
+    @property
+    def has_pvalue(self) -> bool:
+        return self.draw_count > 0 if self.is_ranked else self.zero_is_null
+
+    def default_place(self, *, has_mask: bool) -> str | None:
+        """An edit is by default at the positions whose predictions are scored."""
+        if self.at is not None:
+            return None
+        if has_mask:
+            return MASK
+        return "all" if self.scored.is_whole_text else "last"
+
+    def edited_blocks(self, blocks: int) -> list[int]:
+        return self.block_numbers(blocks)
+
+    def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
+        is_last_write = False
+        if blocks:
+            lowest_block = min(self.edited_blocks(blocks))
+            is_last_write = reach.stays_in_place(self.edited_site, lowest_block, blocks)
+        paths = reach.Paths(prompts, self.where(), causal=causal)
+        paths.refuse_unscored(is_direct="direct" in self.paths, is_last_write=is_last_write)
+        self.refuse_unchanged_states(paths, scored_only=is_last_write or "total" not in self.paths)
+
+    def refuse_unchanged_states(self, paths: reach.Paths, *, scored_only: bool) -> None:
+        """Refuse an edit that replaces every state by an equal one."""
+
+    def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
+        arrays = {"unedited": results.unedited}
+        if self.restores:
+            arrays["source"] = results.source
+        for prefix, values in zip(["", "direct/"], results.edited.swapaxes(0, 1), strict=False):
+            arrays[f"{prefix}by_row"] = np.ascontiguousarray(values[..., 0])
+            if self.is_ranked:  # The order makes the sums independent of the table's own.
+                arrays[f"{prefix}draws"] = values[table.order].mean(axis=0, dtype=np.float64)
+        return arrays
+
+    def grid_plan(self, setting: Setting, conditions: Sequence[Condition], variants: int = 1) -> Plan:
+        """Arrange conditions that are listed by path, then cell, and then draw."""
+        sites, place_count = setting.sites, len(setting.prompts[0].places)
+        model = ModelShape(sites.depth, sites.head_count(self.edited_site))
+        cells = self.cell_shape(model, setting.place_labels, place_count)
+        return Plan(conditions, (len(self.paths), *cells, variants))
+
+    def ranking_in_methods(self, rivals: str) -> str:
+        if not self.draw_count:
+            return ""
+        return f", and ranks that among {self.draw_count:,} {rivals} (Phipson and Smyth 2010)"
+
+    def where(self, cell: Mapping[str, Any] | None = None) -> str:
+        """Describe the place of the edit, or that of one cell."""
+        cell = cell or {}
+        if "position" in cell:
+            return place_in_words(cell["position"])
+        if "place" not in cell:
+            return place_in_words(self.with_default_place(has_mask=False).at or 0)
+        place = cell["place"]
+        if isinstance(self.at, tuple):
+            place = {str(written): written for written in self.at}[place]
+        return place_in_words("last" if place == -1 else place)

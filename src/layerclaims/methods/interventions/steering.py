@@ -1,0 +1,233 @@
+"""Steering: add a direction to a layer's states."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace, dataclass, KW_ONLY
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast, TypeAlias, TypeVar
+import functools, itertools, json
+import numpy as np
+from pydantic import Field, JsonValue, Tag, ValidationError
+from layerclaims._files import digest
+from layerclaims._schema import Count, Section
+from layerclaims.datasets.frames import TableLike
+from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.interventions import notebook, reach
+from layerclaims.methods.interventions.aligning import Aligner, Scored, TokenisedText
+from layerclaims.methods.interventions.blocks import Blocks, BlocksArgument, HeadsArgument, chosen_blocks, locate_block
+from layerclaims.methods.interventions.direction_edits import DirectionSpec, EditedDirections, as_tensor
+from layerclaims.methods.interventions.directions import Direction
+from layerclaims.methods.interventions.effects import EffectResult, EditResult, PatchResult, SteeringResult, InterventionResult
+from layerclaims.methods.interventions.means import MeanStates, Pools
+from layerclaims.methods.interventions.notebook import ColumnNames, DirectionArgument, MetricArgument, RunOptions, explaining_unknown_arguments
+from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAME_OR_LIST, PlaceArgument, Places, PlacesArgument, SinglePlace, place_in_words
+from layerclaims.methods.interventions.plans import Arrays, Function, Plan, PromptResults, Setting, ModelShape
+from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, SweepSpec, from_source
+from layerclaims.methods.interventions.spec import SITES_IN_WORDS, ExperimentSpec, Over, ScoredSpec, UserFunction, as_error, as_written, function_name
+from layerclaims.methods.interventions.tables import NamedPlace, PromptRow, PromptTable, TableColumns
+from layerclaims.models.layers import Position
+from layerclaims.models.loaded_model import AnyModel
+from layerclaims.models.prompts import EmbeddingNoise, Prompt, attended_keys
+from layerclaims.models.request import SITES_WITH_HEADS, Dtype, Site
+from layerclaims.models.work import ATTENTION_PATTERN, Condition, EditedTokens, Point, SiteEdit, StateCapture
+from layerclaims.stats.arrays import Array
+from layerclaims.stats.tails import Alternative
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _adding(vector: Array, point: Point, place: int) -> SiteEdit:
+    def added(states: "Tensor", tokens: EditedTokens) -> "Tensor":
+        return states.float() + as_tensor(vector, states, point.site)
+
+    return SiteEdit(point, place, added)
+
+
+class SteerSpec(DirectionSpec):
+    """A direction and its random rivals, added at each of some layers and scales."""
+
+    method: Literal["steer"]
+    direction: str
+    scale: Annotated[
+        Annotated[float, Tag("<name>")]
+        | Annotated[tuple[float, ...], Field(min_length=1), Tag("<list>")],
+        NAME_OR_LIST,
+    ] = 1
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        return self.scale if isinstance(self.scale, tuple) else (self.scale,)
+
+    def faults(self) -> Iterator[str]:
+        if not any(self.scales):
+            yield "a scale of 0 adds nothing, so the edit cannot matter. Use `score` for a baseline"
+        if len(set(self.scales)) < len(self.scales):
+            yield "`scale` lists a number twice. Remove the repeat"
+        yield from super().faults()
+
+    @property
+    def is_ranked(self) -> bool:
+        return True
+
+    @property
+    def draw_count(self) -> int:
+        return self.draws
+
+    def edited_blocks(self, blocks: int) -> list[int]:
+        return self.direction_blocks(blocks)
+
+    def plan(self, setting: Setting) -> Plan:
+        directions = EditedDirections(self, setting)
+        places = range(len(setting.prompts[0].places))
+        conditions = []
+        for turn, blocks in enumerate(directions.block_groups):
+            points = [Point(self.site, block) for block in blocks]
+            units_by_place = [directions.units(turn, place) for place in places]
+            for scale, place in itertools.product(self.scales, places):
+                for vector in scale * directions.length(turn) * units_by_place[place]:
+                    conditions.append(Condition([_adding(vector, at, place) for at in points]))
+        return self.grid_plan(setting, conditions, 1 + self.draws)
+
+    def constant_arrays(self) -> Arrays:
+        return {"scales": np.array(self.scales, dtype=float)}
+
+    def axis_names(self, *, has_places: bool) -> list[str]:
+        scale_axis = ["scale"] if isinstance(self.scale, tuple) else []
+        return [*self.layer_axes, *scale_axis, *self.place_axes(has_places=has_places)]
+
+    def axis_labels(self, places: Sequence[str] | None) -> dict[str, Sequence[Any]]:
+        labels = [int(scale) if float(scale).is_integer() else scale for scale in self.scales]
+        return super().axis_labels(places) | {"scale": labels}
+
+    def describe(self, cell: Mapping[str, Any]) -> tuple[str, set[str]]:
+        scale = cell.get("scale", self.scale)
+        amount = "multiples of "
+        if not isinstance(scale, tuple):
+            amount = "" if scale == 1 else f"{scale:g} times "
+        target = f"{SITES_IN_WORDS[self.site]} at {self.layers_in_words(cell)}"
+        words = f"adding {amount}a direction to {target}, at {self.where(cell)}"
+        return words, {"layer", "scale", "place", "position"}
+
+    def in_methods(self, rivals: str) -> str:
+        return f" after {self.describe({})[0]} (Turner et al. 2023){self.ranking_in_methods(rivals)}"
+
+
+@explaining_unknown_arguments
+def steer(
+    model: AnyModel,
+    rows: TableLike,
+    direction: DirectionArgument,
+    *,
+    layer: BlocksArgument | None = None,
+    scale: float | Sequence[float] = 1,
+    text: str | None = None,
+    answer: ColumnNames | None = None,
+    foil: ColumnNames | None = None,
+    metric: MetricArgument = "logprob",
+    over: Over | None = None,
+    glue: bool = False,
+    site: Site | None = None,
+    at: PlacesArgument | None = None,
+    draws: int | None = None,
+    group: str | None = None,
+    alternative: Alternative | None = None,
+    seed: int = 0,
+    bos: bool = True,
+    chat: bool = False,
+    max_tokens: int | None = None,
+    dtype: Dtype | None = None,
+    device: str | None = None,
+) -> SteeringResult:
+    """Add `scale` times a direction to a layer's states, and measure the change.
+
+    The p-value is the direction's rank among `draws` random directions of the same length. For a
+    probe, those come from refitting it to shuffled labels. For a bare vector, they are drawn with
+    the covariance of the states that are edited.
+
+    Parameters
+    ----------
+    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+        tokenizer)`` pair, whose results are not cached. It must have a causal or a masked
+        language-model head.
+    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
+    direction : A vector, or the result of `probe`. A probe of states from `read` is refused for any
+        other model or site than the one that it read.
+    layer : The layer at which the direction is edited, such as 6, -2 or "50%". A list or a range
+        edits each in turn, and "all" edits every layer at once, by default at every position. The
+        default is a probe's layer, if it has only one.
+    scale : How much of the direction to add, or a list of amounts to add in turn. For a probe it is
+        in units of the probe's score.
+    text : The column of prompts. By default it is found by a usual name, such as "text".
+    answer : The column of answers, or several columns, whose probabilities are added. An answer is
+        appended as it is written, so " Mary" has its space. With no answer, the whole text is
+        scored.
+    foil : The column of wrong answers, or several. The metric is then the answer's less the foil's,
+        which for the default metric is the logit difference.
+    metric : "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the
+        unedited run; or your own function from logits of shape (positions, vocabulary) to a number
+        for each position.
+    over : For "kl", "agreement" or your own metric, with no answer: the "last" position, which is
+        the default, or the mean over "all" positions.
+    glue : Whether an answer may continue the last word of its text.
+    site : The site to edit, such as "residual" or "mlp". The default is the site that a probe read,
+        or else "residual".
+    at : "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
+        a column with a word of the text, or one token of that word, as in "subject.last"; or a list
+        or dict of such places. The default is where the scored predictions are made.
+    draws : The number of random directions. The default is 99.
+    group : The column of rows that were sampled together, such as their template. Intervals then
+        resample whole groups.
+    alternative : The side on which the p-value looks for an effect: "two-sided", "greater" or
+        "less". The default is two-sided, except for "kl" and "agreement".
+    seed : The seed of the resamples and of any random draws.
+    bos : Whether a decoder's texts begin with its start token.
+    chat : Whether each text is the user's turn in the model's chat template.
+    max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
+        refused.
+    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
+        "float16".
+    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
+        MPS, then the CPU.
+
+    Returns
+    -------
+    A result whose `by_row` has an axis for each of `layer`, `scale` and `at` that is a list, in
+    that order. Its `effect` is the mean change, `slope` the mean change for each unit of scale, and
+    `wrong_way` the share of rows that move against that.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> rows = {
+    ...     "text": ["The key near the door", "The dog near the road"],
+    ...     "subject": ["key", "dog"],
+    ...     "answer": [" are", " are"],
+    ...     "foil": [" is", " is"],
+    ... }
+    >>> verbs = {"answer": "answer", "foil": "foil"}
+    >>> direction = [0.1] * 384 + [-0.1] * 384
+    >>> result = lc.steer(
+    ...     "distilbert/distilgpt2", rows, direction, layer=[2, 4], scale=[-1, 1, 2], at="subject",
+    ...     draws=0, **verbs
+    ... )
+    >>> result.by_row.shape, result.slope_by_row.shape
+    ((2, 2, 3), (2, 2))
+    """
+    site, layer = notebook.where_a_direction_goes(direction, site, layer)
+    spec = SteerSpec.of_call(
+        direction=notebook.GIVEN_DIRECTION,
+        layer=layer,
+        scale=scale,
+        text=text,
+        answer=answer,
+        foil=foil,
+        metric=metric,
+        over=over,
+        glue=glue,
+        site=site,
+        at=at,
+        draws=draws,
+        group=group,
+        alternative=alternative,
+    )
+    options = RunOptions(bos, chat, max_tokens, dtype, device, seed)
+    return cast(SteeringResult, notebook.run(spec, model, rows, options, direction))

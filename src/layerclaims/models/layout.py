@@ -1,0 +1,285 @@
+"""Lay out many runs as the batches of a few forward passes.
+
+A batch has the shape (sequences, length), and a token's *slot* is its index in the flattened batch.
+There are three layouts. Take the prompts "a b c" and "a b d":
+
+`plain_sequences` gives each prompt its own sequence, as anyone would::
+
+    a b c
+    a b d
+
+`shared_prefixes` puts both in one sequence. An attention mask lets "c" and "d" each see "a b" and
+not one another, and both get the position 2::
+
+    a b c d
+
+`changed_tokens` is for edited runs. If one run edits "b" of the first prompt and another edits
+"c", only these tokens are computed, in one sequence::
+
+    b' c' c''
+
+The mask lets each token see the recomputed tokens of its own run, and the stored keys and values of
+the tokens that its run leaves unchanged. So c' sees a and b', and c'' sees a and b.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from layerclaims.models.prompts import Nodes, Prompt, TokenTree
+from layerclaims.models.strategies import Strategy
+from layerclaims.stats.arrays import Array
+
+T = TypeVar("T")
+Slots = dict[int, int]  # the slot of each node that a run computes
+
+PADDING = -1
+# Attention is quadratic in a sequence's length, so these bounds keep the whole cost linear.
+SHARED_SEQUENCE_LENGTH = 512
+_EDITED_SEQUENCE_LENGTH = 128
+_LEAST_FILL = 0.8  # of a batch's length, below which a shared sequence goes in another batch
+
+
+class Run(NamedTuple):
+    """One prompt under one condition.
+
+    Attributes
+    ----------
+    index : The prompt's index among those that are run together.
+    condition : 0 for the unedited run, and 1 for the first condition.
+    nodes : The nodes that must be computed, in rising order. A plain sequence computes them all.
+    """
+
+    index: int
+    prompt: Prompt
+    condition: int
+    nodes: Nodes
+
+
+@dataclass
+class Batch:
+    """The inputs of one forward pass, and where each run's tokens lie in it.
+
+    Attributes
+    ----------
+    slots : For each run, the slot of each of its nodes.
+    ids : The tokens, of shape (sequences, length), with PADDING after a short sequence.
+    positions : Each token's position, in the same shape, if that is not its index.
+    visible : The attention mask, of shape (sequences, length, stored tokens + length), if it is not
+        the model's own.
+    continued_prompts : For each sequence, the prompt whose stored keys and values come before it.
+    originals : For each slot, the first slot that holds the same node, if some nodes have several.
+    """
+
+    runs: list[Run]
+    slots: list[Slots]
+    ids: Array
+    positions: Array | None = None
+    visible: Array | None = None
+    continued_prompts: list[int] | None = None
+    originals: Array | None = None
+
+    @property
+    def attention_width(self) -> int:
+        return int(self.ids.shape[1] if self.visible is None else self.visible.shape[2])
+
+
+def filled(items: Iterable[T], size: Callable[[T], int], room: int) -> Iterator[list[T]]:
+    """Group consecutive items, as many at a time as have room, and always at least one."""
+    group: list[T] = []
+    total = 0
+    for item in items:
+        item_size = size(item)
+        if group and total + item_size > room:
+            yield group
+            group = []
+            total = 0
+        group.append(item)
+        total += item_size
+    if group:
+        yield group
+
+
+def padded(sequences: Sequence[Sequence[int]], filler: int = PADDING) -> Array:
+    """Stack sequences, with the filler after each that is short."""
+    stacked = np.full((len(sequences), max(map(len, sequences))), filler)
+    for index, sequence in enumerate(sequences):
+        stacked[index, : len(sequence)] = sequence
+    return stacked
+
+
+def _with_the_same_tokens(runs: Sequence[Run]) -> list[list[Run]]:
+    """Group the runs that one pass can serve, as it does several targets in one text."""
+    groups: dict[object, list[Run]] = {}
+    for number, run in enumerate(runs):
+        is_unedited = run.condition == 0 and run.prompt.noise is None
+        groups.setdefault(run.prompt.tree if is_unedited else number, []).append(run)
+    return list(groups.values())
+
+
+def _plain_batch(groups: Sequence[Sequence[Run]]) -> Batch:
+    length = max(group[0].prompt.tree.depth for group in groups)
+    sequences: list[list[int]] = []
+    run_slots: list[Slots] = []
+    copies: Slots = {}
+    for group in groups:
+        tree = group[0].prompt.tree
+        slots: Slots = {}
+        for path in tree.paths:
+            for slot, node in enumerate(path, len(sequences) * length):
+                if slots.setdefault(node, slot) != slot:
+                    copies[slot] = slots[node]
+            sequences.append([tree.ids[node] for node in path])
+        run_slots += [slots] * len(group)
+    batch = Batch(list(itertools.chain(*groups)), run_slots, padded(sequences))
+    if copies:
+        batch.originals = np.arange(batch.ids.size)
+        batch.originals[list(copies)] = list(copies.values())
+    return batch
+
+
+def plain_sequences(
+    runs: Sequence[Run], strategy: Strategy, budget: int, *, share_runs: bool = True
+) -> Iterator[Batch]:
+    """Give each run one sequence for each path of its tree, in batches of `budget` tokens.
+
+    Padding goes on the right, where it moves no token's position. Without `share_runs`, even runs
+    that have the same tokens get sequences of their own.
+    """
+    groups = _with_the_same_tokens(runs) if share_runs else [[run] for run in runs]
+    groups.sort(key=lambda group: group[0].prompt.tree.depth)
+    pending: list[list[Run]] = []
+    sequence_count = 0
+    for group in groups:
+        tree = group[0].prompt.tree
+        if pending:
+            is_longer = tree.depth > pending[-1][0].prompt.tree.depth
+            is_full = (sequence_count + len(tree.paths)) * tree.depth > budget
+            if is_full or not strategy.batches or (is_longer and not strategy.pads):
+                yield _plain_batch(pending)
+                pending = []
+                sequence_count = 0
+        pending.append(group)
+        sequence_count += len(tree.paths)
+    if pending:
+        yield _plain_batch(pending)
+
+
+class _SharedSequence:
+    """The trees of several prompts, merged wherever they start with the same tokens."""
+
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.slots: list[Slots] = []
+        self.ids: list[int] = []
+        self.parents: list[int] = []
+        self._children: dict[tuple[int, int, int | None], int] = {}
+
+    def add(self, run: Run) -> None:
+        tree, noise = run.prompt.tree, run.prompt.noise
+        parents = tree.parents
+        slots: Slots = {}
+        for node in run.nodes:
+            parent = slots.get(parents[node], -1)
+            # No other prompt has this one's noise, so none may share a noisy token.
+            owner = run.index if noise and node in noise.nodes else None
+            slots[node] = self._children.setdefault((parent, tree.ids[node], owner), len(self.ids))
+            if slots[node] == len(self.ids):
+                self.ids.append(tree.ids[node])
+                self.parents.append(parent)
+        self.runs.append(run)
+        self.slots.append(slots)
+
+
+def _shared_batch(sequences: Sequence[_SharedSequence]) -> Batch:
+    ids = padded([sequence.ids for sequence in sequences])
+    length = ids.shape[1]
+    visible = np.tile(np.eye(length, dtype=bool), (len(sequences), 1, 1))
+    batch = Batch([], [], ids, visible=visible)
+    for index, sequence in enumerate(sequences):
+        for token, parent in enumerate(sequence.parents):
+            if parent >= 0:
+                visible[index, token] |= visible[index, parent]
+        batch.runs += sequence.runs
+        for slots in sequence.slots:
+            batch.slots.append({node: index * length + slot for node, slot in slots.items()})
+    batch.positions = visible.sum(axis=2) - 1
+    return batch
+
+
+def shared_prefixes(runs: Sequence[Run], budget: int) -> Iterator[Batch]:
+    """Lay out unedited runs so that each prefix that they share is computed once."""
+    sequences: list[_SharedSequence] = []
+    previous_tree: TokenTree | None = None
+    for run in sorted(runs, key=lambda run: run.prompt.tree.ids):
+        is_full = not sequences or len(sequences[-1].ids) >= min(SHARED_SEQUENCE_LENGTH, budget)
+        if is_full and run.prompt.tree != previous_tree:
+            sequences.append(_SharedSequence())
+        sequences[-1].add(run)
+        previous_tree = run.prompt.tree
+
+    sequences.sort(key=lambda sequence: -len(sequence.ids))
+    while sequences:
+        length = len(sequences[0].ids)
+        similar = sum(len(sequence.ids) >= _LEAST_FILL * length for sequence in sequences)
+        count = min(similar, max(budget // length, 1))
+        yield _shared_batch(sequences[:count])
+        sequences = sequences[count:]
+
+
+def _edited_batch(sequences: Sequence[Sequence[Run]]) -> Batch:
+    """Build a batch in which each sequence holds the changed nodes of some runs of one prompt."""
+    stored_count = max(len(runs[0].prompt.tree) for runs in sequences)
+    length = max(sum(len(run.nodes) for run in runs) for runs in sequences)
+    visible = np.zeros((len(sequences), length, stored_count + length), dtype=bool)
+    visible[:, :, stored_count:] = np.eye(length, dtype=bool)  # Padding must see something.
+    ids = np.full((len(sequences), length), PADDING)
+    positions = np.zeros_like(ids)
+    batch = Batch([], [], ids, positions, visible)
+    batch.continued_prompts = [runs[0].index for runs in sequences]
+
+    for index, runs in enumerate(sequences):
+        tree = runs[0].prompt.tree
+        nodes = np.concatenate([run.nodes for run in runs])
+        count = len(nodes)
+        ancestors = tree.ancestors()[nodes]
+        ids[index, :count] = np.take(tree.ids, nodes)
+        positions[index, :count] = ancestors.sum(axis=1) - 1
+
+        run_of_token = np.repeat(np.arange(len(runs)), [len(run.nodes) for run in runs])
+        is_recomputed = np.zeros((len(runs), len(tree)), dtype=bool)
+        is_recomputed[run_of_token, nodes] = True
+        is_same_run = run_of_token[:, None] == run_of_token
+        visible[index, :count, : len(tree)] = ancestors & ~is_recomputed[run_of_token]
+        new_tokens = slice(stored_count, stored_count + count)
+        visible[index, :count, new_tokens] = ancestors[:, nodes] & is_same_run
+
+        next_slots = itertools.count(index * length)
+        for run in runs:
+            batch.runs.append(run)
+            batch.slots.append(dict(zip(run.nodes, next_slots, strict=False)))
+    return batch
+
+
+def changed_tokens(runs: Sequence[Run], size: Callable[[Run], int], budget: int) -> Iterator[Batch]:
+    """Lay out only the nodes that edits change. The runs of one prompt must be consecutive.
+
+    `size` gives the room that a run takes, which is at least its number of nodes.
+    """
+    room = min(_EDITED_SEQUENCE_LENGTH, budget)
+    sized_sequences = []
+    for _, runs_of_prompt in itertools.groupby(runs, key=lambda run: run.index):
+        for sequence in filled(runs_of_prompt, size, room):
+            sized_sequences.append((sum(map(size, sequence)), sequence))
+    sized_sequences.sort(key=lambda pair: -pair[0])
+
+    while sized_sequences:
+        sizes = [sequence_size for sequence_size, _ in sized_sequences]
+        # The passes get about equal shares, because a small last one would be inefficient.
+        pass_count = int(np.ceil(sum(sizes) / budget))
+        count = min(int(np.ceil(len(sizes) / pass_count)), max(budget // sizes[0], 1))
+        yield _edited_batch([sequence for _, sequence in sized_sequences[:count]])
+        sized_sequences = sized_sequences[count:]
