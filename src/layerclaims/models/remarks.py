@@ -1,4 +1,4 @@
-"""What an extraction finds out about a model's tokens, from the counts that the cache keeps."""
+"""Check how a model tokenized some texts, from the counts that the cache keeps for each text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +12,10 @@ from layerclaims.models.tokens import Counts
 
 
 def refuse_cut(stimuli: Sequence[Stimulus], cut: ArrayLike, limit: int) -> None:
+    """Raise if a text that is to be read at its last token was cut before that token.
+
+    `cut` has shape (stimuli,), and is nonzero for each text that was cut to `limit` tokens.
+    """
     for row in np.flatnonzero(cut).tolist():
         if stimuli[row].token is None:
             raise LayerclaimsError(
@@ -21,24 +25,43 @@ def refuse_cut(stimuli: Sequence[Stimulus], cut: ArrayLike, limit: int) -> None:
 
 
 def unknown_share(counts: Counts, stimuli: Sequence[Stimulus]) -> float:
-    """That of all tokens; or if it is greater, the mean share in a query, a document or a text."""
-    shares = np.divide(counts.unknown, counts.length)
-    roles = np.array([str(s.role) for s in stimuli])
-    of_roles = (shares[roles == role].mean() for role in np.unique(roles))
-    return float(max(np.sum(counts.unknown) / np.sum(counts.length), *of_roles))
+    """Return the share of tokens that the tokenizer does not know.
+
+    Each field of `counts` has shape (stimuli,). Long documents could hide the unknown tokens of
+    short queries, so we also take the mean share per text within each role, and return the largest.
+    """
+    largest_share = np.sum(counts.unknown) / np.sum(counts.length)
+    share_by_text = np.divide(counts.unknown, counts.length)
+    roles = np.array([str(stimulus.role) for stimulus in stimuli])
+    for role in np.unique(roles):
+        largest_share = max(largest_share, share_by_text[roles == role].mean())
+    return float(largest_share)
 
 
 def of(
     total: Counts, stimuli: Sequence[Stimulus], facts: Mapping[str, Any], overlap: str | None = None
 ) -> Iterator[Remark]:
-    """Yield the remarks on an extraction. `overlap` shows one target that shares a token."""
-    yield from map(Remark, facts["remarks"])
+    """Yield the remarks on an extraction. Each is a clause that follows the model's name.
+
+    Parameters
+    ----------
+    total : The counts, summed over the stimuli.
+    stimuli : All that were read.
+    facts : What the cache has stored about the model.
+    overlap : An example of a target that shares a token with the text beside it.
+    """
+    for remark in facts["remarks"]:
+        yield Remark(remark)
     if total.disputed:
-        share = f"{total.disputed:,} of {len(stimuli):,} texts"
-        yield Remark(f"transformers splits {share} otherwise than the model's tokenizer.json says")
+        yield Remark(
+            f"transformers splits {total.disputed:,} of {len(stimuli):,} texts otherwise than the "
+            "model's tokenizer.json says"
+        )
     if total.spills:
-        shared = f"{total.spills:,} words are read at a token that they share with another"
-        yield Remark(f"{shared}: {overlap}" if overlap else shared)
+        remark = f"{total.spills:,} words are read at a token that they share with another"
+        if overlap:
+            remark += f": {overlap}"
+        yield Remark(remark)
     if total.bare and facts.get("causal"):
         yield Remark(
             f"its first token is read with no start token before it in {total.bare:,} texts"

@@ -1,4 +1,23 @@
-"""Turning stimuli into token ids, and saying which tokens each pooling takes."""
+"""Turn stimuli into token ids, and say which positions each pooling averages.
+
+A stimulus is a text, perhaps with a prompt to put before it and a target inside it. Here is one
+with the target "cats", for a tokenizer that adds a start token and an end token:
+
+    position    0      1      2       3    4       5
+    token       <s>    The    cat     s    sat     </s>
+
+    pooling           of the whole text    of the target
+    "mean"            1, 2, 3, 4           2, 3
+    "mean-special"    0, 1, 2, 3, 4, 5     2, 3
+    "cls"             0                    2
+    "last"            5                    3
+
+Positions 1 to 4 are the "text positions": they hold the tokens that the tokenizer did not add.
+
+Some tokenizers, such as GPT-2's, add no start token. A causal model's state at position 0 is unlike
+all its others, so we put a start token there, unless the study asks us not to. We also make sure
+that a text which begins with the start token does not get a second one.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -11,25 +30,34 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.models import targets
 from layerclaims.models.request import POOLINGS, Request
 
-_MARK = "LAYERCLAIMSTEXT"  # stands for a text in a chat template
-_TODAY = datetime(2025, 1, 1)  # for a chat template that writes the date
+_PLACEHOLDER = "LAYERCLAIMSTEXT"  # stands for the user's words in a chat template
+_FIXED_DATE = datetime(2025, 1, 1)  # Some chat templates write the date, which must not vary.
 
 
 class Counts(NamedTuple):
-    """What the cache keeps about a text's tokens."""
+    """What the cache keeps about a text's tokens. The order of the fields is part of its format."""
 
-    tokens: int  # of the target if there is one, else of the text
-    length: int
-    truncated: int = 0
-    unknown: int = 0
-    spills: int = 0
-    disputed: int = 0  # whether tokenizer.json would give other tokens
-    bare: int = 0  # whether the first token is read, and is the text's own
+    tokens: int  # how many the target has, or the whole text if there is no target
+    length: int  # how many the model is given
+    truncated: int = 0  # 1 if the text was cut to the token limit
+    unknown: int = 0  # how many are the unknown token
+    spills: int = 0  # 1 if the target's last token also holds characters that follow the target
+    disputed: int = 0  # 1 if the model's tokenizer.json would give other tokens
+    bare: int = 0  # 1 if position 0 is read, and holds an ordinary token
 
 
 @dataclass(frozen=True, slots=True)
 class Encoded:
-    """A stimulus's ids, and for each pooling the positions that it averages."""
+    """A stimulus that is ready for the model.
+
+    Attributes
+    ----------
+    key : The key under which the cache stores its states.
+    ids : The token ids that the model is given.
+    pools : For each pooling, the positions in `ids` whose states are averaged, in rising order.
+    counts : What the cache keeps about its tokens.
+    stimulus : The stimulus itself.
+    """
 
     key: bytes
     ids: tuple[int, ...]
@@ -39,22 +67,34 @@ class Encoded:
 
     @property
     def prefix(self) -> tuple[int, ...]:
-        """The ids up to the last that is read, which are all that a causal model sees there."""
-        return self.ids[: max(pool[-1] for pool in self.pools) + 1]
+        """The ids up to the last position that is read. A causal model needs no others."""
+        last_position = max(pool[-1] for pool in self.pools)
+        return self.ids[: last_position + 1]
 
 
-class _Split(NamedTuple):
-    ids: tuple[int, ...]  # with one start token
-    own: list[int]  # the places of the text's own tokens
-    words: list[int]  # those tokens
-    offsets: targets.Offsets | None
-    disputed: bool
+@dataclass(frozen=True, slots=True)
+class _TokenizedText:
+    """A text's tokens, uncut and with at most one start token."""
+
+    ids: tuple[int, ...]
+    text_positions: list[int]  # the positions in `ids` of the tokens that the text itself has
+    text_ids: list[int]  # the ids at those positions
+    offsets: targets.Offsets | None  # the characters of those tokens, if the tokenizer knows them
+    is_disputed: bool
 
 
 class Tokens:
-    """One model's way to tokenize. `saved` is its tokenizer.json, read by itself.
+    """Tokenize texts for one model.
 
-    `starts` says whether a start token goes first, if the tokenizer adds none.
+    Parameters
+    ----------
+    tokenizer : The model's transformers tokenizer.
+    config : The model's configuration, which may name a start token that the tokenizer does not.
+    limit : The most tokens that the model may be given.
+    saved : The model's tokenizer.json as the tokenizers library reads it, to compare with.
+    request : The poolings to encode for, and whether to use the chat template. Without a request,
+        a target is read at its last token, and a text with no target gets all four poolings.
+    starts : Whether to put a start token first if the tokenizer adds none.
     """
 
     def __init__(
@@ -66,204 +106,310 @@ class Tokens:
         request: Request | None = None,
         starts: bool = True,
     ) -> None:
-        self.request, self.starts = request, starts
-        self.tokenizer, self.config, self.limit, self._saved = tokenizer, config, limit, saved
-        self._special = set(tokenizer.all_special_ids)
-        self.unknown, self._bos = tokenizer.unk_token_id, tokenizer.bos_token_id
-        if self.unknown in (self._bos, tokenizer.eos_token_id):  # GPT-2's can spell anything
+        self.tokenizer = tokenizer
+        self.config = config
+        self.limit = limit
+        self.request = request
+        self.starts = starts
+        self._saved_tokenizer = saved
+        self._special_ids = set(tokenizer.all_special_ids)
+
+        # GPT-2's tokenizer can spell anything, and names its end token as the unknown one.
+        self.unknown = tokenizer.unk_token_id
+        if self.unknown in (tokenizer.bos_token_id, tokenizer.eos_token_id):
             self.unknown = None
-        # The targets or tokens of one text come one after another, and share its ids.
-        self._split = functools.lru_cache(1)(self._split_text)
-        self._whole = functools.lru_cache(1)(self._whole_text)
+
+        # The stimuli of one text come one after another, so it is enough to remember the last text.
+        self._tokenize_cached = functools.lru_cache(1)(self._tokenize)
+        self._encode_for_mean_cached = functools.lru_cache(1)(self._encode_for_mean)
+
+    @property
+    def is_chat(self) -> bool:
+        """Whether each text is put into the model's chat template, as the user's turn."""
+        return bool(self.request and self.request.chat)
 
     @functools.cached_property
     def start(self) -> int | None:
-        """The token to put first if the tokenizer does not; None if its own ids are complete."""
-        declared = (self._bos, getattr(self.config, "bos_token_id", None))
-        bos = next((each for each in declared if each is not None), None)
+        """The id to put first if the tokenizer puts nothing there, or None if none is needed."""
+        bos_id = self.tokenizer.bos_token_id
+        if bos_id is None:
+            bos_id = getattr(self.config, "bos_token_id", None)
+
+        # A tokenizer such as T5's adds only an end token, and its model expects nothing more.
         if self.tokenizer.num_special_tokens_to_add():
-            if bos is None or getattr(self.config, "is_encoder_decoder", False):
+            if bos_id is None or getattr(self.config, "is_encoder_decoder", False):
                 return None
-        if bos is None and self.tokenizer.eos_token_id is None:
-            raise LayerclaimsError(
-                "The tokenizer has no BOS or EOS token to put first. Give it one."
-            )
-        return int(self.tokenizer.eos_token_id if bos is None else bos)
+        if bos_id is not None:
+            return int(bos_id)
+        if self.tokenizer.eos_token_id is not None:
+            return int(self.tokenizer.eos_token_id)
+        raise LayerclaimsError("The tokenizer has no BOS or EOS token to put first. Give it one.")
 
-    def _call(self, text: str, **options: Any) -> tuple[list[int], list[int], Any]:
-        """The ids, the places of those that are the text's own, and the tokenizer's result."""
-        found = self.tokenizer(text, return_special_tokens_mask=True, verbose=False, **options)
-        ids, added = list(found["input_ids"]), list(found["special_tokens_mask"])
-        return ids, [i for i, special in enumerate(added) if not special], found
+    # Encoding stimuli whose states are to be read
 
-    @staticmethod
-    def _doubles_start(ids: list[int], own: list[int]) -> bool:
-        """Whether the text begins with the start token that the tokenizer has added as well."""
-        return own[:1] == [1] and ids[0] == ids[1]
-
-    def _disputed(self, text: str, own: list[int]) -> bool:
-        return bool(self._saved) and self._saved.encode(text, add_special_tokens=False).ids != own
-
-    def _missing_start(self, ids: list[int], own: list[int]) -> list[int]:
-        """The start token to put first, unless the text has one or the study wants none."""
-        if own[0] or not self.starts or self.is_chat:
-            return []
-        return [] if self.start in (None, ids[0]) else [int(self.start or 0)]
-
-    def _split_text(self, text: str) -> _Split:
-        fast, framed = getattr(self.tokenizer, "is_fast", False), self.is_chat
-        ids, own, found = self._call(
-            text, return_offsets_mapping=fast, add_special_tokens=not framed
-        )
-        words = [ids[i] for i in own]
-        offsets = [found["offset_mapping"][i] for i in own] if fast else None
-        if self._doubles_start(ids, own):
-            ids, own = ids[1:], [i - 1 for i in own]
-        elif own and (start := self._missing_start(ids, own)):
-            ids, own = start + ids, [i + 1 for i in own]
-        return _Split(tuple(ids), own, words, offsets, self._disputed(text, words))
+    def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
+        """Encode each stimulus for the request, or in the default way if there is no request."""
+        encoded = []
+        for stimulus in stimuli:
+            if self.request:
+                encoded.append(self._encode_for_request(stimulus, self.request))
+            elif stimulus.span:
+                encoded.append(self.with_target(stimulus))
+            else:
+                encoded.append(self.pooled(stimulus))
+        return encoded
 
     def with_target(self, stimulus: Stimulus) -> Encoded:
-        """Put one start token first, and find the last token of the target."""
-        ids, own, words, offsets, disputed = self._split(stimulus.text)
-        target = targets.find(self.tokenizer, stimulus, words, offsets)
-        if len(ids) > self.limit:
+        """Encode a stimulus to be read at its target's last token. A long text is refused."""
+        tokenized, target = self._find_target(stimulus)
+        if len(tokenized.ids) > self.limit:
             raise LayerclaimsError(
                 f"{stimulus.where} is over {self.limit} tokens long. Shorten it."
             )
         counts = Counts(
             tokens=target.last - target.first + 1,
-            length=len(ids),
-            unknown=words.count(self.unknown),
+            length=len(tokenized.ids),
+            unknown=tokenized.text_ids.count(self.unknown),
             spills=target.spills,
-            disputed=disputed,
+            disputed=tokenized.is_disputed,
         )
-        return Encoded(stimulus.key, ids, ((own[target.last],),), counts, stimulus)
+        pool = (tokenized.text_positions[target.last],)
+        return Encoded(stimulus.key, tokenized.ids, (pool,), counts, stimulus)
 
-    @property
-    def is_chat(self) -> bool:
-        return bool(self.request and self.request.chat)
+    def pooled(self, stimulus: Stimulus) -> Encoded:
+        """Encode a whole text for all the poolings, in the order of `POOLINGS`.
+
+        A long text is cut to the limit, and keeps the special tokens at its end.
+        """
+        prompt = stimulus.prompt or ""
+        text = prompt + stimulus.text
+        ids, text_positions, _ = self._call_tokenizer(text)
+        is_disputed = self._is_disputed(text, [ids[position] for position in text_positions])
+        has_doubled_start = _has_doubled_start(ids, text_positions)
+        start_ids = self._missing_start(ids, text_positions)
+
+        # The limit applies after we have added a missing start token, or removed a doubled one.
+        room = self.limit - len(start_ids)
+        if has_doubled_start:
+            room += 1
+        is_truncated = len(ids) > room
+        if is_truncated:
+            ids, text_positions, _ = self._call_tokenizer(text, truncation=True, max_length=room)
+
+        # The "mean" pooling leaves out the start token, even if it was written in the text.
+        if has_doubled_start:
+            ids = ids[1:]
+            text_positions = _shifted(text_positions[1:], -1)
+        elif prompt == self.tokenizer.bos_token:
+            text_positions = [position for position in text_positions if position != 0]
+
+        has_only_prompt = prompt and not self.tokenizer.tokenize(stimulus.text)
+        if not text_positions or has_only_prompt:
+            raise LayerclaimsError(
+                f"{stimulus.where} has a text with no token to pool. Correct it, or delete the row."
+            )
+
+        if start_ids:
+            ids = start_ids + ids
+            text_positions = _shifted(text_positions, 1)
+        elif self.starts and len(text_positions) > 1:
+            if text_positions[0] == 0 and ids[0] == self.start:
+                text_positions = text_positions[1:]
+
+        counts = Counts(
+            tokens=len(ids),
+            length=len(ids),
+            truncated=is_truncated,
+            unknown=ids.count(self.unknown),
+            disputed=is_disputed,
+        )
+        pools = (text_positions, range(len(ids)), (0,), (len(ids) - 1,))
+        return Encoded(stimulus.key, tuple(ids), pools, counts, stimulus)
+
+    def at_every_token(self, stimulus: Stimulus) -> list[Stimulus]:
+        """Make one stimulus for each position that the "mean" pooling would average."""
+        whole_text = self._encode_for_mean_cached(replace(stimulus, token=None))
+        (positions,) = whole_text.pools
+        return [replace(stimulus, token=position) for position in positions]
+
+    def _encode_for_request(self, stimulus: Stimulus, request: Request) -> Encoded:
+        """Encode a stimulus for the request's poolings, which cover its target if it has one."""
+        if stimulus.token is not None:
+            return self._encode_one_token(stimulus, stimulus.token, len(request.poolings))
+
+        if stimulus.span or request.chat:
+            encoded = self._encode_span(stimulus)
+        else:
+            encoded = self.pooled(stimulus)
+        pools = tuple(encoded.pools[POOLINGS.index(name)] for name in request.poolings)
+        reads_first_position = any(pool[0] == 0 for pool in pools)
+        counts = encoded.counts._replace(
+            bare=reads_first_position and encoded.ids[0] not in self._special_ids,
+            spills=encoded.counts.spills if stimulus.span else 0,
+        )
+        return Encoded(stimulus.key, encoded.ids, pools, counts, stimulus)
+
+    def _encode_span(self, stimulus: Stimulus) -> Encoded:
+        """Encode a target, or a text in a chat template, for all the poolings in `POOLINGS`."""
+        encoded = self.with_target(self._framed(stimulus))
+        span_end = encoded.pools[0][0] + 1
+        span_positions = range(span_end - encoded.counts.tokens, span_end)
+        # Without a target, the chat template's tokens count as the text's special tokens.
+        all_positions = span_positions if stimulus.span else range(len(encoded.ids))
+        pools = (span_positions, all_positions, all_positions[:1], all_positions[-1:])
+        return replace(encoded, pools=pools)
+
+    def _encode_one_token(self, stimulus: Stimulus, position: int, pooling_count: int) -> Encoded:
+        """Encode a stimulus to be read at one position, where every pooling gives the same."""
+        whole_text = self._encode_for_mean_cached(replace(stimulus, token=None))
+        counts = whole_text.counts
+        # These flags are summed to count texts, so only a text's first stimulus carries them.
+        if position != whole_text.pools[0][0]:
+            counts = counts._replace(truncated=0, disputed=0, bare=0)
+        pools = ((position,),) * pooling_count
+        return Encoded(stimulus.key, whole_text.ids, pools, counts, stimulus)
+
+    def _encode_for_mean(self, stimulus: Stimulus) -> Encoded:
+        assert self.request
+        mean_request = self.request.model_copy(update={"poolings": ("mean",)})
+        return self._encode_for_request(stimulus, mean_request)
+
+    # Tokenizing prompts that are to be scored or edited
 
     def of_prompt(self, text: str, answer: str = "", *, closed: bool) -> tuple[int, ...]:
-        """With one start token; and only if it is `closed`, with any that ends a text."""
-        framed = self._in_place(Stimulus(text, None, repr(text[:60])), self.is_chat).text
-        ids, own, *_ = self._split_text(framed + answer)
-        return ids if closed or not own else ids[: own[-1] + 1]
+        """Return the ids of a prompt, in any chat template, followed by an answer.
+
+        Special tokens after the text, such as BERT's [SEP], are kept only if `closed` is true.
+        """
+        framed = self._framed(Stimulus(text, None, repr(text[:60])))
+        tokenized = self._tokenize(framed.text + answer)
+        if closed or not tokenized.text_positions:
+            return tokenized.ids
+        return tokenized.ids[: tokenized.text_positions[-1] + 1]
 
     def of_span(self, stimulus: Stimulus) -> range:
         """Find the positions of the tokens that overlap a span, or the whole text if it has none.
 
         The positions count any start token and chat template, and the text may be of any length.
         """
-        framed = self._in_place(stimulus, self.is_chat)
-        split = self._split(framed.text)
-        target = targets.find(self.tokenizer, framed, split.words, split.offsets)
-        return range(split.own[target.first], split.own[target.last] + 1)
+        tokenized, target = self._find_target(self._framed(stimulus))
+        positions = tokenized.text_positions
+        return range(positions[target.first], positions[target.last] + 1)
 
     def overlap(self, stimulus: Stimulus) -> str | None:
         """Show a span's tokens if they also hold characters outside it, other than spaces."""
-        framed = self._in_place(stimulus, self.is_chat)
+        framed = self._framed(stimulus)
         assert framed.span
         start, end = framed.span
-        split = self._split(framed.text)
-        target = targets.find(self.tokenizer, framed, split.words, split.offsets)
+        tokenized, target = self._find_target(framed)
+
         starts_early = False
-        if split.offsets:
-            first_start, first_end = split.offsets[target.first]
-            starts_early = first_end > start and bool(framed.text[first_start:start].strip())
+        if tokenized.offsets:
+            token_start, token_end = tokenized.offsets[target.first]
+            starts_early = token_end > start and bool(framed.text[token_start:start].strip())
         if not (starts_early or target.spills):
             return None
-        ids = split.words[target.first : target.last + 1]
-        shown = [self.tokenizer.decode([token]) for token in ids]
-        return f"{framed.text[start:end]!r:.60} has the tokens {shown!r:.200}"
+        target_ids = tokenized.text_ids[target.first : target.last + 1]
+        target_tokens = [self.tokenizer.decode([token_id]) for token_id in target_ids]
+        return f"{framed.text[start:end]!r:.60} has the tokens {target_tokens!r:.200}"
 
-    def pooled(self, stimulus: Stimulus) -> Encoded:
-        """Encode for the mean without special tokens, the mean with them, the first and last."""
+    # Calling the tokenizer
+
+    def _call_tokenizer(self, text: str, **options: Any) -> tuple[list[int], list[int], Any]:
+        """Return a text's ids, its text positions, and the tokenizer's whole output."""
+        output = self.tokenizer(text, return_special_tokens_mask=True, verbose=False, **options)
+        was_added = output["special_tokens_mask"]
+        text_positions = [position for position, added in enumerate(was_added) if not added]
+        return list(output["input_ids"]), text_positions, output
+
+    def _tokenize(self, text: str) -> _TokenizedText:
+        """Tokenize a text whose prompt and chat template have already been written in."""
+        has_offsets = getattr(self.tokenizer, "is_fast", False)
+        # A chat template writes out all the special tokens that its model expects.
+        ids, text_positions, output = self._call_tokenizer(
+            text, return_offsets_mapping=has_offsets, add_special_tokens=not self.is_chat
+        )
+        text_ids = [ids[position] for position in text_positions]
+        offsets = None
+        if has_offsets:
+            offsets = [output["offset_mapping"][position] for position in text_positions]
+
+        if _has_doubled_start(ids, text_positions):
+            ids = ids[1:]
+            text_positions = _shifted(text_positions, -1)
+        else:
+            start_ids = self._missing_start(ids, text_positions)
+            ids = start_ids + ids
+            text_positions = _shifted(text_positions, len(start_ids))
+        is_disputed = self._is_disputed(text, text_ids)
+        return _TokenizedText(tuple(ids), text_positions, text_ids, offsets, is_disputed)
+
+    def _find_target(self, stimulus: Stimulus) -> tuple[_TokenizedText, targets.Target]:
+        """Tokenize a stimulus, and find its target among the `text_ids` of the result."""
+        tokenized = self._tokenize_cached(stimulus.text)
+        target = targets.find(self.tokenizer, stimulus, tokenized.text_ids, tokenized.offsets)
+        return tokenized, target
+
+    def _missing_start(self, ids: list[int], text_positions: list[int]) -> list[int]:
+        """Return the ids to put before a text's: one start token if it needs that, or else none."""
+        if not self.starts or self.is_chat:
+            return []
+        is_empty_or_has_start = not text_positions or text_positions[0] > 0
+        if is_empty_or_has_start or self.start is None or ids[0] == self.start:
+            return []
+        return [self.start]
+
+    def _is_disputed(self, text: str, text_ids: list[int]) -> bool:
+        """Say whether the model's tokenizer.json splits a text otherwise than transformers did."""
+        if not self._saved_tokenizer:
+            return False
+        saved_ids: list[int] = self._saved_tokenizer.encode(text, add_special_tokens=False).ids
+        return saved_ids != text_ids
+
+    # Writing in the prompt and the chat template
+
+    def _framed(self, stimulus: Stimulus) -> Stimulus:
+        """Return a stimulus whose text has its prompt, and any chat template, written in.
+
+        The span of the result covers the original target, or the original text if it had none.
+        """
+        before, after = self._chat_frame if self.is_chat else ("", "")
         prompt = stimulus.prompt or ""
-        ids, own, _ = self._call(text := prompt + stimulus.text)
-        disputed = self._disputed(text, [ids[i] for i in own])
-        doubled = self._doubles_start(ids, own)
-        start = self._missing_start(ids, own) if own else []
-        if truncated := len(ids) > (room := self.limit + doubled - len(start)):
-            ids, own, _ = self._call(text, truncation=True, max_length=room)
-        if doubled:
-            ids, own = ids[1:], [i - 1 for i in own[1:]]
-        elif prompt == self.tokenizer.bos_token:  # a start token for a tokenizer that adds none
-            own = [i for i in own if i]
-        if not own or (prompt and not self.tokenizer.tokenize(stimulus.text)):
+        framed_text = before + prompt + stimulus.text + after
+        if self.is_chat and self._apply_chat_template(prompt + stimulus.text) != framed_text:
             raise LayerclaimsError(
-                f"{stimulus.where} has a text with no token to pool. Correct it, or delete the row."
+                f"{stimulus.where}: the chat template rewrites this text. Write the template into "
+                "the file's texts, and remove stimuli.chat."
             )
-        if start and not doubled:
-            ids, own = start + ids, [i + 1 for i in own]
-        elif self.starts and own[1:] and own[0] == 0 and ids[0] == self.start:
-            own = own[1:]  # the text brought its own
-        counts = Counts(len(ids), len(ids), truncated, ids.count(self.unknown), disputed=disputed)
-        pools = (own, range(len(ids)), (0,), (len(ids) - 1,))
-        return Encoded(stimulus.key, tuple(ids), pools, counts, stimulus)
+        start, end = stimulus.span or (0, len(stimulus.text))
+        shift = len(before) + len(prompt)
+        return replace(stimulus, text=framed_text, span=(start + shift, end + shift), prompt=None)
 
     @functools.cached_property
     def _chat_frame(self) -> tuple[str, str]:
-        """What the chat template puts before and after the user's words."""
+        """The text that the chat template puts before the user's words, and the text after them."""
         if not self.tokenizer.chat_template:
             raise LayerclaimsError(
                 f"{self.tokenizer.name_or_path} has no chat template. Set stimuli.chat to a list "
                 "of the models that have one."
             )
-        before, _, after = self._as_chat(_MARK).partition(_MARK)
+        before, _, after = self._apply_chat_template(_PLACEHOLDER).partition(_PLACEHOLDER)
         return before, after
 
-    def _as_chat(self, text: str) -> str:
-        turn = [{"role": "user", "content": text}]
-        options = {"add_generation_prompt": True, "strftime_now": _TODAY.strftime}
-        return str(self.tokenizer.apply_chat_template(turn, tokenize=False, **options))
+    def _apply_chat_template(self, text: str) -> str:
+        conversation = self.tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}],
+            tokenize=False,
+            add_generation_prompt=True,
+            strftime_now=_FIXED_DATE.strftime,
+        )
+        return str(conversation)
 
-    def _in_place(self, stimulus: Stimulus, chat: bool) -> Stimulus:
-        """A stimulus with its prompt and frame written in. Its span is the target, or the text."""
-        before, after = self._chat_frame if chat else ("", "")
-        prompt, (start, end) = stimulus.prompt or "", stimulus.span or (0, len(stimulus.text))
-        text, shift = before + prompt + stimulus.text + after, len(before + prompt)
-        if chat and self._as_chat(prompt + stimulus.text) != text:
-            raise LayerclaimsError(
-                f"{stimulus.where}: the chat template rewrites this text. Write the template into "
-                "the file's texts, and remove stimuli.chat."
-            )
-        return replace(stimulus, text=text, span=(start + shift, end + shift), prompt=None)
 
-    def _whole_text(self, stimulus: Stimulus) -> Encoded:
-        assert self.request
-        return self._requested(stimulus, self.request.model_copy(update={"poolings": ("mean",)}))
+def _has_doubled_start(ids: list[int], text_positions: list[int]) -> bool:
+    """Say whether a text begins with the same start token that the tokenizer has put before it."""
+    return bool(text_positions) and text_positions[0] == 1 and ids[0] == ids[1]
 
-    def at_every_token(self, stimulus: Stimulus) -> list[Stimulus]:
-        """A stimulus for each token that the text's mean would average."""
-        (places,) = self._whole(replace(stimulus, token=None)).pools
-        return [replace(stimulus, token=place) for place in places]
 
-    def _requested(self, stimulus: Stimulus, request: Request) -> Encoded:
-        """Encode for the request's poolings, which are over the target if there is one."""
-        if stimulus.token is not None:
-            whole_text = self._whole(replace(stimulus, token=None))
-            counts = whole_text.counts
-            if stimulus.token != whole_text.pools[0][0]:  # a text counts once
-                counts = counts._replace(truncated=0, disputed=0, bare=0)
-            one = ((stimulus.token,),) * len(request.poolings)
-            return Encoded(stimulus.key, whole_text.ids, one, counts, stimulus)
-        if stimulus.span or request.chat:
-            found = self.with_target(self._in_place(stimulus, request.chat))
-            end = found.pools[0][0] + 1
-            own = range(end - found.counts.tokens, end)
-            whole = own if stimulus.span else range(len(found.ids))
-            pools: Sequence[Sequence[int]] = (own, whole, whole[:1], whole[-1:])
-        else:
-            found = self.pooled(stimulus)
-            pools = found.pools
-        chosen = tuple(pools[POOLINGS.index(name)] for name in request.poolings)
-        is_read = any(pool[0] == 0 for pool in chosen)
-        bare, spills = is_read and found.ids[0] not in self._special, found.counts.spills
-        counts = found.counts._replace(bare=bare, spills=spills if stimulus.span else 0)
-        return Encoded(stimulus.key, found.ids, chosen, counts, stimulus)
-
-    def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
-        if self.request:
-            return [self._requested(each, self.request) for each in stimuli]
-        return [self.with_target(each) if each.span else self.pooled(each) for each in stimuli]
+def _shifted(positions: list[int], shift: int) -> list[int]:
+    return [position + shift for position in positions]
