@@ -26,7 +26,9 @@ def weights_fingerprint(model: Any) -> str | None:
             continue
         if weight.is_meta:
             return None
-        row_step, column_step = (max(size // _SAMPLES_PER_AXIS, 1) for size in weight.shape)
+        row_count, column_count = weight.shape
+        row_step = max(row_count // _SAMPLES_PER_AXIS, 1)
+        column_step = max(column_count // _SAMPLES_PER_AXIS, 1)
         sample = weight.detach()[::row_step, ::column_step].float().cpu()
         fingerprint.update(torch.signbit(sample).numpy().tobytes())
     return fingerprint.hexdigest()

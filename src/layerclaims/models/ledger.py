@@ -1,4 +1,12 @@
-"""Which locks stood when evidence was first computed. No file's time is ever consulted."""
+"""Record when a model first read each text, and which of the project's locks existed then.
+
+A claim counts as preregistered only if its lock existed before the model met the claim's texts. The
+ledger is the evidence for that. It never relies on a file's times, which copying would change.
+
+Each model has a folder of pages. A page is a safetensors file that holds the hashes of the texts
+that were new in one run, and that run's `Stamp`. Pages are only ever added, so processes that run
+at the same time need no lock.
+"""
 
 import hashlib
 import secrets
@@ -6,7 +14,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,40 +29,52 @@ _FINGERPRINT_FILE = "weights.txt"
 
 
 class Stamp(BaseModel):
+    """A moment, and the locks that existed at that moment."""
+
     at: str
-    locks: dict[str, int] = {}  # each lock that stood, by its id, and its number of amendments
+    locks: dict[str, int] = {}  # the number of amendments that each lock had, by the lock's id
 
     @classmethod
     def now(cls, locks: Mapping[str, int] | None = None) -> Self:
-        """Stamp this moment. By default no lock stands."""
+        """Stamp this moment. By default no lock exists."""
         return cls(at=timestamp(time.time()), locks=dict(locks or {}))
 
     @classmethod
     def earliest(cls, stamps: Iterable["Stamp"]) -> Self:
-        """With the locks that stood for them all."""
+        """Combine stamps into their earliest time, with the locks and amendments that all had."""
         stamps = list(stamps)
-        ids = set.intersection(*(set(each.locks) for each in stamps))
-        locks = {name: min(each.locks[name] for each in stamps) for name in sorted(ids)}
-        return cls(at=min(each.at for each in stamps), locks=locks)
+        lock_ids_by_stamp = [set(stamp.locks) for stamp in stamps]
+        common_locks = {}
+        for lock_id in sorted(set.intersection(*lock_ids_by_stamp)):
+            common_locks[lock_id] = min(stamp.locks[lock_id] for stamp in stamps)
+        return cls(at=min(stamp.at for stamp in stamps), locks=common_locks)
 
 
 @dataclass(frozen=True)
 class Caller:
-    """The project for which a model is run, if there is one, and the locks that it has."""
+    """The project for which a model is run, if there is one, and a stamp of its present locks."""
 
     project: Path | None = None
     stamp: Stamp = field(default_factory=Stamp.now)
 
 
-def _hashes(texts: Iterable[str]) -> NDArray[np.uint64]:
-    own = (hashlib.blake2b(text.strip().encode(), digest_size=8).digest() for text in texts)
-    return np.unique(np.frombuffer(b"".join(own), np.uint64))
+class _Page(NamedTuple):
+    stamp: Stamp
+    hashes: NDArray[np.uint64]  # of shape (texts,)
+
+
+def _hash_texts(texts: Iterable[str]) -> NDArray[np.uint64]:
+    """Return the distinct 64-bit hashes of some texts, sorted. Spaces around a text are ignored."""
+    hashes = [hashlib.blake2b(text.strip().encode(), digest_size=8).digest() for text in texts]
+    return np.unique(np.frombuffer(b"".join(hashes), np.uint64))
 
 
 class Ledger:
-    """The texts that one source has met, each under the Stamp of the first time.
+    """The texts that one model has read, each with the stamp of the first time.
 
-    It is apart from the states, so another pooling, layer or library does not make a text new.
+    The ledger is kept apart from the cached states, so that a text does not become new again under
+    another pooling, layer or version of a library. It is stored under the folder `home`, and
+    `source` is any JSON value that identifies the model.
     """
 
     def __init__(self, home: Path, source: object) -> None:
@@ -75,35 +95,40 @@ class Ledger:
         link = self._folder / _FINGERPRINT_FILE
         return read_text(link) if link.exists() else None
 
-    def _pages(self) -> Iterator[tuple[Stamp, NDArray[np.uint64]]]:
-        for path in self._folder.glob("[!.]*.safetensors"):
-            try:
-                with safe_open(path, framework="numpy") as file:
-                    yield (
-                        Stamp.model_validate_json(file.metadata()["stamp"]),
-                        file.get_tensor("hashes"),
-                    )
-            except (SafetensorError, ValueError, TypeError, KeyError) as error:
-                raise LayerclaimsError(f"{path}: is damaged. Delete it.") from error
-
     def note(self, texts: Iterable[str], stamp: Stamp) -> None:
-        new = _hashes(texts)
-        for _, known in self._pages():
-            new = np.setdiff1d(new, known, assume_unique=True)
-        if len(new):
-            with replacing(self._folder / f"{secrets.token_hex(8)}.safetensors") as scratch:
-                scratch.write_bytes(save({"hashes": new}, {"stamp": stamp.model_dump_json()}))
+        """Record under this stamp those of the texts that are not yet in the ledger."""
+        new_hashes = _hash_texts(texts)
+        for page in self._pages():
+            new_hashes = np.setdiff1d(new_hashes, page.hashes, assume_unique=True)
+        if len(new_hashes) == 0:
+            return
+        content = save({"hashes": new_hashes}, {"stamp": stamp.model_dump_json()})
+        with replacing(self._folder / f"{secrets.token_hex(8)}.safetensors") as partial_path:
+            partial_path.write_bytes(content)
 
     def first(self, texts: Iterable[str]) -> Stamp:
         """Return when this source, or any copy of its weights, first read one of these texts.
 
-        A text that was never noted came before every lock, for all that is known.
+        A text that was never noted may have been read before every lock. To be safe, we note it now
+        with no locks.
         """
         texts = list(texts)
         self.note(texts, Stamp.now())
         pages = list(self._pages())
-        link = self._folder / _FINGERPRINT_FILE
-        if link.exists():
-            pages += self.of_weights(self._home, read_text(link))._pages()
-        wanted = _hashes(texts)
-        return Stamp.earliest(stamp for stamp, known in pages if np.isin(wanted, known).any())
+        fingerprint = self.linked_weights()
+        if fingerprint is not None:
+            pages.extend(self.of_weights(self._home, fingerprint)._pages())
+        hashes = _hash_texts(texts)
+        stamps = [page.stamp for page in pages if np.isin(hashes, page.hashes).any()]
+        return Stamp.earliest(stamps)
+
+    def _pages(self) -> Iterator[_Page]:
+        # A name that starts with a dot is a page still being written, or macOS's metadata.
+        for path in self._folder.glob("[!.]*.safetensors"):
+            try:
+                with safe_open(path, framework="numpy") as file:
+                    stamp = Stamp.model_validate_json(file.metadata()["stamp"])
+                    hashes = file.get_tensor("hashes")
+            except (SafetensorError, ValueError, TypeError, KeyError) as error:
+                raise LayerclaimsError(f"{path}: is damaged. Delete it.") from error
+            yield _Page(stamp, hashes)
