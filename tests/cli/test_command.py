@@ -60,7 +60,7 @@ def test_offloaded_weights_give_the_same_states(templates, tmp_path, monkeypatch
     templates.extend('[models.b]\nload = "a"')
     said = extract(templates, folder, name="b", hardware=Hardware(max_memory=70_000))
     assert "offloaded" in said
-    assert "--dtype bfloat16" in said
+    assert 'dtype="bfloat16"' in said
     assert_allclose(
         *(magnitudes.dispersion(templates.study.model(name)) for name in "ab"), rtol=1e-4
     )
@@ -116,7 +116,7 @@ def test_missing_weights_pickles_and_remote_code_are_refused(templates, tmp_path
         extract(templates, folder)
     stored.unlink()
     torch.save(weights, tmp_path / "a/pytorch_model.bin")
-    with pytest.raises(LayerclaimsError, match="--allow-pickle"):
+    with pytest.raises(LayerclaimsError, match="allow_pickle=True"):
         extract(templates, folder)
     assert "wrote" in extract(templates, folder, hardware=Hardware(allow_pickle=True))
     (tmp_path / "a/config.json").write_text(

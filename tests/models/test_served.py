@@ -163,7 +163,7 @@ def test_a_module_of_the_models_own_a_pickle_and_missing_weights_are_refused(tmp
     with pytest.raises(LayerclaimsError, match=r"lacks \d+ weights"):
         extract(project, "a")
     (folder / "2_Dense/model.safetensors").rename(folder / "2_Dense/pytorch_model.bin")
-    with pytest.raises(LayerclaimsError, match="--allow-pickle"):
+    with pytest.raises(LayerclaimsError, match="allow_pickle=True"):
         extract(project, "a")
     (folder / "modules.json").write_text(json.dumps([{"type": "own.Module", "path": ""}]))
     with pytest.raises(LayerclaimsError, match="needs its own code"):

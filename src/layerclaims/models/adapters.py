@@ -1,8 +1,7 @@
-"""PEFT adapters: finding the base model, and merging the adapter into it through peft."""
+"""Find the base model of a PEFT adapter, and merge the adapter into it with the peft library."""
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,11 @@ from typing import Any
 import huggingface_hub
 import transformers
 
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, option
 from layerclaims.models import weights
 from layerclaims.models.sources import Source
 
-# An adapter's weights are named after the model that it was trained in, head and all.
-_CLASSES = {
+_CLASS_NAME_BY_TASK = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
     "SEQ_CLS": "AutoModelForSequenceClassification",
@@ -25,55 +23,80 @@ _CLASSES = {
 
 
 def base(source: Source) -> Source:
-    """The model under an adapter. That is the source itself if it has weights of its own."""
-    config = source.json(weights.ADAPTER)
-    if not config:
+    """Return the source of the model that an adapter modifies.
+
+    That is `source` itself if it has no adapter, or if it has full weights beside its adapter.
+    """
+    adapter_config = source.json(weights.ADAPTER)
+    if not adapter_config:
         return source
     if not find_spec("peft"):
         raise LayerclaimsError(f"{source.location} has a PEFT adapter. Run `pip install peft`.")
     if not source.allow_pickle and not source.file("adapter_model.safetensors"):
         raise LayerclaimsError(
             f"{source.location} has no safetensors adapter. If you trust its .bin file, "
-            "pass --allow-pickle."
+            f"pass {option('allow_pickle')}."
         )
     if any(source.file(name) for name in weights.WHOLE_MODEL):
         return source
-    named = config.get("base_model_name_or_path") or ""
-    folder = weights.base_folder(source.folder) if source.folder else None
+
+    base_name = adapter_config.get("base_model_name_or_path") or ""
+    base_folder = weights.base_folder(source.folder) if source.folder else None
+    base_source = replace(
+        source, location=str(base_folder or base_name), revision=adapter_config.get("revision")
+    )
     try:
-        return replace(
-            source, location=str(folder or named), revision=config.get("revision")
-        ).resolved()
+        return base_source.resolved()
     except LayerclaimsError as error:
         raise LayerclaimsError(
-            f"{source.location} is a PEFT adapter of {named!r}, which is not to be had. Correct "
-            f"base_model_name_or_path in {weights.ADAPTER}.\n{error}"
+            f"{source.location} is a PEFT adapter of {base_name!r}, which is not available. "
+            f"Correct base_model_name_or_path in {weights.ADAPTER}.\n{error}"
         ) from error
 
 
 def without_adapter(source: Source, scratch: Path) -> Source:
-    """The weights beside an adapter, in a folder where transformers will not apply it as well."""
-    wanted = ["*.json", "*.safetensors", *(["*.bin"] if source.allow_pickle else [])]
-    download = partial(huggingface_hub.snapshot_download, allow_patterns=wanted)
-    folder = source.folder or Path(download(source.location, revision=source.revision))
-    (bare := scratch / "base").mkdir(exist_ok=True)
+    """Return a source with the full weights that lie beside an adapter, but not the adapter.
+
+    transformers applies any adapter that it finds in a model's folder, and we would then apply it
+    a second time. So we link to all the other files from a new folder inside `scratch`.
+    """
+    folder = source.folder
+    if folder is None:
+        patterns = ["*.json", "*.safetensors"]
+        if source.allow_pickle:
+            patterns.append("*.bin")
+        snapshot = huggingface_hub.snapshot_download(
+            source.location, revision=source.revision, allow_patterns=patterns
+        )
+        folder = Path(snapshot)
+
+    linked_folder = scratch / "base"
+    linked_folder.mkdir(exist_ok=True)
     for file in folder.iterdir():
-        if not file.name.startswith("adapter_") and not (bare / file.name).exists():
-            (bare / file.name).symlink_to(file.resolve())
-    return replace(source, location=str(bare))
+        link = linked_folder / file.name
+        if not file.name.startswith("adapter_") and not link.exists():
+            link.symlink_to(file.resolve())
+    return replace(source, location=str(linked_folder))
 
 
 def model_class(source: Source) -> Any:
-    config = source.json(weights.ADAPTER)
-    named = (config.get("auto_mapping") or {}).get("base_model_class", "")
-    found = getattr(transformers, _CLASSES.get(config.get("task_type"), named), None)
-    return found or transformers.AutoModel
+    """Return the transformers class in which an adapter was trained.
+
+    The adapter's weights are named after that class's modules, so they fit no other class.
+    """
+    adapter_config = source.json(weights.ADAPTER)
+    class_name = _CLASS_NAME_BY_TASK.get(adapter_config.get("task_type"))
+    if class_name is None:
+        auto_mapping = adapter_config.get("auto_mapping") or {}
+        class_name = auto_mapping.get("base_model_class", "")
+    return getattr(transformers, class_name, None) or transformers.AutoModel
 
 
 def merged(model: Any, source: Source) -> Any:
+    """Add the adapter at `source` into the weights of its base `model`, and return the model."""
     import peft
 
-    options = {name: value for name, value in source.options.items() if name == "revision"}
+    options = {} if source.folder else {"revision": source.revision}
     config = peft.PeftConfig.from_pretrained(source.location, **options)
     if config.is_prompt_learning or config.is_adaption_prompt:
         raise LayerclaimsError(
@@ -81,6 +104,7 @@ def merged(model: Any, source: Source) -> Any:
             "to no text. Import its states instead."
         )
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*missing adapter keys")  # they would be random
+        # peft only warns of missing weights, and leaves them random.
+        warnings.filterwarnings("error", ".*missing adapter keys")
         adapted = peft.PeftModel.from_pretrained(model, source.location, config=config, **options)
     return adapted.merge_and_unload()
