@@ -1,8 +1,11 @@
-"""Loading a model's tokenizer, configuration and weights."""
+"""Load a model's configuration, tokenizer and weights.
+
+`Checkpoint` stands for a model on the Hub or in a folder, and `InMemory` for one that the user has
+already loaded. They offer the same methods, so the code that runs a model need not tell them apart.
+"""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,29 +21,66 @@ from layerclaims.models.network import Network
 from layerclaims.models.request import Dtype
 from layerclaims.models.sources import Source
 
-NO_LIMIT = 1_000_000
-_LIMITS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+NO_LIMIT = 1_000_000  # the token limit of a model that states none
+_CONFIG_LIMITS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+_POSITION_TABLES = ("embeddings.position_embeddings", "encoder.position_embeddings")
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
-_QUANTISED = ("F8", "F6", "F4", "I8", "U8")  # how safetensors' names of such types begin
+_QUANTISED_DTYPE_PREFIXES = ("F8", "F6", "F4", "I8", "U8")  # as safetensors names its dtypes
 
 
 def token_limit(skeleton: Any, tokenizer: Any, registered: int | None) -> int:
-    """The least of what the registration, the tokenizer and the model's positions allow."""
+    """Return the most tokens that a text may have.
+
+    That is the least of the user's `max_tokens`, given as `registered`, the tokenizer's limit and
+    the number of positions that the model has.
+    """
     config = skeleton.config
-    text = config.get_text_config(**({"encoder": True} if hasattr(config, "encoder") else {}))
-    limits = [registered, tokenizer.model_max_length, *(getattr(text, n, None) for n in _LIMITS)]
-    for name, table in skeleton.named_modules():
-        # RoBERTa and its kin count positions from after the padding index.
-        if name.endswith(("embeddings.position_embeddings", "encoder.position_embeddings")):
-            if getattr(table, "padding_idx", None) is not None:
-                limits.append(len(table.weight) - table.padding_idx - 1)
-    return min(each for each in (*limits, NO_LIMIT) if isinstance(each, int) and each > 0)
+    if hasattr(config, "encoder"):
+        text_config = config.get_text_config(encoder=True)
+    else:
+        text_config = config.get_text_config()
+
+    limits = [NO_LIMIT, registered, tokenizer.model_max_length]
+    for name in _CONFIG_LIMITS:
+        limits.append(getattr(text_config, name, None))
+    for name, module in skeleton.named_modules():
+        # RoBERTa and its relatives count positions from after the padding index.
+        if name.endswith(_POSITION_TABLES) and getattr(module, "padding_idx", None) is not None:
+            limits.append(len(module.weight) - module.padding_idx - 1)
+    return min(limit for limit in limits if isinstance(limit, int) and limit > 0)
+
+
+def needed(missing: list[str], model: Any, part: Any) -> list[str]:
+    """Return the names of those missing weights of `model` that its submodule `part` depends on.
+
+    A pooler does not count, because it comes after the last hidden state.
+    """
+    ids_in_part = {id(weight) for weight in part.state_dict(keep_vars=True).values()}
+    model_weights = model.state_dict(keep_vars=True)
+    needed_names = []
+    for name in missing:
+        if "pooler" in name.split("."):
+            continue
+        # Merging an adapter can rename a weight, and then we cannot rule it out.
+        if name not in model_weights or id(model_weights[name]) in ids_in_part:
+            needed_names.append(name)
+    return needed_names
 
 
 class Checkpoint:
-    """A model at a fixed revision. Nothing is read until it is asked for."""
+    """A model on the Hub or in a folder, at a fixed revision.
 
-    is_named = True  # whether its source says what its weights are
+    The configuration, the tokenizer and the weights are each read only when they are asked for.
+
+    Attributes
+    ----------
+    source : Where the model is, with its revision resolved.
+    base : Where its full weights are. This is `source` itself, unless that is only an adapter.
+    has_adapter : Whether `source` holds a PEFT adapter.
+    is_named : Whether `source` identifies the weights, so that their results may be cached.
+    """
+
+    is_named = True
 
     def __init__(self, source: Source) -> None:
         self.source = source.resolved()
@@ -50,143 +90,188 @@ class Checkpoint:
 
     @functools.cached_property
     def config(self) -> Any:
+        """The model's transformers configuration."""
         with self.base.explained():
             return AutoConfig.from_pretrained(self.base.location, **self.base.options)
 
     @functools.cached_property
     def skeleton(self) -> Any:
-        """The model without weights."""
+        """The model's modules on the meta device, where weights have shapes but take no memory."""
         with self.base.explained(), torch.device("meta"):
             return AutoModel.from_config(self.config, trust_remote_code=False)
 
     def shape(self) -> tuple[int, int] | None:
-        """The blocks and the width, if the configuration states them in the usual way."""
-        with suppress(LayerclaimsError, AttributeError, ValueError, TypeError):
-            text = self.config.get_text_config()
-            return int(text.num_hidden_layers), int(text.hidden_size)
-        return None
+        """Return the number of blocks and the width, or None if the configuration omits them."""
+        try:
+            text_config = self.config.get_text_config()
+            return int(text_config.num_hidden_layers), int(text_config.hidden_size)
+        except (LayerclaimsError, AttributeError, ValueError, TypeError):
+            return None
 
     @functools.cached_property
     def _tokenizer_source(self) -> Source:
-        own = self.base is self.source or any(map(self.source.file, _TOKENIZER_FILES))
-        return self.source if own else self.base
+        """An adapter uses its base model's tokenizer, unless it was saved with its own."""
+        if self.base is self.source or _has_tokenizer_files(self.source):
+            return self.source
+        return self.base
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        source, config = self._tokenizer_source, self.config
-        absent = LayerclaimsError(
-            f"{source.location} has no tokenizer files. Save its tokenizer there, with "
+        """The model's tokenizer, as transformers loads it."""
+        source = self._tokenizer_source
+        config = self.config
+        no_tokenizer = LayerclaimsError(
+            f"{source.location} has no tokenizer files. Save its tokenizer there with "
             "`tokenizer.save_pretrained`."
         )
         try:
             with source.explained():
-                found = AutoTokenizer.from_pretrained(
+                tokenizer = AutoTokenizer.from_pretrained(
                     source.location, config=config, **source.options
                 )
         except LayerclaimsError:
-            if any(map(source.file, _TOKENIZER_FILES)):
+            if _has_tokenizer_files(source):
                 raise
-            raise absent from None
-        if len(found) <= len(found.added_tokens_decoder) + 1:  # transformers makes an empty one
-            raise absent
-        return found
+            raise no_tokenizer from None
+        # For some architectures transformers does not raise, but makes up an empty vocabulary.
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+            raise no_tokenizer
+        return tokenizer
 
     @functools.cached_property
     def saved_tokenizer(self) -> tokenizers.Tokenizer | None:
-        """tokenizer.json as it stands. A class of transformers may replace its rules."""
-        if not (path := self._tokenizer_source.file("tokenizer.json")):
+        """The tokenizer exactly as tokenizer.json describes it, if the model has that file.
+
+        A tokenizer class of transformers may replace the file's rules with its own. We compare the
+        two, and tell the user if they split a text differently.
+        """
+        path = self._tokenizer_source.file("tokenizer.json")
+        if path is None:
             return None
         with self.source.explained():
-            found = tokenizers.Tokenizer.from_file(str(path))
-        found.no_padding()
-        found.no_truncation()
-        return found
+            tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
 
     def quantisation(self) -> str | None:
-        """How the stored weights were quantised, if they were. They must have been loaded."""
+        """Name the method or dtype with which the stored weights were quantised, if they were.
+
+        Load the weights first, because this looks only at files that have been downloaded.
+        """
         if self.source.random_seed is not None:
             return None
-        if declared := self.base.json("config.json").get("quantization_config"):
-            return str(declared.get("quant_method", "an unnamed method"))
-        config = self.base.file("config.json")
-        for path in sorted(config.parent.glob("model*.safetensors")) if config else ():
-            with safe_open(path, "pt") as file:
-                names = (name for name in file.offset_keys() if name.endswith(".weight"))
-                stored = {file.get_slice(name).get_dtype() for name in names}
-            if narrow := sorted(each for each in stored if each.startswith(_QUANTISED)):
-                return str(narrow[0])
+        quantization_config = self.base.json("config.json").get("quantization_config")
+        if quantization_config:
+            return _quantisation_method(quantization_config)
+
+        config_path = self.base.file("config.json")
+        if config_path is None:
+            return None
+        for path in sorted(config_path.parent.glob("model*.safetensors")):
+            for dtype in sorted(_stored_weight_dtypes(path)):
+                if dtype.startswith(_QUANTISED_DTYPE_PREFIXES):
+                    return dtype
         return None
 
     def placement(
         self, device: torch.device, scratch: Path, say: Callable[[str], None]
     ) -> dict[str, Any]:
-        size = self.skeleton.num_parameters() * getattr(torch, self.source.dtype).itemsize
-        return devices.placement(self.source, size, device, scratch, say)
+        """Return the options of `from_pretrained` that fit this model onto a device.
 
-    def _classes(self) -> Iterator[Any]:
-        """The class to load with; then the one that saved it, as DPR's weights fit no other."""
-        yield adapters.model_class(self.source) if self.has_adapter else AutoModel
-        for name in self.config.architectures or ():
-            if hasattr(transformers, name):
-                yield getattr(transformers, name)
+        Weights that do not fit may be offloaded to the folder `scratch`, and `say` reports that.
+        """
+        bytes_per_weight = getattr(torch, self.source.dtype).itemsize
+        needed_bytes = self.skeleton.num_parameters() * bytes_per_weight
+        return devices.placement(self.source, needed_bytes, device, scratch, say)
 
     def pretrained(self, loader: Any, scratch: Path, **options: Any) -> tuple[Any, list[str]]:
-        """The model, and the names of the weights that its checkpoint lacks."""
+        """Load the base model, without any adapter, through `loader.from_pretrained`.
+
+        Return the model and the names of the weights that its checkpoint lacks. transformers fills
+        those with random numbers and does not raise.
+        """
         base = self.base
         with base.explained():
             if self.has_adapter and base is self.source:
                 base = adapters.without_adapter(base, scratch)
-            model, report = loader.from_pretrained(
+            model, loading_info = loader.from_pretrained(
                 base.location,
                 use_safetensors=None if base.allow_pickle else True,
                 output_loading_info=True,
                 **base.options,
                 **options,
             )
-        return model, sorted(report["missing_keys"])
+        return model, sorted(loading_info["missing_keys"])
 
     def adapted(
         self, loader: Any, scratch: Path, placement: dict[str, Any]
     ) -> tuple[Any, list[str]]:
-        """`pretrained`, with any adapter merged. That needs the weights before any is offloaded."""
-        is_later = self.has_adapter and "max_memory" in placement
-        options = {"dtype": getattr(torch, self.source.dtype), **({} if is_later else placement)}
+        """Load the model in the source's dtype, merge any adapter, and apply the `placement`.
+
+        Return the model and the names of the weights that its checkpoint lacks.
+        """
+        # An adapter cannot be merged into offloaded weights, so those are offloaded afterwards.
+        offload_after_merging = self.has_adapter and "max_memory" in placement
+        options = {"dtype": getattr(torch, self.source.dtype)}
+        if not offload_after_merging:
+            options.update(placement)
         model, missing = self.pretrained(loader, scratch, **options)
+
         if self.has_adapter:
             with self.source.explained():
                 model = adapters.merged(model, self.source)
-        return devices.dispatched(model, placement) if is_later else model, missing
+        if offload_after_merging:
+            model = devices.dispatched(model, placement)
+        return model, missing
 
     def incomplete(self, missing: list[str]) -> LayerclaimsError:
+        """Build the error for a checkpoint that lacks the weights with these names."""
         return LayerclaimsError(
             f"{self.base.location} lacks {len(missing)} weights, such as {missing[0]}, which "
             "would be random. Use a complete checkpoint."
         )
 
     def untrained(self, dtype: torch.dtype) -> Any:
-        """The model with random weights, from the source's seed."""
+        """Build the model with random weights, drawn from the source's seed."""
         torch.manual_seed(self.source.random_seed)
         with self.source.explained():
             return AutoModel.from_config(self.config, dtype=dtype, trust_remote_code=False)
 
+    def _candidate_classes(self) -> list[Any]:
+        """List the classes with which to try loading the weights, in order.
+
+        The general class comes first. The classes that saved the weights follow, because some
+        weights, such as DPR's, fit no other.
+        """
+        classes = [adapters.model_class(self.source) if self.has_adapter else AutoModel]
+        for name in self.config.architectures or ():
+            if hasattr(transformers, name):
+                classes.append(getattr(transformers, name))
+        return classes
+
     def network(self, device: torch.device, scratch: Path, say: Callable[[str], None]) -> Network:
-        """The part of the model that reads text, with no head, in the stated dtype."""
-        source, dtype, refusals = self.source, getattr(torch, self.source.dtype), []
+        """Load the part of the model that reads text, with no head, in the source's dtype."""
+        source = self.source
         if source.random_seed is not None:
-            return Network.within(self.untrained(dtype).to(device), source.location)
+            model = self.untrained(getattr(torch, source.dtype))
+            return Network.within(model.to(device), source.location)
+
         placement = self.placement(device, scratch, say)
-        for loader in self._classes():
-            model, missing = self.adapted(loader, scratch, placement)
-            found = Network.within(model, source.location)
-            if not (missing := needed(missing, model, found.model)):
-                return found
+        refusals = []
+        for model_class in self._candidate_classes():
+            model, missing = self.adapted(model_class, scratch, placement)
+            network = Network.within(model, source.location)
+            missing = needed(missing, model, network.model)
+            if not missing:
+                return network
             refusals.append(self.incomplete(missing))
-            del model, found
+            del model, network  # Free this copy before the next is loaded.
         raise refusals[0]
 
 
 class InMemory(Checkpoint):
-    """A model that the user has loaded, and may have changed."""
+    """A model that the user has loaded, and may have changed since."""
 
     is_named = False
 
@@ -196,23 +281,75 @@ class InMemory(Checkpoint):
                 "That is not a transformers model and its tokenizer. Give those two, in that "
                 "order; or give another tool's states to `probe` as an array."
             )
-        dtype, device = str(model.dtype).removeprefix("torch."), str(devices.of_inputs(model))
+        dtype = str(model.dtype).removeprefix("torch.")
         if dtype not in get_args(Dtype):
             raise LayerclaimsError(f"The model is in {dtype}. Convert it with model.float().")
-        self.source = self.base = Source("the loaded model", dtype=dtype, device=device)
-        self.skeleton, self.config, self.tokenizer = model, model.config, tokenizer
-        self.has_adapter, self.saved_tokenizer = False, None
+        self.source = Source("the loaded model", dtype=dtype, device=str(devices.of_inputs(model)))
+        self.base = self.source
+        self.has_adapter = False
+
+        # These take the place of the properties that would read files.
+        self.skeleton = model
+        self.config = model.config
+        self.tokenizer = tokenizer
+        self.saved_tokenizer = None
 
     def quantisation(self) -> str | None:
+        """Name the method, dtype or tensor class with which the model is quantised, if it is."""
+        quantization_config = getattr(self.config, "quantization_config", None)
+        if quantization_config:
+            return _quantisation_method(quantization_config)
+        # A library that quantises a model after it is loaded leaves the configuration as it was.
+        for module in self.skeleton.modules():
+            storage = _quantised_storage(module)
+            if storage:
+                return storage
         return None
 
     def network(self, device: torch.device, scratch: Path, say: Callable[[str], None]) -> Network:
+        """Find the part of the model that reads text. It stays on the devices where it is."""
         return Network.within(self.skeleton, self.source.location)
 
 
-def needed(missing: list[str], model: Any, part: Any) -> list[str]:
-    """Those of a model's missing weights that the states of this part of it depend on."""
-    used = set(map(id, part.state_dict(keep_vars=True).values()))
-    held = model.state_dict(keep_vars=True)
-    read = (name for name in missing if name not in held or id(held[name]) in used)
-    return [name for name in read if "pooler" not in name.split(".")]
+def _has_tokenizer_files(source: Source) -> bool:
+    return any(source.file(name) for name in _TOKENIZER_FILES)
+
+
+def _stored_weight_dtypes(path: Path) -> set[str]:
+    """Read the dtypes of the weights in a safetensors file from its header."""
+    dtypes = set()
+    with safe_open(path, "pt") as file:
+        for name in file.offset_keys():
+            if name.endswith(".weight"):
+                dtypes.add(file.get_slice(name).get_dtype())
+    return dtypes
+
+
+def _quantisation_method(quantization_config: Any) -> str:
+    """Name the method in transformers' `quantization_config`, which is a dict or an object."""
+    if not isinstance(quantization_config, Mapping):
+        quantization_config = quantization_config.to_dict()
+    method = quantization_config.get("quant_method", "an unnamed method")
+    return str(getattr(method, "value", method))  # It may be a member of an enumeration.
+
+
+def _quantised_storage(module: torch.nn.Module) -> str | None:
+    """Name the dtype or tensor class of a module's own weight, if that shows it to be quantised."""
+    weight: Any = getattr(module, "qweight", None)  # GPTQ and AWQ use this name.
+    if weight is None:
+        weight = getattr(module, "weight", None)
+    if hasattr(module, "_packed_params") and callable(weight):
+        weight = weight()  # torch's own quantised layers unpack their weight on request.
+    if not isinstance(weight, torch.Tensor):
+        return None
+
+    is_integer = not (weight.is_floating_point() or weight.is_complex())
+    if is_integer or weight.dtype.itemsize == 1:
+        return str(weight.dtype).removeprefix("torch.")
+    # torchao and quanto wrap integers in a subclass that reports a floating-point dtype. The
+    # subclasses in torch.distributed only share ordinary weights among devices.
+    weight_class = type(weight)
+    is_ordinary = weight_class in (torch.Tensor, torch.nn.Parameter)
+    if is_ordinary or weight_class.__module__.startswith("torch.distributed"):
+        return None
+    return weight_class.__name__
