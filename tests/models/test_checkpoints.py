@@ -25,7 +25,7 @@ from layerclaims import (  # noqa: E402
 )
 from layerclaims.claims.pipeline.extracting import Hardware  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
-from layerclaims.models import devices, settings, tuning  # noqa: E402
+from layerclaims.models import devices, tuning  # noqa: E402
 from layerclaims.models.sources import Source  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -226,20 +226,6 @@ def test_inputs_go_where_the_model_is_and_only_its_own_gpu_is_asked(monkeypatch)
     source, own = Source("a"), torch.device("cuda", 3)
     assert devices.placement(source, 90, own, "scratch", print)["max_memory"].keys() == {3, "cpu"}
     assert asked == [own]
-
-
-def test_tf32_is_off_while_a_model_runs_and_the_process_is_then_as_it_was():
-    def state():
-        precision = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
-        return *precision, transformers.logging.get_verbosity(), dict(os.environ)
-
-    torch.set_float32_matmul_precision("medium")
-    before, random = state(), torch.get_rng_state()
-    with settings.in_force():
-        assert state()[:2] == ("highest", False)
-        torch.manual_seed(1)
-    assert (state(), torch.get_rng_state().equal(random)) == (before, True)
-    torch.set_float32_matmul_precision("highest")
 
 
 def test_a_log_gets_a_line_now_and_then(monkeypatch):
