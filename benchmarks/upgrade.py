@@ -5,6 +5,7 @@ from scipy import stats
 from sentence_transformers import SentenceTransformer
 
 from layerclaims import open_study, pairs
+from layerclaims.claims.verdicts.judging import judge
 
 with empty_cache() as folder:
     run([*LAYERCLAIMS, "init", ".", "--from", "upgrade-gate"], cwd=folder)
@@ -12,7 +13,8 @@ with empty_cache() as folder:
     path.write_text(path.read_text().replace('file = "data/pairs.csv"', 'corpus = "stsb"'))
     run([*LAYERCLAIMS, "extract", "upgrade-gate"], cwd=folder)
     study = open_study("upgrade-gate", folder)
-    first, second, scores, *_ = zip(*study.pairs("pairs"), strict=True)
+    table = pairs.table(study)
+    first, second, scores = table["first"], table["second"], table["score"]
     for model in study.selected:
         peer = SentenceTransformer(model.id, device="cpu")
         texts = sorted({*first, *second})
@@ -22,5 +24,11 @@ with empty_cache() as folder:
             theirs = stats.spearmanr(peer.similarity_pairwise(left, right), scores).statistic
             ours = pairs.quality(model, width=width).value
             print(f"{model.label} at {width}: ours {ours:.6f}, sentence-transformers {theirs:.6f}")
-    table = pairs.narrowest_width(study, "non-inferior")
-    print(*table.rows, table.lead, sep="\n")
+    candidate = study.model("sentence-transformers/all-mpnet-base-v2")
+    criterion = study.registration.claims["non-inferior"].criterion
+    for width in (768, 256, 128, 64, 32):
+        score = pairs.quality(candidate, width=width).value
+        change = pairs.change_from_baseline(candidate, width=width)
+        print(
+            f"{width}: {score:.4f}, a change of {change.brief}, {judge(criterion, change).verdict}"
+        )

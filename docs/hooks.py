@@ -21,9 +21,14 @@ def on_page_markdown(markdown, page, **_):
 
 
 class Lists(griffe.Extension):
-    """Our docstrings give a parameter as "name : What it is", under NumPy's headings."""
+    """Our docstrings give a parameter as "name : What it is", under NumPy's headings.
+
+    This turns each heading into bold text, each parameter into an item of a list, and each example
+    into a block of code.
+    """
 
     def on_instance(self, *, obj, **_):
         if obj.docstring:
             text = re.sub(r"(?m)^(\w+)\n-{3,}$", r"**\1**\n", obj.docstring.value)
-            obj.docstring.value = re.sub(r"(?m)^([\w, *]+) : ", r"- `\1`: ", text)
+            text = re.sub(r"(?m)^([\w, *]+) : ", r"- `\1`: ", text)
+            obj.docstring.value = re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text)

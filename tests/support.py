@@ -178,7 +178,7 @@ class Project:
     def add_pairs(self, name, states):
         """Import one row for each text, firsts before seconds. Return them by pair as well."""
         model = self.add(name, states)
-        rows = np.array([pair.row - 2 for pair in model.study.pairs("own")])
+        rows = np.array([pair.row - 2 for pair in model.study.kind.pairs("own")])
         return model, np.stack([states[rows], states[rows + len(rows)]], axis=1)
 
     def results(self):

@@ -6,8 +6,10 @@ import inspect
 import os
 import re
 import subprocess
+import sys
 import typing
 from functools import cached_property
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -223,3 +225,19 @@ def test_the_example_runs(name, monkeypatch):
     outcome = ExampleRunner(verbose=False, optionflags=flags).run(example, out=report.append)
     assert not outcome.failed, "".join(report)
     assert git_status() == status_before
+
+
+# The version
+
+
+def test_the_version_is_that_of_the_installed_package():
+    assert layerclaims.__version__ == version("layerclaims")
+    assert "__version__" in dir(layerclaims)
+
+
+def test_importing_the_package_does_not_look_up_its_version():
+    program = "import sys, layerclaims; print('importlib.metadata' in sys.modules)"
+    # -S leaves out site-packages, whose start-up files may import anything.
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+    output = subprocess.check_output([sys.executable, "-S", "-c", program], env=environment)
+    assert output.strip() == b"False"

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from layerclaims.stats import controls
     from layerclaims.stats.estimate import Estimate
 
+    __version__: str
+
 __all__ = [
     "Chart",
     "Claim",
@@ -91,6 +93,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("layerclaims")
     if name == "controls":
         return import_module("layerclaims.stats.controls")
     if name in ("magnitudes", "pairs", "plots", "retrieval", "texts", "trends"):
@@ -102,4 +108,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -2,7 +2,6 @@
 
 from layerclaims.methods.embeddings.comparison.of_pairs import (
     cheapest,
-    narrowest_width,
     regressions,
     tradeoff,
 )
@@ -32,7 +31,6 @@ __all__ = [
     "cheapest",
     "cosines",
     "mean_cosine",
-    "narrowest_width",
     "peak_dimensions",
     "preservation",
     "quality",

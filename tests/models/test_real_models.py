@@ -85,7 +85,7 @@ def test_mxbai_encodes_a_few_dozen_pairs_as_its_fixture_has_them():
     study = open_study("embedding-geometry", ROOT)
     model = study.cohort("post")[0]
     for name, chosen in (("stsb", slice(0, None, 60)), ("contradiction", slice(0, None, 40))):
-        texts = [text for pair in study.pairs(name)[chosen] for text in pair[:2]]
+        texts = [text for pair in study.kind.pairs(name)[chosen] for text in pair[:2]]
         job = Job(
             Checkpoint(Source(model.id, model.spec.revision)), "mean", None, Reporter(name, quiet())
         )

@@ -44,9 +44,9 @@ def test_pairs(tmp_path, rng, scale):
     project = Project(tmp_path, PAIRS)
     project.write_pairs(rng.integers(0, 6, 45))
     model, x = project.add_pairs("a", scale * (rng.standard_normal((90, 3, 16)) + 0.5))
-    in_file = np.argsort([pair.row for pair in model.study.pairs("own")])
+    in_file = np.argsort([pair.row for pair in model.study.kind.pairs("own")])
     cosine, rows = geometry.cosine(x[:, 0], x[:, 1]).T, np.concatenate(x)
-    scores = np.array([pair.score for pair in model.study.pairs("own")])
+    scores = np.array([pair.score for pair in model.study.kind.pairs("own")])
     centred = x - rows.mean(axis=0)
     assert_allclose(pairs.mean_cosine(model).value, cosine.mean(axis=1), atol=1e-6)
     assert_allclose(

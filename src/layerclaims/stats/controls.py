@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -93,7 +93,7 @@ def permutation_test(
 
 
 def specification_curve(
-    statistic: Callable[..., Any], choices: Mapping[str, Sequence[Any]]
+    statistic: Callable[..., float | Estimate], choices: Mapping[str, Sequence[object]]
 ) -> "DataFrame":
     """Compute a statistic under every combination of analysis choices (Simonsohn et al. 2020).
 

@@ -188,7 +188,7 @@ class Estimate(NDArrayOperatorsMixin):
         wider = skew.reach(skews, units, TAILS[0] / tries).reshape(2, *self.shape)
         return skew.ends_at(self.value, se, wider)
 
-    def derive(self, function: Callable[..., Any], *others: "Estimate") -> "Estimate":
+    def derive(self, function: Callable[..., ArrayLike], *others: "Estimate") -> "Estimate":
         """Apply `function` to the values and to the replicates, to estimate a derived quantity.
 
         `function` takes one array for each estimate and must work on the leading axes, as
@@ -238,7 +238,7 @@ class Estimate(NDArrayOperatorsMixin):
         return len(self.shape)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[np.generic]:
         return np.asarray(self.value).dtype
 
     def __len__(self) -> int:

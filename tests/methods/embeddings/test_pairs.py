@@ -21,8 +21,8 @@ def test_it(claim, model):
     claim.check(pairs.change_from_baseline(model, **claim.settings))
 
 @exhibit("no-worse")
-def widths(study):
-    return pairs.narrowest_width(study, "no-worse")
+def cheapest(study):
+    return pairs.cheapest(study, "no-worse")
 
 @exhibit("no-worse")
 def regressions(study):
@@ -61,14 +61,14 @@ def gate(preloaded, pytester):
         ("auc", np.arange(200) % 2 * 5),
     ],
 )
-def test_a_good_candidate_passes_and_its_narrowest_width_and_worst_pair_are_named(
+def test_a_good_candidate_passes_and_its_cheapest_option_and_worst_pair_are_named(
     gate, metric, scores
 ):
     candidate = scores.copy()
     candidate[0] = 5
     project, result = gate(scores, candidate, metric)
     assert result.ret == 0
-    result.stdout.fnmatch_lines(["*The narrowest width of a that passes is 8 of 16.*"])
+    result.stdout.fnmatch_lines(["*The cheapest option of a that passes is layer 2, 8 dimensions*"])
     assert '>2</td><td data-column="First">first 000<' in (
         project.latest / "results.html"
     ).read_text(encoding="utf-8")
@@ -92,7 +92,8 @@ def test_a_worse_candidate_or_too_few_pairs_does_not_pass(gate, count, step, ver
     scores = np.arange(count) % 6
     project, result = gate(scores, scores[::step])
     assert (result.ret, project.verdicts("no-worse")) == (1, [verdict])
-    assert project.results()["studies"]["tiny"]["conclusions"] == ["No width of a passes."]
+    (conclusion,) = project.results()["studies"]["tiny"]["conclusions"]
+    assert conclusion.startswith("No option of a can be")
 
 
 def test_auc_refuses_graded_scores(tmp_path):
@@ -136,7 +137,7 @@ def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, py
         "more": "not supported",
     }
     page = Path("reports/latest/results.html").read_text("utf-8")
-    assert re.search("narrowest width of all-mpnet-base-v2 on pairs.*No width", page)
+    assert "No option of all-mpnet-base-v2 can be recommended" in page  # as one set fails
     result.assert_outcomes(passed=5, failed=1, xfailed=1)
     summary = Path("reports/latest/summary.md").read_text("utf-8")
     assert re.search(r"-more\\?\) must hold, and is not supported.*lose most: row \d", summary)
@@ -146,11 +147,11 @@ def test_rows_without_a_score_can_be_skipped_and_are_counted(tmp_path):
     project = Project(tmp_path, PAIRS)
     project.write_pairs([1, "", 2, "", "", 4])
     with pytest.raises(LayerclaimsError, match=r"row 3 has no score.*skip_unscored"):
-        project.study.pairs("own")
+        project.study.kind.pairs("own")
     project.edit("dimensions = true", "skip_unscored = true")
     project.edit("first 001,second 001,", "a stray line", tmp_path / "pairs.csv")
     with pytest.raises(LayerclaimsError, match="row 3 has no second sentence"):
-        project.study.pairs("own")
+        project.study.kind.pairs("own")
     project.edit("a stray line", "first 001,second 001,", tmp_path / "pairs.csv")
     assert (
         "3 rows of pairs.csv have no score, and are left out"

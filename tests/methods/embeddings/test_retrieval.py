@@ -394,7 +394,7 @@ def test_no_width_passes_while_a_segment_fails(tmp_path):
     second[:20] *= -1
     model = own.add("a", np.vstack([first, second]))
     assert pairs.change_from_baseline(model).low > -0.3
-    assert pairs.narrowest_width(own.study, "no-worse").lead == "No width of a passes."
+    assert pairs.cheapest(own.study, "no-worse").lead.startswith("No option of a can be")
 
 
 def test_the_gate_fails_on_the_one_segment_that_got_worse_and_says_how(preloaded, pytester):

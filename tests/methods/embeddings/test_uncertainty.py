@@ -152,7 +152,7 @@ def test_what_cells_share_cannot_be_changed_in_place(tmp_path):
 
 @needs_mirror
 def test_the_stored_groups_of_stsb_are_its_pairs_linked_by_their_sentences():
-    sentences = [set(pair[:2]) for pair in bundled(MPNET).study.pairs("stsb")]
+    sentences = [set(pair[:2]) for pair in bundled(MPNET).study.kind.pairs("stsb")]
     shares = [[not one.isdisjoint(other) for other in sentences] for one in sentences]
     component = csgraph.connected_components(np.array(shares))[1]
     assert stsb_groups() == list(np.unique(component, return_index=True)[1][component])

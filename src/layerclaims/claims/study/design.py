@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -33,13 +33,6 @@ class Design:
         self.lock_path = path.with_suffix(".lock")
         self.fixture_folder = self.root / "fixtures" / self.name
         self.record_path = self.root / "reports" / "verdicts" / f"{self.name}.json"
-
-    if not TYPE_CHECKING:  # or the type checker would accept any attribute
-
-        def __getattr__(self, name):
-            if name != "kind" and name in self.kind.study_attributes:
-                return getattr(self.kind, name)
-            raise AttributeError(f"this study has no attribute {name!r}")
 
     def require(self, kind: type[K]) -> K:
         """The study's kind, for a statistic that suits only that one."""

@@ -43,7 +43,6 @@ class Kind(ABC, Generic[R]):
 
     name: ClassVar[str]  # the value of `stimuli.kind`
     schema: ClassVar[type[Registration]]
-    study_attributes: ClassVar[tuple[str, ...]] = ()  # which of its own a Study offers too
     embeds: ClassVar[bool] = False  # whether a text's vector is its embedding, served or imported
     corrections: ClassVar[tuple[Correction, ...]] = ()  # that changed its statistics
 

@@ -1,8 +1,10 @@
 """A study with its models."""
 
 import functools
+from collections.abc import Mapping
 
 from layerclaims._memo import memoise
+from layerclaims._schema import Section
 from layerclaims.claims.study.design import Design
 from layerclaims.claims.study.model import Model
 
@@ -23,6 +25,11 @@ class Study(Design):
     @functools.cached_property
     def selected(self) -> list[Model]:
         return [self.model(each) for each in self.registration.model_ids]
+
+    @property
+    def sets(self) -> Mapping[str, Section]:
+        """The tables of the registration's `stimuli.sets` by name, if the study has any."""
+        return getattr(self.registration.stimuli, "sets", {})
 
     @memoise
     def model(self, name: str) -> Model:

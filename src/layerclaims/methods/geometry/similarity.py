@@ -1,9 +1,10 @@
 """Whether two layers, two models, or a layer and a hypothesis represent a set's rows alike."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
@@ -17,6 +18,9 @@ from layerclaims.plotting import figures
 from layerclaims.plotting.displays import Chart
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @memoise
@@ -91,7 +95,7 @@ def rsa(
     against: str | None = None,
     *,
     period: float | None = None,
-    distances: Any = None,
+    distances: "ArrayLike | DataFrame | None" = None,
 ) -> Estimate:
     """Spearman's ρ between the cosine distances of a set's rows and the distances you expect.
 

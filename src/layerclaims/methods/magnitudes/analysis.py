@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Unpack
 
 import numpy as np
 
@@ -10,9 +9,9 @@ from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.claims.study.archives import archivable
 from layerclaims.errors import Defect, MissingEvidence
-from layerclaims.methods.magnitudes.choices import Choices, Keywords
-from layerclaims.methods.magnitudes.controls import contrast_test, permutation_test
-from layerclaims.methods.magnitudes.exponents import dispersion, mean_exponent, scaling
+from layerclaims.methods.magnitudes.choices import Choices
+from layerclaims.methods.magnitudes.controls import Side, contrast_test, permutation_test
+from layerclaims.methods.magnitudes.exponents import dispersion, mean_under_choices, scaling
 from layerclaims.methods.magnitudes.vectors import by_layer, covariate, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
@@ -43,19 +42,28 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
     return _tested(found.reaching(found.value), lambda: permutation_test(model, "depth", layers))
 
 
-def contrast(sides: list[tuple[Model, Keywords]], layers: str) -> Estimate:
-    left, right = (mean_exponent(model, layers, **chosen) for model, chosen in sides)
-    first, second = ((model, Choices(**chosen)) for model, chosen in sides)
+def contrast(first: Side, second: Side, layers: str) -> Estimate:
+    """Subtract the mean α of one side from that of another, and test it by permutation."""
+    left, right = (mean_under_choices(model, layers, choices) for model, choices in (first, second))
     return _tested(left - right, lambda: contrast_test(first, second, layers))
 
 
 def baseline_contrast(
-    model: Model, layers: str = "primary", **choices: Unpack[Keywords]
+    model: Model,
+    layers: str = "primary",
+    *,
+    measure: str = "eucl",
+    estimator: str = "ols",
+    outliers: bool | None = None,
+    without_carrier: int | None = None,
+    without_values: Sequence[float] = (),
+    normalised: bool = False,
 ) -> Estimate:
     """The model's mean α less its baseline's, with a permutation test of the magnitudes."""
     if not model.baseline.level:
         raise model.baseline.missing()
-    return contrast([(model, choices), (model.baseline, choices)], layers)
+    choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
+    return contrast((model, choices), (model.baseline, choices), layers)
 
 
 @memoise

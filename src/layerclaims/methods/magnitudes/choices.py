@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TypedDict
 
 from layerclaims.errors import one_of
 
@@ -24,17 +23,6 @@ class Estimator(StrEnum):
 
 
 DISTANCES = (Measure.EUCL, Measure.RESIDUAL, Measure.PROJ)
-
-
-class Keywords(TypedDict, total=False):
-    """The choices as the keywords of a statistic."""
-
-    measure: str
-    estimator: str
-    outliers: bool | None
-    without_carrier: int | None
-    without_values: Sequence[float]
-    normalised: bool
 
 
 @dataclass(frozen=True)

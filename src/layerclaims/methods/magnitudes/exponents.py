@@ -1,8 +1,8 @@
 """V(n) and its exponent, as registered and under other analysis choices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Unpack
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from layerclaims._memo import memoise
 from layerclaims.claims.study import Design, Model
 from layerclaims.claims.study.archives import archivable
 from layerclaims.errors import Defect, MissingEvidence, one_of
-from layerclaims.methods.magnitudes.choices import Choices, Estimator, Keywords, Measure
+from layerclaims.methods.magnitudes.choices import Choices, Estimator, Measure
 from layerclaims.methods.magnitudes.vectors import by_layer, registered, sample, values
 from layerclaims.models.layers import no_such_layer
 from layerclaims.stats import dispersion as measures
@@ -132,7 +132,17 @@ def _replicates(study: Design, spread: Array) -> Array:
     )
 
 
-def mean_exponent(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
+def mean_exponent(
+    model: Model,
+    layers: str = "primary",
+    *,
+    measure: str = "eucl",
+    estimator: str = "ols",
+    outliers: bool | None = None,
+    without_carrier: int | None = None,
+    without_values: Sequence[float] = (),
+    normalised: bool = False,
+) -> Estimate:
     """The mean α over a window of layers.
 
     A least-squares α from states has an interval, which resamples the values and keeps the layers
@@ -140,11 +150,13 @@ def mean_exponent(model: Model, layers: str = "primary", **choices: Unpack[Keywo
     override the registered rule; `without_carrier`; `without_values`; and `normalised`, to divide V
     by the centroid's norm.
     """
-    return _mean_exponent(model, layers, Choices(**choices))
+    choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
+    return mean_under_choices(model, layers, choices)
 
 
 @memoise
-def _mean_exponent(model: Model, layers: str, chosen: Choices) -> Estimate:
+def mean_under_choices(model: Model, layers: str, chosen: Choices) -> Estimate:
+    """Compute `mean_exponent`, with its keywords gathered into one `Choices`."""
     if not (window := model.layers(layers)):
         return Estimate.undefined(no_such_layer(model.blocks))
     value = exponents(model, chosen)[window].mean()

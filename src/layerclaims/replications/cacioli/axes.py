@@ -1,13 +1,14 @@
 """The magnitude axis: the first principal component of the values' centroids."""
 
-from typing import Unpack
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.methods.magnitudes.analysis import contrast
-from layerclaims.methods.magnitudes.choices import Choices, Keywords, Measure
+from layerclaims.methods.magnitudes.choices import Choices, Measure
 from layerclaims.methods.magnitudes.exponents import exponents
 from layerclaims.methods.magnitudes.vectors import by_layer, values
 from layerclaims.stats import correlation
@@ -21,9 +22,20 @@ def axis_exponents(model: Model) -> tuple[Array, Array]:
     return exponents(model, Choices(Measure.ON)), exponents(model, Choices(Measure.OFF))
 
 
-def axis_contrast(model: Model, layers: str = "primary", **choices: Unpack[Keywords]) -> Estimate:
+def axis_contrast(
+    model: Model,
+    layers: str = "primary",
+    *,
+    estimator: str = "ols",
+    outliers: bool | None = None,
+    without_carrier: int | None = None,
+    without_values: Sequence[float] = (),
+    normalised: bool = False,
+) -> Estimate:
     """Mean α on the axis less mean α off it, with a permutation test of the magnitudes."""
-    return contrast([(model, {**choices, "measure": side}) for side in ("on", "off")], layers)
+    on_axis = Choices(Measure.ON, estimator, outliers, without_carrier, without_values, normalised)
+    off_axis = replace(on_axis, measure=Measure.OFF)
+    return contrast((model, on_axis), (model, off_axis), layers)
 
 
 @memoise

@@ -5,10 +5,10 @@ The scatter at one layer carries into the next, as it does in a residual stream.
 that standard deviation, so one simulation at α = 0 serves every α.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -25,6 +25,15 @@ from layerclaims.stats.estimate import Estimate
 
 _CHUNK = 100
 _RESAMPLES = 999  # within each simulation, for all but the registered interval
+
+
+class SimulationDesign(TypedDict):
+    """The sizes of a simulation, as a claim gives them in `settings.design`."""
+
+    simulations: int
+    layers: int
+    width: int
+    layer_correlation: float
 
 
 @dataclass(frozen=True)
@@ -184,18 +193,18 @@ def simulation(
     return Simulation(study, simulations, layers, width, layer_correlation)
 
 
-def coverage(study: Study, design: Mapping[str, Any], interval: str, carriers: int = 0) -> Estimate:
+def coverage(study: Study, design: SimulationDesign, interval: str, carriers: int = 0) -> Estimate:
     """The share of simulations in which an interval holds the truth."""
     return simulation(study, **design).coverage(interval, carriers)
 
 
-def false_positives(study: Study, design: Mapping[str, Any], test: str, level: float) -> Estimate:
+def false_positives(study: Study, design: SimulationDesign, test: str, level: float) -> Estimate:
     """The share of simulations with no true effect in which a test finds one."""
     return simulation(study, **design).false_positives(test, level)
 
 
 def power(
-    study: Study, design: Mapping[str, Any], rule: str, measure: str, exponent: float, level: float
+    study: Study, design: SimulationDesign, rule: str, measure: str, exponent: float, level: float
 ) -> Estimate:
     """The share of simulations in which a rule detects a planted exponent."""
     return simulation(study, **design).power(rule, measure, exponent, level)

@@ -4,8 +4,9 @@ Its tests over layers take them to be independent, which they are not. They are 
 the paper. For a claim of your own, use the functions of the same names in `magnitudes`.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import scipy
@@ -13,8 +14,9 @@ import scipy
 from layerclaims._memo import memoise
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.study import Model
-from layerclaims.methods.magnitudes.choices import Choices, Keywords
-from layerclaims.methods.magnitudes.exponents import Scaling, exponents, mean_exponent, points
+from layerclaims.methods.magnitudes.choices import Choices, Measure
+from layerclaims.methods.magnitudes.controls import Side
+from layerclaims.methods.magnitudes.exponents import Scaling, exponents, mean_under_choices, points
 from layerclaims.methods.magnitudes.exponents import scaling as plain_scaling
 from layerclaims.methods.magnitudes.vectors import registered, values
 from layerclaims.stats import correlation, resampling
@@ -76,19 +78,39 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
     return correlation.spearman(floats(window), exponents(model, Choices())[window])
 
 
-def _contrast(*sides: tuple[Model, Keywords]) -> Estimate:
-    first, second = (exponents(m, Choices(**own))[m.layers("primary")] for m, own in sides)
-    left, right = (mean_exponent(model, **own) for model, own in sides)
+def _contrast(*sides: Side) -> Estimate:
+    first, second = (exponents(model, choices)[model.layers("primary")] for model, choices in sides)
+    left, right = (mean_under_choices(model, "primary", choices) for model, choices in sides)
     return resampling.with_test(left - right, wilcoxon(first - second))
 
 
-def axis_contrast(model: Model, **choices: Unpack[Keywords]) -> Estimate:
+def axis_contrast(
+    model: Model,
+    *,
+    estimator: str = "ols",
+    outliers: bool | None = None,
+    without_carrier: int | None = None,
+    without_values: Sequence[float] = (),
+    normalised: bool = False,
+) -> Estimate:
     """Mean α on the axis less mean α off it, with Wilcoxon's test over the primary layers."""
-    return _contrast((model, {**choices, "measure": "on"}), (model, {**choices, "measure": "off"}))
+    on_axis = Choices(Measure.ON, estimator, outliers, without_carrier, without_values, normalised)
+    off_axis = replace(on_axis, measure=Measure.OFF)
+    return _contrast((model, on_axis), (model, off_axis))
 
 
-def baseline_contrast(model: Model, **choices: Unpack[Keywords]) -> Estimate:
+def baseline_contrast(
+    model: Model,
+    *,
+    measure: str = "eucl",
+    estimator: str = "ols",
+    outliers: bool | None = None,
+    without_carrier: int | None = None,
+    without_values: Sequence[float] = (),
+    normalised: bool = False,
+) -> Estimate:
     """The model's mean α less its baseline's, with Wilcoxon's test over the primary layers."""
     if not model.baseline.level:
         raise model.baseline.missing()
+    choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
     return _contrast((model, choices), (model.baseline, choices))

@@ -6,10 +6,10 @@ share most of their noise. The truth of each statistic comes from one very large
 """
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy import special
@@ -36,6 +36,16 @@ _STATISTICS: dict[str, Statistic] = {
     "spearman": lambda x, w: np.stack([correlation.spearman_matrix(s, w)[2, :2] for s in x], 1),
     "auc": lambda x, w: floats([[correlation.weighted_auc(s[0], s[2] > 0.5, w) for s in x]]),
 }
+
+
+class SimulationDesign(TypedDict):
+    """The sizes of a simulation, as a claim gives them in `settings.design`."""
+
+    simulations: int
+    pairs: int
+    resamples: int
+    width: int
+    view_correlation: float
 
 
 @dataclass(frozen=True)
@@ -155,11 +165,11 @@ def simulation(
     return Simulation(study, simulations, pairs, resamples, width, view_correlation)
 
 
-def coverage(study: Study, design: Mapping[str, Any], interval: str) -> Estimate:
+def coverage(study: Study, design: SimulationDesign, interval: str) -> Estimate:
     """The share of simulations in which an interval holds the truth."""
     return simulation(study, **design).coverage(interval)
 
 
-def false_positives(study: Study, design: Mapping[str, Any], test: str, level: float) -> Estimate:
+def false_positives(study: Study, design: SimulationDesign, test: str, level: float) -> Estimate:
     """The share of simulations with no true effect in which a test finds one."""
     return simulation(study, **design).false_positives(test, level)

@@ -1,12 +1,8 @@
 """The tables of an upgrade gate: the options that pass, and the pairs that regress."""
 
-from typing import Any
-
 import numpy as np
 
-from layerclaims._words import number
 from layerclaims.claims.study import Study
-from layerclaims.claims.verdicts.quorum import Verdict, combine
 from layerclaims.errors import Defect
 from layerclaims.methods.embeddings.comparison import gate, options
 from layerclaims.methods.embeddings.pairs.kind import Pairs
@@ -16,51 +12,18 @@ from layerclaims.methods.embeddings.pairs.widths import (
     kept,
     percentiles,
     quality,
-    widths,
 )
-from layerclaims.plotting.displays import Table
+from layerclaims.plotting.displays import Chart, Table
 
 _GATE = gate.Gate(kept, quality, change_from_baseline)
-cheapest, tradeoff = _GATE.cheapest, _GATE.tradeoff
 
 
-def narrowest_width(study: Study, claim: str) -> Table:
-    """Judge every kept width by a claim's criterion and settings.
+def cheapest(study: Study, claim: str) -> Table:
+    return _GATE.cheapest(study, claim)
 
-    A width counts only if every wider one passes too, so trying many does not make a pass likelier.
-    """
-    spec, rows, leads = study.registration.claims[claim], [], []
-    for subject, model, given in gate.subjects(study, claim):
-        passing, unbroken = None, True
-        every = map(spec.settings_for, spec.part_names)
-        parts = [own for own in every if own.get("name") == given.get("name")]
-        for width in reversed(widths(model)):
-            settings: dict[str, Any] = {**given, "width": width}
-            judged = gate.judged(spec, model, change_from_baseline(model, **settings))
-            at_width: list[gate.Settings] = [own | {"width": width} for own in parts]
-            changes = (change_from_baseline(model, **own) for own in at_width)
-            verdict = combine((gate.judged(spec, model, each).verdict for each in changes), "all")
-            unbroken &= verdict == Verdict.SUPPORTED
-            passing = width if unbroken else passing
-            figures = map(number, (float(quality(model, **settings)), judged.found.value))
-            rows.append([subject, width, *figures, gate.interval(judged), verdict])
-        subject += "".join(
-            f", with the {key} {given[key]}," for key in ("layer", "precision") if key in given
-        )
-        leads.append(
-            f"The narrowest width of {subject} that passes is {passing} of {widths(model)[-1]}."
-            if passing
-            else f"No width of {subject} passes."
-        )
-    metric = str(spec.settings.get("metric", "spearman"))
-    return Table(
-        ["Model", "Width", metric.upper() if metric == "auc" else metric.title(), *gate.JUDGED],
-        rows,
-        "Each width against the baseline at full width. A width is supported if "
-        f"{spec.criterion.describe()}. It passes if every wider one is supported too. "
-        "The verdict is that of all the set's parts, such as its segments.",
-        " ".join(leads),
-    )
+
+def tradeoff(study: Study, claim: str) -> Chart:
+    return _GATE.tradeoff(study, claim)
 
 
 def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = False) -> Table:

@@ -12,11 +12,18 @@ from layerclaims.methods.embeddings.comparison import gate, options
 from layerclaims.methods.embeddings.retrieval import measures
 from layerclaims.methods.embeddings.retrieval.collection import Collection, Entry
 from layerclaims.methods.embeddings.retrieval.kind import Retrieval
-from layerclaims.plotting.displays import Table
+from layerclaims.plotting.displays import Chart, Table
 
 _GATE = gate.Gate(measures.kept, measures.quality, measures.change_from_baseline)
-cheapest, tradeoff = _GATE.cheapest, _GATE.tradeoff
 _QUOTED = 160  # characters of a text
+
+
+def cheapest(study: Study, claim: str) -> Table:
+    return _GATE.cheapest(study, claim)
+
+
+def tradeoff(study: Study, claim: str) -> Chart:
+    return _GATE.tradeoff(study, claim)
 
 
 def _shown(entry: Entry, quote: bool) -> str:

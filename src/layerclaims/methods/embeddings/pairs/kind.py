@@ -36,7 +36,6 @@ _WORKING = 1.3  # standard deviations of the cosine for one of the score: a corr
 class Pairs(SetKind[PairRegistration]):
     name = "pairs"
     schema = PairRegistration
-    study_attributes = ("pairs", "sets")
     embeds = True
     corrections = (
         Correction.LINKED,

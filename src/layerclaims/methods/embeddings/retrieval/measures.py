@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -147,14 +147,18 @@ def by_query(
     *,
     relevance_level: float | None = None,
     judged_only: bool = False,
-    **serving: Unpack[Serving],
+    layer: int | str = -1,
+    width: int | str | None = None,
+    precision: str = "float32",
+    rescore: bool = False,
+    view: str | None = None,
 ) -> "Series[float]":
     """Each query's value of what `quality` averages, by its id and in its file's order."""
     import pandas as pd
 
     kind, measure = model.study.require(Retrieval), Measure(metric, relevance_level, judged_only)
     queries = kind.collection(name := kind.set_name(name)).queries
-    own = values(model, place(model, name, **serving), measure)
+    own = values(model, place(model, name, layer, width, precision, rescore, view), measure)
     found = pd.Series(own, [each.id for each in queries], name=metric)
     return found.iloc[np.argsort([each.row for each in queries])]
 
@@ -286,10 +290,15 @@ def change_from_full(
     *,
     relevance_level: float | None = None,
     judged_only: bool = False,
-    **serving: Unpack[Serving],
+    layer: int | str = -1,
+    width: int | str | None = None,
+    precision: str = "float32",
+    rescore: bool = False,
+    view: str | None = None,
 ) -> Estimate:
     """A `quality` less the same model's with its whole last layer in float32, paired by query."""
     measure = Measure(metric, relevance_level, judged_only)
+    serving = Serving(layer=layer, width=width, precision=precision, rescore=rescore, view=view)
     return _change(model, model, name, segment, measure, serving)
 
 
@@ -301,10 +310,15 @@ def change_from_baseline(
     *,
     relevance_level: float | None = None,
     judged_only: bool = False,
-    **serving: Unpack[Serving],
+    layer: int | str = -1,
+    width: int | str | None = None,
+    precision: str = "float32",
+    rescore: bool = False,
+    view: str | None = None,
 ) -> Estimate:
     """A `quality` less the baseline's with its whole last layer in float32, paired by query."""
     if not model.baseline.level:
         raise model.baseline.missing()
     measure = Measure(metric, relevance_level, judged_only)
+    serving = Serving(layer=layer, width=width, precision=precision, rescore=rescore, view=view)
     return _change(model, model.baseline, name, segment, measure, serving)

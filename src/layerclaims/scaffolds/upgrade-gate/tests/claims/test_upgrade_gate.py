@@ -11,8 +11,8 @@ def test_no_worse_than_the_baseline(claim, model):
 
 
 @exhibit("non-inferior")
-def widths(study):
-    return pairs.narrowest_width(study, "non-inferior")
+def cheapest(study):
+    return pairs.cheapest(study, "non-inferior")
 
 
 @exhibit("non-inferior")
