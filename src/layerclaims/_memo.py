@@ -35,10 +35,30 @@ def read_only(value: T) -> T:
 
 
 def memoise(function: Callable[P, T]) -> Callable[P, T]:
-    """Remember a function's result, or its refusal, on its first argument: a model or a study.
+    """Make a statistic run once for each model or study, however many cells ask for it.
 
-    All callers share the result, so its arrays are read-only. `function` takes a model or a study
-    first. Its other arguments are hashable, or lists or dicts of such.
+    The result is remembered on the first argument, and so is a LayerclaimsError that the function
+    raises. All callers share the result, so its arrays are made read-only.
+
+    Parameters
+    ----------
+    function : A function that takes a Model or a Study first. Its other arguments must be hashable,
+        or be lists or dicts of hashable values.
+
+    Returns
+    -------
+    A function with the same signature.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> @lc.memoise
+    ... def mean_spread(model):
+    ...     return lc.magnitudes.dispersion(model).mean(axis=1)
+    >>> mean_spread(model) is mean_spread(model)
+    True
     """
     signature = inspect.signature(function)
 

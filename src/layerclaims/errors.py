@@ -9,11 +9,38 @@ E = TypeVar("E", bound=StrEnum)
 
 
 class LayerclaimsError(Exception):
-    """Bad input. The message names the file, the cause and the remedy."""
+    """The error for bad input, and the base class of this package's other errors.
+
+    Its message names the file, the cause and the remedy. The command line and pytest show that
+    message with no traceback.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> try:
+    ...     lc.open_study("month", "examples")
+    ... except lc.LayerclaimsError as error:
+    ...     print(str(error).rpartition("preregistration: ")[2])
+    unknown study 'month' (did you mean 'months'?). Allowed: months, search, similarity.
+    """
 
 
 class MissingEvidence(LayerclaimsError):
-    """The evidence for a cell is absent. The message names the command that gets it."""
+    """The error for evidence that is absent, such as a model that was never extracted.
+
+    Its message says how to get the evidence. In a claim's test it skips the cell, which is then not
+    evaluated.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> model = lc.open_study("months", "examples").model("openai-community/gpt2")
+    >>> try:
+    ...     lc.texts.states(model, layer=1)
+    ... except lc.MissingEvidence as error:
+    ...     print(str(error).partition(". ")[2])
+    List that layer in the set's `vectors`, and extract again.
+    """
 
 
 class StaleEvidence(LayerclaimsError):
@@ -25,9 +52,20 @@ class TooLarge(LayerclaimsError):
 
 
 class Defect(LayerclaimsError):
-    """Why a result would not be true, and what to do about it. It takes the verdict away.
+    """The error for a result that would not be true. It takes the cell's verdict away.
 
     Raise it in a test or a statistic, and the cell is undefined.
+
+    Parameters
+    ----------
+    reason : Why the result would not be true, in lower case and with no full stop.
+    remedy : What to do about it, as a sentence with no full stop.
+
+    Examples
+    --------
+    >>> from layerclaims import Defect
+    >>> print(Defect("every row has the same label", "Add rows of another class"))
+    Undefined: every row has the same label. Add rows of another class.
     """
 
     def __init__(self, reason: str, remedy: str) -> None:

@@ -34,7 +34,30 @@ def _ordered(cohort: Sequence[Model], number: str, log: bool = False) -> tuple[l
 
 
 def curve(cohort: Sequence[Model], number: str, statistic: Statistic) -> Estimate:
-    """Each model's statistic, in order of a number: shape (models,) or (models, layers)."""
+    """Compute a statistic for each model of a cohort, in the order of a number that each has.
+
+    Models of different depths are compared at the same share of their depth, at as many layers as
+    the shallowest has.
+
+    Parameters
+    ----------
+    cohort : The models, such as a test's `cohort` argument.
+    number : A key of each model's `numbers` in the registration, such as its training step or size.
+    statistic : A function that takes a model, and returns an Estimate of one number or of one for
+        each layer.
+
+    Returns
+    -------
+    An Estimate of shape (models,) or (models, layers), labelled by the number.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> curve = lc.trends.curve(study.cohort("small"), "parameters", lc.texts.anisotropy)
+    >>> curve.shape  # the shallower model has 6 blocks
+    (2, 7)
+    """
     (models, numbers), found = _ordered(cohort, number), []
     depth = min(model.blocks for model in models)
     for model in models:
@@ -53,11 +76,30 @@ def curve(cohort: Sequence[Model], number: str, statistic: Statistic) -> Estimat
 def slope(
     cohort: Sequence[Model], number: str, statistic: Statistic, *, log: bool = True
 ) -> Estimate:
-    """The least-squares change in a statistic for each tenfold of a number, or each unit of it.
+    """Fit the least-squares change in a statistic with a number that each model has.
 
-    `log` says whether the number is on a logarithmic scale. It gives one slope, or one for each
-    layer. Its interval resamples what the statistic does, so it is about these very models. It says
+    The interval resamples whatever the statistic does, so it is about these very models. It says
     nothing of other seeds or other runs of training.
+
+    Parameters
+    ----------
+    cohort : The models, such as a test's `cohort` argument.
+    number : A key of each model's `numbers` in the registration, such as its training step or size.
+    statistic : A function that takes a model, and returns an Estimate of one number or of one for
+        each layer.
+    log : Whether the slope is for each tenfold increase in the number, or else for each unit.
+
+    Returns
+    -------
+    An Estimate of one number, or of shape (layers,) with the layers of the shallowest model.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> slope = lc.trends.slope(study.cohort("small"), "parameters", lc.texts.anisotropy)
+    >>> slope.shape
+    (7,)
     """
     numbers = _ordered(cohort, number, log)[1]
     if not np.ptp(numbers):
@@ -70,7 +112,31 @@ def slope(
 
 
 def figure(cohort: Sequence[Model], number: str, statistic: Statistic, quantity: str) -> Chart:
-    """The `curve` of a `quantity` against the number, at up to six evenly spaced layers."""
+    """Plot a statistic's `curve` against a number that each model has.
+
+    A statistic by layer is drawn at up to six evenly spaced layers. The horizontal axis is
+    logarithmic if every number is positive.
+
+    Parameters
+    ----------
+    cohort : The models, such as a test's `cohort` argument.
+    number : A key of each model's `numbers` in the registration, such as its training step or size.
+    statistic : A function that takes a model, and returns an Estimate of one number or of one for
+        each layer.
+    quantity : The statistic's name, for the vertical axis and the caption.
+
+    Returns
+    -------
+    A Chart, which an `exhibit` can return.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> models = study.cohort("small")
+    >>> lc.trends.figure(models, "parameters", lc.texts.anisotropy, "Anisotropy").caption
+    'Anisotropy, by parameters. A band is a 95% interval.'
+    """
     numbers, found = _ordered(cohort, number)[1], curve(cohort, number, statistic)
     series = {"": (numbers, found)}
     if found.ndim > 1:

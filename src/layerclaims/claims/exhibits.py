@@ -16,10 +16,29 @@ class Exhibit:
 
 
 def exhibit(*claims: str) -> Callable[[Callable[[Study], Chart | Table]], Exhibit]:
-    """Add a function's Chart or Table to the document, as evidence for the named claims.
+    """Make a decorator that adds a function's Chart or Table to the results document.
 
-    Define it in a study's test module, or list it there in `EXHIBITS`. It takes the Study and runs
-    as a pytest item, so one that crashes fails the run, and one without evidence skips.
+    Define the function in a study's test module, or list it there in `EXHIBITS`. It takes the
+    Study, and runs as a pytest item: one that crashes fails the run, and one without evidence is
+    skipped.
+
+    Parameters
+    ----------
+    claims : The ids of the claims for which the figure or table is evidence. There may be none.
+
+    Returns
+    -------
+    A decorator. The exhibit that it makes is named after the function.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> @lc.exhibit("readable")
+    ... def model_depths(study):
+    ...     rows = [[model.label, model.blocks] for model in study.selected]
+    ...     return lc.Table(["Model", "Blocks"], rows, "The depth of each model.")
+    >>> model_depths.draw(lc.open_study("months", "examples")).rows
+    [['distilgpt2', 6], ['gpt2', 12]]
     """
     if not all(isinstance(claim, str) for claim in claims):
         raise LayerclaimsError('Write @exhibit("ID"), or @exhibit() for no claim.')

@@ -10,7 +10,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Chart:
-    """A matplotlib figure. Build any number in the caption from the result that it states."""
+    """A figure with its caption, which an `exhibit` adds to the results document.
+
+    Attributes
+    ----------
+    figure : A matplotlib Figure.
+    caption : The text under the figure. Compute any number in it from the result that it states, so
+        that the two cannot drift apart.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from layerclaims import Chart
+    >>> norms = [1.0, 4.0, 9.0]
+    >>> figure = Figure()
+    >>> lines = figure.subplots().plot(norms)
+    >>> Chart(figure, f"The norm grows to {norms[-1]:.0f}.").caption
+    'The norm grows to 9.'
+    """
 
     figure: "Figure"
     caption: str
@@ -18,7 +35,22 @@ class Chart:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text. `lead` is a conclusion, which also goes on the first page and the terminal."""
+    """A table with its caption, which an `exhibit` adds to the results document.
+
+    Attributes
+    ----------
+    columns : The headings.
+    rows : For each row, one cell for each column. Cells are shown as text.
+    caption : The text that explains the table.
+    lead : A conclusion, if there is one. It also goes on the first page and to the terminal.
+
+    Examples
+    --------
+    >>> from layerclaims import Table
+    >>> table = Table(["Layer", "AUC"], [[0, 0.5], [6, 0.9]], "The probe's AUC.", "Layer 6 wins.")
+    >>> table.lead
+    'Layer 6 wins.'
+    """
 
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]

@@ -93,7 +93,30 @@ def _ticks(axis: Any, title: str, labels: Sequence[object], most: int) -> None:
 
 
 def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
-    """A heat map of each Estimate, under its name. Its last axis runs across, and the rest up."""
+    """Draw a heat map of each of several Estimates.
+
+    An Estimate's last axis runs across, and its other axes run up. Each map has its own colour
+    scale, which is centred on zero if any value is negative.
+
+    Parameters
+    ----------
+    grids : Estimates with two or three axes, by the title of their panel. Those with named `axes`
+        get their labels as ticks.
+    label : The name of the quantity that the colours show.
+
+    Returns
+    -------
+    A matplotlib Figure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import layerclaims as lc
+    >>> grid = lc.Estimate(np.eye(3), axes={"block": range(3), "head": range(3)})
+    >>> figure = lc.plots.heatmaps({"gpt2": grid}, "Attention")
+    >>> figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()
+    ('Head', 'Block')
+    """
     with charts.style():
         figure, every = _grid(len(grids), 4.4)
         for axes, (title, grid) in zip(every, grids.items(), strict=True):
@@ -121,7 +144,28 @@ def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
 
 
 def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
-    """Each Estimate of one axis as a curve with its interval. Unequal depths share one scale."""
+    """Draw each of several Estimates as a curve with its interval.
+
+    Curves of unequal lengths, as from models of different depths, are drawn against the share of
+    the depth. If the axis has names and not numbers, the entries are compared name by name.
+
+    Parameters
+    ----------
+    series : Estimates with one axis, by their name in the legend.
+    label : The name of the quantity.
+
+    Returns
+    -------
+    A matplotlib Figure.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("outlier-dimensions")
+    >>> series = {model.label: lc.texts.anisotropy(model) for model in study.cohort("original")}
+    >>> lc.plots.profiles(series, "Mean cosine").axes[0].get_xlabel()
+    'Layer'
+    """
     drawn, is_even = {}, len({len(each) for each in series.values()}) == 1
     for name, each in series.items():
         (title, labels), *_ = (each.axes or {"layer": range(len(each))}).items()
@@ -136,9 +180,29 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
 def scatters(
     clouds: Mapping[str, Array], x: str, y: str, groups: Mapping[str, Array] | None = None
 ) -> "Figure":
-    """Each array of shape (points, 2) as a scatter plot, under its name.
+    """Draw a scatter plot of each of several arrays of points, on shared axes of equal scale.
 
-    Each of the `groups` is a mask of the points, which get one colour and its name in a legend.
+    Parameters
+    ----------
+    clouds : Arrays of shape (points, 2), by the title of their panel.
+    x : The label of the horizontal axis.
+    y : The label of the vertical axis.
+    groups : Boolean masks of shape (points,), by their name in the legend. The points of each mask
+        get one colour, and a point in no mask is not drawn.
+
+    Returns
+    -------
+    A matplotlib Figure.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("world-map")
+    >>> model = study.model("openai-community/gpt2")
+    >>> places = lc.texts.predictions(model, "map", "60%")
+    >>> figure = lc.plots.scatters({model.label: places}, "Longitude", "Latitude")
+    >>> len(figure.axes), figure.axes[0].get_xlabel()
+    (1, 'Longitude')
     """
     with charts.style():
         figure, every = _grid(len(clouds), 2.5, sharex=True, sharey=True)

@@ -31,10 +31,23 @@ def load(root: Path, names: list[str] | None = None) -> dict[str, Study]:
 
 
 def open_study(name: str, root: str | Path = ".") -> Study:
-    """Open a study of the project at or above `root`, to use its statistics outside pytest.
+    """Open a study, to use its statistics outside pytest.
 
-    `name` is a registration's file name, without `.toml`. `root` is the project's folder, or any
-    folder in it.
+    Parameters
+    ----------
+    name : The name of a file in the project's `preregistration/` folder, without `.toml`.
+    root : The project's folder, or any folder inside it.
+
+    Returns
+    -------
+    The Study. Its models read their fixtures only when a statistic needs them.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-carriers")
+    >>> [model.label for model in study.cohort("trained")]
+    ['SmolLM2-360M', 'pythia-410m', 'gpt2']
     """
     return load(find_root(Path(root).resolve()), [name])[name]
 

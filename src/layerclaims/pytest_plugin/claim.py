@@ -12,12 +12,25 @@ ARGUMENTS = ("claim", "model", "layer", "part", "cohort")
 
 
 class Claim:
-    """The `claim` argument of a test: one cell of a registered claim.
+    """The `claim` argument of a test, which stands for one cell of a registered claim.
+
+    A cell is one combination of the claim's models, layers and parts. pytest runs the test once for
+    each cell, and makes the Claim for it.
 
     Attributes
     ----------
     id : The claim's key in the registration.
-    settings : The claim's `settings`, with those of the cell's part.
+    study : The Study that the claim belongs to.
+    settings : The claim's `settings`, with those of the cell's part. Pass them to a statistic as
+        `**claim.settings`.
+
+    Examples
+    --------
+    >>> import pytest
+    >>> from layerclaims import texts
+    >>> @pytest.mark.claim("readable")
+    ... def test_the_tense_can_be_read(claim, model, layer):
+    ...     claim.check(texts.probe(model, "tense", "auc")[layer])
     """
 
     def __init__(self, study: Study, name: str, settings: Mapping[str, Any]) -> None:
@@ -28,10 +41,14 @@ class Claim:
         return f"<Claim {self.id}>"
 
     def check(self, measured: Measured) -> None:
-        """Assert the registered criterion of the cell's statistic. Call it exactly once.
+        """Judge the cell's statistic by the claim's registered criterion.
 
-        Pass a number or an Estimate; for an ordering, peak or trough, a sequence of values.
-        Like any assertion, it ends the test if it fails.
+        Call it exactly once in a test. Like any assertion, it ends the test if it fails.
+
+        Parameters
+        ----------
+        measured : A number or an Estimate. For an ordering, a peak or a trough, pass a sequence of
+            them, or a dict of them by name.
         """
         __tracebackhide__ = True
         if self._judge is None:

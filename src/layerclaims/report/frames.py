@@ -64,11 +64,30 @@ def _cells_beside(path: Path) -> list[dict[str, Any]]:
 
 
 def load_results(path: str | Path = ".") -> Results:
-    """Load what a run found.
+    """Load the cells and the verdicts of a pytest run as DataFrames.
 
-    `path` is a project's folder, for its latest run; or a run's `results.json`, or its folder. It
-    gives `cells`, with a row for each claim, model, layer and part; and `verdicts`, with a row for
-    each claim, cohort and part. docs/api.md lists their columns.
+    Parameters
+    ----------
+    path : A project's folder, for its latest run; or a run's `results.json`, or the folder that
+        holds that file.
+
+    Returns
+    -------
+    A named tuple of two DataFrames. `cells` has a row for each claim, model, layer and part, and
+    `verdicts` has a row for each claim, cohort and part. The manual's page on the API lists their
+    columns.
+
+    Examples
+    --------
+    >>> import subprocess, sys, tempfile
+    >>> import layerclaims as lc
+    >>> with tempfile.TemporaryDirectory() as project:
+    ...     for command in (["layerclaims", "init", "."], ["pytest"]):
+    ...         output = subprocess.check_output([sys.executable, "-m", *command], cwd=project)
+    ...     cells, verdicts = lc.load_results(project)
+    >>> verdicts[["study", "claim", "verdict"]]
+           study       claim    verdict
+    0  durations  sub-scalar  supported
     """
     import pandas as pd
 

@@ -37,16 +37,28 @@ def bootstrap(
 
     Parameters
     ----------
-    statistic : Takes one array for each column, and gives a number or an array.
+    statistic : A function that takes one array for each of `columns`, and returns a number or an
+        array.
     columns : Arrays with the rows along their first axis, which are resampled together.
-    groups : Each row's group, of shape (rows,), if rows were sampled in groups.
-    pairing : A name for the rows. Give two calls one name if their rows are the same things in the
-        same order. Without it, calls on different numbers are taken to be independent.
-    rng : Their source, such as ``study.rng()``.
+    groups : Each row's group, of shape (rows,), if the rows were sampled in groups.
+    pairing : A name for the rows. Give two calls the same name if their rows are the same things in
+        the same order, so that their difference is paired. Without it, calls on different numbers
+        are taken to be independent.
+    resamples : The number of resamples.
+    rng : The source of randomness. Pass `study.rng()` to use the registered seed.
 
     Returns
     -------
-    The statistic, with a percentile interval that is widened for few rows or groups.
+    An Estimate of the statistic's shape, with a percentile interval that is widened for few rows or
+    groups.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from layerclaims import controls
+    >>> median = controls.bootstrap(np.median, np.arange(101), rng=np.random.default_rng(0))
+    >>> float(median.value), bool(35 < median.low < 50 < median.high < 65)
+    (50.0, True)
     """
     arrays = [np.asarray(each) for each in columns]
     units = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
@@ -67,18 +79,30 @@ def permutation_test(
 
     Parameters
     ----------
-    data : What is shuffled, along its first axis: labels or magnitudes, say.
-    statistic : Takes the data in some order, and gives a number or an array. Chance must centre
-        it on zero, so subtract the chance level from an accuracy.
+    data : What is shuffled, along its first axis, such as labels or magnitudes.
+    statistic : A function that takes the data in some order, and returns a number or an array.
+        Chance must centre it on zero, so subtract the chance level from an accuracy.
     resamples : The number of random orders.
-    rng : Their source, such as ``study.rng()``.
-    vectorized : Whether `statistic` takes many orders, along a new first axis, and gives their
-        values along its last.
+    rng : The source of randomness. Pass `study.rng()` to use the registered seed.
+    vectorized : Whether `statistic` takes many orders at once, along a new first axis, and returns
+        their values along its last axis.
 
     Returns
     -------
-    The statistic of the data as given, with its two-sided p. The given order counts as one of
-    the orders, so p is at least 1 / (resamples + 1). Orders that give NaN are left out.
+    An Estimate of the statistic of the data as given, with a two-sided p-value. The given order
+    counts as one of the orders, so p is at least 1 / (resamples + 1). Orders that give NaN are left
+    out.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from layerclaims import controls
+    >>> sizes = np.arange(20)
+    >>> def correlation(norms):
+    ...     return np.corrcoef(sizes, norms)[0, 1]
+    >>> rng = np.random.default_rng(0)
+    >>> controls.permutation_test(np.sqrt(sizes), correlation, resamples=99, rng=rng)
+    <Estimate 0.9653, p = 0.01>
     """
     rows = np.asarray(data)
     step, found = max(1, _BLOCK // rows.size), []
@@ -97,10 +121,30 @@ def specification_curve(
 ) -> "DataFrame":
     """Compute a statistic under every combination of analysis choices (Simonsohn et al. 2020).
 
-    `statistic` takes one keyword for each choice, and gives a number or an Estimate of one. A
-    combination for which it raises MissingEvidence is left out, unless all are. `choices` is the
-    options of each choice. It gives one row for each combination, with a column for each choice and
+    Parameters
+    ----------
+    statistic : A function that takes one keyword for each choice, and returns a number or an
+        Estimate of one number. A combination for which it raises MissingEvidence is left out,
+        unless all are.
+    choices : The options of each choice, by the choice's name. No choice may be named "value".
+
+    Returns
+    -------
+    A DataFrame with one row for each combination, a column for each choice, and the statistic in
     the column "value".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from layerclaims import controls
+    >>> def centre(average, limit):
+    ...     return getattr(np, average)([x for x in (1, 2, 6, 31) if x < limit])
+    >>> controls.specification_curve(centre, {"average": ["mean", "median"], "limit": [10, 99]})
+      average limit  value
+    0    mean    10    3.0
+    1    mean    99   10.0
+    2  median    10    2.0
+    3  median    99    4.0
     """
     import pandas as pd
 
@@ -147,17 +191,33 @@ def random_dimensions(
 
     Parameters
     ----------
-    vectors : Shape (..., width).
-    statistic : Takes the vectors cut to one group's dimensions, and gives a number.
-    groups : The dimensions of each group, such as ``[range(64), range(64, 128)]``.
-    partitions : How often the dimensions are dealt out anew.
-    rng : The source of that chance, such as ``study.rng()``.
-    vectorized : Whether `statistic` takes the whole vectors and a 0/1 matrix of shape
-        (sets, width), and gives one number for each set. It gets the sets in several blocks.
+    vectors : An array of shape (..., width).
+    statistic : A function that takes the vectors cut to one group's dimensions, and returns a
+        number.
+    groups : The dimensions of each group, such as `[range(64), range(64, 128)]`.
+    partitions : How many times the dimensions are dealt out at random.
+    rng : The source of randomness. Pass `study.rng()` to use the registered seed.
+    vectorized : Whether `statistic` instead takes the whole vectors and a 0/1 matrix of shape
+        (sets, width), and returns one number for each set. It gets the sets in several blocks.
 
     Returns
     -------
-    The `observed` values, their `null`, and the test `most_unusual()`.
+    A named tuple of `observed`, of shape (groups,), and `null`, of shape (groups, partitions). Its
+    method `most_unusual()` returns the index of the most extreme group, and an Estimate of its
+    distance from the null in standard deviations, whose p-value allows for the search.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from layerclaims import controls
+    >>> rng = np.random.default_rng(0)
+    >>> vectors = rng.standard_normal((100, 64))
+    >>> vectors[:, :8] *= 3
+    >>> groups = [range(8), range(8, 16)]
+    >>> compared = controls.random_dimensions(vectors, np.std, groups, partitions=99, rng=rng)
+    >>> group, distance = compared.most_unusual()
+    >>> group, bool(distance.pvalue < 0.05)
+    (0, True)
     """
     whole = floats(vectors)
     masks = np.zeros((len(groups), whole.shape[-1]))

@@ -64,6 +64,17 @@ class Estimate(NDArrayOperatorsMixin):
     scenarios : What `value` would be if a score that it was computed from were at chance.
     worst : For a change from a baseline, the rows that lose most.
     rounding : For a model's outputs, the size of the rounding error in `value`.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> model = lc.open_study("parts-of-speech").model("openai-community/gpt2")
+    >>> accuracy = lc.texts.probe(model, "tags", "accuracy")
+    >>> accuracy.shape
+    (13,)
+    >>> gain = accuracy["50%"] - accuracy[0]
+    >>> bool(0 < gain.low < gain.value < gain.high)
+    True
     """
 
     value: Any
@@ -89,6 +100,13 @@ class Estimate(NDArrayOperatorsMixin):
 
     @classmethod
     def undefined(cls, defect: Defect, shape: int | tuple[int, ...] = ()) -> Self:
+        """Make an Estimate whose every entry is NaN, for a stated reason.
+
+        Parameters
+        ----------
+        defect : Why there is no value, and what to do about it.
+        shape : The shape of the value. By default it is one number.
+        """
         return cls(np.full(shape, np.nan)[()], defect=defect)
 
     @classmethod
@@ -100,10 +118,19 @@ class Estimate(NDArrayOperatorsMixin):
         limits: Limits = None,
         linear_draws: Array | None = None,
     ) -> Self:
-        """Give a value the interval of its bootstrap replicates, unless they are of too few units.
+        """Give a value the percentile interval of its bootstrap replicates.
 
-        The interval of a mean allows for skew too. For a function of means, `linear_draws` are the
-        replicates of its linear approximation, which is a mean again.
+        There is no interval if too few units were resampled. The interval of a mean allows for skew
+        too.
+
+        Parameters
+        ----------
+        value : The statistic of the sample itself.
+        draws : The replicates, with the shape of `value` and an extra last axis.
+        origins : What the replicates resampled.
+        limits : The worst and the best that the statistic can be, if it is a score.
+        linear_draws : For a function of means, the replicates of its linear approximation, which is
+            a mean again.
         """
         value = floats(value)
         ends = intervals.percentiles(draws, origins, limits)
@@ -123,7 +150,12 @@ class Estimate(NDArrayOperatorsMixin):
 
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> Self:
-        """Join estimates along a new first axis. Each keeps its own interval and p-value."""
+        """Join estimates along a new first axis. Each keeps its own interval and p-value.
+
+        Parameters
+        ----------
+        estimates : Estimates of one shape.
+        """
         return cls(**_joined_fields(estimates, np.stack))
 
     @property
@@ -133,24 +165,49 @@ class Estimate(NDArrayOperatorsMixin):
         return all(doubt is None for doubt in doubts)
 
     def as_score(self, score: Score, chance: float, untied: float | None = None) -> Self:
-        """With the score of a model that knows nothing, and this one without its luck in ties."""
+        """Mark this as a model's score, so that a gate can check that chance would not pass.
+
+        Parameters
+        ----------
+        score : Which model and data the score is of.
+        chance : The score of a model that knows nothing.
+        untied : This score without its luck in ties. By default it is the value itself.
+        """
         others = chance, 1, self.value if untied is None else untied
         return replace(self, scenarios={score: np.stack(np.broadcast_arrays(*others), axis=-1)})
 
     def labelled(self, labels: Sequence[str]) -> Self:
-        """Give the entries of the first axis these names, by which they can then be indexed."""
+        """Name the entries of the first axis, so that they can be indexed by name.
+
+        Parameters
+        ----------
+        labels : One name for each entry of the first axis.
+        """
         axes = self.axes and {**self.axes, next(iter(self.axes)): list(labels)}
         return replace(self, labels=tuple(labels), axes=axes)
 
     def reaching(self, value: ArrayLike) -> Self:
-        """With a sample's biased value. The interval is the population's, extended to hold it."""
+        """Replace the value by a sample's biased one, and extend the interval to hold it.
+
+        The interval stays one for the population's value. An Estimate with no interval is returned
+        unchanged.
+
+        Parameters
+        ----------
+        value : The new value, of this Estimate's shape.
+        """
         if self.low is None:
             return self
         ends = np.minimum(self.low, value), np.maximum(self.high, value)
         return replace(self, value=value, low=ends[0], high=ends[1])
 
     def widened(self, tries: int) -> Self:
-        """With an interval that holds for the best of so many estimates."""
+        """Widen the interval so that it holds for the best of several estimates.
+
+        Parameters
+        ----------
+        tries : The number of estimates that were searched.
+        """
         if self.low is None or tries == 1:
             return self
         times = widening(self.origins, tries)
@@ -189,19 +246,23 @@ class Estimate(NDArrayOperatorsMixin):
         return skew.ends_at(self.value, se, wider)
 
     def derive(self, function: Callable[..., ArrayLike], *others: "Estimate") -> "Estimate":
-        """Apply `function` to the values and to the replicates, to estimate a derived quantity.
+        """Estimate a derived quantity, by applying a function to the values and the replicates.
 
-        `function` takes one array for each estimate and must work on the leading axes, as
-        ``lambda x: x[12] - x[24]`` does. The estimates must come from the same resamples, or
-        from separate data; any others are refused.
+        Parameters
+        ----------
+        function : Takes one array for each estimate. The replicates lie along an extra last axis,
+            so it must work on the leading axes, as `lambda x: x[12] - x[24]` does.
+        others : More estimates to pass to `function` after this one. They must come from the same
+            resamples or from separate data, and any others are refused.
         """
         inputs = (self, *others)
         return _derived(function(*(floats(each.value) for each in inputs)), inputs, function)
 
     def to_frame(self) -> "DataFrame":
-        """One row for each entry, with those of value, low, high, se and pvalue that it has.
+        """Make a DataFrame with one row for each entry.
 
-        The index holds the labels or positions, with one level for each axis.
+        The columns are those of value, low, high, se and pvalue that the Estimate has. The index
+        holds the labels or positions, with one level for each axis.
         """
         import pandas as pd
 
@@ -231,14 +292,17 @@ class Estimate(NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of `value`."""
         return tuple(np.shape(self.value))
 
     @property
     def ndim(self) -> int:
+        """The number of axes of `value`."""
         return len(self.shape)
 
     @property
     def dtype(self) -> np.dtype[np.generic]:
+        """The NumPy type of `value`."""
         return np.asarray(self.value).dtype
 
     def __len__(self) -> int:
@@ -489,15 +553,39 @@ class Estimate(NDArrayOperatorsMixin):
         return replace(result, low=np.minimum(result.low, least))
 
     def mean(self, axis: int | None = None) -> "Estimate":
+        """Average the entries, with an interval from averaging each replicate.
+
+        Parameters
+        ----------
+        axis : The axis to reduce. By default, all entries are reduced to one.
+        """
         return cast(Estimate, np.mean(self, axis))
 
     def sum(self, axis: int | None = None) -> "Estimate":
+        """Add up the entries, with an interval from adding up each replicate.
+
+        Parameters
+        ----------
+        axis : The axis to reduce. By default, all entries are reduced to one.
+        """
         return cast(Estimate, np.sum(self, axis))
 
     def min(self, axis: int | None = None) -> "Estimate":
+        """Find the smallest entry, with an interval that allows for the search.
+
+        Parameters
+        ----------
+        axis : The axis to reduce. By default, all entries are reduced to one.
+        """
         return cast(Estimate, np.min(self, axis))
 
     def max(self, axis: int | None = None) -> "Estimate":
+        """Find the largest entry, with an interval that allows for the search.
+
+        Parameters
+        ----------
+        axis : The axis to reduce. By default, all entries are reduced to one.
+        """
         return cast(Estimate, np.max(self, axis))
 
 

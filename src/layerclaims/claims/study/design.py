@@ -35,43 +35,79 @@ class Design:
         self.record_path = self.root / "reports" / "verdicts" / f"{self.name}.json"
 
     def require(self, kind: type[K]) -> K:
-        """The study's kind, for a statistic that suits only that one."""
+        """Return the study's kind, and refuse a study whose stimuli are of another kind.
+
+        Parameters
+        ----------
+        kind : The class of the kind of study that a statistic needs.
+        """
         if not isinstance(self.kind, kind):
             raise LayerclaimsError(f'{self.path}: this needs stimuli.kind = "{kind.name}".')
         return self.kind
 
     def rng(self) -> np.random.Generator:
-        """A new generator at the registered seed, so no result depends on the order of tests."""
+        """Make a new generator at the registered seed, so no result depends on the tests' order."""
         return np.random.default_rng(self.registration.analysis.seed)
 
     @memoise
     def test_files(self) -> list[Path]:
+        """List the project's test modules that test this study's claims."""
         return Tree(self.root).tests(self.name, self.registration.claims)
 
     @memoise
     def code(self) -> Code:
-        """That of the tests and the measurements, and of the project's modules that they import."""
+        """Collect the source of the tests, the measurements and the modules that they import.
+
+        Only the project's own modules are collected, and not those of libraries.
+        """
         tree = Tree(self.root)
         return tree.code(tree.with_conftests(self.test_files())) | self.kind.code()
 
     def meaning(self, *, with_code: bool = True) -> Meaning:
+        """Collect what a lock would cover now: the registration, its data's digests and its code.
+
+        Parameters
+        ----------
+        with_code : Whether to include the code.
+        """
         code = self.code() if with_code else None
         return Meaning.of(self.registration, self.kind.data_digests(), code)
 
     def lock(self) -> Lock | None:
+        """Read the study's lock, or return None if it has none."""
         return Lock.read(self.lock_path)
 
     def hub_name(self, model: str) -> str:
-        """What the registration asks the Hub for, which may be a branch that moves."""
+        """Return what the registration asks the Hub for, as "ID" or "ID@REVISION".
+
+        The revision may be a branch, which can move.
+
+        Parameters
+        ----------
+        model : The model's id.
+        """
         spec = self.registration.model(model)
         return "@".join(filter(None, [spec.load or model, spec.revision]))
 
     def pinned(self, model: str) -> str | None:
-        """The commit that the lock holds a model to."""
+        """Return the commit that the lock holds a model to, or None if there is none.
+
+        Parameters
+        ----------
+        model : The model's id.
+        """
         return lock.commits.get(self.hub_name(model)) if (lock := self.lock()) else None
 
     def pin(self, model: str, commit: str) -> None:
-        """Hold a locked study's model to a commit, unless it is held. Hold the project's lock."""
+        """Record in the lock the commit of a registered model, unless one is recorded already.
+
+        It does nothing if the study has no lock. The caller must hold the project's file lock.
+
+        Parameters
+        ----------
+        model : The model's id.
+        commit : The Hub commit that the model's weights came from.
+        """
         lock, name = self.lock(), self.hub_name(model)
         if lock and model in self.registration.model_ids and not name.endswith(commit):
             if name not in lock.commits:
@@ -107,13 +143,20 @@ class Design:
         return History.of(lock, self.edits_since_lock(), self._schemas) if lock else None
 
     def claims_unchanged_since(self, meaning: Meaning, claims: Iterable[str]) -> list[str]:
-        """List those of `claims` that would judge any evidence as they did under `meaning`."""
+        """List the claims that would judge any evidence as they did in an earlier version.
+
+        Parameters
+        ----------
+        meaning : The earlier version of the study, as its method `meaning` gave it.
+        claims : The ids of the claims to consider.
+        """
         earlier = Version.of(meaning, self._schemas)
         present = earlier.after(self._changes_from(meaning))
         return [claim for claim in claims if Comparison(claim, earlier, present).is_unchanged()]
 
     @property
     def how_to_amend(self) -> str:
+        """The advice that an error gives when the study has changed since its lock."""
         said = f'Undo that, or run `layerclaims lock {self.name} --amend "the reason"`.'
         lock, changes = self.lock(), self.changes_since_lock()
         if lock and lock.meaning.is_outdated and any(c.field.startswith("data.") for c in changes):

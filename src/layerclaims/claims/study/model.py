@@ -18,10 +18,23 @@ from layerclaims.stats.arrays import Array
 class Model:
     """One model's evidence for one study.
 
+    It holds no weights, but reads the fixture that `layerclaims extract` wrote. Get one as a test's
+    `model` argument or from `Study.model`, and pass it to a statistic.
+
     Attributes
     ----------
     id : The Hub id, or the name of the folder that the model came from.
-    level : The evidence in use: "extraction", "archived states" or "archived results".
+    study : The study that the model belongs to.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> model.label, model.blocks, str(model.level)
+    ('gpt2', 12, 'extraction')
+    >>> model.layers("primary")
+    [6, 7, 8, 9, 10, 11]
     """
 
     def __init__(
@@ -54,7 +67,12 @@ class Model:
 
     @memoise
     def restricted(self, allowed: tuple[Level, ...]) -> "Model":
-        """This model, using only the given levels of evidence."""
+        """Return this model as it is when only some levels of evidence may be used.
+
+        Parameters
+        ----------
+        allowed : The levels that may be used.
+        """
         other = Model(self.study, self.id, self._peers, allowed, self._sources)
         return self if self.level and other.level == self.level else other
 
@@ -67,15 +85,29 @@ class Model:
 
     @functools.cached_property
     def level(self) -> Level | None:
+        """The best evidence that is present, or None if there is none.
+
+        From best to worst, the levels are "extraction", "archived states" and "archived results".
+        """
         allowed = (each for each in self.providers.values() if each.level in self._allowed)
         return next((each.level for each in allowed if each.is_present()), None)
 
     def has(self, level: Level) -> bool:
-        """Whether the model has evidence of this level, or better."""
+        """Say whether the model has evidence of a given level, or of a better one.
+
+        Parameters
+        ----------
+        level : "extraction", "archived states" or "archived results".
+        """
         return self.level in MODEL_LEVELS[: MODEL_LEVELS.index(level) + 1]
 
     def missing(self, *levels: Level) -> MissingEvidence:
-        """The error that names the cheapest of `levels` that this model can have."""
+        """Make the error that says how to get the cheapest evidence that this model can have.
+
+        Parameters
+        ----------
+        levels : The levels of evidence that would do. By default, any that the model may use.
+        """
         wanted = (
             p for p in reversed(self.providers.values()) if p.level in (levels or self._allowed)
         )
@@ -85,13 +117,16 @@ class Model:
         )
 
     def fixture(self) -> Fixture:
-        """The fixture, refused if it is absent, damaged or no longer fits the registration."""
+        """Load the fixture, and refuse one that is absent, damaged or unlike its registration."""
         if not self.extracted.is_present():
             raise self.missing(Level.EXTRACTION)
         return self.extracted.fixture()
 
     def arrays(self) -> Arrays:
-        """The kind's reduction of the model's states. Evidence with a defect gives none."""
+        """Return the arrays that the study keeps of the model's states, by name.
+
+        If the evidence has a Defect, that is raised instead.
+        """
         found = self.providers[self.level].arrays() if self.level else None
         if found is None:
             raise self.missing(*WITH_STATES)
@@ -101,7 +136,13 @@ class Model:
         return found
 
     def array(self, name: str, remedy: str) -> Array:
-        """One of `arrays`, in float64; `remedy` says how to get it if it was not kept."""
+        """Return one of the model's `arrays` in float64, or raise MissingEvidence.
+
+        Parameters
+        ----------
+        name : The array's key.
+        remedy : A sentence for the error, which says how to get the array if it was not kept.
+        """
         if name not in self.arrays():
             raise MissingEvidence(f"The evidence for {self.label} lacks {name}. {remedy}")
         return self.arrays()[name].astype(np.float64)
@@ -116,7 +157,13 @@ class Model:
         return self.fixture().provenance.blocks
 
     def layers(self, which: layer_rules.Layers = "all") -> list[int]:
-        """The indices of a registered window of layers, such as "primary"."""
+        """List the numbers of the layers in a window, for a model of this depth.
+
+        Parameters
+        ----------
+        which : The name of a window in the registration's `layers`, such as "primary"; "all" or
+            "last"; or a list of positions such as 3, -1 or "50%".
+        """
         named = self.study.registration.layers
         if isinstance(which, str) and which not in (allowed := [*named, *layer_rules.BUILT_IN]):
             raise LayerclaimsError(f"{self.study.path}: {unknown('layers', which, allowed)}.")
@@ -124,8 +171,9 @@ class Model:
 
     @memoise
     def inspection(self) -> list[Remark | Defect]:
+        """List the remarks and the defects that a check of the model's evidence finds."""
         return list(self.providers[self.level].inspect()) if self.level else []
 
     def remarks(self) -> list[Remark]:
-        """What a reader should know beside this model's verdicts."""
+        """List the facts that a reader should know beside this model's verdicts."""
         return [each for each in self.inspection() if isinstance(each, Remark)]

@@ -10,13 +10,23 @@ from layerclaims.claims.study.model import Model
 
 
 class Study(Design):
-    """One registration of a project.
+    """One registration of a project, with its models.
+
+    Get one from `open_study`, or in a test from `claim.study` or `model.study`.
 
     Attributes
     ----------
     name : The registration's file name, without `.toml`.
-    registration : Its validated content.
-    selected : The models of this run: the registered ones, or those named with `--model`.
+    registration : The file's validated content.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> study.name, list(study.registration.claims)
+    ('months', ['readable'])
+    >>> study.selected
+    [<Model distilbert/distilgpt2>, <Model openai-community/gpt2>]
     """
 
     def __repr__(self) -> str:
@@ -24,6 +34,7 @@ class Study(Design):
 
     @functools.cached_property
     def selected(self) -> list[Model]:
+        """The models of this run: the registered ones, or those named with `--model`."""
         return [self.model(each) for each in self.registration.model_ids]
 
     @property
@@ -33,8 +44,19 @@ class Study(Design):
 
     @memoise
     def model(self, name: str) -> Model:
-        """The model of this id, registered or not."""
+        """Return the model with a given id, whether or not the study registers it.
+
+        Parameters
+        ----------
+        name : The model's id, such as its name on the Hub.
+        """
         return Model(self, name, peers=self.model)
 
     def cohort(self, name: str) -> list[Model]:
+        """List the models of a cohort, in the registration's order.
+
+        Parameters
+        ----------
+        name : The cohort's key in the registration's `cohorts`.
+        """
         return [self.model(each) for each in self.registration.cohorts[name].models]

@@ -40,7 +40,28 @@ def _by_layer(model: Model, name: str | None, key: str) -> Array:
 
 @memoise
 def geometry(model: Model, name: str | None = None) -> GeometryResult:
-    """A set's result, as `layerclaims.geometry` gives it."""
+    """Return all the statistics of a set's geometry in one result.
+
+    The set must be a file of your own. For a built-in corpus the fixture keeps only finished
+    estimates, so call a function such as `anisotropy` instead.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+
+    Returns
+    -------
+    The `GeometryResult` that `layerclaims.geometry` would give.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.texts.geometry(model).anisotropy.shape
+    (13,)
+    """
     if _is_of_corpus(model, name):
         raise LayerclaimsError(
             f"{model.study.path}: the fixture of a corpus keeps only finished estimates. Ask for "
@@ -58,47 +79,170 @@ def geometry(model: Model, name: str | None = None) -> GeometryResult:
 
 
 def anisotropy(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:
-    """By layer, the mean cosine of two different rows (Ethayarajh 2019).
+    """Compute the mean cosine between two different rows at each layer (Ethayarajh 2019).
 
-    A few dimensions can make it all. With `standardised`, each first gets a mean of 0 and a
-    variance of 1 over the set (Timkey and van Schijndel 2021). The interval is of the population's
-    value, which has no pairs from one group and is not lowered by centring on the sample.
+    It is near 0 if the states point in all directions, and near 1 if they lie in a narrow cone. A
+    few large dimensions can account for all of it, which `standardised` removes.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    standardised : Whether each dimension first gets a mean of 0 and a variance of 1 over the set
+        (Timkey and van Schijndel 2021).
+
+    Returns
+    -------
+    An Estimate of shape (layers,). Its interval is of the population's value, which has no pairs
+    from one group and is not lowered by centring on the sample.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("outlier-dimensions")
+    >>> model = study.model("openai-community/gpt2")
+    >>> raw = lc.texts.anisotropy(model)
+    >>> standardised = lc.texts.anisotropy(model, standardised=True)
+    >>> print(f"{raw[-1]:.1f} as it is, {abs(standardised[-1]):.1f} once standardised")
+    0.9 as it is, 0.0 once standardised
     """
     return _estimate(model, name, "standardised_anisotropy" if standardised else "anisotropy")
 
 
 def dimension_shares(model: Model, name: str | None = None) -> Array:
-    """By layer, each dimension's share of the mean cosine (Timkey and van Schijndel 2021)."""
+    """Compute each dimension's share of the mean cosine (Timkey and van Schijndel 2021).
+
+    A cosine is a sum with one term for each dimension, so `anisotropy` splits exactly among the
+    dimensions.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+
+    Returns
+    -------
+    An array of shape (layers, width). Each layer's shares sum to 1.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("outlier-dimensions")
+    >>> model = study.model("openai-community/gpt2")
+    >>> shares = lc.texts.dimension_shares(model)
+    >>> print(f"Dimension {shares[-1].argmax()} gives {shares[-1].max():.0%} at the last layer")
+    Dimension 496 gives 77% at the last layer
+    """
     terms = _by_layer(model, name, "by-dimension")
     return ratio(terms, terms.sum(axis=1, keepdims=True))
 
 
 def activations(model: Model, name: str | None = None) -> Array:
-    """The largest absolute activation, and the median one (Sun et al. 2024): (layers, 2)."""
+    """Return the largest and the median absolute activation at each layer.
+
+    A ratio in the thousands marks the massive activations of Sun et al. (2024). In a set of 1,024
+    rows or more, the median is of evenly spaced rows.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+
+    Returns
+    -------
+    An array of shape (layers, 2), with the largest in column 0 and the median in column 1.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("outlier-dimensions")
+    >>> model = study.model("openai-community/gpt2")
+    >>> largest, median = lc.texts.activations(model).T
+    >>> bool(largest[6] > 1000 * median[6])
+    True
+    """
     return _by_layer(model, name, "activations")
 
 
 def self_similarity(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:
-    """By layer, the mean cosine of a target word with itself in other texts (Ethayarajh 2019).
+    """Compute the mean cosine of a target word with itself in other texts (Ethayarajh 2019).
 
-    Each word that has two texts or more counts once, and the interval resamples the words. To
-    subtract the `anisotropy`, make the column of words the set's `group`.
+    It is 1 if a word's state does not depend on its context. Each word that has two texts or more
+    counts once. The set must be a file of your own with a `target` or a `span`. To subtract
+    `anisotropy` from the result, make the column of words the set's `group`.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    standardised : Whether each dimension first gets a mean of 0 and a variance of 1 over the set
+        (Timkey and van Schijndel 2021).
+
+    Returns
+    -------
+    An Estimate of shape (layers,), whose interval resamples the words.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> adjusted = lc.texts.self_similarity(model) - lc.texts.anisotropy(model)
+    >>> print(f"{adjusted['50%']:.2f}")
+    0.05
     """
     return geometry(model, name).of_words("standardised" if standardised else "raw")
 
 
 def intrinsic_dimension(model: Model, name: str | None = None) -> Estimate:
-    """By layer, the TwoNN dimension (Facco et al. 2017), by maximum likelihood.
+    """Estimate the dimension of the surface on which each layer's states lie.
 
-    It is the dimension at the scale of nearest neighbours, so it depends on the number of rows. Of
-    over 5,000, that many are used. A vector that is repeated counts once.
+    The method is TwoNN (Facco et al. 2017), fitted by maximum likelihood. It gives the dimension at
+    the scale of nearest neighbours, so it depends on the number of rows. At most 5,000 rows are
+    used, and a repeated vector counts once. The set needs `dimension = true` in the registration.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.texts.intrinsic_dimension(model).shape
+    (13,)
     """
     return _estimate(model, name, "intrinsic_dimension")
 
 
 def participation_ratio(model: Model, name: str | None = None) -> Estimate:
-    """By layer, (Σλ)² / Σλ² of the covariance: how many dimensions its variance is spread over.
+    """Compute how many dimensions each layer's variance is spread over.
 
-    A sample understates it. The value is the sample's, and the interval holds the true one too.
+    The participation ratio is (Σλ)² / Σλ², where λ are the eigenvalues of the states' covariance.
+    The set needs `dimension = true` in the registration.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+
+    Returns
+    -------
+    An Estimate of shape (layers,). A sample understates the ratio, so the value is the sample's,
+    and the interval holds both that and the population's.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(f"{lc.texts.participation_ratio(model)['50%']:.0f}")
+    9
     """
     return _estimate(model, name, "participation_ratio")

@@ -31,18 +31,33 @@ def cka(
     other_layer: int | str | None = None,
     other: Model | None = None,
 ) -> Estimate:
-    """Debiased linear CKA of two layers whose `vectors` the set keeps.
+    """Measure how alike two layers represent a set's rows, by debiased linear CKA.
+
+    Centred kernel alignment is 1 for two layers that differ only by a rotation and a scale, and
+    near 0 for unrelated ones. It is computed from the unbiased HSIC of Song et al. (2012), which
+    leaves out each row's pairing with itself, and here also with its own group. The set's `vectors`
+    must list both layers.
 
     Parameters
     ----------
-    model, name, layer : The model, the set, and a position such as 3, -1 or "50%".
-    other_layer : The position to compare with. By default it is the same.
-    other : The model that has that layer, such as ``model.baseline``. By default it is the same.
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    layer : A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
+    other_layer : The layer to compare with. By default it is the same position as `layer`.
+    other : The model that has `other_layer`, such as `model.baseline`. By default it is `model`.
 
     Returns
     -------
-    One number, from the unbiased HSIC of Song et al. (2012), which leaves out each row's pairing
-    with itself and here also with its own group. It is undefined with fewer than four groups.
+    An Estimate of one number. It is undefined with fewer than four groups.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> student = study.model("distilbert/distilgpt2")
+    >>> print(f"{lc.texts.cka(model, 'sentences', '50%', other=student):.1f}")
+    1.0
     """
     other, second = other or model, layer if other_layer is None else other_layer
     layers = locate(layer, model.blocks), locate(second, other.blocks)
@@ -50,7 +65,29 @@ def cka(
 
 
 def cka_figure(model: Model, name: str | None = None, other: Model | None = None) -> Chart:
-    """`cka` of every kept layer with every other, or with those of an `other` model."""
+    """Draw a heat map of the `cka` between every two layers that a set's `vectors` lists.
+
+    At most 1,000 rows are used.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    other : A second model, whose layers run across the map. By default `model` is compared with
+        itself.
+
+    Returns
+    -------
+    A Chart, which an `exhibit` can return.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(lc.texts.cka_figure(model).caption)
+    How alike two layers represent all 48 rows. A constant layer is blank.
+    """
     both, sides = (model, other or model), []
     for each in both:
         if not (layers := geometry(each, name).states.layers):
@@ -97,19 +134,36 @@ def rsa(
     period: float | None = None,
     distances: "ArrayLike | DataFrame | None" = None,
 ) -> Estimate:
-    """Spearman's ρ between the cosine distances of a set's rows and the distances you expect.
+    """Correlate the distances between a set's states with the distances that you expect.
+
+    This is representational similarity analysis: Spearman's ρ, over every two rows, between their
+    cosine distance and their expected distance. At most 2,000 rows are used.
 
     Parameters
     ----------
-    model, name, layer : The model, the set, and a layer whose `vectors` the set keeps.
-    against : A column. Two numbers are as far apart as their difference, and two words 0 or 1.
-    period : Puts the column's numbers on a circle, as 7 does for weekdays.
-    distances : A symmetric matrix over the rows, in the file's order. With `against` it is over
-        that column's sorted values, or is a DataFrame that has them as its index and columns.
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    layer : A layer that the set's `vectors` lists, as a number or a depth such as "50%".
+    against : The column that gives the expected distances. Two numbers are as far apart as their
+        difference. Two words are 0 apart if they are the same, and otherwise 1.
+    period : Puts the column's numbers on a circle of this length, as 7 does for weekdays. It cannot
+        be combined with `distances`.
+    distances : A symmetric matrix of expected distances over the rows, in the file's order. With
+        `against`, it is over that column's sorted values instead, or is a DataFrame that has those
+        values as its index and columns.
 
     Returns
     -------
-    One number, over every two rows. Of over 2,000 rows, that many are used.
+    An Estimate of one number.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> on_a_circle = lc.texts.rsa(model, "sentences", "50%", "number", period=12)
+    >>> print(f"{on_a_circle:.1f}")
+    0.5
     """
     rows = rows_of(model.study, name)
 

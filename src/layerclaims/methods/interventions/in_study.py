@@ -9,7 +9,25 @@ from layerclaims.methods.texts.kind import Texts
 
 @memoise
 def experiment(model: Model, name: str) -> EffectResult:
-    """A registered experiment's result, as `layerclaims.patch` or one of its kin gives it."""
+    """Return the result of a registered experiment, such as a patching sweep or a logit lens.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The experiment's key in the registration's `stimuli.experiments`.
+
+    Returns
+    -------
+    The `EffectResult` that the experiment's method, such as `layerclaims.patch`, would give. If the
+    experiment lists its `models` and this one is not among them, MissingEvidence is raised.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> model = lc.open_study("depth").model("openai-community/gpt2")
+    >>> lc.texts.experiment(model, "deletion").effect.shape  # one entry for each block
+    (12,)
+    """
     kind = model.study.require(Texts)
     if name not in (known := kind.experimenters()):
         raise LayerclaimsError(f"{model.study.path}: {unknown('experiment', name, known)}.")

@@ -28,10 +28,28 @@ def _tested(found: Estimate, test: Callable[[], Estimate]) -> Estimate:
 
 
 def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
-    """Spearman's ρ of layer and α, over a window of layers.
+    """Compute Spearman's ρ between a layer's number and its exponent α, over a window.
 
-    Neighbouring layers are alike, so the interval resamples the values, and the p-value is that of
-    `permutation_test` of "depth". Both keep the layers together.
+    Neighbouring layers are alike, so they are not treated as independent observations. The interval
+    resamples the values, and the p-value is that of `permutation_test(model, "depth")`. Both keep
+    the layers together. V is measured as "eucl".
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+
+    Returns
+    -------
+    An Estimate of one number.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(f"{lc.magnitudes.depth_correlation(model):.2f}")
+    -0.31
     """
     window = model.layers(layers)
 
@@ -59,7 +77,38 @@ def baseline_contrast(
     without_values: Sequence[float] = (),
     normalised: bool = False,
 ) -> Estimate:
-    """The model's mean α less its baseline's, with a permutation test of the magnitudes."""
+    """Subtract the mean exponent α of a model's baseline from the model's own.
+
+    The registration names the `baseline`, such as the model before instruction tuning. The options
+    apply to both models.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    measure : How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
+        defines them.
+    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
+        the slopes between every two points.
+    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
+        default it applies to the measures that it lists.
+    without_carrier : A template to leave out, counted from 1.
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of one number. For least squares, its interval resamples the values. Its two-sided
+    p-value comes from shuffling the magnitudes.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> print(f"{lc.magnitudes.baseline_contrast(model):.3f}")
+    -0.008
+    """
     if not model.baseline.level:
         raise model.baseline.missing()
     choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
@@ -69,7 +118,27 @@ def baseline_contrast(
 @memoise
 @archivable
 def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
-    """By layer, Spearman's ρ of V ("eucl") and one of the registered covariates."""
+    """Compute Spearman's ρ between the values' spread V and a covariate, at each layer.
+
+    V is measured as "eucl", and no outlier is excluded.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    name : A key of the registration's `analysis.covariates`, which has one number for each value.
+
+    Returns
+    -------
+    An Estimate of shape (layers,).
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(f"{lc.magnitudes.covariate_correlation(model, 'frequency')[6]:.2f}")
+    0.90
+    """
     return correlation.spearman(covariate(model.study, name), dispersion(model))
 
 
@@ -77,7 +146,31 @@ def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
 def log_geometry(
     model: Model, centred: bool = False, without_values: Sequence[float] = ()
 ) -> Estimate:
-    """By layer, the centroids' RSA with log n less their RSA with n, perhaps once `centred`."""
+    """Measure whether the distances between values follow log n better than they follow n.
+
+    At each layer, the cosine distances between the values' centroids are correlated, by Spearman's
+    ρ, with the differences in log n and with the differences in n. With over 1,000 values, a sample
+    of 500,000 pairs is used.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    centred : Whether to subtract the centroids' mean before taking cosines.
+    without_values : Magnitudes to leave out.
+
+    Returns
+    -------
+    An Estimate of shape (layers,), with no interval: the first ρ minus the second. A positive value
+    favours the logarithm.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(f"{lc.magnitudes.log_geometry(model)[6]:.2f}")
+    0.40
+    """
     kept = ~np.isin(values(model.study), without_values)
     n = values(model.study)[kept]
     pairs = len(n) * (len(n) - 1) // 2

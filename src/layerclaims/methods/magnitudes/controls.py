@@ -25,10 +25,32 @@ Side = tuple[Model, Choices]  # of a contrast
 def specification_curve(
     model: Model, windows: Sequence[str], without_values: Sequence[float] = ()
 ) -> "DataFrame":
-    """Mean α under every combination of choices that the model's evidence allows.
+    """Compute the mean exponent under every combination of analysis choices.
 
-    The choices are those of `mean_exponent`, and `layers`, which takes each of `windows`. It gives
-    one row for each combination, with a column for each choice and the column "value".
+    The choices are the keywords of `mean_exponent`: the measures "eucl", "residual" and "proj",
+    both estimators, with and without the outlier rule, leaving out no template or each in turn,
+    with and without `without_values`, normalised or not, and each window. A combination that the
+    model's evidence does not allow is left out.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    windows : The names of the windows of layers to try.
+    without_values : Magnitudes to try leaving out, all at once.
+
+    Returns
+    -------
+    A DataFrame with one row for each combination, a column for each choice, and the mean α in the
+    column "value".
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> curve = lc.magnitudes.specification_curve(model, ["primary"])
+    >>> len(curve), sorted(set(curve["layers"]))
+    (144, ['primary'])
     """
 
     def mean_alpha(layers: str, **choices: Any) -> float:
@@ -87,10 +109,31 @@ def contrast_test(first: Side, second: Side, layers: str) -> Estimate:
 
 @memoise
 def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate:
-    """Test a statistic by permuting the magnitudes, the same way in every layer.
+    """Test a statistic of the exponents by shuffling the magnitudes among the values.
 
-    `of` is a measure, for its mean α; "axis" or "baseline", for those contrasts; or "depth". The
-    result has a p-value and no interval.
+    Every layer gets the same shuffles, so the test allows for the likeness of neighbouring layers.
+    The registration's `analysis.resamples` is the number of shuffles.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    of : The statistic. The name of a measure, such as "eucl", tests its mean α. "axis" tests
+        `axis_contrast`, "baseline" tests `baseline_contrast`, and "depth" tests the least-squares
+        change in α for each layer of depth.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+
+    Returns
+    -------
+    An Estimate of one number, with a two-sided p-value and no interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> tested = lc.magnitudes.permutation_test(model, "eucl")
+    >>> print(f"α = {tested:.2f}, p < 0.01: {tested.pvalue < 0.01}")
+    α = -0.03, p < 0.01: True
     """
     if of == "axis":
         return contrast_test((model, Choices(Measure.ON)), (model, Choices(Measure.OFF)), layers)

@@ -68,10 +68,33 @@ def centroid_norms(model: Model, without_carrier: int | None = None) -> Array:
 
 @memoise
 def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None = None) -> Array:
-    """V for each layer and value, before any exclusion.
+    """Compute V, the spread of each value's states over the templates.
 
-    `measure` is "eucl", "residual" or "proj"; or the variance "on" or "off" the magnitude axis.
-    `without_carrier` is a template to leave out, counted from 1. The shape is (layers, values).
+    A value's centroid is the mean of its states, and the magnitude axis is the first principal
+    component of the centroids. The measures follow Cacioli (2026):
+
+    - "eucl" is the mean distance of the states from their centroid.
+    - "residual" is the same, after each template's mean over the values is subtracted.
+    - "proj" is the standard deviation along the magnitude axis.
+    - "on" is the variance along that axis, and "off" the mean squared distance off it.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    measure : One of the five measures above.
+    without_carrier : A template to leave out, counted from 1.
+
+    Returns
+    -------
+    An array of shape (layers, values). No outlier is excluded.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.magnitudes.dispersion(model, "residual").shape
+    (13, 26)
     """
     match one_of(Measure, measure, "measure"):
         case Measure.EUCL:
@@ -110,10 +133,31 @@ def exponents(model: Model, choices: Choices) -> Array:
 @memoise
 @archivable
 def scaling(model: Model, measure: str = "eucl") -> Scaling:
-    """The registered fit of V ∝ n^α at each layer, for "eucl", "residual" or "proj".
+    """Fit V ∝ n^α at each layer, in the way that the study registered.
 
-    Its interval resamples the values, with the layers together. Returns ------- The Estimate
-    `exponent`, the array `theil_sen` and the count `excluded`, each of shape (layers,).
+    Here n is a value's magnitude and V its `dispersion`. Noise in proportion to the magnitude gives
+    α = 1, and constant noise gives α = 0. The interval resamples the values, and keeps the layers
+    together.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    measure : How V is measured: "eucl", "residual" or "proj".
+
+    Returns
+    -------
+    A named tuple of three fields, each of shape (layers,). `exponent` is the least-squares α as an
+    Estimate, `theil_sen` is an array of the robust α, and `excluded` counts the outliers that were
+    left out.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> fit = lc.magnitudes.scaling(model)
+    >>> print(f"{fit.exponent[6]:.2f} by least squares, {fit.theil_sen[6]:.2f} by Theil-Sen")
+    -0.03 by least squares, -0.03 by Theil-Sen
     """
     choices = Choices(measure)
     robust = exponents(model, replace(choices, estimator=Estimator.THEIL_SEN))
@@ -143,12 +187,38 @@ def mean_exponent(
     without_values: Sequence[float] = (),
     normalised: bool = False,
 ) -> Estimate:
-    """The mean α over a window of layers.
+    """Average the exponent α over a window of layers.
 
-    A least-squares α from states has an interval, which resamples the values and keeps the layers
-    together. The `choices` are `measure`; `estimator`, "ols" or "theil-sen"; `outliers`, to
-    override the registered rule; `without_carrier`; `without_values`; and `normalised`, to divide V
-    by the centroid's norm.
+    The exponent α is that of the fit V ∝ n^α, where n is a value's magnitude and V the spread of
+    its states over the templates.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    measure : How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
+        defines them.
+    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
+        the slopes between every two points.
+    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
+        default it applies to the measures that it lists.
+    without_carrier : A template to leave out, counted from 1.
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of one number. A least-squares α from states has an interval, which resamples the
+    values and keeps the layers together. A Theil-Sen α has none, and nor has an α from archived
+    results.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(f"{lc.magnitudes.mean_exponent(model, without_values=[1]):.2f}")
+    -0.03
     """
     choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
     return mean_under_choices(model, layers, choices)

@@ -21,7 +21,23 @@ def registered(study: Design) -> TemplateRegistration:
 
 @memoise
 def values(study: Design) -> Array:
-    """The magnitude of each value."""
+    """Return the magnitude of each value that the study writes into its templates.
+
+    Parameters
+    ----------
+    study : A study of values in templates.
+
+    Returns
+    -------
+    An array of shape (values,). Every other array of the study has its values in this order.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> lc.magnitudes.values(study)[-4:].tolist()
+    [300.0, 500.0, 700.0, 1000.0]
+    """
     return floats(list(registered(study).stimuli.written.values()))
 
 
@@ -45,13 +61,30 @@ def _unpacked(model: Model) -> Array:
 
 
 def states(model: Model, *, across_values: bool = True) -> Array:
-    """The model's vectors up to a rotation of each layer.
+    """Return the state of each value in each template, up to a rotation of each layer.
 
-    Each layer of each model has a basis of its own. Norms, distances and angles within a layer are
-    the model's. A cosine or a difference between layers or models means nothing, and nor does one
-    coordinate. For those, keep `vectors` in a study of pairs, which are in the model's basis.
-    `across_values` is False if only the vectors of one value will be compared. The shape is
-    (layers, values, templates, rank).
+    To save space, the fixture gives each layer of each model a basis of its own. Norms, distances
+    and angles within a layer are the model's. A cosine or a difference between layers or models
+    means nothing, and nor does a single coordinate. For those, keep `vectors` in a study of pairs,
+    which are in the model's basis.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    across_values : Pass False if you will only compare vectors of the same value. A study with
+        `keep = "within-value"` allows nothing else.
+
+    Returns
+    -------
+    An array of shape (layers, values, templates, rank), where rank is the size of the basis.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.magnitudes.states(model).shape
+    (13, 26, 5, 130)
     """
     _check(model, across_values)
     return _unpacked(model)

@@ -72,9 +72,34 @@ def probe(model: Model, name: str, *, on: str | None = None) -> ProbeResult: ...
 def probe(
     model: Model, name: str, metric: str | None = None, on: str | None = None
 ) -> ProbeResult | Estimate:
-    """A registered probe's result, as `layerclaims.probe` gives it; or one `metric` of that.
+    """Return how well a registered probe reads its label from each layer.
 
-    `on` is one of the probe's `transfer` sets, to score with the probe of all its training rows.
+    The probe was fitted during extraction, and is scored on rows that it was not fitted on. For a
+    probe of one of the built-in corpora the fixture keeps only finished estimates, so `metric` is
+    required.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The probe's key in the registration's `stimuli.probes`.
+    metric : "accuracy", "auc" or "f1" for classes, or "r2" for a quantity. Leave it out to get the
+        whole result.
+    on : One of the probe's `transfer` sets. That set is then scored by the probe that was fitted on
+        all the training rows.
+
+    Returns
+    -------
+    With a `metric`, an Estimate of shape (layers,), which is NaN at a layer that was not read.
+    Without one, the `ProbeResult` that `layerclaims.probe` would give.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("parts-of-speech")
+    >>> model = study.model("openai-community/gpt2")
+    >>> accuracy = lc.texts.probe(model, "tags", "accuracy")
+    >>> print(f"{accuracy[0]:.2f} at the embeddings, {accuracy['50%']:.2f} halfway up")
+    0.86 at the embeddings, 0.93 halfway up
     """
     if metric and _is_of_corpus(model, name):
         return _kept(model, name, on, metric)
@@ -83,23 +108,88 @@ def probe(
 
 
 def shuffled(model: Model, name: str, metric: str) -> Array:
-    """The probe's metric under each shuffle of its labels, of shape (layers, permutations)."""
+    """Return a probe's metric under each shuffle of its labels.
+
+    These values are the null distribution behind the probe's p-value. The probe must be of a file
+    of your own, and not of a built-in corpus.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The probe's key in the registration's `stimuli.probes`.
+    metric : "accuracy", "auc" or "f1" for classes, or "r2" for a quantity.
+
+    Returns
+    -------
+    An array of shape (layers, permutations).
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.texts.shuffled(model, "tense", "auc").shape
+    (13, 20)
+    """
     return _result(model, name).shuffled(metric)
 
 
 def best_layer(model: Model, name: str, metric: str, layers: Layers = "all") -> Estimate:
-    """The probe's metric at the best of some layers, tested against each shuffle's own best.
+    """Find a probe's metric at its best layer, and test it in a way that allows for the search.
 
-    `layers` is a window of the registration's, or a list. Any that was not read is left out.
+    The best layer is compared with each shuffle's own best layer. The probe must be of a file of
+    your own, and not of a built-in corpus.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The probe's key in the registration's `stimuli.probes`.
+    metric : "accuracy", "auc" or "f1" for classes, or "r2" for a quantity.
+    layers : The layers to search: the name of a window in the registration's `layers`, or a list of
+        positions. Any layer that was not read is left out.
+
+    Returns
+    -------
+    An Estimate of one number with a one-sided p-value, whose `note` names the layer. It has no
+    interval, since the best of several layers was partly lucky.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> best = lc.texts.best_layer(model, "tense", "auc")
+    >>> print(f"AUC {best:.1f}, p = {best.pvalue:.2f}")
+    AUC 1.0, p = 0.05
     """
     return _result(model, name).best_layer(metric, model.layers(layers))
 
 
 @memoise
 def selectivity(model: Model, name: str, metric: str) -> Estimate:
-    """By layer, the probe's metric less that on its control task (Hewitt and Liang 2019).
+    """Compute how much better a probe does on its label than on a control task.
 
-    In that task each value of the probe's `control` column has one random label.
+    In the control task (Hewitt and Liang 2019), each value of the probe's `control` column, such as
+    each word type, has one random label. A probe can solve that only by memorising the words.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The probe's key in the registration's `stimuli.probes`.
+    metric : The metric to compare. For a probe of a built-in corpus, only "accuracy" is kept.
+
+    Returns
+    -------
+    An Estimate of shape (layers,): the probe's metric minus that on the control task.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("parts-of-speech")
+    >>> model = study.model("openai-community/gpt2")
+    >>> selectivity = lc.texts.selectivity(model, "tags", "accuracy")
+    >>> print(f"{selectivity['50%']:.2f}")
+    0.41
     """
     if _controlled(model, name):
         return _kept(model, name, "selectivity", metric)
@@ -108,7 +198,28 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
 
 @memoise
 def commonest_label(model: Model, name: str) -> Estimate:
-    """The accuracy of giving each value of the `control` column its commonest training label."""
+    """Compute the accuracy of a lookup table, as a baseline for a probe of classes.
+
+    The table gives each value of the probe's `control` column its commonest label in the training
+    rows. A value that those rows lack gets the commonest label of all.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The probe's key in the registration's `stimuli.probes`.
+
+    Returns
+    -------
+    An Estimate of one number: the table's accuracy on the held-out rows.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("parts-of-speech")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(f"{lc.texts.commonest_label(model, 'tags'):.2f}")
+    0.71
+    """
     if _controlled(model, name):
         return _kept(model, name, "commonest", "accuracy")
     if not (result := _result(model, name)).classes:
@@ -117,7 +228,30 @@ def commonest_label(model: Model, name: str) -> Estimate:
 
 
 def predictions(model: Model, name: str, layer: int | str) -> Array:
-    """What the probe predicts for each held-out row at one layer. Of a corpus, only quantities."""
+    """Return what a probe predicts for each held-out row at one layer.
+
+    A quantity is predicted in its own units. Classes get a score, which for two classes parts them
+    at 0.5. For a probe of a built-in corpus, only predictions of quantities are kept.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The probe's key in the registration's `stimuli.probes`.
+    layer : A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
+
+    Returns
+    -------
+    An array of shape (held-out rows,), or (held-out rows, columns) if there are more than two
+    classes or several quantities.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("world-map")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.texts.predictions(model, "map", "60%").shape  # longitude and latitude
+    (310, 2)
+    """
     place, read = locate(layer, model.blocks), model.arrays()["layers"].tolist()
     if place not in read:
         raise MissingEvidence(
@@ -130,9 +264,29 @@ def predictions(model: Model, name: str, layer: int | str) -> Array:
 
 
 def quintiles(model: Model, name: str) -> Array:
-    """For each row of `predictions`, the fifth that each true quantity lies in, from 0 to 4.
+    """Return the quintile in which each held-out row's true quantity lies.
 
-    A fixture keeps no labels of a corpus, so a plot of its predictions is coloured by these.
+    A fixture keeps no labels of a built-in corpus, so a plot of `predictions` is coloured by these
+    instead.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The probe's key in the registration's `stimuli.probes`.
+
+    Returns
+    -------
+    An array of shape (held-out rows, columns) with values from 0 to 4, in the order of
+    `predictions`.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("world-map")
+    >>> model = study.model("openai-community/gpt2")
+    >>> fifths = lc.texts.quintiles(model, "map")
+    >>> fifths.shape, int(fifths.min()), int(fifths.max())
+    ((310, 2), 0, 4)
     """
     if _is_of_corpus(model, name):
         return model.array(f"probes/{name}/quintiles", "Probe a quantity.")
@@ -141,9 +295,29 @@ def quintiles(model: Model, name: str) -> Array:
 
 
 def direction(model: Model, name: str, layer: int | str) -> Array:
-    """One layer of the result's `direction`, always of the shape (columns, width).
+    """Return a probe's weights at one layer, in the basis of the model's own states.
 
-    A quantity has one column, and so have two classes, for the later in sorted order.
+    They are the weights of the probe that was fitted on all the training rows. The probe must be of
+    a file of your own, and not of a built-in corpus.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The probe's key in the registration's `stimuli.probes`.
+    layer : A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
+
+    Returns
+    -------
+    An array of shape (columns, width). A quantity has one column. So have two classes, whose
+    direction points to the class that sorts later. More classes or quantities have a column each.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.texts.direction(model, "tense", "50%").shape
+    (1, 768)
     """
     result, place = _result(model, name), locate(layer, model.blocks)
     if place not in result.layers:

@@ -38,7 +38,26 @@ def sample_of(study: Design, name: str | None, units: Units) -> Sample:
 
 
 def table(study: Design, name: str | None = None) -> "DataFrame":
-    """A set's rows, in its file's order. A column of numbers holds numbers, and any other text."""
+    """Return a set's rows as a DataFrame.
+
+    Parameters
+    ----------
+    study : A study of texts.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+
+    Returns
+    -------
+    One row for each of the file's, in the file's order. A column of numbers holds numbers, and any
+    other column holds text.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> rows = lc.texts.table(study)
+    >>> len(rows), list(rows.columns)
+    (48, ['sentence', 'month', 'number', 'tense'])
+    """
     return rows_of(study, name).table()
 
 
@@ -50,16 +69,52 @@ def vectors(model: Model, name: str | None, layer: int | str) -> Array:
 
 
 def states(model: Model, name: str | None = None, layer: int | str = -1) -> Array:
-    """The vectors of a layer that the set's `vectors` keeps.
+    """Return each row's vector at one layer.
 
-    They are in the file's order and the model's own basis, with the precision of float16. The shape
-    is (rows, width).
+    The vectors are in the model's own basis, and have the precision of float16.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    layer : A layer that the set's `vectors` lists, as a number or a depth such as "50%".
+
+    Returns
+    -------
+    A read-only array of shape (rows, width), in the file's order.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.texts.states(model, layer="50%").shape
+    (48, 768)
     """
     return read_only(vectors(model, name, layer)[np.argsort(rows_of(model.study, name).order)])
 
 
 def measurement(model: Model, name: str, array: str = "result") -> Array:
-    """What a registered measurement returned; or if that was a dict, its entry `array`."""
+    """Return what a function of your own computed during extraction.
+
+    Parameters
+    ----------
+    model : A model of a study of texts, such as a test's `model` argument.
+    name : The measurement's key in the registration's `stimuli.measurements`.
+    array : If the function returned a dict of arrays, the key of the one to return.
+
+    Returns
+    -------
+    The array as the function returned it, but read-only.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> lc.texts.measurement(model, "norms").shape  # examples/measure.py gives each row's norm
+    (48,)
+    """
     known = model.study.require(Texts).registration.stimuli.measurements
     start = f"measurements/{name}/"
     if name not in known:
@@ -75,11 +130,30 @@ def measurement(model: Model, name: str, array: str = "result") -> Array:
 def resample(
     study: Design, name: str | None, statistic: Callable[..., ArrayLike], *columns: ArrayLike
 ) -> Estimate:
-    """Give any statistic of a set an interval that resamples its rows, or their groups.
+    """Give any statistic of a set an interval, by resampling its rows or their groups.
 
-    `statistic` takes one array for each column, and gives a number or an array. `columns` are
-    arrays with the set's rows along their first axis, in the file's order. It gives the statistic,
-    paired with every other estimate of the set, of this model or another.
+    Parameters
+    ----------
+    study : A study of texts.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    statistic : A function that takes one array for each of `columns`, and returns a number or an
+        array.
+    columns : Arrays with the set's rows along their first axis, in the file's order.
+
+    Returns
+    -------
+    An Estimate of the statistic's shape. It is paired with every other estimate of this set, for
+    any model, so a difference between two of them has a valid interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("months", "examples")
+    >>> model = study.model("openai-community/gpt2")
+    >>> norms = lc.texts.measurement(model, "norms")
+    >>> mean_norm = lc.texts.resample(study, "sentences", lambda x: x.mean(), norms)
+    >>> bool(mean_norm.low < norms.mean() < mean_norm.high)
+    True
     """
     rows, arrays = rows_of(study, name), map(np.asarray, columns)
     own = (each[rows.order] if each.shape[:1] == (len(rows),) else each for each in arrays)

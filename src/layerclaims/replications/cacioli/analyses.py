@@ -22,7 +22,30 @@ from layerclaims.stats.estimate import Estimate
 def largest_exponent(
     model: Model, windows: Sequence[str], without_values: Sequence[float]
 ) -> Estimate:
-    """The top of the specification curve."""
+    """Find the largest mean exponent α under any combination of analysis choices.
+
+    It is the top of `magnitudes.specification_curve`. If it is negative, no choice gives a positive
+    α.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    windows : The names of the windows of layers to try.
+    without_values : Magnitudes to try leaving out, all at once.
+
+    Returns
+    -------
+    An Estimate of one number with no interval, whose `note` counts the combinations.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> cacioli.largest_exponent(model, ["primary"], without_values=[]).note
+    'the largest of 144 defined specifications'
+    """
     defined = specification_curve(model, windows, without_values)["value"].dropna()
     note = f"the largest of {len(defined):,} defined specifications"
     return Estimate(max(defined, default=np.nan), note=note)
@@ -44,9 +67,32 @@ def permuted_partial(x: Array, spread: Array, fixed: Array, orders: Array) -> Ar
 def partial_correlation(
     model: Model, given: Sequence[str], name: str = "frequency", layers: str = "primary"
 ) -> Estimate:
-    """The mean over layers of ρ between a covariate and V, with confounds held fixed.
+    """Correlate a covariate with the spread V, while holding confounds fixed.
 
-    The interval is Fisher's for a single layer, which is wider than the mean's own.
+    The statistic is Spearman's partial ρ over the values, averaged over a window of layers. V is
+    measured as "eucl".
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    given : The confounds. Each is "magnitude", "digits" for the number of digits in a value, or
+        "tokens" for its mean number of tokens.
+    name : A key of the registration's `analysis.covariates`.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+
+    Returns
+    -------
+    An Estimate of one number, with a permutation p-value. Its interval is Fisher's for a single
+    layer, which is wider than the mean's own.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> print(f"{cacioli.partial_correlation(model, given=['magnitude']):.2f}")
+    0.21
     """
     spread = dispersion(model)[model.layers(layers)]
     fixed = np.stack([_confound(model, each) for each in given])
@@ -59,7 +105,23 @@ def partial_correlation(
 
 
 def sign_test(signs: Array) -> Estimate:
-    """The two-sided binomial p of so many negative values among the last axis's."""
+    """Test whether negative values are as common as others, by the two-sided binomial test.
+
+    Parameters
+    ----------
+    signs : An array of shape (..., observations). Only whether each entry is negative counts.
+
+    Returns
+    -------
+    An Estimate of shape (...), whose value and `pvalue` are both the p-value.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from layerclaims.replications import cacioli
+    >>> print(f"{cacioli.sign_test(np.array([-0.3, -0.1, -0.2, -0.4, -0.1])):.4f}")
+    0.0625
+    """
     negative, n = np.sum(signs < 0, axis=-1), signs.shape[-1]
     p = floats(np.minimum(2 * scipy.stats.binom.cdf(np.minimum(negative, n - negative), n, 0.5), 1))
     return Estimate(p, pvalue=p, smallest_pvalue=2.0 ** (1 - n))
@@ -92,9 +154,31 @@ def _resampled(model: Model, layer: int, statistic: Callable[[Array, Array], Arr
 def over_carriers(
     model: Model, layers: str, without_values: Sequence[float] = (), normalised: bool = False
 ) -> Estimate:
-    """α of "eucl" by layer, with an interval that resamples the carriers; NaN outside `layers`.
+    """Fit the exponent α at each layer, with an interval that resamples the templates.
 
-    No point is excluded as an outlier.
+    The paper calls its templates carriers. This interval says how α would vary with other
+    sentences, where that of `magnitudes.scaling` is about other values. V is measured as "eucl",
+    and no point is excluded as an outlier.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of shape (layers,), which is NaN outside the window.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-carriers")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> print(f"{cacioli.over_carriers(model, 'last')[-1]:.2f}")
+    -0.01
     """
     study, analysis = model.study, registered(model.study).analysis
     kept = ~np.isin(values(study), without_values)
@@ -116,5 +200,29 @@ def mean_over_carriers(
     without_values: Sequence[float] = (),
     normalised: bool = False,
 ) -> Estimate:
+    """Average the exponent α over a window, with an interval that resamples the templates.
+
+    It is the mean of `over_carriers`, so V is measured as "eucl" and no outlier is excluded.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of one number.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-carriers")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> print(f"{cacioli.mean_over_carriers(model):.2f}")
+    -0.01
+    """
     by_layer = over_carriers(model, layers, without_values, normalised)
     return by_layer.derive(lambda alphas: alphas[model.layers(layers)].mean(axis=0))

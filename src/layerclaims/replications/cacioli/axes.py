@@ -18,7 +18,28 @@ from layerclaims.stats.estimate import Estimate
 
 
 def axis_exponents(model: Model) -> tuple[Array, Array]:
-    """By layer, α of the variance on the magnitude axis and α of the variance off it."""
+    """Fit the exponent α to the variance on the magnitude axis, and to the variance off it.
+
+    The magnitude axis is the first principal component of the values' centroids, and α is the
+    exponent of the fit variance ∝ n^α, where n is a value's magnitude.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+
+    Returns
+    -------
+    Two arrays of shape (layers,): α on the axis, and α off it.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> on_axis, off_axis = lc.magnitudes.axis_exponents(model)
+    >>> print(f"{on_axis[6]:.2f} on the axis, {off_axis[6]:.2f} off it")
+    0.13 on the axis, -0.06 off it
+    """
     return exponents(model, Choices(Measure.ON)), exponents(model, Choices(Measure.OFF))
 
 
@@ -32,7 +53,36 @@ def axis_contrast(
     without_values: Sequence[float] = (),
     normalised: bool = False,
 ) -> Estimate:
-    """Mean α on the axis less mean α off it, with a permutation test of the magnitudes."""
+    """Subtract the mean exponent α off the magnitude axis from the mean α on it.
+
+    The magnitude axis is the first principal component of the values' centroids, and α is the
+    exponent of the fit variance ∝ n^α, where n is a value's magnitude.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
+        the slopes between every two points.
+    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
+        default it applies to the measures that it lists.
+    without_carrier : A template to leave out, counted from 1.
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of one number. For least squares, its interval resamples the values. Its two-sided
+    p-value comes from shuffling the magnitudes.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(f"{lc.magnitudes.axis_contrast(model):.2f}")
+    0.12
+    """
     on_axis = Choices(Measure.ON, estimator, outliers, without_carrier, without_values, normalised)
     off_axis = replace(on_axis, measure=Measure.OFF)
     return contrast((model, on_axis), (model, off_axis), layers)
@@ -40,7 +90,28 @@ def axis_contrast(
 
 @memoise
 def axis_tracking(model: Model) -> Estimate:
-    """By layer, the size of Spearman's ρ of n and the centroids' place on the magnitude axis."""
+    """Measure how well the magnitude axis puts the values in order, at each layer.
+
+    The axis is the first principal component of the values' centroids. Its sign is arbitrary, so
+    the result is the absolute value of Spearman's ρ between a value's magnitude and its centroid's
+    place on the axis.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+
+    Returns
+    -------
+    An Estimate of shape (layers,), with Fisher's interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> print(f"{lc.magnitudes.axis_tracking(model)[6]:.2f}")
+    0.99
+    """
 
     def places(vectors: Array) -> Array:
         axis = measures.magnitude_axis(vectors)

@@ -194,17 +194,94 @@ def simulation(
 
 
 def coverage(study: Study, design: SimulationDesign, interval: str, carriers: int = 0) -> Estimate:
-    """The share of simulations in which an interval holds the truth."""
+    """Simulate states with a known exponent, and count how often a 95% interval holds it.
+
+    Parameters
+    ----------
+    study : A study of values in templates.
+    design : The sizes of the simulation: the number of `simulations`, the `layers` and the `width`
+        of the simulated states, and the `layer_correlation` between one layer's noise and the
+        next's.
+    interval : The interval to check. "eucl" and "proj" are the paper's interval of α at one layer,
+        "mean" is that of the mean α over layers, "spearman" is that of the correlation with
+        frequency, and "carriers" is that of `over_carriers`.
+    carriers : The number of templates to simulate for the interval "carriers".
+
+    Returns
+    -------
+    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> from layerclaims.replications import cacioli
+    >>> design = {"simulations": 100, "layers": 16, "width": 8, "layer_correlation": 0.97}
+    >>> print(f"{cacioli.coverage(study, design, 'mean'):.2f}")
+    0.95
+    """
     return simulation(study, **design).coverage(interval, carriers)
 
 
 def false_positives(study: Study, design: SimulationDesign, test: str, level: float) -> Estimate:
-    """The share of simulations with no true effect in which a test finds one."""
+    """Simulate states with no true effect, and count how often a test finds one.
+
+    Parameters
+    ----------
+    study : A study of values in templates.
+    design : The sizes of the simulation: the number of `simulations`, the `layers` and the `width`
+        of the simulated states, and the `layer_correlation` between one layer's noise and the
+        next's.
+    test : The paper's tests are "depth", "axis", "baseline", "signs" and "frequency". Its rule that
+        α is positive at most layers is "majority", which has no `level`. The permutation tests are
+        "permutation", "permuted axis", "permuted depth" and "partial".
+    level : The p-value below which a test finds an effect, such as 0.05.
+
+    Returns
+    -------
+    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> from layerclaims.replications import cacioli
+    >>> design = {"simulations": 100, "layers": 16, "width": 8, "layer_correlation": 0.97}
+    >>> print(f"{cacioli.false_positives(study, design, 'axis', level=0.05):.1f}")
+    0.8
+    """
     return simulation(study, **design).false_positives(test, level)
 
 
 def power(
     study: Study, design: SimulationDesign, rule: str, measure: str, exponent: float, level: float
 ) -> Estimate:
-    """The share of simulations in which a rule detects a planted exponent."""
+    """Simulate states with a planted exponent, and count how often a rule detects it.
+
+    Parameters
+    ----------
+    study : A study of values in templates.
+    design : The sizes of the simulation: the number of `simulations`, the `layers` and the `width`
+        of the simulated states, and the `layer_correlation` between one layer's noise and the
+        next's.
+    rule : "interval" asks that the paper's interval at one layer excludes zero on the side of
+        `exponent`. "permutation" asks for a permutation p below `level`. Anything else is the id of
+        a claim, whose criterion must hold at more than half of the layers.
+    measure : How V is measured: "eucl" or "proj".
+    exponent : The true α.
+    level : The p-value below which a test finds an effect, such as 0.05.
+
+    Returns
+    -------
+    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> from layerclaims.replications import cacioli
+    >>> design = {"simulations": 100, "layers": 16, "width": 8, "layer_correlation": 0.97}
+    >>> print(f"{cacioli.power(study, design, 'permutation', 'eucl', 0.1, level=0.05):.1f}")
+    1.0
+    """
     return simulation(study, **design).power(rule, measure, exponent, level)

@@ -45,7 +45,31 @@ def exponent(n: Array, spread: Array, *, min_points: int, resamples: int, seed: 
 
 @memoise
 def scaling(model: Model, measure: str = "eucl") -> Scaling:
-    """`magnitudes.scaling`, with the paper's interval at each layer."""
+    """Fit V ∝ n^α at each layer, with the paper's own interval.
+
+    That interval is the plain percentile bootstrap of the points that a layer keeps, and `coverage`
+    shows how far it falls short of 95%. For a claim of your own, use `magnitudes.scaling`.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    measure : How V is measured: "eucl", "residual" or "proj".
+
+    Returns
+    -------
+    A named tuple of the Estimate `exponent`, the array `theil_sen` and the count of outliers
+    `excluded`, each of shape (layers,).
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> exponent = cacioli.scaling(model).exponent[6]
+    >>> print(f"{exponent:.2f}, from {exponent.low:.2f} to {exponent.high:.2f}")
+    -0.03, from -0.03 to -0.02
+    """
     found = plain_scaling(model, measure)
     if model.level is Level.ARCHIVED_RESULTS:
         return found
@@ -73,7 +97,29 @@ def wilcoxon(differences: Array) -> Estimate:
 
 
 def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
-    """Spearman's ρ of layer and α, with its t test."""
+    """Compute Spearman's ρ between a layer's number and its exponent α, with the paper's t test.
+
+    The paper's test takes the layers to be independent, which they are not, so it finds too many
+    effects. For a claim of your own, use the function of this name in `magnitudes`.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+
+    Returns
+    -------
+    An Estimate of one number, with a two-sided p-value.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> print(f"{cacioli.depth_correlation(model):.2f}")
+    -0.31
+    """
     window = model.layers(layers)
     return correlation.spearman(floats(window), exponents(model, Choices())[window])
 
@@ -93,7 +139,38 @@ def axis_contrast(
     without_values: Sequence[float] = (),
     normalised: bool = False,
 ) -> Estimate:
-    """Mean α on the axis less mean α off it, with Wilcoxon's test over the primary layers."""
+    """Subtract the mean α off the magnitude axis from that on it, with Wilcoxon's test.
+
+    The means and the test are over the window "primary".
+
+    The paper's test takes the layers to be independent, which they are not, so it finds too many
+    effects. For a claim of your own, use the function of this name in `magnitudes`.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
+        the slopes between every two points.
+    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
+        default it applies to the measures that it lists.
+    without_carrier : A template to leave out, counted from 1.
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of one number, with a two-sided p-value.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> contrast = cacioli.axis_contrast(model)
+    >>> print(f"{contrast:.2f}, p = {contrast.pvalue:.2f}")
+    0.12, p = 0.03
+    """
     on_axis = Choices(Measure.ON, estimator, outliers, without_carrier, without_values, normalised)
     off_axis = replace(on_axis, measure=Measure.OFF)
     return _contrast((model, on_axis), (model, off_axis))
@@ -109,7 +186,39 @@ def baseline_contrast(
     without_values: Sequence[float] = (),
     normalised: bool = False,
 ) -> Estimate:
-    """The model's mean α less its baseline's, with Wilcoxon's test over the primary layers."""
+    """Subtract the mean α of a model's baseline from the model's own, with Wilcoxon's test.
+
+    The means and the test are over the window "primary".
+
+    The paper's test takes the layers to be independent, which they are not, so it finds too many
+    effects. For a claim of your own, use the function of this name in `magnitudes`.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    measure : How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
+        defines them.
+    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
+        the slopes between every two points.
+    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
+        default it applies to the measures that it lists.
+    without_carrier : A template to leave out, counted from 1.
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of one number, with a two-sided p-value.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> from layerclaims.replications import cacioli
+    >>> print(f"{cacioli.baseline_contrast(model):.3f}")
+    -0.008
+    """
     if not model.baseline.level:
         raise model.baseline.missing()
     choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)

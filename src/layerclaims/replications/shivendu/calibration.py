@@ -166,10 +166,60 @@ def simulation(
 
 
 def coverage(study: Study, design: SimulationDesign, interval: str) -> Estimate:
-    """The share of simulations in which an interval holds the truth."""
+    """Simulate pairs with a known truth, and count how often a 95% interval holds that truth.
+
+    Parameters
+    ----------
+    study : A study of sentence pairs.
+    design : The sizes of the simulation: the number of `simulations`, the `pairs` in each, the
+        bootstrap's `resamples`, the `width` of simulated vectors, and the `view_correlation`
+        between the noise in two views of a pair, such as two layers.
+    interval : The interval to check. "mean" (or "bin"), "sd", "pearson", "spearman", "auc" and
+        "participation" are those of the statistic of that name, and "fisher" is Fisher's for
+        Pearson's r. "step" and "paired" are of a difference between two views in Pearson's and in
+        Spearman's correlation. "groups" and "maximum" are those of the mean and the maximum in
+        `pairs.preservation`.
+
+    Returns
+    -------
+    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> from layerclaims.replications import shivendu
+    >>> design = dict(simulations=100, pairs=100, resamples=200, width=16, view_correlation=0.9)
+    >>> print(f"{shivendu.coverage(study, design, 'mean'):.2f}")
+    0.94
+    """
     return simulation(study, **design).coverage(interval)
 
 
 def false_positives(study: Study, design: SimulationDesign, test: str, level: float) -> Estimate:
-    """The share of simulations with no true effect in which a test finds one."""
+    """Simulate pairs with no true effect, and count how often a test finds one.
+
+    Parameters
+    ----------
+    study : A study of sentence pairs.
+    design : The sizes of the simulation: the number of `simulations`, the `pairs` in each, the
+        bootstrap's `resamples`, the `width` of simulated vectors, and the `view_correlation`
+        between the noise in two views of a pair, such as two layers.
+    test : "random slices" for the test of `pairs.against_random`. Any other name gives the z test
+        of a mean against a published one from another sample.
+    level : The p-value below which the test finds an effect, such as 0.05.
+
+    Returns
+    -------
+    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> from layerclaims.replications import shivendu
+    >>> design = dict(simulations=100, pairs=100, resamples=200, width=16, view_correlation=0.9)
+    >>> print(f"{shivendu.false_positives(study, design, 'random slices', level=0.05):.2f}")
+    0.01
+    """
     return simulation(study, **design).false_positives(test, level)

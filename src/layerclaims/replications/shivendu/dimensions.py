@@ -39,9 +39,29 @@ def dimension_correlations(model: Model, name: str | None, weights: Array | None
 
 @memoise
 def preservation(model: Model, name: str | None = None) -> Estimate:
-    """The "mean", "sd", "maximum" and "largest size" of the dimensions' first-to-last r.
+    """Summarise how well single dimensions keep their values from the first layer to the last.
 
-    Constant dimensions are left out, and counted in the note.
+    Each dimension has a Pearson's r, over the sentences, between its value at layer 0 and at the
+    last layer. The set needs `dimensions = true` in the registration.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+
+    Returns
+    -------
+    An Estimate of shape (4,), labelled "mean", "sd", "maximum" and "largest size", which summarise
+    those correlations. The last is the largest absolute r. Constant dimensions are left out, and
+    counted in the `note`.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("mixedbread-ai/mxbai-embed-large-v1")
+    >>> print(f"{lc.pairs.preservation(model, 'stsb')['mean']:.2f}")
+    0.02
     """
     varies = ~np.isnan(dimension_correlations(model, name)[:, 0])
     note = f"{np.sum(~varies)} constant dimensions are left out" if not varies.all() else ""
@@ -85,10 +105,33 @@ def peak_dimensions(
     scaling: str = "raw",
     share: bool = False,
 ) -> Estimate:
-    """How many dimensions, or what share of them, peak in the layers from `first` to `last`.
+    """Count the dimensions that change most in a given range of layers.
 
-    A dimension whose layers nearly tie is placed by chance, which biases the count, so it has no
-    interval. `scaling` is "raw", "unit" for layers of unit norm, or "z-score".
+    A dimension peaks at the layer where its mean absolute change from the layer before is largest.
+    The set needs `dimensions = true` in the registration.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    first : The first layer of the range.
+    last : The last layer of the range, which is included.
+    scaling : How the layers are put on one scale: "raw" leaves them alone, "unit" gives each vector
+        unit norm, and "z-score" standardises each dimension.
+    share : Whether to give the share of all dimensions in place of the count.
+
+    Returns
+    -------
+    An Estimate of one number, with a standard error and no interval. A dimension whose layers
+    nearly tie is placed by chance, which biases the count.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("mixedbread-ai/mxbai-embed-large-v1")
+    >>> print(f"{lc.pairs.peak_dimensions(model, 'stsb', share=True):.2f}")
+    0.87
     """
     low, high = (locate(end, model.blocks) for end in (first, last))
 

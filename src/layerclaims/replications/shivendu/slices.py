@@ -43,7 +43,24 @@ def _bounds(model: Model) -> list[tuple[int, int]]:
 
 
 def slice_names(model: Model) -> list[str]:
-    """The slices of the last layer, as "0-64" and so on."""
+    """Name the slices into which `stimuli.slices` splits the last layer's dimensions.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+
+    Returns
+    -------
+    One name for each slice. "0-64" has the dimensions from 0 up to, but not including, 64.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("mixedbread-ai/mxbai-embed-large-v1")
+    >>> lc.pairs.slice_names(model)
+    ['0-64', '64-128', '128-256', '256-512', '512-1024']
+    """
     return [f"{start}-{stop}" for start, stop in _bounds(model)]
 
 
@@ -117,15 +134,45 @@ def _components(pairs: Array, sample: Sample, variance: float) -> Estimate:
 def slice_statistic(
     model: Model, name: str | None, statistic: str, centred: bool = False, variance: float = 0.9
 ) -> Estimate:
-    """One statistic for each slice of the last layer, labelled "0-64" and so on.
+    """Compute one statistic for each slice of the last layer.
 
-    "cosine" and "sd" are the mean and spread of the pairs' cosines, and "ranking" their Spearman
-    correlation with the whole vector's. "energy" is the share of the squared norm, "norm" the mean
-    norm, and "share" the part of the mean cosine. These end with an entry for the "full" vector.
-    "participation" is the participation ratio, "budget" that over the slice's width, and
-    "dimensions" the number of components that hold the share `variance`. `centred` says whether the
-    vectors first lose their mean. It gives an Estimate of shape (slices,), or (slices + 1,) if it
-    has "full".
+    A slice is a run of the last layer's dimensions, as the registration's `stimuli.slices` splits
+    them. The set's `vectors` must list the last layer.
+
+    These statistics also have a last entry, "full", for the whole vector:
+
+    - "cosine" and "sd" are the mean and the standard deviation of the pairs' cosines.
+    - "ranking" is Spearman's ρ between those cosines and the whole vector's.
+    - "energy" is the slice's share of the squared norm, and "norm" is its mean norm.
+    - "share" is the part of the whole vector's mean cosine that comes from the slice.
+
+    A sample understates the other three. The first two have the interval of the population's value,
+    and the last has only a standard error:
+
+    - "participation" is the participation ratio, (Σλ)² / Σλ² of the slice's covariance.
+    - "budget" is that ratio divided by the slice's width.
+    - "dimensions" is the number of principal components that hold the share `variance`.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    statistic : One of the names above.
+    centred : Whether to subtract the set's mean vector first.
+    variance : The share of the variance that the statistic "dimensions" must reach.
+
+    Returns
+    -------
+    An Estimate of shape (slices,), or (slices + 1,) with "full", labelled by `slice_names`.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("mixedbread-ai/mxbai-embed-large-v1")
+    >>> energy = lc.pairs.slice_statistic(model, "contradiction", "energy")
+    >>> print(f"{energy['0-64']:.2f} of {energy['full']:.2f}")
+    0.06 of 1.00
     """
     chosen = one_of(Statistic, statistic, "slice statistic")
     pairs, names = vectors(model, name, order="hash"), slice_names(model)
@@ -166,11 +213,36 @@ def _of_dimensions(statistic: Statistic, variance: float, pairs: Array, masks: A
 def random_dimensions(
     model: Model, name: str | None, statistic: str, partitions: int, variance: float = 0.9
 ) -> RandomDimensions:
-    """A `slice_statistic` of the slices, and of random sets of dimensions of their widths.
+    """Compute a statistic for the slices, and for random sets of dimensions of their widths.
 
-    It may also be "equalised": the mean cosine with every slice at unit norm. `partitions` is how
-    often the dimensions are dealt out anew. It gives `observed`, of shape (slices,), and `null`, of
-    shape (slices, partitions).
+    The random sets show what the statistic would be if a dimension's position did not matter.
+
+    A slice is a run of the last layer's dimensions, as the registration's `stimuli.slices` splits
+    them. The set's `vectors` must list the last layer.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    statistic : A statistic of `slice_statistic`, or "equalised" for the mean cosine once every
+        slice has unit norm.
+    partitions : How many times the dimensions are dealt out at random into sets of the slices'
+        widths.
+    variance : The share of the variance that the statistic "dimensions" must reach.
+
+    Returns
+    -------
+    A named tuple of `observed`, of shape (slices,), and `null`, of shape (slices, partitions). For
+    "equalised", both have one row.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("mixedbread-ai/mxbai-embed-large-v1")
+    >>> compared = lc.pairs.random_dimensions(model, "contradiction", "cosine", partitions=50)
+    >>> compared.observed.shape, compared.null.shape
+    ((5,), (5, 50))
     """
     if statistic == EQUALISED:  # which is the mean of the slices' cosines
         cosines = random_dimensions(model, name, Statistic.COSINE, partitions)
@@ -186,10 +258,34 @@ def random_dimensions(
 
 
 def against_random(model: Model, name: str | None, statistic: str, partitions: int) -> Estimate:
-    """How far the most unusual slice lies from random sets of dimensions of its width.
+    """Test whether any slice differs from random sets of dimensions of its width.
 
-    `partitions` is how often the dimensions are dealt out anew. It gives the distance in the null's
-    standard deviations, with p that allows for the search.
+    A slice is a run of the last layer's dimensions, as the registration's `stimuli.slices` splits
+    them. The set's `vectors` must list the last layer.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    statistic : A statistic of `slice_statistic`, or "equalised" for the mean cosine once every
+        slice has unit norm.
+    partitions : How many times the dimensions are dealt out at random into sets of the slices'
+        widths.
+
+    Returns
+    -------
+    An Estimate of one number: how far the most unusual slice lies from the random sets, in their
+    standard deviations. Its p-value allows for the search over slices (Westfall and Young 1993),
+    and its `note` names the slice.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("mixedbread-ai/mxbai-embed-large-v1")
+    >>> tested = lc.pairs.against_random(model, "contradiction", "cosine", partitions=50)
+    >>> print(f"{tested:.1f} standard deviations, p = {tested.pvalue:.1f}")
+    -1.4 standard deviations, p = 0.3
     """
     compared = random_dimensions(model, name, statistic, partitions)
     index, found = compared.most_unusual()

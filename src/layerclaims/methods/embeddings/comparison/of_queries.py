@@ -19,10 +19,56 @@ _QUOTED = 160  # characters of a text
 
 
 def cheapest(study: Study, claim: str) -> Table:
+    """Find the cheapest way to serve each candidate that still passes a claim.
+
+    An option is one combination of the layers, widths and precisions that the registration lists.
+    Each is compared with the baseline as it is served, and judged by the claim's criterion. The
+    intervals are widened to hold for all the options at once, so trying many does not make a pass
+    likelier. An option must pass on every part of the claim.
+
+    Parameters
+    ----------
+    study : A study of retrieval.
+    claim : The id of a claim that compares the candidates with their baseline.
+
+    Returns
+    -------
+    A Table with a row for each candidate and option, cheapest first, whose figures are of the
+    claim's first part. Its `lead` names the cheapest option that passes. An imported run has no
+    options, and so no rows.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("search", "examples")
+    >>> table = lc.retrieval.cheapest(study, "non-inferior")
+    >>> [row[1] for row in table.rows]  # the bytes of a vector under each option
+    [8, 32, 96, 256, 1024, 3072]
+    """
     return _GATE.cheapest(study, claim)
 
 
 def tradeoff(study: Study, claim: str) -> Chart:
+    """Plot a claim's metric against the bytes of a vector, and against depth.
+
+    Parameters
+    ----------
+    study : A study of retrieval.
+    claim : The id of a claim that compares the candidates with their baseline.
+
+    Returns
+    -------
+    A Chart with two panels for each candidate, in which a line marks the baseline's score. It shows
+    the claim's first part.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("search", "examples")
+    >>> chart = lc.retrieval.tradeoff(study, "non-inferior")
+    >>> [axes.get_xlabel() for axes in chart.figure.axes]
+    ['Bytes for each vector', 'Layer']
+    """
     return _GATE.tradeoff(study, claim)
 
 
@@ -57,10 +103,27 @@ def _losses(model: Model, settings: gate.Settings, count: int, quote: bool) -> I
 
 
 def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = False) -> Table:
-    """The queries that lose most against the baseline, with what each model ranks first.
+    """List the queries on which each candidate loses most against its baseline.
 
-    `count` is the most rows for each candidate and set. `quote` says whether to show texts beside
-    the ids, which the report then carries wherever it goes.
+    Parameters
+    ----------
+    study : A study of retrieval.
+    claim : The id of a claim that compares the candidates with their baseline.
+    count : The most rows to show for each candidate and set.
+    quote : Whether to show texts beside the ids. The report then carries them wherever it goes.
+
+    Returns
+    -------
+    A Table with a row for each query, worst first. It gives both models' scores, and the document
+    that each ranks first.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("search", "examples")
+    >>> table = lc.retrieval.regressions(study, "non-inferior", count=3)
+    >>> len(table.rows), table.columns[:4]
+    (3, ['Model', 'Query', 'Before', 'After'])
     """
     rows = []
     for subject, model, settings in gate.subjects(study, claim):

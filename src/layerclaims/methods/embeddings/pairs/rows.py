@@ -29,11 +29,28 @@ def in_order(study: Design, name: str | None, order: str) -> Any:
 
 
 def table(study: Design, name: str | None = None, order: str = "file") -> "DataFrame":
-    """A set's pairs, in the same order as its `vectors` and `cosines`.
+    """Return a set's pairs as a DataFrame, in the same order as its `vectors` and `cosines`.
 
-    `order` is "file"; or "hash", by the SHA-256 of the two sentences, which needs no corpus. It
-    gives one row for each pair, indexed by its row's number in the file. The columns are first and
-    second; score, from 0 to 1, and label, where the file has them; and the file's other columns.
+    Parameters
+    ----------
+    study : A study of sentence pairs.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    order : "file" for the order of the file's rows, or "hash" to sort the pairs by the SHA-256 of
+        their sentences, as the fixture does.
+
+    Returns
+    -------
+    One row for each pair, indexed by its row's number in the file. The columns are "first" and
+    "second"; "score", from 0 to 1, and "label", where the file has them; and the file's other
+    columns.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("similarity", "examples")
+    >>> rows = lc.pairs.table(study)
+    >>> len(rows), list(rows.columns)
+    (102, ['first', 'second', 'score'])
     """
     import pandas as pd
 

@@ -67,7 +67,31 @@ def _stored(model: Model, name: str | None, view: str | None, array: str) -> Arr
 def cosines(
     model: Model, name: str | None = None, view: str | None = None, order: str = "file"
 ) -> Array:
-    """Each pair's cosine, of shape (layers, pairs), aligned with the `table` of that `order`."""
+    """Return the cosine between the two sentences of each pair, at each layer.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
+        states minus their layer's mean over the set. By default it is the model's registered
+        pooling.
+    order : "file" for the order of the file's rows. "hash" sorts the pairs by the SHA-256 of their
+        sentences, as the fixture does, and so works without the corpus.
+
+    Returns
+    -------
+    An array of shape (layers, pairs), aligned with the `table` of the same `order`. It is NaN at a
+    layer where the view is undefined.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("similarity", "examples")
+    >>> model = study.model("sentence-transformers/all-mpnet-base-v2")
+    >>> lc.pairs.cosines(model).shape
+    (13, 102)
+    """
     undefined = _stored(model, name, view, "undefined")[:, None]
     stored = _stored(model, name, view, "pairs")[in_order(model.study, name, order)]
     return np.where(undefined, np.nan, stored.T)
@@ -84,10 +108,28 @@ def scores(study: Design, name: str | None = None) -> Array:
 
 
 def vectors(model: Model, name: str | None = None, layer: int = -1, order: str = "file") -> Array:
-    """The pooled states of a layer that the set's `vectors` keeps.
+    """Return the pooled states of both sentences of each pair, at one layer.
 
-    They are in the model's own basis, and aligned with the `table` of the same `order`. The shape
-    is (pairs, 2, width).
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    layer : A layer that the set's `vectors` lists.
+    order : "file" for the order of the file's rows. "hash" sorts the pairs by the SHA-256 of their
+        sentences, as the fixture does, and so works without the corpus.
+
+    Returns
+    -------
+    An array of shape (pairs, 2, width) in the model's own basis, aligned with the `table` of the
+    same `order`.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("sentence-transformers/all-MiniLM-L6-v2")
+    >>> lc.pairs.vectors(model, "contradiction", order="hash").shape
+    (500, 2, 384)
     """
     key = f"{set_name(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and the model in any `vectors_for`."
@@ -97,7 +139,30 @@ def vectors(model: Model, name: str | None = None, layer: int = -1, order: str =
 
 @memoise
 def mean_cosine(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
-    """The mean cosine by layer, with a bootstrap interval."""
+    """Compute the mean cosine of a set's pairs at each layer.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
+        states minus their layer's mean over the set. By default it is the model's registered
+        pooling.
+
+    Returns
+    -------
+    An Estimate of shape (layers,), whose interval resamples the pairs or their groups.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("sentence-transformers/all-MiniLM-L6-v2")
+    >>> for name in ("entailment", "contradiction"):
+    ...     print(f"{name}: {lc.pairs.mean_cosine(model, name)[-1]:.2f}")
+    entailment: 0.66
+    contradiction: 0.33
+    """
     found = cosines(model, name, view, "hash")
     return over_pairs(model.study, name, lambda w: resampling.mean(found, w), found.shape[1])
 
@@ -124,9 +189,33 @@ def _without_scores(study: Design, name: str | None, value: Array, pairs: int) -
 
 @memoise
 def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None) -> Estimate:
-    """The mean cosine of one bin of scores, by layer. Undefined for fewer than two pairs.
+    """Compute the mean cosine, at each layer, of the pairs whose scores lie in one bin.
 
-    The whole set is resampled, so bins, layers, views and models can all be compared.
+    The interval resamples the whole set, so bins, layers, views and models can all be compared. It
+    needs the scores, so without the set's corpus there is only a value.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    bin : A key of the set's `bins` in the registration.
+    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
+        states minus their layer's mean over the set. By default it is the model's registered
+        pooling.
+
+    Returns
+    -------
+    An Estimate of shape (layers,). It is undefined if the bin has fewer than two pairs.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("sentence-transformers/all-MiniLM-L6-v2")
+    >>> for bin in ("unrelated", "strong"):
+    ...     print(f"{bin}: {lc.pairs.bin_cosine(model, 'stsb', bin)[-1]:.2f}")
+    unrelated: 0.32
+    strong: 0.83
     """
     study, bins = model.study, bin_moments(model, name, view)
     if bin not in bins:
@@ -148,7 +237,31 @@ def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None
 
 @memoise
 def bin_gap(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
-    """The mean cosine of the highest bin less that of the lowest, by layer."""
+    """Subtract the mean cosine of the lowest bin of scores from that of the highest.
+
+    The gap shows how well each layer tells similar pairs from unrelated ones.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
+        states minus their layer's mean over the set. By default it is the model's registered
+        pooling.
+
+    Returns
+    -------
+    An Estimate of shape (layers,). Without the set's corpus it has no interval.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("sentence-transformers/all-MiniLM-L6-v2")
+    >>> gap = lc.pairs.bin_gap(model, "stsb")
+    >>> print(f"{gap['50%']:.2f} halfway up, {gap[-1]:.2f} at the last layer")
+    0.11 halfway up, 0.52 at the last layer
+    """
     bins = list(set_spec(model.study, name).edges)
     low, high = (bin_cosine(model, name, bins[end], view) for end in (0, -1))
     return cast(Estimate, high - low)
@@ -156,9 +269,29 @@ def bin_gap(model: Model, name: str | None = None, view: str | None = None) -> E
 
 @memoise
 def score_correlation(model: Model, name: str | None = None, view: str | None = None) -> Estimate:
-    """Pearson's r of cosine and score by layer, with a bootstrap interval.
+    """Compute Pearson's r between the pairs' cosines and their scores, at each layer.
 
-    The p-value is the t test's, or for groups that of the bootstrap's error.
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
+        states minus their layer's mean over the set. By default it is the model's registered
+        pooling.
+
+    Returns
+    -------
+    An Estimate of shape (layers,), with a bootstrap interval. The p-value is the t test's or, if
+    the pairs come in groups, is from the bootstrap's standard error. Without the set's corpus there
+    is only a value.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("similarity", "examples")
+    >>> model = study.model("sentence-transformers/all-mpnet-base-v2")
+    >>> print(f"{lc.pairs.score_correlation(model)[-1]:.2f}")
+    0.82
     """
     first, *others = bin_moments(model, name, view).values()
     moments = sum(others, first)

@@ -46,6 +46,25 @@ class Metric(StrEnum):
 
 
 def widths(model: Model) -> list[int]:
+    """List the widths to which a model's embeddings were cut, as `stimuli.widths` asks.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+
+    Returns
+    -------
+    The numbers of leading dimensions in increasing order, ending with the full width.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("embedding-geometry")
+    >>> model = study.model("sentence-transformers/all-MiniLM-L6-v2")
+    >>> from layerclaims.replications import shivendu
+    >>> shivendu.widths(model)
+    [24, 48, 96, 192, 384]
+    """
     stimuli = model.study.require(Pairs).registration.stimuli
     return stimuli.prefix_widths(model.fixture().provenance.width)
 
@@ -97,15 +116,33 @@ def quality(
     precision: str = "float32",
     segment: str | None = None,
 ) -> Estimate:
-    """The "spearman", "pearson" or two-class "auc" of the pairs' similarities and their scores.
-
-    Undefined with fewer than `min_pairs` pairs.
+    """Measure how well the similarity of a pair's embeddings follows the pair's score.
 
     Parameters
     ----------
-    width : One of `stimuli.widths`, or "full".
-    precision : One of `stimuli.precisions`.
-    segment : Only the rows with this value in the set's `segment` column.
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric : "spearman" or "pearson" for a correlation, or "auc" if the scores have two classes.
+    width : How many leading dimensions to keep: one of `stimuli.widths`, or "full".
+    layer : The layer that gives the embedding: the last, or one of `stimuli.layers`.
+    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    segment : Use only the pairs that have this value in the set's `segment` column.
+
+    Returns
+    -------
+    An Estimate of one number, whose interval resamples the pairs or their groups. It is undefined
+    with fewer pairs than `analysis.min_pairs`, if all scores are equal, or if the model lacks the
+    layer or the width. An AUC also needs a tenth of `min_pairs` in each class.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("similarity", "examples")
+    >>> model = study.model("sentence-transformers/all-mpnet-base-v2")
+    >>> for width in ("full", 64):
+    ...     print(f"{width}: {lc.pairs.quality(model, width=width):.2f}")
+    full: 0.76
+    64: 0.73
     """
     measure, name = one_of(Metric, metric, "metric"), set_name(model.study, name)
     used, truth = model.study.require(Pairs).within(name, segment), scores(model.study, name)
@@ -136,7 +173,35 @@ def change_from_baseline(
     precision: str = "float32",
     segment: str | None = None,
 ) -> Estimate:
-    """The model's `quality` less its baseline's with its whole last layer, by paired bootstrap."""
+    """Subtract the `quality` of a model's baseline from the model's own.
+
+    `width`, `layer` and `precision` apply to the model alone. The baseline always uses its whole
+    last layer in float32.
+
+    Parameters
+    ----------
+    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric : "spearman" or "pearson" for a correlation, or "auc" if the scores have two classes.
+    width : How many leading dimensions to keep: one of `stimuli.widths`, or "full".
+    layer : The layer that gives the embedding: the last, or one of `stimuli.layers`.
+    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    segment : Use only the pairs that have this value in the set's `segment` column.
+
+    Returns
+    -------
+    An Estimate of one number, by a paired bootstrap. Its `note` gives both scores, and its `worst`
+    names the rows that lose most.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("similarity", "examples")
+    >>> model = study.model("sentence-transformers/all-mpnet-base-v2")
+    >>> change = lc.pairs.change_from_baseline(model, width=64)
+    >>> print(f"{change:.2f}, from {change.low:.2f} to {change.high:.2f}")
+    0.04, from -0.03 to 0.12
+    """
     if not model.baseline.level:
         raise model.baseline.missing()
     ours = quality(model, name, metric, width, layer, precision, segment)

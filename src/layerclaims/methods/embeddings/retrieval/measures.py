@@ -153,7 +153,36 @@ def by_query(
     rescore: bool = False,
     view: str | None = None,
 ) -> "Series[float]":
-    """Each query's value of what `quality` averages, by its id and in its file's order."""
+    """Return each query's value of the metric that `quality` averages.
+
+    Parameters
+    ----------
+    model : A model of a study of retrieval, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a
+        number for K; or "overlap@10" or "wins", which `quality` defines.
+    relevance_level : The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every
+        grade.
+    judged_only : Whether unjudged documents are first taken out of a ranking, as by trec_eval's
+        `-J`.
+    layer : The layer that gives the embeddings: one of `stimuli.layers`.
+    width : How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
+    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    rescore : Whether the float query reorders the documents that the quantised query found.
+    view : A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
+
+    Returns
+    -------
+    A pandas Series indexed by the queries' ids, in the order of their file.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("search", "examples")
+    >>> model = study.model("sentence-transformers/all-mpnet-base-v2")
+    >>> lc.retrieval.by_query(model, metric="recall@10").head(3).to_dict()
+    {'q1': 1.0, 'q2': 1.0, 'q3': 1.0}
+    """
     import pandas as pd
 
     kind, measure = model.study.require(Retrieval), Measure(metric, relevance_level, judged_only)
@@ -203,24 +232,44 @@ def quality(
     relevance_level: float | None = None,
     judged_only: bool = False,
 ) -> Estimate:
-    """The mean of a measure over the judged queries, as `trec_eval -c` has it.
+    """Average a retrieval metric over the judged queries, as `trec_eval -c` does.
+
+    Beside trec_eval's metrics there are two more. "overlap@10" is the share of the first ten
+    documents by the whole last layer that are also among this ranking's first ten. "wins" is how
+    often a relevant document outscores one of the query's hard negatives.
 
     Parameters
     ----------
-    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K". Or
-        "overlap@10", the share of the whole last layer's first ten that are among this ranking's;
-        or "wins", how often a relevant document outscores one of the query's hard negatives.
-    layer, width, precision : One of those that the registration lists. No width is the full one.
-    rescore : Whether the float query reorders what the quantised one found.
-    view : One of `stimuli.views`, in place of those four.
-    segment : Only the queries with this value in the set's `segment` column.
-    relevance_level : The least grade that is relevant, as trec_eval's -l. nDCG uses every grade.
-    judged_only : Whether unjudged documents are first taken out of a ranking, as by its -J.
+    model : A model of a study of retrieval, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a
+        number for K; or "overlap@10" or "wins".
+    layer : The layer that gives the embeddings: one of `stimuli.layers`.
+    width : How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
+    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    rescore : Whether the float query reorders the documents that the quantised query found.
+    view : A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
+    segment : Use only the queries that have this value in the set's `segment` column.
+    relevance_level : The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every
+        grade.
+    judged_only : Whether unjudged documents are first taken out of a ranking, as by trec_eval's
+        `-J`.
 
     Returns
     -------
-    One number, whose interval resamples the queries or their groups. All estimates of a set are
-    paired. It is undefined with fewer than `min_queries`, or if the model lacks the layer or width.
+    An Estimate of one number, whose interval resamples the queries or their groups. All estimates
+    of one set are paired. It is undefined with fewer queries than `analysis.min_queries`, or if the
+    model lacks the layer or the width.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("search", "examples")
+    >>> model = study.model("sentence-transformers/all-mpnet-base-v2")
+    >>> for precision in ("float32", "binary"):
+    ...     print(f"{precision}: {lc.retrieval.quality(model, precision=precision):.2f}")
+    float32: 0.85
+    binary: 0.80
     """
     kind, measure = model.study.require(Retrieval), Measure(metric, relevance_level, judged_only)
     try:
@@ -296,7 +345,41 @@ def change_from_full(
     rescore: bool = False,
     view: str | None = None,
 ) -> Estimate:
-    """A `quality` less the same model's with its whole last layer in float32, paired by query."""
+    """Compute what a cheaper way to serve a model costs it in `quality`.
+
+    The model with the given `layer`, `width`, `precision` or `view` is compared with the same model
+    with its whole last layer in float32.
+
+    Parameters
+    ----------
+    model : A model of a study of retrieval, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a
+        number for K; or "overlap@10" or "wins", which `quality` defines.
+    segment : Use only the queries that have this value in the set's `segment` column.
+    relevance_level : The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every
+        grade.
+    judged_only : Whether unjudged documents are first taken out of a ranking, as by trec_eval's
+        `-J`.
+    layer : The layer that gives the embeddings: one of `stimuli.layers`.
+    width : How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
+    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    rescore : Whether the float query reorders the documents that the quantised query found.
+    view : A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
+
+    Returns
+    -------
+    An Estimate of one number, paired by query, which is negative for a loss. Its `note` gives both
+    scores, and its `worst` names the queries that lose most.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("search", "examples")
+    >>> model = study.model("sentence-transformers/all-mpnet-base-v2")
+    >>> print(f"{lc.retrieval.change_from_full(model, width=64):.2f}")
+    -0.19
+    """
     measure = Measure(metric, relevance_level, judged_only)
     serving = Serving(layer=layer, width=width, precision=precision, rescore=rescore, view=view)
     return _change(model, model, name, segment, measure, serving)
@@ -316,7 +399,42 @@ def change_from_baseline(
     rescore: bool = False,
     view: str | None = None,
 ) -> Estimate:
-    """A `quality` less the baseline's with its whole last layer in float32, paired by query."""
+    """Subtract the `quality` of a model's baseline from the model's own.
+
+    `layer`, `width`, `precision`, `rescore` and `view` apply to the model alone. The baseline
+    always uses its whole last layer in float32.
+
+    Parameters
+    ----------
+    model : A model of a study of retrieval, such as a test's `model` argument.
+    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a
+        number for K; or "overlap@10" or "wins", which `quality` defines.
+    segment : Use only the queries that have this value in the set's `segment` column.
+    relevance_level : The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every
+        grade.
+    judged_only : Whether unjudged documents are first taken out of a ranking, as by trec_eval's
+        `-J`.
+    layer : The layer that gives the embeddings: one of `stimuli.layers`.
+    width : How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
+    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    rescore : Whether the float query reorders the documents that the quantised query found.
+    view : A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
+
+    Returns
+    -------
+    An Estimate of one number, paired by query. Its `note` gives both scores, and its `worst` names
+    the queries that lose most.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("search", "examples")
+    >>> model = study.model("sentence-transformers/all-mpnet-base-v2")
+    >>> change = lc.retrieval.change_from_baseline(model, metric="ndcg@10")
+    >>> print(f"{change:.2f}, from {change.low:.2f} to {change.high:.2f}")
+    0.05, from -0.06 to 0.16
+    """
     if not model.baseline.level:
         raise model.baseline.missing()
     measure = Measure(metric, relevance_level, judged_only)
