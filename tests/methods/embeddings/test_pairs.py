@@ -54,21 +54,21 @@ def gate(preloaded, pytester):
 
 
 @pytest.mark.parametrize(
-    ("metric", "scores"),
+    ("metric", "scores", "width"),
     [
-        ("spearman", np.arange(200) % 6),
-        ("pearson", np.arange(200) % 6),
-        ("auc", np.arange(200) % 2 * 5),
+        ("spearman", np.arange(200) % 6, 16),  # 8 misses the margin once its interval is widened
+        ("pearson", np.arange(200) % 6, 8),
+        ("auc", np.arange(200) % 2 * 5, 8),
     ],
 )
 def test_a_good_candidate_passes_and_its_cheapest_option_and_worst_pair_are_named(
-    gate, metric, scores
+    gate, metric, scores, width
 ):
     candidate = scores.copy()
     candidate[0] = 5
     project, result = gate(scores, candidate, metric)
     assert result.ret == 0
-    result.stdout.fnmatch_lines(["*The cheapest option of a that passes is layer 2, 8 dimensions*"])
+    result.stdout.fnmatch_lines([f"*cheapest option of a that passes is layer 2, {width} dim*"])
     assert '>2</td><td data-column="First">first 000<' in (
         project.latest / "results.html"
     ).read_text(encoding="utf-8")
@@ -118,7 +118,7 @@ def test_a_constant_dimension_is_counted_and_an_empty_bin_is_undefined(tmp_path)
     assert np.isfinite(pairs.score_correlation(model).value).all()
 
 
-def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, pytester):
+def test_the_scaffold_gives_a_verdict_for_each_set_and_both_tables(preloaded, pytester):
     scaffold.init(pytester.path, "upgrade-gate", quiet())
     with Path("preregistration/upgrade-gate.toml").open("a") as file:
         file.write('[stimuli.sets.more]\nfile = "data/more.csv"\n')
@@ -137,7 +137,8 @@ def test_the_scaffold_gives_a_verdict_and_both_tables_for_each_set(preloaded, py
         "more": "not supported",
     }
     page = Path("reports/latest/results.html").read_text("utf-8")
-    assert "No option of all-mpnet-base-v2 can be recommended" in page  # as one set fails
+    assert "figures are of pairs, and an option must pass on every part" in page
+    assert "all-mpnet-base-v2 on more" in page  # among the pairs that regress
     result.assert_outcomes(passed=5, failed=1, xfailed=1)
     summary = Path("reports/latest/summary.md").read_text("utf-8")
     assert re.search(r"-more\\?\) must hold, and is not supported.*lose most: row \d", summary)
