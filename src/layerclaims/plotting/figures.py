@@ -113,7 +113,7 @@ def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
     >>> import numpy as np
     >>> import layerclaims as lc
     >>> grid = lc.Estimate(np.eye(3), axes={"block": range(3), "head": range(3)})
-    >>> figure = lc.plots.heatmaps({"gpt2": grid}, "Attention")
+    >>> figure = lc.plots.heatmaps({"Every head": grid}, "Attention")
     >>> figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()
     ('Head', 'Block')
     """
