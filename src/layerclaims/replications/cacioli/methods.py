@@ -4,8 +4,9 @@ Its tests over layers take them to be independent, which they are not. They are 
 the paper. For a claim of your own, use the functions of the same names in `magnitudes`.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import scipy
@@ -13,8 +14,9 @@ import scipy
 from layerclaims._memo import memoise
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.study import Model
-from layerclaims.methods.magnitudes.choices import Choices, Keywords
-from layerclaims.methods.magnitudes.exponents import Scaling, exponents, mean_exponent, points
+from layerclaims.methods.magnitudes.choices import Choices, Measure
+from layerclaims.methods.magnitudes.controls import Side
+from layerclaims.methods.magnitudes.exponents import Scaling, exponents, mean_under_choices, points
 from layerclaims.methods.magnitudes.exponents import scaling as plain_scaling
 from layerclaims.methods.magnitudes.vectors import registered, values
 from layerclaims.stats import correlation, resampling
@@ -43,7 +45,31 @@ def exponent(n: Array, spread: Array, *, min_points: int, resamples: int, seed: 
 
 @memoise
 def scaling(model: Model, measure: str = "eucl") -> Scaling:
-    """`magnitudes.scaling`, with the paper's interval at each layer."""
+    """Fit V ∝ n^α at each layer, with the paper's own interval.
+
+    That interval is the plain percentile bootstrap of the points that a layer keeps, and `coverage`
+    shows how far it falls short of 95%. For a claim of your own, use `magnitudes.scaling`.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    measure : How V is measured: "eucl", "residual" or "proj".
+
+    Returns
+    -------
+    A named tuple of the Estimate `exponent`, the array `theil_sen` and the count of outliers
+    `excluded`, each of shape (layers,).
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> exponent = cacioli.scaling(model).exponent[6]
+    >>> print(f"{exponent:.2f}, from {exponent.low:.2f} to {exponent.high:.2f}")
+    -0.03, from -0.03 to -0.02
+    """
     found = plain_scaling(model, measure)
     if model.level is Level.ARCHIVED_RESULTS:
         return found
@@ -71,24 +97,129 @@ def wilcoxon(differences: Array) -> Estimate:
 
 
 def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
-    """Spearman's ρ of layer and α, with its t test."""
+    """Compute Spearman's ρ between a layer's number and its exponent α, with the paper's t test.
+
+    The paper's test takes the layers to be independent, which they are not, so it finds too many
+    effects. For a claim of your own, use the function of this name in `magnitudes`.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    layers : The name of a window in the registration's `layers`, or "all" or "last".
+
+    Returns
+    -------
+    An Estimate of one number, with a two-sided p-value.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> print(f"{cacioli.depth_correlation(model):.2f}")
+    -0.31
+    """
     window = model.layers(layers)
     return correlation.spearman(floats(window), exponents(model, Choices())[window])
 
 
-def _contrast(*sides: tuple[Model, Keywords]) -> Estimate:
-    first, second = (exponents(m, Choices(**own))[m.layers("primary")] for m, own in sides)
-    left, right = (mean_exponent(model, **own) for model, own in sides)
+def _contrast(*sides: Side) -> Estimate:
+    first, second = (exponents(model, choices)[model.layers("primary")] for model, choices in sides)
+    left, right = (mean_under_choices(model, "primary", choices) for model, choices in sides)
     return resampling.with_test(left - right, wilcoxon(first - second))
 
 
-def axis_contrast(model: Model, **choices: Unpack[Keywords]) -> Estimate:
-    """Mean α on the axis less mean α off it, with Wilcoxon's test over the primary layers."""
-    return _contrast((model, {**choices, "measure": "on"}), (model, {**choices, "measure": "off"}))
+def axis_contrast(
+    model: Model,
+    *,
+    estimator: str = "ols",
+    outliers: bool | None = None,
+    without_carrier: int | None = None,
+    without_values: Sequence[float] = (),
+    normalised: bool = False,
+) -> Estimate:
+    """Subtract the mean α off the magnitude axis from that on it, with Wilcoxon's test.
+
+    The means and the test are over the window "primary".
+
+    The paper's test takes the layers to be independent, which they are not, so it finds too many
+    effects. For a claim of your own, use the function of this name in `magnitudes`.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
+        the slopes between every two points.
+    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
+        default it applies to the measures that it lists.
+    without_carrier : A template to leave out, counted from 1.
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of one number, with a two-sided p-value.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("openai-community/gpt2")
+    >>> from layerclaims.replications import cacioli
+    >>> contrast = cacioli.axis_contrast(model)
+    >>> print(f"{contrast:.2f}, p = {contrast.pvalue:.2f}")
+    0.12, p = 0.03
+    """
+    on_axis = Choices(Measure.ON, estimator, outliers, without_carrier, without_values, normalised)
+    off_axis = replace(on_axis, measure=Measure.OFF)
+    return _contrast((model, on_axis), (model, off_axis))
 
 
-def baseline_contrast(model: Model, **choices: Unpack[Keywords]) -> Estimate:
-    """The model's mean α less its baseline's, with Wilcoxon's test over the primary layers."""
+def baseline_contrast(
+    model: Model,
+    *,
+    measure: str = "eucl",
+    estimator: str = "ols",
+    outliers: bool | None = None,
+    without_carrier: int | None = None,
+    without_values: Sequence[float] = (),
+    normalised: bool = False,
+) -> Estimate:
+    """Subtract the mean α of a model's baseline from the model's own, with Wilcoxon's test.
+
+    The means and the test are over the window "primary".
+
+    The paper's test takes the layers to be independent, which they are not, so it finds too many
+    effects. For a claim of your own, use the function of this name in `magnitudes`.
+
+    Parameters
+    ----------
+    model : A model of a study of values in templates, such as a test's `model` argument.
+    measure : How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
+        defines them.
+    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
+        the slopes between every two points.
+    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
+        default it applies to the measures that it lists.
+    without_carrier : A template to leave out, counted from 1.
+    without_values : Magnitudes to leave out.
+    normalised : Whether to divide V by the norm of the value's centroid.
+
+    Returns
+    -------
+    An Estimate of one number, with a two-sided p-value.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> study = lc.open_study("scalar-variability")
+    >>> model = study.model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> from layerclaims.replications import cacioli
+    >>> print(f"{cacioli.baseline_contrast(model):.3f}")
+    -0.008
+    """
     if not model.baseline.level:
         raise model.baseline.missing()
+    choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
     return _contrast((model, choices), (model.baseline, choices))
