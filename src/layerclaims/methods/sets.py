@@ -12,7 +12,7 @@ from pydantic import StringConstraints, ValidationInfo, model_validator
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
-from layerclaims._schema import Count, Section, is_stored, table
+from layerclaims._schema import Section, is_stored, table
 from layerclaims._words import listing
 from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.claims.registration.schema import Prompt, Reference, Registration
@@ -25,8 +25,6 @@ from layerclaims.stats.origins import Origin
 from layerclaims.stats.sample import Sample
 
 MAX_SEGMENTS = 100
-SetName = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
-ColumnName = str | Count  # a name, or a position counted from 1
 
 
 class FileSet(Section):

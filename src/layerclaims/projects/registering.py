@@ -4,17 +4,17 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import tomlkit
-from pydantic import ValidationError
 from rich.console import Console
 
 from layerclaims._files import read_text, write_text
 from layerclaims._progress import plain_console
+from layerclaims._schema import from_arguments
 from layerclaims._words import printable
 from layerclaims.claims.pipeline import extracting, importing
 from layerclaims.claims.pipeline.origins import Origin
@@ -24,15 +24,11 @@ from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.study import Model, Study
 from layerclaims.datasets import tables
 from layerclaims.datasets.states import States
-from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.methods.geometry.geometry import GeometryResult
+from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import effect_drafts
 from layerclaims.methods.interventions.effects import EffectResult
-from layerclaims.methods.probing.probes import ProbeResult
 from layerclaims.methods.reading.reading import Reading, window
-from layerclaims.methods.reading.results import Result
-from layerclaims.methods.texts import drafts
-from layerclaims.methods.texts.drafts import Draft
+from layerclaims.methods.texts.drafts import MAIN_SET, Cell, Columns, Draft, Registrable, TableLike
 from layerclaims.models.layers import select
 from layerclaims.models.ledger import Stamp
 from layerclaims.projects import locking, scaffold
@@ -40,8 +36,16 @@ from layerclaims.projects.discovery import open_study
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.origins import too_few
 
+# One position such as 6, -1 or "50%"; several; "all" or "last"; or {"first": 2, "last": -1}.
+LayersLike: TypeAlias = int | str | Iterable[int | str] | dict[str, int | str]
+# At how many of its layers a claim must hold.
+LayerQuorum: TypeAlias = int | Literal["all", "majority"]
+
 _IMPORTED = "notebook"  # the id of a model that nothing names
-_OF_AN_EFFECT = {"above", "at_least", "p_below", "excludes"}  # which some layer is enough for
+# The conditions that say an effect exists, which one layer is enough to show.
+_OF_AN_EFFECT = {"above", "at_least", "p_below", "excludes"}
+_OF_THE_CURVE = {"order", "peak", "trough"}
+_QUALIFIERS = {"interval", "correction", "absolute", "within"}
 _TEST = '''\
 """The claims of preregistration/{name}.toml."""
 
@@ -56,40 +60,73 @@ def test_{identifier}({parameters}):
 '''
 
 
+def _criterion(**conditions: object) -> Criterion:
+    """Build a criterion from the conditions that are not None."""
+    given = {key: value for key, value in conditions.items() if value is not None}
+    if not given.keys() - _QUALIFIERS:
+        raise LayerclaimsError("The claim has no condition. Give one, such as above=0.")
+    return from_arguments(Criterion, given)
+
+
 def _claim(
-    result: Result | EffectResult, draft: Draft, criterion: dict[str, Any], layers: Any, holds: Any
-) -> tuple[dict[str, Any], str]:
-    """A claim's table, and what its test checks."""
-    for key in criterion.keys() - Criterion.model_fields.keys():
-        raise LayerclaimsError(f"{unknown('condition', key, Criterion.model_fields)}.")
-    claim: dict[str, Any] = {"quantity": draft.quantity, "criterion": criterion}
-    if isinstance(result, EffectResult):
-        if layers is not None or holds is not None:
-            raise LayerclaimsError("An experiment takes no layers or holds. Name a cell.")
-        return claim, draft.statistic
-    is_whole, is_plain = len(result.layers) == result.depth, layers is None and holds is None
-    if criterion.keys() & {"order", "peak", "trough"}:
-        if not is_plain:
-            raise LayerclaimsError("A criterion about the whole curve takes no layers or holds.")
-        return claim, draft.statistic + ("" if is_whole else f"[{list(result.layers)}]")
-    if criterion.keys() == {"p_below"} and draft.best and is_plain:
-        return claim | {"quantity": f"{draft.quantity}, at its best layer"}, draft.best
-    read = "all" if is_whole else list(result.layers)
-    claim["layers"] = read if layers is None else window(layers)
-    conditions = criterion.keys() - {"interval", "correction", "absolute"}
-    if is_plain and conditions <= _OF_AN_EFFECT and len(result.layers) > 1:
+    draft: Draft,
+    criterion: Criterion,
+    layers: LayersLike | None,
+    holds: LayerQuorum | None,
+    *,
+    has_new_rows: bool,
+) -> tuple[ClaimSpec, str]:
+    """Make the claim, with no statement yet, and the Python for the statistic that it checks."""
+    keys: dict[str, object] = {
+        "statement": "",
+        "status": "registered" if has_new_rows else "post hoc",
+        "quantity": draft.quantity,
+        "criterion": criterion,
+    }
+    conditions = criterion.model_fields_set
+    names_layers = layers is not None or holds is not None
+
+    if not draft.layers:
+        if names_layers:
+            raise LayerclaimsError("An experiment takes no `layers` or `holds`. Name a `cell`.")
+        return from_arguments(ClaimSpec, keys), draft.statistic
+
+    if conditions & _OF_THE_CURVE:
+        if names_layers:
+            raise LayerclaimsError(
+                "A criterion about the whole curve takes no `layers` or `holds`. Leave them out."
+            )
+        index = f"[{list(draft.layers)}]" if draft.has_unread_layers else ""
+        return from_arguments(ClaimSpec, keys), draft.statistic + index
+
+    if conditions == {"p_below"} and draft.best and not names_layers:
+        keys["quantity"] = f"{draft.quantity}, at its best layer"
+        return from_arguments(ClaimSpec, keys), draft.best
+
+    if layers is not None:
+        keys["layers"] = window(layers)
+    else:
+        keys["layers"] = list(draft.layers) if draft.has_unread_layers else "all"
+    claims_an_effect = conditions - _QUALIFIERS <= _OF_AN_EFFECT
+    if claims_an_effect and not names_layers and len(draft.layers) > 1:
         holds = 1
-    claim |= {} if holds is None else {"holds": {"layers": holds}}
-    return claim, f"{draft.statistic}[layer]"
+    if holds is not None:
+        keys["holds"] = {"layers": holds}
+    claim = from_arguments(ClaimSpec, keys)
+    return claim, _statistic_at_a_layer(draft, claim, has_new_rows=has_new_rows)
 
 
-def _checked(claim: dict[str, Any]) -> ClaimSpec:
-    try:
-        return ClaimSpec.model_validate({"statement": ""} | claim)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(step for step in map(str, problem["loc"]) if not step.startswith("<"))
-        raise LayerclaimsError(f"{key}: {problem['msg'].removeprefix('Value error, ')}.") from None
+def _statistic_at_a_layer(draft: Draft, claim: ClaimSpec, *, has_new_rows: bool) -> str:
+    """Write the Python for the statistic at one of a claim's layers, all of which were read."""
+    assert claim.layers is not None
+    claimed_layers = set(select(claim.layers, {}, draft.depth - 1))
+    unread = claimed_layers - set(draft.layers)
+    if unread:
+        raise LayerclaimsError(f"layers: {min(unread)} was not read. Leave it out, or read it too.")
+    if not has_new_rows and claimed_layers < set(draft.layers):
+        # These layers were picked with all the others in view, on the same rows.
+        return f"{draft.statistic}.allowing_for_search()[layer]"
+    return f"{draft.statistic}[layer]"
 
 
 def _refuse_hopeless(draft: Draft, criterion: Criterion) -> None:
@@ -111,20 +148,20 @@ def _refuse_hopeless(draft: Draft, criterion: Criterion) -> None:
         )
 
 
-def _refuse_unread(layers: set[int], result: Result) -> None:
-    unread = layers - set(result.layers)
-    if unread:
-        raise LayerclaimsError(f"layers: {min(unread)} was not read. Leave it out, or read it too.")
-
-
-def _statement(spec: ClaimSpec) -> str:
-    bounds = " and ".join(words for words, _ in spec.criterion.regions())
-    said = f"is {bounds}" if bounds else f"is such that {spec.criterion.describe()}"
-    if bounds and spec.criterion.p_below:
-        said += f", with p < {spec.criterion.p_below:g}"
-    which = "some layer" if spec.holds.layers == 1 else in_words(spec.holds.layers, "layer")
-    where = f" at {which}" if spec.layers == "all" else ""
-    return f"{spec.quantity[0].upper()}{spec.quantity[1:]} {said}{where}."
+def _statement(claim: ClaimSpec) -> str:
+    """Put a claim into one sentence, for a user who gave none."""
+    criterion = claim.criterion
+    bounds = " and ".join(words for words, _ in criterion.regions())
+    if not bounds:
+        predicate = f"is such that {criterion.describe()}"
+    elif criterion.p_below:
+        predicate = f"is {bounds}, with p < {criterion.p_below:g}"
+    else:
+        predicate = f"is {bounds}"
+    if claim.layers == "all":
+        quorum = claim.holds.layers
+        predicate += " at some layer" if quorum == 1 else f" at {in_words(quorum, 'layer')}"
+    return f"{claim.quantity[0].upper()}{claim.quantity[1:]} {predicate}."
 
 
 def _models(
@@ -173,55 +210,87 @@ def _check_models(draft: Draft, models: Sequence[str | Path] | None, has_new_row
         )
 
 
-def _inline(table: Mapping[str, Any]) -> dict[str, Any]:
-    """With its own tables each on one line."""
-    found = dict(table)
-    for key in (key for key, value in table.items() if isinstance(value, dict)):
-        found[key] = tomlkit.inline_table()
-        found[key].update(table[key])
-    return found
+def _with_inline_tables(table: Mapping[str, object]) -> dict[str, object]:
+    """Copy a table so that TOML writes each table within it on one line."""
+    copy = dict(table)
+    for key, value in table.items():
+        if isinstance(value, dict):
+            inline_table = tomlkit.inline_table()
+            inline_table.update(value)
+            copy[key] = inline_table
+    return copy
+
+
+def _stimuli(study_name: str, draft: Draft) -> dict[str, object]:
+    """Build the registration's `stimuli` table."""
+    stimuli: dict[str, object] = {"kind": "texts"}
+    if draft.reading:
+        stimuli |= _with_inline_tables(draft.reading.stimuli)
+    elif draft.has_unread_layers:
+        stimuli["layers"] = list(draft.layers)
+    sets = {}
+    for set_name, draft_set in draft.sets.items():
+        sets[set_name] = {"file": _data_path(study_name, set_name), **draft_set.keys}
+    sections = {"sets": sets, "probes": draft.probes, "experiments": draft.experiments}
+    return stimuli | {key: table for key, table in sections.items() if table}
 
 
 def _registration(
-    name: str,
-    result: Any,
-    draft: Draft,
-    claim: dict[str, Any],
-    models: dict[str, dict[str, Any]],
-) -> dict[str, Any]:
-    reading, stimuli = draft.reading, dict[str, Any](kind="texts")
-    how_models_are_read = {}
-    if reading and reading.model:
-        how_models_are_read["extraction"] = reading.extraction.model_dump(exclude_none=True)
-    if any(models.values()):
-        how_models_are_read["models"] = {model: table for model, table in models.items() if table}
-    if reading:
-        stimuli |= _inline(reading.stimuli)
-    elif len(result.layers) < result.depth:
-        stimuli["layers"] = list(result.layers)
-    sets = {n: {"file": _data(name, n), **each.keys} for n, each in draft.sets.items()}
-    own = {"sets": sets, "probes": draft.probes, "experiments": draft.experiments}
-    analysis = {"seed": draft.seed} | ({"max_unknown": reading.max_unknown} if reading else {})
-    return {
+    name: str, draft: Draft, claim: ClaimSpec, models: dict[str, dict[str, Any]]
+) -> dict[str, object]:
+    """Build the content of the study's TOML file."""
+    analysis: dict[str, float] = {"seed": draft.seed}
+    registration: dict[str, object] = {
         "format": 2,
         "title": name,
-        "stimuli": stimuli | {key: table for key, table in own.items() if table},
+        "stimuli": _stimuli(name, draft),
         "analysis": analysis,
-        **how_models_are_read,
-        "cohorts": {"main": {"models": list(models)}},
-        "claims": {name: _inline(claim)},
     }
+    reading = draft.reading
+    if reading:
+        analysis["max_unknown"] = reading.max_unknown
+        if reading.model:
+            registration["extraction"] = reading.extraction.model_dump(exclude_none=True)
+    if any(models.values()):
+        registration["models"] = {model: table for model, table in models.items() if table}
+    registration["cohorts"] = {"main": {"models": list(models)}}
+    claim_table = claim.model_dump(mode="json", exclude_defaults=True)
+    registration["claims"] = {name: _with_inline_tables(claim_table)}
+    return registration
 
 
-def _data(study: str, name: str) -> str:
-    return f"data/{study}.jsonl" if name == drafts.OWN else f"data/{study}-{name}.jsonl"
+def _data_path(study_name: str, set_name: str) -> str:
+    if set_name == MAIN_SET:
+        return f"data/{study_name}.jsonl"
+    return f"data/{study_name}-{set_name}.jsonl"
 
 
-def _lines(columns: drafts.Columns) -> str:
+def _json_lines(columns: Columns) -> str:
+    """Write a set's columns as JSON Lines, with one object for each row."""
     if len(columns["text"]) > tables.MAX_ROWS:
         raise LayerclaimsError(f"A study takes up to {tables.MAX_ROWS:,} rows. Use a sample.")
-    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    lines = []
+    for values in zip(*columns.values(), strict=True):
+        row = dict(zip(columns, values, strict=True))
+        lines.append(json.dumps(row, ensure_ascii=False) + "\n")
+    return "".join(lines)
+
+
+def _files(
+    name: str, draft: Draft, claim: ClaimSpec, statistic: str, models: dict[str, dict[str, Any]]
+) -> dict[str, str]:
+    """Map the path of each of the study's files to its text: data, registration and test."""
+    files = {}
+    for set_name, draft_set in draft.sets.items():
+        files[_data_path(name, set_name)] = _json_lines(draft_set.columns)
+    files |= draft.files
+    files[f"preregistration/{name}.toml"] = tomlkit.dumps(_registration(name, draft, claim, models))
+    identifier = name.replace("-", "_")
+    parameters = "claim, model" if claim.layers is None else "claim, model, layer"
+    files[f"tests/claims/test_{identifier}.py"] = _TEST.format(
+        name=name, identifier=identifier, parameters=parameters, statistic=statistic
+    )
+    return files
 
 
 def _write(root: Path, name: str, files: Mapping[str, str], *, replace: bool) -> None:
@@ -291,105 +360,193 @@ def _next_steps(study: Study, draft: Draft, *, is_locked: bool) -> str:
     )
 
 
-def _draft(result: Any, name: str, metric: str | None, cell: Any, rows: Any) -> Draft:
+def _draft(
+    result: Registrable | EffectResult,
+    name: str,
+    metric: str | None,
+    cell: Cell | None,
+    rows: TableLike | None,
+) -> Draft:
+    """Ask a result for the study that would compute it again."""
     if isinstance(result, EffectResult):
         return effect_drafts.of_effects(result, name, metric, cell, rows)
-    if not isinstance(result, ProbeResult | GeometryResult):
+    if not isinstance(result, Registrable):
         raise LayerclaimsError('Give the whole result, and name its statistic as metric="auc".')
-    if cell is not None:
-        raise LayerclaimsError("cell is for an experiment's grid. Name layers instead.")
-    result.estimate(metric := metric or result.names[0])  # which refuses one that it lacks
-    if isinstance(result, ProbeResult):
-        return drafts.of_probe(result, name, metric, rows)
-    return drafts.of_geometry(result, metric, rows)
+    return result._draft(name, metric, cell, rows)
 
 
 def register(
-    result: Result | EffectResult,
+    result: Registrable | EffectResult,
     name: str,
     *,
     metric: str | None = None,
-    layers: Any = None,
-    holds: int | str | None = None,
-    cell: Any = None,
+    layers: LayersLike | None = None,
+    holds: LayerQuorum | None = None,
+    cell: Cell | None = None,
+    above: float | None = None,
+    below: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    between: tuple[float, float] | None = None,
+    equivalent: Mapping[Literal["to", "margin"], float] | None = None,
+    excludes: float | None = None,
+    includes: float | None = None,
+    p_below: float | None = None,
+    order: Literal["increasing", "decreasing"] | None = None,
+    peak: int | str | None = None,
+    trough: int | str | None = None,
+    within: int | str | None = None,
+    absolute: bool = False,
+    interval: bool | None = None,
+    correction: Literal["bonferroni"] | None = None,
     statement: str | None = None,
-    rows: Any = None,
+    rows: TableLike | None = None,
     models: Sequence[str | Path] | None = None,
     lock: bool | None = None,
     root: str | Path = ".",
     replace: bool = False,
-    **criterion: Any,
 ) -> Study:
     """Write a study that claims something of a result: its data, registration and test.
 
     The claim is post hoc, and gets its fixture at once. With new `rows` it is registered and locked
     instead, and no model reads them until you extract.
 
+    The arguments from `above` to `correction` make up the claim's criterion. Give at least one
+    condition. All those that you give must hold.
+
     Parameters
     ----------
-    metric : Which statistic, such as "accuracy". By default it is the first that the result shows.
-    layers, holds : Where the criterion applies, and at how many of those layers: "all", "majority"
-        or a count. With neither, a lower bound must hold at some layer, allowing for that search;
-        and any other condition at every layer.
-    cell : One cell of an experiment's grid, such as "9.9" or (8, "last"), for its "effect", "mean"
-        or "restored". Without one, the metric is the "largest" or "smallest" effect of any cell.
-        "direct." may go before each. Without new `rows`, the interval of a cell or of chosen
-        `layers` allows for your having seen all the others.
-    rows : A table with the columns that the result used, and none of its texts. For a transfer,
-        it takes the place of the rows that were transferred to.
-    models : The Hub ids or folders of all the models in which the claim must hold. By default it
-        is the one model that gave the result.
-    lock : Whether to lock the study. By default it is locked if it has new `rows`. Pass False to
-        get a draft, which you can rehearse and edit before you run `layerclaims lock`.
-    root : The project's folder.
-    criterion : The conditions, such as ``above=0.7``, as a registration's `criterion` has them.
+    result : ProbeResult, GeometryResult or EffectResult
+        What `probe`, `geometry` or an intervention such as `patch` returned.
+    name : str
+        The name of the study and of its claim: up to 60 letters, digits, hyphens and underscores.
+    metric : str, optional
+        Which statistic, such as "accuracy". By default it is the first that the result shows. One
+        `cell` of an experiment has an "effect", a "mean" and perhaps "restored". Its whole grid has
+        a "largest" and a "smallest" effect. "direct." may go before each of these.
+    layers : int, str, list or dict, optional
+        The layers of a probe or a geometry to which the criterion applies, such as 6,
+        ``[0, "50%", -1]`` or ``{"first": 2, "last": -1}``. By default they are all that were read.
+        Without new `rows`, their intervals allow for your having seen the other layers.
+    holds : int or {"all", "majority"}, optional
+        At how many of the layers the criterion must hold. By default it must hold at all. But if
+        you name no `layers`, then `above`, `at_least`, `excludes` and `p_below` need only hold at
+        some layer, allowing for that search.
+    cell : str, int or tuple, optional
+        One cell of an experiment's grid, such as "9.9" or ``(8, "last")``. Without new `rows`, its
+        interval allows for your having seen the other cells.
+    above, below : float, optional
+        The statistic's whole 95% interval lies strictly on this side of the bound.
+    at_least, at_most : float, optional
+        Its whole interval lies on this side of the bound, which it may touch.
+    between : tuple of two floats, optional
+        Its whole interval lies in this range, ends included.
+    equivalent : dict, optional
+        Its whole interval lies within "margin" of "to", as in ``{"to": 0.5, "margin": 0.05}``.
+        "to" is 0 by default.
+    excludes, includes : float, optional
+        Its interval leaves out this number, or holds it.
+    p_below : float, optional
+        Its p-value is lower than this. If that is a probe's only condition, and you give no
+        `layers` or `holds`, the claim is about the probe's best layer.
+    order : {"increasing", "decreasing"}, optional
+        It rises, or falls, from each layer to the next. Give no other condition with this.
+    peak, trough : int or str, optional
+        It is highest, or lowest, at this position, such as 3, -1 or "50%". Give no other condition
+        with one of these.
+    within : int or str, optional
+        How far from that position the `peak` or `trough` may be, such as 2 or "25%". By default
+        it must be exactly there.
+    absolute : bool, default False
+        Whether the bounds apply to the statistic's size, whatever its sign.
+    interval : bool, optional
+        False judges the value alone, and True insists on an interval. By default the interval
+        decides if the statistic has one.
+    correction : {"bonferroni"}, optional
+        Multiply the p-value by the number of the claim's cells before comparing it with `p_below`.
+    statement : str, optional
+        The claim in your own words. By default a sentence is made from the criterion.
+    rows : DataFrame, list, dict or path, optional
+        New rows on which to test the claim: a table with the columns that the result used, and
+        none of its texts. For a transfer, they take the place of the rows that were transferred to.
+    models : list of str or Path, optional
+        The Hub ids or folders of all the models in which the claim must hold. By default it is the
+        one model that gave the result.
+    lock : bool, optional
+        Whether to lock the study. By default it is locked if it has new `rows`. Pass False to get a
+        draft, which you can rehearse and edit before you run `layerclaims lock`.
+    root : str or Path, default "."
+        The project's folder.
+    replace : bool, default False
+        Whether to write over the files of a study with this name. A locked one is never replaced.
+
+    Returns
+    -------
+    Study
+        The study that was written. Run pytest in `root` for its verdict.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import layerclaims as lc
+    >>> states = np.random.default_rng(0).standard_normal((100, 3, 8))
+    >>> labels = np.arange(100) % 2
+    >>> states[:, 2, 0] += 4 * labels
+    >>> result = lc.probe(states, labels, permutations=19)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     study = lc.register(result, "parity", above=0.7, root=folder)
+    >>> study.registration.claims["parity"].statement
+    'The held-out AUC of a ridge probe of label is above 0.7 at some layer.'
     """
     if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,59}", name, re.ASCII):
         raise LayerclaimsError(f"{name!r:.80} cannot name files. Use letters, digits, - and _.")
-    root, draft = Path(root).resolve(), _draft(result, name, metric, cell, rows)
-    _check_models(draft, models, has_new_rows=rows is not None)
+    root = Path(root).resolve()
+    has_new_rows = rows is not None
+    draft = _draft(result, name, metric, cell, rows)
+    _check_models(draft, models, has_new_rows=has_new_rows)
     model_tables = _models(draft.reading, models, root)
     if len(model_tables) > 1 and any("direction" in table for table in draft.experiments.values()):
         raise LayerclaimsError(
             "A direction belongs to the states of one model, so nothing was written. Leave "
             "`models` out, or write a study whose experiment names a probe as its `direction`."
         )
-    claim, statistic = _claim(result, draft, criterion, layers, holds)
-    spec = _checked(claim | {"status": "post hoc" if rows is None else "registered"})
-    if rows is not None:
-        _refuse_hopeless(draft, spec.criterion)
-    if isinstance(result, Result) and spec.layers is not None:
-        claimed_layers = set(select(spec.layers, {}, result.depth - 1))
-        _refuse_unread(claimed_layers, result)
-        if rows is None and claimed_layers < set(result.layers):
-            # These layers were picked with all the others in view, on the same rows.
-            statistic = f"{draft.statistic}.allowing_for_search()[layer]"
-    claim = {"statement": statement or _statement(spec)} | spec.model_dump(
-        mode="json", exclude={"statement"}, exclude_defaults=True
-    )
 
-    identifier = name.replace("-", "_")
-    parameters = "claim, model, layer" if "layers" in claim else "claim, model"
-    files = {_data(name, own): _lines(each.columns) for own, each in draft.sets.items()}
-    files |= draft.files
-    files[f"preregistration/{name}.toml"] = tomlkit.dumps(
-        _registration(name, result, draft, claim, model_tables)
+    criterion = _criterion(
+        above=above,
+        below=below,
+        at_least=at_least,
+        at_most=at_most,
+        between=between,
+        equivalent=equivalent,
+        excludes=excludes,
+        includes=includes,
+        p_below=p_below,
+        order=order,
+        peak=peak,
+        trough=trough,
+        within=within,
+        absolute=absolute or None,
+        interval=interval,
+        correction=correction,
     )
-    files[f"tests/claims/test_{identifier}.py"] = _TEST.format(
-        name=name, identifier=identifier, parameters=parameters, statistic=statistic
-    )
-    _write(root, name, files, replace=replace)
+    claim, statistic = _claim(draft, criterion, layers, holds, has_new_rows=has_new_rows)
+    claim = claim.model_copy(update={"statement": statement or _statement(claim)})
+    if has_new_rows:
+        _refuse_hopeless(draft, criterion)
+    _write(root, name, _files(name, draft, claim, statistic, model_tables), replace=replace)
 
-    study, console = open_study(name, root), plain_console()
-    should_lock = rows is not None if lock is None else lock
+    study = open_study(name, root)
+    console = plain_console()
+    should_lock = has_new_rows if lock is None else lock
     if should_lock:
         locking.lock(study, None)
-    if rows is None:
-        _make_fixtures(study, draft, console, replace=replace)
-        then = "Run pytest there."
+    if has_new_rows:
+        next_steps = _next_steps(study, draft, is_locked=should_lock)
     else:
-        then = _next_steps(study, draft, is_locked=should_lock)
-    where = "this folder" if root == Path.cwd() else root
-    said = f"Wrote the {spec.status} study {name} into {where}: {claim['statement']}"
-    console.print(printable(f"{said} {then}"))
+        _make_fixtures(study, draft, console, replace=replace)
+        next_steps = "Run pytest there."
+    folder = "this folder" if root == Path.cwd() else root
+    summary = f"Wrote the {claim.status} study {name} into {folder}: {claim.statement}"
+    console.print(printable(f"{summary} {next_steps}"))
     return open_study(name, root)

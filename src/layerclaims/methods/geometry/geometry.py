@@ -1,16 +1,22 @@
 """The shape of each layer's cloud of states, and whether two clouds are alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Literal, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from layerclaims._memo import memoise
 from layerclaims._progress import Reporter
-from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
-from layerclaims.methods.reading.results import Arrays, Result, stacked
-from layerclaims.methods.reading.states import HiddenStates, plain
+from layerclaims._schema import from_arguments
+from layerclaims.claims.registration.schema import Analysis
+from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
+from layerclaims.methods.geometry import drafting
+from layerclaims.methods.reading.inputs import NotebookInputs
+from layerclaims.methods.reading.results import Arrays, MissingAttribute, Result, stacked
+from layerclaims.methods.reading.states import ColumnLike, HiddenStates, StatesLike, plain
+from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Draft, TableLike
 from layerclaims.stats import intervals, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
@@ -19,7 +25,9 @@ from layerclaims.stats.pairwise import Terms
 from layerclaims.stats.sample import Sample
 from layerclaims.stats.units import Units, numbered
 
-NEIGHBOURS, RSA_ROWS, MATRIX_ROWS = 5000, 2000, 1000  # the most rows for each
+# The most rows that the intrinsic dimension, an RSA and a matrix of CKAs are computed from.
+NEIGHBOURS, RSA_ROWS, MATRIX_ROWS = 5000, 2000, 1000
+# The stored array from which each statistic is computed.
 _STATISTICS = {
     "anisotropy": "anisotropy/raw/summary",
     "standardised_anisotropy": "anisotropy/standardised/summary",
@@ -27,6 +35,10 @@ _STATISTICS = {
     "intrinsic_dimension": "dimension/summary",
     "self_similarity": "self-similarity/raw",
 }
+
+
+class _Unmeasured(MissingAttribute, MissingEvidence):
+    """A statistic was not measured. In a study, that is evidence which `extract` can add."""
 
 
 def _stored(name: str, terms: Terms) -> Arrays:
@@ -64,174 +76,362 @@ def _of_layer(vectors: Array, units: Units, dimension: bool) -> Arrays:
 
 
 def measure(states: HiddenStates, *, dimension: bool = True, name: str = "geometry") -> Arrays:
-    """What a GeometryResult is made of, by layer."""
-    found = []
+    """Compute the arrays that a GeometryResult is made of, each with a first axis of layers."""
+    layer_arrays = []
     with Reporter(name).counting(len(states.layers)) as advance:
         for layer in states.layers:
-            found.append(_of_layer(states.layer(layer), states.units, dimension))
+            layer_arrays.append(_of_layer(states.layer(layer), states.units, dimension))
             advance(1)
-    return stacked(found)
+    return stacked(layer_arrays)
+
+
+def geometry(
+    states: StatesLike, *, group: ColumnLike | None = None, seed: int = 0
+) -> "GeometryResult":
+    """Measure the anisotropy and the dimension of each layer.
+
+    Parameters
+    ----------
+    states : HiddenStates or array-like
+        What `layerclaims.read` returned, or any array of the shape (rows, layers, width). An array
+        of the shape (rows, width) is one layer.
+    group : str or array-like, optional
+        Each row's group, or the name of that column of the table that was read. The rows of a
+        group were sampled together, so an interval resamples them together.
+    seed : int, default 0
+        The seed of the resamples.
+
+    Returns
+    -------
+    GeometryResult
+        Each statistic by layer, with its 95% interval.
+
+    Examples
+    --------
+    Noise points in every direction. One large dimension crowds the second layer into a cone, which
+    goes away once the dimensions are standardised:
+
+    >>> import numpy as np
+    >>> import layerclaims as lc
+    >>> states = np.random.default_rng(0).standard_normal((200, 2, 8))
+    >>> states[:, 1, 3] += 8
+    >>> shape = lc.geometry(states)
+    >>> np.abs(shape.anisotropy.value).round(1)
+    array([0. , 0.9])
+    >>> np.abs(shape.standardised_anisotropy.value).round(1)
+    array([0., 0.])
+    """
+    analysis = from_arguments(Analysis, {"seed": seed})
+    inputs = NotebookInputs.of(HiddenStates.of(states), {"group": group})
+    grouped = inputs.states
+    sample = grouped.units.sample((), analysis.resamples, analysis.seed)
+    return GeometryResult(grouped, measure(grouped), grouped.layers, grouped.depth, sample, inputs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GeometryResult(Result):
-    """Statistics of each layer. Intervals are of the population's value, and resample groups."""
+    """The shape of each layer's cloud of states.
+
+    `layerclaims.geometry` and `texts.geometry` return this. Each statistic is an Estimate by layer,
+    whose 95% interval is of the population's value and resamples groups. Anything by layer is
+    indexed by the layer's own number, and is NaN where the layer was not read.
+
+    A result has only the statistics that were measured. `self_similarity` needs target words. In a
+    study, `participation_ratio` and `intrinsic_dimension` need ``dimension = true``.
+
+    Attributes
+    ----------
+    states : HiddenStates
+        The states that were measured. In a study, they have only the layers in the set's `vectors`.
+    layers : sequence of int
+        The numbers of the layers that were measured. Layer 0 is the embeddings.
+    depth : int
+        The number of layers that the model has, counting the embeddings.
+
+    Examples
+    --------
+    The second layer is the first with a large constant in dimension 3. That dimension makes nearly
+    all of its anisotropy, and CKA finds the two layers alike:
+
+    >>> import numpy as np
+    >>> import layerclaims as lc
+    >>> first = np.random.default_rng(0).standard_normal((200, 8))
+    >>> second = first + 8 * (np.arange(8) == 3)
+    >>> shape = lc.geometry(np.stack([first, second], axis=1))
+    >>> int(shape.dimension_shares[1].argmax())
+    3
+    >>> round(float(shape.cka(0, 1)), 2)
+    1.0
+    >>> hasattr(shape, "self_similarity")
+    False
+    """
 
     states: HiddenStates
-    arrays: Arrays
+    _arrays: Arrays  # as `measure` gives them
     layers: Sequence[int]
     depth: int
-    sample: Sample
-    group: Any = None  # as a notebook gave it
-
-    @property
-    def title(self) -> str:
-        return f"Geometry of {len(self.states):,} rows. Intervals are 95%."
+    _sample: Sample
+    _inputs: NotebookInputs | None = None  # None in a study
 
     @property
     def names(self) -> list[str]:
-        return [name for name, key in _STATISTICS.items() if key in self.arrays]
+        """The statistics that were measured, which the table and the plot show."""
+        return [name for name, key in _STATISTICS.items() if key in self._arrays]
 
-    def _array(self, key: str, remedy: str = "Extract again") -> Array:
-        if key not in self.arrays:
-            raise MissingEvidence(f"The evidence lacks {key}. {remedy}.")
-        return floats(self.by_layer(self.arrays[key]))
+    def estimate(self, name: str) -> Estimate:
+        """Return a statistic by its name.
 
-    @memoise
-    def _of_terms(self, key: str, skew: float = 0) -> Estimate:
-        remedy = "Set dimension = true for this set, and extract again"
-        value, centre, excess = self._array(f"{key}/summary", remedy).T
-        terms = Terms(value, centre, excess, self._array(f"{key}/influence"))
-        return self.explained(self.sample.of_terms(terms, skew))
+        Parameters
+        ----------
+        name : str
+            One of `names`, such as "anisotropy".
 
-    def _mean_cosine(self, scaling: str) -> Estimate:
-        """It estimates the squared norm of the mean direction."""
-        found, rows = self._of_terms(f"anisotropy/{scaling}"), len(self.states)
-        centre = self._array(f"anisotropy/{scaling}/summary")[:, 1]
-        squared_norm = (1 + (rows - 1) * found.value) / rows
-        high = intervals.of_squared_norm(centre, found.high, squared_norm)
-        return replace(found, high=np.minimum(high, np.maximum(found.high, 1)))
+        Returns
+        -------
+        Estimate of shape (layers,)
+            The statistic, with its 95% interval.
+        """
+        if name not in self.names:
+            raise LayerclaimsError(f"{unknown('metric', name, self.names)}.")
+        estimate: Estimate = getattr(self, name)
+        return estimate
 
     @property
     def anisotropy(self) -> Estimate:
-        """The mean cosine of two different rows (Ethayarajh 2019)."""
+        """The mean cosine of two different rows, by layer (Ethayarajh 2019)."""
         return self._mean_cosine("raw")
 
     @property
     def standardised_anisotropy(self) -> Estimate:
-        """That, once each dimension has mean 0 and variance 1 (Timkey and van Schijndel 2021)."""
+        """The anisotropy once each dimension has a mean of 0 and a variance of 1, by layer.
+
+        It is the control for a few large dimensions (Timkey and van Schijndel 2021).
+        """
         return self._mean_cosine("standardised")
 
     @property
     def dimension_shares(self) -> Array:
-        """Each dimension's share of the mean cosine, of shape (layers, width)."""
-        terms = self._array("by-dimension")
-        return ratio(terms, terms.sum(axis=1, keepdims=True))
+        """Each dimension's share of the mean cosine, of the shape (layers, width)."""
+        contributions = self._array("by-dimension")
+        return ratio(contributions, contributions.sum(axis=1, keepdims=True))
 
     @property
     def activations(self) -> Array:
-        """The largest absolute activation and the median one, of shape (layers, 2)."""
+        """The largest absolute activation and the median one, of the shape (layers, 2)."""
         return self._array("activations")
 
     @property
     def participation_ratio(self) -> Estimate:
-        """(Σλ)² / Σλ² of the covariance. A sample understates it, so the interval lies above."""
+        """How many dimensions the variance is spread over, by layer.
+
+        It is (Σλ)² / Σλ² of the covariance's eigenvalues. A sample understates it, so most of the
+        interval lies above the value.
+        """
+        self._require("participation_ratio")
         # A wide direction lowers it by a square, whose skew a few units hide: that of a χ² is √8.
         return cast(Estimate, np.exp(self._of_terms("participation", skew=-(8**0.5))))
 
     @property
     def intrinsic_dimension(self) -> Estimate:
-        """TwoNN's (Facco et al. 2017), among up to 5,000 rows. It depends on their number."""
+        """The TwoNN dimension, by layer (Facco et al. 2017).
+
+        It is measured among up to 5,000 rows, and depends on their number.
+        """
+        self._require("intrinsic_dimension")
         return self._of_terms("dimension")
 
     @property
     def self_similarity(self) -> Estimate:
-        """The mean cosine of a target word with itself in other texts (Ethayarajh 2019)."""
+        """The mean cosine of a target word with itself in other texts, by layer.
+
+        Each word that has two texts or more counts once (Ethayarajh 2019).
+        """
         return self.of_words("raw")
 
     @memoise
-    def of_words(self, scaling: str) -> Estimate:
-        """Each word that has two texts or more counts once, and the interval resamples words."""
-        values = self._array(f"self-similarity/{scaling}", "Read a `target` or a `span`")
-        words = self.states.units.words or []
-        if not (used := np.asarray(~np.isnan(values).all(axis=0))).any():
+    def of_words(self, scaling: Literal["raw", "standardised"]) -> Estimate:
+        """Return the `self_similarity` of the states as they are, or once they are standardised.
+
+        Parameters
+        ----------
+        scaling : {"raw", "standardised"}
+            With "standardised", each dimension first gets a mean of 0 and a variance of 1.
+
+        Returns
+        -------
+        Estimate of shape (layers,)
+            The mean over the words that have two texts or more. Its interval resamples words.
+        """
+        self._require("self_similarity")
+        if scaling not in ("raw", "standardised"):
+            raise LayerclaimsError(f"{unknown('scaling', scaling, ['raw', 'standardised'])}.")
+        cosines = self._array(f"self-similarity/{scaling}")  # (layers, rows)
+        is_used = np.asarray(~np.isnan(cosines).all(axis=0))
+        if not is_used.any():
             defect = Defect("no target word is in two different texts", "Use each word in several")
-            return Estimate.undefined(defect, len(values))
+            return Estimate.undefined(defect, len(cosines))
+        words = self.states.units.words or []
         by_word = Units([f"row {row}" for row in range(len(words))], words)
-        sample = by_word.sample(self.sample.path, self.sample.resamples, self.sample.seed)
-        shares = 1 / np.bincount(by_word.numbers)[by_word.numbers[used]]
-        found = sample.estimate(lambda w: resampling.mean(values[:, used], w * shares), used)
-        return self.explained(found)
+        sample = by_word.sample(self._sample.path, self._sample.resamples, self._sample.seed)
+        share_of_word = 1 / np.bincount(by_word.numbers)[by_word.numbers[is_used]]
 
-    def _other(self, other: Any) -> HiddenStates:
-        found = self.states if other is None else HiddenStates.of(other)
-        if len(found) != len(self.states):
-            raise LayerclaimsError(
-                "The two sets of states must be of the same rows. Read one table."
-            )
-        return found
+        def mean_over_words(weights: Array) -> Array:
+            return resampling.mean(cosines[:, is_used], weights * share_of_word)
 
-    def cka(self, layer: int, other_layer: int | None = None, other: Any = None) -> Estimate:
-        """Debiased linear CKA of a layer with another, perhaps of `other` states of these rows.
+        return self.explained(sample.estimate(mean_over_words, is_used))
+
+    def cka(
+        self, layer: int, other_layer: int | None = None, other: StatesLike | None = None
+    ) -> Estimate:
+        """Measure how alike two layers represent the rows, by debiased linear CKA.
 
         Pairs of rows from one group are left out, as they would raise it.
+
+        Parameters
+        ----------
+        layer : int
+            A layer of these states.
+        other_layer : int, optional
+            The layer to compare it with. By default it has the same number.
+        other : HiddenStates or array-like, optional
+            The states that have `other_layer`, such as another model's of the same rows. By
+            default they are these.
+
+        Returns
+        -------
+        Estimate
+            One number, with its 95% interval. It is 1 for layers that are alike, and near 0 for
+            unrelated ones.
         """
-        second, units = layer if other_layer is None else other_layer, self.sample.units
-        terms = pairwise.cka(self.states.layer(layer), self._other(other).layer(second), units)
+        if other_layer is None:
+            other_layer = layer
+        units = self._sample.units
+        terms = pairwise.cka(self.states.layer(layer), self._other(other).layer(other_layer), units)
         is_grouped = units.max() + 1 < len(units)
         note = "pairs of rows from one group or text are left out" if is_grouped else ""
-        return replace(self.sample.of_terms(terms), note=note)
+        return replace(self._sample.of_terms(terms), note=note)
 
-    def cka_matrix(self, other: Any = None) -> Array:
-        """`cka` of each layer of the states with each of the others', among up to 1,000 rows."""
-        some = self._some(MATRIX_ROWS)
+    def cka_matrix(self, other: StatesLike | None = None) -> Array:
+        """Compute the `cka` of every layer with every other, among up to 1,000 rows.
+
+        Parameters
+        ----------
+        other : HiddenStates or array-like, optional
+            Other states of the same rows, whose layers give the columns. By default they are these.
+
+        Returns
+        -------
+        ndarray of shape (len(states.layers), len(other.layers))
+            The values, with no intervals.
+        """
+        rows = self._row_subset(MATRIX_ROWS)
+        units = self._sample.units[rows]
 
         def kernels(states: HiddenStates) -> Array:
-            each = (
-                pairwise.kernel(states.layer(n)[some], self.sample.units[some])
-                for n in states.layers
-            )
-            return np.array([kernel.astype(np.float32) for kernel in each])
+            by_layer = []
+            for layer in states.layers:
+                kernel = pairwise.kernel(states.layer(layer)[rows], units)
+                by_layer.append(kernel.astype(np.float32))
+            return np.array(by_layer)
 
         return floats(kernels(self.states) @ kernels(self._other(other)).T)
 
-    def _some(self, most: int) -> Array:
-        if len(some := pairwise.first_rows(self.sample.units, most)) < 4:
-            raise Defect(f"no four rows are in groups of up to {most:,}", "Name smaller groups")
-        return some
+    def rsa(self, layer: int, distances: ArrayLike | Callable[[Array], Array]) -> Estimate:
+        """Correlate a layer's cosine distances with the distances that you expect.
 
-    def rsa(self, layer: int, distances: Any) -> Estimate:
-        """Spearman's ρ of a layer's cosine distances with those that you expect.
+        Parameters
+        ----------
+        layer : int
+            A layer of these states.
+        distances : array-like of shape (rows, rows), or callable
+            A symmetric matrix over the rows, or a function from the positions of some rows to
+            their matrix.
 
-        `distances` is a symmetric matrix over the rows, or a function from the positions of some
-        rows to their matrix. Of over 2,000 rows, that many are used.
+        Returns
+        -------
+        Estimate
+            Spearman's ρ over the pairs of rows, with its 95% interval. Of over 2,000 rows, that
+            many are used.
         """
-        some, rows = self._some(RSA_ROWS), len(self.states)
+        rows = self._row_subset(RSA_ROWS)
+        row_count = len(self.states)
         if callable(distances):
-            expected = distances(some)
+            expected = distances(rows)
         else:
-            expected = symmetric(distances, rows)[np.ix_(some, some)]
-        terms = pairwise.rsa(self.states.layer(layer)[some], expected, self.sample.units[some])
-        note = f"from {len(some):,} of the {rows:,} rows" if len(some) < rows else ""
-        return replace(self.sample.of_terms(terms.among(some, rows)), note=note)
+            expected = symmetric(distances, row_count)[np.ix_(rows, rows)]
+        terms = pairwise.rsa(self.states.layer(layer)[rows], expected, self._sample.units[rows])
+        note = f"from {len(rows):,} of the {row_count:,} rows" if len(rows) < row_count else ""
+        return replace(self._sample.of_terms(terms.among(rows, row_count)), note=note)
+
+    @property
+    def _title(self) -> str:
+        return f"Geometry of {len(self.states):,} rows. Intervals are 95%."
+
+    def _unlisted_attributes(self) -> set[str]:
+        unmeasured = _STATISTICS.keys() - self.names
+        if "self_similarity" in unmeasured:
+            unmeasured.add("of_words")
+        return unmeasured
+
+    def _require(self, statistic: str) -> None:
+        """Refuse a statistic that was not measured."""
+        if statistic in self.names:
+            return
+        remedy = "Set dimension = true for this set, and extract again"
+        if statistic == "self_similarity":
+            remedy = "Read a `target` or a `span`"
+        raise _Unmeasured(f"The evidence lacks `{statistic}`, which was not measured. {remedy}.")
+
+    def _array(self, key: str) -> Array:
+        """Return a stored array, indexed by the layers' own numbers."""
+        if key not in self._arrays:
+            raise MissingEvidence(f"The evidence lacks {key}. Extract again.")
+        return floats(self.by_layer(self._arrays[key]))
+
+    @memoise
+    def _of_terms(self, key: str, skew: float = 0) -> Estimate:
+        """Build an Estimate by layer from the terms that `_stored` kept under this key."""
+        value, centre, excess = self._array(f"{key}/summary").T
+        terms = Terms(value, centre, excess, self._array(f"{key}/influence"))
+        return self.explained(self._sample.of_terms(terms, skew))
+
+    def _mean_cosine(self, scaling: str) -> Estimate:
+        """Estimate the mean cosine, whose true value is the squared norm of the mean direction."""
+        cosine = self._of_terms(f"anisotropy/{scaling}")
+        row_count = len(self.states)
+        centre = self._array(f"anisotropy/{scaling}/summary")[:, 1]
+        squared_norm = (1 + (row_count - 1) * cosine.value) / row_count
+        high = intervals.of_squared_norm(centre, cosine.high, squared_norm)
+        return replace(cosine, high=np.minimum(high, np.maximum(cosine.high, 1)))
+
+    def _other(self, other: StatesLike | None) -> HiddenStates:
+        """Return the states to compare with, which by default are these."""
+        other_states = self.states if other is None else HiddenStates.of(other)
+        if len(other_states) != len(self.states):
+            raise LayerclaimsError(
+                "The two sets of states must be of the same rows. Read one table."
+            )
+        return other_states
+
+    def _row_subset(self, limit: int) -> Array:
+        """Pick the positions of up to `limit` rows, in whole groups."""
+        rows = pairwise.first_rows(self._sample.units, limit)
+        if len(rows) < 4:
+            raise Defect(f"no four rows are in groups of up to {limit:,}", "Name smaller groups")
+        return rows
+
+    def _draft_of_metric(self, name: str, metric: str, rows: TableLike | None) -> Draft:
+        if self._inputs is None:
+            raise LayerclaimsError(ALREADY_IN_A_STUDY)
+        return drafting.draft(self._inputs, self._sample.seed, metric, rows)
 
 
-def symmetric(distances: Any, count: int) -> Array:
-    found = floats(plain(distances))
-    if found.shape != (count, count) or not np.allclose(found, found.T):
+def symmetric(distances: ArrayLike, count: int) -> Array:
+    """Convert a user's distances to a matrix of the shape (count, count), or refuse them."""
+    matrix = floats(plain(distances))
+    if matrix.shape != (count, count) or not np.allclose(matrix, matrix.T):
         raise LayerclaimsError(
-            f"The distances have the shape {found.shape}. They must be symmetric, without NaN, "
+            f"The distances have the shape {matrix.shape}. They must be symmetric, without NaN, "
             f"and of the shape ({count}, {count})."
         )
-    return found
-
-
-def geometry(states: Any, *, group: Any = None, seed: int = 0) -> GeometryResult:
-    """Measure the anisotropy and the dimension of each layer.
-
-    `states` are from `read`, or any array of the shape (rows, layers, width). `group` is as for
-    `probe`.
-    """
-    found = HiddenStates.of(states).grouped(group)
-    sample = found.units.sample((), 2000, seed)
-    return GeometryResult(found, measure(found), found.layers, found.depth, sample, group)
+    return matrix

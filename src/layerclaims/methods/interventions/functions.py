@@ -17,7 +17,7 @@ from layerclaims.methods.interventions import choices, probe_directions, prompts
 from layerclaims.methods.interventions.directions import Direction, Origin
 from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.interventions.specs import MASK, Procedure
-from layerclaims.methods.probing.probes import ProbeResult
+from layerclaims.methods.probing.probes import ProbeResult, trained_probe, training_states
 from layerclaims.methods.reading import reading
 from layerclaims.methods.reading.states import plain
 from layerclaims.models.request import Request
@@ -58,7 +58,8 @@ def _as_registered(value: Any) -> Any:
 
 def _origin(probe: ProbeResult) -> Origin:
     """Say which model and site a probe read, if its states came from `read`."""
-    source = probe.given.states.source if probe.given else None
+    states = training_states(probe)
+    source = None if states is None else states.source
     if source is None:
         return Origin()
     return Origin(
@@ -84,7 +85,7 @@ def _direction(given: Any, how: Procedure, seed: int) -> Direction | None:
         return None
     if not isinstance(given, ProbeResult):
         return Direction.of_vector(plain(given))
-    states = given.given.states if given.given else None
+    states = training_states(given)
     return probe_directions.of_probe(given, states, how, seed, _origin(given))
 
 
@@ -116,8 +117,7 @@ def _run(method: str, model: Any, rows: Any, arguments: Mapping[str, Any]) -> Ef
     if given_direction is not None:
         keys["direction"] = "given"
     if isinstance(given_direction, ProbeResult):
-        if given_direction.given and given_direction.given.trained:  # a transfer's result
-            given_direction = given_direction.given.trained
+        given_direction = trained_probe(given_direction)
         keys = _where_it_was_read(given_direction) | keys
     try:
         how = Procedure.model_validate(keys | {"method": method})

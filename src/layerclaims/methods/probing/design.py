@@ -1,18 +1,22 @@
 """Which rows a probe is fitted on and scored on, and what that design can show."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from layerclaims._words import gist
-from layerclaims.errors import Defect, LayerclaimsError, unknown
+from layerclaims.claims.registration.schema import Analysis
+from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.methods.probing import target_words
 from layerclaims.methods.probing.labels import Labels
+from layerclaims.methods.probing.spec import ProbeSpec
+from layerclaims.methods.reading.inputs import NotebookInputs
 from layerclaims.methods.reading.states import values_of
 from layerclaims.stats import metrics, splitting
 from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
@@ -20,7 +24,6 @@ from layerclaims.stats.origins import FEWEST, too_few
 from layerclaims.stats.sample import Sample, effective_number
 from layerclaims.stats.units import Units
 
-METHODS = ("ridge", "logistic", "mass-mean")
 _NUMBERS = 2**22  # of the targets that are held at once
 _KEPT = 2**27  # bytes of labellings, up to which they are not drawn again for each layer
 _TRAINING = {"train", "training"}
@@ -34,25 +37,6 @@ class Words(Enum):
     UNRELATED = auto()  # There are none, or the label does not depend on them.
     KEPT_APART = auto()  # No word is both in training and in testing.
     SHARED = auto()  # Words may recur in testing, as they do in a word-level task.
-
-
-@dataclass(frozen=True)
-class Settings:
-    method: str = "ridge"
-    penalty: float | None = None
-    permutations: int = 200
-    resamples: int = 2000
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise LayerclaimsError(f"{unknown('method', str(self.method), METHODS)}.")
-        if self.penalty is not None and (
-            self.method == "mass-mean" or not 0 < self.penalty < np.inf
-        ):
-            raise LayerclaimsError("A penalty is above 0, and mass-mean takes none. Leave it out.")
-        if not 0 <= self.permutations <= 10_000:
-            raise LayerclaimsError("There may be from 0 to 10,000 permutations. Ask for fewer.")
 
 
 def _held_out(split: Array) -> Array:
@@ -95,7 +79,8 @@ def _given_folds(folds: Array, units: Array, where: Where, shared: str) -> Array
 class Design:
     """Every array here is in an `order` of the rows that does not depend on the one given."""
 
-    settings: Settings
+    spec: ProbeSpec
+    analysis: Analysis  # gives the seed and the number of resamples
     units: Units  # in the order given
     path: tuple[str, ...]  # names the data, as `Origin.path` does
     order: Array
@@ -107,39 +92,56 @@ class Design:
     words: Words = Words.UNRELATED
 
     @classmethod
-    def _of(cls, labels: Labels, units: Units, settings: Settings, path: tuple[str, ...]) -> Self:
-        keys = labels.values.reshape(len(units), -1).T
-        order, every = np.lexsort((*keys, units.places, units.numbers)), np.ones(len(units), bool)
-        return cls(settings, units, path, order, labels.take(order), 0, every, is_crossed=True)
+    def _undivided(
+        cls,
+        labels: Labels,
+        units: Units,
+        spec: ProbeSpec,
+        analysis: Analysis,
+        path: tuple[str, ...],
+    ) -> Self:
+        """Put the rows in the design's order, with no folds yet."""
+        label_columns = labels.values.reshape(len(units), -1).T
+        order = np.lexsort((*label_columns, units.places, units.numbers))
+        every_row = np.ones(len(units), bool)
+        ordered_labels = labels.take(order)
+        return cls(
+            spec, analysis, units, path, order, ordered_labels, 0, every_row, is_crossed=True
+        )
 
     @classmethod
     def of(
         cls,
         labels: Labels,
         units: Units,
-        settings: Settings,
-        folds: Any = 5,
-        split: Any = None,
+        spec: ProbeSpec,
+        analysis: Analysis,
+        columns: Mapping[str, ArrayLike],
         *,
+        is_grouped_by_pair: bool,
         path: tuple[str, ...] = (),
         where: Where = "the row at position {}".format,
-        same_words: bool | None = None,
     ) -> Self:
-        """Design cross-validation over `folds`, or with a `split` a single fit.
+        """Design cross-validation over the spec's folds, or with a split a single fit.
 
-        Where the label follows the target word, the rows of each word stay together, unless
-        `same_words` is true. If it is None and the user has named groups, words only join those
-        groups where that leaves enough of them. Groups such as frames would all become one.
+        `columns` has each row's value of "folds" or "split", if the spec names such a column.
+
+        Where the label follows the target word, the rows of each word stay together, unless the
+        spec allows the same words. If it leaves that open and the user has named groups, words
+        only join those groups where that leaves enough of them. Groups such as frames would all
+        become one.
         """
-        if settings.method != "ridge" and not labels.classes:
+        if spec.method != "ridge" and not labels.classes:
             raise LayerclaimsError(
-                f"A {settings.method} probe needs classes, and the label is a quantity. Use ridge; "
+                f"A {spec.method} probe needs classes, and the label is a quantity. Use ridge; "
                 "or if its numbers are classes, set classes to true."
             )
+        folds, split = columns.get("folds", spec.folds), columns.get("split")
+        same_words = spec.allows_same_words(is_grouped_by_pair=is_grouped_by_pair)
         grouping = target_words.word_grouping(labels, units)
         defers_to_groups = same_words is None and bool(units.groups)
         if grouping.units and not same_words and (grouping.is_required or not defers_to_groups):
-            by_word = cls._of(labels, grouping.units, settings, path)
+            by_word = cls._undivided(labels, grouping.units, spec, analysis, path)
             by_word = by_word._with_words_kept_apart(units)
             if grouping.is_required and not defers_to_groups:
                 return by_word._divided_by_word(folds, split, where)
@@ -148,7 +150,7 @@ class Design:
                 if by_word._can_give_a_verdict():
                     return by_word
 
-        design = cls._of(labels, units, settings, path)._divided(folds, split, where)
+        design = cls._undivided(labels, units, spec, analysis, path)._divided(folds, split, where)
         if grouping.label_follows_words:
             design = design._noting(
                 "the label follows the target word, and words may be both in training and in "
@@ -157,6 +159,20 @@ class Design:
         if grouping.label_follows_words or grouping.is_word_level_task:
             design = replace(design, words=Words.SHARED)
         return design
+
+    @classmethod
+    def of_notebook(cls, inputs: NotebookInputs, spec: ProbeSpec, analysis: Analysis) -> Self:
+        """Design a probe of a notebook's rows, whose labels no file reader has checked."""
+        labels = Labels.of(inputs.columns["labels"], spec.classes)
+        labels.refuse_slips()
+        return cls.of(
+            labels,
+            inputs.states.units,
+            spec,
+            analysis,
+            inputs.columns,
+            is_grouped_by_pair=inputs.is_grouped_by_pair,
+        )
 
     def _noting(self, note: str) -> Self:
         return replace(self, note=f"{self.note}; {note}" if self.note else note)
@@ -185,10 +201,10 @@ class Design:
         if not isinstance(folds, int | np.integer):
             given = _given_folds(values_of(folds, "folds"), numbers, where, self._shared)
             return replace(self, parts=given[self.order])
-        if not 2 <= folds <= min(self.units.count, 100):
+        if folds > self.units.count:
             raise LayerclaimsError(
-                f"There are {self.units.count:,} groups of rows, and {folds} folds. Ask for 2 to "
-                "100 folds, and no more than there are groups. A text in two groups joins them."
+                f"There are {self.units.count:,} groups of rows, and {folds} folds. Ask for no "
+                "more folds than there are groups. A text in two groups joins them."
             )
         return replace(self, parts=int(folds))
 
@@ -267,33 +283,27 @@ class Design:
         return np.isin(keys[len(training_words) :], keys[: len(training_words)])
 
     def transferred(
-        self,
-        given_labels: Any,
-        units: Units,
-        *,
-        same_groups: bool,
-        same_words: bool | None = None,
-        path: tuple[str, ...] = (),
+        self, other_labels: ArrayLike, units: Units, spec: ProbeSpec, path: tuple[str, ...] = ()
     ) -> Self:
         """Design the scoring of other rows by the probe that is fitted on these.
 
-        A row is left out if it repeats a training text. Unless `same_groups`, it is also left out
-        if it is of a training group. Unless `same_words`, the same goes for a training word that
-        gives its label away.
+        A row is left out if it repeats a training text. Unless `spec.same_groups`, it is also left
+        out if it is of a training group. Unless `spec.same_words`, the same goes for a training
+        word that gives its label away.
         """
-        labels = self.labels.like(given_labels)
+        labels = self.labels.like(other_labels)
         seen, in_training_group = self.training_units.repeated_in(units)
-        if not same_groups:
+        if not spec.same_groups:
             seen |= in_training_group
-        design = self._of(labels, units, self.settings, path)
-        if not same_words:
+        design = self._undivided(labels, units, spec, self.analysis, path)
+        if not spec.same_words:
             grouping = target_words.word_grouping(labels, units)
             if grouping.units and grouping.is_required and not units.groups:
                 if self.words is not Words.SHARED:
-                    by_word = self._of(labels, grouping.units, self.settings, path)
+                    by_word = self._undivided(labels, grouping.units, spec, self.analysis, path)
                     design = by_word._with_words_kept_apart(units)
             recalled = self._recalled_words(labels, units) & ~seen
-            if recalled.any() and not same_groups:
+            if recalled.any() and not spec.same_groups:
                 seen |= recalled
                 design = replace(design, words=Words.KEPT_APART)
         design = design._scoring(np.ones(len(units), bool), seen)
@@ -304,15 +314,15 @@ class Design:
 
     @functools.cached_property
     def sample(self) -> Sample:
-        found = self.units.sample(self.path, self.settings.resamples, self.settings.seed)
-        return replace(found, groups=self.units.numbers[self.order])
+        sample = self.units.sample(self.path, self.analysis.resamples, self.analysis.seed)
+        return replace(sample, groups=self.units.numbers[self.order])
 
     @functools.cached_property
     def folds(self) -> Array:
         if not isinstance(self.parts, int):
             return self.parts
         classes = self.labels.values if self.labels.classes else None
-        rng = np.random.default_rng(self.settings.seed)
+        rng = np.random.default_rng(self.analysis.seed)
         return splitting.folds(classes, self.sample.units, self.parts, rng)
 
     @functools.cached_property
@@ -340,7 +350,7 @@ class Design:
         found["auc"] = metrics.Auc(np.flatnonzero([0, 1] if is_two or not ranked.any() else ranked))
         found["accuracy"] = metrics.Accuracy()
         found["f1"] = metrics.F1(np.flatnonzero([0, 1] if is_two else present))
-        if labels.has_r2 and self.settings.method == "ridge":
+        if labels.has_r2 and self.spec.method == "ridge":
             found["r2"] = metrics.R2(floats([0, 1] if is_two else labels.classes))
         return found
 
@@ -404,7 +414,7 @@ class Design:
     @functools.cached_property
     def _shuffle(self) -> splitting.Shuffles:
         units = np.unique(self.sample.units[self.used], return_inverse=True)[1]
-        return splitting.Shuffles(self.truth, units, self.folds[self.used], self.settings.seed)
+        return splitting.Shuffles(self.truth, units, self.folds[self.used], self.analysis.seed)
 
     def batches(self, size: int = 0) -> list[range]:
         """The labellings that are fitted together. Number 0 is the true one, and is by itself.
@@ -412,7 +422,7 @@ class Design:
         Each column of one needs a number for each row, or `size` numbers if that is more.
         """
         step = max(_NUMBERS // (max(len(self.order), size) * self.labels.columns), 1)
-        stop = self.settings.permutations + 1
+        stop = self.spec.permutations + 1
         return [range(1), *(range(n, min(n + step, stop)) for n in range(1, stop, step))]
 
     def _drawn(self, batch: range) -> Array:
@@ -421,7 +431,7 @@ class Design:
 
     @functools.cached_property
     def _kept(self) -> Array | None:
-        first, every = self._drawn(range(1)), range(self.settings.permutations + 1)
+        first, every = self._drawn(range(1)), range(self.spec.permutations + 1)
         return self._drawn(every) if first.nbytes * len(every) <= _KEPT else None
 
     def labellings(self, batch: range) -> Array:

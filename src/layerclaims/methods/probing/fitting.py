@@ -1,11 +1,14 @@
-"""Fitting a probe to one layer under a design, for the true labels and for each shuffle."""
+"""Fitting a probe to each layer under a design, for the true labels and for each shuffle."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
 
+from layerclaims._progress import Reporter
 from layerclaims.methods.probing.design import Design
+from layerclaims.methods.reading.results import Arrays, stacked
+from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats import probing
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.features import Features, Training, blocks
@@ -15,13 +18,12 @@ from layerclaims.stats.splitting import Shuffles
 INNER_FOLDS = 3  # of the training rows' units, which choose a penalty
 _FITS = {"ridge": probing.ridge, "logistic": probing.logistic, "mass-mean": probing.mass_mean}
 _MATRICES = 2**22  # numbers in the Gram matrices of the folds in hand; each brings some twenty more
-Arrays = dict[str, Array]
 Advance = Callable[[float], None]
 
 
 def _linked(scores: Array, design: Design) -> Array:
     """Many classes are ranked by their probabilities, here as logarithms."""
-    is_multinomial = design.settings.method == "logistic" and design.labels.columns > 1
+    is_multinomial = design.spec.method == "logistic" and design.labels.columns > 1
     return np.asarray(special.log_softmax(scores, axis=-1)) if is_multinomial else scores
 
 
@@ -31,7 +33,7 @@ class _Learner:
     def __init__(
         self, features: Features, cells: Sequence[int], design: Design, inner: int
     ) -> None:
-        self.design, self.method = design, design.settings.method
+        self.design, self.method = design, design.spec.method
         self.training = Training(features, cells, standardise=self.method != "mass-mean")
         self._validations = []
         for part in range(inner if inner > 1 else 0):
@@ -44,7 +46,7 @@ class _Learner:
         """For each labelling. A logistic probe takes the one that is best for its first Newton
         step, which is a ridge regression.
         """
-        if (given := self.design.settings.penalty) or self.method == "mass-mean":
+        if (given := self.design.spec.penalty) or self.method == "mass-mean":
             return np.full(targets.values.shape[1], given or 0.0)
         grid = len(self.training.rows) * probing.PENALTIES
         errors = np.zeros((len(grid), targets.values.shape[1]))
@@ -91,14 +93,14 @@ def held_out(scores: Array, design: Design) -> Arrays:
 
 
 def _inner(design: Design) -> int:
-    settings = design.settings
-    return INNER_FOLDS if settings.penalty is None and settings.method != "mass-mean" else 1
+    spec = design.spec
+    return INNER_FOLDS if spec.penalty is None and spec.method != "mass-mean" else 1
 
 
 def _is_well_conditioned(design: Design) -> bool:
     """Whether float32 gives the shuffles' scores to about four digits."""
-    settings = design.settings
-    return settings.method == "mass-mean" or (settings.penalty or 0) > len(design.order) / 100
+    spec = design.spec
+    return spec.method == "mass-mean" or (spec.penalty or 0) > len(design.order) / 100
 
 
 def _probe(features: Features, truth: Array, design: Design) -> Arrays:
@@ -160,6 +162,38 @@ def fitted(vectors: Array, design: Design, advance: Advance) -> Arrays:
     found = probe | held_out(scored(vectors, probe, design), design)
     advance(1)
     return found
+
+
+def _agreement(design: Design) -> Array:
+    """How much of the true labels each labelling keeps, of the shape (labellings,)."""
+    return design.agreement() if design.used.any() else np.ones(1)
+
+
+def fit_layers(states: HiddenStates, design: Design, progress_label: str) -> Arrays:
+    """Fit and score a probe at every layer of the states.
+
+    The arrays are those of `fitted`, with a first axis of layers, and the shuffles' "agreement".
+    """
+    layer_arrays = []
+    with Reporter(progress_label).counting(len(states.layers)) as advance:
+        for layer in states.layers:
+            layer_arrays.append(fitted(states.layer(layer), design, advance))
+    return stacked(layer_arrays) | {"agreement": _agreement(design)}
+
+
+def score_layers(
+    probes: Arrays, layers: Sequence[int], states: HiddenStates, design: Design
+) -> Arrays:
+    """Score other rows with the `probes` that `fit_layers` gave for these `layers`.
+
+    Only the arrays that depend on the rows are returned: "scores", "metrics" and "agreement".
+    """
+    layer_arrays = []
+    for position, layer in enumerate(layers):
+        probe = {key: probes[key][position] for key in ("weights", "unit", "intercept")}
+        scores = scored(states.layer(layer), probe, design)
+        layer_arrays.append(held_out(scores, design))
+    return stacked(layer_arrays) | {"agreement": _agreement(design)}
 
 
 def shuffled_weights(vectors: Array, design: Design, count: int, seed: int) -> Array:

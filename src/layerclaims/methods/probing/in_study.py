@@ -62,7 +62,7 @@ def _result(model: Model, name: str, on: str | None = None) -> ProbeResult:
     if on is not None and on not in prober.transfers:
         cause = unknown("set", on, prober.transfers)
         raise LayerclaimsError(f"{model.study.path}: stimuli.probes.{name}.transfer: {cause}.")
-    return replace(prober.result(model.arrays(), model.blocks + 1, on), model=model.id)
+    return replace(prober.result(model.arrays(), model.blocks + 1, on), _model_id=model.id)
 
 
 @overload

@@ -1,5 +1,6 @@
 """What a probe predicts: classes, or one or more quantities."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from layerclaims.datasets.cells import looks_numeric, number_in, spelling_key
 from layerclaims.errors import LayerclaimsError
@@ -18,6 +19,15 @@ from layerclaims.stats.origins import FEWEST
 MAX_CLASSES = 1000
 NUMBERED_CLASSES = 20  # whole numbers with up to so many values are classes, and have an R² too
 _NUMBER_WITH_UNIT = re.compile(r"[$€£¥]?\s?[-+−]?\d[\d.,]*\s?[^\d\s]{0,12}")
+
+
+def label_names(labels: ArrayLike) -> tuple[str, ...]:
+    """Name each column of labels as pandas does, or else as "label" or by its position."""
+    column_count = math.prod(np.shape(labels)[1:])
+    names = getattr(labels, "columns", [getattr(labels, "name", None) or "label"])
+    if len(names) != column_count:
+        names = range(column_count)
+    return tuple(str(name) for name in names)
 
 
 def _typed(given: Any) -> Array:
@@ -109,8 +119,7 @@ class Labels:
     def of(cls, given: Any, classes: bool | None = None) -> Self:
         """Text, two values or a few whole numbers are classes, unless `classes` says otherwise."""
         found = _typed(given)
-        named = getattr(given, "columns", [getattr(given, "name", None) or "label"])
-        names = tuple(map(str, named if len(named) == found[0].size else range(found[0].size)))
+        names = label_names(given)
         distinct, numbers = np.unique(found, return_inverse=True)
         is_text, is_whole = found.dtype.kind == "U", found.dtype.kind in "iu"
         if not (varies := np.any(found != found[0], 0)).all():

@@ -15,19 +15,17 @@ from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.claims.registration.schema import Analysis
 from layerclaims.datasets.texts import Rows
 from layerclaims.errors import Defect, LayerclaimsError
-from layerclaims.methods.probing import inference, probes
-from layerclaims.methods.probing.design import Design, Settings
+from layerclaims.methods.probing import fitting, inference
+from layerclaims.methods.probing.design import Design
 from layerclaims.methods.probing.labels import Labels
 from layerclaims.methods.probing.probes import ProbeResult
+from layerclaims.methods.probing.spec import ProbeSpec
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts import summaries
 from layerclaims.methods.texts.reduction import packed, unpacked
-from layerclaims.methods.texts.schema import Probe
 from layerclaims.stats.arrays import floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.units import Units, numbered
-
-_HELD_OUT = ("scores", "metrics", "agreement")  # the arrays that differ from set to set
 
 
 @contextmanager
@@ -47,47 +45,34 @@ class Prober:
     def __init__(
         self,
         name: str,
-        probe: Probe,
+        probe: ProbeSpec,
         sets: Mapping[str, Rows],
         analysis: Analysis,
         path: Callable[[str], tuple[str, ...]],
     ) -> None:
-        self.name, self.probe, self.sets, self.rows = name, probe, sets, sets[probe.set]
-        settings = Settings(
-            probe.method, probe.penalty, probe.permutations, analysis.resamples, analysis.seed
-        )
-        with _naming(rows := self.rows):
-            labels = Labels.of(self._labels(rows), probe.classes)
+        self.name = name
+        self.probe = probe
+        self.sets = sets
+        self.rows = sets[probe.set]
+        with _naming(self.rows):
+            labels = Labels.of(self._labels(self.rows), probe.classes)
             self.design = Design.of(
                 replace(labels, names=tuple(map(str, probe.labels))),
-                rows.units,
-                settings,
-                self._columns.get("folds", probe.folds),
-                self._columns.get("split"),
+                self.rows.units,
+                probe,
+                analysis,
+                self._columns,
+                is_grouped_by_pair=self.rows.is_grouped_by_pair,
                 path=path(probe.set),
-                where=rows.where,
-                same_words=self._same_words(),
+                where=self.rows.where,
             )
-        self.transfers = {}
-        for other in probe.transfer:
-            with _naming(rows := sets[other]):
-                self.transfers[other] = self.design.transferred(
-                    self._labels(rows),
-                    self._units(rows),
-                    same_groups=probe.same_groups,
-                    same_words=probe.same_words,
-                    path=path(other),
+        self.transfers: dict[str, Design] = {}
+        for set_name in probe.transfer:
+            rows = sets[set_name]
+            with _naming(rows):
+                self.transfers[set_name] = self.design.transferred(
+                    self._labels(rows), self._units(rows), probe, path(set_name)
                 )
-
-    def _same_words(self) -> bool | None:
-        """Whether held-out rows may have the training words. None leaves that to the design."""
-        if self.probe.same_words is not None:
-            return self.probe.same_words
-        if self.probe.control:  # A control task measures recall, so it needs the words to recur.
-            return True
-        if self.rows.is_grouped_by_pair:  # These rows have groups, but the user named none.
-            return False
-        return None
 
     def _labels(self, rows: Rows) -> Any:
         own = (rows.labels("label", each, classes=self.probe.classes) for each in self.probe.labels)
@@ -151,25 +136,28 @@ class Prober:
     def _control(self, design: Design) -> Design:
         """Each word type takes the label of one random row (Hewitt and Liang 2019)."""
         types = np.asarray(numbered([str(each) for each in self._columns["control"]]))
-        rng = np.random.default_rng(design.settings.seed)
-        givers = rng.integers(len(types), size=types.max() + 1)[types[design.order]]
-        settings = replace(design.settings, permutations=0)
-        return replace(
-            design, labels=design.labels.take(givers), parts=design.folds, settings=settings
-        )
+        rng = np.random.default_rng(design.analysis.seed)
+        label_rows = rng.integers(len(types), size=types.max() + 1)[types[design.order]]
+        spec = design.spec.model_copy(update={"permutations": 0})
+        return replace(design, labels=design.labels.take(label_rows), parts=design.folds, spec=spec)
 
     def reduce(self, states: Callable[[str], HiddenStates]) -> Arrays:
-        """The folds are kept too, as another release of scikit-learn might deal others."""
-        key, own = f"probes/{self.name}", states(self.probe.set)
-        result = probes.fit(own, self.design, f"the probe {self.name}")
-        found = packed(key, result.arrays | {"folds": self.design.folds.astype(np.uint8)})
+        """Fit the probe, and return what a fixture keeps. `states` gives a set's states by name.
+
+        The folds are kept too, as another release of scikit-learn might deal others.
+        """
+        prefix = f"probes/{self.name}"
+        training_states = states(self.probe.set)
+        fitted = fitting.fit_layers(training_states, self.design, f"the probe {self.name}")
+        arrays = packed(prefix, fitted | {"folds": self.design.folds.astype(np.uint8)})
         for name, design in self.transfers.items():
-            arrays = result.scored(states(name), design).arrays
-            found |= packed(f"{key}/transfer/{name}", {k: arrays[k] for k in _HELD_OUT})
+            scored = fitting.score_layers(fitted, training_states.layers, states(name), design)
+            arrays |= packed(f"{prefix}/transfer/{name}", scored)
         if self.probe.control:
-            control = probes.fit(own, self._control(self.design), "its control task")
-            found |= packed(f"{key}/control", control.arrays)
-        return found
+            control_design = self._control(self.design)
+            control = fitting.fit_layers(training_states, control_design, "its control task")
+            arrays |= packed(f"{prefix}/control", control)
+        return arrays
 
     def result(self, arrays: Arrays, depth: int, on: str | None = None) -> ProbeResult:
         """From a fixture's arrays; `on` one of the transfer sets, or on the probe's own."""
@@ -190,9 +178,8 @@ class Prober:
                 "rows too, so the control task cannot be learned",
                 "Name a `group` that spreads each over the folds",
             )
-        return replace(
-            result, design=self._control(design), arrays=unpacked("control", result.arrays)
-        )
+        control_arrays = unpacked("control", result._arrays)
+        return replace(result, design=self._control(design), _arrays=control_arrays)
 
     def selectivity(self, result: ProbeResult, metric: str) -> Estimate:
         try:

@@ -1,370 +1,585 @@
-"""Linear probes of every layer: how well each reads a label, and what it reads it with."""
+"""`probe` and its result: how well each layer predicts a label, and along which direction."""
 
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from layerclaims._memo import memoise, read_only
-from layerclaims._progress import Reporter
+from layerclaims._schema import from_arguments
+from layerclaims.claims.registration.schema import Analysis
 from layerclaims.errors import Defect, LayerclaimsError, unknown
-from layerclaims.methods.probing import fitting, inference
-from layerclaims.methods.probing.design import Design, Settings
-from layerclaims.methods.probing.labels import Labels
-from layerclaims.methods.reading.results import Arrays, Result, stacked
-from layerclaims.methods.reading.states import HiddenStates
+from layerclaims.methods.probing import drafting, fitting, inference
+from layerclaims.methods.probing.design import Design
+from layerclaims.methods.probing.labels import label_names
+from layerclaims.methods.probing.spec import DEFAULT_FOLDS, ProbeMethod, ProbeSpec
+from layerclaims.methods.reading.inputs import NotebookInputs
+from layerclaims.methods.reading.results import Arrays, MissingAttribute, Result
+from layerclaims.methods.reading.states import (
+    ColumnLike,
+    HiddenStates,
+    StatesLike,
+    with_repeats_joined,
+)
+from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, MAIN_SET, Draft, TableLike
 from layerclaims.stats import metrics
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.scenarios import Score
 
 
-@dataclass(frozen=True)
-class Given:
-    """What a notebook's call was given, from which `register` writes a study."""
+def probe(
+    states: StatesLike,
+    labels: ColumnLike,
+    *,
+    method: ProbeMethod = "ridge",
+    penalty: float | None = None,
+    group: ColumnLike | None = None,
+    folds: int | ColumnLike = DEFAULT_FOLDS,
+    split: ColumnLike | None = None,
+    classes: bool | None = None,
+    same_words: bool | None = None,
+    permutations: int = 200,
+    seed: int = 0,
+) -> "ProbeResult":
+    """Fit a linear probe at each layer, and score it on rows that it never saw.
 
-    states: HiddenStates
-    columns: dict[str, Any]  # the labels, and any group, folds or split
-    classes: bool | None = None
-    trained: "ProbeResult | None" = None  # if this is a transfer
-    same_groups: bool = False
-    same_words: bool | None = None
+    Each of `labels`, `group`, `folds` and `split` may be a value for each row or, if the states
+    came from `layerclaims.read`, the name of a column of the table that was read.
 
-    @classmethod
-    def of(cls, states: HiddenStates, **columns: Any) -> Self:
-        """Each of the `columns` has a value for each row, or is the name of one that has."""
-        found = {
-            key: each if _is_count(key, each) else states.column(each, key)
-            for key, each in columns.items()
-            if each is not None or key == "labels"
-        }
-        return cls(states.grouped(found.get("group")), found)
+    Parameters
+    ----------
+    states : HiddenStates or array-like
+        What `layerclaims.read` returned, or any array of the shape (rows, layers, width). An array
+        of the shape (rows, width) is one layer.
+    labels : str, list of str or array-like
+        What to predict: a class or a number for each row, or several columns of numbers.
+    method : {"ridge", "logistic", "mass-mean"}, default "ridge"
+        Ridge and logistic regression are fitted on features that are standardised within the
+        training rows. A mass-mean probe picks the nearest class mean. Only ridge can predict a
+        quantity.
+    penalty : float, optional
+        The strength of the L2 penalty: scikit-learn's `alpha` for ridge, or its ``1 / C`` for
+        logistic regression. By default it is chosen by cross-validation within the training rows.
+        A mass-mean probe takes none.
+    group : str or array-like, optional
+        Each row's group. The rows of a group were sampled together, so they stay together in
+        folds, shuffles and intervals. Rows that repeat a text always do, whatever their case,
+        spaces and punctuation. Without a group, so do the rows of one target word if the label
+        follows that word.
+    folds : int, str or array-like, default 5
+        The number of stratified folds, from 2 to 100, or each row's fold.
+    split : str or array-like, optional
+        True for the held-out rows, or "train" and one other word. The probe is then fitted once,
+        in place of cross-validation, so leave `folds` out.
+    classes : bool, optional
+        Whether labels that are numbers are classes. By default, two values or up to 20 integers
+        are. A -1 beside other classes may mean "no label", so it is refused unless this is given.
+    same_words : bool, optional
+        Whether a held-out row may have a target word of the training rows, though the label
+        follows the word. By default it may only in a word-level task, or if the words cut across
+        a `group`.
+    permutations : int, default 200
+        How many shuffles of the labels give the p-value, up to 10,000. Each is a whole new fit.
+        With 0 there is no p-value.
+    seed : int, default 0
+        The seed of the folds, the shuffles and the resamples.
 
-    def name(self, key: str) -> Any:
-        """That of the table's column, or those of several, if they have any."""
-        given: Any = self.columns.get(key)
-        return list(given.columns) if hasattr(given, "columns") else getattr(given, "name", None)
+    Returns
+    -------
+    ProbeResult
+        Each metric by layer, with its 95% interval and p-value; each row's prediction; and each
+        layer's direction.
 
-    def design(self, settings: Settings) -> Design:
-        labels, units = self.columns["labels"], self.states.units
-        if self.trained:
-            return self.trained.design.transferred(
-                labels, units, same_groups=self.same_groups, same_words=self.same_words
-            )
-        folds, split = self.columns.get("folds", 5), self.columns.get("split")
-        same_words = self.same_words
-        if same_words is None and self._has_only_pairs_as_groups:
-            same_words = False
-        labels = Labels.of(labels, self.classes)
-        labels.refuse_slips()
-        return Design.of(labels, units, settings, folds, split, same_words=same_words)
+    Examples
+    --------
+    Plant a label in the last of three layers of noise:
 
-    @property
-    def _has_only_pairs_as_groups(self) -> bool:
-        """Whether the rows are minimal pairs, which have groups though the user named none."""
-        source = self.states.source
-        return bool(source and source.layout.is_grouped_by_pair and "group" not in self.columns)
+    >>> import numpy as np
+    >>> import layerclaims as lc
+    >>> states = np.random.default_rng(0).standard_normal((100, 3, 8))
+    >>> labels = np.arange(100) % 2
+    >>> states[:, 2, 0] += 4 * labels
+    >>> result = lc.probe(states, labels, permutations=99)
 
+    Only that layer's whole interval lies above chance, and no shuffle of the labels did as well:
 
-def as_score(found: Estimate, model: str, metric: str, chance: float) -> Estimate:
-    advice = (
-        f"Chance gives the {metric} {chance:.4g}, which a bound or a baseline must beat by more "
-        "than any margin. Check that each label is of its own row, and that the layer has it"
-    )
-    return found.as_score(Score(model, advice), chance)
+    >>> (result.auc.low > 0.5).tolist()
+    [False, False, True]
+    >>> float(result.auc[2].pvalue)
+    0.01
+    """
+    analysis = from_arguments(Analysis, {"seed": seed})
+    hidden_states = HiddenStates.of(states, getattr(labels, "index", None))
+    if not isinstance(states, HiddenStates):
+        hidden_states = with_repeats_joined(hidden_states)
 
+    labels = hidden_states.column(labels, "labels")
+    columns = {"labels": labels, "group": group, "split": split}
 
-def _is_count(key: str, given: Any) -> bool:
-    return key == "folds" and isinstance(given, int | np.integer)
+    # The spec names columns as the study that `register` writes will name them.
+    names = label_names(labels)
+    keys: dict[str, object] = {
+        "set": MAIN_SET,
+        "label": names[0] if len(names) == 1 else names,
+        "method": method,
+        "classes": classes,
+        "penalty": penalty,
+        "permutations": permutations,
+        "same_words": same_words,
+    }
+    if split is not None:
+        keys["split"] = drafting.SPLIT_COLUMN
+    if not isinstance(folds, int | np.integer):
+        columns["folds"] = hidden_states.column(folds, "folds")
+        keys["folds"] = drafting.FOLD_COLUMN
+    elif split is None or folds != DEFAULT_FOLDS:
+        keys["folds"] = folds
+    spec = from_arguments(ProbeSpec, keys)
+
+    inputs = NotebookInputs.of(hidden_states, columns)
+    design = Design.of_notebook(inputs, spec, analysis)
+    arrays = fitting.fit_layers(inputs.states, design, "probe")
+    return ProbeResult(design, arrays, hidden_states.layers, hidden_states.depth, inputs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProbeResult(Result):
     """A probe at each layer, scored on rows that it was not fitted on.
 
-    `auc`, `accuracy`, `f1` and `r2` are each an Estimate by layer, with a one-sided p-value against
-    shuffled labels. Rows are in the order that was given.
+    `layerclaims.probe` and `texts.probe` return this. Each metric is an Estimate by layer, with a
+    95% interval and a one-sided p-value against shuffled labels. Anything by layer is indexed by
+    the layer's own number, and is NaN where the layer was not read. Rows are in the order that was
+    given.
+
+    A result has only the attributes that suit its labels. Classes have `auc`, `accuracy`, `f1` and
+    `predicted`. A quantity has `r2`, `r2_by_column` and `quintiles`. A ridge probe of two classes,
+    or of a few whole numbers, has an `r2` as well.
+
+    Attributes
+    ----------
+    layers : sequence of int
+        The numbers of the layers that were probed. Layer 0 is the embeddings.
+    depth : int
+        The number of layers that the model has, counting the embeddings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import layerclaims as lc
+    >>> states = np.random.default_rng(0).standard_normal((100, 3, 8))
+    >>> mass = 2 * states[:, 1, 0] + 10
+    >>> result = lc.probe(states, mass, permutations=19)
+    >>> result.best_layer("r2").note
+    'at layer 1, the best of 3'
+    >>> round(float(result.direction[1, 0]), 1)
+    2.0
+    >>> hasattr(result, "r2"), hasattr(result, "auc")
+    (True, False)
     """
 
-    design: Design
-    arrays: Arrays  # by layer that was read, but for the shuffles' `agreement`
+    design: Design  # for layerclaims' own modules
+    _arrays: Arrays  # as `fitting.fit_layers` gives them
     layers: Sequence[int]
     depth: int
-    given: Given | None = None
-    model: str = ""  # its id in a study
+    _inputs: NotebookInputs | None = None  # None in a study
+    _trained: "ProbeResult | None" = None  # the probe's own result, if this is its transfer
+    _model_id: str = ""  # in a study
 
     @property
-    def title(self) -> str:
-        design = self.design
-        how = f"{design.folds.max() + 1}-fold cross-validation" if design.is_crossed else "held out"
-        probe = f"{design.settings.method.capitalize()} probe of {', '.join(design.labels.names)}"
-        return f"{probe}: {design.used.sum():,} rows, {how}. Intervals are 95%."
+    def spec(self) -> ProbeSpec:
+        """The probe's settings, under the keys of a study's `[stimuli.probes.NAME]` table."""
+        return self.design.spec
 
     @property
     def names(self) -> list[str]:
-        shown = [name for name in self.design.metrics if "/" not in name]
-        return shown[:3] if len(self.classes) == 2 else shown
-
-    def _values(self, name: str) -> Array:
-        """By layer and labelling."""
-        if name not in (offered := list(self.design.metrics)):
-            cause = unknown("metric for these labels", name, [n for n in offered if "/" not in n])
-            how = ". If its numbers are classes, set classes to true" * (offered[0] == "r2")
-            raise LayerclaimsError(f"{cause}{how}.")
-        return self.by_layer(self.arrays["metrics"][:, offered.index(name)])
-
-    @memoise
-    def estimate(self, name: str) -> Estimate:
-        values, scores = self._values(name), self.by_layer(self.arrays["scores"])
-        found = inference.estimate(self.design, name, scores, values, self.arrays["agreement"])
-        return self._as_score(self.explained(found), name)
-
-    def _as_score(self, found: Estimate, name: str) -> Estimate:
-        return as_score(found, self.model, name, inference.chance(self.design, name))
+        """The metrics that the table and the plot show."""
+        if len(self.classes) == 2:
+            return [name for name in self._metric_names if name != "r2"]
+        return self._metric_names
 
     @property
     def auc(self) -> Estimate:
-        """The mean of the folds' AUCs; of many classes, the mean of each against the rest."""
+        """The mean of the folds' AUCs, by layer. Each of many classes is set against the rest."""
+        self._require("auc")
         return self.estimate("auc")
 
     @property
     def accuracy(self) -> Estimate:
+        """The share of the held-out rows whose class was predicted, by layer."""
+        self._require("accuracy")
         return self.estimate("accuracy")
 
     @property
     def f1(self) -> Estimate:
-        """That of the second of two `classes`, or the mean of many classes', from pooled counts."""
+        """The F1 of the second of two `classes`, or the mean of many classes' F1, by layer.
+
+        It is computed from the counts of all the folds together.
+        """
+        self._require("f1")
         return self.estimate("f1")
 
     @property
     def r2(self) -> Estimate:
-        """Of all the predictions together; of several columns, their mean."""
+        """The R² of all the held-out predictions, by layer. Of several columns, it is the mean."""
+        self._require("r2")
         return self.estimate("r2")
 
     @property
     def r2_by_column(self) -> Estimate:
-        """Shape (columns, layers), labelled by the columns' names."""
-        own = [name for name in self.design.metrics if name.startswith("r2/")] or ["r2"]
-        return Estimate.stack([*map(self.estimate, own)]).labelled(self.design.labels.names)
+        """Each column's R², of the shape (columns, layers) and labelled by the columns' names."""
+        self._require("r2_by_column")
+        keys = [name for name in self.design.metrics if name.startswith("r2/")] or ["r2"]
+        estimates = [self.estimate(key) for key in keys]
+        return Estimate.stack(estimates).labelled(self.design.labels.names)
+
+    @memoise
+    def estimate(self, name: str) -> Estimate:
+        """Return a metric by its name.
+
+        Parameters
+        ----------
+        name : {"auc", "accuracy", "f1", "r2"}
+            A metric that these labels have.
+
+        Returns
+        -------
+        Estimate of shape (layers,)
+            The metric, with its 95% interval and its p-value against shuffled labels.
+        """
+        values = self._metric_values(name)
+        scores = self.by_layer(self._arrays["scores"])
+        estimate = inference.estimate(self.design, name, scores, values, self._arrays["agreement"])
+        return self._as_score(self.explained(estimate), name)
 
     def shuffled(self, metric: str) -> Array:
-        """The metric under each shuffle of the labels, of shape (layers, permutations)."""
-        return read_only(self._values(metric)[:, 1:])
+        """Return the null distribution of a metric.
+
+        Parameters
+        ----------
+        metric : {"auc", "accuracy", "f1", "r2"}
+            A metric that these labels have.
+
+        Returns
+        -------
+        ndarray of shape (layers, permutations)
+            The metric under each shuffle of the labels.
+        """
+        return read_only(self._metric_values(metric)[:, 1:])
 
     def best_layer(self, metric: str, layers: Iterable[int] | None = None) -> Estimate:
-        """The metric at the best of some layers, tested against each shuffle's own best layer.
+        """Test whether any layer beats chance, allowing for the search over the layers.
 
-        The best was partly lucky, so it has no interval.
+        Parameters
+        ----------
+        metric : {"auc", "accuracy", "f1", "r2"}
+            A metric that these labels have.
+        layers : iterable of int, optional
+            The layers to search, by default all. Any that was not read is left out.
+
+        Returns
+        -------
+        Estimate
+            The metric at the best layer, which its `note` names. The p-value compares it with each
+            shuffle's own best layer. The best was partly lucky, so it has no interval.
         """
-        searched = [n for n in (self.layers if layers is None else layers) if n in self.layers]
-        values = self._values(metric)[searched]
+        if layers is None:
+            layers = self.layers
+        searched = [layer for layer in layers if layer in self.layers]
+        values = self._metric_values(metric)[searched]
         if not searched:
             return Estimate.undefined(
                 Defect("none of these layers was read", "Add one to `layers`")
             )
-        if defect := self.design.defect(metric):
+        defect = self.design.defect(metric)
+        if defect:
             return Estimate.undefined(defect)
-        found = inference.tested(values.max(axis=0), self.arrays["agreement"])
+        best = inference.tested(values.max(axis=0), self._arrays["agreement"])
         note = f"at layer {searched[values[:, 0].argmax()]}, the best of {len(searched)}"
         origins = self.design.sample.origins(self.design.used)
-        return self._as_score(replace(found, note=note, origins=origins), metric)
+        return self._as_score(replace(best, note=note, origins=origins), metric)
 
     @property
-    def classes(self) -> tuple[Any, ...]:
-        """Those that the probe tells apart, in sorted order."""
-        return self.design.labels.classes[: max(self.design.labels.columns, 2)]
-
-    @functools.cached_property
-    def _in_order(self) -> Array:
-        return np.argsort(self.design.order)
+    def classes(self) -> tuple[str | float, ...]:
+        """The classes that the probe tells apart, in sorted order. It is empty for a quantity."""
+        labels = self.design.labels
+        return labels.classes[: max(labels.columns, 2)]
 
     @property
     def folds(self) -> Array:
-        """Each row's fold; without cross-validation, 1 if it is held out."""
-        return np.asarray(self.design.folds[self._in_order])
+        """Each row's fold, of the shape (rows,). Without cross-validation, 1 means held out."""
+        return np.asarray(self.design.folds[self._given_order])
 
     @property
-    def _scores(self) -> Array:
-        """Shape (rows, layers, columns)."""
-        found = self.by_layer(self.arrays["scores"]).astype(np.float64).swapaxes(0, 1)
-        found[(self.design.folds == 0) & (not self.design.is_crossed)] = np.nan
-        return np.asarray(found[self._in_order])
+    def held_out(self) -> Array:
+        """Whether each row counts towards the metrics, of the shape (rows,)."""
+        return np.asarray(self.design.used[self._given_order])
 
     @property
     def predictions(self) -> Array:
-        """Each row's score from a probe that never saw it: shape (rows, layers).
+        """Each row's score from a probe that never saw it, of the shape (rows, layers).
 
         Many classes or columns add a last axis. A logistic probe gives probabilities, and two
         classes always part at 0.5. The training rows of a split have NaN.
         """
-        found, labels = self._scores, self.design.labels
-        if self.design.settings.method == "logistic":
-            found = special.expit(found) if labels.columns == 1 else np.exp(found)
-        elif labels.classes:
-            found += 0.5 * (labels.columns == 1)
-        found = found * labels.scale + labels.centre
-        return np.asarray(found[..., 0] if labels.columns == 1 else found)
+        scores, labels = self._scores, self.design.labels
+        has_one_column = labels.columns == 1
+        if self.spec.method == "logistic":
+            scores = special.expit(scores) if has_one_column else np.exp(scores)
+        elif labels.classes and has_one_column:
+            scores += 0.5
+        predictions = scores * labels.scale + labels.centre
+        return np.asarray(predictions[..., 0] if has_one_column else predictions)
 
     @property
-    def held_out(self) -> Array:
-        """Whether each row was held out, and so has a prediction."""
-        return np.asarray(self.design.used[self._in_order])
+    def predicted(self) -> Array:
+        """Each row's predicted class, or None where it has none, of the shape (rows, layers)."""
+        self._require("predicted")
+        scores = self._scores
+        predicted = np.array(self.classes, object)[metrics.predicted(scores)]
+        predicted[np.isnan(scores[..., 0])] = None
+        return predicted
 
     @property
     def quintiles(self) -> Array:
-        """The fifth, from 0 to 4, that each row's quantity lies in: shape (rows, columns)."""
-        values = self.design.labels.values[self._in_order].reshape(len(self.folds), -1)
+        """The fifth, from 0 to 4, in which each true label lies, of the shape (rows, columns)."""
+        self._require("quintiles")
+        values = self.design.labels.values[self._given_order].reshape(len(self.folds), -1)
         edges = np.quantile(values, [0.2, 0.4, 0.6, 0.8], axis=0)
         return np.asarray((values > edges[:, None]).sum(axis=0), np.uint8)
 
     @property
-    def predicted(self) -> Array:
-        """Each row's predicted class, or None where it has no prediction: shape (rows, layers)."""
-        if not self.classes:
-            raise LayerclaimsError("The label is a quantity, so it has only `predictions`.")
-        found = np.array(self.classes, object)[metrics.predicted(scores := self._scores)]
-        found[np.isnan(scores[..., 0])] = None
-        return found
-
-    @property
     def direction(self) -> Array:
-        """The weights of the probe of all its training rows, in the states' own basis.
+        """The weights of the probe that is fitted on all its training rows.
 
-        The shape is (layers, width), or (layers, columns, width) for many classes or columns.
+        They are in the states' own basis. The shape is (layers, width), or (layers, columns, width)
+        for many classes or columns.
         """
-        weights = self.arrays["weights"] / self.arrays["unit"][:, None, None]
-        found = self.by_layer(weights) * np.reshape(self.design.labels.scale, (-1, 1))
-        return np.asarray(found[:, 0] if found.shape[1] == 1 else found)
+        weights = self._arrays["weights"] / self._arrays["unit"][:, None, None]
+        weights = self.by_layer(weights) * np.reshape(self.design.labels.scale, (-1, 1))
+        return np.asarray(weights[:, 0] if weights.shape[1] == 1 else weights)
 
     @property
     def penalty(self) -> Array:
-        """That probe's, by layer."""
-        return self.by_layer(self.arrays["penalty"])
-
-    def scored(self, states: HiddenStates, design: Design) -> "ProbeResult":
-        """Other rows, by the probe of all the training rows."""
-        weights, keys = self.arrays["weights"], ("weights", "unit", "intercept")
-        if states.depth != self.depth or states.width != weights.shape[-1]:
-            raise LayerclaimsError(
-                f"The probe is of {self.depth} layers of width {weights.shape[-1]}, and these "
-                f"states have {states.depth} of width {states.width}. Use the same model."
-            )
-        probes = ({k: self.arrays[k][place] for k in keys} for place in range(len(self.layers)))
-        found = stacked(
-            fitting.held_out(fitting.scored(states.layer(layer), own, design), design)
-            for layer, own in zip(self.layers, probes, strict=True)
-        )
-        return replace(self, design=design, arrays=self.arrays | found | _agreement(design))
+        """The penalty with which `direction` was fitted, by layer. It is 0 for mass-mean."""
+        return self.by_layer(self._arrays["penalty"])
 
     def transfer(
-        self, states: Any, labels: Any, *, group: Any = None, same_groups: bool = False
+        self,
+        states: StatesLike,
+        labels: ColumnLike,
+        *,
+        group: ColumnLike | None = None,
+        same_groups: bool = False,
     ) -> "ProbeResult":
-        """Score other rows with the probe that is fitted on all these.
+        """Score other rows with the probe that is fitted on all its training rows.
 
-        Rows that repeat a training text are left out, and counted in each Estimate's note. So are
-        those whose `group` is a training group, or whose target is a training word that gives the
-        label away, unless `same_groups`. Without a `group`, a column of the training group's name
-        serves for the intervals, and leaves rows out only if the label follows it. A class that
-        training lacks counts as an error.
+        Rows that repeat a training text are left out, and each Estimate's `note` counts them.
+
+        Parameters
+        ----------
+        states : HiddenStates or array-like
+            The other rows' states in the same model, of the shape (rows, layers, width).
+        labels : str, list of str or array-like
+            Their labels, or the name of that column. A class that training lacks counts as an
+            error.
+        group : str or array-like, optional
+            Their groups, or the name of that column. By default, a column with the name of the
+            training group serves for the intervals, and leaves rows out only if the label follows
+            it.
+        same_groups : bool, default False
+            Whether to keep the rows whose group is a training group, and those whose target is a
+            training word that gives the label away.
+
+        Returns
+        -------
+        ProbeResult
+            The metrics and the predictions of the other rows. Its `direction` is this result's.
+
+        Examples
+        --------
+        A probe that reads a label well is wrong where the label is written the other way round:
+
+        >>> import numpy as np
+        >>> import layerclaims as lc
+        >>> plain, negated = np.random.default_rng(0).standard_normal((2, 60, 8))
+        >>> labels = np.arange(60) % 2
+        >>> plain[:, 0] += 9 * labels
+        >>> negated[:, 0] -= 9 * labels
+        >>> result = lc.probe(plain, labels, permutations=0)
+        >>> result.auc.value, result.transfer(negated, labels).auc.value
+        (array([1.]), array([0.]))
         """
-        trained = self.given.trained or self if self.given else self
+        trained = trained_probe(self)
         other = HiddenStates.of(states, getattr(labels, "index", None))
-        inherits_group = False
-        if group is None and trained.given and (name := trained.given.name("group")):
-            if other.rows is not None and name in other.rows:
-                group, inherits_group = name, True
-        if other.source is None or (trained.given and trained.given.states.source is None):
-            other = _known_by_states(other, trained)
-        given = Given.of(other, labels=labels, group=group)
-        if inherits_group and not same_groups:
-            other_labels, other_units = given.columns["labels"], given.states.units
+        training = training_states(trained)
+        if other.source is None or (training is not None and training.source is None):
+            other = _named_by_vectors(other, trained)
+
+        inherited_group = None
+        if group is None:
+            group = inherited_group = trained._group_column_in(other)
+        other_labels = other.column(labels, "labels")
+        inputs = NotebookInputs.of(other, {"labels": other_labels, "group": group})
+        other_units = inputs.states.units
+        if inherited_group is not None and not same_groups:
             same_groups = not trained.design.label_follows_groups(other_labels, other_units)
-        same_words = trained.given.same_words if trained.given else None
-        given = replace(given, trained=trained, same_groups=same_groups, same_words=same_words)
-        found = trained.scored(given.states, given.design(trained.design.settings))
-        return replace(found, given=given)
+
+        transfer_keys = {"transfer": (drafting.TRANSFER_SET,), "same_groups": bool(same_groups)}
+        spec = trained.spec.model_copy(update=transfer_keys)
+        design = trained.design.transferred(other_labels, other_units, spec)
+        return replace(trained.scored(inputs.states, design), _inputs=inputs, _trained=trained)
+
+    def scored(self, states: HiddenStates, design: Design) -> "ProbeResult":
+        """Score other rows under a design that is already made. `transfer` makes one for you.
+
+        Parameters
+        ----------
+        states : HiddenStates
+            The other rows' states in the same model.
+        design : Design
+            Their labels, and which of them count.
+
+        Returns
+        -------
+        ProbeResult
+            The metrics and the predictions of the other rows.
+        """
+        width = self._arrays["weights"].shape[-1]
+        if states.depth != self.depth or states.width != width:
+            raise LayerclaimsError(
+                f"The probe is of {self.depth} layers of width {width}, and these states have "
+                f"{states.depth} of width {states.width}. Use the same model."
+            )
+        scored_arrays = fitting.score_layers(self._arrays, self.layers, states, design)
+        return replace(self, design=design, _arrays=self._arrays | scored_arrays)
+
+    def _group_column_in(self, other: HiddenStates) -> ColumnLike | None:
+        """Return the name of this probe's column of groups, if the other rows have it too."""
+        if self._inputs is None or other.rows is None:
+            return None
+        name = self._inputs.column_name("group")
+        return name if name is not None and name in other.rows else None
+
+    @property
+    def _title(self) -> str:
+        design = self.design
+        scoring = "held out"
+        if design.is_crossed:
+            scoring = f"{design.folds.max() + 1}-fold cross-validation"
+        subject = f"{self.spec.method.capitalize()} probe of {', '.join(design.labels.names)}"
+        return f"{subject}: {design.used.sum():,} rows, {scoring}. Intervals are 95%."
+
+    @property
+    def _metric_names(self) -> list[str]:
+        """The metrics that these labels have, without the R² of single columns such as "r2/0"."""
+        return [name for name in self.design.metrics if "/" not in name]
+
+    def _missing_attributes(self) -> dict[str, str]:
+        """Map each attribute that does not suit these labels to the reason and the remedy."""
+        labels = self.design.labels
+        if not labels.classes:
+            reason = (
+                "its label is a quantity. Use `r2` and `predictions`. If its numbers are classes, "
+                "set `classes` to true"
+            )
+            return dict.fromkeys(["auc", "accuracy", "f1", "predicted"], reason)
+        reason = "its labels are classes. Use `auc`, `accuracy` or `f1`"
+        if not labels.has_r2:
+            return dict.fromkeys(["r2", "r2_by_column", "quintiles"], reason)
+        missing = {}
+        if isinstance(labels.classes[0], str):
+            missing["quintiles"] = reason
+        if "r2" not in self.design.metrics:
+            reason = "only a ridge probe has an R². Use `auc`, `accuracy` or `f1`"
+            missing["r2"] = missing["r2_by_column"] = reason
+        return missing
+
+    def _unlisted_attributes(self) -> set[str]:
+        return {"design", "scored", *self._missing_attributes()}
+
+    def _require(self, attribute: str) -> None:
+        """Refuse an attribute that does not suit these labels."""
+        reason = self._missing_attributes().get(attribute)
+        if reason:
+            raise MissingAttribute(f"This probe has no `{attribute}`, because {reason}.")
+
+    def _metric_values(self, name: str) -> Array:
+        """Return a metric of the shape (layers, labellings). Labelling 0 is the true one."""
+        self._require(name)
+        if name not in self.design.metrics:
+            cause = unknown("metric for these labels", name, self._metric_names)
+            raise LayerclaimsError(f"{cause}.")
+        position = list(self.design.metrics).index(name)
+        return self.by_layer(self._arrays["metrics"][:, position])
+
+    def _as_score(self, estimate: Estimate, metric: str) -> Estimate:
+        return as_score(estimate, self._model_id, metric, inference.chance(self.design, metric))
+
+    @functools.cached_property
+    def _given_order(self) -> Array:
+        """The positions that take an array in the design's order back to the order given."""
+        return np.argsort(self.design.order)
+
+    @property
+    def _scores(self) -> Array:
+        """The probe's raw scores, of the shape (rows, layers, columns)."""
+        scores = self.by_layer(self._arrays["scores"]).astype(np.float64).swapaxes(0, 1)
+        if not self.design.is_crossed:
+            scores[self.design.folds == 0] = np.nan  # These rows were trained on.
+        return np.asarray(scores[self._given_order])
+
+    def _probed_rows(self) -> drafting.ProbedRows:
+        if self._inputs is None:
+            raise LayerclaimsError(ALREADY_IN_A_STUDY)
+        return drafting.ProbedRows(self._inputs, self.design)
+
+    def _draft_of_metric(self, name: str, metric: str, rows: TableLike | None) -> Draft:
+        training = self._trained._probed_rows() if self._trained else None
+        return drafting.draft(name, metric, self._probed_rows(), training, rows)
+
+
+def trained_probe(result: ProbeResult) -> ProbeResult:
+    """Return the result on the probe's own rows, which for a transfer is another result."""
+    return result._trained or result
+
+
+def training_states(result: ProbeResult) -> HiddenStates | None:
+    """Return the states that a notebook's probe was given. A study's result keeps none."""
+    inputs = trained_probe(result)._inputs
+    return None if inputs is None else inputs.states
+
+
+def as_score(estimate: Estimate, model_id: str, metric: str, chance: float) -> Estimate:
+    """Mark a probe's metric as a model's score, so that a gate knows what chance would give."""
+    advice = (
+        f"Chance gives the {metric} {chance:.4g}, which a bound or a baseline must beat by more "
+        "than any margin. Check that each label is of its own row, and that the layer has it"
+    )
+    return estimate.as_score(Score(model_id, advice), chance)
 
 
 def _fingerprint(vector: Array) -> int:
     return hash(vector.astype(np.float32).tobytes())
 
 
-def _known_by_states(other: HiddenStates, trained: ProbeResult) -> HiddenStates:
+def _named_by_vectors(other: HiddenStates, trained: ProbeResult) -> HiddenStates:
     """Name the other rows when there are no texts to compare.
 
     A row that has the states of exactly one training text is taken to repeat that text.
     """
     texts = [f"new {text}" for text in other.units.texts]
-    if trained.given:
+    training = training_states(trained)
+    if training is not None:
         layer = trained.layers[-1]
         training_texts = defaultdict(set)
-        training_vectors = trained.given.states.layer(layer)
-        for vector, text in zip(training_vectors, trained.design.units.texts, strict=True):
+        for vector, text in zip(training.layer(layer), trained.design.units.texts, strict=True):
             training_texts[_fingerprint(vector)].add(text)
         for row, vector in enumerate(other.layer(layer)):
             matches = training_texts.get(_fingerprint(vector), set())
             if len(matches) == 1:
                 (texts[row],) = matches
     return replace(other, units=replace(other.units, texts=texts, spans=None), source=None)
-
-
-def _agreement(design: Design) -> Arrays:
-    return {"agreement": design.agreement() if design.used.any() else np.ones(1)}
-
-
-def fit(states: HiddenStates, design: Design, name: str = "probe") -> ProbeResult:
-    with Reporter(name).counting(len(states.layers)) as advance:
-        found = stacked(fitting.fitted(states.layer(n), design, advance) for n in states.layers)
-    return ProbeResult(design, found | _agreement(design), states.layers, states.depth)
-
-
-def probe(
-    states: Any,
-    labels: Any,
-    *,
-    method: str = "ridge",
-    penalty: float | None = None,
-    group: Any = None,
-    folds: Any = 5,
-    split: Any = None,
-    classes: bool | None = None,
-    same_words: bool | None = None,
-    permutations: int = 200,
-    seed: int = 0,
-) -> ProbeResult:
-    """Fit a linear probe at each layer, and score it on rows that it never saw.
-
-    Parameters
-    ----------
-    states : From `read`, or any array of the shape (rows, layers, width).
-    labels : A class or a number for each row, or several columns of numbers. This, `group`, `folds`
-        and `split` may also name a column of the table that was read.
-    method : "ridge" or "logistic", on features that are standardised within the training rows; or
-        "mass-mean", the nearest class mean.
-    penalty : scikit-learn's `alpha`, or its ``1 / C``. By default it is chosen by cross-validation
-        within the training rows.
-    group : Rows that were sampled together, and so stay together in folds, shuffles and intervals.
-        Rows that repeat a text always do, whatever their case, spaces and punctuation. Without a
-        group, so do the rows of one target word if the label follows that word.
-    folds : The number of stratified folds, or each row's fold.
-    split : True for the held-out rows, in place of cross-validation.
-    classes : Whether numbers are classes. By default, two values or up to 20 integers are. A -1
-        beside other classes may mean "no label", so it is refused unless this is given.
-    same_words : Whether a held-out row may have a target word of the training rows, though the
-        label follows the word. By default it may only in a word-level task, or if the words cut
-        across a `group`.
-    permutations : How many shuffles of the labels give the p-value. Each is a whole new fit.
-    """
-    settings = Settings(method, penalty, permutations, seed=seed)
-    found = HiddenStates.of(states, getattr(labels, "index", None))
-    if not isinstance(states, HiddenStates):
-        found = found.with_repeats_joined()
-    if split is not None and not (isinstance(folds, int) and folds == 5):
-        raise LayerclaimsError("folds and split each say which rows are held out. Give only one.")
-    given = Given.of(found, labels=labels, group=group, folds=folds, split=split)
-    given = replace(given, classes=classes, same_words=same_words)
-    return replace(fit(given.states, given.design(settings)), given=given)

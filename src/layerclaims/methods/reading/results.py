@@ -1,38 +1,42 @@
-"""What every result by layer has: a table, a plot, and a way to show itself."""
+"""What every result by layer has: a table, a plot, a display, and a way to be registered."""
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 
 from layerclaims._words import listing
-from layerclaims.errors import Defect, LayerclaimsError, unknown
+from layerclaims.errors import Defect, LayerclaimsError
+from layerclaims.methods.texts.drafts import Cell, Draft, TableLike
 from layerclaims.plotting import charts, figures
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
 Arrays = dict[str, Array]
-_ENDS = {"value": "", "low": "_low", "high": "_high", "pvalue": "_p"}
+# What `to_frame` adds to a statistic's name, for each column of an Estimate's own frame.
+_COLUMN_SUFFIXES = {"value": "", "low": "_low", "high": "_high", "pvalue": "_p"}
 
 
-def stacked(layers: Iterable[Mapping[str, Array]]) -> Arrays:
-    """The layers' arrays along a new first axis. Zeros fill out a layer that is narrower."""
-    each, found = list(layers), {}
-    for key in each[0]:
-        own = [np.asarray(layer[key]) for layer in each]
-        shape = tuple(map(max, zip(*(array.shape for array in own), strict=True)))
-        found[key] = np.zeros((len(own), *shape), own[0].dtype)
-        for place, array in enumerate(own):
-            corner: Any = place, *map(slice, array.shape)
-            found[key][corner] = array
-    return found
+class MissingAttribute(LayerclaimsError, AttributeError):
+    """This result lacks an attribute that others of its class have. `hasattr` gives False."""
+
+
+def stacked(layers: Sequence[Mapping[str, Array]]) -> Arrays:
+    """Stack the layers' arrays along a new first axis. Zeros fill out a layer that is narrower."""
+    stacks = {}
+    for key in layers[0]:
+        arrays = [np.asarray(layer[key]) for layer in layers]
+        largest_shape = np.max([array.shape for array in arrays], axis=0)
+        stack = np.zeros((len(arrays), *largest_shape), arrays[0].dtype)
+        for position, array in enumerate(arrays):
+            corner = tuple(slice(length) for length in array.shape)
+            stack[position, ...][corner] = array
+        stacks[key] = stack
+    return stacks
 
 
 class Result(ABC):
@@ -43,74 +47,153 @@ class Result(ABC):
 
     @property
     @abstractmethod
-    def title(self) -> str: ...
+    def names(self) -> Sequence[str]:
+        """The statistics that the table and the plot show. Each is an Estimate by layer."""
+
+    @abstractmethod
+    def estimate(self, name: str) -> Estimate:
+        """Return a statistic by its name, and refuse one that this result lacks."""
 
     @property
     @abstractmethod
-    def names(self) -> Sequence[str]:
-        """The attributes that are an Estimate by layer."""
+    def _title(self) -> str:
+        """The line that is shown above the table."""
+
+    @abstractmethod
+    def _unlisted_attributes(self) -> set[str]:
+        """Name the attributes that this result lacks, and those that are not meant for users."""
+
+    @abstractmethod
+    def _draft_of_metric(self, name: str, metric: str, rows: TableLike | None) -> Draft:
+        """Draft the study `name`, which computes one of this result's statistics."""
+
+    def __dir__(self) -> list[str]:
+        return sorted(set(super().__dir__()) - self._unlisted_attributes())
 
     def by_layer(self, array: Array) -> Array:
-        """From an entry for each layer that was read."""
+        """Index an array by the layers' own numbers.
+
+        Parameters
+        ----------
+        array : ndarray of shape (len(layers), ...)
+            An entry for each layer that was read.
+
+        Returns
+        -------
+        ndarray of shape (depth, ...)
+            The same entries, with NaN at each layer that was not read.
+        """
         if len(self.layers) == self.depth:
             return array
-        found = np.full((self.depth, *array.shape[1:]), np.nan, np.result_type(array, np.float32))
-        found[list(self.layers)] = array
-        return found
+        dtype = np.result_type(array, np.float32)
+        padded = np.full((self.depth, *array.shape[1:]), np.nan, dtype)
+        padded[list(self.layers)] = array
+        return padded
 
     def explained(self, found: Estimate) -> Estimate:
-        """An Estimate by layer, with the reason why any that was not read is undefined."""
+        """Make an Estimate say why it is undefined at the layers that were not read.
+
+        Parameters
+        ----------
+        found : Estimate of shape (depth,)
+            A statistic by layer.
+
+        Returns
+        -------
+        Estimate of shape (depth,)
+            The same numbers. Unless it had a `defect`, that now lists the layers that were read.
+        """
         if len(self.layers) == self.depth or found.defect:
             return found
-        only = f"`layers` holds only {listing(self.layers)}"
-        return replace(found, defect=Defect(only, "Add this layer, and read it"))
+        reason = f"`layers` holds only {listing(self.layers)}"
+        return replace(found, defect=Defect(reason, "Add this layer, and read it"))
 
-    def estimate(self, name: str) -> Estimate:
-        if name not in self.names:
-            raise LayerclaimsError(f"{unknown('metric', name, self.names)}.")
-        found: Estimate = getattr(self, name)
-        return found
+    def to_frame(self) -> pd.DataFrame:
+        """Tabulate the statistics in `names`.
 
-    def to_frame(self) -> "DataFrame":
-        """A row for each layer that was read. Each statistic has its 95% interval, and any p."""
-        import pandas as pd
-
+        Returns
+        -------
+        DataFrame
+            A row for each layer that was read. A statistic such as "auc" has the columns `auc`,
+            `auc_low` and `auc_high` for its value and its 95% interval, and `auc_p` if it has a
+            p-value.
+        """
         frames = []
         for name in self.names:
-            columns = {column: name + end for column, end in _ENDS.items()}
-            frames.append(
-                self.estimate(name).to_frame().filter(list(_ENDS)).rename(columns=columns)
-            )
+            new_names = {column: name + suffix for column, suffix in _COLUMN_SUFFIXES.items()}
+            frame = self.estimate(name).to_frame().filter(list(new_names))
+            frames.append(frame.rename(columns=new_names))
         return pd.concat(frames, axis=1).loc[list(self.layers)].rename_axis("layer")
 
-    def plot(self, *names: str) -> "Figure":
-        """A curve over the layers for each of these statistics, or for all, with its interval."""
-        read = list(self.layers)
-        curves = {name: (read, self.estimate(name)[read]) for name in names or self.names}
-        panels = [figures.Panel({"": curve}, y=name) for name, curve in curves.items()]
-        return figures.curves(panels, min(len(panels), 2 if len(panels) == 4 else 3))
+    def plot(self, *names: str) -> Figure:
+        """Draw statistics as curves over the layers, with their 95% intervals.
+
+        Parameters
+        ----------
+        *names : str
+            The statistics to draw. By default they are all those in `names`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A panel for each statistic.
+        """
+        layers = list(self.layers)
+        panels = []
+        for name in names or self.names:
+            curve = (layers, self.estimate(name)[layers])
+            panels.append(figures.Panel({"": curve}, y=name))
+        column_count = 2 if len(panels) == 4 else min(len(panels), 3)
+        return figures.curves(panels, column_count)
+
+    def _draft(
+        self, name: str, metric: str | None, cell: Cell | None, rows: TableLike | None
+    ) -> Draft:
+        """Draft the study `name`, as `Registrable` asks."""
+        if cell is not None:
+            raise LayerclaimsError("`cell` is for an experiment's grid. Name `layers` instead.")
+        metric = metric or self.names[0]
+        self.estimate(metric)  # This refuses a metric that the result lacks.
+        draft = self._draft_of_metric(name, metric, rows)
+        return replace(draft, layers=self.layers, depth=self.depth)
 
     def _notes(self) -> list[str]:
-        said: dict[str, list[str]] = {}
+        """List each note and each reason for a missing number, with the statistics it concerns."""
+        names_by_note: dict[str, list[str]] = {}
         for name in self.names:
-            own = self.estimate(name)[list(self.layers)]
-            ends = (each for each in (own.value, own.low, own.pvalue) if each is not None)
-            is_whole = not any(np.isnan(each).any() for each in ends)
-            for text in filter(None, [own.note, "" if is_whole else str(own.defect or "")]):
-                said.setdefault(text, []).append(name)
-        return [f"{listing(names)}: {text}" for text, names in said.items()]
+            estimate = self.estimate(name)[list(self.layers)]
+            if estimate.note:
+                names_by_note.setdefault(estimate.note, []).append(name)
+            if estimate.defect and _has_missing_numbers(estimate):
+                names_by_note.setdefault(str(estimate.defect), []).append(name)
+        return [f"{listing(names)}: {note}" for note, names in names_by_note.items()]
 
-    def _table(self) -> "DataFrame":
-        import pandas as pd
-
-        shown = {n: [self.estimate(n)[layer].brief for layer in self.layers] for n in self.names}
-        return pd.DataFrame(shown, pd.Index(self.layers, name="layer"))
+    def _table(self) -> pd.DataFrame:
+        """Tabulate the statistics as short text, for display."""
+        columns = {}
+        for name in self.names:
+            estimate = self.estimate(name)
+            columns[name] = [estimate[layer].brief for layer in self.layers]
+        return pd.DataFrame(columns, pd.Index(self.layers, name="layer"))
 
     def __repr__(self) -> str:
-        return "\n".join([self.title, self._table().to_string(), *self._notes()])
+        return "\n".join([self._title, self._table().to_string(), *self._notes()])
 
     def _repr_html_(self) -> str:
-        title, *notes = (f"<p>{html.escape(each)}</p>" for each in (self.title, *self._notes()))
-        with charts.style():
-            curve = charts.svg(self.plot()) if len(self.layers) > 1 else ""
-        return "".join([title, curve[curve.find("<svg") :], self._table().to_html(), *notes])
+        parts = [f"<p>{html.escape(self._title)}</p>"]
+        if len(self.layers) > 1:
+            with charts.style():
+                document = charts.svg(self.plot())
+            parts.append(document[document.find("<svg") :])
+        parts.append(self._table().to_html())
+        for note in self._notes():
+            parts.append(f"<p>{html.escape(note)}</p>")
+        return "".join(parts)
+
+
+def _has_missing_numbers(estimate: Estimate) -> bool:
+    """Whether any value, interval or p-value that an Estimate offers is NaN."""
+    for numbers in (estimate.value, estimate.low, estimate.pvalue):
+        if numbers is not None and np.isnan(numbers).any():
+            return True
+    return False

@@ -1,11 +1,12 @@
-"""Hidden states by layer, whichever tool made them."""
+"""Hidden states by layer, whichever tool made them, and the columns that describe their rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import DTypeLike
+import pandas as pd
+from numpy.typing import ArrayLike, DTypeLike
 
 from layerclaims.datasets.cells import typed
 from layerclaims.datasets.columns import Column
@@ -14,10 +15,9 @@ from layerclaims.stats.arrays import Array
 from layerclaims.stats.origins import FEWEST
 from layerclaims.stats.units import Units, joined_by
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 MAX_ROWS = 1_000_000
+# A value for each row, or the name of a column of the table that was read, or a list of names.
+ColumnLike: TypeAlias = str | Sequence[str] | ArrayLike
 
 
 def plain(given: Any) -> Array:
@@ -30,31 +30,69 @@ def plain(given: Any) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HiddenStates:
-    """One vector for each row and layer. ``np.asarray`` gives the shape (rows, layers, width).
+    """One vector for each row and layer, as `layerclaims.read` returns them.
 
-    A layer is read from the cache only when it is needed. A mask or a slice picks some rows.
+    A layer is read from the cache only when it is needed. ``np.asarray(states)`` reads them all,
+    with the shape (rows, layers, width). A mask, a slice or a list of positions picks some rows,
+    and gives `HiddenStates` again. An integer or a tuple indexes the array.
+
+    Get these from `layerclaims.read` or `HiddenStates.of`, and not from the constructor.
 
     Attributes
     ----------
-    layers : The numbers of those that were read. Layer 0 is the embeddings.
-    rows : The table that they were read from, with a row for each vector.
+    layers : sequence of int
+        The numbers of the layers that were read. Layer 0 is the embeddings.
+    depth : int
+        The number of layers that the model has, counting the embeddings.
+    width : int
+        The length of a vector.
+    rows : DataFrame or None
+        The table that was read, with a row for each vector. A bare array has none.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import layerclaims as lc
+    >>> states = lc.HiddenStates.of(np.zeros((10, 3, 4)))
+    >>> states
+    <HiddenStates of 10 rows, 3 layers and width 4>
+    >>> states[np.arange(10) < 6].layer(-1).shape
+    (6, 4)
+    >>> np.asarray(states).shape
+    (10, 3, 4)
     """
 
-    read: Callable[[int], Array]
+    read: Callable[[int], Array]  # gives one layer's vectors, unchecked
     layers: Sequence[int]
-    depth: int  # the number of layers that the model has
+    depth: int
     width: int
-    units: Units
-    rows: "DataFrame | None" = None
-    source: Any = None  # how they were read, if `read` made them
+    units: Units  # which rows stay together
+    rows: pd.DataFrame | None = None
+    source: Any = None  # the `Reading`, if `layerclaims.read` made these states
+
+    def __dir__(self) -> list[str]:
+        """List the attributes, without the fields that only layerclaims' own modules use."""
+        return [name for name in super().__dir__() if name not in ("read", "units", "source")]
 
     @classmethod
-    def of(cls, given: Any, index: Any = None) -> "HiddenStates":
-        """From an array of shape (rows, layers, width), or (rows, width) for one layer.
+    def of(cls, given: "StatesLike", index: ArrayLike | None = None) -> "HiddenStates":
+        """Wrap an array of states that another tool made.
 
-        Its rows are known by a pandas `index`, or else by their positions.
+        Parameters
+        ----------
+        given : array-like or HiddenStates
+            Numbers of the shape (rows, layers, width), or (rows, width) for one layer. A torch
+            tensor may be on any device. `HiddenStates` are returned as they are.
+        index : pandas.Index, optional
+            A unique name for each row, so that folds and resamples do not depend on the rows'
+            order. Without such names, rows are known by their positions.
+
+        Returns
+        -------
+        HiddenStates
+            The same numbers, with no table of `rows`.
         """
-        if isinstance(given, cls):
+        if isinstance(given, HiddenStates):
             return given
         array = plain(given)
         if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
@@ -65,131 +103,196 @@ class HiddenStates:
         if len(array) > MAX_ROWS:
             raise LayerclaimsError(f"The states have over {MAX_ROWS:,} rows. Use a sample of them.")
         array = array.reshape(len(array), -1, array.shape[-1])
-        is_named = getattr(index, "is_unique", False) and len(index) == len(array)
-        units = Units([f"row {name}" for name in (index if is_named else range(len(array)))])
-        _, depth, width = array.shape
+        row_count, depth, width = array.shape
+        row_names = list(range(row_count))
+        if isinstance(index, pd.Index | pd.Series) and index.is_unique and len(index) == row_count:
+            row_names = list(index)
+        units = Units([f"row {name}" for name in row_names])
         return cls(lambda layer: array[:, layer], range(depth), depth, width, units)
 
     def layer(self, number: int) -> Array:
-        """Shape (rows, width)."""
-        if (place := number + self.depth * (number < 0)) not in self.layers:
+        """Read the vectors of one layer.
+
+        Parameters
+        ----------
+        number : int
+            The layer's number in the model, which must be among `layers`. -1 is the last.
+
+        Returns
+        -------
+        ndarray of shape (rows, width)
+            The vectors, all of which are finite.
+        """
+        layer = number + self.depth if number < 0 else number
+        if layer not in self.layers:
             raise MissingEvidence(
                 f"Layer {number} is not among these states. Add it to `layers`, and in a study to "
                 "the set's `vectors` too."
             )
-        found = self.read(place)
-        found = found if found.dtype.kind == "f" else found.astype(np.float64)
-        if not np.isfinite([found.min(), found.max()]).all():
-            row = np.isfinite(found).all(axis=1).argmin()
+        vectors = self.read(layer)
+        if vectors.dtype.kind != "f":
+            vectors = vectors.astype(np.float64)
+        if not np.isfinite([vectors.min(), vectors.max()]).all():
+            row = np.isfinite(vectors).all(axis=1).argmin()
             raise LayerclaimsError(
-                f"The states of row {row} are not finite at layer {place}. Make them in float32."
+                f"The states of row {row} are not finite at layer {layer}. Make them in float32."
             )
-        return found
+        return vectors
 
-    def column(self, given: Any, what: str) -> Any:
-        """A value for each row: as it is given, or by its name in `rows`."""
-        is_name = isinstance(given, str)
-        if self.rows is not None and (is_name or _are_names(given, self.rows)):
-            return self.rows[_column_name(given, self.rows, what) if is_name else given]
-        if is_name or np.shape(given)[:1] != (len(self),):
+    def column(self, given: ColumnLike, what: str) -> ArrayLike:
+        """Look up a column of `rows` by its name, or check that some values fit these rows.
+
+        Parameters
+        ----------
+        given : str, list of str or array-like
+            The name of a column, the names of several, or a value for each row.
+        what : str
+            What an error should call the values, such as "labels".
+
+        Returns
+        -------
+        array-like
+            The named Series or DataFrame, or else the values as they were given.
+        """
+        if self.rows is not None:
+            if isinstance(given, str):
+                column: ArrayLike = self.rows[_column_name(given, self.rows, what)]
+                return column
+            if isinstance(given, list | tuple) and _are_names(given, self.rows):
+                return self.rows[list(given)]
+        if np.shape(given)[:1] != (len(self),):
             raise LayerclaimsError(
                 f"The states have {len(self):,} rows, and {what} has the shape {np.shape(given)}. "
                 "Give one value for each row, and states of the shape (rows, layers, width)."
             )
-        if self.rows is not None and hasattr(given, "iloc"):
-            own, ours = given.index, self.rows.index
-            if (
-                not own.equals(ours)
-                and own.is_unique
-                and own.sort_values().equals(ours.sort_values())
-            ):
-                raise LayerclaimsError(
-                    f"{what} has the rows of the table that was read, in another order. Take it "
-                    "from states.rows, or read the table again."
-                )
+        if self.rows is not None and _is_reordered(given, self.rows):
+            raise LayerclaimsError(
+                f"{what} has the rows of the table that was read, in another order. Take it "
+                "from states.rows, or read the table again."
+            )
         return given
 
-    def grouped(self, group: Any) -> Self:
-        """With these groups in place of any that the table has."""
+    def grouped(self, group: ColumnLike | None) -> Self:
+        """Say which rows were sampled together, in place of any groups that they have.
+
+        Parameters
+        ----------
+        group : str, array-like or None
+            Each row's group, or the name of that column of `rows`. None changes nothing.
+
+        Returns
+        -------
+        HiddenStates
+            The same vectors. `probe` and `geometry` keep each of their groups whole.
+        """
         if group is None:
             return self
-        given = values_of(self.column(group, "group"), "group")
-        if given.ndim > 1:
+        values = values_of(self.column(group, "group"), "group")
+        if values.ndim > 1:
             raise LayerclaimsError("group has several columns. Join them into one.")
-        distinct, places = np.unique(given.astype(str), return_inverse=True)
-        found = typed([("group", each) for each in distinct.tolist()], None)  # as a file's would be
-        if None in found:
+        distinct, group_numbers = np.unique(values.astype(str), return_inverse=True)
+        # Type the names as a file's cells are typed, so that a study of these rows gets the same.
+        names = typed([("group", name) for name in distinct.tolist()], None)
+        if None in names:
             raise LayerclaimsError("group is empty in some rows. Fill those in.")
-        names = [found[place] for place in places]
-        return replace(self, units=replace(self.units, groups=names))
-
-    def with_repeats_joined(self) -> Self:
-        """Give one name to the rows of a bare array that have the very same states at every layer.
-
-        Such rows were made from one text, so they must stay together. An array with only a handful
-        of distinct rows holds codes rather than the states of texts, and is left as it is.
-        """
-        keys = np.zeros(len(self), int)
-        for layer in reversed(self.layers):
-            row_hashes = [hash(vector.tobytes()) for vector in self.layer(layer)]
-            keys = np.unique(np.column_stack([keys, row_hashes]), axis=0, return_inverse=True)[1]
-            if keys.max() + 1 == len(self):
-                return self
-        if keys.max() + 1 < 2 * FEWEST:
-            return self
-        names = joined_by(self.units.texts, keys.tolist())
-        return replace(self, units=replace(self.units, texts=names))
+        groups = [names[number] for number in group_numbers]
+        return replace(self, units=replace(self.units, groups=groups))
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """The number of rows, the number of layers that were read, and the width."""
         return len(self), len(self.layers), self.width
 
     def __len__(self) -> int:
         return len(self.units)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return self.into(np.zeros(self.shape, dtype or np.float32))
+        return copy_into(self, np.zeros(self.shape, dtype or np.float32))
 
-    def into(self, zeros: Array) -> Array:
-        for place, own in enumerate(map(self.read, self.layers)):
-            zeros[:, place, : own.shape[1]] = own
-        return zeros
-
-    def __getitem__(self, key: Any) -> Any:
+    @overload
+    def __getitem__(self, key: int | tuple[object, ...]) -> Array: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, key: slice | ArrayLike) -> Self: ...
+    def __getitem__(self, key: int | tuple[object, ...] | slice | ArrayLike) -> Array | Self:
         if isinstance(key, tuple | int | np.integer):
-            return np.asarray(self)[key]
-        some = np.arange(len(self))[key if isinstance(key, slice) else np.asarray(key)]
-        rows = None if self.rows is None else self.rows.iloc[some]
-        units = self.units.take(some)
-        return replace(self, read=lambda layer: self.read(layer)[some], units=units, rows=rows)
+            entries: Array = np.asarray(self)[key]
+            return entries
+        selection = key if isinstance(key, slice) else np.asarray(key)
+        positions = np.arange(len(self))[selection]
+        return replace(
+            self,
+            read=lambda layer: self.read(layer)[positions],
+            units=self.units.take(positions),
+            rows=None if self.rows is None else self.rows.iloc[positions],
+        )
 
     def __repr__(self) -> str:
         return "<HiddenStates of {:,} rows, {} layers and width {}>".format(*self.shape)
 
 
-def _column_name(given: str, rows: "DataFrame", what: str) -> Any:
+# What `read` returns, or any array of the shape (rows, layers, width) or (rows, width).
+StatesLike: TypeAlias = HiddenStates | ArrayLike
+
+
+def copy_into(states: HiddenStates, zeros: Array) -> Array:
+    """Fill and return `zeros`, of the states' shape. A narrower layer leaves some of them."""
+    for position, layer in enumerate(states.layers):
+        vectors = states.read(layer)
+        zeros[:, position, : vectors.shape[1]] = vectors
+    return zeros
+
+
+def with_repeats_joined(states: HiddenStates) -> HiddenStates:
+    """Give one name to the rows of a bare array that have the very same states at every layer.
+
+    Such rows were made from one text, so they must stay together. An array with only a handful
+    of distinct rows holds codes rather than the states of texts, and is left as it is.
+    """
+    keys = np.zeros(len(states), int)
+    for layer in reversed(states.layers):
+        row_hashes = [hash(vector.tobytes()) for vector in states.layer(layer)]
+        keys = np.unique(np.column_stack([keys, row_hashes]), axis=0, return_inverse=True)[1]
+        if keys.max() + 1 == len(states):
+            return states
+    if keys.max() + 1 < 2 * FEWEST:
+        return states
+    names = joined_by(states.units.texts, keys.tolist())
+    return replace(states, units=replace(states.units, texts=names))
+
+
+def _column_name(name: str, rows: pd.DataFrame, what: str) -> str:
     """Find a column as a study does, whatever the case, spaces and underscores of its name."""
-    if given in rows:
-        return given
-    places = Column(what, given).places(list(rows.columns))
-    if len(places) != 1:
-        raise LayerclaimsError(f"{what}: {unknown('column', given, rows.columns)}.")
-    return rows.columns[places[0]]
+    if name in rows:
+        return name
+    positions = Column(what, name).places(list(rows.columns))
+    if len(positions) != 1:
+        raise LayerclaimsError(f"{what}: {unknown('column', name, rows.columns)}.")
+    return rows.columns[positions[0]]
 
 
-def _are_names(given: Any, rows: "DataFrame") -> bool:
-    is_short = isinstance(given, list | tuple) and 0 < len(given) < len(rows)
-    return is_short and all(isinstance(each, str) and each in rows for each in given)
+def _are_names(entries: Sequence[object], rows: pd.DataFrame) -> bool:
+    """Whether a list names some columns, and is not a value for each row."""
+    if not 0 < len(entries) < len(rows):
+        return False
+    return all(isinstance(entry, str) and entry in rows for entry in entries)
 
 
-def values_of(given: Any, what: str) -> Array:
-    """A column or several as an array, none of whose values may be missing."""
-    import pandas as pd
+def _is_reordered(column: object, rows: pd.DataFrame) -> bool:
+    """Whether a pandas column has the table's own index, but in another order."""
+    if not isinstance(column, pd.Series | pd.DataFrame):
+        return False
+    if column.index.equals(rows.index) or not column.index.is_unique:
+        return False
+    return column.index.sort_values().equals(rows.index.sort_values())
 
-    found = plain(given)
-    if (missing := pd.isna(found).reshape(len(found), -1).any(axis=1)).any():
+
+def values_of(column: ArrayLike, what: str) -> Array:
+    """Convert a column or several to an array, and refuse any missing value."""
+    values = plain(column)
+    is_missing = pd.isna(values).reshape(len(values), -1).any(axis=1)
+    if is_missing.any():
         raise LayerclaimsError(
-            f"{what} is missing in {missing.sum():,} rows, such as that at position "
-            f"{missing.argmax()}. Fill those in, or leave them out of the states too."
+            f"{what} is missing in {is_missing.sum():,} rows, such as that at position "
+            f"{is_missing.argmax()}. Fill those in, or leave them out of the states too."
         )
-    return found
+    return values

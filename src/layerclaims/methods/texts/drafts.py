@@ -1,214 +1,207 @@
-"""The stimuli and the statistic of a study that would compute a notebook's result again."""
+"""The draft of a study that would compute a notebook's result again.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+`register` asks any `Registrable` result for its `Draft`, and adds the claim and the models. Each
+method drafts its own results, in its own folder. This module has what they share.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
+import pandas as pd
 
-from layerclaims._words import gist, listing
-from layerclaims.datasets import cells, columns, frames
+from layerclaims._words import gist
+from layerclaims.datasets import frames
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.geometry.geometry import GeometryResult
-from layerclaims.methods.probing.design import Design, Settings, Words
-from layerclaims.methods.probing.labels import Labels
-from layerclaims.methods.probing.probes import Given, ProbeResult
-from layerclaims.methods.reading.reading import Reading
-from layerclaims.methods.reading.states import HiddenStates, plain
-from layerclaims.stats.arrays import floats
+from layerclaims.methods.reading.inputs import NotebookInputs
+from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats.units import Units
 
+if TYPE_CHECKING:  # A probe of a bare array should not have to load the machinery of studies.
+    from layerclaims.methods.reading.reading import Reading
+
+# A DataFrame, a dict of columns, a list of texts or of dicts, or the path of a file.
+TableLike: TypeAlias = (
+    pd.DataFrame
+    | Mapping[str, Sequence[object]]
+    | Sequence[str | Mapping[str, object]]
+    | str
+    | os.PathLike[str]
+)
+# An entry of each axis of an experiment's grid, such as "9.9" or (8, "last").
+Cell: TypeAlias = str | int | Sequence[str | int]
 Columns = dict[str, Sequence[Any]]
-OWN, OTHER = "rows", "transfer"  # the names of the sets
-_TAKEN = {"", "text", "start", "end", "target", "group", "fold", "heldout"}
-_METRICS = {"auc": "AUC", "accuracy": "accuracy", "f1": "F1", "r2": "R²"}
+
+MAIN_SET = "rows"  # the name of a drafted study's set
+ALREADY_IN_A_STUDY = "This result is a study's already. Add the claim to that study."
 
 
 @dataclass(frozen=True)
-class Set:
+class DraftSet:
+    """One set of a drafted study.
+
+    Attributes
+    ----------
+    states
+        The notebook's states of its rows. For new rows, only their texts and groups are meant.
+    columns
+        The columns of its data file, by name.
+    keys
+        Its table in the registration, apart from the `file`.
+    """
+
     states: HiddenStates
     columns: Columns
-    keys: dict[str, Any]  # of its table in the registration
+    keys: dict[str, object]
 
     @classmethod
-    def of(cls, states: HiddenStates, **more: Sequence[Any]) -> Self:
-        units, keys = states.units, dict[str, Any](text="text")
-        found: Columns = {"text": units.texts}
+    def of(cls, states: HiddenStates, extra_columns: Columns | None = None) -> Self:
+        """Lay out the states' texts, targets and groups, followed by any other columns."""
+        units = states.units
+        columns: Columns = {"text": units.texts}
+        keys: dict[str, object] = {"text": "text"}
         if units.spans:
-            found["start"], found["end"] = zip(*filter(None, units.spans), strict=True)
+            spans = [span for span in units.spans if span]
+            columns["start"] = [start for start, _ in spans]
+            columns["end"] = [end for _, end in spans]
             keys["span"] = ["start", "end"]
             if states.source and states.source.spill:
                 keys["spill"] = True
             else:
-                found["target"], keys["target"] = units.words or [], "target"
+                columns["target"] = units.words or []
+                keys["target"] = "target"
         if units.groups:
-            found["group"], keys["group"] = units.groups, "group"
-        return cls(states, found | more, keys)
+            columns["group"] = units.groups
+            keys["group"] = "group"
+        return cls(states, columns | (extra_columns or {}), keys)
 
 
-def _survive_a_file(names: list[str]) -> bool:
-    own = [("", name) for name in names]
-    try:
-        return cells.typed(own, None) == cells.names(own, "", "keep", ()) == names
-    except LayerclaimsError:
-        return False
+@dataclass(frozen=True)
+class Draft:
+    """The stimuli and the statistic of a study, without its claim and its models.
+
+    Attributes
+    ----------
+    sets, probes, experiments
+        What goes under these keys of the registration's `stimuli`, by name.
+    seed
+        The seed of the study's analysis.
+    quantity
+        The statistic in words, such as "the anisotropy".
+    statistic
+        Python that gives the statistic's Estimate inside a test.
+    best
+        Python that gives it at its best layer, if the method can test that.
+    files
+        The text of any data files other than those of the `sets`, by path.
+    run_as
+        How the model was run, if there are no `sets` whose states say so.
+    units
+        The rows on which the claim will be judged.
+    draws
+        The number of shuffles or random draws among which the p-value is a rank, if it is one.
+    tails
+        2 if that rank is two-sided, and otherwise 1.
+    layers, depth
+        If the statistic is by layer: the layers that were read, and how many the model has.
+    """
+
+    sets: dict[str, DraftSet]
+    probes: dict[str, Any]
+    seed: int
+    quantity: str
+    statistic: str
+    best: str | None = None
+    experiments: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    run_as: "Reading | None" = None
+    _: KW_ONLY
+    units: Units
+    draws: int | None = None
+    tails: int = 1
+    layers: Sequence[int] = ()
+    depth: int = 0
+
+    @property
+    def has_unread_layers(self) -> bool:
+        """Whether the statistic is by layer, and is undefined at some of the model's layers."""
+        return len(self.layers) < self.depth
+
+    @property
+    def reading(self) -> "Reading | None":
+        """How the model was read, if `extract` can do that again for all the sets."""
+        if self.run_as:
+            return self.run_as
+        reading: Reading | None = next(iter(self.sets.values())).states.source
+        if reading is None or not reading.model:
+            return None
+        for draft_set in self.sets.values():
+            source = draft_set.states.source
+            if source != reading:
+                return None
+            if source.layout.every_token and not draft_set.keys.get("every_token"):
+                return None  # The file has a row for each token, which `extract` cannot read.
+        return reading
 
 
-def _label_columns(given: Given, design: Design, classes: Sequence[Any]) -> Columns:
-    """`classes` are those of all the study's sets."""
-    labels, names = design.labels, list(design.labels.names)
-    if len({*map(columns.plain, names)} - _TAKEN) < len(names):
-        names = [f"label {place + 1}" for place in range(len(names))]
-    if not labels.classes:
-        values = floats(plain(given.columns["labels"])).reshape(len(given.states), -1)
-        return dict(zip(names, values.T.tolist(), strict=True))
-    if isinstance(classes[0], str) and not _survive_a_file(list(classes)):
-        classes = [f"class {place:03}: {name!a}" for place, name in enumerate(classes)]
-    return {names[0]: [classes[number] for number in labels.values[np.argsort(design.order)]]}
+@runtime_checkable
+class Registrable(Protocol):
+    """A result that `register` can turn into a study."""
+
+    def _draft(
+        self, name: str, metric: str | None, cell: Cell | None, rows: TableLike | None
+    ) -> Draft:
+        """Draft the study `name`. The arguments are `register`'s: use each, or refuse it."""
 
 
-def _classes_key(labels: Labels) -> dict[str, bool]:
-    """A file's column may not say what a DataFrame's dtype did."""
-    if not labels.classes:
-        return {"classes": False}
-    if isinstance(labels.classes[0], str) or labels.are_declared_classes or not labels.has_r2:
-        return {"classes": True}
-    return {}
+def on_new_rows(
+    inputs: NotebookInputs, rows: TableLike, training_states: HiddenStates | None = None
+) -> NotebookInputs:
+    """Take the columns that a call used from new rows, which no model has read yet.
+
+    The rows must have no text of the call's own states, nor of a transfer's `training_states`.
+    """
+    new_states = _unread_states(inputs.states, rows)
+    explored_texts = list(inputs.states.source.texts)
+    if training_states is not None and training_states.source:
+        explored_texts += training_states.source.texts
+    _refuse_repeats(new_states.units.texts, explored_texts)
+
+    column_names = {}
+    for argument in inputs.columns:
+        column_names[argument] = inputs.column_name(argument)
+        if column_names[argument] is None:
+            raise LayerclaimsError(
+                f"The new rows need the {argument} too, and that was not a named column. Give it "
+                "as a column of the table, and compute the result again."
+            )
+    return NotebookInputs.of(new_states, column_names)
 
 
-def _unread(states: HiddenStates, rows: Any) -> HiddenStates:
-    """New rows, laid out as those that were read. They have no vectors yet."""
+def _unread_states(states: HiddenStates, rows: TableLike) -> HiddenStates:
+    """Lay out new rows as those of `states` were. The vectors are not theirs, and go unused."""
     if not states.source:
         raise LayerclaimsError(
             "The states are a bare array, so nothing says how to read new rows. Make them with "
             "`read`, or drop `rows` to register the result as post hoc."
         )
-    own, table = frames.read(rows, states.source.layout)
+    new_rows, table = frames.read(rows, states.source.layout)
     source = replace(
-        states.source, spill=own.layout.spill, texts=own.texts, firsts=np.arange(len(own))
+        states.source,
+        spill=new_rows.layout.spill,
+        texts=new_rows.texts,
+        firsts=np.arange(len(new_rows)),
     )
-    return replace(states, units=own.units, rows=table, source=source)
+    return replace(states, units=new_rows.units, rows=table, source=source)
 
 
-def _refuse_seen(new: HiddenStates, *explored: HiddenStates) -> None:
-    seen = {gist(text) for each in explored for text in each.source.texts}
-    if repeats := [text for text in new.units.texts if gist(text) in seen]:
+def _refuse_repeats(new_texts: Sequence[str], explored_texts: Sequence[str]) -> None:
+    explored = {gist(text) for text in explored_texts}
+    repeats = [text for text in new_texts if gist(text) in explored]
+    if repeats:
         raise LayerclaimsError(
             f"{len(repeats):,} of the new rows have a text that you have already read, such as "
             f"{repeats[0]!r:.80}, so a claim about them is not made in advance. Leave them out."
         )
-
-
-def _again(given: Given, rows: Any, *explored: HiddenStates) -> Given:
-    """The same call, on the columns of new rows that have the same names."""
-    new, named = _unread(given.states, rows), {}
-    _refuse_seen(new, given.states, *explored)
-    if given.states.source.layout.every_token and "labels" in given.columns:
-        raise LayerclaimsError("A probe of every token cannot be read again. Drop `rows`.")
-    for key, each in given.columns.items():
-        named[key] = each if isinstance(each, int | np.integer) else given.name(key)
-        if named[key] is None:
-            raise LayerclaimsError(
-                f"The new rows need the {key} too, and that was not a named column. Give it as a "
-                "column of the table, and compute the result again."
-            )
-    found = Given.of(new, **named)
-    return replace(given, states=found.states, columns=found.columns)
-
-
-@dataclass(frozen=True)
-class Draft:
-    sets: dict[str, Set]
-    probes: dict[str, Any]
-    seed: int
-    quantity: str
-    statistic: str  # Python, for an Estimate by layer
-    best: str | None = None  # likewise, for the best layer's
-    experiments: dict[str, Any] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)  # theirs, by path
-    run_as: Reading | None = None  # how their model was run
-    units: Units = field(kw_only=True)  # of the rows that it is judged on
-    draws: int | None = field(default=None, kw_only=True)  # among which its p-value is a rank
-    tails: int = field(default=1, kw_only=True)  # two, if that rank is two-sided
-
-    @property
-    def reading(self) -> Reading | None:
-        """How the model was read, if `extract` can do that again for all the sets."""
-        if self.run_as:
-            return self.run_as
-        first, *rest = (each.states.source for each in self.sets.values())
-        by_token = (
-            each.states.source.layout.every_token and not each.keys.get("every_token")
-            for each in self.sets.values()
-        )
-        is_repeatable = first and first.model and all(each == first for each in rest)
-        return first if is_repeatable and not any(by_token) else None
-
-
-def _trained(given: Given, design: Design, classes: Sequence[Any]) -> tuple[Set, dict[str, Any]]:
-    more = _label_columns(given, design, classes)
-    probe: dict[str, Any] = {"set": OWN, "label": list(more) if len(more) > 1 else next(iter(more))}
-    settings = design.settings
-    probe |= {"method": settings.method, **_classes_key(design.labels)}
-    probe |= {"penalty": float(settings.penalty)} if settings.penalty else {}
-    if given.same_words is not None:
-        probe["same_words"] = given.same_words
-    elif design.words is Words.KEPT_APART and design.units.groups:
-        probe["same_words"] = False  # The file may list minimal pairs as if they were groups.
-    if isinstance(design.parts, int):
-        probe["folds"] = design.parts
-    elif design.is_crossed:
-        more["fold"], probe["folds"] = design.parts[np.argsort(design.order)].tolist(), "fold"
-    else:
-        more["held_out"] = design.parts[np.argsort(design.order)].astype(bool).tolist()
-        probe["split"] = "held_out"
-    return Set.of(given.states, **more), probe | {"permutations": int(settings.permutations)}
-
-
-def of_probe(result: ProbeResult, name: str, metric: str, rows: Any) -> Draft:
-    if not (given := result.given):
-        raise LayerclaimsError("This result is a study's already. Add the claim to that study.")
-    settings: Settings = result.design.settings
-    trained = given.trained.given if given.trained else None
-    design = result.design
-    if rows is not None:
-        given = _again(given, rows, *([trained.states] if trained else []))
-        design = given.design(settings)
-    classes, what = design.labels.classes, listing(design.labels.names)
-    quantity = f"the held-out {_METRICS[metric]} of a {settings.method} probe of {what}"
-    call = f'(model, "{name}", "{metric}"'
-    if trained and given.trained:
-        own, probe = _trained(trained, given.trained.design, classes)
-        sets = {OWN: own, OTHER: Set.of(given.states, **_label_columns(given, design, classes))}
-        probe |= {"transfer": [OTHER], "same_groups": given.same_groups}
-        quantity += ", transferred to other rows"
-        statistic, best = (
-            f'texts.probe{call}, on="{OTHER}")',
-            f'texts.probe(model, "{name}", on="{OTHER}").best_layer("{metric}")',
-        )
-    else:
-        own, probe = _trained(given, design, classes)
-        sets, statistic, best = {OWN: own}, f"texts.probe{call})", f"texts.best_layer{call})"
-    for each in sets.values() if classes and isinstance(classes[0], str) else ():
-        each.keys.update(case="keep", missing=[])  # the classes are just as the notebook had them
-    seed, units, draws = int(settings.seed), design.units, int(settings.permutations)
-    return Draft(sets, {name: probe}, seed, quantity, statistic, best, units=units, draws=draws)
-
-
-def of_geometry(result: GeometryResult, metric: str, rows: Any) -> Draft:
-    if result.sample.path != result.states.units.sample((), 0, 0).path:
-        raise LayerclaimsError("This result is a study's already. Add the claim to that study.")
-    states = result.states
-    if rows is not None:
-        group = {} if result.group is None else {"group": result.group}
-        states = _again(Given.of(states, **group), rows).states
-    own, source = Set.of(states), states.source
-    if source and source.model and source.layout.every_token and states.units.texts is source.texts:
-        groups = states.units.groups and states.units.names
-        by_text = replace(states.units, groups=groups).take(source.firsts)
-        own = Set.of(replace(states, units=by_text))
-        own.keys["every_token"] = True
-    if metric in ("participation_ratio", "intrinsic_dimension"):
-        own.keys["dimension"] = True
-    quantity, statistic = f"the {metric.replace('_', ' ')}", f"texts.geometry(model).{metric}"
-    return Draft({OWN: own}, {}, int(result.sample.seed), quantity, statistic, units=states.units)

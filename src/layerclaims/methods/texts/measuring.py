@@ -22,7 +22,7 @@ from layerclaims.claims.registration.code import Code, Tree
 from layerclaims.datasets.states import LoadedModel, Stimulus
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.probing.probes import ProbeResult
-from layerclaims.methods.reading.states import HiddenStates
+from layerclaims.methods.reading.states import HiddenStates, copy_into
 from layerclaims.methods.texts.schema import Measurement
 from layerclaims.stats.arrays import Array
 
@@ -41,7 +41,7 @@ class MeasurementInputs:
         """Mapped from a scratch file, as they may be large."""
         with tempfile.TemporaryFile() as file:
             found = np.memmap(file, np.float32, "w+", shape=self.states.shape)
-        return read_only(np.asarray(self.states.into(found)))
+        return read_only(np.asarray(copy_into(self.states, found)))
 
     def _directions(self) -> dict[str, dict[int, Array]]:
         return {

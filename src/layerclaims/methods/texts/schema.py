@@ -5,7 +5,6 @@ from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    Discriminator,
     Field,
     JsonValue,
     StringConstraints,
@@ -14,21 +13,27 @@ from pydantic import (
     model_validator,
 )
 
-from layerclaims._schema import Count, Name, Section, is_stored, table
-from layerclaims._words import listing
+from layerclaims._schema import (
+    NAME_OR_LIST,
+    ColumnName,
+    Count,
+    Name,
+    Section,
+    SetName,
+    is_stored,
+    table,
+)
 from layerclaims.claims.registration.schema import Reference, Stimuli
 from layerclaims.datasets.texts import Layout
 from layerclaims.methods.interventions.specs import Chosen, Procedure
-from layerclaims.methods.sets import ColumnName, FileSet, SetName, SetRegistration
+from layerclaims.methods.probing.spec import ProbeSpec
+from layerclaims.methods.sets import FileSet, SetRegistration
 from layerclaims.models.layers import BUILT_IN, Layers
 from layerclaims.models.request import Site
 
-_NAME_OR_LIST = Discriminator(
-    lambda given: "<list>" if isinstance(given, list | tuple) else "<name>"
-)
 _Columns = Annotated[  # one, or those of a minimal pair
     Annotated[ColumnName, Tag("<name>")] | Annotated[tuple[ColumnName, ColumnName], Tag("<list>")],
-    _NAME_OR_LIST,
+    NAME_OR_LIST,
 ]
 
 
@@ -80,54 +85,6 @@ class TextSet(_Table):
         return Layout(**{each.name: getattr(self, each.name) for each in fields(Layout)})
 
 
-class Probe(Section):
-    set: SetName
-    label: Annotated[
-        Annotated[ColumnName, Tag("<name>")]
-        | Annotated[tuple[ColumnName, ...], Field(min_length=1), Tag("<list>")],
-        _NAME_OR_LIST,
-    ]
-    method: Literal["ridge", "logistic", "mass-mean"] = "ridge"
-    classes: bool | None = None
-    penalty: Annotated[float, Field(gt=0)] | None = None
-    folds: Annotated[
-        Annotated[int, Field(ge=2, le=100), Tag("<list>")] | Annotated[str, Tag("<name>")],
-        Discriminator(lambda given: "<name>" if isinstance(given, str) else "<list>"),
-    ] = 5
-    split: ColumnName | None = None
-    permutations: Annotated[int, Field(ge=0, le=10_000)] = 200
-    control: ColumnName | None = None
-    transfer: tuple[SetName, ...] = ()
-    same_groups: bool = False
-    same_words: bool | None = None
-
-    @model_validator(mode="after")
-    def _coherent(self) -> Self:
-        if self.split and self.folds != Probe.model_fields["folds"].default:
-            raise ValueError("folds and split each say which rows are held out. Keep one")
-        if self.penalty and self.method == "mass-mean":
-            raise ValueError("a mass-mean probe has no penalty. Remove it")
-        return self
-
-    @property
-    def labels(self) -> tuple[ColumnName, ...]:
-        return self.label if isinstance(self.label, tuple) else (self.label,)
-
-    def describe(self) -> str:
-        how = f"{self.folds} folds"
-        if self.split or isinstance(self.folds, str):
-            how = f"the {'split' if self.split else 'folds'} in “{self.split or self.folds}”"
-        labels, has = listing(f"“{label}”" for label in self.labels), []
-        if self.method != "mass-mean":
-            chosen = "chosen within the training rows"
-            has.append(f"a penalty {f'of {self.penalty:g}' if self.penalty else chosen}")
-        has += [f"a null of {self.permutations:,} shuffles"] * bool(self.permutations)
-        has += [f"a control task that labels each “{self.control}” at random"] * bool(self.control)
-        has += [f"a transfer to {listing(self.transfer)}"] * bool(self.transfer)
-        said = f"a {self.method} probe of {labels} in the set “{self.set}”, tested on {how}"
-        return f"{said}, with {listing(has)}" if has else said
-
-
 class Measurement(Section):
     """A function of the project's own, as "FILE.py:NAME"."""
 
@@ -171,9 +128,9 @@ class TextStimuli(Stimuli):
     bos: bool = True
     chat: Annotated[
         Annotated[bool, Tag("<name>")] | Annotated[tuple[Name, ...], Tag("<list>")],
-        _NAME_OR_LIST,
+        NAME_OR_LIST,
     ] = False
-    probes: dict[SetName, Probe] = {}
+    probes: dict[SetName, ProbeSpec] = {}
     measurements: dict[SetName, Measurement] = {}
     experiments: dict[SetName, Experiment] = {}
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
-from layerclaims._schema import Count, Name, Section, is_stored
+from layerclaims._schema import ColumnName, Count, Name, Section, SetName, is_stored
 from layerclaims._words import listing
 from layerclaims.claims.registration.schema import Analysis, Reference, Stimuli
-from layerclaims.methods.sets import ColumnName, FileSet, SetName, SetRegistration
+from layerclaims.methods.sets import FileSet, SetRegistration
 from layerclaims.models.layers import Layers, Position
 from layerclaims.stats import geometry
 from layerclaims.stats.quantising import Int8, Precision

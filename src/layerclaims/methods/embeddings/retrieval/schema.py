@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from layerclaims._schema import Count, Section
+from layerclaims._schema import ColumnName, Count, Section, SetName
 from layerclaims._words import listing
 from layerclaims.claims.registration.schema import Analysis, Stimuli
-from layerclaims.methods.sets import ColumnName, FileSet, SetName, SetRegistration
+from layerclaims.methods.sets import FileSet, SetRegistration
 from layerclaims.models.layers import Layers, Position
 from layerclaims.stats.quantising import Int8, Precision
 
