@@ -1,5 +1,8 @@
 """The study that `layerclaims.register` writes gives the notebook's own numbers."""
 
+import inspect
+import tomllib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +11,7 @@ from support import ROOT, layerclaims
 
 import layerclaims as lc
 from layerclaims import LayerclaimsError, texts
+from layerclaims.claims.registration.criteria import Criterion
 
 GPT = "distilbert/distilgpt2"
 ROWS = np.arange(72)
@@ -97,9 +101,12 @@ def test_nothing_is_written_over_unless_that_is_asked_for(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("a", {}, "it has no condition"),
-        ("a", {"abov": 1}, "did you mean 'above'"),
-        ("a", {"above": "high"}, "criterion.above: Input should be a valid number"),
+        ("a", {}, "has no condition"),
+        ("a", {"between": (2, 1)}, "lower bound first"),
+        ("a", {"equivalent": {"to": 1}}, "equivalent.margin: Field required"),
+        ("a", {"peak": -1, "layers": [0]}, "whole curve"),
+        ("a", {"above": 1, "cell": "9.9"}, "Name `layers` instead"),
+        ("a", {"above": "high"}, "above: Input should be a valid number.*not 'high'"),
         ("a", {"above": 1, "metric": "ndcg"}, "unknown metric"),
         ("a", {"above": 1, "layers": [7]}, "was not read"),
         ("a", {"above": 1, "rows": NOUNS}, "bare array"),
@@ -110,6 +117,59 @@ def test_bad_input_is_explained_and_writes_nothing(tmp_path, name, options, mess
     with pytest.raises(LayerclaimsError, match=message):
         lc.register(lc.probe(STATES, ROWS % 2, permutations=0), name, root=tmp_path, **options)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_each_condition_of_a_criterion_is_a_keyword():
+    # These compare a statistic with a paper's printed figures, which a notebook's claim lacks.
+    about_printed_figures = {"published", "standard_errors"}
+    parameters = inspect.signature(lc.register).parameters
+    assert Criterion.model_fields.keys() - parameters.keys() == about_printed_figures
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [
+        {"above": 0.1, "below": 0.9, "at_least": 0.2, "at_most": 0.8, "absolute": True},
+        {"between": [0, 1], "interval": False},
+        {"equivalent": {"to": 0.5, "margin": 0.1}, "excludes": 0, "includes": 0.5},
+        {"p_below": 0.05, "correction": "bonferroni"},
+        {"order": "increasing"},
+        {"peak": "50%", "within": 1},
+        {"trough": 0},
+    ],
+)
+def test_each_condition_reaches_the_registration(tmp_path, criterion):
+    result = lc.probe(STATES, ROWS % 2, permutations=0)
+    study = lc.register(result, "mine", root=tmp_path, **criterion)
+    assert tomllib.loads(study.path.read_text())["claims"]["mine"]["criterion"] == criterion
+
+
+@pytest.mark.parametrize("held_out", [{"folds": 3}, {"folds": ROWS // 18}, {"split": ROWS >= 36}])
+def test_the_study_has_the_spec_that_the_result_carries(tmp_path, held_out):
+    labels = pd.Series(ROWS % 2, name="parity")
+    result = lc.probe(STATES, labels, method="logistic", penalty=2, permutations=9, **held_out)
+    study = lc.register(result, "mine", above=0.6, root=tmp_path)
+    assert study.registration.stimuli.probes["mine"] == result.spec
+    assert texts.probe(study.selected[0], "mine").spec == result.spec
+
+
+def test_only_a_whole_result_of_a_notebook_can_be_registered(tmp_path):
+    result = lc.probe(STATES, ROWS % 2, permutations=0)
+    with pytest.raises(LayerclaimsError, match="Give the whole result"):
+        lc.register(result.auc, "mine", above=0, root=tmp_path)
+
+    (model,) = lc.register(result, "mine", above=0, root=tmp_path).selected
+    in_study = texts.probe(model, "mine")
+    for studys_result in (in_study, in_study.transfer(-STATES, ROWS % 2), texts.geometry(model)):
+        with pytest.raises(LayerclaimsError, match="a study's already"):
+            lc.register(studys_result, "again", above=0, root=tmp_path)
+
+
+def test_a_studys_geometry_lacks_the_dimensions_that_it_did_not_measure(tmp_path):
+    (model,) = lc.register(lc.geometry(STATES), "cone", above=0, root=tmp_path).selected
+    assert not hasattr(texts.geometry(model), "participation_ratio")
+    with pytest.raises(lc.MissingEvidence, match="Set dimension = true"):
+        texts.participation_ratio(model)
 
 
 def read(rows, **options):

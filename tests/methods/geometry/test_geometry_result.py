@@ -38,3 +38,13 @@ def test_a_constant_layer_has_no_dimension_and_says_so():
     result = lc.geometry(np.stack([np.ones((60, 5)), STATES[:, 0]], axis=1))
     assert list(np.isnan(result.participation_ratio.value)) == [True, False]
     assert "undefined" in repr(result)
+
+
+def test_states_with_no_target_words_offer_no_self_similarity():
+    result = lc.geometry(STATES)
+    assert not {"self_similarity", "of_words"} & set(dir(result))
+    assert not hasattr(result, "self_similarity")
+    with pytest.raises(lc.MissingEvidence, match="Read a `target`"):
+        result.self_similarity  # noqa: B018
+    for name in dir(result):
+        assert hasattr(result, name)

@@ -332,11 +332,40 @@ def test_transfer_of_bare_arrays_leaves_out_the_training_rows():
         (ROWS % 2, {"split": ROWS < 9, "folds": 3}, "Give only one"),
         (ROWS % 2, {"group": ROWS // 30}, "3 groups of rows, and 5 folds"),
         (ROWS % 2, {"permutations": 10**6}, "0 to 10,000"),
+        (ROWS % 2, {"penalty": -1}, "penalty: Input should be greater than 0, not -1"),
+        (ROWS % 2, {"folds": 1}, "folds: Input should be greater than or equal to 2"),
+        (ROWS % 2, {"seed": -1}, "seed: Input should be greater than or equal to 0"),
+        (None, {}, r"labels has the shape \(\)"),
     ],
 )
 def test_bad_input_is_explained(labels, options, message):
     with pytest.raises(LayerclaimsError, match=message):
         lc.probe(problem()[0], labels, **options)
+
+
+OF_CLASSES = {"auc", "accuracy", "f1", "predicted"}
+OF_NUMBERS = {"r2", "r2_by_column", "quintiles"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "method", "missing"),
+    [
+        (ROWS / 7, "ridge", OF_CLASSES),
+        (np.array([*"abc"])[ROWS % 3], "ridge", OF_NUMBERS),
+        (np.array([*"ab"])[ROWS % 2], "ridge", {"quintiles"}),
+        (ROWS % 3, "ridge", set()),
+        (ROWS % 3, "logistic", {"r2", "r2_by_column"}),
+    ],
+)
+def test_a_result_offers_only_the_attributes_that_suit_its_labels(labels, method, missing):
+    result = lc.probe(problem()[0], labels, method=method, permutations=0)
+    assert (OF_CLASSES | OF_NUMBERS) - set(dir(result)) == missing
+    for name in dir(result):
+        assert hasattr(result, name)
+    for name in missing:
+        assert not hasattr(result, name)
+        with pytest.raises(LayerclaimsError, match=f"has no `{name}`, because .* Use `"):
+            getattr(result, name)
 
 
 def test_states_that_are_not_finite_are_refused_by_their_row():
