@@ -210,12 +210,12 @@ class HiddenStates:
         return copy_into(self, np.zeros(self.shape, dtype or np.float32))
 
     @overload
-    def __getitem__(self, key: int | tuple[object, ...]) -> Array: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, key: int | tuple[object, ...]) -> Array: ...
     @overload
     def __getitem__(self, key: slice | ArrayLike) -> Self: ...
     def __getitem__(self, key: int | tuple[object, ...] | slice | ArrayLike) -> Array | Self:
         if isinstance(key, tuple | int | np.integer):
-            entries: Array = np.asarray(self)[key]
+            entries: Array = np.asarray(self)[key]  # type: ignore[index]
             return entries
         selection = key if isinstance(key, slice) else np.asarray(key)
         positions = np.arange(len(self))[selection]
