@@ -305,7 +305,7 @@ def ablate(
     >>> result.by_row.shape  # by row and block
     (2, 6)
     """
-    site, layer = notebook.where_a_direction_goes(direction, site, layer)
+    edited_site, layer = notebook.where_a_direction_goes(direction, site, layer)
     spec = AblateSpec.of_call(
         text=text,
         answer=answer,
@@ -313,7 +313,7 @@ def ablate(
         metric=metric,
         over=over,
         glue=glue,
-        site=site,
+        site=edited_site,
         at=at,
         using=using,
         source=source,
@@ -330,4 +330,4 @@ def ablate(
         alternative=alternative,
     )
     options = RunOptions(bos, chat, max_tokens, dtype, device, seed)
-    return cast(EditResult, notebook.run(spec, model, rows, options, direction))
+    return cast(EditResult, notebook.run(spec, model, rows, options, direction=direction, heads=heads))

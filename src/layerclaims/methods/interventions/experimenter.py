@@ -1,154 +1,214 @@
-"""One registered experiment: its prompts, what it takes from others, and its stored arrays."""
+"""One experiment of a study: its table, what decides its numbers, and its stored arrays."""
 
 import functools
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from layerclaims._files import digest
 from layerclaims._words import listing
 from layerclaims.claims.evidence.fixtures import Arrays
+from layerclaims.claims.registration.code import Code
 from layerclaims.claims.registration.schema import Analysis
 from layerclaims.datasets.columns import Sheet
 from layerclaims.errors import Remark
-from layerclaims.methods.interventions import prompts, results
+from layerclaims.methods.interventions import results, tables
 from layerclaims.methods.interventions.directions import Direction
 from layerclaims.methods.interventions.effects import EffectResult
-from layerclaims.methods.interventions.prompts import Prompt, Prompts
-from layerclaims.methods.interventions.specs import Places
+from layerclaims.methods.interventions.registered import RegisteredExperiment
+from layerclaims.methods.interventions.spec import ExperimentSpec, ScoredSpec
+from layerclaims.methods.interventions.tables import PromptRow, PromptTable
+from layerclaims.methods.project_code import ProjectCode
 from layerclaims.methods.texts.corpora import CORPORA
 from layerclaims.methods.texts.reduction import packed, unpacked
-from layerclaims.methods.texts.schema import Experiment
 from layerclaims.stats.choices import RowSet
 from layerclaims.stats.units import Units
 
+if TYPE_CHECKING:
+    from layerclaims.models.job import Job
 
-def _is_by_row(key: str) -> bool:
-    return not key.endswith("draws") and key != results.REMARKS
 
-
-def _answer_depends_on_the_mask(prompt: Prompt) -> bool:
-    """Whether an answer may have another token where the mask is than it has by itself."""
-    text = prompt.text.text
+def _answer_depends_on_the_mask(row: PromptRow) -> bool:
+    """Tell whether an answer may have another token where the mask is than it has by itself."""
+    text = row.text.text
     if re.search(r"\w(\[MASK\]|<mask>)", text):
-        return bool(prompt.answers)
-    lacks_space = any(not answer.startswith(" ") for answer in (*prompt.answers, *prompt.foils))
+        return bool(row.answers)
+    lacks_space = any(not answer.startswith(" ") for answer in (*row.answers, *row.foils))
     return " <mask>" in text and lacks_space
 
 
 class Experimenter:
-    def __init__(self, root: Path, name: str, spec: Experiment, analysis: Analysis) -> None:
-        self.root, self.name, self.spec, self.analysis = root, name, spec, analysis
-        self.how = spec.procedure
+    """Connects one registered experiment to its study."""
+
+    def __init__(
+        self, root: Path, name: str, registered: RegisteredExperiment, analysis: Analysis
+    ) -> None:
+        self.root = root
+        self.name = name
+        self.registered = registered
+        self.spec = registered.spec
+        self.analysis = analysis
 
     @functools.cached_property
-    def prompts(self) -> Prompts:
-        if self.spec.corpus:
-            return prompts.read(CORPORA[self.spec.corpus].sheet(self.spec.sample), self.how)
-        path, text = self.root / str(self.spec.file), prompts.text_column(self.how)
-        return prompts.read(Sheet.read(path, [text], self.spec.dialect), self.how)
+    def table(self) -> PromptTable:
+        registered, columns = self.registered, self.spec.columns
+        if registered.corpus:
+            return tables.read(CORPORA[registered.corpus].sheet(registered.sample), columns)
+        path = self.root / str(registered.file)
+        return tables.read(Sheet.read(path, [columns.text_column], registered.dialect), columns)
 
     @functools.cached_property
     def direction(self) -> Direction | None:
         """The direction that it edits, if that is in a file and is not a probe of the study."""
-        if not self.spec.direction_file:
+        if not self.registered.direction_file:
             return None
-        return Direction.read(self.root / self.spec.direction_file)
+        return Direction.read(self.root / self.registered.direction_file)
+
+    @property
+    def _project_code(self) -> ProjectCode | None:
+        references = [str(function) for function in self.spec.functions]
+        if not references:
+            return None
+        owner = f"the experiment {self.name}"
+        return ProjectCode(self.root, owner, references, self.registered.files)
+
+    def code(self) -> Code:
+        """Gather the user's code that it runs, with the modules which that imports."""
+        return self._project_code.code() if self._project_code else {}
 
     @functools.cached_property
     def row_set(self) -> RowSet:
         """Its rows. A corpus need not be here, and any two samples of one are taken to overlap."""
-        if self.spec.corpus:
-            return RowSet([], groups=[f"the corpus {self.spec.corpus}"])
-        return self.prompts.row_set
+        if self.registered.corpus:
+            return RowSet([], groups=[f"the corpus {self.registered.corpus}"])
+        return self.table.row_set
 
     @property
-    def place(self) -> Places:
-        """Where it edits or attends from, as far as that can be told without the model."""
-        has_mask = not self.spec.corpus and self.prompts.have_masks
-        return self.how.resolved_place(has_mask=has_mask)
+    def _placed_spec(self) -> ExperimentSpec:
+        """The spec with its default place, as far as that can be told without the model."""
+        has_mask = not self.registered.corpus and self.table.have_masks
+        return self.spec.with_default_place(has_mask=has_mask)
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of all that it reads from files. A corpus is pinned, and need not be here."""
-        vector = None if self.direction is None else self.direction.content()
-        if self.spec.corpus:
-            return digest([self.spec.corpus, self.spec.sample, vector])
-        own, names = self.prompts, self.prompts.units.names
-        return digest([[(own.rows[row].digest, str(names[row])) for row in own.order], vector])
+        """A digest of all the data that it reads. A corpus is pinned, and need not be here."""
+        content: list[Any] = [self.registered.corpus, self.registered.sample]
+        if not self.registered.corpus:
+            table, groups = self.table, self.table.units.names
+            content = [[(table.rows[row].digest, str(groups[row])) for row in table.order]]
+        content.append(None if self.direction is None else self.direction.content())
+        if self.spec.ordered_names:  # A lock compares tables by their keys, in any order.
+            content.append(self.spec.ordered_names)
+        return digest(content)
 
     def _scores_whole_strings(self) -> bool:
-        """Whether an answer's tokens in the whole string may differ from its tokens by itself."""
-        if self.spec.corpus:
+        """Tell whether an answer's tokens in the whole string may differ from its own tokens."""
+        if self.registered.corpus:
             return False
-        for prompt in self.prompts.rows:
-            passages = filter(None, (prompt.text, prompt.source))
-            if self.how.glue and any(passage.text[-1].isspace() for passage in passages):
+        may_glue = isinstance(self.spec, ScoredSpec) and self.spec.glue
+        for row in self.table.rows:
+            passages = filter(None, (row.text, row.source))
+            if may_glue and any(passage.text[-1].isspace() for passage in passages):
                 return True
-            if _answer_depends_on_the_mask(prompt):
+            if _answer_depends_on_the_mask(row):
                 return True
         return False
 
     def recipe(self, *, chat: bool) -> dict[str, Any]:
         """List what decides the stored arrays. The side of a test does not.
 
-        The last few keys name a rule of ours. Each is present only where that rule decides the
-        numbers, so a fixture that was made under another rule is stale, and no other fixture is.
+        Some keys name a rule of ours. Each is present only where that rule decides the numbers, so
+        a fixture that was made under another rule is stale, and no other fixture is.
         """
-        how = self.how
-        resolved = how.model_copy(update={"at": None if self.place == "last" else self.place})
-        recipe = resolved.model_dump(mode="json", exclude={"alternative"}, exclude_defaults=True)
+        spec = self._placed_spec
+        recipe = spec.model_dump(mode="json", exclude={"alternative"}, exclude_defaults=True)
+        if recipe.get("at") == "last":
+            del recipe["at"]
         recipe["rows"] = self.digest
-        if how.direction and how.draws:
-            recipe["random_directions"] = "like the chosen one"
-        counts_from_the_end = any(isinstance(layer, str) or layer < 0 for layer in how.layers)
-        if how.site != "residual" and counts_from_the_end:
-            recipe["layer_numbers"] = "of blocks"
-        if chat and how.scores_whole_text:
+        recipe |= spec.rules_used()
+        if chat and spec.scored.is_whole_text:
             recipe["scored_tokens"] = "of the user's text"
         elif self._scores_whole_strings():
             recipe["scored_tokens"] = "of the whole string"
         return recipe
 
     def describe(self) -> str:
-        settings = self.how.model_dump(mode="json", exclude={"method"}, exclude_defaults=True)
-        said = listing(
-            f"{key} = {json.dumps(each, ensure_ascii=False)}" for key, each in settings.items()
-        )
-        return (
-            f"The experiment {self.name}: {self.how.method} on {self.spec.source_of_rows}"
-            f"{f', with {said}' if said else ''}; the digest is {self.digest}"
-        )
+        """Describe the experiment exactly, for the report and for a registry."""
+        keys = self.spec.model_dump(mode="json", exclude={"method"}, exclude_defaults=True)
+        settings = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+        words = f"The experiment {self.name}: {self.spec.method} on {self.registered.source_of_rows}"
+        if settings:
+            words += f", with {listing(settings)}"
+        return f"{words}; the digest is {self.digest}"
 
-    def stored(self, found: Arrays) -> Arrays:
-        """Its rows go in an order that does not depend on the file's."""
-        order = slice(None) if self.spec.corpus else self.prompts.order
-        own = {key: each[order] if _is_by_row(key) else each for key, each in found.items()}
-        return packed(f"experiments/{self.name}", own)
+    def in_methods(self) -> str:
+        """Describe the experiment in a sentence for a paper's methods."""
+        rivals = "directions of the same length from the same probe, refitted to shuffled labels"
+        if self.direction is not None and self.direction.refits is None:
+            rivals = "random directions of the same length, drawn with the covariance of the states"
+        rest = self._placed_spec.in_methods(rivals)
+        return f"The experiment “{self.name}” measures the {self.spec.quantity}{rest}."
+
+    def with_chosen_heads(self, grid: EffectResult) -> ExperimentSpec:
+        """Return the spec with the best heads of another experiment's result written out."""
+        assert self.spec.head_choice is not None
+        return self.spec.model_copy(update={"heads": tuple(grid.cells(self.spec.head_choice.top))})
+
+    def run(
+        self, job: "Job", spec: ExperimentSpec | None = None, direction: Direction | None = None
+    ) -> Arrays:
+        """Run it on a model, and return the arrays of a fixture, or none in a later process.
+
+        `spec` and `direction` take the place of its own, where those come from other results.
+        """
+        from layerclaims.methods.interventions.experiment import Experiment
+
+        experiment = Experiment(
+            job,
+            spec or self.spec,
+            self.table,
+            seed=self.analysis.seed,
+            direction=direction or self.direction,
+            code=self._project_code,
+        )
+        arrays = experiment.run(self.analysis.max_unknown)
+        return {} if arrays is None else self.stored(arrays)
+
+    def stored(self, arrays: Arrays) -> Arrays:
+        """Name arrays for a fixture, with the rows in an order that does not depend on the file's."""
+        order = slice(None) if self.registered.corpus else self.table.order
+        ordered = {}
+        for name, array in arrays.items():
+            ordered[name] = array[order] if results.is_by_row(name) else array
+        return packed(f"experiments/{self.name}", ordered)
 
     def remarks(self, arrays: Arrays) -> Iterator[Remark]:
         """Yield what the extraction remarked on, from a fixture's arrays."""
-        stored = arrays.get(f"experiments/{self.name}/{results.REMARKS}")
-        if stored is not None:
-            for line in stored.tobytes().decode().split("\n"):
+        stored = unpacked(f"experiments/{self.name}", arrays)
+        if results.REMARKS in stored:
+            for line in stored[results.REMARKS].tobytes().decode().split("\n"):
                 yield Remark(f"in the experiment {self.name}, {line}")
+        if results.PRECISION_ERROR in stored:
+            yield Remark(
+                f"in the experiment {self.name}, half precision moves a row's result by about "
+                f"{stored[results.PRECISION_ERROR][0]:.2g}, and no smaller effect supports a claim"
+            )
 
     def result(self, arrays: Arrays, path: tuple[str, ...]) -> EffectResult:
-        own = unpacked(f"experiments/{self.name}", arrays)
-        if self.spec.corpus:
-            units = Units([f"{self.digest} {row}" for row in range(len(own["by_row"]))])
-            at = self.how.at
+        """Build the result from a fixture's arrays. `path` names the sample that it resamples."""
+        stored = unpacked(f"experiments/{self.name}", arrays)
+        if self.registered.corpus:
+            units = Units([f"{self.digest} {row}" for row in range(len(stored["by_row"]))])
+            at = self.spec.columns.at
             places = tuple(map(str, at)) if isinstance(at, tuple | dict) else None
         else:
-            units, places, order = (
-                self.prompts.units,
-                self.prompts.places,
-                np.argsort(self.prompts.order),
-            )
-            own = {key: each[order] if _is_by_row(key) else each for key, each in own.items()}
+            units, places = self.table.units, self.table.places
+            file_order = np.argsort(self.table.order)
+            for name in filter(results.is_by_row, list(stored)):
+                stored[name] = stored[name][file_order]
         sample = units.sample(path, self.analysis.resamples, self.analysis.seed)
-        return results.result(self.how, places, own, sample, row_set=self.row_set)
+        return results.labelled(self.spec, places, stored, sample, row_set=self.row_set)

@@ -188,4 +188,4 @@ def patch(
         alternative=alternative,
     )
     options = RunOptions(bos, chat, max_tokens, dtype, device, seed)
-    return cast(PatchResult, notebook.run(spec, model, rows, options))
+    return cast(PatchResult, notebook.run(spec, model, rows, options, heads=heads))

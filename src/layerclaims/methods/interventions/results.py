@@ -1,77 +1,81 @@
-"""An experiment's arrays as its result, for the notebook and for a study alike."""
+"""Label an experiment's arrays as its result, for the notebook and for a study alike."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.errors import Defect
-from layerclaims.methods.interventions.effects import EffectResult
-from layerclaims.methods.interventions.specs import Procedure
+from layerclaims.methods.interventions.effects import EffectResult, build_result
+from layerclaims.methods.interventions.plans import Arrays
+from layerclaims.methods.interventions.spec import ExperimentSpec
+from layerclaims.stats.choices import RowSet
 from layerclaims.stats.sample import Sample
 
-REMARKS = "remarks"  # the array that holds an experiment's remarks as UTF-8, one on each line
+# The arrays that have no axis of rows.
+REMARKS = "remarks"  # the experiment's remarks as UTF-8, one on each line
+BLOCKS = "blocks"  # the blocks along the axis of blocks, if those are not all
+PRECISION_ERROR = "precision_error"  # in half precision, the measured error of one row's effect
+_NOT_BY_ROW = (REMARKS, BLOCKS, PRECISION_ERROR, "draws", "direct/draws")
 
 
-def axis_names(how: Procedure, places: Sequence[str] | None) -> list[str]:
-    """Name the axes that a result has after its rows."""
-    names = []
-    if how.method == "lens" or how.sweeps_layers:
-        names.append("layer")
-    if how.is_sweep or how.method == "attention":
-        names.append("block")
-    if how.at == "each":
-        names.append("position")
-    elif places:
-        names.append("place")
-    if how.method == "attention" or (how.is_sweep and how.site == "heads"):
-        names.append("head")
-    return names
+def is_by_row(name: str) -> bool:
+    return name not in _NOT_BY_ROW
 
 
-def _refuse_idle_edit(how: Procedure, arrays: Arrays) -> None:
-    """Withhold a result in which no edit changed any row's metric, even in its last digit.
+def _idle_edit(spec: ExperimentSpec, arrays: Arrays) -> Defect | None:
+    """Notice that no edit changed any row's metric, even in its last digit.
 
     Most such edits are refused before they run. This catches the rest, such as the ablation of a
     direction along which the states do not vary, and a fixture made without that check.
     """
-    if "unedited" not in arrays or how.metric in ("accuracy", "agreement"):
-        return  # those two often stay the same under an edit that does reach the logits
-    unedited = arrays["unedited"].reshape(-1, 1)
-    if np.all(arrays["by_row"].reshape(len(unedited), -1) == unedited):
-        raise Defect(
-            f"the edit leaves the {how.quantity} of every row exactly as it was, so it either "
-            "changes no state that the scored positions read, or is lost in rounding",
-            "Edit another place or layer, make the edit larger, or use float32",
-        )
+    # An accuracy or an agreement often stays the same under an edit that does reach the logits.
+    if not spec.makes_edits or spec.metric_name in ("accuracy", "agreement"):
+        return None
+    unedited = arrays["unedited"][:, None]
+    if np.any(arrays["by_row"].reshape(len(unedited), -1 if arrays["by_row"].size else 0) != unedited):
+        return None
+    return Defect(
+        f"the edit leaves the {spec.quantity} of every row exactly as it was, so it either "
+        "changes no state that the scored positions read, or is lost in rounding",
+        "Edit another place or layer, make the edit larger, or use float32",
+    )
 
 
-def result(
-    how: Procedure, places: Sequence[str] | None, arrays: Arrays, sample: Sample, **more: Any
+def labelled(
+    spec: ExperimentSpec,
+    places: Sequence[str] | None,
+    arrays: Arrays,
+    sample: Sample,
+    *,
+    row_set: RowSet,
+    tokens: Sequence[str] = (),
+    defect: Defect | None = None,
+    call: object = None,
 ) -> EffectResult:
-    """Label an experiment's arrays with their axes, and say what may be tested."""
-    arrays = {name: array for name, array in arrays.items() if name != REMARKS}
-    _refuse_idle_edit(how, arrays)
-    axes: dict[str, Any] = {}
-    for name, size in zip(axis_names(how, places), arrays["by_row"].shape[1:], strict=True):
-        if name == "place" and places:
-            axes[name] = list(places)
-        elif name == "layer" and how.sweeps_layers:
-            axes[name] = list(how.layers)
-        else:
-            axes[name] = list(range(size))
-    is_share = how.metric in ("accuracy", "agreement")
-    method = f"direct {how.method}" if how.direct == "only" else how.method
-    return EffectResult(
-        arrays,
+    """Give an experiment's arrays their axes, and say what may be tested."""
+    idle_edit = _idle_edit(spec, arrays)
+    if idle_edit and not spec.shows_idle_edits:
+        raise idle_edit
+    labels = spec.axis_labels(places)
+    if BLOCKS in arrays:
+        labels["block"] = arrays[BLOCKS].tolist()
+    names = spec.axis_names(has_places=bool(places))
+    axes = {}
+    for name, size in zip(names, arrays["by_row"].shape[1:], strict=True):
+        axes[name] = list(labels.get(name, range(size)))
+    numbers = {name: array for name, array in arrays.items() if name not in (REMARKS, BLOCKS)}
+    return build_result(
+        numbers | spec.constant_arrays(),
         axes,
         sample,
-        how.quantity,
-        method,
-        is_share,
-        metric="attention" if how.method == "attention" else how.metric,
-        alternative=how.tested_side,
-        zero_is_null=how.zero_is_null,
-        **more,
+        method=spec.method if "total" in spec.paths else f"direct {spec.method}",
+        metric=spec.metric_name,
+        quantity=spec.quantity,
+        alternative=spec.tested_side,
+        zero_is_null=spec.zero_is_null,
+        tokens=tokens,
+        row_set=row_set,
+        defect=defect or idle_edit,
+        spec=spec,
+        call=call,
     )

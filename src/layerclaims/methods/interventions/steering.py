@@ -212,7 +212,7 @@ def steer(
     >>> result.by_row.shape, result.slope_by_row.shape
     ((2, 2, 3), (2, 2))
     """
-    site, layer = notebook.where_a_direction_goes(direction, site, layer)
+    edited_site, layer = notebook.where_a_direction_goes(direction, site, layer)
     spec = SteerSpec.of_call(
         direction=notebook.GIVEN_DIRECTION,
         layer=layer,
@@ -223,11 +223,11 @@ def steer(
         metric=metric,
         over=over,
         glue=glue,
-        site=site,
+        site=edited_site,
         at=at,
         draws=draws,
         group=group,
         alternative=alternative,
     )
     options = RunOptions(bos, chat, max_tokens, dtype, device, seed)
-    return cast(SteeringResult, notebook.run(spec, model, rows, options, direction))
+    return cast(SteeringResult, notebook.run(spec, model, rows, options, direction=direction))
