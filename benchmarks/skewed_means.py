@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import layerclaims as lc
+from layerclaims.methods.interventions.effects import build_result
 from layerclaims.stats.units import Units
 
 ROWS = (6, 8, 12, 30, 100)
@@ -30,7 +31,16 @@ def experiment(changes):
     rows, cells = changes.shape
     sample = Units([f"row {row}" for row in range(rows)]).sample((), 2000, 0)
     arrays = {"by_row": changes, "unedited": np.zeros(rows)}
-    return lc.EffectResult(arrays, {"head": range(cells)}, sample, "logit difference", "patch")
+    return build_result(
+        arrays,
+        {"head": range(cells)},
+        sample,
+        method="patch",
+        metric="logprob",
+        quantity="logit difference",
+        alternative="two-sided",
+        zero_is_null=True,
+    )
 
 
 def lower_ends_of_cells(noise):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import layerclaims as lc
+from layerclaims.methods.interventions.effects import build_result
 from layerclaims.stats.directions import random_directions, unit_vectors
 from layerclaims.stats.units import Units
 
@@ -34,9 +35,9 @@ def sweep(arrays, group, quantity="logit difference", **options):
     units = Units([f"row {row}" for row in range(len(group))], group.tolist())
     by_row = arrays["by_row"]
     axes = {"head": range(by_row.shape[1])} if by_row.ndim > 1 else {}
-    return lc.EffectResult(
-        arrays, axes, units.sample((), RESAMPLES, 0), quantity, "patch", **options
-    )
+    sample = units.sample((), RESAMPLES, 0)
+    options = {"metric": "logprob", "alternative": "two-sided", "zero_is_null": True} | options
+    return build_result(arrays, axes, sample, method="patch", quantity=quantity, **options)
 
 
 def by_statistic(layers):
@@ -141,7 +142,7 @@ class AccuracyDesign:
 def accuracy_estimates(hits):
     def result(metric, unedited, by_row):
         arrays = {"unedited": unedited, "by_row": by_row}
-        return sweep(arrays, hits.group, metric, is_share=True, metric=metric)
+        return sweep(arrays, hits.group, metric, metric=metric)
 
     layers = []
     for after in hits.after:

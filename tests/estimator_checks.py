@@ -25,6 +25,7 @@ from sklearn.linear_model import LogisticRegression
 
 import layerclaims as lc
 from layerclaims.methods.embeddings.pairs.widths import Metric
+from layerclaims.methods.interventions.effects import build_result
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats import resampling
 from layerclaims.stats.units import Units
@@ -308,7 +309,16 @@ def effects(data):
 
     def result(change, axes, **more):
         arrays = {"by_row": (change.T + before).T, "unedited": before, **more}
-        return lc.EffectResult(arrays, axes, sample, "logit difference", "patch")
+        return build_result(
+            arrays,
+            axes,
+            sample,
+            method="patch",
+            metric="logprob",
+            quantity="logit difference",
+            alternative="two-sided",
+            zero_is_null=True,
+        )
 
     source = before + 4 + changes[:, 0, 5]
     grids = [result(changes[:, n], {"head": range(WIDTH)}, source=source) for n in range(3)]

@@ -1,10 +1,9 @@
 """An experiment's intervals describe their statistic, and its labels index.
 
-Only the public API is used. Simulated effects take the place of a tiny model's own, so that the
-truth is known. Expected values come from SciPy or from a hand calculation.
+Results are read through the public API. Simulated effects take the place of a tiny model's own, so
+that the truth is known. Expected values come from SciPy or from a hand calculation.
 """
 
-import dataclasses
 import itertools
 import tracemalloc
 
@@ -13,6 +12,8 @@ import pytest
 from scipy import stats
 
 import layerclaims as lc
+from layerclaims.methods.interventions.effects import build_result
+from layerclaims.stats.units import Units
 
 tiny_models = pytest.importorskip("tiny_models")
 pytestmark = pytest.mark.usefixtures("cache")
@@ -38,11 +39,18 @@ def model():
     return tiny_models.with_head("llama"), tiny_models.tokenizer()
 
 
+def with_arrays(result, arrays, axes):
+    """Make a result with the settings of `result` and with other arrays."""
+    sample = Units([f"row {row}" for row in range(len(result.by_row))]).sample((), 2000, 0)
+    settings = ("method", "metric", "quantity", "alternative", "zero_is_null")
+    return build_result(arrays, axes, sample, **{name: getattr(result, name) for name in settings})
+
+
 def with_changes(result, changes, unedited=0.0):
     """Give a result other effects, of the shape (rows, cells), from the same rows."""
     rows, cells = changes.shape
     arrays = {"by_row": unedited + changes, "unedited": np.full(rows, unedited)}
-    return dataclasses.replace(result, arrays=arrays, axes={"head": range(cells)})
+    return with_arrays(result, arrays, {"head": range(cells)})
 
 
 # Changes in accuracy and agreement
@@ -158,13 +166,13 @@ def test_the_share_restored_names_its_gap_and_both_runs(model):
     noise = np.random.default_rng(0).standard_normal(12)
     noise -= noise.mean()
     arrays = {"unedited": np.full(12, 2.0), "by_row": np.tile(2 - 0.006 + noise / 1e4, (3, 1)).T}
-    clear = dataclasses.replace(result, arrays=arrays | {"source": 1.994 + noise[::-1] / 1e4})
+    clear = with_arrays(result, arrays | {"source": 1.994 + noise[::-1] / 1e4}, result.axes)
     for estimate in (clear.restored[1], clear.simultaneous_restored[1]):
         assert estimate.value == pytest.approx(1)
         assert "is -0.006 [" in estimate.note
         assert "from 2 on the text to 1.994 on the source" in estimate.note
 
-    unclear = dataclasses.replace(result, arrays=arrays | {"source": 1.994 + noise})
+    unclear = with_arrays(result, arrays | {"source": 1.994 + noise}, result.axes)
     assert np.isnan(unclear.restored["50%"].value)
     assert "from 2 on the text to 1.994 on the source" in str(unclear.restored.defect)
 
@@ -180,7 +188,7 @@ def test_an_effect_is_ranked_by_its_signed_value(model, alternative, pvalue):
         "by_row": np.linspace(-1.7, -1, 12),
         "draws": np.array([-1.35, *np.linspace(-6.2, -3.2, 19)]),
     }
-    assert dataclasses.replace(result, arrays=arrays).effect.pvalue == pytest.approx(pvalue)
+    assert with_arrays(result, arrays, {}).effect.pvalue == pytest.approx(pvalue)
 
 
 def test_there_is_no_p_value_where_zero_is_no_null(model):

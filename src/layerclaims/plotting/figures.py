@@ -163,3 +163,24 @@ def histogram(values: Array, label: str, counted: str, marks: Mapping[str, float
         axes.set(xlabel=label, ylabel="Count")
         charts.legend(figure)
     return _shown(figure)
+
+
+def named_points(names: Sequence[str], estimate: Estimate, label: str) -> "Figure":
+    """Draw a point with its interval for each name, from top to bottom, beside a line at zero.
+
+    The figure grows with the number of names. Beyond 400 of them, only some are written out.
+    """
+    positions = np.arange(len(names))
+    shown = slice(None, None, (len(names) - 1) // 400 + 1)
+    tick_labels = []
+    for name in names[shown]:
+        one_line = printable(" ".join(name.split()))
+        tick_labels.append(one_line if len(one_line) <= 40 else f"{one_line[:19]}…{one_line[-20:]}")
+    with charts.style():
+        figure, (axes,) = charts.panels(height=1.2 + 0.18 * len(tick_labels))
+        axes.plot(estimate.value, positions, "o", color=charts.COLOURS[0])
+        axes.hlines(positions, estimate.low, estimate.high, color=charts.COLOURS[0])
+        axes.axvline(0, color=charts.GREY, linestyle=":", linewidth=1, zorder=0)
+        axes.set_yticks(positions[shown], tick_labels, parse_math=False)
+        axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
+    return _shown(figure)

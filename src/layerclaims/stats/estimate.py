@@ -20,6 +20,7 @@ from layerclaims.stats.choices import chosen_cells
 from layerclaims.stats.intervals import Limits
 from layerclaims.stats.labels import Axes as Axes
 from layerclaims.stats.origins import TAILS, Origin, Origins, joined, too_few, widening
+from layerclaims.stats.replicates import LazyReplicates
 from layerclaims.stats.scenarios import Scenarios, Score
 
 if TYPE_CHECKING:
@@ -275,6 +276,9 @@ class Estimate(NDArrayOperatorsMixin):
         """
         picked: dict[str, Any] = {}
         for name in filter(self._has, _NUMBERS):
+            if name == "draws" and isinstance(self.draws, LazyReplicates):
+                picked[name] = self.draws.of_cells(places)
+                continue
             numbers = self._field(name)
             picked[name] = numbers.reshape(-1, *numbers.shape[self.ndim :])[places]
         scenarios = {
@@ -657,9 +661,24 @@ def _rounding(inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Array
         for place, estimate in enumerate(inputs):
             if estimate._has("rounding"):
                 moved = values.copy()
-                moved[place] = values[place] + estimate._field("rounding")[..., None]
-                total = total + np.nan_to_num(np.abs(of_draws(*moved) - result), posinf=0)
+                errors = estimate._field("rounding")[..., None] * _subsets(estimate.shape)
+                moved[place] = values[place] + errors
+                widths = [(*value.shape[:-1], errors.shape[-1]) for value in values]
+                shifted = of_draws(*map(np.broadcast_to, moved, widths))
+                shifts = np.nan_to_num(np.abs(shifted - result), posinf=0)
+                total = total + shifts.max(axis=-1, keepdims=True)
     return floats(total[..., 0])
+
+
+def _subsets(shape: tuple[int, ...]) -> Array:
+    """Return masks of the shape (*shape, subsets): all entries, and some that part any two of them.
+
+    An error that moves every entry alike would cancel in a difference between two entries. Each
+    further subset holds the entries whose serial number has a 1 in one binary digit.
+    """
+    serials = np.arange(np.prod(shape, dtype=int)).reshape(*shape, 1)
+    digits = np.arange(int(serials.max(initial=0)).bit_length())
+    return np.concatenate([np.ones_like(serials), (serials >> digits) & 1], axis=-1)
 
 
 def _linear_draws(inputs: Sequence[Estimate], of_draws: Callable[..., Any]) -> Array:
@@ -694,7 +713,7 @@ def _derived(
             "Estimates with different numbers of resamples cannot be combined. "
             "Give them the same number, or combine their `value`s alone."
         )
-    draws = of_draws(*(estimate.draws for estimate in inputs))
+    draws = of_draws(*(np.asarray(estimate.draws) for estimate in inputs))
     linear = _linear_draws(inputs, of_draws) if _allows_for_skew(origins, limits) else None
     result = Estimate.from_percentiles(value, draws, origins, limits, linear)
     if carried["rounding"] is not None:

@@ -6,8 +6,11 @@ With the axes block, place and head, these keys all work::
     grid["75%", "subject", "6"]
     grid["block 9, place subject, head 6"]
     grid["9.6"]  # every place of that head
+
+A condition goes by the name that its user gave it, and a scale by its number: ``grid["0.5"]``.
 """
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +18,8 @@ from typing import Any
 
 import numpy as np
 
-Axes = Mapping[str, Sequence[int | str]]
+Axes = Mapping[str, Sequence[int | float | str]]
+_NOT_DEPTHS = ("condition", "scale")  # axes on which "50%" is no share of the depth
 _HEAD = re.compile(r"(?:head )?(\d+)\.(\d+)")
 _PERCENTAGE = re.compile(r"\d+(\.\d*)?%|\.\d+%")
 _NUMBER_AND_TOKEN = re.compile(r"(\d+) .*", re.DOTALL)  # as a plot labels a position
@@ -27,6 +31,8 @@ def cell_name(axes: Axes, cell: int) -> str:
     chosen = {}
     for (axis, labels), position in zip(axes.items(), positions, strict=True):
         chosen[axis] = labels[int(position)]
+    if list(chosen) == ["condition"]:
+        return str(chosen["condition"])
     if list(chosen) == ["block", "head"]:
         return "{block}.{head}".format(**chosen)
     return ", ".join(f"{axis} {label}" for axis, label in chosen.items())
@@ -40,7 +46,13 @@ def _at_depth(percentage: str, axis: str, length: int) -> int:
     return math.floor(share * (length - 1) / 100)
 
 
-def _position(key: Any, axis: str, labels: Sequence[int | str]) -> Any:
+def scale_label(scale: float | str) -> int | float:
+    """Return the label of a steering scale, which prints as -2 or 0.5 and never as -2.0."""
+    number = float(str(scale))  # by way of its text, so that a float32 of 0.1 stays 0.1
+    return int(number) if number.is_integer() else number
+
+
+def _position(key: Any, axis: str, labels: Sequence[int | float | str]) -> Any:
     """Turn a label, or each label of a list, into a position. Other keys stay as they are."""
     if isinstance(key, list):
         return [_position(entry, axis, labels) for entry in key]
@@ -50,10 +62,14 @@ def _position(key: Any, axis: str, labels: Sequence[int | str]) -> Any:
     spellings = [key, key.removeprefix(f"{axis} ")]
     if axis == "position":
         spellings.append(_NUMBER_AND_TOKEN.sub(r"\1", key))
+    if axis == "scale":  # a DataFrame prints the scale -2 as -2.0
+        with contextlib.suppress(ValueError):
+            spellings.append(str(scale_label(spellings[-1])))
     for spelling in spellings:
         if spelling in names:
             return names.index(spelling)
-    if _PERCENTAGE.fullmatch(key) and names == [str(number) for number in range(len(names))]:
+    is_numbered = names == [str(number) for number in range(len(names))]
+    if _PERCENTAGE.fullmatch(key) and is_numbered and axis not in _NOT_DEPTHS:
         return _at_depth(key, axis, len(names))
     raise KeyError(f"{key!r} is not one of {', '.join(names)}")
 

@@ -2,7 +2,7 @@
 
 `ContinuousMeans` is for a metric such as a logit difference. `CountedMeans` is for one such as an
 accuracy, where most rows are 0 or 1 and a small sample may show no variation at all. Only
-`replicates` holds a number for every cell and resample, so the rest works on large grids.
+`replicates` holds a number for each cell and resample, and only for the cells that it is given.
 
 An array for both ends of an interval, or both tails of a test, has a first axis of length 2. The
 lower end comes first, and so does the p-value that the lower end decides: that of a positive mean.
@@ -24,9 +24,8 @@ from scipy import special
 from layerclaims.stats import intervals, resampling, skew
 from layerclaims.stats.arrays import CONSTANT, Array, floats, quantile, ratio, unit_sums
 from layerclaims.stats.origins import TAILS, Origins
+from layerclaims.stats.replicates import blocks_of_cells
 from layerclaims.stats.sample import Sample
-
-_BLOCK = 1_000_000  # studentised replicates that are held at once
 
 
 class Inference(NamedTuple):
@@ -60,8 +59,8 @@ class Means(ABC):
         """What was resampled, and how the interval was made."""
 
     @abstractmethod
-    def replicates(self) -> Array:
-        """Return the means in each resample, of the shape (cells, resamples)."""
+    def replicates(self, cells: Array) -> Array:
+        """Return the resampled means of the cells with these numbers, as (cells, resamples)."""
 
     @abstractmethod
     def ends(self) -> Array:
@@ -83,8 +82,8 @@ class ContinuousMeans(Means):
     def origins(self) -> Origins:
         return frozenset([self._origin._replace(analytic=True, is_mean=True)])
 
-    def replicates(self) -> Array:
-        return self.sample.linear_replicates(self.value, self.influences)
+    def replicates(self, cells: Array) -> Array:
+        return self.sample.linear_replicates(self.value[cells], self.influences[cells])
 
     @functools.cached_property
     def _skews(self) -> Array:
@@ -122,9 +121,8 @@ class ContinuousMeans(Means):
         largest = []
         for counts in self.sample.unit_counts():
             in_block = np.zeros((2, len(counts)))
-            step = max(1, _BLOCK // len(counts))
-            for start in range(0, len(varying), step):
-                errors = _studentised(sums[varying[start : start + step]], sizes, counts)
+            for block in blocks_of_cells(len(varying), len(counts)):
+                errors = _studentised(sums[varying[block]], sizes, counts)
                 in_block = np.fmax(in_block, [errors.max(axis=0), -errors.min(axis=0)])
             largest.append(in_block)
         # The bootstrap's standard errors lack Bessel's correction, and `se` has it.
@@ -200,8 +198,8 @@ class CountedMeans(Means):
         method = "Gaffke's (2005) bound for a mean of bounded values, in a Beta approximation,"
         return frozenset([self._origin._replace(special=method, is_mean=True)])
 
-    def replicates(self) -> Array:
-        values = self.values[self.used].T
+    def replicates(self, cells: Array) -> Array:
+        values = self.values[:, cells][self.used].T
         return self.sample.replicates(lambda rows: resampling.mean(values, rows[:, self.used]))
 
     def _beta(self, limit: float) -> tuple[Array, Array, Array]:

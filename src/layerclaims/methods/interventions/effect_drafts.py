@@ -82,7 +82,7 @@ def _searched(result: EffectResult, metric: str) -> str:
     """Name the form of a metric whose intervals hold for any cell that one may pick."""
     if metric == "restored":
         return "simultaneous_restored"
-    if metric == "mean" and "unedited" in result.arrays:
+    if metric == "mean" and hasattr(result, "unedited"):
         return "mean.allowing_for_search()"
     return "simultaneous"
 
@@ -119,7 +119,7 @@ def _words(
     key: Sequence[str | int],
 ) -> str:
     """Describe a statistic at the cell with these positions on the result's axes."""
-    how: Procedure = result.call.how
+    how: Procedure = result._data.call.how
     cell = {axis: result.axes[axis][position] for axis, position in positions.items()}
     for axis, entry in zip(result.axes, key, strict=False):
         if axis == "block" and "head" not in cell and str(entry).endswith("%"):
@@ -161,7 +161,7 @@ def _refuse_circular(call: Call, tested: RowSet) -> None:
 
 
 def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, rows: Any) -> Draft:
-    call: Call | None = result.call
+    call: Call | None = result._data.call
     if not call:
         raise LayerclaimsError("This result is a study's already. Add the claim to that study.")
     if not call.reading.model:
@@ -171,7 +171,8 @@ def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, r
     sheet = call.sheet if rows is None else _new_sheet(call, rows)
     tested = prompts.read(sheet, call.how)
     _refuse_circular(call, tested.row_set)
-    on_own_rows = bool(result.row_set and result.row_set.shared_with(tested.row_set))
+    own_rows = result._data.row_set
+    on_own_rows = bool(own_rows and own_rows.shared_with(tested.row_set))
     statistic, quantity = _statistic(result, metric, cell, on_own_rows=on_own_rows)
     files = {f"data/{name}.jsonl": _lines(sheet, call.how)}
     table = {"file": f"data/{name}.jsonl"} | call.how.model_dump(mode="json", exclude_defaults=True)
@@ -189,6 +190,6 @@ def of_effects(result: EffectResult, name: str, metric: str | None, cell: Any, r
         files=files,
         run_as=call.reading,
         units=tested.units,
-        draws=result.null.shape[-1] if "draws" in result.arrays else None,
+        draws=result._data.draw_count,
         tails=2 if call.how.tested_side == "two-sided" else 1,
     )

@@ -156,7 +156,7 @@ def _run(method: str, model: Any, rows: Any, arguments: Mapping[str, Any]) -> Ef
         tokens=experiment.tokens,
         call=call,
         row_set=table.row_set,
-        circularity=first_defect(made_choices, table.row_set),
+        defect=first_defect(made_choices, table.row_set),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.errors import Defect
-from layerclaims.methods.interventions.effects import EffectResult
+from layerclaims.methods.interventions.effects import EffectResult, build_result
 from layerclaims.methods.interventions.specs import Procedure
 from layerclaims.stats.sample import Sample
 
@@ -61,17 +61,16 @@ def result(
             axes[name] = list(how.layers)
         else:
             axes[name] = list(range(size))
-    is_share = how.metric in ("accuracy", "agreement")
     method = f"direct {how.method}" if how.direct == "only" else how.method
-    return EffectResult(
+    return build_result(
         arrays,
         axes,
         sample,
-        how.quantity,
-        method,
-        is_share,
+        method=method,
+        quantity=how.quantity,
         metric="attention" if how.method == "attention" else how.metric,
         alternative=how.tested_side,
         zero_is_null=how.zero_is_null,
+        spec=how,
         **more,
     )
