@@ -91,6 +91,9 @@ def _extreme(
     heights = sign * floats(profile.value)
     if np.sum(heights == heights.max()) > 1:
         raise Defect(f"the profile is tied, so it has no {word}", "Leave out the layers that tie")
+    if profile.rounding is not None and np.ptp(heights) <= np.max(profile.rounding):
+        reason = f"the profile is flat within the model's rounding error, so it has no {word}"
+        raise Defect(reason, "Make a larger edit, or run the model in float32")
     if not np.any(np.abs(places - centre) <= reach):
         raise Defect(f"the profile does not reach position {centre}", "Name a position that it has")
     best = int(np.argmax(heights))

@@ -53,15 +53,26 @@ def _of_interval(criterion: Criterion, found: Estimate) -> Defect | None:
     return None
 
 
+def _rounding_decides(criterion: Criterion, estimate: Estimate) -> bool:
+    """Whether the value alone is judged, and lies within its rounding error of a bound."""
+    if criterion.uses_interval:
+        return False
+    value = abs(estimate.value) if criterion.absolute else estimate.value
+    for _, region in criterion.regions():
+        if min(abs(value - region.low), abs(value - region.high)) <= estimate.rounding:
+            return True
+    return False
+
+
 def _of_rounding(criterion: Criterion, estimate: Estimate) -> Defect | None:
-    """Detect an effect whose size and whose spread are both no more than rounding error."""
+    """Detect an effect that is no more than rounding error, where no interval allows for that."""
     rounding = estimate.rounding
     if rounding is None or not 0 < abs(estimate.value) <= rounding:
         return None
     spread = estimate.se or 0
     if criterion.uses_interval and estimate.low is not None:
         spread = (estimate.high - estimate.low) / 4  # about one standard error
-    if spread > rounding:
+    if spread > rounding and not _rounding_decides(criterion, estimate):
         return None
     return Defect(
         f"{number(float(estimate.value), 2)} is within the rounding error of the model's "
