@@ -13,18 +13,29 @@ if TYPE_CHECKING:
     from layerclaims.claims.study import Model, Study
     from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
     from layerclaims.methods.geometry.geometry import GeometryResult, geometry
-    from layerclaims.methods.interventions.effects import EffectResult
-    from layerclaims.methods.interventions.functions import (
+    from layerclaims.methods.interventions.catalogue import (
+        Capture,
+        Edit,
         ablate,
         attention,
+        intervene,
         lens,
         patch,
         score,
         steer,
+        trace,
+    )
+    from layerclaims.methods.interventions.effects import (
+        EditResult,
+        EffectResult,
+        InterventionResult,
+        PatchResult,
+        SteeringResult,
     )
     from layerclaims.methods.probing.probes import ProbeResult, probe
     from layerclaims.methods.reading.reading import read
     from layerclaims.methods.reading.states import HiddenStates
+    from layerclaims.models.loaded_model import LoadedModel, load
     from layerclaims.plotting.displays import Chart, Table
     from layerclaims.projects.discovery import open_study
     from layerclaims.projects.registering import register
@@ -36,17 +47,24 @@ if TYPE_CHECKING:
     __version__: str
 
 __all__ = [
+    "Capture",
     "Chart",
     "Claim",
     "Defect",
+    "Edit",
+    "EditResult",
     "EffectResult",
     "Estimate",
     "GeometryResult",
     "HiddenStates",
+    "InterventionResult",
     "LayerclaimsError",
+    "LoadedModel",
     "MissingEvidence",
     "Model",
+    "PatchResult",
     "ProbeResult",
+    "SteeringResult",
     "Study",
     "Table",
     "ablate",
@@ -54,7 +72,9 @@ __all__ = [
     "controls",
     "exhibit",
     "geometry",
+    "intervene",
     "lens",
+    "load",
     "load_results",
     "magnitudes",
     "memoise",
@@ -69,24 +89,43 @@ __all__ = [
     "score",
     "steer",
     "texts",
+    "trace",
     "trends",
 ]
 
 _HOMES = {
     "_memo": ["memoise"],
+    "claims.exhibits": ["exhibit"],
     "claims.study": ["Model", "Study"],
     "errors": ["Defect", "LayerclaimsError", "MissingEvidence"],
     "methods.geometry.geometry": ["GeometryResult", "geometry"],
-    "methods.interventions.effects": ["EffectResult"],
-    "methods.interventions.functions": ["ablate", "attention", "lens", "patch", "score", "steer"],
+    "methods.interventions.catalogue": [
+        "Capture",
+        "Edit",
+        "ablate",
+        "attention",
+        "intervene",
+        "lens",
+        "patch",
+        "score",
+        "steer",
+        "trace",
+    ],
+    "methods.interventions.effects": [
+        "EditResult",
+        "EffectResult",
+        "InterventionResult",
+        "PatchResult",
+        "SteeringResult",
+    ],
     "methods.probing.probes": ["ProbeResult", "probe"],
     "methods.reading.reading": ["read"],
     "methods.reading.states": ["HiddenStates"],
+    "models.loaded_model": ["LoadedModel", "load"],
     "plotting.displays": ["Chart", "Table"],
     "projects.discovery": ["open_study"],
     "projects.registering": ["register"],
     "pytest_plugin.claim": ["Claim"],
-    "claims.exhibits": ["exhibit"],
     "report.frames": ["load_results"],
     "stats.estimate": ["Estimate"],
 }

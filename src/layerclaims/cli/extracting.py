@@ -10,6 +10,7 @@ from layerclaims.claims.pipeline import extracting
 from layerclaims.claims.pipeline.extracting import Hardware
 from layerclaims.claims.study import Study
 from layerclaims.errors import LayerclaimsError
+from layerclaims.models.loaded_model import running
 from layerclaims.projects import discovery
 
 
@@ -56,7 +57,7 @@ def extract(
         raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")
     if models:  # what would fail for every model is said once
         study.kind.stimuli()
-        extracting.running()
+        running()
     failed = []
     for given, model in zip(models, ids, strict=True):
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,20 +89,6 @@ class Read(NamedTuple):
 
     ids: list[int]
     places: list[int]
-
-
-class LoadedModel(Protocol):
-    """The model that made some states, for a measurement that asks for it."""
-
-    def whole_model(self) -> Any: ...
-
-    def tokenizer(self) -> Any: ...
-
-    def experiment(
-        self, how: Any, prompts: Any, direction: Any, seed: int
-    ) -> dict[str, NDArray[Any]] | None: ...
-
-    def read(self, stimuli: Sequence[Stimulus]) -> list[Read]: ...
 
 
 def _pick(path: Path, names: Sequence[str], name: str | None) -> str:

@@ -62,7 +62,7 @@ class ProjectCode:
         return digest([file_digest for _, file_digest in self._digests()])
 
     def code(self) -> Code:
-        """Gather the code with the modules that it imports. Any other file is there by its digest."""
+        """Gather the code with the modules that it imports. Other files are there by digest."""
         digests = dict(self._digests())
         code = Tree(self._root).code({path for path in digests if path.suffix == ".py"})
         for path, file_digest in digests.items():
@@ -89,7 +89,7 @@ class ProjectCode:
             sys.path.remove(str(path.parent))
 
     def _forget_imported_modules(self) -> None:
-        """Make Python import the project's modules again, or a notebook would run them as they were."""
+        """Make Python import the project's modules again, since they may have been edited."""
         paths = {str((self._root / name).resolve()) for name in self.code()}
         for name, module in list(sys.modules.items()):
             if getattr(module, "__dict__", {}).get("__file__") in paths:

@@ -52,7 +52,9 @@ class Baseline:
     def add_batch(self, batch: Batch, keys_and_values: KeysAndValues) -> None:
         """Note where a batch's nodes are stored, after `keep_states` has been given its states."""
         for run, slots in zip(batch.runs, batch.slots, strict=True):
-            self.rows[run.index] = {node: self._row_count + slot for node, slot in slots.items()}
+            self.rows[run.prompt_index] = {
+                node: self._row_count + slot for node, slot in slots.items()
+            }
         self._row_count += batch.ids.size
         for block, (keys, values) in keys_and_values.items():
             by_slot = keys.transpose(1, 2).flatten(0, 1), values.transpose(1, 2).flatten(0, 1)

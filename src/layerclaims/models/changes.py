@@ -11,7 +11,7 @@ _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def _checksum(weight: Tensor) -> tuple[int, ...]:
-    """Sum a tensor's bits, in chunks. Unlike torch's own counter, this sees edits through `.data`."""
+    """Sum a tensor's bits, in chunks. Unlike torch's counter, this sees edits by `.data`."""
     if weight.is_meta:
         return ()
     bits = weight.detach().reshape(-1).view(_INTEGERS[weight.element_size()])
@@ -22,9 +22,13 @@ def _checksum(weight: Tensor) -> tuple[int, ...]:
 
 
 def _added_behaviour(module: nn.Module) -> list[int]:
-    """Identify a module's hooks and any `forward` of its own. transformers adds hooks as it runs."""
+    """Identify a module's hooks and any `forward` of its own. transformers adds hooks itself."""
     hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
-    added = [hook for hook in hooks if not str(getattr(hook, "__module__", "")).startswith("transformers")]
+    added = [
+        hook
+        for hook in hooks
+        if not str(getattr(hook, "__module__", "")).startswith("transformers")
+    ]
     return [id(function) for function in (*added, vars(module).get("forward"))]
 
 

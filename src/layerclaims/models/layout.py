@@ -48,12 +48,12 @@ class Run(NamedTuple):
 
     Attributes
     ----------
-    index : The prompt's index among those that are run together.
+    prompt_index : The prompt's index among those that are run together.
     condition : 0 for the unedited run, and 1 for the first condition.
     nodes : The nodes that must be computed, in rising order. A plain sequence computes them all.
     """
 
-    index: int
+    prompt_index: int
     prompt: Prompt
     condition: int
     nodes: Nodes
@@ -185,7 +185,7 @@ class _SharedSequence:
         for node in run.nodes:
             parent = slots.get(parents[node], -1)
             # No other prompt has this one's noise, so none may share a noisy token.
-            owner = run.index if noise and node in noise.nodes else None
+            owner = run.prompt_index if noise and node in noise.nodes else None
             slots[node] = self._children.setdefault((parent, tree.ids[node], owner), len(self.ids))
             if slots[node] == len(self.ids):
                 self.ids.append(tree.ids[node])
@@ -239,7 +239,7 @@ def _edited_batch(sequences: Sequence[Sequence[Run]]) -> Batch:
     ids = np.full((len(sequences), length), PADDING)
     positions = np.zeros_like(ids)
     batch = Batch([], [], ids, positions, visible)
-    batch.continued_prompts = [runs[0].index for runs in sequences]
+    batch.continued_prompts = [runs[0].prompt_index for runs in sequences]
 
     for index, runs in enumerate(sequences):
         tree = runs[0].prompt.tree
@@ -271,7 +271,7 @@ def changed_tokens(runs: Sequence[Run], size: Callable[[Run], int], budget: int)
     """
     room = min(_EDITED_SEQUENCE_LENGTH, budget)
     sized_sequences = []
-    for _, runs_of_prompt in itertools.groupby(runs, key=lambda run: run.index):
+    for _, runs_of_prompt in itertools.groupby(runs, key=lambda run: run.prompt_index):
         for sequence in filled(runs_of_prompt, size, room):
             sized_sequences.append((sum(map(size, sequence)), sequence))
     sized_sequences.sort(key=lambda pair: -pair[0])

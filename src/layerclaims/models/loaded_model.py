@@ -127,7 +127,9 @@ def _named_loader(
             )
         revision = written_revision or revision
     elif revision is not None:
-        raise LayerclaimsError(f"{location} is a folder, so it has no revisions. Remove `revision`.")
+        raise LayerclaimsError(
+            f"{location} is a folder, so it has no revisions. Remove `revision`."
+        )
     source = Source(
         location,
         revision,

@@ -77,7 +77,7 @@ class ModelLoader:
         return model
 
     def new_copy(self, say: Say, model_class: Any = None) -> Any:
-        """Load a transformers model that nothing else uses, by default in the class that saved it."""
+        """Load a copy that nothing else uses, by default in the class that saved the weights."""
         checkpoint = self.checkpoint
         model_class = model_class or self._saved_class()
         if checkpoint.source.random_seed is not None:

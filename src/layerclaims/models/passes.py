@@ -179,7 +179,7 @@ class _Execution:
         steps: dict[Point, list[Change]] = defaultdict(list)
         for point in points_to_keep:
             steps[point].append(functools.partial(self.baseline.keep_states, point))
-        numbers = [n for n, run in enumerate(batch.runs) if run.index < len(self.prompts)]
+        numbers = [n for n, run in enumerate(batch.runs) if run.prompt_index < len(self.prompts)]
         runs = [batch.runs[number] for number in numbers]  # A source's states are not captured.
         for capture in self.work.captures:
             means = PlaceMeans(capture, runs, lambda n, node: batch.slots[numbers[n]][node])
@@ -220,8 +220,8 @@ class _Execution:
     def _keep_log_probabilities(self, runs: Sequence[Run], logits: Tensor) -> None:
         counts = [len(run.prompt.scored_nodes) for run in runs]
         for run, run_logits in zip(runs, logits.split(counts), strict=True):
-            if run.index < len(self.prompts):
-                self.baseline.log_probabilities[run.index] = run_logits.log_softmax(dim=-1)
+            if run.prompt_index < len(self.prompts):
+                self.baseline.log_probabilities[run.prompt_index] = run_logits.log_softmax(dim=-1)
 
     def run_unedited(self) -> None:
         metric = self.work.metric
@@ -252,7 +252,7 @@ class _Execution:
 
     def _reference(self, run: Run) -> Tensor | None:
         """Return the log-probabilities that a run is compared with. A source may not line up."""
-        index = self._prompt_of_source.get(run.index, run.index)
+        index = self._prompt_of_source.get(run.prompt_index, run.prompt_index)
         reference = self.baseline.log_probabilities[index]
         return reference if len(reference) == len(run.prompt.scored_nodes) else None
 
@@ -267,15 +267,17 @@ class _Execution:
             for run in runs:
                 reference = self._reference(run)
                 if reference is None:
-                    incomparable.add(run.index)
+                    incomparable.add(run.prompt_index)
                     reference = logits.new_zeros(len(run.prompt.scored_nodes), logits.shape[1])
                 references.append(reference)
             predictions = predictions._replace(unedited=torch.cat(references))
         values = metric(predictions)
         self.recorder.record_metric(runs, predictions, values)
         for run, value in zip(runs, values.tolist(), strict=True):
-            if run.index in self._prompt_of_source and run.index not in incomparable:
-                self.recorder.outcome.source_values[self._prompt_of_source[run.index]] = value
+            if run.prompt_index in self._prompt_of_source and run.prompt_index not in incomparable:
+                self.recorder.outcome.source_values[self._prompt_of_source[run.prompt_index]] = (
+                    value
+                )
         return values
 
     # Planning the edited runs.
@@ -345,7 +347,9 @@ class _Execution:
             if self.strategy.reuses_prefixes:
                 yield from layout.changed_tokens(runs, self._room_of, self.budget)
             else:
-                yield from layout.plain_sequences(runs, self.strategy, self.budget, share_runs=False)
+                yield from layout.plain_sequences(
+                    runs, self.strategy, self.budget, share_runs=False
+                )
 
     def run_conditions(self, progress: Progress) -> None:
         conditions_by_block: dict[int, list[int]] = defaultdict(list)
@@ -387,7 +391,7 @@ class _Execution:
                 for offset, node in enumerate(run.prompt.places[edit.place]):
                     if node in slots:
                         by_turn[key].slots.append(slots[node])
-                        by_turn[key].tokens.add(run.index, offset, node)
+                        by_turn[key].tokens.add(run.prompt_index, offset, node)
         applications: dict[Point, list[_Application]] = defaultdict(list)
         for key in sorted(by_turn, key=lambda key: key[0]):
             if by_turn[key].slots:
@@ -398,7 +402,7 @@ class _Execution:
         """Return the unedited states of a batch's slots."""
         rows = np.zeros(batch.ids.size, dtype=int)
         for run, slots in zip(batch.runs, batch.slots, strict=True):
-            baseline_rows = self.baseline.rows[run.index]
+            baseline_rows = self.baseline.rows[run.prompt_index]
             rows[list(slots.values())] = [baseline_rows[node] for node in slots]
         return self.baseline.states[point][rows.tolist()]
 
@@ -406,7 +410,7 @@ class _Execution:
         """Find a node of a batch's nth run, among the rows that `_followed_by_baseline` gives."""
         if node in batch.slots[number]:
             return batch.slots[number][node]
-        return batch.ids.size + self.baseline.rows[batch.runs[number].index][node]
+        return batch.ids.size + self.baseline.rows[batch.runs[number].prompt_index][node]
 
     def _followed_by_baseline(self, point: Point, states: Tensor) -> Tensor:
         """Append the unedited states, which stand for the nodes that were not recomputed."""

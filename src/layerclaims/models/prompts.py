@@ -179,7 +179,7 @@ def attended_keys(ids: Ids, attends_to: Nodes | str) -> Array:
         earlier_copies = np.tril(tokens[:, None] == tokens, -1)
         if attends_to == "duplicate":
             return np.asarray(earlier_copies)
-        return np.roll(earlier_copies, 1, axis=1)
+        return np.asarray(np.roll(earlier_copies, 1, axis=1))
     mask = np.zeros((len(ids), len(ids)), dtype=bool)
     mask[:, list(attends_to)] = True
     return mask

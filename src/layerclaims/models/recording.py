@@ -18,7 +18,7 @@ WITNESS_COUNT = 8
 
 def witness_tokens(vocabulary_size: int) -> list[int]:
     """Pick the tokens whose logits are kept for the self-check. Low ids are ordinary tokens."""
-    return np.linspace(4, min(vocabulary_size, 1000) - 1, WITNESS_COUNT).astype(int).tolist()
+    return [int(token) for token in np.linspace(4, min(vocabulary_size, 1000) - 1, WITNESS_COUNT)]
 
 
 class PlaceMeans:
@@ -79,7 +79,7 @@ class Recorder:
 
     @staticmethod
     def _cells(runs: Sequence[Run]) -> tuple[list[int], list[int]]:
-        return [run.index for run in runs], [run.condition for run in runs]
+        return [run.prompt_index for run in runs], [run.condition for run in runs]
 
     def _witnesses_of(self, predictions: Predictions) -> Array:
         """Return each run's centred witnesses: their mean, and then those of its last node."""
@@ -95,7 +95,7 @@ class Recorder:
 
     def record_metric(self, runs: Sequence[Run], predictions: Predictions, values: Tensor) -> None:
         """Record the runs of prompts. Any run of a source, which has a later index, is left out."""
-        kept = [number for number, run in enumerate(runs) if run.index < self._shape[0]]
+        kept = [number for number, run in enumerate(runs) if run.prompt_index < self._shape[0]]
         cells = self._cells([runs[number] for number in kept])
         self.outcome.values[cells] = values.detach().numpy()[kept]
         self.outcome.witnesses[cells] = self._witnesses_of(predictions)[kept]

@@ -253,5 +253,7 @@ def _refuse_non_finite(work: Work, prompts: Sequence[Prompt], outcome: Outcome) 
         message = f"{prompts[index].name} has a metric that is not finite"
         if run:
             edit = work.conditions[run - 1].name or "an edit"
-            raise LayerclaimsError(f"{message} after {edit}. Make the edit smaller, or use float32.")
+            raise LayerclaimsError(
+                f"{message} after {edit}. Make the edit smaller, or use float32."
+            )
         raise LayerclaimsError(f"{message}. {remedy}.")

@@ -34,7 +34,7 @@ _PROMPT_NAMES: dict[str | None, tuple[str, ...]] = {
     "document": ("document", "passage", "corpus"),
 }
 _ROLE_NAMES = {name for names in _PROMPT_NAMES.values() for name in names}
-# The greatest relative error against the library. Half precision cannot agree better than it rounds.
+# The greatest relative error against the library. Half precision agrees only as it rounds.
 _TOLERANCES = {torch.float32: STATE_TOLERANCE, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 
 
@@ -113,7 +113,7 @@ class Served:
         return [module for module in self.model.modules() if type(module).__name__ == class_name]
 
     def _prompt(self, stimulus: Stimulus) -> str | None:
-        """Choose a text's prompt. The library's empty ones must not hide those that are declared."""
+        """Choose a text's prompt. The library's empty ones must not hide declared ones."""
         if stimulus.prompt is not None:
             return stimulus.prompt
         names = list(_PROMPT_NAMES.get(stimulus.role, ()))
@@ -186,7 +186,9 @@ class Served:
             for network in self._networks:
                 hooks.enter_context(network.capture_hidden_states(hidden_states.extend))
             for pooling in self._modules("Pooling"):
-                note_use = pooling.register_forward_hook(lambda used, *_: poolings_used.append(used))
+                note_use = pooling.register_forward_hook(
+                    lambda used, *_: poolings_used.append(used)
+                )
                 hooks.enter_context(note_use)
             output = self.model(features, **_task(stimuli[0]))
 
@@ -231,7 +233,7 @@ class Served:
         for rows in _rows_by_prompt(stimuli):
             runs = [Run(row, prompts[row], 0, ()) for row in rows]
             for batch in layout.plain_sequences(runs, strategy, budget, share_runs=False):
-                batch_rows = [run.index for run in batch.runs]
+                batch_rows = [run.prompt_index for run in batch.runs]
                 states = self._layers([stimuli[row] for row in batch_rows])
                 layers.update(zip(batch_rows, states, strict=True))
         if not strategy.batches:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -23,12 +23,12 @@ from layerclaims.claims.registration.claims import ClaimSpec, in_words
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.study import Model, Study
 from layerclaims.datasets import tables
+from layerclaims.datasets.frames import TableLike
 from layerclaims.datasets.states import States
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.interventions import effect_drafts
-from layerclaims.methods.interventions.effects import EffectResult
-from layerclaims.methods.reading.reading import Reading, window
-from layerclaims.methods.texts.drafts import MAIN_SET, Cell, Columns, Draft, Registrable, TableLike
+from layerclaims.methods.reading.reading import LayersLike, window
+from layerclaims.methods.reading.source import Reading
+from layerclaims.methods.texts.drafts import MAIN_SET, Cell, Columns, Draft, Registrable
 from layerclaims.models.layers import select
 from layerclaims.models.ledger import Stamp
 from layerclaims.projects import locking, scaffold
@@ -37,7 +37,6 @@ from layerclaims.stats.arrays import Array
 from layerclaims.stats.origins import too_few
 
 # One position such as 6, -1 or "50%"; several; "all" or "last"; or {"first": 2, "last": -1}.
-LayersLike: TypeAlias = int | str | Iterable[int | str] | dict[str, int | str]
 # At how many of its layers a claim must hold.
 LayerQuorum: TypeAlias = int | Literal["all", "majority"]
 
@@ -360,23 +359,8 @@ def _next_steps(study: Study, draft: Draft, *, is_locked: bool) -> str:
     )
 
 
-def _draft(
-    result: Registrable | EffectResult,
-    name: str,
-    metric: str | None,
-    cell: Cell | None,
-    rows: TableLike | None,
-) -> Draft:
-    """Ask a result for the study that would compute it again."""
-    if isinstance(result, EffectResult):
-        return effect_drafts.of_effects(result, name, metric, cell, rows)
-    if not isinstance(result, Registrable):
-        raise LayerclaimsError('Give the whole result, and name its statistic as metric="auc".')
-    return result._draft(name, metric, cell, rows)
-
-
 def register(
-    result: Registrable | EffectResult,
+    result: Registrable,
     name: str,
     *,
     metric: str | None = None,
@@ -503,7 +487,9 @@ def register(
         raise LayerclaimsError(f"{name!r:.80} cannot name files. Use letters, digits, - and _.")
     root = Path(root).resolve()
     has_new_rows = rows is not None
-    draft = _draft(result, name, metric, cell, rows)
+    if not isinstance(result, Registrable):
+        raise LayerclaimsError('Give the whole result, and name its statistic as metric="auc".')
+    draft = result._draft(name, metric, cell, rows, Path(root).resolve())
     _check_models(draft, models, has_new_rows=has_new_rows)
     model_tables = _models(draft.reading, models, root)
     if len(model_tables) > 1 and any("direction" in table for table in draft.experiments.values()):

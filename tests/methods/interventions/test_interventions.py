@@ -70,7 +70,7 @@ def test_a_patch_equals_plain_hooks(kind, site, capsys):
         table,
     )
     same(found.by_row[:, :, places], expected if site == "heads" else expected[..., 0])
-    way = "whole texts" if kind == "mistral" else "short cut"  # as Mistral has a window
+    way = "(skipped blocks)" if kind == "mistral" else "(prefix caching)"  # as Mistral has a window
     assert way in capsys.readouterr().err
 
 

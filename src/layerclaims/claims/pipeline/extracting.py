@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -19,10 +18,11 @@ from layerclaims.claims.study import Model, identity
 from layerclaims.claims.study.identity import Recipe
 from layerclaims.datasets.states import EVERY, SERVED, TARGET, States, Stimulus
 from layerclaims.errors import LayerclaimsError
+from layerclaims.models.loaded_model import running
 from layerclaims.stats.arrays import ratio
 
 if TYPE_CHECKING:
-    from layerclaims.models.job import Job
+    from layerclaims.models.extraction import ExtractionJob
 
 _NOTABLE = 10_000_000  # bytes of a fixture, from which its size is announced
 LAST_LAYER = "the last layer is after the final norm, where the model has one"
@@ -52,18 +52,6 @@ def _content(states: States, texts: int) -> str:
     ).hexdigest()
 
 
-def running(model: Any = None) -> AbstractContextManager[None]:
-    """The block within which a model may run. It imports torch, which is slow."""
-    try:
-        from layerclaims.models import job, settings  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise LayerclaimsError(
-            f"Extraction needs {error.name}, which is in the `extract` extra. Install layerclaims "
-            'again with it: `pip install ".[extract]"` in its checkout.'
-        ) from error
-    return settings.in_force(model)
-
-
 def release() -> None:
     """Free what a model that failed still holds."""
     from layerclaims.models import devices
@@ -89,9 +77,10 @@ def _job(
     recipe: Recipe,
     hardware: Hardware,
     console: Console,
-) -> "Job":
+) -> "ExtractionJob":
     from layerclaims._progress import Reporter
-    from layerclaims.models.job import Job
+    from layerclaims.models.extraction import ExtractionJob
+    from layerclaims.models.loader import ModelLoader
     from layerclaims.models.loading import Checkpoint
     from layerclaims.models.sharing import launched
     from layerclaims.models.sources import Source
@@ -106,14 +95,15 @@ def _job(
     )
     pooling, reporter = str(recipe.pooling), Reporter(model.id, console)
     request = kind.request(model.id, pooling)
-    job = Job(
-        Checkpoint(source),
+    process = launched()
+    job = ExtractionJob(
+        ModelLoader(Checkpoint(source), process.local_rank),
         pooling,
         recipe.max_tokens,
         reporter,
         request,
         embeds=kind.embeds,
-        process=launched(),
+        process=process,
         caller=stamps.caller_in(model.study.root),
     )
     if origin.folder and revision not in (None, job.source.revision):
@@ -137,8 +127,6 @@ def extract(
     """Write a model's fixture, from the Hub id or folder that is `given` for it."""
     model.study.kind.stimuli()  # bad or missing data is reported before the slow import
     with running():
-        from layerclaims.methods.interventions.loaded import Reloader
-
         origin, revision = locate(model, given)
         default = _default_pooling(model, origin, revision)
         writer = FixtureWriter(
@@ -149,10 +137,9 @@ def extract(
             job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
         stimuli = model.study.kind.stimuli(writer.recipe.prompt)
         kind = model.study.kind
-        loaded = Reloader(job, model.study.registration.analysis.max_unknown)
         found = job.extract(stimuli) if stimuli else job.without_states()
         if job.process.rank or not found:
-            kind.assist(model.id, loaded)
+            kind.assist(model.id, job)
             job.reporter.say("the process of RANK 0 writes the fixture")
             return
         made: dict[str, Any] = dict(found.provenance)
@@ -163,10 +150,10 @@ def extract(
         made["versions"] |= {name: version(name) for name in ("numpy", "layerclaims")}
         if stimuli and job.averages_first_token(found.stimuli[0]):
             made["first_token_ratio"] = _first_token_ratio(found.states, len(stimuli))
-        writer.write(found.states, console, loaded, dtype=job.source.dtype, **made)
+        writer.write(found.states, console, job, dtype=job.source.dtype, **made)
 
 
-def _rule(job: "Job", stimuli: Sequence[Stimulus]) -> str:
+def _rule(job: "ExtractionJob", stimuli: Sequence[Stimulus]) -> str:
     """Which tokens were read, in words."""
     if not stimuli:
         return "the tokens that each experiment names"

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 from rich.console import Console
@@ -17,10 +17,13 @@ from layerclaims.claims.pipeline.origins import Origin
 from layerclaims.claims.registration.schema import Extraction
 from layerclaims.claims.study import Model, identity, seen
 from layerclaims.claims.study.providers import Extracted
-from layerclaims.datasets.states import SERVED, TARGET, LoadedModel, States
+from layerclaims.datasets.states import SERVED, TARGET, States
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import weights
 from layerclaims.models.ledger import Ledger, Stamp
+
+if TYPE_CHECKING:
+    from layerclaims.models.extraction import ExtractionJob
 
 MAX_BYTES = 600_000_000  # of a fixture, which a claims run holds in memory
 _GITHUB_LIMIT = 100 * 2**20
@@ -154,7 +157,7 @@ class FixtureWriter:
         return provenance
 
     def write(
-        self, states: States, console: Console, loaded: LoadedModel | None = None, **made: Any
+        self, states: States, console: Console, job: "ExtractionJob | None" = None, **made: Any
     ) -> None:
         model, kind, recipe = self.model, self.model.study.kind, self.recipe
         self.check_size(states.blocks, states.width)
@@ -169,10 +172,11 @@ class FixtureWriter:
             console.print(printable(f"{model.id}: wrote its runs into {folder}"))
         reading = model.id, states, str(recipe.pooling), recipe.prompt
         arrays = kind.reduce(*reading)
-        if measured := kind.measure(*reading, arrays, loaded):
+        if measured := kind.measure(*reading, arrays, job):
             arrays |= measured
             self._within_limit(
-                sum(each.nbytes for each in arrays.values()), "Let the measurements return less"
+                sum(each.nbytes for each in arrays.values()),
+                "Let the measurements return less, or capture less",
             )
         self.store(provenance, arrays, console)
 

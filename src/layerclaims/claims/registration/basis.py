@@ -6,6 +6,7 @@ key counts unless it is listed here as one that cannot move a verdict.
 """
 
 import fnmatch
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ _FIELDS_THAT_MAY_GROW = (
 )
 # The sections of `stimuli` whose entries a test asks for by name.
 _NAMED_SECTIONS = ("sets", "probes", "experiments", "measurements")
+_FUNCTION = re.compile(r".+\.py:\w+")
 _DEFAULT_WINDOW = "primary"  # Some statistics use this window of layers unless given another.
 
 
@@ -72,6 +74,13 @@ def _referenced_by(keys: Mapping[str, Any]) -> set[Table]:
     if isinstance(keys.get("heads"), dict):
         references.add(Table("experiments", keys["heads"]["of"]))
     return references
+
+
+def _functions(keys: Mapping[str, Any]) -> list[str]:
+    """List the project's functions that a table names, each as "FILE.py:NAME"."""
+    if "files" not in keys:  # Only a table that may run code has this key.
+        return []
+    return [text for text in _strings(_without(keys, ["settings"])) if _FUNCTION.fullmatch(text)]
 
 
 def _only_adds(change: Change) -> bool:
@@ -207,14 +216,14 @@ class Comparison:
         return changes
 
     def changed_files(self) -> list[str]:
-        """List the files in which the code of the claim's test or of its measurements changed."""
+        """List the files in which the claim's test, or a function behind its evidence, changed."""
         earlier, later = self._earlier.program, self._later.program
         test_before = earlier.reach_of_test(self._claim)
         files = set(test_before.files_changed_in(later.reach_of_test(self._claim)))
         for table, keys in _tables(self._later).items():
-            if table.section == "measurements" and table in self.tables:
-                before = earlier.reach_of_measurement(keys["function"], keys["files"])
-                after = later.reach_of_measurement(keys["function"], keys["files"])
+            for function in _functions(keys) if table in self.tables else ():
+                before = earlier.reach_of_function(function, keys["files"])
+                after = later.reach_of_function(function, keys["files"])
                 files.update(before.files_changed_in(after))
         return sorted(files)
 

@@ -126,7 +126,7 @@ class Program:
         return self._closure([*self._tests_of(claim), *global_statements])
 
     def _is_run_by_pytest(self, path: str) -> bool:
-        """Tell a test's code from a measurement's file, which only an extraction runs."""
+        """Tell a test's code from a measurement's or an edit's, which only an extraction runs."""
         if path in self._imported_files or _module_name(path) == "conftest":
             return True
         if path.endswith("__init__.py"):
@@ -136,8 +136,8 @@ class Program:
             for statement in self._statements
         )
 
-    def reach_of_measurement(self, function: str, files: Collection[str]) -> Reach:
-        """Find the code that can affect a measurement, given as "FILE.py:NAME" with its files."""
+    def reach_of_function(self, function: str, files: Collection[str]) -> Reach:
+        """Find the code that can affect a function, given as "FILE.py:NAME" with its files."""
         file, _, name = function.rpartition(":")
         file = posixpath.normpath(file)
         whole_files = set(map(posixpath.normpath, files))

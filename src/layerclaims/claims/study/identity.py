@@ -170,7 +170,7 @@ def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = Tr
     if changed := _changed_setting(study, model, made):
         return _how_it_differs(study, *changed) + _corrected(changed[0], made, changed[1])
     if made.code is not None and (edited := code.changed(made.code, study.kind.code(model))):
-        return f"{listing(edited)}, which a measurement uses, changed since it was made"
+        return f"{listing(edited)}, which the extraction runs, changed since it was made"
     if other := foreign(study, model, made.source, made.from_folder):
         pin = f', or revision = "{made.revision}"'
         return other + pin + _corrected("source", made, None)

@@ -3,19 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.registration.code import Code
 from layerclaims.claims.registration.schema import Prompt, Registration
 from layerclaims.corrections import Correction
 from layerclaims.datasets.downloads import Download
-from layerclaims.datasets.states import LoadedModel, States, Stimulus
+from layerclaims.datasets.states import States, Stimulus
 from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.models.request import Request
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.noise import Noise, Simulation
 from layerclaims.stats.origins import Origin
+
+if TYPE_CHECKING:
+    from layerclaims.models.extraction import ExtractionJob
 
 R = TypeVar("R", bound=Registration)
 
@@ -133,7 +136,7 @@ class Kind(ABC, Generic[R]):
         pooling: str,
         prompt: Prompt | None,
         reduced: Arrays,
-        loaded: LoadedModel | None,
+        job: "ExtractionJob | None",
         failures: dict[str, str] | None = None,
     ) -> Arrays:
         """More arrays, from any code of the user's. Unlike `reduce`, no claims run calls this.
@@ -142,7 +145,7 @@ class Kind(ABC, Generic[R]):
         """
         return {}
 
-    def assist(self, model: str, loaded: LoadedModel) -> None:
+    def assist(self, model: str, job: "ExtractionJob") -> None:
         """In a process that is not the first, share in what `measure` will ask of the model."""
 
     def simulated(self, model: str, noise: Noise, simulation: Simulation) -> Arrays:

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from layerclaims.datasets.frames import TableLike
 from layerclaims.methods.reading.inputs import NotebookInputs
 from layerclaims.methods.reading.states import HiddenStates
-from layerclaims.methods.texts.drafts import MAIN_SET, Draft, DraftSet, TableLike, on_new_rows
+from layerclaims.methods.texts.drafts import MAIN_SET, Draft, DraftSet, on_new_rows
 
 
 def draft(inputs: NotebookInputs, seed: int, metric: str, rows: TableLike | None) -> Draft:

@@ -11,12 +11,13 @@ from layerclaims._memo import memoise
 from layerclaims._progress import Reporter
 from layerclaims._schema import from_arguments
 from layerclaims.claims.registration.schema import Analysis
+from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.geometry import drafting
 from layerclaims.methods.reading.inputs import NotebookInputs
 from layerclaims.methods.reading.results import Arrays, MissingAttribute, Result, stacked
 from layerclaims.methods.reading.states import ColumnLike, HiddenStates, StatesLike, plain
-from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Draft, TableLike
+from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Draft
 from layerclaims.stats import intervals, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate

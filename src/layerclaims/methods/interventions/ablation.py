@@ -1,33 +1,62 @@
 """Ablation: replace a state, or its component along a direction, by a mean, zero or another's."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace, dataclass, KW_ONLY
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast, TypeAlias, TypeVar
-import functools, itertools, json
-import numpy as np
-from pydantic import Field, JsonValue, Tag, ValidationError
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, cast
+
 from layerclaims._files import digest
-from layerclaims._schema import Count, Section
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import notebook, reach
-from layerclaims.methods.interventions.aligning import Aligner, Scored, TokenisedText
-from layerclaims.methods.interventions.blocks import Blocks, BlocksArgument, HeadsArgument, chosen_blocks, locate_block
-from layerclaims.methods.interventions.direction_edits import DirectionSpec, EditedDirections, as_tensor
+from layerclaims.methods.interventions.aligning import Aligner, TokenisedText
+from layerclaims.methods.interventions.blocks import (
+    BlocksArgument,
+    HeadsArgument,
+)
+from layerclaims.methods.interventions.direction_edits import (
+    DirectionSpec,
+    EditedDirections,
+    as_tensor,
+)
 from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.effects import EffectResult, EditResult, PatchResult, SteeringResult, InterventionResult
+from layerclaims.methods.interventions.effects import (
+    EditResult,
+)
 from layerclaims.methods.interventions.means import MeanStates, Pools
-from layerclaims.methods.interventions.notebook import ColumnNames, DirectionArgument, MetricArgument, RunOptions, explaining_unknown_arguments
-from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAME_OR_LIST, PlaceArgument, Places, PlacesArgument, SinglePlace, place_in_words
-from layerclaims.methods.interventions.plans import Arrays, Function, Plan, PromptResults, Setting, ModelShape
-from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, SweepSpec, from_source
-from layerclaims.methods.interventions.spec import SITES_IN_WORDS, ExperimentSpec, Over, ScoredSpec, UserFunction, as_error, as_written, function_name
-from layerclaims.methods.interventions.tables import NamedPlace, PromptRow, PromptTable, TableColumns
-from layerclaims.models.layers import Position
+from layerclaims.methods.interventions.notebook import (
+    ColumnNames,
+    DirectionArgument,
+    MetricArgument,
+    RunOptions,
+    explaining_unknown_arguments,
+)
+from layerclaims.methods.interventions.places import (
+    PlacesArgument,
+)
+from layerclaims.methods.interventions.plans import (
+    Plan,
+    Setting,
+)
+from layerclaims.methods.interventions.replacing import (
+    Replacement,
+    ReplacingSpec,
+    from_source,
+)
+from layerclaims.methods.interventions.spec import (
+    Over,
+)
+from layerclaims.methods.interventions.tables import (
+    PromptTable,
+)
 from layerclaims.models.loaded_model import AnyModel
-from layerclaims.models.prompts import EmbeddingNoise, Prompt, attended_keys
-from layerclaims.models.request import SITES_WITH_HEADS, Dtype, Site
-from layerclaims.models.work import ATTENTION_PATTERN, Condition, EditedTokens, Point, SiteEdit, StateCapture
+from layerclaims.models.prompts import Prompt
+from layerclaims.models.request import Dtype, Site
+from layerclaims.models.work import (
+    Condition,
+    EditedTokens,
+    Point,
+    SiteEdit,
+)
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.tails import Alternative
 
@@ -127,8 +156,9 @@ class AblateSpec(ReplacingSpec, DirectionSpec):
 
     @property
     def _pools(self) -> Pools:
-        places = list(self.at.values()) if isinstance(self.at, dict) else self.at
-        places = places if isinstance(places, list | tuple) else [places]
+        places: Sequence[object] = self.at if isinstance(self.at, tuple) else [self.at]
+        if isinstance(self.at, dict):
+            places = list(self.at.values())
         return Pools({index for index, place in enumerate(places) if place == "all"})
 
     def edited_blocks(self, blocks: int) -> list[int]:
@@ -139,6 +169,16 @@ class AblateSpec(ReplacingSpec, DirectionSpec):
             self._pools.refuse_constant(paths, scored_only=scored_only)
         elif self.using == "resample":
             paths.refuse_equal_sources(scored_only=scored_only)
+
+    @property
+    def is_biased_by_training_rows(self) -> bool:
+        """Along a probe's direction, each training row leans towards its own label, noise or not.
+
+        An ablation removes that lean, so it moves every row's answer in a consistent way. Steering
+        adds one vector to every row, and a metric with no answer knows nothing of the labels, so
+        neither is biased like this.
+        """
+        return bool(self.answer)
 
     def depends_on_other_rows(self, direction: Direction | None) -> bool:
         return self.using == "mean" or super().depends_on_other_rows(direction)
@@ -330,4 +370,6 @@ def ablate(
         alternative=alternative,
     )
     options = RunOptions(bos, chat, max_tokens, dtype, device, seed)
-    return cast(EditResult, notebook.run(spec, model, rows, options, direction=direction, heads=heads))
+    return cast(
+        EditResult, notebook.run(spec, model, rows, options, direction=direction, heads=heads)
+    )

@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 from pydantic import BeforeValidator, Field, Tag
 
+from layerclaims._schema import NAME_OR_LIST
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.interventions.places import NAME_OR_LIST
 from layerclaims.models.layers import Position, locate
 
 Head = tuple[int, int]  # a block, and one of its heads

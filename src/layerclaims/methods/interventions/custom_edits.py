@@ -1,39 +1,70 @@
 """A user's own edits, in conditions that the user names."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace, dataclass, KW_ONLY
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast, TypeAlias, TypeVar
-import functools, itertools, json
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
+
 import numpy as np
-from pydantic import Field, JsonValue, model_validator, Tag, ValidationError
-from layerclaims._files import digest
-from layerclaims._schema import Count, Section
-from layerclaims.datasets.frames import TableLike
+from pydantic import Field, JsonValue, ValidationError, model_validator
+
+from layerclaims._schema import Section
 from layerclaims._words import listing
+from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import notebook, reach
-from layerclaims.methods.interventions.aligning import Aligner, Scored, TokenisedText
-from layerclaims.methods.interventions.blocks import Blocks, BlocksArgument, HeadsArgument, chosen_blocks, locate_block
-from layerclaims.methods.interventions.direction_edits import DirectionSpec, EditedDirections, as_tensor
-from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.effects import EffectResult, EditResult, PatchResult, SteeringResult, InterventionResult
-from layerclaims.methods.interventions.means import MeanStates, Pools
-from layerclaims.methods.interventions.notebook import ColumnNames, DirectionArgument, MetricArgument, StateFunction, RunOptions, explaining_unknown_arguments
-from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAME_OR_LIST, PlaceArgument, Places, PlacesArgument, SinglePlace, place_in_words
-from layerclaims.methods.interventions.plans import Arrays, Function, Plan, PromptResults, Setting, ModelShape
-from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, SweepSpec, from_source
-from layerclaims.methods.interventions.spec import SITES_IN_WORDS, ExperimentSpec, Over, ScoredSpec, UserFunction, as_error, as_written, function_name
-from layerclaims.methods.interventions.tables import NamedPlace, PromptRow, PromptTable, TableColumns
+from layerclaims.methods.interventions.blocks import (
+    locate_block,
+)
+from layerclaims.methods.interventions.effects import (
+    InterventionResult,
+)
+from layerclaims.methods.interventions.notebook import (
+    ColumnNames,
+    MetricArgument,
+    RunOptions,
+    StateFunction,
+    explaining_unknown_arguments,
+)
+from layerclaims.methods.interventions.places import (
+    PlaceArgument,
+    SinglePlace,
+    place_in_words,
+)
+from layerclaims.methods.interventions.plans import (
+    Arrays,
+    Function,
+    Plan,
+    PromptResults,
+    Setting,
+)
+from layerclaims.methods.interventions.spec import (
+    Over,
+    ScoredSpec,
+    UserFunction,
+    as_error,
+    as_written,
+    function_name,
+)
+from layerclaims.methods.interventions.tables import (
+    NamedPlace,
+    PromptTable,
+    TableColumns,
+)
 from layerclaims.models.layers import Position
 from layerclaims.models.loaded_model import AnyModel
-from layerclaims.models.prompts import EmbeddingNoise, Prompt, attended_keys
+from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import SITES_WITH_HEADS, Dtype, Site, layer_count
-from layerclaims.models.work import ATTENTION_PATTERN, Condition, EditedTokens, Point, SiteEdit, StateCapture
-from layerclaims.stats.arrays import Array
+from layerclaims.models.work import (
+    Condition,
+    Point,
+    SiteEdit,
+    StateCapture,
+)
 from layerclaims.stats.tails import Alternative
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    pass
 
 
 class _PointSpec(Section):
@@ -52,7 +83,9 @@ class _PointSpec(Section):
                 '"heads", "query", "key" and "value"'
             )
         if self.at == "each":
-            raise ValueError('`at` is one place, so it cannot be "each". Make one for each position')
+            raise ValueError(
+                '`at` is one place, so it cannot be "each". Make one for each position'
+            )
         return self
 
     def block_number(self, blocks: int, what: str) -> int:
@@ -114,6 +147,7 @@ class InterveneSpec(ScoredSpec):
     gradients: bool = False
 
     makes_edits: ClassVar[bool] = True
+    shows_idle_edits: ClassVar[bool] = True  # A user may check the machinery, or only capture.
 
     def faults(self) -> Iterator[str]:
         if not (self._edits or self.capture):
@@ -132,7 +166,9 @@ class InterveneSpec(ScoredSpec):
             for edit in edits:
                 name = function_name(edit.function)
                 function = f" `{name}`" if name.isidentifier() else ""
-                named_edits.append((f"the edit{function} of {edit} (condition {condition!r})", edit))
+                named_edits.append(
+                    (f"the edit{function} of {edit} (condition {condition!r})", edit)
+                )
         return named_edits
 
     @property
@@ -176,7 +212,9 @@ class InterveneSpec(ScoredSpec):
             for capture_block, capture_place in captures:
                 read.update(prompt.places[capture_place] if capture_block >= block else ())
             nodes, read_nodes = prompt.places[place], sorted(read)
-            return any(reach.can_reach(n, read_nodes, causal=causal, in_place=in_place) for n in nodes)
+            return any(
+                reach.can_reach(n, read_nodes, causal=causal, in_place=in_place) for n in nodes
+            )
 
         for what, edit in self._edits:
             block = edit.block_number(blocks, _capitalised(what))
@@ -200,7 +238,9 @@ class InterveneSpec(ScoredSpec):
             if edit.identity not in site_edits:
                 point, columns = edit.located(setting, _capitalised(what))
                 function = setting.user_edit(edit.function, edit.settings, what)
-                site_edits[edit.identity] = SiteEdit(point, place_numbers[edit.at], function, columns)
+                site_edits[edit.identity] = SiteEdit(
+                    point, place_numbers[edit.at], function, columns
+                )
         conditions = []
         for name, edits in self.conditions.items():
             applied = [site_edits[edit.identity] for edit in edits]
@@ -219,6 +259,14 @@ class InterveneSpec(ScoredSpec):
                 arrays[f"unedited_{kind}/{name}"] = np.ascontiguousarray(vectors[:, 0, 0, 0])
                 arrays[f"{kind}/{name}"] = np.ascontiguousarray(vectors[:, 1:, 0, 0])
         return arrays
+
+    def vector_arrays(self) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {}
+        for kind in ("states", "gradients") if self.gradients else ("states",):
+            for name in self.capture:
+                shapes[f"unedited_{kind}/{name}"] = ()
+                shapes[f"{kind}/{name}"] = (len(self.conditions),)
+        return shapes
 
     def axis_names(self, *, has_places: bool) -> list[str]:
         return ["condition"]
@@ -332,17 +380,21 @@ class Capture:
 def _refuse_unnamed(argument: str, named: object, example: str) -> None:
     """An integer would later index a position and not a name, so every name must be a string."""
     if not (isinstance(named, Mapping) and all(isinstance(name, str) and name for name in named)):
-        raise LayerclaimsError(f"`{argument}` must be a dict whose keys are names, as in {example}.")
+        raise LayerclaimsError(
+            f"`{argument}` must be a dict whose keys are names, as in {example}."
+        )
 
 
 def _condition_specs(conditions: Mapping[str, Edit | Sequence[Edit]]) -> dict[str, list[EditSpec]]:
     _refuse_unnamed("conditions", conditions, '{"halved": [lc.Edit("mlp", 3, halve)]}')
-    specs = {}
+    specs: dict[str, list[EditSpec]] = {}
     for name, condition in conditions.items():
         edits = condition if isinstance(condition, list | tuple) else [condition]
-        if not all(isinstance(edit, Edit) for edit in edits):
-            raise LayerclaimsError(f"The condition {name!r} must be a list of `lc.Edit`.")
-        specs[name] = [edit._spec() for edit in edits]
+        specs[name] = []
+        for edit in edits:
+            if not isinstance(edit, Edit):
+                raise LayerclaimsError(f"The condition {name!r} must be a list of `lc.Edit`.")
+            specs[name].append(edit._spec())
     return specs
 
 

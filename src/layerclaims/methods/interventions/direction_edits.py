@@ -94,7 +94,9 @@ class DirectionSpec(SiteEditSpec):
                     f"from 0 to {blocks - 1}."
                 )
         if len(set(numbers)) < len(numbers):
-            raise LayerclaimsError(f"`layer` names the layers {listing(numbers)}. Remove the repeat.")
+            raise LayerclaimsError(
+                f"`layer` names the layers {listing(numbers)}. Remove the repeat."
+            )
         return numbers
 
     def depends_on_other_rows(self, direction: Direction | None) -> bool:
@@ -185,7 +187,7 @@ class EditedDirections:
         return unit_vectors(np.vstack([chosen, rivals * chosen.any()]))
 
     def _states(self, turn: int, place: int) -> Array:
-        """Read the states whose covariance the rivals have. Of all layers, the middle one serves."""
+        """Read the states whose covariance the rivals have. For "all", use the middle layer."""
         blocks, site = self.block_groups[turn], self._spec.site
         block = blocks[len(blocks) // 2]
         tokens = self._sampled_tokens(place, is_embedding=block == 0 and site == "residual")

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from layerclaims.methods.interventions.plans import (
 )
 from layerclaims.methods.interventions.spec import CUSTOM, ExperimentSpec, ScoredSpec, function_name
 from layerclaims.methods.interventions.tables import PromptTable
+from layerclaims.methods.project_code import ProjectCode
 from layerclaims.models import layout, shards
 from layerclaims.models.cache import StateCache
 from layerclaims.models.fingerprints import weights_fingerprint
@@ -43,14 +43,6 @@ from layerclaims.stats.arrays import Array
 
 MAX_NUMBERS = 100_000_000  # of a result
 _PRECISION_SAMPLE = 8  # prompts, and as many conditions, that are run again in float32
-
-
-@dataclass(frozen=True)
-class ProjectCode:
-    """A study's own code: a digest of it, and how to get the function that "FILE.py:NAME" names."""
-
-    digest: str
-    load: Callable[[str], Callable[..., Any]]
 
 
 def _as_rows(outcome: Outcome) -> Array:
@@ -80,7 +72,9 @@ def _from_rows(rows: Array, row_layout: Mapping[str, Any]) -> PromptResults:
 
     source, unedited, edited = take(()), take(()), take(row_layout["shape"])
     states = {name: take(shape) for name, shape in row_layout["captures"]}
-    gradients = {name: take(shape) for name, shape in row_layout["captures"] if row_layout["gradients"]}
+    gradients = {
+        name: take(shape) for name, shape in row_layout["captures"] if row_layout["gradients"]
+    }
     return PromptResults(unedited, source, edited, states, gradients)
 
 
@@ -197,7 +191,7 @@ class Experiment:
                 f"{function!r} is how a study names a function. In Python, import the function and "
                 "pass it itself."
             )
-        return self._code.load(function)
+        return self._code.function(function)
 
     def user_edit(
         self, function: Function, settings: Mapping[str, Any], name: str
@@ -304,7 +298,10 @@ class Experiment:
         if self._code is not None:
             # The code may read a file that the study does not list, so what it does counts too.
             first = min(self.prompts, key=lambda prompt: prompt.key)
-            key["code"] = [self._code.digest, digest(_as_rows(self._runner.run([first])).tolist())]
+            key["code"] = [
+                digest(self._code.code()),
+                digest(_as_rows(self._runner.run([first])).tolist()),
+            ]
         return key
 
     def _cache(self, key: dict[str, Any]) -> StateCache:

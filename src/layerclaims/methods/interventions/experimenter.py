@@ -139,8 +139,12 @@ class Experimenter:
     def describe(self) -> str:
         """Describe the experiment exactly, for the report and for a registry."""
         keys = self.spec.model_dump(mode="json", exclude={"method"}, exclude_defaults=True)
-        settings = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
-        words = f"The experiment {self.name}: {self.spec.method} on {self.registered.source_of_rows}"
+        settings = [
+            f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()
+        ]
+        words = (
+            f"The experiment {self.name}: {self.spec.method} on {self.registered.source_of_rows}"
+        )
         if settings:
             words += f", with {listing(settings)}"
         return f"{words}; the digest is {self.digest}"
@@ -179,7 +183,7 @@ class Experimenter:
         return {} if arrays is None else self.stored(arrays)
 
     def stored(self, arrays: Arrays) -> Arrays:
-        """Name arrays for a fixture, with the rows in an order that does not depend on the file's."""
+        """Name arrays for a fixture, and order the rows in a way that ignores the file's order."""
         order = slice(None) if self.registered.corpus else self.table.order
         ordered = {}
         for name, array in arrays.items():
@@ -212,3 +216,8 @@ class Experimenter:
                 stored[name] = stored[name][file_order]
         sample = units.sample(path, self.analysis.resamples, self.analysis.seed)
         return results.labelled(self.spec, places, stored, sample, row_set=self.row_set)
+
+
+def chooses_heads(experimenter: Experimenter) -> bool:
+    """Tell whether an experiment takes its heads from another, and so must run after that."""
+    return experimenter.spec.head_choice is not None

@@ -161,7 +161,9 @@ class FunctionFile:
         defaults = inspect.signature(function).parameters
         positional = [*arguments.posonlyargs, *arguments.args]
         with_defaults = positional[len(positional) - len(arguments.defaults) :]
-        arguments.defaults = [self._expression(a.arg, defaults[a.arg].default) for a in with_defaults]
+        arguments.defaults = [
+            self._expression(a.arg, defaults[a.arg].default) for a in with_defaults
+        ]
         for index, argument in enumerate(arguments.kwonlyargs):
             if arguments.kw_defaults[index] is not None:
                 default = defaults[argument.arg].default

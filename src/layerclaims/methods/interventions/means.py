@@ -41,7 +41,9 @@ class Pools:
             return dict.fromkeys(prompt.places[place], Pool(prompt.stratum, place, 0))
         pools = {}
         for node, position in enumerate(prompt.tree.positions()):
-            pools[node] = Pool(prompt.stratum, place, position if prompt.stratum else min(position, 1))
+            pools[node] = Pool(
+                prompt.stratum, place, position if prompt.stratum else min(position, 1)
+            )
         return pools
 
     def members(self, prompts: Sequence[Prompt]) -> list[tuple[Token, Pool]]:

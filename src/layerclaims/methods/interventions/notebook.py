@@ -142,10 +142,13 @@ def run(
         raise LayerclaimsError(
             "heads: only a study names another experiment. Pass that result's `cells(count)`."
         )
-    extraction = from_arguments(Extraction, {"max_tokens": options.max_tokens, "dtype": options.dtype})
+    extraction = from_arguments(
+        Extraction, {"max_tokens": options.max_tokens, "dtype": options.dtype}
+    )
     analysis = from_arguments(Analysis, {"seed": options.seed})
     request = from_arguments(
-        Request, {"poolings": ["last"], "layers": ["all"], "start": options.bos, "chat": options.chat}
+        Request,
+        {"poolings": ["last"], "layers": ["all"], "start": options.bos, "chat": options.chat},
     )
     sheet = frames.sheet(rows, spec.columns.text_column)
     table = tables.read(sheet, spec.columns)
@@ -180,5 +183,7 @@ def run(
         row_set=table.row_set,
         tokens=experiment.first_tokens,
         defect=first_defect(made_choices, table.row_set),
-        call=Call(spec, sheet, edited_direction, reading, analysis.seed, made_choices),
+        call=Call(
+            spec, sheet, edited_direction, reading, analysis.seed, made_choices, table.row_set
+        ),
     )

@@ -1,38 +1,48 @@
 """Activation patching: run a text with states that come from the run on its source."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace, dataclass, KW_ONLY
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast, TypeAlias, TypeVar
-import functools, itertools, json
-import numpy as np
-from pydantic import Field, JsonValue, Tag, ValidationError
-from layerclaims._files import digest
-from layerclaims._schema import Count, Section
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
+
 from layerclaims.datasets.frames import TableLike
-from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import notebook, reach
-from layerclaims.methods.interventions.aligning import Aligner, Scored, TokenisedText
-from layerclaims.methods.interventions.blocks import Blocks, BlocksArgument, HeadsArgument, chosen_blocks, locate_block
-from layerclaims.methods.interventions.direction_edits import DirectionSpec, EditedDirections, as_tensor
-from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.effects import EffectResult, EditResult, PatchResult, SteeringResult, InterventionResult
-from layerclaims.methods.interventions.means import MeanStates, Pools
-from layerclaims.methods.interventions.notebook import ColumnNames, DirectionArgument, MetricArgument, RunOptions, explaining_unknown_arguments
-from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAME_OR_LIST, PlaceArgument, Places, PlacesArgument, SinglePlace, place_in_words
-from layerclaims.methods.interventions.plans import Arrays, Function, Plan, PromptResults, Setting, ModelShape
-from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, SweepSpec, from_source
-from layerclaims.methods.interventions.spec import SITES_IN_WORDS, ExperimentSpec, Over, ScoredSpec, UserFunction, as_error, as_written, function_name
-from layerclaims.methods.interventions.tables import NamedPlace, PromptRow, PromptTable, TableColumns
-from layerclaims.models.layers import Position
+from layerclaims.methods.interventions.aligning import Aligner
+from layerclaims.methods.interventions.blocks import (
+    BlocksArgument,
+    HeadsArgument,
+)
+from layerclaims.methods.interventions.effects import (
+    PatchResult,
+)
+from layerclaims.methods.interventions.notebook import (
+    ColumnNames,
+    MetricArgument,
+    RunOptions,
+    explaining_unknown_arguments,
+)
+from layerclaims.methods.interventions.places import (
+    PlacesArgument,
+)
+from layerclaims.methods.interventions.plans import (
+    Plan,
+    Setting,
+)
+from layerclaims.methods.interventions.replacing import (
+    ReplacingSpec,
+    from_source,
+)
+from layerclaims.methods.interventions.spec import (
+    Over,
+)
+from layerclaims.methods.interventions.tables import (
+    PromptTable,
+)
 from layerclaims.models.loaded_model import AnyModel
-from layerclaims.models.prompts import EmbeddingNoise, Prompt, attended_keys
-from layerclaims.models.request import SITES_WITH_HEADS, Dtype, Site
-from layerclaims.models.work import ATTENTION_PATTERN, Condition, EditedTokens, Point, SiteEdit, StateCapture
-from layerclaims.stats.arrays import Array
+from layerclaims.models.prompts import Prompt
+from layerclaims.models.request import Dtype, Site
 from layerclaims.stats.tails import Alternative
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    pass
 
 
 class PatchSpec(ReplacingSpec):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
-from layerclaims._schema import Section
+from layerclaims._schema import NAME_OR_LIST, Section
 from layerclaims._words import listing
 
 NAMED_PLACES = ("last", "first", "all", "each")  # Any other name is a column's.
@@ -48,12 +48,7 @@ def _form(value: Any) -> str:
     return "<table>" if isinstance(value, dict | Section) else "<name>"
 
 
-def _name_or_list(value: Any) -> str:
-    return "<list>" if isinstance(value, list | tuple) else "<name>"
-
-
 BY_FORM = Discriminator(_form)
-NAME_OR_LIST = Discriminator(_name_or_list)
 
 
 def _check_place(value: Any) -> Any:

@@ -6,8 +6,8 @@ import numpy as np
 
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.interventions.direction_edits import DirectionSpec
 from layerclaims.methods.interventions.directions import Direction, Origin
-from layerclaims.methods.interventions.specs import Procedure
 from layerclaims.methods.probing import fitting
 from layerclaims.methods.probing.probes import ProbeResult
 from layerclaims.methods.reading.states import HiddenStates
@@ -18,10 +18,17 @@ from layerclaims.stats.directions import unit_vectors
 _DECIMALS = 7  # of a refit's unit vector: float32's precision, in a file of half the size
 
 
-def _probed_layers(probe: ProbeResult, how: Procedure) -> list[int]:
+def _probed_layers(probe: ProbeResult, spec: DirectionSpec) -> list[int]:
     """Find the probe's layer for each layer that the experiment edits."""
-    layers = [locate(layer, probe.depth - 1) for layer in how.layers]
-    for written, layer in zip(how.layers, layers, strict=True):
+    if spec.layer == "all":
+        if len(probe.layers) > 1:
+            raise LayerclaimsError(
+                'layer="all" edits one direction at every layer, and the probe has one for each of '
+                "its layers. Probe a single layer, or pass the vector `probe.direction[layer]`."
+            )
+        return list(probe.layers)
+    layers = [locate(layer, probe.depth - 1) for layer in spec.layers]
+    for written, layer in zip(spec.layers, layers, strict=True):
         if layer not in probe.layers:
             raise LayerclaimsError(
                 f"The probe has no layer {written}. Name one that was read: "
@@ -36,7 +43,7 @@ def _unit_step(weights: Array) -> Array:
 
 
 def of_probe(
-    probe: ProbeResult, states: HiddenStates | None, how: Procedure, seed: int, origin: Origin
+    probe: ProbeResult, states: HiddenStates | None, spec: DirectionSpec, seed: int, origin: Origin
 ) -> Direction:
     """Take a probe's direction at each edited layer, with its refits on shuffled labels.
 
@@ -52,7 +59,7 @@ def of_probe(
     if probe.depth == 1 and origin.site is None:
         layers = [0]  # a probe of one bare array of states, which may be of any layer
     else:
-        layers = _probed_layers(probe, how)
+        layers = _probed_layers(probe, spec)
         origin = replace(origin, layers=tuple(layers), layer_count=probe.depth)
     vectors = np.array([_unit_step(probe.direction[layer]) for layer in layers])
     if not vectors.any():
@@ -60,10 +67,10 @@ def of_probe(
             f"The probe's direction is zero at layer {listing(layers)}, so editing it cannot "
             "matter. Name a layer at which the states differ between the labels."
         )
-    if states is None or not how.draws:
+    if states is None or not spec.draws:
         return Direction(vectors, None, origin)
-    refits = np.zeros((len(layers), how.draws, vectors.shape[1]))
+    refits = np.zeros((len(layers), spec.draws, vectors.shape[1]))
     for number, layer in enumerate(layers):
-        weights = fitting.shuffled_weights(states.layer(layer), probe.design, how.draws, seed)
+        weights = fitting.shuffled_weights(states.layer(layer), probe.design, spec.draws, seed)
         refits[number, :, : weights.shape[1]] = unit_vectors(weights).round(_DECIMALS)
     return Direction(vectors, refits, origin)

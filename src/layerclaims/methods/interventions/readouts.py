@@ -1,38 +1,67 @@
 """Experiments that edit nothing: the score, the logit lens, and attention."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace, dataclass, KW_ONLY
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast, TypeAlias, TypeVar
-import functools, itertools, json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
 import numpy as np
-from pydantic import Field, JsonValue, Tag, ValidationError
-from layerclaims._files import digest
-from layerclaims._schema import Count, Section
+
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.interventions import notebook, reach
-from layerclaims.methods.interventions.aligning import Aligner, Scored, TokenisedText
-from layerclaims.methods.interventions.blocks import Blocks, BlocksArgument, HeadsArgument, chosen_blocks, locate_block
-from layerclaims.methods.interventions.direction_edits import DirectionSpec, EditedDirections, as_tensor
-from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.effects import EffectResult, EditResult, PatchResult, SteeringResult, InterventionResult
-from layerclaims.methods.interventions.means import MeanStates, Pools
-from layerclaims.methods.interventions.notebook import ColumnNames, DirectionArgument, MetricArgument, RunOptions, explaining_unknown_arguments
-from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAME_OR_LIST, PlaceArgument, Places, PlacesArgument, SinglePlace, place_in_words
-from layerclaims.methods.interventions.plans import Arrays, Function, Plan, PromptResults, Setting, ModelShape
-from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, SweepSpec, from_source
-from layerclaims.methods.interventions.spec import SITES_IN_WORDS, ExperimentSpec, Over, ScoredSpec, UserFunction, as_error, as_written, function_name
-from layerclaims.methods.interventions.tables import NamedPlace, PromptRow, PromptTable, TableColumns
-from layerclaims.models.layers import Position
+from layerclaims.methods.interventions import notebook
+from layerclaims.methods.interventions.aligning import Aligner, TokenisedText
+from layerclaims.methods.interventions.blocks import (
+    Blocks,
+    BlocksArgument,
+    chosen_blocks,
+)
+from layerclaims.methods.interventions.effects import (
+    EffectResult,
+)
+from layerclaims.methods.interventions.notebook import (
+    ColumnNames,
+    MetricArgument,
+    RunOptions,
+    explaining_unknown_arguments,
+)
+from layerclaims.methods.interventions.places import (
+    ATTENTION_RULES,
+    MASK,
+    PlaceArgument,
+    Places,
+    PlacesArgument,
+    SinglePlace,
+    place_in_words,
+)
+from layerclaims.methods.interventions.plans import (
+    Arrays,
+    Plan,
+    PromptResults,
+    Setting,
+)
+from layerclaims.methods.interventions.spec import (
+    ExperimentSpec,
+    Over,
+    ScoredSpec,
+)
+from layerclaims.methods.interventions.tables import (
+    PromptRow,
+    PromptTable,
+)
 from layerclaims.models.loaded_model import AnyModel
-from layerclaims.models.prompts import EmbeddingNoise, Prompt, attended_keys
-from layerclaims.models.request import SITES_WITH_HEADS, Dtype, Site
-from layerclaims.models.work import ATTENTION_PATTERN, Condition, EditedTokens, Point, SiteEdit, StateCapture
-from layerclaims.stats.arrays import Array
+from layerclaims.models.prompts import Prompt, attended_keys
+from layerclaims.models.request import Dtype
+from layerclaims.models.work import (
+    ATTENTION_PATTERN,
+    Condition,
+    Point,
+    SiteEdit,
+    StateCapture,
+)
 from layerclaims.stats.tails import Alternative
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    pass
 
 
 class ScoreSpec(ScoredSpec):
@@ -116,7 +145,7 @@ class AttentionSpec(ExperimentSpec):
         keys = aligner.positions(row.where, row.text.text, text.ids, row.to)
         if not isinstance(keys, str):
             return replace(prompt, attends_to=tuple(keys))
-        has_keys = attended_keys(text.ids, keys).any(axis=1)
+        has_keys = np.asarray(attended_keys(text.ids, keys).any(axis=1))
         places = [[node for node in nodes if has_keys[node]] for nodes in prompt.places]
         if not all(places):
             raise LayerclaimsError(

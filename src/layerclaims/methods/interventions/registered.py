@@ -54,7 +54,9 @@ class RegisteredExperiment(TableSection):
                 raise ValueError(no_such_argument(method, key, spec_keys))
         spec_content = {key: content[key] for key in spec_keys if key in content}
         spec = SPECS[method].model_validate(spec_content, context=info.context)
-        return validate({key: content[key] for key in table_keys if key in content} | {"spec": spec})
+        return validate(
+            {key: content[key] for key in table_keys if key in content} | {"spec": spec}
+        )
 
     @model_serializer(mode="wrap")
     def _as_one_table(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:

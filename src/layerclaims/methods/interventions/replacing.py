@@ -1,4 +1,4 @@
-"""What patching, tracing and ablation share: each replaces states, block by block or head by head."""
+"""What patching, tracing and ablation share: each replaces states, block by block."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -32,7 +32,9 @@ def _idle_edit(spec: ExperimentSpec, arrays: Arrays) -> Defect | None:
     if not spec.makes_edits or spec.metric_name in ("accuracy", "agreement"):
         return None
     unedited = arrays["unedited"][:, None]
-    if np.any(arrays["by_row"].reshape(len(unedited), -1 if arrays["by_row"].size else 0) != unedited):
+    if np.any(
+        arrays["by_row"].reshape(len(unedited), -1 if arrays["by_row"].size else 0) != unedited
+    ):
         return None
     return Defect(
         f"the edit leaves the {spec.quantity} of every row exactly as it was, so it either "

@@ -19,13 +19,13 @@ from pydantic import (
     model_validator,
 )
 
-from layerclaims._schema import Count, Section, is_stored
+from layerclaims._schema import NAME_OR_LIST, Count, Section, is_stored
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.interventions import reach
 from layerclaims.methods.interventions.aligning import Aligner, Scored
 from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.places import MASK, NAME_OR_LIST, Places, place_in_words
+from layerclaims.methods.interventions.places import MASK, Places, place_in_words
 from layerclaims.methods.interventions.plans import (
     Arrays,
     Function,
@@ -38,6 +38,7 @@ from layerclaims.methods.interventions.tables import PromptTable, TableColumns
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import Site
 from layerclaims.models.work import Condition
+from layerclaims.stats.arrays import Array
 from layerclaims.stats.tails import Alternative
 
 MetricName = Literal["logprob", "probability", "loss", "accuracy", "kl", "agreement"]
@@ -135,7 +136,8 @@ def as_error(error: ValidationError) -> LayerclaimsError:
 
 def methods_with(key: str) -> list[str]:
     """List the methods whose spec has this key."""
-    specs, methods = [ExperimentSpec], []
+    specs = [ExperimentSpec]
+    methods: list[str] = []
     while specs:
         spec = specs.pop(0)
         specs += spec.__subclasses__()
@@ -164,10 +166,11 @@ class ExperimentSpec(Section):
 
     makes_edits: ClassVar[bool] = False
     restores: ClassVar[bool] = False  # whether its result has a source, and so a gap to restore
+    shows_idle_edits: ClassVar[bool] = False  # whether edits that change nothing still give numbers
 
     @classmethod
     def of_call(cls, **arguments: object) -> Self:
-        """Build a spec from a public function's arguments. None stands for one that is not given."""
+        """Build a spec from a public function's arguments. None stands for one not given."""
         (method,) = get_args(cls.model_fields["method"].annotation)
         keys = {key: as_written(value) for key, value in arguments.items() if value is not None}
         try:
@@ -246,6 +249,11 @@ class ExperimentSpec(Section):
         """The number of random heads or directions among which its effect is ranked."""
         return 0
 
+    @property
+    def is_biased_by_training_rows(self) -> bool:
+        """Whether a probe's direction must not be tested on the probe's own training rows."""
+        return False
+
     def depends_on_other_rows(self, direction: Direction | None) -> bool:
         """Tell whether a row's results depend on which other rows are in the table."""
         return False
@@ -271,6 +279,14 @@ class ExperimentSpec(Section):
     def constant_arrays(self) -> Arrays:
         """Give the arrays that the result needs and that follow from the spec alone."""
         return {}
+
+    def vector_arrays(self) -> dict[str, tuple[int, ...]]:
+        """Name its arrays of captured vectors, each with its shape between rows and width."""
+        return {}
+
+    def relative_effects(self, places: Sequence[str] | None) -> Array:
+        """Say how a real effect would vary over the grid, as an array that broadcasts to it."""
+        return np.ones(())
 
     def axis_names(self, *, has_places: bool) -> list[str]:
         """Name the axes that the result has after its rows."""
@@ -499,7 +515,9 @@ class SiteEditSpec(ScoredSpec):
                 arrays[f"{prefix}draws"] = values[table.order].mean(axis=0, dtype=np.float64)
         return arrays
 
-    def grid_plan(self, setting: Setting, conditions: Sequence[Condition], variants: int = 1) -> Plan:
+    def grid_plan(
+        self, setting: Setting, conditions: Sequence[Condition], variants: int = 1
+    ) -> Plan:
         """Arrange conditions that are listed by path, then cell, and then draw."""
         sites, place_count = setting.sites, len(setting.prompts[0].places)
         model = ModelShape(sites.depth, sites.head_count(self.edited_site))

@@ -1,33 +1,53 @@
 """Steering: add a direction to a layer's states."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace, dataclass, KW_ONLY
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast, TypeAlias, TypeVar
-import functools, itertools, json
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+
 import numpy as np
-from pydantic import Field, JsonValue, Tag, ValidationError
-from layerclaims._files import digest
-from layerclaims._schema import Count, Section
+from pydantic import Field, Tag
+
+from layerclaims._schema import NAME_OR_LIST
 from layerclaims.datasets.frames import TableLike
-from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.interventions import notebook, reach
-from layerclaims.methods.interventions.aligning import Aligner, Scored, TokenisedText
-from layerclaims.methods.interventions.blocks import Blocks, BlocksArgument, HeadsArgument, chosen_blocks, locate_block
-from layerclaims.methods.interventions.direction_edits import DirectionSpec, EditedDirections, as_tensor
-from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.effects import EffectResult, EditResult, PatchResult, SteeringResult, InterventionResult
-from layerclaims.methods.interventions.means import MeanStates, Pools
-from layerclaims.methods.interventions.notebook import ColumnNames, DirectionArgument, MetricArgument, RunOptions, explaining_unknown_arguments
-from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAME_OR_LIST, PlaceArgument, Places, PlacesArgument, SinglePlace, place_in_words
-from layerclaims.methods.interventions.plans import Arrays, Function, Plan, PromptResults, Setting, ModelShape
-from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, SweepSpec, from_source
-from layerclaims.methods.interventions.spec import SITES_IN_WORDS, ExperimentSpec, Over, ScoredSpec, UserFunction, as_error, as_written, function_name
-from layerclaims.methods.interventions.tables import NamedPlace, PromptRow, PromptTable, TableColumns
-from layerclaims.models.layers import Position
+from layerclaims.methods.interventions import notebook
+from layerclaims.methods.interventions.blocks import (
+    BlocksArgument,
+)
+from layerclaims.methods.interventions.direction_edits import (
+    DirectionSpec,
+    EditedDirections,
+    as_tensor,
+)
+from layerclaims.methods.interventions.effects import (
+    SteeringResult,
+)
+from layerclaims.methods.interventions.notebook import (
+    ColumnNames,
+    DirectionArgument,
+    MetricArgument,
+    RunOptions,
+    explaining_unknown_arguments,
+)
+from layerclaims.methods.interventions.places import (
+    PlacesArgument,
+)
+from layerclaims.methods.interventions.plans import (
+    Arrays,
+    Plan,
+    Setting,
+)
+from layerclaims.methods.interventions.spec import (
+    SITES_IN_WORDS,
+    Over,
+)
 from layerclaims.models.loaded_model import AnyModel
-from layerclaims.models.prompts import EmbeddingNoise, Prompt, attended_keys
-from layerclaims.models.request import SITES_WITH_HEADS, Dtype, Site
-from layerclaims.models.work import ATTENTION_PATTERN, Condition, EditedTokens, Point, SiteEdit, StateCapture
+from layerclaims.models.request import Dtype, Site
+from layerclaims.models.work import (
+    Condition,
+    EditedTokens,
+    Point,
+    SiteEdit,
+)
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.tails import Alternative
 
@@ -90,6 +110,12 @@ class SteerSpec(DirectionSpec):
     def constant_arrays(self) -> Arrays:
         return {"scales": np.array(self.scales, dtype=float)}
 
+    def relative_effects(self, places: Sequence[str] | None) -> Array:
+        if not isinstance(self.scale, tuple):
+            return np.ones(())
+        shares = np.divide(self.scales, max(map(abs, self.scales)))
+        return shares[:, None] if self.place_axes(has_places=bool(places)) else shares
+
     def axis_names(self, *, has_places: bool) -> list[str]:
         scale_axis = ["scale"] if isinstance(self.scale, tuple) else []
         return [*self.layer_axes, *scale_axis, *self.place_axes(has_places=has_places)]
@@ -108,7 +134,9 @@ class SteerSpec(DirectionSpec):
         return words, {"layer", "scale", "place", "position"}
 
     def in_methods(self, rivals: str) -> str:
-        return f" after {self.describe({})[0]} (Turner et al. 2023){self.ranking_in_methods(rivals)}"
+        return (
+            f" after {self.describe({})[0]} (Turner et al. 2023){self.ranking_in_methods(rivals)}"
+        )
 
 
 @explaining_unknown_arguments

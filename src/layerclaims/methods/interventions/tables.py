@@ -69,7 +69,7 @@ class TableColumns(NamedTuple):
 
 
 class Passage(NamedTuple):
-    """A text with its places. In a source, None stands for the positions of the text's own place."""
+    """A text with its places. In a source, None stands for the text's own positions."""
 
     text: str
     places: tuple[RowPlace | None, ...]

@@ -7,6 +7,7 @@ import numpy as np
 
 from layerclaims._words import listing
 from layerclaims.datasets import cells, columns
+from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.probing.design import Design, Words
 from layerclaims.methods.probing.spec import ProbeSpec
@@ -17,7 +18,6 @@ from layerclaims.methods.texts.drafts import (
     Columns,
     Draft,
     DraftSet,
-    TableLike,
     on_new_rows,
 )
 from layerclaims.stats.arrays import floats

@@ -11,6 +11,7 @@ from scipy import special
 from layerclaims._memo import memoise, read_only
 from layerclaims._schema import from_arguments
 from layerclaims.claims.registration.schema import Analysis
+from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.methods.probing import drafting, fitting, inference
 from layerclaims.methods.probing.design import Design
@@ -24,7 +25,7 @@ from layerclaims.methods.reading.states import (
     StatesLike,
     with_repeats_joined,
 )
-from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, MAIN_SET, Draft, TableLike
+from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, MAIN_SET, Draft
 from layerclaims.stats import metrics
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate

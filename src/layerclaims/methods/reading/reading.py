@@ -1,127 +1,114 @@
 """`read`: a model's hidden states for the rows of a table."""
 
 import functools
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
-from pydantic import ValidationError
+from pandas import DataFrame
 
 from layerclaims._progress import Reporter
+from layerclaims._schema import from_arguments
 from layerclaims.claims.evidence import stamps
 from layerclaims.claims.evidence.fixtures import Provenance
-from layerclaims.claims.pipeline.extracting import running
 from layerclaims.claims.registration.schema import Analysis, Extraction
 from layerclaims.datasets import frames
+from layerclaims.datasets.frames import TableLike
 from layerclaims.datasets.states import SERVED
-from layerclaims.datasets.texts import Layout
-from layerclaims.errors import LayerclaimsError
+from layerclaims.datasets.texts import Rows
+from layerclaims.errors import Defect, LayerclaimsError
+from layerclaims.methods.reading.source import Reading
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts.schema import TextSet, TextStimuli
 from layerclaims.models import layers as layer_rules
-from layerclaims.models.request import Request
+from layerclaims.models.loaded_model import AnyModel, loader_for, running
+from layerclaims.models.request import Dtype, Pooling, Request, Site
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from layerclaims.models.extraction import Extracted, ExtractionJob
 
-    from layerclaims.models.job import Extracted, Job
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How some states were read, as a registration would say it. Equal ones read texts alike."""
-
-    model: str | None  # a Hub id or a folder; None for a model that was passed in
-    revision: str | None
-    extraction: Extraction
-    stimuli: dict[str, Any]
-    device: str = field(compare=False)
-    blocks: int | None = None  # so that a rehearsal has the model's depth before any fixture does
-    max_unknown: float = Analysis().max_unknown
-    layout: Layout = field(default_factory=Layout, compare=False)
-    spill: bool = field(default=False, compare=False)
-    texts: Sequence[str] = field(default=(), compare=False, repr=False)  # of all that were read
-    firsts: Any = field(default=None, compare=False, repr=False)  # the first state of each row
-    weights: str | None = field(default=None, compare=False, repr=False)  # their fingerprint
-
-    @classmethod
-    def of(cls, job: "Job", extraction: Extraction, stimuli: dict[str, Any], **more: Any) -> Self:
-        from layerclaims.methods.interventions.experiments import known_weights
-
-        more["weights"] = known_weights(job)
-        name = job.source.folder.resolve() if job.source.folder else job.source.location
-        model = str(name) if job.checkpoint.is_named else None
-        return cls(model, job.source.revision, extraction, stimuli, str(job.device), **more)
+Column: TypeAlias = str | int  # a name, or a position counted from 1
+LayersLike: TypeAlias = int | str | Iterable[int | str] | dict[str, int | str]
 
 
-def window(layers: Any) -> Any:
-    """Layers as a registration writes them."""
+def window(layers: LayersLike) -> object:
+    """Write layers as a registration does."""
     if isinstance(layers, dict) or (isinstance(layers, str) and layers in layer_rules.BUILT_IN):
         return layers
-    several = isinstance(layers, Iterable) and not isinstance(layers, str)
-    return [int(n) if isinstance(n, np.integer) else n for n in (layers if several else [layers])]
+    is_several = isinstance(layers, Iterable) and not isinstance(layers, str)
+    positions = list(layers) if is_several else [layers]  # type: ignore[arg-type]
+    return [int(layer) if isinstance(layer, np.integer) else layer for layer in positions]
 
 
-def job_for(model: Any, how: Extraction, request: Request, device: str | None) -> "Job":
-    from layerclaims.models.job import Job
-    from layerclaims.models.loading import Checkpoint, InMemory
-    from layerclaims.models.sources import Source
+def _refusal(defect: Defect) -> LayerclaimsError:
+    reason, remedy = defect.args
+    return LayerclaimsError(f"{reason}. {remedy}.")
 
-    if isinstance(model, str | os.PathLike):
-        name = os.fspath(model)
-        location, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
-        source = Source(location, revision or None, dtype=how.dtype or "float32", device=device)
-        checkpoint = Checkpoint(source)
-    elif not isinstance(model, tuple | list) or len(model) != 2:
-        raise LayerclaimsError("The model must be a Hub id, a folder, or (model, tokenizer).")
-    elif how.dtype or device or how.pooling == SERVED:
+
+def _text_set(columns: dict[str, object], *, every_token: bool, spill: bool) -> TextSet:
+    for argument, column in columns.items():
+        try:
+            from_arguments(TextSet, {"file": "", argument: column})
+        except LayerclaimsError:
+            raise LayerclaimsError(f"{argument}: Name a column of the table.") from None
+    return from_arguments(
+        TextSet, {"file": "", "every_token": every_token, "spill": spill} | columns
+    )
+
+
+def _refuse_idle_options(rows: Rows, text_set: TextSet, stimuli: TextStimuli, pooling: str) -> None:
+    has_targets = bool(rows.units.spans)
+    if text_set.every_token and pooling not in ("mean", SERVED):
         raise LayerclaimsError(
-            "A loaded model is read where it is and as it is. Drop dtype, device and "
-            'pooling="served", or give its Hub id or folder.'
+            f'every_token reads each token by itself, so pooling="{pooling}" would be ignored. '
+            "Remove one of the two."
         )
-    else:
-        checkpoint = InMemory(*model)
-    reporter = Reporter(checkpoint.source.location)
-    caller = stamps.caller_in(Path.cwd())
-    return Job(checkpoint, how.pooling or "last", how.max_tokens, reporter, request, caller=caller)
+    if text_set.spill and not has_targets:
+        raise LayerclaimsError(
+            "`spill` says how a target is read, and there is no target. Give `target` or `span`, "
+            "or remove `spill`."
+        )
+    reads_within_texts = has_targets or text_set.every_token or stimuli.site != "residual"
+    if pooling == SERVED and (reads_within_texts or stimuli.chat):
+        raise LayerclaimsError("A served model embeds only whole texts. Name another pooling.")
 
 
-def _vouch(job: "Job", found: "Extracted", max_unknown: float) -> None:
+def _vouch(job: "ExtractionJob", extracted: "Extracted", max_unknown: float) -> None:
     """Refuse states that a study would give no verdict on, and say what it would remark."""
     source = job.source
-    made = Provenance.model_construct(
-        model=source.location, origin=source.origin, dtype=source.dtype, **found.provenance
+    provenance = Provenance.model_construct(
+        model=source.location, origin=source.origin, dtype=source.dtype, **extracted.provenance
     )
-    for defect in made.defects(max_unknown):
-        raise LayerclaimsError("{}. {}.".format(*defect.args))
-    for remark in made.remarks():
+    defect = next(provenance.defects(max_unknown), None)
+    if defect:
+        raise _refusal(defect)
+    for remark in provenance.remarks():
         job.reporter.say(remark)
 
 
-def _with_tokens(table: "DataFrame", job: "Job", found: "Extracted") -> "DataFrame":
-    encoded = job.tokens.encode(found.stimuli)
-    ids = [each.ids[each.pools[0][0]] for each in encoded]
-    return table.iloc[np.asarray(found.states.owners)].assign(
-        position=np.array([each.token for each in found.stimuli]),
+def _with_tokens(table: DataFrame, job: "ExtractionJob", extracted: "Extracted") -> DataFrame:
+    """Repeat each row for each of its tokens, and add the columns that say which token that is."""
+    ids = [text.ids[text.pools[0][0]] for text in job.tokens.encode(extracted.stimuli)]
+    return table.iloc[np.asarray(extracted.states.owners)].assign(
+        position=np.array([stimulus.token for stimulus in extracted.stimuli]),
         token=job.tokens.tokenizer.convert_ids_to_tokens(ids),
         token_id=ids,
     )
 
 
 def read(
-    model: Any,
-    rows: Any,
+    model: AnyModel,
+    rows: TableLike,
     *,
-    text: Any = None,
-    target: Any = None,
-    span: Any = None,
-    group: Any = None,
-    pooling: str = "mean",
-    layers: Any = "all",
-    site: str = "residual",
+    text: Column | Sequence[Column] | None = None,
+    target: Column | Sequence[Column] | None = None,
+    span: Sequence[Column] | None = None,
+    group: Column | None = None,
+    pooling: Pooling | Literal["served"] = "mean",
+    layers: LayersLike = "all",
+    site: Site = "residual",
     every_token: bool = False,
     spill: bool = False,
     prompt: str | None = None,
@@ -129,86 +116,107 @@ def read(
     bos: bool = True,
     max_tokens: int | None = None,
     max_unknown: float = 0.02,
-    dtype: str | None = None,
+    dtype: Dtype | None = None,
     device: str | None = None,
 ) -> HiddenStates:
     """Read one vector for each row at each layer, just as a study does, and through its cache.
 
-    The options that are not described here are the registration's keys of the same names.
-
     Parameters
     ----------
-    model : A Hub id, perhaps with ``@revision``; a folder; or a loaded ``(model, tokenizer)``,
-        whose states are not cached.
-    rows : A DataFrame, a list of texts, or the path of a table or a CoNLL-U treebank.
+    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a
+        ``(model, tokenizer)`` pair, whose states are not cached.
+    rows : A DataFrame, a list of dicts or of texts, or the path of a table or a CoNLL-U treebank.
     text : The column of texts. Two columns are minimal pairs: each gives two rows that stay
         together, with the `label` 1 for the first column and 0 for the second.
-    target, span : The column of a word to read in each text, or the two columns of its characters.
+    target : The column of a word to read in each text, or two such columns for minimal pairs.
+    span : The two columns with the start and the end of the characters to read.
     group : The column of rows that were sampled together.
-    pooling : "mean", "mean-special", "cls" or "last", of any target or else the text; or "served".
-    layers : Such as 6, [0, "50%", -1] or range(4). Layer 0 is the embeddings.
-    site : Or "attention", "mlp", "block" or "heads", whose `layers` are numbered by block. The
-        heads lie side by side.
-    every_token : A row for each token of each text, with its `position`, `token` and `token_id`.
+    pooling : How the tokens of the target, or else of the text, become one vector: their "mean",
+        the mean with special tokens as "mean-special", the first as "cls", or the "last".
+        "served" gives the embedding that sentence-transformers gives.
+    layers : Such as 6, ``[0, "50%", -1]`` or ``range(4)``. Layer 0 is the embeddings, and the last
+        layer is after the final norm.
+    site : "residual", for the hidden states; or "query", "key", "value", "heads", "attention",
+        "neurons", "mlp" or "block", whose `layers` are numbered by block. Heads lie side by side.
+    every_token : Whether each token gets a row, with its `position`, `token` and `token_id`.
+    spill : Whether a target may be read at tokens that hold other characters too.
+    prompt : Text that goes before each text, such as "query: ".
+    chat : Whether each text is the user's turn in the model's chat template.
+    bos : Whether a decoder's texts begin with its start token.
+    max_tokens : The length at which a text is cut. The default is the model's own limit.
+    max_unknown : The share of tokens unknown to the tokenizer, above which the call is refused.
+    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
+        "float16".
+    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
+        MPS, then the CPU.
+
+    Returns
+    -------
+    The states, which ``np.asarray`` turns into an array of shape (rows, layers, width).
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> rows = {"text": ["The keys are here.", "A dog is there."], "noun": ["keys", "dog"]}
+    >>> lc.read("distilbert/distilgpt2", rows, target="noun", layers=[0, "50%", -1]).shape
+    (2, 3, 768)
     """
-    columns = {"text": text, "target": target, "span": span, "group": group}
-    try:
-        spec = TextSet.model_validate(
-            {"file": "", "every_token": every_token, "spill": spill} | columns
-        )
-        given = {"layers": window(layers), "bos": bos, "chat": chat, "site": site}
-        stimuli = TextStimuli.model_validate({"kind": "texts", "sets": {"own": spec}} | given)
-        how = Extraction.model_validate(
-            {"pooling": pooling, "prompt": prompt, "max_tokens": max_tokens, "dtype": dtype}
-        )
-        Analysis(max_unknown=max_unknown)
-    except ValidationError as error:
-        key, cause = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
-        cause = "Name a column of the table" if key in columns else cause
-        raise LayerclaimsError(f"{key}: {cause.removeprefix('Value error, ')}.") from None
-    own, table = frames.read(rows, spec.layout)
-    units = own.units
-    if defect := own.defect():
-        raise LayerclaimsError("{}. {}.".format(*defect.args))
-    if every_token and pooling not in ("mean", SERVED):
-        raise LayerclaimsError(
-            f'every_token reads each token by itself, so pooling="{pooling}" would be ignored. '
-            "Remove one of the two."
-        )
-    if spill and not units.spans:
-        raise LayerclaimsError(
-            "`spill` says how a target is read, and there is no target. Give `target` or `span`, "
-            "or remove `spill`."
-        )
-    if pooling == SERVED and (units.spans or every_token or chat or site != "residual"):
-        raise LayerclaimsError("A served model embeds only whole texts. Name another pooling.")
+    columns: dict[str, object] = {"text": text, "target": target, "span": span, "group": group}
+    text_set = _text_set(columns, every_token=every_token, spill=spill)
+    how_to_read = {"layers": window(layers), "bos": bos, "chat": chat, "site": site}
+    stimuli = from_arguments(
+        TextStimuli, {"kind": "texts", "sets": {"rows": text_set}} | how_to_read
+    )
+    extraction = from_arguments(
+        Extraction, {"pooling": pooling, "prompt": prompt, "max_tokens": max_tokens, "dtype": dtype}
+    )
+    from_arguments(Analysis, {"max_unknown": max_unknown})
+    text_rows, table = frames.read(rows, text_set.layout)
+    defect = text_rows.defect()
+    if defect:
+        raise _refusal(defect)
+    _refuse_idle_options(text_rows, text_set, stimuli, pooling)
 
     request = Request(
-        poolings=(pooling,), layers=(stimuli.layers,), start=bos, chat=chat, site=stimuli.site
+        poolings=(pooling,), layers=(stimuli.layers,), start=bos, chat=chat, site=site
     )
-    with running(model[0] if isinstance(model, tuple | list) and model else None):
-        job = job_for(model, how, request, device)
-        found = job.extract(own.stimuli(prompt))
-        assert found  # as no other process shares the job
-        _vouch(job, found, max_unknown)
-        states, owners = found.states, found.states.owners
-        if owners is not None:
-            table, units = _with_tokens(table, job, found), units.take(owners)
-    read_layers = layer_rules.select(stimuli.layers, {}, states.blocks)
-    if absent := [n for n in read_layers if not 0 <= n <= states.blocks]:
-        raise LayerclaimsError(f"The layers are 0 to {states.blocks}. Leave out {absent[0]}.")
+    units = text_rows.units
+    with running(model):
+        from layerclaims.models.extraction import ExtractionJob
 
-    reading = Reading.of(
-        job,
-        how,
-        stimuli.model_dump(mode="json", include=set(given), exclude_defaults=True),
-        blocks=states.blocks,
+        loader = loader_for(model, dtype, device)
+        if pooling == SERVED and not loader.checkpoint.is_named:
+            raise LayerclaimsError(
+                'pooling="served" loads the model through sentence-transformers, so it needs a Hub '
+                "id or a folder, and not a model that is already loaded."
+            )
+        caller = stamps.caller_in(Path.cwd())
+        job = ExtractionJob(
+            loader, pooling, max_tokens, Reporter(loader.name), request, caller=caller
+        )
+        extracted = job.extract(text_rows.stimuli(prompt))
+        assert extracted  # No other process shares the job.
+        _vouch(job, extracted, max_unknown)
+        states = extracted.states
+        first_states = np.arange(len(text_rows))
+        if states.owners is not None:
+            table = _with_tokens(table, job, extracted)
+            units = units.take(states.owners)
+            _, first_states = np.unique(states.owners, return_index=True)
+
+    layer_numbers = layer_rules.select(stimuli.layers, {}, states.blocks)
+    absent = [layer for layer in layer_numbers if not 0 <= layer <= states.blocks]
+    if absent:
+        raise LayerclaimsError(f"The layers are 0 to {states.blocks}. Leave out {absent[0]}.")
+    keys = stimuli.model_dump(mode="json", include=set(how_to_read), exclude_defaults=True)
+    reading = replace(
+        Reading.of(job, extraction, keys, states.blocks),
         max_unknown=max_unknown,
-        layout=spec.layout,
-        spill=own.layout.spill,
+        layout=text_set.layout,
+        spill=text_rows.layout.spill,
         texts=units.texts,
-        firsts=np.arange(len(own)) if owners is None else np.unique(owners, return_index=True)[1],
+        firsts=first_states,
     )
-    layer = functools.partial(states.layer, np.arange(len(units)), pooling)
+    read_layer = functools.partial(states.layer, np.arange(len(units)), pooling)
     width = max(states.widths or [states.width])
-    return HiddenStates(layer, read_layers, states.blocks + 1, width, units, table, reading)
+    return HiddenStates(read_layer, layer_numbers, states.blocks + 1, width, units, table, reading)

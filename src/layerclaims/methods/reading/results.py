@@ -4,14 +4,16 @@ import html
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from layerclaims._words import listing
+from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError
-from layerclaims.methods.texts.drafts import Cell, Draft, TableLike
+from layerclaims.methods.texts.drafts import Cell, Draft
 from layerclaims.plotting import charts, figures
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
@@ -147,7 +149,7 @@ class Result(ABC):
         return figures.curves(panels, column_count)
 
     def _draft(
-        self, name: str, metric: str | None, cell: Cell | None, rows: TableLike | None
+        self, name: str, metric: str | None, cell: Cell | None, rows: TableLike | None, root: Path
     ) -> Draft:
         """Draft the study `name`, as `Registrable` asks."""
         if cell is not None:

@@ -4,32 +4,24 @@
 method drafts its own results, in its own folder. This module has what they share.
 """
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
-import pandas as pd
 
 from layerclaims._words import gist
 from layerclaims.datasets import frames
+from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.reading.inputs import NotebookInputs
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats.units import Units
 
 if TYPE_CHECKING:  # A probe of a bare array should not have to load the machinery of studies.
-    from layerclaims.methods.reading.reading import Reading
+    from layerclaims.methods.reading.source import Reading
 
-# A DataFrame, a dict of columns, a list of texts or of dicts, or the path of a file.
-TableLike: TypeAlias = (
-    pd.DataFrame
-    | Mapping[str, Sequence[object]]
-    | Sequence[str | Mapping[str, object]]
-    | str
-    | os.PathLike[str]
-)
 # An entry of each axis of an experiment's grid, such as "9.9" or (8, "last").
 Cell: TypeAlias = str | int | Sequence[str | int]
 Columns = dict[str, Sequence[Any]]
@@ -151,7 +143,7 @@ class Registrable(Protocol):
     """A result that `register` can turn into a study."""
 
     def _draft(
-        self, name: str, metric: str | None, cell: Cell | None, rows: TableLike | None
+        self, name: str, metric: str | None, cell: Cell | None, rows: TableLike | None, root: Path
     ) -> Draft:
         """Draft the study `name`. The arguments are `register`'s: use each, or refuse it."""
 

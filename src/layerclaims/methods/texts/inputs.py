@@ -16,7 +16,6 @@ from layerclaims.datasets.texts import Rows
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.methods.interventions import choices
 from layerclaims.methods.interventions.experimenter import Experimenter
-from layerclaims.methods.interventions.specs import Chosen
 from layerclaims.methods.probing.prober import Prober
 from layerclaims.methods.sets import SetKind
 from layerclaims.methods.texts import methods
@@ -67,20 +66,21 @@ class TextInputs(SetKind[TextRegistration]):
         """Those that run on a model, or all."""
         if model:
             every = self.experimenters().items()
-            return {name: each for name, each in every if model in (each.spec.models or [model])}
+            return {
+                name: each for name, each in every if model in (each.registered.models or [model])
+            }
         specs, analysis = self.registration.stimuli.experiments, self.registration.analysis
         return {name: Experimenter(self.root, name, each, analysis) for name, each in specs.items()}
 
     def circularity(self, name: str) -> Defect | None:
         """Say why an experiment cannot be judged, if it tests a choice on the rows that made it."""
         experimenter = self.experimenters()[name]
-        how = experimenter.how
+        spec, probe = experimenter.spec, experimenter.registered.direction_probe
         made_choices = []
-        if isinstance(how.heads, Chosen):
-            made_choices = [choices.of_heads(self.experimenters()[how.heads.of].row_set)]
-        elif how.direction and not experimenter.spec.direction_file:
-            prober = self.probers(of_corpora=False)[how.direction]
-            made_choices = choices.of_probe(prober.design, how)
+        if spec.head_choice:
+            made_choices = [choices.of_heads(self.experimenters()[spec.head_choice.of].row_set)]
+        elif probe:
+            made_choices = choices.of_probe(self.probers(of_corpora=False)[probe].design, spec)
         return first_defect(made_choices, experimenter.row_set)
 
     def check_design(self) -> None:
@@ -105,14 +105,16 @@ class TextInputs(SetKind[TextRegistration]):
         ]
 
     def members(self, name: str) -> Iterable[Hashable]:
-        spec = self.sets.get(name) or self.experimenters()[name].spec
-        if spec.corpus:
-            return [("corpus", spec.corpus)]
-        units = (
-            self.rows(name).units if name in self.sets else self.experimenters()[name].prompts.units
-        )
-        groups = ((spec.group, group) for group in units.names if spec.group)
-        return [*map(str.strip, units.texts), *groups, ("file", spec.file)]
+        table = self.sets.get(name) or self.experimenters()[name].registered
+        if table.corpus:
+            return [("corpus", table.corpus)]
+        if name in self.sets:
+            units, group_column = self.rows(name).units, self.sets[name].group
+        else:
+            experimenter = self.experimenters()[name]
+            units, group_column = experimenter.table.units, experimenter.spec.group
+        groups = [(group_column, group) for group in units.names] if group_column else []
+        return [*map(str.strip, units.texts), *groups, ("file", table.file)]
 
     def texts(self, name: str) -> Iterable[str]:
         return self.rows(name).ordered(self.rows(name).texts)
@@ -151,10 +153,15 @@ class TextInputs(SetKind[TextRegistration]):
 
     @memoise
     def code(self, model: str | None = None) -> Code:
-        return {path: own for each in self._measurers(model) for path, own in each.code().items()}
+        code: Code = {}
+        for measurer in self._measurers(model):
+            code |= measurer.code()
+        for experimenter in self.experimenters(model).values():
+            code |= experimenter.code()
+        return code
 
     def samples(self) -> dict[str, Iterable[str]]:
-        prompts = {name: each.prompts.texts for name, each in self.experimenters().items()}
+        prompts = {name: each.table.texts for name, each in self.experimenters().items()}
         return {**{name: self.rows(name).texts for name in self.sets}, **prompts}
 
     @memoise

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from layerclaims.claims.evidence import kept_vectors
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.registration.schema import Prompt
 from layerclaims.corrections import Correction
-from layerclaims.datasets.states import SERVED, LoadedModel, States
+from layerclaims.datasets.states import SERVED, States
 from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.methods.geometry import geometry
 from layerclaims.methods.interventions import probe_directions
+from layerclaims.methods.interventions.direction_edits import DirectionSpec
 from layerclaims.methods.interventions.directions import Direction, Origin
+from layerclaims.methods.interventions.experimenter import chooses_heads
 from layerclaims.methods.interventions.simulated_experiments import SimulatedModel
 from layerclaims.methods.interventions.simulated_metrics import assumption
-from layerclaims.methods.interventions.specs import Chosen, Procedure
 from layerclaims.methods.probing.probes import ProbeResult
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts import placebo, reduction, summaries
@@ -28,6 +30,9 @@ from layerclaims.models import layers as layer_rules
 from layerclaims.models.request import Request
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.noise import Noise, Simulation
+
+if TYPE_CHECKING:
+    from layerclaims.models.extraction import ExtractionJob
 
 
 class Texts(TextInputs):
@@ -56,7 +61,7 @@ class Texts(TextInputs):
         return SimulatedModel(self.experimenters(model), noise, simulation).run_experiments()
 
     def simulation_assumptions(self) -> dict[str, str]:
-        return {name: assumption(each.how) for name, each in self.experimenters().items()}
+        return {name: assumption(each.spec) for name, each in self.experimenters().items()}
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
         if isinstance(prompt, dict):
@@ -167,41 +172,37 @@ class Texts(TextInputs):
         return arrays
 
     def _experiments(
-        self, model: str, loaded: LoadedModel, probe_direction: Callable[[Procedure], Direction]
+        self,
+        model: str,
+        job: "ExtractionJob",
+        probe_direction: Callable[[DirectionSpec], Direction],
     ) -> Arrays:
         """Run a model's experiments. Those that choose their heads come after the rest."""
-        arrays, every = Arrays(), self.experimenters(model)
-        for each in sorted(every.values(), key=lambda each: isinstance(each.how.heads, Chosen)):
-            how, direction = each.how, each.direction
-            if how.direction and direction is None:
-                direction = probe_direction(how)
-            if isinstance(how.heads, Chosen):
-                grid = every[how.heads.of].result(arrays, ())
-                keys = how.model_dump(exclude_unset=True)
-                how = Procedure.model_validate(keys | {"heads": grid.cells(how.heads.top)})
-            found = loaded.experiment(how, each.prompts, direction, self.registration.analysis.seed)
-            assert found  # as this is the first process
-            arrays |= each.stored(found)
+        arrays, experimenters = Arrays(), self.experimenters(model)
+        for experimenter in sorted(experimenters.values(), key=chooses_heads):
+            spec, direction = experimenter.spec, None
+            if isinstance(spec, DirectionSpec) and experimenter.registered.direction_probe:
+                direction = probe_direction(spec)
+            if spec.head_choice:
+                grid = experimenters[spec.head_choice.of].result(arrays, ())
+                spec = experimenter.with_chosen_heads(grid)
+            arrays |= experimenter.run(job, spec, direction)
         return arrays
 
     def _probe_direction(
-        self, states: States, pooling: str, probes: Mapping[str, ProbeResult], how: Procedure
+        self, states: States, pooling: str, probes: Mapping[str, ProbeResult], spec: DirectionSpec
     ) -> Direction:
         """Take the direction of the study's probe that an experiment names."""
-        stimuli, name = self.registration.stimuli, str(how.direction)
+        stimuli, name = self.registration.stimuli, str(spec.direction)
         probed_states = self._states(states, pooling, stimuli.probes[name].set)
         seed, origin = self.registration.analysis.seed, Origin(site=stimuli.site)
-        return probe_directions.of_probe(probes[name], probed_states, how, seed, origin)
+        return probe_directions.of_probe(probes[name], probed_states, spec, seed, origin)
 
-    def assist(self, model: str, loaded: LoadedModel) -> None:
-        for each in self.experimenters(model).values():
-            if (
-                not isinstance(each.how.heads, Chosen)
-                and each.how.direction == each.spec.direction_file
-            ):
-                loaded.experiment(
-                    each.how, each.prompts, each.direction, self.registration.analysis.seed
-                )
+    def assist(self, model: str, job: "ExtractionJob") -> None:
+        """Share in the experiments that need no other result, which only the first process has."""
+        for experimenter in self.experimenters(model).values():
+            if not (chooses_heads(experimenter) or experimenter.registered.direction_probe):
+                experimenter.run(job)
 
     def measure(
         self,
@@ -210,15 +211,15 @@ class Texts(TextInputs):
         pooling: str,
         prompt: Prompt | None,
         reduced: Arrays,
-        loaded: LoadedModel | None,
+        job: "ExtractionJob | None",
         failures: dict[str, str] | None = None,
     ) -> Arrays:
         arrays, seed = Arrays(), self.registration.analysis.seed
         probers = self.probers(of_corpora=False).items()
         probes = {name: each.result(reduced, states.blocks + 1) for name, each in probers}
-        if loaded:
+        if job:
             probe_direction = functools.partial(self._probe_direction, states, pooling, probes)
-            arrays |= self._experiments(model, loaded, probe_direction)
+            arrays |= self._experiments(model, job, probe_direction)
         elif self.experimenters(model) and failures is None:
             raise LayerclaimsError(
                 f"{self.path}: its experiments need the model, which imported states do not bring. "
@@ -228,7 +229,7 @@ class Texts(TextInputs):
             name = each.spec.set
             table = self.rows(name).table().iloc[self._places(states, name)[1]]
             own = replace(self._states(states, pooling, name), rows=table)
-            inputs = MeasurementInputs(own, self._stimuli(name, prompt), probes, seed, loaded)
+            inputs = MeasurementInputs(own, self._stimuli(name, prompt), probes, seed, job)
             try:
                 arrays |= each.run(inputs)
             except LayerclaimsError as error:

@@ -16,7 +16,6 @@ from pydantic import (
 from layerclaims._schema import (
     NAME_OR_LIST,
     ColumnName,
-    Count,
     Name,
     Section,
     SetName,
@@ -25,9 +24,10 @@ from layerclaims._schema import (
 )
 from layerclaims.claims.registration.schema import Reference, Stimuli
 from layerclaims.datasets.texts import Layout
-from layerclaims.methods.interventions.specs import Chosen, Procedure
+from layerclaims.methods.interventions.registered import RegisteredExperiment
 from layerclaims.methods.probing.spec import ProbeSpec
-from layerclaims.methods.sets import FileSet, SetRegistration
+from layerclaims.methods.sets import SetRegistration
+from layerclaims.methods.texts.tables import TableSection
 from layerclaims.models.layers import BUILT_IN, Layers
 from layerclaims.models.request import Site
 
@@ -37,26 +37,7 @@ _Columns = Annotated[  # one, or those of a minimal pair
 ]
 
 
-class _Table(FileSet):
-    file: str | None = None
-    corpus: Literal["ewt", "world", "scifact"] | None = None
-    sample: Count | None = None
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.file is None) == (self.corpus is None):
-            raise ValueError("give a file, or a corpus")
-        if self.sample and not self.corpus:
-            raise ValueError("sample is for a corpus. Put a sample of your own rows in the file")
-        return self
-
-    @property
-    def source_of_rows(self) -> str:
-        rows = f"about {self.sample:,} rows of " if self.sample else ""
-        return f"{rows}the corpus {self.corpus}" if self.corpus else str(self.file)
-
-
-class TextSet(_Table):
+class TextSet(TableSection):
     """A table with a text in each row, and what the fixture keeps of it."""
 
     text: _Columns | None = None
@@ -95,29 +76,6 @@ class Measurement(Section):
     models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
 
 
-class Experiment(Procedure, _Table):
-    """A call of `score`, `lens`, `attention`, `patch`, `ablate` or `steer` on a table."""
-
-    models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
-
-    @model_validator(mode="after")
-    def _of_whole_texts(self) -> Self:
-        if self.corpus and (self.corpus != "scifact" or self.group):
-            raise ValueError('an experiment takes only the corpus "scifact", which has no groups')
-        return self
-
-    @property
-    def procedure(self) -> Procedure:
-        """The keys that say what is run, without those that say where the table is."""
-        keys = self.model_fields_set & Procedure.model_fields.keys()
-        return Procedure.model_construct(keys, **{key: getattr(self, key) for key in keys})
-
-    @property
-    def direction_file(self) -> str | None:
-        """A probe's name has no dot."""
-        return self.direction if self.direction and "." in self.direction else None
-
-
 class TextStimuli(Stimuli):
     """Each row is read as one vector at each layer."""
 
@@ -132,7 +90,7 @@ class TextStimuli(Stimuli):
     ] = False
     probes: dict[SetName, ProbeSpec] = {}
     measurements: dict[SetName, Measurement] = {}
-    experiments: dict[SetName, Experiment] = {}
+    experiments: dict[SetName, RegisteredExperiment] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -202,14 +160,14 @@ class TextRegistration(SetRegistration):
             yield from (
                 (f"{key}.models", "model", m, self.model_ids) for m in experiment.models or ()
             )
-            if not experiment.direction_file:
-                probes = [probe for probe in stimuli.probes if not stimuli.is_of_corpus(probe)]
-                yield f"{key}.direction", "probe of a file", experiment.direction, probes
-            if isinstance(experiment.heads, Chosen):
+            probes = [probe for probe in stimuli.probes if not stimuli.is_of_corpus(probe)]
+            yield f"{key}.direction", "probe of a file", experiment.direction_probe, probes
+            choice = experiment.spec.head_choice
+            if choice is not None:
                 grids = [
-                    other
-                    for other, own in stimuli.experiments.items()
-                    if own.method == "attention" or (own.is_sweep and own.site == "heads")
-                    if own.models in (None, experiment.models)
+                    other_name
+                    for other_name, other in stimuli.experiments.items()
+                    if "head" in other.spec.axis_names(has_places=False)
+                    and other.models in (None, experiment.models)
                 ]
-                yield f"{key}.heads.of", "experiment over every head", experiment.heads.of, grids
+                yield f"{key}.heads.of", "experiment over every head", choice.of, grids

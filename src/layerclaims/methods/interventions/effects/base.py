@@ -2,12 +2,14 @@
 
 import functools
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
+from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.methods.interventions.effects import display, scales
 from layerclaims.methods.interventions.effects.data import EffectData
@@ -18,6 +20,7 @@ from layerclaims.methods.interventions.effects.estimation import (
     without_inference,
 )
 from layerclaims.methods.interventions.effects.missing import MissingAttribute, missing_attributes
+from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft
 from layerclaims.stats import labels
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.choices import ChosenCell
@@ -294,6 +297,15 @@ class EffectResult:
         return display.as_html(repr(self), self.plot() if has_cells else None)
 
     # Attributes that only some results have
+
+    def _draft(
+        self, name: str, metric: str | None, cell: Cell | None, rows: TableLike | None, root: Path
+    ) -> Draft:
+        """Draft a study of this result, for `register`."""
+        if self._data.call is None:
+            raise LayerclaimsError(ALREADY_IN_A_STUDY)
+        draft: Draft = self._data.call.draft(self, name, metric, cell, rows, root)
+        return draft
 
     def __getattr__(self, name: str) -> Any:
         """Explain why this result lacks an attribute. Python calls this when a lookup fails."""
