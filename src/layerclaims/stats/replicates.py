@@ -61,6 +61,14 @@ class LazyReplicates(NDArrayOperatorsMixin):
             replicates[block] = self._compute(cells[block])
         return replicates.reshape(self.shape)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if any(isinstance(target, LazyReplicates) for target in options.get("out", ())):
+            raise ValueError("The replicates of an Estimate are read-only.")
+        arrays = []
+        for operand in operands:
+            arrays.append(np.asarray(operand) if isinstance(operand, LazyReplicates) else operand)
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __getitem__(self, key: Any) -> Any:
         return np.asarray(self)[key]
 

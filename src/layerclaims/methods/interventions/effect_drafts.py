@@ -146,7 +146,7 @@ def _words(
     return words + "".join(f" in {axis} {label}" for axis, label in cell.items())
 
 
-def _place_in_words(place: str | int) -> str:
+def _place_in_words(place: str | float) -> str:
     if isinstance(place, str):
         return place_in_words(place)
     return place_in_words("last") if place == -1 else f"position {place}"
