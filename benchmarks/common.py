@@ -59,6 +59,11 @@ def empty_cache():
         yield Path(folder)
 
 
+def relative_error(vectors, expected):
+    """Return the largest error of any vector, as a share of its length."""
+    return float(((vectors - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
+
+
 class Loaded:
     """A model in memory, so that no contender's time includes loading it."""
 
@@ -66,19 +71,19 @@ class Loaded:
         from rich.console import Console
 
         from layerclaims._progress import Reporter
-        from layerclaims.models.job import Job
+        from layerclaims.models.extraction import ExtractionJob
+        from layerclaims.models.loader import ModelLoader
         from layerclaims.models.loading import Checkpoint
         from layerclaims.models.sources import Source
 
         reporter = Reporter(name, Console(quiet=True))
-        self.job = Job(Checkpoint(Source(name, device="cpu")), pooling, None, reporter, request)
-        self.engine, self.tokens = self.job.load(Path()), self.job.tokens
-        self.model, self.config = self.engine.network.model, self.engine.network.config
+        loader = ModelLoader(Checkpoint(Source(name, device="cpu")))
+        network = loader.body(reporter.say).network
+        self.job = ExtractionJob(loader, pooling, None, reporter, request)
+        self.model, self.config, self.tokens = network.model, network.config, self.job.tokens
 
     def extract(self, stimuli):
-        """What `layerclaims extract` does with a loaded model: tokenize, run, check and cache."""
-        from layerclaims.models.cache import StateCache
-
-        cache = StateCache("benchmark", {"run": time.time()})
-        self.job.run(cache, stimuli, lambda: self.engine)
+        """Tokenize, run, check and cache, as `layerclaims extract` does with a loaded model."""
+        cache = self.job.cache_of({"run": time.time()})
+        self.job.run(cache, stimuli, Path())
         return cache

@@ -7,14 +7,13 @@ import statistics
 import sys
 
 import torch
-from common import Loaded, empty_cache, timed
+from common import Loaded, empty_cache, relative_error, timed
 from sentence_transformers import SentenceTransformer
 from torch.nn.functional import linear
 
 from layerclaims.datasets.states import Stimulus
 from layerclaims.methods.embeddings.pairs.corpora import CORPORA
 from layerclaims.models.request import POOLINGS
-from layerclaims.models.runner import relative_error
 from layerclaims.models.tuning import Tuning
 
 NAME, SIDE = "mixedbread-ai/mxbai-embed-large-v1", 4096

@@ -15,7 +15,8 @@ from rich.console import Console
 
 from layerclaims import open_study, retrieval
 from layerclaims._progress import Reporter
-from layerclaims.models.job import Job
+from layerclaims.models.extraction import ExtractionJob
+from layerclaims.models.loader import ModelLoader
 from layerclaims.models.loading import Checkpoint
 from layerclaims.models.sources import Source
 from layerclaims.stats import searching
@@ -48,8 +49,8 @@ stimuli.sets.own = { documents = "d.csv", queries = "q.csv", judgements = "j.csv
 
 def closest_call(model, width):
     """The least gap in cosine between a relevant document and another among the first ten."""
-    job = Job(
-        Checkpoint(Source(MODEL)),
+    job = ExtractionJob(
+        ModelLoader(Checkpoint(Source(MODEL))),
         "served",
         None,
         Reporter("", Console(quiet=True)),

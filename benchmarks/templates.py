@@ -4,10 +4,9 @@ import dataclasses
 import statistics
 
 import torch
-from common import ROOT, Loaded, empty_cache, timed
+from common import ROOT, Loaded, empty_cache, relative_error, timed
 
 from layerclaims import open_study
-from layerclaims.models.runner import relative_error
 
 NAME = "HuggingFaceTB/SmolLM2-360M"
 torch.set_grad_enabled(False)

@@ -15,7 +15,8 @@ from transformers.models.auto import modeling_auto as auto
 from layerclaims import LayerclaimsError
 from layerclaims._progress import Reporter
 from layerclaims.datasets.states import Stimulus
-from layerclaims.models.job import Job
+from layerclaims.models.extraction import ExtractionJob
+from layerclaims.models.loader import ModelLoader
 from layerclaims.models.loading import Checkpoint
 from layerclaims.models.sources import Source
 
@@ -228,8 +229,8 @@ def compare(name, folder):
     worst = 0.0
     for pooling, stimuli in _trials():
         try:
-            job = Job(
-                Checkpoint(Source(str(folder), device="cpu")),
+            job = ExtractionJob(
+                ModelLoader(Checkpoint(Source(str(folder), device="cpu"))),
                 pooling,
                 None,
                 Reporter(name, quiet()),

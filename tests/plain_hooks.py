@@ -23,6 +23,39 @@ MODULES = {
     "granite": _LLAMA,
     **dict.fromkeys(["gemma2", "gemma3_text"], _GEMMA),
 }
+_NEURONS = {
+    "gpt2": "mlp.c_proj",
+    "gpt_neox": "mlp.dense_4h_to_h",
+    "bloom": "mlp.dense_4h_to_h",
+    "opt": "fc2",
+    "bert": "output.dense",
+}
+PROJECTIONS = ("query", "key", "value")
+
+
+def projection(block, config, site):
+    """Return the module whose output holds a site, and a view of it as (tokens, heads, width)."""
+    kind, part, heads = config.model_type, PROJECTIONS.index(site), config.num_attention_heads
+    if kind == "gpt2":
+        return block.attn.c_attn, lambda x: x.view(len(x), 3, heads, -1)[:, part]
+    if kind in ("gpt_neox", "bloom"):
+        attention = block.attention if kind == "gpt_neox" else block.self_attention
+        return attention.query_key_value, lambda x: x.view(len(x), heads, 3, -1)[:, :, part]
+    if kind == "bert":
+        return getattr(block.attention.self, site), lambda x: x.view(len(x), heads, -1)
+    key_heads = getattr(config, "num_key_value_heads", heads)
+    if kind == "phi3":
+        sizes = [heads, key_heads, key_heads]
+        module = block.self_attn.qkv_proj
+        return module, lambda x: x.view(len(x), sum(sizes), -1).split(sizes, dim=1)[part]
+    module = getattr(block.self_attn, f"{site[0]}_proj")
+    return module, lambda x: x.view(len(x), key_heads if part else heads, -1)
+
+
+def _changed(output, change, view):
+    output = output.clone()
+    change(view(output.view(-1, output.shape[-1])))
+    return output
 
 
 class Plain:
@@ -30,10 +63,17 @@ class Plain:
         self.model, (blocks, *parts) = model, modules or MODULES[model.config.model_type]
         self.blocks = model.get_submodule(blocks) if isinstance(blocks, str) else blocks
         self.parts = dict(zip(("attention", "heads", "mlp"), parts, strict=True))
+        self.parts["neurons"] = _NEURONS.get(model.config.model_type, "mlp.down_proj")
         self.found = {}  # any module that is given for a site and a block
 
     def hook(self, site, block, change):
-        """`change` alters an array of shape (tokens, width) in place."""
+        """`change` alters an array of shape (tokens, width) in place.
+
+        For a query, a key or a value the shape is (tokens, heads, width).
+        """
+        if site in PROJECTIONS:
+            module, view = projection(self.blocks[block], self.model.config, site)
+            return module.register_forward_hook(lambda _, __, y: _changed(y, change, view))
 
         def changed(x):
             x = x.clone(memory_format=torch.contiguous_format)
@@ -53,7 +93,7 @@ class Plain:
         module = self.found.get((site, block)) or self.blocks[block].get_submodule(
             self.parts.get(site, "")
         )
-        if site in ("residual", "heads"):
+        if site in ("residual", "heads", "neurons"):
             return module.register_forward_pre_hook(before, with_kwargs=True)
         return module.register_forward_hook(after)
 

@@ -30,23 +30,6 @@ MODULES = (
     "layerclaims.replications.cacioli",
     "layerclaims.replications.shivendu",
 )
-# Top-level names that do not meet these rules yet. Delete this set once they do.
-NOT_YET_REWRITTEN = {
-    "read",
-    "score",
-    "lens",
-    "attention",
-    "patch",
-    "ablate",
-    "steer",
-    "probe",
-    "geometry",
-    "register",
-    "EffectResult",
-    "ProbeResult",
-    "GeometryResult",
-    "HiddenStates",
-}
 # The functions that take any number of arguments of one kind, and the name of that parameter.
 VARIADIC = {
     "layerclaims.exhibit": "claims",
@@ -66,8 +49,6 @@ def public_objects():
     for module_name in MODULES:
         module = importlib.import_module(module_name)
         for name in module.__all__:
-            if module is layerclaims and name in NOT_YET_REWRITTEN:
-                continue
             member = getattr(module, name)
             if inspect.isclass(member) or inspect.isroutine(member):
                 objects[f"{module_name}.{name}"] = member

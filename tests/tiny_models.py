@@ -32,6 +32,7 @@ SHAPES = {
     "mixtral": {**_ROTARY, "num_local_experts": 4},
     "opt": {**_COMMON, "ffn_dim": 48, "word_embed_proj_dim": 16},
     "bloom": {"hidden_size": 32, "n_layer": 3, "n_head": 4},
+    "mpt": {"d_model": 32, "n_layers": 3, "n_heads": 4},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 3, "state_size": 4},
 }
 

@@ -46,6 +46,7 @@ class Correction(Enum):
     DIRECTION_SITE = "0.4.0", "value", "a direction is edited at the site and block it was read at"
     RANDOM_DIRECTIONS = "0.4.0", "pvalue", "random directions follow the probe or the states"
     SCORED_TOKENS = "0.4.0", "value", "the whole string's tokens are scored, and no chat template's"
+    FLOAT32_HEAD = "0.4.0", "value", "in half precision, an experiment's logits are in float32"
 
     def __init__(
         self, release: str, changes: Literal["value", "interval", "pvalue"], words: str

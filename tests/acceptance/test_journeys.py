@@ -86,7 +86,7 @@ def run(command, environment, folder):
         ("paper.md", ["We tested distilbert/distilgpt2", "| The noise grows more slowly"]),
         ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
         ("notebook.md", ["Logistic probe of alive", "alive-again\n", "Run passed"]),
-        ("probing.md", ["(tree pass", "grows", "circle", "sparse", "Run passed"]),
+        ("probing.md", ["(prefix caching", "grows", "circle", "sparse", "Run passed"]),
         ("rehearsal.md", ["readable: supported in 0 of 6 placebos"]),
         ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
         pytest.param(

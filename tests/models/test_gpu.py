@@ -17,7 +17,8 @@ from support import quiet  # noqa: E402
 from layerclaims._progress import Reporter  # noqa: E402
 from layerclaims.datasets.states import Stimulus  # noqa: E402
 from layerclaims.models import batching  # noqa: E402
-from layerclaims.models.job import Job  # noqa: E402
+from layerclaims.models.extraction import ExtractionJob  # noqa: E402
+from layerclaims.models.loader import ModelLoader  # noqa: E402
 from layerclaims.models.loading import Checkpoint  # noqa: E402
 from layerclaims.models.runner import Runner, relative_error  # noqa: E402
 from layerclaims.models.sources import Source  # noqa: E402
@@ -49,8 +50,11 @@ def folder(tmp_path_factory):
 
 
 def job(folder, pooling, device, **options):
-    return Job(
-        Checkpoint(Source(folder, device=device, **options)), pooling, None, Reporter("", quiet())
+    return ExtractionJob(
+        ModelLoader(Checkpoint(Source(folder, device=device, **options))),
+        pooling,
+        None,
+        Reporter("", quiet()),
     )
 
 

@@ -26,6 +26,10 @@ TABLE = pd.DataFrame(
 ANSWERS = {"answer": "answer", "foil": "foil", "glue": True}
 PATCH = {"source": "source", **ANSWERS}
 DIRECTION = {"direction": np.linspace(-1, 1, 32), "layer": 2, "draws": 19}
+CONDITIONS = {
+    "two": [lc.Edit("mlp", 0, torch.tanh, at="word"), lc.Edit("value", 2, torch.neg, head=1)]
+}
+CAPTURE = {"early": lc.Capture("heads", 0), "late": lc.Capture("block", 2, at="word")}
 
 # Each call is a public function and its options.
 CALLS = {
@@ -45,6 +49,15 @@ CALLS = {
     "ablate-mean": (lc.ablate, {"site": "heads", "using": "mean", **ANSWERS}),
     "ablate-resample": (lc.ablate, {"site": "mlp", "using": "resample", **ANSWERS}),
     "ablate-direction": (lc.ablate, {"using": "zero", **DIRECTION, **ANSWERS}),
+    "patch-key": (lc.patch, {"site": "key", "at": "word", **PATCH}),
+    "patch-kl": (lc.patch, {"source": "source", "metric": "kl"}),
+    "trace": (lc.trace, {"subject": "word", "site": "neurons", "repeats": 2, **ANSWERS}),
+    "intervene": (lc.intervene, {"conditions": CONDITIONS, "capture": CAPTURE, **ANSWERS}),
+    "gradients": (
+        lc.intervene,
+        {"conditions": CONDITIONS, "capture": CAPTURE, "gradients": True, **ANSWERS},
+    ),
+    "own-metric": (lc.lens, {"metric": lambda logits: logits[:, 7] - logits.mean(dim=1)}),
     "steer": (lc.steer, {**DIRECTION, **ANSWERS}),
 }
 
@@ -61,6 +74,9 @@ def run(call, model):
     result = function((model, tiny_models.tokenizer()), TABLE, **options)
     if function is lc.read:
         return np.ravel(result)
+    if function is lc.intervene:
+        vectors = result.gradients if options.get("gradients") else result.states
+        return np.hstack([result.by_row.ravel(), *map(np.ravel, vectors.values())])
     if options.get("direct"):
         return np.ravel([result.by_row, result.direct.by_row])
     return np.ravel(result.by_row)

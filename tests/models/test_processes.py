@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -143,12 +142,11 @@ def test_a_process_starts_on_its_own_share_and_then_helps_from_the_end(cache, mo
     assert sharing.launched() == sharing.ALONE  # as that is a stray name
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
-    shards = [[SimpleNamespace(key=b"%d" % n, ids=[0], counts=[1])] for n in range(5)]
-    order = []
+    keys, order, states = [[b"%d" % n] for n in range(5)], [], StateCache("a", {})
 
-    def run(shard):
-        order.append(int(shard[0].key))
-        return SimpleNamespace(numpy=lambda: np.ones((1, 1, 1, 1)))
+    def write(index):
+        order.append(index)
+        states.write(keys[index], np.ones((1, 1)), [[1]])
 
-    assert sharing.fill(StateCache("a", {}), shards, run, sharing.launched()) == 5
+    assert sharing.fill(states, keys, write, sharing.launched()) == 5
     assert order == [1, 3, 4, 2, 0]

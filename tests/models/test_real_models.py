@@ -16,7 +16,8 @@ from layerclaims.claims.pipeline.extracting import Hardware  # noqa: E402
 from layerclaims.cli import extracting  # noqa: E402
 from layerclaims.datasets.states import Stimulus  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
-from layerclaims.models.job import Job  # noqa: E402
+from layerclaims.models.extraction import ExtractionJob  # noqa: E402
+from layerclaims.models.loader import ModelLoader  # noqa: E402
 from layerclaims.models.loading import Checkpoint  # noqa: E402
 from layerclaims.models.sources import Source  # noqa: E402
 from layerclaims.projects import scaffold  # noqa: E402
@@ -86,8 +87,11 @@ def test_mxbai_encodes_a_few_dozen_pairs_as_its_fixture_has_them():
     model = study.cohort("post")[0]
     for name, chosen in (("stsb", slice(0, None, 60)), ("contradiction", slice(0, None, 40))):
         texts = [text for pair in study.kind.pairs(name)[chosen] for text in pair[:2]]
-        job = Job(
-            Checkpoint(Source(model.id, model.spec.revision)), "mean", None, Reporter(name, quiet())
+        job = ExtractionJob(
+            ModelLoader(Checkpoint(Source(model.id, model.spec.revision))),
+            "mean",
+            None,
+            Reporter(name, quiet()),
         )
         found = job.extract([Stimulus(text, None, text) for text in texts])
         for pooling in reversed(found.states.poolings):  # ending on the registered one

@@ -16,7 +16,8 @@ from layerclaims import LayerclaimsError, texts  # noqa: E402
 from layerclaims._progress import Reporter  # noqa: E402
 from layerclaims.datasets.states import Stimulus  # noqa: E402
 from layerclaims.errors import StaleEvidence  # noqa: E402
-from layerclaims.models.job import Job  # noqa: E402
+from layerclaims.models.extraction import ExtractionJob  # noqa: E402
+from layerclaims.models.loader import ModelLoader  # noqa: E402
 from layerclaims.models.loading import Checkpoint  # noqa: E402
 from layerclaims.models.request import Request  # noqa: E402
 from layerclaims.models.sources import Source  # noqa: E402
@@ -31,8 +32,12 @@ TEMPLATE = "<s>user {{ messages[0].content }}</s>{% if add_generation_prompt %}b
 
 def job_of(folder, pooling, layers="all", **options):
     request = Request(poolings=(pooling,), layers=(layers,), **options)
-    return Job(
-        Checkpoint(Source(folder, device="cpu")), pooling, None, Reporter("", quiet()), request
+    return ExtractionJob(
+        ModelLoader(Checkpoint(Source(folder, device="cpu"))),
+        pooling,
+        None,
+        Reporter("", quiet()),
+        request,
     )
 
 
@@ -87,7 +92,7 @@ def test_several_targets_cost_one_pass_which_stops_at_the_deepest_layer(
         collections.Counter(),
     )
     engine = job.load(tmp_path)
-    for number, block in enumerate(engine.network.blocks):
+    for number, block in enumerate(engine.model.network.blocks):
         block.register_forward_hook(
             lambda _, args, out, n=number: tokens.update({n: args[0][..., 0].numel()})
         )

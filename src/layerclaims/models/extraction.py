@@ -147,7 +147,7 @@ class ExtractionJob(Job):
             remarks.refuse_cut(stimuli, were_cut, self.tokens.limit)
         return encoded
 
-    def _run(
+    def run(
         self, cache: StateCache, stimuli: Sequence[Stimulus], offload_folder: Path
     ) -> tuple[int, str]:
         """Put these stimuli's states in the cache. Return how many this process read, and how."""
@@ -243,7 +243,7 @@ class ExtractionJob(Job):
         if missing:
             self._check_room(cache, len(missing))
             with cache.scratch() as offload_folder:
-                written, strategy = self._run(cache, list(missing.values()), offload_folder)
+                written, strategy = self.run(cache, list(missing.values()), offload_folder)
             devices.release()  # The weights make room for the analysis, and for the next model.
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{strategy}")
         if self.process.rank:

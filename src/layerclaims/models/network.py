@@ -27,8 +27,8 @@ class _Unreadable(Exception):
 
 def too_large() -> LayerclaimsError:
     return LayerclaimsError(
-        f"One text does not fit in the device's memory. Use {option('dtype', 'bfloat16')}, or a "
-        f"lower {option('max_memory')} to offload more weights."
+        f"One text does not fit in the device's memory. Use {option('dtype', 'bfloat16')}, or "
+        f"offload more weights with a limit in gigabytes, such as {option('max_memory', 8)}."
     )
 
 

@@ -42,7 +42,7 @@ def _called(what: str, row: str, function: Callable[..., Any], *args: Any, **kwa
 def _refuse_other_shape(what: str, row: str, returned: Any, shape: Sequence[int]) -> None:
     if isinstance(returned, Tensor) and returned.shape == tuple(shape):
         return
-    description = f"a {type(returned).__name__}"
+    description = f"an object of the type {type(returned).__name__}"
     if returned is None:
         description = "None"
     elif isinstance(returned, Tensor):

@@ -17,8 +17,8 @@ import layerclaims as lc
 from layerclaims import texts
 from layerclaims._progress import Reporter
 from layerclaims.errors import StaleEvidence
-from layerclaims.methods.interventions import experiments, sweeping
-from layerclaims.models import sharing
+from layerclaims.models import shards, sharing
+from layerclaims.models.runner import Runner
 from layerclaims.projects.discovery import open_study
 from layerclaims.projects.locking import lock
 from layerclaims.rehearsal import running
@@ -165,11 +165,11 @@ def test_a_claim_that_no_result_could_support_is_not_locked(model):
 
 
 def test_a_sweep_resumes_and_is_shared_through_the_cache(model, monkeypatch, capsys):
-    monkeypatch.setattr(experiments, "_SHARD", 100)
+    monkeypatch.setattr(shards, "MOST_EDITED_TOKENS", 100)
     whole, calls, run = (
         lc.patch((*_loaded(model),), TABLE, **PATCH).by_row,
         [],
-        sweeping.Sweeper.__call__,
+        Runner.run,
     )
 
     def dying(self, rows, advance):
@@ -178,7 +178,7 @@ def test_a_sweep_resumes_and_is_shared_through_the_cache(model, monkeypatch, cap
             raise KeyboardInterrupt
         return run(self, rows, advance)
 
-    monkeypatch.setattr(sweeping.Sweeper, "__call__", dying)
+    monkeypatch.setattr(Runner, "run", dying)
     with pytest.raises(KeyboardInterrupt):
         lc.patch(model, TABLE, **PATCH)
     assert np.array_equal(lc.patch(model, TABLE, **PATCH).by_row, whole)

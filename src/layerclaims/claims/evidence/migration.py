@@ -1,4 +1,4 @@
-"""The provenance of a fixture of format 1 or 2, as format 3 would have it."""
+"""Bring the provenance of an earlier release's fixture up to date, as it is read."""
 
 import re
 from collections.abc import Iterator
@@ -37,8 +37,16 @@ def _corrections(made: dict[str, Any], flags: str) -> Iterator[Correction]:
         yield Correction.TOKENS
 
 
+def _has_half_precision_logits(content: dict[str, Any]) -> bool:
+    has_experiments = bool(content["recipe"]["stimuli"].get("experiments"))
+    is_half = content.get("dtype") in ("float16", "bfloat16")
+    return has_experiments and is_half and Correction.FLOAT32_HEAD.is_after(content["release"])
+
+
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
     if content["format"] not in _RELEASES:
+        if _has_half_precision_logits(content):
+            return content | {"outdated": Correction.FLOAT32_HEAD.name}
         return content
     recipe, flags = content["recipe"], "; ".join(content.get("flags", ()))
     made = content | {"release": _RELEASES[content["format"]]}

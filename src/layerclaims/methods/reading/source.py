@@ -45,6 +45,8 @@ class Reading:
     ) -> Self:
         name = job.source.folder.resolve() if job.source.folder else job.source.location
         model = str(name) if job.checkpoint.is_named else None
+        if model and job.source.dtype != "float32":  # `load` may have chosen it, and not this call.
+            extraction = extraction.model_copy(update={"dtype": job.source.dtype})
         weights = job.known_weights()
         revision = job.source.revision
         return cls(model, revision, extraction, stimuli, str(job.device), blocks, weights=weights)

@@ -1,4 +1,4 @@
-"""Whatever pass the runner chooses, a text gets the states that it has alone."""
+"""Whatever strategy the runner chooses, a text gets the states that it has alone."""
 
 import dataclasses
 
@@ -13,12 +13,15 @@ import tiny_models  # noqa: E402
 
 from layerclaims import LayerclaimsError  # noqa: E402
 from layerclaims.datasets.states import Stimulus  # noqa: E402
-from layerclaims.models import batching  # noqa: E402
+from layerclaims.models import shards, strategies  # noqa: E402
+from layerclaims.models.extraction import as_prompt  # noqa: E402
+from layerclaims.models.hooked_model import HookedModel  # noqa: E402
 from layerclaims.models.network import Network  # noqa: E402
 from layerclaims.models.passes import Passes  # noqa: E402
-from layerclaims.models.runner import Runner, relative_error  # noqa: E402
+from layerclaims.models.runner import Runner  # noqa: E402
 from layerclaims.models.tokens import Tokens  # noqa: E402
 from layerclaims.models.tuning import Tuning  # noqa: E402
+from layerclaims.models.work import HIDDEN_STATE, StateCapture, Work  # noqa: E402
 
 TEXTS = ["a", "the cat sat", "on the mat", "a much longer sentence than those"]
 
@@ -35,12 +38,25 @@ def targeted(model):
         for n in ("1", "10", "100", "2")
     ]
     tokenizer = tiny_models.tokenizer()
-    (shard,) = batching.by_prefix(Tokens(tokenizer, model.config, 100).encode(stimuli))
+    (shard,) = shards.by_prefix(Tokens(tokenizer, model.config, 100).encode(stimuli))
     return shard
 
 
-def running(model, batch, budget, targets=False):
-    return Runner(Passes(Network.within(model, "tiny")), Tuning(budget), batch, targets=targets)
+class Reader:
+    """A runner that reads every layer of some encoded texts."""
+
+    def __init__(self, model, texts, budget):
+        network = Network.within(model, "tiny")
+        capture = StateCapture(HIDDEN_STATE, range(network.depth + 1), range(len(texts[0].pools)))
+        backend, prompts = Passes(HookedModel(network, "tiny")), list(map(as_prompt, texts))
+        self.runner = Runner(backend, Work(captures=[capture]), prompts, Tuning(budget))
+
+    def __call__(self, texts):
+        return torch.from_numpy(self.runner.run(list(map(as_prompt, texts))).states[0][:, 0])
+
+
+def relative_error(vectors, expected):
+    return float(((vectors - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
 
 
 @torch.no_grad()
@@ -52,23 +68,21 @@ def hidden(model, ids):
 @pytest.mark.parametrize(
     ("kind", "chosen"),
     [
-        *(
-            (kind, "streaming")
-            for kind in ("bert", "roberta", "mpnet", "gpt2", "llama", "bloom", "t5")
-        ),
-        ("albert", "padded"),
+        *((kind, strategies.REUSE_PREFIXES) for kind in ("gpt2", "llama")),
+        *((kind, strategies.SKIP_BLOCKS) for kind in ("bert", "roberta", "mpnet", "bloom", "t5")),
+        ("albert", strategies.FULL_PASSES),
     ],
 )
 def test_a_batch_equals_each_text_alone(kind, chosen):
     model, batch = tiny_models.model(kind), pooled(TEXTS)
     model = model.get_encoder() if kind == "t5" else model
-    runner = running(model, batch, 40)
+    reader = Reader(model, batch, 40)
     expected = []
     for each in batch:
         h = hidden(model, each.ids)
         expected.append(torch.stack([h[:, 1:-1].mean(dim=1), h.mean(dim=1), h[:, 0], h[:, -1]]))
-    assert relative_error(runner(batch), torch.stack(expected)) < 1e-5
-    assert runner.chosen == chosen
+    assert relative_error(reader(batch), torch.stack(expected)) < 1e-5
+    assert reader.runner.strategy == chosen
 
 
 @settings(max_examples=10)
@@ -77,11 +91,8 @@ def test_a_batch_equals_each_text_alone(kind, chosen):
 )
 def test_pooling_ignores_padding(text, extra, kind):
     model = tiny_models.model(kind)
-    with torch.no_grad():
-        alone, beside = (
-            Passes(Network.within(model, kind)).streaming(pooled(texts))[0]
-            for texts in ([text], [text, text + "x" * extra])
-        )
+    batches = [pooled(texts) for texts in ([text], [text, text + "x" * extra])]
+    alone, beside = (Reader(model, batch, 99)(batch)[0] for batch in batches)
     assert relative_error(beside, alone) < 1e-5
 
 
@@ -96,13 +107,13 @@ def test_pooling_ignores_padding(text, extra, kind):
         ("bert", False),
     ],
 )
-def test_the_tree_is_used_only_where_it_gives_the_plain_states(kind, is_tree):
+def test_prefixes_are_shared_only_where_that_gives_the_plain_states(kind, is_tree):
     model = tiny_models.model(kind, initializer_range=0.2)
     batch = targeted(model)
-    runner = running(model, batch, 100, targets=True)
+    reader = Reader(model, batch, 100)
     expected = torch.stack([hidden(model, each.ids)[:, each.pools[0][0]] for each in batch])
-    assert relative_error(runner(batch)[:, 0], expected) < 1e-4
-    assert (runner.chosen == "tree") == is_tree
+    assert relative_error(reader(batch)[:, 0], expected) < 1e-4
+    assert (reader.runner.strategy == strategies.REUSE_PREFIXES) == is_tree
 
 
 @pytest.mark.parametrize("room", [2, 0])
@@ -117,30 +128,30 @@ def test_the_tree_is_used_only_where_it_gives_the_plain_states(kind, is_tree):
 )
 def test_the_batch_is_halved_when_memory_runs_out(room, error):
     model, batch = tiny_models.model("bert"), pooled(TEXTS)
-    expected = running(model, batch, 999)(batch)
+    expected = Reader(model, batch, 999)(batch)
 
     def refuse(_, args, kwargs):
         if len(kwargs["input_ids"]) > room:
             raise error
 
-    runner = running(model, batch, 999)
+    reader = Reader(model, batch, 999)
     model.register_forward_pre_hook(refuse, with_kwargs=True)
     if room:
-        assert relative_error(runner(batch), expected) < 1e-5
-        assert runner.chosen == "streaming"
+        assert relative_error(reader(batch), expected) < 1e-5
+        assert reader.runner.strategy == strategies.SKIP_BLOCKS
     else:
         with pytest.raises(LayerclaimsError, match="does not fit"):
-            runner(batch)
+            reader(batch)
 
 
 def test_an_overflow_in_half_precision_is_refused():
     model = tiny_models.model("llama").half()
     model.norm.weight.data.fill_(60_000)
-    with pytest.raises(LayerclaimsError, match=r"not finite.*--dtype float32"):
-        running(model, pooled(TEXTS), 99)(pooled(TEXTS))
+    with pytest.raises(LayerclaimsError, match=r'not finite.*dtype="float32"'):
+        Reader(model, pooled(TEXTS), 99)(pooled(TEXTS))
 
 
-@pytest.mark.parametrize("plan", [batching.by_prefix, lambda batch: batching.by_length(batch, 200)])
+@pytest.mark.parametrize("plan", [shards.by_prefix, lambda batch: shards.by_length(batch, 200)])
 def test_the_shards_left_after_a_crash_are_those_of_the_whole_plan(plan):
     rng = np.random.default_rng(0)
     texts = {"".join(rng.choice(list("abc"), rng.integers(1, 30))) for _ in range(400)}
@@ -160,7 +171,7 @@ def test_texts_on_both_sides_of_longropes_switch_get_their_own_states(targets):
         Stimulus("the cat " + "x" * n, (4, 7) if targets else None, "") for n in (2, 3, 9, 20, 40)
     ]
     batch = Tokens(tiny_models.tokenizer(), None, 96).encode(texts)
-    runner = running(model, batch, 999, targets)
-    found = torch.cat([runner(batch[:2]), runner(batch[2:])])[:, 0]
+    reader = Reader(model, batch, 999)
+    found = torch.cat([reader(batch[:2]), reader(batch[2:])])[:, 0]
     expected = [hidden(model, each.ids)[:, list(each.pools[0])].mean(dim=1) for each in batch]
     assert relative_error(found, torch.stack(expected)) < 1e-5
