@@ -212,3 +212,28 @@ def test_a_sweep_past_the_limit_is_refused_before_any_weights_are_read(tmp_path)
     rows.loc[999, "text"] = "This row would be refused too, if it were tokenised."
     with pytest.raises(lc.LayerclaimsError, match="1,000 rows by 121,200 cells is over"):
         lc.ablate(tmp_path, rows, answer="answer", site="heads", at="each")
+
+
+@pytest.mark.hub
+def test_a_model_that_amplifies_rounding_equals_plain_hooks_and_its_noise_supports_nothing(capsys):
+    model = lc.load("EleutherAI/pythia-70m")
+    rows = pd.DataFrame({"text": [f"The {word} that we saw near the sea" for word in WORDS]})
+    rows = rows.assign(source=rows.text.str.replace(" that", "s that"), answer=" are", foil=" is")
+    verbs = {"answer": "answer", "foil": "foil"}
+    result = lc.patch(model, rows, source="source", site="mlp", **verbs)
+    assert "amplifies rounding" in capsys.readouterr().err
+
+    plain, encode = Plain(model.model), model.tokenizer.encode
+
+    def difference(tokens, edit):
+        return plain.difference(tokens, encode(" are"), encode(" is"), edit)
+
+    for row in range(3):
+        text, source = ([0, *encode(rows[column][row])] for column in ("text", "source"))
+        expected = plain.patches(text, source, "mlp", [-1], difference)[:, 0, 0]
+        np.testing.assert_allclose(result.by_row[row], expected, atol=1e-3)
+
+    # Every reader of the stream is a LayerNorm, so adding a constant has no true effect.
+    steered = lc.steer(model, rows, np.ones(512), layer=5, scale=[2, 3, 5], draws=0, **verbs)
+    assert steered.precision_error > 1e-4
+    assert np.all((steered.effect.low <= 0) & (steered.effect.high >= 0))

@@ -77,6 +77,8 @@ class HookedModel:
         self.network = network
         self.sites = Sites(self.network, name)
         self.checked_sites: set[str | None] = set()  # None stands for the logits
+        # The self-check finds out whether any other order of arithmetic would move its logits.
+        self.amplifies_rounding = False
 
     @property
     def head(self) -> Any:

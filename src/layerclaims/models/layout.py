@@ -23,6 +23,7 @@ the tokens that its run leaves unchanged. So c' sees a and b', and c'' sees a an
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -40,7 +41,7 @@ PADDING = -1
 # Attention is quadratic in a sequence's length, so these bounds keep the whole cost linear.
 SHARED_SEQUENCE_LENGTH = 512
 _EDITED_SEQUENCE_LENGTH = 128
-_LEAST_FILL = 0.8  # of a batch's length, below which a shared sequence goes in another batch
+_MOST_PADDING = 1 / 8  # of the budget; beyond that, shorter sequences go in another batch
 
 
 class Run(NamedTuple):
@@ -210,22 +211,38 @@ def _shared_batch(sequences: Sequence[_SharedSequence]) -> Batch:
     return batch
 
 
-def shared_prefixes(runs: Sequence[Run], budget: int) -> Iterator[Batch]:
-    """Lay out unedited runs so that each prefix that they share is computed once."""
+def _batch_size(lengths: Sequence[int], budget: int) -> int:
+    """Count how many sequences go in the next batch, given their lengths in falling order."""
+    # The passes get about equal shares, because a small last one would be inefficient.
+    pass_count = math.ceil(sum(lengths) / budget)
+    most = min(math.ceil(len(lengths) / pass_count), max(budget // lengths[0], 1))
+    padding = np.cumsum(lengths[0] - np.array(lengths[:most]))
+    return int(np.sum(padding <= _MOST_PADDING * budget))
+
+
+def shared_prefixes(groups: Sequence[Sequence[Run]], budget: int) -> Iterator[Batch]:
+    """Lay out unedited runs so that each prefix that they share is computed once.
+
+    The runs of a group, such as a prompt and its source, stay in one sequence. Their common tokens
+    then have the very same states, so a patch of those is seen to change nothing.
+    """
     sequences: list[_SharedSequence] = []
     previous_tree: TokenTree | None = None
-    for run in sorted(runs, key=lambda run: run.prompt.tree.ids):
-        is_full = not sequences or len(sequences[-1].ids) >= min(SHARED_SEQUENCE_LENGTH, budget)
-        if is_full and run.prompt.tree != previous_tree:
+    for group in sorted(groups, key=lambda runs: runs[0].prompt.tree.ids):
+        first = group[0].prompt
+        # An experiment's prompts share little, so long sequences would only add attention.
+        room = _EDITED_SEQUENCE_LENGTH if first.scoring else SHARED_SEQUENCE_LENGTH
+        is_full = not sequences or len(sequences[-1].ids) >= min(room, budget)
+        adds_nothing = first.tree == previous_tree and first.noise is None and len(group) == 1
+        if is_full and not adds_nothing:
             sequences.append(_SharedSequence())
-        sequences[-1].add(run)
-        previous_tree = run.prompt.tree
+        for run in group:
+            sequences[-1].add(run)
+        previous_tree = first.tree
 
     sequences.sort(key=lambda sequence: -len(sequence.ids))
     while sequences:
-        length = len(sequences[0].ids)
-        similar = sum(len(sequence.ids) >= _LEAST_FILL * length for sequence in sequences)
-        count = min(similar, max(budget // length, 1))
+        count = _batch_size([len(sequence.ids) for sequence in sequences], budget)
         yield _shared_batch(sequences[:count])
         sequences = sequences[count:]
 
@@ -277,9 +294,6 @@ def changed_tokens(runs: Sequence[Run], size: Callable[[Run], int], budget: int)
     sized_sequences.sort(key=lambda pair: -pair[0])
 
     while sized_sequences:
-        sizes = [sequence_size for sequence_size, _ in sized_sequences]
-        # The passes get about equal shares, because a small last one would be inefficient.
-        pass_count = int(np.ceil(sum(sizes) / budget))
-        count = min(int(np.ceil(len(sizes) / pass_count)), max(budget // sizes[0], 1))
+        count = _batch_size([sequence_size for sequence_size, _ in sized_sequences], budget)
         yield _edited_batch([sequence for _, sequence in sized_sequences[:count]])
         sized_sequences = sized_sequences[count:]

@@ -189,20 +189,22 @@ class Network:
         with replaced_forward(self.model, capturing):
             yield
 
-    def _trial_inputs(self, second_token: int = 6) -> dict[str, Tensor]:
-        ids = torch.tensor([[5, second_token, *range(7, 5 + _TRIAL_LENGTH)]], device=self.device)
+    def _trial_inputs(self, second_tokens: Sequence[int] = (6,)) -> dict[str, Tensor]:
+        """Make short texts that differ only in their second token."""
+        texts = [[5, token, *range(7, 5 + _TRIAL_LENGTH)] for token in second_tokens]
+        ids = torch.tensor(texts, device=self.device)
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
-    def _trial_layers(self, second_token: int = 6) -> list[Tensor]:
-        _, layers = self.layers_of(functools.partial(self.call, self._trial_inputs(second_token)))
+    def _trial_layers(self, second_tokens: Sequence[int] = (6,)) -> list[Tensor]:
+        _, layers = self.layers_of(functools.partial(self.call, self._trial_inputs(second_tokens)))
         return layers
 
     @functools.cached_property
     @torch.no_grad()
     def is_causal(self) -> bool:
         """Whether a token's state is the same whatever follows it."""
-        last_layer, other = self._trial_layers()[-1], self._trial_layers(second_token=4)[-1]
-        return _are_close(last_layer[:, 0], other[:, 0])
+        text, other_text = self._trial_layers([6, 4])[-1]
+        return _are_close(text[0], other_text[0])
 
     def _find_blocks(self) -> Sequence[Tensor]:
         """Find the list of modules that the states pass through. Return the trial's states."""
@@ -249,6 +251,6 @@ class Network:
             raise _Unreadable("its last layer has another width")
         if not self.blocks:
             # With no block to watch, we can only check that layer 0 ignores the other tokens.
-            embeddings, others = self._trial_layers()[0], self._trial_layers(second_token=4)[0]
+            embeddings, others = self._trial_layers()[0], self._trial_layers([4])[0]
             if not _are_close(embeddings[:, 3:], others[:, 3:]):
                 raise _Unreadable("its hidden states do not start at the embeddings")

@@ -65,7 +65,8 @@ class Passes:
         if needs_whole_passes:
             return list(strategies.PLAIN_STRATEGIES)
         candidates = []
-        if self.model.accepts_our_mask(longest) and network.is_causal:
+        needs_plain_rounding = work.metric is not None and self.model.amplifies_rounding
+        if self.model.accepts_our_mask(longest) and network.is_causal and not needs_plain_rounding:
             candidates.append(strategies.REUSE_PREFIXES)
         candidates += [strategies.SKIP_BLOCKS, strategies.SKIP_BLOCKS_UNPADDED]
         return [*candidates, *strategies.PLAIN_STRATEGIES]
@@ -154,7 +155,10 @@ class _Execution:
                 node_count = 1 + max(map(max, self._captured_nodes(prompt)))
             runs.append(Run(index, prompt, 0, range(node_count)))
         if self.strategy.reuses_prefixes:
-            return layout.shared_prefixes(runs, self.budget)
+            groups = [[run] for run in runs[: len(self.prompts)]]
+            for index, source_index in self.baseline.source_indices.items():
+                groups[index].append(runs[source_index])
+            return layout.shared_prefixes(groups, self.budget)
         share_runs = not self._captures_patterns
         return layout.plain_sequences(runs, self.strategy, self.budget, share_runs=share_runs)
 

@@ -3,15 +3,22 @@
 Logits near 100 come in steps of 0.5 in bfloat16, which is more than most effects. So the final norm
 and the head always run in float32. The whole model can run so too, one weight matrix at a time,
 which gives a reference without a second copy of the model.
+
+Some models, such as the small Pythias, amplify even float32's rounding to 1e-3 of a logit.
+`rounding_conditions` measures that.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 
 HALF_PRECISION = (torch.float16, torch.bfloat16)
 _MOST_WEIGHTS = 2**26  # that are converted at once, which takes 256 MB
@@ -62,3 +69,17 @@ class Float32Arithmetic(TorchFunctionMode):
             args = [_widened(value) for value in args]
             kwargs = {key: _widened(value) for key, value in kwargs.items()}
         return func(*args, **kwargs)
+
+
+def rounding_conditions(place: int) -> list[Condition]:
+    """Make conditions that move each embedding by about its last bit, in three random ways.
+
+    They change nothing but how the model rounds, so their effects measure its own rounding error.
+    """
+
+    def nudged(seed: int, states: Tensor, _: EditedTokens) -> Tensor:
+        steps = np.random.default_rng(seed).integers(-1, 2, states.shape[1])
+        return states * states.new_tensor(1 + steps * torch.finfo(torch.float32).eps)
+
+    edits = [SiteEdit(Point("residual", 0), place, functools.partial(nudged, n)) for n in range(3)]
+    return [Condition([edit]) for edit in edits]

@@ -211,11 +211,10 @@ class Runner:
             return
 
         # The last prompt in a shared sequence lies furthest from its true positions.
-        indices = range(len(prompts))
-        shortest = min(indices, key=lambda index: _length(prompts[index]))
-        longest = max(indices, key=lambda index: _length(prompts[index]))
-        last = max(indices, key=lambda index: prompts[index].tree.ids)
-        probes = sorted({shortest, longest, last})
+        last_first = sorted(range(len(prompts)), key=lambda n: prompts[n].tree.ids, reverse=True)
+        shortest = min(last_first, key=lambda index: _length(prompts[index]))
+        longest = max(last_first, key=lambda index: _length(prompts[index]))
+        probes = sorted({last_first[0], shortest, longest})
         conditions = _telling_conditions(outcome.take(probes, range(outcome.values.shape[1])))
         fast = outcome.take(probes, [0, *(1 + number for number in conditions)])
         self._compare(self._only(conditions), self.strategy, [prompts[n] for n in probes], fast)

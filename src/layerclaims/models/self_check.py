@@ -4,7 +4,8 @@ The runner compares fast strategies with plain ones, but both use the same hooks
 the hooks themselves, on two short texts, against what must be true of any language model.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -16,15 +17,17 @@ from layerclaims.models.hooked_model import HookedModel
 from layerclaims.models.metrics import AnswerMetric
 from layerclaims.models.network import too_large
 from layerclaims.models.passes import Passes
-from layerclaims.models.precision import Float32Arithmetic
+from layerclaims.models.precision import HALF_PRECISION, Float32Arithmetic, rounding_conditions
 from layerclaims.models.prompts import Prompt, Scoring, Target, TokenTree
 from layerclaims.models.strategies import FULL_PASSES
-from layerclaims.models.tolerances import LOGIT_TOLERANCE
-from layerclaims.models.work import Condition, EditedTokens, Outcome, Point, SiteEdit, Work
+from layerclaims.models.tolerances import LOGIT_TOLERANCE, edit_sizes
+from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit, Work
 
 _TEXT = tuple(range(5, 12))
 _SOURCE = (5, *range(12, 18))  # It starts as the text does, which shows whether a model is causal.
 _ANSWER = 5
+# A typical error above this leaves too little room for the worst of many cells.
+_MOST_ROUNDING = LOGIT_TOLERANCE / 20
 
 
 def _trial_prompt(ids: tuple[int, ...], source: Prompt | None = None) -> Prompt:
@@ -39,66 +42,71 @@ def _copy(point: Point, *, from_source: bool) -> SiteEdit:
     return SiteEdit(point, 0, copied)
 
 
-def _run(model: HookedModel, conditions: Sequence[Condition]) -> Outcome:
-    work = Work(conditions, metric=AnswerMetric("logprob"))
-    prompt = _trial_prompt(_TEXT, source=_trial_prompt(_SOURCE))
-    return Passes(model).execute(work, [prompt], FULL_PASSES, budget=1000)
-
-
 def _agree(values: object, expected: object) -> bool:
     return bool(np.allclose(np.asarray(values), np.asarray(expected), 1e-5, LOGIT_TOLERANCE))
 
 
-def _check_logits(model: HookedModel, *, causal: bool) -> None:
-    name = model.sites.name
+def _check_causality(model: HookedModel, *, causal: bool) -> list[float]:
+    """Run the model with no hook, and return the metric of the text and of the source."""
     ids = torch.tensor([_TEXT, _SOURCE], device=model.network.device)
     logits = model.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits.float()
     if causal != torch.allclose(logits[0, 0], logits[1, 0], rtol=1e-4, atol=1e-5):
         kind = "causal" if causal else "masked"
-        raise LayerclaimsError(f"{name} does not read as a {kind} model does. Use another model.")
-    outcome = _run(model, [])
-    expected = logits[:, -1].log_softmax(dim=-1)[:, _ANSWER].tolist()
-    if not _agree([outcome.values[0, 0], outcome.source_values[0]], expected):
         raise LayerclaimsError(
-            f"{name} does not make its logits token by token with its output embeddings. Use "
+            f"{model.sites.name} does not read as a {kind} model does. Use another model."
+        )
+    model.network.is_causal = causal
+    return list(logits[:, -1].log_softmax(dim=-1)[:, _ANSWER].tolist())
+
+
+def _check(model: HookedModel, site: str | None, expected: Sequence[float]) -> None:
+    sites, conditions = model.sites, []
+    if site is not None:
+        own_states = [_copy(Point(site, block), from_source=False) for block in range(sites.depth)]
+        conditions.append(Condition(own_states))
+        for block in sorted({0, sites.depth // 2, sites.depth}):
+            conditions.append(Condition([_copy(Point("residual", block), from_source=True)]))
+    measures_rounding = model.network.has_block_list and model.network.dtype == torch.float32
+    nudges = rounding_conditions(place=0) if measures_rounding else []
+    work = Work([*conditions, *nudges], metric=AnswerMetric("logprob"))
+    prompt = _trial_prompt(_TEXT, source=_trial_prompt(_SOURCE))
+    outcome = Passes(model).execute(work, [prompt], FULL_PASSES, budget=1000)
+
+    if nudges:
+        rounding_error = edit_sizes(outcome)[0, len(conditions) :].mean()
+        model.amplifies_rounding = bool(rounding_error > _MOST_ROUNDING)
+    values = outcome.values[0, : 1 + len(conditions)]
+    source_value = outcome.source_values[0]
+    if not _agree([values[0], source_value], expected):
+        raise LayerclaimsError(
+            f"{sites.name} does not make its logits token by token with its output embeddings. Use "
             "another model, or a measurement with hooks of your own."
         )
-
-
-def _check_site(model: HookedModel, site: str) -> None:
-    sites = model.sites
-    conditions = []
-    for block in sorted({0, sites.depth // 2, sites.depth}):
-        conditions.append(Condition([_copy(Point("residual", block), from_source=True)]))
-    own_states = [_copy(Point(site, block), from_source=False) for block in range(sites.depth)]
-    outcome = _run(model, [*conditions, Condition(own_states)])
-    unedited, *patched, with_own_states = outcome.values[0]
-    if not _agree(patched, outcome.source_values[0]):
+    if site is not None and not _agree(values[1], values[0]):
+        raise sites.refusal(site, "patching a prompt with its own states changed its logits")
+    if site is not None and not _agree(values[2:], source_value):
         raise sites.refusal(
             site, "patching the whole residual stream did not reproduce the source prompt's logits"
         )
-    if not _agree(with_own_states, unedited):
-        raise sites.refusal(site, "patching a prompt with its own states changed its logits")
 
 
-def check_language_model(model: HookedModel, sites: Iterable[str], *, causal: bool) -> None:
+def check_language_model(model: HookedModel, sites: Collection[str], *, causal: bool) -> None:
     """Refuse a model whose logits, or any of these sites, fail the check. Each is checked once."""
     if model.head is None:
         raise LayerclaimsError(
             f"{model.sites.name} has no language-model head. Load it with AutoModelForCausalLM or "
             "AutoModelForMaskedLM."
         )
-    for site in [None, *sorted(sites)]:
+    wanted: list[str | None] = [*sorted(sites)] or [None]
+    for site in wanted:
         if site in model.checked_sites:
             continue
         try:
             if site is not None:
                 model.sites.require(site)  # The parts are found in the model's own precision.
-            with torch.no_grad(), Float32Arithmetic():
-                if site is None:
-                    _check_logits(model, causal=causal)
-                else:
-                    _check_site(model, site)
+            is_half = model.network.dtype in HALF_PRECISION
+            with torch.no_grad(), Float32Arithmetic() if is_half else nullcontext():
+                _check(model, site, _check_causality(model, causal=causal))
         except LayerclaimsError:
             raise
         except Exception as error:  # Architectures refuse a hook in many ways.
@@ -106,4 +114,4 @@ def check_language_model(model: HookedModel, sites: Iterable[str], *, causal: bo
                 raise too_large() from error
             cause = f"it fails under a hook ({error!s:.100})"
             raise model.sites.refusal(site or "logits", cause) from error
-        model.checked_sites.add(site)
+        model.checked_sites |= {None, site}

@@ -390,8 +390,8 @@ class Tokens:
         """The text that the chat template puts before the user's words, and the text after them."""
         if not self.tokenizer.chat_template:
             raise LayerclaimsError(
-                f"{self.tokenizer.name_or_path} has no chat template. Set stimuli.chat to a list "
-                "of the models that have one."
+                f"{self.tokenizer.name_or_path} has no chat template. Remove `chat`; or in a "
+                "study, set stimuli.chat to a list of the models that have one."
             )
         before, _, after = self._apply_chat_template(_PLACEHOLDER).partition(_PLACEHOLDER)
         return before, after

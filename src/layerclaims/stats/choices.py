@@ -96,6 +96,6 @@ def chosen_cells(value: Any) -> list[ChosenCell]:
     """Find the chosen cells in an index or an argument, which may be a list of them."""
     if isinstance(value, ChosenCell):
         return [value]
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset):
         return [cell for entry in value for cell in chosen_cells(entry)]
     return []

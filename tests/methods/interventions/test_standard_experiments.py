@@ -226,3 +226,23 @@ def test_removing_a_direction_everywhere_equals_removing_it_from_the_weights(kin
 def test_bad_options_are_named(function, options, message):
     with pytest.raises(lc.LayerclaimsError, match=message):
         function(loaded(), TABLE, **options, **ANSWERS)
+
+
+def test_chosen_heads_keep_their_rows_in_a_set_and_are_refused_in_an_array():
+    heads = lc.patch(loaded(), TABLE, source="source", site="heads", **ANSWERS).cells(2)
+    result = lc.ablate(loaded(), TABLE, heads=set(heads), draws=0, **ANSWERS)
+    assert "the heads were chosen" in str(result.effect.defect)
+    with pytest.raises(lc.LayerclaimsError, match="forgets the rows that chose"):
+        lc.ablate(loaded(), TABLE, heads=np.array(heads), **ANSWERS)
+
+
+@pytest.mark.hub
+def test_an_answer_that_is_glued_to_the_word_before_a_mask_is_a_continuing_token():
+    model = lc.load("google/bert_uncased_L-2_H-128_A-2")
+    rows = [{"text": "The cat[MASK] sleep.", "answer": "s"}]
+    with pytest.raises(lc.LayerclaimsError, match="glued to the word before the mask"):
+        lc.score(model, rows, answer="answer")
+    tokens = model.tokenizer.encode(rows[0]["text"])
+    expected = Plain(model.model).logits(tokens)[3, model.tokenizer.convert_tokens_to_ids("##s")]
+    result = lc.score(model, rows, answer="answer", glue=True)
+    assert result.by_row[0] == pytest.approx(expected.item(), abs=1e-4)

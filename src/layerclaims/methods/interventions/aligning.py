@@ -137,7 +137,7 @@ class Aligner:
         if self.causal:
             ids, continuations = after_text(self._tokens, row, passage.text, glue=self._glue)
         else:
-            ids, continuations = at_mask(self._tokens, row, passage.text)
+            ids, continuations = at_mask(self._tokens, row, passage.text, glue=self._glue)
         has_no_spans = all(isinstance(place, str | None) for place in (*passage.places, row.to))
         may_be_cut = self.causal and has_no_spans and not continuations
         if may_be_cut and self._max_tokens and len(ids) > self._max_tokens:

@@ -133,7 +133,25 @@ def after_text(tokens: Tokens, prompt: PromptRow, text: str, *, glue: bool) -> T
     return Tokenised(text_ids, answer_ids)
 
 
-def _in_place_of_mask(tokens: Tokens, text: str, text_ids: Ids, answer: str) -> Ids:
+def _continuing_a_word(tokens: Tokens, where: str, answer: str, *, glue: bool) -> Ids:
+    """Tokenise an answer that would join the word before the mask into other tokens."""
+    if not glue:
+        raise LayerclaimsError(
+            f"{where} has the answer {answer!r:.60}, which is glued to the word before the mask, "
+            "and the whole word is not split there. Mask the whole word; or to score the answer "
+            "as a separate token, set glue to true."
+        )
+    tokenizer = tokens.tokenizer
+    backend = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
+    prefix = getattr(backend, "continuing_subword_prefix", None)
+    if prefix:  # BERT writes a token that continues a word as "##s".
+        return (tokenizer.convert_tokens_to_ids(prefix + answer),)
+    return tuple(tokenizer.encode(answer, add_special_tokens=False))
+
+
+def _in_place_of_mask(
+    tokens: Tokens, where: str, text: str, text_ids: Ids, answer: str, *, glue: bool
+) -> Ids:
     """Find an answer's tokens when it is written where the mask is.
 
     RoBERTa's mask swallows the space before it, so "Paris" in "It is <mask>." is the token
@@ -148,15 +166,17 @@ def _in_place_of_mask(tokens: Tokens, text: str, text_ids: Ids, answer: str) -> 
         stop = len(string) - len(text_ids[start + 1 :])
         if start < stop and (*string[:start], text_ids[start], *string[stop:]) == text_ids:
             return string[start:stop]
+        if cuts_a_word(before + written, (len(before), len(before))):
+            return _continuing_a_word(tokens, where, answer, glue=glue)
     return tuple(tokenizer.encode(answer, add_special_tokens=False))
 
 
-def at_mask(tokens: Tokens, prompt: PromptRow, text: str) -> Tokenised:
+def at_mask(tokens: Tokens, prompt: PromptRow, text: str, *, glue: bool) -> Tokenised:
     """Tokenise a masked model's text, and each answer and foil that may fill its mask."""
     text_ids = tokens.of_prompt(text, closed=True)
     answer_ids = []
     for answer in (*prompt.answers, *prompt.foils):
-        ids = _in_place_of_mask(tokens, text, text_ids, answer)
+        ids = _in_place_of_mask(tokens, prompt.where, text, text_ids, answer, glue=glue)
         _refuse_unknown(tokens, prompt.where, answer, ids)
         if len(ids) > 1:
             raise LayerclaimsError(

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from layerclaims.models.job import Job, Shard
 from layerclaims.models.loader import is_causal
 from layerclaims.models.metrics import built_in_metric
 from layerclaims.models.passes import Passes, Progress
+from layerclaims.models.precision import rounding_conditions
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.runner import Runner
 from layerclaims.models.self_check import check_language_model
@@ -166,7 +168,9 @@ class Experiment:
     def _tuning(self) -> Tuning:
         network = self._model.network
         tuning = Tuning.of(network.device, network.dtype)
-        return tuning._replace(budget=2 * tuning.budget)  # Edited runs have little padding.
+        # Edited runs have little padding, so they afford larger batches. oneDNN adds in another
+        # order than a plain pass does, which shows in a model that amplifies rounding.
+        return Tuning(2 * tuning.budget, tuning.one_dnn and not self._model.amplifies_rounding)
 
     def token_states(
         self, tokens: Sequence[Token], site: str, blocks: Sequence[int]
@@ -314,7 +318,8 @@ class Experiment:
         rows = _as_rows(outcome)
         if outcome.states:
             self._check_size(rows.shape[1])
-        cache.facts(lambda: _layout_of(self._plan, outcome))
+        facts = {"amplifies_rounding": self._model.amplifies_rounding}
+        cache.facts(lambda: _layout_of(self._plan, outcome) | facts)
         return rows
 
     def _fill(self, cache: StateCache) -> None:
@@ -325,6 +330,10 @@ class Experiment:
                 self.job.ledger.note(self.table.texts, self.job.caller.stamp)
             return
         runner = self._runner
+        if self._model.amplifies_rounding:
+            self.job.reporter.say(
+                "this model amplifies rounding errors, so it runs without prefix caching"
+            )
         planned = []
         for prompts in shards.for_editing(list(missing.values()), self._tuning.budget):
             keys = [prompt.key for prompt in prompts]
@@ -338,31 +347,48 @@ class Experiment:
             f"{self.spec.method} ran on {written:,} of {total:,} {noun} ({runner.strategy.name})"
         )
 
-    def _precision_error(self, prompt_results: PromptResults) -> float:
-        """Measure the typical error of one row's effect, against float32 arithmetic.
+    def _half_precision_errors(self, indices: list[int], prompt_results: PromptResults) -> Array:
+        """Run some prompts again in float32 arithmetic, and return the errors of their effects.
 
-        A few prompts run again, under a few conditions that range from the least effect to the
-        largest. With no conditions, the error is that of the metric itself.
+        A few conditions serve, from the least effect to the largest. With none, or for a readout,
+        the errors are those of the metric itself.
         """
-        order = sorted(range(len(self.prompts)), key=lambda index: self.prompts[index].key)
-        indices = order[:_PRECISION_SAMPLE]
         unedited = prompt_results.unedited[indices, None]
         edited = prompt_results.edited[indices].reshape(len(indices), -1)
         sizes = np.abs(edited - unedited).mean(axis=0)
         ranked = [number for number in np.argsort(sizes, kind="stable").tolist() if sizes[number]]
         steps = np.linspace(0, len(ranked) - 1, min(len(ranked), _PRECISION_SAMPLE))
         conditions = [ranked[int(step)] for step in steps]
-        values = np.hstack([unedited, edited[:, conditions]])
+        exact = self._runner.exact_values([self.prompts[index] for index in indices], conditions)
+        errors = np.hstack([unedited, edited[:, conditions]]) - exact.values
+        if self.spec.makes_edits and conditions:
+            errors = errors[:, 1:] - errors[:, :1]
+        return np.asarray(errors)
+
+    def _float32_errors(self, indices: list[int]) -> Array:
+        """Return how far some prompts' metric moves when only their rounding is changed."""
+        prompts = []
+        for index in indices:
+            prompt = self.prompts[index]
+            prompts.append(replace(prompt, places=[range(len(prompt.tree))], source=None))
+        work = Work(rounding_conditions(place=0), metric=self._runner.work.metric)
+        values = Runner(Passes(self._model), work, prompts, self._tuning).run(prompts).values
+        return np.asarray(values[:, 1:] - values[:, :1])
+
+    def _precision_error(self, prompt_results: PromptResults) -> float:
+        """Measure the typical rounding error of one row's effect, on a few of the prompts."""
+        order = sorted(range(len(self.prompts)), key=lambda index: self.prompts[index].key)
+        indices = order[:_PRECISION_SAMPLE]
 
         def measure() -> dict[str, Any]:
-            sample = [self.prompts[index] for index in indices]
-            errors = values - self._runner.exact_values(sample, conditions).values
-            if self.spec.makes_edits and conditions:
-                errors = errors[:, 1:] - errors[:, :1]
+            if self.job.source.dtype == "float32":
+                errors = self._float32_errors(indices)
+            else:
+                errors = self._half_precision_errors(indices, prompt_results)
             return {"error": float(np.sqrt(np.mean(np.square(errors))))}
 
         sample_keys = [self.prompts[index].key.decode() for index in indices]
-        cache = self._cache(self._key | {"precision": digest([sample_keys, values.tolist()])})
+        cache = self._cache(self._key | {"precision_of": digest(sample_keys)})
         return float(cache.facts(measure)["error"])
 
     def run(self, max_unknown: float = 0.02) -> Arrays | None:
@@ -386,7 +412,8 @@ class Experiment:
         arrays = self.spec.arrays(prompt_results, self.table)
         if row_layout["blocks"] is not None:
             arrays[results.BLOCKS] = np.array(row_layout["blocks"])
-        if job.source.dtype != "float32" and isinstance(self.spec, ScoredSpec):
+        is_imprecise = job.source.dtype != "float32" or row_layout["amplifies_rounding"]
+        if is_imprecise and isinstance(self.spec, ScoredSpec):
             arrays[results.PRECISION_ERROR] = np.array([self._precision_error(prompt_results)])
         if self.remarks:
             arrays[results.REMARKS] = np.frombuffer("\n".join(self.remarks).encode(), np.uint8)

@@ -198,7 +198,7 @@ class Experimenter:
                 yield Remark(f"in the experiment {self.name}, {line}")
         if results.PRECISION_ERROR in stored:
             yield Remark(
-                f"in the experiment {self.name}, half precision moves a row's result by about "
+                f"in the experiment {self.name}, rounding moves a row's result by about "
                 f"{stored[results.PRECISION_ERROR][0]:.2g}, and no smaller effect supports a claim"
             )
 

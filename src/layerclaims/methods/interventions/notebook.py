@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from layerclaims._progress import Reporter
@@ -138,6 +139,11 @@ def run(
     heads: object = None,
 ) -> EffectResult:
     """Run an experiment. `direction` and `heads` are the call's own, which remember their rows."""
+    if isinstance(heads, np.ndarray) and heads.dtype.kind == "U":
+        raise LayerclaimsError(
+            "heads: an array of strings forgets the rows that chose those heads. Pass the list "
+            "that `cells` returned."
+        )
     if spec.head_choice:
         raise LayerclaimsError(
             "heads: only a study names another experiment. Pass that result's `cells(count)`."

@@ -14,7 +14,7 @@ from layerclaims.stats.sample import Sample
 # The arrays that have no axis of rows.
 REMARKS = "remarks"  # the experiment's remarks as UTF-8, one on each line
 BLOCKS = "blocks"  # the blocks along the axis of blocks, if those are not all
-PRECISION_ERROR = "precision_error"  # in half precision, the measured error of one row's effect
+PRECISION_ERROR = "precision_error"  # the measured rounding error of one row's effect, if large
 _NOT_BY_ROW = (REMARKS, BLOCKS, PRECISION_ERROR, "draws", "direct/draws")
 
 

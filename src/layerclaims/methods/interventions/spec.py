@@ -115,6 +115,8 @@ def as_written(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return {key: as_written(entry) for key, entry in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(as_written, value), key=str)
     if isinstance(value, list | tuple | range):
         return [as_written(entry) for entry in value]
     return value

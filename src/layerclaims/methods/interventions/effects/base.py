@@ -108,7 +108,7 @@ class EffectResult:
 
     @property
     def precision_error(self) -> float:
-        """The error of half precision. Only a model that ran in half precision has it.
+        """The rounding error of a model in half precision, or of one that amplifies rounding.
 
         It is the measured root-mean-square difference between one row's `change` and the same in
         float32 arithmetic. Every interval reaches at least this far on each side of its value, and

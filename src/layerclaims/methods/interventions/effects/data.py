@@ -83,7 +83,7 @@ class EffectData:
 
     @functools.cached_property
     def precision_error(self) -> float | None:
-        """The measured error of half precision, or None for a model that ran in float32."""
+        """The measured rounding error, or None if it is no more than float32's usual one."""
         if "precision_error" not in self.arrays:
             return None
         return float(self.arrays["precision_error"].item())

@@ -51,7 +51,7 @@ def _remarks(data: EffectData, effect: Estimate) -> list[str]:
         sentences.append(f"It has no interval, as {reason}. {remedy}.")
     if data.precision_error is not None:
         sentences.append(
-            f"The model ran in half precision, with an error of {number(data.precision_error, 2)} "
+            f"The model's own rounding gives an error of {number(data.precision_error, 2)} "
             "in each row. No effect below that can support a claim."
         )
     for prefix in CAPTURES:

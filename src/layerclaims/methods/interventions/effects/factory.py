@@ -22,7 +22,7 @@ from layerclaims.stats.sample import Sample
 from layerclaims.stats.tails import Alternative
 
 _UNKNOWN_ERROR = Defect(
-    "the error of the model's half precision is not a finite number",
+    "the model's rounding error is not a finite number",
     "Run the model in float32",
 )
 
@@ -56,7 +56,7 @@ def build_result(
         - "scales", (scales,): the steering scales. They make a `SteeringResult`.
         - "draws", (*cells, 1 + draws): the mean metric under the real edit, and then under each
           random one. A draw must be the same random direction at every scale.
-        - "precision_error", (1,): the measured error of half precision.
+        - "precision_error", (1,): the measured rounding error, if it is beyond float32's usual one.
         - "direct/NAME": the array that replaces NAME in the result's `direct`.
         - "states/NAME" and "gradients/NAME", (rows, conditions, width), and
           "unedited_states/NAME" and "unedited_gradients/NAME", (rows, width). These, or the axis

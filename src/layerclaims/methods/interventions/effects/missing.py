@@ -32,7 +32,9 @@ def missing_attributes(data: EffectData) -> dict[str, str]:
             "to true"
         )
     if data.precision_error is None:
-        reasons["precision_error"] = "That error is measured only for a model in half precision"
+        reasons["precision_error"] = (
+            "It is measured only in half precision, or if a model amplifies rounding"
+        )
     for prefix in CAPTURES:
         if not data.arrays_under(prefix):
             captured = prefix.removeprefix("unedited_")

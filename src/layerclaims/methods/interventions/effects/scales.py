@@ -26,7 +26,7 @@ class Scale:
     limits : The least and the greatest value that a row can have.
     is_counted : Whether the rows count hits and misses, as those of an accuracy do.
     float32_error : The rounding error of each cell's mean, as one number or of the shape (cells,).
-    precision_error : The measured error of a model that ran in half precision.
+    precision_error : The measured error of half precision, or of a model that amplifies rounding.
     """
 
     limits: Range = UNBOUNDED
