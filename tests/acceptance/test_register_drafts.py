@@ -55,7 +55,7 @@ def test_one_name_in_place_of_a_list_of_models_is_refused(project):
 
 
 @pytest.mark.parametrize("method", ["score", "read"])
-def test_rows_that_a_loaded_copy_of_the_weights_has_read_are_post_hoc(project, method):
+def test_rows_that_a_loaded_copy_of_the_weights_has_read_are_refused(project, method):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     loaded = AutoModelForCausalLM.from_pretrained("first"), AutoTokenizer.from_pretrained("first")
@@ -65,7 +65,37 @@ def test_rows_that_a_loaded_copy_of_the_weights_has_read_are_post_hoc(project, m
         lc.read(loaded, prompts("efgh"), text="text")
 
     result = lc.score("first", prompts("abcd"), **COLUMNS)
-    lc.register(result, "prefers", above=-50, rows=prompts("efgh"))
+    with pytest.raises(lc.LayerclaimsError, match="have already read 12 of these texts"):
+        lc.register(result, "prefers", above=-50, rows=prompts("efgh"))
+    assert not (project.root / "preregistration").exists()
+
+
+def test_the_sources_of_an_earlier_patch_are_refused(project):
+    rows = [row | {"other": row["text"].replace("a", "e")} for row in prompts("abcd")]
+    lc.patch("first", rows, source="other", **COLUMNS)
+    result = lc.score("first", prompts("ijkl"), **COLUMNS)
+    with pytest.raises(lc.LayerclaimsError, match="have already read"):
+        lc.register(result, "prefers", above=0, rows=prompts("ebfg"))
+
+
+def test_rows_that_another_of_the_models_has_read_are_refused(project):
+    lc.score("second", prompts("efgh"), **COLUMNS)
+    result = lc.score("first", prompts("abcd"), **COLUMNS)
+    with pytest.raises(lc.LayerclaimsError, match="weights of second have already read"):
+        lc.register(result, "prefers", above=0, rows=prompts("efgh"), models=["first", "second"])
+    for _ in range(2):  # The notebook can be run again after the study's own model read the rows.
+        lc.register(result, "prefers", above=0, rows=prompts("efgh"))
+        lc.score("first", prompts("efgh"), **COLUMNS)
+
+
+def test_rows_that_a_loaded_copy_reads_before_a_draft_is_locked_are_post_hoc(project):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    result = lc.score("first", prompts("abcd"), **COLUMNS)
+    lc.register(result, "prefers", above=-50, rows=prompts("efgh"), lock=False)
+    loaded = AutoModelForCausalLM.from_pretrained("first"), AutoTokenizer.from_pretrained("first")
+    lc.score(loaded, prompts("efgh"), **COLUMNS)
+    project.layerclaims("lock", "prefers")
     project.layerclaims("extract", "prefers")
     project.pytest("--claims-gate")
     assert project.statuses() == {"prefers": "post hoc"}

@@ -122,6 +122,22 @@ class Ledger:
         stamps = [page.stamp for page in pages if np.isin(hashes, page.hashes).any()]
         return Stamp.earliest(stamps)
 
+    def already_read(self, texts: Iterable[str], unless_under: str | None = None) -> list[str]:
+        """List those of the texts that this source, or any copy of its weights, has read.
+
+        A reading does not count if the lock with the id `unless_under` existed at the time. Unlike
+        `first`, this records nothing.
+        """
+        pages = list(self._pages())
+        fingerprint = self.linked_weights()
+        if fingerprint is not None:
+            pages.extend(self.of_weights(self._home, fingerprint)._pages())
+        read_hashes: set[int] = set()
+        for page in pages:
+            if unless_under not in page.stamp.locks:
+                read_hashes.update(page.hashes.tolist())
+        return [text for text in texts if int(_hash_texts([text])[0]) in read_hashes]
+
     def _pages(self) -> Iterator[_Page]:
         # A name that starts with a dot is a page still being written, or macOS's metadata.
         for path in self._folder.glob("[!.]*.safetensors"):

@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -12,7 +14,7 @@ import numpy as np
 import tomlkit
 from rich.console import Console
 
-from layerclaims._files import read_text, write_text
+from layerclaims._files import cache_home, read_text, write_text
 from layerclaims._progress import plain_console
 from layerclaims._schema import from_arguments
 from layerclaims._words import printable
@@ -21,6 +23,7 @@ from layerclaims.claims.pipeline.origins import Origin
 from layerclaims.claims.pipeline.writer import FixtureWriter
 from layerclaims.claims.registration.claims import ClaimSpec, in_words
 from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.registration.lock import Lock
 from layerclaims.claims.study import Model, Study
 from layerclaims.datasets import tables
 from layerclaims.datasets.frames import TableLike
@@ -30,7 +33,7 @@ from layerclaims.methods.reading.reading import LayersLike, window
 from layerclaims.methods.reading.source import Reading
 from layerclaims.methods.texts.drafts import MAIN_SET, Cell, Columns, Draft, Registrable
 from layerclaims.models.layers import select
-from layerclaims.models.ledger import Stamp
+from layerclaims.models.ledger import Ledger, Stamp
 from layerclaims.projects import locking, scaffold
 from layerclaims.projects.discovery import open_study
 from layerclaims.stats.arrays import Array
@@ -292,6 +295,60 @@ def _files(
     return files
 
 
+def _new_texts(name: str, draft: Draft, files: Mapping[str, str]) -> list[str]:
+    """List the distinct texts that a model will read for the new rows, a patch's sources too."""
+    if not draft.experiments:
+        return list(dict.fromkeys(draft.units.texts))
+    with tempfile.TemporaryDirectory() as folder:  # Nothing may be written into the project yet.
+        for path, text in files.items():
+            write_text(Path(folder, path), text)
+        samples = open_study(name, Path(folder)).kind.samples()
+        return list(dict.fromkeys(text for texts in samples.values() for text in texts))
+
+
+def _ledgers(
+    reading: Reading | None, models: Sequence[str | Path] | None
+) -> list[tuple[str, Ledger]]:
+    """Open the ledgers of the study's models, each with the model's name. No weights are loaded."""
+    own_name = reading.model if reading else None
+    ledgers = []
+    for name in [own_name] if models is None else map(os.fspath, models):
+        if name is None:
+            continue
+        revision = None
+        if reading and name == own_name:
+            revision = reading.revision
+            if reading.weights:
+                ledgers.append((name, Ledger.of_weights(cache_home(), reading.weights)))
+        else:
+            with suppress(LayerclaimsError, ImportError):  # `extract` will say what is wrong.
+                from layerclaims.models.sources import Source
+
+                location, _, branch = (name, "", "") if Path(name).is_dir() else name.partition("@")
+                revision = Source(location, branch or None).resolved().revision
+        if revision:  # As in `Job.ledger`, for trained weights with no adapter.
+            ledgers.append((name, Ledger(cache_home(), [revision, None, None])))
+    return ledgers
+
+
+def _refuse_texts_already_read(
+    texts: Sequence[str], ledgers: Sequence[tuple[str, Ledger]], lock: Lock | None
+) -> None:
+    """Refuse new rows on which pytest would judge the claim post hoc.
+
+    `lock` is the study's own, if a notebook is being run again. What was read under it is allowed.
+    """
+    for model, ledger in ledgers:
+        repeats = ledger.already_read(texts, unless_under=lock.id if lock else None)
+        if repeats:
+            raise LayerclaimsError(
+                f"rows: the weights of {model} have already read {len(repeats):,} of these texts "
+                f"in an earlier call, such as {repeats[0]!r:.80}. A claim about them is not made "
+                "in advance, so nothing was written. Leave them out, or drop `rows` to register "
+                "the result as post hoc."
+            )
+
+
 def _write(root: Path, name: str, files: Mapping[str, str], *, replace: bool) -> None:
     others = [p for p, text in files.items() if (root / p).exists() and read_text(root / p) != text]
     if others and (root / f"preregistration/{name}.lock").exists():
@@ -452,7 +509,8 @@ def register(
         The claim in your own words. By default a sentence is made from the criterion.
     rows : DataFrame, list, dict or path, optional
         New rows on which to test the claim: a table with the columns that the result used, and
-        none of its texts. For a transfer, they take the place of the rows that were transferred to.
+        no text that one of the study's models has read in any call. For a transfer, they take the
+        place of the rows that were transferred to.
     models : list of str or Path, optional
         The Hub ids or folders of all the models in which the claim must hold. By default it is the
         one model that gave the result.
@@ -518,9 +576,15 @@ def register(
     )
     claim, statistic = _claim(draft, criterion, layers, holds, has_new_rows=has_new_rows)
     claim = claim.model_copy(update={"statement": statement or _statement(claim)})
+    files = _files(name, draft, claim, statistic, model_tables)
     if has_new_rows:
         _refuse_hopeless(draft, criterion)
-    _write(root, name, _files(name, draft, claim, statistic, model_tables), replace=replace)
+        _refuse_texts_already_read(
+            _new_texts(name, draft, files),
+            _ledgers(draft.reading, models),
+            Lock.read(root / f"preregistration/{name}.lock"),
+        )
+    _write(root, name, files, replace=replace)
 
     study = open_study(name, root)
     console = plain_console()
