@@ -57,6 +57,7 @@ TESTS = """\
 import pytest
 
 from layerclaims import texts
+from shared_settings import *
 
 TENSE_LAYER = 2
 
@@ -77,7 +78,7 @@ def test_animacy(claim, model, layer, metric):
 
 @pytest.mark.claim("tense-is-readable")
 def test_tense(claim, model):
-    claim.check(score(model, "tense", "auc")[TENSE_LAYER])
+    claim.check(score(model, "tense", "auc")[TENSE_LAYER + TABLE["shift"]])
 """
 FIGURE = """
 import matplotlib
@@ -95,6 +96,7 @@ def scores(study):
 """
 ANIMACY, TENSE = "animacy-is-readable", "tense-is-readable"
 ROWS = 40
+SETTINGS = "tests/claims/shared_settings.py"
 
 
 def write_table(project, name, prefix):
@@ -115,6 +117,7 @@ def locked(tmp_path_factory):
     project = UserProject(tmp_path_factory.mktemp("locked"), "two")
     project.write(project.registration, REGISTRATION)
     project.write(project.tests, TESTS)
+    project.write(SETTINGS, 'TABLE = {"shift": 0}\ndef unused():\n    return 1\n')
     write_table(project, "nouns", "noun")
     write_table(project, "verbs", "verb")
     project.layerclaims("lock", "two")
@@ -203,6 +206,25 @@ def test_an_edit_to_code_makes_post_hoc_just_the_claims_that_reach_it(study, cha
     study.replace(study.tests, old, new)
     study.amend()
     assert post_hoc_claims(study) == expected
+
+
+def test_changing_an_object_under_another_name_is_post_hoc(study):
+    study.append(study.tests, 'settings = TABLE\nsettings["shift"] = -1')
+    study.amend()
+    assert post_hoc_claims(study) == {TENSE}
+
+
+def test_another_test_module_counts_only_if_it_changes_what_a_claim_uses(study):
+    plots = "tests/claims/test_plots.py"
+    study.write(plots, "from shared_settings import TABLE\nSHOWN = dict(TABLE, shift=-1)\n")
+    study.replace(SETTINGS, "return 1", "return 2")
+    study.pytest("--claims-gate")
+    assert study.statuses() == {ANIMACY: "registered", TENSE: "registered"}
+
+    study.append(plots, "_ = TABLE.update(SHOWN)")
+    assert "test_plots.py: its code was added" in study.pytest("--claims-gate", status=1)
+    study.amend()
+    assert post_hoc_claims(study) == {TENSE}
 
 
 def test_an_unamended_edit_fails_the_gate_and_touches_only_its_claim(study):

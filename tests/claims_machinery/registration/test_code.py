@@ -105,3 +105,21 @@ def test_an_older_lock_holds_says_what_it_lacks_and_takes_it_in_with_an_amendmen
     after = open_study("nouns", root).lock()
     assert (after.digest, after.locked_at) == (before["digest"], before["locked_at"])
     assert list(after.meaning.code) == ["tests/claims/test_nouns.py"]
+
+
+@pytest.mark.parametrize("name", ["tests/test_plots.py", "tests/plots/conftest.py"])
+@pytest.mark.parametrize(
+    ("source", "is_covered"),
+    [
+        ("import helper\nhelper.A = 5\n", True),
+        ("import helper\nB = helper.A\n", False),
+        ("import layerclaims\nlayerclaims.magnitudes.dispersion = None\n", True),
+        ("import matplotlib\nmatplotlib.rcParams['font.size'] = 9\n", False),
+    ],
+)
+def test_another_file_that_pytest_imports_is_covered_if_it_changes_something(
+    locked, name, source, is_covered
+):
+    (locked.root / name).parent.mkdir(exist_ok=True)
+    (locked.root / name).write_text(source)
+    assert (name in changed(locked)) == is_covered

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.util import decode_source
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from layerclaims.errors import LayerclaimsError
 
@@ -66,6 +66,20 @@ def strings_in(node: ast.AST) -> list[str]:
 def last_name(node: ast.AST) -> str:
     """Return "c" for the expression `a.b.c` or `c`, and "" for any other kind of node."""
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def module_name(path: str, parents: int = 0) -> str:
+    """Return the last part of the name under which a file, or a folder above it, is imported."""
+    file = PurePosixPath(path)
+    if parents:
+        return "".join(folder.name for folder in file.parents[parents - 1 : parents])
+    return file.parent.name if file.stem == "__init__" else file.stem
+
+
+def is_collected(path: str) -> bool:
+    """Tell whether pytest imports a file of this name by itself, with its default settings."""
+    stem = PurePosixPath(path).stem
+    return stem == "conftest" or stem.startswith("test_") or stem.endswith("_test")
 
 
 def imported_names(tree: ast.Module) -> Iterator[tuple[int, str]]:

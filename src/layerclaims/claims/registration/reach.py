@@ -14,27 +14,44 @@ the test uses. In this file, for example,
 
 the claim "readable" reaches its test, `score`, `LAYER` and the import of `texts`. It does not reach
 `curve`, so that figure can be added or edited without touching the claim.
+
+A claim also reaches every statement that may change an object that it uses. `mutations.py` finds
+those, wherever they are.
 """
 
+import ast
 import posixpath
+from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from dataclasses import dataclass, replace
 
 from layerclaims._memo import memoise
-from layerclaims.claims.registration.code import IMPORTERS, Code, imported_names, parse
+from layerclaims.claims.registration.code import (
+    IMPORTERS,
+    Code,
+    imported_names,
+    is_collected,
+    module_name,
+    parse,
+)
+from layerclaims.claims.registration.mutations import Mutations
+from layerclaims.claims.registration.names import LIBRARY, Names, Variable
 from layerclaims.claims.registration.statements import Statement, statements_of
 
 # Code that calls one of these can reach any name, or any name of an imported module.
 _READS_ANY_NAME = frozenset({"globals", "vars", "eval", "exec"})
-_READS_ANY_ATTRIBUTE = frozenset({"getattr", "attrgetter", "methodcaller", "*", *IMPORTERS})
+_READS_ANY_ATTRIBUTE = frozenset({"attrgetter", "methodcaller", "*", *IMPORTERS})
 
 
 @dataclass(frozen=True)
 class Reach:
-    """The statements that can affect a claim, in the order of their files."""
+    """The statements that can affect a claim, in the order of their files.
+
+    `changers` are those among them that may change an object which another statement made.
+    """
 
     statements: tuple[Statement, ...]
+    changers: frozenset[Statement]
 
     @property
     def patterns(self) -> set[str]:
@@ -46,11 +63,22 @@ class Reach:
         return any(name in statement.borrows for statement in self.statements)
 
     def _in_comparable_order(self) -> list[str]:
-        """Sort the statements, but keep the order of any that set the same name or act globally."""
+        """Sort the statements, but keep their order wherever it can matter.
+
+        It can among those that set one name, and among those that have side effects. Once an
+        object is changed or a name is set twice, it also matters when each value is computed.
+        """
+        bindings = Counter(
+            (statement.path, name) for statement in self.statements for name in statement.defines
+        )
         sequences: dict[str, list[str]] = {}
         for statement in self.statements:
             names = [] if statement.claims else list(statement.defines)
-            if statement.acts_globally:
+            is_computed = bool(statement.uses) and not statement.holds_code
+            if is_computed:
+                names += [name for name in statement.uses if bindings[statement.path, name] > 1]
+            has_effects = statement.acts_globally or statement in self.changers
+            if has_effects or (is_computed and self.changers):
                 names.append("")
             for name in names or [statement.text]:
                 sequence = sequences.setdefault(name, [])
@@ -79,7 +107,61 @@ class Program:
             tree = parse(source)
             for _, dotted_name in imported_names(tree) if tree else ():
                 module_names.update(dotted_name.split("."))
-        self._imported_files = {path for path in code if _module_name(path) in module_names}
+        self._imported_files = {path for path in code if module_name(path) in module_names}
+        self._names = Names(code, self._statements)
+        self._mutations = Mutations(self._names, self._statements)
+        self._statements = [
+            piece for statement in self._statements for piece in self._without_star(statement)
+        ]
+
+    def _without_star(self, statement: Statement) -> list[Statement]:
+        """Turn `from helpers import *` into one import for each name that the module has."""
+        node = statement.node
+        if not (isinstance(node, ast.ImportFrom) and "*" in statement.defines):
+            return [statement]
+        imports = []
+        for name in sorted(self._names.starred_names(node.module or "")):
+            names = frozenset({name})
+            imports.append(
+                replace(
+                    statement,
+                    text=f"{statement.text} {name}",
+                    defines=names,
+                    borrows=names - {"*"} | {"__all__"},
+                    fixture_names=names - {"*"},
+                )
+            )
+        return imports
+
+    @memoise
+    def _changers_of(self, variable: Variable) -> set[Statement]:
+        return self._mutations.changers_of(variable)
+
+    @memoise
+    def _changers_of_statement(self, statement: Statement) -> set[Statement]:
+        """Find the statements that may change what this one defines, or a library that it uses."""
+        variables = {Variable(statement.path)}
+        variables |= {Variable(statement.path, name) for name in statement.defines}
+        for name in statement.uses | statement.defines:
+            origins = self._names.resolve(Variable(statement.path, name))
+            variables |= {origin for origin in origins if origin.path == LIBRARY or not origin.name}
+        return set().union(*map(self._changers_of, variables))
+
+    def is_changed_from_outside(self, paths: Collection[str]) -> bool:
+        """Tell whether code in any other file may change an object that these files use."""
+        for statement in self._statements:
+            if statement.path in paths:
+                if any(other.path not in paths for other in self._changers_of_statement(statement)):
+                    return True
+        return False
+
+    def _is_a_fixture(self, statement: Statement) -> bool:
+        """Tell whether a statement defines a fixture, or imports one of the project's."""
+        for name in statement.defines:
+            for origin in self._names.resolve(Variable(statement.path, name)):
+                if any(binding.fixture_names for binding in self._names.bindings.get(origin, ())):
+                    return True
+        return False
 
     def _tests_of(self, claim: str) -> list[Statement]:
         """Find a claim's test. If no marker spells the claim out, any unmarked test may be it."""
@@ -100,20 +182,25 @@ class Program:
                 return True
             if (user.uses | user.borrows) & _READS_ANY_ATTRIBUTE:
                 return True
-        if "getfixturevalue" in user.borrows:
-            return bool(candidate.fixture_names)
+        if "*" in user.requests and self._is_a_fixture(candidate):
+            return True
         return bool(candidate.fixture_names & user.requests)
 
     def _closure(self, starts: Iterable[Statement]) -> Reach:
         reached = set(starts)
         pending = list(reached)
+        changers: set[Statement] = set()
         while pending:
             user = pending.pop()
+            changers |= self._changers_of_statement(user)
             for candidate in self._statements:
-                if candidate not in reached and self._is_needed_by(user, candidate):
+                if candidate in reached:
+                    continue
+                if candidate in changers or self._is_needed_by(user, candidate):
                     reached.add(candidate)
                     pending.append(candidate)
-        return Reach(tuple(statement for statement in self._statements if statement in reached))
+        in_order = tuple(statement for statement in self._statements if statement in reached)
+        return Reach(in_order, frozenset(changers))
 
     @memoise
     def reach_of_test(self, claim: str) -> Reach:
@@ -127,7 +214,7 @@ class Program:
 
     def _is_run_by_pytest(self, path: str) -> bool:
         """Tell a test's code from a measurement's or an edit's, which only an extraction runs."""
-        if path in self._imported_files or _module_name(path) == "conftest":
+        if path in self._imported_files or is_collected(path):
             return True
         if path.endswith("__init__.py"):
             return True
@@ -152,9 +239,3 @@ class Program:
             ):
                 starts.append(statement)
         return self._closure(starts)
-
-
-def _module_name(path: str) -> str:
-    """Return the last part of the name under which a file would be imported."""
-    file = PurePosixPath(path)
-    return file.parent.name if file.stem == "__init__" else file.stem

@@ -12,24 +12,26 @@ import functools
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from layerclaims.claims.registration.code import last_name, parse_without_docstrings, strings_in
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 # pytest looks these names up by itself, so no test needs to mention them.
 _READ_BY_PYTEST = ("pytest_*", "pytestmark", "setup_module", "setup_function", "setUpModule")
 # A decorator from one of these packages does not store its function where other code finds it.
 _PLAIN_DECORATORS = frozenset({"pytest", "layerclaims", *sys.stdlib_module_names})
 # Calling one of these methods changes a list, a dictionary, a set or an array in place.
-_MUTATING_METHODS = frozenset(
+MUTATING_METHODS = frozenset(
     {"add", "append", "clear", "discard", "extend", "fill", "insert", "pop", "popitem"}
     | {"remove", "reverse", "seed", "setdefault", "sort", "update"}
+    | {"appendleft", "popleft", "rotate", "move_to_end", "put", "resize", "cache_clear"}
+    | {"difference_update", "intersection_update", "symmetric_difference_update"}
 )
 # Settings of these libraries change how a figure looks, and never a statistic.
-_PLOTTING_LIBRARIES = ("matplotlib", "seaborn")
+PLOTTING_LIBRARIES = ("matplotlib", "seaborn")
 _GUARDS_THAT_NEVER_RUN = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
@@ -41,10 +43,11 @@ class Statement:
     ----------
     path : The file, from the project's root.
     text : The statement without comments, docstrings, layout or claim markers, for comparing.
-    defines : The global names of its file that it binds, or that it changes in place.
+    node : Its syntax tree.
+    defines : The global names of its file that it binds.
     uses : The global names of its file that it reads.
     borrows : The names that it may take from other modules, as attributes or by importing them.
-    requests : The pytest fixtures that it may ask for, if it is a test or a fixture itself.
+    requests : The pytest fixtures that it may ask for, with "*" for one whose name it computes.
     fixture_names : The names under which it is a pytest fixture.
     patterns : The strings that it spells out, with "*" for each piece that it computes.
     claims : The claims that its markers name, if it is a test or a class of tests.
@@ -54,6 +57,7 @@ class Statement:
 
     path: str
     text: str
+    node: ast.stmt = field(default_factory=ast.Pass, compare=False, repr=False)
     defines: frozenset[str] = frozenset()
     uses: frozenset[str] = frozenset()
     borrows: frozenset[str] = frozenset()
@@ -63,6 +67,11 @@ class Statement:
     claims: frozenset[str] = frozenset()
     is_test: bool = False
     acts_globally: bool = False
+
+    @property
+    def holds_code(self) -> bool:
+        """Whether it defines a function or a class, which other statements may run later."""
+        return any(isinstance(node, (*_DEFINITIONS, ast.Lambda)) for node in ast.walk(self.node))
 
 
 def _literal_claims(decorator: ast.expr) -> list[str] | None:
@@ -115,7 +124,7 @@ def _split(node: ast.stmt) -> Iterator[tuple[ast.stmt, set[str]]]:
     yield node, claims
 
 
-def _root_name(node: ast.AST) -> str:
+def root_name(node: ast.AST) -> str:
     """Return "a" for an expression such as `a.b[0].c()`."""
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
@@ -125,7 +134,7 @@ def _root_name(node: ast.AST) -> str:
 def _run_at_import(node: ast.AST) -> Iterator[ast.AST]:
     """Walk the nodes of a statement that are in the module's own scope."""
     yield node
-    if not isinstance(node, (*_DEFINITIONS, *_COMPREHENSIONS, ast.Lambda)):
+    if not isinstance(node, (*_DEFINITIONS, *COMPREHENSIONS, ast.Lambda)):
         for child in ast.iter_child_nodes(node):
             yield from _run_at_import(child)
 
@@ -135,6 +144,8 @@ def _bound_names(statement: ast.stmt) -> set[str]:
     names = set()
     for node in _run_at_import(statement):
         if isinstance(node, _DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
             names.add(node.name)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
@@ -171,10 +182,10 @@ def _assigned_into(statement: ast.stmt) -> set[str]:
     names = set()
     for node in ast.walk(statement):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            names.add(_root_name(node))
+            names.add(root_name(node))
         elif isinstance(node, ast.Call) and last_name(node.func) == "setattr" and node.args:
             if isinstance(node.func, ast.Name):  # pytest undoes `monkeypatch.setattr`.
-                names.add(_root_name(node.args[0]))
+                names.add(root_name(node.args[0]))
     return names
 
 
@@ -183,8 +194,8 @@ def _mutated_by_method(statement: ast.stmt) -> set[str]:
     names = set()
     for node in ast.walk(statement):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            if last_name(node.value.func) in _MUTATING_METHODS:
-                names.add(_root_name(node.value))
+            if last_name(node.value.func) in MUTATING_METHODS:
+                names.add(root_name(node.value))
     return names
 
 
@@ -192,7 +203,7 @@ def _may_be_registered(statement: ast.stmt, imports: dict[str, str]) -> bool:
     """Tell whether a decorator such as `@metrics.add` may hand a definition to other code."""
     if not isinstance(statement, _DEFINITIONS) or statement.name.lower().startswith("test"):
         return False
-    packages = {imports.get(_root_name(decorator)) for decorator in statement.decorator_list}
+    packages = {imports.get(root_name(decorator)) for decorator in statement.decorator_list}
     return not packages <= _PLAIN_DECORATORS
 
 
@@ -201,7 +212,7 @@ def _called_at_import(statement: ast.stmt) -> set[str]:
     names = set()
     for node in _run_at_import(statement):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            names.add(_root_name(node.value))
+            names.add(root_name(node.value))
     return names - {"print"}
 
 
@@ -248,9 +259,33 @@ def _imports_by_name(tree: ast.Module) -> dict[str, str]:
     return packages
 
 
+def patched_packages(tree: ast.Module) -> set[str]:
+    """Find the packages into which a file assigns, as `texts.probe = ...` does into ours."""
+    imports = _imports_by_name(tree)
+    names = set().union(*map(_assigned_into, tree.body))
+    return {imports[name] for name in names & imports.keys()} - set(PLOTTING_LIBRARIES)
+
+
+def _names_looked_up(statement: ast.stmt, function: str, position: int) -> set[str]:
+    """Find the names that a statement gives to a function such as `getattr`, at this position.
+
+    A name that is not written out is given as "*".
+    """
+    calls = {node.func: node for node in ast.walk(statement) if isinstance(node, ast.Call)}
+    names = set()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name | ast.Attribute) and last_name(node) == function:
+            arguments = calls[node].args[position:] if node in calls else []
+            if arguments and isinstance(arguments[0], ast.Constant):
+                names.add(str(arguments[0].value))
+            else:
+                names.add("*")
+    return names
+
+
 def _describe(path: str, node: ast.stmt, claims: set[str], imports: dict[str, str]) -> Statement:
     """Work out what one statement defines and uses. `imports` is from `_imports_by_name`."""
-    plotting = {name for name, package in imports.items() if package in _PLOTTING_LIBRARIES}
+    plotting = {name for name, package in imports.items() if package in PLOTTING_LIBRARIES}
     uses = _global_names_read(node)
     assigned_into = _assigned_into(node) & uses
     changed_in_place = (assigned_into | (_mutated_by_method(node) & uses)) - plotting
@@ -260,11 +295,11 @@ def _describe(path: str, node: ast.stmt, claims: set[str], imports: dict[str, st
         bool(side_effects) or _is_applied_by_pytest(node) or _may_be_registered(node, imports)
     )
 
-    borrows = set()
+    borrows = _names_looked_up(node, "getattr", 1)
     for child in ast.walk(node):
         if isinstance(child, ast.Attribute):
             borrows.add(child.attr)
-        elif isinstance(child, ast.alias):
+        elif isinstance(child, ast.alias) and child.name != "*":
             borrows.add(child.name)
 
     name = getattr(node, "name", "")
@@ -276,7 +311,8 @@ def _describe(path: str, node: ast.stmt, claims: set[str], imports: dict[str, st
     requests = set(strings_in(node)) if "usefixtures" in borrows else set()
     if is_test or claims or fixture or isinstance(node, ast.ClassDef):
         requests.update(child.arg for child in ast.walk(node) if isinstance(child, ast.arg))
-    defines = _bound_names(node) | changed_in_place
+    requests |= _names_looked_up(node, "getfixturevalue", 0)
+    defines = _bound_names(node)
     patterns = _patterns(node)
     if claims:  # The name of a claim's test decides nothing.
         node = copy.copy(node)
@@ -284,6 +320,7 @@ def _describe(path: str, node: ast.stmt, claims: set[str], imports: dict[str, st
     return Statement(
         path=path,
         text=ast.dump(node),
+        node=node,
         defines=frozenset(defines),
         uses=frozenset(uses),
         borrows=frozenset(borrows),

@@ -11,6 +11,7 @@ from layerclaims.claims.registration import loading
 from layerclaims.claims.registration.basis import Comparison, code_affects_a_claim
 from layerclaims.claims.registration.code import Code, Tree
 from layerclaims.claims.registration.lock import Change, Lock, Meaning
+from layerclaims.claims.registration.neighbours import with_neighbours
 from layerclaims.claims.registration.schema import Registration
 from layerclaims.claims.registration.versions import History, Version
 from layerclaims.claims.study.kind import Kind
@@ -58,10 +59,12 @@ class Design:
     def code(self) -> Code:
         """Collect the source of the tests, the measurements and the modules that they import.
 
-        Only the project's own modules are collected, and not those of libraries.
+        Only the project's own modules are collected, and not those of libraries. Another test
+        module or conftest is collected if it may change an object that those files use.
         """
         tree = Tree(self.root)
-        return tree.code(tree.with_conftests(self.test_files())) | self.kind.code()
+        test_code = tree.code(tree.with_conftests(self.test_files()))
+        return with_neighbours(tree, test_code) | self.kind.code()
 
     def meaning(self, *, with_code: bool = True) -> Meaning:
         """Collect what a lock would cover now: the registration, its data's digests and its code.

@@ -1,0 +1,548 @@
+"""Find the statements that may change an object which other code shares.
+
+A test depends on the statements that it mentions, and also on any that alter what those made:
+
+    TABLE = {"block": 1}
+    def with_block(table, block): table["block"] = block
+    FIGURE = with_block(TABLE, 5)
+
+We note each *flow*, by which an object gets from one variable into another, and each *write*, which
+changes an object in place. Here `TABLE` flows into `table`, which is written to. So the third
+statement changes `TABLE`. Nothing is run, and every branch is assumed to be taken.
+"""
+
+import ast
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from layerclaims.claims.registration.code import IMPORTERS, last_name, strings_in
+from layerclaims.claims.registration.names import LIBRARY, Names, Variable
+from layerclaims.claims.registration.statements import (
+    COMPREHENSIONS,
+    MUTATING_METHODS,
+    PLOTTING_LIBRARIES,
+    Statement,
+    root_name,
+)
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_RESULT = "<result>"  # the local variable into which a function's return values flow
+# Drawing from a random generator changes what it gives next.
+_DRAWS = frozenset(
+    name for name in (*dir(np.random.Generator), *dir(random.Random)) if name[0] != "_"
+)
+# These functions change their first argument.
+_MUTATING_FUNCTIONS = frozenset(
+    {"setattr", "delattr", "setitem", "delitem", "iadd", "ior", "next", "reload", "shuffle"}
+    | {"copyto", "put", "putmask", "place", "fill_diagonal", "heappush", "heappop", "insort"}
+)
+# These functions and methods may return their argument, a part of it or a view, and not a copy.
+_RETURNS_A_PART = frozenset(
+    {"get", "getattr", "vars", "next", "min", "max", "pop", "setdefault", "__getitem__"}
+    | {"asarray", "as_tensor", "from_numpy", "numpy", "to_numpy", "detach"}
+    | {"ravel", "reshape", "squeeze", "transpose", "view"}
+)
+_CACHING_DECORATORS = frozenset({"memoise", "cache", "lru_cache"})
+
+
+class _Relation(Enum):
+    """How a value is related to the object in some variable."""
+
+    SAME = auto()  # `table`
+    PART = auto()  # `table["heads"]`
+    HOLDER = auto()  # `[table]` or `dict(table)`, which is new but has the object's parts in it
+
+
+class _Value(NamedTuple):
+    variable: Variable
+    relation: _Relation = _Relation.SAME
+
+
+class _Position(NamedTuple):
+    """Where a shared object has got to: into a variable, or only into a container there."""
+
+    variable: Variable
+    is_contained: bool = False
+
+
+class _Flow(NamedTuple):
+    target: _Position
+    call: Statement | None  # the statement that passes the object, if it flows as an argument
+
+
+def _related(values: Iterable[_Value], relation: _Relation) -> set[_Value]:
+    return {_Value(value.variable, relation) for value in values}
+
+
+def _is_immutable(expression: ast.expr | None) -> bool:
+    """Tell whether an expression is a literal that nothing can change in place."""
+    if isinstance(expression, ast.Tuple):
+        return all(map(_is_immutable, expression.elts))
+    if isinstance(expression, ast.UnaryOp):
+        return _is_immutable(expression.operand)
+    if isinstance(expression, ast.Call):
+        return last_name(expression.func) in ("range", "frozenset", "int", "float", "str", "len")
+    return isinstance(expression, ast.Constant | ast.JoinedStr)
+
+
+def _parameters(function: _Function) -> list[str]:
+    arguments = function.args
+    listed = [*arguments.posonlyargs, *arguments.args, arguments.vararg]
+    listed += [*arguments.kwonlyargs, arguments.kwarg]
+    return [parameter.arg for parameter in listed if parameter]
+
+
+def _local_names(scope: ast.AST) -> set[str]:
+    """Find the names that a function or a comprehension binds for itself."""
+    names = set(_parameters(scope)) if isinstance(scope, _Function) else set()
+    outer_names = set()
+    pending = list(ast.iter_child_nodes(scope))
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            outer_names.update(node.names)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
+            names.add(node.name)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif not isinstance(node, (ast.Lambda, *COMPREHENSIONS)):
+            pending += ast.iter_child_nodes(node)
+    return names - outer_names
+
+
+class Mutations:
+    """The flows and the writes of some statements, and what follows from them."""
+
+    def __init__(self, names: Names, statements: Sequence[Statement]) -> None:
+        self.names = names
+        self.flows: dict[_Position, set[_Flow]] = defaultdict(set)
+        self.writes: dict[_Position, set[Statement]] = defaultdict(set)
+        self.rebindings: dict[Variable, set[Statement]] = defaultdict(set)
+        # The statements that use each global, each with whether it only calls the global.
+        self.users: dict[Variable, set[tuple[Statement, bool]]] = defaultdict(set)
+        self.methods: dict[str, list[tuple[str, _Function]]] = defaultdict(list)
+        self.fixtures: dict[str, list[Statement]] = defaultdict(list)
+        for statement in statements:
+            if isinstance(statement.node, _Function):
+                for name in statement.fixture_names:
+                    self.fixtures[name].append(statement)
+            for node in ast.walk(statement.node):
+                for member in node.body if isinstance(node, ast.ClassDef) else ():
+                    if isinstance(member, ast.FunctionDef):
+                        self.methods[member.name].append((statement.path, member))
+        for statement in statements:
+            _StatementReader(self, statement).read(statement.node)
+
+    def _positions_from(self, start: _Position, *, into_calls: bool) -> set[_Position]:
+        reached, pending = {start}, [start]
+        while pending:
+            for flow in self.flows.get(pending.pop(), ()):
+                if flow.target not in reached and (into_calls or not flow.call):
+                    reached.add(flow.target)
+                    pending.append(flow.target)
+        return reached
+
+    def _is_constant(self, variable: Variable) -> bool:
+        nodes = [statement.node for statement in self.names.bindings.get(variable, ())]
+        return bool(nodes) and all(
+            isinstance(node, ast.Assign | ast.AnnAssign) and _is_immutable(node.value)
+            for node in nodes
+        )
+
+    def _with_callers(self, changers: set[Statement]) -> set[Statement]:
+        """Add the statements that may run one of these, however indirectly."""
+        callers = set(changers)
+        pending = {statement for statement in changers if statement.holds_code}
+        followed = set()
+        while pending:
+            callee = pending.pop()
+            followed.add(callee)
+            for name in callee.defines:
+                if name != getattr(callee.node, "name", name):
+                    continue  # The function sets this name through `global`.
+                for user, only_calls in self.users.get(Variable(callee.path, name), ()):
+                    callers.add(user)
+                    # After `result = function()`, using `result` does not run the function again.
+                    is_spent = only_calls and not isinstance(callee.node, ast.ClassDef)
+                    if user not in followed and (user.holds_code or not is_spent):
+                        pending.add(user)
+        return callers
+
+    def changers_of(self, variable: Variable) -> set[Statement]:
+        """Find the statements that may change a global, a module or a library after it is made."""
+        changers = set(self.rebindings.get(variable, ()))
+        if not self._is_constant(variable):
+            for position in self._positions_from(_Position(variable), into_calls=False):
+                changers |= self.writes.get(position, set())
+                for flow in self.flows.get(position, ()):
+                    if flow.call:
+                        onward = self._positions_from(flow.target, into_calls=True)
+                        if not onward.isdisjoint(self.writes):
+                            changers.add(flow.call)
+        return self._with_callers(changers)
+
+
+class _StatementReader:
+    """Add the flows and the writes of one statement to a `Mutations`."""
+
+    def __init__(self, mutations: Mutations, statement: Statement) -> None:
+        self._mutations = mutations
+        self._names = mutations.names
+        self._statement = statement
+        self._path = statement.path
+        self._scopes: list[tuple[ast.AST, set[str]]] = []
+
+    def _flow(self, values: Iterable[_Value], target: Variable, *, is_call: bool = False) -> None:
+        call = self._statement if is_call else None
+        for variable, relation in values:
+            for was_contained in (False, True):
+                is_contained = relation is _Relation.HOLDER
+                if relation is _Relation.SAME:
+                    is_contained = was_contained
+                flow = _Flow(_Position(target, is_contained), call)
+                self._mutations.flows[_Position(variable, was_contained)].add(flow)
+
+    def _write(self, values: Iterable[_Value], stored: Iterable[_Value] = ()) -> None:
+        """Note that these values are changed in place, and that they then hold `stored`."""
+        for variable, relation in values:
+            if variable.path == LIBRARY and variable.name in PLOTTING_LIBRARIES:
+                continue
+            if relation is not _Relation.HOLDER:
+                self._mutations.writes[_Position(variable)].add(self._statement)
+                if variable.path != LIBRARY:
+                    self._flow(_related(stored, _Relation.HOLDER), variable)
+            if relation is _Relation.PART:
+                self._mutations.writes[_Position(variable, True)].add(self._statement)
+
+    def _local(self, name: str) -> Variable | None:
+        for scope, local_names in reversed(self._scopes):
+            if name in local_names:
+                return Variable(self._path, name, scope)
+        return None
+
+    def _globals(self, expression: ast.expr, *, is_called: bool = False) -> set[Variable]:
+        """Resolve an expression that is a global's name, and note that this statement uses it."""
+        if self._local(root_name(expression)):
+            return set()
+        variables = self._names.resolve_dotted(self._path, expression)
+        for variable in variables:
+            self._mutations.users[variable].add((self._statement, is_called))
+        return variables
+
+    def _assign(self, target: ast.expr, values: set[_Value]) -> None:
+        if isinstance(target, ast.Name):
+            variable = self._local(target.id) or Variable(self._path, target.id)
+            self._flow(values, variable)
+            if variable.scope is None and self._scopes:
+                self._mutations.rebindings[variable].add(self._statement)
+        elif isinstance(target, ast.Attribute | ast.Subscript):
+            self._write(self.read(target.value), stored=values)
+        else:  # Several targets, among which the value is unpacked.
+            for element in ast.iter_child_nodes(target):
+                if isinstance(element, ast.expr):
+                    self._assign(element, _related(values, _Relation.PART))
+
+    def _read_all(self, nodes: Iterable[ast.AST]) -> set[_Value]:
+        values = set()
+        for node in nodes:
+            values |= self.read(node)
+        return values
+
+    def read(self, node: ast.AST) -> set[_Value]:
+        """Note what a node does, and return what its value may share with any variable."""
+        if isinstance(node, _Function):
+            self._read_function(node)
+        elif isinstance(node, ast.expr):
+            return self._read_expression(node)
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            values = self.read(node.value) if node.value else set()
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                self._assign(target, values)
+        elif isinstance(node, ast.AugAssign):
+            values = _related(self.read(node.value), _Relation.HOLDER)
+            if isinstance(node.target, ast.Name):
+                self._write(self.read(node.target))
+            self._assign(node.target, values)
+        elif isinstance(node, ast.Delete):
+            for target in node.targets:
+                self._assign(target, set())
+        elif isinstance(node, ast.For | ast.comprehension):
+            self._assign(node.target, _related(self.read(node.iter), _Relation.PART))
+            self._read_all(node.body + node.orelse if isinstance(node, ast.For) else node.ifs)
+        elif isinstance(node, ast.ClassDef):
+            self._read_class(node)
+        elif isinstance(node, ast.Match):
+            subject = _related(self.read(node.subject), _Relation.PART)
+            for case in node.cases:
+                for pattern in ast.walk(case.pattern):
+                    if isinstance(pattern, ast.MatchAs | ast.MatchStar) and pattern.name:
+                        self._assign(ast.Name(pattern.name), subject)
+                self.read(case)
+        elif isinstance(node, ast.withitem) and node.optional_vars:
+            self._assign(node.optional_vars, self.read(node.context_expr))
+        elif isinstance(node, ast.Return) and node.value:
+            self._return(self.read(node.value))
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            self._read_call(node.value, is_discarded=True)
+        else:
+            self._read_all(ast.iter_child_nodes(node))
+        return set()
+
+    def _read_class(self, node: ast.ClassDef) -> None:
+        """Read a class, which holds its attributes and those of its bases."""
+        contents = self._read_all(node.bases)
+        self._read_all(node.decorator_list)
+        for member in node.body:
+            if isinstance(member, ast.Assign | ast.AnnAssign) and member.value:
+                contents |= self.read(member.value)
+            else:
+                self.read(member)
+        variable = self._local(node.name) or Variable(self._path, node.name)
+        self._flow(_related(contents, _Relation.HOLDER), variable)
+
+    def _return(self, values: set[_Value]) -> None:
+        if self._scopes:
+            self._flow(values, Variable(self._path, _RESULT, self._scopes[-1][0]))
+
+    def _read_expression(self, node: ast.expr) -> set[_Value]:
+        if isinstance(node, ast.Call):
+            return self._read_call(node)
+        if isinstance(node, ast.Name):
+            local = self._local(node.id)
+            return {_Value(variable) for variable in ([local] if local else self._globals(node))}
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            return self._read_part(node)
+        if isinstance(node, ast.NamedExpr):
+            values = self.read(node.value)
+            self._assign(node.target, values)
+            return values
+        if isinstance(node, COMPREHENSIONS):
+            self._scopes.append((node, _local_names(node)))
+            values = self._read_all(ast.iter_child_nodes(node))
+            self._scopes.pop()
+            return _related(values, _Relation.HOLDER)
+        values = self._read_all(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            self._return(values)
+        if isinstance(node, ast.IfExp | ast.BoolOp | ast.Await):
+            return values
+        if isinstance(node, ast.Compare | ast.JoinedStr):
+            return set()
+        return _related(
+            values, _Relation.PART if isinstance(node, ast.Starred) else _Relation.HOLDER
+        )
+
+    def _read_part(self, node: ast.Attribute | ast.Subscript) -> set[_Value]:
+        if isinstance(node, ast.Subscript):
+            self.read(node.slice)
+            if ast.unparse(node.value) == "sys.modules":
+                return self._modules_named_by(node.slice)
+        elif variables := self._globals(node):
+            return set(map(_Value, variables))
+        owners = self.read(node.value)
+        if last_name(node) in MUTATING_METHODS:  # It may be called later, under another name.
+            self._write(owners)
+        return _related(owners, _Relation.PART)
+
+    def _modules_named_by(self, expression: ast.AST) -> set[_Value]:
+        paths = self._names.paths
+        if isinstance(expression, ast.Constant):
+            paths = self._names.files_of(str(expression.value))
+        return {_Value(Variable(path)) for path in paths}
+
+    def _request(self, fixture_name: str) -> set[_Value]:
+        """Note that this statement runs a fixture, and return the fixture's value."""
+        values = set()
+        for fixture in self._mutations.fixtures.get(fixture_name, ()):
+            variable = Variable(fixture.path, getattr(fixture.node, "name", ""))
+            self._mutations.users[variable].add((self._statement, True))
+            values.add(_Value(Variable(fixture.path, _RESULT, fixture.node)))
+        return values
+
+    def _read_function(self, function: _Function) -> None:
+        decorators = getattr(function, "decorator_list", [])
+        decorator_arguments = _related(self._read_all(decorators), _Relation.PART)
+        itself = {_Value(Variable(self._path, getattr(function, "name", "<lambda>")))}
+        for name in _parameters(function):
+            parameter = Variable(self._path, name, function)
+            if self._statement.is_test:  # `parametrize` passes its arguments on.
+                self._flow(decorator_arguments, parameter)
+            if name in self._statement.requests:
+                self._flow(self._request(name), parameter)
+
+        arguments = function.args
+        positional = reversed([*arguments.posonlyargs, *arguments.args])
+        defaults = [
+            *zip(positional, reversed(arguments.defaults), strict=False),
+            *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+        ]
+        for argument, default in defaults:
+            if default and not _is_immutable(default):  # All calls share a default.
+                self._flow(
+                    self.read(default) | itself, Variable(self._path, argument.arg, function)
+                )
+
+        self._scopes.append((function, _local_names(function)))
+        for decorator in decorators:
+            is_cached = last_name(getattr(decorator, "func", decorator)) in _CACHING_DECORATORS
+            keywords = getattr(decorator, "keywords", ())
+            if is_cached or any(keyword.arg == "scope" for keyword in keywords):
+                self._return(itself)  # All calls share the result.
+        if isinstance(function, ast.Lambda):
+            self._return(self.read(function.body))
+        else:
+            self._read_all(function.body)
+        self._scopes.pop()
+
+    def _definitions(self, variables: Iterable[Variable]) -> Iterator[tuple[str, ast.AST]]:
+        """Yield the functions and classes that these globals are bound to, each with its file."""
+        for variable in variables:
+            for statement in self._names.bindings.get(variable, ()):
+                if getattr(statement.node, "name", None) == variable.name:
+                    yield statement.path, statement.node
+
+    def _enter(
+        self,
+        path: str,
+        function: _Function,
+        positional: Sequence[set[_Value]],
+        named: dict[str | None, set[_Value]],
+    ) -> set[_Value]:
+        """Pass arguments to a function of the project, and return its result.
+
+        The arguments whose parameter is not known are under None, and go to every parameter.
+        """
+        parameters = _parameters(function)
+        plain_count = len(function.args.posonlyargs) + len(function.args.args)
+        unplaced = set().union(*positional[plain_count:])
+        for name, values in named.items():
+            if name not in parameters:
+                unplaced |= values
+        for index, name in enumerate(parameters):
+            values = named.get(name, set()) | _related(unplaced, _Relation.PART)
+            if index < min(plain_count, len(positional)):
+                values |= positional[index]
+            self._flow(values, Variable(path, name, function), is_call=True)
+        return {_Value(Variable(path, _RESULT, function))}
+
+    def _read_call(self, call: ast.Call, *, is_discarded: bool = False) -> set[_Value]:
+        name = last_name(call.func)
+        positional = [self.read(argument) for argument in call.args]
+        named: dict[str | None, set[_Value]] = defaultdict(set)
+        for keyword in call.keywords:
+            named[keyword.arg] |= self.read(keyword.value)
+        arguments = set().union(*positional, *named.values())
+        if any(isinstance(argument, ast.Starred) for argument in call.args):
+            named[None] |= arguments
+        for written_keyword in ("out", "rng", "random_state", "generator"):
+            self._write(named.get(written_keyword, ()))
+
+        # A function that is passed along, as to `map`, may be called with the other arguments.
+        for path, node in self._definitions(value.variable for value in arguments):
+            if isinstance(node, _Function):
+                self._enter(path, node, [], {None: arguments})
+        for argument in call.args:
+            if isinstance(argument, ast.Lambda):
+                self._enter(self._path, argument, [], {None: arguments})
+
+        if name in IMPORTERS and call.args:
+            return self._modules_named_by(call.args[0])
+        if name == "getfixturevalue":
+            return set().union(*map(self._request, strings_in(call) or self._mutations.fixtures))
+
+        callees = self._globals(call.func, is_called=True)
+        libraries = {callee for callee in callees if callee.path == LIBRARY}
+        definitions = list(self._definitions(callees))
+        if definitions:
+            return self._call_definitions(definitions, positional, named)
+        if isinstance(call.func, ast.Attribute) and not callees:
+            return self._call_method(call.func, positional, named, is_discarded=is_discarded)
+        if not libraries and (callees or self._local(name) or not name):
+            # We cannot tell which function this variable holds, so it may do anything.
+            if not name:  # It may be a method, as in `getattr(table, method)(...)`.
+                self._write(self.read(call.func))
+            self._write(_related(arguments, _Relation.PART))
+            return _related(arguments, _Relation.PART)
+
+        # What is left is a builtin, or a function of a library.
+        if name in ("globals", "locals", "vars", "exec", "eval") and not arguments:
+            module = {_Value(Variable(self._path))}
+            if name in ("exec", "eval"):
+                self._write(module)
+            return module
+        if name in _MUTATING_FUNCTIONS and positional:
+            self._write(positional[0], stored=set().union(*positional[1:]))
+        is_setting = name.endswith("seed") or name.startswith("set_")
+        is_of_an_object = name in ("update", "setdefault", "pop") or is_discarded
+        if is_setting or (name in MUTATING_METHODS and is_of_an_object):  # but not `np.sort(x)`
+            self._write(map(_Value, libraries))
+        gives_a_new_object = any(
+            lib.name in (*PLOTTING_LIBRARIES, "layerclaims") for lib in libraries
+        )
+        if gives_a_new_object or name == "deepcopy":
+            return set()
+        return _related(arguments, _Relation.PART if name in _RETURNS_A_PART else _Relation.HOLDER)
+
+    def _call_definitions(
+        self,
+        definitions: Sequence[tuple[str, ast.AST]],
+        positional: Sequence[set[_Value]],
+        named: dict[str | None, set[_Value]],
+    ) -> set[_Value]:
+        """Call the project's functions or classes, and return their results."""
+        results = set()
+        for path, node in definitions:
+            if isinstance(node, _Function):
+                results |= self._enter(path, node, positional, named)
+            elif isinstance(node, ast.ClassDef):
+                contents = set().union(*positional, *named.values())
+                for member in node.body:
+                    if isinstance(member, ast.FunctionDef) and member.name == "__init__":
+                        contents |= {_Value(Variable(path, "self", member))}
+                        self._enter(path, member, [set(), *positional], named)
+                    elif isinstance(member, ast.Assign | ast.AnnAssign):
+                        if member.value and not _is_immutable(member.value):
+                            contents.add(_Value(Variable(path, node.name)))
+                results |= _related(contents, _Relation.HOLDER)
+        return results
+
+    def _call_method(
+        self,
+        method: ast.Attribute,
+        positional: Sequence[set[_Value]],
+        named: dict[str | None, set[_Value]],
+        *,
+        is_discarded: bool,
+    ) -> set[_Value]:
+        """Call a method of an object whose class we do not know, and return its result."""
+        name = method.attr
+        owners = self.read(method.value)
+        arguments = set().union(*positional, *named.values())
+        is_mutating = name in MUTATING_METHODS or name.endswith("_")  # as in PyTorch, and dunders
+        if is_mutating:
+            if last_name(method.value) in ("dict", "list", "set", "object") and positional:
+                owners = positional[0]
+            is_keyed = name in ("setdefault", "pop")  # A key cannot be changed in place.
+            self._write(owners, stored=set().union(*positional[1:]) if is_keyed else arguments)
+        elif name == "start":  # Nothing undoes `mock.patch.dict(table, ...).start()`.
+            self._write(_related(owners, _Relation.PART))
+        elif (
+            is_discarded or name in _DRAWS or "inplace" in named or name.startswith(("set", "fit"))
+        ):
+            self._write(owners)  # A call whose result is not used is made for its effect.
+        if name == "shuffle":
+            self._write(arguments)
+
+        results = _related(owners, _Relation.PART if name in _RETURNS_A_PART else _Relation.HOLDER)
+        for path, function in self._mutations.methods.get(name, ()):
+            decorators = map(last_name, getattr(function, "decorator_list", ()))
+            passed = positional if "staticmethod" in decorators else [owners, *positional]
+            results |= self._enter(path, function, passed, named)
+        return results

@@ -1,0 +1,77 @@
+"""Find the test modules and conftests that are not a study's own, but may change what it uses.
+
+pytest imports every test module before it runs any test. So a `test_plots.py` that sets
+`config.LAYER = 5` can decide a claim in another file, and the lock must cover it. A file that only
+reads what the study uses is left out.
+"""
+
+import ast
+import functools
+import re
+from pathlib import Path
+
+from layerclaims.claims.registration.code import (
+    Code,
+    Tree,
+    imported_names,
+    is_collected,
+    module_name,
+    parse,
+)
+from layerclaims.claims.registration.reach import Program
+from layerclaims.claims.registration.statements import patched_packages
+
+# Parsing every file of a large project is slow. Only one that assigns into a name which it also
+# imports can patch a library, and these two patterns find such names in the plain text.
+_ASSIGNED_INTO = re.compile(rb"(?m)(?:^[ \t]*|; *)(\w+)[.\[][^=\n(]*=|(?<![.\w])setattr\(\s*(\w+)")
+_IMPORTED = re.compile(rb"import (\([^)]*\)|.*)")
+
+
+@functools.lru_cache(maxsize=1024)
+def _imported_modules(source: bytes) -> set[str]:
+    """Collect every part of every dotted name that a file imports, apart from our own."""
+    names = set()
+    for _, dotted_name in imported_names(parse(source) or ast.Module([], [])):
+        parts = dotted_name.split(".")
+        names.update(parts[:1] if parts[0] == "layerclaims" else parts)
+    return names
+
+
+@functools.lru_cache(maxsize=1024)
+def _patched_packages(source: bytes) -> set[str]:
+    assigned_into = {b"".join(groups) for groups in _ASSIGNED_INTO.findall(source)}
+    imported = re.findall(rb"\w+", b" ".join(_IMPORTED.findall(source)))
+    tree = parse(source) if assigned_into.intersection(imported) else None
+    return patched_packages(tree) if tree else set()
+
+
+def _suspects(tree: Tree, code: Code) -> list[Path]:
+    """List the other files that pytest imports and that could get at the study's objects.
+
+    Such a file imports a module of the study, or assigns into a library that the study imports.
+    It may do either through further modules.
+    """
+    own_files = {tree.root / path for path in code}
+    sources = {path: path.read_bytes() for path in tree.files if path not in own_files}
+    libraries = set().union(*(_imported_modules(source.encode()) for source in code.values()))
+    linked = {path for path, source in sources.items() if _patched_packages(source) & libraries}
+    modules = {module_name(path.as_posix()) for path in own_files | linked}
+    while modules:
+        importers = set()
+        for path, source in sources.items():
+            if path not in linked and any(module.encode() in source for module in modules):
+                if modules & _imported_modules(source):
+                    importers.add(path)
+        linked |= importers
+        modules = {module_name(path.as_posix()) for path in importers}
+    return sorted(path for path in linked if is_collected(path.as_posix()))
+
+
+def with_neighbours(tree: Tree, code: Code) -> Code:
+    """Add to a study's code the other files that pytest imports and that may change its objects."""
+    covered = dict(code)
+    for path in _suspects(tree, code):
+        neighbour = tree.code([path])
+        if Program(code | neighbour).is_changed_from_outside(code.keys()):
+            covered |= neighbour
+    return covered
