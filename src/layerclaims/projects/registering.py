@@ -312,7 +312,8 @@ def _ledgers(
     """Open the ledgers of the study's models, each with the model's name. No weights are loaded."""
     own_name = reading.model if reading else None
     ledgers = []
-    for name in [own_name] if models is None else map(os.fspath, models):
+    names = [own_name] if models is None else [os.fspath(model) for model in models]
+    for name in names:
         if name is None:
             continue
         revision = None

@@ -108,8 +108,8 @@ def _local_names(scope: ast.AST) -> set[str]:
             outer_names.update(node.names)
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
-        elif isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
-            names.add(node.name)
+        elif isinstance(node, ast.MatchAs | ast.MatchStar):
+            names.update(filter(None, [node.name]))
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
             names.add(node.name)
         elif not isinstance(node, (ast.Lambda, *COMPREHENSIONS)):

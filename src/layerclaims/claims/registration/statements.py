@@ -145,8 +145,8 @@ def _bound_names(statement: ast.stmt) -> set[str]:
     for node in _run_at_import(statement):
         if isinstance(node, _DEFINITIONS):
             names.add(node.name)
-        elif isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
-            names.add(node.name)
+        elif isinstance(node, ast.MatchAs | ast.MatchStar):
+            names.update(filter(None, [node.name]))
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
