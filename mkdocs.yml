@@ -39,6 +39,7 @@ nav:
   - Guides:
       - Can a label be read from a layer?: notebook.md
       - Does the model use it?: interventions.md
+      - How do I run an edit of my own?: own-edits.md
       - Does my probe beat its controls?: probing.md
       - Can my claim fail, and can it succeed?: rehearsal.md
       - How do I pre-register?: locking.md

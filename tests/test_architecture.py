@@ -123,11 +123,12 @@ def test_every_key_of_the_registration_is_documented():
 
     pages = "".join(
         (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
-        for name in ("registration", "formats", "interventions")
+        for name in ("registration", "formats", "interventions", "own-edits")
     )
     assert [
         key
         for table in tables(Section)
         for key in table.model_fields
         if not re.search(rf"`{key}`|{key} = ", pages)
+        if key != "spec"  # An experiment's spec has no key of its own in the file.
     ] == []

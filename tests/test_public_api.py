@@ -36,6 +36,8 @@ VARIADIC = {
     "layerclaims.Estimate.derive": "others",
     "layerclaims.texts.resample": "columns",
     "layerclaims.stats.controls.bootstrap": "columns",
+    "layerclaims.GeometryResult.plot": "names",
+    "layerclaims.ProbeResult.plot": "names",
     "layerclaims.Model.missing": "levels",
 }
 # A function's summary starts with a verb. One that starts with any of these is a fragment.
@@ -133,7 +135,7 @@ def test_every_argument_is_listed_with_a_real_type(name):
 def test_the_docstring_starts_with_a_sentence(name):
     docstring = inspect.cleandoc((OBJECTS | CALLABLES)[name].__doc__ or "")
     summary = docstring.partition("\n\n")[0]
-    assert re.fullmatch(r"[A-Z].*\.", summary, re.DOTALL)
+    assert re.fullmatch(r"[A-Z`].*\.", summary, re.DOTALL)
     if name in FUNCTIONS or name in METHODS:
         assert not FRAGMENT.match(summary), "start with a verb, as in 'Compute the ...'"
 

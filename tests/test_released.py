@@ -18,6 +18,8 @@ from layerclaims._schema import Section
 from layerclaims.claims.evidence import fixtures
 from layerclaims.claims.pipeline.extracting import Hardware
 from layerclaims.cli import extracting
+from layerclaims.methods.interventions.registered import RegisteredExperiment
+from layerclaims.methods.interventions.spec import ExperimentSpec
 from layerclaims.methods.registry import KINDS
 from layerclaims.projects import discovery
 
@@ -195,18 +197,24 @@ def test_the_commands_for_0_4_0_do_accept_its_corrections(restore, pytester):
 
 
 def defaults(table=Section):
-    found = {}
+    """Gather every key's default. The specs of all the experiments count as one table."""
+    by_key = {}
     for child in table.__subclasses__():
-        for key, field in child.model_fields.items():
-            if not field.is_required() and not isinstance(field.default, Section | None):
-                found[f"{child.__name__}.{key}"] = field.default
-        found |= defaults(child)
-    return json.loads(json.dumps(found))
+        is_experiment = issubclass(child, ExperimentSpec | RegisteredExperiment)
+        name = "Experiment" if is_experiment else child.__name__
+        own = {
+            f"{name}.{key}": json.loads(json.dumps(field.default))
+            for key, field in child.model_fields.items()
+            if not field.is_required() and not isinstance(field.default, Section | None)
+        }
+        for key, default in [*own.items(), *defaults(child).items()]:
+            assert by_key.setdefault(key, default) == default, key
+    return by_key
 
 
 def test_no_default_changes_within_a_format():
     """A lock leaves the defaults out, so it would not see the change."""
     pinned = json.loads((RELEASED / "defaults-of-format-2.json").read_bytes())
     # This default was a mistake wherever the last token is not scored: see Correction.EDITED_PLACE.
-    del pinned["Procedure.at"], pinned["Experiment.at"]
+    del pinned["Experiment.at"]
     assert {key: value for key, value in defaults().items() if value not in ([], {}, "")} == pinned

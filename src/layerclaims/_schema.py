@@ -59,7 +59,7 @@ class Section(BaseModel):
         return data
 
 
-SectionT = TypeVar("SectionT", bound=Section)
+SectionT = TypeVar("SectionT", bound=BaseModel)
 
 
 def from_arguments(section: type[SectionT], arguments: Mapping[str, object]) -> SectionT:

@@ -83,6 +83,7 @@ def run(command, environment, folder):
         ),
         ("../README.md", ["supported in 0 of 40", "Registered before the evidence"]),
         ("interventions.md", ["(steer), over", "of 72 cells", "Run passed"]),
+        ("own-edits.md", ["(intervene), over", "Registered before the evidence", "Run passed"]),
         ("paper.md", ["We tested distilbert/distilgpt2", "| The noise grows more slowly"]),
         ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
         ("notebook.md", ["Logistic probe of alive", "alive-again\n", "Run passed"]),
@@ -131,4 +132,4 @@ def test_the_requirements_that_a_wheel_writes_install(from_wheel, tmp_path):
     subprocess.run([from_wheel / "bin/layerclaims", "init", tmp_path], check=True)
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", "there"]
     subprocess.run([*pip, "-r", "requirements-claims.txt"], cwd=tmp_path, check=True)
-    assert (tmp_path / "there/layerclaims/cli.py").exists()
+    assert (tmp_path / "there/layerclaims/cli/commands.py").exists()

@@ -164,7 +164,7 @@ def test_running_out_of_memory_gives_smaller_batches_and_the_same_numbers(functi
     refusals = []
 
     def refuse_large_batches(_, args):
-        if args[0].numel() > 30:
+        if args[0].numel() > 20:
             refusals.append(args[0].shape)
             raise torch.OutOfMemoryError
 

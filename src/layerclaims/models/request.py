@@ -2,7 +2,8 @@
 
 from typing import Literal, Self, get_args
 
-from layerclaims._schema import Section
+from pydantic import BaseModel, ConfigDict
+
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import layers as layer_rules
 from layerclaims.models.layers import Layers
@@ -22,7 +23,7 @@ def layer_count(site: Site, blocks: int) -> int:
     return blocks + 1 if site == "residual" else blocks
 
 
-class Request(Section):
+class Request(BaseModel):
     """Which states to read, where that is not every pooling of every layer.
 
     Attributes
@@ -32,6 +33,8 @@ class Request(Section):
     chat : Whether a text is the user's turn in the model's chat template.
     site : At any other site than the residual stream, a layer's number is its block's.
     """
+
+    model_config = ConfigDict(frozen=True)
 
     poolings: tuple[str, ...]
     layers: tuple[Layers, ...]

@@ -19,7 +19,7 @@ from layerclaims.models.network import too_large
 from layerclaims.models.passes import Passes
 from layerclaims.models.precision import HALF_PRECISION, Float32Arithmetic, rounding_conditions
 from layerclaims.models.prompts import Prompt, Scoring, Target, TokenTree
-from layerclaims.models.strategies import FULL_PASSES
+from layerclaims.models.strategies import FULL_PASSES, ONE_AT_A_TIME
 from layerclaims.models.tolerances import LOGIT_TOLERANCE, edit_sizes
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit, Work
 
@@ -70,7 +70,12 @@ def _check(model: HookedModel, site: str | None, expected: Sequence[float]) -> N
     nudges = rounding_conditions(place=0) if measures_rounding else []
     work = Work([*conditions, *nudges], metric=AnswerMetric("logprob"))
     prompt = _trial_prompt(_TEXT, source=_trial_prompt(_SOURCE))
-    outcome = Passes(model).execute(work, [prompt], FULL_PASSES, budget=1000)
+    try:
+        outcome = Passes(model).execute(work, [prompt], FULL_PASSES, budget=1000)
+    except Exception as error:
+        if not devices.is_out_of_memory(error):
+            raise
+        outcome = Passes(model).execute(work, [prompt], ONE_AT_A_TIME, budget=1)
 
     if nudges:
         rounding_error = edit_sizes(outcome)[0, len(conditions) :].mean()

@@ -77,7 +77,7 @@ def test_a_module_that_a_measurement_imports_reaches_the_lock_and_the_fixture(tm
     assert project.study.model("a").arrays()
     project.edit("1", "2", tmp_path / "m/scale_of_m.py")
     assert changed(project) == ["m/scale_of_m.py"]
-    with pytest.raises(StaleEvidence, match=r"scale_of_m\.py, which a measurement uses"):
+    with pytest.raises(StaleEvidence, match=r"scale_of_m\.py, which the extraction runs"):
         project.study.model("a").arrays()
 
 

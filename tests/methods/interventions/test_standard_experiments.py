@@ -238,11 +238,12 @@ def test_chosen_heads_keep_their_rows_in_a_set_and_are_refused_in_an_array():
 
 @pytest.mark.hub
 def test_an_answer_that_is_glued_to_the_word_before_a_mask_is_a_continuing_token():
-    model = lc.load("google/bert_uncased_L-2_H-128_A-2")
+    model = lc.load("distilbert/distilbert-base-uncased")
     rows = [{"text": "The cat[MASK] sleep.", "answer": "s"}]
     with pytest.raises(lc.LayerclaimsError, match="glued to the word before the mask"):
         lc.score(model, rows, answer="answer")
     tokens = model.tokenizer.encode(rows[0]["text"])
-    expected = Plain(model.model).logits(tokens)[3, model.tokenizer.convert_tokens_to_ids("##s")]
+    logits = model.model(torch.tensor([tokens])).logits[0, 3]
+    expected = logits.log_softmax(dim=0)[model.tokenizer.convert_tokens_to_ids("##s")]
     result = lc.score(model, rows, answer="answer", glue=True)
     assert result.by_row[0] == pytest.approx(expected.item(), abs=1e-4)
