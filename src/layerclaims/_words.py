@@ -1,16 +1,25 @@
 """The wording of numbers, lists and users' text."""
 
 import functools
+import html
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 _BRACKETS = "()[]{}"
 _ACCENTS = range(0x300, 0x370)  # Unicode's combining diacritical marks
 _END_OF_PUNCTUATION = 0x20000  # Unicode has none beyond its first two planes.
 # A number with its sign, or several with the marks between them, such as "-3.5" or "12 / 4".
 _NUMBERS = re.compile(r"((?:(?<!\w)[-.])?\d+(?:\W{1,3}\d+)*)")
+_HTML_ENTITY = re.compile(r"&(?:amp;)*#?\w+;")
+# Only the names of HTML count, since "<mask>" and the "<int>" of "List<int>" are content.
+_HTML_TAG = re.compile(
+    r"</?(?:a|b|blockquote|body|br|center|code|div|em|font|h[1-6]|hr|html|i|img|li|ol|p|pre|s|small"
+    r"|span|strong|sub|sup|table|td|th|tr|u|ul|wbr)(?:\s+[\w-]+=[^<>]*)?\s*/?>",
+    re.IGNORECASE,
+)
+_EMOJI_MODIFIERS = [*range(0xFE00, 0xFE10), 0x20E3]  # variation selectors, and the keycap
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -44,7 +53,7 @@ def folded(text: str) -> str:
 
 @functools.cache
 def _ignored_characters(*, keep_brackets: bool) -> dict[int, None]:
-    """Build the table for `str.translate` that deletes whatever `gist` ignores."""
+    """Build the table for `str.translate` that deletes whatever `gist_with_symbols` ignores."""
     ignored = [ord(" "), ord("`"), *_ACCENTS]
     for code in range(_END_OF_PUNCTUATION):
         category = unicodedata.category(chr(code))
@@ -57,8 +66,8 @@ def _ignored_characters(*, keep_brackets: bool) -> dict[int, None]:
     return table
 
 
-def gist(text: str) -> str:
-    """Reduce a text to a key that it shares with its repeats.
+def gist_with_symbols(text: str) -> str:
+    """Reduce a text to a key that it shares with its repeats, keeping its emoji and its markup.
 
     The key ignores case, spaces, punctuation, accents and Unicode forms, so "Café, please!" and
     "cafe please" have the same one. Punctuation is kept where it is the content: in numbers such
@@ -71,3 +80,48 @@ def gist(text: str) -> str:
     for position in range(0, len(pieces), 2):
         pieces[position] = pieces[position].translate(ignored)
     return "".join(pieces) or plain
+
+
+@functools.cache
+def _pictographs() -> dict[int, None]:
+    """Build the table for `str.translate` that deletes emoji, and signs such as © and ★."""
+    codes = list(_EMOJI_MODIFIERS)
+    for code in range(_END_OF_PUNCTUATION):
+        character = chr(code)
+        # Some symbols, such as a circled letter, are only another way to write a letter.
+        is_letter = unicodedata.normalize("NFKD", character).isalnum() and character != "™"
+        if unicodedata.category(character) in ("So", "Sk") and not is_letter:
+            codes.append(code)
+    codes.remove(ord("^"))  # which is an operator
+    return dict.fromkeys(codes)
+
+
+def gist(text: str) -> str:
+    """Reduce a text to a key that it shares with its repeats, however they are decorated.
+
+    Besides all that `gist_with_symbols` ignores, the key ignores emoji, HTML tags and entities, and
+    any symbols at either end. So "Nice 🙂", "nice<br />" and "> nice ~" have the same one. An
+    operator within a text is kept, and so are the symbols of a text that has nothing else.
+    """
+    unescaped = _HTML_ENTITY.sub(lambda entity: html.unescape(html.unescape(entity[0])), text)
+    undecorated = _HTML_TAG.sub(" ", unescaped).translate(_pictographs())
+    key = gist_with_symbols(undecorated)
+    if not any(character.isalnum() for character in key):
+        return gist_with_symbols(text)
+    symbols = [character for character in set(key) if unicodedata.category(character)[0] == "S"]
+    return key.strip("".join(symbols))
+
+
+def key_for_repeats(texts: Iterable[str]) -> Callable[[str], str]:
+    """Choose between `gist` and `gist_with_symbols` to find the repeats among some texts.
+
+    Thirty sentences with three emoji each are thirty texts and their repeats. But three frames such
+    as "I feel ...", with thirty emoji each, are a table about emoji. So symbols count as content
+    if the average text has more variants than there are texts.
+    """
+    distinct_texts = set(texts)
+    text_count = len(set(map(gist, distinct_texts)))
+    if len(distinct_texts) <= text_count**2:  # which saves computing the other key
+        return gist
+    variant_count = len(set(map(gist_with_symbols, distinct_texts)))
+    return gist_with_symbols if variant_count > text_count**2 else gist

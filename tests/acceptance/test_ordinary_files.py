@@ -70,6 +70,29 @@ def test_minus_one_is_refused_unless_it_is_declared_a_class(labels):
     assert len(lc.probe(SIGNAL, labels, classes=True, **FAST).classes) == len(set(labels))
 
 
+@pytest.mark.parametrize("mark", [-100, -999, -9999, -99, 255, 999])
+@pytest.mark.parametrize("dtype", [int, float, str])
+def test_other_marks_of_a_missing_label_are_refused_too(mark, dtype):
+    labels = np.where(np.arange(400) < 8, mark, LABELS).astype(dtype)
+    with pytest.raises(lc.LayerclaimsError, match=f"is {mark} in 8 of 400 rows"):
+        lc.probe(SIGNAL, labels, **FAST)
+    with pytest.raises(lc.LayerclaimsError, match=f"is {mark} in 8 of 400 rows"):
+        lc.probe(SIGNAL, LABELS.astype(dtype), **FAST).transfer(SIGNAL + 0.1, labels)
+    declared = lc.probe(SIGNAL, labels, classes=True, **FAST)
+    assert f"the label {mark} counts as a class" in declared.accuracy.note
+
+
+@pytest.mark.parametrize("labels", [2 * LABELS - 1, np.arange(400), np.linspace(-3, 3, 400)])
+def test_a_mark_is_refused_among_signs_and_quantities(labels):
+    with pytest.raises(lc.LayerclaimsError, match="is -100 in 8 of 400 rows"):
+        lc.probe(SIGNAL, np.where(np.arange(400) < 8, -100, labels), **FAST)
+
+
+def test_a_quantity_may_pass_through_a_mark():
+    for quantity in (np.arange(400) - 100, np.arange(400) % 100, np.arange(400) % 5 * 50 - 100):
+        assert np.isfinite(float(lc.probe(SIGNAL, quantity, **FAST).r2[0]))
+
+
 def test_minus_one_is_refused_in_the_rows_of_a_transfer():
     result = lc.probe(SIGNAL, LABELS, **FAST)
     with pytest.raises(lc.LayerclaimsError, match="is -1 in 8 of 400 rows"):

@@ -202,8 +202,11 @@ def repeated_texts(forms):
         ["so {} ran", "so, {} ran", "so — {} ran…", "(so {} ran)"],
         ['"{} isn\'t"', "“{} isn’t”", "«{} isnt»"],
         ["café {}", "ｃａｆé {}", "caf\u200bé {}", "cafe {}。"],
+        ["a {} ran", "a {} ran 🙂", "a {} ran 👍🏽", "❤️ a {} ran™"],
+        ["a {} ran", "a {} ran<br />", "a {} ran&nbsp;", '<p class="x">a {} ran</p>'],
+        ["a {} ran", "> a {} ran", "a {} ran ~", "a {} ran →"],
     ],
-    ids=["final", "inner", "quotes", "unicode"],
+    ids=["final", "inner", "quotes", "unicode", "emoji", "html", "symbols"],
 )
 def test_texts_that_differ_only_in_punctuation_stay_together(read, forms):
     table = repeated_texts(forms)
@@ -222,6 +225,55 @@ def test_punctuation_that_is_the_content_links_nothing(read):
     brackets = [f"is it balanced ({'()' * n}" for n in range(1, 9)]
     table = pd.DataFrame({"text": sums + brackets, "label": coin_flips(32)})
     assert len(set(lc.probe(read(table), "label", folds=32, **FAST).folds)) == 32
+
+
+EMOJI = [chr(0x1F600 + number) for number in range(40)]
+
+
+def test_minimal_pairs_of_emoji_are_probed_pair_by_pair(read):
+    table = repeated_texts(["a {} ran 🙂", "a {} ran 👍"]).assign(label=[0, 1] * 40)
+    result = lc.probe(read(table), "label", **FAST)
+    assert stay_together(result, table.base)
+    assert np.isfinite(result.auc[0].low)
+
+
+def test_many_emoji_in_one_frame_are_not_repeats(read):
+    table = pd.DataFrame({"text": [f"today we feel {emoji}" for emoji in EMOJI]})
+    states = read(table.assign(label=coin_flips(40)))
+    assert len(set(lc.probe(states, "label", folds=40, **FAST).folds)) == 40
+
+
+def test_many_emoji_do_not_hide_a_label_of_the_text(read):
+    table = repeated_texts([f"a {{}} ran {emoji}" for emoji in EMOJI[:20]])[:240]
+    assert stay_together(lc.probe(read(table), "label", **FAST), table.base)
+
+
+def phrases_in_a_frame(forms):
+    table = repeated_texts(forms).rename(columns={"text": "phrase"})
+    return table.assign(text="we saw " + table.phrase + " today")
+
+
+@pytest.mark.parametrize("pooling", ["last", "mean"])
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ["the {}", "a {}", "my {}"],
+        ["{}", "ex-{}", "the big {}s"],
+        ["{} food", "{} toy", "{} door"],
+        ["the {} here", "a {} there", "my {} too"],
+    ],
+    ids=["last", "mixed", "first", "middle"],
+)
+def test_targets_that_share_the_labelled_word_stay_together(read, forms, pooling):
+    table = phrases_in_a_frame(forms)
+    result = lc.probe(read(table, target="phrase", pooling=pooling), "label", **FAST)
+    assert stay_together(result, table.base)
+    assert result.auc[0].low < 0.5
+
+
+def test_a_label_of_a_targets_article_keeps_its_verdict(read):
+    table = phrases_in_a_frame(["the {}", "a {}"]).assign(label=[0, 1] * 40)
+    assert lc.probe(read(table, target="phrase"), "label", **FAST).auc[0].low > 0.5
 
 
 def test_identical_rows_of_a_bare_array_stay_together():

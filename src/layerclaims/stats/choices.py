@@ -5,12 +5,11 @@ those rows again, or on other rows of the same groups, it looks significant even
 effect is zero (Kriegeskorte et al. 2009, Circular analysis in systems neuroscience).
 """
 
-import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from layerclaims._words import counted, gist
+from layerclaims._words import counted, key_for_repeats
 from layerclaims.errors import Defect
 from layerclaims.stats.origins import Origins
 
@@ -30,18 +29,12 @@ class RowSet:
     sources: Sequence[str] = ()
     groups: Sequence[Any] | None = None
 
-    @functools.cached_property
-    def _text_keys(self) -> set[str]:
-        return set(map(gist, self.texts))
-
-    @functools.cached_property
-    def _source_keys(self) -> set[str]:
-        return set(map(gist, self.sources))
-
     def shared_with(self, other: "RowSet") -> str:
         """Say what two tables share, as in "12 texts", or return "" if they share nothing."""
-        shared_texts = self._text_keys & (other._text_keys | other._source_keys)
-        shared_texts |= self._source_keys & other._text_keys
+        key = key_for_repeats([*self.texts, *self.sources, *other.texts, *other.sources])
+        other_texts = set(map(key, other.texts))
+        shared_texts = set(map(key, self.texts)) & (other_texts | set(map(key, other.sources)))
+        shared_texts |= set(map(key, self.sources)) & other_texts
         if shared_texts:
             return counted(len(shared_texts), "text")
         shared_groups = set(map(str, self.groups or ())) & set(map(str, other.groups or ()))

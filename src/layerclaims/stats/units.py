@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from layerclaims._files import digest
-from layerclaims._words import folded, gist
+from layerclaims._words import folded, gist_with_symbols, key_for_repeats
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.sample import Sample
 
@@ -46,10 +47,13 @@ def joined_by(groups: Sequence[T], *key_columns: Sequence[Hashable]) -> list[T]:
 
 
 def linked(
-    groups: Sequence[T], *text_columns: Sequence[str], key: Callable[[str], str] = gist
+    groups: Sequence[T], *text_columns: Sequence[str], key: Callable[[str], str] | None = None
 ) -> list[T]:
-    """Join the groups that share a text. Two texts are the same if `key` is equal for them."""
-    cached_key = functools.cache(key)
+    """Join the groups that share a text.
+
+    Two texts are the same if `key` is equal for them. By default, `key_for_repeats` chooses it.
+    """
+    cached_key = functools.cache(key or key_for_repeats(chain(*text_columns)))
     return joined_by(groups, *(list(map(cached_key, texts)) for texts in text_columns))
 
 
@@ -109,18 +113,22 @@ class Units:
         """The number of units."""
         return int(self.numbers.max()) + 1
 
-    def repeated_in(self, other: "Units", key: Callable[[str], str] = gist) -> tuple[Array, Array]:
+    def repeated_in(
+        self, other: "Units", key: Callable[[str], str] | None = None
+    ) -> tuple[Array, Array]:
         """Mark the other rows that have one of these texts, and those that have one of the groups.
 
-        Two texts or groups are the same if `key` is equal for them.
+        Two texts or groups are the same if `key` is equal for them. By default, punctuation
+        counts in neither, and symbols count in groups and where they are the texts' content.
         """
-        cached_key = functools.cache(key)
+        cached_key = functools.cache(key or key_for_repeats([*self.texts, *other.texts]))
         texts = set(map(cached_key, self.texts))
         has_text = np.array([cached_key(text) in texts for text in other.texts])
         has_group = np.zeros(len(other), bool)
         if self.groups and other.groups:
-            groups = {cached_key(str(group)) for group in self.groups}
-            has_group = np.array([cached_key(str(group)) in groups for group in other.groups])
+            group_key = functools.cache(key or gist_with_symbols)
+            groups = {group_key(str(group)) for group in self.groups}
+            has_group = np.array([group_key(str(group)) in groups for group in other.groups])
         return has_text, has_group
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerclaims._words import gist
+from layerclaims._words import gist, gist_with_symbols, key_for_repeats
 from layerclaims.claims.registration.schema import Analysis
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.methods.probing import target_words
@@ -22,7 +22,7 @@ from layerclaims.stats import metrics, splitting
 from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
 from layerclaims.stats.origins import FEWEST, too_few
 from layerclaims.stats.sample import Sample, effective_number
-from layerclaims.stats.units import Units
+from layerclaims.stats.units import Units, linked
 
 _NUMBERS = 2**22  # of the targets that are held at once
 _KEPT = 2**27  # bytes of labellings, up to which they are not drawn again for each layer
@@ -73,6 +73,20 @@ def _given_folds(folds: Array, units: Array, where: Where, shared: str) -> Array
             "Put them in one, or set folds to a number."
         )
     return np.asarray(found)
+
+
+def _with_decorated_repeats_joined(labels: Labels, units: Units) -> Units:
+    """Join the texts that differ only in symbols, if the label ignores those symbols.
+
+    `Units` takes symbols for content where a few texts have very many of them. But if each text has
+    one label whatever its symbol, then its variants are repeats after all.
+    """
+    if units.assigned or key_for_repeats(units.texts) is gist:
+        return units
+    bare_texts = [gist(text) for text in units.texts]
+    if not target_words.dependence(labels, bare_texts, together=units.texts).is_dominant:
+        return units
+    return replace(units, assigned=linked(units.unit_names, units.texts, key=gist))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +152,7 @@ class Design:
             )
         folds, split = columns.get("folds", spec.folds), columns.get("split")
         same_words = spec.allows_same_words(is_grouped_by_pair=is_grouped_by_pair)
+        units = _with_decorated_repeats_joined(labels, units)
         grouping = target_words.word_grouping(labels, units)
         defers_to_groups = same_words is None and bool(units.groups)
         if grouping.units and not same_words and (grouping.is_required or not defers_to_groups):
@@ -267,7 +282,7 @@ class Design:
         groups = [*(self.training_units.groups or ()), *(units.groups or ())]
         if len(groups) < len(self.training_units) + len(units):
             return False
-        keys = [gist(str(group)) for group in groups]
+        keys = [gist_with_symbols(str(group)) for group in groups]
         return self._dependence_across(self.labels.like(given_labels), units, keys).is_dominant
 
     def _recalled_words(self, labels: Labels, units: Units) -> Array:
@@ -403,8 +418,8 @@ class Design:
     def remarks(self, name: str) -> Iterator[str]:
         if self.note:
             yield self.note
-        if self.labels.counts_minus_one_as_class:
-            yield "the label -1 counts as a class"
+        for mark in self.labels.marks_counted_as_classes:
+            yield f"the label {mark} counts as a class"
         if self.labels.classes and self._unlearnable and name in ("accuracy", "f1"):
             yield f"{self._unlearnable:,.0f} rows are of a class that training lacks, so are errors"
         if isinstance(metric := self.metrics[name], metrics.Auc) and self.labels.columns > 1:

@@ -18,6 +18,9 @@ from layerclaims.stats.origins import FEWEST
 
 MAX_CLASSES = 1000
 NUMBERED_CLASSES = 20  # whole numbers with up to so many values are classes, and have an R² too
+# What data sets write where a row has no label. -100 is the index that PyTorch's losses ignore.
+_MISSING_LABEL_MARKS = (-1, -9, -99, -100, -999, -9999, -99999, 99, 255, 999, 9999, 99999)
+_FAR_ABOVE = 10  # A positive mark lies above the real labels by so many times their range.
 _NUMBER_WITH_UNIT = re.compile(r"[$€£¥]?\s?[-+−]?\d[\d.,]*\s?[^\d\s]{0,12}")
 
 
@@ -68,38 +71,49 @@ def _refuse_numbers_with_units(distinct: Array) -> None:
         )
 
 
-def _is_minus_one(label: Any) -> bool:
-    return number_in(label) == -1
-
-
-def _may_mark_missing_labels(distinct: Sequence[Any]) -> bool:
-    """Whether -1 stands beside two or more classes that are words or are numbered from 0 up."""
-    others = [label for label in distinct if not _is_minus_one(label)]
-    if len(others) == len(distinct) or len(others) < 2:
+def _stands_apart(mark: int, others: Array) -> bool:
+    """Whether a mark is unlike the other distinct labels. Among those, a word is NaN."""
+    if len(others) < 2:
         return False
-    numbers = floats([number_in(label) for label in others])
-    numbers = numbers[~np.isnan(numbers)]
-    return bool(np.all((numbers >= 0) & (numbers == np.round(numbers))))
+    numbers = others[~np.isnan(others)]
+    if not len(numbers):
+        return mark < 0
+    if mark == -1:  # which is an ordinary value of a quantity, so it must stand beside classes
+        are_few = len(numbers) <= NUMBERED_CLASSES or len(numbers) < len(others)
+        return are_few and bool(np.all((numbers >= 0) & (numbers == np.round(numbers))))
+    if mark < 0:
+        return bool(numbers.min() >= 0 or numbers.min() - mark > np.ptp(numbers))
+    return bool(mark - numbers.max() > _FAR_ABOVE * max(np.ptp(numbers), 1))
 
 
-def _minus_one_error(column: Array, name: str) -> LayerclaimsError:
-    is_marked = np.array([_is_minus_one(label) for label in column.tolist()])
+def _missing_label_marks(distinct: Sequence[Any]) -> list[int]:
+    """List those of the distinct labels that may mean "no label", such as -100 beside 0 and 1."""
+    numbers = floats([number_in(label) for label in distinct])
+    is_real = ~np.isin(numbers, _MISSING_LABEL_MARKS) | (numbers == -1)  # as beside 1 it may be
+    marks = []
+    for mark in _MISSING_LABEL_MARKS:
+        if mark in numbers and _stands_apart(mark, numbers[is_real & (numbers != mark)]):
+            marks.append(mark)
+    return marks
+
+
+def _missing_label_error(column: Array, name: str, mark: int) -> LayerclaimsError:
+    is_marked = np.array([number_in(label) == mark for label in column.tolist()])
+    writers = "Data sets on the Hugging Face Hub" if mark in (-1, -100) else "Data sets often"
     return LayerclaimsError(
-        f"The label {name!r} is -1 in {is_marked.sum():,} of {len(column):,} rows, such as that at "
-        f"position {is_marked.argmax()}. Data sets on the Hugging Face Hub write -1 where a row "
-        "has no label. Leave those rows out. If -1 is a class, say so with `classes=True` in "
-        "Python, or `classes = true` in the registration. If the label is a quantity, set that to "
-        "false."
+        f"The label {name!r} is {mark} in {is_marked.sum():,} of {len(column):,} rows, such as "
+        f"that at position {is_marked.argmax()}. {writers} write {mark} where a row has no label. "
+        f"Leave those rows out. If {mark} is a class, say so with `classes=True` in Python, or "
+        "`classes = true` in the registration. If the label is a quantity, set that to false."
     )
 
 
 def _refuse_missing_label_marks(labels: Array, names: Sequence[str]) -> None:
-    """Refuse a -1 that may mean "no label". `labels` has the shape (rows,) or (rows, columns)."""
+    """Refuse a number that may mean "no label". `labels` has shape (rows,) or (rows, columns)."""
     for name, column in zip(names, labels.reshape(len(labels), -1).T, strict=True):
-        distinct = np.unique(column).tolist()
-        may_be_classes = column.dtype.kind == "U" or len(distinct) <= NUMBERED_CLASSES + 1
-        if may_be_classes and _may_mark_missing_labels(distinct):
-            raise _minus_one_error(column, name)
+        marks = _missing_label_marks(np.unique(column).tolist())
+        if marks:
+            raise _missing_label_error(column, name, marks[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,9 +165,18 @@ class Labels:
         return cls(numbers, names, known, columns, has_r2, are_declared_classes=bool(classes))
 
     @property
-    def counts_minus_one_as_class(self) -> bool:
-        """Whether one of the classes is a -1 that could be taken to mean "no label"."""
-        return _may_mark_missing_labels(self.classes)
+    def marks_counted_as_classes(self) -> list[int]:
+        """The classes, such as -1 or -100, that could be taken to mean "no label"."""
+        return _missing_label_marks(self.classes)
+
+    def _refuse_new_marks(self, labels: Array) -> None:
+        """Refuse other rows' labels if they add a class that may mean "no label"."""
+        new_classes = set(labels.tolist()) - set(self.classes)
+        new_numbers = {number_in(label) for label in new_classes}
+        new_numbers -= {number_in(label) for label in self.classes}
+        for mark in (-1, *_missing_label_marks([*self.classes, *new_classes])):
+            if mark in new_numbers:
+                raise _missing_label_error(labels, self.names[0], mark)
 
     def refuse_slips(self) -> None:
         """Refuse a class of a few rows that is spelled almost as a common one is.
@@ -182,9 +205,7 @@ class Labels:
             return replace(self, values=(found.reshape(len(found), -1) - self.centre) / self.scale)
         own = found.tolist()
         if found.ndim == 1 and not self.are_declared_classes:
-            if any(map(_is_minus_one, set(own) - set(self.classes))):
-                if not any(map(_is_minus_one, self.classes)):
-                    raise _minus_one_error(found, self.names[0])
+            self._refuse_new_marks(found)
         if found.ndim > 1 or set(own).isdisjoint(self.classes):
             raise LayerclaimsError(
                 f"None of these labels, such as {own[0]!r:.60}, is among the probe's classes, such "

@@ -3,7 +3,7 @@
 A state at a word always says which word that is. So if a label belongs to the word, as "alive"
 belongs to "dog", a probe can score perfectly by remembering its training words, even when each
 word's label is a coin flip. The rows of such a word must stay together in folds, shuffles and
-intervals.
+intervals. So must those of targets such as "the dog" and "my dog", which share that word.
 
 A word-level task, such as tagging every word of a treebank, is the exception. A class such as the
 articles has no new words to be tested on. The same words are then expected in training and in
@@ -15,13 +15,15 @@ Kelley (1935), An unbiased correlation ratio measure. Light and Margolin (1971),
 variance for categorical data.
 """
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse, special
 
-from layerclaims._words import gist
+from layerclaims._words import gist_with_symbols
 from layerclaims.methods.probing.labels import Labels
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.origins import FEWEST
@@ -32,6 +34,7 @@ _LEVEL = 0.05
 _ROUNDING = 1e-9
 _SHORTEST_STEM = 3
 _LONGEST_ENDING = 3
+_BETWEEN_WORDS = re.compile(r"\s+|(?<=[^\W\d])[-/](?=[^\W\d])")
 
 
 @dataclass(frozen=True)
@@ -145,18 +148,69 @@ def _word_families(words: Sequence[str]) -> list[str]:
     return [family_of[word] for word in words]
 
 
-def word_keys(targets: Sequence[str], labels: Labels) -> list[str]:
-    """Give each row a key that it shares with the other rows of its target word.
+def _whole_target_keys(targets: Sequence[str], labels: Labels) -> list[str]:
+    """Give each row a key that it shares with the other rows of its whole target.
 
     Case and punctuation never count. Endings do not count either if the label ignores them: "dog"
     and "dogs" are one word for the label "alive", but two for the label "plural".
     """
-    key_of = {target: gist(target) for target in set(targets)}
+    key_of = {target: gist_with_symbols(target) for target in set(targets)}
     words = [key_of[target] for target in targets]
     families = _word_families(words)
     if dependence(labels, families, together=words).is_significant:
         return families
     return words
+
+
+def _words_of(target: str) -> list[str]:
+    """Split a target at its spaces, hyphens and slashes, and leave out bare punctuation."""
+    pieces = _BETWEEN_WORDS.split(target.casefold())
+    words = [piece for piece in pieces if any(character.isalnum() for character in piece)]
+    return words or [target]
+
+
+def _rarest_shared_words(phrases: Sequence[Sequence[str]]) -> list[str]:
+    """Find the rarest word that each phrase shares with another, such as "cat" in "the cat here".
+
+    A phrase that shares no word is represented by its first.
+    """
+    counts: Counter[str] = Counter()
+    for phrase in set(map(tuple, phrases)):
+        counts.update(set(phrase))
+    rarest_words = []
+    for phrase in phrases:
+        shared_words = [word for word in phrase if counts[word] > 1]
+        rarest_words.append(min(shared_words, key=counts.__getitem__, default=phrase[0]))
+    return rarest_words
+
+
+def word_keys(targets: Sequence[str], labels: Labels) -> list[str]:
+    """Give each row a key that it shares with the other rows of its target word.
+
+    Targets of several words are joined by the one word that best explains the label, if any does.
+    The candidates are the last word, the first, and the rarest that recurs. The last word is the
+    one that a state shows most plainly, so it is treated as a target by itself would be. Any other
+    joins targets only if there are enough such words to test on new ones. That leaves a probe free
+    to tell "the cat" from "a dog" by their articles.
+    """
+    whole_targets = _whole_target_keys(targets, labels)
+    words_of = {target: _words_of(target) for target in set(targets)}
+    phrases = [words_of[target] for target in targets]
+    if all(len(phrase) == 1 for phrase in phrases):
+        return whole_targets
+
+    last_words = [phrase[-1] for phrase in phrases]
+    first_words = [phrase[0] for phrase in phrases]
+    best_keys, best_share = whole_targets, 0.0
+    for words in (last_words, first_words, _rarest_shared_words(phrases)):
+        keys = joined_by(whole_targets, _whole_target_keys(words, labels))
+        on_word = dependence(labels, keys, together=whole_targets)
+        are_many = _effective_count(keys) >= FEWEST and not _has_a_closed_class(labels, keys)
+        is_read_directly = words is last_words and on_word.is_dominant
+        if is_read_directly or (on_word.is_significant and are_many):
+            if on_word.share > best_share:
+                best_keys, best_share = keys, on_word.share
+    return best_keys
 
 
 def is_running_text(units: Units) -> bool:
@@ -223,8 +277,11 @@ def word_grouping(labels: Labels, units: Units) -> WordGrouping:
     if is_chained and on_word.is_dominant and not units.groups:
         if on_word.share > dependence(labels, units.numbers, together=words).share:
             names = word_names
+    # A whole phrase may decide the label even where the word that joins it to others does not.
+    whole_targets = _whole_target_keys(units.words, labels)
+    on_whole_target = dependence(labels, whole_targets, together=units.numbers)
     return WordGrouping(
         replace(units, assigned=names),
-        is_required=on_word.is_dominant,
+        is_required=on_word.is_dominant or on_whole_target.is_dominant,
         label_follows_words=follows_words,
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, runtime_checka
 
 import numpy as np
 
-from layerclaims._words import gist
+from layerclaims._words import key_for_repeats
 from layerclaims.datasets import frames
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
@@ -190,8 +190,9 @@ def _unread_states(states: HiddenStates, rows: TableLike) -> HiddenStates:
 
 
 def _refuse_repeats(new_texts: Sequence[str], explored_texts: Sequence[str]) -> None:
-    explored = {gist(text) for text in explored_texts}
-    repeats = [text for text in new_texts if gist(text) in explored]
+    key = key_for_repeats([*explored_texts, *new_texts])
+    explored = {key(text) for text in explored_texts}
+    repeats = [text for text in new_texts if key(text) in explored]
     if repeats:
         raise LayerclaimsError(
             f"{len(repeats):,} of the new rows have a text that you have already read, such as "

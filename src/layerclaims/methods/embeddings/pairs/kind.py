@@ -8,7 +8,7 @@ import numpy as np
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
-from layerclaims._words import folded, gist, listing
+from layerclaims._words import folded, gist_with_symbols, key_for_repeats, listing
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.registration.schema import Prompt
 from layerclaims.claims.study import Description
@@ -108,7 +108,11 @@ class Pairs(SetKind[PairRegistration]):
         group_names = self.group_names(name)
         if group_names is None:
             return None
-        contents = [frozenset(map(gist, pair[:2])) for pair in self._pairs(name)]
+        pairs = [pair[:2] for pair in self._pairs(name)]
+        key = key_for_repeats(text for pair in pairs for text in pair)
+        if self.sets[name].corpus:  # A pinned corpus has fixed groups.
+            key = gist_with_symbols
+        contents = [frozenset(map(key, pair)) for pair in pairs]
         return joined_by(group_names, contents)
 
     @memoise
@@ -124,7 +128,7 @@ class Pairs(SetKind[PairRegistration]):
             groups = stsb_groups()[: spec.sample]
         else:
             first, second, *_ = zip(*self._pairs(name), strict=True)
-            same_text = folded if spec.corpus else gist  # A pinned corpus has fixed groups.
+            same_text = folded if spec.corpus else None  # A pinned corpus has fixed groups.
             groups = linked(range(len(first)), first, second, key=same_text)
         return numbered([*map(str, groups)]) if len(set(groups)) < len(groups) else None
 
