@@ -18,6 +18,7 @@ class Use(Enum):
     AS_FLOAT = auto()
     AS_INTEGER = auto()
     AS_ARRAY = auto()
+    FORMATTED = auto()  # as text, which loses nothing unless the text is read back
     COMPARED = auto()  # with another Estimate, or with a number
     COMBINED_WITH_ARRAY = auto()  # in arithmetic with a number or an array that NumPy made
 
@@ -25,7 +26,7 @@ class Use(Enum):
 class Conversion(NamedTuple):
     use: Use
     estimate: Any
-    other: Any = None  # what it was compared with
+    other: Any = None  # what it was compared with, or the text that it became
 
 
 _LOG: ContextVar[list[Conversion] | None] = ContextVar("conversions", default=None)
@@ -36,6 +37,11 @@ def record(conversions: Iterable[Conversion]) -> None:
     log = _LOG.get()
     if log is not None:
         log.extend(conversions)
+
+
+def is_recording() -> bool:
+    """Whether a log is being kept."""
+    return _LOG.get() is not None
 
 
 @contextmanager

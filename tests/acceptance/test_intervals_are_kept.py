@@ -69,6 +69,10 @@ KEPT = [
     "sum([a, b]) / 2 - 0.1",
     "float(a)",
     "np.asarray(a)",
+    "float(f'{a:.4f}')",
+    "float(format(b, '.1e'))",
+    "float(f'{barely:.1f}')",
+    "print(a, grid, f'{a:.2f}', grid.to_frame()) or a",
 ]
 WITHHELD = [
     "np.mean([a, b])",
@@ -82,6 +86,15 @@ WITHHELD = [
     "statistics.fmean([a, b])",
     "math.sqrt(a)",
     "2 * round(a, 3)",
+    "2 * float(f'{a:.4f}')",
+    "float(f'{a:.0%}'.rstrip('%')) / 100",
+    "float(f'is {a:.2f}'.split()[1])",
+    "grid.to_frame()['value'].iloc[1]",
+    "grid.to_frame().value[:2].mean()",
+    "grid.to_frame().loc[0, 'value']",
+    "grid.to_frame().round(3).to_numpy()[0, 0]",
+    "np.asarray(grid.to_frame()[['value']])[0, 0]",
+    "pd.concat([a.to_frame(), b.to_frame()])['value'].mean()",
     "max(a, 0.3)",
     "sorted(grid)[1]",
     "narrow + np.mean([a, b])",
@@ -99,6 +112,11 @@ SUPPORTED = [
     "grid[int(np.asarray(grid).argmax())]",
     "f'{a:.2f} {b}' and a.value",
     "np.mean([a.value, b.value])",
+    "float(f'{clear:.2f}')",
+    "print(f'{a:.3f}', a, grid) or float(a.value)",
+    "print(f'{a:.2f}') or round(a.value, 2)",
+    "print(grid.to_frame().round(2), grid.to_frame().to_csv()) or grid.value[0]",
+    "print(grid.to_frame()['value'], f'{clear:.2f}') or clear",
     "Estimate.stack([a, clear]).mean()",
 ]
 EXPRESSIONS = [*KEPT, *WITHHELD, *SUPPORTED]

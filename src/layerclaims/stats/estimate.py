@@ -267,6 +267,8 @@ class Estimate(NDArrayOperatorsMixin):
         """
         import pandas as pd
 
+        from layerclaims.stats.watched_frames import watched
+
         index = pd.Index([0])
         if self.axes:
             index = pd.MultiIndex.from_product([*self.axes.values()], names=[*self.axes])
@@ -278,7 +280,7 @@ class Estimate(NDArrayOperatorsMixin):
             axes = [first, *map(range, self.shape[1:])]
             index = pd.MultiIndex.from_product(axes) if self.ndim > 1 else pd.Index(first)
         columns = {name: self._field(name).ravel() for name in _COLUMNS if self._has(name)}
-        return pd.DataFrame(columns, index=index)
+        return watched(pd.DataFrame(columns, index=index), [self])
 
     def _has(self, name: str) -> bool:
         return getattr(self, name) is not None
@@ -396,7 +398,15 @@ class Estimate(NDArrayOperatorsMixin):
         return bool(np.asarray(self.value))
 
     def __format__(self, spec: str) -> str:
-        return format(np.asarray(self.value), spec) if spec else str(self)
+        if not spec:
+            return str(self)
+        text = format(np.asarray(self.value), spec)
+        if self.is_exact or not _conversions.is_recording():
+            return text
+        self._note_use(Use.FORMATTED, text)
+        formatted = _FormattedNumber(text)
+        formatted.estimate = self
+        return formatted
 
     @property
     def _said(self) -> str:
@@ -602,6 +612,15 @@ class RoundedNumber(float):
         if name not in _NUMBERS:
             raise AttributeError(f"'float' object has no attribute {name!r}")
         return getattr(self.estimate, name)
+
+
+class _FormattedNumber(str):
+    """What `f"{estimate:.2f}"` gives in a claim's test: text that notes when it is read back."""
+
+    estimate: Estimate
+
+    def __float__(self) -> float:
+        return float(self.estimate._rounded(float(str(self))))
 
 
 def _units(origins: Origins) -> float:

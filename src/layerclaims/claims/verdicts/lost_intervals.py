@@ -6,6 +6,7 @@ interval. Where the log of conversions shows which interval belongs to the numbe
 back. Otherwise the cell has no verdict.
 """
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,11 +19,12 @@ from layerclaims.errors import Defect
 from layerclaims.stats.estimate import Estimate
 
 _CONVERTED = Defect(
-    "the test turned an Estimate into plain numbers, as np.mean([a, b]) and float(a) do, so the "
-    "checked number may have lost its interval",
+    "the test turned an Estimate into plain numbers, as np.mean([a, b]), float(a) and to_frame() "
+    "do, so the checked number may have lost its interval",
     "Keep the interval with Estimate.stack([a, b]).mean() or (a + b) / 2. Where you mean the value "
     "alone, write a.value, or set interval = false",
 )
+_NUMBER_IN_TEXT = re.compile(r"[-+]?\d+\.?\d*(?:[eE][-+]?\d+)?")
 _PICKED = Defect(
     "the checked number was picked by comparing values, as max(a, 0) and sorted do, which ignores "
     "their intervals",
@@ -61,6 +63,23 @@ def _is_mixed_with_stripped(log: Sequence[Conversion]) -> bool:
     return False
 
 
+def _was_read_from_text(measured: Measured, log: Sequence[Conversion]) -> bool:
+    """Detect `float(f"{a:.1%}".rstrip("%"))`, whose text was edited before it was read back.
+
+    The sign is a Python float that equals what was printed, and is not the Estimate's own value.
+    """
+    if type(measured) is not float:
+        return False
+    for entry in log:
+        if entry.use is not Use.FORMATTED or measured == entry.estimate.value:
+            continue
+        for digits in _NUMBER_IN_TEXT.findall(entry.other.replace(",", "")):
+            printed = float(digits)
+            if measured == printed or ("%" in entry.other and measured == printed / 100):
+                return True
+    return False
+
+
 def _restored(measured: Measured, checked: Estimate, log: Sequence[Conversion]) -> Estimate:
     """Return the Estimate that a plain number was taken from, or the number if there was none."""
     for entry in log:
@@ -71,6 +90,8 @@ def _restored(measured: Measured, checked: Estimate, log: Sequence[Conversion]) 
     uses = {Use.AS_INTEGER} if is_integer else {Use.AS_INTEGER, Use.AS_FLOAT, Use.AS_ARRAY}
     converted = _distinct([entry.estimate for entry in log if entry.use in uses])
     if not converted:
+        if _was_read_from_text(measured, log):
+            raise _CONVERTED
         return checked
     if len(converted) == 1 and np.array_equal(converted[0].value, checked.value):
         return converted[0]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from layerclaims import _conversions
 from layerclaims._words import listing
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError
@@ -17,6 +18,7 @@ from layerclaims.methods.texts.drafts import Cell, Draft
 from layerclaims.plotting import charts, figures
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.watched_frames import watched
 
 Arrays = dict[str, Array]
 # What `to_frame` adds to a statistic's name, for each column of an Estimate's own frame.
@@ -120,12 +122,15 @@ class Result(ABC):
             `auc_low` and `auc_high` for its value and its 95% interval, and `auc_p` if it has a
             p-value.
         """
+        estimates = {name: self.estimate(name) for name in self.names}
         frames = []
-        for name in self.names:
+        for name, estimate in estimates.items():
             new_names = {column: name + suffix for column, suffix in _COLUMN_SUFFIXES.items()}
-            frame = self.estimate(name).to_frame().filter(list(new_names))
+            frame = estimate.to_frame().filter(list(new_names))
             frames.append(frame.rename(columns=new_names))
-        return pd.concat(frames, axis=1).loc[list(self.layers)].rename_axis("layer")
+        with _conversions.recording():  # Joining the frames takes no number out of them.
+            table = pd.concat(frames, axis=1).loc[list(self.layers)].rename_axis("layer")
+        return watched(table, list(estimates.values()))
 
     def plot(self, *names: str) -> Figure:
         """Draw statistics as curves over the layers, with their 95% intervals.
