@@ -79,6 +79,13 @@ SOUND_EXPERIMENTS = {
     "range": Design("between = [1, 3]", "run('mlps').effect[1]"),
     "narrow": Design("between = [1, 1.2]", "run('mlps').effect[1]", "too imprecise"),
     "not-zero": Design("excludes = 0", "run('mlps').effect[1]"),
+    "abs": Design("above = 0", "abs(run('mlps').effect[1])"),
+    "abs-bound": Design("above = 0.5", "abs(run('mlps').effect[1])"),
+    "square": Design("above = 0", "run('mlps').effect[1] ** 2"),
+    "absolute": Design("above = 0, absolute = true", "run('mlps').effect[1]"),
+    "abs-contrast": Design("above = 0", f"abs({CONTRAST})", "cannot tell"),
+    "small-square": Design("below = 1", "run('mlps').effect[1] ** 2", "cannot tell"),
+    "small-kl": Design("below = 1", "run('kl').effect"),
     "t-test": Design("p_below = 0.05", "run('mlps').effect[1]"),
     "contrast": Design("above = 0", CONTRAST),
     "two-ways": Design("above = 0", "run('zeroed').effect[1] - run('mlps').effect[1]"),
@@ -282,6 +289,9 @@ def test_sound_claims_exit_with_status_0(experiments):
         ("negative", [0], [-1]),
         ("range", [1, 3], [1, -1]),
         ("t-test", [0], [1]),
+        ("abs", [0], [1]),
+        ("abs-bound", [0.5], [1]),
+        ("absolute", [0, 0], [-1, 1]),
         ("score", [0], [1]),
         ("lens", [0], [1]),
         ("small", [1], [-1]),
@@ -296,6 +306,12 @@ def test_the_power_is_that_of_a_t_test(experiments, name, bounds, distances):
     margins = np.subtract(powered_values(lines[name]), bounds)
     # Two digits of an estimate from 16 to 24 rounds, against an interval that allows for skew.
     assert margins == pytest.approx(np.multiply(distances, effect_for_a_t_test()), rel=0.3)
+
+
+def test_the_power_of_a_square_is_that_of_its_root(experiments):
+    _, lines = experiments
+    roots = np.sqrt(powered_values(lines["square"]))
+    assert roots == pytest.approx([effect_for_a_t_test()], rel=0.3)
 
 
 def test_the_power_of_an_accuracy_is_the_binomials(experiments):

@@ -27,7 +27,8 @@ class Answer:
 def uses_turn(history: History) -> bool:
     """Whether the power is read from planted effects about the turn, and not by shifting.
 
-    A p-value cannot be shifted, and the precision of a bounded statistic depends on its value.
+    A p-value cannot be shifted, and the precision of a statistic depends on its value if it is
+    bounded or folds the sign.
     """
     if history.turn is None:
         return False
@@ -37,7 +38,8 @@ def uses_turn(history: History) -> bool:
     if history.is_of_experiments and history.is_contrast:
         return False
     is_range = np.isfinite(bounds_of(criterion)).all()
-    return not is_range and (statistic.is_bounded or not history.is_of_experiments)
+    precision_varies = statistic.is_bounded or history.folds_sign or not history.is_of_experiments
+    return not is_range and precision_varies
 
 
 def _size_that_gives(target: float, history: History) -> float:
@@ -60,7 +62,7 @@ def _size_that_gives(target: float, history: History) -> float:
 def size_to_shift_from(history: History) -> float | None:
     """Choose the planted effect whose trials are to be shifted, if shifting can give an answer."""
     criterion = history.spec.criterion
-    if history.sort is Sort.GATE or uses_turn(history):
+    if history.sort is Sort.GATE or uses_turn(history) or history.folds_sign:
         return None
     if criterion.p_below or criterion.published or criterion.extreme is not None:
         return None
@@ -167,6 +169,12 @@ def _why_no_power(history: History) -> str:
         return (
             "It is about the place of a peak or a trough. The rehearsal plants no such shape, so "
             "it cannot give the power."
+        )
+    if history.folds_sign and not history.is_out_of_reach:
+        return (
+            "Its statistic folds the sign, as abs() or a square does, so the rehearsal cannot tell "
+            "the power. Check the signed statistic, with `absolute = true` and bounds on its own "
+            "scale in the criterion."
         )
     reach = history.reach
     if reach is None:

@@ -187,6 +187,35 @@ class History:
         return self._moves(self.ladder)
 
     @property
+    def folds_sign(self) -> bool:
+        """Whether the statistic turns or stops at its null, as `abs(effect)` and `effect**2` do."""
+        if self.statistic.is_bounded:  # its interval stops at its limits, with no fold
+            return False
+        if self._intervals_end_at_null():
+            return True
+        # A KL divergence also grows with effects of either sign. That matters only near the fold.
+        bounds = [bound for bound in bounds_of(self.spec.criterion) if np.isfinite(bound)]
+        is_near_fold = not all(self.differs_from_placebos(bound) for bound in bounds)
+        return is_near_fold and self._opposite_effects_agree()
+
+    def _intervals_end_at_null(self) -> bool:
+        """Whether most placebos have an interval with one end exactly at the null."""
+        distances = np.stack([trial.cells for trial in self.placebos]) - self.null
+        is_at_null = np.abs(distances) < 1e-9  # shape (trials, cells, 3)
+        has_one_end_there = is_at_null[..., 1] != is_at_null[..., 2]
+        return bool(has_one_end_there.mean(axis=0).max() > 0.5)
+
+    def _opposite_effects_agree(self) -> bool:
+        """Whether the strongest effects of either sign move the statistic the same way."""
+        if not self.ladder:
+            return False
+        lowest = min(self.ladder, key=self.size)
+        highest = max(self.ladder, key=self.size)
+        if self.size(lowest) >= 0 or not (self._moves([lowest]) and self._moves([highest])):
+            return False
+        return (lowest.value > self.null) == (highest.value > self.null)
+
+    @property
     def _even_range(self) -> tuple[float, float]:
         values = [self.null, *values_of(self.ladder)]
         return min(values), max(values)

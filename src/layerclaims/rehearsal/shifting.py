@@ -5,6 +5,9 @@ Had the true value been 2, the same luck would have given 2.1 [1.5, 2.7]. Judgin
 the true value were 2 gives the power at 2, with no further simulation. This holds wherever the
 precision does not depend on the value, and nearly so for trials that were played near that value.
 It works for a range, and for a contrast that no evenly planted effect would move.
+
+It does not work for a statistic that folds the sign, as `abs(effect)` does. Near zero, the fold
+cuts each interval short, and a shifted copy of that interval would be far too narrow.
 """
 
 from collections.abc import Sequence
@@ -54,8 +57,12 @@ def _meets(criterion: Criterion, lows: Array, highs: Array) -> Array:
         meets &= (lows <= criterion.includes) & (criterion.includes <= highs)
     if criterion.absolute:
         lows, highs = np.maximum(np.maximum(lows, -highs), 0), np.maximum(-lows, highs)
-    floor, ceiling = bounds_of(criterion)
-    return np.asarray(meets & (floor <= lows) & (highs <= ceiling))
+    for _, region in criterion.regions():
+        if region.closed:
+            meets &= (region.low <= lows) & (highs <= region.high)
+        else:  # An absolute value's interval often starts at exactly 0, which is not above 0.
+            meets &= (region.low < lows) & (highs < region.high)
+    return np.asarray(meets)
 
 
 def _quorum(passes: Sequence[Array], rule: Quorum) -> Array:
