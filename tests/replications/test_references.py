@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, needs_mirror
 
-from layerclaims import magnitudes, open_study
-from layerclaims.replications import cacioli
+from layerclaims import LayerclaimsError, magnitudes, open_study
+from layerclaims.replications import cacioli, shivendu
 
 
 @pytest.fixture(scope="module")
@@ -57,3 +57,10 @@ def test_the_registered_counts_and_our_contrasts_are_the_archives(study):
     shift, theirs = cacioli.baseline_contrast(model), archived["e6_instruct_vs_base"]
     assert [shift.value, shift.pvalue] == pytest.approx([theirs["mean_diff"], theirs["wilcoxon_p"]])
     assert cacioli.axis_contrast(model).pvalue == archived["llama_instruct"]["e4"]["wilcoxon_p"]
+
+
+def test_an_unknown_test_of_false_positives_is_refused():
+    study = open_study("embedding-geometry", ROOT)
+    design = dict(simulations=10, pairs=20, resamples=20, width=4, view_correlation=0.9)
+    with pytest.raises(LayerclaimsError, match="did you mean 'random slices'"):
+        shivendu.false_positives(study, design, "random slice", level=0.05)

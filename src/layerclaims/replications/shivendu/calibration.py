@@ -16,6 +16,7 @@ from scipy import special
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Study
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.embeddings.pairs.reduction import PARTS
 from layerclaims.replications.shivendu import intervals, slices
 from layerclaims.stats import correlation, geometry, resampling
@@ -36,6 +37,7 @@ _STATISTICS: dict[str, Statistic] = {
     "spearman": lambda x, w: np.stack([correlation.spearman_matrix(s, w)[2, :2] for s in x], 1),
     "auc": lambda x, w: floats([[correlation.weighted_auc(s[0], s[2] > 0.5, w) for s in x]]),
 }
+_TESTS = ("random slices", "two samples")
 
 
 class SimulationDesign(TypedDict):
@@ -149,6 +151,8 @@ class Simulation:
 
     def false_positives(self, test: str, level: float) -> Estimate:
         """The share of simulations with no true effect in which a test finds one."""
+        if test not in _TESTS:
+            raise LayerclaimsError(f"{unknown('test', str(test), _TESTS)}.")
         if test == "random slices":
             return resampling.proportion(self._random_slices_p() < level)
         # Two samples of one population, the second standing for a published figure.
@@ -205,8 +209,8 @@ def false_positives(study: Study, design: SimulationDesign, test: str, level: fl
     design : The sizes of the simulation: the number of `simulations`, the `pairs` in each, the
         bootstrap's `resamples`, the `width` of simulated vectors, and the `view_correlation`
         between the noise in two views of a pair, such as two layers.
-    test : "random slices" for the test of `pairs.against_random`. Any other name gives the z test
-        of a mean against a published one from another sample.
+    test : "random slices" for the test of `pairs.against_random`. Or "two samples" for the z test
+        of a mean against a published one from another sample. Any other name is refused.
     level : The p-value below which the test finds an effect, such as 0.05.
 
     Returns
