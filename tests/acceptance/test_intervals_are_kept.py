@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from layerclaims import Estimate, controls, memoise
+from layerclaims import Estimate, controls, memoise, probe
 
 noise = np.random.default_rng(0).standard_normal((40, 3))
 rows = noise - noise.mean(axis=0) + [0.115, 0.2, 5]
@@ -31,6 +31,7 @@ grid = controls.bootstrap(lambda x: x.mean(axis=0), rows, rng=np.random.default_
 a, b, clear = grid
 barely = Estimate(0.2, -0.0004, 0.4)
 narrow = Estimate(0.1, 0.09, 0.11)
+probed = probe(noise, [0, 1] * 20, permutations=0, penalty=1)
 
 
 @memoise
@@ -92,6 +93,7 @@ WITHHELD = [
     "grid.to_frame()['value'].iloc[1]",
     "grid.to_frame().value[:2].mean()",
     "grid.to_frame().loc[0, 'value']",
+    "probed.to_frame()['auc'].iloc[0]",
     "grid.to_frame().round(3).to_numpy()[0, 0]",
     "np.asarray(grid.to_frame()[['value']])[0, 0]",
     "pd.concat([a.to_frame(), b.to_frame()])['value'].mean()",
@@ -113,6 +115,7 @@ SUPPORTED = [
     "f'{a:.2f} {b}' and a.value",
     "np.mean([a.value, b.value])",
     "float(f'{clear:.2f}')",
+    "print(probed, probed.to_frame()) or a.value",
     "print(f'{a:.3f}', a, grid) or float(a.value)",
     "print(f'{a:.2f}') or round(a.value, 2)",
     "print(grid.to_frame().round(2), grid.to_frame().to_csv()) or grid.value[0]",

@@ -61,6 +61,6 @@ def test_the_registered_counts_and_our_contrasts_are_the_archives(study):
 
 def test_an_unknown_test_of_false_positives_is_refused():
     study = open_study("embedding-geometry", ROOT)
-    design = dict(simulations=10, pairs=20, resamples=20, width=4, view_correlation=0.9)
+    design = {"simulations": 10, "pairs": 20, "resamples": 20, "width": 4, "view_correlation": 0.9}
     with pytest.raises(LayerclaimsError, match="did you mean 'random slices'"):
         shivendu.false_positives(study, design, "random slice", level=0.05)

@@ -175,8 +175,8 @@ def _rarest_shared_words(phrases: Sequence[Sequence[str]]) -> list[str]:
     A phrase that shares no word is represented by its first.
     """
     counts: Counter[str] = Counter()
-    for phrase in set(map(tuple, phrases)):
-        counts.update(set(phrase))
+    for distinct_phrase in set(map(tuple, phrases)):
+        counts.update(set(distinct_phrase))
     rarest_words = []
     for phrase in phrases:
         shared_words = [word for word in phrase if counts[word] > 1]
