@@ -207,7 +207,7 @@ class History:
 
     def _opposite_effects_agree(self) -> bool:
         """Whether the strongest effects of either sign move the statistic the same way."""
-        if not self.ladder:
+        if not (self.ladder and self.is_of_experiments):  # a probe reads either sign equally well
             return False
         lowest = min(self.ladder, key=self.size)
         highest = max(self.ladder, key=self.size)
