@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from layerclaims import Estimate, controls, memoise
+from layerclaims import Estimate, controls, memoise, probe
 
 noise = np.random.default_rng(0).standard_normal((40, 3))
 rows = noise - noise.mean(axis=0) + [0.115, 0.2, 5]
@@ -31,6 +31,7 @@ grid = controls.bootstrap(lambda x: x.mean(axis=0), rows, rng=np.random.default_
 a, b, clear = grid
 barely = Estimate(0.2, -0.0004, 0.4)
 narrow = Estimate(0.1, 0.09, 0.11)
+probed = probe(noise, [0, 1] * 20, permutations=0, penalty=1)
 
 
 @memoise
@@ -69,6 +70,10 @@ KEPT = [
     "sum([a, b]) / 2 - 0.1",
     "float(a)",
     "np.asarray(a)",
+    "float(f'{a:.4f}')",
+    "float(format(b, '.1e'))",
+    "float(f'{barely:.1f}')",
+    "print(a, grid, f'{a:.2f}', grid.to_frame()) or a",
 ]
 WITHHELD = [
     "np.mean([a, b])",
@@ -82,6 +87,16 @@ WITHHELD = [
     "statistics.fmean([a, b])",
     "math.sqrt(a)",
     "2 * round(a, 3)",
+    "2 * float(f'{a:.4f}')",
+    "float(f'{a:.0%}'.rstrip('%')) / 100",
+    "float(f'is {a:.2f}'.split()[1])",
+    "grid.to_frame()['value'].iloc[1]",
+    "grid.to_frame().value[:2].mean()",
+    "grid.to_frame().loc[0, 'value']",
+    "probed.to_frame()['auc'].iloc[0]",
+    "grid.to_frame().round(3).to_numpy()[0, 0]",
+    "np.asarray(grid.to_frame()[['value']])[0, 0]",
+    "pd.concat([a.to_frame(), b.to_frame()])['value'].mean()",
     "max(a, 0.3)",
     "sorted(grid)[1]",
     "narrow + np.mean([a, b])",
@@ -99,6 +114,12 @@ SUPPORTED = [
     "grid[int(np.asarray(grid).argmax())]",
     "f'{a:.2f} {b}' and a.value",
     "np.mean([a.value, b.value])",
+    "float(f'{clear:.2f}')",
+    "print(probed, probed.to_frame()) or a.value",
+    "print(f'{a:.3f}', a, grid) or float(a.value)",
+    "print(f'{a:.2f}') or round(a.value, 2)",
+    "print(grid.to_frame().round(2), grid.to_frame().to_csv()) or grid.value[0]",
+    "print(grid.to_frame()['value'], f'{clear:.2f}') or clear",
     "Estimate.stack([a, clear]).mean()",
 ]
 EXPRESSIONS = [*KEPT, *WITHHELD, *SUPPORTED]
