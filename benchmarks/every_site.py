@@ -1,9 +1,11 @@
-"""Every site of every language model of the installed transformers, against plain hooks.
+"""Patch every site of every language model of the installed transformers, against plain hooks.
 
 Usage: python benchmarks/every_site.py [NAME ...]
 
-The hooks go on the modules that layerclaims found. That those are the right ones is checked apart:
-with the attention and the MLP of a block set to zero, it must be as if the block were deleted.
+The plain hooks go on the modules that layerclaims found, so this checks the runner on every
+architecture. That those modules are the right ones is checked in two other ways. Here, a block
+whose attention and MLP are set to zero must act as if it were deleted. And the tests compare every
+site with modules that are named by hand, on a dozen architectures.
 """
 
 import contextlib
@@ -25,88 +27,121 @@ import numpy as np
 import pandas as pd
 import tiny_models
 import torch
-from plain_hooks import Plain
-from transformers.models.auto import modeling_auto as auto
+from plain_hooks import PROJECTIONS, Plain
+from transformers.models.auto import modeling_auto
 
 import layerclaims as lc
-from layerclaims.methods.interventions import experiments
+from layerclaims.models import loader
 from layerclaims.models.network import Network
 from layerclaims.models.sites import Sites
+from layerclaims.models.work import Point
 
-SITES = ("residual", "attention", "mlp", "heads")
-
-
-def oracle(model, name):
-    sites = Sites(Network.within(model, name), name)
-    plain = Plain(model, (sites.blocks, "", "", ""))
-    plain.found = {
-        (site, block): module
-        for block, own in enumerate(sites.parts)
-        for site, chain in (
-            ("attention", own.attention[-1:]),
-            ("heads", own.attention[:1]),
-            ("mlp", own.mlp[-1:]),
-        )
-        for module in chain
-    }
-    return plain, all(each.adds_up for each in sites.parts)
+SITES = ("residual", "query", "key", "value", "heads", "attention", "neurons", "mlp")
+POSITION = 3
 
 
-def outcome(model, tokenizer, name, site, *, causal):
-    text, source = ("abcde", "axcye") if causal else ("ab<mask>de", "ax<mask>ye")
+class PlainHooksAtFoundModules(Plain):
+    def __init__(self, model, sites):
+        super().__init__(model, (sites.network.blocks, "", "", ""))
+        self.sites = sites
+
+    def hook(self, site, block, change):
+        if site == "residual":
+            return super().hook(site, block, change)
+        module, _, columns = self.sites.location(Point(site, block))
+        if site not in PROJECTIONS:
+            self.found[site, block] = module
+            return super().hook(site, block, change)
+
+        def change_columns(_module, _inputs, output):
+            states = output.reshape(-1, output.shape[-1]).clone()
+            projection = states[:, columns or slice(None)]
+            change(projection)
+            states[:, columns or slice(None)] = projection
+            return states.reshape(output.shape)
+
+        return module.register_forward_hook(change_columns)
+
+    def patches(self, ids, source_ids, site, metric):
+        """Return the metric after each patch, with the shape (blocks, heads)."""
+        head_count = self.sites.head_count(site) if site in ("heads", *PROJECTIONS) else 1
+        values = np.empty((len(self.blocks), head_count))
+        for block, head in np.ndindex(values.shape):
+            source_heads = self.state(source_ids, site, block)[POSITION].view(head_count, -1)
+
+            def patch(states, head=head, source_heads=source_heads):
+                states[POSITION].view(head_count, -1)[head] = source_heads[head]
+
+            values[block, head] = metric(ids, (site, block, patch))
+        return values
+
+
+def check_site(model, tokenizer, name, site):
+    """Return the outcome for one site, and the error or the cause of a refusal."""
+    is_causal = loader.is_causal(model.config)
+    text, source = ("abcde", "axcye") if is_causal else ("ab<mask>de", "ax<mask>ye")
     table = pd.DataFrame({"text": [text], "source": [source], "one": ["p"], "other": ["q"]})
     options = {"source": "source", "answer": "one", "foil": "other", "glue": True, "bos": False}
     try:
-        with contextlib.redirect_stderr(said := io.StringIO()):
-            found = lc.patch((model, tokenizer), table, site=site, at="each", **options).by_row[0]
+        with contextlib.redirect_stderr(io.StringIO()) as progress:
+            result = lc.patch((model, tokenizer), table, site=site, at=POSITION, **options)
     except lc.LayerclaimsError as refusal:
         return "refused", str(refusal)
-    (plain, adds_up), zero = oracle(model, name), torch.Tensor.zero_
-    text, source, pair = (
-        tokenizer.encode(each, add_special_tokens=False) for each in (text, source, "pq")
-    )
+
+    sites = Sites(Network.within(model, name), name)
+    plain = PlainHooksAtFoundModules(model, sites)
+    ids, source_ids, answers = tokenizer([text, source, "pq"], add_special_tokens=False).input_ids
 
     def metric(ids, *edits):
-        return np.subtract(*plain.logits(ids, *edits)[-1 if causal else 2, pair].tolist())
+        answer_logit, foil_logit = plain.logits(ids, *edits)[-1 if is_causal else 2, answers]
+        return float(answer_logit - foil_logit)
 
-    expected = plain.patches(text, source, site, [3], metric)
-    error = np.abs(found[:, [3]].reshape(expected.shape) - expected).max()
-    if site == "mlp" and adds_up:
-        before = plain.state(text, "residual", 0)
-        deleted = metric(text, ("residual", 1, lambda x: x.copy_(before)))
-        error = max(error, abs(metric(text, ("attention", 0, zero), ("mlp", 0, zero)) - deleted))
-    way = "by the short cut" if "short cut" in said.getvalue() else "by whole texts"
-    return f"exact {way}" if error < 1e-3 else "wrong", f"{error:.0e}"
+    expected = plain.patches(ids, source_ids, site, metric)
+    error = np.abs(result.by_row[0].reshape(expected.shape) - expected).max()
+    if site == "mlp" and all(parts.adds_up for parts in sites.parts):
+        embeddings = plain.state(ids, "residual", 0)
+        deleted = metric(ids, ("residual", 1, lambda states: states.copy_(embeddings)))
+        zeroed = metric(ids, ("attention", 0, torch.Tensor.zero_), ("mlp", 0, torch.Tensor.zero_))
+        error = max(error, abs(zeroed - deleted))
+    if not error < 1e-3:
+        return "wrong", f"{error:.0e}"
+    if "prefix caching" in progress.getvalue():
+        return "exact with prefix caching", f"{error:.0e}"
+    return "exact without it", f"{error:.0e}"
 
 
-def compare(name):
+def check_architecture(name):
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_AS, (12 * 2**30,) * 2)
     try:
         config = architectures.small_config(name)
-        model = architectures.with_large_weights(experiments.head_class(config, name), config)
+        model = architectures.with_large_weights(loader.language_model_class(config), config)
         model(torch.tensor([[5, 6, 7, 8, 9]]))
     except Exception as error:
         return name, dict.fromkeys(SITES, ("not built", repr(error)))
-    tokenizer, found = tiny_models.tokenizer(), {}
+    tokenizer = tiny_models.tokenizer()
     tokenizer.add_special_tokens({"mask_token": "<mask>"})
+    outcomes = {}
     for site in SITES:
         try:
-            found[site] = outcome(
-                model, tokenizer, name, site, causal=experiments.is_causal(config)
-            )
+            outcomes[site] = check_site(model, tokenizer, name, site)
         except Exception as error:
-            found[site] = "crashed", repr(error)
-    return name, found
+            outcomes[site] = "crashed", repr(error)
+    return name, outcomes
 
 
 if __name__ == "__main__":
-    every = {*auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES}
+    names = sys.argv[1:] or sorted(
+        {
+            *modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+            *modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+        }
+    )
     tally = Counter()
     with multiprocessing.Pool() as pool:
-        for name, found in pool.imap_unordered(compare, sys.argv[1:] or sorted(every)):
-            tally.update((site, word) for site, (word, _) in found.items())
-            for site, (word, cause) in found.items():
-                print(f"{name}, {site}: {word}. {cause.splitlines()[0]:.200}", flush=True)
+        for name, outcomes in pool.imap_unordered(check_architecture, names):
+            for site, (outcome, detail) in outcomes.items():
+                tally[site, outcome] += 1
+                print(f"{name}, {site}: {outcome}. {detail.splitlines()[0]:.200}", flush=True)
     print(pd.Series(tally).unstack(fill_value=0).to_string())
-    sys.exit(any(word in ("wrong", "crashed") for _, word in tally))
+    sys.exit(any(outcome in ("wrong", "crashed") for _, outcome in tally))

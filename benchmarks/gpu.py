@@ -10,13 +10,14 @@ import sys
 import numpy as np
 import sweeps
 import torch
+from name_prompts import prompts
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 import layerclaims as lc
 
 DEVICE = sys.argv[1] if sys.argv[1:] else str(torch.accelerator.current_accelerator(True) or "cpu")
-TABLE = sweeps.prompts()
+TABLE = prompts()
 
 
 def tokenizer():
@@ -39,24 +40,61 @@ def plain_states(model, words):
     return np.array([[h[0, -1].cpu().numpy() for h in each.hidden_states] for each in passes])
 
 
+def check_reading(on_device, on_cpu, words):
+    expected = plain_states(on_cpu, words)
+    pair = (on_device, words)
+    lc.read(pair, TABLE[:2], pooling="last")  # Imports and kernels are not timed.
+    states, seconds = sweeps.timed(lambda: np.asarray(lc.read(pair, TABLE, pooling="last")))
+    error = (np.linalg.norm(states - expected, axis=-1) / np.linalg.norm(expected, axis=-1)).max()
+    speed = sweeps.timed(plain_states, on_device, words)[1] / seconds
+    print(f"read on {DEVICE}: {speed:.1f}× a loop; relative error {error:.0e} against the CPU")
+    assert error < 1e-4
+
+
+def experiments(pair):
+    """Yield the name and the result of a sweep at each site, and of a user's own edits."""
+    rows, scoring = TABLE[:4], {"answer": "answer", "foil": "foil"}
+    for site in ("residual", "query", "key", "value", "heads", "attention", "neurons", "mlp"):
+        result = lc.patch(pair, rows, source="source", site=site, blocks=[0, 6, 11], **scoring)
+        yield f"patch of {site}", result
+    halve_mlp = lc.Edit("mlp", 3, lambda states: states / 2)
+    mute_value = lc.Edit("value", 1, lambda states: states * 0, head=9)
+    conditions = {"halved": [halve_mlp], "both": [halve_mlp, mute_value]}
+    yield "intervene", lc.intervene(pair, rows, conditions, **scoring)
+
+
+def check_float32(on_device, on_cpu, words):
+    expected = dict(experiments((on_cpu, words)))
+    for name, result in experiments((on_device, words)):
+        error = np.abs(result.by_row - expected[name].by_row).max()
+        size = np.abs(expected[name].change).max()
+        print(f"{name}: error {error:.0e} against the CPU, for effects up to {size:.0e}")
+        assert error < min(1e-3, size / 100)
+
+
+def check_bfloat16(on_cpu, words):
+    """Compare bfloat16 on the device with the same rounded weights in float32 on the CPU.
+
+    The error that a result reports is measured on a few runs, so the worst may be a few times that.
+    """
+    in_bfloat16 = copy.deepcopy(on_cpu).to(torch.bfloat16)
+    expected = dict(experiments((copy.deepcopy(in_bfloat16).float(), words)))
+    for name, result in experiments((in_bfloat16.to(DEVICE), words)):
+        error = np.abs(result.change - expected[name].change).max()
+        print(f"{name} in bfloat16: error {error:.0e}, reported as {result.precision_error:.0e}")
+        assert error < 10 * result.precision_error
+
+
 def main():
     torch.manual_seed(0)
-    words, on_cpu = tokenizer(), GPT2LMHeadModel(GPT2Config(name_or_path="random gpt2")).eval()
-    there = copy.deepcopy(on_cpu).to(DEVICE)
-    expected = plain_states(on_cpu, words)
-    lc.read((there, words), TABLE[:2], pooling="last")  # imports and kernels are not timed
-    states, ours = sweeps.timed(lambda: np.asarray(lc.read((there, words), TABLE, pooling="last")))
-    error = (np.linalg.norm(states - expected, axis=-1) / np.linalg.norm(expected, axis=-1)).max()
-    times = sweeps.timed(plain_states, there, words)[1] / ours
-    print(f"read on {DEVICE}: {times:.1f}× a loop; relative error {error:.0e} against the CPU")
-    assert error < 1e-4
-    for site in ("residual", "attention", "mlp", "heads"):
-        options = {"source": "source", "answer": "answer", "foil": "foil", "site": site}
-        own, reference = (lc.patch((m, words), TABLE[:4], **options) for m in (there, on_cpu))
-        error, size = np.abs(own.by_row - reference.by_row).max(), np.abs(own.change).max()
-        print(f"patch of {site}: error {error:.0e} against the CPU, for effects up to {size:.0e}")
-        assert error < min(1e-3, size / 100)
-    assert sweeps.race(there, words, [sweeps.loop], every=17) < 1e-3
+    words = tokenizer()
+    on_cpu = GPT2LMHeadModel(GPT2Config(name_or_path="random gpt2")).eval()
+    on_device = copy.deepcopy(on_cpu).to(DEVICE)
+    check_reading(on_device, on_cpu, words)
+    check_float32(on_device, on_cpu, words)
+    check_bfloat16(on_cpu, words)
+    assert sweeps.race(on_device, words, [sweeps.loop], every=17) < 1e-3
+    assert sweeps.race_own_edit(on_device, words) < 1e-3
 
 
 main()

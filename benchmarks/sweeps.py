@@ -4,37 +4,21 @@ Usage: python benchmarks/sweeps.py [MODEL ...] [--device cuda] [--peers] [--ever
 
 Every contender has its model loaded, and computes only the last logits where it can. Our time has
 tokenizing, the checks on loading and the checks at run time. A peer is timed on
-only every Nth cell, evenly over the blocks, which is also compared with ours.
+only every Nth cell, evenly over the blocks, which is also compared with ours. Last, a sweep of a
+user's own edit is timed against the built-in ablation that does the same.
 """
 
 import argparse
-import itertools
 import time
 from contextlib import ExitStack
 
 import numpy as np
-import pandas as pd
 import torch
+from name_prompts import prompts
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import layerclaims as lc
 from layerclaims.models.tuning import Tuning
-
-NAMES = ["Mary", "John", "Alice", "Tom", "Paul", "Anna", "David", "Sarah"]
-PLACES, THINGS = ["store", "park", "school", "garden"], ["drink", "book", "ring", "ball"]
-
-
-def prompts(count=32):
-    """14 tokens. The source first differs at the tenth; `unlike` differs at every one."""
-    rows = []
-    for n, (one, two) in enumerate(itertools.islice(itertools.permutations(NAMES, 2), count)):
-        start = f"When {one} and {two} went to the {PLACES[n % 4]},"
-        end = f"gave a {THINGS[n // 4 % 4]} to"
-        unlike = (
-            f"If {two} or {one} ran from a {THINGS[n % 4]}; {two} took the {PLACES[n % 4]} from"
-        )
-        rows.append((f"{start} {one} {end}", f"{start} {two} {end}", unlike, f" {one}", f" {two}"))
-    return pd.DataFrame(rows, columns=["text", "source", "unlike", "answer", "foil"])
 
 
 def timed(function, *arguments):
@@ -181,6 +165,39 @@ def race(model, tokenizer, contenders, every):
     return largest
 
 
+def race_own_edit(model, tokenizer):
+    """Zero each head with `intervene` and with `ablate`. Return the largest difference."""
+    table, pair = prompts(), (model, tokenizer)
+    scoring = {"answer": "answer", "foil": "foil", "bos": False}
+    conditions = {}
+    for block in range(model.config.num_hidden_layers):
+        for head in range(model.config.num_attention_heads):
+            edit = lc.Edit("heads", block, lambda states: states * 0, at="last", head=head)
+            conditions[f"{block}.{head}"] = [edit]
+
+    def built_in():
+        return lc.ablate(pair, table, site="heads", at="last", using="zero", **scoring).by_row
+
+    def users_own():
+        return lc.intervene(pair, table, conditions, **scoring).by_row
+
+    built_in_times, own_times = [], []
+    for _ in range(3):  # in turn, so that both meet the same load on the machine
+        expected, seconds = timed(built_in)
+        built_in_times.append(seconds)
+        values, seconds = timed(users_own)
+        own_times.append(seconds)
+    seconds = min(own_times)
+    ratio = seconds / min(built_in_times)
+    error = np.abs(values - expected.reshape(values.shape)).max()
+    print(
+        f"{model.name_or_path}, a user's edit of each head: {seconds:.1f} s, {ratio:.2f} times the "
+        f"time of `ablate` ({error:.0e})",
+        flush=True,
+    )
+    return error
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument(
@@ -193,4 +210,6 @@ if __name__ == "__main__":
     for name in given.models:
         loaded = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(given.device)
         peers = [loop, *[with_nnsight, with_transformer_lens] * given.peers]
-        assert race(loaded, AutoTokenizer.from_pretrained(name), peers, given.every) < 1e-3
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        assert race(loaded, tokenizer, peers, given.every) < 1e-3
+        assert race_own_edit(loaded, tokenizer) < 1e-3

@@ -16,13 +16,15 @@ from support import quiet  # noqa: E402
 
 from layerclaims._progress import Reporter  # noqa: E402
 from layerclaims.datasets.states import Stimulus  # noqa: E402
-from layerclaims.models import batching  # noqa: E402
-from layerclaims.models.extraction import ExtractionJob  # noqa: E402
+from layerclaims.models import strategies  # noqa: E402
+from layerclaims.models.extraction import ExtractionJob, as_prompt  # noqa: E402
 from layerclaims.models.loader import ModelLoader  # noqa: E402
 from layerclaims.models.loading import Checkpoint  # noqa: E402
-from layerclaims.models.runner import Runner, relative_error  # noqa: E402
+from layerclaims.models.runner import Runner  # noqa: E402
 from layerclaims.models.sources import Source  # noqa: E402
+from layerclaims.models.tolerances import relative_errors  # noqa: E402
 from layerclaims.models.tuning import Tuning  # noqa: E402
+from layerclaims.models.work import HIDDEN_STATE, StateCapture, Work  # noqa: E402
 
 FOUND = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
 DEVICE = os.environ.get("LAYERCLAIMS_TEST_DEVICE", FOUND)
@@ -32,6 +34,7 @@ pytestmark = [
     pytest.mark.usefixtures("cache"),
 ]
 SHAPE = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}  # as MiniLM's
+EVERY_LAYER = Work(captures=[StateCapture(HIDDEN_STATE, range(7), places=[0])])
 TEXTS = [Stimulus(f"{'the cat ' * (n % 9)}number {n}", None, "") for n in range(200)]
 TARGETS = [
     Stimulus(f"{start} {n} more", (4, 4 + len(str(n))), "")
@@ -65,27 +68,33 @@ def timed(what, function):
 
 
 def extracted(folder, pooling, device, **options):
-    found = timed(
+    extraction = timed(
         f"{pooling} on {device}, {options}",
         lambda: job(folder, pooling, device, **options).extract(TEXTS),
     )
-    return torch.from_numpy(
-        found.states.read(np.arange(len(TEXTS)), pooling, slice(None))
-    ), found.provenance
+    states = extraction.states.read(np.arange(len(TEXTS)), pooling, slice(None))
+    return states, extraction.provenance
 
 
-@pytest.mark.parametrize("name", ["tree", "streaming", "padded", "alone"])
-@torch.inference_mode()
-def test_each_pass(folder, tmp_path, name):
+def states_by(strategy, backend, prompts):
+    with torch.no_grad():
+        return backend.execute(EVERY_LAYER, prompts, strategy, budget=4096).states[0]
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [strategies.REUSE_PREFIXES, strategies.SKIP_BLOCKS, *strategies.PLAIN_STRATEGIES],
+    ids=lambda strategy: strategy.name,
+)
+def test_each_strategy(folder, tmp_path, strategy):
     jobs = [job(folder, "target", device) for device in ("cpu", DEVICE)]
-    batch = batching.by_prefix(jobs[0].tokens.encode(TARGETS))[0]
-    plain, there = (each.load(tmp_path) for each in jobs)
-    run = getattr(there, name)
-    run(batch)
-    timed(f"{name} on the CPU", lambda: getattr(plain, name)(batch))
-    assert (
-        relative_error(timed(f"{name} on {DEVICE}", lambda: run(batch)), plain.alone(batch)) < 1e-4
-    )
+    prompts = [as_prompt(text) for text in jobs[0].tokens.encode(TARGETS)]
+    on_cpu, on_device = (each.load(tmp_path) for each in jobs)
+    states_by(strategy, on_device, prompts)  # The first call loads the kernels.
+    timed(f"{strategy.name} on the CPU", lambda: states_by(strategy, on_cpu, prompts))
+    states = timed(f"{strategy.name} on {DEVICE}", lambda: states_by(strategy, on_device, prompts))
+    expected = states_by(strategies.ONE_AT_A_TIME, on_cpu, prompts)
+    assert relative_errors(states, expected).max() < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -104,7 +113,7 @@ def test_a_whole_extraction(folder, monkeypatch, tmp_path, pooling, options, tol
     torch.set_float32_matmul_precision("high")  # as a host program may leave it
     found, made = extracted(folder, pooling, DEVICE, **options)
     monkeypatch.setenv("LAYERCLAIMS_CACHE", str(tmp_path))
-    assert relative_error(found, extracted(folder, pooling, "cpu")[0]) < tolerance
+    assert relative_errors(found, extracted(folder, pooling, "cpu")[0]).max() < tolerance
     assert made["tf32"] is (False if made["device"] == "cuda" else None)
 
 
@@ -115,16 +124,16 @@ def test_running_out_of_memory(folder, tmp_path):
         [job(folder, "mean", device) for device in ("cpu", DEVICE)],
         getattr(torch, DEVICE),
     )
-    batch = jobs[0].tokens.encode(texts)
-    plain, there = (each.load(tmp_path) for each in jobs)
+    prompts = [as_prompt(text) for text in jobs[0].tokens.encode(texts)]
+    on_cpu, on_device = (each.load(tmp_path) for each in jobs)
     total = torch.cuda.mem_get_info()[1] if DEVICE == "cuda" else torch.mps.recommended_max_memory()
     backend.empty_cache()
     backend.set_per_process_memory_fraction(600e6 / total)  # the whole batch needs over 1 GB
     try:
-        runner = Runner(there, Tuning(10**6), batch, targets=False)
-        found = timed("halving", lambda: runner(batch))
+        runner = Runner(on_device, EVERY_LAYER, prompts, Tuning(10**6))
+        (states,) = timed("halving", lambda: runner.run(prompts)).states
     finally:
         backend.set_per_process_memory_fraction(1.0)
-    assert runner._largest
-    with torch.inference_mode():
-        assert relative_error(found[:4], plain.alone(batch[:4])) < 1e-4
+    assert runner.budget < 10**6
+    expected = states_by(strategies.ONE_AT_A_TIME, on_cpu, prompts[:4])
+    assert relative_errors(states[:4], expected).max() < 1e-4
