@@ -244,7 +244,8 @@ class ExtractionJob(Job):
             self._check_room(cache, len(missing))
             with cache.scratch() as offload_folder:
                 written, strategy = self.run(cache, list(missing.values()), offload_folder)
-            devices.release()  # The weights make room for the analysis, and for the next model.
+            if not self.loader.is_in_memory:
+                devices.release()  # The weights make room for the analysis, and for the next model.
         self.reporter.say(f"encoded {written:,} of {len(set(keys)):,} texts{strategy}")
         if self.process.rank:
             return None

@@ -52,6 +52,11 @@ class ModelLoader:
         self.device = devices.choose(checkpoint.source.device, local_rank)
         self._held: HookedModel | None = None
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether the weights are already loaded, by this loader or by the user."""
+        return self._held is not None or not self.checkpoint.is_named
+
     @functools.cached_property
     def _offload_folder(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory()

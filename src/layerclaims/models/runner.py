@@ -212,9 +212,12 @@ class Runner:
 
         # The last prompt in a shared sequence lies furthest from its true positions.
         last_first = sorted(range(len(prompts)), key=lambda n: prompts[n].tree.ids, reverse=True)
-        shortest = min(last_first, key=lambda index: _length(prompts[index]))
-        longest = max(last_first, key=lambda index: _length(prompts[index]))
-        probes = sorted({last_first[0], shortest, longest})
+        chosen = {last_first[0]}
+        if is_first_with_several:
+            chosen.add(min(last_first, key=lambda index: _length(prompts[index])))
+        if is_first_with_several or length > self._checked_length:
+            chosen.add(max(last_first, key=lambda index: _length(prompts[index])))
+        probes = sorted(chosen)
         conditions = _telling_conditions(outcome.take(probes, range(outcome.values.shape[1])))
         fast = outcome.take(probes, [0, *(1 + number for number in conditions)])
         self._compare(self._only(conditions), self.strategy, [prompts[n] for n in probes], fast)
