@@ -5,6 +5,7 @@ never updated. Its gate passed there. The fixtures of `bundled` are those in fix
 """
 
 import hashlib
+import importlib
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from support import ROOT, layerclaims, quiet
 from layerclaims import load_results, open_study
 from layerclaims._schema import Section
 from layerclaims.claims.evidence import fixtures
+from layerclaims.claims.evidence.migration import migrated
 from layerclaims.claims.pipeline.extracting import Hardware
 from layerclaims.cli import extracting
 from layerclaims.methods.interventions.registered import RegisteredExperiment
@@ -35,6 +37,13 @@ def restore(preloaded, offline, pytester):
         return discovery.load(pytester.path)
 
     return copy
+
+
+@pytest.fixture(scope="module")
+def with_torch():
+    """Import torch before pytester starts, as that forgets any module that a test imports."""
+    pytest.importorskip("torch")
+    importlib.import_module("layerclaims.models.extraction")
 
 
 def stored(root):
@@ -122,8 +131,7 @@ def test_each_correction_is_named_with_the_command_that_accepts_it(restore, pyte
 
 
 @pytest.mark.hub
-def test_those_commands_do_accept_them(restore, pytester):
-    pytest.importorskip("torch")
+def test_those_commands_do_accept_them(with_torch, restore, pytester):
     restore("0.2.0/corrected")
     for path in [*pytester.path.glob("*/**/*dot.*"), *pytester.path.glob("*/**/*alike.*")]:
         path.unlink()  # one model's folder is gone, and the other gate needs more queries
@@ -185,8 +193,7 @@ def test_each_correction_of_0_4_0_is_named_with_the_command_that_accepts_it(rest
 
 
 @pytest.mark.hub
-def test_the_commands_for_0_4_0_do_accept_its_corrections(restore, pytester):
-    pytest.importorskip("torch")
+def test_the_commands_for_0_4_0_do_accept_its_corrections(with_torch, restore, pytester):
     restore("0.3.0/corrected")
     for name in ("direction", "loss", "masked", "stops", "words"):
         extracting.extract(open_study(name), [], None, {}, Hardware(), quiet())
@@ -194,6 +201,14 @@ def test_the_commands_for_0_4_0_do_accept_its_corrections(restore, pytester):
     assert pytester.runpytest("--claims-gate").ret == 0
     verdicts = load_results("reports/latest").verdicts.set_index("study").verdict
     assert "supported" not in (verdicts["stops"], verdicts["words"])  # Their labels are coin flips.
+
+
+@pytest.mark.parametrize(("dtype", "is_stale"), [("bfloat16", True), ("float32", False)])
+def test_an_experiment_whose_logits_were_in_half_precision_is_outdated(dtype, is_stale):
+    (path,) = RELEASED.glob("0.3.0/unaffected/fixtures/names/*")
+    stored_provenance = fixtures.read(path).provenance.model_dump(mode="json")
+    content = migrated(stored_provenance | {"dtype": dtype, "format": 3, "release": "0.3.0"})
+    assert (content.get("outdated") == "FLOAT32_HEAD") == is_stale
 
 
 def defaults(table=Section):

@@ -55,7 +55,7 @@ def test_one_name_in_place_of_a_list_of_models_is_refused(project):
 
 
 @pytest.mark.parametrize("method", ["score", "read"])
-def test_rows_that_a_loaded_copy_of_the_weights_has_read_are_refused(project, method):
+def test_rows_that_a_loaded_copy_of_the_weights_has_read_are_post_hoc(project, method, capsys):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     loaded = AutoModelForCausalLM.from_pretrained("first"), AutoTokenizer.from_pretrained("first")
@@ -65,26 +65,27 @@ def test_rows_that_a_loaded_copy_of_the_weights_has_read_are_refused(project, me
         lc.read(loaded, prompts("efgh"), text="text")
 
     result = lc.score("first", prompts("abcd"), **COLUMNS)
-    with pytest.raises(lc.LayerclaimsError, match="have already read 12 of these texts"):
-        lc.register(result, "prefers", above=-50, rows=prompts("efgh"))
-    assert not (project.root / "preregistration").exists()
+    study = lc.register(result, "prefers", above=-50, rows=prompts("efgh"))
+    assert study.registration.claims["prefers"].status == "post hoc"
+    assert "have already read 12 of the new texts" in " ".join(capsys.readouterr().err.split())
 
 
-def test_the_sources_of_an_earlier_patch_are_refused(project):
+def test_the_sources_of_an_earlier_patch_are_post_hoc(project):
     rows = [row | {"other": row["text"].replace("a", "e")} for row in prompts("abcd")]
     lc.patch("first", rows, source="other", **COLUMNS)
     result = lc.score("first", prompts("ijkl"), **COLUMNS)
-    with pytest.raises(lc.LayerclaimsError, match="have already read"):
-        lc.register(result, "prefers", above=0, rows=prompts("ebfg"))
+    study = lc.register(result, "prefers", above=0, rows=prompts("ebfg"))
+    assert study.registration.claims["prefers"].status == "post hoc"
 
 
-def test_rows_that_another_of_the_models_has_read_are_refused(project):
+def test_rows_that_another_of_the_models_has_read_are_post_hoc(project):
     lc.score("second", prompts("efgh"), **COLUMNS)
     result = lc.score("first", prompts("abcd"), **COLUMNS)
-    with pytest.raises(lc.LayerclaimsError, match="weights of second have already read"):
-        lc.register(result, "prefers", above=0, rows=prompts("efgh"), models=["first", "second"])
+    study = lc.register(result, "both", above=0, rows=prompts("efgh"), models=["first", "second"])
+    assert study.registration.claims["both"].status == "post hoc"
     for _ in range(2):  # The notebook can be run again after the study's own model read the rows.
-        lc.register(result, "prefers", above=0, rows=prompts("efgh"))
+        study = lc.register(result, "prefers", above=0, rows=prompts("efgh"))
+        assert study.registration.claims["prefers"].status == "registered"
         lc.score("first", prompts("efgh"), **COLUMNS)
 
 

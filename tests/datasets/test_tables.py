@@ -191,7 +191,7 @@ def test_many_numbered_classes_are_classes_once_the_user_says_so(tmp_path):
     rows = [(f"text {i}", label, i // 30 % 5) for i, label in enumerate(labels)]
     (tmp_path / "rows.csv").write_text(csv_of("text,label,fold", rows))
     states = np.eye(30)[labels][:, None] * np.ones((2, 1))
-    with pytest.raises(LayerclaimsError, match="set classes to true"):
+    with pytest.raises(LayerclaimsError, match="set `classes` to true"):
         texts.probe(project.add("a", states), "p", "accuracy")
     project.edit("penalty", "classes = true\npenalty")
     assert texts.probe(project.add("a", states), "p", "accuracy").value[1] == 1

@@ -16,14 +16,14 @@ from layerclaims.claims.registration.schema import Registration
 from layerclaims.cli import status
 from layerclaims.errors import StaleEvidence
 from layerclaims.methods.embeddings.retrieval.schema import DataFile
+from layerclaims.methods.interventions.registered import RegisteredExperiment
 from layerclaims.methods.registry import KINDS
-from layerclaims.methods.texts.schema import Experiment
 from layerclaims.models.layers import Span
 from layerclaims.projects import scaffold
 from layerclaims.projects.locking import lock
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
-WHOLE = (Span, DataFile, Experiment)  # which stand for the value of one key
+WHOLE = (Span, DataFile, RegisteredExperiment)  # which stand for the value of one key
 OF_CORPORA = {"stimuli.sets.corpus", "stimuli.sets.sample"}  # which test_corpora.py edits
 TEST = """
 import pytest

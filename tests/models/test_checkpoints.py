@@ -246,7 +246,7 @@ def test_the_other_kernel_gives_the_same_states_and_is_recorded(study, monkeypat
     monkeypatch.setattr(tuning.Tuning, "of", lambda *_: tuning.Tuning(512, one_dnn=True))
     tiny_models.save(study.root / "a", kind)
     tiny_models.tokenizer().save_pretrained(study.root / "a")
-    assert "(skipped blocks," in extract(study, "a")
+    assert "given up" not in extract(study, "a")
     assert study.study.model("a").fixture().provenance.kernel == "oneDNN"
     assert_gives(study, tiny_models.model(kind))
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerclaims.models.prompts import Prompt, Scoring, Target
+from layerclaims.models.prompts import Prompt, ScoredToken, Scoring
 from layerclaims.models.work import Predictions
 
 
@@ -56,7 +56,7 @@ class _Continuations:
                 self._add(targets, first_row)
             first_row += len(scoring.nodes)
 
-    def _add(self, targets: Sequence[Target], first_row: int) -> None:
+    def _add(self, targets: Sequence[ScoredToken], first_row: int) -> None:
         self.lengths.append(len(targets))
         for scored_index, token in targets:
             self.logit_rows.append(first_row + scored_index)

@@ -93,7 +93,7 @@ class TokenTree:
         return mask
 
 
-class Target(NamedTuple):
+class ScoredToken(NamedTuple):
     """A token whose probability is read, and which of the scored nodes predicts it."""
 
     scored_index: int
@@ -107,8 +107,8 @@ class Scoring(NamedTuple):
     """
 
     nodes: tuple[int, ...]
-    answers: tuple[tuple[Target, ...], ...] = ()
-    foils: tuple[tuple[Target, ...], ...] = ()
+    answers: tuple[tuple[ScoredToken, ...], ...] = ()
+    foils: tuple[tuple[ScoredToken, ...], ...] = ()
 
 
 class EmbeddingNoise(NamedTuple):

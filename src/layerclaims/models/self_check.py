@@ -18,7 +18,7 @@ from layerclaims.models.metrics import AnswerMetric
 from layerclaims.models.network import too_large
 from layerclaims.models.passes import Passes
 from layerclaims.models.precision import HALF_PRECISION, Float32Arithmetic, rounding_conditions
-from layerclaims.models.prompts import Prompt, Scoring, Target, TokenTree
+from layerclaims.models.prompts import Prompt, ScoredToken, Scoring, TokenTree
 from layerclaims.models.strategies import FULL_PASSES, ONE_AT_A_TIME
 from layerclaims.models.tolerances import LOGIT_TOLERANCE, edit_sizes
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit, Work
@@ -31,7 +31,7 @@ _MOST_ROUNDING = LOGIT_TOLERANCE / 20
 
 
 def _trial_prompt(ids: tuple[int, ...], source: Prompt | None = None) -> Prompt:
-    scoring = Scoring(nodes=(len(ids) - 1,), answers=((Target(0, _ANSWER),),))
+    scoring = Scoring(nodes=(len(ids) - 1,), answers=((ScoredToken(0, _ANSWER),),))
     return Prompt("A trial text", TokenTree(ids), [range(len(ids))], scoring, source)
 
 

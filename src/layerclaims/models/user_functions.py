@@ -17,7 +17,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.models import devices
 from layerclaims.models.metrics import mean_by_run, scorings_of
 from layerclaims.models.precision import Float32Arithmetic
-from layerclaims.models.prompts import Prompt, Target
+from layerclaims.models.prompts import Prompt, ScoredToken
 from layerclaims.models.work import EditedTokens, Predictions
 
 _TRIAL_ROWS = 4
@@ -137,7 +137,7 @@ class UserMetric:
 
     def _token_ids(self, predictions: Predictions) -> dict[str, Tensor]:
         scorings = scorings_of(predictions.prompts)
-        targets: dict[str, list[Target]] = {}
+        targets: dict[str, list[ScoredToken]] = {}
         if "answer" in self._wanted:
             targets["answer"] = [scoring.answers[0][0] for scoring in scorings]
         if "foil" in self._wanted:

@@ -332,22 +332,22 @@ def _ledgers(
     return ledgers
 
 
-def _refuse_texts_already_read(
+def _earlier_reading(
     texts: Sequence[str], ledgers: Sequence[tuple[str, Ledger]], lock: Lock | None
-) -> None:
-    """Refuse new rows on which pytest would judge the claim post hoc.
+) -> str | None:
+    """Say which model has already read some of the new texts, or return None if none has.
 
     `lock` is the study's own, if a notebook is being run again. What was read under it is allowed.
     """
     for model, ledger in ledgers:
         repeats = ledger.already_read(texts, unless_under=lock.id if lock else None)
         if repeats:
-            raise LayerclaimsError(
-                f"rows: the weights of {model} have already read {len(repeats):,} of these texts "
-                f"in an earlier call, such as {repeats[0]!r:.80}. A claim about them is not made "
-                "in advance, so nothing was written. Leave them out, or drop `rows` to register "
-                "the result as post hoc."
+            return (
+                f"The weights of {model} have already read {len(repeats):,} of the new texts in an "
+                f"earlier call, such as {repeats[0]!r:.80}, so the claim is not made in advance. "
+                "To register one in advance, give `rows` that no call has read."
             )
+    return None
 
 
 def _write(root: Path, name: str, files: Mapping[str, str], *, replace: bool) -> None:
@@ -509,9 +509,9 @@ def register(
     statement : str, optional
         The claim in your own words. By default a sentence is made from the criterion.
     rows : DataFrame, list, dict or path, optional
-        New rows on which to test the claim: a table with the columns that the result used, and
-        no text that one of the study's models has read in any call. For a transfer, they take the
-        place of the rows that were transferred to.
+        New rows on which to test the claim: a table with the columns that the result used. If one
+        of the study's models has read any of their texts in another call, the claim is post hoc.
+        For a transfer, they take the place of the rows that were transferred to.
     models : list of str or Path, optional
         The Hub ids or folders of all the models in which the claim must hold. By default it is the
         one model that gave the result.
@@ -578,13 +578,17 @@ def register(
     claim, statistic = _claim(draft, criterion, layers, holds, has_new_rows=has_new_rows)
     claim = claim.model_copy(update={"statement": statement or _statement(claim)})
     files = _files(name, draft, claim, statistic, model_tables)
+    earlier_reading = None
     if has_new_rows:
         _refuse_hopeless(draft, criterion)
-        _refuse_texts_already_read(
+        earlier_reading = _earlier_reading(
             _new_texts(name, draft, files),
             _ledgers(draft.reading, models),
             Lock.read(root / f"preregistration/{name}.lock"),
         )
+    if earlier_reading:
+        claim = claim.model_copy(update={"status": "post hoc"})
+        files = _files(name, draft, claim, statistic, model_tables)
     _write(root, name, files, replace=replace)
 
     study = open_study(name, root)
@@ -600,4 +604,6 @@ def register(
     folder = "this folder" if root == Path.cwd() else root
     summary = f"Wrote the {claim.status} study {name} into {folder}: {claim.statement}"
     console.print(printable(f"{summary} {next_steps}"))
+    if earlier_reading:
+        console.print(printable(earlier_reading))
     return open_study(name, root)

@@ -374,7 +374,7 @@ def test_an_effect_far_above_the_precision_error_is_unchanged():
     result = edit(changes, {}, {"precision_error": [0.01]})
     assert result.effect.brief == edit(changes).effect.brief
     assert result.precision_error == 0.01
-    assert "half precision, with an error of 0.01" in repr(result)
+    assert "rounding gives an error of 0.01" in repr(result)
 
 
 @pytest.mark.parametrize("error", [np.nan, np.inf])

@@ -117,7 +117,7 @@ def test_a_files_mark_for_a_missing_label_is_no_class(loaded, tmp_path):
         (["a"], {"pooling": "max"}, "pooling: Input should be 'mean'"),
         (["a"], {"layers": [1, 9]}, "0 to 6. Leave out 9"),
         (["a " * 2000], {"pooling": "last"}, "its last token would not be read"),
-        (["a"], {"dtype": "float16"}, "read where it is and as it is"),
+        (["a"], {"dtype": "float16"}, "run where it is and as it is"),
         ([], {}, "is empty"),
         ("nowhere.csv", {}, "nowhere.csv: no such file"),
     ],

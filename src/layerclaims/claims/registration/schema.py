@@ -31,7 +31,7 @@ class Extraction(Section):
     """How states are made. A setting that is given binds the fixture."""
 
     dtype: Dtype | None = None
-    pooling: Pooling | Literal["served"] | None = None
+    pooling: Literal[Pooling, "served"] | None = None
     prompt: Prompt | None = None
     max_tokens: Annotated[int, Field(ge=4)] | None = None
     similarity: Literal["cosine", "dot", "euclidean", "manhattan"] | None = None

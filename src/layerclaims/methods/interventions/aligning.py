@@ -15,7 +15,7 @@ from layerclaims.methods.interventions.tables import (
     RowPlace,
     SpanPart,
 )
-from layerclaims.models.prompts import Ids, Nodes, Prompt, Scoring, Target, TokenTree
+from layerclaims.models.prompts import Ids, Nodes, Prompt, ScoredToken, Scoring, TokenTree
 from layerclaims.models.tokens import Tokens
 
 Positions = Sequence[int] | str | None  # A string is a name such as "all" that spans no set tokens.
@@ -245,7 +245,7 @@ class Aligner:
         for predictions in self._predictions(row, text, paths):
             targets = []
             for node, token in predictions:
-                targets.append(Target(indices.setdefault(node, len(indices)), token))
+                targets.append(ScoredToken(indices.setdefault(node, len(indices)), token))
             continuations.append(tuple(targets))
         answer_count = len(row.answers) or 1
         answers, foils = continuations[:answer_count], continuations[answer_count:]

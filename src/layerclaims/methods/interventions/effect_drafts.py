@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from layerclaims._words import gist
+from layerclaims._words import key_for_repeats
 from layerclaims.datasets import frames
 from layerclaims.datasets.columns import Column, Sheet
 from layerclaims.datasets.frames import TableLike
@@ -107,8 +107,10 @@ class Call:
         columns = self.spec.columns
         sheet = frames.sheet(rows, columns.text_column)
         table = tables.read(sheet, columns)
-        seen_texts = set(map(gist, tables.read(self.sheet, columns).texts))
-        repeats = [text for text in table.texts if gist(text) in seen_texts]
+        explored_texts = tables.read(self.sheet, columns).texts
+        key = key_for_repeats([*explored_texts, *table.texts])
+        explored_keys = set(map(key, explored_texts))
+        repeats = [text for text in table.texts if key(text) in explored_keys]
         if repeats:
             raise LayerclaimsError(
                 f"A new row has a text that you have already run, {repeats[0]!r:.80}, so a claim "

@@ -151,7 +151,7 @@ def methods_with(key: str) -> list[str]:
 def no_such_argument(method: str, key: str, allowed: Sequence[str]) -> str:
     """Say that a method lacks an argument, and which methods have it."""
     owners = [f"`{owner}`" for owner in methods_with(key) if owner != method]
-    if not owners:
+    if not owners or key == "method":  # The function's own name is the method.
         return unknown("option", key, allowed)
     return f"`{method}` has no argument `{key}`. That argument belongs to {listing(owners)}"
 
