@@ -50,7 +50,7 @@ class PlainHooksAtFoundModules(Plain):
             return super().hook(site, block, change)
         module, _, columns = self.sites.location(Point(site, block))
         if site not in PROJECTIONS:
-            self.found[site, block] = module
+            self.modules[site, block] = module
             return super().hook(site, block, change)
 
         def change_columns(_module, _inputs, output):

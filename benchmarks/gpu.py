@@ -69,7 +69,7 @@ def check_float32(on_device, on_cpu, words):
         error = np.abs(result.by_row - expected[name].by_row).max()
         size = np.abs(expected[name].change).max()
         print(f"{name}: error {error:.0e} against the CPU, for effects up to {size:.0e}")
-        assert error < min(1e-3, size / 100)
+        assert error < np.clip(size / 100, 2e-5, 1e-3)  # Devices round sums differently.
 
 
 def check_bfloat16(on_cpu, words):

@@ -1,4 +1,4 @@
-"""A tiny model of any architecture, and a comparison of its extraction with a plain reference."""
+"""Build a tiny model of any architecture, and compare its extraction with a plain reference."""
 
 import copy
 import string
@@ -21,6 +21,14 @@ from layerclaims.models.loading import Checkpoint
 from layerclaims.models.sources import Source
 
 POSITIONS, VOCABULARY = 64, 64
+_TEXT_TASKS = (
+    "CAUSAL_LM",
+    "MASKED_LM",
+    "SEQ_TO_SEQ_CAUSAL_LM",
+    "SEQUENCE_CLASSIFICATION",
+    "TEXT_ENCODING",
+)
+# Each small value, with the names that configurations have for settings which should take it.
 _SMALL = {
     32: "hidden_size d_model n_embd dim emb_dim embedding_size embed_dim word_embed_proj_dim "
     "lru_width attention_hidden_size pooler_hidden_size true_hidden_size intra_bottleneck_size "
@@ -82,46 +90,43 @@ PARTICULAR = {
 
 
 def text_architectures():
-    """Every type of model that has a text head, or that is the encoder of one."""
-    tasks = (
-        "CAUSAL_LM",
-        "MASKED_LM",
-        "SEQ_TO_SEQ_CAUSAL_LM",
-        "SEQUENCE_CLASSIFICATION",
-        "TEXT_ENCODING",
-    )
-    found = {name for task in tasks for name in getattr(auto, f"MODEL_FOR_{task}_MAPPING_NAMES")}
-    return sorted((found | {"dpr"}) & set(auto.MODEL_MAPPING_NAMES))
+    """List every type of model that has a head for text, or that is the encoder of one."""
+    names = {"dpr"}
+    for task in _TEXT_TASKS:
+        names.update(getattr(auto, f"MODEL_FOR_{task}_MAPPING_NAMES"))
+    return sorted(names & set(auto.MODEL_MAPPING_NAMES))
 
 
-def _shrunk(config):
-    """The arguments that make a configuration small."""
-    given, depth = {}, getattr(config, "num_hidden_layers", None)
+def _small_settings(config):
+    """Return the arguments that make a configuration small."""
+    depth = getattr(config, "num_hidden_layers", None)
+    settings = {}
     for name, value in vars(config).items():
         if isinstance(value, PretrainedConfig):
-            given[name] = {"model_type": value.model_type, **_shrunk(value)}
+            settings[name] = {"model_type": value.model_type, **_small_settings(value)}
         elif name in SMALL and type(value) is int and value > 0:
-            given[name] = SMALL[name]
+            settings[name] = SMALL[name]
         elif name.endswith(("token_id", "token_index")) and isinstance(value, int | list):
-            given[name] = {"bos": 0, "pad": 1, "eos": 2}.get(name[:3], VOCABULARY - 1)
+            settings[name] = {"bos": 0, "pad": 1, "eos": 2}.get(name[:3], VOCABULARY - 1)
         elif isinstance(value, list) and len(value) == depth and name.endswith("types"):
-            kinds = list(dict.fromkeys(value))
-            given[name] = [kinds[min(i * len(kinds) // 4, len(kinds) - 1)] for i in range(4)]
-    return given
+            kinds = list(dict.fromkeys(value))  # The four blocks are divided among these.
+            settings[name] = [kinds[block * len(kinds) // 4] for block in range(4)]
+    return settings
 
 
 def small_config(name):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    given = _shrunk(AutoConfig.for_model(name)) | PARTICULAR.get(name, {})
-    return AutoConfig.for_model(name, **given)
+    settings = _small_settings(AutoConfig.for_model(name)) | PARTICULAR.get(name, {})
+    return AutoConfig.for_model(name, **settings)
 
 
 def with_large_weights(loader, config):
-    """Random ones, so large that a wrong mask would show."""
+    """Build a model whose random weights are so large that a wrong mask would show."""
     with torch.device("meta"):
-        if (size := loader.from_config(config).num_parameters()) > 6e7:
-            raise ValueError(f"it still has {size:,} weights")
+        weight_count = loader.from_config(config).num_parameters()
+    if weight_count > 6e7:
+        raise ValueError(f"it still has {weight_count:,} weights")
     torch.manual_seed(0)
     model = loader.from_config(config).eval()
     for weight in model.parameters():
@@ -131,24 +136,22 @@ def with_large_weights(loader, config):
 
 
 def build(name, folder):
-    """Save a tiny model."""
-    model = with_large_weights(AutoModel, small_config(name))
-    model.save_pretrained(folder)
-    tiny_models.tokenizer(
-        special=name not in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    ).save_pretrained(folder)
+    """Save a tiny model with its tokenizer, and load it again."""
+    with_large_weights(AutoModel, small_config(name)).save_pretrained(folder)
+    is_causal = name in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    tiny_models.tokenizer(special=not is_causal).save_pretrained(folder)
     return AutoModel.from_pretrained(folder, dtype=torch.float32).eval()
 
 
-def _reader(model):
-    """The part that gives hidden states for token ids."""
-    parts = [model.get_encoder()] if model.config.is_encoder_decoder else [model]
-    parts += [
-        getattr(model, name) for name in ("language_model", "text_model") if hasattr(model, name)
-    ]
+def _text_reader(model):
+    """Find the part of a model that gives hidden states for token ids."""
+    parts = [model.get_encoder() if model.config.is_encoder_decoder else model]
+    for name in ("language_model", "text_model"):
+        if hasattr(model, name):
+            parts.append(getattr(model, name))
     for part in parts:
         try:
-            _call(part, range(5, 13))
+            _forward(part, range(5, 13))
         except Exception as error:
             failure = error
         else:
@@ -157,7 +160,7 @@ def _reader(model):
 
 
 @torch.no_grad()
-def _call(model, ids):
+def _forward(model, ids):
     ids = torch.tensor([list(ids)])
     options = {"use_cache": False} if hasattr(getattr(model, "config", None), "use_cache") else {}
     return model(
@@ -166,93 +169,86 @@ def _call(model, ids):
 
 
 def _starts_after_a_block(model):
-    """Whether the first hidden state depends on the weights of any numbered block."""
-    spoiled = copy.deepcopy(model)
-    for name, weight in spoiled.named_parameters():
+    """Tell whether a model's first hidden state depends on the weights of its first block."""
+    changed = copy.deepcopy(model)
+    for name, weight in changed.named_parameters():
         if ".0." in name and "embed" not in name:
             weight.data = weight.data * 2
-    return not torch.allclose(*(_call(m, [5, 6, 7]).hidden_states[0] for m in (model, spoiled)))
+    before = _forward(model, [5, 6, 7]).hidden_states[0]
+    after = _forward(changed, [5, 6, 7]).hidden_states[0]
+    return not torch.allclose(before, after)
 
 
-def reference(model, ids, shifted):
-    """Shape (layers, tokens, width), from one text, with no hook."""
-    output = _call(model, list(ids))
+def reference(model, ids, lacks_embeddings):
+    """Return one text's states, of shape (layers, tokens, width), without any hook."""
+    output = _forward(model, ids)
     layers = list(output.hidden_states)
-    if shifted:
+    if lacks_embeddings:
         blocks = model.config.get_text_config().num_hidden_layers
-        layers = [
-            model.get_input_embeddings()(torch.tensor([ids])),
-            *layers[: blocks - 1],
-            layers[-1],
-        ]
-    last = getattr(output, "last_hidden_state", layers[-1])
-    return (
-        torch.cat([*layers[:-1], last if last.shape == layers[-1].shape else layers[-1]])
-        .detach()
-        .numpy()
-    )
+        embeddings = model.get_input_embeddings()(torch.tensor([ids]))
+        layers = [embeddings, *layers[: blocks - 1], layers[-1]]
+    last_state = getattr(output, "last_hidden_state", layers[-1])
+    if last_state.shape == layers[-1].shape:  # Otherwise it is projected to another width.
+        layers[-1] = last_state
+    return torch.cat(layers).detach().numpy()
 
 
 def _trials():
+    """Yield a pooling and some stimuli: targets, short texts, mixed lengths and a text too long."""
+    targets = []
+    for start in ("", "there are ", "so the count of them all is "):
+        for number in ("1", "10", "257"):
+            span = (len(start), len(start + number))
+            targets.append(Stimulus(f"{start}{number} more", span, "a text"))
+    yield "target", targets
+
     rng = np.random.default_rng(0)
+    for lengths in ([1, 2, 2, 3], [4, 9, 9, 17, 30, 31, 45], [5, 3 * POSITIONS]):
+        texts = ["".join(rng.choice(list(string.ascii_lowercase), length)) for length in lengths]
+        yield "mean", [Stimulus(text, None, "a text") for text in texts]
 
-    def text(length):
-        return "".join(rng.choice(list(string.ascii_lowercase), length))
 
-    def whole(*lengths):
-        return "mean", [Stimulus(text(length), None, "a text") for length in lengths]
-
-    targets = [
-        Stimulus(f"{start}{n} more", (len(start), len(start + n)), "a text")
-        for start in ("", "there are ", "so the count of them all is ")
-        for n in ("1", "10", "257")
-    ]
-    return [
-        ("target", targets),
-        whole(1, 2, 2, 3),
-        whole(4, 9, 9, 17, 30, 31, 45),
-        whole(5, 3 * POSITIONS),
-    ]
+def _largest_error(job, stimuli, states, reader):
+    """Return the largest error of any pooled vector, as a share of its length."""
+    lacks_embeddings = _starts_after_a_block(reader)
+    largest = 0.0
+    for row, text in enumerate(job.tokens.encode(stimuli)):
+        layers = reference(reader, text.ids, lacks_embeddings)
+        for pooling, positions in zip(states.poolings, text.pools, strict=True):
+            vectors = states.read(np.array([row]), pooling, slice(None))[0]
+            expected = layers[:, list(positions)].mean(axis=1)
+            if vectors.shape != expected.shape:
+                return np.inf
+            lengths = np.linalg.norm(expected, axis=-1).clip(1e-30)
+            errors = np.linalg.norm(vectors - expected, axis=-1) / lengths
+            largest = max(largest, float(errors.max()))
+    return largest
 
 
 def compare(name, folder):
-    """("exact", "refused", "wrong" or "not built", and the error or the cause)."""
+    """Return "exact", "refused", "wrong" or "not built", with the error or the cause."""
     warnings.simplefilter("ignore")
     try:
         model = build(name, folder)
     except Exception as error:
         return "not built", f"{type(error).__name__}: {error}"
     try:
-        reader = _reader(model)
+        reader = _text_reader(model)
     except Exception as error:
         reader, failure = None, f"{type(error).__name__}: {error}"
-    worst = 0.0
+
+    largest_error = 0.0
     for pooling, stimuli in _trials():
         try:
-            job = ExtractionJob(
-                ModelLoader(Checkpoint(Source(str(folder), device="cpu"))),
-                pooling,
-                None,
-                Reporter(name, quiet()),
-            )
+            loader = ModelLoader(Checkpoint(Source(str(folder), device="cpu")))
+            job = ExtractionJob(loader, pooling, None, Reporter(name, quiet()))
             states = job.extract(stimuli).states
         except LayerclaimsError as refusal:
-            said = str(refusal).replace(str(folder), name)
-            return ("refused", said) if reader else ("not built", f"{failure} (ours: {said})")
-        if not reader:
+            message = str(refusal).replace(str(folder), name)
+            if reader is None:
+                return "not built", f"{failure} (ours: {message})"
+            return "refused", message
+        if reader is None:
             return "wrong", f"there is no reference: {failure}"
-        shifted = _starts_after_a_block(reader)
-        for row, each in enumerate(job.tokens.encode(stimuli)):
-            layers = reference(reader, each.ids, shifted)
-            for rule, places in zip(states.poolings, each.pools, strict=True):
-                found, expected = (
-                    states.read(np.array([row]), rule, slice(None))[0],
-                    layers[:, list(places)].mean(axis=1),
-                )
-                if found.shape != expected.shape:
-                    return "wrong", f"the shape is {found.shape}, not {expected.shape}"
-                error = np.linalg.norm(found - expected, axis=-1) / np.linalg.norm(
-                    expected, axis=-1
-                ).clip(1e-30)
-                worst = max(worst, float(error.max()))
-    return "exact" if worst < 1e-4 else "wrong", f"{worst:.0e}"
+        largest_error = max(largest_error, _largest_error(job, stimuli, states, reader))
+    return "exact" if largest_error < 1e-4 else "wrong", f"{largest_error:.0e}"

@@ -1,5 +1,6 @@
 """Fixtures for the software's tests. As a conftest.py, they would be part of each study's lock."""
 
+import functools
 import gc
 import importlib
 import os
@@ -17,10 +18,10 @@ os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(128 << 20))
 if "PYTEST_XDIST_WORKER" in os.environ:  # and likewise for torch
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-if os.environ.get("LAYERCLAIMS_DATA"):  # tests change folder
+if os.environ.get("LAYERCLAIMS_DATA"):  # Tests change the working directory.
     os.environ["LAYERCLAIMS_DATA"] = str(Path(os.environ["LAYERCLAIMS_DATA"]).resolve())
 
-if find_spec("hypothesis"):  # `make report` does without it
+if find_spec("hypothesis"):  # `make report` does not install it.
     from hypothesis import settings
 
     settings.register_profile(
@@ -32,23 +33,24 @@ if find_spec("hypothesis"):  # `make report` does without it
 def pytest_collection_modifyitems(config, items):
     """Start the slowest module first, so that no worker is left running it alone at the end."""
     items.sort(key=lambda item: item.path.name != "test_journeys.py")
-    for item in items:  # skipped, since the gate refuses a run that deselects
+    # The long tests are skipped and not deselected, because the gate refuses a run that deselects.
+    for item in items:
         if item.get_closest_marker("long") and config.option.markexpr != "long":
             item.add_marker(pytest.mark.skip(reason="`make long` runs it"))
 
 
 def pytest_collection_finish():
-    gc.freeze()  # or each of the many collections visits all of torch
+    gc.freeze()  # Otherwise every garbage collection would visit all of torch's objects.
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown():
-    gc.freeze()  # xdist's controller ran no test, so its last collections have nothing to find
+    gc.freeze()  # xdist's controller ran no test, so it has no garbage to collect.
 
 
 @pytest.fixture
 def cache(tmp_path_factory, monkeypatch):
-    """An empty cache of this test's own."""
+    """Give the test an empty cache, and return its folder."""
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("LAYERCLAIMS_CACHE", str(folder))
     return folder
@@ -56,13 +58,16 @@ def cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def offline(cache, monkeypatch):
-    """No mirror, and nothing downloaded."""
+    """Hide the data mirror and any downloads from the test."""
     monkeypatch.delenv("LAYERCLAIMS_DATA", raising=False)
 
 
 @pytest.fixture(scope="session")
 def preloaded():
-    """pytester forgets the modules that an inner run imports, and C extensions load only once."""
+    """Import in advance what a run inside pytester would import.
+
+    pytester forgets the modules that such a run imports, but a C extension can load only once.
+    """
     for name in ("session", "collection", "options", "running"):
         importlib.import_module(f"layerclaims.pytest_plugin.{name}")
     importlib.import_module("pandas.io.formats.style")
@@ -74,17 +79,21 @@ def preloaded():
 
 @pytest.fixture
 def project(preloaded, offline, pytester):
-    """Three models in which `grows` is supported and `falls` is not. Nothing is on record."""
+    """Make a project with three models, in which `grows` is supported and `falls` is not.
+
+    It has no record of verdicts yet. `project.run(*arguments)` runs pytest in it.
+    """
     from support import Project, planted
 
-    made = Project(pytester.path)
+    project = Project(pytester.path)
     for name in "abc":
-        made.add(name, planted(0.5))
-    made.run = lambda *arguments: pytester.runpytest("-p", "no:hypothesispytest", *arguments)
-    return made
+        project.add(name, planted(0.5))
+    project.run = functools.partial(pytester.runpytest, "-p", "no:hypothesispytest")
+    return project
 
 
 @pytest.fixture
 def recorded(project):
+    """Give the project a record of its verdicts, as the gate needs."""
     assert project.run("--claims-record").ret == 0
     return project

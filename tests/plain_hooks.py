@@ -1,5 +1,10 @@
-"""Interventions by plain forward hooks, one text and one cell at a time: the oracle."""
+"""Interventions by plain forward hooks, one text and one cell at a time.
 
+This is the oracle of the runner's tests, so it shares no code with layerclaims, and names each
+architecture's modules by hand.
+"""
+
+import functools
 from contextlib import ExitStack
 
 import numpy as np
@@ -59,57 +64,70 @@ def _changed(output, change, view):
 
 
 class Plain:
-    def __init__(self, model, modules=None):
-        self.model, (blocks, *parts) = model, modules or MODULES[model.config.model_type]
+    """A model that is edited by hooks. An edit is a tuple of a site, a block and a change.
+
+    Attributes
+    ----------
+    modules : Any module that is to be hooked for a site and a block, in place of the named one.
+    """
+
+    def __init__(self, model, paths=None):
+        blocks, *part_paths = paths or MODULES[model.config.model_type]
+        self.model = model
         self.blocks = model.get_submodule(blocks) if isinstance(blocks, str) else blocks
-        self.parts = dict(zip(("attention", "heads", "mlp"), parts, strict=True))
-        self.parts["neurons"] = _NEURONS.get(model.config.model_type, "mlp.down_proj")
-        self.found = {}  # any module that is given for a site and a block
+        self.paths = dict(zip(("attention", "heads", "mlp"), part_paths, strict=True))
+        self.paths["neurons"] = _NEURONS.get(model.config.model_type, "mlp.down_proj")
+        self.modules = {}
 
     def hook(self, site, block, change):
-        """`change` alters an array of shape (tokens, width) in place.
+        """Attach `change`, which alters a tensor of shape (tokens, width) in place.
 
         For a query, a key or a value the shape is (tokens, heads, width).
         """
         if site in PROJECTIONS:
             module, view = projection(self.blocks[block], self.model.config, site)
-            return module.register_forward_hook(lambda _, __, y: _changed(y, change, view))
+            return module.register_forward_hook(lambda _, __, out: _changed(out, change, view))
 
-        def changed(x):
-            x = x.clone(memory_format=torch.contiguous_format)
-            change(x.view(-1, x.shape[-1]))
-            return x
+        def changed(states):
+            states = states.clone(memory_format=torch.contiguous_format)
+            change(states.view(-1, states.shape[-1]))
+            return states
 
-        def before(_, args, named):
+        def change_input(_, args, kwargs):
             if not args:
-                return args, named | {"hidden_states": changed(named["hidden_states"])}
-            return (changed(args[0]), *args[1:]), named
+                return args, kwargs | {"hidden_states": changed(kwargs["hidden_states"])}
+            return (changed(args[0]), *args[1:]), kwargs
 
-        def after(_, args, y):
-            return (changed(y[0]), *y[1:]) if isinstance(y, tuple | list) else changed(y)
+        def change_output(_, args, output):
+            if isinstance(output, tuple | list):
+                return changed(output[0]), *output[1:]
+            return changed(output)
 
         if block == len(self.blocks):
-            return self.blocks[-1].register_forward_hook(after)
-        module = self.found.get((site, block)) or self.blocks[block].get_submodule(
-            self.parts.get(site, "")
-        )
+            return self.blocks[-1].register_forward_hook(change_output)
+        module = self.modules.get((site, block))
+        if module is None:
+            module = self.blocks[block].get_submodule(self.paths.get(site, ""))
         if site in ("residual", "heads", "neurons"):
-            return module.register_forward_pre_hook(before, with_kwargs=True)
-        return module.register_forward_hook(after)
+            return module.register_forward_pre_hook(change_input, with_kwargs=True)
+        return module.register_forward_hook(change_output)
 
     @torch.no_grad()
     def logits(self, ids, *edits):
+        """Return the log-probabilities after each token, of shape (tokens, vocabulary)."""
         with ExitStack() as hooks:
             for edit in edits:
                 hooks.enter_context(self.hook(*edit))
             return self.model(torch.tensor([ids])).logits[0].log_softmax(-1)
 
     def state(self, ids, site, block):
-        found = []
-        self.logits(ids, (site, block, lambda x: found.append(x.clone())))
-        return found[0]
+        """Return the unedited states at a site, in the shape that a change would get."""
+        copies = []
+        self.logits(ids, (site, block, lambda states: copies.append(states.clone())))
+        return copies[0]
 
     def logprob(self, ids, answer, *edits):
+        """Return the total log-probability of an answer's tokens after a text."""
         logits = self.logits([*ids, *answer[:-1]], *edits)
         return sum(logits[len(ids) - 1 + n, token].item() for n, token in enumerate(answer))
 
@@ -117,15 +135,19 @@ class Plain:
         return self.logprob(ids, answer, *edits) - self.logprob(ids, foil, *edits)
 
     def patches(self, ids, source, site, positions, metric):
-        """Shape (blocks, positions, heads), with one head for any other site."""
+        """Return the metric after each patch, with the shape (blocks, positions, heads).
+
+        Any site but "heads" counts as one head.
+        """
         heads = self.model.config.get_text_config().num_attention_heads if site == "heads" else 1
-        found = np.empty((len(self.blocks), len(positions), heads))
-        for block, place, head in np.ndindex(found.shape):
-            if not place + head:
-                theirs = self.state(source, site, block)
+        values = np.empty((len(self.blocks), len(positions), heads))
+        for block in range(len(self.blocks)):
+            source_states = self.state(source, site, block)
+            for place, head in np.ndindex(values.shape[1:]):
+                copy = functools.partial(_copy_head, source_states, positions[place], head, heads)
+                values[block, place, head] = metric(ids, (site, block, copy))
+        return values
 
-            def copy(x, at=positions[place], head=head, theirs=theirs):
-                x[at].view(heads, -1)[head] = theirs[at].view(heads, -1)[head]
 
-            found[block, place, head] = metric(ids, (site, block, copy))
-        return found
+def _copy_head(source_states, position, head, heads, states):
+    states[position].view(heads, -1)[head] = source_states[position].view(heads, -1)[head]

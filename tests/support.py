@@ -1,4 +1,8 @@
-"""Tiny projects on synthetic states, for testing the software."""
+"""Tiny projects on synthetic states, for testing the software.
+
+There is a registration for each kind of study: TEMPLATES, PAIRS, TEXTS and RETRIEVAL. `Project`
+writes one into a folder, with helpers to edit it, give it evidence and read its results.
+"""
 
 import csv
 import io
@@ -101,47 +105,56 @@ criterion = { above = -0.1 }
 
 
 def quiet():
+    """Return a console whose output is kept in `console.file`, and is not printed."""
     return Console(file=io.StringIO(), soft_wrap=True)
 
 
 def planted(alpha, layers=3, carriers=3, values=VALUES, width=6):
-    """States whose spread is very nearly proportional to n^alpha."""
+    """Make states whose spread over the carriers is very nearly proportional to n ** alpha.
+
+    The shape is (values, carriers, layers, width).
+    """
     rng = np.random.default_rng(0)
-    scatter = rng.standard_normal((carriers, layers, width)) * rng.uniform(
-        0.95, 1.05, (len(values), 1, layers, 1)
-    )
-    size = np.reshape(values, (-1, 1, 1, 1)).astype(float)
-    return (
-        10 * size.max() ** max(alpha, 0) * (1 + 0.1 * np.log(size)) + scatter * size**alpha
-    ).astype(np.float32)
+    directions = rng.standard_normal((carriers, layers, width))
+    jitter = rng.uniform(0.95, 1.05, (len(values), 1, layers, 1))
+    magnitudes = np.reshape(values, (-1, 1, 1, 1)).astype(float)
+    centres = 10 * magnitudes.max() ** max(alpha, 0) * (1 + 0.1 * np.log(magnitudes))
+    return (centres + directions * jitter * magnitudes**alpha).astype(np.float32)
 
 
 def import_states(model, states, replace=False):
+    """Give a study's model a fixture from an array, as `layerclaims import` does."""
     path = model.study.root / "states.npy"
     np.save(path, states)
     importing.import_states(model, path, None, {}, quiet(), replace=replace)
 
 
 def extract(project, *models, name=None, hardware=None, replace=False, **chosen):
-    console, hardware = quiet(), hardware or Hardware()
+    """Do what `layerclaims extract` does, in this process, and return what it printed."""
+    console = quiet()
+    hardware = hardware or Hardware()
     extracting.extract(project.study, models, name, chosen, hardware, console, replace=replace)
     return console.file.getvalue()
 
 
 def write_pairs(path, scores):
-    rows = [f"first {i:03},second {i:03},{score}" for i, score in enumerate(scores)]
+    rows = [f"first {row:03},second {row:03},{score}" for row, score in enumerate(scores)]
     path.write_text("\n".join(["sentence1,sentence2,score", *rows]))
 
 
 def layerclaims(*arguments, cwd, check=True, input=""):
+    """Run the command line in a new process. Even a failure must print no traceback."""
     command = [sys.executable, "-m", "layerclaims", *arguments]
-    done = subprocess.run(command, cwd=cwd, input=input, capture_output=True, text=True)
-    assert "Traceback" not in done.stderr, done.stderr
-    assert not check or done.returncode == 0, done.stderr
-    return done
+    process = subprocess.run(command, cwd=cwd, input=input, capture_output=True, text=True)
+    assert "Traceback" not in process.stderr, process.stderr
+    if check:
+        assert process.returncode == 0, process.stderr
+    return process
 
 
 class Project:
+    """A folder with one study, named "tiny", and its tests."""
+
     def __init__(self, root, registration=TEMPLATES, tests=TESTS):
         self.root = root
         self.registration = root / "preregistration/tiny.toml"
@@ -157,18 +170,22 @@ class Project:
         return open_study("tiny", self.root)
 
     def edit(self, old, new, path=None):
+        """Replace some text, by default in the registration."""
         path = path or self.registration
         text = path.read_text(encoding="utf-8")
         assert old in text
         path.write_text(text.replace(old, new), encoding="utf-8")
-        for stale in path.parent.glob("__pycache__/*"):  # which go by the size and the second
-            stale.unlink()
+        # Python would not notice an edit of the same size that is made within the same second.
+        for bytecode in path.parent.glob("__pycache__/*"):
+            bytecode.unlink()
 
     def extend(self, registration, tests=""):
+        """Append text to the registration and to the tests."""
         for path, text in ((self.registration, registration), (self.tests, tests)):
             path.write_text(f"{path.read_text(encoding='utf-8')}\n{text}\n", encoding="utf-8")
 
     def add(self, name, states, replace=True):
+        """Import states as the fixture of the model with this name, and return that model."""
         import_states(self.study.model(name), states, replace)
         return self.study.model(name)
 
@@ -176,7 +193,10 @@ class Project:
         write_pairs(self.root / "pairs.csv", scores)
 
     def add_pairs(self, name, states):
-        """Import one row for each text, firsts before seconds. Return them by pair as well."""
+        """Import a state for each text, with all the first texts before all the second ones.
+
+        Return the model, and the same states with the shape (pairs, 2, layers, width).
+        """
         model = self.add(name, states)
         rows = np.array([pair.row - 2 for pair in model.study.kind.pairs("own")])
         return model, np.stack([states[rows], states[rows + len(rows)]], axis=1)
@@ -185,8 +205,9 @@ class Project:
         return json.loads((self.latest / "results.json").read_text(encoding="utf-8"))
 
     def verdicts(self, claim, study="tiny"):
-        found = self.results()["studies"][study]["claims"][claim]["verdicts"]
-        return [each["verdict"] for each in found]
+        """List a claim's overall verdicts in the last run, one for each cohort and part."""
+        entries = self.results()["studies"][study]["claims"][claim]["verdicts"]
+        return [entry["verdict"] for entry in entries]
 
     def cells(self):
         with (self.latest / "cells.csv").open(encoding="utf-8", newline="") as file:
@@ -258,39 +279,32 @@ def csv_of(header, rows):
     return "\n".join([header, *(",".join(map(str, row)) for row in rows)]) + "\n"
 
 
-ROWS = csv_of(
-    "text,word,group,label,size,fold,start,end,other",
-    [
-        (
-            f"the w{i % 5} of {i}",
-            f"w{i % 5}",
-            f"g{i // 2:02}",
-            i % 2,
-            i / 4,
-            i // 14,
-            0,
-            3,
-            f"a w{i % 5} {i}",
-        )
-        for i in range(40)
-    ],
-)
+def _text_row(number):
+    word, group = f"w{number % 5}", f"g{number // 2:02}"
+    label, size, fold = number % 2, number / 4, number // 14
+    return f"the {word} of {number}", word, group, label, size, fold, 0, 3, f"a {word} {number}"
+
+
+def _judgements():
+    """Give each of 20 queries one relevant document, and another whose grade is -1, 0 or 1."""
+    for query in range(20):
+        yield f"q{query:02}", f"{query:03}", 2, 1
+        yield f"q{query:02}", f"{query + 20:03}", query % 3 - 1, 1
+
+
+# The data files of TEXTS and of RETRIEVAL. Each has columns that its registration does not read.
+ROWS = csv_of("text,word,group,label,size,fold,start,end,other", map(_text_row, range(40)))
+_DOCUMENTS = [(f"{n:03}", f"doc {n} t{n % 7}", f"x{n}") for n in range(40)]
+_QUERIES = [(f"q{n:02}", f"ask {n} t{n % 7}", "ab"[n % 2], f"y{n}") for n in range(21)]
 SEARCH = {
-    "documents.csv": csv_of(
-        "id,text,extra", [(f"{i:03}", f"doc {i} t{i % 7}", f"x{i}") for i in range(40)]
-    ),
-    "queries.csv": csv_of(
-        "id,text,topic,extra",
-        [(f"q{i:02}", f"ask {i} t{i % 7}", "ab"[i % 2], f"y{i}") for i in range(21)],
-    ),
-    "judgements.csv": csv_of(
-        "query_id,document_id,relevance,extra",
-        [(f"q{i:02}", f"{i + 20 * j:03}", (2, i % 3 - 1)[j], 1) for i in range(20) for j in (0, 1)],
-    ),
+    "documents.csv": csv_of("id,text,extra", _DOCUMENTS),
+    "queries.csv": csv_of("id,text,topic,extra", _QUERIES),
+    "judgements.csv": csv_of("query_id,document_id,relevance,extra", _judgements()),
 }
 
 
 def start(folder, registration, files):
+    """Make a project with this registration, and with these texts by their paths."""
     project = Project(folder, registration)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

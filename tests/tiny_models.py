@@ -38,7 +38,7 @@ SHAPES = {
 
 
 def tokenizer(*, special=False):
-    """One token for each character. With `special`, it wraps a text as BERT's does."""
+    """Give each character a token. With `special`, it wraps a text as BERT's does."""
     backend = Tokenizer(
         models.BPE({token: i for i, token in enumerate(VOCABULARY)}, [], unk_token="<unk>")
     )
@@ -53,6 +53,7 @@ def tokenizer(*, special=False):
 
 
 def model(kind, seed=0, loader=AutoModel, **shape):
+    """Build a model of one of the SHAPES. Any further keywords change its configuration."""
     transformers.logging.set_verbosity_error()
     ids = {"vocab_size": len(VOCABULARY), "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     torch.manual_seed(seed)
@@ -60,17 +61,18 @@ def model(kind, seed=0, loader=AutoModel, **shape):
 
 
 def with_head(kind, **shape):
-    """With weights so large that any wrong edit shows."""
-    loader = (
-        transformers.AutoModelForMaskedLM if kind == "bert" else transformers.AutoModelForCausalLM
-    )
-    found = model(kind, loader=loader, **shape)
-    for weight in found.parameters():
+    """Build a language model whose weights are so large that any wrong edit shows."""
+    loader = transformers.AutoModelForCausalLM
+    if kind == "bert":
+        loader = transformers.AutoModelForMaskedLM
+    language_model = model(kind, loader=loader, **shape)
+    for weight in language_model.parameters():
         weight.data += 0.15 * torch.randn_like(weight)
-    return found
+    return language_model
 
 
 def save(folder, kind, seed=0, **shape):
+    """Save a model without a head, and its tokenizer. Return the folder as a string."""
     model(kind, seed, **shape).save_pretrained(folder)
     tokenizer(special=kind in ("bert", "roberta", "mpnet")).save_pretrained(folder)
     return str(folder)
