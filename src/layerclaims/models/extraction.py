@@ -16,11 +16,12 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.models import cache as state_cache
 from layerclaims.models import declared, devices, remarks, shards, sharing
 from layerclaims.models.cache import StateCache
+from layerclaims.models.execution import Progress
 from layerclaims.models.job import Job, Shard
 from layerclaims.models.layout import SHARED_SEQUENCE_LENGTH
 from layerclaims.models.ledger import Caller
 from layerclaims.models.loader import ModelLoader
-from layerclaims.models.passes import Passes, Progress
+from layerclaims.models.passes import Passes
 from layerclaims.models.prompts import Prompt, TokenTree
 from layerclaims.models.request import POOLINGS, Request, layer_count
 from layerclaims.models.runner import Runner

@@ -32,6 +32,17 @@ _WINDOW_SETTINGS = ("sliding_window", "attention_chunk_size", "window_size")
 _EMBEDDING_SAMPLE = 4096  # tokens, from which the spread of all embeddings is estimated
 
 
+def _in_turn(changes: Sequence[Change], states: Tensor) -> Tensor:
+    for change in changes:
+        states = change(states)
+    return states
+
+
+def composed(steps: Mapping[Point, Sequence[Change]]) -> Changes:
+    """Join each point's changes into one, which applies them in order."""
+    return {point: functools.partial(_in_turn, changes) for point, changes in steps.items()}
+
+
 class _NothingMoreIsNeeded(Exception):
     """Raised by a hook, to end a forward pass early."""
 
@@ -85,7 +96,7 @@ class HookedModel:
         """The linear layer that gives the logits, or None."""
         return None if self.model is None else self.model.get_output_embeddings()
 
-    @property
+    @functools.cached_property
     def vocabulary_size(self) -> int:
         return int(self.network.config.vocab_size)
 

@@ -9,10 +9,10 @@ from layerclaims._files import cache_home
 from layerclaims._progress import Reporter
 from layerclaims.models import loading, sharing, weights
 from layerclaims.models.cache import StateCache
+from layerclaims.models.execution import Progress
 from layerclaims.models.fingerprints import weights_fingerprint
 from layerclaims.models.ledger import Caller, Ledger
 from layerclaims.models.loader import ModelLoader
-from layerclaims.models.passes import Progress
 from layerclaims.models.request import Request
 from layerclaims.models.tokens import Tokens
 from layerclaims.stats.arrays import Array

@@ -87,6 +87,13 @@ class Batch:
     def attention_width(self) -> int:
         return int(self.ids.shape[1] if self.visible is None else self.visible.shape[2])
 
+    def scored_slots(self) -> list[int]:
+        """List the slot of each run's each scored node, if the batch computes them all."""
+        scored_slots = []
+        for run, slots in zip(self.runs, self.slots, strict=True):
+            scored_slots += [slots[node] for node in run.prompt.scored_nodes]
+        return scored_slots
+
 
 def filled(items: Iterable[T], size: Callable[[T], int], room: int) -> Iterator[list[T]]:
     """Group consecutive items, as many at a time as have room, and always at least one."""

@@ -92,6 +92,13 @@ class TokenTree:
             mask[node, node] = True
         return mask
 
+    def between(self, starts: Nodes, ends: Nodes) -> Array:
+        """Mark the nodes on any path from one of `starts` to one of `ends`, as (nodes,)."""
+        ancestors = self.ancestors()
+        follows_a_start = ancestors[:, list(starts)].any(axis=1)
+        precedes_an_end = ancestors[list(ends)].any(axis=0)
+        return np.asarray(follows_a_start & precedes_an_end)
+
 
 class ScoredToken(NamedTuple):
     """A token whose probability is read, and which of the scored nodes predicts it."""

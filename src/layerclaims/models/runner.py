@@ -16,8 +16,8 @@ import torch
 
 from layerclaims.errors import LayerclaimsError, option
 from layerclaims.models import devices, tolerances
+from layerclaims.models.execution import Progress
 from layerclaims.models.network import too_large
-from layerclaims.models.passes import Progress
 from layerclaims.models.precision import HALF_PRECISION, Float32Arithmetic
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.strategies import FULL_PASSES, ONE_AT_A_TIME, Strategy

@@ -17,9 +17,9 @@ from torch import Tensor
 from layerclaims.datasets.states import Stimulus
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import layout, loading, served_loading
+from layerclaims.models.execution import Progress
 from layerclaims.models.layout import Run
 from layerclaims.models.network import Network
-from layerclaims.models.passes import Progress
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.strategies import PLAIN_STRATEGIES, Strategy
 from layerclaims.models.tokens import Counts, Encoded

@@ -148,6 +148,10 @@ class Work:
     metric: Metric | None = None
     gradients: bool = False
 
+    def edits_of(self, run: int) -> Sequence[SiteEdit]:
+        """Return the edits of a run, where 0 is the unedited run and 1 is the first condition."""
+        return self.conditions[run - 1].edits if run else ()
+
 
 @dataclass
 class Outcome:

@@ -9,19 +9,14 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import notebook, reach
 from layerclaims.methods.interventions.aligning import Aligner, TokenisedText
-from layerclaims.methods.interventions.blocks import (
-    BlocksArgument,
-    HeadsArgument,
-)
+from layerclaims.methods.interventions.blocks import BlocksArgument, HeadsArgument
 from layerclaims.methods.interventions.direction_edits import (
     DirectionSpec,
     EditedDirections,
     as_tensor,
 )
 from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.effects import (
-    EditResult,
-)
+from layerclaims.methods.interventions.effects import EditResult
 from layerclaims.methods.interventions.means import MeanStates, Pools
 from layerclaims.methods.interventions.notebook import (
     ColumnNames,
@@ -30,33 +25,15 @@ from layerclaims.methods.interventions.notebook import (
     RunOptions,
     explaining_unknown_arguments,
 )
-from layerclaims.methods.interventions.places import (
-    PlacesArgument,
-)
-from layerclaims.methods.interventions.plans import (
-    Plan,
-    Setting,
-)
-from layerclaims.methods.interventions.replacing import (
-    Replacement,
-    ReplacingSpec,
-    from_source,
-)
-from layerclaims.methods.interventions.spec import (
-    Over,
-)
-from layerclaims.methods.interventions.tables import (
-    PromptTable,
-)
+from layerclaims.methods.interventions.places import PlacesArgument
+from layerclaims.methods.interventions.plans import Plan, Setting
+from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, from_source
+from layerclaims.methods.interventions.spec import Over
+from layerclaims.methods.interventions.tables import PromptTable
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import Dtype, Site
-from layerclaims.models.work import (
-    Condition,
-    EditedTokens,
-    Point,
-    SiteEdit,
-)
+from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.tails import Alternative
 

@@ -27,12 +27,13 @@ from layerclaims.methods.interventions.tables import PromptTable
 from layerclaims.methods.project_code import ProjectCode
 from layerclaims.models import layout, shards
 from layerclaims.models.cache import StateCache
+from layerclaims.models.execution import Progress
 from layerclaims.models.fingerprints import weights_fingerprint
 from layerclaims.models.hooked_model import HookedModel
 from layerclaims.models.job import Job, Shard
 from layerclaims.models.loader import is_causal
 from layerclaims.models.metrics import built_in_metric
-from layerclaims.models.passes import Passes, Progress
+from layerclaims.models.passes import Passes
 from layerclaims.models.precision import rounding_conditions
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.runner import Runner

@@ -1,48 +1,28 @@
 """Activation patching: run a text with states that come from the run on its source."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 from layerclaims.datasets.frames import TableLike
 from layerclaims.methods.interventions import notebook, reach
 from layerclaims.methods.interventions.aligning import Aligner
-from layerclaims.methods.interventions.blocks import (
-    BlocksArgument,
-    HeadsArgument,
-)
-from layerclaims.methods.interventions.effects import (
-    PatchResult,
-)
+from layerclaims.methods.interventions.blocks import BlocksArgument, HeadsArgument
+from layerclaims.methods.interventions.effects import PatchResult
 from layerclaims.methods.interventions.notebook import (
     ColumnNames,
     MetricArgument,
     RunOptions,
     explaining_unknown_arguments,
 )
-from layerclaims.methods.interventions.places import (
-    PlacesArgument,
-)
-from layerclaims.methods.interventions.plans import (
-    Plan,
-    Setting,
-)
-from layerclaims.methods.interventions.replacing import (
-    ReplacingSpec,
-    from_source,
-)
-from layerclaims.methods.interventions.spec import (
-    Over,
-)
-from layerclaims.methods.interventions.tables import (
-    PromptTable,
-)
+from layerclaims.methods.interventions.places import PlacesArgument
+from layerclaims.methods.interventions.plans import Plan, Setting
+from layerclaims.methods.interventions.replacing import ReplacingSpec, from_source
+from layerclaims.methods.interventions.spec import Over
+from layerclaims.methods.interventions.tables import PromptTable
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import Dtype, Site
 from layerclaims.stats.tails import Alternative
-
-if TYPE_CHECKING:
-    pass
 
 
 class PatchSpec(ReplacingSpec):

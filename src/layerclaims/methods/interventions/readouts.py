@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,14 +10,8 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import notebook
 from layerclaims.methods.interventions.aligning import Aligner, TokenisedText
-from layerclaims.methods.interventions.blocks import (
-    Blocks,
-    BlocksArgument,
-    chosen_blocks,
-)
-from layerclaims.methods.interventions.effects import (
-    EffectResult,
-)
+from layerclaims.methods.interventions.blocks import Blocks, BlocksArgument, chosen_blocks
+from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.interventions.notebook import (
     ColumnNames,
     MetricArgument,
@@ -33,35 +27,14 @@ from layerclaims.methods.interventions.places import (
     SinglePlace,
     place_in_words,
 )
-from layerclaims.methods.interventions.plans import (
-    Arrays,
-    Plan,
-    PromptResults,
-    Setting,
-)
-from layerclaims.methods.interventions.spec import (
-    ExperimentSpec,
-    Over,
-    ScoredSpec,
-)
-from layerclaims.methods.interventions.tables import (
-    PromptRow,
-    PromptTable,
-)
+from layerclaims.methods.interventions.plans import Arrays, Plan, PromptResults, Setting
+from layerclaims.methods.interventions.spec import ExperimentSpec, Over, ScoredSpec
+from layerclaims.methods.interventions.tables import PromptRow, PromptTable
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt, attended_keys
 from layerclaims.models.request import Dtype
-from layerclaims.models.work import (
-    ATTENTION_PATTERN,
-    Condition,
-    Point,
-    SiteEdit,
-    StateCapture,
-)
+from layerclaims.models.work import ATTENTION_PATTERN, Condition, Point, SiteEdit, StateCapture
 from layerclaims.stats.tails import Alternative
-
-if TYPE_CHECKING:
-    pass
 
 
 class ScoreSpec(ScoredSpec):

@@ -10,17 +10,13 @@ from pydantic import Field, Tag
 from layerclaims._schema import NAME_OR_LIST
 from layerclaims.datasets.frames import TableLike
 from layerclaims.methods.interventions import notebook
-from layerclaims.methods.interventions.blocks import (
-    BlocksArgument,
-)
+from layerclaims.methods.interventions.blocks import BlocksArgument
 from layerclaims.methods.interventions.direction_edits import (
     DirectionSpec,
     EditedDirections,
     as_tensor,
 )
-from layerclaims.methods.interventions.effects import (
-    SteeringResult,
-)
+from layerclaims.methods.interventions.effects import SteeringResult
 from layerclaims.methods.interventions.notebook import (
     ColumnNames,
     DirectionArgument,
@@ -28,26 +24,12 @@ from layerclaims.methods.interventions.notebook import (
     RunOptions,
     explaining_unknown_arguments,
 )
-from layerclaims.methods.interventions.places import (
-    PlacesArgument,
-)
-from layerclaims.methods.interventions.plans import (
-    Arrays,
-    Plan,
-    Setting,
-)
-from layerclaims.methods.interventions.spec import (
-    SITES_IN_WORDS,
-    Over,
-)
+from layerclaims.methods.interventions.places import PlacesArgument
+from layerclaims.methods.interventions.plans import Arrays, Plan, Setting
+from layerclaims.methods.interventions.spec import SITES_IN_WORDS, Over
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.request import Dtype, Site
-from layerclaims.models.work import (
-    Condition,
-    EditedTokens,
-    Point,
-    SiteEdit,
-)
+from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.tails import Alternative
 

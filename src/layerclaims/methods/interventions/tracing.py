@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, cast
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import numpy as np
 from pydantic import Field, Tag
@@ -13,48 +13,23 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import notebook, reach
 from layerclaims.methods.interventions.aligning import Aligner
-from layerclaims.methods.interventions.blocks import (
-    BlocksArgument,
-)
-from layerclaims.methods.interventions.effects import (
-    PatchResult,
-)
+from layerclaims.methods.interventions.blocks import BlocksArgument
+from layerclaims.methods.interventions.effects import PatchResult
 from layerclaims.methods.interventions.notebook import (
     ColumnNames,
     MetricArgument,
     RunOptions,
     explaining_unknown_arguments,
 )
-from layerclaims.methods.interventions.places import (
-    NAMED_PLACES,
-    PlacesArgument,
-    place_in_words,
-)
-from layerclaims.methods.interventions.plans import (
-    Arrays,
-    Plan,
-    PromptResults,
-    Setting,
-)
-from layerclaims.methods.interventions.replacing import (
-    SweepSpec,
-    from_source,
-)
-from layerclaims.methods.interventions.spec import (
-    Over,
-)
-from layerclaims.methods.interventions.tables import (
-    NamedPlace,
-    PromptTable,
-    TableColumns,
-)
+from layerclaims.methods.interventions.places import NAMED_PLACES, PlacesArgument, place_in_words
+from layerclaims.methods.interventions.plans import Arrays, Plan, PromptResults, Setting
+from layerclaims.methods.interventions.replacing import SweepSpec, from_source
+from layerclaims.methods.interventions.spec import Over
+from layerclaims.methods.interventions.tables import NamedPlace, PromptTable, TableColumns
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import EmbeddingNoise, Prompt
 from layerclaims.models.request import Dtype, Site
 from layerclaims.stats.tails import Alternative
-
-if TYPE_CHECKING:
-    pass
 
 
 class TraceSpec(SweepSpec):
