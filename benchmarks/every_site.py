@@ -54,6 +54,8 @@ class PlainHooksAtFoundModules(Plain):
             return super().hook(site, block, change)
 
         def change_columns(_module, _inputs, output):
+            if isinstance(output, tuple):  # I-BERT also returns a scaling factor.
+                return change_columns(_module, _inputs, output[0]), *output[1:]
             states = output.reshape(-1, output.shape[-1]).clone()
             projection = states[:, columns or slice(None)]
             change(projection)
