@@ -4,6 +4,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
+from typing import Self
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +14,7 @@ from layerclaims.models.hooked_model import KeysAndValues
 from layerclaims.models.layout import Batch, Slots
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.work import Point
+from layerclaims.stats.arrays import Array
 
 HEAD_INPUT = Point("the head's input", 0)
 
@@ -60,6 +64,13 @@ class Baseline:
             by_slot = keys.transpose(1, 2).flatten(0, 1), values.transpose(1, 2).flatten(0, 1)
             self._cache_parts[block].append(by_slot)
 
+    def rows_of(self, batch: Batch) -> Array:
+        """Return the row of each slot of a later batch. Padding gets row 0."""
+        rows = np.zeros(batch.ids.size, dtype=int)
+        for run, slots in zip(batch.runs, batch.slots, strict=True):
+            rows[list(slots.values())] = [self.rows[run.prompt_index][node] for node in slots]
+        return rows
+
     def finish(self) -> None:
         """Join the batches, and free each part as soon as it has been copied."""
         while self._state_parts:
@@ -80,6 +91,23 @@ class PlaceTokens:
         self._offsets: list[int] = []  # of each token within its place
         self.indices: list[int] = []  # of each token's prompt
         self.nodes: list[int] = []
+
+    @classmethod
+    def of_all(cls, baseline: Baseline, place: int, prompts: Sequence[Prompt]) -> Self:
+        """Gather all the tokens of a place. `prompts` are the baseline's, without the sources."""
+        tokens = cls(baseline, place)
+        for index, prompt in enumerate(prompts):
+            for offset, node in enumerate(prompt.places[place]):
+                tokens.add(index, offset, node)
+        return tokens
+
+    def nodes_by_prompt(self, are_chosen: Sequence[bool], prompt_count: int) -> list[list[int]]:
+        """List each prompt's nodes among the tokens that are chosen."""
+        nodes: list[list[int]] = [[] for _ in range(prompt_count)]
+        for index, node, is_chosen in zip(self.indices, self.nodes, are_chosen, strict=True):
+            if is_chosen:
+                nodes[index].append(node)
+        return nodes
 
     def add(self, index: int, offset: int, node: int) -> None:
         self.indices.append(index)

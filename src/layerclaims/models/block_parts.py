@@ -89,7 +89,7 @@ def _by_token(value: Any) -> Tensor | None:
     return None
 
 
-def _is_sum(total: Tensor | None, *terms: Tensor | None) -> bool:
+def is_sum(total: Tensor | None, *terms: Tensor | None) -> bool:
     """Tell whether each token's total is the sum of its terms, to within rounding."""
     known_terms = [term for term in terms if term is not None]
     if total is None or len(known_terms) < len(terms):
@@ -111,7 +111,7 @@ def _scale_of_sum(block: ModuleCall, attention: Tensor | None, mlp: Tensor | Non
     gain = block.output.double() - block.input.double()
     parts = attention.double() + mlp.double()
     scale = float((gain * parts).sum() / (parts * parts).sum())  # by least squares
-    return scale if _is_sum(block.output, block.input, scale * attention, scale * mlp) else None
+    return scale if is_sum(block.output, block.input, scale * attention, scale * mlp) else None
 
 
 def _is_normalised_sum(block: ModuleCall, calls: Chain, attention: Chain, mlp: Chain) -> bool:
@@ -119,9 +119,9 @@ def _is_normalised_sum(block: ModuleCall, calls: Chain, attention: Chain, mlp: C
     norms = [call for call in calls if call.is_norm]
     for first_norm, second_norm in itertools.combinations(norms, 2):
         if (
-            _is_sum(first_norm.input, block.input, attention[-1].output)
-            and _is_sum(second_norm.input, first_norm.output, mlp[-1].output)
-            and _is_sum(block.output, second_norm.output)
+            is_sum(first_norm.input, block.input, attention[-1].output)
+            and is_sum(second_norm.input, first_norm.output, mlp[-1].output)
+            and is_sum(block.output, second_norm.output)
         ):
             return True
     return False
@@ -134,7 +134,7 @@ def _chains(starts: Chain, calls: Chain) -> Iterator[Chain]:
         chain = [start]
         yield chain
         for call in calls[names.index(start.name) + 1 :]:
-            if call.is_norm and _is_sum(call.input, chain[-1].output):
+            if call.is_norm and is_sum(call.input, chain[-1].output):
                 chain = [*chain, call]
                 yield chain
 
@@ -147,7 +147,7 @@ def _matching_pair(
     The scale is None if the block normalises its sums.
     """
     for attention, mlp in pairs:
-        if _is_sum(block.output, block.input, attention[-1].output, mlp[-1].output):
+        if is_sum(block.output, block.input, attention[-1].output, mlp[-1].output):
             return attention, mlp, 1
     for attention, mlp in pairs:
         scale = _scale_of_sum(block, attention[-1].output, mlp[-1].output)
@@ -193,7 +193,7 @@ def _parts_of(all_calls: Chain, returned: Any) -> BlockParts:
         return BlockParts(returned)
     attention, mlp, scale = match
     assert attention[0].input is not None
-    is_one_projection = bool(other_writers) and _is_sum(mlp[0].output, other_writers[-1].output)
+    is_one_projection = bool(other_writers) and is_sum(mlp[0].output, other_writers[-1].output)
     return BlockParts(
         returned,
         attention=[call.module for call in attention],
@@ -207,8 +207,11 @@ def _parts_of(all_calls: Chain, returned: Any) -> BlockParts:
 
 
 @torch.no_grad()
-def find_parts(network: Network) -> list[BlockParts]:
-    """Run a network once, and find the parts of each of its blocks."""
+def record_calls(network: Network) -> tuple[list[list[ModuleCall]], list[Any]]:
+    """Run a network once. Return the calls within each block, and what each block returned.
+
+    A block's calls are in the order in which they ended, so its own is the last.
+    """
     inputs: dict[nn.Module, Tensor | None] = {}
     returned: dict[nn.Module, Any] = {}
     calls: dict[nn.Module, list[ModuleCall]] = {block: [] for block in network.blocks}
@@ -229,4 +232,9 @@ def find_parts(network: Network) -> list[BlockParts]:
                 record = functools.partial(after, block, name)
                 hooks.enter_context(module.register_forward_hook(record))
         network.call(trial_inputs(network))
-    return [_parts_of(calls[block], returned.get(block)) for block in network.blocks]
+    return [calls[block] for block in network.blocks], list(map(returned.get, network.blocks))
+
+
+def find_parts(network: Network) -> list[BlockParts]:
+    """Run a network once, and find the parts of each of its blocks."""
+    return list(map(_parts_of, *record_calls(network)))

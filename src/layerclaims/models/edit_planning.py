@@ -24,17 +24,10 @@ _LOGITS_PER_TOKEN = 2**16  # that take about as much memory as one token's activ
 
 def _moved_nodes(execution: Execution, edit: SiteEdit) -> list[list[int]]:
     """List, for each prompt, the nodes whose unedited states an edit would alter."""
-    tokens = PlaceTokens(execution.baseline, edit.place)
-    for index, prompt in enumerate(execution.prompts):
-        for offset, node in enumerate(prompt.places[edit.place]):
-            tokens.add(index, offset, node)
+    tokens = PlaceTokens.of_all(execution.baseline, edit.place, execution.prompts)
     states = tokens.unedited(edit.point)
     are_moved = (edit.apply(states, tokens) != states).any(dim=-1).tolist()
-    moved: list[list[int]] = [[] for _ in execution.prompts]
-    for index, node, is_moved in zip(tokens.indices, tokens.nodes, are_moved, strict=True):
-        if is_moved:
-            moved[index].append(node)
-    return moved
+    return tokens.nodes_by_prompt(are_moved, len(execution.prompts))
 
 
 def _nodes_to_compute(

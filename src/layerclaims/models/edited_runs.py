@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -94,11 +93,7 @@ class EditedPass:
 
     def _unedited_states(self, point: Point) -> Tensor:
         """Return the unedited states of the batch's slots, of shape (slots, width)."""
-        rows = np.zeros(self._batch.ids.size, dtype=int)
-        for run, slots in zip(self._batch.runs, self._batch.slots, strict=True):
-            baseline_rows = self._baseline.rows[run.prompt_index]
-            rows[list(slots.values())] = [baseline_rows[node] for node in slots]
-        return self._baseline.states[point][rows.tolist()]
+        return self._baseline.states[point][self._baseline.rows_of(self._batch).tolist()]
 
     def _row_of(self, run_number: int, node: int) -> int:
         """Find a node of one of the runs, among the rows that `_followed_by_baseline` gives."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from layerclaims.models.baseline import Baseline
-from layerclaims.models.hooked_model import ContinuingCache, HookedModel
+from layerclaims.models.hooked_model import Changes, ContinuingCache, HookedModel
 from layerclaims.models.layout import Batch, Run, padded
 from layerclaims.models.prompts import Nodes, Prompt
 from layerclaims.models.recording import Recorder, witness_tokens
@@ -74,6 +74,17 @@ class Execution:
             return None
         rows = [list(self.baseline.rows[index].values()) for index in batch.continued_prompts]
         return ContinuingCache(self.baseline.keys_and_values, padded(rows, filler=0))
+
+    def scored_logits(self, batch: Batch, changes: Changes) -> Tensor:
+        """Make a pass over a batch that holds all its runs' scored nodes, and return their logits."""
+        scored_slots = batch.scored_slots()
+        return self.model.logits(
+            batch,
+            changes,
+            select=lambda states: states[scored_slots],
+            columns=self.columns,
+            cache=self.stored_keys_and_values(batch),
+        )
 
     def _reference(self, run: Run) -> Tensor | None:
         """Return the log-probabilities that a run is compared with. A source may not line up."""

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -46,6 +46,14 @@ class Backend(Protocol):
     ) -> Outcome: ...
 
 
+class Checked(NamedTuple):
+    """The most that a strategy has been checked on: a prompt's length, a sequence's, and a count."""
+
+    length: int = 0
+    width: int = 0
+    prompt_count: int = 0
+
+
 class _Disagreement(Exception):
     """A strategy's results are not those of plain passes. The message says how."""
 
@@ -68,6 +76,7 @@ class Runner:
     ----------
     prompts : The prompts of the whole job. Only the shortest and the longest matter here.
     say : It is told whenever a strategy is given up.
+    checks : What an earlier runner checked of the same work on this model. It is kept up to date.
     """
 
     def __init__(
@@ -77,20 +86,19 @@ class Runner:
         prompts: Sequence[Prompt],
         tuning: Tuning,
         say: Callable[[str], None] = lambda _: None,
+        checks: dict[Strategy, Checked] | None = None,
     ) -> None:
         self.backend = backend
         self.work = work
         self._say = say
-        # oneDNN's tensors cannot be differentiated in the same way.
-        self._tuning = tuning._replace(one_dnn=False) if work.gradients else tuning
+        self._tuning = tuning
         self._shortest = min(prompts, key=_length)
         self._longest = max(prompts, key=_length)
         self._strategies = backend.strategies(work, _length(self._longest))
         self._has_tried_padding = _length(self._shortest) == _length(self._longest)
         self.budget = tuning.budget  # tokens in a batch
         self.most_prompts: int | None = None  # whose unedited states are held at once
-        # The most that the present strategy has been checked on.
-        self._checked_width = self._checked_length = self._checked_count = 0
+        self._checks = {} if checks is None else checks
 
     @property
     def strategy(self) -> Strategy:
@@ -136,8 +144,7 @@ class Runner:
                 "the tokenizer is the model's own, or set a lower max_tokens."
             ) from error
         self._report(f"the strategy “{self.strategy.name}”", error)
-        del self._strategies[0]
-        self._checked_width = self._checked_length = self._checked_count = 0
+        self._checks.pop(self._strategies.pop(0), None)
 
     def _run_in_groups(self, prompts: Sequence[Prompt], progress: Progress) -> Outcome:
         if not self._has_tried_padding:
@@ -204,9 +211,10 @@ class Runner:
         With our own mask, a model may go wrong only past some length, as one with local attention
         does. So prefix caching is checked again whenever a prompt or a sequence is longer.
         """
+        checked = self._checks.get(self.strategy, Checked())
         length = max(map(_length, prompts))
-        is_longer = length > self._checked_length or outcome.widest_sequence > self._checked_width
-        is_first_with_several = min(len(prompts), 2) > self._checked_count
+        is_longer = length > checked.length or outcome.widest_sequence > checked.width
+        is_first_with_several = min(len(prompts), 2) > checked.prompt_count
         if not (is_first_with_several or (is_longer and self.strategy.reuses_prefixes)):
             return
 
@@ -215,16 +223,18 @@ class Runner:
         chosen = {last_first[0]}
         if is_first_with_several:
             chosen.add(min(last_first, key=lambda index: _length(prompts[index])))
-        if is_first_with_several or length > self._checked_length:
+        if is_first_with_several or length > checked.length:
             chosen.add(max(last_first, key=lambda index: _length(prompts[index])))
         probes = sorted(chosen)
         conditions = _telling_conditions(outcome.take(probes, range(outcome.values.shape[1])))
         fast = outcome.take(probes, [0, *(1 + number for number in conditions)])
         self._compare(self._only(conditions), self.strategy, [prompts[n] for n in probes], fast)
 
-        self._checked_length = max(self._checked_length, length)
-        self._checked_width = max(self._checked_width, outcome.widest_sequence)
-        self._checked_count = max(self._checked_count, len(prompts))
+        self._checks[self.strategy] = Checked(
+            max(checked.length, length),
+            max(checked.width, outcome.widest_sequence),
+            max(checked.prompt_count, len(prompts)),
+        )
 
 
 def _telling_conditions(outcome: Outcome) -> list[int]:
@@ -244,7 +254,9 @@ def _refuse_non_finite(work: Work, prompts: Sequence[Prompt], outcome: Outcome) 
         f"float16 overflows at 65,504, so use {option('dtype', 'float32')} or bfloat16, and check "
         "the weights"
     )
-    for arrays, what in ((outcome.states, "states"), (outcome.gradients, "gradients")):
+    arrays_by_name = {"states": outcome.states, "gradients": outcome.gradients}
+    arrays_by_name |= {name: [array] for name, array in outcome.extras.items()}
+    for what, arrays in arrays_by_name.items():
         for array in arrays:
             is_finite = np.isfinite(array).reshape(len(prompts), -1).all(axis=1)
             if not is_finite.all():

@@ -35,6 +35,11 @@ def _trial_prompt(ids: tuple[int, ...], source: Prompt | None = None) -> Prompt:
     return Prompt("A trial text", TokenTree(ids), [range(len(ids))], scoring, source)
 
 
+def trial_prompt() -> Prompt:
+    """Make a short prompt with a source. Its one place is all of its tokens."""
+    return _trial_prompt(_TEXT, source=_trial_prompt(_SOURCE))
+
+
 def _copy(point: Point, *, from_source: bool) -> SiteEdit:
     def copied(_: Tensor, tokens: EditedTokens) -> Tensor:
         return tokens.in_source(point) if from_source else tokens.unedited(point)
@@ -69,7 +74,7 @@ def _check(model: HookedModel, site: str | None, expected: Sequence[float]) -> N
     measures_rounding = model.network.has_block_list and model.network.dtype == torch.float32
     nudges = rounding_conditions(place=0) if measures_rounding else []
     work = Work([*conditions, *nudges], metric=AnswerMetric("logprob"))
-    prompt = _trial_prompt(_TEXT, source=_trial_prompt(_SOURCE))
+    prompt = trial_prompt()
     try:
         outcome = Passes(model).execute(work, [prompt], FULL_PASSES, budget=1000)
     except Exception as error:

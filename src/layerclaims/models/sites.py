@@ -55,7 +55,8 @@ class Sites:
             "Use another site or model, or a measurement with hooks of your own."
         )
 
-    def _why_absent(self, site: str) -> str | None:
+    def why_absent(self, site: str) -> str | None:
+        """Say why the model lacks a site, as a clause, or return None if it has it."""
         if not self.network.has_block_list:
             return "it has no list of blocks that each run once"
         if site in ("residual", "block"):
@@ -74,7 +75,7 @@ class Sites:
 
     def require(self, site: str) -> None:
         """Refuse a site that this model lacks, or that failed its check."""
-        cause = self._why_absent(site)
+        cause = self.why_absent(site)
         if cause:
             raise self.refusal(site, cause)
 

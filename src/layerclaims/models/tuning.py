@@ -20,6 +20,8 @@ _BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 
 def _repays_one_dnn(states: torch.Tensor) -> bool:
     """oneDNN reorders the weights in each call, which a few rows of float32 do not repay."""
+    if torch.is_grad_enabled():  # Its tensors cannot be differentiated in the usual way.
+        return False
     fewest_rows = 32 if states.dtype == torch.float32 else 0
     return states.numel() > fewest_rows * states.shape[-1]
 

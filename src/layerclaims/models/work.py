@@ -76,10 +76,14 @@ class SiteEdit:
         return edited
 
 
-class Condition(NamedTuple):
-    """Edits that apply together. Those at one point apply in the order given."""
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """Edits that apply together. Those at one point apply in the order given.
 
-    edits: Sequence[SiteEdit]
+    A backend that changes the model in another way than by edits has a subclass of its own.
+    """
+
+    edits: Sequence[SiteEdit] = ()
     name: str = ""
 
 
@@ -165,6 +169,7 @@ class Outcome:
         checks itself on these, since a metric such as a probability can hide an error.
     states : For each capture, float32 of shape (prompts, runs, places, blocks, width).
     gradients : For each capture, if they were asked for, an array of that same shape.
+    extras : Any further arrays that a backend computes, by name, each with an axis of prompts.
     logit_size : The largest absolute value among the witnesses before they were centred.
     widest_sequence : The most tokens that any one token could attend over, padding included.
     """
@@ -176,9 +181,10 @@ class Outcome:
     gradients: list[Array] = field(default_factory=list)
     logit_size: float = 0
     widest_sequence: int = 0
+    extras: dict[str, Array] = field(default_factory=dict)
 
     def take(self, prompts: Sequence[int], runs: Sequence[int]) -> "Outcome":
-        """Return the results of some prompts in some runs, without any gradients."""
+        """Return the results of some prompts in some runs, without any gradients or extras."""
         cells = np.ix_(prompts, runs)
         return Outcome(
             self.values[cells],
@@ -203,4 +209,5 @@ class Outcome:
             [np.concatenate(arrays) for arrays in gradients],
             max(part.logit_size for part in parts),
             max(part.widest_sequence for part in parts),
+            {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras},
         )
