@@ -34,6 +34,7 @@ holds = { models = 2 }
 
 
 def digest(folder, claims):
+    """Digest the meaning of a study that has these tables of claims and presets."""
     return Project(folder, HEAD + claims).study.meaning().digest
 
 
@@ -49,7 +50,7 @@ def test_presets_have_the_digest_of_the_claims_written_out(tmp_path):
         ('["ours", "later"]', "3", "claims.one.preset: unknown preset '3'"),
         ('layers = "all"', 'layer = "all"', "presets.ours: unknown key 'layer'"),
         ('layers = "all"', 'preset = "later"', "presets.ours: unknown key 'preset'"),
-        ('"post hoc"', '"posthoc"', "presets.later.status: Input should be"),
+        ('"post hoc"', '"posthoc"', "presets.later.status: must be 'registered'"),
         ("[presets.later]", "[presets]", "presets: write each as a table"),
     ],
 )

@@ -1,4 +1,8 @@
-"""One claim of a study."""
+"""The table that registers one claim, and the rule for how many of its cells must be supported.
+
+A *cell* is one model at one layer, for one part of the claim. The criterion judges each cell, and
+`holds` says how the cells' verdicts combine into the claim's.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -12,50 +16,83 @@ from layerclaims.claims.registration.levels import MODEL_LEVELS, Level, ModelLev
 from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.models.layers import Layers
 
-Settings = dict[str, JsonValue]
+Settings = dict[str, JsonValue]  # what a claim's test receives as `claim.settings`
 
 
-def _quorum(value: Any) -> Any:
-    if value in ("all", "majority") or (type(value) is int and value > 0):
+def _check_quorum(value: object) -> object:
+    is_count = type(value) is int and value > 0  # `isinstance` would let True pass.
+    if is_count or value in ("all", "majority"):
         return value
     raise ValueError(f'{value!r} is not a rule. Allowed: "all", "majority", or a count such as 3')
 
 
-Quorum = Annotated[Literal["all", "majority"] | int, BeforeValidator(_quorum)]
+# How many of some layers, parts or models must be supported.
+Quorum = Annotated[Literal["all", "majority"] | int, BeforeValidator(_check_quorum)]
 
 
-def needed(quorum: Quorum, cells: int) -> int:
-    return cells if quorum == "all" else cells // 2 + 1 if quorum == "majority" else quorum
-
-
-def searches(holds: Mapping[str, Any]) -> bool:
-    """Whether a table of `holds` lets some cells fail."""
-    return any(holds.get(key, "all") != "all" for key in ("layers", "parts", "models"))
+def needed(quorum: Quorum, cell_count: int) -> int:
+    """Count how many of `cell_count` cells must be supported to meet a quorum."""
+    if quorum == "all":
+        return cell_count
+    if quorum == "majority":
+        return cell_count // 2 + 1
+    return quorum
 
 
 def in_words(quorum: Quorum, noun: str) -> str:
-    if isinstance(quorum, int):
-        return f"at least {quorum} of the {noun}s"
-    return f"every {noun}" if quorum == "all" else f"more than half of the {noun}s"
+    """Word a quorum, as in "every layer" or "at least 3 of the models"."""
+    if quorum == "all":
+        return f"every {noun}"
+    if quorum == "majority":
+        return f"more than half of the {noun}s"
+    return f"at least {quorum} of the {noun}s"
+
+
+def searches(holds: Mapping[str, object]) -> bool:
+    """Tell whether a raw `holds` table lets some cells fail, and so searches for ones that pass."""
+    return any(holds.get(key, "all") != "all" for key in ("layers", "parts", "models"))
 
 
 class Holds(Section):
-    """How many cells must be supported. With no rule for parts, each has its own verdict."""
+    """How many of a claim's cells must be supported.
+
+    Attributes
+    ----------
+    layers, models : The quorum among a model's layers, and among a cohort's models.
+    parts : The quorum among the parts. If it is None, each part has a verdict of its own.
+    adjust : Whether each cell is corrected for multiple comparisons, where some cells may fail.
+    """
 
     layers: Quorum = "all"
     models: Quorum = "all"
     parts: Quorum | None = None
-    adjust: bool = True  # whether each cell allows for the search, where not all must hold
+    adjust: bool = True
 
     @model_validator(mode="before")
     @classmethod
-    def _without_idle_keys(cls, data: Any) -> Any:
-        """So that a lock sees no change where there is none."""
-        return data | {"adjust": True} if isinstance(data, dict) and not searches(data) else data
+    def _reset_unused_adjust(cls, data: Any) -> Any:
+        """Give `adjust` its default where it has no effect, so that a lock sees no change."""
+        if isinstance(data, dict) and not searches(data):
+            return data | {"adjust": True}
+        return data
+
+
+def _list_or_table(value: object) -> str:
+    return "<table>" if isinstance(value, dict) else "<list>"
+
+
+# The names of a claim's parts, or each part's own settings by its name.
+_Parts = Annotated[
+    Annotated[tuple[Name, ...], Tag("<list>")] | Annotated[dict[Name, Settings], Tag("<table>")],
+    Discriminator(_list_or_table),
+]
 
 
 class ClaimSpec(Section):
-    """A statement, the cells that test it, and the rule that decides it."""
+    """A statement, the cells that test it, and the rule that decides it.
+
+    docs/registration.md explains every key.
+    """
 
     statement: str
     status: Literal["registered", "reported", "post hoc"]
@@ -65,46 +102,51 @@ class ClaimSpec(Section):
     note: str = ""
     reported: Literal["supported", "not supported"] | None = None
     headline: bool = False
-    # The cells.
+    # These keys choose the cells.
     cohorts: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     per: Literal["model", "cohort"] = "model"
     portable: bool = True
     layers: Layers | None = None
-    parts: Annotated[
-        Annotated[tuple[Name, ...], Tag("<list>")]
-        | Annotated[dict[Name, Settings], Tag("<table>")],
-        Discriminator(lambda given: "<table>" if isinstance(given, dict) else "<list>"),
-    ] = ()
+    parts: _Parts = ()
     figures: tuple[PrintedFigure, ...] = ()
     settings: Settings = {}
-    # The verdict and the gate.
+    # These decide the verdict, and what the gate makes of it.
     holds: Holds = Holds()
     evidence: Annotated[tuple[ModelLevel, ...], Field(min_length=1)] = MODEL_LEVELS
     optional: bool = False
     must_hold: bool = False
     tolerance: Positive | None = None
-    # What it says about another claim.
+    # These make it a check of another claim.
     variant_of: Name | None = None
     control_for: Name | None = None
     calibrates: dict[str, tuple[Name, ...]] = {}
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if bool(self.figures) != bool(self.criterion.published):
-            raise ValueError('figures and criterion = { published = "rounded" } go together')
+            raise ValueError(
+                'figures and criterion = { published = "rounded" } go together. Give both, or '
+                "neither"
+            )
         if self.figures and self.layers is not None:
             raise ValueError("each of the figures gives its own layer. Remove layers")
-        if len({(f.model, f.layer, f.part) for f in self.figures}) < len(self.figures):
-            raise ValueError("two figures concern one cell. Give each its own part")
+        cells_of_figures = {(figure.model, figure.layer, figure.part) for figure in self.figures}
+        if len(cells_of_figures) < len(self.figures):
+            raise ValueError(
+                "two figures have the same model, layer and part. Give each its own part"
+            )
         if len(set(self.parts)) < len(self.parts):
             raise ValueError("a part is listed twice. Remove the repeat")
         if self.is_check and self.status == "reported":
-            raise ValueError('a variant, control or calibration is "post hoc" or "registered"')
+            raise ValueError(
+                'a variant, control or calibration cannot have the status "reported". Make it '
+                '"post hoc" or "registered"'
+            )
         if self.holds.layers != "all" and self.layers is None and not self.figures:
             raise ValueError('holds.layers needs layers to count. Add layers = "all"')
         if self.must_hold and self.optional:
-            raise ValueError("a claim cannot be both must_hold and optional")
+            raise ValueError("a claim cannot be both must_hold and optional. Remove one of them")
         return self
 
     @property
@@ -113,43 +155,75 @@ class ClaimSpec(Section):
         return bool(self.variant_of or self.control_for or self.calibrates)
 
     @property
+    def named_models(self) -> set[str]:
+        """The models to which the claim is limited. It is empty if the claim concerns them all."""
+        if self.models:
+            return set(self.models)
+        if any(figure.model is None for figure in self.figures):
+            return set()
+        return {figure.model for figure in self.figures if figure.model}
+
+    @property
     def part_names(self) -> list[str]:
-        return list(dict.fromkeys(f.part for f in self.figures)) or list(self.parts) or [""]
+        """The names of the claim's parts. A claim without parts has one, whose name is ""."""
+        if self.figures:
+            return list(dict.fromkeys(figure.part for figure in self.figures))
+        return list(self.parts) or [""]
 
     @property
     def over_parts(self) -> Quorum | None:
-        """The rule that joins the parts in one verdict. Printed figures must all match."""
-        return self.holds.parts or ("all" if self.figures else None)
+        """The quorum that joins the parts in one verdict, or None if each part has its own."""
+        if self.holds.parts is None and self.figures:
+            return "all"  # By default, every printed figure must be matched.
+        return self.holds.parts
 
     @property
     def source_says(self) -> Literal["supported", "not supported"] | None:
-        return self.reported or ("supported" if self.status == "reported" else None)
+        """The verdict that the replicated publication gave, or None if it gave none."""
+        if self.reported is None and self.status == "reported":
+            return "supported"
+        return self.reported
 
     @property
     def suits_any_model(self) -> bool:
-        particular = self.figures or self.models or self.per == "cohort"
-        return self.portable and not particular and Level.EXTRACTION in self.evidence
+        """Whether the claim can be judged on a model that the study does not register."""
+        is_about_particular_models = self.figures or self.models or self.per == "cohort"
+        if is_about_particular_models:
+            return False
+        return self.portable and Level.EXTRACTION in self.evidence
 
     def settings_for(self, part: str) -> dict[str, Any]:
-        own = self.parts.get(part, {}) if isinstance(self.parts, dict) else {}
-        return copy.deepcopy({**self.settings, **own})  # a test may change what it is given
+        """Merge a part's settings over the claim's. The result is a copy that a test may change."""
+        settings = dict(self.settings)
+        if isinstance(self.parts, dict):
+            settings |= self.parts.get(part, {})
+        return copy.deepcopy(settings)
 
     def scope(self, *, models: bool = True) -> str:
-        """Where the criterion must hold, in words."""
-        scopes = []
-        if self.layers is not None or any(f.layer is not None for f in self.figures):
-            named = isinstance(self.layers, str) and self.layers not in ("all", "last")
-            which = in_words(
-                self.holds.layers, "layer" if named or self.layers == "all" else "listed layer"
-            )
-            which = f"in {which}" if which.startswith("at ") else f"at {which}"
-            scopes.append(f"{which} in “{self.layers}”" if named else which)
+        """Say where the criterion must hold, as in "at every layer, in every model of a cohort".
+
+        With `models=False`, the clause about the models is left out.
+        """
+        clauses = []
+        if self.layers is not None or any(figure.layer is not None for figure in self.figures):
+            clauses.append(self._scope_of_layers())
         if self.over_parts and len(self.part_names) > 1:
-            scopes.append(f"for {in_words(self.over_parts, 'part')}")
+            clauses.append(f"for {in_words(self.over_parts, 'part')}")
         if self.per == "model" and models:
-            scopes.append(f"in {in_words(self.holds.models, 'model')} of a cohort")
-        return ", ".join(scopes)
+            clauses.append(f"in {in_words(self.holds.models, 'model')} of a cohort")
+        return ", ".join(clauses)
+
+    def _scope_of_layers(self) -> str:
+        quorum = self.holds.layers
+        preposition = "in" if isinstance(quorum, int) else "at"  # to avoid "at at least 3"
+        if self.layers == "all":
+            return f"{preposition} {in_words(quorum, 'layer')}"
+        if isinstance(self.layers, str) and self.layers != "last":
+            return f"{preposition} {in_words(quorum, 'layer')} in “{self.layers}”"
+        return f"{preposition} {in_words(quorum, 'listed layer')}"
 
     def rule(self) -> str:
-        """The criterion and its scope, in words."""
-        return "; ".join(filter(None, [self.criterion.describe(), self.scope()]))
+        """Put the criterion and its scope into words."""
+        criterion = self.criterion.describe()
+        scope = self.scope()
+        return f"{criterion}; {scope}" if scope else criterion

@@ -1,4 +1,4 @@
-"""Reading a registration, with errors that name the file, the key and the allowed values."""
+"""Read a registration from its TOML file, with errors that name the file, the key and the fault."""
 
 import tomllib
 import unicodedata
@@ -6,36 +6,53 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from layerclaims._files import read_text
+from layerclaims._schema import describe_problem, location_of, table
 from layerclaims.claims.registration import presets
 from layerclaims.claims.registration.schema import Registration, Schemas
 from layerclaims.errors import LayerclaimsError, unknown
 
 MAX_BYTES = 2_000_000
-_SHOWN = 5
+_MAX_PROBLEMS_SHOWN = 5
 
 
-def _explain(error: ErrorDetails, content: dict[str, Any]) -> str:
-    path = presets.source_of(content, [str(step) for step in error["loc"]])
-    key = ".".join(s for s in path if s not in ("<name>", "<list>", "<span>", "<table>", "[key]"))
-    if error["type"] == "value_error":
-        cause = error["msg"].removeprefix("Value error, ")
-    elif error["type"] == "missing":
-        cause = "this key is required. Add it"
-    elif key == "format":
-        cause = f"format {error['input']!r} is unknown. Write format = 2, or upgrade layerclaims"
-    elif isinstance(error["input"], dict):
-        cause = error["msg"]
-    else:
-        cause = f"{error['msg']}, not {error['input']!r:.80}"
-    return f"{key}: {cause}." if key else f"{cause}."
+def load(path: Path, schemas: Schemas) -> Registration:
+    """Read and validate a registration, with its presets applied and in the present format."""
+    content = _read_toml(path)
+    schema = _choose_schema(path, content, schemas)
+    file_format = content.get("format", 2)  # If the key is absent, validation asks for it.
+    if file_format == 1:
+        schema.migrate(content)
+    elif file_format != 2:
+        raise LayerclaimsError(
+            f"{path}: format: format {file_format!r} is unknown. Write format = 2, or upgrade "
+            "layerclaims."
+        )
+    try:
+        expanded = presets.expand(content)
+    except ValueError as error:
+        raise LayerclaimsError(f"{path}: {error}.") from error
+    try:
+        return schema.model_validate(expanded)
+    except ValidationError as error:
+        raise LayerclaimsError(_list_problems(path, error, content, expanded)) from error
 
 
-def _schema(path: Path, content: dict[str, Any], schemas: Schemas) -> type[Registration]:
-    stimuli = content.get("stimuli")
-    kind = stimuli.get("kind") if isinstance(stimuli, dict) else None
+def _read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise LayerclaimsError(f"{path}: larger than {MAX_BYTES:,} bytes. Split the study.")
+    # Editors differ in how they store an accented letter, and that must not change a digest.
+    text = unicodedata.normalize("NFC", read_text(path))
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:  # This is a TOMLDecodeError, or an integer with too many digits.
+        raise LayerclaimsError(f"{path}: not valid TOML: {error}. Correct that line.") from error
+
+
+def _choose_schema(path: Path, content: dict[str, Any], schemas: Schemas) -> type[Registration]:
+    """Return the schema of the kind that `stimuli.kind` names."""
+    kind = table(content.get("stimuli")).get("kind")
     if kind is None:
         raise LayerclaimsError(
             f"{path}: stimuli.kind: this key is required. Add it, as one of {', '.join(schemas)}."
@@ -45,23 +62,21 @@ def _schema(path: Path, content: dict[str, Any], schemas: Schemas) -> type[Regis
     return schemas[kind]
 
 
-def load(path: Path, schemas: Schemas) -> Registration:
-    if path.stat().st_size > MAX_BYTES:
-        raise LayerclaimsError(f"{path}: larger than {MAX_BYTES:,} bytes. Split the study.")
-    try:
-        content = tomllib.loads(unicodedata.normalize("NFC", read_text(path)))
-        schema = _schema(path, content, schemas)
-        if content.get("format") == 1:
-            schema.migrate(content)
-        return schema.model_validate(presets.expanded(content))
-    except tomllib.TOMLDecodeError as error:
-        raise LayerclaimsError(f"{path}: not valid TOML: {error}. Correct that line.") from error
-    except ValidationError as error:
-        # A list with a bad entry is also reported as too short, which would mislead.
-        problems = sorted(error.errors(), key=lambda each: each["type"] == "too_short")
-        if problems[0]["type"] != "too_short":
-            problems = [each for each in problems if each["type"] != "too_short"]
-        lines = dict.fromkeys(f"{path}: {_explain(problem, content)}" for problem in problems)
-        raise LayerclaimsError("\n".join(list(lines)[:_SHOWN])) from error
-    except ValueError as error:
-        raise LayerclaimsError(f"{path}: {error}.") from error
+def _list_problems(
+    path: Path, error: ValidationError, written: dict[str, Any], expanded: dict[str, Any]
+) -> str:
+    """Describe the first few problems, one on each line.
+
+    `written` is the file's content, and `expanded` is the same with its presets applied.
+    """
+    # pydantic also calls a list too short when it rejects the list's entries, which would mislead.
+    problems = [problem for problem in error.errors() if problem["type"] != "too_short"]
+    lines: list[str] = []
+    for problem in problems or error.errors():
+        location = presets.where_written(written, location_of(problem, expanded))
+        line = f"{path}: {describe_problem(problem, location)}"
+        if line not in lines:  # A fault in a preset is found once for each claim that uses it.
+            lines.append(line)
+        if len(lines) == _MAX_PROBLEMS_SHOWN:
+            break
+    return "\n".join(lines)

@@ -1,58 +1,94 @@
-"""Presets: keys that a group of claims share, written once and copied in before validation."""
+"""Apply presets, which hold the keys that several claims share.
+
+    [presets.strict]
+    criterion = { above = 0.5 }
+
+    [claims.readable]
+    preset = "strict"
+
+A preset's keys are copied into each claim before validation. No other code sees presets, so moving
+keys into one changes neither a study's meaning nor its lock.
+"""
 
 from typing import Any
 
 from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.errors import unknown
 
-_MERGED = ("settings", "holds")  # key by key; any other value is replaced whole
+_Table = dict[str, Any]
+# These tables are merged key by key. Any other value replaces the earlier one whole.
+_MERGED_TABLES = ("settings", "holds")
 
 
-def _chosen(claim: str, given: Any, presets: dict[str, Any]) -> list[dict[str, Any]]:
-    names = given if isinstance(given, list) else [given]
-    for name in names:
-        if not isinstance(name, str) or name not in presets:
-            raise ValueError(f"claims.{claim}.preset: {unknown('preset', str(name), presets)}")
-    return [presets[name] for name in names]
+def expand(content: _Table) -> _Table:
+    """Return a registration's content as it would be written without presets.
+
+    A later preset overrides an earlier one, and a claim's own keys override them all. A fault in
+    the presets raises ValueError.
+    """
+    expanded = dict(content)
+    presets = expanded.pop("presets", {})
+    _check_presets(presets)
+    claims = content.get("claims")
+    if isinstance(claims, dict):  # If not, validation says what is wrong.
+        expanded["claims"] = {
+            name: _expand_claim(name, claim, presets) for name, claim in claims.items()
+        }
+    return expanded
 
 
-def _laid_over(tables: list[dict[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for table in tables:
-        for key, value in table.items():
-            below = found.get(key)
-            merged = key in _MERGED and isinstance(below, dict) and isinstance(value, dict)
-            found[key] = found[key] | value if merged else value
-    return found
+def where_written(content: _Table, location: list[str]) -> list[str]:
+    """Turn a location in the expanded content into the place where the file gives that value.
+
+    For the example above, ["claims", "readable", "criterion", "above"] becomes
+    ["presets", "strict", "criterion", "above"].
+    """
+    if len(location) < 3 or location[0] != "claims":
+        return location
+    _, claim_name, key, *inner_keys = location
+    claim = content["claims"][claim_name]
+    if isinstance(claim, dict) and key not in claim:
+        for name in reversed(_preset_names(claim)):
+            if key in content["presets"][name]:
+                return ["presets", name, key, *inner_keys]
+    return location
 
 
-def expanded(content: dict[str, Any]) -> dict[str, Any]:
-    """A registration's content as it would be without presets. A claim's own keys come last."""
-    content = dict(content)
-    presets, claims = content.pop("presets", {}), content.get("claims")
-    if not isinstance(presets, dict) or not all(isinstance(p, dict) for p in presets.values()):
-        raise ValueError("presets: write each as a table, [presets.NAME], of a claim's keys")
+def _check_presets(presets: object) -> None:
+    advice = "presets: write each as a table, [presets.NAME], of a claim's keys"
+    if not isinstance(presets, dict):
+        raise ValueError(advice)
     for name, preset in presets.items():
+        if not isinstance(preset, dict):
+            raise ValueError(advice)
         for key in preset:
             if key not in ClaimSpec.model_fields:
                 raise ValueError(f"presets.{name}: {unknown('key', key, ClaimSpec.model_fields)}")
-    if isinstance(claims, dict):
-        content["claims"] = dict(claims)
-        for name, claim in claims.items():
-            if isinstance(claim, dict) and "preset" in claim:
-                own = {key: value for key, value in claim.items() if key != "preset"}
-                tables = [*_chosen(name, claim["preset"], presets), own]
-                content["claims"][name] = _laid_over(tables)
-    return content
 
 
-def source_of(content: dict[str, Any], place: list[str]) -> list[str]:
-    """Where the value at a place in the expanded content is written."""
-    if len(place) > 2 and place[0] == "claims":
-        claim, key = content["claims"][place[1]], place[2]
-        if isinstance(claim, dict) and key not in claim:
-            given = claim.get("preset", [])
-            for name in reversed(given if isinstance(given, list) else [given]):
-                if key in content["presets"][name]:
-                    return ["presets", name, *place[2:]]
-    return place
+def _preset_names(claim: _Table) -> list[Any]:
+    names = claim.get("preset", [])
+    return names if isinstance(names, list) else [names]
+
+
+def _expand_claim(claim_name: str, claim: object, presets: dict[str, _Table]) -> object:
+    if not isinstance(claim, dict) or "preset" not in claim:
+        return claim
+    expanded: _Table = {}
+    for name in _preset_names(claim):
+        if not isinstance(name, str) or name not in presets:
+            cause = unknown("preset", str(name), presets)
+            raise ValueError(f"claims.{claim_name}.preset: {cause}")
+        _override(expanded, presets[name])
+    _override(expanded, claim)
+    del expanded["preset"]
+    return expanded
+
+
+def _override(claim: _Table, overrides: _Table) -> None:
+    for key, value in overrides.items():
+        earlier = claim.get(key)
+        if key in _MERGED_TABLES and isinstance(earlier, dict) and isinstance(value, dict):
+            claim[key] = earlier | value
+        else:
+            claim[key] = value

@@ -1,13 +1,16 @@
-"""What every registration has, whatever its kind of stimuli."""
+"""The tables that every registration has, whatever its kind of stimuli.
+
+Each kind subclasses `Registration`, `Stimuli` and `Analysis` to add keys of its own.
+docs/registration.md explains every key.
+"""
 
 import functools
-import itertools
 from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, StringConstraints, Tag, model_validator
 
-from layerclaims._schema import Name, Section, table, tables
+from layerclaims._schema import Name, Section, table
 from layerclaims.claims.registration.claims import ClaimSpec, searches
 from layerclaims.claims.registration.criteria import BOUNDS
 from layerclaims.claims.registration.levels import Level, ModelLevel
@@ -17,18 +20,25 @@ from layerclaims.models.layers import BUILT_IN, MAX_LAYERS, Layers
 from layerclaims.models.request import Dtype, Pooling
 
 Resamples = Annotated[int, Field(ge=20, le=100_000)]
-# A key, what it names, the name that it gives, and the names that it may give.
+# A place where a registration refers to something by name, as (key, noun, name, allowed names).
+# An example is ("claims.a.cohorts", "cohort", "small", ["small", "large"]). The name is None if
+# the key is not set.
 Reference = tuple[str, str, str | None, Collection[str]]
 
 
+def _text_or_table(value: object) -> str:
+    return "<table>" if isinstance(value, dict) else "<name>"
+
+
+# The text that goes before each stimulus, or one such text for each role, such as "query".
 Prompt = Annotated[
-    Annotated[str, Tag("<name>")] | Annotated[dict[str, str], Tag("<table>")],  # by a text's role
-    Discriminator(lambda given: "<table>" if isinstance(given, dict) else "<name>"),
+    Annotated[str, Tag("<name>")] | Annotated[dict[str, str], Tag("<table>")],
+    Discriminator(_text_or_table),
 ]
 
 
 class Extraction(Section):
-    """How states are made. A setting that is given binds the fixture."""
+    """How a model's states are computed. Changing a setting here makes its fixture stale."""
 
     dtype: Dtype | None = None
     pooling: Literal[Pooling, "served"] | None = None
@@ -38,7 +48,15 @@ class Extraction(Section):
 
 
 class Archived(Section):
-    """Where another author's files for a model lie in the archive."""
+    """Where another author's files for one model lie in the study's `Archive`.
+
+    Attributes
+    ----------
+    key : What those files call the model.
+    results : The files of the author's results.
+    states : The file of the model's hidden states.
+    array : The name of the array in that file, if it holds several.
+    """
 
     key: str
     results: tuple[str, ...] = ()
@@ -47,25 +65,36 @@ class Archived(Section):
 
 
 class ModelSpec(Extraction):
-    load: str | None = None
+    """One table of `models`: where a model comes from, and how its extraction differs."""
+
+    load: str | None = None  # the Hub id or folder, if that is not the model's id
     revision: str | None = None
-    random_seed: Annotated[int, Field(ge=0)] | None = None
+    random_seed: Annotated[int, Field(ge=0)] | None = None  # if set, the weights are random
     blocks: Annotated[int, Field(ge=1, le=MAX_LAYERS)] | None = None
     baseline: Name | None = None
     label: Name | None = None
-    numbers: dict[Name, float] = {}
+    numbers: dict[Name, float] = {}  # facts that a trend can be over, such as the training step
     archived: Archived | None = None
 
 
 class Cohort(Section):
+    """A group of models on which a claim gets one verdict."""
+
     models: tuple[Name, ...]
     description: str = ""
-    source: bool = False
-    requires: Literal["nothing"] | ModelLevel = Level.EXTRACTION
+    source: bool = False  # whether these are the models of the publication that is replicated
+    requires: Literal["nothing"] | ModelLevel = Level.EXTRACTION  # for the gate to pass
 
 
 class Archive(Section):
-    """Another author's files, pinned by digest and laid out as in the mirror."""
+    """Another author's files, each pinned by its digest.
+
+    Attributes
+    ----------
+    url : The address to which a file's path is added to download it.
+    folder : The folder of the download cache, or of a mirror, that holds the files.
+    files : The digest of each file, by its path.
+    """
 
     url: Annotated[str, StringConstraints(pattern=r"^https?://.*/$")]
     folder: Annotated[str, StringConstraints(pattern=r"^\w[\w-]*$")]
@@ -76,22 +105,24 @@ class Archive(Section):
 
 
 class Stimuli(Section):
-    """Each kind adds its own keys."""
+    """What the models are given to read. Each kind adds its own keys."""
 
     kind: str
 
 
 class Analysis(Section):
-    """Each kind adds its own settings."""
+    """The settings that all of a study's statistics share. Each kind adds its own."""
 
     seed: Annotated[int, Field(ge=0)] = 0
     resamples: Resamples = 2000
-    slow_resamples: Resamples = 100
-    massive_norm: Annotated[float, Field(gt=1)] = 10
-    max_unknown: Annotated[float, Field(ge=0, lt=1)] = 0.02
+    slow_resamples: Resamples = 100  # for a statistic that is costly to compute again
+    massive_norm: Annotated[float, Field(gt=1)] = 10  # as a multiple of the median norm
+    max_unknown: Annotated[float, Field(ge=0, lt=1)] = 0.02  # the share of unknown tokens
 
 
 class Registration(Section):
+    """The validated content of one study's TOML file."""
+
     format: Literal[2]
     title: str
     summary: str = ""
@@ -112,116 +143,155 @@ class Registration(Section):
 
     @classmethod
     def migrate(cls, content: MutableMapping[str, Any]) -> None:
-        """Bring a registration of format 1, as it is written or locked, to format 2, in place.
+        """Bring the raw content of a file or a lock from format 1 to format 2, in place.
 
-        Each default that has changed is written out, so that it means what it did.
+        Each default that has changed is written out, so that the study keeps its meaning.
         """
         content["format"] = 2
-        for claim in (*tables(content.get("presets")), *tables(content.get("claims"))):
-            if (
-                BOUNDS & table(claim.get("criterion")).keys()
-                and "interval" not in claim["criterion"]
-            ):
-                claim["criterion"]["interval"] = False
-            if searches(table(claim.get("holds"))) and "adjust" not in claim["holds"]:
-                claim["holds"]["adjust"] = False
-        analysis = table(content.get("analysis"))  # which took the keys of two kinds
-        for key in {"outliers", "min_points", "covariates", "min_pairs"} & analysis.keys():
-            if key not in type(cls.model_fields["analysis"].default).model_fields:
+        for section in ("presets", "claims"):
+            for claim in table(content.get(section)).values():
+                _write_out_old_defaults(table(claim))
+        # In format 1, every kind accepted these keys, though each belongs to only one kind.
+        analysis = table(content.get("analysis"))
+        keys_of_this_kind = type(cls.model_fields["analysis"].default).model_fields
+        for key in ("outliers", "min_points", "covariates", "min_pairs"):
+            if key in analysis and key not in keys_of_this_kind:
                 del analysis[key]
 
     @functools.cached_property
     def model_ids(self) -> list[str]:
         """Every registered model: those of the cohorts, then those that serve as baselines."""
-        listed = [model for cohort in self.cohorts.values() for model in cohort.models]
-        baselines = [self.baseline, *(spec.baseline for spec in self.models.values())]
-        return list(dict.fromkeys([*listed, *filter(None, baselines)]))
+        model_ids: list[str] = []
+        for cohort in self.cohorts.values():
+            model_ids += cohort.models
+        if self.baseline:
+            model_ids.append(self.baseline)
+        model_ids += [spec.baseline for spec in self.models.values() if spec.baseline]
+        return list(dict.fromkeys(model_ids))
 
     @property
     def registered_claims(self) -> list[str]:
-        """Those that say they were fixed in advance, and so need a lock."""
+        """The claims that say they were fixed in advance, and so need a lock."""
         return [name for name, claim in self.claims.items() if claim.status == "registered"]
 
     def model(self, model: str) -> ModelSpec:
-        """A model's settings, with the study's as defaults."""
-        own = self.models.get(model, ModelSpec()).model_dump(exclude_none=True)
-        return ModelSpec(**{**self.extraction.model_dump(), "baseline": self.baseline, **own})
+        """Return a model's settings, with the study's as defaults. It need not be registered."""
+        defaults = self.extraction.model_dump() | {"baseline": self.baseline}
+        overrides = self.models.get(model, ModelSpec()).model_dump(exclude_none=True)
+        return ModelSpec(**(defaults | overrides))
 
     def window(self, layers: Layers) -> Layers:
-        """Layers as they are written out, if they are the name of one of this study's windows."""
-        return self.layers.get(layers, layers) if isinstance(layers, str) else layers
+        """Look up the name of one of this study's windows. Other layers are returned unchanged."""
+        if isinstance(layers, str):
+            return self.layers.get(layers, layers)
+        return layers
 
     def members(self, claim: ClaimSpec) -> dict[str, list[str]]:
-        """The cohorts that a claim is judged in, with the models that it concerns in each."""
-        named = {figure.model for figure in claim.figures}
-        concerned = set(claim.models or (named if None not in named else ()))
-        found = {
-            name: [
-                model for model in self.cohorts[name].models if not concerned or model in concerned
-            ]
-            for name in claim.cohorts or self.cohorts
-        }
-        return {name: models for name, models in found.items() if models or claim.per == "cohort"}
+        """Map each cohort that a claim is judged in to the models that it concerns there."""
+        only_models = claim.named_models
+        members = {}
+        for name in claim.cohorts or self.cohorts:
+            models = list(self.cohorts[name].models)
+            if only_models:
+                models = [model for model in models if model in only_models]
+            if models or claim.per == "cohort":  # A claim about a simulation needs no model.
+                members[name] = models
+        return members
 
     def _references(self) -> Iterator[Reference]:
-        """Every name that points at something else."""
-        models, files = dict.fromkeys(self.model_ids), self.archive.files if self.archive else {}
-        windows = self.layers | BUILT_IN
+        """Yield every name that must point at something else. A kind's schema adds its own."""
+        archive_files = self.archive.files if self.archive else {}
         for name, spec in self.models.items():
-            for file in (*spec.archived.results, spec.archived.states) if spec.archived else ():
-                yield f"models.{name}.archived", "file", file, files
-        for name, finding in self.report.findings.items():
-            yield "report.findings", "claim", name, self.claims
-            if name in self.claims and set(self.claims[name].cohorts or ()) <= self.cohorts.keys():
-                cohorts = self.members(self.claims[name])
-                yield f"report.findings.{name}.cohort", "cohort", finding.cohort, cohorts
-        yield from (("report.related", "claim", name, self.claims) for name in self.report.related)
-        for row, names in self.report.rows.items():
-            yield from ((f"report.rows.{row}", "claim", name, self.claims) for name in names)
+            if spec.archived:
+                for file in (*spec.archived.results, spec.archived.states):
+                    yield f"models.{name}.archived", "file", file, archive_files
+        yield from self._references_of_report()
         for name, window in self.layers.items():
             if isinstance(window, str):
                 yield f"layers.{name}", "layers", window, BUILT_IN
+        yield from self._references_of_claims()
+
+    def _references_of_report(self) -> Iterator[Reference]:
+        for name, finding in self.report.findings.items():
+            yield "report.findings", "claim", name, self.claims
+            claim = self.claims.get(name)
+            # An unknown cohort of the claim itself is reported with the claim.
+            if claim and set(claim.cohorts or ()) <= self.cohorts.keys():
+                key = f"report.findings.{name}.cohort"
+                yield key, "cohort", finding.cohort, self.members(claim)
+        for name in self.report.related:
+            yield "report.related", "claim", name, self.claims
+        for row, names in self.report.rows.items():
+            for name in names:
+                yield f"report.rows.{row}", "claim", name, self.claims
+
+    def _references_of_claims(self) -> Iterator[Reference]:
+        models = dict.fromkeys(self.model_ids)  # This is quick to search, and keeps their order.
+        windows = self.layers | BUILT_IN
         for name, claim in self.claims.items():
-            key, others = f"claims.{name}", self.claims
+            key = f"claims.{name}"
             if isinstance(claim.layers, str):
                 yield f"{key}.layers", "layers", claim.layers, windows
             for cohort in claim.cohorts or ():
                 yield f"{key}.cohorts", "cohort", cohort, self.cohorts
-            for listed in (*(claim.models or ()), *(figure.model for figure in claim.figures)):
-                yield key, "model", listed, models
-            yield f"{key}.variant_of", "claim", claim.variant_of, others
-            yield f"{key}.control_for", "claim", claim.control_for, others
-            for part, targets in claim.calibrates.items():
+            for model in claim.models or ():
+                yield key, "model", model, models
+            for figure in claim.figures:
+                yield key, "model", figure.model, models
+            yield f"{key}.variant_of", "claim", claim.variant_of, self.claims
+            yield f"{key}.control_for", "claim", claim.control_for, self.claims
+            for part, calibrated_claims in claim.calibrates.items():
                 yield f"{key}.calibrates", "part", part, claim.part_names
-                yield from ((f"{key}.calibrates", "claim", target, others) for target in targets)
+                for calibrated in calibrated_claims:
+                    yield f"{key}.calibrates", "claim", calibrated, self.claims
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        for key, what, name, allowed in self._references():
+    def _check_tables_agree(self) -> Self:
+        for key, noun, name, allowed in self._references():
             if name is not None and name not in allowed:
-                raise ValueError(f"{key}: {unknown(what, name, allowed)}")
-        for name in sorted(self.models.keys() - self.model_ids):
-            cause = unknown("model", name, self.model_ids)
+                raise ValueError(f"{key}: {unknown(noun, name, allowed)}")
+        unused_models = self.models.keys() - self.model_ids
+        if unused_models:
+            cause = unknown("model", min(unused_models), self.model_ids)
             raise ValueError(f"models: {cause}. Add it to a cohort, or delete its table")
         for name, cohort in self.cohorts.items():
             if len(set(cohort.models)) < len(cohort.models):
                 raise ValueError(f"cohorts.{name}.models: a model is listed twice. Remove one")
         for name, claim in self.claims.items():
-            if name in (
-                claim.variant_of,
-                claim.control_for,
-                *itertools.chain(*claim.calibrates.values()),
-            ):
-                raise ValueError(f"claims.{name}: it is a check of itself. Name another claim")
-            if not self.members(claim):
-                raise ValueError(f"claims.{name}: its cohorts hold none of its models. Add one")
-            required = {self.cohorts[cohort].requires for cohort in self.members(claim)}
-            if not claim.optional and not required & {*claim.evidence, "nothing"}:
-                raise ValueError(
-                    f"claims.{name}.evidence: none of its cohorts requires this evidence, so the "
-                    "gate would never judge it. Correct that, or set optional = true"
-                )
+            self._check_can_be_judged(name, claim)
         return self
 
+    def _check_can_be_judged(self, name: str, claim: ClaimSpec) -> None:
+        checked_claims = [claim.variant_of, claim.control_for]
+        for calibrated_claims in claim.calibrates.values():
+            checked_claims += calibrated_claims
+        if name in checked_claims:
+            raise ValueError(
+                f"claims.{name}: a claim cannot be a check of itself. Name another claim in its "
+                "variant_of, control_for or calibrates"
+            )
+        cohorts = self.members(claim)
+        if not cohorts:
+            raise ValueError(
+                f"claims.{name}: its cohorts hold none of its models. Add a model to one of those "
+                "cohorts, or correct the claim's `models`"
+            )
+        required_evidence = {self.cohorts[cohort].requires for cohort in cohorts}
+        if not claim.optional and required_evidence.isdisjoint([*claim.evidence, "nothing"]):
+            raise ValueError(
+                f"claims.{name}.evidence: none of its cohorts requires this evidence, so the "
+                "gate would never judge it. Correct that, or set optional = true"
+            )
 
-Schemas = Mapping[str, type[Registration]]  # by the value of `stimuli.kind`
+
+def _write_out_old_defaults(claim: MutableMapping[str, Any]) -> None:
+    """In format 1, a bound applied to the value alone, and a search was not corrected for."""
+    criterion = table(claim.get("criterion"))
+    if BOUNDS & criterion.keys() and "interval" not in criterion:
+        criterion["interval"] = False
+    holds = table(claim.get("holds"))
+    if searches(holds) and "adjust" not in holds:
+        holds["adjust"] = False
+
+
+Schemas = Mapping[str, type[Registration]]  # each kind's schema, by the value of `stimuli.kind`

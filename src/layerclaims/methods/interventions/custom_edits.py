@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 import numpy as np
-from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic import Field, JsonValue, model_validator
 
-from layerclaims._schema import Section
+from layerclaims._schema import Section, from_arguments
 from layerclaims._words import listing
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
@@ -42,7 +42,6 @@ from layerclaims.methods.interventions.spec import (
     Over,
     ScoredSpec,
     UserFunction,
-    as_error,
     as_written,
     function_name,
 )
@@ -292,10 +291,8 @@ Spec = TypeVar("Spec", bound=_PointSpec)
 
 
 def _validated(spec_class: type[Spec], keys: dict[str, object]) -> Spec:
-    try:
-        return spec_class.model_validate({key: as_written(value) for key, value in keys.items()})
-    except ValidationError as error:
-        raise as_error(error) from None
+    arguments = {key: as_written(value) for key, value in keys.items()}
+    return from_arguments(spec_class, arguments, column_keys=TableColumns._fields)
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,13 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     Tag,
-    ValidationError,
     ValidationInfo,
     model_validator,
 )
 
-from layerclaims._schema import NAME_OR_LIST, Count, Section, is_stored
+from layerclaims._schema import NAME_OR_LIST, Count, Section, from_arguments, is_stored
 from layerclaims._words import listing
-from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.errors import unknown
 from layerclaims.methods.interventions import reach
 from layerclaims.methods.interventions.aligning import Aligner, Scored
 from layerclaims.methods.interventions.directions import Direction
@@ -122,20 +121,6 @@ def as_written(value: Any) -> Any:
     return value
 
 
-def as_error(error: ValidationError) -> LayerclaimsError:
-    """Report the first problem with a call's arguments."""
-    problem = error.errors()[0]
-    cause = problem["msg"].removeprefix("Value error, ")
-    if not problem["loc"]:
-        return LayerclaimsError(f"{cause}.")
-    argument = problem["loc"][0]
-    if problem["type"] == "string_type" and argument in TableColumns._fields:
-        return LayerclaimsError(
-            f"`{argument}` must be the name of one column, but got {problem['input']!r:.80}."
-        )
-    return LayerclaimsError(f"{argument}: {cause}.")
-
-
 def methods_with(key: str) -> list[str]:
     """List the methods whose spec has this key."""
     specs = [ExperimentSpec]
@@ -175,10 +160,7 @@ class ExperimentSpec(Section):
         """Build a spec from a public function's arguments. None stands for one not given."""
         (method,) = get_args(cls.model_fields["method"].annotation)
         keys = {key: as_written(value) for key, value in arguments.items() if value is not None}
-        try:
-            return cls.model_validate(keys | {"method": method})
-        except ValidationError as error:
-            raise as_error(error) from None
+        return from_arguments(cls, keys | {"method": method}, column_keys=TableColumns._fields)
 
     @model_validator(mode="after")
     def _refuse_faults(self, info: ValidationInfo) -> Self:
