@@ -1,9 +1,9 @@
-"""Computing each statistic once, however many cells read it."""
+"""Compute each statistic once, however many of a claim's cells ask for it."""
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -14,23 +14,32 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _hashable(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return tuple(map(_hashable, value))
-    if not isinstance(value, Mapping):
-        return value
-    return frozenset((key, _hashable(each)) for key, each in value.items())
+class _Remembered(NamedTuple):
+    """How one call ended, and the Estimates that it turned into plain numbers on the way."""
+
+    result: object
+    error: LayerclaimsError | None
+    conversions: list[_conversions.Conversion]
+
+
+def _hashable(value: object) -> Hashable:
+    """Turn nested lists and dictionaries into a value that can be a dictionary's key."""
+    if isinstance(value, list | tuple):
+        return tuple(_hashable(entry) for entry in value)
+    if isinstance(value, Mapping):
+        return frozenset((key, _hashable(entry)) for key, entry in value.items())
+    return value
 
 
 def read_only(value: T) -> T:
-    """An array, or a tuple of them, that cannot be changed in place. Anything else is as it was."""
+    """Return a read-only view of an array, or of each array in a tuple. Other values pass as is."""
     if isinstance(value, np.ndarray) and value.flags.writeable:
         view = value.view()
         view.flags.writeable = False
         return cast(T, view)
-    if isinstance(value, tuple) and any(isinstance(each, np.ndarray) for each in value):
-        make: Any = getattr(value, "_make", tuple)  # a named tuple keeps its names
-        return cast(T, make(map(read_only, value)))
+    if isinstance(value, tuple) and any(isinstance(entry, np.ndarray) for entry in value):
+        rebuild = getattr(value, "_make", tuple)  # A named tuple keeps its class.
+        return cast(T, rebuild(read_only(entry) for entry in value))
     return value
 
 
@@ -63,21 +72,27 @@ def memoise(function: Callable[P, T]) -> Callable[P, T]:
     signature = inspect.signature(function)
 
     @functools.wraps(function)
-    def remembered(*args: P.args, **kwargs: P.kwargs) -> T:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        owner, *rest = bound.arguments.values()
-        memory, key = vars(owner).setdefault("_memo", {}), (function, _hashable(rest))
+    def memoised(*args: P.args, **kwargs: P.kwargs) -> T:
+        # Binding gives a call the same key however its arguments are spelled.
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        owner, *other_arguments = call.arguments.values()
+        # The results live on their owner and are freed with it, even if it is a frozen dataclass.
+        memory = owner.__dict__.setdefault("_memo", {})
+        key = (function, _hashable(other_arguments))
         if key not in memory:
             with _conversions.recording() as conversions:
                 try:
-                    memory[key] = read_only(function(*args, **kwargs)), conversions
-                except LayerclaimsError as refusal:
-                    memory[key] = refusal, conversions
-        result, conversions = memory[key]
-        _conversions.record(conversions)  # every cell that uses the result inherits what it lost
-        if isinstance(result, LayerclaimsError):
-            raise result.with_traceback(None)
-        return cast(T, result)
+                    result = read_only(function(*args, **kwargs))
+                    memory[key] = _Remembered(result, None, conversions)
+                except LayerclaimsError as error:
+                    memory[key] = _Remembered(None, error, conversions)
 
-    return remembered
+        remembered: _Remembered = memory[key]
+        # If the call dropped an interval, every cell that uses its result must learn of that.
+        _conversions.record(remembered.conversions)
+        if remembered.error is not None:
+            raise remembered.error.with_traceback(None)
+        return cast(T, remembered.result)
+
+    return memoised

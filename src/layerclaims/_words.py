@@ -1,4 +1,4 @@
-"""The wording of numbers, lists and users' text."""
+"""Small functions on text: wording for messages, and keys by which to recognise a repeated text."""
 
 import functools
 import html
@@ -7,6 +7,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 
+# These are all the control characters but the newline, and the marks that set a text's direction.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _BRACKETS = "()[]{}"
 _ACCENTS = range(0x300, 0x370)  # Unicode's combining diacritical marks
 _END_OF_PUNCTUATION = 0x20000  # Unicode has none beyond its first two planes.
@@ -23,26 +25,30 @@ _EMOJI_MODIFIERS = [*range(0xFE00, 0xFE10), 0x20E3]  # variation selectors, and 
 
 
 def number(value: float | None, digits: int = 4) -> str:
+    """Format a number to some significant digits, as in "0.1235", "12,346" or "1e-7"."""
     if value is None or math.isnan(value):
         return "undefined"
-    if abs(value) >= 10**digits and abs(value) < 1e12:
+    if 10**digits <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return re.sub(r"e([-+])0", r"e\1", f"{value + 0:.{digits}g}")
+    text = f"{value + 0:.{digits}g}"  # Adding zero turns -0.0 into 0.0.
+    return re.sub(r"e([-+])0", r"e\1", text)
 
 
-def listing(words: Iterable[object]) -> str:
-    """Words joined as "a, b and c"."""
-    *rest, last = [str(word) for word in words] or [""]
-    return f"{', '.join(rest)} and {last}" if rest else last
+def listing(items: Iterable[object]) -> str:
+    """Join some items as in "a, b and c"."""
+    words = [str(item) for item in items]
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} and {words[-1]}"
 
 
 def printable(text: str) -> str:
-    """Text with its control characters spelled out, so that none drives or reverses a display."""
-    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-    return re.sub(controls, lambda found: repr(found[0])[1:-1], text)
+    """Escape a text's control characters, so that it cannot drive a terminal or reverse a line."""
+    return _CONTROL_CHARACTER.sub(lambda match: repr(match[0]).strip("'"), text)
 
 
 def counted(count: int, noun: str) -> str:
+    """Put a count before a noun whose plural ends in "s", as in "1 row" or "1,200 rows"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 

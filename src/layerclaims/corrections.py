@@ -1,15 +1,30 @@
-"""What a release corrected, so that a message can say why stored results no longer stand."""
+"""The mistakes that each release corrected.
+
+A correction can move a recorded verdict or make a fixture stale, although the user changed nothing.
+The message that reports this then quotes the correction, so that the user knows the cause.
+"""
 
 from enum import Enum
 from typing import Literal
 
-RELEASE = "0.4.0"  # that of the latest correction
+RELEASE = "0.4.0"  # the release that made the latest correction
+
+
+def _version_numbers(release: str) -> list[int]:
+    return [int(number) for number in release.split(".")]
 
 
 class Correction(Enum):
-    """Each has its release, the part of a result that it changes, and what is now the case."""
+    """One mistake that a release corrected.
 
-    # To the verdicts that follow from the same evidence.
+    Attributes
+    ----------
+    release : The first release that has the correction.
+    changes : The part of a result that it can change.
+    words : What is true now, as a clause that follows "since layerclaims 0.3.0,".
+    """
+
+    # These change the verdicts that follow from the same evidence.
     WIDENED = "0.2.0", "interval", "intervals allow for a small sample"
     OUT_OF_REACH = "0.2.0", "pvalue", "a p-value that the data cannot reach decides nothing"
     UNDEFINED = "0.3.0", "value", "a cell whose numbers or evidence have a defect has no verdict"
@@ -26,7 +41,8 @@ class Correction(Enum):
     KEPT = "0.4.0", "value", "a number keeps its interval, and rounding error supports nothing"
     SIGNED = "0.4.0", "pvalue", "an effect's rank is of its signed value, and two-sided by default"
     CHOSEN = "0.4.0", "value", "heads or a direction are not tested on the rows that chose them"
-    # To the evidence.
+
+    # These change the evidence itself, so a fixture that they affect must be made again.
     TREC_EVAL = "0.3.0", "value", "every judged query counts, and every judgement, as in trec_eval"
     LINE_ENDS = "0.3.0", "value", "a folder's digest leaves out its line ends and its ._ files"
     FOLDS = "0.3.0", "value", "a probe's folds are stratified, and its AUC is their mean"
@@ -51,10 +67,13 @@ class Correction(Enum):
     def __init__(
         self, release: str, changes: Literal["value", "interval", "pvalue"], words: str
     ) -> None:
-        self.release, self.changes, self.words = release, changes, words
+        self.release = release
+        self.changes = changes
+        self.words = words
 
     def is_after(self, release: str) -> bool:
-        return [*map(int, self.release.split("."))] > [*map(int, release.split("."))]
+        """Tell whether a given release still had the mistake."""
+        return _version_numbers(self.release) > _version_numbers(release)
 
     def __str__(self) -> str:
         return f"since layerclaims {self.release}, {self.words}"

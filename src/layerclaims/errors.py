@@ -1,4 +1,4 @@
-"""The errors that reach a user as a short message, with no traceback."""
+"""The errors that reach a user as a short message with no traceback, and help in wording them."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from enum import StrEnum
 from typing import TypeVar
 
-E = TypeVar("E", bound=StrEnum)
+EnumT = TypeVar("EnumT", bound=StrEnum)
 
 _is_command_line = ContextVar("is_command_line", default=False)
 
@@ -48,11 +48,11 @@ class MissingEvidence(LayerclaimsError):
 
 
 class StaleEvidence(LayerclaimsError):
-    """A fixture is whole, but was made for other stimuli or settings than the registered ones."""
+    """The error for an undamaged fixture that no longer fits its registration or its model."""
 
 
 class TooLarge(LayerclaimsError):
-    """A file is past a limit of size."""
+    """The error for a file or an array that is larger than this package will handle."""
 
 
 class Defect(LayerclaimsError):
@@ -76,26 +76,33 @@ class Defect(LayerclaimsError):
         super().__init__(reason, remedy)
 
     def __str__(self) -> str:
-        return "Undefined: {}. {}.".format(*self.args)
+        reason, remedy = self.args
+        return f"Undefined: {reason}. {remedy}."
 
 
 class Remark(str):
     """A fact about the evidence that leaves every verdict true. Anything else is a Defect."""
 
 
-def unknown(what: str, name: str, allowed: Iterable[str]) -> str:
-    """Say that `name` is not allowed, and what is."""
-    options = [str(each) for each in allowed]
-    guess = "".join(f" (did you mean {m!r}?)" for m in difflib.get_close_matches(name, options, 1))
-    return f"unknown {what} {name!r}{guess}. Allowed: {', '.join(options) or 'none is defined'}"
+def unknown(noun: str, name: str, allowed: Iterable[str]) -> str:
+    """Say that a name is not allowed, and list those that are. The caller adds the full stop.
+
+    For example: unknown cohort 'tny' (did you mean 'tiny'?). Allowed: tiny, large
+    """
+    allowed_names = [str(allowed_name) for allowed_name in allowed]
+    message = f"unknown {noun} {name!r}"
+    close_names = difflib.get_close_matches(name, allowed_names, n=1)
+    if close_names:
+        message += f" (did you mean {close_names[0]!r}?)"
+    return f"{message}. Allowed: {', '.join(allowed_names) or 'none is defined'}"
 
 
-def one_of(choices: type[E], given: str, what: str) -> E:
-    """The member of an enumeration that a user named."""
+def one_of(choices: type[EnumT], name: str, noun: str) -> EnumT:
+    """Return the member of an enumeration that a user named. An error calls it a `noun`."""
     try:
-        return choices(given)
+        return choices(name)
     except ValueError:
-        raise LayerclaimsError(f"{unknown(what, str(given), choices)}.") from None
+        raise LayerclaimsError(f"{unknown(noun, str(name), choices)}.") from None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Figures and tables that a study adds to the document."""
+"""The decorator by which a study adds its own figures and tables to the results document."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from layerclaims.plotting.displays import Chart, Table
 
 @dataclass(frozen=True)
 class Exhibit:
+    """A function that `exhibit` has decorated, with the claims whose evidence it shows."""
+
     name: str
     claims: tuple[str, ...]
     draw: Callable[[Study], Chart | Table]
@@ -41,5 +43,12 @@ def exhibit(*claims: str) -> Callable[[Callable[[Study], Chart | Table]], Exhibi
     [['distilgpt2', 6], ['gpt2', 12]]
     """
     if not all(isinstance(claim, str) for claim in claims):
-        raise LayerclaimsError('Write @exhibit("ID"), or @exhibit() for no claim.')
-    return lambda draw: Exhibit(draw.__name__.replace("_", "-"), claims, draw)
+        raise LayerclaimsError(
+            '`exhibit` takes the ids of claims. Write @exhibit("ID"), or @exhibit() with its '
+            "parentheses for a figure that belongs to no claim."
+        )
+
+    def decorate(draw: Callable[[Study], Chart | Table]) -> Exhibit:
+        return Exhibit(draw.__name__.replace("_", "-"), claims, draw)
+
+    return decorate

@@ -1,1 +1,6 @@
-"""The fixture: the arrays that are kept of a model, with a record of what made them."""
+"""The fixture: the arrays that a study keeps of one model, with a record of what made them.
+
+`fixtures` reads and writes the file, and `migration` holds what is known about the fixtures of
+earlier releases. `kept_vectors` stores whole vectors compactly among the arrays. `stamps` notes
+which locks existed when evidence was first computed.
+"""

@@ -1,4 +1,7 @@
-"""Find out which of a project's locks stand, so that new evidence can be stamped with them."""
+"""Stamp evidence with the locks that a project had when the evidence was first computed.
+
+The stamp later shows whether a claim was locked before its evidence existed.
+"""
 
 from pathlib import Path
 
@@ -20,7 +23,7 @@ def now(root: Path) -> Stamp:
 
 
 def dated(at: str, root: Path) -> Stamp:
-    """Rebuild the stamp of evidence that has only a date."""
+    """Rebuild the stamp of evidence that records only its time, from the dates of the locks."""
     locks = {}
     for lock in Lock.all_of(root):
         if lock.locked_at <= at:

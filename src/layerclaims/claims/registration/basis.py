@@ -1,8 +1,8 @@
-"""What decides a claim's verdict, and whether any of it differs between two versions of a study.
+"""Find what decides a claim's verdict, and whether that differs between two versions of a study.
 
 A claim's basis is its own rule, the tables of the registration that its test reads, their data,
 the settings that all claims share, how its models are read, and the code that it reaches. Every
-key counts unless it is listed here as one that cannot move a verdict.
+key counts unless it is listed here as *idle*, which means that it cannot move a verdict.
 """
 
 import fnmatch
@@ -38,18 +38,19 @@ _FUNCTION = re.compile(r".+\.py:\w+")
 _DEFAULT_WINDOW = "primary"  # Some statistics use this window of layers unless given another.
 
 
-class Table(NamedTuple):
+class NamedTable(NamedTuple):
     """One named entry of `stimuli`, such as the probe "nouns"."""
 
     section: str
     name: str
 
 
-def _tables(version: Version) -> dict[Table, dict[str, Any]]:
+def _tables(version: Version) -> dict[NamedTable, dict[str, Any]]:
+    """Map each set, probe, experiment and measurement to its keys."""
     tables = {}
     for section in _NAMED_SECTIONS:
         for name, keys in version.values["stimuli"].get(section, {}).items():
-            tables[Table(section, name)] = keys
+            tables[NamedTable(section, name)] = keys
     return tables
 
 
@@ -68,11 +69,14 @@ def _without(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key not in keys}
 
 
-def _referenced_by(keys: Mapping[str, Any]) -> set[Table]:
+def _referenced_by(keys: Mapping[str, Any]) -> set[NamedTable]:
     """Find the tables that one table is computed from."""
-    references = {Table("sets", keys.get("set", "")), Table("probes", keys.get("direction", ""))}
+    references = {
+        NamedTable("sets", keys.get("set", "")),
+        NamedTable("probes", keys.get("direction", "")),
+    }
     if isinstance(keys.get("heads"), dict):
-        references.add(Table("experiments", keys["heads"]["of"]))
+        references.add(NamedTable("experiments", keys["heads"]["of"]))
     return references
 
 
@@ -84,6 +88,7 @@ def _functions(keys: Mapping[str, Any]) -> list[str]:
 
 
 def _only_adds(change: Change) -> bool:
+    """Tell whether a change merely adds to one of the fields that may grow."""
     if not any(fnmatch.fnmatchcase(change.field, field) for field in _FIELDS_THAT_MAY_GROW):
         return False
     if isinstance(change.old, list) and isinstance(change.new, list):
@@ -97,13 +102,23 @@ def cohorts_of(version: Version, claim: str) -> list[frozenset[str]]:
     if spec is None:
         return []
     cohorts = version.values["cohorts"]
-    printed_for = {figure.get("model") for figure in spec.get("figures", ())}
-    concerned = set(spec.get("models") or (() if None in printed_for else printed_for))
+    only_models = _named_models(spec)
     groups = []
     for name in spec.get("cohorts") or cohorts:
         models = frozenset(cohorts[name]["models"])
-        groups.append(models & concerned if concerned else models)
-    return [group for group in groups if group]
+        if only_models:
+            models &= only_models
+        if models:
+            groups.append(models)
+    return groups
+
+
+def _named_models(spec: Mapping[str, Any]) -> set[str]:
+    """Compute `ClaimSpec.named_models` from raw values, which may no longer pass validation."""
+    if spec.get("models"):
+        return set(spec["models"])
+    models_of_figures = {figure.get("model") for figure in spec.get("figures", ())}
+    return set() if None in models_of_figures else models_of_figures
 
 
 class Comparison:
@@ -111,6 +126,8 @@ class Comparison:
 
     Parameters
     ----------
+    claim : The claim's id.
+    earlier, later : The two versions.
     resampled : The sets or experiments that the claim's statistic was seen to resample. They catch
         a table whose name the test works out while it runs.
     """
@@ -139,11 +156,12 @@ class Comparison:
         return mentions
 
     def _is_mentioned(self, name: str) -> bool:
+        """Tell whether the test spells out a name, or builds a string that could be it."""
         if name in self._mentions:
             return True
         return any("*" in text and fnmatch.fnmatchcase(name, text) for text in self._mentions)
 
-    def _with_references(self, tables: set[Table]) -> set[Table]:
+    def _with_references(self, tables: set[NamedTable]) -> set[NamedTable]:
         """Add every table that these are computed from, however indirectly."""
         closure = set(tables)
         for version in (self._earlier, self._later):
@@ -155,18 +173,18 @@ class Comparison:
                 pending += new_tables
         return closure
 
-    def _tables_read(self) -> set[Table]:
+    def _tables_read(self) -> set[NamedTable]:
         """Find the tables that the claim's test reads, or all of them if its code does not say."""
         earlier_tables = set(_tables(self._earlier))
         every_table = earlier_tables | set(_tables(self._later))
         mentioned = {table for table in every_table if self._is_mentioned(table.name)}
         tables = self._with_references(mentioned)
         names = {table.name for table in tables}
-        is_accounted_for = bool(names & self._resampled) if self._resampled else bool(names)
-        if is_accounted_for:
+        # The mentions are trusted if they name a table, and agree with what was resampled.
+        if names and (not self._resampled or names & self._resampled):
             return tables
         # A test that loops over every set also reads those that were added since.
-        added_sets = {Table("sets", name) for name in self._resampled} & every_table
+        added_sets = {NamedTable("sets", name) for name in self._resampled} & every_table
         return tables | earlier_tables | added_sets
 
     def _basis(self, version: Version, models: Collection[str]) -> dict[str, Any]:
@@ -221,7 +239,9 @@ class Comparison:
         test_before = earlier.reach_of_test(self._claim)
         files = set(test_before.files_changed_in(later.reach_of_test(self._claim)))
         for table, keys in _tables(self._later).items():
-            for function in _functions(keys) if table in self.tables else ():
+            if table not in self.tables:
+                continue
+            for function in _functions(keys):
                 before = earlier.reach_of_function(function, keys["files"])
                 after = later.reach_of_function(function, keys["files"])
                 files.update(before.files_changed_in(after))

@@ -1,4 +1,7 @@
-"""Criteria: typed conditions on a measurement, never text that is evaluated."""
+"""A claim's criterion: the conditions that one cell's measurement must meet, and their wording.
+
+A criterion is typed data, and never text that is evaluated. `claims.verdicts` applies it.
+"""
 
 import math
 from collections.abc import Iterator
@@ -12,13 +15,13 @@ from layerclaims._words import counted
 from layerclaims.models.layers import Position
 
 Positive = Annotated[float, Field(gt=0)]
-# The conditions that either the value or its whole interval can be held to.
+# These conditions can apply either to the value alone or to its whole interval.
 BOUNDS = {"above", "below", "at_least", "at_most", "between", "order", "peak", "trough"}
 
 
 @dataclass(frozen=True)
 class Region:
-    """The values that a condition accepts."""
+    """The range of values that a condition accepts. If it is `closed`, it includes its ends."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -26,12 +29,32 @@ class Region:
 
 
 class Equivalence(Section):
+    """The condition that a whole interval lies within `margin` of the number `to`."""
+
     to: float = 0
     margin: Positive
 
 
 class Criterion(Section):
-    """Conditions that must all hold. docs/registration.md defines each."""
+    """Conditions that must all hold for a cell to be supported.
+
+    Attributes
+    ----------
+    above, below, at_least, at_most, between : Bounds on the measurement.
+    equivalent : The measurement's whole interval is close to a number.
+    excludes, includes : The interval leaves out, or holds, this number.
+    p_below : The p-value is below this.
+    published : The measurement matches a printed figure. It either rounds to the figure, or is as
+        close to it as the result of another sample would be.
+    order : The measurement is a sequence that strictly rises or falls.
+    peak, trough : The measurement is a sequence whose extreme is at this position.
+    absolute : Whether the bounds apply to the absolute value.
+    interval : Whether the bounds apply to the whole 95% interval. By default they do if the
+        statistic has one.
+    correction : How `p_below` allows for the number of the claim's cells in a cohort.
+    standard_errors : How close is close enough, for `published = "resampled"`.
+    within : How far from its position a peak or a trough may be.
+    """
 
     above: float | None = None
     below: float | None = None
@@ -48,34 +71,43 @@ class Criterion(Section):
     trough: Position | None = None
     # These qualify the conditions above.
     absolute: bool = False
-    interval: bool | None = None  # by default the interval decides, if the statistic has one
+    interval: bool | None = None
     correction: Literal["bonferroni"] | None = None
     standard_errors: Positive | None = None
     within: Position = 0
 
     @model_validator(mode="before")
     @classmethod
-    def _without_idle_keys(cls, data: Any) -> Any:
-        """So that a lock sees no change where there is none."""
-        if isinstance(data, dict) and data.get("interval") is False and not data.keys() & BOUNDS:
+    def _reset_unused_interval(cls, data: Any) -> Any:
+        """Drop `interval = false` where it has no effect, so that a lock sees no change."""
+        if isinstance(data, dict) and data.get("interval") is False and BOUNDS.isdisjoint(data):
             return data | {"interval": None}
         return data
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
-        given = set(self.model_dump(exclude_defaults=True))
+    def _check_keys_agree(self) -> Self:
+        keys = set(self.model_dump(exclude_defaults=True))
         if self.between and self.between[0] > self.between[1]:
-            raise ValueError("between takes the lower bound first")
-        if given & {"order", "peak", "trough"} and len(given - {"within", "interval"}) > 1:
-            raise ValueError("order, peak and trough each stand alone. Make a claim for each")
-        if (self.published == "resampled") != ("standard_errors" in given):
-            raise ValueError('published = "resampled" and standard_errors go together')
+            raise ValueError("between takes the lower bound first. Swap the two numbers")
+        is_about_a_sequence = bool(keys & {"order", "peak", "trough"})
+        if is_about_a_sequence and len(keys - {"within", "interval"}) > 1:
+            raise ValueError(
+                "order, peak and trough each stand alone, with no other condition. Make a claim "
+                "for each condition"
+            )
+        if (self.published == "resampled") != ("standard_errors" in keys):
+            raise ValueError(
+                'published = "resampled" and standard_errors go together. Give both, or neither'
+            )
         if not self.describe():
-            raise ValueError("it has no condition. Give one, such as { above = 0 }")
+            raise ValueError("the criterion has no condition. Give one, such as { above = 0 }")
         if self.correction and self.p_below is None:
-            raise ValueError("correction needs p_below")
+            raise ValueError("correction needs p_below. Add p_below, or remove correction")
         if self.within != 0 and (self.extreme is None or str(self.within).startswith("-")):
-            raise ValueError("within is a distance, not negative, from a peak or a trough")
+            raise ValueError(
+                "within is a distance from a peak or a trough, so it needs one of those keys and "
+                "cannot be negative"
+            )
         return self
 
     @property
@@ -85,16 +117,21 @@ class Criterion(Section):
 
     @property
     def uses_interval(self) -> bool:
-        points = (self.excludes, self.includes)
-        return bool(self.interval or self.equivalent or points != (None, None))
+        """Whether the criterion cannot be judged without an interval."""
+        if self.excludes is not None or self.includes is not None:
+            return True
+        return bool(self.interval or self.equivalent)
 
     @property
     def prefers_interval(self) -> bool:
-        """Whether the interval decides by default."""
+        """Whether its bounds apply to the interval if there is one, and to the value if not."""
         return self.interval is None and any(getattr(self, key) is not None for key in BOUNDS)
 
     def regions(self) -> Iterator[tuple[str, Region]]:
-        """Each bound on the value, in words and as the values that it accepts."""
+        """Yield each bound in words, such as "above 0", with the values that it accepts.
+
+        The region of an `order` is for the steps between neighbours, in the expected direction.
+        """
         if self.above is not None:
             yield f"above {self.above:g}", Region(low=self.above, closed=False)
         if self.below is not None:
@@ -104,56 +141,72 @@ class Criterion(Section):
         if self.at_most is not None:
             yield f"at most {self.at_most:g}", Region(high=self.at_most)
         if self.between:
-            yield f"between {self.between[0]:g} and {self.between[1]:g}", Region(*self.between)
-        if near := self.equivalent:
-            region = Region(near.to - near.margin, near.to + near.margin)
-            yield f"within {near.margin:g} of {near.to:g}", region
+            low, high = self.between
+            yield f"between {low:g} and {high:g}", Region(low, high)
+        if self.equivalent:
+            centre, margin = self.equivalent.to, self.equivalent.margin
+            yield f"within {margin:g} of {centre:g}", Region(centre - margin, centre + margin)
         if self.order:
             yield f"strictly {self.order}", Region(low=0, closed=False)
 
-    def _clauses(self, quantity: str) -> Iterator[str]:
-        subject = "the absolute value" if self.absolute else "the value"
-        if quantity and self.extreme is None:
-            subject = f"{subject} of {quantity}" if self.absolute else quantity
-        if self.interval or self.equivalent:
-            subject += ", with its whole 95% interval,"
-        elif self.prefers_interval:
-            subject += ", with its whole 95% interval if it has one,"
-        elif "," in subject:
-            subject += ","
-        yield from (f"{subject} is {words}" for words, _ in self.regions())
+    def describe(self, quantity: str = "") -> str:
+        """Put the conditions into words. `quantity` names what is measured, such as "the AUC"."""
+        subject = self._subject(quantity)
+        clauses = [f"{subject} is {bound}" for bound, _ in self.regions()]
         if self.excludes is not None:
-            yield f"the 95% interval excludes {self.excludes:g}"
+            clauses.append(f"the 95% interval excludes {self.excludes:g}")
         if self.includes is not None:
-            yield f"the 95% interval includes {self.includes:g}"
+            clauses.append(f"the 95% interval includes {self.includes:g}")
         if self.p_below is not None:
-            corrected = ", after Bonferroni's correction over the cohort's cells"
-            yield f"p < {self.p_below:g}{corrected if self.correction else ''}"
+            clause = f"p < {self.p_below:g}"
+            if self.correction:
+                clause += ", after Bonferroni's correction over the cohort's cells"
+            clauses.append(clause)
         if self.published == "rounded":
-            yield f"{subject} rounds to the printed figure"
+            clauses.append(f"{subject} rounds to the printed figure")
         if self.published == "resampled":
-            yield (
+            clauses.append(
                 f"{subject} is within {self.standard_errors:g} standard errors of the difference "
                 "of two samples, plus rounding, of the printed figure"
             )
         if self.extreme is not None:
-            extreme = subject.replace("value", "trough" if self.peak is None else "peak")
-            yield f"{extreme} is {self._place()}"
+            noun = "trough" if self.peak is None else "peak"
+            clauses.append(f"{subject.replace('value', noun)} is {self._place_of_extreme()}")
+        return ", and ".join(clauses)
 
-    def _place(self) -> str:
-        """Where the peak or trough must be."""
+    def _subject(self, quantity: str) -> str:
+        """Name what the conditions apply to, as in "the AUC, with its whole 95% interval,"."""
+        subject = "the absolute value" if self.absolute else "the value"
+        if quantity and self.extreme is None:
+            subject = f"{subject} of {quantity}" if self.absolute else quantity
+        if self.interval or self.equivalent:
+            return f"{subject}, with its whole 95% interval,"
+        if self.prefers_interval:
+            return f"{subject}, with its whole 95% interval if it has one,"
+        if "," in subject:  # Close the aside that the quantity's own comma opened.
+            return f"{subject},"
+        return subject
+
+    def _place_of_extreme(self) -> str:
+        """Say where the peak or trough must be. A position that is a string is a percentage."""
         if isinstance(self.extreme, str) and isinstance(self.within, str):
-            centre, reach = float(self.extreme[:-1]), float(self.within[:-1])
-            return f"{max(centre - reach, 0):g}% to {min(centre + reach, 100):g}% of the way along"
-        places: dict[int | str | None, str] = {0: "the first position", -1: "the last position"}
-        place = places.get(self.extreme, f"position {self.extreme} (counted from 0)")
+            centre = float(self.extreme.removesuffix("%"))
+            margin = float(self.within.removesuffix("%"))
+            return (
+                f"{max(centre - margin, 0):g}% to {min(centre + margin, 100):g}% of the way along"
+            )
+
         if isinstance(self.extreme, str):
             place = f"{self.extreme} of the way along"
+        elif self.extreme == 0:
+            place = "the first position"
+        elif self.extreme == -1:
+            place = "the last position"
+        else:
+            place = f"position {self.extreme} (counted from 0)"
+
         if not self.within:
             return f"at {place}"
         if isinstance(self.within, str):
             return f"near {place}, give or take {self.within} of the length"
         return f"at most {counted(self.within, 'step')} from {place}"
-
-    def describe(self, quantity: str = "") -> str:
-        return ", and ".join(self._clauses(quantity))

@@ -14,19 +14,21 @@ statement changes `TABLE`. Nothing is run, and every branch is assumed to be tak
 import ast
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from layerclaims.claims.registration.code import IMPORTERS, last_name, strings_in
-from layerclaims.claims.registration.names import LIBRARY, Names, Variable
+from layerclaims.claims.registration.names import Names, Variable
 from layerclaims.claims.registration.statements import (
     COMPREHENSIONS,
     MUTATING_METHODS,
     PLOTTING_LIBRARIES,
     Statement,
+    decorator_name,
+    defined_name,
     root_name,
 )
 
@@ -47,6 +49,8 @@ _RETURNS_A_PART = frozenset(
     | {"asarray", "as_tensor", "from_numpy", "numpy", "to_numpy", "detach"}
     | {"ravel", "reshape", "squeeze", "transpose", "view"}
 )
+# A function may change what it is given under one of these keywords.
+_WRITTEN_KEYWORDS = ("out", "rng", "random_state", "generator")
 _CACHING_DECORATORS = frozenset({"memoise", "cache", "lru_cache"})
 
 
@@ -59,6 +63,8 @@ class _Relation(Enum):
 
 
 class _Value(NamedTuple):
+    """One thing that an expression may evaluate to, given by its relation to a variable."""
+
     variable: Variable
     relation: _Relation = _Relation.SAME
 
@@ -71,11 +77,40 @@ class _Position(NamedTuple):
 
 
 class _Flow(NamedTuple):
+    """One step by which an object gets to another position."""
+
     target: _Position
     call: Statement | None  # the statement that passes the object, if it flows as an argument
 
 
+class _Use(NamedTuple):
+    """A statement that mentions a global, and whether it only calls that global."""
+
+    statement: Statement
+    only_calls: bool
+
+
+class _Arguments(NamedTuple):
+    """The values that a call passes. Those whose parameter is not known are named None."""
+
+    positional: Sequence[set[_Value]]
+    named: Mapping[str | None, set[_Value]]
+
+    @property
+    def values(self) -> set[_Value]:
+        return _union([*self.positional, *self.named.values()])
+
+    def after(self, first: set[_Value]) -> "_Arguments":
+        """Put a further argument first, as calling a method does with `self`."""
+        return _Arguments([first, *self.positional], self.named)
+
+
+def _union(groups: Iterable[set[_Value]]) -> set[_Value]:
+    return set().union(*groups)
+
+
 def _related(values: Iterable[_Value], relation: _Relation) -> set[_Value]:
+    """Describe a part, or a holder, of each of some values."""
     return {_Value(value.variable, relation) for value in values}
 
 
@@ -97,6 +132,38 @@ def _parameters(function: _Function) -> list[str]:
     return [parameter.arg for parameter in listed if parameter]
 
 
+def _defaults(function: _Function) -> dict[str, ast.expr]:
+    """Map each parameter that has a default to the default's expression."""
+    arguments = function.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    with_default = positional[len(positional) - len(arguments.defaults) :]
+    defaults = {}
+    for parameter, default in zip(
+        [*with_default, *arguments.kwonlyargs],
+        [*arguments.defaults, *arguments.kw_defaults],
+        strict=True,
+    ):
+        if default:
+            defaults[parameter.arg] = default
+    return defaults
+
+
+def _shares_result(decorator: ast.expr) -> bool:
+    """Tell whether a decorator makes all calls share a result, as a cache or a scope does."""
+    if decorator_name(decorator) in _CACHING_DECORATORS:
+        return True
+    if not isinstance(decorator, ast.Call):
+        return False
+    return any(keyword.arg == "scope" for keyword in decorator.keywords)
+
+
+def _returned_by(function_name: str, values: set[_Value]) -> set[_Value]:
+    """Describe what a library's function or method returns, given its arguments or its owner."""
+    if function_name in _RETURNS_A_PART:
+        return _related(values, _Relation.PART)
+    return _related(values, _Relation.HOLDER)
+
+
 def _local_names(scope: ast.AST) -> set[str]:
     """Find the names that a function or a comprehension binds for itself."""
     names = set(_parameters(scope)) if isinstance(scope, _Function) else set()
@@ -108,40 +175,54 @@ def _local_names(scope: ast.AST) -> set[str]:
             outer_names.update(node.names)
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
-        elif isinstance(node, ast.MatchAs | ast.MatchStar):
-            names.update(filter(None, [node.name]))
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-            names.add(node.name)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.MatchAs | ast.MatchStar):
+            if node.name:  # The pattern `_` has none.
+                names.add(node.name)
         elif not isinstance(node, (ast.Lambda, *COMPREHENSIONS)):
             pending += ast.iter_child_nodes(node)
     return names - outer_names
 
 
 class Mutations:
-    """The flows and the writes of some statements, and what follows from them."""
+    """The flows and the writes of some statements, and what follows from them.
+
+    Attributes
+    ----------
+    flows : The steps that an object can take from each position.
+    writes : The statements that change the object at each position in place.
+    rebindings : The statements that give each global a new value from inside a function.
+    users : The statements that mention each global.
+    methods : The methods of all the project's classes, by name, each with its file.
+    fixtures : The functions that define each pytest fixture.
+    """
 
     def __init__(self, names: Names, statements: Sequence[Statement]) -> None:
         self.names = names
         self.flows: dict[_Position, set[_Flow]] = defaultdict(set)
         self.writes: dict[_Position, set[Statement]] = defaultdict(set)
         self.rebindings: dict[Variable, set[Statement]] = defaultdict(set)
-        # The statements that use each global, each with whether it only calls the global.
-        self.users: dict[Variable, set[tuple[Statement, bool]]] = defaultdict(set)
-        self.methods: dict[str, list[tuple[str, _Function]]] = defaultdict(list)
+        self.users: dict[Variable, set[_Use]] = defaultdict(set)
+        self.methods: dict[str, list[tuple[str, ast.FunctionDef]]] = defaultdict(list)
         self.fixtures: dict[str, list[Statement]] = defaultdict(list)
         for statement in statements:
-            if isinstance(statement.node, _Function):
-                for name in statement.fixture_names:
-                    self.fixtures[name].append(statement)
-            for node in ast.walk(statement.node):
-                for member in node.body if isinstance(node, ast.ClassDef) else ():
-                    if isinstance(member, ast.FunctionDef):
-                        self.methods[member.name].append((statement.path, member))
+            self._note_fixtures_and_methods(statement)
         for statement in statements:
             _StatementReader(self, statement).read(statement.node)
 
+    def _note_fixtures_and_methods(self, statement: Statement) -> None:
+        if isinstance(statement.node, _Function):
+            for name in statement.fixture_names:
+                self.fixtures[name].append(statement)
+        for node in ast.walk(statement.node):
+            if isinstance(node, ast.ClassDef):
+                for member in node.body:
+                    if isinstance(member, ast.FunctionDef):
+                        self.methods[member.name].append((statement.path, member))
+
     def _positions_from(self, start: _Position, *, into_calls: bool) -> set[_Position]:
-        reached, pending = {start}, [start]
+        """Follow the flows from a position, and those of arguments only if `into_calls`."""
+        reached = {start}
+        pending = [start]
         while pending:
             for flow in self.flows.get(pending.pop(), ()):
                 if flow.target not in reached and (into_calls or not flow.call):
@@ -150,6 +231,7 @@ class Mutations:
         return reached
 
     def _is_constant(self, variable: Variable) -> bool:
+        """Tell whether a global is only ever given values that cannot be changed in place."""
         nodes = [statement.node for statement in self.names.bindings.get(variable, ())]
         return bool(nodes) and all(
             isinstance(node, ast.Assign | ast.AnnAssign) and _is_immutable(node.value)
@@ -165,7 +247,7 @@ class Mutations:
             callee = pending.pop()
             followed.add(callee)
             for name in callee.defines:
-                if name != getattr(callee.node, "name", name):
+                if defined_name(callee.node) not in ("", name):
                     continue  # The function sets this name through `global`.
                 for user, only_calls in self.users.get(Variable(callee.path, name), ()):
                     callers.add(user)
@@ -181,12 +263,15 @@ class Mutations:
         if not self._is_constant(variable):
             for position in self._positions_from(_Position(variable), into_calls=False):
                 changers |= self.writes.get(position, set())
+                # A function that writes to its parameter may have many callers. Only the call that
+                # passes this object counts as changing it.
                 for flow in self.flows.get(position, ()):
-                    if flow.call:
-                        onward = self._positions_from(flow.target, into_calls=True)
-                        if not onward.isdisjoint(self.writes):
-                            changers.add(flow.call)
+                    if flow.call and self._leads_to_a_write(flow.target):
+                        changers.add(flow.call)
         return self._with_callers(changers)
+
+    def _leads_to_a_write(self, position: _Position) -> bool:
+        return not self._positions_from(position, into_calls=True).isdisjoint(self.writes)
 
 
 class _StatementReader:
@@ -197,9 +282,11 @@ class _StatementReader:
         self._names = mutations.names
         self._statement = statement
         self._path = statement.path
+        # The functions and comprehensions that we are inside, innermost last, with their locals.
         self._scopes: list[tuple[ast.AST, set[str]]] = []
 
     def _flow(self, values: Iterable[_Value], target: Variable, *, is_call: bool = False) -> None:
+        """Note that these values get into a variable, by assignment or as an argument."""
         call = self._statement if is_call else None
         for variable, relation in values:
             for was_contained in (False, True):
@@ -212,16 +299,17 @@ class _StatementReader:
     def _write(self, values: Iterable[_Value], stored: Iterable[_Value] = ()) -> None:
         """Note that these values are changed in place, and that they then hold `stored`."""
         for variable, relation in values:
-            if variable.path == LIBRARY and variable.name in PLOTTING_LIBRARIES:
+            if variable.is_library and variable.name in PLOTTING_LIBRARIES:
                 continue
             if relation is not _Relation.HOLDER:
                 self._mutations.writes[_Position(variable)].add(self._statement)
-                if variable.path != LIBRARY:
+                if not variable.is_library:
                     self._flow(_related(stored, _Relation.HOLDER), variable)
             if relation is _Relation.PART:
-                self._mutations.writes[_Position(variable, True)].add(self._statement)
+                self._mutations.writes[_Position(variable, is_contained=True)].add(self._statement)
 
     def _local(self, name: str) -> Variable | None:
+        """Return the local variable that a name means here, or None if the name is global."""
         for scope, local_names in reversed(self._scopes):
             if name in local_names:
                 return Variable(self._path, name, scope)
@@ -233,10 +321,11 @@ class _StatementReader:
             return set()
         variables = self._names.resolve_dotted(self._path, expression)
         for variable in variables:
-            self._mutations.users[variable].add((self._statement, is_called))
+            self._mutations.users[variable].add(_Use(self._statement, only_calls=is_called))
         return variables
 
     def _assign(self, target: ast.expr, values: set[_Value]) -> None:
+        """Note an assignment. One to an item or an attribute is a write to its owner."""
         if isinstance(target, ast.Name):
             variable = self._local(target.id) or Variable(self._path, target.id)
             self._flow(values, variable)
@@ -261,10 +350,13 @@ class _StatementReader:
             self._read_function(node)
         elif isinstance(node, ast.expr):
             return self._read_expression(node)
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            values = self.read(node.value) if node.value else set()
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+        elif isinstance(node, ast.Assign):
+            values = self.read(node.value)
+            for target in node.targets:
                 self._assign(target, values)
+        elif isinstance(node, ast.AnnAssign):
+            values = self.read(node.value) if node.value else set()
+            self._assign(node.target, values)
         elif isinstance(node, ast.AugAssign):
             values = _related(self.read(node.value), _Relation.HOLDER)
             if isinstance(node.target, ast.Name):
@@ -279,12 +371,7 @@ class _StatementReader:
         elif isinstance(node, ast.ClassDef):
             self._read_class(node)
         elif isinstance(node, ast.Match):
-            subject = _related(self.read(node.subject), _Relation.PART)
-            for case in node.cases:
-                for pattern in ast.walk(case.pattern):
-                    if isinstance(pattern, ast.MatchAs | ast.MatchStar) and pattern.name:
-                        self._assign(ast.Name(pattern.name), subject)
-                self.read(case)
+            self._read_match(node)
         elif isinstance(node, ast.withitem) and node.optional_vars:
             self._assign(node.optional_vars, self.read(node.context_expr))
         elif isinstance(node, ast.Return) and node.value:
@@ -294,6 +381,15 @@ class _StatementReader:
         else:
             self._read_all(ast.iter_child_nodes(node))
         return set()
+
+    def _read_match(self, node: ast.Match) -> None:
+        """Read a `match`, whose patterns may capture any part of its subject."""
+        subject = _related(self.read(node.subject), _Relation.PART)
+        for case in node.cases:
+            for pattern in ast.walk(case.pattern):
+                if isinstance(pattern, ast.MatchAs | ast.MatchStar) and pattern.name:
+                    self._assign(ast.Name(pattern.name), subject)
+            self.read(case)
 
     def _read_class(self, node: ast.ClassDef) -> None:
         """Read a class, which holds its attributes and those of its bases."""
@@ -316,7 +412,8 @@ class _StatementReader:
             return self._read_call(node)
         if isinstance(node, ast.Name):
             local = self._local(node.id)
-            return {_Value(variable) for variable in ([local] if local else self._globals(node))}
+            variables = {local} if local else self._globals(node)
+            return {_Value(variable) for variable in variables}
         if isinstance(node, ast.Attribute | ast.Subscript):
             return self._read_part(node)
         if isinstance(node, ast.NamedExpr):
@@ -335,23 +432,27 @@ class _StatementReader:
             return values
         if isinstance(node, ast.Compare | ast.JoinedStr):
             return set()
-        return _related(
-            values, _Relation.PART if isinstance(node, ast.Starred) else _Relation.HOLDER
-        )
+        if isinstance(node, ast.Starred):
+            return _related(values, _Relation.PART)
+        return _related(values, _Relation.HOLDER)
 
     def _read_part(self, node: ast.Attribute | ast.Subscript) -> set[_Value]:
+        """Read `owner.name` or `owner[key]`."""
         if isinstance(node, ast.Subscript):
             self.read(node.slice)
             if ast.unparse(node.value) == "sys.modules":
                 return self._modules_named_by(node.slice)
-        elif variables := self._globals(node):
-            return set(map(_Value, variables))
+        else:
+            variables = self._globals(node)
+            if variables:  # It is a global of another module, such as `helpers.TABLE`.
+                return {_Value(variable) for variable in variables}
         owners = self.read(node.value)
         if last_name(node) in MUTATING_METHODS:  # It may be called later, under another name.
             self._write(owners)
         return _related(owners, _Relation.PART)
 
     def _modules_named_by(self, expression: ast.AST) -> set[_Value]:
+        """Find the module that a literal names. A name that is computed may be any module's."""
         paths = self._names.paths
         if isinstance(expression, ast.Constant):
             paths = self._names.files_of(str(expression.value))
@@ -361,15 +462,16 @@ class _StatementReader:
         """Note that this statement runs a fixture, and return the fixture's value."""
         values = set()
         for fixture in self._mutations.fixtures.get(fixture_name, ()):
-            variable = Variable(fixture.path, getattr(fixture.node, "name", ""))
-            self._mutations.users[variable].add((self._statement, True))
+            variable = Variable(fixture.path, defined_name(fixture.node))
+            self._mutations.users[variable].add(_Use(self._statement, only_calls=True))
             values.add(_Value(Variable(fixture.path, _RESULT, fixture.node)))
         return values
 
     def _read_function(self, function: _Function) -> None:
-        decorators = getattr(function, "decorator_list", [])
+        """Read a function's definition, with what flows into its parameters without any call."""
+        decorators = [] if isinstance(function, ast.Lambda) else function.decorator_list
         decorator_arguments = _related(self._read_all(decorators), _Relation.PART)
-        itself = {_Value(Variable(self._path, getattr(function, "name", "<lambda>")))}
+        itself = {_Value(Variable(self._path, defined_name(function) or "<lambda>"))}
         for name in _parameters(function):
             parameter = Variable(self._path, name, function)
             if self._statement.is_test:  # `parametrize` passes its arguments on.
@@ -377,24 +479,13 @@ class _StatementReader:
             if name in self._statement.requests:
                 self._flow(self._request(name), parameter)
 
-        arguments = function.args
-        positional = reversed([*arguments.posonlyargs, *arguments.args])
-        defaults = [
-            *zip(positional, reversed(arguments.defaults), strict=False),
-            *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
-        ]
-        for argument, default in defaults:
-            if default and not _is_immutable(default):  # All calls share a default.
-                self._flow(
-                    self.read(default) | itself, Variable(self._path, argument.arg, function)
-                )
+        for name, default in _defaults(function).items():
+            if not _is_immutable(default):  # All calls share a default.
+                self._flow(self.read(default) | itself, Variable(self._path, name, function))
 
         self._scopes.append((function, _local_names(function)))
-        for decorator in decorators:
-            is_cached = last_name(getattr(decorator, "func", decorator)) in _CACHING_DECORATORS
-            keywords = getattr(decorator, "keywords", ())
-            if is_cached or any(keyword.arg == "scope" for keyword in keywords):
-                self._return(itself)  # All calls share the result.
+        if any(_shares_result(decorator) for decorator in decorators):
+            self._return(itself)
         if isinstance(function, ast.Lambda):
             self._return(self.read(function.body))
         else:
@@ -405,144 +496,151 @@ class _StatementReader:
         """Yield the functions and classes that these globals are bound to, each with its file."""
         for variable in variables:
             for statement in self._names.bindings.get(variable, ()):
-                if getattr(statement.node, "name", None) == variable.name:
+                if defined_name(statement.node) == variable.name:
                     yield statement.path, statement.node
 
-    def _enter(
-        self,
-        path: str,
-        function: _Function,
-        positional: Sequence[set[_Value]],
-        named: dict[str | None, set[_Value]],
-    ) -> set[_Value]:
+    def _enter(self, path: str, function: _Function, arguments: _Arguments) -> set[_Value]:
         """Pass arguments to a function of the project, and return its result.
 
-        The arguments whose parameter is not known are under None, and go to every parameter.
+        An argument that cannot be matched with one parameter goes to every parameter.
         """
         parameters = _parameters(function)
-        plain_count = len(function.args.posonlyargs) + len(function.args.args)
-        unplaced = set().union(*positional[plain_count:])
-        for name, values in named.items():
+        positional_count = len(function.args.posonlyargs) + len(function.args.args)
+        unmatched = _union(arguments.positional[positional_count:])
+        for name, values in arguments.named.items():
             if name not in parameters:
-                unplaced |= values
+                unmatched |= values
         for index, name in enumerate(parameters):
-            values = named.get(name, set()) | _related(unplaced, _Relation.PART)
-            if index < min(plain_count, len(positional)):
-                values |= positional[index]
+            values = arguments.named.get(name, set()) | _related(unmatched, _Relation.PART)
+            if index < min(positional_count, len(arguments.positional)):
+                values |= arguments.positional[index]
             self._flow(values, Variable(path, name, function), is_call=True)
         return {_Value(Variable(path, _RESULT, function))}
 
-    def _read_call(self, call: ast.Call, *, is_discarded: bool = False) -> set[_Value]:
-        name = last_name(call.func)
+    def _read_arguments(self, call: ast.Call) -> _Arguments:
+        """Read a call's arguments, and note what any function might do with them."""
         positional = [self.read(argument) for argument in call.args]
         named: dict[str | None, set[_Value]] = defaultdict(set)
         for keyword in call.keywords:
             named[keyword.arg] |= self.read(keyword.value)
-        arguments = set().union(*positional, *named.values())
+        values = _Arguments(positional, named).values
         if any(isinstance(argument, ast.Starred) for argument in call.args):
-            named[None] |= arguments
-        for written_keyword in ("out", "rng", "random_state", "generator"):
+            named[None] |= values
+        for written_keyword in _WRITTEN_KEYWORDS:
             self._write(named.get(written_keyword, ()))
 
         # A function that is passed along, as to `map`, may be called with the other arguments.
-        for path, node in self._definitions(value.variable for value in arguments):
+        in_any_order = _Arguments([], {None: values})
+        for path, node in self._definitions(value.variable for value in values):
             if isinstance(node, _Function):
-                self._enter(path, node, [], {None: arguments})
+                self._enter(path, node, in_any_order)
         for argument in call.args:
             if isinstance(argument, ast.Lambda):
-                self._enter(self._path, argument, [], {None: arguments})
+                self._enter(self._path, argument, in_any_order)
+        return _Arguments(positional, named)
 
+    def _read_call(self, call: ast.Call, *, is_discarded: bool = False) -> set[_Value]:
+        """Read a call. `is_discarded` says that it is a statement, whose result nothing uses."""
+        name = last_name(call.func)
+        arguments = self._read_arguments(call)
         if name in IMPORTERS and call.args:
             return self._modules_named_by(call.args[0])
         if name == "getfixturevalue":
-            return set().union(*map(self._request, strings_in(call) or self._mutations.fixtures))
+            fixture_names = strings_in(call) or list(self._mutations.fixtures)
+            return _union(self._request(fixture_name) for fixture_name in fixture_names)
 
         callees = self._globals(call.func, is_called=True)
-        libraries = {callee for callee in callees if callee.path == LIBRARY}
+        libraries = {callee for callee in callees if callee.is_library}
         definitions = list(self._definitions(callees))
         if definitions:
-            return self._call_definitions(definitions, positional, named)
+            return self._call_definitions(definitions, arguments)
         if isinstance(call.func, ast.Attribute) and not callees:
-            return self._call_method(call.func, positional, named, is_discarded=is_discarded)
+            return self._call_method(call.func, arguments, is_discarded=is_discarded)
         if not libraries and (callees or self._local(name) or not name):
             # We cannot tell which function this variable holds, so it may do anything.
             if not name:  # It may be a method, as in `getattr(table, method)(...)`.
                 self._write(self.read(call.func))
-            self._write(_related(arguments, _Relation.PART))
-            return _related(arguments, _Relation.PART)
+            parts = _related(arguments.values, _Relation.PART)
+            self._write(parts)
+            return parts
+        return self._call_library(name, libraries, arguments, is_discarded=is_discarded)
 
-        # What is left is a builtin, or a function of a library.
-        if name in ("globals", "locals", "vars", "exec", "eval") and not arguments:
+    def _call_library(
+        self, name: str, libraries: set[Variable], arguments: _Arguments, *, is_discarded: bool
+    ) -> set[_Value]:
+        """Call a function of one of these libraries, or a builtin if there are none."""
+        if name in ("globals", "locals", "vars", "exec", "eval") and not arguments.values:
             module = {_Value(Variable(self._path))}
             if name in ("exec", "eval"):
                 self._write(module)
             return module
-        if name in _MUTATING_FUNCTIONS and positional:
-            self._write(positional[0], stored=set().union(*positional[1:]))
+        if name in _MUTATING_FUNCTIONS and arguments.positional:
+            first, *rest = arguments.positional
+            self._write(first, stored=_union(rest))
         is_setting = name.endswith("seed") or name.startswith("set_")
+        # `os.environ.update(...)` changes something in its library, but `y = np.sort(x)` does not.
         is_of_an_object = name in ("update", "setdefault", "pop") or is_discarded
-        if is_setting or (name in MUTATING_METHODS and is_of_an_object):  # but not `np.sort(x)`
-            self._write(map(_Value, libraries))
-        gives_a_new_object = any(
-            lib.name in (*PLOTTING_LIBRARIES, "layerclaims") for lib in libraries
-        )
+        if is_setting or (name in MUTATING_METHODS and is_of_an_object):
+            self._write(_Value(library) for library in libraries)
+        library_names = {library.name for library in libraries}
+        gives_a_new_object = not library_names.isdisjoint([*PLOTTING_LIBRARIES, "layerclaims"])
         if gives_a_new_object or name == "deepcopy":
             return set()
-        return _related(arguments, _Relation.PART if name in _RETURNS_A_PART else _Relation.HOLDER)
+        return _returned_by(name, arguments.values)
 
     def _call_definitions(
-        self,
-        definitions: Sequence[tuple[str, ast.AST]],
-        positional: Sequence[set[_Value]],
-        named: dict[str | None, set[_Value]],
+        self, definitions: Sequence[tuple[str, ast.AST]], arguments: _Arguments
     ) -> set[_Value]:
         """Call the project's functions or classes, and return their results."""
         results = set()
         for path, node in definitions:
             if isinstance(node, _Function):
-                results |= self._enter(path, node, positional, named)
+                results |= self._enter(path, node, arguments)
             elif isinstance(node, ast.ClassDef):
-                contents = set().union(*positional, *named.values())
-                for member in node.body:
-                    if isinstance(member, ast.FunctionDef) and member.name == "__init__":
-                        contents |= {_Value(Variable(path, "self", member))}
-                        self._enter(path, member, [set(), *positional], named)
-                    elif isinstance(member, ast.Assign | ast.AnnAssign):
-                        if member.value and not _is_immutable(member.value):
-                            contents.add(_Value(Variable(path, node.name)))
-                results |= _related(contents, _Relation.HOLDER)
+                results |= self._instantiate(path, node, arguments)
         return results
 
+    def _instantiate(self, path: str, node: ast.ClassDef, arguments: _Arguments) -> set[_Value]:
+        """Make an instance, which holds the arguments and any mutable attribute of its class."""
+        contents = arguments.values
+        for member in node.body:
+            if isinstance(member, ast.FunctionDef) and member.name == "__init__":
+                contents.add(_Value(Variable(path, "self", member)))
+                self._enter(path, member, arguments.after(set()))
+            elif isinstance(member, ast.Assign | ast.AnnAssign):
+                if member.value and not _is_immutable(member.value):
+                    contents.add(_Value(Variable(path, node.name)))
+        return _related(contents, _Relation.HOLDER)
+
     def _call_method(
-        self,
-        method: ast.Attribute,
-        positional: Sequence[set[_Value]],
-        named: dict[str | None, set[_Value]],
-        *,
-        is_discarded: bool,
+        self, method: ast.Attribute, arguments: _Arguments, *, is_discarded: bool
     ) -> set[_Value]:
         """Call a method of an object whose class we do not know, and return its result."""
         name = method.attr
         owners = self.read(method.value)
-        arguments = set().union(*positional, *named.values())
-        is_mutating = name in MUTATING_METHODS or name.endswith("_")  # as in PyTorch, and dunders
+        # PyTorch's in-place methods end in an underscore, and so does `__setitem__`.
+        is_mutating = name in MUTATING_METHODS or name.endswith("_")
+        changes_state = name in _DRAWS or name.startswith(("set", "fit"))
         if is_mutating:
-            if last_name(method.value) in ("dict", "list", "set", "object") and positional:
-                owners = positional[0]
-            is_keyed = name in ("setdefault", "pop")  # A key cannot be changed in place.
-            self._write(owners, stored=set().union(*positional[1:]) if is_keyed else arguments)
+            if (
+                last_name(method.value) in ("dict", "list", "set", "object")
+                and arguments.positional
+            ):
+                owners = arguments.positional[0]  # as in `dict.update(table, ...)`
+            stored = arguments.values
+            if name in ("setdefault", "pop"):  # Their first argument is a key, which cannot change.
+                stored = _union(arguments.positional[1:])
+            self._write(owners, stored)
         elif name == "start":  # Nothing undoes `mock.patch.dict(table, ...).start()`.
             self._write(_related(owners, _Relation.PART))
-        elif (
-            is_discarded or name in _DRAWS or "inplace" in named or name.startswith(("set", "fit"))
-        ):
+        elif changes_state or "inplace" in arguments.named or is_discarded:
             self._write(owners)  # A call whose result is not used is made for its effect.
         if name == "shuffle":
-            self._write(arguments)
+            self._write(arguments.values)
 
-        results = _related(owners, _Relation.PART if name in _RETURNS_A_PART else _Relation.HOLDER)
+        results = _returned_by(name, owners)
         for path, function in self._mutations.methods.get(name, ()):
-            decorators = map(last_name, getattr(function, "decorator_list", ()))
-            passed = positional if "staticmethod" in decorators else [owners, *positional]
-            results |= self._enter(path, function, passed, named)
+            decorators = [last_name(decorator) for decorator in function.decorator_list]
+            passed = arguments if "staticmethod" in decorators else arguments.after(owners)
+            results |= self._enter(path, function, passed)
         return results

@@ -25,9 +25,25 @@ class Variable(NamedTuple):
     name: str = ""
     scope: ast.AST | None = None
 
+    @property
+    def is_library(self) -> bool:
+        """Whether it stands for an installed package, with everything in it."""
+        return self.path == LIBRARY
+
+    @property
+    def is_module(self) -> bool:
+        """Whether it stands for the module of one of the project's files."""
+        return not self.name
+
 
 class Names:
-    """The global names of some files. A module is known by the last part of its dotted name."""
+    """The global names of some files. A module is known by the last part of its dotted name.
+
+    Attributes
+    ----------
+    paths : The files.
+    bindings : The statements that give each global variable a value, other than by importing it.
+    """
 
     def __init__(self, paths: Iterable[str], statements: Iterable[Statement]) -> None:
         self.paths = list(paths)
@@ -46,8 +62,9 @@ class Names:
         for alias in node.names:
             parts = alias.name.split(".")
             if isinstance(node, ast.ImportFrom):
-                parts = [*(node.module or module_name(path, parents=node.level)).split("."), *parts]
-            elif not alias.asname:
+                module = node.module or module_name(path, parents=node.level)
+                parts = [*module.split("."), *parts]
+            elif not alias.asname:  # `import a.b` binds only `a`.
                 parts = parts[:1]
             self._imports[Variable(path, alias.asname or parts[-1])].append(parts)
 
@@ -62,25 +79,39 @@ class Names:
         for path in set(files) - seen:
             variables = [*self.bindings, *self._imports]
             names |= {variable.name for variable in variables if variable.path == path} - {"*"}
-            for parts in self._imports.get(Variable(path, "*"), ()):
-                names |= self.starred_names(parts[-2], seen | {path})
+            for starred_module in self._starred_modules(path):
+                names |= self.starred_names(starred_module, seen | {path})
         return names
 
+    def _starred_modules(self, path: str) -> list[str]:
+        """List the modules from which a file imports `*`."""
+        return [parts[-2] for parts in self._imports.get(Variable(path, "*"), ())]
+
     def resolve(self, variable: Variable, seen: frozenset[Variable] = frozenset()) -> set[Variable]:
-        """Follow a file's name to the variables, modules or libraries that it may stand for."""
+        """Follow a file's name to the variables, modules or libraries that it may stand for.
+
+        `seen` holds the names that are already being followed, since imports may form a cycle.
+        """
         if variable in seen:
             return set()
         seen |= {variable}
         origins = {variable} if variable in self.bindings else set()
         for parts in self._imports.get(variable, ()):
-            imported = {Variable(path) for path in self.files_of(parts[-1])}
-            for path in self.files_of(parts[-2]) if parts[1:] else ():
-                imported |= self.resolve(Variable(path, parts[-1]), seen)
-            is_elsewhere = parts[0] == "layerclaims" or not imported
-            origins |= {Variable(LIBRARY, parts[0])} if is_elsewhere else imported
-        for parts in self._imports.get(Variable(variable.path, "*"), ()):
-            for path in self.files_of(parts[-2]):
+            origins |= self._resolve_import(parts, seen)
+        for module in self._starred_modules(variable.path):
+            for path in self.files_of(module):
                 origins |= self.resolve(Variable(path, variable.name), seen)
+        return origins
+
+    def _resolve_import(self, parts: list[str], seen: frozenset[Variable]) -> set[Variable]:
+        """Resolve `from a import b`, where `b` may be a module or a variable of `a`."""
+        package, name = parts[0], parts[-1]
+        origins = {Variable(path) for path in self.files_of(name)}
+        if len(parts) > 1:
+            for path in self.files_of(parts[-2]):
+                origins |= self.resolve(Variable(path, name), seen)
+        if package == "layerclaims" or not origins:
+            return {Variable(LIBRARY, package)}
         return origins
 
     def resolve_dotted(self, path: str, expression: ast.expr) -> set[Variable]:
@@ -91,11 +122,12 @@ class Names:
             return set()
         origins = set()
         for owner in self.resolve_dotted(path, expression.value):
-            if owner.path == LIBRARY:
+            if owner.is_library:
                 origins.add(owner)
-            elif not owner.name:
+            elif owner.is_module:
                 origins |= self.resolve(Variable(owner.path, expression.attr))
-            if owner.path == LIBRARY or not owner.name:  # A package may have no `__init__.py`.
-                if owner.name != "layerclaims":
-                    origins |= {Variable(file) for file in self.files_of(expression.attr)}
+            # What looks like a library may be a folder of the project that has no `__init__.py`.
+            may_have_submodules = owner.is_library or owner.is_module
+            if may_have_submodules and owner.name != "layerclaims":
+                origins |= {Variable(file) for file in self.files_of(expression.attr)}
         return origins

@@ -5,7 +5,6 @@ pytest imports every test module before it runs any test. So a `test_plots.py` t
 reads what the study uses is left out.
 """
 
-import ast
 import functools
 import re
 from pathlib import Path
@@ -29,16 +28,20 @@ _IMPORTED = re.compile(rb"import (\([^)]*\)|.*)")
 
 @functools.lru_cache(maxsize=1024)
 def _imported_modules(source: bytes) -> set[str]:
-    """Collect every part of every dotted name that a file imports, apart from our own."""
+    """Collect every part of every dotted name that a file imports, short of our submodules."""
+    tree = parse(source)
+    if tree is None:
+        return set()
     names = set()
-    for _, dotted_name in imported_names(parse(source) or ast.Module([], [])):
-        parts = dotted_name.split(".")
+    for imported in imported_names(tree):
+        parts = imported.dotted_name.split(".")
         names.update(parts[:1] if parts[0] == "layerclaims" else parts)
     return names
 
 
 @functools.lru_cache(maxsize=1024)
 def _patched_packages(source: bytes) -> set[str]:
+    """Find the packages into which a file assigns, and parse the file only if it might."""
     assigned_into = {b"".join(groups) for groups in _ASSIGNED_INTO.findall(source)}
     imported = re.findall(rb"\w+", b" ".join(_IMPORTED.findall(source)))
     tree = parse(source) if assigned_into.intersection(imported) else None
@@ -51,12 +54,14 @@ def _suspects(tree: Tree, code: Code) -> list[Path]:
     Such a file imports a module of the study, or assigns into a library that the study imports.
     It may do either through further modules.
     """
-    own_files = {tree.root / path for path in code}
-    sources = {path: path.read_bytes() for path in tree.files if path not in own_files}
-    libraries = set().union(*(_imported_modules(source.encode()) for source in code.values()))
+    study_files = {tree.root / path for path in code}
+    sources = {path: path.read_bytes() for path in tree.files if path not in study_files}
+    libraries = set()
+    for study_source in code.values():
+        libraries |= _imported_modules(study_source.encode())
     linked = {path for path, source in sources.items() if _patched_packages(source) & libraries}
-    modules = {module_name(path.as_posix()) for path in own_files | linked}
-    while modules:
+    modules = {module_name(path.as_posix()) for path in study_files | linked}
+    while modules:  # Each round adds the files that import one which the last round added.
         importers = set()
         for path, source in sources.items():
             if path not in linked and any(module.encode() in source for module in modules):

@@ -1,8 +1,8 @@
-"""A figure as its source prints it, with the precision that the digits imply."""
+"""A number as a publication prints it, with the precision that its digits imply."""
 
 import re
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -11,7 +11,12 @@ from layerclaims._schema import Name, Section
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?%?"
 
 
-def _printed(value: Any) -> Any:
+class _PrintedNumber(NamedTuple):
+    value: float
+    unit: float  # the size of its last digit, which is 0.001 for both "0.570" and "87.3%"
+
+
+def _check_printed(value: object) -> object:
     if isinstance(value, str) and re.fullmatch(f"{_NUMBER}( to {_NUMBER})?", value):
         return value
     raise ValueError(
@@ -20,29 +25,40 @@ def _printed(value: Any) -> Any:
     )
 
 
-def _parse(text: str) -> tuple[float, float]:
-    """A number, and one unit of its last digit."""
-    number = Decimal(text.removesuffix("%")).scaleb(-2 if text.endswith("%") else 0)
-    return float(number), 10.0 ** int(number.as_tuple().exponent)
+def _parse(text: str) -> _PrintedNumber:
+    power_of_ten = -2 if text.endswith("%") else 0
+    number = Decimal(text.removesuffix("%")).scaleb(power_of_ten)
+    return _PrintedNumber(float(number), unit=10.0 ** int(number.as_tuple().exponent))
 
 
 class PrintedFigure(Section):
-    """One published figure, and the cell that it concerns. With no model, it concerns each."""
+    """One published number or range, and the cell of a claim that should reproduce it.
 
-    printed: Annotated[str, BeforeValidator(_printed)]
+    Attributes
+    ----------
+    printed : The figure as it is printed, such as "0.570", "87.3%" or "0.83 to 0.85".
+    model, layer, part : The cell. If no model is named, the figure concerns every model.
+    unit : The step to which the figure was rounded, if that is not its last digit.
+    """
+
+    printed: Annotated[str, BeforeValidator(_check_printed)]
     model: Name | None = None
     layer: Annotated[int, Field(ge=0)] | None = None
     part: str = ""
     unit: Annotated[float, Field(gt=0)] | None = None
 
+    def _numbers(self) -> list[_PrintedNumber]:
+        return [_parse(text) for text in self.printed.split(" to ")]
+
     @property
     def ends(self) -> list[float]:
         """The printed number, or the two ends of a printed range."""
-        return [_parse(text)[0] for text in self.printed.split(" to ")]
+        return [number.value for number in self._numbers()]
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The values that round to the figure, or into its range."""
-        parsed = sorted(_parse(text) for text in self.printed.split(" to "))
-        (low, low_unit), (high, high_unit) = parsed[0], parsed[-1]
-        return low - (self.unit or low_unit) / 2, high + (self.unit or high_unit) / 2
+        """The lowest and highest values that round to the figure, or into its range."""
+        lowest, highest = min(self._numbers()), max(self._numbers())
+        low = lowest.value - (self.unit or lowest.unit) / 2
+        high = highest.value + (self.unit or highest.unit) / 2
+        return low, high

@@ -21,7 +21,7 @@ those, wherever they are.
 
 import ast
 import posixpath
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
@@ -35,12 +35,13 @@ from layerclaims.claims.registration.code import (
     parse,
 )
 from layerclaims.claims.registration.mutations import Mutations
-from layerclaims.claims.registration.names import LIBRARY, Names, Variable
+from layerclaims.claims.registration.names import Names, Variable
 from layerclaims.claims.registration.statements import Statement, statements_of
 
 # Code that calls one of these can reach any name, or any name of an imported module.
 _READS_ANY_NAME = frozenset({"globals", "vars", "eval", "exec"})
 _READS_ANY_ATTRIBUTE = frozenset({"attrgetter", "methodcaller", "*", *IMPORTERS})
+_SIDE_EFFECTS = ""  # stands for the state that statements with side effects share, as if a name
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,10 @@ class Reach:
     @property
     def patterns(self) -> set[str]:
         """The strings that this code spells out, with "*" for each piece that it computes."""
-        return {pattern for statement in self.statements for pattern in statement.patterns}
+        patterns: set[str] = set()
+        for statement in self.statements:
+            patterns |= statement.patterns
+        return patterns
 
     def uses_attribute(self, name: str) -> bool:
         """Tell whether this code reads an attribute of that name, from any object."""
@@ -68,23 +72,31 @@ class Reach:
         It can among those that set one name, and among those that have side effects. Once an
         object is changed or a name is set twice, it also matters when each value is computed.
         """
-        bindings = Counter(
-            (statement.path, name) for statement in self.statements for name in statement.defines
-        )
-        sequences: dict[str, list[str]] = {}
+        binding_counts: Counter[tuple[str, str]] = Counter()
+        for statement in self.statements:
+            binding_counts.update((statement.path, name) for name in statement.defines)
+
+        # Each statement joins the sequence of every name for which its order matters.
+        sequences: dict[str, list[str]] = defaultdict(list)
         for statement in self.statements:
             names = [] if statement.claims else list(statement.defines)
             is_computed = bool(statement.uses) and not statement.holds_code
             if is_computed:
-                names += [name for name in statement.uses if bindings[statement.path, name] > 1]
+                names += [
+                    name for name in statement.uses if binding_counts[statement.path, name] > 1
+                ]
             has_effects = statement.acts_globally or statement in self.changers
             if has_effects or (is_computed and self.changers):
-                names.append("")
+                names.append(_SIDE_EFFECTS)
             for name in names or [statement.text]:
-                sequence = sequences.setdefault(name, [])
+                sequence = sequences[name]
                 if sequence[-1:] != [statement.text]:  # Two files may have the same import.
                     sequence.append(statement.text)
-        return [text for name in sorted(sequences) for text in sequences[name]]
+
+        texts = []
+        for name in sorted(sequences):
+            texts += sequences[name]
+        return texts
 
     def files_changed_in(self, later: "Reach") -> list[str]:
         """List the files in which a later version of this code does something else."""
@@ -100,19 +112,20 @@ class Program:
     """One version of a study's code, indexed so that each claim's reach is quick to find."""
 
     def __init__(self, code: Code) -> None:
-        self._statements: list[Statement] = []
+        statements: list[Statement] = []
         module_names: set[str] = set()
         for path, source in sorted(code.items()):
-            self._statements += statements_of(path, source)
+            statements += statements_of(path, source)
             tree = parse(source)
-            for _, dotted_name in imported_names(tree) if tree else ():
-                module_names.update(dotted_name.split("."))
+            if tree:
+                for imported in imported_names(tree):
+                    module_names.update(imported.dotted_name.split("."))
         self._imported_files = {path for path in code if module_name(path) in module_names}
-        self._names = Names(code, self._statements)
-        self._mutations = Mutations(self._names, self._statements)
-        self._statements = [
-            piece for statement in self._statements for piece in self._without_star(statement)
-        ]
+        self._names = Names(code, statements)
+        self._mutations = Mutations(self._names, statements)
+        self._statements: list[Statement] = []
+        for statement in statements:
+            self._statements += self._without_star(statement)
 
     def _without_star(self, statement: Statement) -> list[Statement]:
         """Turn `from helpers import *` into one import for each name that the module has."""
@@ -144,14 +157,18 @@ class Program:
         variables |= {Variable(statement.path, name) for name in statement.defines}
         for name in statement.uses | statement.defines:
             origins = self._names.resolve(Variable(statement.path, name))
-            variables |= {origin for origin in origins if origin.path == LIBRARY or not origin.name}
-        return set().union(*map(self._changers_of, variables))
+            variables |= {origin for origin in origins if origin.is_library or origin.is_module}
+        changers = set()
+        for variable in variables:
+            changers |= self._changers_of(variable)
+        return changers
 
     def is_changed_from_outside(self, paths: Collection[str]) -> bool:
         """Tell whether code in any other file may change an object that these files use."""
         for statement in self._statements:
             if statement.path in paths:
-                if any(other.path not in paths for other in self._changers_of_statement(statement)):
+                changers = self._changers_of_statement(statement)
+                if any(changer.path not in paths for changer in changers):
                     return True
         return False
 
@@ -187,6 +204,7 @@ class Program:
         return bool(candidate.fixture_names & user.requests)
 
     def _closure(self, starts: Iterable[Statement]) -> Reach:
+        """Follow some statements to all that they need, and all that may change what they use."""
         reached = set(starts)
         pending = list(reached)
         changers: set[Statement] = set()
@@ -205,12 +223,11 @@ class Program:
     @memoise
     def reach_of_test(self, claim: str) -> Reach:
         """Find the code that can affect a claim's test while pytest runs it."""
-        global_statements = [
-            statement
-            for statement in self._statements
-            if statement.acts_globally and self._is_run_by_pytest(statement.path)
-        ]
-        return self._closure([*self._tests_of(claim), *global_statements])
+        starts = self._tests_of(claim)
+        for statement in self._statements:
+            if statement.acts_globally and self._is_run_by_pytest(statement.path):
+                starts.append(statement)
+        return self._closure(starts)
 
     def _is_run_by_pytest(self, path: str) -> bool:
         """Tell a test's code from a measurement's or an edit's, which only an extraction runs."""
@@ -224,7 +241,10 @@ class Program:
         )
 
     def reach_of_function(self, function: str, files: Collection[str]) -> Reach:
-        """Find the code that can affect a function, given as "FILE.py:NAME" with its files."""
+        """Find the code that can affect a function, given as "FILE.py:NAME".
+
+        `files` are those that the registration lists beside the function. Each counts in full.
+        """
         file, _, name = function.rpartition(":")
         file = posixpath.normpath(file)
         whole_files = set(map(posixpath.normpath, files))
@@ -232,10 +252,7 @@ class Program:
         for statement in self._statements:
             is_function = statement.path == file and name in statement.defines
             is_imported = statement.path == file or statement.path in self._imported_files
-            if (
-                is_function
-                or statement.path in whole_files
-                or (is_imported and statement.acts_globally)
-            ):
+            acts_on_import = is_imported and statement.acts_globally
+            if is_function or acts_on_import or statement.path in whole_files:
                 starts.append(statement)
         return self._closure(starts)

@@ -1,4 +1,7 @@
-"""Words for the report's reader. They decide no verdict, so the lock leaves them out."""
+"""The `report` table of a registration, which holds words for the reader of the results.
+
+Nothing in it decides a verdict, so the lock leaves it out.
+"""
 
 from typing import Annotated
 
@@ -7,29 +10,53 @@ from pydantic import StringConstraints
 from layerclaims._schema import Name, Section
 
 
-class Source(Section):
+class Publication(Section):
+    """The work that a study replicates."""
+
     name: str
     url: Annotated[str, StringConstraints(pattern=r"^https?://[^\s<>()]+$")] | None = None
 
 
 class Finding(Section):
-    """A main claim as a question, which a supported verdict answers with yes."""
+    """How the report words one main claim.
+
+    Attributes
+    ----------
+    question : The claim as a question, which a supported verdict answers with yes.
+    number : What the value that is shown beside the answer measures.
+    cohort : The cohort whose verdict gives the answer.
+    supported, not_supported, inconclusive : A sentence for each verdict, in which {value},
+        {passing} and {failing} are filled in.
+    """
 
     question: str | None = None
-    number: str | None = None  # what the value is
+    number: str | None = None
     cohort: Name | None = None
-    # A sentence for each verdict, in which {value}, {passing} and {failing} are filled in.
     supported: str | None = None
     not_supported: str | None = None
     inconclusive: str | None = None
 
 
 class ReportSpec(Section):
-    source: Source | None = None
-    authors: tuple[str, ...] = ()  # for the page's citation
-    licence: str = ""  # of the figures, for their credit line
+    """The `report` table.
+
+    Attributes
+    ----------
+    source : The work that the study replicates.
+    authors : The authors, for the page's citation.
+    licence : The licence of the figures, for their credit line.
+    findings : The wording of each main claim, by the claim's id.
+    terms : Definitions for the reader, by the term.
+    collection : A name that several studies share, to be shown in one table.
+    rows : The rows of that table, each with its claims.
+    related : For each claim, related claims of other studies, as "STUDY/CLAIM".
+    """
+
+    source: Publication | None = None
+    authors: tuple[str, ...] = ()
+    licence: str = ""
     findings: dict[Name, Finding] = {}
     terms: dict[Name, str] = {}
-    collection: Name | None = None  # studies that share one are shown in one table
-    rows: dict[Name, tuple[Name, ...]] = {}  # of that table, each with its claims
-    related: dict[Name, tuple[Name, ...]] = {}  # by claim, those of other studies as "STUDY/CLAIM"
+    collection: Name | None = None
+    rows: dict[Name, tuple[Name, ...]] = {}
+    related: dict[Name, tuple[Name, ...]] = {}

@@ -14,7 +14,12 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from layerclaims.claims.registration.code import last_name, parse_without_docstrings, strings_in
+from layerclaims.claims.registration.code import (
+    is_claim_marker,
+    last_name,
+    parse_without_docstrings,
+    strings_in,
+)
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
@@ -76,13 +81,14 @@ class Statement:
 
 def _literal_claims(decorator: ast.expr) -> list[str] | None:
     """Return the claims of a `mark.claim("a", "b")`, or None unless all are written out."""
-    if not (isinstance(decorator, ast.Call) and isinstance(decorator.func, ast.Attribute)):
+    if not (isinstance(decorator, ast.Call) and is_claim_marker(decorator.func)):
         return None
-    if (last_name(decorator.func.value), decorator.func.attr) != ("mark", "claim"):
-        return None
-    if not all(isinstance(argument, ast.Constant) for argument in decorator.args):
-        return None
-    return [claim for argument in decorator.args for claim in strings_in(argument)]
+    claims = []
+    for argument in decorator.args:
+        if not isinstance(argument, ast.Constant):
+            return None
+        claims += strings_in(argument)
+    return claims
 
 
 def _remove_markers(node: ast.stmt) -> set[str]:
@@ -124,6 +130,11 @@ def _split(node: ast.stmt) -> Iterator[tuple[ast.stmt, set[str]]]:
     yield node, claims
 
 
+def defined_name(node: ast.AST) -> str:
+    """Return the name of a function or a class, and "" for any other node."""
+    return node.name if isinstance(node, _DEFINITIONS) else ""
+
+
 def root_name(node: ast.AST) -> str:
     """Return "a" for an expression such as `a.b[0].c()`."""
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
@@ -143,10 +154,9 @@ def _bound_names(statement: ast.stmt) -> set[str]:
     """Find the global names that a statement binds, directly or through `global`."""
     names = set()
     for node in _run_at_import(statement):
-        if isinstance(node, _DEFINITIONS):
-            names.add(node.name)
-        elif isinstance(node, ast.MatchAs | ast.MatchStar):
-            names.update(filter(None, [node.name]))
+        if isinstance(node, (*_DEFINITIONS, ast.MatchAs, ast.MatchStar)):
+            if node.name:  # The pattern `_` has none.
+                names.add(node.name)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -158,7 +168,11 @@ def _bound_names(statement: ast.stmt) -> set[str]:
 
 
 def _global_names_read(statement: ast.stmt) -> set[str]:
-    """Find the global names that a statement reads, leaving out its functions' local variables."""
+    """Find the global names that a statement reads, leaving out its functions' local variables.
+
+    The compiler already knows Python's rules of scope, so we compile the statement and look at the
+    instructions that load a global.
+    """
     module = ast.Module([copy.deepcopy(statement)], type_ignores=[])
     for node in ast.walk(module):
         if getattr(node, "body", None) == []:  # It held only a docstring, or `pass`.
@@ -216,10 +230,16 @@ def _called_at_import(statement: ast.stmt) -> set[str]:
     return names - {"print"}
 
 
+def decorator_name(decorator: ast.expr) -> str:
+    """Return "fixture" for both `@pytest.fixture` and `@pytest.fixture(scope="module")`."""
+    return last_name(decorator.func if isinstance(decorator, ast.Call) else decorator)
+
+
 def _fixture_decorator(statement: ast.stmt) -> ast.expr | None:
-    for decorator in getattr(statement, "decorator_list", ()):
-        if last_name(getattr(decorator, "func", decorator)) == "fixture":
-            return decorator  # type: ignore[no-any-return]
+    if isinstance(statement, _DEFINITIONS):
+        for decorator in statement.decorator_list:
+            if decorator_name(decorator) == "fixture":
+                return decorator
     return None
 
 
@@ -262,7 +282,9 @@ def _imports_by_name(tree: ast.Module) -> dict[str, str]:
 def patched_packages(tree: ast.Module) -> set[str]:
     """Find the packages into which a file assigns, as `texts.probe = ...` does into ours."""
     imports = _imports_by_name(tree)
-    names = set().union(*map(_assigned_into, tree.body))
+    names = set()
+    for statement in tree.body:
+        names |= _assigned_into(statement)
     return {imports[name] for name in names & imports.keys()} - set(PLOTTING_LIBRARIES)
 
 
@@ -283,40 +305,59 @@ def _names_looked_up(statement: ast.stmt, function: str, position: int) -> set[s
     return names
 
 
+def _acts_globally(statement: ast.stmt, uses: set[str], imports: dict[str, str]) -> bool:
+    """Tell whether a statement can affect a test that never mentions it."""
+    if _is_applied_by_pytest(statement) or _may_be_registered(statement, imports):
+        return True
+    assigned_into = _assigned_into(statement) & uses
+    changed_in_place = assigned_into | (_mutated_by_method(statement) & uses)
+    # A change to one of the file's own variables is traced by `mutations.py` to those who use it.
+    variables_of_file = changed_in_place - imports.keys()
+    plotting = {name for name, package in imports.items() if package in PLOTTING_LIBRARIES}
+    affected_names = assigned_into | _called_at_import(statement)
+    return bool(affected_names - variables_of_file - plotting)
+
+
+def _borrowed_names(statement: ast.stmt) -> set[str]:
+    """Find the names that a statement may take from other modules."""
+    names = _names_looked_up(statement, "getattr", 1)
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Attribute):
+            names.add(node.attr)
+        elif isinstance(node, ast.alias) and node.name != "*":
+            names.add(node.name)
+    return names
+
+
+def _fixture_names(statement: ast.stmt) -> set[str]:
+    """Find the names under which a statement may provide a pytest fixture."""
+    if isinstance(statement, ast.ImportFrom):  # Importing a fixture is one way to share it.
+        return _bound_names(statement)
+    decorator = _fixture_decorator(statement)
+    if decorator is None:
+        return set()
+    return {defined_name(statement), *strings_in(decorator)}  # The decorator may rename it.
+
+
 def _describe(path: str, node: ast.stmt, claims: set[str], imports: dict[str, str]) -> Statement:
     """Work out what one statement defines and uses. `imports` is from `_imports_by_name`."""
-    plotting = {name for name, package in imports.items() if package in PLOTTING_LIBRARIES}
-    uses = _global_names_read(node)
-    assigned_into = _assigned_into(node) & uses
-    changed_in_place = (assigned_into | (_mutated_by_method(node) & uses)) - plotting
-    own_variables = changed_in_place - imports.keys()
-    side_effects = (assigned_into | _called_at_import(node)) - own_variables - plotting
-    acts_globally = (
-        bool(side_effects) or _is_applied_by_pytest(node) or _may_be_registered(node, imports)
-    )
-
-    borrows = _names_looked_up(node, "getattr", 1)
-    for child in ast.walk(node):
-        if isinstance(child, ast.Attribute):
-            borrows.add(child.attr)
-        elif isinstance(child, ast.alias) and child.name != "*":
-            borrows.add(child.name)
-
-    name = getattr(node, "name", "")
-    fixture = _fixture_decorator(node)
-    fixture_names = {name, *strings_in(fixture)} if fixture else set()
-    if isinstance(node, ast.ImportFrom):  # Importing a fixture is one way to share it.
-        fixture_names = _bound_names(node)
-    is_test = name.lower().startswith("test")
-    requests = set(strings_in(node)) if "usefixtures" in borrows else set()
-    if is_test or claims or fixture or isinstance(node, ast.ClassDef):
-        requests.update(child.arg for child in ast.walk(node) if isinstance(child, ast.arg))
-    requests |= _names_looked_up(node, "getfixturevalue", 0)
     defines = _bound_names(node)
+    uses = _global_names_read(node)
+    borrows = _borrowed_names(node)
+    fixture_names = _fixture_names(node)
     patterns = _patterns(node)
-    if claims:  # The name of a claim's test decides nothing.
+    acts_globally = _acts_globally(node, uses, imports)
+    is_test = defined_name(node).lower().startswith("test")
+
+    requests = _names_looked_up(node, "getfixturevalue", 0)
+    if "usefixtures" in borrows:
+        requests.update(strings_in(node))
+    if is_test or claims or _fixture_decorator(node) or isinstance(node, ast.ClassDef):
+        requests.update(child.arg for child in ast.walk(node) if isinstance(child, ast.arg))
+
+    if claims and isinstance(node, _DEFINITIONS):  # The name of a claim's test decides nothing.
         node = copy.copy(node)
-        node.name = "test"  # type: ignore[attr-defined]
+        node.name = "test"
     return Statement(
         path=path,
         text=ast.dump(node),
@@ -342,8 +383,10 @@ def statements_of(path: str, source: str) -> tuple[Statement, ...]:
     imports = _imports_by_name(tree)
     statements = []
     for node in tree.body:
-        is_guard = isinstance(node, ast.If) and ast.unparse(node.test) in _GUARDS_THAT_NEVER_RUN
-        for running_node in getattr(node, "orelse", []) if is_guard else [node]:
+        running_nodes = [node]
+        if isinstance(node, ast.If) and ast.unparse(node.test) in _GUARDS_THAT_NEVER_RUN:
+            running_nodes = node.orelse
+        for running_node in running_nodes:
             for piece, claims in _split(running_node):
                 statements.append(_describe(path, piece, claims, imports))
     return tuple(statements)

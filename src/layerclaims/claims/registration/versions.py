@@ -31,13 +31,15 @@ class Version:
 
     @classmethod
     def of(cls, meaning: Meaning, schemas: Schemas) -> Self:
+        """Spell out the version that a meaning describes."""
         return cls(meaning.in_full(schemas), meaning.code)
 
     @functools.cached_property
     def program(self) -> Program:
+        """The code, indexed to find what each claim can reach."""
         return Program(self.code or {})
 
-    def with_fields(self, new_values: Iterable[tuple[str, Any]]) -> "Version":
+    def _with_fields(self, new_values: Iterable[tuple[str, Any]]) -> "Version":
         """Return a copy with some fields set, each named as a `Change` names it."""
         values = copy.deepcopy(self.values)
         code = copy.copy(self.code)
@@ -46,19 +48,21 @@ class Version:
                 code = None
             elif not field.startswith("code."):
                 _set_field(values, field, copy.deepcopy(value))
-            elif code is not None and value is None:
-                code.pop(field.removeprefix("code."), None)
             elif code is not None:
-                code[field.removeprefix("code.")] = value
+                path = field.removeprefix("code.")
+                if value is None:
+                    code.pop(path, None)
+                else:
+                    code[path] = value
         return Version(values, code)
 
     def before(self, changes: Sequence[Change]) -> "Version":
         """Return the version that these changes turned into this one."""
-        return self.with_fields((change.field, change.old) for change in changes)
+        return self._with_fields((change.field, change.old) for change in changes)
 
     def after(self, changes: Sequence[Change]) -> "Version":
         """Return the version that these changes turn this one into."""
-        return self.with_fields((change.field, change.new) for change in changes)
+        return self._with_fields((change.field, change.new) for change in changes)
 
 
 def _set_field(table: dict[str, Any], field: str, value: Any) -> None:
@@ -89,6 +93,7 @@ class History:
 
     @classmethod
     def of(cls, lock: Lock, unamended: Sequence[Change], schemas: Schemas) -> Self:
+        """Rebuild the versions of a lock. `unamended` are the changes since its last amendment."""
         latest = Version.of(lock.meaning, schemas)
         versions = [latest]
         for amendment in reversed(lock.amendments):

@@ -1,14 +1,18 @@
-"""Judging a model on another author's results, where its states are not to be had.
+"""Judge a model on another author's published results, where its states are not available.
 
-A reader knows one author's layout of files. It is found through an entry point, so the library
-names no author.
+A *reader* knows one author's layout of files. It has a method for each estimator that those files
+can answer, with the estimator's name and all its arguments but the model.
+
+Readers are found through the entry points "layerclaims.archives", so this package names no author.
+An entry point is a function that takes a Model and the parsed JSON of its archived results. It
+returns a reader, or None if it does not know the layout.
 """
 
 import functools
 import json
 from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from layerclaims._files import read_text
 from layerclaims._memo import memoise
@@ -22,16 +26,20 @@ ENTRY_POINTS = "layerclaims.archives"
 
 
 @memoise
-def _reader(model: Model) -> Any:
-    """Each entry point takes the model and its files' contents, and gives a reader or None."""
-    downloads = model.providers[Level.ARCHIVED_RESULTS].downloads()
-    paths = [path for each in downloads if (path := each.find())]
+def _reader(model: Model) -> object:
+    paths = []
+    for download in model.providers[Level.ARCHIVED_RESULTS].downloads():
+        path = download.find()
+        if path:
+            paths.append(path)
     try:
         contents = [json.loads(read_text(path)) for path in paths]
     except json.JSONDecodeError:
         contents = []
-    for entry in entry_points(group=ENTRY_POINTS):
-        if reader := entry.load()(model, contents):
+    for entry_point in entry_points(group=ENTRY_POINTS):
+        make_reader = entry_point.load()
+        reader = make_reader(model, contents)
+        if reader:
             return reader
     raise LayerclaimsError(
         f"{paths[0]}: no reader knows the layout of these results. "
@@ -40,13 +48,17 @@ def _reader(model: Model) -> Any:
 
 
 def archivable(estimator: Callable[Concatenate[Model, P], T]) -> Callable[Concatenate[Model, P], T]:
-    """Let a reader's method of the same name answer for a model with only archived results."""
+    """Decorate an estimator so that a reader answers for a model with only archived results.
+
+    If the reader has no method of the estimator's name, the estimator runs as usual.
+    """
 
     @functools.wraps(estimator)
     def estimate(model: Model, *args: P.args, **kwargs: P.kwargs) -> T:
         if model.level is Level.ARCHIVED_RESULTS:
-            if stand_in := getattr(_reader(model), estimator.__name__, None):
-                return cast(T, stand_in(*args, **kwargs))
+            read_from_archive = getattr(_reader(model), estimator.__name__, None)
+            if read_from_archive:
+                return cast(T, read_from_archive(*args, **kwargs))
         return estimator(model, *args, **kwargs)
 
     return cast(Callable[Concatenate[Model, P], T], estimate)

@@ -15,27 +15,40 @@ from layerclaims.claims.registration.neighbours import with_neighbours
 from layerclaims.claims.registration.schema import Registration
 from layerclaims.claims.registration.versions import History, Version
 from layerclaims.claims.study.kind import Kind
-from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
 
-K = TypeVar("K", bound=Kind[Any])
+KindT = TypeVar("KindT", bound=Kind[Any])
 
 
 class Design:
-    """What was decided about a study before any model ran."""
+    """Everything that is decided about a study before any model runs.
+
+    Parameters
+    ----------
+    path : The registration, which is ROOT/preregistration/NAME.toml.
+    kinds : The class of each kind of study, by the value of `stimuli.kind`.
+
+    Attributes
+    ----------
+    kind : The study's stimuli, as an instance of one of those classes.
+    expected : The digest that `--claims-digest` requires of a model's weights, by the model's id.
+    """
 
     def __init__(self, path: Path, kinds: Mapping[str, type[Kind[Any]]]) -> None:
-        self.path, self.name, self.root = path, path.stem, path.parent.parent
-        self._schemas = {name: kind.schema for name, kind in kinds.items()}
-        written = loading.load(path, self._schemas)
-        self.kind = kinds[written.stimuli.kind](path, written)
-        self.registration: Registration = self.kind.completed()
-        self.expected: dict[str, str] = {}  # the digests that this run was given, by model
+        self.path = path
+        self.name = path.stem
+        self.root = path.parent.parent
         self.lock_path = path.with_suffix(".lock")
         self.fixture_folder = self.root / "fixtures" / self.name
         self.record_path = self.root / "reports" / "verdicts" / f"{self.name}.json"
 
-    def require(self, kind: type[K]) -> K:
+        self._schemas = {name: kind.schema for name, kind in kinds.items()}
+        as_written = loading.load(path, self._schemas)
+        self.kind = kinds[as_written.stimuli.kind](path, as_written)
+        self.registration: Registration = self.kind.completed()
+        self.expected: dict[str, str] = {}
+
+    def require(self, kind: type[KindT]) -> KindT:
         """Return the study's kind, and refuse a study whose stimuli are of another kind.
 
         Parameters
@@ -43,7 +56,10 @@ class Design:
         kind : The class of the kind of study that a statistic needs.
         """
         if not isinstance(self.kind, kind):
-            raise LayerclaimsError(f'{self.path}: this needs stimuli.kind = "{kind.name}".')
+            raise LayerclaimsError(
+                f'{self.path}: this needs stimuli.kind = "{kind.name}", but the study\'s kind is '
+                f'"{self.kind.name}". Use a function that is made for that kind.'
+            )
         return self.kind
 
     def rng(self) -> np.random.Generator:
@@ -90,7 +106,8 @@ class Design:
         model : The model's id.
         """
         spec = self.registration.model(model)
-        return "@".join(filter(None, [spec.load or model, spec.revision]))
+        repository = spec.load or model
+        return f"{repository}@{spec.revision}" if spec.revision else repository
 
     def pinned(self, model: str) -> str | None:
         """Return the commit that the lock holds a model to, or None if there is none.
@@ -99,7 +116,8 @@ class Design:
         ----------
         model : The model's id.
         """
-        return lock.commits.get(self.hub_name(model)) if (lock := self.lock()) else None
+        lock = self.lock()
+        return lock.commits.get(self.hub_name(model)) if lock else None
 
     def pin(self, model: str, commit: str) -> None:
         """Record in the lock the commit of a registered model, unless one is recorded already.
@@ -111,11 +129,14 @@ class Design:
         model : The model's id.
         commit : The Hub commit that the model's weights came from.
         """
-        lock, name = self.lock(), self.hub_name(model)
-        if lock and model in self.registration.model_ids and not name.endswith(commit):
-            if name not in lock.commits:
-                lock.commits[name] = commit
-                lock.write(self.lock_path)
+        lock = self.lock()
+        if lock is None or model not in self.registration.model_ids:
+            return
+        hub_name = self.hub_name(model)
+        is_pinned_by_registration = hub_name.endswith(commit)
+        if not is_pinned_by_registration and hub_name not in lock.commits:
+            lock.commits[hub_name] = commit
+            lock.write(self.lock_path)
 
     def _changes_from(self, meaning: Meaning) -> list[Change]:
         present = self.meaning(with_code=meaning.code is not None)
@@ -160,8 +181,9 @@ class Design:
     @property
     def how_to_amend(self) -> str:
         """The advice that an error gives when the study has changed since its lock."""
-        said = f'Undo that, or run `layerclaims lock {self.name} --amend "the reason"`.'
-        lock, changes = self.lock(), self.changes_since_lock()
-        if lock and lock.meaning.is_outdated and any(c.field.startswith("data.") for c in changes):
-            said += f" If no file changed, that is a correction: {Correction.TABLES}."
-        return said
+        advice = f'Undo that, or run `layerclaims lock {self.name} --amend "the reason"`.'
+        lock = self.lock()
+        correction = lock.meaning.correction_behind(self.changes_since_lock()) if lock else None
+        if correction:
+            advice += f" If no file changed, that is a correction: {correction}."
+        return advice

@@ -1,46 +1,40 @@
-"""What made a fixture, what the registration asks for, and the one comparison of the two."""
+"""Decide whether a fixture is still the evidence that its registration asks for.
+
+A fixture stores the `Recipe` that made it, and identifies the weights that it came from.
+`staleness` compares those with the registration, the lock and the model's folder as they are now.
+`unchecked` says what it had no way to compare. Throughout, `model` is a model's id.
+"""
 
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from layerclaims._files import differences
+from layerclaims._files import FieldDifference, differences
 from layerclaims._words import listing
-from layerclaims.claims.evidence.fixtures import CHOICES, Provenance
-from layerclaims.claims.registration import code
+from layerclaims.claims.evidence import migration
+from layerclaims.claims.evidence.fixtures import Provenance
+from layerclaims.claims.registration.code import changed_files
 from layerclaims.claims.study.design import Design
 from layerclaims.corrections import Correction
 from layerclaims.datasets.states import SERVED
 from layerclaims.models import weights
 
-_OF_CODE = re.compile(r"stimuli\.measurements\.[^.]+\.source")
-# The last word of a field of the recipe, and the correction that may change it.
-_CORRECTED = {
-    "digest": Correction.TABLES,
-    "rest": Correction.TREC_EVAL,
-    "spaces": Correction.AS_WRITTEN,
-    "groups": Correction.LINKED,
-    "own": Correction.OWN_DOCUMENT,
-    "source": Correction.SOURCE,
-    "files": Correction.LINE_ENDS,
-}
-# Likewise for a key that an experiment's recipe has, and that an older fixture lacks.
-_CORRECTED_IN_EXPERIMENTS = {
-    "at": Correction.EDITED_PLACE,
-    "site": Correction.DIRECTION_SITE,
-    "layer_numbers": Correction.DIRECTION_SITE,
-    "random_directions": Correction.RANDOM_DIRECTIONS,
-    "scored_tokens": Correction.SCORED_TOKENS,
-}
+_COMMAND_LINE_SETTINGS = ("dtype", "pooling", "prompt", "similarity")
+_DIGEST_OF_CODE = re.compile(r"stimuli\.measurements\.[^.]+\.source")  # a field of the recipe
+_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything that decides a model's fixture, but for the weights themselves. None is unset."""
+    """Everything that decides a model's fixture, apart from the weights themselves.
+
+    `stimuli` is what `Kind.recipe` returns. The other fields are the registration's keys for the
+    model, and are None if they are not set.
+    """
 
     load: str | None = None
     revision: str | None = None
@@ -54,83 +48,71 @@ class Recipe:
 
 
 def open_to_choice(study: Design, model: str) -> set[str]:
-    """What the command line may set. A registered model is read only as it is registered."""
+    """Find the settings that the command line may choose, because the registration leaves them.
+
+    For a registered model that is at most the dtype, since it must be read as it is registered.
+    """
     spec = study.registration.model(model)
-    keys = ("dtype",) if model in study.registration.model_ids else CHOICES
+    is_registered = model in study.registration.model_ids
+    keys = ("dtype",) if is_registered else _COMMAND_LINE_SETTINGS
     return {key for key in keys if getattr(spec, key) is None}
 
 
 def recipe(
-    study: Design, model: str, chosen: Mapping[str, Any], default_pooling: str = "mean"
+    study: Design, model: str, choices: Mapping[str, object], default_pooling: str = "mean"
 ) -> Recipe:
-    """The registration's recipe, with those of a user's choices that it leaves open."""
-    given = study.registration.model(model).model_dump(include=set(vars(Recipe())))
-    given |= {key: chosen[key] for key in open_to_choice(study, model) if key in chosen}
-    given["pooling"] = study.kind.pooling(given["pooling"] or default_pooling)
-    given["stimuli"] = study.kind.recipe(model)
-    return Recipe(**json.loads(json.dumps(given)))
-
-
-def _changed_setting(study: Design, model: str, made: Provenance) -> tuple[str, Any, Any] | None:
-    """The first field that differs, with its value in the fixture and in the registration."""
-    chosen = {key: made.recipe[key] for key in made.chosen}
-    if made.recipe.get("dtype") is None:  # it is then the default, or that of an imported array
-        chosen["dtype"] = made.dtype
-    wanted = recipe(study, model, chosen, made.default_pooling)
-    actual = asdict(Recipe()) | made.recipe | {"dtype": made.recipe.get("dtype") or made.dtype}
-    wanted = replace(wanted, dtype=wanted.dtype or "float32")
-    pinned = (
-        wanted.revision and weights.COMMIT.fullmatch(wanted.revision) and made.origin != "imported"
-    )
-    if pinned or wanted.revision == made.revision:  # whatever name the commit was asked for by
-        actual["revision"] = made.revision
-    blocks = study.registration.model(model).blocks
-    actual |= {"kind": made.kind or study.kind.name, "model": made.model, "blocks": made.blocks}
-    asked = {"kind": study.kind.name, "model": model, "blocks": blocks or made.blocks}
-    found = differences(dict.fromkeys(asked) | actual, asked | asdict(wanted))
-    # The source itself, where a fixture has it, says more than its digest.
-    return next((d for d in found if made.code is None or not _OF_CODE.fullmatch(d[0])), None)
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, str) and re.fullmatch(r"[0-9a-f]{64}", value):
-        return f"{value[:12]}…"
-    return (
-        "absent" if value is None else "a table" if isinstance(value, dict) else f"{value!r:.120}"
-    )
+    """Build the recipe that the registration asks for, with any `choices` that it leaves open."""
+    recipe_keys = {field.name for field in fields(Recipe)}
+    settings = study.registration.model(model).model_dump(include=recipe_keys)
+    for key in open_to_choice(study, model) & choices.keys():
+        settings[key] = choices[key]
+    settings["pooling"] = study.kind.pooling(settings["pooling"] or default_pooling)
+    settings["stimuli"] = study.kind.recipe(model)
+    # A stored recipe has been through JSON, which turns tuples into lists. This one must match.
+    return Recipe(**json.loads(json.dumps(settings)))
 
 
 def note_name(study: Design, model: str) -> str:
+    """Return the key under which this machine notes the folder that a fixture came from."""
     return f"{study.name}/{model}"
 
 
-def folder(study: Design, model: str, made: Provenance | None) -> Path | None:
-    """The model's folder, if it is on this machine."""
-    places: list[str | Path | None] = [study.registration.model(model).load]
-    if not places[0] and made and made.from_folder:
-        inside = made.source if made.source and made.source.startswith("./") else None
-        places = [inside or weights.noted(study.root, note_name(study, model)), model]
-    return next((path for each in places if each and (path := study.root / each).is_dir()), None)
+def folder(study: Design, model: str, provenance: Provenance | None) -> Path | None:
+    """Find the folder of a model's weights, or return None if it is not on this machine.
 
-
-def _changed_folder(folder: Path, made: Provenance) -> Path | None:
-    """The model's folder, or that of its adapter's base, if it is not as it was."""
-    parts = weights.parts(
-        folder, served=made.recipe["pooling"] == SERVED, chat="chat" in made.parts
-    )
-    changed = {name for name, found in parts.items() if made.parts.get(name) != found}
-    if weights.revision(folder) != made.revision or changed - {"base"}:
-        return folder
-    return weights.base_folder(folder) if changed else None
+    The registration's `load` decides. Without that, it is the folder that the fixture came from.
+    """
+    candidates: list[str | Path | None] = []
+    load = study.registration.model(model).load
+    if load:
+        candidates = [load]
+    elif provenance and provenance.from_folder:
+        if provenance.source and provenance.source.startswith("./"):  # It is inside the project.
+            candidates = [provenance.source, model]
+        else:
+            candidates = [weights.noted(study.root, note_name(study, model)), model]
+    for candidate in candidates:
+        if candidate and (study.root / candidate).is_dir():
+            return study.root / candidate
+    return None
 
 
 def foreign(study: Design, model: str, source: str | None, from_folder: bool) -> str | None:
-    """How a source is not the one that the registration gives a model, and how to name it."""
-    spec, name = study.registration.model(model), (source or model).removeprefix("./")
+    """Explain why weights from `source` cannot stand for a registered model, or return None.
+
+    `source` is a Hub id or a folder. This catches the weights of one model under another's id. If
+    the registration gives a `load` or a commit, the comparison of the recipes does that instead.
+    """
+    spec = study.registration.model(model)
     is_pinned = weights.COMMIT.fullmatch(spec.revision or "")
     if model not in study.registration.model_ids or spec.load or is_pinned:
         return None
-    if model in (name, Path(name).name if from_folder else name.removesuffix(f"@{spec.revision}")):
+    full_name = (source or model).removeprefix("./")
+    if from_folder:
+        short_name = Path(full_name).name
+    else:
+        short_name = full_name.removesuffix(f"@{spec.revision}")
+    if model in (full_name, short_name):
         return None
     return (
         f"{source} is not what the registration names. If it should be, set "
@@ -138,63 +120,181 @@ def foreign(study: Design, model: str, source: str | None, from_folder: bool) ->
     )
 
 
-def _corrected(field: str, made: Provenance, old: Any) -> str:
-    """What to add, if a correction of ours may be why a field of the recipe differs."""
-    is_of_data = field.startswith("stimuli.sets.") or field in ("source", "files")
-    correction = _CORRECTED.get(field.rpartition(".")[2]) if is_of_data else None
-    if re.fullmatch(r"stimuli\.(sets|probes)\.[^.]+\.units", field) and old is None:
-        correction = Correction.UNITS
-    if field.startswith("stimuli.experiments.") and old is None:
-        correction = _CORRECTED_IN_EXPERIMENTS.get(field.rpartition(".")[2])
-    if field == "pooling" and old == "mean" and made.default_pooling == SERVED:
-        correction = Correction.SERVED
-    if not (correction and correction.is_after(made.release)):
-        return ""
-    return f". If you changed nothing, that is a correction: {correction}"
+def staleness(
+    study: Design, model: str, provenance: Provenance, *, weighed: bool = True
+) -> str | None:
+    """Say why a fixture is stale, in a clause that can follow "as". Return None if it is fresh.
+
+    With `weighed=False`, the fixture is compared only with the registration and the lock, and not
+    with the weights in the model's folder or with `--claims-digest`.
+    """
+    if provenance.outdated:
+        return f"it was made before a correction: {Correction[provenance.outdated]}"
+    cause = (
+        _changed_recipe(study, model, provenance)
+        or _changed_code(study, model, provenance)
+        or _wrong_source(study, model, provenance)
+    )
+    if cause or not weighed:
+        return cause
+    return _unexpected_digest(study, model, provenance) or _changed_weights(
+        study, model, provenance
+    )
 
 
-def _how_it_differs(study: Design, field: str, old: Any, new: Any) -> str:
-    if field.startswith("stimuli."):
-        field = study.kind.field_name(field.removeprefix("stimuli."))
-    if (old is None or new is None) and isinstance(old or new, dict):
-        return f"{field} was {'added to' if new else 'removed from'} the registration"
-    if isinstance(old, list) and isinstance(new, list):
-        old, new = next((a, b) for a, b in zip_longest(old, new) if a != b)
-    return f"{field} is {_shown(old)} in the fixture and {_shown(new)} in the registration"
-
-
-def staleness(study: Design, model: str, made: Provenance, *, weighed: bool = True) -> str | None:
-    """Why a fixture does not fit the registration and, if `weighed`, the model's folder."""
-    if made.outdated:
-        return f"it was made before a correction: {Correction[made.outdated]}"
-    if changed := _changed_setting(study, model, made):
-        return _how_it_differs(study, *changed) + _corrected(changed[0], made, changed[1])
-    if made.code is not None and (edited := code.changed(made.code, study.kind.code(model))):
-        return f"{listing(edited)}, which the extraction runs, changed since it was made"
-    if other := foreign(study, model, made.source, made.from_folder):
-        pin = f', or revision = "{made.revision}"'
-        return other + pin + _corrected("source", made, None)
-    if made.origin == "hub" and (pinned := study.pinned(model)) not in (None, made.revision):
-        return f"it is of the commit {made.revision}, and the lock pins {pinned}"
-    if weighed and (expected := study.expected.get(model)):
-        if not expected.startswith(made.revision):
-            return f"it is of {made.named}, and --claims-digest asks for {expected}"
-        if made.from_folder and not weights.is_of(expected, made.revision, made.parts):
-            return "--claims-digest asks for other modules, another base or another chat template"
-    if weighed and made.origin != "imported" and (found := folder(study, model, made)):
-        if changed_in := _changed_folder(found, made):
-            said = f"the model's files in {changed_in.name} have changed since it was made"
-            return said + _corrected("files", made, None)
+def unchecked(study: Design, model: str, provenance: Provenance) -> str | None:
+    """Say which weights `staleness` could not compare with the fixture, or return None."""
+    spec = study.registration.model(model)
+    names_other_weights = spec.load or spec.revision not in (None, provenance.revision)
+    if provenance.origin == "imported" and names_other_weights:
+        return f"nothing shows that {provenance.named} is of {study.hub_name(model)}"
+    if not provenance.from_folder:
+        return None
+    model_folder = folder(study, model, provenance)
+    if model_folder is None:
+        return f"its weights, with the digest {provenance.revision}, are in no folder here"
+    if "base" in provenance.parts and not weights.base_folder(model_folder):
+        return "the model under its adapter is in no folder here"
     return None
 
 
-def unchecked(study: Design, model: str, made: Provenance) -> str | None:
-    """Which of the model's weights `staleness` could not compare."""
-    here, spec = folder(study, model, made), study.registration.model(model)
-    if made.origin == "imported" and (spec.load or spec.revision not in (None, made.revision)):
-        return f"nothing shows that {made.named} is of {study.hub_name(model)}"
-    if made.from_folder and not here:
-        return f"its weights, with the digest {made.revision}, are in no folder here"
-    if made.from_folder and here and "base" in made.parts and not weights.base_folder(here):
-        return "the model under its adapter is in no folder here"
+def _changed_recipe(study: Design, model: str, provenance: Provenance) -> str | None:
+    """Describe the first setting in which the fixture differs from the registration."""
+    for difference in _recipe_differences(study, model, provenance):
+        if provenance.code is not None and _DIGEST_OF_CODE.fullmatch(difference.field):
+            continue  # `_changed_code` compares the source, and so can overlook a new comment.
+        correction = migration.correction_of_field(
+            difference.field, difference.old, provenance.default_pooling
+        )
+        return _describe_difference(study, difference) + _blame(correction, provenance)
+    return None
+
+
+def _recipe_differences(study: Design, model: str, provenance: Provenance) -> list[FieldDifference]:
+    """List the settings that differ, with the fixture's value as old and the registered as new."""
+    choices = {key: provenance.recipe[key] for key in provenance.chosen}
+    if provenance.recipe.get("dtype") is None:  # It has the default, or an imported array's dtype.
+        choices["dtype"] = provenance.dtype
+    registered = {
+        "kind": study.kind.name,
+        "model": model,
+        "blocks": study.registration.model(model).blocks or provenance.blocks,
+        **asdict(recipe(study, model, choices, provenance.default_pooling)),
+    }
+    registered["dtype"] = registered["dtype"] or "float32"
+
+    stored = {
+        "kind": provenance.kind or study.kind.name,
+        "model": provenance.model,
+        "blocks": provenance.blocks,
+        **asdict(Recipe()),  # This puts the fields in the order in which to report them.
+        **provenance.recipe,
+    }
+    stored["dtype"] = stored["dtype"] or provenance.dtype
+    # A registered commit is compared with the commit that was used, by whatever name it was loaded.
+    is_commit = weights.COMMIT.fullmatch(registered["revision"] or "")
+    is_pinned = is_commit and provenance.origin != "imported"
+    if is_pinned or registered["revision"] == provenance.revision:
+        stored["revision"] = provenance.revision
+    return list(differences(stored, registered))
+
+
+def _describe_difference(study: Design, difference: FieldDifference) -> str:
+    field, stored, registered = difference
+    if field.startswith("stimuli."):
+        field = study.kind.field_name(field.removeprefix("stimuli."))
+    if stored is None and isinstance(registered, dict):
+        return f"{field} was added to the registration"
+    if registered is None and isinstance(stored, dict):
+        return f"{field} was removed from the registration"
+    if isinstance(stored, list) and isinstance(registered, list):
+        stored, registered = _first_unequal_entries(stored, registered)
+    return (
+        f"{field} is {_describe_value(stored)} in the fixture and "
+        f"{_describe_value(registered)} in the registration"
+    )
+
+
+def _first_unequal_entries(old: list[object], new: list[object]) -> tuple[object, object]:
+    for old_entry, new_entry in zip_longest(old, new):
+        if old_entry != new_entry:
+            return old_entry, new_entry
+    return old, new
+
+
+def _describe_value(value: object) -> str:
+    if value is None:
+        return "absent"
+    if isinstance(value, dict):
+        return "a table"
+    if isinstance(value, str) and _SHA256.fullmatch(value):
+        return f"{value[:12]}…"
+    return f"{value!r:.120}"
+
+
+def _blame(correction: Correction | None, provenance: Provenance) -> str:
+    """Return a sentence to append if the fixture predates this correction, and "" if not."""
+    if correction and correction.is_after(provenance.release):
+        return f". If you changed nothing, that is a correction: {correction}"
+    return ""
+
+
+def _changed_code(study: Design, model: str, provenance: Provenance) -> str | None:
+    if provenance.code is None:
+        return None
+    files = changed_files(provenance.code, study.kind.code(model))
+    if files:
+        return f"{listing(files)}, which the extraction runs, changed since it was made"
+    return None
+
+
+def _wrong_source(study: Design, model: str, provenance: Provenance) -> str | None:
+    """Describe how the fixture is of another repository, folder or commit than it should be."""
+    cause = foreign(study, model, provenance.source, provenance.from_folder)
+    if cause:
+        other_remedy = f', or revision = "{provenance.revision}"'
+        return cause + other_remedy + _blame(Correction.SOURCE, provenance)
+    if provenance.origin == "hub":
+        pinned = study.pinned(model)
+        if pinned not in (None, provenance.revision):
+            return f"it is of the commit {provenance.revision}, and the lock pins {pinned}"
+    return None
+
+
+def _unexpected_digest(study: Design, model: str, provenance: Provenance) -> str | None:
+    expected = study.expected.get(model)
+    if not expected:
+        return None
+    if not expected.startswith(provenance.revision):
+        return f"it is of {provenance.named}, and --claims-digest asks for {expected}"
+    if provenance.from_folder and not weights.is_of(
+        expected, provenance.revision, provenance.parts
+    ):
+        return "--claims-digest asks for other modules, another base or another chat template"
+    return None
+
+
+def _changed_weights(study: Design, model: str, provenance: Provenance) -> str | None:
+    if provenance.origin == "imported":
+        return None
+    model_folder = folder(study, model, provenance)
+    changed_folder = _changed_folder(model_folder, provenance) if model_folder else None
+    if changed_folder is None:
+        return None
+    cause = f"the model's files in {changed_folder.name} have changed since it was made"
+    return cause + _blame(Correction.LINE_ENDS, provenance)
+
+
+def _changed_folder(model_folder: Path, provenance: Provenance) -> Path | None:
+    """Return the model's folder, or that of its adapter's base model, if its files have changed."""
+    parts = weights.parts(
+        model_folder,
+        served=provenance.recipe["pooling"] == SERVED,
+        chat="chat" in provenance.parts,
+    )
+    changed_parts = {name for name in parts if parts[name] != provenance.parts.get(name)}
+    if weights.revision(model_folder) != provenance.revision or changed_parts - {"base"}:
+        return model_folder
+    if changed_parts:
+        return weights.base_folder(model_folder)
     return None

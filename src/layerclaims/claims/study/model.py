@@ -9,7 +9,7 @@ from layerclaims._memo import memoise
 from layerclaims.claims.evidence.fixtures import Arrays, Fixture
 from layerclaims.claims.registration.levels import MODEL_LEVELS, WITH_STATES, Level
 from layerclaims.claims.study.design import Design
-from layerclaims.claims.study.providers import OTHERS, Extracted, Provider
+from layerclaims.claims.study.providers import ALL_PROVIDERS, Provider, ProviderClasses
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, Remark, unknown
 from layerclaims.models import layers as layer_rules
 from layerclaims.stats.arrays import Array
@@ -43,16 +43,20 @@ class Model:
         name: str,
         peers: Callable[[str], "Model"],
         allowed: tuple[Level, ...] = MODEL_LEVELS,
-        sources: tuple[type[Extracted], *tuple[type[Provider], ...]] = (Extracted, *OTHERS),
+        sources: ProviderClasses = ALL_PROVIDERS,
     ) -> None:
-        self.study, self.id, self._peers, self._allowed = study, name, peers, allowed
+        self.study = study
+        self.id = name
         self.spec = study.registration.model(name)
         self.registered = name in study.registration.model_ids
-        self._sources, self.extracted = sources, sources[0](study, name)
-        self.providers: dict[Level, Provider] = {
-            each.level: each
-            for each in (self.extracted, *(other(study, name) for other in sources[1:]))
-        }
+        self._peers = peers  # gets another model by its id, such as this one's baseline
+        self._allowed_levels = allowed
+        self._provider_classes = sources  # A rehearsal passes a provider of simulated evidence.
+
+        self.extracted = sources[0](study, name)
+        self.providers: dict[Level, Provider] = {self.extracted.level: self.extracted}
+        for provider_class in sources[1:]:
+            self.providers[provider_class.level] = provider_class(study, name)
 
     def __repr__(self) -> str:
         return f"<Model {self.id}>"
@@ -60,10 +64,13 @@ class Model:
     @functools.cached_property
     def label(self) -> str:
         """A short name, for test ids, tables and figures."""
-        tail = self.id.rpartition("/")[2]
-        others = (each for each in self.study.registration.model_ids if each != self.id)
-        clash = any(each.rpartition("/")[2] == tail for each in others)
-        return self.spec.label or (self.id if clash else tail)
+        if self.spec.label:
+            return self.spec.label
+        short_name = self.id.rpartition("/")[2]
+        for other_id in self.study.registration.model_ids:
+            if other_id != self.id and other_id.rpartition("/")[2] == short_name:
+                return self.id
+        return short_name
 
     @memoise
     def restricted(self, allowed: tuple[Level, ...]) -> "Model":
@@ -73,15 +80,20 @@ class Model:
         ----------
         allowed : The levels that may be used.
         """
-        other = Model(self.study, self.id, self._peers, allowed, self._sources)
-        return self if self.level and other.level == self.level else other
+        restricted = Model(self.study, self.id, self._peers, allowed, self._provider_classes)
+        if self.level and restricted.level == self.level:
+            return self  # It has the same evidence, and keeps the statistics that it has memoised.
+        return restricted
 
     @property
     def baseline(self) -> "Model":
         """The model that the registration compares this one with."""
         if not self.spec.baseline:
-            raise LayerclaimsError(f'{self.study.path}: give {self.id} a baseline = "ID".')
-        return self._peers(self.spec.baseline).restricted(self._allowed)
+            raise LayerclaimsError(
+                f"{self.study.path}: this statistic compares a model with its baseline, so give "
+                f'{self.id} a baseline = "ID".'
+            )
+        return self._peers(self.spec.baseline).restricted(self._allowed_levels)
 
     @functools.cached_property
     def level(self) -> Level | None:
@@ -89,8 +101,10 @@ class Model:
 
         From best to worst, the levels are "extraction", "archived states" and "archived results".
         """
-        allowed = (each for each in self.providers.values() if each.level in self._allowed)
-        return next((each.level for each in allowed if each.is_present()), None)
+        for level, provider in self.providers.items():
+            if level in self._allowed_levels and provider.is_present():
+                return level
+        return None
 
     def has(self, level: Level) -> bool:
         """Say whether the model has evidence of a given level, or of a better one.
@@ -108,10 +122,11 @@ class Model:
         ----------
         levels : The levels of evidence that would do. By default, any that the model may use.
         """
-        wanted = (
-            p for p in reversed(self.providers.values()) if p.level in (levels or self._allowed)
-        )
-        cheapest = next((each for each in wanted if each.is_offered()), self.extracted)
+        cheapest: Provider = self.extracted
+        for provider in reversed(self.providers.values()):  # The best evidence costs the most.
+            if provider.level in (levels or self._allowed_levels) and provider.is_offered():
+                cheapest = provider
+                break
         return MissingEvidence(
             f"{self.label} has no {cheapest.level} here. Run `{cheapest.remedy}`."
         )
@@ -127,13 +142,13 @@ class Model:
 
         If the evidence has a Defect, that is raised instead.
         """
-        found = self.providers[self.level].arrays() if self.level else None
-        if found is None:
+        arrays = self.providers[self.level].arrays() if self.level else None
+        if arrays is None:
             raise self.missing(*WITH_STATES)
-        for each in self.inspection():
-            if isinstance(each, Defect):
-                raise each.with_traceback(None)
-        return found
+        defects = [finding for finding in self.inspection() if isinstance(finding, Defect)]
+        if defects:
+            raise defects[0].with_traceback(None)
+        return arrays
 
     def array(self, name: str, remedy: str) -> Array:
         """Return one of the model's `arrays` in float64, or raise MissingEvidence.
@@ -164,10 +179,11 @@ class Model:
         which : The name of a window in the registration's `layers`, such as "primary"; "all" or
             "last"; or a list of positions such as 3, -1 or "50%".
         """
-        named = self.study.registration.layers
-        if isinstance(which, str) and which not in (allowed := [*named, *layer_rules.BUILT_IN]):
-            raise LayerclaimsError(f"{self.study.path}: {unknown('layers', which, allowed)}.")
-        return layer_rules.select(which, named, self.blocks)
+        windows = self.study.registration.layers
+        window_names = [*windows, *layer_rules.BUILT_IN]
+        if isinstance(which, str) and which not in window_names:
+            raise LayerclaimsError(f"{self.study.path}: {unknown('layers', which, window_names)}.")
+        return layer_rules.select(which, windows, self.blocks)
 
     @memoise
     def inspection(self) -> list[Remark | Defect]:
@@ -176,4 +192,4 @@ class Model:
 
     def remarks(self) -> list[Remark]:
         """List the facts that a reader should know beside this model's verdicts."""
-        return [each for each in self.inspection() if isinstance(each, Remark)]
+        return [finding for finding in self.inspection() if isinstance(finding, Remark)]

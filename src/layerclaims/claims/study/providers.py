@@ -1,9 +1,8 @@
-"""Where a model's evidence comes from: one provider for each level."""
+"""Where a model's evidence comes from. There is one provider for each level of evidence."""
 
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
@@ -20,10 +19,20 @@ from layerclaims.errors import Defect, LayerclaimsError, Remark, StaleEvidence
 
 
 class Provider(ABC):
+    """One level of evidence for one model. The evidence may or may not be on this machine.
+
+    Attributes
+    ----------
+    model : The model's id.
+    spec : The registration's settings for the model.
+    """
+
     level: ClassVar[Level]
 
     def __init__(self, study: Design, model: str) -> None:
-        self.study, self.model, self.spec = study, model, study.registration.model(model)
+        self.study = study
+        self.model = model
+        self.spec = study.registration.model(model)
 
     @property
     @abstractmethod
@@ -32,25 +41,29 @@ class Provider(ABC):
 
     @abstractmethod
     def is_offered(self) -> bool:
-        """Whether the model can have this evidence."""
+        """Tell whether the model can have this evidence at all."""
 
     @abstractmethod
-    def is_present(self) -> bool: ...
+    def is_present(self) -> bool:
+        """Tell whether the evidence is on this machine, without checking its content."""
 
     def downloads(self) -> list[Download]:
+        """List the files that must be fetched for this evidence."""
         return []
 
     def arrays(self) -> Arrays | None:
-        """The kind's reduction of the model's states, if this evidence has states."""
+        """Return what the study's kind keeps of the states, or None if this level has no states."""
         return None
 
     def inspect(self) -> Iterator[Remark | Defect]:
-        if arrays := self.arrays():
+        """Yield what a reader should know about the evidence, and what makes it unfit to judge."""
+        arrays = self.arrays()
+        if arrays:
             yield from self.study.kind.inspect(arrays, None)
 
 
 class Extracted(Provider):
-    """The fixture, which `extract` or `import` writes."""
+    """The model's fixture, which `layerclaims extract` or `layerclaims import` writes to `path`."""
 
     level = Level.EXTRACTION
 
@@ -63,8 +76,10 @@ class Extracted(Provider):
         return self._command(imported=self.study.kind.takes_only_runs)
 
     def _command(self, *, imported: bool) -> str:
-        how = f"import {self.study.name} FILE" if imported else f"extract {self.study.name}"
-        return f"layerclaims {how} --model {shlex.quote(self.model)}"
+        model = shlex.quote(self.model)
+        if imported:
+            return f"layerclaims import {self.study.name} FILE --model {model}"
+        return f"layerclaims extract {self.study.name} --model {model}"
 
     def is_offered(self) -> bool:
         return True
@@ -73,16 +88,18 @@ class Extracted(Provider):
         return self.path.exists()
 
     def stored(self) -> Provenance | None:
-        """What the file says now, fresh or stale. None if it is absent or damaged."""
-        with suppress(LayerclaimsError):
+        """Read the file's provenance, even if stale. Return None if it is absent or damaged."""
+        try:
             return fixtures.read(self.path).provenance
-        return None
+        except LayerclaimsError:
+            return None
 
     @memoise
     def fixture(self) -> Fixture:
-        """The fixture, refused if it is damaged or no longer fits the registration."""
+        """Read the fixture, and refuse it if it is damaged or stale."""
         fixture = fixtures.read(self.path)
-        if cause := identity.staleness(self.study, self.model, fixture.provenance):
+        cause = identity.staleness(self.study, self.model, fixture.provenance)
+        if cause:
             remedy = self._command(imported=fixture.provenance.origin == "imported")
             raise StaleEvidence(f"{self.path}: stale, as {cause}. Run `{remedy}`.")
         return fixture
@@ -91,35 +108,43 @@ class Extracted(Provider):
         return self.fixture().arrays
 
     def inspect(self) -> Iterator[Remark | Defect]:
-        made, most = self.fixture().provenance, self.study.registration.analysis.max_unknown
-        yield from self.study.kind.inspect(self.arrays(), made)
-        yield from made.defects(most)
-        if unchecked := identity.unchecked(self.study, self.model, made):
-            yield Remark(unchecked)
-        yield from made.remarks()
+        provenance = self.fixture().provenance
+        yield from self.study.kind.inspect(self.arrays(), provenance)
+        yield from provenance.defects(self.study.registration.analysis.max_unknown)
+        unchecked_weights = identity.unchecked(self.study, self.model, provenance)
+        if unchecked_weights:
+            yield Remark(unchecked_weights)
+        yield from provenance.remarks()
 
 
-class _Archived(Provider):
-    """Files of another author's, pinned by digest."""
+class _ArchiveProvider(Provider):
+    """Evidence in another author's files, which the registration pins by their digests."""
 
     @abstractmethod
-    def _files(self) -> list[str]: ...
+    def _files(self) -> list[str]:
+        """List the paths of this evidence within the archive."""
 
     def downloads(self) -> list[Download]:
         archive = self.study.registration.archive
         if not archive:
             return []
-        pins = {file: partial(downloads.matches, archive.files[file]) for file in self._files()}
-        return [Download(f"{archive.folder}/{f}", archive.url + f, pin) for f, pin in pins.items()]
+        file_downloads = []
+        for file in dict.fromkeys(self._files()):
+            has_digest = partial(downloads.matches, archive.files[file])
+            name = f"{archive.folder}/{file}"
+            file_downloads.append(Download(name, archive.url + file, has_digest))
+        return file_downloads
 
     def is_offered(self) -> bool:
         return bool(self._files())
 
     def is_present(self) -> bool:
-        return self.is_offered() and all(each.locate() for each in self.downloads())
+        return self.is_offered() and all(download.locate() for download in self.downloads())
 
 
-class ArchivedStates(_Archived):
+class ArchivedStates(_ArchiveProvider):
+    """Another author's hidden states, which are reduced to a fixture's arrays in each run."""
+
     level = Level.ARCHIVED_STATES
     remedy = "layerclaims fetch --states"
 
@@ -129,18 +154,25 @@ class ArchivedStates(_Archived):
 
     @memoise
     def arrays(self) -> Arrays:
-        path, kind = self.downloads()[0].find(), self.study.kind
-        assert path
+        (download,) = self.downloads()
+        path = download.find()
+        assert path  # A model uses a provider only if its evidence is present.
         assert self.spec.archived
+        kind = self.study.kind
         pooling = kind.pooling(self.spec.pooling)
         array = load_array(path, self.spec.archived.array, kind.shape(self.spec.prompt))
         states = States.of(array, pooling)
         if self.spec.blocks not in (None, states.blocks):
-            raise LayerclaimsError(f"{path}: has {states.blocks} blocks. Correct `blocks`.")
+            raise LayerclaimsError(
+                f"{path}: has {states.blocks} blocks, but the registration gives {self.model} "
+                f"{self.spec.blocks}. Correct `blocks`."
+            )
         return kind.reduce(self.model, states, pooling, self.spec.prompt)
 
 
-class ArchivedResults(_Archived):
+class ArchivedResults(_ArchiveProvider):
+    """Another author's finished results, which `archives.py` reads."""
+
     level = Level.ARCHIVED_RESULTS
     remedy = "layerclaims fetch"
 
@@ -148,4 +180,6 @@ class ArchivedResults(_Archived):
         return list(self.spec.archived.results) if self.spec.archived else []
 
 
-OTHERS = (ArchivedStates, ArchivedResults)  # what may stand in for a fixture, best first
+# The providers that a model tries, best first. The first is always that of its fixture.
+ProviderClasses = tuple[type[Extracted], *tuple[type[Provider], ...]]
+ALL_PROVIDERS: ProviderClasses = (Extracted, ArchivedStates, ArchivedResults)

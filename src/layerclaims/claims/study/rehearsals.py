@@ -41,6 +41,7 @@ def _read(path: Path) -> StoredRehearsal:
 
 
 def _still_true(study: Design, stored: StoredRehearsal) -> dict[str, Rehearsed]:
+    """Keep the outcomes of the claims that are as they were when they were rehearsed."""
     unchanged = study.claims_unchanged_since(stored.meaning, stored.claims)
     return {claim: stored.claims[claim] for claim in unchanged}
 
@@ -68,7 +69,8 @@ def remember(study: Design, new_outcomes: Mapping[str, Rehearsed]) -> dict[str, 
     A doubt about an unchanged claim gives way only to a rehearsal with at least as many placebos.
     Otherwise it could be shaken off by rehearsing with too few to show anything.
     """
-    doubts = {claim: old for claim, old in stored_outcomes(study).items() if old.is_doubtful}
+    earlier = stored_outcomes(study)
+    doubts = {claim: outcome for claim, outcome in earlier.items() if outcome.is_doubtful}
     standing = dict(new_outcomes)
     for claim, doubt in doubts.items():
         new = new_outcomes.get(claim)

@@ -1,4 +1,4 @@
-"""Which evidence a study has had, so that an amendment can record what its author could know.
+"""Track which evidence a study has had, so an amendment can record what its author could know.
 
 Fixtures tell most of it. A note in the project's local folder also remembers fixtures that have
 since been replaced or deleted.
@@ -26,12 +26,14 @@ def _read_note(path: Path) -> dict[str, SeenEvidence]:
     try:
         return _BY_MODEL.validate_json(read_text(path)) if path.exists() else {}
     except ValidationError as error:
-        raise LayerclaimsError(f"{path}: is damaged. Delete it.") from error
+        raise LayerclaimsError(
+            f"{path}: is damaged. Delete it, as it is only this machine's note of past fixtures."
+        ) from error
 
 
 def _add(seen: dict[str, SeenEvidence], provenance: Provenance, lock: Lock, root: Path) -> None:
     """Add what one fixture holds to `seen`. A model keeps the revision that was seen first."""
-    set_names = provenance.first or [""]
+    set_names = provenance.first or [""]  # An older fixture has one date for all its sets.
     sets = {name for name in set_names if lock.id in provenance.stamp(name, root).locks}
     earlier = seen.get(provenance.model)
     if earlier and earlier.sets:
@@ -54,11 +56,9 @@ def note_fixture(study: Design, provenance: Provenance) -> None:
 def evidence_so_far(study: Design, lock: Lock) -> dict[str, SeenEvidence]:
     """Return the evidence that a locked study has or once had, by model."""
     seen = _read_note(_note_path(study, lock))
-    formerly_registered = [
-        model
-        for cohort in lock.meaning.registration["cohorts"].values()
-        for model in cohort["models"]
-    ]
+    formerly_registered = []
+    for cohort in lock.meaning.registration["cohorts"].values():
+        formerly_registered += cohort["models"]
     for model in dict.fromkeys([*formerly_registered, *study.registration.model_ids]):
         provenance = Extracted(study, model).stored()
         if provenance:

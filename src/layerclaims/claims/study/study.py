@@ -1,4 +1,4 @@
-"""A study with its models."""
+"""The study as a user opens it: its design, together with its models."""
 
 import functools
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ class Study(Design):
     @functools.cached_property
     def selected(self) -> list[Model]:
         """The models of this run: the registered ones, or those named with `--model`."""
-        return [self.model(each) for each in self.registration.model_ids]
+        return [self.model(model_id) for model_id in self.registration.model_ids]
 
     @property
     def sets(self) -> Mapping[str, Section]:
@@ -59,4 +59,4 @@ class Study(Design):
         ----------
         name : The cohort's key in the registration's `cohorts`.
         """
-        return [self.model(each) for each in self.registration.cohorts[name].models]
+        return [self.model(model_id) for model_id in self.registration.cohorts[name].models]
