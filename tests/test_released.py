@@ -32,6 +32,8 @@ each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 
 @pytest.fixture
 def restore(preloaded, offline, pytester):
+    """A function that copies a released project into pytester's folder and opens its studies."""
+
     def copy(name):
         shutil.copytree(RELEASED / name, pytester.path, dirs_exist_ok=True)
         return discovery.load(pytester.path)
@@ -47,8 +49,12 @@ def with_torch():
 
 
 def stored(root):
-    files = (p for name in ("preregistration", "fixtures") for p in root.glob(f"{name}/**/*.*"))
-    return {path: path.read_bytes() for path in (*files, *root.glob("reports/verdicts/*"))}
+    """Read every registration, lock, fixture and record of a project, by its path."""
+    contents = {}
+    for pattern in ("preregistration/**/*.*", "fixtures/**/*.*", "reports/verdicts/*"):
+        for path in root.glob(pattern):
+            contents[path] = path.read_bytes()
+    return contents
 
 
 def test_the_released_fixtures_are_unchanged():
@@ -96,14 +102,14 @@ def test_upgrade_keeps_the_comments_the_meaning_and_the_lock(restore, pytester, 
 def test_upgrade_shows_the_change_and_writes_nothing_unless_told_to(restore, pytester):
     restore("0.2.0/unaffected")
     before = stored(pytester.path)
-    said = layerclaims("upgrade", "search", cwd=pytester.path, input="n\n").stdout
+    output = layerclaims("upgrade", "search", cwd=pytester.path, input="n\n").stdout
     assert stored(pytester.path) == before
     for line in (
         "-format = 1",
         '+int8 = "buckets"',
         "+criterion = { above = 0.5.*interval = false",
     ):
-        assert re.search("(?m)^" + line.replace("+", r"\+"), said), said
+        assert re.search("(?m)^" + line.replace("+", r"\+"), output), output
 
 
 def test_dropping_a_kept_default_is_a_change_to_the_lock(restore, pytester):
@@ -118,7 +124,7 @@ def test_dropping_a_kept_default_is_a_change_to_the_lock(restore, pytester):
 def test_each_correction_is_named_with_the_command_that_accepts_it(restore, pytester):
     restore("0.2.0/corrected")
     assert all(fixtures.read(path).arrays for path in pytester.path.glob("fixtures/*/*"))
-    said = pytester.runpytest("--claims-gate").stdout.str().rpartition("Gate failed")[2]
+    output = pytester.runpytest("--claims-gate").stdout.str().rpartition("Gate failed")[2]
     for subject, correction, command in [
         ("fixtures/decoder", "gets a start token", "layerclaims extract decoder"),
         ("fixtures/dot", "compared as their model declares", "layerclaims extract dot"),
@@ -127,7 +133,7 @@ def test_each_correction_is_named_with_the_command_that_accepts_it(restore, pyte
         ("alike: finds", "knows nothing would pass", "pytest --claims-record"),
         ("fixtures/nouns", "folds are stratified", "layerclaims extract nouns"),
     ]:
-        assert re.search(f"{subject}.*correction.*0.3.0.*{correction}.*`{command}", said), subject
+        assert re.search(f"{subject}.*correction.*0.3.0.*{correction}.*`{command}", output), subject
 
 
 @pytest.mark.hub
@@ -211,18 +217,23 @@ def test_an_experiment_whose_logits_were_in_half_precision_is_outdated(dtype, is
     assert (content.get("outdated") == "FLOAT32_HEAD") == is_stale
 
 
-def defaults(table=Section):
+def subclasses_of(base):
+    for child in base.__subclasses__():
+        yield child
+        yield from subclasses_of(child)
+
+
+def defaults():
     """Gather every key's default. The specs of all the experiments count as one table."""
     by_key = {}
-    for child in table.__subclasses__():
-        is_experiment = issubclass(child, ExperimentSpec | RegisteredExperiment)
-        name = "Experiment" if is_experiment else child.__name__
-        own = {
-            f"{name}.{key}": json.loads(json.dumps(field.default))
-            for key, field in child.model_fields.items()
-            if not field.is_required() and not isinstance(field.default, Section | None)
-        }
-        for key, default in [*own.items(), *defaults(child).items()]:
+    for table in subclasses_of(Section):
+        is_experiment = issubclass(table, ExperimentSpec | RegisteredExperiment)
+        table_name = "Experiment" if is_experiment else table.__name__
+        for name, field in table.model_fields.items():
+            if field.is_required() or isinstance(field.default, Section | None):
+                continue
+            key = f"{table_name}.{name}"
+            default = json.loads(json.dumps(field.default))
             assert by_key.setdefault(key, default) == default, key
     return by_key
 

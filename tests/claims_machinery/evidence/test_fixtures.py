@@ -18,6 +18,7 @@ def model(tmp_path):
 
 
 def rewrite(path, arrays=(), **fields):
+    """Change a fixture's arrays or provenance, and leave its checksum and seal as they were."""
     with safe_open(path, "numpy") as file:
         content = json.loads(file.metadata()["layerclaims"]) | fields
     save_file(fixtures.read(path).arrays | dict(arrays), path, {"layerclaims": json.dumps(content)})

@@ -56,6 +56,12 @@ KEYS = {
 
 
 class Machine(RuleBasedStateMachine):
+    """Edit a real project, and keep beside it a plain model of what the gate should say.
+
+    `weights` holds two saved models' folders, by their seed. `seen` collects each combination of
+    (fixture is fresh, lock is sound, gate is green) that occurs.
+    """
+
     def __init__(self, pytester, weights, root, seen):
         super().__init__()
         self.pytester, self.saved, self.seen = pytester, weights, seen
@@ -90,10 +96,11 @@ class Machine(RuleBasedStateMachine):
 
     @property
     def fresh(self):
-        made_for = [
-            (self.keys, self.data, source) for source in (self.weights[self.folder], *FILES)
-        ]
-        return self.fixture in made_for
+        if self.fixture is None:
+            return False
+        keys, data, source = self.fixture
+        is_of_present_source = source in (self.weights[self.folder], *FILES)
+        return (keys, data) == (self.keys, self.data) and is_of_present_source
 
     @property
     def lock_is_sound(self):
@@ -111,7 +118,10 @@ class Machine(RuleBasedStateMachine):
 
     @rule(bound=st.booleans())
     def change_the_bound_or_the_data(self, bound):
-        self.bound, self.data = (-self.bound, self.data) if bound else (self.bound, 1 - self.data)
+        if bound:
+            self.bound = -self.bound
+        else:
+            self.data = 1 - self.data
         self.save()
 
     @rule(name=st.sampled_from(["a", "other"]))

@@ -24,6 +24,7 @@ FILES = {
 
 @pytest.fixture
 def locked(tmp_path):
+    """A locked project whose tests reach each of FILES, and do not reach `unrelated.py`."""
     project = start(tmp_path, Project(tmp_path).registration.read_text(), FILES)
     (tmp_path / "unrelated.py").write_text("A = 1\n")
     lock(project.study, None)
@@ -31,7 +32,8 @@ def locked(tmp_path):
 
 
 def changed(project):
-    return [each.file or each.field for each in project.study.changes_since_lock()]
+    """List the files and fields whose changes need an amendment."""
+    return [change.file or change.field for change in project.study.changes_since_lock()]
 
 
 @pytest.mark.parametrize("name", [*FILES, "tests/claims/test_tiny.py", "unrelated.py"])

@@ -43,12 +43,13 @@ EVERY_CLAIM = "abcd"
 
 
 def affected_claims(edited_code, code=CODE):
+    """Return the claims that an edit affects, as a string of their one-letter ids."""
     before, after = Program(code), Program(edited_code)
-    return "".join(
-        claim
-        for claim in EVERY_CLAIM
-        if before.reach_of_test(claim).files_changed_in(after.reach_of_test(claim))
-    )
+    affected = ""
+    for claim in EVERY_CLAIM:
+        if before.reach_of_test(claim).files_changed_in(after.reach_of_test(claim)):
+            affected += claim
+    return affected
 
 
 @pytest.mark.parametrize(
