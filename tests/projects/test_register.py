@@ -103,10 +103,10 @@ def test_nothing_is_written_over_unless_that_is_asked_for(tmp_path):
     [
         ("a", {}, "has no condition"),
         ("a", {"between": (2, 1)}, "lower bound first"),
-        ("a", {"equivalent": {"to": 1}}, "equivalent.margin: Field required"),
+        ("a", {"equivalent": {"to": 1}}, "equivalent.margin: this key is required"),
         ("a", {"peak": -1, "layers": [0]}, "whole curve"),
         ("a", {"above": 1, "cell": "9.9"}, "Name `layers` instead"),
-        ("a", {"above": "high"}, "above: Input should be a valid number.*not 'high'"),
+        ("a", {"above": "high"}, "above: must be a valid number.*not 'high'"),
         ("a", {"above": 1, "metric": "ndcg"}, "unknown metric"),
         ("a", {"above": 1, "layers": [7]}, "was not read"),
         ("a", {"above": 1, "rows": NOUNS}, "bare array"),

@@ -259,7 +259,7 @@ def test_a_bad_edit_is_named(edit, message):
         (("attn", 1, bend), {}, "site: .*'attention'"),
         (("mlp", 1.5, bend), {}, "block: 1.5 is not a position"),
         (("mlp", 1, 0.5), {}, "0.5 is not a function"),
-        (("mlp", 1, bend), {"head": 2}, 'the site "mlp" has no heads'),
+        (("mlp", 1, bend), {"head": 2}, 'site "mlp" has no heads'),
         (("heads", 1, bend), {"head": -1}, "head: .*greater than or equal to 0"),
         (("mlp", 1, bend), {"at": "each"}, 'cannot be "each"'),
     ],

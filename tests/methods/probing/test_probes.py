@@ -332,9 +332,9 @@ def test_transfer_of_bare_arrays_leaves_out_the_training_rows():
         (ROWS % 2, {"split": ROWS < 9, "folds": 3}, "Give only one"),
         (ROWS % 2, {"group": ROWS // 30}, "3 groups of rows, and 5 folds"),
         (ROWS % 2, {"permutations": 10**6}, "0 to 10,000"),
-        (ROWS % 2, {"penalty": -1}, "penalty: Input should be greater than 0, not -1"),
-        (ROWS % 2, {"folds": 1}, "folds: Input should be greater than or equal to 2"),
-        (ROWS % 2, {"seed": -1}, "seed: Input should be greater than or equal to 0"),
+        (ROWS % 2, {"penalty": -1}, "penalty: must be greater than 0, not -1"),
+        (ROWS % 2, {"folds": 1}, "folds: must be greater than or equal to 2"),
+        (ROWS % 2, {"seed": -1}, "seed: must be greater than or equal to 0"),
         (None, {}, r"labels has the shape \(\)"),
     ],
 )

@@ -114,7 +114,7 @@ def test_a_files_mark_for_a_missing_label_is_no_class(loaded, tmp_path):
         (TABLE.assign(a=0, b=2), {"text": "said", "span": ("a", "b")}, "span that cuts a word"),
         (["x ab"], {"spill": True}, "there is no target"),
         (["x ab"], {"every_token": True, "pooling": "last"}, "would be ignored"),
-        (["a"], {"pooling": "max"}, "pooling: Input should be 'mean'"),
+        (["a"], {"pooling": "max"}, "pooling: must be 'mean'"),
         (["a"], {"layers": [1, 9]}, "0 to 6. Leave out 9"),
         (["a " * 2000], {"pooling": "last"}, "its last token would not be read"),
         (["a"], {"dtype": "float16"}, "run where it is and as it is"),
