@@ -1,10 +1,11 @@
-"""Statistics for a study of sentence pairs."""
+"""Statistics for a study of sentence pairs, gathered under the name `layerclaims.pairs`.
 
-from layerclaims.methods.embeddings.comparison.of_pairs import (
-    cheapest,
-    regressions,
-    tradeoff,
-)
+Most are defined in `layerclaims.methods.embeddings`. Those of single dimensions and of slices of
+dimensions come from `layerclaims.replications.shivendu`.
+"""
+
+from layerclaims.methods.embeddings.comparison.pair_exhibits import cheapest, regressions, tradeoff
+from layerclaims.methods.embeddings.pairs.measures import change_from_baseline, quality
 from layerclaims.methods.embeddings.pairs.rows import table
 from layerclaims.methods.embeddings.pairs.similarity import (
     bin_cosine,
@@ -14,7 +15,6 @@ from layerclaims.methods.embeddings.pairs.similarity import (
     score_correlation,
     vectors,
 )
-from layerclaims.methods.embeddings.pairs.widths import change_from_baseline, quality
 from layerclaims.replications.shivendu.dimensions import peak_dimensions, preservation
 from layerclaims.replications.shivendu.slices import (
     against_random,

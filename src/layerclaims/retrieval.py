@@ -1,12 +1,15 @@
-"""Statistics for a study of retrieval."""
+"""Statistics for a study of retrieval, gathered under the name `layerclaims.retrieval`.
 
-from layerclaims.methods.embeddings.comparison.of_queries import cheapest, regressions, tradeoff
-from layerclaims.methods.embeddings.retrieval.measures import (
-    by_query,
-    change_from_baseline,
-    change_from_full,
-    quality,
+They are defined in `layerclaims.methods.embeddings`.
+"""
+
+from layerclaims.methods.embeddings.comparison.retrieval_exhibits import (
+    cheapest,
+    regressions,
+    tradeoff,
 )
+from layerclaims.methods.embeddings.retrieval.changes import change_from_baseline, change_from_full
+from layerclaims.methods.embeddings.retrieval.measures import by_query, quality
 
 __all__ = [
     "by_query",

@@ -1,1 +1,8 @@
-"""What serves one published source. These use the library; nothing in it imports them."""
+"""Code that serves the replication of one published source.
+
+- `cacioli` replicates a paper on how language models represent magnitudes.
+- `shivendu` replicates a blog post on the geometry of sentence embeddings.
+
+These packages use the library, and the library never imports them. Only the lists of public names,
+such as `layerclaims.pairs`, pass on a few of their statistics.
+"""

@@ -1,7 +1,12 @@
-"""The post's own experiments, and our checks on them, beyond the library's statistics."""
+"""The post's experiments that the library has no statistic for, and our controls for them.
+
+They ask what the first layer shares with the last, how the slices of the last layer relate to each
+other, and whether a shortened vector tells pairs apart better than the full one.
+"""
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +16,18 @@ from layerclaims.methods.embeddings.pairs.similarity import (
     bin_cosine,
     cosines,
     mean_cosine,
-    over_pairs,
-    sample_of,
+    pair_sample,
     scores,
     vectors,
 )
 from layerclaims.methods.embeddings.pairs.widths import widths
-from layerclaims.replications.shivendu.slices import of_sentences, slice_masks, slice_names
+from layerclaims.replications.shivendu.slices import (
+    cosines_by_slice,
+    estimate_over_sentences,
+    pair_cosines,
+    slice_masks,
+    slice_names,
+)
 from layerclaims.stats import correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
@@ -48,8 +58,10 @@ def rank_correlation(model: Model, name: str | None, view: str | None, layer: in
     >>> print(f"{shivendu.rank_correlation(model, 'support', view=None, layer=-1):.2f}")
     0.76
     """
-    x, y = cosines(model, name, view, "hash")[layer], scores(model.study, name)
-    return over_pairs(model.study, name, lambda w: correlation.weighted_spearman(x, y, w), len(y))
+    layer_cosines = cosines(model, name, view, "hash")[layer]
+    pair_scores = scores(model.study, name)
+    sample = pair_sample(model.study, name, len(pair_scores))
+    return sample.estimate(partial(correlation.weighted_spearman, layer_cosines, pair_scores))
 
 
 def first_last_correlation(model: Model, name: str | None = None) -> Estimate:
@@ -73,17 +85,14 @@ def first_last_correlation(model: Model, name: str | None = None) -> Estimate:
     >>> print(f"{shivendu.first_last_correlation(model, 'stsb'):.2f}")
     0.54
     """
-    found = cosines(model, name, order="hash")
-    first, last = found[[0, -1]]
-    return over_pairs(
-        model.study, name, lambda w: correlation.weighted_pearson(first, last, w), len(last)
-    )
+    first, last = cosines(model, name, order="hash")[[0, -1]]
+    sample = pair_sample(model.study, name, len(last))
+    return sample.estimate(partial(correlation.weighted_pearson, first, last))
 
 
-def _ends(model: Model, name: str | None) -> tuple[Array, Array]:
-    """Each sentence's vector at the first layer and at the last."""
-    first, last = (np.concatenate(vectors(model, name, layer, "hash")) for layer in (0, -1))
-    return first, last
+def _sentence_vectors(model: Model, name: str | None, layer: int) -> Array:
+    """Return one layer's vectors as (2 × pairs, width), with each pair's sentences adjacent."""
+    return np.concatenate(vectors(model, name, layer, "hash"))
 
 
 @memoise
@@ -110,9 +119,11 @@ def first_last_cka(model: Model, name: str | None = None) -> Estimate:
     >>> print(f"{shivendu.first_last_cka(model, 'stsb'):.2f}")
     0.47
     """
-    first, last = _ends(model, name)
-    sample = sample_of(model.study, name, len(first) // 2)
-    return of_sentences(sample, pairwise.cka(first, last, np.repeat(sample.units, 2)))
+    first = _sentence_vectors(model, name, 0)
+    last = _sentence_vectors(model, name, -1)
+    sample = pair_sample(model.study, name, len(first) // 2)
+    sentence_units = np.repeat(sample.units, 2)
+    return estimate_over_sentences(sample, pairwise.cka(first, last, sentence_units))
 
 
 @memoise
@@ -141,18 +152,20 @@ def first_last_regression(model: Model, name: str | None, held_out: float) -> Es
     >>> print(f"{shivendu.first_last_regression(model, 'stsb', held_out=0.2):.2f}")
     0.48
     """
-    first, last = _ends(model, name)
-    distinct = sorted({row.tobytes(): index for index, row in enumerate(first)}.values())
-    unseen = model.study.rng().permutation(len(distinct)) < held_out * len(distinct)
-    error, total = geometry.ridge_errors(first[distinct], last[distinct], unseen)
-    of_pairs = sample_of(model.study, name, len(first) // 2)
-    sample = replace(of_pairs, rows=len(error), groups=None, noun="sentences")
-    return sample.estimate(lambda w: 1 - ratio(w @ error, w @ total))
+    first = _sentence_vectors(model, name, 0)
+    last = _sentence_vectors(model, name, -1)
+    # A fixture holds no texts, so a repeated sentence is recognised by its vector.
+    row_of_vector = {vector.tobytes(): row for row, vector in enumerate(first)}
+    distinct = sorted(row_of_vector.values())
+    is_held_out = model.study.rng().permutation(len(distinct)) < held_out * len(distinct)
+    ridge_errors, mean_errors = geometry.ridge_errors(first[distinct], last[distinct], is_held_out)
 
+    def r_squared(weights: Array) -> Array:
+        return 1 - ratio(weights @ ridge_errors, weights @ mean_errors)
 
-def _equalised_cosines(pairs: Array, masks: Array) -> Array:
-    scaled = geometry.equalise(pairs, masks)
-    return geometry.cosine(scaled[:, 0], scaled[:, 1])
+    pairs = pair_sample(model.study, name, len(first) // 2)
+    held_out_sentences = replace(pairs, rows=len(ridge_errors), groups=None, noun="sentences")
+    return held_out_sentences.estimate(r_squared)
 
 
 @memoise
@@ -182,16 +195,15 @@ def equalised(model: Model, name: str | None) -> Estimate:
     0.99
     """
     pairs = vectors(model, name, order="hash")
-    raw = geometry.cosine(pairs[:, 0], pairs[:, 1])
-    even = _equalised_cosines(pairs, slice_masks(model))
+    before = pair_cosines(pairs)
+    after = pair_cosines(geometry.equalise(pairs, slice_masks(model)))
 
     def statistics(weights: Array) -> Array:
-        means = resampling.mean(np.stack([even, even - raw]), weights)
-        return np.vstack([means, correlation.weighted_spearman(even, raw, weights)])
+        means = resampling.mean(np.stack([after, after - before]), weights)
+        return np.vstack([means, correlation.weighted_spearman(after, before, weights)])
 
-    return over_pairs(model.study, name, statistics, len(pairs)).labelled(
-        ["cosine", "shift", "ranking"]
-    )
+    sample = pair_sample(model.study, name, len(pairs))
+    return sample.estimate(statistics).labelled(["cosine", "shift", "ranking"])
 
 
 @memoise
@@ -220,13 +232,15 @@ def agreement(model: Model, name: str | None) -> Estimate:
     0.76
     """
     pairs = vectors(model, name, order="hash")
-    found = geometry.slice_cosines(pairs[:, 0], pairs[:, 1], slice_masks(model)).T
+    by_slice = cosines_by_slice(pairs, slice_masks(model))
+    upper_triangle = np.triu_indices(len(by_slice), k=1)
 
-    def rhos(weights: Array) -> Array:
-        return floats(correlation.spearman_matrix(found, weights)[np.triu_indices(len(found), k=1)])
+    def correlations(weights: Array) -> Array:
+        return floats(correlation.spearman_matrix(by_slice, weights)[upper_triangle])
 
-    names = [" with ".join(both) for both in itertools.combinations(slice_names(model), 2)]
-    return over_pairs(model.study, name, rhos, len(pairs)).labelled(names)
+    slice_pairs = itertools.combinations(slice_names(model), 2)
+    labels = [f"{first} with {second}" for first, second in slice_pairs]
+    return pair_sample(model.study, name, len(pairs)).estimate(correlations).labelled(labels)
 
 
 def dot_shares(model: Model, name: str, bin: str | None = None) -> Estimate:
@@ -251,8 +265,12 @@ def dot_shares(model: Model, name: str, bin: str | None = None) -> Estimate:
     >>> print(f"{shivendu.dot_shares(model, 'contradiction')['512-1024']:.2f}")
     0.56
     """
-    terms = bin_cosine(model, name, bin, "shares") if bin else mean_cosine(model, name, "shares")
-    return terms.derive(lambda x: ratio(x, x.sum(axis=0))).labelled(slice_names(model))
+    if bin:
+        contributions = bin_cosine(model, name, bin, "shares")
+    else:
+        contributions = mean_cosine(model, name, "shares")
+    shares = contributions.derive(lambda terms: ratio(terms, terms.sum(axis=0)))
+    return shares.labelled(slice_names(model))
 
 
 @memoise
@@ -279,15 +297,18 @@ def separation(model: Model, positive: str, negative: str) -> Estimate:
     >>> print(f"{auc[0]:.2f} at the narrowest width, {auc[-1]:.2f} at the full one")
     0.89 at the narrowest width, 0.92 at the full one
     """
-    sides = [cosines(model, name, "widths", "hash") for name in (positive, negative)]
-    both = np.hstack(sides)
-    truth = np.arange(both.shape[1]) < sides[0].shape[1]
+    positive_cosines = cosines(model, positive, "widths", "hash")  # (widths, pairs)
+    negative_cosines = cosines(model, negative, "widths", "hash")
+    by_width = np.hstack([positive_cosines, negative_cosines])
+    is_positive = np.arange(by_width.shape[1]) < positive_cosines.shape[1]
 
     def aucs(weights: Array) -> Array:
-        return np.stack([correlation.weighted_auc(row, truth, weights) for row in both])
+        return np.stack([correlation.weighted_auc(row, is_positive, weights) for row in by_width])
 
-    whole = sample_of(model.study, negative, len(truth))
-    return replace(whole, path=whole.path[:1], groups=None).estimate(aucs)
+    # The pairs of both sets are resampled together, as one sample of the corpus that they share.
+    sample = pair_sample(model.study, negative, len(is_positive))
+    corpus_path = sample.path[:1]
+    return replace(sample, path=corpus_path, groups=None).estimate(aucs)
 
 
 def gain(model: Model, by_width: Estimate, up_to: int) -> Estimate:
@@ -314,4 +335,4 @@ def gain(model: Model, by_width: Estimate, up_to: int) -> Estimate:
     -0.007
     """
     narrow = [index for index, width in enumerate(widths(model)) if width <= up_to]
-    return by_width.derive(lambda x: np.max(x[narrow] - x[-1], axis=0))
+    return by_width.derive(lambda values: np.max(values[narrow] - values[-1], axis=0))

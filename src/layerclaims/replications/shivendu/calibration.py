@@ -1,15 +1,19 @@
-"""How the study's intervals and tests behave on simulated pairs whose truth is known.
+"""Check the study's intervals and tests on simulated pairs whose truth is known.
 
-A pair has a uniform score. Its cosine is a noisy, saturating function of the score, so that it
-is bounded and skewed as real cosines are. Two views of a pair, such as two layers or two models,
-share most of their noise. The truth of each statistic comes from one very large sample.
+A pair has a uniform score. Its cosine is a noisy, saturating function of the score, so that it is
+bounded and skewed as real cosines are. Each pair has two such cosines, called its views, which
+share most of their noise as two layers or two models do. The true value of each statistic comes
+from one very large sample.
+
+Simulated `samples` have the shape (samples, 3, pairs). The middle axis holds the first view's
+cosines, the second view's cosines, and the scores.
 """
 
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy import special
@@ -24,23 +28,51 @@ from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.sample import Sample
 
-_POPULATION = 400_000
-# As for the dimensions' r in mxbai, whose SD is about 4.5 times the standard error of each.
-_DIMENSIONS, _DIMENSION_SPREAD = 1024, 4.5
-Statistic = Callable[[Array, Array], Array]  # of samples, each (view, view, score), under weights
+_FIRST_VIEW = 0
+_BOTH_VIEWS = slice(0, 2)
+_SCORE = 2
+_POPULATION_SIZE = 400_000
 
-# Each gives the shape (views, samples, resamples), for the first view or for both.
-_STATISTICS: dict[str, Statistic] = {
-    "mean": lambda x, w: resampling.mean(x[None, :, 0], w),
-    "sd": lambda x, w: resampling.sd(x[None, :, 0], w),
-    "pearson": lambda x, w: correlation.weighted_pearson(x[:, :2].swapaxes(0, 1), x[:, 2], w),
-    "spearman": lambda x, w: np.stack([correlation.spearman_matrix(s, w)[2, :2] for s in x], 1),
-    "auc": lambda x, w: floats([[correlation.weighted_auc(s[0], s[2] > 0.5, w) for s in x]]),
-}
-_TESTS = ("random slices", "two samples")
+# The simulated maximum is like that of the dimensions' correlations in mxbai-embed-large-v1. It has
+# 1,024 of them, and their standard deviation is about 4.5 times the standard error of each.
+_DIMENSION_COUNT = 1024
+_DIMENSION_SPREAD = 4.5
 
 
-class SimulationDesign(TypedDict):
+def _mean(samples: Array, weights: Array) -> Array:
+    return resampling.mean(samples[None, :, _FIRST_VIEW], weights)
+
+
+def _sd(samples: Array, weights: Array) -> Array:
+    return resampling.sd(samples[None, :, _FIRST_VIEW], weights)
+
+
+def _pearson(samples: Array, weights: Array) -> Array:
+    by_view = samples[:, _BOTH_VIEWS].swapaxes(0, 1)
+    return correlation.weighted_pearson(by_view, samples[:, _SCORE], weights)
+
+
+def _spearman(samples: Array, weights: Array) -> Array:
+    by_sample = []
+    for sample in samples:
+        by_sample.append(correlation.spearman_matrix(sample, weights)[_SCORE, _BOTH_VIEWS])
+    return np.stack(by_sample, axis=1)
+
+
+def _auc(samples: Array, weights: Array) -> Array:
+    by_sample = []
+    for sample in samples:
+        is_positive = sample[_SCORE] > 0.5
+        by_sample.append(correlation.weighted_auc(sample[_FIRST_VIEW], is_positive, weights))
+    return floats([by_sample])
+
+
+# Each takes samples, and weights of shape (resamples, pairs), to the shape (views, samples,
+# resamples). The correlations are computed for both views, and the others for the first alone.
+_STATISTICS = {"mean": _mean, "sd": _sd, "pearson": _pearson, "spearman": _spearman, "auc": _auc}
+
+
+class PairSimulationDesign(TypedDict):
     """The sizes of a simulation, as a claim gives them in `settings.design`."""
 
     simulations: int
@@ -50,8 +82,17 @@ class SimulationDesign(TypedDict):
     view_correlation: float
 
 
+class _CoverageTrial(NamedTuple):
+    """An interval for each simulated sample, and the true value that each should hold."""
+
+    estimates: Estimate
+    truth: float
+
+
 @dataclass(frozen=True)
-class Simulation:
+class PairSimulation:
+    """The simulated samples of one design, whose sizes `coverage` describes."""
+
     study: Study
     simulations: int
     pairs: int
@@ -59,117 +100,157 @@ class Simulation:
     width: int
     view_correlation: float
 
-    def _sample(self, n: int, rng: np.random.Generator) -> Array:
-        score, (shared, *own) = rng.uniform(size=n), rng.standard_normal((3, n))
-        noise = np.sqrt(self.view_correlation) * shared + np.sqrt(
-            1 - self.view_correlation
-        ) * floats(own)
-        return np.vstack([np.tanh(0.5 + 1.2 * score + 0.2 * noise), score])
+    def coverage(self, interval: str) -> Estimate:
+        """Return the share of the 95% intervals of one type that hold the truth."""
+        trials: dict[str, Callable[[], _CoverageTrial]] = {
+            "mean": partial(self._bootstrap_trial, "mean"),
+            "bin": partial(self._bootstrap_trial, "mean"),
+            "pearson": partial(self._bootstrap_trial, "pearson"),
+            "spearman": partial(self._bootstrap_trial, "spearman"),
+            "auc": partial(self._bootstrap_trial, "auc"),
+            "step": partial(self._difference_trial, "pearson"),
+            "paired": partial(self._difference_trial, "spearman"),
+            "fisher": self._fisher_trial,
+            "sd": self._sd_trial,
+            "groups": self._jackknife_trial,
+            "maximum": self._maximum_trial,
+            "participation": self._participation_trial,
+        }
+        if interval not in trials:
+            raise LayerclaimsError(f"{unknown('interval', str(interval), trials)}.")
+        trial = trials[interval]()
+        return resampling.coverage(trial.estimates, trial.truth)
+
+    def false_positives(self, test: str, level: float) -> Estimate:
+        """Return the share of simulations with no true effect in which a test finds one."""
+        tests = {
+            "random slices": self._random_slices_pvalues,
+            "two samples": self._two_samples_pvalues,
+        }
+        if test not in tests:
+            raise LayerclaimsError(f"{unknown('test', str(test), tests)}.")
+        pvalues = tests[test]()
+        return resampling.proportion(pvalues < level)
+
+    # The simulated pairs
+
+    def _draw_sample(self, pair_count: int, rng: np.random.Generator) -> Array:
+        """Draw the two views' cosines and the scores, with the shape (3, pairs)."""
+        scores = rng.uniform(size=pair_count)
+        normals = rng.standard_normal((3, pair_count))
+        shared_noise = np.sqrt(self.view_correlation) * normals[0]
+        noise_of_views = np.sqrt(1 - self.view_correlation) * normals[1:]
+        cosines = np.tanh(0.5 + 1.2 * scores + 0.2 * (shared_noise + noise_of_views))
+        return np.vstack([cosines, scores])
 
     @cached_property
     def _samples(self) -> Array:
         rng = self.study.rng()
-        return floats([self._sample(self.pairs, rng) for _ in range(self.simulations)])
-
-    @cached_property
-    def _sample_of_pairs(self) -> Sample:
-        return Sample(
-            ("simulated",), "", self.pairs, self.resamples, self.study.registration.analysis.seed
-        )
+        return floats([self._draw_sample(self.pairs, rng) for _ in range(self.simulations)])
 
     @cached_property
     def _population(self) -> Array:
-        return self._sample(_POPULATION, self.study.rng().spawn(1)[0])
+        (independent_rng,) = self.study.rng().spawn(1)
+        return self._draw_sample(_POPULATION_SIZE, independent_rng)
 
-    def _truth(self, statistic: str) -> float:
-        found = _STATISTICS[statistic](self._population[None], np.ones((1, _POPULATION)))
-        return float(found[0, 0, 0])
+    @cached_property
+    def _resampler(self) -> Sample:
+        """The bootstrap of one simulated sample. All the samples meet the same resamples."""
+        seed = self.study.registration.analysis.seed
+        return Sample(("simulated",), "", self.pairs, self.resamples, seed)
+
+    def _true_value(self, statistic: str) -> float:
+        """Compute one of the _STATISTICS for the first view of the whole population."""
+        values = _STATISTICS[statistic](self._population[None], np.ones((1, _POPULATION_SIZE)))
+        return float(values[_FIRST_VIEW, 0, 0])
 
     @memoise
-    def _by_view(self, statistic: str) -> Estimate:
-        return self._sample_of_pairs.estimate(partial(_STATISTICS[statistic], self._samples))
+    def _bootstrap(self, statistic: str) -> Estimate:
+        """Estimate one of the _STATISTICS in every sample, with the shape (views, samples)."""
+        return self._resampler.estimate(partial(_STATISTICS[statistic], self._samples))
 
-    def _in_parts(self) -> Estimate:
-        parts = np.array_split(self._samples[:, 0], PARTS, axis=1)
-        means = floats([p.mean(axis=1) for p in parts]).T
-        sizes = floats([p.shape[1] for p in parts])
-        return intervals.jackknife(lambda weights: resampling.mean(means, weights), sizes)
+    # The intervals
 
-    def _maximum(self) -> tuple[Estimate, float]:
-        """The largest of many dimensions' means, each with a standard error of one."""
+    def _bootstrap_trial(self, statistic: str) -> _CoverageTrial:
+        return _CoverageTrial(self._bootstrap(statistic)[_FIRST_VIEW], self._true_value(statistic))
+
+    def _difference_trial(self, statistic: str) -> _CoverageTrial:
+        """Try the paired difference between the two views, which are equally good."""
+        differences = self._bootstrap(statistic).derive(lambda views: views[0] - views[1])
+        return _CoverageTrial(differences, 0)
+
+    def _fisher_trial(self) -> _CoverageTrial:
+        estimates = correlation.pearson(self._samples[:, _FIRST_VIEW], self._samples[:, _SCORE])
+        return _CoverageTrial(estimates, self._true_value("pearson"))
+
+    def _sd_trial(self) -> _CoverageTrial:
+        sd = partial(resampling.sd, self._samples[:, _FIRST_VIEW])
+        return _CoverageTrial(intervals.spread(self._resampler, sd), self._true_value("sd"))
+
+    def _jackknife_trial(self) -> _CoverageTrial:
+        """Try a mean that is known only for a few parts of each sample."""
+        parts = np.array_split(self._samples[:, _FIRST_VIEW], PARTS, axis=1)
+        part_means = floats([part.mean(axis=1) for part in parts]).T  # (samples, parts)
+        sizes = floats([part.shape[1] for part in parts])
+        estimates = intervals.jackknife(partial(resampling.mean, part_means), sizes)
+        return _CoverageTrial(estimates, self._true_value("mean"))
+
+    def _maximum_trial(self) -> _CoverageTrial:
+        """Try the largest of many dimensions' means, each of which has a standard error of 1."""
         rng = self.study.rng()
-        truth = _DIMENSION_SPREAD * rng.standard_normal((_DIMENSIONS, 1))
-        means = truth + np.sqrt(PARTS) * rng.standard_normal((self.simulations, _DIMENSIONS, PARTS))
-        found = [
-            intervals.largest(partial(resampling.mean, each), np.ones(PARTS), rng) for each in means
-        ]
-        return Estimate.stack(found), float(truth.max())
+        true_means = _DIMENSION_SPREAD * rng.standard_normal((_DIMENSION_COUNT, 1))
+        shape = (self.simulations, _DIMENSION_COUNT, PARTS)
+        estimates = []
+        for part_means in true_means + np.sqrt(PARTS) * rng.standard_normal(shape):
+            means = partial(resampling.mean, part_means)
+            estimates.append(intervals.largest(means, np.ones(PARTS), rng))
+        return _CoverageTrial(Estimate.stack(estimates), float(true_means.max()))
 
-    def _participation(self) -> tuple[Estimate, float]:
-        rng, variances = self.study.rng(), 1 / np.sqrt(np.arange(1, self.width + 1))
-        found = [
-            slices.participation(
-                rng.standard_normal((self.pairs, 1, self.width)) * np.sqrt(variances),
-                self._sample_of_pairs,
-            )
-            for _ in range(self.simulations // 2)
-        ]
-        return Estimate.stack(found), float(geometry.participation_ratio(np.diag(variances)))
-
-    def coverage(self, interval: str) -> Estimate:
-        """The share of 95% intervals that hold the truth."""
-        cosines, _, scores = self._samples.swapaxes(0, 1)
-        sd = partial(resampling.sd, cosines)
-        methods: dict[str, Callable[[], tuple[Estimate, float]]] = {
-            "fisher": lambda: (correlation.pearson(cosines, scores), self._truth("pearson")),
-            "bin": lambda: (self._by_view("mean")[0], self._truth("mean")),
-            "sd": lambda: (intervals.spread(self._sample_of_pairs, sd), self._truth("sd")),
-            "groups": lambda: (self._in_parts(), self._truth("mean")),
-            "step": lambda: (self._by_view("pearson").derive(lambda r: r[0] - r[1]), 0),
-            "paired": lambda: (self._by_view("spearman").derive(lambda r: r[0] - r[1]), 0),
-            "maximum": self._maximum,
-            "participation": self._participation,
-        }
-        if interval in methods:
-            return resampling.coverage(*methods[interval]())
-        return resampling.coverage(self._by_view(interval)[0], self._truth(interval))
-
-    def _random_slices_p(self) -> Array:
+    def _participation_trial(self) -> _CoverageTrial:
+        """Try the participation ratio of normal vectors, in half as many simulations."""
         rng = self.study.rng()
-        edges = geometry.halving_edges(4 * self.width, 3)
-        masks = geometry.masks(list(itertools.pairwise(edges)), edges[-1])
-        orders = resampling.permutations(edges[-1], resamples=self.resamples // 2, rng=rng)
-        drawn = geometry.shuffled(masks, orders)
-        found = []
+        variances = 1 / np.sqrt(np.arange(1, self.width + 1))
+        estimates = []
+        for _ in range(self.simulations // 2):
+            vectors = rng.standard_normal((self.pairs, 1, self.width)) * np.sqrt(variances)
+            estimates.append(slices.participation(vectors, self._resampler))
+        truth = float(geometry.participation_ratio(np.diag(variances)))
+        return _CoverageTrial(Estimate.stack(estimates), truth)
+
+    # The tests, each of which gives a p-value for every simulation
+
+    def _random_slices_pvalues(self) -> Array:
+        """Test three slices against random sets of dimensions, where no slice is special."""
+        rng = self.study.rng()
+        width = 4 * self.width
+        bounds = list(itertools.pairwise(geometry.halving_edges(width, 3)))
+        orders = resampling.permutations(width, resamples=self.resamples // 2, rng=rng)
+        masks = geometry.shuffled(geometry.masks(bounds, width), orders)  # (orders × slices, width)
+
+        pvalues = []
         for _ in range(self.simulations):
-            # Dimensions differ in their mean, but no slice differs from another by design.
-            means = rng.standard_normal(edges[-1])
-            pairs = means + rng.standard_normal((self.pairs // 4, 2, edges[-1]))
-            cosines = geometry.slice_cosines(pairs[:, 0], pairs[:, 1], drawn).mean(axis=0)
-            found.append(resampling.most_unusual(cosines.reshape(len(orders), -1).T)[1].pvalue)
-        return floats(found)
+            # Dimensions differ in their means, but not according to their position.
+            means = rng.standard_normal(width)
+            pairs = means + rng.standard_normal((self.pairs // 4, 2, width))
+            mean_cosines = geometry.slice_cosines(pairs[:, 0], pairs[:, 1], masks).mean(axis=0)
+            _, most_unusual = resampling.most_unusual(mean_cosines.reshape(len(orders), -1).T)
+            pvalues.append(most_unusual.pvalue)
+        return floats(pvalues)
 
-    def false_positives(self, test: str, level: float) -> Estimate:
-        """The share of simulations with no true effect in which a test finds one."""
-        if test not in _TESTS:
-            raise LayerclaimsError(f"{unknown('test', str(test), _TESTS)}.")
-        if test == "random slices":
-            return resampling.proportion(self._random_slices_p() < level)
-        # Two samples of one population, the second standing for a published figure.
-        means = self._by_view("mean")[0]
+    def _two_samples_pvalues(self) -> Array:
+        """Test each sample's mean against another's, which stands for a published figure."""
+        means = self._bootstrap("mean")[_FIRST_VIEW]
         z = (means.value - np.roll(means.value, 1)) / (np.sqrt(2) * means.se)
-        return resampling.proportion(2 * special.ndtr(-np.abs(z)) < level)
+        return floats(2 * special.ndtr(-np.abs(z)))
 
 
 @memoise
-def simulation(
-    study: Study, simulations: int, pairs: int, resamples: int, width: int, view_correlation: float
-) -> Simulation:
-    """The simulation of this design, made once for all the claims that share it."""
-    return Simulation(study, simulations, pairs, resamples, width, view_correlation)
+def _simulation(study: Study, design: PairSimulationDesign) -> PairSimulation:
+    """Return the simulation of a design, which is made once for all the claims that share it."""
+    return PairSimulation(study, **design)
 
 
-def coverage(study: Study, design: SimulationDesign, interval: str) -> Estimate:
+def coverage(study: Study, design: PairSimulationDesign, interval: str) -> Estimate:
     """Simulate pairs with a known truth, and count how often a 95% interval holds that truth.
 
     Parameters
@@ -197,10 +278,12 @@ def coverage(study: Study, design: SimulationDesign, interval: str) -> Estimate:
     >>> print(f"{shivendu.coverage(study, design, 'mean'):.2f}")
     0.94
     """
-    return simulation(study, **design).coverage(interval)
+    return _simulation(study, design).coverage(interval)
 
 
-def false_positives(study: Study, design: SimulationDesign, test: str, level: float) -> Estimate:
+def false_positives(
+    study: Study, design: PairSimulationDesign, test: str, level: float
+) -> Estimate:
     """Simulate pairs with no true effect, and count how often a test finds one.
 
     Parameters
@@ -226,4 +309,4 @@ def false_positives(study: Study, design: SimulationDesign, test: str, level: fl
     >>> print(f"{shivendu.false_positives(study, design, 'random slices', level=0.05):.2f}")
     0.01
     """
-    return simulation(study, **design).false_positives(test, level)
+    return _simulation(study, design).false_positives(test, level)

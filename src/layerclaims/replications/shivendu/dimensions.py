@@ -1,4 +1,9 @@
-"""What single dimensions do from layer to layer."""
+"""Follow single dimensions from layer to layer.
+
+The fixture keeps these statistics as sums over a few random parts of a set's pairs. So `weights`
+here have the shape (resamples, parts). They default to the parts' sizes, which gives one resample
+that is the set itself.
+"""
 
 from dataclasses import replace
 
@@ -7,7 +12,7 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.errors import Defect, one_of
-from layerclaims.methods.embeddings.pairs.reduction import Scaling
+from layerclaims.methods.embeddings.pairs.reduction import LayerScaling
 from layerclaims.methods.embeddings.pairs.similarity import set_name
 from layerclaims.models.layers import locate
 from layerclaims.replications.shivendu import intervals
@@ -15,26 +20,40 @@ from layerclaims.stats import correlation, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 
-SUMMARIES = ("mean", "sd", "maximum", "largest size")
+_SUMMARIES = ("mean", "sd", "maximum", "largest size")
 
 
-def _stored(model: Model, name: str | None, array: str) -> Array:
-    key = f"{set_name(model.study, name)}/dimensions/{array}"
-    return model.array(key, "Set dimensions = true for this set, and extract again.")
+def _dimension_array(model: Model, name: str | None, key: str) -> Array:
+    """Return the array "SET/dimensions/KEY" of a model's fixture."""
+    remedy = "Set dimensions = true for this set, and extract again."
+    return model.array(f"{set_name(model.study, name)}/dimensions/{key}", remedy)
 
 
-def _part_means(model: Model, name: str | None, array: str) -> Array:
-    """Means over each part's sentences, with the parts along the last axis."""
-    return floats(np.moveaxis(_stored(model, name, array), 0, -1) / _stored(model, name, "sizes"))
+def _part_sizes(model: Model, name: str | None) -> Array:
+    return _dimension_array(model, name, "sizes")
+
+
+def _part_means(model: Model, name: str | None, key: str) -> Array:
+    """Turn stored sums of shape (parts, ...) into means over sentences, of shape (..., parts)."""
+    sums = np.moveaxis(_dimension_array(model, name, key), 0, -1)
+    return floats(sums / _part_sizes(model, name))
 
 
 def dimension_correlations(model: Model, name: str | None, weights: Array | None = None) -> Array:
-    """Each dimension's r between the first and last layers: shape (width, resamples)."""
-    weights = _stored(model, name, "sizes")[None] if weights is None else weights
-    found = resampling.mean(_part_means(model, name, "ends"), weights)
-    shifts, squares, product = found[:2], found[2:4], found[4]
-    means = _stored(model, name, "means")[..., None]
-    return correlation.from_moments(product - shifts.prod(axis=0), squares - shifts**2, means)
+    """Return each dimension's Pearson's r between the first layer and the last.
+
+    The result has the shape (width, resamples), and is NaN for a constant dimension.
+    """
+    if weights is None:
+        weights = _part_sizes(model, name)[None]
+    # The means of x, y, x², y² and xy, for the centred values x and y at the two layers.
+    moments = resampling.mean(_part_means(model, name, "ends"), weights)
+    centred_means, mean_squares, mean_product = moments[:2], moments[2:4], moments[4]
+    covariance = mean_product - centred_means.prod(axis=0)
+    variances = mean_squares - centred_means**2
+    # The uncentred means show whether a variance is mere rounding error.
+    means = _dimension_array(model, name, "means")[..., None]
+    return correlation.from_moments(covariance, variances, means)
 
 
 @memoise
@@ -63,37 +82,41 @@ def preservation(model: Model, name: str | None = None) -> Estimate:
     >>> print(f"{lc.pairs.preservation(model, 'stsb')['mean']:.2f}")
     0.02
     """
-    varies = ~np.isnan(dimension_correlations(model, name)[:, 0])
-    note = f"{np.sum(~varies)} constant dimensions are left out" if not varies.all() else ""
-    if not varies.any():
+    is_constant = np.isnan(dimension_correlations(model, name)[:, 0])
+    if is_constant.all():
         defect = Defect(
-            "no dimension varies at both ends", "Name another pooling, such as the mean"
+            "no dimension varies at both the first layer and the last",
+            "Name another pooling, such as the mean",
         )
-        return Estimate.undefined(defect, len(SUMMARIES)).labelled(SUMMARIES)
+        return Estimate.undefined(defect, len(_SUMMARIES)).labelled(_SUMMARIES)
 
-    def r(weights: Array) -> Array:
-        return floats(dimension_correlations(model, name, weights)[varies])
+    def correlations(weights: Array) -> Array:
+        return floats(dimension_correlations(model, name, weights)[~is_constant])
 
-    sizes, rng = _stored(model, name, "sizes"), model.study.rng()
-    found = [
-        intervals.jackknife(lambda weights: r(weights).mean(axis=0), sizes),
-        intervals.jackknife(lambda weights: r(weights).std(axis=0), sizes),
-        intervals.largest(r, sizes, rng),
-        intervals.largest(lambda weights: np.abs(r(weights)), sizes, rng),
+    sizes = _part_sizes(model, name)
+    rng = model.study.rng()
+    summaries = [
+        intervals.jackknife(lambda weights: correlations(weights).mean(axis=0), sizes),
+        intervals.jackknife(lambda weights: correlations(weights).std(axis=0), sizes),
+        intervals.largest(correlations, sizes, rng),
+        intervals.largest(lambda weights: np.abs(correlations(weights)), sizes, rng),
     ]
-    return replace(Estimate.stack(found), labels=SUMMARIES, note=note)
+    note = f"{is_constant.sum()} constant dimensions are left out" if is_constant.any() else ""
+    return replace(Estimate.stack(summaries), labels=_SUMMARIES, note=note)
 
 
 def peak_layers(
     model: Model, name: str | None, scaling: str, weights: Array | None = None
 ) -> Array:
-    """Each dimension's layer of largest mean absolute update: shape (width, resamples).
+    """Return the layer at which each dimension changes most from the layer before, on average.
 
-    A dimension that never changes has no peak, and gets 0.
+    The result has the shape (width, resamples). A dimension that never changes gets 0.
     """
-    weights = _stored(model, name, "sizes")[None] if weights is None else weights
-    stored = list(Scaling).index(one_of(Scaling, scaling, "scaling"))
-    updates = resampling.mean(_part_means(model, name, "updates")[stored], weights)
+    if weights is None:
+        weights = _part_sizes(model, name)[None]
+    scaling_index = list(LayerScaling).index(one_of(LayerScaling, scaling, "scaling"))
+    part_updates = _part_means(model, name, "updates")[scaling_index]
+    updates = resampling.mean(part_updates, weights)  # (layers - 1, width, resamples)
     return np.where(updates.max(axis=0) > 0, updates.argmax(axis=0) + 1, 0)
 
 
@@ -133,11 +156,12 @@ def peak_dimensions(
     >>> print(f"{lc.pairs.peak_dimensions(model, 'stsb', share=True):.2f}")
     0.87
     """
-    low, high = (locate(end, model.blocks) for end in (first, last))
+    first_layer = locate(first, model.blocks)
+    last_layer = locate(last, model.blocks)
 
     def count(weights: Array) -> Array:
         peaks = peak_layers(model, name, scaling, weights)
-        inside = (low <= peaks) & (peaks <= high)
-        return floats(inside.mean(axis=0) if share else inside.sum(axis=0))
+        in_range = (first_layer <= peaks) & (peaks <= last_layer)
+        return floats(in_range.mean(axis=0) if share else in_range.sum(axis=0))
 
-    return intervals.without_interval(intervals.jackknife(count, _stored(model, name, "sizes")))
+    return intervals.without_interval(intervals.jackknife(count, _part_sizes(model, name)))

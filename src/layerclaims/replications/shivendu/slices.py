@@ -1,4 +1,12 @@
-"""Slices of the last layer's dimensions, and random sets of dimensions as their null."""
+"""Compare slices of the last layer's dimensions with each other, and with random sets of them.
+
+A Matryoshka model is trained so that the first dimensions of its vector work alone. The post
+therefore splits 1,024 dimensions into the slices 0-64, 64-128, 128-256, 256-512 and 512-1024.
+
+Throughout, `pairs` are vectors of shape (pairs, 2, width). `masks` have the shape (slices, width),
+with 1 at a slice's dimensions and 0 elsewhere. `weights` have the shape (resamples, pairs), and say
+how often each pair occurs in a resample.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +20,7 @@ from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.errors import one_of
 from layerclaims.methods.embeddings.pairs.kind import Pairs
-from layerclaims.methods.embeddings.pairs.similarity import sample_of, vectors
+from layerclaims.methods.embeddings.pairs.similarity import pair_sample, vectors
 from layerclaims.replications.shivendu import intervals
 from layerclaims.stats import controls, correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
@@ -21,11 +29,13 @@ from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.pairwise import Terms
 from layerclaims.stats.sample import Sample
 
-FULL = "full"
-EQUALISED = "equalised"  # a statistic of a whole partition, which only has a null
+FULL = "full"  # the label of the whole vector, beside those of the slices
+_EQUALISED = "equalised"  # a statistic of all the slices together, for `random_dimensions` only
 
 
-class Statistic(StrEnum):
+class SliceStatistic(StrEnum):
+    """The statistics that `slice_statistic` describes."""
+
     COSINE = "cosine"
     SD = "sd"
     ENERGY = "energy"
@@ -37,7 +47,7 @@ class Statistic(StrEnum):
     DIMENSIONS = "dimensions"
 
 
-def _bounds(model: Model) -> list[tuple[int, int]]:
+def _slice_bounds(model: Model) -> list[tuple[int, int]]:
     stimuli = model.study.require(Pairs).registration.stimuli
     return stimuli.slice_bounds(model.fixture().provenance.width)
 
@@ -61,71 +71,96 @@ def slice_names(model: Model) -> list[str]:
     >>> lc.pairs.slice_names(model)
     ['0-64', '64-128', '128-256', '256-512', '512-1024']
     """
-    return [f"{start}-{stop}" for start, stop in _bounds(model)]
+    return [f"{start}-{stop}" for start, stop in _slice_bounds(model)]
 
 
 def slice_masks(model: Model) -> Array:
-    return geometry.masks(_bounds(model), _bounds(model)[-1][1])
+    """Return the masks of a model's slices, with the shape (slices, width)."""
+    return geometry.masks(_slice_bounds(model), model.fixture().provenance.width)
 
 
-def _cosine(a: Array, b: Array, masks: Array, weights: Array) -> Array:
-    return resampling.mean(geometry.slice_cosines(a, b, masks).T, weights)
+def pair_cosines(pairs: Array) -> Array:
+    """Return the cosine of each pair's whole vectors, with the shape (pairs,)."""
+    return geometry.cosine(pairs[:, 0], pairs[:, 1])
 
 
-def _sd(a: Array, b: Array, masks: Array, weights: Array) -> Array:
-    return resampling.sd(geometry.slice_cosines(a, b, masks).T, weights)
+def cosines_by_slice(pairs: Array, masks: Array) -> Array:
+    """Return each pair's cosine within each slice, with the shape (slices, pairs)."""
+    return geometry.slice_cosines(pairs[:, 0], pairs[:, 1], masks).T
 
 
-def _energy(a: Array, b: Array, masks: Array, weights: Array) -> Array:
-    shares = sum(ratio(x**2, np.sum(x**2, axis=1, keepdims=True)) for x in map(floats, (a, b)))
-    return floats(masks @ resampling.mean(np.transpose(shares) / 2, weights))
+def _mean_cosine(pairs: Array, masks: Array, weights: Array) -> Array:
+    return resampling.mean(cosines_by_slice(pairs, masks), weights)
 
 
-def _norm(a: Array, b: Array, masks: Array, weights: Array) -> Array:
-    both = geometry.slice_norms(a, masks) + geometry.slice_norms(b, masks)
-    return resampling.mean(both.T / 2, weights)
+def _sd_of_cosines(pairs: Array, masks: Array, weights: Array) -> Array:
+    return resampling.sd(cosines_by_slice(pairs, masks), weights)
 
 
-def _share(a: Array, b: Array, masks: Array, weights: Array) -> Array:
-    terms = resampling.mean(geometry.contributions(a, b, masks).T, weights)
-    return ratio(terms, resampling.mean(geometry.cosine(a, b), weights))
+def _share_of_energy(pairs: Array, masks: Array, weights: Array) -> Array:
+    shares = []
+    for side in (0, 1):
+        squares = floats(pairs[:, side]) ** 2
+        shares.append(ratio(squares, squares.sum(axis=1, keepdims=True)))
+    by_dimension = (shares[0] + shares[1]).T / 2  # (width, pairs)
+    return floats(masks @ resampling.mean(by_dimension, weights))
 
 
-def _ranking(a: Array, b: Array, masks: Array, weights: Array) -> Array:
-    whole, found = geometry.cosine(a, b), geometry.slice_cosines(a, b, masks).T
-    return np.stack([correlation.weighted_spearman(row, whole, weights) for row in found])
+def _mean_norm(pairs: Array, masks: Array, weights: Array) -> Array:
+    summed = geometry.slice_norms(pairs[:, 0], masks) + geometry.slice_norms(pairs[:, 1], masks)
+    return resampling.mean(summed.T / 2, weights)
 
 
-# Each takes the pairs' two sides, and gives the shape (slices, resamples).
-OF_PAIRS: dict[Statistic, Callable[[Array, Array, Array, Array], Array]] = {
-    Statistic.COSINE: _cosine,
-    Statistic.SD: _sd,
-    Statistic.ENERGY: _energy,
-    Statistic.NORM: _norm,
-    Statistic.SHARE: _share,
-    Statistic.RANKING: _ranking,
+def _share_of_cosine(pairs: Array, masks: Array, weights: Array) -> Array:
+    contributions = geometry.contributions(pairs[:, 0], pairs[:, 1], masks).T
+    whole = resampling.mean(pair_cosines(pairs), weights)
+    return ratio(resampling.mean(contributions, weights), whole)
+
+
+def _ranking_agreement(pairs: Array, masks: Array, weights: Array) -> Array:
+    whole = pair_cosines(pairs)
+    by_slice = cosines_by_slice(pairs, masks)
+    return np.stack([correlation.weighted_spearman(row, whole, weights) for row in by_slice])
+
+
+# Each takes pairs, masks and weights to values of shape (slices, resamples). The statistics that
+# are not listed here depend on the covariance of a slice's dimensions.
+_WEIGHTED_STATISTICS: dict[SliceStatistic, Callable[[Array, Array, Array], Array]] = {
+    SliceStatistic.COSINE: _mean_cosine,
+    SliceStatistic.SD: _sd_of_cosines,
+    SliceStatistic.ENERGY: _share_of_energy,
+    SliceStatistic.NORM: _mean_norm,
+    SliceStatistic.SHARE: _share_of_cosine,
+    SliceStatistic.RANKING: _ranking_agreement,
 }
 
 
-def of_sentences(sample: Sample, terms: Terms) -> Estimate:
-    """A statistic of every sentence, whose interval resamples their pairs."""
-    by_pair = terms.influence.reshape(sample.rows, -1).sum(axis=1)
-    return sample.of_terms(terms._replace(influence=by_pair))
+def estimate_over_sentences(sample: Sample, terms: Terms) -> Estimate:
+    """Give a statistic of sentences an interval that resamples their pairs.
+
+    The `terms` have an influence for each sentence, and a pair's sentences are adjacent.
+    """
+    pair_influences = terms.influence.reshape(sample.rows, -1).sum(axis=1)
+    return sample.of_terms(terms._replace(influence=pair_influences))
 
 
 def participation(pairs: Array, sample: Sample) -> Estimate:
-    """The participation ratio of vectors (pairs, sentences, width)."""
-    units = np.repeat(sample.units, pairs.shape[1])
-    terms = pairwise.log_participation(np.concatenate(pairs), units)
-    return cast(Estimate, np.exp(of_sentences(sample, terms)))
+    """Estimate the participation ratio of vectors of shape (pairs, sentences in a pair, width)."""
+    sentence_units = np.repeat(sample.units, pairs.shape[1])
+    terms = pairwise.log_participation(np.concatenate(pairs), sentence_units)
+    return cast(Estimate, np.exp(estimate_over_sentences(sample, terms)))
 
 
-def _components(pairs: Array, sample: Sample, variance: float) -> Estimate:
-    rows = np.concatenate(pairs)
+def _component_count(pairs: Array, sample: Sample, variance: float) -> Estimate:
+    """Estimate how many principal components hold the share `variance` of the variance."""
+    sentences = np.concatenate(pairs)
 
     def count(weights: Array) -> Array:
-        matrices = (geometry.covariance(rows, each) for each in np.repeat(weights, 2, axis=1))
-        return floats([geometry.dimensions_for(each, variance) for each in matrices])
+        counts = []
+        for sentence_weights in np.repeat(weights, 2, axis=1):
+            covariance = geometry.covariance(sentences, sentence_weights)
+            counts.append(geometry.dimensions_for(covariance, variance))
+        return floats(counts)
 
     return sample.estimate(count)
 
@@ -174,39 +209,52 @@ def slice_statistic(
     >>> print(f"{energy['0-64']:.2f} of {energy['full']:.2f}")
     0.06 of 1.00
     """
-    chosen = one_of(Statistic, statistic, "slice statistic")
-    pairs, names = vectors(model, name, order="hash"), slice_names(model)
+    statistic = one_of(SliceStatistic, statistic, "slice statistic")
+    if statistic is SliceStatistic.BUDGET:
+        ratios = slice_statistic(model, name, SliceStatistic.PARTICIPATION, centred)
+        return cast(Estimate, ratios / slice_masks(model).sum(axis=1))
+
+    pairs = vectors(model, name, order="hash")
     if centred:
         pairs = pairs - pairs.mean(axis=(0, 1))
-    if of_pairs := OF_PAIRS.get(chosen):
+    names = slice_names(model)
+    is_slow = statistic is SliceStatistic.DIMENSIONS  # Each resample needs its own eigenvalues.
+    sample = pair_sample(model.study, name, len(pairs), slow=is_slow)
+
+    if statistic in _WEIGHTED_STATISTICS:
         masks = np.vstack([slice_masks(model), np.ones(pairs.shape[-1])])
-        a, b = pairs[:, 0], pairs[:, 1]
-        sample = sample_of(model.study, name, len(pairs))
-        estimator = partial(intervals.spread, sample) if chosen is Statistic.SD else sample.estimate
-        found = estimator(lambda weights: of_pairs(a, b, masks, weights))
-        return found.labelled([*names, FULL])
-    if chosen is Statistic.BUDGET:
-        widths = slice_masks(model).sum(axis=1)
-        ratios = slice_statistic(model, name, Statistic.PARTICIPATION, centred)
-        return cast(Estimate, ratios / widths)
-    blocks = [pairs[..., start:stop] for start, stop in _bounds(model)]
-    sample = sample_of(model.study, name, len(pairs), slow=chosen is Statistic.DIMENSIONS)
-    if chosen is Statistic.PARTICIPATION:
-        return Estimate.stack([participation(block, sample) for block in blocks]).labelled(names)
-    counts = Estimate.stack([_components(block, sample, variance) for block in blocks])
-    return intervals.without_interval(counts).labelled(names)
+        of_weights = partial(_WEIGHTED_STATISTICS[statistic], pairs, masks)
+        if statistic is SliceStatistic.SD:
+            return intervals.spread(sample, of_weights).labelled([*names, FULL])
+        return sample.estimate(of_weights).labelled([*names, FULL])
+
+    sliced_pairs = [pairs[..., start:stop] for start, stop in _slice_bounds(model)]
+    if statistic is SliceStatistic.PARTICIPATION:
+        estimates = [participation(one_slice, sample) for one_slice in sliced_pairs]
+        return Estimate.stack(estimates).labelled(names)
+    counts = [_component_count(one_slice, sample, variance) for one_slice in sliced_pairs]
+    return intervals.without_interval(Estimate.stack(counts)).labelled(names)
 
 
-def _of_dimensions(statistic: Statistic, variance: float, pairs: Array, masks: Array) -> Array:
-    """A statistic of vectors (pairs, 2, width) in each of some sets of their dimensions."""
-    if of_pairs := OF_PAIRS.get(statistic):
-        return of_pairs(pairs[:, 0], pairs[:, 1], masks, np.ones((1, len(pairs))))[:, 0]
-    matrix = geometry.covariance(np.concatenate(pairs))
-    if statistic is Statistic.DIMENSIONS:
-        parts = (matrix[np.ix_(chosen, chosen)] for chosen in masks > 0)
-        return floats([geometry.dimensions_for(part, variance) for part in parts])
-    ratios = geometry.participation_ratios(matrix, masks)
-    return ratio(ratios, masks.sum(axis=1)) if statistic is Statistic.BUDGET else ratios
+def _values_for_masks(
+    statistic: SliceStatistic, variance: float, pairs: Array, masks: Array
+) -> Array:
+    """Compute a statistic's value alone in each of many sets of dimensions: shape (masks,)."""
+    if statistic in _WEIGHTED_STATISTICS:
+        equal_weights = np.ones((1, len(pairs)))
+        return _WEIGHTED_STATISTICS[statistic](pairs, masks, equal_weights)[:, 0]
+
+    covariance = geometry.covariance(np.concatenate(pairs))
+    if statistic is SliceStatistic.DIMENSIONS:
+        counts = []
+        for is_included in masks > 0:
+            submatrix = covariance[np.ix_(is_included, is_included)]
+            counts.append(geometry.dimensions_for(submatrix, variance))
+        return floats(counts)
+    ratios = geometry.participation_ratios(covariance, masks)
+    if statistic is SliceStatistic.BUDGET:
+        return ratio(ratios, masks.sum(axis=1))
+    return ratios
 
 
 @memoise
@@ -244,13 +292,18 @@ def random_dimensions(
     >>> compared.observed.shape, compared.null.shape
     ((5,), (5, 50))
     """
-    if statistic == EQUALISED:  # which is the mean of the slices' cosines
-        cosines = random_dimensions(model, name, Statistic.COSINE, partitions)
-        return RandomDimensions(*(each.mean(axis=0, keepdims=True) for each in cosines))
+    if statistic == _EQUALISED:
+        # Once every slice has unit norm, the whole vector's cosine is the mean of the slices'.
+        cosines = random_dimensions(model, name, SliceStatistic.COSINE, partitions)
+        observed = cosines.observed.mean(axis=0, keepdims=True)
+        return RandomDimensions(observed, cosines.null.mean(axis=0, keepdims=True))
+
+    pairs = vectors(model, name, order="hash")
+    statistic = one_of(SliceStatistic, statistic, "slice statistic")
     return controls.random_dimensions(
-        vectors(model, name, order="hash"),
-        partial(_of_dimensions, one_of(Statistic, statistic, "slice statistic"), variance),
-        [range(*ends) for ends in _bounds(model)],
+        pairs,
+        partial(_values_for_masks, statistic, variance),
+        [range(start, stop) for start, stop in _slice_bounds(model)],
         partitions=partitions,
         rng=model.study.rng(),
         vectorized=True,
@@ -287,10 +340,16 @@ def against_random(model: Model, name: str | None, statistic: str, partitions: i
     >>> print(f"{tested:.1f} standard deviations, p = {tested.pvalue:.1f}")
     -1.4 standard deviations, p = 0.3
     """
-    compared = random_dimensions(model, name, statistic, partitions)
-    index, found = compared.most_unusual()
-    observed, null = compared.observed[index], compared.null[index]
-    where = f"{slice_names(model)[index]} gives" if len(compared.null) > 1 else "the slices give"
-    note = f"{where} {observed:.3g}; random sets give {null.mean():.3g} ± {null.std(ddof=1):.2g}"
-    beyond = min(np.mean(null <= observed), np.mean(null >= observed))
-    return replace(found, note=f"{note}, and {beyond:.1%} of them lie as far out on that side")
+    comparison = random_dimensions(model, name, statistic, partitions)
+    index, distance = comparison.most_unusual()
+    observed = comparison.observed[index]
+    null = comparison.null[index]
+    tail_share = min(np.mean(null <= observed), np.mean(null >= observed))
+
+    is_of_one_slice = len(comparison.null) > 1
+    subject = f"{slice_names(model)[index]} gives" if is_of_one_slice else "the slices give"
+    note = (
+        f"{subject} {observed:.3g}; random sets give {null.mean():.3g} ± {null.std(ddof=1):.2g}, "
+        f"and {tail_share:.1%} of them lie as far out on that side"
+    )
+    return replace(distance, note=note)

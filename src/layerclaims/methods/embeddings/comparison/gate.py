@@ -1,9 +1,15 @@
-"""What explains a gate on an embedding model: the cheapest option that passes, and the trade."""
+"""Explain a gate on an embedding model: the cheapest option that passes, and what each costs.
+
+A gate is a claim that a candidate model is no worse than its baseline. Its settings are of two
+sorts. The task settings say what is measured, such as the set and the metric. The serving settings
+say how the candidate is served, such as its width. The tables here keep the first sort as the claim
+gives them, and try every option in place of the second.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +19,8 @@ from layerclaims.claims.study import Model, Study
 from layerclaims.claims.verdicts import vacuity
 from layerclaims.claims.verdicts.judging import Judgement, judge
 from layerclaims.claims.verdicts.quorum import Verdict, combine
-from layerclaims.methods.embeddings.comparison.options import RUN, Option
+from layerclaims.methods.embeddings.comparison.differences import require_evidence
+from layerclaims.methods.embeddings.comparison.options import IMPORTED_RUN, Option
 from layerclaims.plotting import figures
 from layerclaims.plotting.displays import Chart, Table
 from layerclaims.plotting.figures import Panel
@@ -21,156 +28,254 @@ from layerclaims.stats import resampling
 from layerclaims.stats.estimate import Estimate
 
 Settings = dict[str, Any]
-# The settings that say what is measured, and not how a model is served.
-_SCOPE = ("name", "metric", "segment", "relevance_level", "judged_only")
-_OPTION = ("Model", "Bytes", "Layer", "Width", "Precision")
-JUDGED = ("Change", "95% interval", "Verdict")
+
+_TASK_KEYS = ("name", "metric", "segment", "relevance_level", "judged_only")
+_OPTION_COLUMNS = ("Bytes", "Layer", "Width", "Precision")
+_RESULT_COLUMNS = ("Score", "Change", "95% interval", "Verdict")
+
+
+def task_settings(settings: Settings) -> Settings:
+    """Pick the settings that say what is measured."""
+    return {key: value for key, value in settings.items() if key in _TASK_KEYS}
+
+
+def serving_settings(settings: Settings) -> Settings:
+    """Pick the settings that say how the candidate is served."""
+    return {key: value for key, value in settings.items() if key not in _TASK_KEYS}
+
+
+def _first_task(spec: ClaimSpec) -> Settings:
+    """Return the task settings of a claim's first part, which is the one that is displayed."""
+    return task_settings(spec.settings_for(spec.part_names[0]))
+
+
+def _as_settings(option: Option) -> Settings:
+    settings: Settings = {
+        "layer": option.layer,
+        "width": option.width,
+        "precision": option.precision,
+    }
+    if option.rescore:  # The statistics of pairs have no such argument.
+        settings["rescore"] = True
+    return settings
 
 
 def candidates(study: Study, claim: str) -> list[Model]:
-    members = study.registration.members(study.registration.claims[claim]).values()
-    named = set(itertools.chain(*members))
-    found = [model for model in study.selected if model.id in named or not model.registered]
-    for model in (each for candidate in found for each in (candidate, candidate.baseline)):
-        if not model.level:
-            raise model.missing()
-    return found
+    """List the selected models that a claim covers. They and their baselines must have evidence.
+
+    A model that the registration does not list was named for this run, and always counts.
+    """
+    cohorts = study.registration.members(study.registration.claims[claim])
+    covered_ids = set(itertools.chain.from_iterable(cohorts.values()))
+    models = [model for model in study.selected if model.id in covered_ids or not model.registered]
+    for model in models:
+        baseline = model.baseline
+        require_evidence(model)
+        require_evidence(baseline)
+    return models
 
 
-def subjects(study: Study, claim: str) -> Iterator[tuple[str, Model, Settings]]:
-    """Each candidate on each set of the claim: a name for the two, and the settings."""
+class CandidateOnSet(NamedTuple):
+    """One candidate on one set, with the claim's settings for that set and a label for tables."""
+
+    label: str
+    model: Model
+    settings: Settings
+
+
+def candidates_on_sets(study: Study, claim: str) -> Iterator[CandidateOnSet]:
+    """Yield each candidate on each set of a claim. Of a set's parts, the first one counts."""
     spec = study.registration.claims[claim]
-    by_set = {each.get("name"): each for each in map(spec.settings_for, reversed(spec.part_names))}
+    settings_by_set: dict[str | None, Settings] = {}
+    for part in spec.part_names:
+        settings = spec.settings_for(part)
+        settings_by_set.setdefault(settings.get("name"), settings)
+
     for model in candidates(study, claim):
-        for name, settings in reversed(by_set.items()):
-            yield f"{model.label} on {name}" if len(by_set) > 1 else model.label, model, settings
-
-
-def scope(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if key in _SCOPE}
-
-
-def serving(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if key not in _SCOPE}
-
-
-def _served(option: Option) -> Settings:
-    return {key: value for key, value in option._asdict().items() if value is not False}
-
-
-def judged(spec: ClaimSpec, model: Model, change: Estimate) -> Judgement:
-    """One way to serve a model, by a gate's criterion."""
-    found = judge(spec.criterion, change)
-    return vacuity.by_chance(spec.criterion, model, change, found) or found
-
-
-def interval(judged: Judgement) -> str:
-    found = judged.found
-    return judged.note if found.low is None else f"[{number(found.low)}, {number(found.high)}]"
-
-
-def _conclusion(model: Model, options: list[Option], passing: list[Option]) -> str:
-    """Both lists are in order of cost."""
-    if len(options) == 1:
-        return ""
-    if not passing:
-        return (
-            f"No option of {model.label} can be recommended. None of the {len(options)} passes "
-            "with its interval widened for so many tries, though one that is judged alone may."
-        )
-    best = passing[0]
-    layer = f"layer {best.layer}, " if model.blocks else ""  # imported embeddings have no layers
-    return (
-        f"The cheapest option of {model.label} that passes is {layer}{best.width} dimensions, "
-        f"{best.storage}: {best.bytes:,} bytes for each vector, against {options[-1].bytes:,}."
-    )
+        for set_name, settings in settings_by_set.items():
+            label = f"{model.label} on {set_name}" if len(settings_by_set) > 1 else model.label
+            yield CandidateOnSet(label, model, settings)
 
 
 @dataclass(frozen=True)
 class Gate:
-    """One kind's statistics. Each takes a model and, by keyword, a claim's settings."""
+    """Build a gate's table and chart from the statistics of one kind of study.
 
-    kept: Callable[[Model, str | None], list[Option]]
+    Attributes
+    ----------
+    stored_options : Lists the options that a model's fixture holds for a set.
+    quality, change_from_baseline : The kind's public functions of those names. Each takes a model,
+        and a claim's settings as keywords.
+    """
+
+    stored_options: Callable[[Model, str | None], list[Option]]
     quality: Callable[..., Estimate]
     change_from_baseline: Callable[..., Estimate]
 
-    def _judged(
+    def cheapest(self, study: Study, claim: str) -> Table:
+        """Judge each candidate's options by a claim's criterion, and name the cheapest to pass."""
+        spec = study.registration.claims[claim]
+        task = _first_task(spec)
+        rows = []
+        conclusions = []
+        for model in candidates(study, claim):
+            options = sorted(self.stored_options(model, task.get("name")), key=_cost)
+            if options == [IMPORTED_RUN]:
+                continue
+
+            by_part = [self._judge_options(model, spec, part, options) for part in spec.part_names]
+            first_part = by_part[0]
+            if not any(np.isfinite(judgement.found.value) for judgement in first_part):
+                reason = first_part[-1].note
+                conclusions.append(f"No way to serve {model.label} can be judged. {reason}")
+                continue
+
+            passing = []
+            for index, option in enumerate(options):
+                verdict = combine([judgements[index].verdict for judgements in by_part], "all")
+                score = float(self.quality(model, **task, **_as_settings(option)))
+                rows.append(_table_row(model, option, score, first_part[index], verdict))
+                if verdict is Verdict.SUPPORTED:
+                    passing.append(option)
+            conclusions.append(_recommendation(model, options, passing))
+
+        columns = ["Model", *_OPTION_COLUMNS, *_RESULT_COLUMNS]
+        return Table(columns, rows, _caption(spec), " ".join(conclusions).strip())
+
+    def _judge_options(
         self, model: Model, spec: ClaimSpec, part: str, options: list[Option]
     ) -> list[Judgement]:
-        own = scope(spec.settings_for(part))
-        changes = [self.change_from_baseline(model, **own, **_served(each)) for each in options]
-        if varying := [place for place, each in enumerate(changes) if each.se and not each.defect]:
-            together = resampling.simultaneous([changes[place] for place in varying])
-            for place, widened in zip(varying, together, strict=True):
-                changes[place] = widened
-        return [judged(spec, model, each) for each in changes]
+        """Judge each option on one part of a claim, with intervals that hold for all at once."""
+        task = task_settings(spec.settings_for(part))
+        changes = []
+        for option in options:
+            changes.append(self.change_from_baseline(model, **task, **_as_settings(option)))
 
-    def cheapest(self, study: Study, claim: str) -> Table:
-        """Judge every layer, width and precision by a claim's criterion, allowing for the tries."""
-        spec, rows, leads = study.registration.claims[claim], [], []
-        first = scope(spec.settings_for(spec.part_names[0]))
-        for model in candidates(study, claim):
-            options = sorted(
-                self.kept(model, first.get("name")), key=lambda o: (o.bytes, o.layer, o.rescore)
-            )
-            if options == [RUN]:
-                continue
-            parts = [self._judged(model, spec, part, options) for part in spec.part_names]
-            if not any(np.isfinite(each.found.value) for each in parts[0]):
-                leads.append(f"No option of {model.label} can be judged. {parts[0][-1].note}")
-                continue
-            verdicts = [
-                combine((each.verdict for each in own), "all") for own in zip(*parts, strict=True)
-            ]
-            for option, verdict, found in zip(options, verdicts, parts[0], strict=True):
-                score = float(self.quality(model, **first, **_served(option)))
-                numbers = number(score), number(found.found.value), interval(found)
-                rows.append(
-                    [model.label, option.bytes, *option[:2], option.storage, *numbers, verdict]
-                )
-            passing = [o for o, v in zip(options, verdicts, strict=True) if v is Verdict.SUPPORTED]
-            leads.append(_conclusion(model, options, passing))
-        caption = (
-            "Each option against the baseline as it is served, cheapest first. An option is "
-            f"supported if {spec.criterion.describe()}. The intervals are widened to hold for all "
-            "the options at once, so trying many does not make a pass likelier."
-        )
-        if len(spec.part_names) > 1:
-            caption += (
-                f" The figures are of {spec.part_names[0]}, and an option must pass on every part."
-            )
-        return Table([*_OPTION, "Score", *JUDGED], rows, caption, " ".join(leads).strip())
-
-    def _panels(self, model: Model, own: Settings) -> list[Panel]:
-        if not np.isfinite(float(self.quality(model, **own))):
-            return [Panel({}, title=f"{model.label} has no score to plot."), Panel({})]
-        if self.kept(model, own.get("name")) == [RUN]:
-            return [Panel({}, title=f"{model.label} is a run, so has no options."), Panel({})]
-
-        def curve(options: list[Option], field: str) -> tuple[list[int], Estimate]:
-            scores = [self.quality(model, **own, **_served(each)) for each in options]
-            return [getattr(each, field) for each in options], Estimate.stack(scores)
-
-        kept, by_bytes, by_depth = self.kept(model, own.get("name")), {}, {}
-        full = {option.layer: option.width for option in sorted(kept)}
-        for storage in sorted({option.storage for option in kept}):
-            alike = [option for option in kept if option.storage == storage]
-            by_bytes[storage] = curve([o for o in alike if o.layer == model.blocks], "bytes")
-            by_depth[storage] = curve([o for o in alike if o.width == full[o.layer]], "layer")
-        line = {"the baseline": float(self.quality(model.baseline, **own))}
-        title, score = f"{model.label}: the last layer", own.get("metric", "Score")
-        return [
-            Panel(by_bytes, "Bytes for each vector", score, title, log=True, references=line),
-            Panel(by_depth, title="At full width", references=line),
-        ]
+        judgements = []
+        for change in _widened_together(changes):
+            judgement = judge(spec.criterion, change)
+            # As for the claim itself, there is no verdict if chance alone would have passed.
+            overruled = vacuity.by_chance(spec.criterion, model, change, judgement)
+            judgements.append(overruled or judgement)
+        return judgements
 
     def tradeoff(self, study: Study, claim: str) -> Chart:
-        """A claim's metric against the bytes of a vector, and against depth."""
-        spec = study.registration.claims[claim]
-        own = scope(spec.settings_for(spec.part_names[0]))
-        panels = [each for model in candidates(study, claim) for each in self._panels(model, own)]
-        return Chart(
-            figures.curves(panels, 2, sharey=True),
-            "Quality against the size of a vector, and against depth. A band is the 95% interval "
-            "of one score; that of a difference is narrower, as it is paired.",
+        """Plot a claim's metric against the bytes of a vector, and against the layer."""
+        task = _first_task(study.registration.claims[claim])
+        panels = []
+        for model in candidates(study, claim):
+            panels += self._tradeoff_panels(model, task)
+        caption = (
+            "Quality against the size of a vector (left), and against the layer that gives it "
+            "(right). Each band is the 95% interval of one score. Bands may overlap even where two "
+            "scores clearly differ, because both scores come from the same rows."
         )
+        return Chart(figures.curves(panels, 2, sharey=True), caption)
+
+    def _tradeoff_panels(self, model: Model, task: Settings) -> list[Panel]:
+        """Build one candidate's two panels, each of which has a curve for every precision."""
+        if not np.isfinite(float(self.quality(model, **task))):
+            return [Panel({}, title=f"{model.label} has no score to plot."), Panel({})]
+        options = self.stored_options(model, task.get("name"))
+        if options == [IMPORTED_RUN]:
+            title = f"{model.label} is an imported run, with no vectors to shrink."
+            return [Panel({}, title=title), Panel({})]
+
+        full_widths: dict[int, int] = {}
+        for option in options:
+            full_widths[option.layer] = max(option.width, full_widths.get(option.layer, 0))
+
+        curves_by_size = {}
+        curves_by_layer = {}
+        for label in sorted({option.precision_label for option in options}):
+            alike = [option for option in options if option.precision_label == label]
+            last_layer = [option for option in alike if option.layer == model.blocks]
+            sizes = [option.bytes_per_vector for option in last_layer]
+            curves_by_size[label] = sizes, self._scores(model, task, last_layer)
+
+            uncut = [option for option in alike if option.width == full_widths[option.layer]]
+            layers = [option.layer for option in uncut]
+            curves_by_layer[label] = layers, self._scores(model, task, uncut)
+
+        baseline = {"the baseline": float(self.quality(model.baseline, **task))}
+        by_size = Panel(
+            curves_by_size,
+            "Bytes for each vector",
+            task.get("metric", "Score"),
+            f"{model.label}: the last layer",
+            log=True,
+            references=baseline,
+        )
+        return [by_size, Panel(curves_by_layer, title="At full width", references=baseline)]
+
+    def _scores(self, model: Model, task: Settings, options: list[Option]) -> Estimate:
+        """Return the model's quality under each option, with the shape (options,)."""
+        scores = [self.quality(model, **task, **_as_settings(option)) for option in options]
+        return Estimate.stack(scores)
+
+
+def _cost(option: Option) -> tuple[int, int, bool]:
+    """Order options by their size, then by their depth, and then by the need to rescore."""
+    return option.bytes_per_vector, option.layer, option.rescore
+
+
+def _widened_together(changes: list[Estimate]) -> list[Estimate]:
+    """Widen intervals until they all hold at once, so that no option passes by a lucky try.
+
+    A change that is undefined, or is the same in every resample, is left as it is.
+    """
+    varying = [index for index, change in enumerate(changes) if change.se and not change.defect]
+    widened = list(changes)
+    if varying:
+        simultaneous = resampling.simultaneous([changes[index] for index in varying])
+        for index, change in zip(varying, simultaneous, strict=True):
+            widened[index] = change
+    return widened
+
+
+def _table_row(
+    model: Model, option: Option, score: float, judgement: Judgement, verdict: Verdict
+) -> list[object]:
+    change = judgement.found
+    if change.low is None:
+        interval = judgement.note  # This says why there is none.
+    else:
+        interval = f"[{number(change.low)}, {number(change.high)}]"
+    serving = [option.bytes_per_vector, option.layer, option.width, option.precision_label]
+    return [model.label, *serving, number(score), number(change.value), interval, verdict]
+
+
+def _recommendation(model: Model, options: list[Option], passing: list[Option]) -> str:
+    """Say which option to serve, if there is a choice. Both lists start with the cheapest."""
+    if len(options) == 1:
+        return ""
+    if not passing:
+        return (
+            f"No way to serve {model.label} can be recommended. None of the {len(options)} "
+            "combinations of layer, width and precision passes once the intervals are widened to "
+            "allow for trying so many. A claim that names just one of them may still pass."
+        )
+    cheapest = passing[0]
+    description = f"{cheapest.width} dimensions in {cheapest.precision_label}"
+    if model.blocks:  # Imported embeddings have no layers.
+        description += f", from layer {cheapest.layer}"
+    return (
+        f"The cheapest way to serve {model.label} that passes is {description}. Each vector then "
+        f"takes {cheapest.bytes_per_vector:,} bytes, where a full one takes "
+        f"{options[-1].bytes_per_vector:,}."
+    )
+
+
+def _caption(spec: ClaimSpec) -> str:
+    caption = (
+        "Each row is one way to serve the model, cheapest first. Change is its score minus that of "
+        f"the unchanged baseline, and a row is supported if {spec.criterion.describe()}. The "
+        "intervals are widened to hold for all of a model's rows at once, so trying many does not "
+        "make a pass likelier."
+    )
+    if len(spec.part_names) > 1:
+        caption += (
+            f" The numbers are those of the part {spec.part_names[0]}, but a row is supported "
+            "only if it passes on every part of the claim."
+        )
+    return caption

@@ -1,103 +1,147 @@
-"""The ways to serve a model more cheaply: an earlier layer, fewer dimensions, fewer bits."""
+"""The ways to serve a model more cheaply: an earlier layer, fewer dimensions or fewer bits.
+
+An option is one combination of the three. The registration lists the layers, widths and precisions
+to try, and a model's fixture stores the results of each under "SET/options/KEY".
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, Self, cast
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self, cast
 
 from layerclaims.claims.study import Model
 from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.models.layers import locate, no_such_layer
-from layerclaims.stats.arrays import Array
-from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.quantising import BITS, Precision
 
 
 class Option(NamedTuple):
+    """One way to serve a model.
+
+    Attributes
+    ----------
+    layer : The number of the layer that gives the embedding.
+    width : How many leading dimensions are kept.
+    precision : How each dimension is stored.
+    rescore : Whether the float query reorders the documents that the quantised query found. Only
+        retrieval does that.
+    """
+
     layer: int
     width: int
     precision: Precision = "float32"
     rescore: bool = False
 
     @property
-    def bytes(self) -> int:
-        """Of each vector in an index."""
+    def bytes_per_vector(self) -> int:
         return math.ceil(self.width * BITS[self.precision] / 8)
 
     @property
+    def precision_label(self) -> str:
+        """The precision as a table or a legend shows it, such as "binary, rescored"."""
+        return f"{self.precision}, rescored" if self.rescore else self.precision
+
+    @property
     def key(self) -> str:
-        """Its name in a fixture."""
+        """The option's name in a fixture, such as "12-256-int8" or "12-256-int8-rescored"."""
         key = f"{self.layer}-{self.width}-{self.precision}"
         return f"{key}-rescored" if self.rescore else key
 
     @classmethod
-    def parse(cls, key: str) -> Self:
-        parts: list[Any] = key.split("-")
-        return cls(int(parts[0]), int(parts[1]), parts[2], len(parts) > 3)
-
-    @property
-    def storage(self) -> str:
-        return f"{self.precision}, rescored" if self.rescore else self.precision
+    def from_key(cls, key: str) -> Self:
+        layer, width, precision = key.removesuffix("-rescored").split("-")
+        return cls(int(layer), int(width), cast(Precision, precision), key.endswith("-rescored"))
 
 
-RUN = Option(0, 0)  # another system's ranking, which has no vectors
+# A run that was imported from another search system has rankings and no vectors. Its fixture
+# stores them as if they were the results of this one option.
+IMPORTED_RUN = Option(layer=0, width=0)
 
 
-def stored(model: Model, name: str) -> list[Option]:
-    """The options that have arrays of their own in the fixture, for one set."""
-    keys = (key for key in model.arrays() if key.startswith(f"{name}/options/"))
-    return sorted({Option.parse(key.split("/")[2]) for key in keys})
+def truncated_widths(requested: Iterable[int], full_width: int) -> list[int]:
+    """List the requested widths that a vector can be cut to, in order and ending with its own."""
+    narrower = {width for width in requested if width < full_width}
+    return [*sorted(narrower), full_width]
+
+
+def recipe(precisions: Sequence[str], int8: str) -> dict[str, str]:
+    """Return the `int8` setting for a fixture's recipe, or nothing if no option depends on it."""
+    return {"int8": int8} if "int8" in precisions else {}
+
+
+def in_fixture(model: Model, set_name: str) -> list[Option]:
+    """List, in order, the options that have arrays under "SET/options" in a model's fixture."""
+    prefix = f"{set_name}/options/"
+    options = set()
+    for array_name in model.arrays():
+        if array_name.startswith(prefix):
+            key, _, _ = array_name.removeprefix(prefix).partition("/")
+            options.add(Option.from_key(key))
+    return sorted(options)
 
 
 def layer_number(model: Model, layer: int | str) -> int:
-    if not 0 <= (number := locate(layer, model.blocks)) <= model.blocks:
+    """Turn a position such as -1 or "50%" into a number. A layer that is not there is a Defect."""
+    number = locate(layer, model.blocks)
+    if not 0 <= number <= model.blocks:
         raise no_such_layer(model.blocks)
     return number
 
 
-def chosen(
+def find(
     model: Model,
-    kept: list[Option],
+    available: list[Option],
     layer: int | str,
     width: int | str | None,
     precision: str,
     rescore: bool = False,
 ) -> Option:
-    """The option that a user named."""
-    if kept == [RUN] and (layer, width or "full", precision) != (-1, "full", "float32"):
-        raise Defect(f"{model.id} is a run, with no layers, widths or precisions", "Name none")
-    number, path = layer_number(model, layer), model.study.path
-    if not (widths := sorted({each.width for each in kept if each.layer == number})):
-        raise LayerclaimsError(f"{path}: layer {layer} is not kept. Add it to stimuli.layers.")
-    wanted = str(widths[-1] if width in (None, "full") else width)
-    if wanted.isdecimal() and int(wanted) > widths[-1]:
-        raise Defect(f"the model has only {widths[-1]} dimensions", "Name a smaller width")
-    if wanted not in map(str, widths):
-        cause = unknown("width", wanted, [*map(str, widths), "full"])
-        raise LayerclaimsError(f"{path}: {cause}. Add it to stimuli.widths.")
-    if precision not in (precisions := dict.fromkeys(each.precision for each in kept)):
+    """Find, among the `available` options, the one that a user's arguments name.
+
+    An option that this model can never have raises a Defect, so that other models still get their
+    verdicts. One that the registration merely does not list raises a plain error.
+    """
+    asks_for_default = layer == -1 and (width or "full") == "full" and precision == "float32"
+    if available == [IMPORTED_RUN] and not asks_for_default:
+        raise Defect(
+            f"{model.id} is an imported run, which has rankings but no vectors",
+            "Leave out layer, width and precision for it",
+        )
+
+    path = model.study.path
+    number = layer_number(model, layer)
+    layer_widths = sorted({option.width for option in available if option.layer == number})
+    if not layer_widths:
+        raise LayerclaimsError(
+            f"{path}: no results were stored for layer {layer}. Add it to stimuli.layers, and "
+            "extract again."
+        )
+    dimensions = _find_width(model, layer_widths, width)
+
+    precisions = dict.fromkeys(option.precision for option in available)
+    if precision not in precisions:
         cause = unknown("precision", precision, precisions)
         raise LayerclaimsError(f"{path}: {cause}. Add it to stimuli.precisions.")
-    rescore = rescore and precision != "float32"  # which has nothing to gain
-    for each in kept:
-        if each == (number, int(wanted), precision, rescore):
-            return each
-    raise LayerclaimsError(f"{path}: nothing was rescored. Set stimuli.rescore = 4, say.")
+
+    # Rescoring a float32 search would change nothing, so no such option is stored.
+    option = Option(number, dimensions, precision, rescore and precision != "float32")
+    if option not in available:
+        raise LayerclaimsError(
+            f"{path}: no rescored results were stored. Set stimuli.rescore, for example to 4, and "
+            "extract again."
+        )
+    return option
 
 
-def change(ours: Estimate, theirs: Estimate) -> Estimate:
-    """The paired difference of two scores, with both in its note."""
-    scenarios = {score._replace(is_reference=True): s for score, s in theirs.scenarios.items()}
-    found = cast(Estimate, ours - replace(theirs, scenarios=scenarios))
-    return replace(found, note=f"{float(ours):.4f} against {float(theirs):.4f}")
-
-
-def worst(losses: Array, count: int = 10) -> Array:
-    """The places of the greatest losses."""
-    return np.argsort(-losses, kind="stable")[: min(count, np.sum(losses > 0))]
-
-
-def recipe(precisions: Sequence[str], int8: str) -> dict[str, str]:
-    return {"int8": int8} if "int8" in precisions else {}
+def _find_width(model: Model, layer_widths: list[int], width: int | str | None) -> int:
+    """Find a width among a layer's, which are in order. It may be written as text, like "64"."""
+    full_width = layer_widths[-1]
+    if width in (None, "full"):
+        return full_width
+    written = str(width)
+    if written.isdecimal() and int(written) > full_width:
+        raise Defect(f"the model has only {full_width} dimensions", "Name a smaller width")
+    allowed = [str(stored_width) for stored_width in layer_widths]
+    if written not in allowed:
+        cause = unknown("width", written, [*allowed, "full"])
+        raise LayerclaimsError(f"{model.study.path}: {cause}. Add it to stimuli.widths.")
+    return int(written)

@@ -1,14 +1,16 @@
-"""What the fixture of a study of pairs keeps of their pooled states.
+"""Reduce a model's pooled states to the arrays that the fixture of a study of pairs keeps.
 
-The states are read twice, a block of pairs at a time, so memory does not grow with their number.
-docs/formats.md lists the arrays. None holds a sentence or a pair's score.
+The states are read twice, a block of pairs at a time, so that they are never all in memory. The
+first pass finds each dimension's mean and variance, and the second computes everything else.
+
+docs/formats.md lists the arrays. None of them holds a sentence or a pair's score.
 """
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,12 +25,14 @@ from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.moments import Moments
 from layerclaims.stats.quantising import Int8, Quantiser, pair_scores, prepared
 
-PARTS = 10  # per-dimension means are kept for so many random parts, which gives them an interval
-_BLOCK = 32
+# Statistics of single dimensions are too large to keep for every pair. They are summed over this
+# many random parts of the pairs, which is enough for a jackknife interval.
+PARTS = 10
+_PAIRS_PER_BLOCK = 32
 
 
-class Scaling(StrEnum):
-    """How the layers are put on one scale, in the order of the stored updates."""
+class LayerScaling(StrEnum):
+    """The ways to put layers on one scale, in the order of the array "dimensions/updates"."""
 
     RAW = "raw"
     UNIT = "unit"
@@ -36,128 +40,215 @@ class Scaling(StrEnum):
 
 
 class Places(NamedTuple):
-    """One set's pairs: each sentence's place among the stimuli, and each pair's score and group."""
+    """One set's pairs, in the order of the fixture.
+
+    Attributes
+    ----------
+    spec : The set's table in the registration.
+    places : The row of each sentence among the model's states, of shape (pairs, 2).
+    scores : Each pair's score from 0 to 1, or None if it has none.
+    groups : Each pair's group number, if there are groups that a random part must not split.
+    """
 
     spec: PairSet
-    places: Array  # (pairs, 2)
+    places: Array
     scores: list[float | None]
     groups: Array | None = None
 
 
-def _parts(sample: Places) -> list[Array]:
-    """The pairs in a few random parts, which split no group. Both are in the order of a hash."""
-    if sample.groups is None:
-        return np.array_split(np.arange(len(sample.places)), min(PARTS, len(sample.places)))
-    sizes = np.bincount(sample.groups)
-    part = ((np.cumsum(sizes) - sizes) * PARTS // sizes.sum())[sample.groups]
-    return [np.flatnonzero(part == each) for each in np.unique(part)]
+def reduce(stimuli: PairStimuli, pairs: Places, model: str, states: States, pooling: str) -> Arrays:
+    """Compute one set's arrays, apart from those of its options.
 
+    `model` is the model's id, and `pooling` is the pooling that is registered for it.
+    """
+    spec = pairs.spec
+    layer_widths = states.widths or [states.width] * (states.blocks + 1)
+    padded_width = max(layer_widths)  # Narrower layers are read with zeros after their end.
+    prefix_bounds = [(0, width) for width in stimuli.prefix_widths(states.width)]
+    prefix_masks = geometry.masks(prefix_bounds, padded_width)
+    slice_masks = geometry.masks(stimuli.slice_bounds(states.width), padded_width)
+    vector_layers = layer_rules.present(spec.kept_layers(model), {}, states.blocks)
 
-def _blocks(sample: Places) -> Iterator[tuple[int, Array]]:
-    """The places of a few pairs at a time, each block within one part."""
-    for part, members in enumerate(_parts(sample)):
-        for start in range(0, len(members), _BLOCK):
-            yield part, sample.places[members[start : start + _BLOCK]]
+    means, variances = _dimension_moments(pairs, states, pooling, padded_width)
 
-
-def _read(states: States, places: Array, pooling: str) -> Array:
-    """Shape (pairs, 2, layers, width)."""
-    flat = floats(states.read(places.ravel(), pooling, slice(None)))
-    return flat.reshape(*places.shape, *flat.shape[1:])
-
-
-def _dimension_sums(block: Array, overall: Moments) -> dict[str, Array]:
-    """Sums over a block's sentences: each layer's absolute update, and first-last products."""
-    vectors = block.reshape(-1, *block.shape[2:])
-    centred = vectors - overall.mean[..., 0]
-    scaled = (
-        vectors,
-        ratio(vectors, np.linalg.norm(vectors, axis=-1, keepdims=True)),
-        centred * np.nan_to_num(ratio(1, np.sqrt(overall.variance[..., 0]))),
-    )
-    first, last = centred[:, 0], centred[:, -1]
-    return {
-        "updates": np.stack([np.abs(np.diff(each, axis=1)).sum(axis=0) for each in scaled]),
-        "ends": np.sum([first, last, first**2, last**2, first * last], axis=1),
-        "sizes": floats(len(vectors)),
-    }
-
-
-def _bin_moments(view: Array, scores: Array, edges: list[float]) -> Arrays:
-    bins = np.searchsorted(edges, scores, side="right") - 1
-    both = np.column_stack([view, scores])
-    found = [Moments.of(both[bins == index].T) for index in range(len(edges))]
-    return {key: np.array([getattr(each, key) for each in found]) for key in vars(found[0])}
-
-
-def reduce(
-    stimuli: PairStimuli, sample: Places, model: str, states: States, pooling: str
-) -> Arrays:
-    spec, scores, width = sample.spec, sample.scores, states.width
-    in_order = np.argsort(np.concatenate(_parts(sample)))
-    widths = states.widths or [width] * (states.blocks + 1)
-    prefixes = geometry.masks([(0, each) for each in stimuli.prefix_widths(width)], max(widths))
-    slices = geometry.masks(stimuli.slice_bounds(width), max(widths))
-    kept = layer_rules.present(spec.kept_layers(model), {}, states.blocks)
-
-    overall = Moments.of(np.empty((states.blocks + 1, max(widths), 1, 0)))
-    for _, block in _blocks(sample):
-        sentences = np.concatenate(_read(states, block, pooling))
-        overall += Moments.of(np.moveaxis(sentences, 0, -1)[..., None, :])
-
-    views: dict[str, list[Array]] = defaultdict(list)
-    sums: dict[str, dict[int, Any]] = defaultdict(lambda: defaultdict(float))
-    vectors: dict[int, list[Array]] = defaultdict(list)
-    for part, block in _blocks(sample):
-        own = _read(states, block, pooling)
+    cosine_blocks: dict[str, list[Array]] = defaultdict(list)
+    vector_blocks: dict[int, list[Array]] = defaultdict(list)
+    dimension_sums = _DimensionSums(means, variances)
+    for part, state_rows in _blocks(pairs):
+        block = _read_pairs(states, state_rows, pooling)
         for rule in states.poolings:
-            pooled = own if rule == pooling else _read(states, block, rule)
-            views[rule].append(geometry.cosine(pooled[:, 0], pooled[:, 1]))
-        centred = own - overall.mean[..., 0]
-        views["centred"].append(geometry.cosine(centred[:, 0], centred[:, 1]))
-        views["widths"].append(geometry.slice_cosines(own[:, 0, -1], own[:, 1, -1], prefixes))
-        views["shares"].append(geometry.contributions(own[:, 0, -1], own[:, 1, -1], slices))
-        for layer in kept:
-            vectors[layer].append(own[:, :, layer, : widths[layer]].astype(np.float32))
-        for key, total in _dimension_sums(own, overall).items() if spec.dimensions else ():
-            sums[key][part] += total
+            pooled = block if rule == pooling else _read_pairs(states, state_rows, rule)
+            cosine_blocks[rule].append(_pair_cosines(pooled))
+        cosine_blocks["centred"].append(_pair_cosines(block - means))
 
+        first, second = block[:, 0, -1], block[:, 1, -1]  # the two sentences at the last layer
+        cosine_blocks["widths"].append(geometry.slice_cosines(first, second, prefix_masks))
+        cosine_blocks["shares"].append(geometry.contributions(first, second, slice_masks))
+
+        for layer in vector_layers:
+            vector_blocks[layer].append(
+                block[:, :, layer, : layer_widths[layer]].astype(np.float32)
+            )
+        if spec.dimensions:
+            dimension_sums.add(part, block)
+
+    # The blocks came part by part, and this index puts their pairs back in order.
+    fixture_order = np.argsort(np.concatenate(_random_parts(pairs)))
+    is_constant_layer = np.all(variances <= (CONSTANT * means) ** 2, axis=1)
     arrays: Arrays = {}
-    constant = np.all(overall.variance <= (CONSTANT * overall.mean) ** 2, axis=(1, 2))
-    for view, blocks in views.items():
-        cosines = np.concatenate(blocks)[in_order]
-        # A zero vector has no cosine, nor has a constant layer once it is centred.
-        undefined = np.isnan(cosines).any(axis=0) | (constant if view == "centred" else False)
-        cosines[:, undefined] = 0
-        arrays |= {f"{view}/pairs": cosines.astype(np.float32), f"{view}/undefined": undefined}
-        if None not in scores:
-            found = _bin_moments(cosines, floats(scores), list(spec.edges.values()))
-            arrays |= {f"{view}/{key}": array for key, array in found.items()}
-    for key, by_part in sums.items():
-        arrays[f"dimensions/{key}"] = np.stack(list(by_part.values())).astype(np.float32)
+    for view, blocks in cosine_blocks.items():
+        cosines = np.concatenate(blocks)[fixture_order]
+        if view == "centred":
+            cosines[:, is_constant_layer] = np.nan  # Centring leaves only rounding error there.
+        arrays |= _view_arrays(view, cosines, pairs)
     if spec.dimensions:
-        arrays["dimensions/means"] = overall.mean[[0, -1], :, 0]
-    for layer, blocks in vectors.items():
-        arrays |= kept_vectors.stored(f"vectors/{layer}", np.concatenate(blocks)[in_order])
+        arrays |= dimension_sums.arrays()
+    for layer, blocks in vector_blocks.items():
+        arrays |= kept_vectors.stored(f"vectors/{layer}", np.concatenate(blocks)[fixture_order])
     return arrays
+
+
+def _random_parts(pairs: Places) -> list[Array]:
+    """Split the pairs' indices into at most PARTS parts of about one size, keeping groups whole.
+
+    Pairs and groups are both numbered in the order of a hash, so a run of them is a random sample.
+    """
+    if pairs.groups is None:
+        count = len(pairs.places)
+        return np.array_split(np.arange(count), min(PARTS, count))
+    group_sizes = np.bincount(pairs.groups)
+    pairs_before_group = np.cumsum(group_sizes) - group_sizes
+    part_of_group = pairs_before_group * PARTS // group_sizes.sum()
+    part_of_pair = part_of_group[pairs.groups]
+    return [np.flatnonzero(part_of_pair == part) for part in np.unique(part_of_pair)]
+
+
+def _blocks(pairs: Places) -> Iterator[tuple[int, Array]]:
+    """Yield a part's number, and the rows among the states of a few of its pairs: (pairs, 2)."""
+    for part, members in enumerate(_random_parts(pairs)):
+        for start in range(0, len(members), _PAIRS_PER_BLOCK):
+            yield part, pairs.places[members[start : start + _PAIRS_PER_BLOCK]]
+
+
+def _read_pairs(states: States, state_rows: Array, pooling: str) -> Array:
+    """Read the states at rows of shape (pairs, 2), into the shape (pairs, 2, layers, width)."""
+    sentences = floats(states.read(state_rows.ravel(), pooling, slice(None)))
+    return sentences.reshape(*state_rows.shape, *sentences.shape[1:])
+
+
+def _pair_cosines(block: Array) -> Array:
+    """Take states of shape (pairs, 2, layers, width) to cosines of shape (pairs, layers)."""
+    return geometry.cosine(block[:, 0], block[:, 1])
+
+
+def _dimension_moments(
+    pairs: Places, states: States, pooling: str, width: int
+) -> tuple[Array, Array]:
+    """Return each dimension's mean and variance over the sentences, both (layers, width)."""
+    # Moments takes data of shape (..., variables, observations). Each dimension is one variable
+    # with a batch entry of its own, so that no covariance between dimensions is computed.
+    moments = Moments.of(np.empty((states.blocks + 1, width, 1, 0)))
+    for _, state_rows in _blocks(pairs):
+        sentences = np.concatenate(_read_pairs(states, state_rows, pooling))
+        moments += Moments.of(np.moveaxis(sentences, 0, -1)[..., None, :])
+    return moments.mean[..., 0], moments.variance[..., 0]
+
+
+def _view_arrays(view: str, cosines: Array, pairs: Places) -> Arrays:
+    """Build a view's arrays from its cosines, of shape (pairs, layers), which this overwrites.
+
+    A fixture holds no NaN. So a layer at which some pair has no cosine, because of a zero vector,
+    is marked as undefined and filled with zeros.
+    """
+    is_undefined = np.asarray(np.isnan(cosines).any(axis=0))
+    cosines[:, is_undefined] = 0
+    arrays = {f"{view}/pairs": cosines.astype(np.float32), f"{view}/undefined": is_undefined}
+    if None in pairs.scores:
+        return arrays
+
+    # Each bin's moments give its mean cosine and the correlation, without storing any score.
+    scores = floats(pairs.scores)
+    bin_numbers = pairs.spec.bin_numbers(scores)
+    variables = np.column_stack([cosines, scores])
+    bins = [Moments.of(variables[bin_numbers == index].T) for index in range(len(pairs.spec.edges))]
+    arrays[f"{view}/count"] = np.array([moments.count for moments in bins])
+    arrays[f"{view}/mean"] = np.array([moments.mean for moments in bins])
+    arrays[f"{view}/scatter"] = np.array([moments.scatter for moments in bins])
+    return arrays
+
+
+class _DimensionSums:
+    """Add up, for each random part of the pairs, what single dimensions do between layers.
+
+    The arrays under "dimensions/" are:
+
+    - "updates", of shape (parts, scalings, layers - 1, width): the sum of each dimension's absolute
+      change from one layer to the next, under each LayerScaling.
+    - "ends", of shape (parts, 5, width): the sums of x, y, x², y² and xy, where x and y are a
+      dimension's centred values at the first and the last layer.
+    - "sizes", of shape (parts,): the number of sentences.
+    - "means", of shape (2, width): the means that were subtracted from x and y.
+    """
+
+    def __init__(self, means: Array, variances: Array) -> None:
+        self._means = means
+        self._inverse_deviations = np.nan_to_num(ratio(1, np.sqrt(variances)))
+        self._sums: dict[str, dict[int, Array]] = defaultdict(dict)
+
+    def add(self, part: int, block: Array) -> None:
+        """Add states of shape (pairs, 2, layers, width) to one part's sums."""
+        sentences = block.reshape(-1, *block.shape[2:])
+        centred = sentences - self._means
+        scaled = {
+            LayerScaling.RAW: sentences,
+            LayerScaling.UNIT: ratio(sentences, np.linalg.norm(sentences, axis=-1, keepdims=True)),
+            LayerScaling.Z_SCORE: centred * self._inverse_deviations,
+        }
+        updates = [np.abs(np.diff(scaled[scaling], axis=1)).sum(axis=0) for scaling in LayerScaling]
+        first, last = centred[:, 0], centred[:, -1]
+        block_sums = {
+            "updates": np.stack(updates),
+            "ends": np.sum([first, last, first**2, last**2, first * last], axis=1),
+            "sizes": floats(len(sentences)),
+        }
+        for key, block_sum in block_sums.items():
+            self._sums[key][part] = self._sums[key].get(part, 0.0) + block_sum
+
+    def arrays(self) -> Arrays:
+        arrays = {}
+        for key, sums_by_part in self._sums.items():
+            arrays[f"dimensions/{key}"] = np.stack(list(sums_by_part.values())).astype(np.float32)
+        arrays["dimensions/means"] = self._means[[0, -1]]
+        return arrays
 
 
 def of_options(
     options: list[Option], int8: Int8, places: Array, states: States, pooling: str
 ) -> Arrays:
-    """Each pair's similarity under each option. Both sides share the buckets of int8."""
+    """Compute each pair's similarity under each option, as arrays of shape (pairs,).
+
+    `places` has the row of each sentence among the states, with the shape (pairs, 2). The options
+    must be in the order of their layers, so that each layer is read once.
+    """
     arrays = {}
-    for layer, own in itertools.groupby(options, lambda option: option.layer):
+    for layer, layer_options in itertools.groupby(options, lambda option: option.layer):
         vectors = states.layer(places.ravel(), pooling, layer)
-        for option in own:
-            cut = prepared(vectors[:, : option.width], states.similarity)
-            quantiser = Quantiser.calibrated(option.precision, int8, states.similarity, [cut])
-            sides = (codes := floats(quantiser.codes(cut)))[0::2], codes[1::2]
-            if quantiser.similarity == "cosine":
-                found = geometry.cosine(*sides)
-            else:
-                found = pair_scores(*sides, quantiser.similarity)
-            arrays[f"options/{option.key}"] = np.nan_to_num(found).astype(np.float32)
-            if np.isnan(found).any():  # a zero vector has no cosine
-                arrays[f"options/{option.key}/undefined"] = np.isnan(found)
+        for option in layer_options:
+            similarities = _similarities(vectors, option, int8, states.similarity)
+            arrays[f"options/{option.key}"] = np.nan_to_num(similarities).astype(np.float32)
+            is_undefined = np.isnan(similarities)  # A zero vector has no cosine.
+            if is_undefined.any():
+                arrays[f"options/{option.key}/undefined"] = is_undefined
     return arrays
+
+
+def _similarities(vectors: Array, option: Option, int8: Int8, similarity: str) -> Array:
+    """Cut and quantise vectors of shape (2 × pairs, width), and compare each two in turn."""
+    truncated = prepared(vectors[:, : option.width], similarity)
+    # The buckets of int8 are fitted to the first and the second sentences together.
+    quantiser = Quantiser.calibrated(option.precision, int8, similarity, [truncated])
+    codes = floats(quantiser.codes(truncated))
+    first, second = codes[0::2], codes[1::2]
+    if quantiser.similarity == "cosine":
+        return geometry.cosine(first, second)
+    return pair_scores(first, second, quantiser.similarity)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,22 +10,24 @@ from layerclaims.claims.study import Design
 from layerclaims.errors import one_of
 from layerclaims.methods.embeddings.pairs import reading
 from layerclaims.methods.embeddings.pairs.kind import Pairs
+from layerclaims.stats.arrays import Array
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class Order(StrEnum):
-    HASH = "hash"  # as fixtures store the pairs, so that the order of a file's rows does not count
-    FILE = "file"
+class PairOrder(StrEnum):
+    HASH = "hash"  # by the SHA-256 of the two sentences, as a fixture stores them
+    FILE = "file"  # as the rows of the user's file
 
 
-def in_order(study: Design, name: str | None, order: str) -> Any:
-    """The index that puts a fixture's pairs in an order."""
-    if one_of(Order, order, "order") is Order.HASH:
+def order_index(study: Design, name: str | None, order: str) -> slice | Array:
+    """Return the index that takes an array of pairs from the fixture's order to the given one."""
+    if one_of(PairOrder, order, "order") is PairOrder.HASH:
         return slice(None)
     kind = study.require(Pairs)
-    return np.argsort([pair.row for pair in kind.pairs(kind.set_name(name))])
+    row_numbers = [pair.row for pair in kind.pairs(kind.set_name(name))]
+    return np.argsort(row_numbers)
 
 
 def table(study: Design, name: str | None = None, order: str = "file") -> "DataFrame":
@@ -56,11 +58,12 @@ def table(study: Design, name: str | None = None, order: str = "file") -> "DataF
 
     kind = study.require(Pairs)
     name = kind.set_name(name)
-    frame = pd.DataFrame(kind.pairs(name)).set_index("row").dropna(axis="columns", how="all")
+    frame = pd.DataFrame(kind.pairs(name)).set_index("row")
+    frame = frame.dropna(axis="columns", how="all")  # The pairs may have no scores or no labels.
     if kind.sets[name].file:
         for column, cells in reading.other_columns(kind.sheet(name), kind.layout(name)).items():
             frame[column] = cells
-            with suppress(ValueError, TypeError):  # a column of text stays text
+            with suppress(ValueError, TypeError):  # A column of text stays text.
                 frame[column] = pd.to_numeric(frame[column])
-    found: DataFrame = frame.iloc[in_order(study, name, order)]
-    return found
+    ordered: DataFrame = frame.iloc[order_index(study, name, order)]
+    return ordered

@@ -1,29 +1,32 @@
-"""The registration of a study of sentence pairs."""
+"""The registration of a study of sentence pairs. docs/registration.md explains each key."""
 
 import itertools
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field, ValidationInfo, model_validator
 
 from layerclaims._schema import ColumnName, Count, Name, Section, SetName, is_stored
 from layerclaims._words import listing
 from layerclaims.claims.registration.schema import Analysis, Reference, Stimuli
+from layerclaims.methods.embeddings.comparison.options import truncated_widths
 from layerclaims.methods.sets import FileSet, SetRegistration
 from layerclaims.models.layers import Layers, Position
 from layerclaims.stats import geometry
+from layerclaims.stats.arrays import Array
 from layerclaims.stats.quantising import Int8, Precision
 
-_FOR_FILES = {"columns", "labels", "group", "segment", "skip_unscored"}
+_KEYS_ONLY_FOR_FILES = {"columns", "labels", "group", "segment", "skip_unscored"}
 
 
-class Columns(Section):
-    """Each column's name, or its position counted from 1."""
+class PairColumns(Section):
+    """The columns of a file of pairs, each given by its name or by its position from 1."""
 
-    first: str | Count | None = None
-    second: str | Count | None = None
-    score: str | Count | None = None
-    label: str | Count | None = None
+    first: ColumnName | None = None
+    second: ColumnName | None = None
+    score: ColumnName | None = None
+    label: ColumnName | None = None
 
 
 class PairSet(FileSet):
@@ -32,7 +35,7 @@ class PairSet(FileSet):
     corpus: Literal["stsb", "snli"] | None = None
     file: str | None = None
     # How to read the file.
-    columns: Columns = Columns()
+    columns: PairColumns = PairColumns()
     score_range: tuple[float, float] | None = None
     labels: dict[str, float] | None = None
     # Which pairs to take.
@@ -41,50 +44,66 @@ class PairSet(FileSet):
     sample: Count | None = None
     group: ColumnName | None = None
     segment: ColumnName | None = None
-    # What to keep.
+    # What the fixture keeps.
     bins: dict[Name, Annotated[float, Field(ge=0, le=1)]] = {}
     dimensions: bool = False
     vectors: tuple[Position, ...] = ()
     vectors_for: tuple[Name, ...] | None = None
 
     @model_validator(mode="after")
-    def _coherent(self, info: ValidationInfo) -> Self:
+    def _check_keys_agree(self, info: ValidationInfo) -> Self:
         if (self.corpus is None) == (self.file is None):
             raise ValueError('give either corpus = "stsb" or "snli", or file = "data/pairs.csv"')
-        given = self.model_dump(include=_FOR_FILES, exclude_defaults=True)
-        if self.corpus and given and not is_stored(info):
+
+        file_keys = self.model_dump(include=_KEYS_ONLY_FOR_FILES, exclude_defaults=True)
+        if self.corpus and file_keys and not is_stored(info):
             raise ValueError(
-                f"{listing(given)} cannot apply to a corpus, whose layout is fixed. "
+                f"{listing(file_keys)} cannot apply to a corpus, whose layout is fixed. "
                 "Remove that, or use `file`"
             )
-        if self.score_range and self.score_range[0] >= self.score_range[1]:
-            raise ValueError("score_range takes the lowest score, then the highest")
+
+        if self.score_range:
+            lowest, highest = self.score_range
+            if lowest >= highest:
+                raise ValueError("score_range takes the lowest score, then the highest")
         if self.bins and self.file and not (self.score_range or self.labels):
             raise ValueError("bins are on a 0 to 1 scale, so give the file's score_range too")
         if self.labels is not None and len(set(self.labels.values())) < 2:
             raise ValueError("labels needs two different scores, such as { yes = 1, no = 0 }")
-        if self.bins and (
-            min(self.bins.values()) != 0 or len(set(self.bins.values())) < len(self.bins)
-        ):
-            raise ValueError("bins gives each bin's own lower edge, and the first is 0")
+
+        lower_edges = set(self.bins.values())
+        if self.bins and (min(lower_edges) != 0 or len(lower_edges) < len(self.bins)):
+            raise ValueError(
+                "bins gives each bin's lower edge. The edges must all differ, and the lowest must "
+                "be 0, as in { low = 0, high = 0.5 }"
+            )
         return self
 
     @property
     def source(self) -> str:
+        """The file's path or the corpus's name, for messages."""
         return str(self.file or self.corpus)
 
     def kept_layers(self, model: str) -> tuple[int | str, ...]:
-        """The layers whose vectors this model's fixture keeps."""
-        return self.vectors if self.vectors_for is None or model in self.vectors_for else ()
+        """Return the layers whose vectors the fixture of the model with this id keeps."""
+        if self.vectors_for is None or model in self.vectors_for:
+            return self.vectors
+        return ()
 
     @property
     def edges(self) -> dict[str, float]:
-        """Each bin's lower edge on the 0 to 1 scale, in order."""
-        return dict(sorted(self.bins.items(), key=lambda entry: entry[1])) or {"all": 0.0}
+        """Each bin's lower edge on the 0 to 1 scale, in order. By default one bin holds all."""
+        if not self.bins:
+            return {"all": 0.0}
+        return {name: self.bins[name] for name in sorted(self.bins, key=self.bins.__getitem__)}
+
+    def bin_numbers(self, scores: Array) -> Array:
+        """Return the position in `edges` of the bin that holds each score."""
+        return np.searchsorted(list(self.edges.values()), scores, side="right") - 1
 
 
 class PairStimuli(Stimuli):
-    """Each sentence is pooled to one vector at every layer."""
+    """The `[stimuli]` table. Each sentence is pooled to one vector at every layer."""
 
     kind: Literal["pairs"]
     sets: Annotated[dict[SetName, PairSet], Field(min_length=1)]
@@ -95,12 +114,16 @@ class PairStimuli(Stimuli):
     int8: Int8 = "decoded"
 
     def slice_bounds(self, width: int) -> list[tuple[int, int]]:
+        """Split a vector into `slices` runs of dimensions, by halving its front again and again.
+
+        Three slices of 256 dimensions have the bounds (0, 64), (64, 128) and (128, 256).
+        """
         return list(itertools.pairwise(geometry.halving_edges(width, self.slices)))
 
     def prefix_widths(self, width: int) -> list[int]:
-        """The widths that the last layer is cut to, ending with the full one."""
-        wanted = self.widths or [stop for _, stop in self.slice_bounds(width)]
-        return sorted({width, *(each for each in wanted if each < width)})
+        """List the widths that a vector is cut to. By default they are the ends of its slices."""
+        requested = self.widths or [stop for _, stop in self.slice_bounds(width)]
+        return truncated_widths(requested, width)
 
 
 class PairAnalysis(Analysis):
@@ -113,6 +136,6 @@ class PairRegistration(SetRegistration):
 
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()
-        for name, pairs in self.stimuli.sets.items():
-            for model in pairs.vectors_for or ():
+        for name, spec in self.stimuli.sets.items():
+            for model in spec.vectors_for or ():
                 yield f"stimuli.sets.{name}.vectors_for", "model", model, self.model_ids

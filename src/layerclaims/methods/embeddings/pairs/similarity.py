@@ -1,11 +1,16 @@
 """The cosine of a pair at each layer, and how it follows the pair's score.
 
-`name` is a set of pairs in the registration, and may be left out if there is only one. `view`
-is a pooling rule, or "centred" for states less their layer's mean over the set. By default it
-is the model's registered pooling.
+Throughout, `name` is a set of pairs in the registration, and may be None if there is only one.
+`view` says how a sentence becomes a vector. By default it is the model's registered pooling, and it
+may be any other pooling, or "centred" for states minus their layer's mean over the set.
+
+Two more views are of the last layer alone, and have something else in place of the axis of layers.
+"widths" has the cosine at each width that the vectors are cut to, and "shares" has the part of the
+cosine that comes from each slice of dimensions.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -15,7 +20,7 @@ from layerclaims.claims.evidence import kept_vectors
 from layerclaims.claims.study import Design, Model
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.embeddings.pairs.kind import Pairs
-from layerclaims.methods.embeddings.pairs.rows import in_order
+from layerclaims.methods.embeddings.pairs.rows import order_index
 from layerclaims.methods.embeddings.pairs.schema import PairSet
 from layerclaims.models.layers import locate
 from layerclaims.models.request import POOLINGS
@@ -23,45 +28,69 @@ from layerclaims.stats import correlation, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.moments import Moments
-from layerclaims.stats.sample import Sample, Statistic
+from layerclaims.stats.sample import Sample
 from layerclaims.stats.scenarios import Score
 
 _VIEWS = (*POOLINGS, "served", "centred", "widths", "shares")
 
-ADVICE = (
-    "The baseline must beat chance by more than the margin. Check that each score is of its own "
-    "row, and is higher for more alike; and that the baseline suits these texts"
+# The remedy that a gate gives when even a model with random similarities would pass it.
+WEAK_BASELINE_ADVICE = (
+    "The gate can only fail if the baseline beats chance by more than the loss that the claim "
+    "allows. Check that each score is in the row of its own pair, that a higher score means more "
+    "alike, and that the baseline suits these texts"
 )
 
 
 def set_name(study: Design, name: str | None) -> str:
+    """Check a set's name, or find it if it is None and the study has only one set."""
     return study.require(Pairs).set_name(name)
 
 
 def set_spec(study: Design, name: str | None) -> PairSet:
+    """Return a set's table in the registration."""
     return study.require(Pairs).sets[set_name(study, name)]
 
 
-def sample_of(study: Design, name: str | None, pairs: int, *, slow: bool = False) -> Sample:
-    return study.require(Pairs).sample(name, pairs, slow=slow)
+def pair_sample(study: Design, name: str | None, pair_count: int, *, slow: bool = False) -> Sample:
+    """Return the Sample that resamples a set's pairs, or their groups, for intervals.
+
+    The caller counts the pairs in a fixture, so that the set's corpus need not be present. A `slow`
+    statistic gets fewer resamples.
+    """
+    return study.require(Pairs).sample(name, pair_count, slow=slow)
 
 
-def over_pairs(study: Design, name: str | None, statistic: Statistic, pairs: int) -> Estimate:
-    """A statistic of a set, with an interval that resamples its pairs or their groups."""
-    return sample_of(study, name, pairs).estimate(statistic)
+def scores(study: Design, name: str | None = None) -> Array:
+    """Return each pair's score, from 0 to 1. No fixture holds them, so this reads the data."""
+    pair_scores = [pair.score for pair in study.require(Pairs).pairs(set_name(study, name))]
+    if None in pair_scores:
+        raise LayerclaimsError(
+            f'{set_spec(study, name).source}: has no scores. Set columns.score = "its name".'
+        )
+    return floats(pair_scores)
 
 
-def _stored(model: Model, name: str | None, view: str | None, array: str) -> Array:
-    if view not in (None, *_VIEWS):
+def _view_array(model: Model, name: str | None, view: str | None, key: str) -> Array:
+    """Return a copy, in float64, of the array "SET/VIEW/KEY" in a model's fixture."""
+    if view is not None and view not in _VIEWS:
         raise LayerclaimsError(f"{unknown('view', str(view), _VIEWS)}.")
-    if view == "last" and (cut := model.fixture().provenance.truncated):
-        raise Defect(f"{cut:,} texts were cut, so their last token was not read", "Shorten them")
-    prefix = f"{set_name(model.study, name)}/{view or model.fixture().provenance.recipe['pooling']}"
-    model.array(
-        f"{prefix}/undefined",
-        "Its pooling does not give that view. Register it again with one that does.",
+    if view == "last":
+        truncated = model.fixture().provenance.truncated
+        if truncated:
+            reason = f"{truncated:,} texts were cut, so their last token was not read"
+            raise Defect(reason, "Shorten them")
+
+    name = set_name(model.study, name)
+    view = view or model.fixture().provenance.recipe["pooling"]
+    # Every stored view has this array. One that lacks any other was made without scores.
+    is_undefined = model.array(
+        f"{name}/{view}/undefined",
+        f"The way that the model was pooled does not give the view {view!r}. Register the model "
+        "again with a pooling that does.",
     )
-    return model.array(f"{prefix}/{array}", "Give the pairs a score column, and extract again.")
+    if key == "undefined":
+        return is_undefined
+    return model.array(f"{name}/{view}/{key}", "Give the pairs a score column, and extract again.")
 
 
 def cosines(
@@ -92,19 +121,9 @@ def cosines(
     >>> lc.pairs.cosines(model).shape
     (13, 102)
     """
-    undefined = _stored(model, name, view, "undefined")[:, None]
-    stored = _stored(model, name, view, "pairs")[in_order(model.study, name, order)]
-    return np.where(undefined, np.nan, stored.T)
-
-
-def scores(study: Design, name: str | None = None) -> Array:
-    """Each pair's score, from 0 to 1. This reads the data, as no fixture holds it."""
-    found = [pair.score for pair in study.require(Pairs).pairs(set_name(study, name))]
-    if None in found:
-        raise LayerclaimsError(
-            f'{set_spec(study, name).source}: has no scores. Set columns.score = "its name".'
-        )
-    return floats(found)
+    is_undefined = _view_array(model, name, view, "undefined")  # (layers,)
+    by_pair = _view_array(model, name, view, "pairs")[order_index(model.study, name, order)]
+    return np.where(is_undefined[:, None], np.nan, by_pair.T)
 
 
 def vectors(model: Model, name: str | None = None, layer: int = -1, order: str = "file") -> Array:
@@ -133,7 +152,7 @@ def vectors(model: Model, name: str | None = None, layer: int = -1, order: str =
     """
     key = f"{set_name(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and the model in any `vectors_for`."
-    stored = model.array(key, remedy)[in_order(model.study, name, order)]
+    stored = model.array(key, remedy)[order_index(model.study, name, order)]
     return kept_vectors.restored(key, stored, model.arrays())
 
 
@@ -163,28 +182,32 @@ def mean_cosine(model: Model, name: str | None = None, view: str | None = None) 
     entailment: 0.66
     contradiction: 0.33
     """
-    found = cosines(model, name, view, "hash")
-    return over_pairs(model.study, name, lambda w: resampling.mean(found, w), found.shape[1])
+    pair_cosines = cosines(model, name, view, "hash")  # (layers, pairs)
+    sample = pair_sample(model.study, name, pair_cosines.shape[1])
+    return sample.estimate(partial(resampling.mean, pair_cosines))
 
 
-def bin_moments(model: Model, name: str | None, view: str | None) -> dict[str, Moments]:
-    """The moments of each bin's cosines by layer, with the score as the last variable."""
-    counts, means, scatters = (
-        _stored(model, name, view, key) for key in ("count", "mean", "scatter")
-    )
-    means[:, np.flatnonzero(_stored(model, name, view, "undefined"))] = np.nan
-    bins = set_spec(model.study, name).edges
-    return {b: Moments(int(counts[i]), means[i], scatters[i]) for i, b in enumerate(bins)}
+def _bin_moments(model: Model, name: str | None, view: str | None) -> dict[str, Moments]:
+    """Return each bin's moments, whose variables are each layer's cosine and then the score."""
+    counts = _view_array(model, name, view, "count")  # (bins,)
+    means = _view_array(model, name, view, "mean")  # (bins, variables)
+    scatters = _view_array(model, name, view, "scatter")  # (bins, variables, variables)
+    undefined_layers = np.flatnonzero(_view_array(model, name, view, "undefined"))
+    means[:, undefined_layers] = np.nan
+
+    moments = {}
+    for index, bin_name in enumerate(set_spec(model.study, name).edges):
+        moments[bin_name] = Moments(int(counts[index]), means[index], scatters[index])
+    return moments
 
 
-def _without_scores(study: Design, name: str | None, value: Array, pairs: int) -> Estimate | None:
-    """A value from the fixture's moments, unless the scores that its interval needs are here."""
-    try:
-        scores(study, name)
-    except MissingEvidence as missing:
-        (origin,) = sample_of(study, name, pairs).origins()
-        return Estimate(value, origins=frozenset([origin._replace(lacking=str(missing))]))
-    return None
+def _value_without_interval(value: Array, sample: Sample, missing: MissingEvidence) -> Estimate:
+    """Wrap a value whose interval would need the scores of a corpus that has not been fetched.
+
+    A claim can still judge the value. One that needs the interval raises `missing` again.
+    """
+    (origin,) = sample.origins()
+    return Estimate(value, origins=frozenset([origin._replace(lacking=str(missing))]))
 
 
 @memoise
@@ -217,22 +240,25 @@ def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None
     unrelated: 0.32
     strong: 0.83
     """
-    study, bins = model.study, bin_moments(model, name, view)
+    study = model.study
+    bins = _bin_moments(model, name, view)
     if bin not in bins:
         raise LayerclaimsError(f"{study.path}: {unknown('bin', bin, bins)}.")
-    moments = bins[bin]
-    if moments.count < 2:
-        defect = Defect(f"the bin {bin} holds {moments.count} pairs", "Widen it")
-        return Estimate.undefined(defect, len(moments.mean) - 1)
-    pairs = sum(each.count for each in bins.values())
-    if (bare := _without_scores(study, name, moments.mean[:-1], pairs)) is not None:
-        return bare
-    edges, truth = list(set_spec(study, name).edges.values()), scores(study, name)
-    inside = np.searchsorted(edges, truth, side="right") - 1 == list(bins).index(bin)
-    own = cosines(model, name, view, "hash")[:, inside]
-    sample = sample_of(study, name, len(truth))
-    draws = sample.replicates(lambda weights: resampling.mean(own, weights[:, inside]))
-    return Estimate.from_percentiles(moments.mean[:-1], draws, sample.origins(inside, is_mean=True))
+    mean_cosines = bins[bin].mean[:-1]  # The last variable is the score.
+    if bins[bin].count < 2:
+        defect = Defect(f"the bin {bin} holds {bins[bin].count} pairs", "Widen it")
+        return Estimate.undefined(defect, len(mean_cosines))
+
+    sample = pair_sample(study, name, sum(moments.count for moments in bins.values()))
+    try:
+        pair_scores = scores(study, name)
+    except MissingEvidence as missing:
+        return _value_without_interval(mean_cosines, sample, missing)
+
+    in_bin = set_spec(study, name).bin_numbers(pair_scores) == list(bins).index(bin)
+    bin_cosines = cosines(model, name, view, "hash")[:, in_bin]
+    draws = sample.replicates(lambda weights: resampling.mean(bin_cosines, weights[:, in_bin]))
+    return Estimate.from_percentiles(mean_cosines, draws, sample.origins(in_bin, is_mean=True))
 
 
 @memoise
@@ -263,8 +289,9 @@ def bin_gap(model: Model, name: str | None = None, view: str | None = None) -> E
     0.11 halfway up, 0.52 at the last layer
     """
     bins = list(set_spec(model.study, name).edges)
-    low, high = (bin_cosine(model, name, bins[end], view) for end in (0, -1))
-    return cast(Estimate, high - low)
+    lowest = bin_cosine(model, name, bins[0], view)
+    highest = bin_cosine(model, name, bins[-1], view)
+    return cast(Estimate, highest - lowest)
 
 
 @memoise
@@ -293,18 +320,23 @@ def score_correlation(model: Model, name: str | None = None, view: str | None = 
     >>> print(f"{lc.pairs.score_correlation(model)[-1]:.2f}")
     0.82
     """
-    first, *others = bin_moments(model, name, view).values()
-    moments = sum(others, first)
-    fisher = correlation.fisher(moments.correlations()[:-1, -1], moments.count)
-    if fisher.defect:
-        return fisher
-    if (bare := _without_scores(model.study, name, fisher.value, moments.count)) is not None:
-        return bare
-    truth = scores(model.study, name)
-    found = cosines(model, name, view, "hash")
-    sample = sample_of(model.study, name, len(truth))
-    draws = sample.replicates(lambda weights: correlation.weighted_pearson(found, truth, weights))
-    estimate = Estimate.from_percentiles(fisher.value, draws, sample.origins())
-    pvalue = fisher.pvalue if sample.groups is None else sample.pvalue(estimate)
-    score = Score(model.id, ADVICE, view or "", set_name(model.study, name))
+    first_bin, *other_bins = _bin_moments(model, name, view).values()
+    moments = sum(other_bins, start=first_bin)
+    with_score = moments.correlations()[:-1, -1]  # The last variable is the score.
+    analytic = correlation.fisher(with_score, moments.count)
+    if analytic.defect:
+        return analytic
+
+    sample = pair_sample(model.study, name, moments.count)
+    try:
+        pair_scores = scores(model.study, name)
+    except MissingEvidence as missing:
+        return _value_without_interval(analytic.value, sample, missing)
+
+    pair_cosines = cosines(model, name, view, "hash")
+    draws = sample.replicates(partial(correlation.weighted_pearson, pair_cosines, pair_scores))
+    estimate = Estimate.from_percentiles(analytic.value, draws, sample.origins())
+    # The t test assumes independent pairs.
+    pvalue = analytic.pvalue if sample.groups is None else sample.pvalue(estimate)
+    score = Score(model.id, WEAK_BASELINE_ADVICE, view or "", set_name(model.study, name))
     return replace(estimate, pvalue=pvalue).as_score(score, 0)

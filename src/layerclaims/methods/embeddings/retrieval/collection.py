@@ -1,4 +1,8 @@
-"""Documents, queries and judgements, in an order that does not depend on their files'."""
+"""A set's documents, queries and relevance judgements.
+
+Queries and documents are numbered in the order of their ids, so that nothing depends on the order
+of the rows in a user's files. All arrays refer to them by those numbers.
+"""
 
 import functools
 import hashlib
@@ -6,7 +10,7 @@ import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,9 +18,12 @@ from layerclaims._files import digest
 from layerclaims.stats import searching
 from layerclaims.stats.arrays import Array, floats
 
+NO_DOCUMENT = -1
+_RECORDS_PER_CHUNK = 10_000  # Stored digests depend on this number.
+
 
 class Entry(NamedTuple):
-    """A document or a query."""
+    """A document or a query, with the number of its row in its file."""
 
     id: str
     text: str
@@ -26,47 +33,69 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its id; or its row, where its text stands for one."""
+        """What a report calls it: its id, or its row if the file has no ids.
+
+        The text then serves as the id, and a report must not quote texts unless it is asked to.
+        """
         return f"row {self.row}" if self.id == self.text.strip() else self.id
 
 
-class Judged(NamedTuple):
-    """Pairs of a query and a document, each by its place, and their grades."""
+class GradedPairs(NamedTuple):
+    """Relevance judgements, as three arrays of shape (judgements,).
+
+    They hold each judgement's query number, document number and grade, and are sorted by query and
+    then by document. A grade above 0 means that the document is relevant.
+    """
 
     owners: Array
     documents: Array
     grades: Array
 
-    def where(self, mask: Array) -> "Judged":
-        return Judged(*(each[mask] for each in self))
+    def where(self, mask: Array) -> "GradedPairs":
+        return GradedPairs(self.owners[mask], self.documents[mask], self.grades[mask])
 
 
-def fingerprint(records: Iterable[Any]) -> str:
-    """A digest of many records, which are never all held as one text."""
-    total, rest = hashlib.sha256(), iter(records)
-    while some := list(itertools.islice(rest, 10_000)):
-        total.update(json.dumps(some).encode())
-    return total.hexdigest()
+def digest_of_records(records: Iterable[object]) -> str:
+    """Digest any number of JSON values, without ever holding them all as one text."""
+    checksum = hashlib.sha256()
+    remaining = iter(records)
+    while chunk := list(itertools.islice(remaining, _RECORDS_PER_CHUNK)):
+        checksum.update(json.dumps(chunk).encode())
+    return checksum.hexdigest()
 
 
 @dataclass(frozen=True)
 class Collection:
-    """Only judged queries are here.
+    """The documents of one set, its judged queries, and their judgements.
 
-    Documents are in descending order of id, since trec_eval gives a tie to the greater id. Those
-    that are judged and cannot be searched are `absent`, and are numbered after the others.
+    Attributes
+    ----------
+    documents : The documents that can be searched, in descending order of id. trec_eval gives a tie
+        to the greater id, and our searches give it to the lower number, so the two agree.
+    absent : The ids of documents that are judged but cannot be searched, because the set has no
+        text for them. They are numbered after `documents`, and count as missed.
+    queries : The queries that have a judgement, in ascending order of id.
+    judged : All the judgements, including those that say a document is not relevant.
+    files : The paths of the documents' file and of the queries' file, for messages.
+    remarks : What a reader should know about how the files were read.
+    segments : The segments of all the queries in the file, whether they are judged or not.
+    read : How many documents the file has, before any sample is taken.
+    identical_ids : Whether a query skips the document that has the same id. None leaves that to be
+        decided for each query, by their texts.
+    hard_negatives : Each query's documents that look relevant but are not, of shape
+        (queries, count). NO_DOCUMENT fills the row of a query that has too few.
     """
 
     documents: Sequence[Entry]
     absent: Sequence[str]
     queries: Sequence[Entry]
-    judged: Judged
-    files: tuple[str, str]  # of the documents and of the queries
+    judged: GradedPairs
+    files: tuple[str, str]
     remarks: Sequence[str] = ()
-    segments: Set[str] = frozenset()  # of all the file's queries
-    read: int = 0  # documents, before any sample
-    identical_ids: bool | None = None  # whether a query skips the document of its own id
-    negatives: Array = field(default_factory=lambda: np.empty((0, 0), int))  # (queries, each)
+    segments: Set[str] = frozenset()
+    read: int = 0
+    identical_ids: bool | None = None
+    hard_negatives: Array = field(default_factory=lambda: np.empty((0, 0), int))
 
     @classmethod
     def of(
@@ -76,96 +105,156 @@ class Collection:
         grades: Mapping[tuple[str, str], float],
         files: tuple[str, str],
     ) -> Self:
-        """`grades` are by the query's id and the document's."""
-        ordered, named = sorted(documents, reverse=True), {document for _, document in grades}
-        places = {each.id: place for place, each in enumerate(ordered) if each.id in named}
-        absent, queries = sorted(named - places.keys()), sorted(queries)
-        places |= {name: place for place, name in enumerate(absent, len(ordered))}
-        owners = {query.id: place for place, query in enumerate(queries)}
-        rows = sorted((owners[q], places[d], grade) for (q, d), grade in grades.items())
-        owner, document, grade = floats(rows).reshape(-1, 3).T
-        judged = Judged(owner.astype(int), document.astype(int), grade)
-        return cls(ordered, absent, queries, judged, files, read=len(ordered))
+        """Sort and number documents and queries. The keys of `grades` are (query, document) ids."""
+        sorted_documents = sorted(documents, reverse=True)
+        sorted_queries = sorted(queries)
+        query_numbers = {query.id: number for number, query in enumerate(sorted_queries)}
+
+        judged_ids = {document_id for _, document_id in grades}
+        document_numbers = {}
+        for number, document in enumerate(sorted_documents):
+            if document.id in judged_ids:
+                document_numbers[document.id] = number
+        absent = sorted(judged_ids - document_numbers.keys())
+        for number, document_id in enumerate(absent, start=len(sorted_documents)):
+            document_numbers[document_id] = number
+
+        rows = []
+        for (query_id, document_id), grade in grades.items():
+            rows.append((query_numbers[query_id], document_numbers[document_id], grade))
+        query_column, document_column, grade_column = floats(sorted(rows)).reshape(-1, 3).T
+        judged = GradedPairs(query_column.astype(int), document_column.astype(int), grade_column)
+        document_count = len(sorted_documents)
+        return cls(sorted_documents, absent, sorted_queries, judged, files, read=document_count)
 
     @property
     def ids(self) -> list[str]:
-        """Of the documents, by their numbers."""
-        return [*(each.id for each in self.documents), *self.absent]
+        """The id of each document by its number, including the absent ones."""
+        return [document.id for document in self.documents] + list(self.absent)
 
     @property
-    def relevant(self) -> Judged:
+    def query_ids(self) -> list[str]:
+        return [query.id for query in self.queries]
+
+    @property
+    def relevant(self) -> GradedPairs:
+        """The judgements that say a document is relevant."""
         return self.judged.where(self.judged.grades > 0)
 
     @property
-    def reachable(self) -> Judged:
+    def searchable(self) -> GradedPairs:
+        """The judgements of documents that are not absent."""
         return self.judged.where(self.judged.documents < len(self.documents))
 
     @functools.cached_property
-    def own(self) -> Array:
-        """For each query, the document that it skips; or -1.
-
-        Unless `identical_ids` says, that has the query's id and its text, and is not relevant.
-        """
-        asked, found = {q.id: i for i, q in enumerate(self.queries)}, np.full(len(self.queries), -1)
-        alike = [(asked[name], place) for place, name in enumerate(self.ids) if name in asked]
-        for query, place in alike:
-            text = self.documents[place].text.strip() if place < len(self.documents) else ""
-            is_itself = bool(text) and text.endswith(self.queries[query].text.strip())
-            if is_itself if self.identical_ids is None else self.identical_ids:
-                found[query] = place
-        if self.identical_ids is None:
-            owners, documents, _ = self.relevant
-            found[owners[found[owners] == documents]] = -1
-        return found
-
-    def pools(self, *, within: bool, judged_only: bool) -> Array:
-        """How many documents each query ranks. `within` is as for a set of one table."""
-        if judged_only or within:
-            counted = self.judged.owners[self.judged.grades >= 0 if judged_only else slice(None)]
-            return np.bincount(counted, minlength=len(self.queries))
-        return np.full(len(self.queries), len(self.documents) + len(self.absent))
+    def answerable_queries(self) -> Array:
+        """The numbers of the queries for which a search can find a relevant document."""
+        searchable = self.searchable
+        return np.unique(searchable.owners[searchable.grades > 0])
 
     @functools.cached_property
-    def answered(self) -> Array:
-        """The queries for which a relevant document can be found."""
-        return np.unique(self.reachable.owners[self.reachable.grades > 0])
+    def own(self) -> Array:
+        """For each query, the document that its search leaves out, or NO_DOCUMENT.
+
+        In some corpora each query is also a document under the same id, and would trivially find
+        itself. Unless `identical_ids` settles the matter, a query skips the document with its id
+        only if that ends with the query's text and is not judged relevant to it.
+        """
+        skipped = np.full(len(self.queries), NO_DOCUMENT)
+        if self.identical_ids is False:
+            return skipped
+        query_numbers = {query.id: number for number, query in enumerate(self.queries)}
+        for document, document_id in enumerate(self.ids):
+            query = query_numbers.get(document_id)
+            if query is not None and (self.identical_ids or self._is_copy(document, query)):
+                skipped[query] = document
+
+        if self.identical_ids is None:
+            relevant = self.relevant
+            is_skipped = skipped[relevant.owners] == relevant.documents
+            skipped[relevant.owners[is_skipped]] = NO_DOCUMENT
+        return skipped
+
+    def _is_copy(self, document: int, query: int) -> bool:
+        """Say whether a document is a query's text, perhaps with a title before it."""
+        if document >= len(self.documents):
+            return False
+        text = self.documents[document].text.strip()
+        return bool(text) and text.endswith(self.queries[query].text.strip())
+
+    def pool_sizes(self, *, reranks: bool, judged_only: bool) -> Array:
+        """Count the documents that each query could rank, with the shape (queries,).
+
+        With `reranks`, a query ranks only the documents that are judged for it. `judged_only` is
+        trec_eval's rule, by which a negative grade does not count as a judgement either.
+        """
+        if judged_only:
+            judged_queries = self.judged.owners[self.judged.grades >= 0]
+            return np.bincount(judged_queries, minlength=len(self.queries))
+        if reranks:
+            return np.bincount(self.judged.owners, minlength=len(self.queries))
+        return np.full(len(self.queries), len(self.documents) + len(self.absent))
 
     def digest(self) -> str:
-        """Of the documents, and of the `answered` queries with their reachable judgements."""
-        rows = self.reachable.where(np.isin(self.reachable.owners, self.answered))
-        rows = rows._replace(owners=np.searchsorted(self.answered, rows.owners))
-        entries = itertools.chain(self.documents, (self.queries[q] for q in self.answered))
-        texts = ((each.id, each.text.strip()) for each in entries)
-        return fingerprint(itertools.chain(texts, np.column_stack(rows).tolist()))
+        """Digest the documents, the answerable queries, and their searchable judgements."""
+        searchable = self.searchable
+        judged = searchable.where(np.isin(searchable.owners, self.answerable_queries))
+        renumbered_queries = np.searchsorted(self.answerable_queries, judged.owners)
+        rows = np.column_stack([renumbered_queries, judged.documents, judged.grades]).tolist()
 
-    def rest(self) -> dict[str, str]:
-        """A digest of what `digest` leaves out, if there is any."""
-        is_other = ~np.isin(self.judged.owners, self.answered)
-        rows = self.judged.where(is_other | (self.judged.documents >= len(self.documents)))
-        queries = (self.queries[q]._replace(row=0) for q in np.unique(self.judged.owners[is_other]))
-        records = itertools.chain(queries, self.absent, np.column_stack(rows).tolist())
-        return {"rest": fingerprint(records)} if len(rows.owners) else {}
+        queries = [self.queries[number] for number in self.answerable_queries]
+        entries = itertools.chain(self.documents, queries)
+        texts = ((entry.id, entry.text.strip()) for entry in entries)
+        return digest_of_records(itertools.chain(texts, rows))
 
-    def with_negatives(self, count: int) -> Self:
-        """With each query's documents of highest BM25 that are not judged relevant."""
-        texts = ([each.text for each in side] for side in (self.queries, self.documents))
-        relevant, found = self.relevant, []
-        for query, scores in enumerate(searching.bm25(*texts)):
-            own = np.append(relevant.documents[relevant.owners == query], self.own[query])
-            order = np.argsort(-scores.round(9), kind="stable")[: count + len(own)]
-            found.append([*order[~np.isin(order, own)], *[-1] * count][:count])
-        return replace(self, negatives=np.array(found))
+    def digest_of_remainder(self) -> str | None:
+        """Digest what `digest` leaves out: unanswerable queries, and absent documents.
+
+        Most sets have neither, and give None.
+        """
+        is_unanswerable = ~np.isin(self.judged.owners, self.answerable_queries)
+        is_absent = self.judged.documents >= len(self.documents)
+        rows = np.column_stack(self.judged.where(is_unanswerable | is_absent)).tolist()
+        if not rows:
+            return None
+        queries = []
+        for number in np.unique(self.judged.owners[is_unanswerable]):
+            queries.append(self.queries[number]._replace(row=0))  # Its row must not matter.
+        return digest_of_records(itertools.chain(queries, self.absent, rows))
+
+    def with_hard_negatives(self, count: int) -> Self:
+        """Give each query the `count` documents of highest BM25 that are not judged relevant."""
+        query_texts = [query.text for query in self.queries]
+        document_texts = [document.text for document in self.documents]
+        relevant = self.relevant
+        hard_negatives = np.full((len(self.queries), count), NO_DOCUMENT)
+        for query, scores in enumerate(searching.bm25(query_texts, document_texts)):
+            excluded = np.append(relevant.documents[relevant.owners == query], self.own[query])
+            # Rounding keeps scores that should tie from being ordered by floating-point error.
+            best = np.argsort(-scores.round(9), kind="stable")[: count + len(excluded)]
+            negatives = best[~np.isin(best, excluded)][:count]
+            hard_negatives[query, : len(negatives)] = negatives
+        return replace(self, hard_negatives=hard_negatives)
 
     def sampled(self, size: int) -> Self:
-        """The judged documents, the hard negatives, and others up to `size` by their ids' hash."""
-        needed = {*self.reachable.documents.tolist(), *self.negatives[self.negatives >= 0].tolist()}
-        others = (place for place in range(len(self.documents)) if place not in needed)
-        drawn = sorted(others, key=lambda place: digest(self.documents[place].id))
-        kept = sorted([*needed, *drawn[: max(size - len(needed), 0)]])
-        numbers = np.append(kept, len(self.documents) + np.arange(len(self.absent)))
+        """Keep the judged documents and the hard negatives, and fill up to `size` with others.
+
+        The others are those whose ids' hashes sort first, which is random but needs no seed.
+        """
+        is_negative = self.hard_negatives != NO_DOCUMENT
+        required = {*self.searchable.documents.tolist(), *self.hard_negatives[is_negative].tolist()}
+        optional = [number for number in range(len(self.documents)) if number not in required]
+        optional.sort(key=lambda number: digest(self.documents[number].id))
+        room = max(size - len(required), 0)
+        retained = sorted([*required, *optional[:room]])
+
+        # A document's new number is the position of its old one in this array.
+        old_numbers = np.append(retained, len(self.documents) + np.arange(len(self.absent)))
+        judged_documents = np.searchsorted(old_numbers, self.judged.documents)
+        negatives = np.searchsorted(old_numbers, self.hard_negatives)
         return replace(
             self,
-            documents=[self.documents[place] for place in kept],
-            judged=self.judged._replace(documents=np.searchsorted(numbers, self.judged.documents)),
-            negatives=np.where(self.negatives < 0, -1, np.searchsorted(kept, self.negatives)),
+            documents=[self.documents[number] for number in retained],
+            judged=self.judged._replace(documents=judged_documents),
+            hard_negatives=np.where(is_negative, negatives, NO_DOCUMENT),
         )

@@ -1,4 +1,4 @@
-"""The registration of a study of retrieval."""
+"""The registration of a study of retrieval. docs/registration.md explains each key."""
 
 from typing import Annotated, Literal, Self
 
@@ -11,10 +11,13 @@ from layerclaims.methods.sets import FileSet, SetRegistration
 from layerclaims.models.layers import Layers, Position
 from layerclaims.stats.quantising import Int8, Precision
 
-_FOR_A_CORPUS = {"corpus", "sample", "hard_negatives"}
+_KEYS_THAT_CHOOSE_DOCUMENTS = {"sample", "hard_negatives"}
+_KEYS_FOR_A_CORPUS = {"corpus", *_KEYS_THAT_CHOOSE_DOCUMENTS}
 
 
 class RetrievalColumns(Section):
+    """The columns of a set's files, each given by its name or by its position from 1."""
+
     query_id: ColumnName | None = None
     query: ColumnName | None = None
     document_id: ColumnName | None = None
@@ -24,26 +27,32 @@ class RetrievalColumns(Section):
 
 
 class DataFile(FileSet):
-    """One of a set's three files, with settings of its own in place of the set's."""
+    """One of a set's three files, with its own settings for how it is written."""
 
     file: str
 
 
-File = Annotated[
+# A file is given by its path, or by a table that also says how it is written.
+PathOrTable = Annotated[
     Annotated[str, Tag("<name>")] | Annotated[DataFile, Tag("<table>")],
-    Discriminator(lambda given: "<name>" if isinstance(given, str) else "<table>"),
+    Discriminator(lambda value: "<name>" if isinstance(value, str) else "<table>"),
 ]
 
 
 class RetrievalSet(FileSet):
-    """Documents, queries and judgements, from one of four kinds of source."""
+    """Documents, queries and judgements, from exactly one of four sources.
+
+    The source is a public `corpus`; or a `folder` in BEIR's layout; or separate files of
+    `documents`, `queries` and `judgements`; or one `file`, in which each query ranks only the
+    documents of its own rows.
+    """
 
     corpus: Literal["scifact"] | None = None
     folder: str | None = None
     split: SetName = "test"
-    documents: File | None = None
-    queries: File | None = None
-    judgements: File | None = None
+    documents: PathOrTable | None = None
+    queries: PathOrTable | None = None
+    judgements: PathOrTable | None = None
     file: str | None = None
     # How to read them.
     columns: RetrievalColumns = RetrievalColumns()
@@ -58,44 +67,62 @@ class RetrievalSet(FileSet):
     hard_negatives: Annotated[int, Field(ge=0, le=100)] = 0
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
-        files = [self.documents, self.queries, self.judgements]
-        sources = [self.corpus, self.folder, self.file, any(files)]
-        if sum(map(bool, sources)) != 1 or files != sorted(files, key=bool):
-            raise ValueError(
-                "give one of folder, in BEIR's layout; documents, queries and judgements, of which "
-                "runs need only the last; file, a table of query, document and relevance; or "
-                'corpus = "scifact"'
-            )
-        given = self.model_dump(exclude_defaults=True).keys()
-        if self.corpus and (others := sorted(given - _FOR_A_CORPUS)):
-            raise ValueError(f"{listing(others)} cannot apply to a corpus. Remove that")
-        if self.file and given & {"sample", "hard_negatives"}:
+    def _check_keys_agree(self) -> Self:
+        self._check_one_source()
+        keys = self.model_dump(exclude_defaults=True).keys()
+        if self.corpus and keys - _KEYS_FOR_A_CORPUS:
+            misplaced = listing(sorted(keys - _KEYS_FOR_A_CORPUS))
+            raise ValueError(f"{misplaced} cannot apply to a corpus. Remove that")
+        if self.file and keys & _KEYS_THAT_CHOOSE_DOCUMENTS:
             raise ValueError(
                 "a `file` lists each query's documents, so remove sample and hard_negatives"
             )
-        if self.is_for_runs and given & {"sample", "hard_negatives"}:
+        if self.is_for_runs and keys & _KEYS_THAT_CHOOSE_DOCUMENTS:
             raise ValueError("sample and hard_negatives need documents. Name their file")
-        if self.judgements and not self.queries and given & {"group", "segment"}:
+        if self.judgements and not self.queries and keys & {"group", "segment"}:
             raise ValueError("group and segment are columns of the queries. Name their file")
-        if "split" in given and not self.folder:
+        if "split" in keys and not self.folder:
             raise ValueError("split chooses among the judgements of a folder. Remove it")
         return self
 
+    def _check_one_source(self) -> None:
+        has_separate_files = bool(self.documents or self.queries or self.judgements)
+        source_count = sum(map(bool, [self.corpus, self.folder, self.file, has_separate_files]))
+        lacks_queries = self.documents and not self.queries
+        lacks_judgements = self.queries and not self.judgements
+        if source_count != 1 or lacks_queries or lacks_judgements:
+            raise ValueError(
+                "give one of these: (1) folder, for a folder in BEIR's layout; (2) documents, "
+                "queries and judgements, for three files, where judgements alone will do if you "
+                "only import runs; (3) file, for one table of query, document and relevance; "
+                '(4) corpus = "scifact"'
+            )
+
     @property
     def is_for_runs(self) -> bool:
+        """Whether the set has no documents to embed, so that it can only score imported runs."""
         return bool(self.judgements and not self.documents)
 
     @property
     def source(self) -> str:
-        files = listing(
-            getattr(f, "file", f) for f in (self.documents, self.queries, self.judgements) if f
-        )
-        return self.corpus or self.folder or self.file or files
+        """The corpus's name, or the paths of the set's folder or files, for messages."""
+        paths = []
+        for file in (self.documents, self.queries, self.judgements):
+            if file:
+                paths.append(file if isinstance(file, str) else file.file)
+        return self.corpus or self.folder or self.file or listing(paths)
 
 
 class View(Section):
-    """One layer's vectors in float32, changed in these ways and in this order."""
+    """An extra search, with one layer's vectors in float32 changed in these ways, in this order.
+
+    Attributes
+    ----------
+    centred : Whether the documents' mean vector is subtracted.
+    dimensions : The first dimension to keep, and the one after the last.
+    random : If set, as many dimensions are picked at random instead, this many times over.
+    equalised : If set, the vector is split into this many slices, and each is given unit norm.
+    """
 
     layer: Position = -1
     centred: bool = False
@@ -105,7 +132,7 @@ class View(Section):
 
 
 class RetrievalStimuli(Stimuli):
-    """Every layer is searched at every width and precision."""
+    """The `[stimuli]` table. Each of the `layers` is searched at every width and precision."""
 
     kind: Literal["retrieval"]
     sets: Annotated[dict[SetName, RetrievalSet], Field(min_length=1)]

@@ -1,21 +1,15 @@
-"""The tables of an upgrade gate: the options that pass, and the pairs that regress."""
-
-import numpy as np
+"""The tables and the chart that explain a gate on sentence pairs."""
 
 from layerclaims.claims.study import Study
 from layerclaims.errors import Defect
-from layerclaims.methods.embeddings.comparison import gate, options
+from layerclaims.methods.embeddings.comparison import gate
+from layerclaims.methods.embeddings.comparison.differences import largest_losses
+from layerclaims.methods.embeddings.pairs import measures, widths
 from layerclaims.methods.embeddings.pairs.kind import Pairs
-from layerclaims.methods.embeddings.pairs.similarity import set_name
-from layerclaims.methods.embeddings.pairs.widths import (
-    change_from_baseline,
-    kept,
-    percentiles,
-    quality,
-)
 from layerclaims.plotting.displays import Chart, Table
 
-_GATE = gate.Gate(kept, quality, change_from_baseline)
+_GATE = gate.Gate(widths.stored_options, measures.quality, measures.change_from_baseline)
+_QUOTED_CHARACTERS = 300
 
 
 def cheapest(study: Study, claim: str) -> Table:
@@ -97,21 +91,30 @@ def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = Fals
     (3, ['Model', 'Row', 'By score', 'By baseline', 'By model'])
     """
     rows = []
-    for subject, model, settings in gate.subjects(study, claim):
-        name = set_name(study, settings.get("name"))
-        pairs = study.require(Pairs).pairs(name)
+    for label, model, settings in gate.candidates_on_sets(study, claim):
+        kind = study.require(Pairs)
+        name = kind.set_name(settings.get("name"))
+        pairs = kind.pairs(name)
         try:
-            wanted, old, new = percentiles(model, name, **gate.serving(settings))
-        except Defect:  # which the claim's own cell says
-            continue
-        for index in options.worst(np.abs(new - wanted) - np.abs(old - wanted), count):
-            pair, places = pairs[index], (f"{c[index]:.0f}" for c in (wanted, old, new))
-            texts = [pair.first[:300], pair.second[:300]] if quote else []
-            rows.append([subject, pair.row, *texts, *places])
-    quoted = ["First", "Second"] if quote else []
-    return Table(
-        ["Model", "Row", *quoted, "By score", "By baseline", "By model"],
-        rows,
-        "The pairs that regress most. The last three columns place each pair among all, from 0 "
-        "(least alike) to 100. Cosines of two models are not on one scale, so ranks are compared.",
+            ranks = measures.percentile_ranks(model, name, **gate.serving_settings(settings))
+        except Defect:
+            continue  # The claim's own cell reports the defect.
+
+        for index in largest_losses(ranks.losses(), count):
+            pair = pairs[index]
+            row = [label, pair.row]
+            if quote:
+                row += [pair.first[:_QUOTED_CHARACTERS], pair.second[:_QUOTED_CHARACTERS]]
+            for percentiles in (ranks.by_score, ranks.by_baseline, ranks.by_model):
+                row.append(f"{percentiles[index]:.0f}")
+            rows.append(row)
+
+    sentence_columns = ["First", "Second"] if quote else []
+    columns = ["Model", "Row", *sentence_columns, "By score", "By baseline", "By model"]
+    caption = (
+        "The pairs on which the model does worst compared with its baseline. The last three "
+        "columns give the pair's rank among all pairs, from 0 (least alike) to 100 (most alike), "
+        "by its score in the data and by each model's similarity. Ranks are shown because two "
+        "models' cosines are not on one scale."
     )
+    return Table(columns, rows, caption)
