@@ -20,35 +20,49 @@ STUDY = "scalar-variability"
 
 @pytest.fixture
 def copy(preloaded, pytester):
+    """Copy the study into an empty project, and give a function that runs some of its claims.
+
+    That function takes an expression for pytest's -k, and any more arguments. It returns pytest's
+    result, and each claim's first verdict with the level of its evidence.
+    """
     scaffold.init(pytester.path, STUDY, quiet())
 
-    def run(*arguments):
-        result = pytester.runpytest("-k", f"overall-paper and ({arguments[0]})", *arguments[1:])
-        claims = json.loads(
-            (pytester.path / "reports/latest/results.json").read_text(encoding="utf-8")
-        )
-        firsts = {name: c["verdicts"][0] for name, c in claims["studies"][STUDY]["claims"].items()}
-        return result, {name: (first["verdict"], first["level"]) for name, first in firsts.items()}
+    def run(selection, *arguments):
+        result = pytester.runpytest("-k", f"overall-paper and ({selection})", *arguments)
+        results_path = pytester.path / "reports/latest/results.json"
+        results = json.loads(results_path.read_text(encoding="utf-8"))
+        verdicts = {}
+        for name, claim in results["studies"][STUDY]["claims"].items():
+            first = claim["verdicts"][0]
+            verdicts[name] = first["verdict"], first["level"]
+        return result, verdicts
 
     return run
 
 
+def git_digest(path):
+    content = path.read_bytes()
+    return "git:" + hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
+
+
 def plant_states(root, mirror, *, pin=True):
-    """Files in the author's layout, in which V is proportional to n."""
+    """Write states in the author's layout, whose variability is proportional to the magnitude.
+
+    With `pin`, the registration is changed to expect these files' digests.
+    """
     study = open_study(STUDY, root)
     states = planted(1, layers=33, carriers=5, values=magnitudes.values(study), width=24)
     states[3, 2] = np.nan  # a failed vector
-    text = study.path.read_text(encoding="utf-8")
+    registration_text = study.path.read_text(encoding="utf-8")
     for model in study.cohort("paper"):
-        path = mirror / "weber" / model.spec.archived.states
+        file = model.spec.archived.states
+        path = mirror / "weber" / file
         path.parent.mkdir(parents=True)
         np.savez(path, per_carrier=states, centroids=np.zeros(1))
-        blob = hashlib.sha1(b"blob %d\0%b" % (path.stat().st_size, path.read_bytes())).hexdigest()
         if pin:
-            text = text.replace(
-                study.registration.archive.files[model.spec.archived.states], f"git:{blob}"
-            )
-    study.path.write_text(text, encoding="utf-8")
+            pinned_digest = study.registration.archive.files[file]
+            registration_text = registration_text.replace(pinned_digest, git_digest(path))
+    study.path.write_text(registration_text, encoding="utf-8")
 
 
 def test_with_no_archive_the_claims_skip_and_name_the_command(offline, copy):

@@ -64,3 +64,10 @@ def test_an_unknown_test_of_false_positives_is_refused():
     design = {"simulations": 10, "pairs": 20, "resamples": 20, "width": 4, "view_correlation": 0.9}
     with pytest.raises(LayerclaimsError, match="did you mean 'random slices'"):
         shivendu.false_positives(study, design, "random slice", level=0.05)
+
+
+def test_an_unknown_interval_is_refused():
+    study = open_study("embedding-geometry", ROOT)
+    design = {"simulations": 10, "pairs": 20, "resamples": 20, "width": 4, "view_correlation": 0.9}
+    with pytest.raises(LayerclaimsError, match="did you mean 'pearson'"):
+        shivendu.coverage(study, design, "pearsons")

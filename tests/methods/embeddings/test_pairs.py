@@ -31,18 +31,23 @@ def regressions(study):
 
 
 def embedding(scores):
-    """Pairs at an angle that follows the score, in dimensions 4 and 5 of 16."""
-    states = np.zeros((2, len(scores), 3, 16))
+    """Make states in which the angle between a pair's sentences shrinks as its score grows.
+
+    The shape is (2 × pairs, 3 layers, 16 dimensions), with all the first sentences before the
+    second ones. Only the dimensions 4 and 5 follow the score, so a width of 4 loses it.
+    """
+    angles = np.concatenate([np.zeros(len(scores)), (5 - scores) / 4])
+    states = np.zeros((len(angles), 3, 16))
     states[..., 0] = 1e-3
-    for side, angle in enumerate((0 * scores, (5 - scores) / 4)):
-        states[side, ..., 4], states[side, ..., 5] = np.cos(angle)[:, None], np.sin(angle)[:, None]
-    return np.concatenate(states) + 1e-2 * np.random.default_rng(0).standard_normal(
-        (2 * len(scores), 3, 16)
-    )
+    states[..., 4] = np.cos(angles)[:, None]
+    states[..., 5] = np.sin(angles)[:, None]
+    return states + 1e-2 * np.random.default_rng(0).standard_normal(states.shape)
 
 
 @pytest.fixture
 def gate(preloaded, pytester):
+    """Run a gate whose baseline "b" follows the true scores, and whose "a" follows `candidate`."""
+
     def run(scores, candidate, metric="spearman"):
         project = Project(pytester.path, PAIRS.replace("spearman", metric), GATE)
         project.write_pairs(scores)
@@ -68,7 +73,7 @@ def test_a_good_candidate_passes_and_its_cheapest_option_and_worst_pair_are_name
     candidate[0] = 5
     project, result = gate(scores, candidate, metric)
     assert result.ret == 0
-    result.stdout.fnmatch_lines([f"*cheapest option of a that passes is layer 2, {width} dim*"])
+    result.stdout.fnmatch_lines([f"*cheapest way to serve a that passes is {width} dim*layer 2*"])
     assert '>2</td><td data-column="First">first 000<' in (
         project.latest / "results.html"
     ).read_text(encoding="utf-8")
@@ -93,7 +98,7 @@ def test_a_worse_candidate_or_too_few_pairs_does_not_pass(gate, count, step, ver
     project, result = gate(scores, scores[::step])
     assert (result.ret, project.verdicts("no-worse")) == (1, [verdict])
     (conclusion,) = project.results()["studies"]["tiny"]["conclusions"]
-    assert conclusion.startswith("No option of a can be")
+    assert conclusion.startswith("No way to serve a can be")
 
 
 def test_auc_refuses_graded_scores(tmp_path):
@@ -137,7 +142,7 @@ def test_the_scaffold_gives_a_verdict_for_each_set_and_both_tables(preloaded, py
         "more": "not supported",
     }
     page = Path("reports/latest/results.html").read_text("utf-8")
-    assert "figures are of pairs, and an option must pass on every part" in page
+    assert "are those of the part pairs, but a row is supported only if it passes on every" in page
     assert "all-mpnet-base-v2 on more" in page  # among the pairs that regress
     result.assert_outcomes(passed=5, failed=1, xfailed=1)
     summary = Path("reports/latest/summary.md").read_text("utf-8")

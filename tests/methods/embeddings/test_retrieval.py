@@ -24,53 +24,52 @@ DOCUMENTS, QUERIES, GRADES = (
     for text in SEARCH.values()
 )
 QRELS = {
-    q: dict(zip(own.document_id, own.relevance, strict=True))
-    for q, own in GRADES.groupby("query_id")
+    query_id: dict(zip(rows.document_id, rows.relevance, strict=True))
+    for query_id, rows in GRADES.groupby("query_id")
 }
 RNG = np.random.default_rng(0)
+# The vectors of the 40 documents and of the 20 judged queries. Query n is near document n.
 D = RNG.standard_normal((40, 16)).astype(np.float32)
 Q = D[:20] + 1.5 * RNG.standard_normal((20, 16)).astype(np.float32)
 IDS, VECTORS = [*DOCUMENTS.id, *QUERIES.id[:20]], np.vstack([D, Q])
 TEXTS = [*DOCUMENTS.text, *QUERIES.text[:20]]
+# The lines of the registration that name the set's three files.
 THREE = 'documents = "documents.csv"\nqueries = "queries.csv"\njudgements = "judgements.csv"'
 
 
 @pytest.fixture
 def own(tmp_path):
+    """A project whose set "own" is a user's three files, with the model "a" and baseline "b"."""
     return start(tmp_path, RETRIEVAL, SEARCH)
 
 
 def embed(project, name="a", file="e.npz", options=None, **arrays):
+    """Import a file of embeddings as a model, and return it. Any `arrays` are saved there first."""
+    path = project.root / file
     if arrays:
-        np.savez(project.root / file, **arrays)
-    importing.import_states(
-        project.study.model(name),
-        project.root / file,
-        None,
-        {},
-        quiet(),
-        replace=True,
-        **options or {},
-    )
+        np.savez(path, **arrays)
+    model = project.study.model(name)
+    importing.import_states(model, path, None, {}, quiet(), replace=True, **(options or {}))
     return project.study.model(name)
 
 
-def unit(x):
-    return x / np.linalg.norm(x, axis=1, keepdims=True)
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def ndcg(scores, queries=slice(None), allowed=None):
-    """trec_eval's mean nDCG@10 of a matrix of scores."""
-    run = {
-        q: {
-            d: float(s)
-            for d, s in zip(DOCUMENTS.id, row, strict=True)
-            if not allowed or d in allowed[q]
-        }
-        for q, row in zip(QUERIES.id[:20][queries], scores[queries], strict=True)
-    }
-    found = pytrec_eval.RelevanceEvaluator(QRELS, {"ndcg_cut.10"}).evaluate(run)
-    return pytest.approx(np.mean([each["ndcg_cut_10"] for each in found.values()]))
+    """Return trec_eval's mean nDCG@10 for scores of shape (queries, documents), as an approx.
+
+    `queries` picks those to average. `allowed` maps a query's id to the documents it may rank.
+    """
+    run = {}
+    for query_id, row in zip(QUERIES.id[:20][queries], scores[queries], strict=True):
+        run[query_id] = {}
+        for document_id, score in zip(DOCUMENTS.id, row, strict=True):
+            if not allowed or document_id in allowed[query_id]:
+                run[query_id][document_id] = float(score)
+    by_query = pytrec_eval.RelevanceEvaluator(QRELS, {"ndcg_cut.10"}).evaluate(run)
+    return pytest.approx(np.mean([measures["ndcg_cut_10"] for measures in by_query.values()]))
 
 
 def test_every_option_scores_as_trec_eval_does_on_sentence_transformers_codes(own):
@@ -119,7 +118,7 @@ def test_views_overlap_and_wins_are_their_definitions(own):
         np.mean(shared) / 10
     )
     found, wins = own.study.kind.collection("own"), []
-    for query, places in enumerate(found.negatives):
+    for query, places in enumerate(found.hard_negatives):
         negatives = [int(found.documents[place].id) for place in places]
         relevant = [int(d) for d, grade in QRELS[f"q{query:02}"].items() if grade > 0]
         assert {each % 7 for each in negatives} == {query % 7}  # they share its rarest word
@@ -233,16 +232,19 @@ def test_a_judged_document_that_cannot_be_searched_is_a_miss(own, row, key):
     assert any(key in each and " 1 " in each for each in model.remarks())
 
 
-def beir(own, ids, grades):
-    (own.root / "beir/qrels").mkdir(parents=True)
-    for name, table in {"corpus": DOCUMENTS, "queries": QUERIES[:20].assign(id=ids)}.items():
-        table.rename(columns={"id": "_id"}).to_json(
-            own.root / f"beir/{name}.jsonl", orient="records", lines=True
-        )
-    grades = grades.iloc[:, :3].replace(dict(zip(QUERIES.id[:20], ids, strict=True)))
-    grades.to_csv(own.root / "beir/qrels/test.tsv", sep="\t", index=False)
-    own.edit(THREE, 'folder = "beir"')
-    return [*(f"document:{each}" for each in DOCUMENTS.id), *(f"query:{each}" for each in ids)]
+def beir(project, query_ids, grades):
+    """Move the set to a folder in BEIR's layout, with new query ids. Return the keys of VECTORS."""
+    folder = project.root / "beir"
+    (folder / "qrels").mkdir(parents=True)
+    for name, table in {"corpus": DOCUMENTS, "queries": QUERIES[:20].assign(id=query_ids)}.items():
+        records = table.rename(columns={"id": "_id"})
+        records.to_json(folder / f"{name}.jsonl", orient="records", lines=True)
+    new_ids = dict(zip(QUERIES.id[:20], query_ids, strict=True))
+    grades.iloc[:, :3].replace(new_ids).to_csv(folder / "qrels/test.tsv", sep="\t", index=False)
+    project.edit(THREE, 'folder = "beir"')
+
+    document_keys = [f"document:{document_id}" for document_id in DOCUMENTS.id]
+    return document_keys + [f"query:{query_id}" for query_id in query_ids]
 
 
 def test_in_beirs_folder_a_query_skips_the_document_of_its_id_whatever_their_texts(own):
@@ -394,7 +396,7 @@ def test_no_width_passes_while_a_segment_fails(tmp_path):
     second[:20] *= -1
     model = own.add("a", np.vstack([first, second]))
     assert pairs.change_from_baseline(model).low > -0.3
-    assert pairs.cheapest(own.study, "no-worse").lead.startswith("No option of a can be")
+    assert pairs.cheapest(own.study, "no-worse").lead.startswith("No way to serve a can be")
 
 
 def test_the_gate_fails_on_the_one_segment_that_got_worse_and_says_how(preloaded, pytester):
@@ -424,7 +426,8 @@ def test_the_cheapest_option_is_the_smallest_that_passes(own):
     for name in "ab":
         embed(own, name, e=padded, ids=IDS)
     lead = retrieval.cheapest(own.study, "no-worse").lead
-    assert "passes is 16 dimensions, float32: 64 bytes for each vector, against 256" in lead
+    assert "passes is 16 dimensions in float32." in lead
+    assert "takes 64 bytes, where a full one takes 256" in lead
 
 
 def test_no_change_in_twenty_queries_does_not_pass(own):

@@ -12,7 +12,7 @@ from layerclaims import LayerclaimsError, retrieval
 from layerclaims.claims.pipeline import importing
 from layerclaims.models import weights
 
-NAMES = {
+TREC_NAMES = {
     "ndcg@10": "ndcg_cut_10",
     "recall@5": "recall_5",
     "map@10": "map_cut_10",
@@ -22,44 +22,59 @@ NAMES = {
 
 @pytest.fixture
 def own(tmp_path):
+    """A project whose set "own" is a user's three files, with the model "a" and baseline "b"."""
     return start(tmp_path, RETRIEVAL, SEARCH)
 
 
 def some_run(seed=0):
-    """With many ties, missing and unjudged queries, and documents that the corpus lacks."""
-    rng, documents = np.random.default_rng(seed), [*IDS[:40], "zzz", "01", "é"]
-    return {
-        query: {str(d): float(rng.integers(4)) for d in rng.choice(documents, rng.integers(1, 40))}
-        for query in [*IDS[42:], "q20", "other"]
-    }
+    """Make a run with many ties, missing and unjudged queries, and documents that the set lacks.
+
+    A run maps each query's id to the scores of its documents.
+    """
+    rng = np.random.default_rng(seed)
+    documents = [*IDS[:40], "zzz", "01", "é"]
+    run = {}
+    for query in [*IDS[42:], "q20", "other"]:
+        listed = rng.choice(documents, rng.integers(1, 40))
+        run[query] = {str(document): float(rng.integers(4)) for document in listed}
+    return run
 
 
 def lines_of(run):
-    lines = [f"{q} Q0 {d} 1 {score!r} tag" for q, own in run.items() for d, score in own.items()]
+    """Write a run as TREC's lines, in a random order."""
+    lines = []
+    for query, scores in run.items():
+        for document, score in scores.items():
+            lines.append(f"{query} Q0 {document} 1 {score!r} tag")
     return np.random.default_rng(0).permutation(lines).tolist()
 
 
 def load(project, text, name="a", file="x.run", **options):
+    """Save the text of a run, import it as a model, and return that model."""
+    path = project.root / file
     content = text.encode()
-    (project.root / file).write_bytes(gzip.compress(content) if file.endswith(".gz") else content)
-    model = project.study.model(name)
-    importing.import_states(model, project.root / file, None, {}, quiet(), **options)
+    path.write_bytes(gzip.compress(content) if file.endswith(".gz") else content)
+    importing.import_states(project.study.model(name), path, None, {}, quiet(), **options)
     return project.study.model(name)
 
 
 def trec_eval(run, level=1, judged_only=False):
-    """By query, as with -c."""
-    evaluator = pytrec_eval.RelevanceEvaluator(QRELS, set(NAMES.values()), level, judged_only)
-    found = evaluator.evaluate(run)
-    return {m: {q: found.get(q, {}).get(name, 0) for q in QRELS} for m, name in NAMES.items()}
+    """Return trec_eval's values by metric and by query. As with -c, a missing query scores 0."""
+    evaluator = pytrec_eval.RelevanceEvaluator(QRELS, set(TREC_NAMES.values()), level, judged_only)
+    by_query = evaluator.evaluate(run)
+    by_metric = {}
+    for metric, trec_name in TREC_NAMES.items():
+        by_metric[metric] = {query: by_query.get(query, {}).get(trec_name, 0) for query in QRELS}
+    return by_metric
 
 
-def assert_scores(model, run, level=1, judged_only=False, **serving):
-    options = {"relevance_level": level, "judged_only": judged_only, **serving}
+def assert_scores(model, run, level=1, judged_only=False):
+    """Check that a model has trec_eval's scores for a run, for each query and on average."""
+    options = {"relevance_level": level, "judged_only": judged_only}
     for metric, expected in trec_eval(run, level, judged_only).items():
         assert dict(retrieval.by_query(model, None, metric, **options)) == pytest.approx(expected)
-        found = retrieval.quality(model, None, metric, **options)
-        assert found.value == pytest.approx(np.mean([*expected.values()]))
+        quality = retrieval.quality(model, None, metric, **options)
+        assert quality.value == pytest.approx(np.mean(list(expected.values())))
 
 
 @pytest.mark.parametrize("files", [THREE, 'judgements = "judgements.csv"'])

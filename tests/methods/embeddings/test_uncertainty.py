@@ -17,6 +17,7 @@ MXBAI, MPNET = "mixedbread-ai/mxbai-embed-large-v1", "sentence-transformers/all-
 
 
 def bundled(name):
+    """Return the model of the bundled geometry study whose id contains `name`."""
     study = open_study("embedding-geometry", ROOT)
     return next(model for model in study.selected if name in model.id)
 
@@ -68,11 +69,17 @@ def test_without_the_scores_an_interval_is_not_evaluated(offline):
 
 @pytest.fixture
 def questions(tmp_path):
-    """Thirty questions with eight answers each, all of which are alike."""
-    project, rng = Project(tmp_path, PAIRS.replace("= 200", "= 2000")), np.random.default_rng(0)
-    rows = [f"q{q:02},a{q:02} {a},{q % 6},{q:03}" for q in range(30) for a in range(8)]
-    (tmp_path / "pairs.csv").write_text("\n".join(["sentence1,sentence2,score,Question ID", *rows]))
-    answers, asked = rng.standard_normal((2, 30, 3, 16))
+    """A project of 30 questions, each paired with eight answers that share one vector.
+
+    Its 240 pairs therefore carry only as much information as 30.
+    """
+    project = Project(tmp_path, PAIRS.replace("= 200", "= 2000"))  # the number of resamples
+    lines = ["sentence1,sentence2,score,Question ID"]
+    for question in range(30):
+        for answer in range(8):
+            lines.append(f"q{question:02},a{question:02} {answer},{question % 6},{question:03}")
+    (tmp_path / "pairs.csv").write_text("\n".join(lines))
+    answers, asked = np.random.default_rng(0).standard_normal((2, 30, 3, 16))
     project.states = np.concatenate([np.repeat(answers, 8, axis=0), asked])
     project.add("a", project.states)
     return project
