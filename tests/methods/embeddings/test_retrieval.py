@@ -384,6 +384,27 @@ def test_a_gate_cannot_leave_its_segments_unjudged(own):
         own.study.meaning()
 
 
+def test_the_queries_that_regress_are_those_of_the_claims_segment(own):
+    own.edit(THREE, f'{THREE}\nsegment = "topic"')
+    own.edit('parts = "sets"', 'parts = "sets"\nsettings.segment = "a"')
+    embed(own, "b", e=np.vstack([D, D[:20]]), ids=IDS)
+    embed(own, "a", e=np.vstack([D, -D[:20]]), ids=IDS)
+    rows = retrieval.regressions(own.study, "no-worse", count=20).rows
+    assert {row[1] for row in rows} == set(QUERIES[:20].query("topic == 'a'").id)
+
+
+def test_the_pairs_that_regress_are_those_of_the_claims_segment(tmp_path):
+    project, scores = Project(tmp_path, PAIRS), np.arange(60) % 6
+    rows = [(f"first {i:03}", f"second {i:03}", scores[i], "xy"[i >= 30]) for i in range(60)]
+    (tmp_path / "pairs.csv").write_text(csv_of("sentence1,sentence2,score,language", rows))
+    project.edit("dimensions = true", 'segment = "language"')
+    project.edit('metric = "spearman" }', 'segment = "x" }\nparts = "sets"')
+    for seed, name in enumerate("ab"):
+        project.add(name, np.random.default_rng(seed).standard_normal((120, 3, 16)))
+    listed = [row[1] for row in pairs.regressions(project.study, "no-worse", count=60).rows]
+    assert max(listed) <= 31  # the last row of "x", after the header
+
+
 def test_no_width_passes_while_a_segment_fails(tmp_path):
     own, scores = Project(tmp_path, PAIRS), np.arange(400) % 6
     rows = [(f"first {i:03}", f"second {i:03}", scores[i], "xy"[i < 20]) for i in range(400)]

@@ -131,8 +131,9 @@ def _worst_queries(
     after = candidate.values(measure)
 
     queries = kind.collection(name).queries
+    in_segment = kind.within(name, settings.get("segment"))
     rows = []
-    for query in largest_losses(before - after, count):
+    for query in largest_losses(before - after, count, among=in_segment):
         row = [
             _describe(queries[query], quote),
             number(before[query], 3),
