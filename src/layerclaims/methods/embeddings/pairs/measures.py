@@ -143,7 +143,9 @@ class PercentileRanks(NamedTuple):
 
     def losses(self) -> Array:
         """Return how much further than the baseline the model puts each pair from its true rank."""
-        return np.abs(self.by_model - self.by_score) - np.abs(self.by_baseline - self.by_score)
+        model_errors = np.abs(self.by_model - self.by_score)
+        baseline_errors = np.abs(self.by_baseline - self.by_score)
+        return floats(model_errors - baseline_errors)
 
 
 def percentile_ranks(
