@@ -29,12 +29,17 @@ ROWS = np.arange(90)
 widths = pytest.mark.parametrize("width", [6, 100])  # narrow, and wider than tall
 
 
-def problem(width=6, classes=2, rows=90, seed=0, signal=1.0):
-    """One layer whose dimensions differ in scale, and its labels."""
+def simulated_layer(width=6, classes=2, rows=90, seed=0, signal=1.0):
+    """Simulate one layer whose dimensions differ in scale, and in which each class raises one.
+
+    The states have the shape (rows, width), and the labels have (rows,).
+    """
     rng = np.random.default_rng(seed)
-    y, x = rng.permutation(np.arange(rows) % classes), rng.standard_normal((rows, width))
-    x[np.arange(rows), y % width] += 2 * signal
-    return x * rng.uniform(0.1, 9, width) + 7, y
+    labels = rng.permutation(np.arange(rows) % classes)
+    states = rng.standard_normal((rows, width))
+    states[np.arange(rows), labels % width] += 2 * signal
+    scales = rng.uniform(0.1, 9, width)
+    return states * scales + 7, labels
 
 
 def ridge(penalty=5):
@@ -47,16 +52,20 @@ def logistic(penalty=5):
     )
 
 
-def crossed(peer, x, y, result, method="predict"):
-    return cross_val_predict(peer, x, y, cv=PredefinedSplit(result.folds), method=method)
+def predict_on_same_folds(pipeline, states, labels, result, method="predict"):
+    """Predict each row with a scikit-learn pipeline that is fitted on the result's other folds."""
+    folds = PredefinedSplit(result.folds)
+    return cross_val_predict(pipeline, states, labels, cv=folds, method=method)
 
 
 @widths
 @pytest.mark.parametrize("classes", [2, 4])
 def test_ridge_is_scikit_learns(width, classes):
-    x, y = problem(width, classes)
+    x, y = simulated_layer(width, classes)
     result, targets = lc.probe(x, y, penalty=5), y if classes == 2 else np.eye(classes)[y]
-    assert_allclose(result.predictions[:, 0], crossed(ridge(), x, targets, result), atol=1e-5)
+    assert_allclose(
+        result.predictions[:, 0], predict_on_same_folds(ridge(), x, targets, result), atol=1e-5
+    )
     scaler, fitted = ridge().fit(x, targets)
     assert_allclose(result.direction[0], fitted.coef_ / scaler.scale_, atol=1e-6)
 
@@ -65,9 +74,9 @@ def test_ridge_is_scikit_learns(width, classes):
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("penalty", [0.1, 100])
 def test_logistic_is_scikit_learns(width, classes, penalty):
-    x, y = problem(width, classes)
+    x, y = simulated_layer(width, classes)
     result = lc.probe(x, y, method="logistic", penalty=penalty, permutations=3)
-    expected = crossed(logistic(penalty), x, y, result, "predict_proba")
+    expected = predict_on_same_folds(logistic(penalty), x, y, result, "predict_proba")
     assert_allclose(
         result.predictions[:, 0], expected[:, 1] if classes == 2 else expected, atol=1e-3
     )
@@ -77,10 +86,12 @@ def test_logistic_is_scikit_learns(width, classes, penalty):
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_mass_mean_is_the_nearest_centroid(classes):
-    x, y = problem(classes=classes)
+    x, y = simulated_layer(classes=classes)
     x, y = x[(y > 0) | (ROWS < 40)], y[(y > 0) | (ROWS < 40)]  # so that the classes are unequal
     result = lc.probe(x, y, method="mass-mean")
-    assert list(result.predicted[:, 0]) == list(crossed(NearestCentroid(), x, y, result))
+    assert list(result.predicted[:, 0]) == list(
+        predict_on_same_folds(NearestCentroid(), x, y, result)
+    )
     if classes == 2:
         between = x[y == 1].mean(axis=0) - x[y == 0].mean(axis=0)
         assert_allclose(result.direction[0], between / (between @ between), rtol=1e-5)
@@ -88,7 +99,7 @@ def test_mass_mean_is_the_nearest_centroid(classes):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_metrics_are_scikit_learns_and_the_auc_is_the_mean_over_folds(classes):
-    x, y = problem(classes=classes, signal=0.5)
+    x, y = simulated_layer(classes=classes, signal=0.5)
     names = np.array(["no", "on", "up"])[y]
     result = lc.probe(x.round(-1), names, method="logistic", penalty=5)  # with ties
     scores, guess, folds = result.predictions[:, 0], result.predicted[:, 0], result.folds
@@ -106,10 +117,10 @@ def test_the_metrics_are_scikit_learns_and_the_auc_is_the_mean_over_folds(classe
 
 
 def test_several_quantities_have_scikit_learns_r2_together_and_each():
-    x, _ = problem()
+    x, _ = simulated_layer()
     y = pd.DataFrame({"east": x[:, 0] + x[:, 1] ** 2, "time": 1.7e9 + 10 * np.sin(x[:, 2])})
     result = lc.probe(x, y, penalty=5)
-    expected = crossed(ridge(), x, y, result)
+    expected = predict_on_same_folds(ridge(), x, y, result)
     assert_allclose(result.predictions[:, 0], expected, atol=1e-3)
     assert result.r2[0].value == pytest.approx(metrics.r2_score(y, expected), abs=1e-5)
     assert result.r2_by_column["time", 0].value == pytest.approx(
@@ -119,7 +130,7 @@ def test_several_quantities_have_scikit_learns_r2_together_and_each():
 
 @widths
 def test_the_penalty_is_that_of_a_grid_search_within_the_training_rows(width):
-    x, _ = problem(width)
+    x, _ = simulated_layer(width)
     y = x[:, 0] / x[:, 0].std() + np.random.default_rng(1).standard_normal(90)
     result = lc.probe(x, y, split=ROWS >= 60, permutations=0)
     units = result.design.units.numbers[:60] % 3
@@ -136,7 +147,7 @@ def test_the_penalty_is_that_of_a_grid_search_within_the_training_rows(width):
 
 @pytest.mark.parametrize("method", ["ridge", "logistic", "mass-mean"])
 def test_a_score_depends_on_no_label_or_other_row_of_its_own_fold(method):
-    x, y = problem()
+    x, y = simulated_layer()
     before = lc.probe(x, y, method=method, folds=ROWS % 3, permutations=0).predictions[0]
     x[3::3] *= 9
     y[::3] = 1 - y[::3]
@@ -146,10 +157,10 @@ def test_a_score_depends_on_no_label_or_other_row_of_its_own_fold(method):
 
 @pytest.mark.parametrize("method", ["ridge", "logistic"])
 def test_each_shuffle_is_a_whole_new_fit(method):
-    x, y = problem(signal=0.2)
+    x, y = simulated_layer(signal=0.2)
     result = lc.probe(x, y, method=method, permutations=4)
     order = np.argsort(result.design.order)
-    for shuffle, labels in enumerate(result.design.labellings(range(1, 5))[order].T):
+    for shuffle, labels in enumerate(result.design.labellings.get(range(1, 5))[order].T):
         again = lc.probe(x, labels, method=method, folds=result.folds, permutations=0)
         assert result.shuffled("auc")[0, shuffle] == pytest.approx(again.auc[0].value, abs=1e-3)
     assert result.auc[0].pvalue == (1 + np.sum(result.shuffled("auc") >= result.auc[0].value)) / 5
@@ -183,21 +194,21 @@ def test_a_rows_influence_is_the_derivative_in_its_weight(metric, peer):
 
 
 def test_many_rows_in_float32_blocks_give_the_same(monkeypatch):
-    x, y = problem(classes=3)
+    x, y = simulated_layer(classes=3)
     expected = lc.probe(x, y, permutations=9)
     monkeypatch.setattr(features, "_HELD", 0)
     monkeypatch.setattr(features, "BLOCK", 7)
-    monkeypatch.setattr("layerclaims.methods.probing.fitting._MATRICES", 80)
-    monkeypatch.setattr("layerclaims.methods.probing.design._NUMBERS", 600)
+    monkeypatch.setattr("layerclaims.methods.probing.fitting._MAX_GRAM_NUMBERS", 80)
+    monkeypatch.setattr("layerclaims.methods.probing.labellings._MAX_NUMBERS_PER_BATCH", 600)
     found = lc.probe(x, y, permutations=9)
     assert_allclose(found.predictions, expected.predictions, atol=1e-5)
     assert_allclose(found.shuffled("accuracy"), expected.shuffled("accuracy"))
 
 
 def test_memory_does_not_grow_with_the_permutations(monkeypatch):
-    monkeypatch.setattr("layerclaims.methods.probing.design._NUMBERS", 50_000)
-    monkeypatch.setattr("layerclaims.methods.probing.design._KEPT", 50_000)
-    x, y = problem(rows=2000, width=2)
+    monkeypatch.setattr("layerclaims.methods.probing.labellings._MAX_NUMBERS_PER_BATCH", 50_000)
+    monkeypatch.setattr("layerclaims.methods.probing.labellings._MAX_CACHED_BYTES", 50_000)
+    x, y = simulated_layer(rows=2000, width=2)
     lc.probe(x, y, permutations=0)  # which imports what it needs
     tracemalloc.start()
     lc.probe(x, y, penalty=1, folds=2, permutations=2000)
@@ -210,7 +221,7 @@ def test_memory_does_not_grow_with_the_permutations(monkeypatch):
 
 
 def test_labels_that_alternate_down_the_ids_get_folds_of_both_classes():
-    x, y = problem(rows=200, signal=0.4)
+    x, y = simulated_layer(rows=200, signal=0.4)
     x, y = x[order := np.argsort(y).reshape(2, -1).T.ravel()], y[order]
     result = lc.probe(x, y, group=np.arange(200), folds=4)
     assert pd.crosstab(result.folds, y).to_numpy().tolist() == [[25, 25]] * 4
@@ -254,7 +265,7 @@ def test_a_constant_layer_gives_chance_though_the_folds_are_unbalanced():
 def test_a_design_that_cannot_tell_a_claim_from_its_opposite_gives_no_verdict(
     labels, options, reason
 ):
-    auc = lc.probe(problem()[0], labels, permutations=19, **options).auc[0]
+    auc = lc.probe(simulated_layer()[0], labels, permutations=19, **options).auc[0]
     for criterion in (Criterion(above=0), Criterion(below=1.1)):
         assert reason in judge(criterion, auc).note
 
@@ -271,7 +282,7 @@ def test_shuffles_that_change_next_to_nothing_give_no_p_value():
 
 
 def test_a_held_out_accuracy_has_about_the_bootstraps_interval():
-    x, y = problem(rows=1000, signal=0.85)
+    x, y = simulated_layer(rows=1000, signal=0.85)
     group, held = np.arange(1000) // 9, np.arange(1000) >= 648
     result = lc.probe(x, y, group=group, split=held)
     right = pd.Series(result.predicted[held, 0] == y[held]).groupby(group[held])
@@ -293,7 +304,10 @@ def test_two_perfect_probes_are_not_known_to_be_equal():
 
 
 def test_transfer_is_the_probe_of_all_the_rows_and_an_unseen_class_is_an_error():
-    (x, y), (new, truth) = problem(classes=3, signal=4), problem(classes=3, signal=4)
+    (x, y), (new, truth) = (
+        simulated_layer(classes=3, signal=4),
+        simulated_layer(classes=3, signal=4),
+    )
     new, truth[:2] = new + np.random.default_rng(1).standard_normal(new.shape) / 10, 7
     found = lc.probe(x, y, method="logistic", penalty=5).transfer(new, truth)
     assert_allclose(found.predictions[:, 0], logistic().fit(x, y).predict_proba(new), atol=1e-4)
@@ -302,8 +316,11 @@ def test_transfer_is_the_probe_of_all_the_rows_and_an_unseen_class_is_an_error()
 
 
 def test_transfer_of_bare_arrays_leaves_out_the_training_rows():
-    x, y = problem(100, signal=0)
-    new, result = np.vstack([x[:40], problem(100, seed=1)[0][40:]]), lc.probe(x, y, penalty=5)
+    x, y = simulated_layer(100, signal=0)
+    new, result = (
+        np.vstack([x[:40], simulated_layer(100, seed=1)[0][40:]]),
+        lc.probe(x, y, penalty=5),
+    )
     found = result.transfer(new, y).auc[0]
     assert found.value == pytest.approx(
         metrics.roc_auc_score(y[40:], ridge().fit(x, y).predict(new[40:]))
@@ -340,7 +357,7 @@ def test_transfer_of_bare_arrays_leaves_out_the_training_rows():
 )
 def test_bad_input_is_explained(labels, options, message):
     with pytest.raises(LayerclaimsError, match=message):
-        lc.probe(problem()[0], labels, **options)
+        lc.probe(simulated_layer()[0], labels, **options)
 
 
 OF_CLASSES = {"auc", "accuracy", "f1", "predicted"}
@@ -358,7 +375,7 @@ OF_NUMBERS = {"r2", "r2_by_column", "quintiles"}
     ],
 )
 def test_a_result_offers_only_the_attributes_that_suit_its_labels(labels, method, missing):
-    result = lc.probe(problem()[0], labels, method=method, permutations=0)
+    result = lc.probe(simulated_layer()[0], labels, method=method, permutations=0)
     assert (OF_CLASSES | OF_NUMBERS) - set(dir(result)) == missing
     for name in dir(result):
         assert hasattr(result, name)
@@ -369,14 +386,14 @@ def test_a_result_offers_only_the_attributes_that_suit_its_labels(labels, method
 
 
 def test_states_that_are_not_finite_are_refused_by_their_row():
-    x, y = problem()
+    x, y = simulated_layer()
     x[17, 2] = np.inf
     with pytest.raises(LayerclaimsError, match="row 17 are not finite"):
         lc.probe(x, y)
 
 
 def test_a_result_shows_itself_as_a_table_and_a_curve_and_its_text_stays_text():
-    x, y = problem()
+    x, y = simulated_layer()
     result = lc.probe(np.stack([x, x**2], axis=1), pd.Series(y, name="<b>$x$</b>"), permutations=9)
     page = result._repr_html_()
     assert all(each in page for each in ("<svg", "<table", "&lt;b&gt;", result.auc[1].brief))

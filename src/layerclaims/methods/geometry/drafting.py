@@ -28,9 +28,10 @@ def draft(inputs: NotebookInputs, seed: int, metric: str, rows: TableLike | None
 def _draft_set(states: HiddenStates) -> DraftSet:
     """Lay out the rows. If they are all the tokens of some texts, list each text only once."""
     source, units = states.source, states.units
-    can_read_every_token = source and source.model and source.layout.every_token
-    # Picking some of the rows makes a new list of texts.
-    if not can_read_every_token or units.texts is not source.texts:
+    if source is None or not source.model or not source.layout.every_token:
+        return DraftSet.of(states)
+    has_all_tokens = units.texts is source.texts  # Picking some rows makes a new list of texts.
+    if not has_all_tokens or source.firsts is None:
         return DraftSet.of(states)
     if units.groups:
         units = replace(units, groups=units.names)

@@ -10,26 +10,30 @@ from numpy.typing import ArrayLike
 from layerclaims._memo import memoise
 from layerclaims._progress import Reporter
 from layerclaims._schema import from_arguments
+from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.claims.registration.schema import Analysis
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.geometry import drafting
+from layerclaims.methods.geometry.layer_statistics import measure_layer
+from layerclaims.methods.optional_attributes import MissingAttribute
 from layerclaims.methods.reading.inputs import NotebookInputs
-from layerclaims.methods.reading.results import Arrays, MissingAttribute, Result, stacked
+from layerclaims.methods.reading.layer_arrays import stack_layers
+from layerclaims.methods.reading.results import LayerResult
 from layerclaims.methods.reading.states import ColumnLike, HiddenStates, StatesLike, plain
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Draft
 from layerclaims.stats import intervals, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.features import blocks
 from layerclaims.stats.pairwise import Terms
 from layerclaims.stats.sample import Sample
-from layerclaims.stats.units import Units, numbered
+from layerclaims.stats.units import Units
 
-# The most rows that the intrinsic dimension, an RSA and a matrix of CKAs are computed from.
-NEIGHBOURS, RSA_ROWS, MATRIX_ROWS = 5000, 2000, 1000
+# An RSA and a matrix of CKAs hold a number for every two rows, so they use at most this many.
+MAX_RSA_ROWS = 2000
+MAX_CKA_MATRIX_ROWS = 1000
 # The stored array from which each statistic is computed.
-_STATISTICS = {
+_ARRAY_OF_STATISTIC = {
     "anisotropy": "anisotropy/raw/summary",
     "standardised_anisotropy": "anisotropy/standardised/summary",
     "participation_ratio": "participation/summary",
@@ -38,52 +42,23 @@ _STATISTICS = {
 }
 
 
-class _Unmeasured(MissingAttribute, MissingEvidence):
+class _UnmeasuredStatistic(MissingAttribute, MissingEvidence):
     """A statistic was not measured. In a study, that is evidence which `extract` can add."""
 
 
-def _stored(name: str, terms: Terms) -> Arrays:
-    influence = terms.influence.astype(np.float32)
-    return {f"{name}/summary": floats(terms[:3]), f"{name}/influence": influence}
-
-
-def _of_layer(vectors: Array, units: Units, dimension: bool) -> Arrays:
-    numbers, words = units.numbers, numbered(units.words)
-    norms = np.hstack([np.linalg.norm(floats(vectors[b]), axis=1) for b in blocks(0, len(units))])
-    found = {"norm": np.nan_to_num(ratio(norms.max(), np.median(norms)))}
-    typical = np.median(np.abs(vectors[:: len(units) // 1024 + 1]))
-    found["activations"] = floats([max(vectors.max(), -vectors.min()), typical])
-    for scaling, standardise in (("standardised", True), ("raw", False)):
-        terms, found["by-dimension"] = pairwise.anisotropy(
-            vectors, numbers, standardise=standardise
-        )
-        found |= _stored(f"anisotropy/{scaling}", terms)
-        if words is not None:
-            alike = pairwise.self_similarity(
-                vectors, words, units.contexts, standardise=standardise
-            )
-            found[f"self-similarity/{scaling}"] = alike.astype(np.float32)
-    found["by-dimension"] = found["by-dimension"].astype(np.float32)
-    if dimension:
-        found |= _stored("participation", pairwise.log_participation(vectors, numbers))
-        terms = Terms.undefined(len(units))
-        if len(some := pairwise.first_rows(numbers, NEIGHBOURS)):
-            some = some[np.lexsort((units.places[some], numbers[some]))]  # the first repeat counts
-            terms = pairwise.intrinsic_dimension(vectors[some], numbers[some]).among(
-                some, len(units)
-            )
-        found |= _stored("dimension", terms)
-    return found
-
-
 def measure(states: HiddenStates, *, dimension: bool = True, name: str = "geometry") -> Arrays:
-    """Compute the arrays that a GeometryResult is made of, each with a first axis of layers."""
+    """Compute the arrays that a GeometryResult is made of, each with a first axis of layers.
+
+    `dimension` adds the participation ratio and the intrinsic dimension. `name` labels the progress
+    line.
+    """
     layer_arrays = []
     with Reporter(name).counting(len(states.layers)) as advance:
         for layer in states.layers:
-            layer_arrays.append(_of_layer(states.layer(layer), states.units, dimension))
+            arrays = measure_layer(states.layer(layer), states.units, with_dimension=dimension)
+            layer_arrays.append(arrays)
             advance(1)
-    return stacked(layer_arrays)
+    return stack_layers(layer_arrays)
 
 
 def geometry(
@@ -130,7 +105,7 @@ def geometry(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeometryResult(Result):
+class GeometryResult(LayerResult):
     """The shape of each layer's cloud of states.
 
     `layerclaims.geometry` and `texts.geometry` return this. Each statistic is an Estimate by layer,
@@ -168,16 +143,16 @@ class GeometryResult(Result):
     """
 
     states: HiddenStates
-    _arrays: Arrays  # as `measure` gives them
+    _arrays: Arrays  # The docstring of `layer_statistics` lists them.
     layers: Sequence[int]
     depth: int
     _sample: Sample
-    _inputs: NotebookInputs | None = None  # None in a study
+    _inputs: NotebookInputs | None = None  # The call's data in a notebook, and None in a study.
 
     @property
     def names(self) -> list[str]:
         """The statistics that were measured, which the table and the plot show."""
-        return [name for name, key in _STATISTICS.items() if key in self._arrays]
+        return [name for name, key in _ARRAY_OF_STATISTIC.items() if key in self._arrays]
 
     def estimate(self, name: str) -> Estimate:
         """Return a statistic by its name.
@@ -229,8 +204,10 @@ class GeometryResult(Result):
         interval lies above the value.
         """
         self._require("participation_ratio")
-        # A wide direction lowers it by a square, whose skew a few units hide: that of a χ² is √8.
-        return cast(Estimate, np.exp(self._of_terms("participation", skew=-(8**0.5))))
+        # Each row lowers the ratio by its square along a wide direction, so the rows' influences
+        # are skewed as a χ² is, by √8. A few units can hide that, so the interval always allows it.
+        log_ratio = self._estimate_from_terms("participation", skew=-(8**0.5))
+        return cast(Estimate, np.exp(log_ratio))
 
     @property
     def intrinsic_dimension(self) -> Estimate:
@@ -239,7 +216,7 @@ class GeometryResult(Result):
         It is measured among up to 5,000 rows, and depends on their number.
         """
         self._require("intrinsic_dimension")
-        return self._of_terms("dimension")
+        return self._estimate_from_terms("dimension")
 
     @property
     def self_similarity(self) -> Estimate:
@@ -271,6 +248,7 @@ class GeometryResult(Result):
         if not is_used.any():
             defect = Defect("no target word is in two different texts", "Use each word in several")
             return Estimate.undefined(defect, len(cosines))
+        # Make each word one group, and weight its rows so that each word counts once.
         words = self.states.units.words or []
         by_word = Units([f"row {row}" for row in range(len(words))], words)
         sample = by_word.sample(self._sample.path, self._sample.resamples, self._sample.seed)
@@ -307,7 +285,9 @@ class GeometryResult(Result):
         if other_layer is None:
             other_layer = layer
         units = self._sample.units
-        terms = pairwise.cka(self.states.layer(layer), self._other(other).layer(other_layer), units)
+        vectors = self.states.layer(layer)
+        other_vectors = self._states_to_compare(other).layer(other_layer)
+        terms = pairwise.cka(vectors, other_vectors, units)
         is_grouped = units.max() + 1 < len(units)
         note = "pairs of rows from one group or text are left out" if is_grouped else ""
         return replace(self._sample.of_terms(terms), note=note)
@@ -325,7 +305,7 @@ class GeometryResult(Result):
         ndarray of shape (len(states.layers), len(other.layers))
             The values, with no intervals.
         """
-        rows = self._row_subset(MATRIX_ROWS)
+        rows = self._row_subset(MAX_CKA_MATRIX_ROWS)
         units = self._sample.units[rows]
 
         def kernels(states: HiddenStates) -> Array:
@@ -335,7 +315,7 @@ class GeometryResult(Result):
                 by_layer.append(kernel.astype(np.float32))
             return np.array(by_layer)
 
-        return floats(kernels(self.states) @ kernels(self._other(other)).T)
+        return floats(kernels(self.states) @ kernels(self._states_to_compare(other)).T)
 
     def rsa(self, layer: int, distances: ArrayLike | Callable[[Array], Array]) -> Estimate:
         """Correlate a layer's cosine distances with the distances that you expect.
@@ -354,12 +334,12 @@ class GeometryResult(Result):
             Spearman's ρ over the pairs of rows, with its 95% interval. Of over 2,000 rows, that
             many are used.
         """
-        rows = self._row_subset(RSA_ROWS)
+        rows = self._row_subset(MAX_RSA_ROWS)
         row_count = len(self.states)
         if callable(distances):
             expected = distances(rows)
         else:
-            expected = symmetric(distances, row_count)[np.ix_(rows, rows)]
+            expected = distance_matrix(distances, row_count)[np.ix_(rows, rows)]
         terms = pairwise.rsa(self.states.layer(layer)[rows], expected, self._sample.units[rows])
         note = f"from {len(rows):,} of the {row_count:,} rows" if len(rows) < row_count else ""
         return replace(self._sample.of_terms(terms.among(rows, row_count)), note=note)
@@ -368,20 +348,21 @@ class GeometryResult(Result):
     def _title(self) -> str:
         return f"Geometry of {len(self.states):,} rows. Intervals are 95%."
 
-    def _unlisted_attributes(self) -> set[str]:
-        unmeasured = _STATISTICS.keys() - self.names
-        if "self_similarity" in unmeasured:
-            unmeasured.add("of_words")
-        return unmeasured
+    def _reasons_for_missing(self) -> dict[str, str]:
+        """Map each statistic that was not measured to the way to get it."""
+        remedies = {}
+        for statistic in _ARRAY_OF_STATISTIC.keys() - self.names:
+            if statistic == "self_similarity":
+                remedies[statistic] = remedies["of_words"] = "Read a `target` or a `span`"
+            else:
+                remedies[statistic] = "Set dimension = true for this set, and extract again"
+        return remedies
 
-    def _require(self, statistic: str) -> None:
-        """Refuse a statistic that was not measured."""
-        if statistic in self.names:
-            return
-        remedy = "Set dimension = true for this set, and extract again"
-        if statistic == "self_similarity":
-            remedy = "Read a `target` or a `span`"
-        raise _Unmeasured(f"The evidence lacks `{statistic}`, which was not measured. {remedy}.")
+    def _missing_attribute(self, name: str) -> MissingAttribute:
+        remedy = self._reasons_for_missing()[name]
+        return _UnmeasuredStatistic(
+            f"The evidence lacks `{name}`, which was not measured. {remedy}."
+        )
 
     def _array(self, key: str) -> Array:
         """Return a stored array, indexed by the layers' own numbers."""
@@ -390,22 +371,26 @@ class GeometryResult(Result):
         return floats(self.by_layer(self._arrays[key]))
 
     @memoise
-    def _of_terms(self, key: str, skew: float = 0) -> Estimate:
-        """Build an Estimate by layer from the terms that `_stored` kept under this key."""
+    def _estimate_from_terms(self, key: str, skew: float = 0) -> Estimate:
+        """Build an Estimate by layer from the terms that `measure_layer` kept under this key."""
         value, centre, excess = self._array(f"{key}/summary").T
         terms = Terms(value, centre, excess, self._array(f"{key}/influence"))
         return self.explained(self._sample.of_terms(terms, skew))
 
     def _mean_cosine(self, scaling: str) -> Estimate:
-        """Estimate the mean cosine, whose true value is the squared norm of the mean direction."""
-        cosine = self._of_terms(f"anisotropy/{scaling}")
+        """Estimate the mean cosine of the "raw" or the "standardised" states.
+
+        Its true value is the squared norm of the mean direction. A first-order interval is too
+        short for a square near zero, so its upper end is widened, though never to above 1.
+        """
+        cosine = self._estimate_from_terms(f"anisotropy/{scaling}")
         row_count = len(self.states)
-        centre = self._array(f"anisotropy/{scaling}/summary")[:, 1]
+        _, centre, _ = self._array(f"anisotropy/{scaling}/summary").T
         squared_norm = (1 + (row_count - 1) * cosine.value) / row_count
         high = intervals.of_squared_norm(centre, cosine.high, squared_norm)
         return replace(cosine, high=np.minimum(high, np.maximum(cosine.high, 1)))
 
-    def _other(self, other: StatesLike | None) -> HiddenStates:
+    def _states_to_compare(self, other: StatesLike | None) -> HiddenStates:
         """Return the states to compare with, which by default are these."""
         other_states = self.states if other is None else HiddenStates.of(other)
         if len(other_states) != len(self.states):
@@ -418,7 +403,8 @@ class GeometryResult(Result):
         """Pick the positions of up to `limit` rows, in whole groups."""
         rows = pairwise.first_rows(self._sample.units, limit)
         if len(rows) < 4:
-            raise Defect(f"no four rows are in groups of up to {limit:,}", "Name smaller groups")
+            reason = f"a sample of whole groups, with up to {limit:,} rows, has fewer than 4 rows"
+            raise Defect(reason, "Name smaller groups")
         return rows
 
     def _draft_of_metric(self, name: str, metric: str, rows: TableLike | None) -> Draft:
@@ -427,7 +413,7 @@ class GeometryResult(Result):
         return drafting.draft(self._inputs, self._sample.seed, metric, rows)
 
 
-def symmetric(distances: ArrayLike, count: int) -> Array:
+def distance_matrix(distances: ArrayLike, count: int) -> Array:
     """Convert a user's distances to a matrix of the shape (count, count), or refuse them."""
     matrix = floats(plain(distances))
     if matrix.shape != (count, count) or not np.allclose(matrix, matrix.T):

@@ -1,13 +1,19 @@
-"""The shape of a set's states by layer. `name` is a set, and may be left out if there is one."""
+"""The functions with which a claim's test reads a set's geometry, such as `texts.anisotropy`.
+
+For a set in the user's own file, the whole `GeometryResult` is rebuilt from the fixture and the
+file. For a built-in corpus, the fixture has only finished estimates and a few arrays by layer.
+"""
 
 import functools
 
 import numpy as np
 
 from layerclaims._memo import memoise
+from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError, MissingEvidence
 from layerclaims.methods.geometry.geometry import GeometryResult
+from layerclaims.methods.reading.layer_arrays import with_unread_layers
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts import reduction, summaries
 from layerclaims.methods.texts.kind import Texts
@@ -23,19 +29,25 @@ def _is_of_corpus(model: Model, name: str | None) -> bool:
 
 @memoise
 def _estimate(model: Model, name: str | None, statistic: str) -> Estimate:
+    """Return the statistic of a set that `GeometryResult` has under this name."""
     if _is_of_corpus(model, name):
-        key = f"{model.study.require(Texts).set_name(name)}/{statistic}"
-        return summaries.estimate(key, model.arrays())
-    found: Estimate = getattr(geometry(model, name), statistic)
-    return found
+        set_name = model.study.require(Texts).set_name(name)
+        return summaries.estimate(f"{set_name}/{statistic}", model.arrays())
+    estimate: Estimate = getattr(geometry(model, name), statistic)
+    return estimate
 
 
-def _by_layer(model: Model, name: str | None, key: str) -> Array:
-    if key not in (own := reduction.unpacked(prefix(model.study, name), model.arrays())):
+def _arrays_of_set(model: Model, name: str | None) -> Arrays:
+    return reduction.unpacked(prefix(model.study, name), model.arrays())
+
+
+def _array_by_layer(model: Model, name: str | None, key: str) -> Array:
+    """Return one of a set's stored arrays, indexed by the layers' own numbers."""
+    arrays = _arrays_of_set(model, name)
+    if key not in arrays:
         raise MissingEvidence(f"The evidence for {model.label} lacks {key}. Extract it again.")
-    found = np.full((model.blocks + 1, own[key].shape[1]), np.nan)
-    found[model.arrays()["layers"]] = own[key]
-    return found
+    layers = model.arrays()["layers"].tolist()
+    return with_unread_layers(arrays[key], layers, model.blocks + 1).astype(np.float64)
 
 
 @memoise
@@ -67,15 +79,25 @@ def geometry(model: Model, name: str | None = None) -> GeometryResult:
             f"{model.study.path}: the fixture of a corpus keeps only finished estimates. Ask for "
             "one, as with texts.anisotropy."
         )
-    rows, arrays = rows_of(model.study, name), model.arrays()
-    own = reduction.unpacked(prefix(model.study, name), arrays)
-    units = rows.units.take(np.repeat(rows.order, own.get("tokens", 1)))
-    depth, width = model.blocks + 1, model.fixture().provenance.width
-    kept = [layer for layer in range(depth) if f"vectors/{layer}" in own]
-    states = HiddenStates(functools.partial(vectors, model, name), kept, depth, width, units)
-    own = reduction.by_token(own) if "tokens" in own else own
+    rows = rows_of(model.study, name)
+    arrays = _arrays_of_set(model, name)
+    if "tokens" in arrays:  # Every token was read, so each text has as many states as tokens.
+        units = rows.units.take(np.repeat(rows.order, arrays["tokens"]))
+        arrays = reduction.by_token(arrays)
+    else:
+        units = rows.units.take(rows.order)
+
+    depth = model.blocks + 1
+    states = HiddenStates(
+        read=functools.partial(vectors, model, name),
+        layers=[layer for layer in range(depth) if f"vectors/{layer}" in arrays],
+        depth=depth,
+        width=model.fixture().provenance.width,
+        units=units,
+    )
+    measured_layers = model.arrays()["layers"].tolist()
     sample = sample_of(model.study, name, units)
-    return GeometryResult(states, own, arrays["layers"].tolist(), depth, sample)
+    return GeometryResult(states, arrays, measured_layers, depth, sample)
 
 
 def anisotropy(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:
@@ -133,7 +155,7 @@ def dimension_shares(model: Model, name: str | None = None) -> Array:
     >>> print(f"Dimension {shares[-1].argmax()} gives {shares[-1].max():.0%} at the last layer")
     Dimension 496 gives 77% at the last layer
     """
-    terms = _by_layer(model, name, "by-dimension")
+    terms = _array_by_layer(model, name, "by-dimension")
     return ratio(terms, terms.sum(axis=1, keepdims=True))
 
 
@@ -161,7 +183,7 @@ def activations(model: Model, name: str | None = None) -> Array:
     >>> bool(largest[6] > 1000 * median[6])
     True
     """
-    return _by_layer(model, name, "activations")
+    return _array_by_layer(model, name, "activations")
 
 
 def self_similarity(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:

@@ -1,16 +1,16 @@
 """Whether two layers, two models, or a layer and a hypothesis represent a set's rows alike."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pandas import DataFrame
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.datasets.texts import Rows
 from layerclaims.errors import LayerclaimsError, MissingEvidence
-from layerclaims.methods.geometry.geometry import MATRIX_ROWS, symmetric
+from layerclaims.methods.geometry.geometry import MAX_CKA_MATRIX_ROWS, distance_matrix
 from layerclaims.methods.geometry.in_study import geometry
 from layerclaims.methods.texts.stored import rows_of
 from layerclaims.models.layers import locate
@@ -18,9 +18,6 @@ from layerclaims.plotting import figures
 from layerclaims.plotting.displays import Chart
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @memoise
@@ -59,9 +56,12 @@ def cka(
     >>> print(f"{lc.texts.cka(model, 'sentences', '50%', other=student):.1f}")
     1.0
     """
-    other, second = other or model, layer if other_layer is None else other_layer
-    layers = locate(layer, model.blocks), locate(second, other.blocks)
-    return geometry(model, name).cka(*layers, geometry(other, name).states)
+    other = other or model
+    if other_layer is None:
+        other_layer = layer
+    layer_number = locate(layer, model.blocks)
+    other_number = locate(other_layer, other.blocks)
+    return geometry(model, name).cka(layer_number, other_number, geometry(other, name).states)
 
 
 def cka_figure(model: Model, name: str | None = None, other: Model | None = None) -> Chart:
@@ -88,41 +88,25 @@ def cka_figure(model: Model, name: str | None = None, other: Model | None = None
     >>> print(lc.texts.cka_figure(model).caption)
     How alike two layers represent all 48 rows. A constant layer is blank.
     """
-    both, sides = (model, other or model), []
-    for each in both:
-        if not (layers := geometry(each, name).states.layers):
-            raise MissingEvidence(f'{each.label} has no vectors. Set vectors = "all", and extract.')
-        sides.append((f"Layer of {each.label}", layers))
-    matrix = geometry(model, name).cka_matrix(geometry(both[1], name).states)
-    figure = figures.heatmap(matrix, sides[0], sides[1], "Debiased linear CKA")
-    count = len(rows_of(model.study, name))
-    taken = f"up to {MATRIX_ROWS:,} of the" if count > MATRIX_ROWS else "all"
-    return Chart(
-        figure, f"How alike two layers represent {taken} {count:,} rows. A constant layer is blank."
-    )
+    other = other or model
+    row_axis = _axis_of_layers(model, name)
+    column_axis = _axis_of_layers(other, name)
+    matrix = geometry(model, name).cka_matrix(geometry(other, name).states)
+    figure = figures.heatmap(matrix, row_axis, column_axis, "Debiased linear CKA")
+
+    row_count = len(rows_of(model.study, name))
+    rows_used = f"all {row_count:,} rows"
+    if row_count > MAX_CKA_MATRIX_ROWS:
+        rows_used = f"up to {MAX_CKA_MATRIX_ROWS:,} of the {row_count:,} rows"
+    return Chart(figure, f"How alike two layers represent {rows_used}. A constant layer is blank.")
 
 
-def _of_column(values: Sequence[Any], period: float | None, column: str) -> Array:
-    if isinstance(values[0], str):
-        if period:
-            raise LayerclaimsError(f"A period needs numbers, and the column {column} has words.")
-        return floats(np.array(values)[:, None] != np.array(values))
-    gaps = np.abs(floats(values)[:, None] - floats(values))
-    return floats(np.minimum(gaps % period, -gaps % period) if period else gaps)
-
-
-def _of_matrix(rows: Rows, some: Array, matrix: Any, column: str | None) -> Array:
-    places, count = list(some), len(rows)
-    if column:
-        values = rows.column("against", column)
-        names = list(matrix.index) if hasattr(matrix, "loc") else sorted(set(values))
-        if absent := set(values) - set(names):
-            raise LayerclaimsError(
-                f"The distances lack {min(absent)!r:.60}. Add it to their index."
-            )
-        matrix = matrix.loc[names, names] if hasattr(matrix, "loc") else matrix
-        places, count = [names.index(values[row]) for row in some], len(names)
-    return floats(symmetric(matrix, count)[np.ix_(places, places)])
+def _axis_of_layers(model: Model, name: str | None) -> tuple[str, Sequence[int]]:
+    """Give a heat map's axis its title and its ticks, which are the layers that have vectors."""
+    layers = geometry(model, name).states.layers
+    if not layers:
+        raise MissingEvidence(f'{model.label} has no vectors. Set vectors = "all", and extract.')
+    return f"Layer of {model.label}", layers
 
 
 def rsa(
@@ -132,7 +116,7 @@ def rsa(
     against: str | None = None,
     *,
     period: float | None = None,
-    distances: "ArrayLike | DataFrame | None" = None,
+    distances: ArrayLike | DataFrame | None = None,
 ) -> Estimate:
     """Correlate the distances between a set's states with the distances that you expect.
 
@@ -167,14 +151,58 @@ def rsa(
     """
     rows = rows_of(model.study, name)
 
-    def expected(some: Array) -> Array:
-        if distances is not None and period is None:
-            return _of_matrix(rows, rows.order[some], distances, against)
-        if not against or distances is not None:
+    def expected_distances(state_positions: Array) -> Array:
+        picked_rows = rows.order[state_positions]  # A fixture does not keep the file's order.
+        if distances is None and against:
+            return _distances_in_column(rows, picked_rows, against, period)
+        if distances is None or period is not None:
             raise LayerclaimsError(
-                "rsa needs a column, perhaps with a period; or distances, without."
+                "rsa needs a column in `against`, or a matrix in `distances`. A `period` applies "
+                "only to a column, so it cannot be combined with `distances`."
             )
-        values = rows.labels("against", against)
-        return _of_column([values[row] for row in rows.order[some]], period, against)
+        if against:
+            return _distances_by_value(rows, picked_rows, against, distances)
+        matrix = distance_matrix(distances, len(rows))
+        return floats(matrix[np.ix_(picked_rows, picked_rows)])
 
-    return geometry(model, name).rsa(locate(layer, model.blocks), expected)
+    return geometry(model, name).rsa(locate(layer, model.blocks), expected_distances)
+
+
+def _distances_in_column(
+    rows: Rows, picked_rows: Array, column: str, period: float | None
+) -> Array:
+    """Measure how far apart the picked rows' values are, of shape (picked rows, picked rows)."""
+    all_values = rows.labels("against", column)
+    values = [all_values[row] for row in picked_rows]
+    if isinstance(values[0], str):
+        if period:
+            raise LayerclaimsError(
+                f"A period needs numbers, and the column {column} has words. Leave `period` out, "
+                "or name a column of numbers."
+            )
+        words = np.array(values)
+        return floats(words[:, None] != words)
+    numbers = floats(values)
+    gaps = np.abs(numbers[:, None] - numbers)
+    if period:
+        gaps = np.minimum(gaps % period, -gaps % period)  # Go the shorter way round the circle.
+    return floats(gaps)
+
+
+def _distances_by_value(
+    rows: Rows, picked_rows: Array, column: str, distances: ArrayLike | DataFrame
+) -> Array:
+    """Look up the picked rows in a matrix of the distances between one column's values."""
+    values = rows.column("against", column)
+    if isinstance(distances, DataFrame):
+        index = list(distances.index)
+        absent = set(values) - set(index)
+        if absent:
+            raise LayerclaimsError(
+                f"The distances lack {min(absent)!r:.60}. Add it to their index."
+            )
+        distances = distances.loc[index, index]
+    else:
+        index = sorted(set(values))
+    positions = [index.index(values[row]) for row in picked_rows]
+    return distance_matrix(distances, len(index))[np.ix_(positions, positions)]

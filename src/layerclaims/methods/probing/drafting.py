@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from layerclaims._words import listing
 from layerclaims.datasets import cells, columns
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.probing.design import Design, Words
+from layerclaims.methods.probing.design import Design, WordPolicy
+from layerclaims.methods.probing.planning import design_notebook_probe
 from layerclaims.methods.probing.spec import ProbeSpec
+from layerclaims.methods.probing.transfer import design_transfer
 from layerclaims.methods.reading.inputs import NotebookInputs
 from layerclaims.methods.reading.states import plain
 from layerclaims.methods.texts.drafts import (
@@ -86,10 +86,12 @@ def _on_new_rows(scored: ProbedRows, training: ProbedRows | None, rows: TableLik
         raise LayerclaimsError("A probe of every token cannot be read again. Drop `rows`.")
     if training is None:
         inputs = on_new_rows(scored.inputs, rows)
-        design = Design.of_notebook(inputs, spec, scored.design.analysis)
+        design = design_notebook_probe(inputs, spec, scored.design.analysis)
     else:
         inputs = on_new_rows(scored.inputs, rows, training.inputs.states)
-        design = training.design.transferred(inputs.columns["labels"], inputs.states.units, spec)
+        design = design_transfer(
+            training.design, inputs.columns["labels"], inputs.states.units, spec
+        )
     return ProbedRows(inputs, design)
 
 
@@ -102,7 +104,7 @@ def _spec_for_files(spec: ProbeSpec, training_design: Design) -> ProbeSpec:
     elif isinstance(labels.classes[0], str) or not labels.has_r2:
         changes["classes"] = True
 
-    keeps_words_apart = training_design.words is Words.KEPT_APART
+    keeps_words_apart = training_design.word_policy is WordPolicy.KEPT_APART
     if spec.same_words is None and keeps_words_apart and training_design.units.groups:
         changes["same_words"] = False  # The file may list minimal pairs as if they were groups.
 
@@ -116,7 +118,7 @@ def _spec_for_files(spec: ProbeSpec, training_design: Design) -> ProbeSpec:
 def _draft_set(rows: ProbedRows, spec: ProbeSpec, classes: Sequence[object]) -> DraftSet:
     """Lay out some rows with the columns that the spec names, in the order they were given."""
     design, states = rows.design, rows.inputs.states
-    given_order = np.argsort(design.order)
+    given_order = design.given_order
     label_names = [str(name) for name in spec.labels]
 
     probe_columns: Columns = {}

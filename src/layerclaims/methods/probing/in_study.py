@@ -1,4 +1,9 @@
-"""What a probe reads from each layer, and its controls. `name` is one of `stimuli.probes`."""
+"""The functions with which a claim's test reads a registered probe, such as `texts.probe`.
+
+Nothing is fitted here, since extraction has done that. For a probe of the user's own file, the
+whole `ProbeResult` is rebuilt from the fixture and the file. For a probe of a built-in corpus, the
+fixture has only finished estimates, so most functions have a second path that looks those up.
+"""
 
 from dataclasses import replace
 from typing import overload
@@ -10,18 +15,27 @@ from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.probing.prober import Prober
 from layerclaims.methods.probing.probes import ProbeResult, as_score
+from layerclaims.methods.probing.spec import ProbeSpec
 from layerclaims.methods.texts import summaries
 from layerclaims.methods.texts.kind import Texts
 from layerclaims.models.layers import Layers, locate
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 
+_KEPT_ONLY_FOR_QUANTITIES = "For a corpus, it is kept only if the probe's label is a quantity."
+
+
+def _spec(model: Model, name: str) -> ProbeSpec:
+    """Look up a probe in the registration, and refuse a name that is not there."""
+    specs = model.study.require(Texts).registration.stimuli.probes
+    if name not in specs:
+        raise LayerclaimsError(f"{model.study.path}: {unknown('probe', name, specs)}.")
+    return specs[name]
+
 
 def _is_of_corpus(model: Model, name: str) -> bool:
-    stimuli = model.study.require(Texts).registration.stimuli
-    if name not in stimuli.probes:
-        raise LayerclaimsError(f"{model.study.path}: {unknown('probe', name, stimuli.probes)}.")
-    return stimuli.is_of_corpus(name)
+    _spec(model, name)  # This refuses an unknown name.
+    return model.study.require(Texts).registration.stimuli.is_of_corpus(name)
 
 
 def _prober(model: Model, name: str) -> Prober:
@@ -34,35 +48,43 @@ def _prober(model: Model, name: str) -> Prober:
 
 
 @memoise
-def _kept(model: Model, name: str, of: str | None, metric: str) -> Estimate:
-    """Of a probe of a corpus: its metric on a set, or that of one of its controls."""
-    own = model.study.require(Texts).registration.stimuli.probes[name].set
-    found = summaries.estimate(f"{name}/{of or own}/{metric}", model.arrays())
-    return (
-        found
-        if of
-        else as_score(found, model.id, metric, model.arrays()[f"probes/{name}/chance/{metric}"][0])
-    )
-
-
-def _controlled(model: Model, name: str) -> bool:
-    """Whether a probe is of a corpus. It must have a control task."""
-    is_of_corpus = _is_of_corpus(model, name)
-    if model.study.require(Texts).registration.stimuli.probes[name].control is None:
-        raise LayerclaimsError(
-            f'{model.study.path}: stimuli.probes.{name} has no control task. Set control = "word", '
-            "say, to the column of word types."
-        )
-    return is_of_corpus
+def _result(model: Model, name: str, transfer_set: str | None = None) -> ProbeResult:
+    """Rebuild the result of a probe of the user's own file, or of one of its transfers."""
+    prober = _prober(model, name)
+    if transfer_set is not None and transfer_set not in prober.transfers:
+        cause = unknown("set", transfer_set, prober.transfers)
+        raise LayerclaimsError(f"{model.study.path}: stimuli.probes.{name}.transfer: {cause}.")
+    result = prober.result(model.arrays(), model.blocks + 1, transfer_set)
+    return replace(result, _model_id=model.id)
 
 
 @memoise
-def _result(model: Model, name: str, on: str | None = None) -> ProbeResult:
-    prober = _prober(model, name)
-    if on is not None and on not in prober.transfers:
-        cause = unknown("set", on, prober.transfers)
-        raise LayerclaimsError(f"{model.study.path}: stimuli.probes.{name}.transfer: {cause}.")
-    return replace(prober.result(model.arrays(), model.blocks + 1, on), _model_id=model.id)
+def _metric_on_corpus(model: Model, name: str, metric: str, transfer_set: str | None) -> Estimate:
+    """Look up a metric that `Prober.summary` stored, on the probe's own set or on a transfer's."""
+    arrays = model.arrays()
+    if transfer_set:
+        return summaries.estimate(f"{name}/{transfer_set}/{metric}", arrays)
+    estimate = summaries.estimate(f"{name}/{_spec(model, name).set}/{metric}", arrays)
+    (chance,) = arrays[f"probes/{name}/chance/{metric}"]
+    return as_score(estimate, model.id, metric, chance)
+
+
+def _require_control_task(model: Model, name: str) -> None:
+    if _spec(model, name).control is None:
+        raise LayerclaimsError(
+            f"{model.study.path}: stimuli.probes.{name} has no control task. Set its `control` to "
+            'the column of word types, as in control = "word".'
+        )
+
+
+def _layer_that_was_read(model: Model, layer: int | str) -> int:
+    """Turn a layer's number or depth into its number from 0, and refuse one that was not read."""
+    number = locate(layer, model.blocks)
+    if number not in model.arrays()["layers"]:
+        raise MissingEvidence(
+            f"Layer {number} was not read. List it in stimuli.layers, and extract."
+        )
+    return number
 
 
 @overload
@@ -102,9 +124,9 @@ def probe(
     0.86 at the embeddings, 0.93 halfway up
     """
     if metric and _is_of_corpus(model, name):
-        return _kept(model, name, on, metric)
-    found = _result(model, name, on)
-    return found if metric is None else found.estimate(metric)
+        return _metric_on_corpus(model, name, metric, on)
+    result = _result(model, name, on)
+    return result if metric is None else result.estimate(metric)
 
 
 def shuffled(model: Model, name: str, metric: str) -> Array:
@@ -191,8 +213,9 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
     >>> print(f"{selectivity['50%']:.2f}")
     0.41
     """
-    if _controlled(model, name):
-        return _kept(model, name, "selectivity", metric)
+    _require_control_task(model, name)
+    if _is_of_corpus(model, name):
+        return summaries.estimate(f"{name}/selectivity/{metric}", model.arrays())
     return _prober(model, name).selectivity(_result(model, name), metric)
 
 
@@ -220,11 +243,16 @@ def commonest_label(model: Model, name: str) -> Estimate:
     >>> print(f"{lc.texts.commonest_label(model, 'tags'):.2f}")
     0.71
     """
-    if _controlled(model, name):
-        return _kept(model, name, "commonest", "accuracy")
-    if not (result := _result(model, name)).classes:
-        raise LayerclaimsError(f"{model.study.path}: the probe {name} has no classes to look up.")
-    return _prober(model, name).commonest(result.design)
+    _require_control_task(model, name)
+    if _is_of_corpus(model, name):
+        return summaries.estimate(f"{name}/commonest/accuracy", model.arrays())
+    result = _result(model, name)
+    if not result.classes:
+        raise LayerclaimsError(
+            f"{model.study.path}: the probe {name} has no classes to look up, because its label is "
+            "a quantity. Use texts.selectivity as its baseline."
+        )
+    return _prober(model, name).lookup_accuracy(result)
 
 
 def predictions(model: Model, name: str, layer: int | str) -> Array:
@@ -252,15 +280,13 @@ def predictions(model: Model, name: str, layer: int | str) -> Array:
     >>> lc.texts.predictions(model, "map", "60%").shape  # longitude and latitude
     (310, 2)
     """
-    place, read = locate(layer, model.blocks), model.arrays()["layers"].tolist()
-    if place not in read:
-        raise MissingEvidence(
-            f"Layer {place} was not read. List it in stimuli.layers, and extract."
-        )
+    layer_number = _layer_that_was_read(model, layer)
     if _is_of_corpus(model, name):
-        return model.array(f"probes/{name}/predictions", "Probe a quantity.")[:, read.index(place)]
+        stored = model.array(f"probes/{name}/predictions", _KEPT_ONLY_FOR_QUANTITIES)
+        stored_layers = model.arrays()["layers"].tolist()
+        return stored[:, stored_layers.index(layer_number)]
     result = _result(model, name)
-    return np.asarray(result.predictions[result.held_out, place])
+    return np.asarray(result.predictions[result.held_out, layer_number])
 
 
 def quintiles(model: Model, name: str) -> Array:
@@ -289,7 +315,7 @@ def quintiles(model: Model, name: str) -> Array:
     ((310, 2), 0, 4)
     """
     if _is_of_corpus(model, name):
-        return model.array(f"probes/{name}/quintiles", "Probe a quantity.")
+        return model.array(f"probes/{name}/quintiles", _KEPT_ONLY_FOR_QUANTITIES)
     result = _result(model, name)
     return np.asarray(result.quintiles[result.held_out])
 
@@ -319,9 +345,6 @@ def direction(model: Model, name: str, layer: int | str) -> Array:
     >>> lc.texts.direction(model, "tense", "50%").shape
     (1, 768)
     """
-    result, place = _result(model, name), locate(layer, model.blocks)
-    if place not in result.layers:
-        raise MissingEvidence(
-            f"Layer {place} was not read. List it in stimuli.layers, and extract."
-        )
-    return read_only(np.atleast_2d(result.direction[place]))
+    result = _result(model, name)
+    weights = result.direction[_layer_that_was_read(model, layer)]
+    return read_only(np.atleast_2d(weights))

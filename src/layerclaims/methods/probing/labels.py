@@ -1,27 +1,21 @@
-"""What a probe predicts: classes, or one or more quantities."""
+"""What a probe predicts: classes, or one or more quantities, encoded as numbers to fit."""
 
 import math
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from layerclaims.datasets.cells import looks_numeric, number_in, spelling_key
+from layerclaims.datasets.cells import spelling_key
 from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.probing import label_checks
 from layerclaims.methods.reading.states import values_of
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.origins import FEWEST
 
 MAX_CLASSES = 1000
-NUMBERED_CLASSES = 20  # whole numbers with up to so many values are classes, and have an R² too
-# What data sets write where a row has no label. -100 is the index that PyTorch's losses ignore.
-_MISSING_LABEL_MARKS = (-1, -9, -99, -100, -999, -9999, -99999, 99, 255, 999, 9999, 99999)
-_FAR_ABOVE = 10  # A positive mark lies above the real labels by so many times their range.
-_NUMBER_WITH_UNIT = re.compile(r"[$€£¥]?\s?[-+−]?\d[\d.,]*\s?[^\d\s]{0,12}")
 
 
 def label_names(labels: ArrayLike) -> tuple[str, ...]:
@@ -33,198 +27,207 @@ def label_names(labels: ArrayLike) -> tuple[str, ...]:
     return tuple(str(name) for name in names)
 
 
-def _typed(given: Any) -> Array:
-    """Numbers if they all are, and otherwise text; with a second axis only for several columns."""
-    found = values_of(given, "A label")
-    if found.dtype.kind == "O" and all(isinstance(each, Real) for each in found.flat):
-        found = np.array(found.tolist())
-        found = floats(found) if found.dtype.kind == "O" else found  # as a huge integer leaves it
-    found = found if found.dtype.kind in "biuf" else found.astype(str)
-    if found.ndim > 2 or (found[0].size > 1 and found.dtype.kind == "U"):
-        raise LayerclaimsError(
-            "Several columns of labels must all be numbers. Probe each by itself."
-        )
-    if found.dtype.kind == "f" and not np.isfinite(found).all():
-        raise LayerclaimsError("A label is infinite. Correct it, or leave its row out.")
-    return found.ravel() if found[0].size == 1 else found
-
-
-def _refuse_numbers_as_text(distinct: Array, numbers: Array) -> None:
-    """One stray word is enough for pandas to read a column of numbers as text."""
-    is_number = np.array([looks_numeric(e) and not e.isalpha() for e in distinct.tolist()])
-    if is_number[numbers].mean() > 0.5 and len(distinct) > (
-        NUMBERED_CLASSES if is_number.all() else 2
-    ):
-        raise LayerclaimsError(
-            f"The labels are text, such as {str(distinct[is_number.argmin()])!r:.60}, though most "
-            "look like numbers. Make them all numbers; or if they are classes, set classes to true."
-        )
-
-
-def _refuse_numbers_with_units(distinct: Array) -> None:
-    """Many labels such as "1.5 kg" or "$20" are a quantity, and not one class each."""
-    labels = distinct.tolist()
-    if len(labels) > NUMBERED_CLASSES and all(map(_NUMBER_WITH_UNIT.fullmatch, labels)):
-        raise LayerclaimsError(
-            f"The labels are numbers with a unit, such as {labels[0]!r:.60}. Leave the unit out; "
-            "or if they are classes, set classes to true."
-        )
-
-
-def _stands_apart(mark: int, others: Array) -> bool:
-    """Whether a mark is unlike the other distinct labels. Among those, a word is NaN."""
-    if len(others) < 2:
-        return False
-    numbers = others[~np.isnan(others)]
-    if not len(numbers):
-        return mark < 0
-    if mark == -1:  # which is an ordinary value of a quantity, so it must stand beside classes
-        are_few = len(numbers) <= NUMBERED_CLASSES or len(numbers) < len(others)
-        return are_few and bool(np.all((numbers >= 0) & (numbers == np.round(numbers))))
-    if mark < 0:
-        return bool(numbers.min() >= 0 or numbers.min() - mark > np.ptp(numbers))
-    return bool(mark - numbers.max() > _FAR_ABOVE * max(np.ptp(numbers), 1))
-
-
-def _missing_label_marks(distinct: Sequence[Any]) -> list[int]:
-    """List those of the distinct labels that may mean "no label", such as -100 beside 0 and 1."""
-    numbers = floats([number_in(label) for label in distinct])
-    is_real = ~np.isin(numbers, _MISSING_LABEL_MARKS) | (numbers == -1)  # as beside 1 it may be
-    marks = []
-    for mark in _MISSING_LABEL_MARKS:
-        if mark in numbers and _stands_apart(mark, numbers[is_real & (numbers != mark)]):
-            marks.append(mark)
-    return marks
-
-
-def _missing_label_error(column: Array, name: str, mark: int) -> LayerclaimsError:
-    is_marked = np.array([number_in(label) == mark for label in column.tolist()])
-    writers = "Data sets on the Hugging Face Hub" if mark in (-1, -100) else "Data sets often"
-    return LayerclaimsError(
-        f"The label {name!r} is {mark} in {is_marked.sum():,} of {len(column):,} rows, such as "
-        f"that at position {is_marked.argmax()}. {writers} write {mark} where a row has no label. "
-        f"Leave those rows out. If {mark} is a class, say so with `classes=True` in Python, or "
-        "`classes = true` in the registration. If the label is a quantity, set that to false."
-    )
-
-
-def _refuse_missing_label_marks(labels: Array, names: Sequence[str]) -> None:
-    """Refuse a number that may mean "no label". `labels` has shape (rows,) or (rows, columns)."""
-    for name, column in zip(names, labels.reshape(len(labels), -1).T, strict=True):
-        marks = _missing_label_marks(np.unique(column).tolist())
-        if marks:
-            raise _missing_label_error(column, name, marks[0])
-
-
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """`values` are each row's class by number; or its quantities, less `centre`, over `scale`."""
+    """The encoded labels of some rows, with what is needed to decode a prediction.
+
+    Attributes
+    ----------
+    values : For classes, each row's position in `classes`, of shape (rows,). For quantities,
+        `(quantity - centre) / scale`, of shape (rows, columns).
+    names : The name of each column that the user gave.
+    classes : The classes of the training rows in sorted order, and then any that only a transfer's
+        rows have. It is empty for quantities.
+    score_columns : How many scores the probe gives a row: one for two classes, and otherwise one
+        for each training class or each quantity.
+    has_r2 : Whether the labels can be read as numbers, so that an R² means something.
+    centre, scale : Each quantity's mean and standard deviation, of shape (columns,).
+    are_declared_classes : Whether the user set `classes` to true, which turns off the checks for
+        labels that look like mistakes.
+    """
 
     values: Array
-    names: tuple[str, ...]  # of the columns that were given
-    classes: tuple[Any, ...] = ()  # those of the training rows come first
-    columns: int = 1  # of a probe's scores
+    names: tuple[str, ...]
+    classes: tuple[str | float, ...] = ()
+    score_columns: int = 1
     has_r2: bool = True
-    centre: Any = 0
-    scale: Any = 1
-    are_declared_classes: bool = False  # Whether the user set `classes` to true.
+    centre: Array | float = 0
+    scale: Array | float = 1
+    are_declared_classes: bool = False
 
     @classmethod
-    def of(cls, given: Any, classes: bool | None = None) -> Self:
-        """Text, two values or a few whole numbers are classes, unless `classes` says otherwise."""
-        found = _typed(given)
-        names = label_names(given)
-        distinct, numbers = np.unique(found, return_inverse=True)
-        is_text, is_whole = found.dtype.kind == "U", found.dtype.kind in "iu"
-        if not (varies := np.any(found != found[0], 0)).all():
+    def of(cls, raw_labels: ArrayLike, classes: bool | None = None) -> Self:
+        """Check and encode a user's labels, of shape (rows,) or (rows, columns).
+
+        Text is always classes, and several columns are always quantities. For one column of numbers
+        `classes` decides. If that is None, two values or a few whole numbers are classes.
+        """
+        labels = _as_numbers_or_text(raw_labels)
+        names = label_names(raw_labels)
+        column_varies = np.any(labels != labels[0], axis=0)
+        if not column_varies.all():
             raise LayerclaimsError(
-                f"The label {names[varies.argmin()]!r} has one value, so nothing can be learned. "
-                "Add rows that have another."
+                f"The label {names[column_varies.argmin()]!r} has one value, so nothing can be "
+                "learned. Add rows that have another."
             )
-        if classes is None or (is_text and not classes):
-            _refuse_missing_label_marks(found, names)
-        if is_text and not classes:
-            _refuse_numbers_as_text(distinct, numbers)
-            _refuse_numbers_with_units(distinct)
-        are_few = len(distinct) == 2 or (is_whole and len(distinct) <= NUMBERED_CLASSES)
-        if found.ndim > 1 or not (is_text or (are_few if classes is None else classes)):
-            quantities = floats(found).reshape(len(found), -1)
-            centre = quantities.mean(axis=0)
-            scale = np.abs(quantities - centre).max(axis=0)
-            scale *= ((quantities - centre) / scale).std(axis=0)
-            values = (quantities - centre) / scale
-            return cls(values, names, columns=len(names), centre=centre, scale=scale)
-        if len(distinct) > MAX_CLASSES:
+
+        if _is_text(labels):
+            if not classes:
+                label_checks.refuse_missing_label_marks(labels, names)
+                label_checks.refuse_quantity_as_text(labels)
+            return cls._of_classes(labels, names, are_declared=bool(classes))
+
+        are_classes = classes
+        if classes is None:
+            label_checks.refuse_missing_label_marks(labels, names)
+            are_classes = _numbers_look_like_classes(labels)
+        if are_classes and labels.ndim == 1:
+            return cls._of_classes(labels, names, are_declared=bool(classes))
+        return cls._of_quantities(labels, names)
+
+    @classmethod
+    def _of_quantities(cls, labels: Array, names: tuple[str, ...]) -> Self:
+        quantities = floats(labels).reshape(len(labels), -1)
+        centre = quantities.mean(axis=0)
+        deviations = quantities - centre
+        # Dividing by the largest deviation first keeps the squares from overflowing or vanishing.
+        largest = np.abs(deviations).max(axis=0)
+        scale = largest * (deviations / largest).std(axis=0)
+        return cls(deviations / scale, names, score_columns=len(names), centre=centre, scale=scale)
+
+    @classmethod
+    def _of_classes(cls, labels: Array, names: tuple[str, ...], *, are_declared: bool) -> Self:
+        classes, class_numbers = np.unique(labels, return_inverse=True)
+        if len(classes) > MAX_CLASSES:
             raise LayerclaimsError(
-                f"The label {names[0]!r} has {len(distinct):,} values, and a probe takes up to "
-                f"{MAX_CLASSES:,} classes. Merge some, or give numbers."
+                f"The label {names[0]!r} has {len(classes):,} values, and a probe takes up to "
+                f"{MAX_CLASSES:,} classes. Merge some classes, or give a quantity as numbers."
             )
-        columns = 1 if len(distinct) == 2 else len(distinct)
-        has_r2 = columns == 1 or not (is_text or classes)
-        known = tuple(distinct.tolist())
-        return cls(numbers, names, known, columns, has_r2, are_declared_classes=bool(classes))
+        are_two = len(classes) == 2
+        may_be_ratings = not _is_text(labels) and not are_declared
+        return cls(
+            class_numbers,
+            names,
+            classes=tuple(classes.tolist()),
+            score_columns=1 if are_two else len(classes),
+            has_r2=are_two or may_be_ratings,
+            are_declared_classes=are_declared,
+        )
+
+    @property
+    def training_class_count(self) -> int:
+        """How many of the `classes` the probe was fitted to tell apart."""
+        return max(self.score_columns, 2)
 
     @property
     def marks_counted_as_classes(self) -> list[int]:
         """The classes, such as -1 or -100, that could be taken to mean "no label"."""
-        return _missing_label_marks(self.classes)
+        return label_checks.missing_label_marks(self.classes)
 
-    def _refuse_new_marks(self, labels: Array) -> None:
-        """Refuse other rows' labels if they add a class that may mean "no label"."""
-        new_classes = set(labels.tolist()) - set(self.classes)
-        new_numbers = {number_in(label) for label in new_classes}
-        new_numbers -= {number_in(label) for label in self.classes}
-        for mark in (-1, *_missing_label_marks([*self.classes, *new_classes])):
-            if mark in new_numbers:
-                raise _missing_label_error(labels, self.names[0], mark)
-
-    def refuse_slips(self) -> None:
+    def refuse_misspelled_classes(self) -> None:
         """Refuse a class of a few rows that is spelled almost as a common one is.
 
         A study checks its files for such slips as it reads them. A notebook's labels need this.
         """
-        if self.are_declared_classes or not (self.classes and isinstance(self.classes[0], str)):
+        are_words = bool(self.classes) and isinstance(self.classes[0], str)
+        if self.are_declared_classes or not are_words:
             return
         counts = np.bincount(self.values)
-        commonest: dict[str, int] = {}
+        commonest_by_spelling: dict[str, int] = {}
         for number in np.argsort(-counts, kind="stable").tolist():
-            usual = commonest.setdefault(spelling_key(self.classes[number]), number)
-            if counts[number] < FEWEST <= counts[usual]:
+            spelling = spelling_key(str(self.classes[number]))
+            commonest = commonest_by_spelling.setdefault(spelling, number)
+            if counts[number] < FEWEST <= counts[commonest]:
                 raise LayerclaimsError(
                     f"The row at position {np.argmax(self.values == number)} has the label "
-                    f"{self.classes[number]!r:.60}, which is nearly {self.classes[usual]!r:.60}. "
-                    "Correct it, or pass `classes=True` if they are different classes."
+                    f"{self.classes[number]!r:.60}, which is nearly "
+                    f"{self.classes[commonest]!r:.60}. Correct it, or pass `classes=True` if they "
+                    "are different classes."
                 )
 
-    def like(self, given: Any) -> Self:
-        """Other rows' labels on this scale. A class that these lack gets a number of its own."""
-        found = _typed(given)
-        if not self.classes:
-            if found.dtype.kind == "U" or found[0].size != self.columns:
-                raise LayerclaimsError(f"The probe predicts {self.columns} numbers. Give as many.")
-            return replace(self, values=(found.reshape(len(found), -1) - self.centre) / self.scale)
-        own = found.tolist()
-        if found.ndim == 1 and not self.are_declared_classes:
-            self._refuse_new_marks(found)
-        if found.ndim > 1 or set(own).isdisjoint(self.classes):
+    def encode(self, raw_labels: ArrayLike) -> Self:
+        """Encode other rows' labels as these were. A new class gets the next free number."""
+        labels = _as_numbers_or_text(raw_labels)
+        if self.classes:
+            return self._encode_classes(labels)
+        if _is_text(labels) or labels[0].size != self.score_columns:
             raise LayerclaimsError(
-                f"None of these labels, such as {own[0]!r:.60}, is among the probe's classes, such "
-                f"as {self.classes[0]!r:.60}. Write them alike."
+                f"The probe predicts {self.score_columns} numbers for each row, and the labels of "
+                "the other rows do not match. Give them as that many columns of numbers."
             )
-        classes = (*self.classes, *sorted(set(own) - set(self.classes)))
-        places = {each: place for place, each in enumerate(classes)}
-        has_r2 = self.has_r2 and (self.columns > 1 or classes == self.classes)
-        return replace(
-            self, values=np.array([places[e] for e in own]), classes=classes, has_r2=has_r2
-        )
+        quantities = labels.reshape(len(labels), -1)
+        return replace(self, values=(quantities - self.centre) / self.scale)
+
+    def _encode_classes(self, labels: Array) -> Self:
+        if labels.ndim == 1 and not self.are_declared_classes:
+            label_checks.refuse_new_marks(labels, self.names[0], self.classes)
+        row_labels = labels.tolist()
+        if labels.ndim > 1 or set(row_labels).isdisjoint(self.classes):
+            raise LayerclaimsError(
+                f"None of these labels, such as {row_labels[0]!r:.60}, is among the probe's "
+                f"classes, such as {self.classes[0]!r:.60}. Write them as the training rows do."
+            )
+        new_classes = sorted(set(row_labels) - set(self.classes))
+        classes = (*self.classes, *new_classes)
+        number_of = {label: number for number, label in enumerate(classes)}
+        class_numbers = np.array([number_of[label] for label in row_labels])
+        # The R² of two classes reads them as 0 and 1, which leaves no number for a third.
+        adds_a_third_class = self.score_columns == 1 and bool(new_classes)
+        has_r2 = self.has_r2 and not adds_a_third_class
+        return replace(self, values=class_numbers, classes=classes, has_r2=has_r2)
 
     def take(self, rows: Array) -> Self:
+        """Return the labels of the rows that some positions or a mask pick."""
         return replace(self, values=self.values[rows])
 
+    def class_counts(self, folds: Array) -> Array:
+        """Count the rows of each fold and class. `folds` has each row's, numbered from 0."""
+        counts = np.zeros((folds.max(initial=0) + 1, len(self.classes)))
+        np.add.at(counts, (folds, self.values), 1)
+        return counts
+
     def targets(self, values: Array, dtype: DTypeLike = np.float64) -> Array:
-        """What a probe is fitted to, with a last axis of columns. `values` may have any shape."""
+        """Turn encoded labels into the numbers that a probe is fitted to.
+
+        Quantities are returned as they are. Classes, of any shape, get a last axis of
+        `score_columns` indicators. The one indicator of two classes is 1 for the second.
+        """
         if not self.classes:
             return values
-        return np.asarray(
-            values[..., None] == (np.arange(self.columns) if self.columns > 1 else 1), dtype
+        if self.score_columns == 1:
+            return np.asarray(values[..., None] == 1, dtype)
+        return np.asarray(values[..., None] == np.arange(self.score_columns), dtype)
+
+
+def _is_text(labels: Array) -> bool:
+    return labels.dtype.kind == "U"
+
+
+def _numbers_look_like_classes(labels: Array) -> bool:
+    distinct_count = len(np.unique(labels))
+    are_integers = labels.dtype.kind in "iu"
+    are_few = distinct_count <= label_checks.MAX_NUMBERED_CLASSES
+    return distinct_count == 2 or (are_integers and are_few)
+
+
+def _as_numbers_or_text(raw_labels: ArrayLike) -> Array:
+    """Convert labels to numbers if they all are numbers, and otherwise to text.
+
+    One column gets the shape (rows,), and several get (rows, columns).
+    """
+    labels = values_of(raw_labels, "A label")
+    if labels.dtype.kind == "O" and all(isinstance(label, Real) for label in labels.flat):
+        labels = np.array(labels.tolist())
+        if labels.dtype.kind == "O":  # An integer is too large for 64 bits.
+            labels = floats(labels)
+    if labels.dtype.kind not in "biuf":
+        labels = labels.astype(str)
+
+    has_one_column = labels[0].size == 1
+    if labels.ndim > 2 or (_is_text(labels) and not has_one_column):
+        raise LayerclaimsError(
+            "Several columns of labels must all be numbers. Probe each column by itself."
         )
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise LayerclaimsError("A label is infinite. Correct it, or leave its row out.")
+    return labels.ravel() if has_one_column else labels

@@ -1,8 +1,11 @@
-"""One registered probe: from its sets' columns to a design, and from states to stored arrays."""
+"""Run one of a study's registered probes, and keep its result in a fixture.
+
+A fixture has a probe's arrays under "probes/NAME/". Those of a transfer are under
+"probes/NAME/transfer/SET/", and those of the control task under "probes/NAME/control/".
+"""
 
 import functools
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,23 +17,26 @@ from layerclaims._words import folded
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.claims.registration.schema import Analysis
 from layerclaims.datasets.texts import Rows
-from layerclaims.errors import Defect, LayerclaimsError
-from layerclaims.methods.probing import fitting, inference
+from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.probing import diagnostics, fitting
+from layerclaims.methods.probing.control_task import ControlTask
 from layerclaims.methods.probing.design import Design
 from layerclaims.methods.probing.labels import Labels
+from layerclaims.methods.probing.planning import design_probe
 from layerclaims.methods.probing.probes import ProbeResult
 from layerclaims.methods.probing.spec import ProbeSpec
+from layerclaims.methods.probing.transfer import design_transfer
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts import summaries
 from layerclaims.methods.texts.reduction import packed, unpacked
-from layerclaims.stats.arrays import floats
+from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.units import Units, numbered
+from layerclaims.stats.units import Units
 
 
 @contextmanager
-def _naming(rows: Rows) -> Iterator[None]:
-    """An analysis knows nothing of files, so its errors get the file's name here."""
+def _errors_naming_file(rows: Rows) -> Iterator[None]:
+    """Put the name of the rows' file before any error, since a design knows nothing of files."""
     try:
         yield
     except LayerclaimsError as error:
@@ -40,7 +46,22 @@ def _naming(rows: Rows) -> Iterator[None]:
 
 
 class Prober:
-    """`path` gives the name by which a set's sample is known."""
+    """One entry of `stimuli.probes`, with the designs that follow from the study's data.
+
+    Making a Prober checks the labels and the folds, so a bad design is refused before a model runs.
+
+    Parameters
+    ----------
+    name : The probe's key in `stimuli.probes`.
+    probe : The table under that key.
+    sets : The rows of the study's sets, by name.
+    sample_path : It maps a set's name to the `Origin.path` of the estimates from that set.
+
+    Attributes
+    ----------
+    design : The design of the probe on its own set.
+    transfers : The design of each transfer, by the name of its set.
+    """
 
     def __init__(
         self,
@@ -48,49 +69,86 @@ class Prober:
         probe: ProbeSpec,
         sets: Mapping[str, Rows],
         analysis: Analysis,
-        path: Callable[[str], tuple[str, ...]],
+        sample_path: Callable[[str], tuple[str, ...]],
     ) -> None:
         self.name = name
         self.probe = probe
-        self.sets = sets
-        self.rows = sets[probe.set]
-        with _naming(self.rows):
-            labels = Labels.of(self._labels(self.rows), probe.classes)
-            self.design = Design.of(
-                replace(labels, names=tuple(map(str, probe.labels))),
-                self.rows.units,
+        self._sets = sets
+        self._rows = sets[probe.set]
+        self._prefix = f"probes/{name}"
+
+        with _errors_naming_file(self._rows):
+            labels = Labels.of(self._raw_labels(self._rows), probe.classes)
+            label_names = tuple(str(column) for column in probe.labels)
+            self.design = design_probe(
+                replace(labels, names=label_names),
+                self._rows.units,
                 probe,
                 analysis,
-                self._columns,
-                is_grouped_by_pair=self.rows.is_grouped_by_pair,
-                path=path(probe.set),
-                where=self.rows.where,
+                self._design_columns,
+                is_grouped_by_pair=self._rows.is_grouped_by_pair,
+                path=sample_path(probe.set),
+                describe_row=self._rows.where,
             )
+
         self.transfers: dict[str, Design] = {}
         for set_name in probe.transfer:
             rows = sets[set_name]
-            with _naming(rows):
-                self.transfers[set_name] = self.design.transferred(
-                    self._labels(rows), self._units(rows), probe, path(set_name)
-                )
+            with _errors_naming_file(rows):
+                raw_labels, units = self._raw_labels(rows), self._units(rows)
+                path = sample_path(set_name)
+                design = design_transfer(self.design, raw_labels, units, probe, path)
+            self.transfers[set_name] = design
 
-    def _labels(self, rows: Rows) -> Any:
-        own = (rows.labels("label", each, classes=self.probe.classes) for each in self.probe.labels)
-        return np.array(list(own), object).T
+    def _raw_labels(self, rows: Rows) -> Array:
+        """Read a set's labels as Python objects, of shape (rows, label columns)."""
+        columns = []
+        for column_name in self.probe.labels:
+            columns.append(rows.labels("label", column_name, classes=self.probe.classes))
+        return np.array(columns, object).T
 
     @functools.cached_property
-    def _columns(self) -> dict[str, list[Any]]:
-        given = self.probe.model_dump(include={"folds", "split", "control"}, exclude_none=True)
-        if isinstance(self.probe.folds, int):
-            del given["folds"]
-        return {key: self.rows.column(key, column) for key, column in given.items()}
+    def _design_columns(self) -> dict[str, list[Any]]:
+        """The columns that the keys "folds", "split" and "control" name, where they name one."""
+        columns = {}
+        if isinstance(self.probe.folds, str):
+            columns["folds"] = self._rows.column("folds", self.probe.folds)
+        if self.probe.split is not None:
+            columns["split"] = self._rows.column("split", self.probe.split)
+        if self.probe.control is not None:
+            columns["control"] = self._rows.column("control", self.probe.control)
+        return columns
 
-    def _units(self, other: Rows) -> Units:
-        """A transfer set with no `group` of its own takes the probe's, if it has that column."""
-        group = self.rows.layout.group
-        if other.layout.group or not (isinstance(group, str) and other.has(group)):
-            return other.units
-        return replace(other.units, groups=other.column("group", group), assigned=None)
+    def _units(self, rows: Rows) -> Units:
+        """Return a set's units. One with no `group` takes the probe's, if it has that column."""
+        group = self._rows.layout.group
+        has_the_probes_groups = isinstance(group, str) and rows.has(group)
+        if rows.layout.group or group is None or not has_the_probes_groups:
+            return rows.units
+        return replace(rows.units, groups=rows.column("group", group), assigned=None)
+
+    def _control_task(self, design: Design) -> ControlTask:
+        return ControlTask(design, self._design_columns["control"])
+
+    def recipe(self) -> dict[str, Any]:
+        """Describe everything that changes this probe's arrays, so that a stale fixture shows.
+
+        That is the probe's settings, and for each set a digest of the columns that the probe reads.
+        """
+        design_columns = [self._rows.ordered(column) for column in self._design_columns.values()]
+        columns_by_set = {self.probe.set: design_columns}
+        for set_name in (self.probe.set, *self.probe.transfer):
+            rows = self._sets[set_name]
+            columns = columns_by_set.setdefault(set_name, [])
+            columns.append(rows.ordered(self._raw_labels(rows).tolist()))
+            columns.append(rows.ordered(self._units(rows).groups or rows.trimmed))
+
+        recipe = self.probe.model_dump(mode="json", exclude_defaults=True)
+        recipe["columns"] = {name: digest(columns) for name, columns in columns_by_set.items()}
+        regrouped_sets = self._regrouped_sets()
+        if regrouped_sets:
+            recipe["units"] = digest(sorted(regrouped_sets.items()))
+        return recipe
 
     def _regrouped_sets(self) -> dict[str, str]:
         """Digest each set whose units or scored rows do not follow from its columns' digest.
@@ -100,7 +158,7 @@ class Prober:
         """
         digests = {}
         for name, design in {self.probe.set: self.design, **self.transfers}.items():
-            is_scored = design.used[np.argsort(design.order)]
+            is_scored = design.is_scored[design.given_order]
             is_regrouped = design.units.unit_names != design.units.names
             if name in self.transfers:
                 training = self.design.training_units
@@ -109,115 +167,101 @@ class Prober:
                 is_regrouped |= bool(np.any(~is_scored & ~is_exact_repeat))
             if is_regrouped:
                 by_row = list(zip(design.units.unit_names, is_scored.tolist(), strict=True))
-                digests[name] = digest(self.sets[name].ordered(by_row))
+                digests[name] = digest(self._sets[name].ordered(by_row))
         return digests
 
-    def recipe(self) -> dict[str, Any]:
-        """Its settings, and for each set a digest of the columns that it reads."""
-        found = {self.probe.set: [*map(self.rows.ordered, self._columns.values())]}
-        for name in (self.probe.set, *self.probe.transfer):
-            rows = self.sets[name]
-            own = self._labels(rows).tolist(), self._units(rows).groups or rows.trimmed
-            found[name] = [*found.get(name, ()), *map(rows.ordered, own)]
-        digests = {name: digest(columns) for name, columns in found.items()}
-        recipe = self.probe.model_dump(mode="json", exclude_defaults=True) | {"columns": digests}
-        regrouped = self._regrouped_sets()
-        if regrouped:
-            recipe["units"] = digest(sorted(regrouped.items()))
-        return recipe
-
     def size(self, width: int) -> int:
-        """The bytes that it keeps of a layer."""
-        designs = [self.design, *self.transfers.values(), *[self.design] * bool(self.probe.control)]
-        scores = sum(len(each.order) for each in designs) + width * (1 + bool(self.probe.control))
-        shuffled = sum(len(each.metrics) for each in designs) * (1 + self.probe.permutations)
-        return 4 * scores * self.design.labels.columns + 8 * shuffled
+        """Estimate how many bytes the probe adds to a fixture for each layer of this width."""
+        fitted_designs = [self.design]
+        if self.probe.control:
+            fitted_designs.append(self.design)  # The control task has the same rows.
+        scored_designs = [*fitted_designs, *self.transfers.values()]
 
-    def _control(self, design: Design) -> Design:
-        """Each word type takes the label of one random row (Hewitt and Liang 2019)."""
-        types = np.asarray(numbered([str(each) for each in self._columns["control"]]))
-        rng = np.random.default_rng(design.analysis.seed)
-        label_rows = rng.integers(len(types), size=types.max() + 1)[types[design.order]]
-        spec = design.spec.model_copy(update={"permutations": 0})
-        return replace(design, labels=design.labels.take(label_rows), parts=design.folds, spec=spec)
+        row_count = sum(len(design.order) for design in scored_designs)
+        weight_count = width * len(fitted_designs)
+        float32_count = (row_count + weight_count) * self.design.labels.score_columns
+        metric_count = sum(len(design.metrics) for design in scored_designs)
+        float64_count = metric_count * (1 + self.probe.permutations)
+        return 4 * float32_count + 8 * float64_count
 
-    def reduce(self, states: Callable[[str], HiddenStates]) -> Arrays:
-        """Fit the probe, and return what a fixture keeps. `states` gives a set's states by name.
+    def reduce(self, states_of_set: Callable[[str], HiddenStates]) -> Arrays:
+        """Fit the probe, its transfers and its control task, and return what a fixture keeps.
 
         The folds are kept too, as another release of scikit-learn might deal others.
         """
-        prefix = f"probes/{self.name}"
-        training_states = states(self.probe.set)
+        training_states = states_of_set(self.probe.set)
         fitted = fitting.fit_layers(training_states, self.design, f"the probe {self.name}")
-        arrays = packed(prefix, fitted | {"folds": self.design.folds.astype(np.uint8)})
-        for name, design in self.transfers.items():
-            scored = fitting.score_layers(fitted, training_states.layers, states(name), design)
-            arrays |= packed(f"{prefix}/transfer/{name}", scored)
+        arrays = packed(self._prefix, fitted | {"folds": self.design.folds.astype(np.uint8)})
+        for set_name, design in self.transfers.items():
+            states = states_of_set(set_name)
+            scored = fitting.score_layers(fitted, training_states.layers, states, design)
+            arrays |= packed(f"{self._prefix}/transfer/{set_name}", scored)
         if self.probe.control:
-            control_design = self._control(self.design)
+            control_design = self._control_task(self.design).design()
             control = fitting.fit_layers(training_states, control_design, "its control task")
-            arrays |= packed(f"{prefix}/control", control)
+            arrays |= packed(f"{self._prefix}/control", control)
         return arrays
 
-    def result(self, arrays: Arrays, depth: int, on: str | None = None) -> ProbeResult:
-        """From a fixture's arrays; `on` one of the transfer sets, or on the probe's own."""
-        own, layers = unpacked(f"probes/{self.name}", arrays), arrays["layers"].tolist()
-        if on:
-            own |= unpacked(f"transfer/{on}", own)
-            return ProbeResult(self.transfers[on], own, layers, depth)
-        return ProbeResult(replace(self.design, parts=own["folds"].astype(int)), own, layers, depth)
+    def result(self, arrays: Arrays, depth: int, transfer_set: str | None = None) -> ProbeResult:
+        """Rebuild the result on the probe's own set, or on a transfer's, from a fixture's arrays.
 
-    def control(self, result: ProbeResult) -> ProbeResult:
-        """The same probe on its control task, if that can be learned."""
-        design, column = result.design, self._columns["control"]
-        types: Sequence[Any] = [column[row] for row in design.order]
-        folds = Counter(each for each, _ in set(zip(types, design.folds, strict=True)))
-        if (share := np.mean([folds[each] > 1 for each in types], where=design.used)) < 0.5:
-            raise Defect(
-                f"only {share:.0%} of rows have a {self.probe.control} that is in their training "
-                "rows too, so the control task cannot be learned",
-                "Name a `group` that spreads each over the folds",
-            )
-        control_arrays = unpacked("control", result._arrays)
-        return replace(result, design=self._control(design), _arrays=control_arrays)
+        `depth` is the model's number of layers, counting the embeddings.
+        """
+        probe_arrays = unpacked(self._prefix, arrays)
+        if transfer_set:
+            probe_arrays |= unpacked(f"transfer/{transfer_set}", probe_arrays)
+            design = self.transfers[transfer_set]
+        else:
+            design = replace(self.design, fold_plan=probe_arrays["folds"].astype(int))
+        return ProbeResult(design, probe_arrays, arrays["layers"].tolist(), depth)
 
     def selectivity(self, result: ProbeResult, metric: str) -> Estimate:
-        try:
-            control = self.control(result)
-        except Defect as defect:
+        """Subtract the metric on the control task from that of the probe's `result`, by layer."""
+        task = self._control_task(result.design)
+        defect = task.find_defect()
+        if defect:
             return Estimate.undefined(defect, result.depth)
-        gain: Estimate = result.estimate(metric) - control.estimate(metric)
-        return gain
+        control_arrays = unpacked("control", result._arrays)
+        control_result = replace(result, design=task.design(), _arrays=control_arrays)
+        selectivity: Estimate = result.estimate(metric) - control_result.estimate(metric)
+        return selectivity
 
-    def commonest(self, design: Design) -> Estimate:
-        """The accuracy of each word type's commonest training label, or else that of all."""
-        types = np.asarray(numbered([str(each) for each in self._columns["control"]]))[design.order]
-        labels, hits = design.labels.values, np.zeros(len(types))
-        for fold in np.unique(design.folds[design.used]):
-            counts, held = np.zeros((types.max() + 1, labels.max() + 1)), design.folds == fold
-            np.add.at(counts, (types[~held], labels[~held]), 1)
-            guesses = (counts + counts.sum(axis=0) / (counts.sum() + 1)).argmax(axis=1)
-            hits[held] = guesses[types[held]] == labels[held]
-        value = hits[design.used].mean()
-        influence = (hits - value) * design.used / design.used.sum()
-        return design.sample.of_influence(floats([value]), influence[None], design.used)[0]
+    def lookup_accuracy(self, result: ProbeResult) -> Estimate:
+        """Estimate the accuracy of a lookup table of word types, on the folds of `result`."""
+        return self._control_task(result.design).lookup_accuracy()
 
     def summary(self, arrays: Arrays, depth: int) -> Arrays:
-        """What is kept of a probe of a corpus, in place of `arrays`. It has no row's value."""
-        result, found = self.result(arrays, depth), dict[str, Estimate]()
-        for on in (None, *self.transfers):
-            own = self.result(arrays, depth, on) if on else result
-            found |= {f"{on or self.probe.set}/{name}": own.estimate(name) for name in own.names}
+        """Turn the arrays of `reduce` into finished estimates, for a probe of a built-in corpus.
+
+        A fixture may not hold a third party's texts or labels, and a claims run never downloads
+        them. So it could not rebuild the design, and everything is computed during extraction.
+        """
+        result = self.result(arrays, depth)
+        results_by_set = {self.probe.set: result}
+        for set_name in self.transfers:
+            results_by_set[set_name] = self.result(arrays, depth, set_name)
+
+        estimates = {}
+        for set_name, set_result in results_by_set.items():
+            for metric in set_result.names:
+                estimates[f"{set_name}/{metric}"] = set_result.estimate(metric)
         if self.probe.control and result.classes:
-            found["selectivity/accuracy"] = self.selectivity(result, "accuracy")
-            found["commonest/accuracy"] = self.commonest(result.design)
-        kept = Arrays()
-        for key, each in found.items():
-            kept |= summaries.stored(f"{self.name}/{key}", each)
-        chances = {name: inference.chance(result.design, name) for name in result.names}
-        more = {f"chance/{name}": floats([chance]) for name, chance in chances.items()}
-        if not result.classes:
-            held = result.held_out
-            more["predictions"] = result.predictions[held][:, result.layers].astype(np.float32)
-            more["quintiles"] = result.quintiles[held]
-        return kept | packed(f"probes/{self.name}", more)
+            estimates["selectivity/accuracy"] = self.selectivity(result, "accuracy")
+            estimates["commonest/accuracy"] = self.lookup_accuracy(result)
+
+        summary: Arrays = {}
+        for key, estimate in estimates.items():
+            summary |= summaries.stored(f"{self.name}/{key}", estimate)
+        return summary | packed(self._prefix, _arrays_beside_estimates(result))
+
+
+def _arrays_beside_estimates(result: ProbeResult) -> Arrays:
+    """Gather each metric's chance level, and for quantities what a plot of predictions needs."""
+    arrays = {}
+    for metric in result.names:
+        arrays[f"chance/{metric}"] = floats([diagnostics.chance_level(result.design, metric)])
+    if not result.classes:
+        held_out_predictions = result.predictions[result.held_out]
+        arrays["predictions"] = held_out_predictions[:, result.layers].astype(np.float32)
+        arrays["quintiles"] = result.quintiles[result.held_out]
+    return arrays

@@ -1,7 +1,5 @@
 """`probe` and its result: how well each layer predicts a label, and along which direction."""
 
-import functools
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,15 +8,23 @@ from scipy import special
 
 from layerclaims._memo import memoise, read_only
 from layerclaims._schema import from_arguments
+from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.claims.registration.schema import Analysis
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError, unknown
-from layerclaims.methods.probing import drafting, fitting, inference
+from layerclaims.methods.optional_attributes import MissingAttribute
+from layerclaims.methods.probing import diagnostics, drafting, fitting, inference
 from layerclaims.methods.probing.design import Design
 from layerclaims.methods.probing.labels import label_names
+from layerclaims.methods.probing.planning import design_notebook_probe
 from layerclaims.methods.probing.spec import DEFAULT_FOLDS, ProbeMethod, ProbeSpec
+from layerclaims.methods.probing.transfer import (
+    design_transfer,
+    label_follows_groups,
+    named_by_vectors,
+)
 from layerclaims.methods.reading.inputs import NotebookInputs
-from layerclaims.methods.reading.results import Arrays, MissingAttribute, Result
+from layerclaims.methods.reading.results import LayerResult
 from layerclaims.methods.reading.states import (
     ColumnLike,
     HiddenStates,
@@ -123,7 +129,7 @@ def probe(
 
     # The spec names columns as the study that `register` writes will name them.
     names = label_names(labels)
-    keys: dict[str, object] = {
+    spec_keys: dict[str, object] = {
         "set": MAIN_SET,
         "label": names[0] if len(names) == 1 else names,
         "method": method,
@@ -133,22 +139,22 @@ def probe(
         "same_words": same_words,
     }
     if split is not None:
-        keys["split"] = drafting.SPLIT_COLUMN
+        spec_keys["split"] = drafting.SPLIT_COLUMN
     if not isinstance(folds, int | np.integer):
         columns["folds"] = hidden_states.column(folds, "folds")
-        keys["folds"] = drafting.FOLD_COLUMN
-    elif split is None or folds != DEFAULT_FOLDS:
-        keys["folds"] = folds
-    spec = from_arguments(ProbeSpec, keys)
+        spec_keys["folds"] = drafting.FOLD_COLUMN
+    elif split is None or folds != DEFAULT_FOLDS:  # The spec refuses a split with other folds.
+        spec_keys["folds"] = folds
+    spec = from_arguments(ProbeSpec, spec_keys)
 
     inputs = NotebookInputs.of(hidden_states, columns)
-    design = Design.of_notebook(inputs, spec, analysis)
+    design = design_notebook_probe(inputs, spec, analysis)
     arrays = fitting.fit_layers(inputs.states, design, "probe")
     return ProbeResult(design, arrays, hidden_states.layers, hidden_states.depth, inputs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ProbeResult(Result):
+class ProbeResult(LayerResult):
     """A probe at each layer, scored on rows that it was not fitted on.
 
     `layerclaims.probe` and `texts.probe` return this. Each metric is an Estimate by layer, with a
@@ -182,13 +188,17 @@ class ProbeResult(Result):
     (True, False)
     """
 
-    design: Design  # for layerclaims' own modules
-    _arrays: Arrays  # as `fitting.fit_layers` gives them
+    design: Design
+    _arrays: Arrays  # The docstring of `fitting` lists them.
     layers: Sequence[int]
     depth: int
-    _inputs: NotebookInputs | None = None  # None in a study
-    _trained: "ProbeResult | None" = None  # the probe's own result, if this is its transfer
-    _model_id: str = ""  # in a study
+    _inputs: NotebookInputs | None = None  # The call's data in a notebook, and None in a study.
+    _training_result: "ProbeResult | None" = None  # For a transfer, the result that it came from.
+    _model_id: str = ""  # It is known only in a study.
+
+    def __dir__(self) -> list[str]:
+        """List the attributes, without those that only layerclaims' own modules use."""
+        return [name for name in super().__dir__() if name not in ("design", "scored")]
 
     @property
     def spec(self) -> ProbeSpec:
@@ -253,7 +263,8 @@ class ProbeResult(Result):
         """
         values = self._metric_values(name)
         scores = self.by_layer(self._arrays["scores"])
-        estimate = inference.estimate(self.design, name, scores, values, self._arrays["agreement"])
+        agreement = self._arrays["agreement"]
+        estimate = inference.estimate_metric(self.design, name, scores, values, agreement)
         return self._as_score(self.explained(estimate), name)
 
     def shuffled(self, metric: str) -> Array:
@@ -295,29 +306,30 @@ class ProbeResult(Result):
             return Estimate.undefined(
                 Defect("none of these layers was read", "Add one to `layers`")
             )
-        defect = self.design.defect(metric)
+        defect = diagnostics.find_defect(self.design, metric)
         if defect:
             return Estimate.undefined(defect)
-        best = inference.tested(values.max(axis=0), self._arrays["agreement"])
-        note = f"at layer {searched[values[:, 0].argmax()]}, the best of {len(searched)}"
-        origins = self.design.sample.origins(self.design.used)
+        best = inference.shuffle_test(values.max(axis=0), self._arrays["agreement"])
+        true_values = values[:, 0]
+        note = f"at layer {searched[true_values.argmax()]}, the best of {len(searched)}"
+        origins = self.design.sample.origins(self.design.is_scored)
         return self._as_score(replace(best, note=note, origins=origins), metric)
 
     @property
     def classes(self) -> tuple[str | float, ...]:
         """The classes that the probe tells apart, in sorted order. It is empty for a quantity."""
         labels = self.design.labels
-        return labels.classes[: max(labels.columns, 2)]
+        return labels.classes[: labels.training_class_count]
 
     @property
     def folds(self) -> Array:
         """Each row's fold, of the shape (rows,). Without cross-validation, 1 means held out."""
-        return np.asarray(self.design.folds[self._given_order])
+        return np.asarray(self.design.folds[self.design.given_order])
 
     @property
     def held_out(self) -> Array:
         """Whether each row counts towards the metrics, of the shape (rows,)."""
-        return np.asarray(self.design.used[self._given_order])
+        return np.asarray(self.design.is_scored[self.design.given_order])
 
     @property
     def predictions(self) -> Array:
@@ -327,11 +339,11 @@ class ProbeResult(Result):
         classes always part at 0.5. The training rows of a split have NaN.
         """
         scores, labels = self._scores, self.design.labels
-        has_one_column = labels.columns == 1
+        has_one_column = labels.score_columns == 1
         if self.spec.method == "logistic":
             scores = special.expit(scores) if has_one_column else np.exp(scores)
         elif labels.classes and has_one_column:
-            scores += 0.5
+            scores += 0.5  # The raw scores of two classes part at 0.
         predictions = scores * labels.scale + labels.centre
         return np.asarray(predictions[..., 0] if has_one_column else predictions)
 
@@ -348,7 +360,7 @@ class ProbeResult(Result):
     def quintiles(self) -> Array:
         """The fifth, from 0 to 4, in which each true label lies, of the shape (rows, columns)."""
         self._require("quintiles")
-        values = self.design.labels.values[self._given_order].reshape(len(self.folds), -1)
+        values = self.design.labels.values[self.design.given_order].reshape(len(self.folds), -1)
         edges = np.quantile(values, [0.2, 0.4, 0.6, 0.8], axis=0)
         return np.asarray((values > edges[:, None]).sum(axis=0), np.uint8)
 
@@ -417,8 +429,9 @@ class ProbeResult(Result):
         trained = trained_probe(self)
         other = HiddenStates.of(states, getattr(labels, "index", None))
         training = training_states(trained)
-        if other.source is None or (training is not None and training.source is None):
-            other = _named_by_vectors(other, trained)
+        is_training_a_bare_array = training is not None and training.source is None
+        if other.source is None or is_training_a_bare_array:
+            other = named_by_vectors(other, training)
 
         inherited_group = None
         if group is None:
@@ -427,12 +440,14 @@ class ProbeResult(Result):
         inputs = NotebookInputs.of(other, {"labels": other_labels, "group": group})
         other_units = inputs.states.units
         if inherited_group is not None and not same_groups:
-            same_groups = not trained.design.label_follows_groups(other_labels, other_units)
+            groups_leak = label_follows_groups(trained.design, other_labels, other_units)
+            same_groups = not groups_leak
 
         transfer_keys = {"transfer": (drafting.TRANSFER_SET,), "same_groups": bool(same_groups)}
         spec = trained.spec.model_copy(update=transfer_keys)
-        design = trained.design.transferred(other_labels, other_units, spec)
-        return replace(trained.scored(inputs.states, design), _inputs=inputs, _trained=trained)
+        design = design_transfer(trained.design, other_labels, other_units, spec)
+        result = trained.scored(inputs.states, design)
+        return replace(result, _inputs=inputs, _training_result=trained)
 
     def scored(self, states: HiddenStates, design: Design) -> "ProbeResult":
         """Score other rows under a design that is already made. `transfer` makes one for you.
@@ -472,14 +487,18 @@ class ProbeResult(Result):
         if design.is_crossed:
             scoring = f"{design.folds.max() + 1}-fold cross-validation"
         subject = f"{self.spec.method.capitalize()} probe of {', '.join(design.labels.names)}"
-        return f"{subject}: {design.used.sum():,} rows, {scoring}. Intervals are 95%."
+        return f"{subject}: {design.is_scored.sum():,} rows, {scoring}. Intervals are 95%."
 
     @property
     def _metric_names(self) -> list[str]:
         """The metrics that these labels have, without the R² of single columns such as "r2/0"."""
         return [name for name in self.design.metrics if "/" not in name]
 
-    def _missing_attributes(self) -> dict[str, str]:
+    def _missing_attribute(self, name: str) -> MissingAttribute:
+        reason = self._reasons_for_missing()[name]
+        return MissingAttribute(f"This probe has no `{name}`, because {reason}.")
+
+    def _reasons_for_missing(self) -> dict[str, str]:
         """Map each attribute that does not suit these labels to the reason and the remedy."""
         labels = self.design.labels
         if not labels.classes:
@@ -499,15 +518,6 @@ class ProbeResult(Result):
             missing["r2"] = missing["r2_by_column"] = reason
         return missing
 
-    def _unlisted_attributes(self) -> set[str]:
-        return {"design", "scored", *self._missing_attributes()}
-
-    def _require(self, attribute: str) -> None:
-        """Refuse an attribute that does not suit these labels."""
-        reason = self._missing_attributes().get(attribute)
-        if reason:
-            raise MissingAttribute(f"This probe has no `{attribute}`, because {reason}.")
-
     def _metric_values(self, name: str) -> Array:
         """Return a metric of the shape (layers, labellings). Labelling 0 is the true one."""
         self._require(name)
@@ -518,12 +528,8 @@ class ProbeResult(Result):
         return self.by_layer(self._arrays["metrics"][:, position])
 
     def _as_score(self, estimate: Estimate, metric: str) -> Estimate:
-        return as_score(estimate, self._model_id, metric, inference.chance(self.design, metric))
-
-    @functools.cached_property
-    def _given_order(self) -> Array:
-        """The positions that take an array in the design's order back to the order given."""
-        return np.argsort(self.design.order)
+        chance = diagnostics.chance_level(self.design, metric)
+        return as_score(estimate, self._model_id, metric, chance)
 
     @property
     def _scores(self) -> Array:
@@ -531,7 +537,7 @@ class ProbeResult(Result):
         scores = self.by_layer(self._arrays["scores"]).astype(np.float64).swapaxes(0, 1)
         if not self.design.is_crossed:
             scores[self.design.folds == 0] = np.nan  # These rows were trained on.
-        return np.asarray(scores[self._given_order])
+        return np.asarray(scores[self.design.given_order])
 
     def _probed_rows(self) -> drafting.ProbedRows:
         if self._inputs is None:
@@ -539,13 +545,13 @@ class ProbeResult(Result):
         return drafting.ProbedRows(self._inputs, self.design)
 
     def _draft_of_metric(self, name: str, metric: str, rows: TableLike | None) -> Draft:
-        training = self._trained._probed_rows() if self._trained else None
+        training = self._training_result._probed_rows() if self._training_result else None
         return drafting.draft(name, metric, self._probed_rows(), training, rows)
 
 
 def trained_probe(result: ProbeResult) -> ProbeResult:
     """Return the result on the probe's own rows, which for a transfer is another result."""
-    return result._trained or result
+    return result._training_result or result
 
 
 def training_states(result: ProbeResult) -> HiddenStates | None:
@@ -561,26 +567,3 @@ def as_score(estimate: Estimate, model_id: str, metric: str, chance: float) -> E
         "than any margin. Check that each label is of its own row, and that the layer has it"
     )
     return estimate.as_score(Score(model_id, advice), chance)
-
-
-def _fingerprint(vector: Array) -> int:
-    return hash(vector.astype(np.float32).tobytes())
-
-
-def _named_by_vectors(other: HiddenStates, trained: ProbeResult) -> HiddenStates:
-    """Name the other rows when there are no texts to compare.
-
-    A row that has the states of exactly one training text is taken to repeat that text.
-    """
-    texts = [f"new {text}" for text in other.units.texts]
-    training = training_states(trained)
-    if training is not None:
-        layer = trained.layers[-1]
-        training_texts = defaultdict(set)
-        for vector, text in zip(training.layer(layer), trained.design.units.texts, strict=True):
-            training_texts[_fingerprint(vector)].add(text)
-        for row, vector in enumerate(other.layer(layer)):
-            matches = training_texts.get(_fingerprint(vector), set())
-            if len(matches) == 1:
-                (texts[row],) = matches
-    return replace(other, units=replace(other.units, texts=texts, spans=None), source=None)

@@ -10,6 +10,7 @@ from layerclaims.errors import unknown
 
 ProbeMethod = Literal["ridge", "logistic", "mass-mean"]
 DEFAULT_FOLDS = 5
+MAX_FOLDS = 100
 MAX_PERMUTATIONS = 10_000
 
 # The tags let pydantic report an error for the form that was written, and not for every form.
@@ -19,7 +20,7 @@ _LabelColumns = Annotated[
     NAME_OR_LIST,
 ]
 _CountOrColumn = Annotated[
-    Annotated[int, Field(ge=2, le=100), Tag("<list>")] | Annotated[str, Tag("<name>")],
+    Annotated[int, Field(ge=2, le=MAX_FOLDS), Tag("<list>")] | Annotated[str, Tag("<name>")],
     Discriminator(lambda folds: "<name>" if isinstance(folds, str) else "<list>"),
 ]
 

@@ -30,8 +30,8 @@ from layerclaims.stats.origins import FEWEST
 from layerclaims.stats.sample import effective_number
 from layerclaims.stats.units import Units, joined_by
 
-_LEVEL = 0.05
-_ROUNDING = 1e-9
+_SIGNIFICANCE_LEVEL = 0.05
+_ROUNDING = 1e-9  # A variance below this share of the sum of squares is only rounding.
 _SHORTEST_STEM = 3
 _LONGEST_ENDING = 3
 _BETWEEN_WORDS = re.compile(r"\s+|(?<=[^\W\d])[-/](?=[^\W\d])")
@@ -62,13 +62,13 @@ class Dependence:
         return self.is_significant or self.share > 0.5
 
 
-def _numbers(keys: Sequence[object] | Array) -> Array:
-    """Number the distinct keys from 0."""
+def _key_numbers(keys: Sequence[object] | Array) -> Array:
+    """Replace each key by a number from 0, in the order in which the keys first appear."""
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-def _averaging(groups: Array) -> sparse.csr_array:
+def _averaging_matrix(groups: Array) -> sparse.csr_array:
     """Build the matrix of shape (groups, rows) that takes the mean of each group's rows."""
     weights = 1 / np.bincount(groups)[groups]
     return sparse.csr_array((weights, (groups, np.arange(len(groups)))))
@@ -76,21 +76,28 @@ def _averaging(groups: Array) -> sparse.csr_array:
 
 def _analyse_variance(values: sparse.csr_array, keys: Array) -> Dependence:
     """Analyse values of shape (observations, columns) by their keys, pooling the columns."""
-    observations, columns = values.shape
+    observation_count, column_count = values.shape
     key_count = int(keys.max()) + 1
-    repeats = observations - key_count
-    squares = values.power(2).sum()
-    total = squares - np.sum(values.sum(axis=0) ** 2) / observations
-    if repeats == 0 or key_count == 1 or total <= _ROUNDING * squares:
+    repeat_count = observation_count - key_count  # The degrees of freedom within the keys.
+    raw_squares = values.power(2).sum()
+    total_squares = raw_squares - np.sum(values.sum(axis=0) ** 2) / observation_count
+    if repeat_count == 0 or key_count == 1 or total_squares <= _ROUNDING * raw_squares:
         return Dependence()
-    key_means = _averaging(keys) @ values
-    within = squares - np.bincount(keys) @ key_means.power(2).sum(axis=1)
-    within = max(within, total * _ROUNDING**2)
-    share = 1 - (within / repeats) / (total / (observations - 1))
-    f_ratio = (max(total - within, 0) / (key_count - 1)) / (within / repeats)
-    free_columns = max(columns - 1, 1)  # The indicators of the classes sum to 1.
-    pvalue = special.fdtrc((key_count - 1) * free_columns, repeats * free_columns, f_ratio)
-    return Dependence(float(share), bool(pvalue < _LEVEL and repeats >= FEWEST))
+
+    key_means = _averaging_matrix(keys) @ values
+    within_squares = raw_squares - np.bincount(keys) @ key_means.power(2).sum(axis=1)
+    within_squares = max(within_squares, total_squares * _ROUNDING**2)
+    within_variance = within_squares / repeat_count
+    between_variance = max(total_squares - within_squares, 0) / (key_count - 1)
+    total_variance = total_squares / (observation_count - 1)
+
+    free_columns = max(column_count - 1, 1)  # The indicators of the classes sum to 1.
+    f_ratio = between_variance / within_variance
+    pvalue = special.fdtrc((key_count - 1) * free_columns, repeat_count * free_columns, f_ratio)
+    return Dependence(
+        share=float(1 - within_variance / total_variance),
+        is_significant=bool(pvalue < _SIGNIFICANCE_LEVEL and repeat_count >= FEWEST),
+    )
 
 
 def dependence(
@@ -102,10 +109,10 @@ def dependence(
     observation, since they stay together in any case. Of several quantities, the one that follows
     the keys most closely decides.
     """
-    observations = _numbers(list(zip(keys, together, strict=True)))
+    observations = _key_numbers(list(zip(keys, together, strict=True)))
     first_rows = np.unique(observations, return_index=True)[1]
-    observation_keys = _numbers(keys)[first_rows]
-    averaging = _averaging(observations)
+    observation_keys = _key_numbers(keys)[first_rows]
+    averaging = _averaging_matrix(observations)
     if labels.classes:
         rows = np.arange(len(observations))
         indicators = sparse.csr_array((np.ones(len(rows)), (rows, labels.values)))
@@ -141,7 +148,7 @@ def _word_families(words: Sequence[str]) -> list[str]:
         for stem in _stems(word):
             if stem in base_of_stem:
                 links.append((word, base_of_stem[stem]))
-    links += zip(vocabulary, vocabulary, strict=True)
+    links += [(word, word) for word in vocabulary]  # A word with no relative is its own family.
     forms = [form for form, _ in links]
     families = joined_by(forms, [base for _, base in links])
     family_of = dict(zip(forms, families, strict=True))
@@ -204,17 +211,20 @@ def word_keys(targets: Sequence[str], labels: Labels) -> list[str]:
     best_keys, best_share = whole_targets, 0.0
     for words in (last_words, first_words, _rarest_shared_words(phrases)):
         keys = joined_by(whole_targets, _whole_target_keys(words, labels))
-        on_word = dependence(labels, keys, together=whole_targets)
+        word_dependence = dependence(labels, keys, together=whole_targets)
         are_many = _effective_count(keys) >= FEWEST and not _has_a_closed_class(labels, keys)
-        is_read_directly = words is last_words and on_word.is_dominant
-        if is_read_directly or (on_word.is_significant and are_many):
-            if on_word.share > best_share:
-                best_keys, best_share = keys, on_word.share
+        is_read_directly = words is last_words and word_dependence.is_dominant
+        if is_read_directly or (word_dependence.is_significant and are_many):
+            if word_dependence.share > best_share:
+                best_keys, best_share = keys, word_dependence.share
     return best_keys
 
 
-def is_running_text(units: Units) -> bool:
-    """Whether the texts are read word by word, as a treebank's sentences are."""
+def _is_running_text(units: Units) -> bool:
+    """Whether the texts are read word by word, as a treebank's sentences are.
+
+    They are if they average more than two targets each, and most of their words are targets.
+    """
     targets = set(zip(units.texts, units.spans or (), strict=False))
     texts = set(units.texts)
     word_count = sum(len(text.split()) for text in texts)
@@ -223,13 +233,15 @@ def is_running_text(units: Units) -> bool:
 
 def _effective_count(names: Sequence[object] | Array) -> float:
     """Count the distinct names, giving less weight to the rare ones."""
-    return effective_number(np.bincount(_numbers(names)))
+    return effective_number(np.bincount(_key_numbers(names)))
 
 
 def _has_a_closed_class(labels: Labels, words: Sequence[str]) -> bool:
     """Whether some class, such as the articles, has too few words to be tested on new ones."""
-    word_numbers = _numbers(words)
-    for label in np.unique(labels.values) if labels.classes else ():
+    if not labels.classes:
+        return False
+    word_numbers = _key_numbers(words)
+    for label in np.unique(labels.values):
         if _effective_count(word_numbers[labels.values == label]) < FEWEST:
             return True
     return False
@@ -259,12 +271,12 @@ def word_grouping(labels: Labels, units: Units) -> WordGrouping:
     if not units.words:
         return WordGrouping()
     words = word_keys(units.words, labels)
-    on_word = dependence(labels, words, together=units.numbers)
-    follows_words = on_word.is_significant
-    if is_running_text(units):
-        if not on_word.is_dominant or _has_a_closed_class(labels, words):
+    word_dependence = dependence(labels, words, together=units.numbers)
+    follows_words = word_dependence.is_significant
+    if _is_running_text(units):
+        if not word_dependence.is_dominant or _has_a_closed_class(labels, words):
             return WordGrouping(is_word_level_task=True, label_follows_words=follows_words)
-    if not on_word.is_possible:
+    if not word_dependence.is_possible:
         return WordGrouping()
 
     # A unit is named by a word as it is spelled, so that `group` set to the column of target words
@@ -274,14 +286,14 @@ def word_grouping(labels: Labels, units: Units) -> WordGrouping:
     # Texts with several targets can chain all the words into a few units. A label that belongs to
     # the word cannot be learned from the text's other words, so the texts are then let go.
     is_chained = _effective_count(names) < _effective_count(word_names) / 2
-    if is_chained and on_word.is_dominant and not units.groups:
-        if on_word.share > dependence(labels, units.numbers, together=words).share:
+    if is_chained and word_dependence.is_dominant and not units.groups:
+        if word_dependence.share > dependence(labels, units.numbers, together=words).share:
             names = word_names
     # A whole phrase may decide the label even where the word that joins it to others does not.
     whole_targets = _whole_target_keys(units.words, labels)
-    on_whole_target = dependence(labels, whole_targets, together=units.numbers)
+    target_dependence = dependence(labels, whole_targets, together=units.numbers)
     return WordGrouping(
         replace(units, assigned=names),
-        is_required=on_word.is_dominant or on_whole_target.is_dominant,
+        is_required=word_dependence.is_dominant or target_dependence.is_dominant,
         label_follows_words=follows_words,
     )

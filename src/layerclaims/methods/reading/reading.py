@@ -29,36 +29,45 @@ from layerclaims.models.request import Dtype, Pooling, Request, Site
 if TYPE_CHECKING:
     from layerclaims.models.extraction import Extracted, ExtractionJob
 
-Column: TypeAlias = str | int  # a name, or a position counted from 1
+Column: TypeAlias = str | int  # A column's name, or its position counted from 1.
 LayersLike: TypeAlias = int | str | Iterable[int | str] | dict[str, int | str]
 
 
 def window(layers: LayersLike) -> object:
-    """Write layers as a registration does."""
-    if isinstance(layers, dict) or (isinstance(layers, str) and layers in layer_rules.BUILT_IN):
+    """Convert a `layers` argument to the value that a registration would hold, unchecked."""
+    is_window_name = isinstance(layers, str) and layers in layer_rules.BUILT_IN
+    if is_window_name or isinstance(layers, dict):
         return layers
-    is_several = isinstance(layers, Iterable) and not isinstance(layers, str)
-    positions = list(layers) if is_several else [layers]  # type: ignore[arg-type]
+    if isinstance(layers, Iterable) and not isinstance(layers, str):
+        positions = list(layers)
+    else:
+        positions = [layers]
     return [int(layer) if isinstance(layer, np.integer) else layer for layer in positions]
 
 
-def _refusal(defect: Defect) -> LayerclaimsError:
+def _as_error(defect: Defect) -> LayerclaimsError:
+    """Turn what would make a study's cell undefined into an error, as a notebook has no cells."""
     reason, remedy = defect.args
     return LayerclaimsError(f"{reason}. {remedy}.")
 
 
 def _text_set(columns: dict[str, object], *, every_token: bool, spill: bool) -> TextSet:
+    """Check the arguments that name columns, by building the set that a study would register."""
     for argument, column in columns.items():
         try:
             from_arguments(TextSet, {"file": "", argument: column})
         except LayerclaimsError:
-            raise LayerclaimsError(f"{argument}: Name a column of the table.") from None
-    return from_arguments(
-        TextSet, {"file": "", "every_token": every_token, "spill": spill} | columns
-    )
+            raise LayerclaimsError(
+                f"{argument}: Name a column of the table. The call gave {column!r:.60}."
+            ) from None
+    options = {"file": "", "every_token": every_token, "spill": spill}
+    return from_arguments(TextSet, options | columns)
 
 
-def _refuse_idle_options(rows: Rows, text_set: TextSet, stimuli: TextStimuli, pooling: str) -> None:
+def _refuse_unused_options(
+    rows: Rows, text_set: TextSet, stimuli: TextStimuli, pooling: str
+) -> None:
+    """Refuse an option that the other options would leave without any effect."""
     has_targets = bool(rows.units.spans)
     if text_set.every_token and pooling not in ("mean", SERVED):
         raise LayerclaimsError(
@@ -75,7 +84,7 @@ def _refuse_idle_options(rows: Rows, text_set: TextSet, stimuli: TextStimuli, po
         raise LayerclaimsError("A served model embeds only whole texts. Name another pooling.")
 
 
-def _vouch(job: "ExtractionJob", extracted: "Extracted", max_unknown: float) -> None:
+def _check_provenance(job: "ExtractionJob", extracted: "Extracted", max_unknown: float) -> None:
     """Refuse states that a study would give no verdict on, and say what it would remark."""
     source = job.source
     provenance = Provenance.model_construct(
@@ -83,19 +92,31 @@ def _vouch(job: "ExtractionJob", extracted: "Extracted", max_unknown: float) -> 
     )
     defect = next(provenance.defects(max_unknown), None)
     if defect:
-        raise _refusal(defect)
+        raise _as_error(defect)
     for remark in provenance.remarks():
         job.reporter.say(remark)
 
 
 def _with_tokens(table: DataFrame, job: "ExtractionJob", extracted: "Extracted") -> DataFrame:
     """Repeat each row for each of its tokens, and add the columns that say which token that is."""
-    ids = [text.ids[text.pools[0][0]] for text in job.tokens.encode(extracted.stimuli)]
+    token_ids = []
+    for encoded in job.tokens.encode(extracted.stimuli):
+        position = encoded.pools[0][0]  # Each stimulus is read at just one token.
+        token_ids.append(encoded.ids[position])
     return table.iloc[np.asarray(extracted.states.owners)].assign(
         position=np.array([stimulus.token for stimulus in extracted.stimuli]),
-        token=job.tokens.tokenizer.convert_ids_to_tokens(ids),
-        token_id=ids,
+        token=job.tokens.tokenizer.convert_ids_to_tokens(token_ids),
+        token_id=token_ids,
     )
+
+
+def _layer_numbers(stimuli: TextStimuli, blocks: int) -> list[int]:
+    """List the layers that were asked for, and refuse one that a model of this size lacks."""
+    numbers = layer_rules.select(stimuli.layers, {}, blocks)
+    absent = [layer for layer in numbers if not 0 <= layer <= blocks]
+    if absent:
+        raise LayerclaimsError(f"The layers are 0 to {blocks}. Leave out {absent[0]}.")
+    return numbers
 
 
 def read(
@@ -161,28 +182,30 @@ def read(
     >>> lc.read("distilbert/distilgpt2", rows, target="noun", layers=[0, "50%", -1]).shape
     (2, 3, 768)
     """
+    # The arguments are checked by the very models that check a study's registration.
     columns: dict[str, object] = {"text": text, "target": target, "span": span, "group": group}
     text_set = _text_set(columns, every_token=every_token, spill=spill)
-    how_to_read = {"layers": window(layers), "bos": bos, "chat": chat, "site": site}
+    stimuli_keys = {"layers": window(layers), "bos": bos, "chat": chat, "site": site}
     stimuli = from_arguments(
-        TextStimuli, {"kind": "texts", "sets": {"rows": text_set}} | how_to_read
+        TextStimuli, {"kind": "texts", "sets": {"rows": text_set}} | stimuli_keys
     )
     extraction = from_arguments(
         Extraction, {"pooling": pooling, "prompt": prompt, "max_tokens": max_tokens, "dtype": dtype}
     )
     from_arguments(Analysis, {"max_unknown": max_unknown})
+
     text_rows, table = frames.read(rows, text_set.layout)
     defect = text_rows.defect()
     if defect:
-        raise _refusal(defect)
-    _refuse_idle_options(text_rows, text_set, stimuli, pooling)
+        raise _as_error(defect)
+    _refuse_unused_options(text_rows, text_set, stimuli, pooling)
 
     request = Request(
         poolings=(pooling,), layers=(stimuli.layers,), start=bos, chat=chat, site=site
     )
     units = text_rows.units
     with running(model):
-        from layerclaims.models.extraction import ExtractionJob
+        from layerclaims.models.extraction import ExtractionJob  # This imports torch.
 
         loader = loader_for(model, dtype, device)
         if pooling == SERVED and not loader.checkpoint.is_named:
@@ -196,27 +219,30 @@ def read(
         )
         extracted = job.extract(text_rows.stimuli(prompt))
         assert extracted  # No other process shares the job.
-        _vouch(job, extracted, max_unknown)
+        _check_provenance(job, extracted, max_unknown)
         states = extracted.states
         first_states = np.arange(len(text_rows))
-        if states.owners is not None:
+        if states.owners is not None:  # Every token was read, so a row owns several states.
             table = _with_tokens(table, job, extracted)
             units = units.take(states.owners)
             _, first_states = np.unique(states.owners, return_index=True)
 
-    layer_numbers = layer_rules.select(stimuli.layers, {}, states.blocks)
-    absent = [layer for layer in layer_numbers if not 0 <= layer <= states.blocks]
-    if absent:
-        raise LayerclaimsError(f"The layers are 0 to {states.blocks}. Leave out {absent[0]}.")
-    keys = stimuli.model_dump(mode="json", include=set(how_to_read), exclude_defaults=True)
-    reading = replace(
-        Reading.of(job, extraction, keys, states.blocks),
+    layer_numbers = _layer_numbers(stimuli, states.blocks)
+    changed_keys = stimuli.model_dump(mode="json", include=set(stimuli_keys), exclude_defaults=True)
+    source = replace(
+        Reading.of(job, extraction, changed_keys, states.blocks),
         max_unknown=max_unknown,
         layout=text_set.layout,
         spill=text_rows.layout.spill,
         texts=units.texts,
         firsts=first_states,
     )
-    read_layer = functools.partial(states.layer, np.arange(len(units)), pooling)
-    width = max(states.widths or [states.width])
-    return HiddenStates(read_layer, layer_numbers, states.blocks + 1, width, units, table, reading)
+    return HiddenStates(
+        read=functools.partial(states.layer, np.arange(len(units)), pooling),
+        layers=layer_numbers,
+        depth=states.blocks + 1,
+        width=max(states.widths or [states.width]),
+        units=units,
+        rows=table,
+        source=source,
+    )

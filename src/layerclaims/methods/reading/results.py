@@ -1,8 +1,8 @@
 """What every result by layer has: a table, a plot, a display, and a way to be registered."""
 
 import html
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,37 +14,28 @@ from layerclaims import _conversions
 from layerclaims._words import listing
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError
+from layerclaims.methods.optional_attributes import HasOptionalAttributes
+from layerclaims.methods.reading.layer_arrays import with_unread_layers
 from layerclaims.methods.texts.drafts import Cell, Draft
 from layerclaims.plotting import charts, figures
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.watched_frames import watched
 
-Arrays = dict[str, Array]
 # What `to_frame` adds to a statistic's name, for each column of an Estimate's own frame.
 _COLUMN_SUFFIXES = {"value": "", "low": "_low", "high": "_high", "pvalue": "_p"}
 
 
-class MissingAttribute(LayerclaimsError, AttributeError):
-    """This result lacks an attribute that others of its class have. `hasattr` gives False."""
+class LayerResult(HasOptionalAttributes):
+    """The base class of a result that has some statistics for each layer.
 
+    Anything by layer is indexed by the layer's own number, and is NaN where the layer was not read.
 
-def stacked(layers: Sequence[Mapping[str, Array]]) -> Arrays:
-    """Stack the layers' arrays along a new first axis. Zeros fill out a layer that is narrower."""
-    stacks = {}
-    for key in layers[0]:
-        arrays = [np.asarray(layer[key]) for layer in layers]
-        largest_shape = np.max([array.shape for array in arrays], axis=0)
-        stack = np.zeros((len(arrays), *largest_shape), arrays[0].dtype)
-        for position, array in enumerate(arrays):
-            corner = tuple(slice(length) for length in array.shape)
-            stack[position, ...][corner] = array
-        stacks[key] = stack
-    return stacks
-
-
-class Result(ABC):
-    """Anything by layer is indexed by the layer's own number, and is NaN where it was not read."""
+    Attributes
+    ----------
+    layers : The numbers of the layers that were read. Layer 0 is the embeddings.
+    depth : The number of layers that the model has, counting the embeddings.
+    """
 
     layers: Sequence[int]
     depth: int
@@ -64,15 +55,8 @@ class Result(ABC):
         """The line that is shown above the table."""
 
     @abstractmethod
-    def _unlisted_attributes(self) -> set[str]:
-        """Name the attributes that this result lacks, and those that are not meant for users."""
-
-    @abstractmethod
     def _draft_of_metric(self, name: str, metric: str, rows: TableLike | None) -> Draft:
         """Draft the study `name`, which computes one of this result's statistics."""
-
-    def __dir__(self) -> list[str]:
-        return sorted(set(super().__dir__()) - self._unlisted_attributes())
 
     def by_layer(self, array: Array) -> Array:
         """Index an array by the layers' own numbers.
@@ -87,12 +71,7 @@ class Result(ABC):
         ndarray of shape (depth, ...)
             The same entries, with NaN at each layer that was not read.
         """
-        if len(self.layers) == self.depth:
-            return array
-        dtype = np.result_type(array, np.float32)
-        padded = np.full((self.depth, *array.shape[1:]), np.nan, dtype)
-        padded[list(self.layers)] = array
-        return padded
+        return with_unread_layers(array, self.layers, self.depth)
 
     def explained(self, found: Estimate) -> Estimate:
         """Make an Estimate say why it is undefined at the layers that were not read.

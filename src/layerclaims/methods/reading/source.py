@@ -14,15 +14,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Reading:
-    """How a model was run, as a registration would say it. Equal ones read texts alike.
+    """How a model was run in a notebook, in the terms that a registration uses.
+
+    Two of these are equal if they would read any text alike. The fields that describe one call's
+    table or its hardware are therefore left out of comparisons.
 
     Attributes
     ----------
-    model : A Hub id or a folder, or None for a model that was passed in.
+    model : A Hub id or a folder, or None for a model that was passed in already loaded.
+    extraction : The registration's `extraction` table.
     stimuli : The keys of the registration's `stimuli` that differ from their defaults.
-    blocks : The model's depth, so that a rehearsal has it before any fixture does.
-    texts : Those of all the states that were read.
-    firsts : The index of each row's first state, since a row may have one for every token.
+    blocks : The model's number of blocks, so that a rehearsal knows it before any fixture exists.
+    max_unknown : The share of unknown tokens that the call allowed.
+    layout : Which columns of the table held the texts, the targets and the groups.
+    spill : Whether a target may be read at tokens that hold other characters too.
+    texts : The text of each state that was read, before any rows were picked from them.
+    firsts : The position of each table row's first state, of shape (table rows,). A row has
+        several states if every token was read.
     weights : The fingerprint of the model's weights.
     """
 
@@ -43,10 +51,19 @@ class Reading:
     def of(
         cls, job: "Job", extraction: Extraction, stimuli: dict[str, Any], blocks: int | None
     ) -> Self:
-        name = job.source.folder.resolve() if job.source.folder else job.source.location
-        model = str(name) if job.checkpoint.is_named else None
-        if model and job.source.dtype != "float32":  # `load` may have chosen it, and not this call.
-            extraction = extraction.model_copy(update={"dtype": job.source.dtype})
-        weights = job.known_weights()
-        revision = job.source.revision
-        return cls(model, revision, extraction, stimuli, str(job.device), blocks, weights=weights)
+        """Record how a job ran its model. The fields that describe a table keep their defaults."""
+        source = job.source
+        model = None
+        if job.checkpoint.is_named:
+            model = str(source.folder.resolve() if source.folder else source.location)
+        if model and source.dtype != "float32":  # `load` may have chosen it, and not this call.
+            extraction = extraction.model_copy(update={"dtype": source.dtype})
+        return cls(
+            model=model,
+            revision=source.revision,
+            extraction=extraction,
+            stimuli=stimuli,
+            device=str(job.device),
+            blocks=blocks,
+            weights=job.known_weights(),
+        )

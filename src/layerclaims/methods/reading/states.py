@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from layerclaims.datasets.cells import typed
 from layerclaims.datasets.columns import Column
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
+from layerclaims.methods.reading.source import Reading
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.origins import FEWEST
 from layerclaims.stats.units import Units, joined_by
@@ -20,12 +21,14 @@ MAX_ROWS = 1_000_000
 ColumnLike: TypeAlias = str | Sequence[str] | ArrayLike
 
 
-def plain(given: Any) -> Array:
-    """An array, perhaps of a torch tensor on any device."""
-    if hasattr(given, "detach"):
-        given = given.detach().cpu()
-        given = given.float() if given.is_floating_point() and given.itemsize < 4 else given
-    return np.asarray(given)
+def plain(values: Any) -> Array:
+    """Convert anything array-like to a NumPy array, even a torch tensor on any device."""
+    if not hasattr(values, "detach"):
+        return np.asarray(values)
+    tensor = values.detach().cpu()
+    if tensor.is_floating_point() and tensor.itemsize < 4:
+        tensor = tensor.float()  # NumPy has no bfloat16.
+    return np.asarray(tensor)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,13 +65,13 @@ class HiddenStates:
     (10, 3, 4)
     """
 
-    read: Callable[[int], Array]  # gives one layer's vectors, unchecked
+    read: Callable[[int], Array]  # It gives one layer's vectors, without the checks of `layer`.
     layers: Sequence[int]
     depth: int
     width: int
-    units: Units  # which rows stay together
+    units: Units  # Which rows stay together in folds and resamples.
     rows: pd.DataFrame | None = None
-    source: Any = None  # the `Reading`, if `layerclaims.read` made these states
+    source: Reading | None = None  # How `layerclaims.read` made them. A bare array has none.
 
     def __dir__(self) -> list[str]:
         """List the attributes, without the fields that only layerclaims' own modules use."""
@@ -235,7 +238,10 @@ StatesLike: TypeAlias = HiddenStates | ArrayLike
 
 
 def copy_into(states: HiddenStates, zeros: Array) -> Array:
-    """Fill and return `zeros`, of the states' shape. A narrower layer leaves some of them."""
+    """Copy all the layers into `zeros`, of the shape (rows, layers, width), and return it.
+
+    A layer that is narrower than the others leaves zeros in its last columns.
+    """
     for position, layer in enumerate(states.layers):
         vectors = states.read(layer)
         zeros[:, position, : vectors.shape[1]] = vectors
@@ -248,25 +254,27 @@ def with_repeats_joined(states: HiddenStates) -> HiddenStates:
     Such rows were made from one text, so they must stay together. An array with only a handful
     of distinct rows holds codes rather than the states of texts, and is left as it is.
     """
-    keys = np.zeros(len(states), int)
-    for layer in reversed(states.layers):
+    keys = np.zeros(len(states), int)  # Rows share a key if they agree in every layer so far.
+    distinct_count = 1
+    for layer in reversed(states.layers):  # The last layer is the likeliest to tell all rows apart.
         row_hashes = [hash(vector.tobytes()) for vector in states.layer(layer)]
         keys = np.unique(np.column_stack([keys, row_hashes]), axis=0, return_inverse=True)[1]
-        if keys.max() + 1 == len(states):
+        distinct_count = keys.max() + 1
+        if distinct_count == len(states):
             return states
-    if keys.max() + 1 < 2 * FEWEST:
+    if distinct_count < 2 * FEWEST:
         return states
     names = joined_by(states.units.texts, keys.tolist())
     return replace(states, units=replace(states.units, texts=names))
 
 
-def _column_name(name: str, rows: pd.DataFrame, what: str) -> str:
+def _column_name(name: str, rows: pd.DataFrame, argument: str) -> str:
     """Find a column as a study does, whatever the case, spaces and underscores of its name."""
     if name in rows:
         return name
-    positions = Column(what, name).places(list(rows.columns))
+    positions = Column(argument, name).places(list(rows.columns))
     if len(positions) != 1:
-        raise LayerclaimsError(f"{what}: {unknown('column', name, rows.columns)}.")
+        raise LayerclaimsError(f"{argument}: {unknown('column', name, rows.columns)}.")
     return rows.columns[positions[0]]
 
 
@@ -286,13 +294,13 @@ def _is_reordered(column: object, rows: pd.DataFrame) -> bool:
     return column.index.sort_values().equals(rows.index.sort_values())
 
 
-def values_of(column: ArrayLike, what: str) -> Array:
-    """Convert a column or several to an array, and refuse any missing value."""
+def values_of(column: ArrayLike, argument: str) -> Array:
+    """Convert a column or several to an array. A missing value is refused, naming `argument`."""
     values = plain(column)
     is_missing = pd.isna(values).reshape(len(values), -1).any(axis=1)
     if is_missing.any():
         raise LayerclaimsError(
-            f"{what} is missing in {is_missing.sum():,} rows, such as that at position "
+            f"{argument} is missing in {is_missing.sum():,} rows, such as that at position "
             f"{is_missing.argmax()}. Fill those in, or leave them out of the states too."
         )
     return values

@@ -2,15 +2,10 @@
 
 import numpy as np
 
-from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions.effects.data import CAPTURES, EffectData
 
 _OF_A_SOURCE = ("source", "gap", "restored", "simultaneous_restored")
 _OF_A_SLOPE = ("slope", "slope_by_row", "wrong_way")
-
-
-class MissingAttribute(LayerclaimsError, AttributeError):
-    """A result was asked for an attribute that only other experiments have."""
 
 
 def missing_attributes(data: EffectData) -> dict[str, str]:
