@@ -1,4 +1,8 @@
-"""Statistics for a study of values in templates."""
+"""Statistics for a study of values in templates.
+
+Such a study writes each value, of magnitude n, into several sentences. It measures the spread V of
+the value's states over those sentences, and fits the exponent α of V ∝ n^α.
+"""
 
 from layerclaims.methods.magnitudes.analysis import (
     baseline_contrast,

@@ -1,4 +1,4 @@
-"""How the exponents and the states vary with depth, model and covariate."""
+"""Compare the exponents across depths and models, and the states with a covariate and log n."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,21 +10,27 @@ from layerclaims.claims.study import Model
 from layerclaims.claims.study.archives import archivable
 from layerclaims.errors import Defect, MissingEvidence
 from layerclaims.methods.magnitudes.choices import Choices
-from layerclaims.methods.magnitudes.controls import Side, contrast_test, permutation_test
+from layerclaims.methods.magnitudes.controls import (
+    ContrastSide,
+    baseline_sides,
+    contrast_test,
+    permutation_test,
+)
 from layerclaims.methods.magnitudes.exponents import dispersion, mean_under_choices, scaling
-from layerclaims.methods.magnitudes.vectors import by_layer, covariate, values
+from layerclaims.methods.magnitudes.vectors import covariate, map_layers, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 
 
-def _tested(found: Estimate, test: Callable[[], Estimate]) -> Estimate:
+def _with_pvalue(estimate: Estimate, run_test: Callable[[], Estimate]) -> Estimate:
+    """Give an estimate the p-value of a permutation test, or the reason why it cannot be run."""
     try:
-        return resampling.with_test(found, test())
-    except MissingEvidence as missing:  # another author's exponents cannot be permuted
+        return resampling.with_test(estimate, run_test())
+    except MissingEvidence as missing:  # An author's archive has no spreads to permute.
         defect = Defect("its test needs the model's states", str(missing).rstrip("."))
-        return replace(found, pvalue=np.nan, defect=defect)
+        return replace(estimate, pvalue=np.nan, defect=defect)
 
 
 def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
@@ -53,17 +59,20 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
     """
     window = model.layers(layers)
 
-    def with_depth(alphas: Array) -> Array:
+    def correlate_with_depth(alphas: Array) -> Array:
         return floats(correlation.spearman(floats(window), alphas[window].T).value)
 
-    found = scaling(model).exponent.derive(with_depth)
-    return _tested(found.reaching(found.value), lambda: permutation_test(model, "depth", layers))
+    rho = scaling(model).exponent.derive(correlate_with_depth)
+    # Resampling adds noise that pulls ρ towards zero, so the interval could miss ρ itself.
+    rho = rho.reaching(rho.value)
+    return _with_pvalue(rho, lambda: permutation_test(model, "depth", layers))
 
 
-def contrast(first: Side, second: Side, layers: str) -> Estimate:
-    """Subtract the mean α of one side from that of another, and test it by permutation."""
-    left, right = (mean_under_choices(model, layers, choices) for model, choices in (first, second))
-    return _tested(left - right, lambda: contrast_test(first, second, layers))
+def contrast(first: ContrastSide, second: ContrastSide, layers: str) -> Estimate:
+    """Subtract the second side's mean α from the first's, and test that by permutation."""
+    first_mean = mean_under_choices(first.model, layers, first.choices)
+    second_mean = mean_under_choices(second.model, layers, second.choices)
+    return _with_pvalue(first_mean - second_mean, lambda: contrast_test(first, second, layers))
 
 
 def baseline_contrast(
@@ -109,10 +118,8 @@ def baseline_contrast(
     >>> print(f"{lc.magnitudes.baseline_contrast(model):.3f}")
     -0.008
     """
-    if not model.baseline.level:
-        raise model.baseline.missing()
     choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
-    return contrast((model, choices), (model.baseline, choices), layers)
+    return contrast(*baseline_sides(model, choices), layers)
 
 
 @memoise
@@ -171,18 +178,24 @@ def log_geometry(
     >>> print(f"{lc.magnitudes.log_geometry(model)[6]:.2f}")
     0.40
     """
-    kept = ~np.isin(values(model.study), without_values)
-    n = values(model.study)[kept]
-    pairs = len(n) * (len(n) - 1) // 2
+    is_kept = ~np.isin(values(model.study), without_values)
+    magnitudes = values(model.study)[is_kept]
+    pair_count = len(magnitudes) * (len(magnitudes) - 1) // 2
+    layers_per_batch = max(1, correlation.MAX_PAIRS // max(pair_count, 1))
 
-    def lead(vectors: Array) -> Array:
-        centroids = measures.centroids(vectors)[:, kept]
+    def advantage_of_log(vectors: Array) -> Array:
+        centroids = measures.centroids(vectors)[:, is_kept]  # (layers, values, rank)
         if centred:
             centroids = centroids - centroids.mean(axis=1, keepdims=True)
-        step = max(1, correlation.MAX_PAIRS // max(pairs, 1))  # layers that are compared at once
-        blocks = np.split(centroids, range(step, len(centroids), step))
-        return np.hstack([correlation.rsa(c, np.log(n)) - correlation.rsa(c, n) for c in blocks])
+        advantages = []
+        for start in range(0, len(centroids), layers_per_batch):
+            batch = centroids[start : start + layers_per_batch]
+            rho_with_log = correlation.rsa(batch, np.log(magnitudes))
+            rho_with_linear = correlation.rsa(batch, magnitudes)
+            advantages.append(rho_with_log - rho_with_linear)
+        return np.hstack(advantages)
 
-    sampled = pairs >= correlation.MAX_PAIRS
-    note = f"from a sample of {correlation.MAX_PAIRS:,} pairs of values" if sampled else ""
-    return Estimate(by_layer(model, lead), note=note)
+    note = ""
+    if pair_count >= correlation.MAX_PAIRS:
+        note = f"from a sample of {correlation.MAX_PAIRS:,} pairs of values"
+    return Estimate(map_layers(model, advantage_of_log), note=note)

@@ -1,14 +1,19 @@
-"""The general controls, applied to the exponents: other specifications, and permutations."""
+"""Controls for an exponent: does it survive other analysis choices, and shuffled magnitudes?
+
+A permutation test here shuffles which magnitude belongs to which value. Its statistic is computed
+for many `orders` at once. Those have the shape (orders, values), and each row is one permutation.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.methods.magnitudes.choices import DISTANCES, Choices, Estimator, Measure
+from layerclaims.methods.magnitudes.choices import DISTANCES, Choices, Estimator, SpreadMeasure
 from layerclaims.methods.magnitudes.exponents import exponents, points
 from layerclaims.methods.magnitudes.vectors import registered, values
 from layerclaims.stats import controls
@@ -19,7 +24,26 @@ from layerclaims.stats.estimate import Estimate
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Side = tuple[Model, Choices]  # of a contrast
+
+class ContrastSide(NamedTuple):
+    """One of the two mean exponents that a contrast subtracts."""
+
+    model: Model
+    choices: Choices
+
+
+def axis_sides(model: Model, choices: Choices) -> tuple[ContrastSide, ContrastSide]:
+    """Set α on the magnitude axis against α off it. These replace the measure in `choices`."""
+    on_axis = replace(choices, measure=SpreadMeasure.ON)
+    off_axis = replace(choices, measure=SpreadMeasure.OFF)
+    return ContrastSide(model, on_axis), ContrastSide(model, off_axis)
+
+
+def baseline_sides(model: Model, choices: Choices) -> tuple[ContrastSide, ContrastSide]:
+    """Set a model's α against that of its registered baseline, which must have evidence."""
+    if not model.baseline.level:
+        raise model.baseline.missing()
+    return ContrastSide(model, choices), ContrastSide(model.baseline, choices)
 
 
 def specification_curve(
@@ -52,32 +76,41 @@ def specification_curve(
     >>> len(curve), sorted(set(curve["layers"]))
     (144, ['primary'])
     """
-
-    def mean_alpha(layers: str, **choices: Any) -> float:
-        return float(exponents(model, Choices(**choices))[spans[layers]].mean())
-
-    spans = {name: span for name in windows if (span := model.layers(name))}
-    carriers = range(1, len(registered(model.study).stimuli.templates) + 1)
-    choices: dict[str, Sequence[Any]] = {
+    # A window may be empty in a shallow model.
+    usable_windows = {name: model.layers(name) for name in windows if model.layers(name)}
+    template_count = len(registered(model.study).stimuli.templates)
+    values_to_leave_out: list[tuple[float, ...]] = [()]
+    if len(without_values):
+        values_to_leave_out.append(tuple(without_values))
+    options: dict[str, Sequence[object]] = {
         "measure": DISTANCES,
         "estimator": list(Estimator),
         "outliers": (False, True),
-        "without_carrier": (None, *carriers),
-        "without_values": list(dict.fromkeys([(), tuple(without_values)])),
+        "without_carrier": (None, *range(1, template_count + 1)),
+        "without_values": values_to_leave_out,
         "normalised": (False, True),
-        "layers": list(spans),
+        "layers": list(usable_windows),
     }
-    return controls.specification_curve(mean_alpha, choices)
+
+    def mean_alpha(layers: str, **choices: Any) -> float:
+        alphas = exponents(model, Choices(**choices))
+        return float(alphas[usable_windows[layers]].mean())
+
+    return controls.specification_curve(mean_alpha, options)
 
 
 def depth_trend(alphas: Array) -> Array:
-    """The least-squares change in α for each layer of depth; layers lie on the second-last axis."""
-    depth = np.arange(alphas.shape[-2]) - (alphas.shape[-2] - 1) / 2
-    return ratio(depth @ alphas, depth @ depth)
+    """Fit the least-squares change in α for each layer of depth.
+
+    `alphas` has the shape (..., layers, columns), and the result has (..., columns).
+    """
+    layer_count = alphas.shape[-2]
+    centred_depth = np.arange(layer_count) - (layer_count - 1) / 2
+    return ratio(centred_depth @ alphas, centred_depth @ centred_depth)
 
 
-def shuffled(model: Model, statistic: Callable[[Array], Array]) -> Estimate:
-    """The permutation test of a statistic that takes orders of the values, one in each row."""
+def shuffle_values(model: Model, statistic: Callable[[Array], Array]) -> Estimate:
+    """Run the permutation test of a statistic that maps `orders` to one number for each order."""
     study = model.study
     return controls.permutation_test(
         np.arange(len(values(study))),
@@ -88,23 +121,28 @@ def shuffled(model: Model, statistic: Callable[[Array], Array]) -> Estimate:
     )
 
 
-def _alphas(model: Model, choices: Choices, layers: str, orders: Array) -> Array:
-    """α with the magnitudes in each order: shape (layers, orders)."""
-    n, spread = values(model.study), points(model, choices)[model.layers(layers)]
-    least = registered(model.study).analysis.min_points
+def _permuted_exponents(model: Model, choices: Choices, layers: str, orders: Array) -> Array:
+    """Fit α with the magnitudes in each order. The result has the shape (layers, orders)."""
+    magnitudes = values(model.study)
+    spreads = points(model, choices)[model.layers(layers)]
+    min_points = registered(model.study).analysis.min_points
     if choices.estimator == Estimator.OLS:
-        return fits.permuted_ols(n, spread, orders, min_points=least)
-    return np.transpose([fits.theil_sen(n[order], spread, min_points=least) for order in orders])
+        return fits.permuted_ols(magnitudes, spreads, orders, min_points=min_points)
+    by_order = []
+    for order in orders:
+        by_order.append(fits.theil_sen(magnitudes[order], spreads, min_points=min_points))
+    return np.transpose(by_order)
 
 
-def contrast_test(first: Side, second: Side, layers: str) -> Estimate:
-    """The permutation test of one mean α less another."""
+def contrast_test(first: ContrastSide, second: ContrastSide, layers: str) -> Estimate:
+    """Test the first mean α minus the second, giving both sides the same shuffles."""
 
-    def contrast(orders: Array) -> Array:
-        ours, theirs = (_alphas(*side, layers, orders) for side in (first, second))
-        return floats(ours.mean(axis=0) - theirs.mean(axis=0))
+    def difference(orders: Array) -> Array:
+        first_alphas = _permuted_exponents(first.model, first.choices, layers, orders)
+        second_alphas = _permuted_exponents(second.model, second.choices, layers, orders)
+        return floats(first_alphas.mean(axis=0) - second_alphas.mean(axis=0))
 
-    return shuffled(first[0], contrast)
+    return shuffle_values(first.model, difference)
 
 
 @memoise
@@ -135,18 +173,18 @@ def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate
     >>> print(f"α = {tested:.2f}, p < 0.01: {tested.pvalue < 0.01}")
     α = -0.03, p < 0.01: True
     """
+    statistics = ["axis", "baseline", "depth", *SpreadMeasure]
+    if of not in statistics:
+        raise LayerclaimsError(f"{unknown('statistic', of, statistics)}.")
     if of == "axis":
-        return contrast_test((model, Choices(Measure.ON)), (model, Choices(Measure.OFF)), layers)
+        return contrast_test(*axis_sides(model, Choices()), layers)
     if of == "baseline":
-        return contrast_test((model, Choices()), (model.baseline, Choices()), layers)
-    if of == "depth":
-        return shuffled(
-            model, lambda orders: depth_trend(_alphas(model, Choices(), layers, orders))
-        )
-    if of not in list(Measure):
-        raise LayerclaimsError(
-            f"{unknown('statistic', of, ['axis', 'baseline', 'depth', *Measure])}."
-        )
-    return shuffled(
-        model, lambda orders: _alphas(model, Choices(Measure(of)), layers, orders).mean(axis=0)
-    )
+        return contrast_test(*baseline_sides(model, Choices()), layers)
+
+    def trend(orders: Array) -> Array:
+        return depth_trend(_permuted_exponents(model, Choices(), layers, orders))
+
+    def mean_alpha(orders: Array) -> Array:
+        return floats(_permuted_exponents(model, Choices(of), layers, orders).mean(axis=0))
+
+    return shuffle_values(model, trend if of == "depth" else mean_alpha)

@@ -1,6 +1,6 @@
-"""V(n) and its exponent, as registered and under other analysis choices."""
+"""The spread V of each value's states, and the exponent α of the fit V ∝ n^α."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from layerclaims._memo import memoise
 from layerclaims.claims.study import Design, Model
 from layerclaims.claims.study.archives import archivable
 from layerclaims.errors import Defect, MissingEvidence, one_of
-from layerclaims.methods.magnitudes.choices import Choices, Estimator, Measure
-from layerclaims.methods.magnitudes.vectors import by_layer, registered, sample, values
+from layerclaims.methods.magnitudes.choices import Choices, Estimator, SpreadMeasure
+from layerclaims.methods.magnitudes.vectors import map_layers, registered, sample, values
 from layerclaims.models.layers import no_such_layer
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits
@@ -20,7 +20,7 @@ from layerclaims.stats.estimate import Estimate
 
 _NO_SPREAD = Defect(
     "fewer values than analysis.min_points vary over the templates at this layer",
-    "Leave out the layer, as layer 0 of some models, or add values",
+    "Leave out the layer, or add values. In some models, layer 0 does not vary at all",
 )
 _NO_INTERVAL = Defect(
     "only a least-squares exponent from states has an interval",
@@ -28,42 +28,40 @@ _NO_INTERVAL = Defect(
 )
 
 
-class Scaling(NamedTuple):
-    """By layer: α with its interval, the Theil-Sen α, and the number of points excluded."""
+class ScalingFit(NamedTuple):
+    """The fit of V ∝ n^α at each layer. Every field has the shape (layers,).
+
+    Attributes
+    ----------
+    exponent : The least-squares α, with its interval.
+    theil_sen : The α of the Theil-Sen estimator, which is robust to outliers.
+    excluded : The number of values that the outlier rule left out.
+    """
 
     exponent: Estimate
     theil_sen: Array
     excluded: Array
 
 
-def _by_layer(
-    model: Model,
-    statistic: Callable[[Array], Array],
-    without_carrier: int | None,
-    across_values: bool,
-) -> Array:
-    def of_kept(vectors: Array) -> Array:
-        return statistic(
-            np.delete(vectors, without_carrier - 1, axis=2) if without_carrier else vectors
-        )
+@memoise
+def _variances_by_axis(model: Model, without_carrier: int | None) -> measures.Axes:
+    """Compute the variance on the magnitude axis and off it, each of shape (layers, values)."""
 
-    return by_layer(model, of_kept, across_values=across_values)
+    def on_and_off(vectors: Array) -> Array:
+        return np.stack(measures.axes(vectors), axis=1)
+
+    variances = map_layers(model, on_and_off, without_carrier=without_carrier)
+    return measures.Axes(on=variances[:, 0], off=variances[:, 1])
 
 
 @memoise
-def _axes(model: Model, without_carrier: int | None) -> measures.Axes:
-    both = _by_layer(
-        model, lambda v: np.stack(measures.axes(v), axis=1), without_carrier, across_values=True
-    )
-    return measures.Axes(both[:, 0], both[:, 1])
+def _centroid_norms(model: Model, without_carrier: int | None) -> Array:
+    """Compute the norm of each value's centroid, of shape (layers, values)."""
 
-
-@memoise
-def centroid_norms(model: Model, without_carrier: int | None = None) -> Array:
     def norms(vectors: Array) -> Array:
         return floats(np.linalg.norm(measures.centroids(vectors), axis=-1))
 
-    return _by_layer(model, norms, without_carrier, across_values=False)
+    return map_layers(model, norms, across_values=False, without_carrier=without_carrier)
 
 
 @memoise
@@ -96,43 +94,52 @@ def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None 
     >>> lc.magnitudes.dispersion(model, "residual").shape
     (13, 26)
     """
-    match one_of(Measure, measure, "measure"):
-        case Measure.EUCL:
-            return _by_layer(model, measures.euclidean, without_carrier, across_values=False)
-        case Measure.RESIDUAL:
-            return _by_layer(model, measures.residual, without_carrier, across_values=True)
-        case Measure.PROJ:
-            return floats(np.sqrt(_axes(model, without_carrier).on))
-        case Measure.ON:
-            return _axes(model, without_carrier).on
-        case Measure.OFF:
-            return _axes(model, without_carrier).off
+    match one_of(SpreadMeasure, measure, "measure"):
+        case SpreadMeasure.EUCL:
+            return map_layers(
+                model, measures.euclidean, across_values=False, without_carrier=without_carrier
+            )
+        case SpreadMeasure.RESIDUAL:
+            return map_layers(model, measures.residual, without_carrier=without_carrier)
+        case SpreadMeasure.PROJ:
+            return floats(np.sqrt(_variances_by_axis(model, without_carrier).on))
+        case SpreadMeasure.ON:
+            return _variances_by_axis(model, without_carrier).on
+        case SpreadMeasure.OFF:
+            return _variances_by_axis(model, without_carrier).off
 
 
 def points(model: Model, choices: Choices) -> Array:
-    """The V that goes into a fit, with NaN for each point that is left out."""
-    spread = dispersion(model, choices.measure, choices.without_carrier)
+    """Compute the V that goes into a fit, of shape (layers, values). A left-out value is NaN."""
+    spreads = dispersion(model, choices.measure, choices.without_carrier)
     if choices.normalised:
-        spread = ratio(spread, centroid_norms(model, choices.without_carrier))
-    spread = np.where(np.isin(values(model.study), choices.without_values), np.nan, spread)
+        spreads = ratio(spreads, _centroid_norms(model, choices.without_carrier))
+    is_left_out = np.isin(values(model.study), choices.without_values)
+    spreads = np.where(is_left_out, np.nan, spreads)
+
     rule = registered(model.study).analysis.outliers
-    if rule and (choices.measure in rule.parts if choices.outliers is None else choices.outliers):
-        spread[fits.outliers(spread, factor=rule.factor)] = np.nan
-    return spread
+    if rule is None:
+        return spreads
+    excludes_outliers = choices.outliers
+    if excludes_outliers is None:
+        excludes_outliers = choices.measure in rule.parts
+    if excludes_outliers:
+        spreads[fits.outliers(spreads, factor=rule.factor)] = np.nan
+    return spreads
 
 
 @memoise
 @archivable
 def exponents(model: Model, choices: Choices) -> Array:
-    """α by layer, with no interval."""
+    """Fit α under these choices, with no interval. The result has the shape (layers,)."""
     fit = fits.ols if choices.estimator == Estimator.OLS else fits.theil_sen
-    least = registered(model.study).analysis.min_points
-    return fit(values(model.study), points(model, choices), min_points=least)
+    min_points = registered(model.study).analysis.min_points
+    return fit(values(model.study), points(model, choices), min_points=min_points)
 
 
 @memoise
 @archivable
-def scaling(model: Model, measure: str = "eucl") -> Scaling:
+def scaling(model: Model, measure: str = "eucl") -> ScalingFit:
     """Fit V ∝ n^α at each layer, in the way that the study registered.
 
     Here n is a value's magnitude and V its `dispersion`. Noise in proportion to the magnitude gives
@@ -160,20 +167,32 @@ def scaling(model: Model, measure: str = "eucl") -> Scaling:
     -0.03 by least squares, -0.03 by Theil-Sen
     """
     choices = Choices(measure)
-    robust = exponents(model, replace(choices, estimator=Estimator.THEIL_SEN))
-    kept = points(model, choices)
-    excluded = np.sum(np.isnan(kept) & ~np.isnan(dispersion(model, measure)), axis=-1)
-    draws, origins = _replicates(model.study, kept), sample(model.study, "values").origins()
-    fitted = Estimate.from_percentiles(exponents(model, choices), draws, origins)
-    return Scaling(replace(fitted, defect=fitted.defect or _NO_SPREAD), robust, excluded)
-
-
-def _replicates(study: Design, spread: Array) -> Array:
-    """The least-squares α of each layer, in each resample of the values."""
-    least = registered(study).analysis.min_points
-    return sample(study, "values").replicates(
-        lambda weights: fits.weighted_ols(values(study), spread, weights, min_points=least)
+    spreads = points(model, choices)
+    is_outlier = np.isnan(spreads) & ~np.isnan(dispersion(model, measure))
+    exponent = Estimate.from_percentiles(
+        exponents(model, choices),
+        _resampled_exponents(model.study, spreads),
+        sample(model.study, "values").origins(),
     )
+    return ScalingFit(
+        # A defect is reported only at the layers where the estimate is NaN.
+        exponent=replace(exponent, defect=exponent.defect or _NO_SPREAD),
+        theil_sen=exponents(model, replace(choices, estimator=Estimator.THEIL_SEN)),
+        excluded=np.sum(is_outlier, axis=-1),
+    )
+
+
+def _resampled_exponents(study: Design, spreads: Array) -> Array:
+    """Fit α by least squares in each resample of the values.
+
+    `spreads` has the shape (layers, values), and the result has (layers, resamples).
+    """
+    min_points = registered(study).analysis.min_points
+
+    def fit(weights: Array) -> Array:
+        return fits.weighted_ols(values(study), spreads, weights, min_points=min_points)
+
+    return sample(study, "values").replicates(fit)
 
 
 def mean_exponent(
@@ -225,16 +244,17 @@ def mean_exponent(
 
 
 @memoise
-def mean_under_choices(model: Model, layers: str, chosen: Choices) -> Estimate:
-    """Compute `mean_exponent`, with its keywords gathered into one `Choices`."""
-    if not (window := model.layers(layers)):
+def mean_under_choices(model: Model, layers: str, choices: Choices) -> Estimate:
+    """Compute `mean_exponent`, with its keywords gathered into one object."""
+    window = model.layers(layers)
+    if not window:
         return Estimate.undefined(no_such_layer(model.blocks))
-    value = exponents(model, chosen)[window].mean()
-    if chosen.estimator != Estimator.OLS:
-        return Estimate(value, defect=_NO_INTERVAL)
+    mean = exponents(model, choices)[window].mean()
+    if choices.estimator != Estimator.OLS:
+        return Estimate(mean, defect=_NO_INTERVAL)
     try:
-        spread = points(model, chosen)[window]
-    except MissingEvidence:  # exponents without their points cannot be resampled
-        return Estimate(value, defect=_NO_INTERVAL)
-    draws = _replicates(model.study, spread).mean(axis=0)
-    return Estimate.from_percentiles(value, draws, sample(model.study, "values").origins())
+        spreads = points(model, choices)[window]
+    except MissingEvidence:  # An author's archive has exponents, but no spreads to resample.
+        return Estimate(mean, defect=_NO_INTERVAL)
+    resampled_means = _resampled_exponents(model.study, spreads).mean(axis=0)
+    return Estimate.from_percentiles(mean, resampled_means, sample(model.study, "values").origins())

@@ -1,4 +1,4 @@
-"""Values in templates: each value is written into each template, and its last token is read."""
+"""The kind of study in which values are written into templates: its stimuli and its fixture."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,18 +20,23 @@ from layerclaims.stats.noise import Noise
 
 
 class Templates(Kind[TemplateRegistration]):
+    """Each value is written into each template, and the state at its last token is read."""
+
     name = "templates"
     schema = TemplateRegistration
     corrections = (Correction.LAYER_TESTS, Correction.EXPONENTS)
 
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
-        spec, found = self.registration.stimuli, []
-        for word in spec.written:
+        """List every template of the first value, then every template of the second, and so on."""
+        spec = self.registration.stimuli
+        stimuli = []
+        for value_text in spec.written:
             for template in spec.templates:
-                start, text = template.index(PLACEHOLDER), template.replace(PLACEHOLDER, word)
-                where = f"{self.path}: {text!r:.80}"
-                found.append(Stimulus(text, (start, start + len(word)), where))
-        return found
+                text = template.replace(PLACEHOLDER, value_text)
+                start = template.index(PLACEHOLDER)
+                span = (start, start + len(value_text))
+                stimuli.append(Stimulus(text, span, f"{self.path}: {text!r:.80}"))
+        return stimuli
 
     def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
         return self.registration.stimuli.shape
@@ -51,50 +56,61 @@ class Templates(Kind[TemplateRegistration]):
         return {"templates": spec.templates, "values": list(spec.written), "keep": spec.keep}
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
-        spans, vectors = reduction.spans(self.registration.stimuli)
-        rank = min(vectors, width)
-        numbers = spans * (vectors * rank - rank * (rank - 1) // 2)
-        return 4 * (blocks + 1) * numbers, 'Set keep = "within-value", or use fewer values'
+        byte_count = (blocks + 1) * reduction.bytes_per_layer(self.registration.stimuli, width)
+        return byte_count, 'Set keep = "within-value", or use fewer values'
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
         return reduction.pack(self.registration.stimuli, states, pooling)
 
     def placebo(self, noise: Noise, effect: float, prompt: Prompt | None) -> tuple[Array, None]:
-        """Each value and each template has a part of its own. The effect is twice the exponent."""
+        """Simulate states that scatter around each value's centroid, with α = effect / 2.
+
+        Part of the scatter belongs to the template, and is the same for every value.
+        """
         spec = self.registration.stimuli
-        values, templates = np.indices(spec.shape).reshape(2, -1)
-        logs = np.log(list(spec.written.values()))
-        spread = np.exp(effect / 2 * (logs - logs.mean()))[values, None, None]
-        scatter = noise.like(templates) + noise.like(range(len(values)))
-        return noise.like(values) + spread * scatter, None
+        value_numbers, template_numbers = np.indices(spec.shape).reshape(2, -1)
+        log_magnitudes = np.log(list(spec.written.values()))
+        spread_of_value = np.exp(effect / 2 * (log_magnitudes - log_magnitudes.mean()))
+
+        template_noise = noise.like(template_numbers)
+        stimulus_noise = noise.like(range(len(value_numbers)))
+        centroids = noise.like(value_numbers)
+        spreads = spread_of_value[value_numbers, None, None]
+        return centroids + spreads * (template_noise + stimulus_noise), None
 
     def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark]:
-        pieces = reduction.pieces(self.registration.stimuli, arrays)
-        ratios = np.concatenate([dispersion.norm_ratio(piece) for piece in pieces])
-        layer, value, carrier = np.unravel_index(np.argmax(np.nan_to_num(ratios)), ratios.shape)
-        if ratios[layer, value, carrier] > self.registration.analysis.massive_norm:
-            text = self.stimuli()[value * ratios.shape[-1] + carrier].text
+        """Remark on a massive activation, which can decide an exponent, and on failed vectors."""
+        chunks = reduction.unpack_in_chunks(self.registration.stimuli, arrays)
+        # Each vector's norm over its layer's median, of shape (layers, values, templates).
+        norm_ratios = np.concatenate([dispersion.norm_ratio(chunk) for chunk in chunks])
+        by_stimulus = np.nan_to_num(norm_ratios).reshape(len(norm_ratios), -1)
+        layer, stimulus = np.unravel_index(np.argmax(by_stimulus), by_stimulus.shape)
+        largest = by_stimulus[layer, stimulus]
+        if largest > self.registration.analysis.massive_norm:
+            text = self.stimuli()[stimulus].text
             yield Remark(
-                f"massive activation, {ratios[layer, value, carrier]:.0f}× the median norm "
-                f"(layer {layer}, “{text}”)"
+                f"massive activation, {largest:.0f}× the median norm (layer {layer}, “{text}”)"
             )
         if "failed" in arrays:
             yield Remark(f"{arrays['failed'].sum()} failed vectors are left out")
 
     def describe(self) -> Description:
-        spec, rule = self.registration.stimuli, self.registration.analysis.outliers
-        excluded = "No point is excluded as an outlier."
+        spec = self.registration.stimuli
+        rule = self.registration.analysis.outliers
+        about_values = f"The values are {listing(spec.written)}."
+        about_outliers = "No point is excluded as an outlier."
         if rule:
-            excluded = (
+            about_outliers = (
                 f"Points above {number(rule.factor)} times their layer's median are excluded "
                 f"from {listing(rule.parts)}."
             )
-        values = f"The values are {listing(spec.written)}."
         return Description(
-            f"{values} {excluded} Each value goes in these templates:",
-            spec.templates,
-            f"{len(spec.written):,} values, each in {len(spec.templates):,} templates",
-            "The state at each value's last token is read. An exponent is the least-squares slope "
-            "of its log spread over the templates on the log value (Cacioli 2026), and a "
-            "correlation with a covariate has Fisher's (1921) interval.",
+            text=f"{about_values} {about_outliers} Each value goes in these templates:",
+            items=spec.templates,
+            data=f"{len(spec.written):,} values, each in {len(spec.templates):,} templates",
+            methods=(
+                "The state at each value's last token is read. An exponent is the least-squares "
+                "slope of its log spread over the templates on the log value (Cacioli 2026), and a "
+                "correlation with a covariate has Fisher's (1921) interval."
+            ),
         )

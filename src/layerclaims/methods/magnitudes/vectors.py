@@ -16,6 +16,7 @@ from layerclaims.stats.sample import Sample
 
 
 def registered(study: Design) -> TemplateRegistration:
+    """Return a study's registration, and refuse a study of another kind."""
     return study.require(Templates).registration
 
 
@@ -42,16 +43,19 @@ def values(study: Design) -> Array:
 
 
 def covariate(study: Design, name: str) -> Array:
+    """Return one of the registration's `analysis.covariates`, of shape (values,)."""
     covariates = registered(study).analysis.covariates
     if name not in covariates:
         raise LayerclaimsError(f"{study.path}: {unknown('covariate', name, covariates)}.")
     return floats(covariates[name])
 
 
-def _check(model: Model, across_values: bool) -> None:
-    if across_values and registered(model.study).stimuli.keep != "all":
+def _require_shared_basis(model: Model) -> None:
+    """Refuse a fixture in which each value's vectors have a basis of their own."""
+    if registered(model.study).stimuli.keep != "all":
         raise LayerclaimsError(
-            f'{model.study.path}: this statistic compares values, so it needs keep = "all".'
+            f'{model.study.path}: this statistic compares values, so it needs keep = "all". Set '
+            "that under [stimuli], and extract again."
         )
 
 
@@ -86,25 +90,50 @@ def states(model: Model, *, across_values: bool = True) -> Array:
     >>> lc.magnitudes.states(model).shape
     (13, 26, 5, 130)
     """
-    _check(model, across_values)
+    if across_values:
+        _require_shared_basis(model)
     return _unpacked(model)
 
 
-def by_layer(
-    model: Model, statistic: Callable[[Array], Array], *, across_values: bool = True
+def map_layers(
+    model: Model,
+    statistic: Callable[[Array], Array],
+    *,
+    across_values: bool = True,
+    without_carrier: int | None = None,
 ) -> Array:
-    """A statistic of `states` that keeps the layers' axis, without holding them all at once."""
-    _check(model, across_values)
-    pieces = reduction.pieces(registered(model.study).stimuli, model.arrays())
-    return np.concatenate([statistic(piece) for piece in pieces])
+    """Compute a statistic of the model's `states`, without holding all the layers at once.
+
+    Parameters
+    ----------
+    statistic : It maps an array of shape (some layers, values, templates, rank) to one of shape
+        (some layers, ...), treating each layer by itself.
+    across_values : Whether the statistic compares the vectors of different values.
+    without_carrier : A template to leave out, counted from 1.
+    """
+    if across_values:
+        _require_shared_basis(model)
+    results = []
+    for vectors in reduction.unpack_in_chunks(registered(model.study).stimuli, model.arrays()):
+        if without_carrier:
+            vectors = np.delete(vectors, without_carrier - 1, axis=2)
+        results.append(statistic(vectors))
+    return np.concatenate(results)
 
 
 @memoise
 def sample(study: Design, of: Literal["values", "templates"]) -> Sample:
-    """The values or the templates, as what an interval resamples.
+    """Return the study's values or its templates, as what an interval resamples.
 
-    Both name the same data, so an estimate over one is never combined with one over the other.
+    Both have the same path, so an estimate over one is never combined with one over the other.
     """
-    spec, analysis = registered(study).stimuli, study.registration.analysis
-    rows = len(getattr(spec, of))
-    return Sample((study.name,), of, rows, analysis.resamples, analysis.seed, of)
+    registration = registered(study)
+    value_count, template_count = registration.stimuli.shape
+    return Sample(
+        path=(study.name,),
+        content=of,
+        rows=value_count if of == "values" else template_count,
+        resamples=registration.analysis.resamples,
+        seed=registration.analysis.seed,
+        noun=of,
+    )

@@ -1,4 +1,7 @@
-"""Checks that are particular to the paper: its confounds, its sign test and its carriers."""
+"""Checks of the paper's result: other analysis choices, confounds, and other sentences.
+
+The paper's sign test is here too. It calls a template sentence a carrier.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +12,8 @@ import scipy
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
-from layerclaims.methods.magnitudes.controls import shuffled, specification_curve
+from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.methods.magnitudes.controls import shuffle_values, specification_curve
 from layerclaims.methods.magnitudes.exponents import dispersion
 from layerclaims.methods.magnitudes.vectors import covariate, registered, sample, states, values
 from layerclaims.stats import correlation, resampling
@@ -52,16 +56,40 @@ def largest_exponent(
 
 
 def _confound(model: Model, name: str) -> Array:
+    """Return a confound's number for each value, of shape (values,)."""
+    if name == "magnitude":
+        return values(model.study)
+    if name == "digits":
+        value_texts = registered(model.study).stimuli.written
+        return floats([sum(map(str.isdigit, text)) for text in value_texts])
     if name == "tokens":
-        return floats(model.array("tokens", f"Run `{model.extracted.remedy}`.").mean(axis=1))
-    digits = [sum(map(str.isdigit, word)) for word in registered(model.study).stimuli.written]
-    return {"magnitude": values(model.study), "digits": floats(digits)}[name]
+        token_counts = model.array("tokens", f"Run `{model.extracted.remedy}`.")
+        return floats(token_counts.mean(axis=1))
+    raise LayerclaimsError(f"{unknown('confound', name, ['magnitude', 'digits', 'tokens'])}.")
 
 
-def permuted_partial(x: Array, spread: Array, fixed: Array, orders: Array) -> Array:
-    """The mean over layers of the partial ρ, with what is left of `x` in each order."""
-    x, spread = (correlation.rank_residuals(each, fixed) for each in (x, spread))
-    return floats(correlation.permuted_pearson(x, spread, orders).mean(axis=-2))
+def permuted_partial_rho(
+    covariate_values: Array, spreads: Array, confounds: Array, orders: Array
+) -> Array:
+    """Average Spearman's partial ρ over the layers, under each order of the covariate.
+
+    What is permuted is the part of the covariate that the confounds do not explain.
+
+    Parameters
+    ----------
+    covariate_values : Shape (values,).
+    spreads : Shape (..., layers, values).
+    confounds : Shape (confounds, values).
+    orders : Permutations of the values, of shape (orders, values).
+
+    Returns
+    -------
+    An array of shape (..., orders).
+    """
+    covariate_residuals = correlation.rank_residuals(covariate_values, confounds)
+    spread_residuals = correlation.rank_residuals(spreads, confounds)
+    rhos = correlation.permuted_pearson(covariate_residuals, spread_residuals, orders)
+    return floats(rhos.mean(axis=-2))
 
 
 def partial_correlation(
@@ -94,13 +122,20 @@ def partial_correlation(
     >>> print(f"{cacioli.partial_correlation(model, given=['magnitude']):.2f}")
     0.21
     """
-    spread = dispersion(model)[model.layers(layers)]
-    fixed = np.stack([_confound(model, each) for each in given])
-    x = covariate(model.study, name)
-    test = shuffled(model, lambda orders: permuted_partial(x, spread, fixed, orders))
-    interval = correlation.fisher(test.value, spread.shape[-1] - len(fixed))
-    constant = [each for each, row in zip(given, fixed, strict=True) if np.ptp(row) == 0]
-    note = f"{', '.join(constant)}: the same for every value, so no confound" if constant else ""
+    spreads = dispersion(model)[model.layers(layers)]
+    confounds = np.stack([_confound(model, confound) for confound in given])
+    statistic = partial(permuted_partial_rho, covariate(model.study, name), spreads, confounds)
+    test = shuffle_values(model, statistic)
+    # Each confound that is held fixed costs one degree of freedom.
+    interval = correlation.fisher(test.value, spreads.shape[-1] - len(confounds))
+
+    constant_names = []
+    for confound_name, confound in zip(given, confounds, strict=True):
+        if np.ptp(confound) == 0:
+            constant_names.append(confound_name)
+    note = ""
+    if constant_names:
+        note = f"{', '.join(constant_names)}: the same for every value, so no confound"
     return replace(resampling.with_test(interval, test), note=note)
 
 
@@ -122,32 +157,35 @@ def sign_test(signs: Array) -> Estimate:
     >>> print(f"{cacioli.sign_test(np.array([-0.3, -0.1, -0.2, -0.4, -0.1])):.4f}")
     0.0625
     """
-    negative, n = np.sum(signs < 0, axis=-1), signs.shape[-1]
-    p = floats(np.minimum(2 * scipy.stats.binom.cdf(np.minimum(negative, n - negative), n, 0.5), 1))
-    return Estimate(p, pvalue=p, smallest_pvalue=2.0 ** (1 - n))
+    count = signs.shape[-1]
+    negative_count = np.sum(signs < 0, axis=-1)
+    rarer_count = np.minimum(negative_count, count - negative_count)
+    pvalue = floats(np.minimum(2 * scipy.stats.binom.cdf(rarer_count, count, 0.5), 1))
+    return Estimate(pvalue, pvalue=pvalue, smallest_pvalue=2.0 ** (1 - count))
 
 
-def _centroid_norms(vectors: Array, weights: Array) -> Array:
+def _resampled_centroid_norms(vectors: Array, weights: Array) -> Array:
+    """Compute the norm of each value's centroid under each resample of the templates.
+
+    `vectors` has the shape (values, templates, rank), and `weights` has (resamples, templates). The
+    result has the shape (values, resamples).
+    """
     shares = weights / weights.sum(axis=-1, keepdims=True)
     return floats(np.linalg.norm(shares @ vectors, axis=-1))
 
 
-def carrier_exponents(
-    n: Array, vectors: Array, weights: Array, *, min_points: int, normalised: bool = False
-) -> Array:
-    """α of "eucl" under each row of carrier weights, for vectors (..., values, carriers, width)."""
-    spread = measures.resampled_euclidean(vectors, weights)
-    if normalised:
-        spread = ratio(spread, _centroid_norms(vectors, weights))
-    return fits.ols(n, spread.mT, min_points=min_points)
-
-
 @memoise
-def _resampled(model: Model, layer: int, statistic: Callable[[Array, Array], Array]) -> Array:
-    """For each value, a statistic of its carriers and then of each resample of them."""
+def _over_template_resamples(
+    model: Model, layer: int, statistic: Callable[[Array, Array], Array]
+) -> Array:
+    """Compute a statistic of each value's vectors and of weights on the templates, at one layer.
+
+    The result has the shape (values, 1 + resamples). Its first column weights all templates alike.
+    """
     of_weights = partial(statistic, states(model, across_values=False)[layer])
-    carriers = sample(model.study, "templates")
-    return np.hstack([of_weights(np.ones((1, carriers.rows))), carriers.replicates(of_weights)])
+    templates = sample(model.study, "templates")
+    observed = of_weights(np.ones((1, templates.rows)))
+    return np.hstack([observed, templates.replicates(of_weights)])
 
 
 @memoise
@@ -180,18 +218,27 @@ def over_carriers(
     >>> print(f"{cacioli.over_carriers(model, 'last')[-1]:.2f}")
     -0.01
     """
-    study, analysis = model.study, registered(model.study).analysis
-    kept = ~np.isin(values(study), without_values)
-    varies = np.any(dispersion(model) > 0, axis=-1)
-    found = np.full((len(varies), 1 + analysis.resamples), np.nan)
-    for layer in (each for each in model.layers(layers) if varies[each]):
-        spread = _resampled(model, layer, measures.resampled_euclidean)
+    study = model.study
+    analysis = registered(study).analysis
+    is_kept = ~np.isin(values(study), without_values)
+    magnitudes = values(study)[is_kept]
+    layer_varies = np.any(dispersion(model) > 0, axis=-1)
+
+    # Column 0 is the observed α, and the others are its resamples.
+    alphas = np.full((len(layer_varies), 1 + analysis.resamples), np.nan)
+    for layer in model.layers(layers):
+        if not layer_varies[layer]:
+            continue
+        spreads = _over_template_resamples(model, layer, measures.resampled_euclidean)
         if normalised:
-            spread = ratio(spread, _resampled(model, layer, _centroid_norms))
-        found[layer] = fits.ols(values(study)[kept], spread[kept].T, min_points=analysis.min_points)
-    # The spread of repeated carriers varies enough that the plain percentiles already cover.
+            norms = _over_template_resamples(model, layer, _resampled_centroid_norms)
+            spreads = ratio(spreads, norms)
+        alphas[layer] = fits.ols(magnitudes, spreads[is_kept].T, min_points=analysis.min_points)
+
+    # A resample that repeats templates changes V so much that the plain percentile interval already
+    # reaches its coverage, so it is not widened for the small number of templates.
     origins = replace(sample(study, "templates"), widened=False).origins()
-    return Estimate.from_percentiles(found[:, 0], found[:, 1:], origins)
+    return Estimate.from_percentiles(alphas[:, 0], alphas[:, 1:], origins)
 
 
 def mean_over_carriers(

@@ -1,16 +1,16 @@
 """The magnitude axis: the first principal component of the values' centroids."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.methods.magnitudes.analysis import contrast
-from layerclaims.methods.magnitudes.choices import Choices, Measure
+from layerclaims.methods.magnitudes.choices import Choices, SpreadMeasure
+from layerclaims.methods.magnitudes.controls import axis_sides
 from layerclaims.methods.magnitudes.exponents import exponents
-from layerclaims.methods.magnitudes.vectors import by_layer, values
+from layerclaims.methods.magnitudes.vectors import map_layers, values
 from layerclaims.stats import correlation
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats.arrays import Array, floats
@@ -40,7 +40,9 @@ def axis_exponents(model: Model) -> tuple[Array, Array]:
     >>> print(f"{on_axis[6]:.2f} on the axis, {off_axis[6]:.2f} off it")
     0.13 on the axis, -0.06 off it
     """
-    return exponents(model, Choices(Measure.ON)), exponents(model, Choices(Measure.OFF))
+    on_axis = exponents(model, Choices(SpreadMeasure.ON))
+    off_axis = exponents(model, Choices(SpreadMeasure.OFF))
+    return on_axis, off_axis
 
 
 def axis_contrast(
@@ -83,9 +85,14 @@ def axis_contrast(
     >>> print(f"{lc.magnitudes.axis_contrast(model):.2f}")
     0.12
     """
-    on_axis = Choices(Measure.ON, estimator, outliers, without_carrier, without_values, normalised)
-    off_axis = replace(on_axis, measure=Measure.OFF)
-    return contrast((model, on_axis), (model, off_axis), layers)
+    choices = Choices(
+        estimator=estimator,
+        outliers=outliers,
+        without_carrier=without_carrier,
+        without_values=without_values,
+        normalised=normalised,
+    )
+    return contrast(*axis_sides(model, choices), layers)
 
 
 @memoise
@@ -113,10 +120,11 @@ def axis_tracking(model: Model) -> Estimate:
     0.99
     """
 
-    def places(vectors: Array) -> Array:
-        axis = measures.magnitude_axis(vectors)
-        return floats(np.einsum("lvw,lw->lv", measures.centroids(vectors), axis))
+    def positions_on_axis(vectors: Array) -> Array:
+        centroids = measures.centroids(vectors)  # (layers, values, rank)
+        axis = measures.magnitude_axis(vectors)  # (layers, rank)
+        return floats(np.einsum("lvr,lr->lv", centroids, axis))
 
-    n = values(model.study)
-    rho = correlation.spearman(n, by_layer(model, places)).value
-    return correlation.fisher(np.abs(rho), len(n), ranked=True)
+    magnitudes = values(model.study)
+    rho = correlation.spearman(magnitudes, map_layers(model, positions_on_axis)).value
+    return correlation.fisher(np.abs(rho), len(magnitudes), ranked=True)

@@ -1,14 +1,12 @@
 """How the study's intervals and tests behave on simulated states whose truth is known.
 
-Each value's carriers scatter as independent normal vectors, whose standard deviation is n^α.
-The scatter at one layer carries into the next, as it does in a residual stream. V is linear in
-that standard deviation, so one simulation at α = 0 serves every α.
+`coverage`, `false_positives` and `power` each apply one method to every simulated study that
+`simulation` generates, and report the share in which it succeeds or errs.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import TypedDict
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,183 +15,26 @@ from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts.conditions import Measurement, meets
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.methods.magnitudes.controls import depth_trend
-from layerclaims.methods.magnitudes.vectors import covariate, registered, sample, values
+from layerclaims.methods.magnitudes.vectors import covariate, registered, sample
 from layerclaims.replications.cacioli import analyses, methods
+from layerclaims.replications.cacioli.simulation import (
+    RESAMPLES,
+    SpreadSimulation,
+    SpreadSimulationSizes,
+    in_batches,
+    simulate,
+)
 from layerclaims.stats import correlation, dispersion, resampling, scaling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 
-_CHUNK = 100
-_RESAMPLES = 999  # within each simulation, for all but the registered interval
+# For the partial correlation, V falls with magnitude by about as much as it does in real models.
+_CONFOUNDING_EXPONENT = -0.04
 
 
-class SimulationDesign(TypedDict):
-    """The sizes of a simulation, as a claim gives them in `settings.design`."""
-
-    simulations: int
-    layers: int
-    width: int
-    layer_correlation: float
-
-
-@dataclass(frozen=True)
-class Simulation:
-    study: Study
-    simulations: int
-    layers: int
-    width: int
-    layer_correlation: float
-
-    @cached_property
-    def n(self) -> Array:
-        return values(self.study)
-
-    @property
-    def _least(self) -> int:
-        return registered(self.study).analysis.min_points
-
-    @cached_property
-    def _spreads(self) -> dict[str, Array]:
-        """V of shape (simulations, layers, values). The first coordinate is the magnitude axis."""
-        rng, found = self.study.rng(), []
-        size = (self.simulations, *registered(self.study).stimuli.shape, self.width)
-        vectors = rng.standard_normal(size)
-        for _ in range(self.layers):
-            variances = vectors.var(axis=-2, ddof=1)
-            found.append(
-                (dispersion.euclidean(vectors), variances[..., 0], variances[..., 1:].sum(-1))
-            )
-            vectors *= self.layer_correlation
-            vectors += np.sqrt(1 - self.layer_correlation**2) * rng.standard_normal(size)
-        eucl, on, off = np.moveaxis(np.array(found), 0, 2)
-        return {"eucl": eucl, "proj": np.sqrt(on), "on": on, "off": off}
-
-    def spread(self, measure: str, exponent: float = 0) -> Array:
-        return floats(self._spreads[measure] * self.n**exponent)
-
-    def alphas(self, measure: str, exponent: float = 0) -> Array:
-        return scaling.ols(self.n, self.spread(measure, exponent), min_points=self._least)
-
-    def _interval(self, measure: str) -> Estimate:
-        options = registered(self.study).analysis.model_dump(include={"resamples", "seed"})
-        pieces = (
-            methods.exponent(self.n, rows, min_points=self._least, **options)
-            for rows in self._chunks(self.spread(measure)[:, 0])
-        )
-        return Estimate(*np.hstack([[each.value, each.low, each.high] for each in pieces]))
-
-    @cached_property
-    def _intervals(self) -> dict[str, Estimate]:
-        return {measure: self._interval(measure) for measure in ("eucl", "proj")}
-
-    def interval(self, measure: str, exponent: float = 0) -> Estimate:
-        """The registered interval at one layer. A planted α adds itself to every resample's."""
-        found = self._intervals[measure]
-        return Estimate(found.value + exponent, found.low + exponent, found.high + exponent)
-
-    def _chunks(self, data: Array) -> list[Array]:
-        return np.array_split(data, -(-len(data) // _CHUNK))
-
-    @cached_property
-    def orders(self) -> Array:
-        return resampling.permutations(len(self.n), resamples=_RESAMPLES, rng=self.study.rng())
-
-    def permutation_p(self, spread: Array) -> Array:
-        """Nothing is excluded here, so a contrast of α over layers is the α of one combined V."""
-        slopes = scaling.permuted_ols(self.n, spread, self.orders, min_points=self._least)
-        return floats(resampling.permutation_test(slopes).pvalue)
-
-    def together(self, measure: str, exponent: float = 0) -> Array:
-        """The geometric mean of V over layers, whose α is the mean α."""
-        return floats(np.exp(np.log(self.spread(measure, exponent)).mean(axis=1)))
-
-    def _mean_interval(self) -> Estimate:
-        return replace(sample(self.study, "values"), resamples=_RESAMPLES).estimate(
-            lambda w: scaling.weighted_ols(self.n, self.together("eucl"), w, min_points=self._least)
-        )
-
-    def _carrier_interval(self, carriers: int) -> Estimate:
-        rng = self.study.rng()
-        vectors = rng.standard_normal((self.simulations // 4, len(self.n), carriers, self.width))
-        drawn = replace(
-            sample(self.study, "templates"), rows=carriers, resamples=_RESAMPLES // 2, widened=False
-        )
-        fit = partial(analyses.carrier_exponents, self.n, min_points=self._least)
-        return drawn.estimate(lambda weights: np.stack([fit(v, weights) for v in vectors]))
-
-    def _frequency(self) -> Estimate:
-        return correlation.spearman(covariate(self.study, "frequency"), self.spread("eucl")[:, 0])
-
-    def coverage(self, interval: str, carriers: int = 0) -> Estimate:
-        """The share of 95% intervals that hold the truth, which is zero."""
-        intervals: dict[str, Callable[[], Estimate]] = {
-            "eucl": lambda: self.interval("eucl"),
-            "proj": lambda: self.interval("proj"),
-            "mean": self._mean_interval,
-            "spearman": self._frequency,
-            "carriers": lambda: self._carrier_interval(carriers),
-        }
-        return resampling.coverage(intervals[interval](), 0)
-
-    def _partial_p(self) -> Array:
-        # V falls with magnitude here, and frequency has no effect of its own.
-        x, fixed = covariate(self.study, "frequency"), self.n[None]
-        chunks = self._chunks(self.spread("eucl", -0.04))
-        rhos = np.vstack(
-            [analyses.permuted_partial(x, rows, fixed, self.orders) for rows in chunks]
-        )
-        return floats(resampling.permutation_test(rhos).pvalue)
-
-    def false_positives(self, test: str, level: float) -> Estimate:
-        """The share of simulations with no true effect in which a test finds one."""
-        alphas = self.alphas("eucl")
-        others = [np.roll(alphas, shift, axis=0) for shift in (1, 2)]  # independent models
-
-        if test == "majority":  # a rule with no level
-            return resampling.proportion(np.mean(alphas > 0, axis=-1) > 0.5)
-        pvalues: dict[str, Callable[[], Array]] = {
-            "depth": lambda: correlation.spearman(np.arange(self.layers), alphas).pvalue,
-            "axis": lambda: methods.signed_rank_p(self.alphas("on") - self.alphas("off")),
-            "baseline": lambda: methods.signed_rank_p(alphas - others[0]),
-            "signs": lambda: analyses.sign_test(np.hstack([alphas, *others])).pvalue,
-            "frequency": lambda: self._frequency().pvalue,
-            "permutation": lambda: self.permutation_p(self.together("eucl")),
-            "permuted axis": lambda: self.permutation_p(self.together("on") / self.together("off")),
-            "permuted depth": lambda: self.permutation_p(
-                np.exp(depth_trend(np.log(self.spread("eucl"))))
-            ),
-            "partial": self._partial_p,
-        }
-        return resampling.proportion(pvalues[test]() < level)
-
-    def power(self, rule: str, measure: str, exponent: float, level: float) -> Estimate:
-        """The share of simulations in which a planted exponent is detected.
-
-        `rule` is "interval", "permutation", or the id of a claim whose criterion must hold at
-        more than half of the layers.
-        """
-        if rule == "interval":
-            found = self.interval(measure, exponent)
-            return resampling.proportion(found.low > 0 if exponent > 0 else found.high < 0)
-        if rule == "permutation":
-            return resampling.proportion(
-                self.permutation_p(self.together(measure, exponent)) < level
-            )
-        criterion = self.study.registration.claims[rule].criterion
-        alphas = self.alphas(measure, exponent).tolist()
-        met = [[meets(criterion, Measurement(alpha)) for alpha in row] for row in alphas]
-        return resampling.proportion(np.mean(np.array(met) == Verdict.SUPPORTED, axis=-1) > 0.5)
-
-
-@memoise
-def simulation(
-    study: Study, simulations: int, layers: int, width: int, layer_correlation: float
-) -> Simulation:
-    """The simulation of this design, made once for all the claims that share it."""
-    return Simulation(study, simulations, layers, width, layer_correlation)
-
-
-def coverage(study: Study, design: SimulationDesign, interval: str, carriers: int = 0) -> Estimate:
+def coverage(
+    study: Study, design: SpreadSimulationSizes, interval: str, carriers: int = 0
+) -> Estimate:
     """Simulate states with a known exponent, and count how often a 95% interval holds it.
 
     Parameters
@@ -220,10 +61,21 @@ def coverage(study: Study, design: SimulationDesign, interval: str, carriers: in
     >>> print(f"{cacioli.coverage(study, design, 'mean'):.2f}")
     0.95
     """
-    return simulation(study, **design).coverage(interval, carriers)
+    simulation = simulate(study, **design)
+    interval_methods: dict[str, Callable[[SpreadSimulation], Estimate]] = {
+        "eucl": partial(_paper_interval, measure="eucl"),
+        "proj": partial(_paper_interval, measure="proj"),
+        "mean": _interval_of_mean,
+        "spearman": _correlation_with_frequency,
+        "carriers": partial(_interval_over_templates, template_count=carriers),
+    }
+    true_value = 0
+    return resampling.coverage(interval_methods[interval](simulation), true_value)
 
 
-def false_positives(study: Study, design: SimulationDesign, test: str, level: float) -> Estimate:
+def false_positives(
+    study: Study, design: SpreadSimulationSizes, test: str, level: float
+) -> Estimate:
     """Simulate states with no true effect, and count how often a test finds one.
 
     Parameters
@@ -250,11 +102,19 @@ def false_positives(study: Study, design: SimulationDesign, test: str, level: fl
     >>> print(f"{cacioli.false_positives(study, design, 'axis', level=0.05):.1f}")
     0.8
     """
-    return simulation(study, **design).false_positives(test, level)
+    simulation = simulate(study, **design)
+    if test == "majority":
+        return resampling.proportion(_holds_at_most_layers(simulation.exponents("eucl") > 0))
+    return resampling.proportion(_PVALUES_BY_TEST[test](simulation) < level)
 
 
 def power(
-    study: Study, design: SimulationDesign, rule: str, measure: str, exponent: float, level: float
+    study: Study,
+    design: SpreadSimulationSizes,
+    rule: str,
+    measure: str,
+    exponent: float,
+    level: float,
 ) -> Estimate:
     """Simulate states with a planted exponent, and count how often a rule detects it.
 
@@ -284,4 +144,176 @@ def power(
     >>> print(f"{cacioli.power(study, design, 'permutation', 'eucl', 0.1, level=0.05):.1f}")
     1.0
     """
-    return simulation(study, **design).power(rule, measure, exponent, level)
+    simulation = simulate(study, **design)
+    if rule == "interval":
+        # A planted α adds itself to the α of every resample, so the interval only moves.
+        interval = _paper_interval(simulation, measure)
+        if exponent > 0:
+            return resampling.proportion(interval.low + exponent > 0)
+        return resampling.proportion(interval.high + exponent < 0)
+    if rule == "permutation":
+        pvalues = _permutation_pvalues(simulation, simulation.mean_spreads(measure, exponent))
+        return resampling.proportion(pvalues < level)
+
+    criterion = study.registration.claims[rule].criterion
+    is_supported = []
+    for alphas in simulation.exponents(measure, exponent).tolist():
+        verdicts = [meets(criterion, Measurement(alpha)) for alpha in alphas]
+        is_supported.append([verdict == Verdict.SUPPORTED for verdict in verdicts])
+    return resampling.proportion(_holds_at_most_layers(np.array(is_supported)))
+
+
+def _holds_at_most_layers(holds: Array) -> Array:
+    """Apply the paper's majority rule to a mask of shape (simulations, layers)."""
+    return np.asarray(np.mean(holds, axis=-1) > 0.5)
+
+
+# Intervals. Each function gives an Estimate of shape (simulations,), whose true value is zero.
+
+
+@memoise
+def _paper_interval(simulation: SpreadSimulation, measure: str) -> Estimate:
+    """Compute the paper's interval of α at the first layer, with the registered resamples."""
+    analysis = registered(simulation.study).analysis
+    ends_by_batch = []
+    for spreads in in_batches(simulation.spreads(measure)[:, 0]):
+        fit = methods.exponent(
+            simulation.magnitudes,
+            spreads,
+            min_points=analysis.min_points,
+            resamples=analysis.resamples,
+            seed=analysis.seed,
+        )
+        ends_by_batch.append([fit.value, fit.low, fit.high])  # Its resamples are too many to keep.
+    value, low, high = np.hstack(ends_by_batch)
+    return Estimate(value, low, high)
+
+
+def _interval_of_mean(simulation: SpreadSimulation) -> Estimate:
+    """Compute the interval of the mean α over layers, as `magnitudes.mean_exponent` does."""
+    spreads = simulation.mean_spreads("eucl")
+
+    def fit(weights: Array) -> Array:
+        return scaling.weighted_ols(
+            simulation.magnitudes, spreads, weights, min_points=simulation.min_points
+        )
+
+    values_sample = replace(sample(simulation.study, "values"), resamples=RESAMPLES)
+    return values_sample.estimate(fit)
+
+
+def _interval_over_templates(simulation: SpreadSimulation, template_count: int) -> Estimate:
+    """Compute the interval of `over_carriers`, on new states of one layer.
+
+    Each resample measures every spread again, which is slow. So this uses a quarter of the
+    simulations, and half of the usual resamples.
+    """
+    magnitudes = simulation.magnitudes
+    shape = (simulation.count // 4, len(magnitudes), template_count, simulation.width)
+    states_by_simulation = simulation.study.rng().standard_normal(shape)
+
+    def fit(weights: Array) -> Array:
+        alphas = []
+        for states in states_by_simulation:
+            spreads = dispersion.resampled_euclidean(states, weights)  # (values, resamples)
+            alphas.append(scaling.ols(magnitudes, spreads.T, min_points=simulation.min_points))
+        return np.stack(alphas)
+
+    templates_sample = replace(
+        sample(simulation.study, "templates"),
+        rows=template_count,
+        resamples=RESAMPLES // 2,
+        widened=False,
+    )
+    return templates_sample.estimate(fit)
+
+
+def _correlation_with_frequency(simulation: SpreadSimulation) -> Estimate:
+    """Correlate the first layer's spreads with the values' real frequencies, by Spearman's ρ."""
+    frequencies = covariate(simulation.study, "frequency")
+    return correlation.spearman(frequencies, simulation.spreads("eucl")[:, 0])
+
+
+# Tests. Each function gives p-values of shape (simulations,), in data with no effect to find.
+
+
+def _exponents_of_model(simulation: SpreadSimulation, number: int) -> Array:
+    """Give each simulation several independent models, by borrowing other simulations' exponents.
+
+    Model 0 is the simulation's own. The result has the shape (simulations, layers).
+    """
+    return np.roll(simulation.exponents("eucl"), number, axis=0)
+
+
+def _paper_depth_test(simulation: SpreadSimulation) -> Array:
+    layers = np.arange(simulation.layer_count)
+    return floats(correlation.spearman(layers, simulation.exponents("eucl")).pvalue)
+
+
+def _paper_axis_test(simulation: SpreadSimulation) -> Array:
+    return methods.signed_rank_p(simulation.exponents("on") - simulation.exponents("off"))
+
+
+def _paper_baseline_test(simulation: SpreadSimulation) -> Array:
+    baseline = _exponents_of_model(simulation, 1)
+    return methods.signed_rank_p(simulation.exponents("eucl") - baseline)
+
+
+def _paper_sign_test(simulation: SpreadSimulation) -> Array:
+    """Pool the layers of three models, as the paper does."""
+    three_models = [_exponents_of_model(simulation, number) for number in range(3)]
+    return floats(analyses.sign_test(np.hstack(three_models)).pvalue)
+
+
+def _paper_frequency_test(simulation: SpreadSimulation) -> Array:
+    return floats(_correlation_with_frequency(simulation).pvalue)
+
+
+def _permutation_pvalues(simulation: SpreadSimulation, spreads: Array) -> Array:
+    """Test the α of `spreads`, of shape (simulations, values), by shuffling the magnitudes.
+
+    α is linear in log V, and no point is excluded here. So a mean, a difference or a trend of the
+    layers' exponents is itself the α of one combined V, and this one test serves all three.
+    """
+    alphas = scaling.permuted_ols(
+        simulation.magnitudes, spreads, simulation.orders, min_points=simulation.min_points
+    )
+    return floats(resampling.permutation_test(alphas).pvalue)
+
+
+def _permuted_mean_test(simulation: SpreadSimulation) -> Array:
+    return _permutation_pvalues(simulation, simulation.mean_spreads("eucl"))
+
+
+def _permuted_axis_test(simulation: SpreadSimulation) -> Array:
+    on_over_off = simulation.mean_spreads("on") / simulation.mean_spreads("off")
+    return _permutation_pvalues(simulation, on_over_off)
+
+
+def _permuted_depth_test(simulation: SpreadSimulation) -> Array:
+    log_spread_trend = depth_trend(np.log(simulation.spreads("eucl")))
+    return _permutation_pvalues(simulation, np.exp(log_spread_trend))
+
+
+def _partial_correlation_test(simulation: SpreadSimulation) -> Array:
+    """Test frequency given magnitude, where V depends on the magnitude and on nothing else."""
+    frequencies = covariate(simulation.study, "frequency")
+    confounds = simulation.magnitudes[None]
+    rhos_by_batch = []
+    for spreads in in_batches(simulation.spreads("eucl", _CONFOUNDING_EXPONENT)):
+        rhos = analyses.permuted_partial_rho(frequencies, spreads, confounds, simulation.orders)
+        rhos_by_batch.append(rhos)
+    return floats(resampling.permutation_test(np.vstack(rhos_by_batch)).pvalue)
+
+
+_PVALUES_BY_TEST: dict[str, Callable[[SpreadSimulation], Array]] = {
+    "depth": _paper_depth_test,
+    "axis": _paper_axis_test,
+    "baseline": _paper_baseline_test,
+    "signs": _paper_sign_test,
+    "frequency": _paper_frequency_test,
+    "permutation": _permuted_mean_test,
+    "permuted axis": _permuted_axis_test,
+    "permuted depth": _permuted_depth_test,
+    "partial": _partial_correlation_test,
+}

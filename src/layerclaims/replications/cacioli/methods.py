@@ -14,10 +14,15 @@ import scipy
 from layerclaims._memo import memoise
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.study import Model
-from layerclaims.methods.magnitudes.choices import Choices, Measure
-from layerclaims.methods.magnitudes.controls import Side
-from layerclaims.methods.magnitudes.exponents import Scaling, exponents, mean_under_choices, points
-from layerclaims.methods.magnitudes.exponents import scaling as plain_scaling
+from layerclaims.methods.magnitudes.choices import Choices
+from layerclaims.methods.magnitudes.controls import ContrastSide, axis_sides, baseline_sides
+from layerclaims.methods.magnitudes.exponents import (
+    ScalingFit,
+    exponents,
+    mean_under_choices,
+    points,
+)
+from layerclaims.methods.magnitudes.exponents import scaling as library_scaling
 from layerclaims.methods.magnitudes.vectors import registered, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import scaling as fits
@@ -25,26 +30,36 @@ from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 
 
-def exponent(n: Array, spread: Array, *, min_points: int, resamples: int, seed: int) -> Estimate:
-    """Each row's α, with the plain percentile bootstrap of the points that it keeps.
+def exponent(
+    magnitudes: Array, spreads: Array, *, min_points: int, resamples: int, seed: int
+) -> Estimate:
+    """Fit α to each row of `spreads`, with the paper's plain percentile bootstrap.
 
-    Each row has a generator started at `seed`, so its interval does not depend on the others.
+    `magnitudes` has the shape (values,), and `spreads` has (rows, values). Each row resamples only
+    its positive spreads, with a generator that starts at `seed`, as in the author's code. Rows that
+    keep the same values therefore meet the same resamples, and are fitted together.
     """
-    draws = np.full((len(spread), resamples), np.nan)
-    patterns, pattern_of = np.unique(spread > 0, axis=0, return_inverse=True)
-    for index, kept in enumerate(patterns):
-        if kept.sum() >= min_points:
-            rows, rng = pattern_of == index, np.random.default_rng(seed)
-            blocks = resampling.blocks(kept.sum(), resamples=resamples, rng=rng)
-            own = n[kept], spread[rows][:, kept]
-            draws[rows] = np.hstack(
-                [fits.weighted_ols(*own, w, min_points=min_points) for w in blocks]
+    draws = np.full((len(spreads), resamples), np.nan)
+    masks, mask_of_row = np.unique(spreads > 0, axis=0, return_inverse=True)
+    for mask_number, is_kept in enumerate(masks):
+        if is_kept.sum() < min_points:
+            continue
+        rows = mask_of_row == mask_number
+        kept_magnitudes = magnitudes[is_kept]
+        kept_spreads = spreads[rows][:, is_kept]
+        rng = np.random.default_rng(seed)
+        draws_by_block = []
+        for weights in resampling.blocks(is_kept.sum(), resamples=resamples, rng=rng):
+            alphas = fits.weighted_ols(
+                kept_magnitudes, kept_spreads, weights, min_points=min_points
             )
-    return Estimate.from_percentiles(fits.ols(n, spread, min_points=min_points), draws)
+            draws_by_block.append(alphas)
+        draws[rows] = np.hstack(draws_by_block)
+    return Estimate.from_percentiles(fits.ols(magnitudes, spreads, min_points=min_points), draws)
 
 
 @memoise
-def scaling(model: Model, measure: str = "eucl") -> Scaling:
+def scaling(model: Model, measure: str = "eucl") -> ScalingFit:
     """Fit V ∝ n^α at each layer, with the paper's own interval.
 
     That interval is the plain percentile bootstrap of the points that a layer keeps, and `coverage`
@@ -70,30 +85,40 @@ def scaling(model: Model, measure: str = "eucl") -> Scaling:
     >>> print(f"{exponent:.2f}, from {exponent.low:.2f} to {exponent.high:.2f}")
     -0.03, from -0.03 to -0.02
     """
-    found = plain_scaling(model, measure)
+    fit = library_scaling(model, measure)
     if model.level is Level.ARCHIVED_RESULTS:
-        return found
-    options = registered(model.study).analysis.model_dump(
-        include={"min_points", "resamples", "seed"}
+        return fit  # The archive's intervals are already the paper's.
+    analysis = registered(model.study).analysis
+    bootstrapped = exponent(
+        values(model.study),
+        points(model, Choices(measure)),
+        min_points=analysis.min_points,
+        resamples=analysis.resamples,
+        seed=analysis.seed,
     )
-    theirs = exponent(values(model.study), points(model, Choices(measure)), **options)
-    return found._replace(exponent=replace(found.exponent, low=theirs.low, high=theirs.high))
+    with_paper_interval = replace(fit.exponent, low=bootstrapped.low, high=bootstrapped.high)
+    return fit._replace(exponent=with_paper_interval)
 
 
 def signed_rank_p(differences: Array) -> Array:
-    """Wilcoxon's two-sided p for each row of paired differences, none of them zero."""
+    """Compute Wilcoxon's two-sided p for nonzero paired differences, of shape (..., pairs)."""
     # Naming the method keeps ties from starting SciPy's slow permutation test.
-    method: Any = "exact" if differences.shape[-1] <= 50 else "asymptotic"
+    pair_count = differences.shape[-1]
+    method: Any = "exact" if pair_count <= 50 else "asymptotic"  # SciPy's stubs lack the second.
     return floats(scipy.stats.wilcoxon(differences, axis=-1, method=method).pvalue)
 
 
 def wilcoxon(differences: Array) -> Estimate:
-    """The mean of paired differences, with Wilcoxon's two-sided test. Zeros are dropped."""
+    """Average paired differences, of shape (pairs,), and test them by Wilcoxon's signed ranks.
+
+    The test is two-sided, and drops the differences that are zero.
+    """
+    mean = np.mean(differences)
     nonzero = differences[differences != 0]
     if np.isnan(differences).any() or not nonzero.size:
-        return Estimate(np.mean(differences), pvalue=np.nan)
-    pvalue = signed_rank_p(nonzero)
-    return Estimate(np.mean(differences), pvalue=pvalue, smallest_pvalue=2.0 ** (1 - nonzero.size))
+        return Estimate(mean, pvalue=np.nan)
+    pvalue_if_all_signs_agree = 2.0 ** (1 - nonzero.size)
+    return Estimate(mean, pvalue=signed_rank_p(nonzero), smallest_pvalue=pvalue_if_all_signs_agree)
 
 
 def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
@@ -124,10 +149,13 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
     return correlation.spearman(floats(window), exponents(model, Choices())[window])
 
 
-def _contrast(*sides: Side) -> Estimate:
-    first, second = (exponents(model, choices)[model.layers("primary")] for model, choices in sides)
-    left, right = (mean_under_choices(model, "primary", choices) for model, choices in sides)
-    return resampling.with_test(left - right, wilcoxon(first - second))
+def _wilcoxon_contrast(first: ContrastSide, second: ContrastSide) -> Estimate:
+    """Subtract the second side's mean α from the first's, and test it by pairing their layers."""
+    first_alphas = exponents(first.model, first.choices)[first.model.layers("primary")]
+    second_alphas = exponents(second.model, second.choices)[second.model.layers("primary")]
+    first_mean = mean_under_choices(first.model, "primary", first.choices)
+    second_mean = mean_under_choices(second.model, "primary", second.choices)
+    return resampling.with_test(first_mean - second_mean, wilcoxon(first_alphas - second_alphas))
 
 
 def axis_contrast(
@@ -171,9 +199,14 @@ def axis_contrast(
     >>> print(f"{contrast:.2f}, p = {contrast.pvalue:.2f}")
     0.12, p = 0.03
     """
-    on_axis = Choices(Measure.ON, estimator, outliers, without_carrier, without_values, normalised)
-    off_axis = replace(on_axis, measure=Measure.OFF)
-    return _contrast((model, on_axis), (model, off_axis))
+    choices = Choices(
+        estimator=estimator,
+        outliers=outliers,
+        without_carrier=without_carrier,
+        without_values=without_values,
+        normalised=normalised,
+    )
+    return _wilcoxon_contrast(*axis_sides(model, choices))
 
 
 def baseline_contrast(
@@ -219,7 +252,5 @@ def baseline_contrast(
     >>> print(f"{cacioli.baseline_contrast(model):.3f}")
     -0.008
     """
-    if not model.baseline.level:
-        raise model.baseline.missing()
     choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
-    return _contrast((model, choices), (model.baseline, choices))
+    return _wilcoxon_contrast(*baseline_sides(model, choices))
