@@ -32,6 +32,7 @@ def coin_flips(count, seed=1):
 
 
 def words_in_frames(count=30, frames=FRAMES):
+    """Put each of `count` words, whose label is a coin flip, into every sentence frame."""
     rows = []
     for word, label in zip(random_words(count), coin_flips(count), strict=True):
         for frame_number, frame in enumerate(frames):
@@ -51,7 +52,9 @@ def read():
 
 
 def stay_together(result, keys):
-    return pd.Series(result.folds).groupby(np.asarray(keys)).nunique().max() == 1
+    """Whether all the rows that share a key are in one of the result's folds."""
+    folds_per_key = pd.Series(result.folds).groupby(np.asarray(keys)).nunique()
+    return folds_per_key.max() == 1
 
 
 def test_a_label_of_the_word_is_tested_on_new_words(read):
@@ -85,6 +88,8 @@ def with_a_quantity(table):
 
 
 def respelled(change):
+    """Make a function that respells a table's words with `change`, from the third frame on."""
+
     def respell(table):
         words = table.word.where(table.frame < 2, table.word.map(change))
         sentences = [FRAMES[frame].format(w) for frame, w in zip(table.frame, words, strict=True)]
@@ -189,6 +194,7 @@ def test_a_transfer_leaves_out_the_training_words(read, training_frames, group):
 
 
 def repeated_texts(forms):
+    """Write each of 40 words, whose label is a coin flip, in every one of these forms."""
     rows = []
     for word, label in zip(random_words(40), coin_flips(40), strict=True):
         rows += [{"text": form.format(word), "label": label, "base": word} for form in forms]
@@ -249,6 +255,7 @@ def test_many_emoji_do_not_hide_a_label_of_the_text(read):
 
 
 def phrases_in_a_frame(forms):
+    """Put each of the `repeated_texts` into one sentence, in which it is the target phrase."""
     table = repeated_texts(forms).rename(columns={"text": "phrase"})
     return table.assign(text="we saw " + table.phrase + " today")
 
@@ -290,7 +297,7 @@ def test_an_experiment_counts_a_repeated_prompt_once():
     assert float(ungrouped.mean.se) == pytest.approx(float(grouped.mean.se))
 
 
-def command(folder, *arguments):
+def run_module(folder, *arguments):
     return subprocess.run(
         [sys.executable, "-m", *arguments], cwd=folder, capture_output=True, text=True
     )
@@ -334,9 +341,9 @@ def test_a_study_supports_no_coin_flips(tmp_path):
     repeated_texts(["a {} ran.", "a {} ran!", "a {} ran?"]).to_csv(tmp_path / "marks.csv")
     vectors = np.random.default_rng(0).normal(size=(70, 2, 64))
     np.save(tmp_path / "states.npy", np.repeat(vectors, [4] * 30 + [3] * 40, axis=0))
-    done = command(tmp_path, "layerclaims", "import", "coins", "states.npy", "--model", "memory")
+    done = run_module(tmp_path, "layerclaims", "import", "coins", "states.npy", "--model", "memory")
     assert done.returncode == 0, done.stderr
-    command(tmp_path, "pytest", "--claims-record")
+    run_module(tmp_path, "pytest", "--claims-record")
     overall = json.loads((tmp_path / "reports/verdicts/coins.json").read_text())["overall"]
     supported = [key.split(" | ")[-1] for key, verdict in overall.items() if verdict == "supported"]
     assert (len(overall), supported) == (3, ["same"])

@@ -29,11 +29,12 @@ def loaded():
 
 
 @torch.no_grad()
-def plain(loaded, text):
-    """Shape (tokens, layers, width), without the start token's own."""
+def states_from_transformers(loaded, text):
+    """Return a text's states of shape (tokens, layers, width), without its start token's."""
     model, tokenizer = loaded
     ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(text)]])
-    return torch.stack(model.eval()(ids, output_hidden_states=True).hidden_states, dim=2)[0, 1:]
+    hidden_states = model.eval()(ids, output_hidden_states=True).hidden_states
+    return torch.stack(hidden_states, dim=2)[0, 1:]
 
 
 def assert_close(states, expected):
@@ -44,7 +45,7 @@ def test_a_hub_id_is_read_in_the_rows_order_and_then_from_the_cache(cache, loade
     for encoded in (3, 0):
         states = lc.read(GPT, TABLE, text="said", pooling="last")
         assert f"encoded {encoded} of 3 texts" in capsys.readouterr().err
-        assert_close(states, [plain(loaded, text)[-1] for text in TABLE.said])
+        assert_close(states, [states_from_transformers(loaded, text)[-1] for text in TABLE.said])
     assert states.rows.equals(TABLE)
     with pytest.raises(LayerclaimsError, match="in another order"):
         lc.probe(states, TABLE.word.sort_index())
@@ -57,7 +58,9 @@ def test_a_loaded_model_is_read_as_it_is_and_left_as_it_was(cache, loaded, monke
     assert model.training
     with model.transformer.h[0].register_forward_pre_hook(shift):
         after = lc.read(loaded, TABLE.said, layers=[2, -1])
-        assert_close(after, [plain(loaded, text).mean(0)[[2, 6]] for text in TABLE.said])
+        assert_close(
+            after, [states_from_transformers(loaded, text).mean(0)[[2, 6]] for text in TABLE.said]
+        )
     assert not np.allclose(before.layer(2), after.layer(2), atol=0.1)
     assert list(cache.rglob("*.npy")) == []
 
@@ -68,20 +71,22 @@ def test_a_target_and_two_columns_of_texts(loaded):
     through = [
         t[: t.index(w) + len(w)] for t, w in zip(states.rows.text, states.rows.word, strict=True)
     ]
-    assert_close(states, [plain(loaded, text)[-1] for text in through])
+    assert_close(states, [states_from_transformers(loaded, text)[-1] for text in through])
     assert list(states.rows.label) == [1, 0] * 3
 
 
 @pytest.mark.parametrize("orient", ["records", "list"])
 def test_a_list_of_dicts_and_a_dict_of_lists_are_tables(loaded, orient):
     states = lc.read(loaded, TABLE.to_dict(orient), text="said", pooling="last")
-    assert_close(states, [plain(loaded, text)[-1] for text in TABLE.said])
+    assert_close(states, [states_from_transformers(loaded, text)[-1] for text in TABLE.said])
     assert states.rows["word"].tolist() == ["cat", "cat", "barks"]
 
 
 def test_every_token_has_a_row(loaded):
     states = lc.read(loaded, TABLE, text="said", every_token=True)
-    assert_close(states, [each for text in TABLE.said for each in plain(loaded, text)])
+    assert_close(
+        states, [each for text in TABLE.said for each in states_from_transformers(loaded, text)]
+    )
     assert list(states.rows.loc[3].token) == ["A", "Ġcat"]
     assert list(states.rows.loc[3].position) == [1, 2]
 
@@ -92,7 +97,9 @@ def test_a_treebanks_word_is_read_at_the_token_that_it_ends_in(loaded, tmp_path,
         "".join(f"{i}\t{w}" + "\t_" * 8 + "\n" for i, w in words)
     )
     states = lc.read(loaded, path, pooling="last")
-    assert_close(states, list(plain(loaded, "I don't mind")))  # whose tokens are " don" and "'t"
+    assert_close(
+        states, list(states_from_transformers(loaded, "I don't mind"))
+    )  # whose tokens are " don" and "'t"
     assert "1 words are read at a token that they share" in capsys.readouterr().err
 
 
