@@ -156,6 +156,7 @@ def on_new_rows(
     The rows must have no text of the call's own states, nor of a transfer's `training_states`.
     """
     new_states = _unread_states(inputs.states, rows)
+    assert inputs.states.source  # `_unread_states` refuses a bare array.
     explored_texts = list(inputs.states.source.texts)
     if training_states is not None and training_states.source:
         explored_texts += training_states.source.texts

@@ -19,7 +19,8 @@ from layerclaims.methods.interventions.effects.estimation import (
     share_of_rows,
     without_inference,
 )
-from layerclaims.methods.interventions.effects.missing import MissingAttribute, missing_attributes
+from layerclaims.methods.interventions.effects.missing import missing_attributes
+from layerclaims.methods.optional_attributes import HasOptionalAttributes, MissingAttribute
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft
 from layerclaims.stats import labels
 from layerclaims.stats.arrays import Array
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class EffectResult:
+class EffectResult(HasOptionalAttributes):
     """A metric for each row of a table and each cell of a grid, with estimates of its means.
 
     `score`, `lens` and `attention` return this class. An edit returns a subclass with more
@@ -313,17 +314,12 @@ class EffectResult:
             raise self._missing_attribute(name)
         return object.__getattribute__(self, name)
 
-    def __dir__(self) -> list[str]:
-        missing = missing_attributes(self._data)
-        return [name for name in super().__dir__() if name not in missing]
+    def _reasons_for_missing(self) -> dict[str, str]:
+        return missing_attributes(self._data)
 
     def _missing_attribute(self, name: str) -> MissingAttribute:
         reason = missing_attributes(self._data)[name]
         return MissingAttribute(f"This result of {self.method} has no `{name}`. {reason}.")
-
-    def _require(self, name: str) -> None:
-        if name in missing_attributes(self._data):
-            raise self._missing_attribute(name)
 
     # Helpers
 
