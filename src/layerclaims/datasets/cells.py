@@ -1,51 +1,97 @@
-"""A table's cells as texts, numbers or names; or an error that names the row."""
+"""Read a table's cells as texts, numbers or the names of classes.
+
+A cell that cannot be read raises an error that names its row. pandas does not type the columns,
+because it would silently read the id 007 as 7, the text "None" as a missing value, and a column
+with decimal commas or with one slip in it as text.
+"""
 
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any
 
 from layerclaims.errors import LayerclaimsError
 
 MAX_CHARACTERS = 10_000
 # What R, pandas, SQL and spreadsheets write for a missing value.
-MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "None", r"\N")
-Cells = Sequence[tuple[str, Any]]  # each with its row's name in an error
+MISSING_MARKS = (
+    *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN"),
+    *("NULL", "null", "None", r"\N"),
+)
 
-_BINARY = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_THOUSANDS = {".": "[, \u00a0\u202f'’]", ",": "[. \u00a0\u202f'’]"}  # by the decimal mark
-_NUMBER = {
-    mark: re.compile(rf"[-+]?(?=\D?\d)([1-9]\d?\d?({group}\d\d\d)+|\d*)([{mark}]\d*)?(e[-+]?\d+)?")
-    for mark, group in _THOUSANDS.items()
-}
-_FORMULA_ERROR = re.compile(
+# One column, as pairs of (where, cell). `where` names the row in an error, as in "a.csv: row 7".
+Cells = Sequence[tuple[str, Any]]
+
+_TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_THOUSANDS_SEPARATORS = {".": "[, \u00a0\u202f'’]", ",": "[. \u00a0\u202f'’]"}  # by decimal mark
+_SPREADSHEET_ERROR = re.compile(
     r"#(N/[AD]|NV|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR|WERT|BEZUG|ZAHL)!)|Err:5\d\d"
 )
-_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_STAYS_TEXT = re.compile(r"0\d.*|\d{16,}|yes|no", re.IGNORECASE)  # such as the id 007
-_LIST = re.compile(r"""\[(["'].*["']|[-\d., ]*)\]""")
+_INVISIBLE_CHARACTER = re.compile("[\u00ad\u200b\u2060\ufeff]")
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+# These can be read as numbers, but keep their column as text: 007, a very long id, yes and no.
+_STAYS_TEXT = re.compile(r"0\d.*|\d{16,}|yes|no", re.IGNORECASE)
+_LIST_AS_TEXT = re.compile(r"""\[(["'].*["']|[-\d., ]*)\]""")
 
 
-def written(cell: object) -> str:
-    """A cell as it is written, but for what depends on the system that saved it."""
-    return "" if cell is None else unicodedata.normalize("NFC", str(cell)).replace("\r\n", "\n")
+# Texts
 
 
-def text_of(cell: object) -> str:
-    return written(cell).strip()
+def cell_text(cell: object) -> str:
+    """Return a cell's text, the same whichever system saved it. An empty cell gives "".
+
+    Accents are composed (NFC) and CRLF becomes a line feed. Spaces around the text are kept.
+    """
+    if cell is None:
+        return ""
+    return unicodedata.normalize("NFC", str(cell)).replace("\r\n", "\n")
+
+
+def trimmed_text(cell: object) -> str:
+    """Return a cell's text without the spaces around it."""
+    return cell_text(cell).strip()
+
+
+def is_empty(cell: object) -> bool:
+    """Tell whether a cell is None, NaN or nothing but spaces."""
+    is_nan = cell != cell
+    return not trimmed_text(cell) or is_nan
+
+
+def required_text(where: str, cell: object, what: str, max_characters: int = MAX_CHARACTERS) -> str:
+    """Return the text of a cell that must be filled in, with any spaces around it.
+
+    An error names the row with `where`, and the cell's meaning with `what`, such as "label".
+    """
+    text = cell_text(cell)
+    if isinstance(cell, list | tuple | dict | bytes):
+        cause, remedy = f"a list or an object as its {what}", "Write one value"
+    elif is_empty(cell):
+        cause, remedy = f"no {what}", "Fill it in"
+    elif _SPREADSHEET_ERROR.fullmatch(text.strip()):
+        cause, remedy = f"the spreadsheet error {text.strip()} as its {what}", "Correct it"
+    elif _LONE_SURROGATE.search(text):
+        cause, remedy = f"half of a character, such as an emoji, in its {what}", "Remove that half"
+    elif len(text) > max_characters:
+        cause, remedy = f"a text of over {max_characters:,} characters", "Shorten it"
+    else:
+        return text
+    raise LayerclaimsError(f"{where} has {cause}. {remedy}, or delete the row.")
+
+
+# Keys under which two spellings count as one
 
 
 def id_key(name: str) -> str:
-    """An id without the `.0` that a spreadsheet gives a whole number."""
+    """Return an id without the ".0" that a spreadsheet adds to a whole number."""
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
 
 
 def label_key(label: object) -> str:
-    return id_key(_INVISIBLE.sub("", text_of(label).casefold()))
+    """Return a label in lower case, without invisible characters, outer spaces or a final ".0"."""
+    return id_key(_INVISIBLE_CHARACTER.sub("", trimmed_text(label).casefold()))
 
 
 def spelling_key(label: str) -> str:
@@ -54,115 +100,189 @@ def spelling_key(label: str) -> str:
     return re.sub(r"(?<=\w)\.$", "", key)
 
 
-def filled(where: str, cell: object, what: str, most: int = MAX_CHARACTERS) -> str:
-    """The text of a cell that must have one, with any spaces around it."""
-    text = written(cell)
-    if isinstance(cell, list | tuple | dict | bytes):
-        cause, remedy = f"a list or an object as its {what}", "Write one value"
-    elif not text.strip() or cell != cell:  # as only NaN is
-        cause, remedy = f"no {what}", "Fill it in"
-    elif _FORMULA_ERROR.fullmatch(text.strip()):
-        cause, remedy = f"the spreadsheet error {text.strip()} as its {what}", "Correct it"
-    elif _SURROGATE.search(text):
-        cause, remedy = f"half of a character, such as an emoji, in its {what}", "Remove that"
-    elif len(text) > most:
-        cause, remedy = f"a text of over {most:,} characters", "Shorten it"
-    else:
-        return text
-    raise LayerclaimsError(f"{where} has {cause}. {remedy}, or delete the row.")
+# Numbers
 
 
-def number_in(cell: object, decimal: str = ".") -> float:
-    """A cell's number, with 1 for yes or true and 0 for no or false. NaN if it has none."""
-    text = text_of(cell).casefold().replace("−", "-")
-    mark = decimal if isinstance(cell, str) else "."
-    if not _NUMBER[mark].fullmatch(text):
-        return _BINARY.get(text, math.nan)
-    return float(re.sub(_THOUSANDS[mark], "", text).replace(",", "."))
+def _number_pattern(decimal_mark: str) -> re.Pattern[str]:
+    separator = _THOUSANDS_SEPARATORS[decimal_mark]
+    sign = r"[-+]?"
+    has_a_digit = r"(?=\D?\d)"
+    whole_part = rf"([1-9]\d?\d?({separator}\d\d\d)+|\d*)"
+    fraction = rf"([{decimal_mark}]\d*)?"
+    exponent = r"(e[-+]?\d+)?"
+    return re.compile(sign + has_a_digit + whole_part + fraction + exponent)
 
 
-def _doubtful(where: str, cell: object, mark: str) -> LayerclaimsError:
+_NUMBER_PATTERNS = {mark: _number_pattern(mark) for mark in ".,"}
+
+
+def number_in(cell: object, decimal_mark: str = ".") -> float:
+    """Return a cell's number, or NaN if it has none. Yes and true are 1, and no and false are 0."""
+    if not isinstance(cell, str):
+        decimal_mark = "."  # The file stored a real number, which Python prints with a point.
+    text = trimmed_text(cell).casefold().replace("−", "-")
+    if not _NUMBER_PATTERNS[decimal_mark].fullmatch(text):
+        return _TRUTH_VALUES.get(text, math.nan)
+    ungrouped = re.sub(_THOUSANDS_SEPARATORS[decimal_mark], "", text)
+    return float(ungrouped.replace(",", "."))
+
+
+def looks_numeric(cell: object) -> bool:
+    """Tell whether a cell is a number under either decimal mark."""
+    return not (math.isnan(number_in(cell, ".")) and math.isnan(number_in(cell, ",")))
+
+
+def _numbers_written_with(mark: str, cells: Cells) -> Cells:
+    return [
+        (where, cell)
+        for where, cell in cells
+        if isinstance(cell, str) and mark in cell and looks_numeric(cell)
+    ]
+
+
+def _ambiguous_mark(cells: Cells, mark_name: str) -> LayerclaimsError:
+    where, cell = cells[0]
     return LayerclaimsError(
-        f"{where} has the number {cell!r:.60}, whose {mark} may mark decimals or thousands. Set "
-        'decimal = "," or decimal = ".".'
+        f"{where} has the number {cell!r:.60}, whose {mark_name} may mark decimals or thousands. "
+        'Set decimal = "," or decimal = ".".'
     )
 
 
-def _decimal_mark(cells: Cells, largest: float) -> str:
-    def having(mark: str) -> list[tuple[str, Any]]:
-        marked = ((where, c) for where, c in cells if isinstance(c, str) and mark in c)
-        return [(w, c) for w, c in marked if looks_numeric(c)]
+def _points_may_mark_thousands(with_points: Cells, column: Cells) -> bool:
+    """Tell whether a column is like 850, 950, 1.200, where the last may well be 1200."""
+    if not all(re.fullmatch(r"-?[1-9]\d?\d?\.\d{3}", cell.strip()) for _, cell in with_points):
+        return False
+    return any(re.fullmatch(r"\d{3}", trimmed_text(cell)) for _, cell in column)
 
-    commas, points = having(","), having(".")
-    if not commas:
-        may_group = (re.fullmatch(r"-?[1-9]\d?\d?\.\d{3}", c.strip()) for _, c in points)
-        if points and all(may_group) and any(re.fullmatch(r"\d{3}", text_of(c)) for _, c in cells):
-            raise _doubtful(*points[0], "point")
+
+def _infer_decimal_mark(column: Cells, largest: float) -> str:
+    """Work out a column's decimal mark, or ask the user for it if both would do."""
+    with_commas = _numbers_written_with(",", column)
+    with_points = _numbers_written_with(".", column)
+    if not with_commas:
+        if with_points and _points_may_mark_thousands(with_points, column):
+            raise _ambiguous_mark(with_points, "point")
         return "."
-    if plain := next((c for _, c in commas if "." in c or c.count(",") > 1), None):
-        mark = "," if math.isnan(number_in(plain)) else "."
-        odd = [(where, c) for where, c in (*commas, *points) if math.isnan(number_in(c, mark))]
+
+    # A number such as 1,200.5 or 1,200,000 can be read in only one way, so it settles the matter.
+    decisive = next((cell for _, cell in with_commas if "." in cell or cell.count(",") > 1), None)
+    misfits: Cells
+    if decisive:
+        mark = "," if math.isnan(number_in(decisive, ".")) else "."
+        marked = [*with_commas, *with_points]
+        misfits = [(where, cell) for where, cell in marked if math.isnan(number_in(cell, mark))]
     else:
-        mark, odd = ",", min(commas, points, key=len)
-    for where, cell in odd:
+        mark = ","
+        misfits = min(with_commas, with_points, key=len)
+    if misfits:
+        where, cell = misfits[0]
         raise LayerclaimsError(
             f"{where} has the number {cell!r:.60}, with another decimal mark than the rest of its "
             "column. Correct it, or delete the row; if the rest mark thousands, set `decimal`."
         )
-    if not plain and all(abs(number_in(cell)) <= largest for _, cell in commas):
-        raise _doubtful(*commas[0], "comma")
+    if not decisive and all(abs(number_in(cell, ".")) <= largest for _, cell in with_commas):
+        raise _ambiguous_mark(with_commas, "comma")
     return mark
 
 
-def numbers(cells: Cells, decimal: str | None, largest: float = math.inf) -> list[float]:
-    """A column's numbers, with one decimal mark for all; NaN for a cell that has none."""
-    mark = decimal or _decimal_mark(cells, largest)
-    return [number_in(cell, mark) for _, cell in cells]
+def column_numbers(
+    column: Cells, decimal_mark: str | None, largest: float = math.inf
+) -> list[float]:
+    """Read a column as numbers, with NaN for a cell that has none.
+
+    If `decimal_mark` is None, one mark is inferred for the whole column. `largest` is the greatest
+    size that a number may have, which can settle the mark: a score of 1,250 out of 5 is 1.25.
+    """
+    decimal_mark = decimal_mark or _infer_decimal_mark(column, largest)
+    return [number_in(cell, decimal_mark) for _, cell in column]
 
 
-def looks_numeric(cell: object) -> bool:
-    return not all(math.isnan(number_in(cell, mark)) for mark in ".,")
+def typed(column: Cells, decimal_mark: str | None) -> list[Any]:
+    """Read a column as numbers if every filled cell is one, and otherwise as trimmed texts.
 
-
-def typed(cells: Cells, decimal: str | None) -> list[Any]:
-    """A column as numbers if it all is, and otherwise as text. An empty cell is None."""
-    texts = [text_of(cell) or None for _, cell in cells]
-    if not looks_numeric(next(filter(None, texts), "")):
+    A whole number becomes an int, and an empty cell becomes None.
+    """
+    texts = [trimmed_text(cell) or None for _, cell in column]
+    first_text = next(filter(None, texts), "")
+    if not looks_numeric(first_text):
         return texts
-    with suppress(LayerclaimsError):  # which `numbers` reports again, if the column is a label
-        both = list(zip(texts, numbers(cells, decimal), strict=True))
-        if all(math.isfinite(n) and not _STAYS_TEXT.fullmatch(text) for text, n in both if text):
-            return [text and (int(n) if n.is_integer() else n) for text, n in both]
-    return texts
+    try:
+        numbers = column_numbers(column, decimal_mark)
+    except LayerclaimsError:
+        return texts  # A doubtful decimal mark is reported only if the column is used as a label.
 
-
-def names(cells: Cells, what: str, case: str | None, missing: Collection[str] | None) -> list[str]:
-    """A column of classes or segments, each in its commonest spelling."""
-    found = [filled(where, cell, what).strip() for where, cell in cells]
-    usual: dict[str, str] = {}
-    spelled = {}
-    for name, _ in sorted(Counter(found).items(), key=lambda entry: (-entry[1], entry[0])):
-        spelled[name] = usual.setdefault(id_key(name) if case == "keep" else label_key(name), name)
-    commonest_spelling: dict[str, str] = {}
-    look_alike = {}
-    for name, usual_name in spelled.items():  # The commonest come first.
-        look_alike[name] = commonest_spelling.setdefault(spelling_key(name), usual_name)
-    for (where, _), name in zip(cells, found, strict=True):
-        if id_key(name) in (MISSING if missing is None else missing):
-            cause = "marks a missing one. Fill it in, or delete the row; or set missing = []"
-        elif _LIST.fullmatch(name):
-            cause = "is a list. Write one value, or delete the row"
-        elif not case and id_key(spelled[name]) != id_key(name) and label_key(name) not in _BINARY:
-            cause = (
-                f"differs from {spelled[name]!r:.60} only in case, or invisibly. Correct it; or "
-                'set case = "keep" if they differ, or case = "ignore" if they do not'
-            )
-        elif not case and look_alike[name] != spelled[name]:
-            cause = (
-                f"differs from {look_alike[name]!r:.60} only in a final period or in the form of "
-                'its letters. Correct it, or set case = "keep" if they are different'
-            )
+    values: list[int | float | None] = []
+    for text, number in zip(texts, numbers, strict=True):
+        if text is None:
+            values.append(None)
+        elif not math.isfinite(number) or _STAYS_TEXT.fullmatch(text):
+            return texts
+        elif number.is_integer():
+            values.append(int(number))
         else:
-            continue
-        raise LayerclaimsError(f"{where} has the {what} {name!r:.60}, which {cause}.")
-    return [spelled[name] for name in found]
+            values.append(number)
+    return values
+
+
+# Classes
+
+
+def _class_problem(
+    name: str, spelling: str, look_alike: str, case: str | None, missing_marks: Collection[str]
+) -> str | None:
+    """Say why a name cannot be a class and what to do, or return None if it can.
+
+    `spelling` is the commonest spelling of its class. `look_alike` is the commonest class that it
+    may be a slip for.
+    """
+    if id_key(name) in missing_marks:
+        return "marks a missing one. Fill it in, or delete the row; or set missing = []"
+    if _LIST_AS_TEXT.fullmatch(name):
+        return "is a list. Write one value, or delete the row"
+    if case:
+        return None
+    if id_key(spelling) != id_key(name) and label_key(name) not in _TRUTH_VALUES:
+        return (
+            f"differs from {spelling!r:.60} only in case, or invisibly. Correct it; or "
+            'set case = "keep" if they differ, or case = "ignore" if they do not'
+        )
+    if look_alike != spelling:
+        return (
+            f"differs from {look_alike!r:.60} only in a final period or in the form of "
+            'its letters. Correct it, or set case = "keep" if they are different'
+        )
+    return None
+
+
+def names(
+    column: Cells, what: str, case: str | None, missing_marks: Collection[str] | None
+) -> list[str]:
+    """Read a column of classes or segments, and give each class its commonest spelling.
+
+    Parameters
+    ----------
+    what : What an error calls a cell, such as "label".
+    case : "keep" if "Cat" and "cat" are two classes, and "ignore" if they are one. With None, the
+        rarer of the two is refused as a likely slip.
+    missing_marks : The names that stand for a missing value, and so are refused. None means
+        MISSING_MARKS.
+    """
+    if missing_marks is None:
+        missing_marks = MISSING_MARKS
+    row_names = [required_text(where, cell, what).strip() for where, cell in column]
+    counts = Counter(row_names)
+    class_key = id_key if case == "keep" else label_key
+
+    spelling_by_class: dict[str, str] = {}
+    spelling_by_look: dict[str, str] = {}
+    spellings = {}
+    problems = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):  # The commonest come first.
+        spellings[name] = spelling_by_class.setdefault(class_key(name), name)
+        look_alike = spelling_by_look.setdefault(spelling_key(name), spellings[name])
+        problems[name] = _class_problem(name, spellings[name], look_alike, case, missing_marks)
+
+    for (where, _), name in zip(column, row_names, strict=True):
+        if problems[name]:
+            raise LayerclaimsError(f"{where} has the {what} {name!r:.60}, which {problems[name]}.")
+    return [spellings[name] for name in row_names]

@@ -1,4 +1,10 @@
-"""Splitting CSV and TSV into rows. Where two readings are possible, the user chooses."""
+"""Split CSV and TSV files into numbered rows. Where two readings are possible, the user chooses.
+
+The `csv` module does the splitting, and this module chooses its delimiter and its quoting.
+`csv.Sniffer` is not used, as it picks a letter or a space for a file of sentences. Nor is
+`pandas.read_csv`: it cannot say on which line a row began, it takes a field too many for an index,
+and it merges all the rows between two stray quotation marks.
+"""
 
 import csv
 import itertools
@@ -7,131 +13,193 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from layerclaims.datasets.formats import TableFinder, text_lines
+from layerclaims.datasets.tables import NumberedRow
 from layerclaims.errors import LayerclaimsError
 
-Row = tuple[int, Sequence[Any]]  # numbered as the user's editor shows it
-IsHeader = Callable[[Sequence[Any]], bool]
-Lines = Callable[[], Iterable[str]]  # of a file, from its start
+# The delimiters that each type of file may have, the likeliest first.
+DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|", ".txt": "\t,;|"}
+
+# Tells whether some cells are the header of the table that is wanted.
+HeaderTest = Callable[[Sequence[Any]], bool]
 
 
-def _top(text: str) -> list[str]:
+# Choosing the delimiter
+
+
+def _first_filled_lines(text: str) -> list[str]:
     return [line for line in text[:200_000].split("\n") if line.strip()][:100]
 
 
-def _of_header(text: str, usual: str, is_header: IsHeader) -> tuple[str, str]:
-    """The first line that can be the header, and the delimiter that makes it so."""
-    for line in _top(text.replace("\r", "\n")):
-        if fitting := [each for each in usual if is_header(line.split(each))]:
-            return line, max(fitting, key=lambda each: each in line)
-    return "", usual[0]
+def _header_and_delimiter(text: str, candidates: str, is_header: HeaderTest) -> tuple[str, str]:
+    """Return the first line that some delimiter splits into the header, and that delimiter."""
+    for line in _first_filled_lines(text.replace("\r", "\n")):
+        fitting = [delimiter for delimiter in candidates if is_header(line.split(delimiter))]
+        if fitting:
+            present = [delimiter for delimiter in fitting if delimiter in line]
+            return line, (present or fitting)[0]
+    return "", candidates[0]
 
 
-def _without_header(path: Path, text: str, usual: str, width: int) -> str:
-    """The delimiter that splits most lines alike, into at least `width` fields."""
-    lines, votes = _top(text), {}
-    for each in usual:
-        split = (
-            next(csv.reader([line[:10_000].replace("\r", "")], delimiter=each)) for line in lines
-        )
-        counts = Counter(len(cells) for cells in split if len(cells) >= max(width, 2))
-        votes[each] = max(counts.values(), default=0)
-    best = [each for each in usual if votes[each] == max(votes.values()) > len(lines) / 2]
-    if not best or (usual[0] == "\t" and votes["\t"] > len(lines) / 2):
-        return usual[0]
-    if best[1:] or (width == 1 and best[0] not in (usual[0], "\t")):
-        other = (best[1:] or usual)[0].replace("\t", r"\t")
+def _lines_split_alike(lines: Sequence[str], delimiter: str, min_width: int) -> int:
+    """Count the lines that a delimiter splits into the commonest sufficient number of fields."""
+    line_counts: Counter[int] = Counter()
+    for line in lines:
+        fields = next(csv.reader([line[:10_000].replace("\r", "")], delimiter=delimiter))
+        if len(fields) >= max(min_width, 2):
+            line_counts[len(fields)] += 1
+    return max(line_counts.values(), default=0)
+
+
+def _delimiter_without_header(path: Path, text: str, candidates: str, min_width: int) -> str:
+    """Return the delimiter that splits most lines alike, into at least `min_width` fields."""
+    likeliest = candidates[0]
+    if len(candidates) == 1:
+        return likeliest
+    lines = _first_filled_lines(text)
+    votes = {delimiter: _lines_split_alike(lines, delimiter, min_width) for delimiter in candidates}
+    most_votes = max(votes.values())
+    half = len(lines) / 2
+    if most_votes <= half or (likeliest == "\t" and votes["\t"] > half):
+        return likeliest
+
+    winner, *tied = [delimiter for delimiter in candidates if votes[delimiter] == most_votes]
+    # Where one column is enough, a mark that is in most lines may simply be part of the texts.
+    may_be_punctuation = min_width == 1 and winner not in (likeliest, "\t")
+    if tied or may_be_punctuation:
+        rival = tied[0] if tied else likeliest
+        escaped_rival = rival.replace("\t", r"\t")
         raise LayerclaimsError(
-            f"{path}: the {best[0]!r} in row 1 may part two fields, or belong to a text. Set "
-            f'delimiter = "{best[0]}" if it parts them, or else delimiter = "{other}".'
+            f"{path}: the {winner!r} in row 1 may separate two fields, or belong to a text. Set "
+            f'delimiter = "{winner}" if it separates them, or else delimiter = "{escaped_rival}".'
         )
-    return best[0]
+    return winner
 
 
-def _parse(lines: Lines, delimiter: str, quotes: bool, padded: bool) -> Iterator[Row]:
-    reader = csv.reader(
-        lines(),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
-        skipinitialspace=padded,
-        strict=True,
-    )
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise csv.Error(f"row {line} cannot be split into fields ({error})") from error
+def _has_space_after_delimiters(line: str, delimiter: str) -> bool:
+    """Tell whether a line is laid out as in "a, b, c", so that its spaces are not part of texts."""
+    count = line.count(delimiter)
+    return delimiter != " " and count > 0 and count == line.count(f"{delimiter} ")
 
 
-def _doubtful_row(quoted: list[Row], literal: list[Row], delimiter: str) -> int | None:
-    """The first row whose quotation marks may be either part of a sentence or around a field."""
-    raw, width = dict(literal), min(len(cells) for _, cells in quoted)
-    lines_are_rows = all(len(cells) >= width for cells in raw.values())
-    for number, cells in quoted:
-        if any("\n" in cell and (delimiter in cell or width == 1) for cell in cells):
-            if lines_are_rows:
-                return number  # two stray marks would have merged whole rows
-        elif delimiter == "\t" and any(
-            f'"{cell}"' in raw.get(number, ()) and " " in cell and not set(cell) & set('",;\t\n')
-            for cell in cells
-        ):
-            return number  # no writer needed to quote this
+# Choosing whether quotation marks enclose fields
+
+
+def _first_ambiguous_row(
+    quoted_rows: list[NumberedRow], literal_rows: list[NumberedRow], delimiter: str
+) -> int | None:
+    """Find a row whose quotation marks may either belong to a sentence or enclose a field.
+
+    The two lists are the same file, split with quotation marks as quoting and as ordinary text.
+    """
+    literal_cells = {row.number: row.cells for row in literal_rows}
+    width = min(len(row.cells) for row in quoted_rows)
+    is_every_line_a_row = all(len(row.cells) >= width for row in literal_rows)
+
+    def may_be_merged_rows(cell: str) -> bool:
+        return "\n" in cell and (delimiter in cell or width == 1)
+
+    def is_needlessly_quoted(cell: str, row_number: int) -> bool:
+        was_quoted = f'"{cell}"' in literal_cells.get(row_number, ())
+        return was_quoted and " " in cell and set(cell).isdisjoint('",;\t\n')
+
+    for number, cells in quoted_rows:
+        if any(map(may_be_merged_rows, cells)):
+            if is_every_line_a_row:
+                return number
+        elif delimiter == "\t" and any(is_needlessly_quoted(cell, number) for cell in cells):
+            return number
     return None
 
 
-def _split(
-    path: Path, reading: Callable[[bool], list[Row]], delimiter: str, has_header: bool
-) -> list[Row]:
-    """The rows of a file with quotation marks, which the user has said nothing of."""
-    literal = reading(False)
+def _split_with_inferred_quoting(
+    path: Path, split: Callable[[bool], list[NumberedRow]], delimiter: str, has_header: bool
+) -> list[NumberedRow]:
+    """Split a file that has quotation marks in both ways, and return the way that makes sense."""
+    literal_rows = split(False)
     try:
-        quoted = reading(True)
+        quoted_rows = split(True)
     except csv.Error:
-        if len({len(cells) for _, cells in literal}) != 1:
+        widths = {len(row.cells) for row in literal_rows}
+        if len(widths) != 1:
             raise
-        return literal  # marks that are no valid quoting can only be text
-    if quoted and literal and not (has_header and any(c.startswith('"') for c in literal[0][1])):
-        if number := _doubtful_row(quoted, literal, delimiter):
-            raise LayerclaimsError(
-                f"{path}: the quotation marks in row {number} may belong to the sentence or "
-                "enclose the field. Set quotes = false if they belong to it, else quotes = true."
-            )
-    return quoted
+        return literal_rows  # Marks that are not valid quoting can only be text.
+    if not (quoted_rows and literal_rows):
+        return quoted_rows
+    if has_header and any(name.startswith('"') for name in literal_rows[0].cells):
+        return quoted_rows  # A program that quotes the header quotes its fields too.
+    row_number = _first_ambiguous_row(quoted_rows, literal_rows, delimiter)
+    if row_number:
+        raise LayerclaimsError(
+            f"{path}: the quotation marks in row {row_number} may belong to the sentence or "
+            "enclose the field. Set quotes = false if they belong to it, else quotes = true."
+        )
+    return quoted_rows
 
 
-def read(
-    path: Path,
-    lines: Lines,
-    table: Callable[[Iterable[Row]], list[Row]],
-    is_header: IsHeader | None,
-    *,
-    usual: str,
-    width: int,
-    quotes: bool | None,
-) -> list[Row]:
-    """Split a file at one of the `usual` delimiters. `table` finds the table among its rows."""
-    text = "".join(itertools.islice(lines(), 1000))
-    if is_header:
-        first, delimiter = _of_header(text, usual, is_header)
-    else:
-        first = "".join(_top(text)[:1])
-        delimiter = _without_header(path, text, usual, width) if usual[1:] else usual
-    # A space after every delimiter of the first line is the file's layout, and no part of a text.
-    padded = delimiter != " " and 0 < first.count(delimiter) == first.count(f"{delimiter} ")
+# Splitting
 
-    def reading(quotes: bool) -> list[Row]:
-        return table(_parse(lines, delimiter, quotes, padded))
 
-    limit = csv.field_size_limit(2**31 - 1)
+def _split_lines(
+    lines: Iterable[str], delimiter: str, *, quotes: bool, skip_spaces: bool
+) -> Iterator[NumberedRow]:
+    """Yield each row with the number of its first line. A quoted field may take several lines."""
+    reader = csv.reader(
+        lines,
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        skipinitialspace=skip_spaces,
+        strict=True,
+    )
+    line_number = 1
     try:
-        if quotes is None and any('"' in line for line in lines()):
-            return _split(path, reading, delimiter, bool(is_header))
-        return reading(bool(quotes))
+        for cells in reader:
+            yield NumberedRow(line_number, cells)
+            line_number = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"row {line_number} cannot be split into fields ({error})") from error
+
+
+def delimited_table(
+    path: Path,
+    find_table: TableFinder,
+    is_header: HeaderTest | None,
+    *,
+    delimiters: str,
+    min_width: int,
+    quotes: bool | None,
+    max_bytes: int,
+) -> list[NumberedRow]:
+    """Split a file into rows, and return those that `find_table` picks.
+
+    Parameters
+    ----------
+    is_header : Recognises the header. It is None if the file has no header.
+    delimiters : The characters that may be the delimiter, the likeliest first.
+    min_width : The fewest columns that the table may have.
+    quotes : Whether quotation marks enclose fields, or None to work that out.
+    """
+    opening = "".join(itertools.islice(text_lines(path, max_bytes), 1000))
+    if is_header:
+        first_line, delimiter = _header_and_delimiter(opening, delimiters, is_header)
+    else:
+        first_line = next(iter(_first_filled_lines(opening)), "")
+        delimiter = _delimiter_without_header(path, opening, delimiters, min_width)
+    skip_spaces = _has_space_after_delimiters(first_line, delimiter)
+
+    def split(quotes: bool) -> list[NumberedRow]:
+        lines = text_lines(path, max_bytes)
+        return find_table(_split_lines(lines, delimiter, quotes=quotes, skip_spaces=skip_spaces))
+
+    previous_limit = csv.field_size_limit(2**31 - 1)  # An unused column may hold long cells.
+    try:
+        if quotes is None and any('"' in line for line in text_lines(path, max_bytes)):
+            return _split_with_inferred_quoting(path, split, delimiter, is_header is not None)
+        return split(bool(quotes))
     except csv.Error as error:
         raise LayerclaimsError(
             f"{path}: {error}. Close the quotation mark, or set quotes = false if the marks "
             "belong to the sentences."
         ) from error
     finally:
-        csv.field_size_limit(limit)
+        csv.field_size_limit(previous_limit)

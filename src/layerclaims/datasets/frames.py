@@ -1,4 +1,4 @@
-"""The rows that a notebook gives: a file, a table or a list of texts."""
+"""Read the rows that a notebook passes to a function: a file, a table or a list of texts."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,10 @@ import pandas as pd
 from pandas import DataFrame
 
 from layerclaims.datasets import tables, treebanks
-from layerclaims.datasets.cells import MISSING, typed
-from layerclaims.datasets.columns import Column, Sheet
-from layerclaims.datasets.tables import Dialect
+from layerclaims.datasets.cells import MISSING_MARKS, typed
+from layerclaims.datasets.columns import Column
+from layerclaims.datasets.table_files import read_table
+from layerclaims.datasets.tables import DataTable, Dialect
 from layerclaims.datasets.texts import Layout, Rows
 from layerclaims.errors import LayerclaimsError
 
@@ -25,53 +26,62 @@ TableLike: TypeAlias = (
     | os.PathLike[str]
 )
 
-_NAME = Path("The table")  # in an error
+_NAME_IN_ERRORS = Path("The table")
 
 
-def _of_file(path: Path, layout: Layout) -> tuple[Rows, DataFrame]:
-    """What marks a missing value is made one, as pandas would. A treebank has none."""
-    rows = Rows.read(path, layout)
-    table, is_treebank = rows.table(), tables.type_of(path) == treebanks.SUFFIX
-    for name, column in () if is_treebank else table.items():
-        if (marked := column.isin(MISSING)).any() and column.tolist() != rows.texts:
-            kept = zip(column, marked | column.isna(), strict=True)
-            table[name] = typed([("", None if gone else cell) for cell, gone in kept], None)
-    return rows, table
-
-
-def _sheet(frame: DataFrame) -> Sheet:
-    if len(frame) > tables.MAX_ROWS:
-        raise tables.too_many_rows(_NAME, tables.MAX_ROWS)
-    if frame.empty:
-        raise LayerclaimsError(f"{_NAME} is empty. Add rows.")
-    cells = frame.astype(object).where(frame.notna(), None).itertuples(name=None)
-    return Sheet(_NAME, Dialect(), list(frame), [(row[0], row[1:]) for row in cells])
-
-
-def _of_frame(frame: DataFrame, layout: Layout) -> tuple[Rows, DataFrame]:
-    rows = Rows(_sheet(frame), layout)
-    return rows, frame.copy() if len(rows) == len(frame) else rows.table()
-
-
-def _frame(given: Any) -> tuple[DataFrame, bool]:
-    """With whether it is bare texts, which have no columns as a list of dicts has."""
-    if isinstance(given, pd.DataFrame | Mapping):
-        return pd.DataFrame(given), False
-    rows = given if isinstance(given, pd.Series) else list(given)
+def _to_frame(data: Any) -> tuple[DataFrame, bool]:
+    """Make a DataFrame of data in memory, and tell whether it was bare texts with no columns."""
+    if isinstance(data, DataFrame | Mapping):
+        return DataFrame(data), False
+    rows = data if isinstance(data, pd.Series) else list(data)  # A Series keeps its index.
     if all(isinstance(row, Mapping) for row in rows):
-        return pd.DataFrame(list(rows)), False
+        return DataFrame(list(rows)), False
     return pd.Series(rows, dtype=object).to_frame("text"), True
 
 
-def read(given: Any, layout: Layout) -> tuple[Rows, DataFrame]:
-    """With the table that the user gets back, which has a row for each."""
-    if isinstance(given, str | os.PathLike):
-        return _of_file(Path(given), layout)
-    frame, is_bare = _frame(given)
-    return _of_frame(frame, replace(layout, text="text") if is_bare else layout)
+def _wrap_frame(frame: DataFrame) -> DataTable:
+    """Wrap a copy of the user's DataFrame, in which every kind of missing value is None."""
+    if len(frame) > tables.MAX_ROWS:
+        raise tables.too_many_rows(_NAME_IN_ERRORS, tables.MAX_ROWS)
+    if frame.empty:
+        raise LayerclaimsError(f"{_NAME_IN_ERRORS} is empty. Add rows.")
+    return DataTable(_NAME_IN_ERRORS, Dialect(), frame.astype(object).where(frame.notna(), None))
 
 
-def sheet(given: Any, text: Column) -> Sheet:
-    if isinstance(given, str | os.PathLike):
-        return Sheet.read(Path(given), [text], Dialect())
-    return _sheet(_frame(given)[0])
+def _with_missing_values(frame: DataFrame, texts: list[str]) -> DataFrame:
+    """Turn marks such as "NA" into missing values, as pandas would, in every column but the texts.
+
+    A column is typed again without its marks, because it may then be all numbers.
+    """
+    for name, column in frame.items():
+        is_mark = column.isin(MISSING_MARKS)
+        if is_mark.any() and column.tolist() != texts:
+            values = column.astype(object).where(column.notna() & ~is_mark, None)
+            frame[name] = typed([("", value) for value in values], None)
+    return frame
+
+
+def read(data: TableLike, layout: Layout) -> tuple[Rows, DataFrame]:
+    """Read a notebook's texts. Also return the DataFrame for the user, with a row for each text."""
+    if isinstance(data, str | os.PathLike):
+        path = Path(data)
+        rows = Rows.read(path, layout)
+        if tables.type_of(path) == treebanks.SUFFIX:  # In a treebank, "None" is a word.
+            return rows, rows.table()
+        return rows, _with_missing_values(rows.table(), rows.texts)
+
+    frame, is_bare_texts = _to_frame(data)
+    if is_bare_texts:
+        layout = replace(layout, text="text")
+    rows = Rows(_wrap_frame(frame), layout)
+    if len(rows) == len(frame):
+        return rows, frame.copy()
+    return rows, rows.table()  # Each minimal pair became two rows.
+
+
+def sheet(data: TableLike, text_column: Column) -> DataTable:
+    """Read a notebook's table as it is. A file's header is the row that names `text_column`."""
+    if isinstance(data, str | os.PathLike):
+        return read_table(Path(data), [text_column], Dialect())
+    frame, _ = _to_frame(data)
+    return _wrap_frame(frame)

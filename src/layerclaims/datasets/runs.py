@@ -1,10 +1,15 @@
-"""TREC's run files: a query, Q0, a document, a rank, a score and a tag on each line."""
+"""Read and write TREC's run files, in which a search system lists its results.
+
+Each line has six fields: a query, the constant Q0, a document, its rank, its score, and a tag that
+names the system. A run may have millions of lines, so Arrow splits it a block at a time, in several
+threads, and its ids never become Python strings.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,43 +20,63 @@ from layerclaims.errors import LayerclaimsError, TooLarge
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.ranking import Ranking
 
-MAX_LINES, MAX_BYTES = 50_000_000, 5_000_000_000
-_FIELDS, _THREADS, _TAG = 6, 4, " layerclaims\n"
+MAX_LINES = 50_000_000
+MAX_BYTES = 5_000_000_000
+_THREADS = 4
+_FIELD_COUNT = 6
+_QUERY, _Q0, _DOCUMENT, _RANK, _SCORE, _TAG = range(_FIELD_COUNT)
+_OUR_LINE_END = " layerclaims\n"  # The tag of the runs that we write.
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
 class Ids(NamedTuple):
-    """A column of ids. The distinct ones are numbered from the greatest, which wins a tie."""
+    """A run's column of query ids or of document ids.
+
+    Attributes
+    ----------
+    numbers : Each line's id, as an index into `names`. The shape is (lines,).
+    names : The distinct ids, greatest first, because trec_eval gives a tie to the greater id.
+    """
 
     numbers: Array
-    names: Any  # an array of Arrow's, as there may be millions
+    names: pa.Array
 
     @classmethod
-    def of(cls, blocks: Sequence[Any]) -> "Ids":
+    def from_blocks(cls, blocks: Sequence[pa.Array]) -> "Ids":
         encoded = pa.chunked_array(blocks).dictionary_encode().combine_chunks()
         order = compute.array_sort_indices(encoded.dictionary, order="descending").to_numpy()
         numbers = np.argsort(order).astype(np.int32)[encoded.indices.to_numpy()]
         return cls(numbers, encoded.dictionary.take(order))
 
     def among(self, spellings: Iterable[Sequence[str]]) -> Array:
-        """Each name's place in some ids, which may be spelled in several ways; or -1."""
-        found = np.full(len(self.names), -1, np.int32)
-        for ids in spellings:
-            places = compute.index_in(self.names, pa.array(ids, self.names.type))
-            found = np.where(found < 0, places.fill_null(-1).to_numpy(), found)
-            if found.min() >= 0:
+        """Return the index of each of `names` in a list of known ids, or -1 if it is not there.
+
+        `spellings` gives that list spelled in one way after another, until every name is found.
+        """
+        indices = np.full(len(self.names), -1, np.int32)
+        for known_ids in spellings:
+            matches = compute.index_in(self.names, pa.array(known_ids, self.names.type))
+            indices = np.where(indices < 0, matches.fill_null(-1).to_numpy(), indices)
+            if indices.min() >= 0:
                 break
-        return found
+        return indices
 
     def hashes(self) -> Array:
-        """Of each distinct id."""
+        """Return a 64-bit hash of each of `names`."""
         from pandas.util import hash_array
 
         return hash_array(self.names.to_numpy(zero_copy_only=False), categorize=False)
 
+    def name_at(self, index: int) -> str:
+        """Return the id of the run's result at an index."""
+        return str(self.names[self.numbers[index]].as_py())
+
 
 class Run(NamedTuple):
-    """Each line's query, document, score and number. trec_eval reads no other field."""
+    """The fields of a run that trec_eval reads, with an entry for each result.
+
+    `scores` are float64, and `lines` are the results' line numbers. Both have the shape (lines,).
+    """
 
     path: Path
     queries: Ids
@@ -59,134 +84,210 @@ class Run(NamedTuple):
     scores: Array
     lines: Array
 
-    def refuse_repeats(self, queries: Array, documents: Array) -> None:
-        """`queries` and `documents` number those of each line."""
-        pairs = queries.astype(np.int64) << 32 | documents
-        if np.diff(np.sort(pairs)).all():
+    def refuse_repeats(self, query_numbers: Array, document_numbers: Array) -> None:
+        """Refuse a run that lists a document twice for one query.
+
+        The caller numbers each line's query and document, as two spellings of an id may be one.
+        """
+        pair_keys = query_numbers.astype(np.int64) << 32 | document_numbers
+        if np.diff(np.sort(pair_keys)).all():
             return
-        is_first = np.zeros(len(pairs), bool)
-        is_first[np.unique(pairs, return_index=True)[1]] = True
-        again = is_first.argmin()
-        first = np.argmax(pairs == pairs[again])
-        query, document = (each.names[each.numbers[again]].as_py() for each in self[1:3])
+        _, first_indices = np.unique(pair_keys, return_index=True)
+        is_first = np.zeros(len(pair_keys), bool)
+        is_first[first_indices] = True
+        repeat = int(is_first.argmin())
+        original = np.argmax(pair_keys == pair_keys[repeat])
         raise LayerclaimsError(
-            f"{self.path}: line {self.lines[again]} lists the document {document!r:.80} for the "
-            f"query {query!r:.80} again, after line {self.lines[first]}. Keep its best score."
+            f"{self.path}: line {self.lines[repeat]} lists the document "
+            f"{self.documents.name_at(repeat)!r:.80} for the query "
+            f"{self.queries.name_at(repeat)!r:.80} again, after line {self.lines[original]}. "
+            "Keep its best score."
         )
 
 
-def _scores(texts: Any) -> Array | None:
-    try:
-        found = texts.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
-    return None if np.isnan(found).any() else np.asarray(found)
+def _as_mask(flags: pa.Array) -> Array:
+    return np.asarray(flags.to_numpy(zero_copy_only=False))
 
 
-def _refuse_misplaced_fields(
-    path: Path, fields: Any, starts: Array, counts: Array, numbers: Array
-) -> None:
-    """Refuse a long line if its extra fields are something other than words after the tag.
+class _SplitLines:
+    """A block of a run's lines, split at their spaces. Blank lines and comments are left out.
 
-    trec_eval ignores whatever follows the tag, and so do we. But an id with a space pushes the
-    rank into the score's place, and a lost line break hides a whole result. `fields` holds all the
-    lines' fields end to end, and the other arrays have an entry for each line.
+    The methods take `lines` as indices into this block, and `position` as a field's index.
+
+    Attributes
+    ----------
+    line_numbers, field_counts : For each line, its number in the file and how many fields it has.
     """
-    long_lines = np.flatnonzero(counts > _FIELDS)
 
-    def field(lines: Array, position: int) -> Any:
-        return fields.take(starts[lines] + position)
+    def __init__(self, text: str, first_line_number: int) -> None:
+        lines = compute.split_pattern(pa.array([text]), "\n").flatten()
+        lines = compute.ascii_trim_whitespace(lines)
+        is_data = compute.and_not(compute.not_equal(lines, ""), compute.starts_with(lines, "#"))
+        fields_by_line = compute.ascii_split_whitespace(lines.filter(is_data))
+        self.line_numbers = first_line_number + np.flatnonzero(_as_mask(is_data)).astype(np.int32)
+        self.field_counts = fields_by_line.value_lengths().to_numpy()
+        self._fields = fields_by_line.values  # These are all the lines' fields, end to end.
+        self._starts = fields_by_line.offsets.to_numpy()[:-1]
 
-    def matches(lines: Array, position: int, pattern: str) -> Array:
-        is_match = compute.match_substring_regex(field(lines, position), f"^({pattern})$")
-        return np.asarray(is_match.to_numpy(zero_copy_only=False))
+    def field(self, lines: Array | slice, position: int) -> pa.Array:
+        return self._fields.take(self._starts[lines] + position)
 
-    # A shifted line has a whole number as its score, and then its real score as the tag. A tag
-    # may really be a number, but then the shortest lines have it too.
-    is_shifted = matches(long_lines, 4, r"\d+") & matches(long_lines, 5, _NUMBER)
-    if is_shifted.any():
-        usual_tags = field(np.flatnonzero(counts == counts.min()), 5).unique()
-        has_usual_tag = compute.is_in(field(long_lines, 5), usual_tags)
-        is_shifted &= ~has_usual_tag.to_numpy(zero_copy_only=False)
-    is_shifted |= matches(long_lines, 2, "Q0")
-    is_shifted |= ~matches(long_lines, 3, _NUMBER) & matches(long_lines, 5, _NUMBER)
-    if is_shifted.any():
-        line = long_lines[is_shifted.argmax()]
-        raise LayerclaimsError(
-            f"{path}: line {numbers[line]} has {counts[line]} fields, and its score is not the "
-            "fifth. Take the spaces out of its ids."
+    def field_matches(self, lines: Array, position: int, pattern: str) -> Array:
+        return _as_mask(
+            compute.match_substring_regex(self.field(lines, position), f"^({pattern})$")
         )
-    # Where a line break was lost, the next query's id may stick to the tag, or follow a space.
-    for position in (_FIELDS, _FIELDS + 1):
-        lines = np.flatnonzero(counts >= position + _FIELDS - 1)
-        is_joined = compute.equal(field(lines, position), field(lines, 1))
-        is_joined = is_joined.to_numpy(zero_copy_only=False) & matches(lines, position + 3, _NUMBER)
-        if is_joined.any():
-            line = lines[is_joined.argmax()]
+
+    def refuse_any(self, path: Path, bad_lines: Array, explanation: str) -> None:
+        """Raise an error that names the first of some lines, if there are any."""
+        if len(bad_lines):
+            line = bad_lines[0]
             raise LayerclaimsError(
-                f"{path}: line {numbers[line]} has {counts[line]} fields, and holds a second "
-                "result after its tag. Part the two lines that were joined."
+                f"{path}: line {self.line_numbers[line]} has {self.field_counts[line]} fields"
+                f"{explanation}"
             )
 
 
-def _block(path: Path, text: str, first: int) -> tuple[Any, Any, Array, Array]:
-    """The queries, documents, scores and numbers of some lines, which are counted from `first`."""
-    lines = compute.ascii_trim_whitespace(compute.split_pattern(pa.array([text]), "\n").flatten())
-    is_data = compute.and_not(compute.not_equal(lines, ""), compute.starts_with(lines, "#"))
-    numbers = first + np.flatnonzero(is_data.to_numpy(zero_copy_only=False)).astype(np.int32)
-    fields = compute.ascii_split_whitespace(lines.filter(is_data))
-    counts = fields.value_lengths().to_numpy()
-    for short in np.flatnonzero(counts < _FIELDS):
-        raise LayerclaimsError(
-            f"{path}: line {numbers[short]} has {counts[short]} fields. A TREC run has six: the "
-            "query, Q0, the document, the rank, the score and a tag. Write it so."
-        )
-    starts = fields.offsets.to_numpy()[:-1]
-    _refuse_misplaced_fields(path, fields.values, starts, counts, numbers)
-    queries, documents, texts = (fields.values.take(starts + place) for place in (0, 2, 4))
-    if (scores := _scores(texts)) is None:
-        bad = next(row for row in range(len(texts)) if _scores(texts[row : row + 1]) is None)
-        raise LayerclaimsError(
-            f"{path}: line {numbers[bad]} has the score {texts[bad].as_py()!r:.60}, which is not a "
-            "number. Correct it, or delete the line."
-        )
-    return queries, documents, scores, numbers
+def _shifted_lines(block: _SplitLines) -> Array:
+    """Find the lines in which an id has a space, which pushes the rank into the score's place."""
+    long_lines = np.flatnonzero(block.field_counts > _FIELD_COUNT)
+    has_numeric_tag = block.field_matches(long_lines, _TAG, _NUMBER)
+
+    # A shifted line has a whole number as its score, and then its real score as the tag. A tag
+    # may really be a number, but then the shortest lines have it too.
+    is_shifted = block.field_matches(long_lines, _SCORE, r"\d+") & has_numeric_tag
+    if is_shifted.any():
+        shortest_lines = np.flatnonzero(block.field_counts == block.field_counts.min())
+        usual_tags = block.field(shortest_lines, _TAG).unique()
+        is_shifted &= ~_as_mask(compute.is_in(block.field(long_lines, _TAG), usual_tags))
+    is_shifted |= block.field_matches(long_lines, _DOCUMENT, "Q0")
+    is_shifted |= ~block.field_matches(long_lines, _RANK, _NUMBER) & has_numeric_tag
+    return np.asarray(long_lines[is_shifted])
 
 
-def _texts(path: Path) -> Iterator[tuple[str, int]]:
-    first = 1
+def _joined_lines(block: _SplitLines, second_q0: int) -> Array:
+    """Find the lines that hold a second result, whose Q0 is the field at position `second_q0`."""
+    second_score = second_q0 + (_SCORE - _Q0)
+    second_tag = second_q0 + (_TAG - _Q0)
+    lines = np.flatnonzero(block.field_counts > second_tag)
+    repeats_q0 = _as_mask(compute.equal(block.field(lines, second_q0), block.field(lines, _Q0)))
+    return np.asarray(lines[repeats_q0 & block.field_matches(lines, second_score, _NUMBER)])
+
+
+def _check_field_counts(path: Path, block: _SplitLines) -> None:
+    """Refuse a short line, and a long one whose extra fields are not just words after the tag.
+
+    trec_eval ignores whatever follows the tag, and so do we. But an id with a space would give a
+    wrong score, and a lost line break would hide a whole result.
+    """
+    block.refuse_any(
+        path,
+        np.flatnonzero(block.field_counts < _FIELD_COUNT),
+        ". A TREC run has six: the query, Q0, the document, the rank, the score and a tag. "
+        "Write it so.",
+    )
+    block.refuse_any(
+        path,
+        _shifted_lines(block),
+        ", and its score is not the fifth. Take the spaces out of its ids.",
+    )
+    # Where a line break was lost, the next query's id may stick to the tag, or follow a space.
+    for second_q0 in (_TAG + 1, _TAG + 2):
+        block.refuse_any(
+            path,
+            _joined_lines(block, second_q0),
+            ", and holds a second result after its tag. Separate the two lines that were joined.",
+        )
+
+
+def _as_numbers(texts: pa.Array) -> Array | None:
+    """Convert texts to float64, or return None if any is not a number."""
+    try:
+        numbers = texts.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    return None if np.isnan(numbers).any() else np.asarray(numbers)
+
+
+class _ParsedBlock(NamedTuple):
+    queries: pa.Array
+    documents: pa.Array
+    scores: Array
+    line_numbers: Array
+
+
+def _parse_block(path: Path, text: str, first_line_number: int) -> _ParsedBlock:
+    block = _SplitLines(text, first_line_number)
+    _check_field_counts(path, block)
+    every_line = slice(None)
+    score_texts = block.field(every_line, _SCORE)
+    scores = _as_numbers(score_texts)
+    if scores is None:
+        lines = range(len(score_texts))
+        bad_line = next(line for line in lines if _as_numbers(score_texts.slice(line, 1)) is None)
+        raise LayerclaimsError(
+            f"{path}: line {block.line_numbers[bad_line]} has the score "
+            f"{score_texts[bad_line].as_py()!r:.60}, which is not a number. Correct it, or delete "
+            "the line."
+        )
+    queries = block.field(every_line, _QUERY)
+    documents = block.field(every_line, _DOCUMENT)
+    return _ParsedBlock(queries, documents, scores, block.line_numbers)
+
+
+def _text_blocks(path: Path) -> Iterator[tuple[str, int]]:
+    """Yield many whole lines at a time, with the number of the first of them."""
+    line_number = 1
     for text in read_blocks(path, MAX_BYTES):
-        text = text if "\n" in text else text.replace("\r", "\n")
-        yield text, first
-        if (first := first + text.count("\n")) > MAX_LINES:
+        if "\n" not in text:
+            text = text.replace("\r", "\n")
+        yield text, line_number
+        line_number += text.count("\n")
+        if line_number > MAX_LINES:
             raise TooLarge(f"{path}: has over {MAX_LINES:,} lines. List fewer for each query.")
 
 
 def read(path: Path) -> Run:
-    """Scores stay doubles. As in trec_eval 10, blank lines and those from a # are passed over."""
-    texts, blocks = _texts(path), list[tuple[Any, Any, Array, Array]]()
-    with ThreadPoolExecutor(_THREADS) as pool:  # Arrow works without the interpreter's lock
-        while some := [pool.submit(_block, path, *e) for e in itertools.islice(texts, _THREADS)]:
-            blocks += [each.result() for each in some]
-        if not any(len(numbers) for *_, numbers in blocks):
+    """Read a run. As in trec_eval 10, blank lines and lines that start with # are passed over."""
+    text_blocks = _text_blocks(path)
+    blocks: list[_ParsedBlock] = []
+    with ThreadPoolExecutor(_THREADS) as pool:  # Arrow works without the interpreter's lock.
+        # Only one block for each thread is read at a time, so the whole text is never in memory.
+        while batch := list(itertools.islice(text_blocks, _THREADS)):
+            futures = [pool.submit(_parse_block, path, text, number) for text, number in batch]
+            blocks += [future.result() for future in futures]
+        if not any(len(block.scores) for block in blocks):
             raise LayerclaimsError(f"{path}: ranks nothing. Check what made it.")
-        queries, documents, scores, lines = zip(*blocks, strict=True)
-        ids = pool.map(Ids.of, (queries, documents))
-        return Run(path, next(ids), next(ids), np.concatenate(scores), np.concatenate(lines))
+        queries = pool.submit(Ids.from_blocks, [block.queries for block in blocks])
+        documents = pool.submit(Ids.from_blocks, [block.documents for block in blocks])
+    scores = np.concatenate([block.scores for block in blocks])
+    line_numbers = np.concatenate([block.line_numbers for block in blocks])
+    return Run(path, queries.result(), documents.result(), scores, line_numbers)
 
 
-def write(path: Path, ranking: Ranking, queries: Sequence[str], documents: Sequence[str]) -> None:
-    """Nine digits tell any two scores in float32 apart, so a reader finds the same ties."""
-    for name in (name for name in (*queries, *documents) if len(name.split()) != 1):
-        raise LayerclaimsError(
-            f"{path}: not written, as a run cannot hold the id {name!r:.80}. Give the queries and "
-            "documents ids with no spaces."
-        )
-    if path.exists() and not next(read_blocks(path), _TAG).endswith(_TAG):
+def _is_another_systems_run(path: Path) -> bool:
+    if not path.exists():
+        return False
+    first_block = next(read_blocks(path), None)
+    return first_block is not None and not first_block.endswith(_OUR_LINE_END)
+
+
+def write(
+    path: Path, ranking: Ranking, query_ids: Sequence[str], document_ids: Sequence[str]
+) -> None:
+    """Write a ranking as a run. It may replace an earlier run of ours, but no other file."""
+    for name in itertools.chain(query_ids, document_ids):
+        if len(name.split()) != 1:
+            raise LayerclaimsError(
+                f"{path}: not written, as a run cannot hold the id {name!r:.80}. Give the queries "
+                "and documents ids with no spaces."
+            )
+    if _is_another_systems_run(path):
         raise LayerclaimsError(f"{path}: is another system's run. Give --runs another folder.")
-    rows = zip(*(each.tolist() for each in (*ranking[:3], ranking.ranks)), strict=True)
+    columns = (ranking.owners, ranking.documents, ranking.ranks, ranking.scores)
+    results = zip(*(column.tolist() for column in columns), strict=True)
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        # Nine digits tell any two float32 scores apart, so a reader finds the same ties.
         file.writelines(
-            f"{queries[query]} Q0 {documents[document]} {rank} {score:.9g}{_TAG}"
-            for query, document, score, rank in rows
+            f"{query_ids[query]} Q0 {document_ids[document]} {rank} {score:.9g}{_OUR_LINE_END}"
+            for query, document, rank, score in results
         )

@@ -1,38 +1,53 @@
-"""Where in a row's text its target is."""
+"""Locate a row's target in its text, from the target word or from its character offsets."""
 
 import re
 import unicodedata
 
-from layerclaims.datasets import cells
-from layerclaims.datasets.cells import number_in, text_of
+from layerclaims.datasets.cells import cell_text, number_in, trimmed_text
 from layerclaims.errors import LayerclaimsError
 
+# The offsets of some characters, as in a slice: counted from 0, and ending just past the last.
 Span = tuple[int, int]
-_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+
+# Scripts in which a word may start at any character, named as Unicode names their letters.
+_UNSPACED_SCRIPTS = (
+    *("CJK", "HIRAGANA", "KATAKANA", "HANGUL"),
+    *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
+)
 
 
-def _inside_a_word(text: str, place: int) -> bool:
-    """Whether a place lies between two letters of a script that puts spaces between its words."""
-    return 0 < place < len(text) and all(
-        unicodedata.category(each)[0] in "LMN"
-        and not unicodedata.name(each, "").startswith(_UNSPACED)
-        for each in text[place - 1 : place + 1]
-    )
+def _is_word_character(character: str) -> bool:
+    """Tell whether this is a letter, accent or digit of a script with spaces between its words."""
+    if not unicodedata.category(character).startswith(("L", "M", "N")):
+        return False
+    return not unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+
+
+def _is_inside_a_word(text: str, offset: int) -> bool:
+    if not 0 < offset < len(text):
+        return False
+    return _is_word_character(text[offset - 1]) and _is_word_character(text[offset])
 
 
 def cuts_a_word(text: str, span: Span) -> bool:
-    return any(_inside_a_word(text, end) for end in span)
+    """Tell whether a span starts or ends in the middle of a word."""
+    return any(_is_inside_a_word(text, offset) for offset in span)
 
 
 def occurrences(text: str, word: str) -> list[Span]:
-    """Where a word stands whole."""
-    starts = (found.start() for found in re.finditer(f"(?={re.escape(word)})", text))
-    return [span for s in starts if not cuts_a_word(text, span := (s, s + len(word)))]
+    """List every span at which `word` stands in the text as a whole word."""
+    spans = []
+    for match in re.finditer(f"(?={re.escape(word)})", text):  # A lookahead finds overlaps too.
+        span = (match.start(), match.start() + len(word))
+        if not cuts_a_word(text, span):
+            spans.append(span)
+    return spans
 
 
 def of_word(where: str, text: str, word: str) -> Span:
-    """The one place where a word stands whole."""
-    if not (spans := occurrences(text, word)):
+    """Return the span of a word that must stand in the text exactly once. `where` names the row."""
+    spans = occurrences(text, word)
+    if not spans:
         raise LayerclaimsError(
             f"{where} lacks its target {word!r:.60} as a whole word. Write it as the text has it, "
             "capitals included, or give its characters with span."
@@ -45,19 +60,30 @@ def of_word(where: str, text: str, word: str) -> Span:
     return spans[0]
 
 
-def of_characters(where: str, cell: object, ends: tuple[object, object], word: str | None) -> Span:
-    """A span of a cell as it was written, moved to fit the cell's normalised text."""
-    written, (start, end) = str(cell), (number_in(each) for each in ends)
-    if not (0 <= start < end <= len(written) and start.is_integer() and end.is_integer()):
+def of_characters(
+    where: str, text_cell: object, offset_cells: tuple[object, object], word: str | None
+) -> Span:
+    """Check the offsets that a row gives, and return them as a span of the normalised text.
+
+    The user counted characters in the cell as it was saved. Composing accents and shortening CRLF
+    moves the later characters, so the span moves with them: in "café noir" with a separate accent,
+    "noir" is at (6, 10) in the cell and at (5, 9) in the text. Spaces at its ends are dropped.
+    If the row also names its target `word`, the span must hold exactly that.
+    """
+    raw_text = str(text_cell)
+    start_cell, end_cell = offset_cells
+    start, end = number_in(start_cell), number_in(end_cell)
+    if not (0 <= start < end <= len(raw_text) and start.is_integer() and end.is_integer()):
         raise LayerclaimsError(
-            f"{where} has the span {text_of(ends[0])!r:.20} to {text_of(ends[1])!r:.20}, in a text "
-            f"of {len(written)} characters. Count from 0, and end just past the last character."
+            f"{where} has the span {trimmed_text(start_cell)!r:.20} to "
+            f"{trimmed_text(end_cell)!r:.20}, in a text of {len(raw_text)} characters. "
+            "Count from 0, and end just past the last character."
         )
-    spanned = text_of(written[int(start) : int(end)])
-    stop = len(cells.written(written[: int(end)]).rstrip())
-    if not spanned or word not in (None, spanned):
+    target = trimmed_text(raw_text[int(start) : int(end)])
+    if not target or word not in (None, target):
         raise LayerclaimsError(
-            f"{where} has a span that holds {spanned!r:.60}, and not its target. Count from 0, "
+            f"{where} has a span that holds {target!r:.60}, and not its target. Count from 0, "
             "and end just past the last character."
         )
-    return stop - len(spanned), stop
+    normalised_end = len(cell_text(raw_text[: int(end)]).rstrip())
+    return normalised_end - len(target), normalised_end

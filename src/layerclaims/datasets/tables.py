@@ -1,41 +1,51 @@
-"""Rows out of CSV, TSV, JSON, Parquet and xlsx files, as people save them."""
+"""The table that every reader gives, with the settings and the limits that apply to its file."""
 
 import functools
-import io
-import itertools
-import json
-import re
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from layerclaims._files import read_blocks, refuse_pointer
-from layerclaims.datasets import delimited
-from layerclaims.datasets.cells import text_of
-from layerclaims.datasets.delimited import IsHeader, Lines, Row
-from layerclaims.errors import LayerclaimsError, TooLarge
+from layerclaims.datasets import cells
+from layerclaims.datasets.cells import MAX_CHARACTERS, Cells, required_text, trimmed_text
+from layerclaims.datasets.columns import Column
+from layerclaims.errors import LayerclaimsError, TooLarge, unknown
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 200_000
-SELF_NAMING = (".json", ".jsonl", ".ndjson", ".parquet")  # whose columns always have names
-_DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|", ".txt": "\t,;|"}
-_HEADER_WITHIN = 50  # rows of title that may stand above the header
-Table = Callable[[Iterable[Row]], list[Row]]
+# The types of file whose columns always have names, so that no header need be looked for.
+SELF_NAMING = (".json", ".jsonl", ".ndjson", ".parquet")
 
 
-class Limit(NamedTuple):
-    """`sample` takes a table's names and its rows as they are read, and gives those to keep."""
+class NumberedRow(NamedTuple):
+    """A row of a file, with the number that the user's editor or spreadsheet shows for it."""
+
+    number: int
+    cells: Sequence[Any]
+
+
+# Takes a table's column names and its rows as they are read, and returns the rows to keep.
+RowSampler = Callable[[Sequence[Any], Iterable[NumberedRow]], Iterable[NumberedRow]]
+
+
+class SizeLimit(NamedTuple):
+    """How large a file may be. With a `sampler`, only the rows that it keeps are counted."""
 
     rows: int = MAX_ROWS
     bytes: int = MAX_BYTES
-    sample: Callable[[Sequence[Any], Iterable[Row]], Iterable[Row]] | None = None
+    sampler: RowSampler | None = None
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a file is written. The fields are a set's settings of the same names."""
+    """How a file is written. The fields are a set's settings of the same names.
+
+    None means that the reader works the setting out, and asks for it if the file is ambiguous.
+    docs/formats.md describes each one.
+    """
 
     header: bool = True
     delimiter: str | None = None
@@ -46,158 +56,136 @@ class Dialect:
     missing: tuple[str, ...] | None = None
 
 
-def too_many_rows(path: Path, most: int) -> LayerclaimsError:
-    return TooLarge(f"{path}: has more than {most:,} rows. Use a sample of them.")
+def too_many_rows(path: Path, max_rows: int) -> TooLarge:
+    return TooLarge(f"{path}: has more than {max_rows:,} rows. Use a sample of them.")
 
 
 def type_of(path: Path) -> str:
-    return ".parquet" if path.is_dir() else Path(path.name.lower().removesuffix(".gz")).suffix
+    """Return a file's suffix in lower case, looking past any ".gz". A folder counts as Parquet."""
+    if path.is_dir():
+        return ".parquet"
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _filled(rows: Iterable[Row]) -> Iterator[Row]:
-    return (row for row in rows if any(map(text_of, row[1])))
+@dataclass(frozen=True, eq=False)
+class DataTable:
+    """A DataFrame of cells as they were written, which can name each of its rows in an error.
 
+    Attributes
+    ----------
+    path : The file, or whatever else an error should call the table.
+    dialect : How the file is written.
+    frame : The cells, all of dtype object, with None where a row has no cell. The index holds the
+        rows' numbers. Column names may repeat or be empty, so a column is taken by its index. A
+        file with no header has the names "column 1", "column 2" and so on.
+    """
 
-def _body(path: Path, limit: Limit, names: Sequence[Any], rows: Iterable[Row]) -> list[Row]:
-    """A long file is refused early."""
-    kept = limit.sample(names, rows) if limit.sample else rows
-    if len(taken := list(itertools.islice(kept, limit.rows + 1))) > limit.rows:
-        raise too_many_rows(path, limit.rows)
-    return taken
+    path: Path
+    dialect: Dialect
+    frame: "DataFrame"
 
+    @classmethod
+    def from_rows(
+        cls, path: Path, dialect: Dialect, names: Sequence[Any], rows: Sequence[NumberedRow]
+    ) -> Self:
+        """Build a table from rows of any length, which are cut or padded to fit the names."""
+        import pandas as pd
 
-def _table(path: Path, is_header: IsHeader | None, limit: Limit, rows: Iterable[Row]) -> list[Row]:
-    """The header and the filled rows below it; empty with none."""
-    filled = _filled(rows)
-    if not is_header:
-        return _body(path, limit, (), filled)
-    widths = []
-    for number, cells in itertools.islice(filled, _HEADER_WITHIN):
-        widths.append(sum(map(bool, map(text_of, cells))))
-        if not is_header(cells):
-            continue
-        if len(widths) > 3 and min(widths) == widths[-1]:
+        width = len(names)
+        padding = [None] * width
+        records = [[*row.cells, *padding][:width] for row in rows]
+        frame = pd.DataFrame(records, index=[row.number for row in rows], dtype=object)
+        return cls(path, dialect, frame).with_names(names)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @functools.cached_property
+    def names(self) -> list[Any]:
+        return list(self.frame.columns)
+
+    @functools.cached_property
+    def row_numbers(self) -> list[Any]:
+        """Each row's number in its file, or its label in the user's DataFrame."""
+        return list(self.frame.index)
+
+    def with_names(self, names: Sequence[Any]) -> Self:
+        """Return the table with new names for all its columns."""
+        import pandas as pd
+
+        # Left to infer a type, pandas would turn an empty name into NaN.
+        header = pd.Index(names, dtype="object", tupleize_cols=False)
+        return replace(self, frame=self.frame.set_axis(header, axis="columns"))
+
+    def with_rows(self, row_numbers: list[int]) -> Self:
+        """Return the rows that have these numbers, in this order."""
+        return replace(self, frame=self.frame.loc[row_numbers])
+
+    # Finding a column
+
+    def check_width(self, usual_width: int, remedy: str) -> None:
+        """Refuse to guess the columns of a file with no header, if it has more than is usual."""
+        if not self.dialect.header and len(self.names) > usual_width:
             raise LayerclaimsError(
-                f"{path}: row {number} reads as its header, and the rows above it as data. "
-                "Put a header on the first line, or delete the rows above this one."
+                f"{self.path}: has no header, and its rows have {len(self.names)} fields. {remedy}."
             )
-        return [(number, cells), *_body(path, limit, cells, filled)]
-    return []
 
+    def matches(self, column: Column) -> list[int]:
+        """List the indices, counted from 0, of all the columns that may be the one wanted."""
+        if not self.dialect.header and column.default_position and not column.is_chosen_by_position:
+            column = column._replace(chosen=column.default_position)
+        return column.places(self.names)
 
-def _json(path: Path, lines: Lines) -> Iterable[Row]:
-    """From an array of objects, or from one object on each line."""
-
-    def parsed(text: str) -> Any:
-        try:
-            return json.loads(text, object_pairs_hook=tuple)
-        except (ValueError, RecursionError):
-            return None
-
-    is_array = next(filter(None, map(str.strip, lines())), "").startswith("[")
-    whole = parsed("".join(lines())) if is_array else None
-    by_line = ((number, parsed(line)) for number, line in enumerate(lines(), 1) if line.strip())
-    records = enumerate(whole, 1) if whole else by_line
-    names: list[str] = []
-    yield 0, names  # which grows, as later rows bring more
-    for number, record in records:
-        if not isinstance(record, tuple) or len(cells := dict(record)) < len(record):
-            raise LayerclaimsError(
-                f"{path}: row {number} is not a JSON object with distinct keys. "
-                "Write one object on each line, or one array of them."
-            )
-        names += [name for name in cells if name not in names]
-        yield number, tuple(map(cells.get, names))
-
-
-def _parquet(path: Path, limit: Limit) -> Iterable[Row]:
-    import pyarrow
-    from pyarrow import dataset, parquet
-
-    def cells(column: Any) -> list[Any]:
-        try:
-            return list(column.to_pylist())
-        except (OverflowError, ValueError):  # a date that Python has no room for
-            return list(column.cast("string").to_pylist())
-
-    try:
-        if path.is_dir():
-            parts = dataset.dataset(path, format="parquet", partitioning="hive")
-            count, names, batches = parts.count_rows(), parts.schema.names, parts.to_batches()
-        else:
-            file = parquet.ParquetFile(path, page_checksum_verification=True)
-            count, names = file.metadata.num_rows, file.schema_arrow.names
-            batches = file.iter_batches()
-        if count > limit.rows and not limit.sample:
-            raise too_many_rows(path, limit.rows)
-        yield 0, names
-        rows = (row for each in batches for row in zip(*map(cells, each.columns), strict=True))
-        yield from enumerate(rows, 1)
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
-        raise LayerclaimsError(f"{path}: is not whole Parquet. Export it again.") from error
-
-
-def _workbook(path: Path, table: Table, sheet: str | None) -> list[Row]:
-    import openpyxl
-    from openpyxl.utils.escape import unescape
-
-    def plain(cell: Any) -> Any:
-        return re.sub("\r\n?", "\n", unescape(cell)) if isinstance(cell, str) else cell
-
-    def values(saved: Any, written: Any) -> Iterable[Row]:
-        for number, (cells, formulas) in enumerate(zip(saved, written, strict=True), 1):
-            for cell, formula in zip(cells, formulas, strict=True):
-                if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
-                    raise LayerclaimsError(
-                        f"{path}: row {number} has a formula with no saved value. Open the "
-                        "workbook in a spreadsheet program, and save it."
-                    )
-            yield number, [plain(cell.value) for cell in cells]
-
-    load = functools.partial(openpyxl.load_workbook, read_only=True)
-    try:
-        book, formulas = (load(io.BytesIO(path.read_bytes()), data_only=v) for v in (True, False))
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise LayerclaimsError(f"{path}: not an xlsx workbook. Save it as .xlsx.") from error
-    found = {}
-    for both in zip(book.worksheets, formulas.worksheets, strict=True):
-        if sheet in (None, both[0].title):
-            for each in both:
-                each.reset_dimensions()  # some writers understate a sheet's size
-            if own := table(values(*(each.iter_rows() for each in both))):
-                found[both[0].title] = own
-    if len(found) > 1 or (sheet and sheet not in book.sheetnames):
-        names = ", ".join(map(repr, found or book.sheetnames))
-        raise LayerclaimsError(f'{path}: has the sheets {names}. Set sheet = "..." to one.')
-    return next(iter(found.values()), [])
-
-
-def read(
-    path: Path, suffix: str, is_header: IsHeader | None, width: int, dialect: Dialect, limit: Limit
-) -> list[Row]:
-    """A file's filled rows, from its header if it has one. They need at least `width` fields."""
-    if not path.exists():
-        raise LayerclaimsError(f"{path}: no such file. Put it there, or correct its path.")
-    if path.stat().st_size > limit.bytes:
-        raise TooLarge(f"{path}: larger than {limit.bytes // 10**6:,} MB. Use a sample.")
-    refuse_pointer(path)
-
-    def lines() -> Iterator[str]:
-        for block in read_blocks(path, limit.bytes):
-            yield from io.StringIO(block, newline="")
-
-    table = functools.partial(_table, path, is_header, limit)
-    if suffix == ".xlsx":
-        return _workbook(path, table, dialect.sheet)
-    if suffix in SELF_NAMING:
-        rows = iter(_parquet(path, limit) if suffix == ".parquet" else _json(path, lines))
-        header = next(rows)
-        return [header, *_body(path, limit, header[1], _filled(rows))]
-    if suffix not in _DELIMITERS:
+    def index_of(self, column: Column) -> int:
+        """Return a column's index, counted from 0. Exactly one column must match."""
+        indices = self.matches(column)
+        if len(indices) == 1:
+            return indices[0]
+        names = [trimmed_text(name) for name in self.names]
+        if not indices and isinstance(column.chosen, str):
+            cause = unknown("column", column.chosen, names)
+            raise LayerclaimsError(f"{self.path}: {column.setting}: {cause:.400}.")
+        candidates = indices or range(len(names))
+        options = ", ".join(f"{names[index]!r} ({index + 1})" for index in candidates)
         raise LayerclaimsError(
-            f"{path}: unknown type. Save it as .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
+            f"{self.path}: which of {options:.300} is the column for {column.setting}? "
+            f"Set {column.setting} to its position."
         )
-    usual = dialect.delimiter or _DELIMITERS[suffix]
-    return delimited.read(
-        path, lines, table, is_header, usual=usual, width=width, quotes=dialect.quotes
-    )
+
+    def should_read(self, column: Column) -> bool:
+        """Tell whether an optional column is present, or was chosen by the user and so must be."""
+        return bool(column.chosen or self.matches(column))
+
+    # Reading a column
+
+    def values_at(self, index: int) -> list[Any]:
+        """Return the cells of the column at an index, counted from 0."""
+        return self.frame.iloc[:, index].tolist()
+
+    def cells_at(self, index: int) -> Cells:
+        """Return the cells of the column at an index, each with its row's name for an error."""
+        file = str(self.path)
+        rows = zip(self.row_numbers, self.values_at(index), strict=True)
+        return [(f"{file}: row {number}", cell) for number, cell in rows]
+
+    def values(self, column: Column) -> list[Any]:
+        """Return a column's cells."""
+        return self.values_at(self.index_of(column))
+
+    def cells(self, column: Column) -> Cells:
+        """Return a column's cells, each with its row's name for an error."""
+        return self.cells_at(self.index_of(column))
+
+    def texts(self, column: Column, what: str, max_characters: int = MAX_CHARACTERS) -> list[str]:
+        """Read a column of texts with any spaces around them. An error calls a cell `what`."""
+        return [
+            required_text(where, cell, what, max_characters) for where, cell in self.cells(column)
+        ]
+
+    def ids(self, column: Column, what: str) -> list[str]:
+        """Read a column of ids or words, without the spaces around them."""
+        return [text.strip() for text in self.texts(column, what)]
+
+    def classes(self, column: Column, what: str) -> list[str]:
+        """Read a column of classes, each in its commonest spelling. A likely slip is refused."""
+        return cells.names(self.cells(column), what, self.dialect.case, self.dialect.missing)

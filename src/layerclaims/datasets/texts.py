@@ -1,4 +1,4 @@
-"""A table with a text in each row, perhaps a target in it, and columns that describe it."""
+"""Read a table that has a text in each row, perhaps a target in it, and columns about the text."""
 
 import functools
 import math
@@ -11,11 +11,20 @@ import numpy as np
 
 from layerclaims._files import digest
 from layerclaims.datasets import spans, tables, treebanks
-from layerclaims.datasets.cells import filled, id_key, label_key, numbers, text_of, typed, written
-from layerclaims.datasets.columns import Column, Sheet, plain
+from layerclaims.datasets.cells import (
+    Cells,
+    cell_text,
+    column_numbers,
+    id_key,
+    label_key,
+    trimmed_text,
+    typed,
+)
+from layerclaims.datasets.columns import Column, plain
 from layerclaims.datasets.spans import Span
 from layerclaims.datasets.states import EVERY, Stimulus
-from layerclaims.datasets.tables import Dialect
+from layerclaims.datasets.table_files import read_table
+from layerclaims.datasets.tables import DataTable, Dialect
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.units import Units
@@ -23,18 +32,28 @@ from layerclaims.stats.units import Units
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Name = str | int  # of a column; or its position, counted from 1
-_USUAL = ("text", "sentence", "statement", "prompt")
+NameOrPosition = str | int  # of a column. A position is counted from 1.
+_USUAL_TEXT_NAMES = ("text", "sentence", "statement", "prompt")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Which columns say what to read. The fields are a set's settings of the same names."""
+    """Which columns of a table say what to read. The fields are a set's settings of those names.
 
-    text: Name | tuple[Name, Name] | None = None
-    target: Name | tuple[Name, Name] | None = None
-    span: tuple[Name, Name] | None = None
-    group: Name | None = None
+    Attributes
+    ----------
+    text : The column of texts, or the two columns of a minimal pair. None looks for a usual name.
+    target : The column that holds each text's target word, or one for each side of a pair.
+    span : The two columns that hold the target's character offsets.
+    group : The column that says which rows are resampled together.
+    spill : Whether a token that only partly overlaps the target may be read.
+    every_token : Whether to read each text at all its tokens, and not at a target.
+    """
+
+    text: NameOrPosition | tuple[NameOrPosition, NameOrPosition] | None = None
+    target: NameOrPosition | tuple[NameOrPosition, NameOrPosition] | None = None
+    span: tuple[NameOrPosition, NameOrPosition] | None = None
+    group: NameOrPosition | None = None
     spill: bool = False
     every_token: bool = False
     dialect: Dialect = field(default_factory=Dialect)
@@ -45,51 +64,64 @@ class Layout:
         return isinstance(self.text, tuple) and not self.group
 
     @property
-    def texts(self) -> list[Column]:
+    def text_columns(self) -> list[Column]:
+        """The column of texts, or the two columns of a minimal pair."""
         if isinstance(self.text, tuple):
-            return [Column("text", each) for each in self.text]
-        return [Column("text", self.text, _USUAL, position=1)]
+            return [Column("text", name) for name in self.text]
+        return [Column("text", self.text, _USUAL_TEXT_NAMES, default_position=1)]
 
 
-def _paired(sheet: Sheet, layout: Layout) -> tuple[Sheet, Layout]:
-    """Two rows for each: the first text's with the label 1, and then the second's with 0."""
-    targets = layout.target if isinstance(layout.target, tuple) else (layout.target,) * 2
-    texts = [sheet.texts(each, "text") for each in layout.texts]
-    added: dict[str, Sequence[Sequence[Any]]] = {
-        "text": texts,
-        "label": [[label] * len(sheet.rows) for label in (1, 0)],
-        "pair": [texts[0]] * 2,
+def _interleave(firsts: Sequence[Any], seconds: Sequence[Any]) -> list[Any]:
+    return [value for pair in zip(firsts, seconds, strict=True) for value in pair]
+
+
+def _split_pairs(table: DataTable, layout: Layout) -> tuple[DataTable, Layout]:
+    """Turn each minimal pair into two rows, and return them with the layout that reads them.
+
+    Both rows keep the pair's cells, and gain the columns "text", "label" (1 for the first text and
+    0 for the second), "pair" (the first text) and perhaps "target". A column that already has one
+    of those names becomes "label of pair", and so on.
+    """
+    import pandas as pd
+
+    first_texts, second_texts = (table.texts(column, "text") for column in layout.text_columns)
+    new_columns = {
+        "text": _interleave(first_texts, second_texts),
+        "label": [1, 0] * len(table),
+        "pair": _interleave(first_texts, first_texts),
     }
     if layout.target:
-        added["target"] = [sheet.ids(Column("target", each), "target") for each in targets]
-    names = [f"{name} of pair" if plain(name) in added else name for name in sheet.names]
-    rows = [
-        (number, [*own, *[None] * len(names)][: len(names)] + [c[side][i] for c in added.values()])
-        for i, (number, own) in enumerate(sheet.rows)
-        for side in (0, 1)
-    ]
-    group = sheet.place(Column("group", layout.group)) + 1 if layout.group else "pair"
-    sheet = replace(sheet, dialect=replace(sheet.dialect, header=True), names=[*names, *added])
-    layout = replace(layout, text="text", target=layout.target and "target", group=group)
-    return replace(sheet, rows=rows), layout
-
-
-def _spans(sheet: Sheet, layout: Layout, text: Column, target: Column) -> Sequence[Span | None]:
-    words: Sequence[Any] = sheet.ids(target, "target") if target.given else [None] * len(sheet.rows)
-    rows = zip(sheet.cells(text), words, strict=True)
-    if layout.span:
-        ends = zip(
-            *((c for _, c in sheet.cells(Column("span", e))) for e in layout.span), strict=True
+        targets = layout.target if isinstance(layout.target, tuple) else (layout.target,) * 2
+        first_words, second_words = (
+            table.ids(Column("target", name), "target") for name in targets
         )
-        return [
-            spans.of_characters(*cell, own, w) for (cell, w), own in zip(rows, ends, strict=True)
-        ]
-    return [word and spans.of_word(where, written(cell), word) for (where, cell), word in rows]
+        new_columns["target"] = _interleave(first_words, second_words)
+        layout = replace(layout, target="target")
+
+    group: NameOrPosition = "pair"
+    if layout.group:  # It is taken by its position, because its name may be about to change.
+        group = table.index_of(Column("group", layout.group)) + 1
+    old_names = [f"{name} of pair" if plain(name) in new_columns else name for name in table.names]
+
+    doubled = table.frame.iloc[np.repeat(np.arange(len(table)), 2)]
+    added = pd.DataFrame(new_columns, index=doubled.index, dtype=object)
+    frame = pd.concat([doubled, added], axis="columns", ignore_index=True)
+    table = DataTable(table.path, replace(table.dialect, header=True), frame)
+    return table.with_names([*old_names, *new_columns]), replace(layout, text="text", group=group)
 
 
-def _trimmed(text: str, span: Span | None) -> tuple[str, Span | None]:
-    lead = len(text) - len(text.lstrip())
-    return text.strip(), span and (span[0] - lead, span[1] - lead)
+def _refuse_words_among_numbers(column: Cells, what: str, decimal_mark: str | None) -> None:
+    """Refuse a column that is mostly numbers, where the few words would make classes of them."""
+    words = []
+    for (where, cell), number in zip(column, column_numbers(column, decimal_mark), strict=True):
+        if math.isnan(number) or label_key(cell) in ("yes", "no"):
+            words.append((where, trimmed_text(cell)))
+    if 0 < len(words) < len(column) / 2:
+        where, word = words[0]
+        raise LayerclaimsError(
+            f"{where} has the {what} {word!r:.60}, among numbers. Correct it, or delete the row; "
+            "if it is a class, set classes = true."
+        )
 
 
 class Rows:
@@ -97,54 +129,87 @@ class Rows:
 
     `is_corpus` marks a pinned public corpus. Its fixtures are checked without the corpus at hand,
     so its units are fixed as well: only texts that differ in case or spaces count as repeats.
+
+    Attributes
+    ----------
+    texts : Each row's text, with any spaces around it.
+    spans : The characters of each row's target, or None in every row if there are no targets.
     """
 
-    def __init__(self, sheet: Sheet, layout: Layout, *, is_corpus: bool = False) -> None:
+    def __init__(self, table: DataTable, layout: Layout, *, is_corpus: bool = False) -> None:
         self.is_corpus = is_corpus
         self.is_grouped_by_pair = layout.is_grouped_by_pair
         if isinstance(layout.text, tuple):
-            sheet, layout = _paired(sheet, layout)
+            table, layout = _split_pairs(table, layout)
         if isinstance(layout.target, tuple):
-            raise LayerclaimsError(f"{sheet.path}: two targets need two texts. Name one target.")
+            raise LayerclaimsError(f"{table.path}: two targets need two texts. Name one target.")
         if layout.every_token and (layout.target or layout.span):
-            raise LayerclaimsError(f"{sheet.path}: every_token reads no target. Drop one of them.")
-        self.path, self.layout, self._sheet = sheet.path, layout, sheet
-        self._text, self._target = layout.texts[0], Column("target", layout.target)
-        self.texts = sheet.texts(self._text, "text")
-        self.spans = _spans(sheet, layout, self._text, self._target)
+            raise LayerclaimsError(
+                f"{table.path}: every_token reads no target, since it reads each text at all its "
+                "tokens. Remove either every_token, or target and span."
+            )
+        self.path = table.path
+        self.layout = layout
+        self._table = table
+        [self._text_column] = layout.text_columns
+        self._target_column = Column("target", layout.target) if layout.target else None
+        self.texts = table.texts(self._text_column, "text")
+        self.spans = self._locate_targets()
 
     @classmethod
     def read(cls, path: Path, layout: Layout) -> Self:
+        """Read a table's file, or a CoNLL-U treebank with a row for each word."""
         if tables.type_of(path) != treebanks.SUFFIX:
-            return cls(Sheet.read(path, layout.texts, layout.dialect), layout)
+            return cls(read_table(path, layout.text_columns, layout.dialect), layout)
         if layout.text or layout.target or layout.span:
             raise LayerclaimsError(
-                f"{path}: a treebank says where its words are. Drop text, target and span."
+                f"{path}: a treebank says where its words are. Remove text, target and span."
             )
-        sheet = replace(treebanks.read(path), dialect=replace(layout.dialect, header=True))
-        return cls(sheet, replace(layout, text="text", span=("start", "end"), spill=True))
+        table = replace(treebanks.read(path), dialect=replace(layout.dialect, header=True))
+        return cls(table, replace(layout, text="text", span=treebanks.SPAN_COLUMNS, spill=True))
+
+    def _locate_targets(self) -> Sequence[Span | None]:
+        table = self._table
+        words = table.ids(self._target_column, "target") if self._target_column else None
+        if self.layout.span:
+            starts, ends = (table.values(Column("span", name)) for name in self.layout.span)
+            located = []
+            for row, (where, cell) in enumerate(table.cells(self._text_column)):
+                word = words[row] if words else None
+                located.append(spans.of_characters(where, cell, (starts[row], ends[row]), word))
+            return located
+        if words:
+            rows = zip(table.cells(self._text_column), words, strict=True)
+            return [spans.of_word(where, cell_text(cell), word) for (where, cell), word in rows]
+        return [None] * len(table)
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def where(self, row: int) -> str:
-        return f"{self.path}: row {self._sheet.rows[row][0]}"
+        """Name the row at an index for an error, by its file and its number there."""
+        return f"{self.path}: row {self._table.row_numbers[row]}"
 
     def stimuli(self, prompt: str | None) -> list[Stimulus]:
-        spill, token = self.layout.spill, EVERY if self.layout.every_token else None
+        """List what a model must read, with `prompt` before each text."""
+        token = EVERY if self.layout.every_token else None
         return [
-            Stimulus(text, span, self.where(row), prompt, spill=spill, token=token)
+            Stimulus(text, span, self.where(row), prompt, spill=self.layout.spill, token=token)
             for row, (text, span) in enumerate(zip(self.texts, self.spans, strict=True))
         ]
 
     def defect(self) -> Defect | None:
-        """A span that nothing vouches for, and that cuts a word, is likely to be miscounted."""
-        unchecked = () if self.layout.target or self.layout.spill else self.spans
-        for row, span in enumerate(unchecked):
+        """Report the first span that cuts a word, because its offsets were probably miscounted.
+
+        Such a span is taken as meant if a target column confirms it, or if `spill` is set.
+        """
+        if self.layout.target or self.layout.spill:
+            return None
+        for row, span in enumerate(self.spans):
             if span and spans.cuts_a_word(self.texts[row], span):
                 return Defect(
-                    f"{self.where(row).replace(str(self.path), self.path.name)} has a span that "
-                    "cuts a word",
+                    f"{self.path.name}: row {self._table.row_numbers[row]} has a span that cuts a "
+                    "word",
                     "Correct it; if you mean that, name a `target` column with what each holds",
                 )
         return None
@@ -152,74 +217,95 @@ class Rows:
     # Columns
 
     @functools.cached_property
-    def _columns(self) -> list[list[Any]]:
-        """Those of the texts and their targets stay text, whatever they hold."""
-        sheet, places = self._sheet, range(1, len(self._sheet.names) + 1)
-        found = [typed(sheet.cells(Column("", p)), sheet.dialect.decimal) for p in places]
-        for column in (self._text, self._target) if self._target.given else (self._text,):
-            found[sheet.place(column)] = sheet.ids(column, column.key)
-        return found
+    def _typed_columns(self) -> list[list[Any]]:
+        """Every column, as numbers or as trimmed texts. The texts and targets always stay text."""
+        table = self._table
+        indices = range(len(table.names))
+        columns = [typed(table.cells_at(index), table.dialect.decimal) for index in indices]
+        for column in (self._text_column, self._target_column):
+            if column:
+                columns[table.index_of(column)] = table.ids(column, column.setting)
+        return columns
 
-    def _named(self, columns: Sequence[list[Any]]) -> dict[str, list[Any]]:
-        """A column with no name is the index that a library wrote, and is left out."""
-        found: dict[str, list[Any]] = {}
-        for place, name in enumerate(map(text_of, self._sheet.names)):
-            if name:
-                found[f"{name} (column {place + 1})" if name in found else name] = columns[place]
-        return found
+    def _by_name(self, columns: Sequence[list[Any]]) -> dict[str, list[Any]]:
+        """Give the columns distinct names. One with no name is a saved index, and is left out."""
+        named_columns: dict[str, list[Any]] = {}
+        for index, name in enumerate(map(trimmed_text, self._table.names)):
+            if name in named_columns:
+                named_columns[f"{name} (column {index + 1})"] = columns[index]
+            elif name:
+                named_columns[name] = columns[index]
+        return named_columns
 
     @property
     def has_unnamed_columns(self) -> bool:
-        return not all(map(text_of, self._sheet.names))
+        return not all(map(trimmed_text, self._table.names))
 
     def table(self) -> "DataFrame":
+        """Return the typed columns as a DataFrame, with the texts exactly as a model reads them."""
         import pandas as pd
 
-        columns = list(self._columns)
-        columns[self._sheet.place(self._text)] = self.texts
-        return pd.DataFrame(self._named(columns))
+        columns = list(self._typed_columns)
+        columns[self._table.index_of(self._text_column)] = self.texts
+        return pd.DataFrame(self._by_name(columns))
 
-    def has(self, given: Name) -> bool:
-        return bool(self._sheet.places(Column("", given)))
+    def has(self, name: NameOrPosition) -> bool:
+        """Tell whether the table has this column."""
+        return bool(self._table.matches(Column("", name)))
 
-    def column(self, key: str, given: Name) -> list[Any]:
-        """A column that must be filled in, as the setting `key` names it."""
-        for where, cell in self._sheet.cells(Column(key, given)):
-            filled(where, cell, key)
-        return self._columns[self._sheet.place(Column(key, given))]
+    def column(self, setting: str, name: NameOrPosition) -> list[Any]:
+        """Return a typed column that must be filled in. `setting` is the key that named it."""
+        column = Column(setting, name)
+        self._table.texts(column, setting)  # This refuses an empty cell.
+        return self._typed_columns[self._table.index_of(column)]
 
-    def labels(self, key: str, given: Name, *, classes: bool | None = None) -> list[Any]:
-        """A column of numbers, or of the names of classes. A slip in either is refused."""
-        found, dialect = self.column(key, given), self._sheet.dialect
-        is_text = isinstance(found[0], str)
-        if not (is_text or classes or dialect.missing):
-            return found
-        spelled = id_key if dialect.case == "keep" else label_key
-        names = list(map(spelled, self._sheet.classes(Column(key, given), key)))
-        if not is_text:  # unless two classes, such as 3.1 and 3.10, are one number
-            return names if classes and len(set(names)) > len(set(found)) else found
-        cells = self._sheet.cells(Column(key, given))
-        read = zip(cells, numbers(cells, dialect.decimal), strict=True) if not classes else ()
-        words = [cell for cell, n in read if math.isnan(n) or label_key(cell[1]) in ("yes", "no")]
-        if 0 < len(words) < len(found) / 2:
-            raise LayerclaimsError(
-                f"{words[0][0]} has the {key} {text_of(words[0][1])!r:.60}, among numbers. Correct "
-                "it, or delete the row; if it is a class, set classes = true."
-            )
-        return names
+    def labels(
+        self, setting: str, name: NameOrPosition, *, classes: bool | None = None
+    ) -> list[Any]:
+        """Return a column of numbers or of the names of classes. A slip in either is refused.
+
+        `classes` is true if the user said that the labels are classes, even if they are numbers.
+        """
+        values = self.column(setting, name)
+        dialect = self._table.dialect
+        is_numeric = not isinstance(values[0], str)
+        if is_numeric and not classes and not dialect.missing:
+            return values
+
+        column = Column(setting, name)
+        class_key = id_key if dialect.case == "keep" else label_key
+        class_names = [class_key(label) for label in self._table.classes(column, setting)]
+        if is_numeric:
+            # Two classes, such as 3.1 and 3.10, may be the same number.
+            numbers_merge_classes = classes and len(set(class_names)) > len(set(values))
+            return class_names if numbers_merge_classes else values
+        if not classes:
+            _refuse_words_among_numbers(self._table.cells(column), setting, dialect.decimal)
+        return class_names
 
     @functools.cached_property
     def units(self) -> Units:
+        """Which rows belong together when rows are resampled, shuffled or split into folds."""
         groups = self.column("group", self.layout.group) if self.layout.group else None
-        units = Units(self.texts, groups, self.spans if self.spans[0] else None)
-        return replace(units, assigned=units.names) if self.is_corpus else units
+        has_targets = self.spans[0] is not None
+        units = Units(self.texts, groups, self.spans if has_targets else None)
+        if self.is_corpus:
+            return replace(units, assigned=units.names)
+        return units
 
-    # What a lock and a fixture know the table by
+    # The digests by which a lock and a fixture know the table
 
     @functools.cached_property
     def trimmed(self) -> list[tuple[str, Span | None]]:
-        """Each text and span, without any spaces around the text."""
-        return list(map(_trimmed, self.texts, self.spans))
+        """Each row's text without the spaces around it, and its span in that shorter text."""
+        trimmed_rows = []
+        for text, span in zip(self.texts, self.spans, strict=True):
+            if span:
+                start, end = span
+                indent = len(text) - len(text.lstrip())
+                span = (start - indent, end - indent)
+            trimmed_rows.append((text.strip(), span))
+        return trimmed_rows
 
     @functools.cached_property
     def _locked_columns(self) -> dict[str, list[Any]]:
@@ -227,37 +313,44 @@ class Rows:
 
         The ids made up for a treebank's unnamed documents count only if they are its groups.
         """
-        columns = self._named(self._columns)
+        columns = self._by_name(self._typed_columns)
         is_treebank = tables.type_of(self.path) == treebanks.SUFFIX
         if is_treebank and "doc_id" in columns and self.units.groups != columns["doc_id"]:
-            document_ids = self._sheet.ids(Column("", "doc_id"), "document")
+            document_ids = self._table.ids(Column("", "doc_id"), "document")
             written_ids = treebanks.written_document_ids(document_ids)
-            columns["doc_id"] = typed(
-                [("", name) for name in written_ids], self._sheet.dialect.decimal
-            )
             if set(written_ids) == {"_"}:
                 del columns["doc_id"]
+            else:
+                cells = [("", document_id) for document_id in written_ids]
+                columns["doc_id"] = typed(cells, self._table.dialect.decimal)
         return columns
 
     @functools.cached_property
-    def _digests(self) -> list[tuple[str, str]]:
-        """Of what each row reads, and of all its cells."""
-        named = self._locked_columns
-        content = zip(*(named[name] for name in sorted(named)), strict=True)
-        return list(zip(map(digest, self.trimmed), map(digest, content), strict=True))
+    def _row_digests(self) -> list[tuple[str, str]]:
+        """For each row, a digest of its text and span, and a digest of all its cells."""
+        columns = [self._locked_columns[name] for name in sorted(self._locked_columns)]
+        cell_digests = [digest(cells) for cells in zip(*columns, strict=True)]
+        return list(zip(map(digest, self.trimmed), cell_digests, strict=True))
 
     @functools.cached_property
     def order(self) -> Array:
-        """The rows by the SHA-256 of their content, so that the table's order does not count."""
-        return np.array(sorted(range(len(self)), key=lambda r: (self._digests[r], self.texts[r])))
+        """The rows' indices sorted by their digests, with shape (rows,).
+
+        A fixture stores its rows in this order, so that reordering the file leaves it fresh.
+        """
+        keys = list(zip(self._row_digests, self.texts, strict=True))
+        return np.array(sorted(range(len(self)), key=keys.__getitem__))
 
     def ordered(self, column: Sequence[Any]) -> list[Any]:
+        """Rearrange a value for each row, from the table's order into that of `order`."""
         return [column[row] for row in self.order]
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest([sorted(self._locked_columns), self.ordered(self._digests)])
+        """A digest of the table's content, whatever the order of its rows and columns."""
+        return digest([sorted(self._locked_columns), self.ordered(self._row_digests)])
 
     @functools.cached_property
     def digest_in_order(self) -> str:
+        """A digest of the table's content and of the order of its rows."""
         return digest([self.digest, np.argsort(self.order).tolist()])

@@ -9,8 +9,9 @@ from typing import Any
 
 from layerclaims._words import key_for_repeats
 from layerclaims.datasets import frames
-from layerclaims.datasets.columns import Column, Sheet
+from layerclaims.datasets.columns import Column
 from layerclaims.datasets.frames import TableLike
+from layerclaims.datasets.tables import DataTable
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.interventions import tables
 from layerclaims.methods.interventions.directions import Direction
@@ -41,14 +42,14 @@ def _json_value(cell: Any) -> Any:
     return cell.tolist() if hasattr(cell, "tolist") else str(cell)
 
 
-def _json_lines(sheet: Sheet, columns: TableColumns) -> str:
+def _json_lines(data: DataTable, columns: TableColumns) -> str:
     """Write the columns that an experiment reads, with the cells as they were given."""
     wanted = {columns.text or "text": columns.text_column}
     wanted |= {name: Column("", name) for name in columns.names()}
     cells = {}
     for name, column in wanted.items():
-        if sheet.places(column):
-            cells[name] = [cell for _, cell in sheet.cells(column)]
+        if data.matches(column):
+            cells[name] = data.values(column)
     lines = []
     for row in zip(*cells.values(), strict=True):
         record = dict(zip(cells, row, strict=True))
@@ -91,23 +92,24 @@ class Call:
 
     Attributes
     ----------
+    data : The table that it was given.
     choices : The rows on which its heads or its direction were chosen.
     rows : The rows that it ran on.
     """
 
     spec: ExperimentSpec
-    sheet: Sheet
+    data: DataTable
     direction: Direction | None
     reading: Reading
     seed: int
     choices: Sequence[Choice]
     rows: RowSet
 
-    def _new_table(self, rows: TableLike) -> tuple[Sheet, PromptTable]:
+    def _new_table(self, rows: TableLike) -> tuple[DataTable, PromptTable]:
         columns = self.spec.columns
-        sheet = frames.sheet(rows, columns.text_column)
-        table = tables.read(sheet, columns)
-        explored_texts = tables.read(self.sheet, columns).texts
+        data = frames.sheet(rows, columns.text_column)
+        table = tables.read(data, columns)
+        explored_texts = tables.read(self.data, columns).texts
         key = key_for_repeats([*explored_texts, *table.texts])
         explored_keys = set(map(key, explored_texts))
         repeats = [text for text in table.texts if key(text) in explored_keys]
@@ -116,7 +118,7 @@ class Call:
                 f"A new row has a text that you have already run, {repeats[0]!r:.80}, so a claim "
                 "about it is not made in advance. Leave it out."
             )
-        return sheet, table
+        return data, table
 
     def _words(self, template: str, quantity: str, statistic: str, cell: Mapping[str, Any]) -> str:
         words = template.format(quantity)
@@ -182,9 +184,9 @@ class Call:
                 "Hub id or folder, or through `load`."
             )
         if rows is None:
-            sheet, table = self.sheet, tables.read(self.sheet, self.spec.columns)
+            data, table = self.data, tables.read(self.data, self.spec.columns)
         else:
-            sheet, table = self._new_table(rows)
+            data, table = self._new_table(rows)
         circularity = first_defect(self.choices, table.row_set)
         if circularity:
             reason, remedy = circularity.args
@@ -195,7 +197,7 @@ class Call:
         function_file = FunctionFile(root, f"edits/{name.replace('-', '_')}.py")
         spec = self.spec.with_functions(function_file.reference)
         keys = {"file": f"data/{name}.jsonl"} | spec.model_dump(mode="json", exclude_defaults=True)
-        files = {keys["file"]: _json_lines(sheet, spec.columns)}
+        files = {keys["file"]: _json_lines(data, spec.columns)}
         if self.direction is not None:
             keys["direction"] = f"data/{name}-direction.json"
             files[keys["direction"]] = self.direction.to_json()

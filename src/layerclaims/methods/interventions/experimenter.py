@@ -14,7 +14,7 @@ from layerclaims._words import listing
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.claims.registration.code import Code
 from layerclaims.claims.registration.schema import Analysis
-from layerclaims.datasets.columns import Sheet
+from layerclaims.datasets.table_files import read_table
 from layerclaims.errors import Remark
 from layerclaims.methods.interventions import results, tables
 from layerclaims.methods.interventions.directions import Direction
@@ -59,7 +59,7 @@ class Experimenter:
         if registered.corpus:
             return tables.read(CORPORA[registered.corpus].sheet(registered.sample), columns)
         path = self.root / str(registered.file)
-        return tables.read(Sheet.read(path, [columns.text_column], registered.dialect), columns)
+        return tables.read(read_table(path, [columns.text_column], registered.dialect), columns)
 
     @functools.cached_property
     def direction(self) -> Direction | None:

@@ -9,9 +9,10 @@ import numpy as np
 
 from layerclaims._files import digest
 from layerclaims.datasets import spans
-from layerclaims.datasets.cells import filled, looks_numeric, typed
-from layerclaims.datasets.columns import Column, Sheet
+from layerclaims.datasets.cells import looks_numeric, required_text, typed
+from layerclaims.datasets.columns import Column
 from layerclaims.datasets.spans import Span
+from layerclaims.datasets.tables import DataTable
 from layerclaims.datasets.texts import Layout
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAMED_PLACES, SPAN_PARTS
@@ -49,7 +50,7 @@ class TableColumns(NamedTuple):
 
     @property
     def text_column(self) -> Column:
-        return Layout(text=self.text).texts[0]
+        return Layout(text=self.text).text_columns[0]
 
     def names(self) -> list[str]:
         """List every string that may be the name of a column."""
@@ -138,30 +139,30 @@ class PromptTable:
         return replace(self, rows=rows)
 
 
-def is_column(sheet: Sheet, place: str | int) -> bool:
+def is_column(table: DataTable, place: str | int) -> bool:
     """Tell whether a place is given by a column, and not by a position or a name of our own."""
     if isinstance(place, int) or place in NAMED_PLACES:
         return False
-    return place != MASK or bool(sheet.places(Column("at", place)))
+    return place != MASK or bool(table.matches(Column("at", place)))
 
 
-def _is_span(sheet: Sheet, places: tuple[str | int, ...]) -> bool:
+def _is_span(table: DataTable, places: tuple[str | int, ...]) -> bool:
     """Tell two columns of character offsets from a list of two places."""
-    if len(places) != 2 or any(_split_part(sheet, place)[1] for place in places):
+    if len(places) != 2 or any(_split_part(table, place)[1] for place in places):
         return False
-    if not all(is_column(sheet, place) for place in places):
+    if not all(is_column(table, place) for place in places):
         return False
-    cells = (cell for place in places for _, cell in sheet.cells(Column("at", place)))
+    cells = (cell for place in places for cell in table.values(Column("at", place)))
     return all(map(looks_numeric, cells))
 
 
-def _labelled(sheet: Sheet, at: NamedPlace | Mapping[str, NamedPlace]) -> dict[str, NamedPlace]:
+def _labelled(table: DataTable, at: NamedPlace | Mapping[str, NamedPlace]) -> dict[str, NamedPlace]:
     """Give each place its label in the result. A single place has the label ""."""
     if isinstance(at, str | int):
         return {"": at}
     if isinstance(at, Mapping):
         labelled = dict(at)
-    elif _is_span(sheet, at):
+    elif _is_span(table, at):
         return {"": at}
     else:
         labelled = {str(place): place for place in at}
@@ -172,40 +173,40 @@ def _labelled(sheet: Sheet, at: NamedPlace | Mapping[str, NamedPlace]) -> dict[s
     return labelled
 
 
-def _split_part(sheet: Sheet, place: NamedPlace) -> tuple[NamedPlace, str | None]:
+def _split_part(table: DataTable, place: NamedPlace) -> tuple[NamedPlace, str | None]:
     """Split "subject.last", or ("start", "end", "last"), into a span and a part of it."""
     if isinstance(place, tuple) and len(place) == 3 and place[-1] in SPAN_PARTS:
         return place[:2], str(place[-1])
-    if isinstance(place, str) and place not in sheet.names:
+    if isinstance(place, str) and place not in table.names:
         column, _, part = place.rpartition(".")
         if column and part in SPAN_PARTS:
             return column, part
     return place, None
 
 
-def _spans(sheet: Sheet, key: str, place: NamedPlace, texts: Column) -> list[Span]:
+def _spans(table: DataTable, key: str, place: NamedPlace, texts: Column) -> list[Span]:
     """Find the characters of a column's word, or those that two columns give, in each text."""
-    cells = sheet.cells(texts)
+    cells = table.cells(texts)
     if not isinstance(place, tuple):
-        words = sheet.ids(Column(key, place), f"word under {place!r}")
-        rows = zip(cells, sheet.texts(texts, "text"), words, strict=True)
+        words = table.ids(Column(key, place), f"word under {place!r}")
+        rows = zip(cells, table.texts(texts, "text"), words, strict=True)
         return [spans.of_word(where, text, word) for (where, _), text, word in rows]
     if len(place) != 2:
         raise LayerclaimsError(f"{key}: a span is two columns, its start and its end. Name two.")
-    starts, ends = (sheet.cells(Column(key, column)) for column in place)
+    starts, ends = (table.values(Column(key, column)) for column in place)
     return [
         spans.of_characters(where, text, (start, end), None)
-        for (where, text), (_, start), (_, end) in zip(cells, starts, ends, strict=True)
+        for (where, text), start, end in zip(cells, starts, ends, strict=True)
     ]
 
 
-def _row_places(sheet: Sheet, key: str, place: NamedPlace, texts: Column) -> Sequence[RowPlace]:
+def _row_places(table: DataTable, key: str, place: NamedPlace, texts: Column) -> Sequence[RowPlace]:
     """Find one place in each row's text. `key` is the argument that named the place."""
     if not isinstance(place, tuple):
-        if not is_column(sheet, place) or (key == "to" and place in ATTENTION_RULES):
-            return [place] * len(sheet.rows)
-    place, part = _split_part(sheet, place)
-    row_spans = _spans(sheet, key, place, texts)
+        if not is_column(table, place) or (key == "to" and place in ATTENTION_RULES):
+            return [place] * len(table)
+    place, part = _split_part(table, place)
+    row_spans = _spans(table, key, place, texts)
     return row_spans if part is None else [SpanPart(span, part) for span in row_spans]
 
 
@@ -221,11 +222,13 @@ def _in_source(place: RowPlace | None, text: str, source: str) -> RowPlace | Non
     return SpanPart(occurrences[0], place.part) if isinstance(place, SpanPart) else occurrences[0]
 
 
-def _answers(sheet: Sheet, key: str, names: str | tuple[str, ...] | None) -> list[tuple[str, ...]]:
+def _answers(
+    table: DataTable, key: str, names: str | tuple[str, ...] | None
+) -> list[tuple[str, ...]]:
     """Gather each row's answers, or its foils, from some columns. A cell may hold a list."""
-    answers: list[tuple[str, ...]] = [()] * len(sheet.rows)
+    answers: list[tuple[str, ...]] = [()] * len(table)
     for name in [names] if isinstance(names, str) else names or ():
-        for row, (where, cell) in enumerate(sheet.cells(Column(key, name))):
+        for row, (where, cell) in enumerate(table.cells(Column(key, name))):
             if isinstance(cell, str) and _LIST_AS_TEXT.fullmatch(cell.strip()):
                 raise LayerclaimsError(
                     f"{where} has a list written as text as its {key}. Save the table as JSON "
@@ -233,17 +236,17 @@ def _answers(sheet: Sheet, key: str, names: str | tuple[str, ...] | None) -> lis
                 )
             is_list = isinstance(cell, list | np.ndarray | tuple) and len(cell)
             for answer in cell if is_list else [cell]:
-                answers[row] += (answer if answer == "\n" else filled(where, answer, key),)
+                answers[row] += (answer if answer == "\n" else required_text(where, answer, key),)
     return answers
 
 
 def _sources(
-    sheet: Sheet, columns: TableColumns, texts: Sequence[Passage]
+    table: DataTable, columns: TableColumns, texts: Sequence[Passage]
 ) -> Sequence[Passage | None]:
     if not columns.source:
         return [None] * len(texts)
     column = Column("source", columns.source)
-    sources = sheet.texts(column, "source")
+    sources = table.texts(column, "source")
     if columns.source_at is None:
         return [
             Passage(source, tuple(_in_source(place, text.text, source) for place in text.places))
@@ -257,41 +260,41 @@ def _sources(
                 "`at` and `source_at` are paired in order, but they list the same names in "
                 f"different orders. Write both in the order {', '.join(at)}."
             )
-    named_places = _labelled(sheet, source_at).values()
-    places = [_row_places(sheet, "source_at", place, column) for place in named_places]
+    named_places = _labelled(table, source_at).values()
+    places = [_row_places(table, "source_at", place, column) for place in named_places]
     if len(places) != len(texts[0].places) or (at == "each") != (source_at == "each"):
         raise LayerclaimsError("source_at must name one place for each of at's. Correct it.")
     return list(map(Passage, sources, zip(*places, strict=True)))
 
 
-def _typed_column(sheet: Sheet, key: str, name: str) -> list[Any]:
-    sheet.ids(Column(key, name), f"value under {name!r}")  # This refuses an empty cell.
-    return typed(sheet.cells(Column(key, name)), sheet.dialect.decimal)
+def _typed_column(table: DataTable, key: str, name: str) -> list[Any]:
+    table.ids(Column(key, name), f"value under {name!r}")  # This refuses an empty cell.
+    return typed(table.cells(Column(key, name)), table.dialect.decimal)
 
 
-def read(sheet: Sheet, columns: TableColumns) -> PromptTable:
+def read(table: DataTable, columns: TableColumns) -> PromptTable:
     """Read the rows of a table, and refuse the first that lacks something."""
     # The default place depends on the model, so "last" stands in for it until the model is known.
-    labelled = _labelled(sheet, "last" if columns.at is None else columns.at)
+    labelled = _labelled(table, "last" if columns.at is None else columns.at)
     text_column = columns.text_column
-    places = [_row_places(sheet, "at", place, text_column) for place in labelled.values()]
-    texts = list(map(Passage, sheet.texts(text_column, "text"), zip(*places, strict=True)))
+    places = [_row_places(table, "at", place, text_column) for place in labelled.values()]
+    texts = list(map(Passage, table.texts(text_column, "text"), zip(*places, strict=True)))
 
     attended: Sequence[RowPlace | None] = [None] * len(texts)
     if columns.to is not None:
-        attended = _row_places(sheet, "to", columns.to, text_column)
+        attended = _row_places(table, "to", columns.to, text_column)
     strata = [""] * len(texts)
     if columns.within:
-        strata = [str(value) for value in _typed_column(sheet, "within", columns.within)]
+        strata = [str(value) for value in _typed_column(table, "within", columns.within)]
     rows = map(
         PromptRow,
         texts,
-        _sources(sheet, columns, texts),
-        _answers(sheet, "answer", columns.answer),
-        _answers(sheet, "foil", columns.foil),
+        _sources(table, columns, texts),
+        _answers(table, "answer", columns.answer),
+        _answers(table, "foil", columns.foil),
         attended,
         strata,
-        [where for where, _ in sheet.cells(text_column)],
+        [where for where, _ in table.cells(text_column)],
     )
-    groups = _typed_column(sheet, "group", columns.group) if columns.group else None
+    groups = _typed_column(table, "group", columns.group) if columns.group else None
     return PromptTable(list(rows), groups, None if "" in labelled else tuple(labelled))

@@ -1,89 +1,109 @@
-"""The public tables that a set or an experiment may name in place of a file."""
+"""The public tables of texts that a set or an experiment may name in place of a file."""
 
 import functools
-import itertools
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from layerclaims._files import digest
 from layerclaims.datasets import downloads, treebanks
-from layerclaims.datasets.columns import Column, Sheet
+from layerclaims.datasets.columns import Column
+from layerclaims.datasets.corpus import Corpus
 from layerclaims.datasets.downloads import Download
-from layerclaims.datasets.tables import Dialect
+from layerclaims.datasets.table_files import read_table
+from layerclaims.datasets.tables import DataTable, Dialect, NumberedRow
 from layerclaims.datasets.texts import Layout
-from layerclaims.errors import MissingEvidence
-from layerclaims.methods.embeddings.retrieval.corpora import CORPORA as COLLECTIONS
-
-
-def _pinned(name: str, url: str, blob: str) -> Download:
-    url = f"https://raw.githubusercontent.com/{url}/{Path(name).name}"
-    return Download(name, url, functools.partial(downloads.matches, f"git:{blob}"))
-
-
-def _treebank(*paths: Path) -> Sheet:
-    """The development split is for training, and the test split is held out."""
-    names, rows = ["text", "start", "end", "form", "lemma", "upos", "xpos", "deprel", "doc_id"], []
-    for sheet, split in zip(map(treebanks.read, paths), ("train", "test"), strict=True):
-        places = [sheet.names.index(name) for name in names]
-        rows += [(n, [*(own[place] for place in places), split]) for n, own in sheet.rows]
-    return Sheet(Path("ewt"), Dialect(), [*names, "split"], rows)
-
-
-def _places(path: Path) -> Sheet:
-    sheet = Sheet.read(path, [Column("text", "name")], Dialect(quotes=True))
-    return replace(sheet, path=Path("world"), names=["text", *sheet.names[1:]])
-
-
-def _abstracts(path: Path) -> Sheet:
-    texts = dict.fromkeys(each.text for each in COLLECTIONS["scifact"].parse(path).documents)
-    return Sheet(Path("scifact"), Dialect(), ["text"], [(n, [t]) for n, t in enumerate(texts, 1)])
+from layerclaims.methods.embeddings.retrieval.corpora import CORPORA as RETRIEVAL_CORPORA
 
 
 @dataclass(frozen=True)
-class Corpus:
-    title: str
-    files: Sequence[Download]
-    parse: Callable[..., Sheet]  # whose first column is the text
-    has_words: bool = False
+class TextCorpus(Corpus[DataTable]):
+    """A corpus that is a table with its texts in the first column, and that can be sampled.
 
-    def describe(self, sample: int | None) -> str:
-        rows = "about {:,} words of " if self.has_words else "{:,} rows of "
-        return (rows.format(sample) if sample else "") + self.title
+    A treebank has a row for each word, and so several rows with the same text.
+    """
 
-    def sheet(self, sample: int | None) -> Sheet:
-        """With `sample`, so many rows in the order of their hashes. A sentence stays whole."""
-        if not all(paths := [each.find() for each in self.files]):
-            raise MissingEvidence(f"{self.title} is not here. Run `layerclaims fetch`.")
-        whole = self.parse(*paths)
-        hashed = functools.cache(digest)
-        rows = sorted(whole.rows, key=lambda row: hashed(row[1][0]))
-        if not self.has_words:
-            return replace(whole, rows=rows[:sample])
-        last = rows[:sample][-1][1][0]
-        rest = itertools.takewhile(lambda row: row[1][0] == last, rows[sample or len(rows) :])
-        return replace(whole, rows=[*rows[:sample], *rest])
+    is_treebank: bool = False
 
-    def layout(self, given: Layout) -> Layout:
-        return replace(given, span=("start", "end"), spill=True) if self.has_words else given
+    def describe(self, sample_size: int | None) -> str:
+        """Name the corpus or a sample of it, for a report."""
+        if not sample_size:
+            return self.title
+        if self.is_treebank:
+            return f"about {sample_size:,} words of {self.title}"
+        return f"{sample_size:,} rows of {self.title}"
+
+    def sheet(self, sample_size: int | None) -> DataTable:
+        """Return the first `sample_size` rows, or all, when they are sorted by their texts' hashes.
+
+        That sample is as good as random, and does not depend on the order of the file. A treebank's
+        sample runs on to the end of its last sentence.
+        """
+        table = self.load()
+        texts = table.values_at(0)
+        hashes = {text: digest(text) for text in set(texts)}
+        order = sorted(range(len(texts)), key=lambda row: hashes[texts[row]])
+        end = sample_size or len(order)
+        if self.is_treebank:
+            while end < len(order) and texts[order[end]] == texts[order[end - 1]]:
+                end += 1
+        return replace(table, frame=table.frame.iloc[order[:end]])
+
+    def layout(self, set_layout: Layout) -> Layout:
+        """Complete the layout that a set gives, with where a treebank's words are."""
+        if self.is_treebank:
+            return replace(set_layout, span=treebanks.SPAN_COLUMNS, spill=True)
+        return set_layout
+
+
+def _github_file(name: str, folder: str, blob_id: str) -> Download:
+    url = f"https://raw.githubusercontent.com/{folder}/{Path(name).name}"
+    return Download(name, url, functools.partial(downloads.matches, f"git:{blob_id}"))
+
+
+def _parse_ewt(development_path: Path, test_path: Path) -> DataTable:
+    """Join two splits of the treebank. Its development split is used for training."""
+    import pandas as pd
+
+    columns = ["text", "start", "end", "form", "lemma", "upos", "xpos", "deprel", "doc_id"]
+    training = treebanks.read(development_path).frame[columns].assign(split="train")
+    held_out = treebanks.read(test_path).frame[columns].assign(split="test")
+    return DataTable(Path("ewt"), Dialect(), pd.concat([training, held_out]).astype(object))
+
+
+def _parse_places(path: Path) -> DataTable:
+    """Read the table of places, whose first column, "name", becomes "text"."""
+    table = read_table(path, [Column("text", "name")], Dialect(quotes=True))
+    return replace(table, path=Path("world")).with_names(["text", *table.names[1:]])
+
+
+def _parse_abstracts(path: Path) -> DataTable:
+    """Make a table of SciFact's distinct documents."""
+    documents = RETRIEVAL_CORPORA["scifact"].parse(path).documents
+    texts = dict.fromkeys(document.text for document in documents)
+    rows = [NumberedRow(number, [text]) for number, text in enumerate(texts, start=1)]
+    return DataTable.from_rows(Path("scifact"), Dialect(), ["text"], rows)
 
 
 _EWT = "UniversalDependencies/UD_English-EWT/15d613d8447b3478787d4c278730a1e48a945efb"
 _WORLD = "wesg52/world-models/a572f162948ee185e9c842eb5fa15e23aad3d218/data/entity_datasets"
 CORPORA = {
-    "ewt": Corpus(
+    "ewt": TextCorpus(
         "UD English-EWT",
         [
-            _pinned("ewt/en_ewt-ud-dev.conllu", _EWT, "a994b6990643429070ecc6e236d26ad6a04bfefb"),
-            _pinned("ewt/en_ewt-ud-test.conllu", _EWT, "c59667960ae967636606f47bc35f132a5557ad39"),
+            _github_file(
+                "ewt/en_ewt-ud-dev.conllu", _EWT, "a994b6990643429070ecc6e236d26ad6a04bfefb"
+            ),
+            _github_file(
+                "ewt/en_ewt-ud-test.conllu", _EWT, "c59667960ae967636606f47bc35f132a5557ad39"
+            ),
         ],
-        _treebank,
-        has_words=True,
+        _parse_ewt,
+        is_treebank=True,
     ),
-    "world": Corpus(
+    "world": TextCorpus(
         "Gurnee and Tegmark's table of places",
-        [_pinned("world/world_place.csv", _WORLD, "9711e7849ea28726d8a0beb3bd523c4dd95920d5")],
-        _places,
+        [_github_file("world/world_place.csv", _WORLD, "9711e7849ea28726d8a0beb3bd523c4dd95920d5")],
+        _parse_places,
     ),
-    "scifact": Corpus("SciFact", [COLLECTIONS["scifact"].download], _abstracts),
+    "scifact": TextCorpus("SciFact", RETRIEVAL_CORPORA["scifact"].files, _parse_abstracts),
 }

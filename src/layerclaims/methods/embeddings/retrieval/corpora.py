@@ -1,61 +1,60 @@
-"""The public collections. Each is pinned by a digest of its content, however that is written."""
+"""The public collections for retrieval. Each is pinned by a digest of its content, not of a file.
+
+BEIR publishes each one as a zip archive of one folder. A mirror may hold that folder unpacked.
+"""
 
 import functools
 import tempfile
 import zipfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from layerclaims.datasets.corpus import Corpus, pinned_by_content
 from layerclaims.datasets.downloads import Download
-from layerclaims.errors import LayerclaimsError, MissingEvidence
+from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.embeddings.retrieval import reading
 from layerclaims.methods.embeddings.retrieval.collection import Collection
 from layerclaims.methods.embeddings.retrieval.schema import RetrievalSet
 
+_BEIR = "https://public.ukp.informatik.tu-darmstadt.de/thakur/BEIR/datasets"
 
-@dataclass(frozen=True)
-class Corpus:
-    """BEIR publishes an archive that holds the folder `name`. A mirror may hold it unpacked."""
 
-    title: str
-    name: str
-    digest: str
-    documents: int
+def _parse_folder(name: str, folder: Path) -> Collection:
+    spec = RetrievalSet(folder=name)
+    collection = reading.from_files(*reading.in_folder(folder, spec), spec)
+    # The pinned digest ignores the spaces around a query, so a model must not see them either.
+    queries = [query._replace(text=query.text.strip()) for query in collection.queries]
+    return replace(collection, queries=queries, files=(f"{name}'s documents", f"{name}'s queries"))
 
-    def parse(self, path: Path) -> Collection:
-        spec = RetrievalSet(folder=self.name)
-        if path.is_dir():
-            found = reading.from_files(*reading.in_folder(path, spec), spec=spec)
-            queries = [each._replace(text=each.text.strip()) for each in found.queries]  # as pinned
-            names = f"{self.name}'s documents", f"{self.name}'s queries"
-            return replace(found, queries=queries, files=names)
-        with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
-            for member, _ in reading.in_folder(Path(self.name), spec):
-                archive.extract(member.as_posix(), folder)
-            return self.parse(Path(folder, self.name))
 
-    def _is_genuine(self, path: Path) -> bool:
+def _parse_beir(name: str, path: Path) -> Collection:
+    """Read the collection `name` from its archive, or from its unpacked folder."""
+    if path.is_dir():
+        return _parse_folder(name, path)
+    with tempfile.TemporaryDirectory() as scratch:
         try:
-            return self.parse(path).digest() == self.digest
-        except (LayerclaimsError, zipfile.BadZipFile, KeyError):
-            return False
+            with zipfile.ZipFile(path) as archive:
+                for member in reading.in_folder(Path(name), RetrievalSet(folder=name)):
+                    archive.extract(member.path.as_posix(), scratch)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise LayerclaimsError(
+                f"{path}: is not BEIR's archive of {name}. Run `layerclaims fetch`."
+            ) from error
+        return _parse_folder(name, Path(scratch, name))
 
-    @functools.cached_property
-    def download(self) -> Download:
-        url = f"https://public.ukp.informatik.tu-darmstadt.de/thakur/BEIR/datasets/{self.name}.zip"
-        return Download(f"{self.name}.zip", url, self._is_genuine, unpacked=self.name)
 
-    def load(self) -> Collection:
-        if path := self.download.find():
-            return self.parse(path)
-        raise MissingEvidence(f"{self.title} is not here. Run `layerclaims fetch`.")
+def _beir_corpus(title: str, name: str, digest: str, document_count: int) -> Corpus[Collection]:
+    parse = functools.partial(_parse_beir, name)
+    is_genuine = pinned_by_content(parse, Collection.digest, digest)
+    archive = Download(f"{name}.zip", f"{_BEIR}/{name}.zip", is_genuine, unpacked=name)
+    return Corpus(title, [archive], parse, digest, document_count)
 
 
 CORPORA = {
-    "scifact": Corpus(
-        "SciFact",
-        "scifact",
-        "0458a5ce4080e85a7801b54a40a9d99ebf28b27d34677731d72d65a4a88c34d9",
-        5183,
+    "scifact": _beir_corpus(
+        title="SciFact",
+        name="scifact",
+        digest="0458a5ce4080e85a7801b54a40a9d99ebf28b27d34677731d72d65a4a88c34d9",
+        document_count=5183,
     ),
 }

@@ -1,23 +1,35 @@
-"""A collection out of users' files. Every row is used or counted, or is named in an error."""
+"""Read a collection for retrieval out of the user's files.
+
+`from_files` takes documents, queries and judgements from a file each, and `from_table` takes them
+from one table with a judgement in each row. Every row is used, is counted in a remark, or is named
+in an error.
+"""
 
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy import special
 
 from layerclaims._files import digest
-from layerclaims.datasets.cells import Cells, filled, id_key, label_key, text_of
-from layerclaims.datasets.columns import Column, Sheet
-from layerclaims.datasets.delimited import Row
-from layerclaims.datasets.tables import Limit
+from layerclaims.datasets.cells import (
+    Cells,
+    id_key,
+    is_empty,
+    label_key,
+    required_text,
+    trimmed_text,
+)
+from layerclaims.datasets.columns import Column
+from layerclaims.datasets.table_files import read_table
+from layerclaims.datasets.tables import DataTable, NumberedRow, SizeLimit
 from layerclaims.errors import LayerclaimsError, TooLarge
 from layerclaims.methods.embeddings.retrieval.collection import Collection, Entry
 from layerclaims.methods.embeddings.retrieval.judgements import (
-    JUDGEMENTS,
+    JUDGEMENT_LIMIT,
     File,
     Grades,
     Judgements,
@@ -27,243 +39,414 @@ from layerclaims.methods.embeddings.retrieval.judgements import (
 )
 from layerclaims.methods.embeddings.retrieval.schema import RetrievalSet
 
-DOCUMENTS = Limit(1_000_000, 1_000_000_000)
-SAMPLED_BYTES = 100_000_000_000
-QUERIES = Limit(1_000_000)  # in the file, as BEIR's hold those of every split
-MAX_QUERIES = 100_000  # that are searched for
+DOCUMENT_LIMIT = SizeLimit(rows=1_000_000, bytes=1_000_000_000)
+MAX_SAMPLED_BYTES = 100_000_000_000  # A file of documents may be this large if it is sampled.
+QUERY_LIMIT = SizeLimit(rows=1_000_000)  # BEIR's file of queries holds those of every split.
+MAX_JUDGED_QUERIES = 100_000
 MAX_CHARACTERS = 100_000
-_TEXT = ("text", "contents", "content", "body")
+_TEXT_NAMES = ("text", "contents", "content", "body")
 
 
-def _has_text(cell: object) -> bool:
-    return bool(text_of(cell)) and cell == cell  # as NaN is not
+# Ids
 
 
-def _texts(sheet: Sheet, spec: RetrievalSet, text: Column) -> Iterator[str]:
-    """Each document as it is written; or with titles, the trimmed title, a space and the text."""
-    has_titles = sheet.has(title := column_for(spec, "title", None))
-    columns = (sheet.cells(each) for each in ([title, text] if has_titles else [text]))
-    for cells in zip(*columns, strict=True):
-        parts = [filled(where, c, "text", MAX_CHARACTERS) for where, c in cells if _has_text(c)]
-        if not parts and not spec.skip_empty:
+def _row_numbers_by_id(table: DataTable, id_column: Column) -> dict[str, int]:
+    """Map each id to its row's number, in the table's order. No two rows may share an id."""
+    row_numbers: dict[str, int] = {}
+    for entry_id, row in zip(table.ids(id_column, "id"), table.row_numbers, strict=True):
+        first_row = row_numbers.setdefault(entry_id, row)
+        if first_row != row:
             raise LayerclaimsError(
-                f"{cells[0][0]} has no text. Fill it in, or set skip_empty = true."
+                f"{table.path}: row {row} repeats the id {entry_id!r:.80} of row {first_row}. "
+                "Give it its own id, or delete the row."
             )
-        yield " ".join(map(str.strip, parts) if has_titles else parts)
+    return row_numbers
+
+
+def _respell_ids(judged_ids: Sequence[str], known_ids: Iterable[str]) -> list[str]:
+    """Spell the judgements' ids as the file of queries or documents does, so that 7.0 finds 7."""
+    spellings = {known_id: known_id for known_id in known_ids}
+    if not spellings.keys() >= set(judged_ids):
+        spellings = {id_key(known_id): known_id for known_id in spellings} | spellings
+    return [
+        spellings.get(judged_id) or spellings.get(id_key(judged_id), judged_id)
+        for judged_id in judged_ids
+    ]
+
+
+def _refuse_unknown_ids(
+    judged_ids: Sequence[str],
+    grade_cells: Cells,
+    known_ids: Set[str],
+    *,
+    what: str,
+    path: Path,
+    other_remedy: str = "",
+) -> None:
+    """Refuse the first judgement of a query or document that the file at `path` does not have."""
+    for judged_id, (where, _) in zip(judged_ids, grade_cells, strict=True):
+        if judged_id not in known_ids:
+            raise LayerclaimsError(
+                f"{where} judges the {what} {judged_id!r:.80}, which {path} lacks. Add it, or "
+                f"delete the row{other_remedy}. Ids are text, so 007 is not 7."
+            )
+
+
+def _refuse_to_guess_text_column(table: DataTable, text_column: Column) -> None:
+    """Refuse a file with no header and more than an id and a text, unless the user chose one."""
+    if not text_column.is_chosen_by_position:
+        remedy = f"Say which is the text, as in {text_column.setting} = {len(table.names)}"
+        table.check_width(2, remedy)
+
+
+# Documents
+
+
+def _document_texts(table: DataTable, spec: RetrievalSet, text_column: Column) -> list[str]:
+    """Return each document as it is written, or "" for an empty one that may be skipped.
+
+    If there are titles, a document is its trimmed title, a space and its trimmed text, as in BEIR.
+    """
+    title_column = column_for(spec, "title")
+    has_titles = table.should_read(title_column)
+    columns = [title_column, text_column] if has_titles else [text_column]
+    texts = []
+    for row_cells in zip(*map(table.cells, columns), strict=True):
+        parts = []
+        for where, cell in row_cells:
+            if not is_empty(cell):
+                part = required_text(where, cell, "text", MAX_CHARACTERS)
+                parts.append(part.strip() if has_titles else part)
+        if not parts and not spec.skip_empty:
+            where, _ = row_cells[0]
+            raise LayerclaimsError(f"{where} has no text. Fill it in, or set skip_empty = true.")
+        texts.append(" ".join(parts))
+    return texts
+
+
+class _DocumentSampler:
+    """Samples a file of documents that is too large to hold, as the file is read.
+
+    It keeps every judged document, and fills the sample with the others whose ids have the lowest
+    hashes. `Collection.sampled` would pick the same ones from the whole file.
+    """
+
+    def __init__(self, id_column: Column, judged_ids: Set[str], sample_size: int) -> None:
+        self._id_column = id_column
+        self._judged_keys = set(map(id_key, judged_ids))
+        self._sample_size = sample_size
+        self.rows_read = 0
+
+    def _id_index(self, names: Sequence[Any]) -> int:
+        """Find the column of ids. A file with no header has no `names` to find it by."""
+        matches = self._id_column.places(names)
+        if matches:
+            return matches[0]
+        if isinstance(self._id_column.chosen, int):
+            return self._id_column.chosen - 1
+        return 0
+
+    def __call__(self, names: Sequence[Any], rows: Iterable[NumberedRow]) -> list[NumberedRow]:
+        rows = iter(rows)
+        first_rows = list(itertools.islice(rows, 1))  # JSON has no names until a row has been read.
+        id_index = self._id_index(names)
+        judged_rows = []
+
+        def unjudged_rows_with_hashes() -> Iterator[tuple[str, NumberedRow]]:
+            """Go through the file once, and set the judged rows aside on the way."""
+            self.rows_read = 0
+            for row in itertools.chain(first_rows, rows):
+                self.rows_read += 1
+                document_id = trimmed_text(row.cells[id_index]) if id_index < len(row.cells) else ""
+                if id_key(document_id) in self._judged_keys:
+                    judged_rows.append(row)
+                else:
+                    yield digest(document_id), row
+
+        lowest = heapq.nsmallest(self._sample_size, unjudged_rows_with_hashes())
+        room = max(self._sample_size - len(judged_rows), 0)
+        drawn_rows = [row for _, row in lowest[:room]]
+        return sorted([*judged_rows, *drawn_rows], key=lambda row: row.number)
+
+
+def _read_documents(
+    file: File, spec: RetrievalSet, judged_ids: Set[str]
+) -> tuple[list[Entry], int]:
+    """Return the documents, and how many the file has. A file past the limit is sampled."""
+    id_column = column_for(spec, "document_id", 1, ["id"])
+    text_column = column_for(spec, "document", 2, _TEXT_NAMES)
+    try:
+        table = read_table(file.path, [id_column, text_column], file.dialect, DOCUMENT_LIMIT)
+        document_count = len(table)
+    except TooLarge as error:
+        if not spec.sample or spec.hard_negatives:  # Hard negatives come from the whole file.
+            cause, _, _usual_remedy = str(error).rpartition(". ")
+            raise TooLarge(
+                f"{cause}. Set `sample`, without hard_negatives; or if you only import runs, "
+                "leave the documents out."
+            ) from None
+        sampler = _DocumentSampler(id_column, judged_ids, spec.sample)
+        limit = SizeLimit(DOCUMENT_LIMIT.rows, MAX_SAMPLED_BYTES, sampler)
+        table = read_table(file.path, [id_column, text_column], file.dialect, limit)
+        document_count = sampler.rows_read or len(table)
+    _refuse_to_guess_text_column(table, text_column)
+    ids = _row_numbers_by_id(table, id_column)
+    texts = _document_texts(table, spec, text_column)
+    return list(map(Entry, ids, texts, table.row_numbers)), document_count
+
+
+# Queries
+
+
+class _QueryFile(NamedTuple):
+    """What a file of queries holds.
+
+    Attributes
+    ----------
+    judged_queries : The queries that have a judgement, in the file's order.
+    judged_ids : The query of each judgement, spelled as this file spells it.
+    segments, row_count : The segments and the number of all the queries, judged or not.
+    """
+
+    judged_queries: list[Entry]
+    judged_ids: Sequence[str]
+    segments: Set[str]
+    row_count: int
 
 
 def _query_entries(
-    sheet: Sheet, spec: RetrievalSet, ids: Sequence[str], text: Column
+    table: DataTable, spec: RetrievalSet, ids: Sequence[str], text_column: Column
 ) -> list[Entry]:
-    blank = [""] * len(ids)
-    groups = sheet.ids(Column("group", spec.group), "group") if spec.group else blank
-    segments = sheet.classes(Column("segment", spec.segment), "segment") if spec.segment else blank
-    texts, rows = sheet.texts(text, "query", MAX_CHARACTERS), dict(sheet.rows)
-    return [Entry(*each) for each in zip(ids, texts, rows, groups, segments, strict=True)]
+    groups = segments = [""] * len(table)
+    if spec.group:
+        groups = table.ids(Column("group", spec.group), "group")
+    if spec.segment:
+        segments = table.classes(Column("segment", spec.segment), "segment")
+    texts = table.texts(text_column, "query", MAX_CHARACTERS)
+    return list(map(Entry, ids, texts, table.row_numbers, groups, segments))
 
 
-def _rows_by_id(sheet: Sheet, column: Column) -> dict[str, int]:
-    rows: dict[str, int] = {}
-    for name, (row, _) in zip(sheet.ids(column, "id"), sheet.rows, strict=True):
-        if (first := rows.setdefault(name, row)) != row:
-            raise LayerclaimsError(
-                f"{sheet.path}: row {row} repeats the id {name!r:.80} of row {first}. "
-                "Give it its own id, or delete the row."
-            )
-    return rows
+def _all_segments(table: DataTable, spec: RetrievalSet, judged_queries: list[Entry]) -> set[str]:
+    """Name the segments of all the file's queries, each spelled as its judged queries spell it."""
+    if not spec.segment:
+        return set()
+    spellings = {label_key(query.segment): query.segment for query in judged_queries}
+    for cell in table.values(Column("segment", spec.segment)):
+        if not is_empty(cell):
+            spellings.setdefault(label_key(cell), trimmed_text(cell))
+    return set(spellings.values())
 
 
-def _check_width(sheet: Sheet, text: Column) -> None:
-    if not isinstance(text.given, int):
-        sheet.check_width(2, f"Say which is the text, as in {text.key} = {len(sheet.names)}")
+def _read_queries(file: File, spec: RetrievalSet, judgements: Judgements) -> _QueryFile:
+    id_column = column_for(spec, "query_id", 1, ["id"])
+    text_column = column_for(spec, "query", 2, _TEXT_NAMES)
+    table = read_table(file.path, [id_column, text_column], file.dialect, QUERY_LIMIT)
+    _refuse_to_guess_text_column(table, text_column)
+    row_numbers = _row_numbers_by_id(table, id_column)
+    judged_ids = _respell_ids(judgements.query_ids, row_numbers)
+    _refuse_unknown_ids(
+        judged_ids, judgements.grade_cells, row_numbers.keys(), what="query", path=file.path
+    )
+
+    distinct_ids = sorted(set(judged_ids), key=row_numbers.__getitem__)
+    if len(distinct_ids) < len(table) and not spec.skip_unjudged:
+        first_unjudged = min(
+            row_numbers[query_id] for query_id in row_numbers.keys() - distinct_ids
+        )
+        raise LayerclaimsError(
+            f"{file.path}: row {first_unjudged} has no judgement. "
+            "Judge it, delete the row, or set skip_unjudged = true."
+        )
+    judged_rows = table.with_rows([row_numbers[query_id] for query_id in distinct_ids])
+    queries = _query_entries(judged_rows, spec, distinct_ids, text_column)
+    return _QueryFile(queries, judged_ids, _all_segments(table, spec, queries), len(table))
 
 
-class _Sampler:
-    """Keeps the judged documents, and those others whose ids' hashes sort first."""
-
-    def __init__(self, name: Column, judged: Set[str], size: int) -> None:
-        self.name, self.judged, self.size, self.read = name, set(map(id_key, judged)), size, 0
-
-    def __call__(self, names: Sequence[Any], rows: Iterable[Row]) -> list[Row]:
-        kept, rows = [], iter(rows)
-        first = list(itertools.islice(rows, 1))  # as JSON Lines has no names before it
-        given = self.name.given if isinstance(self.name.given, int) else 1
-        place = [*self.name.places(names), given - 1][0]
-
-        def others() -> Iterator[tuple[str, Row]]:
-            for self.read, row in enumerate(itertools.chain(first, rows), 1):
-                name = text_of(row[1][place]) if place < len(row[1]) else ""
-                if id_key(name) in self.judged:
-                    kept.append(row)
-                else:
-                    yield digest(name), row
-
-        drawn = heapq.nsmallest(self.size, others())
-        return sorted([*kept, *(row for _, row in drawn[: max(self.size - len(kept), 0)])])
+def _queries_without_texts(judgements: Judgements) -> _QueryFile:
+    """Stand in for the file of queries, in a set that only evaluates other systems' runs."""
+    distinct_ids = dict.fromkeys(judgements.query_ids)
+    queries = [Entry(query_id, "", row) for row, query_id in enumerate(distinct_ids)]
+    return _QueryFile(queries, judgements.query_ids, set(), len(queries))
 
 
-def _documents(file: File, spec: RetrievalSet, judged: Set[str]) -> tuple[list[Entry], int]:
-    """With the number in the file. One that is past the limit is sampled as it is read."""
-    name, text = column_for(spec, "document_id", 1, "id"), column_for(spec, "document", 2, *_TEXT)
-    sampler = _Sampler(name, judged, spec.sample or 0)
-    try:
-        sheet = Sheet.read(file.path, [name, text], file.dialect, DOCUMENTS)
-    except TooLarge as error:
-        if not spec.sample or spec.hard_negatives:
-            cause = str(error).rpartition(". ")[0]
-            raise TooLarge(
-                f"{cause}. Set `sample`, without hard_negatives; or for runs alone, leave it out."
-            ) from None
-        limit = Limit(DOCUMENTS.rows, SAMPLED_BYTES, sampler)
-        sheet = Sheet.read(file.path, [name, text], file.dialect, limit)
-    _check_width(sheet, text)
-    rows = zip(_rows_by_id(sheet, name).items(), _texts(sheet, spec, text), strict=True)
-    return [Entry(own, whole, row) for (own, row), whole in rows], sampler.read or len(sheet.rows)
+# The collection
 
 
-def _spelled(ids: Sequence[str], held: Iterable[str]) -> list[str]:
-    """Judged ids as the file of queries or documents spells them, if it has them."""
-    spelled = {name: name for name in held}
-    if not spelled.keys() >= set(ids):
-        spelled = {id_key(name): name for name in spelled} | spelled
-    return [spelled.get(name) or spelled.get(id_key(name), name) for name in ids]
+def _remarks(collection: Collection, empty_ids: Set[str]) -> Iterator[str]:
+    """Say what the set's settings left out, and which queries cannot score."""
+    query_count = len(collection.queries)
+    unanswerable = query_count - len(set(collection.relevant.owners))
+    if unanswerable:
+        yield f"{unanswerable:,} of {query_count:,} queries have nothing relevant, and score 0"
+    if empty_ids:
+        yield (
+            f"skip_empty leaves out {len(empty_ids):,} documents with no text, "
+            "which no search finds"
+        )
+    absent = len(set(collection.absent) - empty_ids)
+    if collection.documents and absent:
+        yield f"absent_documents counts {absent:,} judged documents that it lacks as misses"
+    skipping = int((collection.own >= 0).sum())
+    if skipping:
+        yield f"ignore_identical_ids makes {skipping:,} queries skip the document of their own id"
 
 
-def _refuse_unknown(
-    ids: Sequence[str], grades: Cells, what: str, held: Set[str], path: Path, otherwise: str = ""
-) -> None:
-    for name, (where, _) in zip(ids, grades, strict=True):
-        if name not in held:
-            raise LayerclaimsError(
-                f"{where} judges the {what} {name!r:.80}, which {path} lacks. Add it, or delete "
-                f"the row{otherwise}. Ids are text, so 007 is not 7."
-            )
+def _refuse_hidden_answers(collection: Collection, judgements_path: Path) -> None:
+    """Refuse BEIR's rule as a default, if it would hide more answers than chance explains.
+
+    BEIR skips the document that has the query's own id. That is ruinous where each question is
+    numbered as its answer is, and harmless where a few ids coincide by accident.
+    """
+    relevant = collection.relevant
+    hidden = (collection.own[relevant.owners] == relevant.documents).sum()
+    expected_by_chance = len(relevant.owners) / len(collection.ids)
+    # The regularised gamma function gives the chance that a Poisson count is `hidden` or more.
+    if hidden and special.gammainc(hidden, expected_by_chance) < 1e-3:
+        raise LayerclaimsError(
+            f"{judgements_path}: {hidden:,} queries have the id of a relevant document, which BEIR "
+            "would skip. Set ignore_identical_ids = false; or for BEIR's figures, true."
+        )
 
 
-def _remarks(found: Collection, empty: Set[str]) -> Iterator[str]:
-    if barren := len(found.queries) - len(set(found.relevant.owners)):
-        yield f"{barren:,} of {len(found.queries):,} queries have nothing relevant, and score 0"
-    if empty:
-        yield f"skip_empty leaves out {len(empty):,} documents with no text, which no search finds"
-    if found.documents and (lacking := len(set(found.absent) - empty)):
-        yield f"absent_documents counts {lacking:,} judged documents that it lacks as misses"
-    if own := int((found.own >= 0).sum()):
-        yield f"ignore_identical_ids makes {own:,} queries skip the document of their own id"
-
-
-def _collection(
+def _build_collection(
     documents: list[Entry],
     queries: list[Entry],
     grades: Grades,
-    files: Sequence[Path],
     spec: RetrievalSet,
+    *,
+    documents_path: Path,
+    queries_path: Path,
+    judgements_path: Path,
 ) -> Collection:
-    names, rule = (str(files[0]), str(files[1])), spec.ignore_identical_ids
-    found = Collection.of((each for each in documents if each.text), queries, grades, names)
-    found = replace(found, identical_ids=True if spec.folder and rule is None else rule)
-    owners, relevant, _ = found.relevant
-    if not len(owners):
-        raise LayerclaimsError(f"{files[2]}: no grade is above 0. Check columns.relevance.")
-    if len(found.queries) > MAX_QUERIES:
-        raise LayerclaimsError(f"{files[2]}: judges over {MAX_QUERIES:,} queries. Use a sample.")
-    lost, by_accident = (found.own[owners] == relevant).sum(), len(owners) / len(found.ids)
-    if rule is None and lost and special.gammainc(lost, by_accident) < 1e-3:  # Poisson's tail
-        raise LayerclaimsError(
-            f"{files[2]}: {lost:,} queries have the id of a relevant document, which BEIR would "
-            "skip. Set ignore_identical_ids = false; or for BEIR's figures, true."
-        )
-    return replace(found, remarks=[*_remarks(found, {e.id for e in documents if not e.text})])
+    """Join the three parts and check the whole. Documents with no text are left out."""
+    searchable = (document for document in documents if document.text)
+    collection = Collection.of(
+        searchable, queries, grades, (str(documents_path), str(queries_path))
+    )
+    follows_beir = bool(spec.folder) and spec.ignore_identical_ids is None
+    identical_ids = True if follows_beir else spec.ignore_identical_ids
+    collection = replace(collection, identical_ids=identical_ids)
 
-
-def _queries(
-    file: File, spec: RetrievalSet, judged: Judgements
-) -> tuple[list[str], list[Entry], Set[str], int]:
-    """The judgements' queries as the file spells them; their entries; all its segments and rows."""
-    name, text = column_for(spec, "query_id", 1, "id"), column_for(spec, "query", 2, *_TEXT)
-    sheet = Sheet.read(file.path, [name, text], file.dialect, QUERIES)
-    _check_width(sheet, text)
-    spelled = _spelled(judged.queries, rows := _rows_by_id(sheet, name))
-    _refuse_unknown(spelled, judged.grades, "query", rows.keys(), file.path)
-    ids = sorted(set(spelled), key=rows.__getitem__)
-    if not spec.skip_unjudged and len(ids) < len(rows):
+    if not len(collection.relevant.owners):
+        raise LayerclaimsError(f"{judgements_path}: no grade is above 0. Check columns.relevance.")
+    if len(collection.queries) > MAX_JUDGED_QUERIES:
         raise LayerclaimsError(
-            f"{file.path}: row {min(rows[each] for each in rows.keys() - ids)} has no judgement. "
-            "Judge it, delete the row, or set skip_unjudged = true."
+            f"{judgements_path}: judges over {MAX_JUDGED_QUERIES:,} queries. Use a sample."
         )
-    entries = _query_entries(sheet.only([rows[each] for each in ids]), spec, ids, text)
-    segments = {label_key(each.segment): each.segment for each in entries if spec.segment}
-    for _, cell in sheet.cells(Column("segment", spec.segment)) if spec.segment else ():
-        if _has_text(cell):
-            segments.setdefault(label_key(cell), text_of(cell))
-    return spelled, entries, set(segments.values()), len(rows)
+    if spec.ignore_identical_ids is None:
+        _refuse_hidden_answers(collection, judgements_path)
+    empty_ids = {document.id for document in documents if not document.text}
+    return replace(collection, remarks=list(_remarks(collection, empty_ids)))
 
 
 def from_files(
-    of_documents: File | None, of_queries: File | None, of_judgements: File, spec: RetrievalSet
+    document_file: File | None, query_file: File | None, judgement_file: File, spec: RetrievalSet
 ) -> Collection:
-    """Only judged queries are read."""
-    judged, documents, read = read_judgements(of_judgements, spec), list[Entry](), 0
-    queries = [Entry(name, "", row) for row, name in enumerate(dict.fromkeys(judged.queries))]
-    segments: Set[str] = set()
-    asked = len(queries)
-    if of_queries:
-        spelled, queries, segments, asked = _queries(of_queries, spec, judged)
-        judged = judged._replace(queries=spelled)
-    if of_documents:
-        documents, read = _documents(of_documents, spec, set(judged.documents))
-        held = {each.id for each in documents}
-        judged = judged._replace(documents=_spelled(judged.documents, held))
+    """Read a collection from its three files. Only the queries that have a judgement are kept.
+
+    A set that only evaluates other systems' runs may lack the documents and the queries.
+    """
+    judgements = read_judgements(judgement_file, spec)
+    if query_file:
+        queries = _read_queries(query_file, spec, judgements)
+    else:
+        queries = _queries_without_texts(judgements)
+    judgements = judgements._replace(query_ids=queries.judged_ids)
+
+    documents: list[Entry] = []
+    document_count = 0
+    if document_file:
+        documents, document_count = _read_documents(
+            document_file, spec, set(judgements.document_ids)
+        )
+        known_ids = {document.id for document in documents}
+        judgements = judgements._replace(
+            document_ids=_respell_ids(judgements.document_ids, known_ids)
+        )
         if not spec.absent_documents:
-            how = "; or to count it as a miss, set absent_documents = true"
-            _refuse_unknown(*judged[1:], "document", held, of_documents.path, how)
-    paths = [(each or of_judgements).path for each in (of_documents, of_queries, of_judgements)]
-    grades = grades_of(judged, of_judgements.dialect.decimal)
-    found = _collection(documents, queries, grades, paths, spec)
-    said = (
-        f"skip_unjudged leaves out {asked - len(queries):,} of {asked:,} queries, with no judgement"
+            _refuse_unknown_ids(
+                judgements.document_ids,
+                judgements.grade_cells,
+                known_ids,
+                what="document",
+                path=document_file.path,
+                other_remedy="; or to count it as a miss, set absent_documents = true",
+            )
+
+    collection = _build_collection(
+        documents,
+        queries.judged_queries,
+        grades_of(judgements, judgement_file.dialect.decimal),
+        spec,
+        documents_path=(document_file or judgement_file).path,
+        queries_path=(query_file or judgement_file).path,
+        judgements_path=judgement_file.path,
     )
-    remarks = [said] * (asked > len(queries))
-    return replace(found, remarks=[*remarks, *found.remarks], segments=segments, read=read)
+    remarks = list(collection.remarks)
+    unjudged = queries.row_count - len(queries.judged_queries)
+    if unjudged:
+        counts = f"{unjudged:,} of {queries.row_count:,}"
+        remarks.insert(0, f"skip_unjudged leaves out {counts} queries, with no judgement")
+    return replace(collection, remarks=remarks, segments=queries.segments, read=document_count)
 
 
 def in_folder(folder: Path, spec: RetrievalSet) -> tuple[File, File, File]:
-    """BEIR's three files."""
-    names = "corpus.jsonl", "queries.jsonl", f"qrels/{spec.split}.tsv"
-    documents, queries, judgements = (File(folder / name, spec.dialect) for name in names)
-    return documents, queries, judgements
+    """Name the documents, queries and judgements of a folder that is laid out as BEIR's are."""
+    return (
+        File(folder / "corpus.jsonl", spec.dialect),
+        File(folder / "queries.jsonl", spec.dialect),
+        File(folder / f"qrels/{spec.split}.tsv", spec.dialect),
+    )
 
 
-def _once_each(path: Path, what: str, entries: list[Entry]) -> list[Entry]:
-    """The first entry of each id, whose later rows must say the same."""
-    found: dict[str, Entry] = {}
-    for each in entries:
-        first = found.setdefault(each.id, each)
-        if first.text.strip() != each.text.strip() or first[3:] != each[3:]:
+def _without_repeats(path: Path, what: str, entries: list[Entry]) -> list[Entry]:
+    """Keep the first entry of each id. Any later row with that id must agree with it."""
+
+    def content(entry: Entry) -> tuple[str, str, str]:
+        return entry.text.strip(), entry.group, entry.segment
+
+    first_entries: dict[str, Entry] = {}
+    for entry in entries:
+        first = first_entries.setdefault(entry.id, entry)
+        if content(entry) != content(first):
             raise LayerclaimsError(
-                f"{path}: row {each.row} repeats the {what} of row {first.row} with another text, "
+                f"{path}: row {entry.row} repeats the {what} of row {first.row} with another text, "
                 "group or segment. Make them agree, give each its own id, or delete the row."
             )
-    return list(found.values())
+    return list(first_entries.values())
+
+
+def _ids_or_texts(table: DataTable, id_column: Column, texts: Sequence[str]) -> list[str]:
+    """Read a column of ids. If the table has none, the trimmed texts serve as ids."""
+    if table.should_read(id_column):
+        return table.ids(id_column, "id")
+    return [text.strip() for text in texts]
 
 
 def from_table(path: Path, spec: RetrievalSet) -> Collection:
-    """From rows of query, document and relevance. Where there are no ids, the texts serve."""
-    query, document = column_for(spec, "query", 1), column_for(spec, "document", 2, *_TEXT)
-    grade = column_for(spec, "relevance", 3)
-    sheet = Sheet.read(path, [query, document, grade], spec.dialect, JUDGEMENTS)
-    if not isinstance(grade.given, int):
-        sheet.check_width(3, "Set columns.query, columns.document and columns.relevance")
-    texts = list(_texts(sheet, spec, document))
-    query_ids, document_ids = (
-        sheet.ids(c, "id")
-        if sheet.has(c := column_for(spec, key, None))
-        else [*map(str.strip, own)]
-        for key, own in (
-            ("query_id", sheet.texts(query, "query", MAX_CHARACTERS)),
-            ("document_id", texts),
-        )
+    """Read a collection from one table, which has a query, a document and a grade in each row."""
+    query_column = column_for(spec, "query", 1)
+    document_column = column_for(spec, "document", 2, _TEXT_NAMES)
+    grade_column = column_for(spec, "relevance", 3)
+    needed = [query_column, document_column, grade_column]
+    table = read_table(path, needed, spec.dialect, JUDGEMENT_LIMIT)
+    if not grade_column.is_chosen_by_position:
+        table.check_width(3, "Set columns.query, columns.document and columns.relevance")
+
+    document_texts = _document_texts(table, spec, document_column)
+    query_texts = table.texts(query_column, "query", MAX_CHARACTERS)
+    query_ids = _ids_or_texts(table, column_for(spec, "query_id"), query_texts)
+    document_ids = _ids_or_texts(table, column_for(spec, "document_id"), document_texts)
+
+    queries = _without_repeats(path, "query", _query_entries(table, spec, query_ids, query_column))
+    grades = grades_of(Judgements(query_ids, document_ids, table.cells(grade_column)), spec.decimal)
+    documents = list(map(Entry, document_ids, document_texts, table.row_numbers))
+    return _build_collection(
+        _without_repeats(path, "document", documents),
+        queries,
+        grades,
+        spec,
+        documents_path=path,
+        queries_path=path,
+        judgements_path=path,
     )
-    documents = [Entry(*each) for each in zip(document_ids, texts, dict(sheet.rows), strict=True)]
-    queries = _once_each(path, "query", _query_entries(sheet, spec, query_ids, query))
-    grades = grades_of(Judgements(query_ids, document_ids, sheet.cells(grade)), spec.decimal)
-    return _collection(_once_each(path, "document", documents), queries, grades, [path] * 3, spec)

@@ -1,0 +1,222 @@
+"""Read a table out of a file as people save it: with a title, empty rows, or no header."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from layerclaims._files import refuse_pointer
+from layerclaims._words import listing
+from layerclaims.datasets import formats
+from layerclaims.datasets.cells import trimmed_text
+from layerclaims.datasets.columns import Column, plain
+from layerclaims.datasets.delimited import DELIMITERS, HeaderTest, delimited_table
+from layerclaims.datasets.tables import (
+    SELF_NAMING,
+    DataTable,
+    Dialect,
+    NumberedRow,
+    SizeLimit,
+    too_many_rows,
+    type_of,
+)
+from layerclaims.errors import LayerclaimsError, TooLarge
+
+_HEADER_WITHIN = 50  # The header must be among this many filled rows, since a title may precede it.
+_USUAL_LIMIT = SizeLimit()
+
+
+def _filled_rows(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
+    return (row for row in rows if any(map(trimmed_text, row.cells)))
+
+
+@dataclass(frozen=True)
+class _TableReader:
+    """Reads the rows of one file, which should have the `needed` columns."""
+
+    path: Path
+    suffix: str
+    needed: Sequence[Column]
+    dialect: Dialect
+    limit: SizeLimit
+
+    def names_every_column(self, cells: Sequence[Any]) -> bool:
+        return all(column.places(cells) for column in self.needed)
+
+    def names_some_column(self, cells: Sequence[Any]) -> bool:
+        return any(column.places(cells) for column in self.needed)
+
+    def read_rows(self, is_header: HeaderTest | None) -> list[NumberedRow]:
+        """Return the filled rows, starting from the header unless `is_header` is None."""
+        path, limit = self.path, self.limit
+        if self.suffix == ".parquet":
+            return self._from_first_row(formats.parquet_rows(path, limit))
+        if self.suffix in SELF_NAMING:
+            return self._from_first_row(formats.json_rows(path, limit.bytes))
+
+        def find_table(rows: Iterable[NumberedRow]) -> list[NumberedRow]:
+            if is_header is None:
+                return self._within_limit((), _filled_rows(rows))
+            return self._from_header(_filled_rows(rows), is_header)
+
+        if self.suffix == ".xlsx":
+            return formats.workbook_table(path, find_table, self.dialect.sheet)
+        if self.suffix in DELIMITERS:
+            return delimited_table(
+                path,
+                find_table,
+                is_header,
+                delimiters=self.dialect.delimiter or DELIMITERS[self.suffix],
+                min_width=len(self.needed),
+                quotes=self.dialect.quotes,
+                max_bytes=limit.bytes,
+            )
+        raise LayerclaimsError(
+            f"{path}: unknown type. Save it as .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
+        )
+
+    def _within_limit(self, names: Sequence[Any], rows: Iterable[NumberedRow]) -> list[NumberedRow]:
+        """Collect the rows of data, and stop reading as soon as there are too many."""
+        if self.limit.sampler:
+            rows = self.limit.sampler(names, rows)
+        kept_rows = list(itertools.islice(rows, self.limit.rows + 1))
+        if len(kept_rows) > self.limit.rows:
+            raise too_many_rows(self.path, self.limit.rows)
+        return kept_rows
+
+    def _from_first_row(self, rows: Iterator[NumberedRow]) -> list[NumberedRow]:
+        """Return the first row, which is known to be the header, and the filled rows below it."""
+        header = next(rows)
+        return [header, *self._within_limit(header.cells, _filled_rows(rows))]
+
+    def _from_header(self, rows: Iterator[NumberedRow], is_header: HeaderTest) -> list[NumberedRow]:
+        """Skip any title, and return the header and the rows below it. With no header, none."""
+        widths = []
+        for row in itertools.islice(rows, _HEADER_WITHIN):
+            width = sum(1 for cell in row.cells if trimmed_text(cell))
+            widths.append(width)
+            if not is_header(row.cells):
+                continue
+            # A title has fewer cells than the header. Three or more rows as wide as it are data.
+            if len(widths) > 3 and min(widths) == width:
+                raise LayerclaimsError(
+                    f"{self.path}: row {row.number} reads as its header, and the rows above it as "
+                    "data. Put a header on the first line, or delete the rows above this one."
+                )
+            return [row, *self._within_limit(row.cells, rows)]
+        return []
+
+    def missing_header_error(self) -> LayerclaimsError:
+        """Read the file again for a header with any of the columns, to say which it lacks."""
+        rows = self.read_rows(self.names_some_column)
+        lacking = [column for column in self.needed if not (rows and column.places(rows[0].cells))]
+        may_have_no_header = len(lacking) == len(self.needed) and self.suffix not in SELF_NAMING
+        lacking = lacking or list(self.needed)
+        names = listing(repr(column.chosen or column.usual_names[0]) for column in lacking)
+        remedy = f"Set {listing(column.setting for column in lacking)} to the names that it has"
+        if may_have_no_header:
+            remedy += "; or if it has no header, header = false"
+        return LayerclaimsError(f"{self.path}: no header names {names}. {remedy}.")
+
+
+def _check_file(path: Path, max_bytes: int) -> None:
+    if not path.exists():
+        raise LayerclaimsError(f"{path}: no such file. Put it there, or correct its path.")
+    if path.stat().st_size > max_bytes:
+        raise TooLarge(f"{path}: larger than {max_bytes // 10**6:,} MB. Use a sample.")
+    refuse_pointer(path)
+
+
+def _refuse_unexpected_header(path: Path, first_row: NumberedRow, needed: Sequence[Column]) -> None:
+    """Refuse to read a header as data, where the user said that there is none."""
+    if all(column.without_chosen_position().places(first_row.cells) for column in needed):
+        raise LayerclaimsError(
+            f"{path}: row {first_row.number} is a header. Remove header = false. To set it "
+            'for one file of several, write queries = { file = "…", header = false }.'
+        )
+
+
+def _numbered_names(rows: Sequence[NumberedRow], min_width: int) -> list[str]:
+    """Name the columns of a file with no header, which has as many as most of its rows do."""
+    [(commonest_width, _)] = Counter(len(row.cells) for row in rows).most_common(1)
+    return [f"column {index + 1}" for index in range(max(commonest_width, min_width))]
+
+
+def _sorted_keys(names: Sequence[Any]) -> list[str]:
+    return sorted(filter(None, map(plain, names)))
+
+
+def _repeats_header(row: NumberedRow, header_keys: list[str]) -> bool:
+    """Tell whether a row has the header's names in any order. With one column, it may be a text."""
+    if len(header_keys) < 2:
+        return False
+    # The start of the first cell rules out nearly every row, without going through long texts.
+    first_key = plain(str(row.cells[0] or "")[:100])
+    if first_key and first_key not in header_keys:
+        return False
+    return _sorted_keys(row.cells) == header_keys
+
+
+def _check_rows(
+    path: Path, names: Sequence[Any], rows: Sequence[NumberedRow], *, has_header: bool, ragged: bool
+) -> None:
+    """Refuse the first row that has a field too many, or that is a second header."""
+    header_keys = _sorted_keys(names) if has_header else []
+    for row in rows:
+        extra_cells = row.cells[len(names) :]
+        if not ragged and any(map(trimmed_text, extra_cells)):
+            raise LayerclaimsError(
+                f"{path}: row {row.number} has {len(row.cells)} fields, not {len(names)}. Put "
+                "quotation marks around a text that holds the delimiter, or delete the row."
+            )
+        if _repeats_header(row, header_keys):
+            raise LayerclaimsError(
+                f"{path}: row {row.number} repeats the header, as when two files are "
+                "joined. Check that their columns are in one order, and delete the row."
+            )
+
+
+def read_table(
+    path: Path,
+    needed: Sequence[Column],
+    dialect: Dialect,
+    limit: SizeLimit = _USUAL_LIMIT,
+    *,
+    suffix: str | None = None,
+    ragged: bool = False,
+) -> DataTable:
+    """Read a CSV, TSV, JSON, Parquet or xlsx file. Empty rows and any title are passed over.
+
+    Parameters
+    ----------
+    needed : The columns that the table must have. The header is the first row that names them all.
+    dialect : The user's settings for the file.
+    suffix : The file's type, such as ".csv", if its name does not show that.
+    ragged : Whether a row may have more fields than the table has columns. Those are dropped.
+    """
+    _check_file(path, limit.bytes)
+    suffix = suffix or type_of(path)
+    if suffix in SELF_NAMING:
+        dialect = replace(dialect, header=True)
+    reader = _TableReader(path, suffix, needed, dialect, limit)
+
+    header = None
+    if dialect.header:
+        rows = reader.read_rows(reader.names_every_column)
+        if not (rows and reader.names_every_column(rows[0].cells)):
+            raise reader.missing_header_error()
+        header = rows.pop(0)
+    else:
+        rows = reader.read_rows(is_header=None)
+    if not rows:
+        raise LayerclaimsError(f"{path}: has no rows of data. Add some.")
+
+    if header:
+        names = header.cells
+    else:
+        _refuse_unexpected_header(path, rows[0], needed)
+        names = _numbered_names(rows, min_width=len(needed))
+    _check_rows(path, names, rows, has_header=dialect.header, ragged=ragged)
+    return DataTable.from_rows(path, dialect, names, rows)
