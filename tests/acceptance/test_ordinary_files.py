@@ -30,19 +30,21 @@ criterion = { above = 0 }
 
 
 def write_study(root, stimuli):
+    """Register a study and a model, both called "own". `stimuli` is the TOML of that table."""
     (root / "preregistration").mkdir(exist_ok=True)
     heading = 'format = 2\ntitle = "Own"\ncohorts.main.models = ["own"]\n[stimuli]\n'
     (root / "preregistration/own.toml").write_text(heading + stimuli + CLAIM)
 
 
 def import_file(root, name):
+    """Run `layerclaims import` on a file, and return the finished process."""
     command = [sys.executable, "-m", "layerclaims", "import", "own", name, "--model", "own"]
     return subprocess.run(command, cwd=root, capture_output=True, text=True)
 
 
 def imported_model(root, name):
-    done = import_file(root, name)
-    assert done.returncode == 0, done.stderr
+    process = import_file(root, name)
+    assert process.returncode == 0, process.stderr
     return lc.open_study("own", root).selected[0]
 
 
@@ -50,6 +52,7 @@ def imported_model(root, name):
 
 
 def with_unlabelled_rows(labels):
+    """Give 8 of the 400 rows the label -1, as many data sets do where there is no label."""
     return np.where(np.arange(400) % 50 == 0, -1, labels)
 
 
@@ -145,6 +148,7 @@ def test_numbers_with_a_unit_are_not_classes():
 
 
 def offset_states(kind):
+    """Return float32 states with a small signal, and a huge constant where `kind` says."""
     states = 0.01 * SIGNAL
     if kind == "a constant dimension":
         states[:, 0] = 8000

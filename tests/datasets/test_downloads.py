@@ -27,6 +27,8 @@ BLOB = "git:ce013625030ba8dba906f756967f9e9ca394464a"  # what `git hash-object` 
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):
+    """Serves a folder, and misbehaves in whatever way the server's attributes say."""
+
     def do_GET(self):
         self.server.requests.append(self.path)
         if len(self.server.requests) <= self.server.refusals:
@@ -47,21 +49,26 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def server(tmp_path_factory, cache, monkeypatch):
+    """A server that records its requests. The client's waits are recorded too, and take no time."""
     folder = tmp_path_factory.mktemp("served")
-    with http.server.HTTPServer(
-        ("127.0.0.1", 0), functools.partial(Handler, directory=folder)
-    ) as made:
-        made.folder, made.requests, made.cut, made.silent = folder, [], False, False
-        made.refusals, made.waits = 0, []
-        monkeypatch.setattr(time, "sleep", made.waits.append)
-        made.url = f"http://127.0.0.1:{made.server_port}/"
-        threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
-        yield made
-        made.shutdown()
+    handler = functools.partial(Handler, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        server.folder = folder
+        server.url = f"http://127.0.0.1:{server.server_port}/"
+        server.refusals = 0  # So many first requests are told that the server is busy.
+        server.cut = 0  # So many first responses break off.
+        server.silent = False  # Whether it hangs up with no response.
+        server.requests = []
+        server.waits = []
+        monkeypatch.setattr(time, "sleep", server.waits.append)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture
 def study(tmp_path, server, offline):
+    """A study whose archive is on the server: two files of results, and one of states."""
     project = Project(tmp_path)
     project.extend(f"""
         [archive]
@@ -174,8 +181,9 @@ def test_an_untrusted_certificate_is_named(offline, tmp_path):
 @pytest.mark.parametrize(("name", "count"), [("stsb", 1379), ("snli", 9824)])
 def test_a_corpus_is_fetched_as_it_is_published(server, monkeypatch, name, count):
     """The mirror's files are those at the pinned addresses, byte for byte."""
-    corpus = replace(CORPORA[name], url=server.url + "published")
-    shutil.copy(Path(os.environ["LAYERCLAIMS_DATA"], corpus.name), server.folder / "published")
+    file = replace(CORPORA[name].download, url=server.url + "published")
+    corpus = replace(CORPORA[name], files=[file])
+    shutil.copy(Path(os.environ["LAYERCLAIMS_DATA"], file.name), server.folder / "published")
     monkeypatch.delenv("LAYERCLAIMS_DATA")
     with pytest.raises(MissingEvidence, match="layerclaims fetch"):
         corpus.load()

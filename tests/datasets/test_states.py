@@ -1,3 +1,5 @@
+"""Files of hidden states that another tool saved."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal

@@ -14,18 +14,21 @@ from support import PAIRS, RETRIEVAL, ROWS, SEARCH, TEXTS, csv_of, start
 
 from layerclaims import LayerclaimsError, texts
 
-THREE = 'documents = "documents.csv"\nqueries = "queries.csv"\njudgements = "judgements.csv"'
-OWN = "[stimuli.sets.own]"
+THREE_FILES = 'documents = "documents.csv"\nqueries = "queries.csv"\njudgements = "judgements.csv"'
+SET_HEADING = "[stimuli.sets.own]"
+# Registrations, each a variation on one in `support`.
 LABELLED = TEXTS.replace('group = "group"\n', "")
-PLAIN = re.sub(r"(?s)\[stimuli.probes.p\].*?\n\n", "", LABELLED)
+UNLABELLED = re.sub(r"(?s)\[stimuli.probes.p\].*?\n\n", "", LABELLED)
 UNBINNED = re.sub(r"(?m)^(bins|score_range) = .*\n", "", PAIRS)
-SEGMENTED = RETRIEVAL.replace(OWN, f'{OWN}\nsegment = "topic"')
-IN_FOLDER = RETRIEVAL.replace(THREE, 'folder = "beir"')
+SEGMENTED = RETRIEVAL.replace(SET_HEADING, f'{SET_HEADING}\nsegment = "topic"')
+IN_FOLDER = RETRIEVAL.replace(THREE_FILES, 'folder = "beir"')
+# A setting that an error suggests, such as `quotes = false`, unless it is inside an inline table.
 SETTING = re.compile(r'(?<![\w.])([a-z][\w.]* = (?:"[^"…]{1,6}"|true|false|\[\]|\d+))(?!.*\})')
 
 
-def labelled(*last, usual=("cat", "dog")):
-    labels = [*np.resize(usual, 20), *last]
+def labelled(*last_labels, usual=("cat", "dog")):
+    """Write a CSV of 20 rows with the usual labels, and then from row 22 on, the last labels."""
+    labels = [*np.resize(usual, 20), *last_labels]
     return csv_of("text,label", [(f"text {i}", label) for i, label in enumerate(labels)])
 
 
@@ -34,23 +37,29 @@ def json_lines(*rows):
 
 
 def texts_in(content, name="rows.csv", registration=LABELLED, **settings):
-    lines = "".join(f"\n{key} = {value}" for key, value in settings.items())
-    return registration.replace("rows.csv", name).replace(OWN, OWN + lines), {name: content}
+    """Return the registration and the files of a study of one file. `settings` are TOML values."""
+    lines = [f"{key} = {value}" for key, value in settings.items()]
+    registration = registration.replace("rows.csv", name)
+    registration = registration.replace(SET_HEADING, "\n".join([SET_HEADING, *lines]))
+    return registration, {name: content}
 
 
 def pairs_in(content, name="pairs.csv", **settings):
+    """Return the registration and the files of a study of one file of pairs."""
     return texts_in(content, name, UNBINNED.replace("pairs.csv", name), **settings)
 
 
 def search_with(file, old, new, registration=RETRIEVAL):
+    """Return the registration and the files of a study of retrieval, with one edit to a file."""
     return registration, SEARCH | {file: SEARCH[file].replace(old, new, 1)}
 
 
-def beir(header="query-id\tcorpus-id\tscore\n", *queries):
+def beir(qrels_header="query-id\tcorpus-id\tscore\n", *more_queries):
+    """Return the files of a BEIR folder with one document, which answers one query."""
     return {
         "beir/corpus.jsonl": json_lines({"_id": "d", "title": "A", "text": "cat"}),
-        "beir/queries.jsonl": json_lines({"_id": "q", "text": "which"}, *queries),
-        "beir/qrels/test.tsv": f"{header}q\td\t1\n",
+        "beir/queries.jsonl": json_lines({"_id": "q", "text": "which"}, *more_queries),
+        "beir/qrels/test.tsv": f"{qrels_header}q\td\t1\n",
     }
 
 
@@ -122,6 +131,7 @@ REFUSED = {
 
 
 def refusal(project):
+    """Return the error that reading the study's data gives, or None."""
     try:
         project.study.kind.stimuli()
         project.study.meaning()
@@ -131,12 +141,14 @@ def refusal(project):
 
 
 def remedies(message):
+    """List what an error tells the user to do: each setting, and perhaps to delete the row."""
     return [*SETTING.findall(message), *re.findall("delete the row", message)]
 
 
 def follow(project, message, remedy):
+    """Add the setting to the registration, or delete the row that the message names."""
     if remedy != "delete the row":
-        table = "[stimuli.probes.p]" if remedy.startswith("classes") else OWN
+        table = "[stimuli.probes.p]" if remedy.startswith("classes") else SET_HEADING
         project.edit(table, f"{table}\n{remedy}")
         return
     file, row = re.match(r"(.*?): row (\d+)", message).groups()
@@ -160,13 +172,14 @@ def test_a_refusal_names_its_file_row_and_cause_and_each_remedy_works(tmp_path, 
 
 
 def texts_of(tmp_path, study):
-    return [each.text for each in start(tmp_path, *study).study.kind.stimuli()]
+    """List the texts that a model would read, given a registration and its files."""
+    return [stimulus.text for stimulus in start(tmp_path, *study).study.kind.stimuli()]
 
 
 def test_a_text_keeps_its_spaces_and_line_breaks(tmp_path):
     written = ["Assistant:\n", "a fine film . ", " indented"]
     rows = json_lines(*({"text": each} for each in written))
-    assert texts_of(tmp_path, texts_in(rows, "rows.jsonl", PLAIN)) == written
+    assert texts_of(tmp_path, texts_in(rows, "rows.jsonl", UNLABELLED)) == written
     assert set(texts_of(tmp_path, pairs_in('s1,s2\n"a\n",b \n'))) == {"a\n", "b "}
     assert "doc 7 t0 " in texts_of(tmp_path, search_with("documents.csv", "7 t0", "7 t0 "))
 
@@ -202,19 +215,19 @@ def test_numbered_classes_are_as_they_are_written_and_may_have_a_mark_for_missin
     project.edit("penalty", "classes = true\npenalty")
     assert project.study.kind.probers()["p"].design.labels.classes == ("-99", "3.1", "3.10", "3.2")
     project.edit("classes = true\n", "")
-    project.edit(OWN, f'{OWN}\nmissing = ["-99"]')
+    project.edit(SET_HEADING, f'{SET_HEADING}\nmissing = ["-99"]')
     assert "row 23 has the label '-99', which marks a missing" in refusal(project)
 
 
 def test_a_headerless_txt_of_120_000_rows_is_split_at_its_tabs(tmp_path):
     rows = "".join(f'tr\tPAST\tHe said , " no , {i} .\n' for i in range(120_000))
-    found = texts_of(tmp_path, texts_in(rows, "rows.txt", PLAIN, header="false", text=3))
+    found = texts_of(tmp_path, texts_in(rows, "rows.txt", UNLABELLED, header="false", text=3))
     assert (len(found), found[7]) == (120_000, 'He said , " no , 7 .')
 
 
 def test_a_long_cell_in_an_unused_column_is_read(tmp_path):
     rows = f'text,notes\na,"{"x" * 150_000}"\nb,\n'
-    assert texts_of(tmp_path, texts_in(rows, registration=PLAIN)) == ["a", "b"]
+    assert texts_of(tmp_path, texts_in(rows, registration=UNLABELLED)) == ["a", "b"]
 
 
 def test_thousands_are_read_where_they_are_plain(tmp_path):
@@ -227,7 +240,7 @@ def test_an_array_of_json_rows(tmp_path):
 
 
 def test_a_workbooks_line_break_is_one_and_its_error_is_no_text(tmp_path):
-    project, book = start(tmp_path, PLAIN.replace(".csv", ".xlsx"), {}), openpyxl.Workbook()
+    project, book = start(tmp_path, UNLABELLED.replace(".csv", ".xlsx"), {}), openpyxl.Workbook()
     for text in ("text", "one_x000D_\ntwo", "three"):
         book.active.append([text])
     book.save(tmp_path / "rows.xlsx")
@@ -239,14 +252,14 @@ def test_a_workbooks_line_break_is_one_and_its_error_is_no_text(tmp_path):
 
 def test_parquet_in_parts_with_an_odd_date_a_repeated_name_or_a_damaged_page(tmp_path):
     project, path = (
-        start(tmp_path, PLAIN.replace(".csv", ".parquet"), {}),
+        start(tmp_path, UNLABELLED.replace(".csv", ".parquet"), {}),
         tmp_path / "rows.parquet",
     )
     parquet.write_table(pyarrow.table([["a", "b"], ["c", "d"]], ["text", "text"]), path)
     assert "which of 'text' (1), 'text' (2)" in refusal(project)
     parquet.write_table(pyarrow.table({"text": [f"text {i}" for i in range(500)]}), path)
     path.write_bytes(path.read_bytes()[:20] + bytes(200) + path.read_bytes()[220:])
-    assert "rows.parquet: is not whole Parquet" in refusal(project)
+    assert "rows.parquet: is damaged, or is not a Parquet file" in refusal(project)
     path.unlink()
     path.mkdir()
     for text in "ab":
@@ -256,6 +269,7 @@ def test_parquet_in_parts_with_an_odd_date_a_repeated_name_or_a_damaged_page(tmp
 
 
 def digests(tmp_path, registration=RETRIEVAL, **files):
+    """Return the data digests of the study of retrieval, with some of its files replaced."""
     return start(tmp_path, registration, SEARCH | files).study.kind.data_digests()
 
 
@@ -309,7 +323,7 @@ def test_no_column_is_guessed(tmp_path, study, cause):
 
 
 def test_a_row_of_formulas_that_were_never_calculated_is_not_passed_over(tmp_path):
-    project, book = start(tmp_path, PLAIN.replace(".csv", ".xlsx"), {}), openpyxl.Workbook()
+    project, book = start(tmp_path, UNLABELLED.replace(".csv", ".xlsx"), {}), openpyxl.Workbook()
     for text in ("text", "one", "two", '=A2&"!"'):
         book.active.append([text])
     book.save(tmp_path / "rows.xlsx")

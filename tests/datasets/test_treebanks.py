@@ -11,8 +11,8 @@ from layerclaims import LayerclaimsError
 from layerclaims.datasets.texts import Layout, Rows
 
 
-def line(place, form, upos="X", feats="_", misc="_"):
-    return f"{place}\t{form}\t_\t{upos}\t_\t{feats}\t_\t_\t_\t{misc}\n"
+def line(word_id, form, upos="X", feats="_", misc="_"):
+    return f"{word_id}\t{form}\t_\t{upos}\t_\t{feats}\t_\t_\t_\t{misc}\n"
 
 
 TREEBANK = "".join(

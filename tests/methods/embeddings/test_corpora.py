@@ -31,8 +31,9 @@ def world(tmp_path, cache, monkeypatch):
     PLACES.to_csv(tmp_path / "places.csv", index=False)
     monkeypatch.setenv("LAYERCLAIMS_DATA", str(tmp_path))
     files = [Download("places.csv", "", lambda path: True)]
+    corpus = corpora.TextCorpus("Places", files, corpora._parse_places)
     for name in ("world", "scifact"):
-        monkeypatch.setitem(corpora.CORPORA, name, corpora.Corpus("Places", files, corpora._places))
+        monkeypatch.setitem(corpora.CORPORA, name, corpus)
     project = start(tmp_path, TEXTS, {})
     project.edit(
         'file = "rows.csv"\ngroup = "group"\nvectors = [-1]', 'corpus = "world"\nsample = 120'

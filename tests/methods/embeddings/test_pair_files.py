@@ -1,3 +1,5 @@
+"""Files of pairs as people save them: each gives the same pairs, or an error with its row."""
+
 import csv
 import io
 import json
@@ -11,7 +13,7 @@ from pyarrow import parquet
 from layerclaims import LayerclaimsError
 from layerclaims.datasets import tables
 from layerclaims.methods.embeddings.pairs import reading
-from layerclaims.methods.embeddings.pairs.reading import Layout
+from layerclaims.methods.embeddings.pairs.reading import PairLayout
 
 HEADER = ["sentence1", "sentence2", "score"]
 ROWS = [
@@ -37,8 +39,9 @@ def workbook(path, **sheets):
 
 
 def read(tmp_path, name, text, **layout):
+    """Save a file, and return the two sentences and the score of each pair in it."""
     (tmp_path / name).write_bytes(text.encode())
-    return sorted(pair[:3] for pair in reading.read(tmp_path / name, Layout(**layout)))
+    return sorted(pair[:3] for pair in reading.read_pairs(tmp_path / name, PairLayout(**layout)))
 
 
 CLEAN = sorted((a, b, score / 5) for a, b, score in ROWS)
@@ -76,14 +79,16 @@ def test_parquet_and_xlsx_give_the_clean_pairs(tmp_path):
         data=[["A title"], [], HEADER, ROWS[0], [], *ROWS[1:]],
     )
     for name in ("p.parquet", "p.xlsx"):
-        assert sorted(pair[:3] for pair in reading.read(tmp_path / name, Layout())) == CLEAN
+        assert (
+            sorted(pair[:3] for pair in reading.read_pairs(tmp_path / name, PairLayout())) == CLEAN
+        )
 
 
 def test_two_sheets_of_pairs_need_a_setting(tmp_path):
     workbook(tmp_path / "p.xlsx", dev=[HEADER, *ROWS], test=[HEADER, ROWS[0]])
     with pytest.raises(LayerclaimsError, match=r"'dev', 'test'. Set sheet"):
-        reading.read(tmp_path / "p.xlsx", Layout())
-    assert len(reading.read(tmp_path / "p.xlsx", Layout(sheet="test"))) == 1
+        reading.read_pairs(tmp_path / "p.xlsx", PairLayout())
+    assert len(reading.read_pairs(tmp_path / "p.xlsx", PairLayout(sheet="test"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""`pairs.table` has its rows in the same order as a model's vectors and cosines."""
+
 import numpy as np
 import pandas as pd
 import pytest
