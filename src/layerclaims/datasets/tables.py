@@ -114,7 +114,7 @@ class DataTable:
         import pandas as pd
 
         # Left to infer a type, pandas would turn an empty name into NaN.
-        header = pd.Index(names, dtype="object", tupleize_cols=False)
+        header: pd.Index[Any] = pd.Index(list(names), dtype=object, tupleize_cols=False)
         return replace(self, frame=self.frame.set_axis(header, axis="columns"))
 
     def with_rows(self, row_numbers: list[int]) -> Self:
