@@ -36,7 +36,7 @@ def load(name, study, loader=AutoModelForCausalLM):
 
 
 def abstracts(count):
-    return [cells[0] for _, cells in CORPORA["scifact"].sheet(count).rows]
+    return CORPORA["scifact"].sheet(count).values_at(0)
 
 
 def indirect_objects():

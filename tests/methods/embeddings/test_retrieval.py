@@ -183,7 +183,7 @@ def test_a_bad_row_is_named(own, file, old, new, message):
 
 
 def test_too_many_documents_are_refused(own, monkeypatch):
-    monkeypatch.setattr(reading, "DOCUMENTS", reading.DOCUMENTS._replace(rows=39))
+    monkeypatch.setattr(reading, "DOCUMENT_LIMIT", reading.DOCUMENT_LIMIT._replace(rows=39))
     with pytest.raises(
         LayerclaimsError, match=r"documents\.csv: has more than 39 rows. Set `sample`"
     ):
@@ -201,7 +201,7 @@ def test_a_corpus_past_the_limit_is_sampled_as_it_is_read(own, monkeypatch, suff
         getattr(table, f"to_{suffix}")(path, index=False)
     own.edit('"documents.csv"', f'"{path.name}"\nsample = 60')
     whole = own.study.kind.stimuli()
-    monkeypatch.setattr(reading, "DOCUMENTS", reading.DOCUMENTS._replace(**limit))
+    monkeypatch.setattr(reading, "DOCUMENT_LIMIT", reading.DOCUMENT_LIMIT._replace(**limit))
     assert (len(whole), own.study.kind.stimuli()) == (60 + 20, whole)
     assert "sample keeps 60 of 300 documents" in own.study.kind.account("own")
 
