@@ -1,12 +1,13 @@
 """Claims about a transformer's hidden states, as pytest tests over model × layer.
 
-The names here load on first use, since pytest imports this package in every project.
+pytest imports this package in every project where it is installed, even one with no claims. So each
+public name is imported only when it is first used.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # These imports are for type checkers and editors. `__getattr__` does the work.
     from layerclaims import magnitudes, pairs, plots, retrieval, texts, trends
     from layerclaims._memo import memoise
     from layerclaims.claims.exhibits import exhibit
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from layerclaims.models.loaded_model import LoadedModel, load
     from layerclaims.plotting.displays import Chart, Table
     from layerclaims.projects.discovery import open_study
-    from layerclaims.projects.registering import register
+    from layerclaims.projects.registering.register import register
     from layerclaims.pytest_plugin.claim import Claim
     from layerclaims.report.frames import load_results
     from layerclaims.stats import controls
@@ -93,7 +94,19 @@ __all__ = [
     "trends",
 ]
 
-_HOMES = {
+# The public names that are modules, each with its path in this package.
+_PUBLIC_MODULES = {
+    "controls": "stats.controls",
+    "magnitudes": "magnitudes",
+    "pairs": "pairs",
+    "plots": "plots",
+    "retrieval": "retrieval",
+    "texts": "texts",
+    "trends": "trends",
+}
+
+# Every other public name, under the module that it is imported from.
+_NAMES_BY_MODULE = {
     "_memo": ["memoise"],
     "claims.exhibits": ["exhibit"],
     "claims.study": ["Model", "Study"],
@@ -124,7 +137,7 @@ _HOMES = {
     "models.loaded_model": ["LoadedModel", "load"],
     "plotting.displays": ["Chart", "Table"],
     "projects.discovery": ["open_study"],
-    "projects.registering": ["register"],
+    "projects.registering.register": ["register"],
     "pytest_plugin.claim": ["Claim"],
     "report.frames": ["load_results"],
     "stats.estimate": ["Estimate"],
@@ -136,13 +149,11 @@ def __getattr__(name: str) -> Any:
         from importlib.metadata import version
 
         return version("layerclaims")
-    if name == "controls":
-        return import_module("layerclaims.stats.controls")
-    if name in ("magnitudes", "pairs", "plots", "retrieval", "texts", "trends"):
-        return import_module(f"layerclaims.{name}")
-    for home, names in _HOMES.items():
+    if name in _PUBLIC_MODULES:
+        return import_module(f"layerclaims.{_PUBLIC_MODULES[name]}")
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
-            return getattr(import_module(f"layerclaims.{home}"), name)
+            return getattr(import_module(f"layerclaims.{module}"), name)
     raise AttributeError(f"module 'layerclaims' has no attribute {name!r}")
 
 

@@ -1,4 +1,4 @@
-"""`python -m layerclaims`, the form that torchrun and `accelerate launch` take."""
+"""Run the command line as `python -m layerclaims`, which torchrun and `accelerate launch` need."""
 
 from layerclaims.cli import main
 

@@ -1,4 +1,8 @@
-"""Statistics for a study of labelled texts."""
+"""Statistics for a study of texts: its probes, geometry, experiments and measurements.
+
+Call these in the tests of a study whose registration has `kind = "texts"`. They read the model's
+fixture, and never run the model.
+"""
 
 from layerclaims.methods.geometry.in_study import (
     activations,

@@ -14,6 +14,7 @@ COLUMNS = {"text": "text", "answer": "answer", "foil": "foil"}
 
 
 def prompts(letters):
+    """Make a row such as "a b a", with the answer " b", for each ordered pair of the letters."""
     pairs = itertools.permutations(letters, 2)
     return [{"text": f"{a} {b} {a}", "answer": f" {b}", "foil": f" {a}"} for a, b in pairs]
 

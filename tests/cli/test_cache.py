@@ -15,21 +15,22 @@ from layerclaims.models.cache import StateCache
 @pytest.fixture
 def folders(cache, tmp_path):
     """Three entries of 1 MB each, last used 1, 10 and 100 days ago."""
-    found = []
+    entry_folders = []
     for days, model, revision in ((1, "prod", "aaa"), (10, "prod", "bbb"), (100, "old", "ccc")):
         entry = StateCache(model, {"revision": revision}, tmp_path / f"project-{revision}")
         with entry.claim([b"k"], wait=True):
             entry.facts(dict)
             entry.write([b"k"], np.ones((1, 1, 1, 250_000)), [[1]])
         os.utime(entry.folder / "key.json", (time.time() - days * 86_400,) * 2)
-        found.append(entry.folder)
-    return found
+        entry_folders.append(entry.folder)
+    return entry_folders
 
 
 def test_each_row_has_its_revision_last_use_and_project(folders, tmp_path):
     rows = [line.split() for line in layerclaims("cache", cwd=tmp_path).stdout.splitlines()]
     day = time.strftime("%Y-%m-%d", time.gmtime(time.time() - 10 * 86_400))
-    assert rows[1] == ["1.0", "MB", "prod@bbb", day, str(tmp_path / "project-bbb")]
+    project = tmp_path / "project-bbb"
+    assert " ".join(rows[1]) == f"1.0 MB prod@bbb last used on {day} by {project}"
 
 
 @pytest.mark.parametrize(

@@ -20,11 +20,13 @@ pytestmark = pytest.mark.usefixtures("cache")
 
 @pytest.fixture
 def templates(tmp_path):
+    """A project with a study of templates."""
     return Project(tmp_path)
 
 
 @pytest.fixture
 def sentences(tmp_path):
+    """A project with a study of 30 sentence pairs."""
     project = Project(tmp_path, PAIRS)
     project.write_pairs(np.arange(30) % 6)
     return project

@@ -1,6 +1,6 @@
-"""For each kind, a tiny study and an edit of every key that the kind adds to the schema.
+"""A tiny study of each kind, with an edit of every key that the kind adds to the schema.
 
-An edit is (old text, new text, whether it makes a fixture stale). test_every_kind.py runs them.
+test_every_kind.py makes each edit, and checks that the lock and the fixture notice it.
 """
 
 from typing import NamedTuple
@@ -11,14 +11,27 @@ STALE, FRESH = True, False
 
 
 class Example(NamedTuple):
+    """A study, and the changes to try on it.
+
+    Attributes
+    ----------
+    registration : The text of its TOML file.
+    files : The text of each of its other files, by path.
+    data_edits : Changes to those files, each as (path, old text, new text).
+    edits : For each dotted key, a change to the registration as (old text, new text, whether it
+        makes a fixture stale).
+    described : Phrases that the report and the document for a registry must both contain.
+    """
+
     registration: str
     files: dict[str, str]
-    data_edits: list[tuple[str, str, str]]  # file, old text, new text
+    data_edits: list[tuple[str, str, str]]
     edits: dict[str, tuple[str, str, bool]]
     described: list[str]
 
 
 def add(table, line, stale):
+    """Make an edit that adds a line at the top of one of the registration's tables."""
     return f"[{table}]", f"[{table}]\n{line}", stale
 
 

@@ -23,8 +23,9 @@ from layerclaims.projects import scaffold
 from layerclaims.projects.locking import lock
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
-WHOLE = (Span, DataFile, RegisteredExperiment)  # which stand for the value of one key
-OF_CORPORA = {"stimuli.sets.corpus", "stimuli.sets.sample"}  # which test_corpora.py edits
+# These tables count as the value of one key, so an example need not edit the keys inside them.
+SINGLE_VALUES = (Span, DataFile, RegisteredExperiment)
+CORPUS_KEYS = {"stimuli.sets.corpus", "stimuli.sets.sample"}  # test_corpora.py edits these.
 TEST = """
 import pytest
 from layerclaims import Estimate
@@ -35,35 +36,41 @@ def test_it(claim, model{layer}):
 """
 
 
-def keys(annotation, path=""):
-    """The dotted keys of a schema, without the names that a user chooses."""
-    if isinstance(annotation, type) and issubclass(annotation, Section) and annotation not in WHOLE:
-        return {
-            key
-            for name, field in annotation.model_fields.items()
-            for key in keys(field.annotation, f"{path}{name}.") or {path + name}
-        }
-    return {key for each in typing.get_args(annotation) for key in keys(each, path)}
+def dotted_keys(annotation, prefix=""):
+    """Collect a schema's keys, such as "stimuli.sets.file", without the names that users choose."""
+    keys = set()
+    is_a_table = isinstance(annotation, type) and issubclass(annotation, Section)
+    if is_a_table and annotation not in SINGLE_VALUES:
+        for name, field in annotation.model_fields.items():
+            inner_keys = dotted_keys(field.annotation, f"{prefix}{name}.")
+            keys |= inner_keys or {prefix + name}
+    else:  # It may be a union or a dict with tables inside.
+        for argument in typing.get_args(annotation):
+            keys |= dotted_keys(argument, prefix)
+    return keys
 
 
 def states_of(texts):
-    """States that depend on the text alone, as a model's do."""
+    """Make states of shape (texts, 3, 8) that depend on the text alone, as a model's do."""
     seeds = (zlib.crc32(text.encode()) for text in texts)
     return np.array([np.random.default_rng(seed).standard_normal((3, 8)) for seed in seeds])
 
 
 def extract(project):
-    return project.add("a", states_of(each.text for each in project.study.kind.stimuli()))
+    """Give the project's model "a" a fixture, and return that model."""
+    texts = [stimulus.text for stimulus in project.study.kind.stimuli()]
+    return project.add("a", states_of(texts))
 
 
 def start(folder, kind):
+    """Write the example project of one kind into a folder."""
     return support.start(folder, EXAMPLES[kind].registration, EXAMPLES[kind].files)
 
 
 @every_kind
 def test_the_example_edits_every_key(kind):
-    own = keys(KINDS[kind].schema) - keys(Registration)
-    assert set(EXAMPLES[kind].edits) == own - (OF_CORPORA if kind == "texts" else set())
+    added_keys = dotted_keys(KINDS[kind].schema) - dotted_keys(Registration)
+    assert set(EXAMPLES[kind].edits) == added_keys - (CORPUS_KEYS if kind == "texts" else set())
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ NOUNS, QUESTIONS = (
 
 @pytest.fixture
 def cells(preloaded, offline, pytester):
+    """A function that runs pytest on the test's project, and returns the table of its verdicts."""
+
     def run():
         assert pytester.runpytest("-p", "no:hypothesispytest", "--claims-record").ret == 0
         return lc.load_results(pytester.path).cells
@@ -32,11 +34,14 @@ def cells(preloaded, offline, pytester):
     return run
 
 
-def assert_same(study, result, **how):
+def assert_same(study, result, **probe_options):
+    """Check that a study gives the numbers of the notebook's result from which it was written."""
     (model,) = study.selected
-    found = texts.probe(model, study.name, **how) if isinstance(result, lc.ProbeResult) else None
-    again = (found or texts.geometry(model)).to_frame()
-    assert_allclose(again, result.to_frame()[again.columns], atol=1e-6)
+    if isinstance(result, lc.ProbeResult):
+        study_table = texts.probe(model, study.name, **probe_options).to_frame()
+    else:
+        study_table = texts.geometry(model).to_frame()
+    assert_allclose(study_table, result.to_frame()[study_table.columns], atol=1e-6)
 
 
 @pytest.mark.parametrize(

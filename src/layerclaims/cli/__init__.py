@@ -1,4 +1,10 @@
-"""The command line. `commands` declares each command, and the other modules do their work."""
+"""The `layerclaims` command.
+
+`commands` declares every command with its options and its help. It imports almost nothing, so that
+`--help` is quick. A command whose work is also available from Python calls `layerclaims.projects`
+or `layerclaims.claims.pipeline` directly. Each other module here holds what only the command line
+needs for one command, such as asking a question or printing a list.
+"""
 
 from layerclaims.cli.commands import app, main
 

@@ -1,4 +1,8 @@
-"""The commands and their options. Each imports what it needs, so that `--help` is quick."""
+"""Declare the commands, their options and their help.
+
+A command's docstring is its `--help` text, and the first sentence also appears in the list of
+commands. Each command imports what it needs only when it runs, so that `--help` is quick.
+"""
 
 import gc
 import io
@@ -17,46 +21,95 @@ if TYPE_CHECKING:
     from layerclaims.claims.study import Study
 
 app = typer.Typer(
-    help="Claims about a transformer's hidden states, as pytest tests over model × layer.",
+    help="""Turn claims about a transformer into pytest tests, judged for each model and layer.
+
+    A study is a set of claims, written down in preregistration/STUDY.toml. That file is its
+    registration. The evidence from one model is kept in a small file, called a fixture, so that
+    pytest never has to load a model.
+
+    To begin, run `layerclaims init DIR`. The usual steps are then `rehearse`, `lock`, `extract`
+    and `pytest`. Run `layerclaims COMMAND --help` to learn about one command.
+    """,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 
-StudyName = Annotated[str, Argument(metavar="STUDY", help="A registration's name, without .toml.")]
+StudyName = Annotated[
+    str,
+    Argument(metavar="STUDY", help="The name of a file in preregistration/, without .toml."),
+]
 StudyNames = Annotated[
-    list[str] | None, Argument(metavar="[STUDY]...", help="Default: every study.")
+    list[str] | None,
+    Argument(
+        metavar="[STUDY]...",
+        help="Names of files in preregistration/, without .toml. Default: every study.",
+    ),
 ]
-Pooling = Annotated[
-    str | None, Option(help="served, mean, mean-special, cls or last, for an unregistered model.")
+PoolingOption = Annotated[
+    str | None,
+    Option(
+        help="How a text's tokens become one vector: mean, mean-special (the mean with special "
+        "tokens), cls (the first token), last, or served (as sentence-transformers does it). "
+        "Only for a model that the registration does not list."
+    ),
 ]
-Prompt = Annotated[str | None, Option(help="Text before each sentence, for an unregistered model.")]
-Replace = Annotated[
-    bool, Option("--replace", help="Write over a fixture that came from another source.")
+PromptOption = Annotated[
+    str | None,
+    Option(
+        help='Text that goes before each of the study\'s texts, such as "query: ". Only for a '
+        "model that the registration does not list."
+    ),
 ]
-Count = Annotated[int | None, Option(min=1, help="How many placebos. Default: 40.")]
-Seed = Annotated[int | None, Option(min=0, help="Default: the registration's.")]
-Width = Annotated[int | None, Option(min=2, help="Of a placebo. Default: the model's, if known.")]
-Runs = Annotated[
-    Path | None, Option(metavar="DIR", help="Also write the rankings here, as TREC runs.")
+ReplaceOption = Annotated[
+    bool,
+    Option(
+        "--replace",
+        help="Write over the model's fixture even if it came from other weights or another file.",
+    ),
+]
+RunsOption = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="For a study of retrieval, also save the rankings in this folder as TREC runs.",
+    ),
+]
+CountOption = Annotated[
+    int | None,
+    Option(min=1, help="How many placebos (simulations with no effect) to rehearse. Default: 40."),
+]
+WidthOption = Annotated[
+    int | None,
+    Option(
+        min=2,
+        help="The number of dimensions of the simulated states. Default: the model's, if known.",
+    ),
 ]
 
 
-def _console() -> "Console":
+def _stdout_console() -> "Console":
     from layerclaims._progress import plain_console
 
     return plain_console(stderr=False)
 
 
-def _studies(names: list[str] | None) -> list["Study"]:
+def _open_studies(names: list[str] | None) -> list["Study"]:
+    """Open the named studies, or all studies, of the project around the working folder."""
     from layerclaims.projects import discovery
 
-    return list(discovery.load(discovery.find_root(Path.cwd()), names).values())
+    root = discovery.find_root(Path.cwd())
+    return list(discovery.load(root, names).values())
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _open_study(name: str) -> "Study":
+    (study,) = _open_studies([name])
+    return study
+
+
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         from importlib.metadata import version
 
         print(f"layerclaims {version('layerclaims')}")
@@ -64,10 +117,13 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _before_any_command(
     context: typer.Context,
     version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version and exit."
+        ),
     ] = False,
 ) -> None:
     context.with_resource(options_as_flags())
@@ -75,52 +131,96 @@ def _options(
 
 @app.command()
 def init(
-    folder: Annotated[Path, Argument(metavar="DIR")],
-    start: Annotated[
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="The project's folder. It is made if it does not exist.")
+    ],
+    template: Annotated[
         str,
         Option(
             "--from",
-            help="starter, probe, upgrade-gate or retrieval-gate; or any bundled study, such as "
-            "indirect-objects or scalar-variability.",
+            metavar="NAME",
+            help="What to copy: starter (a first example), probe (probe your labelled texts), "
+            "upgrade-gate (compare embedding models on sentence pairs) or retrieval-gate (compare "
+            "them on search). You may also name a bundled study, such as indirect-objects or "
+            "scalar-variability.",
         ),
     ] = "starter",
 ) -> None:
-    """Start a project, or add a study to one."""
+    """Start a project, or add an example study to one.
+
+    This writes a study with its tests, settings for pytest and Git, and a workflow for GitHub
+    Actions. It never overwrites a file.
+    """
     from layerclaims.projects import scaffold
 
-    scaffold.init(folder, start, _console())
+    scaffold.init(folder, template, _stdout_console())
 
 
 @app.command()
 def extract(
     study: StudyName,
-    model: Annotated[
+    models: Annotated[
         list[str] | None,
-        Option(help="A Hub id, ID@revision or folder; repeatable. Default: the registered models."),
+        Option(
+            "--model",
+            help="A Hugging Face Hub id, ID@revision, or a folder with a saved model. Repeat the "
+            "option for several models. Default: those that the registration lists.",
+        ),
     ] = None,
-    name: Annotated[str | None, Option(help="The id to file one model under.")] = None,
-    dtype: Annotated[str | None, Option(help="float32 (default), float16 or bfloat16.")] = None,
-    pooling: Pooling = None,
-    prompt: Prompt = None,
-    device: Annotated[str | None, Option(help="cuda, mps or cpu. Default: the best here.")] = None,
+    name: Annotated[
+        str | None,
+        Option(
+            help="What to call the model in the study, if you give only one. Default: its Hub id, "
+            "or its folder's name."
+        ),
+    ] = None,
+    dtype: Annotated[
+        str | None,
+        Option(help="The precision to run in: float32, float16 or bfloat16. Default: float32."),
+    ] = None,
+    pooling: PoolingOption = None,
+    prompt: PromptOption = None,
+    device: Annotated[
+        str | None,
+        Option(help="Where to run: cuda, mps or cpu. Default: the first of these that is here."),
+    ] = None,
     max_memory: Annotated[
-        float | None, Option(min=0.001, help="GB of weights on the device; the rest is offloaded.")
+        float | None,
+        Option(
+            metavar="GB",
+            min=0.001,
+            help="Keep at most this much of the weights on the device, and offload the rest.",
+        ),
     ] = None,
     allow_pickle: Annotated[
-        bool, Option("--allow-pickle", help="Load .bin weights that you trust.")
+        bool,
+        Option(
+            "--allow-pickle",
+            help="Load weights from .bin files. These can run any code, so you must trust them.",
+        ),
     ] = False,
-    replace: Replace = False,
-    runs: Runs = None,
+    replace: ReplaceOption = False,
+    runs: RunsOption = None,
 ) -> None:
-    """Run models on a study's stimuli, and write their fixtures."""
+    """Run models on a study's texts, and save the evidence.
+
+    Each model gets a fixture in fixtures/STUDY/, which holds what the study's claims need. Commit
+    it, and pytest can judge the claims anywhere, without the model. The full hidden states go into
+    a cache outside the project, so running this again reads only new texts.
+    """
     from layerclaims.claims.pipeline.extracting import Hardware
     from layerclaims.cli import extracting
 
-    loaded = _studies([study])[0]
-    hardware = Hardware(device, int(max_memory * 1e9) if max_memory else None, allow_pickle)
-    chosen = {"dtype": dtype, "pooling": pooling, "prompt": prompt}
+    max_bytes = int(max_memory * 1e9) if max_memory else None
     extracting.extract(
-        loaded, model or [], name, chosen, hardware, _console(), replace=replace, runs=runs
+        _open_study(study),
+        models or [],
+        name,
+        {"dtype": dtype, "pooling": pooling, "prompt": prompt},
+        Hardware(device, max_bytes, allow_pickle),
+        _stdout_console(),
+        replace=replace,
+        runs=runs,
     )
 
 
@@ -129,35 +229,52 @@ def import_(
     study: StudyName,
     file: Annotated[
         Path,
-        Argument(help=".npy, .npz or .safetensors; embeddings in .jsonl or .parquet; or a run."),
+        Argument(
+            help="Hidden states or embeddings in .npy, .npz or .safetensors; embeddings in .jsonl "
+            "or .parquet; or a search system's rankings, as a TREC run."
+        ),
     ],
-    model: Annotated[str, Option(help="The id to file the states under.")],
-    array: Annotated[str | None, Option(help="Which array, if the file has several.")] = None,
+    model: Annotated[str, Option(help="What the study calls the model that made the file.")],
+    array: Annotated[
+        str | None, Option(help="The name of the array to read, if the file holds several.")
+    ] = None,
     keys: Annotated[
-        Path | None, Option(help="For plain embeddings, a table of each one's id or text.")
+        Path | None,
+        Option(help="A table with the id or the text of each embedding, if the file has neither."),
     ] = None,
     integers: Annotated[
-        str | None, Option(help="What bytes hold: values, offset (values plus 128) or bits.")
+        str | None,
+        Option(
+            help="What each byte holds, if the embeddings are quantised: values (a number as it "
+            "is), offset (a number plus 128) or bits (eight dimensions of one bit each)."
+        ),
     ] = None,
     similarity: Annotated[
-        str | None, Option(help="cosine, dot, euclidean or manhattan, for an unregistered model.")
+        str | None,
+        Option(
+            help="How two embeddings are compared: cosine, dot, euclidean or manhattan. Only for "
+            "a model that the registration does not list."
+        ),
     ] = None,
-    pooling: Pooling = None,
-    prompt: Prompt = None,
-    replace: Replace = False,
-    runs: Runs = None,
+    pooling: PoolingOption = None,
+    prompt: PromptOption = None,
+    replace: ReplaceOption = False,
+    runs: RunsOption = None,
 ) -> None:
-    """Write a fixture from the states, embeddings or TREC run that another tool made."""
+    """Use states or rankings from another tool as evidence.
+
+    This is for a model that `extract` cannot run, such as one behind an API. Get the study's texts
+    from `layerclaims stimuli STUDY`, run your own tool on them, and import what it saves. The model
+    then gets a fixture in fixtures/STUDY/, like any other.
+    """
     from layerclaims.claims.pipeline.importing import import_states
 
-    chosen = {"pooling": pooling, "prompt": prompt, "similarity": similarity}
-    target = _studies([study])[0].model(model)
     import_states(
-        target,
+        _open_study(study).model(model),
         file,
         array,
-        chosen,
-        _console(),
+        {"pooling": pooling, "prompt": prompt, "similarity": similarity},
+        _stdout_console(),
         replace=replace,
         keys=keys,
         integers=integers,
@@ -167,7 +284,11 @@ def import_(
 
 @app.command()
 def digest(path: Annotated[Path, Argument(help="A model's folder, or a file to import.")]) -> None:
-    """Print its digest, for --claims-digest. The first 40 digits are its `revision`."""
+    """Print the digest that identifies a model or a file.
+
+    Give it to pytest's --claims-digest, to check that a fixture came from exactly these files. Its
+    first 40 digits can also be the model's `revision` in a registration.
+    """
     from layerclaims.claims.pipeline.importing import revision
 
     print(revision(path))
@@ -176,36 +297,49 @@ def digest(path: Annotated[Path, Argument(help="A model's folder, or a file to i
 @app.command()
 def stimuli(
     study: StudyName,
-    model: Annotated[str | None, Option(help="As this model gets them, with its prompts.")] = None,
+    model: Annotated[
+        str | None, Option(help="Show the texts as this model gets them, with any prompt it has.")
+    ] = None,
     tokens: Annotated[
-        bool, Option("--tokens", help="Add its tokens, and the places of those that are read.")
+        bool,
+        Option(
+            "--tokens",
+            help="Also show each text's tokens, and the positions that are read. Needs --model.",
+        ),
     ] = False,
 ) -> None:
-    """Print a study's texts as JSON Lines, in the order that `import` expects."""
-    import json
+    """Print the texts that a study gives to a model.
 
-    from layerclaims._words import printable
-    from layerclaims.cli import extracting
+    Each line is a JSON object. The lines are in the order in which `import` expects the rows of
+    an array.
+    """
+    from layerclaims.cli.stimuli import print_stimuli
 
-    for each in extracting.described(
-        _studies([study])[0], model, tokens=tokens, console=_console()
-    ):
-        line = json.dumps(each, ensure_ascii=False)  # tokens are for people to read
-        print(line if tokens and line == printable(line) else json.dumps(each))
+    print_stimuli(_open_study(study), model, _stdout_console(), with_tokens=tokens)
 
 
 @app.command()
 def fetch(
     studies: StudyNames = None,
     states: Annotated[
-        bool, Option("--states", help="Also get archived hidden states, which are large.")
+        bool,
+        Option(
+            "--states",
+            help="Also download the hidden states that a paper's authors archived. They are large.",
+        ),
     ] = False,
-    corpora: Annotated[bool, Option(help="Get the public corpora.")] = True,
+    corpora: Annotated[
+        bool, Option(help="Whether to download the public corpora that the studies read.")
+    ] = True,
 ) -> None:
-    """Download and verify third-party data. LAYERCLAIMS_DATA names a mirror to use instead."""
+    """Download the public data that studies use.
+
+    Each file is checked against its known checksum. To use a local copy in place of the network,
+    set the environment variable LAYERCLAIMS_DATA to its folder.
+    """
     from layerclaims.cli import inventory
 
-    inventory.fetch(_studies(studies), _console(), states=states, corpora=corpora)
+    inventory.fetch(_open_studies(studies), _stdout_console(), states=states, corpora=corpora)
 
 
 @app.command()
@@ -213,91 +347,143 @@ def status(
     studies: StudyNames = None,
     check: Annotated[
         bool,
-        Option("--check", help="Fail if required evidence is missing, stale or damaged."),
+        Option("--check", help="Exit with status 1 unless everything required is present."),
     ] = False,
 ) -> None:
-    """List the evidence as present, missing or stale, with the command that gets it."""
-    from layerclaims.cli import status
+    """Show which evidence is here, and how to get the rest.
+
+    There is a line for each model's fixture, each download and each study's lock. It starts with
+    one of these words:
+
+    \b
+      present  It is here, and up to date.
+      missing  It has not been made or downloaded yet.
+      stale    The registration, the data or the model has changed since.
+      damaged  It cannot be read.
+      unfit    It is up to date, but has a defect that prevents a verdict.
+      unknown  It cannot be checked until the study's data can be read.
+    """
+    from layerclaims.cli.status import show
     from layerclaims.projects import discovery
 
-    found = status.show(discovery.find_root(Path.cwd()), studies, _console())
-    if found.unreadable or (check and found.faults):
-        raise LayerclaimsError(f"{found.faults} of the lines above need mending.")
+    summary = show(discovery.find_root(Path.cwd()), studies, _stdout_console())
+    if summary.is_incomplete or (check and summary.faults):
+        raise LayerclaimsError(
+            f"Problems found: {summary.faults}. The lines above say how to fix each one."
+        )
 
 
 @app.command()
-def rehearse(study: StudyName, count: Count = None, seed: Seed = None, width: Width = None) -> None:
-    """Run a study's tests on placebos and on planted effects, with no model."""
+def rehearse(
+    study: StudyName,
+    count: CountOption = None,
+    seed: Annotated[
+        int | None, Option(min=0, help="The seed of the simulations. Default: the registration's.")
+    ] = None,
+    width: WidthOption = None,
+) -> None:
+    """Try a study's tests on simulated evidence.
+
+    No model is run. Each claim is judged on placebos, which hold no effect, and on evidence with an
+    effect planted in it. That shows whether it could be supported by chance, or could never be
+    supported. The exit status is 1 if some claim cannot be trusted as written.
+    """
     from layerclaims.cli import rehearsing
 
-    (rehearsed,) = _studies([study])
-    outcomes = rehearsing.rehearse(rehearsed, _console(), count, seed, width)
-    rehearsing.refuse_doubtful_claims(rehearsed, outcomes)
+    opened_study = _open_study(study)
+    outcomes = rehearsing.rehearse(opened_study, _stdout_console(), count, seed, width)
+    rehearsing.refuse_doubtful_claims(opened_study, outcomes)
 
 
 @app.command()
 def lock(
     studies: StudyNames = None,
     amend: Annotated[
-        str | None, Option(metavar="REASON", help="Record the changes since the lock.")
+        str | None,
+        Option(
+            metavar="REASON",
+            help="Accept the changes made since the study was locked, and record why.",
+        ),
     ] = None,
     rehearse: Annotated[
-        bool | None, Option(help="Rehearse first, and store the outcome. A terminal is asked.")
+        bool | None,
+        Option(
+            help="Whether to run `rehearse` first, and keep its outcome in the lock. Default: ask "
+            "if this is a terminal, and otherwise do not rehearse."
+        ),
     ] = None,
-    count: Count = None,
-    width: Width = None,
+    count: CountOption = None,
+    width: WidthOption = None,
 ) -> None:
-    """Freeze a registration and its code, and print them as a document for a registry."""
-    from functools import partial
+    """Freeze a study before you see its evidence.
 
-    from layerclaims._progress import Reporter
-    from layerclaims.cli import rehearsing
-    from layerclaims.projects import locking
+    This records the study's claims, data and test code in preregistration/STUDY.lock. A verdict
+    counts as registered only if its claim was locked before the evidence existed. Any later change
+    needs --amend.
 
-    for study in _studies(studies):
-        reporter, ask = Reporter(study.name), partial(typer.confirm, err=True)
-        offer = partial(rehearsing.offer, study, reporter, rehearse, ask, count, width)
-        print(locking.lock(study, amend, offer if rehearse or amend or not study.lock() else dict))
-        for said in locking.warnings(study):
-            reporter.say(said)
+    It also prints the study as Markdown, which you can send to a registry such as OSF.
+    """
+    from layerclaims.cli.locking import lock_and_print
+
+    for study in _open_studies(studies):
+        lock_and_print(study, amend, should_rehearse=rehearse, count=count, width=width)
 
 
 @app.command()
 def upgrade(
     study: StudyName,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before writing.")] = False,
+    yes: Annotated[
+        bool, Option("--yes", "-y", help="Rewrite the registration without asking first.")
+    ] = False,
 ) -> None:
-    """Show what an earlier release's study needs, and rewrite it in today's format."""
+    """Update a study made with an older layerclaims.
+
+    This shows how the registration would look in the current format, and asks before it rewrites
+    the file. Its meaning and its comments are kept. It also lists any evidence that you need to
+    make again.
+    """
     from layerclaims.cli import upgrading
 
-    upgrading.upgrade(
-        _studies([study])[0], _console(), lambda question: yes or typer.confirm(question)
-    )
+    upgrading.upgrade(_open_study(study), _stdout_console(), should_ask=not yes)
 
 
 @app.command()
 def cache(
-    clear: Annotated[bool, Option("--clear", help="Delete what would be listed.")] = False,
+    clear: Annotated[
+        bool, Option("--clear", help="Delete the entries that would be listed without this option.")
+    ] = False,
     model: Annotated[
-        str | None, Option(metavar="ID[@REVISION]", help="Only this model's states.")
+        str | None, Option(metavar="ID[@REVISION]", help="Select only this model's entries.")
     ] = None,
     older_than: Annotated[
-        float | None, Option(metavar="DAYS", min=0, help="Only those unused for so long.")
+        float | None,
+        Option(metavar="DAYS", min=0, help="Select the entries not used for this many days."),
     ] = None,
     max_size: Annotated[
-        float | None, Option(metavar="GB", min=0, help="Only those past the most recent so many.")
+        float | None,
+        Option(
+            metavar="GB",
+            min=0,
+            help="Select the least recently used entries, so that the others fit in this size.",
+        ),
     ] = None,
 ) -> None:
-    """List the cache of full states, or prune it."""
+    """List or delete the cached hidden states.
+
+    Each line gives an entry's size, its model and revision, the day it was last used, and the
+    projects that used it. Deleting an entry loses no evidence, but the model will have to read
+    those texts again. The environment variable LAYERCLAIMS_CACHE says where the cache is.
+    """
     from layerclaims.cli import caching
 
-    caching.show(_console(), clear=clear, model=model, days=older_than, gigabytes=max_size)
+    caching.show(_stdout_console(), clear=clear, model=model, days=older_than, gigabytes=max_size)
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # `lock > file` must not depend on the locale
-        sys.stdout.reconfigure(encoding="utf-8")
-    gc.set_threshold(100_000)  # importing torch makes a million objects, and no garbage
+    """Run the command line, and show an error in the user's input as a message with no trace."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # `lock > file` must not depend on the locale.
+    gc.set_threshold(100_000)  # Importing torch makes a million objects, and none is garbage.
     try:
         app(prog_name="layerclaims")
     except (LayerclaimsError, OSError) as error:
@@ -306,4 +492,4 @@ def main() -> None:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
     finally:
-        gc.freeze()  # or Python spends seconds on a last collection
+        gc.freeze()  # Otherwise Python spends seconds on a last collection as it exits.

@@ -1,83 +1,82 @@
-"""`extract` and `stimuli`: which models to run, and what to print."""
+"""The `extract` command: choose the models, name each one, and carry on past a failure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
-from layerclaims.claims.pipeline import extracting
-from layerclaims.claims.pipeline.extracting import Hardware
+from layerclaims.claims.pipeline.extracting import Hardware, extract_model
+from layerclaims.claims.pipeline.writer import ReadingOptions
 from layerclaims.claims.study import Study
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models.loaded_model import running
 from layerclaims.projects import discovery
 
 
-def described(
-    study: Study, given: str | None, *, tokens: bool, console: Console
-) -> Iterator[dict[str, Any]]:
-    """Each text as a model gets it; with `tokens`, also its tokens and those that will be read."""
-    model = study.model(discovery.model_id(given, [study])) if given else None
-    if tokens and not (model and given):
-        raise LayerclaimsError("--tokens needs --model, whose tokenizer it uses.")
-    stimuli = study.kind.stimuli(model.spec.prompt if model else None)
-    details: Iterable[dict[str, Any]] = [{}] * len(stimuli)
-    if tokens and model and given:
-        details = extracting.tokens(model, given, console)
-    for each, detail in zip(stimuli, details, strict=True):
-        parts = {"id": each.id, "text": each.text, "span": each.span, "prompt": each.prompt}
-        yield {name: value for name, value in parts.items() if value is not None} | detail
-
-
-def _registered(study: Study, console: Console) -> Iterator[str]:
-    """The registered models, but for those whose evidence comes from elsewhere."""
-    for model in (each for each in study.selected if not each.spec.archived):
-        if (made := model.extracted.stored()) and made.origin == "imported":
-            console.print(f"{model.id}: left alone, as its states were imported")
-        else:
-            yield model.id
-
-
 def extract(
     study: Study,
     models: Sequence[str],
     name: str | None,
-    chosen: dict[str, str | None],
+    options: ReadingOptions,
     hardware: Hardware,
     console: Console,
     *,
     replace: bool = False,
     runs: Path | None = None,
 ) -> None:
-    """Extract each model, going on past one that fails."""
-    models = models or list(_registered(study, console))
-    ids = [name or discovery.model_id(given, [study]) for given in models]
-    if len(set(ids)) < len(set(models)):
-        raise LayerclaimsError("Two models would share a name. Extract each with its own --name.")
-    if models:  # what would fail for every model is said once
-        study.kind.stimuli()
-        running()
-    failed = []
-    for given, model in zip(models, ids, strict=True):
+    """Extract each of some Hub ids or folders, or the registered models if `models` is empty.
+
+    `name` is the id to give a single model in the study. If one of several models fails, the others
+    still run, and an error at the end lists the failures.
+    """
+    models = models or _models_to_extract(study, console)
+    if not models:
+        return
+    model_ids = [name or discovery.model_id(model, [study]) for model in models]
+    if len(set(model_ids)) < len(set(models)):
+        raise LayerclaimsError(
+            "Two models would share a name in the study, and so a fixture. Extract each one in a "
+            "separate command, with its own --name."
+        )
+    # Bad data, or the lack of torch, would make every model fail. Report that only once.
+    study.kind.stimuli()
+    running()
+
+    from layerclaims.models import devices
+
+    failed_ids = []
+    for name_or_path, model_id in zip(models, model_ids, strict=True):
         try:
-            extracting.extract(
-                study.model(model),
-                given,
-                chosen=chosen,
-                hardware=hardware,
-                console=console,
-                replace=replace,
-                runs=runs,
+            model = study.model(model_id)
+            extract_model(
+                model, name_or_path, options, hardware, console, replace=replace, runs=runs
             )
-        except Exception as error:  # a model or its tokenizer can fail in any way
+        except Exception as error:  # A model or its tokenizer can fail in any way.
             if len(models) == 1:
                 raise
-            console.print(f"{model}: failed. {error}")
-            failed.append(model)
-        if model in failed:  # its traceback is gone only now
-            extracting.release()
-    if failed:
+            console.print(f"{model_id}: failed. {error}")
+            failed_ids.append(model_id)
+        if model_id in failed_ids:
+            devices.release()  # Inside `except`, the traceback would still hold the weights.
+    if failed_ids:
         raise LayerclaimsError(
-            f"{len(failed)} of {len(models)} models failed: {', '.join(failed)}."
+            f"{len(failed_ids)} of {len(models)} models failed: {', '.join(failed_ids)}. The cause "
+            "of each failure is printed above."
         )
+
+
+def _models_to_extract(study: Study, console: Console) -> list[str]:
+    """List the registered models, without those whose evidence is archived or was imported."""
+    model_ids = []
+    for model in study.selected:
+        if model.spec.archived:
+            continue
+        provenance = model.extracted.stored()
+        if provenance and provenance.origin == "imported":
+            console.print(
+                f"{model.id}: left alone, as its states were imported. To run the model instead, "
+                f"pass --model {model.id} --replace."
+            )
+        else:
+            model_ids.append(model.id)
+    return model_ids

@@ -1,7 +1,6 @@
-"""The `rehearse` command, and the rehearsal that `lock` offers."""
+"""The `rehearse` command, which prints how each claim fares on simulated evidence."""
 
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from rich.console import Console
 
@@ -15,7 +14,11 @@ from layerclaims.errors import LayerclaimsError
 def rehearse(
     study: Study, console: Console, count: int | None, seed: int | None, width: int | None
 ) -> dict[str, Rehearsed]:
-    """Rehearse a study, print a line for each claim, and return the outcomes that now stand."""
+    """Rehearse a study, and print a line for each claim.
+
+    Return the outcome that now stands for each claim. That is an earlier one, if it was a warning
+    which this rehearsal is too small to lift.
+    """
     from layerclaims.rehearsal import running
 
     study.kind.check_design()
@@ -40,31 +43,6 @@ def refuse_doubtful_claims(study: Study, outcomes: Mapping[str, Rehearsed]) -> N
     doubtful = [claim for claim, outcome in outcomes.items() if outcome.is_doubtful]
     if doubtful:
         raise LayerclaimsError(
-            f"{study.path}: {listing(doubtful)} cannot be trusted as written. Mend the cause "
+            f"{study.path}: {listing(doubtful)} cannot be trusted as written. Fix the cause "
             "that the rehearsal names above, and rehearse again."
         )
-
-
-def offer(
-    study: Study,
-    reporter: Reporter,
-    wanted: bool | None,
-    ask: Callable[[str, bool], bool],
-    count: int | None,
-    width: int | None,
-) -> dict[str, Rehearsed]:
-    """A rehearsal if it is `wanted`, or if someone at a terminal says that it is."""
-    is_asked = wanted is None and sys.stdin.isatty()
-    if wanted is None and not is_asked:
-        reporter.say(
-            f"not rehearsed. `layerclaims lock {study.name} --rehearse` stores a rehearsal"
-        )
-    if not (wanted or (is_asked and ask(f"Rehearse {study.name} on placebos first?", True))):
-        return {}
-    outcomes = rehearse(study, reporter.console, count, None, width)
-    if is_asked and any(outcome.is_doubtful for outcome in outcomes.values()):
-        if not ask("A claim cannot be trusted as written. Lock it all the same?", False):
-            raise LayerclaimsError(
-                f"{study.path}: was not locked. Mend that claim, and lock again."
-            )
-    return outcomes

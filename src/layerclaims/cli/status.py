@@ -1,13 +1,17 @@
-"""`status`: the state of every piece of a project's evidence."""
+"""The `status` command, which reports on each fixture, download and lock of a project.
 
-from collections.abc import Iterator
+A problem with one file never hides the others. So most functions here turn an error into a line of
+the report, where other code would let it propagate.
+"""
+
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from rich.console import Console
 
-from layerclaims._words import printable
+from layerclaims._words import counted, printable
 from layerclaims.claims.evidence import fixtures
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.study import Model, Study, identity
@@ -19,147 +23,204 @@ from layerclaims.datasets.downloads import Download
 from layerclaims.errors import Defect, LayerclaimsError, StaleEvidence
 from layerclaims.projects import discovery
 
-_REGISTRATION, _DATA = "the registration", "the data"
+_REGISTRATION = "the registration"
+_DATA = "the data"
+_CANNOT_COMPARE = "The file is intact. Fix the study's data to see whether it is up to date."
 
 
-class State(StrEnum):
+class FileState(StrEnum):
+    """The word that starts a line. `layerclaims status --help` explains each one."""
+
     PRESENT = "present"
     MISSING = "missing"
     STALE = "stale"
     DAMAGED = "damaged"
-    UNFIT = "unfit"  # it is whole and fresh, and has a defect
-    UNKNOWN = "unknown"  # it cannot be compared with data that cannot be read
+    UNFIT = "unfit"
+    UNKNOWN = "unknown"
 
 
-class Row(NamedTuple):
-    state: State
-    what: str
-    reason: str
-    required: bool = True
+class StatusLine(NamedTuple):
+    """The state of one thing, such as a model's fixture, with its details or its remedy."""
+
+    state: FileState
+    subject: str
+    details: str
+    is_required: bool = True
 
     @property
     def is_fault(self) -> bool:
-        return self.required and self.state is not State.PRESENT
+        return self.is_required and self.state is not FileState.PRESENT
 
     def __str__(self) -> str:
-        spare = " (not required)" if not self.required else ""
-        return f"  {self.state:8} {self.what}: {self.reason}{spare}"
+        line = f"  {self.state:8} {self.subject}: {self.details}"
+        return line if self.is_required else f"{line} (not required)"
 
 
-class Found(NamedTuple):
+class StatusSummary(NamedTuple):
+    """What decides the command's exit status.
+
+    Attributes
+    ----------
+    faults : How many of the required things are not present.
+    is_incomplete : Whether a registration or a data file is unreadable, which can hide more faults.
+    """
+
     faults: int
-    unreadable: bool  # a registration or a data file is, so the list may be incomplete
+    is_incomplete: bool
 
 
-def _lacks_required(model: Model) -> bool:
-    """Whether the model has less than its cohorts require. A baseline needs a fixture."""
-    cohorts = model.study.registration.cohorts.values()
-    wanted = [each.requires for each in cohorts if model.id in each.models] or [Level.EXTRACTION]
-    return not all(model.has(level) for level in wanted if level != "nothing")
+def show(root: Path, study_names: list[str] | None, console: Console) -> StatusSummary:
+    """Print the status of the named studies, or of the whole project at `root`."""
+    downloads.mirror()  # This refuses a LAYERCLAIMS_DATA that is wrong, once for all downloads.
+    sections: dict[str, Iterable[StatusLine]] = {}
+    for name in discovery.registrations(root, study_names):
+        sections[name] = study_status(root, name)
+    if not study_names:
+        leftovers = [StatusLine(FileState.STALE, "file", reason) for reason in gate.unowned(root)]
+        if leftovers:
+            sections["Files that belong to no study"] = leftovers
+
+    faults, is_incomplete = 0, False
+    for title, lines in sections.items():
+        console.print(printable(title), style="bold")
+        for line in lines:
+            console.print(printable(str(line)))
+            if line.is_fault:
+                faults += 1
+            if line.state is FileState.DAMAGED and line.subject in (_REGISTRATION, _DATA):
+                is_incomplete = True
+    return StatusSummary(faults, is_incomplete)
 
 
-def _fixture_row(model: Model, data_is_readable: bool) -> Row:
-    if not model.extracted.is_present():
-        command = f"No fixture. Run `{model.extracted.remedy}`."
-        return Row(State.MISSING, model.id, command, _lacks_required(model))
-    try:
-        if not data_is_readable:
-            fixtures.read(model.extracted.path)
-            return Row(State.UNKNOWN, model.id, "It is whole. Mend the data to see if it is stale.")
-        made, _ = model.fixture().provenance, model.arrays()
-    except LayerclaimsError as error:
-        reason = str(error).removeprefix(f"{model.extracted.path}: ").removeprefix("stale, as ")
-        if not model.registered:  # the gate does not read it
-            reason += " Or delete its fixture, as it is not registered."
-        state = {StaleEvidence: State.STALE, Defect: State.UNFIT}.get(type(error), State.DAMAGED)
-        return Row(state, model.id, reason, required=model.registered)
-    notes = [
-        "imported" if made.origin == "imported" else f"revision {made.revision[:10]}",
-        made.dtype,
-        *filter(None, [identity.unchecked(model.study, model.id, made)]),
-    ]
-    if not model.registered:
-        notes.append("not registered")
-    return Row(State.PRESENT, model.id, ", ".join(notes))
-
-
-def _fixture_rows(study: Study, data_is_readable: bool) -> Iterator[Row]:
-    yield from (_fixture_row(model, data_is_readable) for model in study.selected)
-    known = {model.extracted.path for model in study.selected}
-    for path in sorted(set(fixtures.saved(study.fixture_folder)) - known):
-        try:
-            model = study.model(fixtures.read(path).provenance.model)
-        except LayerclaimsError as error:
-            yield Row(State.DAMAGED, path.name, str(error))
-        else:
-            if model.extracted.path == path:
-                yield _fixture_row(model, data_is_readable)
-            else:
-                yield Row(State.STALE, path.name, f"It is a copy of {model.id}'s. Delete it.")
-
-
-def _download_row(download: Download, command: str, required: bool) -> Row:
-    try:
-        found = download.find()
-    except LayerclaimsError as error:
-        return Row(State.DAMAGED, download.name, str(error))
-    if found:
-        return Row(State.PRESENT, download.name, f"verified as {found.name}")
-    return Row(State.MISSING, download.name, f"Run `{command}`.", required)
-
-
-def _download_rows(study: Study) -> Iterator[Row]:
-    small = {each.name for each in downloads_of(study, states=False, corpora=True)}
-    corpora = {each.name for each in study.kind.downloads()}
-    for each in downloads_of(study, states=True, corpora=True):
-        command = "layerclaims fetch" if each.name in small else "layerclaims fetch --states"
-        yield _download_row(each, command, each.name in corpora)  # a model's row covers its archive
-
-
-def _lock_row(study: Study, data_is_readable: bool) -> Row:
-    try:
-        Record.read(study.record_path).check_lock(lock := study.lock(), study.lock_path)
-    except LayerclaimsError as error:
-        return Row(State.DAMAGED, "lock", str(error))
-    if not lock:
-        is_needed = bool(study.registration.registered_claims)
-        return Row(State.MISSING, "lock", f"Run `layerclaims lock {study.name}`.", is_needed)
-    if not data_is_readable:
-        return Row(State.UNKNOWN, "lock", "It is whole. Mend the data to see if it is stale.")
-    if changes := study.changes_since_lock():
-        return Row(State.STALE, "lock", f"{'; '.join(map(str, changes))}. {study.how_to_amend}")
-    said = f"made {lock.locked_at[:10]}; amendments: {len(lock.amendments)}. {lock.gaps}"
-    return Row(State.PRESENT, "lock", said.strip())
-
-
-def rows(root: Path, name: str) -> Iterator[Row]:
+def study_status(root: Path, name: str) -> Iterator[StatusLine]:
+    """Yield a line for each fixture and download of one study, and for its lock."""
     try:
         study = discovery.load(root, [name])[name]
     except LayerclaimsError as error:
-        yield Row(State.DAMAGED, _REGISTRATION, str(error))
+        yield StatusLine(FileState.DAMAGED, _REGISTRATION, str(error))
         return
     data_is_readable = True
     try:
         study.kind.data_digests()
     except LayerclaimsError as error:
         data_is_readable = False
-        yield Row(State.DAMAGED, _DATA, str(error))
-    yield from _fixture_rows(study, data_is_readable)
-    yield from _download_rows(study)
-    yield _lock_row(study, data_is_readable)
+        yield StatusLine(FileState.DAMAGED, _DATA, str(error))
+
+    for model in study.selected:
+        yield _fixture_status(model, data_is_readable)
+    registered_paths = {model.extracted.path for model in study.selected}
+    for path in fixtures.saved(study.fixture_folder):
+        if path not in registered_paths:
+            yield _unregistered_fixture_status(study, path, data_is_readable)
+    yield from _download_statuses(study)
+    yield _lock_status(study, data_is_readable)
 
 
-def show(root: Path, names: list[str] | None, console: Console) -> Found:
-    """Print a line for each fixture, download and lock, whatever is wrong with the others."""
-    downloads.mirror()
-    sections = {name: rows(root, name) for name in discovery.registrations(root, names)}
-    if not names and (left := [Row(State.STALE, "file", text) for text in gate.unowned(root)]):
-        sections["Of no study"] = iter(left)
-    shown = []
-    for title, section in sections.items():
-        console.print(printable(title), style="bold")
-        for row in section:
-            console.print(printable(str(row)))
-            shown.append(row)
-    damaged = {row.what for row in shown if row.state is State.DAMAGED}
-    return Found(sum(row.is_fault for row in shown), bool(damaged & {_REGISTRATION, _DATA}))
+def _fixture_status(model: Model, data_is_readable: bool) -> StatusLine:
+    if not model.extracted.is_present():
+        details = f"It has no fixture yet. Run `{model.extracted.remedy}`."
+        return StatusLine(FileState.MISSING, model.id, details, _lacks_required_evidence(model))
+    try:
+        if not data_is_readable:
+            fixtures.read(model.extracted.path)
+            return StatusLine(FileState.UNKNOWN, model.id, _CANNOT_COMPARE)
+        provenance = model.fixture().provenance
+        model.arrays()  # This raises any Defect that the arrays have.
+    except LayerclaimsError as error:
+        return _unusable_fixture_status(model, error)
+
+    if provenance.origin == "imported":
+        notes = ["imported from another tool", provenance.dtype]
+    else:
+        notes = [f"extracted from revision {provenance.revision[:10]}", provenance.dtype]
+    unchecked = identity.unchecked(model.study, model.id, provenance)
+    if unchecked:
+        notes.append(unchecked)
+    if not model.registered:
+        notes.append("not registered")
+    return StatusLine(FileState.PRESENT, model.id, ", ".join(notes))
+
+
+def _unusable_fixture_status(model: Model, error: LayerclaimsError) -> StatusLine:
+    if isinstance(error, StaleEvidence):
+        state = FileState.STALE
+    elif isinstance(error, Defect):
+        state = FileState.UNFIT
+    else:
+        state = FileState.DAMAGED
+    # The line already names the model and the state.
+    details = str(error).removeprefix(f"{model.extracted.path}: ").removeprefix("stale, as ")
+    if not model.registered:
+        details += " Or delete its fixture, as it is not registered."
+    return StatusLine(state, model.id, details, is_required=model.registered)
+
+
+def _lacks_required_evidence(model: Model) -> bool:
+    """Whether a model has less evidence than one of its cohorts requires.
+
+    A model in no cohort, such as a baseline, requires a fixture.
+    """
+    cohorts = model.study.registration.cohorts.values()
+    levels = [cohort.requires for cohort in cohorts if model.id in cohort.models]
+    if not levels:
+        return not model.has(Level.EXTRACTION)
+    return not all(model.has(level) for level in levels if level != "nothing")
+
+
+def _unregistered_fixture_status(study: Study, path: Path, data_is_readable: bool) -> StatusLine:
+    """Report on a file in the study's folder of fixtures that no registered model owns."""
+    try:
+        model = study.model(fixtures.read(path).provenance.model)
+    except LayerclaimsError as error:
+        return StatusLine(FileState.DAMAGED, path.name, str(error))
+    if model.extracted.path != path:
+        details = f"It is a copy of {model.id}'s fixture under another name. Delete it."
+        return StatusLine(FileState.STALE, path.name, details)
+    return _fixture_status(model, data_is_readable)
+
+
+def _download_statuses(study: Study) -> Iterator[StatusLine]:
+    fetched_by_default = downloads_of(study, states=False, corpora=True)
+    corpus_names = {download.name for download in study.kind.downloads()}
+    for name, download in downloads_of(study, states=True, corpora=True).items():
+        command = "layerclaims fetch"
+        if name not in fetched_by_default:
+            command += " --states"
+        # If a model needs an archive, the model's own line counts that fault.
+        yield _download_status(download, command, is_required=name in corpus_names)
+
+
+def _download_status(download: Download, command: str, *, is_required: bool) -> StatusLine:
+    try:
+        path = download.find()
+    except LayerclaimsError as error:
+        return StatusLine(FileState.DAMAGED, download.name, str(error))
+    if path:
+        details = f"downloaded as {path.name}, and its checksum is right"
+        return StatusLine(FileState.PRESENT, download.name, details)
+    details = f"It has not been downloaded. Run `{command}`."
+    return StatusLine(FileState.MISSING, download.name, details, is_required)
+
+
+def _lock_status(study: Study, data_is_readable: bool) -> StatusLine:
+    try:
+        record = Record.read(study.record_path)
+        lock = study.lock()
+        record.check_lock(lock, study.lock_path)
+    except LayerclaimsError as error:
+        return StatusLine(FileState.DAMAGED, "lock", str(error))
+    if not lock:
+        details = f"The study is not locked. Run `layerclaims lock {study.name}`."
+        is_required = bool(study.registration.registered_claims)
+        return StatusLine(FileState.MISSING, "lock", details, is_required)
+    if not data_is_readable:
+        return StatusLine(FileState.UNKNOWN, "lock", _CANNOT_COMPARE)
+
+    changes = study.changes_since_lock()
+    if changes:
+        listed_changes = "; ".join(str(change) for change in changes)
+        details = f"The study has changed since: {listed_changes}. {study.how_to_amend}"
+        return StatusLine(FileState.STALE, "lock", details)
+    amendments = counted(len(lock.amendments), "amendment")
+    details = f"locked on {lock.locked_at[:10]}, with {amendments}. {lock.gaps}"
+    return StatusLine(FileState.PRESENT, "lock", details.strip())

@@ -1,4 +1,4 @@
-"""A project's own functions, which a study names as "FILE.py:NAME".
+"""Load and run the functions that a user writes for a study, which it names as "FILE.py:NAME".
 
 Only `extract` and `import` ever run such code. A claims run reads it as text, to compare it with
 the lock and the fixture.
@@ -22,7 +22,12 @@ from layerclaims.errors import LayerclaimsError, unknown
 class ProjectCode:
     """Some functions of a project, and the other files that they read.
 
-    `owner` names what uses them in an error, as in "the measurement norms".
+    Parameters
+    ----------
+    root : The project's folder. Every path is relative to it, and must stay inside it.
+    owner : What uses the functions, as an error should name it, such as "the measurement norms".
+    references : Each function, as "FILE.py:NAME".
+    files : Any other files that the functions read.
     """
 
     def __init__(
@@ -38,12 +43,15 @@ class ProjectCode:
         path = self._root / file
         if not path.resolve().is_relative_to(self._root.resolve()):
             raise LayerclaimsError(
-                f"{path}: the files of {self._owner} must be in the project. Move it."
+                f"{path}: the files of {self._owner} must be in the project, so that the lock can "
+                "cover them. Move this one there."
             )
         return path
 
     def path_of(self, reference: str) -> Path:
-        return self._path(reference.rpartition(":")[0])
+        """Return the file that holds the function "FILE.py:NAME"."""
+        file, _, _ = reference.rpartition(":")
+        return self._path(file)
 
     def _digests(self) -> list[tuple[Path, str]]:
         """Digest the functions' files and the other files, whatever their line ends."""
@@ -59,6 +67,7 @@ class ProjectCode:
         return digests
 
     def digest(self) -> str:
+        """Digest the content of all the files, without the modules that they import."""
         return digest([file_digest for _, file_digest in self._digests()])
 
     def code(self) -> Code:
@@ -77,13 +86,13 @@ class ProjectCode:
         try:
             yield
         except (Exception, SystemExit) as error:
-            trace = error.__traceback__
+            trace = error.__traceback__  # Our own frames come first, and are skipped.
             while trace and trace.tb_frame.f_code.co_filename != str(path):
                 trace = trace.tb_next
-            shown = "".join(traceback.format_exception(type(error), error, trace))
+            user_traceback = "".join(traceback.format_exception(type(error), error, trace))
             raise LayerclaimsError(
-                f"{path}: {self._owner} failed. No states were lost, so mend it and run the same "
-                f"command again.\n{shown.rstrip()}"
+                f"{path}: {self._owner} failed. No states were lost, so fix it and run the same "
+                f"command again.\n{user_traceback.rstrip()}"
             ) from error
         finally:
             sys.path.remove(str(path.parent))
@@ -96,23 +105,27 @@ class ProjectCode:
                 del sys.modules[name]
 
     def _module(self, path: Path) -> types.ModuleType:
-        if path not in self._modules:
-            if not self._modules:
-                self._forget_imported_modules()
-            module = types.ModuleType(f"layerclaims_project_{digest(str(path))[:12]}")
-            module.__file__ = str(path)
-            sys.modules[module.__name__] = module
-            source = read_text(path)
-            with self.running(path):
-                exec(compile(source, path, "exec"), vars(module))
-            self._modules[path] = module
-        return self._modules[path]
+        """Run a file from its source, since Python's cached bytecode can miss a quick edit."""
+        if path in self._modules:
+            return self._modules[path]
+        if not self._modules:
+            self._forget_imported_modules()
+        module = types.ModuleType(f"layerclaims_project_{digest(str(path))[:12]}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module  # A dataclass in the file looks its module up here.
+        source = read_text(path)
+        with self.running(path):
+            exec(compile(source, path, "exec"), module.__dict__)
+        self._modules[path] = module
+        return module
 
     def function(self, reference: str) -> Callable[..., Any]:
         """Run the file that a reference names, once, and return its function."""
-        path, name = self.path_of(reference), reference.rpartition(":")[2]
+        path = self.path_of(reference)
+        _, _, name = reference.rpartition(":")
+        namespace = self._module(path).__dict__
         functions: dict[str, Callable[..., Any]] = {
-            key: value for key, value in vars(self._module(path)).items() if callable(value)
+            key: value for key, value in namespace.items() if callable(value)
         }
         if name not in functions:
             raise LayerclaimsError(f"{path}: {unknown('function', name, functions)}.")

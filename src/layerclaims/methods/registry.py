@@ -1,4 +1,4 @@
-"""The kinds of stimuli. Each is one folder, and is named here."""
+"""The list of the kinds of study. A registration chooses one with the key `stimuli.kind`."""
 
 from typing import Any
 

@@ -1,4 +1,11 @@
-"""What the kinds share whose stimuli are named sets, each from a user's file or a corpus."""
+"""The base classes for the kinds of study whose data come in named sets.
+
+A set is one table under `stimuli.sets`, from a user's file or from a public corpus. Studies of
+texts, of pairs and of retrieval all have sets.
+
+A set may name a column that divides its rows into *segments*, such as topics. A claim that has a
+part for that set then also gets a part, and so a verdict, for each segment.
+"""
 
 import re
 from abc import abstractmethod
@@ -25,10 +32,19 @@ from layerclaims.stats.origins import Origin
 from layerclaims.stats.sample import Sample
 
 MAX_SEGMENTS = 100
+_MAX_SEGMENT_NAME_LENGTH = 100
+
+# What a message calls each digest in a set's recipe. The set's file or corpus goes in the braces.
+_DIGEST_NAMES = {
+    "digest": "the digest of {}",
+    "rest": "the digest of the judgements in {} of documents that it lacks",
+    "groups": "the digest of the groups in {}",
+    "spaces": "the digest of the spaces around the texts of {}",
+}
 
 
 class FileSet(Section):
-    """How a set's files are written."""
+    """The keys of a set that say how its files are written. Most are guessed if left out."""
 
     header: bool = True
     delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
@@ -40,12 +56,16 @@ class FileSet(Section):
 
     @property
     def dialect(self) -> Dialect:
-        return Dialect(**self.model_dump(include={field.name for field in fields(Dialect)}))
+        dialect_keys = {field.name for field in fields(Dialect)}
+        return Dialect(**self.model_dump(include=dialect_keys))
 
 
 class SetRegistration(Registration):
+    """A registration with `stimuli.sets`. Each kind of study declares its own type of set."""
+
     @classmethod
     def migrate(cls, content: MutableMapping[str, Any]) -> None:
+        """Also write out the older default way to quantise to int8, if the study does that."""
         super().migrate(content)
         stimuli = table(content.get("stimuli"))
         if "int8" in str(stimuli.get("precisions")) and "int8" not in stimuli:
@@ -53,42 +73,53 @@ class SetRegistration(Registration):
 
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()
-        if isinstance(window := getattr(self.stimuli, "layers", None), str):
-            yield "stimuli.layers", "layers", window, self.layers | BUILT_IN
+        layers = getattr(self.stimuli, "layers", None)
+        if isinstance(layers, str):
+            yield "stimuli.layers", "layers", layers, self.layers | BUILT_IN
 
     @model_validator(mode="before")
     @classmethod
-    def _a_part_for_each_set(cls, data: Any) -> Any:
-        """Write out `parts = "sets"`, so that a lock sees each set that a claim is judged on."""
+    def _write_out_a_part_for_each_set(cls, content: Any) -> Any:
+        """Expand `parts = "sets"`, so that a lock sees each set on which a claim is judged."""
         try:
-            parts = {name: {"name": name} for name in data["stimuli"]["sets"]}
-            claims = {
-                name: claim | {"parts": parts} if claim.get("parts") == "sets" else claim
-                for name, claim in data["claims"].items()
-            }
-        except (KeyError, TypeError, AttributeError):  # validation says what is wrong
-            return data
-        return data | {"claims": claims}
+            parts = {name: {"name": name} for name in content["stimuli"]["sets"]}
+            claims = {}
+            for name, claim in content["claims"].items():
+                claims[name] = claim | {"parts": parts} if claim.get("parts") == "sets" else claim
+        except (KeyError, TypeError, AttributeError):  # Validation will say what is wrong.
+            return content
+        return content | {"claims": claims}
 
     @model_validator(mode="after")
-    def _a_part_is_of_its_set(self, info: ValidationInfo) -> Self:
-        sets = () if is_stored(info) else getattr(self.stimuli, "sets", ())
-        for name, claim in self.claims.items():
-            for part in (part for part in claim.part_names if part in sets):
-                if (other := claim.settings_for(part).get("name", part)) != part:
+    def _check_parts_named_for_sets(self, info: ValidationInfo) -> Self:
+        """Refuse a part that is named for one set, but would be judged on another."""
+        if is_stored(info):
+            return self
+        set_names = getattr(self.stimuli, "sets", {})
+        for claim_name, claim in self.claims.items():
+            for part in claim.part_names:
+                if part not in set_names:
+                    continue
+                judged_set = claim.settings_for(part).get("name", part)
+                if judged_set != part:
                     raise ValueError(
-                        f"claims.{name}.parts.{part}: is named for one set, and has name = "
-                        f"{other!r}. Correct one of the two"
+                        f"claims.{claim_name}.parts.{part}: is named for one set, and has name = "
+                        f"{judged_set!r}. Correct one of the two"
                     )
         return self
 
     @model_validator(mode="after")
-    def _a_gate_judges_every_segment(self) -> Self:
+    def _check_that_gates_judge_segments(self) -> Self:
+        """Refuse segments that no gate judges, since the user would believe them to be guarded."""
         gates = [claim for claim in self.claims.values() if claim.must_hold]
-        by_set = (claim for claim in gates if isinstance(claim.parts, dict))
-        named = {str(claim.settings_for(p).get("name")) for claim in by_set for p in claim.parts}
+        if not gates:
+            return self
+        judged_sets = set()
+        for claim in gates:
+            if isinstance(claim.parts, dict):
+                judged_sets |= {str(claim.settings_for(part).get("name")) for part in claim.parts}
         for name, spec in getattr(self.stimuli, "sets", {}).items():
-            if gates and getattr(spec, "segment", None) and name not in named:
+            if getattr(spec, "segment", None) and name not in judged_sets:
                 raise ValueError(
                     f"stimuli.sets.{name}.segment: no claim that must hold judges these segments. "
                     'Give one parts = "sets", or remove segment'
@@ -100,70 +131,35 @@ R = TypeVar("R", bound=SetRegistration)
 
 
 class SetKind(Kind[R]):
-    noun: ClassVar[str]  # what a set holds
-    roles: ClassVar[tuple[str, ...]] = ()  # of texts, each of which may have its own prompt
+    """A kind of study with named sets. In its methods, `name` is the name of a set.
+
+    Attributes
+    ----------
+    noun : What a set's rows are, in the plural, such as "pairs".
+    roles : The roles that a text can have, such as "query". Each may have a prompt of its own.
+    """
+
+    noun: ClassVar[str]
+    roles: ClassVar[tuple[str, ...]] = ()
 
     @property
     @abstractmethod
-    def sets(self) -> Mapping[str, Any]: ...
-
-    @property
-    def tables(self) -> list[str]:
-        """The names of all that has rows to resample."""
-        return list(self.sets)
+    def sets(self) -> Mapping[str, Any]:
+        """Each set's table in the registration, by name."""
 
     @abstractmethod
     def members(self, name: str) -> Iterable[Hashable]:
-        """Texts and group ids, used to detect overlapping sets."""
+        """List a set's texts and group ids. Two sets that share any are not independent."""
 
     @abstractmethod
     def texts(self, name: str) -> Iterable[str]:
-        """Those of a set's own files, in the order of the fixtures."""
-
-    @memoise
-    def spaces(self, name: str) -> dict[str, str]:
-        """A digest of the spaces around a set's texts, if any has them. No other digest has."""
-        found = [
-            (place, *text.split(text.strip()))
-            for place, text in enumerate(self.texts(name))
-            if text != text.strip()
-        ]
-        return {"spaces": digest(found)} if found else {}
-
-    def segments(self, name: str) -> Sequence[str] | None:
-        """The segment of each of a set's rows, if it names a column of them."""
-        return None
-
-    def every_segment(self, name: str) -> set[str]:
-        return set(self.segments(name) or ())
-
-    def account(self, name: str) -> str:
-        """How much of a set is used, and what leaves out the rest."""
-        return ""
-
-    def accounts(self) -> Iterator[str]:
-        gates = (claim for claim in self.completed().claims.values() if claim.must_hold)
-        parts = [claim.settings_for(part) for claim in gates for part in claim.part_names]
-        for name in self.sets:
-            own = [each for each in parts if each.get("name", name) == name]
-            said = [] if own else ["the settings of the claims that must hold leave it out"]
-            with suppress(LayerclaimsError):  # as for a corpus that is not here
-                said.append(self.account(name))
-                judged, rows = {each.get("segment") for each in own}, self.segments(name) or ()
-                others = [s for s in self.segment_names(name) if s not in judged]
-                if own and others and None not in judged:
-                    count = sum(each in others for each in rows)
-                    said.append(
-                        f"settings.segment leaves out {listing(others)}: {count:,} {self.noun}"
-                    )
-            if any(said):
-                yield f"{name}: {'; '.join(filter(None, said))}"
+        """List the texts in a set's own files, in the order that fixtures keep them."""
 
     def set_name(self, name: str | None) -> str:
-        """A set's name, which may be left out if there is only one."""
-        if name is None and len(self.sets) == 1:
-            return next(iter(self.sets))
+        """Check the name of a set, which a test may leave out if there is only one."""
         if name is None:
+            if len(self.sets) == 1:
+                return next(iter(self.sets))
             raise LayerclaimsError(
                 f"{self.path}: there are several sets of {self.noun}, so name one. For a verdict "
                 'on each, give the claim parts = "sets", and let its test pass **claim.settings.'
@@ -173,103 +169,203 @@ class SetKind(Kind[R]):
             raise LayerclaimsError(f"{self.path}: {cause}.")
         return name
 
-    def pooling(self, asked: str | None) -> str:
-        return asked or "mean"
+    # How a model reads the sets.
+
+    def pooling(self, requested: str | None) -> str:
+        return requested or "mean"
 
     def prompts(self, prompt: Prompt | None) -> tuple[str | None, ...]:
-        """The prompt of each role."""
-        return tuple(
-            prompt.get(role) if isinstance(prompt, dict) else prompt for role in self.roles
-        )
-
-    def field_name(self, field: str) -> str:
-        for name, spec in self.sets.items():
-            if field == f"sets.{name}.digest":
-                return f"the digest of {spec.source}"
-            if field == f"sets.{name}.rest":
-                return f"the digest of the judgements in {spec.source} of documents that it lacks"
-            if field == f"sets.{name}.groups":
-                return f"the digest of the groups in {spec.source}"
-            if field == f"sets.{name}.spaces":
-                return f"the digest of the spaces around the texts of {spec.source}"
-        return "analysis.seed" if field == "seed" else super().field_name(field)
+        """Return the prompt for each of the `roles`. A single prompt serves them all."""
+        if isinstance(prompt, dict):
+            return tuple(prompt.get(role) for role in self.roles)
+        return (prompt,) * len(self.roles)
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
-        for role in prompt if isinstance(prompt, dict) else ():
+        if not isinstance(prompt, dict):
+            return
+        for role in prompt:
             if role not in self.roles:
                 raise LayerclaimsError(f"{self.path}: prompt: {unknown('side', role, self.roles)}.")
 
     @memoise
-    def _members(self, name: str) -> set[Hashable]:
+    def spaces(self, name: str) -> dict[str, str]:
+        """Digest the spaces before and after a set's texts, as an entry for its recipe.
+
+        A set's other digests ignore those spaces, but a model reads them. The result is empty if no
+        text has any.
+        """
+        padding = []
+        for position, text in enumerate(self.texts(name)):
+            stripped = text.strip()
+            if text != stripped:
+                before, after = text.split(stripped)
+                padding.append((position, before, after))
+        return {"spaces": digest(padding)} if padding else {}
+
+    def field_name(self, field: str) -> str:
+        for name, spec in self.sets.items():
+            for key, words in _DIGEST_NAMES.items():
+                if field == f"sets.{name}.{key}":
+                    return words.format(spec.source)
+        if field == "seed":
+            return "analysis.seed"
+        return super().field_name(field)
+
+    # What the intervals resample.
+
+    @property
+    def table_names(self) -> list[str]:
+        """The name of each set, and of anything else in the study that has rows to resample."""
+        return list(self.sets)
+
+    @memoise
+    def _member_set(self, name: str) -> set[Hashable]:
         return set(self.members(name))
 
     @memoise
     def first_tied(self, name: str) -> str:
-        """One name for all the sets that share data, directly or through another."""
-        tied = [name]
-        for member in tied:
-            others = [other for other in self.tables if other not in tied]
-            tied += [o for o in others if not self._members(member).isdisjoint(self._members(o))]
+        """Return one name for all the sets that share data, directly or through another set.
+
+        If a shares a text with b, and b shares a group with c, then this is "a" for all three.
+        """
+        tied = {name}
+        unvisited = [name]
+        while unvisited:
+            current = unvisited.pop()
+            for other in self.table_names:
+                if other in tied:
+                    continue
+                if not self._member_set(current).isdisjoint(self._member_set(other)):
+                    tied.add(other)
+                    unvisited.append(other)
         return min(tied)
 
     def sample_path(self, name: str) -> tuple[str, ...]:
+        """Name the sample that a set belongs to. Estimates of different samples are independent."""
         return (self.first_tied(name),)
 
     def sets_behind(self, origins: Iterable[Origin]) -> list[str]:
-        paths = {each.path for each in origins}
-        found = [name for name in self.tables if self.sample_path(name) in paths]
-        return found if paths <= set(map(self.sample_path, found)) else []
+        paths = {origin.path for origin in origins}
+        names = [name for name in self.table_names if self.sample_path(name) in paths]
+        explained_paths = {self.sample_path(name) for name in names}
+        return names if paths <= explained_paths else []
 
     def sampled(self, name: str) -> tuple[str, Array | None]:
-        """A digest of what a set's rows stand for, and each one's group if they have any."""
+        """Return a digest of a set's rows, and each row's group if they come in groups.
+
+        A kind must implement this if it uses `sample`.
+        """
         raise NotImplementedError
 
     @memoise
     def sample(self, name: str | None, rows: int, *, slow: bool = False) -> Sample:
-        """What the intervals of a set of so many rows resample. A slow one gets few resamples."""
-        analysis, (content, groups) = self.registration.analysis, self.sampled(self.set_name(name))
+        """Describe how to resample a set that has so many rows.
+
+        A statistic that is `slow` to compute gets fewer resamples.
+        """
+        name = self.set_name(name)
+        analysis = self.registration.analysis
+        rows_digest, groups = self.sampled(name)
         resamples = analysis.slow_resamples if slow else analysis.resamples
-        path = self.sample_path(self.set_name(name))
-        return Sample(path, content, rows, resamples, analysis.seed, self.noun, groups)
+        path = self.sample_path(name)
+        return Sample(path, rows_digest, rows, resamples, analysis.seed, self.noun, groups)
+
+    # Segments.
+
+    def segments(self, name: str) -> Sequence[str] | None:
+        """Return the segment of each of a set's rows, or None if the set has no segments."""
+        return None
+
+    def every_segment(self, name: str) -> set[str]:
+        """Collect a set's segments. A kind may add those whose rows it had to leave out."""
+        return set(self.segments(name) or ())
+
+    @memoise
+    def segment_names(self, name: str) -> list[str]:
+        """List a set's segments in order, after checking that each can label a verdict."""
+        segments = sorted(self.every_segment(name))
+        key = f"{self.path}: stimuli.sets.{name}.segment"
+        if len(segments) > MAX_SEGMENTS:
+            raise LayerclaimsError(
+                f"{key}: the column has {len(segments):,} values, and the limit is {MAX_SEGMENTS}. "
+                "Name a coarser one."
+            )
+        for segment in segments:
+            if len(segment) > _MAX_SEGMENT_NAME_LENGTH or re.search(r"[|\x00-\x1f\x7f]", segment):
+                raise LayerclaimsError(
+                    f"{key}: {segment!r:.110} cannot name a verdict. Keep a segment to one line of "
+                    f"{_MAX_SEGMENT_NAME_LENGTH} characters, with no |."
+                )
+        return segments
 
     def within(self, name: str, segment: str | None) -> Array | None:
-        """Which of a set's rows are in a segment. None stands for all of them."""
+        """Return a mask of shape (rows,) that selects a segment. None stands for every row."""
         if segment is None:
             return None
         if segment not in self.segment_names(name):
             cause = unknown("segment", segment, self.segment_names(name))
             raise LayerclaimsError(f"{self.path}: stimuli.sets.{name}: {cause}.")
-        return np.array([each == segment for each in self.segments(name) or ()])
+        return np.array([row_segment == segment for row_segment in self.segments(name) or ()])
 
-    @memoise
-    def segment_names(self, name: str) -> list[str]:
-        found = sorted(self.every_segment(name))
-        if len(found) > MAX_SEGMENTS:
-            raise LayerclaimsError(
-                f"{self.path}: stimuli.sets.{name}.segment: the column has {len(found):,} values, "
-                f"and the limit is {MAX_SEGMENTS}. Name a coarser one."
-            )
-        for each in found:
-            if len(each) > 100 or re.search(r"[|\x00-\x1f\x7f]", each):
-                raise LayerclaimsError(
-                    f"{self.path}: stimuli.sets.{name}.segment: {each!r:.110} cannot name a "
-                    "verdict. Keep a segment to one line of 100 characters, with no |."
-                )
-        return found
+    def completed(self) -> R:
+        """Return the registration with a part for each segment, which only the data can list."""
+        claims = {}
+        try:
+            for name, claim in self.registration.claims.items():
+                claims[name] = self._with_segment_parts(claim)
+        except LayerclaimsError:  # Whatever reads the data next will report the error.
+            return self.registration
+        return self.registration.model_copy(update={"claims": claims})
 
-    def _with_segments(self, claim: ClaimSpec) -> ClaimSpec:
-        """A claim in which each part about a whole set is followed by one for each segment."""
+    def _with_segment_parts(self, claim: ClaimSpec) -> ClaimSpec:
+        """Follow each part that is about a whole set with a part for each of the set's segments."""
         if not isinstance(claim.parts, dict):
             return claim
         parts = {}
-        for part, own in claim.parts.items():
-            parts[part], settings = own, claim.settings_for(part)
-            if (name := str(settings.get("name"))) in self.sets and "segment" not in settings:
-                parts |= {f"{part}: {s}": own | {"segment": s} for s in self.segment_names(name)}
+        for part, part_settings in claim.parts.items():
+            parts[part] = part_settings
+            settings = claim.settings_for(part)
+            set_name = str(settings.get("name"))
+            if set_name in self.sets and "segment" not in settings:
+                for segment in self.segment_names(set_name):
+                    parts[f"{part}: {segment}"] = part_settings | {"segment": segment}
         return claim.model_copy(update={"parts": parts})
 
-    def completed(self) -> R:
-        with suppress(LayerclaimsError):  # whatever reads the data next reports its fault
-            claims = {n: self._with_segments(each) for n, each in self.registration.claims.items()}
-            return self.registration.model_copy(update={"claims": claims})
-        return self.registration
+    # How much of the data a gate is judged on.
+
+    def account(self, name: str) -> str:
+        """Say how much of a set is used, and which of its keys leave out the rest."""
+        return ""
+
+    def accounts(self) -> Iterator[str]:
+        gate_settings = []
+        for claim in self.completed().claims.values():
+            if claim.must_hold:
+                gate_settings += [claim.settings_for(part) for part in claim.part_names]
+
+        for name in self.sets:
+            # The segment that each part of a gate judges in this set. None means the whole set.
+            judged_segments = set()
+            for settings in gate_settings:
+                if settings.get("name", name) == name:
+                    judged_segments.add(settings.get("segment"))
+            clauses = []
+            if not judged_segments:
+                clauses.append("the settings of the claims that must hold leave it out")
+            with suppress(LayerclaimsError):  # The set may be a corpus that was not downloaded.
+                clauses.append(self.account(name))
+                clauses.append(self._unjudged_segments(name, judged_segments))
+            if any(clauses):
+                yield f"{name}: {'; '.join(filter(None, clauses))}"
+
+    def _unjudged_segments(self, name: str, judged_segments: set[Any]) -> str:
+        """Say which segments are left out, if the gates judge only some of a set's segments."""
+        if not judged_segments or None in judged_segments:
+            return ""
+        left_out = [
+            segment for segment in self.segment_names(name) if segment not in judged_segments
+        ]
+        if not left_out:
+            return ""
+        row_count = sum(segment in left_out for segment in self.segments(name) or ())
+        return f"settings.segment leaves out {listing(left_out)}: {row_count:,} {self.noun}"

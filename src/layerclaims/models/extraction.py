@@ -37,7 +37,7 @@ _NOTABLE_SIZE = 1_000_000_000  # bytes of states, from which their size is annou
 
 @dataclass(frozen=True)
 class Extracted:
-    """States, the stimulus of each vector, and the fields of a provenance that only we know."""
+    """States, the stimulus of each vector, and the provenance's fields on how they were read."""
 
     states: States
     stimuli: Sequence[Stimulus]
@@ -192,7 +192,9 @@ class ExtractionJob(Job):
         if size >= _NOTABLE_SIZE:
             self.reporter.say(f"its states will take about {size / 1e9:,.1f} GB of the cache")
 
-    def by_token(self, stimuli: Sequence[Stimulus]) -> tuple[Sequence[Stimulus], Array | None]:
+    def _expand_every_token(
+        self, stimuli: Sequence[Stimulus]
+    ) -> tuple[Sequence[Stimulus], Array | None]:
         """Give a stimulus to each token of those that ask for every token.
 
         If any do, also return the index of the original stimulus of each new one.
@@ -233,7 +235,7 @@ class ExtractionJob(Job):
 
     def extract(self, stimuli: Sequence[Stimulus]) -> Extracted | None:
         """Get every stimulus's states into the cache. Only the first process gets them back."""
-        stimuli, owners = self.by_token(stimuli)
+        stimuli, owners = self._expand_every_token(stimuli)
         keys = [stimulus.key for stimulus in stimuli]
         cache = self._cache(keys)
         if cache.discarded:
@@ -256,20 +258,15 @@ class ExtractionJob(Job):
             states = states.only(self._layers(states.blocks))
         return Extracted(states, stimuli, self._provenance(cache, stimuli, keys))
 
-    def without_states(self) -> Extracted:
-        """Stand in for an extraction, in a study that asks the model only for experiments."""
-        shape = self.checkpoint.shape()
-        if shape is None:
-            raise LayerclaimsError(f"{self.source.location} does not state its depth. Use another.")
-        blocks, width = shape
-        provenance = {
+    def model_provenance(self) -> dict[str, Any]:
+        """Gather the fields of a provenance that are known without reading any text."""
+        return {
             "revision": self.source.revision,
             "parts": self.parts,
             "device": self.device.type,
             "versions": dict(self.versions),
             "quantised": self.checkpoint.quantisation(),
         }
-        return Extracted(States.of(np.empty((0, blocks + 1, width)), self.pooling), (), provenance)
 
     def _provenance(
         self, cache: StateCache, stimuli: Sequence[Stimulus], keys: Sequence[bytes]
@@ -307,7 +304,7 @@ class ExtractionJob(Job):
             provenance["declared"] = listing(differences) or None
         return provenance
 
-    def opening(self, stimulus: Stimulus) -> str | None:
+    def start_token_before(self, stimulus: Stimulus) -> str | None:
         """Return the start token that goes before a text with a target, if any does."""
         tokenizer = self.tokens.tokenizer
         first_token = self.tokens.encode([stimulus])[0].ids[0]
@@ -328,10 +325,10 @@ class ExtractionJob(Job):
                 "Name another pooling, or use the `tokenizer`."
             )
         pool = self.poolings.index(self.pooling)
-        encoded = self.tokens.encode(self.by_token(stimuli)[0])
+        encoded = self.tokens.encode(self._expand_every_token(stimuli)[0])
         return [Read(list(text.ids), list(text.pools[pool])) for text in encoded]
 
-    def shown(self, stimuli: Sequence[Stimulus]) -> Iterator[dict[str, Any]]:
+    def token_previews(self, stimuli: Sequence[Stimulus]) -> Iterator[dict[str, Any]]:
         """Yield each text's tokens, and the positions that will be read. No weights are loaded."""
         if self.is_served:
             raise LayerclaimsError(
@@ -342,14 +339,14 @@ class ExtractionJob(Job):
         pool = self.poolings.index(self.pooling)
         for stimulus in stimuli:
             try:
-                encoded = tokens.encode(self.by_token([stimulus])[0])
+                encoded = tokens.encode(self._expand_every_token([stimulus])[0])
             except LayerclaimsError as refusal:  # The other texts may still be of use.
                 yield {"refused": str(refusal)}
                 continue
-            shown = {
+            preview = {
                 "tokens": tokens.tokenizer.convert_ids_to_tokens(list(encoded[0].ids)),
                 "read": [position for text in encoded for position in text.pools[pool]],
             }
             if encoded[0].counts.unknown:
-                shown["unknown"] = encoded[0].counts.unknown
-            yield shown
+                preview["unknown"] = encoded[0].counts.unknown
+            yield preview

@@ -1,1 +1,7 @@
-"""A project's folder: finding its studies, starting one, locking one, and registering a result."""
+"""What a user does to a project, which is a folder with studies in `preregistration/`.
+
+- `discovery` finds a project and opens its studies.
+- `scaffold` starts a project from an example, for `layerclaims init`.
+- `registering` writes a study from a notebook's result, for `layerclaims.register`.
+- `locking` freezes a study before its evidence exists, for `layerclaims lock`.
+"""

@@ -26,10 +26,12 @@ PEER = make_pipeline(StandardScaler(), Ridge(10))
 
 @pytest.fixture
 def own(tmp_path):
+    """A project with a study of texts, whose one set is named "own" and holds `TABLE`."""
     return start(tmp_path, TEXTS, {"rows.csv": ROWS})
 
 
 def rewrite(project, table):
+    """Replace the set's file with this DataFrame."""
     table.to_csv(project.root / "rows.csv", index=False)
 
 

@@ -1,10 +1,9 @@
-"""What extracting and importing share: the recipe to follow, and writing the fixture."""
+"""Check that a model's fixture may be written, and save it."""
 
 import dataclasses
 import os
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 from rich.console import Console
@@ -12,211 +11,261 @@ from rich.console import Console
 from layerclaims._files import digest, exclusive, local_folder
 from layerclaims._words import printable
 from layerclaims.claims.evidence import fixtures, stamps
-from layerclaims.claims.evidence.fixtures import Arrays, Provenance
-from layerclaims.claims.pipeline.origins import Origin
+from layerclaims.claims.evidence.fixtures import Fixture, Provenance
+from layerclaims.claims.pipeline.origins import ModelLocation
 from layerclaims.claims.registration.schema import Extraction
 from layerclaims.claims.study import Model, identity, seen
 from layerclaims.claims.study.providers import Extracted
-from layerclaims.datasets.states import SERVED, TARGET, States
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import weights
 from layerclaims.models.ledger import Ledger, Stamp
 
-if TYPE_CHECKING:
-    from layerclaims.models.extraction import ExtractionJob
+MAX_FIXTURE_BYTES = 600_000_000  # A claims run holds a whole fixture in memory.
+_GITHUB_LIMIT = 100 * 2**20  # GitHub refuses a file of more bytes than this.
 
-MAX_BYTES = 600_000_000  # of a fixture, which a claims run holds in memory
-_GITHUB_LIMIT = 100 * 2**20
-RULES = {
-    TARGET: "the last token that overlaps the value",
-    SERVED: "sentence-transformers' embedding as the last layer, and its pooling of the others",
-    "mean": "the mean over tokens, without the special ones",
-    "mean-special": "the mean over all tokens",
-    "cls": "the first token",
-    "last": "the last token",
-}
+# The options that say how to read a model, such as {"dtype": "float16"}. None means "not given".
+ReadingOptions = Mapping[str, str | None]
 
 
-def _valid(chosen: Mapping[str, str | None]) -> dict[str, Any]:
+class FixtureWriter:
+    """The writer of one model's fixture.
+
+    Make it before running the model. Its constructor refuses whatever can be seen to be wrong at
+    that point, so that nobody waits for states that cannot be saved.
+
+    Parameters
+    ----------
+    location : Where the model's weights are.
+    options : What the user asked for on the command line. It must agree with the registration.
+    replace : Whether to write over a valid fixture that came from other weights or another file.
+    default_pooling : The pooling to use if neither the registration nor `options` has one.
+
+    Attributes
+    ----------
+    recipe : How the model must be read: the registration's settings, completed by the `options`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        location: ModelLocation,
+        options: ReadingOptions,
+        *,
+        replace: bool,
+        default_pooling: str = "mean",
+    ) -> None:
+        self.model = model
+        self.location = location
+        self.replace = replace
+        self._default_pooling = default_pooling
+        self._options = _validated(options)
+
+        model.study.kind.check_design()
+        self._refuse_unregistered_location()
+        self.recipe = identity.recipe(model.study, model.id, self._options, default_pooling)
+        self._refuse_conflicting_options()
+        self._refuse_to_overwrite_other_evidence()
+
+    @property
+    def pooling(self) -> str:
+        return str(self.recipe.pooling)
+
+    def check_expected_size(self, blocks: int, width: int) -> int:
+        """Estimate the fixture's bytes for a model of this shape, and refuse too many."""
+        size, remedy = self.model.study.kind.size(self.model.id, blocks, width)
+        self.check_size(size, remedy)
+        return size
+
+    def check_size(self, size: int, remedy: str) -> None:
+        """Refuse a fixture of too many bytes. `remedy` tells the user how to make it smaller."""
+        if size > MAX_FIXTURE_BYTES:
+            raise LayerclaimsError(
+                f"{self.model.study.path}: the fixture of {self.model.id} would take "
+                f"{size / 1e6:,.0f} MB, and the limit is {MAX_FIXTURE_BYTES / 1e6:.0f} MB. "
+                f"{remedy}."
+            )
+
+    def provenance(self, facts: Mapping[str, Any]) -> Provenance:
+        """Build the fixture's provenance, and refuse one that contradicts the registration.
+
+        `facts` holds the fields of `Provenance` that only the maker of the states can know, such as
+        their `revision`, `dtype` and `width`.
+        """
+        model, study = self.model, self.model.study
+        provenance = Provenance(
+            kind=study.kind.name,
+            model=model.id,
+            source=self.location.as_recorded(study.root),
+            from_folder=bool(self.location.folder),
+            recipe=dataclasses.asdict(self.recipe),
+            chosen=sorted(self._options.keys() & identity.open_to_choice(study, model.id)),
+            stimuli_digest=digest(self.recipe.stimuli),
+            default_pooling=self._default_pooling,
+            code=study.kind.code(model.id),
+            extracted_at="",  # `write` fills this in.
+            **facts,
+        )
+        staleness = identity.staleness(study, model.id, provenance, weighed=False)
+        if staleness:
+            raise LayerclaimsError(
+                f"{study.path}: the fixture of {model.id} was not written, as {staleness}. "
+                "Check the model, or correct the registration."
+            )
+        self._refuse_to_overwrite_other_evidence(provenance)
+        return provenance
+
+    def write(self, fixture: Fixture, console: Console) -> None:
+        """Save a finished fixture, and tell the user whatever they should know about it."""
+        model, study = self.model, self.model.study
+        with exclusive(study.root):
+            # Another process may have written a fixture while this one ran the model.
+            self._refuse_to_overwrite_other_evidence(fixture.provenance)
+            provenance = self._with_first_readings(fixture.provenance)
+            has_changed = fixtures.write(model.extracted.path, provenance, fixture.arrays)
+            seen.note_fixture(study, provenance)
+            if provenance.origin == "hub":
+                study.pin(model.id, provenance.revision)
+            if self.location.folder:
+                weights.note(study.root, identity.note_name(study, model.id), self.location.folder)
+        self._report(console, has_changed=has_changed)
+
+    def _refuse_unregistered_location(self) -> None:
+        study = self.model.study
+        source = self.location.as_recorded(study.root)
+        mismatch = identity.foreign(study, self.model.id, source, bool(self.location.folder))
+        if mismatch:
+            raise LayerclaimsError(f"{study.path}: {mismatch}. Or give it another --name.")
+
+    def _refuse_conflicting_options(self) -> None:
+        model, study = self.model, self.model.study
+        pooling = model.spec.pooling or self._options.get("pooling")
+        prompt = model.spec.prompt or self._options.get("prompt")
+        study.kind.check_reading(pooling, prompt)
+        for name, requested in self._options.items():
+            registered = getattr(self.recipe, name)
+            if registered != requested:
+                raise LayerclaimsError(
+                    f"{study.path}: {name} is {registered!r} for {model.id}, not {requested!r}. "
+                    f"A registered model is read as the registration says. Drop --{name}, or set "
+                    "it in the registration."
+                )
+
+    def _refuse_to_overwrite_other_evidence(self, new: Provenance | None = None) -> None:
+        """Refuse to write over a fixture that is still valid, and came from another source.
+
+        `new` is the provenance of the fixture to be written, once that is known.
+        """
+        if self.replace:
+            return
+        model = self.model
+        old = model.extracted.stored()
+        if old is None:
+            return
+        if old.model == model.id:  # Two ids can have one file name.
+            is_stale = identity.staleness(model.study, model.id, old, weighed=False)
+            if is_stale or self._has_the_same_source(old, new):
+                return
+        flag = "--model (--name, for `extract`)" if self.location.is_imported else "--name"
+        raise LayerclaimsError(
+            f"{model.extracted.path}: already holds the evidence of {old.named}. To keep both, "
+            f"give this model another id with {flag}. To write over it, pass --replace."
+        )
+
+    def _has_the_same_source(self, old: Provenance, new: Provenance | None) -> bool:
+        """Whether the existing fixture came from the weights, or the file, that we are reading."""
+        was_imported = old.origin == "imported"
+        if was_imported != self.location.is_imported:
+            return False
+        if was_imported:
+            if new is None:  # The file has not been read yet. We check again when it has.
+                return True
+            if old.content:
+                return new.content == old.content
+            return new.revision == old.revision
+
+        if self.recipe.load:  # The registration says where the weights are.
+            return True
+        folder = self.location.folder
+        if folder is None:
+            old_hub_ids = (old.source or old.model, f"{old.model}@{self.recipe.revision}")
+            return not old.from_folder and self.location.hub_id in old_hub_ids
+        old_folder = identity.folder(self.model.study, self.model.id, old)
+        if old_folder and old_folder.samefile(folder):
+            return True
+        return old.revision == weights.revision(folder)
+
+    def _with_first_readings(self, new: Provenance) -> Provenance:
+        """Date each set's evidence from the first time that it existed.
+
+        A claim counts as registered only if it was locked before that time. So writing the same
+        evidence again must not give it a later date.
+        """
+        study = self.model.study
+        old = self.model.extracted.stored()
+        shares_a_source = old is not None and bool(_source_digests(old) & _source_digests(new))
+        import_stamps = [] if new.first else self._note_import(new)
+
+        first_readings = {}
+        for set_name in study.kind.samples():
+            candidates = list(import_stamps) or [new.first[set_name]]
+            if old and shares_a_source and _set_digest(old, set_name) == _set_digest(new, set_name):
+                candidates.append(old.stamp(set_name, study.root))
+            first_readings[set_name] = Stamp.earliest(candidates)
+        extracted_at = min(stamp.at for stamp in first_readings.values())
+        return new.model_copy(update={"first": first_readings, "extracted_at": extracted_at})
+
+    def _note_import(self, provenance: Provenance) -> list[Stamp]:
+        """Record that a file was imported. Return when it, and its content, first were."""
+        root = self.model.study.root
+        whole_file = [""]  # A ledger lists texts. This one entry stands for all of a file's.
+        first_imports = []
+        for source_digest in _source_digests(provenance):
+            ledger = Ledger(local_folder(root), source_digest)
+            ledger.note(whole_file, stamps.now(root))
+            first_imports.append(ledger.first(whole_file))
+        return first_imports
+
+    def _report(self, console: Console, *, has_changed: bool) -> None:
+        model = self.model
+        size = model.extracted.path.stat().st_size
+        file = f"{os.path.relpath(model.extracted.path)} ({_megabytes(size)})"
+        if has_changed:
+            console.print(f"{model.id}: wrote {file}")
+        else:
+            console.print(f"{model.id}: {file} is already up to date")
+        if size > _GITHUB_LIMIT:
+            console.print(
+                f"{model.id}: GitHub blocks a file of over 100 MiB. Before you commit it, run "
+                '`git lfs track "fixtures/**/*.safetensors"`. The CI workflow fetches such files.'
+            )
+        # `model.extracted` may remember the old file, so the new one is opened afresh.
+        for remark_or_defect in Extracted(model.study, model.id).inspect():
+            console.print(printable(f"{model.id}: {remark_or_defect}"))
+
+
+def _validated(options: ReadingOptions) -> dict[str, Any]:
+    """Check each option's value, and leave out the options that were not given."""
     try:
-        return Extraction.model_validate(chosen).model_dump(exclude_none=True)
+        return Extraction.model_validate(options).model_dump(exclude_none=True)
     except ValidationError as error:
         problem = error.errors()[0]
         raise LayerclaimsError(f"--{problem['loc'][0]}: {problem['msg']}.") from error
 
 
-def _data(made: Provenance, name: str) -> Any:
-    """What tells a set's data apart, as the recipe has it."""
-    stimuli = made.recipe["stimuli"]
-    return stimuli.get("sets", {}).get(name, {}).get("digest") if name else made.stimuli_digest
+def _source_digests(provenance: Provenance) -> set[str]:
+    """Return the digests that identify where some evidence came from: its files and its numbers."""
+    if provenance.content is None:
+        return {provenance.revision}
+    return {provenance.revision, provenance.content}
 
 
-class FixtureWriter:
-    """One model's fixture, from the checks before its states are made to the written file."""
+def _set_digest(provenance: Provenance, set_name: str) -> str | None:
+    """Return the digest of one set's data. The name "" stands for all of a study's stimuli."""
+    if not set_name:
+        return provenance.stimuli_digest
+    sets: dict[str, dict[str, str]] = provenance.recipe["stimuli"].get("sets", {})
+    return sets.get(set_name, {}).get("digest")
 
-    def __init__(
-        self,
-        model: Model,
-        origin: Origin,
-        chosen: Mapping[str, str | None],
-        *,
-        replace: bool,
-        default_pooling: str = "mean",
-        runs: Path | None = None,
-    ) -> None:
-        """`runs` is a folder to write the model's rankings into as well."""
-        self.model, self.origin, self.replace, self.runs = model, origin, replace, runs
-        study, choices = model.study, _valid(chosen)
-        study.kind.check_design()
-        if other := identity.foreign(
-            study, model.id, origin.source(study.root), bool(origin.folder)
-        ):
-            raise LayerclaimsError(f"{study.path}: {other}. Or give it another --name.")
-        self.default_pooling = default_pooling
-        self.recipe = identity.recipe(study, model.id, choices, default_pooling)
-        self.chosen = sorted(choices.keys() & identity.open_to_choice(study, model.id))
-        study.kind.check_reading(
-            model.spec.pooling or choices.get("pooling"), model.spec.prompt or choices.get("prompt")
-        )
-        for key, value in choices.items():
-            if (registered := getattr(self.recipe, key)) != value:
-                raise LayerclaimsError(
-                    f"{study.path}: {key} is {registered!r} for {model.id}, not {value!r}. "
-                    f"Drop --{key}, or set it in the registration."
-                )
-        self._keep_other_evidence()
 
-    def _is_the_same_source(self, old: Provenance, made: Provenance | None) -> bool:
-        study, new = self.model.study, self.origin
-        if new.is_imported or old.origin == "imported":
-            is_same = not made or (
-                made.content == old.content if old.content else made.revision == old.revision
-            )
-            return new.is_imported and old.origin == "imported" and is_same
-        if self.recipe.load:  # the registration says where the weights are
-            return True
-        if not new.folder:
-            return not old.from_folder and new.hub in (
-                old.source or old.model,
-                f"{old.model}@{self.recipe.revision}",
-            )
-        before = identity.folder(study, self.model.id, old)
-        return bool(before and before.samefile(new.folder)) or old.revision == weights.revision(
-            new.folder
-        )
-
-    def _keep_other_evidence(self, made: Provenance | None = None) -> None:
-        """Refuse to write over a fixture of other weights that the registration can still use."""
-        model = self.model
-        if self.replace or not (old := model.extracted.stored()):
-            return
-        if old.model == model.id:
-            if identity.staleness(
-                model.study, model.id, old, weighed=False
-            ) or self._is_the_same_source(old, made):
-                return
-        how = "--model (--name, for `extract`)" if self.origin.is_imported else "--name"
-        raise LayerclaimsError(
-            f"{model.extracted.path}: holds the evidence of {old.named}. Give this model another "
-            f"id with {how}, or pass --replace to replace it."
-        )
-
-    def check_size(self, blocks: int, width: int) -> int:
-        """The bytes that the fixture will take, if that is within the limit."""
-        return self._within_limit(*self.model.study.kind.size(self.model.id, blocks, width))
-
-    def _within_limit(self, size: int, remedy: str) -> int:
-        if size > MAX_BYTES:
-            raise LayerclaimsError(
-                f"{self.model.study.path}: the fixture of {self.model.id} would take "
-                f"{size / 1e6:,.0f} MB, and the limit is {MAX_BYTES / 1e6:.0f} MB. {remedy}."
-            )
-        return size
-
-    def provenance(self, **made: Any) -> Provenance:
-        model, study, recipe = self.model, self.model.study, self.recipe
-        provenance = Provenance(
-            kind=study.kind.name,
-            model=model.id,
-            source=self.origin.source(study.root),
-            from_folder=bool(self.origin.folder),
-            recipe=dataclasses.asdict(recipe),
-            chosen=self.chosen,
-            stimuli_digest=digest(recipe.stimuli),
-            default_pooling=self.default_pooling,
-            code=study.kind.code(model.id),
-            extracted_at="",
-            **made,
-        )
-        if cause := identity.staleness(study, model.id, provenance, weighed=False):
-            raise LayerclaimsError(
-                f"{study.path}: the fixture of {model.id} was not written, as {cause}. "
-                "Check the model, or correct the registration."
-            )
-        self._keep_other_evidence(provenance)
-        return provenance
-
-    def write(
-        self, states: States, console: Console, job: "ExtractionJob | None" = None, **made: Any
-    ) -> None:
-        model, kind, recipe = self.model, self.model.study.kind, self.recipe
-        self.check_size(states.blocks, states.width)
-        states = dataclasses.replace(states, similarity=recipe.similarity or states.similarity)
-        provenance = self.provenance(
-            similarity=states.similarity, blocks=states.blocks, width=states.width, **made
-        )
-        if self.runs:
-            kind.write_runs(
-                states, str(recipe.pooling), folder := self.runs / model.extracted.path.stem
-            )
-            console.print(printable(f"{model.id}: wrote its runs into {folder}"))
-        reading = model.id, states, str(recipe.pooling), recipe.prompt
-        arrays = kind.reduce(*reading)
-        if measured := kind.measure(*reading, arrays, job):
-            arrays |= measured
-            self._within_limit(
-                sum(each.nbytes for each in arrays.values()),
-                "Let the measurements return less, or capture less",
-            )
-        self.store(provenance, arrays, console)
-
-    def _stamped(self, made: Provenance) -> Provenance:
-        """With each set's first stamp, which a file or a fixture that was here before may hold."""
-        study, sources = self.model.study, {made.revision, made.content} - {None}
-        ledgers = [Ledger(local_folder(study.root), each) for each in sources if not made.first]
-        for ledger in ledgers:
-            ledger.note([""], stamps.now(study.root))
-        old, first = self.model.extracted.stored(), {}
-        for name in study.kind.samples():
-            candidates = [each.first([""]) for each in ledgers] or [made.first[name]]
-            if (
-                old
-                and sources & {old.revision, old.content}
-                and _data(old, name) == _data(made, name)
-            ):
-                candidates.append(old.stamp(name, study.root))
-            first[name] = Stamp.earliest(candidates)
-        return made.model_copy(
-            update={"first": first, "extracted_at": min(s.at for s in first.values())}
-        )
-
-    def store(self, provenance: Provenance, arrays: Arrays, console: Console) -> None:
-        model, study, path = self.model, self.model.study, self.model.extracted.path
-        with exclusive(study.root):
-            self._keep_other_evidence(provenance)  # another process may have written it since
-            stamped = self._stamped(provenance)
-            changed = fixtures.write(path, stamped, arrays)
-            seen.note_fixture(study, stamped)
-            if provenance.origin == "hub":
-                study.pin(model.id, provenance.revision)
-            if self.origin.folder:
-                weights.note(study.root, identity.note_name(study, model.id), self.origin.folder)
-        verb, size = "wrote" if changed else "kept the identical", path.stat().st_size
-        console.print(f"{model.id}: {verb} {os.path.relpath(path)} ({size / 1e6:.1f} MB)")
-        if size > _GITHUB_LIMIT:
-            console.print(
-                f"{model.id}: GitHub blocks a file of over 100 MiB. Before you commit it, run "
-                '`git lfs track "fixtures/**/*.safetensors"`; the workflow fetches such files.'
-            )
-        for each in Extracted(study, model.id).inspect():
-            console.print(printable(f"{model.id}: {each}"))
+def _megabytes(size: int) -> str:
+    return "under 0.1 MB" if size < 100_000 else f"{size / 1e6:.1f} MB"

@@ -1,4 +1,4 @@
-"""A study's readouts and interventions. `name` is one of `stimuli.experiments`."""
+"""Give a study's tests the results of the experiments that its registration lists."""
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
@@ -29,11 +29,13 @@ def experiment(model: Model, name: str) -> EffectResult:
     (12,)
     """
     kind = model.study.require(Texts)
-    if name not in (known := kind.experimenters()):
-        raise LayerclaimsError(f"{model.study.path}: {unknown('experiment', name, known)}.")
+    experimenters = kind.experimenters()
+    if name not in experimenters:
+        cause = unknown("experiment", name, experimenters)
+        raise LayerclaimsError(f"{model.study.path}: {cause}.")
     if name not in kind.experimenters(model.id):
         raise MissingEvidence(f"{model.label} is not among the `models` of the experiment {name}.")
     circularity = kind.circularity(name)
     if circularity:
         raise circularity
-    return known[name].result(model.arrays(), kind.sample_path(name))
+    return experimenters[name].result(model.arrays(), kind.sample_path(name))

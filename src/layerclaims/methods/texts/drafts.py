@@ -24,10 +24,10 @@ if TYPE_CHECKING:  # A probe of a bare array should not have to load the machine
 
 # An entry of each axis of an experiment's grid, such as "9.9" or (8, "last").
 Cell: TypeAlias = str | int | Sequence[str | int]
-Columns = dict[str, Sequence[Any]]
+Columns = dict[str, Sequence[Any]]  # a table, as the values under each column's name
 
 MAIN_SET = "rows"  # the name of a drafted study's set
-ALREADY_IN_A_STUDY = "This result is a study's already. Add the claim to that study."
+ALREADY_IN_A_STUDY = "This result is a study's already. Add the claim to that study's registration."
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class DraftSet:
     Attributes
     ----------
     states
-        The notebook's states of its rows. For new rows, only their texts and groups are meant.
+        The notebook's states of its rows. For new rows, only the texts and groups are theirs.
     columns
         The columns of its data file, by name.
     keys
@@ -122,11 +122,17 @@ class Draft:
         return len(self.layers) < self.depth
 
     @property
+    def uses_a_direction(self) -> bool:
+        """Whether an experiment edits along a fixed direction, which fits only one model."""
+        return any("direction" in experiment for experiment in self.experiments.values())
+
+    @property
     def reading(self) -> "Reading | None":
-        """How the model was read, if `extract` can do that again for all the sets."""
+        """How a named model was read, or None if `extract` could not do that again for all sets."""
         if self.run_as:
             return self.run_as
-        reading: Reading | None = next(iter(self.sets.values())).states.source
+        first_set = next(iter(self.sets.values()))
+        reading: Reading | None = first_set.states.source
         if reading is None or not reading.model:
             return None
         for draft_set in self.sets.values():
@@ -163,12 +169,13 @@ def on_new_rows(
 
     column_names = {}
     for argument in inputs.columns:
-        column_names[argument] = inputs.column_name(argument)
-        if column_names[argument] is None:
+        column_name = inputs.column_name(argument)
+        if column_name is None:
             raise LayerclaimsError(
                 f"The new rows need the {argument} too, and that was not a named column. Give it "
                 "as a column of the table, and compute the result again."
             )
+        column_names[argument] = column_name
     return NotebookInputs.of(new_states, column_names)
 
 
@@ -190,6 +197,7 @@ def _unread_states(states: HiddenStates, rows: TableLike) -> HiddenStates:
 
 
 def _refuse_repeats(new_texts: Sequence[str], explored_texts: Sequence[str]) -> None:
+    """Refuse new texts that repeat explored ones, even with other case or punctuation."""
     key = key_for_repeats([*explored_texts, *new_texts])
     explored = {key(text) for text in explored_texts}
     repeats = [text for text in new_texts if key(text) in explored]

@@ -1,4 +1,12 @@
-"""What a study of texts reads, and the digests by which a lock and a fixture know it."""
+"""Read the data of a study of texts, and digest it for the lock and for each fixture.
+
+Two kinds of digest are made here. `data_digests` goes into the lock, and covers all of the user's
+data. A model's `recipe` goes into its fixture, and covers only what would change that fixture. Both
+are stored, so a change to either makes users' locks or fixtures stale.
+
+A claims run must work without any public corpus. So nothing here that a claims run needs may read
+the rows of a set that names a corpus.
+"""
 
 import re
 from collections.abc import Hashable, Iterable
@@ -9,7 +17,6 @@ from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.claims.registration.code import Code
 from layerclaims.claims.registration.schema import Prompt
-from layerclaims.claims.study import Description
 from layerclaims.datasets.downloads import Download
 from layerclaims.datasets.states import Stimulus
 from layerclaims.datasets.texts import Rows
@@ -18,7 +25,6 @@ from layerclaims.methods.interventions import choices
 from layerclaims.methods.interventions.experimenter import Experimenter
 from layerclaims.methods.probing.prober import Prober
 from layerclaims.methods.sets import SetKind
-from layerclaims.methods.texts import methods
 from layerclaims.methods.texts.corpora import CORPORA
 from layerclaims.methods.texts.measuring import Measurer
 from layerclaims.methods.texts.schema import TextRegistration, TextSet
@@ -27,61 +33,139 @@ from layerclaims.stats.choices import first_defect
 
 
 class TextInputs(SetKind[TextRegistration]):
+    """The half of the kind `Texts` that needs no model: its data, its methods and their digests."""
+
+    # The sets.
+
     @property
     def sets(self) -> dict[str, TextSet]:
         return self.registration.stimuli.sets
 
     @property
-    def tables(self) -> list[str]:
-        return [*self.sets, *self.registration.stimuli.experiments]
+    def file_sets(self) -> list[str]:
+        """The names of the sets that come from the project's own files, and not from a corpus."""
+        return [name for name, spec in self.sets.items() if not spec.corpus]
 
     @property
-    def _own_sets(self) -> list[str]:
-        """Those of the project's own files. A claims run reads no corpus."""
-        return [name for name, spec in self.sets.items() if not spec.corpus]
+    def table_names(self) -> list[str]:
+        return [*self.sets, *self.registration.stimuli.experiments]
 
     @memoise
     def rows(self, name: str) -> Rows:
-        if (spec := self.sets[name]).corpus:
+        """Read a set from its file or its corpus."""
+        spec = self.sets[name]
+        if spec.corpus:
             corpus = CORPORA[spec.corpus]
             return Rows(corpus.sheet(spec.sample), corpus.layout(spec.layout), is_corpus=True)
-        if len(found := Rows.read(self.root / str(spec.file), spec.layout)) < 2:
+        rows = Rows.read(self.root / str(spec.file), spec.layout)
+        if len(rows) < 2:
             raise LayerclaimsError(
-                f"{found.path}: has one row, and no statistic is of one. Add more."
+                f"{rows.path}: has one row, and every statistic needs several. Add more rows."
             )
-        return found
+        return rows
+
+    def has_targets(self, name: str) -> bool:
+        """Whether a set is read at a target in each text. Either all rows have one or none does."""
+        return bool(self.rows(name).spans[0])
+
+    def texts(self, name: str) -> Iterable[str]:
+        rows = self.rows(name)
+        return rows.ordered(rows.texts)
+
+    def set_stimuli(self, name: str, prompt: Prompt | None) -> list[Stimulus]:
+        """List what a model reads for one set, in the order of its file."""
+        return self.rows(name).stimuli(prompt if isinstance(prompt, str) else None)
+
+    def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
+        """List what a model reads, with the sets in the order of their names."""
+        # These two calls refuse a bad label or measurement before any model is loaded.
+        self.data_digests()
+        self.probers()
+        stimuli = []
+        for name in sorted(self.sets):
+            stimuli += self.set_stimuli(name, prompt)
+        return stimuli
+
+    def samples(self) -> dict[str, Iterable[str]]:
+        texts: dict[str, Iterable[str]] = {name: self.rows(name).texts for name in self.sets}
+        for name, experimenter in self.experimenters().items():
+            texts[name] = experimenter.table.texts
+        return texts
+
+    def members(self, name: str) -> Iterable[Hashable]:
+        """List the texts, the groups and the source of a set, or of an experiment's table."""
+        spec = self.sets.get(name) or self.experimenters()[name].registered
+        if spec.corpus:
+            return [("corpus", spec.corpus)]
+        if name in self.sets:
+            units, group_column = self.rows(name).units, self.sets[name].group
+        else:
+            experimenter = self.experimenters()[name]
+            units, group_column = experimenter.table.units, experimenter.spec.group
+
+        members: list[Hashable] = [text.strip() for text in units.texts]
+        if group_column:
+            members += [(group_column, group) for group in units.names]
+        members.append(("file", spec.file))
+        return members
+
+    def downloads(self) -> list[Download]:
+        downloads: list[Download] = []
+        for table in self.registration.stimuli.data_tables:
+            if table.corpus:
+                downloads += CORPORA[table.corpus].files
+        return downloads
+
+    # The probes, experiments and measurements.
 
     @memoise
     def probers(self, *, of_corpora: bool = True) -> dict[str, Prober]:
+        """Design each probe. Without `of_corpora`, leave out those that would read a corpus."""
         stimuli, analysis = self.registration.stimuli, self.registration.analysis
-        rows = {name: self.rows(name) for name in (self.sets if of_corpora else self._own_sets)}
-        return {
-            name: Prober(name, probe, rows, analysis, self.sample_path)
-            for name, probe in stimuli.probes.items()
-            if of_corpora or not stimuli.is_of_corpus(name)
-        }
+        set_names = list(self.sets) if of_corpora else self.file_sets
+        rows = {name: self.rows(name) for name in set_names}
+        probers = {}
+        for name, probe in stimuli.probes.items():
+            if of_corpora or not stimuli.is_of_corpus(name):
+                probers[name] = Prober(name, probe, rows, analysis, self.sample_path)
+        return probers
 
     @memoise
     def experimenters(self, model: str | None = None) -> dict[str, Experimenter]:
-        """Those that run on a model, or all."""
-        if model:
-            every = self.experimenters().items()
-            return {
-                name: each for name, each in every if model in (each.registered.models or [model])
-            }
-        specs, analysis = self.registration.stimuli.experiments, self.registration.analysis
-        return {name: Experimenter(self.root, name, each, analysis) for name, each in specs.items()}
+        """Prepare the experiments that run on one model, or by default all of them."""
+        experiments = self.registration.stimuli.experiments
+        experimenters = {}
+        for name, experiment in experiments.items():
+            if not model:
+                analysis = self.registration.analysis
+                experimenters[name] = Experimenter(self.root, name, experiment, analysis)
+            elif not experiment.models or model in experiment.models:
+                experimenters[name] = self.experimenters()[name]  # Its table is read only once.
+        return experimenters
+
+    def measurers(self, model: str | None = None) -> list[Measurer]:
+        """Prepare the measurements that run on one model, or by default all of them."""
+        measurers = []
+        for name, spec in self.registration.stimuli.measurements.items():
+            if model is None or not spec.models or model in spec.models:
+                measurers.append(Measurer(self.root, name, spec))
+        return measurers
 
     def circularity(self, name: str) -> Defect | None:
-        """Say why an experiment cannot be judged, if it tests a choice on the rows that made it."""
+        """Say why an experiment cannot be judged, if it tests a choice on the rows that made it.
+
+        The choice is either of its heads, by another experiment, or of its direction, by a probe.
+        """
         experimenter = self.experimenters()[name]
-        spec, probe = experimenter.spec, experimenter.registered.direction_probe
-        made_choices = []
+        spec, probe_name = experimenter.spec, experimenter.registered.direction_probe
+        earlier_choices = []
         if spec.head_choice:
-            made_choices = [choices.of_heads(self.experimenters()[spec.head_choice.of].row_set)]
-        elif probe:
-            made_choices = choices.of_probe(self.probers(of_corpora=False)[probe].design, spec)
-        return first_defect(made_choices, experimenter.row_set)
+            choosing_experiment = self.experimenters()[spec.head_choice.of]
+            earlier_choices = [choices.of_heads(choosing_experiment.row_set)]
+        elif probe_name:
+            prober = self.probers(of_corpora=False)[probe_name]
+            earlier_choices = choices.of_probe(prober.design, spec)
+        return first_defect(earlier_choices, experimenter.row_set)
 
     def check_design(self) -> None:
         for name in self.experimenters():
@@ -92,174 +176,159 @@ class TextInputs(SetKind[TextRegistration]):
                     f"{self.path}: stimuli.experiments.{name}: {reason}. {remedy}."
                 )
 
-    def downloads(self) -> list[Download]:
-        specs = (*self.sets.values(), *self.registration.stimuli.experiments.values())
-        return [file for each in specs if each.corpus for file in CORPORA[each.corpus].files]
-
-    def _measurers(self, model: str | None = None) -> list[Measurer]:
-        """Those that run on a model, or all."""
-        return [
-            Measurer(self.root, name, spec)
-            for name, spec in self.registration.stimuli.measurements.items()
-            if model is None or model in (spec.models or [model])
-        ]
-
-    def members(self, name: str) -> Iterable[Hashable]:
-        table = self.sets.get(name) or self.experimenters()[name].registered
-        if table.corpus:
-            return [("corpus", table.corpus)]
-        if name in self.sets:
-            units, group_column = self.rows(name).units, self.sets[name].group
-        else:
-            experimenter = self.experimenters()[name]
-            units, group_column = experimenter.table.units, experimenter.spec.group
-        groups = [(group_column, group) for group in units.names] if group_column else []
-        return [*map(str.strip, units.texts), *groups, ("file", table.file)]
-
-    def texts(self, name: str) -> Iterable[str]:
-        return self.rows(name).ordered(self.rows(name).texts)
-
-    def _stimuli(self, name: str, prompt: Prompt | None) -> list[Stimulus]:
-        return self.rows(name).stimuli(prompt if isinstance(prompt, str) else None)
-
-    def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
-        self.data_digests()  # a bad label or measurement is refused before any model loads
-        self.probers()
-        return [each for name in sorted(self.sets) for each in self._stimuli(name, prompt)]
-
-    def _may_use_unnamed_columns(self, name: str) -> bool:
-        """A set's own digest leaves those out, as they are mostly a library's index."""
-        spec, probes = self.sets[name], self.registration.stimuli.probes.values()
-        used: list[Any] = [spec.text, spec.target, spec.span, spec.group]
-        used += (each for p in probes for each in (p.labels, p.split, p.control))
-        flat = (c for each in used for c in (each if isinstance(each, tuple) else [each]))
-        return self.rows(name).has_unnamed_columns and any(isinstance(c, int) for c in flat)
+    # What the lock records.
 
     @memoise
     def data_digests(self) -> dict[str, str]:
-        self.probers(of_corpora=False)  # or a study could be locked with labels that none can use
-        found = {name: self.rows(name).digest for name in self._own_sets}
-        found |= {f"{n}/{key}": e for n in self._own_sets for key, e in self.spaces(n).items()}
-        found |= {name: each.digest for name, each in self.experimenters().items()}
-        for name in filter(self._may_use_unnamed_columns, self._own_sets):
-            probes = (
-                each.get("columns", {}).get(name)
-                for _, each in sorted(self._probes_recipe().items())
-            )
-            found[f"{name}/columns"] = digest(
-                [self._set_recipe(name)["digest"], *filter(None, probes)]
-            )
-        return found | {f"measurements/{each.name}": each.digest() for each in self._measurers()}
+        self.probers(of_corpora=False)  # Otherwise a study could be locked with unusable labels.
+        digests = {name: self.rows(name).digest for name in self.file_sets}
+        for name in self.file_sets:
+            for key, spaces_digest in self.spaces(name).items():
+                digests[f"{name}/{key}"] = spaces_digest
+        for name, experimenter in self.experimenters().items():
+            digests[name] = experimenter.digest
+        for name in self.file_sets:
+            if self._may_use_unnamed_columns(name):
+                digests[f"{name}/columns"] = self._used_columns_digest(name)
+        for measurer in self.measurers():
+            digests[f"measurements/{measurer.name}"] = measurer.digest()
+        return digests
+
+    def measurement_digest(self, name: str) -> str:
+        """Return the digest of a measurement's code and of the other files that it reads."""
+        return self.data_digests()[f"measurements/{name}"]
+
+    def _may_use_unnamed_columns(self, name: str) -> bool:
+        """Whether a set has columns with no name, and the study picks some column by its number.
+
+        A set's own digest leaves unnamed columns out, since they are mostly a DataFrame's index.
+        """
+        spec = self.sets[name]
+        column_keys: list[object] = [spec.text, spec.target, spec.span, spec.group]
+        for probe in self.registration.stimuli.probes.values():
+            column_keys += [probe.labels, probe.split, probe.control]
+        columns: list[object] = []
+        for key in column_keys:  # A key holds one column, several, or None.
+            columns += key if isinstance(key, tuple) else [key]
+        picks_by_number = any(isinstance(column, int) for column in columns)
+        return self.rows(name).has_unnamed_columns and picks_by_number
+
+    def _used_columns_digest(self, name: str) -> str:
+        """Digest the columns of a set that the model and the probes read, named or not."""
+        digests = [self._set_recipe(name)["digest"]]
+        probe_recipes = self._probe_recipes()
+        for probe_name in sorted(probe_recipes):
+            columns_digest = probe_recipes[probe_name].get("columns", {}).get(name)
+            if columns_digest:
+                digests.append(columns_digest)
+        return digest(digests)
 
     @memoise
     def code(self, model: str | None = None) -> Code:
         code: Code = {}
-        for measurer in self._measurers(model):
+        for measurer in self.measurers(model):
             code |= measurer.code()
         for experimenter in self.experimenters(model).values():
             code |= experimenter.code()
         return code
 
-    def samples(self) -> dict[str, Iterable[str]]:
-        prompts = {name: each.table.texts for name, each in self.experimenters().items()}
-        return {**{name: self.rows(name).texts for name in self.sets}, **prompts}
+    # What a fixture records.
+
+    def recipe(self, model: str) -> dict[str, Any]:
+        """Gather all that decides this model's fixture. A value of None is the same as no key."""
+        stimuli, analysis = self.registration.stimuli, self.registration.analysis
+        chat = stimuli.in_chat(model)
+        probes = self._probe_recipes()
+        measurements = {}
+        for measurer in self.measurers(model):
+            measurements[measurer.name] = self._measurement_recipe(measurer)
+        experiments = {}
+        for name, experimenter in self.experimenters(model).items():
+            experiments[name] = experimenter.recipe(chat=chat)
+
+        recipe: dict[str, Any] = {
+            "bos": stimuli.bos,
+            "probes": probes,
+            "measurements": measurements,
+            "experiments": experiments or None,
+            "site": None if stimuli.site == "residual" else stimuli.site,
+        }
+        # The fixture of a corpus keeps finished estimates, so it depends on how they are resampled.
+        has_a_corpus = len(self.file_sets) < len(self.sets)
+        if probes or measurements or experiments or has_a_corpus:
+            recipe["seed"] = analysis.seed
+        recipe["resamples"] = analysis.resamples if has_a_corpus else None
+        recipe["chat"] = chat
+        recipe["layers"] = layer_rules.written(self.registration.window(stimuli.layers))
+        recipe["sets"] = {name: self._set_recipe(name) for name in self.sets}
+        return recipe
 
     @memoise
     def _set_recipe(self, name: str) -> dict[str, Any]:
-        """Its digest is of the columns that the fixture depends on."""
-        if (spec := self.sets[name]).corpus:
+        """Gather what decides a set's arrays. Its digest covers only the columns that do."""
+        spec = self.sets[name]
+        if spec.corpus:
             return spec.model_dump(mode="json", exclude_defaults=True)
         rows = self.rows(name)
-        used = [*zip(*rows.ordered(rows.trimmed), strict=True), rows.ordered(rows.units.names)]
-        vectors = layer_rules.written(self.registration.window(spec.vectors))
-        found = {"digest": digest(used), "vectors": vectors, "dimension": spec.dimension}
-        found |= spec.model_dump(include={"spill", "every_token"}, exclude_defaults=True)
+        texts, spans = zip(*rows.ordered(rows.trimmed), strict=True)
+        groups = rows.ordered(rows.units.names)
+        recipe = {
+            "digest": digest([texts, spans, groups]),
+            "vectors": layer_rules.written(self.registration.window(spec.vectors)),
+            "dimension": spec.dimension,
+        }
+        recipe |= spec.model_dump(include={"spill", "every_token"}, exclude_defaults=True)
         if rows.units.unit_names != rows.units.names:
-            found["units"] = digest(rows.ordered(rows.units.unit_names))
-        return found | self.spaces(name)
+            recipe["units"] = digest(rows.ordered(rows.units.unit_names))
+        return recipe | self.spaces(name)
 
     @memoise
-    def _probes_recipe(self) -> dict[str, Any]:
-        specs, own = self.registration.stimuli.probes, self.probers(of_corpora=False)
-        found = {
-            name: each.model_dump(mode="json", exclude_defaults=True)
-            for name, each in specs.items()
-        }
-        for name in specs.keys() - own.keys():  # whose finished estimates are kept
-            used = (s for s in (specs[name].set, *specs[name].transfer) if s in self._own_sets)
-            found[name]["files"] = [self.rows(each).digest for each in used]
-            if specs[name].transfer or found[name]["files"]:
-                # Without the corpus, nothing can tell which rows this joins or leaves out.
-                found[name]["units"] = "by wording and target word"
-        return found | {name: prober.recipe() for name, prober in own.items()}
+    def _probe_recipes(self) -> dict[str, dict[str, Any]]:
+        file_probers = self.probers(of_corpora=False)
+        recipes = {}
+        for name in self.registration.stimuli.probes:
+            if name in file_probers:
+                recipes[name] = file_probers[name].recipe()
+            else:
+                recipes[name] = self._corpus_probe_recipe(name)
+        return recipes
 
-    def recipe(self, model: str) -> dict[str, Any]:
-        stimuli = self.registration.stimuli
-        found: dict[str, Any] = {"bos": stimuli.bos, "probes": self._probes_recipe()}
-        found["measurements"] = {
-            each.name: {
-                **each.spec.model_dump(mode="json", exclude={"models"}),
-                "source": self.data_digests()[f"measurements/{each.name}"],
-                "rows": self.sets[each.spec.set].corpus or self.rows(each.spec.set).digest_in_order,
-            }
-            for each in self._measurers(model)
-        }
-        found["experiments"] = {
-            name: experimenter.recipe(chat=stimuli.in_chat(model))
-            for name, experimenter in self.experimenters(model).items()
-        } or None
-        found["site"] = None if stimuli.site == "residual" else stimuli.site
-        is_summarised = len(self._own_sets) < len(self.sets)
-        if stimuli.probes or found["measurements"] or found["experiments"] or is_summarised:
-            found["seed"] = self.registration.analysis.seed
-        found["resamples"] = self.registration.analysis.resamples if is_summarised else None
-        return found | {
-            "chat": stimuli.in_chat(model),
-            "layers": layer_rules.written(self.registration.window(stimuli.layers)),
-            "sets": {name: self._set_recipe(name) for name in self.sets},
-        }
+    def _corpus_probe_recipe(self, name: str) -> dict[str, Any]:
+        """Gather what decides a probe that reads a corpus, without reading that corpus."""
+        probe = self.registration.stimuli.probes[name]
+        recipe = probe.model_dump(mode="json", exclude_defaults=True)
+        recipe["files"] = []
+        for set_name in (probe.set, *probe.transfer):
+            if set_name in self.file_sets:
+                recipe["files"].append(self.rows(set_name).digest)
+        if probe.transfer or recipe["files"]:
+            # We cannot tell which rows stay together, so we record the rule that decides that.
+            recipe["units"] = "by wording and target word"
+        return recipe
+
+    def _measurement_recipe(self, measurer: Measurer) -> dict[str, Any]:
+        spec = measurer.spec
+        recipe = spec.model_dump(mode="json", exclude={"models"})
+        recipe["source"] = self.measurement_digest(measurer.name)
+        # The user's function sees every column, and sees the rows in the order of their file.
+        recipe["rows"] = self.sets[spec.set].corpus or self.rows(spec.set).digest_in_order
+        return recipe
 
     def field_name(self, field: str) -> str:
-        for each in self._measurers():
-            if field == f"measurements.{each.name}.source":
-                return f"the digest of {listing([each.path.name, *each.spec.files])}"
-            if field == f"measurements.{each.name}.rows":
-                return f"the digest of {self.sets[each.spec.set].file}, in its order"
+        for measurer in self.measurers():
+            if field == f"measurements.{measurer.name}.source":
+                return f"the digest of {listing([measurer.path.name, *measurer.spec.files])}"
+            if field == f"measurements.{measurer.name}.rows":
+                return f"the digest of {self.sets[measurer.spec.set].file}, in its order"
         for name, spec in self.registration.stimuli.experiments.items():
             if field == f"experiments.{name}.rows":
                 return f"the digest of what the experiment {name} reads in {spec.source_of_rows}"
-        if units_of := re.fullmatch(r"(probe|set)s\.([^.]+)\.units", field):
-            return f"the digest of which rows stay together in the {units_of[1]} {units_of[2]}"
-        if found := re.fullmatch(r"probes\.([^.]+)\.columns\.(.+)", field):
-            if own := self.sets.get(found[2]):
-                return f"the digest of what the probe {found[1]} reads in {own.file}"
-        return super().field_name(field)
 
-    def describe(self) -> Description:
-        stimuli, items = self.registration.stimuli, list[str]()
-        items += [f"{n}: {spec.source_of_rows}" for n, spec in self.sets.items() if spec.corpus]
-        for name in self._own_sets:
-            spec = self.sets[name]
-            said = f"{name}: the {len(self.rows(name)):,} rows of {spec.file}"
-            said += ", read at their targets" if self.rows(name).spans[0] else ""
-            said += ", read at every token" if spec.every_token else ""
-            said += f", in groups by the column {spec.group}" if spec.group else ""
-            items.append(f"{said}, with the digest {self.data_digests()[name]}")
-        items += [f"The probe {name}: {each.describe()}" for name, each in stimuli.probes.items()]
-        items += [each.describe() for each in self.experimenters().values()]
-        for each in self._measurers():
-            source = self.data_digests()[f"measurements/{each.name}"]
-            items.append(
-                f"The measurement {each.name}: {each.spec.function} on {each.spec.set}, "
-                f"with the digest {source}"
-            )
-        chat = (
-            " A model's chat template frames it, where the study says so." if stimuli.chat else ""
-        )
-        read = "Each row of a set is read as one vector at each layer." if self.sets else ""
-        return Description(
-            f"{read}{chat} The study has:".strip(),
-            items,
-            methods.data(stimuli),
-            methods.of(stimuli, self.experimenters()),
-        )
+        match = re.fullmatch(r"(?P<noun>probe|set)s\.(?P<name>[^.]+)\.units", field)
+        if match:
+            return f"the digest of which rows stay together in the {match['noun']} {match['name']}"
+        match = re.fullmatch(r"probes\.(?P<probe>[^.]+)\.columns\.(?P<set>.+)", field)
+        if match and match["set"] in self.sets:
+            file = self.sets[match["set"]].file
+            return f"the digest of what the probe {match['probe']} reads in {file}"
+        return super().field_name(field)

@@ -1,15 +1,24 @@
-"""Labelled texts: each row of a table, or a target in it, is one vector at each layer."""
+"""Turn a model's hidden states into the fixture of a study of texts.
+
+The fixture gets its arrays in two steps. `reduce` measures each set's geometry and fits each probe,
+which needs only the states. `measure` then runs the experiments and the user's own measurements,
+which may need the model and the fitted probes.
+
+A set's rows have two orders. The states follow the set's file. The fixture follows `Rows.order`,
+which depends only on what the rows hold, so that shuffling a file does not change its evidence.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from layerclaims.claims.evidence import kept_vectors
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.registration.schema import Prompt
+from layerclaims.claims.study import Description
 from layerclaims.corrections import Correction
 from layerclaims.datasets.states import SERVED, States
 from layerclaims.errors import Defect, LayerclaimsError, Remark
@@ -22,7 +31,7 @@ from layerclaims.methods.interventions.simulated_experiments import SimulatedMod
 from layerclaims.methods.interventions.simulated_metrics import assumption
 from layerclaims.methods.probing.probes import ProbeResult
 from layerclaims.methods.reading.states import HiddenStates
-from layerclaims.methods.texts import placebo, reduction, summaries
+from layerclaims.methods.texts import description, placebo, reduction, summaries
 from layerclaims.methods.texts.inputs import TextInputs
 from layerclaims.methods.texts.measuring import MeasurementInputs
 from layerclaims.methods.texts.schema import TextRegistration
@@ -34,8 +43,26 @@ from layerclaims.stats.noise import Noise, Simulation
 if TYPE_CHECKING:
     from layerclaims.models.extraction import ExtractionJob
 
+# The arrays of a corpus's geometry that are kept as they are. None has an entry for each row.
+_CORPUS_GEOMETRY_ARRAYS = ("norm", "by-dimension", "activations")
+
+
+class _SetVectors(NamedTuple):
+    """Which of a model's vectors belong to one set. Both arrays have shape (the set's vectors,).
+
+    Attributes
+    ----------
+    positions : Each vector's index among the states of all the sets.
+    rows : The row of the set's file that it came from. With `every_token`, a row has several.
+    """
+
+    positions: Array
+    rows: Array
+
 
 class Texts(TextInputs):
+    """The kind of study in which each row of a table is read as one vector at each layer."""
+
     name = "texts"
     schema = TextRegistration
     noun = "texts"
@@ -49,34 +76,24 @@ class Texts(TextInputs):
         Correction.CHOSEN,
     )
 
-    def placebo(
-        self, noise: Noise, effect: float, prompt: Prompt | None
-    ) -> tuple[Array, Array | None]:
-        sets = {name: self.rows(name) for name in sorted(self.sets)}
-        if not sets:
-            return np.empty((0, len(noise.layers), noise.width)), None
-        return placebo.states(sets, self.probers().values(), noise, effect)
+    def describe(self) -> Description:
+        return description.describe(self)
 
-    def simulated(self, model: str, noise: Noise, simulation: Simulation) -> Arrays:
-        return SimulatedModel(self.experimenters(model), noise, simulation).run_experiments()
-
-    def simulation_assumptions(self) -> dict[str, str]:
-        return {name: assumption(each.spec) for name, each in self.experimenters().items()}
+    # Before the model runs.
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
+        stimuli = self.registration.stimuli
         if isinstance(prompt, dict):
             raise LayerclaimsError(f'{self.path}: texts take one prompt. Write prompt = "...".')
-        stimuli = self.registration.stimuli
         if prompt and stimuli.experiments:
             raise LayerclaimsError(
                 f"{self.path}: experiments take no prompt. Write it in the texts."
             )
-        targeted = any(
-            rows.spans[0] or rows.layout.every_token for rows in map(self.rows, self.sets)
+        reads_chosen_tokens = any(
+            self.has_targets(name) or spec.every_token for name, spec in self.sets.items()
         )
-        if pooling == SERVED and (
-            targeted or stimuli.chat or stimuli.experiments or stimuli.site != "residual"
-        ):
+        needs_plain_model = stimuli.chat or stimuli.experiments or stimuli.site != "residual"
+        if pooling == SERVED and (reads_chosen_tokens or needs_plain_model):
             raise LayerclaimsError(
                 f"{self.path}: a served model embeds a whole text in its own way, so it takes no "
                 "target, span, every_token, chat, site or experiment. Name another pooling."
@@ -84,125 +101,152 @@ class Texts(TextInputs):
 
     def request(self, model: str, pooling: str) -> Request:
         stimuli = self.registration.stimuli
-        layers = (self.registration.window(stimuli.layers),)
         return Request(
             poolings=(pooling,),
-            layers=layers,
+            layers=(self.registration.window(stimuli.layers),),
             start=stimuli.bos,
             chat=stimuli.in_chat(model),
             site=stimuli.site,
         )
 
-    def _layers(self, blocks: int, name: str | None = None) -> list[int]:
-        """The layers that are read; or those of them whose vectors a set keeps."""
-        named, read = self.registration.layers, self.registration.stimuli.layers
-        wanted = layer_rules.present(self.sets[name].vectors if name else "all", named, blocks)
-        return [layer for layer in layer_rules.present(read, named, blocks) if layer in wanted]
-
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
-        size, halves = sum(e.size(width) for e in self.probers(of_corpora=False).values()), 0
-        for name in self._own_sets:
-            rows, spec = self.rows(name), self.sets[name]
-            size += 8 * len(rows) * (1 + bool(rows.spans[0]) + spec.dimension) + 4 * width
-            halves += len(rows) * width * len(self._layers(blocks, name))
-        remedy = "Keep fewer layers' `vectors`, read fewer `layers`, or use fewer rows"
-        return size * len(self._layers(blocks)) + 2 * halves, remedy
+        bytes_per_layer = 0
+        for prober in self.probers(of_corpora=False).values():
+            bytes_per_layer += prober.size(width)
+        bytes_of_vectors = 0
+        for name in self.file_sets:
+            row_count = len(self.rows(name))
+            # The geometry has an entry for each row for the anisotropy, and perhaps for the
+            # self-similarity of its targets and for its dimension.
+            statistic_count = 1 + int(self.has_targets(name)) + int(self.sets[name].dimension)
+            bytes_per_layer += 8 * row_count * statistic_count + 4 * width
+            bytes_of_vectors += 2 * row_count * width * len(self._layers_with_vectors(name, blocks))
+        size = bytes_per_layer * len(self._layers_read(blocks)) + bytes_of_vectors
+        return size, "Keep fewer layers' `vectors`, read fewer `layers`, or use fewer rows"
 
-    def _places(self, states: States, name: str) -> tuple[Array, Array]:
-        """Where a set's vectors are among the states, and each one's row."""
-        first = sum(len(self.rows(other)) for other in self.sets if other < name)
-        stop = first + len(self.rows(name))
-        owners = np.arange(stop) if states.owners is None else states.owners
-        if states.owners is None and self.sets[name].every_token:
+    def _layers_read(self, blocks: int) -> list[int]:
+        """List the layers that the study reads in a model of this depth."""
+        registration = self.registration
+        return layer_rules.present(registration.stimuli.layers, registration.layers, blocks)
+
+    def _layers_with_vectors(self, name: str, blocks: int) -> list[int]:
+        """List the layers at which the fixture keeps a set's vectors themselves."""
+        wanted = layer_rules.present(self.sets[name].vectors, self.registration.layers, blocks)
+        return [layer for layer in self._layers_read(blocks) if layer in wanted]
+
+    # From the states to the fixture.
+
+    def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
+        stimuli = self.registration.stimuli
+        layers = self._layer_array(model, states.blocks)
+        arrays = {"layers": layers}
+
+        probed_sets = set()
+        for probe in stimuli.probes.values():
+            probed_sets |= {probe.set, *probe.transfer}
+        for name, spec in self.sets.items():
+            if not spec.corpus:
+                arrays |= self._file_set_arrays(states, pooling, name)
+            elif name not in probed_sets:
+                arrays |= self._corpus_set_arrays(states, pooling, name)
+
+        states_of_set = functools.partial(self._set_states, states, pooling)
+        for name, prober in self.probers().items():
+            probe_arrays = prober.reduce(states_of_set)
+            if stimuli.is_of_corpus(name):
+                probe_arrays = prober.summary(probe_arrays | {"layers": layers}, states.blocks + 1)
+            arrays |= probe_arrays
+        return arrays
+
+    def _layer_array(self, model: str, blocks: int) -> Array:
+        """Return the numbers of the layers that are read, which every fixture of texts holds."""
+        layers = self._layers_read(blocks)
+        if not layers:
+            raise LayerclaimsError(
+                f"{self.path}: {model} has none of stimuli.layers, as its layers are 0 to "
+                f"{blocks}. Correct that key."
+            )
+        return np.array(layers)
+
+    def _set_vectors(self, states: States, name: str) -> _SetVectors:
+        # The stimuli list the sets in the order of their names.
+        start = sum(len(self.rows(other)) for other in self.sets if other < name)
+        stop = start + len(self.rows(name))
+        if states.owners is not None:
+            stimulus_of_vector = states.owners
+        elif self.sets[name].every_token:
             raise LayerclaimsError(
                 f"{self.path}: every_token needs the model's tokenizer, which imported states do "
                 "not bring. Use `extract`, or give the file a row for each token."
             )
-        places = np.flatnonzero((first <= owners) & (owners < stop))
-        return places, owners[places] - first
+        else:
+            stimulus_of_vector = np.arange(stop)
+        positions = np.flatnonzero((start <= stimulus_of_vector) & (stimulus_of_vector < stop))
+        return _SetVectors(positions, stimulus_of_vector[positions] - start)
 
-    def _states(self, states: States, pooling: str, name: str) -> HiddenStates:
-        """A set's, in its file's order."""
-        places, rows = self._places(states, name)
-        read, units = functools.partial(states.layer, places, pooling), self.rows(name).units
+    def _set_states(self, states: States, pooling: str, name: str) -> HiddenStates:
+        """Select one set's states, in the order of its file. A layer is read when it is needed."""
+        vectors = self._set_vectors(states, name)
+        read_layer = functools.partial(states.layer, vectors.positions, pooling)
         width = max(states.widths or [states.width])
-        return HiddenStates(
-            read, self._layers(states.blocks), states.blocks + 1, width, units.take(rows)
+        units = self.rows(name).units.take(vectors.rows)
+        layers = self._layers_read(states.blocks)
+        return HiddenStates(read_layer, layers, states.blocks + 1, width, units)
+
+    def _measure_geometry(
+        self, states: States, pooling: str, name: str
+    ) -> tuple[HiddenStates, Arrays]:
+        """Put a set's states into the fixture's order. Return them, and their geometry's arrays."""
+        rank_of_row = np.argsort(self.rows(name).order)
+        rank_of_vector = rank_of_row[self._set_vectors(states, name).rows]
+        vector_order = np.argsort(rank_of_vector, kind="stable")  # A row's tokens stay in order.
+        set_states = self._set_states(states, pooling, name)[vector_order]
+        arrays = geometry.measure(
+            set_states, dimension=self.sets[name].dimension, name=f"the geometry of {name}"
         )
+        return set_states, arrays
 
-    def _geometry(self, states: States, pooling: str, name: str) -> Arrays:
-        """Of a set's vectors in its `order`, with those that it keeps."""
-        spec, order, rows = self.sets[name], self.rows(name).order, self._places(states, name)[1]
-        own = self._states(states, pooling, name)[
-            np.argsort(np.argsort(order)[rows], kind="stable")
-        ]
-        found = geometry.measure(own, dimension=spec.dimension, name=f"the geometry of {name}")
-        if spec.corpus:
-            analysis, arrays = self.registration.analysis, Arrays()
-            sample = own.units.sample(self.sample_path(name), analysis.resamples, analysis.seed)
-            result = geometry.GeometryResult(own, found, own.layers, own.depth, sample)
-            for key in result.names:
-                arrays |= summaries.stored(f"{name}/{key}", result.estimate(key))
-            kept = {key: found[key] for key in ("norm", "by-dimension", "activations")}
-            return arrays | reduction.packed(f"sets/{name}", kept)
-        if spec.every_token:
-            found = reduction.by_text(found, np.bincount(rows)[order])
-        for layer in self._layers(states.blocks, name):
-            found |= kept_vectors.stored(f"vectors/{layer}", floats(own.layer(layer)))
-        return reduction.packed(f"sets/{name}", found)
+    def _file_set_arrays(self, states: States, pooling: str, name: str) -> Arrays:
+        """Keep the geometry of a set of the user's own, and any vectors that it asks for."""
+        set_states, arrays = self._measure_geometry(states, pooling, name)
+        if self.sets[name].every_token:
+            token_counts = np.bincount(self._set_vectors(states, name).rows)
+            arrays = reduction.by_text(arrays, token_counts[self.rows(name).order])
+        for layer in self._layers_with_vectors(name, states.blocks):
+            arrays |= kept_vectors.stored(f"vectors/{layer}", floats(set_states.layer(layer)))
+        return reduction.packed(f"sets/{name}", arrays)
 
-    def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
-        if not (layers := self._layers(states.blocks)):
-            raise LayerclaimsError(
-                f"{self.path}: {model} has none of stimuli.layers. Correct them."
-            )
-        arrays = {"layers": np.array(layers)}
-        stimuli = self.registration.stimuli
-        probed = {
-            each for probe in stimuli.probes.values() for each in (probe.set, *probe.transfer)
-        }
-        for name, spec in self.sets.items():
-            if not (spec.corpus and name in probed):
-                arrays |= self._geometry(states, pooling, name)
-        for name, prober in self.probers().items():
-            own = prober.reduce(functools.partial(self._states, states, pooling))
-            if stimuli.is_of_corpus(name):
-                own = prober.summary(own | {"layers": arrays["layers"]}, states.blocks + 1)
-            arrays |= own
-        return arrays
+    def _corpus_set_arrays(self, states: States, pooling: str, name: str) -> Arrays:
+        """Keep a corpus's geometry as finished estimates, so that no test needs its rows."""
+        set_states, measured = self._measure_geometry(states, pooling, name)
+        analysis = self.registration.analysis
+        sample = set_states.units.sample(self.sample_path(name), analysis.resamples, analysis.seed)
+        result = geometry.GeometryResult(
+            set_states, measured, set_states.layers, set_states.depth, sample
+        )
+        arrays = Arrays()
+        for statistic in result.names:
+            arrays |= summaries.stored(f"{name}/{statistic}", result.estimate(statistic))
+        kept = {key: measured[key] for key in _CORPUS_GEOMETRY_ARRAYS}
+        return arrays | reduction.packed(f"sets/{name}", kept)
 
-    def _experiments(
-        self,
-        model: str,
-        job: "ExtractionJob",
-        probe_direction: Callable[[DirectionSpec], Direction],
-    ) -> Arrays:
-        """Run a model's experiments. Those that choose their heads come after the rest."""
-        arrays, experimenters = Arrays(), self.experimenters(model)
-        for experimenter in sorted(experimenters.values(), key=chooses_heads):
-            spec, direction = experimenter.spec, None
-            if isinstance(spec, DirectionSpec) and experimenter.registered.direction_probe:
-                direction = probe_direction(spec)
-            if spec.head_choice:
-                grid = experimenters[spec.head_choice.of].result(arrays, ())
-                spec = experimenter.with_chosen_heads(grid)
-            arrays |= experimenter.run(job, spec, direction)
-        return arrays
+    def inspect(self, arrays: Arrays, provenance: Provenance | None) -> Iterator[Remark | Defect]:
+        for experimenter in self.experimenters().values():
+            yield from experimenter.remarks(arrays)
+        for name in self.sets:
+            # At each layer, this is the largest vector's norm over the median norm.
+            norm_ratios = arrays.get(f"sets/{name}/norm", np.zeros(1))
+            if norm_ratios.max() > self.registration.analysis.massive_norm:
+                layer = arrays["layers"][norm_ratios.argmax()]
+                yield Remark(
+                    f"massive activation in {name}, {norm_ratios.max():.0f}× the median norm "
+                    f"(layer {layer})"
+                )
+            defect = self.rows(name).defect() if name in self.file_sets else None
+            if defect:
+                yield defect
 
-    def _probe_direction(
-        self, states: States, pooling: str, probes: Mapping[str, ProbeResult], spec: DirectionSpec
-    ) -> Direction:
-        """Take the direction of the study's probe that an experiment names."""
-        stimuli, name = self.registration.stimuli, str(spec.direction)
-        probed_states = self._states(states, pooling, stimuli.probes[name].set)
-        seed, origin = self.registration.analysis.seed, Origin(site=stimuli.site)
-        return probe_directions.of_probe(probes[name], probed_states, spec, seed, origin)
-
-    def assist(self, model: str, job: "ExtractionJob") -> None:
-        """Share in the experiments that need no other result, which only the first process has."""
-        for experimenter in self.experimenters(model).values():
-            if not (chooses_heads(experimenter) or experimenter.registered.direction_probe):
-                experimenter.run(job)
+    # The experiments and the measurements.
 
     def measure(
         self,
@@ -214,39 +258,100 @@ class Texts(TextInputs):
         job: "ExtractionJob | None",
         failures: dict[str, str] | None = None,
     ) -> Arrays:
-        arrays, seed = Arrays(), self.registration.analysis.seed
-        probers = self.probers(of_corpora=False).items()
-        probes = {name: each.result(reduced, states.blocks + 1) for name, each in probers}
+        """Run the experiments and then the measurements.
+
+        There is no `job` for imported states, nor in a rehearsal. Only a rehearsal passes
+        `failures`, and it gets the experiments' arrays from `simulated`.
+        """
+        probes = {}
+        for name, prober in self.probers(of_corpora=False).items():
+            probes[name] = prober.result(reduced, states.blocks + 1)
+
+        arrays = Arrays()
         if job:
-            probe_direction = functools.partial(self._probe_direction, states, pooling, probes)
-            arrays |= self._experiments(model, job, probe_direction)
+            find_direction = functools.partial(self._probe_direction, states, pooling, probes)
+            arrays |= self._run_experiments(model, job, find_direction)
         elif self.experimenters(model) and failures is None:
             raise LayerclaimsError(
                 f"{self.path}: its experiments need the model, which imported states do not bring. "
                 "Use `extract`, or give each experiment its `models`."
             )
-        for each in self._measurers(model):
-            name = each.spec.set
-            table = self.rows(name).table().iloc[self._places(states, name)[1]]
-            own = replace(self._states(states, pooling, name), rows=table)
-            inputs = MeasurementInputs(own, self._stimuli(name, prompt), probes, seed, job)
+
+        for measurer in self.measurers(model):
+            set_name = measurer.spec.set
+            table = self.rows(set_name).table().iloc[self._set_vectors(states, set_name).rows]
+            inputs = MeasurementInputs(
+                states=replace(self._set_states(states, pooling, set_name), rows=table),
+                stimuli=self.set_stimuli(set_name, prompt),
+                probes=probes,
+                seed=self.registration.analysis.seed,
+                job=job,
+            )
             try:
-                arrays |= each.run(inputs)
+                arrays |= measurer.run(inputs)
             except LayerclaimsError as error:
                 if failures is None:
                     raise
-                failures[each.name] = str(error).splitlines()[-1]
+                failures[measurer.name] = str(error).splitlines()[-1]
         return arrays
 
-    def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark | Defect]:
-        for experimenter in self.experimenters().values():
-            yield from experimenter.remarks(arrays)
-        for name in self.sets:
-            ratios = arrays.get(f"sets/{name}/norm", np.zeros(1))
-            if ratios.max() > self.registration.analysis.massive_norm:
-                times, layer = ratios.max(), arrays["layers"][ratios.argmax()]
-                yield Remark(
-                    f"massive activation in {name}, {times:.0f}× the median norm (layer {layer})"
-                )
-            if name in self._own_sets and (defect := self.rows(name).defect()):
-                yield defect
+    def run_without_states(self, model: str, job: "ExtractionJob", blocks: int) -> Arrays:
+        """Run the experiments of a study that has no sets, and so no probes or measurements."""
+        arrays = {"layers": self._layer_array(model, blocks)}
+        return arrays | self._run_experiments(model, job, find_direction=None)
+
+    def assist(self, model: str, job: "ExtractionJob") -> None:
+        """Share in the experiments that need no other result. Only the first process has those."""
+        for experimenter in self.experimenters(model).values():
+            if not (chooses_heads(experimenter) or experimenter.registered.direction_probe):
+                experimenter.run(job)
+
+    def _run_experiments(
+        self,
+        model: str,
+        job: "ExtractionJob",
+        find_direction: Callable[[DirectionSpec], Direction] | None,
+    ) -> Arrays:
+        """Run a model's experiments. Those that choose heads from another's results come last.
+
+        `find_direction` gives the direction of the probe that an experiment names.
+        """
+        experimenters = self.experimenters(model)
+        arrays = Arrays()
+        for experimenter in sorted(experimenters.values(), key=chooses_heads):
+            spec, direction = experimenter.spec, None
+            if isinstance(spec, DirectionSpec) and experimenter.registered.direction_probe:
+                assert find_direction is not None  # The registration has the probe, and its set.
+                direction = find_direction(spec)
+            if spec.head_choice:
+                effects_of_heads = experimenters[spec.head_choice.of].result(arrays, ())
+                spec = experimenter.with_chosen_heads(effects_of_heads)
+            arrays |= experimenter.run(job, spec, direction)
+        return arrays
+
+    def _probe_direction(
+        self, states: States, pooling: str, probes: Mapping[str, ProbeResult], spec: DirectionSpec
+    ) -> Direction:
+        """Take the direction of the study's probe that an experiment names."""
+        stimuli, seed = self.registration.stimuli, self.registration.analysis.seed
+        probe_name = str(spec.direction)
+        probed_states = self._set_states(states, pooling, stimuli.probes[probe_name].set)
+        origin = Origin(site=stimuli.site)
+        return probe_directions.of_probe(probes[probe_name], probed_states, spec, seed, origin)
+
+    # Simulated evidence, for a rehearsal.
+
+    def placebo(
+        self, noise: Noise, effect: float, prompt: Prompt | None
+    ) -> tuple[Array, Array | None]:
+        sets = {name: self.rows(name) for name in sorted(self.sets)}
+        if not sets:
+            return np.empty((0, len(noise.layers), noise.width)), None
+        return placebo.simulate_states(sets, self.probers().values(), noise, effect)
+
+    def simulated(self, model: str, noise: Noise, simulation: Simulation) -> Arrays:
+        return SimulatedModel(self.experimenters(model), noise, simulation).run_experiments()
+
+    def simulation_assumptions(self) -> dict[str, str]:
+        experimenters = self.experimenters()
+        return {name: assumption(experimenter.spec) for name, experimenter in experimenters.items()}

@@ -1,6 +1,10 @@
-"""Placebo states for labelled texts, with or without an effect planted in them."""
+"""Simulate the hidden states of a study of texts, for a rehearsal.
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+The states start as a placebo, which carries nothing about any label. A rehearsal may then plant an
+effect in them, to see whether the study's probes would detect one.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 
@@ -10,70 +14,109 @@ from layerclaims.methods.probing.prober import Prober
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.noise import Noise
 
-_Kin = tuple[Hashable, Hashable, Hashable]  # a row's text, group and target word
-_WORKING = 3  # standard deviations of a dimension, between two classes
+# How far apart an effect of 1 puts two classes, in standard deviations of one dimension. That is
+# about what a working model gives.
+_CLASS_DISTANCE = 3
 
 
-def _kin(name: str, rows: Rows) -> Iterable[_Kin]:
-    """Each row's text, group and target word. Real states share a part for each, label or none."""
-    for row, (text, span) in enumerate(zip(rows.texts, rows.spans, strict=True)):
-        group = (name, rows.units.groups[row]) if rows.units.groups else text
-        yield (text, span), group, text[slice(*span)].casefold() if span else text
+def simulate_states(
+    sets: Mapping[str, Rows], probers: Iterable[Prober], noise: Noise, effect: float
+) -> tuple[Array, Array | None]:
+    """Simulate states of shape (vectors, layers, width), for `sets` in the order of the stimuli.
+
+    If some set reads every token, also return the stimulus of each vector, with shape (vectors,).
+    """
+    states = _placebo_states(sets, noise)
+    if effect:
+        set_starts = {}
+        row_count = 0
+        for name, rows in sets.items():
+            set_starts[name] = row_count
+            row_count += len(rows)
+        for prober in probers:
+            _plant_labels(states, set_starts, prober, noise, effect)
+    if any(rows.layout.every_token for rows in sets.values()):
+        return _with_a_vector_for_each_word(states, sets, noise)
+    return states, None
 
 
-def _unlabelled_states(kin: Sequence[_Kin], noise: Noise) -> Array:
-    """Add a part for each row's text, group and word. The shape is (rows, layers, width)."""
-    texts, groups, words = zip(*kin, strict=True)
-    of_texts, of_groups = noise.like(texts), noise.like(groups)
+def _placebo_states(sets: Mapping[str, Rows], noise: Noise) -> Array:
+    """Draw states of shape (rows, layers, width) that know nothing of any label.
+
+    In a real model, rows are alike if they share a text, a group or a target word. So each state is
+    the sum of three random vectors, one for each of those.
+    """
+    texts: list[Hashable] = []
+    groups: list[Hashable] = []
+    words: list[Hashable] = []
+    for name, rows in sets.items():
+        for row, (text, span) in enumerate(zip(rows.texts, rows.spans, strict=True)):
+            texts.append((text, span))
+            groups.append((name, rows.units.groups[row]) if rows.units.groups else text)
+            words.append(text[slice(*span)].casefold() if span else text)
+
+    text_parts = noise.like(texts)
+    group_parts = noise.like(groups)
     # A probe can learn a word that recurs in other groups. If that word's vector varied, one layer
     # or model would truly be better than another, and a contrast of the two would be no placebo.
     words_recur = len(set(zip(words, groups, strict=True))) > len(set(words))
-    of_words = noise.unchanging(words) if words_recur else noise.like(words)
-    return np.asarray((of_texts + of_groups + of_words) / 3**0.5)
+    word_parts = noise.unchanging(words) if words_recur else noise.like(words)
+    return np.asarray((text_parts + group_parts + word_parts) / 3**0.5)
 
 
-def _codes(labels: Labels, trained: Labels) -> Array:
-    """Shape (rows, columns). Two classes lie 1 apart, as do a quantity's values 2 SD apart."""
-    if not trained.classes:
+def _plant_labels(
+    states: Array, set_starts: Mapping[str, int], prober: Prober, noise: Noise, effect: float
+) -> None:
+    """Move `states` in place, at every layer, so that one probe's labels can be read from them.
+
+    Each column of the labels' code gets a random direction. The sets to which the probe transfers
+    get the same directions. `set_starts` has the index of each set's first row.
+    """
+    training_labels = prober.design.labels
+    column_count = _encode(training_labels, training_labels).shape[1]
+    directions = noise.common.standard_normal((column_count, noise.width))
+    if column_count <= noise.width:  # Orthogonal directions give an effect one size in every round.
+        orthonormal_columns, _ = np.linalg.qr(directions.T)
+        directions = orthonormal_columns.T
+    directions *= _CLASS_DISTANCE * effect / np.linalg.norm(directions, axis=1, keepdims=True)
+
+    designs = {prober.probe.set: prober.design, **prober.transfers}
+    for set_name, design in designs.items():
+        shifts = _encode(design.labels, training_labels) @ directions  # of shape (rows, width)
+        states[set_starts[set_name] + design.order] += shifts[:, None]
+
+
+def _encode(labels: Labels, training_labels: Labels) -> Array:
+    """Encode labels as points, with shape (rows, columns).
+
+    Any two classes lie 1 apart. So do two values of a quantity that differ by two standard
+    deviations. Whole numbers that can be read either way get both codes.
+    """
+    classes = training_labels.classes
+    if not classes:  # A quantity's values are already standardised.
         return floats(labels.values.reshape(len(labels.values), -1) / 2)
-    if trained.has_r2 and len(trained.classes) > 2:
+    one_hot = floats((labels.values[:, None] == np.arange(len(classes))) / np.sqrt(2))
+    if training_labels.has_r2 and len(classes) > 2:
         numbers = floats(labels.classes)[labels.values]
-        return np.column_stack(
-            [_indicators(labels, trained), numbers / floats(trained.classes).std() / 2]
-        )
-    return _indicators(labels, trained)
+        return np.column_stack([one_hot, numbers / floats(classes).std() / 2])
+    return one_hot
 
 
-def _indicators(labels: Labels, trained: Labels) -> Array:
-    return floats((labels.values[:, None] == np.arange(len(trained.classes))) / np.sqrt(2))
+def _with_a_vector_for_each_word(
+    states: Array, sets: Mapping[str, Rows], noise: Noise
+) -> tuple[Array, Array]:
+    """Give each word a vector near its row's, in the sets that read every token.
 
-
-def states(
-    sets: Mapping[str, Rows], probers: Iterable[Prober], noise: Noise, effect: float
-) -> tuple[Array, Array | None]:
-    """The sets are in the order of the stimuli. One of every token gets a vector for each word."""
-    kin = [each for name, rows in sets.items() for each in _kin(name, rows)]
-    found = _unlabelled_states(kin, noise)
-    starts = dict(zip(sets, np.cumsum([0, *map(len, sets.values())]), strict=False))
-    for prober in probers if effect else ():
-        trained = prober.design.labels
-        directions = noise.common.standard_normal((_codes(trained, trained).shape[1], noise.width))
-        if len(directions) <= noise.width:  # so that an effect has one size in every round
-            directions = np.linalg.qr(directions.T)[0].T
-        directions *= _WORKING * effect / np.linalg.norm(directions, axis=1, keepdims=True)
-        for name, design in {prober.probe.set: prober.design, **prober.transfers}.items():
-            found[starts[name] + design.order] += (_codes(design.labels, trained) @ directions)[
-                :, None
-            ]
-    words = [
-        len(t.split()) if rows.layout.every_token else 1
-        for rows in sets.values()
-        for t in rows.texts
-    ]
-    if not any(rows.layout.every_token for rows in sets.values()):
-        return found, None
-    owners = np.repeat(np.arange(len(kin)), words)
-    is_token = np.repeat(
-        [rows.layout.every_token for rows in sets.values()], [*map(len, sets.values())]
-    )
-    return found[owners] + noise.like(range(len(owners))) * is_token[owners, None, None], owners
+    A rehearsal has no tokenizer, so words stand in for tokens. Return the states, and the row that
+    each vector belongs to.
+    """
+    vector_counts = []
+    reads_every_token = []
+    for rows in sets.values():
+        for text in rows.texts:
+            vector_counts.append(len(text.split()) if rows.layout.every_token else 1)
+            reads_every_token.append(rows.layout.every_token)
+    row_of_vector = np.repeat(np.arange(len(states)), vector_counts)
+    is_a_word = np.array(reads_every_token)[row_of_vector]
+    word_noise = noise.like(range(len(row_of_vector))) * is_a_word[:, None, None]
+    return states[row_of_vector] + word_noise, row_of_vector

@@ -1,39 +1,62 @@
-"""How a fixture keeps the arrays of a result. docs/formats.md lists them."""
+"""Store a result's arrays in a fixture, and get them back. docs/formats.md lists their keys."""
 
 import numpy as np
 
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.stats.arrays import Array
 
-_MASK = "/undefined"
+_MASK_SUFFIX = "/undefined"
 
 
 def packed(prefix: str, arrays: Arrays) -> Arrays:
-    """With a mask in place of any NaN, which a fixture may not hold."""
-    found = {}
+    """Prepare some arrays for a fixture, under the keys "PREFIX/KEY".
+
+    A fixture may not hold NaN. So each NaN becomes 0, and a mask under "PREFIX/KEY/undefined" says
+    where they were. An infinity is left as it is, for the fixture's writer to refuse.
+    """
+    fixture_arrays = {}
     for key, array in arrays.items():
-        found[f"{prefix}/{key}"] = np.nan_to_num(array, posinf=np.inf, neginf=-np.inf)
-        if (mask := np.isnan(array)).any():
-            found[f"{prefix}/{key}{_MASK}"] = mask
-    return found
+        fixture_key = f"{prefix}/{key}"
+        fixture_arrays[fixture_key] = np.nan_to_num(array, posinf=np.inf, neginf=-np.inf)
+        is_nan = np.isnan(array)
+        if is_nan.any():
+            fixture_arrays[fixture_key + _MASK_SUFFIX] = is_nan
+    return fixture_arrays
 
 
-def unpacked(prefix: str, arrays: Arrays) -> Arrays:
-    own = {k: v for k, v in arrays.items() if k.startswith(f"{prefix}/") and not k.endswith(_MASK)}
-    for key in (key for key in own if key + _MASK in arrays):
-        own[key] = np.where(arrays[key + _MASK], np.nan, own[key])
-    return {key.removeprefix(f"{prefix}/"): array for key, array in own.items()}
+def unpacked(prefix: str, fixture_arrays: Arrays) -> Arrays:
+    """Undo `packed`: select the arrays under a prefix, and put their NaNs back."""
+    arrays = {}
+    for fixture_key, array in fixture_arrays.items():
+        if not fixture_key.startswith(f"{prefix}/") or fixture_key.endswith(_MASK_SUFFIX):
+            continue
+        key = fixture_key.removeprefix(f"{prefix}/")
+        is_nan = fixture_arrays.get(fixture_key + _MASK_SUFFIX)
+        arrays[key] = array if is_nan is None else np.where(is_nan, np.nan, array)
+    return arrays
 
 
-def by_text(arrays: Arrays, tokens: Array) -> Arrays:
-    """The geometry of every token, with one influence for each text, as intervals need no more."""
-    starts = np.cumsum(tokens) - tokens
-    summed = {k: np.add.reduceat(v, starts, axis=1) for k, v in arrays.items() if "influence" in k}
-    return arrays | summed | {"tokens": tokens}
+def by_text(geometry: Arrays, token_counts: Array) -> Arrays:
+    """Shrink the geometry of a set that reads every token, by summing each text's influences.
+
+    An influence array says how far each vector moves a statistic, and has shape (layers, tokens).
+    Intervals resample whole texts, so shape (layers, texts) is enough. `token_counts` has shape
+    (texts,), and is kept under the key "tokens".
+    """
+    first_tokens = np.cumsum(token_counts) - token_counts
+    arrays = dict(geometry)
+    for key, array in geometry.items():
+        if "influence" in key:
+            arrays[key] = np.add.reduceat(array, first_tokens, axis=1)
+    arrays["tokens"] = token_counts
+    return arrays
 
 
-def by_token(arrays: Arrays) -> Arrays:
-    tokens = arrays["tokens"]
-    return arrays | {
-        k: np.repeat(v / tokens, tokens, axis=1) for k, v in arrays.items() if "influence" in k
-    }
+def by_token(geometry: Arrays) -> Arrays:
+    """Restore the shapes from before `by_text`, sharing each text's influence among its tokens."""
+    token_counts = geometry["tokens"]
+    arrays = dict(geometry)
+    for key, array in geometry.items():
+        if "influence" in key:
+            arrays[key] = np.repeat(array / token_counts, token_counts, axis=1)
+    return arrays

@@ -1,6 +1,9 @@
-"""The registration of a study of labelled texts."""
+"""Declare and validate the registration of a study of texts.
 
-from collections.abc import Iterator
+docs/registration.md explains each key.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 
@@ -31,17 +34,30 @@ from layerclaims.methods.texts.tables import TableSection
 from layerclaims.models.layers import BUILT_IN, Layers
 from layerclaims.models.request import Site
 
-_Columns = Annotated[  # one, or those of a minimal pair
+# One column, or the two columns of a minimal pair.
+_OneOrTwoColumns = Annotated[
     Annotated[ColumnName, Tag("<name>")] | Annotated[tuple[ColumnName, ColumnName], Tag("<list>")],
+    NAME_OR_LIST,
+]
+# Every model or none, or else a list of models.
+_SwitchOrModels = Annotated[
+    Annotated[bool, Tag("<name>")] | Annotated[tuple[Name, ...], Tag("<list>")],
     NAME_OR_LIST,
 ]
 
 
 class TextSet(TableSection):
-    """A table with a text in each row, and what the fixture keeps of it."""
+    """A table with a text in each row, and what the fixture keeps of it.
 
-    text: _Columns | None = None
-    target: _Columns | None = None
+    Attributes
+    ----------
+    text, target, span, group, spill, every_token : How to read the rows, as in `layerclaims.read`.
+    vectors : The layers at which the fixture keeps each row's vector.
+    dimension : Whether to measure the participation ratio and the intrinsic dimension too.
+    """
+
+    text: _OneOrTwoColumns | None = None
+    target: _OneOrTwoColumns | None = None
     span: tuple[ColumnName, ColumnName] | None = None
     group: ColumnName | None = None
     spill: bool = False
@@ -50,7 +66,7 @@ class TextSet(TableSection):
     dimension: bool = False
 
     @model_validator(mode="after")
-    def _keeps_no_tokens(self) -> Self:
+    def _check_vectors_can_be_kept(self) -> Self:
         if self.every_token and self.vectors:
             raise ValueError("a fixture keeps no vectors of every token. Use a measurement")
         if self.corpus and self.vectors:
@@ -59,15 +75,25 @@ class TextSet(TableSection):
 
     @property
     def source(self) -> str:
+        """The file or the corpus in words, under the name that every kind of set gives it."""
         return self.source_of_rows
 
     @property
     def layout(self) -> Layout:
-        return Layout(**{each.name: getattr(self, each.name) for each in fields(Layout)})
+        """The keys that the reader of the table needs."""
+        return Layout(**{field.name: getattr(self, field.name) for field in fields(Layout)})
 
 
-class Measurement(Section):
-    """A function of the project's own, as "FILE.py:NAME"."""
+class MeasurementSpec(Section):
+    """A function that the user wrote to analyse one set during extraction.
+
+    Attributes
+    ----------
+    function : The function, as "FILE.py:NAME".
+    settings : Further keyword arguments for it.
+    files : Any other files that it reads, so that a change to one makes the fixture stale.
+    models : The models on which it runs, or None for all of them.
+    """
 
     function: Annotated[str, StringConstraints(pattern=r"^.+\.py:\w+$")]
     set: SetName
@@ -77,97 +103,130 @@ class Measurement(Section):
 
 
 class TextStimuli(Stimuli):
-    """Each row is read as one vector at each layer."""
+    """The registration's `stimuli` table: the sets, how they are read, and what is run on them."""
 
     kind: Literal["texts"]
     sets: dict[SetName, TextSet] = {}
     layers: Layers = "all"
     site: Site = "residual"
     bos: bool = True
-    chat: Annotated[
-        Annotated[bool, Tag("<name>")] | Annotated[tuple[Name, ...], Tag("<list>")],
-        NAME_OR_LIST,
-    ] = False
+    chat: _SwitchOrModels = False
     probes: dict[SetName, ProbeSpec] = {}
-    measurements: dict[SetName, Measurement] = {}
+    measurements: dict[SetName, MeasurementSpec] = {}
     experiments: dict[SetName, RegisteredExperiment] = {}
 
     @model_validator(mode="before")
     @classmethod
-    def _directions_go_where_they_were_read(cls, content: Any, info: ValidationInfo) -> Any:
-        """Give an experiment on a probe's direction the site that was read, and any one layer."""
+    def _edit_where_probes_read(cls, content: Any, info: ValidationInfo) -> Any:
+        """Make an experiment on a probe's direction edit the site at which the probe was fitted.
+
+        If the study reads only one layer, that also becomes the experiment's default layer.
+        """
         stimuli = table(content)
-        site, layers = stimuli.get("site", "residual"), stimuli.get("layers")
+        site = stimuli.get("site", "residual")
+        layers = stimuli.get("layers")
+        defaults = {"site": site}
+        if isinstance(layers, list | tuple) and len(layers) == 1:
+            defaults["layer"] = layers[0]
+
+        probes = table(stimuli.get("probes"))
         experiments = dict(table(stimuli.get("experiments")))
         for name, experiment in experiments.items():
-            if str(table(experiment).get("direction")) not in table(stimuli.get("probes")):
+            direction = table(experiment).get("direction")
+            if str(direction) not in probes:
                 continue
             if experiment.get("site", site) != site and not is_stored(info):
                 raise ValueError(
                     f'the experiment {name} edits the site "{experiment["site"]}", but its probe '
                     f'reads "{site}". Remove the experiment\'s site, or set stimuli.site to it'
                 )
-            defaults = {"site": site}
-            if isinstance(layers, list | tuple) and len(layers) == 1:
-                defaults["layer"] = layers[0]
             experiments[name] = defaults | dict(experiment)
         return {**stimuli, "experiments": experiments} if experiments else content
 
     @model_validator(mode="after")
-    def _asks_something(self) -> Self:
+    def _check_sets_and_experiments(self) -> Self:
         if not (self.sets or self.experiments):
-            raise ValueError("there is nothing to run. Add one of sets, or of experiments")
-        for name in self.sets.keys() & self.experiments.keys():
+            raise ValueError(
+                "there is nothing to run. Add a table under stimuli.sets or stimuli.experiments"
+            )
+        shared_names = self.sets.keys() & self.experiments.keys()
+        if shared_names:
+            name = min(shared_names)
             raise ValueError(f"a set and an experiment are both named {name}. Rename one")
         return self
 
-    def is_of_corpus(self, probe: str) -> bool:
-        own = self.probes[probe]
-        return any(self.sets[name].corpus for name in (own.set, *own.transfer) if name in self.sets)
+    @property
+    def data_tables(self) -> list[TableSection]:
+        """Everything that names a file or a corpus: the sets, and then the experiments."""
+        return [*self.sets.values(), *self.experiments.values()]
+
+    def is_of_corpus(self, probe_name: str) -> bool:
+        """Whether a probe is fitted on a corpus, or is transferred to one."""
+        probe = self.probes[probe_name]
+        set_names = (probe.set, *probe.transfer)
+        return any(self.sets[name].corpus for name in set_names if name in self.sets)
 
     def in_chat(self, model: str) -> bool:
+        """Whether this model gets each text inside its chat template."""
         return self.chat if isinstance(self.chat, bool) else model in self.chat
 
 
 class TextRegistration(SetRegistration):
+    """The registration of a study of texts.
+
+    Many keys name something that is defined elsewhere in the file. The methods here list each such
+    reference as (its key, what it must name, its value, the allowed values), for the base class to
+    check.
+    """
+
     stimuli: TextStimuli
 
     def _references(self) -> Iterator[Reference]:
         yield from super()._references()
-        stimuli, sets = self.stimuli, self.stimuli.sets
-        for name, each in sets.items():
-            if isinstance(each.vectors, str):
-                yield f"stimuli.sets.{name}.vectors", "layers", each.vectors, self.layers | BUILT_IN
-        for model in () if isinstance(stimuli.chat, bool) else stimuli.chat:
-            yield "stimuli.chat", "model", model, self.model_ids
+        stimuli = self.stimuli
+        for name, text_set in stimuli.sets.items():
+            if isinstance(text_set.vectors, str):
+                key = f"stimuli.sets.{name}.vectors"
+                yield key, "layers", text_set.vectors, self.layers | BUILT_IN
+        if not isinstance(stimuli.chat, bool):
+            yield from self._model_references("stimuli.chat", stimuli.chat)
         for name, probe in stimuli.probes.items():
-            labelled = [each for each, spec in sets.items() if not spec.every_token]
-            yield (
-                f"stimuli.probes.{name}.set",
-                "set with a row for each vector" if probe.set in sets else "set",
-                probe.set,
-                labelled,
-            )
-            for other in probe.transfer:
-                others = [each for each in labelled if each != probe.set]
-                yield f"stimuli.probes.{name}.transfer", "other set", other, others
+            yield from self._probe_references(f"stimuli.probes.{name}", probe)
         for name, measurement in stimuli.measurements.items():
-            yield f"stimuli.measurements.{name}.set", "set", measurement.set, sets
-            for model in measurement.models or ():
-                yield f"stimuli.measurements.{name}.models", "model", model, self.model_ids
+            key = f"stimuli.measurements.{name}"
+            yield f"{key}.set", "set", measurement.set, stimuli.sets
+            yield from self._model_references(f"{key}.models", measurement.models)
         for name, experiment in stimuli.experiments.items():
-            key = f"stimuli.experiments.{name}"
-            yield from (
-                (f"{key}.models", "model", m, self.model_ids) for m in experiment.models or ()
-            )
-            probes = [probe for probe in stimuli.probes if not stimuli.is_of_corpus(probe)]
-            yield f"{key}.direction", "probe of a file", experiment.direction_probe, probes
-            choice = experiment.spec.head_choice
-            if choice is not None:
-                grids = [
-                    other_name
-                    for other_name, other in stimuli.experiments.items()
-                    if "head" in other.spec.axis_names(has_places=False)
-                    and other.models in (None, experiment.models)
-                ]
-                yield f"{key}.heads.of", "experiment over every head", choice.of, grids
+            yield from self._experiment_references(f"stimuli.experiments.{name}", experiment)
+
+    def _model_references(self, key: str, models: Sequence[str] | None) -> Iterator[Reference]:
+        for model in models or ():
+            yield key, "model", model, self.model_ids
+
+    def _probe_references(self, key: str, probe: ProbeSpec) -> Iterator[Reference]:
+        sets = self.stimuli.sets
+        # A set that reads every token has no label for each of its vectors.
+        labelled_sets = [name for name, text_set in sets.items() if not text_set.every_token]
+        noun = "set with a row for each vector" if probe.set in sets else "set"
+        yield f"{key}.set", noun, probe.set, labelled_sets
+        other_sets = [name for name in labelled_sets if name != probe.set]
+        for name in probe.transfer:
+            yield f"{key}.transfer", "other set", name, other_sets
+
+    def _experiment_references(
+        self, key: str, experiment: RegisteredExperiment
+    ) -> Iterator[Reference]:
+        stimuli = self.stimuli
+        yield from self._model_references(f"{key}.models", experiment.models)
+        file_probes = [name for name in stimuli.probes if not stimuli.is_of_corpus(name)]
+        yield f"{key}.direction", "probe of a file", experiment.direction_probe, file_probes
+
+        head_choice = experiment.spec.head_choice
+        if head_choice is None:
+            return
+        head_sweeps = []
+        for name, other in stimuli.experiments.items():
+            runs_on_these_models = other.models in (None, experiment.models)
+            if runs_on_these_models and "head" in other.spec.axis_names(has_places=False):
+                head_sweeps.append(name)
+        yield f"{key}.heads.of", "experiment over every head", head_choice.of, head_sweeps

@@ -1,4 +1,8 @@
-"""A set's table, its kept vectors, the user's measurements, and an interval for any statistic."""
+"""Give a study's tests a set's rows, its vectors and the user's measurements.
+
+With these and `resample`, a user can write a statistic of their own. Wherever a function takes the
+`name` of a set, None stands for a study's only set.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -23,18 +27,21 @@ if TYPE_CHECKING:
 
 
 def rows_of(study: Design, name: str | None) -> Rows:
+    """Return a set's rows, as read from its file or its corpus."""
     kind = study.require(Texts)
     return kind.rows(kind.set_name(name))
 
 
 def prefix(study: Design, name: str | None) -> str:
+    """Return what the keys of a set's arrays start with, in a fixture."""
     return f"sets/{study.require(Texts).set_name(name)}"
 
 
 def sample_of(study: Design, name: str | None, units: Units) -> Sample:
-    """What the intervals of a set's units resample."""
+    """Describe how to resample some units of a set, with the study's seed and resamples."""
     kind, analysis = study.require(Texts), study.registration.analysis
-    return units.sample(kind.sample_path(kind.set_name(name)), analysis.resamples, analysis.seed)
+    path = kind.sample_path(kind.set_name(name))
+    return units.sample(path, analysis.resamples, analysis.seed)
 
 
 def table(study: Design, name: str | None = None) -> "DataFrame":
@@ -62,7 +69,7 @@ def table(study: Design, name: str | None = None) -> "DataFrame":
 
 
 def vectors(model: Model, name: str | None, layer: int | str) -> Array:
-    """`states`, in the order of the fixture."""
+    """Return a set's vectors at one layer, with shape (rows, width), in the fixture's order."""
     key = f"{prefix(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and extract again."
     return kept_vectors.restored(key, model.array(key, remedy), model.arrays())
@@ -91,7 +98,9 @@ def states(model: Model, name: str | None = None, layer: int | str = -1) -> Arra
     >>> lc.texts.states(model, layer="50%").shape
     (48, 768)
     """
-    return read_only(vectors(model, name, layer)[np.argsort(rows_of(model.study, name).order)])
+    fixture_vectors = vectors(model, name, layer)
+    file_order = np.argsort(rows_of(model.study, name).order)
+    return read_only(fixture_vectors[file_order])
 
 
 def measurement(model: Model, name: str, array: str = "result") -> Array:
@@ -115,16 +124,20 @@ def measurement(model: Model, name: str, array: str = "result") -> Array:
     >>> lc.texts.measurement(model, "norms").shape  # examples/measure.py gives each row's norm
     (48,)
     """
-    known = model.study.require(Texts).registration.stimuli.measurements
-    start = f"measurements/{name}/"
-    if name not in known:
-        raise LayerclaimsError(f"{model.study.path}: {unknown('measurement', name, known)}.")
-    found = {k.removeprefix(start): v for k, v in model.arrays().items() if k.startswith(start)}
-    if not found:
+    measurements = model.study.require(Texts).registration.stimuli.measurements
+    if name not in measurements:
+        raise LayerclaimsError(f"{model.study.path}: {unknown('measurement', name, measurements)}.")
+
+    key_prefix = f"measurements/{name}/"
+    results = {}
+    for key, stored_array in model.arrays().items():
+        if key.startswith(key_prefix):
+            results[key.removeprefix(key_prefix)] = stored_array
+    if not results:
         raise MissingEvidence(f"{model.label} is not among the `models` of the measurement {name}.")
-    if array not in found:
-        raise LayerclaimsError(f"The measurement {name}: {unknown('array', array, found)}.")
-    return read_only(np.asarray(found[array][0]))
+    if array not in results:
+        raise LayerclaimsError(f"The measurement {name}: {unknown('array', array, results)}.")
+    return read_only(np.asarray(results[array][0]))  # `Measurer.run` added the first axis.
 
 
 def resample(
@@ -155,6 +168,12 @@ def resample(
     >>> bool(mean_norm.low < norms.mean() < mean_norm.high)
     True
     """
-    rows, arrays = rows_of(study, name), map(np.asarray, columns)
-    own = (each[rows.order] if each.shape[:1] == (len(rows),) else each for each in arrays)
-    return sample_of(study, name, rows.units.take(rows.order)).of_columns(statistic, *own)
+    # Every estimate of a set resamples its rows in the fixture's order, so that they all pair up.
+    rows = rows_of(study, name)
+    ordered_columns = []
+    for column in columns:
+        array = np.asarray(column)
+        has_a_row_each = array.shape[:1] == (len(rows),)  # If not, `of_columns` refuses it.
+        ordered_columns.append(array[rows.order] if has_a_row_each else array)
+    sample = sample_of(study, name, rows.units.take(rows.order))
+    return sample.of_columns(statistic, *ordered_columns)

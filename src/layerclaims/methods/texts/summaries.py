@@ -1,4 +1,9 @@
-"""Finished Estimates in a fixture, for a corpus. They need none of its texts or labels."""
+"""Store a finished Estimate in a fixture, and get it back.
+
+Most estimates are computed in a test, from a fixture and the set's rows. But a public corpus may
+not be at hand, and a fixture may hold none of its text. So the estimates of a corpus are computed
+during extraction, and stored whole.
+"""
 
 import json
 from dataclasses import replace
@@ -13,39 +18,57 @@ from layerclaims.stats.arrays import floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import Origin
 
-_NUMBERS = ("value", "low", "high", "se", "pvalue", "smallest_pvalue")
+_NUMERIC_FIELDS = ("value", "low", "high", "se", "pvalue", "smallest_pvalue")
 
 
-def stored(prefix: str, found: Estimate) -> Arrays:
-    """The replicates are kept in half precision, as standard errors from the value."""
-    arrays = {n: floats(own)[None] for n in _NUMBERS if (own := getattr(found, n)) is not None}
-    if found.draws is not None:
-        known = ~np.isnan(found.value)
-        gaps = ratio(found.draws - found.value[..., None], found.se[..., None])
-        arrays["draws"] = np.nan_to_num(gaps[known]).astype(np.float16)
-    defect = found.defect.args if found.defect else None
-    words = json.dumps([found.note, defect, found.limits, sorted(found.origins)])
-    return packed(
-        f"estimates/{prefix}", arrays | {"words": np.frombuffer(words.encode(), np.uint8)}
-    )
+def stored(name: str, estimate: Estimate) -> Arrays:
+    """Turn an estimate into arrays, under the keys "estimates/NAME/FIELD".
+
+    Each numeric field gets a first axis of length 1, so that a single number keeps its shape. The
+    replicates are by far the largest part. They are kept in float16, as distances from the value in
+    standard errors, with shape (defined values, replicates). All else is JSON, under "words".
+    """
+    arrays = {}
+    for field in _NUMERIC_FIELDS:
+        numbers = getattr(estimate, field)
+        if numbers is not None:
+            arrays[field] = floats(numbers)[None]
+    if estimate.draws is not None:
+        distances = ratio(estimate.draws - estimate.value[..., None], estimate.se[..., None])
+        is_defined = ~np.isnan(estimate.value)
+        arrays["draws"] = np.nan_to_num(distances[is_defined]).astype(np.float16)
+
+    defect = estimate.defect.args if estimate.defect else None
+    words = json.dumps([estimate.note, defect, estimate.limits, sorted(estimate.origins)])
+    arrays["words"] = np.frombuffer(words.encode(), np.uint8)
+    return packed(f"estimates/{name}", arrays)
 
 
-def estimate(prefix: str, arrays: Arrays) -> Estimate:
-    if not (own := unpacked(f"estimates/{prefix}", arrays)):
+def estimate(name: str, fixture_arrays: Arrays) -> Estimate:
+    """Rebuild the estimate that `stored` kept under this name."""
+    arrays = unpacked(f"estimates/{name}", fixture_arrays)
+    if not arrays:
         raise MissingEvidence(
-            f"The fixture of a corpus does not keep {prefix}. Use a file of yours."
+            f"The fixture of a corpus does not keep {name}. To compute it, put the rows in a file "
+            "of your own, and name that file in the set."
         )
-    note, defect, limits, origins = json.loads(own["words"].tobytes())
-    numbers: dict[str, Any] = {name: own[name][0] for name in _NUMBERS if name in own}
-    found = Estimate(
+    note, defect, limits, origins = json.loads(arrays["words"].tobytes())
+    numbers: dict[str, Any] = {}
+    for field in _NUMERIC_FIELDS:
+        if field in arrays:
+            numbers[field] = arrays[field][0]
+    restored = Estimate(
         **numbers,
         note=note,
-        defect=defect and Defect(*defect),
-        limits=limits and tuple(limits),
-        origins=frozenset(Origin(tuple(path), *rest) for path, *rest in origins),
+        defect=Defect(*defect) if defect else None,
+        limits=tuple(limits) if limits else None,
+        origins=frozenset(Origin(tuple(path), *other_fields) for path, *other_fields in origins),
     )
-    if "draws" not in own:
-        return found
-    gaps = np.zeros((*found.shape, own["draws"].shape[-1]))
-    gaps[~np.isnan(found.value)] = own["draws"]
-    return replace(found, draws=floats(found.value)[..., None] + gaps * floats(found.se)[..., None])
+    if "draws" not in arrays:
+        return restored
+
+    replicate_count = arrays["draws"].shape[-1]
+    distances = np.zeros((*restored.shape, replicate_count))
+    distances[~np.isnan(restored.value)] = arrays["draws"]
+    draws = floats(restored.value)[..., None] + distances * floats(restored.se)[..., None]
+    return replace(restored, draws=draws)

@@ -1,4 +1,4 @@
-"""Where the rows of a set or of an experiment come from: a file, or a public corpus."""
+"""Declare the keys that say where the rows of a set or of an experiment come from."""
 
 from typing import Literal, Self
 
@@ -9,7 +9,10 @@ from layerclaims.methods.sets import FileSet
 
 
 class TableSection(FileSet):
-    """The keys that say where a table is. A corpus may be cut to a `sample` of its rows."""
+    """A table that is either a `file` in the project, or a public `corpus`.
+
+    A corpus may be cut to a `sample` of so many rows.
+    """
 
     file: str | None = None
     corpus: Literal["ewt", "world", "scifact"] | None = None
@@ -25,5 +28,9 @@ class TableSection(FileSet):
 
     @property
     def source_of_rows(self) -> str:
-        rows = f"about {self.sample:,} rows of " if self.sample else ""
-        return f"{rows}the corpus {self.corpus}" if self.corpus else str(self.file)
+        """The file or the corpus, in words for a message."""
+        if not self.corpus:
+            return str(self.file)
+        if self.sample:
+            return f"about {self.sample:,} rows of the corpus {self.corpus}"
+        return f"the corpus {self.corpus}"

@@ -1,0 +1,97 @@
+"""The `lock` command: offer a rehearsal, lock the study, and print it for a registry."""
+
+import sys
+
+import typer
+
+from layerclaims._progress import Reporter
+from layerclaims._words import listing
+from layerclaims.claims.registration.lock import Rehearsed
+from layerclaims.claims.study import Study
+from layerclaims.cli import rehearsing
+from layerclaims.errors import LayerclaimsError
+from layerclaims.projects import locking
+
+
+def lock_and_print(
+    study: Study,
+    reason: str | None,
+    *,
+    should_rehearse: bool | None,
+    count: int | None,
+    width: int | None,
+) -> None:
+    """Lock a study, or amend its lock for a `reason`.
+
+    Only the document goes to stdout, so that it can be redirected into a file. `should_rehearse` is
+    None if the user has not said, and `count` and `width` are the rehearsal's settings.
+    """
+    reporter = Reporter(study.name)
+    was_locked = study.lock() is not None
+    rehearsal = {}
+    if should_rehearse or reason or not was_locked:
+        locking.check_can_lock(study, reason)  # Refuse now, and not after a long rehearsal.
+        if should_rehearse:
+            rehearsal = rehearsing.rehearse(study, reporter.console, count, None, width)
+        elif should_rehearse is None:
+            rehearsal = _offer_rehearsal(study, reporter, count, width)
+
+    print(locking.lock(study, reason, rehearsal))
+
+    lock_file = study.lock_path.relative_to(study.root).as_posix()
+    if reason:
+        reporter.say(f"recorded the amendment in {lock_file}. Commit that file.")
+    elif not was_locked:
+        reporter.say(f"wrote {lock_file}. Commit that file.")
+    _warn_about_lock(study, reporter)
+
+
+def _offer_rehearsal(
+    study: Study, reporter: Reporter, count: int | None, width: int | None
+) -> dict[str, Rehearsed]:
+    """Ask whether to rehearse, if someone is at a terminal. Return the outcome for each claim."""
+    if not sys.stdin.isatty():
+        reporter.say(
+            "not rehearsed. To try its claims on simulated evidence and keep the outcome in the "
+            f"lock, run `layerclaims lock {study.name} --rehearse`."
+        )
+        return {}
+    question = f"Rehearse {study.name} first, to see how its claims fare on simulated evidence?"
+    if not typer.confirm(question, default=True, err=True):
+        return {}
+
+    outcomes = rehearsing.rehearse(study, reporter.console, count, None, width)
+    if any(outcome.is_doubtful for outcome in outcomes.values()):
+        question = "A claim cannot be trusted as written. Lock it all the same?"
+        if not typer.confirm(question, default=False, err=True):
+            raise LayerclaimsError(f"{study.path}: was not locked. Fix that claim, and lock again.")
+    return outcomes
+
+
+def _warn_about_lock(study: Study, reporter: Reporter) -> None:
+    if not study.test_files():
+        reporter.say(
+            "no file tests its claims yet. The lock covers the tests, so adding one will need "
+            "--amend."
+        )
+    early_models = _models_read_before_lock(study)
+    if early_models and study.registration.registered_claims:
+        reporter.say(
+            f"the evidence of {listing(early_models)} came before this lock, so its verdicts will "
+            "be marked post hoc, and not registered."
+        )
+
+
+def _models_read_before_lock(study: Study) -> list[str]:
+    """List the labels of the models whose evidence existed before the study's lock did."""
+    lock = study.lock()
+    assert lock is not None
+    labels = []
+    for model in study.selected:
+        provenance = model.extracted.stored()
+        if provenance is None:
+            continue
+        first_set = min(provenance.first, default="")
+        if lock.id not in provenance.stamp(first_set, study.root).locks:
+            labels.append(model.label)
+    return labels
