@@ -24,7 +24,7 @@ from scipy import spatial, stats
 from sklearn.linear_model import LogisticRegression
 
 import layerclaims as lc
-from layerclaims.methods.embeddings.pairs.widths import Metric
+from layerclaims.methods.embeddings.pairs.measures import PairMetric
 from layerclaims.methods.interventions.effects import build_result
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats import resampling
@@ -277,9 +277,9 @@ def resampled(data):
         "mean": sample.estimate(functools.partial(resampling.mean, graded)),
         "mean score": sample.estimate(functools.partial(resampling.mean, scores), limits=(0, 1)),
     }
-    for metric in Metric:
-        x, y = (binary, positive) if metric is Metric.AUC else (graded, data.quantity)
-        found[str(metric)] = lc.Estimate.stack([metric.of(own, y, sample, None) for own in x])
+    for metric in PairMetric:
+        x, y = (binary, positive) if metric is PairMetric.AUC else (graded, data.quantity)
+        found[str(metric)] = lc.Estimate.stack([metric.estimate(v, y, sample, None) for v in x])
     return found, None
 
 

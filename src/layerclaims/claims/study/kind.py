@@ -233,6 +233,13 @@ class Kind(ABC, Generic[RegistrationT]):
         """
         return {}
 
+    def run_without_states(self, model: str, job: "ExtractionJob", blocks: int) -> Arrays:
+        """Compute all of a fixture's arrays, for a study that has experiments but no stimuli.
+
+        Such a study reads no states, so this is called in place of `reduce` and `measure`.
+        """
+        raise LayerclaimsError(f"{self.path}: there are no texts for a model to read. Add some.")
+
     def assist(self, model: str, job: "ExtractionJob") -> None:
         """Take a share of the runs that `measure` needs, when several processes extract one model.
 
