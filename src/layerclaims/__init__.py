@@ -13,12 +13,19 @@ if TYPE_CHECKING:  # These imports are for type checkers and editors. `__getattr
     from layerclaims.claims.exhibits import exhibit
     from layerclaims.claims.study import Model, Study
     from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
+    from layerclaims.methods.circuits.circuit import Circuit
+    from layerclaims.methods.circuits.path_patching import PathPatchResult
+    from layerclaims.methods.circuits.scores import AttributionResult
+    from layerclaims.methods.circuits.verification import FaithfulnessResult
     from layerclaims.methods.geometry.geometry import GeometryResult, geometry
-    from layerclaims.methods.interventions.catalogue import (
+    from layerclaims.methods.catalogue import (
         Capture,
         Edit,
         ablate,
         attention,
+        attribute,
+        faithfulness,
+        path_patch,
         intervene,
         lens,
         patch,
@@ -48,6 +55,13 @@ if TYPE_CHECKING:  # These imports are for type checkers and editors. `__getattr
     __version__: str
 
 __all__ = [
+    "AttributionResult",
+    "Circuit",
+    "FaithfulnessResult",
+    "PathPatchResult",
+    "attribute",
+    "faithfulness",
+    "path_patch",
     "Capture",
     "Chart",
     "Claim",
@@ -111,15 +125,22 @@ _NAMES_BY_MODULE = {
     "claims.exhibits": ["exhibit"],
     "claims.study": ["Model", "Study"],
     "errors": ["Defect", "LayerclaimsError", "MissingEvidence"],
+    "methods.circuits.circuit": ["Circuit"],
+    "methods.circuits.path_patching": ["PathPatchResult"],
+    "methods.circuits.scores": ["AttributionResult"],
+    "methods.circuits.verification": ["FaithfulnessResult"],
     "methods.geometry.geometry": ["GeometryResult", "geometry"],
-    "methods.interventions.catalogue": [
+    "methods.catalogue": [
         "Capture",
         "Edit",
         "ablate",
         "attention",
+        "attribute",
+        "faithfulness",
         "intervene",
         "lens",
         "patch",
+        "path_patch",
         "score",
         "steer",
         "trace",

@@ -4,6 +4,7 @@ Call these in the tests of a study whose registration has `kind = "texts"`. They
 fixture, and never run the model.
 """
 
+from layerclaims.methods.circuits.in_study import attribution, faithfulness
 from layerclaims.methods.geometry.in_study import (
     activations,
     anisotropy,
@@ -30,6 +31,7 @@ from layerclaims.methods.texts.stored import measurement, resample, states, tabl
 __all__ = [
     "activations",
     "anisotropy",
+    "attribution",
     "best_layer",
     "cka",
     "cka_figure",
@@ -37,6 +39,7 @@ __all__ = [
     "dimension_shares",
     "direction",
     "experiment",
+    "faithfulness",
     "geometry",
     "intrinsic_dimension",
     "measurement",

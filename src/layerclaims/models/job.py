@@ -18,7 +18,7 @@ from layerclaims.models.tokens import Tokens
 from layerclaims.stats.arrays import Array
 
 # Raise this with any change that can alter a cached number. The release is in the key as well.
-ARITHMETIC_VERSION = 2
+ARITHMETIC_VERSION = 3
 
 
 class Shard(NamedTuple):

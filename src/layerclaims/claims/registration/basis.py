@@ -75,8 +75,9 @@ def _referenced_by(keys: Mapping[str, Any]) -> set[NamedTable]:
         NamedTable("sets", keys.get("set", "")),
         NamedTable("probes", keys.get("direction", "")),
     }
-    if isinstance(keys.get("heads"), dict):
-        references.add(NamedTable("experiments", keys["heads"]["of"]))
+    for value in keys.values():
+        if isinstance(value, dict) and value.keys() == {"of", "top"}:  # a choice of heads or edges
+            references.add(NamedTable("experiments", value["of"]))
     return references
 
 

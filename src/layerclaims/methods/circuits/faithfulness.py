@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, Discriminator, Tag
@@ -108,6 +108,10 @@ class FaithfulnessSpec(GraphSpec):
     minimality: bool = False
     curve: bool = False
     same_rows: bool = False
+
+    choice_key: ClassVar[str] = "circuit"
+    choice_source: ClassVar[str] = "attribution"
+    what_was_chosen: ClassVar[str] = "the circuit was found"
 
     def faults(self) -> Iterator[str]:
         yield from super().faults()

@@ -278,8 +278,8 @@ class FaithfulnessResult(EditResult):
             estimate = replace(estimate, note="; ".join(notes))
         return super()._reported(estimate)
 
-    def _missing_attributes(self) -> dict[str, str]:
-        reasons = super()._missing_attributes()
+    def _reasons_for_missing(self) -> dict[str, str]:
+        reasons = super()._reasons_for_missing()
         del reasons["gap"], reasons["null"]
         for name in ("source", "restored", "simultaneous_restored"):
             reasons[name] = "Read its `faithfulness`"

@@ -1,7 +1,8 @@
 """Experiments that run a model: scoring, the logit lens, attention, and every kind of edit.
 
 Each method is one module with its spec and its public function: `readouts`, `patching`, `tracing`,
-`ablation`, `steering` and `custom_edits`. `catalogue` lists them. A call takes this path:
+`ablation`, `steering` and `custom_edits`. `methods.catalogue` lists them. A call takes this
+path:
 
 1. The public function, or a study's TOML table, builds a spec (`spec`).
 2. `tables` reads the rows that the spec names, and `aligning` turns them into tokens.

@@ -26,9 +26,9 @@ from layerclaims.methods.interventions.notebook import (
     explaining_unknown_arguments,
 )
 from layerclaims.methods.interventions.places import PlacesArgument
-from layerclaims.methods.interventions.plans import Plan, Setting
+from layerclaims.methods.interventions.plans import Attachment, Plan, Setting
 from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, from_source
-from layerclaims.methods.interventions.spec import Over
+from layerclaims.methods.interventions.spec import GIVEN, Over
 from layerclaims.methods.interventions.tables import PromptTable
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 Using = Literal["zero", "mean", "resample"]
 
 
-def _zeros(point: Point, place: int, tokens: EditedTokens) -> "Tensor":
+def zeros(point: Point, place: int, tokens: EditedTokens) -> "Tensor":
     states = tokens.unedited(point)
     return states.new_zeros(states.shape)
 
@@ -157,13 +157,13 @@ class AblateSpec(ReplacingSpec, DirectionSpec):
         """
         return bool(self.answer)
 
-    def depends_on_other_rows(self, direction: Direction | None) -> bool:
-        return self.using == "mean" or super().depends_on_other_rows(direction)
+    def depends_on_other_rows(self, attachment: Attachment | None) -> bool:
+        return self.using == "mean" or super().depends_on_other_rows(attachment)
 
     def _replacement(self, setting: Setting, points: Collection[Point]) -> Replacement:
         if self.using == "mean":
             return MeanStates(setting, self._pools, points)
-        return _zeros if self.using == "zero" else from_source
+        return zeros if self.using == "zero" else from_source
 
     def _points_of(self, blocks: Sequence[int]) -> list[Point]:
         """List where a direction is ablated in one turn.
@@ -339,7 +339,7 @@ def ablate(
         blocks=blocks,
         window=window,
         heads=heads,
-        direction=None if direction is None else notebook.GIVEN_DIRECTION,
+        direction=None if direction is None else GIVEN,
         layer=layer,
         draws=draws,
         direct=direct,

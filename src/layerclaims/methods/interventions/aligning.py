@@ -19,6 +19,7 @@ from layerclaims.models.prompts import Ids, Nodes, Prompt, ScoredToken, Scoring,
 from layerclaims.models.tokens import Tokens
 
 Positions = Sequence[int] | str | None  # A string is a name such as "all" that spans no set tokens.
+_NAME_PLACES = "Swap words for others of as many tokens, or name a place in each with at and source_at"
 
 
 class Scored(Enum):
@@ -183,6 +184,7 @@ class Aligner:
         *,
         description: str = "its source",
         is_averaged: bool = False,
+        remedy: str = _NAME_PLACES,
     ) -> TokenisedText:
         """Give a source a match for each of the text's places.
 
@@ -193,8 +195,7 @@ class Aligner:
         if len(text.ids) != len(source.ids) and (goes_by_position or copies_every_position):
             raise LayerclaimsError(
                 f"{row.where} has {len(text.ids)} tokens, and {description} has {len(source.ids)}, "
-                "so they do not line up. Swap words for others of as many tokens, or name a place "
-                "in each with at and source_at."
+                f"so they do not line up. {remedy}."
             )
         places = []
         for text_place, source_place in zip(text.places, source.places, strict=True):

@@ -1,6 +1,7 @@
 """What steering and the ablation of a direction share: where it goes, and its random rivals."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import reach
 from layerclaims.methods.interventions.blocks import Blocks
 from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.plans import Setting, Token
+from layerclaims.methods.interventions.plans import Attachment, Setting, Token
 from layerclaims.methods.interventions.spec import Draws, SiteEditSpec
 from layerclaims.models.layers import locate
 from layerclaims.models.request import layer_count
@@ -99,9 +100,21 @@ class DirectionSpec(SiteEditSpec):
             )
         return numbers
 
-    def depends_on_other_rows(self, direction: Direction | None) -> bool:
+    @property
+    def attachment_key(self) -> str:
+        return "direction"
+
+    @property
+    def attachment_file(self) -> str | None:
+        """A direction is in a file unless it is a probe's, whose name has no dot."""
+        return self.direction if self.direction and "." in self.direction else None
+
+    def read_attachment(self, path: Path) -> Direction:
+        return Direction.read(path)
+
+    def depends_on_other_rows(self, attachment: Attachment | None) -> bool:
         """Random directions that no probe gives follow the covariance of all the rows' states."""
-        return direction is not None and direction.refits is None and self.draws > 0
+        return isinstance(attachment, Direction) and attachment.refits is None and self.draws > 0
 
     def rules_used(self) -> dict[str, str]:
         rules = {}

@@ -16,7 +16,7 @@ from layerclaims.stats.arrays import Array, floats
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a probe's states were read. A field is None if it is not known.
+    """Where a direction or a circuit was found. A field is None if it is not known.
 
     Attributes
     ----------
@@ -105,6 +105,18 @@ class Direction:
 
     def to_json(self) -> str:
         return json.dumps(self.content(), separators=(",", ":")) + "\n"
+
+    @property
+    def choices(self) -> tuple[()]:
+        """A direction does not remember its probe's rows. The probe is asked for those."""
+        return ()
+
+    def other_model(self, location: str) -> LayerclaimsError:
+        return LayerclaimsError(
+            f"The direction is from a probe of {self.origin.model}, whose weights differ from those "
+            f"that would be edited ({location}). Fit the probe to this model's states. To carry a "
+            "direction over on purpose, give it as a bare vector, such as `probe.direction[layer]`."
+        )
 
     @property
     def digest(self) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.datasets.tables import DataTable
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.interventions import tables
-from layerclaims.methods.interventions.directions import Direction
+from layerclaims.methods.interventions.plans import Attachment
 from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.interventions.function_files import FunctionFile
 from layerclaims.methods.interventions.spec import ExperimentSpec
@@ -93,13 +93,13 @@ class Call:
     Attributes
     ----------
     data : The table that it was given.
-    choices : The rows on which its heads or its direction were chosen.
+    choices : The rows on which its heads, direction or circuit were chosen.
     rows : The rows that it ran on.
     """
 
     spec: ExperimentSpec
     data: DataTable
-    direction: Direction | None
+    attachment: Attachment | None
     reading: Reading
     seed: int
     choices: Sequence[Choice]
@@ -168,7 +168,7 @@ class Call:
         words = self._words(offered[statistic], quantity, statistic, cell_labels)
         return f".{path}{dot}{attribute}{json.dumps(key, ensure_ascii=False)}", words
 
-    def draft(
+    def draft_of_effects(
         self,
         result: EffectResult,
         name: str,
@@ -177,7 +177,30 @@ class Call:
         rows: TableLike | None,
         root: Path,
     ) -> Draft:
-        """Draft the study `name`, on the call's own rows or on new `rows`."""
+        """Draft the study `name` of one cell of a grid of effects, or of its best cell."""
+
+        def statistic(on_own_rows: bool) -> tuple[str, str]:
+            code, words = self._statistic(result, metric, cell, on_own_rows=on_own_rows)
+            return f'texts.experiment(model, "{name}"){code}', words
+
+        tails = 2 if self.spec.tested_side == "two-sided" else 1
+        return self.draft(name, rows, root, statistic, draws=result._data.draw_count, tails=tails)
+
+    def draft(
+        self,
+        name: str,
+        rows: TableLike | None,
+        root: Path,
+        statistic: Callable[[bool], tuple[str, str]],
+        *,
+        draws: int | None = None,
+        tails: int = 2,
+    ) -> Draft:
+        """Draft the study `name`, on the call's own rows or on new `rows`.
+
+        `statistic` is told whether those rows share any with the call's. It returns the Python that
+        gives the claim's Estimate, and the same in words. `draws` and `tails` are as in a `Draft`.
+        """
         if not self.reading.model:
             raise LayerclaimsError(
                 "A study cannot name a model that you loaded or changed yourself. Run it by its "
@@ -188,19 +211,20 @@ class Call:
         else:
             data, table = self._new_table(rows)
         circularity = first_defect(self.choices, table.row_set)
-        if circularity:
+        if circularity and not self.spec.allows_same_rows:
             reason, remedy = circularity.args
             raise LayerclaimsError(f"Nothing was written, because {reason}. {remedy}.")
         on_own_rows = bool(self.rows.shared_with(table.row_set))
-        statistic, quantity = self._statistic(result, metric, cell, on_own_rows=on_own_rows)
+        code, quantity = statistic(on_own_rows)
 
         function_file = FunctionFile(root, f"edits/{name.replace('-', '_')}.py")
-        spec = self.spec.with_functions(function_file.reference)
+        spec = self.spec.admitting(circularity).with_functions(function_file.reference)
         keys = {"file": f"data/{name}.jsonl"} | spec.model_dump(mode="json", exclude_defaults=True)
         files = {keys["file"]: _json_lines(data, spec.columns)}
-        if self.direction is not None:
-            keys["direction"] = f"data/{name}-direction.json"
-            files[keys["direction"]] = self.direction.to_json()
+        if self.attachment is not None:
+            path = f"data/{name}-{spec.attachment_key}.json"
+            keys[spec.attachment_key] = path
+            files[path] = self.attachment.to_json()
         copied_functions = function_file.source()
         if copied_functions:
             files[function_file.path] = copied_functions
@@ -210,11 +234,12 @@ class Call:
             {},
             self.seed,
             quantity,
-            f'texts.experiment(model, "{name}"){statistic}',
+            code,
             experiments={name: keys},
             files=files,
             run_as=self.reading,
             units=table.units,
-            draws=result._data.draw_count,
-            tails=2 if spec.tested_side == "two-sided" else 1,
+            draws=draws,
+            tails=tails,
+            fits_one_model=self.attachment is not None,
         )

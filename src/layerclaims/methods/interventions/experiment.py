@@ -13,9 +13,9 @@ from layerclaims._files import digest
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import results
 from layerclaims.methods.interventions.aligning import Aligner
-from layerclaims.methods.interventions.directions import Direction
 from layerclaims.methods.interventions.plans import (
     Arrays,
+    Attachment,
     Function,
     ModelShape,
     Plan,
@@ -51,6 +51,7 @@ _PRECISION_SAMPLE = 8  # prompts, and as many conditions, that are run again in 
 def _as_rows(outcome: Outcome) -> Array:
     """Flatten each prompt's results into one row, as the cache keeps them."""
     parts = [outcome.source_values, outcome.values, *outcome.states, *outcome.gradients]
+    parts += outcome.extras.values()
     return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=np.float32)
 
 
@@ -61,7 +62,8 @@ def _layout_of(plan: Plan, outcome: Outcome) -> dict[str, Any]:
         "shape": plan.shape,
         "captures": list(zip(plan.captures, shapes, strict=True)),
         "gradients": plan.gradients,
-        "blocks": plan.blocks,
+        "extras": [(name, array.shape[1:]) for name, array in outcome.extras.items()],
+        "summaries": plan.summaries,
     }
 
 
@@ -78,7 +80,8 @@ def _from_rows(rows: Array, row_layout: Mapping[str, Any]) -> PromptResults:
     gradients = {
         name: take(shape) for name, shape in row_layout["captures"] if row_layout["gradients"]
     }
-    return PromptResults(unedited, source, edited, states, gradients)
+    extras = {name: take(shape) for name, shape in row_layout["extras"]}
+    return PromptResults(unedited, source, edited, states, gradients, extras)
 
 
 class Experiment:
@@ -94,12 +97,12 @@ class Experiment:
         table: PromptTable,
         *,
         seed: int,
-        direction: Direction | None = None,
+        attachment: Attachment | None = None,
         code: ProjectCode | None = None,
     ) -> None:
         self.job = job
         self.seed = seed
-        self.direction = direction
+        self.attachment = attachment
         self.causal = is_causal(job.checkpoint.config)
         self.place_labels = table.places
         self._code = code
@@ -150,7 +153,7 @@ class Experiment:
     # What the spec may ask for as it plans.
 
     @functools.cached_property
-    def _model(self) -> HookedModel:
+    def model(self) -> HookedModel:
         loader, say = self.job.loader, self.job.reporter.say
         if not isinstance(self.spec, ScoredSpec):
             return loader.body(say)
@@ -160,25 +163,25 @@ class Experiment:
 
     @property
     def sites(self) -> Sites:
-        return self._model.sites
+        return self.model.sites
 
     def require(self, site: str) -> None:
-        check_language_model(self._model, [site], causal=self.causal)
+        check_language_model(self.model, [site], causal=self.causal)
 
     @functools.cached_property
     def _tuning(self) -> Tuning:
-        network = self._model.network
+        network = self.model.network
         tuning = Tuning.of(network.device, network.dtype)
         # Edited runs have little padding, so they afford larger batches. oneDNN adds in another
         # order than a plain pass does, which shows in a model that amplifies rounding.
-        return Tuning(2 * tuning.budget, tuning.one_dnn and not self._model.amplifies_rounding)
+        return Tuning(2 * tuning.budget, tuning.one_dnn and not self.model.amplifies_rounding)
 
     def token_states(
         self, tokens: Sequence[Token], site: str, blocks: Sequence[int]
     ) -> Iterator[tuple[list[int], Array]]:
         work = Work(captures=[StateCapture(site, blocks, places=[0])])
         prompts = [Prompt(prompt.name, prompt.tree, [[node]]) for prompt, node in tokens]
-        runner = Runner(Passes(self._model), work, prompts, self._tuning)
+        runner = Runner(Passes(self.model), work, prompts, self._tuning)
         indices_by_prompt: dict[Prompt, list[int]] = {}
         for index, (prompt, _) in enumerate(tokens):
             indices_by_prompt.setdefault(prompt, []).append(index)
@@ -241,28 +244,25 @@ class Experiment:
     def _runner(self) -> Runner:
         plan = self._plan
         work = Work(plan.conditions, list(plan.captures.values()), self._metric(), plan.gradients)
-        self.job.note_first_reading(self._model.network.model, self.table.texts)
-        return Runner(Passes(self._model), work, self.prompts, self._tuning, self.job.reporter.say)
+        self.job.note_first_reading(self.model.network.model, self.table.texts)
+        backend = plan.backend or Passes(self.model)
+        say = self.job.reporter.say
+        return Runner(backend, work, self.prompts, self._tuning, say, plan.checks)
 
-    def _refuse_other_models_direction(self) -> None:
-        """Refuse a probe's direction unless the probe read the very weights that will be edited."""
-        if self.direction is None:
+    def _refuse_other_models_attachment(self) -> None:
+        """Refuse a direction or a circuit that was found in other weights than these."""
+        if self.attachment is None:
             return
-        origin, source = self.direction.origin, self.job.source
+        origin, source = self.attachment.origin, self.job.source
         if origin.revision and origin.revision == source.revision and source.random_seed is None:
             return
         if origin.weights:
-            weights = self.job.known_weights() or weights_fingerprint(self._model.model)
+            weights = self.job.known_weights() or weights_fingerprint(self.model.model)
             is_other = weights not in (None, origin.weights)
         else:
             is_other = bool(origin.revision and source.revision)
         if is_other:
-            raise LayerclaimsError(
-                f"The direction is from a probe of {origin.model}, whose weights differ from those "
-                f"that would be edited ({source.location}). Fit the probe to this model's states. "
-                "To carry a direction over on purpose, give it as a bare vector, such as "
-                "`probe.direction[layer]`."
-            )
+            raise self.attachment.other_model(source.location)
 
     def _refuse_unknown_tokens(self, max_unknown: float) -> None:
         texts = [text for prompt in self.prompts for text in (prompt, prompt.source) if text]
@@ -289,15 +289,16 @@ class Experiment:
     @functools.cached_property
     def _key(self) -> dict[str, Any]:
         """All that decides a prompt's results, apart from the model and the prompt itself."""
-        spec, direction = self.spec, self.direction
+        spec, attachment = self.spec, self.attachment
         # The prompts hold what the columns and the places came to, whatever those were named.
-        key = spec.model_dump(mode="json", exclude={*spec.columns._fields, "alternative"})
+        columns = {key for key, value in spec.columns._asdict().items() if value is not None}
+        key = spec.model_dump(mode="json", exclude={*columns, "alternative"})
         key["axes"] = spec.axis_names(has_places=bool(self.place_labels))
         key["order"] = spec.ordered_names
         key["seed"] = self.seed
-        key["direction"] = None if direction is None else direction.digest
+        key["attachment"] = None if attachment is None else attachment.digest
         key["places"] = len(self.prompts[0].places)
-        if spec.depends_on_other_rows(direction):
+        if spec.depends_on_other_rows(attachment):
             row_keys = sorted(prompt.key.decode() for prompt in self.prompts)
             key["rows"] = digest([row_keys, str(spec.columns.at)])
         if self._code is not None:
@@ -317,9 +318,9 @@ class Experiment:
     def _compute(self, cache: StateCache, prompts: Sequence[Prompt], progress: Progress) -> Array:
         outcome = self._runner.run(prompts, progress)
         rows = _as_rows(outcome)
-        if outcome.states:
+        if outcome.states or outcome.extras:
             self._check_size(rows.shape[1])
-        facts = {"amplifies_rounding": self._model.amplifies_rounding}
+        facts = {"amplifies_rounding": self.model.amplifies_rounding}
         cache.facts(lambda: _layout_of(self._plan, outcome) | facts)
         return rows
 
@@ -331,7 +332,7 @@ class Experiment:
                 self.job.ledger.note(self.table.texts, self.job.caller.stamp)
             return
         runner = self._runner
-        if self._model.amplifies_rounding:
+        if self.model.amplifies_rounding:
             self.job.reporter.say(
                 "this model amplifies rounding errors, so it runs without prefix caching"
             )
@@ -373,7 +374,7 @@ class Experiment:
             prompt = self.prompts[index]
             prompts.append(replace(prompt, places=[range(len(prompt.tree))], source=None))
         work = Work(rounding_conditions(place=0), metric=self._runner.work.metric)
-        values = Runner(Passes(self._model), work, prompts, self._tuning).run(prompts).values
+        values = Runner(Passes(self.model), work, prompts, self._tuning).run(prompts).values
         return np.asarray(values[:, 1:] - values[:, :1])
 
     def _precision_error(self, prompt_results: PromptResults) -> float:
@@ -401,7 +402,7 @@ class Experiment:
             job.reporter.say(f"{count:,} texts were cut at {job.max_tokens} tokens")
         for remark in self.remarks:
             job.reporter.say(remark)
-        self._refuse_other_models_direction()
+        self._refuse_other_models_attachment()
 
         cache = self._cache(self._key)
         self._fill(cache)
@@ -411,8 +412,8 @@ class Experiment:
         rows = cache.column([prompt.key for prompt in self.prompts], "states")
         prompt_results = _from_rows(rows, row_layout)
         arrays = self.spec.arrays(prompt_results, self.table)
-        if row_layout["blocks"] is not None:
-            arrays[results.BLOCKS] = np.array(row_layout["blocks"])
+        for name, numbers in row_layout["summaries"].items():
+            arrays[name] = np.array(numbers, dtype=np.int64)
         is_imprecise = job.source.dtype != "float32" or row_layout["amplifies_rounding"]
         if is_imprecise and isinstance(self.spec, ScoredSpec):
             arrays[results.PRECISION_ERROR] = np.array([self._precision_error(prompt_results)])

@@ -3,7 +3,8 @@
 import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,8 @@ from layerclaims.datasets.table_files import read_table
 from layerclaims.errors import Remark
 from layerclaims.methods.interventions import results, tables
 from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.effects import EffectResult
+from layerclaims.methods.interventions.plans import Attachment, ResultContext
+from layerclaims.stats.sample import Sample
 from layerclaims.methods.interventions.registered import RegisteredExperiment
 from layerclaims.methods.interventions.spec import ExperimentSpec, ScoredSpec
 from layerclaims.methods.interventions.tables import PromptRow, PromptTable
@@ -41,6 +43,20 @@ def _answer_depends_on_the_mask(row: PromptRow) -> bool:
     return " <mask>" in text and lacks_space
 
 
+@dataclass(frozen=True, eq=False)
+class _CorpusRows(RowSet):
+    """Some rows of a corpus. Two such sets overlap, unless `only` tells them apart."""
+
+    only: Mapping[str, object] = field(default_factory=dict)
+
+    def shared_with(self, other: RowSet) -> str:
+        others_only = other.only if isinstance(other, _CorpusRows) else {}
+        for column in self.only.keys() & others_only.keys():
+            if str(self.only[column]) != str(others_only[column]):
+                return ""
+        return super().shared_with(other)
+
+
 class Experimenter:
     """Connects one registered experiment to its study."""
 
@@ -57,16 +73,17 @@ class Experimenter:
     def table(self) -> PromptTable:
         registered, columns = self.registered, self.spec.columns
         if registered.corpus:
-            return tables.read(CORPORA[registered.corpus].sheet(registered.sample), columns)
-        path = self.root / str(registered.file)
-        return tables.read(read_table(path, [columns.text_column], registered.dialect), columns)
+            data = CORPORA[registered.corpus].sheet(registered.sample)
+        else:
+            path = self.root / str(registered.file)
+            data = read_table(path, [columns.text_column], registered.dialect)
+        return tables.read(tables.rows_where(data, registered.only), columns)
 
     @functools.cached_property
-    def direction(self) -> Direction | None:
-        """The direction that it edits, if that is in a file and is not a probe of the study."""
-        if not self.registered.direction_file:
-            return None
-        return Direction.read(self.root / self.registered.direction_file)
+    def attachment(self) -> Attachment | None:
+        """The direction or the circuit that it acts on, if that is in a file."""
+        file = self.spec.attachment_file
+        return self.spec.read_attachment(self.root / file) if file else None
 
     @property
     def _project_code(self) -> ProjectCode | None:
@@ -82,9 +99,10 @@ class Experimenter:
 
     @functools.cached_property
     def row_set(self) -> RowSet:
-        """Its rows. A corpus need not be here, and any two samples of one are taken to overlap."""
+        """Its rows. Those of a corpus are known without the corpus."""
         if self.registered.corpus:
-            return RowSet([], groups=[f"the corpus {self.registered.corpus}"])
+            name = f"the corpus {self.registered.corpus}"
+            return _CorpusRows([], groups=[name], only=self.registered.only)
         return self.table.row_set
 
     @property
@@ -100,7 +118,9 @@ class Experimenter:
         if not self.registered.corpus:
             table, groups = self.table, self.table.units.names
             content = [[(table.rows[row].digest, str(groups[row])) for row in table.order]]
-        content.append(None if self.direction is None else self.direction.content())
+        elif self.registered.only:
+            content.append(self.registered.only)
+        content.append(None if self.attachment is None else self.attachment.content())
         if self.spec.ordered_names:  # A lock compares tables by their keys, in any order.
             content.append(self.spec.ordered_names)
         return digest(content)
@@ -152,22 +172,17 @@ class Experimenter:
     def in_methods(self) -> str:
         """Describe the experiment in a sentence for a paper's methods."""
         rivals = "directions of the same length from the same probe, refitted to shuffled labels"
-        if self.direction is not None and self.direction.refits is None:
+        if isinstance(self.attachment, Direction) and self.attachment.refits is None:
             rivals = "random directions of the same length, drawn with the covariance of the states"
         rest = self._placed_spec.in_methods(rivals)
         return f"The experiment “{self.name}” measures the {self.spec.quantity}{rest}."
 
-    def with_chosen_heads(self, grid: EffectResult) -> ExperimentSpec:
-        """Return the spec with the best heads of another experiment's result written out."""
-        assert self.spec.head_choice is not None
-        return self.spec.model_copy(update={"heads": tuple(grid.cells(self.spec.head_choice.top))})
-
     def run(
-        self, job: "Job", spec: ExperimentSpec | None = None, direction: Direction | None = None
+        self, job: "Job", spec: ExperimentSpec | None = None, attachment: Attachment | None = None
     ) -> Arrays:
         """Run it on a model, and return the arrays of a fixture, or none in a later process.
 
-        `spec` and `direction` take the place of its own, where those come from other results.
+        `spec` and `attachment` take the place of its own, where those come from other results.
         """
         from layerclaims.methods.interventions.experiment import Experiment
 
@@ -176,11 +191,17 @@ class Experimenter:
             spec or self.spec,
             self.table,
             seed=self.analysis.seed,
-            direction=direction or self.direction,
+            attachment=attachment or self.attachment,
             code=self._project_code,
         )
         arrays = experiment.run(self.analysis.max_unknown)
-        return {} if arrays is None else self.stored(arrays)
+        if arrays is None:
+            return {}
+        return self.stored(self.spec.for_fixture(arrays, self.sample(())))
+
+    def sample(self, path: tuple[str, ...]) -> Sample:
+        """Say how the table's rows are resampled. `path` names the sample."""
+        return self.table.units.sample(path, self.analysis.resamples, self.analysis.seed)
 
     def stored(self, arrays: Arrays) -> Arrays:
         """Name arrays for a fixture, and order the rows in a way that ignores the file's order."""
@@ -196,17 +217,23 @@ class Experimenter:
         if results.REMARKS in stored:
             for line in stored[results.REMARKS].tobytes().decode().split("\n"):
                 yield Remark(f"in the experiment {self.name}, {line}")
+        if stored and self.spec.allows_same_rows:
+            yield Remark(
+                f"the experiment {self.name} may test a circuit on the rows that chose it, which "
+                "flatters the circuit"
+            )
         if results.PRECISION_ERROR in stored:
             yield Remark(
                 f"in the experiment {self.name}, rounding moves a row's result by about "
                 f"{stored[results.PRECISION_ERROR][0]:.2g}, and no smaller effect supports a claim"
             )
 
-    def result(self, arrays: Arrays, path: tuple[str, ...]) -> EffectResult:
+    def result(self, arrays: Arrays, path: tuple[str, ...]) -> object:
         """Build the result from a fixture's arrays. `path` names the sample that it resamples."""
         stored = unpacked(f"experiments/{self.name}", arrays)
         if self.registered.corpus:
-            units = Units([f"{self.digest} {row}" for row in range(len(stored["by_row"]))])
+            row_count = len(stored["by_row" if "by_row" in stored else "unedited"])
+            units = Units([f"{self.digest} {row}" for row in range(row_count)])
             at = self.spec.columns.at
             places = tuple(map(str, at)) if isinstance(at, tuple | dict) else None
         else:
@@ -215,9 +242,10 @@ class Experimenter:
             for name in filter(results.is_by_row, list(stored)):
                 stored[name] = stored[name][file_order]
         sample = units.sample(path, self.analysis.resamples, self.analysis.seed)
-        return results.labelled(self.spec, places, stored, sample, row_set=self.row_set)
+        context = ResultContext(places, sample, self.row_set, self.attachment)
+        return results.labelled(self.spec, stored, context)
 
 
-def chooses_heads(experimenter: Experimenter) -> bool:
-    """Tell whether an experiment takes its heads from another, and so must run after that."""
-    return experimenter.spec.head_choice is not None
+def makes_a_choice(experimenter: Experimenter) -> bool:
+    """Tell whether an experiment takes its heads or edges from another, and so must run after that."""
+    return experimenter.spec.choice is not None

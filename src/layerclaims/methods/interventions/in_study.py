@@ -1,5 +1,7 @@
 """Give a study's tests the results of the experiments that its registration lists."""
 
+from typing import cast
+
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
@@ -8,6 +10,21 @@ from layerclaims.methods.texts.kind import Texts
 
 
 @memoise
+def result_of_experiment(model: Model, name: str) -> object:
+    """Build the result of a registered experiment of any method, from the model's fixture."""
+    kind = model.study.require(Texts)
+    experimenters = kind.experimenters()
+    if name not in experimenters:
+        cause = unknown("experiment", name, experimenters)
+        raise LayerclaimsError(f"{model.study.path}: {cause}.")
+    if name not in kind.experimenters(model.id):
+        raise MissingEvidence(f"{model.label} is not among the `models` of the experiment {name}.")
+    circularity = kind.circularity(name)
+    if circularity:
+        raise circularity
+    return experimenters[name].result(model.arrays(), kind.sample_path(name))
+
+
 def experiment(model: Model, name: str) -> EffectResult:
     """Return the result of a registered experiment, such as a patching sweep or a logit lens.
 
@@ -28,14 +45,4 @@ def experiment(model: Model, name: str) -> EffectResult:
     >>> lc.texts.experiment(model, "deletion").effect.shape  # one entry for each block
     (12,)
     """
-    kind = model.study.require(Texts)
-    experimenters = kind.experimenters()
-    if name not in experimenters:
-        cause = unknown("experiment", name, experimenters)
-        raise LayerclaimsError(f"{model.study.path}: {cause}.")
-    if name not in kind.experimenters(model.id):
-        raise MissingEvidence(f"{model.label} is not among the `models` of the experiment {name}.")
-    circularity = kind.circularity(name)
-    if circularity:
-        raise circularity
-    return experimenters[name].result(model.arrays(), kind.sample_path(name))
+    return cast(EffectResult, result_of_experiment(model, name))

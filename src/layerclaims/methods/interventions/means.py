@@ -1,6 +1,7 @@
 """The mean states that a mean ablation puts in, and which tokens each is a mean of."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -78,12 +79,13 @@ class Pools:
 class MeanStates:
     """The mean state of each pool at some points. An instance is a `Replacement`."""
 
-    def __init__(self, setting: Setting, pools: Pools, points: Collection[Point]) -> None:
-        members = pools.members(setting.prompts)
+    def __init__(self, setting: Setting, pools: Pools, points: Collection[Point], place_count: int | None = None) -> None:
+        """Only the first `place_count` places of each prompt are ablated, if that is given."""
+        members = pools.members([replace(prompt, places=prompt.places[:place_count]) for prompt in setting.prompts])
         numbers = {pool: number for number, pool in enumerate(dict.fromkeys(p for _, p in members))}
         self._pool_numbers: dict[tuple[bytes, int], dict[int, int]] = {}  # by prompt and place
         for prompt in setting.prompts:
-            for place in range(len(prompt.places)):
+            for place in range(len(prompt.places[:place_count])):
                 by_node = pools.of(prompt, place)
                 if not all(pool in numbers for pool in by_node.values()):
                     raise LayerclaimsError(

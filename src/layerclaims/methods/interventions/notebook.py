@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
@@ -16,12 +17,13 @@ from layerclaims.claims.registration.schema import Analysis, Extraction
 from layerclaims.datasets import frames
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.interventions import choices, probe_directions, results, tables
+from layerclaims.methods.interventions import choices as earlier_choices
+from layerclaims.methods.interventions import probe_directions, results, tables
 from layerclaims.methods.interventions.blocks import BlocksArgument
 from layerclaims.methods.interventions.direction_edits import DirectionSpec
 from layerclaims.methods.interventions.directions import Direction, Origin
 from layerclaims.methods.interventions.effect_drafts import Call
-from layerclaims.methods.interventions.effects import EffectResult
+from layerclaims.methods.interventions.plans import Attachment, ResultContext
 from layerclaims.methods.interventions.places import MASK
 from layerclaims.methods.interventions.spec import ExperimentSpec, MetricName, no_such_argument
 from layerclaims.methods.probing.probes import ProbeResult, trained_probe, training_states
@@ -35,7 +37,6 @@ Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 TensorT = TypeVar("TensorT")
 
-GIVEN_DIRECTION = "given"  # What a spec calls a direction that is in memory, and in no file.
 
 
 class StateFunction(Protocol):
@@ -80,18 +81,21 @@ def explaining_unknown_arguments(
     return checked
 
 
+def _model_of(reading: Reading) -> Origin:
+    return Origin(
+        model=Path(reading.model).name if reading.model else "a loaded model",
+        revision=reading.revision if reading.model else None,
+        weights=reading.weights,
+    )
+
+
 def _origin(probe: ProbeResult) -> Origin:
     """Say which model and site a probe read, if its states came from `read`."""
     states = training_states(probe)
     reading = None if states is None else states.source
     if reading is None:
         return Origin()
-    return Origin(
-        site=reading.stimuli.get("site", "residual"),
-        model=Path(reading.model).name if reading.model else "a loaded model",
-        revision=reading.revision if reading.model else None,
-        weights=reading.weights,
-    )
+    return replace(_model_of(reading), site=reading.stimuli.get("site", "residual"))
 
 
 def where_a_direction_goes(
@@ -124,9 +128,9 @@ def _choices(
 ) -> list[Choice]:
     """Find the rows on which the heads or the direction of a call were chosen."""
     if isinstance(direction, ProbeResult):
-        return choices.of_probe(trained_probe(direction).design, spec)
+        return earlier_choices.of_probe(trained_probe(direction).design, spec)
     row_sets = dict.fromkeys(cell.rows for cell in chosen_cells(heads))
-    return [choices.of_heads(rows) for rows in row_sets if rows]
+    return [earlier_choices.of_heads(rows) for rows in row_sets if rows]
 
 
 def run(
@@ -137,14 +141,20 @@ def run(
     *,
     direction: DirectionArgument | None = None,
     heads: object = None,
-) -> EffectResult:
-    """Run an experiment. `direction` and `heads` are the call's own, which remember their rows."""
+    attachment: Attachment | None = None,
+    choices: Sequence[Choice] = (),
+) -> object:
+    """Run an experiment, and return its result.
+
+    `direction` and `heads` are the call's own arguments, which remember their rows. An `attachment`
+    remembers its own, and `choices` are any others that the experiment rests on.
+    """
     if isinstance(heads, np.ndarray) and heads.dtype.kind == "U":
         raise LayerclaimsError(
             "heads: an array of strings forgets the rows that chose those heads. Pass the list "
             "that `cells` returned."
         )
-    if spec.head_choice:
+    if spec.choice:
         raise LayerclaimsError(
             "heads: only a study names another experiment. Pass that result's `cells(count)`."
         )
@@ -156,9 +166,14 @@ def run(
         Request,
         {"poolings": ["last"], "layers": ["all"], "start": options.bos, "chat": options.chat},
     )
-    sheet = frames.sheet(rows, spec.columns.text_column)
-    table = tables.read(sheet, spec.columns)
-    edited_direction = _direction(direction, spec, analysis.seed)
+    data = frames.sheet(rows, spec.columns.text_column)
+    table = tables.read(data, spec.columns)
+    attachment = attachment or _direction(direction, spec, analysis.seed)
+    choices = [*choices, *_choices(spec, heads, direction)]
+    if attachment is not None:
+        choices += attachment.choices
+    circularity = first_defect(choices, table.row_set)
+    spec = spec.admitting(circularity)
     with running(model):
         from layerclaims.methods.interventions.experiment import Experiment
         from layerclaims.models.job import Job
@@ -166,30 +181,28 @@ def run(
         loader = loader_for(model, extraction.dtype, options.device)
         caller = stamps.caller_in(Path.cwd())
         job = Job(loader, extraction.max_tokens, Reporter(loader.name), request, caller=caller)
-        experiment = Experiment(job, spec, table, seed=analysis.seed, direction=edited_direction)
+        experiment = Experiment(job, spec, table, seed=analysis.seed, attachment=attachment)
         arrays = experiment.run()
         assert arrays  # No other process shares the job.
         quantisation = job.checkpoint.quantisation()
     if quantisation:
         job.reporter.say(f"its weights are quantised ({quantisation})")
 
-    if experiment.spec.columns.at == MASK and not tables.is_column(sheet, MASK):
+    if experiment.spec.columns.at == MASK and not tables.is_column(data, MASK):
         spec = experiment.spec  # A claim's statement then names the mask.
     stimuli = {} if request.start else {"bos": False}
     if request.chat:
         stimuli["chat"] = True
     blocks, _ = job.checkpoint.shape() or (None, None)
     reading = Reading.of(job, extraction, stimuli, blocks=blocks)
-    made_choices = _choices(spec, heads, direction)
-    return results.labelled(
-        spec,
+    context = ResultContext(
         table.places,
-        arrays,
         table.units.sample((), analysis.resamples, analysis.seed),
-        row_set=table.row_set,
+        table.row_set,
+        attachment,
         tokens=experiment.first_tokens,
-        defect=first_defect(made_choices, table.row_set),
-        call=Call(
-            spec, sheet, edited_direction, reading, analysis.seed, made_choices, table.row_set
-        ),
+        defect=None if spec.allows_same_rows else circularity,
+        origin=_model_of(reading),
+        call=Call(spec, data, attachment, reading, analysis.seed, choices, table.row_set),
     )
+    return results.labelled(spec, arrays, context)

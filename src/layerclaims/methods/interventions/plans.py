@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from layerclaims.methods.interventions.directions import Direction
+import numpy as np
+
+from layerclaims.methods.interventions.directions import Origin
+from layerclaims.errors import Defect, LayerclaimsError
+from layerclaims.models.strategies import Strategy
+from layerclaims.stats.choices import Choice, RowSet
+from layerclaims.stats.noise import Simulation
+from layerclaims.stats.sample import Sample
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.work import Condition, StateCapture
 from layerclaims.stats.arrays import Array
@@ -12,10 +19,15 @@ from layerclaims.stats.arrays import Array
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from layerclaims.models.hooked_model import HookedModel
+    from layerclaims.models.runner import Backend, Checked
     from layerclaims.models.sites import Sites
 
 Arrays = dict[str, Array]
 Function = str | Callable[..., Any]  # A study names its function as "FILE.py:NAME".
+# The start of the name of any array that describes the whole experiment, and has no axis of rows.
+SUMMARY = "summary/"
+BLOCKS = "blocks"  # the array of the blocks along the axis of blocks, if those are not all
 Token = tuple[Prompt, int]  # a prompt, and one of its nodes
 
 
@@ -24,6 +36,35 @@ class ModelShape(NamedTuple):
 
     blocks: int
     heads: int
+
+
+class Attachment(Protocol):
+    """What an experiment acts on, if that is too large for its spec: a direction or a circuit.
+
+    In a notebook it is an argument of the call. In a study it is a file, or comes from a probe or
+    from another experiment.
+    """
+
+    @property
+    def origin(self) -> Origin:
+        """The model that it was found in, which is the only one that it may be used on."""
+
+    @property
+    def choices(self) -> Sequence[Choice]:
+        """The rows that chose it, as far as it remembers them."""
+
+    @property
+    def digest(self) -> str:
+        """A digest of all that decides an experiment's numbers, for the key of the cache."""
+
+    def content(self) -> object:
+        """Describe it in JSON's types, for the digest that a lock and a fixture keep."""
+
+    def to_json(self) -> str:
+        """Return the text of the file that `register` writes for it."""
+
+    def other_model(self, location: str) -> LayerclaimsError:
+        """Explain that it cannot be used on the model at this location."""
 
 
 class Setting(Protocol):
@@ -46,7 +87,10 @@ class Setting(Protocol):
     def seed(self) -> int: ...
 
     @property
-    def direction(self) -> Direction | None: ...
+    def attachment(self) -> Attachment | None: ...
+
+    @property
+    def model(self) -> "HookedModel": ...
 
     def require(self, site: str) -> None:
         """Check a site on the model, and refuse it by name if it fails."""
@@ -73,14 +117,19 @@ class Plan:
     ----------
     shape : The shape that one prompt's conditions have, in their order.
     captures : The states to capture, by name.
-    blocks : The blocks along the result's axis of blocks, if those are not all.
+    summaries : Lists of integers that the result needs, by the names of their arrays. They are
+        cached, so that a result can be made without the model.
+    backend : What runs the conditions, if those are not made of edits.
+    checks : What the runner has already checked of such work on this model.
     """
 
     conditions: Sequence[Condition] = ()
     shape: tuple[int, ...] = (0,)
     captures: Mapping[str, StateCapture] = field(default_factory=dict)
     gradients: bool = False
-    blocks: Sequence[int] | None = None
+    summaries: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    backend: "Backend | None" = None
+    checks: "dict[Strategy, Checked] | None" = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +141,7 @@ class PromptResults:
     unedited, source : The metric of each prompt and of its source, of shape (prompts,).
     edited : The metric under each condition, of shape (prompts, *the plan's shape).
     states, gradients : By capture, of shape (prompts, 1 + conditions, places, blocks, width).
+    extras : Any further arrays of the plan's backend, each with an axis of prompts.
     """
 
     unedited: Array
@@ -99,3 +149,50 @@ class PromptResults:
     edited: Array
     states: Arrays
     gradients: Arrays
+    extras: Arrays
+
+
+@dataclass(frozen=True)
+class ResultContext:
+    """All that a result knows besides its arrays and its spec.
+
+    Attributes
+    ----------
+    places : The labels of the places, if those make an axis.
+    sample : How the rows are resampled.
+    tokens : The first row's tokens, which label a plot of positions.
+    defect : Why these rows cannot test the effect.
+    origin : The model, in a notebook.
+    call : What `register` needs in order to write a study, in a notebook.
+    """
+
+    places: Sequence[str] | None
+    sample: Sample
+    row_set: RowSet
+    attachment: Attachment | None = None
+    tokens: Sequence[str] = ()
+    defect: Defect | None = None
+    origin: Origin = field(default_factory=Origin)
+    call: object = None
+
+
+class SimulatedRows(Protocol):
+    """The random numbers from which a spec simulates its own arrays, for a rehearsal."""
+
+    @property
+    def simulation(self) -> Simulation: ...
+
+    @property
+    def sample(self) -> Sample: ...
+
+    @property
+    def attachment(self) -> Attachment | None: ...
+
+    def noise(self, name: str, shape: tuple[int, ...]) -> Array:
+        """Draw standard normal noise of shape (rows, *shape). Half of it belongs to the group."""
+
+    def effects(self, shape: tuple[int, ...]) -> Array:
+        """Return the effect that is planted in each cell, with this shape."""
+
+    def rng(self, name: str) -> np.random.Generator:
+        """Return a generator that gives the same numbers for the same name."""

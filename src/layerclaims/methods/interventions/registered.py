@@ -6,6 +6,8 @@ from pydantic import (
     Field,
     SerializeAsAny,
     SerializerFunctionWrapHandler,
+    StrictInt,
+    StrictStr,
     ValidationInfo,
     model_serializer,
     model_validator,
@@ -13,8 +15,9 @@ from pydantic import (
 from pydantic.functional_validators import ModelWrapValidatorHandler
 
 from layerclaims._schema import Name, is_stored
+from layerclaims._words import listing
 from layerclaims.errors import unknown
-from layerclaims.methods.interventions.catalogue import SPECS
+from layerclaims.methods.catalogue import SPECS
 from layerclaims.methods.interventions.spec import ExperimentSpec, methods_with, no_such_argument
 from layerclaims.methods.texts.tables import TableSection
 
@@ -26,11 +29,13 @@ class RegisteredExperiment(TableSection):
     ----------
     models : The models that it runs on, if those are not all.
     files : Any other files that the user's functions read.
+    only : The value that some columns must have, if only those rows are used.
     """
 
     spec: SerializeAsAny[ExperimentSpec]
     models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     files: tuple[str, ...] = ()
+    only: dict[str, StrictStr | StrictInt] = {}
 
     @model_validator(mode="wrap")
     @classmethod
@@ -65,18 +70,19 @@ class RegisteredExperiment(TableSection):
 
     @model_validator(mode="after")
     def _refuse_idle_keys(self) -> Self:
-        if self.corpus and (self.corpus != "scifact" or self.spec.group):
-            raise ValueError('an experiment takes only the corpus "scifact", which has no groups')
+        if self.corpus and (self.corpus not in ("scifact", "greater-than") or self.spec.group):
+            raise ValueError('an experiment takes only the corpus "scifact" or "greater-than", and neither has groups')
         if self.files and not self.spec.functions:
             raise ValueError("`files` are for a function of yours, and there is none. Remove them")
         return self
 
     @property
-    def direction_file(self) -> str | None:
-        """The file that holds its direction, if that is not a probe's, whose name has no dot."""
-        name = self.spec.direction_name
-        return name if name and "." in name else None
+    def direction_probe(self) -> str | None:
+        """The probe of the study that gives its direction, if one does."""
+        return None if self.spec.attachment_file else self.spec.direction_name
 
     @property
-    def direction_probe(self) -> str | None:
-        return None if self.direction_file else self.spec.direction_name
+    def source_of_rows(self) -> str:
+        conditions = [f"{column} is {value}" for column, value in self.only.items()]
+        selection = f" where {listing(conditions)}" if conditions else ""
+        return super().source_of_rows + selection

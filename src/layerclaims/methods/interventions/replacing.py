@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Tag
@@ -13,8 +13,9 @@ from layerclaims._words import listing
 from layerclaims.methods.interventions import blocks as block_rules
 from layerclaims.methods.interventions.blocks import Blocks, Head, HeadName
 from layerclaims.methods.interventions.places import BY_FORM, Places
-from layerclaims.methods.interventions.plans import Plan, Setting
-from layerclaims.methods.interventions.spec import SITES_IN_WORDS, Chosen, Draws, SiteEditSpec
+from layerclaims.methods.interventions.plans import BLOCKS, Plan, Setting
+from layerclaims.methods.interventions.spec import SITES_IN_WORDS, Chosen, Draws, ExperimentSpec, SiteEditSpec
+from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.models.request import SITES_WITH_HEADS, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 
@@ -138,7 +139,7 @@ class SweepSpec(SiteEditSpec):
         plan = super().grid_plan(setting, every_condition, variants)
         if self.blocks is None:
             return plan
-        return replace(plan, blocks=self.block_numbers(setting.sites.depth))
+        return replace(plan, summaries={BLOCKS: self.block_numbers(setting.sites.depth)})
 
     def edited_part(self, cell: Mapping[str, Any]) -> tuple[str, set[str]]:
         """Describe what is edited in a cell, and name the axes that this accounts for."""
@@ -195,8 +196,16 @@ class ReplacingSpec(SweepSpec):
         return self.draws if self.is_ranked else 0
 
     @property
-    def head_choice(self) -> Chosen | None:
+    def choice(self) -> Chosen | None:
         return self.heads if isinstance(self.heads, Chosen) else None
+
+    def can_choose_from(self, other: ExperimentSpec) -> bool:
+        return "head" in other.axis_names(has_places=False)
+
+    def with_choice(self, result: object) -> tuple[Self, None]:
+        assert isinstance(result, EffectResult)
+        assert self.choice is not None
+        return self.model_copy(update={"heads": tuple(result.cells(self.choice.top))}), None
 
     @property
     def named_heads(self) -> list[Head]:

@@ -1,25 +1,26 @@
 """Label an experiment's arrays as its result, for the notebook and for a study alike."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from layerclaims.errors import Defect
-from layerclaims.methods.interventions.effects import EffectResult, build_result
-from layerclaims.methods.interventions.plans import Arrays
+from layerclaims.methods.interventions.effects.data import EffectData
+from layerclaims.stats.labels import Axes
+from layerclaims.methods.interventions.effects.factory import checked_data, result_of
+from layerclaims.methods.interventions.plans import BLOCKS, SUMMARY, Arrays, ResultContext
 from layerclaims.methods.interventions.spec import ExperimentSpec
 from layerclaims.stats.choices import RowSet
 from layerclaims.stats.sample import Sample
 
 # The arrays that have no axis of rows.
 REMARKS = "remarks"  # the experiment's remarks as UTF-8, one on each line
-BLOCKS = "blocks"  # the blocks along the axis of blocks, if those are not all
 PRECISION_ERROR = "precision_error"  # the measured rounding error of one row's effect, if large
 _NOT_BY_ROW = (REMARKS, BLOCKS, PRECISION_ERROR, "draws", "direct/draws")
 
 
 def is_by_row(name: str) -> bool:
-    return name not in _NOT_BY_ROW
+    return name not in _NOT_BY_ROW and not name.startswith(SUMMARY)
 
 
 def _idle_edit(spec: ExperimentSpec, arrays: Arrays) -> Defect | None:
@@ -43,41 +44,46 @@ def _idle_edit(spec: ExperimentSpec, arrays: Arrays) -> Defect | None:
     )
 
 
-def labelled(
-    spec: ExperimentSpec,
-    places: Sequence[str] | None,
-    arrays: Arrays,
-    sample: Sample,
-    *,
-    row_set: RowSet,
-    tokens: Sequence[str] = (),
-    defect: Defect | None = None,
-    call: object = None,
-) -> EffectResult:
-    """Give an experiment's arrays their axes, and say what may be tested."""
-    idle_edit = _idle_edit(spec, arrays)
-    if idle_edit and not spec.shows_idle_edits:
-        raise idle_edit
-    labels = spec.axis_labels(places)
-    if BLOCKS in arrays:
-        labels["block"] = arrays[BLOCKS].tolist()
-    names = spec.axis_names(has_places=bool(places))
-    axes = {}
-    for name, size in zip(names, arrays["by_row"].shape[1:], strict=True):
-        axes[name] = list(labels.get(name, range(size)))
-    numbers = {name: array for name, array in arrays.items() if name not in (REMARKS, BLOCKS)}
-    return build_result(
+def effect_data(
+    spec: ExperimentSpec, arrays: Arrays, axes: Axes, context: ResultContext
+) -> EffectData:
+    """Join an experiment's arrays, whose cells lie along these axes, to all else about it."""
+    numbers = {}
+    for name, array in arrays.items():
+        if name not in (REMARKS, BLOCKS) and not name.startswith(SUMMARY):
+            numbers[name] = array
+    data = EffectData(
         numbers | spec.constant_arrays(),
         axes,
-        sample,
+        context.sample,
         method=spec.method if "total" in spec.paths else f"direct {spec.method}",
         metric=spec.metric_name,
         quantity=spec.quantity,
         alternative=spec.tested_side,
         zero_is_null=spec.zero_is_null,
-        tokens=tokens,
-        row_set=row_set,
-        defect=defect or idle_edit,
+        tokens=context.tokens,
+        row_set=context.row_set,
+        defect=context.defect,
         spec=spec,
-        call=call,
+        call=context.call,
     )
+    return checked_data(data)
+
+
+def labelled(spec: ExperimentSpec, arrays: Arrays, context: ResultContext) -> object:
+    """Build an experiment's result: give its arrays their axes, and say what may be tested."""
+    own_result = spec.result(arrays, context)
+    if own_result is not None:
+        return own_result
+    idle_edit = _idle_edit(spec, arrays)
+    if idle_edit and not spec.shows_idle_edits:
+        raise idle_edit
+    labels = spec.axis_labels(context.places)
+    if BLOCKS in arrays:
+        labels["block"] = arrays[BLOCKS].tolist()
+    names = spec.axis_names(has_places=bool(context.places))
+    axes = {}
+    for name, size in zip(names, arrays["by_row"].shape[1:], strict=True):
+        axes[name] = list(labels.get(name, range(size)))
+    context = replace(context, defect=context.defect or idle_edit)
+    return result_of(effect_data(spec, arrays, axes, context))

@@ -17,11 +17,12 @@ import numpy as np
 
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.errors import TooLarge
-from layerclaims.methods.interventions import results, simulated_metrics
+from layerclaims.methods.interventions import simulated_metrics
 from layerclaims.methods.interventions.blocks import Head, head_sets
 from layerclaims.methods.interventions.direction_edits import DirectionSpec
-from layerclaims.methods.interventions.experimenter import Experimenter, chooses_heads
-from layerclaims.methods.interventions.plans import ModelShape
+from layerclaims.methods.interventions.experimenter import Experimenter, makes_a_choice
+from layerclaims.methods.interventions.plans import BLOCKS, Attachment, ModelShape
+from layerclaims.stats.sample import Sample
 from layerclaims.methods.interventions.replacing import ReplacingSpec
 from layerclaims.methods.interventions.simulated_metrics import TRACE, RunNoise
 from layerclaims.methods.interventions.spec import SiteEditSpec
@@ -60,11 +61,15 @@ class SimulatedModel:
     def run_experiments(self) -> Arrays:
         """Return the arrays of a fixture. Experiments that choose their heads run last."""
         stored = Arrays()
-        for experimenter in sorted(self._experimenters.values(), key=chooses_heads):
+        for experimenter in sorted(self._experimenters.values(), key=makes_a_choice):
             spec = experimenter.spec
-            if spec.head_choice:
-                sweep = self._experimenters[spec.head_choice.of].result(stored, ())
-                spec = experimenter.with_chosen_heads(sweep)
+            own_arrays = spec.simulate(_RowsOf(self, experimenter))
+            if own_arrays is not None:
+                stored |= experimenter.stored(own_arrays)
+                continue
+            if spec.choice:
+                sweep = self._experimenters[spec.choice.of].result(stored, ())
+                spec, _ = spec.with_choice(sweep)
             if spec.makes_edits:
                 heads = spec.named_heads if isinstance(spec, ReplacingSpec) else []
                 arrays = self._edit(experimenter, heads)
@@ -103,7 +108,7 @@ class SimulatedModel:
         """Give the labels of chosen blocks, and plain noise for any captured states."""
         spec, arrays = experimenter.spec, Arrays()
         if "block" in spec.axis_names(has_places=False):
-            arrays[results.BLOCKS] = np.array(spec.block_numbers(self._simulation.blocks))
+            arrays[BLOCKS] = np.array(spec.block_numbers(self._simulation.blocks))
         for name, cells in spec.vector_arrays().items():
             arrays[name] = self._field(experimenter, name, (*cells, self._noise.width))
         return arrays
@@ -200,3 +205,32 @@ class SimulatedModel:
             if heads or spec.direction_name:
                 arrays[f"{prefix}draws"] = runs.edited.mean(axis=0)
         return arrays
+
+
+@dataclass(frozen=True)
+class _RowsOf:
+    """The `SimulatedRows` of one experiment."""
+
+    model: SimulatedModel
+    experimenter: Experimenter
+
+    @property
+    def simulation(self) -> Simulation:
+        return self.model._simulation
+
+    @property
+    def sample(self) -> Sample:
+        return self.experimenter.sample(())
+
+    @property
+    def attachment(self) -> Attachment | None:
+        return self.experimenter.attachment
+
+    def noise(self, name: str, shape: tuple[int, ...]) -> Array:
+        return self.model._row_noise(self.experimenter, name, shape)
+
+    def effects(self, shape: tuple[int, ...]) -> Array:
+        return self.model._effects(self.experimenter.name, shape)
+
+    def rng(self, name: str) -> np.random.Generator:
+        return self.model._noise.stream(f"{name} of {self.experimenter.name}")

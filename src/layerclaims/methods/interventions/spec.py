@@ -6,6 +6,7 @@ Its digest is the key of the cache, and a result carries it, so `register` only 
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
@@ -20,29 +21,33 @@ from pydantic import (
 
 from layerclaims._schema import NAME_OR_LIST, Count, Section, from_arguments, is_stored
 from layerclaims._words import listing
-from layerclaims.errors import unknown
+from layerclaims.errors import Defect, unknown
 from layerclaims.methods.interventions import reach
 from layerclaims.methods.interventions.aligning import Aligner, Scored
-from layerclaims.methods.interventions.directions import Direction
 from layerclaims.methods.interventions.places import MASK, Places, place_in_words
 from layerclaims.methods.interventions.plans import (
     Arrays,
+    Attachment,
     Function,
     ModelShape,
     Plan,
     PromptResults,
+    ResultContext,
     Setting,
+    SimulatedRows,
 )
 from layerclaims.methods.interventions.tables import PromptTable, TableColumns
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import Site
 from layerclaims.models.work import Condition
 from layerclaims.stats.arrays import Array
+from layerclaims.stats.sample import Sample
 from layerclaims.stats.tails import Alternative
 
 MetricName = Literal["logprob", "probability", "loss", "accuracy", "kl", "agreement"]
 Over = Literal["last", "all"]
 CUSTOM = "custom"  # the name of a metric that is a user's function
+GIVEN = "given"  # What a spec calls an attachment that is in memory, and in no file.
 _FUNCTION_REFERENCE = re.compile(r".+\.py:\w+")
 
 SITES_IN_WORDS = {
@@ -102,7 +107,7 @@ Draws = Annotated[int, Field(ge=0, le=10_000)]
 
 
 class Chosen(Section):
-    """The `top` heads whose effect is largest in another experiment of the study."""
+    """The `top` heads or edges whose effect is largest in another experiment of the study."""
 
     of: str
     top: Count
@@ -135,7 +140,8 @@ def methods_with(key: str) -> list[str]:
 
 def no_such_argument(method: str, key: str, allowed: Sequence[str]) -> str:
     """Say that a method lacks an argument, and which methods have it."""
-    owners = [f"`{owner}`" for owner in methods_with(key) if owner != method]
+    functions = {"attribute" if name.startswith("eap") else name for name in methods_with(key)}
+    owners = [f"`{owner}`" for owner in sorted(functions - {method})]
     if not owners or key == "method":  # The function's own name is the method.
         return unknown("option", key, allowed)
     return f"`{method}` has no argument `{key}`. That argument belongs to {listing(owners)}"
@@ -158,9 +164,9 @@ class ExperimentSpec(Section):
     @classmethod
     def of_call(cls, **arguments: object) -> Self:
         """Build a spec from a public function's arguments. None stands for one not given."""
-        (method,) = get_args(cls.model_fields["method"].annotation)
+        method = get_args(cls.model_fields["method"].annotation)[0]
         keys = {key: as_written(value) for key, value in arguments.items() if value is not None}
-        return from_arguments(cls, keys | {"method": method}, column_keys=TableColumns._fields)
+        return from_arguments(cls, {"method": method} | keys, column_keys=TableColumns._fields)
 
     @model_validator(mode="after")
     def _refuse_faults(self, info: ValidationInfo) -> Self:
@@ -218,10 +224,47 @@ class ExperimentSpec(Section):
         """Return a copy with each of the user's functions replaced."""
         return self
 
+    # What it acts on, if that is a file or comes from other results.
+
     @property
-    def head_choice(self) -> Chosen | None:
-        """How it takes its heads from another experiment, if it does."""
+    def attachment_key(self) -> str:
+        """The key that names its `Attachment`, if it can have one."""
+        raise NotImplementedError
+
+    @property
+    def attachment_file(self) -> str | None:
+        """The file of its `Attachment`, from the project's root."""
         return None
+
+    def read_attachment(self, path: Path) -> Attachment:
+        raise NotImplementedError
+
+    @property
+    def choice(self) -> Chosen | None:
+        """How it takes its heads or edges from another experiment, if it does."""
+        return None
+
+    # For messages: the key of its `choice`, what that must name, and what it does.
+    choice_key: ClassVar[str] = "heads"
+    choice_source: ClassVar[str] = "experiment over every head"
+    what_was_chosen: ClassVar[str] = "the heads were chosen"
+
+    def can_choose_from(self, other: "ExperimentSpec") -> bool:
+        """Tell whether another experiment has what its `choice` needs."""
+        raise NotImplementedError
+
+    def with_choice(self, result: object) -> tuple[Self, Attachment | None]:
+        """Make its `choice` from the other experiment's result, and return what is then run."""
+        raise NotImplementedError
+
+    @property
+    def allows_same_rows(self) -> bool:
+        """Whether the user has asked to test a choice on the rows that made it."""
+        return False
+
+    def admitting(self, circularity: Defect | None) -> Self:
+        """Return the spec to run in a notebook, given whether its rows made one of its choices."""
+        return self
 
     @property
     def direction_name(self) -> str | None:
@@ -238,7 +281,7 @@ class ExperimentSpec(Section):
         """Whether a probe's direction must not be tested on the probe's own training rows."""
         return False
 
-    def depends_on_other_rows(self, direction: Direction | None) -> bool:
+    def depends_on_other_rows(self, attachment: Attachment | None) -> bool:
         """Tell whether a row's results depend on which other rows are in the table."""
         return False
 
@@ -255,10 +298,22 @@ class ExperimentSpec(Section):
         raise NotImplementedError
 
     def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
-        """Arrange the prompts' results as the arrays that a fixture keeps."""
+        """Arrange the prompts' results as the arrays of its result."""
         raise NotImplementedError
 
+    def for_fixture(self, arrays: Arrays, sample: Sample) -> Arrays:
+        """Reduce its arrays to those that a fixture keeps. By default that is all of them."""
+        return arrays
+
+    def simulate(self, rows: SimulatedRows) -> Arrays | None:
+        """Simulate its arrays for a rehearsal, or return None if they are a grid of effects."""
+        return None
+
     # The result.
+
+    def result(self, arrays: Arrays, context: ResultContext) -> object | None:
+        """Build a result of its own class, or return None if it has a usual `EffectResult`."""
+        return None
 
     def constant_arrays(self) -> Arrays:
         """Give the arrays that the result needs and that follow from the spec alone."""

@@ -26,7 +26,7 @@ from layerclaims.methods.interventions.notebook import (
 )
 from layerclaims.methods.interventions.places import PlacesArgument
 from layerclaims.methods.interventions.plans import Arrays, Plan, Setting
-from layerclaims.methods.interventions.spec import SITES_IN_WORDS, Over
+from layerclaims.methods.interventions.spec import GIVEN, SITES_IN_WORDS, Over
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.request import Dtype, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
@@ -224,7 +224,7 @@ def steer(
     """
     edited_site, layer = notebook.where_a_direction_goes(direction, site, layer)
     spec = SteerSpec.of_call(
-        direction=notebook.GIVEN_DIRECTION,
+        direction=GIVEN,
         layer=layer,
         scale=scale,
         text=text,

@@ -14,7 +14,7 @@ from layerclaims.datasets.columns import Column
 from layerclaims.datasets.spans import Span
 from layerclaims.datasets.tables import DataTable
 from layerclaims.datasets.texts import Layout
-from layerclaims.errors import LayerclaimsError
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAMED_PLACES, SPAN_PARTS
 from layerclaims.stats.choices import RowSet
 from layerclaims.stats.units import Units
@@ -137,6 +137,17 @@ class PromptTable:
                 source = Passage(source.text, (place,))
             rows.append(row._replace(text=Passage(row.text.text, (place,)), source=source))
         return replace(self, rows=rows)
+
+
+def rows_where(data: DataTable, wanted: Mapping[str, object]) -> DataTable:
+    """Keep the rows in which each of some columns has its wanted value."""
+    for name, value in wanted.items():
+        cells = data.classes(Column("only", name), f"value under {name!r}")
+        if str(value) not in cells:
+            cause = unknown(f"value of the column {name}", str(value), sorted(set(cells)))
+            raise LayerclaimsError(f"{data.path}: only: {cause:.400}.")
+        data = replace(data, frame=data.frame[[cell == str(value) for cell in cells]])
+    return data
 
 
 def is_column(table: DataTable, place: str | int) -> bool:

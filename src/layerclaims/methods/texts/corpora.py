@@ -84,6 +84,25 @@ def _parse_abstracts(path: Path) -> DataTable:
     return DataTable.from_rows(Path("scifact"), Dialect(), ["text"], rows)
 
 
+def _parse_years(path: Path) -> DataTable:
+    """Read the pairs of prompts about years, and add the columns that an experiment needs.
+
+    `later` has the endings of the years after the `label`, and `others` has the rest. `half` is
+    "a" or "b" by the prompt's hash, so a repeated prompt is never in both halves.
+    """
+    table = read_table(path, [Column("text", "clean")], Dialect())
+    endings = [f"{year:02}" for year in range(100)]
+    rows = []
+    for number, (clean, corrupted, label) in zip(table.row_numbers, table.frame.to_numpy(), strict=True):
+        first_later = int(label) + 1
+        half = "ab"[int(digest(clean), 16) % 2]
+        cells = [clean, corrupted, endings[first_later:], endings[:first_later], half]
+        rows.append(NumberedRow(number, cells))
+    names = ["clean", "corrupted", "later", "others", "half"]
+    return DataTable.from_rows(Path("greater-than"), Dialect(), names, rows)
+
+
+_YEARS = "hannamw/EAP-IG/795f5607b25638935aec89aee3c1cb4bd9ed72f1"
 _EWT = "UniversalDependencies/UD_English-EWT/15d613d8447b3478787d4c278730a1e48a945efb"
 _WORLD = "wesg52/world-models/a572f162948ee185e9c842eb5fa15e23aad3d218/data/entity_datasets"
 CORPORA = {
@@ -106,4 +125,9 @@ CORPORA = {
         _parse_places,
     ),
     "scifact": TextCorpus("SciFact", RETRIEVAL_CORPORA["scifact"].files, _parse_abstracts),
+    "greater-than": TextCorpus(
+        "Hanna, Pezzelle and Belinkov's prompts about years",
+        [_github_file("greater-than/greater_than_data.csv", _YEARS, "d557c17ba797216b196b6101b97b0693bbd28d87")],
+        _parse_years,
+    ),
 }

@@ -94,6 +94,8 @@ class Draft:
         The rows on which the claim will be judged.
     draws
         The number of shuffles or random draws among which the p-value is a rank, if it is one.
+    fits_one_model
+        Whether it uses a direction or a circuit, which belongs to the model that it was found in.
     tails
         2 if that rank is two-sided, and otherwise 1.
     layers, depth
@@ -113,6 +115,7 @@ class Draft:
     units: Units
     draws: int | None = None
     tails: int = 1
+    fits_one_model: bool = False
     layers: Sequence[int] = ()
     depth: int = 0
 
@@ -120,11 +123,6 @@ class Draft:
     def has_unread_layers(self) -> bool:
         """Whether the statistic is by layer, and is undefined at some of the model's layers."""
         return len(self.layers) < self.depth
-
-    @property
-    def uses_a_direction(self) -> bool:
-        """Whether an experiment edits along a fixed direction, which fits only one model."""
-        return any("direction" in experiment for experiment in self.experiments.values())
 
     @property
     def reading(self) -> "Reading | None":

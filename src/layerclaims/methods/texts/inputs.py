@@ -29,7 +29,7 @@ from layerclaims.methods.texts.corpora import CORPORA
 from layerclaims.methods.texts.measuring import Measurer
 from layerclaims.methods.texts.schema import TextRegistration, TextSet
 from layerclaims.models import layers as layer_rules
-from layerclaims.stats.choices import first_defect
+from layerclaims.stats.choices import Choice, first_defect
 
 
 class TextInputs(SetKind[TextRegistration]):
@@ -154,14 +154,16 @@ class TextInputs(SetKind[TextRegistration]):
     def circularity(self, name: str) -> Defect | None:
         """Say why an experiment cannot be judged, if it tests a choice on the rows that made it.
 
-        The choice is either of its heads, by another experiment, or of its direction, by a probe.
+        The choice is of its heads or its circuit, or of its direction by a probe.
         """
         experimenter = self.experimenters()[name]
         spec, probe_name = experimenter.spec, experimenter.registered.direction_probe
-        earlier_choices = []
-        if spec.head_choice:
-            choosing_experiment = self.experimenters()[spec.head_choice.of]
-            earlier_choices = [choices.of_heads(choosing_experiment.row_set)]
+        if spec.allows_same_rows:
+            return None
+        earlier_choices = list(experimenter.attachment.choices) if experimenter.attachment else []
+        if spec.choice:
+            chooser = self.experimenters()[spec.choice.of]
+            earlier_choices = [Choice(spec.what_was_chosen, chooser.row_set)]
         elif probe_name:
             prober = self.probers(of_corpora=False)[probe_name]
             earlier_choices = choices.of_probe(prober.design, spec)

@@ -26,7 +26,8 @@ from layerclaims.methods.geometry import geometry
 from layerclaims.methods.interventions import probe_directions
 from layerclaims.methods.interventions.direction_edits import DirectionSpec
 from layerclaims.methods.interventions.directions import Direction, Origin
-from layerclaims.methods.interventions.experimenter import chooses_heads
+from layerclaims.methods.interventions.plans import Attachment
+from layerclaims.methods.interventions.experimenter import makes_a_choice
 from layerclaims.methods.interventions.simulated_experiments import SimulatedModel
 from layerclaims.methods.interventions.simulated_metrics import assumption
 from layerclaims.methods.probing.probes import ProbeResult
@@ -303,7 +304,7 @@ class Texts(TextInputs):
     def assist(self, model: str, job: "ExtractionJob") -> None:
         """Share in the experiments that need no other result. Only the first process has those."""
         for experimenter in self.experimenters(model).values():
-            if not (chooses_heads(experimenter) or experimenter.registered.direction_probe):
+            if not (makes_a_choice(experimenter) or experimenter.registered.direction_probe):
                 experimenter.run(job)
 
     def _run_experiments(
@@ -312,21 +313,22 @@ class Texts(TextInputs):
         job: "ExtractionJob",
         find_direction: Callable[[DirectionSpec], Direction] | None,
     ) -> Arrays:
-        """Run a model's experiments. Those that choose heads from another's results come last.
+        """Run a model's experiments. Those that make a choice from another's results come last.
 
         `find_direction` gives the direction of the probe that an experiment names.
         """
         experimenters = self.experimenters(model)
         arrays = Arrays()
-        for experimenter in sorted(experimenters.values(), key=chooses_heads):
-            spec, direction = experimenter.spec, None
+        for experimenter in sorted(experimenters.values(), key=makes_a_choice):
+            spec = experimenter.spec
+            attachment: Attachment | None = None
             if isinstance(spec, DirectionSpec) and experimenter.registered.direction_probe:
                 assert find_direction is not None  # The registration has the probe, and its set.
-                direction = find_direction(spec)
-            if spec.head_choice:
-                effects_of_heads = experimenters[spec.head_choice.of].result(arrays, ())
-                spec = experimenter.with_chosen_heads(effects_of_heads)
-            arrays |= experimenter.run(job, spec, direction)
+                attachment = find_direction(spec)
+            if spec.choice:
+                other_result = experimenters[spec.choice.of].result(arrays, ())
+                spec, attachment = spec.with_choice(other_result)
+            arrays |= experimenter.run(job, spec, attachment)
         return arrays
 
     def _probe_direction(

@@ -221,12 +221,12 @@ class TextRegistration(SetRegistration):
         file_probes = [name for name in stimuli.probes if not stimuli.is_of_corpus(name)]
         yield f"{key}.direction", "probe of a file", experiment.direction_probe, file_probes
 
-        head_choice = experiment.spec.head_choice
-        if head_choice is None:
+        choice = experiment.spec.choice
+        if choice is None:
             return
-        head_sweeps = []
+        spec, candidates = experiment.spec, []
         for name, other in stimuli.experiments.items():
             runs_on_these_models = other.models in (None, experiment.models)
-            if runs_on_these_models and "head" in other.spec.axis_names(has_places=False):
-                head_sweeps.append(name)
-        yield f"{key}.heads.of", "experiment over every head", head_choice.of, head_sweeps
+            if runs_on_these_models and spec.can_choose_from(other.spec):
+                candidates.append(name)
+        yield f"{key}.{spec.choice_key}.of", spec.choice_source, choice.of, candidates

@@ -15,7 +15,7 @@ class TableSection(FileSet):
     """
 
     file: str | None = None
-    corpus: Literal["ewt", "world", "scifact"] | None = None
+    corpus: Literal["ewt", "world", "scifact", "greater-than"] | None = None
     sample: Count | None = None
 
     @model_validator(mode="after")

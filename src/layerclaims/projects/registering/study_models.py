@@ -73,10 +73,11 @@ def list_models(
                 "each model once, and give each folder a name of its own."
             )
         models[model.id] = model
-    if len(models) > 1 and draft.uses_a_direction:
+    if len(models) > 1 and draft.fits_one_model:
         raise LayerclaimsError(
-            "A direction belongs to the states of one model, so nothing was written. Leave "
-            "`models` out, or write a study whose experiment names a probe as its `direction`."
+            "A direction or a circuit belongs to one model, so nothing was written. Leave `models` "
+            "out, or write a study that finds one in each model, with a probe as its `direction` "
+            "or with an attribution as its `circuit`."
         )
     return list(models.values())
 

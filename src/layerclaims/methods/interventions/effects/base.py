@@ -305,12 +305,12 @@ class EffectResult(HasOptionalAttributes):
         """Draft a study of this result, for `register`."""
         if self._data.call is None:
             raise LayerclaimsError(ALREADY_IN_A_STUDY)
-        draft: Draft = self._data.call.draft(self, name, metric, cell, rows, root)
+        draft: Draft = self._data.call.draft_of_effects(self, name, metric, cell, rows, root)
         return draft
 
     def __getattr__(self, name: str) -> Any:
         """Explain why this result lacks an attribute. Python calls this when a lookup fails."""
-        if not name.startswith("_") and name in missing_attributes(self._data):
+        if not name.startswith("_") and name in self._reasons_for_missing():
             raise self._missing_attribute(name)
         return object.__getattribute__(self, name)
 
@@ -318,7 +318,7 @@ class EffectResult(HasOptionalAttributes):
         return missing_attributes(self._data)
 
     def _missing_attribute(self, name: str) -> MissingAttribute:
-        reason = missing_attributes(self._data)[name]
+        reason = self._reasons_for_missing()[name]
         return MissingAttribute(f"This result of {self.method} has no `{name}`. {reason}.")
 
     # Helpers

@@ -1,6 +1,7 @@
 """Check the arrays of an experiment, and wrap them in the result class that suits them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydantic import BaseModel
@@ -95,11 +96,6 @@ def build_result(
     ValueError
         If the arrays do not fit the axes or each other, which is a fault of the calling code.
     """
-    axes = dict(axes)
-    if "scale" in axes:
-        axes["scale"] = [labels.scale_label(scale) for scale in axes["scale"]]
-    if defect is None and not np.isfinite(arrays.get("precision_error", 0)).all():
-        defect = _UNKNOWN_ERROR
     data = EffectData(
         arrays=dict(arrays),
         axes=axes,
@@ -115,7 +111,23 @@ def build_result(
         spec=spec,
         call=call,
     )
+    return result_of(checked_data(data))
+
+
+def checked_data(data: EffectData) -> EffectData:
+    """Check that the arrays fit the axes, label any scales, and notice an unknown rounding error."""
+    axes = dict(data.axes)
+    if "scale" in axes:
+        axes["scale"] = [labels.scale_label(scale) for scale in axes["scale"]]
+    defect = data.defect
+    if defect is None and not np.isfinite(data.arrays.get("precision_error", 0)).all():
+        defect = _UNKNOWN_ERROR
     _check_shapes(data)
+    return replace(data, axes=axes, defect=defect)
+
+
+def result_of(data: EffectData) -> EffectResult:
+    """Wrap checked data in the class that offers what its arrays hold."""
     return _result_class(data)(data)
 
 

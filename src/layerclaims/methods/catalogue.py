@@ -1,5 +1,8 @@
-"""The list of the methods. To add one, write its module and add its spec here."""
+"""The list of the experiments that run a model. To add one, write its module and list it here."""
 
+from layerclaims.methods.circuits.attribution import AttributeSpec, attribute
+from layerclaims.methods.circuits.faithfulness import FaithfulnessSpec, faithfulness
+from layerclaims.methods.circuits.path_patching import PathPatchSpec, path_patch
 from layerclaims.methods.interventions.ablation import AblateSpec, ablate
 from layerclaims.methods.interventions.custom_edits import Capture, Edit, InterveneSpec, intervene
 from layerclaims.methods.interventions.patching import PatchSpec, patch
@@ -21,9 +24,12 @@ __all__ = [
     "Edit",
     "ablate",
     "attention",
+    "attribute",
+    "faithfulness",
     "intervene",
     "lens",
     "patch",
+    "path_patch",
     "score",
     "steer",
     "trace",
@@ -39,4 +45,8 @@ SPECS: dict[str, type[ExperimentSpec]] = {
     "ablate": AblateSpec,
     "steer": SteerSpec,
     "intervene": InterveneSpec,
+    "eap": AttributeSpec,
+    "eap-ig": AttributeSpec,
+    "path_patch": PathPatchSpec,
+    "faithfulness": FaithfulnessSpec,
 }
