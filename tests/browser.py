@@ -1,4 +1,7 @@
-"""Opening a report in a headless browser. As a script: REPORT PICTURE takes its first screen."""
+"""Start a headless browser, in which a test can open a report.
+
+`python tests/browser.py REPORT PICTURE` saves the first screen of a report as a picture.
+"""
 
 import shutil
 import socket
@@ -14,17 +17,21 @@ FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 
 @contextmanager
 def chromium():
+    """Start the system's Chromium, and give Playwright's handle on it."""
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @contextmanager
 def firefox(folder):
-    """Playwright drives only its own build of Firefox, so this uses Mozilla's Marionette."""
+    """Start the system's Firefox with its profile in `folder`, and give a client that drives it.
+
+    Playwright drives only its own build of Firefox, so the client is Mozilla's Marionette.
+    """
     from marionette_driver.marionette import Marionette
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    with socket.create_server(("127.0.0.1", 0)) as probe:  # Port 0 asks for any free port.
+        port = probe.getsockname()[1]
     log = str(folder / "gecko.log")
     client = Marionette(bin=FIREFOX, headless=True, port=port, workspace=str(folder), gecko_log=log)
     try:
@@ -35,7 +42,8 @@ def firefox(folder):
 
 
 if __name__ == "__main__":
+    report, picture = sys.argv[1:]
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1280, "height": 720})
-        page.goto(Path(sys.argv[1]).resolve().as_uri())
-        page.screenshot(path=sys.argv[2])
+        page.goto(Path(report).resolve().as_uri())
+        page.screenshot(path=picture)

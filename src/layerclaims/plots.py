@@ -1,4 +1,4 @@
-"""Figures and tables from plain data, for a notebook and for the report alike."""
+"""Draw Estimates and arrays as matplotlib figures, for a notebook or for an exhibit."""
 
 from layerclaims.plotting.figures import heatmaps, profiles, scatters
 

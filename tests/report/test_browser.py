@@ -22,16 +22,22 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
+    """Give a function that opens a file in a new tab.
+
+    The page's `trouble` lists its scripts' errors, and any request for something outside the file.
+    """
     pages = []
 
     def open_page(path, width=1280, height=800, **options):
         page = browser.new_page(viewport={"width": width, "height": height}, **options)
         page.trouble = []
+
+        def note_outside_request(request):
+            if not request.url.startswith((path.as_uri(), "data:")):
+                page.trouble.append(request.url)
+
         page.on("pageerror", lambda error: page.trouble.append(error))
-        page.on(
-            "request",
-            lambda r: r.url.startswith((path.as_uri(), "data:")) or page.trouble.append(r.url),
-        )
+        page.on("request", note_outside_request)
         page.goto(path.as_uri())
         pages.append(page)
         return page
@@ -41,19 +47,23 @@ def visit(browser):
         page.close()
 
 
-OPEN_ALL = "document.querySelectorAll('.lc main details').forEach(each => each.open = true)"
-CUT_OFF = """[...document.querySelectorAll('.lc main *')].filter(each =>
-    each instanceof HTMLElement && (each.getBoundingClientRect().right > innerWidth ||
-    (each.matches('li') && each.scrollWidth > each.clientWidth + 1))).length"""
+OPEN_ALL = "document.querySelectorAll('.lc main details').forEach(section => section.open = true)"
+# This counts the elements that run off the screen, and the tiles whose text does not fit.
+CUT_OFF = """[...document.querySelectorAll('.lc main *')].filter(element => {
+    if (!(element instanceof HTMLElement)) return false;
+    if (element.getBoundingClientRect().right > innerWidth) return true;
+    return element.matches('li') && element.scrollWidth > element.clientWidth + 1;
+}).length"""
 
 
 def serious_violations(page):
-    found = Axe().run(page, options={"resultTypes": ["violations"]}).response["violations"]
-    return [
-        (each["id"], each["nodes"][0]["html"][:200])
-        for each in found
-        if each["impact"] in ("serious", "critical")
-    ]
+    """List each serious fault of accessibility that axe finds, with the first markup at fault."""
+    response = Axe().run(page, options={"resultTypes": ["violations"]}).response
+    serious = []
+    for violation in response["violations"]:
+        if violation["impact"] in ("serious", "critical"):
+            serious.append((violation["id"], violation["nodes"][0]["html"][:200]))
+    return serious
 
 
 def test_it_is_one_small_file_whose_links_all_lead_somewhere(visit):
@@ -79,7 +89,10 @@ def test_the_first_screen_has_a_sentence_on_every_source(visit):
         assert abstract.locator(".quiet").count() in (1, 2)
     assert page.title() == page.locator(".lc h1").inner_text()
     held = page.locator("#scalar-variability--H2--finding .verdict")
-    assert (held.inner_text(), held.get_attribute("class")) == ("No, as reported", "verdict s")
+    assert (held.inner_text(), held.get_attribute("class")) == (
+        "No, as reported",
+        "verdict supported",
+    )
     fonts = """[...document.querySelectorAll('.lc :is(p, h2, td, a)')]
         .map(each => getComputedStyle(each).fontFamily)"""
     assert len(set(page.evaluate(fonts))) == 1
@@ -255,7 +268,7 @@ def test_axe_finds_nothing_serious_in_the_published_page(visit):
 @pytest.mark.parametrize(
     ("run", "scheme", "opening"),
     [
-        ("failed", "dark", "is not what the project last accepted"),
+        ("failed", "dark", "has changed since the project last recorded its results"),
         ("broken", "light", "a fault, and not a result"),
         ("partial", "dark", "This is a partial run"),
     ],

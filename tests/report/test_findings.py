@@ -8,8 +8,9 @@ from support import planted
 from layerclaims import Estimate, LayerclaimsError
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.plotting import charts
+from layerclaims.plotting.plotted_points import plotted_points
 from layerclaims.projects.locking import lock
-from layerclaims.report.rendering import markdown
+from layerclaims.report.escaping import as_markdown
 
 WORDS = """
 [report]
@@ -29,14 +30,17 @@ def test_the_page_the_terminal_and_the_summary_give_the_runs_own_answer(project)
     project.edit("[claims.falls]", '[claims.falls]\nreported = "supported"')
     project.edit("[cohorts.tiny]", "[cohorts.tiny]\nsource = true")
     project.extend(WORDS)
-    for alpha, answer, source in ((0.5, "No", "Does not reproduce"), (-0.5, "Yes", "Reproduces")):
+    for alpha, answer, source in (
+        (0.5, "No", "This does not reproduce the source"),
+        (-0.5, "Yes", "This reproduces the source"),
+    ):
         for name in "abc":
             project.add(name, planted(alpha))
         result = project.run("-q", "--claims-record")
         values = sorted(float(cell["value"]) for cell in project.cells())
         number = f"The slope ranges from {values[0]:.3g} (a, layer "
         said = " ".join(result.stdout.str().split())
-        assert f"Does it fall? {answer}. {source}. {number}" in said
+        assert f"Does it fall? {answer}. {source}'s result. {number}" in said
         assert "Next: Commit the record" in said
         assert result.outlines[0].split() == ["[100%]"]  # and no dots
         for name in ("summary.md", "results.html"):
@@ -122,16 +126,33 @@ def test_a_failure_lists_a_few_cells_and_counts_the_rest(project):
 
 def test_a_figure_keeps_a_label_that_starts_with_an_underscore_and_exports_its_categories():
     axes = (figure := Figure()).subplots()
-    charts.dots(axes, ["64", "128"], Estimate([0.8, 0.9], [0, 0], [1, 1]), label="_mine")
-    charts.reference(axes, 0.5)
-    charts.legend(figure)
+    charts.draw_dots(axes, ["64", "128"], Estimate([0.8, 0.9], [0, 0], [1, 1]), label="_mine")
+    charts.draw_reference_line(axes, 0.5)
+    charts.add_legend(figure)
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_mine"]
-    assert list(charts.points(figure)) == [("", "_mine", "64", 0.8), ("", "_mine", "128", 0.9)]
+    assert plotted_points(figure) == [("", "_mine", "64", 0.8), ("", "_mine", "128", 0.9)]
+
+
+def test_a_figure_that_a_user_drew_by_hand_has_its_points_exported(project):
+    project.extend(
+        "",
+        "from layerclaims import Chart, exhibit\nfrom matplotlib.figure import Figure\n"
+        "@exhibit()\ndef mine(study):\n"
+        "    figure = Figure()\n"
+        "    figure.subplots().plot([-1, 2], [0.25, 0.5], label='=norm')\n"
+        "    return Chart(figure, 'Mine.')",
+    )
+    project.run("--claims-record")
+    assert (project.latest / "figures.csv").read_text("utf-8").splitlines() == [
+        "study,figure,panel,series,x,y",
+        "tiny,mine,,'=norm,-1,0.25",
+        "tiny,mine,,'=norm,2,0.5",
+    ]
 
 
 def test_markdown_keeps_a_command_and_spells_out_what_would_drive_a_display():
     assert (
-        markdown("Run `pytest -k a_b`. \x1b[2J\u202e*")
+        as_markdown("Run `pytest -k a_b`. \x1b[2J\u202e*")
         == r"Run `pytest -k a_b`. \\x1b\[2J\\u202e\*"
     )
 

@@ -21,12 +21,13 @@ def firefox(tmp_path_factory):
 
 
 def follow(firefox, selector, index=0):
-    """Click a link, and give the id that it led to, which must then be in sight."""
+    """Click a link, and return the id of its target, which must then be in sight."""
     firefox.find_elements("css selector", selector)[index].click()
     return in_sight(firefox)
 
 
 def in_sight(firefox):
+    """Check that the target of the page's address is on the screen, and return its id."""
     name, is_shown, top, height = firefox.execute_script(
         """const target = document.querySelector(":target");
         const { top } = target.getBoundingClientRect();

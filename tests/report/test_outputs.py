@@ -7,12 +7,13 @@ from layerclaims import magnitudes
 from layerclaims.projects import discovery as projects
 
 
-def text(project, name):
+def output_text(project, name):
+    """Read one of the files that the project's last run wrote."""
     return (project.latest / name).read_text(encoding="utf-8")
 
 
 def test_cells_have_the_documented_columns_at_full_precision(recorded):
-    assert text(recorded, "cells.csv").startswith(
+    assert output_text(recorded, "cells.csv").startswith(
         "study,claim,model,layer,part,value,ci_low,ci_high,reported,verdict,pvalue,note,cohort,"
         "nodeid,status,warning\n"
     )
@@ -28,7 +29,7 @@ def test_users_text_is_no_formula_markup_or_escape_code(project):
     project.add("=1+1", planted(0.5))
     result = project.run("--claims-record", "-v")
     assert {cell["model"] for cell in project.cells()} == {"a", "b", "'=1+1"}
-    assert r"a \| &lt;b>" in text(project, "summary.md")
+    assert r"a \| &lt;b>" in output_text(project, "summary.md")
     assert "\x1b" not in result.stdout.str()
 
 
@@ -37,20 +38,20 @@ def test_a_broken_run_says_so_and_leaks_no_path(recorded):
     recorded.study.model("a").extracted.path.unlink()
     recorded.run()
     for name in ("results.html", "results.json", "summary.md"):
-        assert "FileNotFoundError" in text(recorded, name)
-        assert recorded.root.parent.name not in text(recorded, name)
-        assert str(ROOT) not in text(recorded, name)
-    assert "the run is broken" in text(recorded, "results.html")
+        assert "FileNotFoundError" in output_text(recorded, name)
+        assert recorded.root.parent.name not in output_text(recorded, name)
+        assert str(ROOT) not in output_text(recorded, name)
+    assert "the run is broken" in output_text(recorded, "results.html")
 
 
 def test_the_prose_follows_the_numbers_and_a_partial_run_says_so(recorded):
-    assert "Variability grows. **Supported.**" in text(recorded, "summary.md")
-    assert "partial run" not in text(recorded, "results.html")
+    assert "Variability grows. **Supported.**" in output_text(recorded, "summary.md")
+    assert "partial run" not in output_text(recorded, "results.html")
     for name in "ab":
         recorded.add(name, planted(-0.5))
     recorded.run("-k", "grows")
-    assert "Variability grows. **Not supported.**" in text(recorded, "summary.md")
-    assert "This is a partial run" in text(recorded, "results.html")
+    assert "Variability grows. **Not supported.**" in output_text(recorded, "summary.md")
+    assert "This is a partial run" in output_text(recorded, "results.html")
 
 
 def test_a_study_gets_figures_with_no_code_and_can_add_its_own(recorded):
@@ -66,7 +67,7 @@ def test_a_study_gets_figures_with_no_code_and_can_add_its_own(recorded):
     )
     recorded.run()
     assert [path.name for path in recorded.latest.glob("figures/*")] == ["tiny--mine.svg"]
-    assert "Of 3 models." in text(recorded, "results.html")
+    assert "Of 3 models." in output_text(recorded, "results.html")
 
 
 CHECKS = """
@@ -115,7 +116,7 @@ def test_robustness_never_alters_the_verdict(project, variant, control, word, fl
         word,
         flips,
     )
-    assert f"<b>{word.capitalize()}</b> for tiny" in text(project, "results.html")
+    assert f"<b>{word.capitalize()}</b> for tiny" in output_text(project, "results.html")
 
 
 def test_the_readmes_table_is_the_published_documents():

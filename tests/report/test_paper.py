@@ -14,6 +14,7 @@ HOSTILE = r"[α] 50% & $x_1$ \input{a} # ~^ -- <b>"
 
 
 def abstract(project):
+    """List the sentences of the abstract in the project's last report."""
     page = (project.latest / "results.html").read_text()
     return re.findall(r'class="quiet" href="[^"]*">([^<]*)', page)
 
@@ -67,6 +68,7 @@ def test_a_figure_has_its_title_and_its_credit(project):
 
 @pytest.fixture
 def hostile(project):
+    """Give a project that has run, whose names are full of markup and control characters."""
     project.edit("claims.falls", f"claims.'{HOSTILE}'")
     project.edit('"falls"', f'r"{HOSTILE}"', project.tests)
     project.edit('"Tiny"', f"'{HOSTILE} | x'")

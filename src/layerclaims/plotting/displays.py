@@ -1,4 +1,4 @@
-"""A figure or a table, with its caption."""
+"""What an exhibit returns: a figure or a table, with its caption."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,6 +1,11 @@
-"""Whole figures, each from the data that it shows."""
+"""Whole figures, each drawn from the arrays or Estimates that it shows.
+
+`heatmaps`, `profiles` and `scatters` are public, as `layerclaims.plots`. The others draw the
+figures of the methods' results.
+"""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,11 +19,25 @@ from layerclaims.stats.estimate import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
+    from matplotlib.image import AxesImage
+
+_MAX_TICKS = 17  # numbered ticks along one side of a large heat map
+_MAX_NAMES = 400  # that `named_points` writes out
+_MAX_NAME_LENGTH = 40
 
 
 class Panel(NamedTuple):
-    """Curves by name, each with its x. A panel with none shows its title alone."""
+    """What `curves` draws in one panel. A panel without curves shows only its title.
+
+    Attributes
+    ----------
+    curves : For each name in the legend, the x values and an Estimate, both of shape (points,).
+    x, y : The labels of the two axes.
+    log : Whether the x axis is logarithmic.
+    references : For each name in the legend, the height of a dotted horizontal line.
+    """
 
     curves: Mapping[str, tuple[Any, Estimate]]
     x: str = "Layer"
@@ -28,68 +47,79 @@ class Panel(NamedTuple):
     references: Mapping[str, float] = {}
 
 
-def _shown(figure: "Figure") -> "Figure":
-    """A notebook shows a figure by itself only once pyplot has been used."""
-    vars(figure)["_repr_svg_"] = partial(charts.svg, figure)
+def _displayable(figure: "Figure") -> "Figure":
+    """Let a notebook display a figure, which it otherwise does only once pyplot has been used."""
+    figure._repr_svg_ = partial(charts.svg, figure)  # type: ignore[attr-defined]
     return figure
 
 
 def curves(panels: Sequence[Panel], columns: int = 1, *, sharey: bool = False) -> "Figure":
-    rows = -(-len(panels) // columns)
+    """Draw panels of curves in a grid with this many columns, above one shared legend."""
+    rows = math.ceil(len(panels) / columns)
     with charts.style():
-        figure, every = charts.panels(rows, columns, 3.1 * rows, sharey=sharey)
-        for axes, panel in zip(every, panels, strict=False):
-            for index, (name, (x, y)) in enumerate(panel.curves.items()):
-                charts.curve(axes, x, y, index, name)
-            for name, level in panel.references.items():
-                charts.reference(axes, level, name)
-            if panel.x == "Layer":
-                charts.by_layer(axes, panel.y)
-            axes.set(title=panel.title, xlabel=panel.x, ylabel=panel.y)
-            if not panel.curves:
-                axes.set_axis_off()
-            elif panel.log:
-                charts.logarithmic(axes, "x")
-        for axes in every[len(panels) :]:
-            axes.remove()
-        charts.legend(figure, 4)
-    return _shown(figure)
+        figure, all_axes = charts.new_figure(rows, columns, height=3.1 * rows, sharey=sharey)
+        for axes, panel in zip(all_axes, panels, strict=False):
+            _draw_panel(axes, panel)
+        for spare_axes in all_axes[len(panels) :]:
+            spare_axes.remove()
+        charts.add_legend(figure)
+    return _displayable(figure)
+
+
+def _draw_panel(axes: "Axes", panel: Panel) -> None:
+    for index, (name, (x, y)) in enumerate(panel.curves.items()):
+        charts.draw_curve(axes, x, y, index, name)
+    for name, height in panel.references.items():
+        charts.draw_reference_line(axes, height, name)
+    if panel.x == "Layer":
+        charts.use_layer_axis(axes, panel.y)
+    axes.set(title=panel.title, xlabel=panel.x, ylabel=panel.y)
+    if not panel.curves:
+        axes.set_axis_off()
+    elif panel.log:
+        charts.use_log_scale(axes, "x")
 
 
 def heatmap(
     values: Array, rows: tuple[str, Sequence[int]], columns: tuple[str, Sequence[int]], label: str
 ) -> "Figure":
-    """Values from 0 to 1. Each side has its title, and the numbers of its entries."""
+    """Draw a square heat map of similarities between 0 and 1, such as those of two models' layers.
+
+    `values` has shape (rows, columns). `rows` and `columns` each hold the title of that side and
+    the numbers of its entries. `label` names the quantity that the colours show.
+    """
     with charts.style():
-        figure, (axes,) = charts.panels(height=4.4)
+        figure, (axes,) = charts.new_figure(height=4.4)
         image = axes.pcolormesh(values, vmin=0, vmax=1, cmap="viridis")
-        for axis, (title, numbers) in ((axes.xaxis, columns), (axes.yaxis, rows)):
-            shown = slice(None, None, len(numbers) // 17 + 1)
-            axis.set_ticks(np.arange(len(numbers))[shown] + 0.5, [*map(str, numbers[shown])])
-            axis.set_label_text(title)
+        _number_mesh_side(axes.xaxis, *columns)
+        _number_mesh_side(axes.yaxis, *rows)
         axes.set_box_aspect(1)
         figure.colorbar(image, label=label)
-    return _shown(figure)
+    return _displayable(figure)
 
 
-def _grid(count: int, height: float, **options: Any) -> tuple["Figure", list["Axes"]]:
-    columns = min(count, 2 if count == 4 else 3)
-    rows = -(-count // columns)
-    figure, every = charts.panels(
-        rows, columns, height * rows * (0.62 if count > 2 else 1), **options
+def _number_mesh_side(axis: "Axis", title: str, numbers: Sequence[int]) -> None:
+    step = len(numbers) // _MAX_TICKS + 1
+    centres = np.arange(len(numbers)) + 0.5
+    axis.set_ticks(centres[::step], [str(number) for number in numbers[::step]])
+    axis.set_label_text(title)
+
+
+def _new_grid(
+    panel_count: int, row_height: float, *, share_axes: bool = False
+) -> tuple["Figure", list["Axes"]]:
+    """Create a figure with exactly this many panels, in rows of three, or two by two for four."""
+    columns = 2 if panel_count == 4 else min(panel_count, 3)
+    rows = math.ceil(panel_count / columns)
+    height = row_height * rows
+    if panel_count > 2:
+        height *= 0.62  # The panels are then smaller, in height as in width.
+    figure, all_axes = charts.new_figure(
+        rows, columns, height, sharex=share_axes, sharey=share_axes
     )
-    for axes in every[count:]:
-        axes.remove()
-    return figure, every[:count]
-
-
-def _ticks(axis: Any, title: str, labels: Sequence[object], most: int) -> None:
-    is_numbered = all(isinstance(each, int) for each in labels)
-    shown = slice(None, None, len(labels) // (most if is_numbered else 4 * most) + 1)
-    axis.set_ticks(np.arange(len(labels))[shown], [printable(str(each)) for each in labels[shown]])
-    axis.set_label_text(title.capitalize())
-    if not is_numbered and axis.axis_name == "x":
-        axis.set_tick_params(labelrotation=90 if len(labels) > 4 else 0)
+    for spare_axes in all_axes[panel_count:]:
+        spare_axes.remove()
+    return figure, all_axes[:panel_count]
 
 
 def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
@@ -118,29 +148,64 @@ def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
     ('Head', 'Block')
     """
     with charts.style():
-        figure, every = _grid(len(grids), 4.4)
-        for axes, (title, grid) in zip(every, grids.items(), strict=True):
-            *up, across = (
-                grid.axes or {f"axis {n}": range(s) for n, s in enumerate(grid.shape)}
-            ).items()
-            values = np.reshape(grid.value, (-1, len(across[1])))
-            reach, is_signed = np.nanmax(np.abs(values), initial=0) or 1, (values < 0).any()
-            colours: Any = {
-                "vmin": -reach * is_signed,
-                "cmap": "RdBu_r" if is_signed else "viridis",
-            }
-            image = axes.imshow(
-                values, origin="lower", aspect="auto", interpolation="none", vmax=reach, **colours
-            )
-            rows = up[0][1] if len(up) == 1 else [f"{a}, {b}" for a in up[0][1] for b in up[1][1]]
-            most = 17 if len(grids) < 3 else 8
-            _ticks(axes.xaxis, *across, most if len(grids) < 3 else 6)
-            _ticks(axes.yaxis, ", ".join(name for name, _ in up), rows, most if len(up) == 1 else 6)
+        figure, all_axes = _new_grid(len(grids), row_height=4.4)
+        for axes, (title, grid) in zip(all_axes, grids.items(), strict=True):
+            image = _draw_heatmap(axes, grid, is_small=len(grids) > 2)
             axes.set_title(title)
             figure.colorbar(image, label=label if len(grids) == 1 else None)
         if len(grids) > 1:
             figure.suptitle(label, fontsize=9)
-    return _shown(figure)
+    return _displayable(figure)
+
+
+def _draw_heatmap(axes: "Axes", grid: Estimate, *, is_small: bool) -> "AxesImage":
+    """Draw an Estimate with two or three axes. With three, each row is a pair of labels."""
+    labels_by_axis = grid.axes
+    if not labels_by_axis:
+        labels_by_axis = {f"axis {index}": range(size) for index, size in enumerate(grid.shape)}
+    *row_axes, column_axis = labels_by_axis
+    column_labels = labels_by_axis[column_axis]
+    values = np.reshape(grid.value, (-1, len(column_labels)))  # (rows, columns)
+
+    highest = np.nanmax(np.abs(values), initial=0) or 1
+    if (values < 0).any():
+        lowest, colour_map = -highest, "RdBu_r"
+    else:
+        lowest, colour_map = 0, "viridis"
+    image = axes.imshow(
+        values,
+        origin="lower",
+        aspect="auto",
+        interpolation="none",
+        vmin=lowest,
+        vmax=highest,
+        cmap=colour_map,
+    )
+
+    _label_image_side(axes.xaxis, column_axis, column_labels, 6 if is_small else _MAX_TICKS)
+    if not _are_numbers(column_labels):
+        axes.xaxis.set_tick_params(labelrotation=90 if len(column_labels) > 4 else 0)
+    if len(row_axes) == 1:
+        row_labels = labels_by_axis[row_axes[0]]
+        _label_image_side(axes.yaxis, row_axes[0], row_labels, 8 if is_small else _MAX_TICKS)
+    else:
+        pairs = itertools.product(labels_by_axis[row_axes[0]], labels_by_axis[row_axes[1]])
+        pair_labels = [f"{outer}, {inner}" for outer, inner in pairs]
+        _label_image_side(axes.yaxis, ", ".join(row_axes), pair_labels, max_ticks=6)
+    return image
+
+
+def _are_numbers(labels: Sequence[object]) -> bool:
+    return all(isinstance(label, int) for label in labels)
+
+
+def _label_image_side(axis: "Axis", title: str, labels: Sequence[object], max_ticks: int) -> None:
+    if not _are_numbers(labels):
+        max_ticks *= 4  # A reader can infer a number that was skipped, but not a name.
+    step = len(labels) // max_ticks + 1
+    tick_labels = [printable(str(label)) for label in labels[::step]]
+    axis.set_ticks(np.arange(len(labels))[::step], tick_labels)
+    axis.set_label_text(title.capitalize())
 
 
 def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
@@ -166,15 +231,26 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
     >>> lc.plots.profiles(series, "Mean cosine").axes[0].get_xlabel()
     'Layer'
     """
-    drawn, is_even = {}, len({len(each) for each in series.values()}) == 1
-    for name, each in series.items():
-        (title, labels), *_ = (each.axes or {"layer": range(len(each))}).items()
-        if not all(isinstance(label, int) for label in labels):
+    lengths = {len(estimate) for estimate in series.values()}
+    use_relative_depth = len(lengths) != 1
+    x_label = "Share of the depth"
+    curves_by_name = {}
+    for name, estimate in series.items():
+        labels_by_axis = estimate.axes or {"layer": range(len(estimate))}
+        axis_name, axis_labels = next(iter(labels_by_axis.items()))
+        if not _are_numbers(axis_labels):
+            categories = [str(axis_label) for axis_label in axis_labels]
             with charts.style():
-                return _shown(charts.compared([*map(str, labels)], series, label))
-        known = np.flatnonzero(~np.isnan(each.value))
-        drawn[name] = np.array(labels)[known] / (1 if is_even else labels[-1]), each[known]
-    return curves([Panel(drawn, title.capitalize() if is_even else "Share of the depth", label)])
+                return _displayable(charts.dot_plot(categories, series, label))
+
+        defined = np.flatnonzero(~np.isnan(estimate.value))
+        x = np.array(axis_labels, dtype=float)[defined]
+        if use_relative_depth:
+            x = x / axis_labels[-1]
+        else:
+            x_label = axis_name.capitalize()
+        curves_by_name[name] = (x, estimate[defined])
+    return curves([Panel(curves_by_name, x_label, label)])
 
 
 def scatters(
@@ -205,46 +281,57 @@ def scatters(
     (1, 'Longitude')
     """
     with charts.style():
-        figure, every = _grid(len(clouds), 2.5, sharex=True, sharey=True)
-        for axes, (title, points) in zip(every, clouds.items(), strict=True):
-            masks = (groups or {"": np.ones(len(points), bool)}).items()
-            for (name, mask), colour in zip(masks, itertools.cycle(charts.COLOURS)):
+        figure, all_axes = _new_grid(len(clouds), row_height=2.5, share_axes=True)
+        for axes, (title, points) in zip(all_axes, clouds.items(), strict=True):
+            masks = groups or {"": np.ones(len(points), bool)}
+            for (name, mask), colour in zip(masks.items(), itertools.cycle(charts.COLOURS)):
                 axes.scatter(
                     points[mask, 0], points[mask, 1], s=5, color=colour, linewidths=0, label=name
                 )
             axes.set(title=title, xlabel=x, ylabel=y, aspect="equal")
             axes.label_outer()
-        charts.legend(figure, 5)
-    return _shown(figure)
+        charts.add_legend(figure, columns=5)
+    return _displayable(figure)
 
 
-def histogram(values: Array, label: str, counted: str, marks: Mapping[str, float]) -> "Figure":
+def histogram(values: Array, label: str, bar_label: str, marks: Mapping[str, float]) -> "Figure":
+    """Draw a histogram of `values`, of shape (samples,), with a vertical line for each of `marks`.
+
+    `label` names the quantity. The legend shows `bar_label` for the bars, and the marks' names.
+    """
     with charts.style():
-        figure, (axes,) = charts.panels()
-        axes.hist(values, "sturges", color=charts.GREY, label=counted)
-        for index, (name, mark) in enumerate(marks.items(), 1):
-            axes.axvline(mark, color=charts.COLOURS[index], label=name)
+        figure, (axes,) = charts.new_figure()
+        axes.hist(values, "sturges", color=charts.GREY, label=bar_label)
+        for index, (name, position) in enumerate(marks.items(), start=1):
+            axes.axvline(position, color=charts.COLOURS[index], label=name)
         axes.set(xlabel=label, ylabel="Count")
-        charts.legend(figure)
-    return _shown(figure)
+        charts.add_legend(figure)
+    return _displayable(figure)
 
 
 def named_points(names: Sequence[str], estimate: Estimate, label: str) -> "Figure":
     """Draw a point with its interval for each name, from top to bottom, beside a line at zero.
 
-    The figure grows with the number of names. Beyond 400 of them, only some are written out.
+    `estimate` has shape (names,). The figure grows with the number of names, and beyond 400 of
+    them only some are written out.
     """
     positions = np.arange(len(names))
-    shown = slice(None, None, (len(names) - 1) // 400 + 1)
-    tick_labels = []
-    for name in names[shown]:
-        one_line = printable(" ".join(name.split()))
-        tick_labels.append(one_line if len(one_line) <= 40 else f"{one_line[:19]}…{one_line[-20:]}")
+    step = (len(names) - 1) // _MAX_NAMES + 1
+    tick_labels = [_shorten(name) for name in names[::step]]
     with charts.style():
-        figure, (axes,) = charts.panels(height=1.2 + 0.18 * len(tick_labels))
+        figure, (axes,) = charts.new_figure(height=1.2 + 0.18 * len(tick_labels))
         axes.plot(estimate.value, positions, "o", color=charts.COLOURS[0])
         axes.hlines(positions, estimate.low, estimate.high, color=charts.COLOURS[0])
         axes.axvline(0, color=charts.GREY, linestyle=":", linewidth=1, zorder=0)
-        axes.set_yticks(positions[shown], tick_labels, parse_math=False)
+        axes.set_yticks(positions[::step], tick_labels, parse_math=False)
         axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
-    return _shown(figure)
+    return _displayable(figure)
+
+
+def _shorten(name: str) -> str:
+    """Put a name on one line, and cut out its middle if it is too long for a tick."""
+    one_line = printable(" ".join(name.split()))
+    if len(one_line) <= _MAX_NAME_LENGTH:
+        return one_line
+    half = _MAX_NAME_LENGTH // 2
+    return f"{one_line[: half - 1]}…{one_line[-half:]}"

@@ -1,1 +1,31 @@
-"""The results of a run, their record, and the documents made from them."""
+"""Turn the verdicts of a pytest run into the documents that people read.
+
+Nothing here decides a verdict. The work has four stages.
+
+1. The pytest plugin gathers the results, whose types are in `run`. While the tests run, `exhibits`
+   renders each study's figures and tables.
+2. The *views* arrange those results, so that every document reads the same facts. `views` has one
+   for each study, `claim_view` one for each claim, and `lock_view` says how they stand against the
+   study's lock. `collection` arranges the results of several studies by model.
+3. These modules put the views into words: `run_status` for the run as a whole; `abstract`,
+   `findings` and `study_sentences` for a study's results; `amendments` for the changes to its
+   registration; and `methods_paragraph` for how it was done.
+4. These modules make the documents:
+
+   - `terminal`: the summary at the end of pytest's output.
+   - `document`: `results.html`, from the templates in `pages/`.
+   - `exports`: every other file, through `results_json`, `csv_files`, `tables`, `figure_credits`
+     and `paper`.
+
+`outputs` writes the files to `reports/latest/`, and `frames` reads them back as DataFrames.
+
+A registration can hold any text, and that text must stay text in every format. `escaping` has a
+function for each format, and `rendering` sets up Jinja to use them.
+
+Terms
+-----
+A *cell* is one claim tested on one model, at one layer and for one part. An *overall verdict*
+combines a claim's cells for one cohort of models and one part. A claim's *checks* are its variants,
+which analyse it in another way, and its controls, which compare it with a null. An *exhibit* is a
+figure or a table. The *source* is the publication that a study replicates, if there is one.
+"""

@@ -1,15 +1,14 @@
-"""What a study found, in the sentence or two that open the report."""
+"""Say what a study found, in the sentence or two that open the report."""
 
 import re
 from typing import NamedTuple
 
 from layerclaims._words import counted, listing
 from layerclaims.claims.verdicts.quorum import Verdict
-from layerclaims.claims.verdicts.results import grouped
-from layerclaims.report import collection, findings
-from layerclaims.report.claims import values
-from layerclaims.report.collection import Row
-from layerclaims.report.findings import Finding
+from layerclaims.claims.verdicts.results import Cell, grouped
+from layerclaims.report.claim_view import value_range
+from layerclaims.report.collection import CollectionRow, rows_of_study
+from layerclaims.report.findings import WordedFinding, findings_of
 from layerclaims.report.views import StudyView
 
 _OUTCOMES = {
@@ -18,87 +17,170 @@ _OUTCOMES = {
     Verdict.INCONCLUSIVE: "could not be decided",
     Verdict.NOT_EVALUATED: "was not tested",
 }
+_UNSETTLED_WORDS = {Verdict.INCONCLUSIVE: "undecided", Verdict.NOT_EVALUATED: "untested"}
 
 
-class Sentence(NamedTuple):
+class AbstractSentence(NamedTuple):
     text: str
-    anchor: str  # of what says more
+    anchor: str  # the id of the part of the page that says more
 
 
-def _models(names: list[str]) -> str:
-    return listing(names) if len(names) < 4 else counted(len(names), "model")
+class _Candidate(NamedTuple):
+    """A sentence that the abstract may use, and whether it is good, bad or uncertain news."""
+
+    tone: Verdict
+    sentence: AbstractSentence
 
 
-def _worded(finding: Finding) -> str | None:
+def abstract_of(study: StudyView) -> list[AbstractSentence]:
+    """Choose a study's first result, and then one with another outcome if there is one.
+
+    So an abstract never reports only what held, when something else did not.
+    """
+    candidates = _candidates(study)
+    if not candidates:
+        return []
+    first, *others = candidates
+    sentences = [first.sentence]
+    if others:
+        contrasting = [candidate for candidate in others if candidate.tone != first.tone]
+        second = (contrasting or others)[0]
+        sentences.append(second.sentence)
+    if _lacks_source_evidence(study):
+        text = "The source's own models were not judged in this run."
+        sentences.append(AbstractSentence(text, f"{study.anchor}--verdicts"))
+    return sentences
+
+
+def _candidates(study: StudyView) -> list[_Candidate]:
+    """List the sentences that an abstract may use, the most important first."""
+    candidates = []
+    for finding in sorted(findings_of(study), key=_importance):
+        # A study with rows is summed up by those, and by its claims that must hold.
+        if finding.claim.spec.must_hold or not study.claims_by_row:
+            sentence = AbstractSentence(_word_finding(finding), f"{finding.claim.anchor}--finding")
+            candidates.append(_Candidate(finding.tone, sentence))
+    for row in rows_of_study(study):
+        holds_everywhere = all(entry.verdict is Verdict.SUPPORTED for entry in row.entries.values())
+        tone = Verdict.SUPPORTED if holds_everywhere else Verdict.NOT_SUPPORTED
+        candidates.append(_Candidate(tone, AbstractSentence(word_row(row), row.anchor)))
+    return candidates
+
+
+def _importance(finding: WordedFinding) -> tuple[bool, bool]:
+    """Sort a required claim that failed first, and then the findings that their author worded."""
+    is_failed_requirement = finding.claim.spec.must_hold and finding.tone is not Verdict.SUPPORTED
+    return not is_failed_requirement, not _authors_template(finding)
+
+
+def _lacks_source_evidence(study: StudyView) -> bool:
+    """Say whether the run has cells for the source's own models, but evaluated none of them."""
+    source_cells = []
+    for claim in study.standalone_claims:
+        source_cells += [cell for cell in claim.cells if cell.cohort in study.source_cohorts]
+    return bool(source_cells) and not any(cell.level for cell in source_cells)
+
+
+def _authors_template(finding: WordedFinding) -> str | None:
+    """Return the registration's own sentence for this finding's verdict, if it has one."""
     wording = finding.claim.wording
-    return getattr(wording, finding.verdict.replace(" ", "_"), None)
+    templates = {
+        Verdict.SUPPORTED: wording.supported,
+        Verdict.NOT_SUPPORTED: wording.not_supported,
+        Verdict.INCONCLUSIVE: wording.inconclusive,
+    }
+    return templates.get(finding.overall.verdict)
 
 
-def _of_finding(finding: Finding) -> Sentence:
-    claim, lead = finding.claim, finding.claim.lead
-    assert lead
-    value, worded = values(lead.cells, 2), _worded(finding)
-    if worded and (value or "{value}" not in worded):
-        by_verdict = grouped(lead.by_model, lead.by_model.__getitem__)
-        filled = {
-            "value": value,
-            "passing": listing(map(claim.study.label, by_verdict.get(Verdict.SUPPORTED, ()))),
-            "failing": listing(map(claim.study.label, by_verdict.get(Verdict.NOT_SUPPORTED, ()))),
-        }
-        said = re.sub(
-            r"{(value|passing|failing)}", lambda key: filled[key[1]] or "no model", worded
-        )
+def _word_finding(finding: WordedFinding) -> str:
+    overall = finding.overall
+    values = value_range(overall.cells, 2)
+    template = _authors_template(finding)
+    if template and (values or "{value}" not in template):
+        text = _fill_template(template, finding, values)
     else:
-        said = f"The claim “{claim.spec.statement.rstrip('.')}” {_OUTCOMES[lead.verdict]}"
-        if value and not lead.cells[0].curve:
-            said += f", with {'values from' if ' to ' in value else 'a value of'} {value}"
-    if (answer := claim.answers.get(lead.cohort)) and finding.is_doubted:
-        is_control = answer.failed_controls
-        doubt = (
-            "it does not beat its control" if is_control else "that depends on how it is analysed"
-        )
-        said = f"{said.rstrip('.')}, but {doubt}"
-    elif answer and answer.unknown and lead.verdict is Verdict.SUPPORTED:
-        said = f"{said.rstrip('.')}, though some of its checks gave no answer"
-    return Sentence(f"{said.rstrip('.')}.", f"{claim.anchor}--finding")
+        statement = finding.claim.spec.statement.rstrip(".")
+        text = f"The claim “{statement}” {_OUTCOMES[overall.verdict]}"
+        if values and not overall.cells[0].curve:
+            introduction = "values from" if " to " in values else "a value of"
+            text += f", with {introduction} {values}"
+    return f"{text.rstrip('.')}{_caveat(finding)}."
 
 
-def of_row(row: Row) -> Sentence:
-    models = grouped(row.entries, lambda model: row.entries[model].verdict)
-    passing, count = models.pop(Verdict.SUPPORTED, []), len(row.entries)
+def _fill_template(template: str, finding: WordedFinding, values: str) -> str:
+    """Fill in {value}, {passing} and {failing}.
+
+    `str.format` would fail on any other braces, and would let a template read attributes.
+    """
+    passing = []
+    failing = []
+    for model, verdict in finding.overall.by_model.items():
+        if verdict == Verdict.SUPPORTED:
+            passing.append(finding.claim.study.label(model))
+        elif verdict == Verdict.NOT_SUPPORTED:
+            failing.append(finding.claim.study.label(model))
+    replacements = {
+        "{value}": values,
+        "{passing}": listing(passing) or "no model",
+        "{failing}": listing(failing) or "no model",
+    }
+    return re.sub(r"{(value|passing|failing)}", lambda match: replacements[match[0]], template)
+
+
+def _caveat(finding: WordedFinding) -> str:
+    """Return the clause that ends a finding's sentence if its checks leave a doubt."""
+    robustness = finding.claim.robustness_of(finding.overall)
+    if robustness is None:
+        return ""
+    if finding.is_overturned and robustness.failed_controls:
+        return ", but it does not beat its control"
+    if finding.is_overturned:
+        return ", but that depends on how it is analysed"
+    if robustness.unknown and finding.overall.verdict is Verdict.SUPPORTED:
+        return ", though some of its checks gave no answer"
+    return ""
+
+
+def word_row(row: CollectionRow) -> str:
+    """Sum up a row of a table of result by model.
+
+    For example: "Induction heads exist in 4 of 5 models (score 0.7 to 0.9), but not in gpt2."
+    """
+    models_by_verdict = grouped(row.entries, lambda model: row.entries[model].verdict)
+    passing = models_by_verdict.get(Verdict.SUPPORTED, [])
+    failing = models_by_verdict.get(Verdict.NOT_SUPPORTED, [])
+    is_unanimous = len(models_by_verdict) == 1
+    model_count = len(row.entries)
+
     if not passing:
-        outcome = _OUTCOMES[next(iter(models))] if len(models) == 1 else "was not shown"
-        said = f"“{row.label}” {outcome} in {listing(row.entries) if count < 2 else 'any model'}"
-        models = models if len(models) > 1 else {}
-    elif count > 2:
-        said = f"{row.label} in {'all' if not models else f'{len(passing)} of'} {count} models"
+        first_verdict = next(iter(models_by_verdict))
+        outcome = _OUTCOMES[first_verdict] if is_unanimous else "was not shown"
+        models = listing(row.entries) if model_count == 1 else "any model"
+        text = f"“{row.label}” {outcome} in {models}"
+    elif model_count <= 2:
+        text = f"{row.label} in {listing(passing)}"
+    elif is_unanimous:
+        text = f"{row.label} in all {model_count} models"
     else:
-        said = f"{row.label} in {listing(passing)}"
-    cells = [cell for model in passing or row.entries for cell in row.entries[model].cells]
-    if row.number and (value := values(cells, 2)):
-        said += f" ({row.number} {value})"
-    if passing and (failing := models.get(Verdict.NOT_SUPPORTED)):
-        said += f", but not in {_models(failing).replace(' and ', ' or ')}"
-    for verdict, word in ((Verdict.INCONCLUSIVE, "undecided"), (Verdict.NOT_EVALUATED, "untested")):
-        if names := models.get(verdict):
-            said += f"; {_models(names)} {'are' if names[1:] else 'is'} {word}"
-    return Sentence(f"{said}.", row.anchor)
+        text = f"{row.label} in {len(passing)} of {model_count} models"
+
+    cells: list[Cell] = []
+    for model in passing or row.entries:
+        cells.extend(row.entries[model].cells)
+    values = value_range(cells, 2)
+    if row.quantity and values:
+        text += f" ({row.quantity} {values})"
+
+    if passing and failing:
+        text += f", but not in {_name_or_count(failing).replace(' and ', ' or ')}"
+    if not is_unanimous:
+        for verdict, word in _UNSETTLED_WORDS.items():
+            unsettled = models_by_verdict.get(verdict)
+            if unsettled:
+                verb = "is" if len(unsettled) == 1 else "are"
+                text += f"; {_name_or_count(unsettled)} {verb} {word}"
+    return f"{text}."
 
 
-def of(view: StudyView) -> list[Sentence]:
-    """The first result, and the next with another outcome. A gate that failed comes before all."""
-    own = findings.of(view)
-    own.sort(
-        key=lambda f: (f.tone is Verdict.SUPPORTED or not f.claim.spec.must_hold, not _worded(f))
-    )
-    results = [(f.tone, _of_finding(f)) for f in own if f.claim.spec.must_hold or not view.rows]
-    for row in collection.rows(view):
-        holds = all(entry.verdict is Verdict.SUPPORTED for entry in row.entries.values())
-        results.append((Verdict.SUPPORTED if holds else Verdict.NOT_SUPPORTED, of_row(row)))
-    rest = sorted(results[1:], key=lambda result: result[0] == results[0][0])
-    found = [sentence for _, sentence in results[:1] + rest[:1]]
-    theirs = [c for claim in view.main for c in claim.cells if c.cohort in view.source_cohorts]
-    if found and theirs and not any(cell.level for cell in theirs):
-        said = "The source's own models were not judged in this run."
-        found.append(Sentence(said, f"{view.anchor}--verdicts"))
-    return found
+def _name_or_count(models: list[str]) -> str:
+    return listing(models) if len(models) <= 3 else counted(len(models), "model")

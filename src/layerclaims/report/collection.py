@@ -1,4 +1,8 @@
-"""One table of result by model, for the studies that name one `report.collection`."""
+"""Arrange results in a table with a row for each result and a column for each model.
+
+A registration lists its rows under `report.rows`. The studies that name the same
+`report.collection` share one table, and a study that names none gets a table of its own.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,91 +10,134 @@ from typing import NamedTuple
 
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell, grouped
-from layerclaims.report.claims import ClaimView
-from layerclaims.report.rendering import MARKS, slug
+from layerclaims.report.claim_view import ClaimView
+from layerclaims.report.escaping import slug
+from layerclaims.report.rendering import VERDICT_MARKS
 from layerclaims.report.views import StudyView
 
+_KEY = (
+    "✓ supported, ✗ not supported, ? inconclusive, – not evaluated. A number is the claim's value; "
+    "a fraction counts the layers or parts that pass. † marks a post hoc result; any other "
+    "was registered before its model ran."
+)
+_KEY_TO_DOUBTS = "‡ marks a claim that a rehearsal found cannot be trusted."
 
-class Entry(NamedTuple):
-    """One result in one model."""
+
+class CollectionEntry(NamedTuple):
+    """One result in one model. As text, it is a mark and a value, such as "✓ 0.81 †"."""
 
     claim: ClaimView
     verdict: Verdict
     cells: list[Cell]
-    is_predicted: bool  # whether it was registered before its evidence
+    is_registered: bool  # whether the claim was fixed before this model was run
 
     @property
     def value(self) -> str:
-        """Its one value; or how many of its cells pass."""
-        if self.cells[1:]:
-            return f"{sum(c.verdict is Verdict.SUPPORTED for c in self.cells)}/{len(self.cells)}"
+        """The value of its one cell, or else how many of its cells pass, such as "11/12"."""
+        if len(self.cells) > 1:
+            passing = sum(cell.verdict is Verdict.SUPPORTED for cell in self.cells)
+            return f"{passing}/{len(self.cells)}"
         cell = self.cells[0]
-        if cell.value is None or cell.curve:
+        if cell.value is None or cell.curve:  # A place in a curve means nothing without the curve.
             return ""
-        why = "" if self.verdict is Verdict.SUPPORTED else self.claim.pvalue_of(cell)
-        return cell.shown(cell.value, 2) + why
+        value = cell.shown(cell.value, 2)
+        if self.verdict is Verdict.SUPPORTED:
+            return value
+        return value + self.claim.pvalue_suffix(cell)  # which may be why a large value fails
 
     def __str__(self) -> str:
-        words = [MARKS[self.verdict], self.value]
-        if not self.is_predicted:
+        words = [VERDICT_MARKS[self.verdict]]
+        if self.value:
+            words.append(self.value)
+        if not self.is_registered:
             words.append("†")
-        if self.claim.warning:
+        if self.claim.preregistration.warning:
             words.append("‡")
-        return " ".join(filter(None, words))
+        return " ".join(words)
 
 
-class Row(NamedTuple):
+class CollectionRow(NamedTuple):
+    """One result of one study, in every model that it was tested on."""
+
     study: StudyView
     label: str
-    entries: dict[str, Entry]  # by the model's label
-
-    @property
-    def anchor(self) -> str:
-        return slug(self.study.name, "row", str(list(self.study.rows).index(self.label)))
-
-    @property
-    def number(self) -> str:
-        """What the values are, if the registration says so in a few words."""
-        return next((n for c in self.study.rows[self.label] if (n := c.wording.number)), "")
+    anchor: str  # the id of the row in the HTML page
+    quantity: str  # what the values are, or "" if the registration does not say
+    entries: dict[str, CollectionEntry]  # by the model's label
 
 
-class Collection(NamedTuple):
+class CollectionTable(NamedTuple):
+    """A table of result by model. A model in fewer than half the rows goes under "Also"."""
+
     name: str
-    rows: list[Row]
-    models: list[str]  # those of half the rows or more, which get a column
+    rows: list[CollectionRow]
+    column_models: list[str]  # the labels of the models that have a column of their own
 
     @property
     def anchor(self) -> str:
+        """The id of the table in the HTML page, which also names its files."""
         return slug(self.name, "by-model")
 
-    def others(self, row: Row) -> dict[str, Entry]:
-        return {model: entry for model, entry in row.entries.items() if model not in self.models}
+    def other_entries(self, row: CollectionRow) -> dict[str, CollectionEntry]:
+        """Return a row's entries for the models that have no column of their own."""
+        entries = row.entries.items()
+        return {model: entry for model, entry in entries if model not in self.column_models}
 
     @property
-    def has_others(self) -> bool:
-        return any(map(self.others, self.rows))
+    def has_other_entries(self) -> bool:
+        return any(self.other_entries(row) for row in self.rows)
+
+    @property
+    def key(self) -> str:
+        """The sentences that explain the marks in the table."""
+        for row in self.rows:
+            if any(entry.claim.preregistration.warning for entry in row.entries.values()):
+                return f"{_KEY} {_KEY_TO_DOUBTS}"
+        return _KEY
 
 
-def rows(view: StudyView) -> list[Row]:
-    found = []
-    for label, claims in view.rows.items():
-        entries = {}
+def rows_of_study(study: StudyView) -> list[CollectionRow]:
+    """List those of a study's rows that have a verdict in some model."""
+    rows = []
+    for index, (label, claims) in enumerate(study.claims_by_row.items()):
+        entries: dict[str, CollectionEntry] = {}
         for claim in claims:
-            for overall in filter(None, map(claim.headline, claim.overalls)):
-                for model, cells in grouped(overall.cells, lambda cell: cell.model).items():
-                    is_earned = claim.status_of(cells) == "registered"
-                    entry = Entry(claim, overall.by_model[model], cells, is_earned)
-                    entries[view.label(model or overall.cohort)] = entry
-        found.append(Row(view, label, entries))
-    return [row for row in found if row.entries]
+            entries.update(_entries_by_model(claim))
+        if not entries:
+            continue
+        quantities = [claim.wording.number for claim in claims if claim.wording.number]
+        quantity = quantities[0] if quantities else ""
+        anchor = slug(study.name, "row", str(index))
+        rows.append(CollectionRow(study, label, anchor, quantity, entries))
+    return rows
 
 
-def of(views: Sequence[StudyView]) -> list[Collection]:
-    """A study with rows and no collection has a table of its own."""
-    every = (row for view in views for row in rows(view))
-    named = grouped(every, lambda r: r.study.registration.report.collection or r.study.name)
-    found = []
-    for name, own in named.items():
-        counts = Counter(model for row in own for model in row.entries)
-        found.append(Collection(name, own, [m for m, n in counts.items() if 2 * n >= len(own)]))
-    return found
+def _entries_by_model(claim: ClaimView) -> dict[str, CollectionEntry]:
+    entries = {}
+    for cohort in claim.overalls_by_cohort:
+        overall = claim.cohort_overall(cohort)
+        if overall is None:
+            continue
+        for model, cells in grouped(overall.cells, lambda cell: cell.model).items():
+            is_registered = claim.preregistration.status_of(cells) == "registered"
+            label = claim.study.label(model or cohort)  # A cell about a whole cohort has no model.
+            entries[label] = CollectionEntry(claim, overall.by_model[model], cells, is_registered)
+    return entries
+
+
+def collection_tables(studies: Sequence[StudyView]) -> list[CollectionTable]:
+    """Gather the rows of all studies into a table for each collection."""
+    rows_by_collection: dict[str, list[CollectionRow]] = {}
+    for study in studies:
+        name = study.registration.report.collection or study.name
+        for row in rows_of_study(study):
+            rows_by_collection.setdefault(name, []).append(row)
+
+    tables = []
+    for name, rows in rows_by_collection.items():
+        row_counts: Counter[str] = Counter()
+        for row in rows:
+            row_counts.update(row.entries.keys())
+        column_models = [model for model, count in row_counts.items() if count >= len(rows) / 2]
+        tables.append(CollectionTable(name, rows, column_models))
+    return tables

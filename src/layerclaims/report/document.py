@@ -1,108 +1,106 @@
-"""The results document, as static HTML."""
+"""Make `results.html`: one static page, which holds its own figures and downloads.
+
+The markup is in `pages/`, and `pages/document.html` says how those templates fit together. This
+module hands them the views, and computes whatever would be awkward in a template.
+"""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from layerclaims.claims.exhibits import Exhibit
-from layerclaims.claims.study import Study
-from layerclaims.claims.verdicts.quorum import Verdict
-from layerclaims.claims.verdicts.results import Cell, grouped
-from layerclaims.plotting import charts
-from layerclaims.plotting.displays import Chart
-from layerclaims.report import (
-    abstract,
-    collection,
-    exhibits,
-    exports,
-    findings,
-    paper,
-    sentences,
-    tables,
-)
-from layerclaims.report.claims import ClaimView
-from layerclaims.report.rendering import data_url, render, slug
-from layerclaims.report.run import Run
+from layerclaims.claims.verdicts.results import Cell
+from layerclaims.report import exhibits, paper, study_sentences
+from layerclaims.report.abstract import abstract_of
+from layerclaims.report.collection import collection_tables, rows_of_study
+from layerclaims.report.escaping import data_url, slug
+from layerclaims.report.figure_credits import figure_path, svg_size
+from layerclaims.report.findings import MAX_FINDINGS, findings_of
+from layerclaims.report.methods_paragraph import methods_paragraph
+from layerclaims.report.rendering import render
+from layerclaims.report.results_json import library_versions
+from layerclaims.report.run import RenderedExhibit, Run
+from layerclaims.report.run_status import describe_run
 from layerclaims.report.views import StudyView
 from layerclaims.stats.arrays import floats
-from layerclaims.stats.estimate import Estimate
 
-_PROFILES = 8
-MAX_GRID_CELLS = 12_000  # past this, only each claim's first part has a grid
-
-
-def _profile(claim: ClaimView, cells: list[Cell], _: Study) -> Chart:
-    figure, (axes,) = charts.panels()
-    for index, (model, row) in enumerate(
-        grouped(cells, lambda cell: cell.model or cell.cohort).items()
-    ):
-        value, low, high = (
-            floats([getattr(cell, name) for cell in row]) for name in ("value", "low", "high")
-        )
-        layers = [cell.layer for cell in row]
-        charts.curve(axes, layers, Estimate(value, low, high), index, claim.study.label(model))
-    charts.by_layer(axes, "Value")
-    charts.legend(figure)
-    what = " ".join(
-        filter(None, [claim.spec.quantity or "the value", cells[0].part and f"({cells[0].part})"])
-    )
-    return Chart(figure, f"{claim.name}: {what}, by layer. A band is a 95% interval.")
+_MAX_DEFAULT_FIGURES = 8  # for one study
+MAX_GRID_CELLS = 12_000  # In a larger run, the page shows the cells of only one part of each claim.
 
 
-def add_profiles(view: StudyView) -> None:
-    """Give a study that draws no figure of its own one for each claim that has layers."""
-    if any(drawn.svg for drawn in view.drawn):
+def add_profiles(study: StudyView) -> None:
+    """If a study draws no figure of its own, add one for each of its first claims with layers."""
+    if any(exhibit.is_figure for exhibit in study.exhibits):
         return
-    for claim in view.main[:_PROFILES]:
-        first = (c for c in claim.cells if c.part == claim.cells[0].part and c.layer is not None)
-        cells = [cell for cell in first if cell.verdict != Verdict.NOT_EVALUATED]
-        if len({cell.layer for cell in cells}) > 1:
-            exhibit = Exhibit(claim.name, (claim.name,), functools.partial(_profile, claim, cells))
-            view.drawn.append(exhibits.draw(exhibit, view.study))
-
-
-def _spark(cell: Cell) -> str:
-    """A cell's curve as the points of an SVG polyline, in a box of 100 by 24."""
-    values = floats([point.value for point in cell.curve])
-    known = np.flatnonzero(~np.isnan(values))
-    if len(known) < 2:
-        return ""
-    heights = (values[known] - values[known].min()) / (np.ptp(values[known]) or 1)
-    places = known / (len(values) - 1)
-    return " ".join(
-        f"{2 + 96 * x:.0f},{22 - 20 * y:.0f}" for x, y in zip(places, heights, strict=True)
-    )
+    for claim in study.standalone_claims[:_MAX_DEFAULT_FIGURES]:
+        figure = exhibits.default_figure(claim)
+        if figure:
+            study.exhibits.append(figure)
 
 
 def html(run: Run, studies: Sequence[StudyView], files: Mapping[str, str]) -> str:
-    """The page, which carries the exported `files` for download."""
-    figures, counted, titles = itertools.count(1), itertools.count(1), {}
-    for view in studies:
-        is_figure = {drawn.name: bool(drawn.svg) for drawn in view.drawn}
-        for name in view.homes:
-            title = f"Figure {next(figures)}" if is_figure[name] else f"Table {next(counted)}"
-            titles[view.name, name] = title
+    """Return the body of the page. It embeds `files`, which are those of `exports.files`."""
+    exhibit_titles = _number_exhibits(studies)
     return render(
         "document.html",
         run=run,
+        status=describe_run(run),
+        title=paper.title(studies),
+        citation=paper.citation(studies, files["cells.csv"]),
         studies=studies,
-        collections=collection.of(studies),
-        rows_of=functools.cache(collection.rows),
-        key_of=tables.key_of,
-        abstract=abstract,
-        sentences=sentences,
-        findings=findings,
-        paper=paper,
-        versions=exports.versions(),
+        collections=collection_tables(studies),
         files=files,
-        every_grid=len(run.cells) <= MAX_GRID_CELLS,
-        grouped=lambda items, name: grouped(items, lambda item: getattr(item, name)),
-        title_of=lambda drawn: titles[drawn.study, drawn.name],
-        anchor_of=lambda drawn: slug(drawn.study, "exhibit", drawn.name),
-        file_of=lambda drawn: f"figures/{slug(drawn.study, drawn.name)}.svg",
-        slug=slug,
+        library_versions=library_versions(),
+        max_findings=MAX_FINDINGS,
+        shows_every_part=len(run.cells) <= MAX_GRID_CELLS,
+        # Functions of a study
+        abstract_of=abstract_of,
+        findings_of=functools.cache(findings_of),
+        rows_of_study=functools.cache(rows_of_study),
+        methods_paragraph=methods_paragraph,
+        study_sentences=study_sentences,
+        # Functions of an exhibit
+        exhibit_title=lambda exhibit: exhibit_titles[exhibit.study, exhibit.name],
+        exhibit_anchor=_exhibit_anchor,
+        figure_path=figure_path,
+        # Other functions
         data_url=data_url,
-        spark=_spark,
+        slug=slug,
+        sparkline_points=_sparkline_points,
+        svg_size=svg_size,
     )
+
+
+def _exhibit_anchor(exhibit: RenderedExhibit) -> str:
+    return slug(exhibit.study, "exhibit", exhibit.name)
+
+
+def _number_exhibits(studies: Sequence[StudyView]) -> dict[tuple[str, str], str]:
+    """Give each exhibit a title such as "Figure 3", by its study and its name, in page order."""
+    counts = {"Figure": 0, "Table": 0}
+    titles = {}
+    for study in studies:
+        exhibits_by_name = {exhibit.name: exhibit for exhibit in study.exhibits}
+        unhosted = [name for name in exhibits_by_name if name not in study.exhibit_hosts]
+        for name in [*unhosted, *study.exhibit_hosts]:
+            noun = "Figure" if exhibits_by_name[name].is_figure else "Table"
+            counts[noun] += 1
+            titles[study.name, name] = f"{noun} {counts[noun]}"
+    return titles
+
+
+def _sparkline_points(cell: Cell) -> str:
+    """Scale a cell's curve to the points of an SVG polyline.
+
+    The image is 100 wide and 24 high, with a margin of 2 on every side, and its y runs downwards.
+    """
+    values = floats([point.value for point in cell.curve])
+    defined = np.flatnonzero(~np.isnan(values))
+    if len(defined) < 2:
+        return ""
+    defined_values = values[defined]
+    heights = (defined_values - defined_values.min()) / (np.ptp(defined_values) or 1)  # 0 to 1
+    positions = defined / (len(values) - 1)  # 0 to 1
+    xs = 2 + 96 * positions
+    ys = 22 - 20 * heights
+    return " ".join(f"{x:.0f},{y:.0f}" for x, y in zip(xs, ys, strict=True))

@@ -1,168 +1,225 @@
-"""A study's main findings in plain words, for the page, the terminal and the pull request alike.
+"""Put a study's main findings into plain words, for the page, the terminal and the summary alike.
 
-The registration words the question. Every answer and number is made here, from the run.
+The registration words each question. The answer and every number come from the run, so that no
+sentence can outlive the result that it states.
 """
 
 from typing import NamedTuple
 
-from layerclaims._words import counted, listing, number
+from layerclaims._words import listing, number
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell, Overall
 from layerclaims.claims.verdicts.robustness import Robustness
-from layerclaims.report.claims import ClaimView
+from layerclaims.report.claim_view import ClaimView, extreme_cells
 from layerclaims.report.views import StudyView
 
-MOST = 12  # findings of one study
+MAX_FINDINGS = 12  # that are worded for one study
 _ANSWERS = {
     Verdict.SUPPORTED: "Yes",
     Verdict.NOT_SUPPORTED: "No",
     Verdict.INCONCLUSIVE: "Cannot tell",
     Verdict.NOT_EVALUATED: "Not tested",
 }
-_UNDER_CHECKS = {
-    Robustness.ROBUST: "Robust: it survives its checks.",
-    Robustness.FRAGILE: "Fragile: another fair analysis changes the answer.",
-    Robustness.UNDECIDED: "Whether it is robust is undecided, as some checks gave no answer.",
+_ROBUSTNESS_SENTENCES = {
+    Robustness.ROBUST: "Robust: no other analysis or control that was tried changes the answer.",
+    Robustness.FRAGILE: "Fragile: another reasonable analysis changes the answer.",
+    Robustness.UNDECIDED: (
+        "It may or may not be robust, as some of its other analyses or controls gave no answer."
+    ),
 }
+# A quantity that starts with one of these words can safely be capitalised, unlike "α" or "nDCG".
+_ORDINARY_FIRST_WORDS = ("the", "a", "how", "mean", "their")
 
 
-class Finding(NamedTuple):
-    """Each text is whole sentences, or is empty."""
+class WordedFinding(NamedTuple):
+    """One claim's main verdict, as a question and its answer.
+
+    Attributes
+    ----------
+    overall : The verdict that the finding states, which is the claim's `main_overall`.
+    question : The registration's question, or else the claim's statement.
+    answer : A word or two, such as "Yes" or "Not supported".
+    is_overturned : Whether a variant or a control goes against the verdict.
+    reproduction : Whether it agrees with the source. This and the next three texts are whole
+        sentences, or are empty.
+    robustness : Whether it survives its checks.
+    numbers : The values behind it.
+    exceptions : The parts and the cohorts that have another verdict.
+    """
 
     claim: ClaimView
-    verdict: Verdict
-    answer: str
+    overall: Overall
     question: str
-    source: str  # whether it reproduces
-    checks: str  # whether it survives them
-    number: str
-    elsewhere: str  # the parts and cohorts that answer otherwise
-    cell: Cell | None  # if one alone decides it
-    is_doubted: bool  # by its checks
+    answer: str
+    is_overturned: bool
+    reproduction: str
+    robustness: str
+    numbers: str
+    exceptions: str
 
     @property
-    def in_full(self) -> str:
-        """The answer as a sentence, where there is no colour to qualify it."""
-        return f"{self.answer}, but see its checks." if self.is_doubted else f"{self.answer}."
-
-    @property
-    def is_as_reported(self) -> bool:
-        return bool(self.source) and self.claim.agreement == "agrees"
+    def answer_sentence(self) -> str:
+        """The answer as a sentence, for the documents that cannot qualify it with a colour."""
+        if self.is_overturned:
+            return f"{self.answer}, but with a caveat."
+        return f"{self.answer}."
 
     @property
     def tone(self) -> Verdict:
-        """Whose colour it has. A source's own "no" that reproduces is a result that held."""
-        if self.is_doubted:
+        """The verdict whose colour the finding takes.
+
+        An overturned finding looks inconclusive. A "no" that the source also gives is a successful
+        replication, and so looks supported.
+        """
+        if self.is_overturned:
             return Verdict.INCONCLUSIVE
-        return Verdict.SUPPORTED if self.is_as_reported else self.verdict
+        if self.reproduction and self.claim.agreement == "agrees":
+            return Verdict.SUPPORTED
+        return self.overall.verdict
 
 
-def _source(claim: ClaimView, lead: Overall) -> str:
-    if not lead.verdict.decided or not any(each is lead for each in claim.in_source):
+def findings_of(study: StudyView) -> list[WordedFinding]:
+    """Word the first `MAX_FINDINGS` of a study's featured claims.
+
+    A claim that is shown in a table of result by model is left out, unless it must hold.
+    """
+    findings: list[WordedFinding] = []
+    for claim in study.featured_claims:
+        if len(findings) == MAX_FINDINGS:
+            break
+        if claim.main_overall and (claim.spec.must_hold or claim not in study.claims_in_rows):
+            findings.append(_word_finding(claim, claim.main_overall, study.default_cohort))
+    return findings
+
+
+def _word_finding(claim: ClaimView, overall: Overall, default_cohort: str) -> WordedFinding:
+    if claim.wording.question:
+        question, answer = claim.wording.question, _ANSWERS[overall.verdict]
+    else:
+        question, answer = claim.spec.statement, overall.verdict.capitalize()
+    numbers = _describe_values(claim, overall)
+    if claim.spec.must_hold:
+        numbers += " " + _describe_requirement(claim, overall)
+    return WordedFinding(
+        claim=claim,
+        overall=overall,
+        question=question,
+        answer=answer,
+        is_overturned=overall.verdict.decided and bool(claim.overturning_checks(overall)),
+        reproduction=_describe_reproduction(claim, overall),
+        robustness=_describe_robustness(claim, overall),
+        numbers=numbers,
+        exceptions=_describe_exceptions(claim, overall, default_cohort),
+    )
+
+
+def _describe_reproduction(claim: ClaimView, overall: Overall) -> str:
+    if overall not in claim.source_overalls:
         return ""
     if claim.agreement == "agrees":
-        return "Reproduces: the source says so too."
-    return "Does not reproduce: the source says otherwise."
+        return "This reproduces the source's result."
+    return "This does not reproduce the source's result."
 
 
-def _checks(claim: ClaimView, lead: Overall) -> str:
-    if claim.crashed:
-        return f"Not fully judged: {listing(claim.crashed)} crashed."
-    if not (answer := claim.answers.get(lead.cohort)):
+def _describe_robustness(claim: ClaimView, overall: Overall) -> str:
+    if claim.crashed_tests:
+        return f"Not fully judged: the test of {listing(claim.crashed_tests)} crashed."
+    robustness = claim.robustness_of(overall)
+    if robustness is None:
         return ""
-    if answer.failed_controls:
-        return f"No different from its control: it does not beat “{answer.failed_controls[0]}”."
-    return _UNDER_CHECKS[answer.word] if lead.verdict.decided else ""
+    if robustness.failed_controls:
+        return f"No different from its control: it does not beat “{robustness.failed_controls[0]}”."
+    if not overall.verdict.decided:
+        return ""
+    return _ROBUSTNESS_SENTENCES[robustness.word]
 
 
-def _span(claim: ClaimView, cells: list[Cell]) -> str:
-    """The values of several cells, with the place of each extreme."""
-    ordered = sorted(cells, key=lambda cell: cell.value or 0)
-    low, high = (cell.shown(cell.value, 3) for cell in (ordered[0], ordered[-1]))
+def _describe_values(claim: ClaimView, overall: Overall) -> str:
+    """Give the values behind a verdict, as in "The slope is 0.5 (95% interval 0.4 to 0.6)."."""
+    is_one_of_several_parts = bool(overall.part) and len(claim.spec.part_names) > 1
+    for_part = f" for “{overall.part}”" if is_one_of_several_parts else ""
+
+    cells_with_values = [cell for cell in overall.cells if cell.value is not None]
+    if not cells_with_values:
+        note = overall.cells[0].note
+        if note.endswith("."):  # It is a whole sentence, such as the reason for missing evidence.
+            return note
+        return f"There is no value{for_part}: {note}."
+
+    # The registration's words for the number describe this very part, so need not name it.
+    quantity = claim.wording.number or (claim.spec.quantity or "The value") + for_part
+    if quantity.partition(" ")[0] in _ORDINARY_FIRST_WORDS:
+        quantity = quantity[0].upper() + quantity[1:]
+    if "," in (claim.wording.number or claim.spec.quantity):
+        quantity += ","  # This closes an aside, as in "The gap, in bits, is 0.5".
+
+    sentence = f"{quantity} {_describe_range(claim, cells_with_values)}"
+    if len(overall.cells) > 1:
+        return f"{sentence}; {_describe_tally(claim, overall)}."
+    return f"{sentence}{_describe_uncertainty(overall.cells[0])}."
+
+
+def _describe_range(claim: ClaimView, cells: list[Cell]) -> str:
+    """Return "is 0.5", or "ranges from 0.5 (layer 1) to 0.8 (layer 6)"."""
+    lowest, highest = extreme_cells(cells)
+    low = lowest.shown(lowest.value, 3)
+    high = highest.shown(highest.value, 3)
     if low == high:
         return f"is {low}"
-    first, last = (claim.where(cell) for cell in (ordered[0], ordered[-1]))
-    return f"ranges from {low} ({first}) to {high} ({last})"
+    return f"ranges from {low} ({claim.cell_label(lowest)}) to {high} ({claim.cell_label(highest)})"
 
 
-def _tally(claim: ClaimView, lead: Overall) -> str:
-    said = lead.passing
-    some_pass = any(cell.verdict == Verdict.SUPPORTED for cell in lead.cells)
-    if some_pass and lead.verdict != Verdict.SUPPORTED and claim.spec.scope():
-        said += f", but it must hold {claim.spec.scope()}"
-    if undefined := [cell for cell in lead.cells if cell.value is None]:
-        have = "has" if len(undefined) == 1 else "have"
-        said += f", and {len(undefined)} {have} no value ({undefined[0].note.rstrip('.')})"
-    return said
-
-
-def _number(claim: ClaimView, lead: Overall) -> str:
-    cells = [cell for cell in lead.cells if cell.value is not None]
-    is_named = len(claim.spec.part_names) > 1 and lead.part and not (cells and claim.wording.number)
-    part = f" for “{lead.part}”" if is_named else ""
-    if not cells:
-        note = lead.cells[0].note  # a reason for missing evidence may open with a model's name
-        return note if note.endswith(".") else f"There is no value{part}: {note}."
-    said, cell = _span(claim, cells), cells[0]
-    if len(lead.cells) > 1:
-        said += f"; {_tally(claim, lead)}"
-    elif cell.interval:
-        said += f" (95% interval {cell.shown(cell.low, 3)} to {cell.shown(cell.high, 3)})"
+def _describe_uncertainty(cell: Cell) -> str:
+    """Return what follows the value of a single cell: its interval or its p-value, and its note."""
+    words = ""
+    if cell.interval:
+        words = f" (95% interval {cell.shown(cell.low, 3)} to {cell.shown(cell.high, 3)})"
     elif cell.pvalue is not None:
-        said += f" (p = {number(cell.pvalue, 2)})"
-    if len(lead.cells) == 1 and cell.note and not cell.is_position:
-        said += f"; {cell.note}"
-    what = claim.wording.number or claim.spec.quantity or "The value"
-    opening = (
-        what[0].upper()
-        if what.partition(" ")[0] in ("the", "a", "how", "mean", "their")
-        else what[0]
-    )
-    return f"{opening}{what[1:]}{part}{',' * (',' in what)} {said}."
+        words = f" (p = {number(cell.pvalue, 2)})"
+    if cell.note and not cell.is_position:  # The note of a peak would only repeat its position.
+        words += f"; {cell.note}"
+    return words
 
 
-def _terms_of_gate(claim: ClaimView, lead: Overall) -> str:
-    """What a claim that must hold was held to."""
-    if not claim.spec.must_hold:
-        return ""
-    said = [f" It passes if {claim.spec.criterion.describe()}"]
-    if baseline := claim.study.registration.model(lead.cells[0].model).baseline:
-        said.append(f"the baseline is {claim.study.label(baseline)}")
-    settings = claim.spec.settings_for(lead.part).items()
-    said += [f"the {key} is {value}" for key, value in settings if key not in ("name", "segment")]
-    return f"{'; '.join(said)}."
+def _describe_tally(claim: ClaimView, overall: Overall) -> str:
+    """Say how many cells pass, why that may not be enough, and how many have no value."""
+    words = overall.passing
+    has_passing_cell = any(cell.verdict == Verdict.SUPPORTED for cell in overall.cells)
+    if has_passing_cell and overall.verdict != Verdict.SUPPORTED and claim.spec.scope():
+        words += f", but it must hold {claim.spec.scope()}"
+    undefined = [cell for cell in overall.cells if cell.value is None]
+    if undefined:
+        verb = "has" if len(undefined) == 1 else "have"
+        words += f", and {len(undefined)} {verb} no value ({undefined[0].note.rstrip('.')})"
+    return words
 
 
-def _elsewhere(claim: ClaimView, lead: Overall) -> str:
-    study, said = claim.study, []
-    parts = claim.overalls[lead.cohort]
-    if unlike := sum(each.verdict != lead.verdict for each in parts):
-        said.append(f"Its verdict differs in {unlike} of its {counted(len(parts), 'part')}.")
-    for cohort in claim.overalls:
-        other = claim.headline(cohort)
-        if other and other.verdict not in (lead.verdict, Verdict.NOT_EVALUATED):
-            said.append(f"For {study.described(cohort)}, it is {other.verdict}.")
-    return " ".join(said)
+def _describe_requirement(claim: ClaimView, overall: Overall) -> str:
+    """State the criterion, the baseline and the settings that a required claim was held to."""
+    clauses = [f"It passes if {claim.spec.criterion.describe()}"]
+    baseline = claim.study.registration.model(overall.cells[0].model).baseline
+    if baseline:
+        clauses.append(f"the baseline is {claim.study.label(baseline)}")
+    for key, value in claim.spec.settings_for(overall.part).items():
+        if key not in ("name", "segment"):  # These only choose the data, which the part names.
+            clauses.append(f"the {key} is {value}")
+    return "; ".join(clauses) + "."
 
 
-def _finding(claim: ClaimView, lead: Overall, usual: str) -> Finding:
-    home = f"This is for {claim.study.described(lead.cohort)}." if lead.cohort != usual else ""
-    return Finding(
-        claim,
-        lead.verdict,
-        _ANSWERS[lead.verdict] if claim.wording.question else lead.verdict.capitalize(),
-        claim.wording.question or claim.spec.statement,
-        _source(claim, lead),
-        _checks(claim, lead),
-        _number(claim, lead) + _terms_of_gate(claim, lead),
-        f"{home} {_elsewhere(claim, lead)}".strip(),
-        lead.cells[0] if len(lead.cells) == 1 else None,
-        bool(claim.doubts(lead)) and lead.verdict.decided,
-    )
+def _describe_exceptions(claim: ClaimView, overall: Overall, default_cohort: str) -> str:
+    """Name the verdict's cohort if that is unusual, and the parts and cohorts that disagree."""
+    sentences = []
+    if overall.cohort != default_cohort:
+        sentences.append(f"This is for {claim.study.describe_cohort(overall.cohort)}.")
 
+    parts = claim.overalls_by_cohort[overall.cohort]
+    differing = sum(part.verdict != overall.verdict for part in parts)
+    if differing:
+        verb = "has" if differing == 1 else "have"
+        sentences.append(f"Of the claim's {len(parts)} parts, {differing} {verb} another verdict.")
 
-def of(view: StudyView) -> list[Finding]:
-    """Up to `MOST` of them, apart from those that a table of result by model shows."""
-    tabled = {claim for claims in view.rows.values() for claim in claims}
-    own = [claim for claim in view.findings if claim not in tabled or claim.spec.must_hold]
-    return [_finding(c, c.lead, view.usual_cohort) for c in own[:MOST] if c.lead]
+    for cohort in claim.overalls_by_cohort:
+        other = claim.cohort_overall(cohort)
+        if other and other.verdict not in (overall.verdict, Verdict.NOT_EVALUATED):
+            sentences.append(f"For {claim.study.describe_cohort(cohort)}, it is {other.verdict}.")
+    return " ".join(sentences)

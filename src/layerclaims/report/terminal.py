@@ -1,104 +1,156 @@
-"""What ends a run in the terminal: the findings in words, what changed, and what to do next."""
+"""The summary at the end of pytest's output: the findings, what changed, and what to do next."""
 
-import re
 import textwrap
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from layerclaims._words import listing
-from layerclaims.claims.verdicts.results import grouped
-from layerclaims.report import abstract, collection, findings, sentences
-from layerclaims.report.claims import ClaimView
+from layerclaims.report import study_sentences
+from layerclaims.report.abstract import word_row
+from layerclaims.report.claim_view import ClaimView
+from layerclaims.report.collection import rows_of_study
+from layerclaims.report.findings import MAX_FINDINGS, findings_of
 from layerclaims.report.run import Run
+from layerclaims.report.run_status import describe_run
 from layerclaims.report.views import StudyView
 
-Line = tuple[str, dict[str, bool]]  # text, and pytest's markup for it
-_LISTED = 12
+_MAX_LISTED = 12  # problems, or changes to the record
 
 
-def _wrapped(text: str, width: int, **markup: bool) -> Iterator[Line]:
-    lines = textwrap.wrap(text, width, subsequent_indent="      ", break_on_hyphens=False)
-    yield from ((line, markup) for line in lines)
+class TerminalLine(NamedTuple):
+    text: str
+    markup: dict[str, bool]  # the keyword arguments of pytest's `TerminalReporter.line`
 
 
-def _entry(claim: ClaimView, cohort: str) -> str:
-    if not (overall := claim.headline(cohort)):
-        return ""
-    entry = f"{overall.verdict} {overall.tally}".strip() + claim.mixed(cohort)
-    if claim.crashed:
-        return f"{entry}; {listing(claim.crashed)} crashed"
-    return entry + (f"; {claim.answers[cohort].word}" if cohort in claim.answers else "")
+def _line(text: str, *styles: str) -> TerminalLine:
+    """Make a line in some of pytest's styles, such as "bold" and "red"."""
+    return TerminalLine(text, dict.fromkeys(styles, True))
 
 
-def _table(view: StudyView) -> Iterator[Line]:
-    """Every claim, in every cohort."""
-    titles = [f"{view.label(cohort)} ({view.level(cohort)})" for cohort in view.cohorts] or [""]
-    rows = [[view.name, *titles, "source" if view.source_cohorts else ""]]
-    for claim in view.claims.values():
-        if claim.overalls:
-            rows.append(
-                [claim.name, *(_entry(claim, c) for c in view.cohorts or [""]), claim.agreement]
-            )
+def _paragraph(text: str, width: int) -> Iterator[TerminalLine]:
+    """Wrap a text under a study's title, with a hanging indent."""
+    wrapped = textwrap.wrap(f"  {text}", width, subsequent_indent=" " * 6, break_on_hyphens=False)
+    for line in wrapped:
+        yield _line(line)
+
+
+def _short_list(texts: Sequence[str], *styles: str) -> Iterator[TerminalLine]:
+    for text in texts[:_MAX_LISTED]:
+        yield _line(f"  {text}", *styles)
+    if len(texts) > _MAX_LISTED:
+        yield _line(f"  and {len(texts) - _MAX_LISTED} more", *styles)
+
+
+def lines(
+    run: Run, studies: list[StudyView], width: int, *, verbose: bool
+) -> Iterator[TerminalLine]:
+    """Yield the summary's lines, wrapped to `width` characters where they are prose.
+
+    Each study gets its findings in words, or with `verbose` a table of all its claims. If the run
+    has many findings, their numbers are left to the report.
+    """
+    finding_count = sum(len(study.featured_claims) for study in studies)
+    brief = not verbose and finding_count > MAX_FINDINGS
+    for study in studies:
+        if verbose or not study.featured_claims:
+            yield from _verdict_table(study)
         else:
-            tally = grouped(claim.cells, lambda cell: cell.verdict)
-            counts = ", ".join(f"{len(cells)} {verdict}" for verdict, cells in tally.items())
-            rows.append([claim.name, f"cells: {counts}", *[""] * len(titles)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for index, row in enumerate(rows):
-        yield "  ".join(map(str.ljust, row, widths)).rstrip(), {"bold": index == 0}
+            yield from _findings(study, width, brief=brief)
+        yield from _notes(study, width, brief=brief)
+        yield _line("")
+    yield from _status(run)
 
 
-def _findings(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
-    """`brief` leaves the numbers to the report."""
-    yield view.registration.title, {"bold": True}
-    if about := f"{sentences.evidence(view)} {sentences.reproduction(view)}".strip():
-        yield from _wrapped(f"  {about}", width)
-    for row in collection.rows(view):
-        yield from _wrapped(f"  - {abstract.of_row(row).text}", width)
-    for each in findings.of(view):
-        said = [re.sub(r":.*", ".", each.source), each.checks]
-        said += [] if brief else [each.number, each.elsewhere]
-        yield from _wrapped(
-            f"  - {each.question} {each.in_full} {' '.join(filter(None, said))}", width
-        )
-    if more := view.findings[findings.MOST :]:
-        yield f"  and {len(more)} more", {}
+def _findings(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLine]:
+    yield _line(study.registration.title, "bold")
+    introduction = f"{study_sentences.models_judged(study)} {study_sentences.reproduction(study)}"
+    yield from _paragraph(introduction.strip(), width)
+    for row in rows_of_study(study):
+        yield from _paragraph(f"- {word_row(row)}", width)
+    for finding in findings_of(study):
+        texts = [finding.question, finding.answer_sentence]
+        texts += [finding.reproduction, finding.robustness]
+        if not brief:
+            texts += [finding.numbers, finding.exceptions]
+        yield from _paragraph("- " + " ".join(text for text in texts if text), width)
+    if len(study.featured_claims) > MAX_FINDINGS:
+        yield _line(f"  and {len(study.featured_claims) - MAX_FINDINGS} more")
 
 
-def _notes(view: StudyView, width: int, *, brief: bool) -> Iterator[Line]:
+def _verdict_table(study: StudyView) -> Iterator[TerminalLine]:
+    """Yield a table with a row for each claim and a column for each cohort."""
+    cohorts = study.cohorts or [""]  # Even without a cohort, one column must count the cells.
+    header = [study.name]
+    for cohort in cohorts:
+        header.append(f"{study.label(cohort)} ({study.evidence_level(cohort)})" if cohort else "")
+    header.append("source" if study.source_cohorts else "")
+
+    rows = [header]
+    for claim in study.claims.values():
+        if claim.overalls:
+            entries = [_table_entry(claim, cohort) for cohort in cohorts]
+        else:  # Only single cells were selected, so there is no overall verdict.
+            entries = [""] * len(cohorts)
+            entries[0] = _count_cells(claim)
+        rows.append([claim.name, *entries, claim.agreement])
+
+    column_widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        padded = [text.ljust(width) for text, width in zip(row, column_widths, strict=True)]
+        yield TerminalLine("  ".join(padded).rstrip(), {"bold": row is header})
+
+
+def _table_entry(claim: ClaimView, cohort: str) -> str:
+    """Sum up a claim in a cohort, as in "supported 48/48 layers; robust"."""
+    overall = claim.cohort_overall(cohort)
+    if overall is None:
+        return ""
+    entry = f"{overall.verdict} {overall.tally}".strip() + claim.parts_suffix(cohort)
+    if claim.crashed_tests:
+        return f"{entry}; {listing(claim.crashed_tests)} crashed"
+    robustness = claim.robustness_of(overall)
+    if robustness:
+        return f"{entry}; {robustness.word}"
+    return entry
+
+
+def _count_cells(claim: ClaimView) -> str:
+    counts = Counter(cell.verdict for cell in claim.cells)
+    return "cells: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+
+
+def _notes(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLine]:
+    """Yield the remarks on a study's evidence, its tables' conclusions, and notes on its lock."""
+    remarks_by_model = study.remarks_by_model
     if not brief:
-        for models, said in view.by_flag(view.flags).items():
-            yield from _wrapped(f"  * {models}: {said}", width)
-    elif flagged := listing(map(view.label, view.flags)):
-        yield from _wrapped(f"  * The report has remarks on {flagged}.", width)
-    for drawn in view.drawn:
-        yield from _wrapped(f"  {drawn.lead}", width)
-    for said in sentences.standings(view):
-        yield from _wrapped(f"  {said}", width)
-    if changed := listing(change.file or change.field for change in view.lock[1]):
-        yield f"  Changed since its lock: {changed}", {"yellow": True}
+        for models, remarks in study.merge_remarks(remarks_by_model).items():
+            yield from _paragraph(f"* {models}: {remarks}", width)
+    elif remarks_by_model:
+        models = listing(study.label(model) for model in remarks_by_model)
+        yield from _paragraph(f"* The report has remarks on the evidence of {models}.", width)
+
+    for exhibit in study.exhibits:
+        if exhibit.lead:
+            yield from _paragraph(exhibit.lead, width)
+    for note in study_sentences.preregistration_notes(study):
+        yield from _paragraph(note, width)
+
+    changes = study.locking.unamended_changes
+    if changes:
+        names = listing(change.file or change.field for change in changes)
+        yield _line(f"  Changed since the study was locked, with no amendment: {names}", "yellow")
 
 
-def _some(texts: list[str], markup: dict[str, bool]) -> Iterator[Line]:
-    yield from ((f"  {text}", markup) for text in texts[:_LISTED])
-    if len(texts) > _LISTED:
-        yield f"  and {len(texts) - _LISTED} more", markup
-
-
-def lines(run: Run, studies: list[StudyView], width: int, *, verbose: bool) -> Iterator[Line]:
-    brief = not verbose and sum(len(view.findings) for view in studies) > findings.MOST
-    for view in studies:
-        yield from (
-            _findings(view, width, brief=brief) if view.findings and not verbose else _table(view)
-        )
-        yield from _notes(view, width, brief=brief)
-        yield "", {}
+def _status(run: Run) -> Iterator[TerminalLine]:
+    status = describe_run(run)
     if run.partial:
-        yield f"Partial run: {run.partial}.", {"yellow": True}
-    title, sentence = sentences.state(run)
-    yield f"{title}. {sentence}".strip(), {"bold": True, "red" if run.failed else "green": True}
-    yield from _some([problem.text for problem in run.problems], {"red": True})
-    yield from _some(run.accepted, {})
+        yield _line(f"Partial run: {run.partial}.", "yellow")
+    colour = "red" if run.failed else "green"
+    yield _line(f"{status.title}. {status.comparison}".strip(), "bold", colour)
+    yield from _short_list([problem.text for problem in run.problems], "red")
+    yield from _short_list(run.accepted)
     if run.moves:
-        yield "Values that differ from the record:", {}
-        yield from _some([f"{move.study}: {move}" for move in run.moves], {})
-    yield f"Next: {sentences.next_step(run)}", {}
+        yield _line("Values that have moved since they were recorded:")
+        yield from _short_list([f"{move.study}: {move}" for move in run.moves])
+    yield _line(f"Next: {status.next_step}")

@@ -1,64 +1,88 @@
-"""The figures behind the controls of the magnitude study."""
+"""The figures for the controls that the magnitude study adds to the paper's own analyses.
 
-from collections.abc import Mapping
-from typing import Any
+`figures` explains the terms V, α, carrier and primary layer.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from layerclaims._words import listing
 from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.registration.levels import WITH_STATES
-from layerclaims.claims.study import Study
-from layerclaims.methods.magnitudes import analysis
+from layerclaims.claims.study import Model, Study
+from layerclaims.methods.magnitudes import analysis, controls
 from layerclaims.methods.magnitudes.choices import DISTANCES, Estimator
-from layerclaims.methods.magnitudes.controls import specification_curve as curve_of
 from layerclaims.plotting import charts
 from layerclaims.plotting.displays import Chart
 from layerclaims.replications.cacioli import analyses
 from layerclaims.replications.cacioli.methods import scaling
-from layerclaims.replications.drawing import available, ticks
+from layerclaims.replications.drawing import model_tick_labels, models_with_evidence
 from layerclaims.stats.arrays import floats, quantile
 from layerclaims.stats.estimate import Estimate
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def _traits(chosen: Mapping[str, Any]) -> list[str]:
-    """The choices in one row of a specification curve, in words."""
-    left_out = ", ".join(f"{n:g}" for n in chosen["without_values"])
-    marked = {
-        "Theil-Sen": chosen["estimator"] == Estimator.THEIL_SEN,
-        "outlier rule": chosen["outliers"],
-        f"without carrier {chosen['without_carrier']}": chosen["without_carrier"],
-        f"without {left_out}": left_out,
-        "V over the norm": chosen["normalised"],
-    }
-    return [chosen["measure"], f"layers: {chosen['layers']}", *filter(marked.get, marked)]
+
+def _mean_over_primary_layers(model: Model, by_layer: Estimate) -> float:
+    return float(by_layer.value[model.layers("primary")].mean())
+
+
+def _name_choices(specification: Mapping[str, Any]) -> list[str]:
+    """Name the choices of analysis that one row of a specification curve makes."""
+    choices = [specification["measure"], f"layers: {specification['layers']}"]
+    if specification["estimator"] == Estimator.THEIL_SEN:
+        choices.append("Theil-Sen")
+    if specification["outliers"]:
+        choices.append("outlier rule")
+    if specification["without_carrier"]:
+        choices.append(f"without carrier {specification['without_carrier']}")
+    left_out = ", ".join(f"{magnitude:g}" for magnitude in specification["without_values"])
+    if left_out:
+        choices.append(f"without {left_out}")
+    if specification["normalised"]:
+        choices.append("V over the norm")
+    return choices
+
+
+def _draw_choices(axes: "Axes", choices_by_position: Sequence[list[str]]) -> None:
+    """Give each choice a row, with a mark under every specification that makes that choice."""
+    other_choices = set().union(*choices_by_position) - set(DISTANCES)
+    row_names = [*DISTANCES, *sorted(other_choices)]
+    for row, name in enumerate(row_names):
+        positions = np.flatnonzero([name in choices for choices in choices_by_position])
+        # A whole row is one line, which a NaN breaks after each mark. That keeps the SVG small.
+        x = np.repeat(positions, 3)
+        y = np.tile([row - 0.35, row + 0.35, np.nan], len(positions))
+        axes.plot(x, y, color="black", linewidth=0.35, solid_capstyle="butt")
+    axes.set_yticks(range(len(row_names)), row_names, size=8)
+    axes.set(xlabel="Specification, in order of α", ylim=(len(row_names) - 0.5, -0.5), xmargin=0)
 
 
 @exhibit("anti-scalar", "H3")
 def specification_curve(study: Study) -> Chart:
+    """Show the mean exponent under every combination of the choices that an analyst could make."""
     settings = study.registration.claims["H3-specifications"].settings_for("")
-    curves = [curve_of(m, **settings) for m in available(study, WITH_STATES)]
-    curves = [curve for curve in curves if len(curve) == len(curves[0])]
-    alphas = floats([curve["value"] for curve in curves]).T
-    order = np.argsort(quantile(alphas, 0.5))
-    low, median, high = quantile(alphas[order], (0.25, 0.5, 0.75))
-    traits = [_traits(dict(curves[0].iloc[index])) for index in order]
-    names = [*DISTANCES, *sorted({name for each in traits for name in each} - set(DISTANCES))]
-    figure, (top, bottom) = charts.panels(2, 1, height=5.6, sharex=True, height_ratios=[2, 3])
+    models = models_with_evidence(study, WITH_STATES)
+    tables = [controls.specification_curve(model, **settings) for model in models]
+    specifications = tables[0]
+    # Models can be pooled only if the same specifications are possible for all of them.
+    tables = [table for table in tables if len(table) == len(specifications)]
+    exponents = floats([table["value"] for table in tables]).T  # (specifications, models)
+    order = np.argsort(quantile(exponents, 0.5))
+    low, median, high = quantile(exponents[order], (0.25, 0.5, 0.75))
+
+    figure, (top, bottom) = charts.new_figure(2, 1, height=5.6, sharex=True, height_ratios=[2, 3])
     top.fill_between(range(len(order)), low, high, color=charts.COLOURS[0], alpha=0.25, linewidth=0)
     top.plot(median, color=charts.COLOURS[0])
-    charts.reference(top, 0)
+    charts.draw_reference_line(top, 0)
     top.set_ylabel("Mean α")
-    for row, name in enumerate(names):
-        used = [index for index, each in enumerate(traits) if name in each]
-        # One path for a whole row keeps the file small.
-        x, y = np.repeat(used, 3), np.tile([row - 0.35, row + 0.35, np.nan], len(used))
-        bottom.plot(x, y, color="black", linewidth=0.35, solid_capstyle="butt")
-    bottom.set_yticks(range(len(names)), names, size=8)
-    bottom.set(xlabel="Specification, in order of α", ylim=(len(names) - 0.5, -0.5), xmargin=0)
+    _draw_choices(bottom, [_name_choices(dict(specifications.iloc[row])) for row in order])
     return Chart(
         figure,
-        f"The specification curve: the median and quartiles of mean α over {len(curves)} models "
+        f"The specification curve: the median and quartiles of mean α over {len(tables)} models "
         f"with states, under {len(order):,} combinations of choices. The median is negative in "
         f"{np.mean(median < 0):.0%} of them and at most {np.nanmax(median):.2f}. A mark below "
         "shows that a choice is in force.",
@@ -67,76 +91,102 @@ def specification_curve(study: Study) -> Chart:
 
 @exhibit("anti-scalar", "residual-includes-zero")
 def intervals(study: Study) -> Chart:
-    models = available(study)[:3]
-    figure, panels = charts.panels(1, len(models), height=2.9, sharey=True)
-    spanning = []
+    """Show how uncertain the exponent is at each primary layer, in the first three models."""
+    models = models_with_evidence(study)[:3]
+    figure, panels = charts.new_figure(1, len(models), height=2.9, sharey=True)
+    includes_zero: list[bool] = []
     for axes, model in zip(panels, models, strict=True):
         layers = model.layers("primary")
-        for index, measure in enumerate(DISTANCES[:2]):
-            found = scaling(model, measure).exponent[layers]
-            charts.curve(axes, layers, found, index, measure)
-        spanning += list((found.low <= 0) & (found.high >= 0))
-        charts.reference(axes, 0)
-        charts.by_layer(axes, "α" if model is models[0] else "")
+        euclidean = scaling(model, "eucl").exponent[layers]
+        residual = scaling(model, "residual").exponent[layers]
+        charts.draw_curve(axes, layers, euclidean, 0, "eucl")
+        charts.draw_curve(axes, layers, residual, 1, "residual")
+        includes_zero.extend((residual.low <= 0) & (residual.high >= 0))
+        charts.draw_reference_line(axes, 0)
+        charts.use_layer_axis(axes, "")
         axes.set_title(model.label)
-    charts.legend(figure)
+    panels[0].set_ylabel("α")
+    charts.add_legend(figure)
     return Chart(
         figure,
         "α with its 95% interval, before and after each carrier's mean is removed. "
-        f"Of these {len(spanning)} residual intervals, {sum(spanning)} include zero.",
+        f"Of these {len(includes_zero)} residual intervals, {sum(includes_zero)} include zero.",
     )
 
 
 @exhibit("E5")
 def partial_correlations(study: Study) -> Chart:
-    models, spec = available(study, WITH_STATES), study.registration.claims["E5-confounds"]
+    """Show the correlation of frequency and variability, with each confound held fixed."""
+    spec = study.registration.claims["E5-confounds"]
+    models = models_with_evidence(study, WITH_STATES)
+    # One confound is a number's count of tokens, which an author's archived states do not give.
     models = [model for model in models if "tokens" in model.arrays()] or models
-    plain = (analysis.covariate_correlation(m).value[m.layers("primary")] for m in models)
-    series: dict[str, Any] = {"plain": [each.mean() for each in plain]}
+
+    plain = []
+    for model in models:
+        plain.append(_mean_over_primary_layers(model, analysis.covariate_correlation(model)))
+    correlations = {"plain": Estimate(plain)}
     for part in spec.part_names:
-        series[part] = [
-            analyses.partial_correlation(m, **spec.settings_for(part)).value for m in models
-        ]
-    rhos = {label: Estimate(each) for label, each in series.items()}
-    figure = charts.compared(ticks(models), rhos, "Mean ρ of count and V", line=0)
-    label, partial = list(series.items())[1]
+        settings = spec.settings_for(part)
+        partial = [analyses.partial_correlation(model, **settings).value for model in models]
+        correlations[part] = Estimate(partial)
+    figure = charts.dot_plot(
+        model_tick_labels(models), correlations, "Mean ρ of count and V", reference=0
+    )
+
+    first_part = spec.part_names[0]
+    first_values = correlations[first_part].value
     return Chart(
         figure,
         "The correlation of corpus count and V over the primary layers, plain and with a confound "
-        f"held fixed. With {label} it runs from {min(partial):+.2f} to {max(partial):+.2f}.",
+        f"held fixed. With {first_part} it runs from {min(first_values):+.2f} to "
+        f"{max(first_values):+.2f}.",
     )
 
 
 @exhibit("log-geometry")
 def logarithmic_geometry(study: Study) -> Chart:
-    models, spec = available(study, WITH_STATES), study.registration.claims["log-geometry-choices"]
-    variants = {part: spec.settings_for(part) for part in spec.part_names}
-    gains = {
-        label: Estimate(
-            [analysis.log_geometry(m, **chosen).value[m.layers("primary")].mean() for m in models]
-        )
-        for label, chosen in {"as registered": {}, **variants}.items()
-    }
-    figure = charts.compared(ticks(models), gains, "RSA with log n, less RSA with n", line=0)
-    positive = (f"{sum(g > 0 for g in each.value)} ({label})" for label, each in gains.items())
+    """Show whether distances between numbers follow their logarithms, under each analysis."""
+    models = models_with_evidence(study, WITH_STATES)
+    spec = study.registration.claims["log-geometry-choices"]
+    settings_by_label: dict[str, Mapping[str, Any]] = {"as registered": {}}
+    for part in spec.part_names:
+        settings_by_label[part] = spec.settings_for(part)
+
+    gains_by_label = {}
+    positive_counts = []
+    for label, settings in settings_by_label.items():
+        gains = []
+        for model in models:
+            gains.append(_mean_over_primary_layers(model, analysis.log_geometry(model, **settings)))
+        gains_by_label[label] = Estimate(gains)
+        positive_counts.append(f"{sum(gain > 0 for gain in gains)} ({label})")
+    figure = charts.dot_plot(
+        model_tick_labels(models), gains_by_label, "RSA with log n, less RSA with n", reference=0
+    )
     return Chart(
         figure,
         "How much better the centroids' distances follow log n than n, as a mean over the primary "
-        f"layers. Of {len(models)} models with states, it is above zero in {listing(positive)}.",
+        f"layers. Of {len(models)} models with states, it is above zero in "
+        f"{listing(positive_counts)}.",
     )
 
 
 @exhibit("falls-across-carriers")
 def carriers(study: Study) -> Chart:
-    figure, (axes,) = charts.panels(height=3.2)
+    """Show the exponent with intervals that treat the carrier sentences as a random sample."""
+    figure, (axes,) = charts.new_figure(height=3.2)
     means = []
-    for index, model in enumerate(available(study, WITH_STATES)):
+    for index, model in enumerate(models_with_evidence(study, WITH_STATES)):
         layers = model.layers("primary")
-        found = analyses.over_carriers(model, "primary")[layers]
-        charts.curve(axes, floats(layers) / model.blocks, found, index, model.label)
+        exponents = analyses.over_carriers(model, "primary")[layers]
+        charts.draw_curve(axes, floats(layers) / model.blocks, exponents, index, model.label)
         means.append(f"{model.label} {analyses.mean_over_carriers(model).value:+.3f}")
-    charts.reference(axes, 0)
+    charts.draw_reference_line(axes, 0)
     axes.set(xlabel="Relative depth", ylabel="α (eucl)")
-    charts.legend(figure)
-    caption = "α at the primary layers, with 95% intervals that resample the carriers."
-    return Chart(figure, f"{caption} The means are: {', '.join(means)}.")
+    charts.add_legend(figure)
+    return Chart(
+        figure,
+        "α at the primary layers, with 95% intervals that resample the carriers. "
+        f"The means are: {', '.join(means)}.",
+    )

@@ -1,89 +1,196 @@
-// The page reads whole without this. It adds the search, and keeps the reader's place.
+// The page can be read in full without this script. It adds the search, opens the folded sections
+// that a link or the printer needs, and keeps the reader's place when the page is reloaded.
 (() => {
-  history.pushState = () => {}; // pytest-html would add an entry at each load
+  const MAX_RESULTS = 20;
+  const STORAGE_KEY = `layerclaims ${location.pathname}`;
+
   const search = document.querySelector(".lc .search");
-  const [input, results] = search.children;
+  const searchInput = search.querySelector("input");
+  const searchResults = search.querySelector("div");
   const sections = [...document.querySelectorAll(".lc main details")];
-  const MOST = 20;
-  let index;
 
-  const tokens = (text) => text.toLowerCase().replace(/\blayer (\d+)/g, "l$1").match(/[\p{L}\p{N}]+/gu) ?? [];
+  // pytest-html would add an entry to the browser's history each time the page loads.
+  history.pushState = () => {};
 
-  function entry(target) {
-    const [, study, name] = target.id.match(/^(.*?)--(.*)$/s);
-    const { find, also } = target.dataset;
-    const words = tokens(`${find || name} ${also ?? ""} ${study}`);
-    return { target, label: `${find || name} (${study})`, name: tokens(name).join(" "), words, size: find ? 0 : words.length };
+  // The search ---------------------------------------------------------------------------------
+
+  let searchIndex = null; // It is built on first use, since a page can have thousands of cells.
+
+  // Split text into lower-case words. "layer 6" becomes "l6", as it is in a pytest id.
+  function splitWords(text) {
+    const normalised = text.toLowerCase().replace(/\blayer (\d+)/g, "l$1");
+    return normalised.match(/[\p{L}\p{N}]+/gu) ?? [];
   }
 
-  // Of a node id or a row of cells.csv, the item's own name and its module's.
-  function parsed(typed) {
-    const [, module, item] = typed.match(/(\w*)\.py::.*?\[(.*)\]/) ?? [];
-    const unescaped = item?.replace(/\\(?:x(..)|u(....))/g, (_, x, u) => String.fromCharCode(parseInt(x ?? u, 16)));
-    return { asked: tokens(unescaped ?? typed), hints: tokens(module ?? "") };
+  // Describe an element that has `data-find`. Its id is "STUDY--NAME". A claim or a model gives its
+  // label in that attribute, and a cell leaves it empty, as its name says everything.
+  function indexEntry(element) {
+    const [, study, name] = element.id.match(/^(.*?)--(.*)$/s);
+    const label = element.dataset.find || name;
+    const words = splitWords(`${label} ${element.dataset.also ?? ""} ${study}`);
+    return {
+      id: element.id,
+      label: `${label} (${study})`,
+      name: splitWords(name).join(" "),
+      words,
+      // Claims and models come before cells, and a cell with a short name before a longer one.
+      tieBreaker: element.dataset.find ? 0 : words.length,
+    };
   }
 
-  function find() {
-    index ??= [...document.querySelectorAll(".lc [data-find]")].map(entry);
-    const { asked, hints } = parsed(input.value);
-    const found = index.filter((each) => asked.every((word) => each.words.some((own) => own.startsWith(word))));
-    for (const each of found) {
-      const missed = [...asked, ...hints].filter((word) => !each.words.includes(word)).length;
-      each.rank = (each.name === asked.join(" ") ? 0 : 1e4) + 100 * missed + each.size;
+  // pytest writes a character beyond ASCII as \xe9 or \u03b1 in an id.
+  function unescapePytestId(id) {
+    return id.replace(/\\(?:x(..)|u(....))/g, (_, twoDigits, fourDigits) =>
+      String.fromCharCode(parseInt(twoDigits ?? fourDigits, 16)),
+    );
+  }
+
+  // Find the words that a result must have, and those that only improve its rank. If the text holds
+  // a pytest id, as a row of cells.csv does, those are the words in its brackets and its module's.
+  function parseQuery(text) {
+    const pytestId = text.match(/(?<module>\w*)\.py::.*?\[(?<name>.*)\]/);
+    if (!pytestId) {
+      return { required: splitWords(text), preferred: [] };
     }
-    const links = found.sort((a, b) => a.rank - b.rank).slice(0, MOST).map((each) => {
-      const href = `#${encodeURIComponent(each.target.id)}`;
-      return Object.assign(document.createElement("a"), { href, textContent: each.label });
-    });
-    const rest = found.length > MOST ? `And ${found.length - MOST} more.` : found.length ? "" : "Nothing matches.";
-    results.replaceChildren(...(input.value.trim() ? [...links, rest] : []));
+    return {
+      required: splitWords(unescapePytestId(pytestId.groups.name)),
+      preferred: splitWords(pytestId.groups.module),
+    };
   }
 
-  function dismiss() {
-    document.querySelector(".lc .menu").open = false;
-    results.replaceChildren();
+  function matches(entry, query) {
+    return query.required.every((prefix) => entry.words.some((word) => word.startsWith(prefix)));
   }
 
-  function reveal(id) {
-    let part = document.getElementById(decodeURIComponent(id));
-    while ((part = part?.parentElement.closest("details"))) part.open = true;
+  // Lower is better: an exact name first, and then the entries that have the most words in full.
+  function rank(entry, query) {
+    const isExact = entry.name === query.required.join(" ");
+    const queryWords = [...query.required, ...query.preferred];
+    const missedWords = queryWords.filter((word) => !entry.words.includes(word));
+    return (isExact ? 0 : 10000) + 100 * missedWords.length + entry.tieBreaker;
+  }
+
+  function linkTo(entry) {
+    const link = document.createElement("a");
+    link.href = `#${encodeURIComponent(entry.id)}`;
+    link.textContent = entry.label;
+    return link;
+  }
+
+  function showResults() {
+    searchResults.replaceChildren();
+    if (!searchInput.value.trim()) return;
+
+    searchIndex ??= [...document.querySelectorAll(".lc [data-find]")].map(indexEntry);
+    const query = parseQuery(searchInput.value);
+    const results = searchIndex
+      .filter((entry) => matches(entry, query))
+      .map((entry) => ({ entry, rank: rank(entry, query) }))
+      .sort((first, second) => first.rank - second.rank);
+
+    for (const result of results.slice(0, MAX_RESULTS)) {
+      searchResults.append(linkTo(result.entry));
+    }
+    if (results.length === 0) {
+      searchResults.append("Nothing matches.");
+    } else if (results.length > MAX_RESULTS) {
+      searchResults.append(`And ${results.length - MAX_RESULTS} more.`);
+    }
   }
 
   search.hidden = false;
-  input.addEventListener("input", find);
-  input.addEventListener("focus", find);
-  input.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter") return;
-    event.preventDefault();
-    results.querySelector("a")?.click();
+  searchInput.addEventListener("input", showResults);
+  searchInput.addEventListener("focus", showResults);
+  searchInput.addEventListener("keydown", (event) => {
+    if (event.key === "Enter") {
+      event.preventDefault();
+      searchResults.querySelector("a")?.click();
+    }
   });
-  addEventListener("keydown", (event) => event.key === "Escape" && dismiss());
+
+  // Links and menus ----------------------------------------------------------------------------
+
+  function closeMenus() {
+    document.querySelector(".lc .menu").open = false;
+    searchResults.replaceChildren();
+  }
+
+  // Open every folded section around the element that a hash, such as "#depth--middle", names.
+  function openSectionsAround(hash) {
+    const target = document.getElementById(decodeURIComponent(hash.slice(1)));
+    let section = target?.parentElement.closest("details");
+    while (section) {
+      section.open = true;
+      section = section.parentElement.closest("details");
+    }
+  }
+
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape") closeMenus();
+  });
+
   addEventListener("click", (event) => {
     const link = event.target.closest('a[href^="#"]');
-    if (link) reveal(link.hash.slice(1));
-    if (link || !event.target.closest(".bar")) setTimeout(dismiss);
+    if (link) openSectionsAround(link.hash);
+    // Wait until the click is over, so that a link in a menu is followed before it is removed.
+    if (link || !event.target.closest(".bar")) setTimeout(closeMenus);
   });
 
-  // A browser that cannot open them by the style sheet would print the sections closed.
-  let closed = [];
-  addEventListener("beforeprint", () => (closed = sections.filter((each) => !each.open)).forEach((each) => (each.open = true)));
-  addEventListener("afterprint", () => closed.forEach((each) => (each.open = false)));
+  // Printing -----------------------------------------------------------------------------------
 
-  const key = `layerclaims ${location.pathname}`;
-  addEventListener("pagehide", () => {
-    sessionStorage.setItem(key, JSON.stringify([sections.map((each) => each.open), scrollY]));
+  // The style sheet opens the folded sections for print, but not every browser obeys it.
+  let openedForPrint = [];
+
+  addEventListener("beforeprint", () => {
+    openedForPrint = sections.filter((section) => !section.open);
+    for (const section of openedForPrint) section.open = true;
   });
-  addEventListener("DOMContentLoaded", () => {
+
+  addEventListener("afterprint", () => {
+    for (const section of openedForPrint) section.open = false;
+  });
+
+  // Loading and leaving ------------------------------------------------------------------------
+
+  // Point each figure's download at the copy inside the page, which then needs no folder beside it.
+  function embedFigureDownloads() {
     for (const link of document.querySelectorAll(".lc [data-image]")) {
-      link.download = link.getAttribute("href").split("/").pop(); // so that the page needs no folder beside it
-      link.href = document.getElementById(link.dataset.image).getAttribute("href");
+      const storedImage = document.getElementById(link.dataset.image);
+      link.download = link.getAttribute("href").split("/").pop();
+      link.href = storedImage.getAttribute("href");
     }
+  }
+
+  function foldPytestLog() {
     const log = document.getElementById("results-table");
     if (log) document.getElementById("log-table").append(log);
-    const [open, y] = JSON.parse(sessionStorage.getItem(key)) ?? [];
-    if (performance.getEntriesByType("navigation")[0].type !== "navigate" && open?.length === sections.length) {
-      sections.forEach((each, place) => (each.open = open[place]));
-      addEventListener("load", () => scrollTo(0, y));
-    } else reveal(location.hash.slice(1));
+  }
+
+  function savePlace() {
+    const place = { openSections: sections.map((section) => section.open), scrollY };
+    sessionStorage.setItem(STORAGE_KEY, JSON.stringify(place));
+  }
+
+  // After a reload or the back button, return to the saved place. Otherwise follow the address.
+  function restorePlace() {
+    const place = JSON.parse(sessionStorage.getItem(STORAGE_KEY));
+    const isFreshVisit = performance.getEntriesByType("navigation")[0].type === "navigate";
+    // A later run may have written a page with other sections at the same address.
+    const hasSameSections = place?.openSections?.length === sections.length;
+    if (isFreshVisit || !hasSameSections) {
+      openSectionsAround(location.hash);
+      return;
+    }
+    sections.forEach((section, index) => {
+      section.open = place.openSections[index];
+    });
+    addEventListener("load", () => scrollTo(0, place.scrollY));
+  }
+
+  addEventListener("pagehide", savePlace);
+  addEventListener("DOMContentLoaded", () => {
+    embedFigureDownloads();
+    foldPytestLog();
+    restorePlace();
   });
 })();

@@ -1,0 +1,159 @@
+"""Say whether a run passed, what that means, and what its user should do next."""
+
+import re
+from typing import NamedTuple
+
+from layerclaims._words import counted
+from layerclaims.claims.verdicts.gate import UNCHECKED, Cause
+from layerclaims.claims.verdicts.modes import Mode
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import reasons_missing
+from layerclaims.report.run import Run
+from layerclaims.report.study_sentences import first_few
+
+_RECORD_FOLDER = "reports/verdicts"
+
+
+class RunStatus(NamedTuple):
+    """The outcome of a run in words, for a reader who may not know this tool.
+
+    Attributes
+    ----------
+    title : A few words without a full stop, such as "Gate passed".
+    meaning : Why the run failed, or what its passing does and does not show.
+    comparison : How the verdicts compare with the recorded ones. It may be empty.
+    next_step : What to do now.
+    """
+
+    title: str
+    meaning: str
+    comparison: str
+    next_step: str
+
+
+def describe_run(run: Run) -> RunStatus:
+    return RunStatus(_title(run), _meaning(run), _comparison(run), _next_step(run))
+
+
+def _count_problems(run: Run, cause: Cause) -> int:
+    return sum(problem.kind is cause for problem in run.problems)
+
+
+def _a_problem_mentions(run: Run, words: str) -> bool:
+    return any(words in problem.text for problem in run.problems)
+
+
+def _has_doubtful_requirement(run: Run) -> bool:
+    """Say whether the gate refused a claim that must hold, because of its rehearsal."""
+    return _a_problem_mentions(run, "`layerclaims rehearse ")
+
+
+def _unmet_verdicts(run: Run) -> set[Verdict]:
+    """Collect the verdicts, other than supported, of the claims that must hold."""
+    verdicts: set[Verdict] = set()
+    for overall in run.overalls:
+        spec = run.studies[overall.study].registration.claims[overall.claim]
+        if spec.must_hold and overall.verdict != Verdict.SUPPORTED:
+            verdicts.add(overall.verdict)
+    return verdicts
+
+
+def _title(run: Run) -> str:
+    subject = "Gate" if run.mode is Mode.GATE else "Run"
+    title = f"{subject} failed" if run.failed else f"{subject} passed"
+    if _count_problems(run, Cause.BROKEN):
+        return f"{title}: the run is broken"
+    if not run.failed and run.mode is not Mode.GATE:
+        return f"{title}, without the stricter checks of --claims-gate"
+    return title
+
+
+def _meaning(run: Run) -> str:
+    if _count_problems(run, Cause.BROKEN):
+        return (
+            "Something crashed, or something that the run needs is missing, damaged or out of "
+            "date. That is a fault, and not a result about the claims."
+        )
+    if _count_problems(run, Cause.CHANGED) or _count_problems(run, Cause.DRIFTED):
+        return "A verdict or a value has changed since the project last recorded its results."
+    if run.failed and _unmet_verdicts(run):
+        return "A claim that the project requires, by marking it `must_hold`, did not pass."
+    if _a_problem_mentions(run, UNCHECKED):
+        return "A claim marked `must_hold` was judged on weights that could not be checked."
+    if run.failed and _has_doubtful_requirement(run):
+        return (
+            "A claim marked `must_hold` cannot be trusted as written, according to its rehearsal "
+            "on simulated data."
+        )
+    if run.failed:
+        return "A claim did not pass, and the project has not recorded that verdict as expected."
+    if run.mode is Mode.RECORD:
+        return "From now on, a run fails if it gives other verdicts than these."
+    return (
+        "Passing does not mean that every claim is true, so read each claim's own verdict. It "
+        "means that nothing crashed, and that no claim marked `must_hold` failed."
+    )
+
+
+def _comparison(run: Run) -> str:
+    if run.mode is Mode.RAW:
+        return f"The verdicts were not compared with those recorded in {_RECORD_FOLDER}."
+    if run.mode is Mode.RECORD:
+        changed_lines = counted(len(run.accepted), "line")
+        return f"The verdicts were recorded in {_RECORD_FOLDER}, where {changed_lines} changed."
+
+    changed = _count_problems(run, Cause.CHANGED)
+    if changed:
+        verb = "has" if changed == 1 else "have"
+        sentences = [f"{counted(changed, 'verdict')} recorded in {_RECORD_FOLDER} {verb} changed."]
+    elif run.failed:
+        return ""  # The run failed for another reason, which this sentence would distract from.
+    elif run.unrecorded and run.unrecorded == len(run.overalls):
+        return f"None of these verdicts has been recorded in {_RECORD_FOLDER} yet."
+    else:
+        sentences = [f"No verdict has changed since it was recorded in {_RECORD_FOLDER}."]
+
+    drifted = _count_problems(run, Cause.DRIFTED)
+    if drifted:
+        sentences.append(f"{counted(drifted, 'value')} moved by more than the claim's tolerance.")
+    if run.unrecorded:
+        verb = "has" if run.unrecorded == 1 else "have"
+        sentences.append(
+            f"Of this run's {counted(len(run.overalls), 'verdict')}, {run.unrecorded:,} {verb} not "
+            "been recorded yet."
+        )
+    return " ".join(sentences)
+
+
+def _commands_for_missing_evidence(run: Run) -> list[str]:
+    """Collect the distinct commands that the cells without evidence suggest."""
+    commands = []
+    for reason in reasons_missing(run.cells):
+        commands.extend(re.findall(r"`layerclaims [^`]*`", reason))
+    return list(dict.fromkeys(commands))
+
+
+def _next_step(run: Run) -> str:
+    if _count_problems(run, Cause.BROKEN):
+        return "Fix the faults above. `layerclaims status` checks the evidence and the locks."
+
+    passed_unrecorded = run.unrecorded and not run.failed and run.mode is not Mode.RECORD
+    if passed_unrecorded or _a_problem_mentions(run, "--claims-record"):
+        return "If these verdicts are right, record them as expected with `pytest --claims-record`."
+    if run.accepted:
+        return f"Commit the recorded verdicts, with `git add {_RECORD_FOLDER}`."
+
+    unmet = _unmet_verdicts(run)
+    if unmet == {Verdict.INCONCLUSIVE}:
+        return (
+            "The data cannot decide a claim that must hold. The note beside each of its values "
+            "says why, or how much more data would decide it."
+        )
+    commands = _commands_for_missing_evidence(run)
+    if commands and (not run.failed or unmet == {Verdict.NOT_EVALUATED}):
+        return f"Some evidence is missing. To get it, run {first_few(commands)}."
+    if not run.failed:
+        return "Nothing needs doing. `pytest -v` lists every claim."
+    if not unmet and _has_doubtful_requirement(run):
+        return "Fix the claim that failed its rehearsal, and run `layerclaims rehearse` again."
+    return "To see each model and layer that fails, run `pytest --claims-raw`."
