@@ -201,7 +201,7 @@ def _describe_requirement(claim: ClaimView, overall: Overall) -> str:
     if baseline:
         clauses.append(f"the baseline is {claim.study.label(baseline)}")
     for key, value in claim.spec.settings_for(overall.part).items():
-        if key not in ("name", "segment"):  # These only choose the data, which the part names.
+        if key not in ("name", "segment"):  # These only choose which data to judge.
             clauses.append(f"the {key} is {value}")
     return "; ".join(clauses) + "."
 
