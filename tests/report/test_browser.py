@@ -201,7 +201,7 @@ def test_a_failing_claim_opens_on_the_cells_that_fail(visit):
     section = page.locator("#scalar-variability--all-negative")
     assert "2 of 144 cells are not supported" in section.inner_text()
     assert "142 of 144 cells pass" in section.inner_text()
-    assert section.locator("table").first.locator(".verdict.n").count() == 2
+    assert section.locator("table").first.locator(".verdict.not-supported").count() == 2
 
 
 @pytest.mark.long
