@@ -24,9 +24,19 @@ class Use(Enum):
 
 
 class Conversion(NamedTuple):
+    """One entry of the log.
+
+    Attributes
+    ----------
+    use : What was done.
+    estimate : The Estimate that it was done to. This module lies below `stats` in the order of
+        imports, so it cannot name that type.
+    other : What the Estimate was compared with, or the text that it became.
+    """
+
     use: Use
     estimate: Any
-    other: Any = None  # what it was compared with, or the text that it became
+    other: Any = None
 
 
 _LOG: ContextVar[list[Conversion] | None] = ContextVar("conversions", default=None)
@@ -40,7 +50,7 @@ def record(conversions: Iterable[Conversion]) -> None:
 
 
 def is_recording() -> bool:
-    """Whether a log is being kept."""
+    """Say whether a log is being kept."""
     return _LOG.get() is not None
 
 

@@ -173,6 +173,16 @@ def test_a_row_keeps_its_name_through_slices_and_arithmetic(grid):
     assert grid[0].labels is None
 
 
+def test_each_axis_keeps_its_labels_unless_the_operands_disagree():
+    grid = Estimate(np.eye(3), axes={"block": [2, 4, 6], "position": [1, 3, 5]})
+    assert grid[0].axes == {"position": [1, 3, 5]}
+    assert grid[0].labels == ("1", "3", "5")
+    steps = grid[:, 1:] - grid[:, :-1]
+    assert steps.axes == {"block": [2, 4, 6], "axis 1": range(2)}
+    assert steps.to_frame().index.names == ["block", None]
+    assert Estimate(np.eye(3))[:, 1:][0].axes == {"axis 0": range(1, 3)}
+
+
 def test_as_a_frame(grid):
     frame = grid.labelled("abcd").to_frame()
     assert list(frame.columns) == ["value", "low", "high", "se"]
@@ -186,7 +196,7 @@ def test_it_prints_without_its_replicates(grid):
         "<Estimate 0.1235 [0.1, 0.2], p = 0.012>"
     )
     assert len(repr(grid[0]).splitlines()) == 5
-    page = Estimate([1, 2], labels=("<a>", "b"), note="<i>")._repr_html_()
+    page = Estimate([1, 2], note="<i>").labelled(["<a>", "b"])._repr_html_()
     assert "<th>&lt;a&gt;</th>" in page
     assert "<p>&lt;i&gt;</p>" in page
 

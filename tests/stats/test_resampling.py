@@ -17,6 +17,10 @@ def seeded():
     return np.random.default_rng(3)
 
 
+def test_an_infinite_statistic_still_has_a_rank():
+    assert resampling.permutation_test(np.array([np.inf, 1, -np.inf, 2])).pvalue == 0.5
+
+
 @given(normal((2, 2), (3, 20)), rngs)
 def test_mean_and_sd_against_the_resample(x, rng):
     x += 1e5

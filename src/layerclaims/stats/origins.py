@@ -1,4 +1,8 @@
-"""What an estimate's replicates resampled, which decides what it can be combined with."""
+"""What an estimate's replicates resampled.
+
+That decides which other estimates it can be combined with, and how much its interval must be
+widened for a small sample. A *unit* is what was sampled independently: a row, or a group of rows.
+"""
 
 import itertools
 import math
@@ -9,52 +13,71 @@ from scipy import special
 
 from layerclaims.errors import Defect, LayerclaimsError
 
+# The quantiles at the ends of a 95% interval, and the normal distribution's upper one, 1.96.
 TAILS = (0.025, 0.975)
 Z = float(special.ndtri(TAILS[1]))
-# With five units even their whole range holds the median only 15 times in 16 (Thompson 1936).
+# The fewest units that get an interval. Even the whole range of five holds their median only
+# 15 times in 16 (Thompson 1936).
 FEWEST = 6
 
 
 class Origin(NamedTuple):
-    """One sample, and how it was resampled."""
+    """One sample, and how it was resampled. Fixtures store these fields in this order.
 
-    path: tuple[str, ...]  # names the data; a longer path is a part of the shorter one
-    scheme: str  # equal for two estimates only if they met the same resamples
-    units: int  # how many were sampled
-    noun: str  # what they are, such as "pairs"
-    effective: float  # the number of units of one size that would say as much
-    widened: bool = True  # whether an interval allows for that number
-    lacking: str = ""  # why there are no replicates, if missing evidence is the reason
-    analytic: bool = False  # whether the interval is from a formula, and not from the replicates
-    special: str = ""  # how the interval was made, if in neither of the usual ways
-    is_mean: bool = False  # whether the statistic is a mean, whose interval allows for skew
+    Attributes
+    ----------
+    path : The name of the data, such as (study, set). A longer path names a part of a shorter one.
+    scheme : A key that is equal for two estimates only if they met the same resamples.
+    units : The number of units that were sampled.
+    noun : What the units are, such as "pairs".
+    effective : The number of units of equal size that would give as much information.
+    widened : Whether the interval is widened for a small number of units.
+    lacking : Why there are no replicates, if the reason is missing evidence.
+    analytic : Whether the interval comes from a formula, and not from the replicates.
+    special : A description of the interval's method, if it is none of the usual ones.
+    is_mean : Whether the statistic is a mean, whose interval allows for skew.
+    """
+
+    path: tuple[str, ...]
+    scheme: str
+    units: int
+    noun: str
+    effective: float
+    widened: bool = True
+    lacking: str = ""
+    analytic: bool = False
+    special: str = ""
+    is_mean: bool = False
 
     @property
     def method(self) -> str:
-        """How the interval was made, for a paper's methods."""
-        usual = "the expanded percentile bootstrap (Hesterberg 2015)"
+        """How the interval was made, as a phrase for the methods section of a paper."""
+        if self.special:
+            return self.special
         if self.is_mean and self.analytic:
-            usual = (
+            return (
                 "Student's t with the jackknife variance, lengthened by Hall's (1992) terms for "
                 "the least favourable skewness that the sample allows,"
             )
-        elif self.is_mean:
-            usual += (
-                ", extended to Student's t with Hall's (1992) terms for the least favourable "
-                "skewness that the sample allows,"
+        if self.is_mean:
+            return (
+                "the expanded percentile bootstrap (Hesterberg 2015), extended to Student's t with "
+                "Hall's (1992) terms for the least favourable skewness that the sample allows,"
             )
-        elif self.analytic:
-            usual = (
+        if self.analytic:
+            return (
                 "Student's t, with the jackknife variance of the influence function (MacKinnon and "
                 "White 1985), Satterthwaite's (1946) degrees of freedom and Hall's (1988) term for "
                 "skew, which lengthens one side,"
             )
-        elif not self.widened:
-            usual = "the percentile bootstrap (Efron 1979)"
-        return self.special or usual
+        if self.widened:
+            return "the expanded percentile bootstrap (Hesterberg 2015)"
+        return "the percentile bootstrap (Efron 1979)"
 
     def overlaps(self, other: "Origin") -> bool:
-        return all(a == b for a, b in zip(self.path, other.path, strict=False))
+        """Say whether two samples share data, which they do if one path starts with the other."""
+        depth = min(len(self.path), len(other.path))
+        return self.path[:depth] == other.path[:depth]
 
     def __str__(self) -> str:
         return f"{self.units:,} {self.noun} of {', '.join(self.path) or 'unnamed data'}"
@@ -64,48 +87,63 @@ Origins = frozenset[Origin]
 
 
 def joined(origins: Iterable[Origins]) -> Origins:
-    """The origins of a combination, which must be of the same resamples or of separate data."""
-    found = frozenset[Origin]().union(*origins)
-    for first, second in itertools.combinations(sorted(found), 2):
+    """Return the origins of a combination of estimates.
+
+    Any two must come from the same resamples, or from separate data. Otherwise their replicates
+    would look independent when they are not, so this raises an error.
+    """
+    union = frozenset[Origin]().union(*origins)
+    for first, second in itertools.combinations(sorted(union), 2):
         if first.overlaps(second) and first.scheme != second.scheme:
             raise LayerclaimsError(
                 f"An estimate from {first} cannot be combined with one from {second}: they share "
                 "data but not their resamples, so the interval would be wrong. Compute both with "
                 "the same kind of statistic on the same rows, or combine their `value`s alone."
             )
-    return found
+    return union
+
+
+def fewest_units(origins: Origins) -> float:
+    """Return the effective number of units of the smallest sample."""
+    return min(origin.effective for origin in origins)
 
 
 def too_few(origins: Iterable[Origin]) -> Defect | None:
-    fewest = min(origins, key=lambda each: each.effective, default=None)
-    if not fewest or fewest.effective >= FEWEST:
+    """Return a defect if any sample has too few units for an interval, or else None."""
+    smallest = min(origins, key=lambda origin: origin.effective, default=None)
+    if smallest is None or smallest.effective >= FEWEST:
         return None
-    counted = f"there are {fewest.units:,} {fewest.noun}"
-    if fewest.effective < fewest.units:
-        counted += f", so unequal that they count as {math.floor(10 * fewest.effective) / 10}"
-    linked = ". Groups that share a text count as one" if fewest.noun == "groups" else ""
-    return Defect(f"{counted}, and an interval needs {FEWEST}", f"Add {fewest.noun}{linked}")
+    reason = f"there are {smallest.units:,} {smallest.noun}"
+    if smallest.effective < smallest.units:
+        rounded_down = math.floor(10 * smallest.effective) / 10
+        reason += f", so unequal that they count as {rounded_down}"
+    remedy = f"Add {smallest.noun}"
+    if smallest.noun == "groups":
+        remedy += ". Groups that share a text count as one"
+    return Defect(f"{reason}, and an interval needs {FEWEST}", remedy)
 
 
 def reach(origins: Origins, level: float = TAILS[1]) -> float:
-    """How many bootstrap standard errors a 95% interval spans on each side.
+    """Return how many bootstrap standard errors an interval spans, up to the quantile `level`.
 
-    With few units that is more than 1.96, by Bessel's correction and Student's t.
+    For a 95% interval from many units that is 1.96. With few units it is more, by Bessel's
+    correction and Student's t (Hesterberg 2015).
     """
-    units = max(min((each.effective for each in origins if each.widened), default=math.inf), 2)
+    sizes = [origin.effective for origin in origins if origin.widened]
+    units = max(min(sizes, default=math.inf), 2)
     if math.isinf(units):
         return float(special.ndtri(level))
     return math.sqrt(units / (units - 1)) * float(special.stdtrit(units - 1, level))
 
 
-def widening(origins: Origins, tries: int) -> float:
-    """How much further an interval must reach as the best of several, by Bonferroni's rule."""
+def bonferroni_factor(origins: Origins, tries: int) -> float:
+    """Return how many times further an interval must reach to hold for the best of `tries`."""
     return reach(origins, 1 - TAILS[0] / tries) / reach(origins)
 
 
-def tails(origins: Origins) -> tuple[float, float]:
-    """The quantiles of the expanded percentile interval (Hesterberg 2015, section 5.3)."""
-    if not any(each.widened for each in origins):
+def percentile_levels(origins: Origins) -> tuple[float, float]:
+    """Return the quantiles of the expanded percentile interval (Hesterberg 2015, section 5.3)."""
+    if not any(origin.widened for origin in origins):
         return TAILS
     lower = float(special.ndtr(-reach(origins)))
     return lower, 1 - lower

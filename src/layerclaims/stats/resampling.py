@@ -1,4 +1,9 @@
-"""Resamples as rows of weights, so that many statistics become one matrix product."""
+"""Draw bootstrap resamples and permutations, and turn statistics of them into tests and intervals.
+
+A bootstrap resample is a row of *weights*, which says how often each observation was drawn. The
+weights [2, 0, 1] stand for the first observation twice and the third once. Many resamples make a
+matrix of the shape (resamples, n), so the mean in all of them is one matrix product.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,107 +15,132 @@ from scipy import special
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import TAILS, Z, reach
+from layerclaims.stats.tails import rank_test
 
-# Weights held at once, which bounds the memory of a bootstrap over many observations.
+# The number of weights held at once, which bounds the memory of a bootstrap of many observations.
 _BLOCK = 500_000
+_RELATIVE_TIE = 1e-12  # Two statistics this close differ only by rounding.
 
 
 def counts(n: int, *, resamples: int, rng: np.random.Generator) -> Array:
-    """How often each of `n` observations occurs in each resample: shape (resamples, n)."""
-    picks = rng.integers(n, size=(resamples, n)) + n * np.arange(resamples)[:, None]
+    """Draw bootstrap resamples of `n` observations, as weights of the shape (resamples, n)."""
+    picks = rng.integers(n, size=(resamples, n))
+    picks += n * np.arange(resamples)[:, None]  # so that one bincount serves every resample
     return floats(np.bincount(picks.ravel(), minlength=resamples * n).reshape(resamples, n))
 
 
 def blocks(n: int, *, resamples: int, rng: np.random.Generator, width: int = 0) -> Iterator[Array]:
-    """`counts`, a few rows at a time: few enough to be spread over `width` observations."""
-    size = max(n, width)
+    """Yield the weights of `counts`, a few resamples at a time.
+
+    If the `n` observations are groups, pass the number of their rows as `width`. A block then still
+    fits in memory when the caller gives each row its group's weight.
+    """
+    length = max(n, width)
     # Each block repeats the work on the data alone, such as sorting, so long data get larger ones.
-    step = max(1, _BLOCK // size, min(20, 4 * _BLOCK // size))
+    fewest_resamples = min(20, 4 * _BLOCK // length)
+    step = max(1, _BLOCK // length, fewest_resamples)
     for start in range(0, resamples, step):
         yield counts(n, resamples=min(step, resamples - start), rng=rng)
 
 
 def mean(data: Array, weights: Array) -> Array:
-    """The mean under each row of `weights`."""
+    """Compute the mean of `data` (..., n) in each resample, with the shape (..., resamples)."""
     return ratio(np.tensordot(floats(data), weights.T, axes=1), weights.sum(axis=-1))
 
 
 def sd(data: Array, weights: Array) -> Array:
-    """The standard deviation (ddof 0) under each row of `weights`."""
+    """Compute the standard deviation (ddof 0) in each resample, with the shapes of `mean`."""
     centred = floats(data) - np.mean(data, axis=-1, keepdims=True)
-    return floats(np.sqrt(np.maximum(mean(centred**2, weights) - mean(centred, weights) ** 2, 0)))
+    variance = mean(centred**2, weights) - mean(centred, weights) ** 2
+    return floats(np.sqrt(np.maximum(variance, 0)))
 
 
 def permutations(n: int, *, resamples: int, rng: np.random.Generator) -> Array:
-    """The identity, then `resamples` random orders of `n` observations."""
+    """Return orders of `n` observations, as (1 + resamples, n): the identity, then random ones."""
     orders = np.tile(np.arange(n), (1 + resamples, 1))
     rng.permuted(orders[1:], axis=1, out=orders[1:])
     return orders
 
 
 def permutation_test(values: Array) -> Estimate:
-    """The two-sided test of a statistic computed under each row of `permutations`.
+    """Test whether a statistic is further from zero than it is under random orders.
 
-    The observed order counts as one of the orders, so p is never zero (Phipson and Smyth 2010).
+    `values` has the shape (..., 1 + resamples), and holds the statistic under each order of
+    `permutations`. The test is `rank_test` of its absolute value, so it is two-sided.
     """
-    observed = values[..., 0]
-    as_extreme = np.abs(values) >= np.abs(observed)[..., None] * (1 - 1e-12)
-    defined = np.sum(~np.isnan(values), axis=-1)
-    pvalue = np.where(np.isnan(observed), np.nan, ratio(as_extreme.sum(axis=-1), defined))
-    return Estimate(observed, pvalue=pvalue, smallest_pvalue=ratio(1, defined))
+    sizes = np.abs(values)
+    test = rank_test(sizes, "greater", tolerance=_RELATIVE_TIE * sizes[..., 0])
+    return replace(test, value=values[..., 0])
 
 
 def most_unusual(values: Array) -> tuple[int, Estimate]:
-    """Which row is most extreme in its own null, and the p of some row being that extreme.
+    """Find which of several statistics is most extreme in its own null, and test that search.
 
-    Each row holds a statistic under `permutations`. The estimate is that row's distance from its
-    null in standard deviations, but the test is by ranks (the min-P of Westfall and Young 1993),
-    since a skewed null makes a far outlier on its short side look near.
+    `values` has the shape (statistics, 1 + resamples), with the observed values first. This returns
+    the position of that statistic, and an Estimate of its distance from its null in standard
+    deviations. The p-value is the chance that any of the statistics is so extreme.
+
+    The test goes by ranks (the min-P method of Westfall and Young 1993), because a skewed null
+    makes a far outlier on its short side look near.
     """
-    means, sds = values[:, 1:].mean(axis=1), values[:, 1:].std(axis=1, ddof=1)
-    z = ratio(values.T - means, np.where(sds > CONSTANT * np.abs(means), sds, 0)).T
+    null = values[:, 1:]
+    means = null.mean(axis=1)
+    sds = null.std(axis=1, ddof=1)
+    sds = np.where(sds > CONSTANT * np.abs(means), sds, 0)
+    z = ratio(values - means[:, None], sds[:, None])
     if np.isnan(z).any():
         return 0, Estimate(np.nan)
-    tails = scipy.stats.rankdata([values, -values], "max", axis=-1).min(axis=0)
-    rarity = tails + 1 / (2 + np.abs(z))  # the distance only breaks ties
-    least = rarity.min(axis=0)
-    index = int(np.argmin(rarity[:, 0]))
-    pvalue = np.mean(least <= least[0])
-    return index, Estimate(z[index, 0], pvalue=pvalue, smallest_pvalue=1 / len(least))
+    ranks_from_nearer_end = scipy.stats.rankdata([values, -values], "max", axis=-1).min(axis=0)
+    ranks = ranks_from_nearer_end + 1 / (2 + np.abs(z))  # The distance only breaks ties.
+    winner = int(np.argmin(ranks[:, 0]))
+    test = rank_test(ranks.min(axis=0), "less")
+    return winner, Estimate(
+        z[winner, 0], pvalue=test.pvalue[()], smallest_pvalue=float(test.smallest_pvalue)
+    )
 
 
 def proportion(hits: Array) -> Estimate:
-    """The share of true values, with the exact interval of Clopper and Pearson (1934)."""
-    k, n = np.sum(hits, axis=-1), hits.shape[-1]
-    low = np.where(k > 0, special.betaincinv(k, n - k + 1, TAILS[0]), 0.0)
-    high = np.where(k < n, special.betaincinv(k + 1, n - k, TAILS[1]), 1.0)
-    return Estimate(k / n, low, high)
+    """Estimate the share of True along the last axis, by Clopper and Pearson's (1934) interval."""
+    successes = np.sum(hits, axis=-1)
+    trials = hits.shape[-1]
+    failures = trials - successes
+    low = np.where(successes > 0, special.betaincinv(successes, failures + 1, TAILS[0]), 0.0)
+    high = np.where(failures > 0, special.betaincinv(successes + 1, failures, TAILS[1]), 1.0)
+    return Estimate(successes / trials, low, high)
 
 
 def coverage(estimate: Estimate, truth: float) -> Estimate:
-    """The share of simulated intervals that contain the truth."""
+    """Estimate the share of simulated intervals, along the last axis, that contain the truth."""
     return proportion((estimate.low <= truth) & (truth <= estimate.high))
 
 
 def with_test(estimate: Estimate, test: Estimate) -> Estimate:
-    """An estimate and its interval, with the p-value of another result."""
-    tested = replace(estimate, pvalue=test.pvalue, smallest_pvalue=test.smallest_pvalue)
-    return replace(tested, defect=estimate.defect or test.defect)
+    """Give an estimate the p-value of `test`, and its defect unless the estimate has one."""
+    return replace(
+        estimate,
+        pvalue=test.pvalue,
+        smallest_pvalue=test.smallest_pvalue,
+        defect=estimate.defect or test.defect,
+    )
 
 
 def simultaneous(estimates: Sequence[Estimate]) -> list[Estimate]:
-    """Paired estimates of one number each, with intervals that hold for them all at once.
+    """Widen the intervals of paired estimates, of one number each, to hold for all at once.
 
-    Each reaches as far as the bootstrap's largest |t| does, by Student's t. Skew counts so far
-    out, and Hall's (1988) term for it lengthens the side that it would lengthen.
+    The level is set by the largest standardised error in each resample, and each interval is
+    Student's at that level. Skew matters so far out, so Hall's (1988) term for it lengthens one
+    side. No interval becomes shorter.
     """
-    errors = np.nan_to_num([ratio(each.draws - each.value, each.se) for each in estimates])
+    errors = np.nan_to_num(  # (estimates, resamples)
+        [ratio(estimate.draws - estimate.value, estimate.se) for estimate in estimates]
+    )
     z = max(np.quantile(np.abs(errors).max(axis=0), 0.95), Z)
-    skews = np.mean((errors - errors.mean(axis=1, keepdims=True)) ** 3, axis=1) * (2 * z**2 + 1) / 6
-    found = []
-    for each, skew in zip(estimates, skews, strict=True):
-        t = reach(each.origins, float(special.ndtr(z)))
-        low = each.value - each.se * (t - min(skew, 0))
-        high = each.value + each.se * (t + max(skew, 0))
-        found.append(replace(each, low=min(low, each.low), high=max(high, each.high)))
-    return found
+    skews = np.mean((errors - errors.mean(axis=1, keepdims=True)) ** 3, axis=1)
+    hall_terms = skews * (2 * z**2 + 1) / 6
+    widened = []
+    for estimate, hall_term in zip(estimates, hall_terms, strict=True):
+        t = reach(estimate.origins, float(special.ndtr(z)))
+        low = estimate.value - estimate.se * (t - min(hall_term, 0))
+        high = estimate.value + estimate.se * (t + max(hall_term, 0))
+        widened.append(replace(estimate, low=min(low, estimate.low), high=max(high, estimate.high)))
+    return widened

@@ -31,6 +31,7 @@ def noise(*shape, seed=0):
 
 
 def make(arrays, axes=None, **options):
+    """Wrap an engine's arrays as the result of a patch, on rows that have no groups."""
     rows = len(arrays["by_row"])
     sample = Units([f"row {row}" for row in range(rows)]).sample((), 2000, 0)
     defaults = {
@@ -46,8 +47,8 @@ def make(arrays, axes=None, **options):
 
 def edit(changes, axes=None, arrays=None, **options):
     """Make the result of an edit whose unedited metric is zero."""
-    own = {"by_row": changes, "unedited": np.zeros(len(changes))}
-    return make(own | (arrays or {}), axes, **options)
+    required = {"by_row": changes, "unedited": np.zeros(len(changes))}
+    return make(required | (arrays or {}), axes, **options)
 
 
 def is_supported(estimate, **criterion):
@@ -287,6 +288,34 @@ def test_a_slope_is_offered_only_where_it_has_a_meaning(metric, alternative, sca
     options = {"metric": metric, "alternative": alternative}
     result = edit(changes, {"scale": scales}, {"scales": scales}, **options)
     assert {name for name in SLOPES if hasattr(result, name)} == offered
+
+
+# Searching the grid
+
+
+@pytest.mark.parametrize("metric", ["logprob", "accuracy"])
+def test_every_way_to_search_the_whole_grid_gives_one_interval(metric):
+    changes = noise(ROWS, 3, 4) + 2 * noise(ROWS, 1, 1, seed=1)
+    if metric == "accuracy":
+        changes = (changes > 0).astype(float)
+    result = sweep(changes, metric=metric)
+    effect, (best,) = result.effect, result.cells(1)
+    pairs = [
+        (effect.max(), result.largest),
+        (effect.min(), result.smallest),
+        (effect.allowing_for_search(), result.simultaneous),
+        (effect[best], result.simultaneous[str(best)]),
+        (result.restored[best], result.simultaneous_restored[str(best)]),
+    ]
+    for first, second in pairs:
+        np.testing.assert_array_equal([first.low, first.high], [second.low, second.high])
+
+
+def test_a_function_of_the_effects_does_not_inherit_their_simultaneous_intervals():
+    effect = sweep(noise(ROWS, 3, 4)).effect
+    shifted = (effect + 100).allowing_for_search()
+    assert (shifted.low > 90).all()
+    assert effect[1:].allowing_for_search().shape == (2, 4)
 
 
 # Half precision

@@ -24,7 +24,7 @@ from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft
 from layerclaims.stats import labels
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.choices import ChosenCell
-from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.estimate import Estimate, search
 from layerclaims.stats.labels import Axes
 from layerclaims.stats.tails import Alternative
 
@@ -146,7 +146,9 @@ class EffectResult:
         If the experiment drew random heads or directions, the p-value is the effect's signed rank
         among them. Otherwise it tests each cell's mean against zero, where `zero_is_null`.
         """
-        return self._reported(self._effects.estimate)
+        if self._data.defect:
+            return self._reported(self._effects.estimate)
+        return search.with_simultaneous(self._effects.estimate, self._effects.simultaneous)
 
     def __getitem__(self, key: object) -> Estimate:
         """Return ``effect[key]``. A string is a label, and an integer is a position."""
@@ -161,7 +163,7 @@ class EffectResult:
         """
         if self._data.defect:
             return self.effect
-        return self._effects.simultaneous
+        return self.effect.allowing_for_search()
 
     def mean_of(self, values: ArrayLike, used: ArrayLike | None = None) -> Estimate:
         """Estimate the mean of any array that has this result's rows along its first axis.
@@ -367,19 +369,19 @@ class EffectResult:
         return np.argsort(-np.sign(count) * means.ravel(), kind="stable")[: abs(count)]
 
     def _extreme(self, *, highest: bool) -> Estimate:
-        """Return the highest or the lowest effect, whose end towards the rest allows for luck."""
+        """Return the highest or the lowest effect, with the interval of `effect.max()` or `min()`.
+
+        Unlike those, it has the cell's name and p-value, and computes no replicates of the grid.
+        """
         effect = self.effect
         if not effect.ndim:
             return effect
         (best,) = self._best_cells(effect.value, 1 if highest else -1)
-        wide = self.simultaneous
-        if highest:
-            low, high = np.max(wide.low), np.max(effect.high)
-        else:
-            low, high = np.min(effect.low), np.min(wide.high)
+        lows, highs = search.ends_for_extreme(effect, effect.value.size, highest=highest)
+        pick = np.max if highest else np.min
         name = labels.cell_name(self.axes, best)
         if list(self.axes) == ["block", "head"]:
             name = f"head {name}"
         note = f"at {name}, of {effect.value.size:,} cells"
-        cell = wide[np.unravel_index(best, effect.shape)]
-        return replace(cell, low=low, high=high, draws=None, note=note)
+        cell = self.simultaneous[np.unravel_index(best, effect.shape)]
+        return replace(cell, low=pick(lows), high=pick(highs), draws=None, note=note)

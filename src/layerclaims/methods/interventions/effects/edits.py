@@ -14,7 +14,7 @@ from layerclaims.methods.interventions.effects.base import EffectResult
 from layerclaims.methods.interventions.effects.estimation import MeanEstimator
 from layerclaims.stats import intervals
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.estimate import Estimate, search
 
 
 class EditResult(EffectResult):
@@ -93,30 +93,33 @@ class PatchResult(EditResult):
         """
         if self._has_clear_gap():
             restored = self._effects.divided_by(self._gap)
-            return self._reported(replace(restored, note=self._describe_gap()))
+            restored = self._reported(replace(restored, note=self._describe_gap()))
+            over_grid = functools.partial(
+                _simultaneous_shares, restored, self._effects, self._gap, self._gap_by_row
+            )
+            return search.with_simultaneous(restored, over_grid)
         reason = (
             f"the source's {self.quantity} is not clearly other than the text's: "
             f"{self._describe_gap()}"
         )
         defect = self.gap.defect or Defect(reason, "Corrupt what decides the answer, or add rows")
         undefined = Estimate.undefined(defect, self.effect.shape)
-        return replace(undefined, labels=self.effect.labels, axes=self.effect.axes)
+        return replace(undefined, axes=self.effect.axes)
 
     @functools.cached_property
     def simultaneous_restored(self) -> Estimate:
         """`restored`, with intervals that hold for all cells at once."""
-        restored = self.restored
-        if restored.defect or not restored.ndim:
-            return restored
-        ends = self._effects.simultaneous_ends_of_ratio(self._gap, self.source - self.unedited)
-        low, high = intervals.hull(ends, floats([restored.low, restored.high]))
-        return replace(restored, low=low, high=high, draws=None)
+        return self.restored.allowing_for_search()
+
+    @property
+    def _gap_by_row(self) -> Array:
+        return floats(self.source - self.unedited)
 
     @functools.cached_property
     def _gap(self) -> Estimate:
         """`gap`, with the interval that a defect of the result would take away."""
         scale = scales.of_change(self._data).of_one_cell()
-        return MeanEstimator(self._data.sample, self.source - self.unedited, scale).estimate
+        return MeanEstimator(self._data.sample, self._gap_by_row, scale).estimate
 
     def _has_clear_gap(self) -> bool:
         gap = self._gap
@@ -130,6 +133,17 @@ class PatchResult(EditResult):
             f"{number(self.unedited.mean())} on the text to {number(self.source.mean())} on the "
             "source"
         )
+
+
+def _simultaneous_shares(
+    restored: Estimate, effects: MeanEstimator, gap: Estimate, gap_by_row: Array
+) -> Estimate:
+    """Widen the intervals of `restored` to hold for all cells at once, by Fieller's method."""
+    if restored.defect or not restored.ndim:
+        return restored
+    ends = effects.simultaneous_ends_of_ratio(gap, gap_by_row)
+    low, high = intervals.hull(ends, floats([restored.low, restored.high]))
+    return replace(restored, low=low, high=high, draws=None)
 
 
 class InterventionResult(EditResult):

@@ -14,7 +14,7 @@ from layerclaims.errors import Defect
 from layerclaims.methods.interventions.effects.scales import Scale
 from layerclaims.stats import intervals, resampling
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.estimate import Estimate, search
 from layerclaims.stats.labels import Axes
 from layerclaims.stats.means import ContinuousMeans, CountedMeans, Means, simultaneous_ratios
 from layerclaims.stats.origins import too_few
@@ -84,26 +84,25 @@ class MeanEstimator:
             return _tested_against_zero(estimate, self._means.tails(), hypothesis.alternative)
         return estimate
 
-    @functools.cached_property
     def simultaneous(self) -> Estimate:
-        """Each cell's mean, with intervals and p-values that hold for all the cells at once."""
-        own = self.estimate
-        cells = np.size(own.value)
-        if own.defect or not own.ndim or not cells:
-            return own
+        """Return each cell's mean, with intervals and p-values that hold for all cells at once."""
+        return self._simultaneous
+
+    @functools.cached_property
+    def _simultaneous(self) -> Estimate:
+        separate = self.estimate
+        cells = np.size(separate.value)
+        if separate.defect or not separate.ndim or not cells:
+            return separate
         ends, tails = self._means.simultaneous()
         wide = self._with_interval(ends)
-        if self._hypothesis is None or own.pvalue is None:
+        if self._hypothesis is None or separate.pvalue is None:
             return wide
         if self._hypothesis.draws is None:
             return _tested_against_zero(wide, tails, self._hypothesis.alternative)
         # Each cell has its own rank, so the correction is Bonferroni's.
-        return replace(
-            wide,
-            pvalue=np.minimum(own.pvalue * cells, 1),
-            smallest_pvalue=np.minimum(own.smallest_pvalue * cells, 1),
-            note=own.note,
-        )
+        ranked = replace(resampling.with_test(wide, separate), note=separate.note)
+        return search.bonferroni_pvalues(ranked, cells)
 
     def divided_by(self, divisor: Estimate) -> Estimate:
         """Return ``estimate / divisor`` for a divisor of one number, a block of cells at a time."""
@@ -122,13 +121,7 @@ class MeanEstimator:
         compute = functools.partial(_replicates_of_ratio, self._means, divisor.draws)
         replicates = replicates_on_demand(compute, cells.reshape(self._shape), resamples)
         # The last block supplies what all the blocks share, such as their origins.
-        return replace(
-            cast(Estimate, ratios),
-            **fields,
-            draws=replicates,
-            labels=estimate.labels,
-            axes=estimate.axes,
-        )
+        return replace(cast(Estimate, ratios), **fields, draws=replicates, axes=estimate.axes)
 
     def simultaneous_ends_of_ratio(self, divisor: Estimate, divisor_by_row: Array) -> Array:
         """Return ends for `divided_by` that hold for all the cells, of the shape (2, *cells)."""
@@ -136,7 +129,7 @@ class MeanEstimator:
             ends = simultaneous_ratios(self._sample, self._means.values, divisor_by_row)
             return ends.reshape(2, *self._shape)
         corners = []
-        for end in (self.simultaneous.low, self.simultaneous.high):
+        for end in (self._simultaneous.low, self._simultaneous.high):
             corners += [end / divisor.low, end / divisor.high]
         return floats([np.min(corners, axis=0), np.max(corners, axis=0)])
 
@@ -152,12 +145,9 @@ class MeanEstimator:
         if scale.rounding is not None:
             numbers["rounding"] = np.broadcast_to(scale.rounding, means.value.shape)
         fields: dict[str, Any] = {name: numbers[name].reshape(self._shape)[()] for name in numbers}
-        if self._axes:
-            first_axis = next(iter(self._axes.values()))
-            fields |= {"axes": self._axes, "labels": tuple(map(str, first_axis))}
         if isinstance(means, CountedMeans):
             fields["limits"] = scale.limits
-        return Estimate(**fields, origins=means.origins, defect=defect)
+        return Estimate(**fields, axes=self._axes or None, origins=means.origins, defect=defect)
 
 
 def share_of_rows(

@@ -1,0 +1,177 @@
+"""Give an interval to a function of Estimates, by applying that function to every replicate.
+
+Replicate i of every Estimate of one sample comes from the same resample. So the replicates of a
+difference are the differences of the replicates, and their percentiles are a paired interval.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layerclaims.errors import LayerclaimsError
+from layerclaims.stats import intervals, skew
+from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.estimate.fields import (
+    NO_REPLICATES,
+    EstimateFields,
+    EstimateT,
+    all_origins,
+    by_entry,
+    has_inference,
+    main_defect,
+)
+from layerclaims.stats.intervals import Limits
+from layerclaims.stats.origins import Origins, fewest_units, joined, too_few
+from layerclaims.stats.scenarios import SCENARIO_COUNT, Scenarios
+
+# It takes one array for each input. Those arrays and its result all have an extra last axis, whose
+# entries it must treat separately. That axis holds replicates, scenarios or perturbed values.
+BatchedFunction = Callable[..., ArrayLike]
+
+# A function is taken to be linear over this share of the way from a value to a replicate.
+_LINEAR_STEP = 1e-3
+
+
+def allows_for_skew(origins: Origins, limits: Limits) -> bool:
+    """Say whether an interval is a mean's. A score with limits allows for unseen rows instead."""
+    return limits is None and any(origin.is_mean for origin in origins)
+
+
+def from_replicates(
+    estimate_class: type[EstimateT],
+    value: ArrayLike,
+    draws: Array,
+    origins: Origins,
+    limits: Limits,
+    linear_draws: Array | None,
+) -> EstimateT:
+    """Give a value its bootstrap interval. `Estimate.from_percentiles` describes the arguments."""
+    value = floats(value)
+    ends = intervals.percentiles(draws, origins, limits)
+    defect = too_few(origins)
+    if defect:
+        ends = np.full_like(ends, np.nan)
+    elif allows_for_skew(origins, limits):
+        # Replicates that were built from influences already have Bessel's correction.
+        lacks_bessel = not all(origin.analytic for origin in origins)
+        draws_of_mean = draws if linear_draws is None else linear_draws
+        skewed_ends = skew.ends_from_replicates(
+            value, draws_of_mean, fewest_units(origins), bessel=lacks_bessel
+        )
+        ends = intervals.extended_to(ends, skewed_ends)
+    low, high = ends
+    if limits:
+        # A score that is the best which its ties allow has every replicate on one side of it.
+        low = np.minimum(low, value)
+        high = np.maximum(high, value)
+    se = intervals.standard_error(draws)
+    return estimate_class(
+        value, low, high, se, draws=draws, origins=origins, defect=defect, limits=limits
+    )
+
+
+def derive(
+    value: ArrayLike, inputs: Sequence[EstimateT], function: BatchedFunction, limits: Limits = None
+) -> EstimateT:
+    """Estimate `function` of `inputs`, given its `value` on their values.
+
+    `limits` are those of the result, if it is a score. The result has no interval unless every
+    input has replicates.
+    """
+    scenarios = derive_scenarios(inputs, function)
+    rounding = _derive_rounding(inputs, function)
+    if any(estimate.draws is None for estimate in inputs):
+        bare = _without_interval(value, inputs)
+        return replace(bare, scenarios=scenarios, rounding=rounding)
+
+    origins = joined(estimate.origins for estimate in inputs)
+    if len({estimate.draws.shape[-1] for estimate in inputs}) > 1:
+        raise LayerclaimsError(
+            "Estimates with different numbers of resamples cannot be combined. "
+            "Give them the same number, or combine their `value`s alone."
+        )
+    draws = np.asarray(function(*(np.asarray(estimate.draws) for estimate in inputs)))
+    linear_draws = None
+    if allows_for_skew(origins, limits):
+        linear_draws = _linearised_draws(inputs, function)
+    derived = from_replicates(type(inputs[0]), value, draws, origins, limits, linear_draws)
+
+    low, high = derived.low, derived.high
+    if rounding is not None:
+        low, high = intervals.beyond_rounding(floats([low, high]), derived.value, rounding)
+    defect = main_defect(inputs) or derived.defect
+    return replace(
+        derived, low=low, high=high, defect=defect, scenarios=scenarios, rounding=rounding
+    )
+
+
+def _without_interval(value: ArrayLike, inputs: Sequence[EstimateT]) -> EstimateT:
+    """Wrap a value whose inputs lack replicates. If any had an interval, say that it was lost."""
+    defect = main_defect(inputs)
+    note = ""
+    if defect is NO_REPLICATES or any(has_inference(estimate) for estimate in inputs):
+        note = NO_REPLICATES.args[0]
+        defect = defect or NO_REPLICATES
+    return type(inputs[0])(value, note=note, origins=all_origins(inputs), defect=defect)
+
+
+def derive_scenarios(inputs: Sequence[EstimateFields], function: BatchedFunction) -> Scenarios:
+    """Apply a function to each score's scenarios in turn, with all other scores as they are."""
+    scores = dict.fromkeys(score for estimate in inputs for score in estimate.scenarios)
+    scenarios = {}
+    for score in scores:
+        arguments = []
+        for estimate in inputs:
+            value = floats(estimate.value)[..., None]
+            unchanged = np.broadcast_to(value, (*estimate.shape, SCENARIO_COUNT))
+            arguments.append(estimate.scenarios.get(score, unchanged))
+        with np.errstate(all="ignore"):
+            scenarios[score] = np.asarray(function(*arguments))
+    return scenarios
+
+
+def _derive_rounding(inputs: Sequence[EstimateFields], function: BatchedFunction) -> Array | None:
+    """Add up how far each input's rounding error can move the result."""
+    if all(estimate.rounding is None for estimate in inputs):
+        return None
+    values = [floats(estimate.value)[..., None] for estimate in inputs]
+    with np.errstate(all="ignore"):
+        unperturbed = np.asarray(function(*values))
+        total = np.zeros_like(unperturbed)
+        for position, estimate in enumerate(inputs):
+            if estimate.rounding is None:
+                continue
+            errors = by_entry(estimate, "rounding")[..., None] * _separating_subsets(estimate.shape)
+            subset_count = errors.shape[-1]
+            arguments = [
+                np.broadcast_to(value, (*value.shape[:-1], subset_count)) for value in values
+            ]
+            arguments[position] = values[position] + errors
+            shifts = np.abs(np.asarray(function(*arguments)) - unperturbed)
+            total = total + np.nan_to_num(shifts, posinf=0).max(axis=-1, keepdims=True)
+    return floats(total[..., 0])
+
+
+def _separating_subsets(shape: tuple[int, ...]) -> Array:
+    """Return 0/1 masks of the entries to perturb together, of the shape (*shape, subsets).
+
+    The first subset holds all the entries. But an error that moves all entries alike cancels in a
+    difference between two of them. So each further subset holds the entries whose serial number has
+    a 1 in one binary digit. Four entries get 1111, 0101 and 0011, which separate any two.
+    """
+    serial_numbers = np.arange(np.prod(shape, dtype=int)).reshape(*shape, 1)
+    digits = np.arange(int(serial_numbers.max(initial=0)).bit_length())
+    has_digit = (serial_numbers >> digits) & 1
+    return np.concatenate([np.ones_like(serial_numbers), has_digit], axis=-1)
+
+
+def _linearised_draws(inputs: Sequence[EstimateFields], function: BatchedFunction) -> Array:
+    """Return the replicates of a function's linear approximation, up to a constant."""
+    nearby_draws = []
+    for estimate in inputs:
+        value = floats(estimate.value)[..., None]
+        nearby_draws.append(value + _LINEAR_STEP * (estimate.draws - value))
+    with np.errstate(all="ignore"):
+        return floats(np.asarray(function(*nearby_draws)) / _LINEAR_STEP)
