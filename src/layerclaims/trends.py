@@ -1,15 +1,15 @@
-"""How a statistic changes over a cohort, with a number that each model has: its step, or its size.
+"""How a statistic changes over a cohort of models, with a number such as their step or size.
 
-`cohort` is the models, and `number` a key of their `numbers`.
-A `statistic` takes a model, and gives an Estimate of one number or of one for each layer. Models of
-different depths are compared at the same share of their depth, by the shallowest one's layers.
+The number is a key of each model's `numbers` in the registration. A `statistic` takes a model, and
+gives an Estimate of one number or of one for each layer. Models of different depths are compared at
+the same share of their depth, at as many layers as the shallowest has.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from layerclaims._words import number as in_words
+from layerclaims._words import number as format_number
 from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError
 from layerclaims.plotting import figures
@@ -18,19 +18,35 @@ from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 
 __all__ = ["curve", "figure", "slope"]
+
 Statistic = Callable[[Model], Estimate]
-_CURVES = 6  # layers in a figure
+_MOST_PLOTTED_LAYERS = 6
 
 
-def _ordered(cohort: Sequence[Model], number: str, log: bool = False) -> tuple[list[Model], Array]:
+def _sorted_by_number(
+    cohort: Sequence[Model], number: str, *, must_be_positive: bool = False
+) -> tuple[list[Model], Array]:
+    """Return the models in the rising order of one of their `numbers`, and those numbers."""
     for model in cohort:
-        if (own := model.spec.numbers.get(number)) is None or (log and own <= 0):
+        value = model.spec.numbers.get(number)
+        key = f'models."{model.id}".numbers.{number}'
+        if value is None:
             raise LayerclaimsError(
-                f'{model.study.path}: give models."{model.id}" its numbers.{number}'
-                + (", above zero; or pass log=False." if log else ".")
+                f"{model.study.path}: a trend over {number} needs that number for every model. "
+                f"Set {key}."
+            )
+        if must_be_positive and value <= 0:
+            raise LayerclaimsError(
+                f"{model.study.path}: {key} is {value:g}, which has no logarithm. "
+                "Make it positive, or pass log=False."
             )
     models = sorted(cohort, key=lambda model: model.spec.numbers[number])
     return models, floats([model.spec.numbers[number] for model in models])
+
+
+def _evenly_spaced(last: int, count: int) -> Array:
+    """Pick `count` positions from 0 to `last`, as evenly as whole numbers allow."""
+    return np.linspace(0, last, count).round().astype(int)
 
 
 def curve(cohort: Sequence[Model], number: str, statistic: Statistic) -> Estimate:
@@ -58,19 +74,21 @@ def curve(cohort: Sequence[Model], number: str, statistic: Statistic) -> Estimat
     >>> curve.shape  # the shallower model has 6 blocks
     (2, 7)
     """
-    (models, numbers), found = _ordered(cohort, number), []
-    depth = min(model.blocks for model in models)
+    models, numbers = _sorted_by_number(cohort, number)
+    fewest_layers = min(model.blocks for model in models) + 1
+    estimates = []
     for model in models:
-        own = statistic(model)
-        if own.shape not in ((), (model.blocks + 1,)):
+        estimate = statistic(model)
+        if estimate.shape not in ((), (model.blocks + 1,)):
             raise LayerclaimsError(
-                f"A trend's statistic has the shape {own.shape} for {model.label}. "
+                f"A trend's statistic has the shape {estimate.shape} for {model.label}. "
                 "Give one number, or one for every layer."
             )
-        found.append(
-            own[np.linspace(0, model.blocks, depth + 1).round().astype(int)] if own.shape else own
-        )
-    return Estimate.stack(found).labelled([f"{number} {in_words(each)}" for each in numbers])
+        if estimate.ndim:
+            estimate = estimate[_evenly_spaced(model.blocks, fewest_layers)]
+        estimates.append(estimate)
+    labels = [f"{number} {format_number(value)}" for value in numbers]
+    return Estimate.stack(estimates).labelled(labels)
 
 
 def slope(
@@ -101,14 +119,16 @@ def slope(
     >>> slope.shape
     (7,)
     """
-    numbers = _ordered(cohort, number, log)[1]
+    _, numbers = _sorted_by_number(cohort, number, must_be_positive=log)
     if not np.ptp(numbers):
         raise LayerclaimsError(
-            f"{cohort[0].study.path}: a slope needs models that differ in {number}."
+            f"{cohort[0].study.path}: a slope needs models that differ in {number}, but all have "
+            f"{numbers[0]:g}. Add a model with another value to the cohort."
         )
     x = np.log10(numbers) if log else numbers
     weights = (x - x.mean()) / np.sum((x - x.mean()) ** 2)
-    return curve(cohort, number, statistic).derive(lambda y: np.tensordot(weights, y, 1))
+    by_model = curve(cohort, number, statistic)
+    return by_model.derive(lambda values: np.tensordot(weights, values, axes=1))
 
 
 def figure(cohort: Sequence[Model], number: str, statistic: Statistic, quantity: str) -> Chart:
@@ -137,11 +157,13 @@ def figure(cohort: Sequence[Model], number: str, statistic: Statistic, quantity:
     >>> lc.trends.figure(models, "parameters", lc.texts.anisotropy, "Anisotropy").caption
     'Anisotropy, by parameters. A band is a 95% interval.'
     """
-    numbers, found = _ordered(cohort, number)[1], curve(cohort, number, statistic)
-    series = {"": (numbers, found)}
-    if found.ndim > 1:
-        read = np.flatnonzero(~np.isnan(found.value).all(axis=0))
-        shown = np.linspace(0, len(read) - 1, min(_CURVES, len(read))).round().astype(int)
-        series = {f"layer {layer}": (numbers, found[:, layer]) for layer in read[shown]}
-    drawn = figures.curves([figures.Panel(series, number, quantity, log=numbers[0] > 0)])
-    return Chart(drawn, f"{quantity}, by {number}. A band is a 95% interval.")
+    _, numbers = _sorted_by_number(cohort, number)
+    by_model = curve(cohort, number, statistic)
+    series = {"": (numbers, by_model)}
+    if by_model.ndim > 1:
+        measured = np.flatnonzero(~np.isnan(by_model.value).all(axis=0))
+        count = min(_MOST_PLOTTED_LAYERS, len(measured))
+        layers = measured[_evenly_spaced(len(measured) - 1, count)]
+        series = {f"layer {layer}": (numbers, by_model[:, layer]) for layer in layers}
+    panel = figures.Panel(series, number, quantity, log=numbers[0] > 0)
+    return Chart(figures.curves([panel]), f"{quantity}, by {number}. A band is a 95% interval.")

@@ -1,5 +1,31 @@
-"""Estimators: arrays in, small named results out.
+"""Statistics on plain arrays, with NumPy and SciPy. Nothing here knows of models or studies.
 
 Observations lie along the last axis unless a docstring says otherwise, and the other axes
-broadcast. Work is in float64. A statistic that is undefined is NaN, and has no verdict.
+broadcast. Work is in float64. A statistic that is undefined is NaN, and has no verdict. A *unit* is
+what was sampled independently: a row, or a group of rows. docs/methods.md lists the sources.
+
+The result:
+
+- `estimate` has `Estimate`, a value with its interval, which every estimator returns.
+- `labels`, `origins`, `scenarios` and `replicates` are parts of an Estimate: its axes, what it
+  resampled, its value at chance, and the replicates of a large grid.
+- `choices` remembers the rows that chose a cell, and `watched_frames` logs reads of a DataFrame.
+
+Intervals and tests:
+
+- `units` finds which rows were sampled together, and `sample` bootstraps them.
+- `resampling` draws resamples and permutations, `splitting` draws folds and shuffles of labels,
+  and `directions` draws random directions.
+- `intervals`, `skew` and `tails` hold the formulas for intervals and for p-values. `means` applies
+  them to a grid of means.
+- `controls` is the public interface for a user's own statistic.
+
+The statistics themselves:
+
+- `correlation`, `moments` and `scaling` have correlations and power-law exponents.
+- `geometry`, `dispersion` and `pairwise` describe a cloud of vectors.
+- `features`, `probing` and `metrics` fit linear probes and score them.
+- `quantising`, `searching` and `ranking` store embeddings, search them and score the rankings.
+
+`noise` and `power` serve rehearsals on simulated evidence, and `arrays` serves everything.
 """

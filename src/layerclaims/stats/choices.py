@@ -7,7 +7,6 @@ effect is zero (Kriegeskorte et al. 2009, Circular analysis in systems neuroscie
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from layerclaims._words import counted, key_for_repeats
 from layerclaims.errors import Defect
@@ -27,7 +26,7 @@ class RowSet:
 
     texts: Sequence[str]
     sources: Sequence[str] = ()
-    groups: Sequence[Any] | None = None
+    groups: Sequence[object] | None = None
 
     def shared_with(self, other: "RowSet") -> str:
         """Say what two tables share, as in "12 texts", or return "" if they share nothing."""
@@ -68,8 +67,11 @@ class Choice:
 
 def first_defect(choices: Iterable[Choice], tested: RowSet) -> Defect | None:
     """Return the defect of the first choice that was made on the tested rows, if any was."""
-    defects = (choice.defect_on(tested) for choice in choices)
-    return next(filter(None, defects), None)
+    for choice in choices:
+        defect = choice.defect_on(tested)
+        if defect:
+            return defect
+    return None
 
 
 class ChosenCell(str):
@@ -85,10 +87,12 @@ class ChosenCell(str):
     rows: RowSet | None = None
 
 
-def chosen_cells(value: Any) -> list[ChosenCell]:
+def chosen_cells(value: object) -> list[ChosenCell]:
     """Find the chosen cells in an index or an argument, which may be a list of them."""
     if isinstance(value, ChosenCell):
         return [value]
+    cells = []
     if isinstance(value, list | tuple | set | frozenset):
-        return [cell for entry in value for cell in chosen_cells(entry)]
-    return []
+        for entry in value:
+            cells += chosen_cells(entry)
+    return cells

@@ -18,11 +18,18 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 __all__ = ["bootstrap", "permutation_test", "random_dimensions", "specification_curve"]
-_BLOCK = 2_000_000  # entries of the orders that are held at once
+
+_BLOCK = 2_000_000  # the most entries of shuffled data that are held at once
 
 
-def _content(array: Array) -> bytes:
-    return (array.astype(str) if array.dtype == object else array).tobytes()
+def _name_by_content(arrays: Sequence[Array]) -> str:
+    """Name some data by their digest, so that only the very same data count as paired."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        # The bytes of an array of objects are only their addresses.
+        values = array.astype(str) if array.dtype == object else array
+        digest.update(values.tobytes())
+    return digest.hexdigest()[:12]
 
 
 def bootstrap(
@@ -49,8 +56,8 @@ def bootstrap(
 
     Returns
     -------
-    An Estimate of the statistic's shape, with a percentile interval that is widened for few rows or
-    groups.
+    An Estimate of the statistic's shape, with the expanded percentile interval (Hesterberg 2015),
+    which is wider for few rows or groups.
 
     Examples
     --------
@@ -60,11 +67,17 @@ def bootstrap(
     >>> float(median.value), bool(35 < median.low < 50 < median.high < 65)
     (50.0, True)
     """
-    arrays = [np.asarray(each) for each in columns]
-    units = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
-    rows, seed = len(arrays[0] if units is None else units), int(rng.integers(2**32))
-    name = pairing or hashlib.sha256(b"".join(_content(each) for each in arrays)).hexdigest()[:12]
-    return Sample((name,), name, rows, resamples, seed, groups=units).of_columns(statistic, *arrays)
+    arrays = [np.asarray(column) for column in columns]
+    if groups is None:
+        units = None
+        rows = len(arrays[0])
+    else:
+        units = np.unique(np.asarray(groups), return_inverse=True)[1]
+        rows = len(units)
+    seed = int(rng.integers(2**32))
+    name = pairing or _name_by_content(arrays)
+    sample = Sample((name,), name, rows, resamples, seed, groups=units)
+    return sample.of_columns(statistic, *arrays)
 
 
 def permutation_test(
@@ -90,8 +103,8 @@ def permutation_test(
     Returns
     -------
     An Estimate of the statistic of the data as given, with a two-sided p-value. The given order
-    counts as one of the orders, so p is at least 1 / (resamples + 1). Orders that give NaN are left
-    out.
+    counts as one of the orders, so p is at least 1 / (resamples + 1) (Phipson and Smyth 2010).
+    Orders that give NaN are left out.
 
     Examples
     --------
@@ -105,15 +118,18 @@ def permutation_test(
     <Estimate 0.9653, p = 0.01>
     """
     rows = np.asarray(data)
-    step, found = max(1, _BLOCK // rows.size), []
+    step = max(1, _BLOCK // rows.size)
+    blocks = []
     for start in range(0, resamples, step):
         orders = resampling.permutations(len(rows), resamples=min(step, resamples - start), rng=rng)
-        shuffled = rows[orders[1:] if start else orders]
+        if start > 0:
+            orders = orders[1:]  # Only the first block keeps the order that was given.
         if vectorized:
-            found.append(floats(statistic(shuffled)))
+            blocks.append(floats(statistic(rows[orders])))
         else:
-            found.append(np.stack([floats(statistic(each)) for each in shuffled], axis=-1))
-    return resampling.permutation_test(np.concatenate(found, axis=-1))
+            values = [floats(statistic(shuffled)) for shuffled in rows[orders]]
+            blocks.append(np.stack(values, axis=-1))
+    return resampling.permutation_test(np.concatenate(blocks, axis=-1))
 
 
 def specification_curve(
@@ -149,8 +165,12 @@ def specification_curve(
     import pandas as pd
 
     if "value" in choices:
-        raise LayerclaimsError('"value" names the result. Give that choice another name.')
-    rows, refusals = [], []
+        raise LayerclaimsError(
+            'A choice cannot be named "value", since that is the column of the results. '
+            "Give that choice another name."
+        )
+    rows = []
+    refusals = []
     for options in itertools.product(*choices.values()):
         chosen = dict(zip(choices, options, strict=True))
         try:
@@ -165,15 +185,22 @@ def specification_curve(
 
 
 class RandomDimensions(NamedTuple):
-    """A statistic of each group of dimensions, and of random groups of the same sizes."""
+    """A statistic of each group of dimensions, and of random groups of the same sizes.
 
-    observed: Array  # (groups,)
-    null: Array  # (groups, partitions)
+    Attributes
+    ----------
+    observed : The statistic of each group, of the shape (groups,).
+    null : The statistic of the random groups, of the shape (groups, partitions).
+    """
+
+    observed: Array
+    null: Array
 
     def most_unusual(self) -> tuple[int, Estimate]:
-        """Which group is most extreme, and its distance from its null in standard deviations.
+        """Return the most extreme group's index, and its distance from its null in SDs.
 
-        The p-value is that of some group being so extreme, so it allows for the search.
+        The p-value is the chance that any group is so extreme, so it allows for the search (the
+        min-P method of Westfall and Young 1993).
         """
         return resampling.most_unusual(np.column_stack([self.observed, self.null]))
 
@@ -219,18 +246,19 @@ def random_dimensions(
     >>> group, bool(distance.pvalue < 0.05)
     (0, True)
     """
-    whole = floats(vectors)
-    masks = np.zeros((len(groups), whole.shape[-1]))
+    vectors = floats(vectors)
+    width = vectors.shape[-1]
+    masks = np.zeros((len(groups), width))
     for mask, group in zip(masks, groups, strict=True):
         mask[list(group)] = 1
-    orders = resampling.permutations(whole.shape[-1], resamples=partitions, rng=rng)
-
-    def of_sets(sets: Array) -> ArrayLike:
+    orders = resampling.permutations(width, resamples=partitions, rng=rng)
+    block_count = min(len(orders), 1 + len(orders) * masks.size // _BLOCK)
+    blocks = []
+    for block in np.array_split(orders, block_count):
+        shuffled_masks = geometry.shuffled(masks, block)
         if vectorized:
-            return statistic(whole, sets)
-        return floats([statistic(whole[..., each > 0]) for each in sets])
-
-    blocks = np.array_split(orders, min(len(orders), 1 + len(orders) * masks.size // _BLOCK))
-    flat = np.concatenate([floats(of_sets(geometry.shuffled(masks, each))) for each in blocks])
-    values = flat.reshape(len(orders), len(groups)).T
-    return RandomDimensions(values[:, 0], values[:, 1:])
+            blocks.append(floats(statistic(vectors, shuffled_masks)))
+        else:
+            blocks.append(floats([statistic(vectors[..., mask > 0]) for mask in shuffled_masks]))
+    values = np.concatenate(blocks).reshape(len(orders), len(groups)).T
+    return RandomDimensions(observed=values[:, 0], null=values[:, 1:])

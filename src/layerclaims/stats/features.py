@@ -1,4 +1,14 @@
-"""One layer's vectors as features: centred and scaled in float64, a block of rows at a time."""
+"""One layer's vectors as the features of a probe, arranged so that many fits share their work.
+
+Cross-validation fits a probe on many overlapping training sets. So the rows are divided into
+*cells*, such as one inner fold of one outer fold, and every training set is a list of cells. With
+the cells 0 to 4, the first training set is [1, 2, 3, 4]. Its means, variances and Gram matrix are
+sums of its cells' own, and each cell's are computed only once.
+
+Throughout, x is the matrix of all the rows, centred on their overall mean. z is a training set's
+rows, standardised by that set's own mean and spread: z = (x - mean) * scale. It is seldom formed,
+since a product with z follows from the product with x.
+"""
 
 import functools
 import itertools
@@ -7,36 +17,71 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.arrays import Array, floats, ratio, ratio_or_zero
 
-BLOCK = 4096  # rows that are converted at once
-_MOST_ROUNDINGS = 16  # ways in which the kernels of one model are taken to round one vector
-_HELD = 2**25  # numbers, up to which a copy is in float64, and Gram matrices are kept
+BLOCK = 4096  # the number of rows that are converted to float64 at once
+# Up to this many numbers, x is held in float64, and so are the cells' Gram matrices.
+_MOST_HELD = 2**25
+# The kernels of one model are taken to round one vector in at most this many ways.
+_MOST_ROUNDINGS = 16
 
 
 def blocks(start: int, stop: int) -> Iterator[slice]:
-    return (slice(first, min(first + BLOCK, stop)) for first in range(start, stop, BLOCK))
+    """Split a range of rows into slices of at most `BLOCK` rows."""
+    for first in range(start, stop, BLOCK):
+        yield slice(first, min(first + BLOCK, stop))
 
 
-def _inverse_factor(lower: Array) -> Array:
-    """The inverse of a lower triangular matrix, by halves."""
-    if (half := len(lower) // 2) < 32:
-        return np.linalg.inv(lower)
-    found = np.zeros_like(lower)
-    found[:half, :half] = first = _inverse_factor(lower[:half, :half])
-    found[half:, half:] = second = _inverse_factor(lower[half:, half:])
-    found[half:, :half] = -second @ lower[half:, :half] @ first
-    return found
+class DimensionStats(NamedTuple):
+    """The mean and the spread of each dimension of a layer's vectors.
 
+    Attributes
+    ----------
+    unit : A power of two near the largest entry. The other fields are in this unit, so that their
+        squares and fourth powers can neither overflow nor underflow.
+    mean : Each dimension's mean, of the shape (width,).
+    sd : Each dimension's standard deviation. It is 0 for one that varies only by rounding.
+    floor : The standard deviation below which a dimension's variation is only rounding.
+    """
 
-def _is_mostly_distinct(rows: Array) -> bool:
-    """Rounding repeats itself, as passes of one shape round alike. Real states seldom do."""
-    distinct_count = len({row.tobytes() for row in rows})
-    return distinct_count > max(len(rows) / 2, _MOST_ROUNDINGS)
+    unit: float
+    mean: Array
+    sd: Array
+    floor: Array
+
+    @classmethod
+    def of(cls, vectors: Array) -> Self:
+        """Measure vectors of the shape (rows, width), without copying them all to float64."""
+        low = floats(vectors.min(axis=0))
+        high = floats(vectors.max(axis=0))
+        _, exponent = np.frexp(max(-low.min(), high.max()))
+        unit = float(2.0**exponent)
+        mean = vectors.mean(axis=0, dtype=np.float64) / unit
+        squares = np.zeros_like(mean)
+        for block in blocks(0, len(vectors)):
+            deviations = floats(vectors[block]) / unit - mean
+            squares += np.einsum("rw,rw->w", deviations, deviations)
+        sd = np.sqrt(squares / len(vectors))
+
+        sample = floats(vectors[:BLOCK]) / unit
+        is_single_precision = np.array_equal(sample, sample.astype(np.float32))
+        rounding = 1e-5 if is_single_precision else 1e-13
+        last_digit = np.finfo(np.float32 if is_single_precision else np.float64).eps
+        floor = 2 * last_digit * np.abs(mean)
+        varies = (sd > floor) & _varies_beyond_rounding(sample, low, high, rounding)
+        return cls(unit, mean, sd * varies, floor)
+
+    def centred(self, rows: Array) -> Array:
+        """Centre some rows, in float64 and in `unit`. A constant dimension becomes exactly 0."""
+        return floats((floats(rows) / self.unit - self.mean) * (self.sd > 0))
+
+    def standardised(self, rows: Array) -> Array:
+        """Centre some rows, and divide each dimension by its standard deviation."""
+        return floats(self.centred(rows) * ratio_or_zero(1, self.sd))
 
 
 def _varies_beyond_rounding(sample: Array, low: Array, high: Array, rounding: float) -> bool:
-    """Whether a layer holds different vectors, and not one vector that was rounded differently.
+    """Say whether a layer holds different vectors, and not one vector rounded in different ways.
 
     `sample` holds some rows, and `low` and `high` are each dimension's ends over all the rows.
     Two passes over one text differ by up to `rounding` times its largest number. A smaller
@@ -54,188 +99,257 @@ def _varies_beyond_rounding(sample: Array, low: Array, high: Array, rounding: fl
     return bool(is_resolved) and _is_mostly_distinct(sample)
 
 
-class Columns(NamedTuple):
-    """The mean and spread of each dimension, in a `unit` that keeps their powers in range."""
-
-    unit: float
-    mean: Array
-    sd: Array  # 0 for a dimension that varies by no more than rounding
-    floor: Array  # of that spread
-
-    @classmethod
-    def of(cls, vectors: Array) -> Self:
-        low, high = floats(vectors.min(axis=0)), floats(vectors.max(axis=0))
-        largest, rows = max(-low.min(), high.max()), len(vectors)
-        unit = float(2.0 ** np.frexp(largest)[1])
-        mean = vectors.mean(axis=0, dtype=np.float64) / unit
-        deviations = (floats(vectors[each]) / unit - mean for each in blocks(0, rows))
-        sd = np.sqrt(sum(np.einsum("rw,rw->w", each, each) for each in deviations) / rows)
-        sample = floats(vectors[:BLOCK]) / unit
-        is_single_precision = np.array_equal(sample, sample.astype(np.float32))
-        rounding = 1e-5 if is_single_precision else 1e-13
-        last_digit = np.finfo(np.float32 if is_single_precision else np.float64).eps
-        floor = 2 * last_digit * np.abs(mean)
-        varies = (sd > floor) & _varies_beyond_rounding(sample, low, high, rounding)
-        return cls(unit, mean, sd * varies, floor)
-
-    def centred(self, rows: Array) -> Array:
-        return floats((floats(rows) / self.unit - self.mean) * (self.sd > 0))
-
-    def standardised(self, rows: Array) -> Array:
-        return floats(self.centred(rows) * np.nan_to_num(ratio(1, self.sd)))
+def _is_mostly_distinct(rows: Array) -> bool:
+    """Tell real states from rounding, which repeats itself as passes of one shape round alike."""
+    distinct_count = len({row.tobytes() for row in rows})
+    return distinct_count > max(len(rows) / 2, _MOST_ROUNDINGS)
 
 
 class Features:
-    """The rows in an `order` that makes each cell a run of them. A training set is some cells."""
+    """A layer's centred rows, divided into cells.
+
+    Parameters
+    ----------
+    vectors : The layer's vectors, of the shape (rows, width).
+    order : The rows to use, sorted so that each cell's rows are consecutive.
+    sizes : The number of rows in each cell.
+
+    Attributes
+    ----------
+    columns : The mean and the spread of each dimension, over all of `vectors`.
+    x : The centred rows in that order, of the shape (len(order), width).
+    cells : The slice of `x` that each cell holds.
+    sums, squares : Each cell's column sums of `x` and of its squares, as (cells, width).
+    """
 
     def __init__(self, vectors: Array, order: Array, sizes: Sequence[int]) -> None:
-        self.columns, self.width = Columns.of(vectors), vectors.shape[1]
-        dtype = np.float64 if len(order) * self.width <= _HELD else np.float32
+        self.columns = DimensionStats.of(vectors)
+        self.width = vectors.shape[1]
+        dtype = np.float64 if len(order) * self.width <= _MOST_HELD else np.float32
         self.x = np.empty((len(order), self.width), dtype)
-        for each in blocks(0, len(order)):
-            self.x[each] = self.columns.centred(vectors[order[each]])
-        self.cells = [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *sizes]))]
-        self.sums = floats([self._sums(cell) for cell in self.cells])
+        for block in blocks(0, len(order)):
+            self.x[block] = self.columns.centred(vectors[order[block]])
+        edges = np.cumsum([0, *sizes])
+        self.cells = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+        self.sums = np.zeros((len(self.cells), self.width))
+        self.squares = np.zeros((len(self.cells), self.width))
+        for cell in range(len(self.cells)):
+            for rows in self._float64_blocks(cell):
+                self.sums[cell] += rows.sum(axis=0)
+                self.squares[cell] += np.einsum("rw,rw->w", rows, rows)
         self._grams: dict[int, Array] = {}
 
-    def _rows(self, cell: slice) -> Iterator[Array]:
-        return (floats(self.x[each]) for each in blocks(cell.start, cell.stop))
-
-    def _sums(self, cell: slice) -> Array:
-        """Of each dimension, and of its squares."""
-        each = ([x.sum(axis=0), np.einsum("rw,rw->w", x, x)] for x in self._rows(cell))
-        return sum(map(floats, each), np.zeros((2, self.width)))
+    def _float64_blocks(self, cell: int) -> Iterator[Array]:
+        for block in blocks(self.cells[cell].start, self.cells[cell].stop):
+            yield floats(self.x[block])
 
     def gram(self, cell: int) -> Array:
-        if (found := self._grams.get(cell)) is None:
-            products = (x.T @ x for x in self._rows(self.cells[cell]))
-            found = sum(products, np.zeros((self.width, self.width)))
-            if len(self.cells) * found.size <= _HELD:
-                self._grams[cell] = found
-        return found
+        """Return a cell's x.T @ x, of the shape (width, width). It is kept if all of them fit."""
+        if cell in self._grams:
+            return self._grams[cell]
+        gram = np.zeros((self.width, self.width))
+        for rows in self._float64_blocks(cell):
+            gram += rows.T @ rows
+        if len(self.cells) * gram.size <= _MOST_HELD:
+            self._grams[cell] = gram
+        return gram
 
     @functools.cached_property
-    def _single(self) -> Array:
+    def _x_float32(self) -> Array:
         return self.x.astype(np.float32, copy=False)
 
-    def of(self, cell: int, like: Array) -> Array:
-        """A cell's rows, in float32 to meet an array of that precision."""
-        return (self._single if like.dtype == np.float32 else self.x)[self.cells[cell]]
+    def rows(self, cell: int, *, like: Array) -> Array:
+        """Return a cell's rows of `x`. They are in float32 if `like` is, which is twice as fast."""
+        x = self._x_float32 if like.dtype == np.float32 else self.x
+        return x[self.cells[cell]]
 
     def transposed_times(self, cell: int, values: Array) -> Array:
-        return np.asarray((x := self.of(cell, values)).T @ values.astype(x.dtype, copy=False))
+        """Multiply a cell's x.T by `values` (rows of the cell, k), into the shape (width, k)."""
+        x = self.rows(cell, like=values)
+        return np.asarray(x.T @ values.astype(x.dtype, copy=False))
 
 
 class Training:
-    """Some cells' rows as z, standardised as by scikit-learn's StandardScaler.
+    """A training set: some cells' rows as z, standardised as by scikit-learn's StandardScaler.
 
-    Without `standardise` they are only centred.
+    With `standardise=False` the rows are only centred.
+
+    Attributes
+    ----------
+    rows : The positions of these rows in `features.x`.
+    mean, scale : The arrays of the shape (width,) for which z = (x - mean) * scale. A dimension
+        that is constant in these rows has the scale 0.
+    is_wide : Whether there are fewer rows than dimensions. Linear systems are then solved with
+        z @ z.T, which is the smaller of the two Gram matrices.
     """
 
     def __init__(self, features: Features, cells: Sequence[int], standardise: bool = True) -> None:
-        self.features, self.cells, self.rows = features, cells, self.rows_of(features, cells)
-        self.mean, square = features.sums[cells].sum(axis=0) / len(self.rows)
-        variance = square - self.mean**2
-        varies = variance > np.maximum(1e-12 * square, features.columns.floor**2)
+        self.features = features
+        self.cells = cells
+        self.rows = self.rows_of(features, cells)
+        self.mean = features.sums[cells].sum(axis=0) / len(self.rows)
+        mean_square = features.squares[cells].sum(axis=0) / len(self.rows)
+        variance = mean_square - self.mean**2
+        varies = variance > np.maximum(1e-12 * mean_square, features.columns.floor**2)
         self.scale = varies / np.sqrt(np.where(varies & standardise, variance, 1))
-        self.is_wide = len(self.rows) < features.width  # then the rows' Gram matrix is the smaller
-        self._inverses: dict[float, Array] = {}  # by penalty
-        self._cast: dict[tuple[float, str], Array] = {}
+        self.is_wide = len(self.rows) < features.width
+        self._inverse_factors: dict[tuple[float, str], Array] = {}  # by penalty and dtype
 
     @staticmethod
     def rows_of(features: Features, cells: Sequence[int]) -> Array:
-        return np.r_[*(features.cells[cell] for cell in cells)]  # type: ignore[no-any-return]
+        """Return the positions of some cells' rows in `features.x`."""
+        slices = tuple(features.cells[cell] for cell in cells)
+        return np.asarray(np.r_[slices])
+
+    # Products with z
 
     def times(self, weights: Array, cells: Sequence[int] | None = None) -> Array:
-        """z @ weights, for these rows or those of other cells."""
-        pieces = [self.features.of(cell, weights) for cell in cells or self.cells]
-        scaled = np.multiply(weights, self.scale[:, None], dtype=pieces[0].dtype)
-        found = np.concatenate([piece @ scaled for piece in pieces])
-        found -= self.mean.astype(found.dtype) @ scaled
-        return found
+        """Compute z @ weights, from the shape (width, k) to (rows, k).
 
-    def standardised(self, products: Iterable[Array], sums: Array) -> Array:
-        """z.T @ values, from the column `sums` of the values and each cell's x.T @ values."""
-        found = np.outer(-self.mean.astype(sums.dtype), sums)
-        for each in products:
-            found += each
-        found *= self.scale.astype(sums.dtype)[:, None]
-        return found
+        With `cells`, it is computed for those cells' rows, standardised as the training rows are.
+        """
+        pieces = [self.features.rows(cell, like=weights) for cell in cells or self.cells]
+        scaled_weights = np.multiply(weights, self.scale[:, None], dtype=pieces[0].dtype)
+        product = np.concatenate([piece @ scaled_weights for piece in pieces])
+        product -= self.mean.astype(product.dtype) @ scaled_weights
+        return product
 
     def transposed_times(self, values: Array) -> Array:
-        """z.T @ values."""
-        sizes = [len(self.features.x[self.features.cells[cell]]) for cell in self.cells]
-        parts = np.split(values, np.cumsum(sizes[:-1], dtype=int))
-        products = map(self.features.transposed_times, self.cells, parts)
-        return self.standardised(products, values.sum(axis=0))
+        """Compute z.T @ values, from the shape (rows, k) to (width, k)."""
+        slices = [self.features.cells[cell] for cell in self.cells]
+        sizes = [rows.stop - rows.start for rows in slices]
+        values_by_cell = np.split(values, np.cumsum(sizes[:-1], dtype=int))
+        products = map(self.features.transposed_times, self.cells, values_by_cell)
+        return self.standardised_product(products, values.sum(axis=0))
 
-    def _z(self, cells: Sequence[int]) -> Array:
-        return floats(
-            (self.features.x[self.rows_of(self.features, cells)] - self.mean) * self.scale
-        )
+    def standardised_product(self, cell_products: Iterable[Array], value_sums: Array) -> Array:
+        """Compute z.T @ values, given each cell's x.T @ values and the values' column sums."""
+        product = np.outer(-self.mean.astype(value_sums.dtype), value_sums)
+        for cell_product in cell_products:
+            product += cell_product
+        product *= self.scale.astype(value_sums.dtype)[:, None]
+        return product
 
-    def _products(self, cells: Sequence[int]) -> Array:
-        """z.T @ z of some cells' rows."""
-        count = len(self.rows_of(self.features, cells))
-        offset = self.features.sums[cells, 0].sum(axis=0) - count / 2 * self.mean
-        found = -np.column_stack([offset, self.mean]) @ np.vstack([self.mean, offset])
+    def _z_of(self, cells: Sequence[int]) -> Array:
+        x = self.features.x[self.rows_of(self.features, cells)]
+        return floats((x - self.mean) * self.scale)
+
+    def _gram_of(self, cells: Sequence[int]) -> Array:
+        """Compute z.T @ z for some cells' rows, from those cells' x.T @ x.
+
+        For n rows whose sum is s, centring on m subtracts s m' + m s' - n m m'. With
+        u = s - n m / 2, that is u m' + m u', which is one product of rank two.
+        """
+        row_count = len(self.rows_of(self.features, cells))
+        u = self.features.sums[cells].sum(axis=0) - row_count / 2 * self.mean
+        gram = -np.column_stack([u, self.mean]) @ np.vstack([self.mean, u])
         for cell in cells:
-            found += self.features.gram(cell)
-        found *= self.scale
-        found *= self.scale[:, None]
-        return floats(found)
+            gram += self.features.gram(cell)
+        gram *= self.scale
+        gram *= self.scale[:, None]
+        return floats(gram)
 
     @functools.cached_property
-    def _own(self) -> Array:
-        """z, which is kept only if it is wide."""
-        return self._z(self.cells)
+    def _z(self) -> Array:
+        """The matrix z itself, which is formed only if it is wide."""
+        return self._z_of(self.cells)
 
     @functools.cached_property
     def _gram(self) -> Array:
-        return self._own @ self._own.T if self.is_wide else self._products(self.cells)
+        """The smaller of z @ z.T and z.T @ z."""
+        if self.is_wide:
+            return floats(self._z @ self._z.T)
+        return self._gram_of(self.cells)
 
     @functools.cached_property
-    def _spectrum(self) -> tuple[Array, Array]:
+    def _gram_eigensystem(self) -> tuple[Array, Array]:
         return np.linalg.eigh(self._gram)
 
-    def _solved(self, right: Array, penalty: float) -> Array:
-        """By NumPy alone, as SciPy has its own threads, which would compete with NumPy's."""
-        if penalty not in self._inverses:
-            shifted = self._gram.copy()
-            shifted.flat[:: len(shifted) + 1] += max(penalty, 1e-13 * np.trace(shifted))
-            self._inverses[penalty] = _inverse_factor(np.linalg.cholesky(shifted))
-        if (key := (penalty, right.dtype.name)) not in self._cast:
-            self._cast[key] = self._inverses[penalty].astype(right.dtype, copy=False)
-        return np.asarray(self._cast[key].T @ (self._cast[key] @ right))
+    # Ridge systems
+
+    def _solve_gram(self, right: Array, penalty: float) -> Array:
+        """Compute (gram + penalty)⁻¹ @ right, in the precision of `right`.
+
+        The inverse of the Cholesky factor is kept, so each later solve is two matrix products. That
+        needs only NumPy. SciPy's solvers have their own threads, which would compete with NumPy's.
+        """
+        factors = self._inverse_factors
+        if (penalty, "float64") not in factors:
+            penalised = self._gram.copy()
+            diagonal = np.diag_indices_from(penalised)
+            penalised[diagonal] += max(penalty, 1e-13 * np.trace(penalised))
+            factors[penalty, "float64"] = _invert_lower_triangular(np.linalg.cholesky(penalised))
+        key = (penalty, right.dtype.name)
+        if key not in factors:
+            factors[key] = factors[penalty, "float64"].astype(right.dtype)
+        return np.asarray(factors[key].T @ (factors[key] @ right))
 
     def solve(self, right: Array, penalties: Array) -> Array:
-        """(z.T @ z + penalty)⁻¹ @ right, with a penalty for each column."""
-        found = np.empty_like(right)
-        for penalty in (distinct := np.unique(penalties)):
-            own = penalties == penalty if len(distinct) > 1 else slice(None)
-            if self.is_wide:  # by Woodbury's identity
-                dual = self._solved(floats(self.times(floats(right[:, own]))), penalty)
-                found[:, own] = (right[:, own] - self.transposed_times(dual)) / penalty
+        """Compute (z.T @ z + penalty)⁻¹ @ right, for `right` (width, k) and `penalties` (k,)."""
+        solution = np.empty_like(right)
+        distinct_penalties = np.unique(penalties)
+        for penalty in distinct_penalties:
+            # A slice spares the copy that a mask would make.
+            columns = penalties == penalty if len(distinct_penalties) > 1 else slice(None)
+            part = right[:, columns]
+            if self.is_wide:  # Woodbury's identity turns this into a system in z @ z.T.
+                dual = self._solve_gram(floats(self.times(floats(part))), penalty)
+                solution[:, columns] = (part - self.transposed_times(dual)) / penalty
             else:
-                found[:, own] = self._solved(right[:, own], penalty)
-        return found
+                solution[:, columns] = self._solve_gram(part, penalty)
+        return solution
 
-    def dual_weights(self, centred: Array, penalties: Array) -> Array:
-        """`solve` of z.T @ centred, in fewer steps where z is wide."""
-        if np.ptp(penalties):
-            values, left = self._spectrum
-            dual = left @ (left.T @ centred / (np.maximum(values, 0)[:, None] + penalties))
+    def wide_ridge_weights(self, centred_targets: Array, penalties: Array) -> Array:
+        """Compute the ridge weights of a wide z in the dual form, z.T @ (z @ z.T + penalty)⁻¹ @ y.
+
+        `centred_targets` has the shape (rows, k), `penalties` (k,), and the result (width, k).
+        """
+        if np.ptp(penalties):  # One eigendecomposition serves any number of penalties.
+            eigenvalues, eigenvectors = self._gram_eigensystem
+            penalised = np.maximum(eigenvalues, 0)[:, None] + penalties
+            dual = eigenvectors @ (eigenvectors.T @ centred_targets / penalised)
         else:
-            dual = self._solved(centred, penalties[0])
-        return np.asarray(self._own.T.astype(dual.dtype, copy=False) @ dual)
+            dual = self._solve_gram(centred_targets, penalties[0])
+        return np.asarray(self._z.T.astype(dual.dtype, copy=False) @ dual)
 
-    def principal_axes(self, others: Sequence[int]) -> tuple[Array, Array, Array]:
-        """The eigenvalues and eigenvectors of z.T @ z; and in that basis, other cells' z.T @ z."""
-        values, axes = np.linalg.eigh(self._gram)
-        return np.maximum(values, 0), axes, axes.T @ self._products(others) @ axes
+    # Principal components, on which every ridge penalty is cheap to try
 
-    def principal_components(self, others: Sequence[int]) -> tuple[Array, Array, Array]:
-        """Of a wide z: those eigenvalues; and z, and other cells' z, in that basis."""
-        values, left = self._spectrum
-        roots, left = np.sqrt(values[kept := values > 1e-12 * values[-1]]), left[:, kept]
-        return roots**2, left * roots, self._z(others) @ self._own.T @ left / roots
+    def principal_axes(self, held_out: Sequence[int]) -> tuple[Array, Array, Array]:
+        """Diagonalise z.T @ z, for a z that is not wide.
+
+        This returns its eigenvalues (width,), its eigenvectors (width, width), and z.T @ z of the
+        `held_out` cells in the basis of those eigenvectors.
+        """
+        eigenvalues, axes = np.linalg.eigh(self._gram)
+        return np.maximum(eigenvalues, 0), axes, axes.T @ self._gram_of(held_out) @ axes
+
+    def principal_components(self, held_out: Sequence[int]) -> tuple[Array, Array, Array]:
+        """Project a wide z on its principal axes, without forming them.
+
+        This returns the eigenvalues that are not zero (k,), the training rows' coordinates
+        (rows, k), and the coordinates of the rows of the `held_out` cells.
+        """
+        eigenvalues, eigenvectors = self._gram_eigensystem
+        is_positive = eigenvalues > 1e-12 * eigenvalues[-1]
+        singular_values = np.sqrt(eigenvalues[is_positive])
+        left_vectors = eigenvectors[:, is_positive]
+        held_out_coordinates = self._z_of(held_out) @ self._z.T @ left_vectors / singular_values
+        return singular_values**2, left_vectors * singular_values, held_out_coordinates
+
+
+def _invert_lower_triangular(matrix: Array) -> Array:
+    """Invert by blocks, which is faster than `np.linalg.inv` as it skips the zeros.
+
+    The inverse of [[A, 0], [B, C]] is [[A⁻¹, 0], [-C⁻¹ B A⁻¹, C⁻¹]].
+    """
+    half = len(matrix) // 2
+    if half < 32:
+        return np.linalg.inv(matrix)
+    top_left = _invert_lower_triangular(matrix[:half, :half])
+    bottom_right = _invert_lower_triangular(matrix[half:, half:])
+    inverse = np.zeros_like(matrix)
+    inverse[:half, :half] = top_left
+    inverse[half:, half:] = bottom_right
+    inverse[half:, :half] = -bottom_right @ matrix[half:, :half] @ top_left
+    return inverse

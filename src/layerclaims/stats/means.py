@@ -22,13 +22,21 @@ import numpy as np
 from scipy import special
 
 from layerclaims.stats import intervals, resampling, skew
-from layerclaims.stats.arrays import CONSTANT, Array, floats, quantile, ratio, unit_sums
+from layerclaims.stats.arrays import (
+    CONSTANT,
+    Array,
+    floats,
+    quantile,
+    ratio,
+    ratio_or_zero,
+    unit_sums,
+)
 from layerclaims.stats.origins import TAILS, Origins
 from layerclaims.stats.replicates import blocks_of_cells
 from layerclaims.stats.sample import Sample
 
 
-class Inference(NamedTuple):
+class SimultaneousInference(NamedTuple):
     """Each cell's 95% interval and its one-sided p-values of zero, both of the shape (2, cells)."""
 
     ends: Array
@@ -36,7 +44,14 @@ class Inference(NamedTuple):
 
 
 class Means(ABC):
-    """The mean of each column of `values`, of the shape (rows, cells), over the rows in `used`."""
+    """The mean of each column of `values`, of the shape (rows, cells), over the rows in `used`.
+
+    Attributes
+    ----------
+    value, se : Each cell's mean and its jackknife standard error, of the shape (cells,).
+    influences : How far each unit moves each mean, of the shape (cells, units).
+    units : The effective number of units.
+    """
 
     def __init__(self, sample: Sample, values: Array, used: Array | None = None) -> None:
         self.sample = sample
@@ -44,14 +59,14 @@ class Means(ABC):
         self.used = np.ones(sample.rows, bool) if used is None else used
         self.value = values[self.used].mean(axis=0)
         row_influences = (values - self.value).T * self.used / self.used.sum()
-        self.influences = sample.unit_influences(row_influences, used)  # (cells, units)
+        self.influences = sample.unit_influences(row_influences, used)
         self.se = np.linalg.norm(self.influences, axis=-1)
         (self._origin,) = sample.origins(used)
         self.units = self._origin.effective
 
     @property
     def _unit_sizes(self) -> Array:
-        return floats(np.bincount(self.sample.units, self.used))
+        return self.sample.unit_sizes(self.used)
 
     @property
     @abstractmethod
@@ -71,12 +86,12 @@ class Means(ABC):
         """Return each cell's own one-sided p-values of zero, of the shape (2, cells)."""
 
     @abstractmethod
-    def simultaneous(self) -> Inference:
+    def simultaneous(self) -> SimultaneousInference:
         """Return intervals and p-values that hold for all the cells at once."""
 
 
 class ContinuousMeans(Means):
-    """Means whose intervals are Student's, lengthened for the skew that the data may have."""
+    """Means whose intervals are Student's, lengthened for the data's possible skew (Hall 1992)."""
 
     @property
     def origins(self) -> Origins:
@@ -139,7 +154,9 @@ class ContinuousMeans(Means):
     def simultaneous_reaches(self) -> Array:
         """Return the reaches that hold for all the cells at once, of the shape (2, cells).
 
-        They come from the bootstrap's largest studentised error, within two of Bonferroni's bounds.
+        They come from the bootstrap's largest studentised error (Westfall and Young 1993), within
+        two of Bonferroni's bounds.
+
         One cell with an outlier can make that error arbitrarily large for every cell, so no reach
         exceeds Bonferroni's for the whole grid. In a small grid the bootstrap can miss the long
         tail altogether, so none falls short of Bonferroni's for two cells.
@@ -149,8 +166,11 @@ class ContinuousMeans(Means):
         least = skew.reach(self._skews, self.units, TAILS[0] / min(self._tries, 2))
         return np.maximum(np.minimum(bootstrap, most), least)
 
-    def simultaneous(self) -> Inference:
+    def simultaneous(self) -> SimultaneousInference:
+        """Return the intervals of `simultaneous_reaches`, and p-values with the same two bounds."""
         distances = self._distances
+        # This is the p-value of `tails.rank_test`. But all the cells share one null, so a search in
+        # the sorted null saves an array with a number for each cell and resample.
         resamples = self._largest_errors.shape[1]
         as_large = []
         for errors, distance in zip(self._largest_errors, distances, strict=True):
@@ -160,7 +180,7 @@ class ContinuousMeans(Means):
         least = min(self._tries, 2) * self.tails()
         tails = np.clip(np.minimum(bootstrap, most), least, None)
         ends = skew.ends_at(self.value, self.se, self.simultaneous_reaches())
-        return Inference(ends, np.minimum(tails, 1))
+        return SimultaneousInference(ends, np.minimum(tails, 1))
 
 
 def _studentised(sums: Array, sizes: Array, counts: Array) -> Array:
@@ -181,7 +201,7 @@ def _studentised(sums: Array, sizes: Array, counts: Array) -> Array:
 class CountedMeans(Means):
     """Means of values within `limits`, whose intervals allow for rows that the sample lacks.
 
-    Gaffke's bound adds one unit at the limit, and weights all the units by a flat Dirichlet
+    Gaffke's (2005) bound adds one unit at the limit, and weights all the units by a flat Dirichlet
     distribution. Here the distribution of that weighted mean is taken to be the Beta distribution
     with its range, mean and variance. For rows of two values, one of them the limit, that is exact:
     it gives the interval of Clopper and Pearson.
@@ -212,8 +232,8 @@ class CountedMeans(Means):
         sums = unit_sums(self.values * self.used[:, None], self.sample.units)
         offsets = sums[sizes > 0] / sizes[sizes > 0, None] - limit
         span = offsets.max(axis=0) if limit == self.limits[0] else offsets.min(axis=0)
-        mean = np.nan_to_num(ratio(self.value - limit, span))
-        variance = np.nan_to_num(ratio(self.se**2 * (self.units - 1), span**2))
+        mean = ratio_or_zero(self.value - limit, span)
+        variance = ratio_or_zero(self.se**2 * (self.units - 1), span**2)
         share = self.units / (self.units + 1)  # of the weight, which the real units have
         centre = share * mean
         spread = (share * (variance + mean**2) - centre**2) / (self.units + 2)
@@ -235,14 +255,16 @@ class CountedMeans(Means):
             tails.append(np.nan_to_num(special.betainc(alpha, beta, zero), nan=1))
         return floats(tails)
 
-    def simultaneous(self) -> Inference:
+    def simultaneous(self) -> SimultaneousInference:
         """Return Bonferroni's intervals and p-values, as a bootstrap cannot see a missing row."""
         cells = len(self.value)
-        return Inference(self.ends(TAILS[0] / cells), np.minimum(self.tails() * cells, 1))
+        return SimultaneousInference(
+            self.ends(TAILS[0] / cells), np.minimum(self.tails() * cells, 1)
+        )
 
 
 def simultaneous_ratios(sample: Sample, numerators: Array, denominators: Array) -> Array:
-    """Return Fieller's ends for ratios of means, which hold for all the cells at once.
+    """Return Fieller's (1954) ends for ratios of means, which hold for all the cells at once.
 
     `numerators` has the shape (rows, cells), and `denominators` has the shape (rows,). The result
     has the shape (2, cells). An end is infinite where the denominator is too uncertain to bound it.

@@ -10,7 +10,14 @@ from layerclaims.stats.arrays import Array, floats, ratio
 
 @dataclass(frozen=True)
 class Moments:
-    """The count, mean (..., k) and sum of centred products (..., k, k) of some observations."""
+    """The first two moments of some observations of k variables.
+
+    Attributes
+    ----------
+    count : The number of observations.
+    mean : Each variable's mean, of the shape (..., k).
+    scatter : The sums of the centred variables' products, of the shape (..., k, k).
+    """
 
     count: int
     mean: Array
@@ -18,7 +25,7 @@ class Moments:
 
     @classmethod
     def of(cls, data: Array) -> "Moments":
-        """From data of shape (..., k, observations); there may be no observations."""
+        """Summarise data of the shape (..., k, observations). There may be no observations."""
         count = data.shape[-1]
         mean = floats(data).sum(axis=-1) / max(count, 1)
         centred = data - mean[..., None]
@@ -34,12 +41,11 @@ class Moments:
 
     @property
     def variance(self) -> Array:
+        """Each variable's variance (ddof 0), of the shape (..., k)."""
         return ratio(np.einsum("...ii->...i", self.scatter), self.count)
 
     def correlations(self) -> Array:
-        """Pearson's r between every two variables; NaN for a constant one."""
-        variances, means = (
-            np.stack(np.broadcast_arrays(each[..., :, None], each[..., None, :]))
-            for each in (self.variance, self.mean)
-        )
+        """Compute Pearson's r between every two variables. It is NaN for a constant one."""
+        variances = self.variance[..., :, None], self.variance[..., None, :]
+        means = self.mean[..., :, None], self.mean[..., None, :]
         return correlation.from_moments(ratio(self.scatter, self.count), variances, means)

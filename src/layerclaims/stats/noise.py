@@ -1,4 +1,7 @@
-"""Gaussian noise for the placebos of a rehearsal, which carries nothing about any label."""
+"""Gaussian noise in the place of a model's states, for the simulated evidence of a rehearsal.
+
+The noise carries nothing about any label, until an effect is planted in it.
+"""
 
 import hashlib
 from collections.abc import Hashable, Iterable, Sequence
@@ -8,15 +11,16 @@ import numpy as np
 from scipy import sparse
 
 from layerclaims.errors import TooLarge
-from layerclaims.stats.arrays import Array, floats, ratio
+from layerclaims.stats.arrays import Array, ratio_or_zero
 
-NEIGHBOURS = 0.9  # the correlation of one layer with the next
-MAX_NUMBERS = 250_000_000
+_LAYER_CORRELATION = 0.9  # between one layer and the next
+MAX_NUMBERS = 250_000_000  # the size of the largest array that a rehearsal will simulate
 STRONG = 4.0  # the size of a planted effect that any sound test should notice
 
 
 def standardised(values: Array) -> Array:
-    return floats(np.nan_to_num(ratio(values - values.mean(axis=0), values.std(axis=0))))
+    """Give each column a mean of 0 and a standard deviation of 1. A constant column becomes 0."""
+    return ratio_or_zero(values - values.mean(axis=0), values.std(axis=0))
 
 
 @dataclass(frozen=True)
@@ -43,39 +47,57 @@ class Simulation:
 
 
 class Noise:
-    """One model's. It shares `kinship` of its variance with any other's of the same seed."""
+    """The source of one simulated model's states.
+
+    Parameters
+    ----------
+    layers : The numbers of the layers to simulate, in rising order.
+    width : The number of dimensions.
+    seed : The seed of the simulation, which all its models share.
+    model : This model's number within the simulation.
+    kinship : The share of its variance that this model has in common with the others.
+
+    Attributes
+    ----------
+    common : A generator that gives the same numbers in every model of the simulation.
+    """
 
     def __init__(
         self, layers: Sequence[int], width: int, seed: Sequence[int], model: int, kinship: float
     ) -> None:
-        self.layers, self.width, self._kinship = layers, width, kinship
-        self._seed, self._model_seed = seed, [*seed, 1 + model]
-        self.common, self._own = (np.random.default_rng([*seed, n]) for n in (0, 1 + model))
+        self.layers = layers
+        self.width = width
+        self.common = np.random.default_rng([*seed, 0])
+        self._kinship = kinship
+        self._seed = seed
+        self._model_seed = [*seed, 1 + model]
+        self._model_rng = np.random.default_rng(self._model_seed)
 
     def like(self, keys: Iterable[Hashable]) -> Array:
-        """States of unit variance, of shape (keys, layers, width). Equal keys get equal ones."""
-        numbers: dict[Hashable, int] = {}
-        rows = [numbers.setdefault(key, len(numbers)) for key in keys]
+        """Draw states of unit variance, as (keys, layers, width). Equal keys get equal states."""
+        rows, distinct_count = _number_keys(keys)
         if len(rows) * len(self.layers) * self.width > MAX_NUMBERS:
             raise TooLarge(
                 f"A placebo of {len(rows):,} texts, {len(self.layers)} layers and the width "
                 f"{self.width} is over {MAX_NUMBERS:,} numbers. Rehearse with a lower --width."
             )
-        shape = len(numbers), len(self.layers), self.width
-        found = self._own.standard_normal(shape, np.float32)
+        shape = distinct_count, len(self.layers), self.width
+        states = self._model_rng.standard_normal(shape, np.float32)
         if self._kinship:
-            found *= (1 - self._kinship) ** 0.5
-            found += self._kinship**0.5 * self.common.standard_normal(shape, np.float32)
-        for place, kept in enumerate((NEIGHBOURS ** np.diff(self.layers)).tolist(), 1):
-            found[:, place] = kept * found[:, place - 1] + (1 - kept**2) ** 0.5 * found[:, place]
-        return found if len(numbers) == len(rows) else found[rows]
+            states *= (1 - self._kinship) ** 0.5
+            states += self._kinship**0.5 * self.common.standard_normal(shape, np.float32)
+        # Each layer is a mix of the one before it and fresh noise, as in an autoregressive process.
+        correlations = (_LAYER_CORRELATION ** np.diff(self.layers)).tolist()
+        for position, correlation in enumerate(correlations, start=1):
+            fresh = (1 - correlation**2) ** 0.5 * states[:, position]
+            states[:, position] = correlation * states[:, position - 1] + fresh
+        return states if distinct_count == len(rows) else states[rows]
 
     def unchanging(self, keys: Iterable[Hashable]) -> Array:
         """Draw states of shape (keys, 1, width) that are the same in every layer and model."""
-        numbers: dict[Hashable, int] = {}
-        rows = [numbers.setdefault(key, len(numbers)) for key in keys]
+        rows, distinct_count = _number_keys(keys)
         rng = np.random.default_rng([*self._seed, 0, 1])
-        return rng.standard_normal((len(numbers), 1, self.width), np.float32)[rows]
+        return rng.standard_normal((distinct_count, 1, self.width), np.float32)[rows]
 
     def stream(self, name: str) -> np.random.Generator:
         """Return a generator of this model's that gives the same numbers for the same name."""
@@ -83,7 +105,18 @@ class Noise:
         return np.random.default_rng([*self._model_seed, name_as_number])
 
     def lean(self, states: Array, rows: Array, towards: Array, by: Array) -> None:
-        """Raise each row's product with another, `by` so many of its standard deviations."""
+        """Plant a similarity, by adding a little of some rows' states to others in place.
+
+        The last three arrays have an entry for each pair. The dot product of row `rows[i]` with row
+        `towards[i]` rises by `by[i]` standard deviations of such a product.
+        """
         weights = (by / np.sqrt(self.width)).astype(np.float32)
-        matrix = sparse.csr_array((weights, (rows, towards)), (len(states),) * 2)
-        states += (matrix @ states.reshape(len(states), -1)).reshape(states.shape)
+        mixing = sparse.csr_array((weights, (rows, towards)), shape=(len(states), len(states)))
+        states += (mixing @ states.reshape(len(states), -1)).reshape(states.shape)
+
+
+def _number_keys(keys: Iterable[Hashable]) -> tuple[list[int], int]:
+    """Number the keys in the order of first appearance, and count the distinct ones."""
+    numbers: dict[Hashable, int] = {}
+    rows = [numbers.setdefault(key, len(numbers)) for key in keys]
+    return rows, len(numbers)

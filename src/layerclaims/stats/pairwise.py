@@ -1,8 +1,11 @@
 """Statistics over every two rows, with what their intervals need from each row.
 
-Vectors have the shape (rows, width). `units` says which rows were sampled together, and is
-numbered from 0 in a random order. Two rows of one unit are alike for no reason that concerns the
-population, so an interval rests on the pairs of different units.
+Vectors have the shape (rows, width). `units` has the shape (rows,) and says which rows were sampled
+together. Units are numbered from 0 in a random order. Two rows of one unit are alike for a reason
+that does not concern the population, so an interval rests on the pairs from different units.
+
+Anisotropy, CKA and the participation ratio never form a matrix of all the pairs. A sum over pairs
+of xᵢ·xⱼ is a product of two sums, so they read the rows in blocks and take linear time.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,243 +14,411 @@ from typing import NamedTuple
 import numpy as np
 
 from layerclaims.stats import correlation
-from layerclaims.stats.arrays import Array, floats, ratio, unit_sums
-from layerclaims.stats.features import BLOCK, Columns
+from layerclaims.stats.arrays import Array, floats, ratio, ratio_or_zero, unit_sums
+from layerclaims.stats.features import BLOCK, DimensionStats
 
-_ROUNDING = 1e-5  # of a vector's size, below which two states of a float32 pass are the same
-_NEGLIGIBLE = 1e-2  # of the distance from a state to the mean state
-Rows = Callable[[Array], Array]  # the vectors of some rows, in float64
+# Two states are a repeat if their distance is below both of these shares: of a state's length,
+# which is the rounding of a float32 pass, and of its distance from the mean state.
+_ROUNDING = 1e-5
+_NEGLIGIBLE = 1e-2
+
+# From the positions of some rows to their vectors in float64, so that no whole copy is needed.
+RowReader = Callable[[Array], Array]
 
 
 class Terms(NamedTuple):
-    """A statistic, and its first-order expansion in the rows' weights."""
+    """A statistic, and its first-order expansion in the rows' weights.
+
+    `Sample.of_terms` turns this into an Estimate.
+
+    Attributes
+    ----------
+    value : The statistic of the sample.
+    centre : The centre of its interval: the value without the bias of a finite sample.
+    excess : The sum of the squared influences less the true variance, where that is known to be
+        negative. Otherwise it is 0.
+    influence : How far each row moves the statistic, of the shape (..., rows). It sums to zero.
+    """
 
     value: Array
-    centre: Array  # of its interval: the value without the bias that the sample's size gives it
-    excess: Array  # of the sum of squared influences over the variance, if that is negative
-    influence: Array  # (..., rows), which sums to zero
+    centre: Array
+    excess: Array
+    influence: Array
 
-    def among(self, some: Array, rows: int) -> "Terms":
-        """These terms of some rows, as those of all."""
-        influence = np.zeros(rows)
-        influence[some] = self.influence
+    def among(self, positions: Array, row_count: int) -> "Terms":
+        """Place the terms of the rows at `positions` in a larger table, whose other rows get 0."""
+        influence = np.zeros(row_count)
+        influence[positions] = self.influence
         return self._replace(influence=influence)
 
     @classmethod
-    def undefined(cls, rows: int) -> "Terms":
-        return cls(floats(np.nan), floats(np.nan), floats(np.nan), np.full(rows, np.nan))
+    def undefined(cls, row_count: int) -> "Terms":
+        """Return terms that are all NaN."""
+        return cls(floats(np.nan), floats(np.nan), floats(np.nan), np.full(row_count, np.nan))
+
+
+# Reading the rows, a few units at a time
 
 
 def first_rows(units: Array, most: int) -> Array:
-    """The rows of as many whole units as `most` rows can hold."""
-    return np.flatnonzero(units < np.searchsorted(np.cumsum(np.bincount(units)), most, "right"))
+    """Return the rows of the first units, taking as many whole units as `most` rows can hold."""
+    unit_count = np.searchsorted(np.cumsum(np.bincount(units)), most, "right")
+    return np.flatnonzero(units < unit_count)
 
 
-def _blocks(units: Array) -> Iterator[tuple[Array, Array]]:
-    """The rows of a few whole units at a time, with those units numbered from 0."""
-    order, ends = np.argsort(units, kind="stable"), np.cumsum(np.bincount(units))
-    for rows in filter(len, np.split(order, ends[np.flatnonzero(np.diff(ends // BLOCK))])):
-        yield rows, np.unique(units[rows], return_inverse=True)[1]
+def _blocks_of_units(units: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield about `BLOCK` rows of whole units at a time, and their units numbered from 0 again."""
+    rows_by_unit = np.argsort(units, kind="stable")
+    unit_ends = np.cumsum(np.bincount(units))
+    last_units = np.flatnonzero(np.diff(unit_ends // BLOCK))
+    for rows in np.split(rows_by_unit, unit_ends[last_units]):
+        if len(rows):
+            yield rows, np.unique(units[rows], return_inverse=True)[1]
 
 
-def _with_own(x: Array, units: Array) -> Array:
-    """Each row's sum of xᵢ·xⱼ over the rows of its own unit."""
+def _centred_reader(vectors: Array) -> RowReader | None:
+    """Return a reader of the centred rows, or None if all the rows are the same."""
+    stats = DimensionStats.of(vectors)
+    if not stats.sd.any():
+        return None
+    return lambda rows: stats.centred(vectors[rows])
+
+
+def _scaled_reader(vectors: Array, *, standardise: bool) -> RowReader:
+    """Return a reader of the standardised rows, or of the rows scaled so as not to overflow."""
+    stats = DimensionStats.of(vectors)
+    if standardise:
+        return lambda rows: stats.standardised(vectors[rows])
+    return lambda rows: floats(vectors[rows]) / stats.unit
+
+
+def _directions(vectors: Array) -> Array:
+    """Scale each row to unit length. A zero vector stays zero."""
+    return floats(vectors * ratio_or_zero(1, np.linalg.norm(vectors, axis=1))[:, None])
+
+
+def _dot_with_own_unit(x: Array, units: Array) -> Array:
+    """Return each row's sum of xᵢ·xⱼ over the rows j of its own unit, itself included."""
     return floats(np.einsum("rw,rw->r", x, unit_sums(x, units)[units]))
 
 
-def _centred(vectors: Array) -> Rows | None:
-    """None for a constant layer."""
-    columns = Columns.of(vectors)
-    return (lambda rows: columns.centred(vectors[rows])) if columns.sd.any() else None
-
-
-def _scaled(vectors: Array, standardise: bool) -> Rows:
-    columns = Columns.of(vectors)
-    if standardise:
-        return lambda rows: columns.standardised(vectors[rows])
-    return lambda rows: floats(vectors[rows]) / columns.unit
-
-
-def directions(vectors: Array) -> Array:
-    """Rows of unit length. A zero vector stays zero."""
-    return floats(vectors * np.nan_to_num(ratio(1, np.linalg.norm(vectors, axis=1)))[:, None])
-
-
-def _others(units: Array) -> Array:
-    """How many rows of other units each row has."""
+def _partner_counts(units: Array) -> Array:
+    """Count, for each row, the rows of other units."""
     return floats(len(units) - np.bincount(units)[units])
 
 
-def _additive(sums: Array, units: Array) -> Array:
-    """The aᵢ for which aᵢ + aⱼ best fits a kernel with these row sums. Taking that fit away is the
-    U-centring of Székely and Rizzo (2014), here for units of any size below half the rows.
-    """
-    sizes, totals = np.bincount(units), np.bincount(units, sums)
-    rest = floats(len(units) - 2 * sizes)
-    if len(sizes) < 4 or rest.min() <= 0:
-        return sums * np.nan
-    whole = np.sum(totals / rest) / (1 + np.sum(sizes / rest))
-    return floats((sums - whole + ((totals - sizes * whole) / rest)[units]) / _others(units))
-
-
-def u_centred(kernel: Array, units: Array) -> Array:
-    apart = units[:, None] != units
-    additive = _additive(np.sum(kernel * apart, axis=1), units)
-    return floats((kernel - additive - additive[:, None]) * apart)
+# Mean cosines
 
 
 def anisotropy(vectors: Array, units: Array, *, standardise: bool = False) -> tuple[Terms, Array]:
-    """The mean cosine of two different rows (Ethayarajh 2019), and each dimension's term of it."""
-    n, read = len(vectors), _scaled(vectors, standardise)
-    (total, squares), inverse = np.zeros((2, vectors.shape[1])), 0.0
-    for rows, _ in _blocks(units):
-        unit = directions(x := read(rows))
-        total, squares = total + unit.sum(axis=0), squares + np.sum(unit**2, axis=0)
-        inverse += np.nansum(ratio(1 / n, np.linalg.norm(x, axis=1)))
-    if not (squares.any() and units.any()):
-        return Terms.undefined(n), total * np.nan
-    sums, others = np.empty(n), _others(units)
-    for rows, own in _blocks(units):
-        x = read(rows)  # a standardised row also moves the mean that every row loses
-        unit = directions(x) - standardise * inverse * x
-        sums[rows] = unit @ total - _with_own(unit, own)
-    terms, centre = (total**2 - squares) / (n * (n - 1)), sums.sum() / others.sum()
-    influence = 2 * (sums - centre * others) / others.sum()
-    return Terms(floats(terms.sum()), floats(centre), floats(0), influence), terms
+    """Compute the mean cosine of two different rows (Ethayarajh 2019).
 
-
-def _products(x: Array, y: Array) -> Array:
-    """Each row's sum of (xᵢ·xⱼ)(yᵢ·yⱼ) over all the rows."""
-    if x.shape[-2] <= 2 * min(x.shape[-1], y.shape[-1]):
-        return floats(np.einsum("...ij,...ij->...i", x @ x.mT, y @ y.mT))
-    return floats(np.einsum("...rw,...rw->...r", x @ (x.mT @ y), y))
-
-
-class _Hsic(NamedTuple):
-    parts: Array  # each row's, of the inner product of two views' U-centred linear kernels
-    biased: Array  # the inner product of the kernels themselves
-    sums: Array  # each row's sum of the first kernel over the rows of other units
-
-
-def _hsic(x: Rows, y: Rows, units: Array) -> _Hsic:
-    """Of two centred views."""
-    blocks = list(_blocks(units))
-    cross = sum(x(rows).T @ y(rows) for rows, _ in blocks) if blocks[1:] else None
-    every, own, of_x, of_y = np.empty((4, len(units)))
-    for rows, local in blocks:
-        a, b, sizes = x(rows), y(rows), np.bincount(local)[local]
-        every[rows] = _products(a, b) if cross is None else np.einsum("rw,rw->r", a @ cross, b)
-        of_x[rows], of_y[rows] = -_with_own(a, local), -_with_own(b, local)
-        for size in np.unique(sizes):
-            alike = np.flatnonzero(sizes == size).reshape(-1, size)
-            own[rows[alike]] = _products(a[alike], b[alike])
-    parts = every - own - _additive(of_x, units) * of_y - _additive(of_y, units) * of_x
-    return _Hsic(parts, floats(every.sum()), of_x)
-
-
-def _without_each(parts: Array, units: Array) -> Array:
-    """A sum over all pairs with each unit left out in turn, from each row's part of it."""
-    return floats(parts.sum() - 2 * np.bincount(units, parts))
-
-
-def _jackknifed(without: Array, units: Array) -> Array:
-    """Each row's influence, from a statistic with each unit left out.
-
-    A derivative would understate that of a far row on a statistic of fourth moments.
+    This also returns each dimension's term of that mean, of the shape (width,). With `standardise`,
+    each dimension is first given a mean of 0 and a standard deviation of 1.
     """
-    effects = np.nan_to_num(np.nanmean(without) - without) * (1 - 1 / len(without))
-    return floats((effects / np.bincount(units))[units])
+    n, width = vectors.shape
+    read = _scaled_reader(vectors, standardise=standardise)
+    direction_sum = np.zeros(width)
+    direction_squares = np.zeros(width)
+    mean_inverse_norm = 0.0
+    for rows, _ in _blocks_of_units(units):
+        x = read(rows)
+        directions = _directions(x)
+        direction_sum += directions.sum(axis=0)
+        direction_squares += np.sum(directions**2, axis=0)
+        mean_inverse_norm += np.nansum(ratio(1 / n, np.linalg.norm(x, axis=1)))
+    if not (direction_squares.any() and units.any()):
+        return Terms.undefined(n), np.full(width, np.nan)
+    dimension_terms = (direction_sum**2 - direction_squares) / (n * (n - 1))
 
-
-def cka(first: Array, second: Array, units: Array) -> Terms:
-    """Linear CKA (Kornblith et al. 2019), from the unbiased HSIC of Song et al. (2012)."""
-    x, y = _centred(first), _centred(second)
-    if not (x and y):
-        return Terms.undefined(len(units))
-    xy, xx, yy = (_hsic(*views, units).parts for views in ((x, y), (x, x), (y, y)))
-    if not (xx.sum() > 0 and yy.sum() > 0):
-        return Terms.undefined(len(units))
-    value = floats(xy.sum() / np.sqrt(xx.sum() * yy.sum()))
-    xy, xx, yy = (_without_each(each, units) for each in (xy, xx, yy))
-    without = ratio(xy, np.sqrt(np.maximum(xx * yy, 0)))
-    return Terms(value, value, floats(0), _jackknifed(without, units))
-
-
-def kernel(vectors: Array, units: Array) -> Array:
-    """The U-centred linear kernel as a row of unit length. CKA is the product of two."""
-    if not (read := _centred(vectors)):
-        return np.full(len(units) ** 2, np.nan)
-    x = read(np.arange(len(units)))
-    found = u_centred(x @ x.T, units).ravel()
-    return ratio(found, np.linalg.norm(found))
-
-
-def log_participation(vectors: Array, units: Array) -> Terms:
-    """The logarithm of (Σλ)² / Σλ² of the covariance, which a sample understates."""
-    n, x = len(vectors), _centred(vectors)
-    if not x or not (hsic := _hsic(x, x, units)).parts.sum() > 0:
-        return Terms.undefined(n)
-    norms, others, squares = np.empty(n), _others(units), hsic.parts
-    for rows, _ in _blocks(units):
-        norms[rows] = np.sum(x(rows) ** 2, axis=1)
-    value, trace = norms.sum() ** 2 / hsic.biased, norms.mean() - hsic.sums.sum() / others.sum()
-    centre = trace**2 * (others.sum() - 2 * n) / squares.sum()
-    traces = (norms.sum() - np.bincount(units, norms)) / (n - np.bincount(units))
-    without = ratio(
-        traces**2 * _without_each(others, units), np.maximum(_without_each(squares, units), 0)
-    )
-    influence = _jackknifed(np.log(np.where(without > 0, without, np.nan)), units)
-    return Terms(np.log(value), np.log(centre), floats(0), influence)
-
-
-def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
-    """The TwoNN dimension (Facco et al. 2017), by maximum likelihood. A repeat counts once.
-
-    It is one over the mean logarithm of a row's distance to its second neighbour over that to its
-    first. Neighbours share a distance, so their covariance is a negative `excess`.
-    """
-    columns = Columns.of(vectors)
-    if not columns.sd.any():
-        return Terms.undefined(len(vectors))
-    vectors = floats(vectors) / columns.unit
-    x = vectors - vectors.mean(axis=0)
-    norms = np.einsum("rw,rw->r", x, x)
-    squared = norms + norms[:, None] - 2 * x @ x.T
-    # A large offset makes all the rows close for their size, so a repeat must also be close
-    # compared with its distance from the mean.
-    rounding = _ROUNDING**2 * np.einsum("rw,rw->r", vectors, vectors)
-    same = squared <= np.minimum(rounding, _NEGLIGIBLE**2 * norms) + 1e-13 * norms
-    if len(distinct := np.flatnonzero(~np.tril(same, -1).any(axis=1))) < 3:
-        return Terms.undefined(len(x))
-    squared, own = squared[np.ix_(distinct, distinct)], units[distinct]
-    np.fill_diagonal(squared, np.inf)
-    rows, nearest = np.arange(len(distinct))[:, None], np.argpartition(squared, 1, axis=1)[:, :2]
-    logs = np.diff(np.log(squared[rows, nearest]))[:, 0] / 2
-    value, influence = ratio(1, logs.mean()), np.zeros(len(x))
-    influence[distinct] = effects = value**2 * (logs.mean() - logs) / len(logs)
-    linked = np.zeros(squared.shape, bool)
-    linked[rows, nearest] = linked[nearest, rows] = own[nearest] != own[:, None]
-    return Terms(value, value, -np.maximum(effects @ (linked @ effects), 0), influence)
+    cosine_sums = np.empty(n)  # of each row with the rows of other units
+    for rows, local_units in _blocks_of_units(units):
+        x = read(rows)
+        directions = _directions(x)
+        if standardise:  # A row also moves the mean that is subtracted from every other row.
+            directions = directions - mean_inverse_norm * x
+        cosine_sums[rows] = directions @ direction_sum - _dot_with_own_unit(directions, local_units)
+    partners = _partner_counts(units)
+    centre = cosine_sums.sum() / partners.sum()
+    influence = 2 * (cosine_sums - centre * partners) / partners.sum()
+    terms = Terms(floats(dimension_terms.sum()), floats(centre), floats(0), influence)
+    return terms, dimension_terms
 
 
 def self_similarity(
     vectors: Array, words: Array, contexts: Array, *, standardise: bool = False
 ) -> Array:
-    """Each row's mean cosine with its word in other contexts; NaN if it has none."""
-    read, found = _scaled(vectors, standardise), np.empty(len(words))
-    for rows, word in _blocks(words):
-        unit = directions(read(rows))
-        use = np.unique(np.column_stack([word, contexts[rows]]), axis=0, return_inverse=True)[1]
-        count = np.bincount(word)[word] - np.bincount(use)[use]
-        found[rows] = ratio(_with_own(unit, word) - _with_own(unit, use), count * unit.any())
-    return found
+    """Compute each row's mean cosine with the same word in other contexts (Ethayarajh 2019).
+
+    `words` and `contexts` number each row's word and text. The result has the shape (rows,), and is
+    NaN for a word that has no other context.
+    """
+    read = _scaled_reader(vectors, standardise=standardise)
+    similarities = np.empty(len(words))
+    for rows, local_words in _blocks_of_units(words):
+        directions = _directions(read(rows))
+        if not directions.any():
+            similarities[rows] = np.nan
+            continue
+        word_in_context = np.column_stack([local_words, contexts[rows]])
+        uses = np.unique(word_in_context, axis=0, return_inverse=True)[1]
+        sums = _dot_with_own_unit(directions, local_words) - _dot_with_own_unit(directions, uses)
+        counts = np.bincount(local_words)[local_words] - np.bincount(uses)[uses]
+        similarities[rows] = ratio(sums, counts)
+    return similarities
 
 
-def _rank_effect(ranks: Array, other: Array) -> Array:
-    """How each pair moves a correlation through the others' ranks: the mean of `other` above it."""
-    _, tie = np.unique(ranks, return_inverse=True)
-    sums = np.bincount(tie, other)
-    return floats((sums.sum() - np.cumsum(sums) + sums / 2)[tie] / len(ranks))
+# Linear kernels: CKA and the participation ratio
+
+
+def _additive_fit(row_sums: Array, units: Array) -> Array:
+    """Find the aᵢ for which aᵢ + aⱼ best fits a kernel, over the pairs from different units.
+
+    `row_sums` holds each row's sum of the kernel over those pairs. Subtracting this fit is the
+    U-centring of Székely and Rizzo (2014), here for units of any size. It is NaN unless there are
+    at least four units, each with fewer than half of the rows.
+    """
+    sizes = np.bincount(units)
+    unit_totals = np.bincount(units, row_sums)
+    denominators = floats(len(units) - 2 * sizes)
+    if len(sizes) < 4 or denominators.min() <= 0:
+        return np.full(len(units), np.nan)
+    # The normal equations give the sum of all the aᵢ first, then each unit's sum, then each aᵢ.
+    overall_sum = np.sum(unit_totals / denominators) / (1 + np.sum(sizes / denominators))
+    sum_by_unit = (unit_totals - sizes * overall_sum) / denominators
+    return floats((row_sums - overall_sum + sum_by_unit[units]) / _partner_counts(units))
+
+
+def u_centred(kernel: Array, units: Array) -> Array:
+    """U-centre a kernel of the shape (rows, rows). The pairs within one unit become 0."""
+    are_apart = units[:, None] != units
+    additive = _additive_fit(np.sum(kernel * are_apart, axis=1), units)
+    return floats((kernel - additive - additive[:, None]) * are_apart)
+
+
+def kernel(vectors: Array, units: Array) -> Array:
+    """Return the U-centred linear kernel, flattened to the shape (rows²,) and of unit length.
+
+    The CKA of two layers is the dot product of their kernels, which is the quick way to compare
+    every two layers.
+    """
+    read = _centred_reader(vectors)
+    if read is None:
+        return np.full(len(units) ** 2, np.nan)
+    x = read(np.arange(len(units)))
+    flattened = u_centred(x @ x.T, units).ravel()
+    return ratio(flattened, np.linalg.norm(flattened))
+
+
+def _kernel_products(x: Array, y: Array) -> Array:
+    """Sum (xᵢ·xⱼ)(yᵢ·yⱼ) over all j for each row i, from (..., rows, width) to (..., rows)."""
+    has_few_rows = x.shape[-2] <= 2 * min(x.shape[-1], y.shape[-1])
+    if has_few_rows:
+        return floats(np.einsum("...ij,...ij->...i", x @ x.mT, y @ y.mT))
+    return floats(np.einsum("...rw,...rw->...r", x @ (x.mT @ y), y))
+
+
+class _Hsic(NamedTuple):
+    """The inner product of the linear kernels of x and y, which is HSIC up to a constant factor.
+
+    Attributes
+    ----------
+    by_row : Each row's part of the inner product of the U-centred kernels, of the shape (rows,).
+    biased : The inner product of the kernels themselves.
+    x_row_sums : Each row's sum of the kernel of x, over the rows of other units.
+    """
+
+    by_row: Array
+    biased: Array
+    x_row_sums: Array
+
+
+def _hsic(read_x: RowReader, read_y: RowReader, units: Array) -> _Hsic:
+    """Compute the unbiased HSIC (Song et al. 2012) of two sets of centred rows."""
+    blocks = list(_blocks_of_units(units))
+    cross_products = None
+    if len(blocks) > 1:
+        cross_products = sum(read_x(rows).T @ read_y(rows) for rows, _ in blocks)
+    over_all_rows, over_own_unit, x_row_sums, y_row_sums = np.empty((4, len(units)))
+    for rows, local_units in blocks:
+        x, y = read_x(rows), read_y(rows)
+        if cross_products is None:
+            over_all_rows[rows] = _kernel_products(x, y)
+        else:
+            over_all_rows[rows] = np.einsum("rw,rw->r", x @ cross_products, y)
+        # A centred kernel's row sums to zero, so the other units hold minus what its own unit does.
+        x_row_sums[rows] = -_dot_with_own_unit(x, local_units)
+        y_row_sums[rows] = -_dot_with_own_unit(y, local_units)
+        sizes = np.bincount(local_units)[local_units]
+        for size in np.unique(sizes):  # The units of one size make one batch.
+            batch = np.flatnonzero(sizes == size).reshape(-1, size)
+            over_own_unit[rows[batch]] = _kernel_products(x[batch], y[batch])
+    by_row = over_all_rows - over_own_unit
+    by_row -= _additive_fit(x_row_sums, units) * y_row_sums
+    by_row -= _additive_fit(y_row_sums, units) * x_row_sums
+    return _Hsic(by_row, floats(over_all_rows.sum()), x_row_sums)
+
+
+def _leave_one_unit_out(by_row: Array, units: Array) -> Array:
+    """Compute a sum over pairs without each unit in turn, as (units,), from each row's part."""
+    return floats(by_row.sum() - 2 * np.bincount(units, by_row))
+
+
+def _jackknife_influence(without_unit: Array, units: Array) -> Array:
+    """Return each row's influence, from a statistic's value without each unit in turn.
+
+    A derivative would understate the influence of a far row on a statistic of fourth moments.
+    """
+    shifts = np.nan_to_num(np.nanmean(without_unit) - without_unit)
+    unit_influences = shifts * (1 - 1 / len(without_unit))
+    return floats((unit_influences / np.bincount(units))[units])
+
+
+def cka(first: Array, second: Array, units: Array) -> Terms:
+    """Compute linear CKA (Kornblith et al. 2019), from the unbiased HSIC of Song et al. (2012)."""
+    read_x, read_y = _centred_reader(first), _centred_reader(second)
+    if read_x is None or read_y is None:
+        return Terms.undefined(len(units))
+    xy = _hsic(read_x, read_y, units).by_row
+    xx = _hsic(read_x, read_x, units).by_row
+    yy = _hsic(read_y, read_y, units).by_row
+    if not (xx.sum() > 0 and yy.sum() > 0):
+        return Terms.undefined(len(units))
+    value = floats(xy.sum() / np.sqrt(xx.sum() * yy.sum()))
+    squared_norms = _leave_one_unit_out(xx, units) * _leave_one_unit_out(yy, units)
+    without_unit = ratio(_leave_one_unit_out(xy, units), np.sqrt(np.maximum(squared_norms, 0)))
+    return Terms(value, value, floats(0), _jackknife_influence(without_unit, units))
+
+
+def log_participation(vectors: Array, units: Array) -> Terms:
+    """Compute the logarithm of the participation ratio, (Σλ)² / Σλ² of the covariance.
+
+    A sample understates that ratio. So the centre uses unbiased estimates of Σλ and Σλ², where the
+    second is the HSIC of the vectors with themselves.
+    """
+    n = len(vectors)
+    read = _centred_reader(vectors)
+    if read is None:
+        return Terms.undefined(n)
+    hsic = _hsic(read, read, units)
+    if not hsic.by_row.sum() > 0:
+        return Terms.undefined(n)
+    squared_norms = np.empty(n)
+    for rows, _ in _blocks_of_units(units):
+        squared_norms[rows] = np.sum(read(rows) ** 2, axis=1)
+    value = squared_norms.sum() ** 2 / hsic.biased
+
+    partners = _partner_counts(units)
+    trace = squared_norms.mean() - hsic.x_row_sums.sum() / partners.sum()
+    centre = trace**2 * (partners.sum() - 2 * n) / hsic.by_row.sum()
+
+    # The jackknife computes the same ratio without each unit.
+    remaining_rows = n - np.bincount(units)
+    traces = (squared_norms.sum() - np.bincount(units, squared_norms)) / remaining_rows
+    pair_counts = _leave_one_unit_out(partners, units)
+    hsics = np.maximum(_leave_one_unit_out(hsic.by_row, units), 0)
+    ratios = ratio(traces**2 * pair_counts, hsics)
+    influence = _jackknife_influence(np.log(np.where(ratios > 0, ratios, np.nan)), units)
+    return Terms(np.log(value), np.log(centre), floats(0), influence)
+
+
+# Distances: the intrinsic dimension and RSA, which do form a matrix of all the pairs
+
+
+def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
+    """Estimate the TwoNN dimension (Facco et al. 2017), by maximum likelihood.
+
+    It is one over the mean logarithm of a row's distance to its second neighbour over that to its
+    first. A repeated vector counts once. Neighbours share a distance, so their influences covary,
+    which gives a negative `excess`.
+    """
+    stats = DimensionStats.of(vectors)
+    if not stats.sd.any():
+        return Terms.undefined(len(vectors))
+    distinct, squared_distances = _distances_without_repeats(floats(vectors) / stats.unit)
+    if len(distinct) < 3:
+        return Terms.undefined(len(vectors))
+    np.fill_diagonal(squared_distances, np.inf)
+    rows = np.arange(len(distinct))[:, None]
+    neighbours = np.argpartition(squared_distances, 1, axis=1)[:, :2]
+    log_ratios = np.diff(np.log(squared_distances[rows, neighbours]))[:, 0] / 2
+    value = ratio(1, log_ratios.mean())
+    influence = value**2 * (log_ratios.mean() - log_ratios) / len(log_ratios)
+
+    # The jackknife over units already allows for neighbours within one unit.
+    distinct_units = units[distinct]
+    are_apart = distinct_units[neighbours] != distinct_units[:, None]
+    are_linked = np.zeros(squared_distances.shape, bool)
+    are_linked[rows, neighbours] = are_apart
+    are_linked[neighbours, rows] = are_apart
+    covariance = np.maximum(influence @ (are_linked @ influence), 0)
+    return Terms(value, value, -covariance, influence).among(distinct, len(vectors))
+
+
+def _distances_without_repeats(vectors: Array) -> tuple[Array, Array]:
+    """Return the rows that repeat no earlier row, and the matrix of their squared distances."""
+    centred = vectors - vectors.mean(axis=0)
+    centred_norms = np.einsum("rw,rw->r", centred, centred)
+    squared_distances = centred_norms + centred_norms[:, None] - 2 * centred @ centred.T
+    # A large offset makes all the rows close for their size, so a repeat must also be close
+    # compared with its distance from the mean.
+    rounding = _ROUNDING**2 * np.einsum("rw,rw->r", vectors, vectors)
+    tolerance = np.minimum(rounding, _NEGLIGIBLE**2 * centred_norms) + 1e-13 * centred_norms
+    is_repeat = np.tril(squared_distances <= tolerance, -1).any(axis=1)
+    distinct = np.flatnonzero(~is_repeat)
+    return distinct, squared_distances[np.ix_(distinct, distinct)]
+
+
+def rsa(vectors: Array, distances: Array, units: Array) -> Terms:
+    """Compare the rows' geometry with `distances` (rows, rows), by RSA (Kriegeskorte et al. 2008).
+
+    The statistic is Spearman's ρ between the rows' cosine distances and the given ones.
+    """
+    n = len(vectors)
+    read = _scaled_reader(vectors, standardise=False)
+    pairs = np.triu_indices(n, k=1)
+    observed = _cosine_distances(_directions(read(np.arange(n))))[pairs]
+    both_distances = floats([_with_ties_kept(observed), _with_ties_kept(distances[pairs])])
+    are_parallel = observed.max(initial=0) < np.finfo(np.float32).eps ** 2
+    if n < 4 or are_parallel or _centred_reader(vectors) is None:
+        return Terms.undefined(n)
+    if not np.ptp(both_distances, axis=1).all():
+        return Terms.undefined(n)
+
+    rho, pair_influences = _spearman_with_influences(both_distances)
+    influences = np.zeros((n, n))
+    influences[pairs] = (pair_influences - pair_influences.mean()) / (n * (n - 1))
+    influences += influences.T
+    # The pairs within a unit are a bias, since the population has hardly any such pairs.
+    bias = np.sum(influences * (units[:, None] == units))
+    return Terms(rho, rho - bias, floats(0), 2 * influences.sum(axis=1))
+
+
+def _spearman_with_influences(data: Array) -> tuple[Array, Array]:
+    """Return Spearman's ρ of the two rows of `data` (2, n), and each observation's influence.
+
+    An observation moves ρ directly, as it would move Pearson's r, and also by shifting the ranks of
+    all the observations above it.
+    """
+    ranks = correlation.ranks(data) / data.shape[1]
+    sds = ranks.std(axis=1)
+    x, y = (ranks - ranks.mean(axis=1)[:, None]) / sds[:, None]
+    rho = floats(np.mean(x * y))
+    direct = x * y - rho / 2 * (x**2 + y**2)
+    through_x_ranks = _mean_above(x, y - rho * x) / sds[0]
+    through_y_ranks = _mean_above(y, x - rho * y) / sds[1]
+    return rho, direct + (through_x_ranks + through_y_ranks)
+
+
+def _mean_above(ranks: Array, values: Array) -> Array:
+    """Sum `values` over the observations ranked above each one, and divide by their total number.
+
+    An observation that ties with it counts half.
+    """
+    _, tie_numbers = np.unique(ranks, return_inverse=True)
+    tie_sums = np.bincount(tie_numbers, values)
+    sums_above = tie_sums.sum() - np.cumsum(tie_sums) + tie_sums / 2
+    return floats(sums_above[tie_numbers] / len(ranks))
 
 
 def _cosine_distances(unit_vectors: Array) -> Array:
@@ -262,25 +433,3 @@ def _with_ties_kept(distances: Array) -> Array:
     """Round distances to twelve digits of the largest, so that equal ones stay tied."""
     scale = 10.0 ** np.ceil(np.log10(np.abs(distances).max(initial=0) or 1))
     return floats(np.round(distances / scale, 12))
-
-
-def rsa(vectors: Array, distances: Array, units: Array) -> Terms:
-    """Spearman's ρ of the rows' cosine distances with given ones (Kriegeskorte et al. 2008)."""
-    n, unit = len(vectors), directions(_scaled(vectors, False)(np.arange(len(vectors))))
-    upper = np.triu_indices(n, k=1)
-    observed = _cosine_distances(unit)[upper]
-    both = floats([_with_ties_kept(observed), _with_ties_kept(distances[upper])])
-    are_parallel = observed.max(initial=0) < np.finfo(np.float32).eps ** 2
-    if n < 4 or are_parallel or not _centred(vectors) or not np.ptp(both, axis=1).all():
-        return Terms.undefined(n)
-    ranks = correlation.ranks(both) / both.shape[1]
-    sd = ranks.std(axis=1)
-    a, b = (ranks - ranks.mean(axis=1)[:, None]) / sd[:, None]
-    value = floats(np.mean(a * b))
-    effect = a * b - value / 2 * (a**2 + b**2)
-    effect += _rank_effect(a, b - value * a) / sd[0] + _rank_effect(b, a - value * b) / sd[1]
-    kernel = np.zeros((n, n))
-    kernel[upper] = (effect - effect.mean()) / (n * (n - 1))
-    kernel += kernel.T
-    within = np.sum(kernel * (units[:, None] == units))  # a bias, as the population has few such
-    return Terms(value, value - within, floats(0), 2 * kernel.sum(axis=1))

@@ -1,8 +1,11 @@
-"""Embeddings as a search system keeps and compares them.
+"""Embeddings as a search system stores and compares them.
 
-The buckets and signs are those of sentence-transformers' `quantize_embeddings`.
+The buckets and signs are those of sentence-transformers' `quantize_embeddings`, and work is in
+float32 as it is there. A stored vector is called a *code*. Codes are held as floats too, since
+their products are then fast.
 
-Work is in float32, as it is there. Codes are floats too, since their products are then fast.
+A `similarity` is "cosine", "dot", "manhattan" or "euclidean". A distance is negated, so that a
+higher score is always better.
 """
 
 from collections.abc import Iterable
@@ -15,45 +18,60 @@ from scipy.spatial.distance import cdist
 from layerclaims.stats.arrays import Array, floats
 
 Precision = Literal["float32", "int8", "binary"]
+# What is compared in int8: the value that each bucket stands for, or the buckets' own numbers.
 Int8 = Literal["decoded", "buckets"]
+
 BITS = {"float32": 32, "int8": 8, "binary": 1}
-_NORMS = {"manhattan": 1, "euclidean": 2}
+_NORM_ORDERS = {"manhattan": 1, "euclidean": 2}
 
 
 def unit(vectors: Array) -> Array:
-    """Rows of unit length. A zero vector stays zero."""
-    rows = np.asarray(vectors, np.float32)
-    norms = np.sqrt(np.einsum("...w,...w->...", rows, rows, dtype=np.float64))[..., None]
-    return np.asarray(rows / np.where(norms > 0, norms, 1).astype(np.float32))
+    """Scale vectors (..., width) to unit length, in float32. A zero vector stays zero."""
+    vectors = np.asarray(vectors, np.float32)
+    norms = np.sqrt(np.einsum("...w,...w->...", vectors, vectors, dtype=np.float64))[..., None]
+    return np.asarray(vectors / np.where(norms > 0, norms, 1).astype(np.float32))
 
 
 def prepared(vectors: Array, similarity: str) -> Array:
-    return unit(vectors) if similarity == "cosine" else np.asarray(vectors, np.float32)
+    """Convert vectors to float32. For the cosine, which is then a dot product, normalise them."""
+    if similarity == "cosine":
+        return unit(vectors)
+    return np.asarray(vectors, np.float32)
 
 
 def pair_scores(a: Array, b: Array, similarity: str) -> Array:
-    """The similarity of each row of `a` with that of `b`. For the cosine, pass unit vectors."""
-    if similarity in _NORMS:
-        return np.asarray(-np.linalg.norm(a - b, _NORMS[similarity], axis=-1))
+    """Score each row of `a` with the same row of `b`. Both are `prepared`, as (pairs, width)."""
+    if similarity in _NORM_ORDERS:
+        return np.asarray(-np.linalg.norm(a - b, _NORM_ORDERS[similarity], axis=-1))
     return np.asarray(np.einsum("pw,pw->p", a, b))
 
 
 def all_scores(queries: Array, documents: Array, similarity: str) -> Array:
-    """For each query, scores that rank the documents as `pair_scores` does.
+    """Score every query with every document, as float32 of the shape (queries, documents).
 
-    A product in float32 rounds by each vector's place in the matrix, which would part equal ones.
+    The arithmetic is in float64. A matrix product in float32 rounds according to each vector's
+    position in the matrix, so two equal documents would not tie.
     """
-    if similarity in _NORMS:
-        return np.asarray(-cdist(queries, documents, "minkowski", p=_NORMS[similarity]), np.float32)
+    if similarity in _NORM_ORDERS:
+        distances = cdist(queries, documents, "minkowski", p=_NORM_ORDERS[similarity])
+        return np.asarray(-distances, np.float32)
     return np.asarray(floats(queries) @ floats(documents).T, np.float32)
 
 
 @dataclass(frozen=True)
 class Quantiser:
-    """`starts` and `steps` are the buckets of each dimension, which only int8 has."""
+    """One way to store vectors. Make it with `calibrated`.
+
+    Attributes
+    ----------
+    storage : "float32", "binary", or one of the two forms of int8.
+    similarity : The similarity by which codes are compared.
+    starts, steps : For int8, the start of each dimension's first bucket and the size of its
+        buckets, of the shape (width,).
+    """
 
     storage: Literal["float32", "binary"] | Int8
-    similarity: str  # of the codes
+    similarity: str
     starts: Array | float = 0
     steps: Array | float = 1
 
@@ -61,16 +79,29 @@ class Quantiser:
     def calibrated(
         cls, precision: Precision, int8: Int8, similarity: str, blocks: Iterable[Array]
     ) -> Self:
-        """For int8, 256 buckets over each dimension's range in these blocks of vectors."""
-        if precision != "int8":
-            return cls(precision, similarity if precision == "float32" else "cosine")
-        ends = np.array([[block.min(axis=0), block.max(axis=0)] for block in blocks])
-        starts = ends[:, 0].min(axis=0)
-        steps = (ends[:, 1].max(axis=0) - starts) / 255
+        """Make the quantiser of a precision, for a model whose own similarity is `similarity`.
+
+        Only int8 reads the `blocks` of vectors. It spreads 256 buckets over each dimension's range.
+        """
+        if precision == "float32":
+            return cls(precision, similarity)
+        if precision == "binary":
+            return cls(precision, "cosine")
+        minima = []
+        maxima = []
+        for block in blocks:
+            minima.append(block.min(axis=0))
+            maxima.append(block.max(axis=0))
+        starts = np.min(minima, axis=0)
+        steps = (np.max(maxima, axis=0) - starts) / 255
         return cls(int8, similarity if int8 == "decoded" else "cosine", starts, steps)
 
     def codes(self, vectors: Array) -> Array:
-        """Each bucket's middle, or its number from -128; or signs, which rank as Hamming's does."""
+        """Quantise vectors of the shape (rows, width).
+
+        "binary" gives each sign as ±1, whose cosine ranks as the Hamming distance does. "buckets"
+        gives each bucket's number, from -128 to 127. "decoded" gives the middle of each bucket.
+        """
         if self.storage == "float32":
             return vectors
         if self.storage == "binary":
@@ -82,5 +113,7 @@ class Quantiser:
         return np.asarray(self.starts + (buckets + 0.5) * self.steps)
 
     def rescoring(self, queries: Array) -> Array:
-        """Float queries to compare with the codes, with any buckets' sizes undone."""
-        return queries * self.steps if self.storage == "buckets" else queries
+        """Adapt unquantised queries for comparison with the codes, by undoing the bucket sizes."""
+        if self.storage == "buckets":
+            return np.asarray(queries * self.steps)
+        return queries

@@ -1,4 +1,6 @@
-"""Folds and shuffles that keep each unit's rows together. Units are numbered from 0.
+"""Folds and shuffles of labels that keep each unit's rows together.
+
+`units` has the shape (rows,), and numbers each row's unit from 0.
 
 References
 ----------
@@ -12,65 +14,93 @@ import numpy as np
 from layerclaims.stats.arrays import Array
 
 
-def _firsts(units: Array) -> Array:
+def _first_rows(units: Array) -> Array:
+    """Return the position of each unit's first row."""
     return np.unique(units, return_index=True)[1]
 
 
-def is_uniform(labels: Array, units: Array) -> bool:
-    """Whether all the rows of each unit have one label."""
-    return bool(np.array_equal(labels, labels[_firsts(units)][units]))
+def _has_one_label_per_unit(labels: Array, units: Array) -> bool:
+    unit_labels = labels[_first_rows(units)]
+    return bool(np.array_equal(labels, unit_labels[units]))
 
 
 def folds(classes: Array | None, units: Array, count: int, rng: np.random.Generator) -> Array:
-    """Each row's fold, stratified by any classes.
+    """Deal the units into at most `count` folds, and return each row's fold.
 
-    Units with one class each are stratified as they are, whatever their sizes. A shuffle of their
-    labels within the folds is then as likely a labelling as the true one.
+    The folds are stratified by `classes`, which holds each row's class number, if there are any.
     """
+    shuffled_units = rng.permutation(units.max() + 1)[units]
+    with warnings.catch_warnings():
+        # scikit-learn warns of rare classes, which the probe's own checks report.
+        warnings.filterwarnings("ignore", "The (least populated|number of unique)")
+        unit_folds = _unit_folds(classes, shuffled_units, count)
+    # A fold may be left empty, so the folds are numbered again.
+    return np.unique(unit_folds[shuffled_units], return_inverse=True)[1]
+
+
+def _unit_folds(classes: Array | None, units: Array, count: int) -> Array:
+    """Return each unit's fold. If no class is large enough to stratify, units are dealt in turn."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-    units = rng.permutation(units.max() + 1)[units]
-    found = np.arange(units.max() + 1) % count
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The (least populated|number of unique)")
-        if classes is None or np.bincount(classes).max() < count:
-            pass
-        elif not is_uniform(classes, units):
-            for fold, (_, held) in enumerate(
-                StratifiedGroupKFold(count).split(units, classes, units)
-            ):
-                found[units[held]] = fold
-        elif np.bincount(own := classes[_firsts(units)]).max() >= count:
-            for fold, (_, held) in enumerate(StratifiedKFold(count).split(own, own)):
-                found[held] = fold
-    return np.unique(found[units], return_inverse=True)[1]  # as a fold may be left empty
+    unit_folds = np.arange(units.max() + 1) % count
+    if classes is None or np.bincount(classes).max() < count:
+        return unit_folds
+    if not _has_one_label_per_unit(classes, units):
+        splits = StratifiedGroupKFold(count).split(units, classes, units)
+        for fold, (_, held_out_rows) in enumerate(splits):
+            unit_folds[units[held_out_rows]] = fold
+        return unit_folds
+    # Units with one class each are stratified whatever their sizes. A shuffle of their labels
+    # within the folds is then as likely a labelling as the true one.
+    unit_classes = classes[_first_rows(units)]
+    if np.bincount(unit_classes).max() >= count:
+        splits = StratifiedKFold(count).split(unit_classes, unit_classes)
+        for fold, (_, held_out_units) in enumerate(splits):
+            unit_folds[held_out_units] = fold
+    return unit_folds
 
 
 class Shuffles:
-    """For each row, a row of its own block to take its label from.
+    """Shuffles of labels that respect the units, by block permutation (Winkler et al. 2015).
 
-    Units that each have one label trade labels. Otherwise units of one size trade all theirs, and
-    each shuffles what it gets. A unit lies in one block.
+    If every unit has one label, the units trade labels. Otherwise units of equal size trade all
+    their labels, and each shuffles those that it gets.
+
+    `blocks` holds each row's block, such as its fold, and labels never leave their block. All the
+    rows of a unit must lie in one block.
     """
 
     def __init__(self, labels: Array, units: Array, blocks: Array, seed: int) -> None:
-        self.units, self.seed, self._firsts = units, seed, _firsts(units)
-        self._is_uniform = is_uniform(labels, units)
-        sizes = 0 if self._is_uniform else np.bincount(units)
-        self._kinds = blocks[self._firsts] * (len(units) + 1) + sizes  # which may trade
-        self._by_kind = np.argsort(self._kinds, kind="stable")
-        self._by_unit, self._starts = np.argsort(units, kind="stable"), np.cumsum(sizes) - sizes
+        self._units = units
+        self._seed = seed
+        self._first_rows = _first_rows(units)
+        self._has_one_label_per_unit = _has_one_label_per_unit(labels, units)
+        sizes = np.bincount(units)
+        # Two units may trade if they are in the same pool.
+        self._pools = blocks[self._first_rows] * (len(units) + 1)
+        if not self._has_one_label_per_unit:
+            self._pools = self._pools + sizes
+        self._units_by_pool = np.argsort(self._pools, kind="stable")
+        self._rows_by_unit = np.argsort(units, kind="stable")
+        self._unit_starts = np.cumsum(sizes) - sizes  # in `_rows_by_unit`
 
     def __call__(self, number: int) -> Array:
-        """The shuffle of this number, which every layer meets."""
-        rng, units = np.random.default_rng([self.seed, number]), self.units
-        givers = np.empty(len(self._kinds), int)
-        givers[self._by_kind] = np.argsort(self._kinds + rng.random(len(givers)))
-        if self._is_uniform:
-            return np.asarray(self._firsts[givers][units])
-        mixed, own = np.argsort(units + rng.random(len(units))), units[self._by_unit]
-        found = np.empty(len(units), int)
-        found[self._by_unit] = mixed[
-            np.arange(len(units)) + (self._starts[givers] - self._starts)[own]
-        ]
-        return found
+        """Return, for each row, the row to take its label from in the shuffle with this number.
+
+        The same number always gives the same shuffle, so that every layer meets the same ones.
+        """
+        rng = np.random.default_rng([self._seed, number])
+        units = self._units
+        # Adding a random fraction before sorting shuffles the entries that have the same integer.
+        source_units = np.empty(len(self._pools), int)
+        source_units[self._units_by_pool] = np.argsort(self._pools + rng.random(len(self._pools)))
+        if self._has_one_label_per_unit:
+            return np.asarray(self._first_rows[source_units][units])
+
+        shuffled_within_units = np.argsort(units + rng.random(len(units)))
+        # With the rows sorted by unit, a unit's k-th row takes the k-th of its source unit's.
+        offsets = self._unit_starts[source_units] - self._unit_starts
+        positions = np.arange(len(units)) + offsets[units[self._rows_by_unit]]
+        source_rows = np.empty(len(units), int)
+        source_rows[self._rows_by_unit] = shuffled_within_units[positions]
+        return source_rows

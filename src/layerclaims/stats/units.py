@@ -18,11 +18,14 @@ T = TypeVar("T", str, int)
 
 
 def numbered(groups: Sequence[str] | None) -> Array | None:
-    """Groups, numbered in an order that their names' meaning cannot affect."""
+    """Number each row's group from 0, in the order of the digests of the groups' names.
+
+    That order looks random, so names that follow the labels cannot bias a split.
+    """
     if groups is None:
         return None
-    places = {name: place for place, name in enumerate(sorted(set(groups), key=digest))}
-    return np.array([places[name] for name in groups])
+    number_of = {name: number for number, name in enumerate(sorted(set(groups), key=digest))}
+    return np.array([number_of[name] for name in groups])
 
 
 def joined_by(groups: Sequence[T], *key_columns: Sequence[Hashable]) -> list[T]:
@@ -54,7 +57,8 @@ def linked(
     Two texts are the same if `key` is equal for them. By default, `key_for_repeats` chooses it.
     """
     cached_key = functools.cache(key or key_for_repeats(chain(*text_columns)))
-    return joined_by(groups, *(list(map(cached_key, texts)) for texts in text_columns))
+    key_columns = [list(map(cached_key, texts)) for texts in text_columns]
+    return joined_by(groups, *key_columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +86,13 @@ class Units:
 
     def take(self, rows: Array) -> Self:
         """Return the units of the rows at these positions."""
-        taken: list[Any] = []
-        for column in (self.texts, self.groups, self.spans, self.assigned):
-            taken.append(column and [column[row] for row in rows])
-        return type(self)(*taken)
+
+        def pick(column: Sequence[Any] | None) -> Any:
+            return [column[row] for row in rows] if column else column
+
+        return type(self)(
+            pick(self.texts), pick(self.groups), pick(self.spans), pick(self.assigned)
+        )
 
     @functools.cached_property
     def names(self) -> list[Any]:
@@ -133,28 +140,36 @@ class Units:
 
     @functools.cached_property
     def places(self) -> Array:
-        """Each row's place among the sorted texts and spans, which a repeat shares."""
+        """Each row's rank by its text and span, which orders rows whatever the file's order."""
         keys = list(zip(self.texts, self.spans or [None] * len(self), strict=True))
-        places = {key: place for place, key in enumerate(sorted(set(keys)))}
-        return np.array([places[key] for key in keys])
+        rank_of = {key: rank for rank, key in enumerate(sorted(set(keys)))}
+        return np.array([rank_of[key] for key in keys])
 
     @functools.cached_property
     def words(self) -> list[str] | None:
-        """What each row's span holds."""
-        both = zip(self.texts, self.spans or (), strict=False)
-        return [text[slice(*span)] for text, span in both if span] or None
+        """The text of each row's target, or None if the rows have no targets."""
+        words = []
+        for text, span in zip(self.texts, self.spans or (), strict=False):
+            if span:
+                start, stop = span
+                words.append(text[start:stop])
+        return words or None
 
     @functools.cached_property
     def contexts(self) -> Array:
-        """Each row's text, by number."""
+        """A number for each row's text, which rows with the same text share."""
         return np.asarray(numbered([text.strip() for text in self.texts]))
 
     @functools.cached_property
     def digest(self) -> str:
+        """A digest of the set of units, which ignores how many rows each has."""
         return digest(sorted({str(name) for name in self.unit_names}))
 
     def sample(self, path: tuple[str, ...], resamples: int, seed: int) -> Sample:
-        """Samples with the very same units are paired, whatever their rows."""
+        """Make the Sample that bootstraps these units. `path` names the data, and may be empty.
+
+        Two samples with the very same units are paired, whatever their rows.
+        """
         path = path or (f"the rows {self.digest[:12]}",)
         return Sample(
             path, self.digest, len(self), resamples, seed, "rows", self.numbers, named=True
