@@ -14,8 +14,10 @@ from layerclaims.methods.interventions.effects import build_result
 from layerclaims.stats.directions import random_directions, unit_vectors
 from layerclaims.stats.units import Units
 
-RESAMPLES, CELLS, GAP = 400, 72, 8
-STRENGTHS = (0, 1, 6)
+RESAMPLES = 400
+CELLS = 72
+GAP = 8  # between a patch's source and its text
+STRENGTHS = (0, 1, 6)  # the largest true effect in each layer
 LOGNORMAL_SD = np.sqrt(np.e * (np.e - 1))
 # Each draws noise of mean 0 and standard deviation 1. The skewed ones have a long lower tail.
 NOISES = {
@@ -30,12 +32,17 @@ def draw_groups(rng, groups, size):
     return np.repeat(np.arange(groups), rng.integers(1, size + 1, groups))
 
 
-def sweep(arrays, group, quantity="logit difference", **options):
+def sample_of(group, ids=None):
+    """Make the Sample of rows in these groups. `ids` names the rows, by default by position."""
+    names = range(len(group)) if ids is None else ids
+    return Units([f"row {name}" for name in names], group.tolist()).sample((), RESAMPLES, 0)
+
+
+def sweep(arrays, group, quantity="logit difference", *, ids=None, **options):
     """Wrap arrays by row as a result. `by_row` has the shape (rows,) or (rows, cells)."""
-    units = Units([f"row {row}" for row in range(len(group))], group.tolist())
     by_row = arrays["by_row"]
     axes = {"head": range(by_row.shape[1])} if by_row.ndim > 1 else {}
-    sample = units.sample((), RESAMPLES, 0)
+    sample = sample_of(group, ids)
     options = {"metric": "logprob", "alternative": "two-sided", "zero_is_null": True} | options
     return build_result(arrays, axes, sample, method="patch", quantity=quantity, **options)
 

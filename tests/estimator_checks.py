@@ -12,6 +12,7 @@ benchmarks/estimator_checks.py runs as many simulations as you ask for.
 """
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,23 +20,34 @@ from typing import NamedTuple
 import effect_checks
 import numpy as np
 import pandas as pd
-from effect_checks import AccuracyDesign, DirectionDesign, GridDesign
+from effect_checks import (
+    AccuracyDesign,
+    DirectionDesign,
+    GridDesign,
+    by_statistic,
+    sample_of,
+    sweep,
+)
 from scipy import spatial, stats
 from sklearn.linear_model import LogisticRegression
 
 import layerclaims as lc
 from layerclaims.methods.embeddings.pairs.widths import Metric
-from layerclaims.methods.interventions.effects import build_result
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats import resampling
-from layerclaims.stats.units import Units
 
 COVERAGE, REJECTION = 0.93, 0.06  # the promise, of a 95% interval and of a 5% test
-WIDTH, SIGNALS, PENALTY, LARGE = 12, np.array([0, 1, 6]), 10, 200_000
 LAYERS = ("noise", "weak", "near-perfect")
+SIGNALS = np.array([0, 1, 6])  # the strength of the signal in each of those layers
+WIDTH = 12
+PENALTY = 10
+POPULATION_ROWS = 200_000
+FRESH_ROWS = 10_000  # on which a fitted probe's true score is measured
 
 
 class Data(NamedTuple):
+    """One sample. `states` has the shape (rows, layers, WIDTH), and the rest have (rows,)."""
+
     states: np.ndarray
     classes: np.ndarray
     quantity: np.ndarray
@@ -52,45 +64,82 @@ class Data(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """The rows of a group share half their variance, in the states and in the quantity."""
+    """How to draw a sample. A group's rows share half their variance, in states and quantity.
+
+    Attributes
+    ----------
+    groups : The number of groups.
+    size : The typical number of rows in a group.
+    unequal : The standard deviation of the logarithm of that number.
+    shares : The share of each class.
+    labels : How classes are assigned: "by row", "by group", "by topic" or "alternating".
+    ties : Whether the states are rounded so coarsely that many rows tie.
+    is_ordinary : Whether every estimator must give an interval on this design.
+    """
 
     groups: int = 200
-    size: float = 1  # of a group
-    unequal: float = 0  # the SD of the logarithm of that size
-    shares: tuple[float, ...] = (0.5, 0.5)  # of the classes
-    labels: str = "by row"  # or "by group", "by topic" or "alternating"
+    size: float = 1
+    unequal: float = 0
+    shares: tuple[float, ...] = (0.5, 0.5)
+    labels: str = "by row"
     ties: bool = False
     is_ordinary: bool = False
 
-    def draw(self, rng, groups=None):
-        groups = groups or self.groups
-        sizes = np.ceil(self.size * np.exp(self.unequal * rng.standard_normal(groups))).astype(int)
-        group = np.repeat(np.arange(groups), sizes)
+    def draw(self, rng):
+        log_sizes = self.unequal * rng.standard_normal(self.groups)
+        sizes = np.ceil(self.size * np.exp(log_sizes)).astype(int)
+        group = np.repeat(np.arange(self.groups), sizes)
+        rows = np.arange(len(group))
 
         def noise(*shape):
-            shared = rng.standard_normal((groups, *shape))[group]
+            shared = rng.standard_normal((self.groups, *shape))[group]
             return (shared + rng.standard_normal((len(group), *shape))) / np.sqrt(2)
 
-        chance = {
-            "by row": rng.random(len(group)),
-            "by group": rng.random(groups)[group],
-            "by topic": (rng.uniform(0.2, 0.8, groups)[group] < rng.random(len(group))) * 0.9,
-            "alternating": np.arange(len(group)) % 2 * 0.9,
-        }[self.labels]
-        classes, quantity = np.searchsorted(np.cumsum(self.shares), chance), noise()
-        states = 0.8 * noise(1, WIDTH) + 0.6 * noise(3, WIDTH)
-        states[np.arange(len(group)), :, classes] += SIGNALS / np.sqrt(2)
+        classes = self._draw_classes(rng, group)
+        quantity = noise()
+        # A class raises the dimension with its number, and the quantity shows in the last one.
+        states = 0.8 * noise(1, WIDTH) + 0.6 * noise(len(LAYERS), WIDTH)
+        states[rows, :, classes] += SIGNALS / np.sqrt(2)
         states[..., -1] += quantity[:, None] * SIGNALS / 2
-        states = np.round(states / 2.5 + 0.3) if self.ties else states
-        return Data(states + 0.5, classes, quantity, group, np.arange(len(group)))
+        if self.ties:
+            states = np.round(states / 2.5 + 0.3)
+        return Data(states + 0.5, classes, quantity, group, rows)
+
+    def _draw_classes(self, rng, group):
+        """Give each row a number from 0 to 1, and cut those numbers at the classes' shares."""
+        by_row = rng.random(len(group))
+        by_group = rng.random(self.groups)[group]
+        base_rates = rng.uniform(0.2, 0.8, self.groups)[group]
+        numbers = {
+            "by row": by_row,
+            "by group": by_group,
+            "by topic": 0.9 * (base_rates < rng.random(len(group))),
+            "alternating": 0.9 * (np.arange(len(group)) % 2),
+        }
+        return np.searchsorted(np.cumsum(self.shares), numbers[self.labels])
 
     @functools.cached_property
     def population(self):
-        """Many rows, with few of any one group."""
-        drawn = replace(self, size=min(self.size, 2), unequal=0).draw(
-            np.random.default_rng(0), LARGE // min(self.size, 2)
-        )
-        return drawn.take(np.random.default_rng(0).permutation(LARGE))
+        """A very large sample in a random order, with at most two rows of any group."""
+        size = min(self.size, 2)
+        design = replace(self, groups=POPULATION_ROWS // size, size=size, unequal=0)
+        data = design.draw(np.random.default_rng(0))
+        return data.take(np.random.default_rng(0).permutation(POPULATION_ROWS))
+
+
+class Estimator(NamedTuple):
+    """A family of statistics, and how to find their true values.
+
+    Attributes
+    ----------
+    estimates : Takes some data. It returns a dict of Estimates by layer, and a context for `truth`,
+        such as which cells were chosen.
+    truth : Takes that context, the data and the design. It returns a dict of true values by layer,
+        in which NaN means that the interval is not to be checked.
+    """
+
+    estimates: Callable
+    truth: Callable
 
 
 DESIGNS = {
@@ -115,96 +164,111 @@ DESIGNS = {
 
 
 def auc_of(positive, scores):
-    hits = positive.sum()
-    return (
-        (stats.rankdata(scores)[positive].sum() - hits * (hits + 1) / 2) / hits / (~positive).sum()
-    )
+    """Compute the AUC by the Mann-Whitney rank sum."""
+    positives = positive.sum()
+    wins = stats.rankdata(scores)[positive].sum() - positives * (positives + 1) / 2
+    return wins / positives / (~positive).sum()
 
 
-def peer_scores(method, x, targets, fresh):
-    """A column for each class or quantity."""
+def reference_scores(method, x, targets, fresh):
+    """Fit a probe to `x` in the plainest way, and score the `fresh` rows as (rows, columns)."""
+    mean = x.mean(axis=0)
     if method == "mass-mean":
-        x, fresh = x - x.mean(axis=0), fresh - x.mean(axis=0)
-        means = targets.T @ x / np.maximum(targets.sum(axis=0), 1e-9)[:, None]
-        return fresh @ means.T - np.sum(means**2, axis=1) / 2
-    mean, sd = x.mean(axis=0), np.where(np.ptp(x, axis=0), x.std(axis=0), 1)
-    z, fresh = (x - mean) / sd, (fresh - mean) / sd
+        class_means = targets.T @ (x - mean) / np.maximum(targets.sum(axis=0), 1e-9)[:, None]
+        return (fresh - mean) @ class_means.T - np.sum(class_means**2, axis=1) / 2
+    sd = np.where(np.ptp(x, axis=0), x.std(axis=0), 1)
+    z = (x - mean) / sd
+    fresh_z = (fresh - mean) / sd
     if method == "logistic":
-        return LogisticRegression(C=1 / PENALTY).fit(z, targets.argmax(1)).predict_proba(fresh)
+        return LogisticRegression(C=1 / PENALTY).fit(z, targets.argmax(1)).predict_proba(fresh_z)
     weights = np.linalg.solve(z.T @ z + PENALTY * np.eye(WIDTH), z.T @ targets)
-    return fresh @ weights + targets.mean(axis=0)
+    return fresh_z @ weights + targets.mean(axis=0)
 
 
-def true_metrics(scores, fresh, parts):
-    """`parts` are the rows that each of the probes scored."""
-    if scores.shape[1] == 1:
+def true_metrics(scores, fresh, rows_by_fold):
+    """Compute the metrics of `scores` on `fresh` data. Each fold's probe scored its own rows."""
+    columns = scores.shape[1]
+    if columns == 1:
         return {"r2": 1 - np.mean((scores[:, 0] - fresh.quantity) ** 2) / fresh.quantity.var()}
-    y, guess, is_two = fresh.classes, scores.argmax(axis=1), scores.shape[1] == 2
-    counted = [1] if is_two else range(scores.shape[1])
-    ranked = (scores - is_two * scores[:, :1]).round(9)
-    return {
-        "auc": np.mean([auc_of(y[p] == c, ranked[p, c]) for p in parts for c in counted]),
-        "accuracy": np.mean(guess == y),
-        "f1": np.mean(
-            [2 * np.sum((guess == c) & (y == c)) / np.sum([guess == c, y == c]) for c in counted]
-        ),
-    }
+    guesses = scores.argmax(axis=1)
+    scored_classes = range(columns)
+    if columns == 2:
+        scored_classes = [1]
+        scores = scores - scores[:, :1]
+    scores = scores.round(9)  # which keeps equal rows tied
+    aucs = []
+    f1s = []
+    for number in scored_classes:
+        is_actual = fresh.classes == number
+        is_guessed = guesses == number
+        aucs += [auc_of(is_actual[rows], scores[rows, number]) for rows in rows_by_fold]
+        f1s.append(2 * np.sum(is_actual & is_guessed) / (is_actual.sum() + is_guessed.sum()))
+    accuracy = np.mean(guesses == fresh.classes)
+    return {"auc": np.mean(aucs), "accuracy": accuracy, "f1": np.mean(f1s)}
 
 
 def probe_truth(method, label, result, data, design):
-    fresh, folds, by_layer = design.population.take(slice(10_000)), result.folds, []
-    held = np.unique(folds) if result.design.is_crossed else [1]
-    parts = np.array_split(np.arange(10_000), len(held))
-    targets = (
-        data.quantity[:, None] if label == "quantity" else np.eye(len(design.shares))[data.classes]
-    )
-    for x, new in zip(data.states.swapaxes(0, 1), fresh.states.swapaxes(0, 1), strict=True):
-        scores = [
-            peer_scores(method, x[folds != fold], targets[folds != fold], new[part])
-            for fold, part in zip(held, parts, strict=True)
-        ]
-        by_layer.append(true_metrics(np.vstack(scores), fresh, parts))
-    return pd.DataFrame(by_layer).to_dict("list")
-
-
-class Estimator(NamedTuple):
-    estimates: Callable  # of some Data: a dict of Estimates by layer, and what `truth` needs
-    truth: Callable  # of that, the Data and the Design: a dict of values by layer
+    """Refit each fold's probe, and measure it on its own share of some fresh rows."""
+    fresh = design.population.take(slice(FRESH_ROWS))
+    test_folds = np.unique(result.folds) if result.design.is_crossed else [1]
+    rows_by_fold = np.array_split(np.arange(FRESH_ROWS), len(test_folds))
+    if label == "quantity":
+        targets = data.quantity[:, None]
+    else:
+        targets = np.eye(len(design.shares))[data.classes]
+    layers = []
+    for layer in range(len(LAYERS)):
+        scores = []
+        for fold, rows in zip(test_folds, rows_by_fold, strict=True):
+            training = result.folds != fold
+            x = data.states[training, layer]
+            scores.append(reference_scores(method, x, targets[training], fresh.states[rows, layer]))
+        layers.append(true_metrics(np.vstack(scores), fresh, rows_by_fold))
+    return by_statistic(layers)
 
 
 def probe(method, label="classes", *, split=False):
+    """Make the Estimator of a probe with a fixed penalty, cross-validated or on a split."""
+
     def estimates(data):
-        held = {"split": data.group % 3 == 0} if split else {}
-        penalty = None if method == "mass-mean" else PENALTY
-        options = {"method": method, "penalty": penalty, "permutations": 39, **held}
-        result = lc.probe(data.hidden, getattr(data, label), group=data.group, **options)
-        found = {name: result.estimate(name) for name in result.names[:3]}
-        if "auc" in found:
-            found["a gain in auc"] = result.auc - result.auc[0]
-        return found, result
+        result = lc.probe(
+            data.hidden,
+            getattr(data, label),
+            group=data.group,
+            method=method,
+            penalty=None if method == "mass-mean" else PENALTY,
+            permutations=39,
+            split=data.group % 3 == 0 if split else None,
+        )
+        metrics = {name: result.estimate(name) for name in result.names[:3]}
+        if "auc" in metrics:
+            metrics["a gain in auc"] = result.auc - result.auc[0]
+        return metrics, result
 
     def truth(result, data, design):
-        found = probe_truth(method, label, result, data, design)
-        if "auc" in found:
-            found["a gain in auc"] = np.array(found["auc"]) - found["auc"][0] + [np.nan, 0, 0]
-        return found
+        metrics = probe_truth(method, label, result, data, design)
+        if "auc" in metrics:
+            gains = np.array(metrics["auc"]) - metrics["auc"][0]
+            gains[0] = np.nan  # The first layer's gain over itself is no estimate.
+            metrics["a gain in auc"] = gains
+        return metrics
 
     return Estimator(estimates, truth)
 
 
 def tuned_probe(data):
-    """Its truth is known only for noise."""
+    """Fit a probe that chooses its penalty, and pick the better of two layers of pure noise."""
     result = lc.probe(data.hidden, data.classes, group=data.group, permutations=39)
-    of_noise = lc.probe(
-        np.stack([data.states[:, 0, :6], data.states[:, 0, 6:]], axis=1),
-        pd.Series(data.classes, data.ids),
-        group=data.group,
-        permutations=39,
-    )
-    return {
-        "auc": result.auc,
-        "the best layer": lc.Estimate.stack([of_noise.best_layer("auc")]),
-    }, None
+    two_noisy_layers = np.stack([data.states[:, 0, :6], data.states[:, 0, 6:]], axis=1)
+    classes = pd.Series(data.classes, data.ids)
+    of_noise = lc.probe(two_noisy_layers, classes, group=data.group, permutations=39)
+    best_layer = lc.Estimate.stack([of_noise.best_layer("auc")])
+    return {"auc": result.auc, "the best layer": best_layer}, None
+
+
+def true_tuned_probe(*_):
+    """Return the truth for a tuned probe, which is known only for noise."""
+    return {"auc": [0.5, np.nan, np.nan], "the best layer": [np.nan]}
 
 
 # Geometry
@@ -214,137 +278,160 @@ def directions(x):
     return x / np.linalg.norm(x, axis=-1, keepdims=True)
 
 
+def mean_cosine(x):
+    """Compute the mean cosine of a large sample, as the squared length of its mean direction."""
+    return np.sum(directions(x).mean(axis=0) ** 2)
+
+
 def two_nn(x):
-    distances = spatial.KDTree(x := np.unique(x, axis=0)).query(x, 3)[0]
+    """Compute the TwoNN dimension of the distinct rows, with SciPy's neighbours."""
+    distinct = np.unique(x, axis=0)
+    distances, _ = spatial.KDTree(distinct).query(distinct, 3)
     return 1 / np.mean(np.log(distances[:, 2] / distances[:, 1]))
 
 
+def next_layer(layer):
+    return (layer + 1) % len(LAYERS)
+
+
 def geometry(data):
-    result, gaps = (
-        lc.geometry(data.hidden, group=data.group),
-        np.abs(data.quantity[:, None] - data.quantity),
-    )
-    found = {name: result.estimate(name) for name in result.names}
-    found["cka"] = lc.Estimate.stack([result.cka(layer, (layer + 1) % 3) for layer in range(3)])
-    found["rsa"] = lc.Estimate.stack([result.rsa(layer, gaps) for layer in range(3)])
-    return found, None
+    result = lc.geometry(data.hidden, group=data.group)
+    distances = np.abs(data.quantity[:, None] - data.quantity)
+    layers = range(len(LAYERS))
+    estimates = {name: result.estimate(name) for name in result.names}
+    estimates["cka"] = lc.Estimate.stack([result.cka(layer, next_layer(layer)) for layer in layers])
+    estimates["rsa"] = lc.Estimate.stack([result.rsa(layer, distances) for layer in layers])
+    return estimates, None
 
 
 @functools.cache
 def true_geometry(design):
-    fresh, rng, by_layer = design.population, np.random.default_rng(0), []
-    samples = [design.draw(rng).states for _ in range(100)]  # as TwoNN depends on their size
-    for layer, x in enumerate(fresh.states.swapaxes(0, 1)):
-        both, unit = np.cov(x.T, fresh.states[:, (layer + 1) % 3].T), directions(x)
-        xx, xy, yy = both[:WIDTH, :WIDTH], both[:WIDTH, WIDTH:], both[WIDTH:, WIDTH:]
-        cosines = np.sum(unit[1:] * unit[:-1], axis=1).round(12)
-        by_layer.append(
+    fresh = design.population
+    # TwoNN depends on the size of the sample, so its truth is its mean over samples of that size.
+    rng = np.random.default_rng(0)
+    samples = [design.draw(rng).states for _ in range(100)]
+    layers = []
+    for layer in range(len(LAYERS)):
+        x = fresh.states[:, layer]
+        covariance = np.cov(x.T, fresh.states[:, next_layer(layer)].T)
+        xx = covariance[:WIDTH, :WIDTH]
+        xy = covariance[:WIDTH, WIDTH:]
+        yy = covariance[WIDTH:, WIDTH:]
+        # The rows are in a random order, so consecutive ones are a random sample of the pairs.
+        cosines = np.sum(directions(x)[1:] * directions(x)[:-1], axis=1).round(12)
+        layers.append(
             {
-                "anisotropy": np.sum(unit.mean(axis=0) ** 2),
-                "standardised_anisotropy": np.sum(directions(stats.zscore(x)).mean(axis=0) ** 2),
+                "anisotropy": mean_cosine(x),
+                "standardised_anisotropy": mean_cosine(stats.zscore(x)),
                 "participation_ratio": np.trace(xx) ** 2 / np.sum(xx**2),
-                "intrinsic_dimension": np.mean([two_nn(each[:, layer]) for each in samples]),
+                "intrinsic_dimension": np.mean([two_nn(states[:, layer]) for states in samples]),
                 "cka": np.sum(xy**2) / np.linalg.norm(xx) / np.linalg.norm(yy),
-                "rsa": stats.spearmanr(-cosines, np.abs(np.diff(fresh.quantity)))[0],
+                "rsa": stats.spearmanr(-cosines, np.abs(np.diff(fresh.quantity))).statistic,
             }
         )
-    return pd.DataFrame(by_layer).to_dict("list")
+    return by_statistic(layers)
 
 
 # What pairs, queries, templates and users' own statistics resample
 
 
 def columns_of(data):
-    """By layer: a similarity that follows the quantity, one that follows the last class, and a
+    """Return three arrays of the shape (layers, rows).
+
+    They are a similarity that follows the quantity, a similarity that follows the last class, and a
     score like nDCG's, which is often 0 or 1.
     """
-    last = data.classes.max()
-    states = data.states
-    return (
-        states[..., -1].T,
-        states[..., last].T,
-        np.clip(states[..., 0].T + SIGNALS[:, None] / 3, 0, 1),
-    )
+    graded = data.states[..., -1].T
+    binary = data.states[..., data.classes.max()].T
+    scores = np.clip(data.states[..., 0].T + SIGNALS[:, None] / 3, 0, 1)
+    return graded, binary, scores
 
 
 def resampled(data):
-    units = Units([f"row {each}" for each in data.ids], data.group.tolist())
-    sample, (graded, binary, scores) = units.sample((), 400, 0), columns_of(data)
+    sample = sample_of(data.group, data.ids)
+    graded, binary, scores = columns_of(data)
     positive = data.classes == data.classes.max()
     if positive.all():
         raise lc.LayerclaimsError("one class")
-    found = {
+    estimates = {
         "mean": sample.estimate(functools.partial(resampling.mean, graded)),
         "mean score": sample.estimate(functools.partial(resampling.mean, scores), limits=(0, 1)),
     }
     for metric in Metric:
-        x, y = (binary, positive) if metric is Metric.AUC else (graded, data.quantity)
-        found[str(metric)] = lc.Estimate.stack([metric.of(own, y, sample, None) for own in x])
-    return found, None
+        layers, gold = (binary, positive) if metric is Metric.AUC else (graded, data.quantity)
+        by_layer = [metric.of(similarities, gold, sample, None) for similarities in layers]
+        estimates[str(metric)] = lc.Estimate.stack(by_layer)
+    return estimates, None
 
 
 @functools.cache
 def true_resampled(design):
-    (graded, binary, scores), fresh = columns_of(design.population), design.population
+    fresh = design.population
+    graded, binary, scores = columns_of(fresh)
     return {
         "mean": graded.mean(axis=1),
         "mean score": scores.mean(axis=1),
-        "spearman": [stats.spearmanr(x, fresh.quantity)[0] for x in graded],
-        "pearson": [stats.pearsonr(x, fresh.quantity)[0] for x in graded],
+        "spearman": [stats.spearmanr(x, fresh.quantity).statistic for x in graded],
+        "pearson": [stats.pearsonr(x, fresh.quantity).statistic for x in graded],
         "auc": [auc_of(fresh.classes == fresh.classes.max(), x) for x in binary],
     }
 
 
 # Effects of edits: a grid of three layers by twelve cells, and one edit among its random draws
 
+GAP = 4  # between a patch's source and its text
+
 
 def changes_of(data):
-    """Of mean 0 at the first layer, even where rounding has shifted the states."""
+    """Turn the states into each row's effects, of the shape (rows, layers, cells).
+
+    Their mean is 0 at the first layer, even where rounding has shifted the states.
+    """
     return data.states - np.roll(data.states[:, :1], 1, axis=-1)
 
 
 def effects(data):
-    sample = Units([f"row {each}" for each in data.ids], data.group.tolist()).sample((), 400, 0)
-    before, changes = data.quantity, changes_of(data)
+    unedited = data.quantity
+    changes = changes_of(data)
 
-    def result(change, axes, **more):
-        arrays = {"by_row": (change.T + before).T, "unedited": before, **more}
-        return build_result(
-            arrays,
-            axes,
-            sample,
-            method="patch",
-            metric="logprob",
-            quantity="logit difference",
-            alternative="two-sided",
-            zero_is_null=True,
-        )
+    def result(by_row, **arrays):
+        return sweep({"by_row": by_row, "unedited": unedited, **arrays}, data.group, ids=data.ids)
 
-    source = before + 4 + changes[:, 0, 5]
-    grids = [result(changes[:, n], {"head": range(WIDTH)}, source=source) for n in range(3)]
-    ranked = result(changes[:, 0, 0], {}, draws=(changes[:, 0].T + before).mean(axis=1))
-    drawn = np.random.default_rng(int(1e6 * abs(data.quantity).max())).standard_normal((WIDTH, 40))
-    along = changes[:, 2] @ drawn
-    steered = result(along[:, 0], {}, draws=(along.T + before).mean(axis=1))
-    found = {
-        "effect": [each.effect[0] for each in grids],
-        "restored": [each.restored[0] for each in grids],
-        "largest": [each.largest for each in grids],
-        "top": [each.top(2) for each in grids],
+    def rank_of_first(drawn_changes):
+        """Test the first of some edits, of the shape (rows, edits), by its rank among them all."""
+        by_row = drawn_changes + unedited[:, None]
+        ranked = result(by_row[:, 0], draws=by_row.mean(axis=0))
+        return [lc.Estimate(0, pvalue=ranked.effect.pvalue)]
+
+    source = unedited + GAP + changes[:, 0, 5]
+    grids = []
+    for layer in range(len(LAYERS)):
+        grids.append(result(changes[:, layer] + unedited[:, None], source=source))
+    rng = np.random.default_rng(int(1e6 * abs(data.quantity).max()))
+    estimates = {
+        "effect": [grid.effect[0] for grid in grids],
+        "restored": [grid.restored[0] for grid in grids],
+        "largest": [grid.largest for grid in grids],
+        "top": [grid.top(2) for grid in grids],
+        "a rank among draws": rank_of_first(changes[:, 2] @ rng.standard_normal((WIDTH, 40))),
+        "among few draws": rank_of_first(changes[:, 0]),
     }
-    chosen = [[int(name[5:]) for name in each.note[3:].split("; ")] for each in found["top"]]
-    found["a rank among draws"] = [lc.Estimate(0, pvalue=steered.effect.pvalue)]
-    found["among few draws"] = [lc.Estimate(0, pvalue=ranked.effect.pvalue)]
-    return {name: lc.Estimate.stack(own) for name, own in found.items()}, chosen
+    chosen = [heads_named_in(top.note) for top in estimates["top"]]
+    return {name: lc.Estimate.stack(layers) for name, layers in estimates.items()}, chosen
+
+
+def heads_named_in(note):
+    """Read the heads from a note such as "of head 3; head 7"."""
+    return [int(head) for head in re.findall(r"head (\d+)", note)]
 
 
 def true_effects(chosen, data, design):
     means = changes_of(design.population).mean(axis=0)
     return {
         "effect": means[:, 0],
-        "restored": means[:, 0] / (4 + means[0, 5]),
+        "restored": means[:, 0] / (GAP + means[0, 5]),
         "largest": means.max(axis=1),
-        "top": [own[cells].sum() for own, cells in zip(means, chosen, strict=True)],
+        "top": [means[layer, heads].sum() for layer, heads in enumerate(chosen)],
         "a rank among draws": [np.nan],
         "among few draws": [np.nan],
     }
@@ -358,11 +445,9 @@ ESTIMATORS = {
     "ridge, of a quantity": probe("ridge", "quantity"),
     "ridge, split": probe("ridge", split=True),
     "ridge, of a quantity, split": probe("ridge", "quantity", split=True),
-    "ridge, tuned": Estimator(
-        tuned_probe, lambda *_: {"auc": [0.5, np.nan, np.nan], "the best layer": [np.nan]}
-    ),
-    "geometry": Estimator(geometry, lambda *given: true_geometry(given[-1])),
-    "bootstrap": Estimator(resampled, lambda *given: true_resampled(given[-1])),
+    "ridge, tuned": Estimator(tuned_probe, true_tuned_probe),
+    "geometry": Estimator(geometry, lambda context, data, design: true_geometry(design)),
+    "bootstrap": Estimator(resampled, lambda context, data, design: true_resampled(design)),
 }
 
 GRID = Estimator(effect_checks.grid_estimates, effect_checks.grid_truth)
@@ -383,39 +468,49 @@ SPECIAL = {
 # The checks
 
 
+CELL = ["statistic", "layer", "check"]  # the columns that name one cell of a table of results
+
+
 def _outcomes(estimator, design, seed):
+    """Simulate one sample, and yield a statistic, a layer, a check and whether it happened."""
     data = design.draw(np.random.default_rng([1, seed]))
     try:
-        found, more = estimator.estimates(data)
+        estimates, context = estimator.estimates(data)
     except lc.LayerclaimsError:  # as for a sample of one class
         return
-    firsts = [layers[0] for layers in found.values()]
-    is_empty = all(first.low is None and first.pvalue is None for first in firsts)
-    for name, truth in () if is_empty else estimator.truth(more, data, design).items():
-        for layer, (own, true) in enumerate(zip(found[name], truth, strict=True)):
-            if own.low is not None and not np.isnan(own.low + true):
-                yield name, LAYERS[layer], "covers", own.low - 1e-9 <= true <= own.high + 1e-9
-            if layer == 0 and own.pvalue is not None and not np.isnan(own.pvalue):
-                yield name, LAYERS[layer], "rejects", own.pvalue <= 0.05
+    first_layers = [layers[0] for layers in estimates.values()]
+    if all(estimate.low is None and estimate.pvalue is None for estimate in first_layers):
+        return
+    for name, truths in estimator.truth(context, data, design).items():
+        for layer, (estimate, truth) in enumerate(zip(estimates[name], truths, strict=True)):
+            if estimate.low is not None and not np.isnan(estimate.low + truth):
+                covers = estimate.low - 1e-9 <= truth <= estimate.high + 1e-9
+                yield name, LAYERS[layer], "covers", covers
+            if layer == 0 and estimate.pvalue is not None and not np.isnan(estimate.pvalue):
+                yield name, LAYERS[layer], "rejects", estimate.pvalue <= 0.05
 
 
 def simulate(estimator, design, simulations, first_seed=0):
-    """For each statistic, layer and check: how often it `happened`, of the times it was `given`."""
-    seeds = range(first_seed, first_seed + simulations)
-    rows = [row for seed in seeds for row in _outcomes(estimator, design, seed)]
-    table = pd.DataFrame(rows, columns=["statistic", "layer", "check", "happened"])
-    by_cell = table.astype({"happened": int}).groupby(["statistic", "layer", "check"], sort=False)
-    return by_cell.happened.agg(happened="sum", given="size").reset_index()
+    """Tabulate how often each interval covers the truth, and each test rejects noise.
+
+    The table has a row for each statistic, layer and check. `given` counts the simulations that
+    gave an interval or a p-value, and `happened` counts those that covered or rejected.
+    """
+    rows = []
+    for seed in range(first_seed, first_seed + simulations):
+        rows += _outcomes(estimator, design, seed)
+    table = pd.DataFrame(rows, columns=[*CELL, "happened"]).astype({"happened": int})
+    return table.groupby(CELL, sort=False).happened.agg(happened="sum", given="size").reset_index()
 
 
 def pooled(tables):
     """Add up the counts of several designs."""
-    by_cell = pd.concat(tables).groupby(["statistic", "layer", "check"], sort=False)
+    by_cell = pd.concat(tables).groupby(CELL, sort=False)
     return by_cell[["happened", "given"]].sum().reset_index()
 
 
 def broken(table, level):
-    """The cells that break the promise by more than Monte Carlo error, at this one-sided level."""
+    """Pick the cells that break the promise beyond Monte Carlo error, at this one-sided level."""
     too_few = stats.binom.cdf(table.happened, table.given, COVERAGE)
     too_many = stats.binom.sf(table.happened - 1, table.given, REJECTION)
     return table[np.where(table.check == "covers", too_few, too_many) < level]

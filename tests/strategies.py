@@ -10,14 +10,17 @@ scales = st.floats(1e-3, 1e3)
 
 @st.composite
 def normal(draw, *sizes):
-    """An array whose axes have lengths in the given (least, most) ranges."""
-    return draw(rngs).standard_normal([draw(st.integers(*size)) for size in sizes])
+    """Draw a standard normal array whose axes have lengths in these (least, most) ranges."""
+    rng = draw(rngs)
+    shape = [draw(st.integers(least, most)) for least, most in sizes]
+    return rng.standard_normal(shape)
 
 
 def rotation(width, rng):
+    """Draw an orthogonal matrix of the shape (width, width)."""
     return ortho_group.rvs(width, random_state=rng)
 
 
 def repeated(data, weights):
-    """The resample that a row of weights stands for."""
+    """Write out the resample that a row of bootstrap weights stands for."""
     return np.repeat(data, weights.astype(int), axis=-1)

@@ -24,11 +24,14 @@ LEVEL = 0.001  # the chance that one sound cell fails by Monte Carlo error
 
 
 def numbers(name, data):
-    found = ESTIMATORS[name].estimates(data)[0]
-    ends = ("value", "low", "high", "pvalue")
-    return {
-        (k, e): getattr(v, e) for k, v in found.items() for e in ends if getattr(v, e) is not None
-    }
+    """Run an estimator, and return each of its arrays by its statistic and its field."""
+    estimates, _ = ESTIMATORS[name].estimates(data)
+    arrays = {}
+    for statistic, estimate in estimates.items():
+        for field in ("value", "low", "high", "pvalue"):
+            if getattr(estimate, field) is not None:
+                arrays[statistic, field] = getattr(estimate, field)
+    return arrays
 
 
 def assert_same(first, second, tolerance):
