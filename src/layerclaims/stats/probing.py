@@ -175,6 +175,12 @@ def logistic(training: Training, targets: Targets, penalties: Array) -> Fit:
         parameters = parameters + step[:, None] * direction
         scores = scores + step[:, None] * line.score_change
         previous_gradient, previous_decrement = gradient, decrement
+
+    # On separable classes the probabilities come so near to 0 and 1 that float32 cannot meet the
+    # tolerance. Such a fit is finished if rounding each probability would explain its decrement.
+    rounding_floor = np.finfo(np.float32).eps ** 2 * len(y) * np.sum(1 / curvature, axis=1)
+    if np.all(has_converged | (decrement < rounding_floor)):
+        return Fit(parameters[:-1], parameters[-1])
     raise LayerclaimsError(
         f"The logistic probe did not converge in {_MOST_STEPS:,} steps. Give it a larger `penalty`."
     )
