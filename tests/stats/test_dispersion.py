@@ -18,9 +18,12 @@ measures = pytest.mark.parametrize(
 
 
 def distances(layer):
-    return [
-        np.mean([np.linalg.norm(v - vectors.mean(axis=0)) for v in vectors]) for vectors in layer
-    ]
+    """Compute each value's mean distance from its centroid, one vector at a time."""
+    means = []
+    for vectors in layer:
+        centroid = vectors.mean(axis=0)
+        means.append(np.mean([np.linalg.norm(vector - centroid) for vector in vectors]))
+    return means
 
 
 @measures

@@ -33,7 +33,10 @@ def test_anisotropy_is_the_mean_of_scipys_cosines(seed, width, standardise):
 
 def songs_hsic(x, y):
     """Equation 5 of Song et al. (2012)."""
-    n, (k, m) = len(x), (each @ each.T * (1 - np.eye(len(each))) for each in (x, y))
+    n = len(x)
+    off_diagonal = 1 - np.eye(n)
+    k = x @ x.T * off_diagonal
+    m = y @ y.T * off_diagonal
     return np.trace(k @ m) + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * (k @ m).sum() / (n - 2)
 
 

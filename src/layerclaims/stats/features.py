@@ -21,7 +21,7 @@ from layerclaims.stats.arrays import Array, floats, ratio, ratio_or_zero
 
 BLOCK = 4096  # the number of rows that are converted to float64 at once
 # Up to this many numbers, x is held in float64, and so are the cells' Gram matrices.
-_MOST_HELD = 2**25
+_HELD = 2**25
 # The kernels of one model are taken to round one vector in at most this many ways.
 _MOST_ROUNDINGS = 16
 
@@ -125,7 +125,7 @@ class Features:
     def __init__(self, vectors: Array, order: Array, sizes: Sequence[int]) -> None:
         self.columns = DimensionStats.of(vectors)
         self.width = vectors.shape[1]
-        dtype = np.float64 if len(order) * self.width <= _MOST_HELD else np.float32
+        dtype = np.float64 if len(order) * self.width <= _HELD else np.float32
         self.x = np.empty((len(order), self.width), dtype)
         for block in blocks(0, len(order)):
             self.x[block] = self.columns.centred(vectors[order[block]])
@@ -151,7 +151,7 @@ class Features:
         gram = np.zeros((self.width, self.width))
         for rows in self._float64_blocks(cell):
             gram += rows.T @ rows
-        if len(self.cells) * gram.size <= _MOST_HELD:
+        if len(self.cells) * gram.size <= _HELD:
             self._grams[cell] = gram
         return gram
 
