@@ -43,7 +43,7 @@ TESTS = {
         for name in ("features", "metrics", "probing", "splitting", "units")
     },
     SOURCE / "stats/arrays.py": ESTIMATE,
-    SOURCE / "stats/operations.py": ESTIMATE,
+    **dict.fromkeys(sorted(SOURCE.glob("stats/estimate/[!_]*.py")), ESTIMATE),
     SOURCE / "registration/criteria.py": CRITERIA,
     SOURCE / "registration/printed.py": CRITERIA,
     SOURCE / "claims/verdicts/conditions.py": CRITERIA,

@@ -205,3 +205,9 @@ def test_rounding_gives_a_number_and_scaling_by_zero_keeps_no_test():
     estimate = Estimate(0.126, 0.1, 0.2, pvalue=0.01)
     assert (round(estimate, 2), round(estimate)) == (0.13, 0)
     assert np.isnan((0 * estimate).pvalue)
+
+
+def test_labels_may_be_given_when_an_estimate_is_made():
+    estimate = Estimate(np.array([3.0, 5.0]), labels=("a", "b"))
+    assert estimate.labels == ("a", "b")
+    assert estimate["b"].value == 5

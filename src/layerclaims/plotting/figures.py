@@ -238,6 +238,8 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
     for name, estimate in series.items():
         labels_by_axis = estimate.axes or {"layer": range(len(estimate))}
         axis_name, axis_labels = next(iter(labels_by_axis.items()))
+        if axis_name == "axis 0":  # An axis that has no name is taken to be the layers.
+            axis_name = "layer"
         if not _are_numbers(axis_labels):
             categories = [str(axis_label) for axis_label in axis_labels]
             with charts.style():

@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
 from rich.console import Console
 
 from layerclaims._files import digest, exclusive, local_folder
+from layerclaims._schema import from_arguments
 from layerclaims._words import printable
 from layerclaims.claims.evidence import fixtures, stamps
 from layerclaims.claims.evidence.fixtures import Fixture, Provenance
@@ -58,7 +58,7 @@ class FixtureWriter:
         self.location = location
         self.replace = replace
         self._default_pooling = default_pooling
-        self._options = _validated(options)
+        self._options = from_arguments(Extraction, options).model_dump(exclude_none=True)
 
         model.study.kind.check_design()
         self._refuse_unregistered_location()
@@ -105,7 +105,7 @@ class FixtureWriter:
             extracted_at="",  # `write` fills this in.
             **facts,
         )
-        staleness = identity.staleness(study, model.id, provenance, weighed=False)
+        staleness = identity.staleness(study, model.id, provenance, check_weights=False)
         if staleness:
             raise LayerclaimsError(
                 f"{study.path}: the fixture of {model.id} was not written, as {staleness}. "
@@ -162,7 +162,7 @@ class FixtureWriter:
         if old is None:
             return
         if old.model == model.id:  # Two ids can have one file name.
-            is_stale = identity.staleness(model.study, model.id, old, weighed=False)
+            is_stale = identity.staleness(model.study, model.id, old, check_weights=False)
             if is_stale or self._has_the_same_source(old, new):
                 return
         flag = "--model (--name, for `extract`)" if self.location.is_imported else "--name"
@@ -241,15 +241,6 @@ class FixtureWriter:
         # `model.extracted` may remember the old file, so the new one is opened afresh.
         for remark_or_defect in Extracted(model.study, model.id).inspect():
             console.print(printable(f"{model.id}: {remark_or_defect}"))
-
-
-def _validated(options: ReadingOptions) -> dict[str, Any]:
-    """Check each option's value, and leave out the options that were not given."""
-    try:
-        return Extraction.model_validate(options).model_dump(exclude_none=True)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise LayerclaimsError(f"--{problem['loc'][0]}: {problem['msg']}.") from error
 
 
 def _source_digests(provenance: Provenance) -> set[str]:

@@ -121,11 +121,11 @@ def foreign(study: Design, model: str, source: str | None, from_folder: bool) ->
 
 
 def staleness(
-    study: Design, model: str, provenance: Provenance, *, weighed: bool = True
+    study: Design, model: str, provenance: Provenance, *, check_weights: bool = True
 ) -> str | None:
     """Say why a fixture is stale, in a clause that can follow "as". Return None if it is fresh.
 
-    With `weighed=False`, the fixture is compared only with the registration and the lock, and not
+    With `check_weights=False`, the fixture is compared only with the registration and the lock, and not
     with the weights in the model's folder or with `--claims-digest`.
     """
     if provenance.outdated:
@@ -135,7 +135,7 @@ def staleness(
         or _changed_code(study, model, provenance)
         or _wrong_source(study, model, provenance)
     )
-    if cause or not weighed:
+    if cause or not check_weights:
         return cause
     return _unexpected_digest(study, model, provenance) or _changed_weights(
         study, model, provenance

@@ -20,6 +20,7 @@ from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import FEWEST
 from layerclaims.stats.resampling import with_test
+from layerclaims.stats.tails import rank_test
 
 _TIE_TOLERANCE = 1e-6  # Two values that are closer than this differ only by rounding.
 _SIGNIFICANCE_LEVEL = 0.05
@@ -72,8 +73,7 @@ def shuffle_test(values: Array, agreement: Array) -> Estimate:
         no_pvalues = np.full_like(observed, np.nan)
         return Estimate(observed, pvalue=no_pvalues, defect=_SHUFFLES_CHANGE_TOO_LITTLE)
 
-    is_as_high = values >= observed[..., None] - _TIE_TOLERANCE
-    pvalue = np.where(np.isfinite(observed), is_as_high.mean(axis=-1), np.nan)
+    pvalue = rank_test(values, "greater", _TIE_TOLERANCE).pvalue
     # A shuffle that changes no label always ties with the true labelling, however good the probe.
     is_unchanged = agreement > 1 - _TIE_TOLERANCE
     return Estimate(observed, pvalue=pvalue, smallest_pvalue=np.mean(is_unchanged))

@@ -102,7 +102,7 @@ def preservation(model: Model, name: str | None = None) -> Estimate:
         intervals.largest(lambda weights: np.abs(correlations(weights)), sizes, rng),
     ]
     note = f"{is_constant.sum()} constant dimensions are left out" if is_constant.any() else ""
-    return replace(Estimate.stack(summaries), labels=_SUMMARIES, note=note)
+    return replace(Estimate.stack(summaries).labelled(_SUMMARIES), note=note)
 
 
 def peak_layers(

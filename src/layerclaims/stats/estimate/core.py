@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from layerclaims import _conversions
 from layerclaims._conversions import Use
 from layerclaims.errors import Defect
-from layerclaims.stats.arrays import Array, floats
+from layerclaims.stats.arrays import Array, Numbers, floats
 from layerclaims.stats.estimate import (
     arithmetic,
     display,
@@ -28,14 +28,19 @@ from layerclaims.stats.estimate.fields import (
     with_value,
 )
 from layerclaims.stats.intervals import Limits
+from layerclaims.stats.labels import Axes, unnamed_axes
 from layerclaims.stats.origins import Origins
-from layerclaims.stats.scenarios import Score
+from layerclaims.stats.scenarios import Scenarios, Score
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+def _with_first_labels(axes: Axes, labels: Sequence[str]) -> Axes:
+    return {**axes, next(iter(axes)): list(labels)}
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Estimate(EstimateFields, NDArrayOperatorsMixin):
     """A number, or an array of them, with what is known of its uncertainty.
 
@@ -52,6 +57,7 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
         experiment with an `alternative`. The others are two-sided.
     smallest_pvalue : The least p-value that this test could give with so many observations.
     draws : Bootstrap replicates of `value`, along an extra last axis.
+    labels : Names for the entries of the first axis. They are a short way to give or read `axes`.
     axes : Each axis's name and the labels of its entries, or None if the entries have only their
         positions. An axis that has no name of its own is called "axis 0", "axis 1" and so on.
     note : A remark for the reader of the cell, which leaves its verdict true.
@@ -75,6 +81,45 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
     """
 
     # Making an Estimate
+
+    def __init__(
+        self,
+        value: Numbers,
+        low: Numbers = None,
+        high: Numbers = None,
+        se: Numbers = None,
+        pvalue: Numbers = None,
+        smallest_pvalue: Numbers = None,
+        draws: Numbers = None,
+        labels: Sequence[str] | None = None,
+        note: str = "",
+        origins: Origins = frozenset(),
+        defect: Defect | None = None,
+        limits: Limits = None,
+        scenarios: Scenarios | None = None,
+        worst: tuple[str, ...] = (),
+        axes: Axes | None = None,
+        rounding: Numbers = None,
+    ) -> None:
+        if labels is not None:
+            axes = _with_first_labels(axes or unnamed_axes(np.shape(value)), labels)
+        super().__init__(
+            value=value,
+            low=low,
+            high=high,
+            se=se,
+            pvalue=pvalue,
+            smallest_pvalue=smallest_pvalue,
+            draws=draws,
+            axes=axes,
+            note=note,
+            origins=origins,
+            defect=defect,
+            limits=limits,
+            scenarios=scenarios or {},
+            worst=worst,
+            rounding=rounding,
+        )
 
     @classmethod
     def undefined(cls, defect: Defect, shape: int | tuple[int, ...] = ()) -> Self:
@@ -156,10 +201,7 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
         ----------
         labels : One name for each entry of the first axis.
         """
-        axes = dict(axes_of(self))
-        first_axis = next(iter(axes))
-        axes[first_axis] = list(labels)
-        return replace(self, axes=axes)
+        return replace(self, axes=_with_first_labels(axes_of(self), labels))
 
     def reaching(self, value: ArrayLike) -> Self:
         """Replace the value by a sample's biased one, and extend the interval to hold it.
