@@ -125,8 +125,8 @@ def staleness(
 ) -> str | None:
     """Say why a fixture is stale, in a clause that can follow "as". Return None if it is fresh.
 
-    With `check_weights=False`, the fixture is compared only with the registration and the lock, and not
-    with the weights in the model's folder or with `--claims-digest`.
+    With `check_weights=False`, the fixture is compared only with the registration and the lock,
+    and not with the weights in the model's folder or with `--claims-digest`.
     """
     if provenance.outdated:
         return f"it was made before a correction: {Correction[provenance.outdated]}"
