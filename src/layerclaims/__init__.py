@@ -13,11 +13,6 @@ if TYPE_CHECKING:  # These imports are for type checkers and editors. `__getattr
     from layerclaims.claims.exhibits import exhibit
     from layerclaims.claims.study import Model, Study
     from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
-    from layerclaims.methods.circuits.circuit import Circuit
-    from layerclaims.methods.circuits.path_patching import PathPatchResult
-    from layerclaims.methods.circuits.scores import AttributionResult
-    from layerclaims.methods.circuits.verification import FaithfulnessResult
-    from layerclaims.methods.geometry.geometry import GeometryResult, geometry
     from layerclaims.methods.catalogue import (
         Capture,
         Edit,
@@ -25,14 +20,19 @@ if TYPE_CHECKING:  # These imports are for type checkers and editors. `__getattr
         attention,
         attribute,
         faithfulness,
-        path_patch,
         intervene,
         lens,
         patch,
+        path_patch,
         score,
         steer,
         trace,
     )
+    from layerclaims.methods.circuits.circuit import Circuit
+    from layerclaims.methods.circuits.path_patching import PathPatchResult
+    from layerclaims.methods.circuits.scores import AttributionResult
+    from layerclaims.methods.circuits.verification import FaithfulnessResult
+    from layerclaims.methods.geometry.geometry import GeometryResult, geometry
     from layerclaims.methods.interventions.effects import (
         EditResult,
         EffectResult,
@@ -56,20 +56,16 @@ if TYPE_CHECKING:  # These imports are for type checkers and editors. `__getattr
 
 __all__ = [
     "AttributionResult",
-    "Circuit",
-    "FaithfulnessResult",
-    "PathPatchResult",
-    "attribute",
-    "faithfulness",
-    "path_patch",
     "Capture",
     "Chart",
+    "Circuit",
     "Claim",
     "Defect",
     "Edit",
     "EditResult",
     "EffectResult",
     "Estimate",
+    "FaithfulnessResult",
     "GeometryResult",
     "HiddenStates",
     "InterventionResult",
@@ -78,14 +74,17 @@ __all__ = [
     "MissingEvidence",
     "Model",
     "PatchResult",
+    "PathPatchResult",
     "ProbeResult",
     "SteeringResult",
     "Study",
     "Table",
     "ablate",
     "attention",
+    "attribute",
     "controls",
     "exhibit",
+    "faithfulness",
     "geometry",
     "intervene",
     "lens",
@@ -96,6 +95,7 @@ __all__ = [
     "open_study",
     "pairs",
     "patch",
+    "path_patch",
     "plots",
     "probe",
     "read",

@@ -3,7 +3,6 @@
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
-
 from typing import Self
 
 import numpy as np

@@ -209,5 +209,8 @@ class Outcome:
             [np.concatenate(arrays) for arrays in gradients],
             max(part.logit_size for part in parts),
             max(part.widest_sequence for part in parts),
-            {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras},
+            {
+                name: np.concatenate([part.extras[name] for part in parts])
+                for name in parts[0].extras
+            },
         )

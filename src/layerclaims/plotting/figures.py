@@ -47,7 +47,7 @@ class Panel(NamedTuple):
     references: Mapping[str, float] = {}
 
 
-def _displayable(figure: "Figure") -> "Figure":
+def displayable(figure: "Figure") -> "Figure":
     """Let a notebook display a figure, which it otherwise does only once pyplot has been used."""
     figure._repr_svg_ = partial(charts.svg, figure)  # type: ignore[attr-defined]
     return figure
@@ -63,7 +63,7 @@ def curves(panels: Sequence[Panel], columns: int = 1, *, sharey: bool = False) -
         for spare_axes in all_axes[len(panels) :]:
             spare_axes.remove()
         charts.add_legend(figure)
-    return _displayable(figure)
+    return displayable(figure)
 
 
 def _draw_panel(axes: "Axes", panel: Panel) -> None:
@@ -95,7 +95,7 @@ def heatmap(
         _number_mesh_side(axes.yaxis, *rows)
         axes.set_box_aspect(1)
         figure.colorbar(image, label=label)
-    return _displayable(figure)
+    return displayable(figure)
 
 
 def _number_mesh_side(axis: "Axis", title: str, numbers: Sequence[int]) -> None:
@@ -155,7 +155,7 @@ def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
             figure.colorbar(image, label=label if len(grids) == 1 else None)
         if len(grids) > 1:
             figure.suptitle(label, fontsize=9)
-    return _displayable(figure)
+    return displayable(figure)
 
 
 def _draw_heatmap(axes: "Axes", grid: Estimate, *, is_small: bool) -> "AxesImage":
@@ -243,7 +243,7 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
         if not _are_numbers(axis_labels):
             categories = [str(axis_label) for axis_label in axis_labels]
             with charts.style():
-                return _displayable(charts.dot_plot(categories, series, label))
+                return displayable(charts.dot_plot(categories, series, label))
 
         defined = np.flatnonzero(~np.isnan(estimate.value))
         x = np.array(axis_labels, dtype=float)[defined]
@@ -293,7 +293,7 @@ def scatters(
             axes.set(title=title, xlabel=x, ylabel=y, aspect="equal")
             axes.label_outer()
         charts.add_legend(figure, columns=5)
-    return _displayable(figure)
+    return displayable(figure)
 
 
 def histogram(values: Array, label: str, bar_label: str, marks: Mapping[str, float]) -> "Figure":
@@ -308,7 +308,7 @@ def histogram(values: Array, label: str, bar_label: str, marks: Mapping[str, flo
             axes.axvline(position, color=charts.COLOURS[index], label=name)
         axes.set(xlabel=label, ylabel="Count")
         charts.add_legend(figure)
-    return _displayable(figure)
+    return displayable(figure)
 
 
 def named_points(names: Sequence[str], estimate: Estimate, label: str) -> "Figure":
@@ -327,7 +327,7 @@ def named_points(names: Sequence[str], estimate: Estimate, label: str) -> "Figur
         axes.axvline(0, color=charts.GREY, linestyle=":", linewidth=1, zorder=0)
         axes.set_yticks(positions[::step], tick_labels, parse_math=False)
         axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
-    return _displayable(figure)
+    return displayable(figure)
 
 
 def _shorten(name: str) -> str:

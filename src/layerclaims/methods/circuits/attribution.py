@@ -108,7 +108,9 @@ class AttributeSpec(GraphSpec):
             conditions,
             (len(conditions),),
             gradients=True,
-            backend=GraphPasses(setting.model, wiring, from_source, self.steps if is_integrated else 1),
+            backend=GraphPasses(
+                setting.model, wiring, from_source, self.steps if is_integrated else 1
+            ),
             checks=checked.attribution_checks,
             summaries=StoredGraph(wiring.graph, wiring.width).as_summary(),
         )
@@ -143,7 +145,9 @@ class AttributeSpec(GraphSpec):
         stored = simulated_graph(rows)
         arrays = {name: np.array(numbers) for name, numbers in stored.as_summary().items()}
         arrays["unedited"] = rows.noise("run", ())
-        arrays[MEAN_SCORES] = rows.rng("scores").standard_normal(stored.graph.edge_count, np.float32)
+        arrays[MEAN_SCORES] = rows.rng("scores").standard_normal(
+            stored.graph.edge_count, np.float32
+        )
         for size in self.sizes:
             scores = rows.noise("scores", (_SIMULATED_EDGES * size,))
             scores[:, :size] += rows.simulation.effect

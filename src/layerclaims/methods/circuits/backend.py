@@ -138,7 +138,9 @@ def _check_both_extremes(model: HookedModel, wiring: Wiring) -> None:
     with torch.no_grad(), Float32Arithmetic() if is_half else nullcontext():
         backend = GraphPasses(model, wiring, from_source)
         outcome = backend.execute(work, [prompt], FULL_PASSES, budget=1000)
-        plain = Passes(model).execute(Work(metric=metric), [prompt, prompt.source], FULL_PASSES, 1000)
+        plain = Passes(model).execute(
+            Work(metric=metric), [prompt, prompt.source], FULL_PASSES, 1000
+        )
 
     # The sum of the senders rounds otherwise than the stream does, which some models amplify.
     tolerance = LOGIT_TOLERANCE * (10 if model.amplifies_rounding else 1)
@@ -160,6 +162,8 @@ def checked_graph(model: HookedModel) -> CheckedGraph:
         except Exception as error:  # Architectures refuse a hook in many ways.
             if devices.is_out_of_memory(error):
                 raise too_large() from error
-            raise refusal(model.sites, f"it fails when its heads run apart ({error!s:.100})") from error
+            raise refusal(
+                model.sites, f"it fails when its heads run apart ({error!s:.100})"
+            ) from error
         _CHECKED_GRAPHS[model] = CheckedGraph(wiring)
     return _CHECKED_GRAPHS[model]

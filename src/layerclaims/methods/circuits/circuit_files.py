@@ -84,7 +84,9 @@ def _edge_set(stored: _StoredCircuit) -> EdgeSet:
 
 def read(path: Path) -> EdgeSet:
     if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise LayerclaimsError(f"{path}: is over {MAX_BYTES:,} bytes. Keep only the circuit's edges.")
+        raise LayerclaimsError(
+            f"{path}: is over {MAX_BYTES:,} bytes. Keep only the circuit's edges."
+        )
     text = read_text(path)
     try:
         content = json.loads(text)

@@ -178,7 +178,9 @@ class CircuitPasses:
         self._restore_blocks_before(first_block)
 
         changes: dict[Point, Change] = {
-            Point("residual", graph.blocks): functools.partial(self._input_of, graph.logits_receiver)
+            Point("residual", graph.blocks): functools.partial(
+                self._input_of, graph.logits_receiver
+            )
         }
         with execution.model.skipping_to(first_block), ExitStack() as stack:
             for block in range(first_block, graph.blocks):

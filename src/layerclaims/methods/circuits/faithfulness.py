@@ -20,7 +20,13 @@ from layerclaims.methods.circuits.graph import Graph, check_edge_name
 from layerclaims.methods.circuits.kept_heads import EVERYWHERE, HeadAtPlace, HeadCircuits
 from layerclaims.methods.circuits.random_circuits import RandomCircuits, shuffled_heads
 from layerclaims.methods.circuits.scores import AttributionResult
-from layerclaims.methods.circuits.specs import SWAP_WORDS, GraphSpec, StoredGraph, graph_of, simulated_graph
+from layerclaims.methods.circuits.specs import (
+    SWAP_WORDS,
+    GraphSpec,
+    StoredGraph,
+    graph_of,
+    simulated_graph,
+)
 from layerclaims.methods.circuits.verification import (
     CURVE_SHARES,
     CURVE_SIZES,
@@ -222,7 +228,9 @@ class FaithfulnessSpec(GraphSpec):
             if row.source is not None:
                 source = aligner.tokenise(row, Passage(row.source.text, row.source.places[:1]))
                 is_averaged = self.using == "mean"
-                source = aligner.source(row, ablated, source, is_averaged=is_averaged, remedy=SWAP_WORDS)
+                source = aligner.source(
+                    row, ablated, source, is_averaged=is_averaged, remedy=SWAP_WORDS
+                )
             if source is not None and self.using == "source":
                 prompt = aligner.prompt_to_patch(row, ablated, source)
             else:
@@ -323,7 +331,9 @@ class FaithfulnessSpec(GraphSpec):
             summaries[CURVE_SIZES] = []
             for share in CURVE_SHARES:
                 strongest = graph.strongest(edge_set.scores, int(share * graph.edge_count))
-                conditions.append(EdgeCondition(name="keeping the strongest edges", edges=strongest))
+                conditions.append(
+                    EdgeCondition(name="keeping the strongest edges", edges=strongest)
+                )
                 summaries[CURVE_SIZES].append(len(strongest))
         replacement = self._replacement(setting, wiring.sender_points())
         backend = GraphPasses(setting.model, wiring, replacement)
@@ -419,7 +429,9 @@ class FaithfulnessSpec(GraphSpec):
             "mean": f"its mean over the texts “{self.source}”" if self.source else "its mean",
             "zero": "zero",
         }
-        words = f" of {circuit}, with all else at {self.where} replaced by {replacements[self.using]}"
+        words = (
+            f" of {circuit}, with all else at {self.where} replaced by {replacements[self.using]}"
+        )
         if self.within:
             words += f" of the same “{self.within}”"
         if self.draws:
@@ -532,7 +544,9 @@ def faithfulness(
         )
     edge_set = circuit._edge_set
     spec = FaithfulnessSpec.of_call(
-        circuit=GIVEN if edge_set is not None else [group.model_dump() for group in circuit._kept_heads],
+        circuit=GIVEN
+        if edge_set is not None
+        else [group.model_dump() for group in circuit._kept_heads],
         source=source,
         using=using,
         within=within,

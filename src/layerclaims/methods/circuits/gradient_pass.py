@@ -128,7 +128,10 @@ class GradientPasses:
 
         `score` maps the logits of the batch's scored nodes to the metric of each run.
         """
-        source, text = self._activations.ablated(_EMBEDDINGS), self._activations.unedited(_EMBEDDINGS)
+        source, text = (
+            self._activations.ablated(_EMBEDDINGS),
+            self._activations.unedited(_EMBEDDINGS),
+        )
         embeddings = torch.lerp(source, text, share_of_text).requires_grad_()
         tapes = [_BlockTape(block) for block in self._wiring.blocks]
         last_streams = []
@@ -151,7 +154,9 @@ class GradientPasses:
 
         for number, gradient in enumerate(gradients[: len(streams)]):
             self._at_streams[number] = self._at_streams[number] + gradient.float()
-        for sums, tape, gradient in zip(self._at_heads, tapes, gradients[len(streams) :], strict=True):
+        for sums, tape, gradient in zip(
+            self._at_heads, tapes, gradients[len(streams) :], strict=True
+        ):
             sums.add(tape, gradient)
         self._pass_count += 1
 

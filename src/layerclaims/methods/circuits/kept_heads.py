@@ -35,7 +35,9 @@ class HeadCircuits:
         self._blocks = blocks
         self._heads = heads
         self._replacement = replacement
-        self._edit = functools.cache(self._new_edit)  # Circuits share the blocks that they agree on.
+        self._edit = functools.cache(
+            self._new_edit
+        )  # Circuits share the blocks that they agree on.
 
     def _is_in_circuit(self, parts: Collection[HeadAtPlace], tokens: EditedTokens) -> Array:
         """Mark the heads that a block's parts hold at each token, as (tokens, heads)."""

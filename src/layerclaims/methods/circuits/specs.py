@@ -79,7 +79,9 @@ class GraphSpec(ScoredSpec):
 
     def simulated_runs(self, rows: SimulatedRows, effects: Array) -> Runs:
         """Simulate runs that each close the gap from `unedited` to `source` by one of `effects`."""
-        noise = RunNoise(rows.noise("run", ()), rows.noise("source", ()), rows.noise("edges", effects.shape))
+        noise = RunNoise(
+            rows.noise("run", ()), rows.noise("source", ()), rows.noise("edges", effects.shape)
+        )
         if rows.simulation.is_noiseless:  # so that a gap of zero is exactly zero
             no_noise = np.zeros(len(noise.unedited))
             noise = RunNoise(no_noise, no_noise, noise.edit)

@@ -222,7 +222,9 @@ class FaithfulnessResult(EditResult):
             return Estimate(value, defect=curve.defect)
         nearest = np.abs(1 - np.clip(1, curve.low, curve.high))
         furthest = np.maximum(np.abs(1 - curve.low), np.abs(1 - curve.high))
-        area = Estimate(value, nearest @ _AREA_WEIGHTS, furthest @ _AREA_WEIGHTS, origins=curve.origins)
+        area = Estimate(
+            value, nearest @ _AREA_WEIGHTS, furthest @ _AREA_WEIGHTS, origins=curve.origins
+        )
         return self._reported(area)
 
     # Shares of the gap.
@@ -323,8 +325,10 @@ class FaithfulnessResult(EditResult):
         if defect:
             reason, remedy = defect.args
             return "\n".join([*lines, f"It has no interval, as {reason}. {remedy}."])
-        lines.append(f"  in the middle half of the rows, faithfulness is from "
-                     f"{number(self.spread[25])} to {number(self.spread[75])}")
+        lines.append(
+            f"  in the middle half of the rows, faithfulness is from "
+            f"{number(self.spread[25])} to {number(self.spread[75])}"
+        )
         if hasattr(self, "minimality"):
             needed = np.sum((self.minimality.low > 0) | (self.minimality.high < 0))
             lines.append(f"  parts that clearly matter: {needed:,} of {len(self.minimality):,}")
@@ -349,7 +353,9 @@ class FaithfulnessResult(EditResult):
                 )
             statistic += f"[{str(cell)!r}]"
         elif cell is not None:
-            raise LayerclaimsError(f"The {metric} is one number, so it has no cells. Remove `cell`.")
+            raise LayerclaimsError(
+                f"The {metric} is one number, so it has no cells. Remove `cell`."
+            )
         words = _STATISTICS_IN_WORDS[metric].format(self.quantity, part=cell)
         is_ranked = metric in ("faithfulness", "necessity") and "draws" in self._runs
         draws = len(self._runs["draws"]) - 1 if is_ranked else None

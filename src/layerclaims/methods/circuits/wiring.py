@@ -130,7 +130,9 @@ class BlockWiring:
 
     def project(self, normed: Tensor) -> Tensor:
         """Compute what the model's own projections give, as (tokens, heads, 3, head width)."""
-        output_of = functools.cache(lambda module: module(normed).reshape(normed[..., 0].numel(), -1))
+        output_of = functools.cache(
+            lambda module: module(normed).reshape(normed[..., 0].numel(), -1)
+        )
         by_letter = []
         for module, _, columns in self.projections:
             output = output_of(module) if columns is None else output_of(module)[:, columns]

@@ -15,7 +15,6 @@ from layerclaims.methods.interventions.direction_edits import (
     EditedDirections,
     as_tensor,
 )
-from layerclaims.methods.interventions.directions import Direction
 from layerclaims.methods.interventions.effects import EditResult
 from layerclaims.methods.interventions.means import MeanStates, Pools
 from layerclaims.methods.interventions.notebook import (

@@ -19,7 +19,9 @@ from layerclaims.models.prompts import Ids, Nodes, Prompt, ScoredToken, Scoring,
 from layerclaims.models.tokens import Tokens
 
 Positions = Sequence[int] | str | None  # A string is a name such as "all" that spans no set tokens.
-_NAME_PLACES = "Swap words for others of as many tokens, or name a place in each with at and source_at"
+_NAME_PLACES = (
+    "Swap words for others of as many tokens, or name a place in each with at and source_at"
+)
 
 
 class Scored(Enum):

@@ -142,10 +142,10 @@ class EditedDirections:
     """
 
     def __init__(self, spec: DirectionSpec, setting: Setting) -> None:
-        assert setting.direction is not None
+        assert isinstance(setting.attachment, Direction)
         self._spec = spec
         self._setting = setting
-        self._direction = setting.direction
+        self._direction = setting.attachment
         blocks = spec.direction_blocks(setting.sites.depth)
         self._refuse_misplaced(blocks)
         self.block_groups = [blocks] if spec.layer == "all" else [[block] for block in blocks]

@@ -14,9 +14,9 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.datasets.tables import DataTable
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.interventions import tables
-from layerclaims.methods.interventions.plans import Attachment
 from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.interventions.function_files import FunctionFile
+from layerclaims.methods.interventions.plans import Attachment
 from layerclaims.methods.interventions.spec import ExperimentSpec
 from layerclaims.methods.interventions.tables import PromptTable, TableColumns
 from layerclaims.methods.reading.source import Reading

@@ -20,7 +20,6 @@ from layerclaims.errors import Remark
 from layerclaims.methods.interventions import results, tables
 from layerclaims.methods.interventions.directions import Direction
 from layerclaims.methods.interventions.plans import Attachment, ResultContext
-from layerclaims.stats.sample import Sample
 from layerclaims.methods.interventions.registered import RegisteredExperiment
 from layerclaims.methods.interventions.spec import ExperimentSpec, ScoredSpec
 from layerclaims.methods.interventions.tables import PromptRow, PromptTable
@@ -28,6 +27,7 @@ from layerclaims.methods.project_code import ProjectCode
 from layerclaims.methods.texts.corpora import CORPORA
 from layerclaims.methods.texts.reduction import packed, unpacked
 from layerclaims.stats.choices import RowSet
+from layerclaims.stats.sample import Sample
 from layerclaims.stats.units import Units
 
 if TYPE_CHECKING:

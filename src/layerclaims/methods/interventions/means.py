@@ -79,9 +79,17 @@ class Pools:
 class MeanStates:
     """The mean state of each pool at some points. An instance is a `Replacement`."""
 
-    def __init__(self, setting: Setting, pools: Pools, points: Collection[Point], place_count: int | None = None) -> None:
+    def __init__(
+        self,
+        setting: Setting,
+        pools: Pools,
+        points: Collection[Point],
+        place_count: int | None = None,
+    ) -> None:
         """Only the first `place_count` places of each prompt are ablated, if that is given."""
-        members = pools.members([replace(prompt, places=prompt.places[:place_count]) for prompt in setting.prompts])
+        members = pools.members(
+            [replace(prompt, places=prompt.places[:place_count]) for prompt in setting.prompts]
+        )
         numbers = {pool: number for number, pool in enumerate(dict.fromkeys(p for _, p in members))}
         self._pool_numbers: dict[tuple[bytes, int], dict[int, int]] = {}  # by prompt and place
         for prompt in setting.prompts:

@@ -23,8 +23,8 @@ from layerclaims.methods.interventions.blocks import BlocksArgument
 from layerclaims.methods.interventions.direction_edits import DirectionSpec
 from layerclaims.methods.interventions.directions import Direction, Origin
 from layerclaims.methods.interventions.effect_drafts import Call
-from layerclaims.methods.interventions.plans import Attachment, ResultContext
 from layerclaims.methods.interventions.places import MASK
+from layerclaims.methods.interventions.plans import Attachment, ResultContext
 from layerclaims.methods.interventions.spec import ExperimentSpec, MetricName, no_such_argument
 from layerclaims.methods.probing.probes import ProbeResult, trained_probe, training_states
 from layerclaims.methods.reading.source import Reading
@@ -36,7 +36,6 @@ from layerclaims.stats.choices import Choice, chosen_cells, first_defect
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 TensorT = TypeVar("TensorT")
-
 
 
 class StateFunction(Protocol):

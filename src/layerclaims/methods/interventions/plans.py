@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from layerclaims.methods.interventions.directions import Origin
 from layerclaims.errors import Defect, LayerclaimsError
+from layerclaims.methods.interventions.directions import Origin
+from layerclaims.models.prompts import Prompt
 from layerclaims.models.strategies import Strategy
+from layerclaims.models.work import Condition, StateCapture
+from layerclaims.stats.arrays import Array
 from layerclaims.stats.choices import Choice, RowSet
 from layerclaims.stats.noise import Simulation
 from layerclaims.stats.sample import Sample
-from layerclaims.models.prompts import Prompt
-from layerclaims.models.work import Condition, StateCapture
-from layerclaims.stats.arrays import Array
 
 if TYPE_CHECKING:
     from torch import Tensor

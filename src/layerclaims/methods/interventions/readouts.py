@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -248,7 +248,7 @@ def score(
         alternative=alternative,
     )
     options = RunOptions(bos, chat, max_tokens, dtype, device, seed)
-    return notebook.run(spec, model, rows, options)
+    return cast(EffectResult, notebook.run(spec, model, rows, options))
 
 
 @explaining_unknown_arguments
@@ -335,7 +335,7 @@ def lens(
         alternative=alternative,
     )
     options = RunOptions(bos, chat, max_tokens, dtype, device, seed)
-    return notebook.run(spec, model, rows, options)
+    return cast(EffectResult, notebook.run(spec, model, rows, options))
 
 
 @explaining_unknown_arguments
@@ -405,4 +405,4 @@ def attention(
         group=group,
     )
     options = RunOptions(bos, chat, max_tokens, dtype, device, seed)
-    return notebook.run(spec, model, rows, options)
+    return cast(EffectResult, notebook.run(spec, model, rows, options))

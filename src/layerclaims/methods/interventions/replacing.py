@@ -12,10 +12,16 @@ from layerclaims._schema import Count
 from layerclaims._words import listing
 from layerclaims.methods.interventions import blocks as block_rules
 from layerclaims.methods.interventions.blocks import Blocks, Head, HeadName
+from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.interventions.places import BY_FORM, Places
 from layerclaims.methods.interventions.plans import BLOCKS, Plan, Setting
-from layerclaims.methods.interventions.spec import SITES_IN_WORDS, Chosen, Draws, ExperimentSpec, SiteEditSpec
-from layerclaims.methods.interventions.effects import EffectResult
+from layerclaims.methods.interventions.spec import (
+    SITES_IN_WORDS,
+    Chosen,
+    Draws,
+    ExperimentSpec,
+    SiteEditSpec,
+)
 from layerclaims.models.request import SITES_WITH_HEADS, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 

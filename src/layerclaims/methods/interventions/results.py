@@ -6,12 +6,10 @@ import numpy as np
 
 from layerclaims.errors import Defect
 from layerclaims.methods.interventions.effects.data import EffectData
-from layerclaims.stats.labels import Axes
 from layerclaims.methods.interventions.effects.factory import checked_data, result_of
 from layerclaims.methods.interventions.plans import BLOCKS, SUMMARY, Arrays, ResultContext
 from layerclaims.methods.interventions.spec import ExperimentSpec
-from layerclaims.stats.choices import RowSet
-from layerclaims.stats.sample import Sample
+from layerclaims.stats.labels import Axes
 
 # The arrays that have no axis of rows.
 REMARKS = "remarks"  # the experiment's remarks as UTF-8, one on each line

@@ -22,13 +22,13 @@ from layerclaims.methods.interventions.blocks import Head, head_sets
 from layerclaims.methods.interventions.direction_edits import DirectionSpec
 from layerclaims.methods.interventions.experimenter import Experimenter, makes_a_choice
 from layerclaims.methods.interventions.plans import BLOCKS, Attachment, ModelShape
-from layerclaims.stats.sample import Sample
 from layerclaims.methods.interventions.replacing import ReplacingSpec
 from layerclaims.methods.interventions.simulated_metrics import TRACE, RunNoise
 from layerclaims.methods.interventions.spec import SiteEditSpec
 from layerclaims.methods.interventions.tables import PromptRow
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.noise import MAX_NUMBERS, Noise, Simulation
+from layerclaims.stats.sample import Sample
 
 _SHARED = 0.9  # of the variance of two different procedures at one site, on the same rows
 # Procedures that differ only in these settings give a row and a cell the very same noise.

@@ -93,7 +93,9 @@ def _parse_years(path: Path) -> DataTable:
     table = read_table(path, [Column("text", "clean")], Dialect())
     endings = [f"{year:02}" for year in range(100)]
     rows = []
-    for number, (clean, corrupted, label) in zip(table.row_numbers, table.frame.to_numpy(), strict=True):
+    for number, (clean, corrupted, label) in zip(
+        table.row_numbers, table.frame.to_numpy(), strict=True
+    ):
         first_later = int(label) + 1
         half = "ab"[int(digest(clean), 16) % 2]
         cells = [clean, corrupted, endings[first_later:], endings[:first_later], half]
@@ -127,7 +129,13 @@ CORPORA = {
     "scifact": TextCorpus("SciFact", RETRIEVAL_CORPORA["scifact"].files, _parse_abstracts),
     "greater-than": TextCorpus(
         "Hanna, Pezzelle and Belinkov's prompts about years",
-        [_github_file("greater-than/greater_than_data.csv", _YEARS, "d557c17ba797216b196b6101b97b0693bbd28d87")],
+        [
+            _github_file(
+                "greater-than/greater_than_data.csv",
+                _YEARS,
+                "d557c17ba797216b196b6101b97b0693bbd28d87",
+            )
+        ],
         _parse_years,
     ),
 }

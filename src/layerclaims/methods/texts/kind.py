@@ -26,8 +26,8 @@ from layerclaims.methods.geometry import geometry
 from layerclaims.methods.interventions import probe_directions
 from layerclaims.methods.interventions.direction_edits import DirectionSpec
 from layerclaims.methods.interventions.directions import Direction, Origin
-from layerclaims.methods.interventions.plans import Attachment
 from layerclaims.methods.interventions.experimenter import makes_a_choice
+from layerclaims.methods.interventions.plans import Attachment
 from layerclaims.methods.interventions.simulated_experiments import SimulatedModel
 from layerclaims.methods.interventions.simulated_metrics import assumption
 from layerclaims.methods.probing.probes import ProbeResult
