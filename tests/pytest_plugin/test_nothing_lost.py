@@ -32,11 +32,13 @@ else:
 
 @pytest.fixture
 def green(recorded):
+    """A project whose last outputs say that its gate passed."""
     assert recorded.run("--claims-gate").ret == 0
     return recorded
 
 
 def assert_says_that_it_failed(project):
+    """Check that every output reports a failure, and that none holds the last run's results."""
     for name in OUTPUTS:
         text = (project.latest / name).read_text(encoding="utf-8")
         assert '"passed": false' in text or "failed" in text

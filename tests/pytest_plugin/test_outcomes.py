@@ -62,7 +62,7 @@ def test_raw_fails_plainly_with_the_value_interval_and_criterion(recorded):
     result = recorded.run("--claims-raw")
     result.assert_outcomes(passed=7, failed=7)
     result.stdout.re_match_lines(
-        [r"E +Judged: not supported: 0\.\d+ \[0\.\d+, 0\.\d+\].* Criterion: the value.* below 0\."]
+        [r"E +VerdictFailure: not supported: 0\.\d+ \[0\.\d+, 0\.\d+\].* Criterion: .* below 0\."]
     )
     assert result.ret == 1
 
@@ -151,7 +151,7 @@ def test_a_damaged_fixture_fails_with_no_verdict_and_no_traceback(recorded):
     [
         ('claim("falls")', 'claim("fals")', "*unknown claim 'fals' (did you mean 'falls'?)*"),
         ('claim("falls")', 'claim("grows")', "*test_up already tests grows*"),
-        ("claim.check(alpha)", "pass", "*claim.check 0 times*"),
+        ("claim.check(alpha)", "pass", "*ended without calling claim.check*"),
         ("[layer])\n", "[layer]); claim.check(1)\n", "*claim.check more than once*"),
         ("[layer]  # down", "", "*needs one value*"),
         (

@@ -1,9 +1,12 @@
 """A cell is an ordinary pytest item, and an overall verdict does not depend on which ran."""
 
 import sys
+from unittest import mock
 
 import pytest
 from support import planted
+
+from layerclaims.claims.verdicts import cell_verdict
 
 FIXTURES = """\
 import pytest
@@ -26,6 +29,7 @@ def test_it(claim, alpha):
 
 @pytest.fixture
 def with_fixtures(recorded):
+    """A project whose one test gets its statistic from a pytest fixture that logs its calls."""
     recorded.tests.write_text(FIXTURES)
     return recorded
 
@@ -84,7 +88,7 @@ def test_a_crash_in_a_fixture_gives_no_overall_verdict(with_fixtures):
             "import pytest\n",
             "import pytest, unittest\nclass Old(unittest.TestCase):\n"
             "    @pytest.mark.claim('grows')\n    def test_old(self): pass\n",
-            "*Old: pytest cannot give a TestCase its cells*",
+            "*Old: *pytest cannot parametrize a unittest.TestCase*",
         ),
     ],
 )
@@ -109,6 +113,28 @@ def test_the_debugger_stops_in_the_test(recorded, pytester):
         *command, stdin=b"p ('seen', layer, model.id, round(float(alpha), 1))\nc\n"
     )
     result.stdout.fnmatch_lines(["*test_tiny.py(*)test_down()", "*('seen', 1, 'a', -0.5)"])
+
+
+def test_each_cell_is_judged_once_for_its_own_item_and_its_overall_verdict(recorded, monkeypatch):
+    spy = mock.Mock(wraps=cell_verdict.judge_cell)
+    monkeypatch.setattr(cell_verdict, "judge_cell", spy)
+    recorded.run().assert_outcomes(passed=7, xfailed=7)
+    assert spy.call_count == len(recorded.cells()) == 12
+
+
+def test_a_model_in_two_cohorts_gets_the_correction_of_each(project):
+    project.edit(
+        "criterion = { above = 0 }", 'criterion = { p_below = 0.05, correction = "bonferroni" }'
+    )
+    project.edit(
+        "claim.check(magnitudes.scaling(model).exponent[layer])",
+        "claim.check(Estimate(1, pvalue=0.01))",
+        project.tests,
+    )
+    project.edit("import magnitudes", "import Estimate, magnitudes", project.tests)
+    project.extend('[cohorts.alone]\nmodels = ["a"]')
+    project.run("-k", "grows")
+    assert project.verdicts("grows") == ["not supported", "supported"]  # of 6 cells, and of 2
 
 
 def test_a_test_cannot_swallow_its_verdict(recorded):

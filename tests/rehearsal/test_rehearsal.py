@@ -54,11 +54,19 @@ blocks = 6
 
 
 def study_of(folder, registration, claims, files):
+    """Start a project with some claims added to a registration, and a test for each of them.
+
+    `claims` maps each id to a tuple that starts with the claim's keys and its test's statistic.
+    """
     tests = "import pytest\nfrom layerclaims import retrieval, texts\n"
     for name, (keys, statistic, *_) in claims.items():
         registration += f'[claims.{name}]\nstatement = "S"\nstatus = "post hoc"\n{keys}\n'
-        tests += f"@pytest.mark.claim({name!r})\ndef test_{name.replace('-', '_')}"
-        tests += f"(claim, model{', layer' * ('layers' in keys)}):\n    claim.check({statistic})\n"
+        arguments = "claim, model, layer" if "layers" in keys else "claim, model"
+        tests += (
+            f"@pytest.mark.claim({name!r})\n"
+            f"def test_{name.replace('-', '_')}({arguments}):\n"
+            f"    claim.check({statistic})\n"
+        )
     project = start(folder, registration, files)
     project.tests.write_text(tests)
     return project

@@ -1,14 +1,14 @@
-"""What a claim's test is given."""
+"""The arguments that a claim's test receives, of which `claim` is the one that it must take."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from layerclaims.claims.study import Study
-from layerclaims.claims.verdicts.judging import Measured
+from layerclaims.claims.verdicts.checked_statistic import Measured
 from layerclaims.claims.verdicts.plan import Case
 from layerclaims.errors import LayerclaimsError
 
-ARGUMENTS = ("claim", "model", "layer", "part", "cohort")
+CELL_ARGUMENTS = ("claim", "model", "layer", "part", "cohort")
 
 
 class Claim:
@@ -34,8 +34,11 @@ class Claim:
     """
 
     def __init__(self, study: Study, name: str, settings: Mapping[str, Any]) -> None:
-        self.id, self.study, self.settings = name, study, settings
-        self._judge: Callable[[Measured], None] | None = None  # while the test's body runs
+        self.id = name
+        self.study = study
+        self.settings = settings
+        # The plugin sets this for as long as the body of the test runs.
+        self._judge: Callable[[Measured], None] | None = None
 
     def __repr__(self) -> str:
         return f"<Claim {self.id}>"
@@ -52,14 +55,21 @@ class Claim:
         """
         __tracebackhide__ = True
         if self._judge is None:
-            raise LayerclaimsError("claim.check was called outside a test. Call it in the test.")
+            raise LayerclaimsError(
+                "claim.check was called outside the body of its test, as from a pytest fixture. "
+                "Let the fixture return the statistic, and call claim.check in the test."
+            )
         self._judge(measured)
 
 
-def arguments(case: Case) -> dict[str, Any]:
-    """The values of a cell's test arguments, which its fixtures may request too."""
-    (spot,) = case.spots
-    claim = Claim(case.study, case.claim, case.spec.settings_for(spot.part))
-    models = case.models(spot)
-    values = (claim, models[0] if spot.model else None, spot.layer, spot.part, models)
-    return dict(zip(ARGUMENTS, values, strict=True))
+def cell_arguments(case: Case) -> dict[str, object]:
+    """Return the value of each argument that a cell's test, or its pytest fixtures, may request."""
+    cell = case.cell
+    models = case.models(cell)
+    return {
+        "claim": Claim(case.study, case.claim, case.spec.settings_for(cell.part)),
+        "model": models[0] if cell.model else None,
+        "layer": cell.layer,
+        "part": cell.part,
+        "cohort": models,
+    }

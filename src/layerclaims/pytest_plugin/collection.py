@@ -1,8 +1,13 @@
-"""Collection: a claim's test becomes an item for each cell and each overall verdict."""
+"""Turn the test of a claim into one pytest item for each cell, and one for each overall verdict.
+
+pytest calls `pytest_generate_tests` from inside `pytest_pycollect_makeitem`. The inner hook checks
+the test and parametrizes it by the registration's cells. The outer hook then receives the items,
+attaches each one's Case, and adds the overall items after them.
+"""
 
 import functools
 import unittest
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,186 +19,307 @@ from layerclaims.claims.registration.code import namesake
 from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts import plan
 from layerclaims.claims.verdicts.modes import Mode
+from layerclaims.claims.verdicts.plan import Case, CellAddress
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.pytest_plugin import nearest_project
-from layerclaims.pytest_plugin.claim import ARGUMENTS, Claim, arguments
-from layerclaims.pytest_plugin.context import Context
-from layerclaims.pytest_plugin.items import CASE, ExhibitItem, GateItem, OverallItem, case_of
+from layerclaims.pytest_plugin.claim import CELL_ARGUMENTS, cell_arguments
+from layerclaims.pytest_plugin.context import RunContext
+from layerclaims.pytest_plugin.items import (
+    CASE,
+    ExhibitItem,
+    GateItem,
+    OverallItem,
+    SpareItems,
+    case_of,
+)
 
-_NOTHING = "no-cells"  # stands in for an empty parametrization, which pytest would skip
-
-
-def _check_arguments(claim: str, spec: ClaimSpec, taken: Sequence[str]) -> None:
-    """Refuse a test that would give one number for cells that ought to differ."""
-    layered = spec.layers is not None or any(f.layer is not None for f in spec.figures)
-    if "layer" in taken and not layered and not spec.figures:
-        raise LayerclaimsError(f'the test takes `layer`, so give {claim} layers = "all".')
-    if layered and "layer" not in taken:
-        raise LayerclaimsError(f"{claim} has layers, so the test must take and use `layer`.")
-    if isinstance(spec.parts, tuple) and spec.parts[1:] and "part" not in taken:
-        raise LayerclaimsError(f"{claim} has parts, so the test must take and use `part`.")
+PythonCollector = pytest.Module | pytest.Class
 
 
-def _check_scopes(metafunc: pytest.Metafunc) -> None:
-    """Refuse a fixture that outlives the cell whose argument it requests."""
-    # pytest has no public list of these. Without it, pytest reports the same at set-up.
-    for name, (*_, fixture) in getattr(metafunc, "_arg2fixturedefs", {}).items():
-        requested = sorted(set(fixture.argnames) & set(ARGUMENTS))
-        if requested and fixture.scope != "function" and name not in ARGUMENTS:
-            raise LayerclaimsError(
-                f"the fixture {name} has the scope {fixture.scope!r}, but `{requested[0]}` changes "
-                "with each cell. Remove the scope, and share the work with @layerclaims.memoise."
-            )
+class CollectionPlugin:
+    """Collect the tests of claims, the exhibits, and the gate's own item."""
 
-
-def _check_class(name: str, obj: object) -> None:
-    if isinstance(obj, type) and issubclass(obj, unittest.TestCase):
-        marks = (m for each in (obj, *vars(obj).values()) for m in getattr(each, "pytestmark", ()))
-        if any(mark.name == "claim" for mark in marks):
-            raise pytest.Collector.CollectError(
-                f"{name}: pytest cannot give a TestCase its cells. Use a plain class or function."
-            )
-
-
-class Collection:
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.tests: dict[tuple[str, str], str] = {}
-        self.cells: dict[Claim, plan.Case] = {}
-
-    def _study(self, module: Path, claims: Sequence[str], named: str | None = None) -> Study:
-        """The study that is named, else the module's namesake, else the one with these claims."""
-        studies = self.context.studies
-        if named and named not in studies:
-            raise LayerclaimsError(f"{unknown('study', named, studies)}.")
-        found = [s for s in studies.values() if s.name == named] or [
-            s for s in studies.values() if module.stem == namesake(s.name)
-        ]
-        found = found or [
-            s for s in studies.values() if set(claims) <= s.registration.claims.keys()
-        ]
-        if len(found) == 1 or len(studies) == 1:
-            return (found or list(studies.values()))[0]
-        modules = ", ".join(f"{namesake(name)}.py" for name in studies)
-        raise LayerclaimsError(
-            f"{len(found)} studies register {', '.join(claims)}. Check the id, or name the module "
-            "after its study: "
-            f"{modules}."
-        )
-
-    def _cases(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> list[plan.Case]:
-        home = nearest_project(metafunc.definition.path.parent)
-        if home and not home.samefile(self.context.root):
-            raise LayerclaimsError(
-                f"it belongs to the project in {home}, and this run is of {self.context.root}. "
-                "Run pytest once in each, and pass --ignore for a project inside another."
-            )
-        study = self._study(metafunc.definition.path, marker.args, marker.kwargs.get("study"))
-        if not marker.args or "claim" not in metafunc.fixturenames:
-            raise LayerclaimsError("give the marker a claim's id, and the test a `claim` argument.")
-        if any(metafunc.definition.iter_markers("parametrize")):
-            raise LayerclaimsError(
-                "a claim is parametrized by its registration. List `parts` there."
-            )
-        _check_scopes(metafunc)
-        found = []
-        for claim in marker.args:
-            if (spec := study.registration.claims.get(claim)) is None:
-                raise LayerclaimsError(f"{unknown('claim', claim, study.registration.claims)}.")
-            nodeid = metafunc.definition.nodeid
-            if (other := self.tests.setdefault((study.name, claim), nodeid)) != nodeid:
-                raise LayerclaimsError(f"{other} already tests {claim}. Keep one test for it.")
-            _check_arguments(claim, spec, metafunc.fixturenames)
-            found += plan.cases(study, claim, by_model=self.context.by_model)
-        return [case for case in found if not case.cohort]
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
+        self._test_of_claim: dict[tuple[str, str], str] = {}  # a node id, by study and claim
+        # The cells that are parametrized but have no item yet, by their `claim` argument.
+        self._pending_cells: dict[object, Case] = {}
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        """Parametrize a claim's test by its cells."""
+        markers = list(metafunc.definition.iter_markers("claim"))
+        if not markers:
+            return
+        cases = []
         try:
-            markers = list(metafunc.definition.iter_markers("claim"))
-            cases = [case for marker in markers for case in self._cases(metafunc, marker)]
+            for marker in markers:
+                cases += self._cells_of_marker(metafunc, marker)
         except LayerclaimsError as error:
             raise pytest.Collector.CollectError(f"{metafunc.definition.nodeid}: {error}") from None
-        if markers:
-            names, rows = [name for name in ARGUMENTS if name in metafunc.fixturenames], []
-            for case in cases:
-                given = arguments(case)
-                self.cells[given["claim"]] = case
-                rows.append(pytest.param(*(given[name] for name in names), id=repr(case)))
-            metafunc.parametrize(names, rows or [pytest.param(*[None] * len(names), id=_NOTHING)])
 
-    def _own(self, made: list[Any]) -> list[pytest.Item]:
-        """Give each of a test's items its cell, refusing a test that has several for one."""
-        functions = [item for item in made if item.callspec.params["claim"]]
-        for item in functions:
-            if (case := self.cells.pop(item.callspec.params["claim"], None)) is None:
-                others = ", ".join(sorted(item.callspec.params.keys() - set(ARGUMENTS)))
-                raise pytest.Collector.CollectError(
-                    f"{item.nodeid.partition('[')[0]}: {others} has several values, but a claim is "
-                    "parametrized by its registration. List them there as `parts`, and let the "
-                    "fixture request `part`."
-                )
-            item.stash[CASE] = case
-        return functions
-
-    def _overalls(
-        self, collector: pytest.Module | pytest.Class, name: str, obj: object, cells: list[Any]
-    ) -> Iterator[OverallItem]:
-        @functools.cache
-        def twins() -> dict[tuple[str, plan.Place], pytest.Item]:
-            again = collector.ihook.pytest_pycollect_makeitem(
-                collector=collector, name=name, obj=obj
-            )
-            spare = (
-                (item.stash[CASE], item) for item in again if isinstance(item, pytest.Function)
-            )
-            return {(case.claim, case.spots[0].place): item for case, item in spare}
-
-        for study, claim in dict.fromkeys(
-            (c.stash[CASE].study, c.stash[CASE].claim) for c in cells
-        ):
-            for case in plan.cases(study, claim, by_model=self.context.by_model):
-                if case.cohort:
-                    label = f"{name}[{repr(case).encode('unicode_escape').decode()}]"
-                    item = OverallItem.from_parent(collector, name=label, case=case, twins=twins)
-                    item.own_markers += cells[0].own_markers
-                    yield item
+        names = [name for name in CELL_ARGUMENTS if name in metafunc.fixturenames]
+        parameter_sets = []
+        for case in cases:
+            arguments = cell_arguments(case)
+            self._pending_cells[arguments["claim"]] = case
+            values = [arguments[name] for name in names]
+            parameter_sets.append(pytest.param(*values, id=repr(case)))
+        if not parameter_sets:
+            # pytest would report an empty list as a skip. `_attach_cases` drops this stand-in.
+            placeholders = [None for _ in names]
+            parameter_sets.append(pytest.param(*placeholders, id="no-cells"))
+        metafunc.parametrize(names, parameter_sets)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(
-        self, collector: pytest.Module | pytest.Class, name: str, obj: object
+        self, collector: PythonCollector, name: str, obj: object
     ) -> Generator[None, Any, Any]:
-        _check_class(name, obj)
-        made = yield
-        first = made[0] if isinstance(made, list) and made else None
-        if isinstance(first, pytest.Function) and first.get_closest_marker("claim"):
-            cells = self._own(made)
-            return [*cells, *self._overalls(collector, name, obj, cells)]
-        return self._exhibits(collector, name, obj) or made
-
-    def _exhibits(self, collector: pytest.Collector, name: str, obj: object) -> list[pytest.Item]:
-        listed = obj if name == "EXHIBITS" and isinstance(obj, list | tuple) else [obj]
-        items: list[pytest.Item] = []
-        for exhibit in (each for each in listed if isinstance(each, Exhibit)):
-            try:
-                study = self._study(collector.path, exhibit.claims)
-                for claim in (c for c in exhibit.claims if c not in study.registration.claims):
-                    raise LayerclaimsError(f"{unknown('claim', claim, study.registration.claims)}.")
-            except LayerclaimsError as error:
-                raise pytest.Collector.CollectError(f"{exhibit.name}: {error}") from None
-            if study.selected:
-                label = f"exhibit[{exhibit.name}]"
-                items.append(
-                    ExhibitItem.from_parent(collector, name=label, study=study, exhibit=exhibit)
-                )
-        return items
+        """Add the overall items to those of a claim's test, and collect exhibits."""
+        _refuse_unittest_class(name, obj)
+        collected = yield
+        if not _is_test_of_claim(collected):
+            return self._exhibit_items(collector, name, obj) or collected
+        cell_items = self._attach_cases(collected)
+        return [*cell_items, *self._overall_items(collector, name, obj, cell_items)]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
+        """Add the gate's item, after every other plugin has had its chance to drop tests."""
         yield
-        if self.context.mode is Mode.GATE:
-            tested = {(c.study.name, c.claim): item.path for item in items if (c := case_of(item))}
-            names = {"name": "gate", "nodeid": "preregistration::gate"}
-            gate = GateItem.from_parent(session, **names, context=self.context, tested=tested)
-            items.append(gate)
+        if self._context.mode is not Mode.GATE:
+            return
+        test_files: dict[str, dict[str, Path]] = {}
+        for item in items:
+            case = case_of(item)
+            if case:
+                test_files.setdefault(case.study.name, {})[case.claim] = item.path
+        gate_item = GateItem.from_parent(
+            session,
+            name="gate",
+            nodeid="preregistration::gate",
+            context=self._context,
+            test_files=test_files,
+        )
+        items.append(gate_item)
+
+    def _cells_of_marker(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> list[Case]:
+        """Check a test against the claims that one of its markers names, and list their cells."""
+        test = metafunc.definition
+        project = nearest_project(test.path.parent)
+        if project and not project.samefile(self._context.root):
+            raise LayerclaimsError(
+                f"this test belongs to the project in {project}, but the run is of the project in "
+                f"{self._context.root}. Run pytest once in each, and pass --ignore for a project "
+                "that lies inside another."
+            )
+        study = self._find_study(test.path, marker.args, marker.kwargs.get("study"))
+        _check_declaration(metafunc, marker)
+        _check_fixture_scopes(metafunc)
+
+        cells = []
+        for claim in marker.args:
+            _check_claim_exists(study, claim)
+            first_test = self._test_of_claim.setdefault((study.name, claim), test.nodeid)
+            if first_test != test.nodeid:
+                raise LayerclaimsError(
+                    f"{first_test} already tests {claim}. A claim has exactly one test, so remove "
+                    "one of them, or register another claim for it."
+                )
+            _check_arguments(claim, study.registration.claims[claim], metafunc.fixturenames)
+            cells += [case for case in self._cases(study, claim) if not case.is_overall]
+        return cells
+
+    def _cases(self, study: Study, claim: str) -> list[Case]:
+        return plan.cases(study, claim, by_model=self._context.by_model)
+
+    def _find_study(self, module: Path, claims: Sequence[str], name: str | None = None) -> Study:
+        """Find the study that a test or an exhibit belongs to.
+
+        That is the study that its marker names, or else the project's only study, or else the one
+        that its module is named after, or else the only one that registers all its claims.
+        """
+        studies = self._context.studies
+        if name:
+            if name not in studies:
+                raise LayerclaimsError(f"{unknown('study', name, studies)}.")
+            return studies[name]
+        if len(studies) == 1:
+            return next(iter(studies.values()))
+        candidates = [study for study in studies.values() if module.stem == namesake(study.name)]
+        if not candidates:
+            for study in studies.values():
+                if all(claim in study.registration.claims for claim in claims):
+                    candidates.append(study)
+        if len(candidates) == 1:
+            return candidates[0]
+        file_names = ", ".join(f"{namesake(study_name)}.py" for study_name in studies)
+        raise LayerclaimsError(
+            f"it is not clear which study this belongs to, as {len(candidates)} studies register "
+            f"{', '.join(claims)}. Check the claim's id, or name the file after its study: "
+            f"{file_names}."
+        )
+
+    def _attach_cases(self, functions: Sequence[pytest.Function]) -> list[pytest.Function]:
+        """Give each item of a claim's test its Case, and refuse several items for one cell."""
+        cell_items = []
+        for item in functions:
+            parameters = item.callspec.params
+            if parameters["claim"] is None:  # the stand-in for a claim with no cells
+                continue
+            case = self._pending_cells.pop(parameters["claim"], None)
+            if case is None:  # An earlier item took this cell, so a pytest fixture has `params`.
+                test = item.nodeid.partition("[")[0]
+                fixtures = ", ".join(sorted(parameters.keys() - set(CELL_ARGUMENTS)))
+                raise pytest.Collector.CollectError(
+                    f"{test}: {fixtures} has several values, but only the registration may "
+                    "parametrize a claim's test. List the values there as the claim's `parts`, and "
+                    "let the pytest fixture request `part`."
+                )
+            item.stash[CASE] = case
+            cell_items.append(item)
+        return cell_items
+
+    def _overall_items(
+        self,
+        collector: PythonCollector,
+        name: str,
+        function: object,
+        cell_items: Sequence[pytest.Item],
+    ) -> list[OverallItem]:
+        """Make an item for each overall verdict of the claims that one test function measures."""
+        spare_item = _spare_items(collector, name, function)
+        cells = [item.stash[CASE] for item in cell_items]
+        overall_items = []
+        for study, claim in dict.fromkeys((cell.study, cell.claim) for cell in cells):
+            for case in self._cases(study, claim):
+                if not case.is_overall:
+                    continue
+                test_id = repr(case).encode("unicode_escape").decode()  # as pytest does for cells
+                item = OverallItem.from_parent(
+                    collector, name=f"{name}[{test_id}]", case=case, spare_item=spare_item
+                )
+                item.own_markers += cell_items[0].own_markers  # so that -m and skips apply to it
+                overall_items.append(item)
+        return overall_items
+
+    def _exhibit_items(
+        self, collector: pytest.Collector, name: str, obj: object
+    ) -> list[ExhibitItem]:
+        """Make the items for a module's attribute, if it is an exhibit or the list `EXHIBITS`."""
+        candidates = obj if name == "EXHIBITS" and isinstance(obj, list | tuple) else [obj]
+        items = []
+        for exhibit in candidates:
+            if not isinstance(exhibit, Exhibit):
+                continue
+            try:
+                study = self._find_study(collector.path, exhibit.claims)
+                for claim in exhibit.claims:
+                    _check_claim_exists(study, claim)
+            except LayerclaimsError as error:
+                raise pytest.Collector.CollectError(f"{exhibit.name}: {error}") from None
+            if study.selected:  # With --model, a study may have no model to draw.
+                item = ExhibitItem.from_parent(
+                    collector, name=f"exhibit[{exhibit.name}]", study=study, exhibit=exhibit
+                )
+                items.append(item)
+        return items
+
+
+def _is_test_of_claim(collected: object) -> bool:
+    """Tell whether what pytest collected from one object is the items of a claim's test."""
+    if not isinstance(collected, list) or not collected:
+        return False
+    first = collected[0]
+    return isinstance(first, pytest.Function) and first.get_closest_marker("claim") is not None
+
+
+def _spare_items(collector: PythonCollector, name: str, function: object) -> SpareItems:
+    """Return a function that gives a spare item for any cell of one test.
+
+    The spares come from collecting the test a second time, which happens only if one is needed.
+    """
+
+    @functools.cache
+    def collect_again() -> dict[tuple[str, CellAddress], pytest.Item]:
+        items = collector.ihook.pytest_pycollect_makeitem(
+            collector=collector, name=name, obj=function
+        )
+        spares: dict[tuple[str, CellAddress], pytest.Item] = {}
+        for item in items:
+            case = item.stash[CASE]
+            if not case.is_overall:
+                spares[case.claim, case.cell.address] = item
+        return spares
+
+    def spare_item(claim: str, address: CellAddress) -> pytest.Item:
+        return collect_again()[claim, address]
+
+    return spare_item
+
+
+def _check_claim_exists(study: Study, claim: str) -> None:
+    if claim not in study.registration.claims:
+        raise LayerclaimsError(f"{unknown('claim', claim, study.registration.claims)}.")
+
+
+def _check_declaration(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
+    """Refuse a test that names no claim, cannot check one, or is parametrized by hand."""
+    if not marker.args or "claim" not in metafunc.fixturenames:
+        raise LayerclaimsError(
+            "the marker needs a claim's id, and the test needs a `claim` argument. Write "
+            '`@pytest.mark.claim("ID")` above `def test_name(claim, model):`.'
+        )
+    if metafunc.definition.get_closest_marker("parametrize"):
+        raise LayerclaimsError(
+            "only the registration may parametrize a claim's test. Remove the `parametrize` "
+            "marker, list its values as the claim's `parts`, and give the test a `part` argument."
+        )
+
+
+def _check_arguments(claim: str, spec: ClaimSpec, argument_names: Collection[str]) -> None:
+    """Refuse a test that would give the same number for cells that ought to differ."""
+    figures_have_layers = any(figure.layer is not None for figure in spec.figures)
+    if "layer" in argument_names and spec.layers is None and not spec.figures:
+        raise LayerclaimsError(
+            f"the test takes `layer`, but the claim {claim} has no layers. Add "
+            'layers = "all" to its registration, or remove the argument.'
+        )
+    if "layer" not in argument_names and (spec.layers is not None or figures_have_layers):
+        raise LayerclaimsError(
+            f"the claim {claim} is registered with layers, so its test must take and use `layer`."
+        )
+    # Parts that are given as a table reach the test through `claim.settings` instead.
+    has_list_of_parts = isinstance(spec.parts, tuple) and len(spec.parts) > 1
+    if "part" not in argument_names and has_list_of_parts:
+        raise LayerclaimsError(
+            f"the claim {claim} is registered with parts, so its test must take and use `part`."
+        )
+
+
+def _check_fixture_scopes(metafunc: pytest.Metafunc) -> None:
+    """Refuse a pytest fixture that outlives the cell whose argument it requests."""
+    # pytest has no public list of these. If this one goes, pytest reports the same fault at set-up.
+    definitions_by_name = getattr(metafunc, "_arg2fixturedefs", {})
+    for name, definitions in definitions_by_name.items():
+        fixture = definitions[-1]  # which overrides the others
+        requested = sorted(set(fixture.argnames) & set(CELL_ARGUMENTS))
+        if requested and fixture.scope != "function" and name not in CELL_ARGUMENTS:
+            raise LayerclaimsError(
+                f"the pytest fixture {name} has the scope {fixture.scope!r}, but it requests "
+                f"`{requested[0]}`, which changes from one run of the test to the next. Remove the "
+                "scope, and share any slow work with @layerclaims.memoise."
+            )
+
+
+def _refuse_unittest_class(name: str, obj: object) -> None:
+    if not (isinstance(obj, type) and issubclass(obj, unittest.TestCase)):
+        return
+    for class_or_method in (obj, *obj.__dict__.values()):
+        marks = getattr(class_or_method, "pytestmark", ())
+        if any(mark.name == "claim" for mark in marks):
+            raise pytest.Collector.CollectError(
+                f"{name}: a claim's test runs once for each model and layer, and pytest cannot "
+                "parametrize a unittest.TestCase. Use a plain class or function."
+            )

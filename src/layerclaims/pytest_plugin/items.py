@@ -1,4 +1,7 @@
-"""The pytest items that are not a user's test function, and what any item carries."""
+"""The kinds of pytest item that the plugin adds, and the data that it keeps on an item.
+
+A cell needs no class here, because it is an ordinary `pytest.Function` with a Case in its stash.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,21 +13,24 @@ from layerclaims.claims.exhibits import Exhibit
 from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts import gate
 from layerclaims.claims.verdicts.gate import Cause, Problem
-from layerclaims.claims.verdicts.plan import Case, Place
-from layerclaims.pytest_plugin.context import Context
+from layerclaims.claims.verdicts.plan import Case, CellAddress
+from layerclaims.pytest_plugin.context import RunContext
 from layerclaims.report import exhibits
 from layerclaims.report.run import Report
 
-CASE = pytest.StashKey[Case]()  # of a cell or an overall verdict
-REPORT = pytest.StashKey[Report]()
-Twins = Callable[[], dict[tuple[str, Place], pytest.Item]]
+CASE = pytest.StashKey[Case]()  # the cell or the overall verdict that an item is about
+REPORT = pytest.StashKey[Report]()  # what an item will send to the session
+
+# Given a claim's id and a cell's address, this returns an unreported copy of that cell's item.
+SpareItems = Callable[[str, CellAddress], pytest.Item]
 
 
 def case_of(item: pytest.Item) -> Case | None:
+    """Return what an item is about, or None if it is neither a cell nor an overall verdict."""
     return item.stash.get(CASE, None)
 
 
-class _Item(pytest.Item):
+class _ItemWithoutFunction(pytest.Item):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.stash[REPORT] = Report()
@@ -33,39 +39,54 @@ class _Item(pytest.Item):
         return self.path, 0, self.name
 
 
-class OverallItem(_Item):
-    """A claim's verdict for a cohort. `twins` gives a spare item for each cell of its test."""
+class OverallItem(_ItemWithoutFunction):
+    """A claim's verdict for one cohort.
 
-    def __init__(self, *, case: Case, twins: Twins, **options: Any) -> None:
+    It must weigh all its cells, even those that `-k` left out or that went to another xdist worker.
+    So `RunningPlugin` first runs a copy of each such cell, which it gets from `spare_item`, and
+    then sets `conclude` to the function that gives the verdict.
+    """
+
+    conclude: Callable[[], None]
+
+    def __init__(self, *, case: Case, spare_item: SpareItems, **options: Any) -> None:
         super().__init__(**options)
-        self.twins, self.stash[CASE] = twins, case
-        self.conclude: Callable[[], None]  # given once its cells are known
+        self.stash[CASE] = case
+        self.spare_item = spare_item
 
     def runtest(self) -> None:
         __tracebackhide__ = True
         self.conclude()
 
 
-class ExhibitItem(_Item):
+class ExhibitItem(_ItemWithoutFunction):
+    """The drawing of one figure or table that a study adds to the report."""
+
     def __init__(self, *, study: Study, exhibit: Exhibit, **options: Any) -> None:
         super().__init__(**options)
-        self.study, self.exhibit = study, exhibit
+        self._study = study
+        self._exhibit = exhibit
 
     def runtest(self) -> None:
-        self.stash[REPORT].drawn = exhibits.draw(self.exhibit, self.study)
+        self.stash[REPORT].drawn = exhibits.draw(self._exhibit, self._study)
 
 
-class GateItem(_Item):
-    """Fails on a broken lock, a claim with no test, and a record that outlived its claim."""
+class GateItem(_ItemWithoutFunction):
+    """The last item of `--claims-gate`, which checks the project's locks, tests and records."""
 
-    def __init__(self, *, context: Context, tested: gate.Tested, **options: Any) -> None:
+    def __init__(
+        self, *, context: RunContext, test_files: gate.ClaimTestFiles, **options: Any
+    ) -> None:
         super().__init__(**options)
-        self.context, self.tested = context, tested
+        self._context = context
+        self._test_files = test_files
 
     def runtest(self) -> None:
-        context = self.context
-        found = gate.faults(context.root, context.studies, context.records, self.tested)
-        faults = [context.relative(fault) for fault in found]
-        self.stash[REPORT].problems = [Problem(kind=Cause.BROKEN, text=fault) for fault in faults]
-        if faults:
-            pytest.fail("\n".join(faults), pytrace=False)
+        context = self._context
+        faults = gate.project_faults(
+            context.root, context.studies, context.records, self._test_files
+        )
+        messages = [context.shorten_paths(fault) for fault in faults]
+        self.stash[REPORT].problems = [Problem(kind=Cause.BROKEN, text=text) for text in messages]
+        if messages:
+            pytest.fail("\n".join(messages), pytrace=False)

@@ -1,5 +1,9 @@
-"""The command-line options, and the setting up of a run from them."""
+"""Add the command-line options, and set up the rest of the plugin from them.
 
+`pytest --help` loads this module, so whatever is slow to import waits until a run really starts.
+"""
+
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
@@ -8,12 +12,23 @@ from layerclaims._words import printable
 from layerclaims.claims.verdicts.modes import Mode
 from layerclaims.errors import LayerclaimsError
 
-_MODES = {
-    Mode.GATE: "for CI: also fail on missing evidence, a claim with no test, or a broken lock",
-    Mode.RAW: "ignore the record: each claim plainly passes or fails",
-    Mode.RECORD: "accept this run's verdicts into reports/verdicts/",
+_HELP_FOR_MODES = {
+    Mode.GATE: (
+        "the strict run for CI. Like a plain run, it fails if a verdict differs from the accepted "
+        "one in reports/verdicts/. It also fails if required evidence is missing, a claim has no "
+        "test, or a study has changed since it was locked"
+    ),
+    Mode.RAW: (
+        "ignore the accepted verdicts in reports/verdicts/, so that a supported claim passes and "
+        "any other fails, with its numbers and its criterion"
+    ),
+    Mode.RECORD: (
+        "accept this run's verdicts and values by saving them in reports/verdicts/. Later runs "
+        "fail if a verdict differs from the saved one"
+    ),
 }
-_SELECTIONS = {
+# In these two tables, each key is the name under which pytest stores the option.
+_OPTIONS_THAT_SELECT = {
     "keyword": "-k",
     "markexpr": "-m",
     "claims_models": "--model",
@@ -21,7 +36,7 @@ _SELECTIONS = {
     "lf": "--last-failed",
     "stepwise": "--stepwise",
 }
-_DRY_RUNS = {
+_OPTIONS_THAT_RUN_NO_TESTS = {
     "collectonly": "--collect-only",
     "setuponly": "--setup-only",
     "setupplan": "--setup-plan",
@@ -32,78 +47,95 @@ _DRY_RUNS = {
 }
 
 
-def _used(config: pytest.Config, options: dict[str, str]) -> list[str]:
+def _flags_in_use(config: pytest.Config, options: Mapping[str, str]) -> list[str]:
     return [flag for name, flag in options.items() if config.getoption(name, None)]
 
 
-def selection(config: pytest.Config) -> list[str]:
-    """The options in use that leave claims or models out."""
-    return _used(config, _SELECTIONS) + (
-        ["a test id"] if any("::" in arg for arg in config.args) else []
-    )
+def _selections(config: pytest.Config) -> list[str]:
+    """Name whatever on the command line leaves some claims or models out."""
+    selections = _flags_in_use(config, _OPTIONS_THAT_SELECT)
+    if any("::" in argument for argument in config.args):
+        selections.append("a test id")
+    return selections
 
 
 def _mode(config: pytest.Config) -> Mode:
-    given = [mode for mode in _MODES if config.getoption(f"claims_{mode}")]
-    if len(given) > 1:
+    """Read the run's mode from its options, and refuse options that contradict each other."""
+    modes = [mode for mode in _HELP_FOR_MODES if config.getoption(f"claims_{mode}")]
+    if not modes:
+        return Mode.PLAIN
+    if len(modes) > 1:
         raise LayerclaimsError("Use only one of --claims-gate, --claims-raw and --claims-record.")
-    if given == [Mode.GATE] and (used := selection(config) + _used(config, _DRY_RUNS)):
-        raise LayerclaimsError(
-            f"--claims-gate judges every claim and model, so it refuses {' and '.join(used)}. "
-            "Drop one or the other."
-        )
-    return given[0] if given else Mode.PLAIN
+    if modes[0] is Mode.GATE:
+        conflicts = _selections(config) + _flags_in_use(config, _OPTIONS_THAT_RUN_NO_TESTS)
+        if conflicts:
+            raise LayerclaimsError(
+                "--claims-gate must judge every claim on every model, so it refuses "
+                f"{' and '.join(conflicts)}. To run or list only some tests, leave out "
+                "--claims-gate."
+            )
+    return modes[0]
 
 
-class Options:
-    """Adds the options, and sets up the rest of the plugin. A refusal here writes no file."""
+class OptionsPlugin:
+    """Add the options, and register the other plugins once the project has loaded without error."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self._root = root
 
     def pytest_addoption(self, parser: pytest.Parser) -> None:
         group = parser.getgroup("layerclaims")
-        for mode, words in _MODES.items():
-            group.addoption(f"--claims-{mode}", action="store_true", help=words)
+        for mode, help_text in _HELP_FOR_MODES.items():
+            group.addoption(f"--claims-{mode}", action="store_true", help=help_text)
         group.addoption(
             "--model",
             action="append",
             dest="claims_models",
             metavar="ID",
-            help="judge only this model, registered or not; repeatable",
+            help="judge the claims on this model alone. It may be a registered model, or any other "
+            "that `layerclaims extract --model ID` has been run for. Repeat it for several models",
         )
         group.addoption(
             "--claims-digest",
             action="append",
             default=[],
             metavar="ID=DIGEST",
-            help="the digest that a model's weights or imported file must have; repeatable",
+            help="fail unless the evidence for the model ID came from the weights or the file with "
+            "this digest, which `layerclaims digest PATH` prints. Repeat it for several models",
         )
 
-    @pytest.hookimpl(tryfirst=True)  # before pytest-html reads its options
+    @pytest.hookimpl(tryfirst=True)  # We set pytest-html's options before it reads them.
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line(
-            "markers", "claim(*ids, study=None): the test that measures these registered claims"
+            "markers",
+            "claim(*ids, study=None): this test measures the claims with these ids in "
+            "preregistration/STUDY.toml, and passes its statistic to claim.check",
         )
         if config.getoption("help"):
             return
-        from layerclaims.pytest_plugin.collection import Collection
-        from layerclaims.pytest_plugin.context import Context
-        from layerclaims.pytest_plugin.outcomes import Outcomes
-        from layerclaims.pytest_plugin.running import Running
-        from layerclaims.pytest_plugin.session import Session
+        from layerclaims.pytest_plugin.collection import CollectionPlugin
+        from layerclaims.pytest_plugin.context import RunContext
+        from layerclaims.pytest_plugin.outcomes import OutcomesPlugin
+        from layerclaims.pytest_plugin.running import RunningPlugin
+        from layerclaims.pytest_plugin.session import SessionPlugin
 
         try:
-            context = Context.load(
-                self.root, _mode(config), config.getoption("claims_models") or []
+            context = RunContext.load(
+                self._root,
+                _mode(config),
+                models=config.getoption("claims_models") or [],
+                digests=config.getoption("claims_digest"),
             )
-            context.expect(config.getoption("claims_digest"))
         except LayerclaimsError as error:
             raise pytest.UsageError(printable(str(error))) from None
-        config.pluginmanager.register(Collection(context), "layerclaims-collection")
-        config.pluginmanager.register(outcomes := Outcomes(context), "layerclaims-outcomes")
-        config.pluginmanager.register(Running(outcomes), "layerclaims-running")
-        if not hasattr(config, "workerinput"):  # only xdist's controller writes files
-            is_dry_run = bool(_used(config, _DRY_RUNS))
-            session = Session(context, config, selection(config), is_dry_run=is_dry_run)
-            config.pluginmanager.register(session, "layerclaims-session")
+
+        plugins = config.pluginmanager
+        outcomes = OutcomesPlugin(context)
+        plugins.register(CollectionPlugin(context), "layerclaims-collection")
+        plugins.register(outcomes, "layerclaims-outcomes")
+        plugins.register(RunningPlugin(outcomes), "layerclaims-running")
+        is_xdist_worker = hasattr(config, "workerinput")
+        if not is_xdist_worker:
+            is_dry_run = bool(_flags_in_use(config, _OPTIONS_THAT_RUN_NO_TESTS))
+            session = SessionPlugin(context, config, _selections(config), is_dry_run=is_dry_run)
+            plugins.register(session, "layerclaims-session")

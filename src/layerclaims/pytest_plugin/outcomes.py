@@ -1,7 +1,18 @@
-"""Turning a verdict, bad input or a crash into a pytest outcome."""
+"""Turn a verdict, bad input or a crash into one of pytest's outcomes.
+
+| What happened                                    | Exception          | Outcome |
+|--------------------------------------------------|--------------------|---------|
+| The claim is supported                           | none               | passed  |
+| It is not supported, or is inconclusive          | `UnsupportedClaim` | xfailed |
+| It was not evaluated                             | pytest's skip      | skipped |
+| The gate objects to the verdict, whichever it is | `VerdictFailure`   | failed  |
+| The input or the evidence is bad                 | `BadInput`         | failed  |
+| The test crashed                                 | its own            | failed  |
+
+Each item's result is also attached to its TestReport, for `session` to gather.
+"""
 
 from collections.abc import Generator
-from typing import Any
 
 import pytest
 
@@ -12,144 +23,188 @@ from layerclaims.claims.verdicts.plan import Case
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import FOR_THE_REPORT, Cell, Overall
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
-from layerclaims.pytest_plugin.context import Context
+from layerclaims.pytest_plugin.context import RunContext
 from layerclaims.pytest_plugin.items import REPORT, case_of
 from layerclaims.report.run import Report
 
-ATTRIBUTE = "layerclaims"  # of a TestReport; JSON text, which xdist can always send
-_EXAMPLES = 3
+# The attribute of a TestReport that holds our result. It is JSON text, which xdist can always send.
+RESULT_ATTRIBUTE = "layerclaims"
+_MAX_CELLS_LISTED = 3
 
 
-class Judged(pytest.fail.Exception):  # type: ignore[name-defined,misc]
-    """A verdict ends a test."""
+class VerdictFailure(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """A test ends because of its verdict, and not because anything is broken."""
 
-    __module__ = "builtins"  # as pytest's own, so that a traceback shows the bare name
-
-
-class Finding(Judged):
-    """A claim is not supported, or is inconclusive. Nothing else is ever an expected failure."""
-
-    __module__ = "builtins"
+    __module__ = "builtins"  # As for pytest's own outcomes, a traceback then shows the bare name.
 
 
-class Refused(pytest.fail.Exception):  # type: ignore[name-defined,misc]
-    """Bad input or evidence ends a test, and the overall verdicts that wait for it."""
+class UnsupportedClaim(VerdictFailure):
+    """A verdict is not "supported", and the gate accepts that. Only this is reported as xfailed."""
 
     __module__ = "builtins"
 
 
-def _shows_findings(item: pytest.Item) -> bool:
-    """Whether pytest shows an expected failure's traceback, which is slow to make and to send."""
-    return any(item.config.getoption(name, False) for name in ("runxfail", "xfail_tb"))
+class BadInput(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """A test ends on a LayerclaimsError, whose message is shown with no traceback."""
+
+    __module__ = "builtins"
 
 
-def _explain(case: Case, result: Cell | Overall) -> str:
-    """The verdict, the value with its interval, and the criterion."""
+class OutcomesPlugin:
+    """End each of our items with the right outcome, and attach its result to its report."""
 
-    def describe(cell: Cell) -> str:
-        return cell.measured + (f"; printed {cell.printed}" if cell.printed else "")
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
 
-    if isinstance(result, Cell):
-        rule = case.spec.criterion.describe()
-        return f"{result.verdict}: {describe(result)}. Criterion: {rule}."
-    against = [
-        f"\n  {Case(case.study, case.claim, (spot,), spot.part)!r}: {describe(cell)}"
-        for spot, cell in zip(case.spots, result.cells, strict=True)
-        if cell.verdict != Verdict.SUPPORTED
-    ]
-    tally = f" ({result.passing})" if result.tally else ""
-    if more := against[_EXAMPLES:]:
-        against[_EXAMPLES:] = [f"\n  and {len(more)} more, which the claim's section lists"]
-    return f"{result.verdict}{tally}. Criterion: {case.spec.rule()}." + "".join(against)
-
-
-class Outcomes:
-    def __init__(self, context: Context) -> None:
-        self.context = context
-
-    def _problem(self, case: Case, result: Cell | Overall) -> Problem | None:
-        return gate.problem(self.context.mode, self.context.records[case.study.name], case, result)
-
-    def check(self, case: Case, result: Cell | Overall, *, traced: bool = False) -> None:
-        """Return only if the verdict is supported, and is no reason to fail the run."""
+    def assert_supported(
+        self, case: Case, result: Cell | Overall, *, show_traceback: bool = False
+    ) -> None:
+        """Return if a verdict is supported and the gate accepts it. Otherwise, end the test."""
         __tracebackhide__ = True
-        if problem := self._problem(case, result):
-            raise Judged(printable(f"{_explain(case, result)}\n{problem.text}"), pytrace=traced)
+        problem = self._problem(case, result)
+        if problem:
+            message = f"{_explain(case, result)}\n{problem.text}"
+            raise VerdictFailure(printable(message), pytrace=show_traceback)
         if result.verdict == Verdict.NOT_EVALUATED:
             pytest.skip(result.note if isinstance(result, Cell) else result.missing[0])
         if result.verdict != Verdict.SUPPORTED:
-            raise Finding(printable(_explain(case, result)), pytrace=traced)
+            raise UnsupportedClaim(printable(_explain(case, result)), pytrace=show_traceback)
 
     def conclude(
-        self, item: pytest.Item, case: Case, result: Cell | Overall, raised: Judged | None = None
+        self,
+        item: pytest.Item,
+        case: Case,
+        result: Cell | Overall,
+        failure: VerdictFailure | None = None,
     ) -> None:
-        """Send an item's result, and end it: with what `claim.check` raised, if it did."""
-        __tracebackhide__ = True
-        problem = self._problem(case, result)
-        sent = item.stash[REPORT] = Report(problems=[problem] if problem else [])
-        if isinstance(result, Cell):
-            sent.cell = result
-        else:
-            sent.overall = result
-            known = self.context.records[case.study.name].verdict(result)
-            is_judged = result.verdict != Verdict.NOT_EVALUATED
-            sent.unrecorded = case.registered and is_judged and not known
-        shown = result.model_dump(
-            mode="json", exclude={"by_model", "flags", "cells", *FOR_THE_REPORT}
-        )
-        item.user_properties += [(k, str(v)) for k, v in shown.items() if v not in (None, "")]
-        if raised:
-            raise raised
-        self.check(case, result)
+        """Store an item's result for its report, and end the item as its verdict demands.
 
-    @pytest.hookimpl(tryfirst=True)  # before a skip mark ends the set-up
+        `failure` is what `claim.check` raised, which is raised again to keep the test's traceback.
+        If the test caught that exception, a new one is raised, so no test can hide its verdict.
+        """
+        __tracebackhide__ = True
+        item.stash[REPORT] = self._report_of(case, result)
+        item.user_properties += _junit_properties(result)
+        if failure:
+            raise failure
+        self.assert_supported(case, result)
+
+    def _problem(self, case: Case, result: Cell | Overall) -> Problem | None:
+        record = self._context.records[case.study.name]
+        return gate.verdict_problem(self._context.mode, record, case, result)
+
+    def _report_of(self, case: Case, result: Cell | Overall) -> Report:
+        problem = self._problem(case, result)
+        problems = [problem] if problem else []
+        if isinstance(result, Cell):
+            return Report(cell=result, problems=problems)
+        is_recordable = case.is_in_registration and result.verdict != Verdict.NOT_EVALUATED
+        recorded = self._context.records[case.study.name].verdict(result)
+        return Report(overall=result, problems=problems, unrecorded=is_recordable and not recorded)
+
+    @pytest.hookimpl(tryfirst=True)  # A skip marker would end the set-up before we saw the item.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if case_of(item):
             item.stash[REPORT] = Report()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        """Give bad input its short message, with no traceback."""
+        """Show a LayerclaimsError from one of our items as a short message with no traceback."""
         try:
             return (yield)
         except LayerclaimsError as error:
             if REPORT not in item.stash:
                 raise
-            message = printable(self.context.relative(str(error)))
-            if isinstance(error, MissingEvidence | Defect):  # in an exhibit
+            message = printable(self._context.shorten_paths(str(error)))
+            if isinstance(error, MissingEvidence | Defect):  # Only an exhibit lets these through.
                 raise pytest.skip.Exception(message) from None
-            raise Refused(message, pytrace=False) from None
+            raise BadInput(message, pytrace=False) from None
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, so it sees what xfail made of it
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, to see what an xfail marker did
     def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[Any]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Settle the outcome of one of our items, and attach its result to the report."""
+        error = call.excinfo.value if call.excinfo else None
         with pytest.MonkeyPatch.context() as patch:
-            if call.excinfo and call.excinfo.errisinstance(Finding) and not _shows_findings(item):
-                patch.setattr(item, "repr_failure", lambda raised: str(raised.value))
-            report = yield
-        if REPORT not in item.stash or (call.when != "call" and not call.excinfo):
-            return report
-        sent = item.stash[REPORT] if call.when == "call" else Report()
-        case = case_of(item)
-        if report.skipped and case and case.cohort and case.spec.must_hold and not sent.problems:
-            report.outcome, report.longrepr = "failed", f"{case!r} must hold, and did not run."
-            sent.problems = [Problem(kind=Cause.UNMET, text=report.longrepr)]
-        elif call.excinfo and call.excinfo.errisinstance(Finding):
+            if isinstance(error, UnsupportedClaim) and not _shows_xfail_tracebacks(item.config):
+                # A run has thousands of these, and a traceback is slow to format and to send.
+                patch.setattr(item, "repr_failure", lambda excinfo: str(excinfo.value))
+            test_report = yield
+        if REPORT not in item.stash or (call.when != "call" and error is None):
+            return test_report
+
+        our_report = item.stash[REPORT] if call.when == "call" else Report()
+        if test_report.skipped and _must_not_be_skipped(item) and not our_report.problems:
+            message = f"{case_of(item)!r} must hold, so its test may not be skipped or xfailed."
+            test_report.outcome = "failed"
+            test_report.longrepr = message
+            our_report.problems = [Problem(kind=Cause.UNMET, text=message)]
+        elif isinstance(error, UnsupportedClaim):
             if not item.config.getoption("runxfail", False):
-                report.outcome, report.wasxfail = "skipped", str(call.excinfo.value)
-        elif call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
-            # No xfail mark of the user's may hide a crash or a changed verdict.
-            report.outcome = "failed"
-            vars(report).pop("wasxfail", None)
-            if call.excinfo.errisinstance(Refused):
-                sent.problems = [Problem(kind=Cause.BROKEN, text=str(call.excinfo.value))]
-            elif not sent.problems:
-                cause = f"{call.excinfo.typename}: {call.excinfo.value}".partition("\n")[0]
-                test = item.nodeid.partition("[")[0] if case else item.nodeid
-                text = self.context.relative(f"{test} crashed: {cause:.200}")
-                sent.problems = [Problem(kind=Cause.BROKEN, text=text)]
-            if case and not call.excinfo.errisinstance(Judged):
-                sent.crashed = case.study.name, case.claim
-        setattr(report, ATTRIBUTE, sent.model_dump_json(exclude_defaults=True))
-        return report
+                test_report.outcome = "skipped"  # With `wasxfail`, this is how pytest says xfailed.
+                test_report.wasxfail = str(error)
+        elif error is not None and not isinstance(error, pytest.skip.Exception):
+            # No xfail marker of the user's may hide a crash or a changed verdict.
+            test_report.outcome = "failed"
+            if hasattr(test_report, "wasxfail"):
+                del test_report.wasxfail
+            self._add_failure(our_report, item, error)
+        setattr(test_report, RESULT_ATTRIBUTE, our_report.model_dump_json(exclude_defaults=True))
+        return test_report
+
+    def _add_failure(self, report: Report, item: pytest.Item, error: BaseException) -> None:
+        """Make sure that our report of a failed item says why it failed."""
+        case = case_of(item)
+        if isinstance(error, BadInput):
+            report.problems = [Problem(kind=Cause.BROKEN, text=str(error))]
+        elif not report.problems:
+            # Without the cell's id, the same crash in many cells is listed only once.
+            test = item.nodeid.partition("[")[0] if case else item.nodeid
+            first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
+            text = self._context.shorten_paths(f"{test} crashed: {first_line:.200}")
+            report.problems = [Problem(kind=Cause.BROKEN, text=text)]
+        if case and not isinstance(error, VerdictFailure):
+            report.crashed = case.study.name, case.claim
+
+
+def _shows_xfail_tracebacks(config: pytest.Config) -> bool:
+    return bool(config.getoption("runxfail", False) or config.getoption("xfail_tb", False))
+
+
+def _must_not_be_skipped(item: pytest.Item) -> bool:
+    case = case_of(item)
+    return case is not None and case.is_overall and case.spec.must_hold
+
+
+def _junit_properties(result: Cell | Overall) -> list[tuple[str, str]]:
+    """List a result's simple fields as text, which `--junitxml` writes beside the test."""
+    fields = result.model_dump(mode="json", exclude={"by_model", "flags", "cells", *FOR_THE_REPORT})
+    return [(name, str(value)) for name, value in fields.items() if value not in (None, "")]
+
+
+def _describe_cell(cell: Cell) -> str:
+    if cell.printed:
+        return f"{cell.measured}; printed {cell.printed}"
+    return cell.measured
+
+
+def _explain(case: Case, result: Cell | Overall) -> str:
+    """Word a verdict with its numbers and its criterion, for pytest's own output."""
+    if isinstance(result, Cell):
+        criterion = case.spec.criterion.describe()
+        return f"{result.verdict}: {_describe_cell(result)}. Criterion: {criterion}."
+
+    tally = f" ({result.passing})" if result.passing else ""
+    lines = [f"{result.verdict}{tally}. Criterion: {case.spec.rule()}."]
+    unsupported = []
+    for planned, cell in zip(case.cells, result.cells, strict=True):
+        if cell.verdict != Verdict.SUPPORTED:
+            unsupported.append((planned, cell))
+    for planned, cell in unsupported[:_MAX_CELLS_LISTED]:
+        cell_case = Case(case.study, case.claim, (planned,), planned.part)
+        lines.append(f"  {cell_case!r}: {_describe_cell(cell)}")
+    unlisted_count = len(unsupported) - _MAX_CELLS_LISTED
+    if unlisted_count > 0:
+        lines.append(f"  and {unlisted_count} more, which the report lists under this claim")
+    return "\n".join(lines)

@@ -1,153 +1,221 @@
-"""Running a claim's test for a cell, and gathering the cells of an overall verdict."""
+"""Run a claim's test for each cell, and combine the cells' results for each overall verdict."""
 
 import functools
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Callable, Generator
 from typing import Literal, cast
 
 import pytest
 
 from layerclaims import _conversions
-from layerclaims.claims.verdicts import judging, lost_intervals, weighing
-from layerclaims.claims.verdicts.plan import Case, Place, Spot
-from layerclaims.claims.verdicts.weighing import Outcome
+from layerclaims.claims.verdicts import cell_verdict
+from layerclaims.claims.verdicts.checked_statistic import CheckedStatistic, Measured
+from layerclaims.claims.verdicts.lost_intervals import read_restoring_interval
+from layerclaims.claims.verdicts.overall_verdict import judge_overall
+from layerclaims.claims.verdicts.plan import Case, CellAddress, Spot
+from layerclaims.claims.verdicts.results import Cell
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.pytest_plugin.claim import Claim
 from layerclaims.pytest_plugin.items import CASE, OverallItem, case_of
-from layerclaims.pytest_plugin.outcomes import Judged, Outcomes
+from layerclaims.pytest_plugin.outcomes import OutcomesPlugin, VerdictFailure
 
 _SETUP_ERROR = pytest.StashKey[Exception]()
 _SETUP_CONVERSIONS = pytest.StashKey[list[_conversions.Conversion]]()
-_PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
 
 
-def _key(case: Case, spot: Spot) -> tuple[str, str, Place]:
-    return case.study.name, case.claim, spot.place
+class CellRun:
+    """What one run of a cell's test gave: the statistic that it checked, or why there is none.
+
+    The cell is judged when its result is first asked for, and that result is then reused.
+    """
+
+    def __init__(
+        self, case: Case, statistic: CheckedStatistic | None = None, *, skip_reason: str = ""
+    ) -> None:
+        self.statistic = statistic
+        self._case = case
+        self._skip_reason = skip_reason
+        self._result: Cell | None = None
+
+    def result(self, planned: Spot) -> Cell:
+        """Return the cell's result as a member of the cohort that `planned` names."""
+        if planned != self._case.cell:  # The model's second cohort has corrections of its own.
+            return self._judge(planned)
+        if self._result is None:
+            self._result = self._judge(planned)
+        return self._result
+
+    def _judge(self, planned: Spot) -> Cell:
+        if self.statistic is None:
+            return cell_verdict.unevaluated_cell(self._case, planned, self._skip_reason)
+        return cell_verdict.judge_cell(self._case, planned, self.statistic)
 
 
-def _why(case: Case, skipped: BaseException) -> str:
-    if isinstance(skipped, MissingEvidence):
-        return str(skipped)
-    return f"The test of {case.claim} skipped{f' ({skipped})' if str(skipped) else ''}."
+class RunningPlugin:
+    """Call the tests of cells, and remember what each gave for the overall verdicts."""
 
+    def __init__(self, outcomes: OutcomesPlugin) -> None:
+        self._outcomes = outcomes
+        # These are by study, claim and address. An exception is one that ended a spare item.
+        self._runs: dict[tuple[str, str, CellAddress], CellRun | BaseException] = {}
 
-def _miscounted(item: pytest.Function, how: str) -> LayerclaimsError:
-    return LayerclaimsError(
-        f"{item.originalname} called claim.check {how} for one cell. "
-        "Call it once, and give each further statistic its own part."
-    )
+    def run_of(self, case: Case, planned: Spot) -> CellRun | BaseException | None:
+        """Return what the test of one of a case's cells gave, or None if it has given nothing."""
+        return self._runs.get((case.study.name, case.claim, planned.address))
 
-
-def _refuse_unknown_setting(claim: Claim, error: TypeError) -> None:
-    for key in claim.settings:
-        if f"got an unexpected keyword argument {key!r}" in str(error):
-            raise LayerclaimsError(
-                f"{claim.study.path}: claims.{claim.id}: unknown setting {key!r}, which the test "
-                f"passes on ({error}). Correct it, or remove it."
-            ) from error
-
-
-def run_unreported(item: pytest.Item, nextitem: pytest.Item | None) -> BaseException | None:
-    """Run an item as pytest would, fixtures and all. Return what ended it, unless a verdict did."""
-    errors: list[BaseException] = []
-    for when in _PHASES:
-        if when == "call" and errors:
-            continue
-        options = {"nextitem": nextitem} if when == "teardown" else {}
-        step = functools.partial(
-            getattr(item.ihook, f"pytest_runtest_{when}"), item=item, **options
-        )
-        call = pytest.CallInfo.from_call(step, when, (pytest.exit.Exception, KeyboardInterrupt))
-        item.ihook.pytest_runtest_makereport(item=item, call=call)  # tmp_path relies on this
-        if call.excinfo and not call.excinfo.errisinstance(Judged):
-            errors.append(call.excinfo.value)
-    return errors[-1] if errors else None
-
-
-class Running:
-    def __init__(self, outcomes: Outcomes) -> None:
-        self.outcomes = outcomes
-        self.known: dict[tuple[str, str, Place], Outcome | BaseException] = {}
+    def _remember(self, case: Case, planned: Spot, run: CellRun | BaseException) -> None:
+        self._runs[case.study.name, case.claim, planned.address] = run
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        """A fixture meets missing or bad evidence before its test does. The call reports that."""
-        if not (isinstance(item, pytest.Function) and (case := case_of(item))):
+        """Put off the error of a pytest fixture that met missing or bad evidence.
+
+        Raised here, it would be reported as an error in the set-up. In the call phase it gets the
+        same treatment as if the test itself had met that evidence.
+        """
+        case = case_of(item)
+        if not case or case.is_overall:
             return (yield)
         try:
-            with _conversions.recording() as item.stash[_SETUP_CONVERSIONS]:
+            with _conversions.recording() as conversions:
+                item.stash[_SETUP_CONVERSIONS] = conversions
                 return (yield)
         except Exception as error:
-            with suppress(LayerclaimsError):
-                if not isinstance(error, LayerclaimsError):
-                    if weighing.without_test(case, case.spots[0]) is None:
-                        raise
+            if not isinstance(error, LayerclaimsError) and _has_usable_evidence(case):
+                raise
             item.stash[_SETUP_ERROR] = error
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        """Call a cell's test, judge the statistic that it checks, and report the result."""
         __tracebackhide__ = True
         item = pyfuncitem
-        if not (case := case_of(item)):
+        case = case_of(item)
+        if not case:
             return (yield)
-        (spot,), claim = case.spots, cast(Claim, item.callspec.params["claim"])
-        outcome: Outcome | None = None
+        claim = cast(Claim, item.callspec.params["claim"])
+        run: CellRun | None = None
 
-        def judge(measured: judging.Measured) -> None:
+        def judge(measured: Measured) -> None:
             __tracebackhide__ = True
-            nonlocal outcome
-            if outcome is not None:
-                raise _miscounted(item, "more than once")
-            outcome = lost_intervals.read(case.spec.criterion, measured, conversions)
-            self.outcomes.check(case, weighing.cell(case, spot, outcome), traced=True)
+            nonlocal run
+            if run is not None:
+                raise LayerclaimsError(
+                    f"{item.originalname} called claim.check more than once for the same model, "
+                    "layer and part. Call it once, and register a part for each further statistic."
+                )
+            run = CellRun(case, read_restoring_interval(case.spec.criterion, measured, conversions))
+            self._outcomes.assert_supported(case, run.result(case.cell), show_traceback=True)
 
-        failure, claim._judge = None, judge
+        failure = None
+        claim._judge = judge
         try:
-            outcome = weighing.without_test(case, spot)
-            if outcome is None:  # else the test is not called, and `conclude` raises
-                if _SETUP_ERROR in item.stash:
-                    raise item.stash[_SETUP_ERROR]
-                with _conversions.recording() as conversions:
-                    conversions += item.stash.get(_SETUP_CONVERSIONS, [])
-                    yield
-        except Judged as raised:
-            failure = raised
+            # If either of these raises, the test is never called. pytest allows that only if this
+            # hook raises too, and `conclude` does so for any cell that is not supported.
+            cell_verdict.check_evidence(case)
+            if _SETUP_ERROR in item.stash:
+                raise item.stash[_SETUP_ERROR]
+            with _conversions.recording() as conversions:
+                conversions += item.stash.get(_SETUP_CONVERSIONS, [])
+                yield
+        except VerdictFailure as raised_by_check:
+            failure = raised_by_check
         except Defect as defect:
-            outcome = judging.Reading.undefined(defect)
-        except (MissingEvidence, pytest.skip.Exception) as missing:
-            outcome = _why(case, missing)
+            run = CellRun(case, CheckedStatistic.undefined(defect))
+        except MissingEvidence as missing:
+            run = CellRun(case, skip_reason=str(missing))
+        except pytest.skip.Exception as skip:
+            run = _skipped_run(case, skip)
         except TypeError as error:
             _refuse_unknown_setting(claim, error)
             raise
         finally:
             claim._judge = None
-        if outcome is None:
-            raise _miscounted(item, "0 times")
-        self.known[_key(case, spot)] = outcome
-        self.outcomes.conclude(item, case, weighing.cell(case, spot, outcome), failure)
+
+        if run is None:
+            raise LayerclaimsError(
+                f"{item.originalname} ended without calling claim.check, so there is nothing to "
+                "judge. End the test with `claim.check(statistic)`."
+            )
+        self._remember(case, case.cell, run)
+        self._outcomes.conclude(item, case, run.result(case.cell), failure)
         return True
 
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
-        """Before an overall item, run those of its cells that this process has not run."""
+        """Before an overall item, run those of its cells that this process has not run.
+
+        That cannot wait for the item's own call, as pytest sets up only one item at a time.
+        """
         if not isinstance(item, OverallItem) or item.config.getoption("setuponly", False):
             return
-        case, known = item.stash[CASE], self.known
-        item.conclude = functools.partial(self._conclude, item, case)
-        for spot in case.spots:
-            key = _key(case, spot)
-            if key not in known:
-                if error := run_unreported(item.twins()[case.claim, spot.place], item):
-                    known[key] = (
-                        _why(case, error) if isinstance(error, pytest.skip.Exception) else error
-                    )
-            if isinstance(known[key], BaseException):
-                return
+        case = item.stash[CASE]
+        item.conclude = functools.partial(self._conclude_overall, item, case)
+        for planned in case.cells:
+            if self.run_of(case, planned) is None:
+                spare = item.spare_item(case.claim, planned.address)
+                error = run_unreported(spare, next_item=item)
+                if isinstance(error, pytest.skip.Exception):
+                    self._remember(case, planned, _skipped_run(spare.stash[CASE], error))
+                elif error:
+                    self._remember(case, planned, error)
+            if isinstance(self.run_of(case, planned), BaseException):
+                return  # There will be no verdict, so the other cells need not run.
 
-    def _conclude(self, item: OverallItem, case: Case) -> None:
+    def _conclude_overall(self, item: OverallItem, case: Case) -> None:
         __tracebackhide__ = True
         cells = []
-        for spot in case.spots:
-            if isinstance(outcome := self.known[_key(case, spot)], BaseException):
-                raise outcome
-            cells.append(weighing.cell(case, spot, outcome))
-        self.outcomes.conclude(item, case, weighing.overall(case, cells))
+        for planned in case.cells:
+            run = self.run_of(case, planned)
+            assert run is not None
+            if isinstance(run, BaseException):
+                raise run
+            cells.append(run.result(planned))
+        self._outcomes.conclude(item, case, judge_overall(case, cells))
+
+
+def _has_usable_evidence(case: Case) -> bool:
+    try:
+        cell_verdict.check_evidence(case)
+    except LayerclaimsError:
+        return False
+    return True
+
+
+def _skipped_run(case: Case, skip: BaseException) -> CellRun:
+    detail = f" ({skip})" if str(skip) else ""
+    return CellRun(case, skip_reason=f"The test of {case.claim} skipped{detail}.")
+
+
+def _refuse_unknown_setting(claim: Claim, error: TypeError) -> None:
+    """Blame the registration for a TypeError that came from passing `**claim.settings`."""
+    for key in claim.settings:
+        if f"got an unexpected keyword argument {key!r}" in str(error):
+            raise LayerclaimsError(
+                f"{claim.study.path}: claims.{claim.id}: unknown setting {key!r}. The test passes "
+                f"it to a function that has no such argument ({error}). Correct it, or remove it."
+            ) from error
+
+
+def run_unreported(item: pytest.Item, next_item: pytest.Item | None) -> BaseException | None:
+    """Run an item with its pytest fixtures, as pytest would, but without reporting it.
+
+    The result is the last exception that the item raised, unless that was only a verdict. Fixtures
+    that `next_item` also needs are not torn down.
+    """
+
+    def run_phase(
+        phase: Literal["setup", "call", "teardown"], hook: Callable[[], object]
+    ) -> BaseException | None:
+        call = pytest.CallInfo.from_call(hook, phase, (pytest.exit.Exception, KeyboardInterrupt))
+        item.ihook.pytest_runtest_makereport(item=item, call=call)  # `tmp_path` relies on this.
+        if call.excinfo and not call.excinfo.errisinstance(VerdictFailure):
+            return call.excinfo.value
+        return None
+
+    hooks = item.ihook
+    error = run_phase("setup", lambda: hooks.pytest_runtest_setup(item=item))
+    if error is None:
+        error = run_phase("call", lambda: hooks.pytest_runtest_call(item=item))
+    teardown_error = run_phase(
+        "teardown", lambda: hooks.pytest_runtest_teardown(item=item, nextitem=next_item)
+    )
+    return teardown_error or error

@@ -1,11 +1,20 @@
-"""Run a study's tests on placebos and on planted effects, to see what its claims can show.
+"""Run a study's tests on simulated evidence, to learn what its claims can show before any is real.
 
-A *world* is one draw of simulated evidence (`worlds`). A *round* runs the study's own tests in one
-world, in a worker process (`rounds`), and gives a *trial* for each overall verdict (`trials`). A
-verdict's trials make up its `history`. `running` decides which worlds to play, and then asks two
-questions of each history:
+A rehearsal asks two things of each claim: would noise alone support it, and how large must a real
+effect be before it does? `running.rehearse` is the way in. It uses these terms:
 
-- `doubts`: can the claim be trusted as it is written? `picks` finds a test that chooses its cell.
-- `answers`: which true values support the claim four times in five? `shifting` finds them for a
-  statistic whose precision does not depend on its value.
+- A *world* is one draw of simulated evidence (`simulated_evidence`). In a *placebo* there is no
+  effect. In the other worlds, an effect of a known size is *planted*.
+- A *round* runs the study's own tests in one world, in a worker process (`rounds`).
+- A *trial* is what one round gave for one overall verdict (`trials`).
+- A verdict's *history* is all its trials, with what they reveal about its statistic (`history`).
+
+`stages` chooses the worlds, each stage in the light of the last: first placebos, then effects of
+rising size, and then more of about the size at which the verdict changes. `summary` puts each
+history into the line that the user reads, with the help of two modules:
+
+- `doubtful_claims` decides whether the claim can be trusted as it is written. One ground for doubt
+  is a test that checks whichever cell was luckiest, which `cherry_picking` detects.
+- `power_analysis` finds the true values that support the claim four times in five. Where a
+  statistic's precision does not depend on its value, `power_by_shifting` does so with few rounds.
 """

@@ -1,4 +1,10 @@
-"""All the trials of one overall verdict, and the facts about its claim that follow from them."""
+"""Gather the trials of one overall verdict, and infer from them how its statistic behaves.
+
+A rehearsal sees only the numbers that a test checks, and not how the test computes them. So it has
+to learn from the trials what the statistic is when there is no effect (its *null*), which effects
+move it, and how far. The *ladder* is the series of trials with planted effects of rising size, and
+each of those trials is a *rung*.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +16,7 @@ from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.verdicts.conditions import is_within_bounds
 from layerclaims.claims.verdicts.quorum import Verdict
-from layerclaims.rehearsal.trials import Statistic, Trial
+from layerclaims.rehearsal.trials import HIGH, LOW, StatisticTraits, Trial
 from layerclaims.stats import power
 from layerclaims.stats.arrays import Array, floats
 
@@ -19,7 +25,7 @@ from layerclaims.stats.arrays import Array, floats
 _BEYOND_LUCK = 5
 
 
-class Sort(Enum):
+class ClaimType(Enum):
     """What a claim asserts, which decides what its placebos should do."""
 
     EFFECT = auto()  # placebos should not support it
@@ -45,25 +51,27 @@ def bounds_of(criterion: Criterion) -> tuple[float, float]:
 
 
 @dataclass
-class History:
+class TrialHistory:
     """One overall verdict of a claim, in every world that has been played.
 
     Attributes
     ----------
-    siblings : How many overall verdicts the claim has, over its cohorts and parts.
+    verdict_count : How many overall verdicts the claim has, over its cohorts and parts.
     restates_source : Whether the criterion is a source's own, or a variant of one that is.
     reads_probe : Whether the test asks for one of the study's probes.
     needs_gap : Whether the statistic divides by a patch's gap, so that its worlds must have one.
     assumptions : How noisy each experiment that the test reads is taken to be, in clauses.
     true_null : For a statistic of experiments, its value with no effect and no noise.
-    ladder : Planted effects of many sizes and of either sign. For a gate, regressions.
+    placebos : The trials with no effect.
+    ladder : Planted effects of rising size, first positive and then perhaps negative. For a gate,
+        regressions of rising size.
     uneven : Huge effects that differ between cells or between models, which move a contrast.
-    equals : For a gate, candidates that are as good as their baseline.
-    near : More planted effects, of about the size at which the verdict turns.
+    equal_candidates : For a gate, candidates that are as good as their baseline.
+    follow_ups : More planted effects, of about the size at which the verdict changes.
     """
 
     spec: ClaimSpec
-    siblings: int
+    verdict_count: int
     restates_source: bool
     reads_probe: bool = False
     needs_gap: bool = False
@@ -72,21 +80,32 @@ class History:
     placebos: list[Trial] = field(default_factory=list)
     ladder: list[Trial] = field(default_factory=list)
     uneven: list[Trial] = field(default_factory=list)
-    equals: list[Trial] = field(default_factory=list)
-    near: list[Trial] = field(default_factory=list)
+    equal_candidates: list[Trial] = field(default_factory=list)
+    follow_ups: list[Trial] = field(default_factory=list)
 
     @property
-    def is_of_experiments(self) -> bool:
+    def reads_experiments(self) -> bool:
+        """Whether the statistic comes from experiments, such as patching, and not from states."""
         return bool(self.assumptions)
 
     @property
     def trials(self) -> list[Trial]:
-        return [*self.placebos, *self.ladder, *self.uneven, *self.equals, *self.near]
+        """Every trial, starting with the placebos."""
+        return [
+            *self.placebos,
+            *self.ladder,
+            *self.uneven,
+            *self.equal_candidates,
+            *self.follow_ups,
+        ]
 
     @property
-    def statistic(self) -> Statistic:
-        measured = (trial for trial in self.trials if np.isfinite(trial.value))
-        return next(measured, self.placebos[0]).statistic
+    def statistic(self) -> StatisticTraits:
+        """The traits of the statistic, from the first trial that has a value."""
+        for trial in self.trials:
+            if np.isfinite(trial.value):
+                return trial.statistic
+        return self.placebos[0].statistic
 
     @property
     def can_run(self) -> bool:
@@ -102,11 +121,11 @@ class History:
         It is for a score and for an experiment. A statistic that describes the states, such as
         their anisotropy, has some value on Gaussian noise, but that value means nothing.
         """
-        if self.is_of_experiments or self.reads_probe or self.statistic.scores:
+        if self.reads_experiments or self.reads_probe or self.statistic.score_count:
             return True
         # A plain number that planted labels move is most likely a score that lost its Estimate.
         is_plain = np.isnan(self.statistic.standard_error) and self.spec.criterion.interval is None
-        return bool(is_plain and self.is_moved_evenly)
+        return bool(is_plain and self.responds_to_even_effects)
 
     @property
     def placebo_mean(self) -> float:
@@ -127,16 +146,16 @@ class History:
 
         The placebos' mean will not do where it can be helped, as a search or a leak biases it.
         """
-        chances = [trial.statistic.chance for trial in self.placebos if trial.statistic.scores]
+        chances = [trial.statistic.chance for trial in self.placebos if trial.statistic.score_count]
         # The chance level of a maximum or a ratio of scores is unknown, and so varies by placebo.
-        if chances and (self.statistic.scores == 1 or np.ptp(chances) < 1e-9):
+        if chances and (self.statistic.score_count == 1 or np.ptp(chances) < 1e-9):
             return chances[0]
         if np.isfinite(self.true_null):
             return self.true_null
         return self.placebo_mean if self.differs_from_placebos(0) else 0
 
     @property
-    def bounds_hold_null(self) -> bool:
+    def null_meets_bounds(self) -> bool:
         """Whether the value of no effect meets the criterion's bounds.
 
         A bound that only just does so, as `at_least = 0` does, asks for an effect, unless no
@@ -148,43 +167,48 @@ class History:
         if null and null == self.placebo_mean:  # which is then only an estimate of the null
             values = values_of(self.placebos)
             error = 3 * values.std() / np.sqrt(len(values))
-            bias = 2 * values.std() if self.is_moved_evenly else 0  # that a search may have added
+            bias = (
+                2 * values.std() if self.responds_to_even_effects else 0
+            )  # that a search may have added
             return is_within_bounds(criterion, null - error - bias, null + error)
         if null not in bounds_of(criterion):
             return True
         return all(is_within_bounds(criterion, value, value) for value in values_of(self.placebos))
 
     @property
-    def sort(self) -> Sort:
+    def claim_type(self) -> ClaimType:
+        """What the claim asserts, as shown by where its criterion lies relative to the null."""
         criterion = self.spec.criterion
         if self.statistic.is_gate:
-            return Sort.GATE
+            return ClaimType.GATE
         if criterion.p_below or criterion.excludes == self.null:
-            return Sort.EFFECT
-        if criterion.includes == self.null or self.bounds_hold_null:
-            return Sort.NO_EFFECT
+            return ClaimType.EFFECT
+        if criterion.includes == self.null or self.null_meets_bounds:
+            return ClaimType.NO_EFFECT
         if criterion.excludes is not None and not any(criterion.regions()):
-            return Sort.NO_EFFECT  # it excludes some other value than that of no effect
-        return Sort.EFFECT
+            return ClaimType.NO_EFFECT  # it excludes some other value than that of no effect
+        return ClaimType.EFFECT
 
-    def _moves(self, trials: Sequence[Trial]) -> bool:
+    def _any_differs_from_placebos(self, trials: Sequence[Trial]) -> bool:
         return any(
             self.differs_from_placebos(trial.value, trial.statistic.standard_error)
             for trial in trials
         )
 
     @property
-    def is_moved_evenly(self) -> bool:
+    def responds_to_even_effects(self) -> bool:
         """Whether an effect that is alike in every cell moves the statistic."""
-        if self.ladder and self.statistic.scores == 1:
+        if self.ladder and self.statistic.score_count == 1:
             return True
-        for sign in (1, -1):  # few rows may need the mean of the strongest effects to show it
-            strongest = values_of(t for t in self.ladder if sign * t.world.effect > 0)[-3:]
+        # With few rows, no one rung may show it. The mean of the top three is more precise.
+        for sign in (1, -1):
+            rungs = [trial for trial in self.ladder if sign * trial.world.effect > 0]
+            strongest = values_of(rungs)[-3:]
             if len(strongest):
                 distance = (strongest.mean() - self.placebo_mean) * np.sqrt(len(strongest))
                 if self.differs_from_placebos(self.placebo_mean + distance):
                     return True
-        return self._moves(self.ladder)
+        return self._any_differs_from_placebos(self.ladder)
 
     @property
     def folds_sign(self) -> bool:
@@ -200,34 +224,39 @@ class History:
 
     def _intervals_end_at_null(self) -> bool:
         """Whether most placebos have an interval with one end exactly at the null."""
-        distances = np.stack([trial.cells for trial in self.placebos]) - self.null
+        distances = np.stack([trial.numbers for trial in self.placebos]) - self.null
         is_at_null = np.abs(distances) < 1e-9  # shape (trials, cells, 3)
-        has_one_end_there = is_at_null[..., 1] != is_at_null[..., 2]
+        has_one_end_there = is_at_null[..., LOW] != is_at_null[..., HIGH]
         return bool(has_one_end_there.mean(axis=0).max() > 0.5)
 
     def _opposite_effects_agree(self) -> bool:
         """Whether the strongest effects of either sign move the statistic the same way."""
-        if not (self.ladder and self.is_of_experiments):  # a probe reads either sign equally well
+        if not (self.ladder and self.reads_experiments):  # a probe reads either sign equally well
             return False
-        lowest = min(self.ladder, key=self.size)
-        highest = max(self.ladder, key=self.size)
-        if self.size(lowest) >= 0 or not (self._moves([lowest]) and self._moves([highest])):
+        lowest = min(self.ladder, key=self.planted_size)
+        highest = max(self.ladder, key=self.planted_size)
+        if self.planted_size(lowest) >= 0:
             return False
+        for trial in (lowest, highest):
+            if not self.differs_from_placebos(trial.value, trial.statistic.standard_error):
+                return False
         return (lowest.value > self.null) == (highest.value > self.null)
 
     @property
     def _even_range(self) -> tuple[float, float]:
+        """The least and the greatest value among the null and the rungs of the ladder."""
         values = [self.null, *values_of(self.ladder)]
         return min(values), max(values)
 
     @property
     def is_contrast(self) -> bool:
         """Whether it compares cells, experiments, models or scores with each other."""
-        if self.statistic.scores:
-            return self.statistic.scores > 1
-        if self.is_of_experiments or self.reads_probe:
-            if self.spec.criterion.order or not self.is_moved_evenly:
+        if self.statistic.score_count:
+            return self.statistic.score_count > 1
+        if self.reads_experiments or self.reads_probe:
+            if self.spec.criterion.order or not self.responds_to_even_effects:
                 return True
+        # It is a contrast too if an uneven effect takes it well beyond what any even one does.
         low, high = self._even_range
         for trial in self.uneven:
             slack = (high - low) / 4 + _BEYOND_LUCK * np.nan_to_num(trial.statistic.standard_error)
@@ -236,14 +265,14 @@ class History:
         return False
 
     @property
-    def reach(self) -> tuple[float, float] | None:
+    def attainable_range(self) -> tuple[float, float] | None:
         """The least and the greatest true value that an effect can give, if that is known."""
         null = self.null
-        if self.statistic.scores > 1:
+        if self.statistic.score_count > 1:
             return null - self.statistic.span, null + self.statistic.span
         if not self.is_contrast:
-            return self._even_range if self.is_moved_evenly else None
-        if self._moves(self.uneven):
+            return self._even_range if self.responds_to_even_effects else None
+        if self._any_differs_from_placebos(self.uneven):
             # Random signs cancel in a contrast of many cells, so allow twice what they gave.
             distance = 2 * np.abs(values_of(self.uneven) - null).max()
             return null - distance, null + distance
@@ -252,41 +281,56 @@ class History:
     @property
     def is_out_of_reach(self) -> bool:
         """Whether the criterion asks for a value that no effect can give."""
-        criterion, reach = self.spec.criterion, self.reach
-        if reach is None:
+        criterion, attainable = self.spec.criterion, self.attainable_range
+        if attainable is None:
             return False
-        low, high = reach
+        low, high = attainable
         if criterion.absolute:
             low, high = 0, max(-low, high)
         floor, ceiling = bounds_of(criterion)
         return floor >= high or ceiling <= low
 
-    def size(self, trial: Trial) -> float:
+    def planted_size(self, trial: Trial) -> float:
         """Return the effect that was planted in a trial; or for a gate, the regression."""
-        world = trial.world
-        return world.baselines - world.effect if self.sort is Sort.GATE else world.effect
+        if self.claim_type is ClaimType.GATE:
+            return trial.world.baseline_effect - trial.world.effect
+        return trial.world.effect
 
-    def noticed(self, trial: Trial) -> bool:
-        """Whether the verdict responded to what was planted in a trial."""
-        return trial.is_supported != (self.sort is Sort.GATE)
+    def was_detected(self, trial: Trial) -> bool:
+        """Whether a planted effect supported the claim, or a planted regression failed the gate."""
+        if self.claim_type is ClaimType.GATE:
+            return not trial.is_supported
+        return trial.is_supported
 
     @property
-    def turn(self) -> tuple[float, float] | None:
-        """The two sizes on the ladder between which the verdict turns for good, if it does."""
-        if self.sort is Sort.GATE:
-            if not self.ladder or count_supported(self.equals) <= (1 - power.POWER) * len(
-                self.equals
-            ):
-                return None
+    def passes_equal_candidates(self) -> bool:
+        """Whether a gate lets enough equal candidates pass for its failures to mean anything."""
+        passes = count_supported(self.equal_candidates)
+        return passes > (1 - power.POWER) * len(self.equal_candidates)
+
+    @property
+    def _can_turn(self) -> bool:
+        """Whether the verdict should change somewhere on the way up the ladder."""
+        if self.claim_type is ClaimType.GATE:
+            if not self.ladder or not self.passes_equal_candidates:
+                return False
             worst = self.ladder[-1].value
-            if is_within_bounds(self.spec.criterion, worst, worst):
-                return None
-        elif self.sort is Sort.NO_EFFECT or not self.is_moved_evenly:
+            return not is_within_bounds(self.spec.criterion, worst, worst)
+        return self.claim_type is ClaimType.EFFECT and self.responds_to_even_effects
+
+    @property
+    def turning_point(self) -> tuple[float, float] | None:
+        """The sizes of the two rungs between which the verdict changes for good, if it does.
+
+        The first is the last rung that went undetected, and the second is the rung above it.
+        """
+        if not self._can_turn:
             return None
         for sign in (1, -1):
-            rungs = [trial for trial in self.ladder if sign * self.size(trial) > 0]
-            if len(rungs) > 1 and self.noticed(rungs[-1]):
-                misses = [place for place, trial in enumerate(rungs) if not self.noticed(trial)]
-                last_miss = max(misses, default=0)
-                return self.size(rungs[last_miss]), self.size(rungs[last_miss + 1])
+            rungs = [trial for trial in self.ladder if sign * self.planted_size(trial) > 0]
+            if len(rungs) < 2 or not self.was_detected(rungs[-1]):
+                continue
+            misses = [index for index, trial in enumerate(rungs) if not self.was_detected(trial)]
+            last_miss = max(misses, default=0)
+            return self.planted_size(rungs[last_miss]), self.planted_size(rungs[last_miss + 1])
         return None

@@ -9,11 +9,12 @@ from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.claims.verdicts.conditions import Measurement, meets
 from layerclaims.claims.verdicts.quorum import Verdict
 
-S, N, U, _ = Verdict
+S, N, U, _ = Verdict  # supported, not supported and undecided
 LETTERS = {"S": S, "N": N, "U": U}
 
 
 def expect(letters):
+    """Turn a string such as "NNS" into a list of verdicts."""
     return [LETTERS[letter] for letter in letters]
 
 

@@ -1,8 +1,8 @@
-"""A search gate under random imports, edits and records."""
+"""Whatever is imported, edited or recorded, a green gate rests on the present data and files."""
 
 import itertools
 import json
-from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pytrec_eval
@@ -14,8 +14,10 @@ from support import RETRIEVAL, csv_of, quiet, start
 from layerclaims import LayerclaimsError
 from layerclaims.claims.pipeline.importing import import_states
 
-N, MARGIN = 40, 0.3
-QUERIES, DOCUMENTS = [f"q{n}" for n in range(N)], [f"d{n}" for n in range(2 * N)]
+QUERY_COUNT = 40
+MARGIN = 0.3
+QUERIES = [f"q{number}" for number in range(QUERY_COUNT)]
+DOCUMENTS = [f"d{number}" for number in range(2 * QUERY_COUNT)]
 NOISE = {"good": 0.1, "fair": 0.8, "random": 99}
 TEST = """
 import pytest
@@ -25,103 +27,147 @@ from layerclaims import retrieval
 def test_it(claim, model):
     claim.check(retrieval.change_from_baseline(model, **claim.settings))
 """
-models, systems = st.sampled_from("ab"), st.sampled_from(sorted(NOISE))
 
 
-class Machine(RuleBasedStateMachine):
-    def __init__(self, pytester, root, seen):
+@dataclass(frozen=True)
+class ImportedFile:
+    """What the test knows of the file that a model was last imported from."""
+
+    system: str
+    suffix: str
+    data_version: tuple[int, int]
+    scores: dict[str, dict[str, float]]  # by query and then document
+
+    @property
+    def name(self):
+        return f"{self.system}.{self.suffix}"
+
+
+def simulate_vectors(system, wording):
+    """Return unit vectors for the documents, and for each query a noisy copy of one of them."""
+    rng = np.random.default_rng([wording, *system.encode()])
+    documents = rng.standard_normal((2 * QUERY_COUNT, 24))
+    documents /= np.linalg.norm(documents, axis=1, keepdims=True)
+    queries = documents[:QUERY_COUNT] + NOISE[system] * rng.standard_normal((QUERY_COUNT, 24)) / 5
+    return documents, queries
+
+
+def write_trec_run(path, scores):
+    lines = []
+    for query, scores_of_query in scores.items():
+        for document, score in scores_of_query.items():
+            lines.append(f"{query} Q0 {document} 0 {score} x\n")
+    path.write_text("".join(lines))
+
+
+class GateMachine(RuleBasedStateMachine):
+    """A user of a retrieval gate, whose candidate is `a` and whose baseline is `b`."""
+
+    def __init__(self, pytester, root, gate_results):
         super().__init__()
-        self.pytester, self.seen = pytester, seen
+        self.pytester = pytester
+        self.gate_results = gate_results
         self.project = start(root, RETRIEVAL.replace("-0.1", str(-MARGIN)), {})
         self.project.tests.write_text(TEST)
         self.project.edit("widths = [4]", "")
-        self.wording, self.shift, self.held = 0, 0, {}
-        self.save()
-        self.import_file("b", "good", "npz", False)
-        self.import_file("a", "fair", "run", False)
+        self.wording = 0  # which of two versions the documents' texts have
+        self.shift = 0  # how far each relevant document's number is from its query's
+        self.imported = {}
+        self.write_data()
+        self.import_file("b", "good", "npz", replace=False)
+        self.import_file("a", "fair", "run", replace=False)
 
-    def save(self):
-        files = {
-            "documents": csv_of("id,text", [(d, f"{d} {self.wording}") for d in DOCUMENTS]),
-            "queries": csv_of("id,text", [(q, f"ask {q}") for q in QUERIES]),
-            "judgements": csv_of(
-                "qid,docid,grade", [(q, *own, 1) for q, own in self.qrels.items()]
-            ),
-        }
-        for name, text in files.items():
-            (self.project.root / f"{name}.csv").write_text(text)
+    @property
+    def data_version(self):
+        return self.wording, self.shift
 
     @property
     def qrels(self):
         return {query: {DOCUMENTS[n + self.shift]: 1} for n, query in enumerate(QUERIES)}
 
-    @rule(
-        name=models, system=systems, suffix=st.sampled_from(["npz", "run"]), replace=st.booleans()
-    )
-    def import_file(self, name, system, suffix, replace):
-        rng = np.random.default_rng([self.wording, *system.encode()])
-        d = rng.standard_normal((2 * N, 24))
-        d /= np.linalg.norm(d, axis=1, keepdims=True)
-        q = d[:N] + NOISE[system] * rng.standard_normal((N, 24)) / 5
-        run = {
-            a: dict(zip(DOCUMENTS, row, strict=True))
-            for a, row in zip(QUERIES, (q @ d.T).tolist(), strict=True)
-        }
-        if (path := self.project.root / f"{system}.{suffix}").suffix == ".npz":
-            np.savez(path, e=np.vstack([d, q]), ids=DOCUMENTS + QUERIES)
-        else:
-            path.write_text(
-                "".join(f"{a} Q0 {b} 0 {s} x\n" for a in run for b, s in run[a].items())
-            )
-        old, now = self.held.get(name), (self.wording, self.shift)
-        with suppress(LayerclaimsError):
-            import_states(self.project.study.model(name), path, None, {}, quiet(), replace=replace)
-            assert replace or not old or old["for"] != now or old["file"] == path.name
-            self.held[name] = {"for": now, "file": path.name, "run": run}
+    def write_data(self):
+        documents = [(document, f"{document} {self.wording}") for document in DOCUMENTS]
+        queries = [(query, f"ask {query}") for query in QUERIES]
+        judgements = [(query, *relevant, 1) for query, relevant in self.qrels.items()]
+        root = self.project.root
+        (root / "documents.csv").write_text(csv_of("id,text", documents))
+        (root / "queries.csv").write_text(csv_of("id,text", queries))
+        (root / "judgements.csv").write_text(csv_of("qid,docid,grade", judgements))
 
-    @rule(texts=st.booleans(), again=st.booleans())
-    def edit(self, texts, again):
-        self.wording, self.shift = self.wording ^ texts, self.shift ^ (not texts)
-        self.save()
-        for name, held in list(self.held.items()) if again else ():
-            self.import_file(name, *held["file"].split("."), False)
+    def run_pytest(self, flag):
+        options = ["-p", "no:hypothesispytest", "-p", "no:html", "--import-mode=importlib"]
+        return self.pytester.inline_run(flag, *options, self.project.root).ret
+
+    def reference_ndcg(self, model):
+        evaluator = pytrec_eval.RelevanceEvaluator(self.qrels, {"ndcg_cut.10"})
+        by_query = evaluator.evaluate(self.imported[model].scores)
+        return np.mean([metrics["ndcg_cut_10"] for metrics in by_query.values()])
+
+    @rule(
+        model=st.sampled_from("ab"),
+        system=st.sampled_from(sorted(NOISE)),
+        suffix=st.sampled_from(["npz", "run"]),
+        replace=st.booleans(),
+    )
+    def import_file(self, model, system, suffix, replace):
+        documents, queries = simulate_vectors(system, self.wording)
+        scores = {}
+        for query, row in zip(QUERIES, (queries @ documents.T).tolist(), strict=True):
+            scores[query] = dict(zip(DOCUMENTS, row, strict=True))
+        new = ImportedFile(system, suffix, self.data_version, scores)
+        path = self.project.root / new.name
+        if suffix == "npz":
+            np.savez(path, e=np.vstack([documents, queries]), ids=DOCUMENTS + QUERIES)
+        else:
+            write_trec_run(path, scores)
+
+        try:
+            import_states(self.project.study.model(model), path, None, {}, quiet(), replace=replace)
+        except LayerclaimsError:
+            return
+        old = self.imported.get(model)
+        if old and old.data_version == new.data_version and old.name != new.name:
+            assert replace, "Evidence that was still usable was overwritten without --replace."
+        self.imported[model] = new
+
+    @rule(edit_texts=st.booleans(), import_again=st.booleans())
+    def edit(self, edit_texts, import_again):
+        if edit_texts:
+            self.wording = 1 - self.wording
+        else:
+            self.shift = 1 - self.shift
+        self.write_data()
+        if import_again:
+            for model, file in list(self.imported.items()):
+                self.import_file(model, file.system, file.suffix, replace=False)
 
     @rule()
     def record(self):
-        self.run("--claims-record")
-
-    def run(self, flag):
-        plugins = ["-p", "no:hypothesispytest", "-p", "no:html", "--import-mode=importlib"]
-        return self.pytester.inline_run(flag, *plugins, self.project.root).ret
-
-    def score(self, name):
-        found = pytrec_eval.RelevanceEvaluator(self.qrels, {"ndcg_cut.10"}).evaluate(
-            self.held[name]["run"]
-        )
-        return np.mean([each["ndcg_cut_10"] for each in found.values()])
+        self.run_pytest("--claims-record")
 
     @invariant()
     def green_is_of_what_is_asked_for_now(self):
-        self.seen.append(is_green := self.run("--claims-gate") == 0)
-        if is_green:
-            assert {each["for"] for each in self.held.values()} == {(self.wording, self.shift)}
-            assert self.held["a"]["file"] != self.held["b"]["file"]
-            assert self.score("b") > MARGIN
-            study = json.loads((self.project.latest / "results.json").read_bytes())["studies"][
-                "tiny"
-            ]
-            (cell,) = study["claims"]["no-worse"]["cells"]
-            assert np.isclose(cell["value"], self.score("a") - self.score("b"))
-            assert [study["models"][n]["file"] for n in "ab"] == [
-                self.held[n]["file"] for n in "ab"
-            ]
+        is_green = self.run_pytest("--claims-gate") == 0
+        self.gate_results.append(is_green)
+        if not is_green:
+            return
+        assert {file.data_version for file in self.imported.values()} == {self.data_version}
+        assert self.imported["a"].name != self.imported["b"].name
+        assert self.reference_ndcg("b") > MARGIN
+        results = json.loads((self.project.latest / "results.json").read_bytes())
+        study = results["studies"]["tiny"]
+        (cell,) = study["claims"]["no-worse"]["cells"]
+        assert np.isclose(cell["value"], self.reference_ndcg("a") - self.reference_ndcg("b"))
+        for model in "ab":
+            assert study["models"][model]["file"] == self.imported[model].name
 
 
 def test_a_green_gate_was_computed_from_what_is_asked_for_now(preloaded, offline, pytester):
-    roots, seen = (pytester.path / f"project-{n}" for n in itertools.count()), []
+    roots = (pytester.path / f"project-{number}" for number in itertools.count())
+    gate_results = []
     options = {"max_examples": 5, "stateful_step_count": 7, "phases": [Phase.generate]}
     run_state_machine_as_test(
-        lambda: Machine(pytester, next(roots), seen),
+        lambda: GateMachine(pytester, next(roots), gate_results),
         settings=settings(**options, suppress_health_check=list(HealthCheck)),
     )
-    assert set(seen) == {True, False}
+    assert set(gate_results) == {True, False}

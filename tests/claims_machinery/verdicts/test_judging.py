@@ -7,7 +7,7 @@ from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.claims.verdicts.judging import judge
 from layerclaims.claims.verdicts.quorum import Verdict
 
-S, N, U, _ = Verdict
+S, N, U, _ = Verdict  # supported, not supported and undecided
 HILL = [0, 1, 4, 9, 5, 2, 1, 1, -1]
 
 
@@ -35,8 +35,11 @@ HILL = [0, 1, 4, 9, 5, 2, 1, 1, -1]
     ],
 )
 def test_verdict_and_value(criterion, measured, verdict, value):
-    found = judge(Criterion(**criterion), measured)
-    assert (found.verdict, found.found.value) == (verdict, pytest.approx(value, nan_ok=True))
+    judgement = judge(Criterion(**criterion), measured)
+    assert (judgement.verdict, judgement.found.value) == (
+        verdict,
+        pytest.approx(value, nan_ok=True),
+    )
 
 
 def test_notes_say_what_went_wrong():
@@ -83,11 +86,11 @@ def test_a_printed_figure_reaches_the_criterion():
 def test_bonferroni():
     measured = Estimate(1, pvalue=0.02, smallest_pvalue=0.001)
     corrected = Criterion(p_below=0.05, correction="bonferroni")
-    assert [judge(corrected, measured, family=k).verdict for k in (2, 3, 60)] == [S, N, U]
-    assert judge(corrected, measured, family=60).found.pvalue == 1
-    assert judge(corrected, Estimate(1, pvalue=0.02), family=2).verdict == S
+    assert [judge(corrected, measured, family_size=k).verdict for k in (2, 3, 60)] == [S, N, U]
+    assert judge(corrected, measured, family_size=60).found.pvalue == 1
+    assert judge(corrected, Estimate(1, pvalue=0.02), family_size=2).verdict == S
     assert judge(corrected, measured).found.pvalue == 0.02
-    assert judge(Criterion(p_below=0.05), measured, family=3).verdict == S
+    assert judge(Criterion(p_below=0.05), measured, family_size=3).verdict == S
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pydantic import TypeAdapter, ValidationError
 from layerclaims.claims.registration.claims import Quorum, in_words
 from layerclaims.claims.verdicts.quorum import Verdict, combine
 
-S, N, U, E = Verdict
+S, N, U, E = Verdict  # supported, not supported, undecided and not evaluated
 RULES = {"all": all, "majority": lambda x: sum(x) > len(x) / 2, 1: any, 3: lambda x: sum(x) >= 3}
 
 

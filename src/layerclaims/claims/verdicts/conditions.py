@@ -1,18 +1,26 @@
-"""Whether one cell's numbers meet the conditions of a criterion."""
+"""Decide whether one cell's numbers meet the conditions of a criterion, such as `above = 0`.
+
+A condition that is judged by a confidence interval has three outcomes. It is supported if the whole
+interval meets it, not supported if none of the interval does, and inconclusive otherwise. A
+condition that is judged by the value alone treats the value as an interval with no width.
+"""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from layerclaims.claims.registration.criteria import Criterion, Region
 from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.claims.verdicts.quorum import Verdict, combine
 from layerclaims.errors import LayerclaimsError
+from layerclaims.stats.estimate import Estimate
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """One cell's numbers, which have passed the check of `soundness`. None is unknown."""
+    """The plain numbers of one cell, after any correction. Those that it lacks are None.
+
+    They mean what the attributes of an Estimate with the same names do.
+    """
 
     value: float
     low: float | None = None
@@ -21,87 +29,140 @@ class Measurement:
     pvalue: float | None = None
     smallest_pvalue: float | None = None
 
+    @property
+    def is_pvalue(self) -> bool:
+        """Whether the value that the test checked is itself a p-value."""
+        return self.value == self.pvalue
 
-def is_out_of_reach(criterion: Criterion, found: Measurement) -> bool:
-    """Whether the criterion asks for a p-value that so few observations cannot give."""
-    bounds = [criterion.p_below]
-    if found.value == found.pvalue:  # the value is itself a p-value
-        bounds += [criterion.below, criterion.at_most and math.nextafter(criterion.at_most, 1)]
-    return any(
-        bound is not None and (found.smallest_pvalue or -math.inf) >= bound for bound in bounds
-    )
+
+def with_interval_decided(criterion: Criterion, estimate: Estimate) -> Criterion:
+    """Set a criterion's `interval` for one statistic, if the registration left it to the default.
+
+    By default the confidence interval decides. The value alone decides only for a statistic with no
+    interval that either has no sampling error, as a count has none, or has its p-value tested.
+    """
+    if not criterion.prefers_interval:
+        return criterion
+    signs_of_sampling = (estimate.low, estimate.se, estimate.pvalue, estimate.defect)
+    is_plain_number = not estimate.origins and all(sign is None for sign in signs_of_sampling)
+    is_pvalue = estimate.value == estimate.pvalue
+    value_is_enough = is_plain_number or is_pvalue or criterion.p_below
+    has_interval = estimate.low is not None and not math.isnan(estimate.low)
+    return criterion.model_copy(update={"interval": has_interval or not value_is_enough})
+
+
+def is_pvalue_out_of_reach(criterion: Criterion, numbers: Measurement) -> bool:
+    """Tell whether the criterion asks for a lower p-value than the test could possibly give.
+
+    With 19 shuffles, for example, a permutation test cannot give less than 0.05.
+    """
+    smallest = numbers.smallest_pvalue
+    if not smallest:
+        return False
+    if criterion.p_below is not None and smallest >= criterion.p_below:
+        return True
+    if not numbers.is_pvalue:
+        return False
+    if criterion.below is not None and smallest >= criterion.below:
+        return True
+    return criterion.at_most is not None and smallest > criterion.at_most
 
 
 def meets(
     criterion: Criterion,
-    found: Measurement,
+    numbers: Measurement,
     *,
     figure: PrintedFigure | None = None,
-    place: Region | None = None,
+    allowed_positions: Region | None = None,
 ) -> Verdict:
-    """The verdict on one cell.
+    """Return the verdict of all the criterion's conditions together.
 
-    `figure` is the cell's printed figure. `place` is where a peak or a trough may lie, and
-    `found` is then its position; for an ordering, `found` is the smallest step.
+    Parameters
+    ----------
+    numbers : The cell's statistic. For a peak or a trough that is its position, and for an ordering
+        it is the smallest step.
+    figure : The printed figure that the value should reproduce, if there is one.
+    allowed_positions : Where the peak or the trough may lie, if the claim is about one.
     """
-    if found.value == found.pvalue and is_out_of_reach(criterion, found):
+    if numbers.is_pvalue and is_pvalue_out_of_reach(criterion, numbers):
         return Verdict.INCONCLUSIVE
-    return combine(_conditions(criterion, found, figure, place), "all")
 
-
-def _lies_in(region: Region, low: float, high: float) -> Verdict:
-    """Supported if the interval lies inside, not supported if outside, else inconclusive."""
-    if region.closed:
-        inside = region.low <= low and high <= region.high
-        outside = high < region.low or low > region.high
-    else:
-        inside = region.low < low and high < region.high
-        outside = high <= region.low or low >= region.high
-    return Verdict.of(inside) if inside or outside else Verdict.INCONCLUSIVE
-
-
-def _spanned(criterion: Criterion, low: float, high: float) -> tuple[float, float]:
-    return (max(low, -high, 0), max(-low, high)) if criterion.absolute else (low, high)
+    low = high = numbers.value
+    if criterion.interval or criterion.equivalent:
+        low, high = _interval(numbers)
+    if criterion.absolute:
+        low, high = _absolute_interval(low, high)
+    verdicts = [_lies_in(region, low, high) for _, region in criterion.regions()]
+    if allowed_positions:
+        verdicts.append(_lies_in(allowed_positions, low, high))
+    if criterion.excludes is not None:
+        verdicts.append(Verdict.of(not _interval_includes(numbers, criterion.excludes)))
+    if criterion.includes is not None:
+        verdicts.append(Verdict.of(_interval_includes(numbers, criterion.includes)))
+    if criterion.p_below is not None:
+        pvalue = _required(numbers.pvalue, "a p-value")
+        if is_pvalue_out_of_reach(criterion, numbers):
+            verdicts.append(Verdict.INCONCLUSIVE)
+        else:
+            verdicts.append(Verdict.of(pvalue < criterion.p_below))
+    if figure:
+        verdicts.append(_lies_in(_values_that_reproduce(figure, criterion, numbers), low, high))
+    return combine(verdicts, "all")
 
 
 def is_within_bounds(criterion: Criterion, low: float, high: float) -> bool:
-    ends = _spanned(criterion, low, high)
-    return all(_lies_in(region, *ends) is Verdict.SUPPORTED for _, region in criterion.regions())
+    """Tell whether a whole interval meets the criterion's bounds. Other conditions are ignored."""
+    if criterion.absolute:
+        low, high = _absolute_interval(low, high)
+    regions = criterion.regions()
+    return all(_lies_in(region, low, high) is Verdict.SUPPORTED for _, region in regions)
 
 
-def _conditions(
-    criterion: Criterion, found: Measurement, figure: PrintedFigure | None, place: Region | None
-) -> Iterator[Verdict]:
-    low = high = found.value
-    if criterion.interval or criterion.equivalent:
-        low, high = _interval(found)
-    low, high = _spanned(criterion, low, high)
-    yield from (_lies_in(region, low, high) for _, region in criterion.regions())
-    if place:
-        yield _lies_in(place, low, high)
-    for point, wanted in ((criterion.excludes, False), (criterion.includes, True)):
-        if point is not None:
-            ends = _interval(found)
-            yield Verdict.of((ends[0] <= point <= ends[1]) == wanted)
-    if criterion.p_below is not None:
-        pvalue = _need(found.pvalue, "a p-value")
-        unreachable = is_out_of_reach(criterion, found)
-        yield Verdict.INCONCLUSIVE if unreachable else Verdict.of(pvalue < criterion.p_below)
-    if figure:
-        slack = 0.0
-        if criterion.standard_errors:
-            slack = criterion.standard_errors * math.sqrt(2) * _need(found.se, "a standard error")
-        yield _lies_in(Region(figure.bounds[0] - slack, figure.bounds[1] + slack), low, high)
+def _lies_in(region: Region, low: float, high: float) -> Verdict:
+    """Judge whether an interval lies inside a region, outside it, or across its edge."""
+    if region.closed:
+        is_inside = region.low <= low and high <= region.high
+        is_outside = high < region.low or low > region.high
+    else:
+        is_inside = region.low < low and high < region.high
+        is_outside = high <= region.low or low >= region.high
+    if is_inside:
+        return Verdict.SUPPORTED
+    if is_outside:
+        return Verdict.NOT_SUPPORTED
+    return Verdict.INCONCLUSIVE
 
 
-def _need(number: float | None, what: str) -> float:
+def _absolute_interval(low: float, high: float) -> tuple[float, float]:
+    """Return the range of |x| for x in an interval. [-1, 3] gives [0, 3]."""
+    return max(low, -high, 0), max(-low, high)
+
+
+def _values_that_reproduce(
+    figure: PrintedFigure, criterion: Criterion, numbers: Measurement
+) -> Region:
+    """Return the values that round to a printed figure, widened for sampling error if allowed."""
+    low, high = figure.bounds
+    if not criterion.standard_errors:
+        return Region(low, high)
+    # The printed figure came from another sample, so the difference has twice the variance.
+    margin = criterion.standard_errors * math.sqrt(2) * _required(numbers.se, "a standard error")
+    return Region(low - margin, high + margin)
+
+
+def _interval(numbers: Measurement) -> tuple[float, float]:
+    return _required(numbers.low, "an interval"), _required(numbers.high, "an interval")
+
+
+def _interval_includes(numbers: Measurement, point: float) -> bool:
+    low, high = _interval(numbers)
+    return low <= point <= high
+
+
+def _required(number: float | None, description: str) -> float:
     if number is None:
         raise LayerclaimsError(
-            f"The criterion needs {what}, but the test gave claim.check none. "
-            "Pass an Estimate that has one."
+            f"The criterion needs {description}, but the statistic that the test passed to "
+            "claim.check has none. Pass an Estimate that has one."
         )
     return number
-
-
-def _interval(found: Measurement) -> tuple[float, float]:
-    return _need(found.low, "an interval"), _need(found.high, "an interval")

@@ -1,80 +1,150 @@
-"""What fails a run: for one verdict, and for a project as a whole."""
+"""Decide what fails a run.
+
+`verdict_problem` does so for each cell and each overall verdict, in every mode. A claim that is not
+supported is a scientific result, so it passes once the project has accepted it into the record.
+Only a claim that is marked `must_hold` has to be supported.
+
+`project_faults` adds the checks that `pytest --claims-gate` makes of the project as a whole: that
+every claim has a test, and that no lock or record has been evaded.
+"""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from layerclaims._words import listing, number
 from layerclaims.claims.registration.code import namesake
 from layerclaims.claims.registration.levels import MODEL_LEVELS, Level, Levels
 from layerclaims.claims.study import Study, identity, rehearsals
-from layerclaims.claims.verdicts import plan
+from layerclaims.claims.verdicts.gate_explanations import describe_corrections, describe_shortfall
 from layerclaims.claims.verdicts.modes import Mode
 from layerclaims.claims.verdicts.plan import Case
 from layerclaims.claims.verdicts.quorum import Verdict
-from layerclaims.claims.verdicts.record import Key, Record
-from layerclaims.claims.verdicts.results import Cell, Overall, grouped
-from layerclaims.corrections import Correction
+from layerclaims.claims.verdicts.record import Record
+from layerclaims.claims.verdicts.recording import obsolete_keys
+from layerclaims.claims.verdicts.results import Cell, Overall
 from layerclaims.errors import LayerclaimsError
 
-Tested = Mapping[tuple[str, str], Path]  # the file that tests each study's claim
-ACCEPT = "If that is right, run `pytest --claims-record`."
-UNCHECKED = "may be of other weights than you mean"
+# The file that has each claim's test, by the study's name and then the claim's id.
+ClaimTestFiles = Mapping[str, Mapping[str, Path]]
+
+_HOW_TO_ACCEPT = "If that is right, accept it with `pytest --claims-record`."
+# The report looks for this phrase in a problem's text, to explain why the run failed.
+UNCHECKED = "may have come from other weights than the registration names"
 
 
 class Cause(StrEnum):
-    BROKEN = "broken"  # the software or the evidence is at fault
-    CHANGED = "changed"  # a result differs from the record
-    DRIFTED = "drifted"  # a value lies too far from the record's
-    UNMET = "unmet"  # a claim that had to be supported is not
+    """The kinds of reason for a run to fail."""
+
+    BROKEN = "broken"  # The software or the evidence is at fault.
+    CHANGED = "changed"  # A verdict differs from the record.
+    DRIFTED = "drifted"  # A value lies further from the record than its claim tolerates.
+    UNMET = "unmet"  # A claim that had to be supported is not.
 
 
 class Problem(BaseModel):
-    """A reason for the run to fail."""
+    """A reason for the run to fail. Its text is whole sentences, which include the remedy."""
 
     kind: Cause
     text: str
 
 
-def _required(case: Case) -> list[Levels]:
-    """The evidence at which the gate insists on this overall verdict."""
-    requires = case.study.registration.cohorts[str(case.cohort)].requires
-    if case.spec.optional or requires not in case.spec.evidence:
-        return []
-    return [Levels([Level(requires)]), Levels([Level.SIMULATION])]
+def _problem(cause: Cause, case: Case, *sentences: str) -> Problem:
+    """Make a problem whose text starts with the study's name. Empty sentences are left out."""
+    text = " ".join(sentence for sentence in sentences if sentence)
+    return Problem(kind=cause, text=f"{case.study.name}: {text}")
 
 
-def _lacking(case: Case, result: Overall) -> str | None:
-    """What the gate requires and is missing. Evidence of a lower level cannot replace it."""
-    if not _required(case):
+def verdict_problem(
+    mode: Mode, record: Record, case: Case, result: Cell | Overall
+) -> Problem | None:
+    """Return the reason why a result fails the run, or None if it does not."""
+    if isinstance(result, Overall):
+        problem = None
+        if mode is Mode.GATE:
+            problem = _missing_evidence_problem(case, result)
+        if not problem and case.spec.must_hold:
+            problem = _must_hold_problem(record, case, result)
+        if problem:
+            return problem
+
+    if result.verdict == Verdict.NOT_EVALUATED or mode is Mode.RECORD:
         return None
-    if result.missing:
-        return result.missing[0]
-    requires = Level(case.study.registration.cohorts[str(case.cohort)].requires)
-    enough = MODEL_LEVELS[: MODEL_LEVELS.index(requires) + 1]
-    models = (model for spot in case.spots for model in case.models(spot))
-    return next((str(m.missing(*enough)) for m in models if not m.has(requires)), None)
+    if mode is Mode.RAW:
+        if result.verdict == Verdict.SUPPORTED:
+            return None
+        return _problem(Cause.UNMET, case, f"{case!r} is {result.verdict}.")
+    if not case.is_in_registration:
+        return None
+    return _record_problem(mode, record, case, result)
 
 
-def _unchecked(case: Case) -> str | None:
-    """A model whose named weights could not be compared with its fixture."""
-    models = [model for spot in case.spots for model in case.models(spot)]
-    for model in dict.fromkeys([*models, *(m.baseline for m in models if m.spec.baseline)]):
-        if model.level is Level.EXTRACTION:
-            made = model.fixture().provenance
-            is_vouched = model.id in case.study.expected or model.spec.revision == made.revision
-            if not is_vouched and (what := identity.unchecked(case.study, model.id, made)):
-                return (
-                    f"the fixture of {model.id} {UNCHECKED}, as {what}. "
-                    f'If it is right, set revision = "{made.revision}", or pass --claims-digest'
-                )
+def _required_level(case: Case) -> Level | None:
+    """Return the level of evidence that the gate insists on for an overall verdict, if any."""
+    assert case.cohort
+    required = case.study.registration.cohorts[case.cohort].requires
+    if case.spec.optional or required not in case.spec.evidence:
+        return None
+    return Level(required)
+
+
+def _missing_evidence_problem(case: Case, overall: Overall) -> Problem | None:
+    """Detect required evidence that is absent. Evidence of a lower level cannot replace it."""
+    required = _required_level(case)
+    if required is None:
+        return None
+    reasons = overall.missing
+    if not reasons:
+        sufficient_levels = MODEL_LEVELS[: MODEL_LEVELS.index(required) + 1]  # The best come first.
+        for model in case.all_models():
+            if not model.has(required):
+                reasons.append(str(model.missing(*sufficient_levels)))
+    if not reasons:
+        return None
+    return _problem(Cause.BROKEN, case, "required evidence is missing.", reasons[0])
+
+
+def _must_hold_problem(record: Record, case: Case, overall: Overall) -> Problem | None:
+    """Detect a claim that must hold and is not supported, or whose support cannot be trusted."""
+    if overall.verdict != Verdict.SUPPORTED:
+        statement = case.spec.statement.rstrip(".")
+        sentences = [
+            f"“{statement}” ({case!r}) must hold, and is {overall.verdict}.",
+            describe_shortfall(case.spec.criterion, overall),
+        ]
+        if record.verdict(overall) is Verdict.SUPPORTED:
+            sentences.append(describe_corrections(record, case, overall))
+        return _problem(Cause.UNMET, case, *sentences)
+
+    reason = _why_weights_are_unverified(case) or _warning_from_rehearsal(case)
+    if reason:
+        opening = f"{case!r} is supported, but it must hold and that verdict cannot be trusted."
+        return _problem(Cause.UNMET, case, opening, reason)
     return None
 
 
-def _doubt(case: Case) -> str | None:
+def _why_weights_are_unverified(case: Case) -> str | None:
+    """Explain it if a model's fixture could not be compared with its registered weights."""
+    models = case.all_models()
+    baselines = [model.baseline for model in models if model.spec.baseline]
+    for model in [*models, *baselines]:
+        if model.level is not Level.EXTRACTION:
+            continue
+        provenance = model.fixture().provenance
+        if model.id in case.study.expected or model.spec.revision == provenance.revision:
+            continue  # The user has named the digest, with --claims-digest or in the registration.
+        reason = identity.unchecked(case.study, model.id, provenance)
+        if reason:
+            return (
+                f"The fixture of {model.id} {UNCHECKED}, as {reason}. If the fixture is right, set "
+                f'revision = "{provenance.revision}" for that model, or pass --claims-digest.'
+            )
+    return None
+
+
+def _warning_from_rehearsal(case: Case) -> str | None:
     """Give the warning and its remedy, if a rehearsal found that noise can pass this claim."""
     rehearsed = rehearsals.outcomes(case.study).get(case.claim)
     if rehearsed is None or not rehearsed.is_doubtful:
@@ -85,126 +155,110 @@ def _doubt(case: Case) -> str | None:
     )
 
 
-def _shortfall(case: Case, result: Overall) -> str:
-    """What failed in a claim that must hold, by how much, and on which rows."""
-    against = [cell for cell in result.cells if cell.verdict == result.verdict] or result.cells
-    cell = next((each for each in against if each.verdict != Verdict.SUPPORTED), against[0])
-    if cell.value is None:
-        return f" {cell.where}: {cell.note}"
-    said = f" {cell.where} has {cell.measured}, and passes if {case.spec.criterion.describe()}."
-    ends = [end for end in (cell.low, cell.high) if end is not None] or [cell.value]
-    regions = [region for _, region in case.spec.criterion.regions()]
-    misses = [max(r.low - end, end - r.high) for r in regions for end in ends]
-    if not case.spec.criterion.absolute and max(misses, default=0) > 0:
-        said += f" Its {'interval' if ends[1:] else 'value'} misses that by {number(max(misses))}."
-    return said + (f" These lose most: {', '.join(cell.worst)}." if cell.worst else "")
-
-
-def _corrections(record: Record, case: Case, result: Cell | Overall) -> str:
-    """A sentence on the corrections of ours, since the record, that may have changed a result."""
-    criterion, cells = case.spec.criterion, getattr(result, "cells", [result])
-    own = case.study.kind.corrections
-    reads_interval = criterion.uses_interval or criterion.prefers_interval
-    used = {"value": True, "interval": reads_interval, "pvalue": criterion.p_below}
-    if any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells):
-        suspects = [
-            Correction.UNDEFINED,
-            Correction.KEPT,
-            *(c for c in own if c.changes == "value"),
-        ]
-    else:
-        every = (*own, Correction.WIDENED, Correction.OUT_OF_REACH)
-        used["pvalue"] = used["pvalue"] or any("p below" in cell.note for cell in cells)
-        suspects = [each for each in every if used[each.changes]]
-    later = grouped((c for c in suspects if c.is_after(record.release)), lambda c: c.release)
-    said = (f"since layerclaims {r}, {listing(c.words for c in some)}" for r, some in later.items())
-    return f" If you changed nothing, that is a correction: {'; '.join(said)}." if later else ""
-
-
-def _drift(mode: Mode, record: Record, case: Case, result: Overall) -> Problem | None:
-    """How a verdict's values break the claim's tolerance, if they do."""
-    if (tolerance := case.spec.tolerance) is None:
+def _record_problem(
+    mode: Mode, record: Record, case: Case, result: Cell | Overall
+) -> Problem | None:
+    """Detect a result that differs from the record, or that should be on record and is not."""
+    recorded = record.verdict(result)
+    if recorded and recorded != result.verdict:
+        return _problem(
+            Cause.CHANGED,
+            case,
+            f"{case!r} was {recorded}, and is now {result.verdict}.",
+            describe_corrections(record, case, result),
+            _HOW_TO_ACCEPT,
+        )
+    if isinstance(result, Cell):
         return None
-    if (move := record.move(result)) and abs(move.change) > tolerance:
-        text = f"{case.study.name}: {move}, which is past its tolerance of {tolerance:g}."
-        text += f"{_corrections(record, case, result)} {ACCEPT}"
-        return Problem(kind=Cause.DRIFTED, text=text)
-    unknown = any(cell.value is not None and record.value(cell) is None for cell in result.cells)
-    if unknown and mode is Mode.GATE and _required(case):
-        text = f"{case.study.name}: {case!r} has a tolerance, but its values are not on record."
-        return Problem(kind=Cause.UNMET, text=f"{text} Run `pytest --claims-record`.")
+    if not recorded and result.verdict != Verdict.SUPPORTED and _belongs_on_record(case, result):
+        return _problem(
+            Cause.UNMET, case, f"{case!r} is {result.verdict}, and not on record.", _HOW_TO_ACCEPT
+        )
+    return _tolerance_problem(mode, record, case, result)
+
+
+def _belongs_on_record(case: Case, overall: Overall) -> bool:
+    """Tell whether a verdict rests on just the evidence that the gate requires of it.
+
+    A verdict at another level is not expected on record, since CI may not have that evidence.
+    """
+    required = _required_level(case)
+    if required is None:
+        return False
+    return overall.level in (Levels([required]), Levels([Level.SIMULATION]))
+
+
+def _tolerance_problem(mode: Mode, record: Record, case: Case, overall: Overall) -> Problem | None:
+    """Detect a value that has moved further from the record than its claim's `tolerance`."""
+    tolerance = case.spec.tolerance
+    if tolerance is None:
+        return None
+    move = record.largest_move(overall)
+    if move and abs(move.change) > tolerance:
+        return _problem(
+            Cause.DRIFTED,
+            case,
+            f"{move}, which is past its tolerance of {tolerance:g}.",
+            describe_corrections(record, case, overall),
+            _HOW_TO_ACCEPT,
+        )
+    if mode is Mode.GATE and _required_level(case):
+        if any(cell.value is not None and record.value(cell) is None for cell in overall.cells):
+            return _problem(
+                Cause.UNMET,
+                case,
+                f"{case!r} has a tolerance, but its values are not on record.",
+                "Store them with `pytest --claims-record`.",
+            )
     return None
 
 
-def problem(mode: Mode, record: Record, case: Case, result: Cell | Overall) -> Problem | None:
-    """Why this verdict fails the run, if it does."""
-    name, verdict = f"{case.study.name}: {case!r}", result.verdict
-    if isinstance(result, Overall):
-        if mode is Mode.GATE and (lacking := _lacking(case, result)):
-            text = f"{case.study.name}: required evidence is missing. {lacking}"
-            return Problem(kind=Cause.BROKEN, text=text)
-        if case.spec.must_hold and verdict != Verdict.SUPPORTED:
-            stated = f"{case.study.name}: “{case.spec.statement.rstrip('.')}” ({case!r})"
-            text = f"{stated} must hold, and is {verdict}.{_shortfall(case, result)}"
-            if record.verdict(result) is Verdict.SUPPORTED:
-                text += _corrections(record, case, result)
-            return Problem(kind=Cause.UNMET, text=text)
-        if case.spec.must_hold and (unchecked := _unchecked(case)):
-            return Problem(kind=Cause.UNMET, text=f"{name} cannot pass: {unchecked}.")
-        if case.spec.must_hold and (doubt := _doubt(case)):
-            return Problem(kind=Cause.UNMET, text=f"{name} cannot pass. {doubt}")
-    if verdict == Verdict.NOT_EVALUATED or mode is Mode.RECORD:
-        return None
-    if mode is Mode.RAW:
-        unmet = verdict != Verdict.SUPPORTED
-        return Problem(kind=Cause.UNMET, text=f"{name} is {verdict}.") if unmet else None
-    if not case.registered:
-        return None
-    recorded = record.verdict(result)
-    if recorded and recorded != verdict:
-        text = f"{name} was {recorded}, and is now {verdict}.{_corrections(record, case, result)}"
-        return Problem(kind=Cause.CHANGED, text=f"{text} {ACCEPT}")
-    if not recorded and verdict != Verdict.SUPPORTED and isinstance(result, Overall):
-        if result.level in _required(case):
-            text = f"{name} is {verdict}, and not on record. {ACCEPT}"
-            return Problem(kind=Cause.UNMET, text=text)
-    return _drift(mode, record, case, result) if isinstance(result, Overall) else None
+def project_faults(
+    root: Path,
+    studies: Mapping[str, Study],
+    records: Mapping[str, Record],
+    test_files: ClaimTestFiles,
+) -> Iterator[str]:
+    """Describe everything that fails `pytest --claims-gate`, apart from the verdicts."""
+    for name, study in studies.items():
+        files_by_claim = test_files.get(name, {})
+        yield from _lock_faults(study, records[name], files_by_claim.values())
+        for claim in study.registration.claims:
+            if claim not in files_by_claim:
+                yield describe_untested(study, claim)
+        yield from _obsolete_verdict_faults(study, records[name])
+    yield from unowned(root)
 
 
-def untested(study: Study, claim: str) -> str:
+def describe_untested(study: Study, claim: str) -> str:
+    """Word the fault of a claim whose test is missing or was skipped."""
     return (
         f"{study.name}: no test gave a verdict on the registered claim {claim}. "
         f'Add or enable a test marked @pytest.mark.claim("{claim}").'
     )
 
 
-def orphans(study: Study, record: Record) -> tuple[list[Key], list[Key]]:
-    """The record's overall verdicts, and its series of cells, that are no longer registered."""
-    cases = list(plan.every_case([study], by_model=False))
-    overall = {(c.claim, c.cohort, c.part) for c in cases if c.cohort}
-    cells = {(c.claim, s.model or s.cohort, s.part) for c in cases for s in c.spots}
-    return (
-        [key for key in record.overall if (key.claim, key.subject, key.part) not in overall],
-        [key for key in record.cells if (key.claim, key.subject, key.part) not in cells],
-    )
-
-
-def _lock_faults(study: Study, record: Record, tests: set[Path]) -> list[str]:
+def _lock_faults(study: Study, record: Record, test_files: Iterable[Path]) -> list[str]:
+    """Describe why a study's lock is damaged, missing or out of date, if it is."""
     try:
-        record.check_lock(study.lock(), study.lock_path)
+        lock = study.lock()
+        record.check_lock(lock, study.lock_path)
         rehearsals.outcomes(study)  # A damaged file of rehearsals might hide a warning.
     except LayerclaimsError as error:
         return [str(error)]
-    if not (lock := study.lock()) and (claims := study.registration.registered_claims):
+
+    registered_claims = study.registration.registered_claims
+    if not lock and registered_claims:
         return [
-            f'{study.path}: {claims[0]} is "registered", and the study has no lock. Run '
+            f'{study.path}: {registered_claims[0]} is "registered", and the study has no lock. Run '
             f'`layerclaims lock {study.name}`, or set status = "post hoc".'
         ]
     if lock and lock.meaning.code is not None:
-        for path in tests:
+        for path in dict.fromkeys(test_files):
             if Path(os.path.relpath(path, study.root)).as_posix() not in study.code():
                 return [
-                    f"{path}: tests claims of {study.name}, and its lock cannot tell. Name it "
+                    f"{path}: this file tests claims of {study.name}, but the lock does not cover "
+                    "it, because that cannot be seen from its source. Name the file "
                     f"{namesake(study.name)}.py, or write out each `pytest.mark.claim` in it."
                 ]
     return [
@@ -213,32 +267,24 @@ def _lock_faults(study: Study, record: Record, tests: set[Path]) -> list[str]:
     ]
 
 
+def _obsolete_verdict_faults(study: Study, record: Record) -> Iterator[str]:
+    """Describe the recorded verdicts whose claim or model has been dropped from the study."""
+    obsolete = obsolete_keys(study, record)
+    keys = obsolete.overall or obsolete.cells  # A dropped claim's cells need no mention.
+    for claim, subject in dict.fromkeys((key.claim, key.subject) for key in keys):
+        yield (
+            f"{study.name}: {claim} for {subject} is on record, but the registration no longer "
+            f"has it. {_HOW_TO_ACCEPT}"
+        )
+
+
 def unowned(root: Path) -> Iterator[str]:
-    """Locks and records whose study is gone, as after a renaming that would escape them."""
+    """Describe each lock and record whose study is gone. Renaming a study must not escape them."""
     for pattern in ("preregistration/[!.]*.lock", "reports/verdicts/[!.]*.json"):
         for path in sorted(root.glob(pattern)):
             if not (root / "preregistration" / f"{path.stem}.toml").exists():
                 yield (
-                    f"{path}: its study has no registration. Restore that, rename this file to "
-                    "match it, or delete this file to give it up."
+                    f"{path}: its study has no registration. Restore the registration, or rename "
+                    "this file if the study was renamed, or delete this file if the study is "
+                    "abandoned."
                 )
-
-
-def faults(
-    root: Path,
-    studies: Mapping[str, Study],
-    records: Mapping[str, Record],
-    tested: Tested,
-) -> Iterator[str]:
-    """What the gate refuses apart from verdicts."""
-    for name, study in studies.items():
-        yield from _lock_faults(
-            study, records[name], {p for (s, _), p in tested.items() if s == name}
-        )
-        for claim in study.registration.claims:
-            if (name, claim) not in tested:
-                yield untested(study, claim)
-        overall, cells = orphans(study, records[name])
-        for claim, subject in dict.fromkeys((key.claim, key.subject) for key in overall or cells):
-            yield f"{name}: {claim} for {subject} is on record, but not registered. {ACCEPT}"
-    yield from unowned(root)

@@ -1,9 +1,10 @@
-"""Reading a checked number that lost its interval on the way, as `np.mean([a, b])` does.
+"""Notice a checked number that lost its confidence interval, as in `np.mean([a, b])`.
 
 A plain number is judged by its value. That is right for a count, and for `estimate.value`, where
 the test says that it means the value. It is wrong for a number that a conversion stripped of its
-interval. Where the log of conversions shows which interval belongs to the number, it gets that one
-back. Otherwise the cell has no verdict.
+interval. While a test runs, `layerclaims._conversions` logs each such conversion. Where that log
+shows which interval belongs to the number, the number gets it back. Otherwise the cell has no
+verdict.
 """
 
 import re
@@ -13,8 +14,12 @@ import numpy as np
 
 from layerclaims._conversions import Conversion, Use
 from layerclaims.claims.registration.criteria import Criterion
-from layerclaims.claims.verdicts import judging
-from layerclaims.claims.verdicts.judging import Measured, Reading
+from layerclaims.claims.verdicts.checked_statistic import (
+    CheckedStatistic,
+    Measured,
+    as_estimate,
+    read_statistic,
+)
 from layerclaims.errors import Defect
 from layerclaims.stats.estimate import Estimate
 
@@ -33,10 +38,11 @@ _PICKED = Defect(
 
 
 def _distinct(estimates: Sequence[Estimate]) -> list[Estimate]:
+    """Drop any repeats of the very same object, and keep the order."""
     return list({id(estimate): estimate for estimate in estimates}.values())
 
 
-def _with_rivals(checked: Estimate, log: Sequence[Conversion]) -> Estimate:
+def _with_interval_of_extreme(checked: Estimate, log: Sequence[Conversion]) -> Estimate:
     """Give the result of `max(a, b)` or `min(a, b)` the interval of that maximum or minimum."""
     contenders = []
     for entry in log:
@@ -84,9 +90,10 @@ def _restored(measured: Measured, checked: Estimate, log: Sequence[Conversion]) 
     """Return the Estimate that a plain number was taken from, or the number if there was none."""
     for entry in log:
         is_bound = entry.use is Use.COMPARED and not isinstance(entry.other, Estimate)
-        if is_bound and measured is entry.other:
+        if is_bound and measured is entry.other:  # as when max(a, 0) returns the 0
             raise _PICKED
     is_integer = isinstance(measured, int | np.integer)
+    # An integer is most likely a count, unless it came straight from an Estimate.
     uses = {Use.AS_INTEGER} if is_integer else {Use.AS_INTEGER, Use.AS_FLOAT, Use.AS_ARRAY}
     converted = _distinct([entry.estimate for entry in log if entry.use in uses])
     if not converted:
@@ -101,19 +108,21 @@ def _restored(measured: Measured, checked: Estimate, log: Sequence[Conversion]) 
     raise _CONVERTED
 
 
-def read(criterion: Criterion, measured: Measured, log: Sequence[Conversion]) -> Reading:
-    """Read what a test measured, as `judging.read` does, given the test's log of conversions."""
+def read_restoring_interval(
+    criterion: Criterion, measured: Measured, log: Sequence[Conversion]
+) -> CheckedStatistic:
+    """Call `read_statistic`, after restoring any interval that the test's conversions dropped."""
     if not log or not (criterion.prefers_interval or criterion.uses_interval):
-        return judging.read(criterion, measured)
-    log = list(log)  # which reading would otherwise add to
-    checked = judging.as_estimate(measured)
+        return read_statistic(criterion, measured)
+    log = list(log)  # The test's own log is still open, and the calls below would add to it.
+    checked = as_estimate(measured)
     try:
         if checked.is_exact:
             checked = _restored(measured, checked, log)
         elif _is_mixed_with_stripped(log):
             raise _CONVERTED
         else:
-            checked = _with_rivals(checked, log)
+            checked = _with_interval_of_extreme(checked, log)
     except Defect as defect:
-        return Reading.undefined(defect)
-    return judging.read(criterion, checked)
+        return CheckedStatistic.undefined(defect)
+    return read_statistic(criterion, checked)

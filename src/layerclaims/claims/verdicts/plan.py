@@ -1,9 +1,14 @@
-"""The cells and overall verdicts that a registration calls for."""
+"""List the cells and the overall verdicts that a registration calls for, before any test runs.
+
+A claim on the layers 1 and 2 of a cohort of three models has six cells and one overall verdict.
+Each of these seven is a `Case`, and becomes one pytest item.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from layerclaims._memo import memoise
 from layerclaims.claims.registration.claims import ClaimSpec, Quorum, needed
@@ -12,134 +17,238 @@ from layerclaims.claims.study import Model, Study
 from layerclaims.claims.verdicts.results import grouped
 from layerclaims.errors import LayerclaimsError
 
-Place = tuple[str, int | None, str]
+
+class CellAddress(NamedTuple):
+    """What a claim's test is given for one cell. The test runs once for each address."""
+
+    subject: str  # a model's id, or a cohort's name if the claim is about whole cohorts
+    layer: int | None
+    part: str
 
 
 @dataclass(frozen=True)
 class Spot:
-    """A cell's place. `judging.decide` says what `family` and `tries` count."""
+    """A cell that is still to be judged, as a member of one cohort.
+
+    A model in two cohorts has two of these at each address. Its test runs only once there, but the
+    corrections for multiple comparisons may differ between the cohorts.
+
+    Attributes
+    ----------
+    model : The model's id, or "" if the claim is about the whole cohort.
+    layer : The layer, or None if the claim has no layers or the model's depth is unknown.
+    figure : The figure in a publication that the cell's value should reproduce, if there is one.
+    family_size : The number of the claim's cells in this cohort, for Bonferroni's correction.
+    chances : How many chances the claim has to pass by luck, because not every cell must hold. A
+        claim that needs any one of twelve layers has twelve.
+    """
 
     cohort: str
     model: str
     layer: int | None
     part: str
     figure: PrintedFigure | None = None
-    family: int = 1
-    tries: int = 1
+    family_size: int = 1
+    chances: int = 1
 
     @property
-    def place(self) -> Place:
-        """What its test is given. A model in two cohorts has two spots at one place."""
-        return self.model or self.cohort, self.layer, self.part
+    def address(self) -> CellAddress:
+        return CellAddress(self.model or self.cohort, self.layer, self.part)
 
 
 @dataclass(frozen=True, repr=False)
 class Case:
-    """One pytest item: a cell, or with a `cohort` the overall verdict on its `spots`."""
+    """What one pytest item is about: a single cell, or an overall verdict on several.
+
+    Attributes
+    ----------
+    claim : The claim's id.
+    cells : The one cell, or all the cells that the overall verdict combines.
+    part : The part's name, or "" if the claim has no parts or this verdict combines them.
+    cohort : The cohort of an overall verdict, or None for a single cell. In a run with `--model`,
+        it is the id of that one model.
+    """
 
     study: Study
     claim: str
-    spots: tuple[Spot, ...]
+    cells: tuple[Spot, ...]
     part: str
     cohort: str | None = None
 
     @property
     def spec(self) -> ClaimSpec:
+        """The claim's table in the registration."""
         return self.study.registration.claims[self.claim]
 
     @property
-    def registered(self) -> bool:
-        """Whether the registration calls for this verdict, and so the record holds it."""
-        if self.cohort:
-            return self.cohort in self.study.registration.cohorts
-        return self.spots[0].cohort in self.study.registration.cohorts
+    def is_overall(self) -> bool:
+        return bool(self.cohort)
 
-    def models(self, spot: Spot) -> list[Model]:
-        """The models of one cell, each with only the evidence that the claim allows."""
-        study = self.study
-        names = [spot.model] if spot.model else study.registration.members(self.spec)[spot.cohort]
-        return [study.model(name).restricted(self.spec.evidence) for name in names]
+    @property
+    def cell(self) -> Spot:
+        """The only cell of a case that is not an overall verdict."""
+        (cell,) = self.cells
+        return cell
+
+    @property
+    def is_in_registration(self) -> bool:
+        """Whether the registration calls for this verdict, so that the record should hold it.
+
+        It does not for a verdict that exists only because of `--model`.
+        """
+        cohort = self.cohort or self.cells[0].cohort
+        return cohort in self.study.registration.cohorts
+
+    def models(self, cell: Spot) -> list[Model]:
+        """List the models of one cell, each with only the evidence that the claim allows."""
+        model_ids = _model_ids(self.study, self.spec, cell.cohort, cell.model)
+        return [self.study.model(model_id).restricted(self.spec.evidence) for model_id in model_ids]
+
+    def all_models(self) -> list[Model]:
+        """List the distinct models of all the cells."""
+        models = []
+        for cell in self.cells:
+            models += self.models(cell)
+        return list(dict.fromkeys(models))
 
     def __repr__(self) -> str:
-        """The test id, such as H1-gpt2-L6-eucl or H1-overall-open-eucl."""
-        spot = self.spots[0]
-        subject = self.study.model(spot.model).label if spot.model else spot.cohort
+        """Return the id of the pytest item, such as H1-gpt2-L6-eucl or H1-overall-open-eucl."""
+        first = self.cells[0]
+        subject = self.study.model(first.model).label if first.model else first.cohort
+        pieces = [self.claim]
         if self.cohort:
-            names = ["overall", self.cohort if self.registered else subject]
+            pieces += ["overall", self.cohort if self.is_in_registration else subject]
         else:
-            names = [subject, "" if spot.layer is None else f"L{spot.layer}"]
-        # A part may be a phrase. This keeps it typeable after -k.
-        part = self.part.replace("α", "alpha").replace("ρ", "rho")
-        part = re.sub(r"[^\w.-]+", "_", part.replace("'", ""))
-        return "-".join(filter(None, [self.claim, *names, part]))
+            pieces.append(subject)
+            if first.layer is not None:
+                pieces.append(f"L{first.layer}")
+        pieces.append(_typeable(self.part))
+        return "-".join(piece for piece in pieces if piece)
 
 
-def _places(study: Study, spec: ClaimSpec, cohort: str, model: str) -> Iterator[Spot]:
-    if spec.figures:
-        own = (each for each in spec.figures if each.model in (None, model))
-        yield from (Spot(cohort, model, each.layer, each.part, each) for each in own)
-        return
-    names, found = [model] if model else study.registration.members(spec)[cohort], []
-    try:
-        if spec.layers is not None and names:  # a cohort's layers are its shallowest model's
-            found = min(map(study.model, names), key=lambda each: each.blocks).layers(spec.layers)
-    except LayerclaimsError:  # one cell stands for the unknown layers, and says why
-        found = []
-    layers: list[int | None] = [*found] or [None]
-    yield from (Spot(cohort, model, layer, part) for part in spec.part_names for layer in layers)
+def _typeable(part: str) -> str:
+    """Spell a part's name, which may be a whole phrase, so that it can be typed after `-k`."""
+    part = part.replace("α", "alpha").replace("ρ", "rho").replace("'", "")
+    return re.sub(r"[^\w.-]+", "_", part)
 
 
-def _chances(quorum: Quorum | None, cells: int) -> int:
-    """To show that k of m hold, each is tested at 1 / (m - k + 1) of the level.
+def _model_ids(study: Study, spec: ClaimSpec, cohort: str, model_id: str) -> Sequence[str]:
+    """Return one model's id, or if that is "", the ids of all the claim's models in the cohort."""
+    if model_id:
+        return [model_id]
+    return study.registration.members(spec)[cohort]
 
-    That is Bonferroni's test of a partial conjunction (Benjamini and Heller 2008).
+
+def _layers(study: Study, spec: ClaimSpec, model_ids: Sequence[str]) -> Sequence[int | None]:
+    """List the layers at which a claim is tested. Several models use those of the shallowest.
+
+    The result is `[None]` if the claim has no layers. It is that too if the layers are unknown,
+    as when a model has no evidence. One cell then stands for them all, and reports the reason.
     """
-    return max(cells - needed(quorum or "all", cells) + 1, 1)
+    if spec.layers is None or not model_ids:
+        return [None]
+    try:
+        models = [study.model(model_id) for model_id in model_ids]
+        layers = min(models, key=lambda model: model.blocks).layers(spec.layers)
+    except LayerclaimsError:
+        return [None]
+    return layers or [None]
 
 
-def _spots(study: Study, spec: ClaimSpec, cohort: str, models: Iterable[str]) -> list[Spot]:
-    """A claim's cells in one cohort, which are the family of a correction."""
-    spots, holds = [s for model in models for s in _places(study, spec, cohort, model)], spec.holds
-    layers = Counter((spot.model, spot.part) for spot in spots)
-    others = _chances(holds.models, len({spot.model for spot in spots}))
-    others *= _chances(holds.parts, len(spec.part_names))
+def _cells_of_model(study: Study, spec: ClaimSpec, cohort: str, model_id: str) -> Iterator[Spot]:
+    """Yield a claim's cells for one model, or for the whole cohort if `model_id` is ""."""
+    if spec.figures:
+        for figure in spec.figures:
+            if figure.model in (None, model_id):
+                yield Spot(cohort, model_id, figure.layer, figure.part, figure)
+        return
+    layers = _layers(study, spec, _model_ids(study, spec, cohort, model_id))
+    for part in spec.part_names:
+        for layer in layers:
+            yield Spot(cohort, model_id, layer, part)
 
-    def tries(spot: Spot) -> int:
-        return others * _chances(holds.layers, layers[spot.model, spot.part]) if holds.adjust else 1
 
-    return [replace(spot, family=len(spots), tries=tries(spot)) for spot in spots]
+def _chances(quorum: Quorum | None, total: int) -> int:
+    """Count the chances to pass by luck, when only a quorum of `total` things must hold.
+
+    To show that k of m hold, each is tested at 1 / (m - k + 1) of the significance level. That is
+    Bonferroni's test of a partial conjunction (Benjamini and Heller 2008).
+    """
+    return max(total - needed(quorum or "all", total) + 1, 1)
 
 
-def _groups(study: Study, spec: ClaimSpec, by_model: bool) -> Iterator[tuple[str, list[Spot]]]:
+def _cells_of_cohort(
+    study: Study, spec: ClaimSpec, cohort: str, model_ids: Iterable[str]
+) -> list[Spot]:
+    """List a claim's cells in one cohort, each with its corrections for multiple comparisons."""
+    cells: list[Spot] = []
+    for model_id in model_ids:
+        cells += _cells_of_model(study, spec, cohort, model_id)
+
+    holds = spec.holds
+    chances_from_models = _chances(holds.models, len({cell.model for cell in cells}))
+    chances_from_parts = _chances(holds.parts, len(spec.part_names))
+    layer_counts = Counter((cell.model, cell.part) for cell in cells)
+    corrected_cells = []
+    for cell in cells:
+        chances = 1
+        if holds.adjust:
+            chances_from_layers = _chances(holds.layers, layer_counts[cell.model, cell.part])
+            chances = chances_from_models * chances_from_parts * chances_from_layers
+        corrected_cells.append(replace(cell, family_size=len(cells), chances=chances))
+    return corrected_cells
+
+
+def _cells_by_cohort(study: Study, spec: ClaimSpec) -> dict[str, list[Spot]]:
+    """Group a claim's cells for an ordinary run, which gives a verdict for each cohort."""
+    cells = {}
+    for cohort, members in study.registration.members(spec).items():
+        model_ids = [""] if spec.per == "cohort" else members
+        cells[cohort] = _cells_of_cohort(study, spec, cohort, model_ids)
+    return cells
+
+
+def _cells_by_selected_model(study: Study, spec: ClaimSpec) -> dict[str, list[Spot]]:
+    """Group a claim's cells for a run with `--model`, which gives a verdict for each model.
+
+    A registered model keeps the corrections of its first cohort, so that its cells get the same
+    verdicts as in a full run.
+    """
+    if spec.per != "model":
+        return {}
     members = study.registration.members(spec)
-    if not by_model:
-        for cohort, models in members.items():
-            yield cohort, _spots(study, spec, cohort, [""] if spec.per == "cohort" else models)
-    elif spec.per == "model":
-        for model in study.selected:
-            home = next((cohort for cohort, models in members.items() if model.id in models), None)
-            if home:
-                spots = _spots(study, spec, home, members[home])
-                yield model.id, [spot for spot in spots if spot.model == model.id]
-            elif not model.registered and spec.suits_any_model:
-                yield model.id, _spots(study, spec, model.id, [model.id])
+    cells = {}
+    for model in study.selected:
+        cohorts = [cohort for cohort, model_ids in members.items() if model.id in model_ids]
+        if cohorts:
+            cohort_cells = _cells_of_cohort(study, spec, cohorts[0], members[cohorts[0]])
+            cells[model.id] = [cell for cell in cohort_cells if cell.model == model.id]
+        elif not model.registered and spec.suits_any_model:
+            cells[model.id] = _cells_of_cohort(study, spec, model.id, [model.id])
+    return cells
 
 
 @memoise
 def cases(study: Study, claim: str, *, by_model: bool) -> list[Case]:
-    """A claim's overall items, then its cells."""
+    """List a claim's overall verdicts, and then its cells, one for each address.
+
+    `by_model` says whether the run has the option `--model`.
+    """
     spec = study.registration.claims[claim]
-    overalls = []
-    cells: dict[Place, Case] = {}
-    for cohort, spots in _groups(study, spec, by_model):
-        by_part = grouped(spots, lambda spot: "" if spec.over_parts else spot.part)
-        overalls += [Case(study, claim, tuple(own), part, cohort) for part, own in by_part.items()]
-        for spot in spots:
-            cells.setdefault(spot.place, Case(study, claim, (spot,), spot.part))
-    return [*overalls, *cells.values()]
+    groups = _cells_by_selected_model(study, spec) if by_model else _cells_by_cohort(study, spec)
+    overall_cases = []
+    cell_cases: dict[CellAddress, Case] = {}
+    for cohort, cells in groups.items():
+        by_part = grouped(cells, lambda cell: "" if spec.over_parts else cell.part)
+        for part, cells_of_part in by_part.items():
+            overall_cases.append(Case(study, claim, tuple(cells_of_part), part, cohort))
+        for cell in cells:
+            cell_cases.setdefault(cell.address, Case(study, claim, (cell,), cell.part))
+    return [*overall_cases, *cell_cases.values()]
 
 
 def every_case(studies: Iterable[Study], *, by_model: bool) -> Iterator[Case]:
+    """Yield the cases of every claim of some studies."""
     for study in studies:
         for claim in study.registration.claims:
             yield from cases(study, claim, by_model=by_model)

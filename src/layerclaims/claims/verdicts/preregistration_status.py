@@ -42,33 +42,50 @@ def is_before_any_evidence(study: Study, lock: Lock, index: int) -> bool:
     for model in study.registration.model_ids:
         provenance = study.model(model).extracted.stored()
         if provenance:
-            stamps += [provenance.stamp(name, study.root) for name in provenance.first or [""]]
+            set_names = provenance.first or [""]
+            stamps += [provenance.stamp(name, study.root) for name in set_names]
     if not stamps:  # An older amendment does not say, and no fixture is here to show it.
         return lock.amendments[index].evidence is not None
     return all(stamp.locks.get(lock.id, 0) > index for stamp in stamps)
 
 
-class _Source(NamedTuple):
-    """One model behind some cells. With no `sets`, it is not known which ones they resampled."""
+class _EvidenceSource(NamedTuple):
+    """One model whose evidence some cells rest on.
+
+    Attributes
+    ----------
+    sets : The sets of stimuli that the cells resampled. It is empty if those are not known.
+    cohort : The cohort in which the model was judged, or None if it served as a baseline.
+    """
 
     model: Model
     sets: list[str]
-    cohort: str | None  # A baseline has none.
+    cohort: str | None
 
 
-def _sources(study: Study, claim: str, cells: Sequence[Cell]) -> Iterator[_Source]:
+def _resampled_sets(cells: Sequence[Cell]) -> list[str]:
+    """List the sets that some cells resampled, or nothing unless every cell says which it did."""
+    names: set[str] = set()
+    for cell in cells:
+        if not cell.sets:
+            return []
+        names.update(cell.sets)
+    return sorted(names)
+
+
+def _evidence_sources(study: Study, claim: str, cells: Sequence[Cell]) -> Iterator[_EvidenceSource]:
+    """Yield each model and each baseline behind those of the cells that were evaluated."""
     spec = study.registration.claims[claim]
     judged_cells = [cell for cell in cells if cell.level]
     by_subject = grouped(judged_cells, lambda cell: (cell.model, cell.cohort))
-    for (name, cohort), own_cells in by_subject.items():
-        sets = []
-        if all(cell.sets for cell in own_cells):
-            sets = sorted({name for cell in own_cells for name in cell.sets})
-        for model_id in [name] if name else study.registration.members(spec)[cohort]:
+    for (cell_model, cohort), cells_of_subject in by_subject.items():
+        sets = _resampled_sets(cells_of_subject)
+        model_ids = [cell_model] if cell_model else study.registration.members(spec)[cohort]
+        for model_id in model_ids:
             model = study.model(model_id).restricted(spec.evidence)
-            yield _Source(model, sets, cohort)
+            yield _EvidenceSource(model, sets, cohort)
             if model.spec.baseline and model.baseline.level:
-                yield _Source(model.baseline, sets, None)
+                yield _EvidenceSource(model.baseline, sets, None)
 
 
 def _is_registered_in(version: Version, claim: str) -> bool:
@@ -115,19 +132,22 @@ class ClaimStatus:
         self._history = history
         self._claim = claim
         self._spec = study.registration.claims[claim]
-        self._sources = [
-            source
-            for source in _sources(study, claim, cells)
-            if source.model.registered and source.model.level is Level.EXTRACTION
-        ]
-        self._resampled = {name for source in self._sources for name in source.sets}
+        self._sources: list[_EvidenceSource] = []  # those that this project itself extracted
+        self._resampled: set[str] = set()
+        for source in _evidence_sources(study, claim, cells):
+            if source.model.registered and source.model.level is Level.EXTRACTION:
+                self._sources.append(source)
+                self._resampled.update(source.sets)
         self.deviation = self._deviation()
 
     def _compared_with(self, version: Version) -> Comparison:
         return Comparison(self._claim, version, self._history.present, self._resampled)
 
     def _first_evidence(self) -> dict[str, int]:
-        """Count the amendments that came before each model's first evidence for this claim."""
+        """Count the amendments that came before each model's first evidence for this claim.
+
+        Both the fixtures and the amendments are asked, so that deleting a fixture hides nothing.
+        """
         first: dict[str, int] = {}
         for source in self._sources:
             count = stamp_of(source.model, source.sets).locks.get(self._lock.id, 0)
@@ -153,11 +173,15 @@ class ClaimStatus:
         return earlier == later
 
     def _changes_for(self, model: str, count: int) -> Iterator[str]:
-        """Name what changed for this claim since one model's first evidence."""
+        """Name what changed for this claim since a model's first evidence.
+
+        `count` is the number of amendments that the lock had at that time.
+        """
         earlier, present = self._history.locked[count], self._history.present
         comparison = self._compared_with(earlier)
-        models = filter(None, [model, reading_of(earlier, model)["baseline"]])
-        for change in comparison.changed_values(list(models)):
+        baseline = reading_of(earlier, model)["baseline"]
+        models = [model, baseline] if baseline else [model]
+        for change in comparison.changed_values(models):
             yield _describe(change, self._claim)
         # Only a claim that must hold is checked against a useless model, which can void a verdict.
         if earlier.values["claims"][self._claim].get("must_hold") and not self._spec.must_hold:
@@ -184,6 +208,7 @@ class ClaimStatus:
         return False
 
     def _original_rule(self, version: Version) -> str:
+        """Word the claim's rule in an earlier version, or return "" if it is as it is today."""
         try:
             original = ClaimSpec.model_validate(version.values["claims"][self._claim])
         except ValidationError:  # An early release allowed it. The amendment still shows it.
@@ -202,17 +227,17 @@ class ClaimStatus:
         reason = f"{listing(changed)} changed after its evidence existed"
         return Deviation(reason, self._original_rule(original))
 
-    def _why_too_early(self, source: _Source) -> str | None:
+    def _why_too_early(self, source: _EvidenceSource) -> str | None:
         """Say why one model's evidence was not predicted, as the end of a sentence about it."""
         model = source.model
         if not model.registered:
             return "is from a model that the registration does not name"
         if model.level is not Level.EXTRACTION:
-            return "was published by its author, and no lock of this project stood then"
+            return "was published by its author, and not computed under this project's lock"
         stamp = stamp_of(model, source.sets)
         if self._lock.id not in stamp.locks:
             if stamp.at >= self._lock.locked_at:
-                return "was first computed where this lock did not stand"
+                return "was first computed in a copy of the project that did not have this lock"
             if stamp.locks:
                 return "was first computed before this lock, under one that it does not amend"
             return "was first computed before this lock"
@@ -228,7 +253,7 @@ class ClaimStatus:
             return "was first computed before this claim was registered for it"
         return None
 
-    def _was_a_member(self, source: _Source, version: Version) -> bool:
+    def _was_a_member(self, source: _EvidenceSource, version: Version) -> bool:
         """Tell whether a model was in its present cohort in an earlier version of the study."""
         members = self._study.registration.members(self._spec)
         present_cohorts = [frozenset(models) for models in members.values()]
@@ -245,11 +270,11 @@ class ClaimStatus:
         if self.deviation.reason:
             return self.deviation.reason
         reasons = {}
-        for source in _sources(self._study, self._claim, cells):
+        for source in _evidence_sources(self._study, self._claim, cells):
             reason = self._why_too_early(source)
             if reason:
                 reasons[source.model.label] = reason
         clauses = []
-        for reason, labels in grouped(reasons, reasons.__getitem__).items():
+        for reason, labels in grouped(reasons, lambda label: reasons[label]).items():
             clauses.append(f"the evidence of {listing(labels)} {reason}")
         return "; ".join(clauses)

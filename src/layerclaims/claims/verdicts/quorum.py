@@ -1,4 +1,4 @@
-"""The four verdicts, and how those of cells add up to that of a claim."""
+"""The four verdicts, and the counting rule by which several verdicts add up to one."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -8,37 +8,44 @@ from layerclaims.claims.registration.claims import Quorum
 
 
 class Verdict(StrEnum):
+    """What the evidence says about a claim."""
+
     SUPPORTED = "supported"
     NOT_SUPPORTED = "not supported"
-    INCONCLUSIVE = "inconclusive"
-    NOT_EVALUATED = "not evaluated"
+    INCONCLUSIVE = "inconclusive"  # There is evidence, but it cannot decide.
+    NOT_EVALUATED = "not evaluated"  # The evidence is missing.
 
     @classmethod
     def of(cls, holds: bool) -> "Verdict":
+        """Return SUPPORTED for True, and NOT_SUPPORTED for False."""
         return cls.SUPPORTED if holds else cls.NOT_SUPPORTED
 
     @property
     def decided(self) -> bool:
+        """Whether the evidence settled the question, one way or the other."""
         return self in (Verdict.SUPPORTED, Verdict.NOT_SUPPORTED)
 
 
 def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
-    """Whether enough of `verdicts` are supported: all, more than half, or at least so many.
+    """Decide whether enough verdicts are supported: all, a majority, or at least so many.
 
-    The unknown ones stay in the denominator, and the answer is given only if they could not
-    change it. Otherwise it is not evaluated while evidence is missing, else inconclusive. So is
-    a count that there are too few cells to reach.
+    Undecided verdicts still count towards the total, and the result is decided only if they could
+    not change it. Two supported layers of three are a majority whatever the third is. But one
+    supported, one not supported and one inconclusive layer are inconclusive together.
     """
-    cells = list(verdicts)
-    if not cells:
+    verdicts = list(verdicts)
+    if not verdicts:
         return Verdict.INCONCLUSIVE
-    needed = claims.needed(quorum, len(cells))
-    if cells.count(Verdict.SUPPORTED) >= needed:
+    needed = claims.needed(quorum, len(verdicts))
+    if verdicts.count(Verdict.SUPPORTED) >= needed:
         return Verdict.SUPPORTED
-    if set(cells) == {Verdict.NOT_EVALUATED}:
+    if set(verdicts) == {Verdict.NOT_EVALUATED}:
         return Verdict.NOT_EVALUATED
-    if needed > len(cells):
+    if needed > len(verdicts):  # "At least 5 layers" cannot be tested on a model with 4.
         return Verdict.INCONCLUSIVE
-    if len(cells) - cells.count(Verdict.NOT_SUPPORTED) < needed:
+    could_be_supported = len(verdicts) - verdicts.count(Verdict.NOT_SUPPORTED)
+    if could_be_supported < needed:
         return Verdict.NOT_SUPPORTED
-    return Verdict.NOT_EVALUATED if Verdict.NOT_EVALUATED in cells else Verdict.INCONCLUSIVE
+    if Verdict.NOT_EVALUATED in verdicts:
+        return Verdict.NOT_EVALUATED
+    return Verdict.INCONCLUSIVE

@@ -1,17 +1,21 @@
-"""The record of accepted verdicts: one JSON file for each study, one line for each series.
+"""Read and write a study's record: the verdicts and values that the project last accepted.
 
-A key is `claim | level of evidence | cohort or model | part`. A series of cells lists runs of
-layers, as in `16-23: not supported; 24-25: supported`. Its values are listed one layer at
-a time, as in `16: -0.0341; 17: -0.0327`.
+The record is the file `reports/verdicts/STUDY.json`, which users commit. It keeps all the layers of
+a model on one line, so that a diff is easy to review:
+
+    "overall": {"grows | extraction | open": "supported"},
+    "cells": {"grows | extraction | gpt2": "16-23: not supported; 24-25: supported"},
+    "values": {"grows | extraction | gpt2": "16: -0.0341; 17: -0.0327; ..."}
+
+Each key is `claim | level of evidence | cohort or model`, followed by `| part` if there is one.
 """
 
-import itertools
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from layerclaims._files import read_text, write_json
 from layerclaims._words import number
@@ -24,34 +28,42 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.models.layers import MAX_LAYERS
 
 FORMAT = 2
-_RELEASES = {1: "0.1.0", 2: "0.2.0"}  # that wrote each format, and did not name themselves
+# The first records did not name the release that wrote them, but their format gives it away.
+_RELEASE_OF_FORMAT = {1: "0.1.0", 2: "0.2.0"}
+
 T = TypeVar("T")
-Series = dict[int | None, Verdict]
-Values = dict[int | None, float]
+# In both of these, a cell that has no layer is under None.
+VerdictsByLayer = dict[int | None, Verdict]
+ValuesByLayer = dict[int | None, float]
+RecordLines = dict[str, dict[str, str]]  # each line's text, by its section and then its key
 
 
-class Key(NamedTuple):
+class RecordKey(NamedTuple):
+    """Identifies a line of the record: one overall verdict, or one model's cells at all layers."""
+
     claim: str
     level: Levels
-    subject: str  # a cohort, or for a series of cells a model
+    subject: str  # a cohort's name, or a model's id
     part: str
 
     @classmethod
     def of(cls, result: Cell | Overall) -> Self:
-        subject = result.model or result.cohort if isinstance(result, Cell) else result.cohort
+        subject = result.subject if isinstance(result, Cell) else result.cohort
         return cls(result.claim, result.level, subject, result.part)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        claim, level, subject, *part = text.split(" | ", 3)
-        return cls(claim, Levels.parse(level), subject, "".join(part))
+        claim, level, rest = text.split(" | ", 2)
+        subject, _, part = rest.partition(" | ")
+        return cls(claim, Levels.parse(level), subject, part)
 
     def __str__(self) -> str:
-        return " | ".join(map(str, self if self.part else self[:-1]))
+        text = f"{self.claim} | {self.level} | {self.subject}"
+        return f"{text} | {self.part}" if self.part else text
 
 
 class Move(NamedTuple):
-    """The cell of an overall verdict whose value lies furthest from the record's."""
+    """A cell whose value differs from the one on record. `cell` gives its place in words."""
 
     study: str
     claim: str
@@ -69,141 +81,208 @@ class Move(NamedTuple):
         )
 
 
-def _rounded(value: float) -> float:
-    """Six digits, which do not depend on the machine."""
-    return float(f"{value:.6g}")
-
-
-def _lines(entries: Mapping[Key, T], spell: Callable[[T], str]) -> dict[str, str]:
-    in_order = sorted(entries, key=lambda key: tuple(map(str, key)))
-    return {str(key): spell(entries[key]) for key in in_order}
-
-
-def _spell(series: Series) -> str:
-    runs = [str(series[None])] if None in series else []
-    layers = enumerate(sorted(layer for layer in series if layer is not None))
-    for (_, verdict), run in itertools.groupby(layers, lambda e: (e[1] - e[0], series[e[1]])):
-        first, *rest = (layer for _, layer in run)
-        runs.append(f"{first}-{rest[-1]}: {verdict}" if rest else f"{first}: {verdict}")
-    return "; ".join(runs)
-
-
-def _parse(text: str) -> Series:
-    series: Series = {}
-    for run in text.split("; "):
-        span, _, verdict = run.rpartition(": ")
-        ends = [int(end) for end in span.split("-")] if span else []
-        if ends and ends[-1] > MAX_LAYERS:
-            raise ValueError(f"no model has a layer {ends[-1]}")
-        series |= dict.fromkeys(range(ends[0], ends[-1] + 1) if ends else [None], Verdict(verdict))
-    return series
-
-
-def _spell_values(values: Values) -> str:
-    layers = sorted(values, key=lambda layer: -1 if layer is None else layer)
-    return "; ".join(
-        f"{values[layer]:.6g}" if layer is None else f"{layer}: {values[layer]:.6g}"
-        for layer in layers
-    )
-
-
-def _parse_values(text: str) -> Values:
-    entries = (entry.rpartition(": ") for entry in text.split("; "))
-    values = {int(layer) if layer else None: float(value) for layer, _, value in entries}
-    if not all(map(math.isfinite, values.values())):
-        raise ValueError(f"{text!r:.60} is not finite")
-    return values
-
-
 @dataclass
 class Record:
+    """The accepted verdicts of one study. Changes stay in memory until `write` is called.
+
+    Attributes
+    ----------
+    lock : The digest of the study's lock as it was first made, so that replacing the lock shows.
+    release : The release of layerclaims whose corrections every verdict here already reflects.
+    """
+
     path: Path
-    overall: dict[Key, Verdict] = field(default_factory=dict)
-    cells: dict[Key, Series] = field(default_factory=dict)
-    lock: str | None = None  # the lock's first digest, so that replacing the lock shows
-    values: dict[Key, Values] = field(default_factory=dict)
-    release: str = RELEASE  # whose corrections all of it has
+    overall: dict[RecordKey, Verdict] = field(default_factory=dict)
+    cells: dict[RecordKey, VerdictsByLayer] = field(default_factory=dict)
+    values: dict[RecordKey, ValuesByLayer] = field(default_factory=dict)
+    lock: str | None = None
+    release: str = RELEASE
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a record of any released format. If there is no such file, the record is empty."""
         if not path.exists():
             return cls(path)
         try:
-            content = json.loads(read_text(path))
-            if content["format"] not in (1, FORMAT):
-                raise LayerclaimsError(f"{path}: a record of a later format. Upgrade layerclaims.")
-            overall = {Key.parse(name): Verdict(text) for name, text in content["overall"].items()}
-            cells = {Key.parse(name): _parse(text) for name, text in content["cells"].items()}
-            stored = content["values"] if content["format"] > 1 else {}
-            release = content.get("release", _RELEASES[content["format"]])
-            values = {Key.parse(name): _parse_values(text) for name, text in stored.items()}
-            return cls(path, overall, cells, content["lock"], values, release)
+            return cls._from_json(path, json.loads(read_text(path)))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise LayerclaimsError(
-                f"{path}: not a record of verdicts ({error}). Restore it from version control, "
-                "or delete it and run `pytest --claims-record`."
+                f"{path}: not a valid record of verdicts ({error}). Restore it from version "
+                "control, or delete it and run `pytest --claims-record`."
             ) from error
 
+    @classmethod
+    def _from_json(cls, path: Path, content: Any) -> Self:
+        file_format = content["format"]
+        if file_format not in (1, FORMAT):
+            raise LayerclaimsError(
+                f"{path}: this record was written by a newer layerclaims. Upgrade layerclaims."
+            )
+        value_lines = content["values"] if file_format > 1 else {}
+        return cls(
+            path,
+            overall=_parse_section(content["overall"], Verdict),
+            cells=_parse_section(content["cells"], _parse_verdicts),
+            values=_parse_section(value_lines, _parse_values),
+            lock=content["lock"],
+            release=content.get("release", _RELEASE_OF_FORMAT[file_format]),
+        )
+
+    def write(self) -> None:
+        values = {key: by_layer for key, by_layer in self.values.items() if by_layer}
+        content = {
+            "format": FORMAT,
+            "release": self.release,
+            "lock": self.lock,
+            **self.verdict_lines(),
+            "values": _format_section(values, _format_values),
+        }
+        write_json(self.path, content)
+
     def check_lock(self, lock: Lock | None, path: Path) -> None:
-        """Refuse a lock, or the lack of one, that is not the one on record."""
-        if self.lock and self.lock != (lock.digest if lock else None):
+        """Raise an error if the record names a lock, and the one at `path` is gone or another."""
+        if not self.lock:
+            return
+        if lock is None or lock.digest != self.lock:
             raise LayerclaimsError(
                 f"{path}: deleted or replaced since the verdicts were recorded. Restore it from "
-                "version control. To give it up with its amendments, run `pytest --claims-record`."
+                "version control. To abandon the old lock and its amendments instead, run "
+                "`pytest --claims-record`."
             )
 
     def verdict(self, result: Cell | Overall) -> Verdict | None:
+        """Look up the recorded verdict for the same cell or cohort as a new result."""
         if isinstance(result, Overall):
-            return self.overall.get(Key.of(result))
-        return self.cells.get(Key.of(result), {}).get(result.layer)
+            return self.overall.get(RecordKey.of(result))
+        return self.cells.get(RecordKey.of(result), {}).get(result.layer)
 
     def value(self, cell: Cell) -> float | None:
-        return self.values.get(Key.of(cell), {}).get(cell.layer)
+        """Look up the recorded value for the same cell as a new result."""
+        return self.values.get(RecordKey.of(cell), {}).get(cell.layer)
 
-    def move(self, overall: Overall) -> Move | None:
-        """The greatest change among the values of a verdict's cells, if any has changed."""
-        moves = [
-            Move(cell.study, cell.claim, cell.where, recorded, _rounded(cell.value))
-            for cell in overall.cells
-            if cell.value is not None and (recorded := self.value(cell)) is not None
-        ]
-        moved = (
-            m for m in moves if not math.isclose(m.recorded, m.value, rel_tol=2e-5, abs_tol=1e-12)
-        )
-        return max(moved, key=lambda move: abs(move.change), default=None)
+    def largest_move(self, overall: Overall) -> Move | None:
+        """Find the cell of an overall verdict whose value has changed most, if any has changed."""
+        moves = []
+        for cell in overall.cells:
+            recorded = self.value(cell)
+            if cell.value is None or recorded is None:
+                continue
+            value = _rounded(cell.value)
+            # The tolerance lets the last of the six digits be rounded the other way.
+            if not math.isclose(recorded, value, rel_tol=2e-5, abs_tol=1e-12):
+                moves.append(Move(cell.study, cell.claim, cell.where, recorded, value))
+        return max(moves, key=lambda move: abs(move.change), default=None)
 
-    def forget(self, overall: Iterable[Key], series: Iterable[Key]) -> None:
-        for key in overall:
+    def forget(self, overall_keys: Iterable[RecordKey], cell_keys: Iterable[RecordKey]) -> None:
+        """Remove some lines of overall verdicts and some of cells, if they are present."""
+        for key in overall_keys:
             self.overall.pop(key, None)
-        for key in series:
+        for key in cell_keys:
             self.cells.pop(key, None)
             self.values.pop(key, None)
 
-    def accept(self, results: Iterable[Cell | Overall]) -> None:
-        for result in results:
-            if result.verdict == Verdict.NOT_EVALUATED:
-                continue
-            if isinstance(result, Overall):
-                self.overall[Key.of(result)] = result.verdict
-            else:
-                self.cells.setdefault(Key.of(result), {})[result.layer] = result.verdict
-                values = self.values.setdefault(Key.of(result), {})
-                if result.value is None:
-                    values.pop(result.layer, None)
-                else:
-                    values[result.layer] = _rounded(result.value)
+    def accept(self, result: Cell | Overall) -> None:
+        """Store a result. One that was not evaluated leaves the record as it was."""
+        if result.verdict == Verdict.NOT_EVALUATED:
+            return
+        key = RecordKey.of(result)
+        if isinstance(result, Overall):
+            self.overall[key] = result.verdict
+            return
+        self.cells.setdefault(key, {})[result.layer] = result.verdict
+        values = self.values.setdefault(key, {})
+        if result.value is None:
+            values.pop(result.layer, None)
+        else:
+            values[result.layer] = _rounded(result.value)
 
-    def lines(self) -> dict[str, dict[str, str]]:
-        return {"overall": _lines(self.overall, str), "cells": _lines(self.cells, _spell)}
+    def verdict_lines(self) -> RecordLines:
+        """Return the two sections of verdicts, as the file spells them."""
+        return {
+            "overall": _format_section(self.overall, str),
+            "cells": _format_section(self.cells, _format_verdicts),
+        }
 
-    def changes_from(self, before: dict[str, dict[str, str]]) -> Iterator[str]:
-        for section, after in self.lines().items():
-            for name in {**before[section], **after}:
-                old, new = before[section].get(name), after.get(name)
+    def changes_since(self, earlier: RecordLines) -> Iterator[str]:
+        """Describe each line that differs from an earlier result of `verdict_lines`."""
+        for section, new_lines in self.verdict_lines().items():
+            old_lines = earlier[section]
+            for key in old_lines | new_lines:
+                old = old_lines.get(key, "(new)")
+                new = new_lines.get(key, "(removed)")
                 if old != new:
-                    yield f"{name}: {old or '(new)'} -> {new or '(removed)'}"
+                    yield f"{key}: {old} -> {new}"
 
-    def write(self) -> None:
-        values = _lines({key: own for key, own in self.values.items() if own}, _spell_values)
-        head = {"format": FORMAT, "release": self.release, "lock": self.lock}
-        write_json(self.path, {**head, **self.lines(), "values": values})
+
+def _rounded(value: float) -> float:
+    """Round to six significant digits, which are the same on every machine."""
+    return float(f"{value:.6g}")
+
+
+def _format_section(
+    entries: Mapping[RecordKey, T], format_line: Callable[[T], str]
+) -> dict[str, str]:
+    keys = sorted(entries, key=lambda key: (key.claim, str(key.level), key.subject, key.part))
+    return {str(key): format_line(entries[key]) for key in keys}
+
+
+def _parse_section(lines: Mapping[str, str], parse_line: Callable[[str], T]) -> dict[RecordKey, T]:
+    return {RecordKey.parse(key): parse_line(line) for key, line in lines.items()}
+
+
+def _sorted_layers(layers: Iterable[int | None]) -> list[int]:
+    return sorted(layer for layer in layers if layer is not None)
+
+
+def _format_verdicts(verdicts: VerdictsByLayer) -> str:
+    """Spell verdicts as "16-23: not supported; 24: supported", joining neighbours that agree."""
+    entries = []
+    if None in verdicts:
+        entries.append(str(verdicts[None]))
+    for layer in _sorted_layers(verdicts):
+        verdict = verdicts[layer]
+        if verdicts.get(layer - 1) == verdict:  # The previous entry covers this layer.
+            continue
+        last = layer
+        while verdicts.get(last + 1) == verdict:
+            last += 1
+        entries.append(f"{layer}: {verdict}" if last == layer else f"{layer}-{last}: {verdict}")
+    return "; ".join(entries)
+
+
+def _parse_verdicts(line: str) -> VerdictsByLayer:
+    verdicts: VerdictsByLayer = {}
+    for entry in line.split("; "):
+        layers, _, word = entry.rpartition(": ")
+        verdict = Verdict(word)
+        if not layers:
+            verdicts[None] = verdict
+            continue
+        ends = [int(end) for end in layers.split("-")]
+        first, last = ends[0], ends[-1]
+        if last > MAX_LAYERS:
+            raise ValueError(f"no model has a layer {last}")
+        for layer in range(first, last + 1):
+            verdicts[layer] = verdict
+    return verdicts
+
+
+def _format_values(values: ValuesByLayer) -> str:
+    """Spell values as "16: -0.0341; 17: -0.0327"."""
+    entries = []
+    if None in values:
+        entries.append(f"{values[None]:.6g}")
+    for layer in _sorted_layers(values):
+        entries.append(f"{layer}: {values[layer]:.6g}")
+    return "; ".join(entries)
+
+
+def _parse_values(line: str) -> ValuesByLayer:
+    values: ValuesByLayer = {}
+    for entry in line.split("; "):
+        layer, _, digits = entry.rpartition(": ")
+        value = float(digits)
+        if not math.isfinite(value):
+            raise ValueError(f"{line!r:.60} is not finite")
+        values[int(layer) if layer else None] = value
+    return values

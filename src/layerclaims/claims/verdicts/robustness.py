@@ -1,6 +1,11 @@
-"""Whether a finding survives its variants and its controls."""
+"""Decide whether a claim's verdict survives its checks.
 
-from collections.abc import Iterable, Sequence
+A *check* is another claim that examines this one. A *variant* repeats it with another fair choice
+of analysis, and a *control* claims that its effect beats a null such as shuffled labels. A check
+never changes the verdict that it examines. The report shows the two side by side.
+"""
+
+from collections.abc import Sequence
 from enum import StrEnum
 
 from pydantic import BaseModel, Field, computed_field
@@ -11,6 +16,8 @@ from layerclaims.claims.verdicts.results import Overall
 
 
 class Robustness(StrEnum):
+    """How a verdict fares under its checks."""
+
     ROBUST = "robust"
     FRAGILE = "fragile"
     NO_DIFFERENT = "no different from its control"
@@ -18,34 +25,53 @@ class Robustness(StrEnum):
 
 
 class Answer(BaseModel):
+    """What the checks of one verdict came to. The fields are keys of `results.json`.
+
+    Attributes
+    ----------
+    failed_controls : The names of the controls that the effect does not beat.
+    flips : The names of the variants that decide the other way.
+    checks : How many checks are registered.
+    unknown : How many of those were inconclusive, or did not run.
+    is_decided : Whether the verdict that they examine is itself decided.
+    """
+
     failed_controls: list[str]
     flips: list[str]
     checks: int
     unknown: int
-    is_decided: bool = Field(True, exclude=True)  # whether the finding itself is
+    is_decided: bool = Field(True, exclude=True)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def word(self) -> Robustness:
+        """The conclusion. A verdict is robust only if it and all its checks are decided."""
         if self.failed_controls:
             return Robustness.NO_DIFFERENT
         if self.flips:
             return Robustness.FRAGILE
-        return Robustness.ROBUST if self.is_decided and not self.unknown else Robustness.UNDECIDED
+        if self.is_decided and not self.unknown:
+            return Robustness.ROBUST
+        return Robustness.UNDECIDED
 
     @property
     def reason(self) -> str:
-        """What the checks came to, apart from those that overturn it."""
-        said = [] if self.is_decided else ["the claim itself has no answer"]
-        if self.word in (Robustness.ROBUST, Robustness.UNDECIDED) and self.is_decided:
-            said.append(f"checks passed: {self.checks - self.unknown} of {self.checks}")
+        """Sentences that count the checks, apart from any that overturn the verdict."""
+        sentences = []
+        if not self.is_decided:
+            sentences.append("The claim itself has no answer")
+        elif self.word in (Robustness.ROBUST, Robustness.UNDECIDED):
+            sentences.append(f"Checks passed: {self.checks - self.unknown} of {self.checks}")
         if self.unknown:
-            said.append(f"checks without an answer: {self.unknown} of {self.checks}")
-        return ". ".join(clause[0].upper() + clause[1:] for clause in said)
+            sentences.append(f"Checks without an answer: {self.unknown} of {self.checks}")
+        return ". ".join(sentences)
 
 
 def overturns(check: Overall, finding: Verdict, *, is_control: bool) -> bool:
-    """A variant does if it decides the other way; a control, if the effect does not beat it."""
+    """Tell whether a check speaks against `finding`, the verdict that it examines.
+
+    A control does so if it is not supported, and a variant if it decides the other way.
+    """
     if is_control:
         return check.verdict is Verdict.NOT_SUPPORTED
     return check.verdict.decided and finding.decided and check.verdict != finding
@@ -54,35 +80,46 @@ def overturns(check: Overall, finding: Verdict, *, is_control: bool) -> bool:
 def answer(
     finding: Verdict, variants: Sequence[Overall], controls: Sequence[Overall], expected: int
 ) -> Answer:
-    """Weigh a finding's checks, of which `expected` are registered.
+    """Sum up how a verdict fares under the variants and the controls that ran.
 
-    Robust needs an answer from every check, and from the finding itself.
+    `expected` is the number of its checks in the registration, including any that did not run.
     """
-
-    def names(checks: Iterable[Overall]) -> list[str]:
-        return [check.part or check.claim for check in checks]
-
-    variants = [each for each in variants if each.verdict.decided]
-    controls = [each for each in controls if each.verdict.decided]
+    decided_count = sum(check.verdict.decided for check in [*variants, *controls])
     return Answer(
-        failed_controls=names(c for c in controls if overturns(c, finding, is_control=True)),
-        flips=names(v for v in variants if overturns(v, finding, is_control=False)),
+        failed_controls=_names_of_overturning(controls, finding, is_control=True),
+        flips=_names_of_overturning(variants, finding, is_control=False),
         checks=expected,
-        unknown=expected - len(variants) - len(controls),
+        unknown=expected - decided_count,
         is_decided=finding.decided,
     )
 
 
-def part_checked(finding: ClaimSpec, check: ClaimSpec, part: str) -> str:
-    """Which part of a finding one part of its check is about.
+def _names_of_overturning(
+    checks: Sequence[Overall], finding: Verdict, *, is_control: bool
+) -> list[str]:
+    names = []
+    for check in checks:
+        if overturns(check, finding, is_control=is_control):
+            names.append(check.part or check.claim)
+    return names
 
-    That is the part of its name; or else the one whose settings it repeats; or else the first.
+
+def part_checked(finding: ClaimSpec, check: ClaimSpec, part: str) -> str:
+    """Find which part of the claim `finding` is examined by one part of its check.
+
+    That is the part with the same name. Failing that, it is the part whose settings the check
+    repeats, or the most specific of several. Failing that too, it is the first part.
     """
-    if finding.over_parts:
+    if finding.over_parts:  # The claim has one verdict for all its parts.
         return ""
     if part in finding.part_names:
         return part
-    settings = check.settings_for(part).items()
-    own = finding.parts if isinstance(finding.parts, dict) else {}
-    repeated = (name for name in own if all(each in settings for each in own[name].items()))
-    return max(repeated, key=lambda name: len(own[name]), default=finding.part_names[0])
+    check_settings = check.settings_for(part)
+    repeated_counts = {}
+    if isinstance(finding.parts, dict):
+        for name, settings in finding.parts.items():
+            if settings.items() <= check_settings.items():
+                repeated_counts[name] = len(settings)
+    if not repeated_counts:
+        return finding.part_names[0]
+    return max(repeated_counts, key=lambda name: repeated_counts[name])

@@ -1,138 +1,242 @@
-"""Whether a gate could have failed. One that could not gives no verdict."""
+"""Take the verdict away from a gate that could not have failed.
+
+A *gate* is a claim that is meant to stop a bad model: one that is marked `must_hold`, or one that a
+candidate is no worse than its baseline. A green gate is worthless if any of these is true:
+
+- The test measured other rows than its part names.
+- The candidate is compared with itself.
+- A model that knows nothing would also pass, as it does when the baseline is itself at chance.
+- It passes only because of how ties were broken, or because its baseline lacks some queries.
+
+The last two checks read an Estimate's `scenarios`. For each score that went into the statistic,
+these hold what the statistic would be if that score were at chance, perfect, or free of ties.
+"""
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from layerclaims._words import number
 from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.study import Model
-from layerclaims.claims.verdicts import soundness
-from layerclaims.claims.verdicts.conditions import is_within_bounds
+from layerclaims.claims.verdicts.conditions import (
+    Measurement,
+    is_within_bounds,
+    with_interval_decided,
+)
 from layerclaims.claims.verdicts.judging import Judgement
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.errors import Defect
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.scenarios import CHANCE, PERFECT, UNTIED
+from layerclaims.stats.scenarios import CHANCE, PERFECT, UNTIED, Score
 
-_CHEAPER = {"layer", "width", "precision"}
+_SERVING_OPTIONS = {"layer", "width", "precision"}  # settings that make a model cheaper to serve
+_HUGE = 1e300  # beyond any finite bound of a criterion
 
 
-def _passes(criterion: Criterion, value: float) -> bool:
-    return is_within_bounds(criterion, value, value)
+def check_gate(
+    spec: ClaimSpec, part: str, model: Model, estimate: Estimate, judgement: Judgement
+) -> Judgement:
+    """Return a cell's judgement, or an undefined one if it is of a gate that could not fail.
+
+    A claim that is no gate is checked too if chance already gives it a perfect score.
+    """
+    if math.isnan(judgement.found.value):
+        return judgement
+    is_gate = spec.must_hold or is_claim_of_no_worse(spec.criterion, estimate)
+    if not (is_gate or _is_perfect_by_chance(estimate)):
+        return judgement
+    settings = spec.settings_for(part)
+    defect = _wrong_rows(estimate, settings) or _comparison_with_itself(model, estimate, settings)
+    if defect:
+        return Judgement.undefined(defect)
+    return by_chance(spec.criterion, model, estimate, judgement) or judgement
+
+
+def is_claim_of_no_worse(criterion: Criterion, estimate: Estimate) -> bool:
+    """Tell whether a statistic compares two scores, and a tie between them meets the criterion."""
+    sides = {(score.model, score.is_reference) for score in estimate.scenarios}
+    return len(sides) > 1 and any(criterion.regions()) and _value_passes(criterion, 0)
 
 
 def by_chance(
-    criterion: Criterion, model: Model, found: Estimate, judged: Judgement
+    criterion: Criterion, model: Model, estimate: Estimate, judgement: Judgement
 ) -> Judgement | None:
-    """What takes a judgement's place, if a model that knows nothing would pass or its ties decide.
+    """Return an undefined judgement if chance or ties would pass the criterion, and else None.
 
-    A claim that a perfect model would fail, as that a label cannot be read, is left alone.
+    A judgement of "not supported" always stands, since that gate evidently could fail.
     """
-    is_open = judged.verdict is not Verdict.NOT_SUPPORTED and not math.isnan(judged.found.value)
-    if not (is_open and any(criterion.regions())):
+    numbers = judgement.found
+    if judgement.verdict is Verdict.NOT_SUPPORTED or math.isnan(numbers.value):
         return None
-    applied, measured = soundness.as_applied(criterion, found), judged.found
-
-    def would_pass(value: float) -> bool:
-        """With the same interval about that value."""
-        ends = (measured.low, measured.high) if applied.uses_interval else (None, None)
-        low, high = (value if end is None else end + value - measured.value for end in ends)
-        return is_within_bounds(criterion, low, high)
-
-    def chance_passes(value: float) -> bool:
-        # To be no worse is easy for a weak baseline. To be better takes more than an even score.
-        if _passes(criterion, 0) and len(found.scenarios) > 1:
-            return _passes(criterion, value)
-        return would_pass(value) and not criterion.p_below
-
-    is_two_sided = not (_passes(criterion, 1e300) or _passes(criterion, -1e300))
-    rewarded = {
-        score: values
-        for score, values in found.scenarios.items()
-        if score.model == model.id and not score.is_reference
-        if _passes(criterion, values[PERFECT]) or (is_two_sided and len(found.scenarios) > 1)
-    }
-    said = f"{number(measured.value)} ({found.note})" if found.note else number(measured.value)
-    if rewarded and all(chance_passes(each[CHANCE]) for each in rewarded.values()):
-        score, values = next(iter(rewarded.items()))
-        reason = (
-            f"this cannot fail, as a model that knows nothing would pass with "
-            f"{number(values[CHANCE])}, where {model.label} has {said}"
-        )
-        return Judgement.undefined(Defect(reason, score.advice))
-    untied = measured.value + sum(v[UNTIED] - measured.value for v in found.scenarios.values())
-    if judged.verdict is Verdict.SUPPORTED and not would_pass(untied):
-        if gap := max(score.gap for score in found.scenarios):
-            reason = (
-                f"{said} passes only as {gap}. With its usual score there it is {number(untied)}"
-            )
-            return Judgement.undefined(Defect(reason, "Import a run of every query"))
-        reason = (
-            f"{said} passes only by the order of the ids, which breaks ties. With ties broken at "
-            f"random it is {number(untied)}"
-        )
-        remedy = "Check that the scores vary, and use ids that say nothing of relevance"
-        return Judgement.undefined(Defect(reason, remedy))
-    return None
-
-
-def _against_itself(model: Model, found: Estimate, settings: Mapping[str, Any]) -> Defect | None:
-    """Two ids with one evidence. One id on both sides is how a study asks about cheaper options."""
-    baseline, scores = model.baseline if model.spec.baseline else model, [*found.scenarios]
-    is_alone = len(model.study.registration.model_ids) == 1
-    if is_alone and len(scores) > 1 and len({s._replace(is_reference=False) for s in scores}) == 1:
-        if model.study.registration.baseline:
-            reason = f"{model.label} is compared with itself, as it is served"
-            return Defect(reason, "Name another model, or a cheaper layer, width or precision")
-    if baseline.id == model.id or not (model.level is baseline.level is Level.EXTRACTION):
+    if not any(criterion.regions()):
         return None
-    ours, theirs = (
-        {score.serving for score in found.scenarios if score.model == each.id}
-        for each in (model, baseline)
+    defect = _pass_by_chance(criterion, model, estimate, numbers)
+    if not defect and judgement.verdict is Verdict.SUPPORTED:
+        defect = _pass_by_ties(criterion, estimate, numbers)
+    return Judgement.undefined(defect) if defect else None
+
+
+def _is_perfect_by_chance(estimate: Estimate) -> bool:
+    scenarios = estimate.scenarios.values()
+    return any(math.isclose(values[CHANCE], values[PERFECT]) for values in scenarios)
+
+
+def _value_passes(criterion: Criterion, value: float) -> bool:
+    return is_within_bounds(criterion, value, value)
+
+
+def _passes_if_moved_to(
+    value: float, criterion: Criterion, estimate: Estimate, numbers: Measurement
+) -> bool:
+    """Tell whether the cell would pass with another value, and the same interval around it."""
+    low = high = value
+    if with_interval_decided(criterion, estimate).uses_interval:
+        if numbers.low is not None:
+            low = numbers.low + value - numbers.value
+        if numbers.high is not None:
+            high = numbers.high + value - numbers.value
+    return is_within_bounds(criterion, low, high)
+
+
+def _value_with_note(estimate: Estimate, numbers: Measurement) -> str:
+    if estimate.note:
+        return f"{number(numbers.value)} ({estimate.note})"
+    return number(numbers.value)
+
+
+def _scores_that_should_matter(
+    criterion: Criterion, model: Model, estimate: Estimate
+) -> list[Score]:
+    """List the model's own scores that the claim wants to be good, or to match another's.
+
+    That leaves out a score whose perfect value would fail, as in a claim that a label cannot be
+    read. Such a claim is meant to pass by chance.
+    """
+    is_range = not (_value_passes(criterion, _HUGE) or _value_passes(criterion, -_HUGE))
+    is_claim_of_match = is_range and len(estimate.scenarios) > 1
+    scores = []
+    for score, values in estimate.scenarios.items():
+        if score.model != model.id or score.is_reference:
+            continue
+        if is_claim_of_match or _value_passes(criterion, values[PERFECT]):
+            scores.append(score)
+    return scores
+
+
+def _pass_by_chance(
+    criterion: Criterion, model: Model, estimate: Estimate, numbers: Measurement
+) -> Defect | None:
+    """Detect a criterion that the model would meet even if it scored at chance."""
+    scores = _scores_that_should_matter(criterion, model, estimate)
+    if not scores:
+        return None
+    chance_values = [estimate.scenarios[score][CHANCE] for score in scores]
+    if _value_passes(criterion, 0) and len(estimate.scenarios) > 1:
+        # For a claim of being no worse, it is bad enough that chance lies within the margin.
+        chance_passes = all(_value_passes(criterion, value) for value in chance_values)
+    elif criterion.p_below:
+        chance_passes = False
+    else:
+        chance_passes = all(
+            _passes_if_moved_to(value, criterion, estimate, numbers) for value in chance_values
+        )
+    if not chance_passes:
+        return None
+    return Defect(
+        f"this claim cannot fail, because even a model that knows nothing would pass. Such a "
+        f"model gets {number(chance_values[0])}, and {model.label} gets "
+        f"{_value_with_note(estimate, numbers)}",
+        scores[0].advice,
     )
-    if ours & theirs or not (found.scenarios or settings.keys() & _CHEAPER):
-        if (made := model.fixture().provenance).has_the_evidence_of(baseline.fixture().provenance):
-            return Defect(
-                f"{model.label} and its baseline {baseline.label} have one evidence, {made.named}",
-                "Extract or import the right one, with --replace",
-            )
-    return None
 
 
-def _of_other_rows(found: Estimate, settings: Mapping[str, Any]) -> Defect | None:
-    scores = [score._asdict() for score in found.scenarios if score.name]
-    for key in ("name", "segment"):
-        if scores and key in settings and all(each[key] != settings[key] for each in scores):
+def _pass_by_ties(criterion: Criterion, estimate: Estimate, numbers: Measurement) -> Defect | None:
+    """Detect a pass that is owed to the breaking of ties, or to queries that a baseline lacks."""
+    corrections = [values[UNTIED] - numbers.value for values in estimate.scenarios.values()]
+    fair_value = numbers.value + sum(corrections)
+    if _passes_if_moved_to(fair_value, criterion, estimate, numbers):
+        return None
+    value = _value_with_note(estimate, numbers)
+    missing_queries = max(score.gap for score in estimate.scenarios)  # in words, or ""
+    if missing_queries:
+        return Defect(
+            f"{value} passes only because {missing_queries}. If that run did as well on them as "
+            f"on its other queries, the value would be {number(fair_value)}",
+            "Import a run that has every query",
+        )
+    return Defect(
+        f"{value} passes only by the order of the ids, which is used to break tied scores. With "
+        f"ties broken at random, the value would be {number(fair_value)}",
+        "Check that the scores vary, and use ids that say nothing about relevance",
+    )
+
+
+def _wrong_rows(estimate: Estimate, settings: Mapping[str, object]) -> Defect | None:
+    """Detect a test that ignored the set or the segment that its settings name."""
+    scores = [score for score in estimate.scenarios if score.name]
+    if not scores:
+        return None
+    measured = {
+        "name": [score.name for score in scores],
+        "segment": [score.segment for score in scores],
+    }
+    for key, measured_values in measured.items():
+        if key in settings and settings[key] not in measured_values:
             return Defect(
-                f"its part has the {key} {settings[key]!r}, and the test measured other rows",
+                f"the settings of this cell have {key} = {settings[key]!r}, but the test measured "
+                "other rows",
                 "Pass **claim.settings to the statistic",
             )
     return None
 
 
-def is_no_worse(criterion: Criterion, found: Estimate) -> bool:
-    """Whether it compares two scores, and a tie between them passes."""
-    is_comparison = len({(score.model, score.is_reference) for score in found.scenarios}) > 1
-    return is_comparison and any(criterion.regions()) and _passes(criterion, 0)
+def _comparison_with_itself(
+    model: Model, estimate: Estimate, settings: Mapping[str, object]
+) -> Defect | None:
+    """Detect a candidate that is its baseline in every respect, under the same id or another.
 
-
-def checked(
-    spec: ClaimSpec, part: str, model: Model, found: Estimate, judged: Judgement
-) -> Judgement:
-    """A cell's judgement, unless it is of a gate that could not have failed.
-
-    A gate is a claim that must hold, or that one model is no worse than another.
+    One model may well be on both sides if it is served more cheaply on one of them.
     """
-    is_gate, settings = (
-        spec.must_hold or is_no_worse(spec.criterion, found),
-        spec.settings_for(part),
+    baseline = model.baseline if model.spec.baseline else model
+    if _is_only_model_on_both_sides(model, estimate):
+        return Defect(
+            f"{model.label} is compared with itself, at the same layer, width and precision",
+            "Name another model as the candidate, or set a cheaper layer, width or precision",
+        )
+    if baseline.id == model.id:
+        return None
+    if model.level is not Level.EXTRACTION or baseline.level is not Level.EXTRACTION:
+        return None
+    if not _are_served_alike(model, baseline, estimate, settings):
+        return None
+    provenance = model.fixture().provenance
+    if not provenance.has_the_evidence_of(baseline.fixture().provenance):
+        return None
+    return Defect(
+        f"{model.label} and its baseline {baseline.label} have identical evidence, from "
+        f"{provenance.named}, so comparing them tests nothing",
+        "If one of them came from the wrong weights or file, extract or import it again with "
+        "--replace",
     )
-    has_no_loser = any(math.isclose(s[CHANCE], s[PERFECT]) for s in found.scenarios.values())
-    if not (is_gate or has_no_loser) or math.isnan(judged.found.value):
-        return judged
-    if defect := _of_other_rows(found, settings) or _against_itself(model, found, settings):
-        return Judgement.undefined(defect)
-    return by_chance(spec.criterion, model, found, judged) or judged
+
+
+def _is_only_model_on_both_sides(model: Model, estimate: Estimate) -> bool:
+    """Tell whether a study of one model compares the same score of that model with itself."""
+    registration = model.study.registration
+    if len(registration.model_ids) > 1 or not registration.baseline:
+        return False
+    distinct_scores = {score._replace(is_reference=False) for score in estimate.scenarios}
+    return len(estimate.scenarios) > 1 and len(distinct_scores) == 1
+
+
+def _are_served_alike(
+    model: Model, baseline: Model, estimate: Estimate, settings: Mapping[str, object]
+) -> bool:
+    """Tell whether two models were scored at the same layer, width and precision."""
+    if not estimate.scenarios:  # The statistic does not say, so go by the claim's settings.
+        return _SERVING_OPTIONS.isdisjoint(settings)
+    model_options = {score.serving for score in estimate.scenarios if score.model == model.id}
+    baseline_options = {score.serving for score in estimate.scenarios if score.model == baseline.id}
+    return not model_options.isdisjoint(baseline_options)

@@ -18,7 +18,7 @@ RNG = np.random.default_rng(0)
 CRITERIA = [{"above": 0.5}, {"at_most": 0.5}, {"above": 0.5, "interval": False}, {"p_below": 0.5}]
 UNSOUND = {
     "not a finite number": [Estimate(each, pvalue=0.01) for each in (nan, inf, -inf)],
-    "cannot be of the value": [
+    "does not contain its own value": [
         Estimate(0.028, 0.652, 0.8, pvalue=0.01),
         Estimate(0.1, 0.5, -0.3, pvalue=0.01),
     ],
@@ -83,8 +83,10 @@ def test_the_interval_decides_where_there_is_one(criterion, measured, verdict):
 
 def test_the_best_of_six_is_held_to_bonferronis_interval_and_p():
     z, measured = stats.norm.ppf([0.975, 1 - 0.025 / 6]), Estimate(3, 2, 4, pvalue=0.01)
-    assert judge(Criterion(above=0), measured, tries=6).found.low == pytest.approx(3 - z[1] / z[0])
-    assert judge(Criterion(p_below=0.05), measured, tries=6).found.pvalue == pytest.approx(0.06)
+    assert judge(Criterion(above=0), measured, chances=6).found.low == pytest.approx(
+        3 - z[1] / z[0]
+    )
+    assert judge(Criterion(p_below=0.05), measured, chances=6).found.pvalue == pytest.approx(0.06)
 
 
 def test_the_largest_of_many_noisy_means_is_seldom_above_zero():

@@ -13,29 +13,36 @@ from scipy import stats
 from layerclaims._words import number
 from layerclaims.claims.registration.claims import searches
 from layerclaims.claims.verdicts.conditions import is_within_bounds
-from layerclaims.rehearsal import picks
-from layerclaims.rehearsal.history import History, Sort, bounds_of, count_supported, values_of
+from layerclaims.rehearsal import cherry_picking
+from layerclaims.rehearsal.history import (
+    ClaimType,
+    TrialHistory,
+    bounds_of,
+    count_supported,
+    values_of,
+)
 from layerclaims.stats.noise import STRONG
 
-LEVEL = 0.05  # the share of placebos that may support a claim of an effect
+_FALSE_POSITIVE_RATE = 0.05  # the share of placebos that may support a claim of an effect
 # A doubt needs this much evidence. The count of placebos is tested up to five times, as more are
 # played, so a claim that is exactly at its level is doubted in about one rehearsal of a hundred.
 _SIGNIFICANCE = 0.005
 _SUSPICION = 0.2  # a p-value for lucky picks below this calls for more placebos
 
 
-def _allowed_rate(history: History) -> float:
-    return max(history.spec.criterion.p_below or LEVEL, LEVEL)
+def _allowed_rate(history: TrialHistory) -> float:
+    """Return the share of placebos that may support the claim. A lax `p_below` raises it."""
+    return max(history.spec.criterion.p_below or 0, _FALSE_POSITIVE_RATE)
 
 
-def passes_too_often(history: History) -> bool:
+def passes_too_often(history: TrialHistory) -> bool:
     """Whether placebos support the claim more often than its level allows, by a binomial test."""
     supported, played = count_supported(history.placebos), len(history.placebos)
     pvalue = stats.binom.sf(supported - 1, played, _allowed_rate(history))
-    return bool(pvalue < _SIGNIFICANCE / history.siblings)
+    return bool(pvalue < _SIGNIFICANCE / history.verdict_count)
 
 
-def is_descriptive(history: History) -> bool:
+def is_descriptive(history: TrialHistory) -> bool:
     """Whether the claim only describes a value, so that placebos are no test of it."""
     spec, criterion = history.spec, history.spec.criterion
     if criterion.published or criterion.extreme is not None:
@@ -51,42 +58,52 @@ def is_descriptive(history: History) -> bool:
     return not (is_about_sign and history.null == 0)
 
 
-def _pvalue_of_luck(history: History) -> float:
+def _pvalue_of_luck(history: TrialHistory) -> float:
     """Return a p-value that is low if the test picks its cell for luck in the claim's favour."""
     floor, ceiling = bounds_of(history.spec.criterion)
     if history.statistic.is_judged_by_value or (np.isfinite(floor) and np.isfinite(ceiling)):
         return 1
     # The worst cell is a sound choice for a claim about every cell, so only luck in favour counts.
-    directions = [1, -1]
-    if np.isfinite(floor) or np.isfinite(ceiling):
-        directions = [1] if np.isfinite(floor) else [-1]
+    if np.isfinite(floor):
+        directions = [1]
+    elif np.isfinite(ceiling):
+        directions = [-1]
+    else:
+        directions = [1, -1]
     pvalues = []
-    for place in history.placebos[0].places:
-        taken = [trial.picks[place] for trial in history.placebos if place in trial.picks]
-        pvalues += [picks.pvalue_of_luck(taken, direction) for direction in directions]
-    return min(pvalues) * len(pvalues) * history.siblings  # Bonferroni's correction
+    for address in history.placebos[0].addresses:
+        picks = [trial.picks[address] for trial in history.placebos if address in trial.picks]
+        pvalues += [cherry_picking.pvalue_of_luck(picks, direction) for direction in directions]
+    return min(pvalues) * len(pvalues) * history.verdict_count  # Bonferroni's correction
 
 
-def is_unsettled(history: History) -> bool:
+def needs_more_placebos(history: TrialHistory) -> bool:
     """Whether more placebos are needed to tell bad luck from a fault in the claim."""
-    if doubt(history):
+    if cause_for_doubt(history):
         return False
     if _pvalue_of_luck(history) < _SUSPICION:
         return True
-    if history.sort is not Sort.EFFECT or is_descriptive(history):
+    if history.claim_type is not ClaimType.EFFECT or is_descriptive(history):
         return False
     return count_supported(history.placebos) > _allowed_rate(history) * len(history.placebos)
 
 
-def _is_constant(history: History) -> bool:
+def _is_constant(history: TrialHistory) -> bool:
+    """Whether the statistic had the very same value in every world, with or without an effect."""
     values = values_of(history.trials)
     return bool(history.ladder and len(values) and not np.ptp(values))
 
 
-def _cause_of_false_support(history: History) -> str:
+def _placebos_beat_chance(history: TrialHistory) -> bool:
+    """Whether the placebos' mean score is clearly above the chance level."""
+    return bool(history.placebo_mean > history.null + 2 * values_of(history.placebos).std() + 0.05)
+
+
+def _cause_of_false_support(history: TrialHistory) -> str:
+    """Guess why placebos support a claim of an effect too often, and give the remedy."""
     spec, statistic, mean = history.spec, history.statistic, history.placebo_mean
     is_search = searches(spec.holds.model_dump(exclude_none=True))
-    if statistic.scores == 1 and mean > history.null + 2 * values_of(history.placebos).std() + 0.05:
+    if statistic.score_count == 1 and _placebos_beat_chance(history):
         return (
             f"a leak between folds, or a choice of the best of many scores, as placebos score "
             f"{number(mean, 2)} where chance is {number(history.null, 2)}. Give rows that share a "
@@ -104,7 +121,7 @@ def _cause_of_false_support(history: History) -> str:
             "a value that is judged with no interval, against a bound that noise often crosses. "
             "Give `claim.check` an Estimate, and let its interval decide"
         )
-    if history.is_of_experiments:
+    if history.reads_experiments:
         return (
             "cells or heads that are chosen on the rows that then test them. Check `largest`, "
             "`smallest` or `top`, or choose on other groups of rows"
@@ -115,22 +132,28 @@ def _cause_of_false_support(history: History) -> str:
     )
 
 
-def _why_it_cannot_fail(history: History) -> str | None:
+def _why_it_cannot_fail(history: TrialHistory) -> str | None:
     """Explain why no effect could refute a claim that placebos are meant to support."""
-    criterion, null, reach = history.spec.criterion, history.null, history.reach
+    criterion, null, attainable = history.spec.criterion, history.null, history.attainable_range
     floor, ceiling = bounds_of(criterion)
     if not any(criterion.regions()):
         return None
-    if reach is None or not (history.has_known_null or (null == 0 and floor < 0)):
+    if attainable is None or not (history.has_known_null or (null == 0 and floor < 0)):
         return None
     # A simulated level, such as the loss after an edit, is arbitrary. So no floor is held to it.
-    is_level = history.is_of_experiments and round(null, 2) != 0
-    if np.isinf(ceiling) and history.is_moved_evenly and not (history.is_contrast or is_level):
+    is_level = history.reads_experiments and round(null, 2) != 0
+    if (
+        np.isinf(ceiling)
+        and history.responds_to_even_effects
+        and not (history.is_contrast or is_level)
+    ):
         # A floor below the null is a margin of non-inferiority only if a strong harm breaks it.
         strong = values_of(trial for trial in history.ladder if abs(trial.world.effect) == STRONG)
         low, high = min([null, *strong]), null
     else:
-        low, high = (null + 2 * (end - null) for end in reach)
+        # A real effect may exceed any planted one, so allow for twice the distance from the null.
+        least, most = attainable
+        low, high = null + 2 * (least - null), null + 2 * (most - null)
     if not is_within_bounds(criterion, low, high):
         return None
     return (
@@ -140,7 +163,7 @@ def _why_it_cannot_fail(history: History) -> str | None:
     )
 
 
-def doubt(history: History) -> str | None:
+def cause_for_doubt(history: TrialHistory) -> str | None:
     """Name the likely cause, with its remedy, if the claim cannot be trusted as it is written."""
     spec = history.spec
     if not history.can_run or spec.criterion.published:
@@ -155,14 +178,16 @@ def doubt(history: History) -> str | None:
         )
     floor, ceiling = bounds_of(spec.criterion)
     has_ceiling, statistic = np.isfinite(ceiling), history.statistic
-    if history.sort is Sort.GATE:
+    if history.claim_type is ClaimType.GATE:
         if floor < history.null - statistic.span / 2 and not has_ceiling:
             return (
                 "a margin so wide that a model that knows nothing is within it. Narrow the margin"
             )
         return None
-    is_under_chance = statistic.scores == 1 and -np.inf < floor < history.null and not has_ceiling
-    if is_under_chance and history.sort is Sort.NO_EFFECT and not spec.control_for:
+    is_under_chance = (
+        statistic.score_count == 1 and -np.inf < floor < history.null and not has_ceiling
+    )
+    if is_under_chance and history.claim_type is ClaimType.NO_EFFECT and not spec.control_for:
         return f"a threshold under chance, which is {number(history.null, 3)}. Raise the threshold"
     if not passes_too_often(history):
         return None
@@ -172,6 +197,6 @@ def doubt(history: History) -> str | None:
             "not read its `model`, or may score the rows that it fits, which is a leak between "
             "folds"
         )
-    if history.sort is Sort.NO_EFFECT:
+    if history.claim_type is ClaimType.NO_EFFECT:
         return None if spec.control_for else _why_it_cannot_fail(history)
     return None if is_descriptive(history) else _cause_of_false_support(history)

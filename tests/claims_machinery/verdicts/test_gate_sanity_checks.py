@@ -11,34 +11,42 @@ from support import PAIRS, RETRIEVAL, TEXTS, csv_of, start
 
 from layerclaims import LayerclaimsError
 
-N = 120
+QUERY_COUNT = 120
 RNG = np.random.default_rng(0)
-D = RNG.standard_normal((3 * N, 32))
-IDS = [*(f"d{n:03}" for n in range(3 * N)), *(f"q{n:03}" for n in range(N))]
+DOCUMENT_VECTORS = RNG.standard_normal((3 * QUERY_COUNT, 32))
+DOCUMENT_IDS = [f"d{number:03}" for number in range(3 * QUERY_COUNT)]
+QUERY_IDS = [f"q{number:03}" for number in range(QUERY_COUNT)]
+IDS = DOCUMENT_IDS + QUERY_IDS
 CHANGE = "retrieval.change_from_baseline(model, **claim.settings)"
+PYTEST_OPTIONS = ["-p", "no:hypothesispytest", "-p", "no:html", "--import-mode=importlib"]
 
 
-def vectors(noise=0.5):
-    """Each query is near the document of its number."""
-    return np.vstack([D, D[:N] + noise * RNG.standard_normal((N, 32))])
+def good_vectors():
+    """Draw a vector for each of IDS, with each query near the document that has its number."""
+    noise = 0.5 * RNG.standard_normal((QUERY_COUNT, 32))
+    return np.vstack([DOCUMENT_VECTORS, DOCUMENT_VECTORS[:QUERY_COUNT] + noise])
 
 
-def files(shift=0, judged=N):
+def collection_files(shift=0, judged=QUERY_COUNT):
+    """Write out a collection in which the first `judged` queries have one relevant document each.
+
+    That document has the query's number plus `shift`. Queries from the 80th on are in German.
+    """
+    documents = [(document, f"text {document}") for document in DOCUMENT_IDS]
+    queries = []
+    for number, query in enumerate(QUERY_IDS):
+        queries.append((query, f"ask {query}", "de" if number >= 80 else "en"))
+    judgements = [(QUERY_IDS[number], DOCUMENT_IDS[number + shift], 1) for number in range(judged)]
     return {
-        "documents.csv": csv_of("id,text", [(each, f"text {each}") for each in IDS[:-N]]),
-        "queries.csv": csv_of(
-            "id,text,language",
-            [(q, f"ask {q}", "de" if n >= 80 else "en") for n, q in enumerate(IDS[-N:])],
-        ),
-        "judgements.csv": csv_of(
-            "qid,docid,grade", [(IDS[n - N], IDS[n + shift], 1) for n in range(judged)]
-        ),
+        "documents.csv": csv_of("id,text", documents),
+        "queries.csv": csv_of("id,text,language", queries),
+        "judgements.csv": csv_of("qid,docid,grade", judgements),
     }
 
 
 @pytest.fixture
 def gate(preloaded, pytester):
-    """Runs a project's gate on a statistic, and gives its summary."""
+    """A function that runs a project's gate with a given statistic, and returns its summary."""
 
     def run(project, statistic=CHANGE, *options):
         (claim,) = project.study.registration.claims
@@ -47,17 +55,9 @@ def gate(preloaded, pytester):
             f"@pytest.mark.claim({claim!r})\n"
             f"def test_it(claim, model):\n    claim.check({statistic})\n"
         )
-        code = pytester.inline_run(
-            "--claims-gate",
-            "-p",
-            "no:hypothesispytest",
-            "-p",
-            "no:html",
-            "--import-mode=importlib",
-            *options,
-        ).ret
+        exit_code = pytester.inline_run("--claims-gate", *PYTEST_OPTIONS, *options).ret
         summary = (project.latest / "summary.md").read_text("utf-8").replace("\\", "")
-        assert (code == 0) == summary.startswith("## Gate passed")
+        assert (exit_code == 0) == summary.startswith("## Gate passed")
         return summary
 
     return run
@@ -65,14 +65,16 @@ def gate(preloaded, pytester):
 
 @pytest.fixture
 def search(pytester):
-    project = start(pytester.path, RETRIEVAL, files())
+    """A retrieval project in which the candidate `a` and its baseline `b` are equally good."""
+    project = start(pytester.path, RETRIEVAL, collection_files())
     for name in "ab":
-        embed(project, name, f"{name}.npz", e=vectors(), ids=IDS)
+        embed(project, name, f"{name}.npz", e=good_vectors(), ids=IDS)
     return project
 
 
-def is_red(summary, *said):
-    return summary.startswith("## Gate failed") and all(each in summary for each in said)
+def is_red(summary, *phrases):
+    """Tell whether a summary is of a failed gate, and contains all the phrases."""
+    return summary.startswith("## Gate failed") and all(phrase in summary for phrase in phrases)
 
 
 def test_a_sound_gate_passes_and_says_what_it_judged(search, gate):
@@ -85,7 +87,7 @@ def test_a_sound_gate_passes_and_says_what_it_judged(search, gate):
 
 
 def test_a_red_summary_opens_with_what_failed_by_how_much_and_on_which_queries(search, gate):
-    broken = vectors()
+    broken = good_vectors()
     broken[-30:] *= -1
     embed(search, "a", e=broken, ids=IDS)
     title, _, first, *rest = gate(search).splitlines()
@@ -106,36 +108,44 @@ def test_a_red_summary_opens_with_what_failed_by_how_much_and_on_which_queries(s
     ],
 )
 def test_a_baseline_at_chance_gives_no_verdict(pytester, gate, statistic):
-    project = start(pytester.path, RETRIEVAL, files(shift=1))
-    embed(project, "b", e=vectors(), ids=IDS)
-    embed(project, "a", e=RNG.standard_normal((4 * N, 32)), ids=IDS)
-    chance = np.sum(1 / np.log2(np.arange(10) + 2)) / (3 * N)
+    project = start(pytester.path, RETRIEVAL, collection_files(shift=1))
+    embed(project, "b", e=good_vectors(), ids=IDS)
+    embed(project, "a", e=RNG.standard_normal((4 * QUERY_COUNT, 32)), ids=IDS)
+    chance = np.sum(1 / np.log2(np.arange(10) + 2)) / (3 * QUERY_COUNT)
     assert is_red(
         gate(project, statistic), "cannot fail", f"ndcg@10 {chance:.4f}", "judgements' ids"
     )
 
 
-def table(pytester, grades, names="abcde"):
-    rows = [
-        (f"q{q}", f"ask {q}", f"{n}{q}", f"doc {n}{q}", g)
-        for q in range(60)
-        for n, g in zip(names, grades, strict=True)
-    ]
-    content = {"t.csv": csv_of("qid,query,docid,document,grade", rows)}
-    return start(pytester.path, RETRIEVAL.replace(THREE, 'file = "t.csv"'), content), rows
+def project_of_candidates(pytester, grades):
+    """Start a project of 60 queries, each with five documents of its own that have these grades.
+
+    The documents' ids start with the letters a to e. The project is returned with its table's rows.
+    """
+    rows = []
+    for query in range(60):
+        for letter, grade in zip("abcde", grades, strict=True):
+            document = f"{letter}{query}"
+            rows.append((f"q{query}", f"ask {query}", document, f"doc {document}", grade))
+    files = {"t.csv": csv_of("qid,query,docid,document,grade", rows)}
+    return start(pytester.path, RETRIEVAL.replace(THREE, 'file = "t.csv"'), files), rows
 
 
 def run_of(rows, score):
-    return "".join(f"{q} Q0 {d} 0 {score(d, grade)} x\n" for q, _, d, _, grade in rows)
+    """Write a TREC run that gives each document `score(document_id, grade)`."""
+    lines = []
+    for query, _, document, _, grade in rows:
+        lines.append(f"{query} Q0 {document} 0 {score(document, grade)} x\n")
+    return "".join(lines)
 
 
 def test_a_table_in_which_no_model_can_lose_is_refused(pytester):
     with pytest.raises(LayerclaimsError, match="no model can lose"):
-        table(pytester, [1] * 5)[0].study.kind.stimuli()
+        project_of_candidates(pytester, [1] * 5)[0].study.kind.stimuli()
 
 
 def test_ratings_need_a_level(pytester, gate):
-    project, rows = table(pytester, [3, 5, 1, 2, 4])
+    project, rows = project_of_candidates(pytester, [3, 5, 1, 2, 4])
     project.extend('settings.metric = "mrr@10"')
     load(project, run_of(rows, lambda _, grade: grade), "b")
     load(project, run_of(rows, lambda *_: RNG.random()), "a")
@@ -155,7 +165,7 @@ def test_ratings_need_a_level(pytester, gate):
     ids=["all tie", "some tie", "by id", "by row"],
 )
 def test_the_order_of_the_ids_gives_no_score_away(pytester, gate, grades, score):
-    project, rows = table(pytester, grades)
+    project, rows = project_of_candidates(pytester, grades)
     load(project, run_of(rows, lambda _, grade: grade + RNG.random() / 2), "b")
     load(project, run_of(rows, score), "a")
     assert is_red(gate(project), "1.0000 against 1.0000", "only by the order of the ids")
@@ -164,7 +174,7 @@ def test_the_order_of_the_ids_gives_no_score_away(pytester, gate, grades, score)
 
 
 def test_nor_does_it_to_codes_that_are_all_alike(pytester, gate):
-    project, rows = table(pytester, [0, 0, 0, 0, 1])
+    project, rows = project_of_candidates(pytester, [0, 0, 0, 0, 1])
     project.edit("widths = [4]", 'precisions = ["binary"]')
     project.extend('settings.precision = "binary"')
     load(project, run_of(rows, lambda _, grade: grade + RNG.random() / 2), "b")
@@ -173,17 +183,21 @@ def test_nor_does_it_to_codes_that_are_all_alike(pytester, gate):
     assert is_red(gate(project), "only by the order of the ids")
 
 
-def test_two_ids_with_one_evidence_pass_only_for_a_cheaper_option(pytester, gate):
-    project, same = start(pytester.path, RETRIEVAL.replace("[4]", "[24]"), files()), vectors()
+def test_two_ids_with_identical_evidence_pass_only_for_a_cheaper_option(pytester, gate):
+    project, same = (
+        start(pytester.path, RETRIEVAL.replace("[4]", "[24]"), collection_files()),
+        good_vectors(),
+    )
     embed(project, "b", e=same, ids=IDS)
     embed(project, "a", "copy.npz", e=same[::-1], ids=IDS[::-1])
     for statistic in (
         CHANGE,
         "retrieval.by_query(model).mean() - retrieval.by_query(model.baseline).mean()",
     ):
-        assert is_red(gate(project, statistic), "a and its baseline b have one evidence, copy.npz")
+        summary = gate(project, statistic)
+        assert is_red(summary, "a and its baseline b have identical evidence, from copy.npz")
     project.extend("settings.width = 32")
-    assert is_red(gate(project), "one evidence")
+    assert is_red(gate(project), "identical evidence")
     project.edit("width = 32", "width = 24")
     assert "Gate passed" in gate(project)
     project.edit('baseline = "b"', 'baseline = "a"')
@@ -192,9 +206,9 @@ def test_two_ids_with_one_evidence_pass_only_for_a_cheaper_option(pytester, gate
 
 def test_a_segment_with_no_judgements_fails(pytester, gate):
     registration = RETRIEVAL.replace(THREE, f'{THREE}\nsegment = "language"')
-    project = start(pytester.path, registration, files(judged=80))
+    project = start(pytester.path, registration, collection_files(judged=80))
     for name in "ab":
-        embed(project, name, e=vectors(), ids=IDS)
+        embed(project, name, e=good_vectors(), ids=IDS)
     assert is_red(gate(project), "No query of the segment de of own is judged", "40 of 120 queries")
 
 
@@ -284,18 +298,22 @@ def test_probes(pytester, gate, signal, statistic, criterion, passes):
     assert "Gate passed" in summary if passes else is_red(summary, "cannot fail", "accuracy 0.8")
 
 
-def reranked(skill, seed, *, size=10, queries=range(N), sign=1):
-    """Each query's own document and some others, whose scores it beats by `skill` on average."""
+def reranked(skill, seed, *, size=10, queries=range(QUERY_COUNT), sign=1):
+    """Write a TREC run of `size` documents for each query, with normal scores times `sign`.
+
+    The relevant document is among them, and its score is higher by `skill` on average.
+    """
     rng = np.random.default_rng(seed)
-    return "\n".join(
-        f"{IDS[q - N]} Q0 {IDS[q + 7 * k]} 1 {sign * (rng.normal() + skill * (k == 0))} x"
-        for q in queries
-        for k in range(size)
-    )
+    lines = []
+    for query in queries:
+        for offset in range(size):
+            score = rng.normal() + (skill if offset == 0 else 0)
+            lines.append(f"{QUERY_IDS[query]} Q0 {IDS[query + 7 * offset]} 1 {sign * score} x")
+    return "\n".join(lines)
 
 
 @pytest.mark.parametrize(
-    ("baseline", "candidate", "metric", "said"),
+    ("baseline", "candidate", "metric", "phrase"),
     [
         (reranked(2, 0), reranked(0, 1), "recall@10", "no model can lose"),
         (reranked(0, 0), reranked(0, 1), "ndcg@10", "a model that knows nothing would pass"),
@@ -306,17 +324,17 @@ def reranked(skill, seed, *, size=10, queries=range(N), sign=1):
     ],
     ids=range(6),
 )
-def test_a_spoilt_run_is_no_baseline(pytester, gate, baseline, candidate, metric, said):
-    project = start(pytester.path, RETRIEVAL.replace("-0.1", "-0.15"), files())
+def test_a_spoilt_run_is_no_baseline(pytester, gate, baseline, candidate, metric, phrase):
+    project = start(pytester.path, RETRIEVAL.replace("-0.1", "-0.15"), collection_files())
     project.edit("must_hold", f"settings.metric = '{metric}'\nmust_hold")
     load(project, baseline, "b", "b.run")
     load(project, candidate)
-    assert is_red(gate(project), said)
+    assert is_red(gate(project), phrase)
 
 
 def test_a_better_reranker_passes_though_its_baseline_lacks_a_query(pytester, gate):
-    project = start(pytester.path, RETRIEVAL, files())
-    load(project, reranked(2, 0, queries=range(1, N)), "b", "b.run")
+    project = start(pytester.path, RETRIEVAL, collection_files())
+    load(project, reranked(2, 0, queries=range(1, QUERY_COUNT)), "b", "b.run")
     load(project, reranked(3, 1))
     assert gate(project).startswith("## Gate passed")
 

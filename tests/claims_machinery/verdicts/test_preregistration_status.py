@@ -15,16 +15,21 @@ EARLY = "was first computed before this lock"
 
 @pytest.fixture
 def fresh(preloaded, offline, pytester):
-    """Its first claim calls itself registered, and it has no lock or evidence."""
+    """A project with no lock or evidence, whose first claim calls itself registered."""
     project = Project(pytester.path, TEMPLATES.replace("post hoc", "registered", 1))
 
     def run():
-        """The status of that claim, and what the terminal says."""
+        """Run pytest, and return the status of that claim and the output on one line."""
         done = pytester.runpytest("-p", "no:hypothesispytest", "--claims-record")
         claim = project.results()["studies"]["tiny"]["claims"]["grows"]
         return claim["status"], " ".join(done.stdout.str().split())
 
-    project.run, project.extract = run, lambda: [project.add(m, planted(0.5)) for m in "abc"]
+    def extract():
+        for model in "abc":
+            project.add(model, planted(0.5))
+
+    project.run = run
+    project.extract = extract
     return project
 
 

@@ -21,30 +21,34 @@ from layerclaims.stats.estimate import Estimate
 
 
 @dataclass(frozen=True)
-class Pick:
+class PickedEntry:
     """The entry that a test checked, among the values that it was taken from."""
 
-    values: Array  # shape (entries,), with the sign that the test gave the entry
+    values: Array  # shape (entries,), negated if the test negated its entry
     index: int
 
 
 def _fingerprint(entry: Estimate) -> tuple[float, ...]:
     """Identify an entry by its numbers, in a way that survives a change of sign."""
-    ends = [] if entry.low is None else sorted([abs(entry.low), abs(entry.high)])
-    pvalue = [] if entry.pvalue is None else [entry.pvalue]
-    return tuple(np.nan_to_num([abs(entry.value), *ends, *pvalue]).tolist())
+    numbers = [abs(entry.value)]
+    if entry.low is not None:
+        numbers += sorted([abs(entry.low), abs(entry.high)])
+    if entry.pvalue is not None:
+        numbers.append(entry.pvalue)
+    return tuple(np.nan_to_num(numbers).tolist())
 
 
 class PickLog:
     """Every single entry that was taken from an Estimate in one round."""
 
     def __init__(self) -> None:
+        # By an entry's fingerprint: all the values that it was taken from, and its own value.
         self._entries: dict[tuple[float, ...], tuple[Array, float]] = {}
 
     def add(self, grid: Estimate, entry: Estimate) -> None:
         self._entries[_fingerprint(entry)] = floats(grid.value).ravel(), float(entry.value)
 
-    def find(self, checked: Estimate) -> Pick | None:
+    def find(self, checked: Estimate) -> PickedEntry | None:
         """Find where a checked estimate came from, if it is an entry with its own interval."""
         if _fingerprint(checked) not in self._entries:
             return None
@@ -52,17 +56,17 @@ class PickLog:
         (matches,) = np.nonzero(values == value)
         if len(matches) != 1:  # among tied entries, the one that was taken is unknown
             return None
-        return Pick(values if value == checked.value else -values, int(matches[0]))
+        return PickedEntry(values if value == checked.value else -values, int(matches[0]))
 
 
 @contextmanager
 def watching() -> Iterator[PickLog]:
     """Log the entries that are taken from any Estimate. Only a worker process may call this."""
     log = PickLog()
-    take = Estimate.__getitem__
+    original_getitem = Estimate.__getitem__
 
     def take_and_log(grid: Estimate, key: Any) -> Estimate:
-        entry = take(grid, key)
+        entry = original_getitem(grid, key)
         # Intervals that hold over a whole grid have no replicates. Any entry of those is sound.
         if not entry.ndim and grid.draws is not None:
             log.add(grid, entry)
@@ -72,7 +76,7 @@ def watching() -> Iterator[PickLog]:
         yield log
 
 
-def pvalue_of_luck(picks: Sequence[Pick], direction: int) -> float:
+def pvalue_of_luck(picks: Sequence[PickedEntry], direction: int) -> float:
     """Test whether a cell's picks are luckier than picks made on other evidence would be.
 
     `picks` has one pick for each placebo. `direction` is 1 if a high value is lucky, and -1 if a

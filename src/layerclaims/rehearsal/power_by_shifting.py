@@ -17,10 +17,10 @@ import numpy as np
 
 from layerclaims.claims.registration.claims import ClaimSpec, Quorum, needed
 from layerclaims.claims.registration.criteria import Criterion
-from layerclaims.claims.verdicts.plan import Place
+from layerclaims.claims.verdicts.plan import CellAddress
 from layerclaims.claims.verdicts.results import grouped
 from layerclaims.rehearsal.history import bounds_of
-from layerclaims.rehearsal.trials import Trial
+from layerclaims.rehearsal.trials import HIGH, LOW, VALUE, Trial
 from layerclaims.stats import power
 from layerclaims.stats.arrays import Array
 
@@ -49,7 +49,10 @@ class PowerCurve:
 
 
 def _meets(criterion: Criterion, lows: Array, highs: Array) -> Array:
-    """Say which intervals meet a criterion's conditions, other than one on a p-value."""
+    """Say which intervals meet a criterion's conditions, other than one on a p-value.
+
+    This is `conditions.meets` for whole arrays. The two arguments and the result have one shape.
+    """
     meets = np.isfinite(lows) & np.isfinite(highs)
     if criterion.excludes is not None:
         meets &= (criterion.excludes < lows) | (highs < criterion.excludes)
@@ -65,44 +68,51 @@ def _meets(criterion: Criterion, lows: Array, highs: Array) -> Array:
     return np.asarray(meets)
 
 
-def _quorum(passes: Sequence[Array], rule: Quorum) -> Array:
-    return np.asarray(np.sum(passes, axis=0) >= needed(rule, len(passes)))
+def _has_quorum(passes: Sequence[Array], quorum: Quorum) -> Array:
+    return np.asarray(np.sum(passes, axis=0) >= needed(quorum, len(passes)))
 
 
-def _overall(spec: ClaimSpec, places: Sequence[Place], passes: Array) -> Array:
-    """Combine layers, then parts, then models. The first axis of `passes` is the cells'."""
+def _is_supported_overall(
+    spec: ClaimSpec, addresses: Sequence[CellAddress], passes: Array
+) -> Array:
+    """Combine layers, then parts, then models, as `judge_overall` does, but for whole arrays.
+
+    `passes` has the shape (cells, trials, values), and the result has the shape (trials, values).
+    """
+    cell_indices = range(len(addresses))
     by_model = []
-    for of_model in grouped(range(len(places)), lambda cell: places[cell][0]).values():
+    for cells_of_model in grouped(cell_indices, lambda index: addresses[index].subject).values():
         by_part = []
-        for of_part in grouped(of_model, lambda cell: places[cell][2]).values():
-            has_layers = places[of_part[0]][1] is not None
-            by_part.append(
-                _quorum(list(passes[of_part]), spec.holds.layers if has_layers else "all")
-            )
-        by_model.append(_quorum(by_part, spec.over_parts or "all"))
-    return _quorum(by_model, spec.holds.models if spec.per == "model" else "all")
+        for cells_of_part in grouped(cells_of_model, lambda index: addresses[index].part).values():
+            has_layers = addresses[cells_of_part[0]].layer is not None
+            quorum: Quorum = spec.holds.layers if has_layers else "all"
+            by_part.append(_has_quorum(list(passes[cells_of_part]), quorum))
+        by_model.append(_has_quorum(by_part, spec.over_parts or "all"))
+    return _has_quorum(by_model, spec.holds.models if spec.per == "model" else "all")
 
 
 def power_curve(spec: ClaimSpec, trials: Sequence[Trial]) -> PowerCurve | None:
     """Find the power when every cell has one true value. The trials share one planted effect."""
-    numbers = np.stack([trial.cells for trial in trials], axis=1)  # shape (cells, trials, 3)
+    numbers = np.stack([trial.numbers for trial in trials], axis=1)  # shape (cells, trials, 3)
     is_judged = np.isfinite(numbers).all(axis=-1)
     if not is_judged.any():
         return None
-    totals = np.where(is_judged, numbers[..., 0], 0).sum(axis=1)
+    # Keep only each trial's luck: how far its numbers lie from the mean value of that cell.
+    totals = np.where(is_judged, numbers[..., VALUE], 0).sum(axis=1)
     means = totals / np.maximum(is_judged.sum(axis=1), 1)
     deviations = numbers - means[:, np.newaxis, np.newaxis]
     radius = 1.1 * np.abs(deviations[is_judged]).max()
     if not radius:
         return None
 
+    # The power can change only within that radius of a number that the criterion names.
     criterion = spec.criterion
     named = [*bounds_of(criterion), criterion.excludes, criterion.includes]
     points = [point for point in named if point is not None and np.isfinite(point)]
     if criterion.absolute:
         points += [-point for point in points]
     true_values = np.unique(np.add.outer(points, np.linspace(-radius, radius, _STEPS)))
-    lows = deviations[..., 1, np.newaxis] + true_values  # shape (cells, trials, values)
-    highs = deviations[..., 2, np.newaxis] + true_values
-    is_supported = _overall(spec, trials[0].places, _meets(criterion, lows, highs))
+    lows = deviations[..., LOW, np.newaxis] + true_values  # shape (cells, trials, values)
+    highs = deviations[..., HIGH, np.newaxis] + true_values
+    is_supported = _is_supported_overall(spec, trials[0].addresses, _meets(criterion, lows, highs))
     return PowerCurve(true_values, is_supported.mean(axis=0))

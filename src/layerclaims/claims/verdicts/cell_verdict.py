@@ -1,0 +1,94 @@
+"""Build the result of one cell from what its test measured, or from the reason why it could not."""
+
+import math
+
+from layerclaims.claims.registration.levels import Level, Levels
+from layerclaims.claims.verdicts.checked_statistic import CheckedStatistic
+from layerclaims.claims.verdicts.judging import Judgement, judge
+from layerclaims.claims.verdicts.plan import Case, Spot
+from layerclaims.claims.verdicts.profiles import finite_or_none
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.results import Cell
+from layerclaims.claims.verdicts.vacuity import check_gate
+from layerclaims.models.layers import no_such_layer
+
+
+def check_evidence(case: Case) -> None:
+    """Raise an error unless the evidence for a single cell is fit for its test to run on.
+
+    That is MissingEvidence if a model has none, and a Defect if the evidence is unsound or the
+    model lacks the cell's layer. A damaged or stale fixture raises another LayerclaimsError.
+    """
+    planned = case.cell
+    models = case.models(planned)
+    for model in models:
+        if not model.level:
+            raise model.missing()
+        if model.level is Level.EXTRACTION:
+            model.arrays()  # This raises for bad evidence, even if the test would not read it.
+    has_layers = case.spec.layers is not None or (planned.model and planned.layer is not None)
+    if has_layers:
+        blocks = min((model.blocks for model in models), default=0)
+        if planned.layer is None or not 0 <= planned.layer <= blocks:
+            raise no_such_layer(blocks)
+
+
+def unevaluated_cell(case: Case, planned: Spot, reason: str) -> Cell:
+    """Make the result of a cell that could not be evaluated, for a reason given in sentences."""
+    return Cell(
+        study=case.study.name,
+        claim=case.claim,
+        cohort=planned.cohort,
+        model=planned.model,
+        layer=planned.layer,
+        part=planned.part,
+        printed=planned.figure.printed if planned.figure else "",
+        verdict=Verdict.NOT_EVALUATED,
+        note=reason,
+    )
+
+
+def judge_cell(case: Case, planned: Spot, statistic: CheckedStatistic) -> Cell:
+    """Judge the statistic that a cell's test checked, and gather what the report shows of it."""
+    criterion, estimate = case.spec.criterion, statistic.estimate
+    verdict, numbers, note = _judgement(case, planned, statistic)
+    levels = [model.level for model in case.models(planned) if model.level]
+
+    cell = unevaluated_cell(case, planned, reason="")
+    cell.verdict = verdict
+    cell.note = note
+    cell.level = Levels(levels or [Level.SIMULATION])
+    cell.value = finite_or_none(numbers.value)
+    cell.low = finite_or_none(numbers.low)
+    cell.high = finite_or_none(numbers.high)
+    if criterion.p_below:
+        cell.pvalue = finite_or_none(numbers.pvalue)
+    if planned.figure and criterion.standard_errors and numbers.se:
+        error_of_difference = math.sqrt(2) * numbers.se  # The figure came from another sample.
+        cell.z = finite_or_none((numbers.value - planned.figure.ends[0]) / error_of_difference)
+
+    if verdict is not Verdict.SUPPORTED and not math.isnan(numbers.value):
+        cell.worst = list(estimate.worst)
+    if case.spec.status == "registered":
+        cell.sets = case.study.kind.sets_behind(estimate.origins)
+    if cell.low is not None:
+        samples = {(origin.method, origin.units, origin.noun) for origin in estimate.origins}
+        cell.resampled = sorted(samples)
+    cell.curve = list(statistic.curve)
+    cell.is_position = statistic.allowed_positions is not None and cell.value is not None
+    return cell
+
+
+def _judgement(case: Case, planned: Spot, statistic: CheckedStatistic) -> Judgement:
+    """Apply the claim's criterion, and then the sanity checks if the claim may be a gate."""
+    judgement = judge(
+        case.spec.criterion,
+        statistic,
+        figure=planned.figure,
+        family_size=planned.family_size,
+        chances=planned.chances,
+    )
+    if statistic.estimate.scenarios or case.spec.must_hold:
+        for model in case.models(planned):
+            judgement = check_gate(case.spec, planned.part, model, statistic.estimate, judgement)
+    return judgement

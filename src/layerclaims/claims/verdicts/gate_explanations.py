@@ -1,0 +1,85 @@
+"""Word the details that help a user to understand why a verdict failed the run."""
+
+from collections.abc import Sequence
+
+from layerclaims._words import listing, number
+from layerclaims.claims.registration.criteria import Criterion
+from layerclaims.claims.verdicts.plan import Case
+from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.claims.verdicts.record import Record
+from layerclaims.claims.verdicts.results import Cell, Overall, grouped
+from layerclaims.corrections import Correction
+
+
+def describe_shortfall(criterion: Criterion, overall: Overall) -> str:
+    """Say which cell keeps a claim from being supported, by how much, and on which rows."""
+    cell = _example_cell(overall)
+    if cell.value is None:
+        return f"For {cell.where}: {cell.note}"
+    sentences = [
+        f"For {cell.where}, the result is {cell.measured}.",
+        f"It would pass if {criterion.describe()}.",
+    ]
+    interval = [end for end in (cell.low, cell.high) if end is not None]
+    distance = _distance_beyond_bounds(criterion, interval or [cell.value])
+    if distance > 0 and not criterion.absolute:
+        quantity = "interval" if len(interval) == 2 else "value"
+        sentences.append(f"Its {quantity} misses that by {number(distance)}.")
+    if cell.worst:
+        sentences.append(f"Against the baseline, these lose most: {', '.join(cell.worst)}.")
+    return " ".join(sentences)
+
+
+def _example_cell(overall: Overall) -> Cell:
+    """Pick a cell that shares the overall verdict, or else any cell that is not supported."""
+    for cell in overall.cells:
+        if cell.verdict == overall.verdict:
+            return cell
+    for cell in overall.cells:
+        if cell.verdict != Verdict.SUPPORTED:
+            return cell
+    return overall.cells[0]
+
+
+def _distance_beyond_bounds(criterion: Criterion, values: Sequence[float]) -> float:
+    """Return the furthest that any of the values lies outside the criterion's bounds, or 0."""
+    distance = 0.0
+    for _, region in criterion.regions():
+        distance = max(distance, region.low - min(values), max(values) - region.high)
+    return distance
+
+
+def describe_corrections(record: Record, case: Case, result: Cell | Overall) -> str:
+    """Name the corrections to layerclaims, since the record was written, that may explain a change.
+
+    The result is one sentence, or "" if no correction could have changed this result.
+    """
+    cells = result.cells if isinstance(result, Overall) else [result]
+    corrections = []
+    for correction in _relevant_corrections(case, cells):
+        if correction.is_after(record.release):
+            corrections.append(correction)
+    if not corrections:
+        return ""
+    clauses = []
+    for release, of_release in grouped(corrections, lambda correction: correction.release).items():
+        changes = listing(correction.words for correction in of_release)
+        clauses.append(f"since layerclaims {release}, {changes}")
+    return f"If you changed nothing, the cause is a correction: {'; '.join(clauses)}."
+
+
+def _relevant_corrections(case: Case, cells: Sequence[Cell]) -> list[Correction]:
+    """List the corrections, of any release, to a number that decided these cells."""
+    of_this_kind = case.study.kind.corrections
+    if any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells):
+        to_values = [correction for correction in of_this_kind if correction.changes == "value"]
+        return [Correction.UNDEFINED, Correction.KEPT, *to_values]
+
+    criterion = case.spec.criterion
+    deciding_numbers = {"value"}
+    if criterion.uses_interval or criterion.prefers_interval:
+        deciding_numbers.add("interval")
+    if criterion.p_below or any("p below" in cell.note for cell in cells):
+        deciding_numbers.add("pvalue")
+    candidates = [*of_this_kind, Correction.WIDENED, Correction.OUT_OF_REACH]
+    return [correction for correction in candidates if correction.changes in deciding_numbers]

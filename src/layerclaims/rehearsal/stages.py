@@ -1,0 +1,282 @@
+"""Choose the worlds of a rehearsal, stage by stage, in the light of what earlier stages showed."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from layerclaims._progress import Reporter
+from layerclaims._words import counted
+from layerclaims.claims.registration.claims import ClaimSpec
+from layerclaims.claims.study import Study
+from layerclaims.claims.verdicts.results import grouped
+from layerclaims.errors import LayerclaimsError
+from layerclaims.pytest_plugin.rehearsing import Crash
+from layerclaims.rehearsal import doubtful_claims, power_analysis
+from layerclaims.rehearsal.history import ClaimType, TrialHistory
+from layerclaims.rehearsal.rounds import PlayRounds, Round, VerdictKey
+from layerclaims.rehearsal.simulated_evidence import ModelShapes, World
+from layerclaims.rehearsal.trials import Trial
+from layerclaims.stats.noise import STRONG
+
+_MAX_BATCHES = 5  # of placebos, for a claim that they support a little too often
+_EFFECTS: list[float] = np.geomspace(0.03, STRONG, 12).tolist()
+_HUGE_EFFECTS = [2 * STRONG, 4 * STRONG, 8 * STRONG]  # for metrics with no bounds, such as a loss
+_REGRESSIONS: list[float] = np.geomspace(0.01, 1, 10).tolist()
+_UNEVEN_ROUNDS = 10
+_OVERSHOOT = 1.3  # Follow-up effects reach this factor beyond each side of a turning point.
+
+
+def _restates_source(claims: Mapping[str, ClaimSpec], name: str) -> bool:
+    """Whether a claim repeats a source's own analysis, or is a variant of a claim that does."""
+    spec = claims[name]
+    original = claims[spec.variant_of] if spec.variant_of else spec
+    return bool(spec.source_says or original.source_says)
+
+
+def _crash_as_error(claim: str, crash: Crash, shapes: ModelShapes) -> LayerclaimsError:
+    """Word a test's error, with a hint if the guessed size of the placebo may be to blame."""
+    message = (
+        f"{crash}. The test of {claim} raised this error, so nothing was rehearsed. Mend the test, "
+        "and run the command again."
+    )
+    if crash.error.startswith("IndexError") or " is not one of " in crash.error:
+        shape = min(shapes.values(), key=lambda shape: shape.blocks)
+        message += (
+            f" The placebo has {counted(shape.blocks, 'block')} of width {shape.width}. If the "
+            "model is larger, set its `blocks` under [models], or pass its --width."
+        )
+    return LayerclaimsError(message)
+
+
+class RehearsalStages:
+    """Play the stages of a rehearsal, and gather each overall verdict's trials in `histories`.
+
+    Call the public methods in the order in which they are defined. A stage's name is shown with its
+    progress and also seeds its worlds, so to rename a stage is to change every rehearsal's results.
+    """
+
+    def __init__(
+        self, study: Study, play: PlayRounds, shapes: ModelShapes, reporter: Reporter, seed: int
+    ) -> None:
+        self._claims = study.registration.claims
+        self._assumptions = study.kind.simulation_assumptions()
+        self._has_experiments = bool(self._assumptions)
+        self._probes = getattr(study.registration.stimuli, "probes", {})
+        self._play = play
+        self._shapes = shapes
+        self._reporter = reporter
+        self._seed = seed
+        self.histories: dict[VerdictKey, TrialHistory] = {}
+
+    def _worlds(self, stage: str, effects: Iterable[float]) -> list[World]:
+        """Make a world for each effect. Each stage has its own seeds, whatever came before it."""
+        stage_number = zlib.crc32(stage.encode())
+        return [
+            World((self._seed, stage_number, number), effect)
+            for number, effect in enumerate(effects)
+        ]
+
+    def _regressions(self, stage: str, sizes: Iterable[float]) -> list[World]:
+        """Make worlds in which a candidate falls short of a working baseline by these sizes."""
+        candidates = self._worlds(stage, [1 - size for size in sizes])
+        return [world._replace(baseline_effect=1) for world in candidates]
+
+    def _play_stage(
+        self, stage: str, keys: Sequence[VerdictKey], stage_worlds: Sequence[World]
+    ) -> dict[VerdictKey, list[Trial]]:
+        """Play some worlds for some verdicts, and show the progress."""
+        trials: dict[VerdictKey, list[Trial]] = {key: [] for key in keys}
+        by_gap = grouped(keys, lambda key: self.histories[key].needs_gap)
+        reporter = Reporter(f"{self._reporter.name}, {stage}", self._reporter.console)
+        for has_gap, group in by_gap.items():
+            claims = dict.fromkeys(key.claim for key in group)
+            group_worlds = [world._replace(has_gap=has_gap) for world in stage_worlds]
+            with reporter.counting(len(group_worlds)) as advance:
+                for played in self._play(self._shapes, claims, group_worlds):
+                    advance(1)
+                    for key in group:
+                        trials[key].append(played[key])
+        return trials
+
+    def _lasting_crashes(self, first: Round) -> dict[str, Crash]:
+        """Find the errors that are the tests' own.
+
+        A test may fail on a placebo just because it has no effect, as by taking the maximum of no
+        heads. So an error counts only if the test also fails with a strong effect of either sign.
+        """
+        crashes = {key: trial.crash for key, trial in first.items() if trial.crash}
+        if crashes:
+            worlds = self._worlds("check", [STRONG, -STRONG])
+            strong = [world._replace(has_gap=True) for world in worlds]
+            for played in self._play(self._shapes, {key.claim for key in crashes}, strong):
+                crashes = {key: crash for key, crash in crashes.items() if played[key].crash}
+        return {key.claim: crash for key, crash in crashes.items()}
+
+    def check_tests(self, claims: Sequence[str]) -> None:
+        """Run every test once, raise any error of its own, and start each verdict's history."""
+        (world,) = self._worlds("first", [0])
+        world = world._replace(has_gap=True)
+        (first,) = self._play(self._shapes, claims, [world])
+        crashes = self._lasting_crashes(first)
+        if crashes and self._has_experiments:
+            # The test may be right to name a head or a position beyond those that were guessed.
+            self._shapes = {name: shape.enlarged() for name, shape in self._shapes.items()}
+            (first,) = self._play(self._shapes, claims, [world])
+            crashes = self._lasting_crashes(first)
+            if not crashes:
+                self._reporter.say(
+                    "a test reads a head or a position that the usual placebo lacks, so a larger "
+                    "placebo is used. Check that the model has that head or position"
+                )
+        if crashes:
+            claim = next(iter(crashes))
+            raise _crash_as_error(claim, crashes[claim], self._shapes)
+
+        verdict_count = Counter(key.claim for key in first)
+        for key, trial in first.items():
+            restates_source = _restates_source(self._claims, key.claim)
+            reads_probe = not trial.names_read.isdisjoint(self._probes)
+            spec = self._claims[key.claim]
+            self.histories[key] = TrialHistory(
+                spec, verdict_count[key.claim], restates_source, reads_probe
+            )
+        if self._has_experiments:
+            self._find_true_nulls(claims, world, first)
+
+    def _find_true_nulls(self, claims: Sequence[str], world: World, noisy: Round) -> None:
+        """Replay a placebo with no noise in its experiments, both with and without a gap."""
+        noiseless = world._replace(is_noiseless=True)
+        replayed = [noiseless, noiseless._replace(has_gap=False)]
+        with_gap, without_gap = self._play(self._shapes, claims, replayed)
+        for key, history in self.histories.items():
+            names = [name for name in self._assumptions if name in noisy[key].names_read]
+            # A helper of the user's may have remembered a result, and so have asked for no name.
+            # The states are as they were, so only a statistic of experiments has a new value.
+            if not names and abs(with_gap[key].value - noisy[key].value) > 0:
+                names = list(self._assumptions)
+            if not names or noisy[key].statistic.score_count:
+                continue
+            history.assumptions = list(dict.fromkeys(self._assumptions[name] for name in names))
+            history.needs_gap = not np.isfinite(without_gap[key].value)
+            exact = with_gap[key] if history.needs_gap else without_gap[key]
+            history.true_null = round(exact.value, 9)
+
+    def play_placebos(self, count: int) -> None:
+        """Play `count` placebos, and more for any claim that they leave in question."""
+        keys = list(self.histories)
+        every_world = self._worlds("placebos", [0] * (count * _MAX_BATCHES))
+        for start in range(0, len(every_world), count):
+            batch = every_world[start : start + count]
+            for key, trials in self._play_stage("placebos", keys, batch).items():
+                self.histories[key].placebos += trials
+            keys = [key for key in keys if doubtful_claims.needs_more_placebos(self.histories[key])]
+
+    def _runnable(self, *, gates: bool) -> dict[VerdictKey, TrialHistory]:
+        """Select the verdicts that can be rehearsed: either the gates, or all the others."""
+        histories = {}
+        for key, history in self.histories.items():
+            if history.can_run and (history.claim_type is ClaimType.GATE) == gates:
+                histories[key] = history
+        return histories
+
+    def _extend_ladders(
+        self, stage: str, keys: Sequence[VerdictKey], effects: Sequence[float]
+    ) -> None:
+        for key, trials in self._play_stage(stage, keys, self._worlds(stage, effects)).items():
+            self.histories[key].ladder += trials
+
+    def plant_ladders(self) -> None:
+        """Plant effects of rising size, and negative or uneven ones where those say too little."""
+        histories = self._runnable(gates=False)
+        effects = _EFFECTS + _HUGE_EFFECTS if self._has_experiments else _EFFECTS
+        self._extend_ladders("planted effects", list(histories), effects)
+
+        keys = []
+        for key, history in histories.items():
+            # A score does not tell an effect from its opposite.
+            may_need_opposite = (
+                history.responds_to_even_effects and not history.statistic.score_count
+            )
+            if history.reads_experiments or (may_need_opposite and history.turning_point is None):
+                keys.append(key)
+        self._extend_ladders("negative effects", keys, [-effect for effect in effects])
+        self._plant_uneven_effects(histories, size=effects[-1])
+
+    def _plant_uneven_effects(
+        self, histories: Mapping[VerdictKey, TrialHistory], size: float
+    ) -> None:
+        """Plant huge effects that differ between cells or models, since those move a contrast."""
+        keys = []
+        for key, history in histories.items():
+            if history.reads_experiments and (history.is_contrast or history.is_out_of_reach):
+                keys.append(key)
+            elif history.claim_type is ClaimType.NO_EFFECT and not history.statistic.score_count:
+                if doubtful_claims.cause_for_doubt(
+                    history
+                ):  # only a better baseline may be able to refute it
+                    keys.append(key)
+        first, second, *others = self._worlds("uneven effects", [size] * _UNEVEN_ROUNDS)
+        uneven = [world._replace(is_uneven=True) for world in others]
+        # In the last two worlds it is the baseline that differs, for the better and for the worse.
+        uneven.append(first._replace(effect=0, baseline_effect=size))
+        uneven.append(second._replace(effect=0, baseline_effect=-size))
+        for key, trials in self._play_stage("uneven effects", keys, uneven).items():
+            self.histories[key].uneven = trials
+
+    def plant_regressions(self, count: int) -> None:
+        """Show each gate candidates that equal their baseline, and then ones that fall short."""
+        keys = list(self._runnable(gates=True))
+        equal = self._regressions("equal candidates", [0] * math.ceil(count / 2))
+        for key, trials in self._play_stage("equal candidates", keys, equal).items():
+            self.histories[key].equal_candidates = trials
+        worse = self._regressions("regressions", _REGRESSIONS)
+        for key, trials in self._play_stage("regressions", keys, worse).items():
+            self.histories[key].ladder = trials
+
+    def plant_near_turning_points(self, count: int) -> None:
+        """Plant more effects of about the size at which each claim's verdict changes."""
+        turning_points = {}
+        for key, history in self.histories.items():
+            if history.turning_point and power_analysis.uses_turning_point(history):
+                if not doubtful_claims.cause_for_doubt(history):
+                    turning_points[key] = history.turning_point
+
+        def kind_of_world(key: VerdictKey) -> tuple[bool, float]:
+            """Verdicts share their rounds if they are alike in being gates, and in their sign."""
+            missed_size, _ = turning_points[key]
+            return self.histories[key].claim_type is ClaimType.GATE, math.copysign(1, missed_size)
+
+        for (is_gate, sign), keys in grouped(turning_points, kind_of_world).items():
+            distinct_points = sorted({turning_points[key] for key in keys})
+            # Each point gets a third of `count`, or two thirds if there is no other to learn from.
+            rounds_per_point = math.ceil(max(2 / len(distinct_points), 1) * count / 3)
+            largest_size = _REGRESSIONS[-1] if is_gate else np.inf
+            sizes = []
+            for missed_size, detected_size in np.abs(distinct_points):
+                lowest = missed_size / _OVERSHOOT
+                highest = min(detected_size * _OVERSHOOT, largest_size)
+                sizes += (sign * np.geomspace(lowest, highest, rounds_per_point)).tolist()
+            if is_gate:
+                stage = "more regressions"
+                worlds = self._regressions(stage, sizes)
+            else:
+                stage = "more planted effects"
+                worlds = self._worlds(stage, sizes)
+            for key, trials in self._play_stage(stage, keys, worlds).items():
+                self.histories[key].follow_ups = trials
+
+    def plant_near_bounds(self, count: int) -> None:
+        """For each claim whose power is found by shifting, plant one size of effect many times."""
+        sizes = {}
+        for key, history in self._runnable(gates=False).items():
+            size = power_analysis.size_to_shift_from(history)
+            if size and not doubtful_claims.cause_for_doubt(history):
+                sizes[key] = size
+        for size, keys in grouped(sizes, lambda key: sizes[key]).items():
+            stage = "effects near the bound"
+            worlds = self._worlds(stage, [size] * math.ceil(2 * count / 3))
+            for key, trials in self._play_stage(stage, keys, worlds).items():
+                self.histories[key].follow_ups = trials
