@@ -353,3 +353,15 @@ def test_a_part_must_measure_the_set_that_it_is_named_for(search):
 def test_segments_that_are_judged_are_not_said_to_be_left_out(search):
     search.edit(THREE, f"{THREE}\nsegment = 'language'")
     assert "leaves out" not in " ".join(search.study.kind.accounts())
+
+
+def test_an_interval_that_ends_exactly_at_its_bound_still_holds(project):
+    project.extend(
+        '[claims.edge]\nstatement = "."\nstatus = "post hoc"\nmust_hold = true\n'
+        "criterion = { at_least = 0.1 }",
+        "from layerclaims import Estimate\n"
+        "@pytest.mark.claim('edge')\ndef test_edge(claim):\n"
+        "    claim.check(Estimate(0.7, 0.1, 0.9))",  # In floating point, 0.1 + 0.7 - 0.7 < 0.1.
+    )
+    assert project.run("-k", "edge").ret == 0
+    assert project.verdicts("edge") == ["supported"]

@@ -92,11 +92,12 @@ def _passes_if_moved_to(
 ) -> bool:
     """Tell whether the cell would pass with another value, and the same interval around it."""
     low = high = value
+    shift = value - numbers.value  # If this is 0, rounding must not move an end across a bound.
     if with_interval_decided(criterion, estimate).uses_interval:
         if numbers.low is not None:
-            low = numbers.low + value - numbers.value
+            low = numbers.low + shift
         if numbers.high is not None:
-            high = numbers.high + value - numbers.value
+            high = numbers.high + shift
     return is_within_bounds(criterion, low, high)
 
 
