@@ -110,11 +110,8 @@ def size_to_shift_from(history: TrialHistory) -> float | None:
         # An Estimate that is zero on placebos is most likely a contrast, as of two exponents.
         return 0 if history.null == 0 and history.statistic.standard_error > 0 else None
     bounds = [bound for bound in bounds_of(criterion) if np.isfinite(bound)]
-    if (
-        history.claim_type is ClaimType.EFFECT
-        and len(bounds) == 1
-        and history.statistic.score_count
-    ):
+    is_one_sided_effect = history.claim_type is ClaimType.EFFECT and len(bounds) == 1
+    if is_one_sided_effect and history.statistic.score_count:
         return None  # the ladder has shown that no size supports it
     target = np.mean(bounds or [criterion.excludes or criterion.includes or 0])
     least, most = history.attainable_range or (-np.inf, np.inf)

@@ -19,7 +19,7 @@ from layerclaims.claims.verdicts import plan
 from layerclaims.projects import discovery
 from layerclaims.pytest_plugin import rehearsing
 from layerclaims.rehearsal import cherry_picking
-from layerclaims.rehearsal.simulated_evidence import ModelShapes, SimulatedStudy, World
+from layerclaims.rehearsal.simulated_evidence import SimulatedShapes, SimulatedStudy, World
 from layerclaims.rehearsal.trials import Trial, make_trial
 
 _MAX_WORKERS = 8
@@ -36,7 +36,7 @@ class VerdictKey(NamedTuple):
 Round = dict[VerdictKey, Trial]
 # This takes the models' shapes, the ids of some claims and some worlds. It yields a round for each
 # world, in their order.
-PlayRounds = Callable[[ModelShapes, Collection[str], Sequence[World]], Iterator[Round]]
+PlayRounds = Callable[[SimulatedShapes, Collection[str], Sequence[World]], Iterator[Round]]
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def worker_pool(study: Study) -> Iterator[PlayRounds]:
     pool = ProcessPoolExecutor(min(cpu_count(), _MAX_WORKERS), spawn)
 
     def play(
-        shapes: ModelShapes, claims: Collection[str], worlds: Sequence[World]
+        shapes: SimulatedShapes, claims: Collection[str], worlds: Sequence[World]
     ) -> Iterator[Round]:
         play_world = functools.partial(_play_round, study.path.resolve(), shapes, list(claims))
         return pool.map(play_world, worlds)
@@ -72,7 +72,7 @@ def _set_up_worker(root: Path) -> dict[str, Study]:
 
 
 def _play_round(
-    registration_path: Path, shapes: ModelShapes, claims: Collection[str], world: World
+    registration_path: Path, shapes: SimulatedShapes, claims: Collection[str], world: World
 ) -> Round:
     """Run the tests of some claims in one world, and make a trial of each overall verdict."""
     real_studies = _set_up_worker(registration_path.parent.parent)

@@ -10,7 +10,7 @@ from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts.results import grouped
 from layerclaims.errors import LayerclaimsError
 from layerclaims.rehearsal import rounds, summary
-from layerclaims.rehearsal.simulated_evidence import ModelShape, ModelShapes, known_shape
+from layerclaims.rehearsal.simulated_evidence import SimulatedShape, SimulatedShapes, known_shape
 from layerclaims.rehearsal.stages import RehearsalStages
 
 COUNT = 40  # the default number of placebos
@@ -24,10 +24,10 @@ def _why_not_rehearsed(spec: ClaimSpec) -> str | None:
     return None
 
 
-def _choose_shapes(study: Study, width: int | None, reporter: Reporter) -> ModelShapes:
+def _choose_shapes(study: Study, width: int | None, reporter: Reporter) -> SimulatedShapes:
     """Choose the size of each model's placebo, and say where that size is a guess."""
     registered_widths = getattr(study.registration.stimuli, "widths", None) or [0]
-    guess = ModelShape(width=max(ModelShape.width, *registered_widths))
+    guess = SimulatedShape(width=max(SimulatedShape.width, *registered_widths))
     shapes = {}
     for model in study.selected:
         known = known_shape(model)

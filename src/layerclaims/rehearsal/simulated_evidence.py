@@ -44,7 +44,7 @@ class World(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ModelShape:
+class SimulatedShape:
     """The size of a simulated model. The defaults are a guess, for a model that is not here."""
 
     blocks: int = 12
@@ -56,26 +56,26 @@ class ModelShape:
     def simulated_heads(self) -> int:
         return self.heads or max(self.width // 64, 12)
 
-    def enlarged(self) -> "ModelShape":
+    def enlarged(self) -> "SimulatedShape":
         """Allow for more heads and more tokens than were guessed."""
         heads = self.heads or max(self.simulated_heads, 32)
         return dataclasses.replace(self, heads=heads, tokens_per_word=2)
 
 
-ModelShapes = dict[str, ModelShape]  # by the model's id
+SimulatedShapes = dict[str, SimulatedShape]  # by the model's id
 
 
-def known_shape(model: Model) -> ModelShape | None:
+def known_shape(model: Model) -> SimulatedShape | None:
     """Find a model's shape in its fixture, fresh or stale, or else in its folder."""
     config = _read_config(model)
     heads = _first_present(config, "num_attention_heads", "n_head", "n_heads")
     provenance = model.extracted.stored()
     if provenance and provenance.width:
-        return ModelShape(provenance.blocks, provenance.width, heads)
+        return SimulatedShape(provenance.blocks, provenance.width, heads)
     blocks = _first_present(config, "num_hidden_layers", "n_layer", "n_layers")
     width = _first_present(config, "hidden_size", "n_embd", "dim")
     if blocks and width:
-        return ModelShape(blocks, width, heads)
+        return SimulatedShape(blocks, width, heads)
     return None
 
 
@@ -106,7 +106,7 @@ class SimulatedStudy(Study):
         experiments and probes. Whoever reads this set may clear it.
     """
 
-    def __init__(self, real: Study, shapes: ModelShapes, world: World) -> None:
+    def __init__(self, real: Study, shapes: SimulatedShapes, world: World) -> None:
         # Copying saves loading the data again. What is left out holds the real study's models.
         for name, value in real.__dict__.items():
             if name not in ("_memo", "selected"):
@@ -197,7 +197,7 @@ class _SimulatedEvidence(Extracted):
         return Fixture(_simulated_provenance(model_id, shape, pooling), arrays)
 
 
-def _simulated_provenance(model_id: str, shape: ModelShape, pooling: str) -> Provenance:
+def _simulated_provenance(model_id: str, shape: SimulatedShape, pooling: str) -> Provenance:
     """Describe simulated evidence. Its id serves as its digest, so no two models look the same."""
     return Provenance(
         model=model_id,

@@ -17,7 +17,7 @@ from layerclaims.pytest_plugin.rehearsing import Crash
 from layerclaims.rehearsal import doubtful_claims, power_analysis
 from layerclaims.rehearsal.history import ClaimType, TrialHistory
 from layerclaims.rehearsal.rounds import PlayRounds, Round, VerdictKey
-from layerclaims.rehearsal.simulated_evidence import ModelShapes, World
+from layerclaims.rehearsal.simulated_evidence import SimulatedShapes, World
 from layerclaims.rehearsal.trials import Trial
 from layerclaims.stats.noise import STRONG
 
@@ -36,7 +36,7 @@ def _restates_source(claims: Mapping[str, ClaimSpec], name: str) -> bool:
     return bool(spec.source_says or original.source_says)
 
 
-def _crash_as_error(claim: str, crash: Crash, shapes: ModelShapes) -> LayerclaimsError:
+def _crash_as_error(claim: str, crash: Crash, shapes: SimulatedShapes) -> LayerclaimsError:
     """Word a test's error, with a hint if the guessed size of the placebo may be to blame."""
     message = (
         f"{crash}. The test of {claim} raised this error, so nothing was rehearsed. Mend the test, "
@@ -59,7 +59,7 @@ class RehearsalStages:
     """
 
     def __init__(
-        self, study: Study, play: PlayRounds, shapes: ModelShapes, reporter: Reporter, seed: int
+        self, study: Study, play: PlayRounds, shapes: SimulatedShapes, reporter: Reporter, seed: int
     ) -> None:
         self._claims = study.registration.claims
         self._assumptions = study.kind.simulation_assumptions()

@@ -83,10 +83,10 @@ def test_the_interval_decides_where_there_is_one(criterion, measured, verdict):
 
 def test_the_best_of_six_is_held_to_bonferronis_interval_and_p():
     z, measured = stats.norm.ppf([0.975, 1 - 0.025 / 6]), Estimate(3, 2, 4, pvalue=0.01)
-    assert judge(Criterion(above=0), measured, chances=6).found.low == pytest.approx(
-        3 - z[1] / z[0]
-    )
-    assert judge(Criterion(p_below=0.05), measured, chances=6).found.pvalue == pytest.approx(0.06)
+    _, widened, _ = judge(Criterion(above=0), measured, chances=6)
+    assert widened.low == pytest.approx(3 - z[1] / z[0])
+    _, corrected, _ = judge(Criterion(p_below=0.05), measured, chances=6)
+    assert corrected.pvalue == pytest.approx(0.06)
 
 
 def test_the_largest_of_many_noisy_means_is_seldom_above_zero():

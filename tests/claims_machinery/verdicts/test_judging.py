@@ -35,11 +35,8 @@ HILL = [0, 1, 4, 9, 5, 2, 1, 1, -1]
     ],
 )
 def test_verdict_and_value(criterion, measured, verdict, value):
-    judgement = judge(Criterion(**criterion), measured)
-    assert (judgement.verdict, judgement.found.value) == (
-        verdict,
-        pytest.approx(value, nan_ok=True),
-    )
+    actual_verdict, numbers, _ = judge(Criterion(**criterion), measured)
+    assert (actual_verdict, numbers.value) == (verdict, pytest.approx(value, nan_ok=True))
 
 
 def test_notes_say_what_went_wrong():
@@ -87,9 +84,11 @@ def test_bonferroni():
     measured = Estimate(1, pvalue=0.02, smallest_pvalue=0.001)
     corrected = Criterion(p_below=0.05, correction="bonferroni")
     assert [judge(corrected, measured, family_size=k).verdict for k in (2, 3, 60)] == [S, N, U]
-    assert judge(corrected, measured, family_size=60).found.pvalue == 1
+    _, of_sixty, _ = judge(corrected, measured, family_size=60)
+    assert of_sixty.pvalue == 1
     assert judge(corrected, Estimate(1, pvalue=0.02), family_size=2).verdict == S
-    assert judge(corrected, measured).found.pvalue == 0.02
+    _, of_one, _ = judge(corrected, measured)
+    assert of_one.pvalue == 0.02
     assert judge(Criterion(p_below=0.05), measured, family_size=3).verdict == S
 
 
