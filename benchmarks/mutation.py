@@ -28,7 +28,7 @@ SOURCE = ROOT / "src/layerclaims"
 CRITERIA = [
     "tests/claims_machinery/verdicts/test_criteria.py",
     "tests/claims_machinery/verdicts/test_judging.py",
-    "tests/claims_machinery/verdicts/test_precision.py",
+    "tests/claims_machinery/verdicts/test_sample_size.py",
 ]
 ESTIMATE = ["tests/stats/test_estimate.py"]
 TESTS = {
@@ -47,8 +47,10 @@ TESTS = {
     SOURCE / "registration/criteria.py": CRITERIA,
     SOURCE / "registration/printed.py": CRITERIA,
     SOURCE / "claims/verdicts/conditions.py": CRITERIA,
+    SOURCE / "claims/verdicts/checked_statistic.py": CRITERIA[1:],
+    SOURCE / "claims/verdicts/profiles.py": CRITERIA[1:],
     SOURCE / "claims/verdicts/judging.py": CRITERIA[1:],
-    SOURCE / "claims/verdicts/precision.py": CRITERIA[2:],
+    SOURCE / "claims/verdicts/sample_size.py": CRITERIA[2:],
     SOURCE / "claims/verdicts/quorum.py": ["tests/claims_machinery/verdicts/test_quorum.py"],
 }
 _PAIRS = (

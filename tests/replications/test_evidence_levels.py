@@ -10,8 +10,11 @@ import pytest
 from support import needs_mirror, planted, quiet
 
 from layerclaims import LayerclaimsError, magnitudes, open_study
-from layerclaims.claims.verdicts import gate, judging, plan, weighing
+from layerclaims.claims.verdicts import gate, plan
+from layerclaims.claims.verdicts.cell_verdict import judge_cell
+from layerclaims.claims.verdicts.checked_statistic import read_statistic
 from layerclaims.claims.verdicts.modes import Mode
+from layerclaims.claims.verdicts.overall_verdict import judge_overall
 from layerclaims.claims.verdicts.record import Record
 from layerclaims.projects import scaffold
 
@@ -113,7 +116,8 @@ def test_a_lower_level_does_not_stand_in_for_the_one_that_the_gate_requires(pyte
     path.write_text(text.replace('= ["archived results"]', '= ["archived states"]'), "utf-8")
     study = open_study(STUDY, pytester.path)
     case = next(c for c in plan.cases(study, "H3", by_model=False) if c.cohort == "paper")
-    supported = judging.read(case.spec.criterion, 0.5)
-    result = weighing.overall(case, [weighing.cell(case, s, supported) for s in case.spots])
+    supported = read_statistic(case.spec.criterion, 0.5)
+    result = judge_overall(case, [judge_cell(case, cell, supported) for cell in case.cells])
     assert (result.verdict, str(result.level)) == ("supported", "archived results")
-    assert "fetch --states" in gate.problem(Mode.GATE, Record(study.record_path), case, result).text
+    problem = gate.verdict_problem(Mode.GATE, Record(study.record_path), case, result)
+    assert "fetch --states" in problem.text

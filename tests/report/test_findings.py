@@ -121,7 +121,7 @@ def test_a_long_table_is_folded_and_an_empty_one_says_so(project):
 
 
 def test_a_failure_lists_a_few_cells_and_counts_the_rest(project):
-    project.run().stdout.fnmatch_lines(["*and 3 more, which the claim's section lists"])
+    project.run().stdout.fnmatch_lines(["*and 3 more, which the report lists under this claim"])
 
 
 def test_a_figure_keeps_a_label_that_starts_with_an_underscore_and_exports_its_categories():
