@@ -63,6 +63,19 @@ class Job:
         self.caller = caller or Caller()
         self.adds_start_token = request is None or request.start
 
+    def with_start_token(self, start: bool) -> "Job":
+        """Return a job on the same weights whose texts do, or do not, begin with a start token."""
+        assert self.request is not None
+        request = self.request.model_copy(update={"start": start})
+        return Job(
+            self.loader,
+            self.max_tokens,
+            self.reporter,
+            request,
+            process=self.process,
+            caller=self.caller,
+        )
+
     @functools.cached_property
     def tokens(self) -> Tokens:
         checkpoint = self.checkpoint

@@ -254,14 +254,10 @@ def test_an_architecture_without_such_a_graph_is_refused_by_name(kind, cause):
 
 
 def test_a_model_that_fails_the_check_of_every_edge_is_refused():
-    """This attention also reads the stream by a gate, which no edge describes."""
+    """This attention also reads the stream through a gate, which no edge describes."""
     model = tiny_models.with_head("llama")
     attention = model.model.layers[1].self_attn
-    stream = {}
-    attention.register_forward_pre_hook(
-        lambda _, args, kwargs: stream.update(gate=kwargs["hidden_states"][..., :1].sigmoid()),
-        with_kwargs=True,
-    )
-    attention.o_proj.register_forward_pre_hook(lambda _, args: args[0] * stream["gate"])
+    project = attention.q_proj.forward
+    attention.q_proj.forward = lambda states: project(states) * states[..., :1].sigmoid()
     with pytest.raises(lc.LayerclaimsError, match="keeping every edge did not reproduce"):
         lc.attribute((model, TOKENIZER), ROWS, **TASK)

@@ -103,7 +103,8 @@ class Circuit:
             raise LayerclaimsError(
                 'Give the heads that are kept at each place, as in {"last": ["9.9", "9.6"]}.'
             )
-        groups, chosen_on = [], []
+        groups = []
+        chosen_on: list[RowSet] = []
         for place, names in heads.items():
             listed = [names] if isinstance(names, str) else names
             groups.append(from_arguments(KeptHeads, as_written({"at": place, "heads": listed})))

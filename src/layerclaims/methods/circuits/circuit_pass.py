@@ -75,6 +75,7 @@ class CircuitPasses:
 
         `is_kept` has the shape (receivers, senders heard), and the result (receivers, slots, width).
         """
+        inputs: Tensor
         departures = self._departures[: is_kept.shape[1]]
         ablated_input = self._ablated_inputs[is_kept.shape[1]]
         if is_kept.mean() > _DENSE:
@@ -170,7 +171,7 @@ class CircuitPasses:
         self._is_needed = np.ones(graph.sender_count, dtype=bool)
         first_block = 0
         if execution.strategy.skips_blocks:
-            lacks_an_edge = (graph.has_edge & ~is_kept).any(axis=1)
+            lacks_an_edge = np.asarray((graph.has_edge & ~is_kept).any(axis=1))
             lacks_an_edge[graph.logits_receiver] = True
             first_block = graph.block_of(int(lacks_an_edge.argmax()))
             if self._activations.is_edited is None:

@@ -37,7 +37,7 @@ class DigestedRows(RowSet):
         return cls(
             sorted({text for part in parts for text in part.texts}),
             sorted({source for part in parts for source in part.sources}),
-            sorted({group for part in parts for group in part.groups or ()}),
+            sorted({str(group) for part in parts for group in part.groups or ()}),
         )
 
     def shared_with(self, other: RowSet) -> str:

@@ -408,7 +408,7 @@ class FaithfulnessSpec(GraphSpec):
         summaries = {} if self._kept_heads else self._simulated_summaries(rows)
         part_count = len(self._heads_at_places or summaries[_EDGES]) if self.minimality else 0
         planted = np.r_[1, np.zeros(self.draws)]
-        tests = [planted, planted if self.necessity else [], np.ones(part_count)]
+        tests = [planted, planted if self.necessity else np.zeros(0), np.ones(part_count)]
         tests.append(np.ones(len(CURVE_SHARES) if self.curve else 0))
         weights = np.concatenate(tests)
         runs = self.simulated_runs(rows, weights * rows.effects(weights.shape))

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -133,10 +133,10 @@ def senders(names: Sequence[str], effects: Array, label: str) -> "Figure":
     return figures.heatmaps({"": Estimate(values, axes=axes)}, label)
 
 
-def curve(percentages: Array, faithfulness: Estimate) -> "Figure":
-    """Draw faithfulness against the percentage of the edges that a circuit keeps."""
+def curves(percentages: Array, faithfulness: Mapping[str, Estimate]) -> "Figure":
+    """Draw each named faithfulness against the percentage of the edges that a circuit keeps."""
     panel = figures.Panel(
-        {"": (percentages, faithfulness)},
+        {name: (percentages, curve) for name, curve in faithfulness.items()},
         "Edges kept before pruning (%)",
         "Faithfulness",
         log=True,

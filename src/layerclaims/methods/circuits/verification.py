@@ -6,7 +6,7 @@ so each is computed as the `restored` of a `PatchResult`.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -303,7 +303,7 @@ class FaithfulnessResult(EditResult):
         the random circuits' faithfulness, or of the rows' if none were drawn.
         """
         if "by_size" in self._runs:
-            return figures.curve(100 * CURVE_SHARES, self.curve)
+            return faithfulness_curves({"": self})
         value = float(self.faithfulness.value)
         if "draws" in self._runs:
             return figures.distribution(self.null, "random circuits", value)
@@ -363,3 +363,26 @@ class FaithfulnessResult(EditResult):
             name, rows, root, lambda _: (statistic, words), draws=draws, tails=1
         )
         return draft
+
+
+def faithfulness_curves(results: Mapping[str, FaithfulnessResult]) -> "Figure":
+    """Draw faithfulness against the size of the circuit, for several results at once.
+
+    Parameters
+    ----------
+    results : Results of `faithfulness` that have a `curve`, by their name in the legend.
+
+    Returns
+    -------
+    A matplotlib Figure.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> model = lc.open_study("held-out-circuits").model("openai-community/gpt2")
+    >>> result = lc.texts.faithfulness(model, "further-tests")
+    >>> lc.plots.faithfulness_curves({model.label: result}).axes[0].get_ylabel()
+    'Faithfulness'
+    """
+    curves = {name: result.curve for name, result in results.items()}
+    return figures.curves(100 * CURVE_SHARES, curves)

@@ -126,7 +126,7 @@ class BlockWiring:
 
     def output_weights(self) -> Tensor:
         """Return the matrices through which the heads write, as (heads, head width, width)."""
-        return matrix_of(self.parts.attention[0]).T.unflatten(0, (self.heads, -1))
+        return matrix_of(self.parts.attention[0]).T.view(self.heads, self.head_width, -1)
 
     def project(self, normed: Tensor) -> Tensor:
         """Compute what the model's own projections give, as (tokens, heads, 3, head width)."""

@@ -150,6 +150,8 @@ class Experimenter:
             del recipe["at"]
         recipe["rows"] = self.digest
         recipe |= spec.rules_used()
+        if self.registered.bos is not None:
+            recipe["bos"] = self.registered.bos
         if chat and spec.scored.is_whole_text:
             recipe["scored_tokens"] = "of the user's text"
         elif self._scores_whole_strings():
@@ -186,6 +188,8 @@ class Experimenter:
         """
         from layerclaims.methods.interventions.experiment import Experiment
 
+        if self.registered.bos is not None:
+            job = job.with_start_token(self.registered.bos)
         experiment = Experiment(
             job,
             spec or self.spec,

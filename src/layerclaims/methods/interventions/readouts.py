@@ -27,7 +27,7 @@ from layerclaims.methods.interventions.places import (
     SinglePlace,
     place_in_words,
 )
-from layerclaims.methods.interventions.plans import Arrays, Plan, PromptResults, Setting
+from layerclaims.methods.interventions.plans import BLOCKS, Arrays, Plan, PromptResults, Setting
 from layerclaims.methods.interventions.spec import ExperimentSpec, Over, ScoredSpec
 from layerclaims.methods.interventions.tables import PromptRow, PromptTable
 from layerclaims.models.loaded_model import AnyModel
@@ -149,7 +149,8 @@ class AttentionSpec(ExperimentSpec):
     def plan(self, setting: Setting) -> Plan:
         blocks = self.block_numbers(setting.sites.network.depth)
         capture = StateCapture(ATTENTION_PATTERN, blocks, range(len(setting.prompts[0].places)))
-        return Plan(captures={"attention": capture}, blocks=None if self.blocks is None else blocks)
+        summaries = {} if self.blocks is None else {BLOCKS: blocks}
+        return Plan(captures={"attention": capture}, summaries=summaries)
 
     def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
         by_block = results.states["attention"][:, 0].swapaxes(1, 2)  # rows, blocks, places, heads

@@ -29,12 +29,14 @@ class RegisteredExperiment(TableSection):
     ----------
     models : The models that it runs on, if those are not all.
     files : Any other files that the user's functions read.
+    bos : Whether its texts begin with a start token, if that differs from the study's `bos`.
     only : The value that some columns must have, if only those rows are used.
     """
 
     spec: SerializeAsAny[ExperimentSpec]
     models: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     files: tuple[str, ...] = ()
+    bos: bool | None = None
     only: dict[str, StrictStr | StrictInt] = {}
 
     @model_validator(mode="wrap")
