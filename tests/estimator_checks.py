@@ -17,9 +17,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import circuit_checks
 import effect_checks
 import numpy as np
 import pandas as pd
+from circuit_checks import CircuitDesign, ScoreDesign
 from effect_checks import (
     AccuracyDesign,
     DirectionDesign,
@@ -453,6 +455,8 @@ ESTIMATORS = {
 GRID = Estimator(effect_checks.grid_estimates, effect_checks.grid_truth)
 ACCURACY = Estimator(effect_checks.accuracy_estimates, effect_checks.accuracy_truth)
 DIRECTION = Estimator(effect_checks.direction_estimates, effect_checks.direction_truth)
+CIRCUIT = Estimator(circuit_checks.circuit_estimates, circuit_checks.circuit_truth)
+STABILITY = Estimator(circuit_checks.stability_estimates, circuit_checks.stability_truth)
 SPECIAL = {
     "a grid of 6 exponential rows": (GRID, GridDesign("exponential", 6)),
     "a grid of 12 lognormal rows": (GRID, GridDesign("lognormal", 12)),
@@ -462,6 +466,10 @@ SPECIAL = {
     "the accuracy of 60 unequal groups": (ACCURACY, AccuracyDesign(60, size=6)),
     "directions in states that are not isotropic": (DIRECTION, DirectionDesign(60, decay=1)),
     "directions in states with a few large dimensions": (DIRECTION, DirectionDesign(24, decay=2)),
+    "a circuit on 12 unequal lognormal groups": (CIRCUIT, CircuitDesign("lognormal", 12, size=4)),
+    "a circuit on 30 normal rows": (CIRCUIT, CircuitDesign("normal", 30)),
+    "the stability of 8 lognormal groups": (STABILITY, ScoreDesign("lognormal", 8)),
+    "the stability of 40 normal groups": (STABILITY, ScoreDesign("normal", 40)),
 }
 
 

@@ -1,7 +1,8 @@
 """The list of the experiments that run a model. To add one, write its module and list it here."""
 
 from layerclaims.methods.circuits.attribution import AttributeSpec, attribute
-from layerclaims.methods.circuits.faithfulness import FaithfulnessSpec, faithfulness
+from layerclaims.methods.circuits.faithfulness import faithfulness
+from layerclaims.methods.circuits.faithfulness_spec import FaithfulnessSpec
 from layerclaims.methods.circuits.path_patching import PathPatchSpec, path_patch
 from layerclaims.methods.interventions.ablation import AblateSpec, ablate
 from layerclaims.methods.interventions.custom_edits import Capture, Edit, InterveneSpec, intervene

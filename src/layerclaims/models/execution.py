@@ -76,7 +76,7 @@ class Execution:
         return ContinuingCache(self.baseline.keys_and_values, padded(rows, filler=0))
 
     def scored_logits(self, batch: Batch, changes: Changes) -> Tensor:
-        """Make a pass over a batch that holds all its runs' scored nodes, and return their logits."""
+        """Return the logits of a batch's scored nodes, all of which it must compute."""
         scored_slots = batch.scored_slots()
         return self.model.logits(
             batch,

@@ -47,7 +47,7 @@ class Backend(Protocol):
 
 
 class Checked(NamedTuple):
-    """The most that a strategy has been checked on: a prompt's length, a sequence's, and a count."""
+    """The longest prompt, widest sequence and most prompts that a strategy was checked on."""
 
     length: int = 0
     width: int = 0

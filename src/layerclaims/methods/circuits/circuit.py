@@ -160,7 +160,7 @@ class Circuit:
 
     @property
     def nodes(self) -> list[str]:
-        """The input, heads and MLPs that the circuit has, in the model's order, without "logits"."""
+        """The circuit's input, heads and MLPs, in the model's order. "logits" is left out."""
         if self._edge_set is None:
             names = [name for group in self._kept_heads for name in group.heads]
             return [f"a{block}.h{head}" for block, head in parse_heads(names)]

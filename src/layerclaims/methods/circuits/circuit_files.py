@@ -95,7 +95,7 @@ def read(path: Path) -> EdgeSet:
         return _edge_set(from_arguments(_StoredCircuit, content))
     except json.JSONDecodeError as error:
         raise LayerclaimsError(
-            f"{path}: line {error.lineno} is not JSON ({error.msg}). Save the circuit with `to_json`."
+            f"{path}: line {error.lineno} is not JSON ({error.msg}). Save the circuit again."
         ) from None
     except (LayerclaimsError, ValueError) as error:
         raise LayerclaimsError(f"{path}: {str(error).rstrip('.')}.") from None

@@ -58,7 +58,7 @@ class CircuitPasses:
         self._is_needed = np.ones(self._graph.sender_count, dtype=bool)
 
     def _sum_ablated_outputs(self) -> dict[int, Tensor]:
-        """Compute a receiver's input if it keeps no edge, by the number of senders that it hears."""
+        """Compute a receiver's input if it keeps no edge, by how many senders it hears."""
         stream = self._ablated[Point("residual", 0)]
         inputs = {1: stream}
         for block, wiring in enumerate(self._wiring.blocks):
@@ -73,7 +73,8 @@ class CircuitPasses:
     def _inputs(self, is_kept: Array) -> Tensor:
         """Add up the inputs of some receivers that hear the same senders.
 
-        `is_kept` has the shape (receivers, senders heard), and the result (receivers, slots, width).
+        `is_kept` has the shape (receivers, senders heard). The result has the shape (receivers,
+        slots, width).
         """
         inputs: Tensor
         departures = self._departures[: is_kept.shape[1]]
@@ -138,7 +139,7 @@ class CircuitPasses:
         return projected
 
     def _attention(self, block: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Stand in for a block's attention. The model's own stream is not used, so it gets zeros."""
+        """Stand in for a block's attention. It writes zeros, as the model's stream is unused."""
         states = first_input(args, kwargs)
         is_needed = self._is_needed[self._graph.head_senders(block)]
 

@@ -1,7 +1,7 @@
 """The edges of a circuit, with all that is known about where they were found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class EdgeSet:
     graph: Graph | None = None
     width: int | None = None
     scores: Array | None = None
-    origin: Origin = Origin()
+    origin: Origin = field(default_factory=Origin)
     chosen_on: Sequence[RowSet] = ()
 
     def rows_that_chose(self) -> RowSet:

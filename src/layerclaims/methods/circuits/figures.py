@@ -146,7 +146,7 @@ def curves(percentages: Array, faithfulness: Mapping[str, Estimate]) -> "Figure"
 
 
 def distribution(values: Array, of_what: str, faithfulness: float) -> "Figure":
-    """Draw a histogram of the faithfulness of random circuits or of rows, and mark the circuit's."""
+    """Draw the faithfulness of random circuits or of rows, and mark that of the circuit."""
     if np.isnan(faithfulness):
         raise LayerclaimsError("The faithfulness is undefined, so there is nothing to draw.")
     finite = values[np.isfinite(values)]

@@ -161,7 +161,7 @@ class GradientPasses:
         self._pass_count += 1
 
     def _differences(self) -> Tensor:
-        """Return each sender's output on the source less that on the text: (senders, slots, width)."""
+        """Return the outputs on the source less those on the text, as (senders, slots, width)."""
         graph, activations = self._wiring.graph, self._activations
 
         def difference(point: Point) -> Tensor:
@@ -179,7 +179,7 @@ class GradientPasses:
         return differences
 
     def _prompt_of_each_sequence(self) -> Sequence[int]:
-        """A prompt with several answers may take several sequences, but no two prompts share one."""
+        """A prompt with several answers may take several sequences, but never shares one."""
         length = self._batch.ids.shape[1]
         prompts = [0] * len(self._batch.ids)
         for run, slots in zip(self._batch.runs, self._batch.slots, strict=True):

@@ -72,7 +72,7 @@ class Graph:
         if self.edge_count > MAX_EDGES:
             raise LayerclaimsError(
                 f"A model with {self.blocks} blocks of {self.heads} heads has {self.edge_count:,} "
-                f"edges, and the limit is {MAX_EDGES:,}. Use a smaller model, or a circuit of heads."
+                f"edges, and the limit is {MAX_EDGES:,}. Use a smaller model."
             )
 
     def __str__(self) -> str:

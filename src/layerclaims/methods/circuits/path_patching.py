@@ -60,7 +60,8 @@ class PathPatchResult(PatchResult):
     ...     {"text": f"The {noun}s", "source": f"The {noun}", "answer": " are"}
     ...     for noun in ("key", "dog")
     ... ]
-    >>> paths = lc.path_patch("distilbert/distilgpt2", rows, to="m0", source="source", answer="answer")
+    >>> task = {"source": "source", "answer": "answer"}
+    >>> paths = lc.path_patch("distilbert/distilgpt2", rows, to="m0", **task)
     >>> paths.senders[:2], paths["input"].shape
     (['input', 'a0.h0'], ())
     """

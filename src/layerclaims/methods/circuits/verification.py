@@ -57,7 +57,7 @@ _STATISTICS_IN_WORDS = {
 
 
 @dataclass(frozen=True)
-class TestedCircuit:
+class CircuitUnderTest:
     """A circuit, the names of its edges or heads, and whether its own rows were used to test it."""
 
     circuit: Circuit
@@ -88,7 +88,7 @@ class FaithfulnessResult(EditResult):
     0.0
     """
 
-    def __init__(self, data: EffectData, runs: Arrays, tested: TestedCircuit) -> None:
+    def __init__(self, data: EffectData, runs: Arrays, tested: CircuitUnderTest) -> None:
         super().__init__(data)
         self._runs = runs
         self._tested = tested
@@ -253,9 +253,9 @@ class FaithfulnessResult(EditResult):
         """Report a share of the gap, and explain in a circuit's terms why one is undefined."""
         if np.isnan(restored.value).all() and not self.gap.defect:
             reason = (
-                f"the model's {self.quantity}, {number(self.unedited.mean())}, is not clearly other "
-                f"than the empty circuit's, {number(self.empty.mean())}, so there is nothing for a "
-                "circuit to recover"
+                f"the model's {self.quantity}, {number(self.unedited.mean())}, is not clearly "
+                f"other than the empty circuit's, {number(self.empty.mean())}, so there is nothing "
+                "for a circuit to recover"
             )
             remedy = "Corrupt what decides the answer, or add rows"
             restored = replace(restored, defect=Defect(reason, remedy))

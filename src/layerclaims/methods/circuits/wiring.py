@@ -5,7 +5,6 @@ only decides what each of them is given. An architecture that does not fit is re
 """
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -142,7 +141,7 @@ class BlockWiring:
 
     @functools.cached_property
     def _fused_order(self) -> list[int] | None:
-        """For a fused projection, where each of its columns is among the queries, keys and values."""
+        """Where each column of a fused projection is among the queries, keys and values."""
         if self.projections[0].columns is None:
             return None
         columns = np.concatenate([location.columns or () for location in self.projections])
@@ -230,11 +229,10 @@ def _require_plain_matrices(modules: Sequence[Any]) -> None:
 
 def _enclosing_call(calls: Sequence[ModuleCall], modules: Sequence[nn.Module]) -> ModuleCall:
     """Find the smallest module of a block that holds all of these."""
-    paths = [call.name.split(".") for call in calls if call.module in modules]
-    name = ".".join(os.path.commonprefix(paths))
-    if not name:
-        raise _DoesNotFit("its attention is not one module")
-    return next(call for call in calls if call.name == name)
+    for call in calls[:-1]:  # A module's call ends after those of its parts. The last is the block.
+        if set(modules) <= set(call.module.modules()):
+            return call
+    raise _DoesNotFit("its attention is not one module")
 
 
 def _block_wiring(sites: Sites, block: int, calls: Sequence[ModuleCall]) -> BlockWiring:

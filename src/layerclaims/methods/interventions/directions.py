@@ -113,9 +113,10 @@ class Direction:
 
     def other_model(self, location: str) -> LayerclaimsError:
         return LayerclaimsError(
-            f"The direction is from a probe of {self.origin.model}, whose weights differ from those "
-            f"that would be edited ({location}). Fit the probe to this model's states. To carry a "
-            "direction over on purpose, give it as a bare vector, such as `probe.direction[layer]`."
+            f"The direction is from a probe of {self.origin.model}, whose weights differ from "
+            f"those that would be edited ({location}). Fit the probe to this model's states. To "
+            "carry a direction over on purpose, give it as a bare vector, such as "
+            "`probe.direction[layer]`."
         )
 
     @property

@@ -223,8 +223,8 @@ class Experimenter:
                 yield Remark(f"in the experiment {self.name}, {line}")
         if stored and self.spec.allows_same_rows:
             yield Remark(
-                f"the experiment {self.name} may test a circuit on the rows that chose it, which "
-                "flatters the circuit"
+                f"the experiment {self.name} may test a circuit on the rows that chose it, "
+                "which flatters the circuit"
             )
         if results.PRECISION_ERROR in stored:
             yield Remark(

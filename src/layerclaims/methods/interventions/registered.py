@@ -74,7 +74,7 @@ class RegisteredExperiment(TableSection):
     def _refuse_idle_keys(self) -> Self:
         if self.corpus and (self.corpus not in ("scifact", "greater-than") or self.spec.group):
             raise ValueError(
-                'an experiment takes only the corpus "scifact" or "greater-than", and neither has groups'
+                'an experiment takes only the corpus "scifact" or "greater-than", with no group'
             )
         if self.files and not self.spec.functions:
             raise ValueError("`files` are for a function of yours, and there is none. Remove them")

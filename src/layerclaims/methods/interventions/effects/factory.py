@@ -115,7 +115,7 @@ def build_result(
 
 
 def checked_data(data: EffectData) -> EffectData:
-    """Check that the arrays fit the axes, label any scales, and notice an unknown rounding error."""
+    """Check the arrays against the axes, label any scales, and notice an unknown rounding."""
     axes = dict(data.axes)
     if "scale" in axes:
         axes["scale"] = [labels.scale_label(scale) for scale in axes["scale"]]

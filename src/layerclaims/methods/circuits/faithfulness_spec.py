@@ -1,0 +1,430 @@
+"""The spec of `faithfulness`: the circuit, the runs that test it, and their arrays."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator, Discriminator, Tag
+
+from layerclaims.errors import Defect, LayerclaimsError
+from layerclaims.methods.circuits import circuit_files
+from layerclaims.methods.circuits.attribution import AttributeSpec
+from layerclaims.methods.circuits.circuit import Circuit, KeptHeads
+from layerclaims.methods.circuits.circuit_files import AttachedEdges
+from layerclaims.methods.circuits.conditions import EdgeCondition
+from layerclaims.methods.circuits.edge_sets import EdgeSet
+from layerclaims.methods.circuits.graph import Graph, check_edge_name
+from layerclaims.methods.circuits.kept_heads import EVERYWHERE, HeadAtPlace, HeadCircuits
+from layerclaims.methods.circuits.random_circuits import RandomCircuits, shuffled_heads
+from layerclaims.methods.circuits.scores import AttributionResult
+from layerclaims.methods.circuits.specs import (
+    SWAP_WORDS,
+    GraphSpec,
+    StoredGraph,
+    graph_of,
+    simulated_graph,
+)
+from layerclaims.methods.circuits.verification import (
+    CURVE_SHARES,
+    CURVE_SIZES,
+    KNOCKOUT_DRAWS,
+    CircuitUnderTest,
+    FaithfulnessResult,
+)
+from layerclaims.methods.interventions import reach, results
+from layerclaims.methods.interventions.ablation import zeros
+from layerclaims.methods.interventions.aligning import Aligner
+from layerclaims.methods.interventions.blocks import parse_heads, refuse_absent_heads
+from layerclaims.methods.interventions.means import MeanStates, Pools
+from layerclaims.methods.interventions.places import SinglePlace, place_in_words
+from layerclaims.methods.interventions.plans import (
+    SUMMARY,
+    Arrays,
+    Attachment,
+    ModelShape,
+    Plan,
+    PromptResults,
+    ResultContext,
+    Setting,
+    SimulatedRows,
+)
+from layerclaims.methods.interventions.replacing import Replacement, from_source
+from layerclaims.methods.interventions.spec import Chosen, Draws, ExperimentSpec
+from layerclaims.methods.interventions.tables import Passage, PromptTable, TableColumns
+from layerclaims.models.prompts import Prompt
+from layerclaims.models.work import Condition, Point
+from layerclaims.stats.arrays import Array
+
+Ablation = Literal["source", "mean", "zero"]
+Part = TypeVar("Part")  # an edge's number, or a head at a place
+
+MAX_PARTS_FOR_MINIMALITY = 5000
+_EDGES = f"{SUMMARY}edges"  # the numbers of a circuit's edges
+
+
+def _form_of_circuit(value: Any) -> str:
+    if isinstance(value, dict | Chosen):
+        return "<table>"
+    if not isinstance(value, list | tuple):
+        return "<name>"
+    has_tables = any(isinstance(entry, dict | KeptHeads) for entry in value)
+    return "<heads>" if has_tables else "<edges>"
+
+
+_Circuit = Annotated[
+    Annotated[str, Tag("<name>")]
+    | Annotated[Chosen, Tag("<table>")]
+    | Annotated[tuple[Annotated[str, BeforeValidator(check_edge_name)], ...], Tag("<edges>")]
+    | Annotated[tuple[KeptHeads, ...], Tag("<heads>")],
+    Discriminator(_form_of_circuit),
+]
+
+
+class FaithfulnessSpec(GraphSpec):
+    """The tests of one circuit.
+
+    Its conditions are, in this order: the empty circuit; the circuit, and then each random one;
+    those again, knocked out; the circuit without each of its parts; and each size of the curve.
+
+    Attributes
+    ----------
+    circuit : A JSON file, the strongest edges of another experiment, a list of edges, or a list of
+        heads with their places.
+    """
+
+    method: Literal["faithfulness"]
+    circuit: _Circuit
+    source: str | None = None
+    using: Ablation = "source"
+    within: str | None = None
+    at: SinglePlace | None = None
+    draws: Draws = 99
+    necessity: bool = False
+    minimality: bool = False
+    curve: bool = False
+    same_rows: bool = False
+
+    choice_key: ClassVar[str] = "circuit"
+    choice_source: ClassVar[str] = "attribution"
+    what_was_chosen: ClassVar[str] = "the circuit was found"
+
+    def faults(self) -> Iterator[str]:
+        yield from super().faults()
+        if self.using == "source" and not self.source:
+            yield 'give the `source` whose states replace what is ablated, or set `using` to "mean"'
+        if self.using == "zero" and self.source:
+            yield 'using="zero" takes no source. Remove `source`, or use "source" or "mean"'
+        if self.within and self.using != "mean":
+            yield '`within` says which rows are averaged. Remove it, or set `using` to "mean"'
+        if self._kept_heads and self.at is not None:
+            yield "a circuit of heads has its own places, so `at` would be ignored. Remove it"
+        if any(group.at == "each" for group in self._kept_heads):
+            yield 'a head is kept at one place, and "each" is many. Use "all"'
+        if self.curve and isinstance(self.circuit, tuple):
+            yield "the `curve` ranks all the edges, so it needs a circuit from their scores"
+
+    @property
+    def has_pvalue(self) -> bool:
+        """The rank always counts from the most faithful circuit, so there is no side to choose."""
+        return False
+
+    # The circuit.
+
+    @property
+    def _kept_heads(self) -> list[KeptHeads]:
+        entries = self.circuit if isinstance(self.circuit, tuple) else ()
+        return [entry for entry in entries if isinstance(entry, KeptHeads)]
+
+    @property
+    def _heads_at_places(self) -> list[HeadAtPlace]:
+        parts = []
+        for place, group in enumerate(self._kept_heads, EVERYWHERE + 1):
+            parts += [HeadAtPlace(block, head, place) for block, head in parse_heads(group.heads)]
+        return parts
+
+    @property
+    def attachment_key(self) -> str:
+        return "circuit"
+
+    @property
+    def attachment_file(self) -> str | None:
+        return self.circuit if isinstance(self.circuit, str) else None
+
+    def read_attachment(self, path: Path) -> AttachedEdges:
+        return self.attach(circuit_files.read(path))
+
+    def attach(self, edge_set: EdgeSet) -> AttachedEdges:
+        if self.curve and edge_set.scores is None:
+            raise LayerclaimsError(
+                "The `curve` ranks all the edges, and this circuit has no score for each. Take the "
+                "circuit from `attribute`, or from a file with every edge's score."
+            )
+        return AttachedEdges(edge_set, needs_scores=self.curve)
+
+    def _edge_set(self, attachment: Attachment | None) -> EdgeSet:
+        if isinstance(attachment, AttachedEdges):
+            return attachment.edge_set
+        assert isinstance(self.circuit, tuple)
+        return EdgeSet([str(name) for name in dict.fromkeys(self.circuit)])
+
+    @property
+    def choice(self) -> Chosen | None:
+        return self.circuit if isinstance(self.circuit, Chosen) else None
+
+    def can_choose_from(self, other: ExperimentSpec) -> bool:
+        return isinstance(other, AttributeSpec)
+
+    def with_choice(self, result: object) -> tuple[Self, Attachment | None]:
+        assert isinstance(result, AttributionResult)
+        assert self.choice is not None
+        return self, self.attach(result.circuit(self.choice.top)._require_edges("chosen"))
+
+    @property
+    def allows_same_rows(self) -> bool:
+        return self.same_rows
+
+    def admitting(self, circularity: Defect | None) -> Self:
+        """Refuse the rows that chose the circuit, unless the user has asked for them."""
+        if circularity is None:
+            return self.model_copy(update={"same_rows": False})
+        if self.same_rows:
+            return self
+        reason, remedy = circularity.args
+        raise LayerclaimsError(
+            f"Nothing was run, because {reason}. {remedy}. To use these rows anyway, as some "
+            "papers do, set `same_rows` to true, and the result will say so."
+        )
+
+    # The table and its tokens.
+
+    @property
+    def columns(self) -> TableColumns:
+        if not self._kept_heads:
+            return super().columns
+        places = {f"place {n}": group.at for n, group in enumerate(self._kept_heads, 1)}
+        return super().columns._replace(at={"everywhere": "all", **places})
+
+    @property
+    def where(self) -> str:
+        return place_in_words("all" if self.at is None else self.at)
+
+    def prompts(self, aligner: Aligner, table: PromptTable, seed: int) -> list[Prompt]:
+        """Only the first place is ever ablated, so a source needs no match for any other."""
+        prompts = []
+        for row, text in zip(table.rows, aligner.texts(table), strict=True):
+            ablated = text._replace(places=text.places[:1])
+            source = None
+            if row.source is not None:
+                source = aligner.tokenise(row, Passage(row.source.text, row.source.places[:1]))
+                is_averaged = self.using == "mean"
+                source = aligner.source(
+                    row, ablated, source, is_averaged=is_averaged, remedy=SWAP_WORDS
+                )
+            if source is not None and self.using == "source":
+                prompt = aligner.prompt_to_patch(row, ablated, source)
+            else:
+                prompt = aligner.prompt(row, ablated, source)
+            prompts.append(replace(prompt, places=aligner.prompt(row, text).places))
+        return prompts
+
+    @property
+    def _pools(self) -> Pools:
+        return Pools({EVERYWHERE} if self.at in (None, "all") else ())
+
+    def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
+        ablated = [replace(prompt, places=prompt.places[:1]) for prompt in prompts]
+        paths = reach.Paths(ablated, self.where, causal=causal)
+        paths.refuse_unscored(is_direct=False, is_last_write=False)
+
+    def depends_on_other_rows(self, attachment: Attachment | None) -> bool:
+        return self.using == "mean"
+
+    # Running.
+
+    @property
+    def sites(self) -> set[str]:
+        return {"heads"} if self._kept_heads else set()
+
+    @property
+    def draw_count(self) -> int:
+        return self.draws
+
+    def cell_shape(
+        self, model: ModelShape, places: Sequence[str] | None, positions: int
+    ) -> tuple[int, ...]:
+        if not self._kept_heads:
+            Graph(model.blocks, model.heads)  # This refuses too many edges before any weights load.
+        return (1 + self.necessity,)
+
+    def _replacement(self, setting: Setting, points: Sequence[Point]) -> Replacement:
+        if self.using == "mean":
+            return MeanStates(setting, self._pools, points, place_count=1)
+        return zeros if self.using == "zero" else from_source
+
+    def _conditions(
+        self,
+        parts: Sequence[Part],
+        random_circuits: Sequence[Sequence[Part]],
+        condition: Callable[..., Condition],
+    ) -> list[Condition]:
+        """List the conditions of every test but the curve."""
+        if self.minimality and not 0 < len(parts) <= MAX_PARTS_FOR_MINIMALITY:
+            raise LayerclaimsError(
+                f"`minimality` runs the circuit once without each of its parts, of which it takes "
+                f"1 to {MAX_PARTS_FOR_MINIMALITY:,}. This circuit has {len(parts):,}."
+            )
+        conditions = [condition([], "ablating everything", removes=False)]
+        for removes in (False, True) if self.necessity else (False,):
+            action = "knocking out" if removes else "keeping only"
+            conditions.append(condition(parts, f"{action} the circuit", removes=removes))
+            for drawn in random_circuits:
+                conditions.append(condition(drawn, f"{action} a random circuit", removes=removes))
+        for index in range(len(parts) if self.minimality else 0):
+            others = [*parts[:index], *parts[index + 1 :]]
+            conditions.append(condition(others, "leaving out one part", removes=False))
+        return conditions
+
+    def _plan_for_heads(self, setting: Setting) -> Plan:
+        parts, blocks = self._heads_at_places, setting.sites.depth
+        heads = [(part.block, part.head) for part in parts]
+        head_count = setting.sites.head_count("heads")
+        refuse_absent_heads(heads, blocks, head_count)
+        rng = np.random.default_rng(setting.seed)
+        random_circuits = []
+        for _ in range(self.draws):
+            drawn = zip(shuffled_heads(heads, head_count, rng), parts, strict=True)
+            random_circuits.append([HeadAtPlace(*head, part.place) for head, part in drawn])
+        replacement = self._replacement(setting, [Point("heads", block) for block in range(blocks)])
+        circuits = HeadCircuits(blocks, head_count, replacement)
+        conditions = self._conditions(parts, random_circuits, circuits.condition)
+        return Plan(conditions, (len(conditions),))
+
+    def plan(self, setting: Setting) -> Plan:
+        if self._kept_heads:
+            return self._plan_for_heads(setting)
+        from layerclaims.methods.circuits.backend import GraphPasses
+
+        wiring = graph_of(setting).wiring
+        graph, edge_set = wiring.graph, self._edge_set(setting.attachment)
+        edges = edge_set.numbers_in(graph, wiring.width).tolist()
+        drawer = RandomCircuits(graph, np.random.default_rng(setting.seed))
+        random_circuits = [drawer.circuit(len(edges)).tolist() for _ in range(self.draws)]
+
+        def condition(numbers: Sequence[int], name: str, *, removes: bool) -> Condition:
+            return EdgeCondition(name=name, edges=np.array(numbers, np.int64), removes=removes)
+
+        conditions = self._conditions(edges, random_circuits, condition)
+        summaries = StoredGraph(graph, wiring.width).as_summary() | {_EDGES: edges}
+        if self.curve:
+            assert edge_set.scores is not None
+            summaries[CURVE_SIZES] = []
+            for share in CURVE_SHARES:
+                strongest = graph.strongest(edge_set.scores, int(share * graph.edge_count))
+                conditions.append(
+                    EdgeCondition(name="keeping the strongest edges", edges=strongest)
+                )
+                summaries[CURVE_SIZES].append(len(strongest))
+        replacement = self._replacement(setting, wiring.sender_points())
+        backend = GraphPasses(setting.model, wiring, replacement)
+        return Plan(conditions, (len(conditions),), backend=backend, summaries=summaries)
+
+    def _named_runs(self, model: Array, runs: Array, row_order: Sequence[int]) -> Arrays:
+        """Divide the conditions' runs, of shape (rows, conditions), among the tests."""
+        circuit_count = 1 + self.draws
+        knockout_count = circuit_count if self.necessity else 0
+        curve_start = runs.shape[1] - (len(CURVE_SHARES) if self.curve else 0)
+        ends = [1, 1 + circuit_count, 1 + circuit_count + knockout_count, curve_start]
+        empty, kept, knocked_out, without_part, by_size = np.split(runs, ends, axis=1)
+
+        def means(columns: Array) -> Array:
+            """The order makes the sums independent of the table's own."""
+            return np.asarray(columns[row_order].mean(axis=0, dtype=np.float64))
+
+        arrays = {"unedited": model, "empty": empty[:, 0], "by_row": kept[:, 0]}
+        if self.draws:
+            arrays["draws"] = means(kept)
+        if self.necessity:
+            arrays["knocked_out"] = knocked_out[:, 0]
+        if self.necessity and self.draws:
+            arrays[KNOCKOUT_DRAWS] = means(knocked_out)
+        if self.minimality:
+            arrays["without_part"] = without_part
+        if self.curve:
+            arrays["by_size"] = by_size
+        return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+
+    def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
+        return self._named_runs(results.unedited, results.edited, table.order)
+
+    # The result.
+
+    def _tested_circuit(self, arrays: Arrays, attachment: Attachment | None) -> CircuitUnderTest:
+        if self._kept_heads:
+            names = []
+            for part in self._heads_at_places:
+                place = self._kept_heads[part.place - 1].at
+                label = "-".join(place) if isinstance(place, tuple) else place
+                names.append(f"{part.block}.{part.head} at {label}")
+            return CircuitUnderTest(Circuit(None, self._kept_heads), names, self.same_rows)
+        graph, width = StoredGraph.of(arrays)
+        names = graph.names_of(arrays[_EDGES].astype(np.int64))
+        edge_set = attachment.edge_set if isinstance(attachment, AttachedEdges) else EdgeSet(names)
+        circuit = Circuit(replace(edge_set, graph=graph, width=width))
+        return CircuitUnderTest(circuit, names, self.same_rows)
+
+    def result(self, arrays: Arrays, context: ResultContext) -> FaithfulnessResult:
+        own_names = ("by_row", "unedited", results.PRECISION_ERROR)
+        own_arrays = {name: arrays[name] for name in own_names if name in arrays}
+        data = results.effect_data(self, own_arrays, {}, context)
+        return FaithfulnessResult(data, arrays, self._tested_circuit(arrays, context.attachment))
+
+    def _simulated_summaries(self, rows: SimulatedRows) -> Arrays:
+        if self.choice:
+            stored = simulated_graph(rows)
+            size = min(self.choice.top, stored.graph.edge_count)
+            edges = RandomCircuits(stored.graph, rows.rng("circuit")).circuit(size)
+        else:
+            edge_set = self._edge_set(rows.attachment)
+            stored = simulated_graph(rows, edge_set.names)
+            stored = stored._replace(graph=edge_set.graph or stored.graph)
+            edges = stored.graph.edge_numbers(edge_set.names)
+        sizes = (CURVE_SHARES * stored.graph.edge_count).astype(int)
+        summaries = {name: np.array(numbers) for name, numbers in stored.as_summary().items()}
+        return summaries | {_EDGES: edges, CURVE_SIZES: sizes}
+
+    def simulate(self, rows: SimulatedRows) -> Arrays:
+        """Plant the effect in the circuit and in each of its parts, and in no random circuit."""
+        summaries = {} if self._kept_heads else self._simulated_summaries(rows)
+        part_count = len(self._heads_at_places or summaries[_EDGES]) if self.minimality else 0
+        planted = np.r_[1, np.zeros(self.draws)]
+        tests = [planted, planted if self.necessity else np.zeros(0), np.ones(part_count)]
+        tests.append(np.ones(len(CURVE_SHARES) if self.curve else 0))
+        weights = np.concatenate(tests)
+        runs = self.simulated_runs(rows, weights * rows.effects(weights.shape))
+        empty, model = runs.unedited, runs.source
+        ends = np.cumsum([len(test) for test in tests[:-1]])
+        kept, lost, lost_by_part, by_size = np.split(runs.edited - empty[:, None], ends, axis=1)
+        columns = [np.zeros((len(empty), 1)), kept, (model - empty)[:, None] - lost]
+        columns += [kept[:, :1] - lost_by_part, by_size]
+        simulated = empty[:, None] + np.hstack(columns)
+        return summaries | self._named_runs(model, simulated, range(len(empty)))
+
+    def in_methods(self, rivals: str) -> str:
+        circuit = "a given circuit of heads" if self._kept_heads else "a given circuit of edges"
+        if self.choice:
+            circuit = f"the {self.choice.top:,} strongest edges of “{self.choice.of}”, pruned"
+        replacements = {
+            "source": f"its value on the texts “{self.source}”",
+            "mean": f"its mean over the texts “{self.source}”" if self.source else "its mean",
+            "zero": "zero",
+        }
+        words = (
+            f" of {circuit}, with all else at {self.where} replaced by {replacements[self.using]}"
+        )
+        if self.within:
+            words += f" of the same “{self.within}”"
+        if self.draws:
+            words += f", and ranks that among {self.draws:,} random circuits (Shi et al. 2024)"
+        return words
