@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 from layerclaims._words import number
 from layerclaims.claims.registration.criteria import Criterion
@@ -69,7 +69,7 @@ def judge(
     criterion = with_interval_decided(criterion, estimate)
     notes = [estimate.note]
     if finite_or_none(estimate.low) is None and finite_or_none(estimate.se):
-        notes.append(f"its standard error is {number(estimate.se, 2)}")
+        notes.append(f"its standard error is {number(float(estimate.se), 2)}")
     if chances > 1 and (criterion.uses_interval or criterion.p_below):
         notes.append(f"adjusted for {chances} chances to pass")
         if criterion.includes is None:  # A wider interval would include a number more easily.
@@ -89,7 +89,7 @@ def judge(
     return Judgement(verdict, numbers, "; ".join(note for note in notes if note))
 
 
-def _float_or_none(value: float | None) -> float | None:
+def _float_or_none(value: SupportsFloat | None) -> float | None:
     return None if value is None else float(value)
 
 

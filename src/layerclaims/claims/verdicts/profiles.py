@@ -7,6 +7,7 @@ trough somewhere is judged by the position of that peak or trough.
 
 import math
 from dataclasses import replace
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from layerclaims.stats.origins import TAILS, joined, too_few
 _MAX_WRONG_STEPS_LISTED = 3
 
 
-def finite_or_none(value: float | None) -> float | None:
+def finite_or_none(value: SupportsFloat | None) -> float | None:
     """Return a value as a Python float, or None if it is missing, infinite or NaN."""
     if value is None or not math.isfinite(value):
         return None
