@@ -36,7 +36,7 @@ def load(name, study, loader=AutoModelForCausalLM):
 
 
 def abstracts(count):
-    return CORPORA["scifact"].sheet(count).values_at(0)
+    return CORPORA["scifact"].sample(count).values_at(0)
 
 
 def indirect_objects():

@@ -20,7 +20,7 @@ from layerclaims.models.loader import ModelLoader
 from layerclaims.models.loading import Checkpoint
 from layerclaims.models.sources import Source
 from layerclaims.stats import searching
-from layerclaims.stats.quantising import unit
+from layerclaims.stats.quantising import normalised
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SCIFACT = """
@@ -58,7 +58,7 @@ def closest_call(model, width):
     )
     stimuli, found = model.study.kind.stimuli(), model.study.kind.collection("scifact")
     vectors = job.extract(stimuli).states.layer(np.arange(len(stimuli)), "served", model.blocks)
-    documents, queries = np.split(unit(vectors[:, :width]), [len(found.documents)])
+    documents, queries = np.split(normalised(vectors[:, :width]), [len(found.documents)])
     gaps = []
     for query, document, _ in zip(*found.relevant, strict=True):
         scores = documents @ queries[query]
@@ -103,8 +103,8 @@ def million(root):
     rng, count = np.random.default_rng(0), 1_000_000
     vectors = np.lib.format.open_memmap(root / "e.npy", "w+", np.float32, (count + 1000, 384))
     for block in np.array_split(vectors, 100):
-        block[:] = unit(rng.standard_normal(block.shape, np.float32))
-    vectors[count:] = unit(vectors[:1000] + 4 * vectors[count:])
+        block[:] = normalised(rng.standard_normal(block.shape, np.float32))
+    vectors[count:] = normalised(vectors[:1000] + 4 * vectors[count:])
     documents, queries = vectors[:count], np.array(vectors[count:])
     names = pd.Series([f"d{n}" for n in range(count)] + [f"q{n}" for n in range(1000)], name="id")
     table = names.to_frame().assign(text="the text of " + names)
@@ -121,7 +121,7 @@ def million(root):
     for _ in range(2):
         seconds, (_, theirs) = timed(lambda: index.search(queries, 100))
         times["faiss"].append(seconds)
-        blocks = (unit(documents[start : start + 8192]) for start in range(0, count, 8192))
+        blocks = (normalised(documents[start : start + 8192]) for start in range(0, count, 8192))
         seconds, ours = timed(lambda blocks=blocks: searching.search(queries, blocks, 100).top(100))
         times["ours"].append(seconds)
     index.reset()

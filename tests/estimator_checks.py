@@ -210,7 +210,7 @@ def true_metrics(scores, fresh, rows_by_fold):
 def probe_truth(method, label, result, data, design):
     """Refit each fold's probe, and measure it on its own share of some fresh rows."""
     fresh = design.population.take(slice(FRESH_ROWS))
-    test_folds = np.unique(result.folds) if result.design.is_crossed else [1]
+    test_folds = np.unique(result.folds) if result.design.is_cross_validated else [1]
     rows_by_fold = np.array_split(np.arange(FRESH_ROWS), len(test_folds))
     if label == "quantity":
         targets = data.quantity[:, None]

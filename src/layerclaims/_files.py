@@ -94,7 +94,7 @@ def write_json(path: Path, data: object) -> None:
     write_text(path, json_text(data))
 
 
-def refuse_pointer(path: Path) -> None:
+def refuse_lfs_pointer(path: Path) -> None:
     """Raise an error if a file is the placeholder that a checkout without Git LFS leaves."""
     if path.is_file() and path.stat().st_size < _MAX_LFS_POINTER_BYTES:
         if path.read_bytes().startswith(b"version https://git-lfs"):
@@ -124,7 +124,7 @@ def read_blocks(path: Path, max_bytes: int | None = None) -> Iterator[str]:
     """
     lines_read = 0
     try:
-        refuse_pointer(path)
+        refuse_lfs_pointer(path)
         for block in _blocks_of_bytes(path, max_bytes):
             yield block.decode("utf-8-sig")
             lines_read += block.count(b"\n")

@@ -47,7 +47,7 @@ def is_stored(info: ValidationInfo) -> bool:
     return bool(info.context and info.context.get("stored"))
 
 
-def table(value: object) -> MutableMapping[str, Any]:
+def table_or_empty(value: object) -> MutableMapping[str, Any]:
     """Return a value that is not yet validated if it is a table, and an empty table if not.
 
     This lets code look into raw TOML content, and leave any complaint to the validation.

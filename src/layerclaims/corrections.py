@@ -20,8 +20,8 @@ class Correction(Enum):
     Attributes
     ----------
     release : The first release that has the correction.
-    changes : The part of a result that it can change.
-    words : What is true now, as a clause that follows "since layerclaims 0.3.0,".
+    affects : The part of a result that it can change.
+    description : What is true now, as a clause that follows "since layerclaims 0.3.0,".
     """
 
     # These change the verdicts that follow from the same evidence.
@@ -68,12 +68,12 @@ class Correction(Enum):
         self, release: str, changes: Literal["value", "interval", "pvalue"], words: str
     ) -> None:
         self.release = release
-        self.changes = changes
-        self.words = words
+        self.affects = changes
+        self.description = words
 
     def is_after(self, release: str) -> bool:
         """Tell whether a given release still had the mistake."""
         return _version_numbers(self.release) > _version_numbers(release)
 
     def __str__(self) -> str:
-        return f"since layerclaims {self.release}, {self.words}"
+        return f"since layerclaims {self.release}, {self.description}"

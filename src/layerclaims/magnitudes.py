@@ -4,7 +4,7 @@ Such a study writes each value, of magnitude n, into several sentences. It measu
 the value's states over those sentences, and fits the exponent α of V ∝ n^α.
 """
 
-from layerclaims.methods.magnitudes.analysis import (
+from layerclaims.methods.magnitudes.comparisons import (
     baseline_contrast,
     covariate_correlation,
     depth_correlation,

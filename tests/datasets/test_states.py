@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 from support import Project, planted
 
 from layerclaims import LayerclaimsError
-from layerclaims.datasets.states import load_array
+from layerclaims.datasets.states import load_states
 
 STATES = np.arange(2 * 3 * 4 * 5, dtype=np.float32).reshape(2, 3, 4, 5)
 
@@ -29,7 +29,7 @@ def save_bfloat16(path):
 )
 def test_each_format_gives_the_same_states(tmp_path, name, save):
     save(tmp_path / name)
-    assert_array_equal(load_array(tmp_path / name, None, (2, 3)), STATES.reshape(6, 4, 5))
+    assert_array_equal(load_states(tmp_path / name, None, (2, 3)), STATES.reshape(6, 4, 5))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_each_format_gives_the_same_states(tmp_path, name, save):
 def test_wrong_arrays_are_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "x.npz", **arrays)
     with pytest.raises(LayerclaimsError, match=f"x.npz: {message}"):
-        load_array(tmp_path / "x.npz", None, (2, 3))
+        load_states(tmp_path / "x.npz", None, (2, 3))
 
 
 def test_states_that_are_not_finite_name_their_text(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from support import needs_mirror
 
 from layerclaims import LayerclaimsError
-from layerclaims.datasets.texts import Layout, Rows
+from layerclaims.datasets.texts import TextLayout, TextRows
 
 
 def line(word_id, form, upos="X", feats="_", misc="_"):
@@ -40,7 +40,7 @@ TREEBANK = "".join(
 def read(folder, text, name="bank.conllu"):
     content = text.encode()
     (folder / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-    return Rows.read(folder / name, Layout())
+    return TextRows.read(folder / name, TextLayout())
 
 
 def test_each_word_keeps_its_place_in_the_real_text(tmp_path):
@@ -85,6 +85,6 @@ def test_the_english_web_treebank_against_a_plain_reading_of_its_lines():
     path = Path(os.environ["LAYERCLAIMS_DATA"], "ewt/en_ewt-ud-test.conllu")
     fields = (each.split("\t") for each in path.read_text("utf-8").split("\n"))
     words = [(each[1], each[3]) for each in fields if each[0].isdecimal()]
-    table = (rows := Rows.read(path, Layout())).table()
+    table = (rows := TextRows.read(path, TextLayout())).table()
     assert list(zip(rows.units.words, table.upos, strict=True)) == words
     assert table.sent_id.nunique() == 2077

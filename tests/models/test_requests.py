@@ -158,7 +158,7 @@ def test_a_cache_that_the_disk_cannot_hold_is_refused_before_encoding(tmp_path, 
     with pytest.raises(LayerclaimsError, match="Keep fewer layers"):
         job.extract(stimuli)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=needed))
-    assert job.extract(stimuli).states.kept == [1, 2]
+    assert job.extract(stimuli).states.kept_layers == [1, 2]
 
 
 def test_a_served_query_and_document_each_take_their_own_prompt_and_route(tmp_path):

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.spatial.distance import pdist
 from strategies import normal, repeated, rngs, scales
 
-from layerclaims.replications.cacioli import methods
+from layerclaims.replications.cacioli import paper_methods
 from layerclaims.stats import correlation, resampling
 
 samples = normal((4, 4), (12, 30))
@@ -134,7 +134,7 @@ def test_rank_statistics_stay_exact_where_float32_could_not_sum_the_weights(x, r
 def test_wilcoxon_against_enumeration_with_zeros_dropped(d):
     ranks = stats.rankdata(np.abs(d))
     sums = np.array(list(itertools.product([-1, 1], repeat=len(d)))) @ ranks
-    found = methods.wilcoxon(np.append(d, 0))
+    found = paper_methods.wilcoxon(np.append(d, 0))
     assert_allclose(found.pvalue, np.mean(np.abs(sums) >= abs(np.sign(d) @ ranks)))
     assert_allclose([found.value, found.smallest_pvalue], [d.sum() / (len(d) + 1), 2 / len(sums)])
 
@@ -142,12 +142,12 @@ def test_wilcoxon_against_enumeration_with_zeros_dropped(d):
 @pytest.mark.parametrize("n", [50, 51])
 def test_wilcoxon_is_exact_as_far_as_scipy_is(n):
     d = np.random.default_rng(0).normal(0.3, size=(2, n))
-    assert_allclose(methods.signed_rank_p(d), [stats.wilcoxon(row).pvalue for row in d])
+    assert_allclose(paper_methods.signed_rank_p(d), [stats.wilcoxon(row).pvalue for row in d])
 
 
 @pytest.mark.parametrize("d", [[0.0, 0.0], [1.0, np.nan]])
 def test_wilcoxon_undefined(d):
-    assert np.isnan(methods.wilcoxon(np.array(d)).pvalue)
+    assert np.isnan(paper_methods.wilcoxon(np.array(d)).pvalue)
 
 
 @given(normal((2, 2), (6, 6), (3, 8)))

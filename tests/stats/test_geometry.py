@@ -87,13 +87,13 @@ def test_a_planted_rank_is_recovered(rank, rng):
     axes = rotation(10, rng)[:rank]
     matrix = geometry.covariance(np.vstack([axes, -axes]))
     assert_allclose(geometry.participation_ratio(matrix), rank)
-    assert geometry.dimensions_for(matrix, 0.99) == rank
+    assert geometry.components_for_share(matrix, 0.99) == rank
 
 
 def test_dimensions_for_a_share_of_the_variance():
     matrix = np.diag([1.0, 4, 2, 1]) / 16
-    assert [geometry.dimensions_for(matrix, share) for share in (0.5, 0.51, 0.9)] == [1, 2, 4]
-    assert np.isnan(geometry.dimensions_for(0 * matrix, 0.9))
+    assert [geometry.components_for_share(matrix, share) for share in (0.5, 0.51, 0.9)] == [1, 2, 4]
+    assert np.isnan(geometry.components_for_share(0 * matrix, 0.9))
 
 
 @given(normal((3, 12), (2, 12)), rngs, st.sampled_from([1e-30, 1, 1e30]))
@@ -106,8 +106,8 @@ def test_dimensions_of_a_resample_against_its_singular_values(x, rng, scale):
     for share in np.minimum(held[0] / held[-1] + np.array([-1e-5, 1e-5, 0.1]), 0.999):
         expected = 1 + np.sum(held < share * held[-1])
         matrix = geometry.covariance(scale * (x + 100), weights)
-        assert geometry.dimensions_for(matrix, share) == expected
-    assert np.isnan(geometry.dimensions_for(geometry.covariance(0 * x, weights), 0.9))
+        assert geometry.components_for_share(matrix, share) == expected
+    assert np.isnan(geometry.components_for_share(geometry.covariance(0 * x, weights), 0.9))
 
 
 @given(clouds, rngs, st.floats(0.05, 3))

@@ -110,7 +110,7 @@ def test_a_standard_error_is_near_the_spread_over_fresh_samples(statistic):
         return statistic(own * np.arange(1, 7) + 2, units)
 
     sample, draws = Sample(("x",), "", 120, 200, 0, groups=units), [fresh() for _ in range(120)]
-    variances = [sample.of_terms(each).se ** 2 for each in draws]
+    variances = [sample.of_pairwise_terms(each).se ** 2 for each in draws]
     spread = np.std([each.value for each in draws])
     assert 0.8 < np.sqrt(np.mean(variances)) / spread < 2**0.5  # the most that a jackknife adds
 

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerclaims import Estimate
-from layerclaims.methods.embeddings.retrieval.collection import Collection, Entry
+from layerclaims.methods.embeddings.retrieval.collection import RetrievalCollection, RetrievalText
 from layerclaims.stats import resampling, searching
 from layerclaims.stats.quantising import Quantiser
-from layerclaims.stats.ranking import Ranked, Ranking
+from layerclaims.stats.ranking import Ranking, RelevantRanks
 
 seeds = st.integers(0, 10**6)
 
@@ -27,15 +27,15 @@ def test_the_measures_are_trec_evals_with_ties_and_any_grades(seed, k, blocks):
     qrels = {q: {str(d): int(rng.integers(-1, 4)) for d in rng.choice(names, 6)} for q in "abcd"}
     qrels = {query: own | {names[0]: int(query < "d")} for query, own in qrels.items()}
     grades = {(query, d): grade for query, own in qrels.items() for d, grade in own.items()}
-    sides = ([Entry(name, "", 0) for name in side] for side in (names, "abcd"))
-    found = Collection.of(*sides, grades, ("", ""))
+    sides = ([RetrievalText(name, "", 0) for name in side] for side in (names, "abcd"))
+    found = RetrievalCollection.of(*sides, grades, ("", ""))
     documents, queries = (
         np.array([vectors[e.id] for e in s]) for s in (found.documents, found.queries)
     )
     ranking = searching.search(queries, np.array_split(documents, blocks), k)
     owners, relevant, grades = found.relevant
     ranks = ranking.locate(owners, relevant, np.full(4, 30))[0]
-    ranked = Ranked(owners, grades, ranks, np.ones_like(ranks), 4)
+    ranked = RelevantRanks(owners, grades, ranks, np.ones_like(ranks), 4)
 
     run = {q: {d: float(vectors[q] @ vectors[d]) for d in names} for q in "abcd"}
     measures = {f"ndcg_cut.{k}", f"recall.{k}", f"map_cut.{k}", "recip_rank"}
@@ -78,7 +78,7 @@ def test_a_measure_with_ties_is_its_mean_over_every_way_to_break_them(seed, k):
     owners, relevant = np.zeros(5, int), np.flatnonzero(grades)
     ranking = Ranking.of(owners, np.arange(5), scores, 1)
     _, starts, sizes = ranking.locate(owners[relevant], relevant, np.array([5]))
-    ours = Ranked(owners[relevant], grades[relevant], starts, sizes, 1)
+    ours = RelevantRanks(owners[relevant], grades[relevant], starts, sizes, 1)
     expected = theirs.mean()[[f"ndcg_cut_{k}", f"recall_{k}", f"map_cut_{k}", "recip_rank"]]
     np.testing.assert_allclose(
         np.ravel([f(k) for f in (ours.ndcg, ours.recall, ours.map, ours.mrr)]), expected, atol=1e-12

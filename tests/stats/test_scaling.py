@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from strategies import normal, rngs, scales
 
-from layerclaims.replications.cacioli import methods
+from layerclaims.replications.cacioli import paper_methods
 from layerclaims.stats import dispersion, resampling, scaling
 
 N = np.array([1, 2, 3, 5, 8, 10, 20, 50, 100, 300, 1000.0])
@@ -61,7 +61,7 @@ def test_outliers_are_strictly_above_the_multiple_of_the_median():
 def test_interval_against_a_loop_over_linregress(v, seed):
     v[0, 3] = np.nan
     v = np.vstack([v, np.zeros(len(N))])
-    found = methods.exponent(N, v, min_points=5, resamples=12, seed=seed)
+    found = paper_methods.bootstrap_exponents(N, v, min_points=5, resamples=12, seed=seed)
     for index, row in enumerate(v[:-1]):
         n, kept = N[row > 0], row[row > 0]
         picks = np.random.default_rng(seed).integers(len(n), size=(12, len(n)))

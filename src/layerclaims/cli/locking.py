@@ -6,7 +6,7 @@ import typer
 
 from layerclaims._progress import Reporter
 from layerclaims._words import listing
-from layerclaims.claims.registration.lock import Rehearsed
+from layerclaims.claims.registration.lock import RehearsalOutcome
 from layerclaims.claims.study import Study
 from layerclaims.cli import rehearsing
 from layerclaims.errors import LayerclaimsError
@@ -48,7 +48,7 @@ def lock_and_print(
 
 def _offer_rehearsal(
     study: Study, reporter: Reporter, count: int | None, width: int | None
-) -> dict[str, Rehearsed]:
+) -> dict[str, RehearsalOutcome]:
     """Ask whether to rehearse, if someone is at a terminal. Return the outcome for each claim."""
     if not sys.stdin.isatty():
         reporter.say(

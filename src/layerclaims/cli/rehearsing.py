@@ -6,14 +6,14 @@ from rich.console import Console
 
 from layerclaims._progress import Reporter
 from layerclaims._words import listing, printable
-from layerclaims.claims.registration.lock import Rehearsed
+from layerclaims.claims.registration.lock import RehearsalOutcome
 from layerclaims.claims.study import Study, rehearsals
 from layerclaims.errors import LayerclaimsError
 
 
 def rehearse(
     study: Study, console: Console, count: int | None, seed: int | None, width: int | None
-) -> dict[str, Rehearsed]:
+) -> dict[str, RehearsalOutcome]:
     """Rehearse a study, and print a line for each claim.
 
     Return the outcome that now stands for each claim. That is an earlier one, if it was a warning
@@ -22,7 +22,9 @@ def rehearse(
     from layerclaims.rehearsal import running
 
     study.kind.check_design()
-    outcomes = running.rehearse(study, Reporter(study.name), count or running.COUNT, seed, width)
+    outcomes = running.rehearse(
+        study, Reporter(study.name), count or running.DEFAULT_PLACEBO_COUNT, seed, width
+    )
     for claim, outcome in outcomes.items():
         style = "red" if outcome.is_doubtful else None
         console.print(printable(f"{claim}: {outcome.words}"), style=style)
@@ -38,7 +40,7 @@ def rehearse(
     return standing
 
 
-def refuse_doubtful_claims(study: Study, outcomes: Mapping[str, Rehearsed]) -> None:
+def refuse_doubtful_claims(study: Study, outcomes: Mapping[str, RehearsalOutcome]) -> None:
     """Raise an error if any claim is doubtful, so that the command exits with status 1."""
     doubtful = [claim for claim, outcome in outcomes.items() if outcome.is_doubtful]
     if doubtful:

@@ -76,7 +76,10 @@ def show(root: Path, study_names: list[str] | None, console: Console) -> StatusS
     for name in discovery.registrations(root, study_names):
         sections[name] = study_status(root, name)
     if not study_names:
-        leftovers = [StatusLine(FileState.STALE, "file", reason) for reason in gate.unowned(root)]
+        leftovers = [
+            StatusLine(FileState.STALE, "file", reason)
+            for reason in gate.describe_abandoned_files(root)
+        ]
         if leftovers:
             sections["Files that belong to no study"] = leftovers
 
@@ -109,7 +112,7 @@ def study_status(root: Path, name: str) -> Iterator[StatusLine]:
     for model in study.selected:
         yield _fixture_status(model, data_is_readable)
     registered_paths = {model.extracted.path for model in study.selected}
-    for path in fixtures.saved(study.fixture_folder):
+    for path in fixtures.list_fixtures(study.fixture_folder):
         if path not in registered_paths:
             yield _unregistered_fixture_status(study, path, data_is_readable)
     yield from _download_statuses(study)
@@ -133,7 +136,7 @@ def _fixture_status(model: Model, data_is_readable: bool) -> StatusLine:
         notes = ["imported from another tool", provenance.dtype]
     else:
         notes = [f"extracted from revision {provenance.revision[:10]}", provenance.dtype]
-    unchecked = identity.unchecked(model.study, model.id, provenance)
+    unchecked = identity.unchecked_weights(model.study, model.id, provenance)
     if unchecked:
         notes.append(unchecked)
     if not model.registered:

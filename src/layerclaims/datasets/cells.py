@@ -197,7 +197,7 @@ def column_numbers(
     return [number_in(cell, decimal_mark) for _, cell in column]
 
 
-def typed(column: Cells, decimal_mark: str | None) -> list[Any]:
+def typed_column(column: Cells, decimal_mark: str | None) -> list[Any]:
     """Read a column as numbers if every filled cell is one, and otherwise as trimmed texts.
 
     A whole number becomes an int, and an empty cell becomes None.
@@ -254,7 +254,7 @@ def _class_problem(
     return None
 
 
-def names(
+def class_names(
     column: Cells, what: str, case: str | None, missing_marks: Collection[str] | None
 ) -> list[str]:
     """Read a column of classes or segments, and give each class its commonest spelling.

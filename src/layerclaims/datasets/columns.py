@@ -7,7 +7,7 @@ from typing import NamedTuple
 from layerclaims.datasets.cells import trimmed_text
 
 
-def plain(name: object) -> str:
+def name_key(name: object) -> str:
     """Return a column's name without its case, spaces and punctuation, to compare it by."""
     folded = trimmed_text(name).casefold()
     if folded.isalnum():
@@ -44,7 +44,7 @@ class Column(NamedTuple):
             return self._replace(chosen=None)
         return self
 
-    def places(self, header: Sequence[object]) -> list[int]:
+    def indices_in(self, header: Sequence[object]) -> list[int]:
         """List the indices, counted from 0, at which this column may stand in a header.
 
         If a name is spelled exactly as the user chose it, the merely similar names are left out.
@@ -52,9 +52,9 @@ class Column(NamedTuple):
         if isinstance(self.chosen, int):
             return [self.chosen - 1] if self.chosen <= len(header) else []
         wanted_names = [self.chosen] if self.chosen else self.usual_names
-        wanted_keys = {plain(name) for name in wanted_names}
-        similar = [index for index, name in enumerate(header) if plain(name) in wanted_keys]
+        wanted_keys = {name_key(name) for name in wanted_names}
+        similar = [index for index, name in enumerate(header) if name_key(name) in wanted_keys]
         if self.chosen and self.is_shared and not similar:
-            return self._replace(chosen=None).places(header)
+            return self._replace(chosen=None).indices_in(header)
         exact = [index for index in similar if trimmed_text(header[index]) == self.chosen]
         return exact or similar

@@ -24,7 +24,7 @@ class Corpus(Generic[Content]):
     files : The files that `layerclaims fetch` downloads.
     parse : Takes the path of each file in turn, and returns the content.
     digest : The digest of the content, if it is pinned by that and not by its files' bytes.
-    documents : How many documents it has, if it is a collection for retrieval. With this and
+    document_count : How many documents it has, if it is a collection for retrieval. With this and
         `digest`, a study can be judged where the corpus was never downloaded.
     """
 
@@ -32,7 +32,7 @@ class Corpus(Generic[Content]):
     files: Sequence[Download]
     parse: Callable[..., Content]
     digest: str = ""
-    documents: int = 0
+    document_count: int = 0
 
     @property
     def download(self) -> Download:

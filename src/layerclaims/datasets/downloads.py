@@ -40,7 +40,7 @@ def mirror() -> Path | None:
     return Path(folder)
 
 
-def matches(pin: str, path: Path) -> bool:
+def matches_pin(pin: str, path: Path) -> bool:
     """Tell whether a file has the digest `sha256:…`, or Git's blob id `git:…`."""
     algorithm, _, expected = pin.partition(":")
     if algorithm == "sha256":

@@ -25,7 +25,7 @@ _EMBEDDING_COLUMN = Column("the embedding", None, ("embedding", "embeddings", "v
 Decoder = Callable[[NDArray[Any]], NDArray[Any]]
 
 
-class Integers(StrEnum):
+class IntegerEncoding(StrEnum):
     """What the integers in a file of quantised embeddings stand for."""
 
     VALUES = "values"  # Each is the value of one dimension.
@@ -46,7 +46,7 @@ def _vectors_in_table(table: DataTable) -> NDArray[Any]:
 
 
 def _choose_decoder(
-    path: Path, array: NDArray[Any], encoding: Integers | None
+    path: Path, array: NDArray[Any], encoding: IntegerEncoding | None
 ) -> tuple[Decoder, str]:
     """Return the decoder for an array, and the name of its precision, such as "int8".
 
@@ -65,11 +65,11 @@ def _choose_decoder(
         unsigned = (rows.astype(int) + to_unsigned).astype(np.uint8)
         return 2.0 * np.unpackbits(unsigned, axis=-1) - 1
 
-    if encoding in (Integers.BITS, Integers.OFFSET) and not fits_in_bytes:
+    if encoding in (IntegerEncoding.BITS, IntegerEncoding.OFFSET) and not fits_in_bytes:
         raise LayerclaimsError(f"{path}: does not hold bytes. Drop --integers.")
-    if encoding is Integers.BITS:
+    if encoding is IntegerEncoding.BITS:
         return unpack_signs, "binary"
-    if encoding is Integers.OFFSET:
+    if encoding is IntegerEncoding.OFFSET:
         return lambda rows: rows.astype(int) - 128, "int8"
     if array.dtype == np.uint8:
         raise LayerclaimsError(
@@ -86,7 +86,7 @@ def _choose_decoder(
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedVectors:
     """The vectors in another tool's file.
 
     Attributes
@@ -108,7 +108,7 @@ class Imported:
         have ids that could serve as keys.
         """
         keys = None
-        if tables.type_of(path) in tables.SELF_NAMING:
+        if tables.type_of(path) in tables.TYPES_WITH_NAMED_COLUMNS:
             table = read_table(path, [_EMBEDDING_COLUMN], Dialect(), _TABLE_LIMIT)
             array = _vectors_in_table(table)
             keys = embedding_keys.keys_in_table(table, ids)
@@ -126,7 +126,7 @@ class Imported:
         self,
         stimuli: Sequence[Stimulus],
         stimulus_shape: tuple[int, ...],
-        encoding: Integers | None,
+        encoding: IntegerEncoding | None,
         pooling: str,
     ) -> tuple[States, str]:
         """Return the states of a study's stimuli, and the name of their precision.

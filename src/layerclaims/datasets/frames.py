@@ -10,11 +10,11 @@ import pandas as pd
 from pandas import DataFrame
 
 from layerclaims.datasets import tables, treebanks
-from layerclaims.datasets.cells import MISSING_MARKS, typed
+from layerclaims.datasets.cells import MISSING_MARKS, typed_column
 from layerclaims.datasets.columns import Column
 from layerclaims.datasets.table_files import read_table
 from layerclaims.datasets.tables import DataTable, Dialect
-from layerclaims.datasets.texts import Layout, Rows
+from layerclaims.datasets.texts import TextLayout, TextRows
 from layerclaims.errors import LayerclaimsError
 
 # A DataFrame, a dict of columns, a list of texts or of dicts, or the path of a file.
@@ -57,15 +57,15 @@ def _with_missing_values(frame: DataFrame, texts: list[str]) -> DataFrame:
         is_mark = column.isin(MISSING_MARKS)
         if is_mark.any() and column.tolist() != texts:
             values = column.astype(object).where(column.notna() & ~is_mark, None)
-            frame[name] = typed([("", value) for value in values], None)
+            frame[name] = typed_column([("", value) for value in values], None)
     return frame
 
 
-def read(data: TableLike, layout: Layout) -> tuple[Rows, DataFrame]:
+def read_texts(data: TableLike, layout: TextLayout) -> tuple[TextRows, DataFrame]:
     """Read a notebook's texts. Also return the DataFrame for the user, with a row for each text."""
     if isinstance(data, str | os.PathLike):
         path = Path(data)
-        rows = Rows.read(path, layout)
+        rows = TextRows.read(path, layout)
         if tables.type_of(path) == treebanks.SUFFIX:  # In a treebank, "None" is a word.
             return rows, rows.table()
         return rows, _with_missing_values(rows.table(), rows.texts)
@@ -73,13 +73,13 @@ def read(data: TableLike, layout: Layout) -> tuple[Rows, DataFrame]:
     frame, is_bare_texts = _to_frame(data)
     if is_bare_texts:
         layout = replace(layout, text="text")
-    rows = Rows(_wrap_frame(frame), layout)
+    rows = TextRows(_wrap_frame(frame), layout)
     if len(rows) == len(frame):
         return rows, frame.copy()
     return rows, rows.table()  # Each minimal pair became two rows.
 
 
-def sheet(data: TableLike, text_column: Column) -> DataTable:
+def as_table(data: TableLike, text_column: Column) -> DataTable:
     """Read a notebook's table as it is. A file's header is the row that names `text_column`."""
     if isinstance(data, str | os.PathLike):
         return read_table(Path(data), [text_column], Dialect())

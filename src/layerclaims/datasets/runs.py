@@ -29,7 +29,7 @@ _OUR_LINE_END = " layerclaims\n"  # The tag of the runs that we write.
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
-class Ids(NamedTuple):
+class IdColumn(NamedTuple):
     """A run's column of query ids or of document ids.
 
     Attributes
@@ -42,13 +42,13 @@ class Ids(NamedTuple):
     names: pa.Array
 
     @classmethod
-    def from_blocks(cls, blocks: Sequence[pa.Array]) -> "Ids":
+    def from_blocks(cls, blocks: Sequence[pa.Array]) -> "IdColumn":
         encoded = pa.chunked_array(blocks).dictionary_encode().combine_chunks()
         order = compute.array_sort_indices(encoded.dictionary, order="descending").to_numpy()
         numbers = np.argsort(order).astype(np.int32)[encoded.indices.to_numpy()]
         return cls(numbers, encoded.dictionary.take(order))
 
-    def among(self, spellings: Iterable[Sequence[str]]) -> Array:
+    def indices_among(self, spellings: Iterable[Sequence[str]]) -> Array:
         """Return the index of each of `names` in a list of known ids, or -1 if it is not there.
 
         `spellings` gives that list spelled in one way after another, until every name is found.
@@ -72,17 +72,18 @@ class Ids(NamedTuple):
         return str(self.names[self.numbers[index]].as_py())
 
 
-class Run(NamedTuple):
+class TrecRun(NamedTuple):
     """The fields of a run that trec_eval reads, with an entry for each result.
 
-    `scores` are float64, and `lines` are the results' line numbers. Both have the shape (lines,).
+    `scores` are float64, and `line_numbers` are the results' line numbers. Both have the shape
+    (lines,).
     """
 
     path: Path
-    queries: Ids
-    documents: Ids
+    queries: IdColumn
+    documents: IdColumn
     scores: Array
-    lines: Array
+    line_numbers: Array
 
     def refuse_repeats(self, query_numbers: Array, document_numbers: Array) -> None:
         """Refuse a run that lists a document twice for one query.
@@ -98,10 +99,10 @@ class Run(NamedTuple):
         repeat = int(is_first.argmin())
         original = np.argmax(pair_keys == pair_keys[repeat])
         raise LayerclaimsError(
-            f"{self.path}: line {self.lines[repeat]} lists the document "
+            f"{self.path}: line {self.line_numbers[repeat]} lists the document "
             f"{self.documents.name_at(repeat)!r:.80} for the query "
-            f"{self.queries.name_at(repeat)!r:.80} again, after line {self.lines[original]}. "
-            "Keep its best score."
+            f"{self.queries.name_at(repeat)!r:.80} again, after line "
+            f"{self.line_numbers[original]}. Keep its best score."
         )
 
 
@@ -246,7 +247,7 @@ def _text_blocks(path: Path) -> Iterator[tuple[str, int]]:
             raise TooLarge(f"{path}: has over {MAX_LINES:,} lines. List fewer for each query.")
 
 
-def read(path: Path) -> Run:
+def read(path: Path) -> TrecRun:
     """Read a run. As in trec_eval 10, blank lines and lines that start with # are passed over."""
     text_blocks = _text_blocks(path)
     blocks: list[_ParsedBlock] = []
@@ -257,11 +258,11 @@ def read(path: Path) -> Run:
             blocks += [future.result() for future in futures]
         if not any(len(block.scores) for block in blocks):
             raise LayerclaimsError(f"{path}: ranks nothing. Check what made it.")
-        queries = pool.submit(Ids.from_blocks, [block.queries for block in blocks])
-        documents = pool.submit(Ids.from_blocks, [block.documents for block in blocks])
+        queries = pool.submit(IdColumn.from_blocks, [block.queries for block in blocks])
+        documents = pool.submit(IdColumn.from_blocks, [block.documents for block in blocks])
     scores = np.concatenate([block.scores for block in blocks])
     line_numbers = np.concatenate([block.line_numbers for block in blocks])
-    return Run(path, queries.result(), documents.result(), scores, line_numbers)
+    return TrecRun(path, queries.result(), documents.result(), scores, line_numbers)
 
 
 def _is_another_systems_run(path: Path) -> bool:

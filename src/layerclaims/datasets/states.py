@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, deserialize
 
-from layerclaims._files import digest, refuse_pointer
+from layerclaims._files import digest, refuse_lfs_pointer
 from layerclaims.errors import LayerclaimsError
 
 TARGET = "target"  # The pooling that takes the state of one token.
 SERVED = "served"  # The pooling that is whatever sentence-transformers does with the model.
-EVERY = -1  # As a stimulus's `token`, this asks for one vector at each of its tokens.
+EVERY_TOKEN = -1  # As a stimulus's `token`, this asks for one vector at each of its tokens.
 
 # The arrays with which an .npz file says what each of its rows is the embedding of.
 ID_ARRAY = "ids"
@@ -72,26 +72,26 @@ class States:
     poolings : The poolings that can be read.
     blocks : The number of blocks in the model. Its layers run from 0, the embeddings, to `blocks`.
     width : The width of the last layer.
-    tokens : The number of tokens behind each vector, with shape (stimuli,), if that is known.
+    token_counts : The number of tokens behind each vector, with shape (stimuli,), if that is known.
     widths : Each layer's own width, if they differ. `read` pads the narrower layers with zeros.
-    kept : The layers that can be read, or None for all of them.
+    kept_layers : The layers that can be read, or None for all of them.
     similarity : The measure by which the model's vectors are meant to be compared.
-    owners : The index of each vector's stimulus, with shape (vectors,), if some stimuli have a
-        vector at every token. `read` then takes the indices of vectors.
+    stimulus_indices : The index of each vector's stimulus, with shape (vectors,), if some stimuli
+        have a vector at every token. `read` then takes the indices of vectors.
     """
 
     read: Callable[[NDArray[Any], str, slice], NDArray[Any]]
     poolings: tuple[str, ...]
     blocks: int
     width: int
-    tokens: NDArray[Any] | None = None
+    token_counts: NDArray[Any] | None = None
     widths: Sequence[int] | None = None
-    kept: Sequence[int] | None = None
+    kept_layers: Sequence[int] | None = None
     similarity: str = "cosine"
-    owners: NDArray[Any] | None = None
+    stimulus_indices: NDArray[Any] | None = None
 
     @classmethod
-    def of(cls, array: NDArray[Any], pooling: str) -> "States":
+    def from_array(cls, array: NDArray[Any], pooling: str) -> "States":
         """Wrap an array of shape (stimuli, layers, width) that was made with one pooling."""
         _, layer_count, width = array.shape
 
@@ -105,14 +105,14 @@ class States:
 
     def layer(self, stimuli: NDArray[Any], pooling: str, layer: int) -> NDArray[Any]:
         """Read one layer without any padding, as an array of shape (stimuli, width)."""
-        index = self.kept.index(layer) if self.kept else layer
+        index = self.kept_layers.index(layer) if self.kept_layers else layer
         return self.read(stimuli, pooling, slice(index, index + 1))[:, 0, : self.width_of(layer)]
 
-    def only(self, layers: Sequence[int]) -> "States":
+    def with_layers(self, layers: Sequence[int]) -> "States":
         """Return a view that has only these layers, all of which must have been kept."""
-        if layers == self.kept:
+        if layers == self.kept_layers:
             return self
-        available = self.kept or range(self.blocks + 1)
+        available = self.kept_layers or range(self.blocks + 1)
         indices = [available.index(layer) for layer in layers]
 
         def read(stimuli: NDArray[Any], pooling: str, wanted: slice) -> NDArray[Any]:
@@ -121,10 +121,10 @@ class States:
             ]
             return np.concatenate(arrays, axis=1)
 
-        return replace(self, read=read, kept=layers)
+        return replace(self, read=read, kept_layers=layers)
 
 
-class Read(NamedTuple):
+class TokensRead(NamedTuple):
     """A text's token ids, and the positions among them whose mean is the text's state."""
 
     ids: list[int]
@@ -170,7 +170,7 @@ def read_array(path: Path, name: str | None) -> NDArray[Any]:
 
     A .npy file is mapped into memory, and not loaded. Pickled data is refused.
     """
-    refuse_pointer(path)
+    refuse_lfs_pointer(path)
     with explaining_unreadable(path):
         if path.suffix == ".safetensors":
             return _read_safetensors(path, name)
@@ -205,6 +205,6 @@ def flatten_stimuli(
     return array.reshape(stimulus_count, *array.shape[-2:])
 
 
-def load_array(path: Path, name: str | None, stimulus_shape: tuple[int, ...]) -> NDArray[Any]:
+def load_states(path: Path, name: str | None, stimulus_shape: tuple[int, ...]) -> NDArray[Any]:
     """Read and check a file's states, and return them with the shape (stimuli, layers, width)."""
     return flatten_stimuli(path, read_array(path, name), stimulus_shape)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from layerclaims._files import refuse_pointer
+from layerclaims._files import refuse_lfs_pointer
 from layerclaims._words import listing
 from layerclaims.datasets import formats
 from layerclaims.datasets.cells import trimmed_text
-from layerclaims.datasets.columns import Column, plain
+from layerclaims.datasets.columns import Column, name_key
 from layerclaims.datasets.delimited import DELIMITERS, HeaderTest, delimited_table
 from layerclaims.datasets.tables import (
-    SELF_NAMING,
+    TYPES_WITH_NAMED_COLUMNS,
     DataTable,
     Dialect,
     NumberedRow,
@@ -43,17 +43,17 @@ class _TableReader:
     limit: SizeLimit
 
     def names_every_column(self, cells: Sequence[Any]) -> bool:
-        return all(column.places(cells) for column in self.needed)
+        return all(column.indices_in(cells) for column in self.needed)
 
     def names_some_column(self, cells: Sequence[Any]) -> bool:
-        return any(column.places(cells) for column in self.needed)
+        return any(column.indices_in(cells) for column in self.needed)
 
     def read_rows(self, is_header: HeaderTest | None) -> list[NumberedRow]:
         """Return the filled rows, starting from the header unless `is_header` is None."""
         path, limit = self.path, self.limit
         if self.suffix == ".parquet":
             return self._from_first_row(formats.parquet_rows(path, limit))
-        if self.suffix in SELF_NAMING:
+        if self.suffix in TYPES_WITH_NAMED_COLUMNS:
             return self._from_first_row(formats.json_rows(path, limit.bytes))
 
         def find_table(rows: Iterable[NumberedRow]) -> list[NumberedRow]:
@@ -111,8 +111,12 @@ class _TableReader:
     def missing_header_error(self) -> LayerclaimsError:
         """Read the file again for a header with any of the columns, to say which it lacks."""
         rows = self.read_rows(self.names_some_column)
-        lacking = [column for column in self.needed if not (rows and column.places(rows[0].cells))]
-        may_have_no_header = len(lacking) == len(self.needed) and self.suffix not in SELF_NAMING
+        lacking = [
+            column for column in self.needed if not (rows and column.indices_in(rows[0].cells))
+        ]
+        may_have_no_header = (
+            len(lacking) == len(self.needed) and self.suffix not in TYPES_WITH_NAMED_COLUMNS
+        )
         lacking = lacking or list(self.needed)
         names = listing(repr(column.chosen or column.usual_names[0]) for column in lacking)
         remedy = f"Set {listing(column.setting for column in lacking)} to the names that it has"
@@ -126,12 +130,12 @@ def _check_file(path: Path, max_bytes: int) -> None:
         raise LayerclaimsError(f"{path}: no such file. Put it there, or correct its path.")
     if path.stat().st_size > max_bytes:
         raise TooLarge(f"{path}: larger than {max_bytes // 10**6:,} MB. Use a sample.")
-    refuse_pointer(path)
+    refuse_lfs_pointer(path)
 
 
 def _refuse_unexpected_header(path: Path, first_row: NumberedRow, needed: Sequence[Column]) -> None:
     """Refuse to read a header as data, where the user said that there is none."""
-    if all(column.without_chosen_position().places(first_row.cells) for column in needed):
+    if all(column.without_chosen_position().indices_in(first_row.cells) for column in needed):
         raise LayerclaimsError(
             f"{path}: row {first_row.number} is a header. Remove header = false. To set it "
             'for one file of several, write queries = { file = "…", header = false }.'
@@ -145,7 +149,7 @@ def _numbered_names(rows: Sequence[NumberedRow], min_width: int) -> list[str]:
 
 
 def _sorted_keys(names: Sequence[Any]) -> list[str]:
-    return sorted(filter(None, map(plain, names)))
+    return sorted(filter(None, map(name_key, names)))
 
 
 def _repeats_header(row: NumberedRow, header_keys: list[str]) -> bool:
@@ -153,7 +157,7 @@ def _repeats_header(row: NumberedRow, header_keys: list[str]) -> bool:
     if len(header_keys) < 2:
         return False
     # The start of the first cell rules out nearly every row, without going through long texts.
-    first_key = plain(str(row.cells[0] or "")[:100])
+    first_key = name_key(str(row.cells[0] or "")[:100])
     if first_key and first_key not in header_keys:
         return False
     return _sorted_keys(row.cells) == header_keys
@@ -198,7 +202,7 @@ def read_table(
     """
     _check_file(path, limit.bytes)
     suffix = suffix or type_of(path)
-    if suffix in SELF_NAMING:
+    if suffix in TYPES_WITH_NAMED_COLUMNS:
         dialect = replace(dialect, header=True)
     reader = _TableReader(path, suffix, needed, dialect, limit)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 200_000_000
 MAX_ROWS = 200_000
 # The types of file whose columns always have names, so that no header need be looked for.
-SELF_NAMING = (".json", ".jsonl", ".ndjson", ".parquet")
+TYPES_WITH_NAMED_COLUMNS = (".json", ".jsonl", ".ndjson", ".parquet")
 
 
 class NumberedRow(NamedTuple):
@@ -134,7 +134,7 @@ class DataTable:
         """List the indices, counted from 0, of all the columns that may be the one wanted."""
         if not self.dialect.header and column.default_position and not column.is_chosen_by_position:
             column = column._replace(chosen=column.default_position)
-        return column.places(self.names)
+        return column.indices_in(self.names)
 
     def index_of(self, column: Column) -> int:
         """Return a column's index, counted from 0. Exactly one column must match."""
@@ -188,4 +188,4 @@ class DataTable:
 
     def classes(self, column: Column, what: str) -> list[str]:
         """Read a column of classes, each in its commonest spelling. A likely slip is refused."""
-        return cells.names(self.cells(column), what, self.dialect.case, self.dialect.missing)
+        return cells.class_names(self.cells(column), what, self.dialect.case, self.dialect.missing)

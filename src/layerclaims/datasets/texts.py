@@ -18,11 +18,11 @@ from layerclaims.datasets.cells import (
     id_key,
     label_key,
     trimmed_text,
-    typed,
+    typed_column,
 )
-from layerclaims.datasets.columns import Column, plain
+from layerclaims.datasets.columns import Column, name_key
 from layerclaims.datasets.spans import Span
-from layerclaims.datasets.states import EVERY, Stimulus
+from layerclaims.datasets.states import EVERY_TOKEN, Stimulus
 from layerclaims.datasets.table_files import read_table
 from layerclaims.datasets.tables import DataTable, Dialect
 from layerclaims.errors import Defect, LayerclaimsError
@@ -37,7 +37,7 @@ _USUAL_TEXT_NAMES = ("text", "sentence", "statement", "prompt")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """Which columns of a table say what to read. The fields are a set's settings of those names.
 
     Attributes
@@ -75,7 +75,7 @@ def _interleave(firsts: Sequence[Any], seconds: Sequence[Any]) -> list[Any]:
     return [value for pair in zip(firsts, seconds, strict=True) for value in pair]
 
 
-def _split_pairs(table: DataTable, layout: Layout) -> tuple[DataTable, Layout]:
+def _split_pairs(table: DataTable, layout: TextLayout) -> tuple[DataTable, TextLayout]:
     """Turn each minimal pair into two rows, and return them with the layout that reads them.
 
     Both rows keep the pair's cells, and gain the columns "text", "label" (1 for the first text and
@@ -101,7 +101,9 @@ def _split_pairs(table: DataTable, layout: Layout) -> tuple[DataTable, Layout]:
     group: NameOrPosition = "pair"
     if layout.group:  # It is taken by its position, because its name may be about to change.
         group = table.index_of(Column("group", layout.group)) + 1
-    old_names = [f"{name} of pair" if plain(name) in new_columns else name for name in table.names]
+    old_names = [
+        f"{name} of pair" if name_key(name) in new_columns else name for name in table.names
+    ]
 
     doubled = table.frame.iloc[np.repeat(np.arange(len(table)), 2)]
     added = pd.DataFrame(new_columns, index=doubled.index, dtype=object)
@@ -124,7 +126,7 @@ def _refuse_words_among_numbers(column: Cells, what: str, decimal_mark: str | No
         )
 
 
-class Rows:
+class TextRows:
     """A table's texts, targets and other columns. Every list is in the table's own order.
 
     `is_corpus` marks a pinned public corpus. Its fixtures are checked without the corpus at hand,
@@ -136,7 +138,7 @@ class Rows:
     spans : The characters of each row's target, or None in every row if there are no targets.
     """
 
-    def __init__(self, table: DataTable, layout: Layout, *, is_corpus: bool = False) -> None:
+    def __init__(self, table: DataTable, layout: TextLayout, *, is_corpus: bool = False) -> None:
         self.is_corpus = is_corpus
         self.is_grouped_by_pair = layout.is_grouped_by_pair
         if isinstance(layout.text, tuple):
@@ -157,7 +159,7 @@ class Rows:
         self.spans = self._locate_targets()
 
     @classmethod
-    def read(cls, path: Path, layout: Layout) -> Self:
+    def read(cls, path: Path, layout: TextLayout) -> Self:
         """Read a table's file, or a CoNLL-U treebank with a row for each word."""
         if tables.type_of(path) != treebanks.SUFFIX:
             return cls(read_table(path, layout.text_columns, layout.dialect), layout)
@@ -192,7 +194,7 @@ class Rows:
 
     def stimuli(self, prompt: str | None) -> list[Stimulus]:
         """List what a model must read, with `prompt` before each text."""
-        token = EVERY if self.layout.every_token else None
+        token = EVERY_TOKEN if self.layout.every_token else None
         return [
             Stimulus(text, span, self.where(row), prompt, spill=self.layout.spill, token=token)
             for row, (text, span) in enumerate(zip(self.texts, self.spans, strict=True))
@@ -221,7 +223,7 @@ class Rows:
         """Every column, as numbers or as trimmed texts. The texts and targets always stay text."""
         table = self._table
         indices = range(len(table.names))
-        columns = [typed(table.cells_at(index), table.dialect.decimal) for index in indices]
+        columns = [typed_column(table.cells_at(index), table.dialect.decimal) for index in indices]
         for column in (self._text_column, self._target_column):
             if column:
                 columns[table.index_of(column)] = table.ids(column, column.setting)
@@ -322,7 +324,7 @@ class Rows:
                 del columns["doc_id"]
             else:
                 cells = [("", document_id) for document_id in written_ids]
-                columns["doc_id"] = typed(cells, self._table.dialect.decimal)
+                columns["doc_id"] = typed_column(cells, self._table.dialect.decimal)
         return columns
 
     @functools.cached_property

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from layerclaims._files import digest, read_text
-from layerclaims.claims.registration.code import Code, Tree
+from layerclaims.claims.registration.code import Code, ProjectFiles
 from layerclaims.errors import LayerclaimsError, unknown
 
 
@@ -73,7 +73,7 @@ class ProjectCode:
     def code(self) -> Code:
         """Gather the code with the modules that it imports. Other files are there by digest."""
         digests = dict(self._digests())
-        code = Tree(self._root).code({path for path in digests if path.suffix == ".py"})
+        code = ProjectFiles(self._root).code({path for path in digests if path.suffix == ".py"})
         for path, file_digest in digests.items():
             if path.suffix != ".py":
                 code[path.relative_to(self._root).as_posix()] = f"sha256 = {file_digest!r}"

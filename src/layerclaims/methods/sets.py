@@ -19,7 +19,7 @@ from pydantic import StringConstraints, ValidationInfo, model_validator
 
 from layerclaims._files import digest
 from layerclaims._memo import memoise
-from layerclaims._schema import Section, is_stored, table
+from layerclaims._schema import Section, is_stored, table_or_empty
 from layerclaims._words import listing
 from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.claims.registration.schema import Prompt, Reference, Registration
@@ -28,7 +28,7 @@ from layerclaims.datasets.tables import Dialect
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.models.layers import BUILT_IN
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.origins import Origin
+from layerclaims.stats.origins import SampleOrigin
 from layerclaims.stats.sample import Sample
 
 MAX_SEGMENTS = 100
@@ -67,7 +67,7 @@ class SetRegistration(Registration):
     def migrate(cls, content: MutableMapping[str, Any]) -> None:
         """Also write out the older default way to quantise to int8, if the study does that."""
         super().migrate(content)
-        stimuli = table(content.get("stimuli"))
+        stimuli = table_or_empty(content.get("stimuli"))
         if "int8" in str(stimuli.get("precisions")) and "int8" not in stimuli:
             stimuli["int8"] = "buckets"
 
@@ -188,7 +188,7 @@ class SetKind(Kind[R]):
                 raise LayerclaimsError(f"{self.path}: prompt: {unknown('side', role, self.roles)}.")
 
     @memoise
-    def spaces(self, name: str) -> dict[str, str]:
+    def whitespace_digest(self, name: str) -> dict[str, str]:
         """Digest the spaces before and after a set's texts, as an entry for its recipe.
 
         A set's other digests ignore those spaces, but a model reads them. The result is empty if no
@@ -223,7 +223,7 @@ class SetKind(Kind[R]):
         return set(self.members(name))
 
     @memoise
-    def first_tied(self, name: str) -> str:
+    def first_overlapping_set(self, name: str) -> str:
         """Return one name for all the sets that share data, directly or through another set.
 
         If a shares a text with b, and b shares a group with c, then this is "a" for all three.
@@ -242,15 +242,15 @@ class SetKind(Kind[R]):
 
     def sample_path(self, name: str) -> tuple[str, ...]:
         """Name the sample that a set belongs to. Estimates of different samples are independent."""
-        return (self.first_tied(name),)
+        return (self.first_overlapping_set(name),)
 
-    def sets_behind(self, origins: Iterable[Origin]) -> list[str]:
+    def sets_behind(self, origins: Iterable[SampleOrigin]) -> list[str]:
         paths = {origin.path for origin in origins}
         names = [name for name in self.table_names if self.sample_path(name) in paths]
         explained_paths = {self.sample_path(name) for name in names}
         return names if paths <= explained_paths else []
 
-    def sampled(self, name: str) -> tuple[str, Array | None]:
+    def rows_digest_and_groups(self, name: str) -> tuple[str, Array | None]:
         """Return a digest of a set's rows, and each row's group if they come in groups.
 
         A kind must implement this if it uses `sample`.
@@ -265,7 +265,7 @@ class SetKind(Kind[R]):
         """
         name = self.set_name(name)
         analysis = self.registration.analysis
-        rows_digest, groups = self.sampled(name)
+        rows_digest, groups = self.rows_digest_and_groups(name)
         resamples = analysis.slow_resamples if slow else analysis.resamples
         path = self.sample_path(name)
         return Sample(path, rows_digest, rows, resamples, analysis.seed, self.noun, groups)
@@ -298,7 +298,7 @@ class SetKind(Kind[R]):
                 )
         return segments
 
-    def within(self, name: str, segment: str | None) -> Array | None:
+    def segment_mask(self, name: str, segment: str | None) -> Array | None:
         """Return a mask of shape (rows,) that selects a segment. None stands for every row."""
         if segment is None:
             return None
@@ -333,11 +333,11 @@ class SetKind(Kind[R]):
 
     # How much of the data a gate is judged on.
 
-    def account(self, name: str) -> str:
+    def set_coverage(self, name: str) -> str:
         """Say how much of a set is used, and which of its keys leave out the rest."""
         return ""
 
-    def accounts(self) -> Iterator[str]:
+    def data_coverage(self) -> Iterator[str]:
         gate_settings = []
         for claim in self.completed().claims.values():
             if claim.must_hold:
@@ -353,7 +353,7 @@ class SetKind(Kind[R]):
             if not judged_segments:
                 clauses.append("the settings of the claims that must hold leave it out")
             with suppress(LayerclaimsError):  # The set may be a corpus that was not downloaded.
-                clauses.append(self.account(name))
+                clauses.append(self.set_coverage(name))
                 clauses.append(self._unjudged_segments(name, judged_segments))
             if any(clauses):
                 yield f"{name}: {'; '.join(filter(None, clauses))}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from layerclaims._progress import Reporter
 from layerclaims._words import listing
-from layerclaims.datasets.states import EVERY, SERVED, TARGET, Read, States, Stimulus
+from layerclaims.datasets.states import EVERY_TOKEN, SERVED, TARGET, States, Stimulus, TokensRead
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import cache as state_cache
 from layerclaims.models import declared, devices, remarks, shards, sharing
@@ -37,7 +37,7 @@ _NOTABLE_SIZE = 1_000_000_000  # bytes of states, from which their size is annou
 
 
 @dataclass(frozen=True)
-class Extracted:
+class ExtractedStates:
     """States, the stimulus of each vector, and the provenance's fields on how they were read."""
 
     states: States
@@ -200,11 +200,11 @@ class ExtractionJob(Job):
 
         If any do, also return the index of the original stimulus of each new one.
         """
-        if all(stimulus.token != EVERY for stimulus in stimuli):
+        if all(stimulus.token != EVERY_TOKEN for stimulus in stimuli):
             return stimuli, None
         expanded = []
         for stimulus in stimuli:
-            is_whole = stimulus.token == EVERY
+            is_whole = stimulus.token == EVERY_TOKEN
             expanded.append(self.tokens.at_every_token(stimulus) if is_whole else [stimulus])
         counts = [len(group) for group in expanded]
         if sum(counts) > MAX_TOKENS:
@@ -234,7 +234,7 @@ class ExtractionJob(Job):
                         return wider
         return self.cache_of(key)
 
-    def extract(self, stimuli: Sequence[Stimulus]) -> Extracted | None:
+    def extract(self, stimuli: Sequence[Stimulus]) -> ExtractedStates | None:
         """Get every stimulus's states into the cache. Only the first process gets them back."""
         stimuli, owners = self._expand_every_token(stimuli)
         keys = [stimulus.key for stimulus in stimuli]
@@ -254,10 +254,12 @@ class ExtractionJob(Job):
             return None
 
         similarity = declared.similarity(self.source) if self._follows_modules else "cosine"
-        states = replace(cache.states(keys, self.poolings), similarity=similarity, owners=owners)
+        states = replace(
+            cache.states(keys, self.poolings), similarity=similarity, stimulus_indices=owners
+        )
         if self.request is not None:
-            states = states.only(self._layers(states.blocks))
-        return Extracted(states, stimuli, self._provenance(cache, stimuli, keys))
+            states = states.with_layers(self._layers(states.blocks))
+        return ExtractedStates(states, stimuli, self._provenance(cache, stimuli, keys))
 
     def model_provenance(self) -> dict[str, Any]:
         """Gather the fields of a provenance that are known without reading any text."""
@@ -318,7 +320,7 @@ class ExtractionJob(Job):
             return False
         return 0 in self.tokens.pooled(stimulus).pools[self.poolings.index(self.pooling)]
 
-    def tokens_read(self, stimuli: Sequence[Stimulus]) -> list[Read]:
+    def tokens_read(self, stimuli: Sequence[Stimulus]) -> list[TokensRead]:
         """List each vector's token ids, with the positions whose mean it is."""
         if self.is_served:
             raise LayerclaimsError(
@@ -327,7 +329,7 @@ class ExtractionJob(Job):
             )
         pool = self.poolings.index(self.pooling)
         encoded = self.tokens.encode(self._expand_every_token(stimuli)[0])
-        return [Read(list(text.ids), list(text.pools[pool])) for text in encoded]
+        return [TokensRead(list(text.ids), list(text.pools[pool])) for text in encoded]
 
     def token_previews(self, stimuli: Sequence[Stimulus]) -> Iterator[dict[str, Any]]:
         """Yield each text's tokens, and the positions that will be read. No weights are loaded."""

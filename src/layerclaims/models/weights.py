@@ -23,7 +23,7 @@ from layerclaims._files import (
     digest,
     file_digest,
     local_folder,
-    refuse_pointer,
+    refuse_lfs_pointer,
     write_json,
     write_text,
 )
@@ -190,7 +190,7 @@ def _file_digests(folder: Path, suffixes: Container[str]) -> dict[str, str]:
 
 def _remembered_digest(path: Path) -> str:
     """Digest a file. A large one is read again only if the system says that it may have changed."""
-    refuse_pointer(path)
+    refuse_lfs_pointer(path)
     if path.suffix in _TEXT_SUFFIXES:
         content = path.read_bytes().replace(b"\r\n", b"\n")
         return hashlib.sha256(content).hexdigest()

@@ -222,7 +222,7 @@ def add_legend(figure: "Figure", columns: int = 4) -> None:
         )
 
 
-def svg(figure: "Figure") -> str:
+def to_svg(figure: "Figure") -> str:
     """Return a figure as SVG text, which is the same in every run."""
     # Lay the figure out now. If `savefig` had to, it would draw everything twice.
     layout_engine = figure.get_layout_engine()

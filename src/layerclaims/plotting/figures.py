@@ -49,7 +49,7 @@ class Panel(NamedTuple):
 
 def _displayable(figure: "Figure") -> "Figure":
     """Let a notebook display a figure, which it otherwise does only once pyplot has been used."""
-    figure._repr_svg_ = partial(charts.svg, figure)  # type: ignore[attr-defined]
+    figure._repr_svg_ = partial(charts.to_svg, figure)  # type: ignore[attr-defined]
     return figure
 
 
@@ -80,7 +80,7 @@ def _draw_panel(axes: "Axes", panel: Panel) -> None:
         charts.use_log_scale(axes, "x")
 
 
-def heatmap(
+def similarity_heatmap(
     values: Array, rows: tuple[str, Sequence[int]], columns: tuple[str, Sequence[int]], label: str
 ) -> "Figure":
     """Draw a square heat map of similarities between 0 and 1, such as those of two models' layers.

@@ -9,7 +9,7 @@ from layerclaims._files import exclusive
 from layerclaims._words import printable
 from layerclaims.claims.evidence import fixtures
 from layerclaims.claims.pipeline.origins import locate
-from layerclaims.claims.registration.lock import Change, Lock, Rehearsed
+from layerclaims.claims.registration.lock import Change, Lock, RehearsalOutcome
 from layerclaims.claims.study import Model, Study, identity, rehearsals, seen
 from layerclaims.claims.verdicts.preregistration_status import is_before_any_evidence
 from layerclaims.claims.verdicts.record import Record
@@ -17,7 +17,9 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.report.rendering import render
 
 
-def lock(study: Study, reason: str | None, rehearsal: Mapping[str, Rehearsed] | None = None) -> str:
+def lock(
+    study: Study, reason: str | None, rehearsal: Mapping[str, RehearsalOutcome] | None = None
+) -> str:
     """Bring a study's lock up to date, and return the study as a Markdown document.
 
     A study with no lock gets one. If the study has changed since it was locked, `reason` must say
@@ -75,7 +77,9 @@ def _refuse_unexplained_changes(study: Study) -> None:
     raise LayerclaimsError("\n".join(lines))
 
 
-def _write_lock(study: Study, reason: str | None, rehearsal: Mapping[str, Rehearsed]) -> None:
+def _write_lock(
+    study: Study, reason: str | None, rehearsal: Mapping[str, RehearsalOutcome]
+) -> None:
     """Write a new or amended lock, with each rehearsal that is still true of its claim."""
     changes = _changes_to_record(study, reason)
     old_lock = study.lock()
@@ -138,7 +142,7 @@ def _registry_document(study: Study) -> str:
         lock=study_lock,
         is_before_any_evidence=partial(is_before_any_evidence, study, study_lock),
         lock_file=study.lock_path.relative_to(study.root),
-        evidence=sorted(path.stem for path in fixtures.saved(study.fixture_folder)),
+        evidence=sorted(path.stem for path in fixtures.list_fixtures(study.fixture_folder)),
         canonical=json.dumps(meaning, sort_keys=True, indent=1, ensure_ascii=False),
     )
     return printable(document)

@@ -15,7 +15,7 @@ import pytest
 
 from layerclaims.claims.exhibits import Exhibit
 from layerclaims.claims.registration.claims import ClaimSpec
-from layerclaims.claims.registration.code import namesake
+from layerclaims.claims.registration.code import name_of_test_module
 from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts import plan
 from layerclaims.claims.verdicts.modes import Mode
@@ -147,14 +147,16 @@ class CollectionPlugin:
             return studies[name]
         if len(studies) == 1:
             return next(iter(studies.values()))
-        candidates = [study for study in studies.values() if module.stem == namesake(study.name)]
+        candidates = [
+            study for study in studies.values() if module.stem == name_of_test_module(study.name)
+        ]
         if not candidates:
             for study in studies.values():
                 if all(claim in study.registration.claims for claim in claims):
                     candidates.append(study)
         if len(candidates) == 1:
             return candidates[0]
-        file_names = ", ".join(f"{namesake(study_name)}.py" for study_name in studies)
+        file_names = ", ".join(f"{name_of_test_module(study_name)}.py" for study_name in studies)
         raise LayerclaimsError(
             f"it is not clear which study this belongs to, as {len(candidates)} studies register "
             f"{', '.join(claims)}. Check the claim's id, or name the file after its study: "

@@ -92,7 +92,9 @@ def _known_model_ids(studies: Sequence[Study]) -> list[str]:
     for study in studies:
         model_ids += study.registration.model_ids
     for study in studies:
-        model_ids += [fixtures.model_name(path) for path in fixtures.saved(study.fixture_folder)]
+        model_ids += [
+            fixtures.model_name(path) for path in fixtures.list_fixtures(study.fixture_folder)
+        ]
     return list(dict.fromkeys(model_ids))
 
 

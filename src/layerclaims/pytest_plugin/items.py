@@ -16,10 +16,10 @@ from layerclaims.claims.verdicts.gate import Cause, Problem
 from layerclaims.claims.verdicts.plan import Case, CellAddress
 from layerclaims.pytest_plugin.context import RunContext
 from layerclaims.report import exhibits
-from layerclaims.report.run import Report
+from layerclaims.report.run import ItemReport
 
 CASE = pytest.StashKey[Case]()  # the cell or the overall verdict that an item is about
-REPORT = pytest.StashKey[Report]()  # what an item will send to the session
+REPORT = pytest.StashKey[ItemReport]()  # what an item will send to the session
 
 # Given a claim's id and a cell's address, this returns an unreported copy of that cell's item.
 SpareItems = Callable[[str, CellAddress], pytest.Item]
@@ -33,7 +33,7 @@ def case_of(item: pytest.Item) -> Case | None:
 class _ItemWithoutFunction(pytest.Item):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.stash[REPORT] = Report()
+        self.stash[REPORT] = ItemReport()
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
@@ -68,7 +68,7 @@ class ExhibitItem(_ItemWithoutFunction):
         self._exhibit = exhibit
 
     def runtest(self) -> None:
-        self.stash[REPORT].drawn = exhibits.draw(self._exhibit, self._study)
+        self.stash[REPORT].exhibit = exhibits.draw(self._exhibit, self._study)
 
 
 class GateItem(_ItemWithoutFunction):

@@ -21,11 +21,11 @@ from layerclaims.claims.verdicts import gate
 from layerclaims.claims.verdicts.gate import Cause, Problem
 from layerclaims.claims.verdicts.plan import Case
 from layerclaims.claims.verdicts.quorum import Verdict
-from layerclaims.claims.verdicts.results import FOR_THE_REPORT, Cell, Overall
+from layerclaims.claims.verdicts.results import REPORT_ONLY_FIELDS, Cell, Overall
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.pytest_plugin.context import RunContext
 from layerclaims.pytest_plugin.items import REPORT, case_of
-from layerclaims.report.run import Report
+from layerclaims.report.run import ItemReport
 
 # The attribute of a TestReport that holds our result. It is JSON text, which xdist can always send.
 RESULT_ATTRIBUTE = "layerclaims"
@@ -93,19 +93,21 @@ class OutcomesPlugin:
         record = self._context.records[case.study.name]
         return gate.verdict_problem(self._context.mode, record, case, result)
 
-    def _report_of(self, case: Case, result: Cell | Overall) -> Report:
+    def _report_of(self, case: Case, result: Cell | Overall) -> ItemReport:
         problem = self._problem(case, result)
         problems = [problem] if problem else []
         if isinstance(result, Cell):
-            return Report(cell=result, problems=problems)
+            return ItemReport(cell=result, problems=problems)
         is_recordable = case.is_in_registration and result.verdict != Verdict.NOT_EVALUATED
         recorded = self._context.records[case.study.name].verdict(result)
-        return Report(overall=result, problems=problems, unrecorded=is_recordable and not recorded)
+        return ItemReport(
+            overall=result, problems=problems, unrecorded=is_recordable and not recorded
+        )
 
     @pytest.hookimpl(tryfirst=True)  # A skip marker would end the set-up before we saw the item.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if case_of(item):
-            item.stash[REPORT] = Report()
+            item.stash[REPORT] = ItemReport()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -134,7 +136,7 @@ class OutcomesPlugin:
         if REPORT not in item.stash or (call.when != "call" and error is None):
             return test_report
 
-        our_report = item.stash[REPORT] if call.when == "call" else Report()
+        our_report = item.stash[REPORT] if call.when == "call" else ItemReport()
         if test_report.skipped and _must_not_be_skipped(item) and not our_report.problems:
             message = f"{case_of(item)!r} must hold, so its test may not be skipped or xfailed."
             test_report.outcome = "failed"
@@ -153,7 +155,7 @@ class OutcomesPlugin:
         setattr(test_report, RESULT_ATTRIBUTE, our_report.model_dump_json(exclude_defaults=True))
         return test_report
 
-    def _add_failure(self, report: Report, item: pytest.Item, error: BaseException) -> None:
+    def _add_failure(self, report: ItemReport, item: pytest.Item, error: BaseException) -> None:
         """Make sure that our report of a failed item says why it failed."""
         case = case_of(item)
         if isinstance(error, BadInput):
@@ -179,7 +181,9 @@ def _must_not_be_skipped(item: pytest.Item) -> bool:
 
 def _junit_properties(result: Cell | Overall) -> list[tuple[str, str]]:
     """List a result's simple fields as text, which `--junitxml` writes beside the test."""
-    fields = result.model_dump(mode="json", exclude={"by_model", "flags", "cells", *FOR_THE_REPORT})
+    fields = result.model_dump(
+        mode="json", exclude={"by_model", "flags", "cells", *REPORT_ONLY_FIELDS}
+    )
     return [(name, str(value)) for name, value in fields.items() if value not in (None, "")]
 
 

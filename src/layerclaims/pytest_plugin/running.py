@@ -11,7 +11,7 @@ from layerclaims.claims.verdicts import cell_verdict
 from layerclaims.claims.verdicts.checked_statistic import CheckedStatistic, Measured
 from layerclaims.claims.verdicts.lost_intervals import read_restoring_interval
 from layerclaims.claims.verdicts.overall_verdict import judge_overall
-from layerclaims.claims.verdicts.plan import Case, CellAddress, Spot
+from layerclaims.claims.verdicts.plan import Case, CellAddress, PlannedCell
 from layerclaims.claims.verdicts.results import Cell
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence
 from layerclaims.pytest_plugin.claim import Claim
@@ -36,7 +36,7 @@ class CellRun:
         self._skip_reason = skip_reason
         self._result: Cell | None = None
 
-    def result(self, planned: Spot) -> Cell:
+    def result(self, planned: PlannedCell) -> Cell:
         """Return the cell's result as a member of the cohort that `planned` names."""
         if planned != self._case.cell:  # The model's second cohort has corrections of its own.
             return self._judge(planned)
@@ -44,7 +44,7 @@ class CellRun:
             self._result = self._judge(planned)
         return self._result
 
-    def _judge(self, planned: Spot) -> Cell:
+    def _judge(self, planned: PlannedCell) -> Cell:
         if self.statistic is None:
             return cell_verdict.unevaluated_cell(self._case, planned, self._skip_reason)
         return cell_verdict.judge_cell(self._case, planned, self.statistic)
@@ -58,11 +58,11 @@ class RunningPlugin:
         # These are by study, claim and address. An exception is one that ended a spare item.
         self._runs: dict[tuple[str, str, CellAddress], CellRun | BaseException] = {}
 
-    def run_of(self, case: Case, planned: Spot) -> CellRun | BaseException | None:
+    def run_of(self, case: Case, planned: PlannedCell) -> CellRun | BaseException | None:
         """Return what the test of one of a case's cells gave, or None if it has given nothing."""
         return self._runs.get((case.study.name, case.claim, planned.address))
 
-    def _remember(self, case: Case, planned: Spot, run: CellRun | BaseException) -> None:
+    def _remember(self, case: Case, planned: PlannedCell, run: CellRun | BaseException) -> None:
         self._runs[case.study.name, case.claim, planned.address] = run
 
     @pytest.hookimpl(wrapper=True)

@@ -24,7 +24,7 @@ from layerclaims.pytest_plugin.html import HtmlPlugin
 from layerclaims.pytest_plugin.items import case_of
 from layerclaims.pytest_plugin.outcomes import RESULT_ATTRIBUTE
 from layerclaims.report import document, exports, outputs, paper, terminal, views
-from layerclaims.report.run import Report, Run
+from layerclaims.report.run import ItemReport, RunResults
 
 _MIN_SUMMARY_WIDTH = 100  # columns
 
@@ -56,12 +56,12 @@ class SessionPlugin:
         self._claim_nodeids: set[str] = set()
 
         # What the items have reported.
-        self._received: list[tuple[str, Report]] = []  # each with its item's node id
+        self._received: list[tuple[str, ItemReport]] = []  # each with its item's node id
         self._other_faults: list[str] = []  # errors in collection, and failures of other tests
         self._failure_count = 0
 
         # What the end of the session makes of that, for the terminal summary.
-        self._run: Run | None = None
+        self._run: RunResults | None = None
         self._study_views: list[views.StudyView] = []
         self._is_published = False
 
@@ -105,7 +105,7 @@ class SessionPlugin:
                 self._add_other_fault(f"{report.nodeid} failed.")
             return
         self._begin()
-        our_report = Report.model_validate_json(json_text)
+        our_report = ItemReport.model_validate_json(json_text)
         self._received.append((report.nodeid, our_report))
         if our_report.overall:
             self._html.overall_nodeids.add(report.nodeid)
@@ -134,7 +134,7 @@ class SessionPlugin:
         self._run = run
         self._study_views = views.studies(run)
         for view in self._study_views:
-            document.add_profiles(view)
+            document.add_default_figures(view)
         files = exports.files(run, self._study_views)
         self._html.title = paper.title(self._study_views)
         self._html.document = document.html(run, self._study_views, files)
@@ -166,7 +166,7 @@ class SessionPlugin:
             path = outputs.folder(self._context.root) / "results.html"
             terminalreporter.line(f"Report: {os.path.relpath(path)}")
 
-    def _conclude(self, session: pytest.Session) -> Run:
+    def _conclude(self, session: pytest.Session) -> RunResults:
         """Assemble the run's results, correct its exit status, and record it if that is wanted."""
         reports = self._reports_in_collection_order()
         run = self._assemble(reports)
@@ -186,21 +186,23 @@ class SessionPlugin:
                 self._fail(session, run, error)
         return run
 
-    def _reports_in_collection_order(self) -> list[Report]:
+    def _reports_in_collection_order(self) -> list[ItemReport]:
         """Sort our reports, so that the outputs do not depend on which worker finished first."""
 
-        def position(entry: tuple[str, Report]) -> int:
+        def position(entry: tuple[str, ItemReport]) -> int:
             nodeid, _ = entry
             return self._collection_order.get(nodeid, 0)
 
         return [report for _, report in sorted(self._received, key=position)]
 
-    def _assemble(self, reports: Sequence[Report]) -> Run:
+    def _assemble(self, reports: Sequence[ItemReport]) -> RunResults:
         """Put the items' reports together into what the documents are made from."""
-        run = Run(self._context.studies, self._context.mode, nodeids=self._nodeids_of_results())
+        run = RunResults(
+            self._context.studies, self._context.mode, nodeids=self._nodeids_of_results()
+        )
         run.overalls = [report.overall for report in reports if report.overall]
         run.cells = _distinct_cells(reports)
-        run.drawn = [report.drawn for report in reports if report.drawn]
+        run.exhibits = [report.exhibit for report in reports if report.exhibit]
         run.crashed = {report.crashed for report in reports if report.crashed}
         run.unrecorded = sum(report.unrecorded for report in reports)
         run.moves = self._moves(run.overalls)
@@ -247,7 +249,7 @@ class SessionPlugin:
                 unjudged.append(case)
         return unjudged
 
-    def _problems(self, reports: Sequence[Report], unjudged: Iterable[Case]) -> list[Problem]:
+    def _problems(self, reports: Sequence[ItemReport], unjudged: Iterable[Case]) -> list[Problem]:
         """List the distinct reasons why the run fails, with those of one kind together."""
         problems = _problems_of_items(reports)
         faults = self._other_faults
@@ -258,7 +260,7 @@ class SessionPlugin:
         by_text = {problem.text: problem for problem in problems}
         return sorted(by_text.values(), key=lambda problem: problem.kind)
 
-    def _record(self, run: Run, reports: Iterable[Report]) -> None:
+    def _record(self, run: RunResults, reports: Iterable[ItemReport]) -> None:
         """Accept the results into each study's record, apart from those that a crash touched."""
         results: list[Cell | Overall] = []
         for report in reports:
@@ -276,7 +278,7 @@ class SessionPlugin:
                 study, accepted, has_selection=has_selection, is_complete=is_complete
             )
 
-    def _fail(self, session: pytest.Session, run: Run, error: LayerclaimsError) -> None:
+    def _fail(self, session: pytest.Session, run: RunResults, error: LayerclaimsError) -> None:
         """Fail the run because one of its files could not be written."""
         text = self._context.shorten_paths(str(error))
         run.problems.append(Problem(kind=Cause.BROKEN, text=text))
@@ -288,7 +290,7 @@ def _overall_keys(overalls: Iterable[Overall]) -> set[tuple[str, str, str, str]]
     return {(overall.study, overall.claim, overall.cohort, overall.part) for overall in overalls}
 
 
-def _distinct_cells(reports: Sequence[Report]) -> list[Cell]:
+def _distinct_cells(reports: Sequence[ItemReport]) -> list[Cell]:
     """List each cell once, whether its own item reported it or only an overall verdict did."""
     cells = {}
     for report in reports:
@@ -301,7 +303,7 @@ def _distinct_cells(reports: Sequence[Report]) -> list[Cell]:
     return list(cells.values())
 
 
-def _problems_of_items(reports: Sequence[Report]) -> list[Problem]:
+def _problems_of_items(reports: Sequence[ItemReport]) -> list[Problem]:
     """List the items' problems, apart from those that an overall verdict has superseded.
 
     With --claims-raw, every cell that is not supported fails. But a claim may need only a majority

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from layerclaims._words import number
-from layerclaims.claims.registration.claims import searches
+from layerclaims.claims.registration.claims import lets_cells_fail
 from layerclaims.claims.verdicts.conditions import is_within_bounds
 from layerclaims.rehearsal import cherry_picking
 from layerclaims.rehearsal.history import (
@@ -21,7 +21,7 @@ from layerclaims.rehearsal.history import (
     count_supported,
     values_of,
 )
-from layerclaims.stats.noise import STRONG
+from layerclaims.stats.noise import STRONG_EFFECT
 
 _FALSE_POSITIVE_RATE = 0.05  # the share of placebos that may support a claim of an effect
 # A doubt needs this much evidence. The count of placebos is tested up to five times, as more are
@@ -102,7 +102,7 @@ def _placebos_beat_chance(history: TrialHistory) -> bool:
 def _cause_of_false_support(history: TrialHistory) -> str:
     """Guess why placebos support a claim of an effect too often, and give the remedy."""
     spec, statistic, mean = history.spec, history.statistic, history.placebo_mean
-    is_search = searches(spec.holds.model_dump(exclude_none=True))
+    is_search = lets_cells_fail(spec.holds.model_dump(exclude_none=True))
     if statistic.score_count == 1 and _placebos_beat_chance(history):
         return (
             f"a leak between folds, or a choice of the best of many scores, as placebos score "
@@ -148,7 +148,9 @@ def _why_it_cannot_fail(history: TrialHistory) -> str | None:
         and not (history.is_contrast or is_level)
     ):
         # A floor below the null is a margin of non-inferiority only if a strong harm breaks it.
-        strong = values_of(trial for trial in history.ladder if abs(trial.world.effect) == STRONG)
+        strong = values_of(
+            trial for trial in history.ladder if abs(trial.world.effect) == STRONG_EFFECT
+        )
         low, high = min([null, *strong]), null
     else:
         # A real effect may exceed any planted one, so allow for twice the distance from the null.

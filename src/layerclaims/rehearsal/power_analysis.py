@@ -24,7 +24,7 @@ from layerclaims.rehearsal.history import (
 )
 from layerclaims.stats import power
 from layerclaims.stats.arrays import floats
-from layerclaims.stats.noise import STRONG
+from layerclaims.stats.noise import STRONG_EFFECT
 
 _NEARBY = 3  # a trial informs the power if its effect is within this factor of the turning point
 _POWERED = "It is supported four times in five if the true value is"
@@ -103,7 +103,7 @@ def size_to_shift_from(history: TrialHistory) -> float | None:
     if history.claim_type is ClaimType.EFFECT and history.is_out_of_reach:
         return None
     if history.reads_experiments and history.is_contrast:
-        return STRONG / 2  # which puts a bounded metric in the middle of its range
+        return STRONG_EFFECT / 2  # which puts a bounded metric in the middle of its range
     if history.is_contrast:
         return _size_with_least_precision(history)
     if not history.responds_to_even_effects:

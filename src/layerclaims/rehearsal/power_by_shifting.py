@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerclaims.claims.registration.claims import ClaimSpec, Quorum, needed
+from layerclaims.claims.registration.claims import ClaimSpec, Quorum, cells_needed
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.verdicts.plan import CellAddress
 from layerclaims.claims.verdicts.results import grouped
@@ -69,7 +69,7 @@ def _meets(criterion: Criterion, lows: Array, highs: Array) -> Array:
 
 
 def _has_quorum(passes: Sequence[Array], quorum: Quorum) -> Array:
-    return np.asarray(np.sum(passes, axis=0) >= needed(quorum, len(passes)))
+    return np.asarray(np.sum(passes, axis=0) >= cells_needed(quorum, len(passes)))
 
 
 def _is_supported_overall(
@@ -87,7 +87,7 @@ def _is_supported_overall(
             has_layers = addresses[cells_of_part[0]].layer is not None
             quorum: Quorum = spec.holds.layers if has_layers else "all"
             by_part.append(_has_quorum(list(passes[cells_of_part]), quorum))
-        by_model.append(_has_quorum(by_part, spec.over_parts or "all"))
+        by_model.append(_has_quorum(by_part, spec.quorum_of_parts or "all"))
     return _has_quorum(by_model, spec.holds.models if spec.per == "model" else "all")
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from layerclaims._progress import Reporter
 from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.claims.registration.levels import Level
-from layerclaims.claims.registration.lock import Rehearsed
+from layerclaims.claims.registration.lock import RehearsalOutcome
 from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts.results import grouped
 from layerclaims.errors import LayerclaimsError
@@ -13,7 +13,7 @@ from layerclaims.rehearsal import rounds, summary
 from layerclaims.rehearsal.simulated_evidence import SimulatedShape, SimulatedShapes, known_shape
 from layerclaims.rehearsal.stages import RehearsalStages
 
-COUNT = 40  # the default number of placebos
+DEFAULT_PLACEBO_COUNT = 40  # the default number of placebos
 
 
 def _why_not_rehearsed(spec: ClaimSpec) -> str | None:
@@ -46,10 +46,10 @@ def _choose_shapes(study: Study, width: int | None, reporter: Reporter) -> Simul
 def rehearse(
     study: Study,
     reporter: Reporter,
-    count: int = COUNT,
+    count: int = DEFAULT_PLACEBO_COUNT,
     seed: int | None = None,
     width: int | None = None,
-) -> dict[str, Rehearsed]:
+) -> dict[str, RehearsalOutcome]:
     """Rehearse a study, and return the outcome of each claim by the claim's id.
 
     Nothing is written. `count` is the number of placebos, and about as many further rounds find the
@@ -68,7 +68,7 @@ def rehearse(
     for name, spec in claims.items():
         reason = _why_not_rehearsed(spec)
         if reason:
-            outcomes[name] = Rehearsed(words=f"cannot be rehearsed. {reason}")
+            outcomes[name] = RehearsalOutcome(words=f"cannot be rehearsed. {reason}")
     if seed is None:
         seed = study.registration.analysis.seed
     shapes = _choose_shapes(study, width, reporter)

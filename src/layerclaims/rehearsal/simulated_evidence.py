@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, cast
 from layerclaims._memo import memoise
 from layerclaims.claims.evidence.fixtures import Fixture, Provenance
 from layerclaims.claims.study import Model, Study, identity
-from layerclaims.claims.study.providers import Extracted
+from layerclaims.claims.study.providers import FixtureProvider
 from layerclaims.datasets.states import SERVED, TARGET, States
 from layerclaims.errors import Defect, Remark
 from layerclaims.models.request import POOLINGS
-from layerclaims.stats.noise import Noise, Simulation
+from layerclaims.stats.noise import Noise, SimulationSettings
 
 _SHARED_VARIANCE = 0.9  # the share of their noise that a candidate and its baseline have in common
 
@@ -81,7 +81,7 @@ def known_shape(model: Model) -> SimulatedShape | None:
 
 def _read_config(model: Model) -> dict[str, Any]:
     """Read a local model's config.json. The result is empty if there is no such file."""
-    folder = identity.folder(model.study, model.id, None) or model.study.root / model.id
+    folder = identity.weights_folder(model.study, model.id, None) or model.study.root / model.id
     try:
         return dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError):
@@ -143,7 +143,7 @@ class _WatchedMemo(dict[Any, Any]):
         return super().__contains__(key)
 
 
-class _SimulatedEvidence(Extracted):
+class _SimulatedEvidence(FixtureProvider):
     """Provide one model's fixture by simulating it, and never by reading a file."""
 
     def is_present(self) -> bool:
@@ -157,7 +157,7 @@ class _SimulatedEvidence(Extracted):
         study = cast(SimulatedStudy, self.study)
         kind = study.kind
         world = study.world
-        model_id = self.model
+        model_id = self.model_id
         shape = study.shapes[model_id]
         prompt = self.spec.prompt
         pooling = kind.pooling(self.spec.pooling)
@@ -171,11 +171,11 @@ class _SimulatedEvidence(Extracted):
         vectors, owners = kind.placebo(noise, world.effect, prompt)
         has_one_pooling = request or pooling in (TARGET, SERVED)
         states = dataclasses.replace(
-            States.of(vectors, pooling),
+            States.from_array(vectors, pooling),
             poolings=(pooling,) if has_one_pooling else POOLINGS,
             blocks=shape.blocks,
-            kept=layers,
-            owners=owners,
+            kept_layers=layers,
+            stimulus_indices=owners,
         )
 
         # Reduce and measure them as real states would be.
@@ -184,7 +184,7 @@ class _SimulatedEvidence(Extracted):
         arrays |= kind.measure(model_id, states, pooling, prompt, arrays, None, failures)
 
         # Experiments need a running model, so their results are simulated directly.
-        simulation = Simulation(
+        simulation = SimulationSettings(
             blocks=shape.blocks,
             heads=shape.simulated_heads,
             tokens_per_word=shape.tokens_per_word,

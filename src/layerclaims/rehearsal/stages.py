@@ -19,11 +19,15 @@ from layerclaims.rehearsal.history import ClaimType, TrialHistory
 from layerclaims.rehearsal.rounds import PlayRounds, Round, VerdictKey
 from layerclaims.rehearsal.simulated_evidence import SimulatedShapes, World
 from layerclaims.rehearsal.trials import Trial
-from layerclaims.stats.noise import STRONG
+from layerclaims.stats.noise import STRONG_EFFECT
 
 _MAX_BATCHES = 5  # of placebos, for a claim that they support a little too often
-_EFFECTS: list[float] = np.geomspace(0.03, STRONG, 12).tolist()
-_HUGE_EFFECTS = [2 * STRONG, 4 * STRONG, 8 * STRONG]  # for metrics with no bounds, such as a loss
+_EFFECTS: list[float] = np.geomspace(0.03, STRONG_EFFECT, 12).tolist()
+_HUGE_EFFECTS = [
+    2 * STRONG_EFFECT,
+    4 * STRONG_EFFECT,
+    8 * STRONG_EFFECT,
+]  # for metrics with no bounds, such as a loss
 _REGRESSIONS: list[float] = np.geomspace(0.01, 1, 10).tolist()
 _UNEVEN_ROUNDS = 10
 _OVERSHOOT = 1.3  # Follow-up effects reach this factor beyond each side of a turning point.
@@ -33,7 +37,7 @@ def _restates_source(claims: Mapping[str, ClaimSpec], name: str) -> bool:
     """Whether a claim repeats a source's own analysis, or is a variant of a claim that does."""
     spec = claims[name]
     original = claims[spec.variant_of] if spec.variant_of else spec
-    return bool(spec.source_says or original.source_says)
+    return bool(spec.reported_verdict or original.reported_verdict)
 
 
 def _crash_as_error(claim: str, crash: Crash, shapes: SimulatedShapes) -> LayerclaimsError:
@@ -109,7 +113,7 @@ class RehearsalStages:
         """
         crashes = {key: trial.crash for key, trial in first.items() if trial.crash}
         if crashes:
-            worlds = self._worlds("check", [STRONG, -STRONG])
+            worlds = self._worlds("check", [STRONG_EFFECT, -STRONG_EFFECT])
             strong = [world._replace(has_gap=True) for world in worlds]
             for played in self._play(self._shapes, {key.claim for key in crashes}, strong):
                 crashes = {key: crash for key, crash in crashes.items() if played[key].crash}

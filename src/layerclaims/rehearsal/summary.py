@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from layerclaims.claims.registration.lock import Rehearsed
+from layerclaims.claims.registration.lock import RehearsalOutcome
 from layerclaims.rehearsal import doubtful_claims, power_analysis
 from layerclaims.rehearsal.history import ClaimType, TrialHistory, count_supported
 from layerclaims.rehearsal.rounds import VerdictKey
@@ -18,7 +18,7 @@ class _Concern(NamedTuple):
     severity: float
 
 
-def summarise_claim(histories: Mapping[VerdictKey, TrialHistory]) -> Rehearsed:
+def summarise_claim(histories: Mapping[VerdictKey, TrialHistory]) -> RehearsalOutcome:
     """Report on whichever of one claim's overall verdicts most needs attention."""
     has_cohorts = len({key.cohort for key in histories}) > 1
     has_parts = len({key.part for key in histories}) > 1
@@ -34,7 +34,7 @@ def summarise_claim(histories: Mapping[VerdictKey, TrialHistory]) -> Rehearsed:
     return outcomes[worst]
 
 
-def _concern(history: TrialHistory, outcome: Rehearsed) -> _Concern:
+def _concern(history: TrialHistory, outcome: RehearsalOutcome) -> _Concern:
     if outcome.is_doubtful:  # The more placebos support it, the worse.
         severity = outcome.supported / outcome.placebos
     elif history.claim_type is not ClaimType.EFFECT:  # It should pass when nothing has changed.
@@ -46,11 +46,11 @@ def _concern(history: TrialHistory, outcome: Rehearsed) -> _Concern:
     return _Concern(outcome.is_doubtful, history.can_run, severity)
 
 
-def _summarise_verdict(history: TrialHistory, label: str) -> Rehearsed:
+def _summarise_verdict(history: TrialHistory, label: str) -> RehearsalOutcome:
     """Put one history into words. `label` tells it from any other verdicts of its claim."""
     placebos = history.placebos
     if not history.can_run:
-        return Rehearsed(words=f"cannot be rehearsed. {placebos[0].obstacle}")
+        return RehearsalOutcome(words=f"cannot be rehearsed. {placebos[0].obstacle}")
     supported = count_supported(placebos)
     scope = f", for {label}" if label else ""
     sentences = [f"supported in {supported} of {len(placebos)} placebos{scope}."]
@@ -74,7 +74,7 @@ def _summarise_verdict(history: TrialHistory, label: str) -> Rehearsed:
         sentences.append(
             f"On {len(crashes)} of the placebos its test raised an error, at {crashes[0]}."
         )
-    return Rehearsed(
+    return RehearsalOutcome(
         supported=supported,
         placebos=len(placebos),
         is_doubtful=cause is not None,

@@ -8,12 +8,12 @@ import numpy as np
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.verdicts.cell_verdict import unevaluated_cell
 from layerclaims.claims.verdicts.conditions import with_interval_decided
+from layerclaims.claims.verdicts.gate_sanity_checks import is_claim_of_no_worse
 from layerclaims.claims.verdicts.judging import PVALUE_OUT_OF_REACH
 from layerclaims.claims.verdicts.overall_verdict import judge_overall
 from layerclaims.claims.verdicts.plan import Case, CellAddress
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell
-from layerclaims.claims.verdicts.vacuity import is_claim_of_no_worse
 from layerclaims.pytest_plugin.rehearsing import CellRuns, Crash
 from layerclaims.rehearsal.cherry_picking import PickedEntry, PickLog
 from layerclaims.rehearsal.simulated_evidence import SimulatedStudy, World

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from layerclaims._words import listing, number
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.registration.levels import Levels
-from layerclaims.claims.registration.report import Finding
-from layerclaims.claims.study import Description, Study
+from layerclaims.claims.registration.report import FindingWording
+from layerclaims.claims.study import StimuliDescription, Study
 from layerclaims.claims.verdicts import robustness
-from layerclaims.claims.verdicts.plan import Case, Spot
+from layerclaims.claims.verdicts.plan import Case, PlannedCell
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell, Overall, grouped, reasons_missing
 from layerclaims.errors import LayerclaimsError
@@ -23,7 +23,7 @@ from layerclaims.models import layers as layer_rules
 from layerclaims.report.amendments import DescribedChange
 from layerclaims.report.escaping import slug
 from layerclaims.report.lock_view import LockView, PreregistrationView
-from layerclaims.report.run import RenderedExhibit, Run
+from layerclaims.report.run import RenderedExhibit, RunResults
 
 
 def extreme_cells(cells: Iterable[Cell]) -> tuple[Cell, Cell]:
@@ -71,7 +71,7 @@ class ClaimView:
         self.study = study
         self.name = name
         self.spec = study.registration.claims[name]
-        self.wording = study.registration.report.findings.get(name, Finding())
+        self.wording = study.registration.report.findings.get(name, FindingWording())
         self.cells = cells
         self.overalls_by_cohort = grouped(overalls, lambda overall: overall.cohort)
         self.level = Levels.of(cell.level for cell in cells)
@@ -192,7 +192,7 @@ class ClaimView:
             cell, cohort = result, None
         else:
             cell, cohort = result.cells[0], result.cohort
-        spot = Spot(cell.cohort, cell.model, cell.layer, cell.part)
+        spot = PlannedCell(cell.cohort, cell.model, cell.layer, cell.part)
         return repr(Case(self.study.study, self.name, (spot,), result.part, cohort))
 
     def pvalue_suffix(self, cell: Cell) -> str:
@@ -228,7 +228,7 @@ class ClaimView:
     @cached_property
     def source_overalls(self) -> list[Overall]:
         """The decided verdicts on the source's own models, if the source states this claim."""
-        if not self.spec.source_says:
+        if not self.spec.reported_verdict:
             return []
         overalls = []
         for cohort in self.study.source_cohorts:
@@ -240,7 +240,7 @@ class ClaimView:
         """Whether our verdict "agrees" with the source's or "differs", or "" if either has none."""
         if not self.source_overalls:
             return ""
-        if all(overall.verdict == self.spec.source_says for overall in self.source_overalls):
+        if all(overall.verdict == self.spec.reported_verdict for overall in self.source_overalls):
             return "agrees"
         return "differs"
 
@@ -250,7 +250,7 @@ class ClaimView:
         cells = []
         for overall in self.source_overalls:
             for cell in overall.cells:
-                if cell.verdict.decided and cell.verdict != self.spec.source_says:
+                if cell.verdict.decided and cell.verdict != self.spec.reported_verdict:
                     cells.append(cell)
         return cells
 
@@ -273,7 +273,7 @@ class ClaimView:
         check_verdicts = []
         for check in self.checks:
             for check_overall in check.overalls_by_cohort.get(overall.cohort, []):
-                part = robustness.part_checked(self.spec, check.spec, check_overall.part)
+                part = robustness.examined_part(self.spec, check.spec, check_overall.part)
                 if part == overall.part:
                     check_verdicts.append(ClaimVerdict(check, check_overall))
         return check_verdicts
@@ -286,9 +286,9 @@ class ClaimView:
             check_spec = registration.claims[name]
             if overall.cohort not in registration.members(check_spec):
                 continue
-            check_parts = [""] if check_spec.over_parts else check_spec.part_names
+            check_parts = [""] if check_spec.quorum_of_parts else check_spec.part_names
             for check_part in check_parts:
-                if robustness.part_checked(self.spec, check_spec, check_part) == overall.part:
+                if robustness.examined_part(self.spec, check_spec, check_part) == overall.part:
                     count += 1
         return count
 
@@ -315,7 +315,7 @@ class ClaimView:
         return overturned
 
     @cached_property
-    def robustness_by_part(self) -> dict[tuple[str, str], robustness.Answer]:
+    def robustness_by_part(self) -> dict[tuple[str, str], robustness.RobustnessSummary]:
         """Whether each overall verdict survives its checks, by cohort and part, if any ran."""
         answers = {}
         for overall in self.overalls:
@@ -331,16 +331,16 @@ class ClaimView:
                     controls.append(check_overall)
             # With --model, the cohort is one model, for which no check is registered by name.
             check_count = max(self._count_registered_checks(overall), len(check_verdicts))
-            answer = robustness.answer(overall.verdict, variants, controls, check_count)
+            answer = robustness.summarise_checks(overall.verdict, variants, controls, check_count)
             answers[overall.cohort, overall.part] = answer
         return answers
 
-    def robustness_of(self, overall: Overall) -> robustness.Answer | None:
+    def robustness_of(self, overall: Overall) -> robustness.RobustnessSummary | None:
         """Say whether an overall verdict survives its checks, or return None if none ran."""
         return self.robustness_by_part.get((overall.cohort, overall.part))
 
     @cached_property
-    def robustness_by_cohort(self) -> dict[str, robustness.Answer]:
+    def robustness_by_cohort(self) -> dict[str, robustness.RobustnessSummary]:
         """The robustness of the verdict that speaks for each cohort, if any of its checks ran."""
         answers = {}
         for cohort in self.overalls_by_cohort:
@@ -396,12 +396,12 @@ class JudgedStudy:
     anchor : The id of the study's section in the HTML page, which also names its tables' files.
     """
 
-    def __init__(self, study: Study, run: Run) -> None:
+    def __init__(self, study: Study, run: RunResults) -> None:
         self.study = study
         self.name = study.name
         self.registration = study.registration
         self.anchor = slug(study.name)
-        self.exhibits = [exhibit for exhibit in run.drawn if exhibit.study == study.name]
+        self.exhibits = [exhibit for exhibit in run.exhibits if exhibit.study == study.name]
         self.crashed_claims = {claim for name, claim in run.crashed if name == study.name}
         cohorts = self.registration.cohorts
         self.source_cohorts = [name for name, cohort in cohorts.items() if cohort.source]
@@ -439,12 +439,14 @@ class JudgedStudy:
         return self._check_names_by_claim.get(claim, [])
 
     @cached_property
-    def description(self) -> Description:
+    def description(self) -> StimuliDescription:
         """The study's data and estimators in words."""
         try:
             return self.study.kind.describe()
         except LayerclaimsError:  # The run has already failed with this error.
-            return Description("The data cannot be read.", [], "data that cannot be read", "")
+            return StimuliDescription(
+                "The data cannot be read.", [], "data that cannot be read", ""
+            )
 
     @property
     def source_name(self) -> str:

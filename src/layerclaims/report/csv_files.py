@@ -13,7 +13,7 @@ from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.claims.verdicts.results import Cell
 from layerclaims.report.claim_view import ClaimView
 from layerclaims.report.escaping import as_csv_text
-from layerclaims.report.run import Run
+from layerclaims.report.run import RunResults
 from layerclaims.report.views import StudyView
 
 _CELL_NAME_COLUMNS = ("study", "claim", "model", "layer", "part")
@@ -37,7 +37,7 @@ _FIGURE_COLUMNS = ("study", "figure", "panel", "series", "x", "y")
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 
 
-def cells_csv(run: Run, studies: Sequence[StudyView]) -> str:
+def cells_csv(run: RunResults, studies: Sequence[StudyView]) -> str:
     """List every cell, with its value and its verdict."""
     rows = []
     for claim, cell in _all_cells(studies):
@@ -108,7 +108,7 @@ def _reported_value(cell: Cell) -> float | str:
     return ends[0] if len(ends) == 1 else as_csv_text(cell.printed)
 
 
-def _nodeid(run: Run, claim: ClaimView, cell: Cell) -> str:
+def _nodeid(run: RunResults, claim: ClaimView, cell: Cell) -> str:
     """Return the id by which pytest can run this cell again."""
     if cell.key in run.nodeids:
         return run.nodeids[cell.key]

@@ -19,7 +19,7 @@ from layerclaims.report.findings import MAX_FINDINGS, findings_of
 from layerclaims.report.methods_paragraph import methods_paragraph
 from layerclaims.report.rendering import render
 from layerclaims.report.results_json import library_versions
-from layerclaims.report.run import RenderedExhibit, Run
+from layerclaims.report.run import RenderedExhibit, RunResults
 from layerclaims.report.run_status import describe_run
 from layerclaims.report.views import StudyView
 from layerclaims.stats.arrays import floats
@@ -28,7 +28,7 @@ _MAX_DEFAULT_FIGURES = 8  # for one study
 MAX_GRID_CELLS = 12_000  # In a larger run, the page shows the cells of only one part of each claim.
 
 
-def add_profiles(study: StudyView) -> None:
+def add_default_figures(study: StudyView) -> None:
     """If a study draws no figure of its own, add one for each of its first claims with layers."""
     if any(exhibit.is_figure for exhibit in study.exhibits):
         return
@@ -38,7 +38,7 @@ def add_profiles(study: StudyView) -> None:
             study.exhibits.append(figure)
 
 
-def html(run: Run, studies: Sequence[StudyView], files: Mapping[str, str]) -> str:
+def html(run: RunResults, studies: Sequence[StudyView], files: Mapping[str, str]) -> str:
     """Return the body of the page. It embeds `files`, which are those of `exports.files`."""
     exhibit_titles = _number_exhibits(studies)
     return render(

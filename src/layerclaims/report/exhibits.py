@@ -27,7 +27,7 @@ def draw(exhibit: Exhibit, study: Study) -> RenderedExhibit:
             study=study.name, name=exhibit.name, claims=exhibit.claims, caption=display.caption
         )
         if isinstance(display, Chart):
-            rendered.svg = charts.svg(display.figure)
+            rendered.svg = charts.to_svg(display.figure)
             rendered.points = plotted_points(display.figure)
         else:
             rendered.columns = list(display.columns)

@@ -11,12 +11,12 @@ from layerclaims.report.findings import findings_of
 from layerclaims.report.methods_paragraph import methods_paragraph
 from layerclaims.report.rendering import render
 from layerclaims.report.results_json import results_json
-from layerclaims.report.run import Run
+from layerclaims.report.run import RunResults
 from layerclaims.report.run_status import describe_run
 from layerclaims.report.views import StudyView
 
 
-def files(run: Run, studies: Sequence[StudyView]) -> dict[str, str]:
+def files(run: RunResults, studies: Sequence[StudyView]) -> dict[str, str]:
     """Return the text of each file, by its path within the folder of outputs.
 
     A new file also needs a pattern in `outputs`, which removes the last run's files.
@@ -49,7 +49,7 @@ def _methods_markdown(studies: Sequence[StudyView]) -> str:
     return "\n".join(sections)
 
 
-def _summary_markdown(run: Run, studies: Sequence[StudyView]) -> str:
+def _summary_markdown(run: RunResults, studies: Sequence[StudyView]) -> str:
     return render(
         "summary.md",
         run=run,

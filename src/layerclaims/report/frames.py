@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layerclaims._files import read_text
-from layerclaims.claims.verdicts.results import FOR_THE_REPORT, Cell
+from layerclaims.claims.verdicts.results import REPORT_ONLY_FIELDS, Cell
 from layerclaims.errors import LayerclaimsError
 from layerclaims.report import outputs
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_CELL_COLUMNS = [name for name in Cell.model_fields if name not in FOR_THE_REPORT]
+_CELL_COLUMNS = [name for name in Cell.model_fields if name not in REPORT_ONLY_FIELDS]
 _NUMERIC_CELL_COLUMNS = ("layer", "value", "low", "high", "pvalue", "z")
 _VERDICT_COLUMNS = [
     "study",

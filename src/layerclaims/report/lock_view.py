@@ -7,8 +7,8 @@ must still be written, so the views here catch that error and carry on without t
 from functools import cached_property
 from typing import NamedTuple
 
-from layerclaims.claims.registration.lock import Change, Lock, Rehearsed
-from layerclaims.claims.registration.versions import History
+from layerclaims.claims.registration.lock import Change, Lock, RehearsalOutcome
+from layerclaims.claims.registration.versions import StudyHistory
 from layerclaims.claims.study import Study, rehearsals
 from layerclaims.claims.verdicts.preregistration_status import ClaimStatus, is_before_any_evidence
 from layerclaims.claims.verdicts.results import Cell, grouped
@@ -51,12 +51,12 @@ class LockView:
         self.unamended_changes = changes
 
     @cached_property
-    def versions(self) -> History | None:
+    def versions(self) -> StudyHistory | None:
         """Each version of the study since its lock, if it has one."""
         return self.study.history() if self.lock else None
 
     @cached_property
-    def rehearsals(self) -> dict[str, Rehearsed]:
+    def rehearsals(self) -> dict[str, RehearsalOutcome]:
         """The latest rehearsal of each claim that has not changed since it was rehearsed."""
         try:
             return rehearsals.outcomes(self.study)
@@ -166,7 +166,7 @@ class PreregistrationView:
             return ""
 
     @property
-    def rehearsal(self) -> Rehearsed | None:
+    def rehearsal(self) -> RehearsalOutcome | None:
         return self._locking.rehearsals.get(self._claim_name)
 
     @property

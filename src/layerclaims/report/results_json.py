@@ -10,7 +10,7 @@ from layerclaims._files import json_text
 from layerclaims.claims.verdicts.results import Cell, Overall
 from layerclaims.report.claim_view import ClaimView
 from layerclaims.report.outputs import RESULTS_FORMAT
-from layerclaims.report.run import Run
+from layerclaims.report.run import RunResults
 from layerclaims.report.study_sentences import timing_against_lock
 from layerclaims.report.views import ModelEvidence, StudyView
 
@@ -22,7 +22,7 @@ def library_versions() -> dict[str, str]:
     return {library: version(library) for library in _LIBRARIES}
 
 
-def results_json(run: Run, studies: Sequence[StudyView]) -> str:
+def results_json(run: RunResults, studies: Sequence[StudyView]) -> str:
     results = {
         "format": RESULTS_FORMAT,
         "mode": run.mode,
@@ -70,7 +70,7 @@ def _claim_entry(claim: ClaimView) -> dict[str, object]:
         "rehearsal": rehearsal.model_dump() if rehearsal else None,
         "criterion": claim.spec.rule(),
         "original_criterion": preregistration.original_criterion or None,
-        "reported": claim.spec.source_says,
+        "reported": claim.spec.reported_verdict,
         "crashed": claim.crashed_tests,
         "agreement": claim.agreement or None,
         "verdicts": [_verdict_entry(claim, overall) for overall in claim.overalls],

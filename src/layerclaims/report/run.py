@@ -33,25 +33,25 @@ class RenderedExhibit(BaseModel):
         return bool(self.svg)
 
 
-class Report(BaseModel):
+class ItemReport(BaseModel):
     """What one pytest item sends to the controller: a cell, an overall verdict or an exhibit."""
 
     cell: Cell | None = None
     overall: Overall | None = None
-    drawn: RenderedExhibit | None = None
+    exhibit: RenderedExhibit | None = None
     problems: list[Problem] = []
     unrecorded: bool = False  # whether the record has no entry for this overall verdict
     crashed: tuple[str, str] | None = None  # the study and the claim, if the test raised an error
 
 
 @dataclass
-class Run:
+class RunResults:
     """Everything that one pytest run found. All the documents are made from this.
 
     Attributes
     ----------
     studies : The project's studies by name, including any that did not run.
-    drawn : The exhibits of all studies.
+    exhibits : The exhibits of all studies.
     problems : The reasons why the run fails.
     crashed : The study and the claim of each test that raised an error.
     moves : The values that differ from the recorded ones.
@@ -67,7 +67,7 @@ class Run:
     mode: Mode
     cells: list[Cell] = field(default_factory=list)
     overalls: list[Overall] = field(default_factory=list)
-    drawn: list[RenderedExhibit] = field(default_factory=list)
+    exhibits: list[RenderedExhibit] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     crashed: set[tuple[str, str]] = field(default_factory=set)
     moves: list[Move] = field(default_factory=list)

@@ -4,11 +4,11 @@ import re
 from typing import NamedTuple
 
 from layerclaims._words import counted
-from layerclaims.claims.verdicts.gate import UNCHECKED, Cause
+from layerclaims.claims.verdicts.gate import UNVERIFIED_WEIGHTS, Cause
 from layerclaims.claims.verdicts.modes import Mode
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import reasons_missing
-from layerclaims.report.run import Run
+from layerclaims.report.run import RunResults
 from layerclaims.report.study_sentences import first_few
 
 _RECORD_FOLDER = "reports/verdicts"
@@ -31,24 +31,24 @@ class RunStatus(NamedTuple):
     next_step: str
 
 
-def describe_run(run: Run) -> RunStatus:
+def describe_run(run: RunResults) -> RunStatus:
     return RunStatus(_title(run), _meaning(run), _comparison(run), _next_step(run))
 
 
-def _count_problems(run: Run, cause: Cause) -> int:
+def _count_problems(run: RunResults, cause: Cause) -> int:
     return sum(problem.kind is cause for problem in run.problems)
 
 
-def _a_problem_mentions(run: Run, words: str) -> bool:
+def _a_problem_mentions(run: RunResults, words: str) -> bool:
     return any(words in problem.text for problem in run.problems)
 
 
-def _has_doubtful_requirement(run: Run) -> bool:
+def _has_doubtful_requirement(run: RunResults) -> bool:
     """Say whether the gate refused a claim that must hold, because of its rehearsal."""
     return _a_problem_mentions(run, "`layerclaims rehearse ")
 
 
-def _unmet_verdicts(run: Run) -> set[Verdict]:
+def _unmet_verdicts(run: RunResults) -> set[Verdict]:
     """Collect the verdicts, other than supported, of the claims that must hold."""
     verdicts: set[Verdict] = set()
     for overall in run.overalls:
@@ -58,8 +58,8 @@ def _unmet_verdicts(run: Run) -> set[Verdict]:
     return verdicts
 
 
-def _title(run: Run) -> str:
-    subject = "Gate" if run.mode is Mode.GATE else "Run"
+def _title(run: RunResults) -> str:
+    subject = "Gate" if run.mode is Mode.GATE else "RunResults"
     title = f"{subject} failed" if run.failed else f"{subject} passed"
     if _count_problems(run, Cause.BROKEN):
         return f"{title}: the run is broken"
@@ -68,7 +68,7 @@ def _title(run: Run) -> str:
     return title
 
 
-def _meaning(run: Run) -> str:
+def _meaning(run: RunResults) -> str:
     if _count_problems(run, Cause.BROKEN):
         return (
             "Something crashed, or something that the run needs is missing, damaged or out of "
@@ -78,7 +78,7 @@ def _meaning(run: Run) -> str:
         return "A verdict or a value has changed since the project last recorded its results."
     if run.failed and _unmet_verdicts(run):
         return "A claim that the project requires, by marking it `must_hold`, did not pass."
-    if _a_problem_mentions(run, UNCHECKED):
+    if _a_problem_mentions(run, UNVERIFIED_WEIGHTS):
         return "A claim marked `must_hold` was judged on weights that could not be checked."
     if run.failed and _has_doubtful_requirement(run):
         return (
@@ -95,7 +95,7 @@ def _meaning(run: Run) -> str:
     )
 
 
-def _comparison(run: Run) -> str:
+def _comparison(run: RunResults) -> str:
     if run.mode is Mode.RAW:
         return f"The verdicts were not compared with those recorded in {_RECORD_FOLDER}."
     if run.mode is Mode.RECORD:
@@ -125,7 +125,7 @@ def _comparison(run: Run) -> str:
     return " ".join(sentences)
 
 
-def _commands_for_missing_evidence(run: Run) -> list[str]:
+def _commands_for_missing_evidence(run: RunResults) -> list[str]:
     """Collect the distinct commands that the cells without evidence suggest."""
     commands = []
     for reason in reasons_missing(run.cells):
@@ -133,7 +133,7 @@ def _commands_for_missing_evidence(run: Run) -> list[str]:
     return list(dict.fromkeys(commands))
 
 
-def _next_step(run: Run) -> str:
+def _next_step(run: RunResults) -> str:
     if _count_problems(run, Cause.BROKEN):
         return "Fix the faults above. `layerclaims status` checks the evidence and the locks."
 

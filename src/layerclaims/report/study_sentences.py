@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from layerclaims._words import listing
 from layerclaims.claims.evidence.fixtures import Provenance
-from layerclaims.claims.verdicts.preregistration_status import stamp_of
+from layerclaims.claims.verdicts.preregistration_status import first_evidence_stamp
 from layerclaims.claims.verdicts.results import grouped
 from layerclaims.report.claim_view import ClaimView
 from layerclaims.report.views import StudyView
@@ -68,9 +68,9 @@ def evidence_list(study: StudyView) -> list[str]:
             continue
         action = "imported" if provenance.origin == "imported" else "extracted"
         time = to_the_minute(provenance.extracted_at)
-        lines.append(f"{model.label}: {provenance.named}, {action} {time} UTC")
+        lines.append(f"{model.label}: {provenance.description}, {action} {time} UTC")
     if study.required_claims:
-        lines.extend(study.study.kind.accounts())
+        lines.extend(study.study.kind.data_coverage())
         left_out = _models_outside_required_claims(study)
         if left_out:
             pronoun = "it" if len(left_out) == 1 else "them"
@@ -128,7 +128,7 @@ def timing_against_lock(study: StudyView, provenance: Provenance) -> str:
     if lock is None:
         return "no lock"
     # The stamp records each lock that existed then, and how many amendments it had.
-    stamp = stamp_of(study.study.model(provenance.model))
+    stamp = first_evidence_stamp(study.study.model(provenance.model))
     earlier_amendments = stamp.locks.get(lock.id)
     if earlier_amendments is None:
         return "before the lock"

@@ -11,7 +11,7 @@ from layerclaims.report.abstract import word_row
 from layerclaims.report.claim_view import ClaimView
 from layerclaims.report.collection import rows_of_study
 from layerclaims.report.findings import MAX_FINDINGS, findings_of
-from layerclaims.report.run import Run
+from layerclaims.report.run import RunResults
 from layerclaims.report.run_status import describe_run
 from layerclaims.report.views import StudyView
 
@@ -43,7 +43,7 @@ def _short_list(texts: Sequence[str], *styles: str) -> Iterator[TerminalLine]:
 
 
 def lines(
-    run: Run, studies: list[StudyView], width: int, *, verbose: bool
+    run: RunResults, studies: list[StudyView], width: int, *, verbose: bool
 ) -> Iterator[TerminalLine]:
     """Yield the summary's lines, wrapped to `width` characters where they are prose.
 
@@ -142,7 +142,7 @@ def _notes(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLin
         yield _line(f"  Changed since the study was locked, with no amendment: {names}", "yellow")
 
 
-def _status(run: Run) -> Iterator[TerminalLine]:
+def _status(run: RunResults) -> Iterator[TerminalLine]:
     status = describe_run(run)
     if run.partial:
         yield _line(f"Partial run: {run.partial}.", "yellow")

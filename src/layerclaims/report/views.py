@@ -10,7 +10,7 @@ from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import grouped
 from layerclaims.errors import LayerclaimsError
 from layerclaims.report.claim_view import ClaimView, JudgedStudy
-from layerclaims.report.run import RenderedExhibit, Run
+from layerclaims.report.run import RenderedExhibit, RunResults
 
 
 class ModelEvidence(NamedTuple):
@@ -30,7 +30,7 @@ class StudyView(JudgedStudy):
     studies_of_same_source : The run's other studies that replicate the same publication.
     """
 
-    def __init__(self, study: Study, run: Run) -> None:
+    def __init__(self, study: Study, run: RunResults) -> None:
         super().__init__(study, run)
         self.is_partial = bool(run.partial)
         self.studies_of_same_source: list[StudyView] = []
@@ -216,7 +216,7 @@ class StudyView(JudgedStudy):
     @cached_property
     def source_claims(self) -> list[ClaimView]:
         """The claims on which the source itself gives a verdict."""
-        return [claim for claim in self.standalone_claims if claim.spec.source_says]
+        return [claim for claim in self.standalone_claims if claim.spec.reported_verdict]
 
     @cached_property
     def claims_against_source(self) -> list[ClaimView]:
@@ -253,7 +253,7 @@ class StudyView(JudgedStudy):
         return unsupported
 
 
-def studies(run: Run) -> list[StudyView]:
+def studies(run: RunResults) -> list[StudyView]:
     """Make a view of each study that has results, in the order in which the documents show them."""
     all_views = [StudyView(study, run) for study in run.studies.values()]
     views = [view for view in all_views if view.claims]

@@ -16,7 +16,7 @@ Intervals and tests:
 - `units` finds which rows were sampled together, and `sample` bootstraps them.
 - `resampling` draws resamples and permutations, `splitting` draws folds and shuffles of labels,
   and `directions` draws random directions.
-- `intervals`, `skew` and `tails` hold the formulas for intervals and for p-values. `means` applies
+- `intervals`, `skew` and `pvalues` hold the formulas for intervals and p-values. `means` applies
   them to a grid of means.
 - `controls` is the public interface for a user's own statistic.
 

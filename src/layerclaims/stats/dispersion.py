@@ -16,7 +16,7 @@ from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 _FITS_IN_CPU_CACHE = 32_000  # numbers, with room to spare
 
 
-class Axes(NamedTuple):
+class AxisSpreads(NamedTuple):
     """Each value's spread, split by the magnitude axis. Both parts have the shape (..., values).
 
     Attributes
@@ -95,7 +95,7 @@ def magnitude_axis(states: Array) -> Array:
     return ratio(axis, _norm(axis)[..., None])
 
 
-def axes(states: Array) -> Axes:
+def axes(states: Array) -> AxisSpreads:
     """Split each value's spread into the parts on and off the magnitude axis."""
     states = floats(states)
     deviations = states - _nanmean(states, axis=-2)
@@ -103,7 +103,7 @@ def axes(states: Array) -> Axes:
     along_axis = np.einsum("...w,...w->...", deviations, axis)
     on = _mean_over_carriers(along_axis**2, ddof=1)
     off = _mean_over_carriers(_norm(deviations - along_axis[..., None] * axis) ** 2)
-    return Axes(
+    return AxisSpreads(
         on=_zero_if_rounding(np.sqrt(on), states) ** 2,
         off=_zero_if_rounding(np.sqrt(off), states) ** 2,
     )

@@ -97,7 +97,7 @@ def participation_ratios(matrix: Array, slices: Array) -> Array:
     return ratio(traces**2, squares)
 
 
-def dimensions_for(matrix: Array, share: float) -> Array:
+def components_for_share(matrix: Array, share: float) -> Array:
     """Count the principal components of a covariance matrix that hold `share` of its variance."""
     if not np.trace(matrix) > 0:
         return floats(np.nan)

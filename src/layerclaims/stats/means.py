@@ -169,7 +169,7 @@ class ContinuousMeans(Means):
     def simultaneous(self) -> SimultaneousInference:
         """Return the intervals of `simultaneous_reaches`, and p-values with the same two bounds."""
         distances = self._distances
-        # This is the p-value of `tails.rank_test`. But all the cells share one null, so a search in
+        # This is the p-value of `pvalues.rank_test`. But all cells share one null, so a search in
         # the sorted null saves an array with a number for each cell and resample.
         resamples = self._largest_errors.shape[1]
         as_large = []

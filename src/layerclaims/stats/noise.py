@@ -15,7 +15,7 @@ from layerclaims.stats.arrays import Array, ratio_or_zero
 
 _LAYER_CORRELATION = 0.9  # between one layer and the next
 MAX_NUMBERS = 250_000_000  # the size of the largest array that a rehearsal will simulate
-STRONG = 4.0  # the size of a planted effect that any sound test should notice
+STRONG_EFFECT = 4.0  # the size of a planted effect that any sound test should notice
 
 
 def standardised(values: Array) -> Array:
@@ -24,7 +24,7 @@ def standardised(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Simulation:
+class SimulationSettings:
     """What to simulate in place of the experiments that only a real model could run.
 
     Attributes
@@ -73,7 +73,7 @@ class Noise:
         self._model_seed = [*seed, 1 + model]
         self._model_rng = np.random.default_rng(self._model_seed)
 
-    def like(self, keys: Iterable[Hashable]) -> Array:
+    def draw_states(self, keys: Iterable[Hashable]) -> Array:
         """Draw states of unit variance, as (keys, layers, width). Equal keys get equal states."""
         rows, distinct_count = _number_keys(keys)
         if len(rows) * len(self.layers) * self.width > MAX_NUMBERS:
@@ -93,7 +93,7 @@ class Noise:
             states[:, position] = correlation * states[:, position - 1] + fresh
         return states if distinct_count == len(rows) else states[rows]
 
-    def unchanging(self, keys: Iterable[Hashable]) -> Array:
+    def draw_unchanging_states(self, keys: Iterable[Hashable]) -> Array:
         """Draw states of shape (keys, 1, width) that are the same in every layer and model."""
         rows, distinct_count = _number_keys(keys)
         rng = np.random.default_rng([*self._seed, 0, 1])
@@ -104,7 +104,7 @@ class Noise:
         name_as_number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
         return np.random.default_rng([*self._model_seed, name_as_number])
 
-    def lean(self, states: Array, rows: Array, towards: Array, by: Array) -> None:
+    def plant_similarity(self, states: Array, rows: Array, towards: Array, by: Array) -> None:
         """Plant a similarity, by adding a little of some rows' states to others in place.
 
         The last three arrays have an entry for each pair. The dot product of row `rows[i]` with row

@@ -18,10 +18,10 @@ TAILS = (0.025, 0.975)
 Z = float(special.ndtri(TAILS[1]))
 # The fewest units that get an interval. Even the whole range of five holds their median only
 # 15 times in 16 (Thompson 1936).
-FEWEST = 6
+FEWEST_UNITS = 6
 
 
-class Origin(NamedTuple):
+class SampleOrigin(NamedTuple):
     """One sample, and how it was resampled. Fixtures store these fields in this order.
 
     Attributes
@@ -74,7 +74,7 @@ class Origin(NamedTuple):
             return "the expanded percentile bootstrap (Hesterberg 2015)"
         return "the percentile bootstrap (Efron 1979)"
 
-    def overlaps(self, other: "Origin") -> bool:
+    def overlaps(self, other: "SampleOrigin") -> bool:
         """Say whether two samples share data, which they do if one path starts with the other."""
         depth = min(len(self.path), len(other.path))
         return self.path[:depth] == other.path[:depth]
@@ -83,16 +83,16 @@ class Origin(NamedTuple):
         return f"{self.units:,} {self.noun} of {', '.join(self.path) or 'unnamed data'}"
 
 
-Origins = frozenset[Origin]
+Origins = frozenset[SampleOrigin]
 
 
-def joined(origins: Iterable[Origins]) -> Origins:
+def combined_origins(origins: Iterable[Origins]) -> Origins:
     """Return the origins of a combination of estimates.
 
     Any two must come from the same resamples, or from separate data. Otherwise their replicates
     would look independent when they are not, so this raises an error.
     """
-    union = frozenset[Origin]().union(*origins)
+    union = frozenset[SampleOrigin]().union(*origins)
     for first, second in itertools.combinations(sorted(union), 2):
         if first.overlaps(second) and first.scheme != second.scheme:
             raise LayerclaimsError(
@@ -108,10 +108,10 @@ def fewest_units(origins: Origins) -> float:
     return min(origin.effective for origin in origins)
 
 
-def too_few(origins: Iterable[Origin]) -> Defect | None:
+def too_few(origins: Iterable[SampleOrigin]) -> Defect | None:
     """Return a defect if any sample has too few units for an interval, or else None."""
     smallest = min(origins, key=lambda origin: origin.effective, default=None)
-    if smallest is None or smallest.effective >= FEWEST:
+    if smallest is None or smallest.effective >= FEWEST_UNITS:
         return None
     reason = f"there are {smallest.units:,} {smallest.noun}"
     if smallest.effective < smallest.units:
@@ -120,7 +120,7 @@ def too_few(origins: Iterable[Origin]) -> Defect | None:
     remedy = f"Add {smallest.noun}"
     if smallest.noun == "groups":
         remedy += ". Groups that share a text count as one"
-    return Defect(f"{reason}, and an interval needs {FEWEST}", remedy)
+    return Defect(f"{reason}, and an interval needs {FEWEST_UNITS}", remedy)
 
 
 def reach(origins: Origins, level: float = TAILS[1]) -> float:

@@ -26,10 +26,10 @@ _NEGLIGIBLE = 1e-2
 RowReader = Callable[[Array], Array]
 
 
-class Terms(NamedTuple):
+class PairwiseTerms(NamedTuple):
     """A statistic, and its first-order expansion in the rows' weights.
 
-    `Sample.of_terms` turns this into an Estimate.
+    `Sample.of_pairwise_terms` turns this into an Estimate.
 
     Attributes
     ----------
@@ -45,14 +45,14 @@ class Terms(NamedTuple):
     excess: Array
     influence: Array
 
-    def among(self, positions: Array, row_count: int) -> "Terms":
+    def within_table(self, positions: Array, row_count: int) -> "PairwiseTerms":
         """Place the terms of the rows at `positions` in a larger table, whose other rows get 0."""
         influence = np.zeros(row_count)
         influence[positions] = self.influence
         return self._replace(influence=influence)
 
     @classmethod
-    def undefined(cls, row_count: int) -> "Terms":
+    def undefined(cls, row_count: int) -> "PairwiseTerms":
         """Return terms that are all NaN."""
         return cls(floats(np.nan), floats(np.nan), floats(np.nan), np.full(row_count, np.nan))
 
@@ -110,7 +110,9 @@ def _partner_counts(units: Array) -> Array:
 # Mean cosines
 
 
-def anisotropy(vectors: Array, units: Array, *, standardise: bool = False) -> tuple[Terms, Array]:
+def anisotropy(
+    vectors: Array, units: Array, *, standardise: bool = False
+) -> tuple[PairwiseTerms, Array]:
     """Compute the mean cosine of two different rows (Ethayarajh 2019).
 
     This also returns each dimension's term of that mean, of the shape (width,). With `standardise`,
@@ -128,7 +130,7 @@ def anisotropy(vectors: Array, units: Array, *, standardise: bool = False) -> tu
         direction_squares += np.sum(directions**2, axis=0)
         mean_inverse_norm += np.nansum(ratio(1 / n, np.linalg.norm(x, axis=1)))
     if not (direction_squares.any() and units.any()):
-        return Terms.undefined(n), np.full(width, np.nan)
+        return PairwiseTerms.undefined(n), np.full(width, np.nan)
     dimension_terms = (direction_sum**2 - direction_squares) / (n * (n - 1))
 
     cosine_sums = np.empty(n)  # of each row with the rows of other units
@@ -141,7 +143,7 @@ def anisotropy(vectors: Array, units: Array, *, standardise: bool = False) -> tu
     partners = _partner_counts(units)
     centre = cosine_sums.sum() / partners.sum()
     influence = 2 * (cosine_sums - centre * partners) / partners.sum()
-    terms = Terms(floats(dimension_terms.sum()), floats(centre), floats(0), influence)
+    terms = PairwiseTerms(floats(dimension_terms.sum()), floats(centre), floats(0), influence)
     return terms, dimension_terms
 
 
@@ -274,23 +276,23 @@ def _jackknife_influence(without_unit: Array, units: Array) -> Array:
     return floats((unit_influences / np.bincount(units))[units])
 
 
-def cka(first: Array, second: Array, units: Array) -> Terms:
+def cka(first: Array, second: Array, units: Array) -> PairwiseTerms:
     """Compute linear CKA (Kornblith et al. 2019), from the unbiased HSIC of Song et al. (2012)."""
     read_x, read_y = _centred_reader(first), _centred_reader(second)
     if read_x is None or read_y is None:
-        return Terms.undefined(len(units))
+        return PairwiseTerms.undefined(len(units))
     xy = _hsic(read_x, read_y, units).by_row
     xx = _hsic(read_x, read_x, units).by_row
     yy = _hsic(read_y, read_y, units).by_row
     if not (xx.sum() > 0 and yy.sum() > 0):
-        return Terms.undefined(len(units))
+        return PairwiseTerms.undefined(len(units))
     value = floats(xy.sum() / np.sqrt(xx.sum() * yy.sum()))
     squared_norms = _leave_one_unit_out(xx, units) * _leave_one_unit_out(yy, units)
     without_unit = ratio(_leave_one_unit_out(xy, units), np.sqrt(np.maximum(squared_norms, 0)))
-    return Terms(value, value, floats(0), _jackknife_influence(without_unit, units))
+    return PairwiseTerms(value, value, floats(0), _jackknife_influence(without_unit, units))
 
 
-def log_participation(vectors: Array, units: Array) -> Terms:
+def log_participation(vectors: Array, units: Array) -> PairwiseTerms:
     """Compute the logarithm of the participation ratio, (Σλ)² / Σλ² of the covariance.
 
     A sample understates that ratio. So the centre uses unbiased estimates of Σλ and Σλ², where the
@@ -299,10 +301,10 @@ def log_participation(vectors: Array, units: Array) -> Terms:
     n = len(vectors)
     read = _centred_reader(vectors)
     if read is None:
-        return Terms.undefined(n)
+        return PairwiseTerms.undefined(n)
     hsic = _hsic(read, read, units)
     if not hsic.by_row.sum() > 0:
-        return Terms.undefined(n)
+        return PairwiseTerms.undefined(n)
     squared_norms = np.empty(n)
     for rows, _ in _blocks_of_units(units):
         squared_norms[rows] = np.sum(read(rows) ** 2, axis=1)
@@ -319,13 +321,13 @@ def log_participation(vectors: Array, units: Array) -> Terms:
     hsics = np.maximum(_leave_one_unit_out(hsic.by_row, units), 0)
     ratios = ratio(traces**2 * pair_counts, hsics)
     influence = _jackknife_influence(np.log(np.where(ratios > 0, ratios, np.nan)), units)
-    return Terms(np.log(value), np.log(centre), floats(0), influence)
+    return PairwiseTerms(np.log(value), np.log(centre), floats(0), influence)
 
 
 # Distances: the intrinsic dimension and RSA, which do form a matrix of all the pairs
 
 
-def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
+def intrinsic_dimension(vectors: Array, units: Array) -> PairwiseTerms:
     """Estimate the TwoNN dimension (Facco et al. 2017), by maximum likelihood.
 
     It is one over the mean logarithm of a row's distance to its second neighbour over that to its
@@ -334,10 +336,10 @@ def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
     """
     stats = DimensionStats.of(vectors)
     if not stats.sd.any():
-        return Terms.undefined(len(vectors))
+        return PairwiseTerms.undefined(len(vectors))
     distinct, squared_distances = _distances_without_repeats(floats(vectors) / stats.unit)
     if len(distinct) < 3:
-        return Terms.undefined(len(vectors))
+        return PairwiseTerms.undefined(len(vectors))
     np.fill_diagonal(squared_distances, np.inf)
     rows = np.arange(len(distinct))[:, None]
     neighbours = np.argpartition(squared_distances, 1, axis=1)[:, :2]
@@ -352,7 +354,7 @@ def intrinsic_dimension(vectors: Array, units: Array) -> Terms:
     are_linked[rows, neighbours] = are_apart
     are_linked[neighbours, rows] = are_apart
     covariance = np.maximum(influence @ (are_linked @ influence), 0)
-    return Terms(value, value, -covariance, influence).among(distinct, len(vectors))
+    return PairwiseTerms(value, value, -covariance, influence).within_table(distinct, len(vectors))
 
 
 def _distances_without_repeats(vectors: Array) -> tuple[Array, Array]:
@@ -369,7 +371,7 @@ def _distances_without_repeats(vectors: Array) -> tuple[Array, Array]:
     return distinct, squared_distances[np.ix_(distinct, distinct)]
 
 
-def rsa(vectors: Array, distances: Array, units: Array) -> Terms:
+def rsa(vectors: Array, distances: Array, units: Array) -> PairwiseTerms:
     """Compare the rows' geometry with `distances` (rows, rows), by RSA (Kriegeskorte et al. 2008).
 
     The statistic is Spearman's ρ between the rows' cosine distances and the given ones.
@@ -381,9 +383,9 @@ def rsa(vectors: Array, distances: Array, units: Array) -> Terms:
     both_distances = floats([_with_ties_kept(observed), _with_ties_kept(distances[pairs])])
     are_parallel = observed.max(initial=0) < np.finfo(np.float32).eps ** 2
     if n < 4 or are_parallel or _centred_reader(vectors) is None:
-        return Terms.undefined(n)
+        return PairwiseTerms.undefined(n)
     if not np.ptp(both_distances, axis=1).all():
-        return Terms.undefined(n)
+        return PairwiseTerms.undefined(n)
 
     rho, pair_influences = _spearman_with_influences(both_distances)
     influences = np.zeros((n, n))
@@ -391,7 +393,7 @@ def rsa(vectors: Array, distances: Array, units: Array) -> Terms:
     influences += influences.T
     # The pairs within a unit are a bias, since the population has hardly any such pairs.
     bias = np.sum(influences * (units[:, None] == units))
-    return Terms(rho, rho - bias, floats(0), 2 * influences.sum(axis=1))
+    return PairwiseTerms(rho, rho - bias, floats(0), 2 * influences.sum(axis=1))
 
 
 def _spearman_with_influences(data: Array) -> tuple[Array, Array]:

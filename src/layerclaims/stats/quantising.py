@@ -25,7 +25,7 @@ BITS = {"float32": 32, "int8": 8, "binary": 1}
 _NORM_ORDERS = {"manhattan": 1, "euclidean": 2}
 
 
-def unit(vectors: Array) -> Array:
+def normalised(vectors: Array) -> Array:
     """Scale vectors (..., width) to unit length, in float32. A zero vector stays zero."""
     vectors = np.asarray(vectors, np.float32)
     norms = np.sqrt(np.einsum("...w,...w->...", vectors, vectors, dtype=np.float64))[..., None]
@@ -35,7 +35,7 @@ def unit(vectors: Array) -> Array:
 def prepared(vectors: Array, similarity: str) -> Array:
     """Convert vectors to float32. For the cosine, which is then a dot product, normalise them."""
     if similarity == "cosine":
-        return unit(vectors)
+        return normalised(vectors)
     return np.asarray(vectors, np.float32)
 
 
@@ -112,7 +112,7 @@ class Quantiser:
             return np.asarray(buckets - 128)
         return np.asarray(self.starts + (buckets + 0.5) * self.steps)
 
-    def rescoring(self, queries: Array) -> Array:
+    def queries_for_rescoring(self, queries: Array) -> Array:
         """Adapt unquantised queries for comparison with the codes, by undoing the bucket sizes."""
         if self.storage == "buckets":
             return np.asarray(queries * self.steps)

@@ -133,7 +133,7 @@ class Ranking(NamedTuple):
         return located
 
 
-class Ranked(NamedTuple):
+class RelevantRanks(NamedTuple):
     """Where every relevant document was ranked, which is all that the measures need.
 
     Each measure takes a cutoff `k`, and gives an array of the shape (queries,). A query with no

@@ -15,7 +15,7 @@ from scipy import special
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.origins import TAILS, Z, reach
-from layerclaims.stats.tails import rank_test
+from layerclaims.stats.pvalues import rank_test
 
 # The number of weights held at once, which bounds the memory of a bootstrap of many observations.
 _BLOCK = 500_000

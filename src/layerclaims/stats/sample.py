@@ -19,9 +19,9 @@ from layerclaims.stats import intervals, resampling
 from layerclaims.stats.arrays import CONSTANT, Array, floats, ratio, ratio_or_zero, unit_sums
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.intervals import Limits
-from layerclaims.stats.origins import Origin, Origins, too_few
-from layerclaims.stats.pairwise import Terms
-from layerclaims.stats.tails import pvalue_of_tails
+from layerclaims.stats.origins import Origins, SampleOrigin, too_few
+from layerclaims.stats.pairwise import PairwiseTerms
+from layerclaims.stats.pvalues import pvalue_of_tails
 
 # From weights of the shape (resamples, rows) to values of the shape (..., resamples).
 Statistic = Callable[[Array], Array]
@@ -52,7 +52,7 @@ class Sample:
 
     Attributes
     ----------
-    path : The name of the data, as in `Origin.path`.
+    path : The name of the data, as in `SampleOrigin.path`.
     content : A key that is equal for two samples only if their rows stand for the same things, in
         the same order.
     rows : The number of rows.
@@ -105,7 +105,7 @@ class Sample:
         """Describe this sample for an Estimate of its used rows. The set has one member."""
         sizes = self.unit_sizes(used)
         has_groups = len(sizes) != self.rows
-        origin = Origin(
+        origin = SampleOrigin(
             path=self.path,
             scheme=f"{self._key.hex()} {self.resamples} {self.seed}",
             units=int(np.count_nonzero(sizes)),
@@ -269,7 +269,7 @@ class Sample:
         shifts = self._replicates_by_unit(lambda counts: influences @ (counts - 1).T)
         return floats(value[..., None] + shifts)
 
-    def of_terms(self, terms: Terms, skew: float = 0) -> Estimate:
+    def of_pairwise_terms(self, terms: PairwiseTerms, skew: float = 0) -> Estimate:
         """Estimate a statistic over every two rows, from the result of a function in `pairwise`.
 
         The jackknife overstates the variance of such a statistic, if anything (Efron and Stein

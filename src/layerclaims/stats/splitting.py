@@ -60,7 +60,7 @@ def _unit_folds(classes: Array | None, units: Array, count: int) -> Array:
     return unit_folds
 
 
-class Shuffles:
+class LabelShuffles:
     """Shuffles of labels that respect the units, by block permutation (Winkler et al. 2015).
 
     If every unit has one label, the units trade labels. Otherwise units of equal size trade all

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from layerclaims import LayerclaimsError
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.registration.printed import PrintedFigure
-from layerclaims.claims.verdicts.conditions import Measurement, meets
+from layerclaims.claims.verdicts.conditions import CellNumbers, meets
 from layerclaims.claims.verdicts.quorum import Verdict
 
 S, N, U, _ = Verdict  # supported, not supported and undecided
@@ -35,7 +35,7 @@ def expect(letters):
 )
 def test_values_from_minus_two_to_two(criterion, verdicts):
     rule = Criterion(**criterion)
-    assert [meets(rule, Measurement(value)) for value in range(-2, 3)] == expect(verdicts)
+    assert [meets(rule, CellNumbers(value)) for value in range(-2, 3)] == expect(verdicts)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_values_from_minus_two_to_two(criterion, verdicts):
 )
 def test_intervals(criterion, verdicts):
     intervals = [(-2, -1), (-1, 0), (-1, 1), (0, 1), (1, 2)]
-    found = [meets(Criterion(**criterion), Measurement(0.5, *ends)) for ends in intervals]
+    found = [meets(Criterion(**criterion), CellNumbers(0.5, *ends)) for ends in intervals]
     assert found == expect(verdicts)
 
 
@@ -70,7 +70,7 @@ def test_intervals(criterion, verdicts):
     ],
 )
 def test_a_p_that_cannot_be_reached_is_no_refutation(value, p, smallest, verdict):
-    found = Measurement(value, pvalue=p, smallest_pvalue=smallest)
+    found = CellNumbers(value, pvalue=p, smallest_pvalue=smallest)
     assert meets(Criterion(above=0, p_below=0.05), found) == verdict
 
 
@@ -94,11 +94,11 @@ def test_published_figures():
     figure, rounded = PrintedFigure(printed="10"), Criterion(published="rounded")
     resampled = Criterion(published="resampled", standard_errors=3)
     assert [
-        meets(rounded, Measurement(v), figure=figure) for v in (9.4, 9.5, 10.5, 10.6)
+        meets(rounded, CellNumbers(v), figure=figure) for v in (9.4, 9.5, 10.5, 10.6)
     ] == expect("NSSN")
     # 0.5 of rounding and 3 × √2 × 0.5 of sampling reach 2.62 each way.
     found = [
-        meets(resampled, Measurement(v, se=0.5), figure=figure) for v in (7.37, 7.39, 12.61, 12.63)
+        meets(resampled, CellNumbers(v, se=0.5), figure=figure) for v in (7.37, 7.39, 12.61, 12.63)
     ]
     assert found == expect("NSSN")
 
@@ -108,7 +108,7 @@ def test_published_figures():
 )
 def test_a_bare_number_cannot_meet_a_criterion_that_needs_more(criterion):
     with pytest.raises(LayerclaimsError, match="The criterion needs"):
-        meets(Criterion(**criterion), Measurement(1))
+        meets(Criterion(**criterion), CellNumbers(1))
 
 
 @pytest.mark.parametrize(

@@ -352,7 +352,7 @@ def test_a_part_must_measure_the_set_that_it_is_named_for(search):
 
 def test_segments_that_are_judged_are_not_said_to_be_left_out(search):
     search.edit(THREE, f"{THREE}\nsegment = 'language'")
-    assert "leaves out" not in " ".join(search.study.kind.accounts())
+    assert "leaves out" not in " ".join(search.study.kind.data_coverage())
 
 
 def test_an_interval_that_ends_exactly_at_its_bound_still_holds(project):

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, TEMPLATES, Project, planted
 
 from layerclaims import open_study
-from layerclaims.claims.verdicts.preregistration_status import stamp_of
+from layerclaims.claims.verdicts.preregistration_status import first_evidence_stamp
 from layerclaims.projects.locking import lock
 
 EARLY = "was first computed before this lock"
@@ -82,4 +82,4 @@ def test_an_older_fixture_goes_by_its_stored_date():
     study = open_study("durations", ROOT / "tests/released/0.1.0/unaffected")
     made, frozen = study.selected[0].fixture().provenance, study.lock()
     assert made.extracted_at < frozen.locked_at
-    assert frozen.id not in stamp_of(study.selected[0]).locks
+    assert frozen.id not in first_evidence_stamp(study.selected[0]).locks

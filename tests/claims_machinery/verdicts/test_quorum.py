@@ -3,7 +3,7 @@ import itertools
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from layerclaims.claims.registration.claims import Quorum, in_words
+from layerclaims.claims.registration.claims import Quorum, quorum_in_words
 from layerclaims.claims.verdicts.quorum import Verdict, combine
 
 S, N, U, E = Verdict  # supported, not supported, undecided and not evaluated
@@ -40,4 +40,4 @@ def test_a_bad_rule_names_the_good_ones(bad):
 
 def test_rules_in_words():
     expected = ["every layer", "more than half of the layers", "at least 1 of the layers"]
-    assert [in_words(quorum, "layer") for quorum in ("all", "majority", 1)] == expected
+    assert [quorum_in_words(quorum, "layer") for quorum in ("all", "majority", 1)] == expected

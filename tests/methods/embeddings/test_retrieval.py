@@ -203,7 +203,7 @@ def test_a_corpus_past_the_limit_is_sampled_as_it_is_read(own, monkeypatch, suff
     whole = own.study.kind.stimuli()
     monkeypatch.setattr(reading, "DOCUMENT_LIMIT", reading.DOCUMENT_LIMIT._replace(**limit))
     assert (len(whole), own.study.kind.stimuli()) == (60 + 20, whole)
-    assert "sample keeps 60 of 300 documents" in own.study.kind.account("own")
+    assert "sample keeps 60 of 300 documents" in own.study.kind.set_coverage("own")
 
 
 def test_a_query_with_nothing_relevant_scores_0_and_one_with_no_judgement_is_counted(own):

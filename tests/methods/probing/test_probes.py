@@ -171,7 +171,7 @@ def test_each_shuffle_is_a_whole_new_fit(method):
 def test_shuffles_move_whole_groups_labels_within_their_fold(seed, is_uniform):
     units = np.repeat(np.arange(12), [1, 2, 2, 2, 3, 3] * 2)
     labels, folds = units % 2 if is_uniform else np.arange(26), units // 6
-    order = splitting.Shuffles(labels, units, folds, seed)(1)
+    order = splitting.LabelShuffles(labels, units, folds, seed)(1)
     assert len(set(zip(units, units[order], strict=True))) == 12 == len(set(units[order]))
     assert list(folds[order]) == list(folds)
     assert is_uniform or sorted(order) == list(range(26))

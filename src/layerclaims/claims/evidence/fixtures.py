@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from layerclaims._files import digest, refuse_pointer, replacing
+from layerclaims._files import digest, refuse_lfs_pointer, replacing
 from layerclaims._memo import read_only
 from layerclaims.claims.evidence import migration, stamps
 from layerclaims.corrections import RELEASE
@@ -114,7 +114,7 @@ class Provenance(BaseModel):
     checksum: str = ""
 
     @property
-    def named(self) -> str:
+    def description(self) -> str:
         """The weights or the file behind the fixture, as in "org/model (commit 607a30d...)"."""
         if self.origin == "imported":
             return f"{self.file or 'an imported file'} (digest {self.revision})"
@@ -132,7 +132,7 @@ class Provenance(BaseModel):
         """
         return self.first.get(set_name) or stamps.dated(self.extracted_at, root)
 
-    def has_the_evidence_of(self, other: "Provenance") -> bool:
+    def is_same_evidence_as(self, other: "Provenance") -> bool:
         """Tell whether two fixtures are the same evidence, perhaps under two ids.
 
         Equal arrays are not enough, since two good models can rank every document alike.
@@ -193,7 +193,7 @@ def model_name(path: Path) -> str:
     return unquote(path.stem).replace("--", "/")
 
 
-def saved(folder: Path) -> list[Path]:
+def list_fixtures(folder: Path) -> list[Path]:
     """List the fixtures in a folder, leaving out hidden files."""
     return sorted(folder.glob(f"[!.]*{SUFFIX}"))
 
@@ -224,7 +224,7 @@ def read(path: Path) -> Fixture:
 
     This does not check that the fixture fits its registration, which `identity.staleness` does.
     """
-    refuse_pointer(path)
+    refuse_lfs_pointer(path)
     try:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}

@@ -22,7 +22,7 @@ from layerclaims.claims.pipeline.origins import ModelLocation, locate
 from layerclaims.claims.pipeline.writer import FixtureWriter, ReadingOptions
 from layerclaims.claims.study import Model, identity
 from layerclaims.claims.study.identity import Recipe
-from layerclaims.datasets.states import EVERY, SERVED, TARGET, States, Stimulus
+from layerclaims.datasets.states import EVERY_TOKEN, SERVED, TARGET, States, Stimulus
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models.loaded_model import running
 from layerclaims.stats.arrays import ratio
@@ -252,7 +252,7 @@ def _reading_rule(job: "ExtractionJob", stimuli: Sequence[Stimulus]) -> str:
     rule = reducing.POOLING_RULES[job.pooling]
     if job.request and any(stimulus.span for stimulus in stimuli):
         rule += ", of the target where a text has one"
-    if any(stimulus.token == EVERY for stimulus in stimuli):
+    if any(stimulus.token == EVERY_TOKEN for stimulus in stimuli):
         rule += ", or each token where a set asks for every one"
     if job.pooling == TARGET:
         start_token = job.start_token_before(stimuli[0])

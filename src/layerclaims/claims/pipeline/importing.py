@@ -16,9 +16,9 @@ from layerclaims.claims.pipeline.origins import IMPORTED
 from layerclaims.claims.pipeline.reducing import POOLING_RULES, reduce_to_fixture
 from layerclaims.claims.pipeline.writer import FixtureWriter, ReadingOptions
 from layerclaims.claims.study import Model
-from layerclaims.claims.study.providers import Extracted
+from layerclaims.claims.study.providers import FixtureProvider
 from layerclaims.datasets import tables
-from layerclaims.datasets.embeddings import Imported, Integers
+from layerclaims.datasets.embeddings import ImportedVectors, IntegerEncoding
 from layerclaims.datasets.states import States, Stimulus
 from layerclaims.errors import LayerclaimsError, one_of
 from layerclaims.models import weights
@@ -28,7 +28,7 @@ from layerclaims.stats.arrays import Array
 IMPORTED_FACTS = {"origin": "imported", "device": "unknown"}
 
 _NUMBERS_PER_CHUNK = 2**22
-_VECTOR_FILE_TYPES = (".npy", ".npz", ".safetensors", *tables.SELF_NAMING)
+_VECTOR_FILE_TYPES = (".npy", ".npz", ".safetensors", *tables.TYPES_WITH_NAMED_COLUMNS)
 # A TREC run may have any name. These suffixes show that a file is something else.
 _UNSUPPORTED_SUFFIXES = (".json", ".bz2", ".xz", ".zip", ".zst")
 
@@ -53,7 +53,7 @@ def import_states(
     options : The pooling, prompt or similarity with which the other tool read the model.
     replace : Whether to write over a fixture that came from another source.
     keys : A table with the id or the text of each vector, if the file itself has neither.
-    integers : What a file of bytes holds, as a value of `Integers`.
+    integers : What a file of bytes holds, as a value of `IntegerEncoding`.
     runs : A folder in which to save the model's rankings as TREC runs.
     """
     writer = FixtureWriter(model, IMPORTED, options, replace=replace)
@@ -100,8 +100,8 @@ def _read_vectors(
     """
     kind, prompt = writer.model.study.kind, writer.recipe.prompt
     stimuli = kind.stimuli(prompt)
-    integer_meaning = one_of(Integers, integers, "--integers") if integers else None
-    imported = Imported.read(path, array_name, keys, ids=stimuli[0].id is not None)
+    integer_meaning = one_of(IntegerEncoding, integers, "--integers") if integers else None
+    imported = ImportedVectors.read(path, array_name, keys, ids=stimuli[0].id is not None)
     states, dtype = imported.states(stimuli, kind.shape(prompt), integer_meaning, writer.pooling)
     content_digest = _check_and_digest(path, states, stimuli)
 
@@ -145,7 +145,7 @@ def _facts_of_file(writer: FixtureWriter, path: Path, texts_digest: str | None) 
     file_revision = revision(path)
     if texts_digest and not writer.replace:
         for model_id in (writer.model.id, *study.registration.model_ids):
-            earlier = Extracted(study, model_id).stored()
+            earlier = FixtureProvider(study, model_id).stored()
             if earlier is None or earlier.revision != file_revision:
                 continue
             if earlier.order not in (None, texts_digest):

@@ -91,9 +91,11 @@ def _weights_of_id(model: Model) -> str:
         return model.id
 
     provenance = model.extracted.stored()
-    if provenance and identity.foreign(study, model.id, provenance.source, provenance.from_folder):
+    if provenance and identity.source_mismatch(
+        study, model.id, provenance.source, provenance.from_folder
+    ):
         provenance = None
-    folder = identity.folder(study, model.id, provenance) or study.root / model.id
+    folder = identity.weights_folder(study, model.id, provenance) or study.root / model.id
     return str(folder) if folder.is_dir() else model.id
 
 
@@ -117,7 +119,8 @@ def _may_load_from_hub(model: Model, hub_id: str) -> bool:
     registered_repository, _, _ = (model.spec.load or model.id).partition("@")
     registered_revision = _registered_revision(model)
 
-    # An id such as "candidate" names no repository. `identity.foreign` then asks for a `load`.
+    # An id such as "candidate" names no repository.
+    # `identity.source_mismatch` then asks for a `load`.
     id_is_a_repository = "/" in registered_repository or repository == registered_repository
     names_a_repository = bool(model.spec.load) or (model.registered and id_is_a_repository)
     if names_a_repository and repository != registered_repository:

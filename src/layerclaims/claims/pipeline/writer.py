@@ -15,7 +15,7 @@ from layerclaims.claims.evidence.fixtures import Fixture, Provenance
 from layerclaims.claims.pipeline.origins import ModelLocation
 from layerclaims.claims.registration.schema import Extraction
 from layerclaims.claims.study import Model, identity, seen
-from layerclaims.claims.study.providers import Extracted
+from layerclaims.claims.study.providers import FixtureProvider
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import weights
 from layerclaims.models.ledger import Ledger, Stamp
@@ -98,7 +98,7 @@ class FixtureWriter:
             source=self.location.as_recorded(study.root),
             from_folder=bool(self.location.folder),
             recipe=dataclasses.asdict(self.recipe),
-            chosen=sorted(self._options.keys() & identity.open_to_choice(study, model.id)),
+            chosen=sorted(self._options.keys() & identity.command_line_choices(study, model.id)),
             stimuli_digest=digest(self.recipe.stimuli),
             default_pooling=self._default_pooling,
             code=study.kind.code(model.id),
@@ -132,7 +132,9 @@ class FixtureWriter:
     def _refuse_unregistered_location(self) -> None:
         study = self.model.study
         source = self.location.as_recorded(study.root)
-        mismatch = identity.foreign(study, self.model.id, source, bool(self.location.folder))
+        mismatch = identity.source_mismatch(
+            study, self.model.id, source, bool(self.location.folder)
+        )
         if mismatch:
             raise LayerclaimsError(f"{study.path}: {mismatch}. Or give it another --name.")
 
@@ -167,8 +169,9 @@ class FixtureWriter:
                 return
         flag = "--model (--name, for `extract`)" if self.location.is_imported else "--name"
         raise LayerclaimsError(
-            f"{model.extracted.path}: already holds the evidence of {old.named}. To keep both, "
-            f"give this model another id with {flag}. To write over it, pass --replace."
+            f"{model.extracted.path}: already holds the evidence of {old.description}. "
+            f"To keep both, give this model another id with {flag}. To write over it, pass "
+            "--replace."
         )
 
     def _has_the_same_source(self, old: Provenance, new: Provenance | None) -> bool:
@@ -189,7 +192,7 @@ class FixtureWriter:
         if folder is None:
             old_hub_ids = (old.source or old.model, f"{old.model}@{self.recipe.revision}")
             return not old.from_folder and self.location.hub_id in old_hub_ids
-        old_folder = identity.folder(self.model.study, self.model.id, old)
+        old_folder = identity.weights_folder(self.model.study, self.model.id, old)
         if old_folder and old_folder.samefile(folder):
             return True
         return old.revision == weights.revision(folder)
@@ -239,7 +242,7 @@ class FixtureWriter:
                 '`git lfs track "fixtures/**/*.safetensors"`. The CI workflow fetches such files.'
             )
         # `model.extracted` may remember the old file, so the new one is opened afresh.
-        for remark_or_defect in Extracted(model.study, model.id).inspect():
+        for remark_or_defect in FixtureProvider(model.study, model.id).inspect():
             console.print(printable(f"{model.id}: {remark_or_defect}"))
 
 

@@ -121,7 +121,7 @@ def _named_models(spec: Mapping[str, Any]) -> set[str]:
     return set() if None in models_of_figures else models_of_figures
 
 
-class Comparison:
+class BasisComparison:
     """Compare what decides one claim in an earlier and a later version of its study.
 
     Parameters
@@ -271,4 +271,4 @@ def reading_of(version: Version, model: str) -> dict[str, Any]:
 def code_affects_a_claim(earlier: Version, later: Version) -> bool:
     """Tell whether any claim's code differs between two versions of a study."""
     claims = later.values["claims"]
-    return any(Comparison(claim, earlier, later).changed_files() for claim in claims)
+    return any(BasisComparison(claim, earlier, later).changed_files() for claim in claims)

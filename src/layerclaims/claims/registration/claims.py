@@ -30,7 +30,7 @@ def _check_quorum(value: object) -> object:
 Quorum = Annotated[Literal["all", "majority"] | int, BeforeValidator(_check_quorum)]
 
 
-def needed(quorum: Quorum, cell_count: int) -> int:
+def cells_needed(quorum: Quorum, cell_count: int) -> int:
     """Count how many of `cell_count` cells must be supported to meet a quorum."""
     if quorum == "all":
         return cell_count
@@ -39,7 +39,7 @@ def needed(quorum: Quorum, cell_count: int) -> int:
     return quorum
 
 
-def in_words(quorum: Quorum, noun: str) -> str:
+def quorum_in_words(quorum: Quorum, noun: str) -> str:
     """Word a quorum, as in "every layer" or "at least 3 of the models"."""
     if quorum == "all":
         return f"every {noun}"
@@ -48,7 +48,7 @@ def in_words(quorum: Quorum, noun: str) -> str:
     return f"at least {quorum} of the {noun}s"
 
 
-def searches(holds: Mapping[str, object]) -> bool:
+def lets_cells_fail(holds: Mapping[str, object]) -> bool:
     """Tell whether a raw `holds` table lets some cells fail, and so searches for ones that pass."""
     return any(holds.get(key, "all") != "all" for key in ("layers", "parts", "models"))
 
@@ -72,7 +72,7 @@ class Holds(Section):
     @classmethod
     def _reset_unused_adjust(cls, data: Any) -> Any:
         """Give `adjust` its default where it has no effect, so that a lock sees no change."""
-        if isinstance(data, dict) and not searches(data):
+        if isinstance(data, dict) and not lets_cells_fail(data):
             return data | {"adjust": True}
         return data
 
@@ -171,14 +171,14 @@ class ClaimSpec(Section):
         return list(self.parts) or [""]
 
     @property
-    def over_parts(self) -> Quorum | None:
+    def quorum_of_parts(self) -> Quorum | None:
         """The quorum that joins the parts in one verdict, or None if each part has its own."""
         if self.holds.parts is None and self.figures:
             return "all"  # By default, every printed figure must be matched.
         return self.holds.parts
 
     @property
-    def source_says(self) -> Literal["supported", "not supported"] | None:
+    def reported_verdict(self) -> Literal["supported", "not supported"] | None:
         """The verdict that the replicated publication gave, or None if it gave none."""
         if self.reported is None and self.status == "reported":
             return "supported"
@@ -207,20 +207,20 @@ class ClaimSpec(Section):
         clauses = []
         if self.layers is not None or any(figure.layer is not None for figure in self.figures):
             clauses.append(self._scope_of_layers())
-        if self.over_parts and len(self.part_names) > 1:
-            clauses.append(f"for {in_words(self.over_parts, 'part')}")
+        if self.quorum_of_parts and len(self.part_names) > 1:
+            clauses.append(f"for {quorum_in_words(self.quorum_of_parts, 'part')}")
         if self.per == "model" and models:
-            clauses.append(f"in {in_words(self.holds.models, 'model')} of a cohort")
+            clauses.append(f"in {quorum_in_words(self.holds.models, 'model')} of a cohort")
         return ", ".join(clauses)
 
     def _scope_of_layers(self) -> str:
         quorum = self.holds.layers
         preposition = "in" if isinstance(quorum, int) else "at"  # to avoid "at at least 3"
         if self.layers == "all":
-            return f"{preposition} {in_words(quorum, 'layer')}"
+            return f"{preposition} {quorum_in_words(quorum, 'layer')}"
         if isinstance(self.layers, str) and self.layers != "last":
-            return f"{preposition} {in_words(quorum, 'layer')} in “{self.layers}”"
-        return f"{preposition} {in_words(quorum, 'listed layer')}"
+            return f"{preposition} {quorum_in_words(quorum, 'layer')} in “{self.layers}”"
+        return f"{preposition} {quorum_in_words(quorum, 'listed layer')}"
 
     def rule(self) -> str:
         """Put the criterion and its scope into words."""

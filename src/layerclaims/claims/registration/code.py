@@ -170,7 +170,7 @@ def _read_marker(call: ast.Call | None) -> _ClaimMarker:
     return _ClaimMarker(claims, studies)
 
 
-def namesake(study: str) -> str:
+def name_of_test_module(study: str) -> str:
     """Name the test module that belongs to a study, even if others have claims of the same ids."""
     return f"test_{study.replace('-', '_')}"
 
@@ -185,7 +185,7 @@ def _module_files(folder: Path, parts: Sequence[str]) -> list[Path]:
     return files
 
 
-class Tree:
+class ProjectFiles:
     """The Python files of a project, without its environments and any project inside it."""
 
     def __init__(self, root: Path) -> None:
@@ -212,11 +212,13 @@ class Tree:
     def tests(self, study: str, claims: Collection[str]) -> list[Path]:
         """List the files that test a study, given the ids of its claims.
 
-        They are the study's `namesake`, and any file with a marker that names the study. A marker
-        that names no study counts if all its claims are this study's, unless it is in the namesake
-        of another study.
+        They are the module named after the study, and any file with a marker that names the study.
+        A marker that names no study counts if all its claims are this study's, unless it is in a
+        module named after another study.
         """
-        namesakes = {namesake(path.stem) for path in self.root.glob("preregistration/*.toml")}
+        namesakes = {
+            name_of_test_module(path.stem) for path in self.root.glob("preregistration/*.toml")
+        }
 
         def is_for_this_study(marker: _ClaimMarker, path: Path) -> bool:
             if marker.studies:
@@ -227,7 +229,7 @@ class Tree:
         for path in self.files:
             markers = _claim_markers(path.read_bytes())
             is_marked = any(is_for_this_study(marker, path) for marker in markers)
-            if is_marked or path.stem == namesake(study):
+            if is_marked or path.stem == name_of_test_module(study):
                 test_files.append(path)
         return test_files
 

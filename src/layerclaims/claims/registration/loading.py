@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from layerclaims._files import read_text
-from layerclaims._schema import describe_problem, location_of, table
+from layerclaims._schema import describe_problem, location_of, table_or_empty
 from layerclaims.claims.registration import presets
 from layerclaims.claims.registration.schema import Registration, Schemas
 from layerclaims.errors import LayerclaimsError, unknown
@@ -52,7 +52,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 def _choose_schema(path: Path, content: dict[str, Any], schemas: Schemas) -> type[Registration]:
     """Return the schema of the kind that `stimuli.kind` names."""
-    kind = table(content.get("stimuli")).get("kind")
+    kind = table_or_empty(content.get("stimuli")).get("kind")
     if kind is None:
         raise LayerclaimsError(
             f"{path}: stimuli.kind: this key is required. Add it, as one of {', '.join(schemas)}."

@@ -204,7 +204,7 @@ class Amendment(BaseModel):
     evidence: dict[str, SeenEvidence] | None = None
 
 
-class Rehearsed(BaseModel):
+class RehearsalOutcome(BaseModel):
     """What a rehearsal found when it judged one claim on placebos, which have no real effect.
 
     Attributes
@@ -253,7 +253,7 @@ class Lock(BaseModel):
     amendments: list[Amendment] = []
     meaning: Meaning
     commits: dict[str, str] = {}
-    rehearsal: dict[str, Rehearsed] = {}
+    rehearsal: dict[str, RehearsalOutcome] = {}
 
     @classmethod
     def of(cls, meaning: Meaning) -> Self:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from layerclaims.claims.registration.code import (
     Code,
-    Tree,
+    ProjectFiles,
     imported_names,
     is_collected,
     module_name,
@@ -48,7 +48,7 @@ def _patched_packages(source: bytes) -> set[str]:
     return patched_packages(tree) if tree else set()
 
 
-def _suspects(tree: Tree, code: Code) -> list[Path]:
+def _suspects(tree: ProjectFiles, code: Code) -> list[Path]:
     """List the other files that pytest imports and that could get at the study's objects.
 
     Such a file imports a module of the study, or assigns into a library that the study imports.
@@ -72,7 +72,7 @@ def _suspects(tree: Tree, code: Code) -> list[Path]:
     return sorted(path for path in linked if is_collected(path.as_posix()))
 
 
-def with_neighbours(tree: Tree, code: Code) -> Code:
+def with_neighbours(tree: ProjectFiles, code: Code) -> Code:
     """Add to a study's code the other files that pytest imports and that may change its objects."""
     covered = dict(code)
     for path in _suspects(tree, code):

@@ -17,7 +17,7 @@ class Publication(Section):
     url: Annotated[str, StringConstraints(pattern=r"^https?://[^\s<>()]+$")] | None = None
 
 
-class Finding(Section):
+class FindingWording(Section):
     """How the report words one main claim.
 
     Attributes
@@ -55,7 +55,7 @@ class ReportSpec(Section):
     source: Publication | None = None
     authors: tuple[str, ...] = ()
     licence: str = ""
-    findings: dict[Name, Finding] = {}
+    findings: dict[Name, FindingWording] = {}
     terms: dict[Name, str] = {}
     collection: Name | None = None
     rows: dict[Name, tuple[Name, ...]] = {}

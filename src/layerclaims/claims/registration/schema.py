@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, StringConstraints, Tag, model_validator
 
-from layerclaims._schema import Name, Section, table
-from layerclaims.claims.registration.claims import ClaimSpec, searches
+from layerclaims._schema import Name, Section, table_or_empty
+from layerclaims.claims.registration.claims import ClaimSpec, lets_cells_fail
 from layerclaims.claims.registration.criteria import BOUNDS
 from layerclaims.claims.registration.levels import Level, ModelLevel
 from layerclaims.claims.registration.report import ReportSpec
@@ -149,10 +149,10 @@ class Registration(Section):
         """
         content["format"] = 2
         for section in ("presets", "claims"):
-            for claim in table(content.get(section)).values():
-                _write_out_old_defaults(table(claim))
+            for claim in table_or_empty(content.get(section)).values():
+                _write_out_old_defaults(table_or_empty(claim))
         # In format 1, every kind accepted these keys, though each belongs to only one kind.
-        analysis = table(content.get("analysis"))
+        analysis = table_or_empty(content.get("analysis"))
         keys_of_this_kind = type(cls.model_fields["analysis"].default).model_fields
         for key in ("outliers", "min_points", "covariates", "min_pairs"):
             if key in analysis and key not in keys_of_this_kind:
@@ -286,11 +286,11 @@ class Registration(Section):
 
 def _write_out_old_defaults(claim: MutableMapping[str, Any]) -> None:
     """In format 1, a bound applied to the value alone, and a search was not corrected for."""
-    criterion = table(claim.get("criterion"))
+    criterion = table_or_empty(claim.get("criterion"))
     if BOUNDS & criterion.keys() and "interval" not in criterion:
         criterion["interval"] = False
-    holds = table(claim.get("holds"))
-    if searches(holds) and "adjust" not in holds:
+    holds = table_or_empty(claim.get("holds"))
+    if lets_cells_fail(holds) and "adjust" not in holds:
         holds["adjust"] = False
 
 

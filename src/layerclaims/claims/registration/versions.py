@@ -79,7 +79,7 @@ def _set_field(table: dict[str, Any], field: str, value: Any) -> None:
 
 
 @dataclass(frozen=True)
-class History:
+class StudyHistory:
     """Every version of a locked study.
 
     Attributes

@@ -9,9 +9,9 @@
 - `seen` and `rehearsals` remember what evidence a study has had, and what its rehearsals found.
 """
 
-from layerclaims.claims.study.design import Design
-from layerclaims.claims.study.kind import Description, Kind, Results
+from layerclaims.claims.study.design import StudyDesign
+from layerclaims.claims.study.kind import ImportedRankings, Kind, StimuliDescription
 from layerclaims.claims.study.model import Model
 from layerclaims.claims.study.study import Study
 
-__all__ = ["Description", "Design", "Kind", "Model", "Results", "Study"]
+__all__ = ["ImportedRankings", "Kind", "Model", "StimuliDescription", "Study", "StudyDesign"]

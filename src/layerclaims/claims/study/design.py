@@ -8,19 +8,19 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.registration import loading
-from layerclaims.claims.registration.basis import Comparison, code_affects_a_claim
-from layerclaims.claims.registration.code import Code, Tree
+from layerclaims.claims.registration.basis import BasisComparison, code_affects_a_claim
+from layerclaims.claims.registration.code import Code, ProjectFiles
 from layerclaims.claims.registration.lock import Change, Lock, Meaning
 from layerclaims.claims.registration.neighbours import with_neighbours
 from layerclaims.claims.registration.schema import Registration
-from layerclaims.claims.registration.versions import History, Version
+from layerclaims.claims.registration.versions import StudyHistory, Version
 from layerclaims.claims.study.kind import Kind
 from layerclaims.errors import LayerclaimsError
 
 KindT = TypeVar("KindT", bound=Kind[Any])
 
 
-class Design:
+class StudyDesign:
     """Everything that is decided about a study before any model runs.
 
     Parameters
@@ -69,7 +69,7 @@ class Design:
     @memoise
     def test_files(self) -> list[Path]:
         """List the project's test modules that test this study's claims."""
-        return Tree(self.root).tests(self.name, self.registration.claims)
+        return ProjectFiles(self.root).tests(self.name, self.registration.claims)
 
     @memoise
     def code(self) -> Code:
@@ -78,7 +78,7 @@ class Design:
         Only the project's own modules are collected, and not those of libraries. Another test
         module or conftest is collected if it may change an object that those files use.
         """
-        tree = Tree(self.root)
+        tree = ProjectFiles(self.root)
         test_code = tree.code(tree.with_conftests(self.test_files()))
         return with_neighbours(tree, test_code) | self.kind.code()
 
@@ -161,10 +161,10 @@ class Design:
             return changes
         return [change for change in changes if not change.file]
 
-    def history(self) -> History | None:
+    def history(self) -> StudyHistory | None:
         """Rebuild each version of the study since its lock, or return None if it has no lock."""
         lock = self.lock()
-        return History.of(lock, self.edits_since_lock(), self._schemas) if lock else None
+        return StudyHistory.of(lock, self.edits_since_lock(), self._schemas) if lock else None
 
     def claims_unchanged_since(self, meaning: Meaning, claims: Iterable[str]) -> list[str]:
         """List the claims that would judge any evidence as they did in an earlier version.
@@ -176,7 +176,9 @@ class Design:
         """
         earlier = Version.of(meaning, self._schemas)
         present = earlier.after(self._changes_from(meaning))
-        return [claim for claim in claims if Comparison(claim, earlier, present).is_unchanged()]
+        return [
+            claim for claim in claims if BasisComparison(claim, earlier, present).is_unchanged()
+        ]
 
     @property
     def how_to_amend(self) -> str:

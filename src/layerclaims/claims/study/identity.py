@@ -2,7 +2,7 @@
 
 A fixture stores the `Recipe` that made it, and identifies the weights that it came from.
 `staleness` compares those with the registration, the lock and the model's folder as they are now.
-`unchecked` says what it had no way to compare. Throughout, `model` is a model's id.
+`unchecked_weights` says what it had no way to compare. Throughout, `model` is a model's id.
 """
 
 import json
@@ -18,7 +18,7 @@ from layerclaims._words import listing
 from layerclaims.claims.evidence import migration
 from layerclaims.claims.evidence.fixtures import Provenance
 from layerclaims.claims.registration.code import changed_files
-from layerclaims.claims.study.design import Design
+from layerclaims.claims.study.design import StudyDesign
 from layerclaims.corrections import Correction
 from layerclaims.datasets.states import SERVED
 from layerclaims.models import weights
@@ -47,7 +47,7 @@ class Recipe:
     stimuli: Any = None
 
 
-def open_to_choice(study: Design, model: str) -> set[str]:
+def command_line_choices(study: StudyDesign, model: str) -> set[str]:
     """Find the settings that the command line may choose, because the registration leaves them.
 
     For a registered model that is at most the dtype, since it must be read as it is registered.
@@ -59,12 +59,12 @@ def open_to_choice(study: Design, model: str) -> set[str]:
 
 
 def recipe(
-    study: Design, model: str, choices: Mapping[str, object], default_pooling: str = "mean"
+    study: StudyDesign, model: str, choices: Mapping[str, object], default_pooling: str = "mean"
 ) -> Recipe:
     """Build the recipe that the registration asks for, with any `choices` that it leaves open."""
     recipe_keys = {field.name for field in fields(Recipe)}
     settings = study.registration.model(model).model_dump(include=recipe_keys)
-    for key in open_to_choice(study, model) & choices.keys():
+    for key in command_line_choices(study, model) & choices.keys():
         settings[key] = choices[key]
     settings["pooling"] = study.kind.pooling(settings["pooling"] or default_pooling)
     settings["stimuli"] = study.kind.recipe(model)
@@ -72,12 +72,12 @@ def recipe(
     return Recipe(**json.loads(json.dumps(settings)))
 
 
-def note_name(study: Design, model: str) -> str:
+def note_name(study: StudyDesign, model: str) -> str:
     """Return the key under which this machine notes the folder that a fixture came from."""
     return f"{study.name}/{model}"
 
 
-def folder(study: Design, model: str, provenance: Provenance | None) -> Path | None:
+def weights_folder(study: StudyDesign, model: str, provenance: Provenance | None) -> Path | None:
     """Find the folder of a model's weights, or return None if it is not on this machine.
 
     The registration's `load` decides. Without that, it is the folder that the fixture came from.
@@ -97,7 +97,9 @@ def folder(study: Design, model: str, provenance: Provenance | None) -> Path | N
     return None
 
 
-def foreign(study: Design, model: str, source: str | None, from_folder: bool) -> str | None:
+def source_mismatch(
+    study: StudyDesign, model: str, source: str | None, from_folder: bool
+) -> str | None:
     """Explain why weights from `source` cannot stand for a registered model, or return None.
 
     `source` is a Hub id or a folder. This catches the weights of one model under another's id. If
@@ -121,7 +123,7 @@ def foreign(study: Design, model: str, source: str | None, from_folder: bool) ->
 
 
 def staleness(
-    study: Design, model: str, provenance: Provenance, *, check_weights: bool = True
+    study: StudyDesign, model: str, provenance: Provenance, *, check_weights: bool = True
 ) -> str | None:
     """Say why a fixture is stale, in a clause that can follow "as". Return None if it is fresh.
 
@@ -142,15 +144,15 @@ def staleness(
     )
 
 
-def unchecked(study: Design, model: str, provenance: Provenance) -> str | None:
+def unchecked_weights(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
     """Say which weights `staleness` could not compare with the fixture, or return None."""
     spec = study.registration.model(model)
     names_other_weights = spec.load or spec.revision not in (None, provenance.revision)
     if provenance.origin == "imported" and names_other_weights:
-        return f"nothing shows that {provenance.named} is of {study.hub_name(model)}"
+        return f"nothing shows that {provenance.description} is of {study.hub_name(model)}"
     if not provenance.from_folder:
         return None
-    model_folder = folder(study, model, provenance)
+    model_folder = weights_folder(study, model, provenance)
     if model_folder is None:
         return f"its weights, with the digest {provenance.revision}, are in no folder here"
     if "base" in provenance.parts and not weights.base_folder(model_folder):
@@ -158,7 +160,7 @@ def unchecked(study: Design, model: str, provenance: Provenance) -> str | None:
     return None
 
 
-def _changed_recipe(study: Design, model: str, provenance: Provenance) -> str | None:
+def _changed_recipe(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
     """Describe the first setting in which the fixture differs from the registration."""
     for difference in _recipe_differences(study, model, provenance):
         if provenance.code is not None and _DIGEST_OF_CODE.fullmatch(difference.field):
@@ -170,7 +172,9 @@ def _changed_recipe(study: Design, model: str, provenance: Provenance) -> str | 
     return None
 
 
-def _recipe_differences(study: Design, model: str, provenance: Provenance) -> list[FieldDifference]:
+def _recipe_differences(
+    study: StudyDesign, model: str, provenance: Provenance
+) -> list[FieldDifference]:
     """List the settings that differ, with the fixture's value as old and the registered as new."""
     choices = {key: provenance.recipe[key] for key in provenance.chosen}
     if provenance.recipe.get("dtype") is None:  # It has the default, or an imported array's dtype.
@@ -199,7 +203,7 @@ def _recipe_differences(study: Design, model: str, provenance: Provenance) -> li
     return list(differences(stored, registered))
 
 
-def _describe_difference(study: Design, difference: FieldDifference) -> str:
+def _describe_difference(study: StudyDesign, difference: FieldDifference) -> str:
     field, stored, registered = difference
     if field.startswith("stimuli."):
         field = study.kind.field_name(field.removeprefix("stimuli."))
@@ -239,7 +243,7 @@ def _blame(correction: Correction | None, provenance: Provenance) -> str:
     return ""
 
 
-def _changed_code(study: Design, model: str, provenance: Provenance) -> str | None:
+def _changed_code(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
     if provenance.code is None:
         return None
     files = changed_files(provenance.code, study.kind.code(model))
@@ -248,9 +252,9 @@ def _changed_code(study: Design, model: str, provenance: Provenance) -> str | No
     return None
 
 
-def _wrong_source(study: Design, model: str, provenance: Provenance) -> str | None:
+def _wrong_source(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
     """Describe how the fixture is of another repository, folder or commit than it should be."""
-    cause = foreign(study, model, provenance.source, provenance.from_folder)
+    cause = source_mismatch(study, model, provenance.source, provenance.from_folder)
     if cause:
         other_remedy = f', or revision = "{provenance.revision}"'
         return cause + other_remedy + _blame(Correction.SOURCE, provenance)
@@ -261,12 +265,12 @@ def _wrong_source(study: Design, model: str, provenance: Provenance) -> str | No
     return None
 
 
-def _unexpected_digest(study: Design, model: str, provenance: Provenance) -> str | None:
+def _unexpected_digest(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
     expected = study.expected.get(model)
     if not expected:
         return None
     if not expected.startswith(provenance.revision):
-        return f"it is of {provenance.named}, and --claims-digest asks for {expected}"
+        return f"it is of {provenance.description}, and --claims-digest asks for {expected}"
     if provenance.from_folder and not weights.is_of(
         expected, provenance.revision, provenance.parts
     ):
@@ -274,10 +278,10 @@ def _unexpected_digest(study: Design, model: str, provenance: Provenance) -> str
     return None
 
 
-def _changed_weights(study: Design, model: str, provenance: Provenance) -> str | None:
+def _changed_weights(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
     if provenance.origin == "imported":
         return None
-    model_folder = folder(study, model, provenance)
+    model_folder = weights_folder(study, model, provenance)
     changed_folder = _changed_folder(model_folder, provenance) if model_folder else None
     if changed_folder is None:
         return None

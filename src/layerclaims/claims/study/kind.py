@@ -13,7 +13,7 @@ The methods are called at these times, in this order:
     importing          the same, with shape for a file of states, or read_runs for rankings
     running claims     recipe and code, to see that the fixture is fresh; inspect; sets_behind
     rehearsing         placebo and simulated, in place of a model; then reduce, measure and inspect
-    reporting          describe, accounts
+    reporting          describe, data_coverage
 
 To add a kind, subclass `Registration` with the kind's keys, set `name` and `schema`, and implement
 the abstract methods. The other methods have defaults that suit a simple kind. `Templates`, in
@@ -35,8 +35,8 @@ from layerclaims.datasets.states import States, Stimulus
 from layerclaims.errors import Defect, LayerclaimsError, Remark
 from layerclaims.models.request import Request
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.noise import Noise, Simulation
-from layerclaims.stats.origins import Origin
+from layerclaims.stats.noise import Noise, SimulationSettings
+from layerclaims.stats.origins import SampleOrigin
 
 if TYPE_CHECKING:
     from layerclaims.models.extraction import ExtractionJob
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 RegistrationT = TypeVar("RegistrationT", bound=Registration)
 
 
-class Description(NamedTuple):
+class StimuliDescription(NamedTuple):
     """A study's stimuli in plain text, for the report and for a registry.
 
     Attributes
@@ -61,7 +61,7 @@ class Description(NamedTuple):
     methods: str
 
 
-class Results(NamedTuple):
+class ImportedRankings(NamedTuple):
     """What a fixture keeps of the rankings that another system made.
 
     Attributes
@@ -156,7 +156,7 @@ class Kind(ABC, Generic[RegistrationT]):
         """
         return {"": (stimulus.text for stimulus in self.stimuli())}
 
-    def sets_behind(self, origins: Iterable[Origin]) -> list[str]:
+    def sets_behind(self, origins: Iterable[SampleOrigin]) -> list[str]:
         """Name the `samples` that an Estimate with these origins resampled.
 
         An empty list means that it may have been any of them.
@@ -270,7 +270,7 @@ class Kind(ABC, Generic[RegistrationT]):
         """Whether the study has no texts for a model to read, so that it needs `read_runs`."""
         return False
 
-    def read_runs(self, path: Path) -> Results:
+    def read_runs(self, path: Path) -> ImportedRankings:
         """Read another system's rankings from a TREC run, or from a folder of runs.
 
         `layerclaims import` calls this for any path that is not a file of states.
@@ -302,7 +302,7 @@ class Kind(ABC, Generic[RegistrationT]):
             stimulus has exactly one vector.
         """
 
-    def simulated(self, model: str, noise: Noise, simulation: Simulation) -> Arrays:
+    def simulated(self, model: str, noise: Noise, simulation: SimulationSettings) -> Arrays:
         """Simulate the arrays that `measure` can only get by running the model."""
         return {}
 
@@ -313,10 +313,10 @@ class Kind(ABC, Generic[RegistrationT]):
     # The report
 
     @abstractmethod
-    def describe(self) -> Description:
+    def describe(self) -> StimuliDescription:
         """Describe the stimuli and the settings of their analysis."""
 
-    def accounts(self) -> Iterable[str]:
+    def data_coverage(self) -> Iterable[str]:
         """Say how much of the data the claims that must hold are judged on, in a line for each set.
 
         A line also names the settings that leave out the rest. A set that is used whole needs none.

@@ -8,7 +8,7 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.claims.evidence.fixtures import Arrays, Fixture
 from layerclaims.claims.registration.levels import MODEL_LEVELS, WITH_STATES, Level
-from layerclaims.claims.study.design import Design
+from layerclaims.claims.study.design import StudyDesign
 from layerclaims.claims.study.providers import ALL_PROVIDERS, Provider, ProviderClasses
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, Remark, unknown
 from layerclaims.models import layers as layer_rules
@@ -39,7 +39,7 @@ class Model:
 
     def __init__(
         self,
-        study: Design,
+        study: StudyDesign,
         name: str,
         peers: Callable[[str], "Model"],
         allowed: tuple[Level, ...] = MODEL_LEVELS,

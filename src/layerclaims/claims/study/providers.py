@@ -11,10 +11,10 @@ from layerclaims.claims.evidence import fixtures
 from layerclaims.claims.evidence.fixtures import Arrays, Fixture, Provenance
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.study import identity
-from layerclaims.claims.study.design import Design
+from layerclaims.claims.study.design import StudyDesign
 from layerclaims.datasets import downloads
 from layerclaims.datasets.downloads import Download
-from layerclaims.datasets.states import States, load_array
+from layerclaims.datasets.states import States, load_states
 from layerclaims.errors import Defect, LayerclaimsError, Remark, StaleEvidence
 
 
@@ -23,15 +23,15 @@ class Provider(ABC):
 
     Attributes
     ----------
-    model : The model's id.
+    model_id : The model's id.
     spec : The registration's settings for the model.
     """
 
     level: ClassVar[Level]
 
-    def __init__(self, study: Design, model: str) -> None:
+    def __init__(self, study: StudyDesign, model: str) -> None:
         self.study = study
-        self.model = model
+        self.model_id = model
         self.spec = study.registration.model(model)
 
     @property
@@ -62,12 +62,12 @@ class Provider(ABC):
             yield from self.study.kind.inspect(arrays, None)
 
 
-class Extracted(Provider):
+class FixtureProvider(Provider):
     """The model's fixture, which `layerclaims extract` or `layerclaims import` writes to `path`."""
 
     level = Level.EXTRACTION
 
-    def __init__(self, study: Design, model: str) -> None:
+    def __init__(self, study: StudyDesign, model: str) -> None:
         super().__init__(study, model)
         self.path = study.fixture_folder / fixtures.file_name(model)
 
@@ -76,7 +76,7 @@ class Extracted(Provider):
         return self._command(imported=self.study.kind.takes_only_runs)
 
     def _command(self, *, imported: bool) -> str:
-        model = shlex.quote(self.model)
+        model = shlex.quote(self.model_id)
         if imported:
             return f"layerclaims import {self.study.name} FILE --model {model}"
         return f"layerclaims extract {self.study.name} --model {model}"
@@ -98,7 +98,7 @@ class Extracted(Provider):
     def fixture(self) -> Fixture:
         """Read the fixture, and refuse it if it is damaged or stale."""
         fixture = fixtures.read(self.path)
-        cause = identity.staleness(self.study, self.model, fixture.provenance)
+        cause = identity.staleness(self.study, self.model_id, fixture.provenance)
         if cause:
             remedy = self._command(imported=fixture.provenance.origin == "imported")
             raise StaleEvidence(f"{self.path}: stale, as {cause}. Run `{remedy}`.")
@@ -111,7 +111,7 @@ class Extracted(Provider):
         provenance = self.fixture().provenance
         yield from self.study.kind.inspect(self.arrays(), provenance)
         yield from provenance.defects(self.study.registration.analysis.max_unknown)
-        unchecked_weights = identity.unchecked(self.study, self.model, provenance)
+        unchecked_weights = identity.unchecked_weights(self.study, self.model_id, provenance)
         if unchecked_weights:
             yield Remark(unchecked_weights)
         yield from provenance.remarks()
@@ -130,7 +130,7 @@ class _ArchiveProvider(Provider):
             return []
         file_downloads = []
         for file in dict.fromkeys(self._files()):
-            has_digest = partial(downloads.matches, archive.files[file])
+            has_digest = partial(downloads.matches_pin, archive.files[file])
             name = f"{archive.folder}/{file}"
             file_downloads.append(Download(name, archive.url + file, has_digest))
         return file_downloads
@@ -160,14 +160,14 @@ class ArchivedStates(_ArchiveProvider):
         assert self.spec.archived
         kind = self.study.kind
         pooling = kind.pooling(self.spec.pooling)
-        array = load_array(path, self.spec.archived.array, kind.shape(self.spec.prompt))
-        states = States.of(array, pooling)
+        array = load_states(path, self.spec.archived.array, kind.shape(self.spec.prompt))
+        states = States.from_array(array, pooling)
         if self.spec.blocks not in (None, states.blocks):
             raise LayerclaimsError(
-                f"{path}: has {states.blocks} blocks, but the registration gives {self.model} "
+                f"{path}: has {states.blocks} blocks, but the registration gives {self.model_id} "
                 f"{self.spec.blocks}. Correct `blocks`."
             )
-        return kind.reduce(self.model, states, pooling, self.spec.prompt)
+        return kind.reduce(self.model_id, states, pooling, self.spec.prompt)
 
 
 class ArchivedResults(_ArchiveProvider):
@@ -181,5 +181,5 @@ class ArchivedResults(_ArchiveProvider):
 
 
 # The providers that a model tries, best first. The first is always that of its fixture.
-ProviderClasses = tuple[type[Extracted], *tuple[type[Provider], ...]]
-ALL_PROVIDERS: ProviderClasses = (Extracted, ArchivedStates, ArchivedResults)
+ProviderClasses = tuple[type[FixtureProvider], *tuple[type[Provider], ...]]
+ALL_PROVIDERS: ProviderClasses = (FixtureProvider, ArchivedStates, ArchivedResults)

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from layerclaims._files import exclusive, read_text, write_json
 from layerclaims._memo import memoise
-from layerclaims.claims.registration.lock import Meaning, Rehearsed
-from layerclaims.claims.study.design import Design
+from layerclaims.claims.registration.lock import Meaning, RehearsalOutcome
+from layerclaims.claims.study.design import StudyDesign
 from layerclaims.errors import LayerclaimsError
 
 
@@ -22,11 +22,11 @@ class StoredRehearsal(BaseModel):
     """The outcome for each claim, and the study as it stood when it was rehearsed."""
 
     format: Literal[1] = 1
-    claims: dict[str, Rehearsed]
+    claims: dict[str, RehearsalOutcome]
     meaning: Meaning
 
 
-def _path(study: Design) -> Path:
+def _path(study: StudyDesign) -> Path:
     return study.root / "reports" / "rehearsals" / f"{study.name}.json"
 
 
@@ -40,15 +40,15 @@ def _read(path: Path) -> StoredRehearsal:
         ) from error
 
 
-def _still_true(study: Design, stored: StoredRehearsal) -> dict[str, Rehearsed]:
+def _still_true(study: StudyDesign, stored: StoredRehearsal) -> dict[str, RehearsalOutcome]:
     """Keep the outcomes of the claims that are as they were when they were rehearsed."""
     unchanged = study.claims_unchanged_since(stored.meaning, stored.claims)
     return {claim: stored.claims[claim] for claim in unchanged}
 
 
-def stored_outcomes(study: Design) -> dict[str, Rehearsed]:
+def stored_outcomes(study: StudyDesign) -> dict[str, RehearsalOutcome]:
     """Return the latest rehearsal of each claim that has not changed since it was rehearsed."""
-    latest: dict[str, Rehearsed] = {}
+    latest: dict[str, RehearsalOutcome] = {}
     lock = study.lock()
     if lock and lock.rehearsal:
         latest |= _still_true(study, StoredRehearsal(claims=lock.rehearsal, meaning=lock.meaning))
@@ -58,12 +58,14 @@ def stored_outcomes(study: Design) -> dict[str, Rehearsed]:
 
 
 @memoise
-def outcomes(study: Design) -> dict[str, Rehearsed]:
+def outcomes(study: StudyDesign) -> dict[str, RehearsalOutcome]:
     """Return `stored_outcomes`, read once for a whole run of the claims."""
     return stored_outcomes(study)
 
 
-def remember(study: Design, new_outcomes: Mapping[str, Rehearsed]) -> dict[str, Rehearsed]:
+def remember(
+    study: StudyDesign, new_outcomes: Mapping[str, RehearsalOutcome]
+) -> dict[str, RehearsalOutcome]:
     """Store a rehearsal if it raises or settles a doubt, and return the outcomes that now stand.
 
     A doubt about an unchanged claim gives way only to a rehearsal with at least as many placebos.

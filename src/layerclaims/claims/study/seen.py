@@ -11,14 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 from layerclaims._files import local_folder, read_text, write_json
 from layerclaims.claims.evidence.fixtures import Provenance
 from layerclaims.claims.registration.lock import Lock, SeenEvidence
-from layerclaims.claims.study.design import Design
-from layerclaims.claims.study.providers import Extracted
+from layerclaims.claims.study.design import StudyDesign
+from layerclaims.claims.study.providers import FixtureProvider
 from layerclaims.errors import LayerclaimsError
 
 _BY_MODEL = TypeAdapter(dict[str, SeenEvidence])
 
 
-def _note_path(study: Design, lock: Lock) -> Path:
+def _note_path(study: StudyDesign, lock: Lock) -> Path:
     return local_folder(study.root) / "evidence" / f"{lock.id}.json"
 
 
@@ -42,7 +42,7 @@ def _add(seen: dict[str, SeenEvidence], provenance: Provenance, lock: Lock, root
         seen[provenance.model] = SeenEvidence(revision=provenance.revision, sets=sorted(sets))
 
 
-def note_fixture(study: Design, provenance: Provenance) -> None:
+def note_fixture(study: StudyDesign, provenance: Provenance) -> None:
     """Remember a fixture of a locked study. The caller holds the project's file lock."""
     lock = study.lock()
     if lock is None:
@@ -53,14 +53,14 @@ def note_fixture(study: Design, provenance: Provenance) -> None:
     write_json(path, _BY_MODEL.dump_python(seen))
 
 
-def evidence_so_far(study: Design, lock: Lock) -> dict[str, SeenEvidence]:
+def evidence_so_far(study: StudyDesign, lock: Lock) -> dict[str, SeenEvidence]:
     """Return the evidence that a locked study has or once had, by model."""
     seen = _read_note(_note_path(study, lock))
     formerly_registered = []
     for cohort in lock.meaning.registration["cohorts"].values():
         formerly_registered += cohort["models"]
     for model in dict.fromkeys([*formerly_registered, *study.registration.model_ids]):
-        provenance = Extracted(study, model).stored()
+        provenance = FixtureProvider(study, model).stored()
         if provenance:
             _add(seen, provenance, lock, study.root)
     return seen

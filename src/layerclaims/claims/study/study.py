@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from layerclaims._memo import memoise
 from layerclaims._schema import Section
-from layerclaims.claims.study.design import Design
+from layerclaims.claims.study.design import StudyDesign
 from layerclaims.claims.study.model import Model
 
 
-class Study(Design):
+class Study(StudyDesign):
     """One registration of a project, with its models.
 
     Get one from `open_study`, or in a test from `claim.study` or `model.study`.

@@ -4,12 +4,12 @@ import math
 
 from layerclaims.claims.registration.levels import Level, Levels
 from layerclaims.claims.verdicts.checked_statistic import CheckedStatistic
+from layerclaims.claims.verdicts.gate_sanity_checks import check_gate
 from layerclaims.claims.verdicts.judging import Judgement, judge
-from layerclaims.claims.verdicts.plan import Case, Spot
+from layerclaims.claims.verdicts.plan import Case, PlannedCell
 from layerclaims.claims.verdicts.profiles import finite_or_none
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell
-from layerclaims.claims.verdicts.vacuity import check_gate
 from layerclaims.models.layers import no_such_layer
 
 
@@ -33,7 +33,7 @@ def check_evidence(case: Case) -> None:
             raise no_such_layer(blocks)
 
 
-def unevaluated_cell(case: Case, planned: Spot, reason: str) -> Cell:
+def unevaluated_cell(case: Case, planned: PlannedCell, reason: str) -> Cell:
     """Make the result of a cell that could not be evaluated, for a reason given in sentences."""
     return Cell(
         study=case.study.name,
@@ -48,7 +48,7 @@ def unevaluated_cell(case: Case, planned: Spot, reason: str) -> Cell:
     )
 
 
-def judge_cell(case: Case, planned: Spot, statistic: CheckedStatistic) -> Cell:
+def judge_cell(case: Case, planned: PlannedCell, statistic: CheckedStatistic) -> Cell:
     """Judge the statistic that a cell's test checked, and gather what the report shows of it."""
     criterion, estimate = case.spec.criterion, statistic.estimate
     verdict, numbers, note = _judgement(case, planned, statistic)
@@ -79,7 +79,7 @@ def judge_cell(case: Case, planned: Spot, statistic: CheckedStatistic) -> Cell:
     return cell
 
 
-def _judgement(case: Case, planned: Spot, statistic: CheckedStatistic) -> Judgement:
+def _judgement(case: Case, planned: PlannedCell, statistic: CheckedStatistic) -> Judgement:
     """Apply the claim's criterion, and then the sanity checks if the claim may be a gate."""
     judgement = judge(
         case.spec.criterion,

@@ -16,7 +16,7 @@ from layerclaims.stats.estimate import Estimate
 
 
 @dataclass(frozen=True)
-class Measurement:
+class CellNumbers:
     """The plain numbers of one cell, after any correction. Those that it lacks are None.
 
     They mean what the attributes of an Estimate with the same names do.
@@ -51,7 +51,7 @@ def with_interval_decided(criterion: Criterion, estimate: Estimate) -> Criterion
     return criterion.model_copy(update={"interval": has_interval or not value_is_enough})
 
 
-def is_pvalue_out_of_reach(criterion: Criterion, numbers: Measurement) -> bool:
+def is_pvalue_out_of_reach(criterion: Criterion, numbers: CellNumbers) -> bool:
     """Tell whether the criterion asks for a lower p-value than the test could possibly give.
 
     With 19 shuffles, for example, a permutation test cannot give less than 0.05.
@@ -70,7 +70,7 @@ def is_pvalue_out_of_reach(criterion: Criterion, numbers: Measurement) -> bool:
 
 def meets(
     criterion: Criterion,
-    numbers: Measurement,
+    numbers: CellNumbers,
     *,
     figure: PrintedFigure | None = None,
     allowed_positions: Region | None = None,
@@ -139,7 +139,7 @@ def _absolute_interval(low: float, high: float) -> tuple[float, float]:
 
 
 def _values_that_reproduce(
-    figure: PrintedFigure, criterion: Criterion, numbers: Measurement
+    figure: PrintedFigure, criterion: Criterion, numbers: CellNumbers
 ) -> Region:
     """Return the values that round to a printed figure, widened for sampling error if allowed."""
     low, high = figure.bounds
@@ -150,11 +150,11 @@ def _values_that_reproduce(
     return Region(low - margin, high + margin)
 
 
-def _interval(numbers: Measurement) -> tuple[float, float]:
+def _interval(numbers: CellNumbers) -> tuple[float, float]:
     return _required(numbers.low, "an interval"), _required(numbers.high, "an interval")
 
 
-def _interval_includes(numbers: Measurement, point: float) -> bool:
+def _interval_includes(numbers: CellNumbers, point: float) -> bool:
     low, high = _interval(numbers)
     return low <= point <= high
 

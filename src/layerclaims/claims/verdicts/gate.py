@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from layerclaims.claims.registration.code import namesake
+from layerclaims.claims.registration.code import name_of_test_module
 from layerclaims.claims.registration.levels import MODEL_LEVELS, Level, Levels
 from layerclaims.claims.study import Study, identity, rehearsals
 from layerclaims.claims.verdicts.gate_explanations import describe_corrections, describe_shortfall
@@ -32,7 +32,7 @@ ClaimTestFiles = Mapping[str, Mapping[str, Path]]
 
 _HOW_TO_ACCEPT = "If that is right, accept it with `pytest --claims-record`."
 # The report looks for this phrase in a problem's text, to explain why the run failed.
-UNCHECKED = "may have come from other weights than the registration names"
+UNVERIFIED_WEIGHTS = "may have come from other weights than the registration names"
 
 
 class Cause(StrEnum):
@@ -135,11 +135,12 @@ def _why_weights_are_unverified(case: Case) -> str | None:
         provenance = model.fixture().provenance
         if model.id in case.study.expected or model.spec.revision == provenance.revision:
             continue  # The user has named the digest, with --claims-digest or in the registration.
-        reason = identity.unchecked(case.study, model.id, provenance)
+        reason = identity.unchecked_weights(case.study, model.id, provenance)
         if reason:
             return (
-                f"The fixture of {model.id} {UNCHECKED}, as {reason}. If the fixture is right, set "
-                f'revision = "{provenance.revision}" for that model, or pass --claims-digest.'
+                f"The fixture of {model.id} {UNVERIFIED_WEIGHTS}, as {reason}. If the fixture is "
+                f'right, set revision = "{provenance.revision}" for that model, or pass '
+                "--claims-digest."
             )
     return None
 
@@ -227,7 +228,7 @@ def project_faults(
             if claim not in files_by_claim:
                 yield describe_untested(study, claim)
         yield from _obsolete_verdict_faults(study, records[name])
-    yield from unowned(root)
+    yield from describe_abandoned_files(root)
 
 
 def describe_untested(study: Study, claim: str) -> str:
@@ -259,7 +260,8 @@ def _lock_faults(study: Study, record: Record, test_files: Iterable[Path]) -> li
                 return [
                     f"{path}: this file tests claims of {study.name}, but the lock does not cover "
                     "it, because that cannot be seen from its source. Name the file "
-                    f"{namesake(study.name)}.py, or write out each `pytest.mark.claim` in it."
+                    f"{name_of_test_module(study.name)}.py, or write out each `pytest.mark.claim` "
+                    "in it."
                 ]
     return [
         f"{study.path}: changed since its lock: {change}. {study.how_to_amend}"
@@ -278,7 +280,7 @@ def _obsolete_verdict_faults(study: Study, record: Record) -> Iterator[str]:
         )
 
 
-def unowned(root: Path) -> Iterator[str]:
+def describe_abandoned_files(root: Path) -> Iterator[str]:
     """Describe each lock and record whose study is gone. Renaming a study must not escape them."""
     for pattern in ("preregistration/[!.]*.lock", "reports/verdicts/[!.]*.json"):
         for path in sorted(root.glob(pattern)):

@@ -63,7 +63,7 @@ def describe_corrections(record: Record, case: Case, result: Cell | Overall) -> 
         return ""
     clauses = []
     for release, of_release in grouped(corrections, lambda correction: correction.release).items():
-        changes = listing(correction.words for correction in of_release)
+        changes = listing(correction.description for correction in of_release)
         clauses.append(f"since layerclaims {release}, {changes}")
     return f"If you changed nothing, the cause is a correction: {'; '.join(clauses)}."
 
@@ -72,7 +72,7 @@ def _relevant_corrections(case: Case, cells: Sequence[Cell]) -> list[Correction]
     """List the corrections, of any release, to a number that decided these cells."""
     of_this_kind = case.study.kind.corrections
     if any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells):
-        to_values = [correction for correction in of_this_kind if correction.changes == "value"]
+        to_values = [correction for correction in of_this_kind if correction.affects == "value"]
         return [Correction.UNDEFINED, Correction.KEPT, *to_values]
 
     criterion = case.spec.criterion
@@ -82,4 +82,4 @@ def _relevant_corrections(case: Case, cells: Sequence[Cell]) -> list[Correction]
     if criterion.p_below or any("p below" in cell.note for cell in cells):
         deciding_numbers.add("pvalue")
     candidates = [*of_this_kind, Correction.WIDENED, Correction.OUT_OF_REACH]
-    return [correction for correction in candidates if correction.changes in deciding_numbers]
+    return [correction for correction in candidates if correction.affects in deciding_numbers]

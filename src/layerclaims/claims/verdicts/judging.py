@@ -10,7 +10,7 @@ from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.claims.verdicts import sample_size
 from layerclaims.claims.verdicts.checked_statistic import CheckedStatistic, Measured, read_statistic
 from layerclaims.claims.verdicts.conditions import (
-    Measurement,
+    CellNumbers,
     is_pvalue_out_of_reach,
     meets,
     with_interval_decided,
@@ -29,13 +29,13 @@ class Judgement(NamedTuple):
     """A verdict, the corrected numbers that it rests on, and a note on them for the reader."""
 
     verdict: Verdict
-    found: Measurement
+    numbers: CellNumbers
     note: str
 
     @classmethod
     def undefined(cls, defect: Defect) -> "Judgement":
         """Make the judgement of a cell with a defect, which is inconclusive and has no value."""
-        return cls(Verdict.INCONCLUSIVE, Measurement(math.nan), str(defect))
+        return cls(Verdict.INCONCLUSIVE, CellNumbers(math.nan), str(defect))
 
 
 def judge(
@@ -93,12 +93,12 @@ def _float_or_none(value: SupportsFloat | None) -> float | None:
     return None if value is None else float(value)
 
 
-def _plain_numbers(criterion: Criterion, estimate: Estimate) -> Measurement:
+def _plain_numbers(criterion: Criterion, estimate: Estimate) -> CellNumbers:
     """Copy the numbers of an Estimate of one value into Python floats."""
     low, high = _float_or_none(estimate.low), _float_or_none(estimate.high)
     if low == high and criterion.extreme is None:
         low = high = None  # An interval with no width would make the value look certain.
-    return Measurement(
+    return CellNumbers(
         value=float(estimate.value),
         low=low,
         high=high,
@@ -108,7 +108,7 @@ def _plain_numbers(criterion: Criterion, estimate: Estimate) -> Measurement:
     )
 
 
-def _with_pvalues_multiplied(numbers: Measurement, test_count: int) -> Measurement:
+def _with_pvalues_multiplied(numbers: CellNumbers, test_count: int) -> CellNumbers:
     """Apply Bonferroni's correction to the p-value, and to the smallest one that is possible."""
 
     def corrected(pvalue: float | None) -> float | None:

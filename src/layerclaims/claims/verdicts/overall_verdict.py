@@ -41,7 +41,7 @@ def _verdict_of_model(spec: ClaimSpec, cells: Sequence[Cell]) -> Verdict:
         has_layers = cells_of_part[0].layer is not None
         quorum: Quorum = spec.holds.layers if has_layers else "all"
         verdicts_of_parts.append(combine([cell.verdict for cell in cells_of_part], quorum))
-    return combine(verdicts_of_parts, spec.over_parts or "all")
+    return combine(verdicts_of_parts, spec.quorum_of_parts or "all")
 
 
 def _remarks_by_model(case: Case, cells: Sequence[Cell]) -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from layerclaims._memo import memoise
-from layerclaims.claims.registration.claims import ClaimSpec, Quorum, needed
+from layerclaims.claims.registration.claims import ClaimSpec, Quorum, cells_needed
 from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.claims.study import Model, Study
 from layerclaims.claims.verdicts.results import grouped
@@ -27,7 +27,7 @@ class CellAddress(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spot:
+class PlannedCell:
     """A cell that is still to be judged, as a member of one cohort.
 
     A model in two cohorts has two of these at each address. Its test runs only once there, but the
@@ -71,7 +71,7 @@ class Case:
 
     study: Study
     claim: str
-    cells: tuple[Spot, ...]
+    cells: tuple[PlannedCell, ...]
     part: str
     cohort: str | None = None
 
@@ -85,7 +85,7 @@ class Case:
         return bool(self.cohort)
 
     @property
-    def cell(self) -> Spot:
+    def cell(self) -> PlannedCell:
         """The only cell of a case that is not an overall verdict."""
         (cell,) = self.cells
         return cell
@@ -99,7 +99,7 @@ class Case:
         cohort = self.cohort or self.cells[0].cohort
         return cohort in self.study.registration.cohorts
 
-    def models(self, cell: Spot) -> list[Model]:
+    def models(self, cell: PlannedCell) -> list[Model]:
         """List the models of one cell, each with only the evidence that the claim allows."""
         model_ids = _model_ids(self.study, self.spec, cell.cohort, cell.model)
         return [self.study.model(model_id).restricted(self.spec.evidence) for model_id in model_ids]
@@ -155,17 +155,19 @@ def _layers(study: Study, spec: ClaimSpec, model_ids: Sequence[str]) -> Sequence
     return layers or [None]
 
 
-def _cells_of_model(study: Study, spec: ClaimSpec, cohort: str, model_id: str) -> Iterator[Spot]:
+def _cells_of_model(
+    study: Study, spec: ClaimSpec, cohort: str, model_id: str
+) -> Iterator[PlannedCell]:
     """Yield a claim's cells for one model, or for the whole cohort if `model_id` is ""."""
     if spec.figures:
         for figure in spec.figures:
             if figure.model in (None, model_id):
-                yield Spot(cohort, model_id, figure.layer, figure.part, figure)
+                yield PlannedCell(cohort, model_id, figure.layer, figure.part, figure)
         return
     layers = _layers(study, spec, _model_ids(study, spec, cohort, model_id))
     for part in spec.part_names:
         for layer in layers:
-            yield Spot(cohort, model_id, layer, part)
+            yield PlannedCell(cohort, model_id, layer, part)
 
 
 def _chances(quorum: Quorum | None, total: int) -> int:
@@ -174,14 +176,14 @@ def _chances(quorum: Quorum | None, total: int) -> int:
     To show that k of m hold, each is tested at 1 / (m - k + 1) of the significance level. That is
     Bonferroni's test of a partial conjunction (Benjamini and Heller 2008).
     """
-    return max(total - needed(quorum or "all", total) + 1, 1)
+    return max(total - cells_needed(quorum or "all", total) + 1, 1)
 
 
 def _cells_of_cohort(
     study: Study, spec: ClaimSpec, cohort: str, model_ids: Iterable[str]
-) -> list[Spot]:
+) -> list[PlannedCell]:
     """List a claim's cells in one cohort, each with its corrections for multiple comparisons."""
-    cells: list[Spot] = []
+    cells: list[PlannedCell] = []
     for model_id in model_ids:
         cells += _cells_of_model(study, spec, cohort, model_id)
 
@@ -199,7 +201,7 @@ def _cells_of_cohort(
     return corrected_cells
 
 
-def _cells_by_cohort(study: Study, spec: ClaimSpec) -> dict[str, list[Spot]]:
+def _cells_by_cohort(study: Study, spec: ClaimSpec) -> dict[str, list[PlannedCell]]:
     """Group a claim's cells for an ordinary run, which gives a verdict for each cohort."""
     cells = {}
     for cohort, members in study.registration.members(spec).items():
@@ -208,7 +210,7 @@ def _cells_by_cohort(study: Study, spec: ClaimSpec) -> dict[str, list[Spot]]:
     return cells
 
 
-def _cells_by_selected_model(study: Study, spec: ClaimSpec) -> dict[str, list[Spot]]:
+def _cells_by_selected_model(study: Study, spec: ClaimSpec) -> dict[str, list[PlannedCell]]:
     """Group a claim's cells for a run with `--model`, which gives a verdict for each model.
 
     A registered model keeps the corrections of its first cohort, so that its cells get the same
@@ -239,7 +241,7 @@ def cases(study: Study, claim: str, *, by_model: bool) -> list[Case]:
     overall_cases = []
     cell_cases: dict[CellAddress, Case] = {}
     for cohort, cells in groups.items():
-        by_part = grouped(cells, lambda cell: "" if spec.over_parts else cell.part)
+        by_part = grouped(cells, lambda cell: "" if spec.quorum_of_parts else cell.part)
         for part, cells_of_part in by_part.items():
             overall_cases.append(Case(study, claim, tuple(cells_of_part), part, cohort))
         for cell in cells:

@@ -14,11 +14,11 @@ from pydantic import ValidationError
 
 from layerclaims._memo import memoise
 from layerclaims._words import listing
-from layerclaims.claims.registration.basis import Comparison, cohorts_of, reading_of
+from layerclaims.claims.registration.basis import BasisComparison, cohorts_of, reading_of
 from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.registration.lock import Change, Lock
-from layerclaims.claims.registration.versions import History, Version
+from layerclaims.claims.registration.versions import StudyHistory, Version
 from layerclaims.claims.study import Model, Study
 from layerclaims.claims.verdicts.results import Cell, grouped
 from layerclaims.models.ledger import Stamp
@@ -27,7 +27,7 @@ _WORDS_FOR_KEYS = {"holds": "rule for which cells must hold", "figures": "printe
 
 
 @memoise
-def stamp_of(model: Model, sets: Sequence[str] = ()) -> Stamp:
+def first_evidence_stamp(model: Model, sets: Sequence[str] = ()) -> Stamp:
     """Return when this model first read these sets, or any set, and which locks existed then."""
     provenance = model.fixture().provenance
     names = sets or provenance.first or [""]
@@ -125,7 +125,7 @@ class ClaimStatus:
     """
 
     def __init__(
-        self, study: Study, lock: Lock, history: History, claim: str, cells: Sequence[Cell]
+        self, study: Study, lock: Lock, history: StudyHistory, claim: str, cells: Sequence[Cell]
     ) -> None:
         self._study = study
         self._lock = lock
@@ -140,8 +140,8 @@ class ClaimStatus:
                 self._resampled.update(source.sets)
         self.deviation = self._deviation()
 
-    def _compared_with(self, version: Version) -> Comparison:
-        return Comparison(self._claim, version, self._history.present, self._resampled)
+    def _compared_with(self, version: Version) -> BasisComparison:
+        return BasisComparison(self._claim, version, self._history.present, self._resampled)
 
     def _first_evidence(self) -> dict[str, int]:
         """Count the amendments that came before each model's first evidence for this claim.
@@ -150,7 +150,7 @@ class ClaimStatus:
         """
         first: dict[str, int] = {}
         for source in self._sources:
-            count = stamp_of(source.model, source.sets).locks.get(self._lock.id, 0)
+            count = first_evidence_stamp(source.model, source.sets).locks.get(self._lock.id, 0)
             count = min(count, len(self._lock.amendments))  # `_why_too_early` reports any excess.
             if _is_registered_in(self._history.locked[count], self._claim):
                 first[source.model.id] = min(count, first.get(source.model.id, count))
@@ -234,7 +234,7 @@ class ClaimStatus:
             return "is from a model that the registration does not name"
         if model.level is not Level.EXTRACTION:
             return "was published by its author, and not computed under this project's lock"
-        stamp = stamp_of(model, source.sets)
+        stamp = first_evidence_stamp(model, source.sets)
         if self._lock.id not in stamp.locks:
             if stamp.at >= self._lock.locked_at:
                 return "was first computed in a copy of the project that did not have this lock"

@@ -17,7 +17,7 @@ from layerclaims.errors import Defect
 from layerclaims.models.layers import locate
 from layerclaims.stats.arrays import floats, quantile
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS, joined, too_few
+from layerclaims.stats.origins import TAILS, combined_origins, too_few
 
 _MAX_WRONG_STEPS_LISTED = 3
 
@@ -128,7 +128,7 @@ def position_of_extreme(profile: Estimate, criterion: Criterion, allowed: Region
         # An uncertain profile has an uncertain peak. The NaN keeps it from passing as exact.
         return replace(position, se=None if profile.low is None else np.nan)
 
-    joined([profile.origins])  # This refuses entries whose replicates cannot be compared.
+    combined_origins([profile.origins])  # This refuses entries whose replicates cannot be compared.
     resampled_positions = positions[np.argmax(sign * profile.draws, axis=0)]  # shape (replicates,)
     low, high = quantile(resampled_positions, TAILS)
     note += f", as in {np.mean(resampled_positions == positions[best]):.0%} of resamples"

@@ -36,7 +36,7 @@ def combine(verdicts: Iterable[Verdict], quorum: Quorum) -> Verdict:
     verdicts = list(verdicts)
     if not verdicts:
         return Verdict.INCONCLUSIVE
-    needed = claims.needed(quorum, len(verdicts))
+    needed = claims.cells_needed(quorum, len(verdicts))
     if verdicts.count(Verdict.SUPPORTED) >= needed:
         return Verdict.SUPPORTED
     if set(verdicts) == {Verdict.NOT_EVALUATED}:

@@ -15,7 +15,7 @@ from layerclaims.claims.registration.levels import Levels
 from layerclaims.claims.verdicts.quorum import Verdict
 
 # The fields of a Cell that only the report reads. Tables of cells and JUnit files leave them out.
-FOR_THE_REPORT = {"sets", "worst", "curve", "is_position", "resampled"}
+REPORT_ONLY_FIELDS = {"sets", "worst", "curve", "is_position", "resampled"}
 K = TypeVar("K")
 T = TypeVar("T")
 

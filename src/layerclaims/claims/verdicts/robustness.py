@@ -24,7 +24,7 @@ class Robustness(StrEnum):
     UNDECIDED = "undecided"
 
 
-class Answer(BaseModel):
+class RobustnessSummary(BaseModel):
     """What the checks of one verdict came to. The fields are keys of `results.json`.
 
     Attributes
@@ -77,15 +77,15 @@ def overturns(check: Overall, finding: Verdict, *, is_control: bool) -> bool:
     return check.verdict.decided and finding.decided and check.verdict != finding
 
 
-def answer(
+def summarise_checks(
     finding: Verdict, variants: Sequence[Overall], controls: Sequence[Overall], expected: int
-) -> Answer:
+) -> RobustnessSummary:
     """Sum up how a verdict fares under the variants and the controls that ran.
 
     `expected` is the number of its checks in the registration, including any that did not run.
     """
     decided_count = sum(check.verdict.decided for check in [*variants, *controls])
-    return Answer(
+    return RobustnessSummary(
         failed_controls=_names_of_overturning(controls, finding, is_control=True),
         flips=_names_of_overturning(variants, finding, is_control=False),
         checks=expected,
@@ -104,13 +104,13 @@ def _names_of_overturning(
     return names
 
 
-def part_checked(finding: ClaimSpec, check: ClaimSpec, part: str) -> str:
+def examined_part(finding: ClaimSpec, check: ClaimSpec, part: str) -> str:
     """Find which part of the claim `finding` is examined by one part of its check.
 
     That is the part with the same name. Failing that, it is the part whose settings the check
     repeats, or the most specific of several. Failing that too, it is the first part.
     """
-    if finding.over_parts:  # The claim has one verdict for all its parts.
+    if finding.quorum_of_parts:  # The claim has one verdict for all its parts.
         return ""
     if part in finding.part_names:
         return part

@@ -8,13 +8,13 @@ shrinks with the square root of the data, so this takes four times as much.
 import math
 
 from layerclaims.claims.registration.criteria import Criterion
-from layerclaims.claims.verdicts.conditions import Measurement
+from layerclaims.claims.verdicts.conditions import CellNumbers
 from layerclaims.stats.origins import Origins, Z
 
 _MAX_FACTOR = 100  # Beyond this, the error in the value itself makes any figure a guess.
 
 
-def advice(criterion: Criterion, numbers: Measurement, origins: Origins) -> str:
+def advice(criterion: Criterion, numbers: CellNumbers, origins: Origins) -> str:
     """Say in a clause how much data would decide the cell, or return "" if more would not help."""
     factor = _factor_to_decide(criterion, numbers)
     if factor is None or factor < 1:
@@ -30,7 +30,7 @@ def advice(criterion: Criterion, numbers: Measurement, origins: Origins) -> str:
     return f"about {amount} would decide it if the estimate held"
 
 
-def _factor_to_decide(criterion: Criterion, numbers: Measurement) -> float | None:
+def _factor_to_decide(criterion: Criterion, numbers: CellNumbers) -> float | None:
     """Return how many times the data would decide the criterion, if an interval decides it."""
     if not (criterion.interval or criterion.equivalent):
         return None

@@ -31,10 +31,10 @@ def _draft_set(states: HiddenStates) -> DraftSet:
     if source is None or not source.model or not source.layout.every_token:
         return DraftSet.of(states)
     has_all_tokens = units.texts is source.texts  # Picking some rows makes a new list of texts.
-    if not has_all_tokens or source.firsts is None:
+    if not has_all_tokens or source.first_states is None:
         return DraftSet.of(states)
     if units.groups:
         units = replace(units, groups=units.names)
-    draft_set = DraftSet.of(replace(states, units=units.take(source.firsts)))
+    draft_set = DraftSet.of(replace(states, units=units.take(source.first_states)))
     draft_set.keys["every_token"] = True
     return draft_set

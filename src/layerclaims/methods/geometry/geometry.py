@@ -20,12 +20,12 @@ from layerclaims.methods.optional_attributes import MissingAttribute
 from layerclaims.methods.reading.inputs import NotebookInputs
 from layerclaims.methods.reading.layer_arrays import stack_layers
 from layerclaims.methods.reading.results import LayerResult
-from layerclaims.methods.reading.states import ColumnLike, HiddenStates, StatesLike, plain
+from layerclaims.methods.reading.states import ColumnLike, HiddenStates, StatesLike, as_numpy
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Draft
 from layerclaims.stats import intervals, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.pairwise import Terms
+from layerclaims.stats.pairwise import PairwiseTerms
 from layerclaims.stats.sample import Sample
 from layerclaims.stats.units import Units
 
@@ -290,7 +290,7 @@ class GeometryResult(LayerResult):
         terms = pairwise.cka(vectors, other_vectors, units)
         is_grouped = units.max() + 1 < len(units)
         note = "pairs of rows from one group or text are left out" if is_grouped else ""
-        return replace(self._sample.of_terms(terms), note=note)
+        return replace(self._sample.of_pairwise_terms(terms), note=note)
 
     def cka_matrix(self, other: StatesLike | None = None) -> Array:
         """Compute the `cka` of every layer with every other, among up to 1,000 rows.
@@ -342,7 +342,9 @@ class GeometryResult(LayerResult):
             expected = distance_matrix(distances, row_count)[np.ix_(rows, rows)]
         terms = pairwise.rsa(self.states.layer(layer)[rows], expected, self._sample.units[rows])
         note = f"from {len(rows):,} of the {row_count:,} rows" if len(rows) < row_count else ""
-        return replace(self._sample.of_terms(terms.among(rows, row_count)), note=note)
+        return replace(
+            self._sample.of_pairwise_terms(terms.within_table(rows, row_count)), note=note
+        )
 
     @property
     def _title(self) -> str:
@@ -374,8 +376,8 @@ class GeometryResult(LayerResult):
     def _estimate_from_terms(self, key: str, skew: float = 0) -> Estimate:
         """Build an Estimate by layer from the terms that `measure_layer` kept under this key."""
         value, centre, excess = self._array(f"{key}/summary").T
-        terms = Terms(value, centre, excess, self._array(f"{key}/influence"))
-        return self.explained(self._sample.of_terms(terms, skew))
+        terms = PairwiseTerms(value, centre, excess, self._array(f"{key}/influence"))
+        return self.explained(self._sample.of_pairwise_terms(terms, skew))
 
     def _mean_cosine(self, scaling: str) -> Estimate:
         """Estimate the mean cosine of the "raw" or the "standardised" states.
@@ -415,7 +417,7 @@ class GeometryResult(LayerResult):
 
 def distance_matrix(distances: ArrayLike, count: int) -> Array:
     """Convert a user's distances to a matrix of the shape (count, count), or refuse them."""
-    matrix = floats(plain(distances))
+    matrix = floats(as_numpy(distances))
     if matrix.shape != (count, count) or not np.allclose(matrix, matrix.T):
         raise LayerclaimsError(
             f"The distances have the shape {matrix.shape}. They must be symmetric, without NaN, "

@@ -17,7 +17,12 @@ from layerclaims.methods.reading.layer_arrays import with_unread_layers
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts import reduction, summaries
 from layerclaims.methods.texts.kind import Texts
-from layerclaims.methods.texts.stored import prefix, rows_of, sample_of, vectors
+from layerclaims.methods.texts.stored import (
+    rows_of,
+    sample_of,
+    set_key_prefix,
+    vectors_in_fixture_order,
+)
 from layerclaims.stats.arrays import Array, ratio
 from layerclaims.stats.estimate import Estimate
 
@@ -32,13 +37,13 @@ def _estimate(model: Model, name: str | None, statistic: str) -> Estimate:
     """Return the statistic of a set that `GeometryResult` has under this name."""
     if _is_of_corpus(model, name):
         set_name = model.study.require(Texts).set_name(name)
-        return summaries.estimate(f"{set_name}/{statistic}", model.arrays())
+        return summaries.unpack_estimate(f"{set_name}/{statistic}", model.arrays())
     estimate: Estimate = getattr(geometry(model, name), statistic)
     return estimate
 
 
 def _arrays_of_set(model: Model, name: str | None) -> Arrays:
-    return reduction.unpacked(prefix(model.study, name), model.arrays())
+    return reduction.unpack_arrays(set_key_prefix(model.study, name), model.arrays())
 
 
 def _array_by_layer(model: Model, name: str | None, key: str) -> Array:
@@ -83,13 +88,13 @@ def geometry(model: Model, name: str | None = None) -> GeometryResult:
     arrays = _arrays_of_set(model, name)
     if "tokens" in arrays:  # Every token was read, so each text has as many states as tokens.
         units = rows.units.take(np.repeat(rows.order, arrays["tokens"]))
-        arrays = reduction.by_token(arrays)
+        arrays = reduction.spread_influences_over_tokens(arrays)
     else:
         units = rows.units.take(rows.order)
 
     depth = model.blocks + 1
     states = HiddenStates(
-        read=functools.partial(vectors, model, name),
+        read=functools.partial(vectors_in_fixture_order, model, name),
         layers=[layer for layer in range(depth) if f"vectors/{layer}" in arrays],
         depth=depth,
         width=model.fixture().provenance.width,

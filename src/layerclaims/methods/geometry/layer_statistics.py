@@ -8,7 +8,8 @@ The arrays have the keys that a fixture keeps. SCALING is "raw" or "standardised
     self-similarity/SCALING   (rows,)   each row's mean cosine with its word in other texts
 
 The statistics over all pairs of rows are "anisotropy/SCALING", "participation" and "dimension".
-Each keeps its `Terms` in two arrays, so that its interval can be computed without the vectors.
+Each keeps its `PairwiseTerms` in two arrays, so that its interval can be computed without the
+vectors.
 
     STATISTIC/summary         (3,)      the value, the centre and the excess
     STATISTIC/influence       (rows,)   each row's influence
@@ -20,7 +21,7 @@ from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.stats import pairwise
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.features import blocks
-from layerclaims.stats.pairwise import Terms
+from layerclaims.stats.pairwise import PairwiseTerms
 from layerclaims.stats.units import Units, numbered
 
 MAX_NEIGHBOUR_ROWS = 5000  # The intrinsic dimension is measured among at most this many rows.
@@ -53,7 +54,7 @@ def measure_layer(vectors: Array, units: Units, *, with_dimension: bool) -> Arra
     return arrays
 
 
-def _terms_as_arrays(statistic: str, terms: Terms) -> Arrays:
+def _terms_as_arrays(statistic: str, terms: PairwiseTerms) -> Arrays:
     return {
         f"{statistic}/summary": floats([terms.value, terms.centre, terms.excess]),
         f"{statistic}/influence": terms.influence.astype(np.float32),
@@ -77,13 +78,13 @@ def _largest_and_median(vectors: Array) -> Array:
     return floats([largest, median])
 
 
-def _intrinsic_dimension(vectors: Array, units: Units) -> Terms:
+def _intrinsic_dimension(vectors: Array, units: Units) -> PairwiseTerms:
     """Estimate the TwoNN dimension from as many whole units as `MAX_NEIGHBOUR_ROWS` allows."""
     rows = pairwise.first_rows(units.numbers, MAX_NEIGHBOUR_ROWS)
     if not len(rows):
-        return Terms.undefined(len(units))
+        return PairwiseTerms.undefined(len(units))
     # Only the first of some repeated vectors counts. Sorting the rows by unit and text keeps that
     # choice from depending on the order in which the user listed them.
     rows = rows[np.lexsort((units.places[rows], units.numbers[rows]))]
     terms = pairwise.intrinsic_dimension(vectors[rows], units.numbers[rows])
-    return terms.among(rows, len(units))
+    return terms.within_table(rows, len(units))

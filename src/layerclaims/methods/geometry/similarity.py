@@ -8,7 +8,7 @@ from pandas import DataFrame
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
-from layerclaims.datasets.texts import Rows
+from layerclaims.datasets.texts import TextRows
 from layerclaims.errors import LayerclaimsError, MissingEvidence
 from layerclaims.methods.geometry.geometry import MAX_CKA_MATRIX_ROWS, distance_matrix
 from layerclaims.methods.geometry.in_study import geometry
@@ -92,7 +92,7 @@ def cka_figure(model: Model, name: str | None = None, other: Model | None = None
     row_axis = _axis_of_layers(model, name)
     column_axis = _axis_of_layers(other, name)
     matrix = geometry(model, name).cka_matrix(geometry(other, name).states)
-    figure = figures.heatmap(matrix, row_axis, column_axis, "Debiased linear CKA")
+    figure = figures.similarity_heatmap(matrix, row_axis, column_axis, "Debiased linear CKA")
 
     row_count = len(rows_of(model.study, name))
     rows_used = f"all {row_count:,} rows"
@@ -169,7 +169,7 @@ def rsa(
 
 
 def _distances_in_column(
-    rows: Rows, picked_rows: Array, column: str, period: float | None
+    rows: TextRows, picked_rows: Array, column: str, period: float | None
 ) -> Array:
     """Measure how far apart the picked rows' values are, of shape (picked rows, picked rows)."""
     all_values = rows.labels("against", column)
@@ -190,7 +190,7 @@ def _distances_in_column(
 
 
 def _distances_by_value(
-    rows: Rows, picked_rows: Array, column: str, distances: ArrayLike | DataFrame
+    rows: TextRows, picked_rows: Array, column: str, distances: ArrayLike | DataFrame
 ) -> Array:
     """Look up the picked rows in a matrix of the distances between one column's values."""
     values = rows.column("against", column)

@@ -35,7 +35,7 @@ from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import Dtype, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,7 +1,7 @@
 """The choices that an experiment rests on: its heads, or the direction of a probe."""
 
 from layerclaims.methods.interventions.spec import ExperimentSpec
-from layerclaims.methods.probing.design import Design
+from layerclaims.methods.probing.design import ProbeDesign
 from layerclaims.stats.choices import Choice, RowSet
 
 
@@ -9,7 +9,7 @@ def of_heads(rows: RowSet) -> Choice:
     return Choice("the heads were chosen", rows)
 
 
-def of_probe(design: Design, spec: ExperimentSpec) -> list[Choice]:
+def of_probe(design: ProbeDesign, spec: ExperimentSpec) -> list[Choice]:
     """List the choice of a probe's direction, if its training rows would bias this experiment."""
     if not spec.is_biased_by_training_rows:
         return []

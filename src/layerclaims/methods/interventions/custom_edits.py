@@ -60,7 +60,7 @@ from layerclaims.models.work import (
     SiteEdit,
     StateCapture,
 )
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 if TYPE_CHECKING:
     pass

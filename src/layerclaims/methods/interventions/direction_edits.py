@@ -17,7 +17,7 @@ from layerclaims.models.layers import locate
 from layerclaims.models.request import layer_count
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.directions import random_directions, unit_vectors
-from layerclaims.stats.origins import FEWEST
+from layerclaims.stats.origins import FEWEST_UNITS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -220,7 +220,7 @@ class EditedDirections:
                     if node in edited_nodes:
                         at_place.append((prompt, node))
                         different_states.add(prompt.tree.ids[node] if is_embedding else context)
-        tokens = at_place if len(different_states) >= FEWEST else anywhere
+        tokens = at_place if len(different_states) >= FEWEST_UNITS else anywhere
         if len(tokens) < 2:
             raise LayerclaimsError(
                 "The texts have too few tokens to show how the states vary, which the random "

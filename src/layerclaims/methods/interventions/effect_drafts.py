@@ -19,7 +19,7 @@ from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.interventions.function_files import FunctionFile
 from layerclaims.methods.interventions.spec import ExperimentSpec
 from layerclaims.methods.interventions.tables import PromptTable, TableColumns
-from layerclaims.methods.reading.source import Reading
+from layerclaims.methods.reading.source import ReadSettings
 from layerclaims.methods.texts.drafts import Cell, Draft
 from layerclaims.stats import labels
 from layerclaims.stats.choices import Choice, RowSet, first_defect
@@ -100,14 +100,14 @@ class Call:
     spec: ExperimentSpec
     data: DataTable
     direction: Direction | None
-    reading: Reading
+    reading: ReadSettings
     seed: int
     choices: Sequence[Choice]
     rows: RowSet
 
     def _new_table(self, rows: TableLike) -> tuple[DataTable, PromptTable]:
         columns = self.spec.columns
-        data = frames.sheet(rows, columns.text_column)
+        data = frames.as_table(rows, columns.text_column)
         table = tables.read(data, columns)
         explored_texts = tables.read(self.data, columns).texts
         key = key_for_repeats([*explored_texts, *table.texts])

@@ -24,7 +24,7 @@ from layerclaims.methods.interventions.spec import ExperimentSpec, ScoredSpec
 from layerclaims.methods.interventions.tables import PromptRow, PromptTable
 from layerclaims.methods.project_code import ProjectCode
 from layerclaims.methods.texts.corpora import CORPORA
-from layerclaims.methods.texts.reduction import packed, unpacked
+from layerclaims.methods.texts.reduction import pack_arrays, unpack_arrays
 from layerclaims.stats.choices import RowSet
 from layerclaims.stats.units import Units
 
@@ -57,7 +57,7 @@ class Experimenter:
     def table(self) -> PromptTable:
         registered, columns = self.registered, self.spec.columns
         if registered.corpus:
-            return tables.read(CORPORA[registered.corpus].sheet(registered.sample), columns)
+            return tables.read(CORPORA[registered.corpus].sample(registered.sample), columns)
         path = self.root / str(registered.file)
         return tables.read(read_table(path, [columns.text_column], registered.dialect), columns)
 
@@ -188,11 +188,11 @@ class Experimenter:
         ordered = {}
         for name, array in arrays.items():
             ordered[name] = array[order] if results.is_by_row(name) else array
-        return packed(f"experiments/{self.name}", ordered)
+        return pack_arrays(f"experiments/{self.name}", ordered)
 
     def remarks(self, arrays: Arrays) -> Iterator[Remark]:
         """Yield what the extraction remarked on, from a fixture's arrays."""
-        stored = unpacked(f"experiments/{self.name}", arrays)
+        stored = unpack_arrays(f"experiments/{self.name}", arrays)
         if results.REMARKS in stored:
             for line in stored[results.REMARKS].tobytes().decode().split("\n"):
                 yield Remark(f"in the experiment {self.name}, {line}")
@@ -204,7 +204,7 @@ class Experimenter:
 
     def result(self, arrays: Arrays, path: tuple[str, ...]) -> EffectResult:
         """Build the result from a fixture's arrays. `path` names the sample that it resamples."""
-        stored = unpacked(f"experiments/{self.name}", arrays)
+        stored = unpack_arrays(f"experiments/{self.name}", arrays)
         if self.registered.corpus:
             units = Units([f"{self.digest} {row}" for row in range(len(stored["by_row"]))])
             at = self.spec.columns.at

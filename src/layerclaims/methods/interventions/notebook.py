@@ -25,8 +25,8 @@ from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.interventions.places import MASK
 from layerclaims.methods.interventions.spec import ExperimentSpec, MetricName, no_such_argument
 from layerclaims.methods.probing.probes import ProbeResult, trained_probe, training_states
-from layerclaims.methods.reading.source import Reading
-from layerclaims.methods.reading.states import plain
+from layerclaims.methods.reading.source import ReadSettings
+from layerclaims.methods.reading.states import as_numpy
 from layerclaims.models.loaded_model import AnyModel, loader_for, running
 from layerclaims.models.request import Dtype, Request, Site
 from layerclaims.stats.choices import Choice, chosen_cells, first_defect
@@ -113,7 +113,7 @@ def _direction(
     if given is None:
         return None
     if not isinstance(given, ProbeResult):
-        return Direction.of_vector(plain(given))
+        return Direction.of_vector(as_numpy(given))
     assert isinstance(spec, DirectionSpec)
     probe = trained_probe(given)
     return probe_directions.of_probe(probe, training_states(probe), spec, seed, _origin(probe))
@@ -156,7 +156,7 @@ def run(
         Request,
         {"poolings": ["last"], "layers": ["all"], "start": options.bos, "chat": options.chat},
     )
-    sheet = frames.sheet(rows, spec.columns.text_column)
+    sheet = frames.as_table(rows, spec.columns.text_column)
     table = tables.read(sheet, spec.columns)
     edited_direction = _direction(direction, spec, analysis.seed)
     with running(model):
@@ -179,7 +179,7 @@ def run(
     if request.chat:
         stimuli["chat"] = True
     blocks, _ = job.checkpoint.shape() or (None, None)
-    reading = Reading.of(job, extraction, stimuli, blocks=blocks)
+    reading = ReadSettings.of(job, extraction, stimuli, blocks=blocks)
     made_choices = _choices(spec, heads, direction)
     return results.labelled(
         spec,

@@ -22,7 +22,7 @@ from layerclaims.methods.interventions.tables import PromptTable
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import Dtype, Site
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 
 class PatchSpec(ReplacingSpec):

@@ -34,7 +34,7 @@ from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt, attended_keys
 from layerclaims.models.request import Dtype
 from layerclaims.models.work import ATTENTION_PATTERN, Condition, Point, SiteEdit, StateCapture
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 
 class ScoreSpec(ScoredSpec):

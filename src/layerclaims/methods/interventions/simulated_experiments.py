@@ -27,7 +27,7 @@ from layerclaims.methods.interventions.simulated_metrics import TRACE, RunNoise
 from layerclaims.methods.interventions.spec import SiteEditSpec
 from layerclaims.methods.interventions.tables import PromptRow
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.stats.noise import MAX_NUMBERS, Noise, Simulation
+from layerclaims.stats.noise import MAX_NUMBERS, Noise, SimulationSettings
 
 _SHARED = 0.9  # of the variance of two different procedures at one site, on the same rows
 # Procedures that differ only in these settings give a row and a cell the very same noise.
@@ -47,7 +47,10 @@ class SimulatedModel:
     """One model's results for a study's experiments, with or without a planted effect."""
 
     def __init__(
-        self, experimenters: Mapping[str, Experimenter], noise: Noise, simulation: Simulation
+        self,
+        experimenters: Mapping[str, Experimenter],
+        noise: Noise,
+        simulation: SimulationSettings,
     ) -> None:
         self._experimenters = experimenters
         self._noise = noise

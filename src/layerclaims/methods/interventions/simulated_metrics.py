@@ -2,7 +2,8 @@
 
 Each metric keeps its own range, so that a rehearsal speaks in the metric's units and can tell that
 a bound is out of reach. An effect is given in standard deviations of one row's effect on a logit
-difference. One of STRONG takes a bounded metric, such as an accuracy, across its whole range.
+difference. One of STRONG_EFFECT takes a bounded metric, such as an accuracy, across its whole
+range.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from scipy import special
 from layerclaims.methods.interventions.aligning import Scored
 from layerclaims.methods.interventions.spec import CUSTOM, ExperimentSpec
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.stats.noise import STRONG, Simulation
+from layerclaims.stats.noise import STRONG_EFFECT, SimulationSettings
 
 TRACE = 1e-12  # of noise, which changes no mean
 _UNIFORM_LOSS = float(np.log(50_000))  # of a model that knows nothing, with a usual vocabulary
@@ -75,7 +76,7 @@ def readout(spec: ExperimentSpec, effects: Array, noise: Array, positions: int) 
 
     `effects` has the shape (*cells,), and `noise` and the result the shape (rows, *cells).
     """
-    skill = np.clip(effects / STRONG, -1, 1)
+    skill = np.clip(effects / STRONG_EFFECT, -1, 1)
     if spec.metric_name == "attention":
         uniform = 1 / positions
         return _shares(spec, uniform + skill * np.where(skill > 0, 1 - uniform, uniform), noise)
@@ -92,19 +93,21 @@ def _disturbance(spec: ExperimentSpec, effects: ArrayLike, noise: Array) -> Arra
     """Simulate a metric that compares an edited run with the unedited one."""
     sizes = np.abs(effects)
     if spec.metric_name == "agreement":
-        return _shares(spec, 1 - sizes / STRONG, noise)
-    means = _SMALLEST_KL + (sizes / STRONG) ** 2
+        return _shares(spec, 1 - sizes / STRONG_EFFECT, noise)
+    means = _SMALLEST_KL + (sizes / STRONG_EFFECT) ** 2
     return floats(means * np.exp(_SPREAD * noise - _SPREAD**2 / 2))
 
 
-def edit(spec: ExperimentSpec, effects: Array, noise: RunNoise, simulation: Simulation) -> Runs:
+def edit(
+    spec: ExperimentSpec, effects: Array, noise: RunNoise, simulation: SimulationSettings
+) -> Runs:
     """Simulate an experiment that edits. `effects` has the shape (*cells,).
 
     The planted effect is also the gap between a text and its source, unless the simulation has a
     gap of its own. That gap is never smaller than the effect, so no patch restores more than 1.
     """
     effect = simulation.effect
-    gap = max(STRONG, abs(effect)) if simulation.has_gap else effect
+    gap = max(STRONG_EFFECT, abs(effect)) if simulation.has_gap else effect
     over_cells = (slice(None), *[np.newaxis] * effects.ndim)
     if spec.metric_name in ("kl", "agreement"):
         unedited = np.full(len(noise.unedited), float(spec.metric_name == "agreement"))
@@ -117,8 +120,8 @@ def edit(spec: ExperimentSpec, effects: Array, noise: RunNoise, simulation: Simu
             gap_in_shares = 0.8 if effect >= 0 else 1 / 3
             changes = gap_in_shares * effects / gap
         else:
-            gap_in_shares = float(np.clip(gap / STRONG, -1, 1))
-            changes = np.clip(effects / STRONG, -1, 1)
+            gap_in_shares = float(np.clip(gap / STRONG_EFFECT, -1, 1))
+            changes = np.clip(effects / STRONG_EFFECT, -1, 1)
         before = (1 - gap_in_shares) / 2
         renewed = np.sqrt(1 - _KEPT_BY_AN_EDIT**2) * noise.edit
         edited_noise = _KEPT_BY_AN_EDIT * noise.unedited[over_cells] + renewed
@@ -158,5 +161,5 @@ def assumption(spec: ExperimentSpec) -> str:
     if not is_edit and not _is_difference(spec):
         sentence += " (or a third of its mean, if that is less)"
     if spec.restores:
-        sentence += f" (which is {1 / STRONG:g} of the gap, for `restored`)"
+        sentence += f" (which is {1 / STRONG_EFFECT:g} of the gap, for `restored`)"
     return sentence

@@ -38,7 +38,7 @@ from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import Site
 from layerclaims.models.work import Condition
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 MetricName = Literal["logprob", "probability", "loss", "accuracy", "kl", "agreement"]
 Over = Literal["last", "all"]

@@ -31,7 +31,7 @@ from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.request import Dtype, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 if TYPE_CHECKING:
     from torch import Tensor

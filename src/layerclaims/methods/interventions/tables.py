@@ -9,11 +9,11 @@ import numpy as np
 
 from layerclaims._files import digest
 from layerclaims.datasets import spans
-from layerclaims.datasets.cells import looks_numeric, required_text, typed
+from layerclaims.datasets.cells import looks_numeric, required_text, typed_column
 from layerclaims.datasets.columns import Column
 from layerclaims.datasets.spans import Span
 from layerclaims.datasets.tables import DataTable
-from layerclaims.datasets.texts import Layout
+from layerclaims.datasets.texts import TextLayout
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAMED_PLACES, SPAN_PARTS
 from layerclaims.stats.choices import RowSet
@@ -50,7 +50,7 @@ class TableColumns(NamedTuple):
 
     @property
     def text_column(self) -> Column:
-        return Layout(text=self.text).text_columns[0]
+        return TextLayout(text=self.text).text_columns[0]
 
     def names(self) -> list[str]:
         """List every string that may be the name of a column."""
@@ -269,7 +269,7 @@ def _sources(
 
 def _typed_column(table: DataTable, key: str, name: str) -> list[Any]:
     table.ids(Column(key, name), f"value under {name!r}")  # This refuses an empty cell.
-    return typed(table.cells(Column(key, name)), table.dialect.decimal)
+    return typed_column(table.cells(Column(key, name)), table.dialect.decimal)
 
 
 def read(table: DataTable, columns: TableColumns) -> PromptTable:

@@ -29,7 +29,7 @@ from layerclaims.methods.interventions.tables import NamedPlace, PromptTable, Ta
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import EmbeddingNoise, Prompt
 from layerclaims.models.request import Dtype, Site
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 
 class TraceSpec(SweepSpec):

@@ -29,7 +29,7 @@ DISTANCES = (SpreadMeasure.EUCL, SpreadMeasure.RESIDUAL, SpreadMeasure.PROJ)
 
 
 @dataclass(frozen=True)
-class Choices:
+class ExponentChoices:
     """One way to get an exponent. The defaults are the registered way.
 
     Attributes

@@ -13,9 +13,14 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.methods.magnitudes.choices import DISTANCES, Choices, Estimator, SpreadMeasure
-from layerclaims.methods.magnitudes.exponents import exponents, points
-from layerclaims.methods.magnitudes.vectors import registered, values
+from layerclaims.methods.magnitudes.choices import (
+    DISTANCES,
+    Estimator,
+    ExponentChoices,
+    SpreadMeasure,
+)
+from layerclaims.methods.magnitudes.exponents import exponents, spreads_to_fit
+from layerclaims.methods.magnitudes.vectors import registration_of, values
 from layerclaims.stats import controls
 from layerclaims.stats import scaling as fits
 from layerclaims.stats.arrays import Array, floats, ratio
@@ -29,17 +34,17 @@ class ContrastSide(NamedTuple):
     """One of the two mean exponents that a contrast subtracts."""
 
     model: Model
-    choices: Choices
+    choices: ExponentChoices
 
 
-def axis_sides(model: Model, choices: Choices) -> tuple[ContrastSide, ContrastSide]:
+def axis_sides(model: Model, choices: ExponentChoices) -> tuple[ContrastSide, ContrastSide]:
     """Set α on the magnitude axis against α off it. These replace the measure in `choices`."""
     on_axis = replace(choices, measure=SpreadMeasure.ON)
     off_axis = replace(choices, measure=SpreadMeasure.OFF)
     return ContrastSide(model, on_axis), ContrastSide(model, off_axis)
 
 
-def baseline_sides(model: Model, choices: Choices) -> tuple[ContrastSide, ContrastSide]:
+def baseline_sides(model: Model, choices: ExponentChoices) -> tuple[ContrastSide, ContrastSide]:
     """Set a model's α against that of its registered baseline, which must have evidence."""
     if not model.baseline.level:
         raise model.baseline.missing()
@@ -78,7 +83,7 @@ def specification_curve(
     """
     # A window may be empty in a shallow model.
     usable_windows = {name: model.layers(name) for name in windows if model.layers(name)}
-    template_count = len(registered(model.study).stimuli.templates)
+    template_count = len(registration_of(model.study).stimuli.templates)
     values_to_leave_out: list[tuple[float, ...]] = [()]
     if len(without_values):
         values_to_leave_out.append(tuple(without_values))
@@ -93,7 +98,7 @@ def specification_curve(
     }
 
     def mean_alpha(layers: str, **choices: Any) -> float:
-        alphas = exponents(model, Choices(**choices))
+        alphas = exponents(model, ExponentChoices(**choices))
         return float(alphas[usable_windows[layers]].mean())
 
     return controls.specification_curve(mean_alpha, options)
@@ -121,11 +126,13 @@ def shuffle_values(model: Model, statistic: Callable[[Array], Array]) -> Estimat
     )
 
 
-def _permuted_exponents(model: Model, choices: Choices, layers: str, orders: Array) -> Array:
+def _permuted_exponents(
+    model: Model, choices: ExponentChoices, layers: str, orders: Array
+) -> Array:
     """Fit α with the magnitudes in each order. The result has the shape (layers, orders)."""
     magnitudes = values(model.study)
-    spreads = points(model, choices)[model.layers(layers)]
-    min_points = registered(model.study).analysis.min_points
+    spreads = spreads_to_fit(model, choices)[model.layers(layers)]
+    min_points = registration_of(model.study).analysis.min_points
     if choices.estimator == Estimator.OLS:
         return fits.permuted_ols(magnitudes, spreads, orders, min_points=min_points)
     by_order = []
@@ -177,14 +184,14 @@ def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate
     if of not in statistics:
         raise LayerclaimsError(f"{unknown('statistic', of, statistics)}.")
     if of == "axis":
-        return contrast_test(*axis_sides(model, Choices()), layers)
+        return contrast_test(*axis_sides(model, ExponentChoices()), layers)
     if of == "baseline":
-        return contrast_test(*baseline_sides(model, Choices()), layers)
+        return contrast_test(*baseline_sides(model, ExponentChoices()), layers)
 
     def trend(orders: Array) -> Array:
-        return depth_trend(_permuted_exponents(model, Choices(), layers, orders))
+        return depth_trend(_permuted_exponents(model, ExponentChoices(), layers, orders))
 
     def mean_alpha(orders: Array) -> Array:
-        return floats(_permuted_exponents(model, Choices(of), layers, orders).mean(axis=0))
+        return floats(_permuted_exponents(model, ExponentChoices(of), layers, orders).mean(axis=0))
 
     return shuffle_values(model, trend if of == "depth" else mean_alpha)

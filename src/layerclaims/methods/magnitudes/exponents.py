@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.claims.study import Design, Model
+from layerclaims.claims.study import Model, StudyDesign
 from layerclaims.claims.study.archives import archivable
 from layerclaims.errors import Defect, MissingEvidence, one_of
-from layerclaims.methods.magnitudes.choices import Choices, Estimator, SpreadMeasure
-from layerclaims.methods.magnitudes.vectors import map_layers, registered, sample, values
+from layerclaims.methods.magnitudes.choices import Estimator, ExponentChoices, SpreadMeasure
+from layerclaims.methods.magnitudes.vectors import map_layers, registration_of, sample, values
 from layerclaims.models.layers import no_such_layer
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits
@@ -44,14 +44,14 @@ class ScalingFit(NamedTuple):
 
 
 @memoise
-def _variances_by_axis(model: Model, without_carrier: int | None) -> measures.Axes:
+def _variances_by_axis(model: Model, without_carrier: int | None) -> measures.AxisSpreads:
     """Compute the variance on the magnitude axis and off it, each of shape (layers, values)."""
 
     def on_and_off(vectors: Array) -> Array:
         return np.stack(measures.axes(vectors), axis=1)
 
     variances = map_layers(model, on_and_off, without_carrier=without_carrier)
-    return measures.Axes(on=variances[:, 0], off=variances[:, 1])
+    return measures.AxisSpreads(on=variances[:, 0], off=variances[:, 1])
 
 
 @memoise
@@ -109,7 +109,7 @@ def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None 
             return _variances_by_axis(model, without_carrier).off
 
 
-def points(model: Model, choices: Choices) -> Array:
+def spreads_to_fit(model: Model, choices: ExponentChoices) -> Array:
     """Compute the V that goes into a fit, of shape (layers, values). A left-out value is NaN."""
     spreads = dispersion(model, choices.measure, choices.without_carrier)
     if choices.normalised:
@@ -117,7 +117,7 @@ def points(model: Model, choices: Choices) -> Array:
     is_left_out = np.isin(values(model.study), choices.without_values)
     spreads = np.where(is_left_out, np.nan, spreads)
 
-    rule = registered(model.study).analysis.outliers
+    rule = registration_of(model.study).analysis.outliers
     if rule is None:
         return spreads
     excludes_outliers = choices.outliers
@@ -130,11 +130,11 @@ def points(model: Model, choices: Choices) -> Array:
 
 @memoise
 @archivable
-def exponents(model: Model, choices: Choices) -> Array:
+def exponents(model: Model, choices: ExponentChoices) -> Array:
     """Fit α under these choices, with no interval. The result has the shape (layers,)."""
     fit = fits.ols if choices.estimator == Estimator.OLS else fits.theil_sen
-    min_points = registered(model.study).analysis.min_points
-    return fit(values(model.study), points(model, choices), min_points=min_points)
+    min_points = registration_of(model.study).analysis.min_points
+    return fit(values(model.study), spreads_to_fit(model, choices), min_points=min_points)
 
 
 @memoise
@@ -166,8 +166,8 @@ def scaling(model: Model, measure: str = "eucl") -> ScalingFit:
     >>> print(f"{fit.exponent[6]:.2f} by least squares, {fit.theil_sen[6]:.2f} by Theil-Sen")
     -0.03 by least squares, -0.03 by Theil-Sen
     """
-    choices = Choices(measure)
-    spreads = points(model, choices)
+    choices = ExponentChoices(measure)
+    spreads = spreads_to_fit(model, choices)
     is_outlier = np.isnan(spreads) & ~np.isnan(dispersion(model, measure))
     exponent = Estimate.from_percentiles(
         exponents(model, choices),
@@ -182,12 +182,12 @@ def scaling(model: Model, measure: str = "eucl") -> ScalingFit:
     )
 
 
-def _resampled_exponents(study: Design, spreads: Array) -> Array:
+def _resampled_exponents(study: StudyDesign, spreads: Array) -> Array:
     """Fit α by least squares in each resample of the values.
 
     `spreads` has the shape (layers, values), and the result has (layers, resamples).
     """
-    min_points = registered(study).analysis.min_points
+    min_points = registration_of(study).analysis.min_points
 
     def fit(weights: Array) -> Array:
         return fits.weighted_ols(values(study), spreads, weights, min_points=min_points)
@@ -239,12 +239,14 @@ def mean_exponent(
     >>> print(f"{lc.magnitudes.mean_exponent(model, without_values=[1]):.2f}")
     -0.03
     """
-    choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
+    choices = ExponentChoices(
+        measure, estimator, outliers, without_carrier, without_values, normalised
+    )
     return mean_under_choices(model, layers, choices)
 
 
 @memoise
-def mean_under_choices(model: Model, layers: str, choices: Choices) -> Estimate:
+def mean_under_choices(model: Model, layers: str, choices: ExponentChoices) -> Estimate:
     """Compute `mean_exponent`, with its keywords gathered into one object."""
     window = model.layers(layers)
     if not window:
@@ -253,7 +255,7 @@ def mean_under_choices(model: Model, layers: str, choices: Choices) -> Estimate:
     if choices.estimator != Estimator.OLS:
         return Estimate(mean, defect=_NO_INTERVAL)
     try:
-        spreads = points(model, choices)[window]
+        spreads = spreads_to_fit(model, choices)[window]
     except MissingEvidence:  # An author's archive has exponents, but no spreads to resample.
         return Estimate(mean, defect=_NO_INTERVAL)
     resampled_means = _resampled_exponents(model.study, spreads).mean(axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 from layerclaims._words import listing, number
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.registration.schema import Prompt
-from layerclaims.claims.study import Description, Kind
+from layerclaims.claims.study import Kind, StimuliDescription
 from layerclaims.corrections import Correction
 from layerclaims.datasets.states import TARGET, States, Stimulus
 from layerclaims.errors import LayerclaimsError, Remark
@@ -72,9 +72,9 @@ class Templates(Kind[TemplateRegistration]):
         log_magnitudes = np.log(list(spec.written.values()))
         spread_of_value = np.exp(effect / 2 * (log_magnitudes - log_magnitudes.mean()))
 
-        template_noise = noise.like(template_numbers)
-        stimulus_noise = noise.like(range(len(value_numbers)))
-        centroids = noise.like(value_numbers)
+        template_noise = noise.draw_states(template_numbers)
+        stimulus_noise = noise.draw_states(range(len(value_numbers)))
+        centroids = noise.draw_states(value_numbers)
         spreads = spread_of_value[value_numbers, None, None]
         return centroids + spreads * (template_noise + stimulus_noise), None
 
@@ -94,7 +94,7 @@ class Templates(Kind[TemplateRegistration]):
         if "failed" in arrays:
             yield Remark(f"{arrays['failed'].sum()} failed vectors are left out")
 
-    def describe(self) -> Description:
+    def describe(self) -> StimuliDescription:
         spec = self.registration.stimuli
         rule = self.registration.analysis.outliers
         about_values = f"The values are {listing(spec.written)}."
@@ -104,7 +104,7 @@ class Templates(Kind[TemplateRegistration]):
                 f"Points above {number(rule.factor)} times their layer's median are excluded "
                 f"from {listing(rule.parts)}."
             )
-        return Description(
+        return StimuliDescription(
             text=f"{about_values} {about_outliers} Each value goes in these templates:",
             items=spec.templates,
             data=f"{len(spec.written):,} values, each in {len(spec.templates):,} templates",

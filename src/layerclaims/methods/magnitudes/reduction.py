@@ -73,8 +73,8 @@ def pack(stimuli: TemplateStimuli, states: States, pooling: str) -> Arrays:
     arrays = {"coordinates": np.stack(triangles), "rank": np.array([rank])}
     if np.any(failures):
         arrays["failed"] = np.stack(failures)
-    if states.tokens is not None:
-        arrays["tokens"] = states.tokens.reshape(stimuli.shape)
+    if states.token_counts is not None:
+        arrays["tokens"] = states.token_counts.reshape(stimuli.shape)
     return arrays
 
 

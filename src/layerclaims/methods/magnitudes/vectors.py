@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from layerclaims._memo import memoise
-from layerclaims.claims.study import Design, Model
+from layerclaims.claims.study import Model, StudyDesign
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.magnitudes import reduction
 from layerclaims.methods.magnitudes.kind import Templates
@@ -15,13 +15,13 @@ from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.sample import Sample
 
 
-def registered(study: Design) -> TemplateRegistration:
+def registration_of(study: StudyDesign) -> TemplateRegistration:
     """Return a study's registration, and refuse a study of another kind."""
     return study.require(Templates).registration
 
 
 @memoise
-def values(study: Design) -> Array:
+def values(study: StudyDesign) -> Array:
     """Return the magnitude of each value that the study writes into its templates.
 
     Parameters
@@ -39,12 +39,12 @@ def values(study: Design) -> Array:
     >>> lc.magnitudes.values(study)[-4:].tolist()
     [300.0, 500.0, 700.0, 1000.0]
     """
-    return floats(list(registered(study).stimuli.written.values()))
+    return floats(list(registration_of(study).stimuli.written.values()))
 
 
-def covariate(study: Design, name: str) -> Array:
+def covariate(study: StudyDesign, name: str) -> Array:
     """Return one of the registration's `analysis.covariates`, of shape (values,)."""
-    covariates = registered(study).analysis.covariates
+    covariates = registration_of(study).analysis.covariates
     if name not in covariates:
         raise LayerclaimsError(f"{study.path}: {unknown('covariate', name, covariates)}.")
     return floats(covariates[name])
@@ -52,7 +52,7 @@ def covariate(study: Design, name: str) -> Array:
 
 def _require_shared_basis(model: Model) -> None:
     """Refuse a fixture in which each value's vectors have a basis of their own."""
-    if registered(model.study).stimuli.keep != "all":
+    if registration_of(model.study).stimuli.keep != "all":
         raise LayerclaimsError(
             f'{model.study.path}: this statistic compares values, so it needs keep = "all". Set '
             "that under [stimuli], and extract again."
@@ -61,7 +61,7 @@ def _require_shared_basis(model: Model) -> None:
 
 @memoise
 def _unpacked(model: Model) -> Array:
-    return reduction.unpack(registered(model.study).stimuli, model.arrays())
+    return reduction.unpack(registration_of(model.study).stimuli, model.arrays())
 
 
 def states(model: Model, *, across_values: bool = True) -> Array:
@@ -114,7 +114,7 @@ def map_layers(
     if across_values:
         _require_shared_basis(model)
     results = []
-    for vectors in reduction.unpack_in_chunks(registered(model.study).stimuli, model.arrays()):
+    for vectors in reduction.unpack_in_chunks(registration_of(model.study).stimuli, model.arrays()):
         if without_carrier:
             vectors = np.delete(vectors, without_carrier - 1, axis=2)
         results.append(statistic(vectors))
@@ -122,12 +122,12 @@ def map_layers(
 
 
 @memoise
-def sample(study: Design, of: Literal["values", "templates"]) -> Sample:
+def sample(study: StudyDesign, of: Literal["values", "templates"]) -> Sample:
     """Return the study's values or its templates, as what an interval resamples.
 
     Both have the same path, so an estimate over one is never combined with one over the other.
     """
-    registration = registered(study)
+    registration = registration_of(study)
     value_count, template_count = registration.stimuli.shape
     return Sample(
         path=(study.name,),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from layerclaims.errors import Defect
-from layerclaims.methods.probing.design import Design
+from layerclaims.methods.probing.design import ProbeDesign
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.units import numbered
@@ -28,7 +28,7 @@ class ControlTask:
     word_types : Each row's value in the `control` column, in the order of the file.
     """
 
-    probe_design: Design
+    probe_design: ProbeDesign
     word_types: Sequence[Hashable]
 
     @property
@@ -37,7 +37,7 @@ class ControlTask:
         numbers = np.asarray(numbered([str(word_type) for word_type in self.word_types]))
         return np.asarray(numbers[self.probe_design.order])
 
-    def design(self) -> Design:
+    def design(self) -> ProbeDesign:
         """Design the control task, in which each word type takes the label of one random row."""
         design = self.probe_design
         types = self._type_numbers

@@ -30,7 +30,7 @@ class WordPolicy(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class ProbeDesign:
     """The rows of a probe, with their labels and their folds.
 
     The rows are sorted into an order of the design's own, so that no result depends on the order in
@@ -41,11 +41,11 @@ class Design:
     ----------
     analysis : It gives the seed and the number of resamples.
     units : Which rows stay together, in the order that the user gave.
-    path : The name of the data, as in `Origin.path`.
+    path : The name of the data, as in `SampleOrigin.path`.
     order : Shape (rows,). The design's row i is the user's row `order[i]`.
     fold_plan : The number of folds to draw, or else each row's fold. Read it through `folds`.
     is_scored : Shape (rows,). Whether each row counts towards the metrics.
-    is_crossed : Whether each fold is held out in turn. If not, the probe is fitted only once.
+    is_cross_validated : Whether each fold is held out in turn. If not, the probe is fitted once.
     note : What a reader should know about the design. Every Estimate carries it.
     """
 
@@ -57,7 +57,7 @@ class Design:
     labels: Labels
     fold_plan: int | Array
     is_scored: Array
-    is_crossed: bool
+    is_cross_validated: bool
     note: str = ""
     word_policy: WordPolicy = WordPolicy.UNRELATED
 
@@ -82,7 +82,7 @@ class Design:
             labels=labels.take(order),
             fold_plan=0,
             is_scored=np.ones(len(units), bool),
-            is_crossed=True,
+            is_cross_validated=True,
         )
 
     def with_note(self, note: str) -> Self:
@@ -112,7 +112,7 @@ class Design:
             self,
             fold_plan=is_held_out[self.order].astype(int),
             is_scored=(is_held_out & ~is_seen_in_training)[self.order],
-            is_crossed=False,
+            is_cross_validated=False,
         )
         left_out_count = np.sum(is_held_out & is_seen_in_training)
         if not left_out_count:
@@ -152,7 +152,7 @@ class Design:
     @property
     def is_training_row(self) -> Array:
         """Which rows the final probe, the one that gives the direction, is fitted on."""
-        if self.is_crossed:
+        if self.is_cross_validated:
             return np.ones(len(self.order), bool)
         return np.asarray(self.folds == 0)
 

@@ -3,16 +3,16 @@
 import numpy as np
 
 from layerclaims.errors import Defect
-from layerclaims.methods.probing.design import Design, WordPolicy
+from layerclaims.methods.probing.design import ProbeDesign, WordPolicy
 from layerclaims.stats import metrics
 from layerclaims.stats.arrays import floats
-from layerclaims.stats.origins import FEWEST, too_few
+from layerclaims.stats.origins import FEWEST_UNITS, too_few
 from layerclaims.stats.sample import effective_number
 
 SAME_WORDS_REMEDY = "To test on the same words in new texts, set same_words to true"
 
 
-def chance_level(design: Design, metric_name: str) -> float:
+def chance_level(design: ProbeDesign, metric_name: str) -> float:
     """Return the best value of a metric that a guess can expect without seeing the states."""
     if metric_name == "auc":
         return 0.5
@@ -27,7 +27,7 @@ def chance_level(design: Design, metric_name: str) -> float:
     return 1 / len(shares)  # Guess each class as often as it occurs.
 
 
-def effective_units(design: Design, metric_name: str) -> float:
+def effective_units(design: ProbeDesign, metric_name: str) -> float:
     """Count the independent units that a metric rests on, allowing for their unequal sizes.
 
     An AUC or an F1 is a mean over classes, and each class's term is only as precise as the rows of
@@ -52,9 +52,9 @@ def effective_units(design: Design, metric_name: str) -> float:
     return min(overall_count, count_of_mean)
 
 
-def _unlearnable_row_count(design: Design) -> int:
+def _unlearnable_row_count(design: ProbeDesign) -> int:
     """Count the scored rows whose class is absent from the rows that their probe is fitted on."""
-    if design.is_crossed:
+    if design.is_cross_validated:
         is_in_one_fold = np.count_nonzero(design.class_counts, axis=0) == 1
         return int(design.class_counts[:, is_in_one_fold].sum())
     training_classes = design.labels.values[design.is_training_row]
@@ -63,7 +63,7 @@ def _unlearnable_row_count(design: Design) -> int:
     return int(np.sum(~np.isin(design.scored_labels.values, training_classes)))
 
 
-def find_defect(design: Design, metric_name: str) -> Defect | None:
+def find_defect(design: ProbeDesign, metric_name: str) -> Defect | None:
     """Say why the design cannot tell a good probe from a bad one by this metric, if it cannot."""
     if not design.is_scored.any():
         remedy = "Hold out new texts. For new texts of the same groups, set same_groups to true"
@@ -75,7 +75,7 @@ def find_defect(design: Design, metric_name: str) -> Defect | None:
 
     classes_per_fold = np.count_nonzero(design.class_counts, axis=1)
     if np.any(classes_per_fold < 2):
-        if design.is_crossed:
+        if design.is_cross_validated:
             remedy = "Use fewer folds, or add groups of the rarer class"
             return Defect("the rows of a fold are all of one class", remedy)
         if metric_name == "auc":
@@ -93,7 +93,7 @@ def find_defect(design: Design, metric_name: str) -> Defect | None:
     return None
 
 
-def remarks(design: Design, metric_name: str) -> list[str]:
+def remarks(design: ProbeDesign, metric_name: str) -> list[str]:
     """List what a reader should know about a metric, though it leaves the verdict true."""
     labels = design.labels
     clauses = []
@@ -118,11 +118,11 @@ def remarks(design: Design, metric_name: str) -> list[str]:
     return clauses
 
 
-def can_give_a_verdict(design: Design) -> bool:
+def can_give_a_verdict(design: ProbeDesign) -> bool:
     """Whether enough units are scored for every metric to have an interval."""
     if not design.is_scored.any() or too_few(design.sample.origins(design.is_scored)):
         return False
     for metric_name in design.metrics:
-        if find_defect(design, metric_name) or effective_units(design, metric_name) < FEWEST:
+        if find_defect(design, metric_name) or effective_units(design, metric_name) < FEWEST_UNITS:
             return False
     return True

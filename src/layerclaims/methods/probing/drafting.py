@@ -7,12 +7,12 @@ from layerclaims._words import listing
 from layerclaims.datasets import cells, columns
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.probing.design import Design, WordPolicy
+from layerclaims.methods.probing.design import ProbeDesign, WordPolicy
 from layerclaims.methods.probing.planning import design_notebook_probe
 from layerclaims.methods.probing.spec import ProbeSpec
 from layerclaims.methods.probing.transfer import design_transfer
 from layerclaims.methods.reading.inputs import NotebookInputs
-from layerclaims.methods.reading.states import plain
+from layerclaims.methods.reading.states import as_numpy
 from layerclaims.methods.texts.drafts import (
     MAIN_SET,
     Columns,
@@ -26,7 +26,7 @@ from layerclaims.stats.arrays import floats
 TRANSFER_SET = "transfer"
 FOLD_COLUMN = "fold"
 SPLIT_COLUMN = "held_out"
-# The file's other columns, spelled as `columns.plain` compares them.
+# The file's other columns, spelled as `columns.name_key` compares them.
 _RESERVED_COLUMNS = {"", "text", "start", "end", "target", "group", "fold", "heldout"}
 _METRIC_WORDS = {"auc": "AUC", "f1": "F1", "r2": "R²"}
 
@@ -36,7 +36,7 @@ class ProbedRows:
     """Some rows of a notebook, and the design under which a probe was fitted or scored on them."""
 
     inputs: NotebookInputs
-    design: Design
+    design: ProbeDesign
 
 
 def draft(
@@ -73,7 +73,7 @@ def draft(
         seed=design.analysis.seed,
         quantity=quantity,
         statistic=statistic,
-        best=best,
+        best_layer_statistic=best,
         units=design.units,
         draws=spec.permutations,
     )
@@ -95,7 +95,7 @@ def _on_new_rows(scored: ProbedRows, training: ProbedRows | None, rows: TableLik
     return ProbedRows(inputs, design)
 
 
-def _spec_for_files(spec: ProbeSpec, training_design: Design) -> ProbeSpec:
+def _spec_for_files(spec: ProbeSpec, training_design: ProbeDesign) -> ProbeSpec:
     """Add to a spec what the notebook knew from its data, and a data file would not say."""
     changes: dict[str, object] = {}
     labels = training_design.labels
@@ -108,7 +108,7 @@ def _spec_for_files(spec: ProbeSpec, training_design: Design) -> ProbeSpec:
     if spec.same_words is None and keeps_words_apart and training_design.units.groups:
         changes["same_words"] = False  # The file may list minimal pairs as if they were groups.
 
-    usable_names = {columns.plain(name) for name in labels.names} - _RESERVED_COLUMNS
+    usable_names = {columns.name_key(name) for name in labels.names} - _RESERVED_COLUMNS
     if len(usable_names) < len(labels.names):
         names = tuple(f"label {number + 1}" for number in range(len(labels.names)))
         changes["label"] = names[0] if len(names) == 1 else names
@@ -127,7 +127,7 @@ def _draft_set(rows: ProbedRows, spec: ProbeSpec, classes: Sequence[object]) -> 
         class_numbers = design.labels.values[given_order]
         probe_columns[label_names[0]] = [spellings[number] for number in class_numbers]
     else:
-        quantities = floats(plain(rows.inputs.columns["labels"])).reshape(len(states), -1)
+        quantities = floats(as_numpy(rows.inputs.columns["labels"])).reshape(len(states), -1)
         probe_columns.update(zip(label_names, quantities.T.tolist(), strict=True))
     if "folds" in rows.inputs.columns:
         probe_columns[FOLD_COLUMN] = design.folds[given_order].tolist()
@@ -152,6 +152,10 @@ def _survive_a_file(names: Sequence[object]) -> bool:
     """Whether these names are read back as they are, and not as numbers or without their spaces."""
     column = [("", name) for name in names]
     try:
-        return cells.typed(column, None) == cells.names(column, "", "keep", ()) == list(names)
+        return (
+            cells.typed_column(column, None)
+            == cells.class_names(column, "", "keep", ())
+            == list(names)
+        )
     except LayerclaimsError:
         return False

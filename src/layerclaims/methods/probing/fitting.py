@@ -31,14 +31,14 @@ from scipy import special
 
 from layerclaims._progress import Reporter
 from layerclaims.claims.evidence.fixtures import Arrays
-from layerclaims.methods.probing.design import Design
+from layerclaims.methods.probing.design import ProbeDesign
 from layerclaims.methods.reading.layer_arrays import stack_layers
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats import probing
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.features import Features, Training, blocks
 from layerclaims.stats.probing import Targets
-from layerclaims.stats.splitting import Shuffles
+from layerclaims.stats.splitting import LabelShuffles
 
 INNER_FOLDS = 3
 _SOLVERS = {"ridge": probing.ridge, "logistic": probing.logistic, "mass-mean": probing.mass_mean}
@@ -51,7 +51,7 @@ _MAX_SHUFFLED_LABELS = 2**22  # How many labels `shuffled_weights` holds at once
 ProgressCallback = Callable[[float], None]
 
 
-def fit_layers(states: HiddenStates, design: Design, progress_label: str) -> Arrays:
+def fit_layers(states: HiddenStates, design: ProbeDesign, progress_label: str) -> Arrays:
     """Fit and score a probe at every layer. The module's docstring lists the arrays."""
     layer_arrays = []
     with Reporter(progress_label).counting(len(states.layers)) as advance:
@@ -61,7 +61,7 @@ def fit_layers(states: HiddenStates, design: Design, progress_label: str) -> Arr
 
 
 def score_layers(
-    probes: Arrays, layers: Sequence[int], states: HiddenStates, design: Design
+    probes: Arrays, layers: Sequence[int], states: HiddenStates, design: ProbeDesign
 ) -> Arrays:
     """Score other rows with the `probes` that `fit_layers` gave for these `layers`.
 
@@ -74,7 +74,7 @@ def score_layers(
     return stack_layers(layer_arrays) | {"agreement": _agreement(design)}
 
 
-def shuffled_weights(vectors: Array, design: Design, count: int, seed: int) -> Array:
+def shuffled_weights(vectors: Array, design: ProbeDesign, count: int, seed: int) -> Array:
     """Refit the probe of all the training rows to each of `count` shuffles of their labels.
 
     `vectors` has the shape (rows, width), and the labels must be of two classes or one quantity.
@@ -88,7 +88,7 @@ def shuffled_weights(vectors: Array, design: Design, count: int, seed: int) -> A
     training_labels = design.labels.values[is_training_row]
     units = np.unique(design.sample.units[is_training_row], return_inverse=True)[1]
     one_block = np.zeros_like(units)  # Nothing is scored here, so labels may cross the folds.
-    shuffles = Shuffles(training_labels, units, one_block, seed)
+    shuffles = LabelShuffles(training_labels, units, one_block, seed)
 
     weights = []
     batch_count = math.ceil(count * len(vectors) / _MAX_SHUFFLED_LABELS)
@@ -112,7 +112,7 @@ class _LayerInCells:
     order : Shape (rows,). Row i of the `features` is the design's row `order[i]`.
     """
 
-    def __init__(self, vectors: Array, design: Design) -> None:
+    def __init__(self, vectors: Array, design: ProbeDesign) -> None:
         self.design = design
         chooses_penalty = design.spec.penalty is None and design.spec.method != "mass-mean"
         self.inner_fold_count = INNER_FOLDS if chooses_penalty else 1
@@ -135,7 +135,7 @@ class _LayerInCells:
     @property
     def training_cells(self) -> list[int]:
         """The cells that the final probe is fitted on."""
-        return self.cells if self.design.is_crossed else self.cells_in(fold=0)
+        return self.cells if self.design.is_cross_validated else self.cells_in(fold=0)
 
 
 class _Learner:
@@ -191,7 +191,7 @@ class _Learner:
 class _MetricTotals:
     """The running totals of every metric for one batch of labellings, as folds are scored."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: ProbeDesign) -> None:
         self._metrics = list(design.metrics.values())
         self._totals = [floats(0) for _ in self._metrics]
 
@@ -206,11 +206,11 @@ class _MetricTotals:
         return np.array([metric.value(total) for metric, total in metrics_and_totals])
 
 
-def _fit_layer(vectors: Array, design: Design, advance: ProgressCallback) -> Arrays:
+def _fit_layer(vectors: Array, design: ProbeDesign, advance: ProgressCallback) -> Arrays:
     """Fit and score the probe of one layer, whose `vectors` have the shape (rows, width)."""
     layer = _LayerInCells(vectors, design)
     probe = _fit_final_probe(layer)
-    if design.is_crossed:
+    if design.is_cross_validated:
         return probe | _cross_validate(layer, advance)
     scored = _score_with_fixed_probe(vectors, probe, design)
     advance(1)
@@ -278,7 +278,7 @@ def _folds_that_fit_together(layer: _LayerInCells) -> list[list[int]]:
     return [group.tolist() for group in np.array_split(np.arange(layer.fold_count), group_count)]
 
 
-def _dtype_for_shuffles(design: Design) -> type[np.floating]:
+def _dtype_for_shuffles(design: ProbeDesign) -> type[np.floating]:
     """Choose float32, which is faster, wherever it gives the scores to about four digits."""
     if design.spec.method == "mass-mean":
         return np.float32
@@ -287,7 +287,7 @@ def _dtype_for_shuffles(design: Design) -> type[np.floating]:
     return np.float32 if is_well_conditioned else np.float64
 
 
-def _score_with_fixed_probe(vectors: Array, probe: Arrays, design: Design) -> Arrays:
+def _score_with_fixed_probe(vectors: Array, probe: Arrays, design: ProbeDesign) -> Arrays:
     """Compute the "scores" and "metrics" of one layer's `vectors` under a probe that is fitted.
 
     The probe is the same under every labelling, since only the scored rows' labels are shuffled.
@@ -311,7 +311,7 @@ def _score_with_fixed_probe(vectors: Array, probe: Arrays, design: Design) -> Ar
     return {"scores": scores, "metrics": np.hstack(values_by_batch)}
 
 
-def _rankable_scores(linear_scores: Array, design: Design) -> Array:
+def _rankable_scores(linear_scores: Array, design: ProbeDesign) -> Array:
     """Make scores comparable between rows, as an AUC needs them to be.
 
     The logits of many classes are not, so they become log-probabilities. Other scores already are.
@@ -321,7 +321,7 @@ def _rankable_scores(linear_scores: Array, design: Design) -> Array:
     return linear_scores
 
 
-def _agreement(design: Design) -> Array:
+def _agreement(design: ProbeDesign) -> Array:
     if not design.is_scored.any():
         return np.ones(1)  # No shuffle was scored, so only the true labelling is listed.
     return design.labellings.agreement()

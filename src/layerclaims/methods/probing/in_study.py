@@ -35,7 +35,7 @@ def _spec(model: Model, name: str) -> ProbeSpec:
 
 def _is_of_corpus(model: Model, name: str) -> bool:
     _spec(model, name)  # This refuses an unknown name.
-    return model.study.require(Texts).registration.stimuli.is_of_corpus(name)
+    return model.study.require(Texts).registration.stimuli.probe_reads_a_corpus(name)
 
 
 def _prober(model: Model, name: str) -> Prober:
@@ -44,7 +44,7 @@ def _prober(model: Model, name: str) -> Prober:
             f"{model.study.path}: the probe {name} is of a corpus, so its fixture keeps only "
             "finished estimates. Ask for one metric, or save the rows as a file of yours."
         )
-    return model.study.require(Texts).probers(of_corpora=False)[name]
+    return model.study.require(Texts).probers(include_corpora=False)[name]
 
 
 @memoise
@@ -63,8 +63,8 @@ def _metric_on_corpus(model: Model, name: str, metric: str, transfer_set: str | 
     """Look up a metric that `Prober.summary` stored, on the probe's own set or on a transfer's."""
     arrays = model.arrays()
     if transfer_set:
-        return summaries.estimate(f"{name}/{transfer_set}/{metric}", arrays)
-    estimate = summaries.estimate(f"{name}/{_spec(model, name).set}/{metric}", arrays)
+        return summaries.unpack_estimate(f"{name}/{transfer_set}/{metric}", arrays)
+    estimate = summaries.unpack_estimate(f"{name}/{_spec(model, name).set}/{metric}", arrays)
     (chance,) = arrays[f"probes/{name}/chance/{metric}"]
     return as_score(estimate, model.id, metric, chance)
 
@@ -215,7 +215,7 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
     """
     _require_control_task(model, name)
     if _is_of_corpus(model, name):
-        return summaries.estimate(f"{name}/selectivity/{metric}", model.arrays())
+        return summaries.unpack_estimate(f"{name}/selectivity/{metric}", model.arrays())
     return _prober(model, name).selectivity(_result(model, name), metric)
 
 
@@ -245,7 +245,7 @@ def commonest_label(model: Model, name: str) -> Estimate:
     """
     _require_control_task(model, name)
     if _is_of_corpus(model, name):
-        return summaries.estimate(f"{name}/commonest/accuracy", model.arrays())
+        return summaries.unpack_estimate(f"{name}/commonest/accuracy", model.arrays())
     result = _result(model, name)
     if not result.classes:
         raise LayerclaimsError(

@@ -14,13 +14,13 @@ import numpy as np
 
 from layerclaims.errors import Defect
 from layerclaims.methods.probing import diagnostics
-from layerclaims.methods.probing.design import Design
+from layerclaims.methods.probing.design import ProbeDesign
 from layerclaims.stats import intervals
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import FEWEST
+from layerclaims.stats.origins import FEWEST_UNITS
+from layerclaims.stats.pvalues import rank_test
 from layerclaims.stats.resampling import with_test
-from layerclaims.stats.tails import rank_test
 
 _TIE_TOLERANCE = 1e-6  # Two values that are closer than this differ only by rounding.
 _SIGNIFICANCE_LEVEL = 0.05
@@ -31,7 +31,7 @@ _SHUFFLES_CHANGE_TOO_LITTLE = Defect(
 
 
 def estimate_metric(
-    design: Design, metric_name: str, scores: Array, values: Array, agreement: Array
+    design: ProbeDesign, metric_name: str, scores: Array, values: Array, agreement: Array
 ) -> Estimate:
     """Give a metric its interval and its p-value, as an Estimate of shape (layers,).
 
@@ -79,7 +79,7 @@ def shuffle_test(values: Array, agreement: Array) -> Estimate:
     return Estimate(observed, pvalue=pvalue, smallest_pvalue=np.mean(is_unchanged))
 
 
-def _with_interval(design: Design, metric_name: str, scores: Array, value: Array) -> Estimate:
+def _with_interval(design: ProbeDesign, metric_name: str, scores: Array, value: Array) -> Estimate:
     """Give `value`, of shape (layers,), an interval from each row's influence on the metric."""
     metric = design.metrics[metric_name]
     is_scored = design.is_scored
@@ -92,7 +92,7 @@ def _with_interval(design: Design, metric_name: str, scores: Array, value: Array
 
     # The folds share training rows, so their errors are correlated: Nadeau and Bengio's correction.
     variance_factor = 1.0
-    if design.is_crossed:
+    if design.is_cross_validated:
         fold_count = folds.max() + 1
         variance_factor = 1 + fold_count / (fold_count - 1)
 
@@ -102,8 +102,11 @@ def _with_interval(design: Design, metric_name: str, scores: Array, value: Array
     # The other metrics are shares, so they get a binomial interval, which stays within 0 and 1.
     estimate = design.sample.of_influence(value, influence, is_scored, variance_factor)
     unit_count = diagnostics.effective_units(design, metric_name)
-    if not estimate.defect and unit_count < FEWEST:
-        reason = f"a class rests on {unit_count:.2g} rows or groups, and an interval needs {FEWEST}"
+    if not estimate.defect and unit_count < FEWEST_UNITS:
+        reason = (
+            f"a class rests on {unit_count:.2g} rows or groups, and an interval needs "
+            f"{FEWEST_UNITS}"
+        )
         estimate = replace(estimate, defect=Defect(reason, "Add rows or groups of that class"))
     effective_trials = binomial_trials / variance_factor
     ends = intervals.korn_graubard(value, estimate.se, effective_trials, unit_count)
@@ -111,7 +114,9 @@ def _with_interval(design: Design, metric_name: str, scores: Array, value: Array
     return replace(estimate, low=low, high=high, limits=(0, 1))
 
 
-def _r2_interval(design: Design, r2: Array, influence: Array, variance_factor: float) -> Estimate:
+def _r2_interval(
+    design: ProbeDesign, r2: Array, influence: Array, variance_factor: float
+) -> Estimate:
     """Find the interval of R² on the scale of log(1 - R²), which has no bound on either side."""
     unexplained = np.maximum(1 - r2, 1e-15)
     influence_on_log = -influence / unexplained[:, None]

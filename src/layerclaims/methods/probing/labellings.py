@@ -100,9 +100,9 @@ class Labellings:
         return 1 - ratio(np.concatenate(squared_distances), 2 * np.sum(centred**2))
 
     @functools.cached_property
-    def _shuffles(self) -> splitting.Shuffles:
+    def _shuffles(self) -> splitting.LabelShuffles:
         units = np.unique(self.units, return_inverse=True)[1]
-        return splitting.Shuffles(self.labels.values, units, self.folds, self.seed)
+        return splitting.LabelShuffles(self.labels.values, units, self.folds, self.seed)
 
     @functools.cached_property
     def _cached(self) -> Array | None:

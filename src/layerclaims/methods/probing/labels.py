@@ -13,7 +13,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.probing import label_checks
 from layerclaims.methods.reading.states import values_of
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.stats.origins import FEWEST
+from layerclaims.stats.origins import FEWEST_UNITS
 
 MAX_CLASSES = 1000
 
@@ -137,7 +137,7 @@ class Labels:
         for number in np.argsort(-counts, kind="stable").tolist():
             spelling = spelling_key(str(self.classes[number]))
             commonest = commonest_by_spelling.setdefault(spelling, number)
-            if counts[number] < FEWEST <= counts[commonest]:
+            if counts[number] < FEWEST_UNITS <= counts[commonest]:
                 raise LayerclaimsError(
                     f"The row at position {np.argmax(self.values == number)} has the label "
                     f"{self.classes[number]!r:.60}, which is nearly "

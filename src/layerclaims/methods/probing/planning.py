@@ -15,7 +15,7 @@ from layerclaims._words import gist, key_for_repeats
 from layerclaims.claims.registration.schema import Analysis
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.probing import diagnostics, target_words
-from layerclaims.methods.probing.design import Design, WordPolicy
+from layerclaims.methods.probing.design import ProbeDesign, WordPolicy
 from layerclaims.methods.probing.labels import Labels
 from layerclaims.methods.probing.spec import MAX_FOLDS, ProbeSpec
 from layerclaims.methods.reading.inputs import NotebookInputs
@@ -40,7 +40,7 @@ def design_probe(
     is_grouped_by_pair: bool,
     path: tuple[str, ...] = (),
     describe_row: Callable[[int], str] = _row_by_position,
-) -> Design:
+) -> ProbeDesign:
     """Design cross-validation over the spec's folds, or with a split a single fit.
 
     Where the label follows the target word, the rows of each word stay together, unless the spec
@@ -52,7 +52,7 @@ def design_probe(
     ----------
     columns : Each row's value of "folds" or "split", if the spec names such a column.
     is_grouped_by_pair : Whether the groups are only minimal pairs, which the user did not name.
-    path : The name of the data, as in `Origin.path`.
+    path : The name of the data, as in `SampleOrigin.path`.
     describe_row : It says where the row at a position is, for an error.
     """
     if spec.method != "ridge" and not labels.classes:
@@ -62,7 +62,7 @@ def design_probe(
         )
     divider = _Divider(spec, columns, describe_row)
     units = _with_decorated_repeats_joined(labels, units)
-    undivided = Design.undivided(labels, units, spec, analysis, path)
+    undivided = ProbeDesign.undivided(labels, units, spec, analysis, path)
     grouping = target_words.word_grouping(labels, units)
 
     same_words = spec.allows_same_words(is_grouped_by_pair=is_grouped_by_pair)
@@ -89,7 +89,9 @@ def design_probe(
     return design
 
 
-def design_notebook_probe(inputs: NotebookInputs, spec: ProbeSpec, analysis: Analysis) -> Design:
+def design_notebook_probe(
+    inputs: NotebookInputs, spec: ProbeSpec, analysis: Analysis
+) -> ProbeDesign:
     """Design a probe of a notebook's rows, whose labels no file reader has checked."""
     labels = Labels.of(inputs.columns["labels"], spec.classes)
     labels.refuse_misspelled_classes()
@@ -128,7 +130,7 @@ class _Divider:
     columns: Mapping[str, ArrayLike]
     describe_row: Callable[[int], str]
 
-    def divide(self, design: Design) -> Design:
+    def divide(self, design: ProbeDesign) -> ProbeDesign:
         """Give an undivided design its folds, or its training rows and its held-out rows."""
         if "split" in self.columns:
             is_held_out = _held_out_rows(values_of(self.columns["split"], "split"))
@@ -149,7 +151,7 @@ class _Divider:
             )
         return replace(design, fold_plan=fold_count)
 
-    def _refuse_separated_units(self, design: Design, folds: Array) -> None:
+    def _refuse_separated_units(self, design: ProbeDesign, folds: Array) -> None:
         """Refuse the user's folds if they put two rows of one unit in different folds."""
         units = design.units.numbers
         first_row_of_unit = np.unique(units, return_index=True)[1]
@@ -164,7 +166,7 @@ class _Divider:
             )
 
 
-def _divide_words(design: Design, divider: _Divider) -> Design:
+def _divide_words(design: ProbeDesign, divider: _Divider) -> ProbeDesign:
     """Divide rows that are grouped by word. A refusal explains that grouping to the user."""
     try:
         return divider.divide(design)

@@ -16,11 +16,11 @@ from layerclaims._files import digest
 from layerclaims._words import folded
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.claims.registration.schema import Analysis
-from layerclaims.datasets.texts import Rows
+from layerclaims.datasets.texts import TextRows
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.probing import diagnostics, fitting
 from layerclaims.methods.probing.control_task import ControlTask
-from layerclaims.methods.probing.design import Design
+from layerclaims.methods.probing.design import ProbeDesign
 from layerclaims.methods.probing.labels import Labels
 from layerclaims.methods.probing.planning import design_probe
 from layerclaims.methods.probing.probes import ProbeResult
@@ -28,14 +28,14 @@ from layerclaims.methods.probing.spec import ProbeSpec
 from layerclaims.methods.probing.transfer import design_transfer
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts import summaries
-from layerclaims.methods.texts.reduction import packed, unpacked
+from layerclaims.methods.texts.reduction import pack_arrays, unpack_arrays
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.units import Units
 
 
 @contextmanager
-def _errors_naming_file(rows: Rows) -> Iterator[None]:
+def _errors_naming_file(rows: TextRows) -> Iterator[None]:
     """Put the name of the rows' file before any error, since a design knows nothing of files."""
     try:
         yield
@@ -55,7 +55,7 @@ class Prober:
     name : The probe's key in `stimuli.probes`.
     probe : The table under that key.
     sets : The rows of the study's sets, by name.
-    sample_path : It maps a set's name to the `Origin.path` of the estimates from that set.
+    sample_path : It maps a set's name to the `SampleOrigin.path` of the estimates from that set.
 
     Attributes
     ----------
@@ -67,7 +67,7 @@ class Prober:
         self,
         name: str,
         probe: ProbeSpec,
-        sets: Mapping[str, Rows],
+        sets: Mapping[str, TextRows],
         analysis: Analysis,
         sample_path: Callable[[str], tuple[str, ...]],
     ) -> None:
@@ -91,7 +91,7 @@ class Prober:
                 describe_row=self._rows.where,
             )
 
-        self.transfers: dict[str, Design] = {}
+        self.transfers: dict[str, ProbeDesign] = {}
         for set_name in probe.transfer:
             rows = sets[set_name]
             with _errors_naming_file(rows):
@@ -100,7 +100,7 @@ class Prober:
                 design = design_transfer(self.design, raw_labels, units, probe, path)
             self.transfers[set_name] = design
 
-    def _raw_labels(self, rows: Rows) -> Array:
+    def _raw_labels(self, rows: TextRows) -> Array:
         """Read a set's labels as Python objects, of shape (rows, label columns)."""
         columns = []
         for column_name in self.probe.labels:
@@ -119,7 +119,7 @@ class Prober:
             columns["control"] = self._rows.column("control", self.probe.control)
         return columns
 
-    def _units(self, rows: Rows) -> Units:
+    def _units(self, rows: TextRows) -> Units:
         """Return a set's units. One with no `group` takes the probe's, if it has that column."""
         group = self._rows.layout.group
         has_the_probes_groups = isinstance(group, str) and rows.has(group)
@@ -127,7 +127,7 @@ class Prober:
             return rows.units
         return replace(rows.units, groups=rows.column("group", group), assigned=None)
 
-    def _control_task(self, design: Design) -> ControlTask:
+    def _control_task(self, design: ProbeDesign) -> ControlTask:
         return ControlTask(design, self._design_columns["control"])
 
     def recipe(self) -> dict[str, Any]:
@@ -170,7 +170,7 @@ class Prober:
                 digests[name] = digest(self._sets[name].ordered(by_row))
         return digests
 
-    def size(self, width: int) -> int:
+    def bytes_per_layer(self, width: int) -> int:
         """Estimate how many bytes the probe adds to a fixture for each layer of this width."""
         fitted_designs = [self.design]
         if self.probe.control:
@@ -191,15 +191,15 @@ class Prober:
         """
         training_states = states_of_set(self.probe.set)
         fitted = fitting.fit_layers(training_states, self.design, f"the probe {self.name}")
-        arrays = packed(self._prefix, fitted | {"folds": self.design.folds.astype(np.uint8)})
+        arrays = pack_arrays(self._prefix, fitted | {"folds": self.design.folds.astype(np.uint8)})
         for set_name, design in self.transfers.items():
             states = states_of_set(set_name)
             scored = fitting.score_layers(fitted, training_states.layers, states, design)
-            arrays |= packed(f"{self._prefix}/transfer/{set_name}", scored)
+            arrays |= pack_arrays(f"{self._prefix}/transfer/{set_name}", scored)
         if self.probe.control:
             control_design = self._control_task(self.design).design()
             control = fitting.fit_layers(training_states, control_design, "its control task")
-            arrays |= packed(f"{self._prefix}/control", control)
+            arrays |= pack_arrays(f"{self._prefix}/control", control)
         return arrays
 
     def result(self, arrays: Arrays, depth: int, transfer_set: str | None = None) -> ProbeResult:
@@ -207,9 +207,9 @@ class Prober:
 
         `depth` is the model's number of layers, counting the embeddings.
         """
-        probe_arrays = unpacked(self._prefix, arrays)
+        probe_arrays = unpack_arrays(self._prefix, arrays)
         if transfer_set:
-            probe_arrays |= unpacked(f"transfer/{transfer_set}", probe_arrays)
+            probe_arrays |= unpack_arrays(f"transfer/{transfer_set}", probe_arrays)
             design = self.transfers[transfer_set]
         else:
             design = replace(self.design, fold_plan=probe_arrays["folds"].astype(int))
@@ -221,7 +221,7 @@ class Prober:
         defect = task.find_defect()
         if defect:
             return Estimate.undefined(defect, result.depth)
-        control_arrays = unpacked("control", result._arrays)
+        control_arrays = unpack_arrays("control", result._arrays)
         control_result = replace(result, design=task.design(), _arrays=control_arrays)
         selectivity: Estimate = result.estimate(metric) - control_result.estimate(metric)
         return selectivity
@@ -251,8 +251,8 @@ class Prober:
 
         summary: Arrays = {}
         for key, estimate in estimates.items():
-            summary |= summaries.stored(f"{self.name}/{key}", estimate)
-        return summary | packed(self._prefix, _arrays_beside_estimates(result))
+            summary |= summaries.pack_estimate(f"{self.name}/{key}", estimate)
+        return summary | pack_arrays(self._prefix, _arrays_beside_estimates(result))
 
 
 def _arrays_beside_estimates(result: ProbeResult) -> Arrays:

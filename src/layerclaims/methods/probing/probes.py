@@ -14,7 +14,7 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.methods.optional_attributes import MissingAttribute
 from layerclaims.methods.probing import diagnostics, drafting, fitting, inference
-from layerclaims.methods.probing.design import Design
+from layerclaims.methods.probing.design import ProbeDesign
 from layerclaims.methods.probing.labels import label_names
 from layerclaims.methods.probing.planning import design_notebook_probe
 from layerclaims.methods.probing.spec import DEFAULT_FOLDS, ProbeMethod, ProbeSpec
@@ -188,7 +188,7 @@ class ProbeResult(LayerResult):
     (True, False)
     """
 
-    design: Design
+    design: ProbeDesign
     _arrays: Arrays  # The docstring of `fitting` lists them.
     layers: Sequence[int]
     depth: int
@@ -449,7 +449,7 @@ class ProbeResult(LayerResult):
         result = trained.scored(inputs.states, design)
         return replace(result, _inputs=inputs, _training_result=trained)
 
-    def scored(self, states: HiddenStates, design: Design) -> "ProbeResult":
+    def scored(self, states: HiddenStates, design: ProbeDesign) -> "ProbeResult":
         """Score other rows under a design that is already made. `transfer` makes one for you.
 
         Parameters
@@ -484,7 +484,7 @@ class ProbeResult(LayerResult):
     def _title(self) -> str:
         design = self.design
         scoring = "held out"
-        if design.is_crossed:
+        if design.is_cross_validated:
             scoring = f"{design.folds.max() + 1}-fold cross-validation"
         subject = f"{self.spec.method.capitalize()} probe of {', '.join(design.labels.names)}"
         return f"{subject}: {design.is_scored.sum():,} rows, {scoring}. Intervals are 95%."
@@ -535,7 +535,7 @@ class ProbeResult(LayerResult):
     def _scores(self) -> Array:
         """The probe's raw scores, of the shape (rows, layers, columns)."""
         scores = self.by_layer(self._arrays["scores"]).astype(np.float64).swapaxes(0, 1)
-        if not self.design.is_crossed:
+        if not self.design.is_cross_validated:
             scores[self.design.folds == 0] = np.nan  # These rows were trained on.
         return np.asarray(scores[self.design.given_order])
 

@@ -26,7 +26,7 @@ from scipy import sparse, special
 from layerclaims._words import gist_with_symbols
 from layerclaims.methods.probing.labels import Labels
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.origins import FEWEST
+from layerclaims.stats.origins import FEWEST_UNITS
 from layerclaims.stats.sample import effective_number
 from layerclaims.stats.units import Units, joined_by
 
@@ -96,7 +96,7 @@ def _analyse_variance(values: sparse.csr_array, keys: Array) -> Dependence:
     pvalue = special.fdtrc((key_count - 1) * free_columns, repeat_count * free_columns, f_ratio)
     return Dependence(
         share=float(1 - within_variance / total_variance),
-        is_significant=bool(pvalue < _SIGNIFICANCE_LEVEL and repeat_count >= FEWEST),
+        is_significant=bool(pvalue < _SIGNIFICANCE_LEVEL and repeat_count >= FEWEST_UNITS),
     )
 
 
@@ -212,7 +212,7 @@ def word_keys(targets: Sequence[str], labels: Labels) -> list[str]:
     for words in (last_words, first_words, _rarest_shared_words(phrases)):
         keys = joined_by(whole_targets, _whole_target_keys(words, labels))
         word_dependence = dependence(labels, keys, together=whole_targets)
-        are_many = _effective_count(keys) >= FEWEST and not _has_a_closed_class(labels, keys)
+        are_many = _effective_count(keys) >= FEWEST_UNITS and not _has_a_closed_class(labels, keys)
         is_read_directly = words is last_words and word_dependence.is_dominant
         if is_read_directly or (word_dependence.is_significant and are_many):
             if word_dependence.share > best_share:
@@ -242,7 +242,7 @@ def _has_a_closed_class(labels: Labels, words: Sequence[str]) -> bool:
         return False
     word_numbers = _key_numbers(words)
     for label in np.unique(labels.values):
-        if _effective_count(word_numbers[labels.values == label]) < FEWEST:
+        if _effective_count(word_numbers[labels.values == label]) < FEWEST_UNITS:
             return True
     return False
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from layerclaims._words import gist_with_symbols
 from layerclaims.methods.probing import target_words
-from layerclaims.methods.probing.design import Design, WordPolicy
+from layerclaims.methods.probing.design import ProbeDesign, WordPolicy
 from layerclaims.methods.probing.labels import Labels
 from layerclaims.methods.probing.spec import ProbeSpec
 from layerclaims.methods.reading.states import HiddenStates
@@ -22,12 +22,12 @@ from layerclaims.stats.units import Units
 
 
 def design_transfer(
-    training: Design,
+    training: ProbeDesign,
     raw_labels: ArrayLike,
     units: Units,
     spec: ProbeSpec,
     path: tuple[str, ...] = (),
-) -> Design:
+) -> ProbeDesign:
     """Design the scoring of other rows by the final probe of the `training` design.
 
     `raw_labels`, `units` and `path` are those of the other rows. A row is left out if it repeats a
@@ -40,7 +40,7 @@ def design_transfer(
     if not spec.same_groups:
         is_left_out |= is_in_training_group
 
-    design = Design.undivided(labels, units, spec, training.analysis, path)
+    design = ProbeDesign.undivided(labels, units, spec, training.analysis, path)
     if not spec.same_words:
         grouping = target_words.word_grouping(labels, units)
         may_regroup = not units.groups and training.word_policy is not WordPolicy.SHARED
@@ -59,7 +59,7 @@ def design_transfer(
     return design
 
 
-def label_follows_groups(training: Design, raw_labels: ArrayLike, units: Units) -> bool:
+def label_follows_groups(training: ProbeDesign, raw_labels: ArrayLike, units: Units) -> bool:
     """Whether a group of the training rows gives away the label of that group's other rows."""
     training_groups = training.training_units.groups
     if not training_groups or not units.groups:
@@ -69,21 +69,21 @@ def label_follows_groups(training: Design, raw_labels: ArrayLike, units: Units) 
     return _keys_decide_labels(training, units, all_labels, keys)
 
 
-def _after_training_labels(training: Design, labels: Labels) -> Labels:
+def _after_training_labels(training: ProbeDesign, labels: Labels) -> Labels:
     """Return the labels of the training rows, followed by these labels of other rows."""
     training_values = training.labels.values[training.is_training_row]
     return replace(labels, values=np.concatenate([training_values, labels.values]))
 
 
 def _keys_decide_labels(
-    training: Design, units: Units, all_labels: Labels, keys: Sequence[str]
+    training: ProbeDesign, units: Units, all_labels: Labels, keys: Sequence[str]
 ) -> bool:
     """Whether `keys` decide `all_labels`. Both list the training rows, then those of `units`."""
     texts = [*training.training_units.texts, *units.texts]
     return target_words.dependence(all_labels, keys, together=texts).is_dominant
 
 
-def _rows_with_recalled_words(training: Design, labels: Labels, units: Units) -> Array:
+def _rows_with_recalled_words(training: ProbeDesign, labels: Labels, units: Units) -> Array:
     """Mark the other rows whose label the probe could recall from their target word."""
     no_rows = np.zeros(len(units), bool)
     training_words = training.training_units.words

@@ -17,9 +17,9 @@ from layerclaims.claims.registration.schema import Analysis, Extraction
 from layerclaims.datasets import frames
 from layerclaims.datasets.frames import TableLike
 from layerclaims.datasets.states import SERVED
-from layerclaims.datasets.texts import Rows
+from layerclaims.datasets.texts import TextRows
 from layerclaims.errors import Defect, LayerclaimsError
-from layerclaims.methods.reading.source import Reading
+from layerclaims.methods.reading.source import ReadSettings
 from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts.schema import TextSet, TextStimuli
 from layerclaims.models import layers as layer_rules
@@ -27,13 +27,13 @@ from layerclaims.models.loaded_model import AnyModel, loader_for, running
 from layerclaims.models.request import Dtype, Pooling, Request, Site
 
 if TYPE_CHECKING:
-    from layerclaims.models.extraction import Extracted, ExtractionJob
+    from layerclaims.models.extraction import ExtractedStates, ExtractionJob
 
 Column: TypeAlias = str | int  # A column's name, or its position counted from 1.
 LayersLike: TypeAlias = int | str | Iterable[int | str] | dict[str, int | str]
 
 
-def window(layers: LayersLike) -> object:
+def as_window(layers: LayersLike) -> object:
     """Convert a `layers` argument to the value that a registration would hold, unchecked."""
     is_window_name = isinstance(layers, str) and layers in layer_rules.BUILT_IN
     if is_window_name or isinstance(layers, dict):
@@ -65,7 +65,7 @@ def _text_set(columns: dict[str, object], *, every_token: bool, spill: bool) -> 
 
 
 def _refuse_unused_options(
-    rows: Rows, text_set: TextSet, stimuli: TextStimuli, pooling: str
+    rows: TextRows, text_set: TextSet, stimuli: TextStimuli, pooling: str
 ) -> None:
     """Refuse an option that the other options would leave without any effect."""
     has_targets = bool(rows.units.spans)
@@ -84,7 +84,9 @@ def _refuse_unused_options(
         raise LayerclaimsError("A served model embeds only whole texts. Name another pooling.")
 
 
-def _check_provenance(job: "ExtractionJob", extracted: "Extracted", max_unknown: float) -> None:
+def _check_provenance(
+    job: "ExtractionJob", extracted: "ExtractedStates", max_unknown: float
+) -> None:
     """Refuse states that a study would give no verdict on, and say what it would remark."""
     source = job.source
     provenance = Provenance.model_construct(
@@ -97,13 +99,13 @@ def _check_provenance(job: "ExtractionJob", extracted: "Extracted", max_unknown:
         job.reporter.say(remark)
 
 
-def _with_tokens(table: DataFrame, job: "ExtractionJob", extracted: "Extracted") -> DataFrame:
+def _with_tokens(table: DataFrame, job: "ExtractionJob", extracted: "ExtractedStates") -> DataFrame:
     """Repeat each row for each of its tokens, and add the columns that say which token that is."""
     token_ids = []
     for encoded in job.tokens.encode(extracted.stimuli):
         position = encoded.pools[0][0]  # Each stimulus is read at just one token.
         token_ids.append(encoded.ids[position])
-    return table.iloc[np.asarray(extracted.states.owners)].assign(
+    return table.iloc[np.asarray(extracted.states.stimulus_indices)].assign(
         position=np.array([stimulus.token for stimulus in extracted.stimuli]),
         token=job.tokens.tokenizer.convert_ids_to_tokens(token_ids),
         token_id=token_ids,
@@ -185,7 +187,7 @@ def read(
     # The arguments are checked by the very models that check a study's registration.
     columns: dict[str, object] = {"text": text, "target": target, "span": span, "group": group}
     text_set = _text_set(columns, every_token=every_token, spill=spill)
-    stimuli_keys = {"layers": window(layers), "bos": bos, "chat": chat, "site": site}
+    stimuli_keys = {"layers": as_window(layers), "bos": bos, "chat": chat, "site": site}
     stimuli = from_arguments(
         TextStimuli, {"kind": "texts", "sets": {"rows": text_set}} | stimuli_keys
     )
@@ -194,7 +196,7 @@ def read(
     )
     from_arguments(Analysis, {"max_unknown": max_unknown})
 
-    text_rows, table = frames.read(rows, text_set.layout)
+    text_rows, table = frames.read_texts(rows, text_set.layout)
     defect = text_rows.defect()
     if defect:
         raise _as_error(defect)
@@ -222,20 +224,22 @@ def read(
         _check_provenance(job, extracted, max_unknown)
         states = extracted.states
         first_states = np.arange(len(text_rows))
-        if states.owners is not None:  # Every token was read, so a row owns several states.
+        if (
+            states.stimulus_indices is not None
+        ):  # Every token was read, so a row owns several states.
             table = _with_tokens(table, job, extracted)
-            units = units.take(states.owners)
-            _, first_states = np.unique(states.owners, return_index=True)
+            units = units.take(states.stimulus_indices)
+            _, first_states = np.unique(states.stimulus_indices, return_index=True)
 
     layer_numbers = _layer_numbers(stimuli, states.blocks)
     changed_keys = stimuli.model_dump(mode="json", include=set(stimuli_keys), exclude_defaults=True)
     source = replace(
-        Reading.of(job, extraction, changed_keys, states.blocks),
+        ReadSettings.of(job, extraction, changed_keys, states.blocks),
         max_unknown=max_unknown,
         layout=text_set.layout,
         spill=text_rows.layout.spill,
         texts=units.texts,
-        firsts=first_states,
+        first_states=first_states,
     )
     return HiddenStates(
         read=functools.partial(states.layer, np.arange(len(units)), pooling),

@@ -169,7 +169,7 @@ class LayerResult(HasOptionalAttributes):
         parts = [f"<p>{html.escape(self._title)}</p>"]
         if len(self.layers) > 1:
             with charts.style():
-                document = charts.svg(self.plot())
+                document = charts.to_svg(self.plot())
             parts.append(document[document.find("<svg") :])
         parts.append(self._table().to_html())
         for note in self._notes():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from layerclaims.claims.registration.schema import Analysis, Extraction
-from layerclaims.datasets.texts import Layout
+from layerclaims.datasets.texts import TextLayout
 from layerclaims.stats.arrays import Array
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadSettings:
     """How a model was run in a notebook, in the terms that a registration uses.
 
     Two of these are equal if they would read any text alike. The fields that describe one call's
@@ -29,7 +29,7 @@ class Reading:
     layout : Which columns of the table held the texts, the targets and the groups.
     spill : Whether a target may be read at tokens that hold other characters too.
     texts : The text of each state that was read, before any rows were picked from them.
-    firsts : The position of each table row's first state, of shape (table rows,). A row has
+    first_states : The position of each table row's first state, of shape (table rows,). A row has
         several states if every token was read.
     weights : The fingerprint of the model's weights.
     """
@@ -41,10 +41,10 @@ class Reading:
     device: str = field(compare=False)
     blocks: int | None = None
     max_unknown: float = Analysis().max_unknown
-    layout: Layout = field(default_factory=Layout, compare=False)
+    layout: TextLayout = field(default_factory=TextLayout, compare=False)
     spill: bool = field(default=False, compare=False)
     texts: Sequence[str] = field(default=(), compare=False, repr=False)
-    firsts: Array | None = field(default=None, compare=False, repr=False)
+    first_states: Array | None = field(default=None, compare=False, repr=False)
     weights: str | None = field(default=None, compare=False, repr=False)
 
     @classmethod

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike
 
-from layerclaims.datasets.cells import typed
+from layerclaims.datasets.cells import typed_column
 from layerclaims.datasets.columns import Column
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
-from layerclaims.methods.reading.source import Reading
+from layerclaims.methods.reading.source import ReadSettings
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.origins import FEWEST
+from layerclaims.stats.origins import FEWEST_UNITS
 from layerclaims.stats.units import Units, joined_by
 
 MAX_ROWS = 1_000_000
@@ -21,7 +21,7 @@ MAX_ROWS = 1_000_000
 ColumnLike: TypeAlias = str | Sequence[str] | ArrayLike
 
 
-def plain(values: Any) -> Array:
+def as_numpy(values: Any) -> Array:
     """Convert anything array-like to a NumPy array, even a torch tensor on any device."""
     if not hasattr(values, "detach"):
         return np.asarray(values)
@@ -71,7 +71,7 @@ class HiddenStates:
     width: int
     units: Units  # Which rows stay together in folds and resamples.
     rows: pd.DataFrame | None = None
-    source: Reading | None = None  # How `layerclaims.read` made them. A bare array has none.
+    source: ReadSettings | None = None  # How `layerclaims.read` made them. A bare array has none.
 
     def __dir__(self) -> list[str]:
         """List the attributes, without the fields that only layerclaims' own modules use."""
@@ -97,7 +97,7 @@ class HiddenStates:
         """
         if isinstance(given, HiddenStates):
             return given
-        array = plain(given)
+        array = as_numpy(given)
         if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
             raise LayerclaimsError(
                 f"The states are {array.dtype} of the shape {array.shape}. Give numbers of the "
@@ -195,7 +195,7 @@ class HiddenStates:
             raise LayerclaimsError("group has several columns. Join them into one.")
         distinct, group_numbers = np.unique(values.astype(str), return_inverse=True)
         # Type the names as a file's cells are typed, so that a study of these rows gets the same.
-        names = typed([("group", name) for name in distinct.tolist()], None)
+        names = typed_column([("group", name) for name in distinct.tolist()], None)
         if None in names:
             raise LayerclaimsError("group is empty in some rows. Fill those in.")
         groups = [names[number] for number in group_numbers]
@@ -262,7 +262,7 @@ def with_repeats_joined(states: HiddenStates) -> HiddenStates:
         distinct_count = keys.max() + 1
         if distinct_count == len(states):
             return states
-    if distinct_count < 2 * FEWEST:
+    if distinct_count < 2 * FEWEST_UNITS:
         return states
     names = joined_by(states.units.texts, keys.tolist())
     return replace(states, units=replace(states.units, texts=names))
@@ -272,7 +272,7 @@ def _column_name(name: str, rows: pd.DataFrame, argument: str) -> str:
     """Find a column as a study does, whatever the case, spaces and underscores of its name."""
     if name in rows:
         return name
-    positions = Column(argument, name).places(list(rows.columns))
+    positions = Column(argument, name).indices_in(list(rows.columns))
     if len(positions) != 1:
         raise LayerclaimsError(f"{argument}: {unknown('column', name, rows.columns)}.")
     return rows.columns[positions[0]]
@@ -296,7 +296,7 @@ def _is_reordered(column: object, rows: pd.DataFrame) -> bool:
 
 def values_of(column: ArrayLike, argument: str) -> Array:
     """Convert a column or several to an array. A missing value is refused, naming `argument`."""
-    values = plain(column)
+    values = as_numpy(column)
     is_missing = pd.isna(values).reshape(len(values), -1).any(axis=1)
     if is_missing.any():
         raise LayerclaimsError(

@@ -11,7 +11,7 @@ from layerclaims.datasets.corpus import Corpus
 from layerclaims.datasets.downloads import Download
 from layerclaims.datasets.table_files import read_table
 from layerclaims.datasets.tables import DataTable, Dialect, NumberedRow
-from layerclaims.datasets.texts import Layout
+from layerclaims.datasets.texts import TextLayout
 from layerclaims.methods.embeddings.retrieval.corpora import CORPORA as RETRIEVAL_CORPORA
 
 
@@ -32,7 +32,7 @@ class TextCorpus(Corpus[DataTable]):
             return f"about {sample_size:,} words of {self.title}"
         return f"{sample_size:,} rows of {self.title}"
 
-    def sheet(self, sample_size: int | None) -> DataTable:
+    def sample(self, sample_size: int | None) -> DataTable:
         """Return the first `sample_size` rows, or all, when they are sorted by their texts' hashes.
 
         That sample is as good as random, and does not depend on the order of the file. A treebank's
@@ -48,7 +48,7 @@ class TextCorpus(Corpus[DataTable]):
                 end += 1
         return replace(table, frame=table.frame.iloc[order[:end]])
 
-    def layout(self, set_layout: Layout) -> Layout:
+    def layout(self, set_layout: TextLayout) -> TextLayout:
         """Complete the layout that a set gives, with where a treebank's words are."""
         if self.is_treebank:
             return replace(set_layout, span=treebanks.SPAN_COLUMNS, spill=True)
@@ -57,7 +57,7 @@ class TextCorpus(Corpus[DataTable]):
 
 def _github_file(name: str, folder: str, blob_id: str) -> Download:
     url = f"https://raw.githubusercontent.com/{folder}/{Path(name).name}"
-    return Download(name, url, functools.partial(downloads.matches, f"git:{blob_id}"))
+    return Download(name, url, functools.partial(downloads.matches_pin, f"git:{blob_id}"))
 
 
 def _parse_ewt(development_path: Path, test_path: Path) -> DataTable:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from layerclaims._words import listing
-from layerclaims.claims.study import Description
+from layerclaims.claims.study import StimuliDescription
 from layerclaims.methods.texts.corpora import CORPORA
 from layerclaims.methods.texts.inputs import TextInputs
 from layerclaims.methods.texts.schema import TextStimuli
 
 
-def describe(inputs: TextInputs) -> Description:
+def describe(inputs: TextInputs) -> StimuliDescription:
     stimuli = inputs.registration.stimuli
     sentences = []
     if stimuli.sets:
@@ -17,7 +17,7 @@ def describe(inputs: TextInputs) -> Description:
     if stimuli.chat:
         sentences.append("A model's chat template frames it, where the study says so.")
     sentences.append("The study has:")
-    return Description(
+    return StimuliDescription(
         " ".join(sentences), list(_contents(inputs)), _data_sources(stimuli), _methods(inputs)
     )
 

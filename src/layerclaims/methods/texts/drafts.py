@@ -20,7 +20,7 @@ from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.stats.units import Units
 
 if TYPE_CHECKING:  # A probe of a bare array should not have to load the machinery of studies.
-    from layerclaims.methods.reading.source import Reading
+    from layerclaims.methods.reading.source import ReadSettings
 
 # An entry of each axis of an experiment's grid, such as "9.9" or (8, "last").
 Cell: TypeAlias = str | int | Sequence[str | int]
@@ -105,10 +105,10 @@ class Draft:
     seed: int
     quantity: str
     statistic: str
-    best: str | None = None
+    best_layer_statistic: str | None = None
     experiments: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
-    run_as: "Reading | None" = None
+    run_as: "ReadSettings | None" = None
     _: KW_ONLY
     units: Units
     draws: int | None = None
@@ -127,12 +127,12 @@ class Draft:
         return any("direction" in experiment for experiment in self.experiments.values())
 
     @property
-    def reading(self) -> "Reading | None":
+    def reading(self) -> "ReadSettings | None":
         """How a named model was read, or None if `extract` could not do that again for all sets."""
         if self.run_as:
             return self.run_as
         first_set = next(iter(self.sets.values()))
-        reading: Reading | None = first_set.states.source
+        reading: ReadSettings | None = first_set.states.source
         if reading is None or not reading.model:
             return None
         for draft_set in self.sets.values():
@@ -187,12 +187,12 @@ def _unread_states(states: HiddenStates, rows: TableLike) -> HiddenStates:
             "The states are a bare array, so nothing says how to read new rows. Make them with "
             "`read`, or drop `rows` to register the result as post hoc."
         )
-    new_rows, table = frames.read(rows, states.source.layout)
+    new_rows, table = frames.read_texts(rows, states.source.layout)
     source = replace(
         states.source,
         spill=new_rows.layout.spill,
         texts=new_rows.texts,
-        firsts=np.arange(len(new_rows)),
+        first_states=np.arange(len(new_rows)),
     )
     return replace(states, units=new_rows.units, rows=table, source=source)
 

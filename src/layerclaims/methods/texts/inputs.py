@@ -19,7 +19,7 @@ from layerclaims.claims.registration.code import Code
 from layerclaims.claims.registration.schema import Prompt
 from layerclaims.datasets.downloads import Download
 from layerclaims.datasets.states import Stimulus
-from layerclaims.datasets.texts import Rows
+from layerclaims.datasets.texts import TextRows
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.methods.interventions import choices
 from layerclaims.methods.interventions.experimenter import Experimenter
@@ -51,13 +51,13 @@ class TextInputs(SetKind[TextRegistration]):
         return [*self.sets, *self.registration.stimuli.experiments]
 
     @memoise
-    def rows(self, name: str) -> Rows:
+    def rows(self, name: str) -> TextRows:
         """Read a set from its file or its corpus."""
         spec = self.sets[name]
         if spec.corpus:
             corpus = CORPORA[spec.corpus]
-            return Rows(corpus.sheet(spec.sample), corpus.layout(spec.layout), is_corpus=True)
-        rows = Rows.read(self.root / str(spec.file), spec.layout)
+            return TextRows(corpus.sample(spec.sample), corpus.layout(spec.layout), is_corpus=True)
+        rows = TextRows.read(self.root / str(spec.file), spec.layout)
         if len(rows) < 2:
             raise LayerclaimsError(
                 f"{rows.path}: has one row, and every statistic needs several. Add more rows."
@@ -119,14 +119,14 @@ class TextInputs(SetKind[TextRegistration]):
     # The probes, experiments and measurements.
 
     @memoise
-    def probers(self, *, of_corpora: bool = True) -> dict[str, Prober]:
-        """Design each probe. Without `of_corpora`, leave out those that would read a corpus."""
+    def probers(self, *, include_corpora: bool = True) -> dict[str, Prober]:
+        """Design each probe. Leave out those that would read a corpus, unless `include_corpora`."""
         stimuli, analysis = self.registration.stimuli, self.registration.analysis
-        set_names = list(self.sets) if of_corpora else self.file_sets
+        set_names = list(self.sets) if include_corpora else self.file_sets
         rows = {name: self.rows(name) for name in set_names}
         probers = {}
         for name, probe in stimuli.probes.items():
-            if of_corpora or not stimuli.is_of_corpus(name):
+            if include_corpora or not stimuli.probe_reads_a_corpus(name):
                 probers[name] = Prober(name, probe, rows, analysis, self.sample_path)
         return probers
 
@@ -163,7 +163,7 @@ class TextInputs(SetKind[TextRegistration]):
             choosing_experiment = self.experimenters()[spec.head_choice.of]
             earlier_choices = [choices.of_heads(choosing_experiment.row_set)]
         elif probe_name:
-            prober = self.probers(of_corpora=False)[probe_name]
+            prober = self.probers(include_corpora=False)[probe_name]
             earlier_choices = choices.of_probe(prober.design, spec)
         return first_defect(earlier_choices, experimenter.row_set)
 
@@ -180,10 +180,12 @@ class TextInputs(SetKind[TextRegistration]):
 
     @memoise
     def data_digests(self) -> dict[str, str]:
-        self.probers(of_corpora=False)  # Otherwise a study could be locked with unusable labels.
+        self.probers(
+            include_corpora=False
+        )  # Otherwise a study could be locked with unusable labels.
         digests = {name: self.rows(name).digest for name in self.file_sets}
         for name in self.file_sets:
-            for key, spaces_digest in self.spaces(name).items():
+            for key, spaces_digest in self.whitespace_digest(name).items():
                 digests[f"{name}/{key}"] = spaces_digest
         for name, experimenter in self.experimenters().items():
             digests[name] = experimenter.digest
@@ -280,11 +282,11 @@ class TextInputs(SetKind[TextRegistration]):
         recipe |= spec.model_dump(include={"spill", "every_token"}, exclude_defaults=True)
         if rows.units.unit_names != rows.units.names:
             recipe["units"] = digest(rows.ordered(rows.units.unit_names))
-        return recipe | self.spaces(name)
+        return recipe | self.whitespace_digest(name)
 
     @memoise
     def _probe_recipes(self) -> dict[str, dict[str, Any]]:
-        file_probers = self.probers(of_corpora=False)
+        file_probers = self.probers(include_corpora=False)
         recipes = {}
         for name in self.registration.stimuli.probes:
             if name in file_probers:

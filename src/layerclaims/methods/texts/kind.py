@@ -4,8 +4,9 @@ The fixture gets its arrays in two steps. `reduce` measures each set's geometry 
 which needs only the states. `measure` then runs the experiments and the user's own measurements,
 which may need the model and the fitted probes.
 
-A set's rows have two orders. The states follow the set's file. The fixture follows `Rows.order`,
-which depends only on what the rows hold, so that shuffling a file does not change its evidence.
+A set's rows have two orders. The states follow the set's file. The fixture follows
+`TextRows.order`, which depends only on what the rows hold, so that shuffling a file does not change
+its evidence.
 """
 
 import functools
@@ -18,7 +19,7 @@ import numpy as np
 from layerclaims.claims.evidence import kept_vectors
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.registration.schema import Prompt
-from layerclaims.claims.study import Description
+from layerclaims.claims.study import StimuliDescription
 from layerclaims.corrections import Correction
 from layerclaims.datasets.states import SERVED, States
 from layerclaims.errors import Defect, LayerclaimsError, Remark
@@ -38,7 +39,7 @@ from layerclaims.methods.texts.schema import TextRegistration
 from layerclaims.models import layers as layer_rules
 from layerclaims.models.request import Request
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.stats.noise import Noise, Simulation
+from layerclaims.stats.noise import Noise, SimulationSettings
 
 if TYPE_CHECKING:
     from layerclaims.models.extraction import ExtractionJob
@@ -76,7 +77,7 @@ class Texts(TextInputs):
         Correction.CHOSEN,
     )
 
-    def describe(self) -> Description:
+    def describe(self) -> StimuliDescription:
         return description.describe(self)
 
     # Before the model runs.
@@ -111,8 +112,8 @@ class Texts(TextInputs):
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
         bytes_per_layer = 0
-        for prober in self.probers(of_corpora=False).values():
-            bytes_per_layer += prober.size(width)
+        for prober in self.probers(include_corpora=False).values():
+            bytes_per_layer += prober.bytes_per_layer(width)
         bytes_of_vectors = 0
         for name in self.file_sets:
             row_count = len(self.rows(name))
@@ -153,7 +154,7 @@ class Texts(TextInputs):
         states_of_set = functools.partial(self._set_states, states, pooling)
         for name, prober in self.probers().items():
             probe_arrays = prober.reduce(states_of_set)
-            if stimuli.is_of_corpus(name):
+            if stimuli.probe_reads_a_corpus(name):
                 probe_arrays = prober.summary(probe_arrays | {"layers": layers}, states.blocks + 1)
             arrays |= probe_arrays
         return arrays
@@ -172,8 +173,8 @@ class Texts(TextInputs):
         # The stimuli list the sets in the order of their names.
         start = sum(len(self.rows(other)) for other in self.sets if other < name)
         stop = start + len(self.rows(name))
-        if states.owners is not None:
-            stimulus_of_vector = states.owners
+        if states.stimulus_indices is not None:
+            stimulus_of_vector = states.stimulus_indices
         elif self.sets[name].every_token:
             raise LayerclaimsError(
                 f"{self.path}: every_token needs the model's tokenizer, which imported states do "
@@ -211,10 +212,10 @@ class Texts(TextInputs):
         set_states, arrays = self._measure_geometry(states, pooling, name)
         if self.sets[name].every_token:
             token_counts = np.bincount(self._set_vectors(states, name).rows)
-            arrays = reduction.by_text(arrays, token_counts[self.rows(name).order])
+            arrays = reduction.sum_influences_by_text(arrays, token_counts[self.rows(name).order])
         for layer in self._layers_with_vectors(name, states.blocks):
             arrays |= kept_vectors.stored(f"vectors/{layer}", floats(set_states.layer(layer)))
-        return reduction.packed(f"sets/{name}", arrays)
+        return reduction.pack_arrays(f"sets/{name}", arrays)
 
     def _corpus_set_arrays(self, states: States, pooling: str, name: str) -> Arrays:
         """Keep a corpus's geometry as finished estimates, so that no test needs its rows."""
@@ -226,9 +227,9 @@ class Texts(TextInputs):
         )
         arrays = Arrays()
         for statistic in result.names:
-            arrays |= summaries.stored(f"{name}/{statistic}", result.estimate(statistic))
+            arrays |= summaries.pack_estimate(f"{name}/{statistic}", result.estimate(statistic))
         kept = {key: measured[key] for key in _CORPUS_GEOMETRY_ARRAYS}
-        return arrays | reduction.packed(f"sets/{name}", kept)
+        return arrays | reduction.pack_arrays(f"sets/{name}", kept)
 
     def inspect(self, arrays: Arrays, provenance: Provenance | None) -> Iterator[Remark | Defect]:
         for experimenter in self.experimenters().values():
@@ -264,7 +265,7 @@ class Texts(TextInputs):
         `failures`, and it gets the experiments' arrays from `simulated`.
         """
         probes = {}
-        for name, prober in self.probers(of_corpora=False).items():
+        for name, prober in self.probers(include_corpora=False).items():
             probes[name] = prober.result(reduced, states.blocks + 1)
 
         arrays = Arrays()
@@ -349,7 +350,7 @@ class Texts(TextInputs):
             return np.empty((0, len(noise.layers), noise.width)), None
         return placebo.simulate_states(sets, self.probers().values(), noise, effect)
 
-    def simulated(self, model: str, noise: Noise, simulation: Simulation) -> Arrays:
+    def simulated(self, model: str, noise: Noise, simulation: SimulationSettings) -> Arrays:
         return SimulatedModel(self.experimenters(model), noise, simulation).run_experiments()
 
     def simulation_assumptions(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 
-from layerclaims.datasets.texts import Rows
+from layerclaims.datasets.texts import TextRows
 from layerclaims.methods.probing.labels import Labels
 from layerclaims.methods.probing.prober import Prober
 from layerclaims.stats.arrays import Array, floats
@@ -20,7 +20,7 @@ _CLASS_DISTANCE = 3
 
 
 def simulate_states(
-    sets: Mapping[str, Rows], probers: Iterable[Prober], noise: Noise, effect: float
+    sets: Mapping[str, TextRows], probers: Iterable[Prober], noise: Noise, effect: float
 ) -> tuple[Array, Array | None]:
     """Simulate states of shape (vectors, layers, width), for `sets` in the order of the stimuli.
 
@@ -40,7 +40,7 @@ def simulate_states(
     return states, None
 
 
-def _placebo_states(sets: Mapping[str, Rows], noise: Noise) -> Array:
+def _placebo_states(sets: Mapping[str, TextRows], noise: Noise) -> Array:
     """Draw states of shape (rows, layers, width) that know nothing of any label.
 
     In a real model, rows are alike if they share a text, a group or a target word. So each state is
@@ -55,12 +55,12 @@ def _placebo_states(sets: Mapping[str, Rows], noise: Noise) -> Array:
             groups.append((name, rows.units.groups[row]) if rows.units.groups else text)
             words.append(text[slice(*span)].casefold() if span else text)
 
-    text_parts = noise.like(texts)
-    group_parts = noise.like(groups)
+    text_parts = noise.draw_states(texts)
+    group_parts = noise.draw_states(groups)
     # A probe can learn a word that recurs in other groups. If that word's vector varied, one layer
     # or model would truly be better than another, and a contrast of the two would be no placebo.
     words_recur = len(set(zip(words, groups, strict=True))) > len(set(words))
-    word_parts = noise.unchanging(words) if words_recur else noise.like(words)
+    word_parts = noise.draw_unchanging_states(words) if words_recur else noise.draw_states(words)
     return np.asarray((text_parts + group_parts + word_parts) / 3**0.5)
 
 
@@ -103,7 +103,7 @@ def _encode(labels: Labels, training_labels: Labels) -> Array:
 
 
 def _with_a_vector_for_each_word(
-    states: Array, sets: Mapping[str, Rows], noise: Noise
+    states: Array, sets: Mapping[str, TextRows], noise: Noise
 ) -> tuple[Array, Array]:
     """Give each word a vector near its row's, in the sets that read every token.
 
@@ -118,5 +118,5 @@ def _with_a_vector_for_each_word(
             reads_every_token.append(rows.layout.every_token)
     row_of_vector = np.repeat(np.arange(len(states)), vector_counts)
     is_a_word = np.array(reads_every_token)[row_of_vector]
-    word_noise = noise.like(range(len(row_of_vector))) * is_a_word[:, None, None]
+    word_noise = noise.draw_states(range(len(row_of_vector))) * is_a_word[:, None, None]
     return states[row_of_vector] + word_noise, row_of_vector

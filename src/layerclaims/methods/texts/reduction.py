@@ -8,7 +8,7 @@ from layerclaims.stats.arrays import Array
 _MASK_SUFFIX = "/undefined"
 
 
-def packed(prefix: str, arrays: Arrays) -> Arrays:
+def pack_arrays(prefix: str, arrays: Arrays) -> Arrays:
     """Prepare some arrays for a fixture, under the keys "PREFIX/KEY".
 
     A fixture may not hold NaN. So each NaN becomes 0, and a mask under "PREFIX/KEY/undefined" says
@@ -24,8 +24,8 @@ def packed(prefix: str, arrays: Arrays) -> Arrays:
     return fixture_arrays
 
 
-def unpacked(prefix: str, fixture_arrays: Arrays) -> Arrays:
-    """Undo `packed`: select the arrays under a prefix, and put their NaNs back."""
+def unpack_arrays(prefix: str, fixture_arrays: Arrays) -> Arrays:
+    """Undo `pack_arrays`: select the arrays under a prefix, and put their NaNs back."""
     arrays = {}
     for fixture_key, array in fixture_arrays.items():
         if not fixture_key.startswith(f"{prefix}/") or fixture_key.endswith(_MASK_SUFFIX):
@@ -36,7 +36,7 @@ def unpacked(prefix: str, fixture_arrays: Arrays) -> Arrays:
     return arrays
 
 
-def by_text(geometry: Arrays, token_counts: Array) -> Arrays:
+def sum_influences_by_text(geometry: Arrays, token_counts: Array) -> Arrays:
     """Shrink the geometry of a set that reads every token, by summing each text's influences.
 
     An influence array says how far each vector moves a statistic, and has shape (layers, tokens).
@@ -52,8 +52,11 @@ def by_text(geometry: Arrays, token_counts: Array) -> Arrays:
     return arrays
 
 
-def by_token(geometry: Arrays) -> Arrays:
-    """Restore the shapes from before `by_text`, sharing each text's influence among its tokens."""
+def spread_influences_over_tokens(geometry: Arrays) -> Arrays:
+    """Restore the shapes that `sum_influences_by_text` changed.
+
+    Each text's influence is shared among its tokens.
+    """
     token_counts = geometry["tokens"]
     arrays = dict(geometry)
     for key, array in geometry.items():

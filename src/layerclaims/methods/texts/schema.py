@@ -23,10 +23,10 @@ from layerclaims._schema import (
     Section,
     SetName,
     is_stored,
-    table,
+    table_or_empty,
 )
 from layerclaims.claims.registration.schema import Reference, Stimuli
-from layerclaims.datasets.texts import Layout
+from layerclaims.datasets.texts import TextLayout
 from layerclaims.methods.interventions.registered import RegisteredExperiment
 from layerclaims.methods.probing.spec import ProbeSpec
 from layerclaims.methods.sets import SetRegistration
@@ -79,9 +79,9 @@ class TextSet(TableSection):
         return self.source_of_rows
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> TextLayout:
         """The keys that the reader of the table needs."""
-        return Layout(**{field.name: getattr(self, field.name) for field in fields(Layout)})
+        return TextLayout(**{field.name: getattr(self, field.name) for field in fields(TextLayout)})
 
 
 class MeasurementSpec(Section):
@@ -122,17 +122,17 @@ class TextStimuli(Stimuli):
 
         If the study reads only one layer, that also becomes the experiment's default layer.
         """
-        stimuli = table(content)
+        stimuli = table_or_empty(content)
         site = stimuli.get("site", "residual")
         layers = stimuli.get("layers")
         defaults = {"site": site}
         if isinstance(layers, list | tuple) and len(layers) == 1:
             defaults["layer"] = layers[0]
 
-        probes = table(stimuli.get("probes"))
-        experiments = dict(table(stimuli.get("experiments")))
+        probes = table_or_empty(stimuli.get("probes"))
+        experiments = dict(table_or_empty(stimuli.get("experiments")))
         for name, experiment in experiments.items():
-            direction = table(experiment).get("direction")
+            direction = table_or_empty(experiment).get("direction")
             if str(direction) not in probes:
                 continue
             if experiment.get("site", site) != site and not is_stored(info):
@@ -160,7 +160,7 @@ class TextStimuli(Stimuli):
         """Everything that names a file or a corpus: the sets, and then the experiments."""
         return [*self.sets.values(), *self.experiments.values()]
 
-    def is_of_corpus(self, probe_name: str) -> bool:
+    def probe_reads_a_corpus(self, probe_name: str) -> bool:
         """Whether a probe is fitted on a corpus, or is transferred to one."""
         probe = self.probes[probe_name]
         set_names = (probe.set, *probe.transfer)
@@ -218,7 +218,7 @@ class TextRegistration(SetRegistration):
     ) -> Iterator[Reference]:
         stimuli = self.stimuli
         yield from self._model_references(f"{key}.models", experiment.models)
-        file_probes = [name for name in stimuli.probes if not stimuli.is_of_corpus(name)]
+        file_probes = [name for name in stimuli.probes if not stimuli.probe_reads_a_corpus(name)]
         yield f"{key}.direction", "probe of a file", experiment.direction_probe, file_probes
 
         head_choice = experiment.spec.head_choice

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from layerclaims._memo import read_only
 from layerclaims.claims.evidence import kept_vectors
-from layerclaims.claims.study import Design, Model
-from layerclaims.datasets.texts import Rows
+from layerclaims.claims.study import Model, StudyDesign
+from layerclaims.datasets.texts import TextRows
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.texts.kind import Texts
 from layerclaims.models.layers import locate
@@ -26,25 +26,25 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def rows_of(study: Design, name: str | None) -> Rows:
+def rows_of(study: StudyDesign, name: str | None) -> TextRows:
     """Return a set's rows, as read from its file or its corpus."""
     kind = study.require(Texts)
     return kind.rows(kind.set_name(name))
 
 
-def prefix(study: Design, name: str | None) -> str:
+def set_key_prefix(study: StudyDesign, name: str | None) -> str:
     """Return what the keys of a set's arrays start with, in a fixture."""
     return f"sets/{study.require(Texts).set_name(name)}"
 
 
-def sample_of(study: Design, name: str | None, units: Units) -> Sample:
+def sample_of(study: StudyDesign, name: str | None, units: Units) -> Sample:
     """Describe how to resample some units of a set, with the study's seed and resamples."""
     kind, analysis = study.require(Texts), study.registration.analysis
     path = kind.sample_path(kind.set_name(name))
     return units.sample(path, analysis.resamples, analysis.seed)
 
 
-def table(study: Design, name: str | None = None) -> "DataFrame":
+def table(study: StudyDesign, name: str | None = None) -> "DataFrame":
     """Return a set's rows as a DataFrame.
 
     Parameters
@@ -68,9 +68,9 @@ def table(study: Design, name: str | None = None) -> "DataFrame":
     return rows_of(study, name).table()
 
 
-def vectors(model: Model, name: str | None, layer: int | str) -> Array:
+def vectors_in_fixture_order(model: Model, name: str | None, layer: int | str) -> Array:
     """Return a set's vectors at one layer, with shape (rows, width), in the fixture's order."""
-    key = f"{prefix(model.study, name)}/vectors/{locate(layer, model.blocks)}"
+    key = f"{set_key_prefix(model.study, name)}/vectors/{locate(layer, model.blocks)}"
     remedy = "List that layer in the set's `vectors`, and extract again."
     return kept_vectors.restored(key, model.array(key, remedy), model.arrays())
 
@@ -98,7 +98,7 @@ def states(model: Model, name: str | None = None, layer: int | str = -1) -> Arra
     >>> lc.texts.states(model, layer="50%").shape
     (48, 768)
     """
-    fixture_vectors = vectors(model, name, layer)
+    fixture_vectors = vectors_in_fixture_order(model, name, layer)
     file_order = np.argsort(rows_of(model.study, name).order)
     return read_only(fixture_vectors[file_order])
 
@@ -141,7 +141,7 @@ def measurement(model: Model, name: str, array: str = "result") -> Array:
 
 
 def resample(
-    study: Design, name: str | None, statistic: Callable[..., ArrayLike], *columns: ArrayLike
+    study: StudyDesign, name: str | None, statistic: Callable[..., ArrayLike], *columns: ArrayLike
 ) -> Estimate:
     """Give any statistic of a set an interval, by resampling its rows or their groups.
 

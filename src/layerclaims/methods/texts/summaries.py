@@ -13,15 +13,15 @@ import numpy as np
 
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.errors import Defect, MissingEvidence
-from layerclaims.methods.texts.reduction import packed, unpacked
+from layerclaims.methods.texts.reduction import pack_arrays, unpack_arrays
 from layerclaims.stats.arrays import floats, ratio
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import Origin
+from layerclaims.stats.origins import SampleOrigin
 
 _NUMERIC_FIELDS = ("value", "low", "high", "se", "pvalue", "smallest_pvalue")
 
 
-def stored(name: str, estimate: Estimate) -> Arrays:
+def pack_estimate(name: str, estimate: Estimate) -> Arrays:
     """Turn an estimate into arrays, under the keys "estimates/NAME/FIELD".
 
     Each numeric field gets a first axis of length 1, so that a single number keeps its shape. The
@@ -41,12 +41,12 @@ def stored(name: str, estimate: Estimate) -> Arrays:
     defect = estimate.defect.args if estimate.defect else None
     words = json.dumps([estimate.note, defect, estimate.limits, sorted(estimate.origins)])
     arrays["words"] = np.frombuffer(words.encode(), np.uint8)
-    return packed(f"estimates/{name}", arrays)
+    return pack_arrays(f"estimates/{name}", arrays)
 
 
-def estimate(name: str, fixture_arrays: Arrays) -> Estimate:
+def unpack_estimate(name: str, fixture_arrays: Arrays) -> Estimate:
     """Rebuild the estimate that `stored` kept under this name."""
-    arrays = unpacked(f"estimates/{name}", fixture_arrays)
+    arrays = unpack_arrays(f"estimates/{name}", fixture_arrays)
     if not arrays:
         raise MissingEvidence(
             f"The fixture of a corpus does not keep {name}. To compute it, put the rows in a file "
@@ -62,7 +62,9 @@ def estimate(name: str, fixture_arrays: Arrays) -> Estimate:
         note=note,
         defect=Defect(*defect) if defect else None,
         limits=tuple(limits) if limits else None,
-        origins=frozenset(Origin(tuple(path), *other_fields) for path, *other_fields in origins),
+        origins=frozenset(
+            SampleOrigin(tuple(path), *other_fields) for path, *other_fields in origins
+        ),
     )
     if "draws" not in arrays:
         return restored

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from layerclaims._schema import from_arguments
-from layerclaims.claims.registration.claims import ClaimSpec, in_words
+from layerclaims.claims.registration.claims import ClaimSpec, quorum_in_words
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.reading.reading import LayersLike, window
+from layerclaims.methods.reading.reading import LayersLike, as_window
 from layerclaims.methods.texts.drafts import Draft
 from layerclaims.models.layers import select
 
@@ -70,9 +70,9 @@ def make_claim(
             )
         if draft.has_unread_layers:
             statistic += f"[{list(draft.layers)}]"
-    elif conditions == {"p_below"} and draft.best and not names_layers:
+    elif conditions == {"p_below"} and draft.best_layer_statistic and not names_layers:
         keys["quantity"] = f"{draft.quantity}, at its best layer"
-        statistic = draft.best
+        statistic = draft.best_layer_statistic
     else:
         keys |= _layer_keys(draft, criterion, layers, holds)
 
@@ -89,7 +89,7 @@ def _layer_keys(
     """Choose the `layers` and `holds` of a claim that is judged at each layer."""
     keys: dict[str, object] = {}
     if layers is not None:
-        keys["layers"] = window(layers)
+        keys["layers"] = as_window(layers)
     elif draft.has_unread_layers:
         keys["layers"] = list(draft.layers)
     else:
@@ -128,5 +128,5 @@ def _default_statement(claim: ClaimSpec) -> str:
         predicate = f"is {bounds}"
     if claim.layers == "all":
         quorum = claim.holds.layers
-        predicate += " at some layer" if quorum == 1 else f" at {in_words(quorum, 'layer')}"
+        predicate += " at some layer" if quorum == 1 else f" at {quorum_in_words(quorum, 'layer')}"
     return f"{claim.quantity[0].upper()}{claim.quantity[1:]} {predicate}."

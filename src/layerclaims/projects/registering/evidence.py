@@ -62,4 +62,4 @@ def _joined(states_of_sets: Sequence[HiddenStates], pooling: str) -> States:
         vectors = states_of_sets[set_number].layer(layers[layer_slice][0])
         return np.asarray(vectors[rows - set_starts[set_number], None])
 
-    return States(read, (pooling,), first_set.depth - 1, first_set.width, kept=layers)
+    return States(read, (pooling,), first_set.depth - 1, first_set.width, kept_layers=layers)

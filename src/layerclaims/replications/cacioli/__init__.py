@@ -12,17 +12,17 @@ number, as it does in animals. It calls a template sentence a carrier.
 - The modules whose names end in `figures` draw the exhibits.
 """
 
-from layerclaims.replications.cacioli.analyses import (
+from layerclaims.replications.cacioli.calibration import coverage, false_positives, power
+from layerclaims.replications.cacioli.control_figures import carriers
+from layerclaims.replications.cacioli.figures import EXHIBITS
+from layerclaims.replications.cacioli.further_checks import (
     largest_exponent,
     mean_over_carriers,
     over_carriers,
     partial_correlation,
     sign_test,
 )
-from layerclaims.replications.cacioli.calibration import coverage, false_positives, power
-from layerclaims.replications.cacioli.control_figures import carriers
-from layerclaims.replications.cacioli.figures import EXHIBITS
-from layerclaims.replications.cacioli.methods import (
+from layerclaims.replications.cacioli.paper_methods import (
     axis_contrast,
     baseline_contrast,
     depth_correlation,

@@ -19,9 +19,9 @@ import numpy as np
 from layerclaims.claims.registration.levels import WITH_STATES
 from layerclaims.claims.study import Model
 from layerclaims.errors import MissingEvidence, one_of
-from layerclaims.methods.magnitudes.choices import Choices, Estimator, SpreadMeasure
+from layerclaims.methods.magnitudes.choices import Estimator, ExponentChoices, SpreadMeasure
 from layerclaims.methods.magnitudes.exponents import ScalingFit
-from layerclaims.methods.magnitudes.vectors import covariate, registered
+from layerclaims.methods.magnitudes.vectors import covariate, registration_of
 from layerclaims.stats import correlation
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
@@ -49,15 +49,15 @@ class CacioliArchive:
     model: Model
     results: dict[str, Any]
 
-    def exponents(self, choices: Choices) -> Array:
+    def exponents(self, choices: ExponentChoices) -> Array:
         """Return α by layer, if these are the choices that the paper made."""
-        rule = registered(self.model.study).analysis.outliers
+        rule = registration_of(self.model.study).analysis.outliers
         paper_excludes_outliers = rule is not None and choices.measure in rule.parts
         if choices.outliers == paper_excludes_outliers:
             choices = replace(choices, outliers=None)
-        if choices != Choices(choices.measure, choices.estimator):
+        if choices != ExponentChoices(choices.measure, choices.estimator):
             raise self._needs_states()
-        if choices in (Choices(SpreadMeasure.ON), Choices(SpreadMeasure.OFF)):
+        if choices in (ExponentChoices(SpreadMeasure.ON), ExponentChoices(SpreadMeasure.OFF)):
             return self._exploratory_field("e4", f"alpha_{choices.measure}_axis")
         return self._fit_field(choices.measure, _KEY_OF_ESTIMATOR[choices.estimator])
 

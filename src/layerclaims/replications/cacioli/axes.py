@@ -6,8 +6,8 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
-from layerclaims.methods.magnitudes.analysis import contrast
-from layerclaims.methods.magnitudes.choices import Choices, SpreadMeasure
+from layerclaims.methods.magnitudes.choices import ExponentChoices, SpreadMeasure
+from layerclaims.methods.magnitudes.comparisons import contrast
 from layerclaims.methods.magnitudes.controls import axis_sides
 from layerclaims.methods.magnitudes.exponents import exponents
 from layerclaims.methods.magnitudes.vectors import map_layers, values
@@ -40,8 +40,8 @@ def axis_exponents(model: Model) -> tuple[Array, Array]:
     >>> print(f"{on_axis[6]:.2f} on the axis, {off_axis[6]:.2f} off it")
     0.13 on the axis, -0.06 off it
     """
-    on_axis = exponents(model, Choices(SpreadMeasure.ON))
-    off_axis = exponents(model, Choices(SpreadMeasure.OFF))
+    on_axis = exponents(model, ExponentChoices(SpreadMeasure.ON))
+    off_axis = exponents(model, ExponentChoices(SpreadMeasure.OFF))
     return on_axis, off_axis
 
 
@@ -85,7 +85,7 @@ def axis_contrast(
     >>> print(f"{lc.magnitudes.axis_contrast(model):.2f}")
     0.12
     """
-    choices = Choices(
+    choices = ExponentChoices(
         estimator=estimator,
         outliers=outliers,
         without_carrier=without_carrier,

@@ -12,11 +12,11 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Study
-from layerclaims.claims.verdicts.conditions import Measurement, meets
+from layerclaims.claims.verdicts.conditions import CellNumbers, meets
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.methods.magnitudes.controls import depth_trend
-from layerclaims.methods.magnitudes.vectors import covariate, registered, sample
-from layerclaims.replications.cacioli import analyses, methods
+from layerclaims.methods.magnitudes.vectors import covariate, registration_of, sample
+from layerclaims.replications.cacioli import further_checks, paper_methods
 from layerclaims.replications.cacioli.simulation import (
     RESAMPLES,
     SpreadSimulation,
@@ -158,7 +158,7 @@ def power(
     criterion = study.registration.claims[rule].criterion
     is_supported = []
     for alphas in simulation.exponents(measure, exponent).tolist():
-        verdicts = [meets(criterion, Measurement(alpha)) for alpha in alphas]
+        verdicts = [meets(criterion, CellNumbers(alpha)) for alpha in alphas]
         is_supported.append([verdict == Verdict.SUPPORTED for verdict in verdicts])
     return resampling.proportion(_holds_at_most_layers(np.array(is_supported)))
 
@@ -174,10 +174,10 @@ def _holds_at_most_layers(holds: Array) -> Array:
 @memoise
 def _paper_interval(simulation: SpreadSimulation, measure: str) -> Estimate:
     """Compute the paper's interval of α at the first layer, with the registered resamples."""
-    analysis = registered(simulation.study).analysis
+    analysis = registration_of(simulation.study).analysis
     ends_by_batch = []
     for spreads in in_batches(simulation.spreads(measure)[:, 0]):
-        fit = methods.exponent(
+        fit = paper_methods.bootstrap_exponents(
             simulation.magnitudes,
             spreads,
             min_points=analysis.min_points,
@@ -251,18 +251,18 @@ def _paper_depth_test(simulation: SpreadSimulation) -> Array:
 
 
 def _paper_axis_test(simulation: SpreadSimulation) -> Array:
-    return methods.signed_rank_p(simulation.exponents("on") - simulation.exponents("off"))
+    return paper_methods.signed_rank_p(simulation.exponents("on") - simulation.exponents("off"))
 
 
 def _paper_baseline_test(simulation: SpreadSimulation) -> Array:
     baseline = _exponents_of_model(simulation, 1)
-    return methods.signed_rank_p(simulation.exponents("eucl") - baseline)
+    return paper_methods.signed_rank_p(simulation.exponents("eucl") - baseline)
 
 
 def _paper_sign_test(simulation: SpreadSimulation) -> Array:
     """Pool the layers of three models, as the paper does."""
     three_models = [_exponents_of_model(simulation, number) for number in range(3)]
-    return floats(analyses.sign_test(np.hstack(three_models)).pvalue)
+    return floats(further_checks.sign_test(np.hstack(three_models)).pvalue)
 
 
 def _paper_frequency_test(simulation: SpreadSimulation) -> Array:
@@ -301,7 +301,9 @@ def _partial_correlation_test(simulation: SpreadSimulation) -> Array:
     confounds = simulation.magnitudes[None]
     rhos_by_batch = []
     for spreads in in_batches(simulation.spreads("eucl", _CONFOUNDING_EXPONENT)):
-        rhos = analyses.permuted_partial_rho(frequencies, spreads, confounds, simulation.orders)
+        rhos = further_checks.permuted_partial_rho(
+            frequencies, spreads, confounds, simulation.orders
+        )
         rhos_by_batch.append(rhos)
     return floats(resampling.permutation_test(np.vstack(rhos_by_batch)).pvalue)
 

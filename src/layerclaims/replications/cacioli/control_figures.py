@@ -12,12 +12,12 @@ from layerclaims._words import listing
 from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.registration.levels import WITH_STATES
 from layerclaims.claims.study import Model, Study
-from layerclaims.methods.magnitudes import analysis, controls
+from layerclaims.methods.magnitudes import comparisons, controls
 from layerclaims.methods.magnitudes.choices import DISTANCES, Estimator
 from layerclaims.plotting import charts
 from layerclaims.plotting.displays import Chart
-from layerclaims.replications.cacioli import analyses
-from layerclaims.replications.cacioli.methods import scaling
+from layerclaims.replications.cacioli import further_checks
+from layerclaims.replications.cacioli.paper_methods import scaling
 from layerclaims.replications.drawing import model_tick_labels, models_with_evidence
 from layerclaims.stats.arrays import floats, quantile
 from layerclaims.stats.estimate import Estimate
@@ -124,11 +124,11 @@ def partial_correlations(study: Study) -> Chart:
 
     plain = []
     for model in models:
-        plain.append(_mean_over_primary_layers(model, analysis.covariate_correlation(model)))
+        plain.append(_mean_over_primary_layers(model, comparisons.covariate_correlation(model)))
     correlations = {"plain": Estimate(plain)}
     for part in spec.part_names:
         settings = spec.settings_for(part)
-        partial = [analyses.partial_correlation(model, **settings).value for model in models]
+        partial = [further_checks.partial_correlation(model, **settings).value for model in models]
         correlations[part] = Estimate(partial)
     figure = charts.dot_plot(
         model_tick_labels(models), correlations, "Mean ρ of count and V", reference=0
@@ -158,7 +158,9 @@ def logarithmic_geometry(study: Study) -> Chart:
     for label, settings in settings_by_label.items():
         gains = []
         for model in models:
-            gains.append(_mean_over_primary_layers(model, analysis.log_geometry(model, **settings)))
+            gains.append(
+                _mean_over_primary_layers(model, comparisons.log_geometry(model, **settings))
+            )
         gains_by_label[label] = Estimate(gains)
         positive_counts.append(f"{sum(gain > 0 for gain in gains)} ({label})")
     figure = charts.dot_plot(
@@ -179,9 +181,9 @@ def carriers(study: Study) -> Chart:
     means = []
     for index, model in enumerate(models_with_evidence(study, WITH_STATES)):
         layers = model.layers("primary")
-        exponents = analyses.over_carriers(model, "primary")[layers]
+        exponents = further_checks.over_carriers(model, "primary")[layers]
         charts.draw_curve(axes, floats(layers) / model.blocks, exponents, index, model.label)
-        means.append(f"{model.label} {analyses.mean_over_carriers(model).value:+.3f}")
+        means.append(f"{model.label} {further_checks.mean_over_carriers(model).value:+.3f}")
     charts.draw_reference_line(axes, 0)
     axes.set(xlabel="Relative depth", ylabel="α (eucl)")
     charts.add_legend(figure)

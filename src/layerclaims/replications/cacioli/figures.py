@@ -19,15 +19,15 @@ from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.registration.levels import WITH_STATES
 from layerclaims.claims.study import Model, Study
 from layerclaims.errors import MissingEvidence
-from layerclaims.methods.magnitudes import analysis
-from layerclaims.methods.magnitudes.choices import DISTANCES, Choices
-from layerclaims.methods.magnitudes.exponents import dispersion, mean_exponent, points
-from layerclaims.methods.magnitudes.vectors import covariate, registered, values
+from layerclaims.methods.magnitudes import comparisons
+from layerclaims.methods.magnitudes.choices import DISTANCES, ExponentChoices
+from layerclaims.methods.magnitudes.exponents import dispersion, mean_exponent, spreads_to_fit
+from layerclaims.methods.magnitudes.vectors import covariate, registration_of, values
 from layerclaims.plotting import charts
 from layerclaims.plotting.displays import Chart, Table
 from layerclaims.replications.cacioli import control_figures
 from layerclaims.replications.cacioli.axes import axis_exponents
-from layerclaims.replications.cacioli.methods import axis_contrast, baseline_contrast, scaling
+from layerclaims.replications.cacioli.paper_methods import axis_contrast, baseline_contrast, scaling
 from layerclaims.replications.drawing import (
     models_with_evidence,
     published_by_part,
@@ -89,7 +89,9 @@ def variability_by_magnitude(study: Study) -> Chart:
     magnitudes = values(study)  # (numbers,)
     figure, panels = charts.new_figure(1, 2, height=3.2)
     for axes, measure in zip(panels, DISTANCES[:2], strict=True):
-        variability = points(example.model, Choices(measure))[example.layer]  # (numbers,)
+        variability = spreads_to_fit(example.model, ExponentChoices(measure))[
+            example.layer
+        ]  # (numbers,)
         exponent = scaling(example.model, measure).exponent[example.layer]
 
         # The fit is log V = log c + α log n. Find the coefficient c that goes with this α.
@@ -118,11 +120,11 @@ def frequency(study: Study) -> Chart:
     example = _choose_example_layer(study)
     corpus_counts = covariate(study, "frequency")  # (numbers,)
     variability = dispersion(example.model)[example.layer]  # (numbers,)
-    rho = analysis.covariate_correlation(example.model)[example.layer]
+    rho = comparisons.covariate_correlation(example.model)[example.layer]
 
     figure, (left, right) = charts.new_figure(1, 2, height=3.4)
     left.plot(corpus_counts, variability, "o", color=charts.COLOURS[0])
-    numerals = registered(study).stimuli.written
+    numerals = registration_of(study).stimuli.written
     for numeral, x, y in zip(numerals, corpus_counts, variability, strict=True):
         is_power_of_ten = numeral.strip("0") == "1"
         if is_power_of_ten:
@@ -146,7 +148,7 @@ def frequency(study: Study) -> Chart:
 def _draw_frequency_correlations(axes: "Axes", models: Sequence[Model]) -> None:
     """Give each model a row, with a tick at the correlation of each of its primary layers."""
     for row, model in enumerate(models):
-        rhos = analysis.covariate_correlation(model).value[model.layers("primary")]
+        rhos = comparisons.covariate_correlation(model).value[model.layers("primary")]
         axes.plot(rhos, np.full(len(rhos), row), "|", color=charts.COLOURS[0], markersize=8)
         published = [number.value for number in published_values(model, "frequency-correlation")]
         charts.mark_published(axes, published, [row] * len(published))

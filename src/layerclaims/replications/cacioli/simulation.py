@@ -15,7 +15,7 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Study
-from layerclaims.methods.magnitudes.vectors import registered, values
+from layerclaims.methods.magnitudes.vectors import registration_of, values
 from layerclaims.stats import dispersion, resampling, scaling
 from layerclaims.stats.arrays import Array, floats
 
@@ -60,7 +60,7 @@ class SpreadSimulation:
     @property
     def min_points(self) -> int:
         """The fewest values from which the study fits an exponent."""
-        return registered(self.study).analysis.min_points
+        return registration_of(self.study).analysis.min_points
 
     @cached_property
     def orders(self) -> Array:
@@ -88,7 +88,7 @@ class SpreadSimulation:
     def _spreads_without_effect(self) -> dict[str, Array]:
         """V at α = 0 by the name of its measure. The first coordinate is the magnitude axis."""
         rng = self.study.rng()
-        value_count, template_count = registered(self.study).stimuli.shape
+        value_count, template_count = registration_of(self.study).stimuli.shape
         shape = (self.count, value_count, template_count, self.width)
         new_noise_scale = np.sqrt(1 - self.layer_correlation**2)  # This keeps the variance at 1.
 

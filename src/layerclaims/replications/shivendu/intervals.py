@@ -14,7 +14,7 @@ from layerclaims.stats import resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.intervals import standard_error
-from layerclaims.stats.origins import FEWEST, TAILS, reach
+from layerclaims.stats.origins import FEWEST_UNITS, TAILS, reach
 from layerclaims.stats.sample import Sample, Statistic
 
 _RESAMPLES_FOR_BIAS = 100
@@ -32,8 +32,8 @@ def jackknife(statistic: Statistic, sizes: Array) -> Estimate:
     """
     part_count = len(sizes)
     value = statistic(sizes[None])[..., 0]
-    if part_count < FEWEST:
-        reason = f"an interval needs {FEWEST} pairs or groups, and the set has {part_count}"
+    if part_count < FEWEST_UNITS:
+        reason = f"an interval needs {FEWEST_UNITS} pairs or groups, and the set has {part_count}"
         return Estimate.undefined(Defect(reason, "Add more"), np.shape(value))
 
     leave_one_out = statistic(sizes * (1 - np.eye(part_count)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from layerclaims.claims.exhibits import exhibit
 from layerclaims.claims.study import Model, Study
-from layerclaims.methods.embeddings.retrieval.measures import kept, quality
+from layerclaims.methods.embeddings.retrieval.measures import quality, searched_options
 from layerclaims.plotting import charts
 from layerclaims.plotting.displays import Chart
 from layerclaims.replications.drawing import models_with_evidence
@@ -42,7 +42,7 @@ def _scores_by_depth(model: Model, metric: str) -> tuple[charts.Coordinates, Est
 
 
 def _scores_by_width(model: Model, metric: str) -> tuple[charts.Coordinates, Estimate]:
-    widths = sorted({option.width for option in kept(model)})
+    widths = sorted({option.width for option in searched_options(model)})
     scores = [quality(model, None, metric, width=width) for width in widths]
     return widths, Estimate.stack(scores)
 

@@ -26,7 +26,7 @@ from layerclaims.stats import controls, correlation, geometry, pairwise, resampl
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.controls import RandomDimensions
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.pairwise import Terms
+from layerclaims.stats.pairwise import PairwiseTerms
 from layerclaims.stats.sample import Sample
 
 FULL = "full"  # the label of the whole vector, beside those of the slices
@@ -135,13 +135,13 @@ _WEIGHTED_STATISTICS: dict[SliceStatistic, Callable[[Array, Array, Array], Array
 }
 
 
-def estimate_over_sentences(sample: Sample, terms: Terms) -> Estimate:
+def estimate_over_sentences(sample: Sample, terms: PairwiseTerms) -> Estimate:
     """Give a statistic of sentences an interval that resamples their pairs.
 
     The `terms` have an influence for each sentence, and a pair's sentences are adjacent.
     """
     pair_influences = terms.influence.reshape(sample.rows, -1).sum(axis=1)
-    return sample.of_terms(terms._replace(influence=pair_influences))
+    return sample.of_pairwise_terms(terms._replace(influence=pair_influences))
 
 
 def participation(pairs: Array, sample: Sample) -> Estimate:
@@ -159,7 +159,7 @@ def _component_count(pairs: Array, sample: Sample, variance: float) -> Estimate:
         counts = []
         for sentence_weights in np.repeat(weights, 2, axis=1):
             covariance = geometry.covariance(sentences, sentence_weights)
-            counts.append(geometry.dimensions_for(covariance, variance))
+            counts.append(geometry.components_for_share(covariance, variance))
         return floats(counts)
 
     return sample.estimate(count)
@@ -249,7 +249,7 @@ def _values_for_masks(
         counts = []
         for is_included in masks > 0:
             submatrix = covariance[np.ix_(is_included, is_included)]
-            counts.append(geometry.dimensions_for(submatrix, variance))
+            counts.append(geometry.components_for_share(submatrix, variance))
         return floats(counts)
     ratios = geometry.participation_ratios(covariance, masks)
     if statistic is SliceStatistic.BUDGET:

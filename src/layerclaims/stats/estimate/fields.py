@@ -14,7 +14,7 @@ from layerclaims.errors import Defect
 from layerclaims.stats.arrays import Array, Numbers
 from layerclaims.stats.intervals import Limits
 from layerclaims.stats.labels import Axes, unnamed_axes
-from layerclaims.stats.origins import Origin, Origins
+from layerclaims.stats.origins import Origins, SampleOrigin
 from layerclaims.stats.scenarios import Scenarios
 
 # The fields that hold something for each entry of `value`.
@@ -103,7 +103,7 @@ def axes_of(estimate: EstimateFields) -> Axes:
 
 def all_origins(estimates: Sequence[EstimateFields]) -> Origins:
     """Gather the origins of several estimates, without checking that they can be combined."""
-    return frozenset[Origin]().union(*(estimate.origins for estimate in estimates))
+    return frozenset[SampleOrigin]().union(*(estimate.origins for estimate in estimates))
 
 
 def main_defect(estimates: Sequence[EstimateFields]) -> Defect | None:

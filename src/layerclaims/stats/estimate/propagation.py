@@ -23,7 +23,7 @@ from layerclaims.stats.estimate.fields import (
     main_defect,
 )
 from layerclaims.stats.intervals import Limits
-from layerclaims.stats.origins import Origins, fewest_units, joined, too_few
+from layerclaims.stats.origins import Origins, combined_origins, fewest_units, too_few
 from layerclaims.stats.scenarios import SCENARIO_COUNT, Scenarios
 
 # It takes one array for each input. Those arrays and its result all have an extra last axis, whose
@@ -86,7 +86,7 @@ def derive(
         bare = _without_interval(value, inputs)
         return replace(bare, scenarios=scenarios, rounding=rounding)
 
-    origins = joined(estimate.origins for estimate in inputs)
+    origins = combined_origins(estimate.origins for estimate in inputs)
     if len({estimate.draws.shape[-1] for estimate in inputs}) > 1:
         raise LayerclaimsError(
             "Estimates with different numbers of resamples cannot be combined. "

@@ -16,11 +16,11 @@ import numpy as np
 from layerclaims._words import number
 from layerclaims.claims.registration.claims import ClaimSpec
 from layerclaims.claims.study import Model, Study
-from layerclaims.claims.verdicts import vacuity
+from layerclaims.claims.verdicts import gate_sanity_checks
 from layerclaims.claims.verdicts.judging import Judgement, judge
 from layerclaims.claims.verdicts.quorum import Verdict, combine
 from layerclaims.methods.embeddings.comparison.differences import require_evidence
-from layerclaims.methods.embeddings.comparison.options import IMPORTED_RUN, Option
+from layerclaims.methods.embeddings.comparison.options import IMPORTED_RUN, ServingOption
 from layerclaims.plotting import figures
 from layerclaims.plotting.displays import Chart, Table
 from layerclaims.plotting.figures import Panel
@@ -49,7 +49,7 @@ def _first_task(spec: ClaimSpec) -> Settings:
     return task_settings(spec.settings_for(spec.part_names[0]))
 
 
-def _as_settings(option: Option) -> Settings:
+def _as_settings(option: ServingOption) -> Settings:
     settings: Settings = {
         "layer": option.layer,
         "width": option.width,
@@ -108,7 +108,7 @@ class Gate:
         and a claim's settings as keywords.
     """
 
-    stored_options: Callable[[Model, str | None], list[Option]]
+    stored_options: Callable[[Model, str | None], list[ServingOption]]
     quality: Callable[..., Estimate]
     change_from_baseline: Callable[..., Estimate]
 
@@ -125,7 +125,7 @@ class Gate:
 
             by_part = [self._judge_options(model, spec, part, options) for part in spec.part_names]
             first_part = by_part[0]
-            if not any(np.isfinite(judgement.found.value) for judgement in first_part):
+            if not any(np.isfinite(judgement.numbers.value) for judgement in first_part):
                 reason = first_part[-1].note
                 conclusions.append(f"No way to serve {model.label} can be judged. {reason}")
                 continue
@@ -143,7 +143,7 @@ class Gate:
         return Table(columns, rows, _caption(spec), " ".join(conclusions).strip())
 
     def _judge_options(
-        self, model: Model, spec: ClaimSpec, part: str, options: list[Option]
+        self, model: Model, spec: ClaimSpec, part: str, options: list[ServingOption]
     ) -> list[Judgement]:
         """Judge each option on one part of a claim, with intervals that hold for all at once."""
         task = task_settings(spec.settings_for(part))
@@ -155,7 +155,9 @@ class Gate:
         for change in _widened_together(changes):
             judgement = judge(spec.criterion, change)
             # As for the claim itself, there is no verdict if chance alone would have passed.
-            overruled = vacuity.by_chance(spec.criterion, model, change, judgement)
+            overruled = gate_sanity_checks.overrule_if_chance_passes(
+                spec.criterion, model, change, judgement
+            )
             judgements.append(overruled or judgement)
         return judgements
 
@@ -208,13 +210,13 @@ class Gate:
         )
         return [by_size, Panel(curves_by_layer, title="At full width", references=baseline)]
 
-    def _scores(self, model: Model, task: Settings, options: list[Option]) -> Estimate:
+    def _scores(self, model: Model, task: Settings, options: list[ServingOption]) -> Estimate:
         """Return the model's quality under each option, with the shape (options,)."""
         scores = [self.quality(model, **task, **_as_settings(option)) for option in options]
         return Estimate.stack(scores)
 
 
-def _cost(option: Option) -> tuple[int, int, bool]:
+def _cost(option: ServingOption) -> tuple[int, int, bool]:
     """Order options by their size, then by their depth, and then by the need to rescore."""
     return option.bytes_per_vector, option.layer, option.rescore
 
@@ -234,9 +236,9 @@ def _widened_together(changes: list[Estimate]) -> list[Estimate]:
 
 
 def _table_row(
-    model: Model, option: Option, score: float, judgement: Judgement, verdict: Verdict
+    model: Model, option: ServingOption, score: float, judgement: Judgement, verdict: Verdict
 ) -> list[object]:
-    change = judgement.found
+    change = judgement.numbers
     if change.low is None:
         interval = judgement.note  # This says why there is none.
     else:
@@ -245,7 +247,9 @@ def _table_row(
     return [model.label, *serving, number(score), number(change.value), interval, verdict]
 
 
-def _recommendation(model: Model, options: list[Option], passing: list[Option]) -> str:
+def _recommendation(
+    model: Model, options: list[ServingOption], passing: list[ServingOption]
+) -> str:
     """Say which option to serve, if there is a choice. Both lists start with the cheapest."""
     if len(options) == 1:
         return ""

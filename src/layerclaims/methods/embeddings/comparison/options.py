@@ -14,7 +14,7 @@ from layerclaims.models.layers import locate, no_such_layer
 from layerclaims.stats.quantising import BITS, Precision
 
 
-class Option(NamedTuple):
+class ServingOption(NamedTuple):
     """One way to serve a model.
 
     Attributes
@@ -54,7 +54,7 @@ class Option(NamedTuple):
 
 # A run that was imported from another search system has rankings and no vectors. Its fixture
 # stores them as if they were the results of this one option.
-IMPORTED_RUN = Option(layer=0, width=0)
+IMPORTED_RUN = ServingOption(layer=0, width=0)
 
 
 def truncated_widths(requested: Iterable[int], full_width: int) -> list[int]:
@@ -63,19 +63,19 @@ def truncated_widths(requested: Iterable[int], full_width: int) -> list[int]:
     return [*sorted(narrower), full_width]
 
 
-def recipe(precisions: Sequence[str], int8: str) -> dict[str, str]:
+def int8_recipe(precisions: Sequence[str], int8: str) -> dict[str, str]:
     """Return the `int8` setting for a fixture's recipe, or nothing if no option depends on it."""
     return {"int8": int8} if "int8" in precisions else {}
 
 
-def in_fixture(model: Model, set_name: str) -> list[Option]:
+def in_fixture(model: Model, set_name: str) -> list[ServingOption]:
     """List, in order, the options that have arrays under "SET/options" in a model's fixture."""
     prefix = f"{set_name}/options/"
     options = set()
     for array_name in model.arrays():
         if array_name.startswith(prefix):
             key, _, _ = array_name.removeprefix(prefix).partition("/")
-            options.add(Option.from_key(key))
+            options.add(ServingOption.from_key(key))
     return sorted(options)
 
 
@@ -89,12 +89,12 @@ def layer_number(model: Model, layer: int | str) -> int:
 
 def find(
     model: Model,
-    available: list[Option],
+    available: list[ServingOption],
     layer: int | str,
     width: int | str | None,
     precision: str,
     rescore: bool = False,
-) -> Option:
+) -> ServingOption:
     """Find, among the `available` options, the one that a user's arguments name.
 
     An option that this model can never have raises a Defect, so that other models still get their
@@ -123,7 +123,7 @@ def find(
         raise LayerclaimsError(f"{path}: {cause}. Add it to stimuli.precisions.")
 
     # Rescoring a float32 search would change nothing, so no such option is stored.
-    option = Option(number, dimensions, precision, rescore and precision != "float32")
+    option = ServingOption(number, dimensions, precision, rescore and precision != "float32")
     if option not in available:
         raise LayerclaimsError(
             f"{path}: no rescored results were stored. Set stimuli.rescore, for example to 4, and "

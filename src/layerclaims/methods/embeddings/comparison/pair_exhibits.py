@@ -100,7 +100,7 @@ def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = Fals
         except Defect:
             continue  # The claim's own cell reports the defect.
 
-        in_segment = kind.within(name, settings.get("segment"))
+        in_segment = kind.segment_mask(name, settings.get("segment"))
         for index in largest_losses(ranks.losses(), count, among=in_segment):
             pair = pairs[index]
             row = [label, pair.row]

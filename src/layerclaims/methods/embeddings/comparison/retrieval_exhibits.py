@@ -8,7 +8,7 @@ from layerclaims.errors import Defect
 from layerclaims.methods.embeddings.comparison import gate
 from layerclaims.methods.embeddings.comparison.differences import largest_losses
 from layerclaims.methods.embeddings.retrieval import changes, measures
-from layerclaims.methods.embeddings.retrieval.collection import Entry
+from layerclaims.methods.embeddings.retrieval.collection import RetrievalText
 from layerclaims.methods.embeddings.retrieval.kind import Retrieval
 from layerclaims.methods.embeddings.retrieval.stored_search import (
     RankingMeasure,
@@ -17,7 +17,7 @@ from layerclaims.methods.embeddings.retrieval.stored_search import (
 )
 from layerclaims.plotting.displays import Chart, Table
 
-_GATE = gate.Gate(measures.kept, measures.quality, changes.change_from_baseline)
+_GATE = gate.Gate(measures.searched_options, measures.quality, changes.change_from_baseline)
 _QUOTED_CHARACTERS = 160
 
 
@@ -131,7 +131,7 @@ def _worst_queries(
     after = candidate.values(measure)
 
     queries = kind.collection(name).queries
-    in_segment = kind.within(name, settings.get("segment"))
+    in_segment = kind.segment_mask(name, settings.get("segment"))
     rows = []
     for query in largest_losses(before - after, count, among=in_segment):
         row = [
@@ -145,7 +145,7 @@ def _worst_queries(
     return rows
 
 
-def _describe(entry: Entry, quote: bool) -> str:
+def _describe(entry: RetrievalText, quote: bool) -> str:
     """Name a query or a document, and with `quote` add the start of its text."""
     if not quote:
         return entry.name
@@ -167,6 +167,6 @@ def _describe_first_document(search: StoredSearch, query: int, quote: bool) -> s
         description = "no document of this set"
 
     relevant = collection.relevant
-    if np.any((relevant.owners == query) & (relevant.documents == document)):
+    if np.any((relevant.queries == query) & (relevant.documents == document)):
         return f"✓ {description}"
     return description

@@ -15,7 +15,7 @@ from layerclaims._memo import memoise
 from layerclaims._words import folded, gist_with_symbols, key_for_repeats, listing
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.registration.schema import Prompt
-from layerclaims.claims.study import Description
+from layerclaims.claims.study import StimuliDescription
 from layerclaims.corrections import Correction
 from layerclaims.datasets.cells import trimmed_text
 from layerclaims.datasets.columns import Column
@@ -24,7 +24,7 @@ from layerclaims.datasets.states import States, Stimulus
 from layerclaims.datasets.tables import DataTable
 from layerclaims.errors import LayerclaimsError, Remark, unknown
 from layerclaims.methods.embeddings.comparison import options
-from layerclaims.methods.embeddings.comparison.options import Option
+from layerclaims.methods.embeddings.comparison.options import ServingOption
 from layerclaims.methods.embeddings.pairs import reading, reduction
 from layerclaims.methods.embeddings.pairs.corpora import CORPORA, stsb_groups
 from layerclaims.methods.embeddings.pairs.reading import Pair, PairLayout
@@ -91,7 +91,7 @@ class Pairs(SetKind[PairRegistration]):
     def _whole_table(self, name: str) -> DataTable:
         return reading.open_table(self.root / self.sets[name].source, self.layout(name))
 
-    def sheet(self, name: str) -> DataTable:
+    def table(self, name: str) -> DataTable:
         """Return the rows of a set's own file that are its pairs, in the order of the fixtures."""
         return self._whole_table(name).with_rows([pair.row for pair in self._pairs(name)])
 
@@ -142,7 +142,7 @@ class Pairs(SetKind[PairRegistration]):
         column = self.sets[name].segment
         if not column:
             return None
-        return self.sheet(name).classes(Column("segment", column), "segment")
+        return self.table(name).classes(Column("segment", column), "segment")
 
     def downloads(self) -> list[Download]:
         corpus_names = dict.fromkeys(spec.corpus for spec in self.sets.values() if spec.corpus)
@@ -156,7 +156,7 @@ class Pairs(SetKind[PairRegistration]):
         column = self.sets[name].group
         if not column:
             return None
-        return self.sheet(name).ids(Column("group", column), "group")
+        return self.table(name).ids(Column("group", column), "group")
 
     def _group_names_with_repeats_joined(self, name: str) -> list[str] | None:
         """Return each pair's named group, once the groups that hold the same pair are joined."""
@@ -207,13 +207,13 @@ class Pairs(SetKind[PairRegistration]):
     def sample_path(self, name: str) -> tuple[str, ...]:
         spec = self.sets[name]
         if not spec.corpus:
-            first_name = self.first_tied(name)
+            first_name = self.first_overlapping_set(name)
             return (self.sets[first_name].source, first_name)
         if spec.label:
             return (spec.corpus, spec.label.casefold())
         return (spec.corpus,)
 
-    def sampled(self, name: str) -> tuple[str, Array | None]:
+    def rows_digest_and_groups(self, name: str) -> tuple[str, Array | None]:
         if self.sets[name].corpus:
             return str(self.sample_path(name)), self.groups(name)
         return digest([pair.trimmed().sentences for pair in self._pairs(name)]), self.groups(name)
@@ -256,12 +256,14 @@ class Pairs(SetKind[PairRegistration]):
 
     def placebo(self, noise: Noise, effect: float, prompt: Prompt | None) -> tuple[Array, None]:
         """Simulate states in which a pair's two sentences are closer, the higher its score."""
-        states = noise.like([stimulus.text for stimulus in self.stimuli(prompt)])
+        states = noise.draw_states([stimulus.text for stimulus in self.stimuli(prompt)])
         if effect:
             for name in self.sets:
                 scores = standardised(floats([pair.score or 0 for pair in self._pairs(name)]))
                 firsts, seconds = self._stimulus_indices(name, prompt).T
-                noise.lean(states, seconds, firsts, _WORKING_MODEL_EFFECT * effect * scores)
+                noise.plant_similarity(
+                    states, seconds, firsts, _WORKING_MODEL_EFFECT * effect * scores
+                )
         return states, None
 
     # The digests by which a lock and a fixture know the data
@@ -274,7 +276,7 @@ class Pairs(SetKind[PairRegistration]):
                 digests[name] = CORPORA[spec.corpus].digest
             else:
                 digests[name] = reading.fingerprint(self._pairs(name))
-            for key, spaces_digest in self.spaces(name).items():
+            for key, spaces_digest in self.whitespace_digest(name).items():
                 digests[f"{name}/{key}"] = spaces_digest
             segments = self.segments(name) if self.segment_names(name) else None
             group_names = self.group_names(name)
@@ -298,7 +300,7 @@ class Pairs(SetKind[PairRegistration]):
         """
         pairs = self._pairs(name)
         file_order = np.argsort([pair.row for pair in pairs])
-        other_columns = reading.other_columns(self.sheet(name), self.layout(name))
+        other_columns = reading.other_columns(self.table(name), self.layout(name))
         columns = {}
         for column_name in sorted(other_columns):
             cells = [trimmed_text(cell) for cell in other_columns[column_name]]
@@ -316,7 +318,7 @@ class Pairs(SetKind[PairRegistration]):
             "bins": list(spec.edges.values()),
             "vectors": spec.kept_layers(model),
             **spec.model_dump(include={"label", "sample", "dimensions"}),
-            **self.spaces(name),
+            **self.whitespace_digest(name),
         }
         groups = self._groups_for_dimensions(name)
         if groups is not None:
@@ -334,7 +336,7 @@ class Pairs(SetKind[PairRegistration]):
         }
         recipe |= stimuli.model_dump(include={"slices", "widths"})
         recipe |= stimuli.model_dump(include={"precisions"}, exclude_defaults=True)
-        recipe |= options.recipe(stimuli.precisions, stimuli.int8)
+        recipe |= options.int8_recipe(stimuli.precisions, stimuli.int8)
         window = self.registration.window(stimuli.layers)
         if window != "last":
             recipe["layers"] = layer_rules.written(window)
@@ -344,7 +346,7 @@ class Pairs(SetKind[PairRegistration]):
 
     def _extra_options(
         self, blocks: int, width_of: Callable[[int], int], similarity: str = "cosine"
-    ) -> list[Option]:
+    ) -> list[ServingOption]:
         """List each combination of layer, width and precision whose similarities are stored apart.
 
         The last layer's cosines in float32 are not among them, as every fixture already has those.
@@ -357,7 +359,7 @@ class Pairs(SetKind[PairRegistration]):
             for width in stimuli.prefix_widths(width_of(layer)):
                 for precision in precisions:
                     if (layer, precision, similarity) != (blocks, "float32", "cosine"):
-                        extra_options.append(Option(layer, width, precision))
+                        extra_options.append(ServingOption(layer, width, precision))
         return extra_options
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
@@ -385,9 +387,13 @@ class Pairs(SetKind[PairRegistration]):
                 )
             indices = self._stimulus_indices(name, prompt)
             scores = [pair.score for pair in self._pairs(name)]
-            set_pairs = reduction.Places(spec, indices, scores, self._groups_for_dimensions(name))
-            set_arrays = reduction.reduce(stimuli, set_pairs, model, states, pooling)
-            set_arrays |= reduction.of_options(
+            set_pairs = reduction.SetOfPairs(
+                spec, indices, scores, self._groups_for_dimensions(name)
+            )
+            set_arrays = reduction.set_arrays_from_states(
+                stimuli, set_pairs, model, states, pooling
+            )
+            set_arrays |= reduction.option_arrays(
                 extra_options, stimuli.int8, indices, states, pooling
             )
             arrays |= {f"{name}/{key}": array for key, array in set_arrays.items()}
@@ -420,7 +426,7 @@ class Pairs(SetKind[PairRegistration]):
                 f"its pooling takes in the first token, which has {ratio:.0f}× the last one's norm"
             )
 
-    def account(self, name: str) -> str:
+    def set_coverage(self, name: str) -> str:
         spec = self.sets[name]
         used = len(self._pairs(name))
         filters = [key for key in ("label", "sample", "skip_unscored") if getattr(spec, key)]
@@ -438,12 +444,12 @@ class Pairs(SetKind[PairRegistration]):
             selection += f", in groups by the column {spec.group},"
         return f"{name}: {selection} of {spec.source}, with the digest {self.data_digests()[name]}"
 
-    def describe(self) -> Description:
+    def describe(self) -> StimuliDescription:
         sources = [
             CORPORA[spec.corpus].title if spec.corpus else spec.source
             for spec in self.sets.values()
         ]
-        return Description(
+        return StimuliDescription(
             "Each sentence is pooled at every layer. The sets of pairs are:",
             [self._describe_set(name) for name in self.sets],
             f"sentence pairs from {listing(dict.fromkeys(sources))}",

@@ -117,7 +117,7 @@ def quality(
     pair_metric = one_of(PairMetric, metric, "metric")
     kind = model.study.require(Pairs)
     name = kind.set_name(name)
-    in_segment = kind.within(name, segment)
+    in_segment = kind.segment_mask(name, segment)
     selection = slice(None) if in_segment is None else in_segment
     all_scores = scores(model.study, name)
     pair_scores = all_scores[selection]
@@ -218,6 +218,6 @@ def change_from_baseline(
     kind = model.study.require(Pairs)
     name = kind.set_name(name)
     losses = percentile_ranks(model, name, layer, width, precision).losses()
-    worst_pairs = differences.largest_losses(losses, among=kind.within(name, segment))
+    worst_pairs = differences.largest_losses(losses, among=kind.segment_mask(name, segment))
     pairs = kind.pairs(name)
     return replace(change, worst=tuple(f"row {pairs[index].row}" for index in worst_pairs))

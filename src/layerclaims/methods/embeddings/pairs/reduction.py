@@ -17,7 +17,7 @@ import numpy as np
 from layerclaims.claims.evidence import kept_vectors
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.datasets.states import States
-from layerclaims.methods.embeddings.comparison.options import Option
+from layerclaims.methods.embeddings.comparison.options import ServingOption
 from layerclaims.methods.embeddings.pairs.schema import PairSet, PairStimuli
 from layerclaims.models import layers as layer_rules
 from layerclaims.stats import geometry
@@ -39,24 +39,26 @@ class LayerScaling(StrEnum):
     Z_SCORE = "z-score"
 
 
-class Places(NamedTuple):
+class SetOfPairs(NamedTuple):
     """One set's pairs, in the order of the fixture.
 
     Attributes
     ----------
     spec : The set's table in the registration.
-    places : The row of each sentence among the model's states, of shape (pairs, 2).
+    state_rows : The row of each sentence among the model's states, of shape (pairs, 2).
     scores : Each pair's score from 0 to 1, or None if it has none.
     groups : Each pair's group number, if there are groups that a random part must not split.
     """
 
     spec: PairSet
-    places: Array
+    state_rows: Array
     scores: list[float | None]
     groups: Array | None = None
 
 
-def reduce(stimuli: PairStimuli, pairs: Places, model: str, states: States, pooling: str) -> Arrays:
+def set_arrays_from_states(
+    stimuli: PairStimuli, pairs: SetOfPairs, model: str, states: States, pooling: str
+) -> Arrays:
     """Compute one set's arrays, apart from those of its options.
 
     `model` is the model's id, and `pooling` is the pooling that is registered for it.
@@ -108,13 +110,13 @@ def reduce(stimuli: PairStimuli, pairs: Places, model: str, states: States, pool
     return arrays
 
 
-def _random_parts(pairs: Places) -> list[Array]:
+def _random_parts(pairs: SetOfPairs) -> list[Array]:
     """Split the pairs' indices into at most PARTS parts of about one size, keeping groups whole.
 
     Pairs and groups are both numbered in the order of a hash, so a run of them is a random sample.
     """
     if pairs.groups is None:
-        count = len(pairs.places)
+        count = len(pairs.state_rows)
         return np.array_split(np.arange(count), min(PARTS, count))
     group_sizes = np.bincount(pairs.groups)
     pairs_before_group = np.cumsum(group_sizes) - group_sizes
@@ -123,11 +125,11 @@ def _random_parts(pairs: Places) -> list[Array]:
     return [np.flatnonzero(part_of_pair == part) for part in np.unique(part_of_pair)]
 
 
-def _blocks(pairs: Places) -> Iterator[tuple[int, Array]]:
+def _blocks(pairs: SetOfPairs) -> Iterator[tuple[int, Array]]:
     """Yield a part's number, and the rows among the states of a few of its pairs: (pairs, 2)."""
     for part, members in enumerate(_random_parts(pairs)):
         for start in range(0, len(members), _PAIRS_PER_BLOCK):
-            yield part, pairs.places[members[start : start + _PAIRS_PER_BLOCK]]
+            yield part, pairs.state_rows[members[start : start + _PAIRS_PER_BLOCK]]
 
 
 def _read_pairs(states: States, state_rows: Array, pooling: str) -> Array:
@@ -142,7 +144,7 @@ def _pair_cosines(block: Array) -> Array:
 
 
 def _dimension_moments(
-    pairs: Places, states: States, pooling: str, width: int
+    pairs: SetOfPairs, states: States, pooling: str, width: int
 ) -> tuple[Array, Array]:
     """Return each dimension's mean and variance over the sentences, both (layers, width)."""
     # Moments takes data of shape (..., variables, observations). Each dimension is one variable
@@ -154,7 +156,7 @@ def _dimension_moments(
     return moments.mean[..., 0], moments.variance[..., 0]
 
 
-def _view_arrays(view: str, cosines: Array, pairs: Places) -> Arrays:
+def _view_arrays(view: str, cosines: Array, pairs: SetOfPairs) -> Arrays:
     """Build a view's arrays from its cosines, of shape (pairs, layers), which this overwrites.
 
     A fixture holds no NaN. So a layer at which some pair has no cosine, because of a zero vector,
@@ -222,8 +224,8 @@ class _DimensionSums:
         return arrays
 
 
-def of_options(
-    options: list[Option], int8: Int8, places: Array, states: States, pooling: str
+def option_arrays(
+    options: list[ServingOption], int8: Int8, places: Array, states: States, pooling: str
 ) -> Arrays:
     """Compute each pair's similarity under each option, as arrays of shape (pairs,).
 
@@ -242,7 +244,7 @@ def of_options(
     return arrays
 
 
-def _similarities(vectors: Array, option: Option, int8: Int8, similarity: str) -> Array:
+def _similarities(vectors: Array, option: ServingOption, int8: Int8, similarity: str) -> Array:
     """Cut and quantise vectors of shape (2 × pairs, width), and compare each two in turn."""
     truncated = prepared(vectors[:, : option.width], similarity)
     # The buckets of int8 are fitted to the first and the second sentences together.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from layerclaims.claims.study import Design
+from layerclaims.claims.study import StudyDesign
 from layerclaims.errors import one_of
 from layerclaims.methods.embeddings.pairs import reading
 from layerclaims.methods.embeddings.pairs.kind import Pairs
@@ -21,7 +21,7 @@ class PairOrder(StrEnum):
     FILE = "file"  # as the rows of the user's file
 
 
-def order_index(study: Design, name: str | None, order: str) -> slice | Array:
+def order_index(study: StudyDesign, name: str | None, order: str) -> slice | Array:
     """Return the index that takes an array of pairs from the fixture's order to the given one."""
     if one_of(PairOrder, order, "order") is PairOrder.HASH:
         return slice(None)
@@ -30,7 +30,7 @@ def order_index(study: Design, name: str | None, order: str) -> slice | Array:
     return np.argsort(row_numbers)
 
 
-def table(study: Design, name: str | None = None, order: str = "file") -> "DataFrame":
+def table(study: StudyDesign, name: str | None = None, order: str = "file") -> "DataFrame":
     """Return a set's pairs as a DataFrame, in the same order as its `vectors` and `cosines`.
 
     Parameters
@@ -61,7 +61,7 @@ def table(study: Design, name: str | None = None, order: str = "file") -> "DataF
     frame = pd.DataFrame(kind.pairs(name)).set_index("row")
     frame = frame.dropna(axis="columns", how="all")  # The pairs may have no scores or no labels.
     if kind.sets[name].file:
-        for column, cells in reading.other_columns(kind.sheet(name), kind.layout(name)).items():
+        for column, cells in reading.other_columns(kind.table(name), kind.layout(name)).items():
             frame[column] = cells
             with suppress(ValueError, TypeError):  # A column of text stays text.
                 frame[column] = pd.to_numeric(frame[column])

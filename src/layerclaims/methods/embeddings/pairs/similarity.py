@@ -17,7 +17,7 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.evidence import kept_vectors
-from layerclaims.claims.study import Design, Model
+from layerclaims.claims.study import Model, StudyDesign
 from layerclaims.errors import Defect, LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.embeddings.pairs.kind import Pairs
 from layerclaims.methods.embeddings.pairs.rows import order_index
@@ -41,17 +41,19 @@ WEAK_BASELINE_ADVICE = (
 )
 
 
-def set_name(study: Design, name: str | None) -> str:
+def set_name(study: StudyDesign, name: str | None) -> str:
     """Check a set's name, or find it if it is None and the study has only one set."""
     return study.require(Pairs).set_name(name)
 
 
-def set_spec(study: Design, name: str | None) -> PairSet:
+def set_spec(study: StudyDesign, name: str | None) -> PairSet:
     """Return a set's table in the registration."""
     return study.require(Pairs).sets[set_name(study, name)]
 
 
-def pair_sample(study: Design, name: str | None, pair_count: int, *, slow: bool = False) -> Sample:
+def pair_sample(
+    study: StudyDesign, name: str | None, pair_count: int, *, slow: bool = False
+) -> Sample:
     """Return the Sample that resamples a set's pairs, or their groups, for intervals.
 
     The caller counts the pairs in a fixture, so that the set's corpus need not be present. A `slow`
@@ -60,7 +62,7 @@ def pair_sample(study: Design, name: str | None, pair_count: int, *, slow: bool 
     return study.require(Pairs).sample(name, pair_count, slow=slow)
 
 
-def scores(study: Design, name: str | None = None) -> Array:
+def scores(study: StudyDesign, name: str | None = None) -> Array:
     """Return each pair's score, from 0 to 1. No fixture holds them, so this reads the data."""
     pair_scores = [pair.score for pair in study.require(Pairs).pairs(set_name(study, name))]
     if None in pair_scores:

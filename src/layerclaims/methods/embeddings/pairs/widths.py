@@ -4,7 +4,7 @@ import numpy as np
 
 from layerclaims.claims.study import Model
 from layerclaims.methods.embeddings.comparison import options
-from layerclaims.methods.embeddings.comparison.options import Option
+from layerclaims.methods.embeddings.comparison.options import ServingOption
 from layerclaims.methods.embeddings.pairs.kind import Pairs
 from layerclaims.methods.embeddings.pairs.similarity import cosines, set_name
 from layerclaims.stats.arrays import Array, floats
@@ -34,12 +34,12 @@ def widths(model: Model) -> list[int]:
     return stimuli.prefix_widths(model.fixture().provenance.width)
 
 
-def stored_options(model: Model, name: str | None = None) -> list[Option]:
+def stored_options(model: Model, name: str | None = None) -> list[ServingOption]:
     """List, in order, the ways to serve a model whose similarities its fixture holds for a set.
 
     The last layer's cosines in float32 are in the view "widths". Any other has its own array.
     """
-    of_last_layer = [Option(model.blocks, width) for width in widths(model)]
+    of_last_layer = [ServingOption(model.blocks, width) for width in widths(model)]
     return sorted({*of_last_layer, *options.in_fixture(model, set_name(model.study, name))})
 
 
@@ -49,12 +49,12 @@ def find_option(
     layer: int | str = -1,
     width: int | str = "full",
     precision: str = "float32",
-) -> Option:
+) -> ServingOption:
     """Find the stored option that a user's arguments name. By default it is the full model."""
     return options.find(model, stored_options(model, name), layer, width, precision)
 
 
-def similarities(model: Model, name: str, option: Option) -> Array:
+def similarities(model: Model, name: str, option: ServingOption) -> Array:
     """Return each pair's similarity under an option, or NaN if it has none: shape (pairs,)."""
     key = f"{name}/options/{option.key}"
     arrays = model.arrays()

@@ -87,7 +87,7 @@ def _allow_for_missing_queries(
     passes only because of them.
     """
     ((score, scenarios),) = quality.scenarios.items()
-    in_segment = candidate.kind.within(candidate.set_name, score.segment)
+    in_segment = candidate.kind.segment_mask(candidate.set_name, score.segment)
     if in_segment is not None:
         lengths = lengths[in_segment]
     is_missing = lengths == 0

@@ -170,7 +170,7 @@ def _with_worst_queries(
     """Add the queries that lose most to a change, or note that no query's score differs at all."""
     after = search.values(measure)
     before = reference.values(measure)
-    in_segment = search.kind.within(search.set_name, segment)
+    in_segment = search.kind.segment_mask(search.set_name, segment)
     queries = search.kind.collection(search.set_name).queries
     if np.array_equal(before, after):
         return replace(change, worst=(), note=f"{change.note}; no query's score differs")

@@ -22,7 +22,7 @@ NO_DOCUMENT = -1
 _RECORDS_PER_CHUNK = 10_000  # Stored digests depend on this number.
 
 
-class Entry(NamedTuple):
+class RetrievalText(NamedTuple):
     """A document or a query, with the number of its row in its file."""
 
     id: str
@@ -47,12 +47,12 @@ class GradedPairs(NamedTuple):
     then by document. A grade above 0 means that the document is relevant.
     """
 
-    owners: Array
+    queries: Array
     documents: Array
     grades: Array
 
     def where(self, mask: Array) -> "GradedPairs":
-        return GradedPairs(self.owners[mask], self.documents[mask], self.grades[mask])
+        return GradedPairs(self.queries[mask], self.documents[mask], self.grades[mask])
 
 
 def digest_of_records(records: Iterable[object]) -> str:
@@ -65,7 +65,7 @@ def digest_of_records(records: Iterable[object]) -> str:
 
 
 @dataclass(frozen=True)
-class Collection:
+class RetrievalCollection:
     """The documents of one set, its judged queries, and their judgements.
 
     Attributes
@@ -79,29 +79,29 @@ class Collection:
     files : The paths of the documents' file and of the queries' file, for messages.
     remarks : What a reader should know about how the files were read.
     segments : The segments of all the queries in the file, whether they are judged or not.
-    read : How many documents the file has, before any sample is taken.
+    documents_in_file : How many documents the file has, before any sample is taken.
     identical_ids : Whether a query skips the document that has the same id. None leaves that to be
         decided for each query, by their texts.
     hard_negatives : Each query's documents that look relevant but are not, of shape
         (queries, count). NO_DOCUMENT fills the row of a query that has too few.
     """
 
-    documents: Sequence[Entry]
+    documents: Sequence[RetrievalText]
     absent: Sequence[str]
-    queries: Sequence[Entry]
+    queries: Sequence[RetrievalText]
     judged: GradedPairs
     files: tuple[str, str]
     remarks: Sequence[str] = ()
     segments: Set[str] = frozenset()
-    read: int = 0
+    documents_in_file: int = 0
     identical_ids: bool | None = None
     hard_negatives: Array = field(default_factory=lambda: np.empty((0, 0), int))
 
     @classmethod
     def of(
         cls,
-        documents: Iterable[Entry],
-        queries: Iterable[Entry],
+        documents: Iterable[RetrievalText],
+        queries: Iterable[RetrievalText],
         grades: Mapping[tuple[str, str], float],
         files: tuple[str, str],
     ) -> Self:
@@ -125,7 +125,14 @@ class Collection:
         query_column, document_column, grade_column = floats(sorted(rows)).reshape(-1, 3).T
         judged = GradedPairs(query_column.astype(int), document_column.astype(int), grade_column)
         document_count = len(sorted_documents)
-        return cls(sorted_documents, absent, sorted_queries, judged, files, read=document_count)
+        return cls(
+            sorted_documents,
+            absent,
+            sorted_queries,
+            judged,
+            files,
+            documents_in_file=document_count,
+        )
 
     @property
     def ids(self) -> list[str]:
@@ -150,10 +157,10 @@ class Collection:
     def answerable_queries(self) -> Array:
         """The numbers of the queries for which a search can find a relevant document."""
         searchable = self.searchable
-        return np.unique(searchable.owners[searchable.grades > 0])
+        return np.unique(searchable.queries[searchable.grades > 0])
 
     @functools.cached_property
-    def own(self) -> Array:
+    def skipped_documents(self) -> Array:
         """For each query, the document that its search leaves out, or NO_DOCUMENT.
 
         In some corpora each query is also a document under the same id, and would trivially find
@@ -171,8 +178,8 @@ class Collection:
 
         if self.identical_ids is None:
             relevant = self.relevant
-            is_skipped = skipped[relevant.owners] == relevant.documents
-            skipped[relevant.owners[is_skipped]] = NO_DOCUMENT
+            is_skipped = skipped[relevant.queries] == relevant.documents
+            skipped[relevant.queries[is_skipped]] = NO_DOCUMENT
         return skipped
 
     def _is_copy(self, document: int, query: int) -> bool:
@@ -189,17 +196,17 @@ class Collection:
         trec_eval's rule, by which a negative grade does not count as a judgement either.
         """
         if judged_only:
-            judged_queries = self.judged.owners[self.judged.grades >= 0]
+            judged_queries = self.judged.queries[self.judged.grades >= 0]
             return np.bincount(judged_queries, minlength=len(self.queries))
         if reranks:
-            return np.bincount(self.judged.owners, minlength=len(self.queries))
+            return np.bincount(self.judged.queries, minlength=len(self.queries))
         return np.full(len(self.queries), len(self.documents) + len(self.absent))
 
     def digest(self) -> str:
         """Digest the documents, the answerable queries, and their searchable judgements."""
         searchable = self.searchable
-        judged = searchable.where(np.isin(searchable.owners, self.answerable_queries))
-        renumbered_queries = np.searchsorted(self.answerable_queries, judged.owners)
+        judged = searchable.where(np.isin(searchable.queries, self.answerable_queries))
+        renumbered_queries = np.searchsorted(self.answerable_queries, judged.queries)
         rows = np.column_stack([renumbered_queries, judged.documents, judged.grades]).tolist()
 
         queries = [self.queries[number] for number in self.answerable_queries]
@@ -212,13 +219,13 @@ class Collection:
 
         Most sets have neither, and give None.
         """
-        is_unanswerable = ~np.isin(self.judged.owners, self.answerable_queries)
+        is_unanswerable = ~np.isin(self.judged.queries, self.answerable_queries)
         is_absent = self.judged.documents >= len(self.documents)
         rows = np.column_stack(self.judged.where(is_unanswerable | is_absent)).tolist()
         if not rows:
             return None
         queries = []
-        for number in np.unique(self.judged.owners[is_unanswerable]):
+        for number in np.unique(self.judged.queries[is_unanswerable]):
             queries.append(self.queries[number]._replace(row=0))  # Its row must not matter.
         return digest_of_records(itertools.chain(queries, self.absent, rows))
 
@@ -229,7 +236,9 @@ class Collection:
         relevant = self.relevant
         hard_negatives = np.full((len(self.queries), count), NO_DOCUMENT)
         for query, scores in enumerate(searching.bm25(query_texts, document_texts)):
-            excluded = np.append(relevant.documents[relevant.owners == query], self.own[query])
+            excluded = np.append(
+                relevant.documents[relevant.queries == query], self.skipped_documents[query]
+            )
             # Rounding keeps scores that should tie from being ordered by floating-point error.
             best = np.argsort(-scores.round(9), kind="stable")[: count + len(excluded)]
             negatives = best[~np.isin(best, excluded)][:count]

@@ -13,13 +13,13 @@ from layerclaims.datasets.corpus import Corpus, pinned_by_content
 from layerclaims.datasets.downloads import Download
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.embeddings.retrieval import reading
-from layerclaims.methods.embeddings.retrieval.collection import Collection
+from layerclaims.methods.embeddings.retrieval.collection import RetrievalCollection
 from layerclaims.methods.embeddings.retrieval.schema import RetrievalSet
 
 _BEIR = "https://public.ukp.informatik.tu-darmstadt.de/thakur/BEIR/datasets"
 
 
-def _parse_folder(name: str, folder: Path) -> Collection:
+def _parse_folder(name: str, folder: Path) -> RetrievalCollection:
     spec = RetrievalSet(folder=name)
     collection = reading.from_files(*reading.in_folder(folder, spec), spec)
     # The pinned digest ignores the spaces around a query, so a model must not see them either.
@@ -27,7 +27,7 @@ def _parse_folder(name: str, folder: Path) -> Collection:
     return replace(collection, queries=queries, files=(f"{name}'s documents", f"{name}'s queries"))
 
 
-def _parse_beir(name: str, path: Path) -> Collection:
+def _parse_beir(name: str, path: Path) -> RetrievalCollection:
     """Read the collection `name` from its archive, or from its unpacked folder."""
     if path.is_dir():
         return _parse_folder(name, path)
@@ -43,9 +43,11 @@ def _parse_beir(name: str, path: Path) -> Collection:
         return _parse_folder(name, Path(scratch, name))
 
 
-def _beir_corpus(title: str, name: str, digest: str, document_count: int) -> Corpus[Collection]:
+def _beir_corpus(
+    title: str, name: str, digest: str, document_count: int
+) -> Corpus[RetrievalCollection]:
     parse = functools.partial(_parse_beir, name)
-    is_genuine = pinned_by_content(parse, Collection.digest, digest)
+    is_genuine = pinned_by_content(parse, RetrievalCollection.digest, digest)
     archive = Download(f"{name}.zip", f"{_BEIR}/{name}.zip", is_genuine, unpacked=name)
     return Corpus(title, [archive], parse, digest, document_count)
 

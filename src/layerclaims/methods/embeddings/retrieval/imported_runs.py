@@ -12,9 +12,9 @@ import numpy as np
 
 from layerclaims.claims.evidence.fixtures import Arrays
 from layerclaims.datasets.cells import id_key
-from layerclaims.datasets.runs import Ids, Run
+from layerclaims.datasets.runs import IdColumn, TrecRun
 from layerclaims.errors import LayerclaimsError, Remark
-from layerclaims.methods.embeddings.retrieval.collection import Collection
+from layerclaims.methods.embeddings.retrieval.collection import RetrievalCollection
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.ranking import Ranking
 
@@ -30,7 +30,7 @@ class ImportedRanking(NamedTuple):
     remarks: list[Remark]
 
 
-def run_files(path: Path, collections: Mapping[str, Collection]) -> dict[str, Path]:
+def run_files(path: Path, collections: Mapping[str, RetrievalCollection]) -> dict[str, Path]:
     """Find each set's run. A folder has a file for each set, and a single file serves them all."""
     if path.is_dir():
         files = {}
@@ -51,7 +51,7 @@ def run_files(path: Path, collections: Mapping[str, Collection]) -> dict[str, Pa
     return dict.fromkeys(collections, path)
 
 
-def rank(run: Run, set_name: str, collection: Collection) -> ImportedRanking:
+def rank(run: TrecRun, set_name: str, collection: RetrievalCollection) -> ImportedRanking:
     """Rank each judged query's documents by the run's scores, as `trec_eval -c` does."""
     query_count = len(collection.queries)
     document_ids = collection.ids
@@ -66,9 +66,9 @@ def rank(run: Run, set_name: str, collection: Collection) -> ImportedRanking:
     unknown_lines = np.empty(0, int)
     if collection.documents:  # A set without documents cannot tell which ones exist.
         unknown_lines = np.flatnonzero(is_judged_query & (line_documents >= len(document_ids)))
-    if len(unknown_lines) and len(collection.documents) < collection.read:
+    if len(unknown_lines) and len(collection.documents) < collection.documents_in_file:
         raise LayerclaimsError(
-            f"{run.path}: line {run.lines[unknown_lines[0]]} ranks a document that the set "
+            f"{run.path}: line {run.line_numbers[unknown_lines[0]]} ranks a document that the set "
             f"{set_name} leaves out. The run searched more documents than this study's models do, "
             "so the scores could not be compared. Remove the set's `sample`, or make the run from "
             "only the documents that `layerclaims stimuli` lists."
@@ -94,20 +94,23 @@ def rank(run: Run, set_name: str, collection: Collection) -> ImportedRanking:
     return ImportedRanking(ranking, list_arrays, remarks)
 
 
-def _match_ids(run: Run, run_ids: Ids, set_ids: Sequence[str], role: str, set_name: str) -> Array:
+def _match_ids(
+    run: TrecRun, run_ids: IdColumn, set_ids: Sequence[str], role: str, set_name: str
+) -> Array:
     """Return the position among `set_ids` of each of a run's distinct ids.
 
     Each id that the set lacks gets a number of its own, from `len(set_ids)` upwards. `role` is
     "query" or "document".
     """
     example = run_ids.names[0].as_py()
-    positions = run_ids.among(_spellings(set_ids, example, role, set_name))
+    positions = run_ids.indices_among(_spellings(set_ids, example, role, set_name))
     if positions.max() < 0:
         first_id = run_ids.names[run_ids.numbers[0]].as_py()
         raise LayerclaimsError(
-            f"{run.path}: has no {role} of the set {set_name}. For example, line {run.lines[0]} "
-            f"has the id {first_id!r:.80}, while the set has {set_ids[0]!r:.80}. Use the same ids "
-            "in both. Ids are compared as text, so 007 is not 7."
+            f"{run.path}: has no {role} of the set {set_name}. For example, line "
+            f"{run.line_numbers[0]} has the id {first_id!r:.80}, while the set has "
+            f"{set_ids[0]!r:.80}. Use the same ids in both. Ids are compared as text, so 007 is "
+            "not 7."
         )
     spare_numbers = len(set_ids) + np.arange(len(positions), dtype=np.int32)
     return np.where(positions < 0, spare_numbers, positions)
@@ -130,7 +133,7 @@ def _spellings(
 
 
 def _without_self_matches(
-    ranking: Ranking, run: Run, set_name: str, collection: Collection
+    ranking: Ranking, run: TrecRun, set_name: str, collection: RetrievalCollection
 ) -> Ranking:
     """Apply `ignore_identical_ids` for a set that has no documents.
 
@@ -139,7 +142,7 @@ def _without_self_matches(
     """
     if collection.documents or collection.identical_ids is False:
         return ranking
-    query_with_same_id = run.documents.among([collection.query_ids])
+    query_with_same_id = run.documents.indices_among([collection.query_ids])
     is_self_match = query_with_same_id[ranking.documents] == ranking.owners
     if not is_self_match.any():
         return ranking
@@ -150,7 +153,7 @@ def _without_self_matches(
     misled_queries = set(ranking.owners[is_self_match & (ranking.ranks == 1)])
     document_ids = collection.ids
     relevant = collection.relevant
-    for query, document in zip(relevant.owners, relevant.documents, strict=True):
+    for query, document in zip(relevant.queries, relevant.documents, strict=True):
         if document_ids[document] == collection.queries[query].id:
             misled_queries.discard(query)
     if len(misled_queries) > len(collection.queries) / 2:
@@ -162,7 +165,7 @@ def _without_self_matches(
     return ranking
 
 
-def _list_arrays(ranking: Ranking, run: Run, query_count: int) -> Arrays:
+def _list_arrays(ranking: Ranking, run: TrecRun, query_count: int) -> Arrays:
     """Record each query's number of documents, and a hash of which they are, in any order.
 
     The hashes later show whether two runs merely reorder the same lists, as two rerankers do.
@@ -193,7 +196,7 @@ def _mismatches(query_numbers: Array, query_count: int, unknown_line_count: int)
     return clauses
 
 
-def _is_in_id_or_row_order(ranking: Ranking, collection: Collection) -> bool:
+def _is_in_id_or_row_order(ranking: Ranking, collection: RetrievalCollection) -> bool:
     """Say whether every list simply follows the documents' ids, or their rows in their file."""
     id_order = np.arange(len(collection.documents) + len(collection.absent))
     row_order = np.array([document.row for document in collection.documents], int)

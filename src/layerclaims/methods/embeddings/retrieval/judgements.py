@@ -32,7 +32,7 @@ _USUAL_NAMES = {
 Grades = dict[tuple[str, str], float]  # The key is a query's id and a document's id.
 
 
-class File(NamedTuple):
+class CollectionFile(NamedTuple):
     """One of a collection's files, with the settings that say how it is written."""
 
     path: Path
@@ -112,7 +112,9 @@ def _parse_qrels(path: Path, lines: dict[int, str]) -> Judgements:
     return Judgements(query_ids, document_ids, grade_cells)
 
 
-def _read_judgement_table(file: File, spec: RetrievalSet, first_line: str | None) -> Judgements:
+def _read_judgement_table(
+    file: CollectionFile, spec: RetrievalSet, first_line: str | None
+) -> Judgements:
     """Read a table of judgements. `first_line` is None unless the file is plain text."""
     columns = [
         # A position that the user chose for an id applies to the file of queries or of documents.
@@ -127,7 +129,7 @@ def _read_judgement_table(file: File, spec: RetrievalSet, first_line: str | None
         if first_line:
             first_cells = first_line.split("\t")
             dialect = replace(dialect, header=not _ends_in_a_number(first_line))
-        if not all(column.places(first_cells) for column in columns):
+        if not all(column.indices_in(first_cells) for column in columns):
             columns = [column._replace(chosen=column.default_position) for column in columns]
 
     table = read_table(file.path, columns, dialect, JUDGEMENT_LIMIT)
@@ -138,10 +140,10 @@ def _read_judgement_table(file: File, spec: RetrievalSet, first_line: str | None
     )
 
 
-def read_judgements(file: File, spec: RetrievalSet) -> Judgements:
+def read_judgements(file: CollectionFile, spec: RetrievalSet) -> Judgements:
     """Read a file of judgements. Qrels have no suffix of their own, so their content tells."""
     path = file.path
-    if not path.is_file() or tables.type_of(path) in (*tables.SELF_NAMING, ".xlsx"):
+    if not path.is_file() or tables.type_of(path) in (*tables.TYPES_WITH_NAMED_COLUMNS, ".xlsx"):
         return _read_judgement_table(file, spec, first_line=None)
     lines_by_number = _data_lines(path)
     lines = list(lines_by_number.values())

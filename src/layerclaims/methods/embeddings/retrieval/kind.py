@@ -19,23 +19,23 @@ from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.claims.evidence.fixtures import Arrays, Provenance
 from layerclaims.claims.registration.schema import Prompt
-from layerclaims.claims.study import Description, Results
+from layerclaims.claims.study import ImportedRankings, StimuliDescription
 from layerclaims.corrections import Correction
 from layerclaims.datasets import runs
 from layerclaims.datasets.downloads import Download
 from layerclaims.datasets.states import SERVED, States, Stimulus
 from layerclaims.errors import LayerclaimsError, MissingEvidence, Remark
 from layerclaims.methods.embeddings.comparison import options
-from layerclaims.methods.embeddings.comparison.options import IMPORTED_RUN, Option
+from layerclaims.methods.embeddings.comparison.options import IMPORTED_RUN, ServingOption
 from layerclaims.methods.embeddings.retrieval import imported_runs, reading
 from layerclaims.methods.embeddings.retrieval.collection import (
     NO_DOCUMENT,
-    Collection,
-    Entry,
+    RetrievalCollection,
+    RetrievalText,
     digest_of_records,
 )
 from layerclaims.methods.embeddings.retrieval.corpora import CORPORA
-from layerclaims.methods.embeddings.retrieval.judgements import File
+from layerclaims.methods.embeddings.retrieval.judgements import CollectionFile
 from layerclaims.methods.embeddings.retrieval.reduction import fixture_arrays
 from layerclaims.methods.embeddings.retrieval.schema import (
     DataFile,
@@ -100,7 +100,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         return [CORPORA[corpus].download for corpus in corpora]
 
     @memoise
-    def _as_read(self, name: str) -> Collection:
+    def _as_read(self, name: str) -> RetrievalCollection:
         """Read a set from its corpus or its files, before `hard_negatives` and `sample` apply."""
         spec = self.sets[name]
         if spec.corpus:
@@ -115,14 +115,14 @@ class Retrieval(SetKind[RetrievalRegistration]):
         queries = self._file(spec.queries, spec) if spec.queries else None
         return reading.from_files(documents, queries, self._file(spec.judgements, spec), spec)
 
-    def _file(self, entry: str | DataFile, spec: RetrievalSet) -> File:
+    def _file(self, entry: str | DataFile, spec: RetrievalSet) -> CollectionFile:
         """Locate one of a set's files. A bare path is read with the set's own settings."""
         if isinstance(entry, str):
-            return File(self.root / entry, spec.dialect)
-        return File(self.root / entry.file, entry.dialect)
+            return CollectionFile(self.root / entry, spec.dialect)
+        return CollectionFile(self.root / entry.file, entry.dialect)
 
     @memoise
-    def collection(self, name: str) -> Collection:
+    def collection(self, name: str) -> RetrievalCollection:
         """Return a set as it is searched: with its hard negatives, and cut to its sample."""
         spec = self.sets[name]
         collection = self._as_read(name)
@@ -140,7 +140,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         """
         spec = self.sets[name]
         if spec.corpus and not judged_only:
-            corpus_size = CORPORA[spec.corpus].documents
+            corpus_size = CORPORA[spec.corpus].document_count
             return np.full(query_count, min(corpus_size, spec.sample or corpus_size))
         return self.collection(name).pool_sizes(reranks=bool(spec.file), judged_only=judged_only)
 
@@ -150,7 +150,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         if not file:
             return
         judged = self.collection(name).judged
-        is_same_query = np.diff(judged.owners) == 0
+        is_same_query = np.diff(judged.queries) == 0
         is_other_grade = np.diff(judged.grades.clip(0)) != 0
         if not np.any(is_same_query & is_other_grade):
             raise LayerclaimsError(
@@ -172,7 +172,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         """Return each query's text, or its id in a set that has only judgements."""
         return [query.text.strip() or query.id for query in self._as_read(name).queries]
 
-    def sampled(self, name: str) -> tuple[str, Array | None]:
+    def rows_digest_and_groups(self, name: str) -> tuple[str, Array | None]:
         """Identify a set's queries, and group those that share a named group or a text."""
         spec = self.sets[name]
         if spec.corpus:
@@ -196,8 +196,8 @@ class Retrieval(SetKind[RetrievalRegistration]):
             return segments.union(self._as_read(name).segments)
         return segments
 
-    def within(self, name: str, segment: str | None) -> Array | None:
-        in_segment = super().within(name, segment)
+    def segment_mask(self, name: str, segment: str | None) -> Array | None:
+        in_segment = super().segment_mask(name, segment)
         if in_segment is not None and not in_segment.any():
             raise MissingEvidence(
                 f"No query of the segment {segment} of {name} is judged. Add relevance judgements "
@@ -244,7 +244,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         remainder = collection.digest_of_remainder()
         if remainder:
             digests["rest"] = remainder
-        return digests | self.spaces(name)
+        return digests | self.whitespace_digest(name)
 
     @memoise
     def data_digests(self) -> dict[str, str]:
@@ -264,7 +264,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
     def recipe(self, model: str) -> dict[str, Any]:
         stimuli = self.registration.stimuli
         recipe = stimuli.model_dump(mode="json", exclude={"kind", "sets", "layers", "int8"})
-        recipe |= options.recipe(stimuli.precisions, stimuli.int8)
+        recipe |= options.int8_recipe(stimuli.precisions, stimuli.int8)
         recipe["layers"] = layer_rules.written(self.registration.window(stimuli.layers))
         recipe["sets"] = {name: self._set_recipe(name) for name in self.sets}
         if any(view.random for view in stimuli.views.values()):
@@ -281,7 +281,9 @@ class Retrieval(SetKind[RetrievalRegistration]):
         recipe["skips"] = spec.ignore_identical_ids if spec.is_for_runs else None
         recipe["own"] = None
         if not spec.corpus:
-            recipe["own"] = int(np.sum(self.collection(name).own != NO_DOCUMENT)) or None
+            recipe["own"] = (
+                int(np.sum(self.collection(name).skipped_documents != NO_DOCUMENT)) or None
+            )
         return recipe
 
     # From a model's embeddings to its fixture
@@ -349,12 +351,14 @@ class Retrieval(SetKind[RetrievalRegistration]):
         remedy = "Keep fewer layers, widths or precisions, or use fewer queries"
         return search_count * bytes_per_search, remedy
 
-    def _searcher(self, name: str, collection: Collection, similarity: str = "cosine") -> Searcher:
+    def _searcher(
+        self, name: str, collection: RetrievalCollection, similarity: str = "cosine"
+    ) -> Searcher:
         self._check_models_can_differ(name)
         reranks = bool(self.sets[name].file)
         return Searcher(self.registration.stimuli, collection, reranks, similarity)
 
-    def _collection_with_vectors(self, name: str) -> Collection:
+    def _collection_with_vectors(self, name: str) -> RetrievalCollection:
         """Return a set with a document for each vector that the states hold for it.
 
         A set of only judgements has no documents. No model can embed it, but a rehearsal's placebo
@@ -363,7 +367,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         collection = self.collection(name)
         if collection.documents:
             return collection
-        documents = [Entry(document_id, "", 0) for document_id in collection.absent]
+        documents = [RetrievalText(document_id, "", 0) for document_id in collection.absent]
         return replace(collection, documents=documents, absent=[])
 
     def _search_sets(self, states: States, pooling: str) -> Iterator[_SetSearches]:
@@ -397,13 +401,15 @@ class Retrieval(SetKind[RetrievalRegistration]):
             relevant = collection.relevant
             document_count = len(collection.ids)  # This includes the absent ones.
             query_count = len(collection.queries)
-            states = noise.like(range(document_count + query_count))
+            states = noise.draw_states(range(document_count + query_count))
 
             # About the largest of so many standard normal scores, for each query.
             pool_sizes = self.pool_sizes(name, query_count, judged_only=False)
             luckiest = special.ndtri(1 - 1 / (pool_sizes + 2))
-            shifts = effect * luckiest[relevant.owners] * relevant.grades / relevant.grades.max()
-            noise.lean(states, document_count + relevant.owners, relevant.documents, shifts)
+            shifts = effect * luckiest[relevant.queries] * relevant.grades / relevant.grades.max()
+            noise.plant_similarity(
+                states, document_count + relevant.queries, relevant.documents, shifts
+            )
 
             embedded_count = len(self._collection_with_vectors(name).documents)
             blocks += [states[:embedded_count], states[document_count:]]
@@ -413,7 +419,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
 
     def write_runs(self, states: States, pooling: str, folder: Path) -> None:
         """Write the full model's rankings in `folder`, and those of each other search below it."""
-        full_model = Option(states.blocks, states.width).key
+        full_model = ServingOption(states.blocks, states.width).key
         for name, searcher, searches in self._search_sets(states, pooling):
             query_ids = searcher.collection.query_ids
             document_ids = searcher.collection.ids
@@ -422,7 +428,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
                 ranking = search.results[0].ranking
                 runs.write(folder / subfolder / f"{name}.run", ranking, query_ids, document_ids)
 
-    def read_runs(self, path: Path) -> Results:
+    def read_runs(self, path: Path) -> ImportedRankings:
         """Build a fixture's arrays from another system's run, or from a folder of runs."""
         collections = {name: self.collection(name) for name in self.sets}
         arrays = {}
@@ -439,7 +445,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
             remarks += imported.remarks
             ranking_digests.append(_ranking_digests(ranking))
         texts_digest = digest_of_records(_all_texts(collections.values()))
-        return Results(arrays, remarks, digest(ranking_digests), texts_digest)
+        return ImportedRankings(arrays, remarks, digest(ranking_digests), texts_digest)
 
     # What the report says of the data
 
@@ -449,25 +455,26 @@ class Retrieval(SetKind[RetrievalRegistration]):
                 for remark in self.collection(name).remarks:
                     yield Remark(f"in {name}, {remark}")
 
-    def account(self, name: str) -> str:
+    def set_coverage(self, name: str) -> str:
         collection = self.collection(name)
         document_count = len(collection.documents)
         judgement_count = len(collection.judged.grades)
         counts = f"{len(collection.queries):,} queries and {judgement_count:,} judgements"
         if self.sets[name].sample:
-            return f"{counts}; sample keeps {document_count:,} of {collection.read:,} documents"
+            total = collection.documents_in_file
+            return f"{counts}; sample keeps {document_count:,} of {total:,} documents"
         if document_count:
             return f"{document_count:,} documents, {counts}"
         return counts
 
-    def describe(self) -> Description:
+    def describe(self) -> StimuliDescription:
         stimuli = self.registration.stimuli
         widths = listing([*stimuli.widths, "full"])
         precisions = listing(dict.fromkeys(["float32", *stimuli.precisions]))
         sources = []
         for spec in self.sets.values():
             sources.append(CORPORA[spec.corpus].title if spec.corpus else spec.source)
-        return Description(
+        return StimuliDescription(
             f"The search is exact, to a depth of {stimuli.depth}, at {widths} width and in "
             f"{precisions}. The sets are:",
             [self._describe_set(name) for name in self.sets],
@@ -498,7 +505,7 @@ def _ranking_digests(ranking: Ranking) -> list[str]:
     return [hashlib.sha256(array.data).hexdigest() for array in (ranking.owners, ranking.documents)]
 
 
-def _all_texts(collections: Iterable[Collection]) -> Iterator[str]:
+def _all_texts(collections: Iterable[RetrievalCollection]) -> Iterator[str]:
     """Yield the trimmed text of every document and query that has one."""
     for collection in collections:
         for entry in itertools.chain(collection.documents, collection.queries):

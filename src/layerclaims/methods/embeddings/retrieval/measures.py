@@ -8,7 +8,7 @@ import numpy as np
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.errors import Defect
-from layerclaims.methods.embeddings.comparison.options import Option
+from layerclaims.methods.embeddings.comparison.options import ServingOption
 from layerclaims.methods.embeddings.retrieval import stored_search
 from layerclaims.methods.embeddings.retrieval.kind import Retrieval
 from layerclaims.methods.embeddings.retrieval.stored_search import (
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _FIXED_CHANCE = {WINS: 0.5, OVERLAP: 0.0}
 
 
-def kept(model: Model, name: str | None = None) -> list[Option]:
+def searched_options(model: Model, name: str | None = None) -> list[ServingOption]:
     """List the ways to serve a model that its fixture holds for a set, or for the only set."""
     return stored_search.stored_options(model, model.study.require(Retrieval).set_name(name))
 
@@ -172,7 +172,7 @@ def _queries_to_average(search: StoredSearch, segment: str | None, values: Array
 
     Raise a Defect if too few of them have a relevant document.
     """
-    is_used = search.kind.within(search.set_name, segment)
+    is_used = search.kind.segment_mask(search.set_name, segment)
     has_value = ~np.isnan(values)
     if not has_value.all():
         is_used = has_value if is_used is None else has_value & is_used

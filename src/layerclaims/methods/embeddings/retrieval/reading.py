@@ -27,10 +27,10 @@ from layerclaims.datasets.columns import Column
 from layerclaims.datasets.table_files import read_table
 from layerclaims.datasets.tables import DataTable, NumberedRow, SizeLimit
 from layerclaims.errors import LayerclaimsError, TooLarge
-from layerclaims.methods.embeddings.retrieval.collection import Collection, Entry
+from layerclaims.methods.embeddings.retrieval.collection import RetrievalCollection, RetrievalText
 from layerclaims.methods.embeddings.retrieval.judgements import (
     JUDGEMENT_LIMIT,
-    File,
+    CollectionFile,
     Grades,
     Judgements,
     column_for,
@@ -128,7 +128,7 @@ class _DocumentSampler:
     """Samples a file of documents that is too large to hold, as the file is read.
 
     It keeps every judged document, and fills the sample with the others whose ids have the lowest
-    hashes. `Collection.sampled` would pick the same ones from the whole file.
+    hashes. `RetrievalCollection.sampled` would pick the same ones from the whole file.
     """
 
     def __init__(self, id_column: Column, judged_ids: Set[str], sample_size: int) -> None:
@@ -139,7 +139,7 @@ class _DocumentSampler:
 
     def _id_index(self, names: Sequence[Any]) -> int:
         """Find the column of ids. A file with no header has no `names` to find it by."""
-        matches = self._id_column.places(names)
+        matches = self._id_column.indices_in(names)
         if matches:
             return matches[0]
         if isinstance(self._id_column.chosen, int):
@@ -170,8 +170,8 @@ class _DocumentSampler:
 
 
 def _read_documents(
-    file: File, spec: RetrievalSet, judged_ids: Set[str]
-) -> tuple[list[Entry], int]:
+    file: CollectionFile, spec: RetrievalSet, judged_ids: Set[str]
+) -> tuple[list[RetrievalText], int]:
     """Return the documents, and how many the file has. A file past the limit is sampled."""
     id_column = column_for(spec, "document_id", 1, ["id"])
     text_column = column_for(spec, "document", 2, _TEXT_NAMES)
@@ -192,7 +192,7 @@ def _read_documents(
     _refuse_to_guess_text_column(table, text_column)
     ids = _row_numbers_by_id(table, id_column)
     texts = _document_texts(table, spec, text_column)
-    return list(map(Entry, ids, texts, table.row_numbers)), document_count
+    return list(map(RetrievalText, ids, texts, table.row_numbers)), document_count
 
 
 # Queries
@@ -208,7 +208,7 @@ class _QueryFile(NamedTuple):
     segments, row_count : The segments and the number of all the queries, judged or not.
     """
 
-    judged_queries: list[Entry]
+    judged_queries: list[RetrievalText]
     judged_ids: Sequence[str]
     segments: Set[str]
     row_count: int
@@ -216,17 +216,19 @@ class _QueryFile(NamedTuple):
 
 def _query_entries(
     table: DataTable, spec: RetrievalSet, ids: Sequence[str], text_column: Column
-) -> list[Entry]:
+) -> list[RetrievalText]:
     groups = segments = [""] * len(table)
     if spec.group:
         groups = table.ids(Column("group", spec.group), "group")
     if spec.segment:
         segments = table.classes(Column("segment", spec.segment), "segment")
     texts = table.texts(text_column, "query", MAX_CHARACTERS)
-    return list(map(Entry, ids, texts, table.row_numbers, groups, segments))
+    return list(map(RetrievalText, ids, texts, table.row_numbers, groups, segments))
 
 
-def _all_segments(table: DataTable, spec: RetrievalSet, judged_queries: list[Entry]) -> set[str]:
+def _all_segments(
+    table: DataTable, spec: RetrievalSet, judged_queries: list[RetrievalText]
+) -> set[str]:
     """Name the segments of all the file's queries, each spelled as its judged queries spell it."""
     if not spec.segment:
         return set()
@@ -237,7 +239,7 @@ def _all_segments(table: DataTable, spec: RetrievalSet, judged_queries: list[Ent
     return set(spellings.values())
 
 
-def _read_queries(file: File, spec: RetrievalSet, judgements: Judgements) -> _QueryFile:
+def _read_queries(file: CollectionFile, spec: RetrievalSet, judgements: Judgements) -> _QueryFile:
     id_column = column_for(spec, "query_id", 1, ["id"])
     text_column = column_for(spec, "query", 2, _TEXT_NAMES)
     table = read_table(file.path, [id_column, text_column], file.dialect, QUERY_LIMIT)
@@ -265,17 +267,17 @@ def _read_queries(file: File, spec: RetrievalSet, judgements: Judgements) -> _Qu
 def _queries_without_texts(judgements: Judgements) -> _QueryFile:
     """Stand in for the file of queries, in a set that only evaluates other systems' runs."""
     distinct_ids = dict.fromkeys(judgements.query_ids)
-    queries = [Entry(query_id, "", row) for row, query_id in enumerate(distinct_ids)]
+    queries = [RetrievalText(query_id, "", row) for row, query_id in enumerate(distinct_ids)]
     return _QueryFile(queries, judgements.query_ids, set(), len(queries))
 
 
 # The collection
 
 
-def _remarks(collection: Collection, empty_ids: Set[str]) -> Iterator[str]:
+def _remarks(collection: RetrievalCollection, empty_ids: Set[str]) -> Iterator[str]:
     """Say what the set's settings left out, and which queries cannot score."""
     query_count = len(collection.queries)
-    unanswerable = query_count - len(set(collection.relevant.owners))
+    unanswerable = query_count - len(set(collection.relevant.queries))
     if unanswerable:
         yield f"{unanswerable:,} of {query_count:,} queries have nothing relevant, and score 0"
     if empty_ids:
@@ -286,20 +288,20 @@ def _remarks(collection: Collection, empty_ids: Set[str]) -> Iterator[str]:
     absent = len(set(collection.absent) - empty_ids)
     if collection.documents and absent:
         yield f"absent_documents counts {absent:,} judged documents that it lacks as misses"
-    skipping = int((collection.own >= 0).sum())
+    skipping = int((collection.skipped_documents >= 0).sum())
     if skipping:
         yield f"ignore_identical_ids makes {skipping:,} queries skip the document of their own id"
 
 
-def _refuse_hidden_answers(collection: Collection, judgements_path: Path) -> None:
+def _refuse_hidden_answers(collection: RetrievalCollection, judgements_path: Path) -> None:
     """Refuse BEIR's rule as a default, if it would hide more answers than chance explains.
 
     BEIR skips the document that has the query's own id. That is ruinous where each question is
     numbered as its answer is, and harmless where a few ids coincide by accident.
     """
     relevant = collection.relevant
-    hidden = (collection.own[relevant.owners] == relevant.documents).sum()
-    expected_by_chance = len(relevant.owners) / len(collection.ids)
+    hidden = (collection.skipped_documents[relevant.queries] == relevant.documents).sum()
+    expected_by_chance = len(relevant.queries) / len(collection.ids)
     # The regularised gamma function gives the chance that a Poisson count is `hidden` or more.
     if hidden and special.gammainc(hidden, expected_by_chance) < 1e-3:
         raise LayerclaimsError(
@@ -309,25 +311,25 @@ def _refuse_hidden_answers(collection: Collection, judgements_path: Path) -> Non
 
 
 def _build_collection(
-    documents: list[Entry],
-    queries: list[Entry],
+    documents: list[RetrievalText],
+    queries: list[RetrievalText],
     grades: Grades,
     spec: RetrievalSet,
     *,
     documents_path: Path,
     queries_path: Path,
     judgements_path: Path,
-) -> Collection:
+) -> RetrievalCollection:
     """Join the three parts and check the whole. Documents with no text are left out."""
     searchable = (document for document in documents if document.text)
-    collection = Collection.of(
+    collection = RetrievalCollection.of(
         searchable, queries, grades, (str(documents_path), str(queries_path))
     )
     follows_beir = bool(spec.folder) and spec.ignore_identical_ids is None
     identical_ids = True if follows_beir else spec.ignore_identical_ids
     collection = replace(collection, identical_ids=identical_ids)
 
-    if not len(collection.relevant.owners):
+    if not len(collection.relevant.queries):
         raise LayerclaimsError(f"{judgements_path}: no grade is above 0. Check columns.relevance.")
     if len(collection.queries) > MAX_JUDGED_QUERIES:
         raise LayerclaimsError(
@@ -340,8 +342,11 @@ def _build_collection(
 
 
 def from_files(
-    document_file: File | None, query_file: File | None, judgement_file: File, spec: RetrievalSet
-) -> Collection:
+    document_file: CollectionFile | None,
+    query_file: CollectionFile | None,
+    judgement_file: CollectionFile,
+    spec: RetrievalSet,
+) -> RetrievalCollection:
     """Read a collection from its three files. Only the queries that have a judgement are kept.
 
     A set that only evaluates other systems' runs may lack the documents and the queries.
@@ -353,7 +358,7 @@ def from_files(
         queries = _queries_without_texts(judgements)
     judgements = judgements._replace(query_ids=queries.judged_ids)
 
-    documents: list[Entry] = []
+    documents: list[RetrievalText] = []
     document_count = 0
     if document_file:
         documents, document_count = _read_documents(
@@ -387,25 +392,29 @@ def from_files(
     if unjudged:
         counts = f"{unjudged:,} of {queries.row_count:,}"
         remarks.insert(0, f"skip_unjudged leaves out {counts} queries, with no judgement")
-    return replace(collection, remarks=remarks, segments=queries.segments, read=document_count)
-
-
-def in_folder(folder: Path, spec: RetrievalSet) -> tuple[File, File, File]:
-    """Name the documents, queries and judgements of a folder that is laid out as BEIR's are."""
-    return (
-        File(folder / "corpus.jsonl", spec.dialect),
-        File(folder / "queries.jsonl", spec.dialect),
-        File(folder / f"qrels/{spec.split}.tsv", spec.dialect),
+    return replace(
+        collection, remarks=remarks, segments=queries.segments, documents_in_file=document_count
     )
 
 
-def _without_repeats(path: Path, what: str, entries: list[Entry]) -> list[Entry]:
+def in_folder(
+    folder: Path, spec: RetrievalSet
+) -> tuple[CollectionFile, CollectionFile, CollectionFile]:
+    """Name the documents, queries and judgements of a folder that is laid out as BEIR's are."""
+    return (
+        CollectionFile(folder / "corpus.jsonl", spec.dialect),
+        CollectionFile(folder / "queries.jsonl", spec.dialect),
+        CollectionFile(folder / f"qrels/{spec.split}.tsv", spec.dialect),
+    )
+
+
+def _without_repeats(path: Path, what: str, entries: list[RetrievalText]) -> list[RetrievalText]:
     """Keep the first entry of each id. Any later row with that id must agree with it."""
 
-    def content(entry: Entry) -> tuple[str, str, str]:
+    def content(entry: RetrievalText) -> tuple[str, str, str]:
         return entry.text.strip(), entry.group, entry.segment
 
-    first_entries: dict[str, Entry] = {}
+    first_entries: dict[str, RetrievalText] = {}
     for entry in entries:
         first = first_entries.setdefault(entry.id, entry)
         if content(entry) != content(first):
@@ -423,7 +432,7 @@ def _ids_or_texts(table: DataTable, id_column: Column, texts: Sequence[str]) -> 
     return [text.strip() for text in texts]
 
 
-def from_table(path: Path, spec: RetrievalSet) -> Collection:
+def from_table(path: Path, spec: RetrievalSet) -> RetrievalCollection:
     """Read a collection from one table, which has a query, a document and a grade in each row."""
     query_column = column_for(spec, "query", 1)
     document_column = column_for(spec, "document", 2, _TEXT_NAMES)
@@ -440,7 +449,7 @@ def from_table(path: Path, spec: RetrievalSet) -> Collection:
 
     queries = _without_repeats(path, "query", _query_entries(table, spec, query_ids, query_column))
     grades = grades_of(Judgements(query_ids, document_ids, table.cells(grade_column)), spec.decimal)
-    documents = list(map(Entry, document_ids, document_texts, table.row_numbers))
+    documents = list(map(RetrievalText, document_ids, document_texts, table.row_numbers))
     return _build_collection(
         _without_repeats(path, "document", documents),
         queries,

@@ -22,7 +22,7 @@ def fixture_arrays(searcher: Searcher, searches: Iterable[NamedSearch]) -> Array
     The arrays of a view have an extra first axis, which runs over its random draws.
     """
     relevant = searcher.collection.relevant
-    arrays = {"owners": relevant.owners.astype(np.uint32)}
+    arrays = {"owners": relevant.queries.astype(np.uint32)}
     if np.any(relevant.grades != 1):
         arrays["gains"] = relevant.grades
 
@@ -62,7 +62,7 @@ def _result_arrays(searcher: Searcher, result: SearchResult, full_model_top: Arr
     # trec_eval's -J first takes out the unjudged documents, and those with a negative grade.
     judged = searcher.collection.judged
     judged = judged.where(judged.grades >= 0)
-    entries = ranking.find(judged.owners, judged.documents)
+    entries = ranking.find(judged.queries, judged.documents)
     judged_ranking = ranking.take(np.sort(entries[entries >= 0]))
     arrays["judged/ranks"], arrays["judged/ties"] = _relevant_ranks(
         searcher, judged_ranking, judged_only=True
@@ -94,7 +94,7 @@ def _relevant_ranks(
     collection = searcher.collection
     relevant = collection.relevant
     pool_sizes = collection.pool_sizes(reranks=searcher.reranks, judged_only=judged_only)
-    ranks, tie_starts, tie_sizes = ranking.locate(relevant.owners, relevant.documents, pool_sizes)
+    ranks, tie_starts, tie_sizes = ranking.locate(relevant.queries, relevant.documents, pool_sizes)
     # Only an imported run can be too deep for 16 bits. Past that, a document counts as not found.
     ranks = np.where(ranks > np.iinfo(np.uint16).max, 0, ranks)
     return ranks.astype(np.uint16), np.array([tie_starts, tie_sizes], np.uint32)

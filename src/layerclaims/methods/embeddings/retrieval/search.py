@@ -13,13 +13,13 @@ import numpy as np
 
 from layerclaims.datasets.states import States
 from layerclaims.errors import LayerclaimsError
-from layerclaims.methods.embeddings.comparison.options import Option, truncated_widths
-from layerclaims.methods.embeddings.retrieval.collection import NO_DOCUMENT, Collection
+from layerclaims.methods.embeddings.comparison.options import ServingOption, truncated_widths
+from layerclaims.methods.embeddings.retrieval.collection import NO_DOCUMENT, RetrievalCollection
 from layerclaims.methods.embeddings.retrieval.schema import RetrievalStimuli, View
 from layerclaims.models.layers import locate
 from layerclaims.stats import geometry, searching
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.quantising import Precision, Quantiser, prepared, unit
+from layerclaims.stats.quantising import Precision, Quantiser, normalised, prepared
 from layerclaims.stats.ranking import Ranking
 
 _DOCUMENTS_PER_BLOCK = 8192
@@ -53,16 +53,16 @@ class NamedSearch(NamedTuple):
     is_view: bool = False
 
 
-def options_of_layer(stimuli: RetrievalStimuli, layer: int, full_width: int) -> list[Option]:
+def options_of_layer(stimuli: RetrievalStimuli, layer: int, full_width: int) -> list[ServingOption]:
     """List the options to search at one layer. The first is the whole vector in float32."""
     quantised_precisions = sorted(set(stimuli.precisions) - {"float32"})
     options = []
     for width in reversed(truncated_widths(stimuli.widths, full_width)):
-        options.append(Option(layer, width))
+        options.append(ServingOption(layer, width))
         for precision in quantised_precisions:
-            options.append(Option(layer, width, precision))
+            options.append(ServingOption(layer, width, precision))
             if stimuli.rescore:
-                options.append(Option(layer, width, precision, rescore=True))
+                options.append(ServingOption(layer, width, precision, rescore=True))
     return options
 
 
@@ -76,7 +76,7 @@ class LayerVectors:
     """
 
     def __init__(
-        self, read: Callable[[Array], Array], first_row: int, collection: Collection
+        self, read: Callable[[Array], Array], first_row: int, collection: RetrievalCollection
     ) -> None:
         self._read = read
         first_query_row = first_row + len(collection.documents)
@@ -119,7 +119,7 @@ class Searcher:
     """
 
     stimuli: RetrievalStimuli
-    collection: Collection
+    collection: RetrievalCollection
     reranks: bool
     similarity: str = "cosine"
 
@@ -189,7 +189,7 @@ class Searcher:
 
         if self.reranks:
             searchable = self.collection.searchable
-            ranking = self._rank_pairs(scorer, searchable.owners, searchable.documents)
+            ranking = self._rank_pairs(scorer, searchable.queries, searchable.documents)
         else:
             # One extra document may be the query itself. The other shows whether a tie is cut.
             ranking = searching.search(
@@ -198,7 +198,7 @@ class Searcher:
         ranking = self.without_skipped_documents(ranking).cut(depth)
 
         if rescore:
-            scorer = partial(score_pairs, quantiser.rescoring(float_queries))
+            scorer = partial(score_pairs, quantiser.queries_for_rescoring(float_queries))
             ranking = self._rank_pairs(scorer, ranking.owners, ranking.documents)
             ranking = ranking.cut(self.stimuli.depth)
         wins = self._wins(scorer) if self.collection.hard_negatives.size else None
@@ -206,7 +206,7 @@ class Searcher:
 
     def without_skipped_documents(self, ranking: Ranking) -> Ranking:
         """Take out of each query's list the document that is the query itself, if there is one."""
-        return ranking.take(ranking.documents != self.collection.own[ranking.owners])
+        return ranking.take(ranking.documents != self.collection.skipped_documents[ranking.owners])
 
     def _rank_pairs(self, scorer: PairScorer, queries: Array, documents: Array) -> Ranking:
         """Rank just the listed documents for each query. Both arrays have the shape (pairs,)."""
@@ -220,10 +220,10 @@ class Searcher:
         query has run out of hard negatives.
         """
         relevant = self.collection.relevant
-        negatives = self.collection.hard_negatives[relevant.owners]  # (relevant, negatives)
+        negatives = self.collection.hard_negatives[relevant.queries]  # (relevant, negatives)
         # Each row is one relevant document, followed by the hard negatives of its query.
         documents = np.column_stack([relevant.documents, negatives])
-        queries = np.repeat(relevant.owners, documents.shape[1])
+        queries = np.repeat(relevant.queries, documents.shape[1])
         scores = scorer(queries, documents.ravel()).reshape(documents.shape)
 
         margins = scores[:, :1] - scores[:, 1:]
@@ -231,8 +231,8 @@ class Searcher:
         credit[relevant.documents >= len(self.collection.documents)] = 0
 
         query_count = len(self.collection.queries)
-        totals = np.bincount(relevant.owners, credit.mean(axis=1), minlength=query_count)
-        relevant_counts = np.bincount(relevant.owners, minlength=query_count)
+        totals = np.bincount(relevant.queries, credit.mean(axis=1), minlength=query_count)
+        relevant_counts = np.bincount(relevant.queries, minlength=query_count)
         return np.asarray(totals / np.maximum(relevant_counts, 1), np.float32)
 
 
@@ -256,7 +256,7 @@ def _view_transforms(view: View, vectors: LayerVectors, seed: int) -> Iterator[T
         inner_edges = geometry.halving_edges(len(dimensions), view.equalised or 1)[1:-1]
         slices = np.split(selected, inner_edges, axis=1)
         if view.equalised:
-            slices = [unit(piece) for piece in slices]
+            slices = [normalised(piece) for piece in slices]
         return np.concatenate(slices, axis=1)
 
     if not view.random:

@@ -11,22 +11,22 @@ from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.methods.embeddings.comparison import options
-from layerclaims.methods.embeddings.comparison.options import IMPORTED_RUN, Option
+from layerclaims.methods.embeddings.comparison.options import IMPORTED_RUN, ServingOption
 from layerclaims.methods.embeddings.retrieval.kind import Retrieval
 from layerclaims.methods.embeddings.retrieval.reduction import OVERLAP_DEPTH
 from layerclaims.stats.arrays import Array, floats
-from layerclaims.stats.ranking import Ranked
+from layerclaims.stats.ranking import RelevantRanks
 
 # These two metrics are stored for each query. The others are computed from the stored ranks.
 OVERLAP = f"overlap@{OVERLAP_DEPTH}"
 WINS = "wins"
 _RANK_METRICS = {
-    "ndcg": Ranked.ndcg,
-    "recall": Ranked.recall,
-    "mrr": Ranked.mrr,
-    "map": Ranked.map,
-    "precision": Ranked.precision,
-    "p": Ranked.precision,  # as trec_eval names it
+    "ndcg": RelevantRanks.ndcg,
+    "recall": RelevantRanks.recall,
+    "mrr": RelevantRanks.mrr,
+    "map": RelevantRanks.map,
+    "precision": RelevantRanks.precision,
+    "p": RelevantRanks.precision,  # as trec_eval names it
 }
 
 
@@ -71,7 +71,7 @@ class _RankRanges(NamedTuple):
 
 
 @memoise
-def stored_options(model: Model, set_name: str) -> list[Option]:
+def stored_options(model: Model, set_name: str) -> list[ServingOption]:
     """List, in order, the ways to serve a model whose searches its fixture holds for a set."""
     return options.in_fixture(model, set_name)
 
@@ -166,7 +166,7 @@ class StoredSearch:
 
         by_draw = []
         for starts, sizes in self._rank_ranges(order, measure.judged_only):
-            ranked = Ranked(
+            ranked = RelevantRanks(
                 queries[is_relevant],
                 gains[is_relevant],
                 starts[is_relevant],

@@ -27,7 +27,7 @@ from layerclaims.stats.arrays import Array
 from layerclaims.stats.choices import ChosenCell
 from layerclaims.stats.estimate import Estimate, search
 from layerclaims.stats.labels import Axes
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

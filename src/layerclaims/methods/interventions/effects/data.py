@@ -11,8 +11,8 @@ from layerclaims.errors import Defect
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.choices import RowSet
 from layerclaims.stats.labels import Axes
+from layerclaims.stats.pvalues import Alternative
 from layerclaims.stats.sample import Sample
-from layerclaims.stats.tails import Alternative
 
 # The prefixes of the arrays that `intervene` captures, as in "states/NAME".
 CAPTURES = ("states", "unedited_states", "gradients", "unedited_gradients")

@@ -67,7 +67,7 @@ def as_html(text: str, figure: "Figure | None") -> str:
     if figure is None:
         return escaped
     with charts.style():
-        svg = charts.svg(figure)
+        svg = charts.to_svg(figure)
     return svg[svg.find("<svg") :] + escaped
 
 

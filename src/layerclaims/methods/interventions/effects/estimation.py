@@ -18,9 +18,9 @@ from layerclaims.stats.estimate import Estimate, search
 from layerclaims.stats.labels import Axes
 from layerclaims.stats.means import ContinuousMeans, CountedMeans, Means, simultaneous_ratios
 from layerclaims.stats.origins import too_few
+from layerclaims.stats.pvalues import Alternative, pvalue_of_tails, rank_test
 from layerclaims.stats.replicates import blocks_of_cells, replicates_on_demand
 from layerclaims.stats.sample import Sample
-from layerclaims.stats.tails import Alternative, pvalue_of_tails, rank_test
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,8 @@ from layerclaims.stats import labels
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.choices import RowSet
 from layerclaims.stats.labels import Axes
+from layerclaims.stats.pvalues import Alternative
 from layerclaims.stats.sample import Sample
-from layerclaims.stats.tails import Alternative
 
 _UNKNOWN_ERROR = Defect(
     "the model's rounding error is not a finite number",

@@ -14,23 +14,23 @@ import scipy
 from layerclaims._memo import memoise
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.study import Model
-from layerclaims.methods.magnitudes.choices import Choices
+from layerclaims.methods.magnitudes.choices import ExponentChoices
 from layerclaims.methods.magnitudes.controls import ContrastSide, axis_sides, baseline_sides
 from layerclaims.methods.magnitudes.exponents import (
     ScalingFit,
     exponents,
     mean_under_choices,
-    points,
+    spreads_to_fit,
 )
 from layerclaims.methods.magnitudes.exponents import scaling as library_scaling
-from layerclaims.methods.magnitudes.vectors import registered, values
+from layerclaims.methods.magnitudes.vectors import registration_of, values
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import scaling as fits
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 
 
-def exponent(
+def bootstrap_exponents(
     magnitudes: Array, spreads: Array, *, min_points: int, resamples: int, seed: int
 ) -> Estimate:
     """Fit α to each row of `spreads`, with the paper's plain percentile bootstrap.
@@ -88,10 +88,10 @@ def scaling(model: Model, measure: str = "eucl") -> ScalingFit:
     fit = library_scaling(model, measure)
     if model.level is Level.ARCHIVED_RESULTS:
         return fit  # The archive's intervals are already the paper's.
-    analysis = registered(model.study).analysis
-    bootstrapped = exponent(
+    analysis = registration_of(model.study).analysis
+    bootstrapped = bootstrap_exponents(
         values(model.study),
-        points(model, Choices(measure)),
+        spreads_to_fit(model, ExponentChoices(measure)),
         min_points=analysis.min_points,
         resamples=analysis.resamples,
         seed=analysis.seed,
@@ -146,7 +146,7 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
     -0.31
     """
     window = model.layers(layers)
-    return correlation.spearman(floats(window), exponents(model, Choices())[window])
+    return correlation.spearman(floats(window), exponents(model, ExponentChoices())[window])
 
 
 def _wilcoxon_contrast(first: ContrastSide, second: ContrastSide) -> Estimate:
@@ -199,7 +199,7 @@ def axis_contrast(
     >>> print(f"{contrast:.2f}, p = {contrast.pvalue:.2f}")
     0.12, p = 0.03
     """
-    choices = Choices(
+    choices = ExponentChoices(
         estimator=estimator,
         outliers=outliers,
         without_carrier=without_carrier,
@@ -252,5 +252,7 @@ def baseline_contrast(
     >>> print(f"{cacioli.baseline_contrast(model):.3f}")
     -0.008
     """
-    choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
+    choices = ExponentChoices(
+        measure, estimator, outliers, without_carrier, without_values, normalised
+    )
     return _wilcoxon_contrast(*baseline_sides(model, choices))

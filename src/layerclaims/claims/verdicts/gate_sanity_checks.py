@@ -21,7 +21,7 @@ from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.registration.levels import Level
 from layerclaims.claims.study import Model
 from layerclaims.claims.verdicts.conditions import (
-    Measurement,
+    CellNumbers,
     is_within_bounds,
     with_interval_decided,
 )
@@ -42,7 +42,7 @@ def check_gate(
 
     A claim that is no gate is checked too if chance already gives it a perfect score.
     """
-    if math.isnan(judgement.found.value):
+    if math.isnan(judgement.numbers.value):
         return judgement
     is_gate = spec.must_hold or is_claim_of_no_worse(spec.criterion, estimate)
     if not (is_gate or _is_perfect_by_chance(estimate)):
@@ -51,7 +51,7 @@ def check_gate(
     defect = _wrong_rows(estimate, settings) or _comparison_with_itself(model, estimate, settings)
     if defect:
         return Judgement.undefined(defect)
-    return by_chance(spec.criterion, model, estimate, judgement) or judgement
+    return overrule_if_chance_passes(spec.criterion, model, estimate, judgement) or judgement
 
 
 def is_claim_of_no_worse(criterion: Criterion, estimate: Estimate) -> bool:
@@ -60,14 +60,14 @@ def is_claim_of_no_worse(criterion: Criterion, estimate: Estimate) -> bool:
     return len(sides) > 1 and any(criterion.regions()) and _value_passes(criterion, 0)
 
 
-def by_chance(
+def overrule_if_chance_passes(
     criterion: Criterion, model: Model, estimate: Estimate, judgement: Judgement
 ) -> Judgement | None:
     """Return an undefined judgement if chance or ties would pass the criterion, and else None.
 
     A judgement of "not supported" always stands, since that gate evidently could fail.
     """
-    numbers = judgement.found
+    numbers = judgement.numbers
     if judgement.verdict is Verdict.NOT_SUPPORTED or math.isnan(numbers.value):
         return None
     if not any(criterion.regions()):
@@ -88,7 +88,7 @@ def _value_passes(criterion: Criterion, value: float) -> bool:
 
 
 def _passes_if_moved_to(
-    value: float, criterion: Criterion, estimate: Estimate, numbers: Measurement
+    value: float, criterion: Criterion, estimate: Estimate, numbers: CellNumbers
 ) -> bool:
     """Tell whether the cell would pass with another value, and the same interval around it."""
     low = high = value
@@ -101,7 +101,7 @@ def _passes_if_moved_to(
     return is_within_bounds(criterion, low, high)
 
 
-def _value_with_note(estimate: Estimate, numbers: Measurement) -> str:
+def _value_with_note(estimate: Estimate, numbers: CellNumbers) -> str:
     if estimate.note:
         return f"{number(numbers.value)} ({estimate.note})"
     return number(numbers.value)
@@ -127,7 +127,7 @@ def _scores_that_should_matter(
 
 
 def _pass_by_chance(
-    criterion: Criterion, model: Model, estimate: Estimate, numbers: Measurement
+    criterion: Criterion, model: Model, estimate: Estimate, numbers: CellNumbers
 ) -> Defect | None:
     """Detect a criterion that the model would meet even if it scored at chance."""
     scores = _scores_that_should_matter(criterion, model, estimate)
@@ -153,7 +153,7 @@ def _pass_by_chance(
     )
 
 
-def _pass_by_ties(criterion: Criterion, estimate: Estimate, numbers: Measurement) -> Defect | None:
+def _pass_by_ties(criterion: Criterion, estimate: Estimate, numbers: CellNumbers) -> Defect | None:
     """Detect a pass that is owed to the breaking of ties, or to queries that a baseline lacks."""
     corrections = [values[UNTIED] - numbers.value for values in estimate.scenarios.values()]
     fair_value = numbers.value + sum(corrections)
@@ -213,11 +213,11 @@ def _comparison_with_itself(
     if not _are_served_alike(model, baseline, estimate, settings):
         return None
     provenance = model.fixture().provenance
-    if not provenance.has_the_evidence_of(baseline.fixture().provenance):
+    if not provenance.is_same_evidence_as(baseline.fixture().provenance):
         return None
     return Defect(
         f"{model.label} and its baseline {baseline.label} have identical evidence, from "
-        f"{provenance.named}, so comparing them tests nothing",
+        f"{provenance.description}, so comparing them tests nothing",
         "If one of them came from the wrong weights or file, extract or import it again with "
         "--replace",
     )

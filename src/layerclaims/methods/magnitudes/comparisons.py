@@ -9,7 +9,7 @@ from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.claims.study.archives import archivable
 from layerclaims.errors import Defect, MissingEvidence
-from layerclaims.methods.magnitudes.choices import Choices
+from layerclaims.methods.magnitudes.choices import ExponentChoices
 from layerclaims.methods.magnitudes.controls import (
     ContrastSide,
     baseline_sides,
@@ -118,7 +118,9 @@ def baseline_contrast(
     >>> print(f"{lc.magnitudes.baseline_contrast(model):.3f}")
     -0.008
     """
-    choices = Choices(measure, estimator, outliers, without_carrier, without_values, normalised)
+    choices = ExponentChoices(
+        measure, estimator, outliers, without_carrier, without_values, normalised
+    )
     return contrast(*baseline_sides(model, choices), layers)
 
 

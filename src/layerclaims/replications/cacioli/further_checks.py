@@ -15,7 +15,13 @@ from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.magnitudes.controls import shuffle_values, specification_curve
 from layerclaims.methods.magnitudes.exponents import dispersion
-from layerclaims.methods.magnitudes.vectors import covariate, registered, sample, states, values
+from layerclaims.methods.magnitudes.vectors import (
+    covariate,
+    registration_of,
+    sample,
+    states,
+    values,
+)
 from layerclaims.stats import correlation, resampling
 from layerclaims.stats import dispersion as measures
 from layerclaims.stats import scaling as fits
@@ -60,7 +66,7 @@ def _confound(model: Model, name: str) -> Array:
     if name == "magnitude":
         return values(model.study)
     if name == "digits":
-        value_texts = registered(model.study).stimuli.written
+        value_texts = registration_of(model.study).stimuli.written
         return floats([sum(map(str.isdigit, text)) for text in value_texts])
     if name == "tokens":
         token_counts = model.array("tokens", f"Run `{model.extracted.remedy}`.")
@@ -219,7 +225,7 @@ def over_carriers(
     -0.01
     """
     study = model.study
-    analysis = registered(study).analysis
+    analysis = registration_of(study).analysis
     is_kept = ~np.isin(values(study), without_values)
     magnitudes = values(study)[is_kept]
     layer_varies = np.any(dispersion(model) > 0, axis=-1)
