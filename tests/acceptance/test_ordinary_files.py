@@ -102,6 +102,14 @@ def test_minus_one_is_refused_in_the_rows_of_a_transfer():
         result.transfer(SIGNAL + 0.1, with_unlabelled_rows(LABELS))
 
 
+def test_a_value_of_classes_that_the_labels_rule_out_is_refused():
+    two_columns = np.column_stack([LABELS, np.arange(400) % 3])
+    with pytest.raises(lc.LayerclaimsError, match="`classes` is true, but several columns"):
+        lc.probe(SIGNAL, two_columns, classes=True, **FAST)
+    with pytest.raises(lc.LayerclaimsError, match=r"`classes` is false, but the label .* is text"):
+        lc.probe(SIGNAL, np.where(LABELS, "noun", "verb"), classes=False, **FAST)
+
+
 def test_signs_and_quantities_may_hold_minus_one():
     assert lc.probe(SIGNAL, 2 * LABELS - 1, **FAST).classes == (-1, 1)
     for quantity in (np.arange(400) % 5 - 2, np.arange(400) % 40 - 1, np.arange(400) % 5 / 2 - 1):

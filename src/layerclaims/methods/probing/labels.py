@@ -59,8 +59,9 @@ class Labels:
     def of(cls, raw_labels: ArrayLike, classes: bool | None = None) -> Self:
         """Check and encode a user's labels, of shape (rows,) or (rows, columns).
 
-        Text is always classes, and several columns are always quantities. For one column of numbers
-        `classes` decides. If that is None, two values or a few whole numbers are classes.
+        Text is always classes, and several columns are always quantities, so a value of `classes`
+        that says otherwise is refused. For one column of numbers `classes` decides. If that is
+        None, two values or a few whole numbers are classes.
         """
         labels = _as_numbers_or_text(raw_labels)
         names = label_names(raw_labels)
@@ -71,7 +72,18 @@ class Labels:
                 "learned. Add rows that have another."
             )
 
+        if classes and labels.ndim > 1:
+            raise LayerclaimsError(
+                "`classes` is true, but several columns of labels are always fitted as quantities. "
+                "Leave `classes` out, or probe each column by itself."
+            )
+
         if _is_text(labels):
+            if classes is False:
+                raise LayerclaimsError(
+                    f"`classes` is false, but the label {names[0]!r} is text, which can only be "
+                    "classes. Leave `classes` out, or give the quantity as numbers."
+                )
             if not classes:
                 label_checks.refuse_missing_label_marks(labels, names)
                 label_checks.refuse_quantity_as_text(labels)
