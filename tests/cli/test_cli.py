@@ -123,3 +123,12 @@ def test_the_workflow_goes_at_the_root_of_the_repository(tmp_path):
     assert path == tmp_path / ".github/workflows/claims-evals-my-search.yml"
     for line in ('PROJECT: "evals/my search"', "lfs: true", "merge_group"):
         assert line in path.read_text()
+
+
+@pytest.mark.parametrize("options", [["--count", "5"], ["--no-rehearse", "--width", "8"]])
+def test_lock_refuses_the_settings_of_a_rehearsal_that_would_not_run(tmp_path, options):
+    project = Project(tmp_path)
+    process = layerclaims("lock", *options, cwd=tmp_path, check=False)
+    assert process.returncode != 0
+    assert "settings of a rehearsal" in " ".join(process.stderr.split())
+    assert project.study.lock() is None

@@ -28,13 +28,17 @@ def lock_and_print(
     """
     reporter = Reporter(study.name)
     was_locked = study.lock() is not None
-    rehearsal = {}
-    if should_rehearse or reason or not was_locked:
+    may_rehearse = should_rehearse or reason or not was_locked
+    if may_rehearse:
         locking.check_can_lock(study, reason)  # Refuse now, and not after a long rehearsal.
-        if should_rehearse:
-            rehearsal = rehearsing.rehearse(study, reporter.console, count, None, width)
-        elif should_rehearse is None:
-            rehearsal = _offer_rehearsal(study, reporter, count, width)
+
+    if should_rehearse:
+        rehearsal = rehearsing.rehearse(study, reporter.console, count, None, width)
+    elif should_rehearse is None and may_rehearse:
+        rehearsal = _offer_rehearsal(study, reporter, count, width)
+    else:
+        _refuse_rehearsal_settings(study, count, width)
+        rehearsal = {}
 
     print(locking.lock(study, reason, rehearsal))
 
@@ -51,6 +55,7 @@ def _offer_rehearsal(
 ) -> dict[str, RehearsalOutcome]:
     """Ask whether to rehearse, if someone is at a terminal. Return the outcome for each claim."""
     if not sys.stdin.isatty():
+        _refuse_rehearsal_settings(study, count, width)
         reporter.say(
             "not rehearsed. To try its claims on simulated evidence and keep the outcome in the "
             f"lock, run `layerclaims lock {study.name} --rehearse`."
@@ -58,6 +63,7 @@ def _offer_rehearsal(
         return {}
     question = f"Rehearse {study.name} first, to see how its claims fare on simulated evidence?"
     if not typer.confirm(question, default=True, err=True):
+        _refuse_rehearsal_settings(study, count, width)
         return {}
 
     outcomes = rehearsing.rehearse(study, reporter.console, count, None, width)
@@ -66,6 +72,15 @@ def _offer_rehearsal(
         if not typer.confirm(question, default=False, err=True):
             raise LayerclaimsError(f"{study.path}: was not locked. Fix that claim, and lock again.")
     return outcomes
+
+
+def _refuse_rehearsal_settings(study: Study, count: int | None, width: int | None) -> None:
+    """Refuse --count and --width, once it is clear that no rehearsal will use them."""
+    if count is not None or width is not None:
+        raise LayerclaimsError(
+            f"{study.path}: --count and --width are settings of a rehearsal, and none would run. "
+            "Pass --rehearse, or leave them out."
+        )
 
 
 def _warn_about_lock(study: Study, reporter: Reporter) -> None:
