@@ -132,3 +132,13 @@ def test_lock_refuses_the_settings_of_a_rehearsal_that_would_not_run(tmp_path, o
     assert process.returncode != 0
     assert "settings of a rehearsal" in " ".join(process.stderr.split())
     assert project.study.lock() is None
+
+
+def test_runs_are_refused_outside_retrieval_before_a_model_is_opened(tmp_path):
+    Project(tmp_path)
+    (tmp_path / "empty").mkdir()  # To open this folder as a model would give another error.
+    process = layerclaims(
+        "extract", "tiny", "--model", "./empty", "--runs", "runs", cwd=tmp_path, check=False
+    )
+    assert process.returncode != 0
+    assert "only a study of retrieval has runs" in " ".join(process.stderr.split())

@@ -29,6 +29,8 @@ def extract(
     `name` is the id to give a single model in the study. If one of several models fails, the others
     still run, and an error at the end lists the failures.
     """
+    if runs:
+        study.kind.check_has_runs()
     models = models or _models_to_extract(study, console)
     if not models:
         return

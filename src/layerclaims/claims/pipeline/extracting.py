@@ -69,7 +69,8 @@ def extract_model(
     name_or_path : Where its weights are, in any form that `locate` takes.
     options : The dtype, pooling or prompt that the user asked for.
     replace : Whether to write over a fixture that came from other weights.
-    runs : A folder in which to save the model's rankings as TREC runs.
+    runs : A folder in which to save the model's rankings as TREC runs. The caller must first ask
+        `Kind.check_has_runs`.
     """
     kind = model.study.kind
     kind.stimuli()  # This reports bad or missing data before the slow import of torch.
@@ -90,7 +91,7 @@ def extract_model(
             return
 
         if extracted is None:
-            fixture = _run_experiments_only(writer, job, runs)
+            fixture = _run_experiments_only(writer, job)
         else:
             states = extracted.states
             facts = extracted.provenance | _facts_of_job(model, job)
@@ -185,13 +186,9 @@ def _announce_size(writer: FixtureWriter, job: "ExtractionJob") -> None:
         job.reporter.say(f"its fixture will take about {size / 1e6:,.0f} MB")
 
 
-def _run_experiments_only(
-    writer: FixtureWriter, job: "ExtractionJob", runs: Path | None
-) -> Fixture:
+def _run_experiments_only(writer: FixtureWriter, job: "ExtractionJob") -> Fixture:
     """Compute the fixture of a study that reads no hidden states, and only runs experiments."""
     model, study = writer.model, writer.model.study
-    if runs:
-        raise LayerclaimsError(f"{study.path}: only a study of retrieval has runs. Drop --runs.")
     shape = job.checkpoint.shape()
     if shape is None:
         raise LayerclaimsError(

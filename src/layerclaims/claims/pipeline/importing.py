@@ -59,6 +59,8 @@ def import_states(
     writer = FixtureWriter(model, IMPORTED, options, replace=replace)
     holds_vectors = tables.type_of(path) in _VECTOR_FILE_TYPES and not any(path.glob("*.run*"))
     if holds_vectors:
+        if runs:
+            model.study.kind.check_has_runs()
         states, facts = _read_vectors(writer, path, array_name, keys, integers)
         fixture = reduce_to_fixture(writer, states, facts, console, runs=runs)
     elif array_name or keys or integers or runs:

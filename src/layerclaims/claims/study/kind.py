@@ -280,9 +280,13 @@ class Kind(ABC, Generic[RegistrationT]):
             ".jsonl or .parquet too. Only a study of retrieval takes a TREC run."
         )
 
+    def check_has_runs(self) -> None:
+        """Refuse the option `--runs`, before any work is done, unless the kind has `write_runs`."""
+        raise LayerclaimsError(f"{self.path}: only a study of retrieval has runs. Drop --runs.")
+
     def write_runs(self, states: States, pooling: str, folder: Path) -> None:
         """Write a model's rankings into a folder as TREC runs, for the option `--runs`."""
-        raise LayerclaimsError(f"{self.path}: only a study of retrieval has runs. Drop --runs.")
+        raise NotImplementedError
 
     # Rehearsal
 

@@ -417,6 +417,9 @@ class Retrieval(SetKind[RetrievalRegistration]):
 
     # TREC runs, written and imported
 
+    def check_has_runs(self) -> None:
+        """Accept `--runs`, because every search gives rankings to write."""
+
     def write_runs(self, states: States, pooling: str, folder: Path) -> None:
         """Write the full model's rankings in `folder`, and those of each other search below it."""
         full_model = ServingOption(states.blocks, states.width).key
