@@ -71,3 +71,15 @@ def test_an_unknown_interval_is_refused():
     design = {"simulations": 10, "pairs": 20, "resamples": 20, "width": 4, "view_correlation": 0.9}
     with pytest.raises(LayerclaimsError, match="did you mean 'pearson'"):
         shivendu.coverage(study, design, "pearsons")
+
+
+def test_a_calibration_lists_the_allowed_names_when_given_another(study):
+    design = {"simulations": 4, "layers": 2, "width": 2, "layer_correlation": 0.5}
+    with pytest.raises(LayerclaimsError, match=r"unknown interval 'x'\. Allowed: eucl, proj"):
+        cacioli.coverage(study, design, "x")
+    with pytest.raises(LayerclaimsError, match=r"unknown test 'x'.* Allowed: majority, depth"):
+        cacioli.false_positives(study, design, "x", level=0.05)
+    with pytest.raises(LayerclaimsError, match=r"unknown rule 'x'.* Allowed: interval, .*H1"):
+        cacioli.power(study, design, "x", "eucl", 1, level=0.05)
+    with pytest.raises(LayerclaimsError, match=r"unknown measure 'x'\. Allowed: eucl, proj"):
+        cacioli.power(study, design, "interval", "x", 1, level=0.05)

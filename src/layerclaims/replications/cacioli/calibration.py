@@ -4,7 +4,7 @@
 `simulation` generates, and report the share in which it succeeds or errs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from layerclaims._memo import memoise
 from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts.conditions import CellNumbers, meets
 from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.magnitudes.controls import depth_trend
 from layerclaims.methods.magnitudes.vectors import covariate, registration_of, sample
 from layerclaims.replications.cacioli import further_checks, paper_methods
@@ -69,6 +70,7 @@ def coverage(
         "spearman": _correlation_with_frequency,
         "carriers": partial(_interval_over_templates, template_count=carriers),
     }
+    _check_name("interval", interval, list(interval_methods))
     true_value = 0
     return resampling.coverage(interval_methods[interval](simulation), true_value)
 
@@ -102,6 +104,7 @@ def false_positives(
     >>> print(f"{cacioli.false_positives(study, design, 'axis', level=0.05):.1f}")
     0.8
     """
+    _check_name("test", test, ["majority", *_PVALUES_BY_TEST])
     simulation = simulate(study, **design)
     if test == "majority":
         return resampling.proportion(_holds_at_most_layers(simulation.exponents("eucl") > 0))
@@ -144,6 +147,8 @@ def power(
     >>> print(f"{cacioli.power(study, design, 'permutation', 'eucl', 0.1, level=0.05):.1f}")
     1.0
     """
+    _check_name("rule", rule, ["interval", "permutation", *study.registration.claims])
+    _check_name("measure", measure, ["eucl", "proj"])
     simulation = simulate(study, **design)
     if rule == "interval":
         # A planted α adds itself to the α of every resample, so the interval only moves.
@@ -161,6 +166,11 @@ def power(
         verdicts = [meets(criterion, CellNumbers(alpha)) for alpha in alphas]
         is_supported.append([verdict == Verdict.SUPPORTED for verdict in verdicts])
     return resampling.proportion(_holds_at_most_layers(np.array(is_supported)))
+
+
+def _check_name(argument: str, name: str, allowed: Sequence[str]) -> None:
+    if name not in allowed:
+        raise LayerclaimsError(f"{unknown(argument, name, allowed)}.")
 
 
 def _holds_at_most_layers(holds: Array) -> Array:
