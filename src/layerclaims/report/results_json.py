@@ -28,7 +28,7 @@ def results_json(run: RunResults, studies: Sequence[StudyView]) -> str:
         "mode": run.mode,
         "passed": not run.failed,
         "partial": run.partial or None,
-        "problems": [problem.model_dump() for problem in run.problems],
+        "problems": [problem.model_dump(exclude={"remedy"}) for problem in run.problems],
         "moved": [move._asdict() for move in run.moves],
         "versions": library_versions(),
         "studies": {study.name: _study_entry(study) for study in studies},

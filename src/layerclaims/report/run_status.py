@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from layerclaims._words import counted
-from layerclaims.claims.verdicts.gate import UNVERIFIED_WEIGHTS, Cause
+from layerclaims.claims.verdicts.gate import Cause, Remedy
 from layerclaims.claims.verdicts.modes import Mode
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import reasons_missing
@@ -39,13 +39,8 @@ def _count_problems(run: RunResults, cause: Cause) -> int:
     return sum(problem.kind is cause for problem in run.problems)
 
 
-def _a_problem_mentions(run: RunResults, words: str) -> bool:
-    return any(words in problem.text for problem in run.problems)
-
-
-def _has_doubtful_requirement(run: RunResults) -> bool:
-    """Say whether the gate refused a claim that must hold, because of its rehearsal."""
-    return _a_problem_mentions(run, "`layerclaims rehearse ")
+def _needs(run: RunResults, remedy: Remedy) -> bool:
+    return any(problem.remedy is remedy for problem in run.problems)
 
 
 def _unmet_verdicts(run: RunResults) -> set[Verdict]:
@@ -78,9 +73,9 @@ def _meaning(run: RunResults) -> str:
         return "A verdict or a value has changed since the project last recorded its results."
     if run.failed and _unmet_verdicts(run):
         return "A claim that the project requires, by marking it `must_hold`, did not pass."
-    if _a_problem_mentions(run, UNVERIFIED_WEIGHTS):
+    if _needs(run, Remedy.VERIFY_WEIGHTS):
         return "A claim marked `must_hold` was judged on weights that could not be checked."
-    if run.failed and _has_doubtful_requirement(run):
+    if run.failed and _needs(run, Remedy.MEND_CLAIM):
         return (
             "A claim marked `must_hold` cannot be trusted as written, according to its rehearsal "
             "on simulated data."
@@ -138,7 +133,7 @@ def _next_step(run: RunResults) -> str:
         return "Fix the faults above. `layerclaims status` checks the evidence and the locks."
 
     passed_unrecorded = run.unrecorded and not run.failed and run.mode is not Mode.RECORD
-    if passed_unrecorded or _a_problem_mentions(run, "--claims-record"):
+    if passed_unrecorded or _needs(run, Remedy.RECORD):
         return "If these verdicts are right, record them as expected with `pytest --claims-record`."
     if run.accepted:
         return f"Commit the recorded verdicts, with `git add {_RECORD_FOLDER}`."
@@ -154,6 +149,6 @@ def _next_step(run: RunResults) -> str:
         return f"Some evidence is missing. To get it, run {first_few(commands)}."
     if not run.failed:
         return "Nothing needs doing. `pytest -v` lists every claim."
-    if not unmet and _has_doubtful_requirement(run):
+    if not unmet and _needs(run, Remedy.MEND_CLAIM):
         return "Fix the claim that failed its rehearsal, and run `layerclaims rehearse` again."
     return "To see each model and layer that fails, run `pytest --claims-raw`."

@@ -31,8 +31,6 @@ from layerclaims.errors import LayerclaimsError
 ClaimTestFiles = Mapping[str, Mapping[str, Path]]
 
 _HOW_TO_ACCEPT = "If that is right, accept it with `pytest --claims-record`."
-# The report looks for this phrase in a problem's text, to explain why the run failed.
-UNVERIFIED_WEIGHTS = "may have come from other weights than the registration names"
 
 
 class Cause(StrEnum):
@@ -44,17 +42,30 @@ class Cause(StrEnum):
     UNMET = "unmet"  # A claim that had to be supported is not.
 
 
+class Remedy(StrEnum):
+    """The remedies that change how the report explains a failed run."""
+
+    RECORD = "record"  # Accept the result with --claims-record.
+    VERIFY_WEIGHTS = "verify weights"  # Name the digest of the weights that made a fixture.
+    MEND_CLAIM = "mend claim"  # Rewrite a claim that its rehearsal cast doubt on.
+
+
 class Problem(BaseModel):
-    """A reason for the run to fail. Its text is whole sentences, which include the remedy."""
+    """A reason for the run to fail. Its text is whole sentences, which include the remedy.
+
+    `remedy` tells the report which remedy that is, if it is one that the report treats specially.
+    It is not written to results.json.
+    """
 
     kind: Cause
     text: str
+    remedy: Remedy | None = None
 
 
-def _problem(cause: Cause, case: Case, *sentences: str) -> Problem:
+def _problem(cause: Cause, case: Case, *sentences: str, remedy: Remedy | None = None) -> Problem:
     """Make a problem whose text starts with the study's name. Empty sentences are left out."""
     text = " ".join(sentence for sentence in sentences if sentence)
-    return Problem(kind=cause, text=f"{case.study.name}: {text}")
+    return Problem(kind=cause, text=f"{case.study.name}: {text}", remedy=remedy)
 
 
 def verdict_problem(
@@ -118,10 +129,13 @@ def _must_hold_problem(record: Record, case: Case, overall: Overall) -> Problem 
             sentences.append(describe_corrections(record, case, overall))
         return _problem(Cause.UNMET, case, *sentences)
 
-    reason = _why_weights_are_unverified(case) or _warning_from_rehearsal(case)
+    opening = f"{case!r} is supported, but it must hold and that verdict cannot be trusted."
+    reason = _why_weights_are_unverified(case)
     if reason:
-        opening = f"{case!r} is supported, but it must hold and that verdict cannot be trusted."
-        return _problem(Cause.UNMET, case, opening, reason)
+        return _problem(Cause.UNMET, case, opening, reason, remedy=Remedy.VERIFY_WEIGHTS)
+    warning = _warning_from_rehearsal(case)
+    if warning:
+        return _problem(Cause.UNMET, case, opening, warning, remedy=Remedy.MEND_CLAIM)
     return None
 
 
@@ -138,9 +152,9 @@ def _why_weights_are_unverified(case: Case) -> str | None:
         reason = identity.unchecked_weights(case.study, model.id, provenance)
         if reason:
             return (
-                f"The fixture of {model.id} {UNVERIFIED_WEIGHTS}, as {reason}. If the fixture is "
-                f'right, set revision = "{provenance.revision}" for that model, or pass '
-                "--claims-digest."
+                f"The fixture of {model.id} may have come from other weights than the "
+                f"registration names, as {reason}. If the fixture is right, set "
+                f'revision = "{provenance.revision}" for that model, or pass --claims-digest.'
             )
     return None
 
@@ -168,12 +182,17 @@ def _record_problem(
             f"{case!r} was {recorded}, and is now {result.verdict}.",
             describe_corrections(record, case, result),
             _HOW_TO_ACCEPT,
+            remedy=Remedy.RECORD,
         )
     if isinstance(result, Cell):
         return None
     if not recorded and result.verdict != Verdict.SUPPORTED and _belongs_on_record(case, result):
         return _problem(
-            Cause.UNMET, case, f"{case!r} is {result.verdict}, and not on record.", _HOW_TO_ACCEPT
+            Cause.UNMET,
+            case,
+            f"{case!r} is {result.verdict}, and not on record.",
+            _HOW_TO_ACCEPT,
+            remedy=Remedy.RECORD,
         )
     return _tolerance_problem(mode, record, case, result)
 
@@ -202,6 +221,7 @@ def _tolerance_problem(mode: Mode, record: Record, case: Case, overall: Overall)
             f"{move}, which is past its tolerance of {tolerance:g}.",
             describe_corrections(record, case, overall),
             _HOW_TO_ACCEPT,
+            remedy=Remedy.RECORD,
         )
     if mode is Mode.GATE and _required_level(case):
         if any(cell.value is not None and record.value(cell) is None for cell in overall.cells):
@@ -210,6 +230,7 @@ def _tolerance_problem(mode: Mode, record: Record, case: Case, overall: Overall)
                 case,
                 f"{case!r} has a tolerance, but its values are not on record.",
                 "Store them with `pytest --claims-record`.",
+                remedy=Remedy.RECORD,
             )
     return None
 
