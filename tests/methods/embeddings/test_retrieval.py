@@ -483,13 +483,16 @@ def test_with_too_few_queries_the_gates_exhibits_say_so_once(own):
 
 
 def test_pairs_take_an_exit_layer_a_precision_a_segment_and_keyed_embeddings(tmp_path):
-    own, scores = Project(tmp_path, PAIRS), RNG.integers(0, 6, 60)
+    rng = np.random.default_rng(0)
+    own, scores = Project(tmp_path, PAIRS), rng.integers(0, 6, 60)
     rows = [(f"first {i:03}", f"second {i:03}", scores[i], "xy"[i % 2]) for i in range(60)]
     (tmp_path / "pairs.csv").write_text(csv_of("sentence1,sentence2,score,language", rows))
     own.edit("slices = 3", 'slices = 2\nlayers = [1]\nprecisions = ["binary"]')
     own.edit("dimensions = true", 'segment = "language"')
     own.edit("must_hold = true", 'parts = "sets"')
-    states = RNG.standard_normal((120, 3, 16)).astype(np.float32)
+    states = rng.standard_normal((120, 3, 16)).astype(np.float32)
+    # `cheapest` lists nothing unless the model beats chance, so a high score makes a pair alike.
+    states[60:] += 0.2 * scores[:, None, None] * states[:60]
     model, (a, b) = own.add("a", states), np.split(states, 2)
     assert own.study.registration.claims["no-worse"].part_names == ["own", "own: x", "own: y"]
     agree = np.sum(np.sign(a * b)[1::2, 1, :8], axis=1)
