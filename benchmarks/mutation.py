@@ -25,33 +25,39 @@ import scipy.stats  # noqa: F401
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "src/layerclaims"
-CRITERIA = [
-    "tests/claims_machinery/verdicts/test_criteria.py",
-    "tests/claims_machinery/verdicts/test_judging.py",
-    "tests/claims_machinery/verdicts/test_sample_size.py",
-]
+VERDICTS = "tests/claims_machinery/verdicts"
+CRITERIA = [f"{VERDICTS}/test_{name}.py" for name in ("criteria", "judging", "sample_size")]
 ESTIMATE = ["tests/stats/test_estimate.py"]
+PROBING = ["tests/stats/test_probing.py", "tests/methods/probing"]
+RANKING = ["tests/stats/test_ranking.py"]
+
+
+def tests_of_statistics(path):
+    """A module's own test file, or all the tests of `stats` if it has none."""
+    own_tests = f"tests/stats/test_{path.name}"
+    return [own_tests] if (ROOT / own_tests).exists() else ["tests/stats"]
+
+
 TESTS = {
-    **{p: [f"tests/stats/test_{p.name}"] for p in sorted(SOURCE.glob("stats/[!_]*.py"))},
-    SOURCE / "stats/intervals.py": [
-        "tests/stats/test_sample.py",
-        "tests/claims_machinery/verdicts",
-    ],
+    **{path: tests_of_statistics(path) for path in sorted(SOURCE.glob("stats/[!_]*.py"))},
+    SOURCE / "stats/intervals.py": ["tests/stats/test_sample.py", VERDICTS],
     SOURCE / "stats/origins.py": ["tests/stats/test_sample.py"],
     **{
-        SOURCE / f"stats/{name}.py": ["tests/analyses"]
+        SOURCE / f"stats/{name}.py": PROBING
         for name in ("features", "metrics", "probing", "splitting", "units")
     },
+    SOURCE / "stats/quantising.py": RANKING,
+    SOURCE / "stats/searching.py": RANKING,
     SOURCE / "stats/arrays.py": ESTIMATE,
     **dict.fromkeys(sorted(SOURCE.glob("stats/estimate/[!_]*.py")), ESTIMATE),
-    SOURCE / "registration/criteria.py": CRITERIA,
-    SOURCE / "registration/printed.py": CRITERIA,
+    SOURCE / "claims/registration/criteria.py": CRITERIA,
+    SOURCE / "claims/registration/printed.py": CRITERIA,
     SOURCE / "claims/verdicts/conditions.py": CRITERIA,
     SOURCE / "claims/verdicts/checked_statistic.py": CRITERIA[1:],
     SOURCE / "claims/verdicts/profiles.py": CRITERIA[1:],
     SOURCE / "claims/verdicts/judging.py": CRITERIA[1:],
     SOURCE / "claims/verdicts/sample_size.py": CRITERIA[2:],
-    SOURCE / "claims/verdicts/quorum.py": ["tests/claims_machinery/verdicts/test_quorum.py"],
+    SOURCE / "claims/verdicts/quorum.py": [f"{VERDICTS}/test_quorum.py"],
 }
 _PAIRS = (
     "Add-Sub Mult-Div Lt-LtE Gt-GtE Eq-NotEq Is-IsNot In-NotIn And-Or BitAnd-BitOr RShift-LShift"
