@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from layerclaims.claims.registration.code import namesake
+from layerclaims.claims.registration.code import name_of_test_module
 from layerclaims.claims.registration.levels import MODEL_LEVELS, Level, Levels
 from layerclaims.claims.study import Study, identity, rehearsals
 from layerclaims.claims.verdicts.gate_explanations import describe_corrections, describe_shortfall
@@ -31,8 +31,6 @@ from layerclaims.errors import LayerclaimsError
 ClaimTestFiles = Mapping[str, Mapping[str, Path]]
 
 _HOW_TO_ACCEPT = "If that is right, accept it with `pytest --claims-record`."
-# The report looks for this phrase in a problem's text, to explain why the run failed.
-UNCHECKED = "may have come from other weights than the registration names"
 
 
 class Cause(StrEnum):
@@ -44,17 +42,30 @@ class Cause(StrEnum):
     UNMET = "unmet"  # A claim that had to be supported is not.
 
 
+class Remedy(StrEnum):
+    """The remedies that change how the report explains a failed run."""
+
+    RECORD = "record"  # Accept the result with --claims-record.
+    VERIFY_WEIGHTS = "verify weights"  # Name the digest of the weights that made a fixture.
+    MEND_CLAIM = "mend claim"  # Rewrite a claim that its rehearsal cast doubt on.
+
+
 class Problem(BaseModel):
-    """A reason for the run to fail. Its text is whole sentences, which include the remedy."""
+    """A reason for the run to fail. Its text is whole sentences, which include the remedy.
+
+    `remedy` tells the report which remedy that is, if it is one that the report treats specially.
+    It is not written to results.json.
+    """
 
     kind: Cause
     text: str
+    remedy: Remedy | None = None
 
 
-def _problem(cause: Cause, case: Case, *sentences: str) -> Problem:
+def _problem(cause: Cause, case: Case, *sentences: str, remedy: Remedy | None = None) -> Problem:
     """Make a problem whose text starts with the study's name. Empty sentences are left out."""
     text = " ".join(sentence for sentence in sentences if sentence)
-    return Problem(kind=cause, text=f"{case.study.name}: {text}")
+    return Problem(kind=cause, text=f"{case.study.name}: {text}", remedy=remedy)
 
 
 def verdict_problem(
@@ -118,10 +129,13 @@ def _must_hold_problem(record: Record, case: Case, overall: Overall) -> Problem 
             sentences.append(describe_corrections(record, case, overall))
         return _problem(Cause.UNMET, case, *sentences)
 
-    reason = _why_weights_are_unverified(case) or _warning_from_rehearsal(case)
+    opening = f"{case!r} is supported, but it must hold and that verdict cannot be trusted."
+    reason = _why_weights_are_unverified(case)
     if reason:
-        opening = f"{case!r} is supported, but it must hold and that verdict cannot be trusted."
-        return _problem(Cause.UNMET, case, opening, reason)
+        return _problem(Cause.UNMET, case, opening, reason, remedy=Remedy.VERIFY_WEIGHTS)
+    warning = _warning_from_rehearsal(case)
+    if warning:
+        return _problem(Cause.UNMET, case, opening, warning, remedy=Remedy.MEND_CLAIM)
     return None
 
 
@@ -135,10 +149,11 @@ def _why_weights_are_unverified(case: Case) -> str | None:
         provenance = model.fixture().provenance
         if model.id in case.study.expected or model.spec.revision == provenance.revision:
             continue  # The user has named the digest, with --claims-digest or in the registration.
-        reason = identity.unchecked(case.study, model.id, provenance)
+        reason = identity.unchecked_weights(case.study, model.id, provenance)
         if reason:
             return (
-                f"The fixture of {model.id} {UNCHECKED}, as {reason}. If the fixture is right, set "
+                f"The fixture of {model.id} may have come from other weights than the "
+                f"registration names, as {reason}. If the fixture is right, set "
                 f'revision = "{provenance.revision}" for that model, or pass --claims-digest.'
             )
     return None
@@ -167,12 +182,17 @@ def _record_problem(
             f"{case!r} was {recorded}, and is now {result.verdict}.",
             describe_corrections(record, case, result),
             _HOW_TO_ACCEPT,
+            remedy=Remedy.RECORD,
         )
     if isinstance(result, Cell):
         return None
     if not recorded and result.verdict != Verdict.SUPPORTED and _belongs_on_record(case, result):
         return _problem(
-            Cause.UNMET, case, f"{case!r} is {result.verdict}, and not on record.", _HOW_TO_ACCEPT
+            Cause.UNMET,
+            case,
+            f"{case!r} is {result.verdict}, and not on record.",
+            _HOW_TO_ACCEPT,
+            remedy=Remedy.RECORD,
         )
     return _tolerance_problem(mode, record, case, result)
 
@@ -201,6 +221,7 @@ def _tolerance_problem(mode: Mode, record: Record, case: Case, overall: Overall)
             f"{move}, which is past its tolerance of {tolerance:g}.",
             describe_corrections(record, case, overall),
             _HOW_TO_ACCEPT,
+            remedy=Remedy.RECORD,
         )
     if mode is Mode.GATE and _required_level(case):
         if any(cell.value is not None and record.value(cell) is None for cell in overall.cells):
@@ -209,6 +230,7 @@ def _tolerance_problem(mode: Mode, record: Record, case: Case, overall: Overall)
                 case,
                 f"{case!r} has a tolerance, but its values are not on record.",
                 "Store them with `pytest --claims-record`.",
+                remedy=Remedy.RECORD,
             )
     return None
 
@@ -227,7 +249,7 @@ def project_faults(
             if claim not in files_by_claim:
                 yield describe_untested(study, claim)
         yield from _obsolete_verdict_faults(study, records[name])
-    yield from unowned(root)
+    yield from describe_abandoned_files(root)
 
 
 def describe_untested(study: Study, claim: str) -> str:
@@ -259,7 +281,8 @@ def _lock_faults(study: Study, record: Record, test_files: Iterable[Path]) -> li
                 return [
                     f"{path}: this file tests claims of {study.name}, but the lock does not cover "
                     "it, because that cannot be seen from its source. Name the file "
-                    f"{namesake(study.name)}.py, or write out each `pytest.mark.claim` in it."
+                    f"{name_of_test_module(study.name)}.py, or write out each `pytest.mark.claim` "
+                    "in it."
                 ]
     return [
         f"{study.path}: changed since its lock: {change}. {study.how_to_amend}"
@@ -278,7 +301,7 @@ def _obsolete_verdict_faults(study: Study, record: Record) -> Iterator[str]:
         )
 
 
-def unowned(root: Path) -> Iterator[str]:
+def describe_abandoned_files(root: Path) -> Iterator[str]:
     """Describe each lock and record whose study is gone. Renaming a study must not escape them."""
     for pattern in ("preregistration/[!.]*.lock", "reports/verdicts/[!.]*.json"):
         for path in sorted(root.glob(pattern)):

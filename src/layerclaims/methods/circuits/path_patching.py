@@ -36,7 +36,7 @@ from layerclaims.methods.interventions.tables import PromptTable, TableColumns
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.request import Dtype
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.tails import Alternative
+from layerclaims.stats.pvalues import Alternative
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

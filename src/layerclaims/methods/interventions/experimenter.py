@@ -25,7 +25,7 @@ from layerclaims.methods.interventions.spec import ExperimentSpec, ScoredSpec
 from layerclaims.methods.interventions.tables import PromptRow, PromptTable
 from layerclaims.methods.project_code import ProjectCode
 from layerclaims.methods.texts.corpora import CORPORA
-from layerclaims.methods.texts.reduction import packed, unpacked
+from layerclaims.methods.texts.reduction import pack_arrays, unpack_arrays
 from layerclaims.stats.choices import RowSet
 from layerclaims.stats.sample import Sample
 from layerclaims.stats.units import Units
@@ -73,7 +73,7 @@ class Experimenter:
     def table(self) -> PromptTable:
         registered, columns = self.registered, self.spec.columns
         if registered.corpus:
-            data = CORPORA[registered.corpus].sheet(registered.sample)
+            data = CORPORA[registered.corpus].sample(registered.sample)
         else:
             path = self.root / str(registered.file)
             data = read_table(path, [columns.text_column], registered.dialect)
@@ -213,11 +213,11 @@ class Experimenter:
         ordered = {}
         for name, array in arrays.items():
             ordered[name] = array[order] if results.is_by_row(name) else array
-        return packed(f"experiments/{self.name}", ordered)
+        return pack_arrays(f"experiments/{self.name}", ordered)
 
     def remarks(self, arrays: Arrays) -> Iterator[Remark]:
         """Yield what the extraction remarked on, from a fixture's arrays."""
-        stored = unpacked(f"experiments/{self.name}", arrays)
+        stored = unpack_arrays(f"experiments/{self.name}", arrays)
         if results.REMARKS in stored:
             for line in stored[results.REMARKS].tobytes().decode().split("\n"):
                 yield Remark(f"in the experiment {self.name}, {line}")
@@ -234,7 +234,7 @@ class Experimenter:
 
     def result(self, arrays: Arrays, path: tuple[str, ...]) -> object:
         """Build the result from a fixture's arrays. `path` names the sample that it resamples."""
-        stored = unpacked(f"experiments/{self.name}", arrays)
+        stored = unpack_arrays(f"experiments/{self.name}", arrays)
         if self.registered.corpus:
             row_count = len(stored["by_row" if "by_row" in stored else "unedited"])
             units = Units([f"{self.digest} {row}" for row in range(row_count)])
@@ -251,5 +251,5 @@ class Experimenter:
 
 
 def makes_a_choice(experimenter: Experimenter) -> bool:
-    """Tell whether an experiment takes its heads or edges from another, and so must run after that."""
+    """Tell whether an experiment takes heads or edges from another, and so must run later."""
     return experimenter.spec.choice is not None

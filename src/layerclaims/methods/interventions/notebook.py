@@ -27,8 +27,8 @@ from layerclaims.methods.interventions.places import MASK
 from layerclaims.methods.interventions.plans import Attachment, ResultContext
 from layerclaims.methods.interventions.spec import ExperimentSpec, MetricName, no_such_argument
 from layerclaims.methods.probing.probes import ProbeResult, trained_probe, training_states
-from layerclaims.methods.reading.source import Reading
-from layerclaims.methods.reading.states import plain
+from layerclaims.methods.reading.source import ReadSettings
+from layerclaims.methods.reading.states import as_numpy
 from layerclaims.models.loaded_model import AnyModel, loader_for, running
 from layerclaims.models.request import Dtype, Request, Site
 from layerclaims.stats.choices import Choice, chosen_cells, first_defect
@@ -80,7 +80,7 @@ def explaining_unknown_arguments(
     return checked
 
 
-def _model_of(reading: Reading) -> Origin:
+def _model_of(reading: ReadSettings) -> Origin:
     return Origin(
         model=Path(reading.model).name if reading.model else "a loaded model",
         revision=reading.revision if reading.model else None,
@@ -116,7 +116,7 @@ def _direction(
     if given is None:
         return None
     if not isinstance(given, ProbeResult):
-        return Direction.of_vector(plain(given))
+        return Direction.of_vector(as_numpy(given))
     assert isinstance(spec, DirectionSpec)
     probe = trained_probe(given)
     return probe_directions.of_probe(probe, training_states(probe), spec, seed, _origin(probe))
@@ -165,7 +165,7 @@ def run(
         Request,
         {"poolings": ["last"], "layers": ["all"], "start": options.bos, "chat": options.chat},
     )
-    data = frames.sheet(rows, spec.columns.text_column)
+    data = frames.as_table(rows, spec.columns.text_column)
     table = tables.read(data, spec.columns)
     attachment = attachment or _direction(direction, spec, analysis.seed)
     choices = [*choices, *_choices(spec, heads, direction)]
@@ -193,7 +193,7 @@ def run(
     if request.chat:
         stimuli["chat"] = True
     blocks, _ = job.checkpoint.shape() or (None, None)
-    reading = Reading.of(job, extraction, stimuli, blocks=blocks)
+    reading = ReadSettings.of(job, extraction, stimuli, blocks=blocks)
     context = ResultContext(
         table.places,
         table.units.sample((), analysis.resamples, analysis.seed),

@@ -13,7 +13,7 @@ from layerclaims.models.strategies import Strategy
 from layerclaims.models.work import Condition, StateCapture
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.choices import Choice, RowSet
-from layerclaims.stats.noise import Simulation
+from layerclaims.stats.noise import SimulationSettings
 from layerclaims.stats.sample import Sample
 
 if TYPE_CHECKING:
@@ -180,7 +180,7 @@ class SimulatedRows(Protocol):
     """The random numbers from which a spec simulates its own arrays, for a rehearsal."""
 
     @property
-    def simulation(self) -> Simulation: ...
+    def simulation(self) -> SimulationSettings: ...
 
     @property
     def sample(self) -> Sample: ...
