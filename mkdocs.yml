@@ -40,6 +40,7 @@ nav:
       - Can a label be read from a layer?: notebook.md
       - Does the model use it?: interventions.md
       - How do I run an edit of my own?: own-edits.md
+      - Which circuit performs the task?: circuits.md
       - Does my probe beat its controls?: probing.md
       - Can my claim fail, and can it succeed?: rehearsal.md
       - How do I pre-register?: locking.md
@@ -63,3 +64,4 @@ nav:
       - Glossary: glossary.md
       - Upgrading: CHANGELOG.md
       - Architecture: architecture.md
+      - Contributing: CONTRIBUTING.md

@@ -7,7 +7,7 @@ import griffe
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parent.parent
-OUTSIDE = ("README.md", "CHANGELOG.md", "reports/results.html")
+OUTSIDE = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "reports/results.html")
 
 
 def on_files(files, config):

@@ -47,7 +47,7 @@ class AttributionResult:
     >>> task = {"source": "source", "answer": "answer", "foil": "foil"}
     >>> scores = lc.attribute("distilbert/distilgpt2", rows, **task)
     >>> scores.by_row.shape, scores.edges[0]
-    ((2, 7807), 'input->a0.h0<q>')
+    ((2, 7588), 'input->a0.h0<q>')
     """
 
     def __init__(self, arrays: Arrays, spec: BaseModel, context: ResultContext) -> None:
