@@ -54,7 +54,7 @@ def _unmet_verdicts(run: RunResults) -> set[Verdict]:
 
 
 def _title(run: RunResults) -> str:
-    subject = "Gate" if run.mode is Mode.GATE else "RunResults"
+    subject = "Gate" if run.mode is Mode.GATE else "Run"
     title = f"{subject} failed" if run.failed else f"{subject} passed"
     if _count_problems(run, Cause.BROKEN):
         return f"{title}: the run is broken"
