@@ -309,7 +309,8 @@ STUDY = """
 format = 2
 title = "A circuit"
 stimuli.kind = "texts"
-cohorts.main.models = ["{model}"]
+cohorts.main.models = ["tiny"]
+models.tiny.load = "{model}"
 
 [stimuli.experiments.scores]
 method = "eap"
@@ -368,7 +369,7 @@ def test_a_study_finds_a_circuit_in_one_experiment_and_tests_it_in_another(model
 
 @pytest.mark.parametrize(
     ("tested", "message"),
-    [("train", "the circuit was found on rows that share"), ("tset", "Did you mean")],
+    [("train", "the circuit was found on rows that share"), ("tset", "did you mean 'test'")],
 )
 def test_a_study_of_the_wrong_rows_is_refused(model, project, tested, message):
     write_study(project, model, tested)

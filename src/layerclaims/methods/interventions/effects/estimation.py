@@ -117,7 +117,7 @@ class MeanEstimator:
             ratios = estimate[np.unravel_index(cells[block], self._shape)] / divisor
             for name, array in numbers.items():
                 array[block] = getattr(ratios, name)
-        fields: dict[str, Any] = {name: numbers[name].reshape(self._shape) for name in numbers}
+        fields: dict[str, Any] = {name: numbers[name].reshape(self._shape)[()] for name in numbers}
         compute = functools.partial(_replicates_of_ratio, self._means, divisor.draws)
         replicates = replicates_on_demand(compute, cells.reshape(self._shape), resamples)
         # The last block supplies what all the blocks share, such as their origins.
