@@ -22,4 +22,8 @@ Follow one claim: "a probe reads the tense with an AUC above 0.7, at most layers
 
 Two more modules qualify a verdict in the report, and never change it. `robustness` says whether it
 survives its variants and controls, and `preregistration_status` whether it was really predicted.
+
+The word "gate" has two senses here. In `gate` and `gate_explanations` it is the decision to fail a
+run, which is strictest under `pytest --claims-gate`. In `gate_sanity_checks` it is a single claim
+that is meant to stop a bad model.
 """

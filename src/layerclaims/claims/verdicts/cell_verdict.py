@@ -1,4 +1,9 @@
-"""Build the result of one cell from what its test measured, or from the reason why it could not."""
+"""Build the result of one cell from what its test measured, or from the reason why it could not.
+
+A *cell* is one claim at one model, layer and part. Here `case` gives the study and the claim, and
+`planned` gives the cell as a member of one cohort. The two are separate because a model in two
+cohorts is tested once but judged twice, with each cohort's corrections for multiple comparisons.
+"""
 
 import math
 
@@ -26,8 +31,9 @@ def check_evidence(case: Case) -> None:
             raise model.missing()
         if model.level is Level.EXTRACTION:
             model.arrays()  # This raises for bad evidence, even if the test would not read it.
-    has_layers = case.spec.layers is not None or (planned.model and planned.layer is not None)
-    if has_layers:
+    # A claim without `layers` can still have a printed figure that names a layer of one model.
+    names_layer_of_model = planned.model and planned.layer is not None
+    if case.spec.layers is not None or names_layer_of_model:
         blocks = min((model.blocks for model in models), default=0)
         if planned.layer is None or not 0 <= planned.layer <= blocks:
             raise no_such_layer(blocks)
@@ -49,38 +55,53 @@ def unevaluated_cell(case: Case, planned: PlannedCell, reason: str) -> Cell:
 
 
 def judge_cell(case: Case, planned: PlannedCell, statistic: CheckedStatistic) -> Cell:
-    """Judge the statistic that a cell's test checked, and gather what the report shows of it."""
-    criterion, estimate = case.spec.criterion, statistic.estimate
-    verdict, numbers, note = _judgement(case, planned, statistic)
+    """Judge the statistic that a cell's test checked, and gather what the report shows of it.
+
+    `statistic` is what the test passed to `claim.check`, reduced to one number with its interval.
+    The docstring of `Cell` explains each field that is filled in here.
+    """
+    criterion = case.spec.criterion
+    estimate = statistic.estimate
+    verdict, numbers, note = _judge_with_sanity_checks(case, planned, statistic)
     levels = [model.level for model in case.models(planned) if model.level]
 
-    cell = unevaluated_cell(case, planned, reason="")
+    cell = unevaluated_cell(case, planned, reason="")  # This fills in which cell it is.
     cell.verdict = verdict
     cell.note = note
-    cell.level = Levels(levels or [Level.SIMULATION])
+    cell.level = Levels(levels or [Level.SIMULATION])  # A simulation is about no model.
     cell.value = finite_or_none(numbers.value)
     cell.low = finite_or_none(numbers.low)
     cell.high = finite_or_none(numbers.high)
     if criterion.p_below:
         cell.pvalue = finite_or_none(numbers.pvalue)
     if planned.figure and criterion.standard_errors and numbers.se:
-        error_of_difference = math.sqrt(2) * numbers.se  # The figure came from another sample.
-        cell.z = finite_or_none((numbers.value - planned.figure.ends[0]) / error_of_difference)
+        # The published figure came from another sample, so the difference has twice the variance.
+        error_of_difference = math.sqrt(2) * numbers.se
+        published_value = planned.figure.ends[0]  # Only a printed range has a second end.
+        cell.z = finite_or_none((numbers.value - published_value) / error_of_difference)
 
     if verdict is not Verdict.SUPPORTED and not math.isnan(numbers.value):
-        cell.worst = list(estimate.worst)
+        cell.worst = list(estimate.worst)  # These rows lose most against the baseline.
     if case.spec.status == "registered":
+        # `preregistration_status` checks that these sets of stimuli were first read after the lock.
         cell.sets = case.study.kind.sets_behind(estimate.origins)
-    if cell.low is not None:
+    if cell.low is not None:  # The report says how the interval was made.
         samples = {(origin.method, origin.units, origin.noun) for origin in estimate.origins}
         cell.resampled = sorted(samples)
     cell.curve = list(statistic.curve)
+    # For a claim about a peak or a trough, the value is its position in the curve.
     cell.is_position = statistic.allowed_positions is not None and cell.value is not None
     return cell
 
 
-def _judgement(case: Case, planned: PlannedCell, statistic: CheckedStatistic) -> Judgement:
-    """Apply the claim's criterion, and then the sanity checks if the claim may be a gate."""
+def _judge_with_sanity_checks(
+    case: Case, planned: PlannedCell, statistic: CheckedStatistic
+) -> Judgement:
+    """Apply the claim's criterion, and withdraw the verdict if the claim could not have failed.
+
+    `check_gate` does the latter, in every mode of a run, to a claim that is meant to stop a bad
+    model. It makes the cell inconclusive if, say, a model that knows nothing would also pass.
+    """
     judgement = judge(
         case.spec.criterion,
         statistic,
@@ -88,6 +109,7 @@ def _judgement(case: Case, planned: PlannedCell, statistic: CheckedStatistic) ->
         family_size=planned.family_size,
         chances=planned.chances,
     )
+    # `scenarios` holds what the statistic would be if a score behind it were at chance or perfect.
     if statistic.estimate.scenarios or case.spec.must_hold:
         for model in case.models(planned):
             judgement = check_gate(case.spec, planned.part, model, statistic.estimate, judgement)

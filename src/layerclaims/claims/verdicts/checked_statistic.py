@@ -36,6 +36,7 @@ class CheckedStatistic:
 
     @classmethod
     def undefined(cls, defect: Defect) -> "CheckedStatistic":
+        """Make the statistic of a cell that has no value, because of a defect."""
         return cls(Estimate.undefined(defect))
 
 
@@ -86,6 +87,7 @@ def read_statistic(criterion: Criterion, measured: Measured) -> CheckedStatistic
 
 
 def _read_profile(criterion: Criterion, profile: Estimate) -> CheckedStatistic:
+    """Reduce a sequence to its smallest step, or to the position of its peak or trough."""
     curve = profiles.curve_points(profile)
     try:
         profiles.require_finite(profile)

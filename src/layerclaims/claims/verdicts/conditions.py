@@ -160,6 +160,7 @@ def _interval_includes(numbers: CellNumbers, point: float) -> bool:
 
 
 def _required(number: float | None, description: str) -> float:
+    """Return a number that the criterion needs, or raise an error that names it if it is None."""
     if number is None:
         raise LayerclaimsError(
             f"The criterion needs {description}, but the statistic that the test passed to "

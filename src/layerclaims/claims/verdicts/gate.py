@@ -1,8 +1,9 @@
 """Decide what fails a run.
 
-`verdict_problem` does so for each cell and each overall verdict, in every mode. A claim that is not
-supported is a scientific result, so it passes once the project has accepted it into the record.
-Only a claim that is marked `must_hold` has to be supported.
+`verdict_problem` does so in every mode, for each *cell* (a claim at one model, layer and part) and
+each *overall verdict* (the cells of one cohort of models, combined). A claim that is not supported
+or is inconclusive is a scientific result, so it passes once the project has accepted it into the
+*record*, its committed file of verdicts. Only a claim marked `must_hold` has to be supported.
 
 `project_faults` adds the checks that `pytest --claims-gate` makes of the project as a whole: that
 every claim has a test, and that no lock or record has been evaded.
@@ -71,7 +72,20 @@ def _problem(cause: Cause, case: Case, *sentences: str, remedy: Remedy | None = 
 def verdict_problem(
     mode: Mode, record: Record, case: Case, result: Cell | Overall
 ) -> Problem | None:
-    """Return the reason why a result fails the run, or None if it does not."""
+    """Return the reason why a result fails the run, or None if it does not.
+
+    `case` is what the pytest item is about, and `result` is the verdict that it has just reached.
+    The first of these rules that applies decides:
+
+    1. In the mode GATE (`--claims-gate`), an overall verdict fails if it lacks required evidence.
+    2. In every mode, the overall verdict of a `must_hold` claim fails unless it is supported and
+       can be trusted. The record cannot excuse either of these first two failures.
+    3. A result that was not evaluated passes, as does any in the mode RECORD (`--claims-record`).
+    4. The mode RAW (`--claims-raw`) ignores the record, and passes only what is supported.
+    5. The modes PLAIN and GATE compare the result with the record.
+
+    No rule depends on the claim's `status`, which says whether it is "registered" or "post hoc".
+    """
     if isinstance(result, Overall):
         problem = None
         if mode is Mode.GATE:
@@ -88,12 +102,15 @@ def verdict_problem(
             return None
         return _problem(Cause.UNMET, case, f"{case!r} is {result.verdict}.")
     if not case.is_in_registration:
-        return None
+        return None  # This verdict exists only because of --model, so the record never holds it.
     return _record_problem(mode, record, case, result)
 
 
 def _required_level(case: Case) -> Level | None:
-    """Return the level of evidence that the gate insists on for an overall verdict, if any."""
+    """Return the level of evidence that the gate insists on for an overall verdict, if any.
+
+    That is the cohort's `requires`, unless the claim is optional or cannot use such evidence.
+    """
     assert case.cohort
     required = case.study.registration.cohorts[case.cohort].requires
     if case.spec.optional or required not in case.spec.evidence:
@@ -106,7 +123,7 @@ def _missing_evidence_problem(case: Case, overall: Overall) -> Problem | None:
     required = _required_level(case)
     if required is None:
         return None
-    reasons = overall.missing
+    reasons = overall.missing  # This is a new list of the reasons why cells were not evaluated.
     if not reasons:
         sufficient_levels = MODEL_LEVELS[: MODEL_LEVELS.index(required) + 1]  # The best come first.
         for model in case.all_models():
@@ -140,15 +157,21 @@ def _must_hold_problem(record: Record, case: Case, overall: Overall) -> Problem 
 
 
 def _why_weights_are_unverified(case: Case) -> str | None:
-    """Explain it if a model's fixture could not be compared with its registered weights."""
+    """Explain why a fixture could not be compared with its registered weights, or return None.
+
+    A fixture holds the evidence that was extracted from a model. Those of the case's models and of
+    their baselines are checked, except where the user has vouched for one by naming its digest.
+    """
     models = case.all_models()
     baselines = [model.baseline for model in models if model.spec.baseline]
     for model in [*models, *baselines]:
         if model.level is not Level.EXTRACTION:
             continue
         provenance = model.fixture().provenance
-        if model.id in case.study.expected or model.spec.revision == provenance.revision:
-            continue  # The user has named the digest, with --claims-digest or in the registration.
+        is_named_by_option = model.id in case.study.expected  # The option is --claims-digest.
+        is_named_in_registration = model.spec.revision == provenance.revision
+        if is_named_by_option or is_named_in_registration:
+            continue
         reason = identity.unchecked_weights(case.study, model.id, provenance)
         if reason:
             return (
@@ -173,7 +196,12 @@ def _warning_from_rehearsal(case: Case) -> str | None:
 def _record_problem(
     mode: Mode, record: Record, case: Case, result: Cell | Overall
 ) -> Problem | None:
-    """Detect a result that differs from the record, or that should be on record and is not."""
+    """Detect a result that differs from the record, or that should be on record and is not.
+
+    A cell fails only if its verdict changed. An overall verdict also fails if it is neither
+    supported nor on record, or if its values have drifted. `describe_corrections` mentions any bug
+    that layerclaims has fixed since the record was written, and that may explain a change.
+    """
     recorded = record.verdict(result)
     if recorded and recorded != result.verdict:
         return _problem(
@@ -209,7 +237,11 @@ def _belongs_on_record(case: Case, overall: Overall) -> bool:
 
 
 def _tolerance_problem(mode: Mode, record: Record, case: Case, overall: Overall) -> Problem | None:
-    """Detect a value that has moved further from the record than its claim's `tolerance`."""
+    """Detect a value that has moved further from the record than its claim's `tolerance`.
+
+    Where `--claims-gate` requires evidence for the claim, it also fails a value that is not on
+    record, since the tolerance would then check nothing.
+    """
     tolerance = case.spec.tolerance
     if tolerance is None:
         return None
@@ -241,7 +273,10 @@ def project_faults(
     records: Mapping[str, Record],
     test_files: ClaimTestFiles,
 ) -> Iterator[str]:
-    """Describe everything that fails `pytest --claims-gate`, apart from the verdicts."""
+    """Describe everything that fails `pytest --claims-gate`, apart from the verdicts.
+
+    `root` is the project's folder, and the three mappings are keyed by the name of a study.
+    """
     for name, study in studies.items():
         files_by_claim = test_files.get(name, {})
         yield from _lock_faults(study, records[name], files_by_claim.values())
@@ -261,7 +296,11 @@ def describe_untested(study: Study, claim: str) -> str:
 
 
 def _lock_faults(study: Study, record: Record, test_files: Iterable[Path]) -> list[str]:
-    """Describe why a study's lock is damaged, missing or out of date, if it is."""
+    """Describe why a study's lock is damaged, replaced, missing or out of date, if it is.
+
+    The lock freezes the study's registration, data and code. It is also a fault if the lock leaves
+    out one of `test_files`, or if the study's file of rehearsals is damaged.
+    """
     try:
         lock = study.lock()
         record.check_lock(lock, study.lock_path)
@@ -275,9 +314,10 @@ def _lock_faults(study: Study, record: Record, test_files: Iterable[Path]) -> li
             f'{study.path}: {registered_claims[0]} is "registered", and the study has no lock. Run '
             f'`layerclaims lock {study.name}`, or set status = "post hoc".'
         ]
-    if lock and lock.meaning.code is not None:
+    if lock and lock.meaning.code is not None:  # A lock of format 1 covers no code.
         for path in dict.fromkeys(test_files):
-            if Path(os.path.relpath(path, study.root)).as_posix() not in study.code():
+            relative_path = Path(os.path.relpath(path, study.root)).as_posix()
+            if relative_path not in study.code():
                 return [
                     f"{path}: this file tests claims of {study.name}, but the lock does not cover "
                     "it, because that cannot be seen from its source. Name the file "

@@ -62,18 +62,22 @@ def describe_corrections(record: Record, case: Case, result: Cell | Overall) -> 
     if not corrections:
         return ""
     clauses = []
-    for release, of_release in grouped(corrections, lambda correction: correction.release).items():
-        changes = listing(correction.description for correction in of_release)
+    by_release = grouped(corrections, lambda correction: correction.release)
+    for release, release_corrections in by_release.items():
+        changes = listing(correction.description for correction in release_corrections)
         clauses.append(f"since layerclaims {release}, {changes}")
     return f"If you changed nothing, the cause is a correction: {'; '.join(clauses)}."
 
 
 def _relevant_corrections(case: Case, cells: Sequence[Cell]) -> list[Correction]:
     """List the corrections, of any release, to a number that decided these cells."""
-    of_this_kind = case.study.kind.corrections
-    if any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells):
-        to_values = [correction for correction in of_this_kind if correction.affects == "value"]
-        return [Correction.UNDEFINED, Correction.KEPT, *to_values]
+    kind_corrections = case.study.kind.corrections  # These apply only to this kind of study.
+    has_defect = any(cell.verdict is Verdict.INCONCLUSIVE and cell.value is None for cell in cells)
+    if has_defect:
+        value_corrections = [
+            correction for correction in kind_corrections if correction.affects == "value"
+        ]
+        return [Correction.UNDEFINED, Correction.KEPT, *value_corrections]
 
     criterion = case.spec.criterion
     deciding_numbers = {"value"}
@@ -81,5 +85,5 @@ def _relevant_corrections(case: Case, cells: Sequence[Cell]) -> list[Correction]
         deciding_numbers.add("interval")
     if criterion.p_below or any("p below" in cell.note for cell in cells):
         deciding_numbers.add("pvalue")
-    candidates = [*of_this_kind, Correction.WIDENED, Correction.OUT_OF_REACH]
+    candidates = [*kind_corrections, Correction.WIDENED, Correction.OUT_OF_REACH]
     return [correction for correction in candidates if correction.affects in deciding_numbers]

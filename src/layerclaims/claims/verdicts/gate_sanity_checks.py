@@ -40,7 +40,8 @@ def check_gate(
 ) -> Judgement:
     """Return a cell's judgement, or an undefined one if it is of a gate that could not fail.
 
-    A claim that is no gate is checked too if chance already gives it a perfect score.
+    A claim that is no gate is checked too if chance already gives it a perfect score. `part` and
+    `model` say which cell this is, and `judgement` is what the criterion made of its `estimate`.
     """
     if math.isnan(judgement.numbers.value):
         return judgement
@@ -79,11 +80,13 @@ def overrule_if_chance_passes(
 
 
 def _is_perfect_by_chance(estimate: Estimate) -> bool:
+    """Tell whether the statistic is the same if some score is at chance as if it is perfect."""
     scenarios = estimate.scenarios.values()
     return any(math.isclose(values[CHANCE], values[PERFECT]) for values in scenarios)
 
 
 def _value_passes(criterion: Criterion, value: float) -> bool:
+    """Tell whether a value meets the criterion's bounds, if it is taken to be exact."""
     return is_within_bounds(criterion, value, value)
 
 
@@ -155,8 +158,8 @@ def _pass_by_chance(
 
 def _pass_by_ties(criterion: Criterion, estimate: Estimate, numbers: CellNumbers) -> Defect | None:
     """Detect a pass that is owed to the breaking of ties, or to queries that a baseline lacks."""
-    corrections = [values[UNTIED] - numbers.value for values in estimate.scenarios.values()]
-    fair_value = numbers.value + sum(corrections)
+    shifts = [values[UNTIED] - numbers.value for values in estimate.scenarios.values()]
+    fair_value = numbers.value + sum(shifts)
     if _passes_if_moved_to(fair_value, criterion, estimate, numbers):
         return None
     value = _value_with_note(estimate, numbers)

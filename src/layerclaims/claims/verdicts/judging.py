@@ -76,9 +76,8 @@ def judge(
             estimate = estimate.widened(chances)
     numbers = _plain_numbers(criterion, estimate)
     if criterion.p_below:
-        numbers = _with_pvalues_multiplied(
-            numbers, family_size if criterion.correction else chances
-        )
+        test_count = family_size if criterion.correction else chances
+        numbers = _with_pvalues_multiplied(numbers, test_count)
 
     positions = statistic.allowed_positions
     verdict = meets(criterion, numbers, figure=figure, allowed_positions=positions)

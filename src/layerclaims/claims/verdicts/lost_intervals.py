@@ -86,8 +86,14 @@ def _was_read_from_text(measured: Measured, log: Sequence[Conversion]) -> bool:
     return False
 
 
-def _restored(measured: Measured, checked: Estimate, log: Sequence[Conversion]) -> Estimate:
-    """Return the Estimate that a plain number was taken from, or the number if there was none."""
+def _original_estimate(
+    measured: Measured, checked: Estimate, log: Sequence[Conversion]
+) -> Estimate:
+    """Return the Estimate that a plain number was taken from, or the number if there was none.
+
+    `measured` is what the test passed to `claim.check`, and `checked` is the same as an Estimate. A
+    Defect is raised if the number may have lost an interval that the log cannot identify.
+    """
     for entry in log:
         is_bound = entry.use is Use.COMPARED and not isinstance(entry.other, Estimate)
         if is_bound and measured is entry.other:  # as when max(a, 0) returns the 0
@@ -118,7 +124,7 @@ def read_restoring_interval(
     checked = as_estimate(measured)
     try:
         if checked.is_exact:
-            checked = _restored(measured, checked, log)
+            checked = _original_estimate(measured, checked, log)
         elif _is_mixed_with_stripped(log):
             raise _CONVERTED
         else:

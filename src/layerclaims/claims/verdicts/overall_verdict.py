@@ -36,6 +36,7 @@ def judge_overall(case: Case, cells: list[Cell]) -> Overall:
 
 
 def _verdict_of_model(spec: ClaimSpec, cells: Sequence[Cell]) -> Verdict:
+    """Combine one model's cells over the layers of each part, and then over the parts."""
     verdicts_of_parts = []
     for cells_of_part in grouped(cells, lambda cell: cell.part).values():
         has_layers = cells_of_part[0].layer is not None

@@ -94,7 +94,8 @@ class Case:
     def is_in_registration(self) -> bool:
         """Whether the registration calls for this verdict, so that the record should hold it.
 
-        It does not for a verdict that exists only because of `--model`.
+        It does not for a verdict that exists only because of `--model`. This has nothing to do with
+        whether the claim's `status` is "registered".
         """
         cohort = self.cohort or self.cells[0].cohort
         return cohort in self.study.registration.cohorts

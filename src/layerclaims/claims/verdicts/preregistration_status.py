@@ -30,8 +30,8 @@ _WORDS_FOR_KEYS = {"holds": "rule for which cells must hold", "figures": "printe
 def first_evidence_stamp(model: Model, sets: Sequence[str] = ()) -> Stamp:
     """Return when this model first read these sets, or any set, and which locks existed then."""
     provenance = model.fixture().provenance
-    names = sets or provenance.first or [""]
-    return Stamp.earliest(provenance.stamp(name, model.study.root) for name in names)
+    set_names = sets or provenance.first or [""]
+    return Stamp.earliest(provenance.stamp(name, model.study.root) for name in set_names)
 
 
 def is_before_any_evidence(study: Study, lock: Lock, index: int) -> bool:
@@ -89,6 +89,7 @@ def _evidence_sources(study: Study, claim: str, cells: Sequence[Cell]) -> Iterat
 
 
 def _is_registered_in(version: Version, claim: str) -> bool:
+    """Tell whether a version of the study has this claim, with the status "registered"."""
     return bool(version.values["claims"].get(claim, {}).get("status") == "registered")
 
 
@@ -119,9 +120,10 @@ class Deviation:
 
 
 class ClaimStatus:
-    """The evidence of one claim, set against the history of its study's lock.
+    """Compare the evidence of one claim with the history of its study's lock.
 
-    `cells` are all the cells of the claim that this run judged.
+    `cells` are all the cells of the claim that this run judged. `history.locked[n]` is the study as
+    it stood after n amendments, and `history.present` is the study as it is now.
     """
 
     def __init__(
@@ -141,19 +143,21 @@ class ClaimStatus:
         self.deviation = self._deviation()
 
     def _compared_with(self, version: Version) -> BasisComparison:
+        """Compare what decides this claim in an earlier version with what decides it now."""
         return BasisComparison(self._claim, version, self._history.present, self._resampled)
 
-    def _first_evidence(self) -> dict[str, int]:
+    def _amendments_before_evidence(self) -> dict[str, int]:
         """Count the amendments that came before each model's first evidence for this claim.
 
         Both the fixtures and the amendments are asked, so that deleting a fixture hides nothing.
         """
-        first: dict[str, int] = {}
+        counts_by_model: dict[str, int] = {}
         for source in self._sources:
             count = first_evidence_stamp(source.model, source.sets).locks.get(self._lock.id, 0)
             count = min(count, len(self._lock.amendments))  # `_why_too_early` reports any excess.
             if _is_registered_in(self._history.locked[count], self._claim):
-                first[source.model.id] = min(count, first.get(source.model.id, count))
+                earliest_so_far = counts_by_model.get(source.model.id, count)
+                counts_by_model[source.model.id] = min(count, earliest_so_far)
         for count, amendment in enumerate(self._lock.amendments):
             version = self._history.locked[count]
             if not amendment.evidence or not _is_registered_in(version, self._claim):
@@ -162,8 +166,8 @@ class ClaimStatus:
             members = frozenset().union(*cohorts_of(version, self._claim))
             for model, seen in amendment.evidence.items():
                 if model in members and not sets_read.isdisjoint(seen.sets):
-                    first[model] = min(count, first.get(model, count))
-        return first
+                    counts_by_model[model] = min(count, counts_by_model.get(model, count))
+        return counts_by_model
 
     def _may_grow_into(self, earlier: frozenset[str], later: frozenset[str]) -> bool:
         """Tell whether a cohort is as it was, or has only gained models that must all pass too."""
@@ -216,14 +220,15 @@ class ClaimStatus:
         return "" if original.rule() == self._spec.rule() else original.rule()
 
     def _deviation(self) -> Deviation:
-        first_evidence = self._first_evidence()
-        changed: dict[str, None] = {}
-        for model, count in first_evidence.items():
+        """Find what changed for this claim after any of its models first had evidence."""
+        counts_by_model = self._amendments_before_evidence()
+        changed: dict[str, None] = {}  # Its keys serve as an ordered set.
+        for model, count in counts_by_model.items():
             if self._history.locked[count] is not self._history.present:
                 changed.update(dict.fromkeys(self._changes_for(model, count)))
         if not changed:
             return Deviation()
-        original = self._history.locked[min(first_evidence.values())]
+        original = self._history.locked[min(counts_by_model.values())]
         reason = f"{listing(changed)} changed after its evidence existed"
         return Deviation(reason, self._original_rule(original))
 

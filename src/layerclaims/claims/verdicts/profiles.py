@@ -30,6 +30,7 @@ def finite_or_none(value: SupportsFloat | None) -> float | None:
 
 
 def _entry_names(profile: Estimate) -> tuple[str, ...]:
+    """Name a profile's entries by their labels, or by their indices if they have none."""
     return profile.labels or tuple(str(index) for index in range(len(profile)))
 
 
@@ -97,6 +98,7 @@ def position_of_extreme(profile: Estimate, criterion: Criterion, allowed: Region
     The interval covers the positions at which the profile's replicates have theirs. A Defect is
     raised if there is no single extreme, or if the profile has none of the `allowed` positions.
     """
+    # A trough is found as the peak of the negated profile.
     sign, extreme = (-1, "trough") if criterion.peak is None else (1, "peak")
     heights = sign * floats(profile.value)  # shape (entries,)
     positions = floats(_positions(profile))

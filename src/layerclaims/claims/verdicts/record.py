@@ -48,11 +48,13 @@ class RecordKey(NamedTuple):
 
     @classmethod
     def of(cls, result: Cell | Overall) -> Self:
+        """Return the key of the line on which a result belongs."""
         subject = result.subject if isinstance(result, Cell) else result.cohort
         return cls(result.claim, result.level, subject, result.part)
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Read a key as `str` writes it, such as "grows | extraction | gpt2"."""
         claim, level, rest = text.split(" | ", 2)
         subject, _, part = rest.partition(" | ")
         return cls(claim, Levels.parse(level), subject, part)
@@ -129,6 +131,7 @@ class Record:
         )
 
     def write(self) -> None:
+        """Save the record to its path, in the newest format."""
         values = {key: by_layer for key, by_layer in self.values.items() if by_layer}
         content = {
             "format": FORMAT,
@@ -251,6 +254,7 @@ def _format_verdicts(verdicts: VerdictsByLayer) -> str:
 
 
 def _parse_verdicts(line: str) -> VerdictsByLayer:
+    """Read a line that `_format_verdicts` wrote."""
     verdicts: VerdictsByLayer = {}
     for entry in line.split("; "):
         layers, _, word = entry.rpartition(": ")
@@ -278,6 +282,7 @@ def _format_values(values: ValuesByLayer) -> str:
 
 
 def _parse_values(line: str) -> ValuesByLayer:
+    """Read a line that `_format_values` wrote."""
     values: ValuesByLayer = {}
     for entry in line.split("; "):
         layer, _, digits = entry.rpartition(": ")

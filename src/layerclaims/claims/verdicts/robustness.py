@@ -97,6 +97,7 @@ def summarise_checks(
 def _names_of_overturning(
     checks: Sequence[Overall], finding: Verdict, *, is_control: bool
 ) -> list[str]:
+    """Name each check that speaks against `finding`, by its part or else by its claim."""
     names = []
     for check in checks:
         if overturns(check, finding, is_control=is_control):
@@ -115,11 +116,11 @@ def examined_part(finding: ClaimSpec, check: ClaimSpec, part: str) -> str:
     if part in finding.part_names:
         return part
     check_settings = check.settings_for(part)
-    repeated_counts = {}
+    shared_setting_counts = {}
     if isinstance(finding.parts, dict):
         for name, settings in finding.parts.items():
             if settings.items() <= check_settings.items():
-                repeated_counts[name] = len(settings)
-    if not repeated_counts:
+                shared_setting_counts[name] = len(settings)
+    if not shared_setting_counts:
         return finding.part_names[0]
-    return max(repeated_counts, key=lambda name: repeated_counts[name])
+    return max(shared_setting_counts, key=lambda name: shared_setting_counts[name])

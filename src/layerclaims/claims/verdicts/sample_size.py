@@ -79,5 +79,6 @@ def _factor_to_shrink(half_width: float, target: float, standard_error: float | 
 
 
 def _round_up_to_two_digits(number: float) -> float:
+    """Round a positive number up to two significant digits, so that 1,234 gives 1,300."""
     unit = 10.0 ** (math.floor(math.log10(number)) - 1)
     return math.ceil(number / unit) * unit
