@@ -56,12 +56,13 @@ class ControlTask:
         types = [self.word_types[row] for row in design.order]
         types_and_folds = set(zip(types, design.folds, strict=True))
         fold_counts = Counter(word_type for word_type, _ in types_and_folds)
+        # A type that is in two folds is in the training rows of either.
         is_in_training = [fold_counts[word_type] > 1 for word_type in types]
-        share = np.mean(is_in_training, where=design.is_scored)
-        if share < 0.5:
+        share_in_training = np.mean(is_in_training, where=design.is_scored)
+        if share_in_training < 0.5:
             return Defect(
-                f"only {share:.0%} of rows have a {design.spec.control} that is in their training "
-                "rows too, so the control task cannot be learned",
+                f"only {share_in_training:.0%} of rows have a {design.spec.control} that is in "
+                "their training rows too, so the control task cannot be learned",
                 f"Name a `group` that spreads each {design.spec.control} over the folds",
             )
         return None

@@ -34,14 +34,13 @@ class ProbeDesign:
     """The rows of a probe, with their labels and their folds.
 
     The rows are sorted into an order of the design's own, so that no result depends on the order in
-    which the user listed them. Everything by row is in the design's order, except `units` and
-    `training_units`.
+    which the user listed them. Everything by row is in the design's order, except `units`.
 
     Attributes
     ----------
     analysis : It gives the seed and the number of resamples.
     units : Which rows stay together, in the order that the user gave.
-    path : The name of the data, as in `SampleOrigin.path`.
+    path : The name of the data, such as (study, set), which every estimate records as its origin.
     order : Shape (rows,). The design's row i is the user's row `order[i]`.
     fold_plan : The number of folds to draw, or else each row's fold. Read it through `folds`.
     is_scored : Shape (rows,). Whether each row counts towards the metrics.
@@ -136,7 +135,7 @@ class ProbeDesign:
 
     @functools.cached_property
     def sample(self) -> Sample:
-        """The units, as what an interval resamples."""
+        """The sample whose units an interval resamples, with its rows in the design's order."""
         sample = self.units.sample(self.path, self.analysis.resamples, self.analysis.seed)
         return replace(sample, groups=self.units.numbers[self.order])
 

@@ -58,7 +58,7 @@ def draft(
     if training is None:
         sets = {MAIN_SET: _draft_set(scored, spec, classes)}
         statistic = f'texts.probe(model, "{name}", "{metric}")'
-        best = f'texts.best_layer(model, "{name}", "{metric}")'
+        best_layer_statistic = f'texts.best_layer(model, "{name}", "{metric}")'
     else:
         sets = {
             MAIN_SET: _draft_set(training, spec, classes),
@@ -66,14 +66,16 @@ def draft(
         }
         quantity += ", transferred to other rows"
         statistic = f'texts.probe(model, "{name}", "{metric}", on="{TRANSFER_SET}")'
-        best = f'texts.probe(model, "{name}", on="{TRANSFER_SET}").best_layer("{metric}")'
+        best_layer_statistic = (
+            f'texts.probe(model, "{name}", on="{TRANSFER_SET}").best_layer("{metric}")'
+        )
     return Draft(
         sets=sets,
         probes={name: spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)},
         seed=design.analysis.seed,
         quantity=quantity,
         statistic=statistic,
-        best_layer_statistic=best,
+        best_layer_statistic=best_layer_statistic,
         units=design.units,
         draws=spec.permutations,
     )
@@ -152,10 +154,8 @@ def _survive_a_file(names: Sequence[object]) -> bool:
     """Whether these names are read back as they are, and not as numbers or without their spaces."""
     column = [("", name) for name in names]
     try:
-        return (
-            cells.typed_column(column, None)
-            == cells.class_names(column, "", "keep", ())
-            == list(names)
-        )
+        read_as_values = cells.typed_column(column, None)
+        read_as_classes = cells.class_names(column, "", "keep", ())
     except LayerclaimsError:
         return False
+    return read_as_values == read_as_classes == list(names)

@@ -12,15 +12,24 @@ Every training set is then a list of cells. The probe that scores fold 0 is fitt
 and 5, and chooses its penalty by holding out each of those in turn. Each cell's sums and products
 are computed once, and are added up for whichever training set needs them.
 
-The results are arrays under the keys that a fixture keeps. Rows are in the design's order.
+A split has two folds: fold 0 holds its training rows, and fold 1 its held-out rows.
+
+A labelling is the true labels, which come first, or one shuffle of them. A probe gives each row one
+score for two classes, and otherwise a score column for each class or quantity.
+
+The results are arrays, under the keys that they have in a study's fixture, its file of saved
+results. Rows are in the design's order.
 
     scores      (layers, rows, score columns)     from a probe that never saw the row
     metrics     (layers, metrics, labellings)     in the order of `design.metrics`
-    agreement   (labellings,)                     see `Labellings.agreement`
+    agreement   (labellings,)                     how much of the true labels a labelling keeps
     weights     (layers, score columns, width)    of the final probe, fitted on all training rows
     intercept   (layers, score columns)           of the final probe
     penalty     (layers,)                         of the final probe
     unit        (layers,)                         the weights apply to the states divided by this
+
+That "unit" is a unit of measurement, which keeps very large or very small states from overflowing.
+It is unrelated to the units of rows that stay together.
 """
 
 import math
@@ -41,6 +50,8 @@ from layerclaims.stats.probing import Targets
 from layerclaims.stats.splitting import LabelShuffles
 
 INNER_FOLDS = 3
+# There is a solver for each `ProbeMethod`. Mass-mean is the nearest-centroid probe. It alone has no
+# penalty and is not standardised, so this module and `spec` also test for it by name.
 _SOLVERS = {"ridge": probing.ridge, "logistic": probing.logistic, "mass-mean": probing.mass_mean}
 # The most numbers in the Gram matrices of the folds that are fitted side by side. Choosing a
 # penalty takes some twenty more matrices of that size for each.
@@ -134,7 +145,7 @@ class _LayerInCells:
 
     @property
     def training_cells(self) -> list[int]:
-        """The cells that the final probe is fitted on."""
+        """The cells that the final probe is fitted on: all, or a split's training fold."""
         return self.cells if self.design.is_cross_validated else self.cells_in(fold=0)
 
 
@@ -142,8 +153,10 @@ class _Learner:
     """Standardises, tunes and fits a probe on some cells, and never sees the others."""
 
     def __init__(self, layer: _LayerInCells, cells: Sequence[int]) -> None:
+        """Prepare the training set of these cells, and a validation for each usable inner fold."""
         self._design = layer.design
         self._method = layer.design.spec.method
+        # A mass-mean probe measures distances in the states' own space, which scaling would change.
         self.training = Training(layer.features, cells, standardise=self._method != "mass-mean")
 
         self._validations: list[probing.Validation] = []
@@ -226,6 +239,8 @@ def _fit_final_probe(layer: _LayerInCells) -> Arrays:
     penalties = learner.choose_penalties(targets)
     fit = learner.fit(targets, penalties)
 
+    # The fit read (states / unit - training_mean) * scale. That mean has two parts, because the
+    # features were centred on all the rows first, and on the training rows afterwards.
     weights = (fit.weights[:, 0].T * learner.training.scale).astype(np.float32)
     training_mean = layer.features.columns.mean + learner.training.mean
     return {
@@ -243,14 +258,15 @@ def _cross_validate(layer: _LayerInCells, advance: ProgressCallback) -> Arrays:
     features serve every fold. So the outer loop takes as many folds as fit in memory together.
     """
     design, features = layer.design, layer.features
-    batches = design.labellings.batches(features.width * len(layer.cells))
+    # For each score column of a labelling, `Targets` keeps its product with each cell's features.
+    batches = design.labellings.batches(numbers_per_column=features.width * len(layer.cells))
     totals_by_batch = [_MetricTotals(design) for _ in batches]
     true_scores = np.empty((len(design.order), design.labels.score_columns), np.float32)
 
     for folds in _folds_that_fit_together(layer):
         learners = {fold: _Learner(layer, layer.cells_outside(fold)) for fold in folds}
         for batch, totals in zip(batches, totals_by_batch, strict=True):
-            is_true_labelling = batch.start == 0
+            is_true_labelling = batch.start == 0  # It is a batch by itself.
             dtype = np.float64 if is_true_labelling else _dtype_for_shuffles(design)
             labellings = design.labellings.get(batch)[layer.order]
             targets = Targets(features, design.labels.targets(labellings, dtype))
@@ -279,7 +295,10 @@ def _folds_that_fit_together(layer: _LayerInCells) -> list[list[int]]:
 
 
 def _dtype_for_shuffles(design: ProbeDesign) -> type[np.floating]:
-    """Choose float32, which is faster, wherever it gives the scores to about four digits."""
+    """Choose float32, which is faster, wherever it gives the scores to about four digits.
+
+    It does for mass-mean, which solves no equations, and where a strong penalty is fixed.
+    """
     if design.spec.method == "mass-mean":
         return np.float32
     penalty = design.spec.penalty
@@ -290,7 +309,9 @@ def _dtype_for_shuffles(design: ProbeDesign) -> type[np.floating]:
 def _score_with_fixed_probe(vectors: Array, probe: Arrays, design: ProbeDesign) -> Arrays:
     """Compute the "scores" and "metrics" of one layer's `vectors` under a probe that is fitted.
 
-    The probe is the same under every labelling, since only the scored rows' labels are shuffled.
+    Every row gets a score, but the metrics count only the rows that `design.is_scored` marks. The
+    labellings cover only those rows, so the probe is the same under all of them. The metrics are
+    NaN if no row counts, as happens when every held-out row repeats a training text.
     """
     # A layer that is narrower than the others had its weights filled out with zeros.
     weights = floats(probe["weights"][:, : vectors.shape[1]]).T / probe["unit"]
@@ -322,6 +343,10 @@ def _rankable_scores(linear_scores: Array, design: ProbeDesign) -> Array:
 
 
 def _agreement(design: ProbeDesign) -> Array:
+    """Measure how much of the true labels each labelling keeps: 1 is all, and 0 is chance.
+
+    `inference` gives no p-value if the shuffles keep too much.
+    """
     if not design.is_scored.any():
         return np.ones(1)  # No shuffle was scored, so only the true labelling is listed.
     return design.labellings.agreement()

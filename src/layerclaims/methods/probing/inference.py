@@ -69,7 +69,8 @@ def shuffle_test(values: Array, agreement: Array) -> Estimate:
     observed = values[..., 0]
     if len(agreement) == 1:
         return Estimate(observed)
-    if agreement[1:].mean() > 0.5:
+    shuffles_keep_most_labels = agreement[1:].mean() > 0.5
+    if shuffles_keep_most_labels:
         no_pvalues = np.full_like(observed, np.nan)
         return Estimate(observed, pvalue=no_pvalues, defect=_SHUFFLES_CHANGE_TOO_LITTLE)
 

@@ -25,8 +25,8 @@ def refuse_quantity_as_text(labels: Array) -> None:
 
     One stray word is enough for pandas to read a whole column of numbers as text.
     """
-    distinct, counts = np.unique(labels, return_counts=True)
-    spellings = distinct.tolist()
+    distinct_labels, counts = np.unique(labels, return_counts=True)
+    spellings = distinct_labels.tolist()
 
     # Words such as "yes" and "true" are read as numbers elsewhere, but here they name classes.
     is_number = np.array([looks_numeric(text) and not text.isalpha() for text in spellings])

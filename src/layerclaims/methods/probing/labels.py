@@ -99,6 +99,7 @@ class Labels:
 
     @classmethod
     def _of_quantities(cls, labels: Array, names: tuple[str, ...]) -> Self:
+        """Standardise each column of numbers."""
         quantities = floats(labels).reshape(len(labels), -1)
         centre = quantities.mean(axis=0)
         deviations = quantities - centre
@@ -109,20 +110,21 @@ class Labels:
 
     @classmethod
     def _of_classes(cls, labels: Array, names: tuple[str, ...], *, are_declared: bool) -> Self:
+        """Number the classes of labels of shape (rows,), in sorted order."""
         classes, class_numbers = np.unique(labels, return_inverse=True)
         if len(classes) > MAX_CLASSES:
             raise LayerclaimsError(
                 f"The label {names[0]!r} has {len(classes):,} values, and a probe takes up to "
                 f"{MAX_CLASSES:,} classes. Merge some classes, or give a quantity as numbers."
             )
-        are_two = len(classes) == 2
+        has_two_classes = len(classes) == 2
         may_be_ratings = not _is_text(labels) and not are_declared
         return cls(
             class_numbers,
             names,
             classes=tuple(classes.tolist()),
-            score_columns=1 if are_two else len(classes),
-            has_r2=are_two or may_be_ratings,
+            score_columns=1 if has_two_classes else len(classes),
+            has_r2=has_two_classes or may_be_ratings,
             are_declared_classes=are_declared,
         )
 
@@ -193,7 +195,7 @@ class Labels:
         return replace(self, values=self.values[rows])
 
     def class_counts(self, folds: Array) -> Array:
-        """Count the rows of each fold and class. `folds` has each row's, numbered from 0."""
+        """Count the rows of each fold and class. `folds` gives each row's fold, from 0."""
         counts = np.zeros((folds.max(initial=0) + 1, len(self.classes)))
         np.add.at(counts, (folds, self.values), 1)
         return counts

@@ -2,6 +2,8 @@
 
 The rows of a unit always stay on one side. A unit starts as the rows that share a text or a group.
 It grows to hold all the rows of a target word if the probe could otherwise recall that word.
+A row's target word is the part of its text at which the state was read, such as "dog" in "the dog
+barks". `target_words` measures how far the label follows that word.
 """
 
 from collections.abc import Callable, Mapping
@@ -43,16 +45,21 @@ def design_probe(
 ) -> ProbeDesign:
     """Design cross-validation over the spec's folds, or with a split a single fit.
 
-    Where the label follows the target word, the rows of each word stay together, unless the spec
-    allows the same words. If the spec leaves that open and the user has named groups, words join
-    those groups only if enough of them remain. Groups such as sentence frames, each of which holds
-    every word, would all become one.
+    Unless the spec allows the same words in training and in testing, the rows of each target word
+    may be kept together. If the word decides the label, they must be. If there is only a sign that
+    the label follows the word, they are kept together only if enough units remain for a verdict.
+
+    The rule is weaker where the user has named groups and the spec leaves `same_words` open. Words
+    then join those groups only if they decide the label and enough units remain. Groups such as
+    sentence frames, each of which holds every word, would otherwise all become one.
 
     Parameters
     ----------
+    labels, units : Each row's label and unit, in the order that the user gave.
+    analysis : It gives the seed of the folds and the shuffles, and the number of resamples.
     columns : Each row's value of "folds" or "split", if the spec names such a column.
     is_grouped_by_pair : Whether the groups are only minimal pairs, which the user did not name.
-    path : The name of the data, as in `SampleOrigin.path`.
+    path : The name of the data, such as (study, set), which every estimate records as its origin.
     describe_row : It says where the row at a position is, for an error.
     """
     if spec.method != "ridge" and not labels.classes:
@@ -65,11 +72,11 @@ def design_probe(
     undivided = ProbeDesign.undivided(labels, units, spec, analysis, path)
     grouping = target_words.word_grouping(labels, units)
 
-    same_words = spec.allows_same_words(is_grouped_by_pair=is_grouped_by_pair)
-    defers_to_groups = same_words is None and bool(units.groups)
+    allows_same_words = spec.allows_same_words(is_grouped_by_pair=is_grouped_by_pair)
+    defers_to_groups = allows_same_words is None and bool(units.groups)
     must_group_by_word = grouping.is_required and not defers_to_groups
     may_group_by_word = grouping.is_required or not defers_to_groups
-    if grouping.units and may_group_by_word and not same_words:
+    if grouping.units and may_group_by_word and not allows_same_words:
         by_word = undivided.grouped_by_word(labels, grouping.units)
         if must_group_by_word:
             return _divide_words(by_word, divider)
@@ -78,6 +85,7 @@ def design_probe(
             if diagnostics.can_give_a_verdict(design):
                 return design
 
+    # The words are not kept apart, so the design records where that could matter.
     design = divider.divide(undivided)
     if grouping.label_follows_words:
         design = design.with_note(
@@ -108,13 +116,18 @@ def design_notebook_probe(
 def _with_decorated_repeats_joined(labels: Labels, units: Units) -> Units:
     """Join the texts that differ only in symbols, if the label ignores those symbols.
 
-    `Units` takes symbols for content where a few texts have very many of them. But if each text has
-    one label whatever its symbol, then its variants are repeats after all.
+    `Units` usually counts "Nice 🙂" and "Nice 🙁" as repeats of one text, their `gist`. Where a few
+    texts each come with very many symbols, it takes the symbols for content and keeps the variants
+    apart. But if each text has one label whatever its symbol, they are repeats after all.
     """
-    if units.assigned or key_for_repeats(units.texts) is gist:
+    if units.assigned:  # The caller has already settled each row's unit.
+        return units
+    already_ignores_symbols = key_for_repeats(units.texts) is gist
+    if already_ignores_symbols:
         return units
     bare_texts = [gist(text) for text in units.texts]
-    if not target_words.dependence(labels, bare_texts, together=units.texts).is_dominant:
+    dependence_on_bare_text = target_words.dependence(labels, bare_texts, together=units.texts)
+    if not dependence_on_bare_text.is_dominant:
         return units
     return replace(units, assigned=linked(units.unit_names, units.texts, key=gist))
 
@@ -131,7 +144,11 @@ class _Divider:
     describe_row: Callable[[int], str]
 
     def divide(self, design: ProbeDesign) -> ProbeDesign:
-        """Give an undivided design its folds, or its training rows and its held-out rows."""
+        """Give an undivided design its folds, or its training rows and its held-out rows.
+
+        If the user's split separates a unit, that unit's held-out rows are left unscored. If the
+        user's folds separate one, they are refused.
+        """
         if "split" in self.columns:
             is_held_out = _held_out_rows(values_of(self.columns["split"], "split"))
             units = design.units.numbers
@@ -141,7 +158,8 @@ class _Divider:
         if "folds" in self.columns:
             folds = _numbered_folds(values_of(self.columns["folds"], "folds"))
             self._refuse_separated_units(design, folds)
-            return replace(design, fold_plan=folds[design.order])
+            folds_in_design_order = folds[design.order]
+            return replace(design, fold_plan=folds_in_design_order)
 
         fold_count = int(self.spec.folds)
         if fold_count > design.units.count:

@@ -55,7 +55,7 @@ class Prober:
     name : The probe's key in `stimuli.probes`.
     probe : The table under that key.
     sets : The rows of the study's sets, by name.
-    sample_path : It maps a set's name to the `SampleOrigin.path` of the estimates from that set.
+    sample_path : It maps a set's name to the `ProbeDesign.path` that names that set's data.
 
     Attributes
     ----------
@@ -120,7 +120,10 @@ class Prober:
         return columns
 
     def _units(self, rows: TextRows) -> Units:
-        """Return a set's units. One with no `group` takes the probe's, if it has that column."""
+        """Return a set's units.
+
+        A set with no `group` borrows the `group` of the probe's set, if it has that column.
+        """
         group = self._rows.layout.group
         has_the_probes_groups = isinstance(group, str) and rows.has(group)
         if rows.layout.group or group is None or not has_the_probes_groups:
@@ -187,7 +190,7 @@ class Prober:
     def reduce(self, states_of_set: Callable[[str], HiddenStates]) -> Arrays:
         """Fit the probe, its transfers and its control task, and return what a fixture keeps.
 
-        The folds are kept too, as another release of scikit-learn might deal others.
+        The folds are kept too, as another release of scikit-learn might draw different folds.
         """
         training_states = states_of_set(self.probe.set)
         fitted = fitting.fit_layers(training_states, self.design, f"the probe {self.name}")

@@ -66,8 +66,8 @@ def probe(
         What to predict: a class or a number for each row, or several columns of numbers.
     method : {"ridge", "logistic", "mass-mean"}, default "ridge"
         Ridge and logistic regression are fitted on features that are standardised within the
-        training rows. A mass-mean probe picks the nearest class mean. Only ridge can predict a
-        quantity.
+        training rows. A mass-mean probe picks the nearest class mean, so it is a nearest-centroid
+        classifier. Only ridge can predict a quantity.
     penalty : float, optional
         The strength of the L2 penalty: scikit-learn's `alpha` for ridge, or its ``1 / C`` for
         logistic regression. By default it is chosen by cross-validation within the training rows.
@@ -427,17 +427,17 @@ class ProbeResult(LayerResult):
         (array([1.]), array([0.]))
         """
         trained = trained_probe(self)
-        other = HiddenStates.of(states, getattr(labels, "index", None))
-        training = training_states(trained)
-        is_training_a_bare_array = training is not None and training.source is None
-        if other.source is None or is_training_a_bare_array:
-            other = named_by_vectors(other, training)
+        other_states = HiddenStates.of(states, getattr(labels, "index", None))
+        trained_states = training_states(trained)
+        is_training_a_bare_array = trained_states is not None and trained_states.source is None
+        if other_states.source is None or is_training_a_bare_array:
+            other_states = named_by_vectors(other_states, trained_states)
 
         inherited_group = None
         if group is None:
-            group = inherited_group = trained._group_column_in(other)
-        other_labels = other.column(labels, "labels")
-        inputs = NotebookInputs.of(other, {"labels": other_labels, "group": group})
+            group = inherited_group = trained._group_column_in(other_states)
+        other_labels = other_states.column(labels, "labels")
+        inputs = NotebookInputs.of(other_states, {"labels": other_labels, "group": group})
         other_units = inputs.states.units
         if inherited_group is not None and not same_groups:
             groups_leak = label_follows_groups(trained.design, other_labels, other_units)
@@ -456,7 +456,7 @@ class ProbeResult(LayerResult):
         ----------
         states : HiddenStates
             The other rows' states in the same model.
-        design : Design
+        design : ProbeDesign
             Their labels, and which of them count.
 
         Returns
@@ -528,6 +528,7 @@ class ProbeResult(LayerResult):
         return self.by_layer(self._arrays["metrics"][:, position])
 
     def _as_score(self, estimate: Estimate, metric: str) -> Estimate:
+        """Call `as_score` with this probe's model, and the metric's chance level in its design."""
         chance = diagnostics.chance_level(self.design, metric)
         return as_score(estimate, self._model_id, metric, chance)
 

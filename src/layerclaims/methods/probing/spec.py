@@ -8,12 +8,14 @@ from layerclaims._schema import NAME_OR_LIST, ColumnName, Section, SetName
 from layerclaims._words import listing
 from layerclaims.errors import unknown
 
+# `fitting` has a solver for each method. A mass-mean probe is a nearest-centroid classifier.
 ProbeMethod = Literal["ridge", "logistic", "mass-mean"]
 DEFAULT_FOLDS = 5
 MAX_FOLDS = 100
 MAX_PERMUTATIONS = 10_000
 
 # The tags let pydantic report an error for the form that was written, and not for every form.
+# `_CountOrColumn` borrows the same two tags, so there "<list>" marks the number of folds.
 _LabelColumns = Annotated[
     Annotated[ColumnName, Tag("<name>")]
     | Annotated[tuple[ColumnName, ...], Field(min_length=1), Tag("<list>")],
@@ -92,18 +94,18 @@ class ProbeSpec(Section):
         else:
             held_out = f"{self.folds} folds"
 
-        features = []
+        details = []
         if self.penalty:
-            features.append(f"a penalty of {self.penalty:g}")
+            details.append(f"a penalty of {self.penalty:g}")
         elif self.method != "mass-mean":
-            features.append("a penalty chosen within the training rows")
+            details.append("a penalty chosen within the training rows")
         if self.permutations:
-            features.append(f"a null of {self.permutations:,} shuffles")
+            details.append(f"a null of {self.permutations:,} shuffles")
         if self.control:
-            features.append(f"a control task that labels each “{self.control}” at random")
+            details.append(f"a control task that labels each “{self.control}” at random")
         if self.transfer:
-            features.append(f"a transfer to {listing(self.transfer)}")
+            details.append(f"a transfer to {listing(self.transfer)}")
 
         labels = listing(f"“{label}”" for label in self.labels)
         summary = f"a {self.method} probe of {labels} in the set “{self.set}”, tested on {held_out}"
-        return f"{summary}, with {listing(features)}" if features else summary
+        return f"{summary}, with {listing(details)}" if details else summary

@@ -58,7 +58,7 @@ class Dependence:
 
     @property
     def is_possible(self) -> bool:
-        """Whether there is any sign of it. A few repeats that all agree are such a sign."""
+        """Whether there is any sign that the key matters, even a few repeats that all agree."""
         return self.is_significant or self.share > 0.5
 
 
@@ -75,7 +75,10 @@ def _averaging_matrix(groups: Array) -> sparse.csr_array:
 
 
 def _analyse_variance(values: sparse.csr_array, keys: Array) -> Dependence:
-    """Analyse values of shape (observations, columns) by their keys, pooling the columns."""
+    """Run a one-way analysis of variance of values (observations, columns), pooling the columns.
+
+    `keys` has each observation's key, numbered from 0.
+    """
     observation_count, column_count = values.shape
     key_count = int(keys.max()) + 1
     repeat_count = observation_count - key_count  # The degrees of freedom within the keys.
@@ -108,6 +111,9 @@ def dependence(
     `keys` and `together` have an entry for each row. Rows that agree in both count as one
     observation, since they stay together in any case. Of several quantities, the one that follows
     the keys most closely decides.
+
+    For example, `keys` may be the target words and `together` the units. Ten rows of "dog" in one
+    unit are then one observation of that word, and not ten that agree.
     """
     observations = _key_numbers(list(zip(keys, together, strict=True)))
     first_rows = np.unique(observations, return_index=True)[1]
@@ -212,9 +218,10 @@ def word_keys(targets: Sequence[str], labels: Labels) -> list[str]:
     for words in (last_words, first_words, _rarest_shared_words(phrases)):
         keys = joined_by(whole_targets, _whole_target_keys(words, labels))
         word_dependence = dependence(labels, keys, together=whole_targets)
-        are_many = _effective_count(keys) >= FEWEST_UNITS and not _has_a_closed_class(labels, keys)
+        has_many_words = _effective_count(keys) >= FEWEST_UNITS
+        can_test_new_words = has_many_words and not _has_a_closed_class(labels, keys)
         is_read_directly = words is last_words and word_dependence.is_dominant
-        if is_read_directly or (word_dependence.is_significant and are_many):
+        if is_read_directly or (word_dependence.is_significant and can_test_new_words):
             if word_dependence.share > best_share:
                 best_keys, best_share = keys, word_dependence.share
     return best_keys
@@ -282,18 +289,19 @@ def word_grouping(labels: Labels, units: Units) -> WordGrouping:
     # A unit is named by a word as it is spelled, so that `group` set to the column of target words
     # gives the very same folds.
     word_names = joined_by(units.words, words)
-    names = joined_by(word_names, units.numbers.tolist())
+    unit_names = joined_by(word_names, units.numbers.tolist())
     # Texts with several targets can chain all the words into a few units. A label that belongs to
     # the word cannot be learned from the text's other words, so the texts are then let go.
-    is_chained = _effective_count(names) < _effective_count(word_names) / 2
+    is_chained = _effective_count(unit_names) < _effective_count(word_names) / 2
     if is_chained and word_dependence.is_dominant and not units.groups:
-        if word_dependence.share > dependence(labels, units.numbers, together=words).share:
-            names = word_names
+        text_dependence = dependence(labels, units.numbers, together=words)
+        if word_dependence.share > text_dependence.share:
+            unit_names = word_names
     # A whole phrase may decide the label even where the word that joins it to others does not.
     whole_targets = _whole_target_keys(units.words, labels)
     target_dependence = dependence(labels, whole_targets, together=units.numbers)
     return WordGrouping(
-        replace(units, assigned=names),
+        replace(units, assigned=unit_names),
         is_required=word_dependence.is_dominant or target_dependence.is_dominant,
         label_follows_words=follows_words,
     )

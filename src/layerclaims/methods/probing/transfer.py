@@ -30,10 +30,12 @@ def design_transfer(
 ) -> ProbeDesign:
     """Design the scoring of other rows by the final probe of the `training` design.
 
-    `raw_labels`, `units` and `path` are those of the other rows. A row is left out if it repeats a
-    training text. Unless `spec.same_groups` is set, it is also left out if it is of a training
-    group. Unless either that or `spec.same_words` is set, the same goes for a row whose target is a
-    training word that gives its label away.
+    `raw_labels`, `units` and `path` are those of the other rows. A row is left out if:
+
+    - it repeats a training text;
+    - it is of a training group, unless `spec.same_groups` is set; or
+    - its target is a training word that gives its label away, unless `spec.same_groups` or
+      `spec.same_words` is set.
     """
     labels = training.labels.encode(raw_labels)
     is_left_out, is_in_training_group = training.training_units.repeated_in(units)
@@ -65,11 +67,11 @@ def label_follows_groups(training: ProbeDesign, raw_labels: ArrayLike, units: Un
     if not training_groups or not units.groups:
         return False
     keys = [gist_with_symbols(str(group)) for group in [*training_groups, *units.groups]]
-    all_labels = _after_training_labels(training, training.labels.encode(raw_labels))
+    all_labels = _with_training_labels_first(training, training.labels.encode(raw_labels))
     return _keys_decide_labels(training, units, all_labels, keys)
 
 
-def _after_training_labels(training: ProbeDesign, labels: Labels) -> Labels:
+def _with_training_labels_first(training: ProbeDesign, labels: Labels) -> Labels:
     """Return the labels of the training rows, followed by these labels of other rows."""
     training_values = training.labels.values[training.is_training_row]
     return replace(labels, values=np.concatenate([training_values, labels.values]))
@@ -89,7 +91,7 @@ def _rows_with_recalled_words(training: ProbeDesign, labels: Labels, units: Unit
     training_words = training.training_units.words
     if training.word_policy is WordPolicy.SHARED or not training_words or not units.words:
         return no_rows
-    all_labels = _after_training_labels(training, labels)
+    all_labels = _with_training_labels_first(training, labels)
     keys = target_words.word_keys([*training_words, *units.words], all_labels)
     # If each training word occurs only once, it takes both tables to show that words decide labels.
     if training.word_policy is WordPolicy.UNRELATED:
