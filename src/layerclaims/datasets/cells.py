@@ -104,6 +104,7 @@ def spelling_key(label: str) -> str:
 
 
 def _number_pattern(decimal_mark: str) -> re.Pattern[str]:
+    """Build the pattern of a number that has this decimal mark, and may have grouped thousands."""
     separator = _THOUSANDS_SEPARATORS[decimal_mark]
     sign = r"[-+]?"
     has_a_digit = r"(?=\D?\d)"
@@ -133,6 +134,7 @@ def looks_numeric(cell: object) -> bool:
 
 
 def _numbers_written_with(mark: str, cells: Cells) -> Cells:
+    """Return the cells that spell a number as text, with `mark` somewhere in it."""
     return [
         (where, cell)
         for where, cell in cells
@@ -140,7 +142,8 @@ def _numbers_written_with(mark: str, cells: Cells) -> Cells:
     ]
 
 
-def _ambiguous_mark(cells: Cells, mark_name: str) -> LayerclaimsError:
+def _ambiguous_mark_error(cells: Cells, mark_name: str) -> LayerclaimsError:
+    """Build the error that asks for the decimal mark, with the first of `cells` as its example."""
     where, cell = cells[0]
     return LayerclaimsError(
         f"{where} has the number {cell!r:.60}, whose {mark_name} may mark decimals or thousands. "
@@ -161,7 +164,7 @@ def _infer_decimal_mark(column: Cells, largest: float) -> str:
     with_points = _numbers_written_with(".", column)
     if not with_commas:
         if with_points and _points_may_mark_thousands(with_points, column):
-            raise _ambiguous_mark(with_points, "point")
+            raise _ambiguous_mark_error(with_points, "point")
         return "."
 
     # A number such as 1,200.5 or 1,200,000 can be read in only one way, so it settles the matter.
@@ -173,6 +176,7 @@ def _infer_decimal_mark(column: Cells, largest: float) -> str:
         misfits = [(where, cell) for where, cell in marked if math.isnan(number_in(cell, mark))]
     else:
         mark = ","
+        # If the column has both marks, the cells with the rarer one are taken for the slips.
         misfits = min(with_commas, with_points, key=len)
     if misfits:
         where, cell = misfits[0]
@@ -180,8 +184,9 @@ def _infer_decimal_mark(column: Cells, largest: float) -> str:
             f"{where} has the number {cell!r:.60}, with another decimal mark than the rest of its "
             "column. Correct it, or delete the row; if the rest mark thousands, set `decimal`."
         )
+    # The commas may still mark thousands, unless that makes some number invalid or too large.
     if not decisive and all(abs(number_in(cell, ".")) <= largest for _, cell in with_commas):
-        raise _ambiguous_mark(with_commas, "comma")
+        raise _ambiguous_mark_error(with_commas, "comma")
     return mark
 
 

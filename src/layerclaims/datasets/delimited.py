@@ -23,36 +23,58 @@ DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|", ".txt": "\t,;|"}
 # Tells whether some cells are the header of the table that is wanted.
 HeaderTest = Callable[[Sequence[Any]], bool]
 
+# The delimiter is chosen from the opening of a file. These limits keep that quick for a large one.
+_OPENING_LINES = 1000
+_OPENING_CHARACTERS = 200_000
+_FILLED_LINES_EXAMINED = 100
+_CHARACTERS_EXAMINED_PER_LINE = 10_000
+
 
 # Choosing the delimiter
 
 
 def _first_filled_lines(text: str) -> list[str]:
-    return [line for line in text[:200_000].split("\n") if line.strip()][:100]
+    """Return the first lines that are not blank, from which the delimiter is chosen."""
+    lines = text[:_OPENING_CHARACTERS].split("\n")
+    filled_lines = [line for line in lines if line.strip()]
+    return filled_lines[:_FILLED_LINES_EXAMINED]
 
 
 def _header_and_delimiter(text: str, candidates: str, is_header: HeaderTest) -> tuple[str, str]:
-    """Return the first line that some delimiter splits into the header, and that delimiter."""
+    """Return the first line that some delimiter splits into the header, and that delimiter.
+
+    Each character of `candidates` is a possible delimiter, the likeliest first. If no line is the
+    header, the result is an empty line and the likeliest delimiter.
+    """
     for line in _first_filled_lines(text.replace("\r", "\n")):
         fitting = [delimiter for delimiter in candidates if is_header(line.split(delimiter))]
         if fitting:
+            # A header of one column fits every delimiter, including those that it does not contain.
             present = [delimiter for delimiter in fitting if delimiter in line]
             return line, (present or fitting)[0]
     return "", candidates[0]
 
 
 def _lines_split_alike(lines: Sequence[str], delimiter: str, min_width: int) -> int:
-    """Count the lines that a delimiter splits into the commonest sufficient number of fields."""
-    line_counts: Counter[int] = Counter()
+    """Return the largest number of lines that a delimiter splits into equally many fields.
+
+    A line does not count if it stays whole, or if it has fewer than `min_width` fields.
+    """
+    line_counts_by_width: Counter[int] = Counter()
     for line in lines:
-        fields = next(csv.reader([line[:10_000].replace("\r", "")], delimiter=delimiter))
+        line_start = line[:_CHARACTERS_EXAMINED_PER_LINE].replace("\r", "")
+        fields = next(csv.reader([line_start], delimiter=delimiter))
         if len(fields) >= max(min_width, 2):
-            line_counts[len(fields)] += 1
-    return max(line_counts.values(), default=0)
+            line_counts_by_width[len(fields)] += 1
+    return max(line_counts_by_width.values(), default=0)
 
 
 def _delimiter_without_header(path: Path, text: str, candidates: str, min_width: int) -> str:
-    """Return the delimiter that splits most lines alike, into at least `min_width` fields."""
+    """Return the delimiter that splits most lines alike, into at least `min_width` fields.
+
+    The likeliest of `candidates`, which is the first, is used if none splits over half of the lines
+    alike. If the winner is in doubt, an error asks the user to set the delimiter.
+    """
     likeliest = candidates[0]
     if len(candidates) == 1:
         return likeliest
@@ -60,7 +82,10 @@ def _delimiter_without_header(path: Path, text: str, candidates: str, min_width:
     votes = {delimiter: _lines_split_alike(lines, delimiter, min_width) for delimiter in candidates}
     most_votes = max(votes.values())
     half = len(lines) / 2
-    if most_votes <= half or (likeliest == "\t" and votes["\t"] > half):
+    if most_votes <= half:
+        return likeliest
+    # Sentences seldom hold tabs, so expected tabs win even if commas split more lines alike.
+    if likeliest == "\t" and votes["\t"] > half:
         return likeliest
 
     winner, *tied = [delimiter for delimiter in candidates if votes[delimiter] == most_votes]
@@ -88,20 +113,29 @@ def _has_space_after_delimiters(line: str, delimiter: str) -> bool:
 def _first_ambiguous_row(
     quoted_rows: list[NumberedRow], literal_rows: list[NumberedRow], delimiter: str
 ) -> int | None:
-    """Find a row whose quotation marks may either belong to a sentence or enclose a field.
+    """Return the number of the first row whose quotation marks may be text or quoting, or None.
 
     The two lists are the same file, split with quotation marks as quoting and as ordinary text.
+    There are two doubtful cases:
+
+    - A quoted field takes several lines, but every line of the file is also wide enough to be a
+      row. One sentence may then begin with a quotation mark, and a later one end with another.
+    - In a file with tabs, a sentence is in quotation marks that it does not need. Such files are
+      often written with no quoting at all, so the marks may be those of direct speech.
     """
     literal_cells = {row.number: row.cells for row in literal_rows}
     width = min(len(row.cells) for row in quoted_rows)
     is_every_line_a_row = all(len(row.cells) >= width for row in literal_rows)
 
     def may_be_merged_rows(cell: str) -> bool:
+        """Tell whether a cell looks like several rows that stray quotation marks have joined."""
         return "\n" in cell and (delimiter in cell or width == 1)
 
     def is_needlessly_quoted(cell: str, row_number: int) -> bool:
+        """Tell whether a cell of several words was quoted, though no character called for that."""
         was_quoted = f'"{cell}"' in literal_cells.get(row_number, ())
-        return was_quoted and " " in cell and set(cell).isdisjoint('",;\t\n')
+        has_nothing_to_protect = set(cell).isdisjoint('",;\t\n')
+        return was_quoted and " " in cell and has_nothing_to_protect
 
     for number, cells in quoted_rows:
         if any(map(may_be_merged_rows, cells)):
@@ -115,7 +149,11 @@ def _first_ambiguous_row(
 def _split_with_inferred_quoting(
     path: Path, split: Callable[[bool], list[NumberedRow]], delimiter: str, has_header: bool
 ) -> list[NumberedRow]:
-    """Split a file that has quotation marks in both ways, and return the way that makes sense."""
+    """Split a file both with and without quoting, and return the rows that make sense.
+
+    `split(quotes)` reads the file's table, and takes quotation marks to enclose fields if `quotes`
+    is true. If both readings make sense, an error asks the user to choose.
+    """
     literal_rows = split(False)
     try:
         quoted_rows = split(True)
@@ -174,12 +212,15 @@ def delimited_table(
 
     Parameters
     ----------
+    find_table : Takes all the file's rows, and returns any header and the rows of data, or an empty
+        list if it finds no table. It is called twice if the quoting has to be worked out.
     is_header : Recognises the header. It is None if the file has no header.
     delimiters : The characters that may be the delimiter, the likeliest first.
     min_width : The fewest columns that the table may have.
     quotes : Whether quotation marks enclose fields, or None to work that out.
+    max_bytes : The most text that the file may hold, once it is decompressed.
     """
-    opening = "".join(itertools.islice(text_lines(path, max_bytes), 1000))
+    opening = "".join(itertools.islice(text_lines(path, max_bytes), _OPENING_LINES))
     if is_header:
         first_line, delimiter = _header_and_delimiter(opening, delimiters, is_header)
     else:

@@ -36,6 +36,7 @@ class EmbeddingKeys(NamedTuple):
 
     @property
     def has_texts(self) -> bool:
+        """Whether the file says which text each row embeds, either as its key or beside its id."""
         return not self.by_id or self.texts is not None
 
     @property
@@ -87,6 +88,7 @@ def keys_in_file(path: Path, study_has_ids: bool) -> EmbeddingKeys:
 
 
 def _strings_in(archive: np.lib.npyio.NpzFile, name: str) -> list[str] | None:
+    """Return the values of an archive's array as texts, or None if it has no such array."""
     if name not in archive:
         return None
     array = archive[name]
@@ -131,6 +133,7 @@ def _rows_by_key(path: Path, array: NDArray[Any], keys: EmbeddingKeys) -> dict[s
 
 
 def _are_read_alike(first: Stimulus, second: Stimulus) -> bool:
+    """Tell whether two stimuli have the same text, span and prompt, so may share an embedding."""
     have_same_prompt = (first.prompt or "") == (second.prompt or "")
     return first.text == second.text and first.span == second.span and have_same_prompt
 

@@ -58,11 +58,13 @@ def _choose_decoder(
         return lambda rows: rows, array.dtype.name
 
     lowest, highest = array.min(), array.max()
-    to_unsigned = 128 if array.dtype == np.int8 or lowest < 0 else 0
-    fits_in_bytes = int(lowest) + to_unsigned >= 0 and int(highest) + to_unsigned <= 255
+    # Signed bytes run from -128 to 127, and this shift moves them to the range from 0 to 255.
+    unsigned_shift = 128 if array.dtype == np.int8 or lowest < 0 else 0
+    fits_in_bytes = int(lowest) + unsigned_shift >= 0 and int(highest) + unsigned_shift <= 255
 
     def unpack_signs(rows: NDArray[Any]) -> NDArray[Any]:
-        unsigned = (rows.astype(int) + to_unsigned).astype(np.uint8)
+        """Turn each byte into eight dimensions, with 1 for a set bit and -1 for a clear one."""
+        unsigned = (rows.astype(int) + unsigned_shift).astype(np.uint8)
         return 2.0 * np.unpackbits(unsigned, axis=-1) - 1
 
     if encoding in (IntegerEncoding.BITS, IntegerEncoding.OFFSET) and not fits_in_bytes:
@@ -132,6 +134,13 @@ class ImportedVectors:
         """Return the states of a study's stimuli, and the name of their precision.
 
         Plain embeddings become a model with only layer 0. Rows are decoded as they are read.
+
+        Parameters
+        ----------
+        stimulus_shape : The axes along which the study arranges its stimuli, which a file of hidden
+            states may have before those of its layers and its width.
+        encoding : What the file's integers stand for, if the user said so.
+        pooling : The name of the one pooling that the states will offer.
         """
         path, array = self.path, self.array
         stimuli_have_one_axis = len(stimulus_shape) == 1

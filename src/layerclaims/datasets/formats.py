@@ -20,7 +20,8 @@ from layerclaims._files import read_blocks
 from layerclaims.datasets.tables import NumberedRow, SizeLimit, too_many_rows
 from layerclaims.errors import LayerclaimsError
 
-# Takes all the rows of a file or of a worksheet, and returns those of the table that it holds.
+# Takes all the rows of a file or of a worksheet, and returns those of the table that it holds: any
+# header, and then the rows of data. It returns an empty list if there is no such table.
 TableFinder = Callable[[Iterable[NumberedRow]], list[NumberedRow]]
 
 
@@ -70,6 +71,7 @@ def json_rows(path: Path, max_bytes: int) -> Iterator[NumberedRow]:
 
 
 def _python_values(arrow_column: Any) -> list[Any]:
+    """Convert a column of Arrow values to Python objects, or to texts where that fails."""
     try:
         return list(arrow_column.to_pylist())
     except (OverflowError, ValueError):  # It holds a date that is outside Python's range.
@@ -119,7 +121,9 @@ def _worksheet_rows(path: Path, value_sheet: Any, formula_sheet: Any) -> Iterato
     for number, (value_cells, formula_cells) in enumerate(rows, start=1):
         values = []
         for cell, formula in zip(value_cells, formula_cells, strict=True):
-            if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+            # A formula whose saved value is an empty text also gives None, but not the type "n".
+            has_no_saved_value = cell.value is None and cell.data_type == "n"
+            if formula.data_type == "f" and has_no_saved_value:
                 raise LayerclaimsError(
                     f"{path}: row {number} has a formula with no saved value. Open the "
                     "workbook in a spreadsheet program, and save it."

@@ -62,7 +62,7 @@ def _with_missing_values(frame: DataFrame, texts: list[str]) -> DataFrame:
 
 
 def read_texts(data: TableLike, layout: TextLayout) -> tuple[TextRows, DataFrame]:
-    """Read a notebook's texts. Also return the DataFrame for the user, with a row for each text."""
+    """Read a notebook's texts, and return them with a DataFrame that has a row for each."""
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         rows = TextRows.read(path, layout)

@@ -43,9 +43,11 @@ class IdColumn(NamedTuple):
 
     @classmethod
     def from_blocks(cls, blocks: Sequence[pa.Array]) -> "IdColumn":
+        """Number the ids of a whole run, given one array of ids for each block of its lines."""
         encoded = pa.chunked_array(blocks).dictionary_encode().combine_chunks()
         order = compute.array_sort_indices(encoded.dictionary, order="descending").to_numpy()
-        numbers = np.argsort(order).astype(np.int32)[encoded.indices.to_numpy()]
+        sorted_positions = np.argsort(order).astype(np.int32)  # This inverts the permutation.
+        numbers = sorted_positions[encoded.indices.to_numpy()]
         return cls(numbers, encoded.dictionary.take(order))
 
     def indices_among(self, spellings: Iterable[Sequence[str]]) -> Array:
@@ -90,6 +92,7 @@ class TrecRun(NamedTuple):
 
         The caller numbers each line's query and document, as two spellings of an id may be one.
         """
+        # Each pair is packed into one integer, so that a repeated pair shows after one sort.
         pair_keys = query_numbers.astype(np.int64) << 32 | document_numbers
         if np.diff(np.sort(pair_keys)).all():
             return
@@ -131,9 +134,11 @@ class _SplitLines:
         self._starts = fields_by_line.offsets.to_numpy()[:-1]
 
     def field(self, lines: Array | slice, position: int) -> pa.Array:
+        """Return one field of each of these lines, all of which must have that field."""
         return self._fields.take(self._starts[lines] + position)
 
     def field_matches(self, lines: Array, position: int, pattern: str) -> Array:
+        """Tell for each of these lines whether the whole of one field matches a pattern."""
         return _as_mask(
             compute.match_substring_regex(self.field(lines, position), f"^({pattern})$")
         )
@@ -210,6 +215,8 @@ def _as_numbers(texts: pa.Array) -> Array | None:
 
 
 class _ParsedBlock(NamedTuple):
+    """The results in a block of lines. Each attribute has the shape (lines,)."""
+
     queries: pa.Array
     documents: pa.Array
     scores: Array
@@ -217,6 +224,7 @@ class _ParsedBlock(NamedTuple):
 
 
 def _parse_block(path: Path, text: str, first_line_number: int) -> _ParsedBlock:
+    """Split and check a block of whole lines, and keep the fields that trec_eval reads."""
     block = _SplitLines(text, first_line_number)
     _check_field_counts(path, block)
     every_line = slice(None)
@@ -266,6 +274,7 @@ def read(path: Path) -> TrecRun:
 
 
 def _is_another_systems_run(path: Path) -> bool:
+    """Tell whether a file exists and has content, but lacks the tag of the runs that we write."""
     if not path.exists():
         return False
     first_block = next(read_blocks(path), None)

@@ -101,6 +101,7 @@ class States:
         return cls(read, (pooling,), layer_count - 1, width)
 
     def width_of(self, layer: int) -> int:
+        """Return a layer's width, without any padding."""
         return self.widths[layer] if self.widths else self.width
 
     def layer(self, stimuli: NDArray[Any], pooling: str, layer: int) -> NDArray[Any]:
@@ -147,6 +148,7 @@ def explaining_unreadable(path: Path) -> Iterator[None]:
 
 
 def _choose_array(path: Path, names: Sequence[str], chosen: str | None) -> str:
+    """Return the name of the array that the user chose, or else of the file's only array."""
     if chosen is None and len(names) == 1:
         return names[0]
     if chosen is None or chosen not in names:

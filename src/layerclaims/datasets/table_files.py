@@ -1,4 +1,9 @@
-"""Read a table out of a file as people save it: with a title, empty rows, or no header."""
+"""Read a table out of a file as people save it: with a title, empty rows, or no header.
+
+`read_table` is the entry point. `_TableReader.read_rows` chooses how to split each type of file, so
+a new type needs a branch there, and a function in `formats` that yields its rows. If the type
+stores its columns' names, it also belongs in `tables.TYPES_WITH_NAMED_COLUMNS`.
+"""
 
 import itertools
 from collections import Counter
@@ -29,12 +34,13 @@ _USUAL_LIMIT = SizeLimit()
 
 
 def _filled_rows(rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
+    """Leave out the rows whose cells are all blank."""
     return (row for row in rows if any(map(trimmed_text, row.cells)))
 
 
 @dataclass(frozen=True)
 class _TableReader:
-    """Reads the rows of one file, which should have the `needed` columns."""
+    """Reads the rows of one file. The attributes are the arguments of `read_table`."""
 
     path: Path
     suffix: str
@@ -43,17 +49,27 @@ class _TableReader:
     limit: SizeLimit
 
     def names_every_column(self, cells: Sequence[Any]) -> bool:
+        """Tell whether a row could be the header, because it names all the needed columns.
+
+        A column that the user chose by its position counts as named in any row that is wide enough.
+        """
         return all(column.indices_in(cells) for column in self.needed)
 
     def names_some_column(self, cells: Sequence[Any]) -> bool:
+        """Tell whether a row names at least one needed column, as a faulty header would."""
         return any(column.indices_in(cells) for column in self.needed)
 
     def read_rows(self, is_header: HeaderTest | None) -> list[NumberedRow]:
-        """Return the filled rows, starting from the header unless `is_header` is None."""
+        """Return the header, if the file has one, and then the filled rows of data.
+
+        The header is the first row that passes `is_header`, and the list is empty if none does.
+        None means that the file has no header. JSON and Parquet ignore `is_header`, because their
+        columns' names always come first, so the caller must check those names.
+        """
         path, limit = self.path, self.limit
         if self.suffix == ".parquet":
             return self._from_first_row(formats.parquet_rows(path, limit))
-        if self.suffix in TYPES_WITH_NAMED_COLUMNS:
+        if self.suffix in TYPES_WITH_NAMED_COLUMNS:  # All but Parquet are forms of JSON.
             return self._from_first_row(formats.json_rows(path, limit.bytes))
 
         def find_table(rows: Iterable[NumberedRow]) -> list[NumberedRow]:
@@ -78,7 +94,11 @@ class _TableReader:
         )
 
     def _within_limit(self, names: Sequence[Any], rows: Iterable[NumberedRow]) -> list[NumberedRow]:
-        """Collect the rows of data, and stop reading as soon as there are too many."""
+        """Collect the rows of data, and stop reading as soon as there are too many.
+
+        If the limit has a sampler, that first chooses which rows to keep. It is passed `names`, the
+        header's cells, so that it can find a column. They are empty if the file has no header.
+        """
         if self.limit.sampler:
             rows = self.limit.sampler(names, rows)
         kept_rows = list(itertools.islice(rows, self.limit.rows + 1))
@@ -88,11 +108,12 @@ class _TableReader:
 
     def _from_first_row(self, rows: Iterator[NumberedRow]) -> list[NumberedRow]:
         """Return the first row, which is known to be the header, and the filled rows below it."""
+        # JSON's list of names starts empty and grows as rows are read, so it must not be copied.
         header = next(rows)
         return [header, *self._within_limit(header.cells, _filled_rows(rows))]
 
     def _from_header(self, rows: Iterator[NumberedRow], is_header: HeaderTest) -> list[NumberedRow]:
-        """Skip any title, and return the header and the rows below it. With no header, none."""
+        """Skip any title, and return the header and the rows below it, or else an empty list."""
         widths = []
         for row in itertools.islice(rows, _HEADER_WITHIN):
             width = sum(1 for cell in row.cells if trimmed_text(cell))
@@ -109,7 +130,11 @@ class _TableReader:
         return []
 
     def missing_header_error(self) -> LayerclaimsError:
-        """Read the file again for a header with any of the columns, to say which it lacks."""
+        """Build the error for a file in which no row names all the needed columns.
+
+        The file is read again for a row that names any of them, so that the error can list only the
+        columns that are lacking, with the settings by which the user can choose them.
+        """
         rows = self.read_rows(self.names_some_column)
         lacking = [
             column for column in self.needed if not (rows and column.indices_in(rows[0].cells))
@@ -126,6 +151,10 @@ class _TableReader:
 
 
 def _check_file(path: Path, max_bytes: int) -> None:
+    """Refuse a file that is missing, is too large on disk, or is only a Git LFS pointer.
+
+    For a folder of Parquet parts, the sizes of the parts are not counted.
+    """
     if not path.exists():
         raise LayerclaimsError(f"{path}: no such file. Put it there, or correct its path.")
     if path.stat().st_size > max_bytes:
@@ -135,6 +164,7 @@ def _check_file(path: Path, max_bytes: int) -> None:
 
 def _refuse_unexpected_header(path: Path, first_row: NumberedRow, needed: Sequence[Column]) -> None:
     """Refuse to read a header as data, where the user said that there is none."""
+    # A position would match any row that is wide enough, so only names can show a header.
     if all(column.without_chosen_position().indices_in(first_row.cells) for column in needed):
         raise LayerclaimsError(
             f"{path}: row {first_row.number} is a header. Remove header = false. To set it "
@@ -148,26 +178,30 @@ def _numbered_names(rows: Sequence[NumberedRow], min_width: int) -> list[str]:
     return [f"column {index + 1}" for index in range(max(commonest_width, min_width))]
 
 
-def _sorted_keys(names: Sequence[Any]) -> list[str]:
+def _sorted_name_keys(names: Sequence[Any]) -> list[str]:
+    """Sort the names that are not empty, each without its case, spaces and punctuation."""
     return sorted(filter(None, map(name_key, names)))
 
 
 def _repeats_header(row: NumberedRow, header_keys: list[str]) -> bool:
-    """Tell whether a row has the header's names in any order. With one column, it may be a text."""
-    if len(header_keys) < 2:
+    """Tell whether a row has the header's names, in any order.
+
+    `header_keys` is the result of `_sorted_name_keys` for the header.
+    """
+    if len(header_keys) < 2:  # In a table of one column, a text may well equal the column's name.
         return False
     # The start of the first cell rules out nearly every row, without going through long texts.
     first_key = name_key(str(row.cells[0] or "")[:100])
     if first_key and first_key not in header_keys:
         return False
-    return _sorted_keys(row.cells) == header_keys
+    return _sorted_name_keys(row.cells) == header_keys
 
 
 def _check_rows(
     path: Path, names: Sequence[Any], rows: Sequence[NumberedRow], *, has_header: bool, ragged: bool
 ) -> None:
     """Refuse the first row that has a field too many, or that is a second header."""
-    header_keys = _sorted_keys(names) if has_header else []
+    header_keys = _sorted_name_keys(names) if has_header else []
     for row in rows:
         extra_cells = row.cells[len(names) :]
         if not ragged and any(map(trimmed_text, extra_cells)):
@@ -197,6 +231,7 @@ def read_table(
     ----------
     needed : The columns that the table must have. The header is the first row that names them all.
     dialect : The user's settings for the file.
+    limit : The most rows and bytes that the file may have, and any way to sample a longer one.
     suffix : The file's type, such as ".csv", if its name does not show that.
     ragged : Whether a row may have more fields than the table has columns. Those are dropped.
     """

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 200_000
-# The types of file whose columns always have names, so that no header need be looked for.
+# The types of file whose columns always have names, so that no header need be looked for. Their
+# cells can hold lists, so these are also the types of table from which embeddings are imported.
 TYPES_WITH_NAMED_COLUMNS = (".json", ".jsonl", ".ndjson", ".parquet")
 
 
@@ -57,6 +58,7 @@ class Dialect:
 
 
 def too_many_rows(path: Path, max_rows: int) -> TooLarge:
+    """Build the error for a table that has more rows than its limit allows."""
     return TooLarge(f"{path}: has more than {max_rows:,} rows. Use a sample of them.")
 
 
@@ -124,7 +126,10 @@ class DataTable:
     # Finding a column
 
     def check_width(self, usual_width: int, remedy: str) -> None:
-        """Refuse to guess the columns of a file with no header, if it has more than is usual."""
+        """Refuse to guess the columns of a file with no header, if it has more than is usual.
+
+        `remedy` is the error's last sentence, without its period, and says how to choose them.
+        """
         if not self.dialect.header and len(self.names) > usual_width:
             raise LayerclaimsError(
                 f"{self.path}: has no header, and its rows have {len(self.names)} fields. {remedy}."

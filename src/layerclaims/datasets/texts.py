@@ -32,7 +32,7 @@ from layerclaims.stats.units import Units
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-NameOrPosition = str | int  # of a column. A position is counted from 1.
+NameOrPosition = str | int  # This is a column's name, or its position counted from 1.
 _USUAL_TEXT_NAMES = ("text", "sentence", "statement", "prompt")
 
 
@@ -72,6 +72,7 @@ class TextLayout:
 
 
 def _interleave(firsts: Sequence[Any], seconds: Sequence[Any]) -> list[Any]:
+    """Take values from two lists in turn, so that [a, b] and [x, y] give [a, x, b, y]."""
     return [value for pair in zip(firsts, seconds, strict=True) for value in pair]
 
 
@@ -171,6 +172,7 @@ class TextRows:
         return cls(table, replace(layout, text="text", span=treebanks.SPAN_COLUMNS, spill=True))
 
     def _locate_targets(self) -> Sequence[Span | None]:
+        """Find each row's target by its offsets, or else by its word. With neither, it is None."""
         table = self._table
         words = table.ids(self._target_column, "target") if self._target_column else None
         if self.layout.span:

@@ -23,6 +23,7 @@ SPAN_COLUMNS = ("start", "end")  # These give each word's characters in its sent
 _KEPT_FIELDS = ("id", "form", "lemma", "upos", "xpos", "head", "deprel")
 _ID_AND_NINE_FIELDS = re.compile(r"\d+([-.]\d+)?(\t[^\t]+){9}\s*")
 _NEW_DOCUMENT = re.compile(r"\s*#\s*newdoc(?:\b|_id)")
+# A document that the file does not name gets this id, followed by the number of its first sentence.
 _UNNAMED_DOCUMENT = "document at sentence "
 
 
@@ -119,7 +120,8 @@ def _text_from_tokens(tokens: list[_SurfaceToken]) -> str:
 def _word_spans(token: _SurfaceToken, start: int) -> list[Span]:
     """Return the characters of each word in a token that begins at `start`.
 
-    The "do" and "n't" of "don't" each have their own. The "de" and "le" of "du" both get all of it.
+    The "do" and "n't" of "don't" each get their own characters. The "de" and "le" of "du" cannot be
+    told apart in the text, so both get the whole token.
     """
     token_form = token.line.fields["form"]
     word_forms = [word.fields["form"] for word in token.words]
