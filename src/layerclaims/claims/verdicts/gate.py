@@ -198,9 +198,9 @@ def _record_problem(
 ) -> Problem | None:
     """Detect a result that differs from the record, or that should be on record and is not.
 
-    A cell fails only if its verdict changed. An overall verdict also fails if it is neither
-    supported nor on record, or if its values have drifted. `describe_corrections` mentions any bug
-    that layerclaims has fixed since the record was written, and that may explain a change.
+    A cell fails only if its verdict changed. An overall verdict also fails if its values have
+    drifted, or if it is not supported and is missing from a record that should hold it.
+    `describe_corrections` names any later fix to layerclaims itself that may explain a change.
     """
     recorded = record.verdict(result)
     if recorded and recorded != result.verdict:
