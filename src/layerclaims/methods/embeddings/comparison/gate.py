@@ -50,6 +50,7 @@ def _first_task(spec: ClaimSpec) -> Settings:
 
 
 def _as_settings(option: ServingOption) -> Settings:
+    """Write an option as the serving settings that `quality` takes as keywords."""
     settings: Settings = {
         "layer": option.layer,
         "width": option.width,
@@ -190,12 +191,12 @@ class Gate:
         curves_by_size = {}
         curves_by_layer = {}
         for label in sorted({option.precision_label for option in options}):
-            alike = [option for option in options if option.precision_label == label]
-            last_layer = [option for option in alike if option.layer == model.blocks]
+            in_precision = [option for option in options if option.precision_label == label]
+            last_layer = [option for option in in_precision if option.layer == model.blocks]
             sizes = [option.bytes_per_vector for option in last_layer]
             curves_by_size[label] = sizes, self._scores(model, task, last_layer)
 
-            uncut = [option for option in alike if option.width == full_widths[option.layer]]
+            uncut = [option for option in in_precision if option.width == full_widths[option.layer]]
             layers = [option.layer for option in uncut]
             curves_by_layer[label] = layers, self._scores(model, task, uncut)
 
@@ -238,6 +239,7 @@ def _widened_together(changes: list[Estimate]) -> list[Estimate]:
 def _table_row(
     model: Model, option: ServingOption, score: float, judgement: Judgement, verdict: Verdict
 ) -> list[object]:
+    """Build an option's row. `judgement` is of the claim's first part, and `verdict` of all."""
     change = judgement.numbers
     if change.low is None:
         interval = judgement.note  # This says why there is none.

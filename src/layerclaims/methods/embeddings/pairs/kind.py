@@ -116,6 +116,7 @@ class Pairs(SetKind[PairRegistration]):
         return pairs[: spec.sample]
 
     def _with_label(self, name: str, pairs: list[Pair], label: str) -> list[Pair]:
+        """Keep the pairs that have this label, and raise an error if there are none."""
         layout = self.layout(name)
         if self.sets[name].file:
             reading.check_labels(self._whole_table(name), layout)
@@ -163,10 +164,10 @@ class Pairs(SetKind[PairRegistration]):
         group_names = self.group_names(name)
         if group_names is None:
             return None
-        key = key_for_repeats(self._sentences(name))
+        text_key = key_for_repeats(self._sentences(name))  # Sentences with one key are the same.
         if self.sets[name].corpus:  # A pinned corpus has fixed groups.
-            key = gist_with_symbols
-        contents = [frozenset(map(key, pair.sentences)) for pair in self._pairs(name)]
+            text_key = gist_with_symbols
+        contents = [frozenset(map(text_key, pair.sentences)) for pair in self._pairs(name)]
         return joined_by(group_names, contents)
 
     @memoise

@@ -155,7 +155,7 @@ def percentile_ranks(
     width: int | str = "full",
     precision: str = "float32",
 ) -> PercentileRanks:
-    """Rank a set's pairs by their scores, by the full baseline, and by the model as it is named."""
+    """Rank a set's pairs by score, by the full baseline, and by the model under one option."""
     baseline = model.baseline
     by_baseline = similarities(baseline, name, find_option(baseline, name))
     by_model = similarities(model, name, find_option(model, name, layer, width, precision))
@@ -167,6 +167,7 @@ def percentile_ranks(
 
 
 def _percentiles(values: Array) -> Array:
+    """Return each value's rank among them all, on a scale from 0 to 100."""
     return floats(100 * (correlation.ranks(values) - 0.5) / len(values))
 
 

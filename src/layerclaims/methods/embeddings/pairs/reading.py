@@ -185,6 +185,7 @@ def _numeric_scores(table: DataTable, index: int, layout: PairLayout) -> list[fl
 
 
 def _sentences_by_row(table: DataTable, index: int, what: str) -> dict[int, str]:
+    """Map each row's number to its sentence in one column, which errors call `what`."""
     sentences = [required_text(where, cell, what) for where, cell in table.cells_at(index)]
     return dict(zip(table.row_numbers, sentences, strict=True))
 

@@ -3,6 +3,9 @@
 The states are read twice, a block of pairs at a time, so that they are never all in memory. The
 first pass finds each dimension's mean and variance, and the second computes everything else.
 
+Here a view is one way to take a pair's cosines: under a pooling, or as "centred", "widths" or
+"shares", which `similarity` defines.
+
 docs/formats.md lists the arrays. None of them holds a sentence or a pair's score.
 """
 
@@ -78,9 +81,9 @@ def set_arrays_from_states(
     dimension_sums = _DimensionSums(means, variances)
     for part, state_rows in _blocks(pairs):
         block = _read_pairs(states, state_rows, pooling)
-        for rule in states.poolings:
-            pooled = block if rule == pooling else _read_pairs(states, state_rows, rule)
-            cosine_blocks[rule].append(_pair_cosines(pooled))
+        for view in states.poolings:
+            pooled = block if view == pooling else _read_pairs(states, state_rows, view)
+            cosine_blocks[view].append(_pair_cosines(pooled))
         cosine_blocks["centred"].append(_pair_cosines(block - means))
 
         first, second = block[:, 0, -1], block[:, 1, -1]  # the two sentences at the last layer
@@ -88,9 +91,8 @@ def set_arrays_from_states(
         cosine_blocks["shares"].append(geometry.contributions(first, second, slice_masks))
 
         for layer in vector_layers:
-            vector_blocks[layer].append(
-                block[:, :, layer, : layer_widths[layer]].astype(np.float32)
-            )
+            unpadded = block[:, :, layer, : layer_widths[layer]]
+            vector_blocks[layer].append(unpadded.astype(np.float32))
         if spec.dimensions:
             dimension_sums.add(part, block)
 
@@ -225,16 +227,16 @@ class _DimensionSums:
 
 
 def option_arrays(
-    options: list[ServingOption], int8: Int8, places: Array, states: States, pooling: str
+    options: list[ServingOption], int8: Int8, state_rows: Array, states: States, pooling: str
 ) -> Arrays:
     """Compute each pair's similarity under each option, as arrays of shape (pairs,).
 
-    `places` has the row of each sentence among the states, with the shape (pairs, 2). The options
-    must be in the order of their layers, so that each layer is read once.
+    `state_rows` has the row of each sentence among the states, with the shape (pairs, 2). The
+    options must be in the order of their layers, so that each layer is read once.
     """
     arrays = {}
     for layer, layer_options in itertools.groupby(options, lambda option: option.layer):
-        vectors = states.layer(places.ravel(), pooling, layer)
+        vectors = states.layer(state_rows.ravel(), pooling, layer)
         for option in layer_options:
             similarities = _similarities(vectors, option, int8, states.similarity)
             arrays[f"options/{option.key}"] = np.nan_to_num(similarities).astype(np.float32)

@@ -2,6 +2,8 @@
 
 A weak baseline makes any candidate look good, and a run is easily weakened by accident: its scores
 are missing or reversed, it was cut short, or the job that wrote it died before the last query.
+
+Throughout, `lengths` says how many documents the run lists for each query, with shape (queries,).
 """
 
 import numpy as np

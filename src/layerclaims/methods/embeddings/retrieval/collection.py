@@ -33,9 +33,9 @@ class RetrievalText(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What a report calls it: its id, or its row if the file has no ids.
+        """The name that a report uses, which is the id, or the row if the file has no ids.
 
-        The text then serves as the id, and a report must not quote texts unless it is asked to.
+        In such a file the text serves as the id, and a report must not quote texts unasked.
         """
         return f"row {self.row}" if self.id == self.text.strip() else self.id
 

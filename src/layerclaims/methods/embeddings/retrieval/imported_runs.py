@@ -82,15 +82,15 @@ def rank(run: TrecRun, set_name: str, collection: RetrievalCollection) -> Import
     list_arrays = _list_arrays(ranking, run, query_count)
     ranking = ranking._replace(documents=document_numbers[ranking.documents])
 
-    facts = _mismatches(query_numbers, query_count, len(unknown_lines))
+    clauses = _mismatches(query_numbers, query_count, len(unknown_lines))
     if _is_in_id_or_row_order(ranking, collection):
         # Such an order says nothing about relevance, so all of a list's documents count as tied.
         ranking = ranking._replace(scores=np.zeros(len(ranking.scores)))
-        facts.append(
+        clauses.append(
             f"lists the documents of all its {np.sum(query_numbers < query_count):,} queries by id "
             "or by row, so they are treated as tied"
         )
-    remarks = [Remark(f"its run for {set_name} {fact}") for fact in facts]
+    remarks = [Remark(f"its run for {set_name} {clause}") for clause in clauses]
     return ImportedRanking(ranking, list_arrays, remarks)
 
 

@@ -178,6 +178,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         if spec.corpus:
             return spec.corpus, None
         texts = self._query_texts(name)
+        # Without a column of groups, each query starts in a group of its own.
         named_groups = self._group_names(name) or [f"{row:07}" for row in range(len(texts))]
         groups = linked(named_groups, texts)
         if not spec.group and len(set(groups)) == len(groups):
@@ -272,18 +273,18 @@ class Retrieval(SetKind[RetrievalRegistration]):
         return recipe
 
     def _set_recipe(self, name: str) -> dict[str, Any]:
+        """List everything about one set that changes a model's fixture."""
         spec = self.sets[name]
         recipe: dict[str, Any] = dict(self._fixture_digests(name))
-        recipe["within"] = bool(spec.file)
+        recipe["within"] = bool(spec.file)  # Each query ranks only the documents of its own rows.
         recipe |= spec.model_dump(include={"sample", "hard_negatives"})
         # The last two keys record whether queries skip the document of their own id: by the
         # setting where the set has no documents, and otherwise by the number of queries that do.
         recipe["skips"] = spec.ignore_identical_ids if spec.is_for_runs else None
         recipe["own"] = None
         if not spec.corpus:
-            recipe["own"] = (
-                int(np.sum(self.collection(name).skipped_documents != NO_DOCUMENT)) or None
-            )
+            skips_a_document = self.collection(name).skipped_documents != NO_DOCUMENT
+            recipe["own"] = int(skips_a_document.sum()) or None
         return recipe
 
     # From a model's embeddings to its fixture
@@ -371,6 +372,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
         return replace(collection, documents=documents, absent=[])
 
     def _search_sets(self, states: States, pooling: str) -> Iterator[_SetSearches]:
+        """Yield each set's searches, in the order in which the states hold the sets."""
         layers = self._option_layers(states.blocks)
         seed = self.registration.analysis.seed
         first_row = 0

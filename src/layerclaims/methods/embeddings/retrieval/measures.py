@@ -1,4 +1,8 @@
-"""Measure how well a model retrieves: for each query, and on average with an interval."""
+"""Measure how well a model retrieves: for each query, and on average with an interval.
+
+The metrics are not defined here. `stored_search` reads a metric's name and computes each query's
+value from the model's fixture, and its docstring says how to add a metric.
+"""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -27,7 +31,8 @@ from layerclaims.stats.scenarios import Score
 if TYPE_CHECKING:
     from pandas import Series
 
-# The chance level of any other metric depends on the set, and is computed.
+# These two metrics are stored for each query, so shuffling the stored ranks cannot give their
+# chance level. That of any other metric depends on the set, and is computed by such a shuffle.
 _FIXED_CHANCE = {WINS: 0.5, OVERLAP: 0.0}
 
 
@@ -158,19 +163,24 @@ def quality(
     sample = kind.sample(name, len(values))
     estimate = sample.estimate(partial(resampling.mean, values[selection]), is_used, limits=(0, 1))
 
-    # A gate uses these two scores to check that it passes neither by luck in ties nor by chance.
+    # A gate must pass neither by luck in ties nor by chance. To check that, it needs the expected
+    # score with tied documents in a random order, and that with all of them in a random order.
     untied = search.values(measure, DocumentOrder.TIES_SHUFFLED)[selection].mean()
     chance = _FIXED_CHANCE.get(metric.casefold())
     if chance is None:
         chance = float(search.values(measure, DocumentOrder.ALL_SHUFFLED)[selection].mean())
-    score = Score(model.id, _weak_baseline_advice(metric, chance), search.prefix, name, segment)
+    advice = _weak_baseline_advice(metric, chance)
+    score = Score(model.id, advice, serving=search.prefix, name=name, segment=segment)
     return estimate.as_score(score, chance, untied)
 
 
 def _queries_to_average(search: StoredSearch, segment: str | None, values: Array) -> Array | None:
     """Return a mask of the queries that are in the segment and have a value, or None for all.
 
-    Raise a Defect if too few of them have a relevant document.
+    `values` has each query's value of the metric, with the shape (queries,). Only "wins" can be
+    NaN, for a query that has no relevant document. The metrics of ranks give such a query 0.
+
+    Raise a Defect if too few of the queries in the mask have a relevant document.
     """
     is_used = search.kind.segment_mask(search.set_name, segment)
     has_value = ~np.isnan(values)

@@ -217,6 +217,7 @@ class _QueryFile(NamedTuple):
 def _query_entries(
     table: DataTable, spec: RetrievalSet, ids: Sequence[str], text_column: Column
 ) -> list[RetrievalText]:
+    """Build a query from each row of a table, with its group and segment if the set names them."""
     groups = segments = [""] * len(table)
     if spec.group:
         groups = table.ids(Column("group", spec.group), "group")
@@ -240,6 +241,7 @@ def _all_segments(
 
 
 def _read_queries(file: CollectionFile, spec: RetrievalSet, judgements: Judgements) -> _QueryFile:
+    """Read the queries that have a judgement, and refuse a judgement of any that the file lacks."""
     id_column = column_for(spec, "query_id", 1, ["id"])
     text_column = column_for(spec, "query", 2, _TEXT_NAMES)
     table = read_table(file.path, [id_column, text_column], file.dialect, QUERY_LIMIT)
@@ -252,9 +254,8 @@ def _read_queries(file: CollectionFile, spec: RetrievalSet, judgements: Judgemen
 
     distinct_ids = sorted(set(judged_ids), key=row_numbers.__getitem__)
     if len(distinct_ids) < len(table) and not spec.skip_unjudged:
-        first_unjudged = min(
-            row_numbers[query_id] for query_id in row_numbers.keys() - distinct_ids
-        )
+        unjudged_ids = row_numbers.keys() - distinct_ids
+        first_unjudged = min(row_numbers[query_id] for query_id in unjudged_ids)
         raise LayerclaimsError(
             f"{file.path}: row {first_unjudged} has no judgement. "
             "Judge it, delete the row, or set skip_unjudged = true."

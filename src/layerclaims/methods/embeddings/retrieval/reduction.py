@@ -19,6 +19,7 @@ OVERLAP_DEPTH = 10  # So many of a ranking's first documents are compared with t
 def fixture_arrays(searcher: Searcher, searches: Iterable[NamedSearch]) -> Arrays:
     """Build one set's arrays. The first of the `searches` must be that of the full model.
 
+    "owners" has the query of each relevant document, and "gains" has its grade unless all are 1.
     The arrays of a view have an extra first axis, which runs over its random draws.
     """
     relevant = searcher.collection.relevant

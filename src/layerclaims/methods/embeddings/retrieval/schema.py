@@ -120,8 +120,10 @@ class View(Section):
     ----------
     centred : Whether the documents' mean vector is subtracted.
     dimensions : The first dimension to keep, and the one after the last.
-    random : If set, as many dimensions are picked at random instead, this many times over.
-    equalised : If set, the vector is split into this many slices, and each is given unit norm.
+    random : If set, the search is run this many times. Each run keeps as many dimensions as
+        `dimensions` spans, but picks them at random from the whole vector.
+    equalised : If set, the vector is split into this many slices by halving its front again and
+        again, and each slice is given unit norm.
     """
 
     layer: Position = -1

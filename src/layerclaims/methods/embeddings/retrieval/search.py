@@ -1,7 +1,13 @@
 """Rank a set's documents for each of its queries, once for every option and every view.
 
+An option is a way to serve the model: a layer, a width to cut its vectors to, and a precision. A
+view is an extra search that the registration names, with the vectors centred, sliced or rescaled.
+
 The search is exact. Documents are scored a block at a time, so memory does not grow with their
-number.
+number. Queries and documents go by their numbers in the set's `RetrievalCollection`.
+
+No metric of the ranks is computed here. `reduction` stores where the relevant documents rank, and
+`stored_search` later computes nDCG and the others from that.
 """
 
 from collections.abc import Callable, Iterator
@@ -113,8 +119,11 @@ class Searcher:
 
     Attributes
     ----------
+    stimuli : The registration's `[stimuli]` table, which lists the options and the views, and says
+        how many documents a search keeps.
+    collection : The set's documents, queries and relevance judgements.
     reranks : Whether each query ranks only the documents that are judged for it, as in a set that
-        is one table. Otherwise it ranks all the documents.
+        is one `file` of queries, documents and grades. Otherwise it ranks all the documents.
     similarity : How two vectors are compared: "cosine", "dot", "euclidean" or "manhattan".
     """
 
@@ -129,12 +138,21 @@ class Searcher:
         """Search with each option of the `layers` and with each view, reading every layer once.
 
         The last layer comes first, so the first search is always that of the full model.
-        `first_row` is the row of the set's first document among the states.
+
+        Parameters
+        ----------
+        states : The model's vectors for the texts of all the sets.
+        pooling : The pooling whose vectors are searched, such as "mean".
+        first_row : The row of the set's first document among the states.
+        layers : The numbers of the layers whose options are searched, which must include the last.
+            A view may name any other layer too.
+        seed : The seed for the views that pick their dimensions at random.
         """
-        for layer in range(states.blocks, -1, -1):
+        last_layer = states.blocks  # Layer 0 is the embeddings, and each block adds a layer.
+        for layer in range(last_layer, -1, -1):
             views = {}
             for name, view in self.stimuli.views.items():
-                if locate(view.layer, states.blocks) == layer:
+                if locate(view.layer, last_layer) == layer:
                     views[name] = view
             if layer not in layers and not views:
                 continue
@@ -165,6 +183,7 @@ class Searcher:
         """
 
         def prepare(block: Array) -> Array:
+            """Transform vectors into float32, with unit length if the similarity is the cosine."""
             return prepared(transform(block), self.similarity)
 
         calibration_blocks = map(prepare, vectors.document_blocks())  # Only int8 reads these.
@@ -173,9 +192,11 @@ class Searcher:
         )
 
         def document_codes() -> Iterator[Array]:
+            """Start a new pass over the blocks of documents, as stored in this precision."""
             return (quantiser.codes(prepare(block)) for block in vectors.document_blocks())
 
         def score_pairs(query_vectors: Array, queries: Array, documents: Array) -> Array:
+            """Score pairs of query and document numbers, given the vectors of all the queries."""
             return searching.pair_scores(
                 query_vectors, document_codes(), queries, documents, quantiser.similarity
             )
@@ -191,7 +212,8 @@ class Searcher:
             searchable = self.collection.searchable
             ranking = self._rank_pairs(scorer, searchable.queries, searchable.documents)
         else:
-            # One extra document may be the query itself. The other shows whether a tie is cut.
+            # Ask for two extra documents. One replaces the query itself, if that is taken out. The
+            # other shows whether the last document that is kept ties with the first that is not.
             ranking = searching.search(
                 query_codes, document_codes(), depth + 2, quantiser.similarity
             )
@@ -206,7 +228,9 @@ class Searcher:
 
     def without_skipped_documents(self, ranking: Ranking) -> Ranking:
         """Take out of each query's list the document that is the query itself, if there is one."""
-        return ranking.take(ranking.documents != self.collection.skipped_documents[ranking.owners])
+        entry_queries = ranking.owners
+        is_skipped = ranking.documents == self.collection.skipped_documents[entry_queries]
+        return ranking.take(~is_skipped)
 
     def _rank_pairs(self, scorer: PairScorer, queries: Array, documents: Array) -> Ranking:
         """Rank just the listed documents for each query. Both arrays have the shape (pairs,)."""
@@ -216,8 +240,8 @@ class Searcher:
     def _wins(self, scorer: PairScorer) -> Array:
         """Return, for each query, how often a relevant document outscores a hard negative.
 
-        A tie counts as half a win. An absent document always loses, and any other wins where the
-        query has run out of hard negatives.
+        A tie counts as half a win. A relevant document that the set has no text for always loses.
+        Any other wins against NO_DOCUMENT, which pads the row of a query with too few negatives.
         """
         relevant = self.collection.relevant
         negatives = self.collection.hard_negatives[relevant.queries]  # (relevant, negatives)
@@ -227,8 +251,11 @@ class Searcher:
         scores = scorer(queries, documents.ravel()).reshape(documents.shape)
 
         margins = scores[:, :1] - scores[:, 1:]
-        credit = np.where(negatives == NO_DOCUMENT, 1, (np.sign(margins) + 1) / 2)
-        credit[relevant.documents >= len(self.collection.documents)] = 0
+        outcomes = (np.sign(margins) + 1) / 2  # 1 for a win, 0.5 for a tie and 0 for a loss
+        credit = np.where(negatives == NO_DOCUMENT, 1, outcomes)
+        # The documents that have no text are numbered after all the others.
+        is_absent = relevant.documents >= len(self.collection.documents)
+        credit[is_absent] = 0
 
         query_count = len(self.collection.queries)
         totals = np.bincount(relevant.queries, credit.mean(axis=1), minlength=query_count)
@@ -252,8 +279,14 @@ def _view_transforms(view: View, vectors: LayerVectors, seed: int) -> Iterator[T
     mean = vectors.document_mean() if view.centred else 0.0
 
     def transform(block: Array, dimensions: Array) -> Array:
+        """Centre a block if the view asks, keep the `dimensions`, and equalise their slices.
+
+        With `view.equalised` = 3, a vector of 256 dimensions is split at 64 and at 128. Each of the
+        three slices is then given unit length, so that they all weigh the same in a score.
+        """
         selected = (block - mean)[:, dimensions]
-        inner_edges = geometry.halving_edges(len(dimensions), view.equalised or 1)[1:-1]
+        slice_count = view.equalised or 1
+        inner_edges = geometry.halving_edges(len(dimensions), slice_count)[1:-1]
         slices = np.split(selected, inner_edges, axis=1)
         if view.equalised:
             slices = [normalised(piece) for piece in slices]

@@ -1,4 +1,13 @@
-"""Compute each query's nDCG, recall and other measures from the ranks in a model's fixture."""
+"""Compute each query's nDCG, recall and other measures from the ranks in a model's fixture.
+
+A new metric of those ranks needs no new fixture. To add one:
+
+1. Write its formula as a method of `stats.ranking.RelevantRanks`, and name it in `_RANK_METRICS`.
+2. If its name is not of the form "family@cutoff", change the two functions that read the cutoff
+   from the name: `StoredSearch._parse_metric` and `baseline_checks._check_depth`. They refuse a
+   search or a run that is too shallow for the metric.
+3. List it under `metric` in the docstrings of `measures` and `changes`, and in the manual.
+"""
 
 import re
 from dataclasses import dataclass
@@ -116,11 +125,13 @@ class StoredSearch:
 
     @property
     def kind(self) -> Retrieval:
+        """The study's `Retrieval`, which gives its registration and the data of its sets."""
         return self.model.study.require(Retrieval)
 
     @property
     def query_count(self) -> int:
-        return int(self.model.arrays()[f"{self.prefix}/first"].shape[-1])
+        first_documents = self.model.arrays()[f"{self.prefix}/first"]
+        return int(first_documents.shape[-1])
 
     @property
     def relevant_queries(self) -> Array:
@@ -129,12 +140,16 @@ class StoredSearch:
 
     @property
     def ranks(self) -> Array:
-        """Each relevant document's rank, or 0: (relevant,), or for a view (draws, relevant)."""
+        """Each relevant document's rank from 1, or 0 if it was not found.
+
+        The shape is (relevant,), or (draws, relevant) for a view.
+        """
         return self.model.arrays()[f"{self.prefix}/ranks"]
 
     def first_document(self, query: int) -> int:
         """Return the number of the document that ranks first, in the first draw of a view."""
-        return int(np.atleast_2d(self.model.arrays()[f"{self.prefix}/first"])[0, query])
+        by_draw = np.atleast_2d(self.model.arrays()[f"{self.prefix}/first"])  # (draws, queries)
+        return int(by_draw[0, query])
 
     def values(
         self, measure: RankingMeasure, order: DocumentOrder = DocumentOrder.AS_RANKED
@@ -155,6 +170,7 @@ class StoredSearch:
 
         family, cutoff = self._parse_metric(metric)
         queries = self.relevant_queries
+        # A fixture leaves the grades out if they are all 1.
         gains = self.model.arrays().get(f"{self.set_name}/gains", np.ones(len(queries), int))
         level = measure.relevance_level
         if not level or family == "ndcg":  # As in trec_eval, nDCG uses every grade.
@@ -194,6 +210,7 @@ class StoredSearch:
         return family, cutoff
 
     def _overlap(self) -> Array:
+        """Return, for each query, the share of the full model's top ten that is in this top ten."""
         percentages = np.atleast_2d(self.model.arrays()[f"{self.prefix}/overlap"])
         return floats(percentages.mean(axis=0) / 100)
 
