@@ -14,8 +14,8 @@ Nothing here decides a verdict. The work has four stages.
 
    - `terminal`: the summary at the end of pytest's output.
    - `document`: `results.html`, from the templates in `pages/`.
-   - `exports`: every other file, through `results_json`, `csv_files`, `tables`, `figure_credits`
-     and `paper`.
+   - `exports`: every other file. It fills in `pages/summary.md`, and gets the rest from
+     `results_json`, `csv_files`, `tables`, `figure_credits`, `methods_paragraph` and `paper`.
 
 `outputs` writes the files to `reports/latest/`, and `frames` reads them back as DataFrames.
 
@@ -24,8 +24,15 @@ function for each format, and `rendering` sets up Jinja to use them.
 
 Terms
 -----
-A *cell* is one claim tested on one model, at one layer and for one part. An *overall verdict*
-combines a claim's cells for one cohort of models and one part. A claim's *checks* are its variants,
-which analyse it in another way, and its controls, which compare it with a null. An *exhibit* is a
-figure or a table. The *source* is the publication that a study replicates, if there is one.
+A *cohort* is a named group of models, and a *part* is one of the named cases that a claim covers,
+such as a distance metric. A *cell* is one claim tested on one model, at one layer and for one part.
+An *overall verdict* combines a claim's cells for one cohort and one part. A claim's *checks* are
+its variants, which analyse it in another way, and its controls, which compare it with a null.
+
+A study's *featured* claims are those whose results open its report. Each is shown as a *finding*,
+which is a question with its answer, or in a *row* of a table that has a column for each model. A
+claim that *must hold* is marked `must_hold`, and fails the run unless it is supported.
+
+An *exhibit* is a figure or a table. The *source* is the publication that a study replicates, if
+there is one. The *record* is the verdicts that the project expects, kept in `reports/verdicts/`.
 """

@@ -21,6 +21,8 @@ _UNSETTLED_WORDS = {Verdict.INCONCLUSIVE: "undecided", Verdict.NOT_EVALUATED: "u
 
 
 class AbstractSentence(NamedTuple):
+    """One sentence of a study's abstract, which links to the evidence for it."""
+
     text: str
     anchor: str  # the id of the part of the page that says more
 
@@ -93,6 +95,7 @@ def _authors_template(finding: WordedFinding) -> str | None:
 
 
 def _word_finding(finding: WordedFinding) -> str:
+    """State a finding in one sentence, which is the registration's own if that can be filled in."""
     overall = finding.overall
     values = value_range(overall.cells, 2)
     template = _authors_template(finding)
@@ -101,6 +104,7 @@ def _word_finding(finding: WordedFinding) -> str:
     else:
         statement = finding.claim.spec.statement.rstrip(".")
         text = f"The claim “{statement}” {_OUTCOMES[overall.verdict]}"
+        # A value that comes from a curve means nothing without the curve.
         if values and not overall.cells[0].curve:
             introduction = "values from" if " to " in values else "a value of"
             text += f", with {introduction} {values}"
@@ -172,7 +176,8 @@ def word_row(row: CollectionRow) -> str:
         text += f" ({row.quantity} {values})"
 
     if passing and failing:
-        text += f", but not in {_name_or_count(failing).replace(' and ', ' or ')}"
+        failing_models = _name_or_count(failing).replace(" and ", " or ")
+        text += f", but not in {failing_models}"
     if not is_unanimous:
         for verdict, word in _UNSETTLED_WORDS.items():
             unsettled = models_by_verdict.get(verdict)
@@ -183,4 +188,5 @@ def word_row(row: CollectionRow) -> str:
 
 
 def _name_or_count(models: list[str]) -> str:
+    """Name the models if there are at most three, and otherwise count them, as in "5 models"."""
     return listing(models) if len(models) <= 3 else counted(len(models), "model")

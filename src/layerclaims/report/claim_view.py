@@ -1,4 +1,4 @@
-"""One claim's results, arranged for every document to read.
+"""Arrange one claim's results for every document to read.
 
 A claim needs to find its checks among the study's other claims. So `JudgedStudy`, which holds a
 study's claims and the names of its models, is here too. `views.StudyView` builds on it.
@@ -130,6 +130,7 @@ class ClaimView:
         overall = self.main_overall
         if overall is None:
             return []
+        # A cell that was not evaluated has no level of evidence.
         return [cell for cell in overall.cells if cell.level and cell.verdict == overall.verdict]
 
     @property
@@ -192,8 +193,8 @@ class ClaimView:
             cell, cohort = result, None
         else:
             cell, cohort = result.cells[0], result.cohort
-        spot = PlannedCell(cell.cohort, cell.model, cell.layer, cell.part)
-        return repr(Case(self.study.study, self.name, (spot,), result.part, cohort))
+        planned_cell = PlannedCell(cell.cohort, cell.model, cell.layer, cell.part)
+        return repr(Case(self.study.study, self.name, (planned_cell,), result.part, cohort))
 
     def pvalue_suffix(self, cell: Cell) -> str:
         """Return words such as ", p = 0.03" to follow a value, if the criterion tests that."""
@@ -317,7 +318,7 @@ class ClaimView:
     @cached_property
     def robustness_by_part(self) -> dict[tuple[str, str], robustness.RobustnessSummary]:
         """Whether each overall verdict survives its checks, by cohort and part, if any ran."""
-        answers = {}
+        summaries = {}
         for overall in self.overalls:
             check_verdicts = self._check_verdicts_on(overall)
             if not check_verdicts or overall.verdict == Verdict.NOT_EVALUATED:
@@ -331,9 +332,9 @@ class ClaimView:
                     controls.append(check_overall)
             # With --model, the cohort is one model, for which no check is registered by name.
             check_count = max(self._count_registered_checks(overall), len(check_verdicts))
-            answer = robustness.summarise_checks(overall.verdict, variants, controls, check_count)
-            answers[overall.cohort, overall.part] = answer
-        return answers
+            summary = robustness.summarise_checks(overall.verdict, variants, controls, check_count)
+            summaries[overall.cohort, overall.part] = summary
+        return summaries
 
     def robustness_of(self, overall: Overall) -> robustness.RobustnessSummary | None:
         """Say whether an overall verdict survives its checks, or return None if none ran."""
@@ -342,13 +343,13 @@ class ClaimView:
     @cached_property
     def robustness_by_cohort(self) -> dict[str, robustness.RobustnessSummary]:
         """The robustness of the verdict that speaks for each cohort, if any of its checks ran."""
-        answers = {}
+        summaries = {}
         for cohort in self.overalls_by_cohort:
             overall = self.cohort_overall(cohort)
-            answer = self.robustness_of(overall) if overall else None
-            if answer:
-                answers[cohort] = answer
-        return answers
+            summary = self.robustness_of(overall) if overall else None
+            if summary:
+                summaries[cohort] = summary
+        return summaries
 
     @property
     def failed_calibrations(self) -> list[tuple["ClaimView", Cell]]:
@@ -365,6 +366,7 @@ class ClaimView:
 
     @cached_property
     def preregistration(self) -> PreregistrationView:
+        """Whether the claim was fixed before its evidence, and what its rehearsal found."""
         return PreregistrationView(self.study.locking, self.name, self.cells)
 
     @property
@@ -418,6 +420,7 @@ class JudgedStudy:
 
     @cached_property
     def locking(self) -> LockView:
+        """The study's lock, if it has one, and the changes to its registration since."""
         return LockView(self.study)
 
     @cached_property

@@ -20,7 +20,7 @@ _KEY = (
     "a fraction counts the layers or parts that pass. † marks a post hoc result; any other "
     "was registered before its model ran."
 )
-_KEY_TO_DOUBTS = "‡ marks a claim that a rehearsal found cannot be trusted."
+_KEY_TO_WARNINGS = "‡ marks a claim that a rehearsal found cannot be trusted."
 
 
 class CollectionEntry(NamedTuple):
@@ -67,7 +67,10 @@ class CollectionRow(NamedTuple):
 
 
 class CollectionTable(NamedTuple):
-    """A table of result by model. A model in fewer than half the rows goes under "Also"."""
+    """A table with a row for each result and a column for each model.
+
+    A model that is in fewer than half the rows has no column of its own, and goes under "Also".
+    """
 
     name: str
     rows: list[CollectionRow]
@@ -92,7 +95,7 @@ class CollectionTable(NamedTuple):
         """The sentences that explain the marks in the table."""
         for row in self.rows:
             if any(entry.claim.preregistration.warning for entry in row.entries.values()):
-                return f"{_KEY} {_KEY_TO_DOUBTS}"
+                return f"{_KEY} {_KEY_TO_WARNINGS}"
         return _KEY
 
 
@@ -113,6 +116,7 @@ def rows_of_study(study: StudyView) -> list[CollectionRow]:
 
 
 def _entries_by_model(claim: ClaimView) -> dict[str, CollectionEntry]:
+    """Map each model's label to its entry, taken from the verdict that speaks for its cohort."""
     entries = {}
     for cohort in claim.overalls_by_cohort:
         overall = claim.cohort_overall(cohort)

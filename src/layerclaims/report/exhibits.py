@@ -51,6 +51,7 @@ def default_figure(claim: ClaimView) -> RenderedExhibit | None:
 
 
 def _values_by_layer(claim: ClaimView, cells: list[Cell]) -> Chart:
+    """Draw a curve of these cells' values for each model, with a band for their intervals."""
     figure, (axes,) = charts.new_figure()
     cells_by_model = grouped(cells, lambda cell: cell.model or cell.cohort)
     for index, (model, model_cells) in enumerate(cells_by_model.items()):

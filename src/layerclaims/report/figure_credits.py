@@ -20,7 +20,7 @@ _SVG_SIZE = re.compile(
     r'width="[\d.]+pt" height="[\d.]+pt" viewBox="0 0 (?P<width>[\d.]+) (?P<height>[\d.]+)"'
     r"(?P<rest_of_tag>[^>]*>)"
 )
-# The small print, in points.
+# The sizes of the credit's small print, in points.
 _FONT_SIZE = 6
 _LINE_HEIGHT = 9
 _CHARACTER_WIDTH = 3.6

@@ -1,7 +1,15 @@
-"""Put a study's main findings into plain words, for the page, the terminal and the summary alike.
+"""Put a study's main findings into plain words, for the terminal, the HTML page and `summary.md`.
 
 The registration words each question. The answer and every number come from the run, so that no
-sentence can outlive the result that it states.
+sentence can outlive the result that it states. All three documents print the same sentences, so a
+change of wording here reaches them all.
+
+A finding states one `Overall`, which is a claim's verdict for one cohort (a named group of models)
+and one part (a named case of the claim, such as a distance metric). That verdict has no numbers of
+its own. They are in its cells, of which there is one for each model and layer. A cell has a p-value
+only if the claim's criterion sets `p_below`, and that p-value already includes any correction.
+
+The *source* is the publication that the study replicates, if there is one.
 """
 
 from typing import NamedTuple
@@ -13,7 +21,7 @@ from layerclaims.claims.verdicts.robustness import Robustness
 from layerclaims.report.claim_view import ClaimView, extreme_cells
 from layerclaims.report.views import StudyView
 
-MAX_FINDINGS = 12  # that are worded for one study
+MAX_FINDINGS = 12  # the most findings that are worded for one study
 _ANSWERS = {
     Verdict.SUPPORTED: "Yes",
     Verdict.NOT_SUPPORTED: "No",
@@ -36,6 +44,7 @@ class WordedFinding(NamedTuple):
 
     Attributes
     ----------
+    claim : All that the run found for the claim.
     overall : The verdict that the finding states, which is the claim's `main_overall`.
     question : The registration's question, or else the claim's statement.
     answer : A word or two, such as "Yes" or "Not supported".
@@ -81,18 +90,26 @@ class WordedFinding(NamedTuple):
 def findings_of(study: StudyView) -> list[WordedFinding]:
     """Word the first `MAX_FINDINGS` of a study's featured claims.
 
-    A claim that is shown in a table of result by model is left out, unless it must hold.
+    The featured claims are those that open the study's report, as `StudyView.featured_claims`
+    chooses them. A claim that the registration lists under `report.rows` is left out, because
+    `abstract.word_row` sums up its row instead. A claim marked `must_hold` can fail the run, so it
+    gets a finding even if it is in a row.
     """
     findings: list[WordedFinding] = []
     for claim in study.featured_claims:
         if len(findings) == MAX_FINDINGS:
             break
-        if claim.main_overall and (claim.spec.must_hold or claim not in study.claims_in_rows):
+        needs_finding = claim.spec.must_hold or claim not in study.claims_in_rows
+        if claim.main_overall and needs_finding:
             findings.append(_word_finding(claim, claim.main_overall, study.default_cohort))
     return findings
 
 
 def _word_finding(claim: ClaimView, overall: Overall, default_cohort: str) -> WordedFinding:
+    """Word `overall`, which is the verdict that speaks for the whole claim.
+
+    `default_cohort` is the cohort that the study's findings are about unless they name another.
+    """
     if claim.wording.question:
         question, answer = claim.wording.question, _ANSWERS[overall.verdict]
     else:
@@ -114,6 +131,11 @@ def _word_finding(claim: ClaimView, overall: Overall, default_cohort: str) -> Wo
 
 
 def _describe_reproduction(claim: ClaimView, overall: Overall) -> str:
+    """Say whether the claim's result agrees with the one that the source published.
+
+    Return "" unless the source states the claim, and `overall` is a decided verdict on the source's
+    own models. The claim agrees only if all such verdicts do, including those of its other parts.
+    """
     if overall not in claim.source_overalls:
         return ""
     if claim.agreement == "agrees":
@@ -122,6 +144,11 @@ def _describe_reproduction(claim: ClaimView, overall: Overall) -> str:
 
 
 def _describe_robustness(claim: ClaimView, overall: Overall) -> str:
+    """Say whether a verdict survives the claim's variants and controls, or return "" if none ran.
+
+    A crashed test or a failed control is always reported. Otherwise, only a decided verdict gets a
+    sentence, since an undecided one has no answer that could be robust.
+    """
     if claim.crashed_tests:
         return f"Not fully judged: the test of {listing(claim.crashed_tests)} crashed."
     robustness = claim.robustness_of(overall)
@@ -135,7 +162,10 @@ def _describe_robustness(claim: ClaimView, overall: Overall) -> str:
 
 
 def _describe_values(claim: ClaimView, overall: Overall) -> str:
-    """Give the values behind a verdict, as in "The slope is 0.5 (95% interval 0.4 to 0.6)."."""
+    """Give the values behind a verdict, as in "The slope is 0.5 (95% interval 0.4 to 0.6).".
+
+    Only a single cell gets an interval or a p-value. Several get their range and how many pass.
+    """
     is_one_of_several_parts = bool(overall.part) and len(claim.spec.part_names) > 1
     for_part = f" for “{overall.part}”" if is_one_of_several_parts else ""
 
@@ -146,8 +176,9 @@ def _describe_values(claim: ClaimView, overall: Overall) -> str:
             return note
         return f"There is no value{for_part}: {note}."
 
-    # The registration's words for the number describe this very part, so need not name it.
-    quantity = claim.wording.number or (claim.spec.quantity or "The value") + for_part
+    default_quantity = (claim.spec.quantity or "The value") + for_part
+    # `wording.number` says what the value measures. It describes this part, so need not name it.
+    quantity = claim.wording.number or default_quantity
     if quantity.partition(" ")[0] in _ORDINARY_FIRST_WORDS:
         quantity = quantity[0].upper() + quantity[1:]
     if "," in (claim.wording.number or claim.spec.quantity):
@@ -160,10 +191,13 @@ def _describe_values(claim: ClaimView, overall: Overall) -> str:
 
 
 def _describe_range(claim: ClaimView, cells: list[Cell]) -> str:
-    """Return "is 0.5", or "ranges from 0.5 (layer 1) to 0.8 (layer 6)"."""
+    """Return "is 0.5", or "ranges from 0.5 (layer 1) to 0.8 (layer 6)".
+
+    Every cell must have a value.
+    """
     lowest, highest = extreme_cells(cells)
-    low = lowest.shown(lowest.value, 3)
-    high = highest.shown(highest.value, 3)
+    low = lowest.shown(lowest.value, digits=3)
+    high = highest.shown(highest.value, digits=3)
     if low == high:
         return f"is {low}"
     return f"ranges from {low} ({claim.cell_label(lowest)}) to {high} ({claim.cell_label(highest)})"
@@ -173,9 +207,11 @@ def _describe_uncertainty(cell: Cell) -> str:
     """Return what follows the value of a single cell: its interval or its p-value, and its note."""
     words = ""
     if cell.interval:
-        words = f" (95% interval {cell.shown(cell.low, 3)} to {cell.shown(cell.high, 3)})"
+        low = cell.shown(cell.low, digits=3)
+        high = cell.shown(cell.high, digits=3)
+        words = f" (95% interval {low} to {high})"
     elif cell.pvalue is not None:
-        words = f" (p = {number(cell.pvalue, 2)})"
+        words = f" (p = {number(cell.pvalue, digits=2)})"
     if cell.note and not cell.is_position:  # The note of a peak would only repeat its position.
         words += f"; {cell.note}"
     return words
@@ -183,10 +219,11 @@ def _describe_uncertainty(cell: Cell) -> str:
 
 def _describe_tally(claim: ClaimView, overall: Overall) -> str:
     """Say how many cells pass, why that may not be enough, and how many have no value."""
-    words = overall.passing
+    words = overall.passing  # such as "142 of 144 cells pass"
     has_passing_cell = any(cell.verdict == Verdict.SUPPORTED for cell in overall.cells)
-    if has_passing_cell and overall.verdict != Verdict.SUPPORTED and claim.spec.scope():
-        words += f", but it must hold {claim.spec.scope()}"
+    scope = claim.spec.scope()  # such as "at every layer, in every model of a cohort"
+    if has_passing_cell and overall.verdict != Verdict.SUPPORTED and scope:
+        words += f", but it must hold {scope}"
     undefined = [cell for cell in overall.cells if cell.value is None]
     if undefined:
         verb = "has" if len(undefined) == 1 else "have"
@@ -195,7 +232,7 @@ def _describe_tally(claim: ClaimView, overall: Overall) -> str:
 
 
 def _describe_requirement(claim: ClaimView, overall: Overall) -> str:
-    """State the criterion, the baseline and the settings that a required claim was held to."""
+    """State the criterion, the baseline and the settings by which a `must_hold` claim is judged."""
     clauses = [f"It passes if {claim.spec.criterion.describe()}"]
     baseline = claim.study.registration.model(overall.cells[0].model).baseline
     if baseline:
@@ -212,11 +249,13 @@ def _describe_exceptions(claim: ClaimView, overall: Overall, default_cohort: str
     if overall.cohort != default_cohort:
         sentences.append(f"This is for {claim.study.describe_cohort(overall.cohort)}.")
 
-    parts = claim.overalls_by_cohort[overall.cohort]
-    differing = sum(part.verdict != overall.verdict for part in parts)
+    part_verdicts = [part.verdict for part in claim.overalls_by_cohort[overall.cohort]]
+    differing = sum(verdict != overall.verdict for verdict in part_verdicts)
     if differing:
         verb = "has" if differing == 1 else "have"
-        sentences.append(f"Of the claim's {len(parts)} parts, {differing} {verb} another verdict.")
+        sentences.append(
+            f"Of the claim's {len(part_verdicts)} parts, {differing} {verb} another verdict."
+        )
 
     for cohort in claim.overalls_by_cohort:
         other = claim.cohort_overall(cohort)

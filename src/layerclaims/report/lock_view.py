@@ -1,4 +1,4 @@
-"""How a study, and each of its claims, stands against the study's lock.
+"""Work out how a study, and each of its claims, stands against the study's lock.
 
 A lock or a fixture that cannot be read has already failed the run, with its own message. The report
 must still be written, so the views here catch that error and carry on without the file.
@@ -115,6 +115,7 @@ class PreregistrationView:
 
     @cached_property
     def _against_lock(self) -> ClaimStatus | None:
+        """The claim's standing against the lock, or None if the study is not locked."""
         lock, versions = self._locking.lock, self._locking.versions
         if lock is None or versions is None:
             return None
@@ -149,6 +150,7 @@ class PreregistrationView:
 
     @cached_property
     def status_by_cohort(self) -> dict[str, str]:
+        """The status of the claim in each cohort, judged on that cohort's cells alone."""
         cells_by_cohort = grouped(self._cells, lambda cell: cell.cohort)
         return {cohort: self.status_of(cells) for cohort, cells in cells_by_cohort.items()}
 

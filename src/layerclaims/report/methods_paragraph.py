@@ -41,6 +41,7 @@ def _quote_all(claims: Iterable[ClaimView]) -> str:
 
 
 def _describe_model(evidence: ModelEvidence) -> str:
+    """Name a model, with enough detail for a paper to say which weights or results were used."""
     model, level, provenance = evidence
     if provenance is None:
         return f"{model.id} (from its author's {level})"
@@ -57,7 +58,7 @@ def _describe_model(evidence: ModelEvidence) -> str:
 
 def _describe_interval_methods(study: StudyView) -> list[str]:
     """Name each method that made an interval, as in "the bootstrap over 20 to 26 values"."""
-    resamplings = set()  # of a method's name, a sample size, and the noun for what was sampled
+    resamplings = set()  # tuples such as ("the percentile bootstrap", 120, "queries")
     for claim in study.claims.values():
         if not claim.spec.calibrates:
             for cell in claim.cells:

@@ -1,4 +1,4 @@
-"""The title of a run's report, and the citation by which a paper can refer to it."""
+"""Make the title of a run's report, and the citation by which a paper can refer to it."""
 
 import functools
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from layerclaims.report.views import StudyView
 
 
 class Citation(NamedTuple):
+    """A reference to the report, as plain text and as a BibTeX entry."""
+
     text: str
     bibtex: str
 

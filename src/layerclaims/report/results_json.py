@@ -23,6 +23,7 @@ def library_versions() -> dict[str, str]:
 
 
 def results_json(run: RunResults, studies: Sequence[StudyView]) -> str:
+    """Return the text of `results.json`."""
     results = {
         "format": RESULTS_FORMAT,
         "mode": run.mode,
@@ -75,7 +76,7 @@ def _claim_entry(claim: ClaimView) -> dict[str, object]:
         "agreement": claim.agreement or None,
         "verdicts": [_verdict_entry(claim, overall) for overall in claim.overalls],
         "cells": [_cell_entry(cell) for cell in claim.cells],
-        "robustness": {cohort: answer.model_dump() for cohort, answer in robustness.items()},
+        "robustness": {cohort: summary.model_dump() for cohort, summary in robustness.items()},
     }
 
 

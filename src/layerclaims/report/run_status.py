@@ -32,6 +32,7 @@ class RunStatus(NamedTuple):
 
 
 def describe_run(run: RunResults) -> RunStatus:
+    """Word the outcome of a run, for the terminal, the HTML page and `summary.md`."""
     return RunStatus(_title(run), _meaning(run), _comparison(run), _next_step(run))
 
 
@@ -39,7 +40,7 @@ def _count_problems(run: RunResults, cause: Cause) -> int:
     return sum(problem.kind is cause for problem in run.problems)
 
 
-def _needs(run: RunResults, remedy: Remedy) -> bool:
+def _needs_remedy(run: RunResults, remedy: Remedy) -> bool:
     return any(problem.remedy is remedy for problem in run.problems)
 
 
@@ -64,6 +65,7 @@ def _title(run: RunResults) -> str:
 
 
 def _meaning(run: RunResults) -> str:
+    """Give the most serious reason why the run failed, or say what its passing shows."""
     if _count_problems(run, Cause.BROKEN):
         return (
             "Something crashed, or something that the run needs is missing, damaged or out of "
@@ -73,9 +75,9 @@ def _meaning(run: RunResults) -> str:
         return "A verdict or a value has changed since the project last recorded its results."
     if run.failed and _unmet_verdicts(run):
         return "A claim that the project requires, by marking it `must_hold`, did not pass."
-    if _needs(run, Remedy.VERIFY_WEIGHTS):
+    if _needs_remedy(run, Remedy.VERIFY_WEIGHTS):
         return "A claim marked `must_hold` was judged on weights that could not be checked."
-    if run.failed and _needs(run, Remedy.MEND_CLAIM):
+    if run.failed and _needs_remedy(run, Remedy.MEND_CLAIM):
         return (
             "A claim marked `must_hold` cannot be trusted as written, according to its rehearsal "
             "on simulated data."
@@ -91,6 +93,7 @@ def _meaning(run: RunResults) -> str:
 
 
 def _comparison(run: RunResults) -> str:
+    """Say how the run's verdicts and values compare with the recorded ones."""
     if run.mode is Mode.RAW:
         return f"The verdicts were not compared with those recorded in {_RECORD_FOLDER}."
     if run.mode is Mode.RECORD:
@@ -129,11 +132,12 @@ def _commands_for_missing_evidence(run: RunResults) -> list[str]:
 
 
 def _next_step(run: RunResults) -> str:
+    """Choose one piece of advice. The cases are tried in order, the most urgent first."""
     if _count_problems(run, Cause.BROKEN):
         return "Fix the faults above. `layerclaims status` checks the evidence and the locks."
 
     passed_unrecorded = run.unrecorded and not run.failed and run.mode is not Mode.RECORD
-    if passed_unrecorded or _needs(run, Remedy.RECORD):
+    if passed_unrecorded or _needs_remedy(run, Remedy.RECORD):
         return "If these verdicts are right, record them as expected with `pytest --claims-record`."
     if run.accepted:
         return f"Commit the recorded verdicts, with `git add {_RECORD_FOLDER}`."
@@ -149,6 +153,6 @@ def _next_step(run: RunResults) -> str:
         return f"Some evidence is missing. To get it, run {first_few(commands)}."
     if not run.failed:
         return "Nothing needs doing. `pytest -v` lists every claim."
-    if not unmet and _needs(run, Remedy.MEND_CLAIM):
+    if not unmet and _needs_remedy(run, Remedy.MEND_CLAIM):
         return "Fix the claim that failed its rehearsal, and run `layerclaims rehearse` again."
     return "To see each model and layer that fails, run `pytest --claims-raw`."

@@ -1,4 +1,4 @@
-"""The sentences that surround a study's findings: on its evidence, its source and its lock."""
+"""Word the sentences around a study's findings: on its evidence, its source and its lock."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -43,7 +43,7 @@ def extraction_versions(provenances: Iterable[Provenance]) -> list[str]:
 
 
 def models_judged(study: StudyView) -> str:
-    """Say which models the findings are about. A study with rows names its models in those."""
+    """Say which models the findings are about, or return "" if the study's rows name them."""
     cohort = study.default_cohort
     if not cohort or study.claims_by_row:
         return ""

@@ -120,7 +120,7 @@ def _short_criterion(claim: ClaimView) -> str:
 
 
 def collection_table(collection: CollectionTable) -> Table:
-    """Turn a table of result by model into plain text."""
+    """Turn a collection's table of results by model into a `Table` of plain text."""
     columns = ["Source", "Result", *collection.column_models]
     if collection.has_other_entries:
         columns.append("Also")
@@ -179,7 +179,8 @@ def _latex_file(frame: "DataFrame", caption: str) -> str:
             body.iat[row, 0] = rf"\addlinespace{full_width}{italic} \\ {body.iat[row, 0]!s}"
             heading_lines = len(heading) / _CHARACTERS_PER_LINE + 1
         line_count += 1 + heading_lines
-        rows_by_float.setdefault(int(line_count // _LINES_PER_FLOAT), []).append(row)
+        float_number = int(line_count // _LINES_PER_FLOAT)
+        rows_by_float.setdefault(float_number, []).append(row)
 
     floats = []
     for float_number, rows in rows_by_float.items():
@@ -189,6 +190,7 @@ def _latex_file(frame: "DataFrame", caption: str) -> str:
 
 
 def _heading(texts_by_column: Mapping[Hashable, str]) -> str:
+    """Join the texts of one row's wide columns into the heading that stands above that row."""
     phrases = []
     for column, text in texts_by_column.items():
         if text:

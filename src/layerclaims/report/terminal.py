@@ -1,4 +1,8 @@
-"""The summary at the end of pytest's output: the findings, what changed, and what to do next."""
+"""Make the summary that ends pytest's output: the findings, what changed, and what to do next.
+
+This module chooses which sentences to print and lays them out. Most of them are worded elsewhere,
+such as in `findings` and `run_status`, and are shared with the HTML page and `summary.md`.
+"""
 
 import textwrap
 from collections import Counter
@@ -15,10 +19,12 @@ from layerclaims.report.run import RunResults
 from layerclaims.report.run_status import describe_run
 from layerclaims.report.views import StudyView
 
-_MAX_LISTED = 12  # problems, or changes to the record
+_MAX_LISTED = 12  # the most entries that are printed of any one list, such as the run's problems
 
 
 class TerminalLine(NamedTuple):
+    """One line of the summary, with the styles to print it in."""
+
     text: str
     markup: dict[str, bool]  # the keyword arguments of pytest's `TerminalReporter.line`
 
@@ -36,6 +42,7 @@ def _paragraph(text: str, width: int) -> Iterator[TerminalLine]:
 
 
 def _short_list(texts: Sequence[str], *styles: str) -> Iterator[TerminalLine]:
+    """Yield a line for each of the first `_MAX_LISTED` texts, and then count the rest."""
     for text in texts[:_MAX_LISTED]:
         yield _line(f"  {text}", *styles)
     if len(texts) > _MAX_LISTED:
@@ -47,8 +54,11 @@ def lines(
 ) -> Iterator[TerminalLine]:
     """Yield the summary's lines, wrapped to `width` characters where they are prose.
 
-    Each study gets its findings in words, or with `verbose` a table of all its claims. If the run
-    has many findings, their numbers are left to the report.
+    Each study gets its findings in words. It gets a table of all its claims' verdicts instead if
+    `verbose` is set, as by `pytest -v`, or if it features no claim. The table has no values.
+
+    If the studies together feature more than `MAX_FINDINGS` claims, the summary is *brief*, unless
+    it is verbose. It then leaves each finding's numbers and exceptions to the HTML page.
     """
     finding_count = sum(len(study.featured_claims) for study in studies)
     brief = not verbose and finding_count > MAX_FINDINGS
@@ -56,30 +66,40 @@ def lines(
         if verbose or not study.featured_claims:
             yield from _verdict_table(study)
         else:
-            yield from _findings(study, width, brief=brief)
-        yield from _notes(study, width, brief=brief)
+            yield from _finding_lines(study, width, brief=brief)
+        yield from _note_lines(study, width, brief=brief)
         yield _line("")
-    yield from _status(run)
+    yield from _status_lines(run)
 
 
-def _findings(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLine]:
+def _finding_lines(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLine]:
+    """Yield a study's title and introduction, and then a bullet for each row and each finding.
+
+    A row is one of the registration's `report.rows`, and sums up a result over several models, as
+    in "Induction heads exist in 4 of 5 models". With `brief`, a finding has no numbers or
+    exceptions.
+    """
     yield _line(study.registration.title, "bold")
     introduction = f"{study_sentences.models_judged(study)} {study_sentences.reproduction(study)}"
     yield from _paragraph(introduction.strip(), width)
     for row in rows_of_study(study):
         yield from _paragraph(f"- {word_row(row)}", width)
     for finding in findings_of(study):
-        texts = [finding.question, finding.answer_sentence]
-        texts += [finding.reproduction, finding.robustness]
+        sentences = [finding.question, finding.answer_sentence]
+        sentences += [finding.reproduction, finding.robustness]
         if not brief:
-            texts += [finding.numbers, finding.exceptions]
-        yield from _paragraph("- " + " ".join(text for text in texts if text), width)
+            sentences += [finding.numbers, finding.exceptions]
+        text = " ".join(sentence for sentence in sentences if sentence)
+        yield from _paragraph(f"- {text}", width)
     if len(study.featured_claims) > MAX_FINDINGS:
         yield _line(f"  and {len(study.featured_claims) - MAX_FINDINGS} more")
 
 
 def _verdict_table(study: StudyView) -> Iterator[TerminalLine]:
-    """Yield a table with a row for each claim and a column for each cohort."""
+    """Yield a table with a row for each claim and a column for each cohort of models.
+
+    If the study replicates a publication, a last column says whether each claim agrees with it.
+    """
     cohorts = study.cohorts or [""]  # Even without a cohort, one column must count the cells.
     header = [study.name]
     for cohort in cohorts:
@@ -116,12 +136,17 @@ def _table_entry(claim: ClaimView, cohort: str) -> str:
 
 
 def _count_cells(claim: ClaimView) -> str:
+    """Count a claim's cells by verdict, as in "cells: 3 supported, 1 inconclusive"."""
     counts = Counter(cell.verdict for cell in claim.cells)
     return "cells: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
 
 
-def _notes(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLine]:
-    """Yield the remarks on a study's evidence, its tables' conclusions, and notes on its lock."""
+def _note_lines(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLine]:
+    """Yield the remarks on a study's evidence, its tables' conclusions, and notes on its lock.
+
+    A remark says something unusual about one model's evidence, such as that its states were
+    imported. With `brief`, only the models that have remarks are named.
+    """
     remarks_by_model = study.remarks_by_model
     if not brief:
         for models, remarks in study.merge_remarks(remarks_by_model).items():
@@ -131,7 +156,7 @@ def _notes(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLin
         yield from _paragraph(f"* The report has remarks on the evidence of {models}.", width)
 
     for exhibit in study.exhibits:
-        if exhibit.lead:
+        if exhibit.lead:  # This is the conclusion that a study's author attached to a table.
             yield from _paragraph(exhibit.lead, width)
     for note in study_sentences.preregistration_notes(study):
         yield from _paragraph(note, width)
@@ -142,7 +167,13 @@ def _notes(study: StudyView, width: int, *, brief: bool) -> Iterator[TerminalLin
         yield _line(f"  Changed since the study was locked, with no amendment: {names}", "yellow")
 
 
-def _status(run: RunResults) -> Iterator[TerminalLine]:
+def _status_lines(run: RunResults) -> Iterator[TerminalLine]:
+    """Say whether the run passed, list its problems and changes, and give the next step.
+
+    There are two kinds of change. `run.accepted` describes the lines that `--claims-record` has
+    just changed in `reports/verdicts/`, and `run.moves` holds the values that differ from the
+    recorded ones.
+    """
     status = describe_run(run)
     if run.partial:
         yield _line(f"Partial run: {run.partial}.", "yellow")

@@ -1,4 +1,4 @@
-"""One study's results, arranged for every document to read: which claims lead, and on what."""
+"""Arrange one study's results for every document: which claims lead, and on what evidence."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -73,7 +73,7 @@ class StudyView(JudgedStudy):
 
     @cached_property
     def claims_in_rows(self) -> list[ClaimView]:
-        """The claims of all those rows."""
+        """The claims that ran and that the registration lists under `report.rows`."""
         claims = []
         for row_claims in self.claims_by_row.values():
             claims.extend(row_claims)
@@ -117,6 +117,7 @@ class StudyView(JudgedStudy):
         return sections
 
     def _claims_in_page_order(self) -> list[ClaimView]:
+        """List the claims section by section, with each claim's checks just after it."""
         claims = []
         for section_claims in self.sections.values():
             for claim in section_claims:
@@ -155,7 +156,7 @@ class StudyView(JudgedStudy):
 
     @cached_property
     def default_cohort(self) -> str:
-        """The cohort that a finding is about unless it says otherwise: that of the first one."""
+        """The first featured claim's cohort, which a finding is about unless it names another."""
         for claim in self.featured_claims:
             if claim.main_overall:
                 return claim.main_overall.cohort
@@ -197,6 +198,7 @@ class StudyView(JudgedStudy):
         return evidence
 
     def _levels_by_model(self) -> dict[str, Levels]:
+        """Map the id of each evaluated model, and of its baseline, to its levels of evidence."""
         evaluated_cells = []
         for claim in self.claims.values():
             evaluated_cells += [cell for cell in claim.cells if cell.model and cell.level]
@@ -269,6 +271,7 @@ def _document_order(view: StudyView) -> tuple[bool, bool, bool]:
 
 
 def _link_studies_of_one_source(views: list[StudyView]) -> None:
+    """Fill in each view's `studies_of_same_source`, matching the sources by their URLs."""
     views_by_url: dict[str, list[StudyView]] = {}
     for view in views:
         source = view.registration.report.source
