@@ -1,8 +1,10 @@
 """Statistics on plain arrays, with NumPy and SciPy. Nothing here knows of models or studies.
 
 Observations lie along the last axis unless a docstring says otherwise, and the other axes
-broadcast. Work is in float64. A statistic that is undefined is NaN, and has no verdict. A *unit* is
-what was sampled independently: a row, or a group of rows. docs/methods.md lists the sources.
+broadcast. Work is in float64, except in probes and in search, which use float32 too. A statistic
+that is undefined is NaN, and has no verdict. A *unit* is what was sampled independently: a row, or
+a group of rows. Intervals are at the 95% level, which `origins.TAILS` sets. docs/methods.md lists
+the sources.
 
 The result:
 

@@ -42,6 +42,7 @@ def _centred(data: Array) -> tuple[Array, Array]:
 
 
 def _pearson_r(x: Array, y: Array) -> Array:
+    """Compute Pearson's r along the last axis, with no interval."""
     x, x_mean = _centred(x)
     y, y_mean = _centred(y)
     covariance = np.mean(x * y, axis=-1, keepdims=True)

@@ -62,6 +62,7 @@ def centroids(states: Array) -> Array:
 
 
 def _mean_distance_from_centroid(states: Array) -> Array:
+    """Compute each value's spread, as (..., values), without setting rounding error to zero."""
     return _mean_over_carriers(_norm(states - _nanmean(states, axis=-2)))
 
 

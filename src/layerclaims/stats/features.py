@@ -141,6 +141,7 @@ class Features:
         self._grams: dict[int, Array] = {}
 
     def _float64_blocks(self, cell: int) -> Iterator[Array]:
+        """Yield a cell's rows of `x` in float64, a block at a time so as to bound the memory."""
         for block in blocks(self.cells[cell].start, self.cells[cell].stop):
             yield floats(self.x[block])
 
@@ -232,6 +233,7 @@ class Training:
         return product
 
     def _z_of(self, cells: Sequence[int]) -> Array:
+        """Standardise some cells' rows by the training set's mean and scale, as (rows, width)."""
         x = self.features.x[self.rows_of(self.features, cells)]
         return floats((x - self.mean) * self.scale)
 

@@ -136,6 +136,7 @@ def of_difference(first: Array, second: Array, correlation: Array) -> Array:
     """
 
     def combined(a: Array, b: Array) -> Array:
+        """Combine two distances to an end, as the standard errors of a difference combine."""
         return floats(np.sqrt(np.maximum(a**2 + b**2 - 2 * correlation * a * b, 0)))
 
     first_value, first_low, first_high = first

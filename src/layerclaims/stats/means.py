@@ -1,4 +1,9 @@
-"""The means of a grid of cells over one sample's rows, each alone and all at once.
+"""Intervals and p-values for a grid of means, which hold for one cell or for all cells at once.
+
+A *cell* is one entry of the grid, such as one attention head, and has a value in every row of the
+sample. A *unit* is what was sampled independently: a row, or a group of rows. A *reach* is the
+distance from a mean to one end of its interval, in standard errors. It is about 1.96 for many
+units. The 95% level comes from `origins.TAILS`, which is (0.025, 0.975).
 
 `ContinuousMeans` is for a metric such as a logit difference. `CountedMeans` is for one such as an
 accuracy, where most rows are 0 or 1 and a small sample may show no variation at all. Only
@@ -46,11 +51,14 @@ class SimultaneousInference(NamedTuple):
 class Means(ABC):
     """The mean of each column of `values`, of the shape (rows, cells), over the rows in `used`.
 
+    `sample` says which rows form a unit, and draws the resamples. `used` is a boolean mask of the
+    shape (rows,), and by default every row counts.
+
     Attributes
     ----------
     value, se : Each cell's mean and its jackknife standard error, of the shape (cells,).
     influences : How far each unit moves each mean, of the shape (cells, units).
-    units : The effective number of units.
+    units : The effective number of units, which is less than their count if their sizes differ.
     """
 
     def __init__(self, sample: Sample, values: Array, used: Array | None = None) -> None:
@@ -61,11 +69,12 @@ class Means(ABC):
         row_influences = (values - self.value).T * self.used / self.used.sum()
         self.influences = sample.unit_influences(row_influences, used)
         self.se = np.linalg.norm(self.influences, axis=-1)
-        (self._origin,) = sample.origins(used)
+        (self._origin,) = sample.origins(used)  # A single sample has exactly one origin.
         self.units = self._origin.effective
 
     @property
     def _unit_sizes(self) -> Array:
+        """The number of used rows in each unit, of the shape (units,)."""
         return self.sample.unit_sizes(self.used)
 
     @property
@@ -95,6 +104,7 @@ class ContinuousMeans(Means):
 
     @property
     def origins(self) -> Origins:
+        # `analytic` records that the interval comes from a formula, and not from the replicates.
         return frozenset([self._origin._replace(analytic=True, is_mean=True)])
 
     def replicates(self, cells: Array) -> Array:
@@ -102,14 +112,17 @@ class ContinuousMeans(Means):
 
     @functools.cached_property
     def _skews(self) -> Array:
-        """The skew that each end allows for, of the shape (2, cells)."""
+        """The skewness of the mean that each end allows for, of the shape (2, cells).
+
+        It is the worst that the sample leaves plausible. If a few units give most of the variance,
+        Satterthwaite's interval may be wider still. The skew is then raised to give that width, so
+        that the intervals and the p-values can both be computed from the skew alone.
+        """
         influences = self.influences[:, self._unit_sizes > 0]
         observed = ratio(np.sum(influences**3, axis=-1), self.se**3)
-        # A few units may give most of the variance. Satterthwaite's interval is then the wider.
-        satterthwaite = intervals.student_reaches(influences, self.units)
-        return np.maximum(
-            skew.least_favourable(observed, self.units), skew.implied_by(satterthwaite, self.units)
-        )
+        worst_plausible = skew.least_favourable(observed, self.units)
+        satterthwaite_reaches = intervals.student_reaches(influences, self.units)
+        return np.maximum(worst_plausible, skew.implied_by(satterthwaite_reaches, self.units))
 
     @property
     def _distances(self) -> Array:
@@ -118,7 +131,8 @@ class ContinuousMeans(Means):
         return floats([distance, -distance])
 
     def ends(self) -> Array:
-        return skew.ends_at(self.value, self.se, skew.reach(self._skews, self.units))
+        reaches = skew.reach(self._skews, self.units)
+        return skew.ends_at(self.value, self.se, reaches)
 
     def tails(self) -> Array:
         return skew.tail_beyond(self._distances, self._skews, self.units)
@@ -132,7 +146,8 @@ class ContinuousMeans(Means):
         """
         sizes = self._unit_sizes
         varying = np.flatnonzero(self.se > 0)
-        sums = unit_sums((self.values - self.value) * self.used[:, None], self.sample.units).T
+        deviations = (self.values - self.value) * self.used[:, None]
+        sums = unit_sums(deviations, self.sample.units).T
         largest = []
         for counts in self.sample.unit_counts():
             in_block = np.zeros((2, len(counts)))
@@ -145,10 +160,12 @@ class ContinuousMeans(Means):
 
     @functools.cached_property
     def _pooled_skews(self) -> Array:
+        """Each cell's skews, raised to at least their average over the cells that vary."""
         return skew.pooled(self._skews, self.se > 0)
 
     @property
-    def _tries(self) -> int:
+    def _test_count(self) -> int:
+        """The number of tests in Bonferroni's correction: the cells that vary, or at least 1."""
         return max(int(np.count_nonzero(self.se > 0)), 1)
 
     def simultaneous_reaches(self) -> Array:
@@ -162,9 +179,9 @@ class ContinuousMeans(Means):
         tail altogether, so none falls short of Bonferroni's for two cells.
         """
         bootstrap = quantile(self._largest_errors, TAILS[1])[:, None]
-        most = skew.reach(self._pooled_skews, self.units, TAILS[0] / self._tries)
-        least = skew.reach(self._skews, self.units, TAILS[0] / min(self._tries, 2))
-        return np.maximum(np.minimum(bootstrap, most), least)
+        for_whole_grid = skew.reach(self._pooled_skews, self.units, TAILS[0] / self._test_count)
+        for_two_cells = skew.reach(self._skews, self.units, TAILS[0] / min(self._test_count, 2))
+        return np.maximum(np.minimum(bootstrap, for_whole_grid), for_two_cells)
 
     def simultaneous(self) -> SimultaneousInference:
         """Return the intervals of `simultaneous_reaches`, and p-values with the same two bounds."""
@@ -176,9 +193,10 @@ class ContinuousMeans(Means):
         for errors, distance in zip(self._largest_errors, distances, strict=True):
             as_large.append(resamples - np.searchsorted(np.sort(errors), distance))
         bootstrap = (floats(as_large) + 1) / (resamples + 1)
-        most = self._tries * skew.tail_beyond(distances, self._pooled_skews, self.units)
-        least = min(self._tries, 2) * self.tails()
-        tails = np.clip(np.minimum(bootstrap, most), least, None)
+        pooled_tails = skew.tail_beyond(distances, self._pooled_skews, self.units)
+        for_whole_grid = self._test_count * pooled_tails
+        for_two_cells = min(self._test_count, 2) * self.tails()
+        tails = np.clip(np.minimum(bootstrap, for_whole_grid), for_two_cells, None)
         ends = skew.ends_at(self.value, self.se, self.simultaneous_reaches())
         return SimultaneousInference(ends, np.minimum(tails, 1))
 
@@ -187,15 +205,19 @@ def _studentised(sums: Array, sizes: Array, counts: Array) -> Array:
     """Return each resample's error in its own standard errors, of the shape (cells, resamples).
 
     `sums` holds each unit's sum of centred values, and has the shape (cells, units). `sizes` holds
-    each unit's number of rows. `counts` has the shape (resamples, units).
+    each unit's number of rows. `counts` says how often each resample drew each unit, and has the
+    shape (resamples, units).
     """
     totals = sums @ counts.T
     shifts = ratio(totals, counts @ sizes)
+    # This adds up (sum - shift × size)² over the drawn units. Expanding the square avoids an array
+    # of the shape (cells, resamples, units).
     squares = sums**2 @ counts.T
     squares -= 2 * shifts * ((sums * sizes) @ counts.T)
     squares += shifts**2 * (counts @ sizes**2)
-    smallest = CONSTANT**2 * np.sum(sums**2, axis=1, keepdims=True)  # for a resample of equal units
-    return ratio(totals, np.sqrt(np.maximum(squares, smallest)))
+    # A resample of equal units has no spread. A floor at the size of rounding keeps it finite.
+    rounding_floor = CONSTANT**2 * np.sum(sums**2, axis=1, keepdims=True)
+    return ratio(totals, np.sqrt(np.maximum(squares, rounding_floor)))
 
 
 class CountedMeans(Means):
@@ -205,6 +227,8 @@ class CountedMeans(Means):
     distribution. Here the distribution of that weighted mean is taken to be the Beta distribution
     with its range, mean and variance. For rows of two values, one of them the limit, that is exact:
     it gives the interval of Clopper and Pearson.
+
+    `limits` holds the least and the greatest value that a row can have, such as (0, 1).
     """
 
     def __init__(
@@ -215,12 +239,17 @@ class CountedMeans(Means):
 
     @property
     def origins(self) -> Origins:
+        # A report puts this phrase in the middle of a sentence, so it closes its own comma.
         method = "Gaffke's (2005) bound for a mean of bounded values, in a Beta approximation,"
         return frozenset([self._origin._replace(special=method, is_mean=True)])
 
     def replicates(self, cells: Array) -> Array:
         values = self.values[:, cells][self.used].T
-        return self.sample.replicates(lambda rows: resampling.mean(values, rows[:, self.used]))
+
+        def resampled_means(row_weights: Array) -> Array:
+            return resampling.mean(values, row_weights[:, self.used])
+
+        return self.sample.replicates(resampled_means)
 
     def _beta(self, limit: float) -> tuple[Array, Array, Array]:
         """Describe the weighted mean with one more unit at `limit`.
@@ -232,15 +261,20 @@ class CountedMeans(Means):
         sums = unit_sums(self.values * self.used[:, None], self.sample.units)
         offsets = sums[sizes > 0] / sizes[sizes > 0, None] - limit
         span = offsets.max(axis=0) if limit == self.limits[0] else offsets.min(axis=0)
+        # These are the moments of the real units, on a scale where `limit` is 0 and the unit that
+        # lies furthest from it is 1.
         mean = ratio_or_zero(self.value - limit, span)
         variance = ratio_or_zero(self.se**2 * (self.units - 1), span**2)
-        share = self.units / (self.units + 1)  # of the weight, which the real units have
-        centre = share * mean
-        spread = (share * (variance + mean**2) - centre**2) / (self.units + 2)
-        total = np.fmax(ratio(centre * (1 - centre), spread) - 1, 1)
-        return span, centre * total, (1 - centre) * total
+        # The extra unit lies at 0, and takes its share of the weight from the real ones.
+        real_share = self.units / (self.units + 1)
+        beta_mean = real_share * mean
+        beta_variance = (real_share * (variance + mean**2) - beta_mean**2) / (self.units + 2)
+        # The method of moments gives the sum of the two parameters.
+        concentration = np.fmax(ratio(beta_mean * (1 - beta_mean), beta_variance) - 1, 1)
+        return span, beta_mean * concentration, (1 - beta_mean) * concentration
 
     def ends(self, tail: float = TAILS[0]) -> Array:
+        """Return each cell's own interval. The truth passes each end with the chance `tail`."""
         ends = []
         for limit in self.limits:
             span, alpha, beta = self._beta(limit)
@@ -251,8 +285,8 @@ class CountedMeans(Means):
         tails = []
         for limit in self.limits:
             span, alpha, beta = self._beta(limit)
-            zero = np.clip(ratio(-limit, span), 0, 1)
-            tails.append(np.nan_to_num(special.betainc(alpha, beta, zero), nan=1))
+            zero_on_beta_scale = np.clip(ratio(-limit, span), 0, 1)
+            tails.append(np.nan_to_num(special.betainc(alpha, beta, zero_on_beta_scale), nan=1))
         return floats(tails)
 
     def simultaneous(self) -> SimultaneousInference:
@@ -269,6 +303,7 @@ def simultaneous_ratios(sample: Sample, numerators: Array, denominators: Array) 
     `numerators` has the shape (rows, cells), and `denominators` has the shape (rows,). The result
     has the shape (2, cells). An end is infinite where the denominator is too uncertain to bound it.
     """
+    # With a positive denominator, the lower end of a residual decides the lower end of its ratio.
     sign = np.sign(denominators.mean())
     denominator = ContinuousMeans(sample, sign * denominators[:, None])
     ratios = numerators.mean(axis=0) / denominators.mean()
@@ -278,8 +313,10 @@ def simultaneous_ratios(sample: Sample, numerators: Array, denominators: Array) 
     ends = []
     for side, reach in zip((-1, 1), residuals.simultaneous_reaches(), strict=True):
         # At an end, the mean of numerator - end * denominator is `reach` of its standard errors.
-        margin = denominator.value**2 - (reach * denominator.se) ** 2
-        discriminant = (reach * covariance) ** 2 + variance * margin
+        # That is a quadratic equation in the end's distance from the ratio. Its root is written so
+        # as not to divide by the leading coefficient, which may be zero.
+        leading_coefficient = denominator.value**2 - (reach * denominator.se) ** 2
+        discriminant = (reach * covariance) ** 2 + variance * leading_coefficient
         divisor = np.sqrt(np.maximum(discriminant, 0)) + side * reach * covariance
         has_end = (discriminant >= 0) & (divisor > 0)
         distance = np.where(has_end, ratio(reach * variance, divisor), np.inf)

@@ -1,7 +1,8 @@
-"""What an estimate's replicates resampled.
+"""Record what an estimate's replicates resampled, and set the level of its interval.
 
-That decides which other estimates it can be combined with, and how much its interval must be
-widened for a small sample. A *unit* is what was sampled independently: a row, or a group of rows.
+What was resampled decides which other estimates it can be combined with, and how much its interval
+must be widened for a small sample. A *unit* is what was sampled independently: a row, or a group of
+rows.
 """
 
 import itertools
@@ -14,6 +15,9 @@ from scipy import special
 from layerclaims.errors import Defect, LayerclaimsError
 
 # The quantiles at the ends of a 95% interval, and the normal distribution's upper one, 1.96.
+# An Estimate does not record its level, so all code that widens or combines intervals assumes this
+# one. `FEWEST_UNITS`, the 0.95 in `resampling.simultaneous` and the "95%" in reports assume it too,
+# but are not computed from it.
 TAILS = (0.025, 0.975)
 Z = float(special.ndtri(TAILS[1]))
 # The fewest units that get an interval. Even the whole range of five holds their median only
@@ -130,7 +134,8 @@ def reach(origins: Origins, level: float = TAILS[1]) -> float:
     correction and Student's t (Hesterberg 2015).
     """
     sizes = [origin.effective for origin in origins if origin.widened]
-    units = max(min(sizes, default=math.inf), 2)
+    smallest_size = min(sizes, default=math.inf)
+    units = max(smallest_size, 2)  # Student's t needs at least one degree of freedom.
     if math.isinf(units):
         return float(special.ndtri(level))
     return math.sqrt(units / (units - 1)) * float(special.stdtrit(units - 1, level))

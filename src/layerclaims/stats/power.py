@@ -28,7 +28,7 @@ def detectable(sizes: Array, values: Array, hits: Array) -> float:
     expected = _smoothed(np.log(sizes), values)
     centre = values.mean()
     slope, intercept = _fit_probit(values, hits)
-    divisor = slope or 1
+    divisor = slope or 1  # A flat fit has no answer, and must not divide by zero.
     answer = centre - intercept / divisor  # where half of the trials are hits
     # The spread may vary with the size, so it is measured on the half of the trials that lie
     # nearest to the answer. The second pass does that about the improved answer.

@@ -78,6 +78,7 @@ class Targets:
         self._cell_products: dict[int, Array] = {}
 
     def _cell_product(self, cell: int) -> Array:
+        """Return one cell's x.T @ targets, as (width, labellings × columns), and keep it."""
         if cell not in self._cell_products:
             cell_targets = _flatten(self.values)[self._features.cells[cell]]
             self._cell_products[cell] = self._features.transposed_times(cell, cell_targets)

@@ -209,6 +209,7 @@ class RelevantRanks(NamedTuple):
         return floats(np.bincount(self.owners, values, self.queries))
 
     def _mean_by_query(self, values: Array) -> Array:
+        """Average a value of each relevant document, by query. A query with none gets 0."""
         relevant_counts = self._sum_by_query(np.ones(len(self.owners)))
         return ratio_or_zero(self._sum_by_query(values), relevant_counts)
 

@@ -134,7 +134,9 @@ def simultaneous(estimates: Sequence[Estimate]) -> list[Estimate]:
     errors = np.nan_to_num(  # (estimates, resamples)
         [ratio(estimate.draws - estimate.value, estimate.se) for estimate in estimates]
     )
-    z = max(np.quantile(np.abs(errors).max(axis=0), 0.95), Z)
+    largest_errors = np.abs(errors).max(axis=0)
+    # An absolute error counts both tails, so this quantile is 0.95 and not `TAILS[1]`.
+    z = max(np.quantile(largest_errors, 0.95), Z)
     skews = np.mean((errors - errors.mean(axis=1, keepdims=True)) ** 3, axis=1)
     hall_terms = skews * (2 * z**2 + 1) / 6
     widened = []

@@ -85,6 +85,7 @@ class Sample:
 
     @functools.cached_property
     def _unit_sizes(self) -> Array:
+        """The number of rows in each unit, of the shape (units,)."""
         return floats(np.bincount(self.units))
 
     def unit_sizes(self, used: Array | None = None) -> Array:
@@ -261,7 +262,9 @@ class Sample:
         The sums are scaled so that their squares add up to the jackknife's variance.
         """
         sizes = self.unit_sizes(used)
-        weights = ratio(np.sqrt(1 - 1 / np.count_nonzero(sizes)), 1 - sizes / sizes.sum())
+        jackknife_factor = np.sqrt(1 - 1 / np.count_nonzero(sizes))
+        share_without_unit = 1 - sizes / sizes.sum()
+        weights = ratio(jackknife_factor, share_without_unit)
         return floats(unit_sums(influence.T, self.units).T * weights)
 
     def linear_replicates(self, value: Array, influences: Array) -> Array:

@@ -28,6 +28,7 @@ _SMALLEST_TAIL = 1e-300
 
 
 def _freedom(units: float) -> float:
+    """Return Student's degrees of freedom for a mean of so many units, which are at least 1."""
     return max(units - 1, 1)
 
 

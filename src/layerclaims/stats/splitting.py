@@ -20,6 +20,7 @@ def _first_rows(units: Array) -> Array:
 
 
 def _has_one_label_per_unit(labels: Array, units: Array) -> bool:
+    """Say whether all the rows of each unit have the same label."""
     unit_labels = labels[_first_rows(units)]
     return bool(np.array_equal(labels, unit_labels[units]))
 

@@ -42,8 +42,9 @@ def joined_by(groups: Sequence[T], *key_columns: Sequence[Hashable]) -> list[T]:
     for keys in key_columns:
         for key, number in zip(keys, group_numbers, strict=True):
             partners.append(first_group_with.setdefault(key, number))
-    ends = (group_numbers * len(key_columns), partners)
-    links = coo_array((np.ones(len(partners)), ends), shape=(len(names), len(names)))
+    # Each key links its row's group to the first group that had that key.
+    edges = (group_numbers * len(key_columns), partners)
+    links = coo_array((np.ones(len(partners)), edges), shape=(len(names), len(names)))
     components = csgraph.connected_components(links, directed=False)[1]
     least_member = np.unique(components, return_index=True)[1]
     return [names[number] for number in least_member[components[group_numbers]]]

@@ -58,6 +58,7 @@ def apply_ufunc(
 
 
 def _apply_elementwise(ufunc: np.ufunc, operands: Sequence[Any]) -> object:
+    """Apply a ufunc entry by entry, and give the result the kind of interval that suits it."""
     call = NumpyCall(ufunc, operands, {})
     inputs = call.estimates
     value = call.on_values()
@@ -165,6 +166,10 @@ def _has_formula(origins: Origins) -> bool:
 def _with_interval_of_difference(
     difference: EstimateFields, first: EstimateFields, second: EstimateFields
 ) -> EstimateFields:
+    """Compute a difference's interval from the ends of its terms' intervals.
+
+    The replicates serve only to measure how the two terms are correlated.
+    """
     low, high = intervals.of_difference(
         floats([first.value, first.low, first.high]),
         floats([second.value, second.low, second.high]),

@@ -43,6 +43,7 @@ class NumpyCall:
 
 
 def _find_estimates(argument: object) -> list[EstimateFields]:
+    """List the Estimates in an argument, in the order in which `_substitute` replaces them."""
     if isinstance(argument, EstimateFields):
         return [argument]
     estimates = []

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 
 def _with_first_labels(axes: Axes, labels: Sequence[str]) -> Axes:
+    """Return a copy of `axes` in which the first axis has these labels."""
     return {**axes, next(iter(axes)): list(labels)}
 
 

@@ -2,6 +2,14 @@
 
 Replicate i of every Estimate of one sample comes from the same resample. So the replicates of a
 difference are the differences of the replicates, and their percentiles are a paired interval.
+
+The replicates are an Estimate's `draws`. Four of its other fields are carried along with them:
+
+- `origins` says what was resampled, which decides how much a small sample widens the interval.
+- `defect` is an error that is kept and not raised. It says why a value or an interval is missing.
+- `scenarios` holds what the value would be if a *score* behind it, such as an accuracy or an AUC,
+  were at chance, were perfect, or had its ties broken at random.
+- `rounding` is the size of the error that the model's floating-point arithmetic left in the value.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,7 +43,11 @@ _LINEAR_STEP = 1e-3
 
 
 def allows_for_skew(origins: Origins, limits: Limits) -> bool:
-    """Say whether an interval is a mean's. A score with limits allows for unseen rows instead."""
+    """Say whether an interval is lengthened for skew, as that of a mean or a function of one is.
+
+    A statistic with `limits`, such as an accuracy between 0 and 1, is the exception. Its interval
+    allows for a row at each limit that the sample may have missed.
+    """
     return limits is None and any(origin.is_mean for origin in origins)
 
 
@@ -47,7 +59,20 @@ def from_replicates(
     limits: Limits,
     linear_draws: Array | None,
 ) -> EstimateT:
-    """Give a value its bootstrap interval. `Estimate.from_percentiles` describes the arguments."""
+    """Give a value the 95% percentile interval of its replicates, lengthened for skew if need be.
+
+    If too few units were resampled, the ends are NaN and the result's `defect` says so.
+
+    Parameters
+    ----------
+    estimate_class : The class `Estimate`, which this module cannot import without a cycle.
+    value : The statistic of the sample itself.
+    draws : The replicates, of the shape (*value.shape, resamples).
+    origins : What the replicates resampled.
+    limits : The worst and the best that the statistic can be, or None if it is not a score.
+    linear_draws : For a function of means, the replicates of its linear approximation. The formula
+        for skew holds only for a mean, and that approximation is one. With None, it uses `draws`.
+    """
     value = floats(value)
     ends = intervals.percentiles(draws, origins, limits)
     defect = too_few(origins)
@@ -78,7 +103,10 @@ def derive(
     """Estimate `function` of `inputs`, given its `value` on their values.
 
     `limits` are those of the result, if it is a score. The result has no interval unless every
-    input has replicates.
+    input has replicates, and it never has a p-value.
+
+    This raises a LayerclaimsError if the replicates cannot be paired: if two inputs share data but
+    not their resamples, or have different numbers of resamples.
     """
     scenarios = derive_scenarios(inputs, function)
     rounding = _derive_rounding(inputs, function)
@@ -92,7 +120,8 @@ def derive(
             "Estimates with different numbers of resamples cannot be combined. "
             "Give them the same number, or combine their `value`s alone."
         )
-    draws = np.asarray(function(*(np.asarray(estimate.draws) for estimate in inputs)))
+    input_draws = [np.asarray(estimate.draws) for estimate in inputs]
+    draws = np.asarray(function(*input_draws))
     linear_draws = None
     if allows_for_skew(origins, limits):
         linear_draws = _linearised_draws(inputs, function)
@@ -111,14 +140,20 @@ def _without_interval(value: ArrayLike, inputs: Sequence[EstimateT]) -> Estimate
     """Wrap a value whose inputs lack replicates. If any had an interval, say that it was lost."""
     defect = main_defect(inputs)
     note = ""
-    if defect is NO_REPLICATES or any(has_inference(estimate) for estimate in inputs):
-        note = NO_REPLICATES.args[0]
+    was_lost_earlier = defect is NO_REPLICATES
+    if was_lost_earlier or any(has_inference(estimate) for estimate in inputs):
+        note = NO_REPLICATES.args[0]  # This is the defect's reason, without its remedy.
         defect = defect or NO_REPLICATES
     return type(inputs[0])(value, note=note, origins=all_origins(inputs), defect=defect)
 
 
 def derive_scenarios(inputs: Sequence[EstimateFields], function: BatchedFunction) -> Scenarios:
-    """Apply a function to each score's scenarios in turn, with all other scores as they are."""
+    """Apply a function to each score's scenarios in turn, with all other scores as they are.
+
+    For `a - b` of two accuracies, the result has a key for each. Under the key of `a` is what the
+    difference would be if `a` were at chance, perfect or untied, while `b` kept its value. Each
+    array has the shape of the function's value, and a last axis of length `SCENARIO_COUNT`.
+    """
     scores = dict.fromkeys(score for estimate in inputs for score in estimate.scenarios)
     scenarios = {}
     for score in scores:
@@ -133,7 +168,11 @@ def derive_scenarios(inputs: Sequence[EstimateFields], function: BatchedFunction
 
 
 def _derive_rounding(inputs: Sequence[EstimateFields], function: BatchedFunction) -> Array | None:
-    """Add up how far each input's rounding error can move the result."""
+    """Add up how far each input's rounding error can move the result. Return None if none has any.
+
+    The inputs are perturbed one at a time, in several subsets of their entries, and the subset that
+    moves the result furthest counts.
+    """
     if all(estimate.rounding is None for estimate in inputs):
         return None
     values = [floats(estimate.value)[..., None] for estimate in inputs]

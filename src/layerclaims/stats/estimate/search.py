@@ -4,6 +4,8 @@ The best of many entries was partly lucky, so its own interval lies too high. Ev
 one comes through this module: `max`, `min`, `allowing_for_search`, indexing by a chosen cell, and
 an experiment's `simultaneous`, `largest` and `smallest`.
 
+Throughout, `tries` is the number of entries that were searched.
+
 The correction is Bonferroni's, unless the estimator has attached a sharper one for the whole grid.
 An experiment attaches the studentised bootstrap of Westfall and Young (1993), from `stats.means`.
 """
