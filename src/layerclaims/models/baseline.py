@@ -29,8 +29,9 @@ class Baseline:
     source_indices : The index in `prompts` of each prompt's source, if it has one.
     rows : For each of `prompts`, the row of each of its nodes.
     states : The states at each point that was kept, of shape (rows, width).
-    keys_and_values : Each block's, of shape (rows, heads, width), if they were kept.
-    log_probabilities : Each prompt's, of shape (scored nodes, vocabulary), if a metric needs them.
+    keys_and_values : Each block's keys and values, of shape (rows, heads, width), if any were kept.
+    log_probabilities : Each prompt's log-probabilities, of shape (scored nodes, vocabulary), if the
+        metric needs them.
     """
 
     def __init__(self, prompts: Sequence[Prompt]) -> None:
@@ -49,6 +50,7 @@ class Baseline:
         self._cache_parts: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
 
     def keep_states(self, point: Point, states: Tensor) -> Tensor:
+        """Store a copy of one batch's states. This is a hook, so it returns them unchanged."""
         self._state_parts[point].append(states.clone())
         return states
 
@@ -109,6 +111,7 @@ class PlaceTokens:
         return nodes
 
     def add(self, index: int, offset: int, node: int) -> None:
+        """Add a token, given its prompt's index, its offset within the place, and its node."""
         self.indices.append(index)
         self._offsets.append(offset)
         self.nodes.append(node)

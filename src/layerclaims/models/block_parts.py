@@ -75,6 +75,7 @@ def first_output(output: Any) -> Any:
 
 
 def trial_inputs(network: Network) -> dict[str, Tensor]:
+    """Make the inputs of the trial, which are a few short texts of arbitrary tokens."""
     ids = torch.arange(5, 5 + TRIAL_TEXTS * TRIAL_LENGTH, device=network.device)
     ids = ids.view(TRIAL_TEXTS, TRIAL_LENGTH)
     return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
@@ -165,9 +166,12 @@ def _parts_of(all_calls: Chain, returned: Any) -> BlockParts:
         return BlockParts(returned)
     block, stream_shape = all_calls[-1], all_calls[-1].output.shape
     names = [call.name for call in all_calls]
-    attention_prefix = min(filter(_ATTENTION_NAME.fullmatch, names), key=len, default="?") + "."
+    # The shortest name is that of the outermost module. No name starts with the default.
+    attention_names = filter(_ATTENTION_NAME.fullmatch, names)
+    attention_prefix = min(attention_names, key=len, default="?") + "."
 
     calls: list[ModuleCall] = []  # of the modules that ran once, and gave a state for each token
+    # A writer is a linear layer whose output has the shape of the residual stream.
     mlps, attention_writers, other_writers = [], [], []
     attention_linears = {}
     for call in all_calls[:-1]:
@@ -232,9 +236,12 @@ def record_calls(network: Network) -> tuple[list[list[ModuleCall]], list[Any]]:
                 record = functools.partial(after, block, name)
                 hooks.enter_context(module.register_forward_hook(record))
         network.call(trial_inputs(network))
-    return [calls[block] for block in network.blocks], list(map(returned.get, network.blocks))
+    calls_by_block = [calls[block] for block in network.blocks]
+    returned_by_block = [returned.get(block) for block in network.blocks]
+    return calls_by_block, returned_by_block
 
 
 def find_parts(network: Network) -> list[BlockParts]:
     """Run a network once, and find the parts of each of its blocks."""
-    return list(map(_parts_of, *record_calls(network)))
+    calls_by_block, returned_by_block = record_calls(network)
+    return list(map(_parts_of, calls_by_block, returned_by_block))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 _CHUNK = 2**22  # entries that are summed at once
-_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size in bytes
 
 
 def _checksum(weight: Tensor) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from layerclaims.models.prompts import Nodes, Prompt
 from layerclaims.models.work import SiteEdit
 
 _PLANNED_BATCHES = 16  # at a time, so that planning a large sweep takes little memory
-_LOGITS_PER_TOKEN = 2**16  # that take about as much memory as one token's activations
+_LOGITS_PER_TOKEN = 2**16  # This many logits take about as much memory as one token's activations.
 
 
 def _moved_nodes(execution: Execution, edit: SiteEdit) -> list[list[int]]:

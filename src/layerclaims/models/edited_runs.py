@@ -109,6 +109,7 @@ class EditedPass:
         return torch.cat([states, self._baseline.states[point].to(states.device)])
 
     def _capture(self, means: PlaceMeans, point: Point, states: Tensor) -> Tensor:
+        """Record a capture at one point, and prepare for its gradients if they are wanted."""
         every_state = self._followed_by_baseline(point, states)
         self._execution.recorder.record_states(means, point.block, every_state)
         if self._execution.work.gradients:
@@ -136,6 +137,7 @@ class EditedPass:
         return steps
 
     def _can_trim_last_mlp(self, hooked_points: Sequence[Point]) -> bool:
+        """Tell whether the last MLP may be left out at the tokens whose logits nobody reads."""
         sites = self._execution.model.sites
         if not (self._execution.strategy.reuses_prefixes and sites.parts[-1].adds_up):
             return False
@@ -145,6 +147,7 @@ class EditedPass:
         return all(running_order(point) < last_mlp for point in hooked_points)
 
     def _logits(self, steps: dict[Point, list[Change]]) -> Tensor:
+        """Make the pass with these steps, and return logits of shape (scored nodes, tokens)."""
         execution, batch = self._execution, self._batch
         scored_rows = []
         for number, run in enumerate(batch.runs):

@@ -87,7 +87,10 @@ class Execution:
         )
 
     def _reference(self, run: Run) -> Tensor | None:
-        """Return the log-probabilities that a run is compared with. A source may not line up."""
+        """Return the unedited log-probabilities that a run is compared with.
+
+        A source is compared with its prompt. Return None if their numbers of scored nodes differ.
+        """
         index = self._prompt_of_source.get(run.prompt_index, run.prompt_index)
         reference = self.baseline.log_probabilities[index]
         return reference if len(reference) == len(run.prompt.scored_nodes) else None

@@ -31,7 +31,7 @@ from layerclaims.models.tuning import Tuning
 from layerclaims.models.work import HIDDEN_STATE, StateCapture, Work
 from layerclaims.stats.arrays import Array
 
-MAX_TOKENS = 1_000_000  # that each have a row of their own
+MAX_TOKENS = 1_000_000  # the most that every_token reads, since each token gets a row of its own
 _BATCHES_IN_A_SHARD = 8  # where only some layers are kept, so that a batch's file would be small
 _NOTABLE_SIZE = 1_000_000_000  # bytes of states, from which their size is announced
 
@@ -94,12 +94,14 @@ class ExtractionJob(Job):
             self.max_tokens = max_tokens or declared.limit(self.source)
 
     def _layers(self, last_layer: int) -> list[int]:
+        """List the layers to keep, given the number of the model's last."""
         if self.request is None:
             return list(range(last_layer + 1))
         request = self.request.including(-1) if self.is_served else self.request
         return request.select(last_layer)
 
     def load(self, offload_folder: Path) -> Passes | Served:
+        """Load the weights, as the backend that will read the texts."""
         say = self.reporter.say
         if self.is_served:
             return Served(
@@ -108,6 +110,7 @@ class ExtractionJob(Job):
         return Passes(self.loader.body(say, offload_folder))
 
     def _work(self, backend: Passes | Served) -> Work:
+        """Describe the states to capture. A served model needs no description."""
         if isinstance(backend, Served):
             return Work()
         site = self.request.site if self.request else "residual"
@@ -142,6 +145,7 @@ class ExtractionJob(Job):
         return facts
 
     def _encoded(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
+        """Tokenize stimuli, and refuse any that would be cut before the token that is read."""
         encoded = self.tokens.encode(stimuli)
         if self.pooling == "last":
             were_cut = [text.counts.truncated for text in encoded]
@@ -172,7 +176,9 @@ class ExtractionJob(Job):
             batch_count = _BATCHES_IN_A_SHARD if self.request else 1
             groups = shards.joined(shards.by_length(encoded, tuning.budget), batch_count)
 
-        extremes = [as_prompt(end(encoded, key=lambda text: len(text.ids))) for end in (min, max)]
+        shortest = min(encoded, key=lambda text: len(text.ids))
+        longest = max(encoded, key=lambda text: len(text.ids))
+        extremes = [as_prompt(shortest), as_prompt(longest)]
         runner = Runner(backend, work, extremes, tuning, self.reporter.say)
         planned = []
         for texts in groups:
@@ -184,6 +190,7 @@ class ExtractionJob(Job):
         return written, f" ({runner.strategy.name}, {self.source.dtype}, {backend.device.type})"
 
     def _check_room(self, cache: StateCache, text_count: int) -> None:
+        """Refuse states that would not fit on the cache's disk, and announce large ones."""
         shape = self.checkpoint.shape()
         if shape is None:
             return
@@ -274,6 +281,7 @@ class ExtractionJob(Job):
     def _provenance(
         self, cache: StateCache, stimuli: Sequence[Stimulus], keys: Sequence[bytes]
     ) -> dict[str, Any]:
+        """Gather the fields of a provenance for stimuli whose states are all in the cache."""
         facts = cache.facts(dict)
         counts = Counts(*cache.column(keys, "counts").T)
         totals = Counts(*(int(np.sum(column)) for column in counts))
@@ -316,6 +324,7 @@ class ExtractionJob(Job):
         return None
 
     def averages_first_token(self, stimulus: Stimulus) -> bool:
+        """Tell whether a mean over this whole text includes the state at position 0."""
         if "mean" not in self.pooling or self.request:
             return False
         return 0 in self.tokens.pooled(stimulus).pools[self.poolings.index(self.pooling)]

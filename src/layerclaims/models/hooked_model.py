@@ -117,6 +117,7 @@ class HookedModel:
         return type(self.head) is nn.Linear and not self.head.weight.is_meta
 
     def _inputs(self, batch: Batch, cache: DynamicCache | None = None) -> dict[str, Any]:
+        """Turn a batch into the keyword arguments of the model's `forward`."""
         device, config = self.network.device, self.network.config
         is_token = batch.ids != PADDING
         pad_token = max(getattr(config, "pad_token_id", None) or 0, 0)
@@ -138,7 +139,7 @@ class HookedModel:
 
     @functools.cached_property
     def _slow_activations(self) -> list[nn.Module]:
-        """GPT-2's activation spells out, in eight steps, a formula that torch has in one."""
+        """The modules that spell out GELU in eight steps, as GPT-2's do, where torch takes one."""
         modules = self.network.model.modules()
         return [module for module in modules if type(module) is NewGELUActivation]
 
@@ -150,6 +151,7 @@ class HookedModel:
         return float(self.model.get_input_embeddings()(ids).float().std())
 
     def _add_noise(self, batch: Batch, spread: float, embeddings: Tensor) -> Tensor:
+        """Add each prompt's noise, in units of `spread`, to embeddings of shape (slots, width)."""
         noisy = embeddings.clone()
         for run, slots in zip(batch.runs, batch.slots, strict=True):
             noise = run.prompt.noise

@@ -78,6 +78,7 @@ class Job:
 
     @functools.cached_property
     def tokens(self) -> Tokens:
+        """The tokenizer, set up with this job's token limit, start token and chat template."""
         checkpoint = self.checkpoint
         limit = loading.token_limit(checkpoint.skeleton, checkpoint.tokenizer, self.max_tokens)
         config = checkpoint.config
@@ -105,6 +106,7 @@ class Job:
 
     @functools.cached_property
     def versions(self) -> dict[str, str]:
+        """The versions of the libraries that compute this job's results, by name."""
         libraries = ["torch", "transformers", "tokenizers"]
         if self.is_served:
             libraries.append("sentence-transformers")
@@ -114,6 +116,7 @@ class Job:
 
     @property
     def ledger(self) -> Ledger:
+        """The record of when this model first read each text."""
         identity = [self.source.revision, self.source.random_seed, self.parts.get("base")]
         return Ledger(cache_home(), identity)
 

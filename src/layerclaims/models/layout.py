@@ -1,6 +1,9 @@
 """Lay out many runs as the batches of a few forward passes.
 
-A batch has the shape (sequences, length), and a token's *slot* is its index in the flattened batch.
+A prompt is a tree of tokens, because its text may be followed by several answers (see `prompts`). A
+*node* is a token's index in that tree, and a *path* is the nodes from the root to one leaf. A batch
+has the shape (sequences, length), and a token's *slot* is its index in the flattened batch.
+
 There are three layouts. Take the prompts "a b c" and "a b d":
 
 `plain_sequences` gives each prompt its own sequence, as anyone would::
@@ -18,8 +21,9 @@ not one another, and both get the position 2::
 
     b' c' c''
 
-The mask lets each token see the recomputed tokens of its own run, and the stored keys and values of
-the tokens that its run leaves unchanged. So c' sees a and b', and c'' sees a and b.
+The mask lets each token see the recomputed tokens of its own run, and the tokens that its run
+leaves unchanged, whose keys and values were stored during the unedited run. So c' sees a and b',
+and c'' sees a and b.
 """
 
 import itertools
@@ -72,7 +76,9 @@ class Batch:
     visible : The attention mask, of shape (sequences, length, stored tokens + length), if it is not
         the model's own.
     continued_prompts : For each sequence, the prompt whose stored keys and values come before it.
-    originals : For each slot, the first slot that holds the same node, if some nodes have several.
+    originals : For each slot, the first slot that holds the same node, or None if no node has two.
+        Plain sequences repeat a text before each of its answers. `slots` names only the first copy,
+        so an edit is made there, and indexing the states by `originals` spreads it to the others.
     """
 
     runs: list[Run]
@@ -85,10 +91,14 @@ class Batch:
 
     @property
     def attention_width(self) -> int:
+        """The number of keys in the batch's attention, with stored tokens and padding."""
         return int(self.ids.shape[1] if self.visible is None else self.visible.shape[2])
 
     def scored_slots(self) -> list[int]:
-        """List the slot of each run's each scored node, if the batch computes them all."""
+        """List, run by run, the slots of the nodes whose logits the metric reads.
+
+        The batch must compute all of those nodes, which one from `changed_tokens` may not.
+        """
         scored_slots = []
         for run, slots in zip(self.runs, self.slots, strict=True):
             scored_slots += [slots[node] for node in run.prompt.scored_nodes]
@@ -96,7 +106,10 @@ class Batch:
 
 
 def filled(items: Iterable[T], size: Callable[[T], int], room: int) -> Iterator[list[T]]:
-    """Group consecutive items, as many at a time as have room, and always at least one."""
+    """Group consecutive items so that their sizes add up to at most `room`.
+
+    An item that is larger than `room` gets a group of its own.
+    """
     group: list[T] = []
     total = 0
     for item in items:
@@ -129,23 +142,29 @@ def _with_the_same_tokens(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _plain_batch(groups: Sequence[Sequence[Run]]) -> Batch:
+    """Build a batch with a sequence for each path of each group's tree.
+
+    The runs of a group have the same tokens and no edits of their own, so they share their slots.
+    """
     length = max(group[0].prompt.tree.depth for group in groups)
     sequences: list[list[int]] = []
     run_slots: list[Slots] = []
-    copies: Slots = {}
+    original_of_copy: dict[int, int] = {}  # Both are slots.
     for group in groups:
         tree = group[0].prompt.tree
         slots: Slots = {}
         for path in tree.paths:
             for slot, node in enumerate(path, len(sequences) * length):
-                if slots.setdefault(node, slot) != slot:
-                    copies[slot] = slots[node]
+                if node in slots:
+                    original_of_copy[slot] = slots[node]
+                else:
+                    slots[node] = slot
             sequences.append([tree.ids[node] for node in path])
         run_slots += [slots] * len(group)
     batch = Batch(list(itertools.chain(*groups)), run_slots, padded(sequences))
-    if copies:
+    if original_of_copy:
         batch.originals = np.arange(batch.ids.size)
-        batch.originals[list(copies)] = list(copies.values())
+        batch.originals[list(original_of_copy)] = list(original_of_copy.values())
     return batch
 
 
@@ -154,8 +173,11 @@ def plain_sequences(
 ) -> Iterator[Batch]:
     """Give each run one sequence for each path of its tree, in batches of `budget` tokens.
 
-    Padding goes on the right, where it moves no token's position. Without `share_runs`, even runs
-    that have the same tokens get sequences of their own.
+    `strategy` says whether runs may share a batch, and whether they may if their lengths differ.
+    Padding goes on the right, where it moves no token's position.
+
+    With `share_runs`, unedited runs that have the same tokens share their sequences. Turn it off if
+    each run needs its own, as it does to get its own gradients or its own attention pattern.
     """
     groups = _with_the_same_tokens(runs) if share_runs else [[run] for run in runs]
     groups.sort(key=lambda group: group[0].prompt.tree.depth)
@@ -177,16 +199,25 @@ def plain_sequences(
 
 
 class _SharedSequence:
-    """The trees of several prompts, merged wherever they start with the same tokens."""
+    """The trees of several prompts, merged wherever they start with the same tokens.
+
+    Attributes
+    ----------
+    slots : For each run, the index in `ids` of each of its nodes.
+    ids : The tokens of the merged tree, in the order in which they were added.
+    parents : For each token, the index of the one before it in its own text, or -1 for a first one.
+    """
 
     def __init__(self) -> None:
         self.runs: list[Run] = []
         self.slots: list[Slots] = []
         self.ids: list[int] = []
         self.parents: list[int] = []
+        # A token's index, by its parent's index, its id, and the prompt whose noise it has if any.
         self._children: dict[tuple[int, int, int | None], int] = {}
 
     def add(self, run: Run) -> None:
+        """Add a run, and append those of its tokens that no earlier run has supplied."""
         tree, noise = run.prompt.tree, run.prompt.noise
         parents = tree.parents
         slots: Slots = {}
@@ -194,15 +225,18 @@ class _SharedSequence:
             parent = slots.get(parents[node], -1)
             # No other prompt has this one's noise, so none may share a noisy token.
             owner = run.prompt_index if noise and node in noise.nodes else None
-            slots[node] = self._children.setdefault((parent, tree.ids[node], owner), len(self.ids))
-            if slots[node] == len(self.ids):
+            key = (parent, tree.ids[node], owner)
+            if key not in self._children:
+                self._children[key] = len(self.ids)
                 self.ids.append(tree.ids[node])
                 self.parents.append(parent)
+            slots[node] = self._children[key]
         self.runs.append(run)
         self.slots.append(slots)
 
 
 def _shared_batch(sequences: Sequence[_SharedSequence]) -> Batch:
+    """Build a batch in which each token sees only itself and its ancestors."""
     ids = padded([sequence.ids for sequence in sequences])
     length = ids.shape[1]
     visible = np.tile(np.eye(length, dtype=bool), (len(sequences), 1, 1))
@@ -214,7 +248,7 @@ def _shared_batch(sequences: Sequence[_SharedSequence]) -> Batch:
         batch.runs += sequence.runs
         for slots in sequence.slots:
             batch.slots.append({node: index * length + slot for node, slot in slots.items()})
-    batch.positions = visible.sum(axis=2) - 1
+    batch.positions = visible.sum(axis=2) - 1  # A token's position is its number of ancestors.
     return batch
 
 
@@ -237,9 +271,11 @@ def shared_prefixes(groups: Sequence[Sequence[Run]], budget: int) -> Iterator[Ba
     previous_tree: TokenTree | None = None
     for group in sorted(groups, key=lambda runs: runs[0].prompt.tree.ids):
         first = group[0].prompt
-        # An experiment's prompts share little, so long sequences would only add attention.
+        # Prompts that are scored come from an experiment, and not from reading states. They share
+        # little, so long sequences would only add attention.
         room = _EDITED_SEQUENCE_LENGTH if first.scoring else SHARED_SEQUENCE_LENGTH
         is_full = not sequences or len(sequences[-1].ids) >= min(room, budget)
+        # A repeat of the previous text takes no new slot, so even a full sequence can serve it.
         adds_nothing = first.tree == previous_tree and first.noise is None and len(group) == 1
         if is_full and not adds_nothing:
             sequences.append(_SharedSequence())

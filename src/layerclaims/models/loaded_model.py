@@ -64,6 +64,7 @@ class LoadedModel:
         return state_of(self._torch_model, self._loader.checkpoint.tokenizer)
 
     def _watch_for_changes(self) -> None:
+        """Summarise the model when the user first gets hold of it, and so could change it."""
         if self._state_when_shown is None:
             self._state_when_shown = self._state()
 
@@ -114,6 +115,7 @@ def _named_loader(
     max_memory: int | None = None,
     allow_pickle: bool = False,
 ) -> "ModelLoader":
+    """Make a loader for a folder, or for a Hub id that may end in "@revision"."""
     from layerclaims.models.loader import ModelLoader
     from layerclaims.models.loading import Checkpoint
     from layerclaims.models.sources import Source

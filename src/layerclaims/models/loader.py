@@ -44,7 +44,10 @@ def language_model_class(config: Any) -> Any:
 
 
 class ModelLoader:
-    """The weights of one checkpoint on one device. A job that finds all in the cache loads none."""
+    """The weights of one checkpoint on one device.
+
+    They are loaded only on demand, so a job that finds all its results in the cache loads none.
+    """
 
     def __init__(self, checkpoint: Checkpoint, local_rank: int = 0) -> None:
         self.checkpoint = checkpoint

@@ -12,11 +12,12 @@ from layerclaims.models.work import Predictions
 
 
 def scorings_of(prompts: Sequence[Prompt]) -> list[Scoring]:
+    """List each prompt's scoring, with an empty one for a prompt that is not scored."""
     return [prompt.scoring or Scoring(()) for prompt in prompts]
 
 
 def in_float64(values: Tensor) -> Tensor:
-    """Move values to the CPU first, since some devices have no float64."""
+    """Convert values to float64 on the CPU, since some devices have no float64."""
     return values.cpu().double()
 
 
@@ -68,7 +69,10 @@ class _Continuations:
         return values.new_full(is_present.shape, -torch.inf).masked_scatter(is_present, values)
 
     def log_probability(self, normalisers: Tensor) -> Tensor:
-        """Return the log of each run's total probability of these continuations."""
+        """Return the log of each run's total probability of these continuations.
+
+        `normalisers` has the log-sum-exp of each row of the logits, or zeros where that cancels.
+        """
         columns = self.tokens
         if self._predictions.columns is not None:
             columns = np.searchsorted(self._predictions.columns, self.tokens).tolist()
@@ -84,6 +88,7 @@ class _Continuations:
         return self._by_run(shares).amax(dim=1)
 
     def mean_length(self) -> Tensor:
+        """Return the mean number of tokens in each run's continuations."""
         lengths = torch.tensor(self.lengths, dtype=torch.float64)
         return sum_by_group(lengths, self.counts) / torch.tensor(self.counts)
 
@@ -99,7 +104,11 @@ class AnswerMetric:
     compares = False
 
     def tokens_needed(self, prompts: Sequence[Prompt]) -> set[int] | None:
-        """In a difference of log-probabilities at one node, the softmax's normaliser cancels."""
+        """Return the answers' and foils' tokens if their logits are enough, or else None.
+
+        They are enough for a difference of log-probabilities at one node, where the softmax's
+        normaliser cancels.
+        """
         if self.name != "logprob":
             return None
         tokens: set[int] = set()

@@ -26,6 +26,7 @@ class _Unreadable(Exception):
 
 
 def too_large() -> LayerclaimsError:
+    """Build the error for a model that runs out of memory on a single text."""
     return LayerclaimsError(
         f"One text does not fit in the device's memory. Use {option('dtype', 'bfloat16')}, or "
         f"offload more weights with a limit in gigabytes, such as {option('max_memory', 8)}."

@@ -77,6 +77,7 @@ def _points_to_keep(work: Work, strategy: Strategy) -> set[Point]:
 
 
 def _run_conditions(execution: Execution, progress: Progress) -> None:
+    """Run every condition on every prompt, grouped by the block at which the run starts."""
     work = execution.work
     conditions_by_block: dict[int, list[int]] = defaultdict(list)
     # The unedited run is made once more if its gradients are wanted.

@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 
 HALF_PRECISION = (torch.float16, torch.bfloat16)
-_MOST_WEIGHTS = 2**26  # that are converted at once, which takes 256 MB
+_MOST_WEIGHTS = 2**26  # This many weights are converted at once, which takes 256 MB.
 
 
 def _is_half(value: object) -> bool:
@@ -81,5 +81,8 @@ def rounding_conditions(place: int) -> list[Condition]:
         steps = np.random.default_rng(seed).integers(-1, 2, states.shape[1])
         return states * states.new_tensor(1 + steps * torch.finfo(torch.float32).eps)
 
-    edits = [SiteEdit(Point("residual", 0), place, functools.partial(nudged, n)) for n in range(3)]
-    return [Condition([edit]) for edit in edits]
+    conditions = []
+    for seed in range(3):
+        edit = SiteEdit(Point("residual", 0), place, functools.partial(nudged, seed))
+        conditions.append(Condition([edit]))
+    return conditions

@@ -17,7 +17,10 @@ WITNESS_COUNT = 8
 
 
 def witness_tokens(vocabulary_size: int) -> list[int]:
-    """Pick the tokens whose logits are kept for the self-check. Low ids are ordinary tokens."""
+    """Pick the tokens whose logits the runner compares between strategies.
+
+    They have low ids, which belong to ordinary tokens.
+    """
     return [int(token) for token in np.linspace(4, min(vocabulary_size, 1000) - 1, WITNESS_COUNT)]
 
 
@@ -79,6 +82,7 @@ class Recorder:
 
     @staticmethod
     def _cells(runs: Sequence[Run]) -> tuple[list[int], list[int]]:
+        """Return the index of these runs in an array whose first axes are (prompts, runs)."""
         return [run.prompt_index for run in runs], [run.condition for run in runs]
 
     def _witnesses_of(self, predictions: Predictions) -> Array:
@@ -103,6 +107,7 @@ class Recorder:
     def _record(
         self, arrays: dict[StateCapture, Array], means: PlaceMeans, block: int, vectors: Tensor
     ) -> None:
+        """Write one block's vectors, of shape (runs × places, width), into a capture's array."""
         capture = means.capture
         width = vectors.shape[-1]
         if capture not in arrays:
@@ -118,6 +123,7 @@ class Recorder:
         return states
 
     def observer(self, means: PlaceMeans, block: int) -> Callable[[Tensor], Tensor]:
+        """Make a hook that records the means of one block's states."""
         return functools.partial(self.record_states, means, block)
 
     def record_gradients(self, means: PlaceMeans, block: int, gradients: Tensor) -> None:

@@ -55,4 +55,5 @@ class Request(BaseModel):
         return sorted(chosen)
 
     def including(self, layer: int) -> Self:
+        """Return a copy of this request that asks for one more layer."""
         return self.model_copy(update={"layers": (*self.layers, (layer,))})

@@ -40,7 +40,9 @@ def trial_prompt() -> Prompt:
     return _trial_prompt(_TEXT, source=_trial_prompt(_SOURCE))
 
 
-def _copy(point: Point, *, from_source: bool) -> SiteEdit:
+def _patch(point: Point, *, from_source: bool) -> SiteEdit:
+    """Make an edit that writes in a point's states from the source, or from the unedited run."""
+
     def copied(_: Tensor, tokens: EditedTokens) -> Tensor:
         return tokens.in_source(point) if from_source else tokens.unedited(point)
 
@@ -52,7 +54,10 @@ def _agree(values: object, expected: object) -> bool:
 
 
 def _check_causality(model: HookedModel, *, causal: bool) -> list[float]:
-    """Run the model with no hook, and return the metric of the text and of the source."""
+    """Refuse a model that is not causal, or not masked, as `causal` says it should be.
+
+    This runs the model with no hook. Return that pass's metric for the text and for the source.
+    """
     ids = torch.tensor([_TEXT, _SOURCE], device=model.network.device)
     logits = model.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits.float()
     if causal != torch.allclose(logits[0, 0], logits[1, 0], rtol=1e-4, atol=1e-5):
@@ -64,13 +69,20 @@ def _check_causality(model: HookedModel, *, causal: bool) -> list[float]:
     return list(logits[:, -1].log_softmax(dim=-1)[:, _ANSWER].tolist())
 
 
-def _check(model: HookedModel, site: str | None, expected: Sequence[float]) -> None:
-    sites, conditions = model.sites, []
+def _check_site(model: HookedModel, site: str | None, expected: Sequence[float]) -> None:
+    """Check the logits, and patches at a site unless it is None. Measure rounding too.
+
+    `expected` has the metric of the text and of the source, from a pass with no hook. Patching a
+    prompt with its own states must change nothing, and patching its whole residual stream from the
+    source must give the source's metric.
+    """
+    sites = model.sites
+    conditions = []
     if site is not None:
-        own_states = [_copy(Point(site, block), from_source=False) for block in range(sites.depth)]
+        own_states = [_patch(Point(site, block), from_source=False) for block in range(sites.depth)]
         conditions.append(Condition(own_states))
         for block in sorted({0, sites.depth // 2, sites.depth}):
-            conditions.append(Condition([_copy(Point("residual", block), from_source=True)]))
+            conditions.append(Condition([_patch(Point("residual", block), from_source=True)]))
     measures_rounding = model.network.has_block_list and model.network.dtype == torch.float32
     nudges = rounding_conditions(place=0) if measures_rounding else []
     work = Work([*conditions, *nudges], metric=AnswerMetric("logprob"))
@@ -116,7 +128,8 @@ def check_language_model(model: HookedModel, sites: Collection[str], *, causal: 
                 model.sites.require(site)  # The parts are found in the model's own precision.
             is_half = model.network.dtype in HALF_PRECISION
             with torch.no_grad(), Float32Arithmetic() if is_half else nullcontext():
-                _check(model, site, _check_causality(model, causal=causal))
+                expected = _check_causality(model, causal=causal)
+                _check_site(model, site, expected)
         except LayerclaimsError:
             raise
         except Exception as error:  # Architectures refuse a hook in many ways.

@@ -39,6 +39,7 @@ _TOLERANCES = {torch.float32: STATE_TOLERANCE, torch.float16: 5e-3, torch.bfloat
 
 
 def _task(stimulus: Stimulus) -> dict[str, str]:
+    """Return the keyword argument that tells the library a text's role, if it has one."""
     return {"task": stimulus.role} if stimulus.role else {}
 
 
@@ -81,6 +82,7 @@ class Served:
         self._refuse_idle_adapter()
 
     def _refuse_idle_adapter(self) -> None:
+        """Refuse a LoRA adapter whose weights are still the zeros with which it starts."""
         adapter_weights = []
         for name, weight in self.model.named_parameters():
             if "lora_B" in name and not weight.is_meta:
@@ -122,11 +124,13 @@ class Served:
         return next(filter(None, map(self.model.prompts.get, names)), None)
 
     def _features(self, stimuli: Sequence[Stimulus]) -> dict[str, Any]:
+        """Tokenize texts that share a prompt and a role, into the library's own inputs."""
         texts = [stimulus.text for stimulus in stimuli]
         prompt = self._prompt(stimuli[0])
         return dict(self.model.preprocess(texts, prompt=prompt, **_task(stimuli[0])))
 
     def _ids(self, stimuli: Sequence[Stimulus]) -> list[list[int]]:
+        """List the token ids that the library gives each text, without padding."""
         features = self._features(stimuli)
         if "attention_mask" not in features:  # Static embeddings pack all the texts into one row.
             return [self._features([stimulus])["input_ids"].tolist() for stimulus in stimuli]
@@ -134,6 +138,7 @@ class Served:
         return [ids[mask > 0].tolist() for ids, mask in rows]
 
     def _was_cut(self, stimulus: Stimulus, ids: list[int]) -> bool:
+        """Tell whether the library cut a text to its limit, given the ids that it kept."""
         if len(ids) < (self.model.max_seq_length or len(ids) + 1):
             return False
         text = (self._prompt(stimulus) or "") + stimulus.text
@@ -206,6 +211,7 @@ class Served:
         return kept
 
     def _check_against_library(self, stimulus: Stimulus, layers: Array) -> None:
+        """Raise unless the last of a text's layers is the embedding that the library gives it."""
         encode = getattr(self.model, f"encode_{stimulus.role}" if stimulus.role else "encode")
         prompt = self._prompt(stimulus) or ""
         expected = encode(stimulus.text, prompt=prompt, convert_to_tensor=True)

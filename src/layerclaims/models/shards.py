@@ -13,7 +13,7 @@ from layerclaims.models.prompts import Prompt
 from layerclaims.models.tokens import Encoded
 
 _MOST_TEXTS = 256  # in a batch
-MOST_EDITED_TOKENS = 4096  # whose unedited states are held at once
+MOST_EDITED_TOKENS = 4096  # in a shard of an experiment, whose unedited states are held at once
 
 
 def _by_text(encoded: Sequence[Encoded]) -> list[list[Encoded]]:
@@ -23,7 +23,7 @@ def _by_text(encoded: Sequence[Encoded]) -> list[list[Encoded]]:
 
 
 def joined(batches: Sequence[Sequence[Encoded]], count: int) -> list[list[Encoded]]:
-    """Make shards of so many batches each, so that a large job does not write many small files."""
+    """Make shards of `count` batches each, so that a large job does not write many small files."""
     starts = range(0, len(batches), count)
     return [list(itertools.chain(*batches[start : start + count])) for start in starts]
 

@@ -43,7 +43,9 @@ def fill(
     shard that is complete, whoever wrote it.
     """
     indices = range(len(keys_by_shard))
-    rounds = [(indices[process.rank :: process.world], False), (indices[::-1], False)]
+    our_share = indices[process.rank :: process.world]
+    # A round is an order of shards, and whether to wait for those that another process holds.
+    rounds = [(our_share, False), (indices[::-1], False)]
     if process.rank == 0:
         rounds.append((indices, True))
     pending = set(indices)

@@ -47,9 +47,11 @@ class Sites:
 
     @functools.cached_property
     def _projections(self) -> tuple[list[projections.Projections], int] | None:
+        """Each block's projections and the number of key-value heads, or None if not found."""
         return projections.find_projections(self.network, self.parts, self.head_count("heads"))
 
     def refusal(self, site: str, cause: str) -> LayerclaimsError:
+        """Build the error for a site that cannot be used. `cause` follows the word "because"."""
         return LayerclaimsError(
             f"{self.name} has no site {site!r} that layerclaims can vouch for, because {cause}. "
             "Use another site or model, or a measurement with hooks of your own."
@@ -103,6 +105,7 @@ class Sites:
         return slice(head * head_width, (head + 1) * head_width)
 
     def location(self, point: Point) -> Location:
+        """Find the module, and the side of it, that holds a point's states."""
         site, block = point
         if site == "residual" and block == self.depth:
             return Location(self.network.blocks[-1], "output")

@@ -23,7 +23,7 @@ _HALF_PRECISION_FACTOR = 4
 
 
 class _Errors(NamedTuple):
-    """The largest errors among some runs. `states` has one for each capture's each block."""
+    """The largest errors among some runs. `states` has one for each block of each capture."""
 
     logits: float
     states: Array
@@ -46,7 +46,8 @@ def edit_sizes(outcome: Outcome) -> Array:
 
 
 def _errors(outcome: Outcome, reference: Outcome, work: Work) -> _Errors:
-    by_block = [np.zeros(1)]
+    """Measure the largest errors of an outcome's logits and states against a reference."""
+    by_block = [np.zeros(1)]  # The zero lets us concatenate even if nothing is captured.
     for states, expected in zip(outcome.states, reference.states, strict=True):
         by_block.append(relative_errors(states, expected).max(axis=(0, 1, 2)))
     if work.metric is None:
@@ -60,6 +61,7 @@ def _errors(outcome: Outcome, reference: Outcome, work: Work) -> _Errors:
 
 
 def _logit_tolerance(reference: Outcome, strategy: Strategy) -> float:
+    """Return the error allowed in logits: a small share of the largest effect, within bounds."""
     # Prefix caching gets half, because it has other arithmetic and only a few runs are checked.
     absolute = LOGIT_TOLERANCE / 2 if strategy.reuses_prefixes else LOGIT_TOLERANCE
     effect = edit_sizes(reference).max(initial=0)
@@ -86,6 +88,7 @@ def disagreement(
             allowed.logits + _HALF_PRECISION_FACTOR * rounding.logits,
             allowed.states + _HALF_PRECISION_FACTOR * rounding.states,
         )
+    # These are written with `not`, so that a NaN counts as a disagreement.
     if not errors.logits <= allowed.logits:
         return f"its logits differ from a plain pass's by {errors.logits:.1g}"
     if not np.all(errors.states <= allowed.states):

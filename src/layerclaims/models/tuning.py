@@ -19,7 +19,10 @@ _BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 
 
 def _repays_one_dnn(states: torch.Tensor) -> bool:
-    """oneDNN reorders the weights in each call, which a few rows of float32 do not repay."""
+    """Tell whether oneDNN is worth using for a linear layer with this input.
+
+    It reorders the weights in each call, which a few rows of float32 do not repay.
+    """
     if torch.is_grad_enabled():  # Its tensors cannot be differentiated in the usual way.
         return False
     fewest_rows = 32 if states.dtype == torch.float32 else 0
@@ -55,6 +58,7 @@ class Tuning(NamedTuple):
 
     @classmethod
     def of(cls, device: torch.device, dtype: torch.dtype) -> Self:
+        """Choose the tuning for a model of this dtype on this device."""
         capability = torch.backends.cpu.get_cpu_capability() if device.type == "cpu" else ""
         if dtype == torch.float32:
             is_faster = capability == "AVX512" and "AMD" in _CPU.get("cpu_name", "")
@@ -64,4 +68,5 @@ class Tuning(NamedTuple):
         return cls(budget, is_faster and torch.backends.mkldnn.is_available())
 
     def kernel(self) -> AbstractContextManager[object]:
+        """Return a context within which linear layers run on the chosen kernel."""
         return _OneDnn() if self.one_dnn else nullcontext()

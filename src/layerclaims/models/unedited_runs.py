@@ -24,6 +24,7 @@ def _captures_patterns(execution: Execution) -> bool:
 
 
 def _batches(execution: Execution) -> Iterator[Batch]:
+    """Lay out the unedited runs of the prompts and their sources, as the strategy allows."""
     runs = []
     for index, prompt in enumerate(execution.baseline.prompts):
         node_count = len(prompt.tree)
@@ -40,6 +41,7 @@ def _batches(execution: Execution) -> Iterator[Batch]:
 
 
 def _hooks(execution: Execution, batch: Batch, points_to_keep: Collection[Point]) -> Changes:
+    """Build the hooks that keep states for the baseline and record the work's captures."""
     steps: dict[Point, list[Change]] = defaultdict(list)
     for point in points_to_keep:
         steps[point].append(functools.partial(execution.baseline.keep_states, point))
@@ -90,6 +92,7 @@ def _logits(execution: Execution, batch: Batch, hooks: Changes) -> Tensor:
 
 
 def _keep_log_probabilities(execution: Execution, runs: Sequence[Run], logits: Tensor) -> None:
+    """Keep each prompt's log-probabilities, for a metric that compares other runs with them."""
     counts = [len(run.prompt.scored_nodes) for run in runs]
     for run, run_logits in zip(runs, logits.split(counts), strict=True):
         if run.prompt_index < len(execution.prompts):

@@ -25,7 +25,10 @@ _ROUNDING = 5e-5  # of a result's size, by which batches of other sizes may diff
 
 
 def _called(what: str, row: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call a user's function, whose own tensors may be in half precision or in float32."""
+    """Call a user's function, whose own tensors may be in half precision or in float32.
+
+    If it raises, the error calls the function `what` and the prompt `row`.
+    """
     try:
         with Float32Arithmetic():
             return function(*args, **kwargs)
@@ -63,7 +66,7 @@ def _refuse_non_finite(what: str, prompts: Sequence[Prompt], values: Tensor) -> 
 
 
 def _trial_rows(count: int) -> list[int]:
-    """Pick rows from all over a batch. One row is picked twice, so that there are two."""
+    """Pick a few rows from all over a batch. If it has only one, that row is picked twice."""
     return list(np.linspace(0, count - 1, max(min(count, _TRIAL_ROWS), 2)).astype(int).tolist())
 
 
@@ -106,7 +109,7 @@ class UserEdit:
         edited = self._apply(states, row).to(states.dtype)
         _refuse_non_finite(self._what, prompts, edited)
         if not self._is_checked:
-            if _depends_on_other_rows(lambda some, _: self._apply(some, row), states.float()):
+            if _depends_on_other_rows(lambda trial, _: self._apply(trial, row), states.float()):
                 raise LayerclaimsError(
                     f"{row}: {self._what} gives a token another state alone than among other "
                     "tokens. The function gets tokens of many prompts at once, so it must treat "
@@ -136,6 +139,7 @@ class UserMetric:
         return None
 
     def _token_ids(self, predictions: Predictions) -> dict[str, Tensor]:
+        """Gather each run's answer and foil as token ids, for those that the function asks for."""
         scorings = scorings_of(predictions.prompts)
         targets: dict[str, list[ScoredToken]] = {}
         if "answer" in self._wanted:

@@ -107,12 +107,12 @@ def whole_digest(folder: Path) -> str:
     return whole
 
 
-def is_of(whole: str, own_revision: str, own_parts: Mapping[str, str]) -> bool:
+def is_of(whole: str, fixture_revision: str, fixture_parts: Mapping[str, str]) -> bool:
     """Say whether a fixture with this revision and these parts came from a folder's model.
 
     `whole` is the `whole_digest` of that folder. Only the parts that the fixture used are compared.
     """
-    if not whole.startswith(own_revision):
+    if not whole.startswith(fixture_revision):
         return False
     base_start = _REVISION_DIGITS + _PART_DIGITS
     chat_start = base_start + _PART_DIGITS
@@ -127,7 +127,7 @@ def is_of(whole: str, own_revision: str, own_parts: Mapping[str, str]) -> bool:
     if chat_digits:
         expected_digits["chat"] = chat_digits
     for name, digits in expected_digits.items():
-        if name in own_parts and own_parts[name][:_PART_DIGITS] != digits:
+        if name in fixture_parts and fixture_parts[name][:_PART_DIGITS] != digits:
             return False
     return True
 
