@@ -22,10 +22,10 @@ def stored(name: str, vectors: Array) -> Arrays:
     """
     rows = vectors.reshape(-1, vectors.shape[-1])
     means = rows.mean(axis=0, dtype=np.float64)
-    is_offset = np.abs(means) > _LARGE_OFFSET * rows.std(axis=0, dtype=np.float64)
-    if not is_offset.any():
+    needs_offset = np.abs(means) > _LARGE_OFFSET * rows.std(axis=0, dtype=np.float64)
+    if not needs_offset.any():
         return _in_float16(name, vectors)
-    offset = np.where(is_offset, means, 0)
+    offset = np.where(needs_offset, means, 0)
     return _in_float16(name, vectors - offset) | {f"{name}/offset": offset}
 
 

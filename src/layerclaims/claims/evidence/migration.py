@@ -79,12 +79,14 @@ def correction_of_field(
 
 
 def _has_half_precision_logits(content: _Content) -> bool:
+    """Tell whether a fixture's experiments ran in half precision before logits were in float32."""
     has_experiments = bool(content["recipe"]["stimuli"].get("experiments"))
     is_half = content.get("dtype") in ("float16", "bfloat16")
     return has_experiments and is_half and Correction.FLOAT32_HEAD.is_after(content["release"])
 
 
 def _from_format_1_or_2(content: _Content) -> _Content:
+    """Fill in the keys that these formats lacked, from their recipe and their remarks."""
     recipe = content["recipe"]
     remarks = "; ".join(content.get("flags", ()))
     updated = content | {"release": _RELEASE_BY_FORMAT[content["format"]]}

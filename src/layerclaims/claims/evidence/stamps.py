@@ -18,7 +18,7 @@ def nearest_root(start: Path) -> Path | None:
 
 
 def now(root: Path) -> Stamp:
-    """Stamp this moment with the locks of the project at `root`."""
+    """Stamp this moment with each lock of the project at `root`, and its number of amendments."""
     return Stamp.now({lock.id: len(lock.amendments) for lock in Lock.all_of(root)})
 
 

@@ -5,7 +5,7 @@ The TOML file is read by `loading`, which applies the `presets` and validates th
 
 `lock` freezes a registration with its data and its code, and records each amendment. `versions`
 undoes those amendments to rebuild the study as it stood at any time. `basis` compares two versions
-to tell whether anything that decides one claim has changed.
+to tell whether anything that decides one claim has changed, which can make that claim post hoc.
 
 To compare code, `basis` relies on an analysis of the project's Python files that runs none of them:
 

@@ -3,6 +3,14 @@
 A claim's basis is its own rule, the tables of the registration that its test reads, their data,
 the settings that all claims share, how its models are read, and the code that it reaches. Every
 key counts unless it is listed here as *idle*, which means that it cannot move a verdict.
+
+A claim whose basis changed after its evidence existed is post hoc, as
+`verdicts/preregistration_status.py` works out. So editing a new key of `ClaimSpec` makes its claim
+post hoc, unless the key is added to `_IDLE_IN_A_CLAIM`. An edit to an idle key still needs an
+amendment, unless `lock.py` also lists the key as being only for the reader.
+
+A *table* here is a table of the TOML file, and not a data file. A *window* is a named choice of
+layers. Each `Version` holds its registration as plain dictionaries, in `values`.
 """
 
 import fnmatch
@@ -15,13 +23,15 @@ from layerclaims.claims.registration.lock import Change
 from layerclaims.claims.registration.versions import Version
 
 # These keys of a claim word it, file it under another claim, or say what the gate makes of its
-# verdict. Its cohorts and models are compared by `cohorts_of`.
+# verdict. `preregistration_status.py` has rules of its own for three of them: it notices when
+# `must_hold` is removed, and it compares `cohorts` and `models` through `cohorts_of`.
 _IDLE_IN_A_CLAIM = frozenset(
     {"statement", "source", "quantity", "note", "reported", "status", "headline"}
     | {"optional", "tolerance", "portable", "must_hold", "variant_of", "control_for", "calibrates"}
     | {"cohorts", "models"}
 )
-# These say what a model is called and where its weights lie. The weights are compared by digest.
+# These say what a model is called, how deep it is, and where its weights lie. The weights
+# themselves are compared by their commit or digest.
 _IDLE_IN_A_MODEL = frozenset({"label", "blocks", "load", "revision"})
 # These say which models a table runs on, and what else a fixture keeps of it.
 _IDLE_IN_A_TABLE = frozenset({"models", "vectors", "dimension", "dimensions"})
@@ -46,7 +56,7 @@ class NamedTable(NamedTuple):
 
 
 def _tables(version: Version) -> dict[NamedTable, dict[str, Any]]:
-    """Map each set, probe, experiment and measurement to its keys."""
+    """Map each set, probe, experiment and measurement to its table of keys and values."""
     tables = {}
     for section in _NAMED_SECTIONS:
         for name, keys in version.values["stimuli"].get(section, {}).items():
@@ -69,8 +79,13 @@ def _without(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key not in keys}
 
 
-def _referenced_by(keys: Mapping[str, Any]) -> set[NamedTable]:
-    """Find the tables that one table is computed from."""
+def _inputs_of(keys: Mapping[str, Any]) -> set[NamedTable]:
+    """Find the tables that a table with these keys is computed from.
+
+    They are the set that it runs on, the probe whose direction it edits, and any experiment whose
+    best heads or edges it takes. The caller must drop the results that name no table, as an absent
+    key gives the name "".
+    """
     references = {
         NamedTable("sets", keys.get("set", "")),
         NamedTable("probes", keys.get("direction", "")),
@@ -115,7 +130,11 @@ def cohorts_of(version: Version, claim: str) -> list[frozenset[str]]:
 
 
 def _named_models(spec: Mapping[str, Any]) -> set[str]:
-    """Compute `ClaimSpec.named_models` from raw values, which may no longer pass validation."""
+    """Find the models to which a claim is limited. The set is empty if it concerns them all.
+
+    This is `ClaimSpec.named_models` for raw values, which may no longer pass validation. A claim's
+    `figures` are the published numbers that it must match, each for one model or for all.
+    """
     if spec.get("models"):
         return set(spec["models"])
     models_of_figures = {figure.get("model") for figure in spec.get("figures", ())}
@@ -131,6 +150,10 @@ class BasisComparison:
     earlier, later : The two versions.
     resampled : The sets or experiments that the claim's statistic was seen to resample. They catch
         a table whose name the test works out while it runs.
+
+    Attributes
+    ----------
+    tables : The sets, probes, experiments and measurements that the test reads in either version.
     """
 
     def __init__(
@@ -147,7 +170,11 @@ class BasisComparison:
         return dict(version.values["claims"].get(self._claim, {}))
 
     def _mentions_in(self, version: Version) -> set[str]:
-        """Collect the strings by which the claim's test may name a table, a window or a model."""
+        """Collect the strings by which the claim's test may name a table, a window or a cohort.
+
+        They come from the claim's own keys, and from all the code that its test can reach. A piece
+        that the code computes is written as "*", so f"{language}-nouns" gives "*-nouns".
+        """
         spec = self._spec(version)
         given_to_the_test = [spec.get(key) for key in ("parts", "settings", "figures", "layers")]
         reach = version.program.reach_of_test(self._claim)
@@ -166,10 +193,12 @@ class BasisComparison:
         """Add every table that these are computed from, however indirectly."""
         closure = set(tables)
         for version in (self._earlier, self._later):
-            known = _tables(version)
-            pending = list(closure & known.keys())
+            keys_by_table = _tables(version)
+            pending = list(closure & keys_by_table.keys())
             while pending:
-                new_tables = (_referenced_by(known[pending.pop()]) & known.keys()) - closure
+                keys = keys_by_table[pending.pop()]
+                inputs = _inputs_of(keys) & keys_by_table.keys()
+                new_tables = inputs - closure
                 closure |= new_tables
                 pending += new_tables
         return closure
@@ -189,8 +218,12 @@ class BasisComparison:
         return tables | earlier_tables | added_sets
 
     def _basis(self, version: Version, models: Collection[str]) -> dict[str, Any]:
-        """Gather the values that decide the claim's verdicts on these models."""
+        """Gather the values that decide the claim's verdicts on these models.
+
+        The result is nested as `version.values` is, so a difference has the same dotted field.
+        """
         values = version.values
+        # `chat` may list models, so `reading_of` compares it for each model separately.
         stimuli = _without(values["stimuli"], (*_NAMED_SECTIONS, "chat"))
         for section in _NAMED_SECTIONS:
             stimuli[section] = {}
@@ -199,7 +232,7 @@ class BasisComparison:
             if table in self.tables:
                 stimuli[table.section][table.name] = _without(keys, _IDLE_IN_A_TABLE)
                 for key, digest in values["data"].items():
-                    if key.partition("/")[0] == table.name:
+                    if key.partition("/")[0] == table.name:  # The key is NAME or NAME/DETAIL.
                         data[key] = digest
 
         named_by_settings = {_DEFAULT_WINDOW, *_strings([stimuli, values["analysis"]])}
@@ -207,6 +240,7 @@ class BasisComparison:
         for name, window in values["layers"].items():
             if name in named_by_settings or self._is_mentioned(name):
                 windows[name] = window
+        # A test may ask for a cohort by name. One that was added since cannot have been asked for.
         cohorts = {}
         for name, cohort in values["cohorts"].items():
             if name in self._earlier.values["cohorts"] and self._is_mentioned(name):
@@ -224,7 +258,10 @@ class BasisComparison:
         }
 
     def changed_values(self, models: Collection[str] = ()) -> list[Change]:
-        """List the changes to the registration and the data that bear on these models' verdicts."""
+        """List the changes to the registration and the data that bear on these models' verdicts.
+
+        With no `models`, the settings with which models are read are not compared.
+        """
         before = self._basis(self._earlier, models)
         after = self._basis(self._later, models)
         changes = []
@@ -255,7 +292,10 @@ class BasisComparison:
 
 
 def reading_of(version: Version, model: str) -> dict[str, Any]:
-    """Gather the settings with which a model is read, with the study's as defaults."""
+    """Gather the settings with which a model is run, such as its pooling, prompt and baseline.
+
+    The model's own table overrides the settings of the whole study.
+    """
     values = version.values
     chat = values["stimuli"].get("chat", False)
     settings = {

@@ -144,6 +144,7 @@ def imported_names(tree: ast.Module) -> Iterator[ImportedName]:
 
 @functools.lru_cache(maxsize=1024)  # Each study of a project looks through every file.
 def _claim_markers(source: bytes) -> list[_ClaimMarker]:
+    """List every `mark.claim` in a file's source, whether or not it decorates a test."""
     if b"mark" not in source or b"claim" not in source:  # This saves parsing most files.
         return []
     tree = parse(source)
@@ -216,14 +217,13 @@ class ProjectFiles:
         A marker that names no study counts if all its claims are this study's, unless it is in a
         module named after another study.
         """
-        namesakes = {
-            name_of_test_module(path.stem) for path in self.root.glob("preregistration/*.toml")
-        }
+        registrations = self.root.glob("preregistration/*.toml")
+        modules_of_studies = {name_of_test_module(path.stem) for path in registrations}
 
         def is_for_this_study(marker: _ClaimMarker, path: Path) -> bool:
             if marker.studies:
                 return marker.studies == [study]
-            return path.stem not in namesakes and set(marker.claims) <= set(claims)
+            return path.stem not in modules_of_studies and set(marker.claims) <= set(claims)
 
         test_files = []
         for path in self.files:

@@ -1,13 +1,18 @@
 """The lock, which freezes a study and records each later change with its reason.
 
 What is frozen is the study's *meaning*: its validated values, the digests of its data, and its
-code. Comments, layout and the order of keys are no part of that, so they can change freely.
+code. Comments, layout and the order of keys can change freely. This module decides which changes
+need an amendment. Whether a change also makes a claim post hoc is a matter for `basis.py`.
 
 Locks of three formats are read:
 
-1. It holds a registration of format 1, and does not cover code.
-2. It covers code, and leaves out an experiment's `at = "last"`, which was then the default.
+1. It does not cover code.
+2. It covers code. Like format 1, it leaves out an experiment's `at = "last"`, which was then the
+   default place in a text.
 3. Its amendments also record the evidence that existed when they were made.
+
+A registration has a format of its own, which is numbered separately. A lock of format 1 may hold a
+registration of format 1 or 2.
 """
 
 import copy
@@ -28,8 +33,10 @@ from layerclaims.claims.registration.schema import Registration, Schemas
 from layerclaims.corrections import Correction
 from layerclaims.errors import LayerclaimsError
 
-# These keys are only for the reader, so a change to them needs no amendment. The table has the form
-# of pydantic's `exclude`.
+# These keys are only for the reader. They are stored in the lock but never compared, so a change to
+# one needs no amendment and makes no claim post hoc. A key whose change should need an amendment,
+# but leave its claim registered, belongs among the idle keys of `basis.py` instead.
+# The table has the form of pydantic's `exclude`, in which "__all__" stands for every entry.
 _FOR_THE_READER: dict[str, Any] = {
     "title": True,
     "summary": True,
@@ -51,7 +58,8 @@ class Change(BaseModel):
     Attributes
     ----------
     field : A dotted key of the registration, "data.NAME" for the digest of some data, or
-        "code.PATH" for a Python file.
+        "code.PATH" for a file of the study's code. A bare "code" marks the amendment that made a
+        lock of format 1 cover the code, and its `new` lists the files.
     old, new : The two values, or the two sources of the file. An absent one is None.
     """
 
@@ -61,7 +69,7 @@ class Change(BaseModel):
 
     @property
     def file(self) -> str | None:
-        """The path of the Python file that changed, or None if the change is not to code."""
+        """The path of the file that changed, or None if the change is not to code."""
         return self.field.removeprefix("code.") if self.field.startswith("code.") else None
 
     @property
@@ -91,12 +99,14 @@ class Meaning(BaseModel):
     ----------
     registration : The validated values, without those that have their default. A release can
         therefore add a key without changing any digest, but a default may change only together
-        with the registration's format.
+        with the registration's format. The `report` table is left out, as it decides no verdict.
     data : The digests of the data files, from `Kind.data_digests`.
     headline_parts : The first part of each claim whose parts are a table. This is the one place
         where the order of keys matters, and a digest ignores that order.
-    code : The source of the study's Python files. It is None in a lock of format 1.
-    omits_last_place : Whether it was read from a lock of format 1 or 2. This is not stored.
+    code : The source of the study's Python files, by path. Any other file that a measurement or an
+        edit lists is here as one line that gives its digest. It is None in a lock of format 1.
+    omits_last_place : Whether it was read from a lock of format 1 or 2, in which an experiment
+        without `at` means `at = "last"`. This is not stored.
     """
 
     registration: dict[str, Any]
@@ -117,43 +127,65 @@ class Meaning(BaseModel):
 
     @property
     def digest(self) -> str:
-        """The SHA-256 by which a report or a registry cites this version of the study."""
+        """The SHA-256 by which a report or a registry cites this version of the study.
+
+        It covers all that is stored, even the title and the comments in the code. To tell whether
+        a study has changed, use `changes_to` and not this digest.
+        """
         content = self.model_dump()
         if self.code is None:
             del content["code"]  # A lock of format 1 had no such key.
         return digest(content)
 
     @property
-    def _is_of_format_1(self) -> bool:
+    def _has_format_1_registration(self) -> bool:
         return bool(self.registration["format"] == 1)
 
     def in_full(self, schemas: Schemas) -> dict[str, Any]:
-        """Spell out every value that the lock covers, with the defaults but without the code."""
+        """Spell out the values by which two versions of a study are compared.
+
+        The result has the registration's keys with their defaults, less those that are only for
+        the reader. It also has the keys "data" and "headline_parts", but not the code. `schemas`
+        gives the subclass of `Registration` for each kind of stimuli.
+        """
         schema = schemas[self.registration["stimuli"]["kind"]]
         content = copy.deepcopy(self.registration)
-        if self._is_of_format_1:
+        if self._has_format_1_registration:
             schema.migrate(content)
+        # With this context, validators skip the rules that are newer than the lock may be.
         registration = schema.model_validate(content, context={"stored": True})
         values = registration.model_dump(mode="json", exclude=_FOR_THE_READER)
         return values | self.model_dump(include={"data", "headline_parts"})
 
     def correction_behind(self, changes: Iterable[Change]) -> Correction | None:
-        """Find a correction of ours that could explain some changes although no file was edited."""
-        if self._is_of_format_1 and any(change.field.startswith("data.") for change in changes):
+        """Find a correction in layerclaims that could explain changes although no file was edited.
+
+        The releases that wrote registrations of format 1 misread some data files, so the same file
+        may have another digest today.
+        """
+        has_data_changed = any(change.field.startswith("data.") for change in changes)
+        if self._has_format_1_registration and has_data_changed:
             return Correction.TABLES
         return None
 
     def _covers_data(self, field: str) -> bool:
-        """Tell whether the format of this meaning has the digest that a field of `data` names."""
-        if self._is_of_format_1 and field.endswith(("/spaces", "/rest")):
+        """Tell whether a difference in one digest, such as "data.nouns/spaces", is a real change.
+
+        It is not if the release that wrote this meaning did not yet record that digest:
+
+        - "/spaces" is of the white space around a set's texts.
+        - "/rest" is of the relevance judgements whose documents a retrieval set lacks.
+        - "/columns" is of the columns of a data file that the set's main digest leaves out.
+        """
+        if self._has_format_1_registration and field.endswith(("/spaces", "/rest")):
             return False
-        if self.code is None:
+        if self.code is None:  # The lock is of format 1.
             return not field.endswith("/columns")
-        # A measurement's source is compared, which says more than its digest.
+        # This digest is of a measurement's code, which `changes_to` compares file by file instead.
         return not re.fullmatch(r"data\.measurements/[^/]+", field)
 
     def _is_covered(self, change: Change) -> bool:
-        """Tell whether this meaning says anything about the field that differs."""
+        """Tell whether a difference is a real change, and not due to what older locks left out."""
         if change.field.startswith("data."):
             return self._covers_data(change.field)
         is_place = fnmatch.fnmatchcase(change.field, "stimuli.experiments.*.at")
@@ -180,7 +212,8 @@ class SeenEvidence(BaseModel):
     Attributes
     ----------
     revision : The commit or digest of the model's weights.
-    sets : The sets and experiments that the model first read under this lock.
+    sets : The sets and experiments that the model first read under this lock. The name "" stands
+        for all of them, where an older fixture has no date for each.
     """
 
     revision: str
@@ -192,6 +225,7 @@ class Amendment(BaseModel):
 
     Attributes
     ----------
+    at : When the amendment was made.
     digest : The digest of the study's meaning after the change.
     evidence : The evidence that existed at the time, by model. It is None in an amendment of
         format 1 or 2, which did not record it.
@@ -285,7 +319,10 @@ class Lock(BaseModel):
         reason: str,
         evidence: dict[str, SeenEvidence],
     ) -> Self:
-        """Return this lock with one more amendment, which leads to `meaning`."""
+        """Return this lock with one more amendment, which leads to `meaning`.
+
+        `rehearsal` is copied as it is. The caller must drop any outcome that is no longer true.
+        """
         amendment = Amendment(
             at=timestamp(time.time()),
             reason=reason,

@@ -252,8 +252,8 @@ class Mutations:
                 for user, only_calls in self.users.get(Variable(callee.path, name), ()):
                     callers.add(user)
                     # After `result = function()`, using `result` does not run the function again.
-                    is_spent = only_calls and not isinstance(callee.node, ast.ClassDef)
-                    if user not in followed and (user.holds_code or not is_spent):
+                    holds_only_the_result = only_calls and not isinstance(callee.node, ast.ClassDef)
+                    if user not in followed and (user.holds_code or not holds_only_the_result):
                         pending.add(user)
         return callers
 
@@ -271,6 +271,7 @@ class Mutations:
         return self._with_callers(changers)
 
     def _leads_to_a_write(self, position: _Position) -> bool:
+        """Tell whether an object at this position may be changed, here or wherever it flows."""
         return not self._positions_from(position, into_calls=True).isdisjoint(self.writes)
 
 
@@ -289,6 +290,7 @@ class _StatementReader:
         """Note that these values get into a variable, by assignment or as an argument."""
         call = self._statement if is_call else None
         for variable, relation in values:
+            # A shared object may be the variable's value or lie inside it, so each case has a flow.
             for was_contained in (False, True):
                 is_contained = relation is _Relation.HOLDER
                 if relation is _Relation.SAME:
@@ -404,10 +406,12 @@ class _StatementReader:
         self._flow(_related(contents, _Relation.HOLDER), variable)
 
     def _return(self, values: set[_Value]) -> None:
+        """Note that the function which is being read returns or yields these values."""
         if self._scopes:
             self._flow(values, Variable(self._path, _RESULT, self._scopes[-1][0]))
 
     def _read_expression(self, node: ast.expr) -> set[_Value]:
+        """Note what an expression does, and return all that it may evaluate to."""
         if isinstance(node, ast.Call):
             return self._read_call(node)
         if isinstance(node, ast.Name):
@@ -471,7 +475,8 @@ class _StatementReader:
         """Read a function's definition, with what flows into its parameters without any call."""
         decorators = [] if isinstance(function, ast.Lambda) else function.decorator_list
         decorator_arguments = _related(self._read_all(decorators), _Relation.PART)
-        itself = {_Value(Variable(self._path, defined_name(function) or "<lambda>"))}
+        # The function's own name stands for any object that all its calls share.
+        shared_by_calls = {_Value(Variable(self._path, defined_name(function) or "<lambda>"))}
         for name in _parameters(function):
             parameter = Variable(self._path, name, function)
             if self._statement.is_test:  # `parametrize` passes its arguments on.
@@ -481,11 +486,12 @@ class _StatementReader:
 
         for name, default in _defaults(function).items():
             if not _is_immutable(default):  # All calls share a default.
-                self._flow(self.read(default) | itself, Variable(self._path, name, function))
+                values = self.read(default) | shared_by_calls
+                self._flow(values, Variable(self._path, name, function))
 
         self._scopes.append((function, _local_names(function)))
         if any(_shares_result(decorator) for decorator in decorators):
-            self._return(itself)
+            self._return(shared_by_calls)
         if isinstance(function, ast.Lambda):
             self._return(self.read(function.body))
         else:
@@ -579,8 +585,8 @@ class _StatementReader:
             self._write(first, stored=_union(rest))
         is_setting = name.endswith("seed") or name.startswith("set_")
         # `os.environ.update(...)` changes something in its library, but `y = np.sort(x)` does not.
-        is_of_an_object = name in ("update", "setdefault", "pop") or is_discarded
-        if is_setting or (name in MUTATING_METHODS and is_of_an_object):
+        acts_in_place = name in ("update", "setdefault", "pop") or is_discarded
+        if is_setting or (name in MUTATING_METHODS and acts_in_place):
             self._write(_Value(library) for library in libraries)
         library_names = {library.name for library in libraries}
         gives_a_new_object = not library_names.isdisjoint([*PLOTTING_LIBRARIES, "layerclaims"])
@@ -622,10 +628,8 @@ class _StatementReader:
         is_mutating = name in MUTATING_METHODS or name.endswith("_")
         changes_state = name in _DRAWS or name.startswith(("set", "fit"))
         if is_mutating:
-            if (
-                last_name(method.value) in ("dict", "list", "set", "object")
-                and arguments.positional
-            ):
+            is_called_on_a_type = last_name(method.value) in ("dict", "list", "set", "object")
+            if is_called_on_a_type and arguments.positional:
                 owners = arguments.positional[0]  # as in `dict.update(table, ...)`
             stored = arguments.values
             if name in ("setdefault", "pop"):  # Their first argument is a key, which cannot change.

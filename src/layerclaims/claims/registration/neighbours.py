@@ -28,7 +28,7 @@ _IMPORTED = re.compile(rb"import (\([^)]*\)|.*)")
 
 @functools.lru_cache(maxsize=1024)
 def _imported_modules(source: bytes) -> set[str]:
-    """Collect every part of every dotted name that a file imports, short of our submodules."""
+    """Collect the parts of each dotted name that a file imports, but only "layerclaims" of ours."""
     tree = parse(source)
     if tree is None:
         return set()
@@ -48,17 +48,18 @@ def _patched_packages(source: bytes) -> set[str]:
     return patched_packages(tree) if tree else set()
 
 
-def _suspects(tree: ProjectFiles, code: Code) -> list[Path]:
+def _suspects(project: ProjectFiles, code: Code) -> list[Path]:
     """List the other files that pytest imports and that could get at the study's objects.
 
     Such a file imports a module of the study, or assigns into a library that the study imports.
     It may do either through further modules.
     """
-    study_files = {tree.root / path for path in code}
-    sources = {path: path.read_bytes() for path in tree.files if path not in study_files}
+    study_files = {project.root / path for path in code}
+    sources = {path: path.read_bytes() for path in project.files if path not in study_files}
     libraries = set()
     for study_source in code.values():
         libraries |= _imported_modules(study_source.encode())
+    # These files have a way to the study's objects. The first are those that patch a library.
     linked = {path for path, source in sources.items() if _patched_packages(source) & libraries}
     modules = {module_name(path.as_posix()) for path in study_files | linked}
     while modules:  # Each round adds the files that import one which the last round added.
@@ -72,11 +73,11 @@ def _suspects(tree: ProjectFiles, code: Code) -> list[Path]:
     return sorted(path for path in linked if is_collected(path.as_posix()))
 
 
-def with_neighbours(tree: ProjectFiles, code: Code) -> Code:
+def with_neighbours(project: ProjectFiles, code: Code) -> Code:
     """Add to a study's code the other files that pytest imports and that may change its objects."""
     covered = dict(code)
-    for path in _suspects(tree, code):
-        neighbour = tree.code([path])
+    for path in _suspects(project, code):
+        neighbour = project.code([path])
         if Program(code | neighbour).is_changed_from_outside(code.keys()):
             covered |= neighbour
     return covered

@@ -38,8 +38,9 @@ from layerclaims.claims.registration.mutations import Mutations
 from layerclaims.claims.registration.names import Names, Variable
 from layerclaims.claims.registration.statements import Statement, statements_of
 
-# Code that calls one of these can reach any name, or any name of an imported module.
+# Code that calls one of these can reach any name.
 _READS_ANY_NAME = frozenset({"globals", "vars", "eval", "exec"})
+# These can reach any name of an imported module. "*" stands for a `getattr` of a computed name.
 _READS_ANY_ATTRIBUTE = frozenset({"attrgetter", "methodcaller", "*", *IMPORTERS})
 _SIDE_EFFECTS = ""  # stands for the state that statements with side effects share, as if a name
 
@@ -67,7 +68,7 @@ class Reach:
         return any(name in statement.borrows for statement in self.statements)
 
     def _in_comparable_order(self) -> list[str]:
-        """Sort the statements, but keep their order wherever it can matter.
+        """List the statements' texts in sorted order, but keep their order wherever it can matter.
 
         It can among those that set one name, and among those that have side effects. Once an
         object is changed or a name is set twice, it also matters when each value is computed.
@@ -140,7 +141,7 @@ class Program:
                     statement,
                     text=f"{statement.text} {name}",
                     defines=names,
-                    borrows=names - {"*"} | {"__all__"},
+                    borrows=(names - {"*"}) | {"__all__"},
                     fixture_names=names - {"*"},
                 )
             )

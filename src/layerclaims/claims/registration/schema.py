@@ -285,7 +285,11 @@ class Registration(Section):
 
 
 def _write_out_old_defaults(claim: MutableMapping[str, Any]) -> None:
-    """In format 1, a bound applied to the value alone, and a search was not corrected for."""
+    """Write the defaults of format 1 into a claim or a preset, in place.
+
+    A bound then applied to the value alone, and not to its interval. A rule that lets some cells
+    fail was not corrected for multiple comparisons.
+    """
     criterion = table_or_empty(claim.get("criterion"))
     if BOUNDS & criterion.keys() and "interval" not in criterion:
         criterion["interval"] = False

@@ -80,7 +80,10 @@ class Statement:
 
 
 def _literal_claims(decorator: ast.expr) -> list[str] | None:
-    """Return the claims of a `mark.claim("a", "b")`, or None unless all are written out."""
+    """Return the claims of a `mark.claim("a", "b")`.
+
+    Return None for any other decorator, and for a marker that computes one of its claims.
+    """
     if not (isinstance(decorator, ast.Call) and is_claim_marker(decorator.func)):
         return None
     claims = []

@@ -22,7 +22,8 @@ class Version:
 
     Attributes
     ----------
-    values : The registration with its defaults spelled out, and the digests of its data.
+    values : The registration with its defaults spelled out, and the digests of its data, as
+        `Meaning.in_full` gives them.
     code : The source of its Python files, or None if the lock did not cover code at that time.
     """
 
@@ -40,7 +41,7 @@ class Version:
         return Program(self.code or {})
 
     def _with_fields(self, new_values: Iterable[tuple[str, Any]]) -> "Version":
-        """Return a copy with some fields set, each named as a `Change` names it."""
+        """Return a copy with some fields set. Each pair is a `Change.field` and its new value."""
         values = copy.deepcopy(self.values)
         code = copy.copy(self.code)
         for field, value in new_values:
