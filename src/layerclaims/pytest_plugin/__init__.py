@@ -67,12 +67,13 @@ def _is_ignored_folder(name: str) -> bool:
 def _test_paths(config: pytest.Config, args: Iterable[str]) -> list[Path]:
     """List the files and folders that the command line names as tests, if they exist."""
     # pytest does not know --model yet, so it takes the folder in `--model FOLDER` for a test path.
-    models = {value for flag, value in itertools.pairwise(args) if flag == "--model"}
+    model_arguments = {value for flag, value in itertools.pairwise(args) if flag == "--model"}
     paths = []
     for argument in config.known_args_namespace.file_or_dir:
-        if argument in models:
+        if argument in model_arguments:
             continue
-        path = os.path.normpath(config.invocation_params.dir / argument.partition("::")[0])
+        path_without_test_name = argument.partition("::")[0]
+        path = os.path.normpath(config.invocation_params.dir / path_without_test_name)
         if os.path.exists(path):  # noqa: PTH110 - Path.exists raises if a name is too long.
             paths.append(Path(path))
     return paths

@@ -8,6 +8,7 @@ from layerclaims.claims.verdicts.checked_statistic import Measured
 from layerclaims.claims.verdicts.plan import Case
 from layerclaims.errors import LayerclaimsError
 
+# To give tests a new argument, name it here and give its value in `cell_arguments`.
 CELL_ARGUMENTS = ("claim", "model", "layer", "part", "cohort")
 
 
@@ -68,7 +69,7 @@ def cell_arguments(case: Case) -> dict[str, object]:
     models = case.models(cell)
     return {
         "claim": Claim(case.study, case.claim, case.spec.settings_for(cell.part)),
-        "model": models[0] if cell.model else None,
+        "model": models[0] if cell.model else None,  # None if the claim is about a whole cohort
         "layer": cell.layer,
         "part": cell.part,
         "cohort": models,

@@ -1,5 +1,9 @@
 """Turn the test of a claim into one pytest item for each cell, and one for each overall verdict.
 
+A cell is one combination of a claim's models, layers and parts. An overall verdict combines the
+cells of a cohort, which is a registered group of models. A `Case` describes either of the two. The
+arguments that a cell's test receives are defined in the module `claim`.
+
 pytest calls `pytest_generate_tests` from inside `pytest_pycollect_makeitem`. The inner hook checks
 the test and parametrizes it by the registration's cells. The outer hook then receives the items,
 attaches each one's Case, and adds the overall items after them.
@@ -41,7 +45,8 @@ class CollectionPlugin:
 
     def __init__(self, context: RunContext) -> None:
         self._context = context
-        self._test_of_claim: dict[tuple[str, str], str] = {}  # a node id, by study and claim
+        # The node id of each claim's test, by the study's name and the claim's id.
+        self._test_of_claim: dict[tuple[str, str], str] = {}
         # The cells that are parametrized but have no item yet, by their `claim` argument.
         self._pending_cells: dict[object, Case] = {}
 
@@ -86,7 +91,11 @@ class CollectionPlugin:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        """Add the gate's item, after every other plugin has had its chance to drop tests."""
+        """With `--claims-gate`, the strict run for CI, add a last item that checks the project.
+
+        That item is told which file tests each claim. It fails if a claim has no test, or if the
+        study's lock leaves out that file. So it is added after other plugins have dropped tests.
+        """
         yield
         if self._context.mode is not Mode.GATE:
             return
@@ -132,6 +141,7 @@ class CollectionPlugin:
         return cells
 
     def _cases(self, study: Study, claim: str) -> list[Case]:
+        """List a claim's cells and overall verdicts. With `--model`, those are for each model."""
         return plan.cases(study, claim, by_model=self._context.by_model)
 
     def _find_study(self, module: Path, claims: Sequence[str], name: str | None = None) -> Study:
@@ -139,6 +149,7 @@ class CollectionPlugin:
 
         That is the study that its marker names, or else the project's only study, or else the one
         that its module is named after, or else the only one that registers all its claims.
+        `claims` holds the ids of those claims, and `name` is the marker's `study=`, if it has one.
         """
         studies = self._context.studies
         if name:
@@ -240,11 +251,15 @@ def _is_test_of_claim(collected: object) -> bool:
 def _spare_items(collector: PythonCollector, name: str, function: object) -> SpareItems:
     """Return a function that gives a spare item for any cell of one test.
 
-    The spares come from collecting the test a second time, which happens only if one is needed.
+    A spare is a copy of a cell's item. An overall item runs one, without reporting it, for each
+    cell that `-k` left out or that went to another xdist worker. The cell's own item is left for
+    pytest to run and report. The spares come from collecting the test a second time, which happens
+    only if one is needed.
     """
 
     @functools.cache
     def collect_again() -> dict[tuple[str, CellAddress], pytest.Item]:
+        """Return new items, by the claim's id and the cell's model (or cohort), layer and part."""
         items = collector.ihook.pytest_pycollect_makeitem(
             collector=collector, name=name, obj=function
         )
@@ -281,7 +296,13 @@ def _check_declaration(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
 
 
 def _check_arguments(claim: str, spec: ClaimSpec, argument_names: Collection[str]) -> None:
-    """Refuse a test that would give the same number for cells that ought to differ."""
+    """Refuse a test whose `layer` and `part` arguments do not match the claim's registration.
+
+    A test that lacked one would give the same number for cells that ought to differ. `spec` is the
+    claim's table in the registration, and `argument_names` holds all that the test or its pytest
+    fixtures request.
+    """
+    # These figures are published numbers that the claim should reproduce. Each may name a layer.
     figures_have_layers = any(figure.layer is not None for figure in spec.figures)
     if "layer" in argument_names and spec.layers is None and not spec.figures:
         raise LayerclaimsError(
@@ -307,7 +328,8 @@ def _check_fixture_scopes(metafunc: pytest.Metafunc) -> None:
     for name, definitions in definitions_by_name.items():
         fixture = definitions[-1]  # which overrides the others
         requested = sorted(set(fixture.argnames) & set(CELL_ARGUMENTS))
-        if requested and fixture.scope != "function" and name not in CELL_ARGUMENTS:
+        is_replaced = name in CELL_ARGUMENTS  # A user's own `model` gives way to the cell's value.
+        if requested and fixture.scope != "function" and not is_replaced:
             raise LayerclaimsError(
                 f"the pytest fixture {name} has the scope {fixture.scope!r}, but it requests "
                 f"`{requested[0]}`, which changes from one run of the test to the next. Remove the "
@@ -316,6 +338,7 @@ def _check_fixture_scopes(metafunc: pytest.Metafunc) -> None:
 
 
 def _refuse_unittest_class(name: str, obj: object) -> None:
+    """Raise if `obj` is a unittest.TestCase with a `claim` marker on itself or on a method."""
     if not (isinstance(obj, type) and issubclass(obj, unittest.TestCase)):
         return
     for class_or_method in (obj, *obj.__dict__.values()):

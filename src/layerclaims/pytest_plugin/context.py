@@ -24,6 +24,7 @@ class RunContext:
     Attributes
     ----------
     root : The project's folder.
+    mode : Which of `--claims-gate`, `--claims-raw` and `--claims-record` was given, if any.
     studies, records : Each study and its record of accepted verdicts, by the study's name.
     by_model : Whether `--model` was given, so that each model gets overall verdicts of its own.
     """
@@ -44,9 +45,10 @@ class RunContext:
         downloads.mirror()  # This refuses a mirror that does not exist.
         studies = discovery.load(root)
         study_list = list(studies.values())
-        model_ids = list(dict.fromkeys(discovery.model_id(name, study_list) for name in models))
+        requested_ids = [discovery.model_id(name, study_list) for name in models]
+        model_ids = list(dict.fromkeys(requested_ids))
         for study in study_list:
-            study.kind.data_digests()
+            study.kind.data_digests()  # This refuses a bad data file.
         if model_ids:
             _select_models(study_list, model_ids)
 
@@ -101,11 +103,11 @@ def _known_model_ids(studies: Sequence[Study]) -> list[str]:
 def _expect_digest(studies: Sequence[Study], argument: str) -> None:
     """Hold a model to a digest in each study that registers it. `argument` is "ID=DIGEST"."""
     model_id, _, digest = argument.rpartition("=")
-    registering = [study for study in studies if model_id in study.registration.model_ids]
-    if not registering or not re.fullmatch(r"[0-9a-f]{40,64}", digest):
+    studies_of_model = [study for study in studies if model_id in study.registration.model_ids]
+    if not studies_of_model or not re.fullmatch(r"[0-9a-f]{40,64}", digest):
         raise LayerclaimsError(
             f"--claims-digest {argument}: expected ID=DIGEST, where ID is a registered model and "
             "DIGEST is what `layerclaims digest PATH` prints for that model's folder or file."
         )
-    for study in registering:
+    for study in studies_of_model:
         study.expected[model_id] = digest

@@ -39,8 +39,9 @@ class HtmlPlugin:
         self._context = context
         self._config = config
         self._failure_count = 0
-        self._draft: Path | None = None
+        self._draft: Path | None = None  # pytest-html's temporary page, if we asked for one
 
+        # The option exists only if pytest-html is loaded, and is None unless --html was given.
         is_installed_and_idle = config.getoption("htmlpath", "not installed") is None
         can_run = config.pluginmanager.has_plugin("metadata")  # which pytest-html depends on
         if is_installed_and_idle and can_run:

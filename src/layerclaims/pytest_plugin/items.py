@@ -31,6 +31,8 @@ def case_of(item: pytest.Item) -> Case | None:
 
 
 class _ItemWithoutFunction(pytest.Item):
+    """An item that the plugin runs itself, so that it has no test function or line of source."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.stash[REPORT] = ItemReport()

@@ -48,6 +48,7 @@ _OPTIONS_THAT_RUN_NO_TESTS = {
 
 
 def _flags_in_use(config: pytest.Config, options: Mapping[str, str]) -> list[str]:
+    """List the flags, from one of the two tables above, that this run was given."""
     return [flag for name, flag in options.items() if config.getoption(name, None)]
 
 

@@ -90,10 +90,12 @@ class OutcomesPlugin:
         self.assert_supported(case, result)
 
     def _problem(self, case: Case, result: Cell | Overall) -> Problem | None:
+        """Return why a verdict fails the run, as when it differs from the record, or else None."""
         record = self._context.records[case.study.name]
         return gate.verdict_problem(self._context.mode, record, case, result)
 
     def _report_of(self, case: Case, result: Cell | Overall) -> ItemReport:
+        """Make the report that an item sends to the session about its verdict."""
         problem = self._problem(case, result)
         problems = [problem] if problem else []
         if isinstance(result, Cell):
@@ -106,6 +108,7 @@ class OutcomesPlugin:
 
     @pytest.hookimpl(tryfirst=True)  # A skip marker would end the set-up before we saw the item.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Give a claim's item an empty report, by which the other hooks know that it is ours."""
         if case_of(item):
             item.stash[REPORT] = ItemReport()
 
@@ -175,6 +178,7 @@ def _shows_xfail_tracebacks(config: pytest.Config) -> bool:
 
 
 def _must_not_be_skipped(item: pytest.Item) -> bool:
+    """Tell whether an item is the overall verdict of a claim that is registered as `must_hold`."""
     case = case_of(item)
     return case is not None and case.is_overall and case.spec.must_hold
 

@@ -67,6 +67,7 @@ def run_cells(
     ----------
     study : A study with simulated evidence. It takes the place of the real one with its name.
     real_studies : All the project's studies, by name, since one file may test several.
+    claims : The ids of the claims to run.
     after_cell : It is called with the claim's id each time that the test of a cell has run.
     """
     studies = {**real_studies, study.name: study}
@@ -138,6 +139,7 @@ class _RehearsalPlugin:
         return case.study is self._study and case.claim in self._claims
 
     def _run(self, item: pytest.Item, next_item: pytest.Item | None) -> CellRun | Crash:
+        """Run one cell's test, keeping the pytest fixtures that `next_item` also needs."""
         error = run_unreported(item, next_item)
         if error and not isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
             return _describe_crash(error, item, self._study.root)

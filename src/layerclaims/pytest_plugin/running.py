@@ -1,4 +1,12 @@
-"""Run a claim's test for each cell, and combine the cells' results for each overall verdict."""
+"""Run a claim's test for each cell, and combine the cells' results for each overall verdict.
+
+A cell is one combination of a claim's models, layers and parts, and an overall verdict combines the
+cells of a cohort, which is a registered group of models. Three types describe a cell. A `Case` is
+what one pytest item is about, a `PlannedCell` is a cell that is still to be judged as a member of
+one cohort, and a `Cell` is the result.
+
+A model's evidence is what was extracted from it and saved earlier, for the tests to read.
+"""
 
 import functools
 from collections.abc import Callable, Generator
@@ -18,6 +26,7 @@ from layerclaims.pytest_plugin.claim import Claim
 from layerclaims.pytest_plugin.items import CASE, OverallItem, case_of
 from layerclaims.pytest_plugin.outcomes import OutcomesPlugin, VerdictFailure
 
+# These two carry what happened in an item's pytest fixtures over to the call of its test.
 _SETUP_ERROR = pytest.StashKey[Exception]()
 _SETUP_CONVERSIONS = pytest.StashKey[list[_conversions.Conversion]]()
 
@@ -37,8 +46,12 @@ class CellRun:
         self._result: Cell | None = None
 
     def result(self, planned: PlannedCell) -> Cell:
-        """Return the cell's result as a member of the cohort that `planned` names."""
-        if planned != self._case.cell:  # The model's second cohort has corrections of its own.
+        """Return the cell's result as a member of the cohort that `planned` names.
+
+        The test of a model in two cohorts runs only once, under the first. Its statistic is judged
+        again for the second, whose corrections for multiple comparisons may differ.
+        """
+        if planned != self._case.cell:
             return self._judge(planned)
         if self._result is None:
             self._result = self._judge(planned)
@@ -55,7 +68,8 @@ class RunningPlugin:
 
     def __init__(self, outcomes: OutcomesPlugin) -> None:
         self._outcomes = outcomes
-        # These are by study, claim and address. An exception is one that ended a spare item.
+        # A key holds the study's name, the claim's id, and the cell's model (or cohort), layer and
+        # part. An exception is one that ended a spare item: see `pytest_runtest_protocol`.
         self._runs: dict[tuple[str, str, CellAddress], CellRun | BaseException] = {}
 
     def run_of(self, case: Case, planned: PlannedCell) -> CellRun | BaseException | None:
@@ -71,6 +85,9 @@ class RunningPlugin:
 
         Raised here, it would be reported as an error in the set-up. In the call phase it gets the
         same treatment as if the test itself had met that evidence.
+
+        This also logs each conversion that a fixture makes of an Estimate to a plain number, as in
+        `float(estimate)`, since that drops the confidence interval which the verdict may need.
         """
         case = case_of(item)
         if not case or case.is_overall:
@@ -96,6 +113,7 @@ class RunningPlugin:
         run: CellRun | None = None
 
         def judge(measured: Measured) -> None:
+            """Do the work of `claim.check(measured)`, and end the test unless the cell passes."""
             __tracebackhide__ = True
             nonlocal run
             if run is not None:
@@ -103,7 +121,10 @@ class RunningPlugin:
                     f"{item.originalname} called claim.check more than once for the same model, "
                     "layer and part. Call it once, and register a part for each further statistic."
                 )
-            run = CellRun(case, read_restoring_interval(case.spec.criterion, measured, conversions))
+            # `conversions` is the log that is opened below, before the test starts. If the test
+            # turned an Estimate into a plain number, the log may restore its confidence interval.
+            statistic = read_restoring_interval(case.spec.criterion, measured, conversions)
+            run = CellRun(case, statistic)
             self._outcomes.assert_supported(case, run.result(case.cell), show_traceback=True)
 
         failure = None
@@ -119,7 +140,7 @@ class RunningPlugin:
                 yield
         except VerdictFailure as raised_by_check:
             failure = raised_by_check
-        except Defect as defect:
+        except Defect as defect:  # The result would not be true, so the cell is undefined.
             run = CellRun(case, CheckedStatistic.undefined(defect))
         except MissingEvidence as missing:
             run = CellRun(case, skip_reason=str(missing))
@@ -143,7 +164,9 @@ class RunningPlugin:
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
         """Before an overall item, run those of its cells that this process has not run.
 
-        That cannot wait for the item's own call, as pytest sets up only one item at a time.
+        Each is run on a spare, which is an unreported copy of the cell's item. That cannot wait for
+        the overall item's own call, as pytest sets up only one item at a time. This hook returns
+        None, so pytest then runs the overall item as usual.
         """
         if not isinstance(item, OverallItem) or item.config.getoption("setuponly", False):
             return
@@ -161,6 +184,7 @@ class RunningPlugin:
                 return  # There will be no verdict, so the other cells need not run.
 
     def _conclude_overall(self, item: OverallItem, case: Case) -> None:
+        """End an overall item with its verdict, or with the error that ended one of its cells."""
         __tracebackhide__ = True
         cells = []
         for planned in case.cells:
@@ -173,6 +197,7 @@ class RunningPlugin:
 
 
 def _has_usable_evidence(case: Case) -> bool:
+    """Tell whether each model of a cell has saved evidence that is sound and has its layer."""
     try:
         cell_verdict.check_evidence(case)
     except LayerclaimsError:

@@ -189,8 +189,8 @@ class SessionPlugin:
     def _reports_in_collection_order(self) -> list[ItemReport]:
         """Sort our reports, so that the outputs do not depend on which worker finished first."""
 
-        def position(entry: tuple[str, ItemReport]) -> int:
-            nodeid, _ = entry
+        def position(nodeid_and_report: tuple[str, ItemReport]) -> int:
+            nodeid, _ = nodeid_and_report
             return self._collection_order.get(nodeid, 0)
 
         return [report for _, report in sorted(self._received, key=position)]
@@ -209,13 +209,13 @@ class SessionPlugin:
 
         unjudged = self._unjudged_cases(run.overalls)
         run.problems = self._problems(reports, unjudged)
-        reasons = []
+        reasons_why_partial = []
         if self._selections:
-            reasons.append(f"selected with {' and '.join(self._selections)}")
+            reasons_why_partial.append(f"selected with {' and '.join(self._selections)}")
         if unjudged:
             total = len(unjudged) + len(_overall_keys(run.overalls))
-            reasons.append(f"{len(unjudged)} of {total} overall verdicts did not run")
-        run.partial = "; ".join(reasons)
+            reasons_why_partial.append(f"{len(unjudged)} of {total} overall verdicts did not run")
+        run.partial = "; ".join(reasons_why_partial)
         return run
 
     def _nodeids_of_results(self) -> dict[tuple[object, ...], str]:
@@ -287,6 +287,7 @@ class SessionPlugin:
 
 
 def _overall_keys(overalls: Iterable[Overall]) -> set[tuple[str, str, str, str]]:
+    """Identify each overall verdict by its study, claim, cohort and part."""
     return {(overall.study, overall.claim, overall.cohort, overall.part) for overall in overalls}
 
 
