@@ -46,6 +46,7 @@ class PickLog:
         self._entries: dict[tuple[float, ...], tuple[Array, float]] = {}
 
     def add(self, grid: Estimate, entry: Estimate) -> None:
+        """Note that `entry`, a single number, was taken from `grid` by indexing."""
         self._entries[_fingerprint(entry)] = floats(grid.value).ravel(), float(entry.value)
 
     def find(self, checked: Estimate) -> PickedEntry | None:

@@ -1,4 +1,4 @@
-"""Decide whether a claim can be trusted as it is written. A doubt can fail a gate.
+"""Decide whether a claim can be trusted as it is written. A doubt fails a `must_hold` claim.
 
 There are three grounds for a doubt:
 
@@ -142,16 +142,13 @@ def _why_it_cannot_fail(history: TrialHistory) -> str | None:
         return None
     # A simulated level, such as the loss after an edit, is arbitrary. So no floor is held to it.
     is_level = history.reads_experiments and round(null, 2) != 0
-    if (
-        np.isinf(ceiling)
-        and history.responds_to_even_effects
-        and not (history.is_contrast or is_level)
-    ):
+    is_plain_effect = history.responds_to_even_effects and not (history.is_contrast or is_level)
+    if np.isinf(ceiling) and is_plain_effect:
         # A floor below the null is a margin of non-inferiority only if a strong harm breaks it.
-        strong = values_of(
+        strong_values = values_of(
             trial for trial in history.ladder if abs(trial.world.effect) == STRONG_EFFECT
         )
-        low, high = min([null, *strong]), null
+        low, high = min([null, *strong_values]), null
     else:
         # A real effect may exceed any planted one, so allow for twice the distance from the null.
         least, most = attainable
@@ -179,7 +176,8 @@ def cause_for_doubt(history: TrialHistory) -> str | None:
             "`largest`, `smallest` or the Estimate's `max()`, which allow for the search"
         )
     floor, ceiling = bounds_of(spec.criterion)
-    has_ceiling, statistic = np.isfinite(ceiling), history.statistic
+    has_ceiling = np.isfinite(ceiling)
+    statistic = history.statistic
     if history.claim_type is ClaimType.GATE:
         if floor < history.null - statistic.span / 2 and not has_ceiling:
             return (

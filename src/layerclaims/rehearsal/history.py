@@ -3,7 +3,12 @@
 A rehearsal sees only the numbers that a test checks, and not how the test computes them. So it has
 to learn from the trials what the statistic is when there is no effect (its *null*), which effects
 move it, and how far. The *ladder* is the series of trials with planted effects of rising size, and
-each of those trials is a *rung*.
+each of those trials is a *rung*. The *turning point* is the pair of rungs at which the verdict
+changes.
+
+An *even* effect is alike in every cell, as those of the ladder are. A *contrast* is a statistic
+that compares cells, experiments, models or scores, so it may take an *uneven* effect to move it. A
+*score* is a statistic with a known chance level and a known best value, such as an AUC.
 """
 
 from collections.abc import Iterable, Sequence
@@ -129,11 +134,15 @@ class TrialHistory:
 
     @property
     def placebo_mean(self) -> float:
+        """The statistic's mean over the placebos, or NaN if it has a value in none of them."""
         values = values_of(self.placebos)
         return float(values.mean()) if len(values) else np.nan
 
     def differs_from_placebos(self, value: float, standard_error: float = np.nan) -> bool:
-        """Whether a value is further from the placebos' mean than luck could take it."""
+        """Whether a value is further from the placebos' mean than luck could take it.
+
+        `standard_error` is that of `value`, if it has one.
+        """
         values = values_of(self.placebos)
         if not len(values):
             return bool(np.isfinite(value))
@@ -167,9 +176,8 @@ class TrialHistory:
         if null and null == self.placebo_mean:  # which is then only an estimate of the null
             values = values_of(self.placebos)
             error = 3 * values.std() / np.sqrt(len(values))
-            bias = (
-                2 * values.std() if self.responds_to_even_effects else 0
-            )  # that a search may have added
+            # A search for the best cell may have raised the placebos' mean above the true null.
+            bias = 2 * values.std() if self.responds_to_even_effects else 0
             return is_within_bounds(criterion, null - error - bias, null + error)
         if null not in bounds_of(criterion):
             return True
@@ -250,7 +258,7 @@ class TrialHistory:
 
     @property
     def is_contrast(self) -> bool:
-        """Whether it compares cells, experiments, models or scores with each other."""
+        """Whether the statistic compares cells, experiments, models or scores with each other."""
         if self.statistic.score_count:
             return self.statistic.score_count > 1
         if self.reads_experiments or self.reads_probe:

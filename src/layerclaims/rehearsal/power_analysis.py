@@ -6,6 +6,14 @@ There are two ways to find that value, which has 80% power:
   fit a curve to their verdicts. This needs planted effects that move the statistic.
 - By *shifting*: plant one size, and slide its trials along the axis (see `power_by_shifting`). This
   also works for ranges and contrasts, but only if the precision does not depend on the value.
+
+The *size* of an effect is what is planted in the simulation, and a *value* is what the test's
+statistic then comes to. The user is told only values. `history` defines the other terms, such as
+ladder, rung, null, score, contrast and even effect.
+
+The level of 80% is `stats.power.POWER`. Both methods read it, and so does
+`TrialHistory.passes_equal_candidates`. The messages in this module spell it out as "four times in
+five", so they and the manual must be reworded if it changes.
 """
 
 from dataclasses import dataclass
@@ -27,12 +35,20 @@ from layerclaims.stats.arrays import floats
 from layerclaims.stats.noise import STRONG_EFFECT
 
 _NEARBY = 3  # a trial informs the power if its effect is within this factor of the turning point
+_MIN_NEARBY_TRIALS = 4  # the fewest to which a curve is fitted
 _POWERED = "It is supported four times in five if the true value is"
 
 
 @dataclass(frozen=True)
 class PowerStatement:
-    """Whole sentences for a claim's line, and the true value that has 80% power, if one has."""
+    """What a claim's line says about its power.
+
+    Attributes
+    ----------
+    words : One or more whole sentences.
+    powered_value : The true value of the statistic that has 80% power, if one has. Where ranges of
+        values have that power, this is the end that lies nearest to the null.
+    """
 
     words: str
     powered_value: float | None = None
@@ -59,20 +75,23 @@ def uses_turning_point(history: TrialHistory) -> bool:
 def _size_that_gives(target: float, history: TrialHistory) -> float:
     """Find the planted effect that gives a value, between the first two rungs that enclose it.
 
-    If no two do, the result is the size of the rung that comes nearest.
+    `target` is a value of the statistic. The size is interpolated between those rungs, and rounded
+    to one digit. The null counts as a rung of size 0. If no two rungs enclose the target, the
+    result is the size of the rung that comes nearest.
     """
     distances = [(abs(history.null - target), 0.0)]  # from the target, each with its rung's size
     for sign in (1, -1):
-        size, value = 0.0, history.null
+        last_size, last_value = 0.0, history.null
         for trial in history.ladder:
             if sign * trial.world.effect <= 0 or np.isnan(trial.value):
                 continue
-            if min(value, trial.value) < target <= max(value, trial.value):
-                share = (target - value) / (trial.value - value)
+            if min(last_value, trial.value) < target <= max(last_value, trial.value):
+                share = (target - last_value) / (trial.value - last_value)
+                size = last_size + share * (trial.world.effect - last_size)
                 # One digit lets claims with like bounds share their rounds.
-                return float(f"{size + share * (trial.world.effect - size):.1g}")
-            size, value = trial.world.effect, trial.value
-            distances.append((abs(value - target), size))
+                return float(f"{size:.1g}")
+            last_size, last_value = trial.world.effect, trial.value
+            distances.append((abs(last_value - target), last_size))
     _, nearest_size = min(distances)
     return nearest_size
 
@@ -93,13 +112,13 @@ def size_to_shift_from(history: TrialHistory) -> float | None:
     """Choose the planted effect whose trials are to be shifted, if shifting can give an answer.
 
     The size should give about the precision that the statistic has near the claim's bounds. A size
-    of 0 means that the placebos will do.
+    of 0 means that the placebos will do, and None means that shifting is not used for this claim.
     """
     criterion = history.spec.criterion
     if history.claim_type is ClaimType.GATE or uses_turning_point(history) or history.folds_sign:
         return None
     if criterion.p_below or criterion.published or criterion.extreme is not None:
-        return None
+        return None  # a shifted interval does not decide any of these conditions
     if history.claim_type is ClaimType.EFFECT and history.is_out_of_reach:
         return None
     if history.reads_experiments and history.is_contrast:
@@ -107,19 +126,23 @@ def size_to_shift_from(history: TrialHistory) -> float | None:
     if history.is_contrast:
         return _size_with_least_precision(history)
     if not history.responds_to_even_effects:
-        # An Estimate that is zero on placebos is most likely a contrast, as of two exponents.
+        # No rung of the ladder moves it, so only the placebos could be shifted. That is sound for a
+        # contrast, as of two exponents, which an Estimate that is zero on placebos most likely is.
         return 0 if history.null == 0 and history.statistic.standard_error > 0 else None
     bounds = [bound for bound in bounds_of(criterion) if np.isfinite(bound)]
     is_one_sided_effect = history.claim_type is ClaimType.EFFECT and len(bounds) == 1
     if is_one_sided_effect and history.statistic.score_count:
         return None  # the ladder has shown that no size supports it
-    target = np.mean(bounds or [criterion.excludes or criterion.includes or 0])
+
+    # Aim at the bound, or at the middle of a range, or else at the number that the criterion names.
+    named_value = criterion.excludes or criterion.includes or 0
+    target = float(np.mean(bounds or [named_value]))
     least, most = history.attainable_range or (-np.inf, np.inf)
     if not history.has_known_null and not least <= target <= most:
         return None  # its precision on noise says nothing of its precision so far away
-    if not history.differs_from_placebos(float(target)) and not history.statistic.score_count:
+    if not history.differs_from_placebos(target) and not history.statistic.score_count:
         return 0
-    return _size_that_gives(float(target), history)
+    return _size_that_gives(target, history)
 
 
 def _rounded(value: float, history: TrialHistory) -> str:
@@ -133,7 +156,11 @@ def _rounded(value: float, history: TrialHistory) -> str:
 
 
 def _value_at_turning_point(history: TrialHistory) -> float | None:
-    """Estimate the value that has 80% power, from the trials near the turning point."""
+    """Estimate the value that has 80% power, or return None if too few trials bear on it.
+
+    Only the trials near the turning point are used. For a gate, the result is the value of its
+    statistic at which the gate fails that often.
+    """
     turning_point = history.turning_point
     if turning_point is None or not history.follow_ups:
         return None
@@ -141,20 +168,24 @@ def _value_at_turning_point(history: TrialHistory) -> float | None:
     trials = []
     for trial in (*history.ladder, *history.follow_ups):
         size = history.planted_size(trial)
+        # These ratios are negative for an effect of the opposite sign, which is thus left out.
         is_nearby = size / missed_size > 1 / _NEARBY and size / detected_size < _NEARBY
         if is_nearby and np.isfinite(trial.value):
             trials.append(trial)
-    if len(trials) < 4:
+    if len(trials) < _MIN_NEARBY_TRIALS:
         return None
     sizes = floats([abs(history.planted_size(trial)) for trial in trials])
     detected = np.array([history.was_detected(trial) for trial in trials])
     value = power.detectable(sizes, values_of(trials), detected)
+    # A noisy fit must not name a value that breaks the claim's own bounds. But a gate's value is
+    # meant to break them, and `absolute` bounds do not apply to the signed value.
     if history.claim_type is ClaimType.GATE or history.spec.criterion.absolute:
         return value
     return float(np.clip(value, *bounds_of(history.spec.criterion)))
 
 
 def _range_in_words(low: float, high: float, history: TrialHistory) -> str:
+    """Put a range of true values into words. One of its ends may be infinite."""
     if np.isinf(high):
         return f"about {_rounded(low, history)} or more"
     if np.isinf(low):
@@ -183,9 +214,8 @@ def _by_shifting(history: TrialHistory) -> PowerStatement | None:
         return None
     nearest = float(min(ends, key=lambda end: abs(end - history.null)))
     least, most = history.attainable_range or (-np.inf, np.inf)
-    if history.claim_type is ClaimType.EFFECT and all(
-        high < least or most < low for low, high in ranges
-    ):
+    is_unattainable = all(high < least or most < low for low, high in ranges)
+    if history.claim_type is ClaimType.EFFECT and is_unattainable:
         return PowerStatement(
             f"It would need a true value of about {_rounded(nearest, history)}, which is beyond "
             "any planted effect. Add rows or groups, or move the bound."
@@ -245,6 +275,7 @@ def _why_no_power(history: TrialHistory) -> str:
 
 
 def _power_for_effect(history: TrialHistory) -> PowerStatement:
+    """State the power of a claim of an effect, from its turning point or else by shifting."""
     value = _value_at_turning_point(history) if uses_turning_point(history) else None
     if value is not None:
         return PowerStatement(f"{_POWERED} about {_rounded(value, history)}.", value)
@@ -252,6 +283,7 @@ def _power_for_effect(history: TrialHistory) -> PowerStatement:
 
 
 def _power_for_no_effect(history: TrialHistory) -> PowerStatement:
+    """State the power of a claim of no effect, and whether a planted effect refutes the claim."""
     sentences = ["It holds when there is no effect, so placebos are expected to support it."]
     statement = _by_shifting(history) or PowerStatement(_why_no_power(history))
     sentences.append(statement.words)
@@ -264,6 +296,7 @@ def _power_for_no_effect(history: TrialHistory) -> PowerStatement:
 
 
 def _power_for_gate(history: TrialHistory) -> PowerStatement:
+    """Say how many equal candidates a gate passes, and how large a regression it catches."""
     equals = history.equal_candidates
     if all(trial.obstacle for trial in equals):
         return PowerStatement(

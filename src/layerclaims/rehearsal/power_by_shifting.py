@@ -35,13 +35,14 @@ class PowerCurve:
     powers: Array
 
     def powered_ranges(self) -> list[tuple[float, float]]:
-        """List the ranges of true values with enough power. One with no end has an infinite one.
+        """List the ranges of true values with enough power. An open end is given as infinite.
 
         The curve is made of few trials, so a dip that stays above one half does not split a range.
         """
         values = np.concatenate([[-np.inf], self.true_values[1:-1], [np.inf]])
         ranges = []
-        for stretch in np.split(np.arange(len(values)), np.flatnonzero(self.powers < 0.5)):
+        dips = np.flatnonzero(self.powers < 0.5)
+        for stretch in np.split(np.arange(len(values)), dips):
             powered = stretch[self.powers[stretch] >= power.POWER]
             if len(powered):
                 ranges.append((values[powered[0]], values[powered[-1]]))
@@ -58,7 +59,7 @@ def _meets(criterion: Criterion, lows: Array, highs: Array) -> Array:
         meets &= (criterion.excludes < lows) | (highs < criterion.excludes)
     if criterion.includes is not None:
         meets &= (lows <= criterion.includes) & (criterion.includes <= highs)
-    if criterion.absolute:
+    if criterion.absolute:  # Take the least and the greatest absolute value in each interval.
         lows, highs = np.maximum(np.maximum(lows, -highs), 0), np.maximum(-lows, highs)
     for _, region in criterion.regions():
         if region.closed:
@@ -69,6 +70,7 @@ def _meets(criterion: Criterion, lows: Array, highs: Array) -> Array:
 
 
 def _has_quorum(passes: Sequence[Array], quorum: Quorum) -> Array:
+    """Say where enough of these arrays are true. Each has the shape (trials, values)."""
     return np.asarray(np.sum(passes, axis=0) >= cells_needed(quorum, len(passes)))
 
 
@@ -92,7 +94,10 @@ def _is_supported_overall(
 
 
 def power_curve(spec: ClaimSpec, trials: Sequence[Trial]) -> PowerCurve | None:
-    """Find the power when every cell has one true value. The trials share one planted effect."""
+    """Find the power when every cell has one true value. The trials share one planted effect.
+
+    The result is None if no cell was judged, or if the trials have no noise to shift.
+    """
     numbers = np.stack([trial.numbers for trial in trials], axis=1)  # shape (cells, trials, 3)
     is_judged = np.isfinite(numbers).all(axis=-1)
     if not is_judged.any():

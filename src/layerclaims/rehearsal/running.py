@@ -13,10 +13,11 @@ from layerclaims.rehearsal import rounds, summary
 from layerclaims.rehearsal.simulated_evidence import SimulatedShape, SimulatedShapes, known_shape
 from layerclaims.rehearsal.stages import RehearsalStages
 
-DEFAULT_PLACEBO_COUNT = 40  # the default number of placebos
+DEFAULT_PLACEBO_COUNT = 40
 
 
 def _why_not_rehearsed(spec: ClaimSpec) -> str | None:
+    """Say why simulated evidence has no bearing on a claim, or return None if it has."""
     if spec.calibrates:
         return "It is a simulation, which reads no model."
     if Level.EXTRACTION not in spec.evidence:

@@ -1,4 +1,15 @@
-"""Choose the worlds of a rehearsal, stage by stage, in the light of what earlier stages showed."""
+"""Choose the worlds of a rehearsal, stage by stage, in the light of what earlier stages showed.
+
+A *world* is one draw of simulated evidence. Its *effect* is 0 for a placebo, and about 1 for a
+working model. Running the tests in one world is a *round*, which gives a *trial* for each overall
+verdict. (A claim has one overall verdict for each cohort, and perhaps for each part.) `history`
+defines the terms for what the trials reveal, such as the ladder, the null and the turning point.
+
+An *experiment* needs a running model, as patching does, so its results are simulated directly. All
+other statistics are computed from simulated hidden states. A patch's *gap* is the difference in the
+metric between a text and its source. A statistic that divides by the gap, as `restored` does, needs
+worlds that have a gap even where no effect is planted.
+"""
 
 import math
 import zlib
@@ -23,11 +34,8 @@ from layerclaims.stats.noise import STRONG_EFFECT
 
 _MAX_BATCHES = 5  # of placebos, for a claim that they support a little too often
 _EFFECTS: list[float] = np.geomspace(0.03, STRONG_EFFECT, 12).tolist()
-_HUGE_EFFECTS = [
-    2 * STRONG_EFFECT,
-    4 * STRONG_EFFECT,
-    8 * STRONG_EFFECT,
-]  # for metrics with no bounds, such as a loss
+# An experiment's metric may have no bounds, as a loss has none, so its ladder goes on to these.
+_HUGE_EFFECTS = [2 * STRONG_EFFECT, 4 * STRONG_EFFECT, 8 * STRONG_EFFECT]
 _REGRESSIONS: list[float] = np.geomspace(0.01, 1, 10).tolist()
 _UNEVEN_ROUNDS = 10
 _OVERSHOOT = 1.3  # Follow-up effects reach this factor beyond each side of a turning point.
@@ -60,12 +68,21 @@ class RehearsalStages:
 
     Call the public methods in the order in which they are defined. A stage's name is shown with its
     progress and also seeds its worlds, so to rename a stage is to change every rehearsal's results.
+
+    Wherever a method takes `count`, that is the number of placebos that the user asked for. The
+    later stages play a number of rounds in proportion to it.
+
+    Parameters
+    ----------
+    play : The function that runs some claims' tests in some worlds, and yields a round for each.
+    shapes : The size of each simulated model, by the model's id.
     """
 
     def __init__(
         self, study: Study, play: PlayRounds, shapes: SimulatedShapes, reporter: Reporter, seed: int
     ) -> None:
         self._claims = study.registration.claims
+        # By each experiment's name, a clause that says how noisy its simulation is.
         self._assumptions = study.kind.simulation_assumptions()
         self._has_experiments = bool(self._assumptions)
         self._probes = getattr(study.registration.stimuli, "probes", {})
@@ -91,11 +108,14 @@ class RehearsalStages:
     def _play_stage(
         self, stage: str, keys: Sequence[VerdictKey], stage_worlds: Sequence[World]
     ) -> dict[VerdictKey, list[Trial]]:
-        """Play some worlds for some verdicts, and show the progress."""
+        """Play the worlds, and return each verdict's trials in the order of those worlds.
+
+        The verdicts that need a gap are played apart from the rest, in worlds that are given one.
+        """
         trials: dict[VerdictKey, list[Trial]] = {key: [] for key in keys}
-        by_gap = grouped(keys, lambda key: self.histories[key].needs_gap)
+        keys_by_gap = grouped(keys, lambda key: self.histories[key].needs_gap)
         reporter = Reporter(f"{self._reporter.name}, {stage}", self._reporter.console)
-        for has_gap, group in by_gap.items():
+        for has_gap, group in keys_by_gap.items():
             claims = dict.fromkeys(key.claim for key in group)
             group_worlds = [world._replace(has_gap=has_gap) for world in stage_worlds]
             with reporter.counting(len(group_worlds)) as advance:
@@ -105,13 +125,13 @@ class RehearsalStages:
                         trials[key].append(played[key])
         return trials
 
-    def _lasting_crashes(self, first: Round) -> dict[str, Crash]:
-        """Find the errors that are the tests' own.
+    def _lasting_crashes(self, placebo_round: Round) -> dict[str, Crash]:
+        """Find the errors in a round that are the tests' own, by the id of the claim.
 
         A test may fail on a placebo just because it has no effect, as by taking the maximum of no
         heads. So an error counts only if the test also fails with a strong effect of either sign.
         """
-        crashes = {key: trial.crash for key, trial in first.items() if trial.crash}
+        crashes = {key: trial.crash for key, trial in placebo_round.items() if trial.crash}
         if crashes:
             worlds = self._worlds("check", [STRONG_EFFECT, -STRONG_EFFECT])
             strong = [world._replace(has_gap=True) for world in worlds]
@@ -123,13 +143,13 @@ class RehearsalStages:
         """Run every test once, raise any error of its own, and start each verdict's history."""
         (world,) = self._worlds("first", [0])
         world = world._replace(has_gap=True)
-        (first,) = self._play(self._shapes, claims, [world])
-        crashes = self._lasting_crashes(first)
+        (first_round,) = self._play(self._shapes, claims, [world])
+        crashes = self._lasting_crashes(first_round)
         if crashes and self._has_experiments:
             # The test may be right to name a head or a position beyond those that were guessed.
             self._shapes = {name: shape.enlarged() for name, shape in self._shapes.items()}
-            (first,) = self._play(self._shapes, claims, [world])
-            crashes = self._lasting_crashes(first)
+            (first_round,) = self._play(self._shapes, claims, [world])
+            crashes = self._lasting_crashes(first_round)
             if not crashes:
                 self._reporter.say(
                     "a test reads a head or a position that the usual placebo lacks, so a larger "
@@ -139,8 +159,8 @@ class RehearsalStages:
             claim = next(iter(crashes))
             raise _crash_as_error(claim, crashes[claim], self._shapes)
 
-        verdict_count = Counter(key.claim for key in first)
-        for key, trial in first.items():
+        verdict_count = Counter(key.claim for key in first_round)
+        for key, trial in first_round.items():
             restates_source = _restates_source(self._claims, key.claim)
             reads_probe = not trial.names_read.isdisjoint(self._probes)
             spec = self._claims[key.claim]
@@ -148,10 +168,15 @@ class RehearsalStages:
                 spec, verdict_count[key.claim], restates_source, reads_probe
             )
         if self._has_experiments:
-            self._find_true_nulls(claims, world, first)
+            self._find_true_nulls(claims, world, first_round)
 
     def _find_true_nulls(self, claims: Sequence[str], world: World, noisy: Round) -> None:
-        """Replay a placebo with no noise in its experiments, both with and without a gap."""
+        """Set `assumptions`, `needs_gap` and `true_null` for each verdict that reads experiments.
+
+        `noisy` is the round that the placebo `world` gave. That world is replayed with no noise in
+        its experiments, which gives each statistic's exact value when there is no effect. A
+        statistic that then has no finite value without a gap must be one that divides by the gap.
+        """
         noiseless = world._replace(is_noiseless=True)
         replayed = [noiseless, noiseless._replace(has_gap=False)]
         with_gap, without_gap = self._play(self._shapes, claims, replayed)
@@ -161,12 +186,13 @@ class RehearsalStages:
             # The states are as they were, so only a statistic of experiments has a new value.
             if not names and abs(with_gap[key].value - noisy[key].value) > 0:
                 names = list(self._assumptions)
+            # A score, such as an AUC, needs none of this, since its null is its chance level.
             if not names or noisy[key].statistic.score_count:
                 continue
             history.assumptions = list(dict.fromkeys(self._assumptions[name] for name in names))
             history.needs_gap = not np.isfinite(without_gap[key].value)
             exact = with_gap[key] if history.needs_gap else without_gap[key]
-            history.true_null = round(exact.value, 9)
+            history.true_null = round(exact.value, 9)  # so that a null of 0 is exactly 0
 
     def play_placebos(self, count: int) -> None:
         """Play `count` placebos, and more for any claim that they leave in question."""
@@ -189,11 +215,16 @@ class RehearsalStages:
     def _extend_ladders(
         self, stage: str, keys: Sequence[VerdictKey], effects: Sequence[float]
     ) -> None:
+        """Plant each of the effects once, and add the trials to these verdicts' ladders."""
         for key, trials in self._play_stage(stage, keys, self._worlds(stage, effects)).items():
             self.histories[key].ladder += trials
 
     def plant_ladders(self) -> None:
-        """Plant effects of rising size, and negative or uneven ones where those say too little."""
+        """Plant effects of rising size, and negative or uneven ones where those say too little.
+
+        An *even* effect is the same in every cell, such as every layer or head. An *uneven* effect
+        differs between cells or between models. Gates get their ladder from `plant_regressions`.
+        """
         histories = self._runnable(gates=False)
         effects = _EFFECTS + _HUGE_EFFECTS if self._has_experiments else _EFFECTS
         self._extend_ladders("planted effects", list(histories), effects)
@@ -218,15 +249,15 @@ class RehearsalStages:
             if history.reads_experiments and (history.is_contrast or history.is_out_of_reach):
                 keys.append(key)
             elif history.claim_type is ClaimType.NO_EFFECT and not history.statistic.score_count:
-                if doubtful_claims.cause_for_doubt(
-                    history
-                ):  # only a better baseline may be able to refute it
+                # The claim may seem unable to fail just because only a better baseline refutes it.
+                if doubtful_claims.cause_for_doubt(history):
                     keys.append(key)
-        first, second, *others = self._worlds("uneven effects", [size] * _UNEVEN_ROUNDS)
-        uneven = [world._replace(is_uneven=True) for world in others]
+        worlds = self._worlds("uneven effects", [size] * _UNEVEN_ROUNDS)
+        better_baseline, worse_baseline, *uneven_cells = worlds
+        uneven = [world._replace(is_uneven=True) for world in uneven_cells]
         # In the last two worlds it is the baseline that differs, for the better and for the worse.
-        uneven.append(first._replace(effect=0, baseline_effect=size))
-        uneven.append(second._replace(effect=0, baseline_effect=-size))
+        uneven.append(better_baseline._replace(effect=0, baseline_effect=size))
+        uneven.append(worse_baseline._replace(effect=0, baseline_effect=-size))
         for key, trials in self._play_stage("uneven effects", keys, uneven).items():
             self.histories[key].uneven = trials
 
@@ -241,7 +272,11 @@ class RehearsalStages:
             self.histories[key].ladder = trials
 
     def plant_near_turning_points(self, count: int) -> None:
-        """Plant more effects of about the size at which each claim's verdict changes."""
+        """Plant more effects of about the size at which each claim's verdict changes.
+
+        A turning point is a pair of sizes on the ladder: the last that was missed, and the next,
+        which was detected. The new sizes span that pair, and their trials become the `follow_ups`.
+        """
         turning_points = {}
         for key, history in self.histories.items():
             if history.turning_point and power_analysis.uses_turning_point(history):
@@ -273,7 +308,10 @@ class RehearsalStages:
                 self.histories[key].follow_ups = trials
 
     def plant_near_bounds(self, count: int) -> None:
-        """For each claim whose power is found by shifting, plant one size of effect many times."""
+        """For each claim whose power is found by shifting, plant one size of effect many times.
+
+        The trials become the `follow_ups`. A size of 0 needs no rounds, since the placebos will do.
+        """
         sizes = {}
         for key, history in self._runnable(gates=False).items():
             size = power_analysis.size_to_shift_from(history)

@@ -35,6 +35,7 @@ def summarise_claim(histories: Mapping[VerdictKey, TrialHistory]) -> RehearsalOu
 
 
 def _concern(history: TrialHistory, outcome: RehearsalOutcome) -> _Concern:
+    """Rate one verdict, so that the greatest rating among a claim's verdicts marks the worst."""
     if outcome.is_doubtful:  # The more placebos support it, the worse.
         severity = outcome.supported / outcome.placebos
     elif history.claim_type is not ClaimType.EFFECT:  # It should pass when nothing has changed.
