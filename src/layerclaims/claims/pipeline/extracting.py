@@ -122,7 +122,8 @@ def _default_pooling(model: Model, location: ModelLocation, revision: str | None
     source = Source(location.name_or_path, revision)
     if not location.folder:
         source = source.resolved()
-    return SERVED if source.file("modules.json") else "mean"
+    is_sentence_transformer = bool(source.file("modules.json"))
+    return SERVED if is_sentence_transformer else "mean"
 
 
 def _make_job(

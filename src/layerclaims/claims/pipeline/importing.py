@@ -57,6 +57,7 @@ def import_states(
     runs : A folder in which to save the model's rankings as TREC runs.
     """
     writer = FixtureWriter(model, IMPORTED, options, replace=replace)
+    # A folder counts as Parquet files, unless the name of a file in it marks a TREC run.
     holds_vectors = tables.type_of(path) in _VECTOR_FILE_TYPES and not any(path.glob("*.run*"))
     if holds_vectors:
         if runs:
@@ -108,7 +109,8 @@ def _read_vectors(
     content_digest = _check_and_digest(path, states, stimuli)
 
     texts_digest = None
-    if not (imported.keys and imported.keys.has_texts):
+    file_has_texts = imported.keys and imported.keys.has_texts
+    if not file_has_texts:
         texts_digest = digest([(stimulus.text.strip(), stimulus.span) for stimulus in stimuli])
     if states.blocks:
         rule = f"as the other tool made them, taken to be {POOLING_RULES[writer.pooling]}"
@@ -150,7 +152,7 @@ def _facts_of_file(writer: FixtureWriter, path: Path, texts_digest: str | None) 
             earlier = FixtureProvider(study, model_id).stored()
             if earlier is None or earlier.revision != file_revision:
                 continue
-            if earlier.order not in (None, texts_digest):
+            if earlier.order not in (None, texts_digest):  # `order` stores the `texts_digest`.
                 raise LayerclaimsError(
                     f"{path}: was imported for {model_id} when the study had other texts, or had "
                     "them in another order, so its rows would now be matched with the wrong "
@@ -189,7 +191,8 @@ def _check_and_digest(path: Path, states: States, stimuli: Sequence[Stimulus]) -
         content.update(chunk.data)
         _refuse_broken_vectors(path, chunk, rows, stimuli, has_layers=bool(states.blocks))
         for role, vector in list(constant_vectors.items()):
-            if not np.all(chunk[roles[rows] == role, -1] == vector):
+            last_layer_of_role = chunk[roles[rows] == role, -1]  # of shape (texts, width)
+            if not np.all(last_layer_of_role == vector):
                 del constant_vectors[role]
 
     if constant_vectors:

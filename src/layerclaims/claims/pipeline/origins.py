@@ -91,6 +91,7 @@ def _weights_of_id(model: Model) -> str:
         return model.id
 
     provenance = model.extracted.stored()
+    # A fixture of the wrong weights must not lead back to them.
     if provenance and identity.source_mismatch(
         study, model.id, provenance.source, provenance.from_folder
     ):
@@ -100,7 +101,7 @@ def _weights_of_id(model: Model) -> str:
 
 
 def _may_load_folder(model: Model, folder: str) -> bool:
-    """Whether the registration's `load` is this folder, or is not set."""
+    """Tell whether the registration's `load` is this folder, or is not set."""
     load = model.spec.load
     if load is None or load == folder:
         return True
@@ -114,13 +115,13 @@ def _registered_revision(model: Model) -> str | None:
 
 
 def _may_load_from_hub(model: Model, hub_id: str) -> bool:
-    """Whether a Hub id agrees with any repository and revision that the registration names."""
+    """Tell whether a Hub id agrees with any repository and revision that the registration names."""
     repository, _, revision = hub_id.partition("@")
     registered_repository, _, _ = (model.spec.load or model.id).partition("@")
     registered_revision = _registered_revision(model)
 
-    # An id such as "candidate" names no repository.
-    # `identity.source_mismatch` then asks for a `load`.
+    # An id such as "candidate" names no repository, so any repository passes. If the model is
+    # registered, `identity.source_mismatch` later asks the user to set a `load`.
     id_is_a_repository = "/" in registered_repository or repository == registered_repository
     names_a_repository = bool(model.spec.load) or (model.registered and id_is_a_repository)
     if names_a_repository and repository != registered_repository:

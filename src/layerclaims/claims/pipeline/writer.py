@@ -1,4 +1,8 @@
-"""Check that a model's fixture may be written, and save it."""
+"""Check that a model's fixture may be written, and save it.
+
+The writer decides nothing about staleness itself, but asks `identity.staleness`. The fields of a
+fixture's provenance are explained on `Provenance`.
+"""
 
 import dataclasses
 import os
@@ -31,10 +35,12 @@ class FixtureWriter:
     """The writer of one model's fixture.
 
     Make it before running the model. Its constructor refuses whatever can be seen to be wrong at
-    that point, so that nobody waits for states that cannot be saved.
+    that point, so that nobody waits for states that cannot be saved. Then call `provenance` when
+    the states exist, and `write` when the fixture's arrays have been computed from them.
 
     Parameters
     ----------
+    model : The model in its study. `model.extracted` gives access to its fixture's file.
     location : Where the model's weights are.
     options : What the user asked for on the command line. It must agree with the registration.
     replace : Whether to write over a valid fixture that came from other weights or another file.
@@ -68,6 +74,7 @@ class FixtureWriter:
 
     @property
     def pooling(self) -> str:
+        """The rule that makes one vector of a text's states. The recipe always has one."""
         return str(self.recipe.pooling)
 
     def check_expected_size(self, blocks: int, width: int) -> int:
@@ -89,16 +96,17 @@ class FixtureWriter:
         """Build the fixture's provenance, and refuse one that contradicts the registration.
 
         `facts` holds the fields of `Provenance` that only the maker of the states can know, such as
-        their `revision`, `dtype` and `width`.
+        their `revision`, `dtype` and `width`, and the `versions` of the libraries.
         """
         model, study = self.model, self.model.study
+        open_settings = identity.command_line_choices(study, model.id)
         provenance = Provenance(
             kind=study.kind.name,
             model=model.id,
             source=self.location.as_recorded(study.root),
             from_folder=bool(self.location.folder),
             recipe=dataclasses.asdict(self.recipe),
-            chosen=sorted(self._options.keys() & identity.command_line_choices(study, model.id)),
+            chosen=sorted(self._options.keys() & open_settings),
             stimuli_digest=digest(self.recipe.stimuli),
             default_pooling=self._default_pooling,
             code=study.kind.code(model.id),
@@ -122,7 +130,7 @@ class FixtureWriter:
             self._refuse_to_overwrite_other_evidence(fixture.provenance)
             provenance = self._with_first_readings(fixture.provenance)
             has_changed = fixtures.write(model.extracted.path, provenance, fixture.arrays)
-            seen.note_fixture(study, provenance)
+            seen.note_fixture(study, provenance)  # An amendment lists the evidence seen before it.
             if provenance.origin == "hub":
                 study.pin(model.id, provenance.revision)
             if self.location.folder:
@@ -130,6 +138,7 @@ class FixtureWriter:
         self._report(console, has_changed=has_changed)
 
     def _refuse_unregistered_location(self) -> None:
+        """Refuse to save one model's weights under the id of another that is registered."""
         study = self.model.study
         source = self.location.as_recorded(study.root)
         mismatch = identity.source_mismatch(
@@ -139,6 +148,7 @@ class FixtureWriter:
             raise LayerclaimsError(f"{study.path}: {mismatch}. Or give it another --name.")
 
     def _refuse_conflicting_options(self) -> None:
+        """Refuse a pooling or prompt that does not suit the stimuli, and any overruled option."""
         model, study = self.model, self.model.study
         pooling = model.spec.pooling or self._options.get("pooling")
         prompt = model.spec.prompt or self._options.get("prompt")
@@ -155,6 +165,7 @@ class FixtureWriter:
     def _refuse_to_overwrite_other_evidence(self, new: Provenance | None = None) -> None:
         """Refuse to write over a fixture that is still valid, and came from another source.
 
+        Two ids can have one file name. The fixture of another id is protected even if it is stale.
         `new` is the provenance of the fixture to be written, once that is known.
         """
         if self.replace:
@@ -163,7 +174,7 @@ class FixtureWriter:
         old = model.extracted.stored()
         if old is None:
             return
-        if old.model == model.id:  # Two ids can have one file name.
+        if old.model == model.id:
             is_stale = identity.staleness(model.study, model.id, old, check_weights=False)
             if is_stale or self._has_the_same_source(old, new):
                 return
@@ -175,7 +186,11 @@ class FixtureWriter:
         )
 
     def _has_the_same_source(self, old: Provenance, new: Provenance | None) -> bool:
-        """Whether the existing fixture came from the weights, or the file, that we are reading."""
+        """Tell whether the existing fixture came from the weights or the file that we are reading.
+
+        An import is identified by its `content`, a digest of its numbers, so the same states in
+        another type of file are the same source. Without that, its `revision` is compared.
+        """
         was_imported = old.origin == "imported"
         if was_imported != self.location.is_imported:
             return False
@@ -202,16 +217,22 @@ class FixtureWriter:
 
         A claim counts as registered only if it was locked before that time. So writing the same
         evidence again must not give it a later date.
+
+        A set is a named group of the study's texts, as `Kind.samples` lists them. The result is a
+        copy of `new` whose `first` has a stamp for each set: a time, and the locks that existed
+        then.
         """
         study = self.model.study
         old = self.model.extracted.stored()
         shares_a_source = old is not None and bool(_source_digests(old) & _source_digests(new))
+        # An extraction brings its own stamps. A file has none, so we date it from its first import.
         import_stamps = [] if new.first else self._note_import(new)
 
         first_readings = {}
         for set_name in study.kind.samples():
             candidates = list(import_stamps) or [new.first[set_name]]
             if old and shares_a_source and _set_digest(old, set_name) == _set_digest(new, set_name):
+                # The same source has already read the same data.
                 candidates.append(old.stamp(set_name, study.root))
             first_readings[set_name] = Stamp.earliest(candidates)
         extracted_at = min(stamp.at for stamp in first_readings.values())
@@ -229,6 +250,7 @@ class FixtureWriter:
         return first_imports
 
     def _report(self, console: Console, *, has_changed: bool) -> None:
+        """Print the fixture's path and size, and the remarks and defects that a check finds."""
         model = self.model
         size = model.extracted.path.stat().st_size
         file = f"{os.path.relpath(model.extracted.path)} ({_megabytes(size)})"

@@ -27,6 +27,7 @@ ENTRY_POINTS = "layerclaims.archives"
 
 @memoise
 def _reader(model: Model) -> object:
+    """Find the first reader that knows the layout of a model's archived results."""
     paths = []
     for download in model.providers[Level.ARCHIVED_RESULTS].downloads():
         path = download.find()

@@ -1,4 +1,4 @@
-"""A study apart from its models: its registration, stimuli, lock and files."""
+"""Hold a study apart from its models: its registration, stimuli, lock and files."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -78,9 +78,9 @@ class StudyDesign:
         Only the project's own modules are collected, and not those of libraries. Another test
         module or conftest is collected if it may change an object that those files use.
         """
-        tree = ProjectFiles(self.root)
-        test_code = tree.code(tree.with_conftests(self.test_files()))
-        return with_neighbours(tree, test_code) | self.kind.code()
+        project_files = ProjectFiles(self.root)
+        test_code = project_files.code(project_files.with_conftests(self.test_files()))
+        return with_neighbours(project_files, test_code) | self.kind.code()
 
     def meaning(self, *, with_code: bool = True) -> Meaning:
         """Collect what a lock would cover now: the registration, its data's digests and its code.
@@ -139,6 +139,7 @@ class StudyDesign:
             lock.write(self.lock_path)
 
     def _changes_from(self, meaning: Meaning) -> list[Change]:
+        """List the changes from an earlier version of the study to the present one."""
         present = self.meaning(with_code=meaning.code is not None)
         return meaning.changes_to(present, self._schemas)
 

@@ -1,8 +1,15 @@
 """Decide whether a fixture is still the evidence that its registration asks for.
 
-A fixture stores the `Recipe` that made it, and identifies the weights that it came from.
-`staleness` compares those with the registration, the lock and the model's folder as they are now.
-`unchecked_weights` says what it had no way to compare. Throughout, `model` is a model's id.
+A fixture is the file of arrays that a study keeps of one model. Its `Provenance` stores the
+`Recipe` that made it, and identifies the weights that it came from. `staleness` compares those with
+the registration, the study's lock and the model's folder as they are now. `unchecked_weights` says
+what it had no way to compare.
+
+`Provenance.versions` also records the libraries that made the fixture, but they are not compared.
+These checks run wherever claims are judged, and torch and transformers may not be installed there.
+
+Throughout, `model` is a model's id. The model is *registered* if it is in a cohort or is a
+baseline. Any other model can be extracted too, and gets the study's default settings.
 """
 
 import json
@@ -32,8 +39,9 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 class Recipe:
     """Everything that decides a model's fixture, apart from the weights themselves.
 
-    `stimuli` is what `Kind.recipe` returns. The other fields are the registration's keys for the
-    model, and are None if they are not set.
+    `stimuli` is what `Kind.recipe` returns: whatever in the study's texts and analyses changes the
+    arrays. The other fields are the registration's keys for the model, and are None if they are
+    not set.
     """
 
     load: str | None = None
@@ -61,7 +69,11 @@ def command_line_choices(study: StudyDesign, model: str) -> set[str]:
 def recipe(
     study: StudyDesign, model: str, choices: Mapping[str, object], default_pooling: str = "mean"
 ) -> Recipe:
-    """Build the recipe that the registration asks for, with any `choices` that it leaves open."""
+    """Build the recipe that the registration asks for.
+
+    `choices` holds settings from the command line, such as {"dtype": "float16"}. Only those that
+    `command_line_choices` allows are used, and the rest are ignored.
+    """
     recipe_keys = {field.name for field in fields(Recipe)}
     settings = study.registration.model(model).model_dump(include=recipe_keys)
     for key in command_line_choices(study, model) & choices.keys():
@@ -80,7 +92,9 @@ def note_name(study: StudyDesign, model: str) -> str:
 def weights_folder(study: StudyDesign, model: str, provenance: Provenance | None) -> Path | None:
     """Find the folder of a model's weights, or return None if it is not on this machine.
 
-    The registration's `load` decides. Without that, it is the folder that the fixture came from.
+    The registration's `load` decides. Without that, it is the folder that the fixture came from,
+    or else a folder of the project that has the model's id as its path. `provenance` is that of the
+    model's fixture, if there is one.
     """
     candidates: list[str | Path | None] = []
     load = study.registration.model(model).load
@@ -127,10 +141,14 @@ def staleness(
 ) -> str | None:
     """Say why a fixture is stale, in a clause that can follow "as". Return None if it is fresh.
 
-    With `check_weights=False`, the fixture is compared only with the registration and the lock,
-    and not with the weights in the model's folder or with `--claims-digest`.
+    Only the first cause is reported. A claims run makes every check. With `check_weights=False`,
+    the fixture is not compared with the weights in the model's folder or with `--claims-digest`.
+
+    `FixtureWriter` uses that shorter check twice: to refuse a new fixture, and to decide that an
+    old one is stale and may be written over without `--replace`. So a check that comes before the
+    test of `check_weights` affects both of those decisions.
     """
-    if provenance.outdated:
+    if provenance.outdated:  # A later release of layerclaims would compute other arrays.
         return f"it was made before a correction: {Correction[provenance.outdated]}"
     cause = (
         _changed_recipe(study, model, provenance)
@@ -139,9 +157,8 @@ def staleness(
     )
     if cause or not check_weights:
         return cause
-    return _unexpected_digest(study, model, provenance) or _changed_weights(
-        study, model, provenance
-    )
+    cause = _unexpected_digest(study, model, provenance)
+    return cause or _changed_weights(study, model, provenance)
 
 
 def unchecked_weights(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
@@ -168,14 +185,18 @@ def _changed_recipe(study: StudyDesign, model: str, provenance: Provenance) -> s
         correction = migration.correction_of_field(
             difference.field, difference.old, provenance.default_pooling
         )
-        return _describe_difference(study, difference) + _blame(correction, provenance)
+        return _describe_difference(study, difference) + _correction_hint(correction, provenance)
     return None
 
 
 def _recipe_differences(
     study: StudyDesign, model: str, provenance: Provenance
 ) -> list[FieldDifference]:
-    """List the settings that differ, with the fixture's value as old and the registered as new."""
+    """List the settings that differ, with the fixture's value as old and the registered as new.
+
+    Where the registration leaves a setting open, the value that the command line chose for the
+    fixture counts as registered. Otherwise such a fixture would be stale as soon as it was made.
+    """
     choices = {key: provenance.recipe[key] for key in provenance.chosen}
     if provenance.recipe.get("dtype") is None:  # It has the default, or an imported array's dtype.
         choices["dtype"] = provenance.dtype
@@ -204,6 +225,7 @@ def _recipe_differences(
 
 
 def _describe_difference(study: StudyDesign, difference: FieldDifference) -> str:
+    """Say in a clause what a setting is in the fixture, and what it is in the registration."""
     field, stored, registered = difference
     if field.startswith("stimuli."):
         field = study.kind.field_name(field.removeprefix("stimuli."))
@@ -220,6 +242,7 @@ def _describe_difference(study: StudyDesign, difference: FieldDifference) -> str
 
 
 def _first_unequal_entries(old: list[object], new: list[object]) -> tuple[object, object]:
+    """Find where two lists first differ. An entry past the end of a list is None."""
     for old_entry, new_entry in zip_longest(old, new):
         if old_entry != new_entry:
             return old_entry, new_entry
@@ -236,15 +259,23 @@ def _describe_value(value: object) -> str:
     return f"{value!r:.120}"
 
 
-def _blame(correction: Correction | None, provenance: Provenance) -> str:
-    """Return a sentence to append if the fixture predates this correction, and "" if not."""
+def _correction_hint(correction: Correction | None, provenance: Provenance) -> str:
+    """Return a sentence to append if the fixture predates this correction, and "" if not.
+
+    A correction is a mistake that a release of layerclaims fixed. It can make a fixture stale
+    although the user changed nothing, so the message offers it as the likely cause.
+    """
     if correction and correction.is_after(provenance.release):
         return f". If you changed nothing, that is a correction: {correction}"
     return ""
 
 
 def _changed_code(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
-    if provenance.code is None:
+    """Name the files of the user's measurements and edits that changed after the extraction.
+
+    The fixture stores their source, so a change to comments or layout alone does not count.
+    """
+    if provenance.code is None:  # An older fixture has only a digest, in its recipe.
         return None
     files = changed_files(provenance.code, study.kind.code(model))
     if files:
@@ -257,7 +288,7 @@ def _wrong_source(study: StudyDesign, model: str, provenance: Provenance) -> str
     cause = source_mismatch(study, model, provenance.source, provenance.from_folder)
     if cause:
         other_remedy = f', or revision = "{provenance.revision}"'
-        return cause + other_remedy + _blame(Correction.SOURCE, provenance)
+        return cause + other_remedy + _correction_hint(Correction.SOURCE, provenance)
     if provenance.origin == "hub":
         pinned = study.pinned(model)
         if pinned not in (None, provenance.revision):
@@ -266,19 +297,24 @@ def _wrong_source(study: StudyDesign, model: str, provenance: Provenance) -> str
 
 
 def _unexpected_digest(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
+    """Describe how the fixture is not of the weights that pytest's `--claims-digest` asks for.
+
+    The expected digest starts with a revision. For a folder, digits that identify its parts may
+    follow: see `weights.whole_digest`.
+    """
     expected = study.expected.get(model)
     if not expected:
         return None
     if not expected.startswith(provenance.revision):
         return f"it is of {provenance.description}, and --claims-digest asks for {expected}"
-    if provenance.from_folder and not weights.is_of(
-        expected, provenance.revision, provenance.parts
-    ):
+    has_expected_parts = weights.is_of(expected, provenance.revision, provenance.parts)
+    if provenance.from_folder and not has_expected_parts:
         return "--claims-digest asks for other modules, another base or another chat template"
     return None
 
 
 def _changed_weights(study: StudyDesign, model: str, provenance: Provenance) -> str | None:
+    """Name the folder whose files changed after the extraction, if it is on this machine."""
     if provenance.origin == "imported":
         return None
     model_folder = weights_folder(study, model, provenance)
@@ -286,14 +322,19 @@ def _changed_weights(study: StudyDesign, model: str, provenance: Provenance) -> 
     if changed_folder is None:
         return None
     cause = f"the model's files in {changed_folder.name} have changed since it was made"
-    return cause + _blame(Correction.LINE_ENDS, provenance)
+    return cause + _correction_hint(Correction.LINE_ENDS, provenance)
 
 
 def _changed_folder(model_folder: Path, provenance: Provenance) -> Path | None:
-    """Return the model's folder, or that of its adapter's base model, if its files have changed."""
+    """Return the model's folder, or that of its adapter's base model, if its files have changed.
+
+    A folder's revision is a digest of the weights, configuration and tokenizer at its top. Its
+    parts are digests of whatever else the extraction used: an adapter's "base" model, a "chat"
+    template, or the "modules" of a sentence-transformers model.
+    """
     parts = weights.parts(
         model_folder,
-        served=provenance.recipe["pooling"] == SERVED,
+        served=provenance.recipe["pooling"] == SERVED,  # It ran through sentence-transformers.
         chat="chat" in provenance.parts,
     )
     changed_parts = {name for name in parts if parts[name] != provenance.parts.get(name)}

@@ -1,4 +1,4 @@
-"""The interface through which `claims` knows a method. It is private to this package.
+"""Define the interface through which `claims` uses a method. It is private to layerclaims.
 
 A study's `stimuli.kind` chooses a subclass of `Kind`. The kind says which texts a model reads, and
 what a fixture keeps of the states. It judges nothing: its statistics are plain functions that take

@@ -1,4 +1,4 @@
-"""One model of a study, and the best evidence that it has."""
+"""Represent one model of a study by the best evidence that it has."""
 
 import functools
 from collections.abc import Callable
@@ -53,7 +53,7 @@ class Model:
         self._allowed_levels = allowed
         self._provider_classes = sources  # A rehearsal passes a provider of simulated evidence.
 
-        self.extracted = sources[0](study, name)
+        self.extracted = sources[0](study, name)  # This is the provider of the model's fixture.
         self.providers: dict[Level, Provider] = {self.extracted.level: self.extracted}
         for provider_class in sources[1:]:
             self.providers[provider_class.level] = provider_class(study, name)
@@ -113,7 +113,8 @@ class Model:
         ----------
         level : "extraction", "archived states" or "archived results".
         """
-        return self.level in MODEL_LEVELS[: MODEL_LEVELS.index(level) + 1]
+        sufficient_levels = MODEL_LEVELS[: MODEL_LEVELS.index(level) + 1]  # The best comes first.
+        return self.level in sufficient_levels
 
     def missing(self, *levels: Level) -> MissingEvidence:
         """Make the error that says how to get the cheapest evidence that this model can have.

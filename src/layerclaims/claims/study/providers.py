@@ -1,4 +1,4 @@
-"""Where a model's evidence comes from. There is one provider for each level of evidence."""
+"""Find and read a model's evidence. There is one provider for each level of evidence."""
 
 import shlex
 from abc import ABC, abstractmethod
@@ -76,6 +76,7 @@ class FixtureProvider(Provider):
         return self._command(imported=self.study.kind.takes_only_runs)
 
     def _command(self, *, imported: bool) -> str:
+        """Spell the command that makes this fixture, by importing a file or by extracting."""
         model = shlex.quote(self.model_id)
         if imported:
             return f"layerclaims import {self.study.name} FILE --model {model}"

@@ -1,5 +1,8 @@
 """Keep what a rehearsal found for as long as the claim that it rehearsed stays the same.
 
+A rehearsal judges each claim on placebos, which are simulated models with no real effect. It finds
+a claim *doubtful* if the claim cannot be trusted as it is written.
+
 `layerclaims lock --rehearse` stores a rehearsal in the lock. Any rehearsal that finds a claim
 doubtful is also stored in `reports/rehearsals/STUDY.json`, so that the warning follows the verdict
 into the gate and the exports, whether or not the study is locked.
@@ -40,7 +43,7 @@ def _read(path: Path) -> StoredRehearsal:
         ) from error
 
 
-def _still_true(study: StudyDesign, stored: StoredRehearsal) -> dict[str, RehearsalOutcome]:
+def _current_outcomes(study: StudyDesign, stored: StoredRehearsal) -> dict[str, RehearsalOutcome]:
     """Keep the outcomes of the claims that are as they were when they were rehearsed."""
     unchanged = study.claims_unchanged_since(stored.meaning, stored.claims)
     return {claim: stored.claims[claim] for claim in unchanged}
@@ -51,9 +54,10 @@ def stored_outcomes(study: StudyDesign) -> dict[str, RehearsalOutcome]:
     latest: dict[str, RehearsalOutcome] = {}
     lock = study.lock()
     if lock and lock.rehearsal:
-        latest |= _still_true(study, StoredRehearsal(claims=lock.rehearsal, meaning=lock.meaning))
+        rehearsal_in_lock = StoredRehearsal(claims=lock.rehearsal, meaning=lock.meaning)
+        latest |= _current_outcomes(study, rehearsal_in_lock)
     if _path(study).exists():
-        latest |= _still_true(study, _read(_path(study)))
+        latest |= _current_outcomes(study, _read(_path(study)))
     return latest
 
 
@@ -75,8 +79,8 @@ def remember(
     doubts = {claim: outcome for claim, outcome in earlier.items() if outcome.is_doubtful}
     standing = dict(new_outcomes)
     for claim, doubt in doubts.items():
-        new = new_outcomes.get(claim)
-        if new is None or (not new.is_doubtful and new.placebos < doubt.placebos):
+        outcome = new_outcomes.get(claim)
+        if outcome is None or (not outcome.is_doubtful and outcome.placebos < doubt.placebos):
             standing[claim] = doubt
     has_doubt = any(outcome.is_doubtful for outcome in standing.values())
     if has_doubt or doubts or _path(study).exists():

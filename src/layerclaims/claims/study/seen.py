@@ -32,7 +32,11 @@ def _read_note(path: Path) -> dict[str, SeenEvidence]:
 
 
 def _add(seen: dict[str, SeenEvidence], provenance: Provenance, lock: Lock, root: Path) -> None:
-    """Add what one fixture holds to `seen`. A model keeps the revision that was seen first."""
+    """Add to `seen` the sets of one fixture that its model first read under this lock.
+
+    `seen` is keyed by the model's id. Once a model has such a set, it keeps the revision that was
+    noted with that set.
+    """
     set_names = provenance.first or [""]  # An older fixture has one date for all its sets.
     sets = {name for name in set_names if lock.id in provenance.stamp(name, root).locks}
     earlier = seen.get(provenance.model)

@@ -1,4 +1,4 @@
-"""The study as a user opens it: its design, together with its models."""
+"""Define the study that a user opens: its design, together with its models."""
 
 import functools
 from collections.abc import Mapping
