@@ -48,12 +48,12 @@ def show(
             entry.delete()
 
     if clear:
-        total = f"deleted from {cache.root()}"
+        caption = f"deleted from {cache.root()}"
     elif has_limit:
-        total = f"would be deleted from {cache.root()} if you add --clear"
+        caption = f"would be deleted from {cache.root()} if you add --clear"
     else:
-        total = f"in total, in {cache.root()}"
-    console.print(f"{_size_column(bytes_listed)}  {total}")
+        caption = f"in total, in {cache.root()}"
+    console.print(f"{_size_column(bytes_listed)}  {caption}")
 
 
 def _entries_of_model(entries: Sequence[Entry], name: str) -> list[Entry]:
@@ -71,6 +71,7 @@ def _entries_of_model(entries: Sequence[Entry], name: str) -> list[Entry]:
 
 
 def _refuse_several_revisions(entries: Sequence[Entry], name: str) -> None:
+    """Refuse to delete a model's entries if `name` matches more than one of its revisions."""
     revisions = dict.fromkeys(_model_and_revision(entry) for entry in entries)
     if len(revisions) > 1:
         raise LayerclaimsError(

@@ -24,10 +24,11 @@ def extract(
     replace: bool = False,
     runs: Path | None = None,
 ) -> None:
-    """Extract each of some Hub ids or folders, or the registered models if `models` is empty.
+    """Extract each Hub id or folder in `models`, or the registered models if it is empty.
 
-    `name` is the id to give a single model in the study. If one of several models fails, the others
-    still run, and an error at the end lists the failures.
+    `name` is the id to give a single model in the study. `options`, `hardware`, `replace` and
+    `runs` hold the command's other options, which `commands.extract` explains. If one of several
+    models fails, the others still run, and an error at the end lists the failures.
     """
     if runs:
         study.kind.check_has_runs()
@@ -41,8 +42,8 @@ def extract(
             "separate command, with its own --name."
         )
     # Bad data, or the lack of torch, would make every model fail. Report that only once.
-    study.kind.stimuli()
-    running()
+    study.kind.stimuli()  # This reads the data.
+    running()  # This imports torch. The context that it returns is not needed here.
 
     from layerclaims.models import devices
 

@@ -24,7 +24,8 @@ def lock_and_print(
     """Lock a study, or amend its lock for a `reason`.
 
     Only the document goes to stdout, so that it can be redirected into a file. `should_rehearse` is
-    None if the user has not said, and `count` and `width` are the rehearsal's settings.
+    None if the user has not said. A rehearsal tries the claims on simulated evidence: `count` is
+    its number of placebos, and `width` is the number of dimensions of its states.
     """
     reporter = Reporter(study.name)
     was_locked = study.lock() is not None
@@ -33,7 +34,7 @@ def lock_and_print(
         locking.check_can_lock(study, reason)  # Refuse now, and not after a long rehearsal.
 
     if should_rehearse:
-        rehearsal = rehearsing.rehearse(study, reporter.console, count, None, width)
+        rehearsal = rehearsing.rehearse(study, reporter.console, count, seed=None, width=width)
     elif should_rehearse is None and may_rehearse:
         rehearsal = _offer_rehearsal(study, reporter, count, width)
     else:
@@ -66,7 +67,7 @@ def _offer_rehearsal(
         _refuse_rehearsal_settings(study, count, width)
         return {}
 
-    outcomes = rehearsing.rehearse(study, reporter.console, count, None, width)
+    outcomes = rehearsing.rehearse(study, reporter.console, count, seed=None, width=width)
     if any(outcome.is_doubtful for outcome in outcomes.values()):
         question = "A claim cannot be trusted as written. Lock it all the same?"
         if not typer.confirm(question, default=False, err=True):
@@ -84,6 +85,7 @@ def _refuse_rehearsal_settings(study: Study, count: int | None, width: int | Non
 
 
 def _warn_about_lock(study: Study, reporter: Reporter) -> None:
+    """Warn if the study has no tests yet, or if some of its evidence came before its lock."""
     if not study.test_files():
         reporter.say(
             "no file tests its claims yet. The lock covers the tests, so adding one will need "
@@ -107,6 +109,7 @@ def _models_read_before_lock(study: Study) -> list[str]:
         if provenance is None:
             continue
         first_set = min(provenance.first, default="")
-        if lock.id not in provenance.stamp(first_set, study.root).locks:
+        locks_when_read = provenance.stamp(first_set, study.root).locks
+        if lock.id not in locks_when_read:
             labels.append(model.label)
     return labels

@@ -16,6 +16,9 @@ def rehearse(
 ) -> dict[str, RehearsalOutcome]:
     """Rehearse a study, and print a line for each claim.
 
+    `count` is the number of placebos, which are simulations with no effect, and `width` is the
+    number of dimensions of the simulated states. None gives each of them, and `seed`, its default.
+
     Return the outcome that now stands for each claim. That is an earlier one, if it was a warning
     which this rehearsal is too small to lift.
     """
@@ -28,8 +31,8 @@ def rehearse(
     for claim, outcome in outcomes.items():
         style = "red" if outcome.is_doubtful else None
         console.print(printable(f"{claim}: {outcome.words}"), style=style)
-    standing = rehearsals.remember(study, outcomes)
-    for claim, outcome in standing.items():
+    standing_outcomes = rehearsals.remember(study, outcomes)
+    for claim, outcome in standing_outcomes.items():
         if outcome is not outcomes.get(claim):
             reminder = (
                 f"{claim}: an earlier warning still stands, as the claim has not changed. "
@@ -37,7 +40,7 @@ def rehearse(
                 "can lift it."
             )
             console.print(printable(reminder), style="red")
-    return standing
+    return standing_outcomes
 
 
 def refuse_doubtful_claims(study: Study, outcomes: Mapping[str, RehearsalOutcome]) -> None:

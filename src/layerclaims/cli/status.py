@@ -1,5 +1,8 @@
 """The `status` command, which reports on each fixture, download and lock of a project.
 
+A fixture is the file that holds one model's evidence for a study. A download is a third party's
+file: a public corpus, or an archive of the results or hidden states that a paper's authors shared.
+
 A problem with one file never hides the others. So most functions here turn an error into a line of
 the report, where other code would let it propagate.
 """
@@ -23,8 +26,8 @@ from layerclaims.datasets.downloads import Download
 from layerclaims.errors import Defect, LayerclaimsError, StaleEvidence
 from layerclaims.projects import discovery
 
-_REGISTRATION = "the registration"
-_DATA = "the data"
+_REGISTRATION_SUBJECT = "the registration"
+_DATA_SUBJECT = "the data"
 _CANNOT_COMPARE = "The file is intact. Fix the study's data to see whether it is up to date."
 
 
@@ -33,10 +36,10 @@ class FileState(StrEnum):
 
     PRESENT = "present"
     MISSING = "missing"
-    STALE = "stale"
-    DAMAGED = "damaged"
-    UNFIT = "unfit"
-    UNKNOWN = "unknown"
+    STALE = "stale"  # It no longer matches the study or the model.
+    DAMAGED = "damaged"  # It cannot be read.
+    UNFIT = "unfit"  # It is up to date, but has a defect that prevents a verdict.
+    UNKNOWN = "unknown"  # It cannot be compared with the study, whose data is unreadable.
 
 
 class StatusLine(NamedTuple):
@@ -57,7 +60,7 @@ class StatusLine(NamedTuple):
 
 
 class StatusSummary(NamedTuple):
-    """What decides the command's exit status.
+    """The totals of a report, which decide the command's exit status.
 
     Attributes
     ----------
@@ -90,7 +93,8 @@ def show(root: Path, study_names: list[str] | None, console: Console) -> StatusS
             console.print(printable(str(line)))
             if line.is_fault:
                 faults += 1
-            if line.state is FileState.DAMAGED and line.subject in (_REGISTRATION, _DATA):
+            is_about_whole_study = line.subject in (_REGISTRATION_SUBJECT, _DATA_SUBJECT)
+            if line.state is FileState.DAMAGED and is_about_whole_study:
                 is_incomplete = True
     return StatusSummary(faults, is_incomplete)
 
@@ -100,14 +104,14 @@ def study_status(root: Path, name: str) -> Iterator[StatusLine]:
     try:
         study = discovery.load(root, [name])[name]
     except LayerclaimsError as error:
-        yield StatusLine(FileState.DAMAGED, _REGISTRATION, str(error))
+        yield StatusLine(FileState.DAMAGED, _REGISTRATION_SUBJECT, str(error))
         return
     data_is_readable = True
     try:
-        study.kind.data_digests()
+        study.kind.data_digests()  # This reads every data file.
     except LayerclaimsError as error:
         data_is_readable = False
-        yield StatusLine(FileState.DAMAGED, _DATA, str(error))
+        yield StatusLine(FileState.DAMAGED, _DATA_SUBJECT, str(error))
 
     for model in study.selected:
         yield _fixture_status(model, data_is_readable)
@@ -120,6 +124,11 @@ def study_status(root: Path, name: str) -> Iterator[StatusLine]:
 
 
 def _fixture_status(model: Model, data_is_readable: bool) -> StatusLine:
+    """Report on a model's fixture, which is the file that `model.extracted` stands for.
+
+    To tell whether a fixture is up to date, we need the study's data. So unless `data_is_readable`,
+    this only checks that the file is intact.
+    """
     if not model.extracted.is_present():
         details = f"It has no fixture yet. Run `{model.extracted.remedy}`."
         return StatusLine(FileState.MISSING, model.id, details, _lacks_required_evidence(model))
@@ -136,15 +145,16 @@ def _fixture_status(model: Model, data_is_readable: bool) -> StatusLine:
         notes = ["imported from another tool", provenance.dtype]
     else:
         notes = [f"extracted from revision {provenance.revision[:10]}", provenance.dtype]
-    unchecked = identity.unchecked_weights(model.study, model.id, provenance)
-    if unchecked:
-        notes.append(unchecked)
+    unchecked_weights_note = identity.unchecked_weights(model.study, model.id, provenance)
+    if unchecked_weights_note:
+        notes.append(unchecked_weights_note)
     if not model.registered:
         notes.append("not registered")
     return StatusLine(FileState.PRESENT, model.id, ", ".join(notes))
 
 
 def _unusable_fixture_status(model: Model, error: LayerclaimsError) -> StatusLine:
+    """Turn the error that reading a model's fixture raised into that model's line."""
     if isinstance(error, StaleEvidence):
         state = FileState.STALE
     elif isinstance(error, Defect):
@@ -159,9 +169,10 @@ def _unusable_fixture_status(model: Model, error: LayerclaimsError) -> StatusLin
 
 
 def _lacks_required_evidence(model: Model) -> bool:
-    """Whether a model has less evidence than one of its cohorts requires.
+    """Tell whether a model has less evidence than one of its cohorts requires.
 
-    A model in no cohort, such as a baseline, requires a fixture.
+    A cohort is a group of models in the registration. It may be content with archived evidence, or
+    with none. A model in no cohort, such as a baseline, requires a fixture.
     """
     cohorts = model.study.registration.cohorts.values()
     levels = [cohort.requires for cohort in cohorts if model.id in cohort.models]
@@ -183,6 +194,10 @@ def _unregistered_fixture_status(study: Study, path: Path, data_is_readable: boo
 
 
 def _download_statuses(study: Study) -> Iterator[StatusLine]:
+    """Yield a line for each of a study's public corpora and archives.
+
+    Archives of hidden states are large, so `fetch` gets them only if it is given --states.
+    """
     fetched_by_default = downloads_of(study, states=False, corpora=True)
     corpus_names = {download.name for download in study.kind.downloads()}
     for name, download in downloads_of(study, states=True, corpora=True).items():
@@ -194,6 +209,7 @@ def _download_statuses(study: Study) -> Iterator[StatusLine]:
 
 
 def _download_status(download: Download, command: str, *, is_required: bool) -> StatusLine:
+    """Report on one download, which `command` fetches. If damaged, it is always a fault."""
     try:
         path = download.find()
     except LayerclaimsError as error:
@@ -206,7 +222,14 @@ def _download_status(download: Download, command: str, *, is_required: bool) -> 
 
 
 def _lock_status(study: Study, data_is_readable: bool) -> StatusLine:
+    """Report whether a study is locked, and whether it has changed since.
+
+    Only the line of a lock that is up to date gives the day, in UTC, on which it was first made.
+    A lock is required only if one of the claims has the status "registered".
+    """
     try:
+        # The record of the study's verdicts names its lock, and so reveals one that was deleted
+        # or replaced.
         record = Record.read(study.record_path)
         lock = study.lock()
         record.check_lock(lock, study.lock_path)
@@ -225,5 +248,7 @@ def _lock_status(study: Study, data_is_readable: bool) -> StatusLine:
         details = f"The study has changed since: {listed_changes}. {study.how_to_amend}"
         return StatusLine(FileState.STALE, "lock", details)
     amendments = counted(len(lock.amendments), "amendment")
-    details = f"locked on {lock.locked_at[:10]}, with {amendments}. {lock.gaps}"
+    day_locked = lock.locked_at[:10]  # An ISO 8601 time starts with YYYY-MM-DD.
+    old_format_warning = lock.gaps  # This is "" unless the lock is too old to cover the code.
+    details = f"locked on {day_locked}, with {amendments}. {old_format_warning}"
     return StatusLine(FileState.PRESENT, "lock", details.strip())

@@ -69,6 +69,7 @@ def _in_current_format(study: Study, text: str) -> str:
 
 
 def _describe_change(file_name: str, old_text: str, new_text: str) -> list[str]:
+    """Return the lines that show how the registration's text would change, if it would."""
     if new_text == old_text:
         return [f"{file_name} is already in the current format."]
     diff = difflib.unified_diff(

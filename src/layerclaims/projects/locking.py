@@ -1,4 +1,10 @@
-"""Lock a study or amend its lock, and write the study out as a document for a registry."""
+"""Lock a study or amend its lock, and write the study out as a document for a registry.
+
+A lock is the file `preregistration/STUDY.lock`. It freezes the study's "meaning": the values in its
+registration, the digests of its data, and the source of its code. An amendment adds later changes
+to the lock, with the reason for them. A lock cannot prove its own date, so the user may send the
+document to a public registry, such as OSF, which dates it independently.
+"""
 
 import json
 import os
@@ -25,10 +31,13 @@ def lock(
     A study with no lock gets one. If the study has changed since it was locked, `reason` must say
     why, and the changes are recorded as an amendment. `rehearsal` is the outcome of a new rehearsal
     for each claim, to keep in the lock.
+
+    This also pins each Hub model's commit in the lock, and names the lock in the record of the
+    study's verdicts, if there is such a record.
     """
     check_can_lock(study, reason)
     if os.access(study.root, os.W_OK):
-        with exclusive(study.root):
+        with exclusive(study.root):  # No other process may change the project's files meanwhile.
             _write_lock(study, reason, rehearsal or {})
             _pin_hub_commits(study)
     else:  # A read-only checkout can still print the document of a lock that is up to date.
@@ -37,14 +46,22 @@ def lock(
 
 
 def check_can_lock(study: Study, reason: str | None) -> None:
-    """Raise the error that `lock` would raise for an unsound design or a bad amendment."""
+    """Raise the error that `lock` would raise for an unsound design or a bad amendment.
+
+    Nothing is written, so a caller can check this before it starts a long rehearsal. The design is
+    checked only for a new lock or an amendment, so that an existing lock can still be printed.
+    """
     if reason or not study.lock():
         study.kind.check_design()
     _changes_to_record(study, reason)
 
 
 def _changes_to_record(study: Study, reason: str | None) -> list[Change]:
-    """List an amendment's changes. Refuse changes with no reason, and a reason with no changes."""
+    """List the changes that an amendment would record, which are none if `reason` is None.
+
+    Refuse changes with no reason, a reason with no changes, and a lock that was deleted or replaced
+    after the study's verdicts were recorded.
+    """
     current_lock = study.lock()
     Record.read(study.record_path).check_lock(current_lock, study.lock_path)
     if reason is None:
@@ -54,6 +71,7 @@ def _changes_to_record(study: Study, reason: str | None) -> list[Change]:
         _refuse_unexplained_changes(study)
         raise LayerclaimsError(f'{study.path}: an amendment needs a reason, as in --amend "why".')
 
+    # An amendment records every edit, including those that would not have needed one.
     changes = study.edits_since_lock()
     if current_lock and current_lock.gaps:  # An amendment makes an older lock cover the code.
         changes.append(Change(field="code", old=None, new=list(study.code())))
@@ -66,6 +84,10 @@ def _changes_to_record(study: Study, reason: str | None) -> list[Change]:
 
 
 def _refuse_unexplained_changes(study: Study) -> None:
+    """Raise an error that shows each change which needs an amendment, if there is any.
+
+    An edit to code that no claim can reach, such as a new figure, needs none.
+    """
     changes = study.changes_since_lock()
     if not changes:
         return
@@ -80,11 +102,15 @@ def _refuse_unexplained_changes(study: Study) -> None:
 def _write_lock(
     study: Study, reason: str | None, rehearsal: Mapping[str, RehearsalOutcome]
 ) -> None:
-    """Write a new or amended lock, with each rehearsal that is still true of its claim."""
+    """Write the lock if it is new, if `reason` amends it, or if there is a new `rehearsal`.
+
+    The outcome of an earlier rehearsal is kept only if its claim has not changed since.
+    """
     changes = _changes_to_record(study, reason)
     old_lock = study.lock()
     new_lock = old_lock or Lock.of(study.meaning())
     if reason:
+        # The amendment lists the evidence that its author could already have seen.
         evidence = seen.evidence_so_far(study, new_lock)
         new_lock = new_lock.amended(study.meaning(), changes, reason.strip(), evidence)
     if rehearsal or new_lock is not old_lock:
@@ -92,14 +118,15 @@ def _write_lock(
         new_lock = new_lock.model_copy(update={"rehearsal": outcomes})
         new_lock.write(study.lock_path)
 
+    # Once the record of the verdicts names the lock, pytest notices if it is deleted or replaced.
     record = Record.read(study.record_path)
-    if record.path.exists() and not record.lock:  # The gate will then notice if the lock goes.
+    if record.path.exists() and not record.lock:
         record.lock = new_lock.digest
         record.write()
 
 
 def _pin_hub_commits(study: Study) -> None:
-    """Record the commit of each model on the Hub, because a branch such as "main" can move."""
+    """Write each Hub model's commit into the lock, because a branch such as "main" can move."""
     for model in study.selected:
         if study.pinned(model.id):
             continue
@@ -109,9 +136,10 @@ def _pin_hub_commits(study: Study) -> None:
 
 
 def _hub_commit(model: Model) -> str | None:
-    """Return the commit that a model's fixture came from, or with no fixture, the Hub's latest.
+    """Return the Hub commit that a model's fixture came from, or that an extraction would use.
 
-    Return None if that cannot be known now. The model is then pinned when it is extracted.
+    Return None if the model is not from the Hub, or if its commit cannot be known now, as with a
+    stale fixture or no network. A Hub model is then pinned when it is extracted.
     """
     provenance = model.extracted.stored()
     if provenance:
@@ -121,8 +149,11 @@ def _hub_commit(model: Model) -> str | None:
         return None
 
     try:
-        location, revision = locate(model, model.id)
-        if model.spec.archived or "/" not in (location.hub_id or ""):
+        location, revision = locate(model, name_or_path=model.id)
+        # An id with no "OWNER/", such as "candidate", may be only the study's name for a model.
+        names_hub_repository = "/" in (location.hub_id or "")
+        # An archived model's evidence comes from a paper's authors, and not from its weights.
+        if model.spec.archived or not names_hub_repository:
             return None
         from layerclaims.models.sources import Source
 
@@ -132,8 +163,10 @@ def _hub_commit(model: Model) -> str | None:
 
 
 def _registry_document(study: Study) -> str:
+    """Write a locked study as Markdown, from the template `report/pages/registration.md`."""
     study_lock = study.lock()
     assert study_lock is not None
+    # The template prints each file of code in a section of its own, and the rest as JSON.
     meaning = study_lock.meaning.model_dump(exclude={"code"})
     document = render(
         "registration.md",

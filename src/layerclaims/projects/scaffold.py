@@ -88,7 +88,7 @@ def _bundled_root() -> Path:
 
 
 def _example_files(example: str) -> dict[Path, Path]:
-    """Map the path in a project of each of an example's files to the file to copy."""
+    """Find an example's files, and map each one's path in a project to the file to copy there."""
     bundled_studies = sorted(path.stem for path in _bundled_root().glob("preregistration/*.toml"))
     if example in bundled_studies:
         root = _bundled_root()
@@ -190,10 +190,10 @@ def _add_requirements(folder: Path, console: Console) -> bool:
 
 
 def _requirement_for_this_install(folder: Path) -> str | None:
-    """Spell the source that this layerclaims was installed from, if CI can install from it too.
+    """Return a pip requirement for the source that this layerclaims was installed from.
 
     pip records that source in direct_url.json (PEP 610). If it is a local wheel, the wheel is
-    copied into the project.
+    copied into the project. Return None if CI could not install from it, as with a local checkout.
     """
     install_record = json.loads(distribution("layerclaims").read_text("direct_url.json") or "{}")
     url = urlsplit(install_record.get("url", ""))

@@ -58,7 +58,7 @@ def make_claim(
     }
     conditions = criterion.model_fields_set
     names_layers = layers is not None or holds is not None
-    statistic = draft.statistic
+    statistic = draft.statistic  # This is Python source, which goes into the study's test.
 
     if not draft.layers:  # The result is an experiment's, and has cells in place of layers.
         if names_layers:
@@ -95,7 +95,8 @@ def _layer_keys(
     else:
         keys["layers"] = "all"
 
-    claims_an_effect = criterion.model_fields_set - _QUALIFIERS <= _EFFECT_CONDITIONS
+    conditions = criterion.model_fields_set - _QUALIFIERS
+    claims_an_effect = conditions <= _EFFECT_CONDITIONS
     if holds is not None:
         keys["holds"] = {"layers": holds}
     elif layers is None and claims_an_effect and len(draft.layers) > 1:

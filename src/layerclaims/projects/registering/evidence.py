@@ -20,7 +20,11 @@ from layerclaims.stats.arrays import Array
 
 
 def make_fixtures(study: Study, draft: Draft, console: Console, *, replace: bool) -> None:
-    """Extract each model, mostly from the cache. If none has a name, use the notebook's states."""
+    """Give each of the study's models a fixture.
+
+    If `extract` can repeat how the notebook read its texts, each model is extracted, mostly from
+    the cache. Otherwise the notebook's own states are imported.
+    """
     for model in study.selected:
         if draft.reading:
             hardware = Hardware(draft.reading.device)
@@ -30,27 +34,28 @@ def make_fixtures(study: Study, draft: Draft, console: Console, *, replace: bool
 
 
 def _import_notebook_states(model: Model, draft: Draft, console: Console, *, replace: bool) -> None:
+    """Write a model's fixture from the notebook's states, with their digest as its revision."""
     # A study's stimuli list its sets in the order of their names.
     states_of_sets = [draft.sets[name].states for name in sorted(draft.sets)]
     first_set = states_of_sets[0]
-    content = hashlib.sha256()
+    states_digest = hashlib.sha256()
     for set_states in states_of_sets:
         for layer in first_set.layers:
-            content.update(np.ascontiguousarray(set_states.layer(layer)).data)
+            states_digest.update(np.ascontiguousarray(set_states.layer(layer)).data)
 
     writer = FixtureWriter(model, IMPORTED, {}, replace=replace)
-    facts = {
+    provenance_fields = {
         **IMPORTED_FACTS,
         "rule": "as a notebook had them",
-        "revision": content.hexdigest()[:40],
+        "revision": states_digest.hexdigest()[:40],
         "dtype": first_set.layer(first_set.layers[0]).dtype.name,
         "first": dict.fromkeys(model.study.kind.samples(), Stamp.now()),
     }
-    states = _joined(states_of_sets, writer.pooling)
-    writer.write(reduce_to_fixture(writer, states, facts, console), console)
+    states = _concatenate_sets(states_of_sets, writer.pooling)
+    writer.write(reduce_to_fixture(writer, states, provenance_fields, console), console)
 
 
-def _joined(states_of_sets: Sequence[HiddenStates], pooling: str) -> States:
+def _concatenate_sets(states_of_sets: Sequence[HiddenStates], pooling: str) -> States:
     """Present the states of several sets as if one set's rows followed another's, with no copy."""
     first_set = states_of_sets[0]
     layers = list(first_set.layers)

@@ -27,6 +27,7 @@ def refuse_hopeless_claim(draft: Draft, criterion: Criterion) -> None:
 
 
 def _refuse_too_few_rows(draft: Draft, criterion: Criterion) -> None:
+    """Refuse new rows that are too few, or in too few groups, for the claim to be judged."""
     # We only count what would be resampled, so the sample needs no name, resamples or seed.
     origins = list(draft.units.sample((), 0, 0).origins())
     if criterion.interval is False:  # Few rows then do no harm, but few groups still do.
@@ -38,6 +39,7 @@ def _refuse_too_few_rows(draft: Draft, criterion: Criterion) -> None:
 
 
 def _refuse_unreachable_pvalue(draft: Draft, criterion: Criterion) -> None:
+    """Refuse a `p_below` that no p-value from so few permutations or draws could meet."""
     if draft.draws is None or criterion.p_below is None:
         return
     smallest_pvalue = min(draft.tails / (draft.draws + 1), 1)

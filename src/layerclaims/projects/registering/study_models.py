@@ -38,8 +38,8 @@ class StudyModel:
         """Build its table under `models`, for a project at `root`. The table may be empty."""
         table: dict[str, object]
         if self.is_folder:
-            load = Path(os.path.relpath(str(self.name_or_path), root)).as_posix()
-            table = {"blocks": self.blocks, "revision": self.revision, "load": load}
+            relative_folder = Path(os.path.relpath(str(self.name_or_path), root)).as_posix()
+            table = {"blocks": self.blocks, "revision": self.revision, "load": relative_folder}
         else:
             table = {"revision": self.revision, "blocks": self.blocks}
         return {key: value for key, value in table.items() if value is not None}
