@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.image import AxesImage
 
-_MAX_TICKS = 17  # numbered ticks along one side of a large heat map
-_MAX_NAMES = 400  # that `named_points` writes out
+_MAX_TICKS = 17  # The most numbered ticks along one side of a large heat map.
+_MAX_NAMES = 400  # The most names that `named_points` writes out.
 _MAX_NAME_LENGTH = 40
 
 
@@ -99,6 +99,7 @@ def similarity_heatmap(
 
 
 def _number_mesh_side(axis: "Axis", title: str, numbers: Sequence[int]) -> None:
+    """Title one side of a `pcolormesh`, and put numbered ticks at the centres of its cells."""
     step = len(numbers) // _MAX_TICKS + 1
     centres = np.arange(len(numbers)) + 0.5
     axis.set_ticks(centres[::step], [str(number) for number in numbers[::step]])
@@ -200,6 +201,7 @@ def _are_numbers(labels: Sequence[object]) -> bool:
 
 
 def _label_image_side(axis: "Axis", title: str, labels: Sequence[object], max_ticks: int) -> None:
+    """Title one side of an `imshow` image, and label as many of its cells as there is room for."""
     if not _are_numbers(labels):
         max_ticks *= 4  # A reader can infer a number that was skipped, but not a name.
     step = len(labels) // max_ticks + 1
@@ -245,13 +247,13 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
             with charts.style():
                 return displayable(charts.dot_plot(categories, series, label))
 
-        defined = np.flatnonzero(~np.isnan(estimate.value))
-        x = np.array(axis_labels, dtype=float)[defined]
+        defined_indices = np.flatnonzero(~np.isnan(estimate.value))
+        x = np.array(axis_labels, dtype=float)[defined_indices]
         if use_relative_depth:
             x = x / axis_labels[-1]
         else:
             x_label = axis_name.capitalize()
-        curves_by_name[name] = (x, estimate[defined])
+        curves_by_name[name] = (x, estimate[defined_indices])
     return curves([Panel(curves_by_name, x_label, label)])
 
 

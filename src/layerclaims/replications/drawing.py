@@ -44,7 +44,8 @@ def published_values(model: Model, claim: str) -> list[PublishedValue]:
 
     values = {}  # If the source printed two numbers for one layer and part, the last one is drawn.
     for printed in spec.figures:
-        if printed.model in (None, model.id) and len(printed.ends) == 1:
+        is_range = len(printed.ends) != 1
+        if printed.model in (None, model.id) and not is_range:
             values[printed.layer, printed.part] = printed.ends[0]
     return [PublishedValue(layer, part, value) for (layer, part), value in values.items()]
 

@@ -18,7 +18,14 @@ class SpreadMeasure(StrEnum):
 
 
 class Estimator(StrEnum):
-    """The ways to fit the line of log V on log n."""
+    """The ways to fit the line of log V on log n.
+
+    A new member needs a branch in `exponents.exponents` and in `controls._permuted_exponents`,
+    which both take anything but OLS to be Theil-Sen. `exponents.mean_under_choices` gives an
+    interval to OLS alone. `controls.specification_curve` tries every member, so a new one changes
+    the claims about that curve. In `replications.cacioli`, `archive` must then answer for it or
+    refuse it, `control_figures` must name it, and `calibration` should measure any new interval.
+    """
 
     OLS = "ols"
     THEIL_SEN = "theil-sen"
@@ -30,7 +37,7 @@ DISTANCES = (SpreadMeasure.EUCL, SpreadMeasure.RESIDUAL, SpreadMeasure.PROJ)
 
 @dataclass(frozen=True)
 class ExponentChoices:
-    """One way to get an exponent. The defaults are the registered way.
+    """The choices that one fit of the exponent makes. The defaults are the registered analysis.
 
     Attributes
     ----------

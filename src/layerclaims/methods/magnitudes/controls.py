@@ -104,14 +104,14 @@ def specification_curve(
     return controls.specification_curve(mean_alpha, options)
 
 
-def depth_trend(alphas: Array) -> Array:
-    """Fit the least-squares change in α for each layer of depth.
+def depth_trend(by_layer: Array) -> Array:
+    """Fit the least-squares slope of a quantity, such as α, on the layer's number.
 
-    `alphas` has the shape (..., layers, columns), and the result has (..., columns).
+    `by_layer` has the shape (..., layers, columns), and the result has (..., columns).
     """
-    layer_count = alphas.shape[-2]
+    layer_count = by_layer.shape[-2]
     centred_depth = np.arange(layer_count) - (layer_count - 1) / 2
-    return ratio(centred_depth @ alphas, centred_depth @ centred_depth)
+    return ratio(centred_depth @ by_layer, centred_depth @ centred_depth)
 
 
 def shuffle_values(model: Model, statistic: Callable[[Array], Array]) -> Estimate:
@@ -135,10 +135,10 @@ def _permuted_exponents(
     min_points = registration_of(model.study).analysis.min_points
     if choices.estimator == Estimator.OLS:
         return fits.permuted_ols(magnitudes, spreads, orders, min_points=min_points)
-    by_order = []
+    alphas_by_order = []
     for order in orders:
-        by_order.append(fits.theil_sen(magnitudes[order], spreads, min_points=min_points))
-    return np.transpose(by_order)
+        alphas_by_order.append(fits.theil_sen(magnitudes[order], spreads, min_points=min_points))
+    return np.transpose(alphas_by_order)
 
 
 def contrast_test(first: ContrastSide, second: ContrastSide, layers: str) -> Estimate:

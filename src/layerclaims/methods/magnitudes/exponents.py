@@ -1,4 +1,13 @@
-"""The spread V of each value's states, and the exponent α of the fit V ∝ n^α."""
+"""The spread V of each value's states, and the exponent α of the fit V ∝ n^α.
+
+Each value, of magnitude n, is written into several templates, which some keywords call carriers.
+`dispersion` measures V, `spreads_to_fit` leaves out what the analysis excludes, and `exponents`
+fits α at each layer. `scaling` and `mean_exponent` add intervals. The fits themselves are in
+`stats.scaling`, and `choices.Estimator` says what a new one needs.
+
+Some models have no states here, but only the results that an author archived. For such a model, a
+function marked `archivable` does not run, and its answer is read from the archive.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +27,7 @@ from layerclaims.stats import scaling as fits
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 
+# A Defect says why an estimate or its interval is missing, and what the user can do about it.
 _NO_SPREAD = Defect(
     "fewer values than analysis.min_points vary over the templates at this layer",
     "Leave out the layer, or add values. In some models, layer 0 does not vary at all",
@@ -61,6 +71,7 @@ def _centroid_norms(model: Model, without_carrier: int | None) -> Array:
     def norms(vectors: Array) -> Array:
         return floats(np.linalg.norm(measures.centroids(vectors), axis=-1))
 
+    # A norm compares no two values, so it works even where each value has a basis of its own.
     return map_layers(model, norms, across_values=False, without_carrier=without_carrier)
 
 
@@ -110,7 +121,11 @@ def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None 
 
 
 def spreads_to_fit(model: Model, choices: ExponentChoices) -> Array:
-    """Compute the V that goes into a fit, of shape (layers, values). A left-out value is NaN."""
+    """Compute the V that goes into a fit, of shape (layers, values).
+
+    It is NaN for the magnitudes in `choices.without_values`. Where the registration's outlier rule
+    applies, so is any V that is over the rule's `factor` times its layer's median.
+    """
     spreads = dispersion(model, choices.measure, choices.without_carrier)
     if choices.normalised:
         spreads = ratio(spreads, _centroid_norms(model, choices.without_carrier))
@@ -122,7 +137,7 @@ def spreads_to_fit(model: Model, choices: ExponentChoices) -> Array:
         return spreads
     excludes_outliers = choices.outliers
     if excludes_outliers is None:
-        excludes_outliers = choices.measure in rule.parts
+        excludes_outliers = choices.measure in rule.parts  # The rule's parts name measures.
     if excludes_outliers:
         spreads[fits.outliers(spreads, factor=rule.factor)] = np.nan
     return spreads
@@ -169,11 +184,12 @@ def scaling(model: Model, measure: str = "eucl") -> ScalingFit:
     choices = ExponentChoices(measure)
     spreads = spreads_to_fit(model, choices)
     is_outlier = np.isnan(spreads) & ~np.isnan(dispersion(model, measure))
-    exponent = Estimate.from_percentiles(
-        exponents(model, choices),
-        _resampled_exponents(model.study, spreads),
-        sample(model.study, "values").origins(),
-    )
+    alphas = exponents(model, choices)
+    resampled_alphas = _resampled_exponents(model.study, spreads)
+    # The origins record what was resampled. They widen the interval if there are few values, and
+    # let a difference of two estimates pair their resamples.
+    origins = sample(model.study, "values").origins()
+    exponent = Estimate.from_percentiles(alphas, resampled_alphas, origins)
     return ScalingFit(
         # A defect is reported only at the layers where the estimate is NaN.
         exponent=replace(exponent, defect=exponent.defect or _NO_SPREAD),
@@ -190,6 +206,7 @@ def _resampled_exponents(study: StudyDesign, spreads: Array) -> Array:
     min_points = registration_of(study).analysis.min_points
 
     def fit(weights: Array) -> Array:
+        """Fit α for each row of `weights`, which counts how often a resample draws each value."""
         return fits.weighted_ols(values(study), spreads, weights, min_points=min_points)
 
     return sample(study, "values").replicates(fit)
@@ -259,4 +276,5 @@ def mean_under_choices(model: Model, layers: str, choices: ExponentChoices) -> E
     except MissingEvidence:  # An author's archive has exponents, but no spreads to resample.
         return Estimate(mean, defect=_NO_INTERVAL)
     resampled_means = _resampled_exponents(model.study, spreads).mean(axis=0)
-    return Estimate.from_percentiles(mean, resampled_means, sample(model.study, "values").origins())
+    origins = sample(model.study, "values").origins()
+    return Estimate.from_percentiles(mean, resampled_means, origins)

@@ -41,7 +41,7 @@ class Templates(Kind[TemplateRegistration]):
     def shape(self, prompt: Prompt | None = None) -> tuple[int, ...]:
         return self.registration.stimuli.shape
 
-    def pooling(self, asked: str | None) -> str:
+    def pooling(self, requested: str | None) -> str:
         return TARGET
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
@@ -78,18 +78,19 @@ class Templates(Kind[TemplateRegistration]):
         spreads = spread_of_value[value_numbers, None, None]
         return centroids + spreads * (template_noise + stimulus_noise), None
 
-    def inspect(self, arrays: Arrays, made: Provenance | None) -> Iterator[Remark]:
+    def inspect(self, arrays: Arrays, provenance: Provenance | None) -> Iterator[Remark]:
         """Remark on a massive activation, which can decide an exponent, and on failed vectors."""
         chunks = reduction.unpack_in_chunks(self.registration.stimuli, arrays)
         # Each vector's norm over its layer's median, of shape (layers, values, templates).
         norm_ratios = np.concatenate([dispersion.norm_ratio(chunk) for chunk in chunks])
         by_stimulus = np.nan_to_num(norm_ratios).reshape(len(norm_ratios), -1)
         layer, stimulus = np.unravel_index(np.argmax(by_stimulus), by_stimulus.shape)
-        largest = by_stimulus[layer, stimulus]
-        if largest > self.registration.analysis.massive_norm:
+        largest_ratio = by_stimulus[layer, stimulus]
+        if largest_ratio > self.registration.analysis.massive_norm:
             text = self.stimuli()[stimulus].text
             yield Remark(
-                f"massive activation, {largest:.0f}× the median norm (layer {layer}, “{text}”)"
+                f"massive activation, {largest_ratio:.0f}× the median norm "
+                f"(layer {layer}, “{text}”)"
             )
         if "failed" in arrays:
             yield Remark(f"{arrays['failed'].sum()} failed vectors are left out")

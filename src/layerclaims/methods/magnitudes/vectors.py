@@ -113,19 +113,21 @@ def map_layers(
     """
     if across_values:
         _require_shared_basis(model)
-    results = []
-    for vectors in reduction.unpack_in_chunks(registration_of(model.study).stimuli, model.arrays()):
+    stimuli = registration_of(model.study).stimuli
+    statistics_by_chunk = []
+    for vectors in reduction.unpack_in_chunks(stimuli, model.arrays()):
         if without_carrier:
             vectors = np.delete(vectors, without_carrier - 1, axis=2)
-        results.append(statistic(vectors))
-    return np.concatenate(results)
+        statistics_by_chunk.append(statistic(vectors))
+    return np.concatenate(statistics_by_chunk)
 
 
 @memoise
 def sample(study: StudyDesign, of: Literal["values", "templates"]) -> Sample:
-    """Return the study's values or its templates, as what an interval resamples.
+    """Describe the study's values or its templates as a Sample, whose rows an interval resamples.
 
-    Both have the same path, so an estimate over one is never combined with one over the other.
+    Both Samples have the same `path`, which marks them as the same data. Combining an estimate over
+    one with an estimate over the other is therefore refused.
     """
     registration = registration_of(study)
     value_count, template_count = registration.stimuli.shape

@@ -7,7 +7,8 @@ analysis that the paper ran, and anything else is missing evidence. A model's re
      "e4": {"per_layer": [{"layer": 16, "alpha_on_axis": ..., "alpha_off_axis": ...}, ...]},
      "e5": {"per_layer": [{"layer": 16, "rho": ..., "p": ...}, ...]}}
 
-The entry point `layerclaims.archives` names `reader`.
+"e4" and "e5" are two of the paper's exploratory analyses: α on and off the magnitude axis, and the
+correlation of V with frequency. The entry point `layerclaims.archives` names `reader`.
 """
 
 from collections.abc import Mapping
@@ -53,9 +54,10 @@ class CacioliArchive:
         """Return α by layer, if these are the choices that the paper made."""
         rule = registration_of(self.model.study).analysis.outliers
         paper_excludes_outliers = rule is not None and choices.measure in rule.parts
-        if choices.outliers == paper_excludes_outliers:
+        if choices.outliers == paper_excludes_outliers:  # This only spells out the default.
             choices = replace(choices, outliers=None)
-        if choices != ExponentChoices(choices.measure, choices.estimator):
+        paper_choices = ExponentChoices(choices.measure, choices.estimator)
+        if choices != paper_choices:
             raise self._needs_states()
         if choices in (ExponentChoices(SpreadMeasure.ON), ExponentChoices(SpreadMeasure.OFF)):
             return self._exploratory_field("e4", f"alpha_{choices.measure}_axis")

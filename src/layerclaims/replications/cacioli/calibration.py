@@ -2,6 +2,14 @@
 
 `coverage`, `false_positives` and `power` each apply one method to every simulated study that
 `simulation` generates, and report the share in which it succeeds or errs.
+
+"The paper" is Cacioli (2026). It writes each value, of magnitude n, into several templates, which
+it calls carriers. V is the spread of a value's states over the templates, and the exponent α is
+the slope of log V on log n. `magnitudes.dispersion` defines the measures of V, such as "eucl".
+
+Every α here is fitted by least squares, which is linear in log V. So the mean of the layers'
+exponents is the exponent of their geometric mean V, which `SpreadSimulation.mean_spreads` gives.
+An estimator that is not linear, such as Theil-Sen, would have to fit each layer and then average.
 """
 
 from collections.abc import Callable, Sequence
@@ -46,8 +54,9 @@ def coverage(
         next's.
     interval : The interval to check. "eucl" and "proj" are the paper's interval of α at one layer,
         "mean" is that of the mean α over layers, "spearman" is that of the correlation with
-        frequency, and "carriers" is that of `over_carriers`.
-    carriers : The number of templates to simulate for the interval "carriers".
+        frequency, and "carriers" is that of `over_carriers`, which resamples the templates.
+    carriers : The number of templates to simulate. The interval "carriers" needs it, and the
+        others ignore it.
 
     Returns
     -------
@@ -80,15 +89,29 @@ def false_positives(
 ) -> Estimate:
     """Simulate states with no true effect, and count how often a test finds one.
 
+    These are the paper's tests:
+
+    - "depth" is Spearman's test of α against the layer's number.
+    - "axis" is Wilcoxon's test, over the layers, of α on the magnitude axis against α off it.
+    - "baseline" is Wilcoxon's test, over the layers, of one model's α against another's.
+    - "signs" is the sign test of α, over all the layers of three models.
+    - "frequency" is Spearman's test of one layer's V against the values' frequencies.
+    - "majority" is the rule that α is positive at more than half of the layers. It ignores `level`.
+
+    These are the permutation tests, which give every layer the same shuffles:
+
+    - "permutation" tests the mean α over the layers.
+    - "permuted axis" tests the mean α on the magnitude axis minus that off it.
+    - "permuted depth" tests the trend of α over the layers.
+    - "partial" tests the correlation of V and frequency, with the magnitude held fixed.
+
     Parameters
     ----------
     study : A study of values in templates.
     design : The sizes of the simulation: the number of `simulations`, the `layers` and the `width`
         of the simulated states, and the `layer_correlation` between one layer's noise and the
         next's.
-    test : The paper's tests are "depth", "axis", "baseline", "signs" and "frequency". Its rule that
-        α is positive at most layers is "majority", which has no `level`. The permutation tests are
-        "permutation", "permuted axis", "permuted depth" and "partial".
+    test : One of the names above.
     level : The p-value below which a test finds an effect, such as 0.05.
 
     Returns
@@ -107,8 +130,10 @@ def false_positives(
     _check_name("test", test, ["majority", *_PVALUES_BY_TEST])
     simulation = simulate(study, **design)
     if test == "majority":
-        return resampling.proportion(_holds_at_most_layers(simulation.exponents("eucl") > 0))
-    return resampling.proportion(_PVALUES_BY_TEST[test](simulation) < level)
+        is_positive = simulation.exponents("eucl") > 0
+        return resampling.proportion(_holds_in_majority_of_layers(is_positive))
+    pvalues = _PVALUES_BY_TEST[test](simulation)
+    return resampling.proportion(pvalues < level)
 
 
 def power(
@@ -161,11 +186,11 @@ def power(
         return resampling.proportion(pvalues < level)
 
     criterion = study.registration.claims[rule].criterion
-    is_supported = []
+    is_supported = []  # (simulations, layers). Each α is judged by its value, with no interval.
     for alphas in simulation.exponents(measure, exponent).tolist():
         verdicts = [meets(criterion, CellNumbers(alpha)) for alpha in alphas]
         is_supported.append([verdict == Verdict.SUPPORTED for verdict in verdicts])
-    return resampling.proportion(_holds_at_most_layers(np.array(is_supported)))
+    return resampling.proportion(_holds_in_majority_of_layers(np.array(is_supported)))
 
 
 def _check_name(argument: str, name: str, allowed: Sequence[str]) -> None:
@@ -173,35 +198,39 @@ def _check_name(argument: str, name: str, allowed: Sequence[str]) -> None:
         raise LayerclaimsError(f"{unknown(argument, name, allowed)}.")
 
 
-def _holds_at_most_layers(holds: Array) -> Array:
-    """Apply the paper's majority rule to a mask of shape (simulations, layers)."""
+def _holds_in_majority_of_layers(holds: Array) -> Array:
+    """Say, for each row of a mask of shape (simulations, layers), whether over half is true."""
     return np.asarray(np.mean(holds, axis=-1) > 0.5)
 
 
 # Intervals. Each function gives an Estimate of shape (simulations,), whose true value is zero.
+# A `fit` takes weights of shape (resamples, rows), which say how often each resample draws each
+# value or template. It gives α with the shape (simulations, resamples).
 
 
 @memoise
 def _paper_interval(simulation: SpreadSimulation, measure: str) -> Estimate:
     """Compute the paper's interval of α at the first layer, with the registered resamples."""
     analysis = registration_of(simulation.study).analysis
-    ends_by_batch = []
-    for spreads in in_batches(simulation.spreads(measure)[:, 0]):
-        fit = paper_methods.bootstrap_exponents(
+    first_layer_spreads = simulation.spreads(measure)[:, 0]  # (simulations, values)
+    intervals_by_batch = []
+    for spreads in in_batches(first_layer_spreads):
+        alpha = paper_methods.bootstrap_exponents(
             simulation.magnitudes,
             spreads,
             min_points=analysis.min_points,
             resamples=analysis.resamples,
             seed=analysis.seed,
         )
-        ends_by_batch.append([fit.value, fit.low, fit.high])  # Its resamples are too many to keep.
-    value, low, high = np.hstack(ends_by_batch)
+        # The resamples behind each interval are too many to keep.
+        intervals_by_batch.append([alpha.value, alpha.low, alpha.high])
+    value, low, high = np.hstack(intervals_by_batch)
     return Estimate(value, low, high)
 
 
 def _interval_of_mean(simulation: SpreadSimulation) -> Estimate:
     """Compute the interval of the mean α over layers, as `magnitudes.mean_exponent` does."""
-    spreads = simulation.mean_spreads("eucl")
+    spreads = simulation.mean_spreads("eucl")  # (simulations, values)
 
     def fit(weights: Array) -> Array:
         return scaling.weighted_ols(
@@ -229,6 +258,7 @@ def _interval_over_templates(simulation: SpreadSimulation, template_count: int) 
             alphas.append(scaling.ols(magnitudes, spreads.T, min_points=simulation.min_points))
         return np.stack(alphas)
 
+    # Like `over_carriers`, take the plain percentile interval, not one widened for a small sample.
     templates_sample = replace(
         sample(simulation.study, "templates"),
         rows=template_count,
@@ -247,30 +277,37 @@ def _correlation_with_frequency(simulation: SpreadSimulation) -> Estimate:
 # Tests. Each function gives p-values of shape (simulations,), in data with no effect to find.
 
 
-def _exponents_of_model(simulation: SpreadSimulation, number: int) -> Array:
+def _exponents_of_model(simulation: SpreadSimulation, model_number: int) -> Array:
     """Give each simulation several independent models, by borrowing other simulations' exponents.
 
     Model 0 is the simulation's own. The result has the shape (simulations, layers).
     """
-    return np.roll(simulation.exponents("eucl"), number, axis=0)
+    return np.roll(simulation.exponents("eucl"), model_number, axis=0)
 
 
 def _paper_depth_test(simulation: SpreadSimulation) -> Array:
+    """Test Spearman's ρ between a layer's number and its α, as if layers were independent."""
     layers = np.arange(simulation.layer_count)
     return floats(correlation.spearman(layers, simulation.exponents("eucl")).pvalue)
 
 
 def _paper_axis_test(simulation: SpreadSimulation) -> Array:
+    """Test α on the magnitude axis against α off it, with each layer as one of Wilcoxon's pairs."""
     return paper_methods.signed_rank_p(simulation.exponents("on") - simulation.exponents("off"))
 
 
 def _paper_baseline_test(simulation: SpreadSimulation) -> Array:
+    """Test a model's α against its baseline's, with each layer as one of Wilcoxon's pairs.
+
+    In the paper, the baseline is the model before instruction tuning. Here it is an independent
+    simulation with the same true α.
+    """
     baseline = _exponents_of_model(simulation, 1)
     return paper_methods.signed_rank_p(simulation.exponents("eucl") - baseline)
 
 
 def _paper_sign_test(simulation: SpreadSimulation) -> Array:
-    """Pool the layers of three models, as the paper does."""
+    """Test the signs of α, pooling the layers of three models as the paper does."""
     three_models = [_exponents_of_model(simulation, number) for number in range(3)]
     return floats(further_checks.sign_test(np.hstack(three_models)).pvalue)
 
@@ -296,17 +333,23 @@ def _permuted_mean_test(simulation: SpreadSimulation) -> Array:
 
 
 def _permuted_axis_test(simulation: SpreadSimulation) -> Array:
+    """Test the mean α on the axis minus that off it, which is the α of the variances' ratio."""
     on_over_off = simulation.mean_spreads("on") / simulation.mean_spreads("off")
     return _permutation_pvalues(simulation, on_over_off)
 
 
 def _permuted_depth_test(simulation: SpreadSimulation) -> Array:
-    log_spread_trend = depth_trend(np.log(simulation.spreads("eucl")))
+    """Test the slope of α over the layers, which is the α of each value's slope of log V."""
+    log_spreads = np.log(simulation.spreads("eucl"))  # (simulations, layers, values)
+    log_spread_trend = depth_trend(log_spreads)  # (simulations, values)
     return _permutation_pvalues(simulation, np.exp(log_spread_trend))
 
 
 def _partial_correlation_test(simulation: SpreadSimulation) -> Array:
-    """Test frequency given magnitude, where V depends on the magnitude and on nothing else."""
+    """Test the partial ρ of V and frequency, with magnitude held fixed and averaged over layers.
+
+    V depends on the magnitude and on nothing else, so any effect of frequency is a false positive.
+    """
     frequencies = covariate(simulation.study, "frequency")
     confounds = simulation.magnitudes[None]
     rhos_by_batch = []

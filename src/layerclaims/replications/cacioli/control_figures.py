@@ -122,14 +122,17 @@ def partial_correlations(study: Study) -> Chart:
     # One confound is a number's count of tokens, which an author's archived states do not give.
     models = [model for model in models if "tokens" in model.arrays()] or models
 
-    plain = []
+    plain_rhos = []
     for model in models:
-        plain.append(_mean_over_primary_layers(model, comparisons.covariate_correlation(model)))
-    correlations = {"plain": Estimate(plain)}
+        rho_by_layer = comparisons.covariate_correlation(model)
+        plain_rhos.append(_mean_over_primary_layers(model, rho_by_layer))
+    correlations = {"plain": Estimate(plain_rhos)}
     for part in spec.part_names:
         settings = spec.settings_for(part)
-        partial = [further_checks.partial_correlation(model, **settings).value for model in models]
-        correlations[part] = Estimate(partial)
+        partial_rhos = []
+        for model in models:
+            partial_rhos.append(further_checks.partial_correlation(model, **settings).value)
+        correlations[part] = Estimate(partial_rhos)
     figure = charts.dot_plot(
         model_tick_labels(models), correlations, "Mean ρ of count and V", reference=0
     )
@@ -158,9 +161,8 @@ def logarithmic_geometry(study: Study) -> Chart:
     for label, settings in settings_by_label.items():
         gains = []
         for model in models:
-            gains.append(
-                _mean_over_primary_layers(model, comparisons.log_geometry(model, **settings))
-            )
+            gain_by_layer = comparisons.log_geometry(model, **settings)
+            gains.append(_mean_over_primary_layers(model, gain_by_layer))
         gains_by_label[label] = Estimate(gains)
         positive_counts.append(f"{sum(gain > 0 for gain in gains)} ({label})")
     figure = charts.dot_plot(

@@ -89,9 +89,8 @@ def variability_by_magnitude(study: Study) -> Chart:
     magnitudes = values(study)  # (numbers,)
     figure, panels = charts.new_figure(1, 2, height=3.2)
     for axes, measure in zip(panels, DISTANCES[:2], strict=True):
-        variability = spreads_to_fit(example.model, ExponentChoices(measure))[
-            example.layer
-        ]  # (numbers,)
+        variability_by_layer = spreads_to_fit(example.model, ExponentChoices(measure))
+        variability = variability_by_layer[example.layer]  # (numbers,)
         exponent = scaling(example.model, measure).exponent[example.layer]
 
         # The fit is log V = log c + α log n. Find the coefficient c that goes with this α.
@@ -186,12 +185,12 @@ def on_and_off_axis(study: Study) -> Chart:
         lowest_axes.set_xlabel("Layer")
     charts.add_legend(figure)
 
-    lower_on_axis = sum(axis_contrast(model).value < 0 for model in models)
+    lower_on_axis_count = sum(axis_contrast(model).value < 0 for model in models)
     return Chart(
         figure,
         "The exponent of the variance on and off the magnitude axis; each panel has its own scale. "
-        f"On the axis its mean is the lower in {lower_on_axis} of {len(models)} models. After the "
-        "paper's Figure 3.",
+        f"On the axis its mean is the lower in {lower_on_axis_count} of {len(models)} models. "
+        "After the paper's Figure 3.",
     )
 
 

@@ -56,9 +56,9 @@ def largest_exponent(
     >>> cacioli.largest_exponent(model, ["primary"], without_values=[]).note
     'the largest of 144 defined specifications'
     """
-    defined = specification_curve(model, windows, without_values)["value"].dropna()
-    note = f"the largest of {len(defined):,} defined specifications"
-    return Estimate(max(defined, default=np.nan), note=note)
+    defined_alphas = specification_curve(model, windows, without_values)["value"].dropna()
+    note = f"the largest of {len(defined_alphas):,} defined specifications"
+    return Estimate(max(defined_alphas, default=np.nan), note=note)
 
 
 def _confound(model: Model, name: str) -> Array:
@@ -184,11 +184,13 @@ def _resampled_centroid_norms(vectors: Array, weights: Array) -> Array:
 def _over_template_resamples(
     model: Model, layer: int, statistic: Callable[[Array, Array], Array]
 ) -> Array:
-    """Compute a statistic of each value's vectors and of weights on the templates, at one layer.
+    """Compute a statistic of each value at one layer, in every resample of the templates.
 
+    `statistic` takes vectors and weights, with the shapes of `_resampled_centroid_norms`.
     The result has the shape (values, 1 + resamples). Its first column weights all templates alike.
     """
-    of_weights = partial(statistic, states(model, across_values=False)[layer])
+    vectors = states(model, across_values=False)[layer]
+    of_weights = partial(statistic, vectors)
     templates = sample(model.study, "templates")
     observed = of_weights(np.ones((1, templates.rows)))
     return np.hstack([observed, templates.replicates(of_weights)])

@@ -2,6 +2,9 @@
 
 They ask what the first layer shares with the last, how the slices of the last layer relate to each
 other, and whether a shortened vector tells pairs apart better than the full one.
+
+Cosines and vectors are read in the order "hash". That is the fixture's own order of the pairs, so
+it needs no copy of the corpus.
 """
 
 import itertools
@@ -157,10 +160,12 @@ def first_last_regression(model: Model, name: str | None, held_out: float) -> Es
     # A fixture holds no texts, so a repeated sentence is recognised by its vector.
     row_of_vector = {vector.tobytes(): row for row, vector in enumerate(first)}
     distinct = sorted(row_of_vector.values())
-    is_held_out = model.study.rng().permutation(len(distinct)) < held_out * len(distinct)
+    random_ranks = model.study.rng().permutation(len(distinct))
+    is_held_out = random_ranks < held_out * len(distinct)
     ridge_errors, mean_errors = geometry.ridge_errors(first[distinct], last[distinct], is_held_out)
 
     def r_squared(weights: Array) -> Array:
+        """Compare the regression's errors with those of always predicting the mean vector."""
         return 1 - ratio(weights @ ridge_errors, weights @ mean_errors)
 
     pairs = pair_sample(model.study, name, len(first) // 2)

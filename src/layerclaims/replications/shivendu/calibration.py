@@ -180,6 +180,7 @@ class PairSimulation:
         return _CoverageTrial(differences, 0)
 
     def _fisher_trial(self) -> _CoverageTrial:
+        """Try Fisher's interval of Pearson's r between the first view's cosines and the scores."""
         estimates = correlation.pearson(self._samples[:, _FIRST_VIEW], self._samples[:, _SCORE])
         return _CoverageTrial(estimates, self._true_value("pearson"))
 
@@ -188,7 +189,7 @@ class PairSimulation:
         return _CoverageTrial(intervals.spread(self._resampler, sd), self._true_value("sd"))
 
     def _jackknife_trial(self) -> _CoverageTrial:
-        """Try a mean that is known only for a few parts of each sample."""
+        """Try the jackknife's interval of a mean, knowing only the means of a few parts."""
         parts = np.array_split(self._samples[:, _FIRST_VIEW], PARTS, axis=1)
         part_means = floats([part.mean(axis=1) for part in parts]).T  # (samples, parts)
         sizes = floats([part.shape[1] for part in parts])
@@ -200,8 +201,9 @@ class PairSimulation:
         rng = self.study.rng()
         true_means = _DIMENSION_SPREAD * rng.standard_normal((_DIMENSION_COUNT, 1))
         shape = (self.simulations, _DIMENSION_COUNT, PARTS)
+        part_means_by_simulation = true_means + np.sqrt(PARTS) * rng.standard_normal(shape)
         estimates = []
-        for part_means in true_means + np.sqrt(PARTS) * rng.standard_normal(shape):
+        for part_means in part_means_by_simulation:
             means = partial(resampling.mean, part_means)
             estimates.append(intervals.largest(means, np.ones(PARTS), rng))
         return _CoverageTrial(Estimate.stack(estimates), float(true_means.max()))
@@ -233,14 +235,17 @@ class PairSimulation:
             means = rng.standard_normal(width)
             pairs = means + rng.standard_normal((self.pairs // 4, 2, width))
             mean_cosines = geometry.slice_cosines(pairs[:, 0], pairs[:, 1], masks).mean(axis=0)
-            _, most_unusual = resampling.most_unusual(mean_cosines.reshape(len(orders), -1).T)
+            by_slice = mean_cosines.reshape(len(orders), -1).T  # (slices, orders)
+            _, most_unusual = resampling.most_unusual(by_slice)
             pvalues.append(most_unusual.pvalue)
         return floats(pvalues)
 
     def _two_samples_pvalues(self) -> Array:
         """Test each sample's mean against another's, which stands for a published figure."""
         means = self._bootstrap("mean")[_FIRST_VIEW]
-        z = (means.value - np.roll(means.value, 1)) / (np.sqrt(2) * means.se)
+        other_means = np.roll(means.value, 1)
+        # A published figure has no standard error, so it is taken to equal the sample's.
+        z = (means.value - other_means) / (np.sqrt(2) * means.se)
         return floats(2 * special.ndtr(-np.abs(z)))
 
 

@@ -2,7 +2,7 @@
 
 The fixture keeps these statistics as sums over a few random parts of a set's pairs. So `weights`
 here have the shape (resamples, parts). They default to the parts' sizes, which gives one resample
-that is the set itself.
+that is the set itself. `name` is the set's key in the registration, or None if there is only one.
 """
 
 from dataclasses import replace
@@ -30,6 +30,7 @@ def _dimension_array(model: Model, name: str | None, key: str) -> Array:
 
 
 def _part_sizes(model: Model, name: str | None) -> Array:
+    """Return the number of sentences in each part, of shape (parts,)."""
     return _dimension_array(model, name, "sizes")
 
 

@@ -98,6 +98,7 @@ def _sd_of_cosines(pairs: Array, masks: Array, weights: Array) -> Array:
 
 
 def _share_of_energy(pairs: Array, masks: Array, weights: Array) -> Array:
+    """Average each slice's share of a vector's squared norm, over both sentences of every pair."""
     shares = []
     for side in (0, 1):
         squares = floats(pairs[:, side]) ** 2
@@ -107,17 +108,19 @@ def _share_of_energy(pairs: Array, masks: Array, weights: Array) -> Array:
 
 
 def _mean_norm(pairs: Array, masks: Array, weights: Array) -> Array:
-    summed = geometry.slice_norms(pairs[:, 0], masks) + geometry.slice_norms(pairs[:, 1], masks)
-    return resampling.mean(summed.T / 2, weights)
+    norm_sums = geometry.slice_norms(pairs[:, 0], masks) + geometry.slice_norms(pairs[:, 1], masks)
+    return resampling.mean(norm_sums.T / 2, weights)
 
 
 def _share_of_cosine(pairs: Array, masks: Array, weights: Array) -> Array:
+    """Divide each slice's mean contribution to the cosine by the whole vector's mean cosine."""
     contributions = geometry.contributions(pairs[:, 0], pairs[:, 1], masks).T
     whole = resampling.mean(pair_cosines(pairs), weights)
     return ratio(resampling.mean(contributions, weights), whole)
 
 
 def _ranking_agreement(pairs: Array, masks: Array, weights: Array) -> Array:
+    """Compute Spearman's ρ between the pairs' cosines in each slice and in the whole vector."""
     whole = pair_cosines(pairs)
     by_slice = cosines_by_slice(pairs, masks)
     return np.stack([correlation.weighted_spearman(row, whole, weights) for row in by_slice])
@@ -239,7 +242,7 @@ def slice_statistic(
 def _values_for_masks(
     statistic: SliceStatistic, variance: float, pairs: Array, masks: Array
 ) -> Array:
-    """Compute a statistic's value alone in each of many sets of dimensions: shape (masks,)."""
+    """Compute a statistic, with no interval, in each mask's dimensions. The shape is (masks,)."""
     if statistic in _WEIGHTED_STATISTICS:
         equal_weights = np.ones((1, len(pairs)))
         return _WEIGHTED_STATISTICS[statistic](pairs, masks, equal_weights)[:, 0]
