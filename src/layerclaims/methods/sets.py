@@ -203,6 +203,7 @@ class SetKind(Kind[R]):
         return {"spaces": digest(padding)} if padding else {}
 
     def field_name(self, field: str) -> str:
+        """Word a dotted field of `recipe` for the message that says why a fixture is stale."""
         for name, spec in self.sets.items():
             for key, words in _DIGEST_NAMES.items():
                 if field == f"sets.{name}.{key}":
@@ -245,6 +246,10 @@ class SetKind(Kind[R]):
         return (self.first_overlapping_set(name),)
 
     def sets_behind(self, origins: Iterable[SampleOrigin]) -> list[str]:
+        """Name the sets that an Estimate with these origins resampled.
+
+        The list is empty if some origin belongs to no set, since it may then have been any of them.
+        """
         paths = {origin.path for origin in origins}
         names = [name for name in self.table_names if self.sample_path(name) in paths]
         explained_paths = {self.sample_path(name) for name in names}
@@ -338,6 +343,7 @@ class SetKind(Kind[R]):
         return ""
 
     def data_coverage(self) -> Iterator[str]:
+        """Yield a line for each set that the claims that must hold do not judge in full."""
         gate_settings = []
         for claim in self.completed().claims.values():
             if claim.must_hold:
@@ -362,9 +368,8 @@ class SetKind(Kind[R]):
         """Say which segments are left out, if the gates judge only some of a set's segments."""
         if not judged_segments or None in judged_segments:
             return ""
-        left_out = [
-            segment for segment in self.segment_names(name) if segment not in judged_segments
-        ]
+        segments = self.segment_names(name)
+        left_out = [segment for segment in segments if segment not in judged_segments]
         if not left_out:
             return ""
         row_count = sum(segment in left_out for segment in self.segments(name) or ())

@@ -1,4 +1,9 @@
-"""The shape of each layer's cloud of states, and whether two clouds are alike."""
+"""Measure the shape of each layer's cloud of states, and whether two clouds are alike.
+
+`measure` reduces the states to a few arrays by layer, which is all that a fixture need keep. A
+`GeometryResult` turns those arrays into Estimates. Their intervals resample *units*, which are the
+rows that must stay together because they share a group or a text.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +37,8 @@ from layerclaims.stats.units import Units
 # An RSA and a matrix of CKAs hold a number for every two rows, so they use at most this many.
 MAX_RSA_ROWS = 2000
 MAX_CKA_MATRIX_ROWS = 1000
-# The stored array from which each statistic is computed.
+# Each statistic is a property of `GeometryResult`, and counts as measured if this array is stored.
+# The package's docstring lists the other places that a new statistic needs.
 _ARRAY_OF_STATISTIC = {
     "anisotropy": "anisotropy/raw/summary",
     "standardised_anisotropy": "anisotropy/standardised/summary",
@@ -118,7 +124,8 @@ class GeometryResult(LayerResult):
     Attributes
     ----------
     states : HiddenStates
-        The states that were measured. In a study, they have only the layers in the set's `vectors`.
+        The states that were measured. In a study, they have only the layers in the set's `vectors`,
+        and their rows are in the fixture's order, which is not the file's.
     layers : sequence of int
         The numbers of the layers that were measured. Layer 0 is the embeddings.
     depth : int
@@ -146,7 +153,7 @@ class GeometryResult(LayerResult):
     _arrays: Arrays  # The docstring of `layer_statistics` lists them.
     layers: Sequence[int]
     depth: int
-    _sample: Sample
+    _sample: Sample  # It resamples the rows. Its `units` give the number of each row's unit.
     _inputs: NotebookInputs | None = None  # The call's data in a notebook, and None in a study.
 
     @property
@@ -309,13 +316,19 @@ class GeometryResult(LayerResult):
         units = self._sample.units[rows]
 
         def kernels(states: HiddenStates) -> Array:
+            """Return a flat kernel for each layer, such that the dot product of two is their CKA.
+
+            The shape is (layers, rows²).
+            """
             by_layer = []
             for layer in states.layers:
                 kernel = pairwise.kernel(states.layer(layer)[rows], units)
                 by_layer.append(kernel.astype(np.float32))
             return np.array(by_layer)
 
-        return floats(kernels(self.states) @ kernels(self._states_to_compare(other)).T)
+        row_kernels = kernels(self.states)
+        column_kernels = kernels(self._states_to_compare(other))
+        return floats(row_kernels @ column_kernels.T)
 
     def rsa(self, layer: int, distances: ArrayLike | Callable[[Array], Array]) -> Estimate:
         """Correlate a layer's cosine distances with the distances that you expect.
@@ -374,7 +387,12 @@ class GeometryResult(LayerResult):
 
     @memoise
     def _estimate_from_terms(self, key: str, skew: float = 0) -> Estimate:
-        """Build an Estimate by layer from the terms that `measure_layer` kept under this key."""
+        """Build an Estimate by layer from the terms that `measure_layer` kept under this key.
+
+        The terms are the sample's value, the unbiased centre of its interval, a correction to its
+        variance, and how far each row moves it. `PairwiseTerms` defines them. The interval allows
+        at least for influences whose skewness is `skew`.
+        """
         value, centre, excess = self._array(f"{key}/summary").T
         terms = PairwiseTerms(value, centre, excess, self._array(f"{key}/influence"))
         return self.explained(self._sample.of_pairwise_terms(terms, skew))
@@ -387,10 +405,13 @@ class GeometryResult(LayerResult):
         """
         cosine = self._estimate_from_terms(f"anisotropy/{scaling}")
         row_count = len(self.states)
-        _, centre, _ = self._array(f"anisotropy/{scaling}/summary").T
+        _, unbiased_cosine, _ = self._array(f"anisotropy/{scaling}/summary").T
+        # The squared norm of the sample's mean direction is the mean cosine over all pairs of rows,
+        # if that includes each row's cosine of 1 with itself.
         squared_norm = (1 + (row_count - 1) * cosine.value) / row_count
-        high = intervals.of_squared_norm(centre, cosine.high, squared_norm)
-        return replace(cosine, high=np.minimum(high, np.maximum(cosine.high, 1)))
+        widened_high = intervals.of_squared_norm(unbiased_cosine, cosine.high, squared_norm)
+        ceiling = np.maximum(cosine.high, 1)  # An end that was already above 1 stays where it was.
+        return replace(cosine, high=np.minimum(widened_high, ceiling))
 
     def _states_to_compare(self, other: StatesLike | None) -> HiddenStates:
         """Return the states to compare with, which by default are these."""
@@ -402,7 +423,10 @@ class GeometryResult(LayerResult):
         return other_states
 
     def _row_subset(self, limit: int) -> Array:
-        """Pick the positions of up to `limit` rows, in whole groups."""
+        """Pick the positions of up to `limit` rows, in whole groups.
+
+        A CKA or an RSA is undefined for fewer than 4 rows, so a smaller subset raises a Defect.
+        """
         rows = pairwise.first_rows(self._sample.units, limit)
         if len(rows) < 4:
             reason = f"a sample of whole groups, with up to {limit:,} rows, has fewer than 4 rows"
@@ -410,6 +434,10 @@ class GeometryResult(LayerResult):
         return rows
 
     def _draft_of_metric(self, name: str, metric: str, rows: TableLike | None) -> Draft:
+        """Draft a study of the statistic `metric` for `register`, on any new `rows` or on these.
+
+        The study's `name` goes unused, as nothing in a study of geometry is named after it.
+        """
         if self._inputs is None:
             raise LayerclaimsError(ALREADY_IN_A_STUDY)
         return drafting.draft(self._inputs, self._sample.seed, metric, rows)

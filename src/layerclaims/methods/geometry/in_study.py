@@ -28,6 +28,7 @@ from layerclaims.stats.estimate import Estimate
 
 
 def _is_of_corpus(model: Model, name: str | None) -> bool:
+    """Whether a set's rows come from a built-in corpus, and not from a file of the user's."""
     kind = model.study.require(Texts)
     return bool(kind.sets[kind.set_name(name)].corpus)
 
@@ -43,6 +44,7 @@ def _estimate(model: Model, name: str | None, statistic: str) -> Estimate:
 
 
 def _arrays_of_set(model: Model, name: str | None) -> Arrays:
+    """Select a set's arrays from the fixture, under the keys that `layer_statistics` lists."""
     return reduction.unpack_arrays(set_key_prefix(model.study, name), model.arrays())
 
 

@@ -55,6 +55,7 @@ def measure_layer(vectors: Array, units: Units, *, with_dimension: bool) -> Arra
 
 
 def _terms_as_arrays(statistic: str, terms: PairwiseTerms) -> Arrays:
+    """Lay out a statistic's terms as the two arrays that a fixture keeps."""
     return {
         f"{statistic}/summary": floats([terms.value, terms.centre, terms.excess]),
         f"{statistic}/influence": terms.influence.astype(np.float32),

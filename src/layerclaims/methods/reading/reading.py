@@ -224,9 +224,8 @@ def read(
         _check_provenance(job, extracted, max_unknown)
         states = extracted.states
         first_states = np.arange(len(text_rows))
-        if (
-            states.stimulus_indices is not None
-        ):  # Every token was read, so a row owns several states.
+        if states.stimulus_indices is not None:
+            # Every token was read, so each row of the table has several states.
             table = _with_tokens(table, job, extracted)
             units = units.take(states.stimulus_indices)
             _, first_states = np.unique(states.stimulus_indices, return_index=True)

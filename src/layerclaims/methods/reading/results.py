@@ -73,12 +73,12 @@ class LayerResult(HasOptionalAttributes):
         """
         return with_unread_layers(array, self.layers, self.depth)
 
-    def explained(self, found: Estimate) -> Estimate:
+    def explained(self, estimate: Estimate) -> Estimate:
         """Make an Estimate say why it is undefined at the layers that were not read.
 
         Parameters
         ----------
-        found : Estimate of shape (depth,)
+        estimate : Estimate of shape (depth,)
             A statistic by layer.
 
         Returns
@@ -86,10 +86,10 @@ class LayerResult(HasOptionalAttributes):
         Estimate of shape (depth,)
             The same numbers. Unless it had a `defect`, that now lists the layers that were read.
         """
-        if len(self.layers) == self.depth or found.defect:
-            return found
+        if len(self.layers) == self.depth or estimate.defect:
+            return estimate
         reason = f"`layers` holds only {listing(self.layers)}"
-        return replace(found, defect=Defect(reason, "Add this layer, and read it"))
+        return replace(estimate, defect=Defect(reason, "Add this layer, and read it"))
 
     def to_frame(self) -> pd.DataFrame:
         """Tabulate the statistics in `names`.

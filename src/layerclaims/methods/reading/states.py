@@ -78,12 +78,12 @@ class HiddenStates:
         return [name for name in super().__dir__() if name not in ("read", "units", "source")]
 
     @classmethod
-    def of(cls, given: "StatesLike", index: ArrayLike | None = None) -> "HiddenStates":
+    def of(cls, states: "StatesLike", index: ArrayLike | None = None) -> "HiddenStates":
         """Wrap an array of states that another tool made.
 
         Parameters
         ----------
-        given : array-like or HiddenStates
+        states : array-like or HiddenStates
             Numbers of the shape (rows, layers, width), or (rows, width) for one layer. A torch
             tensor may be on any device. `HiddenStates` are returned as they are.
         index : pandas.Index, optional
@@ -95,9 +95,9 @@ class HiddenStates:
         HiddenStates
             The same numbers, with no table of `rows`.
         """
-        if isinstance(given, HiddenStates):
-            return given
-        array = as_numpy(given)
+        if isinstance(states, HiddenStates):
+            return states
+        array = as_numpy(states)
         if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
             raise LayerclaimsError(
                 f"The states are {array.dtype} of the shape {array.shape}. Give numbers of the "
@@ -142,14 +142,14 @@ class HiddenStates:
             )
         return vectors
 
-    def column(self, given: ColumnLike, what: str) -> ArrayLike:
+    def column(self, column: ColumnLike, argument: str) -> ArrayLike:
         """Look up a column of `rows` by its name, or check that some values fit these rows.
 
         Parameters
         ----------
-        given : str, list of str or array-like
+        column : str, list of str or array-like
             The name of a column, the names of several, or a value for each row.
-        what : str
+        argument : str
             What an error should call the values, such as "labels".
 
         Returns
@@ -158,22 +158,23 @@ class HiddenStates:
             The named Series or DataFrame, or else the values as they were given.
         """
         if self.rows is not None:
-            if isinstance(given, str):
-                column: ArrayLike = self.rows[_column_name(given, self.rows, what)]
-                return column
-            if isinstance(given, list | tuple) and _are_names(given, self.rows):
-                return self.rows[list(given)]
-        if np.shape(given)[:1] != (len(self),):
+            if isinstance(column, str):
+                values: ArrayLike = self.rows[_column_name(column, self.rows, argument)]
+                return values
+            if isinstance(column, list | tuple) and _are_names(column, self.rows):
+                return self.rows[list(column)]
+        shape = np.shape(column)
+        if shape[:1] != (len(self),):
             raise LayerclaimsError(
-                f"The states have {len(self):,} rows, and {what} has the shape {np.shape(given)}. "
+                f"The states have {len(self):,} rows, and {argument} has the shape {shape}. "
                 "Give one value for each row, and states of the shape (rows, layers, width)."
             )
-        if self.rows is not None and _is_reordered(given, self.rows):
+        if self.rows is not None and _is_reordered(column, self.rows):
             raise LayerclaimsError(
-                f"{what} has the rows of the table that was read, in another order. Take it "
+                f"{argument} has the rows of the table that was read, in another order. Take it "
                 "from states.rows, or read the table again."
             )
-        return given
+        return column
 
     def grouped(self, group: ColumnLike | None) -> Self:
         """Say which rows were sampled together, in place of any groups that they have.
@@ -258,7 +259,8 @@ def with_repeats_joined(states: HiddenStates) -> HiddenStates:
     distinct_count = 1
     for layer in reversed(states.layers):  # The last layer is the likeliest to tell all rows apart.
         row_hashes = [hash(vector.tobytes()) for vector in states.layer(layer)]
-        keys = np.unique(np.column_stack([keys, row_hashes]), axis=0, return_inverse=True)[1]
+        keys_and_hashes = np.column_stack([keys, row_hashes])
+        _, keys = np.unique(keys_and_hashes, axis=0, return_inverse=True)
         distinct_count = keys.max() + 1
         if distinct_count == len(states):
             return states

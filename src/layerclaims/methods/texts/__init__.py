@@ -10,6 +10,6 @@ and this package connects them to a study.
 - `kind` turns a model's states into a fixture, running any function of the user's through
   `measuring`. `placebo` simulates states for a rehearsal.
 - `reduction` and `summaries` say how arrays and estimates are stored in the fixture.
-- `stored` gives a test the rows, vectors and measurements of a set.
+- `stored` gives a test the rows, vectors and measurements of a set, and resamples its rows.
 - `drafts` describes a study that `layerclaims.register` is about to write.
 """

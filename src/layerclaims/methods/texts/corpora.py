@@ -56,6 +56,10 @@ class TextCorpus(Corpus[DataTable]):
 
 
 def _github_file(name: str, folder: str, blob_id: str) -> Download:
+    """Describe a file to download as `name`, whose content must have the git hash `blob_id`.
+
+    `folder` is "OWNER/REPOSITORY/COMMIT", followed by any folders within the repository.
+    """
     url = f"https://raw.githubusercontent.com/{folder}/{Path(name).name}"
     return Download(name, url, functools.partial(downloads.matches_pin, f"git:{blob_id}"))
 
@@ -93,9 +97,8 @@ def _parse_years(path: Path) -> DataTable:
     table = read_table(path, [Column("text", "clean")], Dialect())
     endings = [f"{year:02}" for year in range(100)]
     rows = []
-    for number, (clean, corrupted, label) in zip(
-        table.row_numbers, table.frame.to_numpy(), strict=True
-    ):
+    for number, file_cells in zip(table.row_numbers, table.frame.to_numpy(), strict=True):
+        clean, corrupted, label = file_cells
         first_later = int(label) + 1
         half = "ab"[int(digest(clean), 16) % 2]
         cells = [clean, corrupted, endings[first_later:], endings[:first_later], half]

@@ -10,6 +10,7 @@ from layerclaims.methods.texts.schema import TextStimuli
 
 
 def describe(inputs: TextInputs) -> StimuliDescription:
+    """Say how a study's texts are read, what it holds, and where its data come from."""
     stimuli = inputs.registration.stimuli
     sentences = []
     if stimuli.sets:
@@ -41,6 +42,7 @@ def _contents(inputs: TextInputs) -> Iterator[str]:
 
 
 def _describe_file_set(inputs: TextInputs, name: str) -> str:
+    """Write the line for a set that comes from a file of the user's."""
     spec, rows = inputs.sets[name], inputs.rows(name)
     clauses = [f"{name}: the {len(rows):,} rows of {spec.file}"]
     if inputs.has_targets(name):

@@ -84,7 +84,7 @@ class Draft:
         The statistic in words, such as "the anisotropy".
     statistic
         Python that gives the statistic's Estimate inside a test.
-    best
+    best_layer_statistic
         Python that gives it at its best layer, if the method can test that.
     files
         The text of any data files other than those of the `sets`, by path.
@@ -94,10 +94,11 @@ class Draft:
         The rows on which the claim will be judged.
     draws
         The number of shuffles or random draws among which the p-value is a rank, if it is one.
-    fits_one_model
-        Whether it uses a direction or a circuit, which belongs to the model that it was found in.
     tails
-        2 if that rank is two-sided, and otherwise 1.
+        It is 2 if that rank is two-sided, and otherwise 1.
+    fits_one_model
+        Whether the statistic uses a direction or a circuit, which belongs to the model that it was
+        found in.
     layers, depth
         If the statistic is by layer: the layers that were read, and how many the model has.
     """

@@ -87,6 +87,7 @@ class TextInputs(SetKind[TextRegistration]):
         return stimuli
 
     def samples(self) -> dict[str, Iterable[str]]:
+        """Map the name of each set and each experiment to its texts."""
         texts: dict[str, Iterable[str]] = {name: self.rows(name).texts for name in self.sets}
         for name, experimenter in self.experimenters().items():
             texts[name] = experimenter.table.texts
@@ -110,6 +111,7 @@ class TextInputs(SetKind[TextRegistration]):
         return members
 
     def downloads(self) -> list[Download]:
+        """List the files of the corpora that the sets and the experiments name."""
         downloads: list[Download] = []
         for table in self.registration.stimuli.data_tables:
             if table.corpus:
@@ -170,6 +172,7 @@ class TextInputs(SetKind[TextRegistration]):
         return first_defect(earlier_choices, experimenter.row_set)
 
     def check_design(self) -> None:
+        """Refuse an experiment that tests a choice on the rows that made it."""
         for name in self.experimenters():
             defect = self.circularity(name)
             if defect:
@@ -182,9 +185,9 @@ class TextInputs(SetKind[TextRegistration]):
 
     @memoise
     def data_digests(self) -> dict[str, str]:
-        self.probers(
-            include_corpora=False
-        )  # Otherwise a study could be locked with unusable labels.
+        """Digest the user's data and measurements for the lock. A corpus set gets no digest."""
+        # Designing the probes checks their labels, so that no study is locked with unusable ones.
+        self.probers(include_corpora=False)
         digests = {name: self.rows(name).digest for name in self.file_sets}
         for name in self.file_sets:
             for key, spaces_digest in self.whitespace_digest(name).items():
@@ -229,6 +232,7 @@ class TextInputs(SetKind[TextRegistration]):
 
     @memoise
     def code(self, model: str | None = None) -> Code:
+        """Collect the user's code that runs on one model, or by default on any."""
         code: Code = {}
         for measurer in self.measurers(model):
             code |= measurer.code()
@@ -288,6 +292,7 @@ class TextInputs(SetKind[TextRegistration]):
 
     @memoise
     def _probe_recipes(self) -> dict[str, dict[str, Any]]:
+        """Gather what decides each probe's arrays, by the probe's name."""
         file_probers = self.probers(include_corpora=False)
         recipes = {}
         for name in self.registration.stimuli.probes:
@@ -311,6 +316,7 @@ class TextInputs(SetKind[TextRegistration]):
         return recipe
 
     def _measurement_recipe(self, measurer: Measurer) -> dict[str, Any]:
+        """Gather what decides a measurement's arrays: its keys, its code and its set's rows."""
         spec = measurer.spec
         recipe = spec.model_dump(mode="json", exclude={"models"})
         recipe["source"] = self.measurement_digest(measurer.name)
@@ -319,6 +325,7 @@ class TextInputs(SetKind[TextRegistration]):
         return recipe
 
     def field_name(self, field: str) -> str:
+        """Word a dotted field of `recipe` for the message that says why a fixture is stale."""
         for measurer in self.measurers():
             if field == f"measurements.{measurer.name}.source":
                 return f"the digest of {listing([measurer.path.name, *measurer.spec.files])}"

@@ -7,6 +7,13 @@ which may need the model and the fitted probes.
 A set's rows have two orders. The states follow the set's file. The fixture follows
 `TextRows.order`, which depends only on what the rows hold, so that shuffling a file does not change
 its evidence.
+
+A set's rows come from a file of the user's or from a public corpus. For a file, the fixture keeps
+arrays by row, from which a test computes its estimates. A corpus may not be at hand when the tests
+run, so the fixture keeps its estimates finished.
+
+The base class `Kind`, in `claims/study/kind.py`, says when each public method here is called. A
+model with `blocks` blocks has `blocks + 1` layers, since layer 0 is the embeddings.
 """
 
 import functools
@@ -47,6 +54,8 @@ if TYPE_CHECKING:
 
 # The arrays of a corpus's geometry that are kept as they are. None has an entry for each row.
 _CORPUS_GEOMETRY_ARRAYS = ("norm", "by-dimension", "activations")
+_FLOAT16_BYTES = 2
+_FLOAT32_BYTES = 4
 
 
 class _SetVectors(NamedTuple):
@@ -68,6 +77,7 @@ class Texts(TextInputs):
     name = "texts"
     schema = TextRegistration
     noun = "texts"
+    # These fixes of past releases are quoted to a user whose recorded verdict has since moved.
     corrections = (
         Correction.TRANSFER,
         Correction.FOLDS,
@@ -79,11 +89,13 @@ class Texts(TextInputs):
     )
 
     def describe(self) -> StimuliDescription:
+        """Put the study's sets and methods into words, for its report and for a registry."""
         return description.describe(self)
 
     # Before the model runs.
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
+        """Refuse a pooling or a prompt with which this study's texts cannot be read."""
         stimuli = self.registration.stimuli
         if isinstance(prompt, dict):
             raise LayerclaimsError(f'{self.path}: texts take one prompt. Write prompt = "...".')
@@ -102,6 +114,7 @@ class Texts(TextInputs):
             )
 
     def request(self, model: str, pooling: str) -> Request:
+        """Say how to run the model with this id, and which of its states to keep."""
         stimuli = self.registration.stimuli
         return Request(
             poolings=(pooling,),
@@ -112,17 +125,23 @@ class Texts(TextInputs):
         )
 
     def size(self, model: str, blocks: int, width: int) -> tuple[int, str]:
+        """Estimate the fixture's bytes before the model runs, and advise how to make it smaller.
+
+        Only the sets from files and their probes are counted.
+        """
         bytes_per_layer = 0
         for prober in self.probers(include_corpora=False).values():
             bytes_per_layer += prober.bytes_per_layer(width)
         bytes_of_vectors = 0
         for name in self.file_sets:
             row_count = len(self.rows(name))
-            # The geometry has an entry for each row for the anisotropy, and perhaps for the
-            # self-similarity of its targets and for its dimension.
-            statistic_count = 1 + int(self.has_targets(name)) + int(self.sets[name].dimension)
-            bytes_per_layer += 8 * row_count * statistic_count + 4 * width
-            bytes_of_vectors += 2 * row_count * width * len(self._layers_with_vectors(name, blocks))
+            # The geometry's arrays by row come in pairs: the raw and the standardised anisotropy,
+            # the same for the self-similarity of any targets, and the two measures of dimension.
+            pair_count = 1 + int(self.has_targets(name)) + int(self.sets[name].dimension)
+            bytes_per_layer += 2 * pair_count * row_count * _FLOAT32_BYTES
+            bytes_per_layer += width * _FLOAT32_BYTES  # This is the array "by-dimension".
+            vector_count = row_count * len(self._layers_with_vectors(name, blocks))
+            bytes_of_vectors += vector_count * width * _FLOAT16_BYTES
         size = bytes_per_layer * len(self._layers_read(blocks)) + bytes_of_vectors
         return size, "Keep fewer layers' `vectors`, read fewer `layers`, or use fewer rows"
 
@@ -139,6 +158,11 @@ class Texts(TextInputs):
     # From the states to the fixture.
 
     def reduce(self, model: str, states: States, pooling: str, prompt: Prompt | None) -> Arrays:
+        """Measure each set's geometry and fit each probe, and return their arrays for the fixture.
+
+        A corpus that some probe reads gets no geometry. A probe that reads a corpus is kept as
+        finished estimates.
+        """
         stimuli = self.registration.stimuli
         layers = self._layer_array(model, states.blocks)
         arrays = {"layers": layers}
@@ -171,6 +195,7 @@ class Texts(TextInputs):
         return np.array(layers)
 
     def _set_vectors(self, states: States, name: str) -> _SetVectors:
+        """Find one set's vectors among `states`, which hold those of all the sets."""
         # The stimuli list the sets in the order of their names.
         start = sum(len(self.rows(other)) for other in self.sets if other < name)
         stop = start + len(self.rows(name))
@@ -190,7 +215,7 @@ class Texts(TextInputs):
         """Select one set's states, in the order of its file. A layer is read when it is needed."""
         vectors = self._set_vectors(states, name)
         read_layer = functools.partial(states.layer, vectors.positions, pooling)
-        width = max(states.widths or [states.width])
+        width = max(states.widths or [states.width])  # Some models' layers differ in width.
         units = self.rows(name).units.take(vectors.rows)
         layers = self._layers_read(states.blocks)
         return HiddenStates(read_layer, layers, states.blocks + 1, width, units)
@@ -233,6 +258,11 @@ class Texts(TextInputs):
         return arrays | reduction.pack_arrays(f"sets/{name}", kept)
 
     def inspect(self, arrays: Arrays, provenance: Provenance | None) -> Iterator[Remark | Defect]:
+        """Check a fixture's arrays and the sets' rows, before any statistic reads them.
+
+        A Remark only informs the reader, while a Defect makes the evidence unfit to judge. Texts
+        need no check of the `provenance`, which says how the fixture was made.
+        """
         for experimenter in self.experimenters().values():
             yield from experimenter.remarks(arrays)
         for name in self.sets:
@@ -260,10 +290,15 @@ class Texts(TextInputs):
         job: "ExtractionJob | None",
         failures: dict[str, str] | None = None,
     ) -> Arrays:
-        """Run the experiments and then the measurements.
+        """Run the experiments and then the measurements, and return their arrays for the fixture.
 
-        There is no `job` for imported states, nor in a rehearsal. Only a rehearsal passes
-        `failures`, and it gets the experiments' arrays from `simulated`.
+        Parameters
+        ----------
+        reduced : The arrays that `reduce` returned, which hold the fitted probes.
+        job : The way to run the model again. It is None for imported states, and in a rehearsal,
+            which gets the experiments' arrays from `simulated`.
+        failures : Only a rehearsal passes this. A measurement that fails then does not raise, and
+            the last line of its error is stored here under its name.
         """
         probes = {}
         for name, prober in self.probers(include_corpora=False).items():
@@ -303,7 +338,11 @@ class Texts(TextInputs):
         return arrays | self._run_experiments(model, job, find_direction=None)
 
     def assist(self, model: str, job: "ExtractionJob") -> None:
-        """Share in the experiments that need no other result. Only the first process has those."""
+        """Take a share of the experiments' runs, when several processes extract one model.
+
+        The first process calls `measure`, and the others call this. They skip any experiment that
+        needs a fitted probe or another experiment's result, since only the first process has those.
+        """
         for experimenter in self.experimenters(model).values():
             if not (makes_a_choice(experimenter) or experimenter.registered.direction_probe):
                 experimenter.run(job)
@@ -314,7 +353,7 @@ class Texts(TextInputs):
         job: "ExtractionJob",
         find_direction: Callable[[DirectionSpec], Direction] | None,
     ) -> Arrays:
-        """Run a model's experiments. Those that make a choice from another's results come last.
+        """Run a model's experiments. Those that choose heads or edges from another's come last.
 
         `find_direction` gives the direction of the probe that an experiment names.
         """
@@ -322,13 +361,13 @@ class Texts(TextInputs):
         arrays = Arrays()
         for experimenter in sorted(experimenters.values(), key=makes_a_choice):
             spec = experimenter.spec
-            attachment: Attachment | None = None
+            attachment: Attachment | None = None  # This is the direction or circuit to act on.
             if isinstance(spec, DirectionSpec) and experimenter.registered.direction_probe:
                 assert find_direction is not None  # The registration has the probe, and its set.
                 attachment = find_direction(spec)
             if spec.choice:
-                other_result = experimenters[spec.choice.of].result(arrays, ())
-                spec, attachment = spec.with_choice(other_result)
+                earlier_result = experimenters[spec.choice.of].result(arrays, path=())
+                spec, attachment = spec.with_choice(earlier_result)
             arrays |= experimenter.run(job, spec, attachment)
         return arrays
 
@@ -342,19 +381,33 @@ class Texts(TextInputs):
         origin = Origin(site=stimuli.site)
         return probe_directions.of_probe(probes[probe_name], probed_states, spec, seed, origin)
 
-    # Simulated evidence, for a rehearsal.
+    # Simulated evidence for a rehearsal, which runs a study's tests without any real model.
 
     def placebo(
         self, noise: Noise, effect: float, prompt: Prompt | None
     ) -> tuple[Array, Array | None]:
+        """Simulate states from `noise`. With an `effect` of 0, they carry nothing about any label.
+
+        Returns
+        -------
+        states : An array of shape (vectors, len(noise.layers), noise.width).
+        stimulus_indices : The index of each vector's stimulus, of shape (vectors,). It is None
+            unless some set reads every token.
+        """
         sets = {name: self.rows(name) for name in sorted(self.sets)}
         if not sets:
             return np.empty((0, len(noise.layers), noise.width)), None
         return placebo.simulate_states(sets, self.probers().values(), noise, effect)
 
     def simulated(self, model: str, noise: Noise, simulation: SimulationSettings) -> Arrays:
+        """Simulate the arrays of a model's experiments, which `measure` gets by running the model.
+
+        `noise` is the source of randomness. `simulation` gives the size of the simulated model, and
+        the effect to plant in it.
+        """
         return SimulatedModel(self.experimenters(model), noise, simulation).run_experiments()
 
     def simulation_assumptions(self) -> dict[str, str]:
+        """Say in a clause how noisy `simulated` makes each experiment, by the experiment's name."""
         experimenters = self.experimenters()
         return {name: assumption(experimenter.spec) for name, experimenter in experimenters.items()}

@@ -97,6 +97,7 @@ class Measurer:
         return self._project_code.path_of(self.spec.function)
 
     def digest(self) -> str:
+        """Digest the function's file and its listed `files`, but not the modules it imports."""
         return self._project_code.digest()
 
     def code(self) -> Code:

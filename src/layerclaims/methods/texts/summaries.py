@@ -38,33 +38,32 @@ def pack_estimate(name: str, estimate: Estimate) -> Arrays:
         is_defined = ~np.isnan(estimate.value)
         arrays["draws"] = np.nan_to_num(distances[is_defined]).astype(np.float16)
 
-    defect = estimate.defect.args if estimate.defect else None
-    words = json.dumps([estimate.note, defect, estimate.limits, sorted(estimate.origins)])
+    defect_args = estimate.defect.args if estimate.defect else None
+    words = json.dumps([estimate.note, defect_args, estimate.limits, sorted(estimate.origins)])
     arrays["words"] = np.frombuffer(words.encode(), np.uint8)
     return pack_arrays(f"estimates/{name}", arrays)
 
 
 def unpack_estimate(name: str, fixture_arrays: Arrays) -> Estimate:
-    """Rebuild the estimate that `stored` kept under this name."""
+    """Rebuild the estimate that `pack_estimate` kept under this name."""
     arrays = unpack_arrays(f"estimates/{name}", fixture_arrays)
     if not arrays:
         raise MissingEvidence(
             f"The fixture of a corpus does not keep {name}. To compute it, put the rows in a file "
             "of your own, and name that file in the set."
         )
-    note, defect, limits, origins = json.loads(arrays["words"].tobytes())
+    note, defect_args, limits, origin_fields = json.loads(arrays["words"].tobytes())
     numbers: dict[str, Any] = {}
     for field in _NUMERIC_FIELDS:
         if field in arrays:
             numbers[field] = arrays[field][0]
+    origins = [SampleOrigin(tuple(path), *other_fields) for path, *other_fields in origin_fields]
     restored = Estimate(
         **numbers,
         note=note,
-        defect=Defect(*defect) if defect else None,
+        defect=Defect(*defect_args) if defect_args else None,
         limits=tuple(limits) if limits else None,
-        origins=frozenset(
-            SampleOrigin(tuple(path), *other_fields) for path, *other_fields in origins
-        ),
+        origins=frozenset(origins),
     )
     if "draws" not in arrays:
         return restored
