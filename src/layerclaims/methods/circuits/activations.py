@@ -17,7 +17,8 @@ from layerclaims.models.work import Point
 from layerclaims.stats.arrays import Array
 
 EDITED_PLACE = 0  # A prompt's only place holds the tokens at which edges are ablated.
-_MOST_NUMBERS = 2**27  # in the outputs of all senders at a batch's tokens, which take 512 MB
+# The outputs of all senders at a batch's tokens may hold this many numbers, which take 512 MB.
+_MOST_NUMBERS = 2**27
 
 
 def _moved_nodes(execution: Execution, wiring: Wiring, replacement: Replacement) -> list[list[int]]:
@@ -49,15 +50,15 @@ def batches(execution: Execution, wiring: Wiring, replacement: Replacement) -> I
     return edit_planning.batches_of(execution, runs, max(budget, 1))
 
 
-def head_writes(block: BlockWiring, heads: Tensor, chosen: Array, out: Tensor) -> None:
+def head_writes(block: BlockWiring, heads: Tensor, is_chosen: Array, out: Tensor) -> None:
     """Compute what some heads write to the stream, without the bias that belongs to none of them.
 
-    `heads` has the shape (slots, heads, head width), `chosen` is a mask of shape (heads,), and the
-    chosen rows of `out`, of shape (heads, slots, width), are filled.
+    `heads` has the shape (slots, heads, head width), and `is_chosen` is a mask of shape (heads,).
+    The chosen rows of `out`, of shape (heads, slots, width), are filled.
     """
     weights = block.output_weights()
     heads = heads.float() * block.parts.scale
-    for head in np.flatnonzero(chosen).tolist():
+    for head in np.flatnonzero(is_chosen).tolist():
         out[head] = heads[:, head] @ weights[head].float()
 
 
@@ -73,6 +74,8 @@ class Activations:
     def __init__(self, execution: Execution, batch: Batch, replacement: Replacement) -> None:
         self._baseline = execution.baseline
         self._replacement = replacement
+        # A text may be repeated before each of its answers. This index gives every copy of a token
+        # the states of the first, which is the only one that `batch.slots` names.
         self._originals = slice(None) if batch.originals is None else batch.originals.tolist()
         self._tokens = PlaceTokens(self._baseline, EDITED_PLACE)
         self._edited_slots: list[int] = []
@@ -90,11 +93,11 @@ class Activations:
             self.is_edited = is_edited[self._originals]
 
     def unedited(self, point: Point) -> Tensor:
-        """Return float32 states of shape (slots, the site's width)."""
+        """Return the unedited run's states, in float32, as (slots, the site's width)."""
         return self._baseline.states[point][self._rows].float()
 
     def ablated(self, point: Point) -> Tensor:
-        """Return float32 states of shape (slots, the site's width)."""
+        """Return the states that an ablation puts in, in float32, as (slots, the site's width)."""
         states = self.unedited(point)
         if self._edited_slots:
             replaced = self._replacement(point, EDITED_PLACE, self._tokens)

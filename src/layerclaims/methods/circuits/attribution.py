@@ -42,10 +42,12 @@ from layerclaims.stats.sample import Sample
 
 AttributionMethod = Literal["eap", "eap-ig"]
 MAX_STEPS = 1000
-_SIMULATED_EDGES = 10  # for each edge of a circuit whose stability is rehearsed
+# A rehearsal of stability chooses a circuit from among this many times as many edges.
+_SIMULATED_EDGES = 10
 
 
 def _largest(count: int, scores: Array) -> Array:
+    """Return the indices of the `count` largest absolute scores, in no particular order."""
     return np.argpartition(-np.abs(scores), count)[:count]
 
 
@@ -54,6 +56,7 @@ class AttributeSpec(GraphSpec):
 
     Attributes
     ----------
+    steps : The number of runs over which EAP-IG averages the gradient.
     sizes : The sizes of the circuits whose stability a fixture keeps.
     """
 
@@ -98,6 +101,7 @@ class AttributeSpec(GraphSpec):
         return (Graph(model.blocks, model.heads).edge_count,)
 
     def plan(self, setting: Setting) -> Plan:
+        """Ask for gradients. For EAP-IG, one condition with no edges stands for its first run."""
         from layerclaims.methods.circuits.backend import GraphPasses
 
         checked = graph_of(setting)

@@ -41,6 +41,8 @@ class GraphPasses(Passes):
     gradient is taken on the text; or it has the one condition that keeps no edge, and the gradient
     is averaged over `steps` runs from the source on. Either way the first pass repeats a run that
     the runner can check.
+
+    `replacement` gives the states that an ablated edge carries, such as those of the source.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class GraphPasses(Passes):
         self._steps = steps
 
     def strategies(self, work: Work, longest: int) -> list[Strategy]:
-        """These gradients need no full passes, so they have the strategies of any other run."""
+        """List the strategies of a run without gradients, as ours need no full passes."""
         return super().strategies(Work(metric=work.metric), longest)
 
     def execute(
@@ -63,6 +65,7 @@ class GraphPasses(Passes):
         budget: int,
         progress: Progress = lambda _: None,
     ) -> Outcome:
+        """Make the unedited runs, and then run every circuit or score every edge, by batch."""
         execution = Execution(self.model, work, prompts, strategy, budget)
         if not (work.conditions or work.gradients):
             run_unedited(execution, ())
@@ -85,6 +88,7 @@ class GraphPasses(Passes):
         return execution.outcome
 
     def _run_circuits(self, execution: Execution, batch: Batch, progress: Progress) -> None:
+        """Record the metric of one batch under each condition. Run 0 is the unedited one."""
         states = Activations(execution, batch, self._replacement)
         passes = CircuitPasses(execution, self._wiring, batch, states)
         for number, condition in enumerate(execution.work.conditions, 1):
@@ -94,7 +98,12 @@ class GraphPasses(Passes):
             progress(number / len(execution.work.conditions))
 
     def _score_edges(self, execution: Execution, batch: Batch, progress: Progress) -> None:
-        metric, starts_at_source = execution.work.metric, bool(execution.work.conditions)
+        """Add one batch's scores to the outcome.
+
+        Only the first pass is recorded. It is the text's run for EAP, and the source's for EAP-IG.
+        """
+        metric = execution.work.metric
+        starts_at_source = bool(execution.work.conditions)
         assert metric is not None
 
         def unrecorded_metric(logits: Tensor) -> Tensor:

@@ -32,6 +32,7 @@ class KeptHeads(Section):
 
 
 def _rows_that_chose(names: object) -> tuple[RowSet, ...]:
+    """Find the rows that some names of heads or edges remember having been chosen on."""
     row_sets = dict.fromkeys(cell.rows for cell in chosen_cells(names))
     return tuple(rows for rows in row_sets if rows is not None)
 
@@ -140,6 +141,7 @@ class Circuit:
         write_text(Path(path), circuit_files.as_json(self._require_edges("written as JSON")))
 
     def _require_edges(self, purpose: str) -> EdgeSet:
+        """Return the edges, or refuse a circuit of heads. `purpose` follows "it cannot be"."""
         if self._edge_set is None:
             raise LayerclaimsError(f"A circuit of heads has no edges, so it cannot be {purpose}.")
         return self._edge_set

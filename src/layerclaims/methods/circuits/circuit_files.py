@@ -64,6 +64,7 @@ def _refuse_neurons(nodes: dict[str, Any]) -> None:
 
 
 def _edge_set(stored: _StoredCircuit) -> EdgeSet:
+    """Take the edges that are `in_graph`. Keep the scores only if they rank every edge."""
     _refuse_neurons(stored.nodes)
     names = [check_edge_name(name) for name, edge in stored.edges.items() if edge.in_graph]
     ours, shape = stored.layerclaims, stored.cfg
@@ -83,6 +84,7 @@ def _edge_set(stored: _StoredCircuit) -> EdgeSet:
 
 
 def read(path: Path) -> EdgeSet:
+    """Read a circuit's file. Any error in it names the file."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise LayerclaimsError(
             f"{path}: is over {MAX_BYTES:,} bytes. Keep only the circuit's edges."
@@ -102,13 +104,17 @@ def read(path: Path) -> EdgeSet:
 
 
 def _content(edge_set: EdgeSet, *, lists_every_edge: bool) -> dict[str, Any]:
+    """Lay out a circuit as the tables of its file.
+
+    With `lists_every_edge`, the edges outside the circuit are listed too, if the graph is known.
+    """
     graph = edge_set.graph
     shape: dict[str, Any] = {}
     edge_scores = dict.fromkeys(edge_set.names, 0.0)
     if edge_set.scores is not None:
         edge_scores = dict(zip(edge_set.names, edge_set.own_scores().tolist(), strict=True))
-    own_nodes = {node for edge in edge_set.names for node in nodes_of(edge)}
-    nodes = sorted(own_nodes)
+    circuit_nodes = {node for edge in edge_set.names for node in nodes_of(edge)}
+    nodes = sorted(circuit_nodes)
     if graph is not None:
         shape = {"n_layers": graph.blocks, "n_heads": graph.heads}
         shape |= {"parallel_attn_mlp": graph.is_parallel, "d_model": edge_set.width}
@@ -118,13 +124,13 @@ def _content(edge_set: EdgeSet, *, lists_every_edge: bool) -> dict[str, Any]:
         every_name = graph.names_of(np.arange(graph.edge_count))
         edge_scores |= dict(zip(every_name, scores.tolist(), strict=True))
 
-    own_edges = set(edge_set.names)
+    circuit_edges = set(edge_set.names)
     origin, rows = edge_set.origin, DigestedRows.union(edge_set.chosen_on)
     return {
         "cfg": shape,
-        "nodes": {node: {"in_graph": node in own_nodes} for node in nodes},
+        "nodes": {node: {"in_graph": node in circuit_nodes} for node in nodes},
         "edges": {
-            name: {"score": score, "in_graph": name in own_edges}
+            name: {"score": score, "in_graph": name in circuit_edges}
             for name, score in edge_scores.items()
         },
         "layerclaims": {

@@ -9,6 +9,11 @@ where a departure is a sender's output in this run less its ablated output. The 
 same for every circuit, so it is computed once for a batch. The second is short for a small circuit.
 A node from which no kept edges lead to the logits is not computed at all, and neither is a block
 before the first edge that is removed.
+
+The model still makes its own forward pass, but hooks replace the input of every receiver, so the
+model's own residual stream is never read. In the shapes below, *slots* are the tokens of the batch,
+flattened to one axis with their padding, and *width* is that of the stream. A receiver *hears* the
+senders that precede it, which are always the first few (see `graph`).
 """
 
 import functools
@@ -30,11 +35,20 @@ from layerclaims.models.precision import Float32Arithmetic
 from layerclaims.models.work import Point
 from layerclaims.stats.arrays import Array
 
-_DENSE = 1 / 8  # the share of kept edges from which one product is faster than a sum for each
+# If more than this share of edges is kept, one matrix product is faster than adding each edge.
+_DENSE_SHARE = 1 / 8
 
 
 class CircuitPasses:
-    """Runs any number of circuits on one batch."""
+    """Run any number of circuits on one batch, by calling `logits` once for each.
+
+    Parameters
+    ----------
+    execution : The model, the strategy that says what may be skipped, and the unedited runs.
+    wiring : The graph, and the modules that make up each of its blocks.
+    batch : The tokens to compute, which are the same for every circuit.
+    activations : The senders' unedited and ablated states at those tokens.
+    """
 
     def __init__(
         self, execution: Execution, wiring: Wiring, batch: Batch, activations: Activations
@@ -47,18 +61,25 @@ class CircuitPasses:
         self._ablated = {point: activations.ablated(point) for point in wiring.sender_points()}
         self._ablated_inputs = self._sum_ablated_outputs()
 
+        # All circuits share one buffer of departures, of shape (senders, slots, width). A sender
+        # that a circuit skips keeps an old value there, but no needed receiver has an edge from it.
         embeddings = Point("residual", 0)
         shape = (self._graph.sender_count, *self._ablated[embeddings].shape)
         self._departures = self._ablated[embeddings].new_zeros(shape)
         self._departures[0] = activations.unedited(embeddings) - self._ablated[embeddings]
-        self._intact_blocks = 0  # whose departures are at present those of the unedited run
+        # This many blocks, from the first on, now hold the departures of the unedited run.
+        self._intact_blocks = 0
 
         # These describe the circuit that is running.
         self._is_kept = self._graph.has_edge  # of shape (receivers, senders)
-        self._is_needed = np.ones(self._graph.sender_count, dtype=bool)
+        self._is_needed = np.ones(self._graph.sender_count, dtype=bool)  # the senders to compute
 
     def _sum_ablated_outputs(self) -> dict[int, Tensor]:
-        """Compute a receiver's input if it keeps no edge, by how many senders it hears."""
+        """Compute the input of a receiver that keeps no edge, of shape (slots, width).
+
+        The key of each input is the number of senders that the receiver hears. The sums include the
+        bias of each attention's output projection, which belongs to no head.
+        """
         stream = self._ablated[Point("residual", 0)]
         inputs = {1: stream}
         for block, wiring in enumerate(self._wiring.blocks):
@@ -79,7 +100,7 @@ class CircuitPasses:
         inputs: Tensor
         departures = self._departures[: is_kept.shape[1]]
         ablated_input = self._ablated_inputs[is_kept.shape[1]]
-        if is_kept.mean() > _DENSE:
+        if is_kept.mean() > _DENSE_SHARE:
             inputs = torch.tensordot(departures.new_tensor(is_kept), departures, dims=1)
             inputs += ablated_input
         else:
@@ -87,23 +108,29 @@ class CircuitPasses:
             for receiver, sender in np.argwhere(is_kept).tolist():
                 inputs[receiver] += departures[sender]
         is_edited = self._activations.is_edited
-        if is_edited is not None:
+        if is_edited is not None:  # `at` names some tokens, and at the others every edge is kept.
             intact_input = ablated_input + departures.sum(dim=0)
             inputs = torch.where(is_edited.to(inputs.device)[:, None], inputs, intact_input)
         return inputs
 
     def _input_of(self, receiver: int, like: Tensor) -> Tensor:
+        """Return one receiver's input as (slots, width), with the dtype and device of `like`."""
         senders = slice(self._graph.senders_heard[receiver])
         return self._inputs(self._is_kept[[receiver], senders])[0].to(like)
 
-    def _note_heads(self, block: int, chosen: Array, heads: Tensor) -> None:
-        """Keep the departures of some heads, given outputs of shape (slots, heads, head width)."""
+    def _note_heads(self, block: int, is_chosen: Array, heads: Tensor) -> None:
+        """Store the departures of the heads that a mask of shape (heads,) marks.
+
+        `heads` has the outputs of all the block's heads before the output projection, with the
+        shape (slots, heads, head width).
+        """
         ablated = self._ablated[Point("heads", block)].view(heads.shape)
         senders = self._graph.head_senders(block)
         departures = self._departures[senders.start : senders.stop]
-        head_writes(self._wiring.blocks[block], heads - ablated, chosen, out=departures)
+        head_writes(self._wiring.blocks[block], heads - ablated, is_chosen, out=departures)
 
     def _note_mlp(self, block: int, output: Tensor) -> Tensor:
+        """Store an MLP's departure. This is a hook, so it returns the output unchanged."""
         departure = output - self._ablated[Point("mlp", block)]
         scale = self._wiring.blocks[block].parts.scale
         self._departures[self._graph.mlp_sender(block)] = scale * departure
@@ -119,7 +146,11 @@ class CircuitPasses:
         self._intact_blocks = first_block
 
     def _project(self, block: int, is_needed: Array, like: Tensor) -> Tensor:
-        """Give each needed head its query, key and value, as (slots, heads, 3, head width)."""
+        """Compute the needed heads' queries, keys and values, as (slots, heads, 3, head width).
+
+        `is_needed` is a mask of shape (heads,), and the other heads get zeros. The result has the
+        dtype and the device of `like`.
+        """
         wiring, graph = self._wiring.blocks[block], self._graph
         shape = (self._batch.ids.size, graph.heads, 3, wiring.head_width)
         projected = like.new_zeros(shape)
@@ -132,14 +163,19 @@ class CircuitPasses:
         distinct_rows, row_of_receiver = np.unique(is_kept, axis=0, return_inverse=True)
         normed = wiring.norm.module(self._inputs(distinct_rows).to(like))
         for receiver, row in zip(receivers.tolist(), row_of_receiver.ravel().tolist(), strict=True):
-            head, letter = divmod(receiver, 3)
+            head, letter = divmod(receiver, 3)  # The letter is 0, 1 or 2, for q, k or v.
             weights, bias = wiring.input_weights(head, letter)
             product = normed[row] @ weights.T.to(normed.dtype)
             projected[:, head, letter] = product if bias is None else product + bias
         return projected
 
     def _attention(self, block: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Stand in for a block's attention. It writes zeros, as the model's stream is unused."""
+        """Stand in for the forward method of a block's attention, and store its heads' departures.
+
+        `forward` is the attention's own method, and the other arguments are those that the block
+        passed. It still computes the attention, but from the queries, keys and values of
+        `_project`. The block gets zeros back, since nothing reads the model's own stream.
+        """
         states = first_input(args, kwargs)
         is_needed = self._is_needed[self._graph.head_senders(block)]
 
@@ -152,20 +188,29 @@ class CircuitPasses:
         return self._wiring.blocks[block].attend(call_attention, projected, write)
 
     def _mlp_input(self, block: int, states: Tensor) -> Tensor:
+        """Return what replaces the `states` at a block's `mlp_entry`, of shape (slots, width).
+
+        That entry is usually the input of the MLP's own norm. If the MLP shares the attention's
+        norm, the entry comes after that norm, so the norm is applied here.
+        """
         wiring = self._wiring.blocks[block]
         mlp_input = self._input_of(self._graph.mlp_receiver(block), like=states)
         return wiring.norm.module(mlp_input) if wiring.mlp_shares_norm else mlp_input
 
     def _skip_mlp(self, wiring: BlockWiring, stack: ExitStack) -> None:
+        """Make an MLP give zeros until `stack` closes, to save computing it."""
+
         def zeros(states: Tensor, *_: Any, **__: Any) -> Tensor:
             return states.new_zeros(*states.shape[:-1], self._wiring.width)
 
         stack.enter_context(replaced_forward(wiring.parts.mlp[0], zeros))
 
     def logits(self, is_kept: Array) -> Tensor:
-        """Run the circuit that a mask of shape (receivers, senders) describes.
+        """Run the circuit whose edges a mask of shape (receivers, senders) marks.
 
-        Return the logits of the batch's scored nodes.
+        Return the logits at the tokens that the metric reads, one prompt after another, with the
+        shape (scored tokens, vocabulary). If `execution.columns` is set, only those columns are
+        computed.
         """
         execution, graph = self._execution, self._graph
         self._is_kept = is_kept
@@ -173,17 +218,15 @@ class CircuitPasses:
         first_block = 0
         if execution.strategy.skips_blocks:
             lacks_an_edge = np.asarray((graph.has_edge & ~is_kept).any(axis=1))
-            lacks_an_edge[graph.logits_receiver] = True
+            lacks_an_edge[graph.logits_receiver] = True  # If none does, every block is skipped.
             first_block = graph.block_of(int(lacks_an_edge.argmax()))
+            # A token outside `at` keeps all its edges, and then every sender is needed.
             if self._activations.is_edited is None:
                 self._is_needed = graph.reaching_logits(is_kept)
         self._restore_blocks_before(first_block)
 
-        changes: dict[Point, Change] = {
-            Point("residual", graph.blocks): functools.partial(
-                self._input_of, graph.logits_receiver
-            )
-        }
+        logits_input = functools.partial(self._input_of, graph.logits_receiver)
+        changes: dict[Point, Change] = {Point("residual", graph.blocks): logits_input}
         with execution.model.skipping_to(first_block), ExitStack() as stack:
             for block in range(first_block, graph.blocks):
                 wiring = self._wiring.blocks[block]

@@ -64,6 +64,7 @@ class EdgeSet:
     chosen_on: Sequence[RowSet] = ()
 
     def rows_that_chose(self) -> RowSet:
+        """Return all the rows of `chosen_on` as one set."""
         if len(self.chosen_on) == 1:
             return self.chosen_on[0]
         return DigestedRows.union(self.chosen_on)

@@ -1,4 +1,15 @@
-"""The spec of `faithfulness`: the circuit, the runs that test it, and their arrays."""
+"""The spec of `faithfulness`: the circuit, the runs that test it, and their arrays.
+
+Most methods here override those of `ExperimentSpec`, which the shared engine calls in this order:
+`prompts` tokenises the table, `plan` lists the *conditions* under which every row is run, `arrays`
+divides those runs among the tests, and `result` wraps the arrays. A rehearsal of a study has no
+model, so it calls `simulate` to make up the same arrays.
+
+A test therefore appears in several places. It has a field here and an argument of `faithfulness`.
+Its runs are listed in `_conditions`, found again by position in `_named_runs`, and made up in
+`simulate`, so those three must agree on their order. Its statistic is in `verification`, which also
+lists it in `_OPTIONAL_TESTS` and, so that it can be registered, in `_STATISTICS_IN_WORDS`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -61,10 +72,11 @@ Ablation = Literal["source", "mean", "zero"]
 Part = TypeVar("Part")  # an edge's number, or a head at a place
 
 MAX_PARTS_FOR_MINIMALITY = 5000
-_EDGES = f"{SUMMARY}edges"  # the numbers of a circuit's edges
+_EDGES = f"{SUMMARY}edges"  # the name of the array with the numbers of a circuit's edges
 
 
 def _form_of_circuit(value: Any) -> str:
+    """Tell pydantic which form of `circuit` to try, so that an error is about that form alone."""
     if isinstance(value, dict | Chosen):
         return "<table>"
     if not isinstance(value, list | tuple):
@@ -91,7 +103,15 @@ class FaithfulnessSpec(GraphSpec):
     Attributes
     ----------
     circuit : A JSON file, the strongest edges of another experiment, a list of edges, or a list of
-        heads with their places.
+        heads with their places. In the first two forms the edges are not in the spec, and arrive
+        as its `Attachment`. So do those of a notebook's `Circuit`, for which this is `GIVEN`.
+    source : The column of corrupted prompts.
+    using : What replaces an ablated output: its value on the source, its mean, or zero.
+    within : For a mean, the column whose rows are averaged together, such as their template.
+    at : The one place at which edges are ablated. At any other token all edges are kept.
+    draws : The number of random circuits.
+    necessity, minimality, curve : Whether to run each of these further tests.
+    same_rows : Whether the circuit may be tested on the rows that chose it.
     """
 
     method: Literal["faithfulness"]
@@ -106,6 +126,7 @@ class FaithfulnessSpec(GraphSpec):
     curve: bool = False
     same_rows: bool = False
 
+    # These words go into the messages about a circuit that another experiment chooses.
     choice_key: ClassVar[str] = "circuit"
     choice_source: ClassVar[str] = "attribution"
     what_was_chosen: ClassVar[str] = "the circuit was found"
@@ -127,18 +148,23 @@ class FaithfulnessSpec(GraphSpec):
 
     @property
     def has_pvalue(self) -> bool:
-        """The rank always counts from the most faithful circuit, so there is no side to choose."""
+        """Whether the user may choose the side of a p-value with `alternative`.
+
+        The result does have p-values, but a rank always counts from the best circuit.
+        """
         return False
 
     # The circuit.
 
     @property
     def _kept_heads(self) -> list[KeptHeads]:
+        """The groups of heads with their places. The list is empty for a circuit of edges."""
         entries = self.circuit if isinstance(self.circuit, tuple) else ()
         return [entry for entry in entries if isinstance(entry, KeptHeads)]
 
     @property
     def _heads_at_places(self) -> list[HeadAtPlace]:
+        """Each kept head, with its place's index in `columns`, where the groups start at 1."""
         parts = []
         for place, group in enumerate(self._kept_heads, EVERYWHERE + 1):
             parts += [HeadAtPlace(block, head, place) for block, head in parse_heads(group.heads)]
@@ -146,6 +172,7 @@ class FaithfulnessSpec(GraphSpec):
 
     @property
     def attachment_key(self) -> str:
+        """The key under which `register` names the file that it writes the circuit to."""
         return "circuit"
 
     @property
@@ -156,6 +183,7 @@ class FaithfulnessSpec(GraphSpec):
         return self.attach(circuit_files.read(path))
 
     def attach(self, edge_set: EdgeSet) -> AttachedEdges:
+        """Wrap some edges as the attachment, and refuse them if the curve lacks their scores."""
         if self.curve and edge_set.scores is None:
             raise LayerclaimsError(
                 "The `curve` ranks all the edges, and this circuit has no score for each. Take the "
@@ -164,6 +192,7 @@ class FaithfulnessSpec(GraphSpec):
         return AttachedEdges(edge_set, needs_scores=self.curve)
 
     def _edge_set(self, attachment: Attachment | None) -> EdgeSet:
+        """Return the attached edges, or else those that the spec lists, without repeats."""
         if isinstance(attachment, AttachedEdges):
             return attachment.edge_set
         assert isinstance(self.circuit, tuple)
@@ -177,16 +206,22 @@ class FaithfulnessSpec(GraphSpec):
         return isinstance(other, AttributeSpec)
 
     def with_choice(self, result: object) -> tuple[Self, Attachment | None]:
+        """Attach the strongest edges of `result`, which is that of the attribution it names."""
         assert isinstance(result, AttributionResult)
         assert self.choice is not None
-        return self, self.attach(result.circuit(self.choice.top)._require_edges("chosen"))
+        circuit = result.circuit(self.choice.top)
+        return self, self.attach(circuit._require_edges(purpose="chosen"))
 
     @property
     def allows_same_rows(self) -> bool:
         return self.same_rows
 
     def admitting(self, circularity: Defect | None) -> Self:
-        """Refuse the rows that chose the circuit, unless the user has asked for them."""
+        """Refuse the rows that chose the circuit, unless the user has asked for them.
+
+        `circularity` says how these rows overlap with those, or is None if they do not. In that
+        case `same_rows` is turned off, so that the result carries no false warning.
+        """
         if circularity is None:
             return self.model_copy(update={"same_rows": False})
         if self.same_rows:
@@ -201,6 +236,11 @@ class FaithfulnessSpec(GraphSpec):
 
     @property
     def columns(self) -> TableColumns:
+        """The columns and places to read. The first place is always where states are ablated.
+
+        For a circuit of edges that is `at`, and there is no other. For a circuit of heads it is
+        every token, and is followed by the place at which each group of heads is kept.
+        """
         if not self._kept_heads:
             return super().columns
         places = {f"place {n}": group.at for n, group in enumerate(self._kept_heads, 1)}
@@ -211,7 +251,11 @@ class FaithfulnessSpec(GraphSpec):
         return place_in_words("all" if self.at is None else self.at)
 
     def prompts(self, aligner: Aligner, table: PromptTable, seed: int) -> list[Prompt]:
-        """Only the first place is ever ablated, so a source needs no match for any other."""
+        """Tokenise each row, and pair it with its source if it has one.
+
+        Only the first of the places in `columns` is ever ablated, so the source is matched at that
+        one alone. The prompt then gets all its places back, since they say where heads are kept.
+        """
         prompts = []
         for row, text in zip(table.rows, aligner.texts(table), strict=True):
             ablated = text._replace(places=text.places[:1])
@@ -231,9 +275,16 @@ class FaithfulnessSpec(GraphSpec):
 
     @property
     def _pools(self) -> Pools:
+        """The rule for which tokens are averaged together in a mean ablation.
+
+        `Pools` is told the indices of the places that cover every position, since it keeps some of
+        their positions apart. The ablated place has the index 0, and is such a place unless `at`
+        narrows it.
+        """
         return Pools({EVERYWHERE} if self.at in (None, "all") else ())
 
     def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
+        """Refuse an `at` that comes after every scored prediction, and so could not matter."""
         ablated = [replace(prompt, places=prompt.places[:1]) for prompt in prompts]
         paths = reach.Paths(ablated, self.where, causal=causal)
         paths.refuse_unscored(is_direct=False, is_last_write=False)
@@ -245,6 +296,7 @@ class FaithfulnessSpec(GraphSpec):
 
     @property
     def sites(self) -> set[str]:
+        """The sites to check on the model. For edges, `graph_of` makes checks of its own."""
         return {"heads"} if self._kept_heads else set()
 
     @property
@@ -254,11 +306,17 @@ class FaithfulnessSpec(GraphSpec):
     def cell_shape(
         self, model: ModelShape, places: Sequence[str] | None, positions: int
     ) -> tuple[int, ...]:
+        """Count the sets of ranked runs, which the engine multiplies by 1 + `draws`.
+
+        It only serves to refuse too large a result before the model loads. The runs of the other
+        tests are counted later, from the plan.
+        """
         if not self._kept_heads:
             Graph(model.blocks, model.heads)  # This refuses too many edges before any weights load.
         return (1 + self.necessity,)
 
     def _replacement(self, setting: Setting, points: Sequence[Point]) -> Replacement:
+        """Return the function that gives the ablated states at these points."""
         if self.using == "mean":
             return MeanStates(setting, self._pools, points, place_count=1)
         return zeros if self.using == "zero" else from_source
@@ -269,7 +327,12 @@ class FaithfulnessSpec(GraphSpec):
         random_circuits: Sequence[Sequence[Part]],
         condition: Callable[..., Condition],
     ) -> list[Condition]:
-        """List the conditions of every test but the curve."""
+        """List the conditions of every test but the curve, in the order that `_named_runs` reads.
+
+        `parts` are the circuit's edges or heads. ``condition(parts, name, removes=...)`` makes a
+        run that keeps only those parts or, with `removes`, ablates only them. Its name is for
+        errors.
+        """
         if self.minimality and not 0 < len(parts) <= MAX_PARTS_FOR_MINIMALITY:
             raise LayerclaimsError(
                 f"`minimality` runs the circuit once without each of its parts, of which it takes "
@@ -287,6 +350,7 @@ class FaithfulnessSpec(GraphSpec):
         return conditions
 
     def _plan_for_heads(self, setting: Setting) -> Plan:
+        """Plan a circuit of heads, whose conditions are ordinary edits and need no backend."""
         parts, blocks = self._heads_at_places, setting.sites.depth
         heads = [(part.block, part.head) for part in parts]
         head_count = setting.sites.head_count("heads")
@@ -302,6 +366,7 @@ class FaithfulnessSpec(GraphSpec):
         return Plan(conditions, (len(conditions),))
 
     def plan(self, setting: Setting) -> Plan:
+        """List the conditions, with the backend that runs them if they are circuits of edges."""
         if self._kept_heads:
             return self._plan_for_heads(setting)
         from layerclaims.methods.circuits.backend import GraphPasses
@@ -331,7 +396,13 @@ class FaithfulnessSpec(GraphSpec):
         return Plan(conditions, (len(conditions),), backend=backend, summaries=summaries)
 
     def _named_runs(self, model: Array, runs: Array, row_order: Sequence[int]) -> Arrays:
-        """Divide the conditions' runs, of shape (rows, conditions), among the tests."""
+        """Divide the conditions' runs, of shape (rows, conditions), among the tests.
+
+        `model` is the whole model's metric, of shape (rows,). Of the random circuits only the means
+        over the rows are kept, each set as an array of shape (1 + draws,) with the real circuit
+        first. Any other array has an axis of rows. A fixture reorders every array by row, unless
+        `results.is_by_row` exempts its name, as it does "draws" and those that start with SUMMARY.
+        """
         circuit_count = 1 + self.draws
         knockout_count = circuit_count if self.necessity else 0
         curve_start = runs.shape[1] - (len(CURVE_SHARES) if self.curve else 0)
@@ -339,7 +410,7 @@ class FaithfulnessSpec(GraphSpec):
         empty, kept, knocked_out, without_part, by_size = np.split(runs, ends, axis=1)
 
         def means(columns: Array) -> Array:
-            """The order makes the sums independent of the table's own."""
+            """Average the rows in `row_order`, so that shuffling the table changes no digit."""
             return np.asarray(columns[row_order].mean(axis=0, dtype=np.float64))
 
         arrays = {"unedited": model, "empty": empty[:, 0], "by_row": kept[:, 0]}
@@ -361,6 +432,7 @@ class FaithfulnessSpec(GraphSpec):
     # The result.
 
     def _tested_circuit(self, arrays: Arrays, attachment: Attachment | None) -> CircuitUnderTest:
+        """Rebuild the circuit, and name its parts in the order in which they were left out."""
         if self._kept_heads:
             names = []
             for part in self._heads_at_places:
@@ -375,12 +447,17 @@ class FaithfulnessSpec(GraphSpec):
         return CircuitUnderTest(circuit, names, self.same_rows)
 
     def result(self, arrays: Arrays, context: ResultContext) -> FaithfulnessResult:
-        own_names = ("by_row", "unedited", results.PRECISION_ERROR)
-        own_arrays = {name: arrays[name] for name in own_names if name in arrays}
-        data = results.effect_data(self, own_arrays, {}, context)
+        """Build the result. Its base class gets only the circuit's own run and the model's."""
+        base_names = ("by_row", "unedited", results.PRECISION_ERROR)
+        base_arrays = {name: arrays[name] for name in base_names if name in arrays}
+        data = results.effect_data(self, base_arrays, {}, context)
         return FaithfulnessResult(data, arrays, self._tested_circuit(arrays, context.attachment))
 
     def _simulated_summaries(self, rows: SimulatedRows) -> Arrays:
+        """Make up the arrays that `plan` would store: the graph, the edges and the curve's sizes.
+
+        A rehearsal runs no attribution, so a random circuit stands in for one that is to be chosen.
+        """
         if self.choice:
             stored = simulated_graph(rows)
             size = min(self.choice.top, stored.graph.edge_count)
@@ -395,23 +472,44 @@ class FaithfulnessSpec(GraphSpec):
         return summaries | {_EDGES: edges, CURVE_SIZES: sizes}
 
     def simulate(self, rows: SimulatedRows) -> Arrays:
-        """Plant the effect in the circuit and in each of its parts, and in no random circuit."""
+        """Make up the arrays for a rehearsal, which tries a study's claims without a model.
+
+        The effect that the rehearsal assumes is *planted* in the circuit, in each of its parts and
+        in each size of the curve, but in no random circuit.
+        """
         summaries = {} if self._kept_heads else self._simulated_summaries(rows)
         part_count = len(self._heads_at_places or summaries[_EDGES]) if self.minimality else 0
-        planted = np.r_[1, np.zeros(self.draws)]
-        tests = [planted, planted if self.necessity else np.zeros(0), np.ones(part_count)]
-        tests.append(np.ones(len(CURVE_SHARES) if self.curve else 0))
-        weights = np.concatenate(tests)
+        # A run has the weight 1 if it gets the effect, and 0 if it does not.
+        circuit_then_random = np.r_[1, np.zeros(self.draws)]
+        weights_by_test = [
+            circuit_then_random,
+            circuit_then_random if self.necessity else np.zeros(0),
+            np.ones(part_count),
+            np.ones(len(CURVE_SHARES) if self.curve else 0),
+        ]
+        weights = np.concatenate(weights_by_test)
         runs = self.simulated_runs(rows, weights * rows.effects(weights.shape))
+
+        # The simulator makes patches that move the metric from `unedited` towards `source`. A
+        # circuit likewise moves it from the empty circuit's towards the whole model's.
         empty, model = runs.unedited, runs.source
-        ends = np.cumsum([len(test) for test in tests[:-1]])
+        ends = np.cumsum([len(test_weights) for test_weights in weights_by_test[:-1]])
         kept, lost, lost_by_part, by_size = np.split(runs.edited - empty[:, None], ends, axis=1)
-        columns = [np.zeros((len(empty), 1)), kept, (model - empty)[:, None] - lost]
-        columns += [kept[:, :1] - lost_by_part, by_size]
-        simulated = empty[:, None] + np.hstack(columns)
+        gains_over_empty = [
+            np.zeros((len(empty), 1)),  # the empty circuit itself
+            kept,
+            (model - empty)[:, None] - lost,  # each circuit, knocked out of the model
+            kept[:, :1] - lost_by_part,  # the circuit without each part
+            by_size,
+        ]
+        simulated = empty[:, None] + np.hstack(gains_over_empty)
         return summaries | self._named_runs(model, simulated, range(len(empty)))
 
     def in_methods(self, rivals: str) -> str:
+        """Finish the sentence "The experiment measures the metric", for a paper's methods.
+
+        `rivals` describes random directions, which this method does not draw.
+        """
         circuit = "a given circuit of heads" if self._kept_heads else "a given circuit of edges"
         if self.choice:
             circuit = f"the {self.choice.top:,} strongest edges of “{self.choice.of}”, pruned"

@@ -68,6 +68,11 @@ def _draw_nodes(axes: "Axes", points: dict[str, Array]) -> None:
         axes.text(x, y, name, ha="center", va="center", fontsize=7, bbox=box)
 
 
+def _input_label(edge: str) -> str:
+    """Say, for the legend, which kind of input an edge feeds."""
+    return _INPUT_NAMES.get(edge[-3:], _OTHER_INPUT)
+
+
 def graph(edges: Sequence[str], scores: Array) -> "Figure":
     """Draw edges from the input at the bottom to the logits at the top, as wide as their scores."""
     from matplotlib.collections import LineCollection
@@ -83,9 +88,7 @@ def graph(edges: Sequence[str], scores: Array) -> "Figure":
     with charts.style():
         figure, (axes,) = charts.new_figure(height=1 + _ROW_HEIGHT * row_count)
         for number, (label, colour) in enumerate(_EDGE_COLOURS.items()):
-            chosen = [
-                n for n in strongest if _INPUT_NAMES.get(edges[n][-3:], _OTHER_INPUT) == label
-            ]
+            chosen = [index for index in strongest if _input_label(edges[index]) == label]
             arcs = []
             for index in chosen:
                 sender, receiver = nodes_of(edges[index])

@@ -59,6 +59,7 @@ class _BlockTape:
         return stream
 
     def attention(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Stand in for the attention's `forward`, and keep its queries, keys and values."""
         self.projected = self.wiring.project(first_input(args, kwargs))
         output_projection = self.wiring.parts.attention[0].forward
         return self.wiring.attend(
@@ -68,6 +69,7 @@ class _BlockTape:
         )
 
     def enter_mlp(self, states: Tensor) -> Tensor:
+        """Give the MLP its own copy of the stream, so that the gradient there is its alone."""
         if not self.wiring.mlp_shares_norm:
             self.mlp_input = states.clone()
             return self.mlp_input
@@ -84,16 +86,17 @@ class _HeadGradients:
         self._projected_zero = wiring.project(shift[None]).float().flatten(1, 2)  # p₀
         self._scaled_sum: Tensor | int = 0  # g / σ, of shape (slots, receivers, head width)
         self._standardised: list[Tensor] = []  # each pass's x̂, of shape (slots, width)
-        self._pulls: list[Tensor] = []  # each pass's factor of x̂, of shape (slots, receivers)
+        # Each pass's factor of x̂ in the module's formula, of shape (slots, receivers).
+        self._factors: list[Tensor] = []
 
     def add(self, tape: _BlockTape, gradient: Tensor) -> None:
         """Add one pass's gradient with respect to `tape.projected`."""
         standardised, spread = self._wiring.norm.standardise(tape.stream.to(gradient.device))
         scaled = gradient.float().flatten(1, 2) / spread[:, None]
-        moved = tape.projected.float().flatten(1, 2) - self._projected_zero
+        moved = tape.projected.float().flatten(1, 2) - self._projected_zero  # p − p₀
         self._scaled_sum = self._scaled_sum + scaled
         self._standardised.append(standardised)
-        self._pulls.append((scaled * moved).sum(dim=-1) / standardised.shape[1])
+        self._factors.append((scaled * moved).sum(dim=-1) / standardised.shape[1])
 
     def at_inputs(self) -> Tensor:
         """Return the sum of the gradients, of shape (receivers, slots, width)."""
@@ -103,13 +106,13 @@ class _HeadGradients:
         if wiring.norm.centres:
             weights -= weights.mean(dim=-1, keepdim=True)
         gradients = torch.bmm(torch.as_tensor(self._scaled_sum).transpose(0, 1), weights)
-        for standardised, pulls in zip(self._standardised, self._pulls, strict=True):
-            gradients.addcmul_(pulls.T[:, :, None], standardised, value=-1)
+        for standardised, factors in zip(self._standardised, self._factors, strict=True):
+            gradients.addcmul_(factors.T[:, :, None], standardised, value=-1)
         return gradients
 
 
 class GradientPasses:
-    """Scores the edges for the prompts of one batch."""
+    """Score the edges for one batch: call `run` for each step, and then `add_scores`."""
 
     def __init__(
         self, execution: Execution, wiring: Wiring, batch: Batch, activations: Activations
@@ -128,10 +131,8 @@ class GradientPasses:
 
         `score` maps the logits of the batch's scored nodes to the metric of each run.
         """
-        source, text = (
-            self._activations.ablated(_EMBEDDINGS),
-            self._activations.unedited(_EMBEDDINGS),
-        )
+        source = self._activations.ablated(_EMBEDDINGS)
+        text = self._activations.unedited(_EMBEDDINGS)
         embeddings = torch.lerp(source, text, share_of_text).requires_grad_()
         tapes = [_BlockTape(block) for block in self._wiring.blocks]
         last_streams = []
@@ -154,9 +155,8 @@ class GradientPasses:
 
         for number, gradient in enumerate(gradients[: len(streams)]):
             self._at_streams[number] = self._at_streams[number] + gradient.float()
-        for sums, tape, gradient in zip(
-            self._at_heads, tapes, gradients[len(streams) :], strict=True
-        ):
+        head_gradients = gradients[len(streams) :]
+        for sums, tape, gradient in zip(self._at_heads, tapes, head_gradients, strict=True):
             sums.add(tape, gradient)
         self._pass_count += 1
 
@@ -179,7 +179,10 @@ class GradientPasses:
         return differences
 
     def _prompt_of_each_sequence(self) -> Sequence[int]:
-        """A prompt with several answers may take several sequences, but never shares one."""
+        """List the index of the prompt that each sequence of the batch belongs to.
+
+        A prompt with several answers may take several sequences, but never shares one.
+        """
         length = self._batch.ids.shape[1]
         prompts = [0] * len(self._batch.ids)
         for run, slots in zip(self._batch.runs, self._batch.slots, strict=True):
@@ -198,6 +201,7 @@ class GradientPasses:
         differences = by_sequence(self._differences())
 
         def products(first_receiver: int, gradients: Tensor) -> Tensor:
+            """Score the edges of receivers that hear the same senders, as (sequences, edges)."""
             heard = differences[:, : graph.senders_heard[first_receiver]]
             return torch.bmm(by_sequence(gradients.to(heard.device)), heard.mT).flatten(1)
 

@@ -177,9 +177,12 @@ class Graph:
         return edges - self.first_edges[receivers], receivers
 
     def names_of(self, edges: Array) -> list[str]:
+        """Name some numbered edges."""
         senders, receivers = self.ends_of(edges)
         pairs = zip(senders.tolist(), receivers.tolist(), strict=True)
-        return [f"{self.senders[s]}{ARROW}{self.receivers[r]}" for s, r in pairs]
+        return [
+            f"{self.senders[sender]}{ARROW}{self.receivers[receiver]}" for sender, receiver in pairs
+        ]
 
     @functools.cached_property
     def _sender_numbers(self) -> dict[str, int]:
@@ -190,6 +193,7 @@ class Graph:
         return {name: number for number, name in enumerate(self.receivers)}
 
     def _absence(self, what: str) -> LayerclaimsError:
+        """Make the error for a receiver or an edge that this model lacks."""
         return LayerclaimsError(
             f"The model has no {what}. It has blocks 0 to {self.blocks - 1}, each with heads 0 to "
             f"{self.heads - 1}."
@@ -243,6 +247,7 @@ class Graph:
     def strongest(self, scores: Array, count: int) -> Array:
         """Return the `count` edges of largest absolute score, pruned, with the largest first."""
         sizes = np.abs(scores)
+        # Sorting only the candidates is faster. The sort is stable, so earlier edges win ties.
         threshold = np.partition(sizes, -count)[-count] if count else np.inf
         candidates = np.flatnonzero(sizes >= threshold)
         ranked = candidates[np.argsort(-sizes[candidates], kind="stable")]

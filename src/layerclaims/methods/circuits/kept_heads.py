@@ -35,9 +35,8 @@ class HeadCircuits:
         self._blocks = blocks
         self._heads = heads
         self._replacement = replacement
-        self._edit = functools.cache(
-            self._new_edit
-        )  # Circuits share the blocks that they agree on.
+        # Circuits that agree on a block share one edit there, which the runner applies only once.
+        self._edit = functools.cache(self._new_edit)
 
     def _is_in_circuit(self, parts: Collection[HeadAtPlace], tokens: EditedTokens) -> Array:
         """Mark the heads that a block's parts hold at each token, as (tokens, heads)."""
@@ -50,6 +49,7 @@ class HeadCircuits:
         return is_in_circuit
 
     def _new_edit(self, block: int, parts: frozenset[HeadAtPlace], *, removes: bool) -> SiteEdit:
+        """Make the edit of one block that ablates all but these parts, or only them."""
         point = Point("heads", block)
 
         def ablate(states: "Tensor", tokens: EditedTokens) -> "Tensor":

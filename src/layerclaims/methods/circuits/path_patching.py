@@ -93,13 +93,14 @@ class PathPatchSpec(GraphSpec):
 
     @property
     def columns(self) -> TableColumns:
-        """`to` names receivers here, and no column."""
+        """The columns to read. In other methods `to` is a place, but here it names receivers."""
         return super().columns._replace(to=None)
 
     def _receivers(self, graph: Graph) -> Array:
         return np.array(sorted({graph.receiver_number(name) for name in self.to}))
 
     def _senders(self, graph: Graph) -> list[str]:
+        """Name the senders that precede at least one of the receivers."""
         return graph.senders[: graph.senders_heard[self._receivers(graph)].max()]
 
     def axis_names(self, *, has_places: bool) -> list[str]:

@@ -11,7 +11,8 @@ import numpy as np
 from layerclaims.methods.circuits.graph import Graph
 from layerclaims.stats.arrays import Array
 
-_PATIENCE = 20  # paths in a row that add nothing or too much, before the rest is filled in
+# After this many paths in a row that add no edge or too many, shortcuts fill the rest of a circuit.
+_PATIENCE = 20
 
 
 class RandomCircuits:
@@ -26,7 +27,10 @@ class RandomCircuits:
         self._first_receiver: list[int] = graph.has_edge.argmax(axis=0).tolist()
 
     def path(self) -> set[int]:
-        """Walk from the input to the logits, and leave each node by any of its edges alike."""
+        """Walk from the input to the logits, and return the numbers of the edges on the way.
+
+        Each of a node's outgoing edges is equally likely to be taken.
+        """
         edges = set()
         node = 0
         while node < self._graph.sender_count:

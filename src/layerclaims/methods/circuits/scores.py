@@ -103,6 +103,7 @@ class AttributionResult:
         A circuit that remembers these rows and this model.
         """
         edges = self._graph.strongest(self.mean, self._checked_size(size))
+        # No edges, or all of them, are the same circuit whatever the rows were.
         chose_nothing = size in (0, self._graph.edge_count)
         edge_set = EdgeSet(
             self._graph.names_of(edges),
@@ -115,6 +116,7 @@ class AttributionResult:
         return Circuit(edge_set)
 
     def _split_overlaps(self, size: int) -> Array:
+        """Compute the overlap in each split, or read it from a fixture, which has no `by_row`."""
         if "by_row" in self._arrays:
             choose = functools.partial(self._graph.strongest, count=size)
             return stability.split_overlaps(self.by_row, self._context.sample, choose)

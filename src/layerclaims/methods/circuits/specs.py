@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 GRAPH = f"{SUMMARY}graph"  # the array with the graph's three integers, and then the model's width
 _NODE = re.compile(r"[am]([0-9]+)(?:\.h([0-9]+))?")
-SWAP_WORDS = "Swap words for others of as many tokens"  # if a pair does not line up
+# The remedy that an error gives if a text and its source do not line up.
+SWAP_WORDS = "Swap words for others of as many tokens"
 
 
 class StoredGraph(NamedTuple):

@@ -60,7 +60,8 @@ def mean_overlap(overlaps: Array, sample: Sample, size: int) -> Estimate:
     defect = too_few(origins)
     if defect:
         return Estimate(value, np.nan, np.nan, np.nan, origins=origins, defect=defect)
-    reach = max(special.stdtrit(origin.effective - 1, TAILS[1]) * spread, 2 / (size + 1))
-    low, high = np.clip([value - reach, value + reach], 0, 1)
+    critical_t = special.stdtrit(origin.effective - 1, TAILS[1])
+    half_width = max(critical_t * spread, 2 / (size + 1))
+    low, high = np.clip([value - half_width, value + half_width], 0, 1)
     note = f"of circuits of up to {size:,} edges, each from half of the {origin.noun}"
     return Estimate(value, low, high, spread, origins=origins, note=note)

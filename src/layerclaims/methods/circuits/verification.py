@@ -58,7 +58,7 @@ _STATISTICS_IN_WORDS = {
 
 @dataclass(frozen=True)
 class CircuitUnderTest:
-    """A circuit, the names of its edges or heads, and whether its own rows were used to test it."""
+    """A circuit, the names of its parts, and whether it is tested on the rows that chose it."""
 
     circuit: Circuit
     part_names: Sequence[str]
@@ -175,6 +175,7 @@ class FaithfulnessResult(EditResult):
         negative entry, and one whose interval holds zero may not be needed.
         """
         self._require("minimality")
+        # Leaving out a part is a patch from the circuit's metric towards one whole gap below it.
         start = self.by_row
         end = start - (self.unedited - self.empty)
         axes = {"part": list(self._tested.part_names)}
@@ -242,7 +243,8 @@ class FaithfulnessResult(EditResult):
         arrays = dict(data.arrays) | {"unedited": start, "source": end, "by_row": runs}
         if draws is not None:
             arrays["draws"] = draws
-        # These two metrics are otherwise taken to start from a run that agrees with itself.
+        # A patch of these two metrics is taken to start from the model's own run, with a KL of 0 or
+        # an agreement of 1. `start` may be another run, so they go by the names of plain metrics.
         metric = {"kl": "custom", "agreement": "accuracy"}.get(data.metric, data.metric)
         alternative: Any = "greater" if np.mean(end - start) >= 0 else "less"
         return PatchResult(
@@ -262,7 +264,11 @@ class FaithfulnessResult(EditResult):
         return self._reported(replace(restored, note=note))
 
     def _ranked_share(self, start: Array, end: Array, runs: Array, draws: Array | None) -> Estimate:
-        """`draws` has the mean metric of the circuit, and then that of each random one."""
+        """Report how far `runs` go from `start` to `end`, with the circuit's rank as the p-value.
+
+        Those three have the shape (rows,). `draws` has the mean metric of the circuit and then that
+        of each random one, or is None if none were drawn.
+        """
         patch = self._as_patch(start, end, runs, draws=draws)
         if draws is None or np.isnan(patch.restored.value):
             return self._share(patch.restored)
@@ -275,6 +281,7 @@ class FaithfulnessResult(EditResult):
         )
 
     def _reported(self, estimate: Estimate) -> Estimate:
+        """Add the warning to each Estimate, if the circuit was tested on the rows that chose it."""
         if self._tested.is_on_same_rows and SAME_ROWS not in estimate.note:
             notes = filter(None, [estimate.note, SAME_ROWS])
             estimate = replace(estimate, note="; ".join(notes))

@@ -30,6 +30,7 @@ class _DoesNotFit(Exception):
 
 
 def refusal(sites: Sites, cause: str) -> LayerclaimsError:
+    """Make the error for a model that has no graph. `cause` follows the word "because"."""
     return LayerclaimsError(
         f"{sites.name} has no graph of edges that layerclaims can vouch for, because {cause}. Use "
         "another model, or a circuit of heads."
@@ -64,14 +65,19 @@ class Norm(NamedTuple):
 
 
 def _written_out(module: nn.Module, like: Tensor) -> Norm:
-    """Work out a norm's formula from its outputs, since architectures store the gain variously."""
+    """Work out a norm's formula from its outputs, since architectures store the gain variously.
+
+    Zeros give the shift. Large alternating signs standardise to ±1, so they give the gain. A
+    constant gives the shift again only if the norm centres. A random vector checks the formula.
+    `like` supplies the width, the dtype and the device.
+    """
     width = like.shape[-1]
     signs = np.resize([1.0, -1.0], width)
     rng = np.random.default_rng(0)
     probes = like.new_tensor(np.array([0 * signs, 64 * signs, 64 * signs**2, rng.random(width)]))
-    of_zeros, of_signs, of_ones, of_random = module(probes[None])[0].float()
+    of_zeros, of_signs, of_constant, of_random = module(probes[None])[0].float()
     epsilon = getattr(module, "eps", None) or getattr(module, "variance_epsilon", 0)
-    centres = torch.allclose(of_ones, of_zeros, atol=1e-3)
+    centres = torch.allclose(of_constant, of_zeros, atol=1e-3)
     gain = (of_signs - of_zeros) * of_signs.new_tensor(signs)
     norm = Norm(module, gain, of_zeros, centres, epsilon)
     expected = gain * norm.standardise(probes[-1])[0] + norm.shift
@@ -86,9 +92,12 @@ class BlockWiring:
 
     Attributes
     ----------
+    norm : The norm before the attention.
     projections : Where the queries, the keys and the values are, in that order.
     mlp_entry : The input that only the MLP reads: that of its norm, or else its own.
     mlp_shares_norm : Whether the MLP reads the attention's norm, as in GPT-J.
+    is_parallel : Whether the MLP reads the block's input, and so does not hear the block's heads.
+    heads, key_heads : The numbers of query heads and of key-value heads.
     """
 
     parts: BlockParts
@@ -129,6 +138,7 @@ class BlockWiring:
 
     def project(self, normed: Tensor) -> Tensor:
         """Compute what the model's own projections give, as (tokens, heads, 3, head width)."""
+        # A fused projection is one module for all three, and the cache runs it only once.
         output_of = functools.cache(
             lambda module: module(normed).reshape(normed[..., 0].numel(), -1)
         )
@@ -183,20 +193,23 @@ class BlockWiring:
         by_member: list[Tensor] = []
         width = len(self.norm.gain)
 
-        def give(output: Tensor, states: Tensor) -> Tensor:
+        def shaped_like_input(output: Tensor, states: Tensor) -> Tensor:
             return output.to(states).reshape(*states.shape[:-1], -1)
 
         def collect(states: Tensor) -> Tensor:
+            """Keep this member's outputs, and call `write` once every member has run."""
             heads = states.reshape(-1, self.key_heads, self.group_size, self.head_width)
             by_member.append(heads[:, :, len(by_member)])
             if len(by_member) < self.group_size:
                 return states.new_zeros(*states.shape[:-1], width)
-            return give(write(torch.stack(by_member, dim=2).flatten(1, 2)), states)
+            every_head = torch.stack(by_member, dim=2).flatten(1, 2)
+            return shaped_like_input(write(every_head), states)
 
         for member in range(self.group_size):
             with ExitStack() as stack:
                 for module, output in self._projection_outputs(projected, member).items():
-                    stack.enter_context(replaced_forward(module, functools.partial(give, output)))
+                    forward = functools.partial(shaped_like_input, output)
+                    stack.enter_context(replaced_forward(module, forward))
                 stack.enter_context(replaced_forward(self.parts.attention[0], collect))
                 returned = call_attention()
         return returned
@@ -236,6 +249,10 @@ def _enclosing_call(calls: Sequence[ModuleCall], modules: Sequence[nn.Module]) -
 
 
 def _block_wiring(sites: Sites, block: int, calls: Sequence[ModuleCall]) -> BlockWiring:
+    """Work out which module of a block reads what, from the calls recorded in one pass.
+
+    ``is_sum(total, *terms)`` compares recorded tensors. With one term it tests their equality.
+    """
     parts, stream = sites.parts[block], calls[-1].input
     if not parts.adds_up:
         raise _DoesNotFit("it normalises the residual stream in each block")
@@ -256,9 +273,10 @@ def _block_wiring(sites: Sites, block: int, calls: Sequence[ModuleCall]) -> Bloc
 
     attention_write = call_of[parts.attention[0]].output
     assert attention_write is not None
-    sequential = [c for c in norms if is_sum(c.input, stream, parts.scale * attention_write)]
-    parallel = [call for call in norms if is_sum(call.input, stream)]
-    mlp_norms = sequential or parallel
+    scaled_write = parts.scale * attention_write
+    sequential_norms = [call for call in norms if is_sum(call.input, stream, scaled_write)]
+    parallel_norms = [call for call in norms if is_sum(call.input, stream)]
+    mlp_norms = sequential_norms or parallel_norms
     if not mlp_norms and not is_sum(call_of[parts.mlp[0]].input, normed):
         raise _DoesNotFit("its MLP does not read a norm of the residual stream")
     return BlockWiring(
@@ -268,7 +286,7 @@ def _block_wiring(sites: Sites, block: int, calls: Sequence[ModuleCall]) -> Bloc
         locations,
         mlp_entry=Location(mlp_norms[0].module if mlp_norms else parts.mlp[0], "input"),
         mlp_shares_norm=not mlp_norms,
-        is_parallel=not sequential,
+        is_parallel=not sequential_norms,
         heads=sites.head_count("heads"),
         key_heads=sites.head_count("key"),
     )
