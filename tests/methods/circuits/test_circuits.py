@@ -116,14 +116,19 @@ def test_faithfulness_is_undefined_if_text_and_source_score_alike(model, scores)
     assert np.isnan(result.faithfulness.value)
     assert "nothing for a circuit to recover" in str(result.faithfulness.defect)
     assert "nothing for a circuit to recover" in repr(result)
+    assert "nothing for a circuit to recover" in result._repr_html_()
 
 
-@pytest.mark.parametrize("route", ["itself", "its edges", "a file"])
+@pytest.mark.parametrize("route", ["itself", "its edges", "its heads", "the frame", "a file"])
 @pytest.mark.parametrize("shared", ["text", "group"])
 def test_a_circuit_remembers_the_rows_that_chose_it(model, scores, tmp_path, route, shared):
     circuit = scores.circuit(40)
     if route == "its edges":
         circuit = lc.Circuit.from_edges(circuit.edges[:20])
+    elif route == "its heads":
+        circuit = lc.Circuit.from_heads({"last": circuit.heads})
+    elif route == "the frame":
+        circuit = lc.Circuit.from_edges(scores.to_frame().index[:20])
     elif route == "a file":
         circuit.to_json(tmp_path / "circuit.json")
         assert TRAIN[0]["text"] not in (tmp_path / "circuit.json").read_text()
@@ -133,11 +138,20 @@ def test_a_circuit_remembers_the_rows_that_chose_it(model, scores, tmp_path, rou
         TRAIN[0] | {"template": "new"} if shared == "text" else FRESH[0] | {"template": "a"},
     ]
     with pytest.raises(
-        lc.LayerclaimsError, match=f"found on rows that share 1 {shared}.*same_rows"
+        lc.LayerclaimsError, match=f" on rows that share 1 {shared}.*same_rows"
     ):
         lc.faithfulness(model, table, circuit, draws=0, **TASK)
     allowed = lc.faithfulness(model, table, circuit, draws=0, same_rows=True, **TASK)
     assert "on the rows that chose the circuit" in allowed.faithfulness.note
+
+
+def test_the_curve_is_chosen_by_the_rows_even_if_the_circuit_is_not(model, scores):
+    everything = scores.circuit(len(scores.edges))
+    whole = lc.faithfulness(model, TRAIN, everything, draws=0, **TASK)
+    assert float(whole.faithfulness.value) == pytest.approx(1, abs=1e-3)
+    for circuit in (everything, scores.circuit(0)):
+        with pytest.raises(lc.LayerclaimsError, match="found on rows that share"):
+            lc.faithfulness(model, TRAIN, circuit, draws=0, curve=True, **TASK)
 
 
 def test_heads_from_a_sweep_remember_their_rows_too(model):
@@ -365,6 +379,8 @@ def test_a_study_finds_a_circuit_in_one_experiment_and_tests_it_in_another(model
     expected = lc.faithfulness(model, TEST, circuit, draws=39, **TASK)
     assert registered.circuit.edges == circuit.edges
     assert registered.null == pytest.approx(expected.null, abs=1e-4)
+    with pytest.raises(lc.LayerclaimsError, match="found on rows that share"):
+        lc.faithfulness(model, TRAIN, registered.circuit, draws=0, **TASK)
 
 
 @pytest.mark.parametrize(

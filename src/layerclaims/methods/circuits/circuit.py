@@ -13,12 +13,12 @@ from layerclaims._schema import Section, from_arguments
 from layerclaims._words import counted
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.circuits import circuit_files, figures
-from layerclaims.methods.circuits.edge_sets import EdgeSet
+from layerclaims.methods.circuits.edge_sets import EdgeSet, remembering
 from layerclaims.methods.circuits.graph import check_edge_name, nodes_of
 from layerclaims.methods.interventions.blocks import HeadName, HeadsArgument, parse_heads
 from layerclaims.methods.interventions.places import SinglePlace
 from layerclaims.methods.interventions.spec import as_written
-from layerclaims.stats.choices import ChosenCell, RowSet, chosen_cells
+from layerclaims.stats.choices import RowSet, chosen_cells
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -150,15 +150,7 @@ class Circuit:
     def edges(self) -> list[str]:
         """The names of a circuit's edges. Those from `attribute` come with the strongest first."""
         edge_set = self._require_edges("asked for them. Read its `heads`")
-        if not edge_set.chosen_on:
-            return list(edge_set.names)
-        rows = edge_set.rows_that_chose()
-        names: list[str] = []
-        for edge in edge_set.names:
-            name = ChosenCell(edge)
-            name.rows = rows
-            names.append(name)
-        return names
+        return remembering(edge_set.names, edge_set.chosen_on)
 
     @property
     def nodes(self) -> list[str]:
@@ -171,8 +163,14 @@ class Circuit:
 
     @property
     def heads(self) -> list[str]:
-        """The circuit's heads, with names such as "9.9" that `ablate` and `patch` take."""
-        return [node[1:].replace("h", "") for node in self.nodes if node.startswith("a")]
+        """The circuit's heads, with names such as "9.9" that `ablate` and `patch` take.
+
+        Like those of its `edges`, the names remember the rows that chose the circuit.
+        """
+        names = [node[1:].replace("h", "") for node in self.nodes if node.startswith("a")]
+        if self._edge_set is None:
+            return remembering(names, self._heads_chosen_on)
+        return remembering(names, self._edge_set.chosen_on)
 
     def __len__(self) -> int:
         """Count the edges; or, in a circuit of heads, the pairs of a head and a place."""

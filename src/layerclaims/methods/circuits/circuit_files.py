@@ -166,6 +166,8 @@ class AttachedEdges:
 
     @property
     def choices(self) -> list[Choice]:
+        if self.edge_set.is_none_or_all and not self.needs_scores:
+            return []
         return [Choice("the circuit was found", rows) for rows in self.edge_set.chosen_on]
 
     def content(self) -> object:

@@ -11,7 +11,7 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.circuits.graph import Graph
 from layerclaims.methods.interventions.directions import Origin
 from layerclaims.stats.arrays import Array
-from layerclaims.stats.choices import RowSet
+from layerclaims.stats.choices import ChosenCell, RowSet
 
 
 def _digests(keys: Sequence[str]) -> list[str]:
@@ -44,6 +44,19 @@ class DigestedRows(RowSet):
         return super().shared_with(self.of(other))
 
 
+def remembering(names: Sequence[str], chosen_on: Sequence[RowSet]) -> list[str]:
+    """Return the names of some edges or heads as strings that remember the rows that chose them."""
+    if not chosen_on:
+        return list(names)
+    rows = chosen_on[0] if len(chosen_on) == 1 else DigestedRows.union(chosen_on)
+    chosen_names: list[str] = []
+    for name in names:
+        chosen_name = ChosenCell(name)
+        chosen_name.rows = rows
+        chosen_names.append(chosen_name)
+    return chosen_names
+
+
 @dataclass(frozen=True, eq=False)
 class EdgeSet:
     """Some edges by name. Any other field is empty if it is not known.
@@ -63,11 +76,10 @@ class EdgeSet:
     origin: Origin = field(default_factory=Origin)
     chosen_on: Sequence[RowSet] = ()
 
-    def rows_that_chose(self) -> RowSet:
-        """Return all the rows of `chosen_on` as one set."""
-        if len(self.chosen_on) == 1:
-            return self.chosen_on[0]
-        return DigestedRows.union(self.chosen_on)
+    @property
+    def is_none_or_all(self) -> bool:
+        """Whether it has no edges or every edge, which is the same whatever the rows were."""
+        return not self.names or (self.graph is not None and len(self.names) == self.graph.edge_count)
 
     def own_scores(self) -> Array:
         """Return the score of each of these edges, or ones if there are no scores."""

@@ -15,7 +15,7 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.circuits import figures, stability
 from layerclaims.methods.circuits.circuit import Circuit
-from layerclaims.methods.circuits.edge_sets import EdgeSet
+from layerclaims.methods.circuits.edge_sets import EdgeSet, remembering
 from layerclaims.methods.circuits.specs import StoredGraph
 from layerclaims.methods.interventions.plans import SUMMARY, Arrays, ResultContext
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft
@@ -103,15 +103,13 @@ class AttributionResult:
         A circuit that remembers these rows and this model.
         """
         edges = self._graph.strongest(self.mean, self._checked_size(size))
-        # No edges, or all of them, are the same circuit whatever the rows were.
-        chose_nothing = size in (0, self._graph.edge_count)
         edge_set = EdgeSet(
             self._graph.names_of(edges),
             self._graph,
             self._width,
             self.mean,
             self._context.origin,
-            chosen_on=[] if chose_nothing else [self._context.row_set],
+            chosen_on=[self._context.row_set],
         )
         return Circuit(edge_set)
 
@@ -149,11 +147,13 @@ class AttributionResult:
 
         Returns
         -------
-        A row for each edge, indexed by its name, with the largest absolute `score` first.
+        A row for each edge, indexed by its name, with the largest absolute `score` first. The
+        names remember these rows, so a circuit that is built from some of them does too.
         """
         import pandas as pd
 
-        frame = pd.DataFrame({"score": self.mean}, index=pd.Index(self.edges, name="edge"))
+        names = remembering(self.edges, [self._context.row_set])
+        frame = pd.DataFrame({"score": self.mean}, index=pd.Index(names, name="edge", dtype=object))
         return frame.sort_values("score", key=abs, ascending=False, kind="stable")
 
     def plot(self, size: int = 100) -> "Figure":

@@ -316,6 +316,10 @@ class FaithfulnessResult(EditResult):
             return figures.distribution(self.null, "random circuits", value)
         return figures.distribution(self.faithfulness_by_row, "rows", value)
 
+    def _repr_html_(self) -> str:
+        is_defined = np.isfinite(self.faithfulness.value)
+        return display.as_html(repr(self), self.plot() if is_defined else None)
+
     def __repr__(self) -> str:
         means = [number(runs.mean()) for runs in (self.by_row, self.unedited, self.empty)]
         lines = [

@@ -232,8 +232,14 @@ class Experimenter:
                 f"{stored[results.PRECISION_ERROR][0]:.2g}, and no smaller effect supports a claim"
             )
 
-    def result(self, arrays: Arrays, path: tuple[str, ...]) -> object:
-        """Build the result from a fixture's arrays. `path` names the sample that it resamples."""
+    def result(
+        self, arrays: Arrays, path: tuple[str, ...], chosen: Attachment | None = None
+    ) -> object:
+        """Build the result from a fixture's arrays.
+
+        `path` names the sample that it resamples. `chosen` is the circuit that it took from another
+        experiment, if it took one.
+        """
         stored = unpack_arrays(f"experiments/{self.name}", arrays)
         if self.registered.corpus:
             row_count = len(stored["by_row" if "by_row" in stored else "unedited"])
@@ -246,7 +252,7 @@ class Experimenter:
             for name in filter(results.is_by_row, list(stored)):
                 stored[name] = stored[name][file_order]
         sample = units.sample(path, self.analysis.resamples, self.analysis.seed)
-        context = ResultContext(places, sample, self.row_set, self.attachment)
+        context = ResultContext(places, sample, self.row_set, chosen or self.attachment)
         return results.labelled(self.spec, stored, context)
 
 

@@ -22,7 +22,12 @@ def result_of_experiment(model: Model, name: str) -> object:
     circularity = kind.circularity(name)
     if circularity:
         raise circularity
-    return experimenters[name].result(model.arrays(), kind.sample_path(name))
+    experimenter = experimenters[name]
+    chosen = None
+    if experimenter.spec.choice and experimenter.spec.attachment_key:
+        earlier_result = result_of_experiment(model, experimenter.spec.choice.of)
+        _, chosen = experimenter.spec.with_choice(earlier_result)
+    return experimenter.result(model.arrays(), kind.sample_path(name), chosen)
 
 
 def experiment(model: Model, name: str) -> EffectResult:
