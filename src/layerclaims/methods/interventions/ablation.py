@@ -44,6 +44,7 @@ Using = Literal["zero", "mean", "resample"]
 
 
 def zeros(point: Point, place: int, tokens: EditedTokens) -> "Tensor":
+    """Give states of zeros. This is the `Replacement` of a zero ablation."""
     states = tokens.unedited(point)
     return states.new_zeros(states.shape)
 
@@ -59,7 +60,7 @@ def _along(unit: Array, replacement: Replacement, point: Point, place: int) -> S
     return SiteEdit(point, place, replaced)
 
 
-def _donors(table: PromptTable, seed: int) -> dict[int, int]:
+def _resampling_partners(table: PromptTable, seed: int) -> dict[int, int]:
     """Pair each row with another of its `within` that has another text.
 
     The rows of a stratum are shuffled into a ring, and each takes the next that differs from it.
@@ -68,20 +69,20 @@ def _donors(table: PromptTable, seed: int) -> dict[int, int]:
     rings: dict[str, list[int]] = {}
     for index in sorted(table.order, key=lambda index: digest([seed, rows[index].digest])):
         rings.setdefault(rows[index].within, []).append(index)
-    donors = {}
+    partners = {}
     for ring in rings.values():
         for position, index in enumerate(ring):
             for step in range(1, len(ring)):
                 other = ring[(position + step) % len(ring)]
                 if rows[other].text.text != rows[index].text.text:
-                    donors[index] = other
+                    partners[index] = other
                     break
             else:
                 raise LayerclaimsError(
                     f"{rows[index].where} has no other row to be resampled from. Add one, or name "
                     "a coarser `within`."
                 )
-    return donors
+    return partners
 
 
 class AblateSpec(ReplacingSpec, DirectionSpec):
@@ -104,6 +105,7 @@ class AblateSpec(ReplacingSpec, DirectionSpec):
 
     @property
     def _removes_every_write(self) -> bool:
+        """Whether a direction is kept out of the whole residual stream. See `_points_of`."""
         return self.layer == "all" and self.site == "residual"
 
     @property
@@ -121,17 +123,20 @@ class AblateSpec(ReplacingSpec, DirectionSpec):
         if self.using != "resample":
             return list(map(aligner.prompt, rows, texts, sources))
 
-        donors, prompts = _donors(table, seed), []
+        partners = _resampling_partners(table, seed)
+        prompts = []
         for index, (row, text) in enumerate(zip(rows, texts, strict=True)):
-            donor = donors[index]
-            drawn = (sources[donor] or texts[donor])._replace(continuations=text.continuations)
-            description = f"{rows[donor].where}, which it is resampled from,"
+            partner = partners[index]
+            drawn = sources[partner] or texts[partner]
+            drawn = drawn._replace(continuations=text.continuations)
+            description = f"{rows[partner].where}, which it is resampled from,"
             drawn = aligner.source(row, text, drawn, description=description)
             prompts.append(aligner.prompt_to_patch(row, text, drawn))
         return prompts
 
     @property
     def _pools(self) -> Pools:
+        """The rule for which tokens a mean ablation averages together."""
         places: Sequence[object] = self.at if isinstance(self.at, tuple) else [self.at]
         if isinstance(self.at, dict):
             places = list(self.at.values())

@@ -18,8 +18,9 @@ from layerclaims.methods.interventions.tables import (
 from layerclaims.models.prompts import Ids, Nodes, Prompt, ScoredToken, Scoring, TokenTree
 from layerclaims.models.tokens import Tokens
 
-Positions = Sequence[int] | str | None  # A string is a name such as "all" that spans no set tokens.
-_NAME_PLACES = (
+# The tokens of a place. A string is a name such as "all", whose tokens are worked out later.
+Positions = Sequence[int] | str | None
+_UNEQUAL_LENGTH_REMEDY = (
     "Swap words for others of as many tokens, or name a place in each with at and source_at"
 )
 
@@ -186,11 +187,12 @@ class Aligner:
         *,
         description: str = "its source",
         is_averaged: bool = False,
-        remedy: str = _NAME_PLACES,
+        remedy: str = _UNEQUAL_LENGTH_REMEDY,
     ) -> TokenisedText:
         """Give a source a match for each of the text's places.
 
         A place must have as many tokens in both, unless the source's states are only averaged.
+        `description` names the source in an error, and `remedy` ends the error about its length.
         """
         goes_by_position = None in source.places or "each" in row.text.places
         copies_every_position = "all" in text.places and not is_averaged
@@ -243,7 +245,11 @@ class Aligner:
         return [[(position, text.ids[position + 1]) for position in text.own_positions[:-1]]]
 
     def _scoring(self, row: PromptRow, text: TokenisedText, paths: Sequence[Nodes]) -> Scoring:
-        indices: dict[int, int] = {}  # of each scored node
+        """List the nodes whose logits are read, and the tokens of each answer and foil there.
+
+        `paths` holds the nodes that predict the tokens of each continuation.
+        """
+        indices: dict[int, int] = {}  # each scored node's index among the scored nodes
         continuations = []
         for predictions in self._predictions(row, text, paths):
             targets = []

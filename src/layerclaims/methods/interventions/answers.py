@@ -23,8 +23,10 @@ Ids = tuple[int, ...]
 
 
 class Tokenised(NamedTuple):
+    """The tokens of a text, and those of each of its answers and then of each foil."""
+
     text: Ids
-    answers: list[Ids]  # and then the foils
+    answers: list[Ids]
 
 
 def _decoded(tokens: Tokens, ids: Sequence[int]) -> str:
@@ -105,14 +107,14 @@ def _refuse_nested(tokens: Tokens, where: str, answers: Sequence[Ids]) -> None:
             )
 
 
-def after_text(tokens: Tokens, prompt: PromptRow, text: str, *, glue: bool) -> Tokenised:
+def after_text(tokens: Tokens, row: PromptRow, text: str, *, glue: bool) -> Tokenised:
     """Tokenise a causal model's text, and each answer and foil that continues it."""
-    answers = (*prompt.answers, *prompt.foils)
+    answers = (*row.answers, *row.foils)
     for answer in answers:
         continues_a_word = cuts_a_word(text + answer, (len(text), len(text)))
         if continues_a_word and not glue and not tokens.is_chat:
             raise LayerclaimsError(
-                f"{prompt.where} has the answer {answer!r:.60}, which is glued to its text's end, "
+                f"{row.where} has the answer {answer!r:.60}, which is glued to its text's end, "
                 f"{text[-20:]!r}. Start the answer with its space; or if it is meant to continue "
                 "the last word, set glue to true."
             )
@@ -126,10 +128,10 @@ def after_text(tokens: Tokens, prompt: PromptRow, text: str, *, glue: bool) -> T
         if string[: len(text_ids)] == text_ids:
             ids = string[len(text_ids) :]
         else:
-            ids = _forced_apart(tokens, prompt.where, text, answer, glue=glue)
-        _refuse_unknown(tokens, prompt.where, answer, ids)
+            ids = _forced_apart(tokens, row.where, text, answer, glue=glue)
+        _refuse_unknown(tokens, row.where, answer, ids)
         answer_ids.append(ids)
-    _refuse_nested(tokens, prompt.where, answer_ids)
+    _refuse_nested(tokens, row.where, answer_ids)
     return Tokenised(text_ids, answer_ids)
 
 
@@ -171,19 +173,19 @@ def _in_place_of_mask(
     return tuple(tokenizer.encode(answer, add_special_tokens=False))
 
 
-def at_mask(tokens: Tokens, prompt: PromptRow, text: str, *, glue: bool) -> Tokenised:
+def at_mask(tokens: Tokens, row: PromptRow, text: str, *, glue: bool) -> Tokenised:
     """Tokenise a masked model's text, and each answer and foil that may fill its mask."""
     text_ids = tokens.of_prompt(text, closed=True)
     answer_ids = []
-    for answer in (*prompt.answers, *prompt.foils):
-        ids = _in_place_of_mask(tokens, prompt.where, text, text_ids, answer, glue=glue)
-        _refuse_unknown(tokens, prompt.where, answer, ids)
+    for answer in (*row.answers, *row.foils):
+        ids = _in_place_of_mask(tokens, row.where, text, text_ids, answer, glue=glue)
+        _refuse_unknown(tokens, row.where, answer, ids)
         if len(ids) > 1:
             raise LayerclaimsError(
-                f"{prompt.where} has the answer {answer!r:.60}, whose tokens are "
+                f"{row.where} has the answer {answer!r:.60}, whose tokens are "
                 f"{tokens.tokenizer.convert_ids_to_tokens(list(ids))}, and a mask stands for one "
                 "token. Use an answer that is one token, or leave the row out."
             )
         answer_ids.append(ids)
-    _refuse_nested(tokens, prompt.where, answer_ids)
+    _refuse_nested(tokens, row.where, answer_ids)
     return Tokenised(text_ids, answer_ids)

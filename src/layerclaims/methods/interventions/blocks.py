@@ -90,9 +90,11 @@ def head_sets(
 ) -> list[list[Head]]:
     """List the chosen heads, and then random sets with as many heads from each of their blocks.
 
-    If there are no more than `draws` other such sets, they are all listed.
+    `chosen` is in rising order, and `heads` is the number of heads in a block. If there are no more
+    than `draws` other such sets, they are all listed.
     """
-    counts = {block: len(list(group)) for block, group in itertools.groupby(b for b, _ in chosen)}
+    chosen_head_blocks = [block for block, _ in chosen]
+    counts = {block: len(list(group)) for block, group in itertools.groupby(chosen_head_blocks)}
     sets = [list(chosen)]
     if math.prod(math.comb(heads, count) for count in counts.values()) <= draws + 1:
         options = []

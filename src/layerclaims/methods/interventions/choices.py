@@ -6,6 +6,7 @@ from layerclaims.stats.choices import Choice, RowSet
 
 
 def of_heads(rows: RowSet) -> Choice:
+    """Record that some heads were chosen on these rows."""
     return Choice("the heads were chosen", rows)
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 import numpy as np
 from pydantic import Field, JsonValue, model_validator
@@ -62,9 +62,6 @@ from layerclaims.models.work import (
 )
 from layerclaims.stats.pvalues import Alternative
 
-if TYPE_CHECKING:
-    pass
-
 
 class _PointSpec(Section):
     """A site in one block, at one place, and perhaps of one head."""
@@ -88,7 +85,10 @@ class _PointSpec(Section):
         return self
 
     def block_number(self, blocks: int, what: str) -> int:
-        """Find the block. The residual stream also has one past the last, for that one's output."""
+        """Find the block in a model of this many, or refuse with the name `what`.
+
+        The residual stream also has one block past the last, which is the last block's output.
+        """
         number = locate_block(self.block, blocks)
         if not 0 <= number < layer_count(self.site, blocks):
             raise LayerclaimsError(
@@ -209,15 +209,18 @@ class InterveneSpec(ScoredSpec):
         def reaches(prompt: Prompt, place: int, block: int, *, in_place: bool) -> bool:
             read = set(prompt.scored_nodes)
             for capture_block, capture_place in captures:
-                read.update(prompt.places[capture_place] if capture_block >= block else ())
+                if capture_block >= block:
+                    read.update(prompt.places[capture_place])
             nodes, read_nodes = prompt.places[place], sorted(read)
             return any(
-                reach.can_reach(n, read_nodes, causal=causal, in_place=in_place) for n in nodes
+                reach.can_reach(node, read_nodes, causal=causal, in_place=in_place)
+                for node in nodes
             )
 
         for what, edit in self._edits:
             block = edit.block_number(blocks, _capitalised(what))
-            place, in_place = place_numbers[edit.at], reach.stays_in_place(edit.site, block, blocks)
+            place = place_numbers[edit.at]
+            in_place = reach.stays_in_place(edit.site, block, blocks)
             if any(reaches(prompt, place, block, in_place=in_place) for prompt in prompts):
                 continue
             cause = "comes after the last prediction that is scored"
@@ -255,6 +258,7 @@ class InterveneSpec(ScoredSpec):
         arrays = {"unedited": results.unedited, "by_row": results.edited}
         for kind, captured in (("states", results.states), ("gradients", results.gradients)):
             for name, vectors in captured.items():
+                # The axes are rows, runs, one place, one block and width. Run 0 is unedited.
                 arrays[f"unedited_{kind}/{name}"] = np.ascontiguousarray(vectors[:, 0, 0, 0])
                 arrays[f"{kind}/{name}"] = np.ascontiguousarray(vectors[:, 1:, 0, 0])
         return arrays
@@ -332,7 +336,7 @@ class Edit:
     head: int | None = None
 
     def __post_init__(self) -> None:
-        self._spec()
+        self._spec()  # Refuse a bad argument on the line that gave it.
 
     def _spec(self) -> EditSpec:
         point = {"site": self.site, "block": self.block, "at": self.at, "head": self.head}
@@ -367,7 +371,7 @@ class Capture:
     head: int | None = None
 
     def __post_init__(self) -> None:
-        self._spec()
+        self._spec()  # Refuse a bad argument on the line that gave it.
 
     def _spec(self) -> CaptureSpec:
         point = {"site": self.site, "block": self.block, "at": self.at, "head": self.head}

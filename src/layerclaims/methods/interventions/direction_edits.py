@@ -136,6 +136,8 @@ class DirectionSpec(SiteEditSpec):
 class EditedDirections:
     """The chosen direction and its random rivals, for each layer that is edited in turn.
 
+    A `turn` is an index into `block_groups`, and a `place` an index into each prompt's places.
+
     Attributes
     ----------
     block_groups : The blocks that each turn edits. With `layer="all"`, one turn edits them all.
@@ -179,6 +181,7 @@ class EditedDirections:
             )
 
     def _chosen(self, turn: int) -> Array:
+        """Return the user's direction for one turn. A single vector serves every turn."""
         return np.asarray(self._direction.vectors[turn % len(self._direction.vectors)])
 
     def length(self, turn: int) -> float:

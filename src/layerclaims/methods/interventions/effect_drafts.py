@@ -63,7 +63,7 @@ def _cell_key(axes: labels.Axes, cell: Cell) -> tuple[CellKey, dict[str, Any]]:
     try:
         key = [str(entry) if isinstance(entry, str) else operator.index(entry) for entry in entries]
         positions = map(operator.index, labels.positions(tuple(key), axes))
-        cell_labels = {axis: axes[axis][n] for axis, n in zip(axes, positions, strict=True)}
+        cell_labels = {axis: axes[axis][index] for axis, index in zip(axes, positions, strict=True)}
     except (IndexError, KeyError, TypeError, ValueError):
         raise LayerclaimsError(
             f"cell: {cell!r:.60} is no cell of {' × '.join(axes) or 'this result'}. Give an entry "
@@ -71,9 +71,8 @@ def _cell_key(axes: labels.Axes, cell: Cell) -> tuple[CellKey, dict[str, Any]]:
         ) from None
     for axis, entry in zip(axes, key, strict=False):
         if axis == "block" and "head" not in axes and str(entry).endswith("%"):
-            cell_labels[axis] = (
-                f"at {entry} of the depth"  # That is another block in another model.
-            )
+            # A percentage is another block in another model, so the label keeps the percentage.
+            cell_labels[axis] = f"at {entry} of the depth"
     return key, cell_labels
 
 
@@ -106,6 +105,7 @@ class Call:
     rows: RowSet
 
     def _new_table(self, rows: TableLike) -> tuple[DataTable, PromptTable]:
+        """Read the new rows of a study, and refuse any text that the call has already run."""
         columns = self.spec.columns
         data = frames.as_table(rows, columns.text_column)
         table = tables.read(data, columns)
@@ -121,6 +121,7 @@ class Call:
         return data, table
 
     def _words(self, template: str, quantity: str, statistic: str, cell: Mapping[str, Any]) -> str:
+        """Describe a statistic of one cell. `template` has a gap for the `quantity`."""
         words = template.format(quantity)
         action, described_axes = self.spec.describe(cell)
         if action and self.spec.makes_edits:
@@ -144,16 +145,18 @@ class Call:
         if metric in _OVER_SCALES:
             axes.pop("scale", None)
         is_whole_grid = bool(axes) and cell is None
-        path, dot, statistic = (metric or ("largest" if is_whole_grid else "effect")).rpartition(
-            "."
-        )
+        default_metric = "largest" if is_whole_grid else "effect"
+        # A metric such as "direct.effect" names the path before its statistic.
+        path, dot, statistic = (metric or default_metric).rpartition(".")
         offered = dict(_OF_THE_GRID if is_whole_grid else _OF_A_CELL)
         if hasattr(result, "slope") and not is_whole_grid:
             offered |= _OVER_SCALES
         if statistic not in offered or path not in ("", "direct"):
             hint = ". For the others, name a cell" if is_whole_grid else ""
             raise LayerclaimsError(f"{unknown('metric', str(metric), offered)}{hint}.")
-        getattr(getattr(result, path) if path else result, statistic)  # It may lack either.
+        # If the result lacks the path or the statistic, these lookups raise with the reason.
+        result_of_path = getattr(result, path) if path else result
+        getattr(result_of_path, statistic)
 
         quantity = result.label.replace("Change", "change")
         if statistic in ("mean", "restored"):

@@ -1,4 +1,7 @@
-"""Run one experiment on one model: from a spec and a table to arrays, through the cache."""
+"""Run one experiment on one model: from a spec and a table to arrays, through the cache.
+
+Nothing here is particular to one method. `spec` defines the terms, and says how to add a method.
+"""
 
 import functools
 import math
@@ -44,7 +47,7 @@ from layerclaims.models.user_functions import UserEdit, UserMetric, token_parame
 from layerclaims.models.work import Metric, Outcome, StateCapture, Work
 from layerclaims.stats.arrays import Array
 
-MAX_NUMBERS = 100_000_000  # of a result
+MAX_NUMBERS = 100_000_000  # the most numbers that one result may hold
 _PRECISION_SAMPLE = 8  # prompts, and as many conditions, that are run again in float32
 
 
@@ -56,7 +59,7 @@ def _as_rows(outcome: Outcome) -> Array:
 
 
 def _layout_of(plan: Plan, outcome: Outcome) -> dict[str, Any]:
-    """Describe those rows, so that a later call can read them without the model."""
+    """Describe the rows of `_as_rows`, so that a later call can read them without the model."""
     shapes = [states.shape[1:] for states in outcome.states]
     return {
         "shape": plan.shape,
@@ -68,18 +71,23 @@ def _layout_of(plan: Plan, outcome: Outcome) -> dict[str, Any]:
 
 
 def _from_rows(rows: Array, row_layout: Mapping[str, Any]) -> PromptResults:
+    """Split the cache's rows, of shape (prompts, numbers), in the order that `_as_rows` used."""
     start = 0
 
     def take(shape: Sequence[int]) -> Array:
         nonlocal start
-        start += math.prod(shape)
-        return rows[:, start - math.prod(shape) : start].reshape(len(rows), *shape)
+        stop = start + math.prod(shape)
+        part = rows[:, start:stop].reshape(len(rows), *shape)
+        start = stop
+        return part
 
-    source, unedited, edited = take(()), take(()), take(row_layout["shape"])
+    source = take(())
+    unedited = take(())
+    edited = take(row_layout["shape"])
     states = {name: take(shape) for name, shape in row_layout["captures"]}
-    gradients = {
-        name: take(shape) for name, shape in row_layout["captures"] if row_layout["gradients"]
-    }
+    gradients: Arrays = {}
+    if row_layout["gradients"]:
+        gradients = {name: take(shape) for name, shape in row_layout["captures"]}
     extras = {name: take(shape) for name, shape in row_layout["extras"]}
     return PromptResults(unedited, source, edited, states, gradients, extras)
 
@@ -88,6 +96,13 @@ class Experiment:
     """One experiment on one model. It is the `Setting` in which its spec makes a plan.
 
     Building one tokenises the table, and refuses all that can be refused without the weights.
+
+    Parameters
+    ----------
+    job : The model's loader, tokenizer and cache, and the reporter of progress.
+    seed : The seed of any random heads, directions, noise or pairing of rows.
+    attachment : The direction or the circuit that the spec acts on.
+    code : The study's Python files, in which a name such as "FILE.py:NAME" is looked up.
     """
 
     def __init__(
@@ -125,7 +140,10 @@ class Experiment:
         self.spec.check_reach(self.prompts, blocks=blocks, causal=self.causal)
 
     def _reads_at_masks(self, spec: ExperimentSpec, table: PromptTable) -> bool:
-        """A masked model is always scored at its mask. Its attention can be read without one."""
+        """Tell whether the default place is the mask token.
+
+        A masked model is always scored at its mask. Its attention can be read without one.
+        """
         if self.causal:
             return False
         mask = self.job.tokens.tokenizer.mask_token
@@ -154,6 +172,7 @@ class Experiment:
 
     @functools.cached_property
     def model(self) -> HookedModel:
+        """The model, loaded on first use. It has its head only if the experiment scores logits."""
         loader, say = self.job.loader, self.job.reporter.say
         if not isinstance(self.spec, ScoredSpec):
             return loader.body(say)
@@ -163,9 +182,11 @@ class Experiment:
 
     @property
     def sites(self) -> Sites:
+        """Where the model's activations are, and how many blocks and heads it has."""
         return self.model.sites
 
     def require(self, site: str) -> None:
+        """Run the self-check of a site that `spec.sites` does not list, and raise if it fails."""
         check_language_model(self.model, [site], causal=self.causal)
 
     @functools.cached_property
@@ -179,7 +200,13 @@ class Experiment:
     def token_states(
         self, tokens: Sequence[Token], site: str, blocks: Sequence[int]
     ) -> Iterator[tuple[list[int], Array]]:
+        """Read some tokens' unedited states at a site, a few prompts at a time.
+
+        Each token is a prompt and one node of its tree of tokens. Each part has some indices into
+        `tokens`, and their states, of shape (indices, blocks, width).
+        """
         work = Work(captures=[StateCapture(site, blocks, places=[0])])
+        # A capture averages over a place, so each token gets a prompt in which it is the one place.
         prompts = [Prompt(prompt.name, prompt.tree, [[node]]) for prompt, node in tokens]
         runner = Runner(Passes(self.model), work, prompts, self._tuning)
         indices_by_prompt: dict[Prompt, list[int]] = {}
@@ -192,6 +219,7 @@ class Experiment:
             yield indices, states[:, 0, 0]
 
     def _function(self, function: Function) -> Callable[..., Any]:
+        """Return a user's function, and import it first if a study names it as "FILE.py:NAME"."""
         if not isinstance(function, str):
             return function
         if self._code is None:
@@ -204,33 +232,40 @@ class Experiment:
     def user_edit(
         self, function: Function, settings: Mapping[str, Any], name: str
     ) -> Callable[..., Tensor]:
+        """Wrap a user's function of states as the function of a `SiteEdit`.
+
+        `settings` are further keyword arguments for it, and `name` describes it in errors.
+        """
         return UserEdit(functools.partial(self._function(function), **settings), name)
 
     def _metric(self) -> Metric | None:
+        """Build the metric, if there is one. A user's function must suit the answers and foils."""
         spec = self.spec
         if not isinstance(spec, ScoredSpec):
             return None
         if spec.metric_name != CUSTOM:
             return built_in_metric(spec.metric_name)
         function = self._function(spec.metric)
-        what = f"the metric `{function_name(spec.metric)}`"
-        wanted = token_parameters(function)
+        description = f"the metric `{function_name(spec.metric)}`"
+        parameters = token_parameters(function)  # whichever of `answer` and `foil` it takes
         for key, is_given in (("answer", bool(spec.answer)), ("foil", bool(spec.foil))):
-            if is_given != (key in wanted):
+            if is_given != (key in parameters):
                 cause = "has no parameter" if is_given else "needs a column for its parameter"
                 raise LayerclaimsError(
-                    f"{what.capitalize()} {cause} `{key}`. A metric gets each row's token id as "
-                    f"`{key}` if you both give that column and name that parameter."
+                    f"{description.capitalize()} {cause} `{key}`. A metric gets each row's token "
+                    f"id as `{key}` if you both give that column and name that parameter."
                 )
-        for prompt in self.prompts if wanted else ():
+        if not parameters:
+            return UserMetric(function, description)
+        for prompt in self.prompts:
             assert prompt.scoring is not None
             lengths = [len(targets) for targets in (*prompt.scoring.answers, *prompt.scoring.foils)]
-            if sum(lengths) > len(wanted):
+            if sum(lengths) > len(parameters):
                 raise LayerclaimsError(
-                    f"{prompt.name} has several tokens in its answer or foil, and {what} gets one "
-                    "token id for each. Use single tokens, or a built-in metric."
+                    f"{prompt.name} has several tokens in its answer or foil, and {description} "
+                    "gets one token id for each. Use single tokens, or a built-in metric."
                 )
-        return UserMetric(function, what)
+        return UserMetric(function, description)
 
     # Running.
 
@@ -242,6 +277,11 @@ class Experiment:
 
     @functools.cached_property
     def _runner(self) -> Runner:
+        """The runner of the plan. Building it loads the model.
+
+        It also records in the ledger that the model has now read these texts. That record later
+        shows whether a claim about them was locked in advance.
+        """
         plan = self._plan
         work = Work(plan.conditions, list(plan.captures.values()), self._metric(), plan.gradients)
         self.job.note_first_reading(self.model.network.model, self.table.texts)
@@ -260,6 +300,7 @@ class Experiment:
             weights = self.job.known_weights() or weights_fingerprint(self.model.model)
             is_other = weights not in (None, origin.weights)
         else:
+            # With no fingerprint, only two known revisions can show that the models differ.
             is_other = bool(origin.revision and source.revision)
         if is_other:
             raise self.attachment.other_model(source.location)
@@ -288,7 +329,10 @@ class Experiment:
 
     @functools.cached_property
     def _key(self) -> dict[str, Any]:
-        """All that decides a prompt's results, apart from the model and the prompt itself."""
+        """All that decides a prompt's results, apart from the model and the prompt itself.
+
+        If the spec calls a study's own code, computing this key loads the model and runs a prompt.
+        """
         spec, attachment = self.spec, self.attachment
         # The prompts hold what the columns and the places came to, whatever those were named.
         columns = {key for key, value in spec.columns._asdict().items() if value is not None}
@@ -311,11 +355,18 @@ class Experiment:
         return key
 
     def _cache(self, key: dict[str, Any]) -> StateCache:
-        """Nothing tells whether a function in memory has changed, so its results are not kept."""
-        is_named = all(isinstance(function, str) for function in self.spec.functions)
-        return self.job.cache_of({"experiment": key}, keep=is_named)
+        """Open the cache for this key.
+
+        Nothing tells whether a function in memory has changed, so its results are not kept.
+        """
+        all_in_files = all(isinstance(function, str) for function in self.spec.functions)
+        return self.job.cache_of({"experiment": key}, keep=all_in_files)
 
     def _compute(self, cache: StateCache, prompts: Sequence[Prompt], progress: Progress) -> Array:
+        """Run one shard of prompts, and return their rows for the cache.
+
+        The first shard also stores the layout of those rows, as the cache's "facts".
+        """
         outcome = self._runner.run(prompts, progress)
         rows = _as_rows(outcome)
         if outcome.states or outcome.extras:
@@ -325,10 +376,12 @@ class Experiment:
         return rows
 
     def _fill(self, cache: StateCache) -> None:
+        """Run the prompts whose results the cache lacks, in shards that are saved one by one."""
         missing = {prompt.key: prompt for prompt in self.prompts if prompt.key not in cache}
         if not missing:
             if self.job.checkpoint.is_named:
                 # The cache knows tokens, so it may answer for a text that was written differently.
+                # The ledger of the texts that this model has read must then gain that text too.
                 self.job.ledger.note(self.table.texts, self.job.caller.stamp)
             return
         runner = self._runner
@@ -336,14 +389,15 @@ class Experiment:
             self.job.reporter.say(
                 "this model amplifies rounding errors, so it runs without prefix caching"
             )
-        planned = []
+        planned_shards = []
         for prompts in shards.for_editing(list(missing.values()), self._tuning.budget):
             keys = [prompt.key for prompt in prompts]
             counts = [prompt.token_count for prompt in prompts]
             compute = functools.partial(self._compute, cache, prompts)
-            planned.append(Shard(keys, [[count] for count in counts], sum(counts), compute))
-        written = self.job.fill(cache, planned)
+            planned_shards.append(Shard(keys, [[count] for count in counts], sum(counts), compute))
+        written = self.job.fill(cache, planned_shards)
         total = len({prompt.key for prompt in self.prompts})
+        # A method such as tracing runs several prompts for each row.
         noun = "rows" if len(self.prompts) == len(self.table.rows) else "runs"
         self.job.reporter.say(
             f"{self.spec.method} ran on {written:,} of {total:,} {noun} ({runner.strategy.name})"
@@ -394,7 +448,11 @@ class Experiment:
         return float(cache.facts(measure)["error"])
 
     def run(self, max_unknown: float = 0.02) -> Arrays | None:
-        """Return the results in the table's order. Only the first process gets them."""
+        """Return the results in the table's order.
+
+        `max_unknown` is the largest share of the tokens that may be unknown to the tokenizer. If
+        several processes share the job, all of them compute, and all but the first return None.
+        """
         job = self.job
         self._refuse_unknown_tokens(max_unknown)
         if self._aligner.cut_texts:
@@ -408,7 +466,8 @@ class Experiment:
         self._fill(cache)
         if job.process.rank:
             return None
-        row_layout = cache.facts(dict)
+        row_layout = cache.facts(dict)  # `_compute` has stored these, so `dict` is never called.
+        # The cache calls every row "states", even one that holds only metrics.
         rows = cache.column([prompt.key for prompt in self.prompts], "states")
         prompt_results = _from_rows(rows, row_layout)
         arrays = self.spec.arrays(prompt_results, self.table)

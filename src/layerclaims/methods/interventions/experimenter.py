@@ -58,7 +58,10 @@ class _CorpusRows(RowSet):
 
 
 class Experimenter:
-    """Connects one registered experiment to its study."""
+    """Run one registered experiment for its study, and read its result back from a fixture.
+
+    `root` is the project's folder, and `name` is the experiment's key in the registration.
+    """
 
     def __init__(
         self, root: Path, name: str, registered: RegisteredExperiment, analysis: Analysis
@@ -176,8 +179,8 @@ class Experimenter:
         rivals = "directions of the same length from the same probe, refitted to shuffled labels"
         if isinstance(self.attachment, Direction) and self.attachment.refits is None:
             rivals = "random directions of the same length, drawn with the covariance of the states"
-        rest = self._placed_spec.in_methods(rivals)
-        return f"The experiment “{self.name}” measures the {self.spec.quantity}{rest}."
+        procedure = self._placed_spec.in_methods(rivals)
+        return f"The experiment “{self.name}” measures the {self.spec.quantity}{procedure}."
 
     def run(
         self, job: "Job", spec: ExperimentSpec | None = None, attachment: Attachment | None = None

@@ -121,6 +121,7 @@ class FunctionFile:
             ) from None
 
     def _in_project(self, function: object) -> str | None:
+        """Return "FILE.py:NAME" if a study could import the function from the project."""
         module_name, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
         module = sys.modules.get(module_name)
         file = getattr(module, "__file__", None)
@@ -162,7 +163,8 @@ class FunctionFile:
         positional = [*arguments.posonlyargs, *arguments.args]
         with_defaults = positional[len(positional) - len(arguments.defaults) :]
         arguments.defaults = [
-            self._expression(a.arg, defaults[a.arg].default) for a in with_defaults
+            self._expression(argument.arg, defaults[argument.arg].default)
+            for argument in with_defaults
         ]
         for index, argument in enumerate(arguments.kwonlyargs):
             if arguments.kw_defaults[index] is not None:
@@ -183,13 +185,15 @@ class FunctionFile:
         return arguments
 
     def _copy(self, function: object) -> str:
+        """Add a function's definition to the file, once, and return the name that it has there."""
         if not isinstance(function, types.FunctionType):
             raise _CannotCopy("is not a plain Python function")
         if function in self._names:
             return self._names[function]
         name = function.__name__
         if not name.isidentifier() or name in self._names.values():
-            name = f"{name if name.isidentifier() else 'function'}_{len(self._names) + 1}"
+            stem = name if name.isidentifier() else "function"
+            name = f"{stem}_{len(self._names) + 1}"
         self._names[function] = name
 
         definition = _definition(function)

@@ -49,11 +49,12 @@ class Pools:
 
     def members(self, prompts: Sequence[Prompt]) -> list[tuple[Token, Pool]]:
         """List the tokens that are averaged, in an order that does not depend on the table's."""
-        members = []
+        members: list[tuple[Token, Pool]] = []
         for prompt in sorted(prompts, key=lambda prompt: prompt.key):
             averaged = prompt.source or prompt
             for place in range(len(prompt.places)):
-                members += [((averaged, n), pool) for n, pool in self.of(averaged, place).items()]
+                for node, pool in self.of(averaged, place).items():
+                    members.append(((averaged, node), pool))
         return members
 
     def refuse_constant(self, paths: reach.Paths, *, scored_only: bool) -> None:
@@ -90,8 +91,10 @@ class MeanStates:
         members = pools.members(
             [replace(prompt, places=prompt.places[:place_count]) for prompt in setting.prompts]
         )
-        numbers = {pool: number for number, pool in enumerate(dict.fromkeys(p for _, p in members))}
-        self._pool_numbers: dict[tuple[bytes, int], dict[int, int]] = {}  # by prompt and place
+        distinct_pools = dict.fromkeys(pool for _, pool in members)
+        numbers = {pool: number for number, pool in enumerate(distinct_pools)}
+        # For each prompt's key and place, this has the number of each node's pool.
+        self._pool_numbers: dict[tuple[bytes, int], dict[int, int]] = {}
         for prompt in setting.prompts:
             for place in range(len(prompt.places[:place_count])):
                 by_node = pools.of(prompt, place)
@@ -99,7 +102,9 @@ class MeanStates:
                     raise LayerclaimsError(
                         f"{prompt.name} has a position that no source has. Use sources as long."
                     )
-                self._pool_numbers[prompt.key, place] = {n: numbers[p] for n, p in by_node.items()}
+                self._pool_numbers[prompt.key, place] = {
+                    node: numbers[pool] for node, pool in by_node.items()
+                }
 
         tokens = [token for token, _ in members]
         pool_of_token = np.array([numbers[pool] for _, pool in members])

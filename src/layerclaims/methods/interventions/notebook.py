@@ -111,14 +111,15 @@ def where_a_direction_goes(
 
 
 def _direction(
-    given: DirectionArgument | None, spec: ExperimentSpec, seed: int
+    argument: DirectionArgument | None, spec: ExperimentSpec, seed: int
 ) -> Direction | None:
-    if given is None:
+    """Turn a call's `direction`, which is a vector or a probe, into its attachment."""
+    if argument is None:
         return None
-    if not isinstance(given, ProbeResult):
-        return Direction.of_vector(as_numpy(given))
+    if not isinstance(argument, ProbeResult):
+        return Direction.of_vector(as_numpy(argument))
     assert isinstance(spec, DirectionSpec)
-    probe = trained_probe(given)
+    probe = trained_probe(argument)
     return probe_directions.of_probe(probe, training_states(probe), spec, seed, _origin(probe))
 
 
@@ -174,6 +175,7 @@ def run(
     circularity = first_defect(choices, table.row_set)
     spec = spec.admitting(circularity)
     with running(model):
+        # These import torch, so they wait until a model is really run.
         from layerclaims.methods.interventions.experiment import Experiment
         from layerclaims.models.job import Job
 

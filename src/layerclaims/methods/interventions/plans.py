@@ -189,7 +189,10 @@ class SimulatedRows(Protocol):
     def attachment(self) -> Attachment | None: ...
 
     def noise(self, name: str, shape: tuple[int, ...]) -> Array:
-        """Draw standard normal noise of shape (rows, *shape). Half of it belongs to the group."""
+        """Draw standard normal noise of shape (rows, *shape).
+
+        The rows of one group share half of its variance.
+        """
 
     def effects(self, shape: tuple[int, ...]) -> Array:
         """Return the effect that is planted in each cell, with this shape."""

@@ -29,7 +29,10 @@ def stays_in_place(site: str, block: int, blocks: int) -> bool:
 
 
 def can_reach(node: int, read: Nodes, *, causal: bool, in_place: bool) -> bool:
-    """Tell whether a change at one node can reach any of the nodes that are read."""
+    """Tell whether a change at one node can reach any of the nodes that are read.
+
+    `in_place` says that no attention follows the change, so it stays at its own node.
+    """
     if in_place:
         return node in read
     return not causal or node <= max(read)

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
     from layerclaims.models.sites import Sites
 
-# It gives the states that go in at a point and a place, of shape (tokens, the site's full width).
+# A function from a point, a place's index and the edited tokens to the states that go in there, of
+# shape (tokens, the site's full width).
 Replacement = Callable[[Point, int, EditedTokens], "Tensor"]
 Heads = Annotated[
     Annotated[tuple[HeadName, ...], Tag("<list>")]
@@ -41,10 +42,13 @@ Heads = Annotated[
 
 
 def from_source(point: Point, place: int, tokens: EditedTokens) -> "Tensor":
+    """Give the states of the source's matching tokens. This is the `Replacement` of a patch."""
     return tokens.in_source(point)
 
 
 def _replacing_edit(replacement: Replacement, point: Point, place: int, columns: slice) -> SiteEdit:
+    """Make an edit that replaces some columns of a site, such as those of one head."""
+
     def replaced(_: "Tensor", tokens: EditedTokens) -> "Tensor":
         return replacement(point, place, tokens)[:, columns]
 
@@ -52,7 +56,11 @@ def _replacing_edit(replacement: Replacement, point: Point, place: int, columns:
 
 
 def _direct_edit(sites: "Sites", edits: Sequence[SiteEdit]) -> SiteEdit:
-    """Add to the last state what some edits, all at one point and place, change in its write."""
+    """Make an edit that passes the effect of some edits straight to the logits.
+
+    The edits are all at one point and place. Whatever they change in what that point writes to the
+    residual stream is added to the last block's output.
+    """
     point = edits[0].point
 
     def add_change(last_states: "Tensor", tokens: EditedTokens) -> "Tensor":
@@ -89,6 +97,7 @@ class SweepSpec(SiteEditSpec):
 
     @property
     def is_sweep(self) -> bool:
+        """Whether it goes through the blocks in turn, and does not edit one chosen thing."""
         return True
 
     def block_numbers(self, blocks: int) -> list[int]:
@@ -121,6 +130,7 @@ class SweepSpec(SiteEditSpec):
     def sweep_conditions(
         self, setting: Setting, replacement: Replacement, places: Sequence[int]
     ) -> list[Condition]:
+        """List a condition for each block, then each of these places, and then each head."""
         sites = setting.sites
         edit = self.edit_maker(setting, replacement)
         heads: Sequence[int | None] = [None]
@@ -154,7 +164,9 @@ class SweepSpec(SiteEditSpec):
             part = head if self.edited_site == "heads" else f"the {self.site} of {head}"
             return part, {"block", "head"}
         part = SITES_IN_WORDS[self.edited_site]
-        return f"{part} over a window of {self.window} blocks" if self.window > 1 else part, set()
+        if self.window > 1:
+            part += f" over a window of {self.window} blocks"
+        return part, set()
 
 
 class ReplacingSpec(SweepSpec):
@@ -215,6 +227,7 @@ class ReplacingSpec(SweepSpec):
 
     @property
     def named_heads(self) -> list[Head]:
+        """The heads that `heads` lists. There are none while it names another experiment."""
         if self.heads is None or isinstance(self.heads, Chosen):
             return []
         return block_rules.parse_heads(self.heads)
@@ -263,7 +276,8 @@ class ReplacingSpec(SweepSpec):
         else:
             names = [self.heads] if isinstance(self.heads, str) else self.heads
             heads = f"head {names[0]}" if len(names) == 1 else f"heads {listing(names)}"
-        return heads if self.edited_site == "heads" else f"the {self.site} of {heads}", set()
+        part = heads if self.edited_site == "heads" else f"the {self.site} of {heads}"
+        return part, set()
 
     def replacement_in_methods(self, edit: str, rivals: str) -> str:
         """Describe the experiment for a paper's methods, around the words for its edit."""

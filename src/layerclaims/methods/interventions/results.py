@@ -1,5 +1,6 @@
 """Label an experiment's arrays as its result, for the notebook and for a study alike."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from layerclaims.methods.interventions.plans import BLOCKS, SUMMARY, Arrays, Res
 from layerclaims.methods.interventions.spec import ExperimentSpec
 from layerclaims.stats.labels import Axes
 
-# The arrays that have no axis of rows.
+# The names of the arrays that have no axis of rows.
 REMARKS = "remarks"  # the experiment's remarks as UTF-8, one on each line
 PRECISION_ERROR = "precision_error"  # the measured rounding error of one row's effect, if large
 _NOT_BY_ROW = (REMARKS, BLOCKS, PRECISION_ERROR, "draws", "direct/draws")
@@ -31,9 +32,9 @@ def _idle_edit(spec: ExperimentSpec, arrays: Arrays) -> Defect | None:
     if not spec.makes_edits or spec.metric_name in ("accuracy", "agreement"):
         return None
     unedited = arrays["unedited"][:, None]
-    if np.any(
-        arrays["by_row"].reshape(len(unedited), -1 if arrays["by_row"].size else 0) != unedited
-    ):
+    cell_count = math.prod(arrays["by_row"].shape[1:])
+    edited = arrays["by_row"].reshape(len(unedited), cell_count)
+    if np.any(edited != unedited):
         return None
     return Defect(
         f"the edit leaves the {spec.quantity} of every row exactly as it was, so it either "
@@ -70,9 +71,9 @@ def effect_data(
 
 def labelled(spec: ExperimentSpec, arrays: Arrays, context: ResultContext) -> object:
     """Build an experiment's result: give its arrays their axes, and say what may be tested."""
-    own_result = spec.result(arrays, context)
-    if own_result is not None:
-        return own_result
+    special_result = spec.result(arrays, context)
+    if special_result is not None:
+        return special_result
     idle_edit = _idle_edit(spec, arrays)
     if idle_edit and not spec.shows_idle_edits:
         raise idle_edit

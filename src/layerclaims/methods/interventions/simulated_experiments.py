@@ -30,14 +30,18 @@ from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.noise import MAX_NUMBERS, Noise, SimulationSettings
 from layerclaims.stats.sample import Sample
 
-_SHARED = 0.9  # of the variance of two different procedures at one site, on the same rows
+# The share of their variance that two different procedures have in common, at one site and row.
+_SHARED = 0.9
 # Procedures that differ only in these settings give a row and a cell the very same noise.
 _NO_PART_OF_THE_NOISE = {"heads", "site", "draws", "alternative", "group", "direct"}
 
 
 @dataclass(frozen=True)
-class _RowPlaces:
-    """Where an experiment's rows lie among those of all the experiments. Each has shape (rows,)."""
+class _RowNumbers:
+    """Where an experiment's rows lie among those of all the experiments.
+
+    `texts` and `groups` hold each row's index into the study's noise. Each array has shape (rows,).
+    """
 
     texts: Array
     groups: Array
@@ -59,16 +63,18 @@ class SimulatedModel:
         self._text_numbers: dict[Hashable, int] = {}
         self._group_numbers: dict[Hashable, int] = {}
         self._rows_of_files: dict[str, Sequence[PromptRow]] = {}
-        self._places = {name: self._place(each) for name, each in experimenters.items()}
+        self._row_numbers = {
+            name: self._number_rows(experimenter) for name, experimenter in experimenters.items()
+        }
 
     def run_experiments(self) -> Arrays:
         """Return the arrays of a fixture. Experiments that choose their heads run last."""
         stored = Arrays()
         for experimenter in sorted(self._experimenters.values(), key=makes_a_choice):
             spec = experimenter.spec
-            own_arrays = spec.simulate(_RowsOf(self, experimenter))
-            if own_arrays is not None:
-                stored |= experimenter.stored(own_arrays)
+            special_arrays = spec.simulate(_RowsOf(self, experimenter))
+            if special_arrays is not None:
+                stored |= experimenter.stored(special_arrays)
                 continue
             if spec.choice:
                 sweep = self._experimenters[spec.choice.of].result(stored, ())
@@ -81,21 +87,21 @@ class SimulatedModel:
             stored |= experimenter.stored(arrays | self._unsimulated_arrays(experimenter))
         return stored
 
-    def _place(self, experimenter: Experimenter) -> _RowPlaces:
+    def _number_rows(self, experimenter: Experimenter) -> _RowNumbers:
         """Number an experiment's rows. Rows that share a text or a line of a file are one."""
-        prompts, spec, file = experimenter.table, experimenter.spec, experimenter.registered.file
-        first_reading = prompts.rows
+        table, spec, file = experimenter.table, experimenter.spec, experimenter.registered.file
+        first_reading = table.rows  # the rows as the first experiment on this file read them
         if file:
-            first_reading = self._rows_of_files.setdefault(file, prompts.rows)
+            first_reading = self._rows_of_files.setdefault(file, table.rows)
         texts, groups, signs = [], [], []
-        for row, first, unit in zip(prompts.rows, first_reading, prompts.units.names, strict=True):
+        for row, first, unit in zip(table.rows, first_reading, table.units.names, strict=True):
             text = first.text.text.strip()
             group = (spec.group, unit) if spec.group else text
             texts.append(self._text_numbers.setdefault(text, len(self._text_numbers)))
             groups.append(self._group_numbers.setdefault(group, len(self._group_numbers)))
             is_swapped = first.source and row.text.text == first.source.text != first.text.text
             signs.append(-1 if is_swapped else 1)
-        return _RowPlaces(np.array(texts), np.array(groups), np.array(signs))
+        return _RowNumbers(np.array(texts), np.array(groups), np.array(signs))
 
     def _positions(self, experimenter: Experimenter) -> int:
         """Guess the first prompt's length, with its start token, as there is no tokenizer here."""
@@ -113,34 +119,40 @@ class SimulatedModel:
         if "block" in spec.axis_names(has_places=False):
             arrays[BLOCKS] = np.array(spec.block_numbers(self._simulation.blocks))
         for name, cells in spec.vector_arrays().items():
-            arrays[name] = self._field(experimenter, name, (*cells, self._noise.width))
+            arrays[name] = self._grouped_noise(experimenter, name, (*cells, self._noise.width))
         return arrays
 
-    def _field(self, experimenter: Experimenter, name: str, shape: tuple[int, ...]) -> Array:
-        """Draw standard normal noise of shape (rows, *shape). Half of it belongs to the group."""
+    def _grouped_noise(
+        self, experimenter: Experimenter, name: str, shape: tuple[int, ...]
+    ) -> Array:
+        """Draw standard normal noise of shape (rows, *shape). One name always gives the same noise.
+
+        The rows of one group share half of its variance.
+        """
         texts, groups = len(self._text_numbers), len(self._group_numbers)
         if max(texts, groups) * math.prod(shape) > MAX_NUMBERS:
             raise TooLarge(
                 f"A placebo of the experiment {experimenter.name} is over {MAX_NUMBERS:,} numbers. "
                 "Give the experiment fewer rows, places or draws."
             )
-        rng, places = self._noise.stream(f"{name} {shape}"), self._places[experimenter.name]
+        rng = self._noise.stream(f"{name} {shape}")
+        rows = self._row_numbers[experimenter.name]
         of_texts = rng.standard_normal((texts, *shape), np.float32)
         of_groups = rng.standard_normal((groups, *shape), np.float32)
-        return floats((of_texts[places.texts] + of_groups[places.groups]) / np.sqrt(2))
+        return floats((of_texts[rows.texts] + of_groups[rows.groups]) / np.sqrt(2))
 
     def _row_noise(
         self, experimenter: Experimenter, site: str, shape: tuple[int, ...], variant: str = ""
     ) -> Array:
         """Draw noise of shape (rows, *shape), which is mostly shared by this site's experiments."""
-        signs = self._places[experimenter.name].signs
+        signs = self._row_numbers[experimenter.name].signs
         if self._simulation.is_noiseless:
             # Half of the rows lie just above their mean, as a share such as `change > 0` needs.
             trace = np.resize([-TRACE, TRACE], len(signs))
             return floats(np.multiply.outer(trace, np.ones(shape)))
         procedure = experimenter.spec.model_dump_json(exclude=_NO_PART_OF_THE_NOISE)
-        shared = self._field(experimenter, site, shape)
-        private = self._field(experimenter, f"{site} {procedure} {variant}", shape)
+        shared = self._grouped_noise(experimenter, site, shape)
+        private = self._grouped_noise(experimenter, f"{site} {procedure} {variant}", shape)
         noise = np.sqrt(_SHARED) * shared + np.sqrt(1 - _SHARED) * private
         return floats(noise * signs.reshape(-1, *[1] * len(shape)))
 
@@ -152,6 +164,7 @@ class SimulatedModel:
         return effects
 
     def _readout(self, experimenter: Experimenter) -> Arrays:
+        """Simulate the arrays of an experiment that edits nothing."""
         spec, shape = experimenter.spec, self._cell_shape(experimenter)
         noise = self._row_noise(
             experimenter, "heads" if spec.metric_name == "attention" else "run", shape
@@ -188,6 +201,7 @@ class SimulatedModel:
         return np.concatenate([of_direction[..., np.newaxis], of_draws], axis=-1)
 
     def _edit(self, experimenter: Experimenter, heads: Sequence[Head]) -> Arrays:
+        """Simulate the arrays of an edit. `heads` are those that it edits together, if any."""
         spec = experimenter.spec
         unedited_noise = self._row_noise(experimenter, "run", ())
         source_noise = self._row_noise(experimenter, "source", ())

@@ -17,12 +17,13 @@ from layerclaims.methods.interventions.spec import CUSTOM, ExperimentSpec
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.noise import STRONG_EFFECT, SimulationSettings
 
-TRACE = 1e-12  # of noise, which changes no mean
-_UNIFORM_LOSS = float(np.log(50_000))  # of a model that knows nothing, with a usual vocabulary
-_LEAST_LOSS = 0.01  # of a model with a strong effect
-_USUAL_LOSS = 5.0  # of a model that is about to be edited
-_SMALLEST_KL = 1e-3  # that an edit with no effect causes, as any edit disturbs the logits a little
-_SPREAD = 0.5  # of a probability on the probit scale, and of a KL divergence on the log scale
+TRACE = 1e-12  # the size of the noise in a noiseless simulation, too small to change any mean
+_UNIFORM_LOSS = float(np.log(50_000))  # the loss of a uniform guess over a usual vocabulary
+_LEAST_LOSS = 0.01  # the loss of a model with a strong effect
+_USUAL_LOSS = 5.0  # the loss of a model that is about to be edited
+_SMALLEST_KL = 1e-3  # Even an edit with no effect disturbs the logits by this much.
+# The standard deviation of a probability on the probit scale, and of the log of a KL divergence.
+_SPREAD = 0.5
 _KEPT_BY_AN_EDIT = 0.9  # the correlation of a row's bounded metric before and after an edit
 
 
@@ -61,7 +62,7 @@ def _is_difference(spec: ExperimentSpec) -> bool:
 def _shares(spec: ExperimentSpec, means: ArrayLike, noise: Array) -> Array:
     """Draw values from 0 to 1 that have these means. A difference of two lies from -1 to 1."""
     means = np.clip(means, 0, 1)
-    if np.all(np.abs(noise) <= TRACE):  # a noiseless world
+    if np.all(np.abs(noise) <= TRACE):  # The simulation is noiseless.
         shares = means + noise
     elif _is_yes_or_no(spec):
         shares = noise > special.ndtri(1 - means)

@@ -2,6 +2,31 @@
 
 A public function builds one from its keyword arguments, and a study's TOML table parses into one.
 Its digest is the key of the cache, and a result carries it, so `register` only writes it out.
+
+The specs use these terms:
+
+- A *site* is a kind of activation, such as the MLP's output. A *place* is some tokens of each
+  prompt, such as its subject, whose positions may differ from row to row.
+- A row's *source* is a second text, from whose run an edit may take states.
+- A *condition* is one edited run of a prompt. A *cell* is one entry of the result's grid, such as
+  one head at one place.
+- A *draw* is a random set of heads or a random direction, with which the chosen one is compared.
+- An *attachment* is a direction or a circuit, which is too large to be written in the spec.
+- A *fixture* is the file in which a study keeps one model's results. A *rehearsal* runs the study's
+  tests on simulated results, with no model.
+
+To add a method:
+
+1. Write a module with its spec and its public function. `patching` is the shortest example. Derive
+   the spec from `replacing.SweepSpec` if it replaces states block by block, and otherwise from the
+   nearest class here.
+2. Declare `method: Literal["NAME"]` and any new keys, and override `plan`. If a new key names a
+   place or a column, override `columns` too, as `tracing` does.
+3. List the spec and the function in `methods.catalogue`, export the function from `layerclaims`,
+   and describe the keys in docs/interventions.md.
+
+An edit sees only the tokens of its own place. To give it the states of other tokens, even of the
+same text, override `prompts` so that each prompt has a source whose matching place is those tokens.
 """
 
 import re
@@ -76,6 +101,7 @@ def function_name(function: Function) -> str:
 
 
 def _check_function(value: Any) -> Any:
+    """Accept a function, or a reference of the form "FILE.py:NAME"."""
     if callable(value) or (isinstance(value, str) and _FUNCTION_REFERENCE.fullmatch(value)):
         return value
     raise ValueError(
@@ -85,6 +111,7 @@ def _check_function(value: Any) -> Any:
 
 
 def _check_metric(value: Any) -> Any:
+    """Accept the name of a built-in metric, or a user's function."""
     if not isinstance(value, str) or _FUNCTION_REFERENCE.fullmatch(value):
         return _check_function(value)
     if value not in get_args(MetricName):
@@ -93,12 +120,14 @@ def _check_metric(value: Any) -> Any:
 
 
 def _as_text(function: Function) -> str:
+    """Write a function for JSON. One that is in memory becomes its name in angle brackets."""
     return function if isinstance(function, str) else f"<{function_name(function)}>"
 
 
 _AS_TEXT = PlainSerializer(_as_text, when_used="json")
 UserFunction = Annotated[Function, PlainValidator(_check_function), _AS_TEXT]
 _Metric = Annotated[Function, PlainValidator(_check_metric), _AS_TEXT]
+# One column's name, or several. The tags let pydantic report the error of the one form in use.
 _Columns = Annotated[
     Annotated[str, Tag("<name>")] | Annotated[tuple[str, ...], Field(min_length=1), Tag("<list>")],
     NAME_OR_LIST,
@@ -128,18 +157,19 @@ def as_written(value: Any) -> Any:
 
 def methods_with(key: str) -> list[str]:
     """List the methods whose spec has this key."""
-    specs = [ExperimentSpec]
+    spec_classes = [ExperimentSpec]
     methods: list[str] = []
-    while specs:
-        spec = specs.pop(0)
-        specs += spec.__subclasses__()
-        if key in spec.model_fields:
-            methods += get_args(spec.model_fields["method"].annotation)
+    while spec_classes:
+        spec_class = spec_classes.pop(0)
+        spec_classes += spec_class.__subclasses__()
+        if key in spec_class.model_fields:
+            methods += get_args(spec_class.model_fields["method"].annotation)
     return sorted(set(methods))
 
 
 def no_such_argument(method: str, key: str, allowed: Sequence[str]) -> str:
     """Say that a method lacks an argument, and which methods have it."""
+    # The function `attribute` runs two methods, "eap" and "eap-ig".
     functions = {"attribute" if name.startswith("eap") else name for name in methods_with(key)}
     owners = [f"`{owner}`" for owner in sorted(functions - {method})]
     if not owners or key == "method":  # The function's own name is the method.
@@ -148,9 +178,13 @@ def no_such_argument(method: str, key: str, allowed: Sequence[str]) -> str:
 
 
 class ExperimentSpec(Section):
-    """What every method has. docs/interventions.md defines each key.
+    """The keys and the behaviour that every method has. docs/interventions.md defines each key.
 
     A method overrides `plan`, `arrays` and whatever else differs from the defaults here.
+
+    An argument named `blocks` is the model's number of blocks. One named `places` holds the labels
+    of the places if several were listed, and is otherwise None. `has_places` is true if there are
+    such labels.
     """
 
     method: str
@@ -158,8 +192,10 @@ class ExperimentSpec(Section):
     group: str | None = None
 
     makes_edits: ClassVar[bool] = False
-    restores: ClassVar[bool] = False  # whether its result has a source, and so a gap to restore
-    shows_idle_edits: ClassVar[bool] = False  # whether edits that change nothing still give numbers
+    # Whether the result keeps the source's metric, to say how far an edit moves a text towards it.
+    restores: ClassVar[bool] = False
+    # Whether edits that change no row's metric give a result with a defect, in place of an error.
+    shows_idle_edits: ClassVar[bool] = False
 
     @classmethod
     def of_call(cls, **arguments: object) -> Self:
@@ -170,6 +206,7 @@ class ExperimentSpec(Section):
 
     @model_validator(mode="after")
     def _refuse_faults(self, info: ValidationInfo) -> Self:
+        """Raise the first fault. A lock's stored copy is exempt, so that old locks still open."""
         fault = None if is_stored(info) else next(self.faults(), None)
         if fault:
             raise ValueError(fault)
@@ -180,21 +217,30 @@ class ExperimentSpec(Section):
         yield from ()
 
     def is_given(self, key: str) -> bool:
+        """Tell whether the user set a key, even if to its default value."""
         return key in self.model_fields_set and getattr(self, key) is not None
 
     # The table and its tokens.
 
     @property
     def columns(self) -> TableColumns:
+        """The columns and the places to read in the table, from the keys that `TableColumns` has.
+
+        A method with a further place adds it to `at` here, and finds it in each prompt's `places`.
+        """
         keys = type(self).model_fields.keys() & TableColumns._fields
         return TableColumns(**{key: getattr(self, key) for key in keys})
 
     @property
     def scored(self) -> Scored:
+        """Which of a prompt's predictions the metric reads."""
         return Scored.NOTHING
 
     def default_place(self, *, has_mask: bool) -> str | None:
-        """Return where `at` points if it is not given, or None if this spec needs no default."""
+        """Return where `at` points if it is not given, or None if this spec needs no default.
+
+        `has_mask` says whether the texts are read at a masked model's mask token.
+        """
         return None
 
     def with_default_place(self, *, has_mask: bool) -> Self:
@@ -202,17 +248,23 @@ class ExperimentSpec(Section):
         return self if place is None else self.model_copy(update={"at": place})
 
     def prompts(self, aligner: Aligner, table: PromptTable, seed: int) -> list[Prompt]:
-        """Build the prompts that the model runs, in the table's order."""
+        """Build the prompts that the model runs, in the table's order.
+
+        A method may run several prompts for each row. Its `arrays` must then combine them.
+        """
         return list(map(aligner.prompt, table.rows, aligner.texts(table)))
 
     def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
-        """Refuse an experiment whose result is zero by construction, before the model loads."""
+        """Refuse an experiment whose result is zero by construction, before the model loads.
+
+        `blocks` is None if the model's configuration does not give its depth.
+        """
 
     # Running.
 
     @property
     def sites(self) -> set[str]:
-        """The sites that must pass their check on the model."""
+        """The sites that it uses, whose hooks must pass the self-check on the model."""
         return set()
 
     @property
@@ -224,11 +276,11 @@ class ExperimentSpec(Section):
         """Return a copy with each of the user's functions replaced."""
         return self
 
-    # What it acts on, if that is a file or comes from other results.
+    # The direction, circuit or heads that it acts on, if those come from a file or another result.
 
     @property
     def attachment_key(self) -> str:
-        """The key that names its `Attachment`, if it can have one."""
+        """The spec's key in which `register` writes the path of its `Attachment`."""
         raise NotImplementedError
 
     @property
@@ -237,6 +289,7 @@ class ExperimentSpec(Section):
         return None
 
     def read_attachment(self, path: Path) -> Attachment:
+        """Load its `Attachment` from the file that `attachment_file` names."""
         raise NotImplementedError
 
     @property
@@ -263,7 +316,11 @@ class ExperimentSpec(Section):
         return False
 
     def admitting(self, circularity: Defect | None) -> Self:
-        """Return the spec to run in a notebook, given whether its rows made one of its choices."""
+        """Return the spec that a notebook runs or registers, or refuse its rows.
+
+        `circularity` is None unless the rows include some that chose its heads, direction or
+        circuit. By default the experiment runs all the same, and its result has no interval.
+        """
         return self
 
     @property
@@ -287,14 +344,23 @@ class ExperimentSpec(Section):
 
     @property
     def ordered_names(self) -> list[str]:
-        """The keys of any of its tables whose order decides that of the result."""
+        """The names that the user gave to its conditions and captures, in the order written.
+
+        That order decides the order of the result, but a digest of the spec ignores the order of a
+        dict's keys. So the cache's key and the lock include this list too.
+        """
         return []
 
     def rules_used(self) -> dict[str, str]:
-        """Name the rules of ours that decide its numbers, where an earlier release had others."""
+        """Name the rules of ours that decide its numbers, where an earlier release had others.
+
+        An entry such as {"layer_numbers": "of blocks"} joins the recipe of the fixture, so a
+        fixture that was made under the earlier rule is stale.
+        """
         return {}
 
     def plan(self, setting: Setting) -> Plan:
+        """List the conditions to run and the states to capture, now that the model is loaded."""
         raise NotImplementedError
 
     def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
@@ -302,11 +368,18 @@ class ExperimentSpec(Section):
         raise NotImplementedError
 
     def for_fixture(self, arrays: Arrays, sample: Sample) -> Arrays:
-        """Reduce its arrays to those that a fixture keeps. By default that is all of them."""
+        """Reduce its arrays to those that a fixture keeps. By default that is all of them.
+
+        `sample` says how the rows are resampled, for any statistic that must be computed before an
+        array by row is dropped.
+        """
         return arrays
 
     def simulate(self, rows: SimulatedRows) -> Arrays | None:
-        """Simulate its arrays for a rehearsal, or return None if they are a grid of effects."""
+        """Simulate its arrays for a rehearsal, from the random numbers that `rows` gives.
+
+        Return None for a usual grid of effects, which `simulated_experiments` simulates itself.
+        """
         return None
 
     # The result.
@@ -320,11 +393,18 @@ class ExperimentSpec(Section):
         return {}
 
     def vector_arrays(self) -> dict[str, tuple[int, ...]]:
-        """Name its arrays of captured vectors, each with its shape between rows and width."""
+        """Name its arrays of captured vectors, so that a rehearsal can fill them with noise.
+
+        An array of the shape (rows, *middle, width) is listed with the shape `middle`.
+        """
         return {}
 
     def relative_effects(self, places: Sequence[str] | None) -> Array:
-        """Say how a real effect would vary over the grid, as an array that broadcasts to it."""
+        """Give the factor by which a rehearsal multiplies the planted effect in each cell.
+
+        The array broadcasts to the grid. Steering, for example, has an effect in proportion to its
+        scale.
+        """
         return np.ones(())
 
     def axis_names(self, *, has_places: bool) -> list[str]:
@@ -332,6 +412,7 @@ class ExperimentSpec(Section):
         return []
 
     def place_axes(self, *, has_places: bool) -> list[str]:
+        """Name the result's axis of positions or of places. A single place has no axis."""
         if self.columns.at == "each":
             return ["position"]
         return ["place"] if has_places else []
@@ -356,11 +437,16 @@ class ExperimentSpec(Section):
 
     @property
     def paths(self) -> tuple[str, ...]:
-        """The paths along which its edits act: "total", "direct" or both."""
+        """The paths along which its edits act: "total", "direct" or both.
+
+        A total effect passes through all the later blocks. A direct effect reaches only the logits,
+        with every later block left as it was.
+        """
         return ("total",)
 
     @property
     def metric_name(self) -> str:
+        """The name of a built-in metric, "custom" for a user's function, or "attention"."""
         raise NotImplementedError
 
     @property
@@ -394,7 +480,15 @@ class ExperimentSpec(Section):
 
 
 class ScoredSpec(ExperimentSpec):
-    """An experiment that computes a metric of the model's logits."""
+    """An experiment that computes a metric of the model's logits.
+
+    Attributes
+    ----------
+    answer, foil : The columns of the right answers and of the wrong ones.
+    glue : Whether an answer may continue the last word of its text.
+    over : The positions at which whole distributions are read, if there is no answer.
+    alternative : The side of the test, if that is not the default of `tested_side`.
+    """
 
     answer: _Columns | None = None
     foil: _Columns | None = None
@@ -458,9 +552,10 @@ class ScoredSpec(ExperimentSpec):
 
     @property
     def zero_is_null(self) -> bool:
-        """It is for a change that an edit makes, and for the difference of an answer and a foil.
+        """Whether an effect of zero is a null hypothesis worth testing.
 
-        It is not for a KL divergence, or for the level of a metric such as a loss.
+        It is for a change that an edit makes, and for the difference of an answer and a foil. It is
+        not for a KL divergence, or for the level of a metric such as a loss.
         """
         if self.metric_name == "kl":
             return False
@@ -506,6 +601,7 @@ class SiteEditSpec(ScoredSpec):
 
     @property
     def edited_site(self) -> Site:
+        """The site that is really edited. Naming `heads` implies "heads", if `site` is not set."""
         return self.site
 
     @property
@@ -530,21 +626,36 @@ class SiteEditSpec(ScoredSpec):
         return "all" if self.scored.is_whole_text else "last"
 
     def edited_blocks(self, blocks: int) -> list[int]:
+        """List every block in which it edits a state.
+
+        These differ from `block_numbers` for a window of blocks, chosen heads or a direction.
+        """
         return self.block_numbers(blocks)
 
     def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
+        # An edit that comes after the last attention can change the logits only at its own tokens.
         is_last_write = False
         if blocks:
             lowest_block = min(self.edited_blocks(blocks))
             is_last_write = reach.stays_in_place(self.edited_site, lowest_block, blocks)
-        paths = reach.Paths(prompts, self.where(), causal=causal)
-        paths.refuse_unscored(is_direct="direct" in self.paths, is_last_write=is_last_write)
-        self.refuse_unchanged_states(paths, scored_only=is_last_write or "total" not in self.paths)
+        token_paths = reach.Paths(prompts, self.where(), causal=causal)
+        token_paths.refuse_unscored(is_direct="direct" in self.paths, is_last_write=is_last_write)
+        scored_only = is_last_write or "total" not in self.paths
+        self.refuse_unchanged_states(token_paths, scored_only=scored_only)
 
     def refuse_unchanged_states(self, paths: reach.Paths, *, scored_only: bool) -> None:
-        """Refuse an edit that replaces every state by an equal one."""
+        """Refuse an edit that replaces every state by an equal one.
+
+        With `scored_only`, the edit cannot travel to another position, so only the edited tokens
+        whose own predictions are scored count.
+        """
 
     def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
+        """Keep each row's metric under the real edit, and only the mean for each random draw.
+
+        "by_row" has the shape (rows, *cells). "draws" has the shape (*cells, 1 + draws), with the
+        real edit first. The arrays of a second path have the prefix "direct/".
+        """
         arrays = {"unedited": results.unedited}
         if self.restores:
             arrays["source"] = results.source
@@ -557,13 +668,17 @@ class SiteEditSpec(ScoredSpec):
     def grid_plan(
         self, setting: Setting, conditions: Sequence[Condition], variants: int = 1
     ) -> Plan:
-        """Arrange conditions that are listed by path, then cell, and then draw."""
+        """Arrange conditions that are listed by path, then cell, and then draw.
+
+        `variants` is the number of conditions in each cell: the real edit, and then any draws.
+        """
         sites, place_count = setting.sites, len(setting.prompts[0].places)
         model = ModelShape(sites.depth, sites.head_count(self.edited_site))
         cells = self.cell_shape(model, setting.place_labels, place_count)
         return Plan(conditions, (len(self.paths), *cells, variants))
 
     def ranking_in_methods(self, rivals: str) -> str:
+        """Write the clause of `in_methods` that compares the effect with random `rivals`."""
         if not self.draw_count:
             return ""
         return f", and ranks that among {self.draw_count:,} {rivals} (Phipson and Smyth 2010)"
@@ -577,5 +692,6 @@ class SiteEditSpec(ScoredSpec):
             return place_in_words(self.with_default_place(has_mask=False).at or 0)
         place = cell["place"]
         if isinstance(self.at, tuple):
+            # A label is always a string, so recover any position that was written as a number.
             place = {str(written): written for written in self.at}[place]
         return place_in_words("last" if place == -1 else place)

@@ -86,7 +86,8 @@ class SteerSpec(DirectionSpec):
             units_by_place = [directions.units(turn, place) for place in places]
             for scale, place in itertools.product(self.scales, places):
                 for vector in scale * directions.length(turn) * units_by_place[place]:
-                    conditions.append(Condition([_adding(vector, at, place) for at in points]))
+                    edits = [_adding(vector, point, place) for point in points]
+                    conditions.append(Condition(edits))
         return self.grid_plan(setting, conditions, 1 + self.draws)
 
     def constant_arrays(self) -> Arrays:

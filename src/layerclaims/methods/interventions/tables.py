@@ -36,7 +36,11 @@ _LIST_AS_TEXT = re.compile(r"""\[["'].*["']\]""")
 
 
 class TableColumns(NamedTuple):
-    """The columns and the places that an experiment reads in its table."""
+    """The columns and the places that an experiment reads in its table.
+
+    `to` is the place that is attended to. `within` is a column whose values split the rows into
+    strata, and an ablation averages or resamples only inside a stratum.
+    """
 
     text: str | None = None
     group: str | None = None
@@ -61,7 +65,8 @@ class TableColumns(NamedTuple):
             if isinstance(value, str):
                 names.append(value)
                 column, _, part = value.rpartition(".")
-                names += [column] if column and part in SPAN_PARTS else []
+                if column and part in SPAN_PARTS:
+                    names.append(column)
             elif isinstance(value, Mapping):
                 pending += value.values()
             elif isinstance(value, tuple):
@@ -77,7 +82,11 @@ class Passage(NamedTuple):
 
 
 class PromptRow(NamedTuple):
-    """One row of the table. `where` names it in an error."""
+    """One row of the table.
+
+    `to` is the place that is attended to, `within` is the row's stratum or "", and `where` names
+    the row in an error.
+    """
 
     text: Passage
     source: Passage | None
@@ -222,7 +231,10 @@ def _row_places(table: DataTable, key: str, place: NamedPlace, texts: Column) ->
 
 
 def _in_source(place: RowPlace | None, text: str, source: str) -> RowPlace | None:
-    """Find a text's place in its source. That of a word is the same word, if it is there once."""
+    """Find a text's place in its source, or return None to use the text's own positions.
+
+    The place of a word is the same word, if both the text and the source have it exactly once.
+    """
     if place is None or isinstance(place, str | int):
         return place
     span = place.span if isinstance(place, SpanPart) else place
@@ -254,6 +266,7 @@ def _answers(
 def _sources(
     table: DataTable, columns: TableColumns, texts: Sequence[Passage]
 ) -> Sequence[Passage | None]:
+    """Read each row's source, with a place for each of its text's places."""
     if not columns.source:
         return [None] * len(texts)
     column = Column("source", columns.source)
@@ -279,6 +292,7 @@ def _sources(
 
 
 def _typed_column(table: DataTable, key: str, name: str) -> list[Any]:
+    """Read a column of labels, as numbers if that is what they are. `key` is for errors."""
     table.ids(Column(key, name), f"value under {name!r}")  # This refuses an empty cell.
     return typed_column(table.cells(Column(key, name)), table.dialect.decimal)
 

@@ -57,6 +57,7 @@ class TraceSpec(SweepSpec):
         yield from super().faults()
 
     def _part(self, part: str) -> NamedPlace:
+        """Name one token of the subject as a place. `part` is one of `SPAN_PARTS`."""
         return f"{self.subject}.{part}" if isinstance(self.subject, str) else (*self.subject, part)
 
     @property
@@ -72,6 +73,7 @@ class TraceSpec(SweepSpec):
 
     @property
     def columns(self) -> TableColumns:
+        # The null character keeps the subject's label apart from any that a user would write.
         return super().columns._replace(at=self._places | {"\0the subject": self.subject})
 
     def default_place(self, *, has_mask: bool) -> None:

@@ -3,7 +3,8 @@
 A *cell* is one entry of a result's grid, such as one head of a sweep or one condition. Everything
 here works on plain arrays, and knows neither torch nor the spec of any method.
 
-- `factory` has `build_result`, which checks an engine's arrays and picks the class for them.
+- `factory` checks an experiment's arrays and picks the class for them. Its `build_result` lists the
+  arrays that a result may have.
 - `base` has `EffectResult`, which is a readout's result and the base of the other classes.
 - `edits` and `steering` have the classes for edits, patches, users' conditions and steering.
 - `data` holds a result's arrays and settings. `missing` says which attributes those cannot give.
