@@ -42,6 +42,11 @@ def listing(items: Iterable[object]) -> str:
     return f"{', '.join(words[:-1])} and {words[-1]}"
 
 
+def capitalised(text: str) -> str:
+    """Give a text a capital first letter. Unlike `str.capitalize`, this leaves "KL" as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def printable(text: str) -> str:
     """Escape a text's control characters, so that it cannot drive a terminal or reverse a line."""
     return _CONTROL_CHARACTER.sub(lambda match: repr(match[0]).strip("'"), text)

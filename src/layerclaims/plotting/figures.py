@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from layerclaims._words import printable
+from layerclaims._words import capitalised, printable
 from layerclaims.plotting import charts
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
@@ -207,7 +207,7 @@ def _label_image_side(axis: "Axis", title: str, labels: Sequence[object], max_ti
     step = len(labels) // max_ticks + 1
     tick_labels = [printable(str(label)) for label in labels[::step]]
     axis.set_ticks(np.arange(len(labels))[::step], tick_labels)
-    axis.set_label_text(title.capitalize())
+    axis.set_label_text(capitalised(title))
 
 
 def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
@@ -252,7 +252,7 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
         if use_relative_depth:
             x = x / axis_labels[-1]
         else:
-            x_label = axis_name.capitalize()
+            x_label = capitalised(axis_name)
         curves_by_name[name] = (x, estimate[defined_indices])
     return curves([Panel(curves_by_name, x_label, label)])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from layerclaims._words import capitalised
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.verdicts.cell_verdict import unevaluated_cell
 from layerclaims.claims.verdicts.conditions import with_interval_decided
@@ -156,7 +157,7 @@ def _obstacle(study: SimulatedStudy, cells: Sequence[Cell]) -> str:
     """Say why none of these cells could pass whatever its value, or return "" if one could."""
     first_note = cells[0].note
     if all(cell.note.startswith(PVALUE_OUT_OF_REACH) for cell in cells):
-        return f"{first_note.capitalize()}. Add more."
+        return f"{capitalised(first_note)}. Add more."
     if any(cell.value is not None for cell in cells):
         return ""
     for name, cause in study.failed_measurements.items():

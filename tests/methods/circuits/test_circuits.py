@@ -137,9 +137,7 @@ def test_a_circuit_remembers_the_rows_that_chose_it(model, scores, tmp_path, rou
         *TEST,
         TRAIN[0] | {"template": "new"} if shared == "text" else FRESH[0] | {"template": "a"},
     ]
-    with pytest.raises(
-        lc.LayerclaimsError, match=f" on rows that share 1 {shared}.*same_rows"
-    ):
+    with pytest.raises(lc.LayerclaimsError, match=f" on rows that share 1 {shared}.*same_rows"):
         lc.faithfulness(model, table, circuit, draws=0, **TASK)
     allowed = lc.faithfulness(model, table, circuit, draws=0, same_rows=True, **TASK)
     assert "on the rows that chose the circuit" in allowed.faithfulness.note
@@ -285,7 +283,8 @@ def test_a_registered_result_has_the_notebooks_numbers(model, scores, project, k
         study = lc.register(result, "circuit", metric="necessity", above=0.1)
         registered = lc.texts.faithfulness(study.selected[0], "circuit").necessity
         expected = result.necessity
-    assert [registered.value, registered.low] == pytest.approx([expected.value, expected.low])
+    assert float(registered.value) == pytest.approx(float(expected.value))
+    assert float(registered.low) == pytest.approx(float(expected.low))
 
 
 def test_no_claim_can_be_registered_on_a_score(scores, project):
@@ -371,8 +370,6 @@ def write_study(project, model, tested):
 
 def test_a_study_finds_a_circuit_in_one_experiment_and_tests_it_in_another(model, project):
     write_study(project, model, "test")
-    rehearsal = project.layerclaims("rehearse", "circuit", "--count", "20")
-    assert "supported in 0 of 20 placebos" in rehearsal
     project.layerclaims("extract", "circuit")
     registered = lc.texts.faithfulness(lc.open_study("circuit").selected[0], "tests")
     circuit = lc.attribute(model, TRAIN, method="eap", **TASK).circuit(40)
@@ -381,6 +378,17 @@ def test_a_study_finds_a_circuit_in_one_experiment_and_tests_it_in_another(model
     assert registered.null == pytest.approx(expected.null, abs=1e-4)
     with pytest.raises(lc.LayerclaimsError, match="found on rows that share"):
         lc.faithfulness(model, TRAIN, registered.circuit, draws=0, **TASK)
+
+
+def test_a_rehearsal_takes_a_circuit_and_unequal_parts_of_one_file(model, project):
+    write_study(project, model, "test")
+    project.write("rows.jsonl", "\n".join(map(json.dumps, TRAIN + TEST[:-2])))
+    for half in ("train", "test"):
+        sweep = f'\n[stimuli.experiments.{half}]\nmethod = "patch"\nonly.half = "{half}"\n'
+        project.write(project.registration, project.read(project.registration) + sweep + STUDY_TASK)
+    assert "supported in 0 of 20 placebos" in project.layerclaims(
+        "rehearse", "circuit", "--count", "20"
+    )
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,9 @@ class EdgeSet:
     @property
     def is_none_or_all(self) -> bool:
         """Whether it has no edges or every edge, which is the same whatever the rows were."""
-        return not self.names or (self.graph is not None and len(self.names) == self.graph.edge_count)
+        return not self.names or (
+            self.graph is not None and len(self.names) == self.graph.edge_count
+        )
 
     def own_scores(self) -> Array:
         """Return the score of each of these edges, or ones if there are no scores."""

@@ -130,6 +130,7 @@ class FaithfulnessSpec(GraphSpec):
     choice_key: ClassVar[str] = "circuit"
     choice_source: ClassVar[str] = "attribution"
     what_was_chosen: ClassVar[str] = "the circuit was found"
+    attaches_choice: ClassVar[bool] = True
 
     def faults(self) -> Iterator[str]:
         yield from super().faults()

@@ -18,7 +18,7 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import Defect, LayerclaimsError, unknown
 from layerclaims.methods.circuits import figures
 from layerclaims.methods.circuits.circuit import Circuit
-from layerclaims.methods.interventions.effects import EditResult, PatchResult
+from layerclaims.methods.interventions.effects import EditResult, PatchResult, display
 from layerclaims.methods.interventions.effects.data import EffectData
 from layerclaims.methods.interventions.plans import SUMMARY, Arrays
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft

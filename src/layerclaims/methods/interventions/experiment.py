@@ -13,6 +13,7 @@ import numpy as np
 from torch import Tensor
 
 from layerclaims._files import digest
+from layerclaims._words import capitalised
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import results
 from layerclaims.methods.interventions.aligning import Aligner
@@ -252,7 +253,7 @@ class Experiment:
             if is_given != (key in parameters):
                 cause = "has no parameter" if is_given else "needs a column for its parameter"
                 raise LayerclaimsError(
-                    f"{description.capitalize()} {cause} `{key}`. A metric gets each row's token "
+                    f"{capitalised(description)} {cause} `{key}`. A metric gets each row's token "
                     f"id as `{key}` if you both give that column and name that parameter."
                 )
         if not parameters:

@@ -24,7 +24,7 @@ def result_of_experiment(model: Model, name: str) -> object:
         raise circularity
     experimenter = experimenters[name]
     chosen = None
-    if experimenter.spec.choice and experimenter.spec.attachment_key:
+    if experimenter.spec.choice and experimenter.spec.attaches_choice:
         earlier_result = result_of_experiment(model, experimenter.spec.choice.of)
         _, chosen = experimenter.spec.with_choice(earlier_result)
     return experimenter.result(model.arrays(), kind.sample_path(name), chosen)

@@ -62,7 +62,7 @@ class SimulatedModel:
         self._simulation = simulation
         self._text_numbers: dict[Hashable, int] = {}
         self._group_numbers: dict[Hashable, int] = {}
-        self._rows_of_files: dict[str, Sequence[PromptRow]] = {}
+        self._rows_of_files: dict[tuple[object, ...], Sequence[PromptRow]] = {}
         self._row_numbers = {
             name: self._number_rows(experimenter) for name, experimenter in experimenters.items()
         }
@@ -92,7 +92,8 @@ class SimulatedModel:
         table, spec, file = experimenter.table, experimenter.spec, experimenter.registered.file
         first_reading = table.rows  # the rows as the first experiment on this file read them
         if file:
-            first_reading = self._rows_of_files.setdefault(file, table.rows)
+            selection = (file, *sorted(experimenter.registered.only.items()))
+            first_reading = self._rows_of_files.setdefault(selection, table.rows)
         texts, groups, signs = [], [], []
         for row, first, unit in zip(table.rows, first_reading, table.units.names, strict=True):
             text = first.text.text.strip()

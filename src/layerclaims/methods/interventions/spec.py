@@ -301,6 +301,8 @@ class ExperimentSpec(Section):
     choice_key: ClassVar[str] = "heads"
     choice_source: ClassVar[str] = "experiment over every head"
     what_was_chosen: ClassVar[str] = "the heads were chosen"
+    # Whether `with_choice` gives an attachment, which the result of a study must then get too.
+    attaches_choice: ClassVar[bool] = False
 
     def can_choose_from(self, other: "ExperimentSpec") -> bool:
         """Tell whether another experiment has what its `choice` needs."""
