@@ -73,14 +73,15 @@ def remember(
     """Store a rehearsal if it raises or settles a doubt, and return the outcomes that now stand.
 
     A doubt about an unchanged claim gives way only to a rehearsal with at least as many placebos.
-    Otherwise it could be shaken off by rehearsing with too few to show anything.
+    Otherwise it could be shaken off by rehearsing with too few to show anything. That holds even
+    if the smaller rehearsal is doubtful too, since its doubt would be easier to lift.
     """
     earlier = stored_outcomes(study)
     doubts = {claim: outcome for claim, outcome in earlier.items() if outcome.is_doubtful}
     standing = dict(new_outcomes)
     for claim, doubt in doubts.items():
         outcome = new_outcomes.get(claim)
-        if outcome is None or (not outcome.is_doubtful and outcome.placebos < doubt.placebos):
+        if outcome is None or outcome.placebos < doubt.placebos:
             standing[claim] = doubt
     has_doubt = any(outcome.is_doubtful for outcome in standing.values())
     if has_doubt or doubts or _path(study).exists():
