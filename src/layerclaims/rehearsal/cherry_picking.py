@@ -7,7 +7,7 @@ lower) than the entry that the test took in another placebo. An entry that was c
 rows moves too, but is no higher.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -77,20 +77,22 @@ def watching() -> Iterator[PickLog]:
         yield log
 
 
-def pvalue_of_luck(picks: Sequence[PickedEntry], direction: int) -> float:
+def pvalue_of_luck(picks: Sequence[PickedEntry], luck_of: Callable[[Array], Array]) -> float:
     """Test whether a cell's picks are luckier than picks made on other evidence would be.
 
-    `picks` has one pick for each placebo. `direction` is 1 if a high value is lucky, and -1 if a
-    low one is. Within its own placebo, each pick is ranked among the entries that the test took in
-    all the placebos. The score test then asks whether these ranks lie above the middle.
+    `picks` has one pick for each placebo. `luck_of` maps values to numbers that are higher for
+    luckier ones, as `np.negative` does if a low value is lucky. Within its own placebo, each pick
+    is ranked among the entries that the test took in all the placebos. The score test then asks
+    whether these ranks lie above the middle.
     """
     if len(picks) < 3 or len({len(pick.values) for pick in picks}) > 1:
         return 1
     indices = [pick.index for pick in picks]
     ranks = []  # from -1, below all the others, to 1
     for pick in picks:
-        signs = np.sign(pick.values[pick.index] - pick.values[indices])
-        ranks.append(direction * np.nan_to_num(signs).mean())
+        luck = luck_of(pick.values)
+        signs = np.sign(luck[pick.index] - luck[indices])
+        ranks.append(np.nan_to_num(signs).mean())
     if not np.any(ranks):  # as when the test takes the same entry every time
         return 1
     # With no search, each rank is as likely to have either sign. That gives their sum's variance.

@@ -7,6 +7,8 @@ There are three grounds for a doubt:
 3. Placebos are meant to support the claim, but no effect could ever refute it.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import stats
 
@@ -21,6 +23,7 @@ from layerclaims.rehearsal.history import (
     count_supported,
     values_of,
 )
+from layerclaims.stats.arrays import Array
 from layerclaims.stats.noise import STRONG_EFFECT
 
 _FALSE_POSITIVE_RATE = 0.05  # the share of placebos that may support a claim of an effect
@@ -58,22 +61,39 @@ def is_descriptive(history: TrialHistory) -> bool:
     return not (is_about_sign and history.null == 0)
 
 
+def _measures_of_luck(history: TrialHistory) -> list[Callable[[Array], Array]]:
+    """List the ways in which a value can favour the claim, as functions that rise with its luck.
+
+    The worst cell is a sound choice for a claim about every cell, so only luck in favour counts.
+    The criterion must not have both a floor and a ceiling.
+    """
+    criterion = history.spec.criterion
+    floor, ceiling = bounds_of(criterion)
+    if not criterion.absolute:
+        if np.isfinite(floor):
+            return [np.positive]
+        if np.isfinite(ceiling):
+            return [np.negative]
+    elif np.isfinite(ceiling):
+        return [lambda values: -np.abs(values)]
+    elif np.isfinite(floor) and round(history.null, 2) != 0:
+        return [np.abs]  # Placebos lie on one side of zero, so the nearest to it is the worst.
+
+    # The claim is two-sided. A test may take the highest value, the lowest, or the furthest out.
+    centre = history.null if criterion.excludes is None else criterion.excludes
+    return [np.positive, np.negative, lambda values: np.abs(values - centre)]
+
+
 def _pvalue_of_luck(history: TrialHistory) -> float:
     """Return a p-value that is low if the test picks its cell for luck in the claim's favour."""
     floor, ceiling = bounds_of(history.spec.criterion)
     if history.statistic.is_judged_by_value or (np.isfinite(floor) and np.isfinite(ceiling)):
         return 1
-    # The worst cell is a sound choice for a claim about every cell, so only luck in favour counts.
-    if np.isfinite(floor):
-        directions = [1]
-    elif np.isfinite(ceiling):
-        directions = [-1]
-    else:
-        directions = [1, -1]
+    measures = _measures_of_luck(history)
     pvalues = []
     for address in history.placebos[0].addresses:
         picks = [trial.picks[address] for trial in history.placebos if address in trial.picks]
-        pvalues += [cherry_picking.pvalue_of_luck(picks, direction) for direction in directions]
+        pvalues += [cherry_picking.pvalue_of_luck(picks, luck_of) for luck_of in measures]
     return min(pvalues) * len(pvalues) * history.verdict_count  # Bonferroni's correction
 
 
