@@ -6,8 +6,10 @@ import pytest
 from support import PAIRS, ROOT, Project, layerclaims, planted, quiet
 
 from layerclaims import LayerclaimsError
-from layerclaims.cli import status
+from layerclaims.claims.evidence import stamps
+from layerclaims.cli import locking, status
 from layerclaims.projects import scaffold
+from layerclaims.projects.locking import lock
 
 
 def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
@@ -142,3 +144,15 @@ def test_runs_are_refused_outside_retrieval_before_a_model_is_opened(tmp_path):
     )
     assert process.returncode != 0
     assert "only a study of retrieval has runs" in " ".join(process.stderr.split())
+
+
+@pytest.mark.parametrize(("early_set", "late_set"), [("apples", "pears"), ("pears", "apples")])
+def test_lock_warns_of_any_set_that_was_read_before_it(tmp_path, monkeypatch, early_set, late_set):
+    project = Project(tmp_path)
+    evidence = project.add("a", planted(1)).extracted
+    first = {early_set: stamps.now(tmp_path)}
+    lock(project.study, None)
+    first[late_set] = stamps.now(tmp_path)
+    provenance = evidence.stored().model_copy(update={"first": first})
+    monkeypatch.setattr(type(evidence), "stored", lambda _: provenance)
+    assert "a" in locking._models_read_before_lock(project.study)

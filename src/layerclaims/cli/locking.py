@@ -100,7 +100,7 @@ def _warn_about_lock(study: Study, reporter: Reporter) -> None:
 
 
 def _models_read_before_lock(study: Study) -> list[str]:
-    """List the labels of the models whose evidence existed before the study's lock did."""
+    """List the labels of the models that read any set before the study's lock existed."""
     lock = study.lock()
     assert lock is not None
     labels = []
@@ -108,8 +108,8 @@ def _models_read_before_lock(study: Study) -> list[str]:
         provenance = model.extracted.stored()
         if provenance is None:
             continue
-        first_set = min(provenance.first, default="")
-        locks_when_read = provenance.stamp(first_set, study.root).locks
-        if lock.id not in locks_when_read:
+        set_names = provenance.first or [""]  # An older fixture has one date for all its sets.
+        stamps = [provenance.stamp(name, study.root) for name in set_names]
+        if any(lock.id not in stamp.locks for stamp in stamps):
             labels.append(model.label)
     return labels
