@@ -156,3 +156,14 @@ def test_lock_warns_of_any_set_that_was_read_before_it(tmp_path, monkeypatch, ea
     provenance = evidence.stored().model_copy(update={"first": first})
     monkeypatch.setattr(type(evidence), "stored", lambda _: provenance)
     assert "a" in locking._models_read_before_lock(project.study)
+
+
+def test_status_goes_on_past_a_test_file_that_cannot_be_read(tmp_path):
+    project = Project(tmp_path)
+    lock(project.study, None)
+    (tmp_path / "preregistration/zebra.toml").write_bytes(project.registration.read_bytes())
+    project.tests.write_bytes(b"\xff\xfe\x00 def (")
+    console = quiet()
+    status.show(tmp_path, None, console)
+    lines = pytest.LineMatcher(console.file.getvalue().splitlines())
+    lines.fnmatch_lines(["  damaged  lock: *test_tiny.py*", "zebra", "  missing  lock: *"])

@@ -242,7 +242,12 @@ def _lock_status(study: Study, data_is_readable: bool) -> StatusLine:
     if not data_is_readable:
         return StatusLine(FileState.UNKNOWN, "lock", _CANNOT_COMPARE)
 
-    changes = study.changes_since_lock()
+    try:
+        changes = study.changes_since_lock()  # This reads the study's tests, and what they import.
+    except LayerclaimsError as error:
+        return StatusLine(
+            FileState.DAMAGED, "lock", f"It cannot be compared with the study. {error}"
+        )
     if changes:
         listed_changes = "; ".join(str(change) for change in changes)
         details = f"The study has changed since: {listed_changes}. {study.how_to_amend}"
