@@ -175,3 +175,22 @@ def test_bonferronis_family_is_the_cohorts_cells_whatever_their_depths(project, 
     project.run("-k", "grows", *arguments)
     cells = project.results()["studies"]["tiny"]["claims"]["grows"]["cells"]
     assert [cell["pvalue"] for cell in cells] == pytest.approx([0.001 * (3 + 7 + 3)] * len(cells))
+
+
+UNITTEST_CLASSES = """
+import unittest
+from unittest import mock
+
+class Marked(unittest.TestCase):
+    pytestmark = pytest.mark.filterwarnings("error")
+    def test_marked(self): pass
+
+class Mocked(unittest.TestCase):
+    client = mock.Mock()
+    def test_mocked(self): pass
+"""
+
+
+def test_a_unittest_class_that_tests_no_claim_is_left_alone(project):
+    project.extend("", UNITTEST_CLASSES)
+    project.run("-k", "Marked or Mocked").assert_outcomes(passed=2)

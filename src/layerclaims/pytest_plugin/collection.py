@@ -10,6 +10,7 @@ attaches each one's Case, and adds the overall items after them.
 """
 
 import functools
+import inspect
 import unittest
 from collections.abc import Collection, Generator, Sequence
 from pathlib import Path
@@ -341,8 +342,12 @@ def _refuse_unittest_class(name: str, obj: object) -> None:
     """Raise if `obj` is a unittest.TestCase with a `claim` marker on itself or on a method."""
     if not (isinstance(obj, type) and issubclass(obj, unittest.TestCase)):
         return
-    for class_or_method in (obj, *obj.__dict__.values()):
-        marks = getattr(class_or_method, "pytestmark", ())
+    # Any other attribute, such as a Mock, may answer to the name `pytestmark` with anything.
+    methods = [member for member in obj.__dict__.values() if inspect.isroutine(member)]
+    for class_or_method in (obj, *methods):
+        marks = getattr(class_or_method, "pytestmark", [])
+        if not isinstance(marks, list | tuple):  # as in `pytestmark = pytest.mark.slow`
+            marks = [marks]
         if any(mark.name == "claim" for mark in marks):
             raise pytest.Collector.CollectError(
                 f"{name}: a claim's test runs once for each model and layer, and pytest cannot "
