@@ -4,8 +4,9 @@ import sys
 from unittest import mock
 
 import pytest
-from support import planted
+from support import import_states, planted
 
+from layerclaims import open_study
 from layerclaims.claims.verdicts import cell_verdict
 
 FIXTURES = """\
@@ -194,3 +195,21 @@ class Mocked(unittest.TestCase):
 def test_a_unittest_class_that_tests_no_claim_is_left_alone(project):
     project.extend("", UNITTEST_CLASSES)
     project.run("-k", "Marked or Mocked").assert_outcomes(passed=2)
+
+
+@pytest.fixture
+def two_studies(project):
+    """A project with a second study, "twin", whose claims have the same ids and other evidence."""
+    (project.root / "preregistration/twin.toml").write_bytes(project.registration.read_bytes())
+    for name in "abc":
+        import_states(open_study("twin", project.root).model(name), planted(-0.5))
+    return project
+
+
+def test_one_test_serves_claims_of_the_same_id_in_two_studies(two_studies):
+    marker = '@pytest.mark.claim("grows")'
+    both = f'{marker}\n@pytest.mark.claim("grows", study="twin")'
+    two_studies.edit(marker, both, two_studies.tests)
+    two_studies.run("-k", "grows-overall")
+    assert two_studies.verdicts("grows") == ["supported"]
+    assert two_studies.verdicts("grows", "twin") == ["not supported"]

@@ -259,20 +259,20 @@ def _spare_items(collector: PythonCollector, name: str, function: object) -> Spa
     """
 
     @functools.cache
-    def collect_again() -> dict[tuple[str, CellAddress], pytest.Item]:
-        """Return new items, by the claim's id and the cell's model (or cohort), layer and part."""
+    def collect_again() -> dict[tuple[str, str, CellAddress], pytest.Item]:
+        """Return new items, by the study's name, the claim's id and the cell's address."""
         items = collector.ihook.pytest_pycollect_makeitem(
             collector=collector, name=name, obj=function
         )
-        spares: dict[tuple[str, CellAddress], pytest.Item] = {}
+        spares: dict[tuple[str, str, CellAddress], pytest.Item] = {}
         for item in items:
             case = item.stash[CASE]
             if not case.is_overall:
-                spares[case.claim, case.cell.address] = item
+                spares[case.study.name, case.claim, case.cell.address] = item
         return spares
 
-    def spare_item(claim: str, address: CellAddress) -> pytest.Item:
-        return collect_again()[claim, address]
+    def spare_item(overall: Case, address: CellAddress) -> pytest.Item:
+        return collect_again()[overall.study.name, overall.claim, address]
 
     return spare_item
 

@@ -21,8 +21,8 @@ from layerclaims.report.run import ItemReport
 CASE = pytest.StashKey[Case]()  # the cell or the overall verdict that an item is about
 REPORT = pytest.StashKey[ItemReport]()  # what an item will send to the session
 
-# Given a claim's id and a cell's address, this returns an unreported copy of that cell's item.
-SpareItems = Callable[[str, CellAddress], pytest.Item]
+# Given an overall verdict and a cell's address, this returns an unreported copy of the cell's item.
+SpareItems = Callable[[Case, CellAddress], pytest.Item]
 
 
 def case_of(item: pytest.Item) -> Case | None:

@@ -174,7 +174,7 @@ class RunningPlugin:
         item.conclude = functools.partial(self._conclude_overall, item, case)
         for planned in case.cells:
             if self.run_of(case, planned) is None:
-                spare = item.spare_item(case.claim, planned.address)
+                spare = item.spare_item(case, planned.address)
                 error = run_unreported(spare, next_item=item)
                 if isinstance(error, pytest.skip.Exception):
                     self._remember(case, planned, _skipped_run(spare.stash[CASE], error))
