@@ -213,3 +213,15 @@ def test_one_test_serves_claims_of_the_same_id_in_two_studies(two_studies):
     two_studies.run("-k", "grows-overall")
     assert two_studies.verdicts("grows") == ["supported"]
     assert two_studies.verdicts("grows", "twin") == ["not supported"]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("@pytest.mark.claim\ndef test_it(claim): pass", "*the marker needs a claim's id*"),
+        ("@layerclaims.exhibit()\ndef table(study): pass", "*as it names no claim*test_twin.py*"),
+    ],
+)
+def test_a_missing_id_is_named_as_the_fault_among_several_studies(two_studies, code, message):
+    two_studies.tests.with_name("test_other.py").write_text(f"import layerclaims, pytest\n{code}")
+    two_studies.run().stdout.fnmatch_lines([message])

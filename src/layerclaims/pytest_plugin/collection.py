@@ -124,8 +124,8 @@ class CollectionPlugin:
                 f"{self._context.root}. Run pytest once in each, and pass --ignore for a project "
                 "that lies inside another."
             )
-        study = self._find_study(test.path, marker.args, marker.kwargs.get("study"))
         _check_declaration(metafunc, marker)
+        study = self._find_study(test.path, marker.args, marker.kwargs.get("study"))
         _check_fixture_scopes(metafunc)
 
         cells = []
@@ -169,6 +169,11 @@ class CollectionPlugin:
         if len(candidates) == 1:
             return candidates[0]
         file_names = ", ".join(f"{name_of_test_module(study_name)}.py" for study_name in studies)
+        if not claims:  # Only an exhibit may name none.
+            raise LayerclaimsError(
+                "it is not clear which study this belongs to, as it names no claim. Name one, or "
+                f"name the file after its study: {file_names}."
+            )
         raise LayerclaimsError(
             f"it is not clear which study this belongs to, as {len(candidates)} studies register "
             f"{', '.join(claims)}. Check the claim's id, or name the file after its study: "
