@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from layerclaims import Estimate, LayerclaimsError
+from layerclaims import Estimate, LayerclaimsError, load_results
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.claims.verdicts.judging import judge
@@ -107,3 +107,27 @@ def test_bonferroni():
 def test_a_wrong_measurement_is_an_error_and_no_verdict(criterion, measured, cause):
     with pytest.raises(LayerclaimsError, match=cause):
         judge(Criterion(**criterion), measured)
+
+
+PRINTED_RANGE = """
+[claims.range]
+statement = "It is in the printed range."
+status = "reported"
+source = "Table 1"
+criterion = { published = "resampled", standard_errors = 3 }
+figures = [{ printed = "2 to 4" }]
+"""
+TEST_OF_RANGE = """
+from layerclaims import Estimate
+
+@pytest.mark.claim("range")
+def test_range(claim, model):
+    claim.check(Estimate({"a": 1, "b": 3, "c": 6}[model.id], se=0.5**0.5))
+"""
+
+
+def test_z_is_measured_from_the_nearer_end_of_a_printed_range(project):
+    project.extend(PRINTED_RANGE, TEST_OF_RANGE)
+    project.run("-k", "test_range")
+    # The difference of two samples with this standard error has a standard error of 1.
+    assert list(load_results(project.latest).cells.z) == pytest.approx([-1, 0, 2])

@@ -55,6 +55,14 @@ class PrintedFigure(Section):
         """The printed number, or the two ends of a printed range."""
         return [number.value for number in self._numbers()]
 
+    def distance_to(self, value: float) -> float:
+        """Return how far a value lies above the figure, which is negative if it lies below.
+
+        A range is measured from its nearer end, and a value inside it has a distance of 0.
+        """
+        nearest = min(max(value, min(self.ends)), max(self.ends))
+        return value - nearest
+
     @property
     def bounds(self) -> tuple[float, float]:
         """The lowest and highest values that round to the figure, or into its range."""

@@ -77,8 +77,7 @@ def judge_cell(case: Case, planned: PlannedCell, statistic: CheckedStatistic) ->
     if planned.figure and criterion.standard_errors and numbers.se:
         # The published figure came from another sample, so the difference has twice the variance.
         error_of_difference = math.sqrt(2) * numbers.se
-        published_value = planned.figure.ends[0]  # Only a printed range has a second end.
-        cell.z = finite_or_none((numbers.value - published_value) / error_of_difference)
+        cell.z = finite_or_none(planned.figure.distance_to(numbers.value) / error_of_difference)
 
     if verdict is not Verdict.SUPPORTED and not math.isnan(numbers.value):
         cell.worst = list(estimate.worst)  # These rows lose most against the baseline.

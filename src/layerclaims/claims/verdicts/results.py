@@ -49,7 +49,7 @@ class Cell(BaseModel):
     value, low, high : The statistic and its confidence interval, where they are finite.
     pvalue : The p-value after any correction, if the criterion asks for one.
     printed : The figure in a publication that the value is compared with, such as "87.3%".
-    z : How many standard errors the value lies from that figure.
+    z : How many standard errors the value lies from that figure, or outside it if it is a range.
     note : A remark on the numbers, or the reason why there are none.
     sets : For a registered claim, the sets of stimuli that were resampled, if they are known.
     worst : For a comparison that does not pass, the rows that lose most against the baseline.
