@@ -131,3 +131,14 @@ def test_z_is_measured_from_the_nearer_end_of_a_printed_range(project):
     project.run("-k", "test_range")
     # The difference of two samples with this standard error has a standard error of 1.
     assert list(load_results(project.latest).cells.z) == pytest.approx([-1, 0, 2])
+
+
+@pytest.mark.parametrize(
+    ("criterion", "is_adjusted"),
+    [({"includes": 0}, False), ({"includes": 0, "p_below": 0.05}, True), ({"p_below": 0.05}, True)],
+)
+def test_the_note_tells_of_an_adjustment_only_if_one_was_made(criterion, is_adjusted):
+    estimate = Estimate(1.0, -1.0, 3.0, se=1.0, pvalue=0.25)
+    _, numbers, note = judge(Criterion(**criterion), estimate, chances=3)
+    assert ((numbers.low, numbers.high, numbers.pvalue) != (-1, 3, 0.25)) == is_adjusted
+    assert ("adjusted for 3 chances" in note) == is_adjusted

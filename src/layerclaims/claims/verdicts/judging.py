@@ -71,9 +71,11 @@ def judge(
     if finite_or_none(estimate.low) is None and finite_or_none(estimate.se):
         notes.append(f"its standard error is {number(float(estimate.se), 2)}")
     if chances > 1 and (criterion.uses_interval or criterion.p_below):
-        notes.append(f"adjusted for {chances} chances to pass")
-        if criterion.includes is None:  # A wider interval would include a number more easily.
+        may_widen = criterion.includes is None  # A wider interval includes a number more easily.
+        if may_widen:
             estimate = estimate.widened(chances)
+        if may_widen or criterion.p_below:  # The p-value is multiplied below.
+            notes.append(f"adjusted for {chances} chances to pass")
     numbers = _plain_numbers(criterion, estimate)
     if criterion.p_below:
         test_count = family_size if criterion.correction else chances
