@@ -160,3 +160,20 @@ def test_markdown_keeps_a_command_and_spells_out_what_would_drive_a_display():
 def test_a_peak_near_a_share_of_the_depth_is_a_range():
     described = Criterion(peak="50%", within="10%", interval=False).describe()
     assert described == "the peak is 40% to 60% of the way along"
+
+
+def test_claims_in_rows_are_not_counted_among_the_findings_that_are_left_out(project):
+    names = [f"claim{number}" for number in range(13)]
+    for name in names:
+        project.extend(
+            f'[claims.{name}]\nstatement = "s"\nstatus = "post hoc"\ncriterion.above = 0'
+        )
+    project.extend(
+        '[report]\nrows.Both = ["grows", "falls"]\n'
+        + "".join(f'findings.{name}.question = "Is it?"\n' for name in names),
+        f"@pytest.mark.claim(*{names})\ndef test_many(claim):\n    claim.check(1)",
+    )
+    assert "  and 1 more" in project.run("--claims-record").outlines
+    page = (project.latest / "results.html").read_text("utf-8")
+    assert "It has 1 more finding." in page
+    assert page.count("↑ Its finding") == 12

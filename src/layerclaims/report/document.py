@@ -15,7 +15,7 @@ from layerclaims.report.abstract import abstract_of
 from layerclaims.report.collection import collection_tables, rows_of_study
 from layerclaims.report.escaping import data_url, slug
 from layerclaims.report.figure_credits import figure_path, svg_size
-from layerclaims.report.findings import MAX_FINDINGS, findings_of
+from layerclaims.report.findings import count_omitted_findings, findings_of
 from layerclaims.report.methods_paragraph import methods_paragraph
 from layerclaims.report.rendering import render
 from layerclaims.report.results_json import library_versions
@@ -51,11 +51,11 @@ def html(run: RunResults, studies: Sequence[StudyView], files: Mapping[str, str]
         collections=collection_tables(studies),
         files=files,
         library_versions=library_versions(),
-        max_findings=MAX_FINDINGS,
         shows_every_part=len(run.cells) <= MAX_GRID_CELLS,
         # Functions of a study
         abstract_of=abstract_of,
         findings_of=functools.cache(findings_of),
+        count_omitted_findings=count_omitted_findings,
         rows_of_study=functools.cache(rows_of_study),
         methods_paragraph=methods_paragraph,
         study_sentences=study_sentences,

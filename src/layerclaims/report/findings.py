@@ -87,22 +87,33 @@ class WordedFinding(NamedTuple):
         return self.overall.verdict
 
 
-def findings_of(study: StudyView) -> list[WordedFinding]:
-    """Word the first `MAX_FINDINGS` of a study's featured claims.
+def _claims_needing_findings(study: StudyView) -> list[ClaimView]:
+    """List those of a study's featured claims that no row stands for.
 
     The featured claims are those that open the study's report, as `StudyView.featured_claims`
     chooses them. A claim that the registration lists under `report.rows` is left out, because
     `abstract.word_row` sums up its row instead. A claim marked `must_hold` can fail the run, so it
-    gets a finding even if it is in a row.
+    needs a finding even if it is in a row.
     """
-    findings: list[WordedFinding] = []
-    for claim in study.featured_claims:
-        if len(findings) == MAX_FINDINGS:
-            break
-        needs_finding = claim.spec.must_hold or claim not in study.claims_in_rows
-        if claim.main_overall and needs_finding:
-            findings.append(_word_finding(claim, claim.main_overall, study.default_cohort))
+    return [
+        claim
+        for claim in study.featured_claims
+        if claim.spec.must_hold or claim not in study.claims_in_rows
+    ]
+
+
+def findings_of(study: StudyView) -> list[WordedFinding]:
+    """Word the first `MAX_FINDINGS` of a study's findings."""
+    findings = []
+    for claim in _claims_needing_findings(study)[:MAX_FINDINGS]:
+        assert claim.main_overall is not None  # Every featured claim has one.
+        findings.append(_word_finding(claim, claim.main_overall, study.default_cohort))
     return findings
+
+
+def count_omitted_findings(study: StudyView) -> int:
+    """Count the findings that `findings_of` has no room for."""
+    return len(_claims_needing_findings(study)[MAX_FINDINGS:])
 
 
 def _word_finding(claim: ClaimView, overall: Overall, default_cohort: str) -> WordedFinding:

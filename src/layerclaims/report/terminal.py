@@ -14,7 +14,7 @@ from layerclaims.report import study_sentences
 from layerclaims.report.abstract import word_row
 from layerclaims.report.claim_view import ClaimView
 from layerclaims.report.collection import rows_of_study
-from layerclaims.report.findings import MAX_FINDINGS, findings_of
+from layerclaims.report.findings import MAX_FINDINGS, count_omitted_findings, findings_of
 from layerclaims.report.run import RunResults
 from layerclaims.report.run_status import describe_run
 from layerclaims.report.views import StudyView
@@ -91,8 +91,9 @@ def _finding_lines(study: StudyView, width: int, *, brief: bool) -> Iterator[Ter
             sentences += [finding.numbers, finding.exceptions]
         text = " ".join(sentence for sentence in sentences if sentence)
         yield from _paragraph(f"- {text}", width)
-    if len(study.featured_claims) > MAX_FINDINGS:
-        yield _line(f"  and {len(study.featured_claims) - MAX_FINDINGS} more")
+    omitted_count = count_omitted_findings(study)
+    if omitted_count:
+        yield _line(f"  and {omitted_count} more")
 
 
 def _verdict_table(study: StudyView) -> Iterator[TerminalLine]:
