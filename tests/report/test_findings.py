@@ -177,3 +177,15 @@ def test_claims_in_rows_are_not_counted_among_the_findings_that_are_left_out(pro
     page = (project.latest / "results.html").read_text("utf-8")
     assert "It has 1 more finding." in page
     assert page.count("↑ Its finding") == 12
+
+
+def test_a_finding_gives_the_pvalue_that_its_criterion_tests_beside_the_interval(project):
+    project.edit('models = ["a", "b", "c"]', 'models = ["a"]')
+    project.extend(
+        '[claims.rare]\nstatement = "s"\nstatus = "post hoc"\ncriterion.p_below = 0.05',
+        "from layerclaims import Estimate\n"
+        '@pytest.mark.claim("rare")\ndef test_rare(claim):\n'
+        "    claim.check(Estimate(2.5, 1.5, 3.5, pvalue=0.25))",
+    )
+    terminal = " ".join(project.run("--claims-record").stdout.str().split())
+    assert "is 2.5 (95% interval 1.5 to 3.5, p = 0.25)" in terminal

@@ -215,14 +215,15 @@ def _describe_range(claim: ClaimView, cells: list[Cell]) -> str:
 
 
 def _describe_uncertainty(cell: Cell) -> str:
-    """Return what follows the value of a single cell: its interval or its p-value, and its note."""
-    words = ""
+    """Return what follows the value of a single cell: its interval, its p-value and its note."""
+    statistics = []
     if cell.interval:
         low = cell.shown(cell.low, digits=3)
         high = cell.shown(cell.high, digits=3)
-        words = f" (95% interval {low} to {high})"
-    elif cell.pvalue is not None:
-        words = f" (p = {number(cell.pvalue, digits=2)})"
+        statistics.append(f"95% interval {low} to {high}")
+    if cell.pvalue is not None:
+        statistics.append(f"p = {number(cell.pvalue, digits=2)}")
+    words = f" ({', '.join(statistics)})" if statistics else ""
     if cell.note and not cell.is_position:  # The note of a peak would only repeat its position.
         words += f"; {cell.note}"
     return words
