@@ -175,3 +175,20 @@ def test_texts_on_both_sides_of_longropes_switch_get_their_own_states(targets):
     found = torch.cat([reader(batch[:2]), reader(batch[2:])])[:, 0]
     expected = [hidden(model, each.ids)[:, list(each.pools[0])].mean(dim=1) for each in batch]
     assert relative_error(found, torch.stack(expected)) < 1e-5
+
+
+def test_a_text_too_long_for_the_trial_of_padding_leaves_the_shorter_ones_their_padding():
+    model, batch = tiny_models.model("bert"), pooled(TEXTS)
+    expected = torch.stack([hidden(model, text.ids).mean(dim=1) for text in batch])
+
+    def refuse_the_longest_in_company(_, args, kwargs):
+        rows, length = kwargs["input_ids"].shape
+        if rows > 1 and length == len(batch[-1].ids):
+            raise torch.OutOfMemoryError
+
+    reader = Reader(model, batch, 999)
+    model.register_forward_pre_hook(refuse_the_longest_in_company, with_kwargs=True)
+    assert relative_error(reader(batch[2:])[:, 1], expected[2:]) < 1e-5
+    assert not reader.runner.strategy.pads  # as no trial vouches for that length
+    assert relative_error(reader(batch[:2])[:, 1], expected[:2]) < 1e-5
+    assert reader.runner.strategy == strategies.SKIP_BLOCKS

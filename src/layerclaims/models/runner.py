@@ -12,6 +12,7 @@ The checks compare logits and captured states. They do not cover an outcome's gr
 """
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -128,7 +129,10 @@ class Runner:
         self._shortest = min(prompts, key=_prompt_length)
         self._longest = max(prompts, key=_prompt_length)
         self._strategies = backend.strategies(work, _prompt_length(self._longest))
-        self._has_tried_padding = _prompt_length(self._shortest) == _prompt_length(self._longest)
+        # Padding has passed its trial up to the first length. At the second, memory ran out.
+        self._safe_padded_length = _prompt_length(self._shortest)
+        self._too_long_to_try = math.inf
+        self._may_pad = True  # for the prompts that are being run
         self.budget = tuning.budget  # tokens in a batch
         # The unedited states of a whole group are held at once, so a lack of memory sets a limit.
         self.most_prompts: int | None = None  # in a group
@@ -136,8 +140,10 @@ class Runner:
 
     @property
     def strategy(self) -> Strategy:
-        """The fastest strategy that has not been given up."""
-        return self._strategies[0]
+        """The fastest strategy that has not been given up, and is safe for the latest prompts."""
+        if self._may_pad:
+            return self._strategies[0]
+        return next(strategy for strategy in self._strategies if not strategy.pads)
 
     def run(self, prompts: Sequence[Prompt], progress: Progress = lambda _: None) -> Outcome:
         """Do the work on some prompts, and start them all again after any failure.
@@ -190,14 +196,13 @@ class Runner:
                 "the tokenizer is the model's own, or set a lower max_tokens."
             ) from error
         self._report_giving_up(f"the strategy “{self.strategy.name}”", error)
-        failed_strategy = self._strategies.pop(0)
+        failed_strategy = self.strategy
+        self._strategies.remove(failed_strategy)
         self._checks.pop(failed_strategy, None)
 
     def _run_in_groups(self, prompts: Sequence[Prompt], progress: Progress) -> Outcome:
         """Make one attempt at these prompts, with at most `most_prompts` of them at a time."""
-        if not self._has_tried_padding:
-            self._try_padding()
-            self._has_tried_padding = True
+        self._may_pad = self._is_safe_to_pad(prompts)
         size = self.most_prompts or len(prompts)
         outcomes = []
         for start in range(0, len(prompts), size):
@@ -243,23 +248,48 @@ class Runner:
         if difference:
             raise _Disagreement(difference)
 
-    def _try_padding(self) -> None:
-        """Give up every strategy that mixes lengths, if the longest prompt disturbs the shortest.
+    def _is_safe_to_pad(self, prompts: Sequence[Prompt]) -> bool:
+        """Tell whether padding works up to the length of these prompts, and try it if need be.
+
+        One trial with the job's longest prompt usually settles this for every shard. If that trial
+        does not fit in memory, the longest of these prompts is tried. If neither fits, these
+        prompts go without padding, but shorter ones may still have it.
+        """
+        longest_here = max(prompts, key=_prompt_length)
+        for long_prompt in (self._longest, longest_here):
+            length = _prompt_length(long_prompt)
+            is_untried = self._safe_padded_length < length < self._too_long_to_try
+            if is_untried and any(strategy.pads for strategy in self._strategies):
+                self._try_padding(long_prompt)
+                if self._too_long_to_try == length:
+                    devices.release()
+        return _prompt_length(longest_here) <= self._safe_padded_length
+
+    def _try_padding(self, long_prompt: Prompt) -> None:
+        """Give up every strategy that mixes lengths, if a long prompt disturbs the job's shortest.
 
         It does so if the model mixes in its padding, or changes its rules with a batch's length as
         LongRoPE does. Shards hold similar lengths, so their own checks could miss that.
         """
         work = self._work_with_conditions([])
         try:
-            pair = [self._shortest, self._longest]
+            pair = [self._shortest, long_prompt]
             together = self.backend.execute(work, pair, FULL_PASSES, budget=_UNLIMITED_BUDGET)
             padded_shortest = together.take(prompts=[0], runs=[0])
             self._compare(work, FULL_PASSES, [self._shortest], padded_shortest)
         except LayerclaimsError:
             raise
         except Exception as error:
-            self._report_giving_up("padding", error)
-            self._strategies = [strategy for strategy in self._strategies if not strategy.pads]
+            if devices.is_out_of_memory(error):
+                self._too_long_to_try = _prompt_length(long_prompt)
+                logger.info(
+                    "Memory ran out in a trial of padding to %d tokens.", self._too_long_to_try
+                )
+            else:
+                self._report_giving_up("padding", error)
+                self._strategies = [strategy for strategy in self._strategies if not strategy.pads]
+        else:
+            self._safe_padded_length = _prompt_length(long_prompt)
 
     def _check_if_new(self, prompts: Sequence[Prompt], outcome: Outcome) -> None:
         """Check a sample of one group's outcome, if the group asks something new of the strategy.
