@@ -192,3 +192,25 @@ def test_a_text_too_long_for_the_trial_of_padding_leaves_the_shorter_ones_their_
     assert not reader.runner.strategy.pads  # as no trial vouches for that length
     assert relative_error(reader(batch[:2])[:, 1], expected[:2]) < 1e-5
     assert reader.runner.strategy == strategies.SKIP_BLOCKS
+
+
+@pytest.mark.parametrize("room", [2, 0])
+def test_exact_values_take_fewer_prompts_when_memory_runs_out(monkeypatch, room):
+    model, batch = tiny_models.model("bert"), pooled(TEXTS)
+    runner = Reader(model, batch, 999).runner
+    execute = runner.backend.execute
+
+    def execute_if_there_is_room(work, prompts, *arguments):
+        if len(prompts) > room:
+            raise torch.OutOfMemoryError
+        return execute(work, prompts, *arguments)
+
+    monkeypatch.setattr(runner.backend, "execute", execute_if_there_is_room)
+    prompts = [as_prompt(text) for text in batch]
+    if room:
+        (states,) = runner.exact_values(prompts, []).states
+        expected = torch.stack([hidden(model, text.ids).mean(dim=1) for text in batch])
+        assert relative_error(torch.from_numpy(states[:, 0, 1]), expected) < 1e-5
+    else:
+        with pytest.raises(LayerclaimsError, match=r"out of memory.*max_memory"):
+            runner.exact_values(prompts, [])

@@ -168,11 +168,25 @@ class Runner:
         """Run some prompts under some conditions, one at a time and in float32 arithmetic.
 
         `conditions` are indices into `work.conditions`. The outcome has the unedited run first, and
-        then these conditions in the order given.
+        then these conditions in the order given. If memory runs out, the prompts are split in two.
         """
-        with torch.no_grad(), self._tuning.kernel():
-            work = self._work_with_conditions(conditions)
-            return self._run_plainly(work, prompts, in_float32=True)
+        work = self._work_with_conditions(conditions)
+        try:
+            with torch.no_grad(), self._tuning.kernel():
+                return self._run_plainly(work, prompts, in_float32=True)
+        except Exception as error:
+            if not devices.is_out_of_memory(error):
+                raise
+            if len(prompts) == 1:
+                raise LayerclaimsError(
+                    f"{self.backend.name} ran out of memory on one text in float32 arithmetic, "
+                    "which measures the error of half precision. Offload more weights with a limit "
+                    f"in gigabytes, such as {option('max_memory', 8)}."
+                ) from error
+        devices.release()  # The error held on to the tensors until here.
+        middle = len(prompts) // 2
+        halves = (prompts[:middle], prompts[middle:])
+        return Outcome.joined([self.exact_values(half, conditions) for half in halves])
 
     def _use_less_memory(self, prompt_count: int, error: Exception) -> None:
         """Halve the size of a group and of a batch, or raise if neither can be smaller."""
