@@ -205,3 +205,12 @@ def test_narrowing_the_layers_encodes_nothing_again(tmp_path, pooling):
     after = project.study.model("a").arrays()
     assert {key.split("/")[2][0] for key in after if "options" in key} == {"1", "3"}
     assert all(np.array_equal(before[key], after[key]) for key in after)
+
+
+@pytest.mark.parametrize(("site", "last_layer"), [("residual", 12), ("mlp", 11)])
+def test_a_refusal_of_the_layers_gives_those_that_the_site_has(site, last_layer):
+    request = Request(poolings=("mean",), layers=((20,),), site=site)
+    with pytest.raises(
+        LayerclaimsError, match=f"'{site}' this model has the layers 0 to {last_layer},"
+    ):
+        request.select(last_layer)

@@ -195,7 +195,9 @@ class ExtractionJob(Job):
         if shape is None:
             return
         blocks, width = shape
-        size = 4 * text_count * len(self.poolings) * len(self._layers(blocks)) * width
+        site = self.request.site if self.request else "residual"
+        layers = self._layers(layer_count(site, blocks) - 1)
+        size = 4 * text_count * len(self.poolings) * len(layers) * width
         cache.check_room(size)
         if size >= _NOTABLE_SIZE:
             self.reporter.say(f"its states will take about {size / 1e9:,.1f} GB of the cache")

@@ -42,15 +42,16 @@ class Request(BaseModel):
     chat: bool = False
     site: Site = "residual"
 
-    def select(self, blocks: int) -> list[int]:
-        """List the layers that any window holds, in a model whose last layer has this number."""
+    def select(self, last_layer: int) -> list[int]:
+        """List the layers that any window holds, given the number of the last at this site."""
         chosen: set[int] = set()
         for window in self.layers:
-            chosen.update(layer_rules.present(window, {}, blocks))
+            chosen.update(layer_rules.present(window, {}, last_layer))
         if not chosen:
             raise LayerclaimsError(
-                f"A model of {blocks} blocks has none of stimuli.layers. Name them in a way that "
-                'fits any depth, such as [-1, "50%"].'
+                f"At the site {self.site!r} this model has the layers 0 to {last_layer}, and so "
+                "none of stimuli.layers. Name them in a way that fits any depth, such as "
+                '[-1, "50%"].'
             )
         return sorted(chosen)
 
