@@ -6,8 +6,10 @@ import pytest
 from support import PAIRS, ROOT, Project, layerclaims, planted, quiet
 
 from layerclaims import LayerclaimsError
-from layerclaims.cli import status
+from layerclaims.claims.evidence import stamps
+from layerclaims.cli import locking, status
 from layerclaims.projects import scaffold
+from layerclaims.projects.locking import lock
 
 
 def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
@@ -142,3 +144,26 @@ def test_runs_are_refused_outside_retrieval_before_a_model_is_opened(tmp_path):
     )
     assert process.returncode != 0
     assert "only a study of retrieval has runs" in " ".join(process.stderr.split())
+
+
+@pytest.mark.parametrize(("early_set", "late_set"), [("apples", "pears"), ("pears", "apples")])
+def test_lock_warns_of_any_set_that_was_read_before_it(tmp_path, monkeypatch, early_set, late_set):
+    project = Project(tmp_path)
+    evidence = project.add("a", planted(1)).extracted
+    first = {early_set: stamps.now(tmp_path)}
+    lock(project.study, None)
+    first[late_set] = stamps.now(tmp_path)
+    provenance = evidence.stored().model_copy(update={"first": first})
+    monkeypatch.setattr(type(evidence), "stored", lambda _: provenance)
+    assert "a" in locking._models_read_before_lock(project.study)
+
+
+def test_status_goes_on_past_a_test_file_that_cannot_be_read(tmp_path):
+    project = Project(tmp_path)
+    lock(project.study, None)
+    (tmp_path / "preregistration/zebra.toml").write_bytes(project.registration.read_bytes())
+    project.tests.write_bytes(b"\xff\xfe\x00 def (")
+    console = quiet()
+    status.show(tmp_path, None, console)
+    lines = pytest.LineMatcher(console.file.getvalue().splitlines())
+    lines.fnmatch_lines(["  damaged  lock: *test_tiny.py*", "zebra", "  missing  lock: *"])

@@ -4,8 +4,9 @@ import sys
 from unittest import mock
 
 import pytest
-from support import planted
+from support import import_states, planted
 
+from layerclaims import open_study
 from layerclaims.claims.verdicts import cell_verdict
 
 FIXTURES = """\
@@ -175,3 +176,52 @@ def test_bonferronis_family_is_the_cohorts_cells_whatever_their_depths(project, 
     project.run("-k", "grows", *arguments)
     cells = project.results()["studies"]["tiny"]["claims"]["grows"]["cells"]
     assert [cell["pvalue"] for cell in cells] == pytest.approx([0.001 * (3 + 7 + 3)] * len(cells))
+
+
+UNITTEST_CLASSES = """
+import unittest
+from unittest import mock
+
+class Marked(unittest.TestCase):
+    pytestmark = pytest.mark.filterwarnings("error")
+    def test_marked(self): pass
+
+class Mocked(unittest.TestCase):
+    client = mock.Mock()
+    def test_mocked(self): pass
+"""
+
+
+def test_a_unittest_class_that_tests_no_claim_is_left_alone(project):
+    project.extend("", UNITTEST_CLASSES)
+    project.run("-k", "Marked or Mocked").assert_outcomes(passed=2)
+
+
+@pytest.fixture
+def two_studies(project):
+    """A project with a second study, "twin", whose claims have the same ids and other evidence."""
+    (project.root / "preregistration/twin.toml").write_bytes(project.registration.read_bytes())
+    for name in "abc":
+        import_states(open_study("twin", project.root).model(name), planted(-0.5))
+    return project
+
+
+def test_one_test_serves_claims_of_the_same_id_in_two_studies(two_studies):
+    marker = '@pytest.mark.claim("grows")'
+    both = f'{marker}\n@pytest.mark.claim("grows", study="twin")'
+    two_studies.edit(marker, both, two_studies.tests)
+    two_studies.run("-k", "grows-overall")
+    assert two_studies.verdicts("grows") == ["supported"]
+    assert two_studies.verdicts("grows", "twin") == ["not supported"]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("@pytest.mark.claim\ndef test_it(claim): pass", "*the marker needs a claim's id*"),
+        ("@layerclaims.exhibit()\ndef table(study): pass", "*as it names no claim*test_twin.py*"),
+    ],
+)
+def test_a_missing_id_is_named_as_the_fault_among_several_studies(two_studies, code, message):
+    two_studies.tests.with_name("test_other.py").write_text(f"import layerclaims, pytest\n{code}")
+    two_studies.run().stdout.fnmatch_lines([message])

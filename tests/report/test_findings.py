@@ -160,3 +160,32 @@ def test_markdown_keeps_a_command_and_spells_out_what_would_drive_a_display():
 def test_a_peak_near_a_share_of_the_depth_is_a_range():
     described = Criterion(peak="50%", within="10%", interval=False).describe()
     assert described == "the peak is 40% to 60% of the way along"
+
+
+def test_claims_in_rows_are_not_counted_among_the_findings_that_are_left_out(project):
+    names = [f"claim{number}" for number in range(13)]
+    for name in names:
+        project.extend(
+            f'[claims.{name}]\nstatement = "s"\nstatus = "post hoc"\ncriterion.above = 0'
+        )
+    project.extend(
+        '[report]\nrows.Both = ["grows", "falls"]\n'
+        + "".join(f'findings.{name}.question = "Is it?"\n' for name in names),
+        f"@pytest.mark.claim(*{names})\ndef test_many(claim):\n    claim.check(1)",
+    )
+    assert "  and 1 more" in project.run("--claims-record").outlines
+    page = (project.latest / "results.html").read_text("utf-8")
+    assert "It has 1 more finding." in page
+    assert page.count("↑ Its finding") == 12
+
+
+def test_a_finding_gives_the_pvalue_that_its_criterion_tests_beside_the_interval(project):
+    project.edit('models = ["a", "b", "c"]', 'models = ["a"]')
+    project.extend(
+        '[claims.rare]\nstatement = "s"\nstatus = "post hoc"\ncriterion.p_below = 0.05',
+        "from layerclaims import Estimate\n"
+        '@pytest.mark.claim("rare")\ndef test_rare(claim):\n'
+        "    claim.check(Estimate(2.5, 1.5, 3.5, pvalue=0.25))",
+    )
+    terminal = " ".join(project.run("--claims-record").stdout.str().split())
+    assert "is 2.5 (95% interval 1.5 to 3.5, p = 0.25)" in terminal

@@ -10,6 +10,7 @@ attaches each one's Case, and adds the overall items after them.
 """
 
 import functools
+import inspect
 import unittest
 from collections.abc import Collection, Generator, Sequence
 from pathlib import Path
@@ -123,8 +124,8 @@ class CollectionPlugin:
                 f"{self._context.root}. Run pytest once in each, and pass --ignore for a project "
                 "that lies inside another."
             )
-        study = self._find_study(test.path, marker.args, marker.kwargs.get("study"))
         _check_declaration(metafunc, marker)
+        study = self._find_study(test.path, marker.args, marker.kwargs.get("study"))
         _check_fixture_scopes(metafunc)
 
         cells = []
@@ -168,6 +169,11 @@ class CollectionPlugin:
         if len(candidates) == 1:
             return candidates[0]
         file_names = ", ".join(f"{name_of_test_module(study_name)}.py" for study_name in studies)
+        if not claims:  # Only an exhibit may name none.
+            raise LayerclaimsError(
+                "it is not clear which study this belongs to, as it names no claim. Name one, or "
+                f"name the file after its study: {file_names}."
+            )
         raise LayerclaimsError(
             f"it is not clear which study this belongs to, as {len(candidates)} studies register "
             f"{', '.join(claims)}. Check the claim's id, or name the file after its study: "
@@ -258,20 +264,20 @@ def _spare_items(collector: PythonCollector, name: str, function: object) -> Spa
     """
 
     @functools.cache
-    def collect_again() -> dict[tuple[str, CellAddress], pytest.Item]:
-        """Return new items, by the claim's id and the cell's model (or cohort), layer and part."""
+    def collect_again() -> dict[tuple[str, str, CellAddress], pytest.Item]:
+        """Return new items, by the study's name, the claim's id and the cell's address."""
         items = collector.ihook.pytest_pycollect_makeitem(
             collector=collector, name=name, obj=function
         )
-        spares: dict[tuple[str, CellAddress], pytest.Item] = {}
+        spares: dict[tuple[str, str, CellAddress], pytest.Item] = {}
         for item in items:
             case = item.stash[CASE]
             if not case.is_overall:
-                spares[case.claim, case.cell.address] = item
+                spares[case.study.name, case.claim, case.cell.address] = item
         return spares
 
-    def spare_item(claim: str, address: CellAddress) -> pytest.Item:
-        return collect_again()[claim, address]
+    def spare_item(overall: Case, address: CellAddress) -> pytest.Item:
+        return collect_again()[overall.study.name, overall.claim, address]
 
     return spare_item
 
@@ -341,8 +347,12 @@ def _refuse_unittest_class(name: str, obj: object) -> None:
     """Raise if `obj` is a unittest.TestCase with a `claim` marker on itself or on a method."""
     if not (isinstance(obj, type) and issubclass(obj, unittest.TestCase)):
         return
-    for class_or_method in (obj, *obj.__dict__.values()):
-        marks = getattr(class_or_method, "pytestmark", ())
+    # Any other attribute, such as a Mock, may answer to the name `pytestmark` with anything.
+    methods = [member for member in obj.__dict__.values() if inspect.isroutine(member)]
+    for class_or_method in (obj, *methods):
+        marks = getattr(class_or_method, "pytestmark", [])
+        if not isinstance(marks, list | tuple):  # as in `pytestmark = pytest.mark.slow`
+            marks = [marks]
         if any(mark.name == "claim" for mark in marks):
             raise pytest.Collector.CollectError(
                 f"{name}: a claim's test runs once for each model and layer, and pytest cannot "
