@@ -316,6 +316,17 @@ def test_rsa_against_a_circle_a_matrix_and_a_frame_and_cka_of_a_rotation(own):
     assert texts.cka(model, "own", -1, other=rotated).value == pytest.approx(1, abs=1e-5)
 
 
+def test_a_whole_geometry_takes_and_gives_rows_in_the_files_order(own):
+    result, vectors = texts.geometry(own.add("a", STATES)), STATES[:, 2]
+    cosines = spatial.distance.squareform(spatial.distance.pdist(vectors, "cosine"))
+    assert result.rsa(2, cosines).value == pytest.approx(1, abs=1e-3)
+    by_function = result.rsa(2, lambda rows: cosines[np.ix_(rows, rows)])
+    assert by_function.value == pytest.approx(1, abs=1e-3)
+    assert result.cka(2, other=STATES).value == pytest.approx(1, abs=1e-3)
+    assert result.cka_matrix(vectors).item() == pytest.approx(1, abs=1e-3)
+    np.testing.assert_allclose(result.states.layer(2), vectors, rtol=1e-3)
+
+
 def test_a_users_statistic_is_paired_with_the_sets_own(own):
     model = own.add("a", STATES)
     within_groups = texts.resample(own.study, "own", np.mean, TABLE.label)  # each has a 0 and a 1

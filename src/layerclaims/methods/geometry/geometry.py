@@ -125,7 +125,7 @@ class GeometryResult(LayerResult):
     ----------
     states : HiddenStates
         The states that were measured. In a study, they have only the layers in the set's `vectors`,
-        and their rows are in the fixture's order, which is not the file's.
+        and their rows are in the file's order.
     layers : sequence of int
         The numbers of the layers that were measured. Layer 0 is the embeddings.
     depth : int
@@ -149,12 +149,22 @@ class GeometryResult(LayerResult):
     False
     """
 
-    states: HiddenStates
+    _states: HiddenStates  # Their rows are in the order of `_arrays` and `_sample`.
     _arrays: Arrays  # The docstring of `layer_statistics` lists them.
     layers: Sequence[int]
     depth: int
     _sample: Sample  # It resamples the rows. Its `units` give the number of each row's unit.
     _inputs: NotebookInputs | None = None  # The call's data in a notebook, and None in a study.
+    # A fixture has an order of its own, in which row i is the user's row `_order[i]`. None means
+    # that the two orders are the same. Everything public takes and gives rows in the user's order.
+    _order: Array | None = None
+
+    @property
+    def states(self) -> HiddenStates:
+        """The states that were measured, with their rows in the order of the user's table."""
+        if self._order is None:
+            return self._states
+        return self._states[np.argsort(self._order)]
 
     @property
     def names(self) -> list[str]:
@@ -256,7 +266,7 @@ class GeometryResult(LayerResult):
             defect = Defect("no target word is in two different texts", "Use each word in several")
             return Estimate.undefined(defect, len(cosines))
         # Make each word one group, and weight its rows so that each word counts once.
-        words = self.states.units.words or []
+        words = self._states.units.words or []
         by_word = Units([f"row {row}" for row in range(len(words))], words)
         sample = by_word.sample(self._sample.path, self._sample.resamples, self._sample.seed)
         share_of_word = 1 / np.bincount(by_word.numbers)[by_word.numbers[is_used]]
@@ -280,8 +290,8 @@ class GeometryResult(LayerResult):
         other_layer : int, optional
             The layer to compare it with. By default it has the same number.
         other : HiddenStates or array-like, optional
-            The states that have `other_layer`, such as another model's of the same rows. By
-            default they are these.
+            The states that have `other_layer`, such as another model's of the same rows, in the
+            same order as `states`. By default they are these.
 
         Returns
         -------
@@ -292,7 +302,7 @@ class GeometryResult(LayerResult):
         if other_layer is None:
             other_layer = layer
         units = self._sample.units
-        vectors = self.states.layer(layer)
+        vectors = self._states.layer(layer)
         other_vectors = self._states_to_compare(other).layer(other_layer)
         terms = pairwise.cka(vectors, other_vectors, units)
         is_grouped = units.max() + 1 < len(units)
@@ -305,7 +315,8 @@ class GeometryResult(LayerResult):
         Parameters
         ----------
         other : HiddenStates or array-like, optional
-            Other states of the same rows, whose layers give the columns. By default they are these.
+            Other states of the same rows, in the same order as `states`. Their layers give the
+            columns. By default they are these.
 
         Returns
         -------
@@ -326,7 +337,7 @@ class GeometryResult(LayerResult):
                 by_layer.append(kernel.astype(np.float32))
             return np.array(by_layer)
 
-        row_kernels = kernels(self.states)
+        row_kernels = kernels(self._states)
         column_kernels = kernels(self._states_to_compare(other))
         return floats(row_kernels @ column_kernels.T)
 
@@ -339,7 +350,7 @@ class GeometryResult(LayerResult):
             A layer of these states.
         distances : array-like of shape (rows, rows), or callable
             A symmetric matrix over the rows, or a function from the positions of some rows to
-            their matrix.
+            their matrix. Rows are in the order of `states`, which in a study is the file's.
 
         Returns
         -------
@@ -348,12 +359,14 @@ class GeometryResult(LayerResult):
             many are used.
         """
         rows = self._row_subset(MAX_RSA_ROWS)
-        row_count = len(self.states)
+        row_count = len(self._states)
+        vectors = self._states.layer(layer)[rows]
+        users_rows = rows if self._order is None else self._order[rows]
         if callable(distances):
-            expected = distances(rows)
+            expected = distances(users_rows)
         else:
-            expected = distance_matrix(distances, row_count)[np.ix_(rows, rows)]
-        terms = pairwise.rsa(self.states.layer(layer)[rows], expected, self._sample.units[rows])
+            expected = distance_matrix(distances, row_count)[np.ix_(users_rows, users_rows)]
+        terms = pairwise.rsa(vectors, expected, self._sample.units[rows])
         note = f"from {len(rows):,} of the {row_count:,} rows" if len(rows) < row_count else ""
         return replace(
             self._sample.of_pairwise_terms(terms.within_table(rows, row_count)), note=note
@@ -361,7 +374,7 @@ class GeometryResult(LayerResult):
 
     @property
     def _title(self) -> str:
-        return f"Geometry of {len(self.states):,} rows. Intervals are 95%."
+        return f"Geometry of {len(self._states):,} rows. Intervals are 95%."
 
     def _reasons_for_missing(self) -> dict[str, str]:
         """Map each statistic that was not measured to the way to get it."""
@@ -404,7 +417,7 @@ class GeometryResult(LayerResult):
         short for a square near zero, so its upper end is widened, though never to above 1.
         """
         cosine = self._estimate_from_terms(f"anisotropy/{scaling}")
-        row_count = len(self.states)
+        row_count = len(self._states)
         _, unbiased_cosine, _ = self._array(f"anisotropy/{scaling}/summary").T
         # The squared norm of the sample's mean direction is the mean cosine over all pairs of rows,
         # if that includes each row's cosine of 1 with itself.
@@ -414,13 +427,15 @@ class GeometryResult(LayerResult):
         return replace(cosine, high=np.minimum(widened_high, ceiling))
 
     def _states_to_compare(self, other: StatesLike | None) -> HiddenStates:
-        """Return the states to compare with, which by default are these."""
-        other_states = self.states if other is None else HiddenStates.of(other)
-        if len(other_states) != len(self.states):
+        """Return the states to compare with, by default these, in the order of `_states`."""
+        if other is None:
+            return self._states
+        other_states = HiddenStates.of(other)
+        if len(other_states) != len(self._states):
             raise LayerclaimsError(
                 "The two sets of states must be of the same rows. Read one table."
             )
-        return other_states
+        return other_states if self._order is None else other_states[self._order]
 
     def _row_subset(self, limit: int) -> Array:
         """Pick the positions of up to `limit` rows, in whole groups.

@@ -71,7 +71,7 @@ def geometry(model: Model, name: str | None = None) -> GeometryResult:
 
     Returns
     -------
-    The `GeometryResult` that `layerclaims.geometry` would give.
+    The `GeometryResult` that `layerclaims.geometry` would give, with rows in the file's order.
 
     Examples
     --------
@@ -89,10 +89,12 @@ def geometry(model: Model, name: str | None = None) -> GeometryResult:
     rows = rows_of(model.study, name)
     arrays = _arrays_of_set(model, name)
     if "tokens" in arrays:  # Every token was read, so each text has as many states as tokens.
-        units = rows.units.take(np.repeat(rows.order, arrays["tokens"]))
+        row_of_state = np.repeat(rows.order, arrays["tokens"])
         arrays = reduction.spread_influences_over_tokens(arrays)
     else:
-        units = rows.units.take(rows.order)
+        row_of_state = rows.order
+    units = rows.units.take(row_of_state)
+    file_order = np.argsort(row_of_state, kind="stable")  # A row's tokens stay in order.
 
     depth = model.blocks + 1
     states = HiddenStates(
@@ -104,7 +106,8 @@ def geometry(model: Model, name: str | None = None) -> GeometryResult:
     )
     measured_layers = model.arrays()["layers"].tolist()
     sample = sample_of(model.study, name, units)
-    return GeometryResult(states, arrays, measured_layers, depth, sample)
+    position_in_file = np.argsort(file_order)
+    return GeometryResult(states, arrays, measured_layers, depth, sample, _order=position_in_file)
 
 
 def anisotropy(model: Model, name: str | None = None, standardised: bool = False) -> Estimate:

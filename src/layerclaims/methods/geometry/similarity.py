@@ -151,8 +151,7 @@ def rsa(
     """
     rows = rows_of(model.study, name)
 
-    def expected_distances(state_positions: Array) -> Array:
-        picked_rows = rows.order[state_positions]  # A fixture does not keep the file's order.
+    def expected_distances(picked_rows: Array) -> Array:
         if distances is None and against:
             return _distances_in_column(rows, picked_rows, against, period)
         if distances is None or period is not None:
