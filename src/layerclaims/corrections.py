@@ -63,6 +63,7 @@ class Correction(Enum):
     RANDOM_DIRECTIONS = "0.4.0", "pvalue", "random directions follow the probe or the states"
     SCORED_TOKENS = "0.4.0", "value", "the whole string's tokens are scored, and no chat template's"
     FLOAT32_HEAD = "0.4.0", "value", "in half precision, an experiment's logits are in float32"
+    MARGINS = "0.4.0", "value", "a mass-mean probe of many classes ranks rows by their margins"
 
     def __init__(
         self, release: str, changes: Literal["value", "interval", "pvalue"], words: str

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import spatial, stats
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
@@ -82,6 +82,25 @@ def test_logistic_is_scikit_learns(width, classes, penalty):
     )
     scaler, fitted = logistic(penalty).fit(x, y)
     assert_allclose(result.direction[0], np.squeeze(fitted.coef_ / scaler.scale_), atol=5e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_mass_mean_ranks_a_class_that_lies_between_two_others(scale):
+    y = ROWS % 3
+    x = scale * (np.random.default_rng(0).standard_normal((90, 2)) + 2 * y[:, None])
+    result = lc.probe(x, y, method="mass-mean", permutations=0)
+    aucs = []
+    for train, test in PredefinedSplit(result.folds).split():
+        means = NearestCentroid().fit(x[train], y[train]).centroids_
+        distances = spatial.distance.cdist(x[test], means, "sqeuclidean")
+        for label in range(3):
+            margins = np.delete(distances, label, axis=1).min(axis=1) - distances[:, label]
+            aucs.append(metrics.roc_auc_score(y[test] == label, margins))
+    assert result.auc.value[0] == pytest.approx(np.mean(aucs))
+    assert np.mean(aucs) > 0.95
+
+    held_out = lc.probe(x, y, method="mass-mean", split=ROWS >= 45, permutations=0)
+    assert held_out.auc.value[0] > 0.95
 
 
 @pytest.mark.parametrize("classes", [2, 4])

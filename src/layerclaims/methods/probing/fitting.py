@@ -335,11 +335,27 @@ def _score_with_fixed_probe(vectors: Array, probe: Arrays, design: ProbeDesign) 
 def _rankable_scores(linear_scores: Array, design: ProbeDesign) -> Array:
     """Make scores comparable between rows, as an AUC needs them to be.
 
-    The logits of many classes are not, so they become log-probabilities. Other scores already are.
+    With many classes, a logistic or a mass-mean score means something only beside the row's other
+    scores. By itself it is linear in the state, so it could never rank first a class that lies
+    between two others. Logistic scores therefore become log-probabilities. Mass-mean scores become
+    margins, as a softmax of them would depend on the states' scale. A ridge score already estimates
+    whether the row is of its class.
     """
-    if design.spec.method == "logistic" and design.labels.score_columns > 1:
+    if design.labels.score_columns == 1 or design.spec.method == "ridge":
+        return linear_scores
+    if design.spec.method == "logistic":
         return np.asarray(special.log_softmax(linear_scores, axis=-1))
-    return linear_scores
+    return _margins(linear_scores)
+
+
+def _margins(scores: Array) -> Array:
+    """Subtract from each class's score the best score of any other class, along the last axis.
+
+    For example, the scores [5, 3, 1] have the margins [2, -2, -4].
+    """
+    top_two = np.partition(scores, -2, axis=-1)[..., -2:]
+    second_best, best = top_two[..., :1], top_two[..., 1:]
+    return np.asarray(scores - np.where(scores == best, second_best, best))
 
 
 def _agreement(design: ProbeDesign) -> Array:

@@ -148,6 +148,8 @@ class Prober:
 
         recipe = self.probe.model_dump(mode="json", exclude_defaults=True)
         recipe["columns"] = {name: digest(columns) for name, columns in columns_by_set.items()}
+        if self.probe.method == "mass-mean" and self.design.labels.score_columns > 1:
+            recipe["scores"] = "margins"  # A fixture without this key holds the linear scores.
         regrouped_sets = self._regrouped_sets()
         if regrouped_sets:
             recipe["units"] = digest(sorted(regrouped_sets.items()))

@@ -336,7 +336,8 @@ class ProbeResult(LayerResult):
         """Each row's score from a probe that never saw it, of the shape (rows, layers).
 
         Many classes or columns add a last axis. A logistic probe gives probabilities, and two
-        classes always part at 0.5. The training rows of a split have NaN.
+        classes always part at 0.5. With more, a mass-mean probe gives each class's margin over its
+        best rival. The training rows of a split have NaN.
         """
         scores, labels = self._scores, self.design.labels
         has_one_column = labels.score_columns == 1

@@ -313,6 +313,8 @@ class TextInputs(SetKind[TextRegistration]):
         if probe.transfer or recipe["files"]:
             # We cannot tell which rows stay together, so we record the rule that decides that.
             recipe["units"] = "by wording and target word"
+        if probe.method == "mass-mean":  # We cannot count its classes, so there may be many.
+            recipe["scores"] = "margins"
         return recipe
 
     def _measurement_recipe(self, measurer: Measurer) -> dict[str, Any]:
