@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.verdicts.judging import judge
 from layerclaims.stats import features, splitting
 from layerclaims.stats import metrics as ours
+from layerclaims.stats.units import Units
 
 ROWS = np.arange(90)
 widths = pytest.mark.parametrize("width", [6, 100])  # narrow, and wider than tall
@@ -430,3 +432,32 @@ def test_arrays_need_neither_torch_nor_pytest():
         "assert not {'torch', 'pytest', 'layerclaims.claims.study'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def states_at_words(sentences, targets):
+    """Make random states as if each sentence were read at its word in `targets`."""
+    spans = []
+    for sentence, target in zip(sentences, targets, strict=True):
+        spans.append((sentence.index(target), sentence.index(target) + len(target)))
+    vectors = np.random.default_rng(0).standard_normal((len(sentences), 4))
+    return replace(lc.HiddenStates.of(vectors), units=Units(sentences, spans=spans))
+
+
+def test_forbidden_words_are_not_shared_even_if_they_are_few():
+    words = np.repeat(["cat", "dog", "oak", "elm"], 30)
+    states = states_at_words([f"{row} {word}" for row, word in enumerate(words)], words)
+    # An animal has the label 1 in 22 of its 30 rows, and a tree in the other 8.
+    labels = np.isin(words, ["cat", "dog"]) == (np.arange(120) % 30 < 22)
+    assert "may only be recalling" in lc.probe(states, labels, permutations=0).auc.note
+
+    result = lc.probe(states, labels, same_words=False, folds=2, permutations=0)
+    assert pd.Series(result.folds).groupby(words).nunique().max() == 1
+    with pytest.raises(LayerclaimsError, match="4 groups of rows, and 5 folds"):
+        lc.probe(states, labels, same_words=False, permutations=0)
+
+
+def test_a_word_level_task_cannot_forbid_the_same_words():
+    sentences = np.repeat([f"the noun{number} sleeps" for number in range(20)], 3).tolist()
+    targets = [sentence.split()[row % 3] for row, sentence in enumerate(sentences)]
+    with pytest.raises(LayerclaimsError, match=r"same_words is false, but .* word-level task"):
+        lc.probe(states_at_words(sentences, targets), np.arange(60) % 3, same_words=False)

@@ -48,6 +48,7 @@ def design_probe(
     Unless the spec allows the same words in training and in testing, the rows of each target word
     may be kept together. If the word decides the label, they must be. If there is only a sign that
     the label follows the word, they are kept together only if enough units remain for a verdict.
+    With `same_words` set to false, any such sign keeps them together, or else the probe is refused.
 
     The rule is weaker where the user has named groups and the spec leaves `same_words` open. Words
     then join those groups only if they decide the label and enough units remain. Groups such as
@@ -72,9 +73,17 @@ def design_probe(
     undivided = ProbeDesign.undivided(labels, units, spec, analysis, path)
     grouping = target_words.word_grouping(labels, units)
 
+    forbids_same_words = spec.same_words is False
+    if forbids_same_words and grouping.is_word_level_task and grouping.label_follows_words:
+        raise LayerclaimsError(
+            "same_words is false, but these rows are a word-level task: most words of each text "
+            "are read, so whole texts cannot be held out without sharing words. Leave same_words "
+            "unset, or keep one target in each text."
+        )
+
     allows_same_words = spec.allows_same_words(is_grouped_by_pair=is_grouped_by_pair)
     defers_to_groups = allows_same_words is None and bool(units.groups)
-    must_group_by_word = grouping.is_required and not defers_to_groups
+    must_group_by_word = forbids_same_words or (grouping.is_required and not defers_to_groups)
     may_group_by_word = grouping.is_required or not defers_to_groups
     if grouping.units and may_group_by_word and not allows_same_words:
         by_word = undivided.grouped_by_word(labels, grouping.units)

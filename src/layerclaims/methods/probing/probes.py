@@ -88,7 +88,7 @@ def probe(
     same_words : bool, optional
         Whether a held-out row may have a target word of the training rows, though the label
         follows the word. By default it may only in a word-level task, or if the words cut across
-        a `group`.
+        a `group`. False keeps the words apart, or refuses the probe if that cannot be done.
     permutations : int, default 200
         How many shuffles of the labels give the p-value, up to 10,000. Each is a whole new fit.
         With 0 there is no p-value.
