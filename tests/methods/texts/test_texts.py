@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import ROWS, TEXTS, quiet, start
+from support import ROOT, ROWS, TEXTS, quiet, start
 
 import layerclaims as lc
 from layerclaims import Defect, LayerclaimsError, MissingEvidence, texts, trends
@@ -406,3 +406,20 @@ def test_the_size_that_is_announced_is_the_fixtures(own):
     arrays = own.add("a", np.tile(STATES, 40)).arrays()
     size = sum(each.nbytes for each in arrays.values())
     assert own.study.kind.size("a", 2, 320)[0] == pytest.approx(size, rel=0.05)
+
+
+def test_the_dimension_of_a_corpus_needs_a_set_that_no_probe_reads(own):
+    own.edit('file = "rows.csv"\ngroup = "group"\nvectors = [-1]', 'corpus = "world"')
+    own.extend('[stimuli.sets.second]\ncorpus = "world"\ndimension = true')
+    assert lc.open_study("tiny", own.root).registration.stimuli.keeps_geometry("second")
+    own.edit('set = "own"', 'set = "second"')
+    with pytest.raises(LayerclaimsError, match="the set second has dimension = true"):
+        lc.open_study("tiny", own.root)
+
+
+@pytest.mark.parametrize("statistic", [texts.activations, texts.anisotropy, texts.geometry])
+def test_a_probed_corpus_says_how_to_get_its_geometry(statistic):
+    study = lc.open_study("world-map", ROOT)
+    probed_set = study.registration.stimuli.probes["map"].set
+    with pytest.raises(MissingEvidence, match="Add a second set of the same corpus"):
+        statistic(study.model("openai-community/gpt2"), probed_set)

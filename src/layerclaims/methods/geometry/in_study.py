@@ -33,9 +33,22 @@ def _is_of_corpus(model: Model, name: str | None) -> bool:
     return bool(kind.sets[kind.set_name(name)].corpus)
 
 
+def _require_geometry(model: Model, name: str | None) -> None:
+    """Refuse a set whose geometry no extraction would keep."""
+    kind = model.study.require(Texts)
+    set_name = kind.set_name(name)
+    if not kind.registration.stimuli.keeps_geometry(set_name):
+        raise MissingEvidence(
+            f"{model.study.path}: a probe reads the set {set_name}, and a fixture keeps no "
+            "geometry of such a corpus. Add a second set of the same corpus, which no probe reads, "
+            "and extract again."
+        )
+
+
 @memoise
 def _estimate(model: Model, name: str | None, statistic: str) -> Estimate:
     """Return the statistic of a set that `GeometryResult` has under this name."""
+    _require_geometry(model, name)
     if _is_of_corpus(model, name):
         set_name = model.study.require(Texts).set_name(name)
         return summaries.unpack_estimate(f"{set_name}/{statistic}", model.arrays())
@@ -50,6 +63,7 @@ def _arrays_of_set(model: Model, name: str | None) -> Arrays:
 
 def _array_by_layer(model: Model, name: str | None, key: str) -> Array:
     """Return one of a set's stored arrays, indexed by the layers' own numbers."""
+    _require_geometry(model, name)
     arrays = _arrays_of_set(model, name)
     if key not in arrays:
         raise MissingEvidence(f"The evidence for {model.label} lacks {key}. Extract it again.")
@@ -81,6 +95,7 @@ def geometry(model: Model, name: str | None = None) -> GeometryResult:
     >>> lc.texts.geometry(model).anisotropy.shape
     (13,)
     """
+    _require_geometry(model, name)
     if _is_of_corpus(model, name):
         raise LayerclaimsError(
             f"{model.study.path}: the fixture of a corpus keeps only finished estimates. Ask for "

@@ -167,13 +167,10 @@ class Texts(TextInputs):
         layers = self._layer_array(model, states.blocks)
         arrays = {"layers": layers}
 
-        probed_sets = set()
-        for probe in stimuli.probes.values():
-            probed_sets |= {probe.set, *probe.transfer}
         for name, spec in self.sets.items():
             if not spec.corpus:
                 arrays |= self._file_set_arrays(states, pooling, name)
-            elif name not in probed_sets:
+            elif stimuli.keeps_geometry(name):
                 arrays |= self._corpus_set_arrays(states, pooling, name)
 
         states_of_set = functools.partial(self._set_states, states, pooling)

@@ -155,6 +155,24 @@ class TextStimuli(Stimuli):
             raise ValueError(f"a set and an experiment are both named {name}. Rename one")
         return self
 
+    @model_validator(mode="after")
+    def _check_dimension_is_measured(self, info: ValidationInfo) -> Self:
+        if is_stored(info):
+            return self
+        for name, text_set in self.sets.items():
+            if text_set.dimension and not self.keeps_geometry(name):
+                raise ValueError(
+                    f"the set {name} has dimension = true, but a fixture keeps no geometry of a "
+                    "corpus that a probe reads. Move that key to a second set of the same corpus, "
+                    "which no probe reads"
+                )
+        return self
+
+    def keeps_geometry(self, set_name: str) -> bool:
+        """Whether a fixture has a set's geometry. It has none of a corpus that a probe reads."""
+        is_probed = any(set_name in (probe.set, *probe.transfer) for probe in self.probes.values())
+        return not (self.sets[set_name].corpus and is_probed)
+
     @property
     def data_tables(self) -> list[TableSection]:
         """Everything that names a file or a corpus: the sets, and then the experiments."""
