@@ -107,6 +107,8 @@ def test_views_overlap_and_wins_are_their_definitions(own):
     model, full = embed(own, embeddings=VECTORS, ids=IDS), unit(Q) @ unit(D).T
     centred = unit((Q - D.mean(0))[:, 8:]) @ unit((D - D.mean(0))[:, 8:]).T
     assert retrieval.quality(model, view="c").value == ndcg(centred)
+    with pytest.raises(LayerclaimsError, match=r"Pass `view` without .* `rescore`"):
+        retrieval.quality(model, view="c", rescore=True)
     assert retrieval.quality(model, view="e").value == ndcg(
         sum(unit(Q[:, s]) @ unit(D[:, s]).T for s in (slice(8), slice(8, 16)))
     )

@@ -115,10 +115,11 @@ class StoredSearch:
         views = study.require(Retrieval).registration.stimuli.views
         if serving.view not in views:
             raise LayerclaimsError(f"{study.path}: {unknown('view', serving.view, views)}.")
-        if (serving.layer, serving.width, serving.precision) != (-1, None, "float32"):
+        if serving != Serving(view=serving.view):
             raise LayerclaimsError(
                 f"{study.path}: the view {serving.view!r} has its own layer and dimensions, and is "
-                "always in float32. Pass `view` without `layer`, `width` and `precision`."
+                "always in float32. Pass `view` without `layer`, `width`, `precision` and "
+                "`rescore`."
             )
         options.layer_number(model, views[serving.view].layer)  # The model may lack that layer.
         return cls(model, set_name, f"{set_name}/views/{serving.view}")
