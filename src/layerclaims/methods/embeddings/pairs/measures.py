@@ -51,6 +51,9 @@ class PairMetric(StrEnum):
             statistic = partial(correlation.weighted_spearman, pair_similarities, pair_scores)
         else:
             statistic = partial(correlation.weighted_pearson, pair_similarities, pair_scores)
+        # These limits are the scores of the one unseen pair that each end of the interval allows
+        # for. At worst, its similarity is unrelated to its score. That can only widen the
+        # bootstrap's interval, so a negative correlation keeps its negative ends.
         return sample.estimate(statistic, used, limits=(0, 1))
 
 
