@@ -36,3 +36,14 @@ def test_tests_over_correlated_layers_hold_their_level(tmp_path):
         tests = magnitudes.depth_correlation, magnitudes.axis_contrast, magnitudes.baseline_contrast
         pvalues.append([test(model).pvalue for test in tests])
     assert (np.less(pvalues, 0.05).sum(axis=0) <= stats.binom.ppf(0.995, 20, 0.05)).all()
+
+
+def test_a_template_is_left_out_by_its_number_from_one(tmp_path):
+    states = np.random.default_rng(0).standard_normal((7, 3, 3, 6))
+    model = Project(tmp_path).add("a", states)
+    half_distances = np.linalg.norm(states[:, 0] - states[:, 1], axis=-1).T / 2
+    spreads = magnitudes.dispersion(model, without_carrier=3)
+    np.testing.assert_allclose(spreads, half_distances, rtol=1e-2)
+    for number in (0, -1, 4):
+        with pytest.raises(LayerclaimsError, match="numbered from 1 to 3"):
+            magnitudes.dispersion(model, without_carrier=number)

@@ -114,9 +114,15 @@ def map_layers(
     if across_values:
         _require_shared_basis(model)
     stimuli = registration_of(model.study).stimuli
+    _, template_count = stimuli.shape
+    if without_carrier not in (None, *range(1, template_count + 1)):
+        raise LayerclaimsError(
+            f"{model.study.path}: without_carrier is {without_carrier!r}, but the templates are "
+            f"numbered from 1 to {template_count}. Give one of those, or leave it out to keep all."
+        )
     statistics_by_chunk = []
     for vectors in reduction.unpack_in_chunks(stimuli, model.arrays()):
-        if without_carrier:
+        if without_carrier is not None:
             vectors = np.delete(vectors, without_carrier - 1, axis=2)
         statistics_by_chunk.append(statistic(vectors))
     return np.concatenate(statistics_by_chunk)
