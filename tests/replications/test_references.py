@@ -83,3 +83,11 @@ def test_a_calibration_lists_the_allowed_names_when_given_another(study):
         cacioli.power(study, design, "x", "eucl", 1, level=0.05)
     with pytest.raises(LayerclaimsError, match=r"unknown measure 'x'\. Allowed: eucl, proj"):
         cacioli.power(study, design, "interval", "x", 1, level=0.05)
+
+
+def test_only_the_interval_over_carriers_takes_their_number_and_it_needs_one(study):
+    design = {"simulations": 4, "layers": 2, "width": 2, "layer_correlation": 0.5}
+    with pytest.raises(LayerclaimsError, match="`carriers` is 0"):
+        cacioli.coverage(study, design, "carriers")
+    with pytest.raises(LayerclaimsError, match='not to "mean"'):
+        cacioli.coverage(study, design, "mean", carriers=32)

@@ -36,6 +36,7 @@ from layerclaims.replications.cacioli.simulation import (
 from layerclaims.stats import correlation, dispersion, resampling, scaling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.origins import FEWEST_UNITS
 
 # For the partial correlation, V falls with magnitude by about as much as it does in real models.
 _CONFOUNDING_EXPONENT = -0.04
@@ -55,8 +56,8 @@ def coverage(
     interval : The interval to check. "eucl" and "proj" are the paper's interval of α at one layer,
         "mean" is that of the mean α over layers, "spearman" is that of the correlation with
         frequency, and "carriers" is that of `over_carriers`, which resamples the templates.
-    carriers : The number of templates to simulate. The interval "carriers" needs it, and the
-        others ignore it.
+    carriers : The number of templates to simulate. The interval "carriers" needs at least 6, and
+        the others take none.
 
     Returns
     -------
@@ -80,6 +81,16 @@ def coverage(
         "carriers": partial(_interval_over_templates, template_count=carriers),
     }
     _check_name("interval", interval, list(interval_methods))
+    if interval == "carriers" and carriers < FEWEST_UNITS:
+        raise LayerclaimsError(
+            f'The interval "carriers" resamples templates, but `carriers` is {carriers}. Set it to '
+            f"the number of templates to simulate, which must be at least {FEWEST_UNITS}."
+        )
+    if interval != "carriers" and carriers:
+        raise LayerclaimsError(
+            f'`carriers` applies only to the interval "carriers", and not to "{interval}". '
+            "Remove it."
+        )
     true_value = 0
     return resampling.coverage(interval_methods[interval](simulation), true_value)
 
