@@ -41,6 +41,7 @@ class Correction(Enum):
     KEPT = "0.4.0", "value", "a number keeps its interval, and rounding error supports nothing"
     SIGNED = "0.4.0", "pvalue", "an effect's rank is of its signed value, and two-sided by default"
     CHOSEN = "0.4.0", "value", "heads or a direction are not tested on the rows that chose them"
+    PARTIAL_RANKS = "0.4.0", "interval", "a partial correlation's interval allows for ranks"
 
     # These change the evidence itself, so a fixture that they affect must be made again.
     TREC_EVAL = "0.3.0", "value", "every judged query counts, and every judgement, as in trec_eval"

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ROOT, needs_mirror
 
@@ -91,3 +92,11 @@ def test_only_the_interval_over_carriers_takes_their_number_and_it_needs_one(stu
         cacioli.coverage(study, design, "carriers")
     with pytest.raises(LayerclaimsError, match='not to "mean"'):
         cacioli.coverage(study, design, "mean", carriers=32)
+
+
+def test_a_partial_rank_correlation_has_bonett_and_wrights_interval(study):
+    rho = cacioli.partial_correlation(study.model("openai-community/gpt2"), given=["tokens"])
+    # There are 26 values. Fisher's z costs three of them, and the confound one more.
+    half_width = 1.959964 * np.sqrt((1 + rho.value**2 / 2) / 22)
+    expected = np.tanh(np.arctanh(rho.value) + np.array([-half_width, half_width]))
+    assert [rho.low, rho.high] == pytest.approx(expected)

@@ -24,7 +24,7 @@ class Templates(Kind[TemplateRegistration]):
 
     name = "templates"
     schema = TemplateRegistration
-    corrections = (Correction.LAYER_TESTS, Correction.EXPONENTS)
+    corrections = (Correction.LAYER_TESTS, Correction.EXPONENTS, Correction.PARTIAL_RANKS)
 
     def stimuli(self, prompt: Prompt | None = None) -> list[Stimulus]:
         """List every template of the first value, then every template of the second, and so on."""

@@ -133,7 +133,7 @@ def partial_correlation(
     statistic = partial(permuted_partial_rho, covariate(model.study, name), spreads, confounds)
     test = shuffle_values(model, statistic)
     # Each confound that is held fixed costs one degree of freedom.
-    interval = correlation.fisher(test.value, spreads.shape[-1] - len(confounds))
+    interval = correlation.fisher(test.value, spreads.shape[-1] - len(confounds), ranked=True)
 
     constant_names = []
     for confound_name, confound in zip(given, confounds, strict=True):
