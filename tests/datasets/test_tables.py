@@ -13,6 +13,9 @@ from pyarrow import parquet
 from support import PAIRS, RETRIEVAL, ROWS, SEARCH, TEXTS, csv_of, start
 
 from layerclaims import LayerclaimsError, texts
+from layerclaims.datasets.columns import Column
+from layerclaims.datasets.table_files import read_table
+from layerclaims.datasets.tables import Dialect, SizeLimit
 
 THREE_FILES = 'documents = "documents.csv"\nqueries = "queries.csv"\njudgements = "judgements.csv"'
 SET_HEADING = "[stimuli.sets.own]"
@@ -328,3 +331,15 @@ def test_a_row_of_formulas_that_were_never_calculated_is_not_passed_over(tmp_pat
         book.active.append([text])
     book.save(tmp_path / "rows.xlsx")
     assert "row 4 has a formula with no saved value" in refusal(project)
+
+
+def test_the_parts_of_a_parquet_folder_count_towards_the_limit_on_bytes(tmp_path):
+    parts = [tmp_path / "a.parquet", tmp_path / "more" / "b.parquet"]
+    (tmp_path / "more").mkdir()
+    for part in parts:
+        parquet.write_table(pyarrow.table({"text": [f"text {i}" for i in range(1000)]}), part)
+    (tmp_path / "_log").write_text("This is not a part.")
+    size, columns = sum(len(part.read_bytes()) for part in parts), [Column("text", "text")]
+    assert len(read_table(tmp_path, columns, Dialect(), SizeLimit(bytes=size))) == 2000
+    with pytest.raises(LayerclaimsError, match="larger than"):
+        read_table(tmp_path, columns, Dialect(), SizeLimit(bytes=size - 1))

@@ -150,14 +150,24 @@ class _TableReader:
         return LayerclaimsError(f"{self.path}: no header names {names}. {remedy}.")
 
 
-def _check_file(path: Path, max_bytes: int) -> None:
-    """Refuse a file that is missing, is too large on disk, or is only a Git LFS pointer.
+def _bytes_on_disk(path: Path) -> int:
+    """Measure a file, or all the parts in a Parquet folder."""
+    if not path.is_dir():
+        return path.stat().st_size
+    total = 0
+    for part in path.rglob("*"):
+        # pyarrow does not read a file or a folder whose name starts with one of these marks.
+        is_skipped = any(name.startswith((".", "_")) for name in part.relative_to(path).parts)
+        if part.is_file() and not is_skipped:
+            total += part.stat().st_size
+    return total
 
-    For a folder of Parquet parts, the sizes of the parts are not counted.
-    """
+
+def _check_file(path: Path, max_bytes: int) -> None:
+    """Refuse a file that is missing, is too large on disk, or is only a Git LFS pointer."""
     if not path.exists():
         raise LayerclaimsError(f"{path}: no such file. Put it there, or correct its path.")
-    if path.stat().st_size > max_bytes:
+    if _bytes_on_disk(path) > max_bytes:
         raise TooLarge(f"{path}: larger than {max_bytes // 10**6:,} MB. Use a sample.")
     refuse_lfs_pointer(path)
 
