@@ -343,3 +343,12 @@ def test_the_parts_of_a_parquet_folder_count_towards_the_limit_on_bytes(tmp_path
     assert len(read_table(tmp_path, columns, Dialect(), SizeLimit(bytes=size))) == 2000
     with pytest.raises(LayerclaimsError, match="larger than"):
         read_table(tmp_path, columns, Dialect(), SizeLimit(bytes=size - 1))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_the_delimiter_of_a_file_with_no_header_is_found_with_any_line_end(tmp_path, line_end):
+    rows = [["well, yes", "1"], ["no", "0"], ["maybe", "1"]]
+    path = tmp_path / "rows.csv"
+    path.write_bytes(line_end.join(";".join(row) for row in rows).encode())
+    table = read_table(path, [Column("text", 1), Column("label", 2)], Dialect(header=False))
+    assert table.frame.to_numpy().tolist() == rows

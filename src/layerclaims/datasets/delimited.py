@@ -35,7 +35,7 @@ _CHARACTERS_EXAMINED_PER_LINE = 10_000
 
 def _first_filled_lines(text: str) -> list[str]:
     """Return the first lines that are not blank, from which the delimiter is chosen."""
-    lines = text[:_OPENING_CHARACTERS].split("\n")
+    lines = text[:_OPENING_CHARACTERS].replace("\r", "\n").split("\n")
     filled_lines = [line for line in lines if line.strip()]
     return filled_lines[:_FILLED_LINES_EXAMINED]
 
@@ -46,7 +46,7 @@ def _header_and_delimiter(text: str, candidates: str, is_header: HeaderTest) -> 
     Each character of `candidates` is a possible delimiter, the likeliest first. If no line is the
     header, the result is an empty line and the likeliest delimiter.
     """
-    for line in _first_filled_lines(text.replace("\r", "\n")):
+    for line in _first_filled_lines(text):
         fitting = [delimiter for delimiter in candidates if is_header(line.split(delimiter))]
         if fitting:
             # A header of one column fits every delimiter, including those that it does not contain.
@@ -62,7 +62,7 @@ def _lines_split_alike(lines: Sequence[str], delimiter: str, min_width: int) -> 
     """
     line_counts_by_width: Counter[int] = Counter()
     for line in lines:
-        line_start = line[:_CHARACTERS_EXAMINED_PER_LINE].replace("\r", "")
+        line_start = line[:_CHARACTERS_EXAMINED_PER_LINE]
         fields = next(csv.reader([line_start], delimiter=delimiter))
         if len(fields) >= max(min_width, 2):
             line_counts_by_width[len(fields)] += 1
