@@ -7,6 +7,7 @@ from safetensors.numpy import save_file
 from support import Project, planted
 
 from layerclaims import LayerclaimsError
+from layerclaims.datasets.embeddings import ImportedVectors
 from layerclaims.datasets.states import load_states
 
 STATES = np.arange(2 * 3 * 4 * 5, dtype=np.float32).reshape(2, 3, 4, 5)
@@ -24,6 +25,7 @@ def save_bfloat16(path):
         ("flat.npy", lambda path: np.save(path, STATES.reshape(6, 4, 5).astype(np.float16))),
         ("x.npz", lambda path: np.savez_compressed(path, STATES)),
         ("x.safetensors", lambda path: save_file({"x": STATES}, path)),
+        ("X.SAFETENSORS", lambda path: save_file({"x": STATES}, path)),
         ("half.safetensors", save_bfloat16),
     ],
 )
@@ -56,3 +58,10 @@ def test_states_that_are_not_finite_name_their_text(tmp_path):
     states[1, 1, 2, 0] = np.inf
     with pytest.raises(LayerclaimsError, match="'there are 2' are not finite"):
         Project(tmp_path).add("a", states)
+
+
+def test_an_archive_keeps_its_keys_whatever_the_case_of_its_suffix(tmp_path):
+    path = tmp_path / "X.NPZ"
+    with path.open("wb") as file:
+        np.savez(file, embeddings=np.eye(2), texts=["a cat", "a dog"])
+    assert ImportedVectors.read(path, None, None, ids=False).keys.has_texts

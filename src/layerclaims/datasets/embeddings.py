@@ -116,7 +116,7 @@ class ImportedVectors:
             keys = embedding_keys.keys_in_table(table, ids)
         else:
             array = states.read_array(path, array_name)
-            if path.suffix == ".npz":
+            if path.suffix.lower() == ".npz":
                 keys = embedding_keys.keys_in_npz(path, ids)
         if key_file and keys:
             raise LayerclaimsError(f"{path}: has keys of its own. Drop --keys.")

@@ -174,7 +174,7 @@ def read_array(path: Path, name: str | None) -> NDArray[Any]:
     """
     refuse_lfs_pointer(path)
     with explaining_unreadable(path):
-        if path.suffix == ".safetensors":
+        if path.suffix.lower() == ".safetensors":
             return _read_safetensors(path, name)
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if not isinstance(loaded, np.lib.npyio.NpzFile):
