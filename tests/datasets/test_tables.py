@@ -13,6 +13,9 @@ from pyarrow import parquet
 from support import PAIRS, RETRIEVAL, ROWS, SEARCH, TEXTS, csv_of, start
 
 from layerclaims import LayerclaimsError, texts
+from layerclaims.datasets.columns import Column
+from layerclaims.datasets.table_files import read_table
+from layerclaims.datasets.tables import Dialect, SizeLimit
 
 THREE_FILES = 'documents = "documents.csv"\nqueries = "queries.csv"\njudgements = "judgements.csv"'
 SET_HEADING = "[stimuli.sets.own]"
@@ -328,3 +331,24 @@ def test_a_row_of_formulas_that_were_never_calculated_is_not_passed_over(tmp_pat
         book.active.append([text])
     book.save(tmp_path / "rows.xlsx")
     assert "row 4 has a formula with no saved value" in refusal(project)
+
+
+def test_the_parts_of_a_parquet_folder_count_towards_the_limit_on_bytes(tmp_path):
+    parts = [tmp_path / "a.parquet", tmp_path / "more" / "b.parquet"]
+    (tmp_path / "more").mkdir()
+    for part in parts:
+        parquet.write_table(pyarrow.table({"text": [f"text {i}" for i in range(1000)]}), part)
+    (tmp_path / "_log").write_text("This is not a part.")
+    size, columns = sum(len(part.read_bytes()) for part in parts), [Column("text", "text")]
+    assert len(read_table(tmp_path, columns, Dialect(), SizeLimit(bytes=size))) == 2000
+    with pytest.raises(LayerclaimsError, match="larger than"):
+        read_table(tmp_path, columns, Dialect(), SizeLimit(bytes=size - 1))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_the_delimiter_of_a_file_with_no_header_is_found_with_any_line_end(tmp_path, line_end):
+    rows = [["well, yes", "1"], ["no", "0"], ["maybe", "1"]]
+    path = tmp_path / "rows.csv"
+    path.write_bytes(line_end.join(";".join(row) for row in rows).encode())
+    table = read_table(path, [Column("text", 1), Column("label", 2)], Dialect(header=False))
+    assert table.frame.to_numpy().tolist() == rows

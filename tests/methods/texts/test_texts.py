@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import ROWS, TEXTS, quiet, start
+from support import ROOT, ROWS, TEXTS, quiet, start
 
 import layerclaims as lc
 from layerclaims import Defect, LayerclaimsError, MissingEvidence, texts, trends
@@ -316,6 +316,17 @@ def test_rsa_against_a_circle_a_matrix_and_a_frame_and_cka_of_a_rotation(own):
     assert texts.cka(model, "own", -1, other=rotated).value == pytest.approx(1, abs=1e-5)
 
 
+def test_a_whole_geometry_takes_and_gives_rows_in_the_files_order(own):
+    result, vectors = texts.geometry(own.add("a", STATES)), STATES[:, 2]
+    cosines = spatial.distance.squareform(spatial.distance.pdist(vectors, "cosine"))
+    assert result.rsa(2, cosines).value == pytest.approx(1, abs=1e-3)
+    by_function = result.rsa(2, lambda rows: cosines[np.ix_(rows, rows)])
+    assert by_function.value == pytest.approx(1, abs=1e-3)
+    assert result.cka(2, other=STATES).value == pytest.approx(1, abs=1e-3)
+    assert result.cka_matrix(vectors).item() == pytest.approx(1, abs=1e-3)
+    np.testing.assert_allclose(result.states.layer(2), vectors, rtol=1e-3)
+
+
 def test_a_users_statistic_is_paired_with_the_sets_own(own):
     model = own.add("a", STATES)
     within_groups = texts.resample(own.study, "own", np.mean, TABLE.label)  # each has a 0 and a 1
@@ -395,3 +406,20 @@ def test_the_size_that_is_announced_is_the_fixtures(own):
     arrays = own.add("a", np.tile(STATES, 40)).arrays()
     size = sum(each.nbytes for each in arrays.values())
     assert own.study.kind.size("a", 2, 320)[0] == pytest.approx(size, rel=0.05)
+
+
+def test_the_dimension_of_a_corpus_needs_a_set_that_no_probe_reads(own):
+    own.edit('file = "rows.csv"\ngroup = "group"\nvectors = [-1]', 'corpus = "world"')
+    own.extend('[stimuli.sets.second]\ncorpus = "world"\ndimension = true')
+    assert lc.open_study("tiny", own.root).registration.stimuli.keeps_geometry("second")
+    own.edit('set = "own"', 'set = "second"')
+    with pytest.raises(LayerclaimsError, match="the set second has dimension = true"):
+        lc.open_study("tiny", own.root)
+
+
+@pytest.mark.parametrize("statistic", [texts.activations, texts.anisotropy, texts.geometry])
+def test_a_probed_corpus_says_how_to_get_its_geometry(statistic):
+    study = lc.open_study("world-map", ROOT)
+    probed_set = study.registration.stimuli.probes["map"].set
+    with pytest.raises(MissingEvidence, match="Add a second set of the same corpus"):
+        statistic(study.model("openai-community/gpt2"), probed_set)
