@@ -177,7 +177,9 @@ def reference_scores(method, x, targets, fresh):
     mean = x.mean(axis=0)
     if method == "mass-mean":
         class_means = targets.T @ (x - mean) / np.maximum(targets.sum(axis=0), 1e-9)[:, None]
-        return (fresh - mean) @ class_means.T - np.sum(class_means**2, axis=1) / 2
+        nearness = (fresh - mean) @ class_means.T - np.sum(class_means**2, axis=1) / 2
+        rivals = [np.delete(nearness, own, axis=1).max(axis=1) for own in range(len(class_means))]
+        return nearness - np.column_stack(rivals)
     sd = np.where(np.ptp(x, axis=0), x.std(axis=0), 1)
     z = (x - mean) / sd
     fresh_z = (fresh - mean) / sd

@@ -7,11 +7,21 @@ from scipy import stats
 from scipy.sparse import csgraph
 from support import PAIRS, ROOT, Project, needs_mirror, planted
 
-from layerclaims import LayerclaimsError, MissingEvidence, magnitudes, memoise, open_study, pairs
+from layerclaims import (
+    Estimate,
+    LayerclaimsError,
+    MissingEvidence,
+    magnitudes,
+    memoise,
+    open_study,
+    pairs,
+)
 from layerclaims.claims.registration.criteria import Criterion
 from layerclaims.claims.verdicts.judging import judge
 from layerclaims.errors import StaleEvidence
 from layerclaims.methods.embeddings.pairs.corpora import stsb_groups
+from layerclaims.methods.embeddings.pairs.measures import PairMetric
+from layerclaims.stats.sample import Sample
 
 MXBAI, MPNET = "mixedbread-ai/mxbai-embed-large-v1", "sentence-transformers/all-mpnet-base-v2"
 
@@ -163,3 +173,12 @@ def test_the_stored_groups_of_stsb_are_its_pairs_linked_by_their_sentences():
     shares = [[not one.isdisjoint(other) for other in sentences] for one in sentences]
     component = csgraph.connected_components(np.array(shares))[1]
     assert stsb_groups() == list(np.unique(component, return_index=True)[1][component])
+
+
+def test_a_search_does_not_cut_a_weak_correlations_interval_at_zero():
+    scores, *similarities = np.random.default_rng(0).standard_normal((9, 40))
+    sample = Sample(path=("pairs",), content="", rows=40, resamples=200, seed=0, noun="pairs")
+    by_layer = [PairMetric.PEARSON.estimate(layer, scores, sample, None) for layer in similarities]
+    correlations = Estimate.stack(by_layer)
+    assert ((correlations.value > 0) & (correlations.low < 0)).any()
+    assert (correlations.allowing_for_search().low < correlations.low).all()

@@ -69,6 +69,8 @@ def correction_of_field(
     if stored_value is None:
         if re.fullmatch(r"stimuli\.(sets|probes)\.[^.]+\.units", field):
             return Correction.UNITS
+        if re.fullmatch(r"stimuli\.probes\.[^.]+\.scores", field):
+            return Correction.MARGINS
         if field.startswith("stimuli.experiments."):
             return _CORRECTION_BY_NEW_KEY_OF_EXPERIMENT.get(key)
     if field.startswith("stimuli.sets."):

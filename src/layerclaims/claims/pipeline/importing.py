@@ -122,7 +122,7 @@ def _read_vectors(
 
 def _read_trec_run(writer: FixtureWriter, path: Path) -> Fixture:
     """Compute the fixture of a search system's own rankings, which come with no vectors."""
-    if path.suffix in _UNSUPPORTED_SUFFIXES:
+    if path.suffix.lower() in _UNSUPPORTED_SUFFIXES:
         raise LayerclaimsError(
             f"{path}: unknown type. Give a TREC run, plain or .gz; or vectors in "
             f"{listing(_VECTOR_FILE_TYPES)}."

@@ -69,7 +69,7 @@ class Direction:
     @classmethod
     def read(cls, path: Path) -> Self:
         """Read a `.npy` vector, a JSON list of numbers, or a JSON object that `to_json` wrote."""
-        if path.suffix == ".npy":
+        if path.suffix.lower() == ".npy":
             return cls.of_vector(read_array(path, None), path)
         try:
             content = json.loads(read_text(path))

@@ -81,8 +81,26 @@ def bonferroni_interval(estimate: EstimateT, tries: int) -> EstimateT:
     ends = floats([value + factor * (end - value) for end in (estimate.low, estimate.high)])
     if estimate.se is not None and allows_for_skew(estimate.origins, estimate.limits):
         ends = intervals.extended_to(ends, _skewed_bonferroni_ends(estimate, tries))
-    low, high = intervals.clipped(ends, value, estimate.limits)
+    clipped_ends = intervals.clipped(ends, value, estimate.limits)
+    low, high = np.where(_passes_its_limits(estimate), ends, clipped_ends)
     return replace(estimate, low=low, high=high)
+
+
+def _passes_its_limits(estimate: EstimateFields) -> Array:
+    """Mark the ends for which a bootstrap shows that the statistic can go beyond its limit.
+
+    The worst score of a correlation is taken to be 0, and yet a correlation can be negative. The
+    result has the shape (2, *estimate.shape), for the lower and the upper limit.
+    """
+    if estimate.limits is None or any(origin.analytic for origin in estimate.origins):
+        return np.zeros((2, *estimate.shape), bool)
+    least, greatest = by_entry(estimate, "low"), by_entry(estimate, "high")
+    if estimate.draws is not None:
+        least = np.fmin(least, np.fmin.reduce(estimate.draws, axis=-1))
+        greatest = np.fmax(greatest, np.fmax.reduce(estimate.draws, axis=-1))
+    worst, best = estimate.limits
+    rounding = 1e-9
+    return np.array([least < worst - rounding, greatest > best + rounding])
 
 
 def _skewed_bonferroni_ends(estimate: EstimateFields, tries: int) -> Array:
