@@ -16,9 +16,9 @@ def test_a_printed_probability_difference(claim, model):
 
 
 @pytest.mark.claim("years-size")
-def test_the_size_after_pruning(claim, model):
+def test_the_size_after_pruning(claim, model, part):
     circuit = texts.attribution(model, "years-eap-ig").circuit(200)
-    claim.check(len(circuit.edges if claim.part == "edges" else circuit.nodes))
+    claim.check(len(circuit.edges if part == "edges" else circuit.nodes))
 
 
 @pytest.mark.claim("years-held-out")

@@ -142,3 +142,17 @@ def test_the_note_tells_of_an_adjustment_only_if_one_was_made(criterion, is_adju
     _, numbers, note = judge(Criterion(**criterion), estimate, chances=3)
     assert ((numbers.low, numbers.high, numbers.pvalue) != (-1, 3, 0.25)) == is_adjusted
     assert ("adjusted for 3 chances" in note) == is_adjusted
+
+
+@pytest.mark.parametrize(
+    ("criterion", "verdict"),
+    [
+        ({"includes": 2, "above": 0}, "inconclusive"),
+        ({"includes": 0, "above": -5}, "not supported"),
+        ({"includes": 2, "above": -5}, "supported"),
+    ],
+)
+def test_a_search_widens_the_interval_for_a_bound_but_not_for_includes(criterion, verdict):
+    # For ten chances, Bonferroni's rule turns 1.96 standard errors into 2.81, which reach below 0.
+    estimate = Estimate(2.2, 2.2 - 1.96, 2.2 + 1.96, se=1.0)
+    assert judge(Criterion(**criterion), estimate, chances=10).verdict == verdict

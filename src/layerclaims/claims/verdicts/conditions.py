@@ -74,6 +74,7 @@ def meets(
     *,
     figure: PrintedFigure | None = None,
     allowed_positions: Region | None = None,
+    unadjusted: CellNumbers | None = None,
 ) -> Verdict:
     """Return the verdict of all the criterion's conditions together.
 
@@ -83,6 +84,8 @@ def meets(
         it is the smallest step.
     figure : The printed figure that the value should reproduce, if there is one.
     allowed_positions : Where the peak or the trough may lie, if the claim is about one.
+    unadjusted : The statistic before its interval was widened for a search. `includes` is judged
+        on this one, since a wider interval would make that condition easier.
     """
     if numbers.is_pvalue and is_pvalue_out_of_reach(criterion, numbers):
         return Verdict.INCONCLUSIVE
@@ -98,7 +101,7 @@ def meets(
     if criterion.excludes is not None:
         verdicts.append(Verdict.of(not _interval_includes(numbers, criterion.excludes)))
     if criterion.includes is not None:
-        verdicts.append(Verdict.of(_interval_includes(numbers, criterion.includes)))
+        verdicts.append(Verdict.of(_interval_includes(unadjusted or numbers, criterion.includes)))
     if criterion.p_below is not None:
         pvalue = _required(numbers.pvalue, "a p-value")
         if is_pvalue_out_of_reach(criterion, numbers):

@@ -70,19 +70,22 @@ def judge(
     notes = [estimate.note]
     if finite_or_none(estimate.low) is None and finite_or_none(estimate.se):
         notes.append(f"its standard error is {number(float(estimate.se), 2)}")
-    if chances > 1 and (criterion.uses_interval or criterion.p_below):
-        may_widen = criterion.includes is None  # A wider interval includes a number more easily.
-        if may_widen:
-            estimate = estimate.widened(chances)
-        if may_widen or criterion.p_below:  # The p-value is multiplied below.
-            notes.append(f"adjusted for {chances} chances to pass")
+    unadjusted = _plain_numbers(criterion, estimate)
+    # A wider interval includes a number more easily, so `includes` alone is no reason to widen one.
+    needs_widening = criterion.model_copy(update={"includes": None}).uses_interval
+    if chances > 1 and needs_widening:
+        estimate = estimate.widened(chances)
+    if chances > 1 and (needs_widening or criterion.p_below):
+        notes.append(f"adjusted for {chances} chances to pass")
     numbers = _plain_numbers(criterion, estimate)
     if criterion.p_below:
         test_count = family_size if criterion.correction else chances
         numbers = _with_pvalues_multiplied(numbers, test_count)
 
     positions = statistic.allowed_positions
-    verdict = meets(criterion, numbers, figure=figure, allowed_positions=positions)
+    verdict = meets(
+        criterion, numbers, figure=figure, allowed_positions=positions, unadjusted=unadjusted
+    )
     if is_pvalue_out_of_reach(criterion, numbers):
         notes = [f"{PVALUE_OUT_OF_REACH} {numbers.smallest_pvalue:.2g}", estimate.note]
     elif verdict is Verdict.INCONCLUSIVE and not positions:
