@@ -28,7 +28,8 @@ square, products = torch.randn(SIDE, SIDE), []
 def sample_the_machine():
     for _ in range(2):
         plain = timed(lambda: square @ square)[0]
-        with Tuning(0, one_dnn=True).kernel():  # on some CPUs the plain product is no ceiling
+        # On some CPUs the plain product is no ceiling, so oneDNN's is timed too.
+        with torch.no_grad(), Tuning(0, one_dnn=True).kernel():
             products.append((plain, timed(lambda: linear(square, square, None))[0]))
 
 
