@@ -109,7 +109,7 @@ def peak(device):
     """FLOP/s of a large matrix product, with the better kernel."""
     a, rates = torch.randn(4096, 2048, device=device), []
     for tuning in {Tuning(0), Tuning.of(torch.device(device), torch.float32)}:
-        with tuning.kernel():
+        with torch.no_grad(), tuning.kernel():
             product = lambda: float(torch.nn.functional.linear(a, a[:2048], a[0])[0, 0])  # noqa: E731
             rates += [2 * 4096 * 2048**2 / timed(product)[1] for _ in range(3)]
     return max(rates)
