@@ -16,23 +16,31 @@ if TYPE_CHECKING:  # These imports are for type checkers and editors. `__getattr
     from layerclaims.methods.catalogue import (
         Capture,
         Edit,
+        Instruction,
         ablate,
         attention,
         attribute,
         faithfulness,
+        generate,
         intervene,
         lens,
         patch,
         path_patch,
         score,
         steer,
+        steering_conditions,
         trace,
     )
     from layerclaims.methods.circuits.circuit import Circuit
     from layerclaims.methods.circuits.path_patching import PathPatchResult
     from layerclaims.methods.circuits.scores import AttributionResult
     from layerclaims.methods.circuits.verification import FaithfulnessResult
+    from layerclaims.methods.generation.results import GenerationResult
+    from layerclaims.methods.generation.steering import SteeringConditions
+    from layerclaims.methods.generation.steering_results import SteeredRepliesResult
+    from layerclaims.methods.generation.vectors import steering_vector
     from layerclaims.methods.geometry.geometry import GeometryResult, geometry
+    from layerclaims.methods.interventions.directions import SteeringVector
     from layerclaims.methods.interventions.effects import (
         EditResult,
         EffectResult,
@@ -66,8 +74,10 @@ __all__ = [
     "EffectResult",
     "Estimate",
     "FaithfulnessResult",
+    "GenerationResult",
     "GeometryResult",
     "HiddenStates",
+    "Instruction",
     "InterventionResult",
     "LayerclaimsError",
     "LoadedModel",
@@ -76,7 +86,10 @@ __all__ = [
     "PatchResult",
     "PathPatchResult",
     "ProbeResult",
+    "SteeredRepliesResult",
+    "SteeringConditions",
     "SteeringResult",
+    "SteeringVector",
     "Study",
     "Table",
     "ablate",
@@ -85,6 +98,7 @@ __all__ = [
     "controls",
     "exhibit",
     "faithfulness",
+    "generate",
     "geometry",
     "intervene",
     "lens",
@@ -103,6 +117,8 @@ __all__ = [
     "retrieval",
     "score",
     "steer",
+    "steering_conditions",
+    "steering_vector",
     "texts",
     "trace",
     "trends",
@@ -129,20 +145,28 @@ _NAMES_BY_MODULE = {
     "methods.circuits.path_patching": ["PathPatchResult"],
     "methods.circuits.scores": ["AttributionResult"],
     "methods.circuits.verification": ["FaithfulnessResult"],
+    "methods.generation.results": ["GenerationResult"],
+    "methods.generation.steering": ["SteeringConditions"],
+    "methods.generation.steering_results": ["SteeredRepliesResult"],
+    "methods.generation.vectors": ["steering_vector"],
+    "methods.interventions.directions": ["SteeringVector"],
     "methods.geometry.geometry": ["GeometryResult", "geometry"],
     "methods.catalogue": [
         "Capture",
         "Edit",
+        "Instruction",
         "ablate",
         "attention",
         "attribute",
         "faithfulness",
+        "generate",
         "intervene",
         "lens",
         "patch",
         "path_patch",
         "score",
         "steer",
+        "steering_conditions",
         "trace",
     ],
     "methods.interventions.effects": [

@@ -5,6 +5,7 @@ fixture, and never run the model.
 """
 
 from layerclaims.methods.circuits.in_study import attribution, faithfulness
+from layerclaims.methods.generation.in_study import generation
 from layerclaims.methods.geometry.in_study import (
     activations,
     anisotropy,
@@ -40,6 +41,7 @@ __all__ = [
     "direction",
     "experiment",
     "faithfulness",
+    "generation",
     "geometry",
     "intrinsic_dimension",
     "measurement",

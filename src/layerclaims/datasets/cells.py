@@ -60,6 +60,19 @@ def is_empty(cell: object) -> bool:
     return not trimmed_text(cell) or is_nan
 
 
+def plain_cell(cell: Any) -> Any:
+    """Convert a cell to JSON's types. The reader of JSON gives an object as a tuple of pairs."""
+    if hasattr(cell, "tolist"):
+        cell = cell.tolist()
+    if isinstance(cell, tuple) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in cell):
+        cell = dict(cell)
+    if isinstance(cell, dict):
+        return {str(key): plain_cell(value) for key, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        return [plain_cell(entry) for entry in cell]
+    return cell if isinstance(cell, str | int | float | None) else str(cell)
+
+
 def required_text(where: str, cell: object, what: str, max_characters: int = MAX_CHARACTERS) -> str:
     """Return the text of a cell that must be filled in, with any spaces around it.
 

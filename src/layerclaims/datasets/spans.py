@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+from layerclaims.datasets import conversations
 from layerclaims.datasets.cells import cell_text, number_in, trimmed_text
 from layerclaims.errors import LayerclaimsError
 
@@ -35,12 +36,14 @@ def cuts_a_word(text: str, span: Span) -> bool:
 
 
 def occurrences(text: str, word: str) -> list[Span]:
-    """List every span at which `word` stands in the text as a whole word."""
+    """List every span at which `word` stands as a whole word, in a text or in its messages."""
+    pattern = re.compile(f"(?={re.escape(word)})")  # A lookahead finds overlaps too.
     spans = []
-    for match in re.finditer(f"(?={re.escape(word)})", text):  # A lookahead finds overlaps too.
-        span = (match.start(), match.start() + len(word))
-        if not cuts_a_word(text, span):
-            spans.append(span)
+    for start, end in conversations.content_spans(text):
+        for match in pattern.finditer(text, start, end):
+            span = (match.start(), match.start() + len(word))
+            if not cuts_a_word(text, span):
+                spans.append(span)
     return spans
 
 
@@ -70,6 +73,11 @@ def of_characters(
     "noir" is at (6, 10) in the cell and at (5, 9) in the text. Spaces at its ends are dropped.
     If the row also names its target `word`, the span must hold exactly that.
     """
+    if conversations.holds_a_list(text_cell):
+        raise LayerclaimsError(
+            f"{where} is a list of messages, in which characters cannot be counted. Name a column "
+            "that holds the word itself."
+        )
     raw_text = str(text_cell)
     start_cell, end_cell = offset_cells
     start, end = number_in(start_cell), number_in(end_cell)

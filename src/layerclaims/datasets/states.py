@@ -39,6 +39,7 @@ class Stimulus:
     id : The id under which another tool may have saved its embedding.
     spill : Whether any token that overlaps the span will do, as for a word of a treebank.
     token : The position of the one token to read, if that is fixed.
+    is_in_template : Whether a chat template has already been written into the text.
     """
 
     text: str
@@ -49,6 +50,7 @@ class Stimulus:
     id: str | None = None
     spill: bool = False
     token: int | None = None
+    is_in_template: bool = False
 
     @property
     def key(self) -> bytes:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from layerclaims.datasets import cells
 from layerclaims.datasets.cells import MAX_CHARACTERS, Cells, required_text, trimmed_text
 from layerclaims.datasets.columns import Column
+from layerclaims.datasets.conversations import required_prompt
 from layerclaims.errors import LayerclaimsError, TooLarge, unknown
 
 if TYPE_CHECKING:
@@ -186,6 +187,10 @@ class DataTable:
         return [
             required_text(where, cell, what, max_characters) for where, cell in self.cells(column)
         ]
+
+    def prompts(self, column: Column, what: str) -> list[str]:
+        """Read a column of texts in which a cell may also hold a list of chat messages."""
+        return [required_prompt(where, cell, what) for where, cell in self.cells(column)]
 
     def ids(self, column: Column, what: str) -> list[str]:
         """Read a column of ids or words, without the spaces around them."""

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from layerclaims._files import digest
-from layerclaims.datasets import spans, tables, treebanks
+from layerclaims.datasets import conversations, spans, tables, treebanks
 from layerclaims.datasets.cells import (
     Cells,
-    cell_text,
     column_numbers,
     id_key,
     label_key,
@@ -85,9 +84,9 @@ def _split_pairs(table: DataTable, layout: TextLayout) -> tuple[DataTable, TextL
     """
     import pandas as pd
 
-    first_texts, second_texts = (table.texts(column, "text") for column in layout.text_columns)
+    first_texts, second_texts = (table.prompts(column, "text") for column in layout.text_columns)
     new_columns = {
-        "text": _interleave(first_texts, second_texts),
+        "text": list(map(conversations.as_cell, _interleave(first_texts, second_texts))),
         "label": [1, 0] * len(table),
         "pair": _interleave(first_texts, first_texts),
     }
@@ -156,7 +155,7 @@ class TextRows:
         self._table = table
         [self._text_column] = layout.text_columns
         self._target_column = Column("target", layout.target) if layout.target else None
-        self.texts = table.texts(self._text_column, "text")
+        self.texts = table.prompts(self._text_column, "text")
         self.spans = self._locate_targets()
 
     @classmethod
@@ -183,12 +182,17 @@ class TextRows:
                 located.append(spans.of_characters(where, cell, (starts[row], ends[row]), word))
             return located
         if words:
-            rows = zip(table.cells(self._text_column), words, strict=True)
-            return [spans.of_word(where, cell_text(cell), word) for (where, cell), word in rows]
+            rows = zip(table.cells(self._text_column), self.texts, words, strict=True)
+            return [spans.of_word(where, text, word) for (where, _), text, word in rows]
         return [None] * len(table)
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @property
+    def has_messages(self) -> bool:
+        """Whether any row is a list of chat messages."""
+        return any(map(conversations.is_transcript, self.texts))
 
     def where(self, row: int) -> str:
         """Name the row at an index for an error, by its file and its number there."""
@@ -196,6 +200,10 @@ class TextRows:
 
     def stimuli(self, prompt: str | None) -> list[Stimulus]:
         """List what a model must read, with `prompt` before each text."""
+        if prompt and self.has_messages:
+            raise LayerclaimsError(
+                f"{self.path}: has messages, which take no `prompt`. Write it in a message."
+            )
         token = EVERY_TOKEN if self.layout.every_token else None
         return [
             Stimulus(text, span, self.where(row), prompt, spill=self.layout.spill, token=token)
@@ -226,9 +234,9 @@ class TextRows:
         table = self._table
         indices = range(len(table.names))
         columns = [typed_column(table.cells_at(index), table.dialect.decimal) for index in indices]
-        for column in (self._text_column, self._target_column):
-            if column:
-                columns[table.index_of(column)] = table.ids(column, column.setting)
+        columns[table.index_of(self._text_column)] = [text.strip() for text in self.texts]
+        if self._target_column:
+            columns[table.index_of(self._target_column)] = table.ids(self._target_column, "target")
         return columns
 
     def _by_name(self, columns: Sequence[list[Any]]) -> dict[str, list[Any]]:
@@ -250,7 +258,9 @@ class TextRows:
         import pandas as pd
 
         columns = list(self._typed_columns)
-        columns[self._table.index_of(self._text_column)] = self.texts
+        columns[self._table.index_of(self._text_column)] = list(
+            map(conversations.as_cell, self.texts)
+        )
         return pd.DataFrame(self._by_name(columns))
 
     def has(self, name: NameOrPosition) -> bool:

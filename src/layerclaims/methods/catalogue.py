@@ -4,6 +4,10 @@ from layerclaims.methods.circuits.attribution import AttributeSpec, attribute
 from layerclaims.methods.circuits.faithfulness import faithfulness
 from layerclaims.methods.circuits.faithfulness_spec import FaithfulnessSpec
 from layerclaims.methods.circuits.path_patching import PathPatchSpec, path_patch
+from layerclaims.methods.generation.generate import Instruction, generate
+from layerclaims.methods.generation.own_conditions import GenerateSpec
+from layerclaims.methods.generation.steering import steering_conditions
+from layerclaims.methods.generation.steering_spec import SteerRepliesSpec
 from layerclaims.methods.interventions.ablation import AblateSpec, ablate
 from layerclaims.methods.interventions.custom_edits import Capture, Edit, InterveneSpec, intervene
 from layerclaims.methods.interventions.patching import PatchSpec, patch
@@ -23,16 +27,19 @@ __all__ = [
     "SPECS",
     "Capture",
     "Edit",
+    "Instruction",
     "ablate",
     "attention",
     "attribute",
     "faithfulness",
+    "generate",
     "intervene",
     "lens",
     "patch",
     "path_patch",
     "score",
     "steer",
+    "steering_conditions",
     "trace",
 ]
 
@@ -50,4 +57,6 @@ SPECS: dict[str, type[ExperimentSpec]] = {
     "eap-ig": AttributeSpec,
     "path_patch": PathPatchSpec,
     "faithfulness": FaithfulnessSpec,
+    "generate": GenerateSpec,
+    "steer-replies": SteerRepliesSpec,
 }

@@ -116,6 +116,18 @@ class HookedModel:
         """Whether the head is a plain matrix in memory, so that a few of its rows can be used."""
         return type(self.head) is nn.Linear and not self.head.weight.is_meta
 
+    @functools.cached_property
+    def cache_argument(self) -> str:
+        """The argument of `forward` that takes keys and values, which transformers has renamed."""
+        is_renamed = "cache" in inspect.signature(self.model.forward).parameters
+        return "cache" if is_renamed else "past_key_values"
+
+    def mask_of(self, visible: Array) -> Tensor:
+        """Turn booleans of shape (sequences, queries, keys) into an attention mask of our own."""
+        is_hidden = torch.from_numpy(~visible[:, None]).to(self.network.device)
+        mask = torch.zeros_like(is_hidden, dtype=self.network.dtype)
+        return mask.masked_fill_(is_hidden, torch.finfo(mask.dtype).min)
+
     def _inputs(self, batch: Batch, cache: DynamicCache | None = None) -> dict[str, Any]:
         """Turn a batch into the keyword arguments of the model's `forward`."""
         device, config = self.network.device, self.network.config
@@ -126,13 +138,10 @@ class HookedModel:
         if batch.visible is None:
             inputs["attention_mask"] = torch.from_numpy(is_token).to(device, torch.long)
         else:
-            is_hidden = torch.from_numpy(~batch.visible[:, None]).to(device)
-            mask = torch.zeros_like(is_hidden, dtype=self.network.dtype)
-            inputs["attention_mask"] = mask.masked_fill_(is_hidden, torch.finfo(mask.dtype).min)
+            inputs["attention_mask"] = self.mask_of(batch.visible)
             inputs["position_ids"] = torch.from_numpy(np.asarray(batch.positions)).to(device)
         if cache is not None:
-            is_renamed = "cache" in inspect.signature(self.model.forward).parameters
-            inputs["cache" if is_renamed else "past_key_values"] = cache
+            inputs[self.cache_argument] = cache
         elif hasattr(config, "use_cache"):
             inputs["use_cache"] = False
         return inputs
@@ -176,6 +185,13 @@ class HookedModel:
                 embeddings = Location(self.model.get_input_embeddings(), "output")
                 add_noise = functools.partial(self._add_noise, batch, self._embedding_spread)
                 stack.enter_context(hooked(embeddings, add_noise))
+            stack.enter_context(self.changing(changes))
+            yield
+
+    @contextmanager
+    def changing(self, changes: Changes) -> Iterator[None]:
+        """Pass some points' states through their changes, in the one pass within the context."""
+        with ExitStack() as stack:
             for point in sorted(changes, key=running_order):
                 stack.enter_context(self.sites.hooked(point, changes[point]))
             yield
@@ -225,8 +241,19 @@ class HookedModel:
         `select` picks the states that the head is given, from those of shape (slots, width).
         `columns` are the tokens whose logits are wanted, if those are not all.
         """
+        with self._prepared(batch, changes):
+            return self.logits_of(self._inputs(batch, cache), select, columns)
+
+    def logits_of(
+        self,
+        inputs: Mapping[str, Any],
+        select: Callable[[Tensor], Tensor],
+        columns: Array | None = None,
+    ) -> Tensor:
+        """Do what `logits` does, given the keyword arguments of the model's `forward`."""
         head = self.head
-        with self._prepared(batch, changes), ExitStack() as stack:
+        slot_count = inputs["input_ids"].numel()
+        with ExitStack() as stack:
             needs_widening = self.network.dtype in HALF_PRECISION
 
             def in_float32(states: Tensor) -> Tensor:
@@ -240,7 +267,7 @@ class HookedModel:
                 return with_first_output(output, in_float32(first_output(output)))
 
             def before_head(_: nn.Module, args: Sequence[Tensor]) -> Tensor:
-                return select(in_float32(args[0]).reshape(batch.ids.size, -1))[None]
+                return select(in_float32(args[0]).reshape(slot_count, -1))[None]
 
             def head_at_columns(states: Tensor) -> Tensor:
                 rows = np.asarray(columns).tolist()
@@ -252,7 +279,7 @@ class HookedModel:
             stack.enter_context(head.register_forward_pre_hook(before_head))
             if columns is not None:
                 stack.enter_context(replaced_forward(head, head_at_columns))
-            logits: Tensor = self.model(**self._inputs(batch, cache)).logits[0]
+            logits: Tensor = self.model(**inputs).logits[0]
         return logits.float()
 
     def show_states(self, batch: Batch, observers: Changes, *, stop_early: bool) -> None:

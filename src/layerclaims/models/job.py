@@ -98,7 +98,7 @@ class Job:
         """The digests of whatever decides the results besides the model's own revision."""
         parts = {}
         if self.source.folder:
-            is_chat = bool(self.request and self.request.chat)
+            is_chat = bool(self.request and (self.request.chat or self.request.has_messages))
             parts = weights.parts(self.source.folder, served=self.is_served, chat=is_chat)
         if self.checkpoint.base is not self.source:
             parts = parts | {"base": str(self.checkpoint.base.revision)}

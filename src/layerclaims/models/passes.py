@@ -22,6 +22,8 @@ from layerclaims.models.work import ATTENTION_PATTERN, HIDDEN_STATE, Outcome, Po
 class Passes:
     """The backend that does work on a transformers model, through hooks on its sites."""
 
+    checks_itself = False
+
     def __init__(self, model: HookedModel) -> None:
         self.model = model
         self.name = model.sites.name

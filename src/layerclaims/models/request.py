@@ -1,6 +1,7 @@
 """The names of sites, poolings and dtypes, and a request for some layers of a model."""
 
-from typing import Literal, Self, get_args
+from collections.abc import Mapping
+from typing import Literal, Self, TypeAlias, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -18,6 +19,17 @@ SITES: tuple[Site, ...] = get_args(Site)
 SITES_WITH_HEADS = ("query", "key", "value", "heads")
 
 
+ChatOption: TypeAlias = bool | int | float | str
+ChatArgument: TypeAlias = bool | Mapping[str, ChatOption]
+
+
+def chat_keys(chat: ChatArgument) -> dict[str, object]:
+    """Turn a function's argument `chat` into the keys of a request or of a study's `stimuli`."""
+    if isinstance(chat, Mapping):
+        return {"chat": True, "chat_options": dict(chat)}
+    return {"chat": chat}
+
+
 def layer_count(site: Site, blocks: int) -> int:
     """Count a site's layers. The residual stream has one more than the model has blocks."""
     return blocks + 1 if site == "residual" else blocks
@@ -31,6 +43,8 @@ class Request(BaseModel):
     layers : Windows of layers, none of which is a name from a registration.
     start : Whether a start token goes first, if the tokenizer adds none.
     chat : Whether a text is the user's turn in the model's chat template.
+    chat_options : Variables of that template, such as `enable_thinking`.
+    has_messages : Whether some rows are lists of messages, which always go through the template.
     site : At any other site than the residual stream, a layer's number is its block's.
     """
 
@@ -40,6 +54,8 @@ class Request(BaseModel):
     layers: tuple[Layers, ...]
     start: bool = False
     chat: bool = False
+    chat_options: dict[str, ChatOption] = {}
+    has_messages: bool = False
     site: Site = "residual"
 
     def select(self, last_layer: int) -> list[int]:

@@ -37,8 +37,13 @@ _UNLIMITED_BUDGET = 2**31  # tokens, so that any two prompts share a batch
 
 
 class Backend(Protocol):
-    """A loaded model that can do work in several ways. The last way is ONE_AT_A_TIME."""
+    """A loaded model that can do work in several ways. The last way is ONE_AT_A_TIME.
 
+    The runner compares the other ways with that one, unless the backend `checks_itself`. Such a
+    backend raises `Disagreement` when a strategy is wrong.
+    """
+
+    checks_itself: bool
     name: str
     device: torch.device
     dtype: torch.dtype
@@ -76,7 +81,7 @@ class Checked(NamedTuple):
     prompt_count: int = 0
 
 
-class _Disagreement(Exception):
+class Disagreement(Exception):
     """A strategy's results are not those of plain passes. The message says how."""
 
 
@@ -90,7 +95,7 @@ def _prompt_length(prompt: Prompt) -> int:
 
 def _cause(error: Exception) -> str:
     """Say why a strategy failed, as a clause that can follow "because"."""
-    if isinstance(error, _Disagreement):
+    if isinstance(error, Disagreement):
         return str(error)
     first_line = str(error).strip().partition("\n")[0]
     return f"it raised {type(error).__name__}: {first_line:.160}"
@@ -216,7 +221,7 @@ class Runner:
 
     def _run_in_groups(self, prompts: Sequence[Prompt], progress: Progress) -> Outcome:
         """Make one attempt at these prompts, with at most `most_prompts` of them at a time."""
-        self._may_pad = self._is_safe_to_pad(prompts)
+        self._may_pad = self.backend.checks_itself or self._is_safe_to_pad(prompts)
         size = self.most_prompts or len(prompts)
         outcomes = []
         for start in range(0, len(prompts), size):
@@ -228,7 +233,7 @@ class Runner:
             outcome = self.backend.execute(
                 self.work, group, self.strategy, self.budget, group_progress
             )
-            if self.strategy != ONE_AT_A_TIME:
+            if self.strategy != ONE_AT_A_TIME and not self.backend.checks_itself:
                 self._check_if_new(group, outcome)
             _refuse_non_finite(self.work, group, outcome)
             outcomes.append(outcome)
@@ -248,7 +253,7 @@ class Runner:
     def _compare(
         self, work: Work, strategy: Strategy, prompts: Sequence[Prompt], fast: Outcome
     ) -> None:
-        """Raise `_Disagreement` unless plain passes reproduce `fast`, which `strategy` computed.
+        """Raise `Disagreement` unless plain passes reproduce `fast`, which `strategy` computed.
 
         `fast` must hold exactly these prompts and this work's runs. In half precision we also run
         them in float32, to learn how much of a difference is mere rounding.
@@ -260,7 +265,7 @@ class Runner:
             exact = self._run_plainly(work, prompts, in_float32=True)
         difference = tolerances.disagreement(work, strategy, fast, plain, exact)
         if difference:
-            raise _Disagreement(difference)
+            raise Disagreement(difference)
 
     def _is_safe_to_pad(self, prompts: Sequence[Prompt]) -> bool:
         """Tell whether padding works up to the length of these prompts, and try it if need be.

@@ -57,6 +57,8 @@ class Served:
     `select_layers` lists the layers to keep, given the number of the last.
     """
 
+    checks_itself = False
+
     def __init__(
         self,
         checkpoint: loading.Checkpoint,

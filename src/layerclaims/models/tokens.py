@@ -22,16 +22,14 @@ that a text which begins with the start token does not get a second one.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Any, NamedTuple
 
+from layerclaims.datasets import conversations
 from layerclaims.datasets.states import Stimulus
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models import targets
+from layerclaims.models.chat import ChatTemplate
 from layerclaims.models.request import POOLINGS, Request
-
-_PLACEHOLDER = "LAYERCLAIMSTEXT"  # stands for the user's words in a chat template
-_FIXED_DATE = datetime(2025, 1, 1)  # Some chat templates write the date, which must not vary.
 
 
 class Counts(NamedTuple):
@@ -111,6 +109,7 @@ class Tokens:
         self.limit = limit
         self.request = request
         self.starts = starts
+        self.chat_template = ChatTemplate(tokenizer, request.chat_options if request else {})
         self._saved_tokenizer = saved
         self._special_ids = set(tokenizer.all_special_ids)
 
@@ -123,10 +122,13 @@ class Tokens:
         self._tokenize_cached = functools.lru_cache(1)(self._tokenize)
         self._encode_for_mean_cached = functools.lru_cache(1)(self._encode_for_mean)
 
-    @property
-    def is_chat(self) -> bool:
-        """Whether each text is put into the model's chat template, as the user's turn."""
-        return bool(self.request and self.request.chat)
+    def is_chat(self, text: str) -> bool:
+        """Tell whether a text goes through the model's chat template, as messages always do."""
+        return conversations.is_transcript(text) or bool(self.request and self.request.chat)
+
+    def ends_with_template(self, text: str) -> bool:
+        """Tell whether the chat template follows a text, so that an answer starts a new turn."""
+        return self.is_chat(text) and conversations.messages_of(text)[-1].role != "assistant"
 
     @functools.cached_property
     def start(self) -> int | None:
@@ -237,7 +239,7 @@ class Tokens:
         if stimulus.token is not None:
             return self._encode_one_token(stimulus, stimulus.token, len(request.poolings))
 
-        if stimulus.span or request.chat:
+        if stimulus.span or self.is_chat(stimulus.text):
             encoded = self._encode_span(stimulus)
         else:
             encoded = self.pooled(stimulus)
@@ -276,13 +278,18 @@ class Tokens:
 
     # Tokenizing prompts that are to be scored or edited
 
-    def of_prompt(self, text: str, answer: str = "", *, closed: bool) -> tuple[int, ...]:
+    def of_prompt(
+        self, where: str, text: str, answer: str = "", *, closed: bool
+    ) -> tuple[int, ...]:
         """Return the ids of a prompt, in any chat template, followed by an answer.
 
         Special tokens after the text, such as BERT's [SEP], are kept only if `closed` is true.
+        `where` names the row in an error.
         """
-        framed = self._framed(Stimulus(text, None, repr(text[:60])))
-        tokenized = self._tokenize(framed.text + answer)
+        is_chat = self.is_chat(text)
+        if is_chat:
+            text = self.chat_template.render(where, text)
+        tokenized = self._tokenize(text + answer, is_chat)
         if closed or not tokenized.text_positions:
             return tokenized.ids
         return tokenized.ids[: tokenized.text_positions[-1] + 1]
@@ -322,12 +329,12 @@ class Tokens:
         text_positions = [position for position, added in enumerate(was_added) if not added]
         return list(output["input_ids"]), text_positions, output
 
-    def _tokenize(self, text: str) -> _TokenizedText:
+    def _tokenize(self, text: str, is_in_template: bool) -> _TokenizedText:
         """Tokenize a text whose prompt and chat template have already been written in."""
         has_offsets = getattr(self.tokenizer, "is_fast", False)
         # A chat template writes out all the special tokens that its model expects.
         ids, text_positions, output = self._call_tokenizer(
-            text, return_offsets_mapping=has_offsets, add_special_tokens=not self.is_chat
+            text, return_offsets_mapping=has_offsets, add_special_tokens=not is_in_template
         )
         text_ids = [ids[position] for position in text_positions]
         offsets = None
@@ -337,7 +344,7 @@ class Tokens:
         if _has_doubled_start(ids, text_positions):
             ids = ids[1:]
             text_positions = _shifted(text_positions, -1)
-        else:
+        elif not is_in_template:
             start_ids = self._missing_start(ids, text_positions)
             ids = start_ids + ids
             text_positions = _shifted(text_positions, len(start_ids))
@@ -346,13 +353,13 @@ class Tokens:
 
     def _find_target(self, stimulus: Stimulus) -> tuple[_TokenizedText, targets.Target]:
         """Tokenize a stimulus, and find its target among the `text_ids` of the result."""
-        tokenized = self._tokenize_cached(stimulus.text)
+        tokenized = self._tokenize_cached(stimulus.text, stimulus.is_in_template)
         target = targets.find(self.tokenizer, stimulus, tokenized.text_ids, tokenized.offsets)
         return tokenized, target
 
     def _missing_start(self, ids: list[int], text_positions: list[int]) -> list[int]:
         """Return the ids to put before a text's: one start token if it needs that, or else none."""
-        if not self.starts or self.is_chat:
+        if not self.starts:
             return []
         is_empty_or_has_start = not text_positions or text_positions[0] > 0
         if is_empty_or_has_start or self.start is None or ids[0] == self.start:
@@ -373,37 +380,12 @@ class Tokens:
 
         The span of the result covers the original target, or the original text if it had none.
         """
-        before, after = self._chat_frame if self.is_chat else ("", "")
+        if self.is_chat(stimulus.text):
+            return self.chat_template.framed(stimulus)
         prompt = stimulus.prompt or ""
-        framed_text = before + prompt + stimulus.text + after
-        if self.is_chat and self._apply_chat_template(prompt + stimulus.text) != framed_text:
-            raise LayerclaimsError(
-                f"{stimulus.where}: the chat template rewrites this text. Write the template into "
-                "the file's texts, and remove stimuli.chat."
-            )
         start, end = stimulus.span or (0, len(stimulus.text))
-        shift = len(before) + len(prompt)
-        return replace(stimulus, text=framed_text, span=(start + shift, end + shift), prompt=None)
-
-    @functools.cached_property
-    def _chat_frame(self) -> tuple[str, str]:
-        """The text that the chat template puts before the user's words, and the text after them."""
-        if not self.tokenizer.chat_template:
-            raise LayerclaimsError(
-                f"{self.tokenizer.name_or_path} has no chat template. Remove `chat`; or in a "
-                "study, set stimuli.chat to a list of the models that have one."
-            )
-        before, _, after = self._apply_chat_template(_PLACEHOLDER).partition(_PLACEHOLDER)
-        return before, after
-
-    def _apply_chat_template(self, text: str) -> str:
-        conversation = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": text}],
-            tokenize=False,
-            add_generation_prompt=True,
-            strftime_now=_FIXED_DATE.strftime,
-        )
-        return str(conversation)
+        span = (start + len(prompt), end + len(prompt))
+        return replace(stimulus, text=prompt + stimulus.text, span=span, prompt=None)
 
 
 def _has_doubled_start(ids: list[int], text_positions: list[int]) -> bool:

@@ -36,7 +36,7 @@ from layerclaims.methods.interventions.spec import Over
 from layerclaims.methods.interventions.tables import PromptTable, TableColumns
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
-from layerclaims.models.request import Dtype
+from layerclaims.models.request import ChatArgument, Dtype
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.sample import Sample
 
@@ -186,7 +186,7 @@ def attribute(
     group: str | None = None,
     seed: int = 0,
     bos: bool = True,
-    chat: bool = False,
+    chat: ChatArgument = False,
     max_tokens: int | None = None,
     dtype: Dtype | None = None,
     device: str | None = None,
@@ -222,7 +222,8 @@ def attribute(
         not tested on these groups, and its stability is measured over whole groups.
     seed : The seed of the splits that measure stability.
     bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
         refused.
     dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or

@@ -17,7 +17,7 @@ from layerclaims.methods.interventions.notebook import (
 from layerclaims.methods.interventions.places import PlaceArgument
 from layerclaims.methods.interventions.spec import GIVEN, Over
 from layerclaims.models.loaded_model import AnyModel
-from layerclaims.models.request import Dtype
+from layerclaims.models.request import ChatArgument, Dtype
 
 
 @explaining_unknown_arguments
@@ -44,7 +44,7 @@ def faithfulness(
     group: str | None = None,
     seed: int = 0,
     bos: bool = True,
-    chat: bool = False,
+    chat: ChatArgument = False,
     max_tokens: int | None = None,
     dtype: Dtype | None = None,
     device: str | None = None,
@@ -92,7 +92,8 @@ def faithfulness(
         resample whole groups.
     seed : The seed of the resamples and of the random circuits.
     bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
         refused.
     dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or

@@ -282,7 +282,7 @@ class FaithfulnessSpec(GraphSpec):
         their positions apart. The ablated place has the index 0, and is such a place unless `at`
         narrows it.
         """
-        return Pools({EVERYWHERE} if self.at in (None, "all") else ())
+        return Pools({EVERYWHERE} if self.at in (None, "all", "prompt") else ())
 
     def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
         """Refuse an `at` that comes after every scored prediction, and so could not matter."""

@@ -1,24 +1,9 @@
 """Give a study's tests the results of its experiments on circuits."""
 
-from typing import TypeVar
-
 from layerclaims.claims.study import Model
-from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.circuits.scores import AttributionResult
 from layerclaims.methods.circuits.verification import FaithfulnessResult
-from layerclaims.methods.interventions.in_study import result_of_experiment
-
-Result = TypeVar("Result")
-
-
-def _result(model: Model, name: str, result_class: type[Result], methods: str) -> Result:
-    result = result_of_experiment(model, name)
-    if not isinstance(result, result_class):
-        raise LayerclaimsError(
-            f"{model.study.path}: the `method` of the experiment {name} is not {methods}. Read it "
-            "with `texts.experiment`."
-        )
-    return result
+from layerclaims.methods.interventions.in_study import result_of_class
 
 
 def attribution(model: Model, name: str) -> AttributionResult:
@@ -41,7 +26,7 @@ def attribution(model: Model, name: str) -> AttributionResult:
     >>> lc.texts.attribution(model, "years-eap-ig").circuit(200)
     <Circuit of 150 edges and 29 nodes>
     """
-    return _result(model, name, AttributionResult, '"eap" or "eap-ig"')
+    return result_of_class(model, name, AttributionResult, '"eap" or "eap-ig"')
 
 
 def faithfulness(model: Model, name: str) -> FaithfulnessResult:
@@ -63,4 +48,4 @@ def faithfulness(model: Model, name: str) -> FaithfulnessResult:
     >>> lc.texts.faithfulness(model, "names-mean").circuit
     <Circuit of 26 heads at 3 places>
     """
-    return _result(model, name, FaithfulnessResult, '"faithfulness"')
+    return result_of_class(model, name, FaithfulnessResult, '"faithfulness"')

@@ -31,7 +31,7 @@ from layerclaims.methods.interventions.spec import GIVEN, Over
 from layerclaims.methods.interventions.tables import PromptTable
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
-from layerclaims.models.request import Dtype, Site
+from layerclaims.models.request import ChatArgument, Dtype, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.pvalues import Alternative
@@ -140,7 +140,7 @@ class AblateSpec(ReplacingSpec, DirectionSpec):
         places: Sequence[object] = self.at if isinstance(self.at, tuple) else [self.at]
         if isinstance(self.at, dict):
             places = list(self.at.values())
-        return Pools({index for index, place in enumerate(places) if place == "all"})
+        return Pools({index for index, place in enumerate(places) if place in ("all", "prompt")})
 
     def edited_blocks(self, blocks: int) -> list[int]:
         return self.direction_blocks(blocks) if self.direction else super().edited_blocks(blocks)
@@ -239,7 +239,7 @@ def ablate(
     alternative: Alternative | None = None,
     seed: int = 0,
     bos: bool = True,
-    chat: bool = False,
+    chat: ChatArgument = False,
     max_tokens: int | None = None,
     dtype: Dtype | None = None,
     device: str | None = None,
@@ -299,7 +299,8 @@ def ablate(
         "less". The default is two-sided, except for "kl" and "agreement".
     seed : The seed of the resamples and of any random draws.
     bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
         refused.
     dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or

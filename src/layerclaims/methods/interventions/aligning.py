@@ -7,7 +7,7 @@ from typing import NamedTuple
 from layerclaims.datasets.states import Stimulus
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions.answers import after_text, at_mask
-from layerclaims.methods.interventions.places import MASK
+from layerclaims.methods.interventions.places import MASK, PROMPT, REPLY
 from layerclaims.methods.interventions.tables import (
     Passage,
     PromptRow,
@@ -44,7 +44,8 @@ class TokenisedText(NamedTuple):
 
     Attributes
     ----------
-    places : The positions of each place, or "all". In a source, None stands for the text's own.
+    places : The positions of each place, or "all" or "reply", which run on past the text's end. In
+        a source, None stands for the text's own.
     continuations : The tokens of each answer, and then of each foil.
     own_positions : The positions that predict the user's tokens, and that of the last of them.
     """
@@ -73,13 +74,13 @@ class Aligner:
         self.causal = causal
         self.cut_texts: set[str] = set()
         self.overlaps: dict[str, str] = {}
-        self._tokens = tokens
+        self.tokens = tokens
         self._scored = scored
         self._glue = glue
         self._max_tokens = max_tokens
 
     def _mask_position(self, where: str, ids: Ids) -> int:
-        tokenizer = self._tokens.tokenizer
+        tokenizer = self.tokens.tokenizer
         if tokenizer.mask_token_id is None:
             remedy = "Name another place" if self.causal else "Give the tokenizer its mask token"
             raise LayerclaimsError(f"{where}: the tokenizer has no mask token. {remedy}.")
@@ -113,21 +114,31 @@ class Aligner:
             return [place % len(ids)]
         if place == MASK:
             return [self._mask_position(where, ids)]
+        if place in (PROMPT, REPLY) and not self.causal:
+            raise LayerclaimsError(
+                f'{where}: a masked model writes no reply, so it has no place "{place}". '
+                "Name another place."
+            )
+        if place == PROMPT:
+            return range(len(ids) - 1)
         if isinstance(place, str):
             return {"last": [len(ids) - 1], "first": [0]}.get(place, place)
         if isinstance(place, SpanPart):
             return [self._part_of_span(where, text, ids, place)]
         stimulus = Stimulus(text, place, where)
-        overlap = self._tokens.overlap(stimulus)
+        overlap = self.tokens.overlap(stimulus)
         if overlap:
             self.overlaps.setdefault(where, overlap)
-        return self._tokens.of_span(stimulus)
+        return self.tokens.of_span(stimulus)
 
     def _own_positions(self, where: str, text: str, ids: Ids) -> range:
-        """Find the tokens that count when the whole text is scored: never a chat template's."""
-        if not (self._tokens.is_chat and self._scored.is_whole_text):
+        """Find the tokens that count when the whole text is scored.
+
+        Those of a chat template never do, and of several messages only the last one's count.
+        """
+        if not (self.tokens.is_chat(text) and self._scored.is_whole_text):
             return range(len(ids))
-        positions = self._tokens.of_span(Stimulus(text, None, where, spill=True))
+        positions = self.tokens.of_span(Stimulus(text, None, where, spill=True))
         if positions.start >= len(ids):
             raise LayerclaimsError(
                 f"{where} is cut at {len(ids)} tokens, which the chat template alone fills. Raise "
@@ -139,15 +150,15 @@ class Aligner:
     def tokenise(self, row: PromptRow, passage: Passage) -> TokenisedText:
         """Tokenise a row's text or its source, with the row's answers after it."""
         if self.causal:
-            ids, continuations = after_text(self._tokens, row, passage.text, glue=self._glue)
+            ids, continuations = after_text(self.tokens, row, passage.text, glue=self._glue)
         else:
-            ids, continuations = at_mask(self._tokens, row, passage.text, glue=self._glue)
+            ids, continuations = at_mask(self.tokens, row, passage.text, glue=self._glue)
         has_no_spans = all(isinstance(place, str | None) for place in (*passage.places, row.to))
         may_be_cut = self.causal and has_no_spans and not continuations
         if may_be_cut and self._max_tokens and len(ids) > self._max_tokens:
             self.cut_texts.add(passage.text)
             ids = ids[: self._max_tokens]
-        limit = self._tokens.limit
+        limit = self.tokens.limit
         if len(ids) + max(map(len, continuations), default=1) - 1 > limit:
             raise LayerclaimsError(f"{row.where} is over {limit} tokens long. Shorten it.")
 
@@ -263,12 +274,16 @@ class Aligner:
     def prompt(
         self, row: PromptRow, text: TokenisedText, source: TokenisedText | None = None
     ) -> Prompt:
-        """Build a row's prompt. The place "all" includes the tokens of its answers."""
+        """Build a row's prompt. The places "all" and "reply" include its answers' tokens."""
         read_tokens = [tokens[:-1] for tokens in text.continuations]
         tree, paths = TokenTree.with_branches(text.ids, read_tokens)
         places: list[Nodes] = []
         for place in text.places:
-            places.append(range(len(tree)) if isinstance(place, str) else tuple(place or ()))
+            if isinstance(place, str):
+                first_node = len(text.ids) - 1 if place == REPLY else 0
+                places.append(range(first_node, len(tree)))
+            else:
+                places.append(tuple(place or ()))
         return Prompt(
             row.where,
             tree,

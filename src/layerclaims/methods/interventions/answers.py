@@ -61,8 +61,8 @@ def _resplit_whitespace(tokens: Tokens, text_ids: Ids, strings: Sequence[Ids]) -
 
 def _forced_apart(tokens: Tokens, where: str, text: str, answer: str, *, glue: bool) -> Ids:
     """Tokenise an answer by itself, though in the whole string it shares a token with its text."""
-    text_ids = tokens.of_prompt(text, closed=False)
-    string = tokens.of_prompt(text, answer, closed=False)
+    text_ids = tokens.of_prompt(where, text, closed=False)
+    string = tokens.of_prompt(where, text, answer, closed=False)
     if not glue:
         shared = _decoded(tokens, string[_shared_length([text_ids, string]) :][:1])
         raise LayerclaimsError(
@@ -112,14 +112,14 @@ def after_text(tokens: Tokens, row: PromptRow, text: str, *, glue: bool) -> Toke
     answers = (*row.answers, *row.foils)
     for answer in answers:
         continues_a_word = cuts_a_word(text + answer, (len(text), len(text)))
-        if continues_a_word and not glue and not tokens.is_chat:
+        if continues_a_word and not glue and not tokens.ends_with_template(text):
             raise LayerclaimsError(
                 f"{row.where} has the answer {answer!r:.60}, which is glued to its text's end, "
                 f"{text[-20:]!r}. Start the answer with its space; or if it is meant to continue "
                 "the last word, set glue to true."
             )
-    text_ids = tokens.of_prompt(text, closed=False)
-    strings = [tokens.of_prompt(text, answer, closed=False) for answer in answers]
+    text_ids = tokens.of_prompt(row.where, text, closed=False)
+    strings = [tokens.of_prompt(row.where, text, answer, closed=False) for answer in answers]
     if any(string[: len(text_ids)] != text_ids for string in strings):
         text_ids = _resplit_whitespace(tokens, text_ids, strings) or text_ids
 
@@ -163,7 +163,7 @@ def _in_place_of_mask(
     if text_ids.count(tokenizer.mask_token_id) == 1 and tokenizer.mask_token in text:
         before, _, after = text.partition(tokenizer.mask_token)
         written = answer.lstrip(" ") if before.endswith(" ") else answer
-        string = tokens.of_prompt(before + written + after, closed=True)
+        string = tokens.of_prompt(where, before + written + after, closed=True)
         start = text_ids.index(tokenizer.mask_token_id)
         stop = len(string) - len(text_ids[start + 1 :])
         if start < stop and (*string[:start], text_ids[start], *string[stop:]) == text_ids:
@@ -175,7 +175,7 @@ def _in_place_of_mask(
 
 def at_mask(tokens: Tokens, row: PromptRow, text: str, *, glue: bool) -> Tokenised:
     """Tokenise a masked model's text, and each answer and foil that may fill its mask."""
-    text_ids = tokens.of_prompt(text, closed=True)
+    text_ids = tokens.of_prompt(row.where, text, closed=True)
     answer_ids = []
     for answer in (*row.answers, *row.foils):
         ids = _in_place_of_mask(tokens, row.where, text, text_ids, answer, glue=glue)

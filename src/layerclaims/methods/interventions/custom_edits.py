@@ -3,13 +3,13 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from pydantic import Field, JsonValue, model_validator
 
 from layerclaims._schema import Section, from_arguments
-from layerclaims._words import listing
+from layerclaims._words import capitalised, listing
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import notebook, reach
@@ -53,7 +53,7 @@ from layerclaims.methods.interventions.tables import (
 from layerclaims.models.layers import Position
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
-from layerclaims.models.request import SITES_WITH_HEADS, Dtype, Site, layer_count
+from layerclaims.models.request import SITES_WITH_HEADS, ChatArgument, Dtype, Site, layer_count
 from layerclaims.models.work import (
     Condition,
     Point,
@@ -137,6 +137,48 @@ class CaptureSpec(_PointSpec):
     at: SinglePlace = "last"
 
 
+EditsByCondition: TypeAlias = Mapping[str, Sequence[EditSpec]]
+
+
+def described_edits(conditions: EditsByCondition) -> list[tuple[str, EditSpec]]:
+    """List every edit, with the words that name it in an error."""
+    named_edits = []
+    for condition, edits in conditions.items():
+        for edit in edits:
+            name = function_name(edit.function)
+            function = f" `{name}`" if name.isidentifier() else ""
+            named_edits.append((f"the edit{function} of {edit} (condition {condition!r})", edit))
+    return named_edits
+
+
+def with_edit_functions(
+    conditions: EditsByCondition, replacement: Callable[[Function], Function]
+) -> dict[str, tuple[EditSpec, ...]]:
+    """Copy some conditions, with the function of each edit replaced."""
+    copies = {}
+    for name, edits in conditions.items():
+        copies[name] = tuple(
+            edit.model_copy(update={"function": replacement(edit.function)}) for edit in edits
+        )
+    return copies
+
+
+def located_edits(
+    conditions: EditsByCondition, places: Sequence[NamedPlace], setting: Setting
+) -> dict[str, list[SiteEdit]]:
+    """Find each condition's edits in the loaded model. `places` are those of every prompt."""
+    site_edits: dict[object, SiteEdit] = {}  # An edit in several conditions is applied once.
+    for what, edit in described_edits(conditions):
+        if edit.identity not in site_edits:
+            point, columns = edit.located(setting, capitalised(what))
+            function = setting.user_edit(edit.function, edit.settings, what)
+            site_edits[edit.identity] = SiteEdit(point, places.index(edit.at), function, columns)
+    by_condition = {}
+    for name, edits in conditions.items():
+        by_condition[name] = [site_edits[edit.identity] for edit in edits]
+    return by_condition
+
+
 class InterveneSpec(ScoredSpec):
     """Conditions of the user's own edits, and the states to capture under each."""
 
@@ -160,15 +202,7 @@ class InterveneSpec(ScoredSpec):
     @property
     def _edits(self) -> list[tuple[str, EditSpec]]:
         """Every edit, with the words that name it in an error."""
-        named_edits = []
-        for condition, edits in self.conditions.items():
-            for edit in edits:
-                name = function_name(edit.function)
-                function = f" `{name}`" if name.isidentifier() else ""
-                named_edits.append(
-                    (f"the edit{function} of {edit} (condition {condition!r})", edit)
-                )
-        return named_edits
+        return described_edits(self.conditions)
 
     @property
     def _places(self) -> list[NamedPlace]:
@@ -189,11 +223,7 @@ class InterveneSpec(ScoredSpec):
         return [*super().functions, *(edit.function for _, edit in self._edits)]
 
     def with_functions(self, replacement: Callable[[Function], Function]) -> Self:
-        conditions = {}
-        for name, edits in self.conditions.items():
-            conditions[name] = tuple(
-                edit.model_copy(update={"function": replacement(edit.function)}) for edit in edits
-            )
+        conditions = with_edit_functions(self.conditions, replacement)
         return super().with_functions(replacement).model_copy(update={"conditions": conditions})
 
     def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
@@ -218,7 +248,7 @@ class InterveneSpec(ScoredSpec):
             )
 
         for what, edit in self._edits:
-            block = edit.block_number(blocks, _capitalised(what))
+            block = edit.block_number(blocks, capitalised(what))
             place = place_numbers[edit.at]
             in_place = reach.stays_in_place(edit.site, block, blocks)
             if any(reaches(prompt, place, block, in_place=in_place) for prompt in prompts):
@@ -235,18 +265,9 @@ class InterveneSpec(ScoredSpec):
 
     def plan(self, setting: Setting) -> Plan:
         place_numbers = {place: number for number, place in enumerate(self._places)}
-        site_edits: dict[object, SiteEdit] = {}  # An edit in several conditions is applied once.
-        for what, edit in self._edits:
-            if edit.identity not in site_edits:
-                point, columns = edit.located(setting, _capitalised(what))
-                function = setting.user_edit(edit.function, edit.settings, what)
-                site_edits[edit.identity] = SiteEdit(
-                    point, place_numbers[edit.at], function, columns
-                )
         conditions = []
-        for name, edits in self.conditions.items():
-            applied = [site_edits[edit.identity] for edit in edits]
-            conditions.append(Condition(applied, f"the condition {name!r}"))
+        for name, edits in located_edits(self.conditions, self._places, setting).items():
+            conditions.append(Condition(edits, f"the condition {name!r}"))
 
         captures = {}
         for name, capture in self.capture.items():
@@ -287,10 +308,6 @@ class InterveneSpec(ScoredSpec):
         return f" after the study's own edits, under the conditions {names}" if names else ""
 
 
-def _capitalised(words: str) -> str:
-    return words[0].upper() + words[1:]
-
-
 Spec = TypeVar("Spec", bound=_PointSpec)
 
 
@@ -301,7 +318,9 @@ def _validated(spec_class: type[Spec], keys: dict[str, object]) -> Spec:
 
 @dataclass(frozen=True)
 class Edit:
-    """A change to the states at one site, in one block and at one place, for `intervene`.
+    """A change to the states at one site, in one block and at one place.
+
+    `intervene` and `generate` take conditions, each of which is a list of these.
 
     Parameters
     ----------
@@ -314,9 +333,10 @@ class Edit:
     function : It takes a float32 tensor of shape (tokens, width), and returns one of that shape.
         The tokens come from many prompts at once, so it must treat each by itself and draw no
         random numbers. A function that does otherwise is refused.
-    at : "all" positions, those of an answer included; "last", "first" or "mask"; a position, such
-        as -2; a column with a word of the text, or one token of that word, as in "subject.last"; or
-        the two columns of a span of characters.
+    at : "all" positions, those of an answer or a reply included; "reply", for the text's last token
+        and all after it, which predict the reply; "prompt", for those before; "last", "first" or
+        "mask"; a position, such as -2; a column with a word of the text, or one token of that word,
+        as in "subject.last"; or the two columns of a span of characters.
     head : The one head whose slice the function sees. For keys and values it counts the key-value
         heads, of which a model with grouped-query attention has fewer.
 
@@ -378,7 +398,7 @@ class Capture:
         return _validated(CaptureSpec, dict(point))
 
 
-def _refuse_unnamed(argument: str, named: object, example: str) -> None:
+def refuse_unnamed(argument: str, named: object, example: str) -> None:
     """An integer would later index a position and not a name, so every name must be a string."""
     if not (isinstance(named, Mapping) and all(isinstance(name, str) and name for name in named)):
         raise LayerclaimsError(
@@ -386,8 +406,8 @@ def _refuse_unnamed(argument: str, named: object, example: str) -> None:
         )
 
 
-def _condition_specs(conditions: Mapping[str, Edit | Sequence[Edit]]) -> dict[str, list[EditSpec]]:
-    _refuse_unnamed("conditions", conditions, '{"halved": [lc.Edit("mlp", 3, halve)]}')
+def condition_specs(conditions: Mapping[str, Edit | Sequence[Edit]]) -> dict[str, list[EditSpec]]:
+    refuse_unnamed("conditions", conditions, '{"halved": [lc.Edit("mlp", 3, halve)]}')
     specs: dict[str, list[EditSpec]] = {}
     for name, condition in conditions.items():
         edits = condition if isinstance(condition, list | tuple) else [condition]
@@ -400,7 +420,7 @@ def _condition_specs(conditions: Mapping[str, Edit | Sequence[Edit]]) -> dict[st
 
 
 def _capture_specs(captures: Mapping[str, Capture]) -> dict[str, CaptureSpec]:
-    _refuse_unnamed("capture", captures, '{"late": lc.Capture("residual", 10)}')
+    refuse_unnamed("capture", captures, '{"late": lc.Capture("residual", 10)}')
     for name, capture in captures.items():
         if not isinstance(capture, Capture):
             raise LayerclaimsError(f"The capture {name!r} must be an `lc.Capture`.")
@@ -425,7 +445,7 @@ def intervene(
     alternative: Alternative | None = None,
     seed: int = 0,
     bos: bool = True,
-    chat: bool = False,
+    chat: ChatArgument = False,
     max_tokens: int | None = None,
     dtype: Dtype | None = None,
     device: str | None = None,
@@ -465,7 +485,8 @@ def intervene(
         "less". The default is two-sided, except for "kl" and "agreement".
     seed : The seed of the resamples.
     bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
         refused.
     dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
@@ -499,7 +520,7 @@ def intervene(
     ((2, 2), (2, 2, 768))
     """
     spec = InterveneSpec.of_call(
-        conditions=_condition_specs(conditions),
+        conditions=condition_specs(conditions),
         text=text,
         answer=answer,
         foil=foil,

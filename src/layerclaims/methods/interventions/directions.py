@@ -2,15 +2,18 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+import os
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
-from layerclaims._files import digest, read_text
+from layerclaims._files import digest, read_text, write_text
+from layerclaims._words import number
 from layerclaims.datasets.states import read_array
 from layerclaims.errors import LayerclaimsError
+from layerclaims.models.request import Site
 from layerclaims.stats.arrays import Array, floats
 
 
@@ -34,6 +37,74 @@ class Origin:
     model: str | None = None
     revision: str | None = None
     weights: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SteeringVector:
+    """A difference of mean states, which knows its model, site and layer.
+
+    `steering_vector` makes one. `steering_conditions` and `steer` take it, and by default add it
+    where it was found. You can also multiply it by a number, add it to a tensor of states, or turn
+    it into an array with ``np.asarray``.
+
+    Examples
+    --------
+    >>> import layerclaims as lc
+    >>> rows = {"good": ["I love it", "It was great"], "bad": ["I hate it", "It was awful"]}
+    >>> model = "distilbert/distilgpt2"
+    >>> vector = lc.steering_vector(model, rows, positive="good", negative="bad", layer=3)
+    >>> nudge = lc.Edit(vector.site, vector.layer, lambda states: states + 2 * vector, at="reply")
+    >>> nudge.site, nudge.block
+    ('residual', 3)
+    """
+
+    _values: Array
+    _origin: Origin
+
+    __array_priority__ = 1  # so that a NumPy number times this is still a SteeringVector
+
+    @property
+    def layer(self) -> int:
+        """The layer at which it was found, which is also the block whose input that is."""
+        assert self._origin.layers is not None
+        return self._origin.layers[0]
+
+    @property
+    def site(self) -> Site:
+        """The site at which it was found."""
+        return cast(Site, self._origin.site)
+
+    def to_json(self, path: str | os.PathLike[str]) -> None:
+        """Write the vector with its origin, for a study's experiment to name as its `direction`.
+
+        Parameters
+        ----------
+        path : The file to write.
+        """
+        write_text(Path(path), Direction.of_steering_vector(self).to_json())
+
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> Array:
+        return np.array(self._values, dtype=dtype)
+
+    def __mul__(self, factor: float) -> Self:
+        return replace(self, _values=self._values * float(factor))
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Self:
+        return self * -1
+
+    def __radd__(self, states: Any) -> Any:
+        if isinstance(states, np.ndarray):
+            return states + self._values
+        return states + states.new_tensor(self._values)
+
+    def __rsub__(self, states: Any) -> Any:
+        return states + -self
+
+    def __repr__(self) -> str:
+        length = number(float(np.linalg.norm(self._values)))
+        return f'<SteeringVector of length {length}, at layer {self.layer} of "{self.site}">'
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +136,11 @@ class Direction:
                 f"{name} is all zero, so editing it cannot matter. Give another vector."
             )
         return cls(floats(vector)[None])
+
+    @classmethod
+    def of_steering_vector(cls, vector: SteeringVector) -> Self:
+        """Accept a difference of means, which may be added only where it was found."""
+        return replace(cls.of_vector(np.asarray(vector)), origin=vector._origin)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -113,10 +189,10 @@ class Direction:
 
     def other_model(self, location: str) -> LayerclaimsError:
         return LayerclaimsError(
-            f"The direction is from a probe of {self.origin.model}, whose weights differ from "
-            f"those that would be edited ({location}). Fit the probe to this model's states. To "
-            "carry a direction over on purpose, give it as a bare vector, such as "
-            "`probe.direction[layer]`."
+            f"The direction was found in {self.origin.model}, whose weights differ from those that "
+            f"would be edited ({location}). Find one in this model's states. To carry a direction "
+            "over on purpose, give it as a bare vector, such as `probe.direction[layer]` or "
+            "`np.asarray(vector)`."
         )
 
     @property

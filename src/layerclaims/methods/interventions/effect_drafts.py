@@ -9,6 +9,7 @@ from typing import Any
 
 from layerclaims._words import key_for_repeats
 from layerclaims.datasets import frames
+from layerclaims.datasets.cells import plain_cell
 from layerclaims.datasets.columns import Column
 from layerclaims.datasets.frames import TableLike
 from layerclaims.datasets.tables import DataTable
@@ -38,10 +39,6 @@ _OVER_SCALES = {
 CellKey = list[str | int]
 
 
-def _json_value(cell: Any) -> Any:
-    return cell.tolist() if hasattr(cell, "tolist") else str(cell)
-
-
 def _json_lines(data: DataTable, columns: TableColumns) -> str:
     """Write the columns that an experiment reads, with the cells as they were given."""
     wanted = {columns.text or "text": columns.text_column}
@@ -50,10 +47,12 @@ def _json_lines(data: DataTable, columns: TableColumns) -> str:
     for name, column in wanted.items():
         if data.matches(column):
             cells[name] = data.values(column)
+    if columns.keeps_cells:
+        cells = {name: data.values_at(index) for name, index in tables.named_columns(data).items()}
     lines = []
     for row in zip(*cells.values(), strict=True):
-        record = dict(zip(cells, row, strict=True))
-        lines.append(json.dumps(record, ensure_ascii=False, default=_json_value) + "\n")
+        record = dict(zip(cells, map(plain_cell, row), strict=True))
+        lines.append(json.dumps(record, ensure_ascii=False) + "\n")
     return "".join(lines)
 
 

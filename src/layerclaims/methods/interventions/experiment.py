@@ -43,6 +43,7 @@ from layerclaims.models.prompts import Prompt
 from layerclaims.models.runner import Runner
 from layerclaims.models.self_check import check_language_model
 from layerclaims.models.sites import Sites
+from layerclaims.models.tokens import Tokens
 from layerclaims.models.tuning import Tuning
 from layerclaims.models.user_functions import UserEdit, UserMetric, token_parameters
 from layerclaims.models.work import Metric, Outcome, StateCapture, Work
@@ -122,7 +123,7 @@ class Experiment:
         self.causal = is_causal(job.checkpoint.config)
         self.place_labels = table.places
         self._code = code
-        if isinstance(spec, ScoredSpec):
+        if spec.needs_head:
             job.loader.require_language_model()
 
         has_mask = self._reads_at_masks(spec, table)
@@ -173,9 +174,9 @@ class Experiment:
 
     @functools.cached_property
     def model(self) -> HookedModel:
-        """The model, loaded on first use. It has its head only if the experiment scores logits."""
+        """The model, loaded on first use. It has its head only if the experiment needs logits."""
         loader, say = self.job.loader, self.job.reporter.say
-        if not isinstance(self.spec, ScoredSpec):
+        if not self.spec.needs_head:
             return loader.body(say)
         model = loader.with_head(say)
         check_language_model(model, self.spec.sites, causal=self.causal)
@@ -185,6 +186,11 @@ class Experiment:
     def sites(self) -> Sites:
         """Where the model's activations are, and how many blocks and heads it has."""
         return self.model.sites
+
+    @property
+    def tokens(self) -> Tokens:
+        """The model's tokenizer, with the job's token limit and chat template."""
+        return self.job.tokens
 
     def require(self, site: str) -> None:
         """Run the self-check of a site that `spec.sites` does not list, and raise if it fails."""
@@ -219,7 +225,7 @@ class Experiment:
             (states,) = runner.run([prompts[index] for index in indices]).states
             yield indices, states[:, 0, 0]
 
-    def _function(self, function: Function) -> Callable[..., Any]:
+    def function(self, function: Function) -> Callable[..., Any]:
         """Return a user's function, and import it first if a study names it as "FILE.py:NAME"."""
         if not isinstance(function, str):
             return function
@@ -237,7 +243,7 @@ class Experiment:
 
         `settings` are further keyword arguments for it, and `name` describes it in errors.
         """
-        return UserEdit(functools.partial(self._function(function), **settings), name)
+        return UserEdit(functools.partial(self.function(function), **settings), name)
 
     def _metric(self) -> Metric | None:
         """Build the metric, if there is one. A user's function must suit the answers and foils."""
@@ -246,7 +252,7 @@ class Experiment:
             return None
         if spec.metric_name != CUSTOM:
             return built_in_metric(spec.metric_name)
-        function = self._function(spec.metric)
+        function = self.function(spec.metric)
         description = f"the metric `{function_name(spec.metric)}`"
         parameters = token_parameters(function)  # whichever of `answer` and `foil` it takes
         for key, is_given in (("answer", bool(spec.answer)), ("foil", bool(spec.foil))):
@@ -337,7 +343,7 @@ class Experiment:
         spec, attachment = self.spec, self.attachment
         # The prompts hold what the columns and the places came to, whatever those were named.
         columns = {key for key, value in spec.columns._asdict().items() if value is not None}
-        key = spec.model_dump(mode="json", exclude={*columns, "alternative"})
+        key = spec.model_dump(mode="json", exclude={*columns, *spec.analysis_keys})
         key["axes"] = spec.axis_names(has_places=bool(self.place_labels))
         key["order"] = spec.ordered_names
         key["seed"] = self.seed
@@ -346,7 +352,10 @@ class Experiment:
         if spec.depends_on_other_rows(attachment):
             row_keys = sorted(prompt.key.decode() for prompt in self.prompts)
             key["rows"] = digest([row_keys, str(spec.columns.at)])
-        if self._code is not None:
+        identities = spec.identify_functions(self)
+        if identities is not None:
+            key["functions"] = identities
+        elif self._code is not None:
             # The code may read a file that the study does not list, so what it does counts too.
             first = min(self.prompts, key=lambda prompt: prompt.key)
             key["code"] = [
@@ -358,10 +367,10 @@ class Experiment:
     def _cache(self, key: dict[str, Any]) -> StateCache:
         """Open the cache for this key.
 
-        Nothing tells whether a function in memory has changed, so its results are not kept.
+        A function in memory may have changed, so its results are kept only if the key describes it.
         """
         all_in_files = all(isinstance(function, str) for function in self.spec.functions)
-        return self.job.cache_of({"experiment": key}, keep=all_in_files)
+        return self.job.cache_of({"experiment": key}, keep=all_in_files or "functions" in key)
 
     def _compute(self, cache: StateCache, prompts: Sequence[Prompt], progress: Progress) -> Array:
         """Run one shard of prompts, and return their rows for the cache.
@@ -386,12 +395,13 @@ class Experiment:
                 self.job.ledger.note(self.table.texts, self.job.caller.stamp)
             return
         runner = self._runner
-        if self.model.amplifies_rounding:
+        if self.model.amplifies_rounding and not runner.strategy.reuses_prefixes:
             self.job.reporter.say(
                 "this model amplifies rounding errors, so it runs without prefix caching"
             )
         planned_shards = []
-        for prompts in shards.for_editing(list(missing.values()), self._tuning.budget):
+        room = self._plan.shard_share * min(self._tuning.budget, shards.MOST_EDITED_TOKENS)
+        for prompts in shards.for_editing(list(missing.values()), int(room)):
             keys = [prompt.key for prompt in prompts]
             counts = [prompt.token_count for prompt in prompts]
             compute = functools.partial(self._compute, cache, prompts)
@@ -472,6 +482,7 @@ class Experiment:
         rows = cache.column([prompt.key for prompt in self.prompts], "states")
         prompt_results = _from_rows(rows, row_layout)
         arrays = self.spec.arrays(prompt_results, self.table)
+        arrays = self.spec.analysed(arrays, self, self.table)
         for name, numbers in row_layout["summaries"].items():
             arrays[name] = np.array(numbers, dtype=np.int64)
         is_imprecise = job.source.dtype != "float32" or row_layout["amplifies_rounding"]

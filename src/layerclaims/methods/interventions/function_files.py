@@ -29,6 +29,7 @@ from typing import Any
 import numpy as np
 
 from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.interventions.directions import SteeringVector
 from layerclaims.methods.interventions.plans import Function
 from layerclaims.methods.interventions.spec import function_name
 
@@ -49,7 +50,7 @@ def _global_names(code: types.CodeType) -> Iterator[str]:
             yield from _global_names(constant)
 
 
-def _captured_values(function: types.FunctionType) -> dict[str, object]:
+def captured_values(function: types.FunctionType) -> dict[str, object]:
     """Gather what a function takes from its module and from the functions around it."""
     code, module_values = function.__code__, function.__globals__
     values = {name: module_values[name] for name in _global_names(code) if name in module_values}
@@ -138,7 +139,12 @@ class FunctionFile:
         if isinstance(value, np.generic):
             value = value.item()
         is_tensor = type(value).__module__.startswith("torch") and hasattr(value, "detach")
-        if is_tensor or isinstance(value, np.ndarray):
+        if isinstance(value, SteeringVector):
+            self._imports.add("import torch")
+            text = f"torch.tensor({np.asarray(value).tolist()})"
+        elif isinstance(value, set | frozenset) and _is_literal(list(value)):
+            text = f"set({sorted(value, key=repr)})"
+        elif is_tensor or isinstance(value, np.ndarray):
             text = self._array_expression(name, value, is_tensor=is_tensor)
         elif _is_literal(value):
             text = repr(value)
@@ -173,7 +179,7 @@ class FunctionFile:
         for argument in [*positional, *arguments.kwonlyargs]:
             argument.annotation = None
 
-        for name, value in _captured_values(function).items():
+        for name, value in captured_values(function).items():
             if isinstance(value, types.ModuleType):
                 alias = "" if value.__name__ == name else f" as {name}"
                 self._imports.add(f"import {value.__name__}{alias}")

@@ -1,12 +1,14 @@
 """Give a study's tests the results of the experiments that its registration lists."""
 
-from typing import cast
+from typing import TypeVar, cast
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.texts.kind import Texts
+
+Result = TypeVar("Result")
 
 
 @memoise
@@ -28,6 +30,17 @@ def result_of_experiment(model: Model, name: str) -> object:
         earlier_result = result_of_experiment(model, experimenter.spec.choice.of)
         _, chosen = experimenter.spec.with_choice(earlier_result)
     return experimenter.result(model.arrays(), kind.sample_path(name), chosen)
+
+
+def result_of_class(model: Model, name: str, result_class: type[Result], methods: str) -> Result:
+    """Return an experiment's result, which must be of the class that `methods`, in words, give."""
+    result = result_of_experiment(model, name)
+    if not isinstance(result, result_class):
+        raise LayerclaimsError(
+            f"{model.study.path}: the `method` of the experiment {name} is not {methods}. Read it "
+            "with `texts.experiment`."
+        )
+    return result
 
 
 def experiment(model: Model, name: str) -> EffectResult:

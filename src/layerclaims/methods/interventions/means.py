@@ -41,7 +41,9 @@ class Pools:
         if place not in self._everywhere:
             return dict.fromkeys(prompt.places[place], Pool(prompt.stratum, place, 0))
         pools = {}
-        for node, position in enumerate(prompt.tree.positions()):
+        positions = prompt.tree.positions()
+        for node in prompt.places[place]:
+            position = positions[node]
             pools[node] = Pool(
                 prompt.stratum, place, position if prompt.stratum else min(position, 1)
             )

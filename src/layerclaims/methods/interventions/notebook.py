@@ -21,7 +21,7 @@ from layerclaims.methods.interventions import choices as earlier_choices
 from layerclaims.methods.interventions import probe_directions, results, tables
 from layerclaims.methods.interventions.blocks import BlocksArgument
 from layerclaims.methods.interventions.direction_edits import DirectionSpec
-from layerclaims.methods.interventions.directions import Direction, Origin
+from layerclaims.methods.interventions.directions import Direction, Origin, SteeringVector
 from layerclaims.methods.interventions.effect_drafts import Call
 from layerclaims.methods.interventions.places import MASK
 from layerclaims.methods.interventions.plans import Attachment, ResultContext
@@ -30,7 +30,7 @@ from layerclaims.methods.probing.probes import ProbeResult, trained_probe, train
 from layerclaims.methods.reading.source import ReadSettings
 from layerclaims.methods.reading.states import as_numpy
 from layerclaims.models.loaded_model import AnyModel, loader_for, running
-from layerclaims.models.request import Dtype, Request, Site
+from layerclaims.models.request import ChatArgument, Dtype, Request, Site, chat_keys
 from layerclaims.stats.choices import Choice, chosen_cells, first_defect
 
 Parameters = ParamSpec("Parameters")
@@ -46,14 +46,14 @@ class StateFunction(Protocol):
 
 ColumnNames: TypeAlias = str | Sequence[str]
 MetricArgument: TypeAlias = MetricName | Callable[..., object]
-DirectionArgument: TypeAlias = ProbeResult | ArrayLike
+DirectionArgument: TypeAlias = ProbeResult | SteeringVector | ArrayLike
 
 
 class RunOptions(NamedTuple):
     """How the model is run. In a study these are keys of other tables than the experiment's."""
 
     bos: bool
-    chat: bool
+    chat: ChatArgument
     max_tokens: int | None
     dtype: Dtype | None
     device: str | None
@@ -80,7 +80,7 @@ def explaining_unknown_arguments(
     return checked
 
 
-def _model_of(reading: ReadSettings) -> Origin:
+def model_of(reading: ReadSettings) -> Origin:
     return Origin(
         model=Path(reading.model).name if reading.model else "a loaded model",
         revision=reading.revision if reading.model else None,
@@ -94,13 +94,15 @@ def _origin(probe: ProbeResult) -> Origin:
     reading = None if states is None else states.source
     if reading is None:
         return Origin()
-    return replace(_model_of(reading), site=reading.stimuli.get("site", "residual"))
+    return replace(model_of(reading), site=reading.stimuli.get("site", "residual"))
 
 
 def where_a_direction_goes(
     direction: DirectionArgument | None, site: Site | None, layer: BlocksArgument | None
 ) -> tuple[str | None, BlocksArgument | None]:
     """Default to the site that a probe read, and to its layer if it read only one."""
+    if isinstance(direction, SteeringVector):
+        return site or direction.site, direction.layer if layer is None else layer
     if not isinstance(direction, ProbeResult):
         return site, layer
     probe = trained_probe(direction)
@@ -110,12 +112,14 @@ def where_a_direction_goes(
     return site or probed_site, layer
 
 
-def _direction(
+def direction_of(
     argument: DirectionArgument | None, spec: ExperimentSpec, seed: int
 ) -> Direction | None:
     """Turn a call's `direction`, which is a vector or a probe, into its attachment."""
     if argument is None:
         return None
+    if isinstance(argument, SteeringVector):
+        return Direction.of_steering_vector(argument)
     if not isinstance(argument, ProbeResult):
         return Direction.of_vector(as_numpy(argument))
     assert isinstance(spec, DirectionSpec)
@@ -162,13 +166,12 @@ def run(
         Extraction, {"max_tokens": options.max_tokens, "dtype": options.dtype}
     )
     analysis = from_arguments(Analysis, {"seed": options.seed})
-    request = from_arguments(
-        Request,
-        {"poolings": ["last"], "layers": ["all"], "start": options.bos, "chat": options.chat},
-    )
     data = frames.as_table(rows, spec.columns.text_column)
     table = tables.read(data, spec.columns)
-    attachment = attachment or _direction(direction, spec, analysis.seed)
+    request_keys = {"poolings": ["last"], "layers": ["all"], "start": options.bos}
+    request_keys |= {"has_messages": table.has_messages, **chat_keys(options.chat)}
+    request = from_arguments(Request, request_keys)
+    attachment = attachment or direction_of(direction, spec, analysis.seed)
     choices = [*choices, *_choices(spec, heads, direction)]
     if attachment is not None:
         choices += attachment.choices
@@ -191,9 +194,9 @@ def run(
 
     if experiment.spec.columns.at == MASK and not tables.is_column(data, MASK):
         spec = experiment.spec  # A claim's statement then names the mask.
-    stimuli = {} if request.start else {"bos": False}
-    if request.chat:
-        stimuli["chat"] = True
+    stimuli = request.model_dump(include={"chat", "chat_options"}, exclude_defaults=True)
+    if not request.start:
+        stimuli["bos"] = False
     blocks, _ = job.checkpoint.shape() or (None, None)
     reading = ReadSettings.of(job, extraction, stimuli, blocks=blocks)
     context = ResultContext(
@@ -203,7 +206,7 @@ def run(
         attachment,
         tokens=experiment.first_tokens,
         defect=None if spec.allows_same_rows else circularity,
-        origin=_model_of(reading),
+        origin=model_of(reading),
         call=Call(spec, data, attachment, reading, analysis.seed, choices, table.row_set),
     )
     return results.labelled(spec, arrays, context)

@@ -10,6 +10,8 @@ from layerclaims._words import listing
 
 NAMED_PLACES = ("last", "first", "all", "each")  # Any other name is a column's.
 MASK = "mask"  # A masked model's mask token, unless the table has a column of this name.
+REPLY = "reply"  # The positions that predict a reply's tokens: the text's last, and all after it.
+PROMPT = "prompt"  # The positions before those.
 ATTENTION_RULES = ("previous", "duplicate", "induction")  # Where attention may go from each query.
 SPAN_PARTS = ("first", "middle", "last", "next")  # Single tokens of a span, as in "subject.last".
 
@@ -22,6 +24,8 @@ _IN_WORDS = {
     "first": "the first token",
     "mask": "the mask token",
     "all": "every position",
+    "reply": "the positions that predict the reply",
+    "prompt": "the positions before the reply",
     "each": "each position in turn",
     "previous": "the previous token",
     "duplicate": "its earlier occurrences",

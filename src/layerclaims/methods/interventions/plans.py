@@ -10,6 +10,7 @@ from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.methods.interventions.directions import Origin
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.strategies import Strategy
+from layerclaims.models.tokens import Tokens
 from layerclaims.models.work import Condition, StateCapture
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.choices import Choice, RowSet
@@ -92,6 +93,12 @@ class Setting(Protocol):
     @property
     def model(self) -> "HookedModel": ...
 
+    @property
+    def tokens(self) -> Tokens: ...
+
+    def function(self, function: Function) -> Callable[..., Any]:
+        """Return a user's function, and import it first if a study names it as "FILE.py:NAME"."""
+
     def require(self, site: str) -> None:
         """Check a site on the model, and refuse it by name if it fails."""
 
@@ -121,6 +128,7 @@ class Plan:
         cached, so that a result can be made without the model.
     backend : What runs the conditions, if those are not made of edits.
     checks : What the runner has already checked of such work on this model.
+    shard_share : The size of a shard as a share of the usual one, for prompts that are much work.
     """
 
     conditions: Sequence[Condition] = ()
@@ -130,6 +138,7 @@ class Plan:
     summaries: Mapping[str, Sequence[int]] = field(default_factory=dict)
     backend: "Backend | None" = None
     checks: "dict[Strategy, Checked] | None" = None
+    shard_share: float = 1
 
 
 @dataclass(frozen=True)

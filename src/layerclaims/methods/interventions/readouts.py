@@ -21,6 +21,7 @@ from layerclaims.methods.interventions.notebook import (
 from layerclaims.methods.interventions.places import (
     ATTENTION_RULES,
     MASK,
+    REPLY,
     PlaceArgument,
     Places,
     PlacesArgument,
@@ -32,7 +33,7 @@ from layerclaims.methods.interventions.spec import ExperimentSpec, Over, ScoredS
 from layerclaims.methods.interventions.tables import PromptRow, PromptTable
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt, attended_keys
-from layerclaims.models.request import Dtype
+from layerclaims.models.request import ChatArgument, Dtype
 from layerclaims.models.work import ATTENTION_PATTERN, Condition, Point, SiteEdit, StateCapture
 from layerclaims.stats.pvalues import Alternative
 
@@ -116,6 +117,8 @@ class AttentionSpec(ExperimentSpec):
         assert row.to is not None
         prompt = aligner.prompt(row, text)
         keys = aligner.positions(row.where, row.text.text, text.ids, row.to)
+        if keys == REPLY:
+            keys = [len(text.ids) - 1]  # There is no answer, so this is the reply's one position.
         if not isinstance(keys, str):
             return replace(prompt, attends_to=tuple(keys))
         has_keys = np.asarray(attended_keys(text.ids, keys).any(axis=1))
@@ -180,7 +183,7 @@ def score(
     alternative: Alternative | None = None,
     seed: int = 0,
     bos: bool = True,
-    chat: bool = False,
+    chat: ChatArgument = False,
     max_tokens: int | None = None,
     dtype: Dtype | None = None,
     device: str | None = None,
@@ -213,7 +216,8 @@ def score(
         which is the default, "greater" or "less".
     seed : The seed of the resamples.
     bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
         refused.
     dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
@@ -267,7 +271,7 @@ def lens(
     alternative: Alternative | None = None,
     seed: int = 0,
     bos: bool = True,
-    chat: bool = False,
+    chat: ChatArgument = False,
     max_tokens: int | None = None,
     dtype: Dtype | None = None,
     device: str | None = None,
@@ -300,7 +304,8 @@ def lens(
         "less". The default is two-sided, except for "kl" and "agreement".
     seed : The seed of the resamples.
     bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
         refused.
     dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
@@ -351,7 +356,7 @@ def attention(
     group: str | None = None,
     seed: int = 0,
     bos: bool = True,
-    chat: bool = False,
+    chat: ChatArgument = False,
     max_tokens: int | None = None,
     dtype: Dtype | None = None,
     device: str | None = None,
@@ -379,7 +384,8 @@ def attention(
         resample whole groups.
     seed : The seed of the resamples.
     bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     max_tokens : The length at which a text is cut, unless a column names a place in it.
     dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
         "float16".

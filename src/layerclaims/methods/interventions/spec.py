@@ -86,6 +86,12 @@ SITES_IN_WORDS = {
     "mlp": "the MLP output",
     "block": "a block's output",
 }
+# The methods whose keys are the arguments of a function with another name.
+_FUNCTION_OF_METHOD = {
+    "eap": "attribute",
+    "eap-ig": "attribute",
+    "steer-replies": "steering_conditions",
+}
 _METRICS_IN_WORDS = {
     "logprob": "log-probability",
     "kl": "KL divergence",
@@ -169,8 +175,7 @@ def methods_with(key: str) -> list[str]:
 
 def no_such_argument(method: str, key: str, allowed: Sequence[str]) -> str:
     """Say that a method lacks an argument, and which methods have it."""
-    # The function `attribute` runs two methods, "eap" and "eap-ig".
-    functions = {"attribute" if name.startswith("eap") else name for name in methods_with(key)}
+    functions = {_FUNCTION_OF_METHOD.get(name, name) for name in methods_with(key)}
     owners = [f"`{owner}`" for owner in sorted(functions - {method})]
     if not owners or key == "method":  # The function's own name is the method.
         return unknown("option", key, allowed)
@@ -191,6 +196,9 @@ class ExperimentSpec(Section):
     text: str | None = None
     group: str | None = None
 
+    needs_head: ClassVar[bool] = False  # whether it runs the model's language-model head
+    # The keys that do not decide what the model computes, and so are no part of the cache's key.
+    analysis_keys: ClassVar[frozenset[str]] = frozenset({"alternative"})
     makes_edits: ClassVar[bool] = False
     # Whether the result keeps the source's metric, to say how far an edit moves a text towards it.
     restores: ClassVar[bool] = False
@@ -275,6 +283,14 @@ class ExperimentSpec(Section):
     def with_functions(self, replacement: Callable[[Function], Function]) -> Self:
         """Return a copy with each of the user's functions replaced."""
         return self
+
+    def identify_functions(self, setting: Setting) -> list[object] | None:
+        """Describe the functions that the model runs with, exactly enough for the cache's key.
+
+        Return None if that cannot be done. A study's results are then cached under the digest of
+        all its code, and a notebook's are not cached if it gave a function.
+        """
+        return None
 
     # The direction, circuit or heads that it acts on, if those come from a file or another result.
 
@@ -368,6 +384,10 @@ class ExperimentSpec(Section):
     def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
         """Arrange the prompts' results as the arrays of its result."""
         raise NotImplementedError
+
+    def analysed(self, arrays: Arrays, setting: Setting, table: PromptTable) -> Arrays:
+        """Do any further work on its arrays that needs the tokenizer or a user's function."""
+        return arrays
 
     def for_fixture(self, arrays: Arrays, sample: Sample) -> Arrays:
         """Reduce its arrays to those that a fixture keeps. By default that is all of them.
@@ -498,6 +518,8 @@ class ScoredSpec(ExperimentSpec):
     metric: _Metric = "logprob"
     over: Over = "last"
     alternative: Alternative | None = None
+
+    needs_head: ClassVar[bool] = True
 
     def faults(self) -> Iterator[str]:
         is_custom = self.metric_name == CUSTOM

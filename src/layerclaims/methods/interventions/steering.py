@@ -28,7 +28,7 @@ from layerclaims.methods.interventions.places import PlacesArgument
 from layerclaims.methods.interventions.plans import Arrays, Plan, Setting
 from layerclaims.methods.interventions.spec import GIVEN, SITES_IN_WORDS, Over
 from layerclaims.models.loaded_model import AnyModel
-from layerclaims.models.request import Dtype, Site
+from layerclaims.models.request import ChatArgument, Dtype, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.pvalues import Alternative
@@ -37,7 +37,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-def _adding(vector: Array, point: Point, place: int) -> SiteEdit:
+def adding(vector: Array, point: Point, place: int) -> SiteEdit:
+    """Make the edit that adds a vector, of the shape (width,), at one point and place."""
+
     def added(states: "Tensor", tokens: EditedTokens) -> "Tensor":
         return states.float() + as_tensor(vector, states, point.site)
 
@@ -86,7 +88,7 @@ class SteerSpec(DirectionSpec):
             units_by_place = [directions.units(turn, place) for place in places]
             for scale, place in itertools.product(self.scales, places):
                 for vector in scale * directions.length(turn) * units_by_place[place]:
-                    edits = [_adding(vector, point, place) for point in points]
+                    edits = [adding(vector, point, place) for point in points]
                     conditions.append(Condition(edits))
         return self.grid_plan(setting, conditions, 1 + self.draws)
 
@@ -143,7 +145,7 @@ def steer(
     alternative: Alternative | None = None,
     seed: int = 0,
     bos: bool = True,
-    chat: bool = False,
+    chat: ChatArgument = False,
     max_tokens: int | None = None,
     dtype: Dtype | None = None,
     device: str | None = None,
@@ -191,7 +193,8 @@ def steer(
         "less". The default is two-sided, except for "kl" and "agreement".
     seed : The seed of the resamples and of any random draws.
     bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
         refused.
     dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or

@@ -8,14 +8,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layerclaims._files import digest
-from layerclaims.datasets import spans
-from layerclaims.datasets.cells import looks_numeric, required_text, typed_column
+from layerclaims.datasets import conversations, spans
+from layerclaims.datasets.cells import (
+    cell_text,
+    looks_numeric,
+    plain_cell,
+    required_text,
+    trimmed_text,
+    typed_column,
+)
 from layerclaims.datasets.columns import Column
 from layerclaims.datasets.spans import Span
 from layerclaims.datasets.tables import DataTable
 from layerclaims.datasets.texts import TextLayout
 from layerclaims.errors import LayerclaimsError, unknown
-from layerclaims.methods.interventions.places import ATTENTION_RULES, MASK, NAMED_PLACES, SPAN_PARTS
+from layerclaims.methods.interventions.places import (
+    ATTENTION_RULES,
+    MASK,
+    NAMED_PLACES,
+    PROMPT,
+    REPLY,
+    SPAN_PARTS,
+)
 from layerclaims.stats.choices import RowSet
 from layerclaims.stats.units import Units
 
@@ -39,7 +53,8 @@ class TableColumns(NamedTuple):
     """The columns and the places that an experiment reads in its table.
 
     `to` is the place that is attended to. `within` is a column whose values split the rows into
-    strata, and an ablation averages or resamples only inside a stratum.
+    strata, and an ablation averages or resamples only inside a stratum. With `keeps_cells`, each
+    row also keeps all its cells, for a function of the user's to read.
     """
 
     text: str | None = None
@@ -51,6 +66,7 @@ class TableColumns(NamedTuple):
     source_at: NamedPlace | Mapping[str, NamedPlace] | None = None
     to: NamedPlace | None = None
     within: str | None = None
+    keeps_cells: bool = False
 
     @property
     def text_column(self) -> Column:
@@ -85,7 +101,7 @@ class PromptRow(NamedTuple):
     """One row of the table.
 
     `to` is the place that is attended to, `within` is the row's stratum or "", and `where` names
-    the row in an error.
+    the row in an error. `cells` has the value in every column, if the experiment keeps those.
     """
 
     text: Passage
@@ -95,11 +111,13 @@ class PromptRow(NamedTuple):
     to: RowPlace | None
     within: str
     where: str
+    cells: Mapping[str, Any] | None = None
 
     @property
     def digest(self) -> str:
         """A digest of the row's content, wherever in the table it stands."""
-        return digest([self.text, self.source, self.answers, self.foils, self.to, self.within])
+        content = [self.text, self.source, self.answers, self.foils, self.to, self.within]
+        return digest(content if self.cells is None else [*content, self.cells])
 
 
 @dataclass(frozen=True)
@@ -125,6 +143,11 @@ class PromptTable:
     def texts(self) -> list[str]:
         """Every text that a model reads, the sources included."""
         return [passage.text for row in self.rows for passage in (row.text, row.source) if passage]
+
+    @property
+    def has_messages(self) -> bool:
+        """Whether any text or source is a list of chat messages."""
+        return any(map(conversations.is_transcript, self.texts))
 
     @property
     def row_set(self) -> RowSet:
@@ -161,7 +184,7 @@ def rows_where(data: DataTable, wanted: Mapping[str, object]) -> DataTable:
 
 def is_column(table: DataTable, place: str | int) -> bool:
     """Tell whether a place is given by a column, and not by a position or a name of our own."""
-    if isinstance(place, int) or place in NAMED_PLACES:
+    if isinstance(place, int) or place in (*NAMED_PLACES, PROMPT, REPLY):
         return False
     return place != MASK or bool(table.matches(Column("at", place)))
 
@@ -209,7 +232,7 @@ def _spans(table: DataTable, key: str, place: NamedPlace, texts: Column) -> list
     cells = table.cells(texts)
     if not isinstance(place, tuple):
         words = table.ids(Column(key, place), f"word under {place!r}")
-        rows = zip(cells, table.texts(texts, "text"), words, strict=True)
+        rows = zip(cells, table.prompts(texts, "text"), words, strict=True)
         return [spans.of_word(where, text, word) for (where, _), text, word in rows]
     if len(place) != 2:
         raise LayerclaimsError(f"{key}: a span is two columns, its start and its end. Name two.")
@@ -220,10 +243,27 @@ def _spans(table: DataTable, key: str, place: NamedPlace, texts: Column) -> list
     ]
 
 
+def _is_column_of_words(table: DataTable, place: str | int, texts: Column) -> bool:
+    """Tell whether "prompt" or "reply" is a column that marks a part of each plain text.
+
+    A table often has columns of these names for its texts or its answers, which are no places.
+    """
+    if place not in (PROMPT, REPLY) or not table.matches(Column("at", place)):
+        return False
+    for text, cell in zip(table.values(texts), table.values(Column("at", place)), strict=True):
+        word = trimmed_text(cell)
+        if not isinstance(text, str) or not word or word == trimmed_text(text):
+            return False
+        if word not in cell_text(text):
+            return False
+    return True
+
+
 def _row_places(table: DataTable, key: str, place: NamedPlace, texts: Column) -> Sequence[RowPlace]:
     """Find one place in each row's text. `key` is the argument that named the place."""
     if not isinstance(place, tuple):
-        if not is_column(table, place) or (key == "to" and place in ATTENTION_RULES):
+        names_a_column = is_column(table, place) or _is_column_of_words(table, place, texts)
+        if not names_a_column or (key == "to" and place in ATTENTION_RULES):
             return [place] * len(table)
     place, part = _split_part(table, place)
     row_spans = _spans(table, key, place, texts)
@@ -270,7 +310,7 @@ def _sources(
     if not columns.source:
         return [None] * len(texts)
     column = Column("source", columns.source)
-    sources = table.texts(column, "source")
+    sources = table.prompts(column, "source")
     if columns.source_at is None:
         return [
             Passage(source, tuple(_in_source(place, text.text, source) for place in text.places))
@@ -297,13 +337,35 @@ def _typed_column(table: DataTable, key: str, name: str) -> list[Any]:
     return typed_column(table.cells(Column(key, name)), table.dialect.decimal)
 
 
+def named_columns(table: DataTable) -> dict[str, int]:
+    """Find the index of each column that has a name. One with none is a saved index."""
+    indices: dict[str, int] = {}
+    for index, name in enumerate(map(trimmed_text, table.names)):
+        if name:
+            indices.setdefault(name, index)
+    return indices
+
+
+def _all_cells(table: DataTable, text_column: Column) -> list[dict[str, Any]]:
+    """Read every row by the names of its columns, the same whichever kind of file held it."""
+    columns = {}
+    for name, index in named_columns(table).items():
+        values = list(map(plain_cell, table.values_at(index)))
+        if index == table.index_of(text_column):
+            values = list(map(conversations.as_cell, table.prompts(text_column, "text")))
+        elif not any(isinstance(value, list | dict) for value in values):
+            values = typed_column(table.cells_at(index), table.dialect.decimal)
+        columns[name] = values
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def read(table: DataTable, columns: TableColumns) -> PromptTable:
     """Read the rows of a table, and refuse the first that lacks something."""
     # The default place depends on the model, so "last" stands in for it until the model is known.
     labelled = _labelled(table, "last" if columns.at is None else columns.at)
     text_column = columns.text_column
     places = [_row_places(table, "at", place, text_column) for place in labelled.values()]
-    texts = list(map(Passage, table.texts(text_column, "text"), zip(*places, strict=True)))
+    texts = list(map(Passage, table.prompts(text_column, "text"), zip(*places, strict=True)))
 
     attended: Sequence[RowPlace | None] = [None] * len(texts)
     if columns.to is not None:
@@ -320,6 +382,7 @@ def read(table: DataTable, columns: TableColumns) -> PromptTable:
         attended,
         strata,
         [where for where, _ in table.cells(text_column)],
+        _all_cells(table, text_column) if columns.keeps_cells else [None] * len(texts),
     )
     groups = _typed_column(table, "group", columns.group) if columns.group else None
     return PromptTable(list(rows), groups, None if "" in labelled else tuple(labelled))

@@ -24,7 +24,7 @@ from layerclaims.methods.reading.states import HiddenStates
 from layerclaims.methods.texts.schema import TextSet, TextStimuli
 from layerclaims.models import layers as layer_rules
 from layerclaims.models.loaded_model import AnyModel, loader_for, running
-from layerclaims.models.request import Dtype, Pooling, Request, Site
+from layerclaims.models.request import ChatArgument, Dtype, Pooling, Request, Site, chat_keys
 
 if TYPE_CHECKING:
     from layerclaims.models.extraction import ExtractedStates, ExtractionJob
@@ -80,8 +80,10 @@ def _refuse_unused_options(
             "or remove `spill`."
         )
     reads_within_texts = has_targets or text_set.every_token or stimuli.site != "residual"
-    if pooling == SERVED and (reads_within_texts or stimuli.chat):
-        raise LayerclaimsError("A served model embeds only whole texts. Name another pooling.")
+    if pooling == SERVED and (reads_within_texts or stimuli.chat or rows.has_messages):
+        raise LayerclaimsError(
+            "A served model embeds only whole, plain texts. Name another pooling."
+        )
 
 
 def _check_provenance(
@@ -135,7 +137,7 @@ def read(
     every_token: bool = False,
     spill: bool = False,
     prompt: str | None = None,
-    chat: bool = False,
+    chat: ChatArgument = False,
     bos: bool = True,
     max_tokens: int | None = None,
     max_unknown: float = 0.02,
@@ -164,7 +166,8 @@ def read(
     every_token : Whether each token gets a row, with its `position`, `token` and `token_id`.
     spill : Whether a target may be read at tokens that hold other characters too.
     prompt : Text that goes before each text, such as "query: ".
-    chat : Whether each text is the user's turn in the model's chat template.
+    chat : Whether each plain text is the user's turn in the model's chat template. A list of
+        messages always goes through it. A dict means True, and holds the template's options.
     bos : Whether a decoder's texts begin with its start token.
     max_tokens : The length at which a text is cut. The default is the model's own limit.
     max_unknown : The share of tokens unknown to the tokenizer, above which the call is refused.
@@ -187,7 +190,7 @@ def read(
     # The arguments are checked by the very models that check a study's registration.
     columns: dict[str, object] = {"text": text, "target": target, "span": span, "group": group}
     text_set = _text_set(columns, every_token=every_token, spill=spill)
-    stimuli_keys = {"layers": as_window(layers), "bos": bos, "chat": chat, "site": site}
+    stimuli_keys = {"layers": as_window(layers), "bos": bos, "site": site, **chat_keys(chat)}
     stimuli = from_arguments(
         TextStimuli, {"kind": "texts", "sets": {"rows": text_set}} | stimuli_keys
     )
@@ -203,7 +206,13 @@ def read(
     _refuse_unused_options(text_rows, text_set, stimuli, pooling)
 
     request = Request(
-        poolings=(pooling,), layers=(stimuli.layers,), start=bos, chat=chat, site=site
+        poolings=(pooling,),
+        layers=(stimuli.layers,),
+        start=bos,
+        chat=bool(stimuli.chat),
+        chat_options=stimuli.chat_options,
+        has_messages=text_rows.has_messages,
+        site=site,
     )
     units = text_rows.units
     with running(model):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, runtime_checka
 import numpy as np
 
 from layerclaims._words import key_for_repeats
-from layerclaims.datasets import frames
+from layerclaims.datasets import conversations, frames
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.reading.inputs import NotebookInputs
@@ -52,9 +52,12 @@ class DraftSet:
     def of(cls, states: HiddenStates, extra_columns: Columns | None = None) -> Self:
         """Lay out the states' texts, targets and groups, followed by any other columns."""
         units = states.units
-        columns: Columns = {"text": units.texts}
+        columns: Columns = {"text": list(map(conversations.as_cell, units.texts))}
         keys: dict[str, object] = {"text": "text"}
-        if units.spans:
+        if units.spans and any(map(conversations.is_transcript, units.texts)):
+            columns["target"] = units.words or []  # Messages have no offsets of characters.
+            keys["target"] = "target"
+        elif units.spans:
             spans = [span for span in units.spans if span]
             columns["start"] = [start for start, _ in spans]
             columns["end"] = [end for _, end in spans]

@@ -68,6 +68,16 @@ class TextInputs(SetKind[TextRegistration]):
         """Whether a set is read at a target in each text. Either all rows have one or none does."""
         return bool(self.rows(name).spans[0])
 
+    @property
+    def has_messages(self) -> bool:
+        """Whether any row of the study's own files is a list of chat messages."""
+        in_sets = any(self.rows(name).has_messages for name in self.file_sets)
+        return in_sets or any(
+            experimenter.table.has_messages
+            for experimenter in self.experimenters().values()
+            if not experimenter.registered.corpus
+        )
+
     def texts(self, name: str) -> Iterable[str]:
         rows = self.rows(name)
         return rows.ordered(rows.texts)
@@ -267,6 +277,7 @@ class TextInputs(SetKind[TextRegistration]):
             recipe["seed"] = analysis.seed
         recipe["resamples"] = analysis.resamples if has_a_corpus else None
         recipe["chat"] = chat
+        recipe["chat_options"] = stimuli.chat_options or None
         recipe["layers"] = layer_rules.written(self.registration.window(stimuli.layers))
         recipe["sets"] = {name: self._set_recipe(name) for name in self.sets}
         return recipe

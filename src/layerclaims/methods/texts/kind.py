@@ -106,7 +106,13 @@ class Texts(TextInputs):
         reads_chosen_tokens = any(
             self.has_targets(name) or spec.every_token for name, spec in self.sets.items()
         )
-        needs_plain_model = stimuli.chat or stimuli.experiments or stimuli.site != "residual"
+        uses_template = stimuli.chat or self.has_messages
+        if stimuli.chat_options and not uses_template:
+            raise LayerclaimsError(
+                f"{self.path}: no text goes through a chat template, so stimuli.chat_options would "
+                "be ignored. Remove it, or set stimuli.chat."
+            )
+        needs_plain_model = uses_template or stimuli.experiments or stimuli.site != "residual"
         if pooling == SERVED and (reads_chosen_tokens or needs_plain_model):
             raise LayerclaimsError(
                 f"{self.path}: a served model embeds a whole text in its own way, so it takes no "
@@ -121,6 +127,8 @@ class Texts(TextInputs):
             layers=(self.registration.window(stimuli.layers),),
             start=stimuli.bos,
             chat=stimuli.in_chat(model),
+            chat_options=stimuli.chat_options,
+            has_messages=self.has_messages,
             site=stimuli.site,
         )
 

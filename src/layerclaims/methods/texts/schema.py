@@ -32,7 +32,7 @@ from layerclaims.methods.probing.spec import ProbeSpec
 from layerclaims.methods.sets import SetRegistration
 from layerclaims.methods.texts.tables import TableSection
 from layerclaims.models.layers import BUILT_IN, Layers
-from layerclaims.models.request import Site
+from layerclaims.models.request import ChatOption, Site
 
 # One column, or the two columns of a minimal pair.
 _OneOrTwoColumns = Annotated[
@@ -111,6 +111,7 @@ class TextStimuli(Stimuli):
     site: Site = "residual"
     bos: bool = True
     chat: _SwitchOrModels = False
+    chat_options: dict[str, ChatOption] = {}
     probes: dict[SetName, ProbeSpec] = {}
     measurements: dict[SetName, MeasurementSpec] = {}
     experiments: dict[SetName, RegisteredExperiment] = {}

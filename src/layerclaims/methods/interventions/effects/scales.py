@@ -169,6 +169,8 @@ def _float32_error(metric: str, sizes: Array) -> Array:
     """Return the rounding error of a mean, given the mean absolute size of the metric itself."""
     if metric == "kl":
         return _KL_ERROR + CONSTANT * sizes
+    if metric == "score":  # It is computed from a reply's text, and not from logits.
+        return CONSTANT * sizes
     if metric in ("probability", "attention"):
         return _LOGIT_ERROR * sizes
     return _LOGIT_ERROR + CONSTANT * sizes
