@@ -41,6 +41,7 @@ nav:
       - Does the model use it?: interventions.md
       - How do I run an edit of my own?: own-edits.md
       - Which circuit performs the task?: circuits.md
+      - Does my steering vector work?: steering.md
       - Does my probe beat its controls?: probing.md
       - Can my claim fail, and can it succeed?: rehearsal.md
       - How do I pre-register?: locking.md

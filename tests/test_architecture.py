@@ -123,7 +123,14 @@ def test_every_key_of_the_registration_is_documented():
 
     pages = "".join(
         (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
-        for name in ("registration", "formats", "interventions", "own-edits", "circuits")
+        for name in (
+            "registration",
+            "formats",
+            "interventions",
+            "own-edits",
+            "circuits",
+            "steering",
+        )
     )
     assert [
         key

@@ -20,6 +20,8 @@ from layerclaims.claims.evidence import fixtures
 from layerclaims.claims.evidence.migration import migrated
 from layerclaims.claims.pipeline.extracting import Hardware
 from layerclaims.cli import extracting
+from layerclaims.methods.circuits.specs import GraphSpec
+from layerclaims.methods.generation.spec import ReplySpec
 from layerclaims.methods.interventions.registered import RegisteredExperiment
 from layerclaims.methods.interventions.spec import ExperimentSpec
 from layerclaims.methods.registry import KINDS
@@ -224,11 +226,13 @@ def subclasses_of(base):
 
 
 def defaults():
-    """Gather every key's default. The specs of all the experiments count as one table."""
+    """Gather every key's default. The specs of the experiments of 0.3.0 count as one table."""
     by_key = {}
     for table in subclasses_of(Section):
         is_experiment = issubclass(table, ExperimentSpec | RegisteredExperiment)
         table_name = "Experiment" if is_experiment else table.__name__
+        if issubclass(table, GraphSpec | ReplySpec):
+            table_name = table.__name__
         for name, field in table.model_fields.items():
             if field.is_required() or isinstance(field.default, Section | None):
                 continue

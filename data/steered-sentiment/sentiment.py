@@ -1,4 +1,4 @@
-"""The score of the study steered-sentiment. Its labels are a model's, and no person checked them."""
+"""The score of the study steered-sentiment. Its labels are a model's, and not a person's."""
 
 import functools
 

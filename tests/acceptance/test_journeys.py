@@ -85,6 +85,7 @@ def run(command, environment, folder):
         ("interventions.md", ["(steer), over", "of 72 cells", "Run passed"]),
         ("own-edits.md", ["(intervene), over", "Registered before the evidence", "Run passed"]),
         ("circuits.md", ["above 39 of 39 random", "Registered before the evidence", "Run passed"]),
+        ("steering.md", ["of 9 random draws", "Registered before the evidence", "Run passed"]),
         ("paper.md", ["We tested distilbert/distilgpt2", "| The noise grows more slowly"]),
         ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
         ("notebook.md", ["Logistic probe of alive", "alive-again\n", "Run passed"]),

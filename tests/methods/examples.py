@@ -147,6 +147,7 @@ header = true
             ),
             "stimuli.bos": add("stimuli", "bos = false", STALE),
             "stimuli.chat": add("stimuli", "chat = ['a']", STALE),
+            "stimuli.chat_options": add("stimuli", "chat_options.is_brief = true", STALE),
             "stimuli.sets.file": ('"rows.csv"', '"other.csv"', STALE),
             "stimuli.sets.header": (
                 'other.csv"\nheader = true',

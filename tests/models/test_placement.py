@@ -30,6 +30,9 @@ CONDITIONS = {
     "two": [lc.Edit("mlp", 0, torch.tanh, at="word"), lc.Edit("value", 2, torch.neg, head=1)]
 }
 CAPTURE = {"early": lc.Capture("heads", 0), "late": lc.Capture("block", 2, at="word")}
+CIRCUIT = lc.Circuit.from_edges(["input->a1.h0<v>", "a1.h0->m2", "m2->logits"])
+STEERING = lc.steering_conditions(np.linspace(-1, 1, 32), layer=2, scales=[1], draws=2, ask=None)
+SAMPLING = {"temperature": 1, "top_p": 0.9, "max_new_tokens": 3}
 
 # Each call is a public function and its options.
 CALLS = {
@@ -59,6 +62,11 @@ CALLS = {
     ),
     "own-metric": (lc.lens, {"metric": lambda logits: logits[:, 7] - logits.mean(dim=1)}),
     "steer": (lc.steer, {**DIRECTION, **ANSWERS}),
+    "attribute": (lc.attribute, {"steps": 2, **PATCH}),
+    "path-patch": (lc.path_patch, {"to": ["a2.h1<v>"], **PATCH}),
+    "faithfulness": (lc.faithfulness, {"circuit": CIRCUIT, "draws": 2, "using": "mean", **PATCH}),
+    "generate": (lc.generate, {"conditions": CONDITIONS, "costs": True, "max_new_tokens": 3}),
+    "steer-replies": (lc.generate, {"conditions": STEERING, "unrelated": ["a"], **SAMPLING}),
 }
 
 
@@ -77,6 +85,8 @@ def run(call, model):
     if function is lc.intervene:
         vectors = result.gradients if options.get("gradients") else result.states
         return np.hstack([result.by_row.ravel(), *map(np.ravel, vectors.values())])
+    if function is lc.generate:
+        return np.ravel(result.losses)
     if options.get("direct"):
         return np.ravel([result.by_row, result.direct.by_row])
     return np.ravel(result.by_row)

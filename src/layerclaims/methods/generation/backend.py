@@ -40,8 +40,9 @@ def stop_tokens(setting: Setting) -> list[int]:
     """List the tokens that end a reply, as the model's files and its tokenizer name them."""
     generation_config = getattr(setting.model.model, "generation_config", None)
     declared = getattr(generation_config, "eos_token_id", None)
-    tokens = {*np.ravel(declared).tolist(), setting.tokens.tokenizer.eos_token_id}
-    return sorted(tokens - {None})
+    tokens = set(declared) if isinstance(declared, list | tuple) else {declared}
+    tokens.add(setting.tokens.tokenizer.eos_token_id)
+    return sorted(token for token in tokens if token is not None)
 
 
 def behaviour_of(edit: SiteEdit, setting: Setting) -> str:
