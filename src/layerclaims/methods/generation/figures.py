@@ -54,14 +54,18 @@ def by_scale(scales: Array, measures: Mapping[str, Estimate], null: Array | None
     Each measure has an entry for each scale, and then one for the instruction if there was one. The
     first measure is the effect. `null` has the effect of each random direction.
     """
-    order = np.argsort(scales)
+    scales_with_zero = np.append(scales, 0)
+    order = np.argsort(scales_with_zero)
     titles = list(measures)
     if null is not None:
         titles.append(f"Effect at the scale {scales.max():g}, among random directions")
     with charts.style():
         figure, all_axes = _panels(titles, 2.7)
         for axes, estimate in zip(all_axes, measures.values(), strict=False):
-            charts.draw_curve(axes, scales[order], estimate[order], label="the vector")
+            # Every measure compares with the unedited run, so it is exactly 0 at the scale 0.
+            parts = (estimate.value, estimate.low, estimate.high)
+            curve = Estimate(*(np.append(part[: len(scales)], 0)[order] for part in parts))
+            charts.draw_curve(axes, scales_with_zero[order], curve, label="the vector")
             if len(estimate.value) > len(scales):
                 charts.draw_reference_line(axes, float(estimate.value[-1]), "asking")
             axes.set_xlabel("Scale")
