@@ -79,6 +79,11 @@ def read_texts(data: TableLike, layout: TextLayout) -> tuple[TextRows, DataFrame
     return rows, rows.table()  # Each minimal pair became two rows.
 
 
+def own_index(table: DataTable) -> "pd.Index[Any] | None":
+    """Return the index of the user's DataFrame, or None if the table came from a file."""
+    return table.frame.index if table.path == _NAME_IN_ERRORS else None
+
+
 def as_table(data: TableLike, text_column: Column) -> DataTable:
     """Read a notebook's table as it is. A file's header is the row that names `text_column`."""
     if isinstance(data, str | os.PathLike):

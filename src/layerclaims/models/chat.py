@@ -1,11 +1,13 @@
 """Write a conversation in a model's own chat template, and find its words there."""
 
 import functools
-import re
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
+
+import jinja2
 
 from layerclaims.datasets import conversations
 from layerclaims.datasets.conversations import Message
@@ -33,6 +35,17 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         self._options = options
 
+    @functools.cached_property
+    def _variables(self) -> set[str]:
+        """The names that the template's code uses, apart from those of attributes."""
+        template = self._tokenizer.get_chat_template()
+        tokens = [(kind, text) for _, kind, text in jinja2.Environment().lex(template)]
+        names = set()
+        for (_, previous_text), (kind, text) in itertools.pairwise(tokens):
+            if kind == "name" and previous_text != ".":
+                names.add(text)
+        return names
+
     def _require_template(self, where: str) -> None:
         """Refuse a tokenizer with no template, and an option that its template would ignore."""
         name, template = self._tokenizer.name_or_path or "the model", self._tokenizer.chat_template
@@ -42,7 +55,7 @@ class ChatTemplate:
                 "texts without `chat`. In a study, stimuli.chat may list the models that have one."
             )
         for option in self._options:
-            if not re.search(rf"\b{re.escape(option)}\b", str(template)):
+            if option not in self._variables:
                 raise LayerclaimsError(
                     f"The chat template of {name} has no option `{option}`. Remove or correct it."
                 )

@@ -36,7 +36,7 @@ _ROBUSTNESS_SENTENCES = {
     ),
 }
 # A quantity that starts with one of these words can safely be capitalised, unlike "α" or "nDCG".
-_ORDINARY_FIRST_WORDS = ("the", "a", "how", "mean", "their")
+_ORDINARY_FIRST_WORDS = ("the", "a", "how", "mean", "their", "its")
 
 
 class WordedFinding(NamedTuple):

@@ -85,8 +85,9 @@ def test_options_reach_the_template(model):
     assert scores == pytest.approx([log_probability(model, WRITTEN[0] + "1", " no")], abs=1e-4)
     states = lc.read(model, CHATS[:1], pooling="last", layers=[2], chat={"is_brief": True})
     assert states.layer(2)[0] == pytest.approx(hidden_states(model, WRITTEN[0] + "1")[-1], abs=1e-4)
-    with pytest.raises(lc.LayerclaimsError, match="has no option `is_breif`"):
-        lc.score(model, ROWS, answer="answer", chat={"is_breif": True})
+    for option in ("is_breif", "role"):
+        with pytest.raises(lc.LayerclaimsError, match=f"has no option `{option}`"):
+            lc.score(model, ROWS, answer="answer", chat={option: True})
 
 
 @pytest.mark.parametrize(

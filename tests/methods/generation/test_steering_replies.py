@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -74,7 +75,7 @@ def test_an_edit_that_may_have_changed_unseen_is_run_again(model, tmp_path, batc
     layer, path = torch.nn.Linear(32, 32), str(tmp_path / "vector.npy")
     functions = [
         lambda states: layer(states),
-        lambda states: states + torch.from_numpy(np.load(path)),
+        lambda states: states * (states.norm(dim=1, keepdim=True) < 1e6 * np.load(path)[-1]),
     ]
     for amount in (1, 2):
         np.save(path, np.linspace(0, amount, 32, dtype=np.float32))
@@ -96,9 +97,28 @@ def test_a_score_may_ask_for_the_rows(model):
     assert list(result.by_row[:, 0]) == [row["letter"] in reply for row, reply in pairs]
 
 
-def test_a_rare_yes_that_was_never_seen_is_not_ruled_out(model):
-    result = lc.generate(model, ROWS, adding(3), score=lambda replies: [False] * 12, **SHORT)
+@pytest.mark.parametrize("scores", [[False] * 12, [5] * 12, [0, 1, 2] * 4])
+def test_a_rare_change_that_was_never_seen_is_not_ruled_out(model, scores):
+    result = lc.generate(model, ROWS, adding(3), score=lambda replies: scores, **SHORT)
+    # A change in a fifth of all rows would be missing from twelve in 7% of samples.
     assert result.effect["nudged"].high > 0.2
+
+
+def test_the_replies_keep_the_index_of_the_table(model):
+    def is_indexed_alike(replies, rows):
+        return list(rows.index == table.index)
+
+    table = pd.DataFrame(ROWS).iloc[[7, 2, 5]]
+    result = lc.generate(model, table, score=is_indexed_alike, **SHORT)
+    assert result.texts.equals(lc.generate(model, ROWS, **SHORT).texts.loc[[7, 2, 5]])
+    assert result.unedited.all()
+
+
+def test_steering_vectors_do_arithmetic(vector):
+    states, values = torch.ones(2, 32), np.asarray(vector)
+    assert np.asarray(vector / 2 + vector - 3 * vector) == pytest.approx(-1.5 * values, abs=1e-6)
+    assert (vector + states).numpy() == pytest.approx(np.ones((2, 32)) + values)
+    assert (states - vector).numpy() == pytest.approx(np.ones((2, 32)) - values)
 
 
 @pytest.mark.parametrize(
@@ -241,13 +261,14 @@ def test_a_study_locks_its_score_and_keeps_replies_only_if_it_asks(model, projec
 
     conditions = adding(3) | {"asked": lc.Instruction("no")}
     result = lc.generate(model, ROWS, conditions, score=score, **SHORT)
-    study = lc.register(result, "replies", cell="nudged", above=-9)
+    study = lc.register(result, "replies", cell="nudged", above=0)
     assert np.array_equal(lc.texts.generation(study.selected[0], "replies").by_row, result.by_row)
     assert json.loads(project.read("data/replies.jsonl").splitlines()[0]) == ROWS[0]
-    assert "of 20 placebos" in project.layerclaims("rehearse", "replies", "--count", "20", status=0)
+    assert "in 0 of 20 placebos" in project.layerclaims("rehearse", "replies", "--count", "20")
 
+    project.layerclaims("lock", "replies")
     project.replace("edits/replies.py", "/ 100", "/ 50")
-    assert "edits/replies.py" in project.pytest(status=None)
+    assert "edits/replies.py" in project.pytest(status=1)
     project.replace(project.registration, "max_new_tokens", "keep_replies = true\nmax_new_tokens")
     project.amend()
     project.layerclaims("extract", "replies")

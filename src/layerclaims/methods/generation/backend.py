@@ -6,11 +6,10 @@ from typing import cast
 import numpy as np
 import torch
 
-from layerclaims._files import digest
 from layerclaims.methods.generation import batching
 from layerclaims.methods.generation.batching import Batch
 from layerclaims.methods.generation.costs import Costs
-from layerclaims.methods.generation.decoding import Decoder, EditedSlots
+from layerclaims.methods.generation.decoding import Decoder
 from layerclaims.methods.generation.runs import (
     NO_TOKEN,
     Decoding,
@@ -19,7 +18,6 @@ from layerclaims.methods.generation.runs import (
     Run,
 )
 from layerclaims.methods.interventions.plans import Setting
-from layerclaims.models import self_check
 from layerclaims.models.execution import Progress
 from layerclaims.models.hooked_model import HookedModel
 from layerclaims.models.precision import HALF_PRECISION, Float32Arithmetic
@@ -27,7 +25,7 @@ from layerclaims.models.prompts import Prompt
 from layerclaims.models.runner import Disagreement
 from layerclaims.models.strategies import ONE_AT_A_TIME, REUSE_PREFIXES, Strategy
 from layerclaims.models.tolerances import LOGIT_TOLERANCE
-from layerclaims.models.work import Outcome, SiteEdit, Work
+from layerclaims.models.work import Outcome, Work
 from layerclaims.stats.arrays import Array
 
 _OWN_SEQUENCES = Strategy("a sequence for each reply", pads=True)
@@ -43,21 +41,6 @@ def stop_tokens(setting: Setting) -> list[int]:
     tokens = set(declared) if isinstance(declared, list | tuple) else {declared}
     tokens.add(setting.tokens.tokenizer.eos_token_id)
     return sorted(token for token in tokens if token is not None)
-
-
-def behaviour_of(edit: SiteEdit, setting: Setting) -> str:
-    """Digest what an edit does to the states of a fixed text.
-
-    The states are rounded first, so that the digest does not follow a pass's last digits.
-    """
-    trial, (site, block) = self_check.trial_prompt(), edit.point
-    nodes = list(range(len(trial.tree)))
-    parts = setting.token_states([(trial, node) for node in nodes], site, [block])
-    states = torch.from_numpy(np.concatenate([part[:, 0] for _, part in parts]))
-    states = states.bfloat16().float().to(setting.model.network.device)
-    tokens = EditedSlots(nodes, [setting.prompts[0]] * len(nodes), nodes)
-    with torch.no_grad():
-        return digest(edit.apply(states, tokens).tolist())
 
 
 def _largest_difference(witnesses: Array, others: Array) -> float:

@@ -33,7 +33,7 @@ def _sequences(runs: Sequence[Run], most_lanes: int) -> Iterator[Lanes]:
     """Group the runs that share a prefix, and divide a large group evenly."""
     by_prefix: dict[object, list[Run]] = {}
     for run in runs:
-        by_prefix.setdefault(run.prefix, []).append(run)
+        by_prefix.setdefault(run.prefix_key, []).append(run)
     for group in by_prefix.values():
         sequence_count = math.ceil(len(group) / most_lanes)
         for first in range(sequence_count):

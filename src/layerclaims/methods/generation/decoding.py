@@ -32,7 +32,7 @@ class _Stretch(NamedTuple):
 
 
 @dataclass
-class EditedSlots:
+class _EditedSlots:
     """The tokens of one forward pass that one edit changes. It is their `EditedTokens`."""
 
     slots: list[int] = field(default_factory=list)
@@ -54,12 +54,12 @@ class EditedSlots:
 
 def _changes(stretches: Iterable[_Stretch]) -> Changes:
     """Gather the edits of one forward pass. Those of one condition apply in their own order."""
-    targets: dict[tuple[int, SiteEdit], EditedSlots] = {}
+    targets: dict[tuple[int, SiteEdit], _EditedSlots] = {}
     for run, nodes, first_slot in stretches:
         for order, edit in enumerate(run.condition.edits):
             for slot, node in enumerate(nodes, first_slot):
                 if run.prompt.covers(edit.place, node):
-                    target = targets.setdefault((order, edit), EditedSlots())
+                    target = targets.setdefault((order, edit), _EditedSlots())
                     target.slots.append(slot)
                     target.prompts.append(run.prompt)
                     target.nodes.append(node)

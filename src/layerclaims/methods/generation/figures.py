@@ -64,7 +64,8 @@ def by_scale(scales: Array, measures: Mapping[str, Estimate], null: Array | None
         for axes, estimate in zip(all_axes, measures.values(), strict=False):
             # Every measure compares with the unedited run, so it is exactly 0 at the scale 0.
             parts = (estimate.value, estimate.low, estimate.high)
-            curve = Estimate(*(np.append(part[: len(scales)], 0)[order] for part in parts))
+            value, low, high = (np.append(part[: len(scales)], 0)[order] for part in parts)
+            curve = Estimate(value, low, high)
             charts.draw_curve(axes, scales_with_zero[order], curve, label="the vector")
             if len(estimate.value) > len(scales):
                 charts.draw_reference_line(axes, float(estimate.value[-1]), "asking")

@@ -78,20 +78,10 @@ class GenerateSpec(ReplySpec):
         return super().with_functions(replacement).model_copy(update={"conditions": conditions})
 
     def identify_functions(self, setting: Setting) -> list[object] | None:
-        """Describe each edit by its code and its data, and by what it does to some states.
-
-        The second notices a function that reads a file as it runs.
-        """
-        from layerclaims.methods.generation.backend import behaviour_of  # This imports torch.
-
         identities: list[object] = []
         for edit in self._edits:
             identities.append(function_identity(setting.function(edit.function)))
-        if None in identities:
-            return None
-        for edits in located_edits(self._edits_by_condition, self.places, setting).values():
-            identities += [behaviour_of(edit, setting) for edit in edits]
-        return identities
+        return None if None in identities else identities
 
     def check_reach(self, prompts: Sequence[Prompt], *, blocks: int | None, causal: bool) -> None:
         """Refuse an edit that comes after the last attention, and before the reply in every row."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, cast
 import numpy as np
 
 from layerclaims._words import printable
+from layerclaims.datasets import frames
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.generation import figures, scoring
@@ -34,7 +35,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-# The statistics that have an entry for each condition, with their words. A gap is for the score.
+# The statistics that have an entry for each condition, with their words. The score's name goes in
+# the braces.
 _BY_CONDITION = {
     "effect": "the mean change in {}",
     "mean": "the mean {}",
@@ -52,7 +54,7 @@ _COLUMN_TITLES = {
 
 
 class ScoreError(LayerclaimsError):
-    """The user's score failed. `result` has the replies all the same, scored by their length."""
+    """The user's score failed. `result` has the replies all the same, with their earlier scores."""
 
     def __init__(self, message: str, result: "GenerationResult | None" = None) -> None:
         super().__init__(message)
@@ -96,11 +98,16 @@ class GenerationResult(EditResult):
         """Label values of the shape (rows, 1 + conditions) with the names of the runs."""
         import pandas as pd
 
-        return pd.DataFrame(np.array(values), columns=[UNEDITED, *self._spec.condition_names])
+        call = self._context.call
+        index = frames.own_index(call.data) if isinstance(call, Call) else None
+        return pd.DataFrame(np.array(values), index, [UNEDITED, *self._spec.condition_names])
 
     @property
     def texts(self) -> "DataFrame":
-        """The replies, with a row for each prompt and the columns "unedited" and each condition."""
+        """The replies, with a row for each prompt and the columns "unedited" and each condition.
+
+        If the prompts were a DataFrame, this has the same index.
+        """
         self._require("texts")
         named_count = 1 + len(self._spec.condition_names)
         replies = [row[:named_count] for row in scoring.unpack_replies(self._arrays[REPLIES])]
@@ -146,7 +153,9 @@ class GenerationResult(EditResult):
         rows = tables.read(call.data, spec.columns).rows
         replies = scoring.unpack_replies(self._arrays[REPLIES])
         try:
-            scores = scoring.scores_of(score, replies, rows, spec.run_names)
+            scores = scoring.scores_of(
+                score, replies, rows, spec.run_names, frames.own_index(call.data)
+            )
         except LayerclaimsError as error:
             raise ScoreError(
                 f"{error} The replies are not lost. This error's `result` has them, so after "
@@ -212,7 +221,7 @@ class GenerationResult(EditResult):
             reasons["texts"] = "A fixture has the replies only if its experiment sets keep_replies"
         if KL not in self._arrays:
             reasons["kl"] = (
-                'It needs `costs`, and edits at places that any text has, such as "reply"'
+                "It needs `costs`, and no edit in any condition at a word or a numbered position"
             )
         if LOSS not in self._arrays:
             reasons |= dict.fromkeys(["losses", "loss_change"], "Set `costs` to true")

@@ -99,7 +99,7 @@ class Run:
         return self.prompt.instructed[self.condition.instruction]
 
     @property
-    def prefix(self) -> tuple[ReplyPrompt, int | None, tuple[SiteEdit, ...]]:
+    def prefix_key(self) -> tuple[ReplyPrompt, int | None, tuple[SiteEdit, ...]]:
         """A value that two runs share only if their states agree before the prompt's last token."""
         last_node = len(self.prompt.tree) - 1
         early_edits = []

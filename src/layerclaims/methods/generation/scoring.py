@@ -48,7 +48,11 @@ def _asks_for_rows(function: Callable[..., Any]) -> bool:
 
 
 def _scores_of_run(
-    function: Callable[..., Any], replies: list[str], rows: Sequence[PromptRow], run_name: str
+    function: Callable[..., Any],
+    replies: list[str],
+    rows: Sequence[PromptRow],
+    index: Any,
+    run_name: str,
 ) -> Array:
     """Score one reply for each row, and refuse anything but one finite number for each."""
     import pandas as pd
@@ -56,7 +60,7 @@ def _scores_of_run(
     name = f"the score `{function_name(function)}`"
     arguments = {}
     if _asks_for_rows(function):
-        arguments["rows"] = pd.DataFrame([row.cells for row in rows])
+        arguments["rows"] = pd.DataFrame([row.cells for row in rows], index)
     try:
         returned = function(replies, **arguments)
     except Exception as error:
@@ -97,10 +101,14 @@ def scores_of(
     replies: Replies,
     rows: Sequence[PromptRow],
     run_names: Sequence[str],
+    index: Any = None,
 ) -> Array:
-    """Call a score once for each run, and return an array of the shape (rows, runs)."""
+    """Call a score once for each run, and return an array of the shape (rows, runs).
+
+    `index` is that of the DataFrame which the score gets, if it asks for the rows.
+    """
     columns = []
     for number, run_name in enumerate(run_names):
         replies_of_run = [row_replies[number] for row_replies in replies]
-        columns.append(_scores_of_run(function, replies_of_run, rows, run_name))
+        columns.append(_scores_of_run(function, replies_of_run, rows, index, run_name))
     return np.column_stack(columns)

@@ -275,6 +275,7 @@ class ReplySpec(ExperimentSpec):
         )
 
     def arrays(self, results: PromptResults, table: PromptTable) -> Arrays:
+        """Pass on the backend's arrays, which `analysed` then turns into those of a result."""
         return dict(results.extras)
 
     def with_scores(self, arrays: Arrays, scores: Array) -> Arrays:
@@ -327,7 +328,7 @@ class ReplySpec(ExperimentSpec):
         The effect is planted in every measure. An instruction gets half as much as the strongest
         edit, and a random direction gets none.
         """
-        effects = rows.effects((len(self.condition_names),)) * self.planted_shares
+        effects = rows.effects((len(self.condition_names),)) * self.doses
         shape = (1 + len(effects) + self.draw_count,)
         changes = rows.noise("score", shape) + np.r_[0, effects, np.zeros(self.draw_count)]
         changes[:, 0] = 0
@@ -347,8 +348,8 @@ class ReplySpec(ExperimentSpec):
         return self.with_scores(measures, rows.noise("run", ())[:, None] + changes)
 
     @property
-    def planted_shares(self) -> Array:
-        """The share of a rehearsal's effect that each named condition gets."""
+    def doses(self) -> Array:
+        """How hard each named condition pushes, with its sign, as a share of the hardest push."""
         return np.ones(len(self.condition_names))
 
     # The result.

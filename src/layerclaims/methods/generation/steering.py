@@ -56,8 +56,8 @@ def steering_conditions(
     draws : The number of random directions. For a probe they come from refitting it to shuffled
         labels, and otherwise they have the covariance of the prompts' states. A two-sided p-value
         below 0.05 needs at least 40.
-    layer : The layer to add it to. The default is where the direction was found, and a bare vector
-        has no default.
+    layer : The layer to add it to. Give it for a bare vector, or for a probe of several layers. A
+        `SteeringVector` is added only where it was found.
     site : The site to add it to. The default is where it was found, or else "residual".
     at : "reply", for the positions that predict the reply's tokens; "prompt", for those before; or
         "all".

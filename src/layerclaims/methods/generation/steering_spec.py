@@ -81,10 +81,10 @@ class SteerRepliesSpec(ReplySpec):
 
     @property
     def intended_signs(self) -> Array:
-        return np.asarray(super().intended_signs * np.sign(self.planted_shares))
+        return np.asarray(super().intended_signs * np.sign(self.doses))
 
     @property
-    def planted_shares(self) -> Array:
+    def doses(self) -> Array:
         shares = np.divide(self.scales, max(self.scales))
         return np.r_[shares, 0.5] if self.ask else shares
 

@@ -43,9 +43,9 @@ class Origin:
 class SteeringVector:
     """A difference of mean states, which knows its model, site and layer.
 
-    `steering_vector` makes one. `steering_conditions` and `steer` take it, and by default add it
-    where it was found. You can also multiply it by a number, add it to a tensor of states, or turn
-    it into an array with ``np.asarray``.
+    `steering_vector` makes one. `steering_conditions` and `steer` take it, and add it only
+    where it was found. You can also scale it, add it to a tensor of states or to another such
+    vector, or turn it into an array with ``np.asarray``.
 
     Examples
     --------
@@ -94,13 +94,29 @@ class SteeringVector:
     def __neg__(self) -> Self:
         return self * -1
 
-    def __radd__(self, states: Any) -> Any:
-        if isinstance(states, np.ndarray):
-            return states + self._values
-        return states + states.new_tensor(self._values)
+    def __truediv__(self, divisor: float) -> Self:
+        return self * (1 / divisor)
 
-    def __rsub__(self, states: Any) -> Any:
-        return states + -self
+    def __add__(self, other: Any) -> Any:
+        """Add it to some states, or to another vector from the same place."""
+        if isinstance(other, SteeringVector):
+            if other._origin != self._origin:
+                raise LayerclaimsError(
+                    "The two vectors are from different models, sites or layers. To add them all "
+                    "the same, add their `np.asarray`."
+                )
+            return replace(self, _values=self._values + other._values)
+        if hasattr(other, "new_tensor"):
+            return other + other.new_tensor(self._values)
+        return other + self._values
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
 
     def __repr__(self) -> str:
         length = number(float(np.linalg.norm(self._values)))

@@ -68,6 +68,11 @@ def of_metric(data: EffectData) -> Scale:
     scale = Scale(_limits_of_metric(data), precision_error=data.precision_error)
     if data.is_share:
         return replace(scale, is_counted=_is_mostly_whole(data.by_row))
+    if data.metric == "score" and _has_a_rarely_changed_cell(data):
+        # The few changes that were seen say little of the spread, as with hits and misses.
+        scores = np.append(data.by_row, data.arrays["unedited"])
+        least, most = float(scores.min()), float(scores.max())
+        return Scale((least, most if most > least else least + 1), is_counted=True)
     sizes = np.abs(data.by_row).mean(axis=0).ravel()
     return replace(scale, float32_error=_float32_error(data.metric, sizes))
 
@@ -158,6 +163,11 @@ def _limits_of_metric(data: EffectData) -> Range:
     if data.metric in ("kl", "loss"):
         return (0, np.inf)
     return UNBOUNDED
+
+
+def _has_a_rarely_changed_cell(data: EffectData) -> bool:
+    """Tell whether some condition leaves the score of over half of the rows exactly as it was."""
+    return bool(np.any(np.mean(data.change == 0, axis=0) > 0.5))
 
 
 def _is_mostly_whole(values: Array) -> bool:
