@@ -36,33 +36,44 @@ plugins:
 nav:
   - Home: README.md
   - Tutorial: tutorial.ipynb
-  - Guides:
-      - Can a label be read from a layer?: notebook.md
-      - Does the model use it?: interventions.md
-      - How do I run an edit of my own?: own-edits.md
-      - Which circuit performs the task?: circuits.md
-      - Does my steering vector work?: steering.md
-      - Does my probe beat its controls?: probing.md
-      - Can my claim fail, and can it succeed?: rehearsal.md
-      - How do I pre-register?: locking.md
-      - How do the results go into a paper?: paper.md
-      - Does a result hold for my model?: your-model.md
-      - How do I test templates or pairs?: your-hypothesis.md
-      - Can we switch embedding model?: gating.md
-      - Can we switch search system?: search-systems.md
-      - How do I gate CI on the verdicts?: ci.md
+  - Explore a model:
+      - Can a label be read from a layer?: guides/probing.md
+      - Where does the model compute it?: guides/patching.md
+      - Does the model use a direction?: guides/directions.md
+      - How do I run an edit of my own?: guides/own-edits.md
+      - Which circuit performs the task?: guides/circuits.md
+      - How do I use a chat model?: guides/chat-models.md
+      - Does my steering vector work?: guides/steering.md
+      - How do I run a large model on a GPU?: guides/large-models.md
+  - Test a claim:
+      - How do I write a study by hand?: guides/write-a-study.md
+      - Does my probe beat its controls?: guides/probe-controls.md
+      - How do I test templates or pairs?: guides/templates-and-pairs.md
+      - Does a published result hold for my model?: guides/your-model.md
+      - Can my claim fail, and can it succeed?: guides/rehearsal.md
+      - How do I pre-register?: guides/locking.md
+      - How do the results go into a paper?: guides/paper.md
+  - Gate a change:
+      - How do I gate a pull request?: guides/pull-requests.md
+      - Can we switch embedding model?: guides/embedding-models.md
+      - Can we switch search system?: guides/search-systems.md
+  - Explanation:
+      - Verdicts and the gate: explanation/verdicts.md
+      - What "registered" means: explanation/preregistration.md
+      - How a model is read: explanation/extraction.md
+      - Sites, places and scores: explanation/interventions.md
+      - Statistical methods: explanation/statistics.md
   - Results:
       - Findings: findings.md
       - The report: reports/results.html
-  - Reference:
-      - Python API: api.md
-      - The sources' statistics: replications.md
-      - Registration: registration.md
-      - File formats: formats.md
-      - Extraction: extraction.md
-      - Methods: methods.md
       - Performance: performance.md
-      - Glossary: glossary.md
+  - Reference:
+      - Python API: reference/python.md
+      - The sources' statistics: reference/replications.md
+      - Registration: reference/registration.md
+      - File formats: reference/formats.md
+      - Glossary: reference/glossary.md
       - Upgrading: CHANGELOG.md
-      - Architecture: architecture.md
+  - Development:
       - Contributing: CONTRIBUTING.md
+      - Architecture: explanation/architecture.md

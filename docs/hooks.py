@@ -16,8 +16,12 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, page, **_):
-    prefix = "docs/" if page.file.src_uri in OUTSIDE else "../"
-    return markdown.replace(f"]({prefix}", "](")
+    """Mend the links that cross the edge of docs/, since the site has no such folder."""
+    if page.file.src_uri in OUTSIDE:
+        return markdown.replace("](docs/", "](")
+    for name in OUTSIDE:
+        markdown = markdown.replace(f"../{name}", name)
+    return markdown
 
 
 class Lists(griffe.Extension):

@@ -1,4 +1,4 @@
-"""The promises that docs/architecture.md and docs/api.md make."""
+"""The promises that docs/explanation/architecture.md and docs/reference/python.md make."""
 
 import ast
 import graphlib
@@ -113,7 +113,7 @@ def test_no_two_modules_import_each_other():
 )
 def test_every_public_name_has_a_docstring_for_the_api_page(part):
     module = getattr(layerclaims, part, layerclaims)
-    assert f"::: {module.__name__}\n" in (ROOT / "docs/api.md").read_text("utf-8")
+    assert f"::: {module.__name__}\n" in (ROOT / "docs/reference/python.md").read_text("utf-8")
     assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
 
 

@@ -1,12 +1,9 @@
-"""The commands on each journey's page, run outside the checkout from an installed package.
+"""Every guide of the manual, followed outside the checkout from an installed package.
 
-In a page, an `sh` block is run. An HTML comment above a block changes that: `fails` for a command
-that must fail, `not run`, or `append PATH` to add the block to a file.
+`tests/manual.py` says how a page marks its files, its commands and their output.
 """
 
 import json
-import os
-import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from manual import follow, missing_outputs, run, shell_script, shown_outputs
 from support import ROOT, needs_mirror
 
 pytestmark = [
@@ -23,7 +21,7 @@ pytestmark = [
     pytest.mark.hub,
     pytest.mark.skipif(not find_spec("torch"), reason="the extract extra is not installed"),
 ]
-BLOCK = re.compile(r"(?:<!-- ([^\n]*?) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
+GUIDES = ROOT / "docs/guides"
 
 
 def install(folder, requirement):
@@ -51,57 +49,17 @@ def from_wheel(tmp_path_factory):
     return install(folder / "env", next(folder.glob("*.whl")))
 
 
-def follow(page, environment, folder):
-    """Run a page's blocks in one shell, and return what they print."""
-    script = ["set -e"]
-    for note, language, body in BLOCK.findall((ROOT / "docs" / page).read_text(encoding="utf-8")):
-        if note.startswith("append "):
-            script.append(f"cat >> {note.removeprefix('append ')} <<'END'\n\n{body}END")
-        elif note == "fails":
-            script.append(f"if {body.partition('#')[0].strip()}; then exit 9; fi")
-        elif language == "sh" and note != "not run":
-            script.append(body)
-    return run(["bash", "-c", "\n".join(script)], environment, folder)
+def pages():
+    for page in [ROOT / "README.md", *sorted(GUIDES.glob("*.md"))]:
+        marks = [needs_mirror] if "layerclaims fetch" in shell_script(page) else []
+        yield pytest.param(page, marks=marks, id=page.name)
 
 
-def run(command, environment, folder):
-    variables = {
-        name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")
-    }
-    variables["PATH"] = f"{environment}/bin{os.pathsep}{variables['PATH']}"
-    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
-
-
-@pytest.mark.parametrize(
-    ("page", "expected"),
-    [
-        (
-            "your-model.md",
-            ["Induction heads exist in distilgpt2", "Judged on my-tool"],
-        ),
-        ("../README.md", ["supported in 0 of 40", "Registered before the evidence"]),
-        ("interventions.md", ["(steer), over", "of 72 cells", "Run passed"]),
-        ("own-edits.md", ["(intervene), over", "Registered before the evidence", "Run passed"]),
-        ("circuits.md", ["above 39 of 39 random", "Registered before the evidence", "Run passed"]),
-        ("steering.md", ["of 9 random draws", "Registered before the evidence", "Run passed"]),
-        ("paper.md", ["We tested distilbert/distilgpt2", "| The noise grows more slowly"]),
-        ("your-hypothesis.md", ["on duration. ", "Cosine correlates with our ratings. "]),
-        ("notebook.md", ["Logistic probe of alive", "alive-again\n", "Run passed"]),
-        ("probing.md", ["(prefix caching", "grows", "circle", "sparse", "Run passed"]),
-        ("rehearsal.md", ["readable: supported in 0 of 6 placebos"]),
-        ("locking.md", ["criterion.below: 1.0 -> 0.5", "## Amendments", "Gate passed"]),
-        pytest.param(
-            "gating.md", ["Inconclusive", "api: wrote", "Gate passed"], marks=needs_mirror
-        ),
-        ("ci.md", ["present  distilbert/distilgpt2", "Gate passed"]),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_from_a_wheel(from_wheel, cache, tmp_path, page, expected):
+@pytest.mark.parametrize("page", list(pages()))
+def test_a_page_prints_what_it_shows(from_wheel, cache, tmp_path, page):
+    assert shown_outputs(page), "The page shows no output, so nothing would be checked."
     output = follow(page, from_wheel, tmp_path)
-    assert [text for text in expected if text not in output] == []
+    assert missing_outputs(page, output) == [], output[-6000:]
 
 
 def test_the_tutorial_runs_from_a_probe_to_a_registered_verdict(from_wheel, cache, tmp_path):
@@ -127,7 +85,7 @@ def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, cache, tmp_p
         }
 
     assert files(from_git) == files(from_wheel), "Commit the package's new files."
-    assert "Gate passed" in follow("ci.md", from_git, tmp_path)
+    assert "Gate passed" in follow(GUIDES / "locking.md", from_git, tmp_path)
 
 
 def test_the_requirements_that_a_wheel_writes_install(from_wheel, tmp_path):

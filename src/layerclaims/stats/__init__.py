@@ -3,8 +3,8 @@
 Observations lie along the last axis unless a docstring says otherwise, and the other axes
 broadcast. Work is in float64, except in probes and in search, which use float32 too. A statistic
 that is undefined is NaN, and has no verdict. A *unit* is what was sampled independently: a row, or
-a group of rows. Intervals are at the 95% level, which `origins.TAILS` sets. docs/methods.md lists
-the sources.
+a group of rows. Intervals are at the 95% level, which `origins.TAILS` sets.
+docs/explanation/statistics.md lists the sources.
 
 The result:
 

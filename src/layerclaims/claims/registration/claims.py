@@ -91,7 +91,7 @@ _Parts = Annotated[
 class ClaimSpec(Section):
     """A statement, the cells that test it, and the rule that decides it.
 
-    docs/registration.md explains every key.
+    docs/reference/registration.md explains every key.
 
     A new key needs a default, so that existing registrations and locks stay valid. Editing it then
     needs an amendment, unless it is in `lock._FOR_THE_READER`. An edit that needs an amendment can

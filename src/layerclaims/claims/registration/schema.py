@@ -1,7 +1,7 @@
 """The tables that every registration has, whatever its kind of stimuli.
 
 Each kind subclasses `Registration`, `Stimuli` and `Analysis` to add keys of its own.
-docs/registration.md explains every key.
+docs/reference/registration.md explains every key.
 """
 
 import functools

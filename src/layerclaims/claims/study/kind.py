@@ -17,8 +17,9 @@ The methods are called at these times, in this order:
 
 To add a kind, subclass `Registration` with the kind's keys, set `name` and `schema`, and implement
 the abstract methods. The other methods have defaults that suit a simple kind. `Templates`, in
-`methods/magnitudes/kind.py`, is the shortest example, and docs/architecture.md lists the remaining
-steps. A claims run imports every kind, so import torch only inside `measure` and `assist`.
+`methods/magnitudes/kind.py`, is the shortest example, and docs/explanation/architecture.md lists
+the remaining steps. A claims run imports every kind, so import torch only inside `measure` and
+`assist`.
 """
 
 from abc import ABC, abstractmethod

@@ -7,9 +7,9 @@ and the seed, which a study's set and `Analysis` already hold.
 
 To add a statistic by layer:
 
-1. Compute its arrays in `layer_statistics.measure_layer`, and list them in docs/formats.md. An
-   array with an entry for each row should have "influence" in its key if it may be summed by text,
-   as `methods.texts.reduction` does for a set that reads every token.
+1. Compute its arrays in `layer_statistics.measure_layer`, and list them in
+   docs/reference/formats.md. An array with an entry for each row should have "influence" in its key
+   if it may be summed by text, as `methods.texts.reduction` does for a set that reads every token.
 2. Give `GeometryResult` a property for it, an entry in `_ARRAY_OF_STATISTIC` and a remedy in
    `_reasons_for_missing`. Older fixtures will lack the arrays, and do not go stale for that.
 3. Give it a function in `in_study`, and export that from `layerclaims.texts`.

@@ -23,7 +23,7 @@ To add a method:
 2. Declare `method: Literal["NAME"]` and any new keys, and override `plan`. If a new key names a
    place or a column, override `columns` too, as `tracing` does.
 3. List the spec and the function in `methods.catalogue`, export the function from `layerclaims`,
-   and describe the keys in docs/interventions.md.
+   and describe the keys in docs/guides/patching.md.
 
 An edit sees only the tokens of its own place. To give it the states of other tokens, even of the
 same text, override `prompts` so that each prompt has a source whose matching place is those tokens.
@@ -183,7 +183,7 @@ def no_such_argument(method: str, key: str, allowed: Sequence[str]) -> str:
 
 
 class ExperimentSpec(Section):
-    """The keys and the behaviour that every method has. docs/interventions.md defines each key.
+    """The keys and the behaviour that every method has. docs/guides/patching.md defines each key.
 
     A method overrides `plan`, `arrays` and whatever else differs from the defaults here.
 

@@ -31,7 +31,7 @@ class TemplateStimuli(Stimuli):
     """Each value is written into each template, and the state at its last token is kept.
 
     `values` is a list of numbers, or a table that gives the magnitude of each way of writing one,
-    such as `"a dozen" = 12`. docs/registration.md defines each key.
+    such as `"a dozen" = 12`. docs/reference/registration.md defines each key.
     """
 
     kind: Literal["templates"]

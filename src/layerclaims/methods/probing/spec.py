@@ -32,7 +32,7 @@ class ProbeSpec(Section):
 
     A study's `[stimuli.probes.NAME]` table parses into this, and `layerclaims.probe` builds it
     from its arguments. It names sets and columns, and holds no data. The seed is that of the whole
-    study, so it is in `Analysis`. docs/registration.md defines each key.
+    study, so it is in `Analysis`. docs/reference/registration.md defines each key.
     """
 
     set: SetName

@@ -1,4 +1,4 @@
-"""Store a result's arrays in a fixture, and get them back. docs/formats.md lists their keys."""
+"""Store a result's arrays in a fixture, and get them back."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """Declare and validate the registration of a study of texts.
 
-docs/registration.md explains each key.
+docs/reference/registration.md explains each key.
 """
 
 from collections.abc import Iterator, Sequence

@@ -6,7 +6,7 @@ first pass finds each dimension's mean and variance, and the second computes eve
 Here a view is one way to take a pair's cosines: under a pooling, or as "centred", "widths" or
 "shares", which `similarity` defines.
 
-docs/formats.md lists the arrays. None of them holds a sentence or a pair's score.
+docs/reference/formats.md lists the arrays. None of them holds a sentence or a pair's score.
 """
 
 import itertools

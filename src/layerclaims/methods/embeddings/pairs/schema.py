@@ -1,4 +1,4 @@
-"""The registration of a study of sentence pairs. docs/registration.md explains each key."""
+"""The registration of a study of sentence pairs."""
 
 import itertools
 from collections.abc import Iterator

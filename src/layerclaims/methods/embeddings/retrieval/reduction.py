@@ -1,7 +1,7 @@
 """Reduce a set's rankings to the arrays that the fixture of a study of retrieval keeps.
 
 The usual measures depend only on where the relevant documents rank, so that is most of what is
-kept. A fixture holds no vector, text or id. docs/formats.md lists the arrays.
+kept. A fixture holds no vector, text or id. docs/reference/formats.md lists the arrays.
 """
 
 from collections.abc import Iterable

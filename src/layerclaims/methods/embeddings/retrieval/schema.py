@@ -1,4 +1,4 @@
-"""The registration of a study of retrieval. docs/registration.md explains each key."""
+"""The registration of a study of retrieval. docs/reference/registration.md explains each key."""
 
 from typing import Annotated, Literal, Self
 
