@@ -2,7 +2,8 @@
 
 The claim is always `above = 0`. Each row's effect has a standard deviation of 1. Under "false
 support" its mean is 0, and any long tail is the lower one, which is the side that misleads. Under
-"verdicts" its mean is the given number of standard deviations. docs/explanation/statistics.md has the figures.
+"verdicts" its mean is the given number of standard deviations.
+docs/explanation/statistics.md has the figures.
 
 Usage: python benchmarks/skewed_means.py
 """

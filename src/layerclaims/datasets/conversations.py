@@ -44,6 +44,11 @@ def transcript_of(messages: Sequence[Message]) -> str:
     return "\n".join(f"{MARK}{role}: {content}" for role, content in messages)
 
 
+def readable(text: str) -> str:
+    """Return a text as a person would read it. A transcript keeps its roles, as in "user: Hi"."""
+    return text.replace(MARK, "")
+
+
 def messages_of(text: str) -> list[Message]:
     """Return the messages of a transcript. Any other text is one message from the user."""
     if not is_transcript(text):

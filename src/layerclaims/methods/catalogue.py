@@ -60,3 +60,21 @@ SPECS: dict[str, type[ExperimentSpec]] = {
     "generate": GenerateSpec,
     "steer-replies": SteerRepliesSpec,
 }
+
+# What the report calls each of those methods.
+METHOD_TITLES = {
+    "score": "Scoring",
+    "lens": "Logit lens",
+    "attention": "Attention",
+    "patch": "Activation patching",
+    "trace": "Causal tracing",
+    "ablate": "Ablation",
+    "steer": "Steering",
+    "intervene": "Custom edits",
+    "eap": "Edge attribution patching",
+    "eap-ig": "Edge attribution patching with integrated gradients",
+    "path_patch": "Path patching",
+    "faithfulness": "Test of a circuit",
+    "generate": "Generation",
+    "steer-replies": "Steering of replies",
+}

@@ -6,6 +6,7 @@ figures of the methods' results.
 
 import itertools
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _MAX_TICKS = 17  # The most numbered ticks along one side of a large heat map.
 _MAX_NAMES = 400  # The most names that `named_points` writes out.
 _MAX_NAME_LENGTH = 40
+_TITLE_WIDTH = 90  # characters
+_MAX_DRAWS = 200  # The most random draws that are shown one by one.
 
 
 class Panel(NamedTuple):
@@ -50,6 +53,13 @@ class Panel(NamedTuple):
 def displayable(figure: "Figure") -> "Figure":
     """Let a notebook display a figure, which it otherwise does only once pyplot has been used."""
     figure._repr_svg_ = partial(charts.to_svg, figure)  # type: ignore[attr-defined]
+    return figure
+
+
+def titled(figure: "Figure", title: str) -> "Figure":
+    """Put a title above a whole figure."""
+    with charts.style():
+        figure.suptitle(textwrap.fill(printable(title), _TITLE_WIDTH), fontsize=10)
     return figure
 
 
@@ -123,17 +133,18 @@ def _new_grid(
     return figure, all_axes[:panel_count]
 
 
-def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
+def heatmaps(grids: Mapping[str, Estimate], label: str, *, centred: bool = False) -> "Figure":
     """Draw a heat map of each of several Estimates.
 
-    An Estimate's last axis runs across, and its other axes run up. Each map has its own colour
-    scale, which is centred on zero if any value is negative.
+    An Estimate's last axis runs across, and its other axes run up. All the maps share one colour
+    scale, so that they can be compared.
 
     Parameters
     ----------
     grids : Estimates with two or three axes, by the title of their panel. Those with named `axes`
         get their labels as ticks.
     label : The name of the quantity that the colours show.
+    centred : Whether the scale is centred on zero even if no value is negative, as suits an effect.
 
     Returns
     -------
@@ -148,19 +159,25 @@ def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
     >>> figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()
     ('Head', 'Block')
     """
+    all_values = np.concatenate([np.ravel(grid.value) for grid in grids.values()])
+    highest = float(np.nanmax(np.abs(all_values), initial=0)) or 1
+    lowest = -highest if centred or (all_values < 0).any() else 0
     with charts.style():
         figure, all_axes = _new_grid(len(grids), row_height=4.4)
         for axes, (title, grid) in zip(all_axes, grids.items(), strict=True):
-            image = _draw_heatmap(axes, grid, is_small=len(grids) > 2)
+            image = _draw_heatmap(axes, grid, (lowest, highest), is_small=len(grids) > 2)
             axes.set_title(title)
-            figure.colorbar(image, label=label if len(grids) == 1 else None)
-        if len(grids) > 1:
-            figure.suptitle(label, fontsize=9)
+        figure.colorbar(image, ax=all_axes, label=label, aspect=30)
     return displayable(figure)
 
 
-def _draw_heatmap(axes: "Axes", grid: Estimate, *, is_small: bool) -> "AxesImage":
-    """Draw an Estimate with two or three axes. With three, each row is a pair of labels."""
+def _draw_heatmap(
+    axes: "Axes", grid: Estimate, limits: tuple[float, float], *, is_small: bool
+) -> "AxesImage":
+    """Draw an Estimate with two or three axes. With three, each row is a pair of labels.
+
+    `limits` are the values at the two ends of the colour scale.
+    """
     labels_by_axis = grid.axes
     if not labels_by_axis:
         labels_by_axis = {f"axis {index}": range(size) for index, size in enumerate(grid.shape)}
@@ -168,11 +185,7 @@ def _draw_heatmap(axes: "Axes", grid: Estimate, *, is_small: bool) -> "AxesImage
     column_labels = labels_by_axis[column_axis]
     values = np.reshape(grid.value, (-1, len(column_labels)))  # (rows, columns)
 
-    highest = np.nanmax(np.abs(values), initial=0) or 1
-    if (values < 0).any():
-        lowest, colour_map = -highest, "RdBu_r"
-    else:
-        lowest, colour_map = 0, "viridis"
+    lowest, highest = limits
     image = axes.imshow(
         values,
         origin="lower",
@@ -180,7 +193,7 @@ def _draw_heatmap(axes: "Axes", grid: Estimate, *, is_small: bool) -> "AxesImage
         interpolation="none",
         vmin=lowest,
         vmax=highest,
-        cmap=colour_map,
+        cmap="RdBu_r" if lowest < 0 else "viridis",
     )
 
     _label_image_side(axes.xaxis, column_axis, column_labels, 6 if is_small else _MAX_TICKS)
@@ -245,7 +258,9 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
         if not _are_numbers(axis_labels):
             categories = [str(axis_label) for axis_label in axis_labels]
             with charts.style():
-                return displayable(charts.dot_plot(categories, series, label))
+                figure = charts.dot_plot(categories, series, label)
+                figure.axes[0].set_xlabel(capitalised(axis_name))
+            return displayable(figure)
 
         defined_indices = np.flatnonzero(~np.isnan(estimate.value))
         x = np.array(axis_labels, dtype=float)[defined_indices]
@@ -329,6 +344,34 @@ def named_points(names: Sequence[str], estimate: Estimate, label: str) -> "Figur
         axes.axvline(0, color=charts.GREY, linestyle=":", linewidth=1, zorder=0)
         axes.set_yticks(positions[::step], tick_labels, parse_math=False)
         axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
+    return displayable(figure)
+
+
+def estimates_among_draws(
+    estimates: Mapping[str, Estimate], draws: Mapping[str, Array], label: str
+) -> "Figure":
+    """Draw some single numbers with their intervals, each on a line with any random draws of it.
+
+    `draws` has arrays of the shape (draws,), under the same names as `estimates`. Of very many
+    draws only evenly spaced ranks are shown, from the lowest to the highest.
+    """
+    with charts.style():
+        figure, (axes,) = charts.new_figure(height=1.5 + 0.35 * len(estimates))
+        for height, (name, estimate) in enumerate(estimates.items()):
+            if name in draws:
+                ranked = np.sort(draws[name])
+                ranks = np.linspace(0, len(ranked) - 1, min(len(ranked), _MAX_DRAWS))
+                shown = ranked[ranks.round().astype(int)]
+                heights = np.full(len(shown), height + 0.15)
+                axes.plot(shown, heights, ".", color=charts.GREY, alpha=0.6, label="random draws")
+            legend_name = "the real result" if draws else None
+            axes.plot(estimate.value, height, "D", color=charts.COLOURS[0], label=legend_name)
+            if estimate.low is not None:
+                axes.hlines(height, estimate.low, estimate.high, color=charts.COLOURS[0])
+        axes.axvline(0, color=charts.GREY, linestyle=":", linewidth=1, zorder=0)
+        axes.set_yticks(range(len(estimates)), [_shorten(name) for name in estimates])
+        axes.set(xlabel=label, ylim=(len(estimates) - 0.5, -0.5))
+        charts.add_legend(figure)
     return displayable(figure)
 
 

@@ -134,7 +134,7 @@ class SessionPlugin:
         self._run = run
         self._study_views = views.studies(run)
         for view in self._study_views:
-            document.add_default_figures(view)
+            document.add_default_exhibits(view)
         files = exports.files(run, self._study_views)
         self._html.title = paper.title(self._study_views)
         self._html.document = document.html(run, self._study_views, files)

@@ -3,7 +3,8 @@
 Nothing here decides a verdict. The work has four stages.
 
 1. The pytest plugin gathers the results, whose types are in `run`. While the tests run, `exhibits`
-   renders each study's figures and tables.
+   renders the figures and tables that a study draws itself. Afterwards, `method_exhibits` adds
+   those that each experiment and each probe gets by default.
 2. The *views* arrange those results, so that every document reads the same facts. `views` has one
    for each study, `claim_view` one for each claim, and `lock_view` says how they stand against the
    study's lock. `collection` arranges the results of several studies by model.

@@ -1,16 +1,23 @@
 """Say what a study found, in the sentence or two that open the report."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from layerclaims._words import counted, listing
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell, grouped
 from layerclaims.report.claim_view import value_range
-from layerclaims.report.collection import CollectionRow, rows_of_study
+from layerclaims.report.collection import (
+    CollectionRow,
+    CollectionTable,
+    name_or_count,
+    rows_of_study,
+)
 from layerclaims.report.findings import WordedFinding, findings_of
 from layerclaims.report.views import StudyView
 
+_MAX_STUDIES_IN_FULL = 3  # With more, a collection gets one paragraph in the abstract.
 _OUTCOMES = {
     Verdict.SUPPORTED: "held",
     Verdict.NOT_SUPPORTED: "did not hold",
@@ -54,6 +61,35 @@ def abstract_of(study: StudyView) -> list[AbstractSentence]:
     return sentences
 
 
+def summed_up_collections(collections: Iterable[CollectionTable]) -> list[CollectionTable]:
+    """List the collections of so many studies that the abstract sums each up as a whole."""
+    return [table for table in collections if len(table.studies) > _MAX_STUDIES_IN_FULL]
+
+
+def abstract_of_collection(collection: CollectionTable) -> list[AbstractSentence]:
+    """Count a collection's results by outcome, and then name each that needs a reader's care.
+
+    Those are the results that held in no model, and those that their checks weaken.
+    """
+    everywhere = [row for row in collection.rows if row.holds_everywhere]
+    nowhere = []
+    for row in collection.rows:
+        if all(entry.verdict is not Verdict.SUPPORTED for entry in row.entries.values()):
+            nowhere.append(row)
+    in_some_count = len(collection.rows) - len(everywhere) - len(nowhere)
+    tally = (
+        f"Of {counted(len(collection.rows), 'result')}, {len(everywhere)} held in every model that "
+        f"was tested, {in_some_count} in only some, and {len(nowhere)} in none."
+    )
+    sentences = [AbstractSentence(tally, collection.anchor)]
+    for row in collection.rows:
+        if row in nowhere:
+            sentences.append(AbstractSentence(word_row(row), row.anchor))
+        elif row.caveat:
+            sentences.append(AbstractSentence(f"{row.label}, but {row.caveat}.", row.anchor))
+    return sentences
+
+
 def _candidates(study: StudyView) -> list[_Candidate]:
     """List the sentences that an abstract may use, the most important first."""
     candidates = []
@@ -63,8 +99,7 @@ def _candidates(study: StudyView) -> list[_Candidate]:
             sentence = AbstractSentence(_word_finding(finding), f"{finding.claim.anchor}--finding")
             candidates.append(_Candidate(finding.tone, sentence))
     for row in rows_of_study(study):
-        holds_everywhere = all(entry.verdict is Verdict.SUPPORTED for entry in row.entries.values())
-        tone = Verdict.SUPPORTED if holds_everywhere else Verdict.NOT_SUPPORTED
+        tone = Verdict.SUPPORTED if row.holds_everywhere else Verdict.NOT_SUPPORTED
         candidates.append(_Candidate(tone, AbstractSentence(word_row(row), row.anchor)))
     return candidates
 
@@ -176,17 +211,14 @@ def word_row(row: CollectionRow) -> str:
         text += f" ({row.quantity} {values})"
 
     if passing and failing:
-        failing_models = _name_or_count(failing).replace(" and ", " or ")
+        failing_models = name_or_count(failing).replace(" and ", " or ")
         text += f", but not in {failing_models}"
     if not is_unanimous:
         for verdict, word in _UNSETTLED_WORDS.items():
             unsettled = models_by_verdict.get(verdict)
             if unsettled:
                 verb = "is" if len(unsettled) == 1 else "are"
-                text += f"; {_name_or_count(unsettled)} {verb} {word}"
+                text += f"; {name_or_count(unsettled)} {verb} {word}"
+    if row.caveat:
+        text += f". But {row.caveat}"
     return f"{text}."
-
-
-def _name_or_count(models: list[str]) -> str:
-    """Name the models if there are at most three, and otherwise count them, as in "5 models"."""
-    return listing(models) if len(models) <= 3 else counted(len(models), "model")

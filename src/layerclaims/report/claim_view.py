@@ -196,6 +196,10 @@ class ClaimView:
         planned_cell = PlannedCell(cell.cohort, cell.model, cell.layer, cell.part)
         return repr(Case(self.study.study, self.name, (planned_cell,), result.part, cohort))
 
+    def anchor_of(self, result: Cell | Overall) -> str:
+        """Return the id of a cell or of an overall verdict in the HTML page."""
+        return f"{self.study.anchor}--{self.pytest_id(result)}"
+
     def pvalue_suffix(self, cell: Cell) -> str:
         """Return words such as ", p = 0.03" to follow a value, if the criterion tests that."""
         if self.spec.criterion.p_below and cell.pvalue is not None:
@@ -269,7 +273,7 @@ class ClaimView:
         names = [self.name, *self.study.check_names(self.name)]
         return [name for name in names if name in self.study.crashed_claims]
 
-    def _check_verdicts_on(self, overall: Overall) -> list[ClaimVerdict]:
+    def check_verdicts_on(self, overall: Overall) -> list[ClaimVerdict]:
         """List the checks' verdicts that are about the same cohort and part as `overall`."""
         check_verdicts = []
         for check in self.checks:
@@ -280,7 +284,7 @@ class ClaimView:
         return check_verdicts
 
     def _count_registered_checks(self, overall: Overall) -> int:
-        """Count the verdicts that `_check_verdicts_on` would list if every check had run."""
+        """Count the verdicts that `check_verdicts_on` would list if every check had run."""
         registration = self.study.registration
         count = 0
         for name in self.study.check_names(self.name):
@@ -296,7 +300,7 @@ class ClaimView:
     def overturning_checks(self, overall: Overall) -> dict["ClaimView", list[Overall]]:
         """Map each check that overturns one of this claim's verdicts to its verdicts that do so."""
         overturning: dict[ClaimView, list[Overall]] = {}
-        for check, check_overall in self._check_verdicts_on(overall):
+        for check, check_overall in self.check_verdicts_on(overall):
             is_control = check.spec.control_for == self.name
             if robustness.overturns(check_overall, overall.verdict, is_control=is_control):
                 overturning.setdefault(check, []).append(check_overall)
@@ -320,7 +324,7 @@ class ClaimView:
         """Whether each overall verdict survives its checks, by cohort and part, if any ran."""
         summaries = {}
         for overall in self.overalls:
-            check_verdicts = self._check_verdicts_on(overall)
+            check_verdicts = self.check_verdicts_on(overall)
             if not check_verdicts or overall.verdict == Verdict.NOT_EVALUATED:
                 continue
             variants = []

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from layerclaims._words import counted, listing
 from layerclaims.claims.verdicts.quorum import Verdict
-from layerclaims.claims.verdicts.results import Cell, grouped
+from layerclaims.claims.verdicts.results import Cell, Overall, grouped
 from layerclaims.report.claim_view import ClaimView
 from layerclaims.report.escaping import slug
 from layerclaims.report.rendering import VERDICT_MARKS
@@ -22,11 +23,21 @@ _KEY = (
 )
 _KEY_TO_WARNINGS = "‡ marks a claim that a rehearsal found cannot be trusted."
 
+# The words for a check that weakens a result, by whether it is a control and by its verdict. The
+# most serious come first.
+_DOUBTS: dict[tuple[bool, Verdict | None], str] = {
+    (True, Verdict.NOT_SUPPORTED): "it does not beat its control",
+    (False, Verdict.NOT_SUPPORTED): "another analysis decides otherwise",
+    (True, Verdict.INCONCLUSIVE): "its control is inconclusive",
+    (False, Verdict.INCONCLUSIVE): "another analysis is inconclusive",
+}
+
 
 class CollectionEntry(NamedTuple):
     """One result in one model. As text, it is a mark and a value, such as "✓ 0.81 †"."""
 
     claim: ClaimView
+    overall: Overall  # the verdict of the model's whole cohort
     verdict: Verdict
     cells: list[Cell]
     is_registered: bool  # whether the claim was fixed before this model was run
@@ -44,6 +55,25 @@ class CollectionEntry(NamedTuple):
         if self.verdict is Verdict.SUPPORTED:
             return value
         return value + self.claim.pvalue_suffix(cell)  # which may be why a large value fails
+
+    @property
+    def shown_cell(self) -> Cell:
+        """The cell that a link to this entry opens: the first that has the entry's verdict."""
+        return next((cell for cell in self.cells if cell.verdict is self.verdict), self.cells[0])
+
+    @property
+    def doubt(self) -> str:
+        """Say how the claim's checks weaken a supported verdict in this model, if they do."""
+        if self.verdict is not Verdict.SUPPORTED:
+            return ""
+        model = self.cells[0].model
+        doubts = []
+        for check, overall in self.claim.check_verdicts_on(self.overall):
+            verdict = overall.by_model.get(model)
+            is_control = check.spec.control_for == self.claim.name
+            if (is_control, verdict) in _DOUBTS:
+                doubts.append(_DOUBTS[is_control, verdict])
+        return min(doubts, key=list(_DOUBTS.values()).index, default="")
 
     def __str__(self) -> str:
         words = [VERDICT_MARKS[self.verdict]]
@@ -65,6 +95,19 @@ class CollectionRow(NamedTuple):
     quantity: str  # what the values are, or "" if the registration does not say
     entries: dict[str, CollectionEntry]  # by the model's label
 
+    @property
+    def holds_everywhere(self) -> bool:
+        return all(entry.verdict is Verdict.SUPPORTED for entry in self.entries.values())
+
+    @property
+    def caveat(self) -> str:
+        """Word what weakens the result, such as "its control is inconclusive in gpt2"."""
+        models_by_doubt = grouped(self.entries, lambda model: self.entries[model].doubt)
+        models_by_doubt.pop("", None)
+        return listing(
+            f"{doubt} in {name_or_count(models)}" for doubt, models in models_by_doubt.items()
+        )
+
 
 class CollectionTable(NamedTuple):
     """A table with a row for each result and a column for each model.
@@ -80,6 +123,10 @@ class CollectionTable(NamedTuple):
     def anchor(self) -> str:
         """The id of the table in the HTML page, which also names its files."""
         return slug(self.name, "by-model")
+
+    @property
+    def studies(self) -> list[StudyView]:
+        return list(dict.fromkeys(row.study for row in self.rows))
 
     def other_entries(self, row: CollectionRow) -> dict[str, CollectionEntry]:
         """Return a row's entries for the models that have no column of their own."""
@@ -97,6 +144,11 @@ class CollectionTable(NamedTuple):
             if any(entry.claim.preregistration.warning for entry in row.entries.values()):
                 return f"{_KEY} {_KEY_TO_WARNINGS}"
         return _KEY
+
+
+def name_or_count(models: list[str]) -> str:
+    """Name the models if there are at most three, and otherwise count them, as in "5 models"."""
+    return listing(models) if len(models) <= 3 else counted(len(models), "model")
 
 
 def rows_of_study(study: StudyView) -> list[CollectionRow]:
@@ -125,7 +177,8 @@ def _entries_by_model(claim: ClaimView) -> dict[str, CollectionEntry]:
         for model, cells in grouped(overall.cells, lambda cell: cell.model).items():
             is_registered = claim.preregistration.status_of(cells) == "registered"
             label = claim.study.label(model or cohort)  # A cell about a whole cohort has no model.
-            entries[label] = CollectionEntry(claim, overall.by_model[model], cells, is_registered)
+            verdict = overall.by_model[model]
+            entries[label] = CollectionEntry(claim, overall, verdict, cells, is_registered)
     return entries
 
 

@@ -1,6 +1,7 @@
-"""Write a run's numbers as `cells.csv`, `curves.csv` and `figures.csv`.
+"""Write a run's numbers as `cells.csv`, `curves.csv` and `figures.csv`, and its tables as CSV.
 
-Numbers keep their full precision. Any text that a user wrote goes through `as_csv_text`.
+In those three files, numbers keep their full precision. Any text that a user wrote goes through
+`as_csv_text`.
 """
 
 import csv
@@ -13,7 +14,7 @@ from layerclaims.claims.registration.printed import PrintedFigure
 from layerclaims.claims.verdicts.results import Cell
 from layerclaims.report.claim_view import ClaimView
 from layerclaims.report.escaping import as_csv_text
-from layerclaims.report.run import RunResults
+from layerclaims.report.run import RenderedExhibit, RunResults
 from layerclaims.report.views import StudyView
 
 _CELL_NAME_COLUMNS = ("study", "claim", "model", "layer", "part")
@@ -76,10 +77,19 @@ def figures_csv(studies: Sequence[StudyView]) -> str:
         for exhibit in study.exhibits:
             for point in exhibit.points:
                 names = [study.name, exhibit.name, point.panel, point.series]
-                # A negative number starts like a formula, but must stay a number.
-                x = point.x if _NUMBER.fullmatch(point.x) else as_csv_text(point.x)
-                rows.append([*map(as_csv_text, names), x, point.y])
+                rows.append([*map(as_csv_text, names), _number_or_text(point.x), point.y])
     return _csv_text(_FIGURE_COLUMNS, rows)
+
+
+def table_csv(table: RenderedExhibit) -> str:
+    """Write an exhibit's table as it is shown."""
+    rows = [[_number_or_text(text) for text in row] for row in table.rows]
+    return _csv_text([_number_or_text(heading) for heading in table.columns], rows)
+
+
+def _number_or_text(text: str) -> str:
+    """Make a text safe for a spreadsheet. A negative number starts like a formula, but is kept."""
+    return text if _NUMBER.fullmatch(text) else as_csv_text(printable(text))
 
 
 def _all_cells(studies: Sequence[StudyView]) -> Iterator[tuple[ClaimView, Cell]]:

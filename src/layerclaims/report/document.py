@@ -11,11 +11,12 @@ import numpy as np
 
 from layerclaims.claims.verdicts.results import Cell
 from layerclaims.report import exhibits, paper, study_sentences
-from layerclaims.report.abstract import abstract_of
+from layerclaims.report.abstract import abstract_of, abstract_of_collection, summed_up_collections
 from layerclaims.report.collection import collection_tables, rows_of_study
 from layerclaims.report.escaping import data_url, slug
 from layerclaims.report.figure_credits import figure_path, svg_size
 from layerclaims.report.findings import count_omitted_findings, findings_of
+from layerclaims.report.method_exhibits import method_exhibits
 from layerclaims.report.methods_paragraph import methods_paragraph
 from layerclaims.report.rendering import render
 from layerclaims.report.results_json import library_versions
@@ -28,19 +29,27 @@ _MAX_DEFAULT_FIGURES = 8  # for one study
 MAX_GRID_CELLS = 12_000  # In a larger run, the page shows the cells of only one part of each claim.
 
 
-def add_default_figures(study: StudyView) -> None:
-    """If a study draws no figure of its own, add one for each of its first claims with layers."""
-    if any(exhibit.is_figure for exhibit in study.exhibits):
-        return
-    for claim in study.standalone_claims[:_MAX_DEFAULT_FIGURES]:
-        figure = exhibits.default_figure(claim)
-        if figure:
-            study.exhibits.append(figure)
+def add_default_exhibits(study: StudyView) -> None:
+    """Add the figures and tables of a study's methods, and of its first claims with layers.
+
+    The claims get theirs only if the study draws no figure of its own.
+    """
+    if not any(exhibit.is_figure for exhibit in study.exhibits):
+        for claim in study.standalone_claims[:_MAX_DEFAULT_FIGURES]:
+            figure = exhibits.default_figure(claim)
+            if figure:
+                study.exhibits.append(figure)
+    taken_names = {exhibit.name for exhibit in study.exhibits}
+    study.exhibits += [
+        exhibit for exhibit in method_exhibits(study) if exhibit.name not in taken_names
+    ]
 
 
 def html(run: RunResults, studies: Sequence[StudyView], files: Mapping[str, str]) -> str:
     """Return the body of the page. It embeds `files`, which are those of `exports.files`."""
     exhibit_titles = _number_exhibits(studies)
+    collections = collection_tables(studies)
+    claim_count = sum(len(study.standalone_claims) for study in studies)
     return render(
         "document.html",
         run=run,
@@ -48,10 +57,12 @@ def html(run: RunResults, studies: Sequence[StudyView], files: Mapping[str, str]
         title=paper.title(studies),
         citation=paper.citation(studies, files["cells.csv"]),
         studies=studies,
-        collections=collection_tables(studies),
+        collections=collections,
+        summed_up_collections=summed_up_collections(collections),
         files=files,
         library_versions=library_versions(),
         shows_every_part=len(run.cells) <= MAX_GRID_CELLS,
+        opens_claims=claim_count == 1,
         # Functions of a study
         abstract_of=abstract_of,
         findings_of=functools.cache(findings_of),
@@ -64,6 +75,7 @@ def html(run: RunResults, studies: Sequence[StudyView], files: Mapping[str, str]
         exhibit_anchor=_exhibit_anchor,
         figure_path=figure_path,
         # Other functions
+        abstract_of_collection=abstract_of_collection,
         data_url=data_url,
         slug=slug,
         sparkline_points=_sparkline_points,

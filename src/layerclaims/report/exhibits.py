@@ -5,7 +5,7 @@ from layerclaims.claims.study import Study
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell, grouped
 from layerclaims.errors import LayerclaimsError
-from layerclaims.plotting import charts
+from layerclaims.plotting import charts, figures
 from layerclaims.plotting.displays import Chart, Table
 from layerclaims.plotting.plotted_points import plotted_points
 from layerclaims.report.claim_view import ClaimView
@@ -23,16 +23,22 @@ def draw(exhibit: Exhibit, study: Study) -> RenderedExhibit:
                 f"The exhibit {exhibit.name} must return Chart(figure, caption) or Table(columns, "
                 f"rows, caption), but it returned an object of type {type(display).__name__}."
             )
-        rendered = RenderedExhibit(
-            study=study.name, name=exhibit.name, claims=exhibit.claims, caption=display.caption
-        )
-        if isinstance(display, Chart):
+    return render_display(display, study.name, exhibit.name, exhibit.claims)
+
+
+def render_display(
+    display: Chart | Table, study: str, name: str, claims: tuple[str, ...]
+) -> RenderedExhibit:
+    """Turn a figure into SVG or a table into text, as evidence for some claims of a study."""
+    rendered = RenderedExhibit(study=study, name=name, claims=claims, caption=display.caption)
+    if isinstance(display, Chart):
+        with charts.style():
             rendered.svg = charts.to_svg(display.figure)
             rendered.points = plotted_points(display.figure)
-        else:
-            rendered.columns = list(display.columns)
-            rendered.rows = [list(map(str, row)) for row in display.rows]
-            rendered.lead = display.lead
+    else:
+        rendered.columns = list(display.columns)
+        rendered.rows = [list(map(str, row)) for row in display.rows]
+        rendered.lead = display.lead
     return rendered
 
 
@@ -67,4 +73,5 @@ def _values_by_layer(claim: ClaimView, cells: list[Cell]) -> Chart:
     quantity = claim.spec.quantity or "the value"
     if cells[0].part:
         quantity += f" ({cells[0].part})"
+    figures.titled(figure, claim.spec.statement)
     return Chart(figure, f"{claim.name}: {quantity}, by layer. A band is a 95% interval.")

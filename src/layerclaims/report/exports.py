@@ -31,6 +31,8 @@ def files(run: RunResults, studies: Sequence[StudyView]) -> dict[str, str]:
         for exhibit in study.exhibits:
             if exhibit.is_figure:
                 texts[figure_path(exhibit)] = credited_svg(study, exhibit)
+            else:
+                texts[exhibit.csv_path] = csv_files.table_csv(exhibit)
     for collection in collection_tables(studies):
         texts.update(tables.table_files(collection.anchor, tables.collection_table(collection)))
     texts["cells.csv"] = cells_csv

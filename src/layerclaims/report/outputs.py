@@ -26,6 +26,7 @@ _OUTPUT_PATTERNS = (
     "figures/*.svg",
     "tables/*.tex",
     "tables/*.md",
+    "tables/*.csv",
     "methods.md",
     "citation.bib",
 )

@@ -10,6 +10,7 @@ from layerclaims.claims.verdicts.modes import Mode
 from layerclaims.claims.verdicts.record import Move
 from layerclaims.claims.verdicts.results import Cell, Overall
 from layerclaims.plotting.plotted_points import PlottedPoint
+from layerclaims.report.escaping import slug
 
 
 class RenderedExhibit(BaseModel):
@@ -31,6 +32,11 @@ class RenderedExhibit(BaseModel):
     @property
     def is_figure(self) -> bool:
         return bool(self.svg)
+
+    @property
+    def csv_path(self) -> str:
+        """The path of a table's file, relative to the folder of outputs."""
+        return f"tables/{slug(self.study, self.name)}.csv"
 
 
 class ItemReport(BaseModel):

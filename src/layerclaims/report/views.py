@@ -7,7 +7,7 @@ from layerclaims.claims.evidence.fixtures import Provenance
 from layerclaims.claims.registration.levels import Level, Levels
 from layerclaims.claims.study import Model, Study
 from layerclaims.claims.verdicts.quorum import Verdict
-from layerclaims.claims.verdicts.results import grouped
+from layerclaims.claims.verdicts.results import Cell, grouped
 from layerclaims.errors import LayerclaimsError
 from layerclaims.report.claim_view import ClaimView, JudgedStudy
 from layerclaims.report.run import RenderedExhibit, RunResults
@@ -253,6 +253,15 @@ class StudyView(JudgedStudy):
                 if claim.main_overall and claim.main_overall.verdict is Verdict.NOT_SUPPORTED:
                     unsupported.append(claim)
         return unsupported
+
+    @property
+    def differences(self) -> dict[ClaimView, list[Cell]]:
+        """Each claim against the source, here or in a follow-up, with its cells that differ."""
+        cells_by_claim = {claim: claim.cells_against_source for claim in self.claims_against_source}
+        if self.source_cohorts:
+            for claim in self.unsupported_in_follow_ups:
+                cells_by_claim[claim] = claim.deciding_cells
+        return {claim: cells for claim, cells in cells_by_claim.items() if cells}
 
 
 def studies(run: RunResults) -> list[StudyView]:

@@ -5,7 +5,7 @@ Nothing in it decides a verdict, so the lock leaves it out.
 
 from typing import Annotated
 
-from pydantic import StringConstraints
+from pydantic import Field, StringConstraints
 
 from layerclaims._schema import Name, Section
 
@@ -50,6 +50,10 @@ class ReportSpec(Section):
     collection : A name that several studies share, to be shown in one table.
     rows : The rows of that table, each with its claims.
     related : For each claim, related claims of other studies, as "STUDY/CLAIM".
+    example_rows : How many rows of each probe's and each experiment's file the report quotes. By
+        default it quotes none, since your data may be private.
+    no_default_figure : The probes and experiments whose default figure the report leaves out, as
+        the study draws its own. Their tables and their nulls are still shown.
     """
 
     source: Publication | None = None
@@ -60,3 +64,5 @@ class ReportSpec(Section):
     collection: Name | None = None
     rows: dict[Name, tuple[Name, ...]] = {}
     related: dict[Name, tuple[Name, ...]] = {}
+    example_rows: Annotated[int, Field(ge=0, le=100, strict=True)] = 0
+    no_default_figure: tuple[Name, ...] = ()

@@ -219,6 +219,9 @@ class Registration(Section):
             if claim and set(claim.cohorts or ()) <= self.cohorts.keys():
                 key = f"report.findings.{name}.cohort"
                 yield key, "cohort", finding.cohort, self.members(claim)
+        analyses = [*getattr(self.stimuli, "probes", ()), *getattr(self.stimuli, "experiments", ())]
+        for name in self.report.no_default_figure:
+            yield "report.no_default_figure", "probe or experiment", name, analyses
         for name in self.report.related:
             yield "report.related", "claim", name, self.claims
         for row, names in self.report.rows.items():

@@ -8,7 +8,7 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.registration import loading
-from layerclaims.claims.registration.basis import BasisComparison, code_affects_a_claim
+from layerclaims.claims.registration.basis import BasisComparison, NamedTable, code_affects_a_claim
 from layerclaims.claims.registration.code import Code, ProjectFiles
 from layerclaims.claims.registration.lock import Change, Lock, Meaning
 from layerclaims.claims.registration.neighbours import with_neighbours
@@ -166,6 +166,11 @@ class StudyDesign:
         """Rebuild each version of the study since its lock, or return None if it has no lock."""
         lock = self.lock()
         return StudyHistory.of(lock, self.edits_since_lock(), self._schemas) if lock else None
+
+    def tables_read(self, claims: Iterable[str]) -> dict[str, set[NamedTable]]:
+        """Find the sets, probes, experiments and measurements that each claim's test reads."""
+        present = Version.of(self.meaning(), self._schemas)
+        return {claim: BasisComparison(claim, present, present).tables for claim in claims}
 
     def claims_unchanged_since(self, meaning: Meaning, claims: Iterable[str]) -> list[str]:
         """List the claims that would judge any evidence as they did in an earlier version.

@@ -1,6 +1,7 @@
 """Path patching: corrupt one sender's edges to some receivers, and measure the result exactly."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -35,6 +36,7 @@ from layerclaims.methods.interventions.spec import Over
 from layerclaims.methods.interventions.tables import PromptTable, TableColumns
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.request import ChatArgument, Dtype
+from layerclaims.plotting.overview import Overview
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.pvalues import Alternative
 
@@ -79,6 +81,9 @@ class PathPatchResult(PatchResult):
         A matplotlib Figure with a heat map by block and head, in which the MLP is the last column.
         """
         return figures.senders(self.senders, self.effect.value, self.label)
+
+    def _overview(self) -> Overview:
+        return replace(super()._overview(), values=None, draw=self.plot)
 
 
 class PathPatchSpec(GraphSpec):

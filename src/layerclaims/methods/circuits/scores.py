@@ -19,6 +19,7 @@ from layerclaims.methods.circuits.edge_sets import EdgeSet, remembering
 from layerclaims.methods.circuits.specs import StoredGraph
 from layerclaims.methods.interventions.plans import SUMMARY, Arrays, ResultContext
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft
+from layerclaims.plotting.overview import RANKED_ENTRIES, Overview, describe_sample
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 
@@ -169,6 +170,21 @@ class AttributionResult:
         """
         edges = self._ranked_edges()[:size]
         return figures.graph(self._graph.names_of(edges), self.mean[edges])
+
+    def _overview(self) -> Overview:
+        """Say what the report shows of these scores."""
+        edges = self._ranked_edges()[:RANKED_ENTRIES]
+        entries = {}
+        for name, score in zip(self._graph.names_of(edges), self.mean[edges], strict=True):
+            entries[name] = Estimate(score)
+        return Overview(
+            "Estimated effect of corrupting an edge",
+            describe_sample(self._context.sample),
+            entries,
+            f"These are the {len(entries)} strongest edges of each model. A score is only an "
+            "approximation from gradients, so it has no interval.",
+            draw=self.plot,
+        )
 
     def _ranked_edges(self) -> Array:
         return np.argsort(-np.abs(self.mean), kind="stable")

@@ -22,6 +22,7 @@ from layerclaims.methods.interventions.effects import EditResult, PatchResult, d
 from layerclaims.methods.interventions.effects.data import EffectData
 from layerclaims.methods.interventions.plans import SUMMARY, Arrays
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft
+from layerclaims.plotting.overview import RANKED_ENTRIES, NullComparison, Overview, describe_sample
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.labels import Axes
@@ -43,6 +44,12 @@ _OPTIONAL_TESTS = {
     "necessity": ("knocked_out", ["necessity", "knocked_out"]),
     "minimality": ("without_part", ["minimality"]),
     "curve": ("by_size", ["curve", "curve_sizes", "cpr", "cmd"]),
+}
+# The tests that the report lists after the faithfulness, if they were run.
+_FURTHER_ENTRIES = {
+    "necessity": "lost when it is knocked out",
+    "cpr": "area under the curve (CPR)",
+    "cmd": "area between the curve and 1 (CMD)",
 }
 _STATISTICS_IN_WORDS = {
     "faithfulness": "the circuit's faithfulness",
@@ -315,6 +322,37 @@ class FaithfulnessResult(EditResult):
         if "draws" in self._runs:
             return figures.distribution(self.null, "random circuits", value)
         return figures.distribution(self.faithfulness_by_row, "rows", value)
+
+    def _overview(self) -> Overview:
+        entries = {"faithfulness": self.faithfulness}
+        for name, words in _FURTHER_ENTRIES.items():
+            if hasattr(self, name):
+                entries[words] = getattr(self, name)
+        if hasattr(self, "minimality"):
+            losses = self.minimality
+            for part in np.argsort(-np.abs(losses.value), kind="stable")[:RANKED_ENTRIES]:
+                entries[f"lost without {self._tested.part_names[part]}"] = losses[int(part)]
+
+        null = None
+        if hasattr(self, "null") and np.isfinite(self.faithfulness.value):
+            null = NullComparison("Faithfulness", self.faithfulness, self.null, "random circuit")
+        values = None
+        draw = None
+        if hasattr(self, "curve"):
+            sizes = {"edges kept before pruning": [f"{100 * share:g}%" for share in CURVE_SHARES]}
+            values = replace(self.curve, axes=sizes, draws=None)
+        elif null is None:
+            values = self.faithfulness
+            draw = self.plot if np.isfinite(values.value) else None
+        about_entries = (
+            "A faithfulness of 1 is the whole model's performance, and 0 is the empty circuit's."
+        )
+        if self._tested.is_on_same_rows:
+            about_entries += f" It is {SAME_ROWS}."
+        sample = describe_sample(self._data.sample)
+        return Overview(
+            "Faithfulness", sample, entries, about_entries, values, draw=draw, null=null
+        )
 
     def _repr_html_(self) -> str:
         is_defined = np.isfinite(self.faithfulness.value)

@@ -27,6 +27,7 @@ from layerclaims.methods.interventions.effect_drafts import Call
 from layerclaims.methods.interventions.effects import EditResult, display
 from layerclaims.methods.interventions.plans import Arrays, ResultContext
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft
+from layerclaims.plotting.overview import Overview
 from layerclaims.stats.arrays import floats
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.units import Units
@@ -264,13 +265,22 @@ class GenerationResult(EditResult):
             raise LayerclaimsError("This result has no conditions to plot. Read its `texts`.")
         return figures.by_condition(self._spec.condition_names, self._panels())
 
-    def _remarks(self) -> list[str]:
-        """Write the sentences that follow the table."""
+    def _overview(self) -> Overview:
+        effects = super()._overview()
+        about_entries = f"{effects.about_entries} {self._describe_cut_offs()}"
+        draw = self.plot if self._spec.condition_names else None
+        return replace(effects, about_entries=about_entries, values=None, draw=draw)
+
+    def _describe_cut_offs(self) -> str:
         is_cut_off = self._arrays[IS_CUT_OFF]
-        sentences = [
+        return (
             f"{int(is_cut_off.sum()):,} of {is_cut_off.size:,} replies were cut off at "
             f"{self._spec.max_new_tokens:,} tokens."
-        ]
+        )
+
+    def _remarks(self) -> list[str]:
+        """Write the sentences that follow the table."""
+        sentences = [self._describe_cut_offs()]
         if self._spec.condition_names and self.effect.defect:
             reason, remedy = self.effect.defect.args
             sentences.append(f"It has no interval, as {reason}. {remedy}.")

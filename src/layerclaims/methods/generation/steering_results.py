@@ -12,6 +12,7 @@ from layerclaims.methods.generation.results import GenerationResult
 from layerclaims.methods.generation.spec import RANDOM_SCORES, UNEDITED, ReplySpec
 from layerclaims.methods.interventions.effects import EditResult, SteeringResult
 from layerclaims.methods.interventions.plans import Arrays, ResultContext
+from layerclaims.plotting.overview import NullComparison, Overview
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
 
@@ -139,6 +140,14 @@ class SteeredRepliesResult(GenerationResult):
         """
         null = self.null if hasattr(self, "null") else None
         return figures.by_scale(self._scales, self._panels(), null)
+
+    def _overview(self) -> Overview:
+        overview = super()._overview()
+        if not hasattr(self, "null"):
+            return overview
+        label = f"{self.label} at the scale {scale_name(self._scales.max())}"
+        null = NullComparison(label, self.against_random, self.null, "random direction")
+        return replace(overview, null=null)
 
     def _remarks(self) -> list[str]:
         largest = scale_name(self._scales.max())

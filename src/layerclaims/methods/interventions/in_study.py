@@ -7,6 +7,7 @@ from layerclaims.claims.study import Model
 from layerclaims.errors import LayerclaimsError, MissingEvidence, unknown
 from layerclaims.methods.interventions.effects import EffectResult
 from layerclaims.methods.texts.kind import Texts
+from layerclaims.plotting.overview import Overview
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,11 @@ def result_of_experiment(model: Model, name: str) -> object:
         earlier_result = result_of_experiment(model, experimenter.spec.choice.of)
         _, chosen = experimenter.spec.with_choice(earlier_result)
     return experimenter.result(model.arrays(), kind.sample_path(name), chosen)
+
+
+def overview_of_experiment(model: Model, name: str) -> Overview:
+    """Say what the report shows of a registered experiment. Every method's result can do that."""
+    return experiment(model, name)._overview()
 
 
 def result_of_class(model: Model, name: str, result_class: type[Result], methods: str) -> Result:

@@ -18,6 +18,7 @@ from layerclaims.datasets.cells import (
     typed_column,
 )
 from layerclaims.datasets.columns import Column
+from layerclaims.datasets.conversations import readable
 from layerclaims.datasets.spans import Span
 from layerclaims.datasets.tables import DataTable
 from layerclaims.datasets.texts import TextLayout
@@ -118,6 +119,16 @@ class PromptRow(NamedTuple):
         """A digest of the row's content, wherever in the table it stands."""
         content = [self.text, self.source, self.answers, self.foils, self.to, self.within]
         return digest(content if self.cells is None else [*content, self.cells])
+
+    def as_example(self) -> dict[str, str]:
+        """Write the row out for a reader, under the headings of the parts that it has."""
+        parts = {"Prompt": readable(self.text.text)}
+        if self.source:
+            parts["Source"] = readable(self.source.text)
+        for heading, texts in (("Answer", self.answers), ("Foil", self.foils)):
+            if texts:
+                parts[heading] = ", ".join(f"“{text}”" for text in texts)
+        return parts
 
 
 @dataclass(frozen=True)

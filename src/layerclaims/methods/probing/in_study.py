@@ -19,9 +19,16 @@ from layerclaims.methods.probing.spec import ProbeSpec
 from layerclaims.methods.texts import summaries
 from layerclaims.methods.texts.kind import Texts
 from layerclaims.models.layers import Layers, locate
+from layerclaims.plotting.overview import RANKED_ENTRIES, NullComparison, Overview, describe_sample
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 
+_METRIC_LABELS = {
+    "accuracy": "Held-out accuracy",
+    "auc": "Held-out AUC",
+    "f1": "Held-out F1",
+    "r2": "Held-out R²",
+}
 _KEPT_ONLY_FOR_QUANTITIES = "For a corpus, it is kept only if the probe's label is a quantity."
 
 
@@ -85,6 +92,34 @@ def _layer_that_was_read(model: Model, layer: int | str) -> int:
             f"Layer {number} was not read. List it in stimuli.layers, and extract."
         )
     return number
+
+
+def overview_of_probe(model: Model, name: str) -> Overview:
+    """Say what the report shows of a registered probe: its first metric, and the best layers."""
+    null = None
+    sample = ""
+    if _is_of_corpus(model, name):
+        stored = [key for key in _METRIC_LABELS if f"probes/{name}/chance/{key}" in model.arrays()]
+        metric = stored[0]
+    else:
+        result = _result(model, name)
+        metric = result.names[0]
+        sample = describe_sample(result.design.sample)
+        best_of_shuffles = result.shuffled(metric)[list(result.layers)].max(axis=0)
+        best = result.best_layer(metric)
+        if best_of_shuffles.size and np.isfinite(best.value):
+            label = f"{_METRIC_LABELS[metric]} at the best layer"
+            null = NullComparison(label, best, best_of_shuffles, "shuffle of the labels")
+
+    by_layer = probe(model, name, metric)
+    layers = model.arrays()["layers"]
+    best_layers = layers[np.argsort(-by_layer.value[layers], kind="stable")][:RANKED_ENTRIES]
+    entries = {f"layer {layer}": by_layer[int(layer)] for layer in best_layers}
+    about_entries = (
+        f"These are up to {RANKED_ENTRIES} layers of each model, from the best down. Each interval "
+        "is for its own layer, and does not allow for that ranking."
+    )
+    return Overview(_METRIC_LABELS[metric], sample, entries, about_entries, by_layer, null=null)
 
 
 @overload

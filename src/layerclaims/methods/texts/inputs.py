@@ -17,6 +17,7 @@ from layerclaims._memo import memoise
 from layerclaims._words import listing
 from layerclaims.claims.registration.code import Code
 from layerclaims.claims.registration.schema import Prompt
+from layerclaims.datasets.conversations import readable
 from layerclaims.datasets.downloads import Download
 from layerclaims.datasets.states import Stimulus
 from layerclaims.datasets.texts import TextRows
@@ -162,6 +163,18 @@ class TextInputs(SetKind[TextRegistration]):
             if model is None or not spec.models or model in spec.models:
                 measurers.append(Measurer(self.root, name, spec))
         return measurers
+
+    def example_rows(self, name: str, count: int) -> list[dict[str, str]]:
+        """List the first rows of a set or an experiment, each by column. A corpus has none.
+
+        A corpus belongs to someone else, so the report never quotes it.
+        """
+        if name in self.file_sets:
+            frame = self.rows(name).table().head(count).map(str).map(readable).rename(columns=str)
+            return [dict(row) for _, row in frame.iterrows()]
+        if name in self.sets or self.experimenters()[name].registered.corpus:
+            return []
+        return [row.as_example() for row in self.experimenters()[name].table.rows[:count]]
 
     def circularity(self, name: str) -> Defect | None:
         """Say why an experiment cannot be judged, if it tests a choice on the rows that made it.

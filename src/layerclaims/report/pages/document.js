@@ -22,8 +22,8 @@
     return normalised.match(/[\p{L}\p{N}]+/gu) ?? [];
   }
 
-  // Describe an element that has `data-find`. Its id is "STUDY--NAME". A claim or a model gives its
-  // label in that attribute, and a cell leaves it empty, as its name says everything.
+  // Describe an element that has `data-find`. Its id is "STUDY--NAME". A cell leaves that attribute
+  // empty, as its name says everything, and anything else gives its label there.
   function indexEntry(element) {
     const [, study, name] = element.id.match(/^(.*?)--(.*)$/s);
     const label = element.dataset.find || name;
@@ -33,7 +33,7 @@
       label: `${label} (${study})`,
       name: splitWords(name).join(" "),
       words,
-      // Claims and models come before cells, and a cell with a short name before a longer one.
+      // Cells come after all else, and a cell with a short name before a longer one.
       tieBreaker: element.dataset.find ? 0 : words.length,
     };
   }

@@ -22,6 +22,7 @@ from layerclaims.methods.interventions.effects.estimation import (
 from layerclaims.methods.interventions.effects.missing import missing_attributes
 from layerclaims.methods.optional_attributes import HasOptionalAttributes, MissingAttribute
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, Cell, Draft
+from layerclaims.plotting.overview import Overview
 from layerclaims.stats import labels
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.choices import ChosenCell
@@ -298,6 +299,10 @@ class EffectResult(HasOptionalAttributes):
     def _repr_html_(self) -> str:
         has_cells = np.size(self.effect.value) > 0
         return display.as_html(repr(self), self.plot() if has_cells else None)
+
+    def _overview(self) -> Overview:
+        """Say what the report shows of this result."""
+        return display.overview(self._data, self.effect, self.simultaneous)
 
     # Attributes that only some results have
 

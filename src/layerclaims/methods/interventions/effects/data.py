@@ -75,6 +75,11 @@ class EffectData:
         return int(self.arrays["draws"].shape[-1]) - 1
 
     @property
+    def draws_directions(self) -> bool:
+        """Whether any random draws are of directions. Otherwise they are of heads."""
+        return getattr(self.spec, "direction", None) is not None
+
+    @property
     def drawn_changes(self) -> Array | None:
         """The mean change under the real edit and then each draw, as (*cells, 1 + draws)."""
         if not self.draw_count:

@@ -1,5 +1,6 @@
 """Print and plot the effects of an experiment."""
 
+import functools
 import html
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,7 +11,9 @@ from layerclaims._words import counted, number, printable
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions.effects.data import CAPTURES, EffectData
 from layerclaims.plotting import charts, figures
+from layerclaims.plotting.overview import RANKED_ENTRIES, NullComparison, Overview, describe_sample
 from layerclaims.stats import labels
+from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -19,9 +22,14 @@ if TYPE_CHECKING:
 _LISTED_CELLS = 5
 
 
+def is_change(data: EffectData) -> bool:
+    """Tell whether the effects are differences from the unedited run, which have either sign."""
+    return data.is_edit and data.metric != "kl"
+
+
 def effect_label(data: EffectData) -> str:
     """Say what the effects are of, as in "Change in logit difference"."""
-    if data.is_edit and data.metric != "kl":
+    if is_change(data):
         return f"Change in {data.quantity}"
     return data.quantity[:1].upper() + data.quantity[1:]
 
@@ -36,11 +44,57 @@ def summary(data: EffectData, effect: Estimate) -> str:
         return "\n".join([f"{heading} and {grid}.", *_remarks(data, effect)])
     coverage = "" if effect.defect else ", with 95% intervals that hold over the grid"
     lines = [f"{heading} and {grid}. The strongest{coverage}:"]
-    strongest = np.argsort(-np.abs(effect.value).ravel(), kind="stable")[:_LISTED_CELLS]
-    for cell in strongest:
+    for cell in _strongest_cells(effect, _LISTED_CELLS):
         name = printable(labels.cell_name(data.axes, cell))
         lines.append(f"  {name}: {effect[np.unravel_index(cell, effect.shape)].brief}")
     return "\n".join([*lines, *_remarks(data, effect)])
+
+
+def _strongest_cells(effect: Estimate, count: int) -> Array:
+    """Return the places in the flattened grid of the effects that lie furthest from zero."""
+    return np.argsort(-np.abs(effect.value).ravel(), kind="stable")[:count]
+
+
+def overview(data: EffectData, effect: Estimate, simultaneous: Estimate) -> Overview:
+    """Say what the report shows. The intervals of `simultaneous` hold over the whole grid."""
+    label = effect_label(data)
+    if data.method.startswith("direct "):
+        label += ", by the direct path to the logits"
+    entries = {}
+    draws_by_entry = {}
+    for cell in _strongest_cells(effect, RANKED_ENTRIES):
+        position = np.unravel_index(cell, effect.shape) if data.axes else ()
+        name = labels.cell_name(data.axes, cell) if data.axes else "all rows"
+        if list(data.axes) == ["block", "head"]:
+            name = f"head {name}"
+        entries[name] = simultaneous[position] if data.axes else effect
+        if data.drawn_changes is not None:
+            draws_by_entry[name] = data.drawn_changes[position][1:]
+
+    null = None
+    if draws_by_entry:
+        strongest = next(iter(entries))
+        null_label = f"{label}, where it is strongest" if data.axes else label
+        noun = "random direction" if data.draws_directions else "random set of as many heads"
+        null = NullComparison(null_label, entries[strongest], draws_by_entry[strongest], noun)
+    about_entries = ""
+    if data.axes:
+        about_entries = (
+            f"These are up to {RANKED_ENTRIES} cells of each model, from the furthest from zero "
+            "down. Their intervals and p-values allow for that search."
+        )
+    # A result of one number that has a null is already drawn beside that null.
+    has_figure = effect.value.size > 0 and (data.axes or null is None)
+    return Overview(
+        label,
+        describe_sample(data.sample),
+        entries,
+        about_entries,
+        values=effect if has_figure else None,
+        is_change=is_change(data),
+        draw=functools.partial(plot, data, effect) if has_figure else None,
+        null=null,
+    )
 
 
 def _remarks(data: EffectData, effect: Estimate) -> list[str]:
@@ -95,7 +149,7 @@ def plot(data: EffectData, effect: Estimate) -> "Figure":
         return figures.curves([figures.Panel({"": curve}, "Scale", label)])
     if len(axes) == 1:
         return figures.profiles({"": effect}, label)
-    return figures.heatmaps({"": effect}, label)
+    return figures.heatmaps({"": effect}, label, centred=is_change(data))
 
 
 def _positions_with_tokens(data: EffectData) -> list[str]:
