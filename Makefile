@@ -34,7 +34,7 @@ suite: tools
 long: tools
 	$(PYTEST) --no-loadscope-reorder -m long $(ARGS)
 
-# Refresh the committed document, its picture, the README's table and the tutorial's outputs.
+# Refresh the committed document, its picture, the table of findings and the tutorial's outputs.
 # This needs all the small data, and Chromium.
 publish: tools
 	$(BIN)/layerclaims fetch
@@ -42,7 +42,7 @@ publish: tools
 	cp reports/latest/results.html reports/results.html
 	$(BIN)/python tests/browser.py reports/results.html docs/report.png
 	sed -i.old -e '/<!-- atlas -->/,/<!-- end -->/{//!d;}' \
-	  -e '/<!-- atlas -->/r reports/latest/tables/Atlas--by-model.md' README.md && rm README.md.old
+	  -e '/<!-- atlas -->/r reports/latest/tables/Atlas--by-model.md' docs/findings.md && rm docs/findings.md.old
 	root=$$PWD && cd "$$(mktemp -d)" && cp "$$root/docs/tutorial.ipynb" . && \
 	  PATH="$$root/$(BIN):$$PATH" TTY_COMPATIBLE=0 PYTHONWARNINGS=ignore python -m nbconvert --execute --inplace \
 	  --CoalesceStreamsPreprocessor.enabled=True --ExecutePreprocessor.record_timing=False tutorial.ipynb && \

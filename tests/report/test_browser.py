@@ -81,12 +81,14 @@ def test_it_is_one_small_file_whose_links_all_lead_somewhere(visit):
     assert page.evaluate("document.documentElement.scrollHeight") < 25_000
 
 
-def test_the_first_screen_has_a_sentence_on_every_source(visit):
+def test_the_first_screen_has_every_study_and_the_caveats_in_type_of_full_size(visit):
     page = visit(PUBLISHED, height=720, java_script_enabled=False)
+    abstract = page.locator(".abstract")
+    assert abstract.bounding_box()["y"] + abstract.bounding_box()["height"] < 720
     for path in ROOT.glob("preregistration/*.toml"):
-        abstract = page.locator(f"#{path.stem}--abstract")
-        assert abstract.bounding_box()["y"] + abstract.bounding_box()["height"] < 720
-        assert abstract.locator(".quiet").count() in (1, 2)
+        assert abstract.locator(f'[href="#{path.stem}--verdicts"]').count() == 1
+    assert abstract.evaluate("element => parseFloat(getComputedStyle(element).fontSize)") >= 14
+    assert "linear map, but its control is inconclusive in gpt2 and" in abstract.inner_text()
     assert page.title() == page.locator(".lc h1").inner_text()
     held = page.locator("#scalar-variability--H2--finding .verdict")
     assert (held.inner_text(), held.get_attribute("class")) == (
@@ -117,10 +119,11 @@ def test_a_reader_goes_from_the_atlas_and_from_a_finding_to_the_evidence_and_bac
         assert 0 < page.locator(":target").bounding_box()["y"] < 800
         return page.locator(":target")
 
-    row = follow(page.locator("#induction-heads--abstract .quiet").first)
-    claim = follow(row.locator("td a").last)
-    assert claim.get_attribute("id") == "induction-heads--exist"
-    assert follow(claim.get_by_text("↑ Its row")).get_attribute("id") == "induction-heads--verdicts"
+    rows = follow(page.locator(".abstract").get_by_role("link", name="Induction heads", exact=True))
+    cell = follow(rows.get_by_role("link", name="Induction heads exist, in SmolLM2-360M"))
+    assert cell.get_attribute("id") == "induction-heads--exist-SmolLM2-360M"
+    back = page.locator("#induction-heads--exist").get_by_text("↑ Its row")
+    assert follow(back).get_attribute("id") == "induction-heads--verdicts"
     finding = page.locator("#embedding-geometry--attractor-peak--finding")
     check = follow(finding.get_by_role("link", name="attractor-views"))
     assert "This overturns attractor-peak" in check.inner_text()
@@ -143,7 +146,77 @@ def test_the_truncation_claims_name_their_data_and_each_other(visit):
     )
     for here, there in ((one, two), (two, one)):
         assert page.locator(f'#{here} [href="#{there}"]').count() == 1
-    assert page.locator(f'#embedding-geometry > ul [href="#{one}"]').count() == 1
+
+
+def test_each_entry_of_the_atlas_leads_to_a_cell_of_its_own_model_with_its_own_verdict(visit):
+    page = visit(PUBLISHED)
+    entries = page.evaluate(
+        """[...document.querySelectorAll(".by-model a.verdict")].map(link => {
+            const cell = document.getElementById(decodeURIComponent(link.hash.slice(1)));
+            const badge = cell.querySelector(".verdict") ?? cell;
+            const model = link.closest("td").dataset.column ?? link.nextElementSibling.textContent;
+            return [model, link.classList[1], cell.id, [...badge.classList]];
+        })"""
+    )
+    assert len(entries) > 90
+    for model, verdict, cell_id, cell_classes in entries:
+        assert re.search(rf"-{re.escape(model)}(-L\d+)?(-(?!medium).*)?$", cell_id)
+        assert verdict in cell_classes
+
+
+def test_one_table_has_all_that_did_not_reproduce_and_tells_our_criteria_from_printed_figures(
+    visit,
+):
+    page = visit(PUBLISHED)
+    table = page.locator("#embedding-geometry--differences")
+    advice = table.locator('tbody:has([href="#retrieval-advice--truncation-separates"])')
+    assert re.search(r"-?0\.\d+ \[", advice.text_content())
+    assert table.locator('[href^="#embedding-geometry--"]').count() > 0
+    names = page.locator("#indirect-objects--differences").text_content()
+    assert "Our criterion: at least 0.95" in names
+    assert "Printed" not in names
+
+
+def test_the_search_finds_methods_sources_terms_and_amendments(visit):
+    page = visit(PUBLISHED)
+    for typed, expected in {
+        "ablation": "Ablation",
+        "Wang": "Indirect objects, after Wang",
+        "IOI": "(indirect-objects)",
+        "amendment": "Amendment 1: ",
+        "patching heads": "Activation patching (experiment “heads”)",
+    }.items():
+        page.fill(".search input", typed)
+        assert expected in " ".join(page.locator(".search a").all_inner_texts())
+    page.fill(".search input", "ablation null induction")
+    page.keyboard.press("Enter")
+    assert page.locator("figure:target .picture").is_visible()
+
+
+def test_a_link_has_a_name_in_words_and_no_two_downloads_or_entries_share_one(visit):
+    page = visit(PUBLISHED)
+    names_of = """selector => [...document.querySelectorAll(selector)]
+        .map(link => (link.ariaLabel ?? link.textContent).trim())"""
+    assert [name for name in page.evaluate(names_of, ".lc a") if not re.search(r"\w", name)] == []
+    names = page.evaluate(names_of, ".lc a[download], .by-model a.verdict")
+    assert len(names) > 200
+    assert len(set(names)) == len(names)
+
+
+def test_a_finger_reaches_a_cell_a_menu_and_a_search_result(visit):
+    page = visit(PUBLISHED, width=390, has_touch=True, is_mobile=True)
+    smallest_side = """Math.min(...[...document.querySelectorAll(".bar > a, .by-model a.verdict")]
+        .flatMap(link => [link.offsetWidth, link.offsetHeight]))"""
+    assert page.evaluate(smallest_side) >= 24  # WCAG 2.2, criterion 2.5.8
+    page.locator(".by-model").get_by_role("link", name="Induction heads exist, in gpt2:").tap()
+    assert page.locator("#induction-heads--exist-original-gpt2").is_visible()
+    page.locator(".menu summary").tap()
+    page.locator(".menu").get_by_role("link", name="Depth").tap()
+    assert page.url.endswith("#depth")
+    page.locator(".search input").tap()
+    page.keyboard.type("H1 gpt2 layer 6")
+    page.locator(".search a").first.tap()
+    assert page.locator(":target i").is_visible()
 
 
 @pytest.mark.long
@@ -245,8 +318,11 @@ def test_a_grid_shows_each_value_its_size_and_on_request_its_interval(visit, rec
     assert download.value.path().read_bytes() == (recorded.latest / "cells.csv").read_bytes()
 
 
-@pytest.mark.parametrize(("width", "media"), [(390, "screen"), (673, "print")])  # A4 in its margins
-def test_nothing_is_cut_off_on_a_phone_or_on_paper(visit, width, media):
+@pytest.mark.parametrize(
+    ("width", "media"),
+    [(390, "screen"), (768, "screen"), (1024, "screen"), (673, "print")],  # A4 within its margins
+)
+def test_nothing_is_cut_off_on_a_phone_a_tablet_or_paper(visit, width, media):
     page = visit(PUBLISHED, width=width)
     page.emulate_media(media=media)
     if media == "print":

@@ -50,6 +50,18 @@ def test_a_finding_leads_to_its_check_and_its_figure_and_back(firefox):
     assert follow(firefox, f'#{figure} [href="#{claim}"]') == claim
 
 
+def test_an_entry_of_the_atlas_opens_its_cell_and_a_narrow_page_does_not_scroll_sideways(firefox):
+    firefox.navigate(PUBLISHED.as_uri())
+    entry = '[aria-label^="Induction heads exist, in pythia-160m"]'
+    assert follow(firefox, entry) == "induction-heads--exist-pythia-160m"
+    for width in (768, 1024, 1280):
+        firefox.set_window_rect(width=width, height=800)
+        overflow = (
+            "const page = document.documentElement; return page.scrollWidth - page.clientWidth"
+        )
+        assert firefox.execute_script(overflow) == 0
+
+
 @pytest.mark.long
 def test_the_search_finds_a_cell(firefox):
     firefox.navigate(PUBLISHED.as_uri())

@@ -119,10 +119,9 @@ def test_robustness_never_alters_the_verdict(project, variant, control, word, fl
     assert f"<b>{word.capitalize()}</b> for tiny" in output_text(project, "results.html")
 
 
-def test_the_readmes_table_is_the_published_documents():
-    table = (
-        (ROOT / "README.md").read_text("utf-8").split("<!-- atlas -->\n")[1].split("<!-- end")[0]
-    )
+def test_the_findings_table_is_the_published_documents():
+    findings = (ROOT / "docs/findings.md").read_text("utf-8")
+    table = findings.split("<!-- atlas -->\n")[1].split("<!-- end")[0]
     assert "| Source" in table
     assert table in unquote((ROOT / "reports/results.html").read_text("utf-8")), (
         "Run `make publish`."

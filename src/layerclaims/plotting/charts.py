@@ -50,6 +50,7 @@ _RC_PARAMS: Any = {
     "svg.hashsalt": "layerclaims",  # The ids in an SVG are the same in every run.
 }
 _AUTOMATIC_LABEL = re.compile(r"_(child\d+|container\d+|nolegend_)")
+_SVG_INDENTATION = re.compile(r"(?<=>)\n +(?=<)")  # which is an eighth of the file
 _SVG_COORDINATES = re.compile(r'(?<= d=")[^"]*|(?<= [xy]=")[^"]*')  # the values of d, x and y
 
 
@@ -231,7 +232,8 @@ def to_svg(figure: "Figure") -> str:
         figure.set_layout_engine(None)
     buffer = io.StringIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-    return _SVG_COORDINATES.sub(_shorten_coordinates, buffer.getvalue())
+    svg = _SVG_INDENTATION.sub("", buffer.getvalue())
+    return _SVG_COORDINATES.sub(_shorten_coordinates, svg)
 
 
 def _shorten_coordinates(coordinates: re.Match[str]) -> str:

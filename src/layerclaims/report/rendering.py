@@ -10,10 +10,12 @@ whatever a user wrote through the filter `md`. Every template also has these fil
 
 import functools
 import operator
+import re
 from collections.abc import Iterable
 from typing import TypeVar
 
 import jinja2
+import jinja2.ext
 from markupsafe import Markup
 
 from layerclaims._words import counted, listing, number, printable
@@ -38,10 +40,20 @@ def render(page: str, **context: object) -> str:
     return template.render(marks=VERDICT_MARKS, Verdict=Verdict, **context)
 
 
+class _WithoutIndentation(jinja2.ext.Extension):
+    """Drop the indentation of an HTML template, which a page would repeat for every cell."""
+
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        if name and name.endswith(".html"):
+            return re.sub(r"(?m)^ +", "", source)
+        return source
+
+
 @functools.cache
 def _environment(*, is_html: bool) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("layerclaims.report", "pages"),
+        extensions=[_WithoutIndentation],
         autoescape=is_html,
         finalize=_spell_out_control_characters if is_html else None,
         undefined=jinja2.StrictUndefined,

@@ -74,9 +74,8 @@ def test_a_good_candidate_passes_and_its_cheapest_option_and_worst_pair_are_name
     project, result = gate(scores, candidate, metric)
     assert result.ret == 0
     result.stdout.fnmatch_lines([f"*cheapest way to serve a that passes is {width} dim*layer 2*"])
-    assert '>2</td><td data-column="First">first 000<' in (
-        project.latest / "results.html"
-    ).read_text(encoding="utf-8")
+    page = (project.latest / "results.html").read_text(encoding="utf-8")
+    assert re.search(r'>2</td>\s*<td data-column="First">first 000<', page)
 
 
 def test_the_pairs_that_regress_are_those_of_the_option_that_is_gated(tmp_path):
