@@ -51,12 +51,14 @@ def memoise(function: Callable[P, T]) -> Callable[P, T]:
 
     Parameters
     ----------
-    function : A function that takes a Model or a Study first. Its other arguments must be hashable,
-        or be lists or dicts of hashable values.
+    function
+        A function that takes a Model or a Study first. Its other arguments must be hashable, or be
+        lists or dicts of hashable values.
 
     Returns
     -------
-    A function with the same signature.
+    Callable[P, T]
+        A function with the same signature.
 
     Examples
     --------

@@ -62,8 +62,10 @@ class Defect(LayerclaimsError):
 
     Parameters
     ----------
-    reason : Why the result would not be true, in lower case and with no full stop.
-    remedy : What to do about it, as a sentence with no full stop.
+    reason
+        Why the result would not be true, in lower case and with no full stop.
+    remedy
+        What to do about it, as a sentence with no full stop.
 
     Examples
     --------

@@ -57,14 +57,18 @@ def curve(cohort: Sequence[Model], number: str, statistic: Statistic) -> Estimat
 
     Parameters
     ----------
-    cohort : The models, such as a test's `cohort` argument.
-    number : A key of each model's `numbers` in the registration, such as its training step or size.
-    statistic : A function that takes a model, and returns an Estimate of one number or of one for
-        each layer.
+    cohort
+        The models, such as a test's `cohort` argument.
+    number
+        A key of each model's `numbers` in the registration, such as its training step or size.
+    statistic
+        A function that takes a model, and returns an Estimate of one number or of one for each
+        layer.
 
     Returns
     -------
-    An Estimate of shape (models,) or (models, layers), labelled by the number.
+    Estimate
+        An Estimate of shape (models,) or (models, layers), labelled by the number.
 
     Examples
     --------
@@ -101,15 +105,20 @@ def slope(
 
     Parameters
     ----------
-    cohort : The models, such as a test's `cohort` argument.
-    number : A key of each model's `numbers` in the registration, such as its training step or size.
-    statistic : A function that takes a model, and returns an Estimate of one number or of one for
-        each layer.
-    log : Whether the slope is for each tenfold increase in the number, or else for each unit.
+    cohort
+        The models, such as a test's `cohort` argument.
+    number
+        A key of each model's `numbers` in the registration, such as its training step or size.
+    statistic
+        A function that takes a model, and returns an Estimate of one number or of one for each
+        layer.
+    log
+        Whether the slope is for each tenfold increase in the number, or else for each unit.
 
     Returns
     -------
-    An Estimate of one number, or of shape (layers,) with the layers of the shallowest model.
+    Estimate
+        An Estimate of one number, or of shape (layers,) with the layers of the shallowest model.
 
     Examples
     --------
@@ -139,15 +148,20 @@ def figure(cohort: Sequence[Model], number: str, statistic: Statistic, quantity:
 
     Parameters
     ----------
-    cohort : The models, such as a test's `cohort` argument.
-    number : A key of each model's `numbers` in the registration, such as its training step or size.
-    statistic : A function that takes a model, and returns an Estimate of one number or of one for
-        each layer.
-    quantity : The statistic's name, for the vertical axis and the caption.
+    cohort
+        The models, such as a test's `cohort` argument.
+    number
+        A key of each model's `numbers` in the registration, such as its training step or size.
+    statistic
+        A function that takes a model, and returns an Estimate of one number or of one for each
+        layer.
+    quantity
+        The statistic's name, for the vertical axis and the caption.
 
     Returns
     -------
-    A Chart, which an `exhibit` can return.
+    Chart
+        A Chart, which an `exhibit` can return.
 
     Examples
     --------

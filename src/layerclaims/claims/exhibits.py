@@ -26,11 +26,13 @@ def exhibit(*claims: str) -> Callable[[Callable[[Study], Chart | Table]], Exhibi
 
     Parameters
     ----------
-    claims : The ids of the claims for which the figure or table is evidence. There may be none.
+    claims
+        The ids of the claims for which the figure or table is evidence. There may be none.
 
     Returns
     -------
-    A decorator. The exhibit that it makes is named after the function.
+    Callable[[Callable[[Study], Chart | Table]], Exhibit]
+        A decorator. The exhibit that it makes is named after the function.
 
     Examples
     --------

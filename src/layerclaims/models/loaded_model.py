@@ -28,10 +28,14 @@ class LoadedModel:
 
     Attributes
     ----------
-    name : The Hub id or the folder.
-    revision : The commit, or the digest of the folder.
-    dtype, device : How and where the weights are held.
-    blocks, width : The number of blocks, and the width of the residual stream.
+    name
+        The Hub id or the folder.
+    revision
+        The commit, or the digest of the folder.
+    dtype, device
+        How and where the weights are held.
+    blocks, width
+        The number of blocks, and the width of the residual stream.
 
     Examples
     --------
@@ -185,19 +189,26 @@ def load(
 
     Parameters
     ----------
-    name : A Hub id, such as "openai-community/gpt2", or a folder that `save_pretrained` wrote.
-    revision : A branch, a tag or a commit on the Hub. The default is the main branch.
-    dtype : "float32", whatever the checkpoint holds; or "bfloat16" or "float16", which halve the
+    name
+        A Hub id, such as "openai-community/gpt2", or a folder that `save_pretrained` wrote.
+    revision
+        A branch, a tag or a commit on the Hub. The default is the main branch.
+    dtype
+        "float32", whatever the checkpoint holds; or "bfloat16" or "float16", which halve the
         memory. The final norm and the head still run in float32.
-    device : A device such as "cpu" or "cuda:1". The default is CUDA, then MPS, then the CPU.
-    max_memory : The gigabytes of weights that the device may hold. The rest are offloaded to the
-        CPU and then to disk. The default is 80% of the device's free memory.
-    allow_pickle : Whether to load a checkpoint that has only `.bin` weights. Unpickling can run
-        code, so pass True only for a file that you trust.
+    device
+        A device such as "cpu" or "cuda:1". The default is CUDA, then MPS, then the CPU.
+    max_memory
+        The gigabytes of weights that the device may hold. The rest are offloaded to the CPU and
+        then to disk. The default is 80% of the device's free memory.
+    allow_pickle
+        Whether to load a checkpoint that has only `.bin` weights. Unpickling can run code, so pass
+        True only for a file that you trust.
 
     Returns
     -------
-    The model with its tokenizer, for `read`, `intervene` and the other functions.
+    LoadedModel
+        The model with its tokenizer, for `read`, `intervene` and the other functions.
 
     Examples
     --------

@@ -14,9 +14,11 @@ class Chart:
 
     Attributes
     ----------
-    figure : A matplotlib Figure.
-    caption : The text under the figure. Compute any number in it from the result that it states, so
-        that the two cannot drift apart.
+    figure
+        A matplotlib Figure.
+    caption
+        The text under the figure. Compute any number in it from the result that it states, so that
+        the two cannot drift apart.
 
     Examples
     --------
@@ -39,10 +41,14 @@ class Table:
 
     Attributes
     ----------
-    columns : The headings.
-    rows : For each row, one cell for each column. Cells are shown as text.
-    caption : The text that explains the table.
-    lead : A conclusion, if there is one. It also goes on the first page and to the terminal.
+    columns
+        The headings.
+    rows
+        For each row, one cell for each column. Cells are shown as text.
+    caption
+        The text that explains the table.
+    lead
+        A conclusion, if there is one. It also goes on the first page and to the terminal.
 
     Examples
     --------

@@ -131,13 +131,16 @@ def heatmaps(grids: Mapping[str, Estimate], label: str) -> "Figure":
 
     Parameters
     ----------
-    grids : Estimates with two or three axes, by the title of their panel. Those with named `axes`
-        get their labels as ticks.
-    label : The name of the quantity that the colours show.
+    grids
+        Estimates with two or three axes, by the title of their panel. Those with named `axes` get
+        their labels as ticks.
+    label
+        The name of the quantity that the colours show.
 
     Returns
     -------
-    A matplotlib Figure.
+    Figure
+        A matplotlib Figure.
 
     Examples
     --------
@@ -218,12 +221,15 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
 
     Parameters
     ----------
-    series : Estimates with one axis, by their name in the legend.
-    label : The name of the quantity.
+    series
+        Estimates with one axis, by their name in the legend.
+    label
+        The name of the quantity.
 
     Returns
     -------
-    A matplotlib Figure.
+    Figure
+        A matplotlib Figure.
 
     Examples
     --------
@@ -264,15 +270,20 @@ def scatters(
 
     Parameters
     ----------
-    clouds : Arrays of shape (points, 2), by the title of their panel.
-    x : The label of the horizontal axis.
-    y : The label of the vertical axis.
-    groups : Boolean masks of shape (points,), by their name in the legend. The points of each mask
-        get one colour, and a point in no mask is not drawn.
+    clouds
+        Arrays of shape (points, 2), by the title of their panel.
+    x
+        The label of the horizontal axis.
+    y
+        The label of the vertical axis.
+    groups
+        Boolean masks of shape (points,), by their name in the legend. The points of each mask get
+        one colour, and a point in no mask is not drawn.
 
     Returns
     -------
-    A matplotlib Figure.
+    Figure
+        A matplotlib Figure.
 
     Examples
     --------

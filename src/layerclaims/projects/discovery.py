@@ -40,12 +40,15 @@ def open_study(name: str, root: str | Path = ".") -> Study:
 
     Parameters
     ----------
-    name : The name of a file in the project's `preregistration/` folder, without `.toml`.
-    root : The project's folder, or any folder inside it.
+    name
+        The name of a file in the project's `preregistration/` folder, without `.toml`.
+    root
+        The project's folder, or any folder inside it.
 
     Returns
     -------
-    The Study. Its models read their fixtures only when a statistic needs them.
+    Study
+        The Study. Its models read their fixtures only when a statistic needs them.
 
     Examples
     --------

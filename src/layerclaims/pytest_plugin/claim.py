@@ -20,9 +20,12 @@ class Claim:
 
     Attributes
     ----------
-    id : The claim's key in the registration.
-    study : The Study that the claim belongs to.
-    settings : The claim's `settings`, with those of the cell's part. Pass them to a statistic as
+    id
+        The claim's key in the registration.
+    study
+        The Study that the claim belongs to.
+    settings
+        The claim's `settings`, with those of the cell's part. Pass them to a statistic as
         `**claim.settings`.
 
     Examples
@@ -51,8 +54,9 @@ class Claim:
 
         Parameters
         ----------
-        measured : A number or an Estimate. For an ordering, a peak or a trough, pass a sequence of
-            them, or a dict of them by name.
+        measured
+            A number or an Estimate. For an ordering, a peak or a trough, pass a sequence of them,
+            or a dict of them by name.
         """
         __tracebackhide__ = True
         if self._judge is None:

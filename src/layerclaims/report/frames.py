@@ -57,14 +57,16 @@ def load_results(path: str | Path = ".") -> ResultFrames:
 
     Parameters
     ----------
-    path : A project's folder, for its latest run; or a run's `results.json`, or the folder that
-        holds that file.
+    path
+        A project's folder, for its latest run; or a run's `results.json`, or the folder that holds
+        that file.
 
     Returns
     -------
-    A named tuple of two DataFrames. `cells` has a row for each claim, model, layer and part, and
-    `verdicts` has a row for each claim, cohort and part. The manual's page on the API lists their
-    columns.
+    ResultFrames
+        A named tuple of two DataFrames. `cells` has a row for each claim, model, layer and part,
+        and `verdicts` has a row for each claim, cohort and part. The manual's page on the API lists
+        their columns.
 
     Examples
     --------

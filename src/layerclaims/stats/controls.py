@@ -44,20 +44,26 @@ def bootstrap(
 
     Parameters
     ----------
-    statistic : A function that takes one array for each of `columns`, and returns a number or an
-        array.
-    columns : Arrays with the rows along their first axis, which are resampled together.
-    groups : Each row's group, of shape (rows,), if the rows were sampled in groups.
-    pairing : A name for the rows. Give two calls the same name if their rows are the same things in
-        the same order, so that their difference is paired. Without it, calls on different numbers
-        are taken to be independent.
-    resamples : The number of resamples.
-    rng : The source of randomness. Pass `study.rng()` to use the registered seed.
+    statistic
+        A function that takes one array for each of `columns`, and returns a number or an array.
+    columns
+        Arrays with the rows along their first axis, which are resampled together.
+    groups
+        Each row's group, of shape (rows,), if the rows were sampled in groups.
+    pairing
+        A name for the rows. Give two calls the same name if their rows are the same things in the
+        same order, so that their difference is paired. Without it, calls on different numbers are
+        taken to be independent.
+    resamples
+        The number of resamples.
+    rng
+        The source of randomness. Pass `study.rng()` to use the registered seed.
 
     Returns
     -------
-    An Estimate of the statistic's shape, with the expanded percentile interval (Hesterberg 2015),
-    which is wider for few rows or groups.
+    Estimate
+        An Estimate of the statistic's shape, with the expanded percentile interval (Hesterberg
+        2015), which is wider for few rows or groups.
 
     Examples
     --------
@@ -92,19 +98,25 @@ def permutation_test(
 
     Parameters
     ----------
-    data : What is shuffled, along its first axis, such as labels or magnitudes.
-    statistic : A function that takes the data in some order, and returns a number or an array.
-        Chance must centre it on zero, so subtract the chance level from an accuracy.
-    resamples : The number of random orders.
-    rng : The source of randomness. Pass `study.rng()` to use the registered seed.
-    vectorized : Whether `statistic` takes many orders at once, along a new first axis, and returns
-        their values along its last axis.
+    data
+        What is shuffled, along its first axis, such as labels or magnitudes.
+    statistic
+        A function that takes the data in some order, and returns a number or an array. Chance must
+        centre it on zero, so subtract the chance level from an accuracy.
+    resamples
+        The number of random orders.
+    rng
+        The source of randomness. Pass `study.rng()` to use the registered seed.
+    vectorized
+        Whether `statistic` takes many orders at once, along a new first axis, and returns their
+        values along its last axis.
 
     Returns
     -------
-    An Estimate of the statistic of the data as given, with a two-sided p-value. The given order
-    counts as one of the orders, so p is at least 1 / (resamples + 1) (Phipson and Smyth 2010).
-    Orders that give NaN are left out.
+    Estimate
+        An Estimate of the statistic of the data as given, with a two-sided p-value. The given order
+        counts as one of the orders, so p is at least 1 / (resamples + 1) (Phipson and Smyth 2010).
+        Orders that give NaN are left out.
 
     Examples
     --------
@@ -139,15 +151,17 @@ def specification_curve(
 
     Parameters
     ----------
-    statistic : A function that takes one keyword for each choice, and returns a number or an
-        Estimate of one number. A combination for which it raises MissingEvidence is left out,
-        unless all are.
-    choices : The options of each choice, by the choice's name. No choice may be named "value".
+    statistic
+        A function that takes one keyword for each choice, and returns a number or an Estimate of
+        one number. A combination for which it raises MissingEvidence is left out, unless all are.
+    choices
+        The options of each choice, by the choice's name. No choice may be named "value".
 
     Returns
     -------
-    A DataFrame with one row for each combination, a column for each choice, and the statistic in
-    the column "value".
+    DataFrame
+        A DataFrame with one row for each combination, a column for each choice, and the statistic
+        in the column "value".
 
     Examples
     --------
@@ -218,20 +232,26 @@ def random_dimensions(
 
     Parameters
     ----------
-    vectors : An array of shape (..., width).
-    statistic : A function that takes the vectors cut to one group's dimensions, and returns a
-        number.
-    groups : The dimensions of each group, such as `[range(64), range(64, 128)]`.
-    partitions : How many times the dimensions are dealt out at random.
-    rng : The source of randomness. Pass `study.rng()` to use the registered seed.
-    vectorized : Whether `statistic` instead takes the whole vectors and a 0/1 matrix of shape
-        (sets, width), and returns one number for each set. It gets the sets in several blocks.
+    vectors
+        An array of shape (..., width).
+    statistic
+        A function that takes the vectors cut to one group's dimensions, and returns a number.
+    groups
+        The dimensions of each group, such as `[range(64), range(64, 128)]`.
+    partitions
+        How many times the dimensions are dealt out at random.
+    rng
+        The source of randomness. Pass `study.rng()` to use the registered seed.
+    vectorized
+        Whether `statistic` instead takes the whole vectors and a 0/1 matrix of shape (sets, width),
+        and returns one number for each set. It gets the sets in several blocks.
 
     Returns
     -------
-    A named tuple of `observed`, of shape (groups,), and `null`, of shape (groups, partitions). Its
-    method `most_unusual()` returns the index of the most extreme group, and an Estimate of its
-    distance from the null in standard deviations, whose p-value allows for the search.
+    RandomDimensions
+        A named tuple of `observed`, of shape (groups,), and `null`, of shape (groups, partitions).
+        Its method `most_unusual()` returns the index of the most extreme group, and an Estimate of
+        its distance from the null in standard deviations, whose p-value allows for the search.
 
     Examples
     --------

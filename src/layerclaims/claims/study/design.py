@@ -53,7 +53,8 @@ class StudyDesign:
 
         Parameters
         ----------
-        kind : The class of the kind of study that a statistic needs.
+        kind
+            The class of the kind of study that a statistic needs.
         """
         if not isinstance(self.kind, kind):
             raise LayerclaimsError(
@@ -87,7 +88,8 @@ class StudyDesign:
 
         Parameters
         ----------
-        with_code : Whether to include the code.
+        with_code
+            Whether to include the code.
         """
         code = self.code() if with_code else None
         return Meaning.of(self.registration, self.kind.data_digests(), code)
@@ -103,7 +105,8 @@ class StudyDesign:
 
         Parameters
         ----------
-        model : The model's id.
+        model
+            The model's id.
         """
         spec = self.registration.model(model)
         repository = spec.load or model
@@ -114,7 +117,8 @@ class StudyDesign:
 
         Parameters
         ----------
-        model : The model's id.
+        model
+            The model's id.
         """
         lock = self.lock()
         return lock.commits.get(self.hub_name(model)) if lock else None
@@ -126,8 +130,10 @@ class StudyDesign:
 
         Parameters
         ----------
-        model : The model's id.
-        commit : The Hub commit that the model's weights came from.
+        model
+            The model's id.
+        commit
+            The Hub commit that the model's weights came from.
         """
         lock = self.lock()
         if lock is None or model not in self.registration.model_ids:
@@ -172,8 +178,10 @@ class StudyDesign:
 
         Parameters
         ----------
-        meaning : The earlier version of the study, as its method `meaning` gave it.
-        claims : The ids of the claims to consider.
+        meaning
+            The earlier version of the study, as its method `meaning` gave it.
+        claims
+            The ids of the claims to consider.
         """
         earlier = Version.of(meaning, self._schemas)
         present = earlier.after(self._changes_from(meaning))

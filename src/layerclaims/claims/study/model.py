@@ -23,8 +23,10 @@ class Model:
 
     Attributes
     ----------
-    id : The Hub id, or the name of the folder that the model came from.
-    study : The study that the model belongs to.
+    id
+        The Hub id, or the name of the folder that the model came from.
+    study
+        The study that the model belongs to.
 
     Examples
     --------
@@ -78,7 +80,8 @@ class Model:
 
         Parameters
         ----------
-        allowed : The levels that may be used.
+        allowed
+            The levels that may be used.
         """
         restricted = Model(self.study, self.id, self._peers, allowed, self._provider_classes)
         if self.level and restricted.level == self.level:
@@ -111,7 +114,8 @@ class Model:
 
         Parameters
         ----------
-        level : "extraction", "archived states" or "archived results".
+        level
+            "extraction", "archived states" or "archived results".
         """
         sufficient_levels = MODEL_LEVELS[: MODEL_LEVELS.index(level) + 1]  # The best comes first.
         return self.level in sufficient_levels
@@ -121,7 +125,8 @@ class Model:
 
         Parameters
         ----------
-        levels : The levels of evidence that would do. By default, any that the model may use.
+        levels
+            The levels of evidence that would do. By default, any that the model may use.
         """
         cheapest: Provider = self.extracted
         for provider in reversed(self.providers.values()):  # The best evidence costs the most.
@@ -156,8 +161,10 @@ class Model:
 
         Parameters
         ----------
-        name : The array's key.
-        remedy : A sentence for the error, which says how to get the array if it was not kept.
+        name
+            The array's key.
+        remedy
+            A sentence for the error, which says how to get the array if it was not kept.
         """
         if name not in self.arrays():
             raise MissingEvidence(f"The evidence for {self.label} lacks {name}. {remedy}")
@@ -177,8 +184,9 @@ class Model:
 
         Parameters
         ----------
-        which : The name of a window in the registration's `layers`, such as "primary"; "all" or
-            "last"; or a list of positions such as 3, -1 or "50%".
+        which
+            The name of a window in the registration's `layers`, such as "primary"; "all" or "last";
+            or a list of positions such as 3, -1 or "50%".
         """
         windows = self.study.registration.layers
         window_names = [*windows, *layer_rules.BUILT_IN]

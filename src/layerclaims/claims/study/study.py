@@ -16,8 +16,10 @@ class Study(StudyDesign):
 
     Attributes
     ----------
-    name : The registration's file name, without `.toml`.
-    registration : The file's validated content.
+    name
+        The registration's file name, without `.toml`.
+    registration
+        The file's validated content.
 
     Examples
     --------
@@ -48,7 +50,8 @@ class Study(StudyDesign):
 
         Parameters
         ----------
-        name : The model's id, such as its name on the Hub.
+        name
+            The model's id, such as its name on the Hub.
         """
         return Model(self, name, peers=self.model)
 
@@ -57,6 +60,7 @@ class Study(StudyDesign):
 
         Parameters
         ----------
-        name : The cohort's key in the registration's `cohorts`.
+        name
+            The cohort's key in the registration's `cohorts`.
         """
         return [self.model(model_id) for model_id in self.registration.cohorts[name].models]

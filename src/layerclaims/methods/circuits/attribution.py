@@ -199,41 +199,59 @@ def attribute(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose results are not cached. It must have a language-model head.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    source : The column of corrupted prompts. Each must have as many tokens as its text.
-    method : "eap" takes the gradient on the text (Syed, Rager and Conmy 2023). "eap-ig" averages it
-        over runs whose embeddings go from the source's towards the text's, which finds more
-        faithful circuits (Hanna, Pezzelle and Belinkov 2024).
-    steps : For "eap-ig", the number of those runs. The default is 5.
-    text : The column of prompts. By default it is found by a usual name, such as "text".
-    answer : The column of answers, or several columns, whose probabilities are added. An answer is
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    source
+        The column of corrupted prompts. Each must have as many tokens as its text.
+    method
+        "eap" takes the gradient on the text (Syed, Rager and Conmy 2023). "eap-ig" averages it over
+        runs whose embeddings go from the source's towards the text's, which finds more faithful
+        circuits (Hanna, Pezzelle and Belinkov 2024).
+    steps
+        For "eap-ig", the number of those runs. The default is 5.
+    text
+        The column of prompts. By default it is found by a usual name, such as "text".
+    answer
+        The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
         scored.
-    foil : The column of wrong answers, or several. The metric is then the answer's less the foil's,
+    foil
+        The column of wrong answers, or several. The metric is then the answer's less the foil's,
         which for the default metric is the logit difference.
-    metric : "logprob", "probability" or "loss"; "kl", against the whole model; or your own function
-        from logits of shape (positions, vocabulary) to a number for each position.
-    over : For "kl" or your own metric, with no answer: the "last" position, which is the default,
-        or the mean over "all" positions.
-    glue : Whether an answer may continue the last word of its text.
-    group : The column of rows that were sampled together, such as their template. A circuit is then
-        not tested on these groups, and its stability is measured over whole groups.
-    seed : The seed of the splits that measure stability.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
-        refused.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    metric
+        "logprob", "probability" or "loss"; "kl", against the whole model; or your own function from
+        logits of shape (positions, vocabulary) to a number for each position.
+    over
+        For "kl" or your own metric, with no answer: the "last" position, which is the default, or
+        the mean over "all" positions.
+    glue
+        Whether an answer may continue the last word of its text.
+    group
+        The column of rows that were sampled together, such as their template. A circuit is then not
+        tested on these groups, and its stability is measured over whole groups.
+    seed
+        The seed of the splits that measure stability.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    max_tokens
+        The length at which a text with no answer is cut. Any other text that is longer is refused.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `by_row` has the shape (rows, edges), and whose `circuit` takes the best edges.
+    AttributionResult
+        A result whose `by_row` has the shape (rows, edges), and whose `circuit` takes the best
+        edges.
 
     Examples
     --------

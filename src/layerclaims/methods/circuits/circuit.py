@@ -65,13 +65,15 @@ class Circuit:
 
         Parameters
         ----------
-        edges : Names such as "a8.h6->a9.h9<q>". A sender is "input", a head such as "a8.h6" or an
-            MLP such as "m3". A receiver is a head's "<q>", "<k>" or "<v>", an MLP or "logits".
-            Names from another circuit's `edges` still remember the rows that chose them.
+        edges
+            Names such as "a8.h6->a9.h9<q>". A sender is "input", a head such as "a8.h6" or an MLP
+            such as "m3". A receiver is a head's "<q>", "<k>" or "<v>", an MLP or "logits". Names
+            from another circuit's `edges` still remember the rows that chose them.
 
         Returns
         -------
-        The circuit. Whether a model has these edges is checked when it is run.
+        Self
+            The circuit. Whether a model has these edges is checked when it is run.
         """
         names = [edges] if isinstance(edges, str) else list(edges)
         try:
@@ -86,13 +88,15 @@ class Circuit:
 
         Parameters
         ----------
-        heads : The heads that are kept at each place, as in ``{"last": ["9.9", "9.6"]}``. A place
-            is "last", "first" or "all"; a position; a column with a word of the text, or one token
-            of that word, as in "subject.next"; or the two columns of a span of characters.
+        heads
+            The heads that are kept at each place, as in ``{"last": ["9.9", "9.6"]}``. A place is
+            "last", "first" or "all"; a position; a column with a word of the text, or one token of
+            that word, as in "subject.next"; or the two columns of a span of characters.
 
         Returns
         -------
-        The circuit. Every other head is ablated everywhere, and these heads everywhere else.
+        Self
+            The circuit. Every other head is ablated everywhere, and these heads everywhere else.
 
         Examples
         --------
@@ -118,12 +122,14 @@ class Circuit:
 
         Parameters
         ----------
-        path : A JSON file with `cfg`, `nodes` and `edges`. The circuit has the edges whose
-            `in_graph` is true.
+        path
+            A JSON file with `cfg`, `nodes` and `edges`. The circuit has the edges whose `in_graph`
+            is true.
 
         Returns
         -------
-        The circuit, with the scores of all edges if the file has them.
+        Self
+            The circuit, with the scores of all edges if the file has them.
         """
         return cls(circuit_files.read(Path(path)))
 
@@ -136,7 +142,8 @@ class Circuit:
 
         Parameters
         ----------
-        path : The file to write.
+        path
+            The file to write.
         """
         write_text(Path(path), circuit_files.as_json(self._require_edges("written as JSON")))
 
@@ -189,8 +196,10 @@ class Circuit:
 
         Returns
         -------
-        A matplotlib Figure. An edge's colour shows which of a head's inputs it feeds, and its width
-        shows the size of its score. A circuit of heads is drawn as its heads, coloured by place.
+        Figure
+            A matplotlib Figure. An edge's colour shows which of a head's inputs it feeds, and its
+            width shows the size of its score. A circuit of heads is drawn as its heads, coloured by
+            place.
         """
         if self._edge_set is None:
             return figures.heads_by_place([(group.at, group.heads) for group in self._kept_heads])

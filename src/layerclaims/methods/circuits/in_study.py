@@ -11,13 +11,16 @@ def attribution(model: Model, name: str) -> AttributionResult:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The experiment's key in the registration's `stimuli.experiments`.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The experiment's key in the registration's `stimuli.experiments`.
 
     Returns
     -------
-    What `layerclaims.attribute` would give, but without `by_row`. It has the `stability` of the
-    `sizes` that the experiment lists.
+    AttributionResult
+        What `layerclaims.attribute` would give, but without `by_row`. It has the `stability` of the
+        `sizes` that the experiment lists.
 
     Examples
     --------
@@ -34,12 +37,15 @@ def faithfulness(model: Model, name: str) -> FaithfulnessResult:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The experiment's key in the registration's `stimuli.experiments`.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The experiment's key in the registration's `stimuli.experiments`.
 
     Returns
     -------
-    What `layerclaims.faithfulness` would give.
+    FaithfulnessResult
+        What `layerclaims.faithfulness` would give.
 
     Examples
     --------

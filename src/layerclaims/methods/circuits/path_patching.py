@@ -76,7 +76,9 @@ class PathPatchResult(PatchResult):
 
         Returns
         -------
-        A matplotlib Figure with a heat map by block and head, in which the MLP is the last column.
+        Figure
+            A matplotlib Figure with a heat map by block and head, in which the MLP is the last
+            column.
         """
         return figures.senders(self.senders, self.effect.value, self.label)
 
@@ -180,45 +182,63 @@ def path_patch(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose results are not cached. It must have a language-model head.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    to : The receivers: a head's query, key or value, as in "a9.h9<q>"; an MLP, as in "m3"; or
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    to
+        The receivers: a head's query, key or value, as in "a9.h9<q>"; an MLP, as in "m3"; or
         "logits".
-    source : The column of corrupted prompts. Each must have as many tokens as its text.
-    text : The column of prompts. By default it is found by a usual name, such as "text".
-    answer : The column of answers, or several columns, whose probabilities are added. An answer is
+    source
+        The column of corrupted prompts. Each must have as many tokens as its text.
+    text
+        The column of prompts. By default it is found by a usual name, such as "text".
+    answer
+        The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
         scored.
-    foil : The column of wrong answers, or several. The metric is then the answer's less the foil's,
+    foil
+        The column of wrong answers, or several. The metric is then the answer's less the foil's,
         which for the default metric is the logit difference.
-    metric : "logprob", "probability" or "loss"; "kl", against the whole model; or your own function
-        from logits of shape (positions, vocabulary) to a number for each position.
-        "accuracy" and "agreement" count the top predictions.
-    over : For "kl" or your own metric, with no answer: the "last" position, which is the default,
-        or the mean over "all" positions.
-    glue : Whether an answer may continue the last word of its text.
-    at : The one place at which edges are ablated: "last", a position, or a column with a word of
-        the text. Everywhere else all edges are kept. The default is every position.
-    group : The column of rows that were sampled together, such as their template. Intervals then
+    metric
+        "logprob", "probability" or "loss"; "kl", against the whole model; or your own function from
+        logits of shape (positions, vocabulary) to a number for each position. "accuracy" and
+        "agreement" count the top predictions.
+    over
+        For "kl" or your own metric, with no answer: the "last" position, which is the default, or
+        the mean over "all" positions.
+    glue
+        Whether an answer may continue the last word of its text.
+    at
+        The one place at which edges are ablated: "last", a position, or a column with a word of the
+        text. Everywhere else all edges are kept. The default is every position.
+    group
+        The column of rows that were sampled together, such as their template. Intervals then
         resample whole groups.
-    alternative : The side on which the p-value looks for an effect: "two-sided", "greater" or
-        "less". The default is two-sided, except for "kl" and "agreement".
-    seed : The seed of the resamples.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
-        refused.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    alternative
+        The side on which the p-value looks for an effect: "two-sided", "greater" or "less". The
+        default is two-sided, except for "kl" and "agreement".
+    seed
+        The seed of the resamples.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    max_tokens
+        The length at which a text with no answer is cut. Any other text that is longer is refused.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `by_row` has the metric with the shape (rows, senders). Its `effect` is the mean
-    change, and `senders` has their names.
+    PathPatchResult
+        A result whose `by_row` has the metric with the shape (rows, senders). Its `effect` is the
+        mean change, and `senders` has their names.
 
     Examples
     --------

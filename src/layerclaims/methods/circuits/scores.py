@@ -96,11 +96,13 @@ class AttributionResult:
 
         Parameters
         ----------
-        size : The number of edges before pruning.
+        size
+            The number of edges before pruning.
 
         Returns
         -------
-        A circuit that remembers these rows and this model.
+        Circuit
+            A circuit that remembers these rows and this model.
         """
         edges = self._graph.strongest(self.mean, self._checked_size(size))
         edge_set = EdgeSet(
@@ -133,11 +135,13 @@ class AttributionResult:
 
         Parameters
         ----------
-        size : The number of edges in each circuit before pruning.
+        size
+            The number of edges in each circuit before pruning.
 
         Returns
         -------
-        The edges that both circuits have, as a share of those that either has.
+        Estimate
+            The edges that both circuits have, as a share of those that either has.
         """
         size = self._checked_size(size)
         return stability.mean_overlap(self._split_overlaps(size), self._context.sample, size)
@@ -147,8 +151,9 @@ class AttributionResult:
 
         Returns
         -------
-        A row for each edge, indexed by its name, with the largest absolute `score` first. The
-        names remember these rows, so a circuit that is built from some of them does too.
+        DataFrame
+            A row for each edge, indexed by its name, with the largest absolute `score` first. The
+            names remember these rows, so a circuit that is built from some of them does too.
         """
         import pandas as pd
 
@@ -161,11 +166,13 @@ class AttributionResult:
 
         Parameters
         ----------
-        size : The number of edges to draw.
+        size
+            The number of edges to draw.
 
         Returns
         -------
-        A matplotlib Figure.
+        Figure
+            A matplotlib Figure.
         """
         edges = self._ranked_edges()[:size]
         return figures.graph(self._graph.names_of(edges), self.mean[edges])

@@ -306,8 +306,9 @@ class FaithfulnessResult(EditResult):
 
         Returns
         -------
-        A matplotlib Figure. It has the `curve` if that was measured. Otherwise it is a histogram of
-        the random circuits' faithfulness, or of the rows' if none were drawn.
+        Figure
+            A matplotlib Figure. It has the `curve` if that was measured. Otherwise it is a
+            histogram of the random circuits' faithfulness, or of the rows' if none were drawn.
         """
         if "by_size" in self._runs:
             return faithfulness_curves({"": self})
@@ -381,11 +382,13 @@ def faithfulness_curves(results: Mapping[str, FaithfulnessResult]) -> "Figure":
 
     Parameters
     ----------
-    results : Results of `faithfulness` that have a `curve`, by their name in the legend.
+    results
+        Results of `faithfulness` that have a `curve`, by their name in the legend.
 
     Returns
     -------
-    A matplotlib Figure.
+    Figure
+        A matplotlib Figure.
 
     Examples
     --------

@@ -29,8 +29,10 @@ class Instruction:
 
     Parameters
     ----------
-    text : The words to add.
-    role : "user" or "system". A new system message takes the place of the template's default one.
+    text
+        The words to add.
+    role
+        "user" or "system". A new system message takes the place of the template's default one.
 
     Examples
     --------
@@ -99,45 +101,62 @@ def generate(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose replies are not cached. It must be a causal language model.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    conditions : Each condition by its name, as a list of `Edit`s or as an `Instruction`; or what
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    conditions
+        Each condition by its name, as a list of `Edit`s or as an `Instruction`; or what
         `steering_conditions` returns. An edit at "reply" or at "all" is applied at every step.
-    text : The column of prompts, each of which is a text or a list of messages. If the last message
-        is the assistant's, the reply continues it. By default the column is found by a usual name,
+    text
+        The column of prompts, each of which is a text or a list of messages. If the last message is
+        the assistant's, the reply continues it. By default the column is found by a usual name,
         such as "text".
-    score : A function from a list of replies to a number for each. It is called once for each
+    score
+        A function from a list of replies to a number for each. It is called once for each
         condition. If it has a parameter `rows`, that gets the table as a DataFrame. Without a
         score, each reply's number of tokens serves.
-    max_new_tokens : The length at which a reply is cut off, up to 4,096.
-    temperature : 0 takes the most probable token at each step, and a higher value samples. A
-        sample depends only on the seed and its row, and a row's conditions share their random
-        numbers. Repeat a row to get several samples of it.
-    top_p : Sample only among the most probable tokens whose probabilities add up to this.
-    costs : Whether to measure the unedited model's loss on each reply, and each condition's KL
+    max_new_tokens
+        The length at which a reply is cut off, up to 4,096.
+    temperature
+        0 takes the most probable token at each step, and a higher value samples. A sample depends
+        only on the seed and its row, and a row's conditions share their random numbers. Repeat a
+        row to get several samples of it.
+    top_p
+        Sample only among the most probable tokens whose probabilities add up to this.
+    costs
+        Whether to measure the unedited model's loss on each reply, and each condition's KL
         divergence on unrelated prompts. This more than doubles the time. It is always done for
         `steering_conditions`, and by default for no others.
-    unrelated : The texts on which that divergence is measured. The default is twelve short, factual
+    unrelated
+        The texts on which that divergence is measured. The default is twelve short, factual
         requests.
-    group : The column of rows that were sampled together, such as their template. Intervals then
+    group
+        The column of rows that were sampled together, such as their template. Intervals then
         resample whole groups.
-    alternative : The side on which the p-value looks for an effect: "two-sided", which is the
-        default, "greater" or "less". With "less", the score is meant to fall.
-    seed : The seed of any sampling, of the random directions and of the resamples.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    alternative
+        The side on which the p-value looks for an effect: "two-sided", which is the default,
+        "greater" or "less". With "less", the score is meant to fall.
+    seed
+        The seed of any sampling, of the random directions and of the resamples.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `texts` is a DataFrame of the replies, and whose ``effect[name]`` is the mean
-    change in the score under one condition. If the score fails, the error's `result` has the
-    replies.
+    GenerationResult
+        A result whose `texts` is a DataFrame of the replies, and whose ``effect[name]`` is the mean
+        change in the score under one condition. If the score fails, the error's `result` has the
+        replies.
 
     Examples
     --------

@@ -10,13 +10,16 @@ def generation(model: Model, name: str) -> GenerationResult:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The experiment's key in the registration's `stimuli.experiments`.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The experiment's key in the registration's `stimuli.experiments`.
 
     Returns
     -------
-    What `layerclaims.generate` would give. It has `texts` only if the experiment sets
-    `keep_replies`.
+    GenerationResult
+        What `layerclaims.generate` would give. It has `texts` only if the experiment sets
+        `keep_replies`.
 
     Examples
     --------

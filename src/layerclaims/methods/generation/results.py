@@ -134,12 +134,14 @@ class GenerationResult(EditResult):
 
         Parameters
         ----------
-        score : A function from a list of replies to a number for each. If it has a parameter
-            `rows`, that gets the table as a DataFrame.
+        score
+            A function from a list of replies to a number for each. If it has a parameter `rows`,
+            that gets the table as a DataFrame.
 
         Returns
         -------
-        A new result, with the same replies and costs.
+        Self
+            A new result, with the same replies and costs.
         """
         call = self._context.call
         if not isinstance(call, Call):
@@ -243,9 +245,10 @@ class GenerationResult(EditResult):
 
         Returns
         -------
-        A row for each condition. It has the `effect` with the ends `low` and `high` of its 95%
-        interval and its `pvalue`, the value of each other measure, and the share that was
-        `cut_off`.
+        DataFrame
+            A row for each condition. It has the `effect` with the ends `low` and `high` of its 95%
+            interval and its `pvalue`, the value of each other measure, and the share that was
+            `cut_off`.
         """
         frame = super().to_frame().drop(columns="se")
         for name, estimate in self._measures().items():
@@ -258,7 +261,8 @@ class GenerationResult(EditResult):
 
         Returns
         -------
-        A matplotlib Figure, with a panel for each measure.
+        Figure
+            A matplotlib Figure, with a panel for each measure.
         """
         if not self._spec.condition_names:
             raise LayerclaimsError("This result has no conditions to plot. Read its `texts`.")

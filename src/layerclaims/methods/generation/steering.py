@@ -48,23 +48,30 @@ def steering_conditions(
 
     Parameters
     ----------
-    direction : What `steering_vector` returns; a probe of two classes or one quantity; or any
-        vector.
-    ask : An instruction that asks for what the direction should do, such as "Answer cheerfully."
-        It is added to the end of the user's last message. Pass None to leave that comparison out.
-    scales : The multiples of the direction. Include both signs, since a real effect reverses.
-    draws : The number of random directions. For a probe they come from refitting it to shuffled
-        labels, and otherwise they have the covariance of the prompts' states. A two-sided p-value
-        below 0.05 needs at least 40.
-    layer : The layer to add it to. Give it for a bare vector, or for a probe of several layers. A
+    direction
+        What `steering_vector` returns; a probe of two classes or one quantity; or any vector.
+    ask
+        An instruction that asks for what the direction should do, such as "Answer cheerfully." It
+        is added to the end of the user's last message. Pass None to leave that comparison out.
+    scales
+        The multiples of the direction. Include both signs, since a real effect reverses.
+    draws
+        The number of random directions. For a probe they come from refitting it to shuffled labels,
+        and otherwise they have the covariance of the prompts' states. A two-sided p-value below
+        0.05 needs at least 40.
+    layer
+        The layer to add it to. Give it for a bare vector, or for a probe of several layers. A
         `SteeringVector` is added only where it was found.
-    site : The site to add it to. The default is where it was found, or else "residual".
-    at : "reply", for the positions that predict the reply's tokens; "prompt", for those before; or
+    site
+        The site to add it to. The default is where it was found, or else "residual".
+    at
+        "reply", for the positions that predict the reply's tokens; "prompt", for those before; or
         "all".
 
     Returns
     -------
-    The conditions, to pass to `generate`, which then returns a `SteeredRepliesResult`.
+    SteeringConditions
+        The conditions, to pass to `generate`, which then returns a `SteeredRepliesResult`.
 
     Examples
     --------

@@ -118,9 +118,11 @@ class SteeredRepliesResult(GenerationResult):
 
         Returns
         -------
-        A row for each condition. It has the `effect` with the ends `low` and `high` of its 95%
-        interval and its `pvalue`, the value of each other measure, and the share that was
-        `cut_off`. The largest scale also has `rank_pvalue`, its rank among the random directions.
+        DataFrame
+            A row for each condition. It has the `effect` with the ends `low` and `high` of its 95%
+            interval and its `pvalue`, the value of each other measure, and the share that was
+            `cut_off`. The largest scale also has `rank_pvalue`, its rank among the random
+            directions.
         """
         frame = super().to_frame()
         if hasattr(self, "against_random"):
@@ -134,8 +136,10 @@ class SteeredRepliesResult(GenerationResult):
 
         Returns
         -------
-        A matplotlib Figure, with a panel for each measure. A dotted line marks the instruction's
-        value, and the last panel shows the vector's effect among those of the random directions.
+        Figure
+            A matplotlib Figure, with a panel for each measure. A dotted line marks the
+            instruction's value, and the last panel shows the vector's effect among those of the
+            random directions.
         """
         null = self.null if hasattr(self, "null") else None
         return figures.by_scale(self._scales, self._panels(), null)

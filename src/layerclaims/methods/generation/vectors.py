@@ -69,28 +69,39 @@ def steering_vector(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair.
-    rows : A DataFrame, a list of dicts, or the path of a table, with one pair in each row.
-    positive, negative : The columns of the two examples. Each holds a prompt, which may be a list
-        of messages; or, if you give `text`, a reply to that.
-    layer : The layer to read, such as 15 or "50%". In the residual stream, that is the input of the
+    rows
+        A DataFrame, a list of dicts, or the path of a table, with one pair in each row.
+    positive, negative
+        The columns of the two examples. Each holds a prompt, which may be a list of messages; or,
+        if you give `text`, a reply to that.
+    layer
+        The layer to read, such as 15 or "50%". In the residual stream, that is the input of the
         block with the same number.
-    text : The column of the prompts that `positive` and `negative` reply to.
-    site : "residual", or a site within the block, such as "mlp".
-    pooling : "mean" averages the tokens of each example, or of its last message. "last" takes the
-        last token. The default is "mean" for replies, and "last" for prompts.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    text
+        The column of the prompts that `positive` and `negative` reply to.
+    site
+        "residual", or a site within the block, such as "mlp".
+    pooling
+        "mean" averages the tokens of each example, or of its last message. "last" takes the last
+        token. The default is "mean" for replies, and "last" for prompts.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    The vector, which points from the negative examples towards the positive ones.
+    SteeringVector
+        The vector, which points from the negative examples towards the positive ones.
 
     Examples
     --------

@@ -80,12 +80,15 @@ def geometry(model: Model, name: str | None = None) -> GeometryResult:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    The `GeometryResult` that `layerclaims.geometry` would give, with rows in the file's order.
+    GeometryResult
+        The `GeometryResult` that `layerclaims.geometry` would give, with rows in the file's order.
 
     Examples
     --------
@@ -133,15 +136,19 @@ def anisotropy(model: Model, name: str | None = None, standardised: bool = False
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    standardised : Whether each dimension first gets a mean of 0 and a variance of 1 over the set
-        (Timkey and van Schijndel 2021).
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    standardised
+        Whether each dimension first gets a mean of 0 and a variance of 1 over the set (Timkey and
+        van Schijndel 2021).
 
     Returns
     -------
-    An Estimate of shape (layers,). Its interval is of the population's value, which has no pairs
-    from one group and is not lowered by centring on the sample.
+    Estimate
+        An Estimate of shape (layers,). Its interval is of the population's value, which has no
+        pairs from one group and is not lowered by centring on the sample.
 
     Examples
     --------
@@ -164,12 +171,15 @@ def dimension_shares(model: Model, name: str | None = None) -> Array:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An array of shape (layers, width). Each layer's shares sum to 1.
+    ndarray
+        An array of shape (layers, width). Each layer's shares sum to 1.
 
     Examples
     --------
@@ -192,12 +202,15 @@ def activations(model: Model, name: str | None = None) -> Array:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An array of shape (layers, 2), with the largest in column 0 and the median in column 1.
+    ndarray
+        An array of shape (layers, 2), with the largest in column 0 and the median in column 1.
 
     Examples
     --------
@@ -220,14 +233,18 @@ def self_similarity(model: Model, name: str | None = None, standardised: bool = 
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    standardised : Whether each dimension first gets a mean of 0 and a variance of 1 over the set
-        (Timkey and van Schijndel 2021).
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    standardised
+        Whether each dimension first gets a mean of 0 and a variance of 1 over the set (Timkey and
+        van Schijndel 2021).
 
     Returns
     -------
-    An Estimate of shape (layers,), whose interval resamples the words.
+    Estimate
+        An Estimate of shape (layers,), whose interval resamples the words.
 
     Examples
     --------
@@ -250,12 +267,15 @@ def intrinsic_dimension(model: Model, name: str | None = None) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An Estimate of shape (layers,).
+    Estimate
+        An Estimate of shape (layers,).
 
     Examples
     --------
@@ -276,13 +296,16 @@ def participation_ratio(model: Model, name: str | None = None) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An Estimate of shape (layers,). A sample understates the ratio, so the value is the sample's,
-    and the interval holds both that and the population's.
+    Estimate
+        An Estimate of shape (layers,). A sample understates the ratio, so the value is the
+        sample's, and the interval holds both that and the population's.
 
     Examples
     --------

@@ -37,15 +37,21 @@ def cka(
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    layer : A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
-    other_layer : The layer to compare with. By default it is the same position as `layer`.
-    other : The model that has `other_layer`, such as `model.baseline`. By default it is `model`.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    layer
+        A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
+    other_layer
+        The layer to compare with. By default it is the same position as `layer`.
+    other
+        The model that has `other_layer`, such as `model.baseline`. By default it is `model`.
 
     Returns
     -------
-    An Estimate of one number. It is undefined with fewer than four groups.
+    Estimate
+        An Estimate of one number. It is undefined with fewer than four groups.
 
     Examples
     --------
@@ -71,14 +77,17 @@ def cka_figure(model: Model, name: str | None = None, other: Model | None = None
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    other : A second model, whose layers run across the map. By default `model` is compared with
-        itself.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    other
+        A second model, whose layers run across the map. By default `model` is compared with itself.
 
     Returns
     -------
-    A Chart, which an `exhibit` can return.
+    Chart
+        A Chart, which an `exhibit` can return.
 
     Examples
     --------
@@ -125,20 +134,27 @@ def rsa(
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    layer : A layer that the set's `vectors` lists, as a number or a depth such as "50%".
-    against : The column that gives the expected distances. Two numbers are as far apart as their
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    layer
+        A layer that the set's `vectors` lists, as a number or a depth such as "50%".
+    against
+        The column that gives the expected distances. Two numbers are as far apart as their
         difference. Two words are 0 apart if they are the same, and otherwise 1.
-    period : Puts the column's numbers on a circle of this length, as 7 does for weekdays. It cannot
-        be combined with `distances`.
-    distances : A symmetric matrix of expected distances over the rows, in the file's order. With
-        `against`, it is over that column's sorted values instead, or is a DataFrame that has those
-        values as its index and columns.
+    period
+        Puts the column's numbers on a circle of this length, as 7 does for weekdays. It cannot be
+        combined with `distances`.
+    distances
+        A symmetric matrix of expected distances over the rows, in the file's order. With `against`,
+        it is over that column's sorted values instead, or is a DataFrame that has those values as
+        its index and columns.
 
     Returns
     -------
-    An Estimate of one number.
+    Estimate
+        An Estimate of one number.
 
     Examples
     --------

@@ -324,20 +324,25 @@ class Edit:
 
     Parameters
     ----------
-    site : "residual", which is the block's input; "attention", "mlp" or "block", for what that part
+    site
+        "residual", which is the block's input; "attention", "mlp" or "block", for what that part
         adds to the stream; "neurons", the input of the MLP's output projection; "heads", the input
         of the attention's output projection; or "query", "key" or "value", that projection's output
         before any norm or rotary embedding.
-    block : The block, counted from 0, or -1 for the last, or a share of the depth such as "50%".
-        The residual stream also has one block past the last, which is that block's output.
-    function : It takes a float32 tensor of shape (tokens, width), and returns one of that shape.
-        The tokens come from many prompts at once, so it must treat each by itself and draw no
-        random numbers. A function that does otherwise is refused.
-    at : "all" positions, those of an answer or a reply included; "reply", for the text's last token
+    block
+        The block, counted from 0, or -1 for the last, or a share of the depth such as "50%". The
+        residual stream also has one block past the last, which is that block's output.
+    function
+        It takes a float32 tensor of shape (tokens, width), and returns one of that shape. The
+        tokens come from many prompts at once, so it must treat each by itself and draw no random
+        numbers. A function that does otherwise is refused.
+    at
+        "all" positions, those of an answer or a reply included; "reply", for the text's last token
         and all after it, which predict the reply; "prompt", for those before; "last", "first" or
         "mask"; a position, such as -2; a column with a word of the text, or one token of that word,
         as in "subject.last"; or the two columns of a span of characters.
-    head : The one head whose slice the function sees. For keys and values it counts the key-value
+    head
+        The one head whose slice the function sees. For keys and values it counts the key-value
         heads, of which a model with grouped-query attention has fewer.
 
     Examples
@@ -369,13 +374,17 @@ class Capture:
 
     Parameters
     ----------
-    site : "residual", "query", "key", "value", "heads", "attention", "neurons", "mlp" or "block".
-    block : The block, counted from 0, or -1 for the last, or a share of the depth such as "50%".
-        The residual stream also has one block past the last, which is that block's output before
-        the final norm.
-    at : "last", "first", "mask" or "all" positions; a position, such as -2; a column with a word of
+    site
+        "residual", "query", "key", "value", "heads", "attention", "neurons", "mlp" or "block".
+    block
+        The block, counted from 0, or -1 for the last, or a share of the depth such as "50%". The
+        residual stream also has one block past the last, which is that block's output before the
+        final norm.
+    at
+        "last", "first", "mask" or "all" positions; a position, such as -2; a column with a word of
         the text, or one token of that word, as in "subject.last"; or the two columns of a span.
-    head : The one head whose slice is kept.
+    head
+        The one head whose slice is kept.
 
     Examples
     --------
@@ -458,48 +467,65 @@ def intervene(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose results are not cached. It must have a causal or a masked
         language-model head.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    conditions : The edits of each condition, by its name. Edits at one site apply in the order
-        given.
-    text : The column of prompts. By default it is found by a usual name, such as "text".
-    answer : The column of answers, or several columns, whose probabilities are added. An answer is
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    conditions
+        The edits of each condition, by its name. Edits at one site apply in the order given.
+    text
+        The column of prompts. By default it is found by a usual name, such as "text".
+    answer
+        The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
         scored.
-    foil : The column of wrong answers, or several. The metric is then the answer's less the foil's,
+    foil
+        The column of wrong answers, or several. The metric is then the answer's less the foil's,
         which for the default metric is the logit difference.
-    metric : "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the
-        unedited run; or your own function from logits of shape (positions, vocabulary) to a number
-        for each position.
-    over : For "kl", "agreement" or your own metric, with no answer: the "last" position, which is
-        the default, or the mean over "all" positions.
-    glue : Whether an answer may continue the last word of its text.
-    capture : States to keep from every run, by name.
-    gradients : Whether to give, for each capture, the gradient of the metric with respect to a
-        vector that is added to all the tokens of its place. This needs full forward passes.
-    group : The column of rows that were sampled together, such as their template. Intervals then
+    metric
+        "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the unedited
+        run; or your own function from logits of shape (positions, vocabulary) to a number for each
+        position.
+    over
+        For "kl", "agreement" or your own metric, with no answer: the "last" position, which is the
+        default, or the mean over "all" positions.
+    glue
+        Whether an answer may continue the last word of its text.
+    capture
+        States to keep from every run, by name.
+    gradients
+        Whether to give, for each capture, the gradient of the metric with respect to a vector that
+        is added to all the tokens of its place. This needs full forward passes.
+    group
+        The column of rows that were sampled together, such as their template. Intervals then
         resample whole groups.
-    alternative : The side on which the p-value looks for an effect: "two-sided", "greater" or
-        "less". The default is two-sided, except for "kl" and "agreement".
-    seed : The seed of the resamples.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
-        refused.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    alternative
+        The side on which the p-value looks for an effect: "two-sided", "greater" or "less". The
+        default is two-sided, except for "kl" and "agreement".
+    seed
+        The seed of the resamples.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    max_tokens
+        The length at which a text with no answer is cut. Any other text that is longer is refused.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `by_row` has the shape (rows, conditions), and whose ``effect[name]`` is the mean
-    change under one condition. With `capture`, ``states[name]`` has the shape (rows, conditions,
-    width), and ``unedited_states[name]`` the shape (rows, width). With `gradients`, so have
-    ``gradients[name]`` and ``unedited_gradients[name]``.
+    InterventionResult
+        A result whose `by_row` has the shape (rows, conditions), and whose ``effect[name]`` is the
+        mean change under one condition. With `capture`, ``states[name]`` has the shape (rows,
+        conditions, width), and ``unedited_states[name]`` the shape (rows, width). With `gradients`,
+        so have ``gradients[name]`` and ``unedited_gradients[name]``.
 
     Examples
     --------

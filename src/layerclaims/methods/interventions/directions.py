@@ -79,7 +79,8 @@ class SteeringVector:
 
         Parameters
         ----------
-        path : The file to write.
+        path
+            The file to write.
         """
         write_text(Path(path), Direction.of_steering_vector(self).to_json())
 

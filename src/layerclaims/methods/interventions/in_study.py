@@ -48,13 +48,16 @@ def experiment(model: Model, name: str) -> EffectResult:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The experiment's key in the registration's `stimuli.experiments`.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The experiment's key in the registration's `stimuli.experiments`.
 
     Returns
     -------
-    The `EffectResult` that the experiment's method, such as `layerclaims.patch`, would give. If the
-    experiment lists its `models` and this one is not among them, MissingEvidence is raised.
+    EffectResult
+        The `EffectResult` that the experiment's method, such as `layerclaims.patch`, would give. If
+        the experiment lists its `models` and this one is not among them, MissingEvidence is raised.
 
     Examples
     --------

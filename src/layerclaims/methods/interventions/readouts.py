@@ -195,39 +195,55 @@ def score(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose results are not cached. It must have a causal or a masked
         language-model head.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    text : The column of prompts. By default it is found by a usual name, such as "text".
-    answer : The column of answers, or several columns, whose probabilities are added. An answer is
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    text
+        The column of prompts. By default it is found by a usual name, such as "text".
+    answer
+        The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
         scored.
-    foil : The column of wrong answers, or several. The metric is then the answer's less the foil's,
+    foil
+        The column of wrong answers, or several. The metric is then the answer's less the foil's,
         which for the default metric is the logit difference.
-    metric : "logprob", "probability", "loss" or "accuracy"; or your own function from logits of
-        shape (positions, vocabulary) to a number for each position.
-    over : For your own metric, with no answer: the "last" position, which is the default, or the
-        mean over "all" positions.
-    glue : Whether an answer may continue the last word of its text.
-    group : The column of rows that were sampled together, such as their template. Intervals then
+    metric
+        "logprob", "probability", "loss" or "accuracy"; or your own function from logits of shape
+        (positions, vocabulary) to a number for each position.
+    over
+        For your own metric, with no answer: the "last" position, which is the default, or the mean
+        over "all" positions.
+    glue
+        Whether an answer may continue the last word of its text.
+    group
+        The column of rows that were sampled together, such as their template. Intervals then
         resample whole groups.
-    alternative : The side on which the p-value looks for a difference from the foil: "two-sided",
-        which is the default, "greater" or "less".
-    seed : The seed of the resamples.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
-        refused.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    alternative
+        The side on which the p-value looks for a difference from the foil: "two-sided", which is
+        the default, "greater" or "less".
+    seed
+        The seed of the resamples.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    max_tokens
+        The length at which a text with no answer is cut. Any other text that is longer is refused.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `by_row` has the shape (rows,), and whose `effect` is the mean with its interval.
+    EffectResult
+        A result whose `by_row` has the shape (rows,), and whose `effect` is the mean with its
+        interval.
 
     Examples
     --------
@@ -282,41 +298,56 @@ def lens(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose results are not cached. It must have a causal or a masked
         language-model head.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    text : The column of prompts. By default it is found by a usual name, such as "text".
-    answer : The column of answers, or several columns, whose probabilities are added. An answer is
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    text
+        The column of prompts. By default it is found by a usual name, such as "text".
+    answer
+        The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
         scored.
-    foil : The column of wrong answers, or several. The metric is then the answer's less the foil's,
+    foil
+        The column of wrong answers, or several. The metric is then the answer's less the foil's,
         which for the default metric is the logit difference.
-    metric : "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the
-        unedited run; or your own function from logits of shape (positions, vocabulary) to a number
-        for each position.
-    over : For "kl", "agreement" or your own metric, with no answer: the "last" position, which is
-        the default, or the mean over "all" positions.
-    glue : Whether an answer may continue the last word of its text.
-    group : The column of rows that were sampled together, such as their template. Intervals then
+    metric
+        "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the unedited
+        run; or your own function from logits of shape (positions, vocabulary) to a number for each
+        position.
+    over
+        For "kl", "agreement" or your own metric, with no answer: the "last" position, which is the
+        default, or the mean over "all" positions.
+    glue
+        Whether an answer may continue the last word of its text.
+    group
+        The column of rows that were sampled together, such as their template. Intervals then
         resample whole groups.
-    alternative : The side on which the p-value looks for an effect: "two-sided", "greater" or
-        "less". The default is two-sided, except for "kl" and "agreement".
-    seed : The seed of the resamples.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
-        refused.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    alternative
+        The side on which the p-value looks for an effect: "two-sided", "greater" or "less". The
+        default is two-sided, except for "kl" and "agreement".
+    seed
+        The seed of the resamples.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    max_tokens
+        The length at which a text with no answer is cut. Any other text that is longer is refused.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `by_row` has the shape (rows, layers), with one more layer than the model has
-    blocks.
+    EffectResult
+        A result whose `by_row` has the shape (rows, layers), with one more layer than the model has
+        blocks.
 
     Examples
     --------
@@ -368,34 +399,46 @@ def attention(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose results are not cached.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    to : The place that is attended to: "first", "last", a position or a column with a word of the
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    to
+        The place that is attended to: "first", "last", a position or a column with a word of the
         text. It may also be "previous"; "duplicate", for earlier copies of the attending token; or
         "induction", for the tokens that followed those copies.
-    text : The column of prompts. By default it is found by a usual name, such as "text".
-    at : "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
+    text
+        The column of prompts. By default it is found by a usual name, such as "text".
+    at
+        "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
         a column with a word of the text, or one token of that word, as in "subject.last"; or a list
         or dict of such places. The default is the last token, or a masked model's mask.
-    blocks : The blocks to read, such as ``range(8, 12)`` or ``["50%", -1]``. The default is all of
-        them.
-    group : The column of rows that were sampled together, such as their template. Intervals then
+    blocks
+        The blocks to read, such as ``range(8, 12)`` or ``["50%", -1]``. The default is all of them.
+    group
+        The column of rows that were sampled together, such as their template. Intervals then
         resample whole groups.
-    seed : The seed of the resamples.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    max_tokens : The length at which a text is cut, unless a column names a place in it.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    seed
+        The seed of the resamples.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    max_tokens
+        The length at which a text is cut, unless a column names a place in it.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `by_row` has the shape (rows, blocks, heads). With several places it is (rows,
-    blocks, places, heads).
+    EffectResult
+        A result whose `by_row` has the shape (rows, blocks, heads). With several places it is
+        (rows, blocks, places, heads).
 
     Examples
     --------

@@ -158,55 +158,76 @@ def steer(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose results are not cached. It must have a causal or a masked
         language-model head.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    direction : A vector, or the result of `probe`. A probe of states from `read` is refused for any
-        other model or site than the one that it read.
-    layer : The layer at which the direction is edited, such as 6, -2 or "50%". A list or a range
-        edits each in turn, and "all" edits every layer at once, by default at every position. The
-        default is a probe's layer, if it has only one.
-    scale : How much of the direction to add, or a list of amounts to add in turn. For a probe it is
-        in units of the probe's score.
-    text : The column of prompts. By default it is found by a usual name, such as "text".
-    answer : The column of answers, or several columns, whose probabilities are added. An answer is
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    direction
+        A vector, or the result of `probe`. A probe of states from `read` is refused for any other
+        model or site than the one that it read.
+    layer
+        The layer at which the direction is edited, such as 6, -2 or "50%". A list or a range edits
+        each in turn, and "all" edits every layer at once, by default at every position. The default
+        is a probe's layer, if it has only one.
+    scale
+        How much of the direction to add, or a list of amounts to add in turn. For a probe it is in
+        units of the probe's score.
+    text
+        The column of prompts. By default it is found by a usual name, such as "text".
+    answer
+        The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
         scored.
-    foil : The column of wrong answers, or several. The metric is then the answer's less the foil's,
+    foil
+        The column of wrong answers, or several. The metric is then the answer's less the foil's,
         which for the default metric is the logit difference.
-    metric : "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the
-        unedited run; or your own function from logits of shape (positions, vocabulary) to a number
-        for each position.
-    over : For "kl", "agreement" or your own metric, with no answer: the "last" position, which is
-        the default, or the mean over "all" positions.
-    glue : Whether an answer may continue the last word of its text.
-    site : The site to edit, such as "residual" or "mlp". The default is the site that a probe read,
-        or else "residual".
-    at : "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
+    metric
+        "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the unedited
+        run; or your own function from logits of shape (positions, vocabulary) to a number for each
+        position.
+    over
+        For "kl", "agreement" or your own metric, with no answer: the "last" position, which is the
+        default, or the mean over "all" positions.
+    glue
+        Whether an answer may continue the last word of its text.
+    site
+        The site to edit, such as "residual" or "mlp". The default is the site that a probe read, or
+        else "residual".
+    at
+        "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
         a column with a word of the text, or one token of that word, as in "subject.last"; or a list
         or dict of such places. The default is where the scored predictions are made.
-    draws : The number of random directions. The default is 99.
-    group : The column of rows that were sampled together, such as their template. Intervals then
+    draws
+        The number of random directions. The default is 99.
+    group
+        The column of rows that were sampled together, such as their template. Intervals then
         resample whole groups.
-    alternative : The side on which the p-value looks for an effect: "two-sided", "greater" or
-        "less". The default is two-sided, except for "kl" and "agreement".
-    seed : The seed of the resamples and of any random draws.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
-        refused.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    alternative
+        The side on which the p-value looks for an effect: "two-sided", "greater" or "less". The
+        default is two-sided, except for "kl" and "agreement".
+    seed
+        The seed of the resamples and of any random draws.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    max_tokens
+        The length at which a text with no answer is cut. Any other text that is longer is refused.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `by_row` has an axis for each of `layer`, `scale` and `at` that is a list, in
-    that order. Its `effect` is the mean change, `slope` the mean change for each unit of scale, and
-    `wrong_way` the share of rows that move against that.
+    SteeringResult
+        A result whose `by_row` has an axis for each of `layer`, `scale` and `at` that is a list, in
+        that order. Its `effect` is the mean change, `slope` the mean change for each unit of scale,
+        and `wrong_way` the share of rows that move against that.
 
     Examples
     --------

@@ -166,55 +166,77 @@ def trace(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
         tokenizer)`` pair, whose results are not cached. It must have a causal or a masked
         language-model head.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table.
-    subject : The column with the words that are corrupted, or the two columns of their characters.
-    text : The column of prompts. By default it is found by a usual name, such as "text".
-    answer : The column of answers, or several columns, whose probabilities are added. An answer is
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table.
+    subject
+        The column with the words that are corrupted, or the two columns of their characters.
+    text
+        The column of prompts. By default it is found by a usual name, such as "text".
+    answer
+        The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
         scored.
-    foil : The column of wrong answers, or several. The metric is then the answer's less the foil's,
+    foil
+        The column of wrong answers, or several. The metric is then the answer's less the foil's,
         which for the default metric is the logit difference.
-    metric : "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the
-        unedited run; or your own function from logits of shape (positions, vocabulary) to a number
-        for each position.
-    over : For "kl", "agreement" or your own metric, with no answer: the "last" position, which is
-        the default, or the mean over "all" positions.
-    glue : Whether an answer may continue the last word of its text.
-    site : "residual", which is a block's input and the default; "attention", "mlp" or "block", for
+    metric
+        "logprob", "probability", "loss" or "accuracy"; "kl" or "agreement", against the unedited
+        run; or your own function from logits of shape (positions, vocabulary) to a number for each
+        position.
+    over
+        For "kl", "agreement" or your own metric, with no answer: the "last" position, which is the
+        default, or the mean over "all" positions.
+    glue
+        Whether an answer may continue the last word of its text.
+    site
+        "residual", which is a block's input and the default; "attention", "mlp" or "block", for
         what that part adds to the stream; "neurons"; or "heads", "query", "key" or "value", for one
         head at a time.
-    at : The places to restore, as a list or a dict of names such as "last" or "subject.last". The
+    at
+        The places to restore, as a list or a dict of names such as "last" or "subject.last". The
         default is the subject's first, middle and last tokens, the token after it, and the last
         token.
-    blocks : The blocks to sweep over, such as ``range(8, 12)`` or ``["50%", -1]``. The default is
-        all of them.
-    window : How many neighbouring blocks are restored together around each block. Meng et al. use
-        10 for "mlp" and "attention", and 1 for the residual stream.
-    noise : The noise's standard deviation, as a multiple of that of the model's token embeddings.
-    repeats : The number of draws of noise for each row.
-    group : The column of rows that were sampled together, such as their template. Intervals then
+    blocks
+        The blocks to sweep over, such as ``range(8, 12)`` or ``["50%", -1]``. The default is all of
+        them.
+    window
+        How many neighbouring blocks are restored together around each block. Meng et al. use 10 for
+        "mlp" and "attention", and 1 for the residual stream.
+    noise
+        The noise's standard deviation, as a multiple of that of the model's token embeddings.
+    repeats
+        The number of draws of noise for each row.
+    group
+        The column of rows that were sampled together, such as their template. Intervals then
         resample whole groups.
-    alternative : The side on which the p-value looks for an effect: "two-sided", "greater" or
-        "less". The default is two-sided, except for "kl" and "agreement".
-    seed : The seed of the noise and of the resamples.
-    bos : Whether a decoder's texts begin with its start token.
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    max_tokens : The length at which a text with no answer is cut. Any other text that is longer is
-        refused.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    alternative
+        The side on which the p-value looks for an effect: "two-sided", "greater" or "less". The
+        default is two-sided, except for "kl" and "agreement".
+    seed
+        The seed of the noise and of the resamples.
+    bos
+        Whether a decoder's texts begin with its start token.
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    max_tokens
+        The length at which a text with no answer is cut. Any other text that is longer is refused.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    A result whose `by_row` has the shape (rows, blocks, places), averaged over the draws of noise.
-    Its `unedited` is the corrupted run and its `source` the clean one. `effect` is the average
-    indirect effect, and `restored` is that as a share of what the noise took away.
+    PatchResult
+        A result whose `by_row` has the shape (rows, blocks, places), averaged over the draws of
+        noise. Its `unedited` is the corrupted run and its `source` the clean one. `effect` is the
+        average indirect effect, and `restored` is that as a share of what the noise took away.
 
     Examples
     --------

@@ -42,12 +42,15 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
 
     Returns
     -------
-    An Estimate of one number.
+    Estimate
+        An Estimate of one number.
 
     Examples
     --------
@@ -93,22 +96,31 @@ def baseline_contrast(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
-    measure : How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
+    measure
+        How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
         defines them.
-    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
-        the slopes between every two points.
-    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
-        default it applies to the measures that it lists.
-    without_carrier : A template to leave out, counted from 1.
-    without_values : Magnitudes to leave out.
-    normalised : Whether to divide V by the norm of the value's centroid.
+    estimator
+        How the line is fitted: "ols" for least squares, or "theil-sen" for the median of the slopes
+        between every two points.
+    outliers
+        Whether to apply the registration's `analysis.outliers` rule, if it has one. By default it
+        applies to the measures that it lists.
+    without_carrier
+        A template to leave out, counted from 1.
+    without_values
+        Magnitudes to leave out.
+    normalised
+        Whether to divide V by the norm of the value's centroid.
 
     Returns
     -------
-    An Estimate of one number. For least squares, its interval resamples the values. Its two-sided
-    p-value comes from shuffling the magnitudes.
+    Estimate
+        An Estimate of one number. For least squares, its interval resamples the values. Its
+        two-sided p-value comes from shuffling the magnitudes.
 
     Examples
     --------
@@ -133,12 +145,15 @@ def covariate_correlation(model: Model, name: str = "frequency") -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    name : A key of the registration's `analysis.covariates`, which has one number for each value.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    name
+        A key of the registration's `analysis.covariates`, which has one number for each value.
 
     Returns
     -------
-    An Estimate of shape (layers,).
+    Estimate
+        An Estimate of shape (layers,).
 
     Examples
     --------
@@ -163,14 +178,18 @@ def log_geometry(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    centred : Whether to subtract the centroids' mean before taking cosines.
-    without_values : Magnitudes to leave out.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    centred
+        Whether to subtract the centroids' mean before taking cosines.
+    without_values
+        Magnitudes to leave out.
 
     Returns
     -------
-    An Estimate of shape (layers,), with no interval: the first ρ minus the second. A positive value
-    favours the logarithm.
+    Estimate
+        An Estimate of shape (layers,), with no interval: the first ρ minus the second. A positive
+        value favours the logarithm.
 
     Examples
     --------

@@ -63,14 +63,18 @@ def specification_curve(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    windows : The names of the windows of layers to try.
-    without_values : Magnitudes to try leaving out, all at once.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    windows
+        The names of the windows of layers to try.
+    without_values
+        Magnitudes to try leaving out, all at once.
 
     Returns
     -------
-    A DataFrame with one row for each combination, a column for each choice, and the mean α in the
-    column "value".
+    DataFrame
+        A DataFrame with one row for each combination, a column for each choice, and the mean α in
+        the column "value".
 
     Examples
     --------
@@ -161,15 +165,19 @@ def permutation_test(model: Model, of: str, layers: str = "primary") -> Estimate
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    of : The statistic. The name of a measure, such as "eucl", tests its mean α. "axis" tests
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    of
+        The statistic. The name of a measure, such as "eucl", tests its mean α. "axis" tests
         `axis_contrast`, "baseline" tests `baseline_contrast`, and "depth" tests the least-squares
         change in α for each layer of depth.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
 
     Returns
     -------
-    An Estimate of one number, with a two-sided p-value and no interval.
+    Estimate
+        An Estimate of one number, with a two-sided p-value and no interval.
 
     Examples
     --------

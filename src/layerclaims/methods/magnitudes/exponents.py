@@ -89,13 +89,17 @@ def dispersion(model: Model, measure: str = "eucl", without_carrier: int | None 
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    measure : One of the five measures above.
-    without_carrier : A template to leave out, counted from 1.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    measure
+        One of the five measures above.
+    without_carrier
+        A template to leave out, counted from 1.
 
     Returns
     -------
-    An array of shape (layers, values). No outlier is excluded.
+    ndarray
+        An array of shape (layers, values). No outlier is excluded.
 
     Examples
     --------
@@ -163,14 +167,17 @@ def scaling(model: Model, measure: str = "eucl") -> ScalingFit:
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    measure : How V is measured: "eucl", "residual" or "proj".
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    measure
+        How V is measured: "eucl", "residual" or "proj".
 
     Returns
     -------
-    A named tuple of three fields, each of shape (layers,). `exponent` is the least-squares α as an
-    Estimate, `theil_sen` is an array of the robust α, and `excluded` counts the outliers that were
-    left out.
+    ScalingFit
+        A named tuple of three fields, each of shape (layers,). `exponent` is the least-squares α as
+        an Estimate, `theil_sen` is an array of the robust α, and `excluded` counts the outliers
+        that were left out.
 
     Examples
     --------
@@ -230,23 +237,32 @@ def mean_exponent(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
-    measure : How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
+    measure
+        How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
         defines them.
-    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
-        the slopes between every two points.
-    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
-        default it applies to the measures that it lists.
-    without_carrier : A template to leave out, counted from 1.
-    without_values : Magnitudes to leave out.
-    normalised : Whether to divide V by the norm of the value's centroid.
+    estimator
+        How the line is fitted: "ols" for least squares, or "theil-sen" for the median of the slopes
+        between every two points.
+    outliers
+        Whether to apply the registration's `analysis.outliers` rule, if it has one. By default it
+        applies to the measures that it lists.
+    without_carrier
+        A template to leave out, counted from 1.
+    without_values
+        Magnitudes to leave out.
+    normalised
+        Whether to divide V by the norm of the value's centroid.
 
     Returns
     -------
-    An Estimate of one number. A least-squares α from states has an interval, which resamples the
-    values and keeps the layers together. A Theil-Sen α has none, and nor has an α from archived
-    results.
+    Estimate
+        An Estimate of one number. A least-squares α from states has an interval, which resamples
+        the values and keeps the layers together. A Theil-Sen α has none, and nor has an α from
+        archived results.
 
     Examples
     --------

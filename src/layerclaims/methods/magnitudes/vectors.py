@@ -26,11 +26,13 @@ def values(study: StudyDesign) -> Array:
 
     Parameters
     ----------
-    study : A study of values in templates.
+    study
+        A study of values in templates.
 
     Returns
     -------
-    An array of shape (values,). Every other array of the study has its values in this order.
+    ndarray
+        An array of shape (values,). Every other array of the study has its values in this order.
 
     Examples
     --------
@@ -74,13 +76,16 @@ def states(model: Model, *, across_values: bool = True) -> Array:
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    across_values : Pass False if you will only compare vectors of the same value. A study with
-        `keep = "within-value"` allows nothing else.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    across_values
+        Pass False if you will only compare vectors of the same value. A study with `keep =
+        "within-value"` allows nothing else.
 
     Returns
     -------
-    An array of shape (layers, values, templates, rank), where rank is the size of the basis.
+    ndarray
+        An array of shape (layers, values, templates, rank), where rank is the size of the basis.
 
     Examples
     --------

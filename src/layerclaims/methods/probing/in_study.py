@@ -102,17 +102,22 @@ def probe(
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The probe's key in the registration's `stimuli.probes`.
-    metric : "accuracy", "auc" or "f1" for classes, or "r2" for a quantity. Leave it out to get the
-        whole result.
-    on : One of the probe's `transfer` sets. That set is then scored by the probe that was fitted on
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The probe's key in the registration's `stimuli.probes`.
+    metric
+        "accuracy", "auc" or "f1" for classes, or "r2" for a quantity. Leave it out to get the whole
+        result.
+    on
+        One of the probe's `transfer` sets. That set is then scored by the probe that was fitted on
         all the training rows.
 
     Returns
     -------
-    With a `metric`, an Estimate of shape (layers,), which is NaN at a layer that was not read.
-    Without one, the `ProbeResult` that `layerclaims.probe` would give.
+    ProbeResult | Estimate
+        With a `metric`, an Estimate of shape (layers,), which is NaN at a layer that was not read.
+        Without one, the `ProbeResult` that `layerclaims.probe` would give.
 
     Examples
     --------
@@ -137,13 +142,17 @@ def shuffled(model: Model, name: str, metric: str) -> Array:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The probe's key in the registration's `stimuli.probes`.
-    metric : "accuracy", "auc" or "f1" for classes, or "r2" for a quantity.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The probe's key in the registration's `stimuli.probes`.
+    metric
+        "accuracy", "auc" or "f1" for classes, or "r2" for a quantity.
 
     Returns
     -------
-    An array of shape (layers, permutations).
+    ndarray
+        An array of shape (layers, permutations).
 
     Examples
     --------
@@ -164,16 +173,21 @@ def best_layer(model: Model, name: str, metric: str, layers: Layers = "all") -> 
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The probe's key in the registration's `stimuli.probes`.
-    metric : "accuracy", "auc" or "f1" for classes, or "r2" for a quantity.
-    layers : The layers to search: the name of a window in the registration's `layers`, or a list of
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The probe's key in the registration's `stimuli.probes`.
+    metric
+        "accuracy", "auc" or "f1" for classes, or "r2" for a quantity.
+    layers
+        The layers to search: the name of a window in the registration's `layers`, or a list of
         positions. Any layer that was not read is left out.
 
     Returns
     -------
-    An Estimate of one number with a one-sided p-value, whose `note` names the layer. It has no
-    interval, since the best of several layers was partly lucky.
+    Estimate
+        An Estimate of one number with a one-sided p-value, whose `note` names the layer. It has no
+        interval, since the best of several layers was partly lucky.
 
     Examples
     --------
@@ -196,13 +210,17 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The probe's key in the registration's `stimuli.probes`.
-    metric : The metric to compare. For a probe of a built-in corpus, only "accuracy" is kept.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The probe's key in the registration's `stimuli.probes`.
+    metric
+        The metric to compare. For a probe of a built-in corpus, only "accuracy" is kept.
 
     Returns
     -------
-    An Estimate of shape (layers,): the probe's metric minus that on the control task.
+    Estimate
+        An Estimate of shape (layers,): the probe's metric minus that on the control task.
 
     Examples
     --------
@@ -228,12 +246,15 @@ def commonest_label(model: Model, name: str) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The probe's key in the registration's `stimuli.probes`.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The probe's key in the registration's `stimuli.probes`.
 
     Returns
     -------
-    An Estimate of one number: the table's accuracy on the held-out rows.
+    Estimate
+        An Estimate of one number: the table's accuracy on the held-out rows.
 
     Examples
     --------
@@ -263,14 +284,18 @@ def predictions(model: Model, name: str, layer: int | str) -> Array:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The probe's key in the registration's `stimuli.probes`.
-    layer : A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The probe's key in the registration's `stimuli.probes`.
+    layer
+        A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
 
     Returns
     -------
-    An array of shape (held-out rows,), or (held-out rows, columns) if there are more than two
-    classes or several quantities.
+    ndarray
+        An array of shape (held-out rows,), or (held-out rows, columns) if there are more than two
+        classes or several quantities.
 
     Examples
     --------
@@ -297,13 +322,16 @@ def quintiles(model: Model, name: str) -> Array:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The probe's key in the registration's `stimuli.probes`.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The probe's key in the registration's `stimuli.probes`.
 
     Returns
     -------
-    An array of shape (held-out rows, columns) with values from 0 to 4, in the order of
-    `predictions`.
+    ndarray
+        An array of shape (held-out rows, columns) with values from 0 to 4, in the order of
+        `predictions`.
 
     Examples
     --------
@@ -328,14 +356,19 @@ def direction(model: Model, name: str, layer: int | str) -> Array:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The probe's key in the registration's `stimuli.probes`.
-    layer : A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The probe's key in the registration's `stimuli.probes`.
+    layer
+        A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
 
     Returns
     -------
-    An array of shape (columns, width). A quantity has one column. So have two classes, whose
-    direction points to the class that sorts later. More classes or quantities have a column each.
+    ndarray
+        An array of shape (columns, width). A quantity has one column. So have two classes, whose
+        direction points to the class that sorts later. More classes or quantities have a column
+        each.
 
     Examples
     --------

@@ -148,37 +148,55 @@ def read(
 
     Parameters
     ----------
-    model : What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a
-        ``(model, tokenizer)`` pair, whose states are not cached.
-    rows : A DataFrame, a list of dicts or of texts, or the path of a table or a CoNLL-U treebank.
-    text : The column of texts. Two columns are minimal pairs: each gives two rows that stay
-        together, with the `label` 1 for the first column and 0 for the second.
-    target : The column of a word to read in each text, or two such columns for minimal pairs.
-    span : The two columns with the start and the end of the characters to read.
-    group : The column of rows that were sampled together.
-    pooling : How the tokens of the target, or else of the text, become one vector: their "mean",
-        the mean with special tokens as "mean-special", the first as "cls", or the "last".
-        "served" gives the embedding that sentence-transformers gives.
-    layers : Such as 6, ``[0, "50%", -1]`` or ``range(4)``. Layer 0 is the embeddings, and the last
-        layer is after the final norm.
-    site : "residual", for the hidden states; or "query", "key", "value", "heads", "attention",
+    model
+        What `load` returns; a Hub id, perhaps with ``@revision``; a folder; or a ``(model,
+        tokenizer)`` pair, whose states are not cached.
+    rows
+        A DataFrame, a list of dicts or of texts, or the path of a table or a CoNLL-U treebank.
+    text
+        The column of texts. Two columns are minimal pairs: each gives two rows that stay together,
+        with the `label` 1 for the first column and 0 for the second.
+    target
+        The column of a word to read in each text, or two such columns for minimal pairs.
+    span
+        The two columns with the start and the end of the characters to read.
+    group
+        The column of rows that were sampled together.
+    pooling
+        How the tokens of the target, or else of the text, become one vector: their "mean", the mean
+        with special tokens as "mean-special", the first as "cls", or the "last". "served" gives the
+        embedding that sentence-transformers gives.
+    layers
+        Such as 6, ``[0, "50%", -1]`` or ``range(4)``. Layer 0 is the embeddings, and the last layer
+        is after the final norm.
+    site
+        "residual", for the hidden states; or "query", "key", "value", "heads", "attention",
         "neurons", "mlp" or "block", whose `layers` are numbered by block. Heads lie side by side.
-    every_token : Whether each token gets a row, with its `position`, `token` and `token_id`.
-    spill : Whether a target may be read at tokens that hold other characters too.
-    prompt : Text that goes before each text, such as "query: ".
-    chat : Whether each plain text is the user's turn in the model's chat template. A list of
-        messages always goes through it. A dict means True, and holds the template's options.
-    bos : Whether a decoder's texts begin with its start token.
-    max_tokens : The length at which a text is cut. The default is the model's own limit.
-    max_unknown : The share of tokens unknown to the tokenizer, above which the call is refused.
-    dtype : For a model that is given by name: "float32", which is the default, "bfloat16" or
-        "float16".
-    device : For a model that is given by name: a device such as "cpu". The default is CUDA, then
-        MPS, then the CPU.
+    every_token
+        Whether each token gets a row, with its `position`, `token` and `token_id`.
+    spill
+        Whether a target may be read at tokens that hold other characters too.
+    prompt
+        Text that goes before each text, such as "query: ".
+    chat
+        Whether each plain text is the user's turn in the model's chat template. A list of messages
+        always goes through it. A dict means True, and holds the template's options.
+    bos
+        Whether a decoder's texts begin with its start token.
+    max_tokens
+        The length at which a text is cut. The default is the model's own limit.
+    max_unknown
+        The share of tokens unknown to the tokenizer, above which the call is refused.
+    dtype
+        For a model that is given by name: "float32", which is the default, "bfloat16" or "float16".
+    device
+        For a model that is given by name: a device such as "cpu". The default is CUDA, then MPS,
+        then the CPU.
 
     Returns
     -------
-    The states, which ``np.asarray`` turns into an array of shape (rows, layers, width).
+    HiddenStates
+        The states, which ``np.asarray`` turns into an array of shape (rows, layers, width).
 
     Examples
     --------

@@ -49,13 +49,16 @@ def table(study: StudyDesign, name: str | None = None) -> "DataFrame":
 
     Parameters
     ----------
-    study : A study of texts.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    study
+        A study of texts.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    One row for each of the file's, in the file's order. A column of numbers holds numbers, and any
-    other column holds text.
+    DataFrame
+        One row for each of the file's, in the file's order. A column of numbers holds numbers, and
+        any other column holds text.
 
     Examples
     --------
@@ -82,13 +85,17 @@ def states(model: Model, name: str | None = None, layer: int | str = -1) -> Arra
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    layer : A layer that the set's `vectors` lists, as a number or a depth such as "50%".
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    layer
+        A layer that the set's `vectors` lists, as a number or a depth such as "50%".
 
     Returns
     -------
-    A read-only array of shape (rows, width), in the file's order.
+    ndarray
+        A read-only array of shape (rows, width), in the file's order.
 
     Examples
     --------
@@ -108,13 +115,17 @@ def measurement(model: Model, name: str, array: str = "result") -> Array:
 
     Parameters
     ----------
-    model : A model of a study of texts, such as a test's `model` argument.
-    name : The measurement's key in the registration's `stimuli.measurements`.
-    array : If the function returned a dict of arrays, the key of the one to return.
+    model
+        A model of a study of texts, such as a test's `model` argument.
+    name
+        The measurement's key in the registration's `stimuli.measurements`.
+    array
+        If the function returned a dict of arrays, the key of the one to return.
 
     Returns
     -------
-    The array as the function returned it, but read-only.
+    ndarray
+        The array as the function returned it, but read-only.
 
     Examples
     --------
@@ -147,16 +158,20 @@ def resample(
 
     Parameters
     ----------
-    study : A study of texts.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    statistic : A function that takes one array for each of `columns`, and returns a number or an
-        array.
-    columns : Arrays with the set's rows along their first axis, in the file's order.
+    study
+        A study of texts.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    statistic
+        A function that takes one array for each of `columns`, and returns a number or an array.
+    columns
+        Arrays with the set's rows along their first axis, in the file's order.
 
     Returns
     -------
-    An Estimate of the statistic's shape. It is paired with every other estimate of this set, for
-    any model, so a difference between two of them has a valid interval.
+    Estimate
+        An Estimate of the statistic's shape. It is paired with every other estimate of this set,
+        for any model, so a difference between two of them has a valid interval.
 
     Examples
     --------

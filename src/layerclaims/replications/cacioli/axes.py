@@ -25,11 +25,13 @@ def axis_exponents(model: Model) -> tuple[Array, Array]:
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
 
     Returns
     -------
-    Two arrays of shape (layers,): α on the axis, and α off it.
+    tuple[ndarray, ndarray]
+        Two arrays of shape (layers,): α on the axis, and α off it.
 
     Examples
     --------
@@ -62,20 +64,28 @@ def axis_contrast(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
-    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
-        the slopes between every two points.
-    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
-        default it applies to the measures that it lists.
-    without_carrier : A template to leave out, counted from 1.
-    without_values : Magnitudes to leave out.
-    normalised : Whether to divide V by the norm of the value's centroid.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
+    estimator
+        How the line is fitted: "ols" for least squares, or "theil-sen" for the median of the slopes
+        between every two points.
+    outliers
+        Whether to apply the registration's `analysis.outliers` rule, if it has one. By default it
+        applies to the measures that it lists.
+    without_carrier
+        A template to leave out, counted from 1.
+    without_values
+        Magnitudes to leave out.
+    normalised
+        Whether to divide V by the norm of the value's centroid.
 
     Returns
     -------
-    An Estimate of one number. For least squares, its interval resamples the values. Its two-sided
-    p-value comes from shuffling the magnitudes.
+    Estimate
+        An Estimate of one number. For least squares, its interval resamples the values. Its
+        two-sided p-value comes from shuffling the magnitudes.
 
     Examples
     --------
@@ -105,11 +115,13 @@ def axis_tracking(model: Model) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
 
     Returns
     -------
-    An Estimate of shape (layers,), with Fisher's interval.
+    Estimate
+        An Estimate of shape (layers,), with Fisher's interval.
 
     Examples
     --------

@@ -49,19 +49,23 @@ def coverage(
 
     Parameters
     ----------
-    study : A study of values in templates.
-    design : The sizes of the simulation: the number of `simulations`, the `layers` and the `width`
-        of the simulated states, and the `layer_correlation` between one layer's noise and the
-        next's.
-    interval : The interval to check. "eucl" and "proj" are the paper's interval of α at one layer,
-        "mean" is that of the mean α over layers, "spearman" is that of the correlation with
-        frequency, and "carriers" is that of `over_carriers`, which resamples the templates.
-    carriers : The number of templates to simulate. The interval "carriers" needs at least 6, and
-        the others take none.
+    study
+        A study of values in templates.
+    design
+        The sizes of the simulation: the number of `simulations`, the `layers` and the `width` of
+        the simulated states, and the `layer_correlation` between one layer's noise and the next's.
+    interval
+        The interval to check. "eucl" and "proj" are the paper's interval of α at one layer, "mean"
+        is that of the mean α over layers, "spearman" is that of the correlation with frequency, and
+        "carriers" is that of `over_carriers`, which resamples the templates.
+    carriers
+        The number of templates to simulate. The interval "carriers" needs at least 6, and the
+        others take none.
 
     Returns
     -------
-    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+    Estimate
+        An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
 
     Examples
     --------
@@ -118,16 +122,20 @@ def false_positives(
 
     Parameters
     ----------
-    study : A study of values in templates.
-    design : The sizes of the simulation: the number of `simulations`, the `layers` and the `width`
-        of the simulated states, and the `layer_correlation` between one layer's noise and the
-        next's.
-    test : One of the names above.
-    level : The p-value below which a test finds an effect, such as 0.05.
+    study
+        A study of values in templates.
+    design
+        The sizes of the simulation: the number of `simulations`, the `layers` and the `width` of
+        the simulated states, and the `layer_correlation` between one layer's noise and the next's.
+    test
+        One of the names above.
+    level
+        The p-value below which a test finds an effect, such as 0.05.
 
     Returns
     -------
-    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+    Estimate
+        An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
 
     Examples
     --------
@@ -159,20 +167,26 @@ def power(
 
     Parameters
     ----------
-    study : A study of values in templates.
-    design : The sizes of the simulation: the number of `simulations`, the `layers` and the `width`
-        of the simulated states, and the `layer_correlation` between one layer's noise and the
-        next's.
-    rule : "interval" asks that the paper's interval at one layer excludes zero on the side of
+    study
+        A study of values in templates.
+    design
+        The sizes of the simulation: the number of `simulations`, the `layers` and the `width` of
+        the simulated states, and the `layer_correlation` between one layer's noise and the next's.
+    rule
+        "interval" asks that the paper's interval at one layer excludes zero on the side of
         `exponent`. "permutation" asks for a permutation p below `level`. Anything else is the id of
         a claim, whose criterion must hold at more than half of the layers.
-    measure : How V is measured: "eucl" or "proj".
-    exponent : The true α.
-    level : The p-value below which a test finds an effect, such as 0.05.
+    measure
+        How V is measured: "eucl" or "proj".
+    exponent
+        The true α.
+    level
+        The p-value below which a test finds an effect, such as 0.05.
 
     Returns
     -------
-    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+    Estimate
+        An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
 
     Examples
     --------

@@ -39,13 +39,17 @@ def largest_exponent(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    windows : The names of the windows of layers to try.
-    without_values : Magnitudes to try leaving out, all at once.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    windows
+        The names of the windows of layers to try.
+    without_values
+        Magnitudes to try leaving out, all at once.
 
     Returns
     -------
-    An Estimate of one number with no interval, whose `note` counts the combinations.
+    Estimate
+        An Estimate of one number with no interval, whose `note` counts the combinations.
 
     Examples
     --------
@@ -108,16 +112,21 @@ def partial_correlation(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    given : The confounds. Each is "magnitude", "digits" for the number of digits in a value, or
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    given
+        The confounds. Each is "magnitude", "digits" for the number of digits in a value, or
         "tokens" for its mean number of tokens.
-    name : A key of the registration's `analysis.covariates`.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    name
+        A key of the registration's `analysis.covariates`.
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
 
     Returns
     -------
-    An Estimate of one number, with a permutation p-value. Its interval is Fisher's for a single
-    layer, which is wider than the mean's own.
+    Estimate
+        An Estimate of one number, with a permutation p-value. Its interval is Fisher's for a single
+        layer, which is wider than the mean's own.
 
     Examples
     --------
@@ -150,11 +159,13 @@ def sign_test(signs: Array) -> Estimate:
 
     Parameters
     ----------
-    signs : An array of shape (..., observations). Only whether each entry is negative counts.
+    signs
+        An array of shape (..., observations). Only whether each entry is negative counts.
 
     Returns
     -------
-    An Estimate of shape (...), whose value and `pvalue` are both the p-value.
+    Estimate
+        An Estimate of shape (...), whose value and `pvalue` are both the p-value.
 
     Examples
     --------
@@ -208,14 +219,19 @@ def over_carriers(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
-    without_values : Magnitudes to leave out.
-    normalised : Whether to divide V by the norm of the value's centroid.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
+    without_values
+        Magnitudes to leave out.
+    normalised
+        Whether to divide V by the norm of the value's centroid.
 
     Returns
     -------
-    An Estimate of shape (layers,), which is NaN outside the window.
+    Estimate
+        An Estimate of shape (layers,), which is NaN outside the window.
 
     Examples
     --------
@@ -261,14 +277,19 @@ def mean_over_carriers(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
-    without_values : Magnitudes to leave out.
-    normalised : Whether to divide V by the norm of the value's centroid.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
+    without_values
+        Magnitudes to leave out.
+    normalised
+        Whether to divide V by the norm of the value's centroid.
 
     Returns
     -------
-    An Estimate of one number.
+    Estimate
+        An Estimate of one number.
 
     Examples
     --------

@@ -67,13 +67,16 @@ def scaling(model: Model, measure: str = "eucl") -> ScalingFit:
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    measure : How V is measured: "eucl", "residual" or "proj".
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    measure
+        How V is measured: "eucl", "residual" or "proj".
 
     Returns
     -------
-    A named tuple of the Estimate `exponent`, the array `theil_sen` and the count of outliers
-    `excluded`, each of shape (layers,).
+    ScalingFit
+        A named tuple of the Estimate `exponent`, the array `theil_sen` and the count of outliers
+        `excluded`, each of shape (layers,).
 
     Examples
     --------
@@ -129,12 +132,15 @@ def depth_correlation(model: Model, layers: str = "primary") -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    layers : The name of a window in the registration's `layers`, or "all" or "last".
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    layers
+        The name of a window in the registration's `layers`, or "all" or "last".
 
     Returns
     -------
-    An Estimate of one number, with a two-sided p-value.
+    Estimate
+        An Estimate of one number, with a two-sided p-value.
 
     Examples
     --------
@@ -176,18 +182,25 @@ def axis_contrast(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
-        the slopes between every two points.
-    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
-        default it applies to the measures that it lists.
-    without_carrier : A template to leave out, counted from 1.
-    without_values : Magnitudes to leave out.
-    normalised : Whether to divide V by the norm of the value's centroid.
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    estimator
+        How the line is fitted: "ols" for least squares, or "theil-sen" for the median of the slopes
+        between every two points.
+    outliers
+        Whether to apply the registration's `analysis.outliers` rule, if it has one. By default it
+        applies to the measures that it lists.
+    without_carrier
+        A template to leave out, counted from 1.
+    without_values
+        Magnitudes to leave out.
+    normalised
+        Whether to divide V by the norm of the value's centroid.
 
     Returns
     -------
-    An Estimate of one number, with a two-sided p-value.
+    Estimate
+        An Estimate of one number, with a two-sided p-value.
 
     Examples
     --------
@@ -228,20 +241,28 @@ def baseline_contrast(
 
     Parameters
     ----------
-    model : A model of a study of values in templates, such as a test's `model` argument.
-    measure : How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
+    model
+        A model of a study of values in templates, such as a test's `model` argument.
+    measure
+        How V is measured: "eucl", "residual", "proj", "on" or "off". `magnitudes.dispersion`
         defines them.
-    estimator : How the line is fitted: "ols" for least squares, or "theil-sen" for the median of
-        the slopes between every two points.
-    outliers : Whether to apply the registration's `analysis.outliers` rule, if it has one. By
-        default it applies to the measures that it lists.
-    without_carrier : A template to leave out, counted from 1.
-    without_values : Magnitudes to leave out.
-    normalised : Whether to divide V by the norm of the value's centroid.
+    estimator
+        How the line is fitted: "ols" for least squares, or "theil-sen" for the median of the slopes
+        between every two points.
+    outliers
+        Whether to apply the registration's `analysis.outliers` rule, if it has one. By default it
+        applies to the measures that it lists.
+    without_carrier
+        A template to leave out, counted from 1.
+    without_values
+        Magnitudes to leave out.
+    normalised
+        Whether to divide V by the norm of the value's centroid.
 
     Returns
     -------
-    An Estimate of one number, with a two-sided p-value.
+    Estimate
+        An Estimate of one number, with a two-sided p-value.
 
     Examples
     --------

@@ -41,16 +41,20 @@ def rank_correlation(model: Model, name: str | None, view: str | None, layer: in
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
-        states minus their layer's mean over the set. By default it is the model's registered
-        pooling.
-    layer : The layer's number, where 0 is the embeddings and -1 the last.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view
+        How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for states
+        minus their layer's mean over the set. By default it is the model's registered pooling.
+    layer
+        The layer's number, where 0 is the embeddings and -1 the last.
 
     Returns
     -------
-    An Estimate of one number, whose interval resamples the pairs or their groups.
+    Estimate
+        An Estimate of one number, whose interval resamples the pairs or their groups.
 
     Examples
     --------
@@ -72,12 +76,15 @@ def first_last_correlation(model: Model, name: str | None = None) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An Estimate of one number, whose interval resamples the pairs or their groups.
+    Estimate
+        An Estimate of one number, whose interval resamples the pairs or their groups.
 
     Examples
     --------
@@ -106,12 +113,15 @@ def first_last_cka(model: Model, name: str | None = None) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An Estimate of one number, whose interval resamples the pairs or their groups.
+    Estimate
+        An Estimate of one number, whose interval resamples the pairs or their groups.
 
     Examples
     --------
@@ -138,13 +148,17 @@ def first_last_regression(model: Model, name: str | None, held_out: float) -> Es
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    held_out : The share of the sentences that the regression is scored on and never fitted on.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    held_out
+        The share of the sentences that the regression is scored on and never fitted on.
 
     Returns
     -------
-    An Estimate of R², whose interval resamples the held-out sentences.
+    Estimate
+        An Estimate of R², whose interval resamples the held-out sentences.
 
     Examples
     --------
@@ -182,13 +196,16 @@ def equalised(model: Model, name: str | None) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An Estimate of shape (3,). "cosine" is the new mean cosine, "shift" is that minus the old one,
-    and "ranking" is Spearman's ρ between the new cosines and the old.
+    Estimate
+        An Estimate of shape (3,). "cosine" is the new mean cosine, "shift" is that minus the old
+        one, and "ranking" is Spearman's ρ between the new cosines and the old.
 
     Examples
     --------
@@ -220,12 +237,15 @@ def agreement(model: Model, name: str | None) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An Estimate with one entry for every two slices, labelled "0-64 with 64-128" and so on.
+    Estimate
+        An Estimate with one entry for every two slices, labelled "0-64 with 64-128" and so on.
 
     Examples
     --------
@@ -253,13 +273,17 @@ def dot_shares(model: Model, name: str, bin: str | None = None) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`.
-    bin : A key of the set's `bins`, to use only the pairs with such scores.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`.
+    bin
+        A key of the set's `bins`, to use only the pairs with such scores.
 
     Returns
     -------
-    An Estimate of shape (slices,) that sums to 1, labelled by `pairs.slice_names`.
+    Estimate
+        An Estimate of shape (slices,) that sums to 1, labelled by `pairs.slice_names`.
 
     Examples
     --------
@@ -284,13 +308,17 @@ def separation(model: Model, positive: str, negative: str) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    positive : The name of the set whose pairs should have the higher cosines.
-    negative : The name of the set whose pairs should have the lower cosines.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    positive
+        The name of the set whose pairs should have the higher cosines.
+    negative
+        The name of the set whose pairs should have the lower cosines.
 
     Returns
     -------
-    An Estimate of the AUC, of shape (widths,), in the order of `widths`.
+    Estimate
+        An Estimate of the AUC, of shape (widths,), in the order of `widths`.
 
     Examples
     --------
@@ -321,13 +349,17 @@ def gain(model: Model, by_width: Estimate, up_to: int) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    by_width : An Estimate of shape (widths,) in the order of `widths`, where higher is better.
-    up_to : The largest width that counts as narrow.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    by_width
+        An Estimate of shape (widths,) in the order of `widths`, where higher is better.
+    up_to
+        The largest width that counts as narrow.
 
     Returns
     -------
-    An Estimate of one number, which is negative if every narrow width does worse.
+    Estimate
+        An Estimate of one number, which is negative if every narrow width does worse.
 
     Examples
     --------

@@ -260,11 +260,14 @@ def coverage(study: Study, design: PairSimulationDesign, interval: str) -> Estim
 
     Parameters
     ----------
-    study : A study of sentence pairs.
-    design : The sizes of the simulation: the number of `simulations`, the `pairs` in each, the
+    study
+        A study of sentence pairs.
+    design
+        The sizes of the simulation: the number of `simulations`, the `pairs` in each, the
         bootstrap's `resamples`, the `width` of simulated vectors, and the `view_correlation`
         between the noise in two views of a pair, such as two layers.
-    interval : The interval to check. "mean" (or "bin"), "sd", "pearson", "spearman", "auc" and
+    interval
+        The interval to check. "mean" (or "bin"), "sd", "pearson", "spearman", "auc" and
         "participation" are those of the statistic of that name, and "fisher" is Fisher's for
         Pearson's r. "step" and "paired" are of a difference between two views in Pearson's and in
         Spearman's correlation. "groups" and "maximum" are those of the mean and the maximum in
@@ -272,7 +275,8 @@ def coverage(study: Study, design: PairSimulationDesign, interval: str) -> Estim
 
     Returns
     -------
-    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+    Estimate
+        An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
 
     Examples
     --------
@@ -293,17 +297,22 @@ def false_positives(
 
     Parameters
     ----------
-    study : A study of sentence pairs.
-    design : The sizes of the simulation: the number of `simulations`, the `pairs` in each, the
+    study
+        A study of sentence pairs.
+    design
+        The sizes of the simulation: the number of `simulations`, the `pairs` in each, the
         bootstrap's `resamples`, the `width` of simulated vectors, and the `view_correlation`
         between the noise in two views of a pair, such as two layers.
-    test : "random slices" for the test of `pairs.against_random`. Or "two samples" for the z test
-        of a mean against a published one from another sample. Any other name is refused.
-    level : The p-value below which the test finds an effect, such as 0.05.
+    test
+        "random slices" for the test of `pairs.against_random`. Or "two samples" for the z test of a
+        mean against a published one from another sample. Any other name is refused.
+    level
+        The p-value below which the test finds an effect, such as 0.05.
 
     Returns
     -------
-    An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
+    Estimate
+        An Estimate of the share of simulations, with Clopper and Pearson's exact interval.
 
     Examples
     --------

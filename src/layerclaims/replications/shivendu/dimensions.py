@@ -66,14 +66,17 @@ def preservation(model: Model, name: str | None = None) -> Estimate:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
 
     Returns
     -------
-    An Estimate of shape (4,), labelled "mean", "sd", "maximum" and "largest size", which summarise
-    those correlations. The last is the largest absolute r. Constant dimensions are left out, and
-    counted in the `note`.
+    Estimate
+        An Estimate of shape (4,), labelled "mean", "sd", "maximum" and "largest size", which
+        summarise those correlations. The last is the largest absolute r. Constant dimensions are
+        left out, and counted in the `note`.
 
     Examples
     --------
@@ -136,18 +139,25 @@ def peak_dimensions(
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    first : The first layer of the range.
-    last : The last layer of the range, which is included.
-    scaling : How the layers are put on one scale: "raw" leaves them alone, "unit" gives each vector
-        unit norm, and "z-score" standardises each dimension.
-    share : Whether to give the share of all dimensions in place of the count.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    first
+        The first layer of the range.
+    last
+        The last layer of the range, which is included.
+    scaling
+        How the layers are put on one scale: "raw" leaves them alone, "unit" gives each vector unit
+        norm, and "z-score" standardises each dimension.
+    share
+        Whether to give the share of all dimensions in place of the count.
 
     Returns
     -------
-    An Estimate of one number, with a standard error and no interval. A dimension whose layers
-    nearly tie is placed by chance, which biases the count.
+    Estimate
+        An Estimate of one number, with a standard error and no interval. A dimension whose layers
+        nearly tie is placed by chance, which biases the count.
 
     Examples
     --------

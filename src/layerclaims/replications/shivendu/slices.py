@@ -57,11 +57,13 @@ def slice_names(model: Model) -> list[str]:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
 
     Returns
     -------
-    One name for each slice. "0-64" has the dimensions from 0 up to, but not including, 64.
+    list[str]
+        One name for each slice. "0-64" has the dimensions from 0 up to, but not including, 64.
 
     Examples
     --------
@@ -193,15 +195,21 @@ def slice_statistic(
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    statistic : One of the names above.
-    centred : Whether to subtract the set's mean vector first.
-    variance : The share of the variance that the statistic "dimensions" must reach.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    statistic
+        One of the names above.
+    centred
+        Whether to subtract the set's mean vector first.
+    variance
+        The share of the variance that the statistic "dimensions" must reach.
 
     Returns
     -------
-    An Estimate of shape (slices,), or (slices + 1,) with "full", labelled by `slice_names`.
+    Estimate
+        An Estimate of shape (slices,), or (slices + 1,) with "full", labelled by `slice_names`.
 
     Examples
     --------
@@ -273,18 +281,23 @@ def random_dimensions(
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    statistic : A statistic of `slice_statistic`, or "equalised" for the mean cosine once every
-        slice has unit norm.
-    partitions : How many times the dimensions are dealt out at random into sets of the slices'
-        widths.
-    variance : The share of the variance that the statistic "dimensions" must reach.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    statistic
+        A statistic of `slice_statistic`, or "equalised" for the mean cosine once every slice has
+        unit norm.
+    partitions
+        How many times the dimensions are dealt out at random into sets of the slices' widths.
+    variance
+        The share of the variance that the statistic "dimensions" must reach.
 
     Returns
     -------
-    A named tuple of `observed`, of shape (slices,), and `null`, of shape (slices, partitions). For
-    "equalised", both have one row.
+    RandomDimensions
+        A named tuple of `observed`, of shape (slices,), and `null`, of shape (slices, partitions).
+        For "equalised", both have one row.
 
     Examples
     --------
@@ -321,18 +334,22 @@ def against_random(model: Model, name: str | None, statistic: str, partitions: i
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    statistic : A statistic of `slice_statistic`, or "equalised" for the mean cosine once every
-        slice has unit norm.
-    partitions : How many times the dimensions are dealt out at random into sets of the slices'
-        widths.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    statistic
+        A statistic of `slice_statistic`, or "equalised" for the mean cosine once every slice has
+        unit norm.
+    partitions
+        How many times the dimensions are dealt out at random into sets of the slices' widths.
 
     Returns
     -------
-    An Estimate of one number: how far the most unusual slice lies from the random sets, in their
-    standard deviations. Its p-value allows for the search over slices (Westfall and Young 1993),
-    and its `note` names the slice.
+    Estimate
+        An Estimate of one number: how far the most unusual slice lies from the random sets, in
+        their standard deviations. Its p-value allows for the search over slices (Westfall and Young
+        1993), and its `note` names the slice.
 
     Examples
     --------

@@ -51,23 +51,40 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
     Attributes
     ----------
-    value : The estimate; NaN where it is undefined.
-    low, high : The 95% interval.
-    se : The standard error.
-    pvalue : The p-value of the estimator's test. A probe's is one-sided, and so is that of an
-        experiment with an `alternative`. The others are two-sided.
-    smallest_pvalue : The least p-value that this test could give with so many observations.
-    draws : Bootstrap replicates of `value`, along an extra last axis.
-    labels : Names for the entries of the first axis. They are a short way to give or read `axes`.
-    axes : Each axis's name and the labels of its entries, or None if the entries have only their
+    value
+        The estimate; NaN where it is undefined.
+    low
+        The lower end of the 95% interval, or None if there is no interval.
+    high
+        The upper end of the 95% interval, or None if there is no interval.
+    se
+        The standard error.
+    pvalue
+        The p-value of the estimator's test. A probe's is one-sided, and so is that of an experiment
+        with an `alternative`. The others are two-sided.
+    smallest_pvalue
+        The least p-value that this test could give with so many observations.
+    draws
+        Bootstrap replicates of `value`, along an extra last axis.
+    labels
+        Names for the entries of the first axis. They are a short way to give or read `axes`.
+    axes
+        Each axis's name and the labels of its entries, or None if the entries have only their
         positions. An axis that has no name of its own is called "axis 0", "axis 1" and so on.
-    note : A remark for the reader of the cell, which leaves its verdict true.
-    defect : Why the value, the interval or the p-value is NaN, where it is.
-    limits : The worst and the best that the statistic can be, if it is a score.
-    origins : What the replicates resampled. Replicates of no stated origin are taken on trust.
-    scenarios : What `value` would be if a score that it was computed from were at chance.
-    worst : For a change from a baseline, descriptions of the rows that lose most.
-    rounding : For a model's outputs, the size of the rounding error in `value`.
+    note
+        A remark for the reader of the cell, which leaves its verdict true.
+    defect
+        Why the value, the interval or the p-value is NaN, where it is.
+    limits
+        The worst and the best that the statistic can be, if it is a score.
+    origins
+        What the replicates resampled. Replicates of no stated origin are taken on trust.
+    scenarios
+        What `value` would be if a score that it was computed from were at chance.
+    worst
+        For a change from a baseline, descriptions of the rows that lose most.
+    rounding
+        For a model's outputs, the size of the rounding error in `value`.
 
     Examples
     --------
@@ -128,8 +145,10 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        defect : Why there is no value, and what to do about it.
-        shape : The shape of the value. By default it is one number.
+        defect
+            Why there is no value, and what to do about it.
+        shape
+            The shape of the value. By default it is one number.
         """
         return cls(np.full(shape, np.nan)[()], defect=defect)
 
@@ -149,12 +168,17 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        value : The statistic of the sample itself.
-        draws : The replicates, with the shape of `value` and an extra last axis.
-        origins : What the replicates resampled.
-        limits : The worst and the best that the statistic can be, if it is a score.
-        linear_draws : For a function of means, the replicates of its linear approximation, which is
-            a mean again.
+        value
+            The statistic of the sample itself.
+        draws
+            The replicates, with the shape of `value` and an extra last axis.
+        origins
+            What the replicates resampled.
+        limits
+            The worst and the best that the statistic can be, if it is a score.
+        linear_draws
+            For a function of means, the replicates of its linear approximation, which is a mean
+            again.
         """
         return propagation.from_replicates(cls, value, draws, origins, limits, linear_draws)
 
@@ -164,7 +188,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        estimates : Estimates of one shape.
+        estimates
+            Estimates of one shape.
         """
         return entries.join(cls, estimates, np.stack)
 
@@ -173,9 +198,11 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        function : Takes one array for each estimate. The replicates lie along an extra last axis,
-            so it must work on the leading axes, as `lambda x: x[12] - x[24]` does.
-        others : More estimates to pass to `function` after this one. They must come from the same
+        function
+            Takes one array for each estimate. The replicates lie along an extra last axis, so it
+            must work on the leading axes, as `lambda x: x[12] - x[24]` does.
+        others
+            More estimates to pass to `function` after this one. They must come from the same
             resamples or from separate data, and any others are refused.
         """
         inputs = (self, *others)
@@ -187,9 +214,12 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        score : Which model and data the score is of.
-        chance : The score of a model that knows nothing.
-        untied : This score without its luck in ties. By default it is the value itself.
+        score
+            Which model and data the score is of.
+        chance
+            The score of a model that knows nothing.
+        untied
+            This score without its luck in ties. By default it is the value itself.
         """
         perfect = 1
         scenarios = np.broadcast_arrays(chance, perfect, self.value if untied is None else untied)
@@ -200,7 +230,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        labels : One name for each entry of the first axis.
+        labels
+            One name for each entry of the first axis.
         """
         return replace(self, axes=_with_first_labels(axes_of(self), labels))
 
@@ -212,7 +243,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        value : The new value, of this Estimate's shape.
+        value
+            The new value, of this Estimate's shape.
         """
         if self.low is None:
             return self
@@ -225,7 +257,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        tries : The number of estimates that were searched.
+        tries
+            The number of estimates that were searched.
         """
         return search.bonferroni_interval(self, tries)
 
@@ -247,7 +280,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        axis : The axis to reduce. By default, all entries are reduced to one.
+        axis
+            The axis to reduce. By default, all entries are reduced to one.
         """
         return cast(Estimate, np.mean(self, axis))
 
@@ -256,7 +290,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        axis : The axis to reduce. By default, all entries are reduced to one.
+        axis
+            The axis to reduce. By default, all entries are reduced to one.
         """
         return cast(Estimate, np.sum(self, axis))
 
@@ -265,7 +300,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        axis : The axis to reduce. By default, all entries are reduced to one.
+        axis
+            The axis to reduce. By default, all entries are reduced to one.
         """
         return cast(Estimate, np.min(self, axis))
 
@@ -274,7 +310,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
 
         Parameters
         ----------
-        axis : The axis to reduce. By default, all entries are reduced to one.
+        axis
+            The axis to reduce. By default, all entries are reduced to one.
         """
         return cast(Estimate, np.max(self, axis))
 

@@ -22,13 +22,16 @@ def cheapest(study: Study, claim: str) -> Table:
 
     Parameters
     ----------
-    study : A study of sentence pairs.
-    claim : The id of a claim that compares the candidates with their baseline.
+    study
+        A study of sentence pairs.
+    claim
+        The id of a claim that compares the candidates with their baseline.
 
     Returns
     -------
-    A Table with a row for each candidate and option, cheapest first, whose figures are of the
-    claim's first part. Its `lead` names the cheapest option that passes.
+    Table
+        A Table with a row for each candidate and option, cheapest first, whose figures are of the
+        claim's first part. Its `lead` names the cheapest option that passes.
 
     Examples
     --------
@@ -45,13 +48,16 @@ def tradeoff(study: Study, claim: str) -> Chart:
 
     Parameters
     ----------
-    study : A study of sentence pairs.
-    claim : The id of a claim that compares the candidates with their baseline.
+    study
+        A study of sentence pairs.
+    claim
+        The id of a claim that compares the candidates with their baseline.
 
     Returns
     -------
-    A Chart with two panels for each candidate, in which a line marks the baseline's score. It shows
-    the claim's first part.
+    Chart
+        A Chart with two panels for each candidate, in which a line marks the baseline's score. It
+        shows the claim's first part.
 
     Examples
     --------
@@ -72,15 +78,20 @@ def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = Fals
 
     Parameters
     ----------
-    study : A study of sentence pairs.
-    claim : The id of a claim that compares the candidates with their baseline.
-    count : The most rows to show for each candidate and set.
-    quote : Whether to show the sentences. The report then carries them wherever it goes.
+    study
+        A study of sentence pairs.
+    claim
+        The id of a claim that compares the candidates with their baseline.
+    count
+        The most rows to show for each candidate and set.
+    quote
+        Whether to show the sentences. The report then carries them wherever it goes.
 
     Returns
     -------
-    A Table with a row for each pair, worst first, that gives its place among all pairs from 0 to
-    100.
+    Table
+        A Table with a row for each pair, worst first, that gives its place among all pairs from 0
+        to 100.
 
     Examples
     --------

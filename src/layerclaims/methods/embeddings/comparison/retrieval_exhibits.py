@@ -31,14 +31,17 @@ def cheapest(study: Study, claim: str) -> Table:
 
     Parameters
     ----------
-    study : A study of retrieval.
-    claim : The id of a claim that compares the candidates with their baseline.
+    study
+        A study of retrieval.
+    claim
+        The id of a claim that compares the candidates with their baseline.
 
     Returns
     -------
-    A Table with a row for each candidate and option, cheapest first, whose figures are of the
-    claim's first part. Its `lead` names the cheapest option that passes. An imported run has no
-    options, and so no rows.
+    Table
+        A Table with a row for each candidate and option, cheapest first, whose figures are of the
+        claim's first part. Its `lead` names the cheapest option that passes. An imported run has no
+        options, and so no rows.
 
     Examples
     --------
@@ -56,13 +59,16 @@ def tradeoff(study: Study, claim: str) -> Chart:
 
     Parameters
     ----------
-    study : A study of retrieval.
-    claim : The id of a claim that compares the candidates with their baseline.
+    study
+        A study of retrieval.
+    claim
+        The id of a claim that compares the candidates with their baseline.
 
     Returns
     -------
-    A Chart with two panels for each candidate, in which a line marks the baseline's score. It shows
-    the claim's first part.
+    Chart
+        A Chart with two panels for each candidate, in which a line marks the baseline's score. It
+        shows the claim's first part.
 
     Examples
     --------
@@ -80,15 +86,20 @@ def regressions(study: Study, claim: str, count: int = 10, *, quote: bool = Fals
 
     Parameters
     ----------
-    study : A study of retrieval.
-    claim : The id of a claim that compares the candidates with their baseline.
-    count : The most rows to show for each candidate and set.
-    quote : Whether to show texts beside the ids. The report then carries them wherever it goes.
+    study
+        A study of retrieval.
+    claim
+        The id of a claim that compares the candidates with their baseline.
+    count
+        The most rows to show for each candidate and set.
+    quote
+        Whether to show texts beside the ids. The report then carries them wherever it goes.
 
     Returns
     -------
-    A Table with a row for each query, worst first. It gives both models' scores, and the document
-    that each ranks first.
+    Table
+        A Table with a row for each query, worst first. It gives both models' scores, and the
+        document that each ranks first.
 
     Examples
     --------

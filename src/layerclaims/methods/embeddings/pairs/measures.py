@@ -93,19 +93,27 @@ def quality(
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    metric : "spearman" or "pearson" for a correlation, or "auc" if the scores have two classes.
-    width : How many leading dimensions to keep: one of `stimuli.widths`, or "full".
-    layer : The layer that gives the embedding: the last, or one of `stimuli.layers`.
-    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
-    segment : Use only the pairs that have this value in the set's `segment` column.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric
+        "spearman" or "pearson" for a correlation, or "auc" if the scores have two classes.
+    width
+        How many leading dimensions to keep: one of `stimuli.widths`, or "full".
+    layer
+        The layer that gives the embedding: the last, or one of `stimuli.layers`.
+    precision
+        How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    segment
+        Use only the pairs that have this value in the set's `segment` column.
 
     Returns
     -------
-    An Estimate of one number, whose interval resamples the pairs or their groups. It is undefined
-    with fewer pairs than `analysis.min_pairs`, if all scores are equal, or if the model lacks the
-    layer or the width. An AUC also needs a tenth of `min_pairs` in each class.
+    Estimate
+        An Estimate of one number, whose interval resamples the pairs or their groups. It is
+        undefined with fewer pairs than `analysis.min_pairs`, if all scores are equal, or if the
+        model lacks the layer or the width. An AUC also needs a tenth of `min_pairs` in each class.
 
     Examples
     --------
@@ -190,18 +198,26 @@ def change_from_baseline(
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    metric : "spearman" or "pearson" for a correlation, or "auc" if the scores have two classes.
-    width : How many leading dimensions to keep: one of `stimuli.widths`, or "full".
-    layer : The layer that gives the embedding: the last, or one of `stimuli.layers`.
-    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
-    segment : Use only the pairs that have this value in the set's `segment` column.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric
+        "spearman" or "pearson" for a correlation, or "auc" if the scores have two classes.
+    width
+        How many leading dimensions to keep: one of `stimuli.widths`, or "full".
+    layer
+        The layer that gives the embedding: the last, or one of `stimuli.layers`.
+    precision
+        How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    segment
+        Use only the pairs that have this value in the set's `segment` column.
 
     Returns
     -------
-    An Estimate of one number, by a paired bootstrap. Its `note` gives both scores, and its `worst`
-    names the rows that lose most.
+    Estimate
+        An Estimate of one number, by a paired bootstrap. Its `note` gives both scores, and its
+        `worst` names the rows that lose most.
 
     Examples
     --------

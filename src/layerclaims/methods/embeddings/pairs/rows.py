@@ -35,16 +35,20 @@ def table(study: StudyDesign, name: str | None = None, order: str = "file") -> "
 
     Parameters
     ----------
-    study : A study of sentence pairs.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    order : "file" for the order of the file's rows, or "hash" to sort the pairs by the SHA-256 of
-        their sentences, as the fixture does.
+    study
+        A study of sentence pairs.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    order
+        "file" for the order of the file's rows, or "hash" to sort the pairs by the SHA-256 of their
+        sentences, as the fixture does.
 
     Returns
     -------
-    One row for each pair, indexed by its row's number in the file. The columns are "first" and
-    "second"; "score", from 0 to 1, and "label", where the file has them; and the file's other
-    columns.
+    DataFrame
+        One row for each pair, indexed by its row's number in the file. The columns are "first" and
+        "second"; "score", from 0 to 1, and "label", where the file has them; and the file's other
+        columns.
 
     Examples
     --------

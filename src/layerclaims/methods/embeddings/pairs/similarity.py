@@ -102,18 +102,22 @@ def cosines(
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
-        states minus their layer's mean over the set. By default it is the model's registered
-        pooling.
-    order : "file" for the order of the file's rows. "hash" sorts the pairs by the SHA-256 of their
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view
+        How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for states
+        minus their layer's mean over the set. By default it is the model's registered pooling.
+    order
+        "file" for the order of the file's rows. "hash" sorts the pairs by the SHA-256 of their
         sentences, as the fixture does, and so works without the corpus.
 
     Returns
     -------
-    An array of shape (layers, pairs), aligned with the `table` of the same `order`. It is NaN at a
-    layer where the view is undefined.
+    ndarray
+        An array of shape (layers, pairs), aligned with the `table` of the same `order`. It is NaN
+        at a layer where the view is undefined.
 
     Examples
     --------
@@ -133,16 +137,21 @@ def vectors(model: Model, name: str | None = None, layer: int = -1, order: str =
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    layer : A layer that the set's `vectors` lists.
-    order : "file" for the order of the file's rows. "hash" sorts the pairs by the SHA-256 of their
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    layer
+        A layer that the set's `vectors` lists.
+    order
+        "file" for the order of the file's rows. "hash" sorts the pairs by the SHA-256 of their
         sentences, as the fixture does, and so works without the corpus.
 
     Returns
     -------
-    An array of shape (pairs, 2, width) in the model's own basis, aligned with the `table` of the
-    same `order`.
+    ndarray
+        An array of shape (pairs, 2, width) in the model's own basis, aligned with the `table` of
+        the same `order`.
 
     Examples
     --------
@@ -164,15 +173,18 @@ def mean_cosine(model: Model, name: str | None = None, view: str | None = None) 
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
-        states minus their layer's mean over the set. By default it is the model's registered
-        pooling.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view
+        How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for states
+        minus their layer's mean over the set. By default it is the model's registered pooling.
 
     Returns
     -------
-    An Estimate of shape (layers,), whose interval resamples the pairs or their groups.
+    Estimate
+        An Estimate of shape (layers,), whose interval resamples the pairs or their groups.
 
     Examples
     --------
@@ -221,16 +233,20 @@ def bin_cosine(model: Model, name: str | None, bin: str, view: str | None = None
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    bin : A key of the set's `bins` in the registration.
-    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
-        states minus their layer's mean over the set. By default it is the model's registered
-        pooling.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    bin
+        A key of the set's `bins` in the registration.
+    view
+        How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for states
+        minus their layer's mean over the set. By default it is the model's registered pooling.
 
     Returns
     -------
-    An Estimate of shape (layers,). It is undefined if the bin has fewer than two pairs.
+    Estimate
+        An Estimate of shape (layers,). It is undefined if the bin has fewer than two pairs.
 
     Examples
     --------
@@ -271,15 +287,18 @@ def bin_gap(model: Model, name: str | None = None, view: str | None = None) -> E
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
-        states minus their layer's mean over the set. By default it is the model's registered
-        pooling.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view
+        How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for states
+        minus their layer's mean over the set. By default it is the model's registered pooling.
 
     Returns
     -------
-    An Estimate of shape (layers,). Without the set's corpus it has no interval.
+    Estimate
+        An Estimate of shape (layers,). Without the set's corpus it has no interval.
 
     Examples
     --------
@@ -302,17 +321,20 @@ def score_correlation(model: Model, name: str | None = None, view: str | None = 
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    view : How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for
-        states minus their layer's mean over the set. By default it is the model's registered
-        pooling.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    view
+        How a sentence becomes a vector: a pooling such as "mean" or "cls", or "centred" for states
+        minus their layer's mean over the set. By default it is the model's registered pooling.
 
     Returns
     -------
-    An Estimate of shape (layers,), with a bootstrap interval. The p-value is the t test's or, if
-    the pairs come in groups, is from the bootstrap's standard error. Without the set's corpus there
-    is only a value.
+    Estimate
+        An Estimate of shape (layers,), with a bootstrap interval. The p-value is the t test's or,
+        if the pairs come in groups, is from the bootstrap's standard error. Without the set's
+        corpus there is only a value.
 
     Examples
     --------

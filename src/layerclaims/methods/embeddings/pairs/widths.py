@@ -15,11 +15,13 @@ def widths(model: Model) -> list[int]:
 
     Parameters
     ----------
-    model : A model of a study of sentence pairs, such as a test's `model` argument.
+    model
+        A model of a study of sentence pairs, such as a test's `model` argument.
 
     Returns
     -------
-    The numbers of leading dimensions in increasing order, ending with the full width.
+    list[int]
+        The numbers of leading dimensions in increasing order, ending with the full width.
 
     Examples
     --------

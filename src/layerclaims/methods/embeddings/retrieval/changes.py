@@ -39,25 +39,35 @@ def change_from_full(
 
     Parameters
     ----------
-    model : A model of a study of retrieval, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a
-        number for K; or "overlap@10" or "wins", which `quality` defines.
-    segment : Use only the queries that have this value in the set's `segment` column.
-    relevance_level : The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every
-        grade.
-    judged_only : Whether unjudged documents are first taken out of a ranking, as by trec_eval's
-        `-J`.
-    layer : The layer that gives the embeddings: one of `stimuli.layers`.
-    width : How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
-    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
-    rescore : Whether the float query reorders the documents that the quantised query found.
-    view : A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
+    model
+        A model of a study of retrieval, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric
+        "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a number
+        for K; or "overlap@10" or "wins", which `quality` defines.
+    segment
+        Use only the queries that have this value in the set's `segment` column.
+    relevance_level
+        The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every grade.
+    judged_only
+        Whether unjudged documents are first taken out of a ranking, as by trec_eval's `-J`.
+    layer
+        The layer that gives the embeddings: one of `stimuli.layers`.
+    width
+        How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
+    precision
+        How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    rescore
+        Whether the float query reorders the documents that the quantised query found.
+    view
+        A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
 
     Returns
     -------
-    An Estimate of one number, paired by query, which is negative for a loss. Its `note` gives both
-    scores, and its `worst` names the queries that lose most.
+    Estimate
+        An Estimate of one number, paired by query, which is negative for a loss. Its `note` gives
+        both scores, and its `worst` names the queries that lose most.
 
     Examples
     --------
@@ -93,25 +103,35 @@ def change_from_baseline(
 
     Parameters
     ----------
-    model : A model of a study of retrieval, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a
-        number for K; or "overlap@10" or "wins", which `quality` defines.
-    segment : Use only the queries that have this value in the set's `segment` column.
-    relevance_level : The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every
-        grade.
-    judged_only : Whether unjudged documents are first taken out of a ranking, as by trec_eval's
-        `-J`.
-    layer : The layer that gives the embeddings: one of `stimuli.layers`.
-    width : How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
-    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
-    rescore : Whether the float query reorders the documents that the quantised query found.
-    view : A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
+    model
+        A model of a study of retrieval, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric
+        "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a number
+        for K; or "overlap@10" or "wins", which `quality` defines.
+    segment
+        Use only the queries that have this value in the set's `segment` column.
+    relevance_level
+        The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every grade.
+    judged_only
+        Whether unjudged documents are first taken out of a ranking, as by trec_eval's `-J`.
+    layer
+        The layer that gives the embeddings: one of `stimuli.layers`.
+    width
+        How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
+    precision
+        How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    rescore
+        Whether the float query reorders the documents that the quantised query found.
+    view
+        A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
 
     Returns
     -------
-    An Estimate of one number, paired by query. Its `note` gives both scores, and its `worst` names
-    the queries that lose most.
+    Estimate
+        An Estimate of one number, paired by query. Its `note` gives both scores, and its `worst`
+        names the queries that lose most.
 
     Examples
     --------

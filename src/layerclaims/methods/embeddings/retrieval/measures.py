@@ -58,23 +58,32 @@ def by_query(
 
     Parameters
     ----------
-    model : A model of a study of retrieval, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a
-        number for K; or "overlap@10" or "wins", which `quality` defines.
-    relevance_level : The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every
-        grade.
-    judged_only : Whether unjudged documents are first taken out of a ranking, as by trec_eval's
-        `-J`.
-    layer : The layer that gives the embeddings: one of `stimuli.layers`.
-    width : How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
-    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
-    rescore : Whether the float query reorders the documents that the quantised query found.
-    view : A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
+    model
+        A model of a study of retrieval, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric
+        "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a number
+        for K; or "overlap@10" or "wins", which `quality` defines.
+    relevance_level
+        The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every grade.
+    judged_only
+        Whether unjudged documents are first taken out of a ranking, as by trec_eval's `-J`.
+    layer
+        The layer that gives the embeddings: one of `stimuli.layers`.
+    width
+        How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
+    precision
+        How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    rescore
+        Whether the float query reorders the documents that the quantised query found.
+    view
+        A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
 
     Returns
     -------
-    A pandas Series indexed by the queries' ids, in the order of their file.
+    Series[float]
+        A pandas Series indexed by the queries' ids, in the order of their file.
 
     Examples
     --------
@@ -118,26 +127,36 @@ def quality(
 
     Parameters
     ----------
-    model : A model of a study of retrieval, such as a test's `model` argument.
-    name : The set's key in the registration's `stimuli.sets`, or None if there is only one set.
-    metric : "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a
-        number for K; or "overlap@10" or "wins".
-    layer : The layer that gives the embeddings: one of `stimuli.layers`.
-    width : How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
-    precision : How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
-    rescore : Whether the float query reorders the documents that the quantised query found.
-    view : A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
-    segment : Use only the queries that have this value in the set's `segment` column.
-    relevance_level : The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every
-        grade.
-    judged_only : Whether unjudged documents are first taken out of a ranking, as by trec_eval's
-        `-J`.
+    model
+        A model of a study of retrieval, such as a test's `model` argument.
+    name
+        The set's key in the registration's `stimuli.sets`, or None if there is only one set.
+    metric
+        "ndcg@K", "recall@K", "precision@K" (also written "P@K"), "mrr@K" or "map@K", with a number
+        for K; or "overlap@10" or "wins".
+    layer
+        The layer that gives the embeddings: one of `stimuli.layers`.
+    width
+        How many leading dimensions to keep: one of `stimuli.widths`. By default, all of them.
+    precision
+        How the vectors are stored: one of `stimuli.precisions`, such as "int8" or "binary".
+    rescore
+        Whether the float query reorders the documents that the quantised query found.
+    view
+        A key of `stimuli.views`, in place of `layer`, `width`, `precision` and `rescore`.
+    segment
+        Use only the queries that have this value in the set's `segment` column.
+    relevance_level
+        The lowest grade that counts as relevant, as trec_eval's `-l`. nDCG uses every grade.
+    judged_only
+        Whether unjudged documents are first taken out of a ranking, as by trec_eval's `-J`.
 
     Returns
     -------
-    An Estimate of one number, whose interval resamples the queries or their groups. All estimates
-    of one set are paired. It is undefined with fewer queries than `analysis.min_queries`, or if the
-    model lacks the layer or the width.
+    Estimate
+        An Estimate of one number, whose interval resamples the queries or their groups. All
+        estimates of one set are paired. It is undefined with fewer queries than
+        `analysis.min_queries`, or if the model lacks the layer or the width.
 
     Examples
     --------
