@@ -83,7 +83,7 @@ class Defect(LayerclaimsError):
 
 
 class Remark(str):
-    """A fact about the evidence that leaves every verdict true. Anything else is a Defect."""
+    """A fact about the evidence that is shown beside its verdicts. A Defect takes them away."""
 
 
 def unknown(noun: str, name: str, allowed: Iterable[str]) -> str:

@@ -46,7 +46,7 @@ class Dialect:
     """How a file is written. The fields are a set's settings of the same names.
 
     None means that the reader works the setting out, and asks for it if the file is ambiguous.
-    docs/reference/formats.md describes each one.
+    `methods.sets.FileSet` describes each one.
     """
 
     header: bool = True

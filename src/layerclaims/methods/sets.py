@@ -44,7 +44,30 @@ _DIGEST_NAMES = {
 
 
 class FileSet(Section):
-    """The keys of a set that say how its files are written. Most are guessed if left out."""
+    """The keys of a set that say how its files are written. Most are guessed if left out.
+
+    Attributes
+    ----------
+    header
+        Whether the file has a row of column names. Without one, the columns are taken in their
+        usual order, or by the positions that you give.
+    delimiter
+        The character that separates the fields of a row. By default it is detected.
+    quotes
+        `true` if quotation marks enclose fields, and `false` if they belong to the texts. By
+        default this is detected.
+    decimal
+        The decimal mark of the file's numbers. By default it is detected.
+    sheet
+        The name of the sheet to read from an xlsx workbook that has several.
+    case
+        What to do with labels or segments that differ only in capitals: `"keep"` them apart, or
+        `"ignore"` the difference. Until you set this, such labels are refused as a likely slip, and
+        so are labels that differ only in a final period or in full-width letters.
+    missing
+        The entries that mean that a label or a score is missing. The default is `NA`, `N/A`, `NaN`,
+        `NULL`, `None` and their like. Give `[]` if those are real labels.
+    """
 
     header: bool = True
     delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None

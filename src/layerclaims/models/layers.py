@@ -53,7 +53,15 @@ def no_such_layer(blocks: int) -> Defect:
 
 
 class Span(Section):
-    """The layers from `first` to `last`, both included."""
+    """The layers from `first` to `last`, both included.
+
+    Attributes
+    ----------
+    first
+        The first layer of the window.
+    last
+        The last layer of the window, which is included.
+    """
 
     first: Position = 0
     last: Position = -1

@@ -65,8 +65,8 @@ def load_results(path: str | Path = ".") -> ResultFrames:
     -------
     ResultFrames
         A named tuple of two DataFrames. `cells` has a row for each claim, model, layer and part,
-        and `verdicts` has a row for each claim, cohort and part. The manual's page on the API lists
-        their columns.
+        and `verdicts` has a row for each claim, cohort and part. The manual's page "File formats"
+        lists their columns.
 
     Examples
     --------

@@ -58,9 +58,17 @@ class Holds(Section):
 
     Attributes
     ----------
-    layers, models : The quorum among a model's layers, and among a cohort's models.
-    parts : The quorum among the parts. If it is None, each part has a verdict of its own.
-    adjust : Whether each cell is corrected for multiple comparisons, where some cells may fail.
+    layers
+        How many of the claim's layers must be supported within a model. A count that is larger than
+        the number of layers makes the claim inconclusive.
+    models
+        How many of a cohort's models must be supported.
+    parts
+        How many of the claim's parts must be supported. If you leave it out, each part gets a
+        verdict of its own, except that a claim with `figures` must match them all.
+    adjust
+        A rule that lets some cells fail gives the claim several chances to pass, so each cell is
+        corrected for multiple comparisons. `false` turns that correction off.
     """
 
     layers: Quorum = "all"
@@ -91,11 +99,79 @@ _Parts = Annotated[
 class ClaimSpec(Section):
     """A statement, the cells that test it, and the rule that decides it.
 
-    docs/reference/registration.md explains every key.
-
     A new key needs a default, so that existing registrations and locks stay valid. Editing it then
     needs an amendment, unless it is in `lock._FOR_THE_READER`. An edit that needs an amendment can
     also make the claim post hoc, unless the key is in `basis._IDLE_IN_A_CLAIM`.
+
+    Attributes
+    ----------
+    statement
+        The claim as one sentence, for the report.
+    status
+        Where the claim comes from. A `"registered"` claim was fixed before its evidence existed,
+        and needs a lock to show that. A `"reported"` claim is a statement of a publication that you
+        replicate. A `"post hoc"` claim was written with the evidence in view.
+    criterion
+        The conditions that the statistic must meet for a cell to be supported.
+    source
+        Where the publication makes this claim, such as a section or a table.
+    quantity
+        What the checked number is, such as `"the probe's AUC"`. The report uses these words.
+    note
+        A caveat that the report shows beside the claim.
+    reported
+        The verdict that the publication itself reached. If the `status` is `"reported"`, the
+        default is `"supported"`.
+    headline
+        Whether the claim is one of the findings that open the report, when the `report` table names
+        none. If no claim is a headline, they all are.
+    cohorts
+        The cohorts in which the claim is judged. The default is all of them.
+    models
+        The only models on which the claim is judged. The default is every model of its cohorts.
+    per
+        With `"model"`, the test runs once for each model. With `"cohort"`, it runs once for the
+        whole cohort, and takes the models as its argument `cohort`. Any `layers` are then those of
+        the shallowest model.
+    portable
+        Whether `pytest --model ID` may judge the claim on a model that the study does not list.
+    layers
+        The layers at which the claim is judged. The test runs once for each, and must take the
+        argument `layer`. If you leave this out, the test runs once for the whole model.
+    parts
+        Several ways to measure the claim, each with its own cells. Give a list of names, which the
+        test takes as `part`, or a table with each part's own `settings`. In a study with sets,
+        `"sets"` makes a part for each set, with the setting `name`. A part that names a set with a
+        `segment` column is followed by a part for each segment. The report leads with the first
+        part, or for a claim that must hold, with the first that fails.
+    figures
+        Numbers that a publication printed, each of which becomes a cell. The criterion must then
+        have `published`.
+    settings
+        Values that the test reads from `claim.settings`. Keep choices such as the metric here, so
+        that the registration shows them.
+    holds
+        How many cells must be supported for the claim to be supported. By default all must be.
+    evidence
+        The levels of evidence on which the claim may be judged.
+    optional
+        Whether `pytest --claims-gate` passes even if this claim has no evidence.
+    must_hold
+        Whether the run fails unless this claim is supported, whatever the record says. Use it to
+        gate a model. Without it, any verdict passes if it matches the recorded one.
+    tolerance
+        The most that a cell's value may move from its recorded value before the run fails. Without
+        it, only a change of verdict fails the run.
+    variant_of
+        The id of a claim that this one repeats under another fair choice of analysis. If a part of
+        this variant is decided the other way, the report calls that claim fragile.
+    control_for
+        The id of a claim whose effect this one compares with a null, such as shuffled labels. If a
+        part of this control is not supported, the report calls that claim no different from its
+        control.
+    calibrates
+        For each part of this claim, the ids of the claims whose statistical method it tests. If the
+        part is not supported, the report shows a caution beside those claims.
     """
 
     statement: str

@@ -29,7 +29,15 @@ class Region:
 
 
 class Equivalence(Section):
-    """The condition that a whole interval lies within `margin` of the number `to`."""
+    """The condition that a whole interval lies within `margin` of the number `to`.
+
+    Attributes
+    ----------
+    to
+        The number to which the statistic should be equivalent.
+    margin
+        The largest difference from `to` that is too small to matter.
+    """
 
     to: float = 0
     margin: Positive
@@ -40,20 +48,54 @@ class Criterion(Section):
 
     Attributes
     ----------
-    above, below, at_least, at_most, between : Bounds on the measurement.
-    equivalent : The measurement's whole interval is close to a number.
-    excludes, includes : The interval leaves out, or holds, this number.
-    p_below : The p-value is below this.
-    published : The measurement matches a printed figure. It either rounds to the figure, or is as
-        close to it as the result of another sample would be.
-    order : The measurement is a sequence that strictly rises or falls.
-    peak, trough : The measurement is a sequence whose extreme is at this position.
-    absolute : Whether the bounds apply to the absolute value.
-    interval : Whether the bounds apply to the whole 95% interval. By default they do if the
-        statistic has one.
-    correction : How `p_below` allows for the number of the claim's cells in a cohort.
-    standard_errors : How close is close enough, for `published = "resampled"`.
-    within : How far from its position a peak or a trough may be.
+    above
+        The statistic must be greater than this number.
+    below
+        The statistic must be less than this number.
+    at_least
+        The statistic must be greater than or equal to this number.
+    at_most
+        The statistic must be less than or equal to this number.
+    between
+        The statistic must lie in this range, whose ends are included. Give the lower end first.
+    equivalent
+        The whole 95% interval must lie within a margin of a number. Use this to claim that there is
+        no difference that matters, as in `equivalent = { margin = 0.02 }`.
+    excludes
+        The 95% interval must leave out this number.
+    includes
+        The 95% interval must contain this number.
+    p_below
+        The statistic's p-value must be less than this number.
+    published
+        The statistic must match one of the claim's printed `figures`. With `"rounded"`, it must
+        round to the figure. Use `"resampled"` for a figure that came from another sample, and give
+        `standard_errors` too.
+    order
+        The test checks a sequence, which must strictly rise or strictly fall. This cannot be
+        combined with another condition.
+    peak
+        The test checks a sequence, whose largest entry must be at this position. Positions count
+        from 0, but an Estimate that was sliced by layer keeps the layers' own numbers. A tie is
+        undefined. This cannot be combined with another condition.
+    trough
+        The test checks a sequence, whose smallest entry must be at this position. It follows the
+        same rules as `peak`.
+    absolute
+        Whether the bounds apply to the absolute value of the statistic.
+    interval
+        By default, the bounds apply to the whole 95% interval if the statistic has one. `false`
+        judges the value alone, and `true` insists on an interval.
+    correction
+        Multiply the p-value by the number of the claim's cells in the cohort, before it is compared
+        with `p_below`.
+    standard_errors
+        For `published = "resampled"`, how far the statistic may lie from the figure, beyond
+        rounding. The unit is the standard error of the difference between two samples, which is √2
+        times the statistic's own.
+    within
+        How far from its position a `peak` or a `trough` may be, as a number of steps or as a
+        percentage of the sequence's length.
     """
 
     above: float | None = None

@@ -36,9 +36,18 @@ class PrintedFigure(Section):
 
     Attributes
     ----------
-    printed : The figure as it is printed, such as "0.570", "87.3%" or "0.83 to 0.85".
-    model, layer, part : The cell. If no model is named, the figure concerns every model.
-    unit : The step to which the figure was rounded, if that is not its last digit.
+    printed
+        The figure as it is printed, such as `"0.570"`, `"87.3%"` or `"0.83 to 0.85"`. It is a
+        string so that its digits show its precision.
+    model
+        The model that the figure is about. If you leave it out, the figure concerns every model.
+    layer
+        The layer that the figure is about, which the test takes as `layer`.
+    part
+        A name that tells the figure from others of the same model and layer. The test takes it as
+        `part`.
+    unit
+        The step to which the figure was rounded, if that is not its last digit.
     """
 
     printed: Annotated[str, BeforeValidator(_check_printed)]

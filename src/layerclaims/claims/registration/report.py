@@ -11,7 +11,15 @@ from layerclaims._schema import Name, Section
 
 
 class Publication(Section):
-    """The work that a study replicates."""
+    """The work that a study replicates.
+
+    Attributes
+    ----------
+    name
+        How the report refers to the work, such as `"Cacioli (2026)"`.
+    url
+        The address to which that name links.
+    """
 
     name: str
     url: Annotated[str, StringConstraints(pattern=r"^https?://[^\s<>()]+$")] | None = None
@@ -22,11 +30,19 @@ class FindingWording(Section):
 
     Attributes
     ----------
-    question : The claim as a question, which a supported verdict answers with yes.
-    number : What the value that is shown beside the answer measures.
-    cohort : The cohort whose verdict gives the answer.
-    supported, not_supported, inconclusive : A sentence for each verdict, in which {value},
-        {passing} and {failing} are filled in.
+    question
+        The claim as a question, which a supported verdict answers with yes.
+    number
+        What the value that is shown beside the answer measures.
+    cohort
+        The cohort whose verdict gives the answer. The default is the first that has evidence.
+    supported
+        The sentence to show if the claim is supported. In it, `{value}` is replaced by the number,
+        and `{passing}` and `{failing}` by the models that pass and fail.
+    not_supported
+        The sentence to show if the claim is not supported, with the same placeholders.
+    inconclusive
+        The sentence to show if the claim is inconclusive, with the same placeholders.
     """
 
     question: str | None = None
@@ -42,14 +58,26 @@ class ReportSpec(Section):
 
     Attributes
     ----------
-    source : The work that the study replicates.
-    authors : The authors, for the page's citation.
-    licence : The licence of the figures, for their credit line.
-    findings : The wording of each main claim, by the claim's id.
-    terms : Definitions for the reader, by the term.
-    collection : A name that several studies share, to be shown in one table.
-    rows : The rows of that table, each with its claims.
-    related : For each claim, related claims of other studies, as "STUDY/CLAIM".
+    source
+        The publication that the study replicates.
+    authors
+        The study's authors, for the report's citation.
+    licence
+        The licence of the figures, for their credit line.
+    findings
+        The claims that open the report, by id and in order, each with its wording. Up to 12 are
+        shown. A claim with `must_hold` is always a finding.
+    terms
+        Definitions, by term. The report shows each beside the claims that use the term.
+    collection
+        A name that several studies share, so that the report shows them in one table of results by
+        model.
+    rows
+        The rows that this study adds to that table. Each key is a statement, and its value lists
+        the ids of the claims that test it.
+    related
+        For each claim's id, the claims of other studies that the report links it to, each as
+        `"STUDY/CLAIM"`.
     """
 
     source: Publication | None = None

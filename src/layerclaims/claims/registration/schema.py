@@ -1,7 +1,9 @@
 """The tables that every registration has, whatever its kind of stimuli.
 
 Each kind subclasses `Registration`, `Stimuli` and `Analysis` to add keys of its own.
-docs/reference/registration.md explains every key.
+
+In these and all the other tables, describe each key under `Attributes`, in words for someone who
+writes the TOML file. The manual's reference is generated from those descriptions.
 """
 
 import functools
@@ -38,7 +40,31 @@ Prompt = Annotated[
 
 
 class Extraction(Section):
-    """How a model's states are computed. Changing a setting here makes its fixture stale."""
+    """How a model's states are computed. Changing a setting here makes its fixture stale.
+
+    Attributes
+    ----------
+    dtype
+        The precision in which the model runs. If you leave it out, the model runs in float32 unless
+        you pass `--dtype` to `layerclaims extract`.
+    pooling
+        How the states of a text's tokens become one vector. `"mean"` averages the tokens that are
+        not special, and `"mean-special"` averages all of them. `"cls"` takes the first token, and
+        `"last"` the last. `"served"` gives the embedding that sentence-transformers would give. The
+        default is `"served"` for a sentence-transformers model in a study of pairs or retrieval,
+        and otherwise `"mean"`. A study of templates takes no pooling.
+    prompt
+        Text that goes before each of the study's texts, such as `"query: "`. It is pooled with the
+        text, unless a served model leaves its prompt out. A table gives each role its own prompt.
+        The roles are `first` and `second` for pairs, and `query` and `document` for retrieval, as
+        in `{ query = "query: ", document = "passage: " }`.
+    max_tokens
+        The number of tokens at which a text is cut, if that is below the model's own limit. For
+        pairs and retrieval, the default is the limit that the model declares.
+    similarity
+        How two embeddings are compared when `quality` is measured. The default is the similarity
+        that the model declares, or else the cosine.
+    """
 
     dtype: Dtype | None = None
     pooling: Literal[Pooling, "served"] | None = None
@@ -52,10 +78,15 @@ class Archived(Section):
 
     Attributes
     ----------
-    key : What those files call the model.
-    results : The files of the author's results.
-    states : The file of the model's hidden states.
-    array : The name of the array in that file, if it holds several.
+    key
+        The name by which the author's files refer to this model.
+    results
+        The paths of the author's results, each of which must be in the archive's `files`. They must
+        have the layout of Cacioli's archive.
+    states
+        The path of the file with this model's hidden states. It must be in the archive's `files`.
+    array
+        The name of the array to read from `states`, if that file holds several.
     """
 
     key: str
@@ -65,25 +96,67 @@ class Archived(Section):
 
 
 class ModelSpec(Extraction):
-    """One table of `models`: where a model comes from, and how its extraction differs."""
+    """One table of `models`: where a model comes from, and how its extraction differs.
 
-    load: str | None = None  # the Hub id or folder, if that is not the model's id
+    Attributes
+    ----------
+    load
+        The Hub id or the folder to load, if that differs from the model's id in the study. It lets
+        you list one model twice, for example at two revisions.
+    revision
+        A commit, branch or tag on the Hub. For a folder or an imported file, give the first 40
+        digits that `layerclaims digest` prints.
+    random_seed
+        Replace the model's weights by untrained ones, drawn with this seed. Such a model serves as
+        a control.
+    blocks
+        The model's number of transformer blocks. Give it for a model that may have no fixture, so
+        that its layers can still be listed.
+    baseline
+        The id of the model that this one is compared with. It overrides the study's `baseline`.
+    label
+        A short name for the model in tables and figures.
+    numbers
+        Named facts about the model over which a trend can be fitted, such as `{ step = 1000 }` for
+        a training checkpoint.
+    archived
+        Where this model's files lie in the study's `archive`.
+    """
+
+    load: str | None = None
     revision: str | None = None
-    random_seed: Annotated[int, Field(ge=0)] | None = None  # if set, the weights are random
+    random_seed: Annotated[int, Field(ge=0)] | None = None
     blocks: Annotated[int, Field(ge=1, le=MAX_LAYERS)] | None = None
     baseline: Name | None = None
     label: Name | None = None
-    numbers: dict[Name, float] = {}  # facts that a trend can be over, such as the training step
+    numbers: dict[Name, float] = {}
     archived: Archived | None = None
 
 
 class Cohort(Section):
-    """A group of models on which a claim gets one verdict."""
+    """A group of models on which a claim gets one verdict.
+
+    Attributes
+    ----------
+    models
+        The ids of the cohort's models. An id is usually a Hub id, such as
+        `"openai-community/gpt2"`.
+    description
+        What these models have in common, for the report.
+    source
+        Whether these are the models that the replicated publication itself used. If so, the report
+        says whether our verdict on them reproduces the publication's.
+    requires
+        The level of evidence that `pytest --claims-gate` insists on for each of these models.
+        `"extraction"` is a fixture that this project extracted or imported. The two archived levels
+        are another author's hidden states, and that author's finished numbers. With `"nothing"`,
+        the gate passes even if these models have no evidence.
+    """
 
     models: tuple[Name, ...]
     description: str = ""
-    source: bool = False  # whether these are the models of the publication that is replicated
-    requires: Literal["nothing"] | ModelLevel = Level.EXTRACTION  # for the gate to pass
+    source: bool = False
+    requires: Literal["nothing"] | ModelLevel = Level.EXTRACTION
 
 
 class Archive(Section):
@@ -91,9 +164,13 @@ class Archive(Section):
 
     Attributes
     ----------
-    url : The address to which a file's path is added to download it.
-    folder : The folder of the download cache, or of a mirror, that holds the files.
-    files : The digest of each file, by its path.
+    url
+        The address to which a file's path is added to download it. It must end with a slash.
+    folder
+        The name of the folder that holds the files, in the cache or in a local mirror.
+    files
+        The digest of each file, by its path. Write a digest as `"sha256:…"`, or as `"git:…"` with
+        Git's blob id.
     """
 
     url: Annotated[str, StringConstraints(pattern=r"^https?://.*/$")]
@@ -105,23 +182,90 @@ class Archive(Section):
 
 
 class Stimuli(Section):
-    """What the models are given to read. Each kind adds its own keys."""
+    """What the models are given to read. Each kind adds its own keys.
+
+    Attributes
+    ----------
+    kind
+        The kind of study, which decides the other keys of this table: `"texts"`, `"templates"`,
+        `"pairs"` or `"retrieval"`.
+    """
 
     kind: str
 
 
 class Analysis(Section):
-    """The settings that all of a study's statistics share. Each kind adds its own."""
+    """The settings that all of a study's statistics share. Each kind adds its own.
+
+    Attributes
+    ----------
+    seed
+        The seed of every random choice, such as folds, shuffles and resamples. Each statistic
+        starts its own generator from it, so the order of the tests changes no result.
+    resamples
+        The number of resamples in a bootstrap or a permutation test.
+    slow_resamples
+        The number of resamples for a statistic that is costly to compute again. Its interval comes
+        from a standard error, and not from percentiles.
+    massive_norm
+        The report remarks on a model if one of its vectors is more than this many times as long as
+        the median vector of that layer.
+    max_unknown
+        The largest share of tokens that a model's tokenizer may fail to recognise. Above this
+        share, the model's cells are undefined.
+    """
 
     seed: Annotated[int, Field(ge=0)] = 0
     resamples: Resamples = 2000
-    slow_resamples: Resamples = 100  # for a statistic that is costly to compute again
-    massive_norm: Annotated[float, Field(gt=1)] = 10  # as a multiple of the median norm
-    max_unknown: Annotated[float, Field(ge=0, lt=1)] = 0.02  # the share of unknown tokens
+    slow_resamples: Resamples = 100
+    massive_norm: Annotated[float, Field(gt=1)] = 10
+    max_unknown: Annotated[float, Field(ge=0, lt=1)] = 0.02
 
 
 class Registration(Section):
-    """The validated content of one study's TOML file."""
+    """The validated content of one study's TOML file.
+
+    Attributes
+    ----------
+    format
+        The version of the file's format. A file of format 1 is still read, and
+        `layerclaims upgrade` rewrites it.
+    title
+        The study's title in the report. A question makes a good title.
+    summary
+        A few sentences that tell the report's reader what the study does.
+    origin
+        An account of how the registration came about, such as what you had already seen when you
+        wrote it.
+    sources
+        Citations of the works that the study tests or builds on.
+    credits
+        Credits for the study's data, which the report shows.
+    stimuli
+        The texts that the models read, and what is measured on them.
+    extraction
+        How every model is run, unless its own table in `models` says otherwise.
+    analysis
+        The settings that all the study's statistics share.
+    layers
+        Named windows of layers, which other keys can then refer to by name.
+    cohorts
+        The groups of models, by name. A claim gets one verdict in each cohort.
+    models
+        The settings of individual models, by id. A model that needs no setting needs no table here.
+    baseline
+        The id of the model that the others are compared with, which a test gets as
+        `model.baseline`. It need not be in a cohort.
+    archive
+        Another author's published files, which can stand in for a model that you cannot run.
+    claims
+        The study's claims, by id.
+    untestable
+        Statements of the source that the study does not test, each with the reason. The report
+        lists them.
+    report
+        The wording of the report. Nothing in it decides a verdict.
+    """
 
     format: Literal[2]
     title: str

@@ -56,8 +56,17 @@ class AttributeSpec(GraphSpec):
 
     Attributes
     ----------
-    steps : The number of runs over which EAP-IG averages the gradient.
-    sizes : The sizes of the circuits whose stability a fixture keeps.
+    method
+        `"eap"` takes the gradient on the text. `"eap-ig"` averages the gradient over runs whose
+        embeddings go from the source's towards the text's. Neither takes the metric `"accuracy"` or
+        `"agreement"`, and only `"eap-ig"` takes `"kl"`.
+    source
+        The column of corrupted prompts. Each must have as many tokens as its text.
+    steps
+        The number of runs over which `"eap-ig"` averages the gradient, up to 1,000. `"eap"` takes
+        none.
+    sizes
+        The sizes of circuit, in edges, whose stability the fixture keeps.
     """
 
     method: AttributionMethod

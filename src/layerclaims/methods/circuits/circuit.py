@@ -25,7 +25,15 @@ if TYPE_CHECKING:
 
 
 class KeptHeads(Section):
-    """Some heads of a circuit, and the one place at which they are kept."""
+    """Some heads of a circuit, and the one place at which they are kept.
+
+    Attributes
+    ----------
+    at
+        The place at which these heads are kept. They are ablated everywhere else.
+    heads
+        The heads, each as "block.head", such as `"9.9"`.
+    """
 
     at: SinglePlace
     heads: Annotated[tuple[HeadName, ...], Field(min_length=1)]
@@ -66,8 +74,8 @@ class Circuit:
         Parameters
         ----------
         edges
-            Names such as "a8.h6->a9.h9<q>". A sender is "input", a head such as "a8.h6" or an MLP
-            such as "m3". A receiver is a head's "<q>", "<k>" or "<v>", an MLP or "logits". Names
+            Names such as `"a8.h6->a9.h9<q>"`. A sender is "input", a head such as "a8.h6" or an MLP
+            such as "m3". A receiver is a head's `<q>`, `<k>` or `<v>`, an MLP or "logits". Names
             from another circuit's `edges` still remember the rows that chose them.
 
         Returns

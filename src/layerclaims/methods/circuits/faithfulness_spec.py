@@ -100,18 +100,44 @@ class FaithfulnessSpec(GraphSpec):
     Its conditions are, in this order: the empty circuit; the circuit, and then each random one;
     those again, knocked out; the circuit without each of its parts; and each size of the curve.
 
+    If `circuit` names a file or another experiment, the edges are not in the spec, and arrive as
+    its `Attachment`. So do those of a notebook's `Circuit`, for which `circuit` is `GIVEN`.
+
     Attributes
     ----------
-    circuit : A JSON file, the strongest edges of another experiment, a list of edges, or a list of
-        heads with their places. In the first two forms the edges are not in the spec, and arrive
-        as its `Attachment`. So do those of a notebook's `Circuit`, for which this is `GIVEN`.
-    source : The column of corrupted prompts.
-    using : What replaces an ablated output: its value on the source, its mean, or zero.
-    within : For a mean, the column whose rows are averaged together, such as their template.
-    at : The one place at which edges are ablated. At any other token all edges are kept.
-    draws : The number of random circuits.
-    necessity, minimality, curve : Whether to run each of these further tests.
-    same_rows : Whether the circuit may be tested on the rows that chose it.
+    method
+        This value selects the exact test of a circuit.
+    circuit
+        The circuit to test, in one of four forms. It may be the path of a JSON file; the strongest
+        edges of another experiment, as in `{ of = "scores", top = 100 }`; a list of edges, such as
+        `["a8.h6->a9.h9<q>"]`; or a list of heads by place, as in
+        `[{ at = "last", heads = ["9.9"] }]`.
+    source
+        The column of corrupted prompts, whose states replace what is ablated. The default `using`
+        needs it.
+    using
+        What replaces everything outside the circuit: its state in the run on the row's source, its
+        mean over the sources (or over the texts if there are none), or zero. This choice can change
+        the result a great deal.
+    within
+        For `using = "mean"`, a column such as the template, whose rows are averaged position by
+        position. Without it, all positions but the first are averaged together.
+    at
+        The one place at which edges are ablated. Everywhere else all edges are kept. The default is
+        every position. A circuit of heads has its own places, and takes none.
+    draws
+        The number of random circuits of the same size among which the circuit is ranked.
+    necessity
+        Whether also to knock the circuit, and each random one, out of the whole model.
+    minimality
+        Whether also to run the circuit without each of its edges or heads, of which there may be up
+        to 5,000.
+    curve
+        Whether also to run circuits of ten sizes, up to every edge. This needs a circuit that came
+        from scores.
+    same_rows
+        Whether to allow the rows or groups that chose the circuit. They flatter it, so every
+        Estimate then carries a note.
     """
 
     method: Literal["faithfulness"]

@@ -84,7 +84,20 @@ class PathPatchResult(PatchResult):
 
 
 class PathPatchSpec(GraphSpec):
-    """A patch of each sender's edges to some receivers."""
+    """A patch of each sender's edges to some receivers.
+
+    Attributes
+    ----------
+    method
+        This value selects path patching.
+    source
+        The column of corrupted prompts. Each must have as many tokens as its text.
+    to
+        The receivers, or a single one. A receiver is a head's query, key or value, as in
+        `"a9.h9<q>"`; an MLP, as in `"m3"`; or `"logits"`.
+    at
+        The one place at which edges are patched. The default is every position.
+    """
 
     method: Literal["path_patch"]
     source: str
@@ -188,7 +201,7 @@ def path_patch(
     rows
         A DataFrame, a list of dicts or of texts, or the path of a table.
     to
-        The receivers: a head's query, key or value, as in "a9.h9<q>"; an MLP, as in "m3"; or
+        The receivers: a head's query, key or value, as in `"a9.h9<q>"`; an MLP, as in "m3"; or
         "logits".
     source
         The column of corrupted prompts. Each must have as many tokens as its text.

@@ -63,7 +63,7 @@ class AttributionResult:
 
     @functools.cached_property
     def edges(self) -> list[str]:
-        """The name of every edge of the model, such as "a8.h6->a9.h9<q>"."""
+        """The name of every edge of the model, such as `"a8.h6->a9.h9<q>"`."""
         return self._graph.names_of(np.arange(self._graph.edge_count))
 
     @property

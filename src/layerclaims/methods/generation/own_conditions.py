@@ -30,7 +30,19 @@ _Condition = Annotated[
 
 
 class GenerateSpec(ReplySpec):
-    """Replies under the user's own conditions. With none, it gives only the unedited replies."""
+    """Replies under the user's own conditions. With none, it gives only the unedited replies.
+
+    Attributes
+    ----------
+    method
+        This value selects replies under conditions of your own.
+    conditions
+        Each condition by its name, as a list of edits or as an instruction. With no condition, you
+        get only the unedited replies.
+    costs
+        Whether to measure the unedited model's loss on each reply, and each condition's KL
+        divergence on the `unrelated` texts. This more than doubles the time.
+    """
 
     method: Literal["generate"]
     conditions: dict[Annotated[str, Field(min_length=1)], _Condition] = {}

@@ -71,7 +71,17 @@ _Text = Annotated[str, StringConstraints(pattern=r"\S")]
 
 
 class InstructionSpec(Section):
-    """Words that are added to every prompt, at the end of the user's or the system's message."""
+    """Words that are added to every prompt, at the end of the user's or the system's message.
+
+    Attributes
+    ----------
+    instruction
+        The words to add to every prompt. In a chat they follow the last message of their `role`,
+        and in a plain text they come first.
+    role
+        The message to which the words are added. A new system message takes the place of the chat
+        template's default one.
+    """
 
     instruction: _Text
     role: Literal["user", "system"] = "user"
@@ -103,9 +113,26 @@ class ReplySpec(ExperimentSpec):
 
     Attributes
     ----------
-    score : The user's function of replies. Without one, a reply's score is its number of tokens.
-    unrelated : The prompts on which a KL divergence is measured, if those are not our own.
-    keep_replies : Whether a fixture holds the replies, which may quote private prompts.
+    score
+        Your function from a list of replies to a number for each, as `"FILE.py:NAME"`. If it has a
+        parameter `rows`, that gets the table as a DataFrame. Without a score, each reply's number
+        of tokens serves.
+    max_new_tokens
+        The number of tokens at which a reply is cut off.
+    temperature
+        0 takes the most probable token at each step, and a higher value samples. All the conditions
+        of a row share their random numbers.
+    top_p
+        Sample only among the most probable tokens whose probabilities add up to this.
+    unrelated
+        The texts on which each condition's KL divergence is measured, to show how much it disturbs
+        the model elsewhere. The default is twelve short, factual requests.
+    keep_replies
+        Whether the fixture keeps the replies as well as their scores. They may quote private
+        prompts.
+    alternative
+        The side on which the p-value looks for an effect. The default is `"two-sided"`. With
+        `"less"`, the score is meant to fall.
     """
 
     score: UserFunction | None = None

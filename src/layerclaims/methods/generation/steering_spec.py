@@ -29,10 +29,31 @@ SteeredPlace = Literal["reply", "prompt", "all"]
 class SteerRepliesSpec(ReplySpec):
     """A direction at each scale, an instruction, and random directions at the largest scale.
 
+    In a notebook, `direction` is `GIVEN`.
+
     Attributes
     ----------
-    direction : The file of the vector. In a notebook it is `GIVEN`.
-    ask : The instruction with which steering is compared.
+    method
+        This value selects the test of a steering vector on replies.
+    direction
+        The path of the vector. It is a file that `SteeringVector.to_json` wrote, or a plain vector
+        in a `.json` or `.npy` file.
+    layer
+        The layer to which the vector is added.
+    site
+        The activations to which the vector is added.
+    at
+        The tokens at which the vector is added. `"reply"` is the positions that predict the reply's
+        tokens, and `"prompt"` is those before.
+    scales
+        The multiples of the vector to add. At least one must be positive, and none may be 0.
+        Include both signs, since a real effect reverses.
+    draws
+        The number of random directions of the same length, which are added at the largest scale. A
+        two-sided p-value below 0.05 needs at least 40.
+    ask
+        An instruction that simply asks for what the vector should do, such as
+        `"Answer cheerfully."`. Steering is compared with it.
     """
 
     method: Literal["steer-replies"]

@@ -86,7 +86,25 @@ def _resampling_partners(table: PromptTable, seed: int) -> dict[int, int]:
 
 
 class AblateSpec(ReplacingSpec, DirectionSpec):
-    """An ablation of each block or head in turn, of some chosen heads, or of a direction."""
+    """An ablation of each block or head in turn, of some chosen heads, or of a direction.
+
+    Attributes
+    ----------
+    method
+        This value selects ablation.
+    using
+        What replaces the state: its mean over the rows, zero, or with `"resample"` the state of
+        another row.
+    within
+        A column, such as the template, whose value a row must share with the rows that are averaged
+        or drawn from.
+    source
+        The column of prompts whose states are averaged or drawn from, if those are not the texts
+        themselves.
+    draws
+        The number of random directions, or of random sets of as many heads from the same blocks,
+        among which the effect of a `direction` or of `heads` is ranked. A sweep takes none.
+    """
 
     method: Literal["ablate"]
     using: Using = "mean"

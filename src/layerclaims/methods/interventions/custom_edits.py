@@ -64,7 +64,24 @@ from layerclaims.stats.pvalues import Alternative
 
 
 class _PointSpec(Section):
-    """A site in one block, at one place, and perhaps of one head."""
+    """A site in one block, at one place, and perhaps of one head.
+
+    Attributes
+    ----------
+    site
+        Which activations of the block to use. `"residual"` is the block's input. `"attention"`,
+        `"mlp"` and `"block"` are what that part adds to the residual stream. `"neurons"` and
+        `"heads"` are the inputs of the MLP's and the attention's output projections. `"query"`,
+        `"key"` and `"value"` are those projections' outputs.
+    block
+        The block, counted from 0. The residual stream also has one block past the last, which is
+        the last block's output.
+    at
+        The tokens to use.
+    head
+        The one head whose slice is used, at a site that has heads. For keys and values it counts
+        the key-value heads.
+    """
 
     site: Site
     block: Position
@@ -118,7 +135,20 @@ class _PointSpec(Section):
 
 
 class EditSpec(_PointSpec):
-    """One edit. A study may pass its function further keyword arguments as `settings`."""
+    """One edit, which a function of the user's makes.
+
+    Attributes
+    ----------
+    at
+        The tokens to edit. Besides the usual places, `"reply"` is the text's last token and all
+        after it, and `"prompt"` is the tokens before those.
+    function
+        Your function, as `"FILE.py:NAME"`. It takes a float32 tensor of shape (tokens, width), and
+        returns one of that shape. The tokens come from many prompts at once, so it must treat each
+        by itself and draw no random numbers.
+    settings
+        Further keyword arguments for the function.
+    """
 
     at: SinglePlace = "all"
     function: UserFunction
@@ -132,7 +162,13 @@ class EditSpec(_PointSpec):
 
 
 class CaptureSpec(_PointSpec):
-    """One state to keep."""
+    """One state to keep.
+
+    Attributes
+    ----------
+    at
+        The tokens whose mean state is kept, after any edit there.
+    """
 
     at: SinglePlace = "last"
 
@@ -180,7 +216,21 @@ def located_edits(
 
 
 class InterveneSpec(ScoredSpec):
-    """Conditions of the user's own edits, and the states to capture under each."""
+    """Conditions of the user's own edits, and the states to capture under each.
+
+    Attributes
+    ----------
+    method
+        This value selects edits of your own.
+    conditions
+        The edits of each condition, by its name. A condition's edits apply together, and those at
+        one site apply in the order given.
+    capture
+        The states to keep from every run, by name.
+    gradients
+        Whether to keep, for each capture, the gradient of the metric with respect to a vector that
+        is added to all the tokens of its place.
+    """
 
     method: Literal["intervene"]
     conditions: dict[Annotated[str, Field(min_length=1)], tuple[EditSpec, ...]] = {}

@@ -47,7 +47,20 @@ def _other_width(direction_width: int, site: str, width: int) -> LayerclaimsErro
 
 
 class DirectionSpec(SiteEditSpec):
-    """An experiment that edits a direction at one layer, at several in turn, or at all at once."""
+    """An experiment that edits a direction at one layer, at several in turn, or at all at once.
+
+    Attributes
+    ----------
+    direction
+        The name of one of the study's probes, or the path of a vector in a `.json` or `.npy` file.
+        A probe's direction is edited at the site that the probe read.
+    layer
+        The layer at which the direction is edited. A list edits each layer in turn, and `"all"`
+        edits every layer at once. A direction needs this key, unless it is a probe's and the
+        study's `layers` list only one.
+    draws
+        The number of random directions among which the effect is ranked, to give its p-value.
+    """
 
     direction: str | None = None
     layer: _EditedLayers | None = None

@@ -26,7 +26,15 @@ from layerclaims.stats.pvalues import Alternative
 
 
 class PatchSpec(ReplacingSpec):
-    """A patch of each block or head in turn, or of some chosen heads together."""
+    """A patch of each block or head in turn, or of some chosen heads together.
+
+    Attributes
+    ----------
+    method
+        This value selects activation patching.
+    source
+        The column of prompts from whose runs the patched states are taken.
+    """
 
     method: Literal["patch"]
     source: str

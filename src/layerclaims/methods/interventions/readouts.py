@@ -39,7 +39,13 @@ from layerclaims.stats.pvalues import Alternative
 
 
 class ScoreSpec(ScoredSpec):
-    """The metric of each row."""
+    """The metric of each row.
+
+    Attributes
+    ----------
+    method
+        This value selects scoring with no edit.
+    """
 
     method: Literal["score"]
 
@@ -61,7 +67,13 @@ def _as_last_state(layer: Point, last_layer: Point) -> SiteEdit:
 
 
 class LensSpec(ScoredSpec):
-    """The metric of each row at each layer."""
+    """The metric of each row at each layer.
+
+    Attributes
+    ----------
+    method
+        This value selects the logit lens.
+    """
 
     method: Literal["lens"]
 
@@ -92,7 +104,22 @@ class LensSpec(ScoredSpec):
 
 
 class AttentionSpec(ExperimentSpec):
-    """Each head's attention from the place `at` to the place `to`."""
+    """Each head's attention from the place `at` to the place `to`.
+
+    Attributes
+    ----------
+    method
+        This value selects the reading of attention weights.
+    at
+        The tokens that attend, over which the attention is averaged. The default is the last token,
+        or a masked model's mask.
+    to
+        The tokens that are attended to, over which the attention is summed. Besides a place, it may
+        be `"previous"`; `"duplicate"`, for earlier copies of the attending token; or `"induction"`,
+        for the tokens that followed those copies.
+    blocks
+        The blocks to read. The default is all of them.
+    """
 
     method: Literal["attention"]
     at: Places | None = None

@@ -27,10 +27,15 @@ class RegisteredExperiment(TableSection):
 
     Attributes
     ----------
-    models : The models that it runs on, if those are not all.
-    files : Any other files that the user's functions read.
-    bos : Whether its texts begin with a start token, if that differs from the study's `bos`.
-    only : The value that some columns must have, if only those rows are used.
+    models
+        The models on which the experiment runs. The default is all of them.
+    files
+        Any other files that your own functions read. A change to one of them makes the fixture
+        stale.
+    bos
+        Whether a decoder's start token goes before each text. The default is the study's own `bos`.
+    only
+        Use only the rows in which some columns have given values, as in `{ half = "test" }`.
     """
 
     spec: SerializeAsAny[ExperimentSpec]

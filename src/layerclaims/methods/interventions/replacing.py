@@ -82,7 +82,16 @@ def direct_condition(sites: "Sites", condition: Condition) -> Condition:
 
 
 class SweepSpec(SiteEditSpec):
-    """An experiment that replaces states in each block in turn, or in each head of each block."""
+    """An experiment that replaces states in each block in turn, or in each head of each block.
+
+    Attributes
+    ----------
+    blocks
+        The blocks to sweep over, such as `[8, 9]` or `["50%", -1]`. The default is all of them.
+    window
+        How many neighbouring blocks are edited together around each block of the sweep. It must be
+        1 at a site with heads.
+    """
 
     blocks: Blocks | None = None
     window: Count = 1
@@ -170,7 +179,26 @@ class SweepSpec(SiteEditSpec):
 
 
 class ReplacingSpec(SweepSpec):
-    """A sweep that may instead edit some chosen heads together, and may give direct effects."""
+    """A sweep that may instead edit some chosen heads together, and may give direct effects.
+
+    Attributes
+    ----------
+    source
+        The column of prompts from whose runs the replacing states come.
+    source_at
+        The places in the source, in the order of `at`, if they are not the same words or positions
+        as in the text.
+    heads
+        Heads to edit together, in place of a sweep. Name each as "block.head", as in
+        `["9.9", "9.6"]`, or take the strongest of another experiment, as in
+        `{ of = "sweep", top = 5 }`.
+    draws
+        The number of random sets of as many heads, from the same blocks, among which the effect of
+        `heads` is ranked. A sweep takes none.
+    direct
+        `true` also measures the direct effects, in which no later block sees the edit, and `"only"`
+        measures just those. The residual stream, queries, keys and values have no direct effect.
+    """
 
     source: str | None = None
     source_at: Places | None = None

@@ -23,7 +23,9 @@ To add a method:
 2. Declare `method: Literal["NAME"]` and any new keys, and override `plan`. If a new key names a
    place or a column, override `columns` too, as `tracing` does.
 3. List the spec and the function in `methods.catalogue`, export the function from `layerclaims`,
-   and describe the keys in docs/guides/patching.md.
+   and describe the keys under `Attributes` in the spec's docstring.
+4. Give the spec a section in docs/reference/registration.md, and list the function on a page of
+   docs/reference/python/.
 
 An edit sees only the tokens of its own place. To give it the states of other tokens, even of the
 same text, override `prompts` so that each prompt has a source whose matching place is those tokens.
@@ -142,7 +144,16 @@ Draws = Annotated[int, Field(ge=0, le=10_000)]
 
 
 class Chosen(Section):
-    """The `top` heads or edges whose effect is largest in another experiment of the study."""
+    """The `top` heads or edges whose effect is largest in another experiment of the study.
+
+    Attributes
+    ----------
+    of
+        The name of the experiment that ranks the heads or the edges. It must run on other rows,
+        since the rows that made a choice would flatter it.
+    top
+        How many of the strongest heads or edges to take.
+    """
 
     of: str
     top: Count
@@ -183,13 +194,23 @@ def no_such_argument(method: str, key: str, allowed: Sequence[str]) -> str:
 
 
 class ExperimentSpec(Section):
-    """The keys and the behaviour that every method has. docs/guides/patching.md defines each key.
+    """The keys and the behaviour that every method has.
 
     A method overrides `plan`, `arrays` and whatever else differs from the defaults here.
 
     An argument named `blocks` is the model's number of blocks. One named `places` holds the labels
     of the places if several were listed, and is otherwise None. `has_places` is true if there are
     such labels.
+
+    Attributes
+    ----------
+    method
+        The name of the method, which decides the experiment's other keys.
+    text
+        The column of prompts. By default it is the one called text, sentence, statement or prompt.
+    group
+        The column that says which rows were sampled together, such as their template. Intervals
+        resample whole groups.
     """
 
     method: str
@@ -506,10 +527,28 @@ class ScoredSpec(ExperimentSpec):
 
     Attributes
     ----------
-    answer, foil : The columns of the right answers and of the wrong ones.
-    glue : Whether an answer may continue the last word of its text.
-    over : The positions at which whole distributions are read, if there is no answer.
-    alternative : The side of the test, if that is not the default of `tested_side`.
+    answer
+        The column of right answers, or several columns, whose probabilities are added. An answer is
+        appended as it is written, so " Mary" needs its space. With no answer, the whole text is
+        scored. A masked model is scored at its mask token.
+    foil
+        The column of wrong answers, or several. The metric is then the answer's less the foil's,
+        which for the default metric is the logit difference.
+    glue
+        Whether an answer may continue the last word of its text.
+    metric
+        What is measured in each run. `"logprob"`, `"probability"`, `"loss"` and `"accuracy"` score
+        the answer. `"kl"` and `"agreement"` compare the run with the unedited one, by the KL
+        divergence and by the top prediction. To use your own function of the logits, name it as
+        `"FILE.py:NAME"`.
+    over
+        For `"kl"`, `"agreement"` or your own metric, when there is no answer: whether to read the
+        last position, or to average over all of them. `"all"` includes the start token's position,
+        but not those of a chat template.
+    alternative
+        The side on which the p-value looks for an effect. The default is `"two-sided"`, except that
+        it is `"greater"` for `"kl"` and `"less"` for `"agreement"`, which an edit can move only one
+        way.
     """
 
     answer: _Columns | None = None
@@ -607,6 +646,17 @@ class SiteEditSpec(ScoredSpec):
     """An experiment that makes one kind of edit, at one site, in each cell of a grid.
 
     Its plan has the shape (paths, *cells, 1 + draws).
+
+    Attributes
+    ----------
+    site
+        Which activations are edited. `"residual"` is a block's input. `"attention"`, `"mlp"` and
+        `"block"` are what that part adds to the residual stream, and `"neurons"` is the MLP's
+        hidden layer. `"heads"`, `"query"`, `"key"` and `"value"` are edited one head at a time.
+    at
+        The tokens at which the edit is made. A list or a table of places edits each in turn. The
+        default is where the scored predictions are made: the last token if there is an answer, a
+        masked model's mask, or every position if the whole text is scored.
     """
 
     site: Site = "residual"

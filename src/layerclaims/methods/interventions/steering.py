@@ -47,7 +47,19 @@ def adding(vector: Array, point: Point, place: int) -> SiteEdit:
 
 
 class SteerSpec(DirectionSpec):
-    """A direction and its random rivals, added at each of some layers and scales."""
+    """A direction and its random rivals, added at each of some layers and scales.
+
+    Attributes
+    ----------
+    method
+        This value selects the addition of a direction.
+    direction
+        The direction to add. It is the name of one of the study's probes, or the path of a vector
+        in a `.json` or `.npy` file.
+    scale
+        How much of the direction to add, or a list of amounts to add in turn. For a probe, the unit
+        is that of the probe's score.
+    """
 
     method: Literal["steer"]
     direction: str

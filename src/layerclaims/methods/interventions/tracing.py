@@ -36,6 +36,21 @@ class TraceSpec(SweepSpec):
     """A patch whose text has noise on its subject's embeddings, and whose source is the clean text.
 
     Each row runs once for each draw of noise. The subject is the last of a prompt's places.
+
+    Attributes
+    ----------
+    method
+        This value selects causal tracing, which needs an `answer`.
+    subject
+        The column with the words that are corrupted, or the two columns with the start and the end
+        of their characters.
+    at
+        The places to restore, each in turn. The default is the subject's first, middle and last
+        tokens, the token after it, and the last token. It cannot be `"each"`.
+    noise
+        The standard deviation of the noise, as a multiple of that of the model's token embeddings.
+    repeats
+        The number of draws of noise for each row.
     """
 
     method: Literal["trace"]

@@ -30,8 +30,19 @@ def _in_plain_digits(value: float) -> str:
 class TemplateStimuli(Stimuli):
     """Each value is written into each template, and the state at its last token is kept.
 
-    `values` is a list of numbers, or a table that gives the magnitude of each way of writing one,
-    such as `"a dozen" = 12`. docs/reference/registration.md defines each key.
+    Attributes
+    ----------
+    kind
+        This value makes it a study of values in templates.
+    templates
+        The sentences. Each must contain `{N}` exactly once, and no other placeholder such as `{M}`.
+    values
+        The values that take the place of `{N}`. Give a list of positive numbers, which are written
+        in digits, or a table from words to their magnitudes, such as
+        `{ "a dozen" = 12, "a score" = 20 }`. Values times templates may not exceed 50,000.
+    keep
+        What the fixture keeps. `"within-value"` keeps only how each value's states differ from one
+        another. That makes a smaller fixture, which allows only the measure `"eucl"`.
     """
 
     kind: Literal["templates"]
@@ -86,7 +97,15 @@ class TemplateStimuli(Stimuli):
 
 
 class OutlierRule(Section):
-    """For the measures in `parts`, drop each V that is over `factor` times its layer's median."""
+    """A rule that leaves unusually large spreads out of the fit of an exponent.
+
+    Attributes
+    ----------
+    factor
+        A value is left out if its spread V is more than this many times the median V of its layer.
+    parts
+        The measures of spread to which the rule applies.
+    """
 
     factor: Annotated[float, Field(gt=1)]
     parts: tuple[Literal["eucl", "residual", "proj"], ...]
@@ -95,8 +114,15 @@ class OutlierRule(Section):
 class TemplateAnalysis(Analysis):
     """The `analysis` table of a study of templates.
 
-    An exponent is undefined if fewer than `min_points` values have a spread above zero. Each of the
-    `covariates` has one number for each value, such as its frequency in a corpus.
+    Attributes
+    ----------
+    outliers
+        A rule that leaves unusually large spreads out of the fit. By default none is left out.
+    min_points
+        An exponent is undefined if fewer than this many values have a spread above zero.
+    covariates
+        Named lists with one number for each value, such as its frequency in a corpus. They follow
+        the order of `values`, or the order of magnitude if `values` is a table.
     """
 
     outliers: OutlierRule | None = None

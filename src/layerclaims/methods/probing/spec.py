@@ -30,9 +30,49 @@ _CountOrColumn = Annotated[
 class ProbeSpec(Section):
     """What a probe predicts, how it is fitted, and on which rows it is scored.
 
-    A study's `[stimuli.probes.NAME]` table parses into this, and `layerclaims.probe` builds it
-    from its arguments. It names sets and columns, and holds no data. The seed is that of the whole
-    study, so it is in `Analysis`. docs/reference/registration.md defines each key.
+    A study's `[stimuli.probes.NAME]` table parses into this, and `layerclaims.probe` builds it from
+    its arguments. It names sets and columns, and holds no data. The seed is that of the whole
+    study, so it is in `Analysis`.
+
+    Attributes
+    ----------
+    set
+        The name of the set on which the probe is fitted.
+    label
+        The column to predict, which holds numbers or up to 1,000 classes. A list names several
+        columns of numbers.
+    method
+        How the probe is fitted. Ridge and logistic regression work on standardised features. A
+        mass-mean probe picks the nearest class mean. Only ridge can predict a quantity.
+    classes
+        Whether labels that are numbers are classes, and not a quantity. By default, two values or
+        up to 20 integers are classes. A -1 beside other classes may mean "no label", so it is
+        refused until you set this key.
+    penalty
+        The strength of the L2 penalty: scikit-learn's `alpha` for ridge, or its `1 / C` for
+        logistic regression. By default it is chosen by cross-validation within the training rows. A
+        mass-mean probe takes none.
+    folds
+        The number of stratified folds, or the name of a column that gives each row's fold.
+    split
+        A column that is true for the held-out rows, or that holds "train" and one other word. The
+        probe is then fitted once, in place of cross-validation, so leave `folds` out.
+    permutations
+        How many shuffles of the labels give the p-value, up to 10,000. Each is a whole new fit.
+        With 0 there is no p-value.
+    control
+        A column of word types for a control task, in which each type gets a random label.
+        `texts.selectivity` needs it.
+    transfer
+        Other sets on which the fitted probe is scored. Their rows that share a text or a group with
+        the probe's own set are left out, and counted.
+    same_groups
+        Whether a `transfer` keeps the rows that share a group with the probe's own set. Use it to
+        test the same words in new sentences. It overrides `same_words = false` there.
+    same_words
+        Whether a held-out row may have a target word of the training rows, though the label follows
+        the word. By default it may only in a word-level task, or if the words cut across a `group`.
+        `false` keeps the words apart, or refuses the probe if that cannot be done.
     """
 
     set: SetName

@@ -1,7 +1,4 @@
-"""Declare and validate the registration of a study of texts.
-
-docs/reference/registration.md explains each key.
-"""
+"""Declare and validate the registration of a study of texts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
@@ -51,9 +48,33 @@ class TextSet(TableSection):
 
     Attributes
     ----------
-    text, target, span, group, spill, every_token : How to read the rows, as in `layerclaims.read`.
-    vectors : The layers at which the fixture keeps each row's vector.
-    dimension : Whether to measure the participation ratio and the intrinsic dimension too.
+    text
+        The column of texts. By default it is the one called text, sentence, statement or prompt.
+        Two columns are minimal pairs, so each row of the file gives two rows of the set.
+    target
+        The column with the word to read in each text, or two such columns for minimal pairs.
+        Without a `target` or a `span`, the whole text is pooled.
+    span
+        The two columns with the start and the end of the characters to read. Use them if the target
+        word occurs more than once in a text.
+    group
+        The column that says which rows were sampled together, such as their template. A group stays
+        together in folds and in resamples. Rows with the same text always do.
+    spill
+        A target is read at the tokens that overlap it, and a remark counts those that run past it.
+        `true` finds the tokens by their offsets alone, and so allows a span that cuts a word in
+        two.
+    every_token
+        Whether each token that the text's mean would average becomes a row, up to 1,000,000 in all.
+        The fixture keeps only sums by text, so such a set serves geometry and measurements, but not
+        probes.
+    vectors
+        The layers at which the fixture keeps each row's vector, which `texts.states`, `texts.cka`
+        and `texts.rsa` need. No vectors can be kept of a corpus, or with `every_token`.
+    dimension
+        Whether to measure what `texts.intrinsic_dimension` and `texts.participation_ratio` need. A
+        fixture keeps no geometry of a corpus that a probe reads, so name such a corpus again in a
+        second set.
     """
 
     text: _OneOrTwoColumns | None = None
@@ -89,10 +110,18 @@ class MeasurementSpec(Section):
 
     Attributes
     ----------
-    function : The function, as "FILE.py:NAME".
-    settings : Further keyword arguments for it.
-    files : Any other files that it reads, so that a change to one makes the fixture stale.
-    models : The models on which it runs, or None for all of them.
+    function
+        Your function, as `"FILE.py:NAME"`. It asks for what it needs by the names of its
+        parameters, which may be `states`, `rows`, `layers`, `directions`, `rng`, `model`,
+        `tokenizer` and `tokens`.
+    set
+        The name of the set that the function analyses.
+    settings
+        Further keyword arguments for the function.
+    files
+        Any other files that the function reads. A change to one of them makes the fixture stale.
+    models
+        The models on which the function runs. The default is all of them.
     """
 
     function: Annotated[str, StringConstraints(pattern=r"^.+\.py:\w+$")]
@@ -103,7 +132,36 @@ class MeasurementSpec(Section):
 
 
 class TextStimuli(Stimuli):
-    """The registration's `stimuli` table: the sets, how they are read, and what is run on them."""
+    """The registration's `stimuli` table: the sets, how they are read, and what is run on them.
+
+    Attributes
+    ----------
+    kind
+        This value makes it a study of texts.
+    sets
+        The tables whose states are read, by name. A study needs at least one set or one experiment.
+    layers
+        The layers at which the sets are read. A statistic of any other layer is undefined.
+    site
+        Which activations of the sets are read. `"residual"` is the hidden states. The other sites
+        lie inside a block, so their `layers` are numbered by block.
+    bos
+        Whether a decoder's start token goes before each text that lacks one. `false` leaves only
+        what the tokenizer or the chat template adds.
+    chat
+        Whether each plain text becomes the user's turn in the model's chat template. Give a list of
+        models to do that for some only. The pooling `"last"` then reads the end of the template,
+        and `"mean"` averages the text's own tokens. A list of messages always goes through the
+        template.
+    chat_options
+        Options for the chat template, such as `{ enable_thinking = false }`.
+    probes
+        The linear probes to fit, by name.
+    measurements
+        Your own functions of the states, by name.
+    experiments
+        The readouts and interventions to run, by name.
+    """
 
     kind: Literal["texts"]
     sets: dict[SetName, TextSet] = {}

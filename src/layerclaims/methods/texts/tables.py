@@ -9,9 +9,20 @@ from layerclaims.methods.sets import FileSet
 
 
 class TableSection(FileSet):
-    """A table that is either a `file` in the project, or a public `corpus`.
+    """A table that is either a file in the project, or a public corpus.
 
-    A corpus may be cut to a `sample` of so many rows.
+    Attributes
+    ----------
+    file
+        The path of your table, from the project's root. Give either this or `corpus`.
+    corpus
+        A public corpus, which `layerclaims fetch` downloads. `"ewt"` is the treebank UD
+        English-EWT, `"world"` is Gurnee and Tegmark's table of places, and `"scifact"` is SciFact's
+        abstracts. `"greater-than"` has prompts about years, in the columns `clean`, `corrupted`,
+        `later`, `others` and `half`. An experiment takes only the last two corpora, and no `group`
+        with them.
+    sample
+        Take only about this many rows of the corpus, which are chosen by the hash of their texts.
     """
 
     file: str | None = None

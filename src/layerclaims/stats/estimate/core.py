@@ -60,8 +60,9 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
     se
         The standard error.
     pvalue
-        The p-value of the estimator's test. A probe's is one-sided, and so is that of an experiment
-        with an `alternative`. The others are two-sided.
+        The p-value of the estimator's test. It is one-sided for a probe and for a circuit's
+        faithfulness. An experiment's result names the side of its test in `alternative`. Each other
+        statistic says in its own description what it tests.
     smallest_pvalue
         The least p-value that this test could give with so many observations.
     draws

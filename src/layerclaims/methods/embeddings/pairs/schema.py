@@ -21,7 +21,19 @@ _KEYS_ONLY_FOR_FILES = {"columns", "labels", "group", "segment", "skip_unscored"
 
 
 class PairColumns(Section):
-    """The columns of a file of pairs, each given by its name or by its position from 1."""
+    """The columns of a file of pairs, each given by its name or by its position from 1.
+
+    Attributes
+    ----------
+    first
+        The column with the first sentence of each pair.
+    second
+        The column with the second sentence of each pair.
+    score
+        The column with each pair's score.
+    label
+        The column with each pair's label. If there is no score, the label serves as one.
+    """
 
     first: ColumnName | None = None
     second: ColumnName | None = None
@@ -30,7 +42,48 @@ class PairColumns(Section):
 
 
 class PairSet(FileSet):
-    """Pairs from a public corpus or from the user's file, and what the fixture keeps of them."""
+    """Pairs from a public corpus or from the user's file, and what the fixture keeps of them.
+
+    Attributes
+    ----------
+    corpus
+        A public corpus, which `layerclaims fetch` downloads. Give either this or `file`. A corpus
+        takes no `columns`, `labels`, `group`, `segment` or `skip_unscored`.
+    file
+        The path of your table of pairs, from the project's root.
+    columns
+        Which columns to read, if they do not have the usual names.
+    score_range
+        The lowest and the highest possible score. The default is `[0, 5]`.
+    labels
+        The score that each label stands for, such as `{ same = 1, different = 0 }`.
+    skip_unscored
+        Whether to leave out the rows that have no score, as SemEval's files need. A remark counts
+        them.
+    label
+        Take only the pairs that have this label.
+    sample
+        Take only this many pairs. They are those whose SHA-256 sorts first, so the order of the
+        file does not matter.
+    group
+        The column that says which pairs were sampled together, such as those of one question.
+        Intervals resample whole groups. Without it, pairs that share a sentence are a group.
+    segment
+        A column with up to 100 different values, such as languages. A claim with `parts = "sets"`
+        then gives each value its own verdict.
+    bins
+        Named ranges of the score, each given by its lower edge on a scale from 0 to 1, as in
+        `{ low = 0, high = 0.5 }`. The lowest edge must be 0. A file then needs `score_range` or
+        `labels`.
+    dimensions
+        Whether the fixture keeps statistics of each dimension, which `pairs.preservation` and
+        `pairs.peak_dimensions` need.
+    vectors
+        The layers at which the fixture keeps each sentence's vector, for `pairs.vectors`.
+        `pairs.slice_statistic` needs `[-1]`.
+    vectors_for
+        The models whose fixtures keep those vectors. The default is all of them.
+    """
 
     corpus: Literal["stsb", "snli"] | None = None
     file: str | None = None
@@ -103,7 +156,29 @@ class PairSet(FileSet):
 
 
 class PairStimuli(Stimuli):
-    """The `[stimuli]` table. Each sentence is pooled to one vector at every layer."""
+    """The `[stimuli]` table. Each sentence is pooled to one vector at every layer.
+
+    Attributes
+    ----------
+    kind
+        This value makes it a study of sentence pairs.
+    sets
+        The sets of pairs, by name.
+    slices
+        The number of slices into which the last layer's dimensions are split, by halving the front
+        again and again. Five slices split 1,024 dimensions at 512, 256, 128 and 64.
+    widths
+        The numbers of leading dimensions to which an embedding is cut, as for a Matryoshka model.
+        The default is the ends of the slices.
+    layers
+        The layers at which `pairs.quality` can be measured, to see whether the model could stop
+        early.
+    precisions
+        The ways to store an embedding under which `pairs.quality` can be measured.
+    int8
+        How two int8 embeddings are compared. `"decoded"` compares the values that their buckets
+        stand for, and `"buckets"` compares the buckets' own numbers.
+    """
 
     kind: Literal["pairs"]
     sets: Annotated[dict[SetName, PairSet], Field(min_length=1)]
@@ -127,6 +202,14 @@ class PairStimuli(Stimuli):
 
 
 class PairAnalysis(Analysis):
+    """The `analysis` table of a study of pairs.
+
+    Attributes
+    ----------
+    min_pairs
+        With fewer pairs than this, `pairs.quality` is undefined.
+    """
+
     min_pairs: Annotated[int, Field(ge=4)] = 100
 
 

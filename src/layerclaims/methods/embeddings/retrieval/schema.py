@@ -1,4 +1,4 @@
-"""The registration of a study of retrieval. docs/reference/registration.md explains each key."""
+"""The registration of a study of retrieval."""
 
 from typing import Annotated, Literal, Self
 
@@ -16,7 +16,23 @@ _KEYS_FOR_A_CORPUS = {"corpus", *_KEYS_THAT_CHOOSE_DOCUMENTS}
 
 
 class RetrievalColumns(Section):
-    """The columns of a set's files, each given by its name or by its position from 1."""
+    """The columns of a set's files, each given by its name or by its position from 1.
+
+    Attributes
+    ----------
+    query_id
+        The column with each query's id.
+    query
+        The column with each query's text.
+    document_id
+        The column with each document's id.
+    title
+        The column with each document's title, which goes before its text with a space between.
+    document
+        The column with each document's text.
+    relevance
+        The column with each judgement's grade of relevance.
+    """
 
     query_id: ColumnName | None = None
     query: ColumnName | None = None
@@ -27,7 +43,13 @@ class RetrievalColumns(Section):
 
 
 class DataFile(FileSet):
-    """One of a set's three files, with its own settings for how it is written."""
+    """One of a set's three files, with its own settings for how it is written.
+
+    Attributes
+    ----------
+    file
+        The file's path from the project's root.
+    """
 
     file: str
 
@@ -42,9 +64,52 @@ PathOrTable = Annotated[
 class RetrievalSet(FileSet):
     """Documents, queries and judgements, from exactly one of four sources.
 
-    The source is a public `corpus`; or a `folder` in BEIR's layout; or separate files of
-    `documents`, `queries` and `judgements`; or one `file`, in which each query ranks only the
-    documents of its own rows.
+    Attributes
+    ----------
+    corpus
+        A public corpus, which `layerclaims fetch` downloads. Beside it you may give only `sample`
+        and `hard_negatives`.
+    folder
+        The path of a folder in BEIR's layout, from the project's root.
+    split
+        Which of the judgements in the `folder` to use.
+    documents
+        The file of documents. Leave it out if you only import the runs of a search system.
+    queries
+        The file of queries. It is needed with `documents`, `group` or `segment`.
+    judgements
+        The file that says how relevant some documents are to each query. It may be a table or
+        TREC's qrels.
+    file
+        The path of one table with a query, a document and a relevance in each row. Each query then
+        ranks only the documents of its own rows.
+    columns
+        Which columns to read, if they do not have the usual names.
+    skip_empty
+        Whether to allow documents that have no text. No search finds them, so those that are
+        relevant count as misses.
+    skip_unjudged
+        Whether to leave out a query that has no judgement. With `false`, such a query is an error.
+    absent_documents
+        Whether to allow judgements of documents that are not in the file. Those that are relevant
+        count as misses.
+    ignore_identical_ids
+        Whether a query skips the document that has its own id, as BEIR's evaluation does. In a
+        `folder` it does by default. Elsewhere it does if that document also has the query's text,
+        and is not relevant. You must set this key if the default would lose many relevant
+        documents, or if a run lists many queries as their own best document.
+    group
+        The column of the queries that says which were sampled together. Intervals resample whole
+        groups. Queries with the same text are always one group.
+    segment
+        A column of the queries with up to 100 different values, such as languages. A claim with
+        `parts = "sets"` then gives each value its own verdict.
+    sample
+        Search only this many documents. The judged documents and the hard negatives are always
+        kept, and the rest are chosen by the hash of their ids.
+    hard_negatives
+        The number of hard negatives for each query, which the metric `"wins"` needs. They are the
+        documents with the highest BM25 score that are not judged relevant.
     """
 
     corpus: Literal["scifact"] | None = None
@@ -118,12 +183,19 @@ class View(Section):
 
     Attributes
     ----------
-    centred : Whether the documents' mean vector is subtracted.
-    dimensions : The first dimension to keep, and the one after the last.
-    random : If set, the search is run this many times. Each run keeps as many dimensions as
-        `dimensions` spans, but picks them at random from the whole vector.
-    equalised : If set, the vector is split into this many slices by halving its front again and
-        again, and each slice is given unit norm.
+    layer
+        The layer whose vectors are searched.
+    centred
+        Whether the documents' mean vector is subtracted from every vector.
+    dimensions
+        The first dimension to keep, and the one after the last. `["50%", "100%"]` keeps the second
+        half.
+    random
+        Run the search this many times, and average the results. Each run keeps as many dimensions
+        as `dimensions` spans, but picks them at random from the whole vector.
+    equalised
+        Split the vector into this many slices by halving its front again and again, and give each
+        slice unit norm.
     """
 
     layer: Position = -1
@@ -134,7 +206,32 @@ class View(Section):
 
 
 class RetrievalStimuli(Stimuli):
-    """The `[stimuli]` table. Each of the `layers` is searched at every width and precision."""
+    """The `[stimuli]` table. Each of the `layers` is searched at every width and precision.
+
+    Attributes
+    ----------
+    kind
+        This value makes it a study of retrieval.
+    sets
+        The sets of documents, queries and judgements, by name.
+    layers
+        The layers whose vectors are searched. The last layer always is.
+    widths
+        The numbers of leading dimensions to which an embedding is cut, as for a Matryoshka model.
+        The full width is always searched too.
+    precisions
+        The ways to store an embedding that are searched. `"float32"` always is.
+    int8
+        How two int8 embeddings are compared. `"decoded"` compares the values that their buckets
+        stand for, and `"buckets"` compares the buckets' own numbers.
+    rescore
+        Also run each quantised search with rescoring. It finds this many times `depth` candidates,
+        and the unquantised query then reorders them.
+    depth
+        How many documents each query's ranking holds.
+    views
+        Further searches with changed vectors, by name.
+    """
 
     kind: Literal["retrieval"]
     sets: Annotated[dict[SetName, RetrievalSet], Field(min_length=1)]
@@ -148,6 +245,14 @@ class RetrievalStimuli(Stimuli):
 
 
 class RetrievalAnalysis(Analysis):
+    """The `analysis` table of a study of retrieval.
+
+    Attributes
+    ----------
+    min_queries
+        With fewer judged queries than this, `retrieval.quality` is undefined.
+    """
+
     min_queries: Annotated[int, Field(ge=2)] = 30
 
 
