@@ -4,7 +4,13 @@ use_directory_urls: false
 strict: true
 validation: { anchors: warn, unrecognized_links: warn, omitted_files: warn }
 exclude_docs: "*.py\n__pycache__/"
-hooks: [docs/hooks.py]
+hooks:
+  - docs/hooks.py
+  - docs/reference/make_api.py
+  - docs/reference/make_commands.py
+  - docs/reference/make_keys.py
+extra_css: [manual.css]
+extra_javascript: [search-flags.js]
 
 theme:
   name: material
@@ -14,24 +20,39 @@ theme:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
 
-markdown_extensions: [tables, pymdownx.superfences, { toc: { permalink: true, toc_depth: 3 } }]
+markdown_extensions:
+  - attr_list
+  - def_list
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
 
 plugins:
-  - search
+  - search:
+      # Split code into its names too, so that "patch" finds `lc.patch(model, rows)`.
+      separator: '[\s\-\u2011,;:=\[\](){}"/]+|\.(?!\d)'
+  - autorefs
   - mkdocs-jupyter: { include: ["*.ipynb"], include_source: true, cache: false }
   - mkdocstrings:
       handlers:
         python:
           paths: [src]
           options:
-            docstring_style: google
-            extensions: [docs/hooks.py:Lists]
-            heading_level: 3
-            members_order: alphabetical
+            docstring_style: numpy
+            docstring_section_style: list
+            extensions: [docs/reference/make_api.py:WriteOutAliases]
+            heading_level: 2
+            line_length: 80
+            members: false # make_api.py gives each member an entry of its own
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
-            show_root_toc_entry: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
             show_source: false
+            signature_crossrefs: true
 
 nav:
   - Home: README.md
@@ -68,9 +89,24 @@ nav:
       - The report: reports/results.html
       - Performance: performance.md
   - Reference:
-      - Python API: reference/python.md
-      - The sources' statistics: reference/replications.md
+      - Python API:
+          - Index by task: reference/python.md
+          - Reading and probing: reference/python/reading.md
+          - Patching and other edits: reference/python/interventions.md
+          - Results of experiments: reference/python/effects.md
+          - Circuits: reference/python/circuits.md
+          - Generating and steering: reference/python/generation.md
+          - Studies and claims: reference/python/studies.md
+          - Studies of texts: reference/python/texts.md
+          - Studies of templates: reference/python/magnitudes.md
+          - Studies of pairs: reference/python/pairs.md
+          - Studies of retrieval: reference/python/retrieval.md
+          - Controls, trends and plots: reference/python/tools.md
+          - The sources' statistics: reference/replications.md
+      - Command line: reference/command-line.md
       - Registration: reference/registration.md
+      - Tests: reference/tests.md
+      - Estimates: reference/estimates.md
       - File formats: reference/formats.md
       - Glossary: reference/glossary.md
       - Upgrading: CHANGELOG.md

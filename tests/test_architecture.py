@@ -1,15 +1,12 @@
-"""The promises that docs/explanation/architecture.md and docs/reference/python.md make."""
+"""The promises that docs/explanation/architecture.md makes."""
 
 import ast
 import graphlib
-import re
 from pathlib import Path
 
 import pytest
 from support import ROOT
 
-import layerclaims
-from layerclaims._schema import Section
 from layerclaims.datasets import states
 from layerclaims.methods.registry import KINDS
 
@@ -106,36 +103,3 @@ def test_no_two_modules_import_each_other():
     assert order.index("layerclaims.claims.study.model") < order.index(
         "layerclaims.claims.study.study"
     )
-
-
-@pytest.mark.parametrize(
-    "part", ["", "controls", "magnitudes", "pairs", "plots", "retrieval", "texts", "trends"]
-)
-def test_every_public_name_has_a_docstring_for_the_api_page(part):
-    module = getattr(layerclaims, part, layerclaims)
-    assert f"::: {module.__name__}\n" in (ROOT / "docs/reference/python.md").read_text("utf-8")
-    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
-
-
-def test_every_key_of_the_registration_is_documented():
-    def tables(base):
-        return [each for child in base.__subclasses__() for each in (child, *tables(child))]
-
-    pages = "".join(
-        (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
-        for name in (
-            "registration",
-            "formats",
-            "interventions",
-            "own-edits",
-            "circuits",
-            "steering",
-        )
-    )
-    assert [
-        key
-        for table in tables(Section)
-        for key in table.model_fields
-        if not re.search(rf"`{key}`|{key} = ", pages)
-        if key != "spec"  # An experiment's spec has no key of its own in the file.
-    ] == []
