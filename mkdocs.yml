@@ -43,11 +43,12 @@ plugins:
             docstring_section_style: list
             extensions: [docs/reference/make_api.py:WriteOutAliases]
             heading_level: 2
-            line_length: 80
+            line_length: 140 # so that each parameter has one line, which the browser wraps
             members: false # make_api.py gives each member an entry of its own
             separate_signature: true
             show_attribute_values: false
             show_bases: false
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

@@ -3,6 +3,7 @@
 import copy
 import functools
 import http.server
+import importlib.util
 import inspect
 import re
 import subprocess
@@ -27,9 +28,11 @@ REFERENCE = ROOT / "docs/reference"
 
 @pytest.fixture(scope="module")
 def make_keys():
-    from mkdocs.config.config_options import Hooks
-
-    return Hooks("plugins").run_validation([str(REFERENCE / "make_keys.py")]).popitem()[1]
+    """Import the MkDocs hook that fills the page of the registration."""
+    spec = importlib.util.spec_from_file_location("make_keys", REFERENCE / "make_keys.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def public_objects():
@@ -214,6 +217,6 @@ def test_the_site_fits_a_phone(browser, site, address):
     assert too_wide == []
 
     page.goto(f"{address}/tutorial.html")
-    plots = page.locator(".jp-RenderedImage img").all()
+    plots = page.locator(".jp-OutputArea img").all()
     assert min(plot.bounding_box()["width"] for plot in plots) > 340
     page.close()

@@ -32,10 +32,14 @@ class LoadedModel:
         The Hub id or the folder.
     revision
         The commit, or the digest of the folder.
-    dtype, device
-        How and where the weights are held.
-    blocks, width
-        The number of blocks, and the width of the residual stream.
+    dtype
+        The precision in which the weights are held.
+    device
+        Where the weights are held.
+    blocks
+        The number of transformer blocks.
+    width
+        The width of the residual stream.
 
     Examples
     --------

@@ -74,10 +74,10 @@ def geometry(
 
     Parameters
     ----------
-    states : HiddenStates or array-like
+    states : HiddenStates or array_like
         What `layerclaims.read` returned, or any array of the shape (rows, layers, width). An array
         of the shape (rows, width) is one layer.
-    group : str or array-like, optional
+    group : str or array_like, optional
         Each row's group, or the name of that column of the table that was read. The rows of a
         group were sampled together, so an interval resamples them together.
     seed : int, default 0
@@ -249,7 +249,7 @@ class GeometryResult(LayerResult):
 
         Parameters
         ----------
-        scaling : {"raw", "standardised"}
+        scaling : Literal["raw", "standardised"]
             With "standardised", each dimension first gets a mean of 0 and a variance of 1.
 
         Returns
@@ -289,7 +289,7 @@ class GeometryResult(LayerResult):
             A layer of these states.
         other_layer : int, optional
             The layer to compare it with. By default it has the same number.
-        other : HiddenStates or array-like, optional
+        other : HiddenStates or array_like, optional
             The states that have `other_layer`, such as another model's of the same rows, in the
             same order as `states`. By default they are these.
 
@@ -314,7 +314,7 @@ class GeometryResult(LayerResult):
 
         Parameters
         ----------
-        other : HiddenStates or array-like, optional
+        other : HiddenStates or array_like, optional
             Other states of the same rows, in the same order as `states`. Their layers give the
             columns. By default they are these.
 
@@ -348,7 +348,7 @@ class GeometryResult(LayerResult):
         ----------
         layer : int
             A layer of these states.
-        distances : array-like of shape (rows, rows), or callable
+        distances : array_like of shape (rows, rows), or callable
             A symmetric matrix over the rows, or a function from the positions of some rows to
             their matrix. Rows are in the order of `states`, which in a study is the file's.
 

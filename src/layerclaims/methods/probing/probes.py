@@ -59,12 +59,12 @@ def probe(
 
     Parameters
     ----------
-    states : HiddenStates or array-like
+    states : HiddenStates or array_like
         What `layerclaims.read` returned, or any array of the shape (rows, layers, width). An array
         of the shape (rows, width) is one layer.
-    labels : str, list of str or array-like
+    labels : str, list of str or array_like
         What to predict: a class or a number for each row, or several columns of numbers.
-    method : {"ridge", "logistic", "mass-mean"}, default "ridge"
+    method : Literal["ridge", "logistic", "mass-mean"], default "ridge"
         Ridge and logistic regression are fitted on features that are standardised within the
         training rows. A mass-mean probe picks the nearest class mean, so it is a nearest-centroid
         classifier. Only ridge can predict a quantity.
@@ -72,14 +72,14 @@ def probe(
         The strength of the L2 penalty: scikit-learn's `alpha` for ridge, or its ``1 / C`` for
         logistic regression. By default it is chosen by cross-validation within the training rows.
         A mass-mean probe takes none.
-    group : str or array-like, optional
+    group : str or array_like, optional
         Each row's group. The rows of a group were sampled together, so they stay together in
         folds, shuffles and intervals. Rows that repeat a text always do, whatever their case,
         spaces and punctuation. Without a group, so do the rows of one target word if the label
         follows that word.
-    folds : int, str or array-like, default 5
+    folds : int, str or array_like, default 5
         The number of stratified folds, from 2 to 100, or each row's fold.
-    split : str or array-like, optional
+    split : str or array_like, optional
         True for the held-out rows, or "train" and one other word. The probe is then fitted once,
         in place of cross-validation, so leave `folds` out.
     classes : bool, optional
@@ -253,7 +253,7 @@ class ProbeResult(LayerResult):
 
         Parameters
         ----------
-        name : {"auc", "accuracy", "f1", "r2"}
+        name : Literal["auc", "accuracy", "f1", "r2"]
             A metric that these labels have.
 
         Returns
@@ -272,7 +272,7 @@ class ProbeResult(LayerResult):
 
         Parameters
         ----------
-        metric : {"auc", "accuracy", "f1", "r2"}
+        metric : Literal["auc", "accuracy", "f1", "r2"]
             A metric that these labels have.
 
         Returns
@@ -287,7 +287,7 @@ class ProbeResult(LayerResult):
 
         Parameters
         ----------
-        metric : {"auc", "accuracy", "f1", "r2"}
+        metric : Literal["auc", "accuracy", "f1", "r2"]
             A metric that these labels have.
         layers : iterable of int, optional
             The layers to search, by default all. Any that was not read is left out.
@@ -395,12 +395,12 @@ class ProbeResult(LayerResult):
 
         Parameters
         ----------
-        states : HiddenStates or array-like
+        states : HiddenStates or array_like
             The other rows' states in the same model, of the shape (rows, layers, width).
-        labels : str, list of str or array-like
+        labels : str, list of str or array_like
             Their labels, or the name of that column. A class that training lacks counts as an
             error.
-        group : str or array-like, optional
+        group : str or array_like, optional
             Their groups, or the name of that column. By default, a column with the name of the
             training group serves for the intervals, and leaves rows out only if the label follows
             it.

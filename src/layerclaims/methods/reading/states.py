@@ -83,7 +83,7 @@ class HiddenStates:
 
         Parameters
         ----------
-        states : array-like or HiddenStates
+        states : array_like or HiddenStates
             Numbers of the shape (rows, layers, width), or (rows, width) for one layer. A torch
             tensor may be on any device. `HiddenStates` are returned as they are.
         index : pandas.Index, optional
@@ -147,14 +147,14 @@ class HiddenStates:
 
         Parameters
         ----------
-        column : str, list of str or array-like
+        column : str, list of str or array_like
             The name of a column, the names of several, or a value for each row.
         argument : str
             What an error should call the values, such as "labels".
 
         Returns
         -------
-        array-like
+        array_like
             The named Series or DataFrame, or else the values as they were given.
         """
         if self.rows is not None:
@@ -181,7 +181,7 @@ class HiddenStates:
 
         Parameters
         ----------
-        group : str, array-like or None
+        group : str, array_like or None
             Each row's group, or the name of that column of `rows`. None changes nothing.
 
         Returns

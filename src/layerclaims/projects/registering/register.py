@@ -96,7 +96,7 @@ def register(
     p_below : float, optional
         Its p-value is lower than this. If that is a probe's only condition, and you give no
         `layers` or `holds`, the claim is about the probe's best layer.
-    order : {"increasing", "decreasing"}, optional
+    order : Literal["increasing", "decreasing"], optional
         It rises, or falls, from each layer to the next. Give no other condition with this.
     peak, trough : int or str, optional
         It is highest, or lowest, at this position, such as 3, -1 or "50%". Give no other condition
@@ -109,7 +109,7 @@ def register(
     interval : bool, optional
         False judges the value alone, and True insists on an interval. By default the interval
         decides if the statistic has one.
-    correction : {"bonferroni"}, optional
+    correction : Literal["bonferroni"], optional
         Multiply the p-value by the number of the claim's cells before comparing it with `p_below`.
     statement : str, optional
         The claim in your own words. By default a sentence is made from the criterion.

@@ -72,7 +72,7 @@ def build_result(
         "logprob", "probability", "loss", "accuracy", "kl", "agreement", "attention" or "custom".
     quantity : str
         The metric in words.
-    alternative : {"two-sided", "greater", "less"}
+    alternative : Literal["two-sided", "greater", "less"]
         The side on which p-values look for an effect.
     zero_is_null : bool
         Whether an effect of zero is a null hypothesis worth testing.
