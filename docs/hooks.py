@@ -12,8 +12,8 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parent.parent
 OUTSIDE = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "reports/results.html")
-# The address of a public function or class, but not of a member, or that of an option of pytest.
-MAIN_ENTRY = re.compile(r"reference/.*#(layerclaims(\.[a-z]+)?\.\w+|pytest-.*)")
+# The address of a public function, of a command, or of an option of pytest.
+MAIN_ENTRY = re.compile(r"reference/.*#(layerclaims\.[a-z_.]+|layerclaims-[a-z]+|pytest-.*)")
 
 gc.set_threshold(100_000)  # The build parses the whole package, and little of that is garbage.
 
