@@ -205,8 +205,8 @@ def test_search_finds_the_entry(search, query, entry):
 
 
 def test_the_site_fits_a_phone(browser, site, address):
-    page = browser.new_page(viewport={"width": 390, "height": 800})
-    page.route("**/search_index.json", lambda route: route.abort())  # Indexing is slow.
+    # The theme's script would start the search engine on every page, which is slow.
+    page = browser.new_page(viewport={"width": 390, "height": 800}, java_script_enabled=False)
     too_wide = []
     for path in sorted(site.rglob("*.html")):
         name = path.relative_to(site).as_posix()
