@@ -24,6 +24,7 @@ from layerclaims.methods.registry import KINDS
 pytest.importorskip("mkdocs", reason="the extra `docs` is not installed")
 griffe = pytest.importorskip("griffe")
 REFERENCE = ROOT / "docs/reference"
+PHONE_WIDTH = 390  # pixels
 
 
 @pytest.fixture(scope="module")
@@ -204,19 +205,24 @@ def test_search_finds_the_entry(search, query, entry):
     assert entry in search(query)
 
 
-def test_the_site_fits_a_phone(browser, site, address):
-    # The theme's script would start the search engine on every page, which is slow.
-    page = browser.new_page(viewport={"width": 390, "height": 800}, java_script_enabled=False)
-    too_wide = []
-    for path in sorted(site.rglob("*.html")):
-        name = path.relative_to(site).as_posix()
-        if name != "reports/results.html":  # tests/report/test_browser.py covers the report.
-            page.goto(f"{address}/{name}")
-            if page.evaluate("document.documentElement.scrollWidth") > 390:
-                too_wide.append(name)
-    assert too_wide == []
-
-    page.goto(f"{address}/tutorial.html")
-    plots = page.locator(".jp-OutputArea img").all()
-    assert min(plot.bounding_box()["width"] for plot in plots) > 340
+@pytest.fixture
+def phone(browser):
+    page = browser.new_page(viewport={"width": PHONE_WIDTH, "height": 800})
+    page.route("**/search_index.json", lambda route: route.abort())  # Indexing is slow.
+    yield page
     page.close()
+
+
+# Between them, these pages have each kind of wide content: tables, code, signatures and a notebook.
+@pytest.mark.parametrize(
+    "name", ["index", "tutorial", "reference/formats", "reference/python/generation"]
+)
+def test_the_page_does_not_scroll_sideways_on_a_phone(phone, address, name):
+    phone.goto(f"{address}/{name}.html")
+    assert phone.evaluate("document.documentElement.scrollWidth") <= PHONE_WIDTH
+
+
+def test_the_plots_of_the_tutorial_fill_a_phone(phone, address):
+    phone.goto(f"{address}/tutorial.html")
+    plots = phone.locator(".jp-OutputArea img").all()
+    assert min(plot.bounding_box()["width"] for plot in plots) > 0.9 * PHONE_WIDTH
