@@ -1,13 +1,21 @@
-"""For MkDocs: the pages outside docs/, and links that also work in the repository's own view."""
+"""For MkDocs: the pages outside docs/, and links that also work in the repository's own view.
 
+The hooks that generate the reference from the code are the files docs/reference/make_*.py.
+"""
+
+import gc
+import json
 import re
 from pathlib import Path
 
-import griffe
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parent.parent
 OUTSIDE = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "reports/results.html")
+# The address of a public function, of a command, or of an option of pytest.
+MAIN_ENTRY = re.compile(r"reference/.*#(layerclaims\.[a-z_.]+|layerclaims-[a-z]+|pytest-.*)")
+
+gc.set_threshold(100_000)  # The build parses the whole package, and little of that is garbage.
 
 
 def on_files(files, config):
@@ -24,15 +32,11 @@ def on_page_markdown(markdown, page, **_):
     return markdown
 
 
-class Lists(griffe.Extension):
-    """Our docstrings give a parameter as "name : What it is", under NumPy's headings.
-
-    This turns each heading into bold text, each parameter into an item of a list, and each example
-    into a block of code.
-    """
-
-    def on_instance(self, *, obj, **_):
-        if obj.docstring:
-            text = re.sub(r"(?m)^(\w+)\n-{3,}$", r"**\1**\n", obj.docstring.value)
-            text = re.sub(r"(?m)^([\w, *]+) : ", r"- `\1`: ", text)
-            obj.docstring.value = re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text)
+def on_post_build(config):
+    """Weight the reference's main entries in the search, which otherwise prefers whole pages."""
+    path = Path(config.site_dir) / "search/search_index.json"
+    index = json.loads(path.read_text(encoding="utf-8"))
+    for entry in index["docs"]:
+        if MAIN_ENTRY.fullmatch(entry["location"]):
+            entry["boost"] = 3
+    path.write_text(json.dumps(index), encoding="utf-8")

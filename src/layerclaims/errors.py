@@ -62,8 +62,10 @@ class Defect(LayerclaimsError):
 
     Parameters
     ----------
-    reason : Why the result would not be true, in lower case and with no full stop.
-    remedy : What to do about it, as a sentence with no full stop.
+    reason
+        Why the result would not be true, in lower case and with no full stop.
+    remedy
+        What to do about it, as a sentence with no full stop.
 
     Examples
     --------
@@ -81,7 +83,7 @@ class Defect(LayerclaimsError):
 
 
 class Remark(str):
-    """A fact about the evidence that leaves every verdict true. Anything else is a Defect."""
+    """A fact about the evidence that is shown beside its verdicts. A Defect takes them away."""
 
 
 def unknown(noun: str, name: str, allowed: Iterable[str]) -> str:

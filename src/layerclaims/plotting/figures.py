@@ -141,14 +141,18 @@ def heatmaps(grids: Mapping[str, Estimate], label: str, *, centred: bool = False
 
     Parameters
     ----------
-    grids : Estimates with two or three axes, by the title of their panel. Those with named `axes`
-        get their labels as ticks.
-    label : The name of the quantity that the colours show.
-    centred : Whether the scale is centred on zero even if no value is negative, as suits an effect.
+    grids
+        Estimates with two or three axes, by the title of their panel. Those with named `axes` get
+        their labels as ticks.
+    label
+        The name of the quantity that the colours show.
+    centred
+        Whether the scale is centred on zero even if no value is negative, as suits an effect.
 
     Returns
     -------
-    A matplotlib Figure.
+    Figure
+        A matplotlib Figure.
 
     Examples
     --------
@@ -231,12 +235,15 @@ def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":
 
     Parameters
     ----------
-    series : Estimates with one axis, by their name in the legend.
-    label : The name of the quantity.
+    series
+        Estimates with one axis, by their name in the legend.
+    label
+        The name of the quantity.
 
     Returns
     -------
-    A matplotlib Figure.
+    Figure
+        A matplotlib Figure.
 
     Examples
     --------
@@ -279,15 +286,20 @@ def scatters(
 
     Parameters
     ----------
-    clouds : Arrays of shape (points, 2), by the title of their panel.
-    x : The label of the horizontal axis.
-    y : The label of the vertical axis.
-    groups : Boolean masks of shape (points,), by their name in the legend. The points of each mask
-        get one colour, and a point in no mask is not drawn.
+    clouds
+        Arrays of shape (points, 2), by the title of their panel.
+    x
+        The label of the horizontal axis.
+    y
+        The label of the vertical axis.
+    groups
+        Boolean masks of shape (points,), by their name in the legend. The points of each mask get
+        one colour, and a point in no mask is not drawn.
 
     Returns
     -------
-    A matplotlib Figure.
+    Figure
+        A matplotlib Figure.
 
     Examples
     --------

@@ -64,7 +64,7 @@ class AttributionResult:
 
     @functools.cached_property
     def edges(self) -> list[str]:
-        """The name of every edge of the model, such as "a8.h6->a9.h9<q>"."""
+        """The name of every edge of the model, such as `"a8.h6->a9.h9<q>"`."""
         return self._graph.names_of(np.arange(self._graph.edge_count))
 
     @property
@@ -97,11 +97,13 @@ class AttributionResult:
 
         Parameters
         ----------
-        size : The number of edges before pruning.
+        size
+            The number of edges before pruning.
 
         Returns
         -------
-        A circuit that remembers these rows and this model.
+        Circuit
+            A circuit that remembers these rows and this model.
         """
         edges = self._graph.strongest(self.mean, self._checked_size(size))
         edge_set = EdgeSet(
@@ -134,11 +136,13 @@ class AttributionResult:
 
         Parameters
         ----------
-        size : The number of edges in each circuit before pruning.
+        size
+            The number of edges in each circuit before pruning.
 
         Returns
         -------
-        The edges that both circuits have, as a share of those that either has.
+        Estimate
+            The edges that both circuits have, as a share of those that either has.
         """
         size = self._checked_size(size)
         return stability.mean_overlap(self._split_overlaps(size), self._context.sample, size)
@@ -148,8 +152,9 @@ class AttributionResult:
 
         Returns
         -------
-        A row for each edge, indexed by its name, with the largest absolute `score` first. The
-        names remember these rows, so a circuit that is built from some of them does too.
+        DataFrame
+            A row for each edge, indexed by its name, with the largest absolute `score` first. The
+            names remember these rows, so a circuit that is built from some of them does too.
         """
         import pandas as pd
 
@@ -162,11 +167,13 @@ class AttributionResult:
 
         Parameters
         ----------
-        size : The number of edges to draw.
+        size
+            The number of edges to draw.
 
         Returns
         -------
-        A matplotlib Figure.
+        Figure
+            A matplotlib Figure.
         """
         edges = self._ranked_edges()[:size]
         return figures.graph(self._graph.names_of(edges), self.mean[edges])
