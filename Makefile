@@ -44,7 +44,7 @@ publish: tools
 	sed -i.old -e '/<!-- atlas -->/,/<!-- end -->/{//!d;}' \
 	  -e '/<!-- atlas -->/r reports/latest/tables/Atlas--by-model.md' docs/findings.md && rm docs/findings.md.old
 	root=$$PWD && cd "$$(mktemp -d)" && cp "$$root/docs/tutorial.ipynb" . && \
-	  PATH="$$root/$(BIN):$$PATH" TTY_COMPATIBLE=0 PYTHONWARNINGS=ignore python -m nbconvert --execute --inplace \
+	  PATH="$$root/$(BIN):$$PATH" LAYERCLAIMS_CACHE="$$PWD/cache" TTY_COMPATIBLE=0 PYTHONWARNINGS=ignore python -m nbconvert --execute --inplace \
 	  --CoalesceStreamsPreprocessor.enabled=True --ExecutePreprocessor.record_timing=False tutorial.ipynb && \
 	  cp tutorial.ipynb "$$root/docs"
 

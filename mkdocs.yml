@@ -70,10 +70,14 @@ nav:
   - Test a claim:
       - How do I write a study by hand?: guides/write-a-study.md
       - Does my probe beat its controls?: guides/probe-controls.md
+      - What shape do the states have?: guides/geometry.md
+      - Does a result grow with size or with training?: guides/trends.md
+      - How do I make a measurement of my own?: guides/own-measurements.md
       - How do I test templates or pairs?: guides/templates-and-pairs.md
       - Does a published result hold for my model?: guides/your-model.md
       - Can my claim fail, and can it succeed?: guides/rehearsal.md
       - How do I pre-register?: guides/locking.md
+      - How do I read the report?: guides/read-the-report.md
       - How do the results go into a paper?: guides/paper.md
   - Gate a change:
       - How do I gate a pull request?: guides/pull-requests.md
@@ -83,6 +87,7 @@ nav:
       - Verdicts and the gate: explanation/verdicts.md
       - What "registered" means: explanation/preregistration.md
       - How a model is read: explanation/extraction.md
+      - What a probe is tested on: explanation/probes.md
       - Sites, places and scores: explanation/interventions.md
       - Statistical methods: explanation/statistics.md
   - Results:

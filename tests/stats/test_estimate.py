@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from strategies import normal
 
+from layerclaims.errors import Defect
 from layerclaims.stats.arrays import quantile, ratio
 from layerclaims.stats.estimate import Estimate
 
@@ -211,3 +212,10 @@ def test_labels_may_be_given_when_an_estimate_is_made():
     estimate = Estimate(np.array([3.0, 5.0]), labels=("a", "b"))
     assert estimate.labels == ("a", "b")
     assert estimate["b"].value == 5
+
+
+def test_a_value_with_no_interval_prints_the_reason():
+    defect = Defect("there are only 4 groups", "Add groups")
+    text = repr(Estimate(1.5, np.nan, np.nan, note="of 9.9", defect=defect))
+    assert "1.5 (of 9.9; " in text
+    assert "only 4 groups" in text

@@ -193,8 +193,7 @@ def trace(
         The column of prompts. By default it is found by a usual name, such as "text".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
-        appended as it is written, so " Mary" has its space. With no answer, the whole text is
-        scored.
+        appended as it is written, so " Mary" has its space. Causal tracing needs this column.
     foil
         The column of wrong answers, or several. The metric is then the answer's less the foil's,
         which for the default metric is the logit difference.

@@ -65,7 +65,9 @@ def as_html(estimate: EstimateFields) -> str | None:
 
 
 def _remark(estimate: EstimateFields) -> str:
-    """Return the reason why a value is undefined, or else the estimate's note."""
+    """Return the reason why a value is undefined, or else the note and why it has no interval."""
     if estimate.defect and np.isnan(estimate.value).any():
         return str(estimate.defect)
+    if estimate.defect and (estimate.low is None or np.isnan(estimate.low).all()):
+        return "; ".join(filter(None, [estimate.note, str(estimate.defect)]))
     return estimate.note
