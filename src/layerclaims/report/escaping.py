@@ -10,10 +10,10 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from markupsafe import Markup
-from pylatexenc.latexencode import unicode_to_latex
 
 from layerclaims._files import digest
 from layerclaims._words import printable
+from layerclaims.report.latex_characters import characters_of, spelling_or_code
 
 # A command between backticks. It may hold nothing that could end a table's cell or open a tag.
 _COMMAND = re.compile(r"`([^`|<\\]+)`")
@@ -26,6 +26,8 @@ _MARKDOWN_BLOCK_START = re.compile(
     """,
     re.VERBOSE,
 )
+# The place between two hyphens, apostrophes or commas, which LaTeX would join into another sign.
+_LATEX_LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=')(?=')|(?<=,)(?=,)")
 
 
 def slug(*names: str) -> str:
@@ -40,7 +42,8 @@ def slug(*names: str) -> str:
     return f"{safe}-{digest(joined)[:6]}"
 
 
-def _one_line(text: object) -> str:
+def one_line(text: object) -> str:
+    """Put text on one line, with single spaces and with its control characters made visible."""
     return " ".join(printable(str(text)).split())
 
 
@@ -49,7 +52,7 @@ def _convert_line(
 ) -> str:
     """Put text on one line, and convert its words and the commands between backticks separately."""
     converted = []
-    for position, piece in enumerate(_COMMAND.split(_one_line(text))):
+    for position, piece in enumerate(_COMMAND.split(one_line(text))):
         is_command = position % 2 == 1  # `split` alternates between words and captured commands.
         converted.append(convert_command(piece) if is_command else convert_words(piece))
     return "".join(converted)
@@ -74,14 +77,25 @@ def as_html(text: object) -> Markup:
 
 
 def as_latex(text: str) -> str:
-    """Return one line that LaTeX shows as it is. A character that has no command is left alone."""
-    line: str = unicode_to_latex(
-        _one_line(text), unknown_char_policy="keep", unknown_char_warning=False
-    )
-    line = line.replace("|", r"\textbar{}").replace("--", "-{}-")
+    """Return one line that pdflatex shows as it is, with no package.
+
+    A character that pdflatex cannot set is shown as its code point, such as [U+4E2D].
+    """
+    line = "".join(spelling_or_code(character) for character in characters_of(one_line(text)))
+    line = _LATEX_LIGATURE.sub("{}", line)
     if line.startswith(("[", "*")):  # The \\ that ends the row above would take it as an argument.
         return "{}" + line
     return line
+
+
+def unset_characters_comment(latex: str) -> str:
+    """Write a comment for the top of a file, if `as_latex` left any code points in the file."""
+    if r"\keepunicode" not in latex:
+        return ""
+    return (
+        "% pdflatex has no font for some characters here, and prints their codes, as in [U+4E2D].\n"
+        "% If your document has a font for them, put \\newcommand{\\keepunicode}{} in its preamble.\n"
+    )
 
 
 def as_csv_text(text: str) -> str:

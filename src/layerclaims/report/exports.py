@@ -27,12 +27,15 @@ def files(run: RunResults, studies: Sequence[StudyView]) -> dict[str, str]:
         "citation.bib": paper.citation(studies, cells_csv).bibtex,
     }
     for study in studies:
-        texts.update(tables.table_files(study.anchor, tables.study_table(study)))
+        credit = tables.credit_line([study])
+        texts.update(tables.table_files(study.anchor, tables.study_table(study), credit))
         for exhibit in study.exhibits:
             if exhibit.is_figure:
                 texts[figure_path(exhibit)] = credited_svg(study, exhibit)
     for collection in collection_tables(studies):
-        texts.update(tables.table_files(collection.anchor, tables.collection_table(collection)))
+        table = tables.collection_table(collection)
+        credit = tables.credit_line([row.study for row in collection.rows])
+        texts.update(tables.table_files(collection.anchor, table, credit))
     texts["cells.csv"] = cells_csv
     texts["curves.csv"] = csv_files.curves_csv(studies)
     texts["figures.csv"] = csv_files.figures_csv(studies)

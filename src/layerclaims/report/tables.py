@@ -1,31 +1,26 @@
 """Tabulate each study's results, and each collection's, as Markdown and as LaTeX for a paper."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from layerclaims._words import listing
 from layerclaims.claims.registration.criteria import BOUNDS
 from layerclaims.claims.verdicts.results import Cell, Overall, grouped
 from layerclaims.plotting.displays import Table
 from layerclaims.report.claim_view import ClaimView, value_range
 from layerclaims.report.collection import CollectionTable
-from layerclaims.report.escaping import as_latex, as_markdown
+from layerclaims.report.escaping import as_markdown
+from layerclaims.report.latex_tables import TableRow, latex_table
+from layerclaims.report.paper import authors_of, tool_and_version
 from layerclaims.report.views import StudyView
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-# Each of these columns would need the whole width of a printed page. So in LaTeX they are taken out
-# of the table, and are joined, in these formats, into a heading above their row.
-_HEADING_FORMATS = {
-    "Claim": "{}",
-    "Criterion": "Criterion: {}.",
-    "Source": "{}:",
-    "Result": "{}.",
-    "Also": "Also: {}.",
+# A study's table and a collection's each start with two columns that would need the whole width of
+# a printed page. So in LaTeX those columns, and "Also", are taken out of the table. They are joined,
+# in these formats, into a heading above their row.
+_HEADING_FORMATS: dict[tuple[str, ...], dict[str, str]] = {
+    ("Claim", "Criterion"): {"Claim": "{}", "Criterion": "Criterion: {}."},
+    ("Source", "Result"): {"Source": "{}:", "Result": "{}.", "Also": "Also: {}."},
 }
-# What fits into one LaTeX float, in small type on an article's page.
-_LINES_PER_FLOAT = 52
-_CHARACTERS_PER_LINE = 85
 
 
 class _StudyTableRow(NamedTuple):
@@ -138,72 +133,58 @@ def collection_table(collection: CollectionTable) -> Table:
     return Table(columns, rows, f"{collection.name}: result by model. {collection.key}")
 
 
-def table_files(name: str, table: Table) -> dict[str, str]:
-    """Return the path and the text of a table's Markdown file and of its LaTeX file."""
-    import pandas as pd
+def credit_line(studies: Sequence[StudyView]) -> str:
+    """Credit a table of these studies' results to their sources, their authors and this tool."""
+    sources = dict.fromkeys(study.source_name for study in studies if study.source_name)
+    licences = dict.fromkeys(study.registration.report.licence for study in studies)
+    phrases = [
+        f"After {listing(sources)}" if sources else "",
+        listing(authors_of(studies)),
+        f"Computed with {tool_and_version()}",
+        listing(licence for licence in licences if licence),
+    ]
+    return " ".join(f"{phrase.rstrip('.')}." for phrase in phrases if phrase)
 
-    frame = pd.DataFrame(table.rows, columns=list(table.columns), dtype=object).map(str)
+
+def table_files(name: str, table: Table, credit: str = "") -> dict[str, str]:
+    """Return the path and the text of a table's Markdown file and of its LaTeX file.
+
+    `credit` goes below the table, and usually comes from `credit_line`. By default it names only
+    this tool.
+    """
+    credit = credit or credit_line([])
+    rows = [[str(cell) for cell in row] for row in table.rows]
     return {
-        f"tables/{name}.md": _markdown_file(frame, table.caption),
-        f"tables/{name}.tex": _latex_file(frame, table.caption),
+        f"tables/{name}.md": _markdown_file(table.columns, rows, table.caption, credit),
+        f"tables/{name}.tex": _latex_file(name, table.columns, rows, table.caption, credit),
     }
 
 
-def _markdown_file(frame: "DataFrame", caption: str) -> str:
+def _markdown_file(columns: Sequence[str], rows: list[list[str]], caption: str, credit: str) -> str:
+    import pandas as pd
+
+    frame = pd.DataFrame(rows, columns=list(columns), dtype=object)
     escaped = frame.map(as_markdown).rename(columns=as_markdown)
     grid = escaped.to_markdown(index=False, disable_numparse=True)
-    return f"{as_markdown(caption)}\n\n{grid}\n"
+    return f"{as_markdown(caption)}\n\n{grid}\n\n{as_markdown(credit)}\n"
 
 
-def _as_latex_with_marks(text: str) -> str:
-    """Escape text for LaTeX, with a tick and a cross that need no package."""
-    text = text.replace("✓", "√").replace("✗", "×")
-    return as_latex(text).replace(r"\sqrt{}", r"\surd")
-
-
-def _latex_file(frame: "DataFrame", caption: str) -> str:
-    """Set a table as one LaTeX float, or as several if it would not fit on a page."""
-    heading_columns = [column for column in frame.columns if column in _HEADING_FORMATS]
-    body = frame.drop(columns=heading_columns)
-    body = body.map(_as_latex_with_marks).rename(columns=_as_latex_with_marks)
-    full_width = r"\multicolumn{" + str(len(body.columns)) + r"}{p{.97\linewidth}}"
-
-    line_count = 0.0
-    rows_by_float: dict[int, list[int]] = {}
-    for row, texts_by_column in enumerate(frame[heading_columns].to_dict("records")):
-        heading = _heading(texts_by_column)
-        heading_lines = 0.0
-        if heading:
-            # pandas cannot add a line between rows, so the heading opens the row's first cell.
-            italic = r"{\itshape " + _as_latex_with_marks(heading) + "}"
-            body.iat[row, 0] = rf"\addlinespace{full_width}{italic} \\ {body.iat[row, 0]!s}"
-            heading_lines = len(heading) / _CHARACTERS_PER_LINE + 1
-        line_count += 1 + heading_lines
-        float_number = int(line_count // _LINES_PER_FLOAT)
-        rows_by_float.setdefault(float_number, []).append(row)
-
-    floats = []
-    for float_number, rows in rows_by_float.items():
-        float_caption = f"{caption} Continued." if float_number else caption
-        floats.append(_latex_float(body.iloc[rows], float_caption))
-    return "% This needs \\usepackage{booktabs}.\n" + "\n".join(floats)
-
-
-def _heading(texts_by_column: Mapping[Hashable, str]) -> str:
-    """Join the texts of one row's wide columns into the heading that stands above that row."""
-    phrases = []
-    for column, text in texts_by_column.items():
-        if text:
-            phrases.append(_HEADING_FORMATS[str(column)].format(text))
-    return " ".join(phrases)
-
-
-def _latex_float(escaped_rows: "DataFrame", caption: str) -> str:
-    lines = [
-        r"\begin{table}",
-        r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
-        r"\caption{" + _as_latex_with_marks(caption) + "}",
-        escaped_rows.to_latex(index=False, escape=False).rstrip("\n"),
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+def _latex_file(
+    name: str, columns: Sequence[str], rows: list[list[str]], caption: str, credit: str
+) -> str:
+    """Set a table in LaTeX, with the texts of any wide columns as a heading above their row."""
+    heading_formats = _HEADING_FORMATS.get(tuple(columns[:2]), {})
+    body_columns = [column for column in columns if column not in heading_formats]
+    latex_rows = []
+    for row in rows:
+        cells = []
+        phrases = []
+        for column, text in zip(columns, row, strict=True):
+            if column not in heading_formats:
+                cells.append(text)
+            elif text:
+                phrases.append(heading_formats[column].format(text))
+        latex_rows.append(TableRow(cells, " ".join(phrases)))
+    return latex_table(
+        name, body_columns, latex_rows, caption, credit, first_column_names_rows=not heading_formats
+    )
