@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 
 # These are all the control characters but the newline, and the marks that set a text's direction.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_OPENING_WORDS = ("A", "An", "The", "Each", "One", "Its", "How", "What", "Whether", "Which")
 _BRACKETS = "()[]{}"
 _ACCENTS = range(0x300, 0x370)  # Unicode's combining diacritical marks
 _END_OF_PUNCTUATION = 0x20000  # Unicode has none beyond its first two planes.
@@ -45,6 +46,15 @@ def listing(items: Iterable[object]) -> str:
 def capitalised(text: str) -> str:
     """Give a text a capital first letter. Unlike `str.capitalize`, this leaves "KL" as it is."""
     return text[:1].upper() + text[1:]
+
+
+def as_phrase(sentence: str) -> str:
+    """Fit a definition such as "The word's tag." into another sentence. A name keeps its capital."""
+    phrase = sentence.strip().removesuffix(".")
+    first_word = phrase.partition(" ")[0]
+    if first_word in _OPENING_WORDS or (first_word.istitle() and first_word.endswith("ing")):
+        return phrase[0].lower() + phrase[1:]
+    return phrase
 
 
 def printable(text: str) -> str:

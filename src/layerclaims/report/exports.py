@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from layerclaims.report import csv_files, paper, study_sentences, tables
 from layerclaims.report.abstract import word_row
 from layerclaims.report.collection import collection_tables, rows_of_study
-from layerclaims.report.escaping import as_markdown
 from layerclaims.report.figure_credits import credited_svg, figure_path
 from layerclaims.report.findings import findings_of
-from layerclaims.report.methods_paragraph import methods_paragraph
+from layerclaims.report.methods_paragraph import methods_latex, methods_markdown
 from layerclaims.report.rendering import render
 from layerclaims.report.results_json import results_json
 from layerclaims.report.run import RunResults
@@ -23,7 +22,8 @@ def files(run: RunResults, studies: Sequence[StudyView]) -> dict[str, str]:
     """
     cells_csv = csv_files.cells_csv(run, studies)
     texts = {
-        "methods.md": _methods_markdown(studies),
+        "methods.md": methods_markdown(studies),
+        "methods.tex": methods_latex(studies),
         "citation.bib": paper.citation(studies, cells_csv).bibtex,
     }
     for study in studies:
@@ -42,14 +42,6 @@ def files(run: RunResults, studies: Sequence[StudyView]) -> dict[str, str]:
     texts["results.json"] = results_json(run, studies)
     texts["summary.md"] = _summary_markdown(run, studies)
     return texts
-
-
-def _methods_markdown(studies: Sequence[StudyView]) -> str:
-    sections = []
-    for study in studies:
-        title = as_markdown(study.registration.title)
-        sections.append(f"## {title}\n\n{as_markdown(methods_paragraph(study))}\n")
-    return "\n".join(sections)
 
 
 def _summary_markdown(run: RunResults, studies: Sequence[StudyView]) -> str:

@@ -27,6 +27,7 @@ _OUTPUT_PATTERNS = (
     "tables/*.tex",
     "tables/*.md",
     "methods.md",
+    "methods.tex",
     "citation.bib",
 )
 

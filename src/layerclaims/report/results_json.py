@@ -92,5 +92,5 @@ def _verdict_entry(claim: ClaimView, overall: Overall) -> dict[str, object]:
 
 
 def _cell_entry(cell: Cell) -> dict[str, object]:
-    left_out = {"study", "claim", "resampled"}
+    left_out = {"study", "claim", "interval_methods"}
     return cell.model_dump(mode="json", exclude=left_out, exclude_defaults=True)

@@ -36,7 +36,7 @@ from layerclaims.stats.arrays import (
     ratio_or_zero,
     unit_sums,
 )
-from layerclaims.stats.origins import TAILS, Origins
+from layerclaims.stats.origins import BOUNDED_MEAN_METHOD, TAILS, Origins
 from layerclaims.stats.replicates import blocks_of_cells
 from layerclaims.stats.sample import Sample
 
@@ -239,9 +239,7 @@ class CountedMeans(Means):
 
     @property
     def origins(self) -> Origins:
-        # A report puts this phrase in the middle of a sentence, so it closes its own comma.
-        method = "Gaffke's (2005) bound for a mean of bounded values, in a Beta approximation,"
-        return frozenset([self._origin._replace(special=method, is_mean=True)])
+        return frozenset([self._origin._replace(special=BOUNDED_MEAN_METHOD, is_mean=True)])
 
     def replicates(self, cells: Array) -> Array:
         values = self.values[:, cells][self.used].T

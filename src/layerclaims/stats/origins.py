@@ -7,7 +7,9 @@ rows.
 
 import itertools
 import math
+import re
 from collections.abc import Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from scipy import special
@@ -23,6 +25,22 @@ Z = float(special.ndtri(TAILS[1]))
 # The fewest units that get an interval. Even the whole range of five holds their median only
 # 15 times in 16 (Thompson 1936).
 FEWEST_UNITS = 6
+# The `special` method of `means.CountedMeans`. A report puts this phrase in the middle of a
+# sentence, so it closes its own comma.
+BOUNDED_MEAN_METHOD = "Gaffke's (2005) bound for a mean of bounded values, in a Beta approximation,"
+
+
+class IntervalStep(Enum):
+    """Something that made or changed an interval, and that its origins do not record.
+
+    The steps decide no number. They let `interval_methods` describe the interval truly.
+    """
+
+    PERCENTILES = auto()  # It was taken from the percentiles of replicates.
+    DIFFERENCE = auto()  # It combines two intervals, whose correlation comes from replicates.
+    POSITION = auto()  # It covers the positions of the replicates' peaks or troughs.
+    WHOLE_GRID = auto()  # A bootstrap widened it to hold for all the cells of a grid.
+    BONFERRONI = auto()  # Bonferroni's rule widened it for a search.
 
 
 class SampleOrigin(NamedTuple):
@@ -54,29 +72,10 @@ class SampleOrigin(NamedTuple):
     is_mean: bool = False
 
     @property
-    def method(self) -> str:
-        """How the interval was made, as a phrase for the methods section of a paper."""
-        if self.special:
-            return self.special
-        if self.is_mean and self.analytic:
-            return (
-                "Student's t with the jackknife variance, lengthened by Hall's (1992) terms for "
-                "the least favourable skewness that the sample allows,"
-            )
-        if self.is_mean:
-            return (
-                "the expanded percentile bootstrap (Hesterberg 2015), extended to Student's t with "
-                "Hall's (1992) terms for the least favourable skewness that the sample allows,"
-            )
-        if self.analytic:
-            return (
-                "Student's t, with the jackknife variance of the influence function (MacKinnon and "
-                "White 1985), Satterthwaite's (1946) degrees of freedom and Hall's (1988) term for "
-                "skew, which lengthens one side,"
-            )
-        if self.widened:
-            return "the expanded percentile bootstrap (Hesterberg 2015)"
-        return "the percentile bootstrap (Efron 1979)"
+    def resampling(self) -> tuple[int, int] | None:
+        """The number of resamples and their seed, with which a `Sample` ends its `scheme`."""
+        numbers = re.search(r" (\d+) (\d+)$", self.scheme)
+        return (int(numbers[1]), int(numbers[2])) if numbers else None
 
     def overlaps(self, other: "SampleOrigin") -> bool:
         """Say whether two samples share data, which they do if one path starts with the other."""

@@ -53,13 +53,16 @@ class StimuliDescription(NamedTuple):
     text : A few sentences about the stimuli, which lead up to `items`.
     items : The entries of a list, such as the templates or the sets.
     data : The data in a few words, such as "26 values, each in 5 templates".
-    methods : The estimators with their sources, in whole sentences.
+    methods : The data and the procedures, in whole sentences for a paper, with a blank line between
+        paragraphs. They must make sense to a reader who has not seen the registration.
+    pools_tokens : Whether each model's own pooling makes one vector of several tokens' states.
     """
 
     text: str
     items: Sequence[str]
     data: str
     methods: str
+    pools_tokens: bool = False
 
 
 class ImportedRankings(NamedTuple):

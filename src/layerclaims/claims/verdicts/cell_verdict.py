@@ -16,6 +16,7 @@ from layerclaims.claims.verdicts.profiles import finite_or_none
 from layerclaims.claims.verdicts.quorum import Verdict
 from layerclaims.claims.verdicts.results import Cell
 from layerclaims.models.layers import no_such_layer
+from layerclaims.stats.interval_methods import interval_methods
 
 
 def check_evidence(case: Case) -> None:
@@ -85,8 +86,7 @@ def judge_cell(case: Case, planned: PlannedCell, statistic: CheckedStatistic) ->
         # `preregistration_status` checks that these sets of stimuli were first read after the lock.
         cell.sets = case.study.kind.sets_behind(estimate.origins)
     if cell.low is not None:  # The report says how the interval was made.
-        samples = {(origin.method, origin.units, origin.noun) for origin in estimate.origins}
-        cell.resampled = sorted(samples)
+        cell.interval_methods = interval_methods(estimate)
     cell.curve = list(statistic.curve)
     # For a claim about a peak or a trough, the value is its position in the curve.
     cell.is_position = statistic.allowed_positions is not None and cell.value is not None

@@ -23,6 +23,8 @@ from layerclaims.stats.estimate import Estimate
 
 # The start of a cell's note. A rehearsal recognises it.
 PVALUE_OUT_OF_REACH = "there are too few draws, shuffles or observations to give p below"
+# A report finds these words in a cell's note, to say in its methods that the cell was corrected.
+CHANCES_TO_PASS = "chances to pass"
 
 
 class Judgement(NamedTuple):
@@ -76,7 +78,7 @@ def judge(
     if chances > 1 and needs_widening:
         estimate = estimate.widened(chances)
     if chances > 1 and (needs_widening or criterion.p_below):
-        notes.append(f"adjusted for {chances} chances to pass")
+        notes.append(f"adjusted for {chances} {CHANCES_TO_PASS}")
     numbers = _plain_numbers(criterion, estimate)
     if criterion.p_below:
         test_count = family_size if criterion.correction else chances

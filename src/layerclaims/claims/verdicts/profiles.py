@@ -17,7 +17,8 @@ from layerclaims.errors import Defect
 from layerclaims.models.layers import locate
 from layerclaims.stats.arrays import floats, quantile
 from layerclaims.stats.estimate import Estimate
-from layerclaims.stats.origins import TAILS, combined_origins, too_few
+from layerclaims.stats.estimate.fields import with_step
+from layerclaims.stats.origins import TAILS, IntervalStep, combined_origins, too_few
 
 _MAX_WRONG_STEPS_LISTED = 3
 
@@ -135,4 +136,4 @@ def position_of_extreme(profile: Estimate, criterion: Criterion, allowed: Region
     low, high = quantile(resampled_positions, TAILS)
     note += f", as in {np.mean(resampled_positions == positions[best]):.0%} of resamples"
     position = replace(position, low=np.floor(low), high=np.ceil(high), note=note)
-    return position.reaching(position.value)
+    return with_step(position.reaching(position.value), IntervalStep.POSITION)

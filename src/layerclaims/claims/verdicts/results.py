@@ -13,9 +13,10 @@ from pydantic import BaseModel
 from layerclaims._words import number
 from layerclaims.claims.registration.levels import Levels
 from layerclaims.claims.verdicts.quorum import Verdict
+from layerclaims.stats.interval_methods import IntervalMethod
 
 # The fields of a Cell that only the report reads. Tables of cells and JUnit files leave them out.
-REPORT_ONLY_FIELDS = {"sets", "worst", "curve", "is_position", "resampled"}
+REPORT_ONLY_FIELDS = {"sets", "worst", "curve", "is_position", "interval_methods"}
 K = TypeVar("K")
 T = TypeVar("T")
 
@@ -55,8 +56,7 @@ class Cell(BaseModel):
     worst : For a comparison that does not pass, the rows that lose most against the baseline.
     curve : The sequence on which an ordering, a peak or a trough was judged.
     is_position : Whether `value` is the position of a peak or a trough in `curve`.
-    resampled : How the interval was made. For each sample behind it, this has the method, the
-        number of units and their name, as in ("the percentile bootstrap", 120, "queries").
+    interval_methods : How the interval was made, for each sample behind it.
     """
 
     study: str
@@ -78,7 +78,7 @@ class Cell(BaseModel):
     worst: list[str] = []
     curve: list[CurvePoint] = []
     is_position: bool = False
-    resampled: list[tuple[str, int, str]] = []
+    interval_methods: list[IntervalMethod] = []
 
     @property
     def subject(self) -> str:

@@ -7,13 +7,20 @@ from typing import Literal
 import numpy as np
 
 from layerclaims._schema import Count
+from layerclaims._words import listing
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError, unknown
 from layerclaims.methods.circuits import stability
 from layerclaims.methods.circuits.conditions import EDGE_SCORES, EdgeCondition
 from layerclaims.methods.circuits.graph import Graph
 from layerclaims.methods.circuits.scores import MEAN_SCORES, OVERLAPS, AttributionResult
-from layerclaims.methods.circuits.specs import GraphSpec, StoredGraph, graph_of, simulated_graph
+from layerclaims.methods.circuits.specs import (
+    EDGE_DEFINITION,
+    GraphSpec,
+    StoredGraph,
+    graph_of,
+    simulated_graph,
+)
 from layerclaims.methods.interventions import notebook
 from layerclaims.methods.interventions.aligning import Aligner
 from layerclaims.methods.interventions.notebook import (
@@ -34,6 +41,7 @@ from layerclaims.methods.interventions.plans import (
 from layerclaims.methods.interventions.replacing import from_source
 from layerclaims.methods.interventions.spec import Over
 from layerclaims.methods.interventions.tables import PromptTable, TableColumns
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import ChatArgument, Dtype
@@ -162,11 +170,30 @@ class AttributeSpec(GraphSpec):
             arrays[f"{OVERLAPS}/{size}"] = overlaps
         return arrays
 
-    def in_methods(self, rivals: str) -> str:
+    def in_methods(self, wording: Wording) -> Procedure:
         method = "edge attribution patching (Syed, Rager and Conmy 2023)"
         if self.method == "eap-ig":
-            method = f"EAP-IG with {self.steps} steps (Hanna, Pezzelle and Belinkov 2024)"
-        return f", and estimates its change if each edge is taken from “{self.source}”, by {method}"
+            method = (
+                f"edge attribution patching with integrated gradients, or EAP-IG, in {self.steps} "
+                "steps (Hanna, Pezzelle and Belinkov 2024)"
+            )
+        action = f"scored every edge of the model by {method}"
+        details = []
+        if self.sizes:
+            details.append(
+                f"The stability of the strongest {listing(f'{size:,}' for size in self.sizes)} "
+                "edges is the Jaccard overlap of the circuits that two halves of the data give, "
+                f"averaged over {stability.SPLITS} random splits (Shah and Samworth 2013)."
+            )
+        score = (
+            "An edge's score estimates how the metric would change if that edge took its value "
+            "from the run on the source prompt."
+        )
+        return Procedure(action, details, [EDGE_DEFINITION, score])
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.sizes)
 
 
 @explaining_unknown_arguments

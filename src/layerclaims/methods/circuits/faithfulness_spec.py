@@ -19,6 +19,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 import numpy as np
 from pydantic import BeforeValidator, Discriminator, Tag
 
+from layerclaims._words import counted
 from layerclaims.errors import Defect, LayerclaimsError
 from layerclaims.methods.circuits import circuit_files
 from layerclaims.methods.circuits.attribution import AttributeSpec
@@ -31,6 +32,7 @@ from layerclaims.methods.circuits.kept_heads import EVERYWHERE, HeadAtPlace, Hea
 from layerclaims.methods.circuits.random_circuits import RandomCircuits, shuffled_heads
 from layerclaims.methods.circuits.scores import AttributionResult
 from layerclaims.methods.circuits.specs import (
+    EDGE_DEFINITION,
     SWAP_WORDS,
     GraphSpec,
     StoredGraph,
@@ -64,6 +66,7 @@ from layerclaims.methods.interventions.plans import (
 from layerclaims.methods.interventions.replacing import Replacement, from_source
 from layerclaims.methods.interventions.spec import Chosen, Draws, ExperimentSpec
 from layerclaims.methods.interventions.tables import Passage, PromptTable, TableColumns
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.work import Condition, Point
 from layerclaims.stats.arrays import Array
@@ -506,24 +509,55 @@ class FaithfulnessSpec(GraphSpec):
         simulated = empty[:, None] + np.hstack(gains_over_empty)
         return summaries | self._named_runs(model, simulated, range(len(empty)))
 
-    def in_methods(self, rivals: str) -> str:
-        """Finish the sentence "The experiment measures the metric", for a paper's methods.
-
-        `rivals` describes random directions, which this method does not draw.
-        """
-        circuit = "a given circuit of heads" if self._kept_heads else "a given circuit of edges"
-        if self.choice:
-            circuit = f"the {self.choice.top:,} strongest edges of “{self.choice.of}”, pruned"
+    def in_methods(self, wording: Wording) -> Procedure:
+        rows = wording.averaged_rows(self.source, self.within, self.group)
         replacements = {
-            "source": f"its value on the texts “{self.source}”",
-            "mean": f"its mean over the texts “{self.source}”" if self.source else "its mean",
+            "source": "its value in the run on the source prompt",
+            "mean": f"its mean over {rows}",
             "zero": "zero",
         }
-        words = (
-            f" of {circuit}, with all else at {self.where} replaced by {replacements[self.using]}"
+        outside = "head's output outside the circuit"
+        if not self._kept_heads:
+            outside = f"other edge, at {wording.place('all' if self.at is None else self.at)},"
+        action = (
+            f"tested {self._circuit_in_methods(wording)}, by replacing every {outside} by "
+            f"{replacements[self.using]}"
         )
-        if self.within:
-            words += f" of the same “{self.within}”"
+        definitions = [
+            "A circuit's faithfulness is the share that it recovers of the gap in the mean metric "
+            "between the empty circuit and the whole model."
+        ]
+        if not self._kept_heads:
+            definitions.append(EDGE_DEFINITION)
+        return Procedure(action, self._tests_in_methods(), definitions)
+
+    def _circuit_in_methods(self, wording: Wording) -> str:
+        if self.choice:
+            return (
+                f"the circuit of the {self.choice.top:,} edges with the largest absolute scores in "
+                f"{wording.experiment_titles[self.choice.of]}, pruned of dead ends"
+            )
+        if self._kept_heads:
+            heads = {(part.block, part.head) for part in self._heads_at_places}
+            return f"a given circuit of {counted(len(heads), 'head')}, each kept at given tokens"
+        if isinstance(self.circuit, tuple):
+            return f"a given circuit of {counted(len(set(self.circuit)), 'edge')}"
+        return "a circuit of edges that is stored with the study"
+
+    def _tests_in_methods(self) -> list[str]:
+        """List a sentence for each test beyond the circuit's faithfulness."""
+        sentences = []
+        if self.same_rows:
+            sentences.append("Its rows were allowed to include those that chose the circuit.")
         if self.draws:
-            words += f", and ranks that among {self.draws:,} random circuits (Shi et al. 2024)"
-        return words
+            sentences.append(
+                f"The p-value is its rank, from the best, among {self.draws:,} random circuits of "
+                "the same size (Shi et al. 2024)."
+            )
+        if self.necessity:
+            sentences.append("We also knocked the circuit out of the whole model.")
+        if self.minimality:
+            sentences.append("We also ran the circuit without each of its parts in turn.")
+        if self.curve:
+            sentences.append("We also ran circuits of the strongest 0.1% to 100% of all edges.")
+        return sentences

@@ -1,5 +1,6 @@
 """Path patching: corrupt one sender's edges to some receivers, and measure the result exactly."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
@@ -11,7 +12,13 @@ from layerclaims.datasets.frames import TableLike
 from layerclaims.methods.circuits import figures
 from layerclaims.methods.circuits.conditions import EdgeCondition
 from layerclaims.methods.circuits.graph import Graph, check_receiver_name
-from layerclaims.methods.circuits.specs import GraphSpec, StoredGraph, graph_of, simulated_graph
+from layerclaims.methods.circuits.specs import (
+    EDGE_DEFINITION,
+    GraphSpec,
+    StoredGraph,
+    graph_of,
+    simulated_graph,
+)
 from layerclaims.methods.interventions import notebook, results
 from layerclaims.methods.interventions.effects import PatchResult
 from layerclaims.methods.interventions.notebook import (
@@ -33,6 +40,7 @@ from layerclaims.methods.interventions.plans import (
 from layerclaims.methods.interventions.replacing import from_source
 from layerclaims.methods.interventions.spec import Over
 from layerclaims.methods.interventions.tables import PromptTable, TableColumns
+from layerclaims.methods.interventions.wording import HEAD_NUMBERING, Procedure, Wording
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.request import ChatArgument, Dtype
 from layerclaims.stats.arrays import Array
@@ -48,6 +56,17 @@ def _as_list(value: Any) -> Any:
 
 _Receiver = Annotated[str, BeforeValidator(check_receiver_name)]
 _Receivers = Annotated[tuple[_Receiver, ...], Field(min_length=1), BeforeValidator(_as_list)]
+_INPUT_OF_HEAD = re.compile(r"a(\d+)\.h(\d+)<([qkv])>")
+
+
+def _receiver_in_words(name: str) -> str:
+    """Spell out a receiver's name, such as "a9.h6<q>" or "m3"."""
+    input_of_head = _INPUT_OF_HEAD.fullmatch(name)
+    if input_of_head:
+        block, head, letter = input_of_head.groups()
+        part = {"q": "query", "k": "key", "v": "value"}[letter]
+        return f"the {part} of head {block}.{head}"
+    return "the logits" if name == "logits" else f"the MLP of block {name.removeprefix('m')}"
 
 
 class PathPatchResult(PatchResult):
@@ -146,8 +165,16 @@ class PathPatchSpec(GraphSpec):
         sender = cell.get("sender", "a sender")
         return f"patching the edges from {sender} to {listing(self.to)} at {self.where}", {"sender"}
 
-    def in_methods(self, rivals: str) -> str:
-        return f" after {self.describe({})[0]}, with states from the texts “{self.source}”"
+    def in_methods(self, wording: Wording) -> Procedure:
+        receivers = listing(_receiver_in_words(name) for name in self.to)
+        action = (
+            "used path patching: for the embeddings and each earlier head and MLP in turn, we gave "
+            f"its edges to {receivers}, at {wording.place('all' if self.at is None else self.at)}, "
+            "their values in the run on the source prompt"
+        )
+        names_heads = any(_INPUT_OF_HEAD.fullmatch(name) for name in self.to)
+        definitions = [EDGE_DEFINITION, HEAD_NUMBERING] if names_heads else [EDGE_DEFINITION]
+        return Procedure(action, definitions=definitions)
 
 
 @explaining_unknown_arguments

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, Tag
 
-from layerclaims._words import capitalised, listing
+from layerclaims._words import capitalised, counted
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.generation.results import GenerationResult
 from layerclaims.methods.generation.runs import ReplyCondition
@@ -13,6 +13,7 @@ from layerclaims.methods.generation.spec import UNEDITED, InstructionSpec, Reply
 from layerclaims.methods.interventions import reach
 from layerclaims.methods.interventions.custom_edits import (
     EditSpec,
+    condition_in_methods,
     described_edits,
     located_edits,
     with_edit_functions,
@@ -21,6 +22,7 @@ from layerclaims.methods.interventions.function_identity import function_identit
 from layerclaims.methods.interventions.places import BY_FORM, REPLY, place_in_words
 from layerclaims.methods.interventions.plans import Arrays, Function, ResultContext, Setting
 from layerclaims.methods.interventions.tables import NamedPlace
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.prompts import Prompt
 
 _Condition = Annotated[
@@ -113,6 +115,18 @@ class GenerateSpec(ReplySpec):
     def result(self, arrays: Arrays, context: ResultContext) -> GenerationResult:
         return GenerationResult(self, arrays, context)
 
-    def in_methods(self, rivals: str) -> str:
-        names = listing(f"“{name}”" for name in self.conditions)
-        return self.decoding_in_words + (f", under the conditions {names}" if names else "")
+    def in_methods(self, wording: Wording) -> Procedure:
+        action = self.decoding_in_methods
+        if self.conditions:
+            action += f", both unedited and under {counted(len(self.conditions), 'condition')}"
+        details = []
+        for name, condition in self.conditions.items():
+            if isinstance(condition, InstructionSpec):
+                target = "the system message" if condition.role == "system" else "each prompt"
+                details.append(
+                    f"Under {wording.quoted(name)}, we added the instruction "
+                    f"“{condition.instruction.rstrip('.')}” to {target}."
+                )
+            else:
+                details.append(condition_in_methods(name, condition, wording))
+        return Procedure(action, [*details, *self.costs_in_methods])

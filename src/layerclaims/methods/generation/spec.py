@@ -34,6 +34,7 @@ from layerclaims.methods.interventions.tables import (
     PromptTable,
     TableColumns,
 )
+from layerclaims.methods.interventions.wording import Wording
 from layerclaims.models.prompts import Ids, Prompt
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.noise import STRONG_EFFECT
@@ -383,9 +384,31 @@ class ReplySpec(ExperimentSpec):
         return f"the condition “{cell.get('condition', '')}”", {"condition"}
 
     @property
-    def decoding_in_words(self) -> str:
-        """Finish the sentence "The experiment measures the score", up to its conditions."""
-        kind = f"replies sampled at a temperature of {self.temperature:g}"
-        if not self.temperature:
-            kind = "greedy replies"
-        return f" of {kind}, of up to {self.max_new_tokens:,} tokens"
+    def decoding_in_methods(self) -> str:
+        """How the replies are generated, as a clause that follows "we"."""
+        decoding = "greedy decoding"
+        if self.temperature:
+            decoding = f"sampling at a temperature of {self.temperature:g}"
+        if self.top_p < 1:
+            decoding += f" with a top-p of {self.top_p:g}"
+        return f"generated a reply of up to {self.max_new_tokens:,} tokens to each prompt, by {decoding}"
+
+    @property
+    def costs_in_methods(self) -> list[str]:
+        """The sentence on the side effects that are measured, if any are."""
+        if not self.has_costs:
+            return []
+        costs = "the unedited model's loss on each reply"
+        if self.unrelated_prompts:
+            costs += f", and the KL divergence on {len(self.unrelated_prompts):,} unrelated prompts"
+        return [f"As side effects, we measured {costs}."]
+
+    def metric_in_methods(self, wording: Wording) -> str:
+        if self.score is None:
+            return "The metric is the number of tokens in the reply."
+        function = wording.quoted(function_name(self.score))
+        return f"The metric is the score that the study's own function {function} gives a reply."
+
+    @property
+    def is_random(self) -> bool:
+        return self.temperature > 0 or super().is_random

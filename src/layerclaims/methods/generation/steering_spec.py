@@ -13,11 +13,12 @@ from layerclaims.methods.generation.spec import InstructionSpec, ReplySpec
 from layerclaims.methods.generation.steering_results import ASKED, SteeredRepliesResult, scale_name
 from layerclaims.methods.interventions.direction_edits import EditedDirections
 from layerclaims.methods.interventions.directions import Direction
-from layerclaims.methods.interventions.places import place_in_words
 from layerclaims.methods.interventions.plans import Arrays, Attachment, ResultContext, Setting
 from layerclaims.methods.interventions.spec import GIVEN, SITES_IN_WORDS, Draws
 from layerclaims.methods.interventions.steering import SteerSpec, adding
 from layerclaims.methods.interventions.tables import NamedPlace
+from layerclaims.methods.interventions.wording import Procedure, Wording, ranking_sentence
+from layerclaims.models import layers as layer_rules
 from layerclaims.models.layers import Position
 from layerclaims.models.request import Site
 from layerclaims.models.work import Point
@@ -130,14 +131,20 @@ class SteerRepliesSpec(ReplySpec):
     def result(self, arrays: Arrays, context: ResultContext) -> SteeredRepliesResult:
         return SteeredRepliesResult(self, arrays, context, self.scales)
 
-    def in_methods(self, rivals: str) -> str:
-        words = (
-            f"{self.decoding_in_words}, while {listing(map(scale_name, self.scales))} times a "
-            f"direction is added to {SITES_IN_WORDS[self.site]} at layer {self.layer}, at "
-            f"{place_in_words(self.at)} (Rimsky et al. 2024)"
+    def in_methods(self, wording: Wording) -> Procedure:
+        action = (
+            f"{self.decoding_in_methods}, both unedited and while adding "
+            f"{listing(map(scale_name, self.scales))} times a direction to "
+            f"{SITES_IN_WORDS[self.site]} at {layer_rules.in_words((self.layer,))}, at "
+            f"{wording.place(self.at)} (Rimsky et al. 2024)"
         )
+        details = [wording.direction]
         if self.draws:
-            words += f". It ranks the largest scale's effect among {self.draws:,} {rivals}"
+            rivals = f"{wording.random_directions}, at the scale {scale_name(max(self.scales))}"
+            details.append(ranking_sentence(self.draws, rivals, self.tested_side))
         if self.ask:
-            words += f", and compares it with the instruction “{self.ask}”"
-        return words
+            details.append(
+                f"As a baseline, we added the instruction “{self.ask.rstrip('.')}” to each prompt, "
+                "with no edit."
+            )
+        return Procedure(action, [*details, *self.costs_in_methods])

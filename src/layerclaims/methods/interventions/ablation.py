@@ -29,6 +29,7 @@ from layerclaims.methods.interventions.plans import Attachment, Plan, Setting
 from layerclaims.methods.interventions.replacing import Replacement, ReplacingSpec, from_source
 from layerclaims.methods.interventions.spec import GIVEN, Over
 from layerclaims.methods.interventions.tables import PromptTable
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import ChatArgument, Dtype, Site
@@ -207,8 +208,30 @@ class AblateSpec(ReplacingSpec, DirectionSpec):
             part, axes = f"a direction of {part} at {self.layers_in_words(cell)},", {"layer"}
         return f"{self.using}-ablating {part} at {self.where(cell)}", axes | {"place", "position"}
 
-    def in_methods(self, rivals: str) -> str:
-        return self.replacement_in_methods(f"after {self.describe({})[0]}", rivals)
+    def in_methods(self, wording: Wording) -> Procedure:
+        rows = wording.averaged_rows(self.source, self.within, self.group)
+        replacements = {
+            "zero": "zero",
+            "mean": f"its mean over {rows}",
+            "resample": f"its value in another row's run, drawn at random from {rows}",
+        }
+        part = self.replaced_part(wording)
+        if self.direction:
+            part = f"the component along a direction of {self.edited_layers_in_methods(wording)},"
+        action = f"used {self.using} ablation: we replaced {part} by {replacements[self.using]}"
+        procedure = self.replacement_in_methods(action, wording)
+        if not self.direction:
+            return procedure
+        details = [wording.direction, *procedure.details]
+        if self._removes_every_write:
+            details.append(
+                "It was also ablated in every attention and MLP output (Arditi et al. 2024)."
+            )
+        return procedure._replace(details=details)
+
+    @property
+    def is_random(self) -> bool:
+        return self.using == "resample" or super().is_random
 
 
 @explaining_unknown_arguments

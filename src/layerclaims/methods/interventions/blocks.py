@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, Tag
 
 from layerclaims._schema import NAME_OR_LIST
+from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.models.layers import Position, locate
 
@@ -65,6 +66,21 @@ def chosen_blocks(positions: Blocks | None, blocks: int) -> list[int]:
             raise LayerclaimsError(f"`blocks` names block {number} twice. Remove the repeat.")
         numbers.append(number)
     return numbers
+
+
+def in_words(positions: Blocks | None) -> str:
+    """Describe the blocks that `blocks=` names, as in "block 3 and the last block"."""
+    if positions is None:
+        return "every block"
+    names = []
+    for position in positions if isinstance(positions, tuple) else [positions]:
+        if isinstance(position, str):
+            names.append(f"the block at {position} of the depth")
+        elif position < 0:
+            names.append("the last block" if position == -1 else f"block {-position} from the end")
+        else:
+            names.append(f"block {position}")
+    return listing(names)
 
 
 def window_around(block: int, size: int, blocks: int) -> range:

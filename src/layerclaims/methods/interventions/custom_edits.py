@@ -9,9 +9,10 @@ import numpy as np
 from pydantic import Field, JsonValue, model_validator
 
 from layerclaims._schema import Section, from_arguments
-from layerclaims._words import capitalised, listing
+from layerclaims._words import capitalised, counted, listing
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.interventions import blocks as block_rules
 from layerclaims.methods.interventions import notebook, reach
 from layerclaims.methods.interventions.blocks import (
     locate_block,
@@ -39,6 +40,7 @@ from layerclaims.methods.interventions.plans import (
     Setting,
 )
 from layerclaims.methods.interventions.spec import (
+    SITES_IN_WORDS,
     Over,
     ScoredSpec,
     UserFunction,
@@ -50,6 +52,7 @@ from layerclaims.methods.interventions.tables import (
     PromptTable,
     TableColumns,
 )
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.layers import Position
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
@@ -112,6 +115,14 @@ class _PointSpec(Section):
         point = Point(self.site, self.block_number(sites.depth, what))
         return point, sites.head_columns(self.site, self.head)
 
+    def in_methods(self, wording: Wording) -> str:
+        """Describe the point for a paper's methods."""
+        part = SITES_IN_WORDS[self.site]
+        if self.site in SITES_WITH_HEADS:
+            heads = "every head" if self.head is None else f"head {self.head}"
+            part = f"the {'output' if self.site == 'heads' else self.site} of {heads}"
+        return f"{part} in {block_rules.in_words(self.block)}, at {wording.place(self.at)}"
+
     def __str__(self) -> str:
         head = "" if self.head is None else f", head {self.head}"
         return f'"{self.site}" in block {self.block}{head}'
@@ -149,6 +160,18 @@ def described_edits(conditions: EditsByCondition) -> list[tuple[str, EditSpec]]:
             function = f" `{name}`" if name.isidentifier() else ""
             named_edits.append((f"the edit{function} of {edit} (condition {condition!r})", edit))
     return named_edits
+
+
+def condition_in_methods(name: str, edits: Sequence[EditSpec], wording: Wording) -> str:
+    """Describe one condition's edits in a sentence, for a paper's methods."""
+    clauses = []
+    for edit in edits:
+        function = wording.quoted(function_name(edit.function))
+        if edit.settings:
+            settings = listing(f"{key} = {value}" for key, value in edit.settings.items())
+            function += f", with {settings},"
+        clauses.append(f"the study's own function {function} edited {edit.in_methods(wording)}")
+    return f"Under {wording.quoted(name)}, {'; and '.join(clauses) or 'nothing was edited'}."
 
 
 def with_edit_functions(
@@ -303,9 +326,19 @@ class InterveneSpec(ScoredSpec):
             return f"the edits of the condition “{cell['condition']}”", {"condition"}
         return "the edits of a condition", set()
 
-    def in_methods(self, rivals: str) -> str:
-        names = listing(f"“{name}”" for name in self.conditions)
-        return f" after the study's own edits, under the conditions {names}" if names else ""
+    def in_methods(self, wording: Wording) -> Procedure:
+        action = "ran the model on each prompt, with no edit"
+        if self.conditions:
+            conditions = counted(len(self.conditions), "condition")
+            action = f"ran the model on each prompt, without edits and under {conditions}"
+        details = []
+        for name, edits in self.conditions.items():
+            details.append(condition_in_methods(name, edits, wording))
+        if self.capture:
+            points = "; ".join(capture.in_methods(wording) for capture in self.capture.values())
+            gradients = ", with the metric's gradient there" if self.gradients else ""
+            details.append(f"We recorded {points}{gradients}.")
+        return Procedure(action, details)
 
 
 Spec = TypeVar("Spec", bound=_PointSpec)

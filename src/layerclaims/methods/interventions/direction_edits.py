@@ -13,7 +13,9 @@ from layerclaims.methods.interventions import reach
 from layerclaims.methods.interventions.blocks import Blocks
 from layerclaims.methods.interventions.directions import Direction
 from layerclaims.methods.interventions.plans import Attachment, Setting, Token
-from layerclaims.methods.interventions.spec import Draws, SiteEditSpec
+from layerclaims.methods.interventions.spec import SITES_IN_WORDS, Draws, SiteEditSpec
+from layerclaims.methods.interventions.wording import Wording
+from layerclaims.models import layers as layer_rules
 from layerclaims.models.layers import locate
 from layerclaims.models.request import layer_count
 from layerclaims.stats.arrays import Array
@@ -131,6 +133,13 @@ class DirectionSpec(SiteEditSpec):
         if "layer" in cell or not self.layer_axes:
             return f"layer {cell.get('layer', self.layer)}"
         return f"the layers {listing(self.layers)} in turn"
+
+    def edited_layers_in_methods(self, wording: Wording) -> str:
+        """Say where the direction is edited, for a paper's methods."""
+        layers = "every layer at once" if self.layer == "all" else layer_rules.in_words(self.layers)
+        if len(self.layers) > 1:
+            layers += " in turn"
+        return f"{SITES_IN_WORDS[self.site]} at {layers}, at {wording.places(self.at)}"
 
 
 class EditedDirections:

@@ -18,7 +18,6 @@ from layerclaims.claims.registration.schema import Analysis
 from layerclaims.datasets.table_files import read_table
 from layerclaims.errors import Remark
 from layerclaims.methods.interventions import results, tables
-from layerclaims.methods.interventions.directions import Direction
 from layerclaims.methods.interventions.plans import Attachment, ResultContext
 from layerclaims.methods.interventions.registered import RegisteredExperiment
 from layerclaims.methods.interventions.spec import ExperimentSpec, ScoredSpec
@@ -109,7 +108,7 @@ class Experimenter:
         return self.table.row_set
 
     @property
-    def _placed_spec(self) -> ExperimentSpec:
+    def placed_spec(self) -> ExperimentSpec:
         """The spec with its default place, as far as that can be told without the model."""
         has_mask = not self.registered.corpus and self.table.have_masks
         return self.spec.with_default_place(has_mask=has_mask)
@@ -147,7 +146,7 @@ class Experimenter:
         Some keys name a rule of ours. Each is present only where that rule decides the numbers, so
         a fixture that was made under another rule is stale, and no other fixture is.
         """
-        spec = self._placed_spec
+        spec = self.placed_spec
         recipe = spec.model_dump(mode="json", exclude={"alternative"}, exclude_defaults=True)
         if recipe.get("at") == "last":
             del recipe["at"]
@@ -173,14 +172,6 @@ class Experimenter:
         if settings:
             words += f", with {listing(settings)}"
         return f"{words}; the digest is {self.digest}"
-
-    def in_methods(self) -> str:
-        """Describe the experiment in a sentence for a paper's methods."""
-        rivals = "directions of the same length from the same probe, refitted to shuffled labels"
-        if isinstance(self.attachment, Direction) and self.attachment.refits is None:
-            rivals = "random directions of the same length, drawn with the covariance of the states"
-        procedure = self._placed_spec.in_methods(rivals)
-        return f"The experiment “{self.name}” measures the {self.spec.quantity}{procedure}."
 
     def run(
         self, job: "Job", spec: ExperimentSpec | None = None, attachment: Attachment | None = None

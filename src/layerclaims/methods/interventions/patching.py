@@ -19,6 +19,7 @@ from layerclaims.methods.interventions.plans import Plan, Setting
 from layerclaims.methods.interventions.replacing import ReplacingSpec, from_source
 from layerclaims.methods.interventions.spec import Over
 from layerclaims.methods.interventions.tables import PromptTable
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import ChatArgument, Dtype, Site
@@ -51,9 +52,17 @@ class PatchSpec(ReplacingSpec):
         part, axes = self.edited_part(cell)
         return f"patching {part} at {self.where(cell)}", axes | {"place", "position"}
 
-    def in_methods(self, rivals: str) -> str:
-        edit = f"after {self.describe({})[0]} (Vig et al. 2020)"
-        return self.replacement_in_methods(edit, rivals)
+    def in_methods(self, wording: Wording) -> Procedure:
+        action = (
+            "used activation patching (Vig et al. 2020): in the run on each prompt, we replaced "
+            f"{self.replaced_part(wording)} by its value in the run on the source prompt"
+        )
+        procedure = self.replacement_in_methods(action, wording)
+        gap = (
+            "The gap is the mean metric of the source prompts less that of the prompts, and the "
+            "share restored is a patch's mean effect divided by the gap."
+        )
+        return procedure._replace(definitions=[*procedure.definitions, gap])
 
 
 @explaining_unknown_arguments

@@ -19,7 +19,7 @@ SPAN_PARTS = ("first", "middle", "last", "next")  # Single tokens of a span, as 
 PlaceArgument: TypeAlias = str | int | Sequence[str]
 PlacesArgument: TypeAlias = str | int | Sequence[str | int] | Mapping[str, PlaceArgument]
 
-_IN_WORDS = {
+PLACES_IN_WORDS = {
     "last": "the last token",
     "first": "the first token",
     "mask": "the mask token",
@@ -42,7 +42,7 @@ def place_in_words(place: str | int | Collection[str | int]) -> str:
     if dot and part in SPAN_PARTS:
         token = "token after" if part == "next" else f"{part} token of"
         return f"the {token} the word in the column “{column}”"
-    return _IN_WORDS.get(place, f"the word in the column “{place}”")
+    return PLACES_IN_WORDS.get(place, f"the word in the column “{place}”")
 
 
 def _form(value: Any) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
+from layerclaims.methods.interventions import blocks as block_rules
 from layerclaims.methods.interventions import notebook
 from layerclaims.methods.interventions.aligning import Aligner, TokenisedText
 from layerclaims.methods.interventions.blocks import Blocks, BlocksArgument, chosen_blocks
@@ -31,6 +32,7 @@ from layerclaims.methods.interventions.places import (
 from layerclaims.methods.interventions.plans import BLOCKS, Arrays, Plan, PromptResults, Setting
 from layerclaims.methods.interventions.spec import ExperimentSpec, Over, ScoredSpec
 from layerclaims.methods.interventions.tables import PromptRow, PromptTable
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import Prompt, attended_keys
 from layerclaims.models.request import ChatArgument, Dtype
@@ -87,8 +89,11 @@ class LensSpec(ScoredSpec):
     def describe(self, cell: Mapping[str, Any]) -> tuple[str, set[str]]:
         return "under the logit lens", set()
 
-    def in_methods(self, rivals: str) -> str:
-        return " at each layer, by the logit lens (nostalgebraist 2020)"
+    def in_methods(self, wording: Wording) -> Procedure:
+        return Procedure(
+            "used the logit lens (nostalgebraist 2020): we passed each layer's residual stream "
+            "straight to the model's final norm and output head"
+        )
 
 
 class AttentionSpec(ExperimentSpec):
@@ -163,9 +168,11 @@ class AttentionSpec(ExperimentSpec):
     def axis_names(self, *, has_places: bool) -> list[str]:
         return ["block", *self.place_axes(has_places=has_places), "head"]
 
-    def in_methods(self, rivals: str) -> str:
-        at = self.with_default_place(has_mask=False).at
-        return f" from {place_in_words(at or 0)} to {place_in_words(self.to)}"
+    def in_methods(self, wording: Wording) -> Procedure:
+        return Procedure(
+            f"measured the attention of each head, in {block_rules.in_words(self.blocks)}, from "
+            f"{wording.places(self.at)} to {wording.place(self.to)}"
+        )
 
 
 @explaining_unknown_arguments

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Tag
 
 from layerclaims._schema import Count
-from layerclaims._words import listing
+from layerclaims._words import counted, listing
 from layerclaims.methods.interventions import blocks as block_rules
 from layerclaims.methods.interventions.blocks import Blocks, Head, HeadName
 from layerclaims.methods.interventions.effects import EffectResult
@@ -22,6 +22,7 @@ from layerclaims.methods.interventions.spec import (
     ExperimentSpec,
     SiteEditSpec,
 )
+from layerclaims.methods.interventions.wording import HEAD_NUMBERING, Procedure, Wording
 from layerclaims.models.request import SITES_WITH_HEADS, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
 
@@ -168,6 +169,20 @@ class SweepSpec(SiteEditSpec):
             part += f" over a window of {self.window} blocks"
         return part, set()
 
+    @property
+    def swept_part(self) -> str:
+        """What a sweep edits, for a paper's methods, as in "the MLP output of block 3"."""
+        blocks = block_rules.in_words(self.blocks)
+        if self.edited_site in SITES_WITH_HEADS:
+            part = "output" if self.edited_site == "heads" else self.edited_site
+            return f"the {part} of each head in turn, in {blocks},"
+        if self.window > 1:
+            blocks = f"a window of {self.window} blocks around {blocks}"
+        parts = {"residual": "the residual stream at the input", "block": "the output"}
+        part = parts.get(self.edited_site, SITES_IN_WORDS[self.edited_site])
+        is_one_block = self.blocks is not None and not isinstance(self.blocks, tuple)
+        return f"{part} of {blocks}" if is_one_block else f"{part} of {blocks}, one at a time,"
+
 
 class ReplacingSpec(SweepSpec):
     """A sweep that may instead edit some chosen heads together, and may give direct effects."""
@@ -279,17 +294,32 @@ class ReplacingSpec(SweepSpec):
         part = heads if self.edited_site == "heads" else f"the {self.site} of {heads}"
         return part, set()
 
-    def replacement_in_methods(self, edit: str, rivals: str) -> str:
-        """Describe the experiment for a paper's methods, around the words for its edit."""
-        words = f" in the texts “{self.text}” {edit}" if self.text and self.source else f" {edit}"
-        if self.is_sweep:
-            words += ", block by block"
-        if self.source:
-            words += f", with states from the texts “{self.source}”"
-        if self.columns.within:
-            words += f" of the same “{self.columns.within}”"
+    def replaced_part(self, wording: Wording) -> str:
+        """Say what is replaced and where, as in "the output of head 9.6 at the last token"."""
+        if not self.heads:
+            return f"{self.swept_part} at {wording.places(self.at)}"
+        if isinstance(self.heads, Chosen):
+            chooser = wording.experiment_titles[self.heads.of]
+            heads = f"the {counted(self.heads.top, 'head')} with the highest value in {chooser}"
+        else:
+            names = [f"{block}.{head}" for block, head in self.named_heads]
+            heads = f"head {names[0]}" if len(names) == 1 else f"heads {listing(names)} together"
+        part = "output" if self.edited_site == "heads" else self.edited_site
+        return f"the {part} of {heads} at {wording.places(self.at)}"
+
+    def replacement_in_methods(self, action: str, wording: Wording) -> Procedure:
+        """Complete the description of an `action` with its paths and its random rivals."""
+        details = []
+        if self.source_at is not None:
+            details.append(f"The source prompt was read at {wording.places(self.source_at)}.")
+        direct_effect = "the direct effect on the logits, with every later block left as it was"
         if self.direct == "only":
-            words += ", along the direct path alone"
+            details.append(f"We measured only {direct_effect}.")
+        elif self.direct:
+            details.append(f"We measured both the total effect and {direct_effect}.")
+
+        rivals = wording.random_directions
         if self.heads:
-            rivals = "random sets of heads from the same blocks"
-        return words + self.ranking_in_methods(rivals)
+            rivals = "random sets of as many heads from the same blocks, or all such sets if fewer"
+        definitions = [HEAD_NUMBERING] if self.named_heads else []
+        return Procedure(action, [*details, *self.ranking_in_methods(rivals)], definitions)

@@ -62,6 +62,7 @@ from layerclaims.methods.interventions.plans import (
     SimulatedRows,
 )
 from layerclaims.methods.interventions.tables import PromptTable, TableColumns
+from layerclaims.methods.interventions.wording import Procedure, Wording, ranking_sentence
 from layerclaims.models.prompts import Prompt
 from layerclaims.models.request import Site
 from layerclaims.models.work import Condition
@@ -493,12 +494,18 @@ class ExperimentSpec(Section):
         """
         return "", set()
 
-    def in_methods(self, rivals: str) -> str:
-        """Finish the sentence "The experiment measures the metric", for a paper's methods.
+    def in_methods(self, wording: Wording) -> Procedure:
+        """Say what the experiment does, for a paper's methods."""
+        return Procedure("ran the model on each prompt, with no edit")
 
-        `rivals` describes the random directions, if the experiment has any.
-        """
+    def metric_in_methods(self, wording: Wording) -> str:
+        """Define the metric in a sentence, or return "" if `in_methods` has already done so."""
         return ""
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its results depend on the study's seed, so that the methods must give that."""
+        return self.draw_count > 0
 
 
 class ScoredSpec(ExperimentSpec):
@@ -573,6 +580,33 @@ class ScoredSpec(ExperimentSpec):
         if self.foil:
             return "logit difference" if self.metric == "logprob" else "probability difference"
         return _METRICS_IN_WORDS.get(self.metric_name, self.metric_name)
+
+    def metric_in_methods(self, wording: Wording) -> str:
+        if self.metric_name == CUSTOM:
+            function = wording.quoted(function_name(self.metric))
+            return f"The metric is computed from the logits by the study's own function {function}."
+        if self.compares:
+            positions = {
+                Scored.ANSWERS: "averaged over the positions that predict the correct answer",
+                Scored.LAST_POSITION: "at the end of the prompt",
+                Scored.EVERY_POSITION: "averaged over the prompt's positions",
+            }
+            comparison = "KL(P || Q), where P is the model's own next-token distribution and Q "
+            comparison += "the altered one"
+            if self.metric_name == "agreement":
+                comparison = "whether the likeliest next token is still the unaltered model's"
+            return f"The metric is the {self.quantity}: {comparison}, {positions[self.scored]}."
+
+        scored = "the correct answer" if self.answer else "the prompt itself"
+        measure = "log-probability" if self.metric_name == "logprob" else "probability"
+        if self.foil:
+            return f"The metric is the {self.quantity}: the {measure} of {scored} less that of the foil."
+        definitions = {
+            "loss": f"the loss: the mean negative log-probability of the tokens of {scored}",
+            "accuracy": f"the accuracy: the share of the tokens of {scored} that are ranked first",
+        }
+        definition = definitions.get(self.metric_name, f"the {measure} of {scored}")
+        return f"The metric is {definition}."
 
     @property
     def zero_is_null(self) -> bool:
@@ -701,11 +735,11 @@ class SiteEditSpec(ScoredSpec):
         cells = self.cell_shape(model, setting.place_labels, place_count)
         return Plan(conditions, (len(self.paths), *cells, variants))
 
-    def ranking_in_methods(self, rivals: str) -> str:
-        """Write the clause of `in_methods` that compares the effect with random `rivals`."""
+    def ranking_in_methods(self, rivals: str) -> list[str]:
+        """List the sentence that compares the effect with those of random `rivals`, if any does."""
         if not self.draw_count:
-            return ""
-        return f", and ranks that among {self.draw_count:,} {rivals} (Phipson and Smyth 2010)"
+            return []
+        return [ranking_sentence(self.draw_count, rivals, self.tested_side)]
 
     def where(self, cell: Mapping[str, Any] | None = None) -> str:
         """Describe the place of the edit, or that of one cell."""

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, Tag
 
 from layerclaims._schema import NAME_OR_LIST
+from layerclaims._words import listing
 from layerclaims.datasets.frames import TableLike
 from layerclaims.methods.interventions import notebook
 from layerclaims.methods.interventions.blocks import BlocksArgument
@@ -27,6 +28,7 @@ from layerclaims.methods.interventions.notebook import (
 from layerclaims.methods.interventions.places import PlacesArgument
 from layerclaims.methods.interventions.plans import Arrays, Plan, Setting
 from layerclaims.methods.interventions.spec import GIVEN, SITES_IN_WORDS, Over
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.request import ChatArgument, Dtype, Site
 from layerclaims.models.work import Condition, EditedTokens, Point, SiteEdit
@@ -118,10 +120,13 @@ class SteerSpec(DirectionSpec):
         words = f"adding {amount}a direction to {target}, at {self.where(cell)}"
         return words, {"layer", "scale", "place", "position"}
 
-    def in_methods(self, rivals: str) -> str:
-        return (
-            f" after {self.describe({})[0]} (Turner et al. 2023){self.ranking_in_methods(rivals)}"
-        )
+    def in_methods(self, wording: Wording) -> Procedure:
+        target = self.edited_layers_in_methods(wording)
+        action = f"steered the model by adding a direction to {target} (Turner et al. 2023)"
+        details = [wording.direction]
+        if self.scales != (1,):
+            details.append(f"It was multiplied by {listing(f'{s:g}' for s in self.scales)}.")
+        return Procedure(action, [*details, *self.ranking_in_methods(wording.random_directions)])
 
 
 @explaining_unknown_arguments

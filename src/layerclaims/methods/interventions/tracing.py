@@ -9,6 +9,7 @@ from pydantic import Field, Tag
 
 from layerclaims._files import digest
 from layerclaims._schema import NAME_OR_LIST
+from layerclaims._words import counted
 from layerclaims.datasets.frames import TableLike
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import notebook, reach
@@ -26,6 +27,7 @@ from layerclaims.methods.interventions.plans import Arrays, Plan, PromptResults,
 from layerclaims.methods.interventions.replacing import SweepSpec, from_source
 from layerclaims.methods.interventions.spec import Over
 from layerclaims.methods.interventions.tables import NamedPlace, PromptTable, TableColumns
+from layerclaims.methods.interventions.wording import Procedure, Wording
 from layerclaims.models.loaded_model import AnyModel
 from layerclaims.models.prompts import EmbeddingNoise, Prompt
 from layerclaims.models.request import ChatArgument, Dtype, Site
@@ -123,12 +125,25 @@ class TraceSpec(SweepSpec):
         part, axes = self.edited_part(cell)
         return f"restoring {part} at {self.where(cell)}", axes | {"place"}
 
-    def in_methods(self, rivals: str) -> str:
-        return (
-            f" after {self.describe({})[0]}, block by block, in runs whose subject has Gaussian "
-            f"noise of {self.noise:g} times the embeddings' standard deviation, averaged over "
-            f"{self.repeats} draws (Meng et al. 2022)"
+    def in_methods(self, wording: Wording) -> Procedure:
+        places = (
+            "5 places in turn (the subject's first, middle and last tokens, the token after the "
+            "subject, and the prompt's last token)"
         )
+        if self.at is not None:
+            places = wording.each_place(list(self._places.values()))
+        action = (
+            f"used causal tracing (Meng et al. 2022): we added Gaussian noise of {self.noise:g} "
+            "times the embeddings' standard deviation to the embeddings of each prompt's subject"
+            f"{wording.gloss(self.subject)}, and restored {self.swept_part} at {places} to its "
+            "value in the run without noise"
+        )
+        repeats = f"Each row's metric is its mean over {counted(self.repeats, 'sample')} of noise."
+        return Procedure(action, [repeats])
+
+    @property
+    def is_random(self) -> bool:
+        return True
 
 
 @explaining_unknown_arguments

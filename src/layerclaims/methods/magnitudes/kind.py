@@ -18,6 +18,12 @@ from layerclaims.stats import dispersion
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.noise import Noise
 
+_SPREADS_IN_WORDS = {
+    "eucl": "the mean distance",
+    "residual": "the mean distance after each template's mean is removed",
+    "proj": "the spread along the main axis on which the values differ",
+}
+
 
 class Templates(Kind[TemplateRegistration]):
     """Each value is written into each template, and the state at its last token is read."""
@@ -109,9 +115,28 @@ class Templates(Kind[TemplateRegistration]):
             text=f"{about_values} {about_outliers} Each value goes in these templates:",
             items=spec.templates,
             data=f"{len(spec.written):,} values, each in {len(spec.templates):,} templates",
-            methods=(
-                "The state at each value's last token is read. An exponent is the least-squares "
-                "slope of its log spread over the templates on the log value (Cacioli 2026), and a "
-                "correlation with a covariate has Fisher's (1921) interval."
-            ),
+            methods=self._methods(),
         )
+
+    def _methods(self) -> str:
+        """Describe the stimuli and the estimators, for a paper."""
+        spec, analysis = self.registration.stimuli, self.registration.analysis
+        written = sorted(spec.written, key=spec.written.__getitem__)
+        sentences = [
+            f"The stimuli are {len(written):,} values, each in {len(spec.templates):,} templates, "
+            f"and range from “{written[0]}” to “{written[-1]}”.",
+            "We read the state at each value's last token, at every layer.",
+            "A value's spread is how far its states differ across the templates, which by default "
+            "is their mean distance from their centroid.",
+            "An exponent is the least-squares slope of the log of the spread on the log of the "
+            "value's magnitude (Cacioli 2026).",
+        ]
+        if analysis.outliers and analysis.outliers.parts:
+            measures = listing(_SPREADS_IN_WORDS[part] for part in analysis.outliers.parts)
+            sentences.append(
+                f"For {measures}, a spread above {number(analysis.outliers.factor)} times its "
+                "layer's median was left out of the fit."
+            )
+        if analysis.covariates:
+            sentences.append("A correlation with a covariate has Fisher's (1921) interval.")
+        return " ".join(sentences)

@@ -6,6 +6,7 @@ from layerclaims._words import listing
 from layerclaims.claims.study import StimuliDescription
 from layerclaims.methods.texts.corpora import CORPORA
 from layerclaims.methods.texts.inputs import TextInputs
+from layerclaims.methods.texts.methods_text import methods_text
 from layerclaims.methods.texts.schema import TextStimuli
 
 
@@ -18,8 +19,13 @@ def describe(inputs: TextInputs) -> StimuliDescription:
     if stimuli.chat:
         sentences.append("A model's chat template frames it, where the study says so.")
     sentences.append("The study has:")
+    pools_tokens = any(not text_set.every_token for text_set in stimuli.sets.values())
     return StimuliDescription(
-        " ".join(sentences), list(_contents(inputs)), _data_sources(stimuli), _methods(inputs)
+        text=" ".join(sentences),
+        items=list(_contents(inputs)),
+        data=_data_sources(stimuli),
+        methods=methods_text(inputs),
+        pools_tokens=pools_tokens,
     )
 
 
@@ -64,21 +70,3 @@ def _data_sources(stimuli: TextStimuli) -> str:
         else:
             sources.append(str(table.file))
     return listing(dict.fromkeys(sources))
-
-
-def _methods(inputs: TextInputs) -> str:
-    """Write the paragraph for the methods section of a paper."""
-    stimuli = inputs.registration.stimuli
-    sentences = [f"{'A' if stimuli.bos else 'No'} start token is put before a decoder's texts."]
-    if stimuli.sets:
-        sentences.append("Each row is read as one vector at each layer.")
-    for name, probe in stimuli.probes.items():
-        sentences.append(f"“{name}” is {probe.describe()}.")
-    if stimuli.probes:
-        sentences.append(
-            "A probe's interval follows Bayle et al. (2020), with Korn and Graubard's (1998) ends "
-            "for a score from 0 to 1, and Nadeau and Bengio's (2003) correction if it has folds."
-        )
-    for experimenter in inputs.experimenters().values():
-        sentences.append(experimenter.in_methods())
-    return " ".join(sentences)

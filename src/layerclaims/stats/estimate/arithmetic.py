@@ -27,7 +27,7 @@ from layerclaims.stats.estimate.fields import (
 )
 from layerclaims.stats.estimate.propagation import derive
 from layerclaims.stats.intervals import Limits
-from layerclaims.stats.origins import Origins
+from layerclaims.stats.origins import IntervalStep, Origins
 
 _UNBOUNDED_RATIO = Defect(
     "the interval of a ratio's denominator holds zero, so the ratio's own has no ends",
@@ -128,7 +128,7 @@ def _with_mapped_interval(
     if source.low is not None and source.high is not None:
         ends = by_entry(source, "low"), by_entry(source, "high")
         low, high = operations.image(ufunc, evaluate, *ends)
-        mapped = replace(mapped, low=low, high=high)
+        mapped = replace(mapped, low=low, high=high, interval_steps=source.interval_steps)
     if source.se is not None and ufunc in operations.LINEAR:
         mapped = replace(mapped, se=np.abs(evaluate(source.se) - evaluate(0)))
     if ufunc in operations.SCALING:
@@ -175,4 +175,5 @@ def _with_interval_of_difference(
         floats([second.value, second.low, second.high]),
         intervals.correlation_of_replicates(first.draws, second.draws),
     )
-    return replace(difference, low=low, high=high)
+    steps = frozenset([IntervalStep.DIFFERENCE])
+    return replace(difference, low=low, high=high, interval_steps=steps)

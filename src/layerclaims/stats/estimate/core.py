@@ -29,7 +29,7 @@ from layerclaims.stats.estimate.fields import (
 )
 from layerclaims.stats.intervals import Limits
 from layerclaims.stats.labels import Axes, unnamed_axes
-from layerclaims.stats.origins import Origins
+from layerclaims.stats.origins import IntervalStep, Origins
 from layerclaims.stats.scenarios import Scenarios, Score
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
     scenarios : What `value` would be if a score that it was computed from were at chance.
     worst : For a change from a baseline, descriptions of the rows that lose most.
     rounding : For a model's outputs, the size of the rounding error in `value`.
+    interval_steps : How the interval was made or changed, for a report's methods.
 
     Examples
     --------
@@ -101,6 +102,7 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
         worst: tuple[str, ...] = (),
         axes: Axes | None = None,
         rounding: Numbers = None,
+        interval_steps: frozenset[IntervalStep] = frozenset(),
     ) -> None:
         if labels is not None:
             axes = _with_first_labels(axes or unnamed_axes(np.shape(value)), labels)
@@ -120,6 +122,7 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
             scenarios=scenarios or {},
             worst=worst,
             rounding=rounding,
+            interval_steps=interval_steps,
         )
 
     @classmethod

@@ -90,12 +90,14 @@ def join(
         if all(getattr(estimate, name) is not None for estimate in estimates):
             numbers[name] = join_arrays([by_entry(estimate, name) for estimate in estimates])
     limits = {estimate.limits for estimate in estimates}
+    steps = [step for estimate in estimates for step in estimate.interval_steps]
     joined = estimate_class(
         **numbers,
         origins=all_origins(estimates),
         scenarios=derive_scenarios(estimates, lambda *arrays: join_arrays(arrays)),
         defect=main_defect(estimates),
         limits=limits.pop() if len(limits) == 1 else None,
+        interval_steps=frozenset(steps),
     )
     if uncertain and joined.is_exact:  # They shared no kind of uncertainty, so all of it was lost.
         return replace(joined, defect=NO_REPLICATES)

@@ -14,7 +14,7 @@ from layerclaims.errors import Defect
 from layerclaims.stats.arrays import Array, Numbers
 from layerclaims.stats.intervals import Limits
 from layerclaims.stats.labels import Axes, unnamed_axes
-from layerclaims.stats.origins import Origins, SampleOrigin
+from layerclaims.stats.origins import IntervalStep, Origins, SampleOrigin
 from layerclaims.stats.scenarios import Scenarios
 
 # The fields that hold something for each entry of `value`.
@@ -45,6 +45,7 @@ class EstimateFields:
     scenarios: Scenarios = field(default_factory=dict, compare=False)
     worst: tuple[str, ...] = ()
     rounding: Numbers = None
+    interval_steps: frozenset[IntervalStep] = field(default=frozenset(), compare=False)
     # `search.with_simultaneous` sets this. `dataclasses.replace` does not copy a field that has
     # `init=False`, so it can never outlive the values and intervals that it belongs to.
     _simultaneous: Callable[[], "EstimateFields"] | None = field(
@@ -122,6 +123,11 @@ def with_value(estimate: EstimateT, value: ArrayLike) -> EstimateT:
     low = np.minimum(estimate.low, value)
     high = np.maximum(estimate.high, value)
     return replace(estimate, value=value, low=low, high=high)
+
+
+def with_step(estimate: EstimateT, step: IntervalStep) -> EstimateT:
+    """Record one more thing that was done to an estimate's interval."""
+    return replace(estimate, interval_steps=estimate.interval_steps | {step})
 
 
 def log_use(estimate: EstimateFields, use: Use, other: object = None) -> None:

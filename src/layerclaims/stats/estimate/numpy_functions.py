@@ -85,10 +85,11 @@ def _extreme(estimate: EstimateFields, call: NumpyCall, value: Array) -> Estimat
         return extreme
     tries = np.size(estimate.value) // np.size(extreme.value)
     highest = call.function in operations.MAXIMA
-    lows, highs = search.ends_for_extreme(estimate, tries, highest=highest)
+    wide = search.widened_for_search(estimate, tries)
+    lows, highs = search.ends_for_extreme(estimate, wide, highest=highest)
     if estimate.draws is None:  # The ends need no replicates, so no interval was lost.
         extreme = replace(extreme, defect=estimate.defect, note=estimate.note)
-    return replace(extreme, low=call(lows), high=call(highs))
+    return replace(extreme, low=call(lows), high=call(highs), interval_steps=wide.interval_steps)
 
 
 def _spread(estimate: EstimateFields, call: NumpyCall, value: Array) -> EstimateFields:

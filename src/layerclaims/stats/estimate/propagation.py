@@ -31,7 +31,7 @@ from layerclaims.stats.estimate.fields import (
     main_defect,
 )
 from layerclaims.stats.intervals import Limits
-from layerclaims.stats.origins import Origins, combined_origins, fewest_units, too_few
+from layerclaims.stats.origins import IntervalStep, Origins, combined_origins, fewest_units, too_few
 from layerclaims.stats.scenarios import SCENARIO_COUNT, Scenarios
 
 # It takes one array for each input. Those arrays and its result all have an extra last axis, whose
@@ -93,7 +93,15 @@ def from_replicates(
         high = np.maximum(high, value)
     se = intervals.standard_error(draws)
     return estimate_class(
-        value, low, high, se, draws=draws, origins=origins, defect=defect, limits=limits
+        value,
+        low,
+        high,
+        se,
+        draws=draws,
+        origins=origins,
+        defect=defect,
+        limits=limits,
+        interval_steps=frozenset([IntervalStep.PERCENTILES]),
     )
 
 

@@ -18,9 +18,9 @@ import numpy as np
 
 from layerclaims.stats import intervals, skew
 from layerclaims.stats.arrays import Array, floats, ratio
-from layerclaims.stats.estimate.fields import EstimateFields, EstimateT, by_entry
+from layerclaims.stats.estimate.fields import EstimateFields, EstimateT, by_entry, with_step
 from layerclaims.stats.estimate.propagation import allows_for_skew
-from layerclaims.stats.origins import TAILS, bonferroni_factor, fewest_units
+from layerclaims.stats.origins import TAILS, IntervalStep, bonferroni_factor, fewest_units
 
 
 def with_simultaneous(estimate: EstimateT, compute: Callable[[], EstimateT]) -> EstimateT:
@@ -45,17 +45,24 @@ def simultaneous(estimate: EstimateT) -> EstimateT:
     return bonferroni_pvalues(wide, tries)
 
 
-def ends_for_extreme(estimate: EstimateFields, tries: int, *, highest: bool) -> tuple[Array, Array]:
-    """Return each entry's ends for a search for the highest, or lowest, among `tries` entries.
+def widened_for_search(estimate: EstimateFields, tries: int) -> EstimateFields:
+    """Widen every entry's interval for a search among `tries` entries."""
+    if estimate._simultaneous is not None and tries == np.size(estimate.value):
+        return estimate._simultaneous()
+    return bonferroni_interval(estimate, tries)
+
+
+def ends_for_extreme(
+    estimate: EstimateFields, wide: EstimateFields, *, highest: bool
+) -> tuple[Array, Array]:
+    """Return each entry's ends for a search for the highest, or lowest, of the entries.
+
+    `wide` is the estimate after `widened_for_search`.
 
     The maximum of these lower ends and the maximum of these upper ends make an interval for the
     true maximum. Only the lower ends are widened, since luck can only have raised the winner.
     A search for the lowest entry is the mirror image.
     """
-    if estimate._simultaneous is not None and tries == np.size(estimate.value):
-        wide = estimate._simultaneous()
-    else:
-        wide = bonferroni_interval(estimate, tries)
     if highest:
         return by_entry(wide, "low"), by_entry(estimate, "high")
     return by_entry(estimate, "low"), by_entry(wide, "high")
@@ -83,7 +90,7 @@ def bonferroni_interval(estimate: EstimateT, tries: int) -> EstimateT:
         ends = intervals.extended_to(ends, _skewed_bonferroni_ends(estimate, tries))
     clipped_ends = intervals.clipped(ends, value, estimate.limits)
     low, high = np.where(_passes_its_limits(estimate), ends, clipped_ends)
-    return replace(estimate, low=low, high=high)
+    return with_step(replace(estimate, low=low, high=high), IntervalStep.BONFERRONI)
 
 
 def _passes_its_limits(estimate: EstimateFields) -> Array:

@@ -454,6 +454,18 @@ class Pairs(SetKind[PairRegistration]):
             "Each sentence is pooled at every layer. The sets of pairs are:",
             [self._describe_set(name) for name in self.sets],
             f"sentence pairs from {listing(dict.fromkeys(sources))}",
-            "Each sentence is pooled into one vector at each layer, and each pair is scored by the "
-            "similarity of its two vectors.",
+            f"The data are {'; and '.join(map(self._set_in_methods, self.sets))}. Each sentence was "
+            "pooled into one vector at each layer, and each pair was scored by the similarity of "
+            "its two vectors.",
+            pools_tokens=True,
         )
+
+    def _set_in_methods(self, name: str) -> str:
+        spec = self.sets[name]
+        pairs = "the sentence pairs"
+        if spec.sample:
+            pairs = f"a sample of {spec.sample:,} sentence pairs"
+        if spec.label:
+            pairs += f" labelled “{spec.label}”"
+        source = CORPORA[spec.corpus].title if spec.corpus else f"the file {spec.file}"
+        return f"{pairs} of {source}"

@@ -484,9 +484,41 @@ class Retrieval(SetKind[RetrievalRegistration]):
             f"{precisions}. The sets are:",
             [self._describe_set(name) for name in self.sets],
             f"the judged queries of {listing(dict.fromkeys(sources))}",
-            "Search is exact, and the ranking measures are those of trec_eval (Voorhees and Harman "
-            "2005), with nDCG after Järvelin and Kekäläinen (2002).",
+            self._methods(),
+            pools_tokens=True,
         )
+
+    def _methods(self) -> str:
+        """Describe the sets, the search and the measures, for a paper."""
+        stimuli = self.registration.stimuli
+        sentences = [self._set_in_methods(spec) for spec in self.sets.values()]
+        if not all(spec.is_for_runs for spec in self.sets.values()):
+            search = f"Any search of embeddings was exact, to a depth of {stimuli.depth}"
+            if stimuli.widths:
+                search += f", and was repeated with the first {listing(stimuli.widths)} dimensions"
+            sentences.append(f"{search}.")
+            quantised = [precision for precision in stimuli.precisions if precision != "float32"]
+            if quantised:
+                sentences.append(f"We also searched vectors quantised to {listing(quantised)}.")
+        sentences.append(
+            "The ranking measures are those of trec_eval (Voorhees and Harman 2005), with nDCG "
+            "after Järvelin and Kekäläinen (2002)."
+        )
+        return " ".join(sentences)
+
+    def _set_in_methods(self, spec: RetrievalSet) -> str:
+        source = CORPORA[spec.corpus].title if spec.corpus else f"the collection in {spec.source}"
+        if spec.is_for_runs:
+            return f"We scored imported rankings for the judged queries of {source}."
+        documents = "all its documents"
+        if spec.file:
+            documents = "only the documents that are listed for that query"
+        elif spec.sample:
+            documents = f"a pool that holds the judged documents, and others up to {spec.sample:,}"
+        sentence = f"For each judged query of {source}, we ranked {documents}."
+        if spec.hard_negatives:
+            sentence += f" BM25 chose {spec.hard_negatives} hard negatives for each query."
+        return sentence
 
     def _describe_set(self, name: str) -> str:
         spec = self.sets[name]

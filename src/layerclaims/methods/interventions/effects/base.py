@@ -373,7 +373,8 @@ class EffectResult(HasOptionalAttributes):
         if not effect.ndim:
             return effect
         (best,) = self._best_cells(effect.value, 1 if highest else -1)
-        lows, highs = search.ends_for_extreme(effect, effect.value.size, highest=highest)
+        wide = search.widened_for_search(effect, effect.value.size)
+        lows, highs = search.ends_for_extreme(effect, wide, highest=highest)
         pick = np.max if highest else np.min
         name = labels.cell_name(self.axes, best)
         if list(self.axes) == ["block", "head"]:

@@ -15,6 +15,7 @@ from layerclaims.methods.interventions.effects.estimation import MeanEstimator
 from layerclaims.stats import intervals
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate, search
+from layerclaims.stats.estimate.fields import with_step
 
 
 class EditResult(EffectResult):
@@ -143,7 +144,7 @@ def _simultaneous_shares(
         return restored
     ends = effects.simultaneous_ends_of_ratio(gap, gap_by_row)
     low, high = intervals.hull(ends, floats([restored.low, restored.high]))
-    return replace(restored, low=low, high=high, draws=None)
+    return with_step(replace(restored, low=low, high=high, draws=None), effects.simultaneous_step)
 
 
 class InterventionResult(EditResult):

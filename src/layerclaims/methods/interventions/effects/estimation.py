@@ -15,9 +15,10 @@ from layerclaims.methods.interventions.effects.scales import Scale
 from layerclaims.stats import intervals, resampling
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate, search
+from layerclaims.stats.estimate.fields import with_step
 from layerclaims.stats.labels import Axes
 from layerclaims.stats.means import ContinuousMeans, CountedMeans, Means, simultaneous_ratios
-from layerclaims.stats.origins import too_few
+from layerclaims.stats.origins import IntervalStep, too_few
 from layerclaims.stats.pvalues import Alternative, pvalue_of_tails, rank_test
 from layerclaims.stats.replicates import blocks_of_cells, replicates_on_demand
 from layerclaims.stats.sample import Sample
@@ -84,6 +85,13 @@ class MeanEstimator:
             return _tested_against_zero(estimate, self._means.tails(), hypothesis.alternative)
         return estimate
 
+    @property
+    def simultaneous_step(self) -> IntervalStep:
+        """How intervals are widened to hold for all cells at once."""
+        if isinstance(self._means, ContinuousMeans):
+            return IntervalStep.WHOLE_GRID
+        return IntervalStep.BONFERRONI
+
     def simultaneous(self) -> Estimate:
         """Return each cell's mean, with intervals and p-values that hold for all cells at once."""
         return self._simultaneous
@@ -95,7 +103,7 @@ class MeanEstimator:
         if separate.defect or not separate.ndim or not cells:
             return separate
         ends, tails = self._means.simultaneous()
-        wide = self._with_interval(ends)
+        wide = with_step(self._with_interval(ends), self.simultaneous_step)
         if self._hypothesis is None or separate.pvalue is None:
             return wide
         if self._hypothesis.draws is None:
