@@ -49,7 +49,7 @@ def capitalised(text: str) -> str:
 
 
 def as_phrase(sentence: str) -> str:
-    """Fit a definition such as "The word's tag." into another sentence. A name keeps its capital."""
+    """Fit a definition, such as "The tag.", into another sentence. A name keeps its capital."""
     phrase = sentence.strip().removesuffix(".")
     first_word = phrase.partition(" ")[0]
     if first_word in _OPENING_WORDS or (first_word.istitle() and first_word.endswith("ing")):

@@ -1,13 +1,12 @@
 """What a paper takes from a run, and the sentences that open it."""
 
 import re
-import shutil
-import subprocess
 import tomllib
 from xml.etree import ElementTree
 
 import pytest
 import yaml
+from latex_checks import compiled, needs_latex
 from support import ROOT, layerclaims, planted
 
 HOSTILE = r"[α] 50% & $x_1$ \input{a} # ~^ -- <b>"
@@ -63,7 +62,7 @@ def test_a_figure_has_its_title_and_its_credit(project):
     assert re.fullmatch(
         rf"Tiny: grows, after {re.escape(HOSTILE)}. A lab. Drawn by .*. CC BY 4.0.", credit
     )
-    assert "author = {A lab}" in (project.latest / "citation.bib").read_text()
+    assert "author = {{A lab}}" in (project.latest / "citation.bib").read_text()
 
 
 @pytest.fixture
@@ -81,7 +80,7 @@ def hostile(project):
 
 
 def test_text_stays_text_in_markdown_and_on_the_page(hostile):
-    table = (hostile.latest / "tables/tiny--by-model.md").read_text().splitlines()[2:]
+    table = (hostile.latest / "tables/tiny--by-model.md").read_text().splitlines()[2:-2]
     assert {len(re.findall(r"(?<!\\)\|", line)) for line in table} == {6}
     assert "\n- \\# Big" in (hostile.latest / "summary.md").read_text()
     for path in hostile.latest.rglob("*.*"):
@@ -89,13 +88,14 @@ def test_text_stays_text_in_markdown_and_on_the_page(hostile):
             assert not {"\x1b", "\u202e"} & set(path.read_text()), path
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex on PATH")
-def test_latex_sets_the_tables_with_booktabs_alone(hostile):
-    tables = "".join(rf"\input{{{path.name}}}" for path in hostile.latest.glob("tables/*.tex"))
-    opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    text = rf"{opening}{tables}\end{{document}}"
-    command = ["pdflatex", "-halt-on-error", "-jobname=out", text]
-    subprocess.run(command, cwd=hostile.latest / "tables", check=True, input=b"")
+@needs_latex
+def test_a_plain_article_sets_the_methods_the_tables_and_the_citation(hostile):
+    body = r"\input{methods}\input{tables/tiny}\input{tables/tiny--by-model}"
+    article = compiled(hostile.latest, body, style="plain")
+    assert article.complaints == []
+    assert "Confidence intervals are at 95%. We used" in article.text
+    assert article.text.count("After x | y. Computed with layerclaims") == 2
+    assert "Results computed with layerclaims" in article.text
 
 
 def test_latex_has_the_runs_numbers_and_no_command_of_the_users(hostile):
@@ -103,7 +103,7 @@ def test_latex_has_the_runs_numbers_and_no_command_of_the_users(hostile):
     values = sorted(float(c["value"]) for c in hostile.cells() if c["claim"] == cell["claim"])
     assert f"tiny & {values[0]:.3g} to {values[-1]:.3g} & 6/6 & supported" in latex
     assert "Criterion: CI above 0." in latex
-    assert r"{}[\ensuremath{\alpha}] 50\% \& \$x\_1\$ {\textbackslash}input\{a\}" in latex
+    assert r"{}[\ensuremath{\alpha}] 50\% \& \$x\_1\$ {\textbackslash}input" in latex
     assert all(rule in latex for rule in (r"\toprule", r"\midrule", r"\bottomrule"))
 
 

@@ -16,6 +16,7 @@ Nothing here decides a verdict. The work has four stages.
    - `document`: `results.html`, from the templates in `pages/`.
    - `exports`: every other file. It fills in `pages/summary.md`, and gets the rest from
      `results_json`, `csv_files`, `tables`, `figure_credits`, `methods_paragraph` and `paper`.
+     `latex_tables`, `latex_wrapping` and `latex_characters` make the LaTeX fit and compile.
 
 `outputs` writes the files to `reports/latest/`, and `frames` reads them back as DataFrames.
 

@@ -94,7 +94,7 @@ def unset_characters_comment(latex: str) -> str:
         return ""
     return (
         "% pdflatex has no font for some characters here, and prints their codes, as in [U+4E2D].\n"
-        "% If your document has a font for them, put \\newcommand{\\keepunicode}{} in its preamble.\n"
+        "% If your document has such a font, put \\newcommand{\\keepunicode}{} in its preamble.\n"
     )
 
 

@@ -27,7 +27,7 @@ _CHARACTERS_BY_WIDTH = {
     0.84: "m%#✓",
 }
 _WIDEST_CHARACTER = 1.1
-_WORD = re.compile(r"\S+ ?")
+_WORD = re.compile(r"(?:p = )?\S+ ?")  # A p-value stays on one line with its name.
 _PART_OF_WORD = re.compile(r"[^-/_]*[-/_]+ ?|[^-/_]+")
 
 
@@ -50,7 +50,7 @@ def text_width(text: str) -> float:
 def widest_part(text: str) -> float:
     """Return the width below which a text cannot go without a break between two letters."""
     widths = [0.0]
-    for word in text.split():
+    for word in _WORD.findall(text):
         widths += [text_width(part) for part in _PART_OF_WORD.findall(word)]
     return max(widths)
 
@@ -87,7 +87,8 @@ def lines_as_latex(lines: list[list[str]]) -> str:
     latex = []
     for line in lines:
         for piece in line:
-            latex += [as_latex(piece), " " if piece.endswith(" ") else r"\allowbreak{}"]
+            latex.append(as_latex(piece).replace(" = ", "~=~"))
+            latex.append(" " if piece.endswith(" ") else r"\allowbreak{}")
     return "".join(latex[:-1])
 
 

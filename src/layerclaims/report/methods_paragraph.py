@@ -5,6 +5,7 @@ The study's kind words the data and the procedures, in its `describe`. Every sen
 of this run, and must make sense to a reader who has not seen the registration.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 
 from layerclaims._words import as_phrase, capitalised, counted, listing
@@ -65,7 +66,7 @@ def methods_paragraph(study: StudyView) -> str:
 
 
 def methods_paragraphs(study: StudyView) -> list[str]:
-    """Describe the models, the procedures, the intervals, the main claims' criteria and the lock."""
+    """Describe the models, the procedures, the intervals, the criteria and the lock."""
     warnings = []
     for claim in study.claims.values():
         if claim.preregistration.warning:
@@ -240,17 +241,7 @@ def _describe_criteria(study: StudyView) -> list[str]:
     for rule, claims_with_rule in grouped(claims, _describe_rule).items():
         sentences.append(f"We took {_quote_all(claims_with_rule)} as supported if {rule}.")
 
-    rules = " ".join(sentences)
-    meanings = {}
-    for claim in claims:
-        meanings.update(claim.terms)
-    for term, meaning in meanings.items():
-        if term in study.registration.report.terms and term in rules:
-            sentences.append(f"By “{term}” we mean {as_phrase(meaning)}.")
-        elif f"{term} layer" in rules:
-            window = layer_rules.in_words(study.registration.layers[term])
-            sentences.append(f"The {term} layers are {window}.")
-
+    sentences += _define_terms(study, " ".join(sentences))
     if any(claim.applied_criterion.uses_interval for claim in claims):
         sentences.append("An interval that lies across a criterion's bound is inconclusive.")
     if any(_is_adjusted(claim) for claim in claims):
@@ -258,6 +249,18 @@ def _describe_criteria(study: StudyView) -> list[str]:
             "Where only some layers, parts or models had to pass, each interval or p-value was "
             "corrected by Bonferroni's test of a partial conjunction (Benjamini and Heller 2008)."
         )
+    return sentences
+
+
+def _define_terms(study: StudyView, text: str) -> list[str]:
+    """Define each of the registration's terms and windows of layers that a text uses."""
+    sentences = []
+    for term, meaning in study.registration.report.terms.items():
+        if re.search(rf"(?<!\w){re.escape(term)}s?(?!\w)", text):
+            sentences.append(f"By “{term}” we mean {as_phrase(meaning)}.")
+    for name, window in study.registration.layers.items():
+        if f"{name} layer" in text:
+            sentences.append(f"The {name} layers are {layer_rules.in_words(window)}.")
     return sentences
 
 
@@ -275,6 +278,8 @@ def _describe_rule(claim: ClaimView) -> str:
     """State a claim's criterion, and in which layers, parts and models it must hold."""
     spec, study = claim.spec, claim.study
     clauses = [claim.applied_criterion.describe(spec.quantity)]
+    if spec.criterion.extreme is not None and spec.quantity:  # The criterion leaves that out.
+        clauses.append(f"in the curve of {spec.quantity}")
     if spec.layers is not None:
         clauses.append(_describe_layers(claim, spec.layers))
     elif any(figure.layer is not None for figure in spec.figures):
@@ -357,7 +362,8 @@ def _describe_share_registered(claims: list[ClaimView], total: int) -> str:
     registered = sum(claim.preregistration.status == "registered" for claim in claims)
     verb = "was" if registered < 2 else "were"
     if len(claims) < total:
-        subject = f"We evaluated {len(claims):,} of its {total:,} claims, and of those {registered or 'none'} {verb}"
+        evaluated = f"We evaluated {len(claims):,} of its {total:,} claims"
+        subject = f"{evaluated}, and of those {registered or 'none'} {verb}"
     elif len(claims) == 1:
         subject = "Its claim was" if registered else "Its claim was not"
     elif registered == len(claims):

@@ -15,8 +15,8 @@ from layerclaims.report.paper import authors_of, tool_and_version
 from layerclaims.report.views import StudyView
 
 # A study's table and a collection's each start with two columns that would need the whole width of
-# a printed page. So in LaTeX those columns, and "Also", are taken out of the table. They are joined,
-# in these formats, into a heading above their row.
+# a printed page. So in LaTeX those columns, and "Also", are taken out of the table. They are
+# joined, in these formats, into a heading above their row.
 _HEADING_FORMATS: dict[tuple[str, ...], dict[str, str]] = {
     ("Claim", "Criterion"): {"Claim": "{}", "Criterion": "Criterion: {}."},
     ("Source", "Result"): {"Source": "{}:", "Result": "{}.", "Also": "Also: {}."},

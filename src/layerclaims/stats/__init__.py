@@ -20,6 +20,7 @@ Intervals and tests:
   and `directions` draws random directions.
 - `intervals`, `skew` and `pvalues` hold the formulas for intervals and p-values. `means` applies
   them to a grid of means.
+- `interval_methods` says in words how an estimate's interval was made.
 - `controls` is the public interface for a user's own statistic.
 
 The statistics themselves:

@@ -14,8 +14,8 @@ from layerclaims.stats.origins import BOUNDED_MEAN_METHOD, IntervalStep, SampleO
 _FOR_SKEW = "Hall's (1992) terms for the least favourable skewness that the sample allows"
 _STUDENT_FOR_A_MEAN = f"Student's t with the jackknife variance, lengthened by {_FOR_SKEW},"
 _STUDENT_FROM_INFLUENCES = (
-    "Student's t, with the jackknife variance of the influence function (MacKinnon and White 1985), "
-    "Satterthwaite's (1946) degrees of freedom and Hall's (1988) term for skew,"
+    "Student's t, with the jackknife variance of the influence function (MacKinnon and White "
+    "1985), Satterthwaite's (1946) degrees of freedom and Hall's (1988) term for skew,"
 )
 _KORN_AND_GRAUBARD = (
     "Korn and Graubard's (1998) interval for a proportion, with the jackknife variance of the "

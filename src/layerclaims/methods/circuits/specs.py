@@ -25,8 +25,8 @@ _NODE = re.compile(r"[am]([0-9]+)(?:\.h([0-9]+))?")
 # The remedy that an error gives if a text and its source do not line up.
 SWAP_WORDS = "Swap words for others of as many tokens"
 EDGE_DEFINITION = (
-    "An edge carries the output of the embeddings, a head or an MLP to a later head's query, key or "
-    "value, to a later MLP, or to the logits."
+    "An edge carries the output of the embeddings, a head or an MLP to a later head's query, key "
+    "or value, to a later MLP, or to the logits."
 )
 
 

@@ -391,7 +391,8 @@ class ReplySpec(ExperimentSpec):
             decoding = f"sampling at a temperature of {self.temperature:g}"
         if self.top_p < 1:
             decoding += f" with a top-p of {self.top_p:g}"
-        return f"generated a reply of up to {self.max_new_tokens:,} tokens to each prompt, by {decoding}"
+        reply = f"a reply of up to {self.max_new_tokens:,} tokens"
+        return f"generated {reply} to each prompt, by {decoding}"
 
     @property
     def costs_in_methods(self) -> list[str]:

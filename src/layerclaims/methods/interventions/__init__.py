@@ -21,6 +21,7 @@ The other modules serve those:
   that a mean ablation puts in.
 - `direction_edits` has the base class of the methods that edit a direction. `directions` holds the
   direction itself, and `probe_directions` takes one from a probe.
+- `wording` has the words in which each spec describes itself for a paper.
 - `choices` records the rows on which heads or a direction were chosen.
 - `registered` parses an experiment's TOML table. `effect_drafts` goes the other way, from a
   notebook's call to a study, and `function_files` writes out the user's functions for it.

@@ -591,7 +591,7 @@ class ScoredSpec(ExperimentSpec):
                 Scored.LAST_POSITION: "at the end of the prompt",
                 Scored.EVERY_POSITION: "averaged over the prompt's positions",
             }
-            comparison = "KL(P || Q), where P is the model's own next-token distribution and Q "
+            comparison = "KL(P ‖ Q), where P is the model's own next-token distribution and Q "
             comparison += "the altered one"
             if self.metric_name == "agreement":
                 comparison = "whether the likeliest next token is still the unaltered model's"
@@ -600,7 +600,8 @@ class ScoredSpec(ExperimentSpec):
         scored = "the correct answer" if self.answer else "the prompt itself"
         measure = "log-probability" if self.metric_name == "logprob" else "probability"
         if self.foil:
-            return f"The metric is the {self.quantity}: the {measure} of {scored} less that of the foil."
+            difference = f"the {measure} of the correct answer less that of the foil"
+            return f"The metric is the {self.quantity}: {difference}."
         definitions = {
             "loss": f"the loss: the mean negative log-probability of the tokens of {scored}",
             "accuracy": f"the accuracy: the share of the tokens of {scored} that are ranked first",

@@ -17,6 +17,10 @@ from layerclaims.methods.interventions.places import (
 )
 
 HEAD_NUMBERING = "Head 9.6, for example, is head 6 of block 9, with both counted from 0."
+_NAMED_PLACES = PLACES_IN_WORDS | {
+    "duplicate": "the earlier copies of the attending token",
+    "induction": "the tokens that follow earlier copies of the attending token",
+}
 
 
 class Procedure(NamedTuple):
@@ -68,8 +72,8 @@ class Wording:
         if isinstance(place, tuple):  # the columns of a span's two ends, and perhaps a part
             span = f"a span of text that is marked in each prompt{self.gloss(place[0])}"
             return _part_of(place[2], span) if len(place) > 2 else span
-        if place in PLACES_IN_WORDS:
-            return PLACES_IN_WORDS[place]
+        if place in _NAMED_PLACES:
+            return _NAMED_PLACES[place]
         column, dot, part = place.rpartition(".")
         if dot and part in SPAN_PARTS:
             return _part_of(part, self._marked_word(column))

@@ -21,6 +21,8 @@ from layerclaims.methods.texts.kind import Texts
 from layerclaims.models.layers import Layers, locate
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.estimate.fields import with_step
+from layerclaims.stats.origins import IntervalStep
 
 _KEPT_ONLY_FOR_QUANTITIES = "For a corpus, it is kept only if the probe's label is a quantity."
 
@@ -215,7 +217,8 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
     """
     _require_control_task(model, name)
     if _is_of_corpus(model, name):
-        return summaries.unpack_estimate(f"{name}/selectivity/{metric}", model.arrays())
+        stored = summaries.unpack_estimate(f"{name}/selectivity/{metric}", model.arrays())
+        return with_step(stored, IntervalStep.DIFFERENCE)  # A fixture does not keep the steps.
     return _prober(model, name).selectivity(_result(model, name), metric)
 
 

@@ -6,7 +6,8 @@ has a table of its own and runs the model itself. The methods are in the folders
 and this package connects them to a study.
 
 - `schema` and `tables` declare the registration's keys, and `corpora` lists the public tables.
-- `inputs` reads the data and digests it, and `description` puts the study into words.
+- `inputs` reads the data and digests it, and `description` puts the study into words, with
+  the text for a paper from `methods_text`.
 - `kind` turns a model's states into a fixture, running any function of the user's through
   `measuring`. `placebo` simulates states for a rehearsal.
 - `reduction` and `summaries` say how arrays and estimates are stored in the fixture.

@@ -153,6 +153,11 @@ def _probe_sentences(inputs: TextInputs) -> list[str]:
         )
     if any(probe.split is None for probe in probes.values()):
         sentences.append("Under cross-validation it has Nadeau and Bengio's (2003) correction.")
+    if probes:
+        sentences.append(
+            "A score from 0 to 1 gets Korn and Graubard's (1998) interval, and R² gets Student's "
+            "on the scale of log(1 − R²)."
+        )
     return sentences
 
 
@@ -304,9 +309,9 @@ class _ExperimentParagraphs:
 
 
 def _have_same_rows(first: Experimenter, second: Experimenter) -> bool:
-    keys = {"file", "corpus", "sample", "only"}
-    same_table = all(getattr(first.registered, k) == getattr(second.registered, k) for k in keys)
-    return same_table and first.spec.group == second.spec.group
+    keys = {"file", "corpus", "sample", "only", "group"}
+    first_keys, second_keys = first.registered.model_dump(), second.registered.model_dump()
+    return all(first_keys[key] == second_keys[key] for key in keys)
 
 
 def _roles(experimenter: Experimenter) -> tuple[object, ...]:

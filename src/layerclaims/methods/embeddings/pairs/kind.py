@@ -450,13 +450,13 @@ class Pairs(SetKind[PairRegistration]):
             CORPORA[spec.corpus].title if spec.corpus else spec.source
             for spec in self.sets.values()
         ]
+        data_sets = listing(self._set_in_methods(name) for name in self.sets)
         return StimuliDescription(
             "Each sentence is pooled at every layer. The sets of pairs are:",
             [self._describe_set(name) for name in self.sets],
             f"sentence pairs from {listing(dict.fromkeys(sources))}",
-            f"The data are {'; and '.join(map(self._set_in_methods, self.sets))}. Each sentence was "
-            "pooled into one vector at each layer, and each pair was scored by the similarity of "
-            "its two vectors.",
+            f"The data are {data_sets}. Each sentence was pooled into one vector at each layer, "
+            "and each pair was scored by the similarity of its two vectors.",
             pools_tokens=True,
         )
 
