@@ -117,7 +117,7 @@ def spelling(character: str) -> str | None:
     """
     if character in _OUR_SPELLINGS:
         return _OUR_SPELLINGS[character]
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     if marks and base.isalpha():
         return _accented(base, marks)
     if len(character) > 1:

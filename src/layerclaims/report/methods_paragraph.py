@@ -14,7 +14,7 @@ from layerclaims.claims.registration.claims import quorum_in_words
 from layerclaims.claims.verdicts.judging import CHANCES_TO_PASS
 from layerclaims.claims.verdicts.results import Cell, grouped
 from layerclaims.models import layers as layer_rules
-from layerclaims.report.claim_view import ClaimView
+from layerclaims.report.claim_view import ClaimView, JudgedStudy
 from layerclaims.report.escaping import as_markdown, unset_characters_comment
 from layerclaims.report.latex_wrapping import breakable_latex
 from layerclaims.report.lock_view import AmendmentView
@@ -97,7 +97,7 @@ def _describe_models(study: StudyView) -> list[str]:
     return sentences
 
 
-def _models_by_cohort(study: StudyView) -> dict[str, list[str]]:
+def _models_by_cohort(study: JudgedStudy) -> dict[str, list[str]]:
     """Map each registered cohort that was evaluated to the short names of its models."""
     cohorts = {}
     for claim in study.claims.values():

@@ -174,8 +174,8 @@ class SweepSpec(SiteEditSpec):
         """What a sweep edits, for a paper's methods, as in "the MLP output of block 3"."""
         blocks = block_rules.in_words(self.blocks)
         if self.edited_site in SITES_WITH_HEADS:
-            part = "output" if self.edited_site == "heads" else self.edited_site
-            return f"the {part} of each head in turn, in {blocks},"
+            of_head = "output" if self.edited_site == "heads" else self.edited_site
+            return f"the {of_head} of each head in turn, in {blocks},"
         if self.window > 1:
             blocks = f"a window of {self.window} blocks around {blocks}"
         parts = {"residual": "the residual stream at the input", "block": "the output"}

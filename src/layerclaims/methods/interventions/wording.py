@@ -13,8 +13,8 @@ from layerclaims.methods.interventions.places import (
     PLACES_IN_WORDS,
     SPAN_PARTS,
     Places,
-    SinglePlace,
 )
+from layerclaims.methods.interventions.tables import NamedPlace
 
 HEAD_NUMBERING = "Head 9.6, for example, is head 6 of block 9, with both counted from 0."
 _NAMED_PLACES = PLACES_IN_WORDS | {
@@ -63,15 +63,15 @@ class Wording:
         meanings = [self.meanings[name] for name in names if name in self.meanings]
         return f" ({listing(meanings)})" if meanings else ""
 
-    def place(self, place: SinglePlace) -> str:
+    def place(self, place: NamedPlace) -> str:
         """Describe one place in a prompt."""
         if isinstance(place, int):
             if place < 0:
                 return "the last token" if place == -1 else f"token {-place} from the end"
             return f"token {place} (counted from 0)"
         if isinstance(place, tuple):  # the columns of a span's two ends, and perhaps a part
-            span = f"a span of text that is marked in each prompt{self.gloss(place[0])}"
-            return _part_of(place[2], span) if len(place) > 2 else span
+            span = f"a span of text that is marked in each prompt{self.gloss(str(place[0]))}"
+            return _part_of(str(place[2]), span) if len(place) > 2 else span
         if place in _NAMED_PLACES:
             return _NAMED_PLACES[place]
         column, dot, part = place.rpartition(".")
@@ -91,11 +91,9 @@ class Wording:
             return self.each_place(list(at.values()))
         if isinstance(at, tuple) and self.lists_places:
             return self.each_place(at)
-        if isinstance(at, tuple):
-            return self.place(tuple(map(str, at)))
         return self.place(at)
 
-    def each_place(self, places: Sequence[SinglePlace]) -> str:
+    def each_place(self, places: Sequence[NamedPlace]) -> str:
         if len(places) == 1:
             return self.place(places[0])
         return f"{len(places)} places in turn ({listing(map(self.place, places))})"

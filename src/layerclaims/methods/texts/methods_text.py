@@ -82,8 +82,8 @@ def _meanings(inputs: TextInputs, corpus: str | None) -> dict[str, str]:
     return meanings
 
 
-def _gloss(meanings: Mapping[str, str], column: str | None) -> str:
-    return f" ({meanings[column]})" if column in meanings else ""
+def _gloss(meanings: Mapping[str, str], column: str | int | None) -> str:
+    return f" ({meanings[str(column)]})" if column in meanings else ""
 
 
 def _reading_sentences(inputs: TextInputs) -> list[str]:
@@ -204,7 +204,7 @@ def _describe_labels(inputs: TextInputs, probe: ProbeSpec, meanings: Mapping[str
     for label in map(str, probe.labels):
         if label in meanings:
             phrases.append(meanings[label])
-        elif label == "label":
+        elif label == "label" or label.isdecimal():  # A column may be given by its position.
             phrases.append("each row's label")
         else:
             phrases.append(f"the label that each row has for “{label}”")
@@ -213,7 +213,7 @@ def _describe_labels(inputs: TextInputs, probe: ProbeSpec, meanings: Mapping[str
 
 def _describe_held_out_rows(probe: ProbeSpec, meanings: Mapping[str, str]) -> str:
     if probe.split:
-        gloss = _gloss(meanings, str(probe.split))
+        gloss = _gloss(meanings, probe.split)
         return f"on held-out rows, by a fixed division into training and test rows{gloss}"
     if isinstance(probe.folds, str):
         return f"by cross-validation over folds that the data fix{_gloss(meanings, probe.folds)}"
