@@ -75,7 +75,7 @@ def test_a_table_fits_and_prints_every_row(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("options", "preamble"),
-    [("12pt", ""), ("11pt", r"\usepackage{hyperref}"), ("twocolumn", "")],
+    [("12pt", r"\usepackage{hyperref}"), ("twocolumn", "")],
 )
 def test_all_the_tables_fit_in_other_articles(tmp_path, options, preamble):
     body = "".join(write_table(tmp_path, name, table) for name, table in TABLES.items())

@@ -27,6 +27,7 @@ _CHARACTERS_BY_WIDTH = {
     0.84: "m%#✓",
 }
 _WIDEST_CHARACTER = 1.1
+_WIDEST_PIECE = 12.0  # LaTeX cannot justify the lines around a longer word that does not break.
 _WORD = re.compile(r"(?:p = )?\S+ ?")  # A p-value stays on one line with its name.
 _PART_OF_WORD = re.compile(r"[^-/_]*[-/_]+ ?|[^-/_]+")
 
@@ -71,7 +72,7 @@ def wrapped(text: str, width: float) -> list[list[str]]:
     """Fill lines of this width with a text's pieces. LaTeX needs no more lines than this does."""
     lines: list[list[str]] = []
     room = 0.0
-    for piece in _pieces(text, width):
+    for piece in _pieces(text, min(width, _WIDEST_PIECE)):
         if not lines or text_width(piece) > room:
             lines.append([])
             room = width
@@ -92,6 +93,6 @@ def lines_as_latex(lines: list[list[str]]) -> str:
     return "".join(latex[:-1])
 
 
-def breakable_latex(text: str, longest_word: float = 12) -> str:
-    """Escape running text, and let any word that is wider than `longest_word` em break."""
-    return lines_as_latex(wrapped(text, longest_word))
+def breakable_latex(text: str) -> str:
+    """Escape running text, and let its long words break."""
+    return lines_as_latex(wrapped(text, _WIDEST_PIECE))

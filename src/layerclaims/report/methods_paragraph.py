@@ -166,7 +166,7 @@ def _facts_of_extraction(study: StudyView, provenance: Provenance) -> list[str]:
     limit = provenance.max_tokens if provenance.truncated else provenance.recipe.get("max_tokens")
     if limit:
         facts.append(f"texts were limited to their first {limit:,} tokens")
-    if study.registration.stimuli.kind == "retrieval":
+    if study.description.ranks_documents:
         similarity = _SIMILARITIES.get(provenance.similarity, provenance.similarity)
         facts.append(f"documents were ranked by {similarity}")
     return facts

@@ -56,6 +56,7 @@ class StimuliDescription(NamedTuple):
     methods : The data and the procedures, in whole sentences for a paper, with a blank line between
         paragraphs. They must make sense to a reader who has not seen the registration.
     pools_tokens : Whether each model's own pooling makes one vector of several tokens' states.
+    ranks_documents : Whether each model's own measure of similarity ranks some documents.
     """
 
     text: str
@@ -63,6 +64,7 @@ class StimuliDescription(NamedTuple):
     data: str
     methods: str
     pools_tokens: bool = False
+    ranks_documents: bool = False
 
 
 class ImportedRankings(NamedTuple):

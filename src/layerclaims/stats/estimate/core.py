@@ -68,7 +68,6 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
     scenarios : What `value` would be if a score that it was computed from were at chance.
     worst : For a change from a baseline, descriptions of the rows that lose most.
     rounding : For a model's outputs, the size of the rounding error in `value`.
-    interval_steps : How the interval was made or changed, for a report's methods.
 
     Examples
     --------

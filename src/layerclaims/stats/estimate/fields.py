@@ -45,6 +45,7 @@ class EstimateFields:
     scenarios: Scenarios = field(default_factory=dict, compare=False)
     worst: tuple[str, ...] = ()
     rounding: Numbers = None
+    # How the interval was made or changed. Only the text of a report's methods reads this.
     interval_steps: frozenset[IntervalStep] = field(default=frozenset(), compare=False)
     # `search.with_simultaneous` sets this. `dataclasses.replace` does not copy a field that has
     # `init=False`, so it can never outlive the values and intervals that it belongs to.

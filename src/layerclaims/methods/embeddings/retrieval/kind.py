@@ -486,6 +486,7 @@ class Retrieval(SetKind[RetrievalRegistration]):
             f"the judged queries of {listing(dict.fromkeys(sources))}",
             self._methods(),
             pools_tokens=True,
+            ranks_documents=True,
         )
 
     def _methods(self) -> str:
