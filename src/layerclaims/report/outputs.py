@@ -28,6 +28,7 @@ _OUTPUT_PATTERNS = (
     "tables/*.md",
     "tables/*.csv",
     "methods.md",
+    "methods.tex",
     "citation.bib",
 )
 

@@ -22,6 +22,8 @@ from layerclaims.models.layers import Layers, locate
 from layerclaims.plotting.overview import RANKED_ENTRIES, NullComparison, Overview, describe_sample
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.estimate.fields import with_step
+from layerclaims.stats.origins import IntervalStep
 
 _METRIC_LABELS = {
     "accuracy": "Held-out accuracy",
@@ -268,7 +270,8 @@ def selectivity(model: Model, name: str, metric: str) -> Estimate:
     """
     _require_control_task(model, name)
     if _is_of_corpus(model, name):
-        return summaries.unpack_estimate(f"{name}/selectivity/{metric}", model.arrays())
+        stored = summaries.unpack_estimate(f"{name}/selectivity/{metric}", model.arrays())
+        return with_step(stored, IntervalStep.DIFFERENCE)  # A fixture does not keep the steps.
     return _prober(model, name).selectivity(_result(model, name), metric)
 
 

@@ -29,7 +29,7 @@ from layerclaims.stats.estimate.fields import (
 )
 from layerclaims.stats.intervals import Limits
 from layerclaims.stats.labels import Axes, unnamed_axes
-from layerclaims.stats.origins import Origins
+from layerclaims.stats.origins import IntervalStep, Origins
 from layerclaims.stats.scenarios import Scenarios, Score
 
 if TYPE_CHECKING:
@@ -119,6 +119,7 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
         worst: tuple[str, ...] = (),
         axes: Axes | None = None,
         rounding: Numbers = None,
+        interval_steps: frozenset[IntervalStep] = frozenset(),
     ) -> None:
         if labels is not None:
             axes = _with_first_labels(axes or unnamed_axes(np.shape(value)), labels)
@@ -138,6 +139,7 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
             scenarios=scenarios or {},
             worst=worst,
             rounding=rounding,
+            interval_steps=interval_steps,
         )
 
     @classmethod

@@ -450,10 +450,22 @@ class Pairs(SetKind[PairRegistration]):
             CORPORA[spec.corpus].title if spec.corpus else spec.source
             for spec in self.sets.values()
         ]
+        data_sets = listing(self._set_in_methods(name) for name in self.sets)
         return StimuliDescription(
             "Each sentence is pooled at every layer. The sets of pairs are:",
             [self._describe_set(name) for name in self.sets],
             f"sentence pairs from {listing(dict.fromkeys(sources))}",
-            "Each sentence is pooled into one vector at each layer, and each pair is scored by the "
-            "similarity of its two vectors.",
+            f"The data are {data_sets}. Each sentence was pooled into one vector at each layer, "
+            "and each pair was scored by the similarity of its two vectors.",
+            pools_tokens=True,
         )
+
+    def _set_in_methods(self, name: str) -> str:
+        spec = self.sets[name]
+        pairs = "the sentence pairs"
+        if spec.sample:
+            pairs = f"a sample of {spec.sample:,} sentence pairs"
+        if spec.label:
+            pairs += f" labelled “{spec.label}”"
+        source = CORPORA[spec.corpus].title if spec.corpus else f"the file {spec.file}"
+        return f"{pairs} of {source}"
