@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from layerclaims.plotting.displays import Table
 from layerclaims.report import csv_files, paper, study_sentences, tables
 from layerclaims.report.abstract import word_row
 from layerclaims.report.collection import collection_tables, rows_of_study
+from layerclaims.report.escaping import slug
 from layerclaims.report.figure_credits import credited_svg, figure_path
 from layerclaims.report.findings import findings_of
 from layerclaims.report.methods_paragraph import methods_latex, methods_markdown
@@ -34,6 +36,8 @@ def files(run: RunResults, studies: Sequence[StudyView]) -> dict[str, str]:
                 texts[figure_path(exhibit)] = credited_svg(study, exhibit)
             else:
                 texts[exhibit.csv_path] = csv_files.table_csv(exhibit)
+                table = Table(exhibit.columns, exhibit.rows, exhibit.caption)
+                texts.update(tables.table_files(slug(study.name, exhibit.name), table, credit))
     for collection in collection_tables(studies):
         table = tables.collection_table(collection)
         credit = tables.credit_line([row.study for row in collection.rows])

@@ -195,7 +195,7 @@ def _null_figure(title: str, nulls: Mapping[str, NullComparison], sample: str) -
         "The p-value is the real result's rank among them.",
     ]
     if first.estimate.smallest_pvalue:
-        smallest = number(first.estimate.smallest_pvalue, 2)
+        smallest = number(float(first.estimate.smallest_pvalue), 2)
         sentences.append(
             f"With so many draws it cannot be below {smallest}, even for a result beyond them all."
         )

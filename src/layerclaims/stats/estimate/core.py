@@ -82,6 +82,8 @@ class Estimate(EstimateFields, NDArrayOperatorsMixin):
         What the replicates resampled. Replicates of no stated origin are taken on trust.
     scenarios
         What `value` would be if a score that it was computed from were at chance.
+    interval_steps
+        How the interval was made or widened, for the report's text on methods.
     worst
         For a change from a baseline, descriptions of the rows that lose most.
     rounding
