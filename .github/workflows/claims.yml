@@ -11,6 +11,7 @@ env:
 
 jobs:
   gate:
+    name: "claims" # the status check to require
     runs-on: ubuntu-latest
     defaults:
       run:

@@ -73,23 +73,30 @@ def test_the_tutorial_runs_from_a_probe_to_a_registered_verdict(from_wheel, cach
     assert [each["verdict"] for each in claim["verdicts"]] == ["supported"]
 
 
+def package_files(folder):
+    """List the files of the layerclaims that is installed somewhere inside a folder."""
+    (package,) = (path.parents[1] for path in folder.glob("**/layerclaims/cli/commands.py"))
+    files = set()
+    for path in package.rglob("*"):
+        if path.is_file() and "__pycache__" not in path.parts:
+            files.add(path.relative_to(package))
+    return files
+
+
 @pytest.mark.long
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, cache, tmp_path):
     from_git = install(tmp_path / "env", f"layerclaims @ git+file://localhost{ROOT}")
-
-    def files(environment):
-        package = next(environment.glob("lib/*/site-packages/layerclaims"))
-        return {
-            p.relative_to(package) for p in package.rglob("*.*") if "__pycache__" not in p.parts
-        }
-
-    assert files(from_git) == files(from_wheel), "Commit the package's new files."
-    assert "Gate passed" in follow(GUIDES / "locking.md", from_git, tmp_path)
+    assert package_files(from_git) == package_files(from_wheel), "Commit the package's new files."
+    run(["layerclaims", "init", "study"], from_git, tmp_path)
+    assert "Gate passed" in run(["pytest", "--claims-gate"], from_git, tmp_path / "study")
 
 
-def test_the_requirements_that_a_wheel_writes_install(from_wheel, tmp_path):
-    subprocess.run([from_wheel / "bin/layerclaims", "init", tmp_path], check=True)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", "there"]
-    subprocess.run([*pip, "-r", "requirements-claims.txt"], cwd=tmp_path, check=True)
-    assert (tmp_path / "there/layerclaims/cli/commands.py").exists()
+def test_ci_installs_all_of_the_package_but_the_bundled_studies(from_wheel, tmp_path):
+    run(["layerclaims", "init", "."], from_wheel, tmp_path)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
+    subprocess.run(
+        [*pip, "--target", "installed", "-r", "requirements-claims.txt"], cwd=tmp_path, check=True
+    )
+    needed = {path for path in package_files(from_wheel) if path.parts[0] != "bundled"}
+    assert package_files(tmp_path / "installed") == needed

@@ -157,6 +157,19 @@ def init(
 
 
 @app.command()
+def ci() -> None:
+    """Set up GitHub Actions for an existing project.
+
+    This writes a workflow that runs `pytest --claims-gate`, unless the project has one. It also
+    puts a copy of this layerclaims in vendor/, and names it in requirements-claims.txt for the
+    workflow to install. Run it again after you upgrade layerclaims, to renew that copy.
+    """
+    from layerclaims.projects import discovery, scaffold
+
+    scaffold.set_up_ci(discovery.find_root(Path.cwd()), _stdout_console())
+
+
+@app.command()
 def extract(
     study: StudyName,
     models: Annotated[

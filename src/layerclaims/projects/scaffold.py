@@ -2,6 +2,9 @@
 
 The example is either a scaffold, which is a small study made to be edited, or one of the bundled
 studies, which come with their evidence and their verdicts.
+
+For CI, a project gets three files. A workflow for GitHub Actions installs requirements-claims.txt,
+and that names a copy of the running layerclaims, which is a wheel in the folder vendor/.
 """
 
 import json
@@ -9,19 +12,24 @@ import os
 import re
 import shlex
 import shutil
-from importlib.metadata import distribution
+import subprocess
+from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from rich.console import Console
 
 from layerclaims._files import read_text, replacing, write_text
 from layerclaims.errors import LayerclaimsError, unknown
+from layerclaims.projects import wheel
 
 _PACKAGE_FOLDER = Path(__file__).parent.parent
 _SCAFFOLD_FOLDER = _PACKAGE_FOLDER / "scaffolds"
 _REQUIREMENTS_FILE = "requirements-claims.txt"
+_REQUIREMENTS_HEADER = """\
+# CI installs these packages. Add any others that the tests of your claims import.
+# After you upgrade layerclaims, run `layerclaims ci` to renew its copy in vendor/.
+"""
+_VENDORED_WHEEL = re.compile(r"^\./vendor/layerclaims-[\w.+!-]+\.whl", re.MULTILINE)
 _JUDGE_THE_CLAIMS = "pytest  # judge the study's claims"
 
 # The name of each scaffold, with the steps that a user should take after copying it.
@@ -57,8 +65,11 @@ def init(folder: Path, example: str, console: Console) -> None:
 
     for name, text in _settings_files(folder).items():
         _write_unless_present(folder, name, text, console)
-    _add_workflow(folder, console)
-    ci_can_install = _add_requirements(folder, console)
+    files_for_ci = [_add_workflow(folder, console)]
+    if (folder / _REQUIREMENTS_FILE).exists():
+        _report_kept(_REQUIREMENTS_FILE, console)
+    else:
+        files_for_ci += _vendor_layerclaims(folder, console)
 
     study_name = next(path.stem for path in sources if path.suffix == ".toml")
     console.print(
@@ -68,11 +79,16 @@ def init(folder: Path, example: str, console: Console) -> None:
     console.print(f"  cd {shlex.quote(str(folder))}")
     for step in _next_steps(example):
         console.print(f"  {step}")
-    if not ci_can_install:
-        console.print(
-            f"Before CI can run, it needs a copy of layerclaims to install. {_REQUIREMENTS_FILE} "
-            "says how to give it one."
-        )
+    _warn_of_ignored_files(folder, [*sources, *files_for_ci], console)
+
+
+def set_up_ci(folder: Path, console: Console) -> None:
+    """Give a project the files that its CI needs, and renew its copy of layerclaims."""
+    files = [_add_workflow(folder, console), *_vendor_layerclaims(folder, console)]
+    console.print("Commit these files, and GitHub Actions will run the gate:")
+    for path in files:
+        console.print(f"  {os.path.relpath(folder / path)}")
+    _warn_of_ignored_files(folder, files, console)
 
 
 def missing_settings_files(folder: Path) -> dict[str, str]:
@@ -137,10 +153,12 @@ def _settings_files(folder: Path) -> dict[str, str]:
     return files
 
 
-def _add_workflow(folder: Path, console: Console) -> None:
+def _add_workflow(folder: Path, console: Console) -> Path:
     """Write the workflow for GitHub Actions, which looks only at the root of a repository.
 
-    A project in a subfolder gets a workflow named for it, such as claims-evals-search.yml.
+    A project in a subfolder gets a workflow named for it, such as claims-evals-search.yml. Its
+    job has that name too, since GitHub tells required checks apart by their jobs' names alone.
+    Return the workflow's path from the project's folder.
     """
     project = folder.resolve()
     repository = _repository_root(project)
@@ -151,12 +169,14 @@ def _add_workflow(folder: Path, console: Console) -> None:
     text = text.replace('name: "claims"', f"name: {json.dumps(name, ensure_ascii=False)}")
     text = text.replace('PROJECT: "."', f"PROJECT: {json.dumps(subfolder, ensure_ascii=False)}")
     path = repository / ".github/workflows" / f"{name}.yml"
-    was_written = _write_unless_present(folder, os.path.relpath(path, project), text, console)
+    path_from_project = os.path.relpath(path, project)
+    was_written = _write_unless_present(folder, path_from_project, text, console)
     if was_written and repository != project:
         console.print(
             f"Wrote the CI workflow {os.path.relpath(path)} at the repository's root, where GitHub "
             "looks for it."
         )
+    return Path(path_from_project)
 
 
 def _repository_root(project: Path) -> Path:
@@ -167,50 +187,53 @@ def _repository_root(project: Path) -> Path:
     return project
 
 
-def _add_requirements(folder: Path, console: Console) -> bool:
-    """Write the file from which CI installs layerclaims. Return False if the user must fill it in.
+def _vendor_layerclaims(folder: Path, console: Console) -> list[Path]:
+    """Copy the running layerclaims into vendor/, and name that copy in the requirements.
 
-    layerclaims is not on PyPI, so its name alone would not do.
+    An earlier copy is replaced, and the other lines of the requirements are kept. If they name no
+    copy, the user has chosen another source for layerclaims, and nothing is written. Return the
+    paths, from the project's folder, of the files that CI will install from.
     """
-    if (folder / _REQUIREMENTS_FILE).exists():
-        _report_kept(_REQUIREMENTS_FILE, console)
-        return True
-    requirement = _requirement_for_this_install(folder)
-    if requirement:
-        write_text(folder / _REQUIREMENTS_FILE, f"{requirement}\n")
-        return True
-    write_text(
-        folder / _REQUIREMENTS_FILE,
-        "# CI installs layerclaims from here. Build its wheel in its checkout, with\n"
-        "# `pip wheel --no-deps .`, and commit it at this path. Or write instead:\n"
-        "# layerclaims @ git+https://HOST/PATH@COMMIT\n"
-        f"./vendor/layerclaims-{distribution('layerclaims').version}-py3-none-any.whl\n",
+    requirements_path = folder / _REQUIREMENTS_FILE
+    new_copy = f"./vendor/{wheel.file_name()}"
+    if requirements_path.exists():
+        requirements = read_text(requirements_path)
+    else:
+        requirements = f"{_REQUIREMENTS_HEADER}{new_copy}\n"
+    named_copy = _VENDORED_WHEEL.search(requirements)
+    if not named_copy:
+        console.print(
+            f"Kept your {_REQUIREMENTS_FILE}, which names no copy of layerclaims in vendor/. To "
+            "have CI install one, delete that file and run `layerclaims ci` again."
+        )
+        return [Path(_REQUIREMENTS_FILE)]
+
+    old_copy = named_copy.group()
+    wheel.write(folder / new_copy)
+    write_text(requirements_path, requirements.replace(old_copy, new_copy))
+    if old_copy != new_copy:
+        (folder / old_copy).unlink(missing_ok=True)
+    return [Path(_REQUIREMENTS_FILE), Path(new_copy)]
+
+
+def _warn_of_ignored_files(folder: Path, paths: Iterable[Path], console: Console) -> None:
+    """Name the files that CI needs and that Git would leave out, given their paths from `folder`.
+
+    A repository for machine learning often ignores `*.safetensors`, `data/` or `*.whl`.
+    """
+    if not shutil.which("git"):
+        return
+    # With -z, a null byte ends each path. Outside a repository, Git prints no paths.
+    check = subprocess.run(
+        ["git", "check-ignore", "--stdin", "-z"],
+        cwd=folder,
+        input=b"".join(os.fsencode(path) + b"\0" for path in paths),
+        capture_output=True,
     )
-    return False
-
-
-def _requirement_for_this_install(folder: Path) -> str | None:
-    """Return a pip requirement for the source that this layerclaims was installed from.
-
-    pip records that source in direct_url.json (PEP 610). If it is a local wheel, the wheel is
-    copied into the project. Return None if CI could not install from it, as with a local checkout.
-    """
-    install_record = json.loads(distribution("layerclaims").read_text("direct_url.json") or "{}")
-    url = urlsplit(install_record.get("url", ""))
-    if url.scheme == "https":
-        _, _, host = url.netloc.rpartition("@")
-        url_without_secrets = url._replace(netloc=host, query="").geturl()
-        if "vcs_info" in install_record:
-            commit = install_record["vcs_info"]["commit_id"]
-            return f"layerclaims @ git+{url_without_secrets}@{commit}"
-        if "archive_info" in install_record:
-            return f"layerclaims @ {url_without_secrets}"
-    if url.scheme == "file":
-        wheel = Path(url2pathname(url.path))
-        if wheel.suffix == ".whl" and wheel.is_file():
-            _copy(wheel, folder / "vendor" / wheel.name)
-            return f"./vendor/{wheel.name}"
-    return None
+    ignored_names = os.fsdecode(check.stdout).split("\0")[:-1]
+    if ignored_names:
+        console.print("Git ignores some files that CI needs. In the project's folder, run:")
+        console.print(f"  git add --force {shlex.join(ignored_names)}")
 
 
 def _write_unless_present(folder: Path, name: str, text: str, console: Console) -> bool:
