@@ -76,6 +76,8 @@ def study(rehearsed, tmp_path):
 def test_a_doubtful_claim_fails_the_gate_and_every_export_says_why(study):
     terminal = study.pytest("--claims-gate", status=1)
     assert "10 of 10 placebos passed this claim" in terminal
+    assert "Run `layerclaims rehearse easy`" in terminal
+    assert "Next: Fix the claim that failed its rehearsal" in terminal
     exports = ["results.html", "results.json", "summary.md", "methods.md", "cells.csv"]
     for name in [*exports, "tables/easy.md", "tables/easy.tex"]:
         assert "10 of 10 placebos" in study.export(name), name

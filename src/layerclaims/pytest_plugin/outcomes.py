@@ -140,11 +140,12 @@ class OutcomesPlugin:
             return test_report
 
         our_report = item.stash[REPORT] if call.when == "call" else ItemReport()
-        if test_report.skipped and _must_not_be_skipped(item) and not our_report.problems:
-            message = f"{case_of(item)!r} must hold, so its test may not be skipped or xfailed."
+        case = case_of(item)
+        if test_report.skipped and case and _must_not_be_skipped(case) and not our_report.problems:
+            problem = gate.skipped_test_problem(case)
             test_report.outcome = "failed"
-            test_report.longrepr = message
-            our_report.problems = [Problem(kind=Cause.UNMET, text=message)]
+            test_report.longrepr = problem.text
+            our_report.problems = [problem]
         elif isinstance(error, UnsupportedClaim):
             if not item.config.getoption("runxfail", False):
                 test_report.outcome = "skipped"  # With `wasxfail`, this is how pytest says xfailed.
@@ -177,10 +178,9 @@ def _shows_xfail_tracebacks(config: pytest.Config) -> bool:
     return bool(config.getoption("runxfail", False) or config.getoption("xfail_tb", False))
 
 
-def _must_not_be_skipped(item: pytest.Item) -> bool:
-    """Tell whether an item is the overall verdict of a claim that is registered as `must_hold`."""
-    case = case_of(item)
-    return case is not None and case.is_overall and case.spec.must_hold
+def _must_not_be_skipped(case: Case) -> bool:
+    """Tell whether a case is the overall verdict of a claim that is registered as `must_hold`."""
+    return case.is_overall and case.spec.must_hold
 
 
 def _junit_properties(result: Cell | Overall) -> list[tuple[str, str]]:

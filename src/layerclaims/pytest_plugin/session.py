@@ -258,7 +258,7 @@ class SessionPlugin:
             faults = [gate.describe_untested(case.study, case.claim) for case in unjudged]
         problems += [Problem(kind=Cause.BROKEN, text=fault) for fault in faults]
         by_text = {problem.text: problem for problem in problems}
-        return sorted(by_text.values(), key=lambda problem: problem.kind)
+        return gate.in_order_of_urgency(by_text.values())
 
     def _record(self, run: RunResults, reports: Iterable[ItemReport]) -> None:
         """Accept the results into each study's record, apart from those that a crash touched."""

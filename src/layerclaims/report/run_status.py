@@ -1,17 +1,48 @@
 """Say whether a run passed, what that means, and what its user should do next."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from layerclaims._words import counted
 from layerclaims.claims.verdicts.gate import Cause, Remedy
 from layerclaims.claims.verdicts.modes import Mode
-from layerclaims.claims.verdicts.quorum import Verdict
-from layerclaims.claims.verdicts.results import reasons_missing
+from layerclaims.claims.verdicts.results import Cell, reasons_missing
 from layerclaims.report.run import RunResults
 from layerclaims.report.study_sentences import first_few
 
 _RECORD_FOLDER = "reports/verdicts"
+
+# What to do about a claim that must hold. If several have failed, the first that applies is given.
+# "Above" is the list of problems, which every document shows before its next step.
+_STEPS_FOR_MUST_HOLD = {
+    Remedy.ENABLE_TEST: "Remove the `skip` or `xfail` marker from the test of the claim above.",
+    Remedy.GET_EVIDENCE: (
+        "A claim that must hold was not evaluated. Remove the cause that is given above, and run "
+        "pytest again."
+    ),
+    Remedy.REMOVE_DEFECT: (
+        "A defect keeps a claim that must hold from having a verdict. Follow the remedy that is "
+        "given above, and run pytest again."
+    ),
+    Remedy.CHANGE_MODEL: (
+        "A claim that must hold is not supported, and recording cannot excuse that. Undo the "
+        "change that broke it, or try another model. If you no longer require the claim, remove "
+        "`must_hold` from its registration."
+    ),
+    Remedy.ADD_DATA: (
+        "There is too little data to decide a claim that must hold, and recording cannot excuse "
+        "that. Add data, and `layerclaims status` will list the commands that renew the evidence. "
+        "If the estimate itself misses the criterion, you probably need another model too."
+    ),
+    Remedy.VERIFY_WEIGHTS: (
+        "Show which weights the evidence came from, in one of the two ways that are given above."
+    ),
+    Remedy.MEND_CLAIM: (
+        "Fix the claim that failed its rehearsal. The command above shows what is wrong with it, "
+        "and afterwards checks your fix."
+    ),
+}
 
 
 class RunStatus(NamedTuple):
@@ -44,14 +75,12 @@ def _needs_remedy(run: RunResults, remedy: Remedy) -> bool:
     return any(problem.remedy is remedy for problem in run.problems)
 
 
-def _unmet_verdicts(run: RunResults) -> set[Verdict]:
-    """Collect the verdicts, other than supported, of the claims that must hold."""
-    verdicts: set[Verdict] = set()
-    for overall in run.overalls:
-        spec = run.studies[overall.study].registration.claims[overall.claim]
-        if spec.must_hold and overall.verdict != Verdict.SUPPORTED:
-            verdicts.add(overall.verdict)
-    return verdicts
+def _remedy_for_must_hold(run: RunResults) -> Remedy | None:
+    """Return the most urgent remedy for a claim that must hold, or None if none has failed."""
+    for remedy in _STEPS_FOR_MUST_HOLD:
+        if _needs_remedy(run, remedy):
+            return remedy
+    return None
 
 
 def _title(run: RunResults) -> str:
@@ -71,17 +100,18 @@ def _meaning(run: RunResults) -> str:
             "Something crashed, or something that the run needs is missing, damaged or out of "
             "date. That is a fault, and not a result about the claims."
         )
-    if _count_problems(run, Cause.CHANGED) or _count_problems(run, Cause.DRIFTED):
-        return "A verdict or a value has changed since the project last recorded its results."
-    if run.failed and _unmet_verdicts(run):
-        return "A claim that the project requires, by marking it `must_hold`, did not pass."
-    if _needs_remedy(run, Remedy.VERIFY_WEIGHTS):
+    remedy = _remedy_for_must_hold(run)
+    if remedy is Remedy.VERIFY_WEIGHTS:
         return "A claim marked `must_hold` was judged on weights that could not be checked."
-    if run.failed and _needs_remedy(run, Remedy.MEND_CLAIM):
+    if remedy is Remedy.MEND_CLAIM:
         return (
             "A claim marked `must_hold` cannot be trusted as written, according to its rehearsal "
             "on simulated data."
         )
+    if remedy:
+        return "A claim that the project requires, by marking it `must_hold`, did not pass."
+    if _count_problems(run, Cause.CHANGED) or _count_problems(run, Cause.DRIFTED):
+        return "A verdict or a value has changed since the project last recorded its results."
     if run.failed:
         return "A claim did not pass, and the project has not recorded that verdict as expected."
     if run.mode is Mode.RECORD:
@@ -123,12 +153,23 @@ def _comparison(run: RunResults) -> str:
     return " ".join(sentences)
 
 
-def _commands_for_missing_evidence(run: RunResults) -> list[str]:
-    """Collect the distinct commands that the cells without evidence suggest."""
+def _step_for_missing_evidence(cells: Iterable[Cell]) -> str | None:
+    """Give the commands that the cells without evidence suggest, or None if they suggest none."""
     commands = []
-    for reason in reasons_missing(run.cells):
+    for reason in reasons_missing(cells):
         commands.extend(re.findall(r"`layerclaims [^`]*`", reason))
-    return list(dict.fromkeys(commands))
+    if not commands:
+        return None
+    distinct_commands = list(dict.fromkeys(commands))
+    return f"Some evidence is missing. To get it, run {first_few(distinct_commands)}."
+
+
+def _cells_that_must_hold(run: RunResults) -> list[Cell]:
+    cells = []
+    for cell in run.cells:
+        if run.studies[cell.study].registration.claims[cell.claim].must_hold:
+            cells.append(cell)
+    return cells
 
 
 def _next_step(run: RunResults) -> str:
@@ -136,23 +177,20 @@ def _next_step(run: RunResults) -> str:
     if _count_problems(run, Cause.BROKEN):
         return "Fix the faults above. `layerclaims status` checks the evidence and the locks."
 
+    # While a claim that must hold fails, so does the run, whatever is recorded or committed.
+    remedy = _remedy_for_must_hold(run)
+    if remedy is Remedy.GET_EVIDENCE:
+        step = _step_for_missing_evidence(_cells_that_must_hold(run))
+        return step or _STEPS_FOR_MUST_HOLD[remedy]
+    if remedy:
+        return _STEPS_FOR_MUST_HOLD[remedy]
+
     passed_unrecorded = run.unrecorded and not run.failed and run.mode is not Mode.RECORD
     if passed_unrecorded or _needs_remedy(run, Remedy.RECORD):
         return "If these verdicts are right, record them as expected with `pytest --claims-record`."
     if run.accepted:
         return f"Commit the recorded verdicts, with `git add {_RECORD_FOLDER}`."
-
-    unmet = _unmet_verdicts(run)
-    if unmet == {Verdict.INCONCLUSIVE}:
-        return (
-            "The data cannot decide a claim that must hold. The note beside each of its values "
-            "says why, or how much more data would decide it."
-        )
-    commands = _commands_for_missing_evidence(run)
-    if commands and (not run.failed or unmet == {Verdict.NOT_EVALUATED}):
-        return f"Some evidence is missing. To get it, run {first_few(commands)}."
-    if not run.failed:
-        return "Nothing needs doing. `pytest -v` lists every claim."
-    if not unmet and _needs_remedy(run, Remedy.MEND_CLAIM):
-        return "Fix the claim that failed its rehearsal, and run `layerclaims rehearse` again."
-    return "To see each model and layer that fails, run `pytest --claims-raw`."
+    if run.failed:
+        return "To see each model and layer that fails, run `pytest --claims-raw`."
+    step = _step_for_missing_evidence(run.cells)
+    return step or "Nothing needs doing. `pytest -v` lists every claim."

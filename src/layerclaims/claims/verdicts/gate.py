@@ -18,8 +18,12 @@ from pydantic import BaseModel
 
 from layerclaims.claims.registration.code import name_of_test_module
 from layerclaims.claims.registration.levels import MODEL_LEVELS, Level, Levels
-from layerclaims.claims.study import Study, identity, rehearsals
-from layerclaims.claims.verdicts.gate_explanations import describe_corrections, describe_shortfall
+from layerclaims.claims.study import Model, Study, identity, rehearsals
+from layerclaims.claims.verdicts.gate_explanations import (
+    describe_corrections,
+    describe_shortfall,
+    example_cell,
+)
 from layerclaims.claims.verdicts.modes import Mode
 from layerclaims.claims.verdicts.plan import Case
 from layerclaims.claims.verdicts.quorum import Verdict
@@ -47,8 +51,15 @@ class Remedy(StrEnum):
     """The remedies that change how the report explains a failed run."""
 
     RECORD = "record"  # Accept the result with --claims-record.
-    VERIFY_WEIGHTS = "verify weights"  # Name the digest of the weights that made a fixture.
-    MEND_CLAIM = "mend claim"  # Rewrite a claim that its rehearsal cast doubt on.
+
+    # The others are for a claim that must hold, whose failure no record can excuse.
+    ENABLE_TEST = "enable test"  # Its test was skipped.
+    GET_EVIDENCE = "get evidence"  # It was not evaluated.
+    REMOVE_DEFECT = "remove defect"  # It is inconclusive because a cell is undefined.
+    ADD_DATA = "add data"  # It is inconclusive because the sample is too small.
+    CHANGE_MODEL = "change model"  # It is not supported.
+    VERIFY_WEIGHTS = "verify weights"  # Nothing shows which weights made a fixture.
+    MEND_CLAIM = "mend claim"  # Its rehearsal cast doubt on it.
 
 
 class Problem(BaseModel):
@@ -61,6 +72,22 @@ class Problem(BaseModel):
     kind: Cause
     text: str
     remedy: Remedy | None = None
+
+    @property
+    def is_failure_of_must_hold(self) -> bool:
+        return self.remedy not in (None, Remedy.RECORD)
+
+
+def in_order_of_urgency(problems: Iterable[Problem]) -> list[Problem]:
+    """Sort problems into faults, then failures of claims that must hold, and then the other kinds.
+
+    A summary shows only the first few, and one failed claim may come with dozens of changed cells.
+    """
+
+    def rank(problem: Problem) -> tuple[bool, bool, Cause]:
+        return problem.kind is not Cause.BROKEN, not problem.is_failure_of_must_hold, problem.kind
+
+    return sorted(problems, key=rank)
 
 
 def _problem(cause: Cause, case: Case, *sentences: str, remedy: Remedy | None = None) -> Problem:
@@ -144,7 +171,7 @@ def _must_hold_problem(record: Record, case: Case, overall: Overall) -> Problem 
         ]
         if record.verdict(overall) is Verdict.SUPPORTED:
             sentences.append(describe_corrections(record, case, overall))
-        return _problem(Cause.UNMET, case, *sentences)
+        return _problem(Cause.UNMET, case, *sentences, remedy=_remedy_for_shortfall(overall))
 
     opening = f"{case!r} is supported, but it must hold and that verdict cannot be trusted."
     reason = _why_weights_are_unverified(case)
@@ -154,6 +181,22 @@ def _must_hold_problem(record: Record, case: Case, overall: Overall) -> Problem 
     if warning:
         return _problem(Cause.UNMET, case, opening, warning, remedy=Remedy.MEND_CLAIM)
     return None
+
+
+def _remedy_for_shortfall(overall: Overall) -> Remedy:
+    """Choose what could make a claim supported, going by the cell that its problem describes."""
+    if overall.verdict == Verdict.NOT_SUPPORTED:
+        return Remedy.CHANGE_MODEL
+    if overall.verdict == Verdict.NOT_EVALUATED:
+        return Remedy.GET_EVIDENCE
+    is_undefined = example_cell(overall).value is None
+    return Remedy.REMOVE_DEFECT if is_undefined else Remedy.ADD_DATA
+
+
+def skipped_test_problem(case: Case) -> Problem:
+    """Word the problem of a claim that must hold, and whose test has a marker to skip it."""
+    text = f"{case!r} must hold, so its test may not be skipped or xfailed."
+    return _problem(Cause.UNMET, case, text, remedy=Remedy.ENABLE_TEST)
 
 
 def _why_weights_are_unverified(case: Case) -> str | None:
@@ -176,10 +219,21 @@ def _why_weights_are_unverified(case: Case) -> str | None:
         if reason:
             return (
                 f"The fixture of {model.id} may have come from other weights than the "
-                f"registration names, as {reason}. If the fixture is right, set "
-                f'revision = "{provenance.revision}" for that model, or pass --claims-digest.'
+                f"registration names, as {reason}. {_how_to_verify(case, model)}"
             )
     return None
+
+
+def _how_to_verify(case: Case, model: Model) -> str:
+    """Give the two ways to vouch for the weights, or the file, that a model's fixture came from."""
+    revision = model.fixture().provenance.revision
+    pin = f'set revision = "{revision}" under [models."{model.id}"] in the registration'
+    if case.study.lock_path.exists():
+        pin += f', and run `layerclaims lock {case.study.name} --amend "the reason"`'
+    return (
+        f"If the fixture is right, {pin}. Or give pytest `--claims-digest {model.id}=DIGEST`, with "
+        "the digest that `layerclaims digest PATH` prints for the model's folder or imported file."
+    )
 
 
 def _warning_from_rehearsal(case: Case) -> str | None:
@@ -204,12 +258,14 @@ def _record_problem(
     """
     recorded = record.verdict(result)
     if recorded and recorded != result.verdict:
+        # Whether recording would help depends on the overall verdict, which a cell cannot see.
+        may_break_must_hold = case.spec.must_hold and result.verdict != Verdict.SUPPORTED
         return _problem(
             Cause.CHANGED,
             case,
             f"{case!r} was {recorded}, and is now {result.verdict}.",
             describe_corrections(record, case, result),
-            _HOW_TO_ACCEPT,
+            "" if may_break_must_hold else _HOW_TO_ACCEPT,
             remedy=Remedy.RECORD,
         )
     if isinstance(result, Cell):

@@ -13,7 +13,7 @@ from layerclaims.corrections import Correction
 
 def describe_shortfall(criterion: Criterion, overall: Overall) -> str:
     """Say which cell keeps a claim from being supported, by how much, and on which rows."""
-    cell = _example_cell(overall)
+    cell = example_cell(overall)
     if cell.value is None:
         return f"For {cell.where}: {cell.note}"
     sentences = [
@@ -30,7 +30,7 @@ def describe_shortfall(criterion: Criterion, overall: Overall) -> str:
     return " ".join(sentences)
 
 
-def _example_cell(overall: Overall) -> Cell:
+def example_cell(overall: Overall) -> Cell:
     """Pick a cell that shares the overall verdict, or else any cell that is not supported."""
     for cell in overall.cells:
         if cell.verdict == overall.verdict:
