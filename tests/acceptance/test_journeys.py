@@ -85,6 +85,9 @@ def package_files(folder):
 
 @pytest.mark.long
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+@pytest.mark.skipif(
+    (ROOT / ".git/shallow").exists(), reason="pip's filtered clone of a shallow one never ends"
+)
 def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, cache, tmp_path):
     from_git = install(tmp_path / "env", f"layerclaims @ git+file://localhost{ROOT}")
     assert package_files(from_git) == package_files(from_wheel), "Commit the package's new files."
