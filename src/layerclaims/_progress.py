@@ -20,6 +20,8 @@ def plain_console(*, stderr: bool = True) -> Console:
 
 
 def _progress_line(share_done: float, seconds_elapsed: float) -> str:
+    if share_done < 0.1 and seconds_elapsed < 60:  # The time so far was mostly spent starting up.
+        return f"{share_done:.0%} done"
     seconds_left = seconds_elapsed * max(1 - share_done, 0) / share_done
     if seconds_left < 100:
         time_left = f"{max(seconds_left, 2):.0f} seconds"

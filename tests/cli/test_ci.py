@@ -59,7 +59,7 @@ def test_the_wheel_has_only_the_package_and_its_public_metadata(tmp_path, monkey
 def test_ci_gives_any_project_the_same_files_as_init(started, tmp_path):
     Project(tmp_path)
     output = layerclaims("ci", cwd=tmp_path / "tests").stdout
-    for name in (WORKFLOW, REQUIREMENTS, VENDORED):
+    for name in (".gitignore", WORKFLOW, REQUIREMENTS, VENDORED):
         assert (tmp_path / name).read_bytes() == (started / name).read_bytes()
         assert name.removeprefix("./") in output
 

@@ -228,6 +228,11 @@ def test_inputs_go_where_the_model_is_and_only_its_own_gpu_is_asked(monkeypatch)
     assert asked == [own]
 
 
+def test_no_time_is_promised_until_a_job_has_got_going():
+    assert _progress._progress_line(0.02, 6) == "2% done"
+    assert _progress._progress_line(0.02, 120) == "2% done, and about 98 minutes to go"
+
+
 def test_a_log_gets_a_line_now_and_then(monkeypatch):
     clock = iter([0, 10, 40, 50, 80])
     monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))

@@ -189,7 +189,10 @@ def extract(
     ] = None,
     dtype: Annotated[
         str | None,
-        Option(help="The precision to run in: float32, float16 or bfloat16. Default: float32."),
+        Option(
+            help="The precision to run in, if the registration names none: float32, float16 "
+            "or bfloat16. Default: float32."
+        ),
     ] = None,
     pooling: PoolingOption = None,
     prompt: PromptOption = None,

@@ -84,7 +84,11 @@ def init(folder: Path, example: str, console: Console) -> None:
 
 def set_up_ci(folder: Path, console: Console) -> None:
     """Give a project the files that its CI needs, and renew its copy of layerclaims."""
-    files = [_add_workflow(folder, console), *_vendor_layerclaims(folder, console)]
+    settings = missing_settings_files(folder)
+    for name, text in settings.items():
+        write_text(folder / name, text)
+    files = [*map(Path, settings), _add_workflow(folder, console)]
+    files += _vendor_layerclaims(folder, console)
     console.print("Commit these files, and GitHub Actions will run the gate:")
     for path in files:
         console.print(f"  {os.path.relpath(folder / path)}")

@@ -74,4 +74,6 @@ def _values_by_layer(claim: ClaimView, cells: list[Cell]) -> Chart:
     if cells[0].part:
         quantity += f" ({cells[0].part})"
     figures.titled(figure, claim.spec.statement)
-    return Chart(figure, f"{claim.name}: {quantity}, by layer. A band is a 95% interval.")
+    return Chart(
+        figure, f"{claim.name}: {quantity}, by layer. A band is an interval of 95% or more."
+    )

@@ -249,7 +249,7 @@ def attribute(
     steps
         For "eap-ig", the number of those runs. The default is 5.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is

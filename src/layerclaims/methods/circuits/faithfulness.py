@@ -73,7 +73,7 @@ def faithfulness(
         For "mean", a column such as the template. Its rows are averaged position by position.
         Without it, all positions but the first are averaged together.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is

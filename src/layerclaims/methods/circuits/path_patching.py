@@ -238,7 +238,7 @@ def path_patch(
     source
         The column of corrupted prompts. Each must have as many tokens as its text.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is

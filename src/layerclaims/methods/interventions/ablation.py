@@ -299,7 +299,7 @@ def ablate(
     rows
         A DataFrame, a list of dicts or of texts, or the path of a table.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
@@ -323,7 +323,8 @@ def ablate(
     at
         "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
         a column with a word of the text, or one token of that word, as in "subject.last"; or a list
-        or dict of such places. The default is where the scored predictions are made.
+        or dict of such places. The default is the last token of the text. If the whole text is
+        scored it is every position, and in a masked model it is the mask.
     using
         "mean", "zero", or "resample" for the state of another row.
     source

@@ -559,7 +559,7 @@ def intervene(
     conditions
         The edits of each condition, by its name. Edits at one site apply in the order given.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is

@@ -236,7 +236,7 @@ def score(
     rows
         A DataFrame, a list of dicts or of texts, or the path of a table.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
@@ -339,7 +339,7 @@ def lens(
     rows
         A DataFrame, a list of dicts or of texts, or the path of a table.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
@@ -443,7 +443,7 @@ def attention(
         text. It may also be "previous"; "duplicate", for earlier copies of the attending token; or
         "induction", for the tokens that followed those copies.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     at
         "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
         a column with a word of the text, or one token of that word, as in "subject.last"; or a list

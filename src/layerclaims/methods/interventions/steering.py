@@ -192,7 +192,7 @@ def steer(
         How much of the direction to add, or a list of amounts to add in turn. For a probe it is in
         units of the probe's score.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. With no answer, the whole text is
@@ -215,7 +215,8 @@ def steer(
     at
         "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
         a column with a word of the text, or one token of that word, as in "subject.last"; or a list
-        or dict of such places. The default is where the scored predictions are made.
+        or dict of such places. The default is the last token of the text. If the whole text is
+        scored it is every position, and in a masked model it is the mask.
     draws
         The number of random directions. The default is 99.
     group

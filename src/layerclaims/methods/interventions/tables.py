@@ -124,7 +124,7 @@ class PromptRow(NamedTuple):
         """Write the row out for a reader, under the headings of the parts that it has."""
         parts = {"Prompt": readable(self.text.text)}
         if self.source:
-            parts["Source"] = readable(self.source.text)
+            parts["Source of the replacing states"] = readable(self.source.text)
         for heading, texts in (("Answer", self.answers), ("Foil", self.foils)):
             if texts:
                 parts[heading] = ", ".join(f"“{text}”" for text in texts)

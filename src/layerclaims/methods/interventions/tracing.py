@@ -205,7 +205,7 @@ def trace(
     subject
         The column with the words that are corrupted, or the two columns of their characters.
     text
-        The column of prompts. By default it is found by a usual name, such as "text".
+        The column of prompts. By default it is "text", "sentence", "statement" or "prompt".
     answer
         The column of answers, or several columns, whose probabilities are added. An answer is
         appended as it is written, so " Mary" has its space. Causal tracing needs this column.
