@@ -60,7 +60,8 @@ class Criterion(Section):
         The statistic must lie in this range, whose ends are included. Give the lower end first.
     equivalent
         The whole 95% interval must lie within a margin of a number. This is an equivalence test.
-        Use it to claim that there is no difference that matters, as in `equivalent = { margin = 0.02 }`.
+        Use it to claim that there is no difference that matters, as in
+        `equivalent = { margin = 0.02 }`.
     excludes
         The 95% interval must leave out this number.
     includes
