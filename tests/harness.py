@@ -18,6 +18,11 @@ os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(128 << 20))
 if "PYTEST_XDIST_WORKER" in os.environ:  # and likewise for torch
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+QUICK_START = str(Path(__file__).parent / "quick_start")  # It holds a sitecustomize.py.
+if QUICK_START not in os.environ.get("PYTHONPATH", ""):
+    search_path = filter(None, [os.environ.get("PYTHONPATH"), QUICK_START])
+    os.environ["PYTHONPATH"] = os.pathsep.join(search_path)
+
 if os.environ.get("LAYERCLAIMS_DATA"):  # Tests change the working directory.
     os.environ["LAYERCLAIMS_DATA"] = str(Path(os.environ["LAYERCLAIMS_DATA"]).resolve())
 

@@ -132,10 +132,11 @@ def test_each_correction_is_named_with_the_command_that_accepts_it(restore, pyte
         ("fixtures/dot", "compared as their model declares", "layerclaims extract dot"),
         ("fixtures/spaces", "keeps the spaces", "layerclaims extract spaces"),
         ("fixtures/unset", "embeds as it is served", "layerclaims extract unset"),
-        ("alike: finds", "knows nothing would pass", "pytest --claims-record"),
         ("fixtures/nouns", "folds are stratified", "layerclaims extract nouns"),
     ]:
         assert re.search(f"{subject}.*correction.*0.3.0.*{correction}.*`{command}", output), subject
+    # This claim must hold, so no record can accept its new verdict.
+    assert re.search("alike: .*Name another model.*correction.*knows nothing would pass", output)
 
 
 @pytest.mark.hub
@@ -247,4 +248,5 @@ def test_no_default_changes_within_a_format():
     pinned = json.loads((RELEASED / "defaults-of-format-2.json").read_bytes())
     # This default was a mistake wherever the last token is not scored: see Correction.EDITED_PLACE.
     del pinned["Experiment.at"]
+    pinned["ReportSpec.example_rows"] = 0  # This key is newer, and no lock covers it.
     assert {key: value for key, value in defaults().items() if value not in ([], {}, "")} == pinned

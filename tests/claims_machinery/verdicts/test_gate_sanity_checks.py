@@ -95,7 +95,7 @@ def test_a_red_summary_opens_with_what_failed_by_how_much_and_on_which_queries(s
     assert re.search(
         r"not supported.* -0.25 .*0.7500 against 1.0000.*above -0.1.*q090 \(1.00 to 0.00", first
     )
-    assert "record" not in "".join(rest)
+    assert "--claims-record" not in "".join(rest)
 
 
 @pytest.mark.parametrize(

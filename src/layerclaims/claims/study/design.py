@@ -174,7 +174,24 @@ class StudyDesign:
         return StudyHistory.of(lock, self.edits_since_lock(), self._schemas) if lock else None
 
     def tables_read(self, claims: Iterable[str]) -> dict[str, set[NamedTable]]:
-        """Find the sets, probes, experiments and measurements that each claim's test reads."""
+        """Find the sets, probes, experiments and measurements that each claim's test reads.
+
+        Parameters
+        ----------
+        claims
+            The ids of some of the study's claims.
+
+        Returns
+        -------
+        dict
+            For each id, the section and the name of each table of `stimuli` that its test reads.
+
+        Examples
+        --------
+        >>> import layerclaims as lc
+        >>> lc.open_study("induction-heads").tables_read(["exist"])
+        {'exist': {NamedTable(section='experiments', name='scores')}}
+        """
         present = Version.of(self.meaning(), self._schemas)
         return {claim: BasisComparison(claim, present, present).tables for claim in claims}
 

@@ -5,10 +5,10 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from layerclaims import _conversions
 from layerclaims._words import listing
@@ -21,6 +21,9 @@ from layerclaims.plotting import charts, figures
 from layerclaims.stats.arrays import Array
 from layerclaims.stats.estimate import Estimate
 from layerclaims.stats.watched_frames import watched
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # What `to_frame` adds to a statistic's name, for each column of an Estimate's own frame.
 _COLUMN_SUFFIXES = {"value": "", "low": "_low", "high": "_high", "pvalue": "_p"}
@@ -111,7 +114,7 @@ class LayerResult(HasOptionalAttributes):
             table = pd.concat(frames, axis=1).loc[list(self.layers)].rename_axis("layer")
         return watched(table, list(estimates.values()))
 
-    def plot(self, *names: str) -> Figure:
+    def plot(self, *names: str) -> "Figure":
         """Draw statistics as curves over the layers, with their 95% intervals.
 
         Parameters
