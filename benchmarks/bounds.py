@@ -1,4 +1,4 @@
-"""The quick tests in a new environment: at the declared lower bounds, or on another Python.
+"""Run the quick tests in a new environment: at the declared lower bounds, or on another Python.
 
 Usage: python benchmarks/bounds.py lowest [PYTHON]
        python benchmarks/bounds.py newest PYTHON
@@ -16,27 +16,42 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+TEST_TOOLS = ("hypothesis", "pytest", "pytrec", "pyyaml")
+QUICK_TESTS = [
+    *("-m", "not hub"),
+    "--ignore=tests/claims",
+    "--ignore=tests/report/test_browser.py",
+    "--deselect=tests/test_released.py",
+]
+
+
+def requirements(lowest, with_extract):
+    """List what the quick tests need, as declared or pinned to the lower bounds."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    declared = list(project["dependencies"])
+    if with_extract:
+        declared += extras["extract"]
+    for requirement in extras["dev"]:
+        if requirement.startswith(TEST_TOOLS):
+            declared.append(requirement)
+    if lowest:
+        return [re.sub(r">=([\d.]+).*", r"==\1", requirement) for requirement in declared]
+    return declared
+
+
 parser = argparse.ArgumentParser()
 parser.add_argument("versions", choices=["lowest", "newest"])
 parser.add_argument("python", nargs="?", default=sys.executable)
 parser.add_argument("--no-extract", action="store_true")
 parser.add_argument("--keep", metavar="DIR", help="build the environment here, and leave it")
-options = parser.parse_args()
-
-project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-extras = project["optional-dependencies"]
-wanted = project["dependencies"] + ([] if options.no_extract else extras["extract"])
-wanted += [
-    each for each in extras["dev"] if each.startswith(("hypothesis", "pytest", "pytrec", "pyyaml"))
-]
-if options.versions == "lowest":
-    wanted = [re.sub(r">=([\d.]+).*", r"==\1", each) for each in wanted]
+arguments = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:
-    folder = options.keep or scratch
-    python = Path(folder, "Scripts" if sys.platform == "win32" else "bin", "python")
-    subprocess.run([options.python, "-m", "venv", folder], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", *wanted, "-e", ROOT], check=True)
-    quick = ["-m", "not hub", "--ignore=tests/claims", "--ignore=tests/report/test_browser.py"]
-    quick += ["--deselect=tests/test_released.py", "-q", "-n", "2", "--tb=short"]
-    sys.exit(subprocess.run([python, "-m", "pytest", *quick], cwd=ROOT).returncode)
+    environment = arguments.keep or scratch
+    python = Path(environment, "Scripts" if sys.platform == "win32" else "bin", "python")
+    packages = requirements(arguments.versions == "lowest", not arguments.no_extract)
+    subprocess.run([arguments.python, "-m", "venv", environment], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", *packages, "-e", ROOT], check=True)
+    tests = subprocess.run([python, "-m", "pytest", "-qn2", "--tb=short", *QUICK_TESTS], cwd=ROOT)
+    sys.exit(tests.returncode)

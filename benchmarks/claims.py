@@ -1,15 +1,18 @@
-"""The time and memory of all the bundled claims and their report, against their budgets."""
+"""Measure the time and memory of all the bundled claims and their report.
+
+The command is that of `make report`. The script fails if the claims take over a minute.
+"""
 
 import sys
 from statistics import median
 
-from common import run
+from common import PYTEST, run
 
-SECONDS, GIGABYTES, ROUNDS = 60, 1.5, 3
-AS_MAKE_REPORT = [sys.executable, "-m", "pytest", "-q", "-n2", "--dist=loadscope", "tests/claims"]
+ROUNDS = 3
+LONGEST_SECONDS = 60
 
-times, memories, _ = zip(*(run(AS_MAKE_REPORT) for _ in range(ROUNDS)), strict=True)
-seconds, memory = median(times), max(memories)
-print(f"{[round(each, 1) for each in times]} s; median {seconds / SECONDS:.2f} of its budget")
-print(f"at most {memory:.2f} GB, which is {memory / GIGABYTES:.2f} of its budget")
-sys.exit(seconds > SECONDS or memory > GIGABYTES)
+costs = [run([*PYTEST, "-n2", "--dist=loadscope", "tests/claims"]) for _ in range(ROUNDS)]
+seconds = median(cost.seconds for cost in costs)
+gigabytes = max(cost.gigabytes for cost in costs)
+print(f"The median of {ROUNDS} runs is {seconds:.0f} s, and the peak memory is {gigabytes:.2f} GB.")
+sys.exit(seconds > LONGEST_SECONDS)

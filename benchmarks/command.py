@@ -1,16 +1,19 @@
-"""The whole `extract` command on the magnitude study, against a script with a plain loop."""
+"""Time the whole `extract` command on the magnitude study, against a script with a plain loop."""
 
 import subprocess
 import sys
 
 from common import LAYERCLAIMS, empty_cache, run
 
-NAME = "HuggingFaceTB/SmolLM2-360M"
-LOOP = f"""
-import json, numpy, torch
+STUDY = "scalar-variability"
+MODEL = "HuggingFaceTB/SmolLM2-360M"
+LOAD = f"""
+import json, os, numpy, torch
 from transformers import AutoModel, AutoTokenizer
-tokenizer = AutoTokenizer.from_pretrained("{NAME}")
-model = AutoModel.from_pretrained("{NAME}", dtype=torch.float32)
+tokenizer = AutoTokenizer.from_pretrained("{MODEL}")
+model = AutoModel.from_pretrained("{MODEL}", dtype=torch.float32)
+"""
+LOOP = """
 states = []
 with torch.no_grad():
     for line in open("stimuli.jsonl"):
@@ -20,16 +23,11 @@ numpy.save("states.npy", torch.stack(states))
 """
 
 with empty_cache() as folder:
-    run([*LAYERCLAIMS, "init", ".", "--from", "scalar-variability"], cwd=folder)
-    listing = subprocess.run(
-        [*LAYERCLAIMS, "stimuli", "scalar-variability"], cwd=folder, capture_output=True, check=True
-    )
-    (folder / "stimuli.jsonl").write_bytes(listing.stdout)
-    floor = run(
-        [sys.executable, "-c", LOOP.partition("states = []")[0] + "import os; os._exit(0)"],
-        cwd=folder,
-    )[0]
-    ours = run([*LAYERCLAIMS, "extract", "scalar-variability", "--model", NAME], cwd=folder)[0]
-    loop = run([sys.executable, "-c", LOOP], cwd=folder)[0]
-print(f"ours {ours:.1f} s, the loop's script {loop:.1f} s, ratio {loop / ours:.1f}")
-print(f"importing and loading alone take {floor:.1f} s, so no ratio can pass {loop / floor:.1f}")
+    run([*LAYERCLAIMS, "init", ".", "--from", STUDY], cwd=folder)
+    stimuli = subprocess.check_output([*LAYERCLAIMS, "stimuli", STUDY], cwd=folder)
+    (folder / "stimuli.jsonl").write_bytes(stimuli)
+    loading = run([sys.executable, "-c", LOAD + "os._exit(0)"], cwd=folder).seconds
+    ours = run([*LAYERCLAIMS, "extract", STUDY, "--model", MODEL], cwd=folder).seconds
+    loop = run([sys.executable, "-c", LOAD + LOOP], cwd=folder).seconds
+print(f"layerclaims takes {ours:.1f} s, and is {loop / ours:.1f} times as fast as the script.")
+print(f"Importing and loading take {loading:.1f} s, so no ratio can pass {loop / loading:.1f}.")

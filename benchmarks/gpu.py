@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import sweeps
 import torch
+from common import timed
 from name_prompts import prompts
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
@@ -32,21 +33,23 @@ def tokenizer():
 
 @torch.no_grad()
 def plain_states(model, words):
-    ids = ([words.bos_token_id, *words.encode(text)] for text in TABLE.text)
-    passes = (
-        model.transformer(torch.tensor([each], device=model.device), output_hidden_states=True)
-        for each in ids
-    )
-    return np.array([[h[0, -1].cpu().numpy() for h in each.hidden_states] for each in passes])
+    """Return the last token's states, of shape (rows, layers, width), one prompt at a time."""
+    rows = []
+    for text in TABLE.text:
+        ids = torch.tensor([[words.bos_token_id, *words.encode(text)]], device=model.device)
+        layers = model.transformer(ids, output_hidden_states=True).hidden_states
+        rows.append(torch.stack(layers)[:, 0, -1].cpu().numpy())
+    return np.array(rows)
 
 
 def check_reading(on_device, on_cpu, words):
     expected = plain_states(on_cpu, words)
     pair = (on_device, words)
     lc.read(pair, TABLE[:2], pooling="last")  # Imports and kernels are not timed.
-    states, seconds = sweeps.timed(lambda: np.asarray(lc.read(pair, TABLE, pooling="last")))
+    seconds, states = timed(lambda: np.asarray(lc.read(pair, TABLE, pooling="last")))
     error = (np.linalg.norm(states - expected, axis=-1) / np.linalg.norm(expected, axis=-1)).max()
-    speed = sweeps.timed(plain_states, on_device, words)[1] / seconds
+    loop_seconds, _ = timed(plain_states, on_device, words)
+    speed = loop_seconds / seconds
     print(f"read on {DEVICE}: {speed:.1f}× a loop; relative error {error:.0e} against the CPU")
     assert error < 1e-4
 
@@ -93,7 +96,7 @@ def main():
     check_reading(on_device, on_cpu, words)
     check_float32(on_device, on_cpu, words)
     check_bfloat16(on_cpu, words)
-    assert sweeps.race(on_device, words, [sweeps.loop], every=17) < 1e-3
+    assert sweeps.race(on_device, words, [sweeps.with_plain_hooks], every=17) < 1e-3
     assert sweeps.race_own_edit(on_device, words) < 1e-3
 
 

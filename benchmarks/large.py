@@ -1,5 +1,6 @@
-"""The magnitude study on random weights in Llama-3-8B's shape. It needs 16 GB of disk, and as
-much again for offloading float32.
+"""Extract the magnitude study from random weights in Llama-3-8B's shape.
+
+The weights need 16 GB of disk, and offloading them in float32 needs as much again.
 """
 
 import json
@@ -25,15 +26,16 @@ def save_random_model(folder):
     CONFIG.save_pretrained(folder)
     AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M").save_pretrained(folder)
     with torch.device("meta"):
-        shapes = {
-            k: v.shape for k, v in AutoModelForCausalLM.from_config(CONFIG).state_dict().items()
-        }
+        empty_weights = AutoModelForCausalLM.from_config(CONFIG).state_dict()
     torch.manual_seed(0)
     pool = (0.02 * torch.randn(10_000_019)).bfloat16().repeat(54)
-    files = {name: f"model-{index:05}.safetensors" for index, name in enumerate(shapes)}
-    for index, (name, shape) in enumerate(shapes.items()):
-        tensor = pool[1009 * index :][: shape.numel()].view(shape)
-        tensor = torch.ones_like(tensor) if len(shape) == 1 else tensor
+    files = {}
+    for number, (name, empty) in enumerate(empty_weights.items()):
+        start = 1009 * number
+        tensor = pool[start : start + empty.numel()].view(empty.shape)
+        if tensor.ndim == 1:  # It is the gain of a norm.
+            tensor = torch.ones_like(tensor)
+        files[name] = f"model-{number:05}.safetensors"
         save_file({name: tensor}, folder / files[name], {"format": "pt"})
     index = {"metadata": {}, "weight_map": files}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
@@ -42,11 +44,11 @@ def save_random_model(folder):
 with empty_cache() as folder:
     save_random_model(folder / "random-8B")
     run([*LAYERCLAIMS, "init", "study", "--from", "scalar-variability"], cwd=folder)
-    for options in (["--dtype", "float16"], ["--dtype", "float32"]):
-        command = ["extract", "scalar-variability", "--model", "../random-8B", *options]
-        seconds, resident, private = run([*LAYERCLAIMS, *command], cwd=folder / "study")
+    extract = [*LAYERCLAIMS, "extract", "scalar-variability", "--model", "../random-8B"]
+    for dtype in ("float16", "float32"):
+        cost = run([*extract, "--dtype", dtype], cwd=folder / "study")
         print(
-            f"{' '.join(options)}: {seconds:.0f} s, {resident:.1f} GB, {private:.1f} GB without "
-            "mapped files",
+            f"{dtype} takes {cost.seconds:.0f} s and {cost.gigabytes:.1f} GB, or "
+            f"{cost.private_gigabytes:.1f} GB without mapped files.",
             flush=True,
         )

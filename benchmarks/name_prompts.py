@@ -5,17 +5,29 @@ import itertools
 import pandas as pd
 
 NAMES = ["Mary", "John", "Alice", "Tom", "Paul", "Anna", "David", "Sarah"]
-PLACES, THINGS = ["store", "park", "school", "garden"], ["drink", "book", "ring", "ball"]
+PLACES = ["store", "park", "school", "garden"]
+THINGS = ["drink", "book", "ring", "ball"]
 
 
 def prompts(count=32):
-    """14 tokens. The source first differs at the tenth; `unlike` differs at every one."""
+    """Return a table of prompts that each have 14 tokens.
+
+    `source` first differs from `text` at the tenth token, and `unlike` differs at every token.
+    """
+    name_pairs = itertools.islice(itertools.permutations(NAMES, 2), count)
     rows = []
-    for n, (one, two) in enumerate(itertools.islice(itertools.permutations(NAMES, 2), count)):
-        start = f"When {one} and {two} went to the {PLACES[n % 4]},"
-        end = f"gave a {THINGS[n // 4 % 4]} to"
-        unlike = (
-            f"If {two} or {one} ran from a {THINGS[n % 4]}; {two} took the {PLACES[n % 4]} from"
+    for number, (first, second) in enumerate(name_pairs):
+        place = PLACES[number % 4]
+        start = f"When {first} and {second} went to the {place},"
+        end = f"gave a {THINGS[number // 4 % 4]} to"
+        unlike_start = f"If {second} or {first} ran from a {THINGS[number % 4]};"
+        rows.append(
+            {
+                "text": f"{start} {first} {end}",
+                "source": f"{start} {second} {end}",
+                "unlike": f"{unlike_start} {second} took the {place} from",
+                "answer": f" {first}",
+                "foil": f" {second}",
+            }
         )
-        rows.append((f"{start} {one} {end}", f"{start} {two} {end}", unlike, f" {one}", f" {two}"))
-    return pd.DataFrame(rows, columns=["text", "source", "unlike", "answer", "foil"])
+    return pd.DataFrame(rows)

@@ -1,18 +1,17 @@
-"""Probes against scikit-learn on real states, and their growth on synthetic ones.
+"""Time probes against scikit-learn on real states, and measure their growth on synthetic ones.
 
-Usage: python benchmarks/probes.py [permutations] [logistic] [growth] [memory]
-LAYERCLAIMS_DATA must hold `truth/`.
+scikit-learn is timed with its default threads and with one thread. Its libraries' threads compete,
+so one thread may be the faster. LAYERCLAIMS_DATA must hold `truth/`.
 """
 
 import functools
 import os
-import sys
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import timed
+from common import chosen_parts, timed
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -24,129 +23,143 @@ from threadpoolctl import threadpool_limits
 import layerclaims as lc
 
 CITIES = pd.read_csv(Path(os.environ["LAYERCLAIMS_DATA"], "truth/cities.csv"))
-SHUFFLES = 3  # of each layer, on which scikit-learn is timed
+THREAD_LIMITS = {"its default threads": None, "one thread": 1}
+PEER_LABELLINGS = 3  # scikit-learn is timed on so many labellings, which stand for all
 
 
 @functools.cache
-def states():
+def city_states():
+    """Return gpt2's states, of shape (statements, layers, width)."""
     return np.asarray(lc.read("openai-community/gpt2", CITIES, pooling="last"))
 
 
-def ours(**options):
-    result = lc.probe(states(), CITIES.label, group=CITIES.city, **options)
+def probe_fully(states, labels, **options):
+    """Fit a probe, and compute every statistic of the result."""
+    result = lc.probe(states, labels, **options)
     result.to_frame()
     return result
 
 
-def theirs(peer, folds, labellings, method="predict", dtype=np.float32):
-    """Each layer's out-of-fold predictions of the last labelling, with the AUC of every one."""
-    found = []
-    for x in states().astype(dtype).swapaxes(0, 1):
-        for y in labellings:
-            scores = cross_val_predict(peer, x, y, cv=PredefinedSplit(folds), method=method)
-            roc_auc_score(y, scores := scores.reshape(len(y), -1)[:, -1])
-        found.append(scores)
-    return np.transpose(found)
+def probe_cities(**options):
+    return probe_fully(city_states(), CITIES.label, group=CITIES.city, **options)
+
+
+def probe_with_sklearn(estimator, folds, labellings, method="predict", dtype=np.float32):
+    """Compute the out-of-fold AUC of each labelling at each layer.
+
+    Return the predictions for the last labelling, of shape (statements, layers).
+    """
+    split = PredefinedSplit(folds)
+    by_layer = []
+    for states in city_states().astype(dtype).swapaxes(0, 1):
+        for labels in labellings:
+            predictions = cross_val_predict(estimator, states, labels, cv=split, method=method)
+            scores = predictions.reshape(len(labels), -1)[:, -1]
+            roc_auc_score(labels, scores)
+        by_layer.append(scores)
+    return np.transpose(by_layer)
 
 
 def permutations():
-    rng, labels = np.random.default_rng(0), CITIES.label.to_numpy()
-    labellings = [*(rng.permutation(labels) for _ in range(SHUFFLES - 1)), labels]
-    ours(permutations=0, method="mass-mean")
-    for method, penalty, peer in [
+    """Time ridge and mass-mean probes, each with 1,000 permutations of the labels."""
+    rng = np.random.default_rng(0)
+    labels = CITIES.label.to_numpy()
+    labellings = [rng.permutation(labels) for _ in range(PEER_LABELLINGS - 1)]
+    labellings.append(labels)
+    probe_cities(permutations=0, method="mass-mean")  # Reading and imports are not timed.
+    for method, penalty, estimator in [
         ("ridge", 1000, make_pipeline(StandardScaler(), Ridge(1000))),
         ("mass-mean", None, NearestCentroid()),
     ]:
-        own, result = timed(
-            functools.partial(ours, method=method, penalty=penalty, permutations=1000)
-        )
-        for threads in (None, 1):  # its libraries' threads compete, so one may be the faster
-            with threadpool_limits(threads):
-                loop = timed(functools.partial(theirs, peer, result.folds, labellings))[0]
+        our_seconds, result = timed(probe_cities, method=method, penalty=penalty, permutations=1000)
+        for description, thread_limit in THREAD_LIMITS.items():
+            with threadpool_limits(thread_limit):
+                seconds, _ = timed(probe_with_sklearn, estimator, result.folds, labellings)
+            peer_seconds = seconds / PEER_LABELLINGS * 1001
             print(
-                f"{method}: {own:.1f} s, scikit-learn with {threads or 'its default'} threads "
-                f"{loop / SHUFFLES * 1001:.0f} s, ratio {loop / SHUFFLES * 1001 / own:.0f}",
+                f"{method} takes {our_seconds:.1f} s, and is {peer_seconds / our_seconds:.0f} "
+                f"times as fast as scikit-learn with {description}.",
                 flush=True,
             )
 
 
 def logistic():
-    """scikit-learn needs float64 and this tolerance to come as near the optimum."""
-    options = {"method": "logistic", "penalty": 100}
-    runs = [timed(functools.partial(ours, permutations=n, **options)) for n in (0, 0, 200)]
-    (own, result), shuffled = min(runs[:2], key=lambda run: run[0]), runs[2][0]
-    peer = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, tol=1e-6, max_iter=9999))
-    for threads in (None, 1):
-        with threadpool_limits(threads):
-            seconds, expected = timed(
-                lambda: theirs(peer, result.folds, [CITIES.label], "predict_proba", np.float64)
-            )
-        apart = np.abs(expected - result.predictions).max()
+    """Time a logistic probe, with no permutations and with 200."""
+    probe = functools.partial(probe_cities, method="logistic", penalty=100)
+    probe(permutations=0)  # Reading and imports are not timed.
+    our_seconds, result = timed(probe, permutations=0)
+    permuted_seconds, _ = timed(probe, permutations=200)
+    # scikit-learn needs float64 and this tolerance to come as near the optimum as we do.
+    estimator = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, tol=1e-6, max_iter=9999))
+    arguments = (estimator, result.folds, [CITIES.label], "predict_proba", np.float64)
+    for description, thread_limit in THREAD_LIMITS.items():
+        with threadpool_limits(thread_limit):
+            peer_seconds, expected = timed(probe_with_sklearn, *arguments)
+        difference = np.abs(expected - result.predictions).max()
         print(
-            f"logistic: {own:.1f} s, scikit-learn with {threads or 'its default'} threads "
-            f"{seconds:.1f} s, ratio {seconds / own:.1f} (apart by {apart:.0e}); with 200 "
-            f"shuffles {shuffled:.0f} s, ratio {201 * seconds / shuffled:.0f}",
+            f"logistic takes {our_seconds:.1f} s, and is {peer_seconds / our_seconds:.1f} times as "
+            f"fast as scikit-learn with {description} (apart by {difference:.0e}). With 200 "
+            f"permutations, it is {201 * peer_seconds / permuted_seconds:.0f} times as fast.",
             flush=True,
         )
 
 
-def synthetic(rows, width, classes):
+def synthetic(row_count, width, class_count):
+    """Return random states of shape (rows, width), and labels that one dimension gives away."""
     rng = np.random.default_rng(0)
-    x, y = rng.standard_normal((rows, width), np.float32), rng.integers(classes, size=rows)
-    x[np.arange(rows), y % width] += 1
-    return x, y
+    states = rng.standard_normal((row_count, width), np.float32)
+    labels = rng.integers(class_count, size=row_count)
+    states[np.arange(row_count), labels % width] += 1
+    return states, labels
 
 
 def growth():
-    for method, classes, width, shuffles in [
+    """Time each kind of probe on 2,000 rows and on 20,000."""
+    for method, class_count, width, permutation_count in [
         ("ridge", 2, 384, 200),
         ("ridge", 77, 64, 200),
         ("logistic", 77, 64, 5),
         ("mass-mean", 77, 64, 200),
     ]:
-        seconds = []
-        for rows in (500, 2000, 20_000):  # the first only warms up
-            x, y = synthetic(rows, width, classes)
-            options = {"method": method, "classes": True, "permutations": shuffles}
-            seconds.append(timed(lambda x=x, y=y, o=options: lc.probe(x, y, **o).to_frame())[0])
+        options = {"method": method, "classes": True, "permutations": permutation_count}
+        seconds = {}
+        for row_count in (500, 2000, 20_000):  # The first size only warms up.
+            states, labels = synthetic(row_count, width, class_count)
+            seconds[row_count], _ = timed(probe_fully, states, labels, **options)
         print(
-            f"{method}, {classes} classes: {seconds[1]:.1f} s for 2,000 rows, and "
-            f"{seconds[2] / seconds[1]:.1f} times that for 20,000",
+            f"{method} with {class_count} classes takes {seconds[2000]:.1f} s for 2,000 rows, and "
+            f"{seconds[20_000] / seconds[2000]:.1f} times as long for 20,000.",
             flush=True,
         )
+
+
+def print_peak_memory(description, function, states, *arguments, **options):
+    tracemalloc.start()
+    seconds, _ = timed(function, states, *arguments, **options)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    print(
+        f"{description}, on states of shape {states.shape}, takes {seconds:.0f} s and "
+        f"{peak_bytes / 1e9:.2f} GB beyond the array.",
+        flush=True,
+    )
 
 
 def memory():
-    for what, (rows, width, classes), call in [
-        ("ridge", (200_000, 768, 2), lc.probe),
-        (
-            "logistic",
-            (200_000, 768, 2),
-            functools.partial(lc.probe, method="logistic", permutations=20),
-        ),
-        (
-            "77 classes",
-            (200_000, 768, 77),
-            functools.partial(lc.probe, classes=True, permutations=2),
-        ),
-        ("geometry", (200_000, 768, 2), lambda x, _: lc.geometry(x)),
-        (
-            "10,000 shuffles",
-            (100_000, 16, 2),
-            functools.partial(lc.probe, penalty=1, permutations=10_000),
-        ),
-    ]:
-        x, y = synthetic(rows, width, classes)
-        tracemalloc.start()
-        seconds, _ = timed(lambda call=call, x=x, y=y: call(x, y).to_frame())
-        peak = tracemalloc.get_traced_memory()[1] / 1e9
-        tracemalloc.stop()
-        print(
-            f"{what}, {rows:,} × {width}: {seconds:.0f} s, {peak:.2f} GB beyond the array",
-            flush=True,
-        )
+    """Measure the memory that one very large layer needs, beyond its own array."""
+    states, labels = synthetic(200_000, 768, 2)
+    print_peak_memory("Ridge", probe_fully, states, labels)
+    print_peak_memory("Logistic", probe_fully, states, labels, method="logistic", permutations=20)
+    print_peak_memory("Geometry", lambda states: lc.geometry(states).to_frame(), states)
+    states, labels = synthetic(200_000, 768, 77)
+    print_peak_memory(
+        "Ridge, 77 classes", probe_fully, states, labels, classes=True, permutations=2
+    )
+    states, labels = synthetic(100_000, 16, 2)
+    print_peak_memory(
+        "Ridge, 10,000 permutations", probe_fully, states, labels, penalty=1, permutations=10_000
+    )
 
 
-PARTS = {part.__name__: part for part in (permutations, logistic, growth, memory)}
-for name in sys.argv[1:] or PARTS:
-    PARTS[name]()
+for part in chosen_parts([permutations, logistic, growth, memory]):
+    part()

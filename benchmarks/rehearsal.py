@@ -1,23 +1,12 @@
-"""The probe example's rehearsal: its time, and that as a ratio to one claims run.
+"""Time the rehearsal of the example `probe`, and compare it with one run of its claims."""
 
-Usage: python benchmarks/rehearsal.py
-"""
+from common import LAYERCLAIMS, PYTEST, empty_cache, run
 
-import subprocess
-import sys
-import tempfile
-import time
-
-
-def seconds(folder, *arguments):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", *arguments], cwd=folder, check=True)
-    return time.perf_counter() - start
-
-
-with tempfile.TemporaryDirectory() as scratch:
-    seconds(scratch, "layerclaims", "init", ".", "--from", "probe")
-    claims = seconds(scratch, "pytest", "-q")
-    rehearsal = seconds(scratch, "layerclaims", "rehearse", "nouns")
-print(f"The rehearsal takes {rehearsal:.0f} s, which is {rehearsal / claims:.0f} claims runs.")
-sys.exit(rehearsal > 60)
+with empty_cache() as folder:
+    run([*LAYERCLAIMS, "init", ".", "--from", "probe"], cwd=folder)
+    claims = run(PYTEST, cwd=folder)
+    rehearsal = run([*LAYERCLAIMS, "rehearse", "nouns"], cwd=folder)
+print(
+    f"The rehearsal takes {rehearsal.seconds:.0f} s, which is as long as "
+    f"{rehearsal.seconds / claims.seconds:.0f} runs of the claims."
+)

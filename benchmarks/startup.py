@@ -1,29 +1,27 @@
-"""What the plugin adds to pytest's start in an unrelated project, and the time of `--help`."""
+"""Measure what the plugin adds to pytest's start in an unrelated project, and time `--help`."""
 
 import subprocess
-import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
-from common import LAYERCLAIMS, timed
+from common import LAYERCLAIMS, PYTEST, timed
 
-PYTEST = [sys.executable, "-m", "pytest", "-q"]
+ROUNDS = 25
+WITHOUT_HTML = ["-pno:html", "-pno:html_fixtures", "-pno:metadata"]
 COMMANDS = {
     "pytest": PYTEST,
-    "pytest without layerclaims": [*PYTEST, "-p", "no:layerclaims"],
-    "and without pytest-html": [
-        *PYTEST,
-        *(f"-pno:{name}" for name in ("layerclaims", "html", "html_fixtures", "metadata")),
-    ],
+    "pytest without layerclaims": [*PYTEST, "-pno:layerclaims"],
+    "pytest without layerclaims or pytest-html": [*PYTEST, "-pno:layerclaims", *WITHOUT_HTML],
     "layerclaims --help": [*LAYERCLAIMS, "--help"],
 }
 
+times = defaultdict(list)
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "test_other.py").write_text("def test_other(): pass")
-    times = {name: [] for name in COMMANDS}
-    for _ in range(25):
+    for _ in range(ROUNDS):
         for name, command in COMMANDS.items():
-            options = {"cwd": folder, "check": True, "capture_output": True}
-            times[name].append(timed(lambda c=command, o=options: subprocess.run(c, **o))[0])
-for name, seconds in times.items():
-    print(f"{name}: {1000 * min(seconds):.0f} ms")
+            seconds, _ = timed(subprocess.run, command, cwd=folder, check=True, capture_output=True)
+            times[name].append(seconds)
+for name in COMMANDS:
+    print(f"{name}: {1000 * min(times[name]):.0f} ms")

@@ -1,174 +1,236 @@
-"""Sweeps of activation patching against a loop of plain hooks, TransformerLens and nnsight.
+"""Time sweeps of activation patching against a loop of plain hooks, TransformerLens and nnsight.
 
 Usage: python benchmarks/sweeps.py [MODEL ...] [--device cuda] [--peers] [--every N]
 
-Every contender has its model loaded, and computes only the last logits where it can. Our time has
-tokenizing, the checks on loading and the checks at run time. A peer is timed on
-only every Nth cell, evenly over the blocks, which is also compared with ours. Last, a sweep of a
-user's own edit is timed against the built-in ablation that does the same.
+Every contender has its model loaded, and computes only the last logits where it can. Our time
+includes tokenizing and all the self-checks. A peer is timed on only every Nth cell of the grid, and
+its values there are compared with ours. Last, a sweep of a user's own edit is timed against the
+built-in ablation that does the same.
 """
 
 import argparse
-import time
+import functools
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from common import timed
 from name_prompts import prompts
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import layerclaims as lc
 from layerclaims.models.tuning import Tuning
 
+SCORING = {"answer": "answer", "foil": "foil", "bos": False}
+LAST_LOGITS = {"logits_to_keep": 1, "use_cache": False}
+SWEEPS = {
+    "residual": {"site": "residual", "at": "each", "source": "source"},
+    "residual, every position differs": {"site": "residual", "at": "each", "source": "unlike"},
+    "heads": {"site": "heads", "at": "last", "source": "source"},
+}
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    found = function(*arguments)
-    return found, time.perf_counter() - start
+
+@dataclass(frozen=True)
+class Task:
+    """What a peer needs in order to patch one cell.
+
+    A cell is a block and a unit. The unit is a position for the residual stream, and a head for
+    the heads, which are patched at the last position.
+    """
+
+    site: str
+    text: torch.Tensor  # token ids, of shape (rows, positions)
+    source: torch.Tensor  # likewise
+    answers: torch.Tensor  # the ids of the answer and the foil, of shape (rows, 2)
+    head_width: int
+
+    def index(self, unit):
+        """Return the index of a unit in states of shape (rows, positions, width)."""
+        if self.site == "residual":
+            return np.s_[:, unit]
+        return np.s_[:, -1, unit * self.head_width : (unit + 1) * self.head_width]
+
+    def logit_differences(self, logits):
+        answer, foil = logits[:, -1].gather(1, self.answers).T
+        return (answer - foil).cpu().numpy()
 
 
-def modules(model, site):
-    """Those whose input is the site."""
+def modules_reading(model, site):
+    """List the module of each block whose input is the site, in GPT-2 or a Llama."""
     is_gpt2 = hasattr(model, "transformer")
     blocks = model.transformer.h if is_gpt2 else model.model.layers
-    return [
-        b if site == "residual" else b.attn.c_proj if is_gpt2 else b.self_attn.o_proj
-        for b in blocks
-    ]
+    if site == "residual":
+        return list(blocks)
+    if is_gpt2:
+        return [block.attn.c_proj for block in blocks]
+    return [block.self_attn.o_proj for block in blocks]
 
 
-def index(site, cell, width):
-    return np.s_[:, cell] if site == "residual" else np.s_[:, -1, cell * width : (cell + 1) * width]
+# Each peer runs the source prompts, and returns a function that gives one cell's logit differences.
 
 
-def loop(model, site, text, source, metric, cells, width):
-    own, states, found = modules(model, site), {}, []
+def with_plain_hooks(model, task):
+    modules = modules_reading(model, task.site)
+    source_states = {}
+
+    def capture(module, args):
+        source_states[module] = args[0]
+
     with ExitStack() as hooks:
-        for module in own:
-            keep = module.register_forward_pre_hook(lambda m, x: states.update({m: x[0]}))
-            hooks.enter_context(keep)
-        model(source, logits_to_keep=1, use_cache=False)
-    start = time.perf_counter()
-    for block, cell in cells:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(capture))
+        model(task.source, **LAST_LOGITS)
 
-        def patch(module, args, at=index(site, cell, width)):  # noqa: B008
-            x = args[0].clone()
-            x[at] = states[module][at]
-            return x, *args[1:]
+    def patch(index, module, args):
+        states = args[0].clone()
+        states[index] = source_states[module][index]
+        return states, *args[1:]
 
-        with own[block].register_forward_pre_hook(patch):
-            found.append(metric(model(text, logits_to_keep=1, use_cache=False).logits))
-    return np.array(found), time.perf_counter() - start
+    def patch_cell(block, unit):
+        with modules[block].register_forward_pre_hook(functools.partial(patch, task.index(unit))):
+            return task.logit_differences(model(task.text, **LAST_LOGITS).logits)
+
+    return patch_cell
 
 
-def with_nnsight(model, site, text, source, metric, cells, width):
-    """It skips the blocks below the patch."""
+def with_nnsight(model, task):
+    """Use nnsight, which can skip the blocks below the patch."""
     import nnsight
 
-    wrapped, states, inputs, found = nnsight.NNsight(model), [], [], []
-    own, blocks = modules(wrapped, site), modules(wrapped, "residual")
-    with wrapped.trace(source, logits_to_keep=1, use_cache=False):
-        for module in own:
-            states.append(module.input)
-    with wrapped.trace(text, logits_to_keep=1, use_cache=False):
+    wrapped = nnsight.NNsight(model)
+    modules = modules_reading(wrapped, task.site)
+    blocks = modules_reading(wrapped, "residual")
+    source_states, block_inputs = [], []
+    with wrapped.trace(task.source, **LAST_LOGITS):
+        for module in modules:
+            source_states.append(module.input)
+    with wrapped.trace(task.text, **LAST_LOGITS):
         for module in blocks:
-            inputs.append(module.input)
-    start = time.perf_counter()
-    for block, cell in cells:
-        with wrapped.trace(text, logits_to_keep=1, use_cache=False):
-            for below in range(block):
-                blocks[below].skip(inputs[below + 1])
-            x, at = own[block].input.clone(), index(site, cell, width)
-            x[at] = states[block][at]
-            own[block].input = x
-            found.append(metric(wrapped.output.logits))
-    return np.array(found), time.perf_counter() - start
+            block_inputs.append(module.input)
+
+    def patch_cell(block, unit):
+        index = task.index(unit)
+        with wrapped.trace(task.text, **LAST_LOGITS):
+            for lower_block in range(block):
+                blocks[lower_block].skip(block_inputs[lower_block + 1])
+            states = modules[block].input.clone()
+            states[index] = source_states[block][index]
+            modules[block].input = states
+            logits = wrapped.output.logits.save()
+        return task.logit_differences(logits)
+
+    return patch_cell
 
 
-def with_transformer_lens(model, site, text, source, metric, cells, width):
-    """Its bridge to the same weights, with only the hook that a cell needs."""
+def with_transformer_lens(model, task):
+    """Use TransformerLens's bridge to the same weights, with only the hook that a cell needs."""
     from transformer_lens.model_bridge import TransformerBridge
 
     bridge = TransformerBridge.boot_transformers(model.name_or_path, device=model.device)
-    name = "blocks.{}.hook_in" if site == "residual" else "blocks.{}.attn.o.hook_in"
-    wanted = {name.format(block) for block, _ in cells}
-    _, states = bridge.run_with_cache(source, names_filter=lambda each: each in wanted)
-    found, start = [], time.perf_counter()
-    for block, cell in cells:
+    hook_point = "hook_in" if task.site == "residual" else "attn.o.hook_in"
+    names = [f"blocks.{block}.{hook_point}" for block in range(bridge.cfg.n_layers)]
+    _, source_states = bridge.run_with_cache(task.source, names_filter=lambda name: name in names)
 
-        def patch(x, hook, at=np.s_[:, cell] if site == "residual" else np.s_[:, -1, cell]):
-            x[at] = states[hook.name][at]
-            return x
+    def patch_cell(block, unit):
+        # TransformerLens gives the heads an axis of their own.
+        index = np.s_[:, unit] if task.site == "residual" else np.s_[:, -1, unit]
 
-        hooks = [(name.format(block), patch)]
-        found.append(metric(bridge.run_with_hooks(text, fwd_hooks=hooks, logits_to_keep=1)))
-    return np.array(found), time.perf_counter() - start
+        def patch(states, hook):
+            states[index] = source_states[hook.name][index]
+            return states
+
+        hooks = [(names[block], patch)]
+        logits = bridge.run_with_hooks(task.text, fwd_hooks=hooks, logits_to_keep=1)
+        return task.logit_differences(logits)
+
+    return patch_cell
 
 
-def peak(device):
-    """FLOP/s of a large matrix product, with the better kernel."""
-    a, rates = torch.randn(4096, 2048, device=device), []
+def peak_flops_per_second(device):
+    """Time a large matrix product with each kernel that we might use, and return the best rate."""
+    inputs = torch.randn(4096, 2048, device=device)
+
+    def multiply():
+        product = torch.nn.functional.linear(inputs, inputs[:2048], inputs[0])
+        return float(product[0, 0])  # Reading a value makes a GPU finish its work.
+
+    times = []
     for tuning in {Tuning(0), Tuning.of(torch.device(device), torch.float32)}:
         with torch.no_grad(), tuning.kernel():
-            product = lambda: float(torch.nn.functional.linear(a, a[:2048], a[0])[0, 0])  # noqa: E731
-            rates += [2 * 4096 * 2048**2 / timed(product)[1] for _ in range(3)]
-    return max(rates)
+            times += [timed(multiply)[0] for _ in range(3)]
+    return 2 * 4096 * 2048**2 / min(times)
 
 
-def counted(model, function):
-    """A function's result and seconds, and the FLOPs of the linear layers that it ran."""
+def count_linear_flops(model, hooks):
+    """Hook the linear layers until `hooks` closes. Return a list that gets each call's FLOPs."""
     flops = []
-    with ExitStack() as hooks:
-        for module in model.modules():
-            if getattr(getattr(module, "weight", None), "ndim", 0) == 2 and hasattr(module, "bias"):
-                count = lambda _, x, y: flops.append(2 * x[0].numel() * y.shape[-1])  # noqa: E731
-                hooks.enter_context(module.register_forward_hook(count))
-        return *timed(function), sum(flops)
+
+    def count(_module, args, output):
+        flops.append(2 * args[0].numel() * output.shape[-1])
+
+    for module in model.modules():
+        weight = getattr(module, "weight", None)
+        if weight is not None and weight.ndim == 2 and hasattr(module, "bias"):
+            hooks.enter_context(module.register_forward_hook(count))
+    return flops
+
+
+def race_peer(patch_cell, our_values, every):
+    """Time a peer on every Nth cell of `our_values`, of shape (rows, blocks, units).
+
+    Return the seconds that it would take for the whole grid, and its largest difference from us.
+    """
+    grid = list(np.ndindex(our_values.shape[1:]))
+    cells = grid[every // 2 :: every]
+    total_seconds = largest_difference = 0
+    for block, unit in cells:
+        seconds, values = timed(patch_cell, block, unit)
+        total_seconds += seconds
+        difference = np.abs(values - our_values[:, block, unit]).max()
+        largest_difference = np.maximum(largest_difference, difference)
+    return total_seconds * len(grid) / len(cells), largest_difference
 
 
 @torch.no_grad()
-def race(model, tokenizer, contenders, every):
-    table, rate, largest = prompts(), peak(model.device), 0
+def race(model, tokenizer, peers, every):
+    """Print each sweep's speed against each peer. Return the largest difference in any value."""
+    table = prompts()
+    peak_rate = peak_flops_per_second(model.device)
+    head_width = model.config.hidden_size // model.config.num_attention_heads
 
-    def ids(column):
-        own = tokenizer(table[column].tolist(), add_special_tokens=False).input_ids
-        return torch.tensor(own, device=model.device)
+    def token_ids(column):
+        ids = tokenizer(table[column].tolist(), add_special_tokens=False).input_ids
+        return torch.tensor(ids, device=model.device)
 
-    def metric(logits):
-        both = logits[:, -1].gather(1, torch.hstack([ids("answer"), ids("foil")]))
-        return (both[:, 0] - both[:, 1]).cpu().numpy()
-
-    lc.score((model, tokenizer), table[:2], answer="answer")  # imports are not timed
-    for title, site, at, source in (
-        ("residual", "residual", "each", "source"),
-        ("residual, every position differs", "residual", "each", "unlike"),
-        ("heads", "heads", "last", "source"),
-    ):
-        options = {"source": source, "site": site, "at": at, "answer": "answer", "foil": "foil"}
-        found, ours, flops = counted(
-            model, lambda o=options: lc.patch((model, tokenizer), table, bos=False, **o).by_row
-        )
-        grid = list(np.ndindex(found.shape[1:]))
-        cells, said = grid[every // 2 :: every], []
-        width = model.config.hidden_size // model.config.num_attention_heads
-        for contender in contenders:
-            theirs, seconds = contender(model, site, ids("text"), ids(source), metric, cells, width)
-            error = np.abs(theirs - [found[:, *cell] for cell in cells]).max()
-            largest = max(largest, error)
-            said.append(
-                f"{seconds * len(grid) / len(cells) / ours:.1f}× {contender.__name__} ({error:.0e})"
-            )
-        share = f"{flops / ours / rate:.0%} of {rate / 1e9:,.0f} GFLOP/s"
+    answers = torch.hstack([token_ids("answer"), token_ids("foil")])
+    lc.score((model, tokenizer), table[:2], answer="answer")  # Imports are not timed.
+    differences = []
+    for title, sweep in SWEEPS.items():
+        with ExitStack() as hooks:
+            flops = count_linear_flops(model, hooks)
+            our_seconds, result = timed(lc.patch, (model, tokenizer), table, **sweep, **SCORING)
         print(
-            f"{model.name_or_path}, {title}: {ours:.1f} s, {share}; {', '.join(said)}", flush=True
+            f"{model.name_or_path}, {title}: {our_seconds:.1f} s, at "
+            f"{sum(flops) / our_seconds / peak_rate:.0%} of {peak_rate / 1e9:,.0f} GFLOP/s"
         )
-    return largest
+        source = token_ids(sweep["source"])
+        task = Task(sweep["site"], token_ids("text"), source, answers, head_width)
+        for peer in peers:
+            peer_seconds, difference = race_peer(peer(model, task), result.by_row, every)
+            differences.append(difference)
+            print(
+                f"  {peer_seconds / our_seconds:.1f} times as fast as "
+                f"{peer.__name__.replace('_', ' ')} (apart by {difference:.0e})",
+                flush=True,
+            )
+    return np.max(differences)
 
 
 def race_own_edit(model, tokenizer):
     """Zero each head with `intervene` and with `ablate`. Return the largest difference."""
-    table, pair = prompts(), (model, tokenizer)
-    scoring = {"answer": "answer", "foil": "foil", "bos": False}
+    table = prompts()
+    loaded = (model, tokenizer)
     conditions = {}
     for block in range(model.config.num_hidden_layers):
         for head in range(model.config.num_attention_heads):
@@ -176,29 +238,28 @@ def race_own_edit(model, tokenizer):
             conditions[f"{block}.{head}"] = [edit]
 
     def built_in():
-        return lc.ablate(pair, table, site="heads", at="last", using="zero", **scoring).by_row
+        return lc.ablate(loaded, table, site="heads", at="last", using="zero", **SCORING).by_row
 
     def users_own():
-        return lc.intervene(pair, table, conditions, **scoring).by_row
+        return lc.intervene(loaded, table, conditions, **SCORING).by_row
 
     built_in_times, own_times = [], []
-    for _ in range(3):  # in turn, so that both meet the same load on the machine
-        expected, seconds = timed(built_in)
+    for _ in range(3):  # They take turns, so that both meet the same load on the machine.
+        seconds, expected = timed(built_in)
         built_in_times.append(seconds)
-        values, seconds = timed(users_own)
+        seconds, values = timed(users_own)
         own_times.append(seconds)
-    seconds = min(own_times)
-    ratio = seconds / min(built_in_times)
-    error = np.abs(values - expected.reshape(values.shape)).max()
+    ratio = min(own_times) / min(built_in_times)
+    difference = np.abs(values - expected.reshape(values.shape)).max()
     print(
-        f"{model.name_or_path}, a user's edit of each head: {seconds:.1f} s, {ratio:.2f} times the "
-        f"time of `ablate` ({error:.0e})",
+        f"{model.name_or_path}, a user's edit of each head: {min(own_times):.1f} s, {ratio:.2f} "
+        f"times the time of `ablate` (apart by {difference:.0e})",
         flush=True,
     )
-    return error
+    return difference
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser()
     parser.add_argument(
         "models", nargs="*", default=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"]
@@ -206,10 +267,16 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--peers", action="store_true")
     parser.add_argument("--every", type=int, default=17)
-    given = parser.parse_args()
-    for name in given.models:
-        loaded = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(given.device)
-        peers = [loop, *[with_nnsight, with_transformer_lens] * given.peers]
+    arguments = parser.parse_args()
+    peers = [with_plain_hooks]
+    if arguments.peers:
+        peers += [with_nnsight, with_transformer_lens]
+    for name in arguments.models:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(arguments.device)
         tokenizer = AutoTokenizer.from_pretrained(name)
-        assert race(loaded, tokenizer, peers, given.every) < 1e-3
-        assert race_own_edit(loaded, tokenizer) < 1e-3
+        assert race(model, tokenizer, peers, arguments.every) < 1e-3
+        assert race_own_edit(model, tokenizer) < 1e-3
+
+
+if __name__ == "__main__":
+    main()

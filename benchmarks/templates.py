@@ -1,100 +1,113 @@
-"""The magnitude study on SmolLM2-360M, against a loop, a padded batch, nnsight and minicons."""
+"""Time the magnitude study on SmolLM2-360M, against a loop, a padded batch, nnsight and minicons.
+
+Each contender returns the states of the target token, of shape (stimuli, layers, width). Last, the
+script shows how our time for one stimulus changes with the number of stimuli.
+"""
 
 import dataclasses
 import statistics
 
 import torch
-from common import ROOT, Loaded, empty_cache, relative_error, timed
+from common import ROOT, Extractor, empty_cache, relative_error, timed
+from minicons import cwe
+from nnsight import NNsight
+from torch.nn.utils.rnn import pad_sequence
 
 from layerclaims import open_study
 
-NAME = "HuggingFaceTB/SmolLM2-360M"
-torch.set_grad_enabled(False)
-study, loaded = open_study("scalar-variability", ROOT), Loaded(NAME, "target")
-stimuli, model = study.kind.stimuli(), loaded.model
+MODEL = "HuggingFaceTB/SmolLM2-360M"
 
 
-def ours():
-    cache = loaded.extract(stimuli)
-    return torch.from_numpy(cache.column([each.key for each in stimuli], "states", 0))
-
-
-def loop():
-    rows = []
-    for each, target in zip(encoded, targets, strict=True):
-        hidden = model(torch.tensor([each.ids]), output_hidden_states=True).hidden_states
-        rows.append(torch.stack([layer[0, target] for layer in hidden]))
-    return torch.stack(rows)
-
-
-def pick(hidden):
-    return torch.stack([layer[range(len(targets)), targets] for layer in hidden], dim=1)
-
-
-def padded():
-    return pick(model(**batch, output_hidden_states=True, use_cache=False).hidden_states)
-
-
-def with_nnsight():
-    from nnsight import NNsight
+def make_peers(extractor, stimuli):
+    """Load the peers, and return a function that runs each, by name. The loop comes first."""
+    model = extractor.model
+    encoded = extractor.encode(stimuli)
+    token_ids = [torch.tensor(stimulus.ids) for stimulus in encoded]
+    targets = [stimulus.pools[0][0] for stimulus in encoded]
+    padded_ids = pad_sequence(token_ids, batch_first=True, padding_value=-1)
+    batch = {"input_ids": padded_ids.clamp(min=0), "attention_mask": (padded_ids >= 0).long()}
 
     traced = NNsight(model)
-
-    def run():
-        hidden = []
-        with traced.trace(**batch, use_cache=False):
-            for block in traced.layers:
-                hidden.append(block.input.save())
-            hidden.append(traced.norm.output.save())
-        return pick(hidden)
-
-    return run
-
-
-def with_minicons():
-    from minicons import cwe
-
-    scorer = cwe.CWE(NAME, "cpu")
+    scorer = cwe.CWE(MODEL, "cpu")
     scorer.model.float()
     scorer.tokenizer.padding_side = "right"
-    texts = [scorer.tokenizer.bos_token + each.text for each in stimuli]
-    return lambda: pick(scorer.encode_text(texts, layer="all")[1])
+    texts = [scorer.tokenizer.bos_token + stimulus.text for stimulus in stimuli]
+
+    def at_targets(layers):
+        return torch.stack([layer[range(len(targets)), targets] for layer in layers], dim=1)
+
+    def in_a_loop():
+        rows = []
+        for ids, target in zip(token_ids, targets, strict=True):
+            layers = model(ids[None], output_hidden_states=True).hidden_states
+            rows.append(torch.stack([layer[0, target] for layer in layers]))
+        return torch.stack(rows)
+
+    def in_one_batch():
+        return at_targets(model(**batch, output_hidden_states=True, use_cache=False).hidden_states)
+
+    def with_nnsight():
+        layers = []
+        with traced.trace(**batch, use_cache=False):
+            for block in traced.layers:
+                layers.append(block.input.save())
+            layers.append(traced.norm.output.save())
+        return at_targets(layers)
+
+    def with_minicons():
+        _, layers = scorer.encode_text(texts, layer="all")
+        return at_targets(layers)
+
+    return {
+        "a loop": in_a_loop,
+        "a padded batch": in_one_batch,
+        "nnsight": with_nnsight,
+        "minicons": with_minicons,
+    }
+
+
+def race(extractor, stimuli):
+    def with_layerclaims():
+        cache = extractor.extract(stimuli)
+        keys = [stimulus.key for stimulus in stimuli]
+        return torch.from_numpy(cache.column(keys, "states", 0))
+
+    our_states = with_layerclaims()
+    for name, peer in make_peers(extractor, stimuli).items():
+        # Ours runs on both sides of each peer, so that both meet the same load on the machine.
+        our_times = [timed(with_layerclaims)[0] for _ in range(2)]
+        peer_seconds, peer_states = timed(peer)
+        our_times += [timed(with_layerclaims)[0] for _ in range(2)]
+        our_seconds = statistics.median(our_times)
+        print(
+            f"layerclaims takes {our_seconds:.2f} s, and is {peer_seconds / our_seconds:.1f} times "
+            f"as fast as {name} (apart by {relative_error(our_states, peer_states):.0e}).",
+            flush=True,
+        )
+
+
+def distinct_copies(stimuli, copies):
+    """Repeat the stimuli, and start each copy with its number so that the texts differ."""
+    repeated = []
+    for number in range(copies):
+        prefix = f"{number:02} "
+        for stimulus in stimuli:
+            start, end = stimulus.span
+            span = (start + len(prefix), end + len(prefix))
+            repeated.append(dataclasses.replace(stimulus, text=prefix + stimulus.text, span=span))
+    return repeated
+
+
+@torch.no_grad()
+def main():
+    stimuli = open_study("scalar-variability", ROOT).kind.stimuli()
+    extractor = Extractor(MODEL, "target")
+    race(extractor, stimuli)
+    for copies in (1, 10, 30):
+        repeated = distinct_copies(stimuli, copies)
+        seconds, _ = timed(extractor.extract, repeated)
+        print(f"{len(repeated):,} stimuli take {1000 * seconds / len(repeated):.1f} ms each.")
 
 
 with empty_cache():
-    encoded = loaded.tokens.encode(stimuli)
-    ours()
-    targets, length = [each.pools[0][0] for each in encoded], max(len(e.ids) for e in encoded)
-    ids = torch.tensor([[*each.ids, *[-1] * (length - len(each.ids))] for each in encoded])
-    batch = {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
-    contenders = {"a loop": loop, "a padded batch": padded}
-    for name, prepare in {"nnsight": with_nnsight, "minicons": with_minicons}.items():
-        try:
-            contenders[name] = prepare()
-        except Exception as error:
-            print(f"{name} does not run here: {error!r:.200}")
-    plain = None
-    for name, contender in contenders.items():
-        # Ours runs on both sides of each peer, so that both meet the same load on the machine.
-        before = [timed(ours)[0] for _ in range(2)]
-        seconds, states = timed(contender)
-        after = [timed(ours)[0] for _ in range(2)]
-        plain = states if plain is None else plain
-        own = statistics.median(before + after)
-        error = relative_error(states, plain)
-        print(
-            f"{name}: {seconds:.1f} s, ours {own:.2f} s, ratio {seconds / own:.1f} (its error "
-            f"{error:.0e})"
-        )
-    print(f"our error against the loop: {relative_error(ours(), plain):.0e}")
-
-    for copies in (1, 10, 30):
-        many = [
-            dataclasses.replace(
-                each, text=f"{n:02} {each.text}", span=(each.span[0] + 3, each.span[1] + 3)
-            )
-            for n in range(copies)
-            for each in stimuli
-        ]
-        seconds, _ = timed(lambda many=many: loaded.extract(many))
-        print(f"{len(many):,} stimuli: {1000 * seconds / len(many):.1f} ms each")
+    main()

@@ -1,10 +1,8 @@
-"""`read` against length-sorted batches in three peers, and the growth of a whole study.
+"""Time `read` against length-sorted batches in three peers, and a study on ten times the rows.
 
-Usage: python benchmarks/texts.py [read] [growth]
 LAYERCLAIMS_DATA must hold `truth/`.
 """
 
-import importlib.util
 import os
 import sys
 import tempfile
@@ -12,125 +10,131 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import LAYERCLAIMS, empty_cache, project, run, timed
+import torch
+from common import LAYERCLAIMS, chosen_parts, empty_cache, run, timed, write_study
+from lmprobe.extraction import ActivationExtractor
+from nnsight import NNsight
+from transformers import AutoModel, AutoTokenizer
 
 import layerclaims as lc
 
 DATA = Path(os.environ["LAYERCLAIMS_DATA"]).resolve()
-MODEL, SMALL = "HuggingFaceTB/SmolLM2-135M", "sentence-transformers/all-MiniLM-L6-v2"
-BATCH = 64
-MANY = """
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+BATCH_SIZE = 64
+REGISTRATION = """
 stimuli.kind = "texts"
 stimuli.sets.rows = { file = "rows.csv", vectors = ["50%", -1] }
 stimuli.probes.p = { set = "rows", label = "label", penalty = 1000 }
 """
 STATISTICS = f"""
 from layerclaims import open_study, texts
-model = open_study("study").model("{SMALL}")
-texts.probe(model, "p", "auc"), texts.anisotropy(model), texts.cka(model, "rows", "50%", -1)
+model = open_study("study").model("{SMALL_MODEL}")
+texts.probe(model, "p", "auc")
+texts.anisotropy(model)
+texts.cka(model, "rows", "50%", -1)
 """
 
 
-def peers(model, tokenizer):
-    """Each takes some texts, and gives each layer's states at all their tokens."""
-    import torch
+def make_peers(model, tokenizer):
+    """Return functions that take a batch of texts, and give each layer's states at every token."""
+    traced = NNsight(model)
+    blocks = list(range(model.config.num_hidden_layers))
+    extractor = ActivationExtractor(MODEL, "cpu", blocks, BATCH_SIZE, dtype=torch.float32)
+    extractor.extract_batch(["This call loads the weights."], blocks)
+    extractor.tokenizer.padding_side = "right"
 
-    def inputs(texts):
+    def tokenize(texts):
         return tokenizer(texts, padding=True, return_tensors="pt")
 
     def transformers(texts):
-        return model(**inputs(texts), output_hidden_states=True, use_cache=False).hidden_states
-
-    yield transformers
-    if not all(map(importlib.util.find_spec, ("lmprobe", "nnsight"))):
-        return
-    from lmprobe.extraction import ActivationExtractor
-    from nnsight import NNsight
-
-    traced, layers = NNsight(model), list(range(model.config.num_hidden_layers))
-    extractor = ActivationExtractor(MODEL, "cpu", layers, BATCH, dtype=torch.float32)
-    extractor.extract_batch(["load the weights"], layers)
-    extractor.tokenizer.padding_side = "right"
+        return model(**tokenize(texts), output_hidden_states=True, use_cache=False).hidden_states
 
     def nnsight(texts):
-        hidden = []
-        with traced.trace(**inputs(texts), use_cache=False):
+        layers = []
+        with traced.trace(**tokenize(texts), use_cache=False):
             for block in traced.layers:
-                hidden.append(block.input.save())
-            hidden.append(traced.norm.output.save())
-        return hidden
+                layers.append(block.input.save())
+            layers.append(traced.norm.output.save())
+        return layers
 
     def lmprobe(texts):
-        return extractor.extract_batch(texts, layers)[0].chunk(len(layers), dim=-1)
+        side_by_side, _ = extractor.extract_batch(texts, blocks)
+        return side_by_side.chunk(len(blocks), dim=-1)
 
-    yield from (nnsight, lmprobe)
+    return [transformers, nnsight, lmprobe]
 
 
-def read(_):
-    """Every contender has the model loaded. Ours is timed before and after each peer."""
-    import torch
-    from transformers import AutoModel, AutoTokenizer
-
-    torch.set_grad_enabled(False)
+@torch.no_grad()
+def read(_root):
+    """Read the last token of every statement. Ours is timed before and after each peer."""
     model = AutoModel.from_pretrained(MODEL, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(MODEL, pad_token="<|endoftext|>")
     table = pd.concat(pd.read_csv(path) for path in sorted(DATA.glob("truth/*.csv")))
-    texts = np.array([tokenizer.bos_token + each for each in table.statement])
+    texts = np.array([tokenizer.bos_token + statement for statement in table.statement])
     lengths = np.array([len(ids) for ids in tokenizer(texts.tolist()).input_ids])
-    order = np.argsort(lengths, stable=True)
+    by_length = np.argsort(lengths, stable=True)
 
-    def ours():
-        return np.asarray(lc.read((model, tokenizer), table, pooling="last"))[order]
+    def read_with_layerclaims():
+        return np.asarray(lc.read((model, tokenizer), table, pooling="last"))[by_length]
 
-    def through(peer):
-        found = []
-        for rows in np.array_split(order, len(order) // BATCH + 1):
-            last = range(len(rows)), lengths[rows] - 1
-            found.append(torch.stack([each[last] for each in peer(texts[rows].tolist())], dim=1))
-        return torch.cat(found).numpy()
+    def read_with(peer):
+        batches = []
+        for rows in np.array_split(by_length, len(by_length) // BATCH_SIZE + 1):
+            last_tokens = (range(len(rows)), lengths[rows] - 1)
+            layers = peer(texts[rows].tolist())
+            batches.append(torch.stack([layer[last_tokens] for layer in layers], dim=1))
+        return torch.cat(batches).numpy()
 
-    lc.read((model, tokenizer), ["the imports are not timed"])
-    before, found = timed(ours)
-    for peer in peers(model, tokenizer):
-        seconds, expected = timed(lambda peer=peer: through(peer))
-        after, _ = timed(ours)
-        own, before, expected = (before + after) / 2, after, expected[:, -2]
-        error = np.linalg.norm(found[:, -2] - expected) / np.linalg.norm(expected)
+    lc.read((model, tokenizer), ["Imports are not timed."])
+    seconds_before, our_states = timed(read_with_layerclaims)
+    for peer in make_peers(model, tokenizer):
+        peer_seconds, peer_states = timed(read_with, peer)
+        seconds_after, _ = timed(read_with_layerclaims)
+        our_seconds = (seconds_before + seconds_after) / 2
+        seconds_before = seconds_after
+        # The peers differ on whether the last layer has the final norm, so compare the one before.
+        expected = peer_states[:, -2]
+        error = np.linalg.norm(our_states[:, -2] - expected) / np.linalg.norm(expected)
         print(
-            f"{peer.__name__}: {seconds:.0f} s, ours {own:.0f} s, ratio {seconds / own:.2f} "
-            f"(apart by {error:.0e})",
+            f"layerclaims reads {len(table):,} statements in {our_seconds:.0f} s, and is "
+            f"{peer_seconds / our_seconds:.2f} times as fast as {peer.__name__} (apart by "
+            f"{error:.0e}).",
             flush=True,
         )
+
+
+def statements_about_cities():
+    """Pair every city with every country, in two wordings that serve as the labels."""
+    cities = pd.read_csv(DATA / "truth/cities.csv")
+    places = cities[["city"]].drop_duplicates()
+    places = places.merge(cities[["country"]].drop_duplicates(), how="cross")
+    inside = places.assign(label=0, text=places.city + " is in " + places.country)
+    near = places.assign(label=1, text=places.city + " is near " + places.country)
+    return pd.concat([inside, near])
 
 
 def growth(root):
-    cities, rng, found = pd.read_csv(DATA / "truth/cities.csv"), np.random.default_rng(0), []
-    pairs = pd.merge(
-        *(cities[[name]].drop_duplicates() for name in ("city", "country")), how="cross"
-    )
-    pairs = pd.concat(
-        [
-            pairs.assign(label=n, text=pairs.city + verb + pairs.country)
-            for n, verb in enumerate([" is in ", " is near "])
-        ]
-    )
-    for rows in (10_000, 100_000):
-        pairs.sample(rows, random_state=rng).to_csv(root / "rows.csv", index=False)
+    """Extract a study and compute its statistics, on 10,000 rows and on 100,000."""
+    statements = statements_about_cities()
+    study = write_study(root, REGISTRATION, [SMALL_MODEL])
+    rng = np.random.default_rng(0)
+    total_seconds = []
+    for row_count in (10_000, 100_000):
+        statements.sample(row_count, random_state=rng).to_csv(root / "rows.csv", index=False)
         with empty_cache():
-            steps = (
-                [*LAYERCLAIMS, "extract", project(root, MANY, [SMALL])],
-                [sys.executable, "-c", STATISTICS],
-            )
-            seconds, memory, _ = np.array([run(step, root) for step in steps]).T
-        found.append(seconds.sum())
+            extraction = run([*LAYERCLAIMS, "extract", study], root)
+            estimation = run([sys.executable, "-c", STATISTICS], root)
+        total_seconds.append(extraction.seconds + estimation.seconds)
         print(
-            f"{rows:,} rows: {seconds.round()} s to extract and to estimate, {memory.max():.2f} GB",
+            f"{row_count:,} rows take {extraction.seconds:.0f} s to extract and "
+            f"{estimation.seconds:.0f} s to estimate, in "
+            f"{max(extraction.gigabytes, estimation.gigabytes):.2f} GB.",
             flush=True,
         )
-    print(f"ten times the rows: {found[1] / found[0]:.1f} times the time")
+    print(f"Ten times the rows take {total_seconds[1] / total_seconds[0]:.1f} times as long.")
 
 
-PARTS = {part.__name__: part for part in (read, growth)}
-for name in sys.argv[1:] or PARTS:
+for part in chosen_parts([read, growth]):
     with tempfile.TemporaryDirectory() as folder, empty_cache():
-        PARTS[name](Path(folder))
+        part(Path(folder))
