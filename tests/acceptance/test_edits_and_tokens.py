@@ -16,6 +16,7 @@ import tiny_models  # noqa: E402
 import tokenizers  # noqa: E402
 import transformers  # noqa: E402
 from plain_hooks import Plain  # noqa: E402
+from support import layerclaims  # noqa: E402
 
 import layerclaims as lc  # noqa: E402
 
@@ -413,6 +414,42 @@ def test_a_place_takes_the_tokens_that_overlap_it(with_merges, capsys):
     states = lc.read(with_merges, table, target="subject", pooling="last")
     assert_close(states.layer(1)[0], plain.state(ids, "residual", 1)[8])
     assert '")\'"]' in capsys.readouterr().err
+
+
+def test_a_fixture_counts_overlaps_and_cut_texts_and_quotes_none(with_merges, tmp_path):
+    for part in with_merges:
+        part.save_pretrained(tmp_path / "model")
+    rows = [f"{letter} (zebra)'s owner,{letter} (zebra)" for letter in "abcdefgh"]
+    (tmp_path / "rows.csv").write_text("\n".join(["text,subject", *rows]))
+    (tmp_path / "long.csv").write_text("text\n" + "\n".join(letter * 40 for letter in "abcdefgh"))
+    (tmp_path / "preregistration").mkdir()
+    (tmp_path / "preregistration/private.toml").write_text("""
+        format = 2
+        title = "Private rows"
+        cohorts.all.models = ["model"]
+        claims.idle = { statement = "s", status = "post hoc", criterion = { above = 0 } }
+        extraction = { max_tokens = 30, pooling = "mean" }
+        [stimuli]
+        kind = "texts"
+        sets.words = { file = "rows.csv", target = "subject" }
+        experiments.cut = { method = "score", file = "long.csv", metric = "loss" }
+        [stimuli.experiments.place]
+        method = "ablate"
+        file = "rows.csv"
+        metric = "loss"
+        site = "mlp"
+        at = "subject"
+    """)
+    extraction = layerclaims("extract", "private", cwd=tmp_path)
+    printed = " ".join((extraction.stdout + extraction.stderr).split())
+    assert "'a (zebra)' has the tokens" in printed
+
+    (fixture,) = tmp_path.glob("fixtures/private/*.safetensors")
+    stored = fixture.read_bytes()
+    assert b"8 words are read at a token that they share" in stored
+    assert b"in 8 of 8 rows a token runs past the edge" in stored
+    assert b"8 texts were cut at 30 tokens" in stored
+    assert b"zebra" not in stored
 
 
 def test_a_model_in_training_mode_is_evaluated_and_left_as_it_was(tmp_path):

@@ -293,8 +293,9 @@ class ExtractionJob(Job):
         # A table's target is read at the tokens that overlap it. A template's value must end one.
         allowed_spills = totals.spills if self.request else 0
         spilling = stimuli[int(np.argmax(counts.spills))]
-        overlap = self.tokens.overlap(spilling) if allowed_spills and not spilling.spill else None
-        flags = remarks.of(totals._replace(spills=allowed_spills), stimuli, facts, overlap)
+        if allowed_spills and not spilling.spill:
+            self.reporter.say(f"in {spilling.where}, {self.tokens.overlap(spilling)}")
+        flags = remarks.of(totals._replace(spills=allowed_spills), stimuli, facts)
         provenance = {
             "revision": self.source.revision,
             "parts": self.parts,

@@ -38,17 +38,16 @@ def unknown_share(counts: Counts, stimuli: Sequence[Stimulus]) -> float:
     return float(largest_share)
 
 
-def of(
-    total: Counts, stimuli: Sequence[Stimulus], facts: Mapping[str, Any], overlap: str | None = None
-) -> Iterator[Remark]:
+def of(total: Counts, stimuli: Sequence[Stimulus], facts: Mapping[str, Any]) -> Iterator[Remark]:
     """Yield the remarks on an extraction. Each is a clause that follows the model's name.
+
+    A fixture keeps these remarks, so they must not quote a text.
 
     Parameters
     ----------
     total : The counts, summed over the stimuli.
     stimuli : All that were read.
     facts : What the cache has stored about the model.
-    overlap : An example of a target that shares a token with the text beside it.
     """
     for remark in facts["remarks"]:
         yield Remark(remark)
@@ -58,10 +57,7 @@ def of(
             "model's tokenizer.json says"
         )
     if total.spills:
-        remark = f"{total.spills:,} words are read at a token that they share with another"
-        if overlap:
-            remark += f": {overlap}"
-        yield Remark(remark)
+        yield Remark(f"{total.spills:,} words are read at a token that they share with another")
     if total.bare and facts.get("causal"):
         yield Remark(
             f"its first token is read with no start token before it in {total.bare:,} texts"

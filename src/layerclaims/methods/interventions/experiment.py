@@ -324,15 +324,21 @@ class Experiment:
 
     @property
     def remarks(self) -> list[str]:
-        """Say where the tokens that are used differ from what the table names."""
-        overlaps = self._aligner.overlaps
-        if not overlaps:
-            return []
-        example = min(overlaps.values())  # which is the same whatever the table's order
-        return [
-            f"in {len(overlaps):,} of {len(self.table.rows):,} rows a token runs past the edge of "
-            f"a place, and all the overlapping tokens are used: {example}"
-        ]
+        """Say where the tokens that are used differ from what the table names.
+
+        A fixture keeps these remarks, so they must not quote the table.
+        """
+        remarks = []
+        cut_count = len(self._aligner.cut_texts)
+        if cut_count:
+            remarks.append(f"{cut_count:,} texts were cut at {self.job.max_tokens} tokens")
+        overlap_count = len(self._aligner.overlaps)
+        if overlap_count:
+            remarks.append(
+                f"in {overlap_count:,} of {len(self.table.rows):,} rows a token runs past the edge "
+                "of a place, and all the overlapping tokens are used"
+            )
+        return remarks
 
     @functools.cached_property
     def _key(self) -> dict[str, Any]:
@@ -466,11 +472,11 @@ class Experiment:
         """
         job = self.job
         self._refuse_unknown_tokens(max_unknown)
-        if self._aligner.cut_texts:
-            count = len(self._aligner.cut_texts)
-            job.reporter.say(f"{count:,} texts were cut at {job.max_tokens} tokens")
         for remark in self.remarks:
             job.reporter.say(remark)
+        if self._aligner.overlaps:
+            where, overlap = next(iter(self._aligner.overlaps.items()))
+            job.reporter.say(f"in {where}, {overlap}")
         self._refuse_other_models_attachment()
 
         cache = self._cache(self._key)
