@@ -177,6 +177,8 @@ def test_claims_in_rows_are_not_counted_among_the_findings_that_are_left_out(pro
     page = (project.latest / "results.html").read_text("utf-8")
     assert "It has 1 more finding." in page
     assert page.count("↑ Its finding") == 12
+    summary = (project.latest / "summary.md").read_text("utf-8")
+    assert "- The report has 1 more finding." in summary.splitlines()
 
 
 def test_a_finding_gives_the_pvalue_that_its_criterion_tests_beside_the_interval(project):

@@ -8,7 +8,7 @@ from layerclaims.report.abstract import word_row
 from layerclaims.report.collection import collection_tables, rows_of_study
 from layerclaims.report.escaping import slug
 from layerclaims.report.figure_credits import credited_svg, figure_path
-from layerclaims.report.findings import findings_of
+from layerclaims.report.findings import count_omitted_findings, findings_of
 from layerclaims.report.methods_paragraph import methods_latex, methods_markdown
 from layerclaims.report.rendering import render
 from layerclaims.report.results_json import results_json
@@ -58,6 +58,7 @@ def _summary_markdown(run: RunResults, studies: Sequence[StudyView]) -> str:
         studies=studies,
         study_sentences=study_sentences,
         findings_of=findings_of,
+        count_omitted_findings=count_omitted_findings,
         rows_of_study=rows_of_study,
         word_row=word_row,
     )
