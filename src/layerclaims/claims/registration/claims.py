@@ -135,6 +135,7 @@ class ClaimSpec(Section):
         the shallowest model.
     portable
         Whether `pytest --model ID` may judge the claim on a model that the study does not list.
+        A claim with `figures`, `models` or `per = "cohort"` is never judged on such a model.
     layers
         The layers at which the claim is judged. The test runs once for each, and must take the
         argument `layer`. If you leave this out, the test runs once for the whole model.

@@ -11,7 +11,7 @@ from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions import reach
 from layerclaims.methods.interventions.blocks import Blocks
-from layerclaims.methods.interventions.directions import Direction
+from layerclaims.methods.interventions.directions import PROBE_AS_VECTOR, Direction
 from layerclaims.methods.interventions.plans import Attachment, Setting, Token
 from layerclaims.methods.interventions.spec import SITES_IN_WORDS, Draws, SiteEditSpec
 from layerclaims.methods.interventions.wording import Wording
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _MOST_STATES = 4096  # from which one place's covariance is estimated; more are sampled
-_AS_VECTOR = "To use it here all the same, pass the vector `probe.direction[layer]`"
+_AS_VECTOR = f"To use it here all the same, pass {PROBE_AS_VECTOR}"
 
 _EditedLayers = Annotated[
     Annotated[Literal["all"], Tag("<name>")] | Annotated[Blocks, Tag("<list>")],

@@ -16,6 +16,10 @@ from layerclaims.errors import LayerclaimsError
 from layerclaims.models.request import Site
 from layerclaims.stats.arrays import Array, floats
 
+# How messages tell a user to move a probe's direction. The weights alone would steer by another
+# amount than the probe does.
+PROBE_AS_VECTOR = "the vector `w / (w @ w)`, where `w` is `probe.direction[layer]`"
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -208,8 +212,8 @@ class Direction:
         return LayerclaimsError(
             f"The direction was found in {self.origin.model}, whose weights differ from those that "
             f"would be edited ({location}). Find one in this model's states. To carry a direction "
-            "over on purpose, give it as a bare vector, such as `probe.direction[layer]` or "
-            "`np.asarray(vector)`."
+            "over on purpose, give it as a bare vector. Pass `np.asarray(vector)`, or for a probe "
+            f"pass {PROBE_AS_VECTOR}."
         )
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 from layerclaims._words import listing
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.interventions.direction_edits import DirectionSpec
-from layerclaims.methods.interventions.directions import Direction, Origin
+from layerclaims.methods.interventions.directions import PROBE_AS_VECTOR, Direction, Origin
 from layerclaims.methods.probing import fitting
 from layerclaims.methods.probing.probes import ProbeResult
 from layerclaims.methods.reading.states import HiddenStates
@@ -24,7 +24,7 @@ def _probed_layers(probe: ProbeResult, spec: DirectionSpec) -> list[int]:
         if len(probe.layers) > 1:
             raise LayerclaimsError(
                 'layer="all" edits one direction at every layer, and the probe has one for each of '
-                "its layers. Probe a single layer, or pass the vector `probe.direction[layer]`."
+                f"its layers. Probe a single layer, or pass {PROBE_AS_VECTOR}."
             )
         return list(probe.layers)
     layers = [locate(layer, probe.depth - 1) for layer in spec.layers]

@@ -205,7 +205,7 @@ class ReplacingSpec(SweepSpec):
         as in the text.
     heads
         Heads to edit together, in place of a sweep. Name each as "block.head", as in
-        `["9.9", "9.6"]`, or take the strongest of another experiment, as in
+        `["9.9", "9.6"]`, or take those with the highest effect in another experiment, as in
         `{ of = "sweep", top = 5 }`.
     draws
         The number of random sets of as many heads, from the same blocks, among which the effect of
@@ -315,7 +315,7 @@ class ReplacingSpec(SweepSpec):
         if not self.heads:
             return super().edited_part(cell)
         if isinstance(self.heads, Chosen):
-            heads = f"the {self.heads.top} strongest heads of “{self.heads.of}”"
+            heads = f"the {self.heads.top} highest-ranked heads of “{self.heads.of}”"
         else:
             names = [self.heads] if isinstance(self.heads, str) else self.heads
             heads = f"head {names[0]}" if len(names) == 1 else f"heads {listing(names)}"

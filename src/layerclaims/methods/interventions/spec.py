@@ -145,7 +145,7 @@ Draws = Annotated[int, Field(ge=0, le=10_000)]
 
 
 class Chosen(Section):
-    """The `top` heads or edges whose effect is largest in another experiment of the study.
+    """The `top` heads or edges of another experiment of the study.
 
     Attributes
     ----------
@@ -153,7 +153,9 @@ class Chosen(Section):
         The name of the experiment that ranks the heads or the edges. It must run on other rows,
         since the rows that made a choice would flatter it.
     top
-        How many of the strongest heads or edges to take.
+        How many to take. The heads are those with the highest mean effect, counting its sign, so
+        rank them by a sweep in which the heads that you want have positive effects. The edges are
+        those with the largest absolute scores.
     """
 
     of: str
@@ -555,7 +557,7 @@ class ScoredSpec(ExperimentSpec):
     alternative
         The side on which the p-value looks for an effect. The default is `"two-sided"`, except that
         it is `"greater"` for `"kl"` and `"less"` for `"agreement"`, which an edit can move only one
-        way.
+        way. The key is refused where it would change no p-value, as in `faithfulness`.
     """
 
     answer: _Columns | None = None
@@ -691,7 +693,8 @@ class SiteEditSpec(ScoredSpec):
     at
         The tokens at which the edit is made. A list or a table of places edits each in turn. The
         default is where the scored predictions are made: the last token if there is an answer, a
-        masked model's mask, or every position if the whole text is scored.
+        masked model's mask, or every position if the whole text is scored. A direction that is
+        edited with `layer = "all"` is edited at every position by default.
     """
 
     site: Site = "residual"

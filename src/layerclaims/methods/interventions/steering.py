@@ -215,8 +215,8 @@ def steer(
     at
         "last", "first", "mask", "all" positions at once or "each" in turn; a position, such as -2;
         a column with a word of the text, or one token of that word, as in "subject.last"; or a list
-        or dict of such places. The default is the last token of the text. If the whole text is
-        scored it is every position, and in a masked model it is the mask.
+        or dict of such places. The default is the last token of the text, or a masked model's
+        mask. It is every position if the whole text is scored, or if `layer` is "all".
     draws
         The number of random directions. The default is 99.
     group

@@ -189,7 +189,8 @@ class View(Section):
         Whether the documents' mean vector is subtracted from every vector.
     dimensions
         The first dimension to keep, and the one after the last. `["50%", "100%"]` keeps the second
-        half.
+        half. Both are boundaries, from 0 to the width. So -1 is the end, and `[-65, -1]` keeps the
+        last 64 dimensions.
     random
         Run the search this many times, and average the results. Each run keeps as many dimensions
         as `dimensions` spans, but picks them at random from the whole vector.
