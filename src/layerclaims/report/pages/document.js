@@ -33,8 +33,7 @@
       label: `${label} (${study})`,
       name: splitWords(name).join(" "),
       words,
-      // Cells come after all else, and a cell with a short name before a longer one.
-      tieBreaker: element.dataset.find ? 0 : words.length,
+      isCell: !element.dataset.find,
     };
   }
 
@@ -62,12 +61,14 @@
     return query.required.every((prefix) => entry.words.some((word) => word.startsWith(prefix)));
   }
 
-  // Lower is better: an exact name first, and then the entries that have the most words in full.
+  // Lower is better: an exact name first, then the entries that have the most words in full, and
+  // cells last. Among equals the shorter wins, so a model comes before a caption that mentions it.
   function rank(entry, query) {
     const isExact = entry.name === query.required.join(" ");
     const queryWords = [...query.required, ...query.preferred];
     const missedWords = queryWords.filter((word) => !entry.words.includes(word));
-    return (isExact ? 0 : 10000) + 100 * missedWords.length + entry.tieBreaker;
+    const length = entry.isCell ? entry.words.length : entry.label.length / 1000;
+    return (isExact ? 0 : 10000) + 100 * missedWords.length + length;
   }
 
   function linkTo(entry) {
