@@ -1,4 +1,4 @@
-"""The upgrade gate on STS-B, with its scores checked against sentence-transformers."""
+"""Run the upgrade gate on STS-B, and check its scores against sentence-transformers."""
 
 from common import LAYERCLAIMS, empty_cache, run
 from scipy import stats
@@ -7,28 +7,42 @@ from sentence_transformers import SentenceTransformer
 from layerclaims import open_study, pairs
 from layerclaims.claims.verdicts.judging import judge
 
-with empty_cache() as folder:
-    run([*LAYERCLAIMS, "init", ".", "--from", "upgrade-gate"], cwd=folder)
-    path = folder / "preregistration/upgrade-gate.toml"
+STUDY = "upgrade-gate"
+CANDIDATE = "sentence-transformers/all-mpnet-base-v2"
+
+
+def extract_on_stsb(folder):
+    """Make the example project, give it STS-B in place of its own pairs, and extract it."""
+    run([*LAYERCLAIMS, "init", ".", "--from", STUDY], cwd=folder)
+    path = folder / f"preregistration/{STUDY}.toml"
     path.write_text(path.read_text().replace('file = "data/pairs.csv"', 'corpus = "stsb"'))
-    run([*LAYERCLAIMS, "extract", "upgrade-gate"], cwd=folder)
-    study = open_study("upgrade-gate", folder)
-    table = pairs.table(study)
-    first, second, scores = table["first"], table["second"], table["score"]
-    for model in study.selected:
-        peer = SentenceTransformer(model.id, device="cpu")
-        texts = sorted({*first, *second})
-        vectors = dict(zip(texts, peer.encode(texts), strict=True))
-        for width in (vectors[texts[0]].size, 128):
-            left, right = ([vectors[text][:width] for text in side] for side in (first, second))
-            theirs = stats.spearmanr(peer.similarity_pairwise(left, right), scores).statistic
-            ours = pairs.quality(model, width=width).value
-            print(f"{model.label} at {width}: ours {ours:.6f}, sentence-transformers {theirs:.6f}")
-    candidate = study.model("sentence-transformers/all-mpnet-base-v2")
-    criterion = study.registration.claims["non-inferior"].criterion
+    run([*LAYERCLAIMS, "extract", STUDY], cwd=folder)
+    return open_study(STUDY, folder)
+
+
+def compare_with_sentence_transformers(model):
+    table = pairs.table(model.study)
+    peer = SentenceTransformer(model.id, device="cpu")
+    first_vectors = peer.encode(table["first"].tolist())
+    second_vectors = peer.encode(table["second"].tolist())
+    for width in (first_vectors.shape[1], 128):
+        similarities = peer.similarity_pairwise(first_vectors[:, :width], second_vectors[:, :width])
+        theirs = stats.spearmanr(similarities, table["score"]).statistic
+        ours = pairs.quality(model, width=width).value
+        print(f"{model.label} at {width}: ours {ours:.6f}, sentence-transformers {theirs:.6f}")
+
+
+def print_verdict_by_width(model):
+    criterion = model.study.registration.claims["non-inferior"].criterion
     for width in (768, 256, 128, 64, 32):
-        score = pairs.quality(candidate, width=width).value
-        change = pairs.change_from_baseline(candidate, width=width)
-        print(
-            f"{width}: {score:.4f}, a change of {change.brief}, {judge(criterion, change).verdict}"
-        )
+        score = pairs.quality(model, width=width).value
+        change = pairs.change_from_baseline(model, width=width)
+        verdict = judge(criterion, change).verdict
+        print(f"{width}: {score:.4f}, a change of {change.brief}, {verdict}")
+
+
+with empty_cache() as folder:
+    study = extract_on_stsb(folder)
+    for model in study.selected:
+        compare_with_sentence_transformers(model)
+    print_verdict_by_width(study.model(CANDIDATE))
