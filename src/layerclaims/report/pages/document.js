@@ -61,14 +61,20 @@
     return query.required.every((prefix) => entry.words.some((word) => word.startsWith(prefix)));
   }
 
-  // Lower is better: an exact name first, then the entries that have the most words in full, and
-  // cells last. Among equals the shorter wins, so a model comes before a caption that mentions it.
+  // Cells come after all else, and a cell with a short name before a longer one. Other entries go by
+  // how early they have the query's first word, so a model comes before a caption that mentions it.
+  function tieBreaker(entry, query) {
+    if (entry.isCell) return entry.words.length;
+    const position = entry.words.findIndex((word) => word.startsWith(query.required[0]));
+    return position / 1000;
+  }
+
+  // Lower is better: an exact name first, and then the entries that have the most words in full.
   function rank(entry, query) {
     const isExact = entry.name === query.required.join(" ");
     const queryWords = [...query.required, ...query.preferred];
     const missedWords = queryWords.filter((word) => !entry.words.includes(word));
-    const length = entry.isCell ? entry.words.length : entry.label.length / 1000;
-    return (isExact ? 0 : 10000) + 100 * missedWords.length + length;
+    return (isExact ? 0 : 10000) + 100 * missedWords.length + tieBreaker(entry, query);
   }
 
   function linkTo(entry) {
