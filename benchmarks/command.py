@@ -26,8 +26,9 @@ with empty_cache() as folder:
     run([*LAYERCLAIMS, "init", ".", "--from", STUDY], cwd=folder)
     stimuli = subprocess.check_output([*LAYERCLAIMS, "stimuli", STUDY], cwd=folder)
     (folder / "stimuli.jsonl").write_bytes(stimuli)
+    run([sys.executable, "-c", LOAD], cwd=folder)  # This puts the weights in the system's cache.
     loading = run([sys.executable, "-c", LOAD + "os._exit(0)"], cwd=folder).seconds
     ours = run([*LAYERCLAIMS, "extract", STUDY, "--model", MODEL], cwd=folder).seconds
     loop = run([sys.executable, "-c", LOAD + LOOP], cwd=folder).seconds
 print(f"layerclaims takes {ours:.1f} s, and is {loop / ours:.1f} times as fast as the script.")
-print(f"Importing and loading take {loading:.1f} s, so no ratio can pass {loop / loading:.1f}.")
+print(f"The script takes {loop:.1f} s, of which {loading:.1f} s are for importing and loading.")
