@@ -88,7 +88,7 @@ class Ranking(NamedTuple):
         edges = np.searchsorted(self.owners, np.arange(len(self.floors) + 1))
         starts, stops = edges[:-1, None], edges[1:, None]
         entries = starts + np.arange(depth)
-        padded_documents = np.append(self.documents, -1)
+        padded_documents = np.concatenate([self.documents, [-1]])
         return padded_documents[np.where(entries < stops, entries, -1)]
 
     def find(self, owners: Array, documents: Array) -> Array:

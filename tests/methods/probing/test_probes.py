@@ -427,9 +427,11 @@ def test_a_result_shows_itself_as_a_table_and_a_curve_and_its_text_stays_text():
 
 def test_arrays_need_neither_torch_nor_pytest():
     code = (
-        "import sys, numpy as np, layerclaims as lc; x = np.random.rand(40, 2, 3)\n"
+        # From NumPy 2.6, importing SciPy loads pytest if it is there, so make it unavailable.
+        "import sys; sys.modules['pytest'] = None\n"
+        "import numpy as np, layerclaims as lc; x = np.random.rand(40, 2, 3)\n"
         "lc.probe(x, np.arange(40) % 2).auc, lc.geometry(x).anisotropy\n"
-        "assert not {'torch', 'pytest', 'layerclaims.claims.study'} & set(sys.modules)"
+        "assert not {'torch', 'layerclaims.claims.study'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
