@@ -18,7 +18,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TEST_TOOLS = ("hypothesis", "pytest", "pytrec", "pyyaml")
 QUICK_TESTS = [
-    *("-m", "not hub"),
+    "-m",
+    "not hub",
     "--ignore=tests/claims",
     "--ignore=tests/report/test_browser.py",
     "--deselect=tests/test_released.py",

@@ -13,17 +13,13 @@ import statistics
 import numpy as np
 import torch
 from common import empty_cache, timed
-from name_prompts import prompts
+from name_prompts import prompts, token_ids
 
 import layerclaims as lc
 from layerclaims.models.tuning import Tuning
 
 TASK = {"source": "source", "answer": "answer", "foil": "foil", "bos": False}
 PEER_ROWS = 4  # TransformerLens is timed on so many prompts, which stand for all 32
-
-
-def token_ids(tokenizer, texts, device):
-    return torch.tensor(tokenizer(list(texts), add_special_tokens=False).input_ids, device=device)
 
 
 def in_passes(plain_pass, call, repeats):

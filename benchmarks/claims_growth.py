@@ -48,18 +48,18 @@ templates = {TEMPLATES}
 
 
 def values(_folder, count):
-    """Many values, with a fixture that keeps only the distances within each value."""
+    """Design a study of many values, whose fixture keeps only the distances within each."""
     return Design(templated_stimuli(count, "within-value"), len(TEMPLATES) * count, EXPONENTS)
 
 
 def values_across(_folder, count):
-    """Many values, with a fixture that also keeps what a projection across values needs."""
+    """Design a study of many values, whose fixture also allows a projection across them."""
     statistic = f'{EXPONENTS} + magnitudes.mean_exponent(model, measure="proj")'
     return Design(templated_stimuli(count, "all"), len(TEMPLATES) * count, statistic)
 
 
 def pairs(folder, count):
-    """Many pairs of sentences, in groups of five."""
+    """Write many pairs of sentences, in groups of five, and design a study of them."""
     lines = ["first,second,score,topic"]
     for row in range(count):
         lines.append(f"first {row},second {row},{row % 6},{row // 5}")
@@ -72,7 +72,7 @@ def pairs(folder, count):
 
 
 def claims(_folder, count):
-    """Many claims, each of which costs nothing to compute."""
+    """Design a study of many claims, each of which costs nothing to compute."""
     return Design(templated_stimuli(5, "all"), len(TEMPLATES) * 5, "1", claim_count=count)
 
 

@@ -3,6 +3,7 @@
 import itertools
 
 import pandas as pd
+import torch
 
 NAMES = ["Mary", "John", "Alice", "Tom", "Paul", "Anna", "David", "Sarah"]
 PLACES = ["store", "park", "school", "garden"]
@@ -31,3 +32,9 @@ def prompts(count=32):
             }
         )
     return pd.DataFrame(rows)
+
+
+def token_ids(tokenizer, texts, device):
+    """Tokenize texts of equal length, with no special tokens, into shape (texts, tokens)."""
+    ids = tokenizer(list(texts), add_special_tokens=False).input_ids
+    return torch.tensor(ids, device=device)

@@ -75,7 +75,8 @@ def permutations():
         for description, thread_limit in THREAD_LIMITS.items():
             with threadpool_limits(thread_limit):
                 seconds, _ = timed(probe_with_sklearn, estimator, result.folds, labellings)
-            peer_seconds = seconds / PEER_LABELLINGS * 1001
+            labelling_count = 1001  # the permutations, and the true labels
+            peer_seconds = seconds / PEER_LABELLINGS * labelling_count
             print(
                 f"{method} takes {our_seconds:.1f} s, and is {peer_seconds / our_seconds:.0f} "
                 f"times as fast as scikit-learn with {description}.",
@@ -96,10 +97,11 @@ def logistic():
         with threadpool_limits(thread_limit):
             peer_seconds, expected = timed(probe_with_sklearn, *arguments)
         difference = np.abs(expected - result.predictions).max()
+        peer_permuted_seconds = 201 * peer_seconds  # for the permutations, and the true labels
         print(
             f"logistic takes {our_seconds:.1f} s, and is {peer_seconds / our_seconds:.1f} times as "
             f"fast as scikit-learn with {description} (apart by {difference:.0e}). With 200 "
-            f"permutations, it is {201 * peer_seconds / permuted_seconds:.0f} times as fast.",
+            f"permutations, it is {peer_permuted_seconds / permuted_seconds:.0f} times as fast.",
             flush=True,
         )
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from common import timed
-from name_prompts import prompts
+from name_prompts import prompts, token_ids
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import layerclaims as lc
@@ -199,11 +199,8 @@ def race(model, tokenizer, peers, every):
     peak_rate = peak_flops_per_second(model.device)
     head_width = model.config.hidden_size // model.config.num_attention_heads
 
-    def token_ids(column):
-        ids = tokenizer(table[column].tolist(), add_special_tokens=False).input_ids
-        return torch.tensor(ids, device=model.device)
-
-    answers = torch.hstack([token_ids("answer"), token_ids("foil")])
+    ids = {column: token_ids(tokenizer, table[column], model.device) for column in table}
+    answers = torch.hstack([ids["answer"], ids["foil"]])
     lc.score((model, tokenizer), table[:2], answer="answer")  # Imports are not timed.
     differences = []
     for title, sweep in SWEEPS.items():
@@ -214,8 +211,7 @@ def race(model, tokenizer, peers, every):
             f"{model.name_or_path}, {title}: {our_seconds:.1f} s, at "
             f"{sum(flops) / our_seconds / peak_rate:.0%} of {peak_rate / 1e9:,.0f} GFLOP/s"
         )
-        source = token_ids(sweep["source"])
-        task = Task(sweep["site"], token_ids("text"), source, answers, head_width)
+        task = Task(sweep["site"], ids["text"], ids[sweep["source"]], answers, head_width)
         for peer in peers:
             peer_seconds, difference = race_peer(peer(model, task), result.by_row, every)
             differences.append(difference)

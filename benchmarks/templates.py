@@ -19,10 +19,11 @@ MODEL = "HuggingFaceTB/SmolLM2-360M"
 
 
 def make_peers(extractor, stimuli):
-    """Load the peers, and return a function that runs each, by name. The loop comes first."""
+    """Load the peers, and return a function that runs each, by name."""
     model = extractor.model
     encoded = extractor.encode(stimuli)
     token_ids = [torch.tensor(stimulus.ids) for stimulus in encoded]
+    # The first pooling is that of the target, which has one position.
     targets = [stimulus.pools[0][0] for stimulus in encoded]
     padded_ids = pad_sequence(token_ids, batch_first=True, padding_value=-1)
     batch = {"input_ids": padded_ids.clamp(min=0), "attention_mask": (padded_ids >= 0).long()}

@@ -16,7 +16,7 @@ import tiny_models  # noqa: E402
 import tokenizers  # noqa: E402
 import transformers  # noqa: E402
 from plain_hooks import Plain  # noqa: E402
-from support import layerclaims  # noqa: E402
+from support import csv_of, layerclaims, start  # noqa: E402
 
 import layerclaims as lc  # noqa: E402
 
@@ -419,11 +419,10 @@ def test_a_place_takes_the_tokens_that_overlap_it(with_merges, capsys):
 def test_a_fixture_counts_overlaps_and_cut_texts_and_quotes_none(with_merges, tmp_path):
     for part in with_merges:
         part.save_pretrained(tmp_path / "model")
-    rows = [f"{letter} (zebra)'s owner,{letter} (zebra)" for letter in "abcdefgh"]
-    (tmp_path / "rows.csv").write_text("\n".join(["text,subject", *rows]))
-    (tmp_path / "long.csv").write_text("text\n" + "\n".join(letter * 40 for letter in "abcdefgh"))
-    (tmp_path / "preregistration").mkdir()
-    (tmp_path / "preregistration/private.toml").write_text("""
+    rows = [(f"{letter} (zebra)'s owner", f"{letter} (zebra)") for letter in "abcdefgh"]
+    long_rows = [(letter * 40,) for letter in "abcdefgh"]
+    files = {"rows.csv": csv_of("text,subject", rows), "long.csv": csv_of("text", long_rows)}
+    registration = """
         format = 2
         title = "Private rows"
         cohorts.all.models = ["model"]
@@ -439,12 +438,13 @@ def test_a_fixture_counts_overlaps_and_cut_texts_and_quotes_none(with_merges, tm
         metric = "loss"
         site = "mlp"
         at = "subject"
-    """)
-    extraction = layerclaims("extract", "private", cwd=tmp_path)
+    """
+    start(tmp_path, registration, files)
+    extraction = layerclaims("extract", "tiny", cwd=tmp_path)
     printed = " ".join((extraction.stdout + extraction.stderr).split())
     assert "'a (zebra)' has the tokens" in printed
 
-    (fixture,) = tmp_path.glob("fixtures/private/*.safetensors")
+    (fixture,) = tmp_path.glob("fixtures/tiny/*.safetensors")
     stored = fixture.read_bytes()
     assert b"8 words are read at a token that they share" in stored
     assert b"in 8 of 8 rows a token runs past the edge" in stored
