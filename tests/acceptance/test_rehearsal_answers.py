@@ -93,6 +93,8 @@ SOUND_EXPERIMENTS = {
         "above = 5", "run('map').restored[3, -1] - run('map').restored[0, -1]", OUT_OF_REACH
     ),
     "largest": Design("above = 0", "run('heads').largest"),
+    "smallest": Design("below = 0", "run('heads').smallest"),
+    "every-head": Design("above = 0", "run('heads').smallest"),
     "top": Design("above = 0.5", "run('heads').top(3) / run('heads').gap"),
     "fresh-rows": Design("above = 0, p_below = 0.05", "run('fresh').effect"),
     "chosen-elsewhere": Design("above = 0", "run('mlps').effect[best(run('heads').effect[:, 0])]"),
@@ -259,14 +261,14 @@ def powered_values(line):
     return [float(number) for number in re.findall(r"-?\d+(?:\.\d+)?", sentence)]
 
 
-def effect_for_a_t_test():
+def effect_for_a_t_test(tries=1):
     """The mean that a t-test of rows with a standard deviation of 1 detects four times in five."""
-    critical = stats.t.ppf(0.975, ROWS - 1)
+    critical = stats.t.ppf(1 - 0.025 / tries, ROWS - 1)
 
     def power(mean):
         return stats.nct.sf(critical, ROWS - 1, mean * np.sqrt(ROWS))
 
-    return optimize.brentq(lambda mean: power(mean) - 0.8, 0, 1)
+    return optimize.brentq(lambda mean: power(mean) - 0.8, 0, 2)
 
 
 @pytest.mark.parametrize("name", SOUND_EXPERIMENTS)
@@ -306,6 +308,21 @@ def test_the_power_is_that_of_a_t_test(experiments, name, bounds, distances):
     margins = np.subtract(powered_values(lines[name]), bounds)
     # Two digits of an estimate from 16 to 24 rounds, against an interval that allows for skew.
     assert margins == pytest.approx(np.multiply(distances, effect_for_a_t_test()), rel=0.3)
+
+
+@pytest.mark.parametrize(("name", "sign"), [("largest", 1), ("smallest", -1)])
+def test_the_power_of_a_search_is_that_of_one_cell_under_bonferronis_rule(experiments, name, sign):
+    _, lines = experiments
+    assert "only one cell has an effect" in lines[name]
+    (value,) = powered_values(lines[name])
+    # The grid has 4 blocks of 12 heads. Our interval also allows for skew, so it is the longer.
+    assert 1 <= sign * value / effect_for_a_t_test(tries=48) < 1.4
+
+
+@pytest.mark.parametrize("name", ["every-head", "patch"])
+def test_a_claim_that_one_cell_cannot_carry_has_the_effect_in_every_cell(experiments, name):
+    _, lines = experiments
+    assert "only one cell" not in lines[name]
 
 
 def test_the_power_of_a_square_is_that_of_its_root(experiments):

@@ -65,6 +65,8 @@ class TrialHistory:
     restates_source : Whether the criterion is a source's own, or a variant of one that is.
     reads_probe : Whether the test asks for one of the study's probes.
     needs_gap : Whether the statistic divides by a patch's gap, so that its worlds must have one.
+    needs_one_cell : Whether an effect in one cell is enough to support the claim. The ladder and
+        the follow-ups then have the effect in only one, since that is the hardest case.
     assumptions : How noisy each experiment that the test reads is taken to be, in clauses.
     true_null : For a statistic of experiments, its value with no effect and no noise.
     placebos : The trials with no effect.
@@ -80,6 +82,7 @@ class TrialHistory:
     restates_source: bool
     reads_probe: bool = False
     needs_gap: bool = False
+    needs_one_cell: bool = False
     assumptions: Sequence[str] = ()
     true_null: float = np.nan
     placebos: list[Trial] = field(default_factory=list)

@@ -121,6 +121,9 @@ def size_to_shift_from(history: TrialHistory) -> float | None:
         return None  # a shifted interval does not decide any of these conditions
     if history.claim_type is ClaimType.EFFECT and history.is_out_of_reach:
         return None
+    if history.needs_one_cell and history.turning_point:
+        _, detected_size = history.turning_point
+        return 2 * detected_size  # which is enough for that cell to win every search
     if history.reads_experiments and history.is_contrast:
         return STRONG_EFFECT / 2  # which puts a bounded metric in the middle of its range
     if history.is_contrast:
@@ -331,6 +334,9 @@ def describe_power(history: TrialHistory) -> PowerStatement:
     else:
         statement = _power_for_no_effect(history)
     if history.reads_experiments and statement.powered_value is not None:
-        assumed = listing(f"that {clause}" for clause in history.assumptions)
+        clauses = list(history.assumptions)
+        if history.needs_one_cell:
+            clauses.insert(0, "only one cell has an effect")
+        assumed = listing(f"that {clause}" for clause in clauses)
         return PowerStatement(f"{statement.words} This assumes {assumed}.", statement.powered_value)
     return statement

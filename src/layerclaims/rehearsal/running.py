@@ -78,6 +78,7 @@ def rehearse(
         stages.check_tests([name for name in claims if name not in outcomes])
         stages.play_placebos(count)
         stages.plant_ladders()
+        stages.plant_in_one_cell()
         stages.plant_regressions(count)
         stages.plant_near_turning_points(count)
         stages.plant_near_bounds(count)

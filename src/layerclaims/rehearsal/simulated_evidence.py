@@ -31,6 +31,7 @@ class World(NamedTuple):
         that a working model has.
     baseline_effect : The effect that is planted in their baselines.
     is_uneven : Whether each cell of an experiment gets the effect with a random sign.
+    is_in_one_cell : Whether only one cell of each experiment gets the effect.
     has_gap : Whether a patch's source differs from its text even where no edit has an effect.
     is_noiseless : Whether each row of an experiment has exactly its expected value.
     """
@@ -39,6 +40,7 @@ class World(NamedTuple):
     effect: float = 0
     baseline_effect: float = 0
     is_uneven: bool = False
+    is_in_one_cell: bool = False
     has_gap: bool = False
     is_noiseless: bool = False
 
@@ -190,6 +192,7 @@ class _SimulatedEvidence(FixtureProvider):
             tokens_per_word=shape.tokens_per_word,
             effect=world.effect,
             is_uneven=world.is_uneven,
+            is_in_one_cell=world.is_in_one_cell,
             has_gap=world.has_gap,
             is_noiseless=world.is_noiseless,
         )

@@ -11,6 +11,7 @@ metric between a text and its source. A statistic that divides by the gap, as `r
 worlds that have a gap even where no effect is planted.
 """
 
+import dataclasses
 import math
 import zlib
 from collections import Counter
@@ -111,13 +112,20 @@ class RehearsalStages:
         """Play the worlds, and return each verdict's trials in the order of those worlds.
 
         The verdicts that need a gap are played apart from the rest, in worlds that are given one.
+        So are the verdicts whose effect belongs in one cell.
         """
+
+        def needs(key: VerdictKey) -> tuple[bool, bool]:
+            return self.histories[key].needs_gap, self.histories[key].needs_one_cell
+
         trials: dict[VerdictKey, list[Trial]] = {key: [] for key in keys}
-        keys_by_gap = grouped(keys, lambda key: self.histories[key].needs_gap)
         reporter = Reporter(f"{self._reporter.name}, {stage}", self._reporter.console)
-        for has_gap, group in keys_by_gap.items():
+        for (has_gap, is_in_one_cell), group in grouped(keys, needs).items():
             claims = dict.fromkeys(key.claim for key in group)
-            group_worlds = [world._replace(has_gap=has_gap) for world in stage_worlds]
+            group_worlds = [
+                world._replace(has_gap=has_gap, is_in_one_cell=is_in_one_cell)
+                for world in stage_worlds
+            ]
             with reporter.counting(len(group_worlds)) as advance:
                 for played in self._play(self._shapes, claims, group_worlds):
                     advance(1)
@@ -260,6 +268,29 @@ class RehearsalStages:
         uneven.append(worse_baseline._replace(effect=0, baseline_effect=-size))
         for key, trials in self._play_stage("uneven effects", keys, uneven).items():
             self.histories[key].uneven = trials
+
+    def plant_in_one_cell(self) -> None:
+        """Give each claim that searches a grid a new ladder, with the effect in only one cell.
+
+        An even effect gives a search as many chances as there are cells, and so overstates its
+        power. A claim that one cell cannot support, such as that the `smallest` effect is positive,
+        keeps its even ladder.
+        """
+        histories = {}
+        for key, history in self._runnable(gates=False).items():
+            is_search = history.reads_experiments and history.statistic.searches_cells
+            if is_search and history.turning_point and not doubtful_claims.cause_for_doubt(history):
+                history.needs_one_cell = True
+                histories[key] = history
+        sizes = _EFFECTS + _HUGE_EFFECTS
+        stage = "effects in one cell"
+        worlds = self._worlds(stage, sizes + [-size for size in sizes])
+        for key, ladder in self._play_stage(stage, list(histories), worlds).items():
+            history = histories[key]
+            if dataclasses.replace(history, ladder=ladder).turning_point:
+                history.ladder = ladder
+            else:
+                history.needs_one_cell = False
 
     def plant_regressions(self, count: int) -> None:
         """Show each gate candidates that equal their baseline, and then ones that fall short."""

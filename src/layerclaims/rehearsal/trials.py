@@ -20,9 +20,11 @@ from layerclaims.rehearsal.cherry_picking import PickedEntry, PickLog
 from layerclaims.rehearsal.simulated_evidence import SimulatedStudy, World
 from layerclaims.stats.arrays import Array, floats
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.origins import IntervalStep
 from layerclaims.stats.scenarios import CHANCE, PERFECT
 
 VALUE, LOW, HIGH = range(3)  # the last axis of `Trial.numbers`
+_SEARCH_STEPS = (IntervalStep.WHOLE_GRID, IntervalStep.BONFERRONI)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class StatisticTraits:
     chance : Its value if all those scores were at chance.
     span : How far those scores could take it from that value.
     is_bounded : Whether it has limits, as an accuracy has.
+    searches_cells : Whether its interval allows for a search, as that of `largest` does.
     is_gate : Whether the claim is that one model is no worse than another.
     is_judged_by_value : Whether neither an interval nor a p-value decides the verdict.
     """
@@ -46,6 +49,7 @@ class StatisticTraits:
     span: float = np.nan
     standard_error: float = np.nan
     is_bounded: bool = False
+    searches_cells: bool = False
     is_gate: bool = False
     is_judged_by_value: bool = False
 
@@ -141,6 +145,7 @@ def _traits(criterion: Criterion, estimates: Sequence[Estimate]) -> StatisticTra
         span=span,
         standard_error=np.nan if first.se is None else float(first.se),
         is_bounded=first.limits is not None and bool(np.isfinite(first.limits).all()),
+        searches_cells=not first.interval_steps.isdisjoint(_SEARCH_STEPS),
         is_gate=has_floor and is_no_worse,
         is_judged_by_value=not (applied.uses_interval or applied.p_below),
     )

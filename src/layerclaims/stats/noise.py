@@ -33,6 +33,7 @@ class SimulationSettings:
     tokens_per_word : How many positions each word or mark of a prompt takes.
     effect : The planted effect, of either sign, in standard deviations of one row's effect.
     is_uneven : Whether each cell gets the effect with a random sign, which moves contrasts.
+    is_in_one_cell : Whether only the last cell of each grid gets the effect.
     has_gap : Whether a patch's source differs from its text even where no edit has an effect.
     is_noiseless : Whether every row has its expected value, so that a statistic has its true one.
     """
@@ -42,6 +43,7 @@ class SimulationSettings:
     tokens_per_word: int = 1
     effect: float = 0
     is_uneven: bool = False
+    is_in_one_cell: bool = False
     has_gap: bool = False
     is_noiseless: bool = False
 

@@ -162,6 +162,8 @@ class SimulatedModel:
         effects = np.full(shape, float(self._simulation.effect))
         if self._simulation.is_uneven:
             effects *= self._noise.stream(f"signs of {name}").choice([-1, 1], shape)
+        if self._simulation.is_in_one_cell:
+            effects.flat[:-1] = 0
         return effects
 
     def _readout(self, experimenter: Experimenter) -> Arrays:
