@@ -380,6 +380,14 @@ def test_a_study_finds_a_circuit_in_one_experiment_and_tests_it_in_another(model
         lc.faithfulness(model, TRAIN, registered.circuit, draws=0, **TASK)
 
 
+def test_a_study_cannot_ask_for_the_lowest_edges(model, project):
+    write_study(project, model, "test")
+    registration = project.read(project.registration).replace("top = 40", "top = -40")
+    project.write(project.registration, registration)
+    with pytest.raises(lc.LayerclaimsError, match="`top` must be positive"):
+        lc.open_study("circuit")
+
+
 def test_a_rehearsal_takes_a_circuit_and_unequal_parts_of_one_file(model, project):
     write_study(project, model, "test")
     project.write("rows.jsonl", "\n".join(map(json.dumps, TRAIN + TEST[:-2])))

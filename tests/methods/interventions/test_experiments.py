@@ -68,6 +68,20 @@ statement = "Some head matters."
 status = "registered"
 criterion = { above = 0 }
 """
+CLAIM_TEST = """\
+import pytest
+from layerclaims import texts
+
+@pytest.mark.claim("out")
+def test_it(claim, model):
+    claim.check(texts.experiment(model, "out").effect)
+"""
+FORBID_TORCH = """\
+import sys
+
+def pytest_unconfigure():
+    assert "torch" not in sys.modules
+"""
 
 
 @pytest.fixture
@@ -80,60 +94,84 @@ def model(tmp_path, cache):
 @pytest.fixture
 def project(model):
     tables = {"rows.csv": TABLE.to_csv(index=False), "others.csv": OTHERS.to_csv(index=False)}
-    found = start(model.parent, STUDY, tables)
-    found.tests.write_text(
-        "import pytest\nfrom layerclaims import texts\n@pytest.mark.claim('out')\n"
-        "def test_it(claim, model):\n    claim.check(texts.experiment(model, 'out').effect)\n"
-    )
-    return found
+    project = start(model.parent, STUDY, tables)
+    project.tests.write_text(CLAIM_TEST)
+    return project
 
 
 def test_register_gives_the_same_numbers_under_pytest_with_no_torch(model):
-    found = lc.patch(model, TABLE, site="heads", at="all", direct=True, **PATCH)
-    lc.register(found, "one", cell="1.2", metric="direct.effect", above=-9, root=model.parent)
-    lc.register(found, "any", above=-9, root=model.parent)
-    pushed = lc.steer(model, TABLE[::-1], np.arange(32.0), layer=1, answer="answer", draws=9)
-    lc.register(pushed, "push", above=-9, root=model.parent)
-    (model.parent / "conftest.py").write_text(
-        "import sys\ndef pytest_unconfigure():\n    assert 'torch' not in sys.modules\n"
+    root = model.parent
+    patched = lc.patch(model, TABLE, site="heads", at="all", direct=True, **PATCH)
+    lc.register(patched, "one", cell="1.2", metric="direct.effect", above=-9, root=root)
+    lc.register(patched, "any", above=-9, root=root)
+    steered = lc.steer(model, TABLE[::-1], np.arange(32.0), layer=1, answer="answer", draws=9)
+    lc.register(steered, "push", above=-9, root=root)
+
+    (root / "conftest.py").write_text(FORBID_TORCH)
+    subprocess.run([sys.executable, "-m", "pytest", "--claims-gate"], cwd=root, check=True)
+
+    cells = lc.load_results(root).cells.set_index("claim")[["value", "low", "high"]]
+    notebook_estimates = {
+        "one": patched.direct.simultaneous[1, 2],
+        "any": patched.largest,
+        "push": steered.effect,
+    }
+    for claim, estimate in notebook_estimates.items():
+        expected = [estimate.value, estimate.low, estimate.high]
+        assert list(cells.loc[claim]) == pytest.approx(expected, rel=1e-9)
+    statement = open_study("one", root).registration.claims["one"].statement
+    assert (
+        "direct change in logit difference after patching head 1.2 at every position is above -9"
+        in statement
     )
-    subprocess.run([sys.executable, "-m", "pytest", "--claims-gate"], cwd=model.parent, check=True)
-    cells = lc.load_results(model.parent).cells.set_index("claim")[["value", "low", "high"]]
-    for name, own in {
-        "one": found.direct.simultaneous[1, 2],
-        "any": found.largest,
-        "push": pushed.effect,
-    }.items():
-        assert list(cells.loc[name]) == pytest.approx([own.value, own.low, own.high], rel=1e-9)
-    said = "direct change in logit difference after patching head 1.2 at every position is above -9"
-    assert said in open_study("one", model.parent).registration.claims["one"].statement
-    methods = (model.parent / "reports/latest/methods.md").read_text()
+    methods = (root / "reports/latest/methods.md").read_text()
     assert "adding a direction to the residual stream at layer 1, at the last token" in methods
-    assert "<svg" in found._repr_html_() + pushed._repr_html_()
+    assert "<svg" in patched._repr_html_() + steered._repr_html_()
 
 
 def test_a_study_takes_its_heads_and_its_direction_from_its_own_results(project, model):
     lock(project.study, None)
     extract(project)
-    own, heads = project.study.model("model"), lc.attention(model, OTHERS, to="first").cells(2)
+    extracted = project.study.model("model")
+    heads = lc.attention(model, OTHERS, to="first").cells(2)
     probe = lc.probe(lc.read(model, TABLE, pooling="last"), "early", penalty=1, permutations=0)
-    expected = {
+    notebook_results = {
         "out": lc.ablate(model, TABLE, answer="answer", heads=heads, draws=5),
         "push": lc.steer(model, TABLE, probe, layer=2, answer="answer", draws=5),
     }
-    for name, each in expected.items():
-        np.testing.assert_allclose(texts.experiment(own, name).by_row, each.by_row, atol=1e-5)
-        np.testing.assert_allclose(texts.experiment(own, name).null, each.null, atol=1e-5)
+    for name, expected in notebook_results.items():
+        registered = texts.experiment(extracted, name)
+        np.testing.assert_allclose(registered.by_row, expected.by_row, atol=1e-5)
+        np.testing.assert_allclose(registered.null, expected.null, atol=1e-5)
+
+    # Sorting the file changes neither the evidence nor the lock.
     (project.root / "rows.csv").write_text(TABLE[::-1].to_csv(index=False))
-    again = texts.experiment(project.study.model("model"), "out").by_row
-    assert (list(again[::-1]), project.study.changes_since_lock()) == (
-        list(texts.experiment(own, "out").by_row),
-        [],
-    )
+    reversed_rows = texts.experiment(project.study.model("model"), "out").by_row
+    assert list(reversed_rows[::-1]) == list(texts.experiment(extracted, "out").by_row)
+    assert project.study.changes_since_lock() == []
+
     project.edit("top = 2", "top = 3")
     assert len(project.study.changes_since_lock()) == 1
     with pytest.raises(StaleEvidence, match=r"experiments\.out\.heads\.top is 2"):
         project.study.model("model").arrays()
+
+
+def test_a_negative_top_takes_the_lowest_heads(project, model):
+    project.edit("top = 2", "top = -2")
+    lock(project.study, None)
+    extract(project)
+    attention = lc.attention(model, OTHERS, to="first").by_row.mean(axis=0)
+    blocks, heads = np.unravel_index(np.argsort(attention, axis=None)[:2], attention.shape)
+    lowest = [f"{block}.{head}" for block, head in zip(blocks, heads, strict=True)]
+    expected = lc.ablate(model, TABLE, answer="answer", heads=lowest, draws=0)
+    registered = texts.experiment(project.study.model("model"), "out")
+    np.testing.assert_allclose(registered.by_row, expected.by_row, atol=1e-5)
+
+
+def test_a_top_of_zero_is_refused(project):
+    project.edit("top = 2", "top = 0")
+    with pytest.raises(lc.LayerclaimsError, match="0 takes nothing"):
+        open_study("tiny", project.root)
 
 
 def test_a_registered_prediction_knows_its_models_depth_before_any_fixture(model):
@@ -145,44 +183,42 @@ def test_a_registered_prediction_knows_its_models_depth_before_any_fixture(model
 
 
 def test_an_experiment_is_rehearsed_with_no_model(project):
-    found = running.rehearse(project.study, Reporter("tiny", quiet()), 4, width=8)["out"]
-    assert found.placebos >= 4
-    assert "as it stands" not in found.words
+    outcome = running.rehearse(project.study, Reporter("tiny", quiet()), 4, width=8)["out"]
+    assert outcome.placebos >= 4
+    assert "as it stands" not in outcome.words
     project.edit("{ above = 0 }", "{ above = 0, p_below = 0.05 }")  # with 5 draws, p is 1/6 or more
-    found = running.rehearse(project.study, Reporter("tiny", quiet()), 2, width=8)["out"]
-    assert "cannot be supported as it stands. There are too few draws" in found.words
+    outcome = running.rehearse(project.study, Reporter("tiny", quiet()), 2, width=8)["out"]
+    assert "cannot be supported as it stands. There are too few draws" in outcome.words
 
 
 def test_a_claim_that_no_result_could_support_is_not_locked(model):
     is_new = TABLE.text.str.contains("g")
     seen, new = TABLE[~is_new], TABLE[is_new]
-    found = lc.steer(model, seen, np.arange(32.0), layer=1, answer="answer", group="kin", draws=19)
+    pilot = lc.steer(model, seen, np.arange(32.0), layer=1, answer="answer", group="kin", draws=19)
     with pytest.raises(lc.LayerclaimsError, match=r"with draws=19, p is at least 0\.1,"):
-        lc.register(found, "new", p_below=0.05, rows=new[new.kin != "g"], root=model.parent)
+        lc.register(pilot, "new", p_below=0.05, rows=new[new.kin != "g"], root=model.parent)
     with pytest.raises(lc.LayerclaimsError, match="there are 2 groups, and an interval needs 6"):
-        lc.register(found, "new", above=0, rows=new[:4].assign(kin=[*"aabb"]), root=model.parent)
+        lc.register(pilot, "new", above=0, rows=new[:4].assign(kin=[*"aabb"]), root=model.parent)
     assert list(model.parent.iterdir()) == [model]
 
 
 def test_a_sweep_resumes_and_is_shared_through_the_cache(model, monkeypatch, capsys):
     monkeypatch.setattr(shards, "MOST_EDITED_TOKENS", 100)
-    whole, calls, run = (
-        lc.patch((*_loaded(model),), TABLE, **PATCH).by_row,
-        [],
-        Runner.run,
-    )
+    uninterrupted = lc.patch(in_memory(model), TABLE, **PATCH).by_row
+    shard_sizes = []
+    original_run = Runner.run
 
-    def dying(self, rows, advance):
-        calls.append(len(rows))
-        if len(calls) == 3:
+    def run_until_the_third_shard(self, rows, advance):
+        shard_sizes.append(len(rows))
+        if len(shard_sizes) == 3:
             raise KeyboardInterrupt
-        return run(self, rows, advance)
+        return original_run(self, rows, advance)
 
-    monkeypatch.setattr(Runner, "run", dying)
+    monkeypatch.setattr(Runner, "run", run_until_the_third_shard)
     with pytest.raises(KeyboardInterrupt):
         lc.patch(model, TABLE, **PATCH)
-    assert np.array_equal(lc.patch(model, TABLE, **PATCH).by_row, whole)
-    assert f"ran on {42 - sum(calls[:2])} of 42 rows" in capsys.readouterr().err
+    assert np.array_equal(lc.patch(model, TABLE, **PATCH).by_row, uninterrupted)
+    assert f"ran on {42 - sum(shard_sizes[:2])} of 42 rows" in capsys.readouterr().err
 
 
 def test_a_later_process_takes_a_share_and_writes_no_fixture(project, monkeypatch):
@@ -194,7 +230,8 @@ def test_a_later_process_takes_a_share_and_writes_no_fixture(project, monkeypatc
     assert texts.experiment(project.study.model("model"), "looks").by_row.shape == (42, 3, 4)
 
 
-def _loaded(folder):
+def in_memory(folder):
+    """Load a model as a user would, so that its results share no cache with the folder's."""
     import transformers
 
     return transformers.AutoModelForCausalLM.from_pretrained(folder), tiny_models.tokenizer()

@@ -173,6 +173,8 @@ class FaithfulnessSpec(GraphSpec):
             yield "a circuit of heads has its own places, so `at` would be ignored. Remove it"
         if any(group.at == "each" for group in self._kept_heads):
             yield 'a head is kept at one place, and "each" is many. Use "all"'
+        if self.choice and self.choice.top < 0:
+            yield "edges are ranked by their absolute scores, so `top` must be positive"
         if self.curve and isinstance(self.circuit, tuple):
             yield "the `curve` ranks all the edges, so it needs a circuit from their scores"
 

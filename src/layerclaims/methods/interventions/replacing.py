@@ -315,7 +315,7 @@ class ReplacingSpec(SweepSpec):
         if not self.heads:
             return super().edited_part(cell)
         if isinstance(self.heads, Chosen):
-            heads = f"the {self.heads.top} highest-ranked heads of “{self.heads.of}”"
+            heads = f"the {abs(self.heads.top)} {self.heads.end}-ranked heads of “{self.heads.of}”"
         else:
             names = [self.heads] if isinstance(self.heads, str) else self.heads
             heads = f"head {names[0]}" if len(names) == 1 else f"heads {listing(names)}"
@@ -328,7 +328,8 @@ class ReplacingSpec(SweepSpec):
             return f"{self.swept_part} at {wording.places(self.at)}"
         if isinstance(self.heads, Chosen):
             chooser = wording.experiment_titles[self.heads.of]
-            heads = f"the {counted(self.heads.top, 'head')} with the highest value in {chooser}"
+            count = counted(abs(self.heads.top), "head")
+            heads = f"the {count} with the {self.heads.end} value in {chooser}"
         else:
             names = [f"{block}.{head}" for block, head in self.named_heads]
             heads = f"head {names[0]}" if len(names) == 1 else f"heads {listing(names)} together"

@@ -43,10 +43,11 @@ from pydantic import (
     PlainValidator,
     Tag,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
-from layerclaims._schema import NAME_OR_LIST, Count, Section, from_arguments, is_stored
+from layerclaims._schema import NAME_OR_LIST, Section, from_arguments, is_stored
 from layerclaims._words import listing
 from layerclaims.errors import Defect, unknown
 from layerclaims.methods.interventions import reach
@@ -153,13 +154,25 @@ class Chosen(Section):
         The name of the experiment that ranks the heads or the edges. It must run on other rows,
         since the rows that made a choice would flatter it.
     top
-        How many to take. The heads are those with the highest mean effect, counting its sign, so
-        rank them by a sweep in which the heads that you want have positive effects. The edges are
-        those with the largest absolute scores.
+        How many to take. The heads are those with the highest mean effect, counting its sign. A
+        negative number takes the lowest, so -3 gives the three heads whose ablation does the most
+        harm. The edges are those with the largest absolute scores.
     """
 
     of: str
-    top: Count
+    top: int
+
+    @field_validator("top")
+    @classmethod
+    def _takes_something(cls, top: int) -> int:
+        if top == 0:
+            raise ValueError("0 takes nothing. Write 3 for the three highest, or -3 for the lowest")
+        return top
+
+    @property
+    def end(self) -> str:
+        """The end of the ranking from which the heads are taken."""
+        return "highest" if self.top > 0 else "lowest"
 
 
 def as_written(value: Any) -> Any:
