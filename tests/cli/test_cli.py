@@ -1,6 +1,9 @@
+"""The commands `status`, `init` and `lock`, and the errors that the command line gives."""
+
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from support import PAIRS, ROOT, Project, layerclaims, planted, quiet
@@ -18,7 +21,8 @@ def test_status_gives_each_state_with_its_reason_and_command(tmp_path):
     project.edit("there are", "there were")
     project.add("b", planted(2)).extracted.path.write_bytes(b"x")
     project.add("guest", planted(2))
-    status.show(tmp_path, None, console := quiet())
+    console = quiet()
+    status.show(tmp_path, None, console)
     pytest.LineMatcher(console.file.getvalue().splitlines()).fnmatch_lines(
         [
             "  stale    a: *stimuli.templates*`layerclaims import tiny FILE --model a`*",
@@ -37,7 +41,7 @@ def test_an_error_is_short_and_has_the_remedy(tmp_path):
     assert done.stderr.endswith("unknown study 'tny' (did you mean 'tiny'?). Allowed: tiny.\n")
 
 
-def test_extract_without_its_extra(tmp_path):
+def test_extract_without_transformers_names_the_extra_to_install(tmp_path):
     Project(tmp_path)
     code = (
         "import sys; sys.modules['transformers'] = None; from layerclaims.cli import main; main()"
@@ -50,6 +54,16 @@ def test_extract_without_its_extra(tmp_path):
     )
     assert done.stderr.startswith("error: Extraction needs")
     assert '".[extract]"' in done.stderr
+
+
+def test_init_asks_for_a_change_of_folder_only_if_one_is_needed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    elsewhere, here = quiet(), quiet()
+    scaffold.init(Path("my study"), "starter", elsewhere)
+    scaffold.init(Path(), "starter", here)
+    assert "  cd 'my study'\n" in elsewhere.file.getvalue()
+    assert "into this folder." in here.file.getvalue()
+    assert "  cd " not in here.file.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -80,7 +94,7 @@ def test_init_overwrites_nothing(tmp_path):
         scaffold.init(tmp_path, "starter", quiet())
 
 
-def test_version(tmp_path):
+def test_the_version_is_the_one_in_pyproject(tmp_path):
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
     assert layerclaims("--version", cwd=tmp_path).stdout == f"layerclaims {declared}\n"
 

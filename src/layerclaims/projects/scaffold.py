@@ -72,11 +72,14 @@ def init(folder: Path, example: str, console: Console) -> None:
         files_for_ci += _vendor_layerclaims(folder, console)
 
     study_name = next(path.stem for path in sources if path.suffix == ".toml")
+    is_current_folder = folder.samefile(Path.cwd())
+    location = "this folder" if is_current_folder else folder
     console.print(
-        f"Wrote the study {study_name} into {folder}. Its claims are in "
+        f"Wrote the study {study_name} into {location}. Its claims are in "
         f"preregistration/{study_name}.toml. Next:"
     )
-    console.print(f"  cd {shlex.quote(str(folder))}")
+    if not is_current_folder:
+        console.print(f"  cd {shlex.quote(str(folder))}")
     for step in _next_steps(example):
         console.print(f"  {step}")
     _warn_of_ignored_files(folder, [*sources, *files_for_ci], console)
