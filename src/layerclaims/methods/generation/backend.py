@@ -15,7 +15,7 @@ from layerclaims.methods.generation.runs import (
     Decoding,
     ReplyCondition,
     ReplyPrompt,
-    Run,
+    ReplyRun,
 )
 from layerclaims.methods.interventions.plans import Setting
 from layerclaims.models.execution import Progress
@@ -79,7 +79,7 @@ class ReplyBackend:
             return [REUSE_PREFIXES, *strategies]
         return strategies
 
-    def _plain_witnesses(self, runs: Sequence[Run]) -> Array:
+    def _plain_witnesses(self, runs: Sequence[ReplyRun]) -> Array:
         """Compute again, by whole passes, the logits that gave each run its last token."""
         logits = [self._decoder.plain_logits(run, run.reply[:-1]) for run in runs]
         return self._decoder.witnesses(torch.cat(logits))
@@ -104,7 +104,7 @@ class ReplyBackend:
             raise Disagreement(f"its logits differ from a plain pass's by {error:.1g}")
 
     def _write_replies(
-        self, runs: Sequence[Run], strategy: Strategy, budget: int, progress: Progress
+        self, runs: Sequence[ReplyRun], strategy: Strategy, budget: int, progress: Progress
     ) -> None:
         runs_done = 0
         for batch in batching.batches(runs, strategy, budget, self._max_new_tokens):
@@ -130,12 +130,12 @@ class ReplyBackend:
         conditions = list(cast(Sequence[ReplyCondition], work.conditions))
         costed = [condition for condition in conditions if condition.has_costs]
         conditions.insert(0, ReplyCondition(name="no edit", has_costs=bool(costed)))
-        cells: dict[Run, tuple[int, int]] = {}  # each run's prompt and condition, as indices
+        cells: dict[ReplyRun, tuple[int, int]] = {}  # each run's prompt and condition, as indices
         for index, prompt in enumerate(cast(Sequence[ReplyPrompt], prompts)):
             for number, condition in enumerate(
                 conditions[:1] if prompt.is_unrelated else conditions
             ):
-                cells[Run(prompt, condition)] = index, number
+                cells[ReplyRun(prompt, condition)] = index, number
         self._write_replies(list(cells), strategy, budget, progress)
 
         shape = (len(prompts), len(conditions))

@@ -17,10 +17,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from layerclaims.methods.generation.runs import Run
+from layerclaims.methods.generation.runs import ReplyRun
 from layerclaims.models.strategies import Strategy
 
-Lanes: TypeAlias = Sequence[Run]
+Lanes: TypeAlias = Sequence[ReplyRun]
 Batch: TypeAlias = Sequence[Lanes]
 
 # Every token attends over all the lanes of its sequence, so a sequence is kept short.
@@ -29,9 +29,9 @@ _MOST_REPLY_TOKENS = 512
 CACHED_TOKENS_PER_BUDGET = 8
 
 
-def _sequences(runs: Sequence[Run], most_lanes: int) -> Iterator[Lanes]:
+def _sequences(runs: Sequence[ReplyRun], most_lanes: int) -> Iterator[Lanes]:
     """Group the runs that share a prefix, and divide a large group evenly."""
-    by_prefix: dict[object, list[Run]] = {}
+    by_prefix: dict[object, list[ReplyRun]] = {}
     for run in runs:
         by_prefix.setdefault(run.prefix_key, []).append(run)
     for group in by_prefix.values():
@@ -41,7 +41,7 @@ def _sequences(runs: Sequence[Run], most_lanes: int) -> Iterator[Lanes]:
 
 
 def batches(
-    runs: Sequence[Run], strategy: Strategy, budget: int, max_new_tokens: int
+    runs: Sequence[ReplyRun], strategy: Strategy, budget: int, max_new_tokens: int
 ) -> Iterator[Batch]:
     """Divide runs into batches, all of whose sequences have the same number of lanes."""
     room = CACHED_TOKENS_PER_BUDGET * budget if strategy.batches else 0

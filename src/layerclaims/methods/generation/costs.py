@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from layerclaims.methods.generation.runs import ReplyCondition, ReplyPrompt, Run
+from layerclaims.methods.generation.runs import ReplyCondition, ReplyPrompt, ReplyRun
 from layerclaims.models.hooked_model import HookedModel
 from layerclaims.models.metrics import built_in_metric
 from layerclaims.models.passes import Passes
@@ -47,7 +47,7 @@ class Costs:
         checks = self._checks.setdefault(kind, {})
         return Runner(self._backend, work, prompts, Tuning(budget), checks=checks).run(prompts)
 
-    def losses(self, runs: Sequence[Run], budget: int) -> Array:
+    def losses(self, runs: Sequence[ReplyRun], budget: int) -> Array:
         """Return the unedited model's mean loss on each run's reply, of the shape (runs,).
 
         Every reply is scored after its row's own prompt, without any instruction.
@@ -57,7 +57,7 @@ class Costs:
         return np.asarray(self._run("loss", work, prompts, budget).values[:, 0])
 
     def divergences(
-        self, unedited: Run, conditions: Sequence[ReplyCondition], budget: int
+        self, unedited: ReplyRun, conditions: Sequence[ReplyCondition], budget: int
     ) -> dict[ReplyCondition, float]:
         """Return each condition's mean KL divergence, over the positions of one unedited reply."""
         prompt, metric = unedited.prompt, built_in_metric("kl")

@@ -12,7 +12,7 @@ from transformers import DynamicCache
 
 from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.generation.batching import Batch
-from layerclaims.methods.generation.runs import Decoding, Run
+from layerclaims.methods.generation.runs import Decoding, ReplyRun
 from layerclaims.models.execution import Progress
 from layerclaims.models.hooked_model import Changes, HookedModel, composed
 from layerclaims.models.hooks import Change
@@ -26,7 +26,7 @@ from layerclaims.stats.arrays import Array
 class _Stretch(NamedTuple):
     """Consecutive nodes of one run, and the row of the flattened batch that holds the first."""
 
-    run: Run
+    run: ReplyRun
     nodes: range
     first_slot: int
 
@@ -160,7 +160,7 @@ class Decoder:
         self._stop_tokens = stop_tokens
         self._witness_tokens = witness_tokens(model.vocabulary_size)
 
-    def plain_logits(self, run: Run, reply: Sequence[int]) -> Tensor:
+    def plain_logits(self, run: ReplyRun, reply: Sequence[int]) -> Tensor:
         """Return the logits that follow some of a reply, as (1, vocabulary), from one whole pass.
 
         This uses no cache, no padding and no mask of our own, so it defines the right result.
@@ -174,7 +174,7 @@ class Decoder:
         """Pick the few logits by which a fast strategy is checked, as (runs, witnesses)."""
         return np.asarray(logits[:, self._witness_tokens].cpu().numpy())
 
-    def _gumbel_noise(self, runs: Sequence[Run], step: int, like: Tensor) -> Tensor:
+    def _gumbel_noise(self, runs: Sequence[ReplyRun], step: int, like: Tensor) -> Tensor:
         """Draw noise of the shape (runs, vocabulary). All the runs of one row get the same."""
         by_stream = {}
         for stream in {run.prompt.random_stream for run in runs}:
@@ -182,7 +182,7 @@ class Decoder:
             by_stream[stream] = like.new_tensor(rng.gumbel(size=like.shape[1]))
         return torch.stack([by_stream[run.prompt.random_stream] for run in runs])
 
-    def _extend(self, runs: Sequence[Run], logits: Tensor, step: int) -> None:
+    def _extend(self, runs: Sequence[ReplyRun], logits: Tensor, step: int) -> None:
         """Choose the next token of each run from its logits, of the shape (runs, vocabulary).
 
         Taking the highest of the logits plus Gumbel noise samples from their softmax. With the same

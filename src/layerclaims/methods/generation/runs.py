@@ -76,7 +76,7 @@ class ReplyCondition(Condition):
 
 
 @dataclass(eq=False)
-class Run:
+class ReplyRun:
     """One prompt under one condition, with what has been generated so far.
 
     Attributes
