@@ -60,6 +60,15 @@ def test_an_experiment_gets_a_figure_with_a_title(names):
     assert "over 96 rows in 16 groups" in figure
 
 
+def test_every_cell_of_an_experiments_heat_map_is_exported(names):
+    points = pd.read_csv(names.root / "reports/latest/figures.csv", dtype={"series": str, "x": str})
+    cells = points.query("figure == 'experiment-heads' and panel == 'gpt2; Block'")
+    grid = cells.astype({"series": int, "x": int}).pivot(index="series", columns="x", values="y")
+    arrays = stored_arrays("indirect-objects", "openai-community/gpt2")
+    means = arrays["experiments/heads/by_row"].mean(0) - arrays["experiments/heads/unedited"].mean()
+    assert grid.to_numpy() == pytest.approx(means, abs=1e-4)
+
+
 def test_a_studys_rows_are_quoted_only_if_it_asks(names, induction):
     prompt = pd.read_csv(names.root / "data/indirect-objects/prompts.csv").corrupted[0]
     for path in (names.root / "reports/latest").rglob("*.*"):
@@ -75,10 +84,10 @@ def test_a_null_is_drawn_beside_its_effect_with_the_counts_that_bound_its_pvalue
     assert f"cannot be below {2 / 21:.3f}" in figure
 
     points = pd.read_csv(induction.root / "reports/latest/figures.csv")
-    points = points.query("figure == 'experiment-ablation-null' and y < 0.5")  # The first is gpt2.
+    points = points.query("figure == 'experiment-ablation-null' and x.str.startswith('gpt2,')")
     arrays = stored_arrays("induction-heads", "openai-community/gpt2")
     changes = arrays["experiments/ablation/draws"] - arrays["experiments/ablation/unedited"].mean()
-    drawn = points.groupby("series").x.apply(lambda column: list(column.astype(float)))
+    drawn = points.groupby("series").y.apply(list)
     assert drawn["the real result"] == pytest.approx([changes[0]], abs=1e-4)
     assert drawn["random draws"] == pytest.approx(sorted(changes[1:]), abs=1e-4)
 

@@ -112,7 +112,7 @@ def _number_mesh_side(axis: "Axis", title: str, numbers: Sequence[int]) -> None:
     """Title one side of a `pcolormesh`, and put numbered ticks at the centres of its cells."""
     step = len(numbers) // _MAX_TICKS + 1
     centres = np.arange(len(numbers)) + 0.5
-    axis.set_ticks(centres[::step], [str(number) for number in numbers[::step]])
+    _label_cells(axis, centres, numbers, step)
     axis.set_label_text(title)
 
 
@@ -222,9 +222,22 @@ def _label_image_side(axis: "Axis", title: str, labels: Sequence[object], max_ti
     if not _are_numbers(labels):
         max_ticks *= 4  # A reader can infer a number that was skipped, but not a name.
     step = len(labels) // max_ticks + 1
-    tick_labels = [printable(str(label)) for label in labels[::step]]
-    axis.set_ticks(np.arange(len(labels))[::step], tick_labels)
+    _label_cells(axis, np.arange(len(labels)), labels, step)
     axis.set_label_text(capitalised(title))
+
+
+def _label_cells(axis: "Axis", centres: Array, labels: Sequence[object], step: int) -> None:
+    """Give an axis the label of every cell of a heat map, and a tick at every `step`th cell.
+
+    `figures.csv` asks the axis for the labels, including those that have no tick.
+    """
+    labels_by_centre = dict(zip(centres.tolist(), labels, strict=True))
+    axis.set_ticks(centres[::step])
+    axis.set_major_formatter(partial(_format_label, labels_by_centre))
+
+
+def _format_label(labels: Mapping[float, object], position: float, _tick: int | None) -> str:
+    return printable(str(labels.get(position, "")))
 
 
 def profiles(series: Mapping[str, Estimate], label: str) -> "Figure":

@@ -5,6 +5,7 @@ In those three files, numbers keep their full precision. Any text that a user wr
 """
 
 import csv
+import functools
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,7 +35,7 @@ _CELL_COLUMNS = (
     "warning",
 )
 _CURVE_COLUMNS = (*_CELL_NAME_COLUMNS, "position", "value", "ci_low", "ci_high")
-_FIGURE_COLUMNS = ("study", "figure", "panel", "series", "x", "y")
+_FIGURE_COLUMNS = ("study", "figure", "panel", "series", "x", "y", "low", "high")
 _NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 
 
@@ -71,13 +72,14 @@ def curves_csv(studies: Sequence[StudyView]) -> str:
 
 
 def figures_csv(studies: Sequence[StudyView]) -> str:
-    """List the points of every figure's lines and dots."""
+    """List the numbers of every figure's lines, dots, bars and heat maps."""
+    safe_text = functools.cache(_number_or_text)  # Thousands of rows share a few names.
     rows = []
     for study in studies:
         for exhibit in study.exhibits:
             for point in exhibit.points:
-                names = [study.name, exhibit.name, point.panel, point.series]
-                rows.append([*map(as_csv_text, names), _number_or_text(point.x), point.y])
+                texts = [study.name, exhibit.name, point.panel, point.series, point.x]
+                rows.append([*map(safe_text, texts), point.y, point.low, point.high])
     return _csv_text(_FIGURE_COLUMNS, rows)
 
 
