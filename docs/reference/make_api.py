@@ -2,7 +2,8 @@
 
 A page lists each public name on a line such as `::: layerclaims.patch`. The MkDocs hook here heads
 that entry `lc.patch`, as a user writes it, and gives each member of a class an entry of its own.
-The Griffe extension here writes out our type aliases, whose names mean nothing to a reader.
+The Griffe extension here writes out our type aliases, whose names mean nothing to a reader. Both
+leave out the members that `INTERNAL` lists.
 """
 
 import dataclasses
@@ -19,6 +20,54 @@ ENTRY = re.compile(r"^::: layerclaims\.([\w.]+)$", re.MULTILINE)
 # Users call these classes, although their docstrings list Attributes and not Parameters.
 BUILT_BY_USERS = ("Chart", "Estimate", "Table")
 CLEAR_ALIASES = ("Array",)  # These say more than their definitions do.
+# What a user passes or gets, where the source names a type that the manual never explains.
+SHOWN_AS = {"Numbers": "float | Array", "StudyDesign": "Study"}
+# The reference leaves these members out, by the public class that would document them. They have no
+# underscore because other modules of the package use them, but no user needs to.
+BY_LAYER_HELPERS = {"by_layer", "explained"}
+INTERNAL = {
+    "Estimate": {
+        "as_score",
+        "from_percentiles",
+        "interval_steps",
+        "is_exact",
+        "origins",
+        "reaching",
+        "rounding",
+        "scenarios",
+        "undefined",
+        "widened",
+    },
+    "GeometryResult": BY_LAYER_HELPERS,
+    "HiddenStates": {"column", "grouped"},
+    "Model": {
+        "array",
+        "arrays",
+        "fixture",
+        "has",
+        "inspection",
+        "missing",
+        "remarks",
+        "restricted",
+    },
+    "ProbeResult": {*BY_LAYER_HELPERS, "scored"},
+    "Study": {
+        "changes_since_lock",
+        "claims_unchanged_since",
+        "code",
+        "edits_since_lock",
+        "history",
+        "how_to_amend",
+        "hub_name",
+        "lock",
+        "meaning",
+        "pin",
+        "pinned",
+        "require",
+        "tables_read",
+        "test_files",
+    },
+}
 
 
 def on_page_markdown(markdown, **_):
@@ -68,9 +117,34 @@ def members_of(public_class):
             owner = base
         for name, member in vars(base).items():
             is_documented = isinstance(member, property) or inspect.isroutine(member)
-            if is_documented and not name.startswith("_"):
+            is_internal = name.startswith("_") or name in INTERNAL.get(owner.__name__, ())
+            if is_documented and not is_internal:
                 owners.setdefault(name, owner)
     return dict(sorted(owners.items()))
+
+
+def hide_internal_fields(cls):
+    """Leave a class's internal members out of its list of Attributes, and out of its signature."""
+    internal = INTERNAL[cls.name]
+    for name in internal:
+        entry_with_description = rf"(?m)^{name}\n(    .*\n)+"
+        cls.docstring.value = re.sub(entry_with_description, "", cls.docstring.value)
+    constructor = cls["__init__"]
+    constructor.parameters = without(constructor.parameters, internal)
+
+
+def without(parameters, names):
+    """Drop some parameters. Those after a gap become keywords, as their positions would mislead."""
+    kept = []
+    is_after_gap = False
+    for parameter in parameters:
+        if parameter.name in names:
+            is_after_gap = True
+            continue
+        if is_after_gap:
+            parameter.kind = griffe.ParameterKind.keyword_only
+        kept.append(parameter)
+    return griffe.Parameters(*kept)
 
 
 class WriteOutAliases(griffe.Extension):
@@ -84,10 +158,16 @@ class WriteOutAliases(griffe.Extension):
     def on_attribute(self, *, attr, **_):
         attr.annotation = written_out(attr.annotation, attr.modules_collection)
 
+    def on_class(self, *, cls, **_):
+        if cls.name in BUILT_BY_USERS and cls.name in INTERNAL:
+            hide_internal_fields(cls)
+
 
 def written_out(annotation, modules):
     """Return a copy of an annotation, with each of our aliases replaced by what it stands for."""
-    if isinstance(annotation, griffe.ExprName):
+    if isinstance(annotation, griffe.ExprName | griffe.ExprAttribute):
+        if annotation.canonical_name in SHOWN_AS:
+            return SHOWN_AS[annotation.canonical_name]
         definition = definition_of_alias(annotation, modules)
         return written_out(definition, modules) if definition else annotation
     if isinstance(annotation, griffe.ExprBinOp):
@@ -106,7 +186,7 @@ def written_out(annotation, modules):
 
 def definition_of_alias(name, modules):
     """Return the expression that a name stands for, or None unless it is a type alias of ours."""
-    if not name.canonical_path.startswith("layerclaims.") or name.name in CLEAR_ALIASES:
+    if not name.canonical_path.startswith("layerclaims.") or name.canonical_name in CLEAR_ALIASES:
         return None
     try:
         target = modules[name.canonical_path]
