@@ -33,6 +33,32 @@ def timed(function, *arguments, **options):
     return time.perf_counter() - start, result
 
 
+def peak_flops_per_second(device):
+    """Time a large matrix product with each kernel that we might use, and return the best rate."""
+    # These imports load torch, which the benchmarks of whole commands do not need.
+    import torch
+
+    from layerclaims.models.tuning import Tuning
+
+    rows, width = 4096, 2048
+    inputs = torch.randn(rows, width, device=device)
+    weight, bias = inputs[:width], inputs[0]
+
+    def multiply():
+        product = torch.nn.functional.linear(inputs, weight, bias)
+        return float(product[0, 0])  # Reading a value makes a GPU finish its work.
+
+    default_tuning = Tuning(0)
+    our_tuning = Tuning.of(torch.device(device), torch.float32)
+    times = []
+    for tuning in (default_tuning, our_tuning):
+        with torch.no_grad(), tuning.kernel():
+            for _ in range(3):
+                seconds, _ = timed(multiply)
+                times.append(seconds)
+    return 2 * rows * width**2 / min(times)
+
+
 def memory_in_use(process):
     """Return the resident bytes of a process and its children, with and without mapped files."""
     resident = mapped = 0

@@ -24,15 +24,17 @@ CHATS = [
 ]
 
 
-def add_to_states(vector, at, _, args):
+def add_to_states(vector, at, _module, args):
+    """Add a vector to a block's input. The reply's position is the last one of each pass."""
     states = args[0].clone()
-    states[:, -1 if at == "reply" else slice(None)] += vector
+    positions = -1 if at == "reply" else slice(None)
+    states[:, positions] += vector
     return states, *args[1:]
 
 
 @torch.no_grad()
 def by_transformers(model, vectors, at):
-    """Return the replies, as a list of the rows' for each vector."""
+    """Steer with a plain hook. Return a list for each vector, with the reply to each chat."""
     tokenizer = model.tokenizer
     texts = tokenizer.apply_chat_template(CHATS, add_generation_prompt=True, tokenize=False)
     options = {"padding": True, "padding_side": "left", "add_special_tokens": False}
@@ -48,6 +50,7 @@ def by_transformers(model, vectors, at):
 
 
 def by_layerclaims(model, vectors, at):
+    """Steer with `lc.generate`. Return the replies, of shape (vectors, chats)."""
     conditions = {}
     for number, vector in enumerate(vectors):
         add = functools.partial(torch.add, other=vector)
@@ -57,27 +60,32 @@ def by_layerclaims(model, vectors, at):
     return texts.drop(columns="unedited").to_numpy().T
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--at", choices=["reply", "all"], default="reply")
     parser.add_argument("--conditions", type=int, default=20)
     arguments = parser.parse_args()
-    loaded = lc.load(arguments.model)
-    direction = torch.randn(loaded.width, generator=torch.Generator().manual_seed(0))
-    scaled = [
-        scale * direction.to(loaded.device) for scale in np.linspace(-3, 3, arguments.conditions)
-    ]
+    model = lc.load(arguments.model)
+    direction = torch.randn(model.width, generator=torch.Generator().manual_seed(0))
+    direction = direction.to(model.device)
+    vectors = [scale * direction for scale in np.linspace(-3, 3, arguments.conditions)]
     with empty_cache():
-        lc.generate(loaded, CHATS[:1], max_new_tokens=1)  # Imports are not timed.
+        lc.generate(model, CHATS[:1], max_new_tokens=1)  # Imports are not timed.
 
-    ours_before, our_replies = timed(lambda: by_layerclaims(loaded, scaled, arguments.at))
-    theirs, their_replies = timed(lambda: by_transformers(loaded, scaled, arguments.at))
-    ours_after, _ = timed(lambda: by_layerclaims(loaded, scaled, arguments.at))
-    ratio = 2 * theirs / (ours_before + ours_after)
+    # Ours runs on both sides of the peer, so that both meet the same load on the machine.
+    seconds_before, our_replies = timed(by_layerclaims, model, vectors, arguments.at)
+    peer_seconds, peer_replies = timed(by_transformers, model, vectors, arguments.at)
+    seconds_after, _ = timed(by_layerclaims, model, vectors, arguments.at)
+    our_seconds = (seconds_before + seconds_after) / 2
     print(
-        f"transformers: {theirs:.1f} s. layerclaims: {ours_before:.1f} s, and {ours_after:.1f} s."
+        f"transformers: {peer_seconds:.1f} s. "
+        f"layerclaims: {seconds_before:.1f} s, and {seconds_after:.1f} s."
     )
-    print(f"layerclaims is {ratio:.2f} times as fast.")
-    equal_count = np.sum(our_replies == np.array(their_replies, object))
+    print(f"layerclaims is {peer_seconds / our_seconds:.2f} times as fast.")
+    equal_count = np.sum(our_replies == np.array(peer_replies, object))
     print(f"{equal_count} of {our_replies.size} replies are equal.")
+
+
+if __name__ == "__main__":
+    main()

@@ -10,39 +10,14 @@ import argparse
 import statistics
 
 import torch
-from common import Extractor, empty_cache, relative_error, timed
+from common import Extractor, empty_cache, peak_flops_per_second, relative_error, timed
 from sentence_transformers import SentenceTransformer
 
 from layerclaims.datasets.states import Stimulus
 from layerclaims.methods.embeddings.pairs.corpora import CORPORA
 from layerclaims.models.request import POOLINGS
-from layerclaims.models.tuning import Tuning
 
 MODEL = "mixedbread-ai/mxbai-embed-large-v1"
-
-
-class MatrixProducts:
-    """Samples of the machine's speed on a large matrix product, with two kernels."""
-
-    SIDE = 4096
-
-    def __init__(self):
-        self.square = torch.randn(self.SIDE, self.SIDE)
-        self.default_times = []
-        self.one_dnn_times = []
-
-    def sample(self):
-        for _ in range(2):
-            seconds, _ = timed(torch.matmul, self.square, self.square)
-            self.default_times.append(seconds)
-            with torch.no_grad(), Tuning(0, one_dnn=True).kernel():
-                seconds, _ = timed(torch.nn.functional.linear, self.square, self.square, None)
-            self.one_dnn_times.append(seconds)
-
-    def flops_per_second(self):
-        """Return the rate of the faster kernel, which differs between CPUs."""
-        seconds = min(statistics.median(self.default_times), statistics.median(self.one_dnn_times))
-        return 2 * self.SIDE**3 / seconds
 
 
 def useful_flops(extractor, stimuli):
@@ -59,7 +34,8 @@ def useful_flops(extractor, stimuli):
     return flops
 
 
-def main(pair_count):
+def race(pair_count):
+    """Read the texts of the first pairs with both contenders, and print how they compare."""
     distinct_texts = set()
     for pair in CORPORA["stsb"].load()[:pair_count]:
         distinct_texts.update([pair.first, pair.second])
@@ -68,14 +44,14 @@ def main(pair_count):
 
     extractor = Extractor(MODEL, "mean")
     peer = SentenceTransformer(MODEL, device="cpu").float()
-    products = MatrixProducts()
+    peak_rates = []  # The load on the machine varies, so this is measured before each turn.
     our_seconds = peer_seconds = flops = error = 0
     for texts in (by_length[:boundary], by_length[boundary:]):
         stimuli = [Stimulus(text, None, text) for text in texts]
-        products.sample()
+        peak_rates.append(peak_flops_per_second("cpu"))
         seconds, cache = timed(extractor.extract, stimuli)
         our_seconds += seconds
-        products.sample()
+        peak_rates.append(peak_flops_per_second("cpu"))
         seconds, expected = timed(peer.encode, texts, convert_to_tensor=True)
         peer_seconds += seconds
 
@@ -89,11 +65,17 @@ def main(pair_count):
         f"layerclaims reads {len(by_length):,} texts in {our_seconds:.0f} s, and is "
         f"{peer_seconds / our_seconds:.2f} times as fast as sentence-transformers (apart by "
         f"{error:.0e}). It does {our_rate / 1e9:.0f} useful GFLOP/s, which is "
-        f"{our_rate / products.flops_per_second():.0%} of the rate of a matrix product."
+        f"{our_rate / statistics.median(peak_rates):.0%} of the rate of a matrix product."
     )
 
 
-parser = argparse.ArgumentParser()
-parser.add_argument("pairs", nargs="?", type=int, help="how many pairs to read (default: all)")
-with empty_cache():
-    main(parser.parse_args().pairs)
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("pairs", nargs="?", type=int, help="how many pairs to read (default: all)")
+    arguments = parser.parse_args()
+    with empty_cache():
+        race(arguments.pairs)
+
+
+if __name__ == "__main__":
+    main()

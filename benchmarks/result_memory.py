@@ -5,7 +5,7 @@ Each figure is the peak that tracemalloc sees on a fresh result of 32 rows and 2
 Usage: python benchmarks/result_memory.py [CELLS ...]
 """
 
-import sys
+import argparse
 import tracemalloc
 
 import numpy as np
@@ -62,7 +62,9 @@ def peak_megabytes(use, result):
 
 
 def main():
-    sizes = [int(argument) for argument in sys.argv[1:]] or [20_480, 102_400]
+    parser = argparse.ArgumentParser()
+    parser.add_argument("cells", nargs="*", type=int, default=[20_480, 102_400])
+    sizes = parser.parse_args().cells
     print(f"{'cells':<14}" + "".join(f"{cells:>12,}" for cells in sizes))
     for name, use in USES.items():
         use(simulated_sweep(4 * HEADS))  # so that importing pandas or matplotlib is not counted

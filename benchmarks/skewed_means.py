@@ -17,7 +17,8 @@ from layerclaims.stats.units import Units
 
 ROWS = (6, 8, 12, 30, 100)
 CELLS = 72
-CELL_SIMULATIONS, GRID_SIMULATIONS = 4000, 400
+CELL_SIMULATIONS = 4000
+GRID_SIMULATIONS = 400
 LOGNORMAL_SD = np.sqrt(np.e * (np.e - 1))
 # Each draws noise of mean 0 and standard deviation 1. The skewed ones have a long lower tail.
 NOISES = {
@@ -45,47 +46,84 @@ def experiment(changes):
 
 
 def lower_ends_of_cells(noise):
+    """Return the lower end of each cell's own interval, for noise of shape (rows, cells)."""
     return experiment(noise).effect.low
 
 
 def lower_ends_of_bootstrap(noise):
+    """Return the lower end of each cell's bootstrap interval, for noise of shape (rows, cells)."""
     rng = np.random.default_rng(0)
     return lc.controls.bootstrap(lambda values: values.mean(axis=0), noise, rng=rng).low
 
 
+def simultaneous_lower_ends(grids):
+    """Return lower ends that hold for all of a grid's cells at once, of shape (grids, cells)."""
+    return np.array([experiment(grid).simultaneous.low for grid in grids])
+
+
+def verdict_shares(noise_description, lower_ends, effect_sizes):
+    """Return the share of simulations that support the claim, for each size of a true effect.
+
+    `lower_ends` has the shape (simulations,), and comes from noise alone. Adding an effect to every
+    row adds it to the interval, so the same simulations serve all sizes.
+    """
+    shares = {}
+    for size in effect_sizes:
+        shares[f"verdicts at {size}, {noise_description}"] = np.mean(lower_ends + size > 0)
+    return shares
+
+
 def one_cell(rows):
-    """Adding an effect to every row adds it to the interval, so one simulation serves all sizes."""
+    """Simulate a claim about one cell. Return each share of support, by its description."""
+    effect_sizes = (1, 2, 3)
     shares = {}
     for name, draw in NOISES.items():
+        # Each cell of this one sweep serves as a simulation.
         noise = draw(np.random.default_rng(rows), (rows, CELL_SIMULATIONS))
-        lows = lower_ends_of_cells(noise)
-        shares[f"false support, {name}"] = np.mean(lows > 0)
+        lower_ends = lower_ends_of_cells(noise)
+        shares[f"false support, {name}"] = np.mean(lower_ends > 0)
         shares[f"false support, {name}, bootstrap"] = np.mean(lower_ends_of_bootstrap(noise) > 0)
-        tails = {name: lows}
-        if name != "normal":
-            tails = {f"{name} below": lows, f"{name} above": lower_ends_of_cells(-noise)}
-        for tail, ends in tails.items():
-            for size in (1, 2, 3):
-                shares[f"verdicts at {size}, {tail}"] = np.mean(ends + size > 0)
+        if name == "normal":
+            shares |= verdict_shares(name, lower_ends, effect_sizes)
+        else:
+            mirrored_ends = lower_ends_of_cells(-noise)  # The long tail is now the upper one.
+            shares |= verdict_shares(f"{name} below", lower_ends, effect_sizes)
+            shares |= verdict_shares(f"{name} above", mirrored_ends, effect_sizes)
     return shares
 
 
 def largest_cell(rows):
-    """Only the first cell of the grid has the true effect."""
+    """Simulate a claim about the best cell of a grid. Return each share of support, likewise.
+
+    Any cell can give false support. A true effect is only in the first cell.
+    """
+    effect_sizes = (1, 3, 5)
     shares = {}
     rng = np.random.default_rng(rows)
     for name, draw in NOISES.items():
         grids = [draw(rng, (rows, CELLS)) for _ in range(GRID_SIMULATIONS)]
-        tails = {name: 1} if name == "normal" else {f"{name} below": 1, f"{name} above": -1}
-        for tail, sign in tails.items():
-            lows = np.array([experiment(sign * grid).simultaneous.low for grid in grids])
-            if sign > 0:
-                shares[f"false support, {name}"] = np.mean(lows.max(axis=1) > 0)
-            for size in (1, 3, 5):
-                shares[f"verdicts at {size}, {tail}"] = np.mean(lows[:, 0] + size > 0)
+        lower_ends = simultaneous_lower_ends(grids)
+        shares[f"false support, {name}"] = np.mean(lower_ends.max(axis=1) > 0)
+        if name == "normal":
+            shares |= verdict_shares(name, lower_ends[:, 0], effect_sizes)
+        else:
+            mirrored_ends = simultaneous_lower_ends([-grid for grid in grids])
+            shares |= verdict_shares(f"{name} below", lower_ends[:, 0], effect_sizes)
+            shares |= verdict_shares(f"{name} above", mirrored_ends[:, 0], effect_sizes)
     return shares
 
 
-for title, simulate in {"One cell": one_cell, f"The best of {CELLS} cells": largest_cell}.items():
-    table = pd.DataFrame({f"{rows} rows": simulate(rows) for rows in ROWS})
-    print(f"{title}, in percent:\n{(100 * table).sort_index().round(1).to_string()}\n", flush=True)
+def print_table(title, simulate):
+    """Print the shares that `simulate` returns, with a column for each number of rows."""
+    shares = pd.DataFrame({f"{rows} rows": simulate(rows) for rows in ROWS})
+    percentages = (100 * shares).sort_index().round(1)
+    print(f"{title}, in percent:\n{percentages.to_string()}\n", flush=True)
+
+
+def main():
+    print_table("One cell", one_cell)
+    print_table(f"The best of {CELLS} cells", largest_cell)
+
+
+if __name__ == "__main__":
+    main()

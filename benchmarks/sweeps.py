@@ -15,12 +15,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from common import timed
+from common import peak_flops_per_second, timed
 from name_prompts import prompts, token_ids
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import layerclaims as lc
-from layerclaims.models.tuning import Tuning
 
 SCORING = {"answer": "answer", "foil": "foil", "bos": False}
 LAST_LOGITS = {"logits_to_keep": 1, "use_cache": False}
@@ -145,21 +144,6 @@ def with_transformer_lens(model, task):
         return task.logit_differences(logits)
 
     return patch_cell
-
-
-def peak_flops_per_second(device):
-    """Time a large matrix product with each kernel that we might use, and return the best rate."""
-    inputs = torch.randn(4096, 2048, device=device)
-
-    def multiply():
-        product = torch.nn.functional.linear(inputs, inputs[:2048], inputs[0])
-        return float(product[0, 0])  # Reading a value makes a GPU finish its work.
-
-    times = []
-    for tuning in {Tuning(0), Tuning.of(torch.device(device), torch.float32)}:
-        with torch.no_grad(), tuning.kernel():
-            times += [timed(multiply)[0] for _ in range(3)]
-    return 2 * 4096 * 2048**2 / min(times)
 
 
 def count_linear_flops(model, hooks):
