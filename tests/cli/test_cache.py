@@ -1,4 +1,4 @@
-"""`layerclaims cache`."""
+"""`layerclaims cache` lists the cached states, and clears only those that were asked for."""
 
 import os
 import time
@@ -34,37 +34,43 @@ def test_each_row_has_its_revision_last_use_and_project(folders, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "left"),
+    ("options", "is_kept"),
     [
-        ({}, [0, 0, 0]),
-        ({"days": 30}, [1, 1, 0]),
-        ({"gigabytes": 0.0015}, [1, 0, 0]),
-        ({"model": "prod@bb"}, [1, 0, 1]),
-        ({"model": "prod", "days": 5}, [1, 0, 1]),
+        ({}, [False, False, False]),
+        ({"days": 30}, [True, True, False]),
+        ({"gigabytes": 0.0015}, [True, False, False]),  # 1.5 MB holds only the newest entry.
+        ({"model": "prod@bb"}, [True, False, True]),
+        ({"model": "prod", "days": 5}, [True, False, True]),
     ],
 )
-def test_it_clears_what_it_would_list(folders, options, left):
-    caching.show(console := quiet(), **options)
-    assert len(console.file.getvalue().splitlines()) == left.count(0) + 1
-    assert all(each.exists() for each in folders)
+def test_clear_deletes_the_entries_that_the_same_options_list(folders, options, is_kept):
+    console = quiet()
+    caching.show(console, **options)
+    # There is a line for each selected entry, and one for the total.
+    assert len(console.file.getvalue().splitlines()) == is_kept.count(False) + 1
+    assert all(folder.exists() for folder in folders)
     caching.show(quiet(), clear=True, **options)
-    assert [each.exists() for each in folders] == left
+    assert [folder.exists() for folder in folders] == is_kept
 
 
 @pytest.mark.parametrize(
     ("model", "message"), [("prod", "prod@aaa and prod@bbb"), ("prd", "mean 'prod'")]
 )
-def test_a_name_that_is_not_of_one_model_clears_nothing(folders, model, message):
+def test_an_ambiguous_or_unknown_model_name_clears_nothing(folders, model, message):
     with pytest.raises(LayerclaimsError, match=message):
         caching.show(quiet(), clear=True, model=model)
-    assert all(each.exists() for each in folders)
+    assert all(folder.exists() for folder in folders)
 
 
-def test_it_never_deletes_what_it_did_not_write(folders, cache):
-    own = [cache / "states" / name / "key.json" for name in ("mine", "f" * 24)]
-    own += [folders[0] / "notes.npy", folders[0] / "mine/facts.json"]
-    for path in own:
+def test_clear_never_deletes_a_file_that_layerclaims_did_not_write(folders, cache):
+    users_files = [
+        cache / "states/mine/key.json",
+        cache / "states" / ("f" * 24) / "key.json",  # Its folder is named like a real entry.
+        folders[0] / "notes.npy",
+        folders[0] / "mine/facts.json",
+    ]
+    for path in users_files:
         path.parent.mkdir(exist_ok=True)
         path.write_text('{"model": "prod"}')
     caching.show(quiet(), clear=True)
-    assert {path for path in cache.rglob("*") if path.is_file()} == set(own)
+    assert {path for path in cache.rglob("*") if path.is_file()} == set(users_files)

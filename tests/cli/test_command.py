@@ -35,13 +35,16 @@ def sentences(tmp_path):
 def test_provenance_names_no_path_and_follows_the_weights(templates, tmp_path):
     extract(templates, tiny_models.save(tmp_path / "a", "llama"))
     model = templates.study.model("a")
-    made = model.fixture().provenance
-    assert (made.origin, made.dtype, made.blocks, made.width) == ("folder", "float32", 3, 32)
+    provenance = model.fixture().provenance
+    assert provenance.origin == "folder"
+    assert provenance.dtype == "float32"
+    assert provenance.blocks == 3
+    assert provenance.width == 32
     assert str(tmp_path).encode() not in model.extracted.path.read_bytes()
-    assert "encoded 21 of 21" in extract(
-        templates, tiny_models.save(tmp_path / "a", "llama", seed=1)
-    )
-    assert templates.study.model("a").fixture().provenance.revision != made.revision
+
+    with_new_weights = tiny_models.save(tmp_path / "a", "llama", seed=1)
+    assert "encoded 21 of 21" in extract(templates, with_new_weights)
+    assert templates.study.model("a").fixture().provenance.revision != provenance.revision
 
 
 def test_float32_is_the_default_whatever_is_stored_and_half_is_remarked_on(templates, tmp_path):
@@ -60,12 +63,12 @@ def test_offloaded_weights_give_the_same_states(templates, tmp_path, monkeypatch
     extract(templates, folder)
     monkeypatch.setenv("LAYERCLAIMS_CACHE", str(tmp_path / "other"))
     templates.extend('[models.b]\nload = "a"')
-    said = extract(templates, folder, name="b", hardware=Hardware(max_memory=70_000))
-    assert "offloaded" in said
-    assert 'dtype="bfloat16"' in said
-    assert_allclose(
-        *(magnitudes.dispersion(templates.study.model(name)) for name in "ab"), rtol=1e-4
-    )
+    output = extract(templates, folder, name="b", hardware=Hardware(max_memory=70_000))
+    assert "offloaded" in output
+    assert 'dtype="bfloat16"' in output
+    in_memory = magnitudes.dispersion(templates.study.model("a"))
+    offloaded = magnitudes.dispersion(templates.study.model("b"))
+    assert_allclose(in_memory, offloaded, rtol=1e-4)
 
 
 def test_a_new_reduction_needs_no_model_and_new_texts_are_all_that_is_encoded(
@@ -85,17 +88,17 @@ def test_each_model_has_its_own_pooling_prompt_and_limit(sentences, tmp_path):
     folder = tiny_models.save(tmp_path / "a", "bert", initializer_range=0.5)
     extract(sentences, folder)
     assert "30 texts were cut at 13 tokens" in extract(sentences, folder, name="b")
-    model, tokenizer = (
-        tiny_models.model("bert", initializer_range=0.5),
-        tiny_models.tokenizer(special=True),
-    )
-    inputs = (
-        tokenizer(f"q {text}", truncation=True, max_length=13, return_tensors="pt")
-        for text in ("first 000", "second 000")
-    )
-    expected = torch.cosine_similarity(*(model(**each).last_hidden_state[:, 0] for each in inputs))
-    found = pairs.cosines(sentences.study.model("b"))
-    assert_allclose(found[-1, 0], expected.item(), atol=1e-5)
+    model = tiny_models.model("bert", initializer_range=0.5)
+    tokenizer = tiny_models.tokenizer(special=True)
+
+    def cls_state(text):
+        tokens = tokenizer(f"q {text}", truncation=True, max_length=13, return_tensors="pt")
+        return model(**tokens).last_hidden_state[:, 0]
+
+    expected = torch.cosine_similarity(cls_state("first 000"), cls_state("second 000"))
+    cosines = pairs.cosines(sentences.study.model("b"))  # layers, pairs
+    assert_allclose(cosines[-1, 0], expected.item(), atol=1e-5)
+    # At layer 0 the CLS state is the same for every text, so centring leaves nothing.
     assert np.isnan(pairs.cosines(sentences.study.model("b"), view="centred")[0]).all()
     sentences.edit('prompt = "q "\n', "")
     with pytest.raises(LayerclaimsError, match="stale, as prompt"):
@@ -113,7 +116,8 @@ def test_missing_weights_pickles_and_remote_code_are_refused(templates, tmp_path
     folder = tiny_models.save(tmp_path / "a", "gpt2")
     stored = tmp_path / "a/model.safetensors"
     weights = {name: tensor.clone() for name, tensor in load_file(stored).items()}
-    save_file({k: v for k, v in weights.items() if k != "ln_f.bias"}, stored, {"format": "pt"})
+    incomplete = {name: tensor for name, tensor in weights.items() if name != "ln_f.bias"}
+    save_file(incomplete, stored, {"format": "pt"})
     with pytest.raises(LayerclaimsError, match=r"lacks 1 weights, such as ln_f.bias"):
         extract(templates, folder)
     stored.unlink()

@@ -153,7 +153,8 @@ def test_a_busy_host_is_tried_again_a_few_times(study, server, refusals, request
     server.refusals = refusals
     with pytest.raises(LayerclaimsError, match="HTTP 429") if refusals > 3 else nullcontext():
         fetch(study)
-    assert (len(server.requests), set(server.waits)) == (requests, {120})
+    assert len(server.requests) == requests
+    assert set(server.waits) == {120}
 
 
 def test_offline_mode_makes_no_request(study, server, monkeypatch):

@@ -169,8 +169,9 @@ def test_a_refusal_names_its_file_row_and_cause_and_each_remedy_works(tmp_path, 
     for attempt, remedy in enumerate(remedies(message)):
         project = start(tmp_path / str(attempt), registration, files)
         follow(project, refusal(project), remedy)
-        if (again := refusal(project)) and remedy == "delete the row":  # a second such row
-            follow(project, again, remedy)
+        next_message = refusal(project)
+        if next_message and remedy == "delete the row":  # A second row has the same fault.
+            follow(project, next_message, remedy)
         assert refusal(project) is None, remedy
 
 
@@ -181,7 +182,7 @@ def texts_of(tmp_path, study):
 
 def test_a_text_keeps_its_spaces_and_line_breaks(tmp_path):
     written = ["Assistant:\n", "a fine film . ", " indented"]
-    rows = json_lines(*({"text": each} for each in written))
+    rows = json_lines(*({"text": text} for text in written))
     assert texts_of(tmp_path, texts_in(rows, "rows.jsonl", UNLABELLED)) == written
     assert set(texts_of(tmp_path, pairs_in('s1,s2\n"a\n",b \n'))) == {"a\n", "b "}
     assert "doc 7 t0 " in texts_of(tmp_path, search_with("documents.csv", "7 t0", "7 t0 "))
@@ -197,7 +198,8 @@ def test_a_space_after_a_text_reaches_the_lock(tmp_path):
 @pytest.mark.parametrize(("case", "classes"), [("keep", 3), ("ignore", 2)])
 def test_word_shapes_are_as_many_classes_as_the_user_says(tmp_path, case, classes):
     study = texts_in(labelled(usual=("xxxx", "Xxxx", "dddd")), case=f'"{case}"')
-    assert len(start(tmp_path, *study).study.kind.probers()["p"].design.labels.classes) == classes
+    prober = start(tmp_path, *study).study.kind.probers()["p"]
+    assert len(prober.design.labels.classes) == classes
 
 
 def test_many_numbered_classes_are_classes_once_the_user_says_so(tmp_path):
@@ -224,8 +226,9 @@ def test_numbered_classes_are_as_they_are_written_and_may_have_a_mark_for_missin
 
 def test_a_headerless_txt_of_120_000_rows_is_split_at_its_tabs(tmp_path):
     rows = "".join(f'tr\tPAST\tHe said , " no , {i} .\n' for i in range(120_000))
-    found = texts_of(tmp_path, texts_in(rows, "rows.txt", UNLABELLED, header="false", text=3))
-    assert (len(found), found[7]) == (120_000, 'He said , " no , 7 .')
+    sentences = texts_of(tmp_path, texts_in(rows, "rows.txt", UNLABELLED, header="false", text=3))
+    assert len(sentences) == 120_000
+    assert sentences[7] == 'He said , " no , 7 .'
 
 
 def test_a_long_cell_in_an_unused_column_is_read(tmp_path):
@@ -233,17 +236,18 @@ def test_a_long_cell_in_an_unused_column_is_read(tmp_path):
     assert texts_of(tmp_path, texts_in(rows, registration=UNLABELLED)) == ["a", "b"]
 
 
-def test_thousands_are_read_where_they_are_plain(tmp_path):
+def test_an_unambiguous_thousands_separator_is_read(tmp_path):
     project = start(tmp_path, *texts_in(labelled('"1,200.5"', usual=(3, 4.5))))
     assert texts.table(project.study).label.iloc[-1] == 1200.5
 
 
-def test_an_array_of_json_rows(tmp_path):
+def test_a_json_array_is_read_as_rows(tmp_path):
     assert texts_of(tmp_path, texts_in(json.dumps(SMALL), "rows.json"))[:2] == ["text 0", "text 1"]
 
 
-def test_a_workbooks_line_break_is_one_and_its_error_is_no_text(tmp_path):
-    project, book = start(tmp_path, UNLABELLED.replace(".csv", ".xlsx"), {}), openpyxl.Workbook()
+def test_a_workbooks_escaped_line_break_is_decoded_and_its_error_cell_is_refused(tmp_path):
+    project = start(tmp_path, UNLABELLED.replace(".csv", ".xlsx"), {})
+    book = openpyxl.Workbook()
     for text in ("text", "one_x000D_\ntwo", "three"):
         book.active.append([text])
     book.save(tmp_path / "rows.xlsx")
@@ -253,22 +257,23 @@ def test_a_workbooks_line_break_is_one_and_its_error_is_no_text(tmp_path):
     assert "row 4 has the spreadsheet error #NAME?" in refusal(project)
 
 
-def test_parquet_in_parts_with_an_odd_date_a_repeated_name_or_a_damaged_page(tmp_path):
-    project, path = (
-        start(tmp_path, UNLABELLED.replace(".csv", ".parquet"), {}),
-        tmp_path / "rows.parquet",
-    )
+def test_parquet_is_refused_with_a_repeated_name_or_a_damaged_page_and_is_read_in_parts(tmp_path):
+    project = start(tmp_path, UNLABELLED.replace(".csv", ".parquet"), {})
+    path = tmp_path / "rows.parquet"
     parquet.write_table(pyarrow.table([["a", "b"], ["c", "d"]], ["text", "text"]), path)
     assert "which of 'text' (1), 'text' (2)" in refusal(project)
+
     parquet.write_table(pyarrow.table({"text": [f"text {i}" for i in range(500)]}), path)
-    path.write_bytes(path.read_bytes()[:20] + bytes(200) + path.read_bytes()[220:])
+    content = path.read_bytes()
+    path.write_bytes(content[:20] + bytes(200) + content[220:])
     assert "rows.parquet: is damaged, or is not a Parquet file" in refusal(project)
+
     path.unlink()
     path.mkdir()
     for text in "ab":
-        when = pyarrow.array([2**60], pyarrow.timestamp("us"))
+        when = pyarrow.array([2**60], pyarrow.timestamp("us"))  # too late for Python's datetime
         parquet.write_table(pyarrow.table({"text": [text], "when": when}), path / f"{text}.parquet")
-    assert [each.text for each in project.study.kind.stimuli()] == ["a", "b"]
+    assert [stimulus.text for stimulus in project.study.kind.stimuli()] == ["a", "b"]
 
 
 def digests(tmp_path, registration=RETRIEVAL, **files):
@@ -284,16 +289,19 @@ def test_each_file_of_a_collection_has_its_own_settings(tmp_path):
     queries = pd.read_csv(tmp_path / "queries.csv")[["id", "text"]]
     queries.to_csv(tmp_path / "q.tsv", sep="\t", header=False, index=False)
     study = RETRIEVAL.replace("documents.csv", "d.jsonl")
-    own = study.replace('"queries.csv"', '{ file = "q.tsv", header = false }')
-    assert digests(tmp_path, own) == expected
-    for_all = study.replace('"queries.csv"', '"q.tsv"\nheader = false')
-    assert "judgements.csv: row 1 is a header" in refusal(start(tmp_path, for_all, {}))
+    headerless_queries = study.replace('"queries.csv"', '{ file = "q.tsv", header = false }')
+    assert digests(tmp_path, headerless_queries) == expected
+    all_headerless = study.replace('"queries.csv"', '"q.tsv"\nheader = false')
+    assert "judgements.csv: row 1 is a header" in refusal(start(tmp_path, all_headerless, {}))
 
 
-def test_qrels_with_rounds_and_comments_and_gzipped(tmp_path):
-    expected, grades = digests(tmp_path), pd.read_csv(tmp_path / "judgements.csv", dtype=str)
-    lines = [f"{q} 0.5 {d} {grade}\n" for q, d, grade, _ in grades.to_numpy()]
-    (tmp_path / "qrels.gz").write_bytes(gzip.compress("".join(["# 1 2 3\n", *lines]).encode()))
+def test_gzipped_qrels_with_rounds_and_a_comment_give_the_same_data_as_the_csv(tmp_path):
+    expected = digests(tmp_path)
+    judgements = pd.read_csv(tmp_path / "judgements.csv", dtype=str)
+    qrels = "# 1 2 3\n"
+    for query, document, grade, _ in judgements.to_numpy():
+        qrels += f"{query} 0.5 {document} {grade}\n"  # The second field is the round of judging.
+    (tmp_path / "qrels.gz").write_bytes(gzip.compress(qrels.encode()))
     assert digests(tmp_path, RETRIEVAL.replace("judgements.csv", "qrels.gz")) == expected
 
 
@@ -326,7 +334,8 @@ def test_no_column_is_guessed(tmp_path, study, cause):
 
 
 def test_a_row_of_formulas_that_were_never_calculated_is_not_passed_over(tmp_path):
-    project, book = start(tmp_path, UNLABELLED.replace(".csv", ".xlsx"), {}), openpyxl.Workbook()
+    project = start(tmp_path, UNLABELLED.replace(".csv", ".xlsx"), {})
+    book = openpyxl.Workbook()
     for text in ("text", "one", "two", '=A2&"!"'):
         book.active.append([text])
     book.save(tmp_path / "rows.xlsx")
@@ -339,7 +348,8 @@ def test_the_parts_of_a_parquet_folder_count_towards_the_limit_on_bytes(tmp_path
     for part in parts:
         parquet.write_table(pyarrow.table({"text": [f"text {i}" for i in range(1000)]}), part)
     (tmp_path / "_log").write_text("This is not a part.")
-    size, columns = sum(len(part.read_bytes()) for part in parts), [Column("text", "text")]
+    size = sum(len(part.read_bytes()) for part in parts)
+    columns = [Column("text", "text")]
     assert len(read_table(tmp_path, columns, Dialect(), SizeLimit(bytes=size))) == 2000
     with pytest.raises(LayerclaimsError, match="larger than"):
         read_table(tmp_path, columns, Dialect(), SizeLimit(bytes=size - 1))

@@ -44,12 +44,15 @@ def read(folder, text, name="bank.conllu"):
 
 
 def test_each_word_keeps_its_place_in_the_real_text(tmp_path):
-    table = (rows := read(tmp_path, TREEBANK)).table()
+    rows = read(tmp_path, TREEBANK)
+    table = rows.table()
     assert sorted(set(rows.texts)) == ["I  don't know.", "café du 10 000#"]
     assert rows.units.words == ["I", "do", "n't", "know", ".", "café", "du", "du", "10 000", "#"]
     assert list(table.upos[:3]) == ["PRON", "AUX", "PART"]
     assert list(table.Number[4:7]) == ["_", "Sing", "_"]
-    assert (set(table.doc_id), len(set(rows.units.numbers)), rows.defect()) == ({"d1"}, 2, None)
+    assert set(table.doc_id) == {"d1"}
+    assert len(set(rows.units.numbers)) == 2  # one unit for each sentence
+    assert rows.defect() is None
 
 
 @pytest.mark.parametrize(
@@ -60,7 +63,7 @@ def test_each_word_keeps_its_place_in_the_real_text(tmp_path):
         (TREEBANK, "bank.conllu.gz"),
     ],
 )
-def test_however_it_is_saved_it_is_the_same(tmp_path, text, name):
+def test_line_ends_unicode_form_and_compression_do_not_change_the_digest(tmp_path, text, name):
     assert read(tmp_path, text, name).digest == read(tmp_path, TREEBANK).digest
 
 
@@ -83,8 +86,12 @@ def test_a_bad_line_is_named(tmp_path, old, new, message):
 @needs_mirror
 def test_the_english_web_treebank_against_a_plain_reading_of_its_lines():
     path = Path(os.environ["LAYERCLAIMS_DATA"], "ewt/en_ewt-ud-test.conllu")
-    fields = (each.split("\t") for each in path.read_text("utf-8").split("\n"))
-    words = [(each[1], each[3]) for each in fields if each[0].isdecimal()]
-    table = (rows := TextRows.read(path, TextLayout())).table()
-    assert list(zip(rows.units.words, table.upos, strict=True)) == words
+    tagged_words = []
+    for file_line in path.read_text("utf-8").split("\n"):
+        fields = file_line.split("\t")  # id, form, lemma, part of speech, and six more
+        if fields[0].isdecimal():
+            tagged_words.append((fields[1], fields[3]))
+    rows = TextRows.read(path, TextLayout())
+    table = rows.table()
+    assert list(zip(rows.units.words, table.upos, strict=True)) == tagged_words
     assert table.sent_id.nunique() == 2077

@@ -78,7 +78,8 @@ def test_the_example_edits_every_key(kind):
     [(kind, key) for kind in KINDS for key in EXAMPLES[kind].edits],
 )
 def test_a_key_reaches_the_lock_and_a_fixture_that_it_would_change_is_stale(tmp_path, kind, key):
-    project, (old, new, stale) = start(tmp_path, kind), EXAMPLES[kind].edits[key]
+    project = start(tmp_path, kind)
+    old, new, stale = EXAMPLES[kind].edits[key]
     before = extract(project).fixture().provenance
     lock(project.study, None)
     project.edit(old, new)
@@ -96,7 +97,8 @@ def test_a_key_reaches_the_lock_and_a_fixture_that_it_would_change_is_stale(tmp_
     ("kind", "edit"), [(kind, edit) for kind in KINDS for edit in EXAMPLES[kind].data_edits]
 )
 def test_a_data_file_reaches_the_lock_and_makes_a_fixture_stale(tmp_path, kind, edit):
-    project, (name, old, new) = start(tmp_path, kind), edit
+    project = start(tmp_path, kind)
+    name, old, new = edit
     extract(project)
     lock(project.study, None)
     project.edit(old, new, tmp_path / name)
@@ -113,21 +115,22 @@ def test_stimuli_lists_what_import_takes_and_status_then_finds_it(tmp_path, kind
     np.save(tmp_path / "states.npy", states_of(json.loads(line)["text"] for line in lines))
     layerclaims("import", "tiny", "states.npy", "--model", "a", cwd=tmp_path)
     assert project.study.model("a").fixture().provenance.kind == kind
-    status.show(tmp_path, None, console := quiet())
+    console = quiet()
+    status.show(tmp_path, None, console)
     assert "present  a:" in console.file.getvalue()
     assert "missing  b:" in console.file.getvalue()
 
 
 @every_kind
 def test_init_has_a_scaffold_of_the_kind(tmp_path, kind):
-    found = set()
+    scaffolded_kinds = set()
     for name in scaffold.SCAFFOLDS:
         scaffold.init(tmp_path / name, name, quiet())
         (path,) = (tmp_path / name).glob("preregistration/*.toml")
         study = open_study(path.stem, tmp_path / name)
         assert study.kind.stimuli()
-        found.add(study.kind.name)
-    assert kind in found
+        scaffolded_kinds.add(study.kind.name)
+    assert kind in scaffolded_kinds
 
 
 @every_kind

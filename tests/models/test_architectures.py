@@ -46,6 +46,7 @@ def test_exact(tmp_path, name):
 
 
 @pytest.mark.parametrize(("name", "cause"), REFUSED.items())
-def test_refused_with_its_cause(tmp_path, name, cause):
+def test_an_unsupported_architecture_is_refused_with_its_cause(tmp_path, name, cause):
     outcome, detail = compare(name, tmp_path)
-    assert (outcome, cause in detail) == ("refused", True), detail
+    assert outcome == "refused", detail
+    assert cause in detail

@@ -39,11 +39,11 @@ def study(tmp_path):
 
 
 @torch.no_grad()
-def assert_gives(project, model, part=lambda output: output.hidden_states[-1]):
+def assert_gives(project, model, last_layer=lambda output: output.hidden_states[-1]):
+    """Check that the fixture's first vector is this model's mean state over the same text."""
     ids = tiny_models.tokenizer()("<s>first 000", return_tensors="pt")["input_ids"]
-    expected = part(model.eval()(ids, attention_mask=1 + 0 * ids, output_hidden_states=True))[
-        0, 1:
-    ].mean(0)
+    output = model.eval()(ids, attention_mask=torch.ones_like(ids), output_hidden_states=True)
+    expected = last_layer(output)[0, 1:].mean(0)  # The mean leaves out the start token.
     assert_allclose(pairs.vectors(project.study.model("a"))[0, 0], expected, atol=2e-3)
 
 
@@ -67,7 +67,8 @@ def test_a_lora_adapter_is_applied_and_is_part_of_the_identity(study, beside, ta
     )
     adapted = peft.get_peft_model(loader.from_pretrained(base), config)
     adapted.save_pretrained(study.root / "a")
-    assert ("offloaded" in extract(study, "a", hardware=Hardware(max_memory=room))) == bool(room)
+    output = extract(study, "a", hardware=Hardware(max_memory=room))
+    assert ("offloaded" in output) == bool(room)
     assert_gives(study, adapted)
     save_base(1)
     with pytest.raises(StaleEvidence, match=f"{base.name} have changed"):
@@ -89,7 +90,7 @@ def test_an_adapter_whose_base_is_gone_or_that_adds_tokens_is_refused_by_name(st
 
 
 @pytest.mark.parametrize("saved_by", ["T5EncoderModel", "DPRContextEncoder", "DPRQuestionEncoder"])
-def test_an_encoder_that_was_saved_by_itself(study, saved_by):
+def test_an_encoder_that_was_saved_by_itself_gives_its_own_states(study, saved_by):
     loader = getattr(transformers, saved_by)
     shape = tiny_models.SHAPES["t5" if "T5" in saved_by else "bert"]
     model = loader(loader.config_class(vocab_size=50, **shape))
@@ -129,7 +130,8 @@ def test_a_text_that_is_cut_has_no_last_token(study):
 
 
 def test_a_rule_that_transformers_drops_from_tokenizer_json_is_remarked_on(study):
-    tiny_models.model("gpt2", vocab_size=300).save_pretrained(folder := study.root / "a")
+    folder = study.root / "a"
+    tiny_models.model("gpt2", vocab_size=300).save_pretrained(folder)
     trained = transformers.GPT2Tokenizer().train_new_from_iterator(
         ["first 000 second 001"] * 9, 290
     )
@@ -151,20 +153,17 @@ def test_a_token_that_runs_past_the_target_is_a_defect_and_is_shown(tmp_path):
     assert "Undefined: a has a token that runs past the target" in extract(project, "a")
     (tmp_path / "a/model.safetensors").unlink()
     project.edit("[1, 2, 5, 10, 20, 50, 100]", '{ 1 = 1, 2 = 2, 5 = 5, "七" = 7 }')
-    lines = layerclaims(
-        "stimuli", "tiny", "--model", "a", "--tokens", cwd=tmp_path
-    ).stdout.splitlines()
-    assert [each["tokens"][each["read"][0]] for each in map(json.loads, lines[6:9])] == [
-        "5",
-        "5.",
-        "5",
-    ]
+    listing = layerclaims("stimuli", "tiny", "--model", "a", "--tokens", cwd=tmp_path)
+    lines = listing.stdout.splitlines()
+    stimuli_of_5 = [json.loads(line) for line in lines[6:9]]  # the third value, in each template
+    tokens_read = [stimulus["tokens"][stimulus["read"][0]] for stimulus in stimuli_of_5]
+    assert tokens_read == ["5", "5.", "5"]
     assert "lacks the target" in json.loads(lines[-1])["refused"]
 
 
 def test_weights_in_fp8_are_recorded_and_flagged(study):
     stored = f"{tiny_models.save(study.root / 'a', 'llama')}/model.safetensors"
-    narrow = {name: each.to(torch.float8_e4m3fn) for name, each in load_file(stored).items()}
+    narrow = {name: weight.to(torch.float8_e4m3fn) for name, weight in load_file(stored).items()}
     save_file(narrow, stored, {"format": "pt"})
     assert "its weights are quantised (F8_E4M3)" in extract(study, "a")
     assert study.study.model("a").fixture().provenance.quantised == "F8_E4M3"
@@ -181,7 +180,9 @@ def test_a_missing_package_is_named(study):
     assert "login" not in str(raised.value)
 
 
-def test_offline_with_the_weights_not_in_the_cache(study, tmp_path, monkeypatch):
+def test_offline_weights_that_the_cache_lacks_are_refused_with_that_cause(
+    study, tmp_path, monkeypatch
+):
     snapshot = tmp_path / "hub/models--org--m/snapshots" / ("1" * 40)
     tiny_models.save(snapshot, "llama")
     (snapshot / "model.safetensors").unlink()
@@ -202,7 +203,8 @@ def test_a_last_block_is_read_before_its_projection(study):
         num_hidden_layers=2,
         num_attention_heads=2,
     )
-    (model := transformers.OPTModel(config)).save_pretrained(study.root / "a")
+    model = transformers.OPTModel(config)
+    model.save_pretrained(study.root / "a")
     tiny_models.tokenizer().save_pretrained(study.root / "a")
     assert "before its projection" in extract(study, "a")
     model.decoder.project_out = None
@@ -220,12 +222,16 @@ def test_a_fixture_past_the_limit_is_refused_before_the_weights_load(tmp_path):
 def test_inputs_go_where_the_model_is_and_only_its_own_gpu_is_asked(monkeypatch):
     assert devices.of_inputs(tiny_models.model("gpt2")) == torch.device("cpu")
     asked = []
-    monkeypatch.setattr(
-        torch.cuda, "mem_get_info", lambda device: asked.append(device) or (100, 200)
-    )
-    source, own = Source("a"), torch.device("cuda", 3)
-    assert devices.placement(source, 90, own, "scratch", print)["max_memory"].keys() == {3, "cpu"}
-    assert asked == [own]
+
+    def free_and_total_memory(device):
+        asked.append(device)
+        return 100, 200
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", free_and_total_memory)
+    gpu = torch.device("cuda", 3)
+    placement = devices.placement(Source("a"), 90, gpu, "scratch", print)
+    assert placement["max_memory"].keys() == {3, "cpu"}
+    assert asked == [gpu]
 
 
 def test_no_time_is_promised_until_a_job_has_got_going():
@@ -236,7 +242,8 @@ def test_no_time_is_promised_until_a_job_has_got_going():
 def test_a_log_gets_a_line_now_and_then(monkeypatch):
     clock = iter([0, 10, 40, 50, 80])
     monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    with _progress.Reporter("a", console := quiet()).counting(4) as advance:
+    console = quiet()
+    with _progress.Reporter("a", console).counting(4) as advance:
         for _ in range(4):
             advance(1)
     assert console.file.getvalue().split("\n")[:2] == [
@@ -262,24 +269,24 @@ def test_the_other_kernel_gives_the_same_states_and_is_recorded(study, monkeypat
 )
 def test_the_weights_get_no_more_than_a_cgroup_allows(tmp_path, monkeypatch, line, file):
     limit = devices.psutil.Process().memory_info().rss + 10**9
-    for name, text in {
-        "own": f"1:cpu:/\n{line}\n",
-        "job/step/memory.max": "max",
-        file: limit,
-    }.items():
+    contents = {"own": f"1:cpu:/\n{line}\n", "job/step/memory.max": "max", file: limit}
+    for name, text in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(str(text))
     monkeypatch.setattr(devices, "_MEMBERSHIP", tmp_path / "own")
     monkeypatch.setattr(devices, "_CGROUPS", tmp_path)
-    found = devices.placement(Source("a"), 10**9, torch.device("cpu"), tmp_path, print)
-    assert found["max_memory"]["cpu"] == pytest.approx(0.8e9, rel=0.05)
+    placement = devices.placement(Source("a"), 10**9, torch.device("cpu"), tmp_path, print)
+    # The limit leaves 1 GB free, of which the weights may take 80%.
+    assert placement["max_memory"]["cpu"] == pytest.approx(0.8e9, rel=0.05)
 
 
 def test_a_model_that_fails_is_freed_before_the_next_is_loaded(study, monkeypatch):
-    loaded, load, alive = [], transformers.AutoModel.from_pretrained, []
+    load = transformers.AutoModel.from_pretrained
+    loaded = []  # a weak reference to each model
+    alive = []  # at each load, whether the earlier models are still in memory
 
     def failing(*arguments, **options):
-        alive.extend(each() is not None for each in loaded)
+        alive.extend(reference() is not None for reference in loaded)
         model, _ = load(*arguments, **options)
         model.itself = [model]  # as hooks make such a cycle
         loaded.append(weakref.ref(model))
@@ -299,7 +306,9 @@ def test_no_kernel_from_the_hub_runs_unless_it_is_asked_for(study, monkeypatch):
         transformers.PreTrainedModel, "set_use_kernels", lambda _, on, *a, **k: asked.append(on)
     )
     extract(study, tiny_models.save(study.root / "a", "llama"))
-    assert (bool(asked), any(asked), "USE_HUB_KERNELS" in os.environ) == (True, False, False)
+    assert asked
+    assert not any(asked)
+    assert "USE_HUB_KERNELS" not in os.environ
     edit_json(study.root / "a/config.json", attn_implementation="someone/attention")
     with pytest.raises(LayerclaimsError, match="attn_implementation on the Hub, which is code"):
         extract(study, "a")
@@ -311,7 +320,8 @@ def test_line_ends_and_the_files_that_macos_adds_change_nothing(study):
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     for path in [*study.root.glob("a/*"), *study.root.glob("fixtures/*/*")]:
         path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
-    said = layerclaims("status", cwd=study.root).stdout
-    assert ("present  a:" in said, "._" in said) == (True, False)
+    status = layerclaims("status", cwd=study.root).stdout
+    assert "present  a:" in status
+    assert "._" not in status
     digest = layerclaims("digest", "a", cwd=study.root).stdout.strip()
     assert digest == study.study.model("a").fixture().provenance.revision

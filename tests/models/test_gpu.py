@@ -26,8 +26,13 @@ from layerclaims.models.tolerances import relative_errors  # noqa: E402
 from layerclaims.models.tuning import Tuning  # noqa: E402
 from layerclaims.models.work import HIDDEN_STATE, StateCapture, Work  # noqa: E402
 
-FOUND = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
-DEVICE = os.environ.get("LAYERCLAIMS_TEST_DEVICE", FOUND)
+if torch.cuda.is_available():
+    AVAILABLE_DEVICE = "cuda"
+elif torch.mps.is_available():
+    AVAILABLE_DEVICE = "mps"
+else:
+    AVAILABLE_DEVICE = None
+DEVICE = os.environ.get("LAYERCLAIMS_TEST_DEVICE", AVAILABLE_DEVICE)
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not DEVICE, reason="there is no CUDA or MPS device"),
@@ -45,11 +50,11 @@ TARGETS = [
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    made = tiny_models.save(tmp_path_factory.mktemp("llama"), "llama", **SHAPE)
+    model_folder = tiny_models.save(tmp_path_factory.mktemp("llama"), "llama", **SHAPE)
     tokenizer = tiny_models.tokenizer()
     tokenizer.pad_token = "<pad>"
-    tokenizer.save_pretrained(made)
-    return made
+    tokenizer.save_pretrained(model_folder)
+    return model_folder
 
 
 def job(folder, pooling, device, **options):
@@ -61,13 +66,16 @@ def job(folder, pooling, device, **options):
     )
 
 
-def timed(what, function):
-    start, found = time.perf_counter(), function()
-    print(f"\n{what}: {time.perf_counter() - start:.3f} s", end="")
-    return found
+def timed(label, function):
+    """Call a function, print how long it took, and return what it returned."""
+    start = time.perf_counter()
+    returned = function()
+    print(f"\n{label}: {time.perf_counter() - start:.3f} s", end="")
+    return returned
 
 
 def extracted(folder, pooling, device, **options):
+    """Return the states of `TEXTS` at every layer, and the provenance of their extraction."""
     extraction = timed(
         f"{pooling} on {device}, {options}",
         lambda: job(folder, pooling, device, **options).extract(TEXTS),
@@ -86,10 +94,12 @@ def states_by(strategy, backend, prompts):
     [strategies.REUSE_PREFIXES, strategies.SKIP_BLOCKS, *strategies.PLAIN_STRATEGIES],
     ids=lambda strategy: strategy.name,
 )
-def test_each_strategy(folder, tmp_path, strategy):
-    jobs = [job(folder, "target", device) for device in ("cpu", DEVICE)]
-    prompts = [as_prompt(text) for text in jobs[0].tokens.encode(TARGETS)]
-    on_cpu, on_device = (each.load(tmp_path) for each in jobs)
+def test_each_strategy_on_the_device_gives_the_states_of_the_cpu(folder, tmp_path, strategy):
+    cpu_job = job(folder, "target", "cpu")
+    device_job = job(folder, "target", DEVICE)
+    prompts = [as_prompt(text) for text in cpu_job.tokens.encode(TARGETS)]
+    on_cpu = cpu_job.load(tmp_path)
+    on_device = device_job.load(tmp_path)
     states_by(strategy, on_device, prompts)  # The first call loads the kernels.
     timed(f"{strategy.name} on the CPU", lambda: states_by(strategy, on_cpu, prompts))
     states = timed(f"{strategy.name} on {DEVICE}", lambda: states_by(strategy, on_device, prompts))
@@ -109,23 +119,27 @@ def test_each_strategy(folder, tmp_path, strategy):
         ("mean", {"max_memory": 1000}, 1e-4),  # not even the embeddings
     ],
 )
-def test_a_whole_extraction(folder, monkeypatch, tmp_path, pooling, options, tolerance):
+def test_an_extraction_on_the_device_gives_the_states_of_the_cpu(
+    folder, monkeypatch, tmp_path, pooling, options, tolerance
+):
     torch.set_float32_matmul_precision("high")  # as a host program may leave it
-    found, made = extracted(folder, pooling, DEVICE, **options)
-    monkeypatch.setenv("LAYERCLAIMS_CACHE", str(tmp_path))
-    assert relative_errors(found, extracted(folder, pooling, "cpu")[0]).max() < tolerance
-    assert made["tf32"] is (False if made["device"] == "cuda" else None)
+    device_states, provenance = extracted(folder, pooling, DEVICE, **options)
+    monkeypatch.setenv("LAYERCLAIMS_CACHE", str(tmp_path))  # so that the CPU computes its own
+    cpu_states, _ = extracted(folder, pooling, "cpu")
+    assert relative_errors(device_states, cpu_states).max() < tolerance
+    # The provenance records TF32 as off on CUDA. No other device has it.
+    assert provenance["tf32"] is (False if provenance["device"] == "cuda" else None)
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="a CPU's memory cannot be capped")
-def test_running_out_of_memory(folder, tmp_path):
+def test_running_out_of_memory_shrinks_the_batches_and_gives_the_same_states(folder, tmp_path):
     texts = [Stimulus(f"{n:03} {'x' * 500}", None, "") for n in range(128)]
-    jobs, backend = (
-        [job(folder, "mean", device) for device in ("cpu", DEVICE)],
-        getattr(torch, DEVICE),
-    )
-    prompts = [as_prompt(text) for text in jobs[0].tokens.encode(texts)]
-    on_cpu, on_device = (each.load(tmp_path) for each in jobs)
+    cpu_job = job(folder, "mean", "cpu")
+    device_job = job(folder, "mean", DEVICE)
+    backend = getattr(torch, DEVICE)
+    prompts = [as_prompt(text) for text in cpu_job.tokens.encode(texts)]
+    on_cpu = cpu_job.load(tmp_path)
+    on_device = device_job.load(tmp_path)
     total = torch.cuda.mem_get_info()[1] if DEVICE == "cuda" else torch.mps.recommended_max_memory()
     backend.empty_cache()
     backend.set_per_process_memory_fraction(600e6 / total)  # the whole batch needs over 1 GB

@@ -43,7 +43,8 @@ def with_large_logits(kind):
     """Make a model whose logits all lie near 100, as GPT-2's do."""
     model = tiny_models.with_head(kind, tie_word_embeddings=False)
     norm = model.transformer.ln_f if kind == "gpt2" else model.gpt_neox.final_layer_norm
-    norm.weight.data[0], norm.bias.data[0] = 0, 100
+    norm.weight.data[0] = 0
+    norm.bias.data[0] = 100
     model.get_output_embeddings().weight.data[:, 0] = 1
     return model
 
@@ -54,7 +55,7 @@ def test_half_precision_has_a_float32_head_and_reports_its_error(kind, dtype):
     exact = lc.patch(pair(copy.deepcopy(half).float()), TABLE, **PATCH)
     result = lc.patch(pair(half), TABLE, **PATCH)
 
-    step_of_a_logit = 64 * torch.finfo(dtype).eps
+    step_of_a_logit = 64 * torch.finfo(dtype).eps  # the gap between floats from 64 to 128
     true_error = np.sqrt(np.mean(np.square(result.change - exact.change)))
     assert true_error < step_of_a_logit / 20
     assert true_error / 3 < result.precision_error < 3 * true_error
@@ -176,16 +177,20 @@ def test_running_out_of_memory_gives_smaller_batches_and_the_same_numbers(functi
 def test_running_out_of_memory_while_keeping_states_gives_a_smaller_shard(monkeypatch):
     from layerclaims.models.baseline import Baseline
 
-    model, finish = pair(tiny_models.with_head("llama")), Baseline.finish
+    model = pair(tiny_models.with_head("llama"))
+    finish = Baseline.finish
+    refused_sizes = []
     expected = lc.patch(model, TABLE, **PATCH).by_row
 
     def finish_if_small(baseline):
         if len(baseline.prompts) > 6:
+            refused_sizes.append(len(baseline.prompts))
             raise torch.OutOfMemoryError
         finish(baseline)
 
     monkeypatch.setattr(Baseline, "finish", finish_if_small)
     np.testing.assert_allclose(lc.patch(model, TABLE, **PATCH).by_row, expected, atol=1e-4)
+    assert refused_sizes
 
 
 def test_a_new_version_of_our_arithmetic_does_not_read_the_old_cache(tmp_path, monkeypatch, capsys):
@@ -193,10 +198,11 @@ def test_a_new_version_of_our_arithmetic_does_not_read_the_old_cache(tmp_path, m
     tiny_models.tokenizer().save_pretrained(tmp_path)
 
     def computes():
+        """Say whether `patch` and `read` each ran the model, and did not use the cache."""
         lc.patch(tmp_path, TABLE, **PATCH)
         lc.read(tmp_path, TABLE)
-        said = capsys.readouterr().err
-        return ["patch ran on 8" in said, "encoded 8" in said]
+        log = capsys.readouterr().err
+        return ["patch ran on 8" in log, "encoded 8" in log]
 
     assert computes() == [True, True]
     assert computes() == [False, False]
@@ -223,7 +229,8 @@ def test_a_model_that_amplifies_rounding_equals_plain_hooks_and_its_noise_suppor
     result = lc.patch(model, rows, source="source", site="mlp", **verbs)
     assert "amplifies rounding" in capsys.readouterr().err
 
-    plain, encode = Plain(model.model), model.tokenizer.encode
+    plain = Plain(model.model)
+    encode = model.tokenizer.encode
 
     def difference(tokens, edit):
         return plain.difference(tokens, encode(" are"), encode(" is"), edit)

@@ -132,7 +132,8 @@ def test_torchrun_splits_the_work_and_gives_one_processs_result(job, whole):
         f"--master-port={port}",
     ]
     counts = job.encoded(job.start(*launcher))
-    assert (len(counts), sum(counts)) == (2, 2 * PAIR_COUNT)
+    assert len(counts) == 2  # one for each process
+    assert sum(counts) == 2 * PAIR_COUNT
     for name, array in whole.fixture().arrays.items():
         assert_allclose(job.fixture().arrays[name], array, rtol=1e-5)
 
@@ -142,11 +143,13 @@ def test_a_process_starts_on_its_own_share_and_then_helps_from_the_end(cache, mo
     assert sharing.launched() == sharing.ALONE  # as that is a stray name
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
-    keys, order, states = [[b"%d" % n] for n in range(5)], [], StateCache("a", {})
+    keys = [[b"%d" % n] for n in range(5)]
+    order = []
+    states = StateCache("a", {})
 
     def write(index):
         order.append(index)
         states.write(keys[index], np.ones((1, 1)), [[1]])
 
     assert sharing.fill(states, keys, write, sharing.launched()) == 5
-    assert order == [1, 3, 4, 2, 0]
+    assert order == [1, 3, 4, 2, 0]  # The second of two processes owns the odd shards.

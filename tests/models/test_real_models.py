@@ -50,24 +50,26 @@ def test_a_new_extraction_matches_the_committed_fixture(tmp_path, template, stud
 
 @pytest.mark.parametrize("prompt", [None, "<|endoftext|>"])
 def test_a_decoder_gets_one_start_token_which_its_mean_leaves_out(tmp_path, prompt):
-    project, name = Project(tmp_path, PAIRS), "distilbert/distilgpt2"
+    project = Project(tmp_path, PAIRS)
+    name = "distilbert/distilgpt2"
     project.write_pairs(np.arange(6))
     extracting.extract(project.study, [name], None, {"prompt": prompt}, Hardware(), quiet())
     ids = transformers.AutoTokenizer.from_pretrained(name).encode("<|endoftext|>first 000")
     hidden = transformers.AutoModel.from_pretrained(name)(torch.tensor([ids])).last_hidden_state
-    found = pairs.vectors(project.study.model(name))[0, 0]
-    assert_allclose(found, hidden[0, 1:].mean(0).detach(), rtol=1e-3, atol=1e-4)
+    first_vector = pairs.vectors(project.study.model(name))[0, 0]
+    assert_allclose(first_vector, hidden[0, 1:].mean(0).detach(), rtol=1e-3, atol=1e-4)
 
 
 def test_a_lock_pins_the_commit_and_a_fixture_of_another_is_stale(tmp_path):
     scaffold.init(tmp_path, "starter", quiet())
-    lock(study := open_study("durations", tmp_path), None)
+    study = open_study("durations", tmp_path)
+    lock(study, None)
     (model,) = study.selected
-    made = model.fixture().provenance
-    assert study.pinned(model.id) == made.revision
-    moved = made.model_copy(update={"revision": "2" * 40})
+    provenance = model.fixture().provenance
+    assert study.pinned(model.id) == provenance.revision
+    moved = provenance.model_copy(update={"revision": "2" * 40})
     fixtures.write(model.extracted.path, moved, model.arrays())
-    with pytest.raises(StaleEvidence, match=f"the lock pins {made.revision}"):
+    with pytest.raises(StaleEvidence, match=f"the lock pins {provenance.revision}"):
         open_study("durations", tmp_path).selected[0].fixture()
 
 
@@ -93,9 +95,9 @@ def test_mxbai_encodes_a_few_dozen_pairs_as_its_fixture_has_them():
             None,
             Reporter(name, quiet()),
         )
-        found = job.extract([Stimulus(text, None, text) for text in texts])
-        for pooling in reversed(found.states.poolings):  # ending on the registered one
-            states = found.states.read(np.arange(len(texts)), pooling, slice(None))
+        extraction = job.extract([Stimulus(text, None, text) for text in texts])
+        for pooling in reversed(extraction.states.poolings):  # ending on the registered one
+            states = extraction.states.read(np.arange(len(texts)), pooling, slice(None))
             cosines = geometry.cosine(states[::2], states[1::2])
             assert_allclose(
                 cosines.T, pairs.cosines(model, name, pooling, "hash")[:, chosen], atol=2e-5

@@ -43,7 +43,7 @@ def job_of(folder, pooling, layers="all", **options):
 
 @torch.no_grad()
 def hidden(model, text):
-    """Shape (layers, tokens, width), of a text that spells out its special tokens."""
+    """Return the states (layers, tokens, width) of a text that spells out its special tokens."""
     ids = torch.tensor([tiny_models.tokenizer().encode(text)])
     return torch.cat(model(input_ids=ids, output_hidden_states=True).hidden_states).numpy()
 
@@ -75,33 +75,33 @@ def test_the_layers_that_are_asked_for_equal_a_plain_pass(
     [("a b", True, "<s>a b"), ("<s>a b", True, "<s>a b"), ("a b", False, "a b")],
 )
 def test_a_text_gets_one_start_token_or_a_flag(tmp_path, text, start, read):
-    found = job_of(tiny_models.save(tmp_path, "gpt2"), "mean", start=start).extract(
-        [Stimulus(text, None, "")]
-    )
+    job = job_of(tiny_models.save(tmp_path, "gpt2"), "mean", start=start)
+    extraction = job.extract([Stimulus(text, None, "")])
     expected = hidden(tiny_models.model("gpt2"), read)[:, -3:].mean(axis=1)
-    np.testing.assert_allclose(found.states.read([0], "mean", slice(None))[0], expected, atol=1e-5)
-    assert any("no start token" in flag for flag in found.provenance["flags"]) != start
+    np.testing.assert_allclose(
+        extraction.states.read([0], "mean", slice(None))[0], expected, atol=1e-5
+    )
+    is_flagged = any("no start token" in flag for flag in extraction.provenance["flags"])
+    assert is_flagged != start
 
 
 @pytest.mark.parametrize("kind", ["llama", "bert"])
 def test_several_targets_cost_one_pass_which_stops_at_the_deepest_layer(
     tmp_path, monkeypatch, kind
 ):
-    job, tokens = (
-        job_of(tiny_models.save(tmp_path, kind), "last", (1,), start=True),
-        collections.Counter(),
-    )
+    job = job_of(tiny_models.save(tmp_path, kind), "last", (1,), start=True)
+    tokens_by_block = collections.Counter()
     engine = job.load(tmp_path)
     for number, block in enumerate(engine.model.network.blocks):
         block.register_forward_hook(
-            lambda _, args, out, n=number: tokens.update({n: args[0][..., 0].numel()})
+            lambda _, args, out, n=number: tokens_by_block.update({n: args[0][..., 0].numel()})
         )
     monkeypatch.setattr(job, "load", lambda _: engine)
     many = [f"{n} {text}" for n in range(10) for text in SENTENCES]
     job.extract([Stimulus(text, (at, at + 3), "") for text in many for at in (2, 6, 13)])
-    once = sum(len(text) + 2 for text in many)
-    assert tokens[0] < 1.2 * once
-    assert tokens[1] < 0.1 * once  # only the checks go further
+    one_pass = sum(len(text) + 2 for text in many)  # a token a character, and two special ones
+    assert tokens_by_block[0] < 1.2 * one_pass
+    assert tokens_by_block[1] < 0.1 * one_pass  # only the checks go further
 
 
 def test_a_chat_template_frames_the_text_and_is_part_of_the_fixtures_identity(tmp_path):
@@ -114,6 +114,7 @@ def test_a_chat_template_frames_the_text_and_is_part_of_the_fixtures_identity(tm
         extract(project, folder)
     (tmp_path / "a/chat_template.jinja").write_text(TEMPLATE)
     expected = hidden(tiny_models.model("llama"), f"<s>user {SENTENCES[0]}</s>bot")[-1]
+    # In "<s>user the cat", the target's last character is token 12.
     for place, line in ((-1, ""), (12, 'target = "word"\n')):
         project.edit("vectors", f"{line}vectors")
         extract(project, folder)
@@ -149,11 +150,10 @@ def test_a_measurement_gets_the_very_model_with_its_head_and_an_error_loses_no_s
 
 
 def test_a_cache_that_the_disk_cannot_hold_is_refused_before_encoding(tmp_path, monkeypatch):
-    job, usage = (
-        job_of(tiny_models.save(tmp_path, "bert"), "mean", (1, 2)),
-        shutil.disk_usage(tmp_path),
-    )
-    stimuli, needed = [Stimulus(text, None, "") for text in SENTENCES], 40 * 2 * 32 * 4
+    job = job_of(tiny_models.save(tmp_path, "bert"), "mean", (1, 2))
+    usage = shutil.disk_usage(tmp_path)
+    stimuli = [Stimulus(text, None, "") for text in SENTENCES]
+    needed = 40 * 2 * 32 * 4  # texts × layers × width × bytes of a float32
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=needed - 1))
     with pytest.raises(LayerclaimsError, match="Keep fewer layers"):
         job.extract(stimuli)
@@ -178,10 +178,12 @@ def test_a_served_query_and_document_each_take_their_own_prompt_and_route(tmp_pa
     stimuli = [
         Stimulus(t, None, "", role=role) for role in ("query", "document") for t in SENTENCES[:3]
     ]
-    found = job_of(str(tmp_path / "a"), "served", "last").extract(stimuli)
+    extraction = job_of(str(tmp_path / "a"), "served", "last").extract(stimuli)
     expected = np.vstack([peer.encode_query(SENTENCES[:3]), peer.encode_document(SENTENCES[:3])])
-    np.testing.assert_allclose(found.states.layer(np.arange(6), "served", 3), expected, atol=1e-5)
-    assert found.provenance["flags"] == []
+    np.testing.assert_allclose(
+        extraction.states.layer(np.arange(6), "served", 3), expected, atol=1e-5
+    )
+    assert extraction.provenance["flags"] == []
 
 
 def test_two_poolings_of_one_search_model_share_a_pass(tmp_path):
@@ -196,14 +198,16 @@ def test_narrowing_the_layers_encodes_nothing_again(tmp_path, pooling):
     registration = RETRIEVAL.replace("widths = [4]", 'layers = "all"')
     project = start(tmp_path, f'{registration}[extraction]\npooling = "{pooling}"', SEARCH)
     tiny_models.model("bert").save_pretrained(tmp_path / "a")
-    (tokenizer := tiny_models.tokenizer(special=True)).pad_token = "<pad>"
+    tokenizer = tiny_models.tokenizer(special=True)
+    tokenizer.pad_token = "<pad>"
     tokenizer.save_pretrained(tmp_path / "a")
     extract(project, "a")
     before = project.study.model("a").arrays()
     project.edit('"all"', "[1]")
     assert "encoded 0 of 60" in extract(project, "a")
     after = project.study.model("a").arrays()
-    assert {key.split("/")[2][0] for key in after if "options" in key} == {"1", "3"}
+    searched_layers = {key.split("/")[2][0] for key in after if "options" in key}
+    assert searched_layers == {"1", "3"}  # The last layer is always searched.
     assert all(np.array_equal(before[key], after[key]) for key in after)
 
 

@@ -1,6 +1,7 @@
 """Whatever strategy the runner chooses, a text gets the states that it has alone."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -27,16 +28,18 @@ TEXTS = ["a", "the cat sat", "on the mat", "a much longer sentence than those"]
 
 
 def pooled(texts, special=True):
+    """Encode whole texts, each with all four poolings."""
     tokenizer = tiny_models.tokenizer(special=special)
     return Tokens(tokenizer, None, 100).encode([Stimulus(text, None, "row") for text in texts])
 
 
 def targeted(model):
-    stimuli = [
-        Stimulus(f"{start}{n} more", (len(start), len(start + n)), "row")
-        for start in ("", "there are ", "the count is ")
-        for n in ("1", "10", "100", "2")
-    ]
+    """Encode a shard of texts that share their prefixes, and whose targets are numbers."""
+    stimuli = []
+    for prefix in ("", "there are ", "the count is "):
+        for number in ("1", "10", "100", "2"):
+            span = len(prefix), len(prefix + number)
+            stimuli.append(Stimulus(f"{prefix}{number} more", span, "row"))
     tokenizer = tiny_models.tokenizer()
     (shard,) = shards.by_prefix(Tokens(tokenizer, model.config, 100).encode(stimuli))
     return shard
@@ -48,11 +51,14 @@ class Reader:
     def __init__(self, model, texts, budget):
         network = Network.within(model, "tiny")
         capture = StateCapture(HIDDEN_STATE, range(network.depth + 1), range(len(texts[0].pools)))
-        backend, prompts = Passes(HookedModel(network, "tiny")), list(map(as_prompt, texts))
+        backend = Passes(HookedModel(network, "tiny"))
+        prompts = [as_prompt(text) for text in texts]
         self.runner = Runner(backend, Work(captures=[capture]), prompts, Tuning(budget))
 
     def __call__(self, texts):
-        return torch.from_numpy(self.runner.run(list(map(as_prompt, texts))).states[0][:, 0])
+        """Return states of the shape (texts, poolings, layers, width)."""
+        (states,) = self.runner.run([as_prompt(text) for text in texts]).states
+        return torch.from_numpy(states[:, 0])
 
 
 def relative_error(vectors, expected):
@@ -61,7 +67,7 @@ def relative_error(vectors, expected):
 
 @torch.no_grad()
 def hidden(model, ids):
-    """Shape (layers, tokens, width), by nothing but transformers."""
+    """Compute states of the shape (layers, tokens, width) with transformers alone."""
     return torch.cat(model(input_ids=torch.tensor([ids]), output_hidden_states=True).hidden_states)
 
 
@@ -78,9 +84,10 @@ def test_a_batch_equals_each_text_alone(kind, chosen):
     model = model.get_encoder() if kind == "t5" else model
     reader = Reader(model, batch, 40)
     expected = []
-    for each in batch:
-        h = hidden(model, each.ids)
-        expected.append(torch.stack([h[:, 1:-1].mean(dim=1), h.mean(dim=1), h[:, 0], h[:, -1]]))
+    for text in batch:
+        states = hidden(model, text.ids)
+        inner_mean = states[:, 1:-1].mean(dim=1)  # without the special tokens
+        expected.append(torch.stack([inner_mean, states.mean(dim=1), states[:, 0], states[:, -1]]))
     assert relative_error(reader(batch), torch.stack(expected)) < 1e-5
     assert reader.runner.strategy == chosen
 
@@ -97,7 +104,7 @@ def test_pooling_ignores_padding(text, extra, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "is_tree"),
+    ("kind", "shares_prefixes"),
     [
         ("gpt2", True),
         ("llama", True),
@@ -107,13 +114,13 @@ def test_pooling_ignores_padding(text, extra, kind):
         ("bert", False),
     ],
 )
-def test_prefixes_are_shared_only_where_that_gives_the_plain_states(kind, is_tree):
+def test_prefixes_are_shared_only_where_that_gives_the_plain_states(kind, shares_prefixes):
     model = tiny_models.model(kind, initializer_range=0.2)
     batch = targeted(model)
     reader = Reader(model, batch, 100)
-    expected = torch.stack([hidden(model, each.ids)[:, each.pools[0][0]] for each in batch])
+    expected = torch.stack([hidden(model, text.ids)[:, text.pools[0][0]] for text in batch])
     assert relative_error(reader(batch)[:, 0], expected) < 1e-4
-    assert (reader.runner.strategy == strategies.REUSE_PREFIXES) == is_tree
+    assert (reader.runner.strategy == strategies.REUSE_PREFIXES) == shares_prefixes
 
 
 @pytest.mark.parametrize("room", [2, 0])
@@ -155,11 +162,12 @@ def test_an_overflow_in_half_precision_is_refused():
 def test_the_shards_left_after_a_crash_are_those_of_the_whole_plan(plan):
     rng = np.random.default_rng(0)
     texts = {"".join(rng.choice(list("abc"), rng.integers(1, 30))) for _ in range(400)}
-    encoded = [dataclasses.replace(each, pools=each.pools[-1:]) for each in pooled(texts)]
-    whole = plan(encoded)
-    left = [shard for shard in whole if rng.random() < 0.6]
-    assert 1 < len(left) < len(whole)
-    assert plan([each for shard in reversed(left) for each in shard]) == left
+    encoded = [dataclasses.replace(text, pools=text.pools[-1:]) for text in pooled(texts)]
+    all_shards = plan(encoded)
+    shards_left = [shard for shard in all_shards if rng.random() < 0.6]
+    assert 1 < len(shards_left) < len(all_shards)
+    texts_left = list(itertools.chain(*reversed(shards_left)))
+    assert plan(texts_left) == shards_left
 
 
 @pytest.mark.parametrize("targets", [False, True])
@@ -167,14 +175,13 @@ def test_texts_on_both_sides_of_longropes_switch_get_their_own_states(targets):
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
     sizes = {"original_max_position_embeddings": 24, "max_position_embeddings": 96}
     model = tiny_models.model("phi3", rope_parameters=rope, initializer_range=0.2, **sizes)
-    texts = [
-        Stimulus("the cat " + "x" * n, (4, 7) if targets else None, "") for n in (2, 3, 9, 20, 40)
-    ]
+    span = (4, 7) if targets else None
+    texts = [Stimulus("the cat " + "x" * length, span, "") for length in (2, 3, 9, 20, 40)]
     batch = Tokens(tiny_models.tokenizer(), None, 96).encode(texts)
     reader = Reader(model, batch, 999)
-    found = torch.cat([reader(batch[:2]), reader(batch[2:])])[:, 0]
-    expected = [hidden(model, each.ids)[:, list(each.pools[0])].mean(dim=1) for each in batch]
-    assert relative_error(found, torch.stack(expected)) < 1e-5
+    states = torch.cat([reader(batch[:2]), reader(batch[2:])])[:, 0]
+    expected = [hidden(model, text.ids)[:, list(text.pools[0])].mean(dim=1) for text in batch]
+    assert relative_error(states, torch.stack(expected)) < 1e-5
 
 
 def test_a_text_too_long_for_the_trial_of_padding_leaves_the_shorter_ones_their_padding():

@@ -52,15 +52,16 @@ DESIGNS = {
 
 
 def save(folder, design, kind="bert"):
-    later, options, _ = DESIGNS[design]
+    """Save a tiny sentence-transformers model with one of the `DESIGNS`, and return its path."""
+    later_modules, options, _ = DESIGNS[design]
     tiny_models.model(kind, initializer_range=0.3).save_pretrained(folder)
     tokenizer = tiny_models.tokenizer(special=kind == "bert")
-    tokenizer.pad_token, tokenizer.padding_side = "<pad>", "right" if kind == "bert" else "left"
+    tokenizer.pad_token = "<pad>"
+    tokenizer.padding_side = "right" if kind == "bert" else "left"
     tokenizer.save_pretrained(folder)
-    first = modules.Transformer(str(folder), max_seq_length=30)
-    SentenceTransformer(modules=[first, *later()], **options).save(
-        str(folder), create_model_card=False
-    )
+    transformer = modules.Transformer(str(folder), max_seq_length=30)
+    model = SentenceTransformer(modules=[transformer, *later_modules()], **options)
+    model.save(str(folder), create_model_card=False)
     return str(folder)
 
 
@@ -72,6 +73,7 @@ def start(root, registration=SERVED):
 
 
 def assert_as_served(model, library, prompts=(None, None)):
+    """Check a study's model against `library`, the same model as a SentenceTransformer."""
     table = pairs.table(model.study)
     expected = np.stack(
         [
@@ -86,17 +88,19 @@ def assert_as_served(model, library, prompts=(None, None)):
 
 
 @pytest.mark.parametrize(
-    ("design", "kind"), [*((each, "bert") for each in DESIGNS), ("mean", "gpt2")]
+    ("design", "kind"), [*((design, "bert") for design in DESIGNS), ("mean", "gpt2")]
 )
 def test_the_last_layer_is_the_librarys_embedding(tmp_path, design, kind):
-    project, folder = start(tmp_path), save(tmp_path / "a", design, kind)
+    project = start(tmp_path)
+    folder = save(tmp_path / "a", design, kind)
     assert "texts were cut at 30 tokens" in extract(project, folder)
     assert_as_served(project.study.model("a"), SentenceTransformer(folder))
     assert "encoded 0 of" in extract(project, folder)
 
 
 def test_earlier_layers_take_the_pooling_without_the_later_modules(tmp_path):
-    project, folder = start(tmp_path), save(tmp_path / "a", "narrower")
+    project = start(tmp_path)
+    folder = save(tmp_path / "a", "narrower")
     project.extend('[models.b]\npooling = "mean-special"\nload = "a"')
     extract(project, "a", "b")
     served, plain = (project.study.model(name) for name in "ab")
@@ -110,16 +114,21 @@ def test_earlier_layers_take_the_pooling_without_the_later_modules(tmp_path):
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_plain_extraction_says_what_it_did_not_follow(tmp_path, design):
-    said = extract(
-        start(tmp_path, PAIRS), save(tmp_path / "a", design), name="guest", pooling="mean-special"
-    )
-    assert DESIGNS[design][2] in said if DESIGNS[design][2] else "declares" not in said
+    project = start(tmp_path, PAIRS)
+    folder = save(tmp_path / "a", design)
+    output = extract(project, folder, name="guest", pooling="mean-special")
+    _, _, expected_remark = DESIGNS[design]
+    if expected_remark:
+        assert expected_remark in output
+    else:
+        assert "declares" not in output
 
 
 @pytest.mark.parametrize("design", ["cls", "narrower", "prompt"])
 def test_a_model_with_no_pooling_set_embeds_as_it_is_served(tmp_path, design):
     project = start(tmp_path, PAIRS.replace("dimensions = true", ""))
-    extract(project, folder := save(tmp_path / "a", design))
+    folder = save(tmp_path / "a", design)
+    extract(project, folder)
     assert_as_served(project.study.model("a"), SentenceTransformer(folder))
 
 
@@ -127,19 +136,22 @@ def test_a_model_with_no_pooling_set_embeds_as_it_is_served(tmp_path, design):
 def test_pairs_are_scored_by_the_declared_similarity(tmp_path, monkeypatch, similarity):
     design = DESIGNS["cls"][0], {"similarity_fn_name": similarity}, None
     monkeypatch.setitem(DESIGNS, "own", design)
-    project, library = start(tmp_path), SentenceTransformer(save(tmp_path / "a", "own"))
+    project = start(tmp_path)
+    library = SentenceTransformer(save(tmp_path / "a", "own"))
     extract(project, "a")
     table = pairs.table(project.study)
-    scores = library.similarity_pairwise(*(library.encode([*table[s]]) for s in table.columns[:2]))
-    found = pairs.quality(project.study.model("a"), metric="pearson")
-    assert found.value == pytest.approx(np.corrcoef(scores, table["score"])[0, 1], abs=1e-4)
+    first, second = (library.encode(list(table[side])) for side in ("first", "second"))
+    similarities = library.similarity_pairwise(first, second)
+    pearson = pairs.quality(project.study.model("a"), metric="pearson")
+    assert pearson.value == pytest.approx(np.corrcoef(similarities, table["score"])[0, 1], abs=1e-4)
 
 
 def test_a_declared_limit_is_followed_with_any_pooling(tmp_path):
     project = start(tmp_path, SERVED.replace('"served"', '"mean-special"'))
     folder = save(tmp_path / "a", "prompt left out")
     library = SentenceTransformer(folder, prompts={"own": ""})
-    library.max_seq_length, library.default_prompt_name = 99, None
+    library.max_seq_length = 99
+    library.default_prompt_name = None
     library.save(folder, create_model_card=False)
     config = tmp_path / "a/sentence_bert_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"max_seq_length": 12}))
@@ -156,7 +168,8 @@ def test_a_static_model_has_one_layer(tmp_path):
 
 
 def test_a_module_of_the_models_own_a_pickle_and_missing_weights_are_refused(tmp_path):
-    project, folder = start(tmp_path), tmp_path / "a"
+    project = start(tmp_path)
+    folder = tmp_path / "a"
     save(folder, "narrower")
     tiny_models.model("bert", num_hidden_layers=2).save_pretrained(tmp_path / "short")
     (tmp_path / "short/model.safetensors").replace(folder / "model.safetensors")
@@ -172,8 +185,9 @@ def test_a_module_of_the_models_own_a_pickle_and_missing_weights_are_refused(tmp
 
 @pytest.mark.hub
 @pytest.mark.long
-def test_e5_with_a_prompt_for_each_side(tmp_path):
-    name, project = "intfloat/e5-small-v2", start(tmp_path)
+def test_e5_with_a_prompt_for_each_side_embeds_as_it_is_served(tmp_path):
+    name = "intfloat/e5-small-v2"
+    project = start(tmp_path)
     project.extend('prompt = { first = "query: ", second = "passage: " }')
     extract(project, name)
     assert_as_served(project.study.model(name), SentenceTransformer(name), ("query: ", "passage: "))
@@ -182,7 +196,8 @@ def test_e5_with_a_prompt_for_each_side(tmp_path):
 @pytest.mark.hub
 @pytest.mark.long
 def test_a_long_text_is_cut_where_the_model_cuts_it(tmp_path):
-    name, project = "sentence-transformers/all-MiniLM-L6-v2", start(tmp_path)
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    project = start(tmp_path)
     project.edit(
         "same,same", "cats purr " * 130 + "markets fell " * 120 + ",markets", tmp_path / "pairs.csv"
     )
@@ -223,7 +238,8 @@ def test_a_candidate_that_is_worse_only_as_served_fails_the_gate(preloaded, pyte
 
 def test_a_declared_prompt_that_nothing_uses_is_refused_until_one_is_set(tmp_path, monkeypatch):
     monkeypatch.setitem(DESIGNS, "named", (DESIGNS["mean"][0], {"prompts": {"query": "q "}}, None))
-    project, folder = start(tmp_path), save(tmp_path / "a", "named")
+    project = start(tmp_path)
+    folder = save(tmp_path / "a", "named")
     with pytest.raises(LayerclaimsError, match=r"'query': 'q '.* Set its prompt"):
         extract(project, folder)
     project.extend('prompt = { first = "q " , second = "" }')
@@ -244,27 +260,30 @@ def test_queries_and_documents_get_the_prompts_that_are_declared(
     tmp_path, monkeypatch, options, prompts
 ):
     monkeypatch.setitem(DESIGNS, "own", (DESIGNS["mean"][0], options, None))
-    project, folder = support.start(tmp_path, RETRIEVAL, SEARCH), save(tmp_path / "a", "own")
+    project = support.start(tmp_path, RETRIEVAL, SEARCH)
+    folder = save(tmp_path / "a", "own")
     if not prompts:
         with pytest.raises(LayerclaimsError, match=r"'search': 's '.* Set its prompt"):
             extract(project, folder)
         return
     extracting.extract(project.study, [folder], None, {}, Hardware(), quiet(), runs=tmp_path)
-    query, _, document, _, score, _ = (tmp_path / "a/own.run").read_text().split()[:6]
-    texts = (
-        f"{prompts[0]}ask {int(query[1:])} t0",
-        f"{prompts[1]}doc {int(document)} t{int(document) % 7}",
-    )
-    assert float(score) == pytest.approx(
-        np.dot(*SentenceTransformer(folder).encode(texts, prompt="")), abs=1e-5
-    )
+
+    # Rebuild the texts of the run's first line from their ids, and add the prompts by hand.
+    query_id, _, document_id, _, score, _ = (tmp_path / "a/own.run").read_text().split()[:6]
+    query_prompt, document_prompt = prompts
+    query = f"{query_prompt}ask {int(query_id[1:])} t0"
+    document = f"{document_prompt}doc {int(document_id)} t{int(document_id) % 7}"
+    embeddings = SentenceTransformer(folder).encode((query, document), prompt="")
+    assert float(score) == pytest.approx(np.dot(*embeddings), abs=1e-5)
 
 
 @pytest.fixture
 def hub_cache(tmp_path, monkeypatch):
     """A model as AutoModel and AutoTokenizer leave it in the cache, without its module files."""
-    repository, commit = tmp_path / "hub/models--some--model", "c" * 40
-    shutil.copytree(save(tmp_path / "whole", "cls"), snapshot := repository / "snapshots" / commit)
+    repository = tmp_path / "hub/models--some--model"
+    commit = "c" * 40
+    snapshot = repository / "snapshots" / commit
+    shutil.copytree(save(tmp_path / "whole", "cls"), snapshot)
     for name in ("modules.json", "sentence_bert_config.json"):
         (snapshot / name).unlink()
     for name, text in {"refs/main": commit, f".no_exist/{commit}/adapter_config.json": ""}.items():

@@ -1,3 +1,5 @@
+"""A target's tokens are located in any script and with any kind of tokenizer."""
+
 import functools
 import itertools
 import json
@@ -37,50 +39,54 @@ def trained(kind):
     texts = [gap.join(words) for words in itertools.permutations(WORDS, 2) for gap in ("", " ")]
     options = {"special_tokens": ["<s>", "<unk>"], "show_progress": False}
     if kind == "byte-level BPE":
-        made, alphabet = Tokenizer(models.BPE()), pre_tokenizers.ByteLevel.alphabet()
-        made.pre_tokenizer, made.decoder = (
-            pre_tokenizers.ByteLevel(False, use_regex=False),
-            decoders.ByteLevel(),
-        )
-        made.train_from_iterator(
+        backend = Tokenizer(models.BPE())
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(False, use_regex=False)
+        backend.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        backend.train_from_iterator(
             texts, trainers.BpeTrainer(vocab_size=400, initial_alphabet=alphabet, **options)
         )
     elif kind == "WordPiece":
-        made = Tokenizer(models.WordPiece(unk_token="<unk>"))
-        made.pre_tokenizer, made.decoder = pre_tokenizers.WhitespaceSplit(), decoders.WordPiece()
-        made.train_from_iterator(texts, trainers.WordPieceTrainer(vocab_size=330, **options))
+        backend = Tokenizer(models.WordPiece(unk_token="<unk>"))
+        backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        backend.decoder = decoders.WordPiece()
+        backend.train_from_iterator(texts, trainers.WordPieceTrainer(vocab_size=330, **options))
     elif kind == "Unigram":
-        made = Tokenizer(models.Unigram())
-        made.pre_tokenizer, made.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-        made.train_from_iterator(
+        backend = Tokenizer(models.Unigram())
+        backend.pre_tokenizer = pre_tokenizers.Metaspace()
+        backend.decoder = decoders.Metaspace()
+        backend.train_from_iterator(
             texts, trainers.UnigramTrainer(vocab_size=200, unk_token="<unk>", **options)
         )
     else:  # it knows two scripts, and spells the rest in bytes
-        made = Tokenizer(models.BPE(byte_fallback=True))
-        made.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+        backend = Tokenizer(models.BPE(byte_fallback=True))
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
         known = [text for text in texts if max(text) < "\u0500"]
         options["special_tokens"] += [f"<0x{byte:02X}>" for byte in range(256)]
-        made.train_from_iterator(known, trainers.BpeTrainer(vocab_size=350, **options))
-        saved = json.loads(made.to_str())
-        made = Tokenizer.from_str(json.dumps(saved | {"added_tokens": saved["added_tokens"][:2]}))
-        made.decoder = decoders.Sequence(
+        backend.train_from_iterator(known, trainers.BpeTrainer(vocab_size=350, **options))
+        saved = json.loads(backend.to_str())
+        backend = Tokenizer.from_str(
+            json.dumps(saved | {"added_tokens": saved["added_tokens"][:2]})
+        )
+        backend.decoder = decoders.Sequence(
             [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
         )
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=made, bos_token="<s>", unk_token="<unk>"
+        tokenizer_object=backend, bos_token="<s>", unk_token="<unk>"
     )
 
 
 def bytes_of(kind, token):
-    """From the vocabulary alone, with no offsets and no decoder."""
+    """Return a token's bytes without spaces, using neither the offsets nor the decoder."""
     if kind == "byte-level BPE":
-        return b"".join(BYTES[each] for each in token).replace(b" ", b"")
+        return b"".join(BYTES[character] for character in token).replace(b" ", b"")
     if token.startswith("<0x"):
         return bytes.fromhex(token[3:5])
     return token.removeprefix("##").replace("▁", "").encode()
 
 
 def target(tokenizer, before, value, after="", config=None):
+    """Encode the text `before + value + after`, with `value` as its target."""
     stimulus = Stimulus(before + value + after, (len(before), len(before + value)), "study.toml")
     return Tokens(tokenizer, config, 200).with_target(stimulus)
 
@@ -90,33 +96,39 @@ def target(tokenizer, before, value, after="", config=None):
 @given(
     st.lists(st.sampled_from(WORDS), min_size=1, max_size=5), st.sampled_from(["", " "]), st.data()
 )
-def test_the_targets_tokens_against_a_count_of_bytes(kind, words, gap, data):
+def test_the_targets_tokens_are_those_that_hold_its_bytes(kind, words, gap, data):
     place = data.draw(st.integers(0, len(words) - 1))
-    before, after = (
-        "".join(w + gap for w in words[:place]),
-        "".join(gap + w for w in words[place + 1 :]),
-    )
-    found = target(trained(kind), before, words[place], after)
-    pieces = [bytes_of(kind, each) for each in trained(kind).convert_ids_to_tokens(found.ids[1:])]
+    before = "".join(word + gap for word in words[:place])
+    after = "".join(gap + word for word in words[place + 1 :])
+    encoded = target(trained(kind), before, words[place], after)
+
+    tokens = trained(kind).convert_ids_to_tokens(encoded.ids[1:])  # without the start token
+    pieces = [bytes_of(kind, token) for token in tokens]
     assert b"".join(pieces) == "".join(words).encode()
-    start, end = (len("".join(words[:count]).encode()) for count in (place, place + 1))
-    ends = list(itertools.accumulate(map(len, pieces)))
-    first, last = (
-        next(i for i, reached in enumerate(ends) if reached >= byte) for byte in (start + 1, end)
-    )
-    assert (found.pools[0][-1], found.counts.tokens) == (1 + last, last - first + 1)
-    assert found.counts.spills == (ends[last] > end)
+
+    target_start = len("".join(words[:place]).encode())
+    target_end = len("".join(words[: place + 1]).encode())
+    token_ends = list(itertools.accumulate(map(len, pieces)))
+    first = next(index for index, end in enumerate(token_ends) if end > target_start)
+    last = next(index for index, end in enumerate(token_ends) if end >= target_end)
+    assert encoded.pools[0][-1] == 1 + last
+    assert encoded.counts.tokens == last - first + 1
+    assert encoded.counts.spills == (token_ends[last] > target_end)
 
 
 @pytest.mark.parametrize("special", [False, True])
 @pytest.mark.parametrize("opening", ["", "<s>"])
 def test_one_bos_comes_first_and_the_target_is_found_by_its_place(special, opening):
     tokenizer = tiny_models.tokenizer(special=special)
-    found = target(tokenizer, opening + "10 or ", "10", " or 10")
-    assert (found.ids[0], found.ids.count(0)) == (0, 1)
-    assert (found.pools[0][-1], found.counts.tokens) == (8, 2)
+    encoded = target(tokenizer, opening + "10 or ", "10", " or 10")
+    assert encoded.ids[0] == 0  # the id of <s>
+    assert encoded.ids.count(0) == 1
+    # Each character is a token, so the second "10" is at positions 7 and 8.
+    assert encoded.pools[0][-1] == 8
+    assert encoded.counts.tokens == 2
     pooled = Tokens(tokenizer, None, 9).pooled(Stimulus("ab", None, "", "<s>"))
-    assert (pooled.ids.count(0), pooled.pools[0]) == (1, [1, 2])
+    assert pooled.ids.count(0) == 1
+    assert pooled.pools[0] == [1, 2]
 
 
 @pytest.mark.hub
@@ -132,27 +144,31 @@ def test_one_bos_comes_first_and_the_target_is_found_by_its_place(special, openi
         ("google-t5/t5-small", "🙂 we saw ", "seven", "▁seven"),
     ],
 )
-def test_real_tokenizers(name, before, value, last):
+def test_with_a_real_tokenizer_the_prefix_ends_at_the_targets_last_token(name, before, value, last):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    found = target(tokenizer, before, value, ".", transformers.AutoConfig.from_pretrained(name))
-    assert tokenizer.convert_ids_to_tokens(found.prefix[-1]) == last
-    if "t5" in name:
-        assert list(found.ids) == tokenizer.encode(f"{before}{value}.")
+    encoded = target(tokenizer, before, value, ".", transformers.AutoConfig.from_pretrained(name))
+    assert tokenizer.convert_ids_to_tokens(encoded.prefix[-1]) == last
+    if "t5" in name:  # T5 has no start token.
+        assert list(encoded.ids) == tokenizer.encode(f"{before}{value}.")
     else:
-        assert found.ids[0] in (tokenizer.bos_token_id, tokenizer.cls_token_id)
+        assert encoded.ids[0] in (tokenizer.bos_token_id, tokenizer.cls_token_id)
 
 
-def test_a_tokenizer_without_offsets():
-    found = target(transformers.ByT5Tokenizer(), "มี ", "สี่", " วัน")
-    assert (found.pools[0][-1], found.counts.tokens) == (len("มี สี่".encode()) - 1, 9)
+def test_a_target_is_located_by_a_tokenizer_without_offsets():
+    encoded = target(transformers.ByT5Tokenizer(), "มี ", "สี่", " วัน")
+    assert encoded.pools[0][-1] == len("มี สี่".encode()) - 1
+    assert encoded.counts.tokens == 9  # Each byte is a token, and a Thai character has three.
 
 
 def test_broken_offsets_give_way_to_decoding_and_plausible_ones_that_disagree_are_refused():
-    tokenizer, stimulus = tiny_models.tokenizer(), Stimulus("a bc d", (2, 4), "row 3")
+    tokenizer = tiny_models.tokenizer()
+    stimulus = Stimulus("a bc d", (2, 4), "row 3")
     ids = tokenizer.encode(stimulus.text)
-    assert targets.find(tokenizer, stimulus, ids, [(i, i) for i in range(6)])[:2] == (2, 3)
+    empty_offsets = [(i, i) for i in range(6)]
+    assert targets.find(tokenizer, stimulus, ids, empty_offsets)[:2] == (2, 3)
+    shifted_offsets = [(i + 1, i + 2) for i in range(6)]
     with pytest.raises(LayerclaimsError, match=r"row 3: .*'b' by the tokenizer's offsets.*'c'"):
-        targets.find(tokenizer, stimulus, ids, [(i + 1, i + 2) for i in range(6)])
+        targets.find(tokenizer, stimulus, ids, shifted_offsets)
 
 
 def test_a_target_that_the_tokenizer_cannot_spell_is_refused():
@@ -169,7 +185,9 @@ def test_a_text_with_no_token_names_its_row():
 
 @pytest.mark.parametrize(("text", "truncated"), [("abc", False), ("abcd", True)])
 def test_truncation_keeps_the_special_tokens(text, truncated):
-    found = Tokens(tiny_models.tokenizer(special=True), None, 6).pooled(
-        Stimulus(text, None, "", "q")
-    )
-    assert (len(found.ids), found.ids[-1], found.counts.truncated) == (6, 2, truncated)
+    # The limit of 6 has room for <s>, the prompt "q", three characters and </s>.
+    tokens = Tokens(tiny_models.tokenizer(special=True), None, 6)
+    encoded = tokens.pooled(Stimulus(text, None, "", "q"))
+    assert len(encoded.ids) == 6
+    assert encoded.ids[-1] == 2  # the id of </s>
+    assert encoded.counts.truncated == truncated

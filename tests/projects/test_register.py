@@ -62,14 +62,16 @@ def test_a_probe_of_a_bare_array_is_filed_as_imported_evidence(tmp_path, labels,
     assert_same(study, result)
 
 
-def test_a_transfer_and_a_geometry_of_one_layer(tmp_path):
-    other = np.vstack([STATES[:6], -STATES[6:]])
-    moved = lc.probe(STATES, ROWS % 2, group=ROWS // 2).transfer(other, np.minimum(ROWS % 35, 2))
-    assert_same(lc.register(moved, "moved", below=0.5, root=tmp_path), moved, on="transfer")
-    shape = lc.geometry(STATES[:, 0], group=ROWS // 2)
-    assert_same(
-        lc.register(shape, "shape", metric="participation_ratio", above=2, root=tmp_path), shape
-    )
+def test_a_transfer_and_a_geometry_of_one_layer_keep_their_numbers_in_a_study(tmp_path):
+    other_states = np.vstack([STATES[:6], -STATES[6:]])
+    probe = lc.probe(STATES, ROWS % 2, group=ROWS // 2)
+    transfer = probe.transfer(other_states, np.minimum(ROWS % 35, 2))
+    study = lc.register(transfer, "moved", below=0.5, root=tmp_path)
+    assert_same(study, transfer, on="transfer")
+
+    geometry = lc.geometry(STATES[:, 0], group=ROWS // 2)
+    study = lc.register(geometry, "shape", metric="participation_ratio", above=2, root=tmp_path)
+    assert_same(study, geometry)
 
 
 def test_pytest_judges_some_layer_every_layer_the_best_layer_or_the_curve(cells):
@@ -79,12 +81,14 @@ def test_pytest_judges_some_layer_every_layer_the_best_layer_or_the_curve(cells)
     lc.register(result, "listed", layers=-1, above=0.6, statement='A "quoted"\nclaim.')
     lc.register(result, "best", p_below=0.05)
     lc.register(result, "curve", peak=-1)
-    found = dict(list(cells().groupby("study")))
-    assert_allclose(found["some"].value, result.auc.value)
-    assert "adjusted for 3 chances" in found["some"].note.iloc[0]
+    cells_by_study = dict(list(cells().groupby("study")))
+    assert_allclose(cells_by_study["some"].value, result.auc.value)
+    assert "adjusted for 3 chances" in cells_by_study["some"].note.iloc[0]
     assert_allclose(
-        found["every-one"][["value", "low", "high"]], result.accuracy.to_frame().iloc[:, :3]
+        cells_by_study["every-one"][["value", "low", "high"]],
+        result.accuracy.to_frame().iloc[:, :3],
     )
+    # Only the last layer of STATES holds the label, and its accuracy is well above 0.7.
     verdicts = lc.load_results().verdicts.set_index("study")
     assert set(verdicts.status) == {"post hoc"}
     assert list(verdicts.index[verdicts.verdict != "supported"]) == ["every-one"]
@@ -184,15 +188,17 @@ def read(rows, **options):
 
 @pytest.mark.hub
 def test_a_named_models_study_is_extracted_from_the_cache_at_its_commit(cells, capsys):
-    states, other = (read(each, target="word", pooling="last") for each in (NOUNS, QUESTIONS))
+    states = read(NOUNS, target="word", pooling="last")
+    question_states = read(QUESTIONS, target="word", pooling="last")
     result = lc.probe(states[NOUNS.index % 5 > 0], "alive", group="word", penalty=100)
     capsys.readouterr()
-    study = lc.register(moved := result.transfer(other, "alive"), "alive", above=0.6)
+    transfer = result.transfer(question_states, "alive")
+    study = lc.register(transfer, "alive", above=0.6)
     assert "encoded 0 of" in capsys.readouterr().err
     assert len(study.registration.model(GPT).revision) == 40
     assert_same(study, result)
-    assert_same(study, moved, on="transfer")
-    assert_allclose(cells().value, moved.auc.value[[1, 3]])
+    assert_same(study, transfer, on="transfer")
+    assert_allclose(cells().value, transfer.auc.value[[1, 3]])
 
 
 @pytest.mark.hub
@@ -202,7 +208,8 @@ def test_every_tokens_geometry_keeps_no_states_and_its_probe_is_imported(cache, 
     shape = lc.geometry(states, group="word")
     study = lc.register(shape, "cone", metric="intrinsic_dimension", above=1, root=tmp_path)
     assert_same(study, shape)
-    assert max(each.size for each in study.model(GPT).arrays().values()) == 2 * 768
+    # The largest array has one number for each of 768 dimensions in the two layers that were read.
+    assert max(array.size for array in study.model(GPT).arrays().values()) == 2 * 768
     result = lc.probe(states, "position", classes=False, penalty=100, permutations=9)
     assert_same(lc.register(result, "place", above=0, root=tmp_path), result)
 
@@ -214,7 +221,8 @@ def test_new_rows_make_a_claim_that_is_locked_before_any_model_reads_them(cells,
     with pytest.raises(LayerclaimsError, match="1 of the new rows have a text that you have"):
         lc.register(result, "alive", above=0.6, rows=pd.concat([QUESTIONS, NOUNS[:1]]))
     study = lc.register(result, "alive", above=0.6, rows=QUESTIONS)
-    assert (study.registration.registered_claims, bool(study.lock())) == (["alive"], True)
+    assert study.registration.registered_claims == ["alive"]
+    assert study.lock()
     assert not study.fixture_folder.exists()
     layerclaims("extract", "alive", cwd=pytester.path)
     expected = lc.probe(read(QUESTIONS, target="word"), "alive", group="word", penalty=100)

@@ -18,14 +18,12 @@ def test_a_move_is_shown_and_fails_nothing_by_default(recorded):
     assert recorded.results()["moved"] == []
     recorded.add("b", planted(0.8))
     assert recorded.run("--claims-gate").ret == 0
-    row = next(
-        r
-        for r in (recorded.latest / "summary.md").read_text("utf-8").splitlines()
-        if "| grows |" in r
-    )
+    summary = (recorded.latest / "summary.md").read_text("utf-8")
+    row = next(line for line in summary.splitlines() if "| grows |" in line)
     cell, *numbers = row.strip("| ").split(" | ")[2:]
     assert cell.startswith("b, layer")
-    assert [float(each) for each in numbers] == pytest.approx([0.5, 0.8, 0.3], abs=0.03)
+    # The recorded exponent, the newly planted one, and the move between them.
+    assert [float(number) for number in numbers] == pytest.approx([0.5, 0.8, 0.3], abs=0.03)
 
 
 @pytest.mark.parametrize(("alpha", "code"), [(0.55, 0), (0.65, 1), (0.35, 1)])

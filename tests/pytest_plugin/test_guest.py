@@ -54,4 +54,5 @@ def test_a_projects_own_hook_for_the_html_table_works_beside_ours(recorded, pyte
     """)
     assert recorded.run().ret == 0
     page = (recorded.latest / "results.html").read_text("utf-8")
-    assert ("theirs" in page, "grows-overall-tiny" in page) == (True, True)
+    assert "theirs" in page
+    assert "grows-overall-tiny" in page

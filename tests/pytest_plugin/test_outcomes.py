@@ -1,3 +1,5 @@
+"""How verdicts, missing evidence and a user's mistakes become pytest's outcomes and exit code."""
+
 import json
 import re
 from xml.etree import ElementTree
@@ -10,9 +12,9 @@ def test_with_no_record_only_an_unsupported_overall_item_fails(project):
     result = project.run()
     result.assert_outcomes(passed=7, failed=1, xfailed=6)
     result.stdout.fnmatch_lines(["*falls-overall-tiny is not supported, and not on record*"])
-    said = " ".join(result.stdout.str().split())
+    output = " ".join(result.stdout.str().split())
     assert re.search(
-        "grows. Supported.*6 of 6 cells pass.*falls. Not supported.*0 of 6 cells", said
+        "grows. Supported.*6 of 6 cells pass.*falls. Not supported.*0 of 6 cells", output
     )
     assert not project.record.exists()
 
@@ -35,10 +37,11 @@ def test_a_partial_run_records_only_what_it_ran(recorded):
     )
     before["cells"]["grows | extraction | a"] = "1: supported; 2: not supported"
     after = json.loads(recorded.record.read_text())
-    old, new = (
-        each["values"].pop("grows | extraction | a").split("; ") for each in (before, after)
-    )
-    assert (new[0], float(new[1][3:])) == (old[0], pytest.approx(-0.5, abs=0.05))
+    # The record holds a series' values as "1: value; 2: value", by layer.
+    old_values = before["values"].pop("grows | extraction | a").split("; ")
+    new_values = after["values"].pop("grows | extraction | a").split("; ")
+    assert new_values[0] == old_values[0]
+    assert float(new_values[1].removeprefix("2: ")) == pytest.approx(-0.5, abs=0.05)
     assert after == before
 
 
@@ -85,10 +88,8 @@ def test_an_unregistered_model_of_another_depth_gets_its_own_verdicts(recorded):
     before = recorded.record.read_bytes()
     result = recorded.run("--model", "org/new")
     result.assert_outcomes(passed=1, xfailed=5)
-    assert [recorded.verdicts(claim) for claim in ("grows", "falls")] == [
-        ["not supported"],
-        ["inconclusive"],
-    ]
+    assert recorded.verdicts("grows") == ["not supported"]
+    assert recorded.verdicts("falls") == ["inconclusive"]
     assert recorded.results()["partial"] == "selected with --model"
     assert recorded.run("--model", "org/new", "--claims-raw").ret == 1
     assert recorded.run("--model", "org/new", "--claims-record").ret == 0
@@ -204,8 +205,10 @@ def test_junit_has_the_verdicts_under_xdist(recorded):
     case = ElementTree.parse(recorded.root / "junit.xml").find(
         ".//testcase[@name='test_down[falls-a-L1]']"
     )
-    found = {each.get("name"): each.get("value") for each in case.iter("property")}
-    assert (found["verdict"], found["model"], found["layer"]) == ("not supported", "a", "1")
+    properties = {element.get("name"): element.get("value") for element in case.iter("property")}
+    assert properties["verdict"] == "not supported"
+    assert properties["model"] == "a"
+    assert properties["layer"] == "1"
 
 
 def test_a_run_of_other_tests_leaves_the_report_alone(recorded):
@@ -226,9 +229,8 @@ def test_a_stale_fixture_is_one_fault_with_its_whole_remedy_and_no_crash(project
     project.run()
     problems = json.loads((project.latest / "results.json").read_bytes())["problems"]
     assert problems
-    assert [
-        each["text"] for each in problems if ".safetensors: stale" not in each["text"][:50]
-    ] == []
+    for problem in problems:
+        assert ".safetensors: stale" in problem["text"][:50]
 
 
 def test_an_unregistered_model_is_not_told_to_record(project):

@@ -78,11 +78,13 @@ def test_each_fault_is_named_with_no_torch_and_only_the_doubts_are_stored(tmp_pa
     files["conftest.py"] = "import sys\nassert 'torch' not in sys.modules\n"
     study_of(tmp_path, HEAD + MORE, CLAIMS, files)
     before = set(tmp_path.rglob("*.*"))
-    done = layerclaims(
+    process = layerclaims(
         "rehearse", "tiny", "--count", "12", "--width", "16", cwd=tmp_path, check=False
     )
-    lines = dict(line.split(": ", 1) for line in done.stdout.splitlines())
-    assert {n: said for n, said in lines.items() if not re.search(CLAIMS[n][2], said)} == {}
+    lines = dict(line.split(": ", 1) for line in process.stdout.splitlines())
+    for name, line in lines.items():
+        _, _, pattern = CLAIMS[name]
+        assert re.search(pattern, line), f"{name}: {line}"
     assert list(lines) == list(CLAIMS)
     written = {path.name for path in set(tmp_path.rglob("*.*")) - before}
     assert written - {".layerclaims", ".gitignore"} == {"tiny.json"}
@@ -97,13 +99,15 @@ def test_a_probes_power_is_the_binomials_and_the_lock_keeps_it_for_the_report(tm
     files = {"rows.csv": csv_of("text,group,label,held", rows)}
     project = study_of(tmp_path, head + "[models.a]\nblocks = 1\n", claims, files)
     layerclaims("lock", "--rehearse", "--count", "60", "--width", "4", cwd=tmp_path)
-    found = project.study.lock().rehearsal["right"]
-    least = stats.binom.isf(0.025, held, 0.6)  # that Clopper and Pearson's interval must exceed
-    exact = optimize.brentq(lambda p: stats.binom.sf(least, held, p) - 0.8, 0.5, 1)
-    assert found.power == pytest.approx(exact, abs=0.025)
+    outcome = project.study.lock().rehearsal["right"]
+    # Clopper and Pearson's interval is above 0.6 when more held-out rows than this are right.
+    critical_count = stats.binom.isf(0.025, held, 0.6)
+    # The true accuracy at which that happens four times in five.
+    accuracy = optimize.brentq(lambda p: stats.binom.sf(critical_count, held, p) - 0.8, 0.5, 1)
+    assert outcome.power == pytest.approx(accuracy, abs=0.025)
     project.add("a", np.random.default_rng(0).standard_normal((len(rows), 2, 4)))
     subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, check=False)
-    assert found.words[1:] in (project.latest / "results.html").read_text("utf-8")
+    assert outcome.words[1:] in (project.latest / "results.html").read_text("utf-8")
 
 
 def test_a_gate_gives_the_regression_that_it_catches(tmp_path):
@@ -122,14 +126,17 @@ def test_a_gate_gives_the_regression_that_it_catches(tmp_path):
     head = RETRIEVAL.partition("[claims")[0].replace("widths = [4]", "")
     study = study_of(tmp_path, head, claims, files).study
     outcomes = running.rehearse(study, Reporter("tiny", quiet()), 12, width=32)
-    found = outcomes["gate"]
-    assert (found.is_doubtful, outcomes["open"].is_doubtful) == (False, True)
-    assert (found.supported, "passes 6 of 6 equal candidates" in found.words) == (0, True)
-    assert -0.1 < found.power < -0.05  # the margin, less about one standard error
+    gate = outcomes["gate"]
+    assert not gate.is_doubtful
+    assert outcomes["open"].is_doubtful  # A score between 0 and 1 cannot fall by 2.
+    assert gate.supported == 0
+    assert "passes 6 of 6 equal candidates" in gate.words
+    assert -0.1 < gate.power < -0.05  # the margin, less about one standard error
 
 
 def test_the_detectable_effect_is_that_of_a_z_test():
-    rng, sizes = np.random.default_rng(0), np.geomspace(1, 5, 600)
+    rng = np.random.default_rng(0)
+    sizes = np.geomspace(1, 5, 600)
     values = sizes + rng.standard_normal(len(sizes))
     expected = stats.norm.ppf(0.975) + stats.norm.ppf(0.8)
     assert power.detectable(sizes, values, values > 1.96) == pytest.approx(expected, abs=0.15)

@@ -66,17 +66,17 @@ def serious_violations(page):
     return serious
 
 
-def test_it_is_one_small_file_whose_links_all_lead_somewhere(visit):
+def test_the_report_is_one_small_file_whose_links_all_lead_somewhere(visit):
     page = visit(PUBLISHED)
     assert PUBLISHED.stat().st_size < 8e6
     assert page.trouble == []
     links = """[...document.querySelectorAll('.lc [href^="#"]')]
         .map(a => a.getAttribute('href').slice(1))"""
     assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
-    ids = page.evaluate("[...document.querySelectorAll('.lc [id]')].map(each => each.id)")
+    ids = page.evaluate("[...document.querySelectorAll('.lc [id]')].map(node => node.id)")
     assert len(set(ids)) == len(ids)
-    decoded = """Promise.all([...document.querySelectorAll('.store image')].map(each =>
-        Object.assign(new Image(), { src: each.href.baseVal }).decode()))"""
+    decoded = """Promise.all([...document.querySelectorAll('.store image')].map(image =>
+        Object.assign(new Image(), { src: image.href.baseVal }).decode()))"""
     assert len(page.evaluate(decoded)) > 25
     assert page.evaluate("document.documentElement.scrollHeight") < 25_000
 
@@ -90,13 +90,11 @@ def test_the_first_screen_has_every_study_and_the_caveats_in_type_of_full_size(v
     assert abstract.evaluate("element => parseFloat(getComputedStyle(element).fontSize)") >= 14
     assert "linear map, but its control is inconclusive in gpt2 and" in abstract.inner_text()
     assert page.title() == page.locator(".lc h1").inner_text()
-    held = page.locator("#scalar-variability--H2--finding .verdict")
-    assert (held.inner_text(), held.get_attribute("class")) == (
-        "No, as reported",
-        "verdict supported",
-    )
+    verdict = page.locator("#scalar-variability--H2--finding .verdict")
+    assert verdict.inner_text() == "No, as reported"
+    assert verdict.get_attribute("class") == "verdict supported"
     fonts = """[...document.querySelectorAll('.lc :is(p, h2, td, a)')]
-        .map(each => getComputedStyle(each).fontFamily)"""
+        .map(element => getComputedStyle(element).fontFamily)"""
     assert len(set(page.evaluate(fonts))) == 1
 
 
@@ -137,15 +135,12 @@ def test_the_truncation_claims_name_their_data_and_each_other(visit):
     page.evaluate(OPEN_ALL)
     loses = page.locator("#retrieval-advice--truncation-loses-recall")
     assert "SciFact" in loses.locator("p:has-text('What decided it')").inner_text()
-    assert set(loses.locator("table").first.locator(".verdict").all_inner_texts()) == {
-        "✓ supported"
-    }
-    one, two = (
-        "retrieval-advice--truncation-separates",
-        "embedding-geometry--truncation-discriminates",
-    )
-    for here, there in ((one, two), (two, one)):
-        assert page.locator(f'#{here} [href="#{there}"]').count() == 1
+    verdicts = loses.locator("table").first.locator(".verdict").all_inner_texts()
+    assert set(verdicts) == {"✓ supported"}
+    separates = "retrieval-advice--truncation-separates"
+    discriminates = "embedding-geometry--truncation-discriminates"
+    assert page.locator(f'#{separates} [href="#{discriminates}"]').count() == 1
+    assert page.locator(f'#{discriminates} [href="#{separates}"]').count() == 1
 
 
 def test_each_entry_of_the_atlas_leads_to_a_cell_of_its_own_model_with_its_own_verdict(visit):
@@ -228,7 +223,7 @@ def test_the_search_stays_still_and_takes_what_a_reader_has_at_hand(visit):
     page.keyboard.type("H1 gpt2 layer 1")
     assert page.evaluate("scrollY") == before > 2000
     item = "beats-untrained-overall-original"  # which two studies have
-    for typed, found in {
+    first_hit_patterns = {
         "H1 gpt2 layer 6": r"H1-gpt2-L6-",
         "fragile": r".+",
         "scifact truncation": r"truncation.*retrieval-advice",
@@ -237,9 +232,10 @@ def test_the_search_stays_still_and_takes_what_a_reader_has_at_hand(visit):
         "depth,middle,a/b,,,0.8,,,,supported,,,others,test_depth.py::t[middle-gpt2-medium]": (
             r"middle-gpt2-medium \(depth"
         ),
-    }.items():
+    }
+    for typed, pattern in first_hit_patterns.items():
         page.fill(".search input", typed)
-        assert re.match(found, page.locator(".search a").first.inner_text())
+        assert re.match(pattern, page.locator(".search a").first.inner_text())
     page.locator(".menu summary").click()
     page.keyboard.press("Escape")
     assert page.locator(".bar div a:visible").count() == 0
@@ -252,9 +248,9 @@ def test_in_print_a_model_stays_with_its_tiles(visit, project):
         project.add(name, planted(0.5))
     project.run("--claims-record")
     pages = PdfReader(io.BytesIO(visit(project.latest / "results.html").pdf())).pages
-    ends = [page.extract_text().split()[-1] for page in pages]
-    assert len(ends) > 5
-    assert not set(ends) & set(names)
+    last_words = [page.extract_text().split()[-1] for page in pages]
+    assert len(last_words) > 5
+    assert not set(last_words) & set(names)
 
 
 def test_without_javascript_a_finding_leads_to_its_figure_and_numbers_and_back(visit):
@@ -281,7 +277,7 @@ def test_a_failing_claim_opens_on_the_cells_that_fail(visit):
 def test_the_keyboard_finds_a_cell_by_its_pytest_id_and_a_reload_keeps_the_place(visit):
     page = visit(PUBLISHED)
     entries = page.evaluate("history.length")
-    for _ in range(6):
+    for _ in range(6):  # The search box is the sixth stop.
         page.keyboard.press("Tab")
     page.keyboard.type("tests/claims/test_scalar_variability.py::test_x[H1-gpt2-L6-proj]")
     page.keyboard.press("Enter")
@@ -295,9 +291,10 @@ def test_the_keyboard_finds_a_cell_by_its_pytest_id_and_a_reload_keeps_the_place
     place = "document.querySelector(':target').getBoundingClientRect().y"
     page.wait_for_function(f"Math.abs({place} - {before}) < 2")
     assert page.evaluate("history.length") == entries + 1  # the jump to the cell, and no load
-    for typed, found in (("pythia", "the model EleutherAI/pythia-410m"), ("frequent vary", "E5: ")):
+    first_hits = {"pythia": "the model EleutherAI/pythia-410m", "frequent vary": "E5: "}
+    for typed, expected in first_hits.items():
         page.fill(".search input", typed)
-        assert found in page.locator(".search a").first.inner_text()
+        assert expected in page.locator(".search a").first.inner_text()
 
 
 def test_a_grid_shows_each_value_its_size_and_on_request_its_interval(visit, recorded):
@@ -305,8 +302,10 @@ def test_a_grid_shows_each_value_its_size_and_on_request_its_interval(visit, rec
     recorded.run()
     page = visit(recorded.latest / "results.html", java_script_enabled=False)
     page.locator("#tiny--grows--finding a").first.click()
-    first, tile = recorded.cells()[0], page.locator("#tiny--grows-a-L1")
+    first = recorded.cells()[0]
+    tile = page.locator("#tiny--grows-a-L1")
     assert tile.inner_text().split() == ["1", "✓", f"{float(first['value']):.3g}"]
+    # The exponent of "b" is 0.25, about half of the largest, which is 0.5.
     assert re.fullmatch(r"--size:[45]\d%", page.locator("#tiny--grows-b-L1").get_attribute("style"))
     assert not tile.locator("i").is_visible()
     tile.click()
@@ -357,20 +356,20 @@ def test_a_run_that_went_wrong_says_so_first_and_is_accessible(
             recorded.add(name, planted(-0.5))
     elif run == "broken":
         recorded.edit("  # down", "; 1 / 0", recorded.tests)
-    recorded.run(*["-k", "grows"] * (run == "partial"))
+    arguments = ["-k", "grows"] if run == "partial" else []
+    recorded.run(*arguments)
     page = visit(recorded.latest / "results.html", width=390, color_scheme=scheme)
     assert opening in page.locator("h1 + .state").inner_text()
     page.evaluate(OPEN_ALL)
     assert page.locator("#log-table #results-table").is_visible()
     assert serious_violations(page) == []
     assert page.evaluate(CUT_OFF) == 0
-    is_dark = (
-        page.evaluate("getComputedStyle(document.body).backgroundColor") != "rgb(255, 255, 255)"
-    )
+    background = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    is_dark = background != "rgb(255, 255, 255)"
     assert is_dark == (scheme == "dark")
 
 
-def test_names_stay_text(visit, project):
+def test_markup_in_a_name_is_shown_as_text_and_never_runs(visit, project):
     project.edit("claims.falls", f'claims."{SCRIPT}"')
     project.edit('"falls"', f'"{SCRIPT}"', project.tests)
     for old in ('"c"', '"Tiny"', '"Variability grows."'):

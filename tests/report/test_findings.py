@@ -39,13 +39,15 @@ def test_the_page_the_terminal_and_the_summary_give_the_runs_own_answer(project)
         result = project.run("-q", "--claims-record")
         values = sorted(float(cell["value"]) for cell in project.cells())
         number = f"The slope ranges from {values[0]:.3g} (a, layer "
-        said = " ".join(result.stdout.str().split())
-        assert f"Does it fall? {answer}. {source}'s result. {number}" in said
-        assert "Next: Commit the record" in said
+        terminal = " ".join(result.stdout.str().split())
+        assert f"Does it fall? {answer}. {source}'s result. {number}" in terminal
+        assert "Next: Commit the record" in terminal
         assert result.outlines[0].split() == ["[100%]"]  # and no dots
         for name in ("summary.md", "results.html"):
             page = (project.latest / name).read_text("utf-8")
-            assert [s for s in (source, number, "https://example.org/paper") if s not in page] == []
+            assert source in page
+            assert number in page
+            assert "https://example.org/paper" in page
 
 
 def test_words_for_the_reader_need_no_amendment_but_a_statement_does(project):
@@ -55,9 +57,8 @@ def test_words_for_the_reader_need_no_amendment_but_a_statement_does(project):
     project.edit("[claims.falls]", "[claims.falls]\nheadline = true")
     assert project.study.changes_since_lock() == []
     project.edit("Variability falls.", "It falls.")
-    assert [change.field for change in project.study.changes_since_lock()] == [
-        "claims.falls.statement"
-    ]
+    changed_fields = [change.field for change in project.study.changes_since_lock()]
+    assert changed_fields == ["claims.falls.statement"]
     project.edit("https://example.org", "javascript:")
     with pytest.raises(LayerclaimsError, match=r"report\.source\.url"):
         project.study.meaning()
@@ -70,12 +71,9 @@ def test_a_claim_whose_check_came_later_is_marked_and_the_amendment_is_in_words(
     lock(project.study, "A reason")
     project.run("--claims-record")
     page = (project.latest / "results.html").read_text("utf-8")
-    for said in (
-        "Its checks were changed after the lock",
-        '--null">null</a>: it was added',
-        '--falls">falls</a>: the old rule was that the value',
-    ):
-        assert said in page
+    assert "Its checks were changed after the lock" in page
+    assert '--null">null</a>: it was added' in page
+    assert '--falls">falls</a>: the old rule was that the value' in page
 
 
 def test_a_peak_keeps_its_curve_and_is_shown_by_name(project):
@@ -86,10 +84,11 @@ def test_a_peak_keeps_its_curve_and_is_shown_by_name(project):
     )
     project.run("--claims-record")
     curve = pd.read_csv(project.latest / "curves.csv").query("model == 'a'")
+    # The apostrophe keeps a spreadsheet from reading "=a" as a formula.
     assert dict(zip(curve.position, curve.value, strict=True)) == {"'=a": 1, "b": 3, "c": 2}
     page = (project.latest / "results.html").read_text("utf-8")
     assert "“b” (the peak is 3" in page
-    assert '<polyline points="2,22 50,2 98,12"/>' in page
+    assert '<polyline points="2,22 50,2 98,12"/>' in page  # 1, 3 and 2, with y pointing down
     plotted = pd.read_csv(project.latest / "figures.csv").query(
         "figure == 'grows' and series == 'a'"
     )
@@ -98,9 +97,8 @@ def test_a_peak_keeps_its_curve_and_is_shown_by_name(project):
 
 def test_a_flag_that_models_share_is_said_once(project):
     result = project.run("--claims-record")
-    page, summary = (
-        (project.latest / n).read_text("utf-8") for n in ("results.html", "summary.md")
-    )
+    page = (project.latest / "results.html").read_text("utf-8")
+    summary = (project.latest / "summary.md").read_text("utf-8")
     for text in (result.stdout.str(), page, summary):
         assert "a, b and c: its states were imported from another tool" in text
     assert summary.count("imported from another tool") == 1
@@ -125,12 +123,16 @@ def test_a_failure_lists_a_few_cells_and_counts_the_rest(project):
 
 
 def test_a_figure_keeps_a_label_that_starts_with_an_underscore_and_exports_its_categories():
-    axes = (figure := Figure()).subplots()
+    figure = Figure()
+    axes = figure.subplots()
     charts.draw_dots(axes, ["64", "128"], Estimate([0.8, 0.9], [0, 0], [1, 1]), label="_mine")
     charts.draw_reference_line(axes, 0.5)
     charts.add_legend(figure)
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_mine"]
-    assert plotted_points(figure) == [("", "_mine", "64", 0.8), ("", "_mine", "128", 0.9)]
+    assert plotted_points(figure) == [
+        ("", "_mine", "64", 0.8, 0, 1),
+        ("", "_mine", "128", 0.9, 0, 1),
+    ]
 
 
 def test_a_figure_that_a_user_drew_by_hand_has_its_points_exported(project):
@@ -139,22 +141,27 @@ def test_a_figure_that_a_user_drew_by_hand_has_its_points_exported(project):
         "from layerclaims import Chart, exhibit\nfrom matplotlib.figure import Figure\n"
         "@exhibit()\ndef mine(study):\n"
         "    figure = Figure()\n"
-        "    figure.subplots().plot([-1, 2], [0.25, 0.5], label='=norm')\n"
+        "    left, right = figure.subplots(1, 2)\n"
+        "    left.plot([-1, 2], [0.25, 0.5], label='=norm')\n"
+        "    right.imshow([[0.5, -2.0]])\n"
+        "    right.set(title='+map', yticks=[0], yticklabels=['@row'])\n"
+        "    right.set_xticks([0, 1], ['=1+1', '-1'])\n"
         "    return Chart(figure, 'Mine.')",
     )
     project.run("--claims-record")
     assert (project.latest / "figures.csv").read_text("utf-8").splitlines() == [
-        "study,figure,panel,series,x,y",
-        "tiny,mine,,'=norm,-1,0.25",
-        "tiny,mine,,'=norm,2,0.5",
+        "study,figure,panel,series,x,y,low,high",
+        "tiny,mine,,'=norm,-1,0.25,,",
+        "tiny,mine,,'=norm,2,0.5,,",
+        "tiny,mine,'+map,'@row,'=1+1,0.5,,",
+        "tiny,mine,'+map,'@row,-1,-2.0,,",
     ]
 
 
 def test_markdown_keeps_a_command_and_spells_out_what_would_drive_a_display():
-    assert (
-        as_markdown("Run `pytest -k a_b`. \x1b[2J\u202e*")
-        == r"Run `pytest -k a_b`. \\x1b\[2J\\u202e\*"
-    )
+    # The first control code clears a terminal, and the second reverses the direction of text.
+    escaped = as_markdown("Run `pytest -k a_b`. \x1b[2J\u202e*")
+    assert escaped == r"Run `pytest -k a_b`. \\x1b\[2J\\u202e\*"
 
 
 def test_a_peak_near_a_share_of_the_depth_is_a_range():
@@ -163,7 +170,7 @@ def test_a_peak_near_a_share_of_the_depth_is_a_range():
 
 
 def test_claims_in_rows_are_not_counted_among_the_findings_that_are_left_out(project):
-    names = [f"claim{number}" for number in range(13)]
+    names = [f"claim{number}" for number in range(13)]  # one more than the 12 that are shown
     for name in names:
         project.extend(
             f'[claims.{name}]\nstatement = "s"\nstatus = "post hoc"\ncriterion.above = 0'

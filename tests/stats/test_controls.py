@@ -1,3 +1,5 @@
+"""Permutation tests, specification curves and random dimensions, against exact answers."""
+
 import itertools
 
 import numpy as np
@@ -18,22 +20,26 @@ def seeded():
 @pytest.mark.parametrize("block", [600, 10**6])
 def test_permutation_test_against_scipys_exact_one(vectorized, block, monkeypatch):
     monkeypatch.setattr(controls, "_BLOCK", block)
-    x, y = np.arange(6.0) - 2.5, np.array([0.3, -1, 0.9, 0.1, 2, 1.2])
+    x = np.arange(6.0) - 2.5
+    y = np.array([0.3, -1, 0.9, 0.1, 2, 1.2])
     exact = stats.permutation_test(
-        (y,), lambda v: abs(v @ x), permutation_type="pairings", alternative="greater"
+        (y,), lambda shuffled: abs(shuffled @ x), permutation_type="pairings", alternative="greater"
     )
-    found = controls.permutation_test(
-        y, lambda v: v @ x, resamples=20_000, rng=seeded(), vectorized=vectorized
+    test = controls.permutation_test(
+        y, lambda shuffled: shuffled @ x, resamples=20_000, rng=seeded(), vectorized=vectorized
     )
-    assert_allclose(found.value, y @ x)
-    assert found.pvalue == pytest.approx(exact.pvalue, abs=0.01)  # four standard errors
-    assert found.smallest_pvalue == 1 / 20_001
+    assert_allclose(test.value, y @ x)
+    assert test.pvalue == pytest.approx(exact.pvalue, abs=0.01)  # four standard errors
+    assert test.smallest_pvalue == 1 / 20_001
 
 
 def test_permutation_test_gives_a_p_for_each_entry_of_the_statistic():
     x = np.arange(30.0) - 14.5
-    found = controls.permutation_test(x, lambda v: [v @ x, 0], resamples=99, rng=seeded())
-    assert_allclose(found.pvalue, [0.01, 1])
+    test = controls.permutation_test(
+        x, lambda shuffled: [shuffled @ x, 0], resamples=99, rng=seeded()
+    )
+    # None of the 99 shuffles reaches x @ x, and all of them tie with the constant.
+    assert_allclose(test.pvalue, [0.01, 1])
 
 
 def test_specification_curve_against_a_plain_loop():
@@ -52,31 +58,42 @@ def test_specification_curve_against_a_plain_loop():
 
 @given(normal((2, 4), (6, 9)))
 def test_random_dimensions_deals_out_every_dimension_once(x):
-    groups = [range(2), range(2, x.shape[1])]
-    found = controls.random_dimensions(x, np.sum, groups, partitions=20, rng=seeded())
-    assert_allclose(found.observed, [x[:, :2].sum(), x[:, 2:].sum()])
-    assert_allclose(found.null.sum(axis=0), np.full(20, x.sum()))
-    possible = [x[:, list(two)].sum() for two in itertools.combinations(range(x.shape[1]), 2)]
-    assert np.abs(found.null[0][:, None] - possible).min(axis=1).max() < 1e-12
-    at_once = controls.random_dimensions(
-        x, lambda v, sets: sets @ v.sum(0), groups, partitions=20, rng=seeded(), vectorized=True
+    width = x.shape[1]
+    groups = [range(2), range(2, width)]
+    sums = controls.random_dimensions(x, np.sum, groups, partitions=20, rng=seeded())
+    assert_allclose(sums.observed, [x[:, :2].sum(), x[:, 2:].sum()])
+    assert_allclose(sums.null.sum(axis=0), np.full(20, x.sum()))
+
+    # In every partition, the first group's sum is that of some two different dimensions.
+    pair_sums = [x[:, list(pair)].sum() for pair in itertools.combinations(range(width), 2)]
+    distance_to_nearest = np.abs(sums.null[0][:, None] - pair_sums).min(axis=1)
+    assert distance_to_nearest.max() < 1e-12
+
+    def sum_by_mask(states, masks):
+        return masks @ states.sum(0)
+
+    vectorized_sums = controls.random_dimensions(
+        x, sum_by_mask, groups, partitions=20, rng=seeded(), vectorized=True
     )
-    assert_allclose(at_once.null, found.null)
+    assert_allclose(vectorized_sums.null, sums.null)
 
 
 def test_the_null_of_random_dimensions_has_the_moments_of_sampling_without_replacement():
     x = seeded().exponential(size=40)
     x[10:20] += 3
     groups = [range(10), range(10, 20)]
-    found = controls.random_dimensions(x, np.mean, groups, partitions=4000, rng=seeded())
-    assert_allclose(found.null.mean(axis=1), x.mean(), rtol=0.02)
-    assert_allclose(found.null.var(axis=1), x.var() / 10 * 30 / 39, rtol=0.07)
-    index, test = found.most_unusual()
-    assert (index, test.pvalue) == (1, 1 / 4001)
+    means = controls.random_dimensions(x, np.mean, groups, partitions=4000, rng=seeded())
+    assert_allclose(means.null.mean(axis=1), x.mean(), rtol=0.02)
+    # Drawing 10 of 40 has the finite population correction (40 - 10) / (40 - 1).
+    assert_allclose(means.null.var(axis=1), x.var() / 10 * 30 / 39, rtol=0.07)
+    index, test = means.most_unusual()
+    assert index == 1  # the group that was raised by 3
+    assert test.pvalue == 1 / 4001
 
 
 def test_random_dimensions_gives_the_same_null_in_any_number_of_blocks(monkeypatch):
-    x, groups = seeded().normal(size=12), [range(4), range(4, 12)]
+    x = seeded().normal(size=12)
+    groups = [range(4), range(4, 12)]
     whole = controls.random_dimensions(x, np.max, groups, partitions=50, rng=seeded())
     monkeypatch.setattr(controls, "_BLOCK", 100)
     in_blocks = controls.random_dimensions(x, np.max, groups, partitions=50, rng=seeded())

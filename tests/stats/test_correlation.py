@@ -1,3 +1,5 @@
+"""Correlations and rank statistics, plain and weighted, against SciPy and plain loops."""
+
 import itertools
 
 import numpy as np
@@ -18,36 +20,40 @@ tied = samples.map(lambda x: np.round(2 * x))
 
 @given(samples)
 def test_pearson_against_scipy(x):
-    found, expected = correlation.pearson(x[0], x[1:] + 3), stats.pearsonr(x[0], x[1:], axis=-1)
-    assert_allclose([found.value, found.pvalue], [expected.statistic, expected.pvalue])
-    assert_allclose([found.low, found.high], expected.confidence_interval())
-    assert_allclose(found.se, (1 - expected.statistic**2) / np.sqrt(x.shape[1] - 3))
+    pearson = correlation.pearson(x[0], x[1:] + 3)
+    expected = stats.pearsonr(x[0], x[1:], axis=-1)
+    assert_allclose(pearson.value, expected.statistic)
+    assert_allclose(pearson.pvalue, expected.pvalue)
+    assert_allclose([pearson.low, pearson.high], expected.confidence_interval())
+    # Fisher's z has the standard error 1 / √(n - 3), and dr/dz is 1 - r².
+    assert_allclose(pearson.se, (1 - expected.statistic**2) / np.sqrt(x.shape[1] - 3))
 
 
 @given(tied)
 def test_spearman_against_scipy(x):
-    found = correlation.spearman(x[0], x[1:])
+    spearman = correlation.spearman(x[0], x[1:])
     for index, row in enumerate(x[1:]):
-        assert_allclose(
-            [found.value[index], found.pvalue[index]], stats.spearmanr(x[0], row), atol=1e-9
-        )
+        expected = stats.spearmanr(x[0], row)
+        assert_allclose(spearman.value[index], expected.statistic, atol=1e-9)
+        assert_allclose(spearman.pvalue[index], expected.pvalue, atol=1e-9)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_perfect_correlation_has_a_finite_interval(sign):
-    found = correlation.pearson(np.arange(4.0), sign * np.arange(4.0))
-    assert_allclose(
-        [found.value, found.low, found.high, found.pvalue], [sign, sign, sign, 0], atol=1e-7
-    )
+    pearson = correlation.pearson(np.arange(4.0), sign * np.arange(4.0))
+    assert_allclose([pearson.value, pearson.low, pearson.high], sign, atol=1e-7)
+    assert_allclose(pearson.pvalue, 0, atol=1e-7)
 
 
-def test_undefined_for_a_constant_a_nan_or_three_pairs():
-    x, ones = np.arange(9.0), np.ones((1, 9))
+def test_a_correlation_is_undefined_for_a_constant_a_nan_or_three_pairs():
+    x = np.arange(9.0)
+    ones = np.ones((1, 9))
     for y in (np.ones(9), np.where(x == 2, np.nan, x)):
         assert np.isnan(correlation.spearman(x, y).value)
         assert np.isnan(correlation.weighted_spearman(x, y, ones)).all()
-    for size, expected in ((1e-8, np.nan), (1e-6, 1)):
-        y = 1000 * (1 + size * x)
+    # Relative steps of 1e-8 are taken for rounding noise on a constant, and those of 1e-6 are not.
+    for step, expected in ((1e-8, np.nan), (1e-6, 1)):
+        y = 1000 * (1 + step * x)
         assert_allclose(correlation.pearson(x, y).value, expected)
         assert_allclose(correlation.weighted_pearson(y, x, ones), [expected])
     assert np.isnan(correlation.pearson(x[:3], x[:3]).value)
@@ -56,10 +62,10 @@ def test_undefined_for_a_constant_a_nan_or_three_pairs():
 @given(samples)
 def test_partial_spearman_against_the_precision_matrix(x):
     precision = np.linalg.inv(stats.spearmanr(x.T).statistic)
-    left = correlation.rank_residuals(x[:3], x[2:])
+    residuals = correlation.rank_residuals(x[:3], x[2:])
     expected = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
-    assert_allclose(np.corrcoef(left[:2])[0, 1], expected, atol=1e-9)
-    assert not left[2].any()
+    assert_allclose(np.corrcoef(residuals[:2])[0, 1], expected, atol=1e-9)
+    assert not residuals[2].any()  # Row 2 is itself one of the controls.
 
 
 @given(samples, rngs)
@@ -94,60 +100,60 @@ def test_weighted_statistics_against_scipy_on_the_resample(x, rng):
     weights = 1 + resampling.counts(x.shape[1], resamples=3, rng=rng)
     weights[:, -1] = 0
     positive = np.arange(x.shape[1]) % 3 == 0
+    pearsons = correlation.weighted_pearson(x[0], x[1], weights)
+    spearmans = correlation.weighted_spearman(x[0], x[1], weights)
+    aucs = correlation.weighted_auc(x[0], positive, weights)
+    matrices = correlation.spearman_matrix(x, weights)
     for index, row in enumerate(weights):
-        drawn, labels = repeated(x, row), repeated(positive, row)
-        wins = stats.mannwhitneyu(
-            drawn[0][labels], drawn[0][~labels], method="asymptotic"
-        ).statistic
-        found = [
-            correlation.weighted_pearson(x[0], x[1], weights)[index],
-            correlation.weighted_spearman(x[0], x[1], weights)[index],
-            correlation.weighted_auc(x[0], positive, weights)[index],
-        ]
-        expected = [
-            stats.pearsonr(*drawn[:2])[0],
-            stats.spearmanr(*drawn[:2])[0],
-            wins / labels.sum() / (~labels).sum(),
-        ]
-        assert_allclose(found, expected, atol=1e-12)
-        assert_allclose(
-            correlation.spearman_matrix(x, weights)[..., index],
-            stats.spearmanr(drawn.T).statistic,
-            atol=1e-12,
-        )
+        drawn = repeated(x, row)
+        labels = repeated(positive, row)
+        assert_allclose(pearsons[index], stats.pearsonr(*drawn[:2]).statistic, atol=1e-12)
+        assert_allclose(spearmans[index], stats.spearmanr(*drawn[:2]).statistic, atol=1e-12)
+        # The AUC is Mann and Whitney's U, as a share of all pairs of a positive and a negative.
+        u = stats.mannwhitneyu(drawn[0][labels], drawn[0][~labels], method="asymptotic").statistic
+        assert_allclose(aucs[index], u / labels.sum() / (~labels).sum(), atol=1e-12)
+        assert_allclose(matrices[..., index], stats.spearmanr(drawn.T).statistic, atol=1e-12)
 
 
 @given(normal((2, 2), (10, 70)), rngs, st.sampled_from([1, 0.1, 2**24 + 1]))
 def test_rank_statistics_stay_exact_where_float32_could_not_sum_the_weights(x, rng, scale):
-    x, positive = x.round(1), np.arange(x.shape[1]) % 3 == 0
-    (row,) = weights = 1 + resampling.counts(x.shape[1], resamples=1, rng=rng)
-    drawn, labels = repeated(x, row), repeated(positive, row)
-    found = [
-        correlation.weighted_spearman(*x, scale * weights)[0],
-        correlation.weighted_auc(x[0], positive, scale * weights)[0],
-    ]
-    wins = np.sign(drawn[0][labels, None] - drawn[0][~labels])
-    assert_allclose(found, [stats.spearmanr(*drawn)[0], (1 + wins.mean()) / 2], atol=1e-12)
+    x = x.round(1)
+    positive = np.arange(x.shape[1]) % 3 == 0
+    weights = 1 + resampling.counts(x.shape[1], resamples=1, rng=rng)
+    drawn = repeated(x, weights[0])
+    labels = repeated(positive, weights[0])
+
+    spearman = correlation.weighted_spearman(*x, scale * weights)[0]
+    assert_allclose(spearman, stats.spearmanr(*drawn).statistic, atol=1e-12)
+
+    auc = correlation.weighted_auc(x[0], positive, scale * weights)[0]
+    signs = np.sign(drawn[0][labels, None] - drawn[0][~labels])  # 1 where the positive is higher
+    assert_allclose(auc, (1 + signs.mean()) / 2, atol=1e-12)
 
 
 @given(normal((3, 9)))
-def test_wilcoxon_against_enumeration_with_zeros_dropped(d):
-    ranks = stats.rankdata(np.abs(d))
-    sums = np.array(list(itertools.product([-1, 1], repeat=len(d)))) @ ranks
-    found = paper_methods.wilcoxon(np.append(d, 0))
-    assert_allclose(found.pvalue, np.mean(np.abs(sums) >= abs(np.sign(d) @ ranks)))
-    assert_allclose([found.value, found.smallest_pvalue], [d.sum() / (len(d) + 1), 2 / len(sums)])
+def test_wilcoxon_against_enumeration_with_zeros_dropped(differences):
+    ranks = stats.rankdata(np.abs(differences))
+    all_signs = np.array(list(itertools.product([-1, 1], repeat=len(differences))))
+    null_sums = all_signs @ ranks
+    observed_sum = np.sign(differences) @ ranks
+
+    test = paper_methods.wilcoxon(np.append(differences, 0))
+    assert_allclose(test.pvalue, np.mean(np.abs(null_sums) >= abs(observed_sum)))
+    assert_allclose(test.value, differences.sum() / (len(differences) + 1))  # The mean keeps the 0.
+    assert_allclose(test.smallest_pvalue, 2 / len(null_sums))  # all positive, or all negative
 
 
 @pytest.mark.parametrize("n", [50, 51])
-def test_wilcoxon_is_exact_as_far_as_scipy_is(n):
-    d = np.random.default_rng(0).normal(0.3, size=(2, n))
-    assert_allclose(paper_methods.signed_rank_p(d), [stats.wilcoxon(row).pvalue for row in d])
+def test_wilcoxon_agrees_with_scipy_on_either_side_of_its_limit_for_an_exact_test(n):
+    differences = np.random.default_rng(0).normal(0.3, size=(2, n))
+    expected = [stats.wilcoxon(row).pvalue for row in differences]
+    assert_allclose(paper_methods.signed_rank_p(differences), expected)
 
 
-@pytest.mark.parametrize("d", [[0.0, 0.0], [1.0, np.nan]])
-def test_wilcoxon_undefined(d):
-    assert np.isnan(paper_methods.wilcoxon(np.array(d)).pvalue)
+@pytest.mark.parametrize("differences", [[0.0, 0.0], [1.0, np.nan]])
+def test_wilcoxon_has_no_p_value_for_all_zeros_or_a_nan(differences):
+    assert np.isnan(paper_methods.wilcoxon(np.array(differences)).pvalue)
 
 
 @given(normal((2, 2), (6, 6), (3, 8)))
@@ -169,17 +175,16 @@ def test_rsa_of_many_items_is_close_to_that_of_all_pairs(monkeypatch):
 
 def test_spearmans_interval_covers_where_fishers_does_not():
     x = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], (4000, 40))
-    found, truth = correlation.spearman(x[..., 0], x[..., 1]), 6 / np.pi * np.arcsin(0.45)
-    assert 0.93 < resampling.coverage(found, truth).value < 0.97
-    assert resampling.coverage(correlation.fisher(found.value, 40), truth).value < 0.93
+    truth = 6 / np.pi * np.arcsin(0.45)  # For normal data, Spearman's ρ is (6 / π) arcsin(r / 2).
+    spearman = correlation.spearman(x[..., 0], x[..., 1])
+    assert 0.93 < resampling.coverage(spearman, truth).value < 0.97
+    assert resampling.coverage(correlation.fisher(spearman.value, 40), truth).value < 0.93
 
 
 @given(st.integers(0, 10**6))
 def test_rank_sums_are_scipys_with_ties_and_zeros_of_either_sign(seed):
     rng = np.random.default_rng(seed)
-    data, chosen = (
-        rng.standard_normal((3, 20)).round().astype(np.float32),
-        rng.random((3, 20)) < 0.4,
-    )
+    data = rng.standard_normal((3, 20)).round().astype(np.float32)
+    chosen = rng.random((3, 20)) < 0.4
     expected = np.sum(stats.rankdata(data, axis=-1) * chosen, axis=-1)
     assert list(correlation.rank_sums(data, chosen)) == list(expected)

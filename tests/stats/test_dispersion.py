@@ -1,3 +1,5 @@
+"""Measures of how far a value's states spread over its carrier sentences."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from layerclaims.stats import dispersion, resampling
 
 
 def projected(states):
+    """Compute each value's standard deviation along the main axis of the values' centroids."""
     return np.sqrt(dispersion.axes(states).on)
 
 
@@ -28,14 +31,15 @@ def distances(layer):
 
 @measures
 @given(states, rngs)
-def test_invariant_to_rotation_translation_and_carrier_order(measure, x, rng):
+def test_a_measure_ignores_rotation_translation_and_carrier_order(measure, x, rng):
     moved = x @ rotation(x.shape[-1], rng) + rng.standard_normal(x.shape[-1])
-    assert_allclose(measure(moved[:, :, rng.permutation(x.shape[2])]), measure(x), atol=1e-5)
+    carrier_order = rng.permutation(x.shape[2])
+    assert_allclose(measure(moved[:, :, carrier_order]), measure(x), atol=1e-5)
 
 
 @measures
 @given(states, scales)
-def test_scales_linearly(measure, x, scale):
+def test_a_measure_is_proportional_to_the_scale_of_the_states(measure, x, scale):
     assert_allclose(measure(x * scale), measure(x) * scale, rtol=1e-7)
 
 
@@ -55,35 +59,39 @@ def test_residual_ignores_an_offset_for_each_carrier(x, rng):
 
 
 @given(states)
-def test_against_a_plain_loop(x):
-    on, off = dispersion.axes(x)
+def test_every_measure_agrees_with_a_loop_over_the_layers(x):
+    on_axis, off_axis = dispersion.axes(x)
     for index, layer in enumerate(x):
-        means = layer.mean(axis=1)
-        axis = np.linalg.svd(means - means.mean(axis=0))[2][0]
-        rest = layer - means[:, None] - ((layer - means[:, None]) @ axis)[..., None] * axis
+        centroids = layer.mean(axis=1)
+        _, _, components = np.linalg.svd(centroids - centroids.mean(axis=0))
+        axis = components[0]
+        deviations = layer - centroids[:, None]
+        off_axis_deviations = deviations - (deviations @ axis)[..., None] * axis
         assert_allclose(dispersion.euclidean(x)[index], distances(layer))
         assert_allclose(dispersion.residual(x)[index], distances(layer - layer.mean(axis=0)))
         assert_allclose(projected(x)[index], (layer @ axis).std(axis=1, ddof=1), atol=1e-5)
-        assert_allclose(on[index], (layer @ axis).var(axis=1, ddof=1), atol=1e-9)
-        assert_allclose(off[index], (rest**2).sum(axis=-1).mean(axis=1))
+        assert_allclose(on_axis[index], (layer @ axis).var(axis=1, ddof=1), atol=1e-9)
+        assert_allclose(off_axis[index], (off_axis_deviations**2).sum(axis=-1).mean(axis=1))
 
 
 @measures
 @given(states, scales, rngs)
 def test_rounding_noise_is_zero_and_a_small_spread_is_not(measure, x, scale, rng):
-    same = np.broadcast_to(x[:, :, :1], x.shape) * scale
-    assert_array_equal(measure(same * (1 + 1e-7 * rng.uniform(-1, 1, x.shape))), 0)
-    assert np.median(measure(same * (1 + 1e-3 * rng.uniform(-1, 1, x.shape)))) > 0
+    identical_carriers = np.broadcast_to(x[:, :, :1], x.shape) * scale
+    with_rounding = identical_carriers * (1 + 1e-7 * rng.uniform(-1, 1, x.shape))
+    assert_array_equal(measure(with_rounding), 0)
+    with_small_spread = identical_carriers * (1 + 1e-3 * rng.uniform(-1, 1, x.shape))
+    assert np.median(measure(with_small_spread)) > 0
 
 
 @given(normal((1, 2), (4, 6), (3, 5), (3, 6)))
-def test_a_failed_vector_is_left_out(x):
+def test_a_vector_of_nans_is_left_out(x):
     expected = dispersion.euclidean(x[:, :1, 1:])
-    x[:, 0, 0] = np.nan
-    x[:, 1] = np.nan
+    x[:, 0, 0] = np.nan  # Value 0 loses one carrier.
+    x[:, 1] = np.nan  # Value 1 loses them all, so it alone is undefined.
     assert_allclose(dispersion.euclidean(x)[:, :1], expected)
-    for found in (dispersion.euclidean(x), dispersion.residual(x), *dispersion.axes(x)):
-        assert_array_equal(np.isnan(found).all(axis=0), np.arange(x.shape[1]) == 1)
+    for spreads in (dispersion.euclidean(x), dispersion.residual(x), *dispersion.axes(x)):
+        assert_array_equal(np.isnan(spreads).all(axis=0), np.arange(x.shape[1]) == 1)
 
 
 @given(states, rngs)
@@ -91,11 +99,8 @@ def test_resampled_carriers_against_a_plain_loop(x, rng):
     weights = resampling.counts(x.shape[2], resamples=7, rng=rng)
     offsets = 1e6 * rng.standard_normal((*x.shape[:2], 1, x.shape[3]))
     expected = [dispersion.euclidean(np.repeat(x, row.astype(int), axis=2)) for row in weights]
-    assert_allclose(
-        dispersion.resampled_euclidean((x + offsets)[None], weights)[0],
-        np.stack(expected, -1),
-        atol=1e-6,
-    )
+    spreads = dispersion.resampled_euclidean((x + offsets)[None], weights)[0]
+    assert_allclose(spreads, np.stack(expected, -1), atol=1e-6)
 
 
 @given(states)
@@ -106,6 +111,6 @@ def test_norm_ratio_against_a_plain_loop(x):
 
 @given(normal((1, 2), (2, 9), (2, 9)))
 def test_span_coordinates_are_triangular_and_keep_inner_products(x):
-    found = dispersion.span_coordinates(x)
-    assert_allclose(found @ found.mT, x @ x.mT, atol=1e-12)
-    assert_array_equal(found, np.tril(found))
+    coordinates = dispersion.span_coordinates(x)
+    assert_allclose(coordinates @ coordinates.mT, x @ x.mT, atol=1e-12)
+    assert_array_equal(coordinates, np.tril(coordinates))

@@ -41,7 +41,7 @@ def assert_same(first, second, tolerance):
 
 
 def quick_table(estimator):
-    """The designs are pooled, as a few simulations of each say little."""
+    """Simulate the quick designs and pool them, since a few simulations of each say little."""
     tables = [simulate(estimator, DESIGNS[design], QUICK_SIMULATIONS) for design in QUICK_DESIGNS]
     return pooled(tables)
 
@@ -62,7 +62,7 @@ def test_effects_keep_their_promise_on_skewed_bounded_and_chosen_cells(name):
 
 @pytest.mark.long
 @each_estimator
-def test_every_design_with_other_seeds(name):
+def test_coverage_and_level_hold_in_every_design_with_other_seeds(name):
     estimator = ESTIMATORS[name]
     tables = {
         design_name: simulate(estimator, design, 16, first_seed=QUICK_SIMULATIONS)
@@ -75,7 +75,7 @@ def test_every_design_with_other_seeds(name):
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", SPECIAL)
-def test_effects_with_other_seeds(name):
+def test_effects_keep_their_promise_with_other_seeds(name):
     table = simulate(*SPECIAL[name], 250, first_seed=SPECIAL_SIMULATIONS)
     assert broken(table, LEVEL).to_dict("records") == []
 
@@ -106,35 +106,42 @@ def test_the_checks_catch_a_rank_among_isotropic_directions():
     assert len(broken(table, LEVEL)) == len(table)
 
 
-def test_the_checks_catch_an_interval_that_is_too_narrow_and_a_test_that_is_too_ready():
-    def estimates(data):
-        found, more = ESTIMATORS["ridge"].estimates(data)
-        bad = replace(found["auc"], low=found["auc"].value - 0.01, pvalue=found["auc"].pvalue / 10)
-        return found | {"auc": bad}, more
+def test_the_checks_catch_an_interval_that_is_too_narrow_and_a_p_value_that_is_too_small():
+    ridge = ESTIMATORS["ridge"]
 
-    table = simulate(Estimator(estimates, ESTIMATORS["ridge"].truth), DESIGNS["sixty rows"], 20)
-    found = broken(table, 0.001)
-    assert (set(found.statistic), set(found.check)) == ({"auc"}, {"covers", "rejects"})
+    def overconfident_estimates(data):
+        estimates, context = ridge.estimates(data)
+        auc = estimates["auc"]
+        overconfident_auc = replace(auc, low=auc.value - 0.01, pvalue=auc.pvalue / 10)
+        return estimates | {"auc": overconfident_auc}, context
+
+    table = simulate(Estimator(overconfident_estimates, ridge.truth), DESIGNS["sixty rows"], 20)
+    failures = broken(table, 0.001)
+    assert set(failures.statistic) == {"auc"}
+    assert set(failures.check) == {"covers", "rejects"}
 
 
 @each_estimator
 def test_an_ordinary_design_gets_an_interval(name):
-    for design in (each for each in DESIGNS.values() if each.is_ordinary):
-        found = numbers(name, design.draw(np.random.default_rng(3)))
-        assert all(np.isfinite(each).all() for each in found.values()), design
+    for design in DESIGNS.values():
+        if design.is_ordinary:
+            arrays = numbers(name, design.draw(np.random.default_rng(3)))
+            assert all(np.isfinite(array).all() for array in arrays.values()), design
 
 
 @each_estimator
-def test_the_order_of_the_rows_does_not_count(name):
-    data = DESIGNS["unequal groups"].draw(rng := np.random.default_rng(0))
-    assert_same(numbers(name, data), numbers(name, data.take(rng.permutation(len(data.ids)))), 1e-5)
+def test_the_order_of_the_rows_does_not_matter(name):
+    rng = np.random.default_rng(0)
+    data = DESIGNS["unequal groups"].draw(rng)
+    shuffled = data.take(rng.permutation(len(data.ids)))
+    assert_same(numbers(name, data), numbers(name, shuffled), 1e-5)
 
 
 @pytest.mark.parametrize(
     "name", [name for name in ESTIMATORS if name not in ("bootstrap", "effects")]
 )
 @pytest.mark.parametrize(("scale", "dtype"), [(1e19, "f4"), (1e-19, "f4"), (1e150, "f8")])
-def test_nor_does_the_scale_of_the_states_or_of_a_quantity(name, scale, dtype):
+def test_the_scale_of_the_states_or_of_a_quantity_does_not_matter(name, scale, dtype):
     data = DESIGNS["groups of four"].draw(np.random.default_rng(0))
     scaled = data._replace(
         states=(scale * data.states).astype(dtype), quantity=1.7e9 + 1e3 * data.quantity

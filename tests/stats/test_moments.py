@@ -1,3 +1,5 @@
+"""Means, variances and correlations that are added up one batch at a time."""
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,16 +13,18 @@ from layerclaims.stats.moments import Moments
 def test_batches_give_the_moments_of_the_whole(x, cuts):
     x += 1e4
     first, *rest = map(Moments.of, np.split(x, sorted(cuts), axis=-1))
-    found = sum(rest, first)
-    assert found.count == x.shape[-1]
-    assert_allclose(found.mean, x.mean(axis=-1))
-    assert_allclose(found.variance, x.var(axis=-1))
-    assert_allclose(found.correlations(), [np.corrcoef(each) for each in x], atol=1e-8)
+    total = sum(rest, first)
+    assert total.count == x.shape[-1]
+    assert_allclose(total.mean, x.mean(axis=-1))
+    assert_allclose(total.variance, x.var(axis=-1))
+    assert_allclose(total.correlations(), [np.corrcoef(variables) for variables in x], atol=1e-8)
 
 
-def test_one_observation_and_none_add_up():
-    one, none = Moments.of(np.array([[3.0]])), Moments.of(np.empty((1, 0)))
-    assert_allclose([(none + one).mean, (none + none).mean], [[3], [0]])
+def test_an_empty_batch_adds_nothing_to_the_mean():
+    single = Moments.of(np.array([[3.0]]))
+    empty = Moments.of(np.empty((1, 0)))
+    assert_allclose((empty + single).mean, [3])
+    assert_allclose((empty + empty).mean, [0])
 
 
 def test_a_constant_variable_has_no_correlation_and_spoils_no_other():

@@ -12,12 +12,14 @@ from layerclaims import controls
 from layerclaims.stats import pairwise
 from layerclaims.stats.sample import Sample
 
-seeds, widths = st.integers(0, 10**6), st.sampled_from([3, 30])
-ROWS = np.arange(18)
+seeds = st.integers(0, 10**6)
+widths = st.sampled_from([3, 30])
+ROWS = np.arange(18)  # As a grouping, this puts each row in a group by itself.
 GROUPS = np.repeat(np.arange(8), [1, 2, 3, 2, 1, 4, 2, 3])
 
 
 def cloud(seed, width, rows=18):
+    """Draw vectors of the shape (rows, width), off the origin and with unequal variances."""
     rng = np.random.default_rng(seed)
     return rng.standard_normal((rows, width)) * rng.uniform(0.2, 3, width) + 1
 
@@ -25,10 +27,10 @@ def cloud(seed, width, rows=18):
 @given(seeds, widths, st.booleans())
 def test_anisotropy_is_the_mean_of_scipys_cosines(seed, width, standardise):
     x = cloud(seed, width)
-    expected = 1 - spatial.distance.pdist(stats.zscore(x) if standardise else x, "cosine").mean()
-    assert pairwise.anisotropy(x, GROUPS, standardise=standardise)[0].value == pytest.approx(
-        expected
-    )
+    compared = stats.zscore(x) if standardise else x
+    expected = 1 - spatial.distance.pdist(compared, "cosine").mean()
+    anisotropy, _ = pairwise.anisotropy(x, GROUPS, standardise=standardise)
+    assert anisotropy.value == pytest.approx(expected)
 
 
 def songs_hsic(x, y):
@@ -42,7 +44,8 @@ def songs_hsic(x, y):
 
 @given(seeds, widths)
 def test_cka_is_the_ratio_of_songs_estimators(seed, width):
-    x, y = cloud(seed, width), cloud(seed, width) + cloud(seed + 1, width)
+    x = cloud(seed, width)
+    y = x + cloud(seed + 1, width)
     expected = songs_hsic(x, y) / np.sqrt(songs_hsic(x, x) * songs_hsic(y, y))
     assert pairwise.cka(x, y, ROWS).value == pytest.approx(expected)
 
@@ -50,26 +53,36 @@ def test_cka_is_the_ratio_of_songs_estimators(seed, width):
 @settings(max_examples=10)
 @given(seeds, widths)
 def test_with_groups_cka_is_the_cosine_of_least_squares_residuals(seed, width):
-    x, y = cloud(seed, width), cloud(seed + 1, width)
+    x = cloud(seed, width)
+    y = cloud(seed + 1, width)
+    # Over pairs of rows in different groups, regress each inner product on a term for each row.
     i, j = np.nonzero(GROUPS[:, None] != GROUPS)
-    design, kernels = np.eye(18)[i] + np.eye(18)[j], np.array([(v @ v.T)[i, j] for v in (x, y)]).T
-    left = kernels - design @ np.linalg.lstsq(design, kernels)[0]
-    assert pairwise.cka(x, y, GROUPS).value == pytest.approx(1 - spatial.distance.cosine(*left.T))
-    np.testing.assert_allclose(pairwise.u_centred(x @ x.T, GROUPS)[i, j], left[:, 0], atol=1e-8)
+    design = np.eye(18)[i] + np.eye(18)[j]
+    inner_products = np.column_stack([(x @ x.T)[i, j], (y @ y.T)[i, j]])
+    coefficients = np.linalg.lstsq(design, inner_products)[0]
+    x_residuals, y_residuals = (inner_products - design @ coefficients).T
+
+    expected = 1 - spatial.distance.cosine(x_residuals, y_residuals)
+    assert pairwise.cka(x, y, GROUPS).value == pytest.approx(expected)
+    np.testing.assert_allclose(pairwise.u_centred(x @ x.T, GROUPS)[i, j], x_residuals, atol=1e-8)
 
 
 @given(seeds, widths)
 def test_the_participation_ratio_is_that_of_scikit_learns_spectrum(seed, width):
-    spectrum = PCA().fit(x := cloud(seed, width)).explained_variance_
-    found = np.exp(pairwise.log_participation(x, ROWS).value)
-    assert found == pytest.approx(spectrum.sum() ** 2 / np.sum(spectrum**2))
+    x = cloud(seed, width)
+    spectrum = PCA().fit(x).explained_variance_
+    ratio = np.exp(pairwise.log_participation(x, ROWS).value)
+    assert ratio == pytest.approx(spectrum.sum() ** 2 / np.sum(spectrum**2))
 
 
 @given(seeds, widths)
 def test_two_nn_uses_scikit_learns_neighbours_and_a_repeat_counts_once(seed, width):
-    first, second = NearestNeighbors(n_neighbors=2).fit(x := cloud(seed, width)).kneighbors()[0].T
-    found = pairwise.intrinsic_dimension(np.vstack([x, x[:2] * (1 + 1e-7)]), np.arange(20))
-    assert found.value == pytest.approx(1 / np.log(second / first).mean())
+    x = cloud(seed, width)
+    distances, _ = NearestNeighbors(n_neighbors=2).fit(x).kneighbors()
+    nearest, second_nearest = distances.T
+    with_repeats = np.vstack([x, x[:2] * (1 + 1e-7)])
+    dimension = pairwise.intrinsic_dimension(with_repeats, np.arange(20))
+    assert dimension.value == pytest.approx(1 / np.log(second_nearest / nearest).mean())
 
 
 def test_two_nn_finds_a_flat_sheet_in_many_dimensions():
@@ -79,18 +92,24 @@ def test_two_nn_finds_a_flat_sheet_in_many_dimensions():
 
 @given(seeds)
 def test_self_similarity_is_a_loop_over_a_words_other_texts(seed):
-    x, contexts = cloud(seed, 4), ROWS // 2
-    for row, found in enumerate(pairwise.self_similarity(x, GROUPS, contexts)):
-        others = x[(GROUPS[row] == GROUPS) & (contexts != contexts[row])]
+    x = cloud(seed, 4)
+    words = GROUPS
+    contexts = ROWS // 2
+    for row, similarity in enumerate(pairwise.self_similarity(x, words, contexts)):
+        others = x[(words == words[row]) & (contexts != contexts[row])]
         cosines = [1 - spatial.distance.cosine(x[row], other) for other in others]
-        assert found == pytest.approx(np.mean(cosines) if cosines else np.nan, nan_ok=True)
+        expected = np.mean(cosines) if cosines else np.nan
+        assert similarity == pytest.approx(expected, nan_ok=True)
 
 
 @given(seeds, widths)
 def test_rsa_is_scipys_spearman_of_the_distances(seed, width):
-    x, expected = cloud(seed, width), spatial.distance.pdist(ROWS[:, None] % 5)
-    found = pairwise.rsa(x, spatial.distance.squareform(expected), GROUPS).value
-    assert found == pytest.approx(stats.spearmanr(spatial.distance.pdist(x, "cosine"), expected)[0])
+    x = cloud(seed, width)
+    predicted_distances = spatial.distance.pdist(ROWS[:, None] % 5)
+    cosine_distances = spatial.distance.pdist(x, "cosine")
+    expected = stats.spearmanr(cosine_distances, predicted_distances).statistic
+    rsa = pairwise.rsa(x, spatial.distance.squareform(predicted_distances), GROUPS)
+    assert rsa.value == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -103,50 +122,59 @@ def test_rsa_is_scipys_spearman_of_the_distances(seed, width):
     ],
 )
 def test_a_standard_error_is_near_the_spread_over_fresh_samples(statistic):
-    rng, units = np.random.default_rng(0), np.arange(120) // 2
+    rng = np.random.default_rng(0)
+    units = np.arange(120) // 2
 
-    def fresh():
-        own = rng.standard_normal((120, 6)) + rng.standard_normal((60, 6))[units]
-        return statistic(own * np.arange(1, 7) + 2, units)
+    def measure_fresh_sample():
+        row_noise = rng.standard_normal((120, 6))
+        group_noise = rng.standard_normal((60, 6))[units]
+        return statistic((row_noise + group_noise) * np.arange(1, 7) + 2, units)
 
-    sample, draws = Sample(("x",), "", 120, 200, 0, groups=units), [fresh() for _ in range(120)]
-    variances = [sample.of_pairwise_terms(each).se ** 2 for each in draws]
-    spread = np.std([each.value for each in draws])
+    sample = Sample(("x",), "", 120, 200, 0, groups=units)
+    measurements = [measure_fresh_sample() for _ in range(120)]
+    variances = [sample.of_pairwise_terms(terms).se ** 2 for terms in measurements]
+    spread = np.std([terms.value for terms in measurements])
     assert 0.8 < np.sqrt(np.mean(variances)) / spread < 2**0.5  # the most that a jackknife adds
 
 
 def test_a_constant_layer_or_too_few_groups_is_undefined():
-    same, x = np.ones((18, 3)), cloud(0, 3)
-    undefined = [
-        pairwise.cka(same, x, ROWS),
-        pairwise.cka(x, x, ROWS // 6),
-        pairwise.log_participation(same, ROWS),
-        pairwise.anisotropy(same, ROWS, standardise=True)[0],
-        pairwise.rsa(same, np.abs(ROWS[:, None] - ROWS), ROWS),
-    ]
-    assert np.isnan([each.value for each in undefined]).all()
-    assert pairwise.anisotropy(same, ROWS)[0].value == pytest.approx(1)
+    constant = np.ones((18, 3))
+    x = cloud(0, 3)
+    three_groups = ROWS // 6
+    assert np.isnan(pairwise.cka(constant, x, ROWS).value)
+    assert np.isnan(pairwise.cka(x, x, three_groups).value)
+    assert np.isnan(pairwise.log_participation(constant, ROWS).value)
+    assert np.isnan(pairwise.anisotropy(constant, ROWS, standardise=True)[0].value)
+    assert np.isnan(pairwise.rsa(constant, np.abs(ROWS[:, None] - ROWS), ROWS).value)
+    # Unless they are standardised, identical vectors do have a cosine.
+    assert pairwise.anisotropy(constant, ROWS)[0].value == pytest.approx(1)
 
 
 def test_the_public_bootstrap_has_scipys_error_and_resamples_groups_whole():
-    x, rng = cloud(0, 1, rows=200)[:, 0], np.random.default_rng(0)
-    theirs = stats.bootstrap([x], np.median, n_resamples=2000, rng=rng).standard_error
+    x = cloud(0, 1, rows=200)[:, 0]
+    rng = np.random.default_rng(0)
+    scipy_error = stats.bootstrap([x], np.median, n_resamples=2000, rng=rng).standard_error
     for copies in (1, 4):
-        rows, groups = np.repeat(x, copies), np.repeat(np.arange(200), copies)
-        found = controls.bootstrap(np.median, rows, groups=groups, resamples=1000, rng=rng)
-        assert (found.value, found.se) == (np.median(x), pytest.approx(theirs, rel=0.15))
+        rows = np.repeat(x, copies)
+        groups = np.repeat(np.arange(200), copies)
+        median = controls.bootstrap(np.median, rows, groups=groups, resamples=1000, rng=rng)
+        assert median.value == np.median(x)
+        assert median.se == pytest.approx(scipy_error, rel=0.15)
 
 
 def test_two_bootstraps_are_paired_only_if_they_are_said_to_be():
+    # Sorting correlates the two samples, so pairing makes the error much smaller.
     first, second = np.sort(np.random.default_rng(0).standard_normal((2, 100)))
 
-    def difference(second, **options):
-        a, b = (
-            controls.bootstrap(np.mean, x, rng=np.random.default_rng(0), **options)
-            for x in (first, second)
-        )
-        return (a - b).se
+    def error_of_difference(a, b, **options):
+        mean_a = controls.bootstrap(np.mean, a, rng=np.random.default_rng(0), **options)
+        mean_b = controls.bootstrap(np.mean, b, rng=np.random.default_rng(0), **options)
+        return (mean_a - mean_b).se
 
-    for own in (second, second[1:]):
-        assert difference(own) == pytest.approx(np.hypot(stats.sem(first), stats.sem(own)), rel=0.1)
-    assert difference(second, pairing="rows") == pytest.approx(stats.sem(first - second), rel=0.1)
+    for other in (second, second[1:]):
+        independent_error = np.hypot(stats.sem(first), stats.sem(other))
+        assert error_of_difference(first, other) == pytest.approx(independent_error, rel=0.1)
+    paired_error = stats.sem(first - second)
+    assert error_of_difference(first, second, pairing="rows") == pytest.approx(
+        paired_error, rel=0.1
+    )

@@ -1,3 +1,5 @@
+"""Fit the exponent of a power law between the values N and their spreads."""
+
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -14,8 +16,9 @@ spreads = normal((1, 4), (len(N), len(N))).map(np.exp)
 fits = pytest.mark.parametrize("fit", [scaling.ols, scaling.theil_sen])
 
 
-def slope(n, v):
-    return stats.linregress(np.log(n), np.log(v)).slope
+def slope(values, spread):
+    """Fit the exponent with SciPy, as the slope on log-log axes."""
+    return stats.linregress(np.log(values), np.log(spread)).slope
 
 
 @fits
@@ -27,53 +30,57 @@ def test_a_planted_exponent_is_recovered_from_states(fit, alpha, rng):
 
 
 @given(spreads, st.sampled_from([None, 0, np.nan]))
-def test_against_scipy(v, unusable):
+def test_both_fits_agree_with_scipy_on_the_positive_spreads(spread, unusable):
     if unusable is not None:
-        v[0, [1, 4]] = unusable
-    for row, ols, robust in zip(
-        v, scaling.ols(N, v, min_points=5), scaling.theil_sen(N, v, min_points=5), strict=True
-    ):
-        n, kept = N[row > 0], row[row > 0]
-        assert_allclose(ols, slope(n, kept))
-        assert_allclose(robust, stats.theilslopes(np.log(kept), np.log(n)).slope)
+        spread[0, [1, 4]] = unusable
+    ols_slopes = scaling.ols(N, spread, min_points=5)
+    robust_slopes = scaling.theil_sen(N, spread, min_points=5)
+    for row, ols, robust in zip(spread, ols_slopes, robust_slopes, strict=True):
+        usable = row > 0
+        assert_allclose(ols, slope(N[usable], row[usable]))
+        assert_allclose(robust, stats.theilslopes(np.log(row[usable]), np.log(N[usable])).slope)
 
 
 @given(rngs, scales)
 def test_theil_sen_resists_outliers_that_move_least_squares(rng, scale):
-    v = scale * N**-0.5
-    v[-2:] *= rng.uniform(100, 1000, 2)
-    assert_allclose(scaling.theil_sen(N, v, min_points=5), -0.5)
-    assert scaling.ols(N, v, min_points=5) > -0.2
+    spread = scale * N**-0.5
+    spread[-2:] *= rng.uniform(100, 1000, 2)
+    assert_allclose(scaling.theil_sen(N, spread, min_points=5), -0.5)
+    assert scaling.ols(N, spread, min_points=5) > -0.2
 
 
 @fits
-def test_undefined_below_the_least_number_of_points(fit):
-    v = np.where(np.arange(len(N)) < np.array([[0], [4], [5]]), N, 0)
-    assert_allclose(fit(N, v, min_points=5), [np.nan, np.nan, 1])
+def test_a_fit_is_undefined_with_fewer_than_min_points(fit):
+    usable_counts = np.array([[0], [4], [5]])
+    spread = np.where(np.arange(len(N)) < usable_counts, N, 0)
+    assert_allclose(fit(N, spread, min_points=5), [np.nan, np.nan, 1])
 
 
 def test_outliers_are_strictly_above_the_multiple_of_the_median():
-    found = scaling.outliers(np.array([[1, 2, 2, 6, 6.1, np.nan, 0, 2]]), factor=3)
-    assert_array_equal(np.flatnonzero(found), [4])
+    is_outlier = scaling.outliers(np.array([[1, 2, 2, 6, 6.1, np.nan, 0, 2]]), factor=3)
+    assert_array_equal(np.flatnonzero(is_outlier), [4])  # The median is 2, so the limit is 6.
 
 
 @given(spreads, st.integers(0, 100))
-def test_interval_against_a_loop_over_linregress(v, seed):
-    v[0, 3] = np.nan
-    v = np.vstack([v, np.zeros(len(N))])
-    found = paper_methods.bootstrap_exponents(N, v, min_points=5, resamples=12, seed=seed)
-    for index, row in enumerate(v[:-1]):
-        n, kept = N[row > 0], row[row > 0]
-        picks = np.random.default_rng(seed).integers(len(n), size=(12, len(n)))
-        expected = np.percentile([slope(n[i], kept[i]) for i in picks], [2.5, 97.5])
-        assert_allclose([found.low[index], found.high[index]], expected)
-        assert_allclose(found.value[index], slope(n, kept))
-    assert np.isnan([found.value[-1], found.low[-1], found.high[-1]]).all()
+def test_the_bootstrap_interval_is_that_of_a_loop_over_linregress(spread, seed):
+    spread[0, 3] = np.nan
+    spread = np.vstack([spread, np.zeros(len(N))])  # The last row has no usable point.
+    exponents = paper_methods.bootstrap_exponents(N, spread, min_points=5, resamples=12, seed=seed)
+    for index, row in enumerate(spread[:-1]):
+        values = N[row > 0]
+        usable_spread = row[row > 0]
+        resamples = np.random.default_rng(seed).integers(len(values), size=(12, len(values)))
+        slopes = [slope(values[picks], usable_spread[picks]) for picks in resamples]
+        expected = np.percentile(slopes, [2.5, 97.5])
+        assert_allclose([exponents.low[index], exponents.high[index]], expected)
+        assert_allclose(exponents.value[index], slope(values, usable_spread))
+    assert np.isnan([exponents.value[-1], exponents.low[-1], exponents.high[-1]]).all()
 
 
 @given(spreads)
-def test_a_resample_of_one_value_has_no_slope(v):
-    assert np.isnan(scaling.weighted_ols(N, v, np.eye(len(N)) * 11, min_points=5)).all()
+def test_a_resample_of_one_value_has_no_slope(spread):
+    weights = np.eye(len(N)) * 11  # Each resample draws one value eleven times.
+    assert np.isnan(scaling.weighted_ols(N, spread, weights, min_points=5)).all()
 
 
 def test_values_far_from_one_lose_no_precision():
@@ -82,11 +89,15 @@ def test_values_far_from_one_lose_no_precision():
 
 
 @given(spreads, rngs, st.booleans())
-def test_permuted_against_a_plain_loop(v, rng, masked):
-    v[0, 2] *= not masked
+def test_permuted_slopes_against_a_plain_loop(spread, rng, has_zero):
+    if has_zero:
+        spread[0, 2] = 0
     orders = resampling.permutations(len(N), resamples=3, rng=rng)
-    expected = [[slope(N[order][row > 0], row[row > 0]) for order in orders] for row in v]
-    assert_allclose(scaling.permuted_ols(N, v, orders, min_points=5), expected)
+    expected = []
+    for row in spread:
+        usable = row > 0
+        expected.append([slope(N[order][usable], row[usable]) for order in orders])
+    assert_allclose(scaling.permuted_ols(N, spread, orders, min_points=5), expected)
 
 
 @pytest.mark.parametrize("count", [501, 502, 503])

@@ -122,6 +122,8 @@ def test_the_bundled_fixtures_keep_to_their_budget():
 
 def test_a_fixture_that_github_would_block_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_GITHUB_LIMIT", 100)
-    np.save(path := tmp_path / "a.npy", planted(1))
-    importing.import_states(Project(tmp_path).study.model("a"), path, None, {}, console := quiet())
+    path = tmp_path / "a.npy"
+    np.save(path, planted(1))
+    console = quiet()
+    importing.import_states(Project(tmp_path).study.model("a"), path, None, {}, console)
     assert "git lfs track" in console.file.getvalue()

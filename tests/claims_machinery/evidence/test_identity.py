@@ -101,7 +101,8 @@ def test_replaced_weights_are_stale_and_absent_ones_are_named(study, place, pinn
         assert "wrote" in extract(study, "a")  # as the remedy has it
     shutil.rmtree(folder)
     assert NOT_CHECKED in study.study.model("a").remarks()[0]
-    status.show(study.root, None, console := quiet())
+    console = quiet()
+    status.show(study.root, None, console)
     assert NOT_CHECKED in console.file.getvalue()
 
 
@@ -110,8 +111,10 @@ def test_a_large_files_remembered_digest_follows_a_change_that_keeps_its_size_an
 ):
     monkeypatch.setattr(weights, "_LARGE", 0)
     monkeypatch.setattr(weights, "_SETTLED", -1)
-    (file := tmp_path / "model.safetensors").write_bytes(b"old")
-    before, stat = weights.revision(tmp_path), file.stat()
+    file = tmp_path / "model.safetensors"
+    file.write_bytes(b"old")
+    before = weights.revision(tmp_path)
+    stat = file.stat()
     assert list(cache.glob("digests/*"))
     assert weights.revision(tmp_path) == before
     time.sleep(0.02)

@@ -39,7 +39,8 @@ def changed(project):
 @pytest.mark.parametrize("name", [*FILES, "tests/claims/test_tiny.py", "unrelated.py"])
 def test_an_edit_to_any_code_that_the_tests_run_is_a_change(locked, name):
     (locked.root / name).write_text((locked.root / name).read_text() + "\nconfigure(2)\n")
-    assert changed(locked) == [name] * (name != "unrelated.py")
+    expected = [] if name == "unrelated.py" else [name]
+    assert changed(locked) == expected
 
 
 def test_a_new_conftest_is_a_change_and_so_is_a_lost_module(locked):
@@ -48,7 +49,7 @@ def test_a_new_conftest_is_a_change_and_so_is_a_lost_module(locked):
     assert changed(locked) == ["src/late.py", "tests/conftest.py"]
 
 
-def test_comments_docstrings_and_layout_are_free(locked):
+def test_comments_docstrings_and_layout_are_not_changes(locked):
     text = locked.tests.read_text().replace("# down", "").replace('"grows"', "(\n  'grows'\n)")
     text = '"""New."""\n' + text.replace("layer):\n", 'layer,):\n\n    "Why."  # a comment\n')
     locked.tests.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
@@ -70,8 +71,8 @@ def test_the_gate_wants_an_amendment_and_the_report_shows_its_diff(recorded):
 
 def test_a_module_that_a_measurement_imports_reaches_the_lock_and_the_fixture(tmp_path):
     measurement = '[stimuli.measurements.m]\nfunction = "m/own.py:f"\nset = "own"\n'
-    own = "from scale_of_m import K\ndef f(states):\n    return K * states[:, 0, 0]\n"
-    files = {"rows.csv": ROWS, "m/own.py": own, "m/scale_of_m.py": "K = 1\n"}
+    source = "from scale_of_m import K\ndef f(states):\n    return K * states[:, 0, 0]\n"
+    files = {"rows.csv": ROWS, "m/own.py": source, "m/scale_of_m.py": "K = 1\n"}
     project = start(tmp_path, TEXTS + measurement, files)
     import_states(project.study.model("a"), planted(0.5, values=range(1, 41))[:, 0])
     lock(project.study, None)
@@ -91,7 +92,7 @@ def test_a_label_column_with_no_header_reaches_the_lock(tmp_path):
     assert changed(project) == ["data.own/columns"]
 
 
-def test_so_does_any_column_of_a_table_of_pairs(tmp_path):
+def test_an_extra_column_in_a_table_of_pairs_reaches_the_lock(tmp_path):
     table = "sentence1,sentence2,score,votes\na,b,1,7\nc,d,2,8\ne,f,3,9"
     project = start(tmp_path, PAIRS, {"pairs.csv": table})
     lock(project.study, None)
@@ -105,7 +106,8 @@ def test_an_older_lock_holds_says_what_it_lacks_and_takes_it_in_with_an_amendmen
     assert "does not cover the code" in lock(open_study("nouns", root), None)
     assert "does not cover" not in lock(open_study("nouns", root), "To cover the code")
     after = open_study("nouns", root).lock()
-    assert (after.digest, after.locked_at) == (before["digest"], before["locked_at"])
+    assert after.digest == before["digest"]
+    assert after.locked_at == before["locked_at"]
     assert list(after.meaning.code) == ["tests/claims/test_nouns.py"]
 
 

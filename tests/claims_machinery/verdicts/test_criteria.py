@@ -1,3 +1,5 @@
+"""Which numbers meet a criterion, which criteria are refused, and how one reads in words."""
+
 from math import nan
 
 import pytest
@@ -33,7 +35,7 @@ def expect(letters):
         ({"order": "decreasing"}, "NNNSS"),
     ],
 )
-def test_values_from_minus_two_to_two(criterion, verdicts):
+def test_a_criterion_gives_these_verdicts_to_the_values_from_minus_two_to_two(criterion, verdicts):
     rule = Criterion(**criterion)
     assert [meets(rule, CellNumbers(value)) for value in range(-2, 3)] == expect(verdicts)
 
@@ -53,10 +55,12 @@ def test_values_from_minus_two_to_two(criterion, verdicts):
         ({"includes": 0}, "NSSSN"),
     ],
 )
-def test_intervals(criterion, verdicts):
+def test_a_criterion_gives_these_verdicts_to_intervals_below_across_and_above_zero(
+    criterion, verdicts
+):
+    rule = Criterion(**criterion)
     intervals = [(-2, -1), (-1, 0), (-1, 1), (0, 1), (1, 2)]
-    found = [meets(Criterion(**criterion), CellNumbers(0.5, *ends)) for ends in intervals]
-    assert found == expect(verdicts)
+    assert [meets(rule, CellNumbers(0.5, low, high)) for low, high in intervals] == expect(verdicts)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +74,8 @@ def test_intervals(criterion, verdicts):
     ],
 )
 def test_a_p_that_cannot_be_reached_is_no_refutation(value, p, smallest, verdict):
-    found = CellNumbers(value, pvalue=p, smallest_pvalue=smallest)
-    assert meets(Criterion(above=0, p_below=0.05), found) == verdict
+    numbers = CellNumbers(value, pvalue=p, smallest_pvalue=smallest)
+    assert meets(Criterion(above=0, p_below=0.05), numbers) == verdict
 
 
 @pytest.mark.parametrize(
@@ -90,17 +94,18 @@ def test_a_printed_figure_keeps_its_precision(figure, ends, bounds):
     assert PrintedFigure(**figure).bounds == pytest.approx(bounds, rel=1e-12, abs=0)
 
 
-def test_published_figures():
-    figure, rounded = PrintedFigure(printed="10"), Criterion(published="rounded")
+def test_a_value_matches_a_printed_figure_within_its_rounding_or_its_sampling_error():
+    figure = PrintedFigure(printed="10")
+
+    def verdicts(criterion, values, se=None):
+        return [meets(criterion, CellNumbers(value, se=se), figure=figure) for value in values]
+
+    rounded = Criterion(published="rounded")
+    assert verdicts(rounded, [9.4, 9.5, 10.5, 10.6]) == expect("NSSN")
+
     resampled = Criterion(published="resampled", standard_errors=3)
-    assert [
-        meets(rounded, CellNumbers(v), figure=figure) for v in (9.4, 9.5, 10.5, 10.6)
-    ] == expect("NSSN")
     # 0.5 of rounding and 3 × √2 × 0.5 of sampling reach 2.62 each way.
-    found = [
-        meets(resampled, CellNumbers(v, se=0.5), figure=figure) for v in (7.37, 7.39, 12.61, 12.63)
-    ]
-    assert found == expect("NSSN")
+    assert verdicts(resampled, [7.37, 7.39, 12.61, 12.63], se=0.5) == expect("NSSN")
 
 
 @pytest.mark.parametrize(
@@ -164,6 +169,6 @@ def test_a_figure_must_be_quoted_digits(printed):
         ({"peak": "50%"}, "the peak is at 50% of the way along"),
     ],
 )
-def test_criteria_in_words(criterion, words):
+def test_a_criterion_describes_itself_in_words(criterion, words):
     default = {} if "if it has one" in words else {"interval": False}
     assert Criterion(**default | criterion).describe() == words

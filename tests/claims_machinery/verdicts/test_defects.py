@@ -17,7 +17,7 @@ RNG = np.random.default_rng(0)
 # Between them they accept any number.
 CRITERIA = [{"above": 0.5}, {"at_most": 0.5}, {"above": 0.5, "interval": False}, {"p_below": 0.5}]
 UNSOUND = {
-    "not a finite number": [Estimate(each, pvalue=0.01) for each in (nan, inf, -inf)],
+    "not a finite number": [Estimate(value, pvalue=0.01) for value in (nan, inf, -inf)],
     "does not contain its own value": [
         Estimate(0.028, 0.652, 0.8, pvalue=0.01),
         Estimate(0.1, 0.5, -0.3, pvalue=0.01),
@@ -34,11 +34,13 @@ UNSOUND = {
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=str)
 @pytest.mark.parametrize(
-    ("reason", "measured"), [(reason, each) for reason, own in UNSOUND.items() for each in own]
+    ("reason", "measured"),
+    [(reason, estimate) for reason in UNSOUND for estimate in UNSOUND[reason]],
 )
 def test_unsound_numbers_get_no_verdict_and_no_value(criterion, reason, measured):
-    verdict, found, note = judge(Criterion(**criterion), measured)
-    assert (verdict, np.isnan(found.value)) == ("inconclusive", True)
+    verdict, numbers, note = judge(Criterion(**criterion), measured)
+    assert verdict == "inconclusive"
+    assert np.isnan(numbers.value)
     assert note.startswith("Undefined: ")
     assert reason in note
 
@@ -58,13 +60,16 @@ def test_unsound_numbers_get_no_verdict_and_no_value(criterion, reason, measured
 )
 def test_what_a_criterion_rests_on_must_be_sound(criterion, measured, reason):
     verdict, _, note = judge(Criterion(**criterion), measured)
-    assert (verdict, reason in note) == ("inconclusive", True), note
+    assert verdict == "inconclusive", note
+    assert reason in note
 
 
 def test_a_value_judged_alone_shows_no_interval_without_width():
     zeros = controls.bootstrap(np.mean, np.zeros(50), rng=RNG)
-    verdict, found, _ = judge(Criterion(below=0.05, interval=False), zeros)
-    assert (verdict, found.value, found.low, found.high) == ("supported", 0, None, None)
+    verdict, numbers, _ = judge(Criterion(below=0.05, interval=False), zeros)
+    assert verdict == "supported"
+    assert numbers.value == 0
+    assert (numbers.low, numbers.high) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +87,10 @@ def test_the_interval_decides_where_there_is_one(criterion, measured, verdict):
 
 
 def test_the_best_of_six_is_held_to_bonferronis_interval_and_p():
-    z, measured = stats.norm.ppf([0.975, 1 - 0.025 / 6]), Estimate(3, 2, 4, pvalue=0.01)
+    measured = Estimate(3, 2, 4, pvalue=0.01)
+    plain_z, bonferroni_z = stats.norm.ppf([0.975, 1 - 0.025 / 6])
     _, widened, _ = judge(Criterion(above=0), measured, chances=6)
-    assert widened.low == pytest.approx(3 - z[1] / z[0])
+    assert widened.low == pytest.approx(3 - bonferroni_z / plain_z)
     _, corrected, _ = judge(Criterion(p_below=0.05), measured, chances=6)
     assert corrected.pvalue == pytest.approx(0.06)
 
@@ -96,6 +102,7 @@ def test_the_largest_of_many_noisy_means_is_seldom_above_zero():
         ).max()
 
     passes = sum(judge(Criterion(above=0), best()).verdict == "supported" for _ in range(100))
+    # A sound 95% interval lies above the truth 2.5% of the time. This allows for bad luck.
     assert passes <= stats.binom.ppf(0.999, 100, 0.025)
 
 
@@ -103,7 +110,9 @@ def test_the_largest_of_many_noisy_means_is_seldom_above_zero():
     ("holds", "verdict"),
     [("layers = 1", "inconclusive"), ("layers = 1, adjust = false", "supported")],
 )
-def test_some_layer_allows_for_the_search(project, holds, verdict):
+def test_a_claim_about_some_layer_is_adjusted_for_the_search_unless_it_opts_out(
+    project, holds, verdict
+):
     project.extend(
         '[claims.some]\nstatement = "."\nstatus = "post hoc"\nlayers = "all"\n'
         f"criterion = {{ above = 0 }}\nholds = {{ {holds} }}",
@@ -132,7 +141,8 @@ def test_undefined_in_a_users_test_never_satisfies_must_hold(project, body):
     )
     project.run("--claims-record")
     result = project.run("--claims-gate")
-    assert (result.ret, project.verdicts("own")) == (1, ["inconclusive"])
+    assert result.ret == 1
+    assert project.verdicts("own") == ["inconclusive"]
     result.stdout.fnmatch_lines(["*Undefined: *", "*must hold, and is inconclusive*"])
 
 
@@ -149,8 +159,10 @@ def test_a_defect_of_the_evidence_undoes_a_test_that_never_reads_it(project, mon
 
 @pytest.mark.parametrize("queries", [30, 100, 400])
 def test_where_no_query_differs_the_bound_is_clopper_and_pearsons(queries):
-    scores, sample = RNG.uniform(size=queries), Sample(("q",), "", queries, 2000, 0)
+    scores = RNG.uniform(size=queries)
+    sample = Sample(("q",), "", queries, 2000, 0)
     score = sample.estimate(lambda weights: resampling.mean(scores, weights), limits=(0, 1))
+    # The largest share of queries that could differ, although none in the sample did.
     unseen = stats.binomtest(0, queries).proportion_ci().high
     assert -1.3 * unseen < (score - score).low <= -0.99 * unseen
     verdict = judge(Criterion(above=-0.02), score - score).verdict
@@ -185,5 +197,6 @@ def test_a_ratio_has_no_interval_if_its_denominator_may_be_zero():
     nearly_zero = controls.bootstrap(np.mean, np.linspace(-1, 1.2, 50), rng=RNG)  # 0.1 ± 0.18
     for ratio in (ones / nearly_zero, 1 / nearly_zero):
         verdict, _, note = judge(Criterion(below=1e6), ratio)
-        assert (verdict, "denominator holds zero" in note) == ("inconclusive", True)
+        assert verdict == "inconclusive"
+        assert "denominator holds zero" in note
     assert judge(Criterion(below=1), nearly_zero / ones).verdict == "supported"

@@ -90,10 +90,11 @@ def test_a_red_summary_opens_with_what_failed_by_how_much_and_on_which_queries(s
     broken = good_vectors()
     broken[-30:] *= -1
     embed(search, "a", e=broken, ids=IDS)
-    title, _, first, *rest = gate(search).splitlines()
+    title, _, opening, *rest = gate(search).splitlines()
     assert title == "## Gate failed"
+    # The last 30 of the 120 queries, from q090 on, fall from 1 to 0, so the mean falls by 0.25.
     assert re.search(
-        r"not supported.* -0.25 .*0.7500 against 1.0000.*above -0.1.*q090 \(1.00 to 0.00", first
+        r"not supported.* -0.25 .*0.7500 against 1.0000.*above -0.1.*q090 \(1.00 to 0.00", opening
     )
     assert "--claims-record" not in "".join(rest)
 
@@ -111,6 +112,7 @@ def test_a_baseline_at_chance_gives_no_verdict(pytester, gate, statistic):
     project = start(pytester.path, RETRIEVAL, collection_files(shift=1))
     embed(project, "b", e=good_vectors(), ids=IDS)
     embed(project, "a", e=RNG.standard_normal((4 * QUERY_COUNT, 32)), ids=IDS)
+    # In a random order, the one relevant document is at each of the 360 ranks equally often.
     chance = np.sum(1 / np.log2(np.arange(10) + 2)) / (3 * QUERY_COUNT)
     assert is_red(
         gate(project, statistic), "cannot fail", f"ndcg@10 {chance:.4f}", "judgements' ids"
@@ -144,7 +146,7 @@ def test_a_table_in_which_no_model_can_lose_is_refused(pytester):
         project_of_candidates(pytester, [1] * 5)[0].study.kind.stimuli()
 
 
-def test_ratings_need_a_level(pytester, gate):
+def test_ratings_that_are_all_positive_need_a_relevance_level(pytester, gate):
     project, rows = project_of_candidates(pytester, [3, 5, 1, 2, 4])
     project.extend('settings.metric = "mrr@10"')
     load(project, run_of(rows, lambda _, grade: grade), "b")
@@ -158,13 +160,13 @@ def test_ratings_need_a_level(pytester, gate):
     ("grades", "score"),
     [
         ([0, 0, 0, 0, 1], lambda *_: 1),
-        ([0, 0, 0, 0, 1], lambda name, _: (name[0] in "bde" and 1) or 0),
+        ([0, 0, 0, 0, 1], lambda name, _: int(name[0] in "bde")),
         ([0, 0, 0, 0, 1], lambda name, _: ord(name[0])),
         ([1, 0, 0, 0, 0], lambda name, _: -ord(name[0])),
     ],
     ids=["all tie", "some tie", "by id", "by row"],
 )
-def test_the_order_of_the_ids_gives_no_score_away(pytester, gate, grades, score):
+def test_a_run_that_scores_well_only_by_the_order_of_the_ids_fails(pytester, gate, grades, score):
     project, rows = project_of_candidates(pytester, grades)
     load(project, run_of(rows, lambda _, grade: grade + RNG.random() / 2), "b")
     load(project, run_of(rows, score), "a")
@@ -173,30 +175,31 @@ def test_the_order_of_the_ids_gives_no_score_away(pytester, gate, grades, score)
     assert "Gate passed" in gate(project)
 
 
-def test_nor_does_it_to_codes_that_are_all_alike(pytester, gate):
+def test_identical_binary_codes_that_score_well_only_by_the_order_of_the_ids_fail(pytester, gate):
     project, rows = project_of_candidates(pytester, [0, 0, 0, 0, 1])
     project.edit("widths = [4]", 'precisions = ["binary"]')
     project.extend('settings.precision = "binary"')
     load(project, run_of(rows, lambda _, grade: grade + RNG.random() / 2), "b")
-    ids = sorted({name for row in rows for name in (row[0], row[2])})
+    query_ids = {query for query, *_ in rows}
+    document_ids = {document for _, _, document, *_ in rows}
+    ids = sorted(query_ids | document_ids)
+    # Every coordinate is positive, so every vector gets the same binary code.
     embed(project, "a", e=RNG.random((len(ids), 8)), ids=ids)
     assert is_red(gate(project), "only by the order of the ids")
 
 
 def test_two_ids_with_identical_evidence_pass_only_for_a_cheaper_option(pytester, gate):
-    project, same = (
-        start(pytester.path, RETRIEVAL.replace("[4]", "[24]"), collection_files()),
-        good_vectors(),
-    )
-    embed(project, "b", e=same, ids=IDS)
-    embed(project, "a", "copy.npz", e=same[::-1], ids=IDS[::-1])
+    project = start(pytester.path, RETRIEVAL.replace("[4]", "[24]"), collection_files())
+    vectors = good_vectors()
+    embed(project, "b", e=vectors, ids=IDS)
+    embed(project, "a", "copy.npz", e=vectors[::-1], ids=IDS[::-1])
     for statistic in (
         CHANGE,
         "retrieval.by_query(model).mean() - retrieval.by_query(model.baseline).mean()",
     ):
         summary = gate(project, statistic)
         assert is_red(summary, "a and its baseline b have identical evidence, from copy.npz")
-    project.extend("settings.width = 32")
+    project.extend("settings.width = 32")  # This is the full width, so it is no cheaper.
     assert is_red(gate(project), "identical evidence")
     project.edit("width = 32", "width = 24")
     assert "Gate passed" in gate(project)
@@ -239,63 +242,53 @@ def test_named_weights_that_cannot_be_checked_fail_until_their_digest_is_given(s
 @pytest.mark.parametrize(
     ("metric", "signal"), [("spearman", 0), ("auc", 0), ("spearman", -1), ("auc", 1)]
 )
-def test_pairs(pytester, gate, metric, signal):
-    project, scores = (
-        start(pytester.path, PAIRS.replace('"spearman"', f'"{metric}"'), {}),
-        np.arange(600) % 2,
-    )
-    project.write_pairs(5 * scores)
+def test_a_gate_on_pairs_passes_only_if_the_baseline_beats_chance(pytester, gate, metric, signal):
+    project = start(pytester.path, PAIRS.replace('"spearman"', f'"{metric}"'), {})
+    is_similar = np.arange(600) % 2
+    project.write_pairs(5 * is_similar)
     project.edit("above = -0.1", "above = -0.2")
     for name in "ab":
         first, noise = RNG.standard_normal((2, 600, 3, 16))
-        project.add(name, np.vstack([first, noise + signal * first * scores[:, None, None]]))
+        second = noise + signal * first * is_similar[:, None, None]
+        project.add(name, np.vstack([first, second]))
     summary = gate(project, "pairs.change_from_baseline(model, **claim.settings)")
-    assert "Gate passed" in summary if signal > 0 else is_red(summary, "cannot fail")
+    if signal > 0:
+        assert "Gate passed" in summary
+    else:
+        assert is_red(summary, "cannot fail")
 
 
-PROBE = 'texts.probe({}, "p", "accuracy")[{}]'
+ACCURACY = 'texts.probe(model, "p", "accuracy")[2]'
+EARLIER_ACCURACY = 'texts.probe(model, "p", "accuracy")[1]'
+BASELINE_ACCURACY = 'texts.probe(model.baseline, "p", "accuracy")[2]'
 
 
 @pytest.mark.parametrize(
     ("signal", "statistic", "criterion", "passes"),
     [
-        (
-            0,
-            f"{PROBE.format('model', 2)} - {PROBE.format('model.baseline', 2)}",
-            "above = -0.1",
-            False,
-        ),
-        (
-            3,
-            f"{PROBE.format('model', 2)} - {PROBE.format('model.baseline', 2)}",
-            "above = -0.1",
-            True,
-        ),
-        (3, f"{PROBE.format('model', 1)} - {PROBE.format('model', 2)}", "above = -0.1", True),
-        (
-            0,
-            PROBE.format("model", 2),
-            "above = 0.6",
-            False,
-        ),  # as four rows in five are of one class
-        (0, PROBE.format("model", 2), "below = 0.95", True),  # which is a claim of no effect
+        (0, f"{ACCURACY} - {BASELINE_ACCURACY}", "above = -0.1", False),
+        (3, f"{ACCURACY} - {BASELINE_ACCURACY}", "above = -0.1", True),
+        (3, f"{EARLIER_ACCURACY} - {ACCURACY}", "above = -0.1", True),
+        (0, ACCURACY, "above = 0.6", False),  # Guessing the commoner class already gives 0.8.
+        (0, ACCURACY, "below = 0.95", True),  # A claim of no effect may hold at chance.
     ],
 )
-def test_probes(pytester, gate, signal, statistic, criterion, passes):
+def test_a_gate_on_a_probe_fails_if_guessing_would_show_the_claimed_effect(
+    pytester, gate, signal, statistic, criterion, passes
+):
     labels = np.arange(400) % 5 == 0
-    rows = csv_of(
-        "text,group,label", [(f"t{n:03}", n, int(label)) for n, label in enumerate(labels)]
-    )
-    project = start(
-        pytester.path,
-        TEXTS.replace("above = 0.5 }", f"{criterion} }}\nmust_hold = true"),
-        {"rows.csv": rows},
-    )
-    places = [int(each.text[1:]) for each in project.study.kind.stimuli()]
+    rows = [(f"t{number:03}", number, int(label)) for number, label in enumerate(labels)]
+    registration = TEXTS.replace("above = 0.5 }", f"{criterion} }}\nmust_hold = true")
+    project = start(pytester.path, registration, {"rows.csv": csv_of("text,group,label", rows)})
+    row_numbers = [int(stimulus.text[1:]) for stimulus in project.study.kind.stimuli()]
     for name in "ab":
-        project.add(name, RNG.standard_normal((400, 3, 4)) + signal * labels[places, None, None])
+        noise = RNG.standard_normal((400, 3, 4))
+        project.add(name, noise + signal * labels[row_numbers, None, None])
     summary = gate(project, statistic)
-    assert "Gate passed" in summary if passes else is_red(summary, "cannot fail", "accuracy 0.8")
+    if passes:
+        assert "Gate passed" in summary
+    else:
+        assert is_red(summary, "cannot fail", "accuracy 0.8")
 
 
 def reranked(skill, seed, *, size=10, queries=range(QUERY_COUNT), sign=1):

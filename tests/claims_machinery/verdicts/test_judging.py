@@ -1,3 +1,5 @@
+"""`judge` turns a measurement into a verdict, the numbers that it rests on, and a note."""
+
 import numpy as np
 import pytest
 
@@ -34,55 +36,60 @@ HILL = [0, 1, 4, 9, 5, 2, 1, 1, -1]
         ({"order": "decreasing"}, [7, np.nan, 1], U, np.nan),
     ],
 )
-def test_verdict_and_value(criterion, measured, verdict, value):
+def test_the_judged_value_is_the_number_the_extremes_position_or_the_smallest_step(
+    criterion, measured, verdict, value
+):
     actual_verdict, numbers, _ = judge(Criterion(**criterion), measured)
-    assert (actual_verdict, numbers.value) == (verdict, pytest.approx(value, nan_ok=True))
+    assert actual_verdict == verdict
+    assert numbers.value == pytest.approx(value, nan_ok=True)
 
 
 def test_notes_say_what_went_wrong():
     def note(measured, **criterion):
         return judge(Criterion(**criterion), measured).note
 
-    assert (
-        note({"a": 1, "b": 2, "c": 2}, order="increasing")
-        == "the smallest step; 2 at b, then 2 at c"
-    )
+    plateau = {"a": 1, "b": 2, "c": 2}
+    assert note(plateau, order="increasing") == "the smallest step; 2 at b, then 2 at c"
     assert note([5, 4, 3, 2, 1], order="increasing").count("then") == 3
     assert note([3, 1, 2], trough=0) == "the trough is 1, at 1"
     assert "tied" in note([1, 1], peak=0)
     assert "position 7" in note([1, 2], peak=7)
     assert note(Estimate(1, note="why"), above=0) == "why"
-    assert "to give p below 0.05" in note(
-        Estimate(1, pvalue=0.05, smallest_pvalue=0.05), p_below=0.05
-    )
+    too_few_permutations = Estimate(1, pvalue=0.05, smallest_pvalue=0.05)
+    assert "to give p below 0.05" in note(too_few_permutations, p_below=0.05)
     assert note(Estimate(1, pvalue=0.5), p_below=0.05) == ""
 
 
 @pytest.mark.parametrize(("word", "sign"), [("peak", 1), ("trough", -1)])
 def test_the_interval_of_a_position_comes_from_the_replicates(word, sign):
+    # The extreme is at position 1 in eight replicates, and at position 2 in the other two.
     draws = sign * np.eye(4)[[1] * 8 + [2] * 2].T
     profile = Estimate.from_percentiles(draws.mean(axis=1), draws)
-    verdict, found, note = judge(Criterion(**{word: 1}, interval=True), profile)
-    assert (verdict, found.low, found.high) == (U, 1, 2)
+    verdict, position, note = judge(Criterion(**{word: 1}, interval=True), profile)
+    assert verdict == U
+    assert (position.low, position.high) == (1, 2)
     assert note.endswith("as in 80% of resamples")
 
 
 def test_an_ordering_needs_the_interval_of_every_step():
     draws = np.array([[0, 0, 0], [1, 1, 5], [9, 9, 4]])  # so the steps are 1, 1, 5 and 8, 8, -1
     profile = Estimate.from_percentiles([0, 1, 9], draws)
-    verdict, found, _ = judge(Criterion(order="increasing"), profile)
-    assert (verdict, found.value) == (U, 1)
-    assert found.low == pytest.approx(np.percentile([8, 8, -1], 2.5))
+    verdict, smallest_step, _ = judge(Criterion(order="increasing"), profile)
+    assert verdict == U
+    assert smallest_step.value == 1
+    assert smallest_step.low == pytest.approx(np.percentile([8, 8, -1], 2.5))
 
 
 def test_a_printed_figure_reaches_the_criterion():
-    rounded, figure = Criterion(published="rounded"), PrintedFigure(printed="0.50")
+    rounded = Criterion(published="rounded")
+    figure = PrintedFigure(printed="0.50")
     assert [judge(rounded, value, figure=figure).verdict for value in (0.504, 0.543)] == [S, N]
 
 
-def test_bonferroni():
+def test_bonferronis_correction_multiplies_p_by_the_family_size_only_if_it_is_registered():
     measured = Estimate(1, pvalue=0.02, smallest_pvalue=0.001)
     corrected = Criterion(p_below=0.05, correction="bonferroni")
+    # p becomes 0.04 and then 0.06. In a family of 60, even the smallest possible p is 0.06.
     assert [judge(corrected, measured, family_size=k).verdict for k in (2, 3, 60)] == [S, N, U]
     _, of_sixty, _ = judge(corrected, measured, family_size=60)
     assert of_sixty.pvalue == 1

@@ -49,7 +49,8 @@ def test_evidence_and_then_a_lock_is_post_hoc_everywhere_however_it_is_made_agai
     for path in fresh.study.fixture_folder.iterdir():
         os.utime(path, (2e9, 2e9))
     status, terminal = fresh.run()
-    assert (status, EARLY in terminal) == ("post hoc", True)
+    assert status == "post hoc"
+    assert EARLY in terminal
     for name in ("summary.md", "results.html"):
         assert EARLY in (fresh.latest / name).read_text("utf-8")
     shutil.rmtree(fresh.study.fixture_folder)
@@ -65,7 +66,8 @@ def test_deleting_the_lock_and_locking_again_launders_nothing(fresh):
     lock(fresh.study, None)
     fresh.extract()
     status, terminal = fresh.run()
-    assert (status, EARLY in terminal) == ("post hoc", True)
+    assert status == "post hoc"
+    assert EARLY in terminal
 
 
 def test_an_amendment_cannot_register_a_claim_whose_evidence_is_in(fresh):
@@ -75,11 +77,13 @@ def test_an_amendment_cannot_register_a_claim_whose_evidence_is_in(fresh):
     fresh.edit('grows."\nstatus = "post hoc"', 'grows."\nstatus = "registered"')
     lock(fresh.study, "It came out well")
     status, terminal = fresh.run()
-    assert (status, "before this claim was registered" in terminal) == ("post hoc", True)
+    assert status == "post hoc"
+    assert "before this claim was registered" in terminal
 
 
 def test_an_older_fixture_goes_by_its_stored_date():
     study = open_study("durations", ROOT / "tests/released/0.1.0/unaffected")
-    made, frozen = study.selected[0].fixture().provenance, study.lock()
-    assert made.extracted_at < frozen.locked_at
-    assert frozen.id not in first_evidence_stamp(study.selected[0]).locks
+    provenance = study.selected[0].fixture().provenance
+    study_lock = study.lock()
+    assert provenance.extracted_at < study_lock.locked_at
+    assert study_lock.id not in first_evidence_stamp(study.selected[0]).locks

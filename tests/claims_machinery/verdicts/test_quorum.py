@@ -1,3 +1,5 @@
+"""Combine the verdicts of cells under a rule such as "all" or "majority"."""
+
 import itertools
 
 import pytest
@@ -12,7 +14,7 @@ RULES = {"all": all, "majority": lambda x: sum(x) > len(x) / 2, 1: any, 3: lambd
 
 @pytest.mark.parametrize("quorum", RULES)
 @pytest.mark.parametrize("size", range(1, 6))
-def test_against_every_way_that_the_unknown_cells_could_fall(quorum, size):
+def test_a_verdict_is_decided_only_if_it_holds_however_the_unknown_cells_fall(quorum, size):
     for cells in itertools.combinations_with_replacement(Verdict, size):
         ways = ([cell == S] if cell in (S, N) else [True, False] for cell in cells)
         outcomes = {RULES[quorum](way) for way in itertools.product(*ways)}
@@ -38,6 +40,6 @@ def test_a_bad_rule_names_the_good_ones(bad):
         TypeAdapter(Quorum).validate_python(bad)
 
 
-def test_rules_in_words():
+def test_a_rule_describes_itself_in_words():
     expected = ["every layer", "more than half of the layers", "at least 1 of the layers"]
     assert [quorum_in_words(quorum, "layer") for quorum in ("all", "majority", 1)] == expected

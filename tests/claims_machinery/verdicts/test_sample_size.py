@@ -15,7 +15,7 @@ ABOVE = Criterion(above=0, interval=True)
 
 
 @pytest.mark.parametrize(
-    ("criterion", "numbers", "said"),
+    ("criterion", "numbers", "advice"),
     [
         (ABOVE, (1, -1, 9), "about 4 times the data"),
         (ABOVE, (-1, -9, 2), "about 9 times the data"),
@@ -26,8 +26,11 @@ ABOVE = Criterion(above=0, interval=True)
         (Criterion(below=2, absolute=True, interval=True), (-1, -3, 5), "about 4 times"),
     ],
 )
-def test_the_reach_shrinks_with_the_root_of_the_data(criterion, numbers, said):
-    assert said in judge(criterion, Estimate(*numbers)).note
+def test_the_advice_assumes_that_an_interval_shrinks_with_the_root_of_the_data(
+    criterion, numbers, advice
+):
+    # In the first case, the interval reaches 2 below a value that is 1 above the bound: (2 / 1)².
+    assert advice in judge(criterion, Estimate(*numbers)).note
 
 
 @pytest.mark.parametrize("estimate", [Estimate(2, 1, 3), Estimate(-2, -3, -1)])
@@ -46,17 +49,18 @@ def test_the_advised_number_decides_a_sample_with_the_same_estimate(size, noun):
         sample = Sample(("x",), "", len(x), 400, 0, groups=groups if size > 1 else None)
         return judge(ABOVE, sample.estimate(lambda weights: resampling.mean(x, weights)))
 
-    notes = [judged(100).note for _ in range(100)]
-    advised = [re.match(rf"about ([\d,]+) {noun}, in place of 100,", note)[1] for note in notes]
-    decided = {
-        share: np.mean(
-            [judged(int(share * int(n.replace(",", "")))).verdict.decided for n in advised]
-        )
-        for share in (0.6, 1, 1.6)
-    }
-    assert decided[0.6] < 0.1
-    assert 0.3 < decided[1] < 0.7
-    assert decided[1.6] > 0.9
+    advised_counts = []
+    for _ in range(100):
+        advice = re.match(rf"about ([\d,]+) {noun}, in place of 100,", judged(100).note)
+        advised_counts.append(int(advice[1].replace(",", "")))
+
+    def share_decided(multiple):
+        return np.mean([judged(int(multiple * count)).verdict.decided for count in advised_counts])
+
+    # At the advised number the interval should just reach the bound, so about half are decided.
+    assert share_decided(0.6) < 0.1
+    assert 0.3 < share_decided(1) < 0.7
+    assert share_decided(1.6) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -69,7 +73,5 @@ def test_the_advised_number_decides_a_sample_with_the_same_estimate(size, noun):
     ],
 )
 def test_a_bound_that_a_p_value_cannot_reach_is_inconclusive(criterion, verdict):
-    assert (
-        judge(Criterion(**criterion), Estimate(0.25, pvalue=0.25, smallest_pvalue=0.25)).verdict
-        == verdict
-    )
+    smallest_possible_p = Estimate(0.25, pvalue=0.25, smallest_pvalue=0.25)
+    assert judge(Criterion(**criterion), smallest_possible_p).verdict == verdict

@@ -49,7 +49,8 @@ def world(tmp_path, cache, monkeypatch):
 def test_a_probe_is_scikit_learns_after_the_corpus_is_gone(world):
     project, table, states = world
     (project.root / "places.csv").unlink()
-    model, held = project.study.model("a"), table.is_test.to_numpy(bool)
+    model = project.study.model("a")
+    held = table.is_test.to_numpy(bool)
     labels = table[["east", "north"]].to_numpy(float)
     peer = make_pipeline(StandardScaler(), Ridge(10)).fit(states[~held, 2], labels[~held])
     expected = peer.predict(states[held, 2])
@@ -80,6 +81,7 @@ def test_a_sample_does_not_depend_on_the_order_of_the_corpus(world):
 
 @pytest.mark.parametrize(("old", "new"), [("120", "121"), ('"world"', '"scifact"')])
 def test_another_sample_or_corpus_makes_the_fixture_stale(world, old, new):
-    world[0].edit(old, new)
+    project, _, _ = world
+    project.edit(old, new)
     with pytest.raises(StaleEvidence):
-        texts.probe(world[0].study.model("a"), "p", "r2")
+        texts.probe(project.study.model("a"), "p", "r2")

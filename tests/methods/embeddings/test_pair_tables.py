@@ -12,7 +12,8 @@ from layerclaims import LayerclaimsError, pairs
 @pytest.fixture
 def model(tmp_path):
     """The first coordinate of both of a pair's vectors is its `size` in the file."""
-    project, sizes = Project(tmp_path, PAIRS), np.arange(1, 31)
+    project = Project(tmp_path, PAIRS)
+    sizes = np.arange(1, 31)
     pd.DataFrame(
         {
             "topic": ["NA", "b", "c"] * 10,
@@ -24,7 +25,8 @@ def model(tmp_path):
         }
     ).to_csv(tmp_path / "pairs.csv", index=False)
     states = np.ones((2, 30, 2, 4))
-    states[..., 0], states[1, ..., 1] = sizes[:, None], -1
+    states[..., 0] = sizes[:, None]
+    states[1, ..., 1] = -1
     return project.add("a", np.concatenate(states))
 
 

@@ -79,14 +79,16 @@ def test_a_good_candidate_passes_and_its_cheapest_option_and_worst_pair_are_name
 
 
 def test_the_pairs_that_regress_are_those_of_the_option_that_is_gated(tmp_path):
-    project, scores = Project(tmp_path, PAIRS), np.arange(60) % 6
+    project = Project(tmp_path, PAIRS)
+    scores = np.arange(60) % 6
     project.write_pairs(scores)
     for name in "ab":
         project.add(name, embedding(scores))
     assert pairs.regressions(project.study, "no-worse").rows == []
     project.edit('metric = "spearman"', "width = 4")  # which cuts off all that follows the score
     rows = pairs.regressions(project.study, "no-worse").rows
-    assert (len(rows), "first" in str(rows)) == (10, False)
+    assert len(rows) == 10  # the default count
+    assert "first" not in str(rows)  # A pair's sentences are quoted only on request.
 
 
 @pytest.mark.parametrize(
@@ -95,14 +97,16 @@ def test_the_pairs_that_regress_are_those_of_the_option_that_is_gated(tmp_path):
 def test_a_worse_candidate_or_too_few_pairs_does_not_pass(gate, count, step, verdict):
     scores = np.arange(count) % 6
     project, result = gate(scores, scores[::step])
-    assert (result.ret, project.verdicts("no-worse")) == (1, [verdict])
+    assert result.ret == 1
+    assert project.verdicts("no-worse") == [verdict]
     (conclusion,) = project.results()["studies"]["tiny"]["conclusions"]
     assert conclusion.startswith("No way to serve a can be")
 
 
 def test_auc_refuses_graded_scores(tmp_path):
     project = Project(tmp_path, PAIRS)
-    project.write_pairs(scores := np.arange(30) % 6)
+    scores = np.arange(30) % 6
+    project.write_pairs(scores)
     with pytest.raises(
         LayerclaimsError, match=r"pairs.csv: AUC needs two classes, and there are 6"
     ):
@@ -111,7 +115,8 @@ def test_auc_refuses_graded_scores(tmp_path):
 
 def test_a_constant_dimension_is_counted_and_an_empty_bin_is_undefined(tmp_path):
     project = Project(tmp_path, PAIRS)
-    project.write_pairs(scores := np.arange(30) % 2)
+    scores = np.arange(30) % 2
+    project.write_pairs(scores)
     states = embedding(scores)
     states[..., 9] = 0.3
     model = project.add("a", states)

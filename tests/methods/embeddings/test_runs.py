@@ -1,4 +1,4 @@
-"""TREC runs, in and out, against trec_eval."""
+"""Imported and exported TREC runs have the scores that trec_eval gives them."""
 
 import gzip
 
@@ -21,12 +21,12 @@ TREC_NAMES = {
 
 
 @pytest.fixture
-def own(tmp_path):
+def project(tmp_path):
     """A project whose set "own" is a user's three files, with the model "a" and baseline "b"."""
     return start(tmp_path, RETRIEVAL, SEARCH)
 
 
-def some_run(seed=0):
+def random_run(seed=0):
     """Make a run with many ties, missing and unjudged queries, and documents that the set lacks.
 
     A run maps each query's id to the scores of its documents.
@@ -79,13 +79,15 @@ def assert_scores(model, run, level=1, judged_only=False):
 
 @pytest.mark.parametrize("files", [THREE, 'judgements = "judgements.csv"'])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_run_scores_as_trec_eval_does(own, files, seed):
-    own.edit(THREE, files)
-    model = load(own, "\n".join(lines_of(run := some_run(seed))))
+def test_a_run_scores_as_trec_eval_does(project, files, seed):
+    project.edit(THREE, files)
+    run = random_run(seed)
+    model = load(project, "\n".join(lines_of(run)))
     for level, judged_only in ((1, False), (2, False), (1, True), (2, True)):
         assert_scores(model, run, level, judged_only)
-    for said in ("lacks 2 of the 20 judged queries", "has 2 queries that are not judged"):
-        assert said in " ".join(model.remarks())
+    remarks = " ".join(model.remarks())
+    assert "lacks 2 of the 20 judged queries" in remarks  # q00 and q01
+    assert "has 2 queries that are not judged" in remarks  # q20 and "other"
 
 
 @pytest.mark.parametrize(
@@ -101,13 +103,15 @@ def test_a_run_scores_as_trec_eval_does(own, files, seed):
         ),
     ],
 )
-def test_as_people_save_it(own, file, spell):
-    assert_scores(load(own, spell(lines_of(some_run())), file=file), some_run())
+def test_a_run_has_the_same_scores_however_it_is_saved(project, file, spell):
+    run = random_run()
+    model = load(project, spell(lines_of(run)), file=file)
+    assert_scores(model, run)
 
 
-def test_scores_stay_doubles(own):
+def test_scores_keep_double_precision(project):
     """In float32 the two would tie, and the greater id would win."""
-    model = load(own, "q00 Q0 000 1 1.000000001 x\nq00 Q0 039 2 1 x\nq00 Q0 038 3 -inf x")
+    model = load(project, "q00 Q0 000 1 1.000000001 x\nq00 Q0 039 2 1 x\nq00 Q0 038 3 -inf x")
     assert retrieval.by_query(model, metric="mrr@10")["q00"] == 1
 
 
@@ -124,11 +128,12 @@ def test_scores_stay_doubles(own):
         ),
     ],
 )
-def test_a_malformed_run_names_its_line_and_changes_nothing(own, text, message):
-    before = load(own, "\n".join(lines_of(some_run()))).extracted.path.read_bytes()
+def test_a_malformed_run_names_its_line_and_changes_nothing(project, text, message):
+    model = load(project, "\n".join(lines_of(random_run())))
+    before = model.extracted.path.read_bytes()
     with pytest.raises(LayerclaimsError, match=f"x.run: {message}"):
-        load(own, f"# a comment\nq00 Q0 000 1 1 x\n{text}\n", replace=True)
-    assert own.study.model("a").extracted.path.read_bytes() == before
+        load(project, f"# a comment\nq00 Q0 000 1 1 x\n{text}\n", replace=True)
+    assert project.study.model("a").extracted.path.read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -139,87 +144,108 @@ def test_a_malformed_run_names_its_line_and_changes_nothing(own, text, message):
         ("q00 Q0 0 1 1 x", "007 is not 7"),
     ],
 )
-def test_a_run_of_something_else_is_refused(own, text, message):
+def test_a_run_of_something_else_is_refused(project, text, message):
     with pytest.raises(LayerclaimsError, match=message):
-        load(own, text)
+        load(project, text)
 
 
-def test_a_run_of_the_whole_corpus_cannot_meet_a_sample(own):
-    own.edit("039,doc", "040,more,x\n039,doc", own.root / "documents.csv")
-    own.edit(THREE, f"{THREE}\nsample = 40")
+def test_a_run_that_ranks_a_document_outside_the_sample_is_refused(project):
+    project.edit("039,doc", "040,more,x\n039,doc", project.root / "documents.csv")
+    project.edit(THREE, f"{THREE}\nsample = 40")
     with pytest.raises(
         LayerclaimsError, match="line 2 ranks a document that the set own leaves out"
     ):
-        load(own, "q00 Q0 000 1 2 x\nq00 Q0 040 2 1 x")
+        load(project, "q00 Q0 000 1 2 x\nq00 Q0 040 2 1 x")
 
 
-def test_our_rankings_are_runs_that_trec_eval_scores_alike_and_that_import_again(own):
-    own.edit("widths = [4]", 'precisions = ["binary"]')
-    own.edit("[analysis]", f"[stimuli.sets.other]\n{THREE}\n[analysis]")
-    ids = [f"{n}:{'query' if 'q' in i else 'document'}:{i}" for n in ("own", "other") for i in IDS]
-    model = embed(own, options={"runs": own.root / "runs"}, e=np.tile(VECTORS, (2, 1)), ids=ids)
+def test_our_rankings_are_runs_that_trec_eval_scores_alike_and_that_import_again(project):
+    project.edit("widths = [4]", 'precisions = ["binary"]')
+    project.edit("[analysis]", f"[stimuli.sets.other]\n{THREE}\n[analysis]")
+    ids = []
+    for set_name in ("own", "other"):
+        ids += [f"{set_name}:document:{document_id}" for document_id in IDS[:40]]
+        ids += [f"{set_name}:query:{query_id}" for query_id in IDS[40:]]
+    model = embed(
+        project, options={"runs": project.root / "runs"}, e=np.tile(VECTORS, (2, 1)), ids=ids
+    )
+    # A serving option's folder is named for its layer, its width and its precision.
     for folder, precision in (("a", "float32"), ("a/0-16-binary", "binary")):
         importing.import_states(
-            own.study.model("b"), own.root / "runs" / folder, None, {}, quiet(), replace=True
+            project.study.model("b"),
+            project.root / "runs" / folder,
+            None,
+            {},
+            quiet(),
+            replace=True,
         )
-        with (own.root / "runs" / folder / "own.run").open() as file:
+        with (project.root / "runs" / folder / "own.run").open() as file:
             expected = trec_eval(pytrec_eval.parse_run(file))["ndcg@10"]
-        assert dict(retrieval.by_query(model, "own", precision=precision)) == pytest.approx(
-            expected
-        )
-        assert dict(retrieval.by_query(own.study.model("b"), "other")) == pytest.approx(expected)
+        from_embeddings = retrieval.by_query(model, "own", precision=precision)
+        assert dict(from_embeddings) == pytest.approx(expected)
+        from_imported_run = retrieval.by_query(project.study.model("b"), "other")
+        assert dict(from_imported_run) == pytest.approx(expected)
     with pytest.raises(LayerclaimsError, match=r"Import a folder that holds own\.run, other\.run"):
-        load(own, "q00 Q0 000 1 2 x", "c")
+        load(project, "q00 Q0 000 1 2 x", "c")
 
 
-def test_embeddings_have_a_level_and_judged_only_scores_too(own):
-    model = embed(own, options={"runs": own.root / "runs"}, e=VECTORS, ids=IDS)
-    with (own.root / "runs/a/own.run").open() as file:
-        assert_scores(model, pytrec_eval.parse_run(file), 2, True)
+def test_embeddings_have_a_level_and_judged_only_scores_too(project):
+    model = embed(project, options={"runs": project.root / "runs"}, e=VECTORS, ids=IDS)
+    with (project.root / "runs/a/own.run").open() as file:
+        assert_scores(model, pytrec_eval.parse_run(file), level=2, judged_only=True)
 
 
-def test_other_evidence_under_one_id_needs_replace_and_the_same_does_not(own):
-    load(own, "\n".join(lines_of(some_run())))
-    load(own, "\n".join(lines_of(some_run())[::-1]), file="again.run.gz")
+def test_importing_a_different_run_needs_replace_but_the_same_run_does_not(project):
+    lines = lines_of(random_run())
+    load(project, "\n".join(lines))
+    load(project, "\n".join(lines[::-1]), file="again.run.gz")
+
+    other_run = random_run(1)
+    other_text = "\n".join(lines_of(other_run))
     with pytest.raises(LayerclaimsError, match=r"holds the evidence of again\.run\.gz.*--replace"):
-        load(own, "\n".join(lines_of(some_run(1))))
-    assert_scores(load(own, "\n".join(lines_of(some_run(1))), replace=True), some_run(1))
+        load(project, other_text)
+    assert_scores(load(project, other_text, replace=True), other_run)
 
 
-def test_a_file_with_no_texts_cannot_serve_again_once_a_text_is_rewritten(own):
-    load(own, text := "\n".join(lines_of(some_run())))
-    embed(own, "b", e=VECTORS, ids=IDS)
-    own.edit("doc 7 ", "doc seven ", own.root / "documents.csv")
+def test_a_file_with_no_texts_cannot_serve_again_once_a_text_is_rewritten(project):
+    text = "\n".join(lines_of(random_run()))
+    load(project, text)
+    embed(project, "b", e=VECTORS, ids=IDS)
+    project.edit("doc 7 ", "doc seven ", project.root / "documents.csv")
     with pytest.raises(LayerclaimsError, match="when the study had other texts"):
-        load(own, text)
+        load(project, text)
     with pytest.raises(LayerclaimsError, match="when the study had other texts"):
-        importing.import_states(own.study.model("b"), own.root / "e.npz", None, {}, quiet())
+        importing.import_states(project.study.model("b"), project.root / "e.npz", None, {}, quiet())
 
 
-def test_a_querys_own_id_is_skipped_even_with_no_documents_to_tell_it_by(own):
-    own.edit(THREE, 'judgements = "judgements.csv"')
-    text = "\r".join([*lines_of(run := some_run()), *(f"{q} Q0 {q} 1 9 x" for q in run)])
+def test_a_querys_own_id_is_skipped_even_with_no_documents_to_tell_it_by(project):
+    project.edit(THREE, 'judgements = "judgements.csv"')
+    run = random_run()
+    self_matches = [f"{query} Q0 {query} 1 9 x" for query in run]  # No other score is above 3.
+    text = "\r".join(lines_of(run) + self_matches)
     with pytest.raises(LayerclaimsError, match="rank the document of their own id first"):
-        load(own, text)
-    own.edit("[analysis]", "ignore_identical_ids = true\n[analysis]")
-    assert_scores(load(own, text), run)
-    assert "layerclaims import tiny FILE --model b" in str(own.study.model("b").missing())
+        load(project, text)
+    project.edit("[analysis]", "ignore_identical_ids = true\n[analysis]")
+    assert_scores(load(project, text), run)
+    assert "layerclaims import tiny FILE --model b" in str(project.study.model("b").missing())
 
 
-def test_our_runs_never_replace_another_systems(own):
-    (path := own.root / "runs/a/own.run").parent.mkdir(parents=True)
+def test_our_runs_never_replace_another_systems(project):
+    path = project.root / "runs/a/own.run"
+    path.parent.mkdir(parents=True)
     path.write_text("q00 Q0 000 1 1 mine\n")
     with pytest.raises(LayerclaimsError, match="another system's run"):
-        embed(own, options={"runs": own.root / "runs"}, e=VECTORS, ids=IDS)
+        embed(project, options={"runs": project.root / "runs"}, e=VECTORS, ids=IDS)
     assert path.read_text().endswith("mine\n")
 
 
 def test_a_folders_digest_covers_its_modules(tmp_path):
     (tmp_path / "1_Pooling").mkdir()
     (tmp_path / "modules.json").write_text('[{"path": ""}, {"path": "1_Pooling"}]')
-    (config := tmp_path / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
-    made = weights.revision(tmp_path), weights.parts(tmp_path, served=True)
-    assert weights.is_of(importing.revision(tmp_path), *made)
-    assert not weights.is_of(made[0], *made)
+    config = tmp_path / "1_Pooling/config.json"
+    config.write_text('{"pooling_mode": "cls"}')
+    revision = weights.revision(tmp_path)
+    parts = weights.parts(tmp_path, served=True)
+    assert weights.is_of(importing.revision(tmp_path), revision, parts)
+    assert not weights.is_of(revision, revision, parts)  # A bare revision omits the modules.
     config.write_text('{"pooling_mode": "mean"}')
-    assert not weights.is_of(importing.revision(tmp_path), *made)
+    assert not weights.is_of(importing.revision(tmp_path), revision, parts)

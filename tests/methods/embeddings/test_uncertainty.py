@@ -39,42 +39,53 @@ def bundled(name):
 )
 def test_a_difference_of_correlations_against_scipys_paired_bootstrap(first, second, layer):
     sides = [(bundled(name), "stsb", view) for name, view in (first, second)]
-    x, y = (pairs.cosines(*side, "hash")[layer] for side in sides)
-    scores = pairs.table(sides[0][0].study, "stsb", "hash")["score"]
-
-    scores, groups = scores.to_numpy(), np.array(stsb_groups())
+    first_cosines, second_cosines = (pairs.cosines(*side, "hash")[layer] for side in sides)
+    first_model = sides[0][0]
+    scores = pairs.table(first_model.study, "stsb", "hash")["score"].to_numpy()
+    groups = np.array(stsb_groups())
     members = {group: np.flatnonzero(groups == group) for group in set(groups)}
 
-    def difference(drawn):
-        rows = np.concatenate([members[group] for group in drawn])
-        return np.corrcoef([x[rows], y[rows], scores[rows]])[2, :2] @ [1, -1]
+    def difference_in(drawn_groups):
+        rows = np.concatenate([members[group] for group in drawn_groups])
+        correlations = np.corrcoef([first_cosines[rows], second_cosines[rows], scores[rows]])
+        return correlations[2, 0] - correlations[2, 1]
 
     expected = stats.bootstrap(
-        ([*members],), difference, method="percentile", n_resamples=3000, rng=5
+        ([*members],), difference_in, method="percentile", n_resamples=3000, rng=5
     )
-    found = pairs.score_correlation(*sides[0])[layer] - pairs.score_correlation(*sides[1])[layer]
-    assert_allclose(found.se, expected.standard_error, rtol=0.06)
-    assert_allclose([found.low, found.high], expected.confidence_interval, atol=0.25 * found.se)
+    first_correlation = pairs.score_correlation(*sides[0])[layer]
+    second_correlation = pairs.score_correlation(*sides[1])[layer]
+    difference = first_correlation - second_correlation
+    assert_allclose(difference.se, expected.standard_error, rtol=0.06)
+    interval = [difference.low, difference.high]
+    assert_allclose(interval, expected.confidence_interval, atol=0.25 * difference.se)
 
 
 @needs_mirror
 def test_a_difference_of_bins_is_paired():
     scores = pairs.table(bundled(MPNET).study, "stsb", "hash")["score"]
     inside = scores >= bundled(MPNET).study.sets["stsb"].edges["strong"]
-    x, y = (pairs.cosines(bundled(n), "stsb", None, "hash")[3, inside] for n in (MPNET, MXBAI))
-    a, b = (pairs.bin_cosine(bundled(name), "stsb", "strong")[3] for name in (MPNET, MXBAI))
-    by_group = np.bincount(np.array(stsb_groups())[inside], x - y - np.mean(x - y))
-    assert_allclose((a - b).se, np.linalg.norm(by_group) / len(x), rtol=0.06)
+    mpnet_cosines = pairs.cosines(bundled(MPNET), "stsb", None, "hash")[3, inside]
+    mxbai_cosines = pairs.cosines(bundled(MXBAI), "stsb", None, "hash")[3, inside]
+    mpnet_mean = pairs.bin_cosine(bundled(MPNET), "stsb", "strong")[3]
+    mxbai_mean = pairs.bin_cosine(bundled(MXBAI), "stsb", "strong")[3]
+
+    # This is the cluster-robust standard error of the mean of the pairs' differences.
+    differences = mpnet_cosines - mxbai_cosines
+    by_group = np.bincount(np.array(stsb_groups())[inside], differences - np.mean(differences))
+    expected = np.linalg.norm(by_group) / len(differences)
+    assert_allclose((mpnet_mean - mxbai_mean).se, expected, rtol=0.06)
 
 
 def test_without_the_scores_an_interval_is_not_evaluated(offline):
-    a, b = (pairs.score_correlation(bundled(name), "stsb")[3] for name in (MPNET, MXBAI))
+    mpnet = pairs.score_correlation(bundled(MPNET), "stsb")[3]
+    mxbai = pairs.score_correlation(bundled(MXBAI), "stsb")[3]
     for criterion in (Criterion(above=0), Criterion(p_below=0.05)):
         with pytest.raises(MissingEvidence, match="layerclaims fetch"):
-            judge(criterion, a)
-    assert judge(Criterion(above=-1, interval=False), a - b).verdict == "supported"
+            judge(criterion, mpnet)
+    assert judge(Criterion(above=-1, interval=False), mpnet - mxbai).verdict == "supported"
     with pytest.raises(MissingEvidence, match="layerclaims fetch"):
-        judge(Criterion(above=-1, interval=True), a - b)
+        judge(Criterion(above=-1, interval=True), mpnet - mxbai)
 
 
 @pytest.fixture
@@ -99,16 +110,16 @@ def questions(tmp_path):
 def test_pairs_that_share_a_sentence_are_resampled_together(questions, setting):
     questions.edit("dimensions = true", f"dimensions = true\n{setting}")
     model = questions.add("a", questions.states)
-    answers, asked = questions.states[:240:8, -1], questions.states[240:, -1]
-    cosines = (
-        np.sum(answers * asked, 1) / np.linalg.norm(answers, axis=1) / np.linalg.norm(asked, axis=1)
-    )
-    found = pairs.mean_cosine(model)[-1]
+    answers = questions.states[:240:8, -1]
+    asked = questions.states[240:, -1]
+    products = np.sum(answers * asked, 1)
+    cosines = products / np.linalg.norm(answers, axis=1) / np.linalg.norm(asked, axis=1)
+    mean_cosine = pairs.mean_cosine(model)[-1]
     # The interval holds Student's for 30 questions, and reaches a little further for skew.
     low, high = stats.t.interval(0.95, 29, cosines.mean(), stats.sem(cosines))
-    assert_allclose(found.se, stats.sem(cosines, ddof=0), rtol=0.05)
-    assert low - 0.04 < found.low < low + 0.01
-    assert high - 0.01 < found.high < high + 0.04
+    assert_allclose(mean_cosine.se, stats.sem(cosines, ddof=0), rtol=0.05)
+    assert low - 0.04 < mean_cosine.low < low + 0.01
+    assert high - 0.01 < mean_cosine.high < high + 0.04
     assert_allclose(pairs.cosines(model, order="file")[-1], np.repeat(cosines, 8), atol=1e-6)
     assert_allclose(pairs.vectors(model, order="file")[::8, 0], asked, atol=0.01)
     assert set(model.arrays()["own/dimensions/sizes"]) == {2 * 8 * 3}  # no part splits a question
@@ -121,13 +132,15 @@ def test_a_group_needs_no_new_fixture_unless_dimensions_are_kept(questions):
     questions.edit("dimensions = true\ngroup = 3", "")
     questions.add("a", questions.states)
     questions.edit("vectors =", "group = 3\nvectors =")
-    assert [each.units for each in pairs.quality(questions.study.model("a")).origins] == [6]
+    quality = pairs.quality(questions.study.model("a"))
+    # Column 3 is the score, which has six values.
+    assert [origin.units for origin in quality.origins] == [6]
 
 
 @pytest.mark.parametrize(
     ("group", "message"), [('"topic"', "unknown column .topic."), ("4", "row 2 has no group")]
 )
-def test_a_group_that_cannot_be_read(questions, group, message):
+def test_an_unknown_or_empty_group_column_is_refused(questions, group, message):
     questions.edit("dimensions = true", f"group = {group}")
     questions.edit("a00 0,0,000", "a00 0,0,", questions.root / "pairs.csv")
     with pytest.raises(LayerclaimsError, match=f"pairs.csv: .*{message}"):
@@ -149,20 +162,19 @@ def test_an_exponent_keeps_its_interval_through_derive(tmp_path):
 
 def test_what_cells_share_cannot_be_changed_in_place(tmp_path):
     model = Project(tmp_path).add("a", planted(0.5))
-    fit, own = magnitudes.scaling(model), memoise(lambda _: np.ones(2))(model)
+    fit = magnitudes.scaling(model)
+    users_array = memoise(lambda _: np.ones(2))(model)
     shared = [
         magnitudes.states(model),
         magnitudes.dispersion(model),
         magnitudes.values(model.study),
-    ]
-    for array in (
-        *shared,
         fit.exponent.value,
         fit.exponent.draws,
         fit.theil_sen,
-        own,
+        users_array,
         *model.arrays().values(),
-    ):
+    ]
+    for array in shared:
         with pytest.raises(ValueError, match="read-only"):
             array *= 2
 
@@ -172,7 +184,8 @@ def test_the_stored_groups_of_stsb_are_its_pairs_linked_by_their_sentences():
     sentences = [set(pair[:2]) for pair in bundled(MPNET).study.kind.pairs("stsb")]
     shares = [[not one.isdisjoint(other) for other in sentences] for one in sentences]
     component = csgraph.connected_components(np.array(shares))[1]
-    assert stsb_groups() == list(np.unique(component, return_index=True)[1][component])
+    _, first_pair_of_component = np.unique(component, return_index=True)
+    assert stsb_groups() == list(first_pair_of_component[component])
 
 
 def test_a_search_does_not_cut_a_weak_correlations_interval_at_zero():

@@ -141,7 +141,8 @@ def test_a_column_of_words_may_still_be_named_reply(model):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "json", "parquet"])
 def test_a_file_of_messages_gives_what_the_table_does(model, tmp_path, suffix):
-    path, frame = tmp_path / f"rows.{suffix}", pd.DataFrame(ROWS)
+    path = tmp_path / f"rows.{suffix}"
+    frame = pd.DataFrame(ROWS)
     if suffix == "parquet":
         frame.to_parquet(path)
     else:

@@ -138,7 +138,8 @@ def test_samples_follow_the_models_distribution(model, top_p):
     with torch.no_grad():
         logits = model.model(torch.tensor([ids_of(CHATS[0])])).logits[0, -1]
     probabilities = (logits.double() / 0.7).softmax(0).numpy()
-    mass_above = np.array([probabilities[probabilities > each].sum() for each in probabilities])
+    # Top-p sampling drops a token once the likelier ones hold `top_p` of the probability.
+    mass_above = np.array([probabilities[probabilities > cutoff].sum() for cutoff in probabilities])
     probabilities[mass_above >= top_p] = 0
     expected = dict.fromkeys(["", *TOKENIZER.get_vocab()], 0)
     for token, probability in enumerate(probabilities / probabilities.sum()):
@@ -152,7 +153,8 @@ def test_samples_follow_the_models_distribution(model, top_p):
 
 
 def test_batches_shrink_when_memory_runs_out(model, monkeypatch):
-    pair, conditions = (model.model, TOKENIZER), {str(n): nudge("reply", n) for n in range(1, 6)}
+    pair = (model.model, TOKENIZER)
+    conditions = {str(n): nudge("reply", n) for n in range(1, 6)}
     expected = lc.generate(pair, CHATS, conditions, max_new_tokens=6).texts
     write = decoding.Decoder.write
 
@@ -166,7 +168,8 @@ def test_batches_shrink_when_memory_runs_out(model, monkeypatch):
 
 
 def test_a_strategy_that_mixes_the_lanes_is_given_up(model, monkeypatch, capsys):
-    pair, conditions = (model.model, TOKENIZER), {"nudged": nudge("reply")}
+    pair = (model.model, TOKENIZER)
+    conditions = {"nudged": nudge("reply")}
     expected = lc.generate(pair, CHATS, conditions, max_new_tokens=6).texts
     monkeypatch.setattr(decoding.np, "eye", lambda size, dtype: np.ones((size, size), dtype))
     assert lc.generate(pair, CHATS, conditions, max_new_tokens=6).texts.equals(expected)

@@ -52,7 +52,8 @@ def steered(model, vector):
 @pytest.fixture
 def batches(monkeypatch):
     """A list that grows whenever a batch of replies is generated."""
-    written, write = [], decoding.Decoder.write
+    written = []
+    write = decoding.Decoder.write
 
     def counting(self, batch, *arguments):
         written.append(batch)
@@ -72,7 +73,8 @@ def test_another_score_generates_nothing_but_another_edit_does(model, batches):
 
 
 def test_an_edit_that_may_have_changed_unseen_is_run_again(model, tmp_path, batches):
-    layer, path = torch.nn.Linear(32, 32), str(tmp_path / "vector.npy")
+    layer = torch.nn.Linear(32, 32)
+    path = str(tmp_path / "vector.npy")
     functions = [
         lambda states: layer(states),
         lambda states: states * (states.norm(dim=1, keepdim=True) < 1e6 * np.load(path)[-1]),
@@ -115,7 +117,8 @@ def test_the_replies_keep_the_index_of_the_table(model):
 
 
 def test_steering_vectors_do_arithmetic(vector):
-    states, values = torch.ones(2, 32), np.asarray(vector)
+    states = torch.ones(2, 32)
+    values = np.asarray(vector)
     assert np.asarray(vector / 2 + vector - 3 * vector) == pytest.approx(-1.5 * values, abs=1e-6)
     assert (vector + states).numpy() == pytest.approx(np.ones((2, 32)) + values)
     assert (states - vector).numpy() == pytest.approx(np.ones((2, 32)) - values)

@@ -26,12 +26,12 @@ def test_copies_of_a_row_in_its_group_add_no_certainty():
     assert_allclose(copied.se, once.se, rtol=0.01)
 
 
-def test_a_few_rows_at_a_time_give_the_same(monkeypatch):
+def test_computing_a_few_rows_at_a_time_gives_the_same_statistics(monkeypatch):
     expected = lc.geometry(STATES, group=np.arange(60) // 3)
     monkeypatch.setattr(pairwise, "BLOCK", 7)
-    found = lc.geometry(STATES, group=np.arange(60) // 3)
-    assert_allclose(found.to_frame(), expected.to_frame(), rtol=1e-6)
-    assert_allclose(found.cka(0, 1).value, expected.cka_matrix()[0, 1], rtol=1e-4)
+    in_blocks = lc.geometry(STATES, group=np.arange(60) // 3)
+    assert_allclose(in_blocks.to_frame(), expected.to_frame(), rtol=1e-6)
+    assert_allclose(in_blocks.cka(0, 1).value, expected.cka_matrix()[0, 1], rtol=1e-4)
 
 
 def test_a_constant_layer_has_no_dimension_and_says_so():

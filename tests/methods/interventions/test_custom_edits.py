@@ -54,7 +54,8 @@ def ids(text, start=(0,)):
 
 def by_plain_hooks(kind, *edits, columns=ANSWERS):
     """Compute each row's logit difference. An edit is a site, a block and an in-place change."""
-    plain, differences = Plain(loaded(kind)[0]), []
+    plain = Plain(loaded(kind)[0])
+    differences = []
     for _, row in TABLE.iterrows():
         answer, foil = (ids(row[columns[key]], ()) for key in ("answer", "foil"))
         differences.append(plain.difference(ids(row.text), answer, foil, *edits))
@@ -180,7 +181,8 @@ def test_a_metric_of_the_logits_may_ask_for_the_tokens():
     def margin(logits, answer, foil):
         return (logits.gather(1, answer[:, None]) - logits.gather(1, foil[:, None]))[:, 0]
 
-    plain, condition = Plain(loaded()[0]), {"bent": lc.Edit("mlp", 1, bend)}
+    plain = Plain(loaded()[0])
+    condition = {"bent": lc.Edit("mlp", 1, bend)}
     edit = ("mlp", 1, bend_in_place)
     entropies = [entropy(plain.logits(ids(text), edit)) for text in TABLE.text]
     last = lc.intervene(loaded(), TABLE, condition, metric=entropy)

@@ -1,4 +1,8 @@
-"""Every readout and edit equals plain forward hooks, on the shapes of real architectures."""
+"""Every readout and edit equals plain forward hooks, on the shapes of real architectures.
+
+The models have 3 blocks of 4 heads, and each character is a token. After the start token, a text of
+`TABLE` therefore has its word at positions 3 to 5, and its last token at position 9.
+"""
 
 import functools
 
@@ -23,7 +27,9 @@ TABLE = pd.DataFrame(
         "other": ["q", "r", "s"],
     }
 )
-ONE, MANY = {"answer": "one", "foil": "other", "glue": True}, {"answer": "answer", "foil": "foil"}
+# Options that score an answer of one token, and an answer of several.
+LETTERS = {"answer": "one", "foil": "other", "glue": True}
+WORDS = {"answer": "answer", "foil": "foil"}
 pytestmark = pytest.mark.usefixtures("cache")
 
 
@@ -36,183 +42,228 @@ def ids(text, start=(0,)):
     return [*start, *map(tiny_models.VOCABULARY.index, text)]
 
 
-def each_row(function, columns=MANY, table=TABLE):
-    """`function` takes a row's ids, its source's, and its metric of some ids and edits."""
+def for_each_row(plain, compute, columns=WORDS, table=TABLE):
+    """Stack `compute(text_ids, source_ids, metric)` over the rows of a table.
 
-    def of(row):
-        answer, foil = (ids(row[columns[key]], ()) for key in ("answer", "foil"))
-        return function(
-            ids(row.text), ids(row.source), lambda p, own, *e: p.difference(own, answer, foil, *e)
-        )
+    `metric(token_ids, *edits)` is the log-probability of the row's answer minus that of its foil.
+    """
 
-    return np.array([of(row) for _, row in table.iterrows()])
+    def compute_row(row):
+        answer = ids(row[columns["answer"]], start=())
+        foil = ids(row[columns["foil"]], start=())
+
+        def metric(token_ids, *edits):
+            return plain.difference(token_ids, answer, foil, *edits)
+
+        return compute(ids(row.text), ids(row.source), metric)
+
+    return np.array([compute_row(row) for _, row in table.iterrows()])
 
 
-def same(found, expected):
-    assert found.shape == np.shape(expected)
-    assert np.ptp(expected) > 0.01
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+def metric_by_row(plain, *edits, columns=WORDS):
+    """Return each row's metric with the same edits. An edit is a site, a block and a change."""
+    return for_each_row(plain, lambda text_ids, _, metric: metric(text_ids, *edits), columns)
+
+
+def overwrite_with(new_states):
+    """Make a change that replaces the states at every position."""
+    return lambda states: states.copy_(new_states)
+
+
+def assert_same(actual, expected):
+    assert actual.shape == np.shape(expected)
+    assert np.ptp(expected) > 0.01  # Values that hardly vary could match by accident.
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("site", ["residual", "attention", "mlp", "heads"])
 @pytest.mark.parametrize("kind", ["gpt2", "gpt_neox", "llama", "qwen3", "gemma2", "mistral"])
 def test_a_patch_equals_plain_hooks(kind, site, capsys):
-    plain, table = Plain(loaded(kind)[0]), TABLE[1:]
-    columns, places = (
-        (MANY, [0, 3, 9]) if site in ("residual", "mlp") else (ONE, [4 + 5 * (site == "heads")])
-    )
-    found = lc.patch(loaded(kind), table, source="source", site=site, at="each", **columns)
-    expected = each_row(
-        lambda own, source, metric: plain.patches(
-            own, source, site, places, functools.partial(metric, plain)
-        ),
-        columns,
-        table,
-    )
-    same(found.by_row[:, :, places], expected if site == "heads" else expected[..., 0])
-    way = "(skipped blocks)" if kind == "mistral" else "(prefix caching)"  # as Mistral has a window
-    assert way in capsys.readouterr().err
+    plain = Plain(loaded(kind)[0])
+    table = TABLE[1:]
+    columns = WORDS if site in ("residual", "mlp") else LETTERS
+    positions = {"residual": [0, 3, 9], "mlp": [0, 3, 9], "attention": [4], "heads": [9]}[site]
+
+    def patches(text_ids, source_ids, metric):
+        return plain.patches(text_ids, source_ids, site, positions, metric)
+
+    patched = lc.patch(loaded(kind), table, source="source", site=site, at="each", **columns)
+    expected = for_each_row(plain, patches, columns, table)
+    if site != "heads":
+        expected = expected[..., 0]
+    assert_same(patched.by_row[:, :, positions], expected)
+    # Mistral's sliding window rules out prefix caching.
+    strategy = "(skipped blocks)" if kind == "mistral" else "(prefix caching)"
+    assert strategy in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gemma2", "opt"])
 def test_the_lens_is_the_models_own_norm_and_head(kind):
     plain = Plain(loaded(kind)[0])
 
-    def lens(own, _, metric):
-        states = (plain.state(own, "residual", layer) for layer in range(4))
-        return [metric(plain, own, ("residual", 3, lambda x, s=s: x.copy_(s))) for s in states]
+    def decode_each_layer(text_ids, _, metric):
+        by_layer = []
+        for layer in range(4):
+            states = plain.state(text_ids, "residual", layer)
+            # Layer 3 is the last block's output, which only the final norm and the head read.
+            by_layer.append(metric(text_ids, ("residual", 3, overwrite_with(states))))
+        return by_layer
 
-    found = lc.lens(loaded(kind), TABLE, **ONE)
-    same(found.by_row, each_row(lens, ONE))
-    same(found.by_row[:, -1], each_row(lambda own, _, metric: metric(plain, own), ONE))
-
-
-def test_each_metric():
-    plain, score = Plain(loaded()[0]), functools.partial(lc.score, loaded(), TABLE)
-    answer, foil = (
-        np.array([plain.logprob(ids(t), ids(a, ())) for t, a in zip(TABLE.text, own, strict=True)])
-        for own in (TABLE.answer, TABLE.foil)
-    )
-    same(score(**MANY).by_row, answer - foil)
-    same(score(answer=["answer", "foil"]).by_row, np.logaddexp(answer, foil))
-    same(score(answer="answer", metric="loss").by_row, -answer / 3)
-    same(score().by_row, [plain.logprob([0], ids(text, ())) for text in TABLE.text])
-    assert score(**MANY, metric="probability").by_row == pytest.approx(
-        np.exp(answer) - np.exp(foil), rel=1e-3
-    )
-    listed = TABLE.assign(both=[*map(list, zip(TABLE.answer, TABLE.foil, strict=True))])
-    same(lc.score(loaded(), listed, answer="both").by_row, np.logaddexp(answer, foil))
+    lens = lc.lens(loaded(kind), TABLE, **LETTERS)
+    assert_same(lens.by_row, for_each_row(plain, decode_each_layer, LETTERS))
+    assert_same(lens.by_row[:, -1], metric_by_row(plain, columns=LETTERS))
 
 
-def test_deleting_a_block_by_the_divergence_and_the_agreement():
-    plain, zero = Plain(loaded()[0]), torch.Tensor.zero_
+def test_each_metric_of_score_follows_from_plain_log_probabilities():
+    plain = Plain(loaded()[0])
+    score = functools.partial(lc.score, loaded(), TABLE)
+
+    def logprobs(continuations):
+        rows = zip(TABLE.text, continuations, strict=True)
+        return np.array([plain.logprob(ids(text), ids(ending, start=())) for text, ending in rows])
+
+    answer = logprobs(TABLE.answer)
+    foil = logprobs(TABLE.foil)
+    assert_same(score(**WORDS).by_row, answer - foil)
+    assert_same(score(answer=["answer", "foil"]).by_row, np.logaddexp(answer, foil))
+    assert_same(
+        score(answer="answer", metric="loss").by_row, -answer / 3
+    )  # An answer has 3 tokens.
+    assert_same(score().by_row, [plain.logprob([0], ids(text, start=())) for text in TABLE.text])
+    probability = score(**WORDS, metric="probability")
+    assert probability.by_row == pytest.approx(np.exp(answer) - np.exp(foil), rel=1e-3)
+    listed = TABLE.assign(both=TABLE[["answer", "foil"]].to_numpy().tolist())
+    assert_same(lc.score(loaded(), listed, answer="both").by_row, np.logaddexp(answer, foil))
+
+
+def test_deleting_a_block_gives_the_divergence_and_the_agreement_of_plain_hooks():
+    plain = Plain(loaded()[0])
+    zero = torch.Tensor.zero_
+
+    def without_each_block(text):
+        deletions = [[("attention", block, zero), ("mlp", block, zero)] for block in range(3)]
+        return torch.stack([plain.logits(ids(text), *edits) for edits in deletions])
+
+    # These log-probabilities broadcast to the shape (rows, blocks, tokens, vocabulary).
     before = torch.stack([plain.logits(ids(text)) for text in TABLE.text])[:, None]
-    after = torch.stack(
-        [
-            plain.logits(ids(t), ("attention", b, zero), ("mlp", b, zero))
-            for t in TABLE.text
-            for b in range(3)
-        ]
-    ).view(3, 3, *before.shape[2:])
+    after = torch.stack([without_each_block(text) for text in TABLE.text])
     delete = functools.partial(lc.ablate, loaded(), TABLE, site="block", at="all", using="zero")
     divergence = (before.exp() * (before - after)).sum(-1).numpy()
-    same(delete(metric="kl").by_row, divergence[..., -1])
-    same(delete(metric="kl", over="all").by_row, divergence.mean(-1))
+    assert_same(delete(metric="kl").by_row, divergence[..., -1])
+    assert_same(delete(metric="kl", over="all").by_row, divergence.mean(-1))
     agrees = (before.argmax(-1) == after.argmax(-1)).numpy()
-    same(delete(metric="agreement", over="all").by_row, agrees.mean(-1))
+    assert_same(delete(metric="agreement", over="all").by_row, agrees.mean(-1))
 
 
 def test_named_places_line_up_texts_of_unequal_length():
     plain = Plain(loaded()[0])
     table = TABLE.assign(source=["so rat sat", "my big hog", "pug"], theirs=["rat", "hog", "pug"])
-    found = lc.patch(
-        loaded(), table, source="source", at=["word", "last"], source_at=["theirs", "last"], **MANY
+    patched = lc.patch(
+        loaded(), table, source="source", at=["word", "last"], source_at=["theirs", "last"], **WORDS
     )
-    starts = iter([4, 8, 1])
+    word_starts = iter([4, 8, 1])  # the positions of "rat", "hog" and "pug" in their sources
 
-    def patches(own, source, metric):
-        start, found = next(starts), []
+    def copying(source_states, positions):
+        return lambda states: states[positions].copy_(source_states)
+
+    def patches(text_ids, source_ids, metric):
+        start = next(word_starts)
+        by_block = []
         for block in range(3):
-            state = plain.state(source, "residual", block)
-            word = lambda x, s=state: x[3:6].copy_(s[start : start + 3])  # noqa: E731
-            last = lambda x, s=state: x[9].copy_(s[-1])  # noqa: E731
-            found.append([metric(plain, own, ("residual", block, e)) for e in (word, last)])
-        return found
+            source_states = plain.state(source_ids, "residual", block)
+            at_word = ("residual", block, copying(source_states[start : start + 3], slice(3, 6)))
+            at_last = ("residual", block, copying(source_states[-1], 9))
+            by_block.append([metric(text_ids, at_word), metric(text_ids, at_last)])
+        return by_block
 
-    same(found.by_row, each_row(patches, table=table))
-    assert found.effect[1, "word"].value == pytest.approx(found.change[:, 1, 0].mean())
-    assert found.to_frame().index.names == ["block", "place"]
+    assert_same(patched.by_row, for_each_row(plain, patches, table=table))
+    assert patched.effect[1, "word"].value == pytest.approx(patched.change[:, 1, 0].mean())
+    assert patched.to_frame().index.names == ["block", "place"]
 
 
 @pytest.mark.parametrize("source", [None, "source"])
 def test_a_set_of_heads_takes_its_mean_and_is_ranked_among_all_such_sets(source):
-    plain, heads = Plain(loaded()[0]), [(0, 1), (2, 3)]
-    donors = TABLE[source or "text"]
-    means = {b: sum(plain.state(ids(t), "heads", b)[-1] for t in donors) / 3 for b, _ in heads}
+    plain = Plain(loaded()[0])
+    averaged_texts = TABLE[source or "text"]
+    mean_by_block = {}
+    for block in (0, 2):
+        last_states = [plain.state(ids(text), "heads", block)[-1] for text in averaged_texts]
+        mean_by_block[block] = sum(last_states) / 3
 
-    def ablated(*chosen):
-        edits = [
-            ("heads", b, lambda x, b=b, h=h: x[9].view(4, -1)[h].copy_(means[b].view(4, -1)[h]))
-            for b, h in zip((0, 2), chosen, strict=True)
-        ]
-        return each_row(lambda own, _, metric: metric(plain, own, *edits), ONE)
+    def mean_ablation(block, head):
+        mean = mean_by_block[block].view(4, -1)[head]
+        return "heads", block, lambda states: states[9].view(4, -1)[head].copy_(mean)
 
-    found = lc.ablate(loaded(), TABLE, heads=["0.1", (2, 3)], source=source, **ONE)
-    same(found.by_row, ablated(1, 3))
-    effects = np.array([(ablated(*each) - found.unedited).mean() for each in np.ndindex(4, 4)])
-    tails = np.mean(effects >= effects[7]), np.mean(effects <= effects[7])
-    assert found.effect.pvalue == 2 * min(tails)
+    def metric_without(head_of_block_0, head_of_block_2):
+        edits = mean_ablation(0, head_of_block_0), mean_ablation(2, head_of_block_2)
+        return metric_by_row(plain, *edits, columns=LETTERS)
+
+    ablated = lc.ablate(loaded(), TABLE, heads=["0.1", (2, 3)], source=source, **LETTERS)
+    assert_same(ablated.by_row, metric_without(1, 3))
+
+    # The null holds all 16 sets with one head in each of these blocks, and the test is two-sided.
+    effects = np.empty((4, 4))
+    for heads in np.ndindex(4, 4):
+        effects[heads] = (metric_without(*heads) - ablated.unedited).mean()
+    upper_tail = np.mean(effects >= effects[1, 3])
+    lower_tail = np.mean(effects <= effects[1, 3])
+    assert ablated.effect.pvalue == 2 * min(upper_tail, lower_tail)
 
 
 def test_a_resample_is_another_rows_state():
-    plain, table = Plain(loaded()[0]), TABLE[:2]
+    plain = Plain(loaded()[0])
+    table = TABLE[:2]  # With two rows, each can only draw the other.
     swapped = table.assign(source=table.text[::-1].to_numpy())
-    expected = each_row(
-        lambda own, other, metric: plain.patches(
-            own, other, "mlp", [9], functools.partial(metric, plain)
-        ),
-        table=swapped,
-    )
-    same(
-        lc.ablate(loaded(), table, site="mlp", using="resample", **MANY).by_row, expected[..., 0, 0]
-    )
+
+    def patches(text_ids, source_ids, metric):
+        return plain.patches(text_ids, source_ids, "mlp", [9], metric)
+
+    expected = for_each_row(plain, patches, table=swapped)
+    resampled = lc.ablate(loaded(), table, site="mlp", using="resample", **WORDS)
+    assert_same(resampled.by_row, expected[..., 0, 0])
 
 
 def test_a_direction_is_added_or_projected_out():
-    plain, direction = Plain(loaded()[0]), torch.randn(32, generator=torch.manual_seed(0))
-    unit, options = direction / direction.norm(), {"layer": 1, "at": "all", "draws": 3, **MANY}
+    plain = Plain(loaded()[0])
+    direction = torch.randn(32, generator=torch.manual_seed(0))
+    unit = direction / direction.norm()
+    options = {"layer": 1, "at": "all", "draws": 3, **WORDS}
 
-    def edited(change):
-        return each_row(lambda own, _, metric: metric(plain, own, ("residual", 1, change)))
+    steered = lc.steer(loaded(), TABLE, direction, scale=-0.5, **options)
+    subtract_half = ("residual", 1, lambda states: states.sub_(direction / 2))
+    assert_same(steered.by_row, metric_by_row(plain, subtract_half))
+    assert len(steered.null) == 3
+    assert steered.effect.smallest_pvalue == 0.5  # two-sided with 3 draws: 2 / (3 + 1)
 
-    found = lc.steer(loaded(), TABLE, direction, scale=-0.5, **options)
-    same(found.by_row, edited(lambda x: x.sub_(direction / 2)))
-    assert (len(found.null), found.effect.smallest_pvalue) == (3, 0.5)
-    found = lc.ablate(loaded(), TABLE, direction=direction, using="zero", **options)
-    same(found.by_row, edited(lambda x: x.sub_(torch.outer(x @ unit, unit))))
+    ablated = lc.ablate(loaded(), TABLE, direction=direction, using="zero", **options)
+    project_out = ("residual", 1, lambda states: states.sub_(torch.outer(states @ unit, unit)))
+    assert_same(ablated.by_row, metric_by_row(plain, project_out))
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gemma2", "gpt_neox"])
 def test_a_direct_effect_freezes_every_other_part(kind):
     plain = Plain(loaded(kind)[0])
+    parts = [(site, block) for site in ("attention", "mlp") for block in range(3)]
 
-    def direct(own, source, metric):
-        def frozen(own, patch):
-            parts = {(s, b) for s in ("attention", "mlp") for b in range(3)} - {
-                ("attention", patch[1])
-            }
-            kept = [
-                (*p, functools.partial(torch.Tensor.copy_, other=plain.state(own, *p)))
-                for p in parts
-            ]
-            return metric(plain, own, patch, *kept)
+    def direct_effects(text_ids, source_ids, metric):
+        def metric_with_the_rest_frozen(token_ids, patch):
+            _, patched_block, _ = patch
+            freezes = []
+            for site, block in parts:
+                if (site, block) != ("attention", patched_block):
+                    unedited = plain.state(token_ids, site, block)
+                    freezes.append((site, block, overwrite_with(unedited)))
+            return metric(token_ids, patch, *freezes)
 
-        return plain.patches(own, source, "heads", [9], frozen)[:, 0]
+        return plain.patches(text_ids, source_ids, "heads", [9], metric_with_the_rest_frozen)[:, 0]
 
-    found = lc.patch(loaded(kind), TABLE[:1], source="source", site="heads", direct=True, **ONE)
-    same(found.direct.by_row, each_row(direct, ONE, TABLE[:1]))
-    alone = lc.patch(loaded(kind), TABLE[:1], source="source", site="heads", direct="only", **ONE)
-    same(alone.by_row, found.direct.by_row)
+    options = {"source": "source", "site": "heads", **LETTERS}
+    total_and_direct = lc.patch(loaded(kind), TABLE[:1], direct=True, **options)
+    assert_same(
+        total_and_direct.direct.by_row, for_each_row(plain, direct_effects, LETTERS, TABLE[:1])
+    )
+    only_direct = lc.patch(loaded(kind), TABLE[:1], direct="only", **options)
+    assert_same(only_direct.by_row, total_and_direct.direct.by_row)
 
 
 @pytest.mark.parametrize("site", ["residual", "mlp", "heads"])
@@ -223,35 +274,47 @@ def test_a_masked_model_is_scored_at_its_mask(site):
     table = pd.DataFrame(
         {"text": ["a<mask>c"], "source": ["b<mask>d"], "one": ["x"], "other": ["y"]}
     )
-    found = lc.patch((model, tokenizer), table, source="source", site=site, at="each", **ONE)
+    patched = lc.patch((model, tokenizer), table, source="source", site=site, at="each", **LETTERS)
 
-    def metric(own, edit):
-        return np.subtract(*plain.logits(own, edit)[2, ids("xy", ())].tolist())
+    def metric(token_ids, edit):
+        at_mask = plain.logits(token_ids, edit)[2]
+        answer, foil = at_mask[ids("xy", start=())].tolist()
+        return answer - foil
 
-    expected = plain.patches([0, 4, 41, 6, 2], [0, 5, 41, 7, 2], site, range(5), metric)
-    same(found.by_row[0], expected if site == "heads" else expected[..., 0])
+    text_ids = [0, 4, 41, 6, 2]  # <s> a <mask> c </s>
+    source_ids = [0, 5, 41, 7, 2]  # <s> b <mask> d </s>
+    expected = plain.patches(text_ids, source_ids, site, range(5), metric)
+    if site != "heads":
+        expected = expected[..., 0]
+    assert_same(patched.by_row[0], expected)
 
 
 def test_attention_is_the_eager_pattern_and_the_model_is_left_as_it_was():
     model, _ = loaded()
-    found = lc.attention(loaded(), TABLE, to="word").by_row[0]
+    to_word = lc.attention(loaded(), TABLE, to="word").by_row[0]
     induction = lc.attention(loaded(), ["abcab"], at="all", to="induction").by_row[0]
     assert model.config._attn_implementation == "sdpa"
     eager = tiny_models.with_head("llama", attn_implementation="eager")
-    one, other = (
-        torch.cat(eager(torch.tensor([ids(text)]), output_attentions=True).attentions).detach()
-        for text in (TABLE.text[0], "abcab")
-    )
-    same(found, one[:, :, -1, 3:6].sum(-1).numpy())
-    same(induction, (other[:, :, 4, 2] + other[:, :, 5, 3]).numpy() / 2)
+
+    def eager_pattern(text):
+        """Return the attention weights, with the shape (blocks, heads, queries, keys)."""
+        output = eager(torch.tensor([ids(text)]), output_attentions=True)
+        return torch.cat(output.attentions).detach().numpy()
+
+    assert_same(to_word, eager_pattern(TABLE.text[0])[:, :, -1, 3:6].sum(-1))
+    # The second "a" and "b", at 4 and 5, look at what followed the first ones, at 2 and 3.
+    repeated = eager_pattern("abcab")
+    assert_same(induction, (repeated[:, :, 4, 2] + repeated[:, :, 5, 3]) / 2)
 
 
 @pytest.mark.parametrize("site", ["attention", "mlp", "heads"])
-def test_read_takes_the_same_sites(site):
+def test_read_gives_the_states_that_a_plain_hook_sees_at_each_site(site):
     plain = Plain(loaded("gemma2")[0])
-    expected = [[plain.state(ids(t), site, b)[5].numpy() for b in range(3)] for t in TABLE.text]
-    found = lc.read(loaded("gemma2"), TABLE, target="word", pooling="last", site=site)
-    same(np.asarray(found), expected)
+    expected = []
+    for text in TABLE.text:
+        expected.append([plain.state(ids(text), site, block)[5].numpy() for block in range(3)])
+    states = lc.read(loaded("gemma2"), TABLE, target="word", pooling="last", site=site)
+    assert_same(np.asarray(states), expected)
 
 
 def test_a_site_that_does_not_add_up_is_refused_and_the_stream_still_works():
@@ -259,9 +322,10 @@ def test_a_site_that_does_not_add_up_is_refused_and_the_stream_still_works():
     for block in model[0].model.layers:  # a hook inside the attention, after its projection
         block.self_attn.register_forward_hook(lambda _, __, y: (y[0].tanh(), *y[1:]))
     with pytest.raises(lc.LayerclaimsError, match=r"llama.*no site 'heads'.*do not add up"):
-        lc.patch(model, TABLE, source="source", site="heads", **MANY)
-    found = lc.patch(model, TABLE, source="source", at="all", **MANY)
-    same(found.by_row[:, 1], lc.score(model, TABLE, text="source", **MANY).by_row)
+        lc.patch(model, TABLE, source="source", site="heads", **WORDS)
+    # Patching the whole stream makes the model answer as it does for the source.
+    patched = lc.patch(model, TABLE, source="source", at="all", **WORDS)
+    assert_same(patched.by_row[:, 1], lc.score(model, TABLE, text="source", **WORDS).by_row)
 
 
 @pytest.mark.parametrize(
@@ -290,11 +354,11 @@ def test_bad_input_is_named(cells, options, message):
     table = TABLE.copy()
     table.loc[1, list(cells)] = list(cells.values())
     with pytest.raises(lc.LayerclaimsError, match=message):
-        lc.patch(loaded(), table, source="source", **MANY, **options)
+        lc.patch(loaded(), table, source="source", **WORDS, **options)
 
 
 def test_a_direction_of_the_wrong_width_is_refused():
     with pytest.raises(
         lc.LayerclaimsError, match="has the width 31, and the site 'residual' has 32"
     ):
-        lc.steer(loaded(), TABLE, np.ones(31), layer=1, **MANY)
+        lc.steer(loaded(), TABLE, np.ones(31), layer=1, **WORDS)

@@ -108,7 +108,9 @@ def test_a_custom_metric_is_unbounded_whatever_its_name():
 
 
 def test_a_trace_restores_a_share_of_the_gap():
-    corrupted, clean, patched = noise(ROWS), 5 + noise(ROWS, seed=1), 2 + noise(ROWS, 3, 2)
+    corrupted = noise(ROWS)
+    clean = 5 + noise(ROWS, seed=1)
+    patched = 2 + noise(ROWS, 3, 2)
     axes = {"block": [0, 1, 2], "place": ["subject", "last"]}
     result = make({"by_row": patched, "unedited": corrupted, "source": clean}, axes, method="trace")
     expected = (patched[:, 2, 1] - corrupted).mean() / (clean - corrupted).mean()
@@ -217,7 +219,8 @@ def test_scales_index_as_printed():
     assert result["layer 4, scale -2"].value == pytest.approx(means[1, 0])
     assert result["2", "0.1"].value == pytest.approx(means[0, 2])
     assert result["2", "-2.0"].value == result[0, 0].value == pytest.approx(means[0, 0])
-    assert (result["2", "0"].value, result["2", "0"].pvalue) == (0, 1)
+    assert result["2", "0"].value == 0
+    assert result["2", "0"].pvalue == 1
     assert result[result.cells(6)].value == pytest.approx(np.sort(means, None)[::-1])
     assert "<svg" in result._repr_html_()
 
@@ -299,7 +302,8 @@ def test_every_way_to_search_the_whole_grid_gives_one_interval(metric):
     if metric == "accuracy":
         changes = (changes > 0).astype(float)
     result = sweep(changes, metric=metric)
-    effect, (best,) = result.effect, result.cells(1)
+    effect = result.effect
+    (best,) = result.cells(1)
     pairs = [
         (effect.max(), result.largest),
         (effect.min(), result.smallest),

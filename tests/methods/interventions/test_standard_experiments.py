@@ -108,7 +108,9 @@ def test_the_direct_effect_of_neurons_is_that_of_their_mlp():
 
 def spied_noise(model, call):
     """Watch a call's plain passes, and return each text's first noise on the embeddings."""
-    embeddings, noises, last_ids = model.get_input_embeddings(), {}, []
+    embeddings = model.get_input_embeddings()
+    noises = {}
+    last_ids = []
 
     def record(_, args, kwargs):
         for text, states in zip(
@@ -127,12 +129,14 @@ def spied_noise(model, call):
 
 def test_tracing_restores_clean_states_in_a_noisy_run():
     # Mistral runs on plain sequences, in which a hook of ours can see the noise.
-    model, options = loaded("mistral")[0], {"subject": "word", "repeats": 1, **ANSWERS}
+    model = loaded("mistral")[0]
+    options = {"subject": "word", "repeats": 1, **ANSWERS}
     for number, row in enumerate(TABLE.itertuples()):
         rows = TABLE[number : number + 1]
         call = functools.partial(lc.trace, loaded("mistral"), rows, site="attention", **options)
         result, noises = spied_noise(model, call)
-        noise, end = noises[tuple(ids(row.text))], 3 + len(row.word)
+        noise = noises[tuple(ids(row.text))]
+        end = 3 + len(row.word)  # The subject starts at position 3.
         assert np.flatnonzero(noise.abs().sum(dim=1).detach()).tolist() == list(range(3, end))
         spread = 3 * model.get_input_embeddings().weight.std().item()
         assert noise[3:end].std().item() == pytest.approx(spread, rel=0.25)

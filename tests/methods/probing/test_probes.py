@@ -63,12 +63,12 @@ def predict_on_same_folds(pipeline, states, labels, result, method="predict"):
 @widths
 @pytest.mark.parametrize("classes", [2, 4])
 def test_ridge_is_scikit_learns(width, classes):
-    x, y = simulated_layer(width, classes)
-    result, targets = lc.probe(x, y, penalty=5), y if classes == 2 else np.eye(classes)[y]
-    assert_allclose(
-        result.predictions[:, 0], predict_on_same_folds(ridge(), x, targets, result), atol=1e-5
-    )
-    scaler, fitted = ridge().fit(x, targets)
+    states, labels = simulated_layer(width, classes)
+    result = lc.probe(states, labels, penalty=5)
+    targets = labels if classes == 2 else np.eye(classes)[labels]
+    expected = predict_on_same_folds(ridge(), states, targets, result)
+    assert_allclose(result.predictions[:, 0], expected, atol=1e-5)
+    scaler, fitted = ridge().fit(states, targets)
     assert_allclose(result.direction[0], fitted.coef_ / scaler.scale_, atol=1e-6)
 
 
@@ -76,124 +76,132 @@ def test_ridge_is_scikit_learns(width, classes):
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("penalty", [0.1, 100])
 def test_logistic_is_scikit_learns(width, classes, penalty):
-    x, y = simulated_layer(width, classes)
-    result = lc.probe(x, y, method="logistic", penalty=penalty, permutations=3)
-    expected = predict_on_same_folds(logistic(penalty), x, y, result, "predict_proba")
+    states, labels = simulated_layer(width, classes)
+    result = lc.probe(states, labels, method="logistic", penalty=penalty, permutations=3)
+    expected = predict_on_same_folds(logistic(penalty), states, labels, result, "predict_proba")
     assert_allclose(
         result.predictions[:, 0], expected[:, 1] if classes == 2 else expected, atol=1e-3
     )
-    scaler, fitted = logistic(penalty).fit(x, y)
+    scaler, fitted = logistic(penalty).fit(states, labels)
     assert_allclose(result.direction[0], np.squeeze(fitted.coef_ / scaler.scale_), atol=5e-3)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
 def test_mass_mean_ranks_a_class_that_lies_between_two_others(scale):
-    y = ROWS % 3
-    x = scale * (np.random.default_rng(0).standard_normal((90, 2)) + 2 * y[:, None])
-    result = lc.probe(x, y, method="mass-mean", permutations=0)
+    labels = ROWS % 3
+    states = scale * (np.random.default_rng(0).standard_normal((90, 2)) + 2 * labels[:, None])
+    result = lc.probe(states, labels, method="mass-mean", permutations=0)
     aucs = []
     for train, test in PredefinedSplit(result.folds).split():
-        means = NearestCentroid().fit(x[train], y[train]).centroids_
-        distances = spatial.distance.cdist(x[test], means, "sqeuclidean")
+        means = NearestCentroid().fit(states[train], labels[train]).centroids_
+        distances = spatial.distance.cdist(states[test], means, "sqeuclidean")
         for label in range(3):
             margins = np.delete(distances, label, axis=1).min(axis=1) - distances[:, label]
-            aucs.append(metrics.roc_auc_score(y[test] == label, margins))
+            aucs.append(metrics.roc_auc_score(labels[test] == label, margins))
     assert result.auc.value[0] == pytest.approx(np.mean(aucs))
     assert np.mean(aucs) > 0.95
 
-    held_out = lc.probe(x, y, method="mass-mean", split=ROWS >= 45, permutations=0)
+    held_out = lc.probe(states, labels, method="mass-mean", split=ROWS >= 45, permutations=0)
     assert held_out.auc.value[0] > 0.95
 
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_mass_mean_is_the_nearest_centroid(classes):
-    x, y = simulated_layer(classes=classes)
-    x, y = x[(y > 0) | (ROWS < 40)], y[(y > 0) | (ROWS < 40)]  # so that the classes are unequal
-    result = lc.probe(x, y, method="mass-mean")
-    assert list(result.predicted[:, 0]) == list(
-        predict_on_same_folds(NearestCentroid(), x, y, result)
-    )
+    states, labels = simulated_layer(classes=classes)
+    kept = (labels > 0) | (ROWS < 40)  # so that the classes are unequal
+    states = states[kept]
+    labels = labels[kept]
+    result = lc.probe(states, labels, method="mass-mean")
+    expected = predict_on_same_folds(NearestCentroid(), states, labels, result)
+    assert list(result.predicted[:, 0]) == list(expected)
     if classes == 2:
-        between = x[y == 1].mean(axis=0) - x[y == 0].mean(axis=0)
+        between = states[labels == 1].mean(axis=0) - states[labels == 0].mean(axis=0)
         assert_allclose(result.direction[0], between / (between @ between), rtol=1e-5)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_metrics_are_scikit_learns_and_the_auc_is_the_mean_over_folds(classes):
-    x, y = simulated_layer(classes=classes, signal=0.5)
-    names = np.array(["no", "on", "up"])[y]
-    result = lc.probe(x.round(-1), names, method="logistic", penalty=5)  # with ties
-    scores, guess, folds = result.predictions[:, 0], result.predicted[:, 0], result.folds
-    aucs = [
-        metrics.roc_auc_score(y[folds == k], scores[folds == k], multi_class="ovr")
-        for k in range(5)
-    ]
-    how = {"pos_label": "on"} if classes == 2 else {"average": "macro"}
-    expected = (
-        np.mean(aucs),
-        np.mean(guess == names),
-        metrics.f1_score(names, guess.astype(str), **how),
-    )
-    assert_allclose(result.to_frame().loc[0, ["auc", "accuracy", "f1"]], expected)
+    states, labels = simulated_layer(classes=classes, signal=0.5)
+    names = np.array(["no", "on", "up"])[labels]
+    result = lc.probe(states.round(-1), names, method="logistic", penalty=5)  # with ties
+    scores = result.predictions[:, 0]
+    predicted = result.predicted[:, 0]
+    aucs = []
+    for fold in range(5):
+        in_fold = result.folds == fold
+        aucs.append(metrics.roc_auc_score(labels[in_fold], scores[in_fold], multi_class="ovr"))
+    averaging = {"pos_label": "on"} if classes == 2 else {"average": "macro"}
+    reported = result.to_frame().loc[0]
+    assert_allclose(reported["auc"], np.mean(aucs))
+    assert_allclose(reported["accuracy"], np.mean(predicted == names))
+    assert_allclose(reported["f1"], metrics.f1_score(names, predicted.astype(str), **averaging))
 
 
 def test_several_quantities_have_scikit_learns_r2_together_and_each():
-    x, _ = simulated_layer()
-    y = pd.DataFrame({"east": x[:, 0] + x[:, 1] ** 2, "time": 1.7e9 + 10 * np.sin(x[:, 2])})
-    result = lc.probe(x, y, penalty=5)
-    expected = predict_on_same_folds(ridge(), x, y, result)
+    states, _ = simulated_layer()
+    labels = pd.DataFrame(
+        {"east": states[:, 0] + states[:, 1] ** 2, "time": 1.7e9 + 10 * np.sin(states[:, 2])}
+    )
+    result = lc.probe(states, labels, penalty=5)
+    expected = predict_on_same_folds(ridge(), states, labels, result)
     assert_allclose(result.predictions[:, 0], expected, atol=1e-3)
-    assert result.r2[0].value == pytest.approx(metrics.r2_score(y, expected), abs=1e-5)
+    assert result.r2[0].value == pytest.approx(metrics.r2_score(labels, expected), abs=1e-5)
     assert result.r2_by_column["time", 0].value == pytest.approx(
-        metrics.r2_score(y.time, expected[:, 1]), abs=1e-5
+        metrics.r2_score(labels.time, expected[:, 1]), abs=1e-5
     )
 
 
 @widths
 def test_the_penalty_is_that_of_a_grid_search_within_the_training_rows(width):
-    x, _ = simulated_layer(width)
-    y = x[:, 0] / x[:, 0].std() + np.random.default_rng(1).standard_normal(90)
-    result = lc.probe(x, y, split=ROWS >= 60, permutations=0)
-    units = result.design.units.numbers[:60] % 3
+    states, _ = simulated_layer(width)
+    labels = states[:, 0] / states[:, 0].std() + np.random.default_rng(1).standard_normal(90)
+    result = lc.probe(states, labels, split=ROWS >= 60, permutations=0)
+    inner_folds = result.design.units.numbers[:60] % 3
     search = GridSearchCV(
         ridge(),
         {"ridge__alpha": 60 * np.logspace(1, -4, 11)},
-        scoring=lambda peer, x, y: -np.sum((peer.predict(x) - y) ** 2),
-        cv=PredefinedSplit(units),
-    ).fit(x[:60], y[:60])
+        scoring=lambda peer, states, labels: -np.sum((peer.predict(states) - labels) ** 2),
+        cv=PredefinedSplit(inner_folds),
+    ).fit(states[:60], labels[:60])
     assert result.penalty[0] == pytest.approx(search.best_params_["ridge__alpha"])
-    assert_allclose(result.predictions[60:, 0], search.predict(x[60:]), atol=1e-5)
+    assert_allclose(result.predictions[60:, 0], search.predict(states[60:]), atol=1e-5)
     assert np.isnan(result.predictions[:60]).all()
 
 
 @pytest.mark.parametrize("method", ["ridge", "logistic", "mass-mean"])
 def test_a_score_depends_on_no_label_or_other_row_of_its_own_fold(method):
-    x, y = simulated_layer()
-    before = lc.probe(x, y, method=method, folds=ROWS % 3, permutations=0).predictions[0]
-    x[3::3] *= 9
-    y[::3] = 1 - y[::3]
-    after = lc.probe(x, y, method=method, folds=ROWS % 3, permutations=0).predictions[0]
+    states, labels = simulated_layer()
+    before = lc.probe(states, labels, method=method, folds=ROWS % 3, permutations=0).predictions[0]
+    # Row 0 is in the fold of every third row. Spoil that fold's other states and all its labels.
+    states[3::3] *= 9
+    labels[::3] = 1 - labels[::3]
+    after = lc.probe(states, labels, method=method, folds=ROWS % 3, permutations=0).predictions[0]
     assert_allclose(after, before, atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["ridge", "logistic"])
 def test_each_shuffle_is_a_whole_new_fit(method):
-    x, y = simulated_layer(signal=0.2)
-    result = lc.probe(x, y, method=method, permutations=4)
+    states, labels = simulated_layer(signal=0.2)
+    result = lc.probe(states, labels, method=method, permutations=4)
     order = np.argsort(result.design.order)
-    for shuffle, labels in enumerate(result.design.labellings.get(range(1, 5))[order].T):
-        again = lc.probe(x, labels, method=method, folds=result.folds, permutations=0)
-        assert result.shuffled("auc")[0, shuffle] == pytest.approx(again.auc[0].value, abs=1e-3)
-    assert result.auc[0].pvalue == (1 + np.sum(result.shuffled("auc") >= result.auc[0].value)) / 5
+    labellings = result.design.labellings.get(range(1, 5))[order].T  # Labelling 0 is the true one.
+    for shuffle, shuffled_labels in enumerate(labellings):
+        refit = lc.probe(states, shuffled_labels, method=method, folds=result.folds, permutations=0)
+        assert result.shuffled("auc")[0, shuffle] == pytest.approx(refit.auc[0].value, abs=1e-3)
+    shuffles_as_good = np.sum(result.shuffled("auc") >= result.auc[0].value)
+    assert result.auc[0].pvalue == (1 + shuffles_as_good) / 5
 
 
 @settings(max_examples=25)
 @given(st.integers(0, 10**6), st.booleans())
 def test_shuffles_move_whole_groups_labels_within_their_fold(seed, is_uniform):
     units = np.repeat(np.arange(12), [1, 2, 2, 2, 3, 3] * 2)
-    labels, folds = units % 2 if is_uniform else np.arange(26), units // 6
+    labels = units % 2 if is_uniform else np.arange(26)
+    folds = units // 6
     order = splitting.LabelShuffles(labels, units, folds, seed)(1)
-    assert len(set(zip(units, units[order], strict=True))) == 12 == len(set(units[order]))
+    # Each of the 12 groups takes its labels from one group, and no two take them from the same.
+    assert len(set(zip(units, units[order], strict=True))) == 12
+    assert len(set(units[order])) == 12
     assert list(folds[order]) == list(folds)
     assert is_uniform or sorted(order) == list(range(26))
 
@@ -202,37 +210,45 @@ def test_shuffles_move_whole_groups_labels_within_their_fold(seed, is_uniform):
     ("metric", "peer"),
     [
         (ours.Auc(np.array([1])), metrics.roc_auc_score),
-        (ours.F1(np.array([1])), lambda y, s, **w: metrics.f1_score(y, s > 0, **w)),
-        (ours.R2(np.array([0, 1])), lambda y, s, **w: metrics.r2_score(y, s + 0.5, **w)),
+        (
+            ours.F1(np.array([1])),
+            lambda labels, scores, **weights: metrics.f1_score(labels, scores > 0, **weights),
+        ),
+        (
+            ours.R2(np.array([0, 1])),
+            lambda labels, scores, **weights: metrics.r2_score(labels, scores + 0.5, **weights),
+        ),
     ],
 )
 def test_a_rows_influence_is_the_derivative_in_its_weight(metric, peer):
-    y = (ROWS % 3 == 0) * 1
-    scores = (y / 2 + np.random.default_rng(0).random(90) - 0.7).round(1)
-    moved = np.array([peer(y, scores, sample_weight=1 + 1e-6 * (row == ROWS)) for row in range(6)])
-    found = metric.spread(scores[:, None], y, 0 * ROWS).influence
-    assert_allclose(found[:6], (moved - peer(y, scores)) / 1e-6, atol=1e-6)
+    labels = (ROWS % 3 == 0) * 1
+    scores = (labels / 2 + np.random.default_rng(0).random(90) - 0.7).round(1)
+    step = 1e-6
+    nudged = [peer(labels, scores, sample_weight=1 + step * (row == ROWS)) for row in range(6)]
+    derivatives = (np.array(nudged) - peer(labels, scores)) / step
+    influence = metric.spread(scores[:, None], labels, 0 * ROWS).influence
+    assert_allclose(influence[:6], derivatives, atol=1e-6)
 
 
-def test_many_rows_in_float32_blocks_give_the_same(monkeypatch):
-    x, y = simulated_layer(classes=3)
-    expected = lc.probe(x, y, permutations=9)
+def test_fitting_in_small_float32_blocks_gives_the_same_predictions_and_null(monkeypatch):
+    states, labels = simulated_layer(classes=3)
+    expected = lc.probe(states, labels, permutations=9)
     monkeypatch.setattr(features, "_HELD", 0)
     monkeypatch.setattr(features, "BLOCK", 7)
     monkeypatch.setattr("layerclaims.methods.probing.fitting._MAX_GRAM_NUMBERS", 80)
     monkeypatch.setattr("layerclaims.methods.probing.labellings._MAX_NUMBERS_PER_BATCH", 600)
-    found = lc.probe(x, y, permutations=9)
-    assert_allclose(found.predictions, expected.predictions, atol=1e-5)
-    assert_allclose(found.shuffled("accuracy"), expected.shuffled("accuracy"))
+    in_blocks = lc.probe(states, labels, permutations=9)
+    assert_allclose(in_blocks.predictions, expected.predictions, atol=1e-5)
+    assert_allclose(in_blocks.shuffled("accuracy"), expected.shuffled("accuracy"))
 
 
 def test_memory_does_not_grow_with_the_permutations(monkeypatch):
     monkeypatch.setattr("layerclaims.methods.probing.labellings._MAX_NUMBERS_PER_BATCH", 50_000)
     monkeypatch.setattr("layerclaims.methods.probing.labellings._MAX_CACHED_BYTES", 50_000)
-    x, y = simulated_layer(rows=2000, width=2)
-    lc.probe(x, y, permutations=0)  # which imports what it needs
+    states, labels = simulated_layer(rows=2000, width=2)
+    lc.probe(states, labels, permutations=0)  # which imports what it needs
     tracemalloc.start()
-    lc.probe(x, y, penalty=1, folds=2, permutations=2000)
+    lc.probe(states, labels, penalty=1, folds=2, permutations=2000)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * 2000 * 2000  # a quarter of one array of all the labellings
@@ -242,29 +258,38 @@ def test_memory_does_not_grow_with_the_permutations(monkeypatch):
 
 
 def test_labels_that_alternate_down_the_ids_get_folds_of_both_classes():
-    x, y = simulated_layer(rows=200, signal=0.4)
-    x, y = x[order := np.argsort(y).reshape(2, -1).T.ravel()], y[order]
-    result = lc.probe(x, y, group=np.arange(200), folds=4)
-    assert pd.crosstab(result.folds, y).to_numpy().tolist() == [[25, 25]] * 4
+    states, labels = simulated_layer(rows=200, signal=0.4)
+    alternating = np.argsort(labels).reshape(2, -1).T.ravel()
+    states = states[alternating]
+    labels = labels[alternating]
+    result = lc.probe(states, labels, group=np.arange(200), folds=4)
+    assert pd.crosstab(result.folds, labels).to_numpy().tolist() == [[25, 25]] * 4
     assert 0.5 < result.auc[0].low < result.auc[0].value < result.auc[0].high
 
 
 @pytest.mark.parametrize("design", ["pairs", "topics"])
 def test_noise_is_scattered_about_chance(design):
-    rng, rows = np.random.default_rng(0), np.arange(400)
-    topic = rows // 100
-    y = rows % 2 if design == "pairs" else rng.random(400) < 0.2 + 0.2 * topic
-    how = {"group": rows // 2, "folds": 10} if design == "pairs" else {"folds": topic}
-    auc = lc.probe(rng.standard_normal((400, 13, 60)), y, penalty=1e4, permutations=19, **how).auc
+    rng = np.random.default_rng(0)
+    rows = np.arange(400)
+    if design == "pairs":
+        labels = rows % 2
+        options = {"group": rows // 2, "folds": 10}
+    else:  # Each topic is a fold, and has a different share of positive labels.
+        topic = rows // 100
+        labels = rng.random(400) < 0.2 + 0.2 * topic
+        options = {"folds": topic}
+    noise = rng.standard_normal((400, 13, 60))
+    auc = lc.probe(noise, labels, penalty=1e4, permutations=19, **options).auc
     assert stats.ttest_1samp(auc.value, 0.5).pvalue > 0.001
-    assert np.sum((auc.low < 0.5) & (auc.high > 0.5)) >= 12
+    assert np.sum((auc.low < 0.5) & (auc.high > 0.5)) >= 12  # of the 13 layers' intervals
 
 
 def test_a_constant_layer_gives_chance_though_the_folds_are_unbalanced():
-    x = (3 + 1e-7 * np.random.default_rng(1).standard_normal((90, 4))).astype(np.float32)
+    states = (3 + 1e-7 * np.random.default_rng(1).standard_normal((90, 4))).astype(np.float32)
     for method in ("ridge", "logistic", "mass-mean"):
-        auc = lc.probe(x, ROWS % 7 < 3, method=method, permutations=19).auc[0]
-        assert (auc.value, auc.pvalue) == (0.5, 1)
+        auc = lc.probe(states, ROWS % 7 < 3, method=method, permutations=19).auc[0]
+        assert auc.value == 0.5
+        assert auc.pvalue == 1
 
 
 @pytest.mark.parametrize(
@@ -293,61 +318,69 @@ def test_a_design_that_cannot_tell_a_claim_from_its_opposite_gives_no_verdict(
 
 def test_shuffles_that_change_next_to_nothing_give_no_p_value():
     group = np.repeat(np.arange(30), np.arange(3, 33))
-    y = group % 2
-    x = y[:, None] + np.random.default_rng(0).standard_normal((len(y), 3)) / 3
-    assert lc.probe(x, y, group=group, permutations=199).auc[0].pvalue == 0.005
-    y[-1] = 0
-    found = lc.probe(x, y, group=group, permutations=199).auc[0]
-    assert np.isnan(found.pvalue) or found.pvalue == 0.005
-    assert judge(Criterion(p_below=0.05), found).verdict != "not supported"
+    labels = group % 2
+    states = labels[:, None] + np.random.default_rng(0).standard_normal((len(labels), 3)) / 3
+    auc = lc.probe(states, labels, group=group, permutations=199).auc[0]
+    assert auc.pvalue == 0.005  # 1 / (199 + 1)
+
+    # Once a group has both labels, only groups of equal size may swap, and all sizes differ.
+    labels[-1] = 0
+    auc = lc.probe(states, labels, group=group, permutations=199).auc[0]
+    assert np.isnan(auc.pvalue) or auc.pvalue == 0.005
+    assert judge(Criterion(p_below=0.05), auc).verdict != "not supported"
 
 
 def test_a_held_out_accuracy_has_about_the_bootstraps_interval():
-    x, y = simulated_layer(rows=1000, signal=0.85)
-    group, held = np.arange(1000) // 9, np.arange(1000) >= 648
-    result = lc.probe(x, y, group=group, split=held)
-    right = pd.Series(result.predicted[held, 0] == y[held]).groupby(group[held])
-    peer = stats.bootstrap(
-        (right.sum(), right.size()), lambda a, b: a.sum() / b.sum(), paired=True, rng=0
+    states, labels = simulated_layer(rows=1000, signal=0.85)
+    group = np.arange(1000) // 9
+    held_out = np.arange(1000) >= 648
+    result = lc.probe(states, labels, group=group, split=held_out)
+    is_right = pd.Series(result.predicted[held_out, 0] == labels[held_out])
+    by_group = is_right.groupby(group[held_out])
+    expected = stats.bootstrap(
+        (by_group.sum(), by_group.size()),
+        lambda right, sizes: right.sum() / sizes.sum(),
+        paired=True,
+        rng=0,
     ).confidence_interval
-    assert_allclose([result.accuracy[0].low, result.accuracy[0].high], peer, atol=0.015)
+    assert_allclose([result.accuracy[0].low, result.accuracy[0].high], expected, atol=0.015)
 
 
 def test_two_perfect_probes_are_not_known_to_be_equal():
-    x = ROWS[:, None, None] % 2 + np.random.default_rng(0).uniform(-0.1, 0.1, (90, 2, 3))
-    found = lc.probe(x, ROWS % 2, split=ROWS >= 42).accuracy
-    exact = stats.binomtest(48, 48).proportion_ci().low
-    assert_allclose([found.value, found.low], [[1, 1], [exact, exact]])
-    assert (found[1] - found[0]).low <= exact - 1 < 1 - exact <= (found[1] - found[0]).high
+    states = ROWS[:, None, None] % 2 + np.random.default_rng(0).uniform(-0.1, 0.1, (90, 2, 3))
+    accuracy = lc.probe(states, ROWS % 2, split=ROWS >= 42).accuracy
+    exact_low = stats.binomtest(48, 48).proportion_ci().low  # All 48 held-out rows are right.
+    assert_allclose(accuracy.value, [1, 1])
+    assert_allclose(accuracy.low, [exact_low, exact_low])
+    difference = accuracy[1] - accuracy[0]
+    assert difference.low <= exact_low - 1 < 1 - exact_low <= difference.high
 
 
 # Transfer
 
 
 def test_transfer_is_the_probe_of_all_the_rows_and_an_unseen_class_is_an_error():
-    (x, y), (new, truth) = (
-        simulated_layer(classes=3, signal=4),
-        simulated_layer(classes=3, signal=4),
-    )
-    new, truth[:2] = new + np.random.default_rng(1).standard_normal(new.shape) / 10, 7
-    found = lc.probe(x, y, method="logistic", penalty=5).transfer(new, truth)
-    assert_allclose(found.predictions[:, 0], logistic().fit(x, y).predict_proba(new), atol=1e-4)
-    assert found.accuracy[0].value == 88 / 90
-    assert "2 rows are of a class that training lacks" in found.accuracy.note
+    states, labels = simulated_layer(classes=3, signal=4)
+    new_states = states + np.random.default_rng(1).standard_normal(states.shape) / 10
+    new_labels = labels.copy()
+    new_labels[:2] = 7  # a class that training lacks, so these two rows must be wrong
+    result = lc.probe(states, labels, method="logistic", penalty=5)
+    transfer = result.transfer(new_states, new_labels)
+    expected = logistic().fit(states, labels).predict_proba(new_states)
+    assert_allclose(transfer.predictions[:, 0], expected, atol=1e-4)
+    assert transfer.accuracy[0].value == 88 / 90
+    assert "2 rows are of a class that training lacks" in transfer.accuracy.note
 
 
 def test_transfer_of_bare_arrays_leaves_out_the_training_rows():
-    x, y = simulated_layer(100, signal=0)
-    new, result = (
-        np.vstack([x[:40], simulated_layer(100, seed=1)[0][40:]]),
-        lc.probe(x, y, penalty=5),
-    )
-    found = result.transfer(new, y).auc[0]
-    assert found.value == pytest.approx(
-        metrics.roc_auc_score(y[40:], ridge().fit(x, y).predict(new[40:]))
-    )
-    assert found.note.startswith("40 of the 90 held-out rows share")
-    assert np.isnan(result.transfer(x, y).auc.value).all()
+    states, labels = simulated_layer(100, signal=0)
+    unseen_states = simulated_layer(100, seed=1)[0][40:]
+    result = lc.probe(states, labels, penalty=5)
+    auc = result.transfer(np.vstack([states[:40], unseen_states]), labels).auc[0]
+    scores = ridge().fit(states, labels).predict(unseen_states)
+    assert auc.value == pytest.approx(metrics.roc_auc_score(labels[40:], scores))
+    assert auc.note.startswith("40 of the 90 held-out rows share")
+    assert np.isnan(result.transfer(states, labels).auc.value).all()
 
 
 # What the user meets
@@ -407,20 +440,22 @@ def test_a_result_offers_only_the_attributes_that_suit_its_labels(labels, method
 
 
 def test_states_that_are_not_finite_are_refused_by_their_row():
-    x, y = simulated_layer()
-    x[17, 2] = np.inf
+    states, labels = simulated_layer()
+    states[17, 2] = np.inf
     with pytest.raises(LayerclaimsError, match="row 17 are not finite"):
-        lc.probe(x, y)
+        lc.probe(states, labels)
 
 
 def test_a_result_shows_itself_as_a_table_and_a_curve_and_its_text_stays_text():
-    x, y = simulated_layer()
-    result = lc.probe(np.stack([x, x**2], axis=1), pd.Series(y, name="<b>$x$</b>"), permutations=9)
+    states, labels = simulated_layer()
+    two_layers = np.stack([states, states**2], axis=1)
+    result = lc.probe(two_layers, pd.Series(labels, name="<b>$x$</b>"), permutations=9)
     page = result._repr_html_()
-    assert all(each in page for each in ("<svg", "<table", "&lt;b&gt;", result.auc[1].brief))
+    for fragment in ("<svg", "<table", "&lt;b&gt;", result.auc[1].brief):
+        assert fragment in page
     assert "<b>" not in page
     assert result.auc[1].brief in repr(result)
-    (line, *_), *_ = (axes.lines for axes in result.plot("f1").axes)
+    line = result.plot("f1").axes[0].lines[0]
     assert_allclose(line.get_ydata(), result.f1.value)
     assert list(result.to_frame())[:4] == ["auc", "auc_low", "auc_high", "auc_p"]
 

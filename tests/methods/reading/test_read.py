@@ -53,25 +53,29 @@ def test_a_hub_id_is_read_in_the_rows_order_and_then_from_the_cache(cache, loade
 
 def test_a_loaded_model_is_read_as_it_is_and_left_as_it_was(cache, loaded, monkeypatch):
     monkeypatch.setenv("RANK", "1")
-    model, shift = loaded[0].train(), lambda _, args: (args[0] + 1, *args[1:])
+    model = loaded[0].train()
+
+    def shift(_, args):
+        return args[0] + 1, *args[1:]
+
     before = lc.read(loaded, list(TABLE.said), layers=[2, -1])
     assert model.training
     with model.transformer.h[0].register_forward_pre_hook(shift):
         after = lc.read(loaded, TABLE.said, layers=[2, -1])
-        assert_close(
-            after, [states_from_transformers(loaded, text).mean(0)[[2, 6]] for text in TABLE.said]
-        )
+        expected = [states_from_transformers(loaded, text).mean(0)[[2, 6]] for text in TABLE.said]
+        assert_close(after, expected)
     assert not np.allclose(before.layer(2), after.layer(2), atol=0.1)
     assert list(cache.rglob("*.npy")) == []
 
 
-def test_a_target_and_two_columns_of_texts(loaded):
+def test_a_target_is_read_in_each_of_two_columns_of_texts(loaded):
     pairs = TABLE.assign(other="So " + TABLE.word)
     states = lc.read(loaded, pairs, text=["said", "other"], target="word", pooling="last")
-    through = [
-        t[: t.index(w) + len(w)] for t, w in zip(states.rows.text, states.rows.word, strict=True)
-    ]
-    assert_close(states, [states_from_transformers(loaded, text)[-1] for text in through])
+    expected = []
+    for text, word in zip(states.rows.text, states.rows.word, strict=True):
+        through_target = text[: text.index(word) + len(word)]
+        expected.append(states_from_transformers(loaded, through_target)[-1])
+    assert_close(states, expected)
     assert list(states.rows.label) == [1, 0] * 3
 
 
@@ -84,29 +88,30 @@ def test_a_list_of_dicts_and_a_dict_of_lists_are_tables(loaded, orient):
 
 def test_every_token_has_a_row(loaded):
     states = lc.read(loaded, TABLE, text="said", every_token=True)
-    assert_close(
-        states, [each for text in TABLE.said for each in states_from_transformers(loaded, text)]
-    )
+    expected = []
+    for text in TABLE.said:
+        expected.extend(states_from_transformers(loaded, text))
+    assert_close(states, expected)
     assert list(states.rows.loc[3].token) == ["A", "Ġcat"]
     assert list(states.rows.loc[3].position) == [1, 2]
 
 
 def test_a_treebanks_word_is_read_at_the_token_that_it_ends_in(loaded, tmp_path, capsys):
     words = [("1", "I"), ("2-3", "don't"), ("2", "do"), ("3", "n't"), ("4", "mind")]
-    (path := tmp_path / "a.conllu").write_text(
-        "".join(f"{i}\t{w}" + "\t_" * 8 + "\n" for i, w in words)
-    )
+    path = tmp_path / "a.conllu"
+    path.write_text("".join(f"{number}\t{word}" + "\t_" * 8 + "\n" for number, word in words))
     states = lc.read(loaded, path, pooling="last")
-    assert_close(
-        states, list(states_from_transformers(loaded, "I don't mind"))
-    )  # whose tokens are " don" and "'t"
+    # The word "do" ends in the token " don", and "n't" in the token "'t".
+    assert_close(states, list(states_from_transformers(loaded, "I don't mind")))
     assert "1 words are read at a token that they share" in capsys.readouterr().err
 
 
 def test_a_files_mark_for_a_missing_label_is_no_class(loaded, tmp_path):
-    (path := tmp_path / "a.csv").write_text("text,label\nNA,1.5\nb,NA\nc,2\n")
+    path = tmp_path / "a.csv"
+    path.write_text("text,label\nNA,1.5\nb,NA\nc,2\n")
     states = lc.read(loaded, path, layers=0)
-    assert (list(states.rows.text), states.rows.label.sum()) == (["NA", "b", "c"], 3.5)
+    assert list(states.rows.text) == ["NA", "b", "c"]
+    assert states.rows.label.sum() == 3.5
     with pytest.raises(LayerclaimsError, match="missing in 1 rows"):
         lc.probe(states, "label")
 
@@ -134,6 +139,8 @@ def test_bad_input_is_explained(loaded, rows, options, message):
         lc.read(loaded, rows, **options)
 
 
-def test_a_tensor_is_an_array_too():
-    x, y = torch.randn(40, 2, 4).bfloat16().requires_grad_(), torch.arange(40) % 2
-    assert lc.probe(x, y).auc == lc.probe(x.detach().float().numpy(), y.numpy()).auc
+def test_a_probe_takes_tensors_as_it_takes_arrays():
+    states = torch.randn(40, 2, 4).bfloat16().requires_grad_()
+    labels = torch.arange(40) % 2
+    from_arrays = lc.probe(states.detach().float().numpy(), labels.numpy())
+    assert lc.probe(states, labels).auc == from_arrays.auc
