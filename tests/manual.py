@@ -17,6 +17,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from decimal import Decimal
 from pathlib import Path
 
 BLOCK = re.compile(
@@ -24,8 +25,19 @@ BLOCK = re.compile(
     r"(?P<body>.*?)```",
     re.DOTALL,
 )
-TOKEN = re.compile(r"-?\d+\.\d+|\w+|\S")
-DECIMAL = re.compile(r"-?\d+\.(\d+)")
+NUMBER = r"-?\d+(?:\.\d+)?(?:e-?\d+)?"
+DECIMAL = re.compile(r"-?\d+\.\d+")
+INTERVAL = re.compile(rf"\[{NUMBER},\s+{NUMBER}\]")
+P_VALUE = re.compile(rf"\bp\s+=\s+{NUMBER}")
+TOKEN = re.compile(rf"{INTERVAL.pattern}|{P_VALUE.pattern}|{DECIMAL.pattern}|\w+|\S")
+
+# Another CPU rounds a model's logits differently. A mean then changes in its last digits. An
+# interval that holds over a grid changes more, because it depends on the skew of every cell, and
+# some cells hold little but rounding. With AVX2 in place of AVX-512, the ends in the patching guide
+# move by 1.1% of the interval's width, and its p-values by 13%.
+VALUE_TOLERANCE = 0.01  # of the value
+INTERVAL_TOLERANCE = 0.03  # of the interval's width
+P_VALUE_TOLERANCE = 0.25  # of the p-value
 
 
 def shell_script(page):
@@ -57,12 +69,27 @@ def shown_outputs(page):
 
 
 def tokens_agree(shown, printed):
-    """Compare two words or numbers. Another CPU may change the last digit of a decimal."""
-    decimal = DECIMAL.fullmatch(shown)
-    if not (decimal and DECIMAL.fullmatch(printed)):
-        return shown == printed
-    last_digit = 10.0 ** -len(decimal[1])
-    return abs(float(shown) - float(printed)) <= max(1.5 * last_digit, 0.01 * abs(float(shown)))
+    """Compare two words, decimals, intervals or p-values, allowing for another CPU's rounding."""
+    if INTERVAL.fullmatch(shown) and INTERVAL.fullmatch(printed):
+        low, high = map(float, re.findall(NUMBER, shown))
+        return numbers_agree(shown, printed, INTERVAL_TOLERANCE * abs(high - low))
+    if P_VALUE.fullmatch(shown) and P_VALUE.fullmatch(printed):
+        _, _, pvalue = shown.partition("=")
+        return numbers_agree(shown, printed, P_VALUE_TOLERANCE * float(pvalue))
+    if DECIMAL.fullmatch(shown) and DECIMAL.fullmatch(printed):
+        return numbers_agree(shown, printed, VALUE_TOLERANCE * abs(float(shown)))
+    return shown == printed
+
+
+def numbers_agree(shown, printed, tolerance):
+    """Say whether the numbers in two tokens differ only by a tolerance, or in their last digit."""
+    pairs = zip(re.findall(NUMBER, shown), re.findall(NUMBER, printed), strict=True)
+    for shown_number, printed_number in pairs:
+        decimals = -Decimal(shown_number).as_tuple().exponent
+        last_digit = 10.0**-decimals if decimals else 0
+        if abs(float(shown_number) - float(printed_number)) > max(tolerance, 1.5 * last_digit):
+            return False
+    return True
 
 
 def is_printed(piece, output):

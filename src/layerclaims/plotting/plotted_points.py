@@ -86,7 +86,7 @@ def _clouds(axes: "Axes", panel: str) -> Iterator[PlottedPoint]:
     clouds = [artist for artist in axes.collections if isinstance(artist, PathCollection)]
     for number, cloud in enumerate(clouds, start=1):
         series = label_of(cloud) or f"cloud {number}"
-        coordinates = np.ma.filled(np.ma.asarray(cloud.get_offsets()), np.nan)
+        coordinates: Array = np.ma.filled(np.ma.asarray(cloud.get_offsets()), np.nan)
         yield from _series(axes, panel, series, coordinates, outline=np.empty((0, 2)))
 
 
@@ -178,7 +178,7 @@ def _bars(axes: "Axes", panel: str) -> Iterator[PlottedPoint]:
 def _images(axes: "Axes", panel: str) -> Iterator[PlottedPoint]:
     """Read what `imshow` drew, unless it is a picture, which has colours in place of numbers."""
     for image in axes.images:
-        values = np.ma.asarray(image.get_array())
+        values: Array = np.ma.asarray(image.get_array())
         if values.ndim != 2:
             continue
         row_count, column_count = values.shape
@@ -196,7 +196,7 @@ def _meshes(axes: "Axes", panel: str) -> Iterator[PlottedPoint]:
 
     for mesh in axes.collections:
         if isinstance(mesh, QuadMesh):
-            values = np.ma.asarray(mesh.get_array())
+            values: Array = np.ma.asarray(mesh.get_array())
             corners = np.asarray(mesh.get_coordinates())  # (rows + 1, columns + 1, 2)
             row_edges, column_edges = corners[:, 0, 1], corners[0, :, 0]
             if values.shape == (len(row_edges) - 1, len(column_edges) - 1):
