@@ -178,7 +178,9 @@ def reference_scores(method, x, targets, fresh):
     if method == "mass-mean":
         class_means = targets.T @ (x - mean) / np.maximum(targets.sum(axis=0), 1e-9)[:, None]
         nearness = (fresh - mean) @ class_means.T - np.sum(class_means**2, axis=1) / 2
-        rivals = [np.delete(nearness, own, axis=1).max(axis=1) for own in range(len(class_means))]
+        rivals = []
+        for column in range(len(class_means)):
+            rivals.append(np.delete(nearness, column, axis=1).max(axis=1))
         return nearness - np.column_stack(rivals)
     sd = np.where(np.ptp(x, axis=0), x.std(axis=0), 1)
     z = (x - mean) / sd

@@ -150,10 +150,12 @@ def test_a_cell_that_is_registered_on_its_own_rows_allows_for_the_search(project
     lc.register(sweep, "chosen", cell=cell, above=0)
     project.pytest("--claims-record")
     (judged,) = project.cells()
-    own = sweep.effect[1, 2]
+    uncorrected = sweep.effect[1, 2]
     assert float(judged["value"]) == pytest.approx(sweep.change[:, 1, 2].mean(), rel=1e-4)
     # Over twelve cells, Bonferroni's rule widens a normal interval by half.
-    assert float(judged["ci_high"]) - float(judged["ci_low"]) > 1.25 * (own.high - own.low)
+    assert float(judged["ci_high"]) - float(judged["ci_low"]) > 1.25 * (
+        uncorrected.high - uncorrected.low
+    )
 
 
 def test_a_layer_that_is_registered_on_its_own_rows_allows_for_the_search(project):
@@ -162,6 +164,6 @@ def test_a_layer_that_is_registered_on_its_own_rows_allows_for_the_search(projec
     lc.register(probe, "chosen", layers=2, above=0.5)
     project.pytest("--claims-record")
     (judged,) = project.cells()
-    own = probe.auc[2]
-    assert float(judged["value"]) == pytest.approx(own.value)
-    assert float(judged["ci_low"]) < own.low - 0.01
+    uncorrected = probe.auc[2]
+    assert float(judged["value"]) == pytest.approx(uncorrected.value)
+    assert float(judged["ci_low"]) < uncorrected.low - 0.01

@@ -66,11 +66,11 @@ def test_the_tutorial_runs_from_a_probe_to_a_registered_verdict(from_wheel, cach
     shutil.copy(ROOT / "docs/tutorial.ipynb", tmp_path)
     convert = ["python", "-m", "nbconvert", "--execute", "--to=markdown", "--stdout"]
     output = " ".join(run([*convert, "tutorial.ipynb"], from_wheel, tmp_path).split())
-    for said in ("supported in 0 of 40 placebos", "Locked at", "Registered before the evidence"):
-        assert said in output
+    for phrase in ("supported in 0 of 40 placebos", "Locked at", "Registered before the evidence"):
+        assert phrase in output
     record = json.loads((tmp_path / "reports/latest/results.json").read_text())
     (claim,) = record["studies"]["agreement"]["claims"].values()
-    assert [each["verdict"] for each in claim["verdicts"]] == ["supported"]
+    assert [entry["verdict"] for entry in claim["verdicts"]] == ["supported"]
 
 
 def package_files(folder):

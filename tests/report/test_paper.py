@@ -58,7 +58,7 @@ def test_a_figure_has_its_title_and_its_credit(project):
     svg = ElementTree.parse(project.latest / "figures/tiny--grows.svg").getroot()
     assert svg.findtext("{*}title") == "Tiny: grows"
     assert "by layer" in svg.findtext("{*}desc")
-    credit = " ".join(each.text for each in svg.findall("{*}text"))
+    credit = " ".join(label.text for label in svg.findall("{*}text"))
     assert re.fullmatch(
         rf"Tiny: grows, after {re.escape(HOSTILE)}. A lab. Drawn by .*. CC BY 4.0.", credit
     )
@@ -114,14 +114,14 @@ def test_the_methods_and_the_amendments_are_in_words(project):
         layerclaims("lock", "--amend", "A reviewer asked.", cwd=project.root)
     project.run("--claims-record")
     methods = (project.latest / "methods.md").read_text()
-    for said in (
+    for phrase in (
         "a (imported, digest",
         "7 values, each in 3 templates",
         "(Hesterberg 2015) over 7 values",
         "2 amendments: “A reviewer asked”",
         "“Variability grows” as supported if",
     ):
-        assert said in methods
+        assert phrase in methods
     page = (project.latest / "results.html").read_text()
     rules = re.findall(r"the old rule was that (.*?);.*?The new rule is that (.*?);", page)
     bounds = [[re.findall(r"is (\w+ -?\d)", rule) for rule in both] for both in rules[:2]]
