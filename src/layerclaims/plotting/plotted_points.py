@@ -55,15 +55,22 @@ class PlottedPoint(NamedTuple):
 def plotted_points(figure: "Figure") -> list[PlottedPoint]:
     """List the finite numbers of a figure, panel by panel."""
     points: list[PlottedPoint] = []
-    for axes in figure.axes:
-        # A colour bar is drawn as a heat map too. matplotlib marks it as not for panning.
-        if not axes.get_navigate():
-            continue
+    for axes in _panels(figure):
         titles = [axes.get_title("left"), axes.get_title("center"), axes.get_ylabel()]
         panel = "; ".join(" ".join(title.split()) for title in titles if title)
         for read_points in (_lines, _reference_lines, _bars, _clouds, _images, _meshes):
             points.extend(read_points(axes, panel))
     return points
+
+
+def _panels(figure: "Figure") -> list["Axes"]:
+    """List a figure's axes without its colour bars, which matplotlib draws as heat maps too."""
+    colour_bars = []
+    for axes in figure.axes:
+        for artist in (*axes.images, *axes.collections):
+            if artist.colorbar is not None:
+                colour_bars.append(artist.colorbar.ax)
+    return [axes for axes in figure.axes if axes not in colour_bars]
 
 
 # Curves and dots
