@@ -27,7 +27,7 @@ lint: tools
 docs: tools
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
-# Not reordered, as tests/harness.py puts the slowest module first.
+# Not reordered, as tests/harness.py puts the slowest modules first.
 suite: tools
 	$(PYTEST) --no-loadscope-reorder $(ARGS)
 

@@ -18,6 +18,8 @@ os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(128 << 20))
 if "PYTEST_XDIST_WORKER" in os.environ:  # and likewise for torch
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+SLOWEST_MODULES = ("test_journeys.py", "test_estimators.py")
+
 QUICK_START = str(Path(__file__).parent / "quick_start")  # It holds a sitecustomize.py.
 if QUICK_START not in os.environ.get("PYTHONPATH", ""):
     search_path = filter(None, [os.environ.get("PYTHONPATH"), QUICK_START])
@@ -36,8 +38,8 @@ if find_spec("hypothesis"):  # `make report` does not install it.
 
 
 def pytest_collection_modifyitems(config, items):
-    """Start the slowest module first, so that no worker is left running it alone at the end."""
-    items.sort(key=lambda item: item.path.name != "test_journeys.py")
+    """Start the slowest modules first, so that no worker is left running one alone at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOWEST_MODULES)
     # The long tests are skipped and not deselected, because the gate refuses a run that deselects.
     for item in items:
         if item.get_closest_marker("long") and config.option.markexpr != "long":

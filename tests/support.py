@@ -8,12 +8,11 @@ import csv
 import io
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import run_module
 from rich.console import Console
 
 from layerclaims import open_study
@@ -144,8 +143,7 @@ def write_pairs(path, scores):
 
 def layerclaims(*arguments, cwd, check=True, input=""):
     """Run the command line in a new process. Even a failure must print no traceback."""
-    command = [sys.executable, "-m", "layerclaims", *arguments]
-    process = subprocess.run(command, cwd=cwd, input=input, capture_output=True, text=True)
+    process = run_module("layerclaims", *arguments, cwd=cwd, input=input)
     assert "Traceback" not in process.stderr, process.stderr
     if check:
         assert process.returncode == 0, process.stderr

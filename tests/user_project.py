@@ -7,8 +7,8 @@ import csv
 import json
 import os
 import shutil
-import subprocess
-import sys
+
+from commands import run_module
 
 
 class UserProject:
@@ -48,15 +48,9 @@ class UserProject:
         environment.pop("PYTEST_XDIST_WORKER", None)
         for compiled in self.root.glob("**/__pycache__"):  # Python dates them to the second.
             shutil.rmtree(compiled)
-        return subprocess.run(
-            [sys.executable, "-m", module, *map(str, arguments)],
-            cwd=self.root,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+        finished = run_module(module, *arguments, cwd=self.root, env=environment)
+        finished.stdout += finished.stderr
+        return finished
 
     def layerclaims(self, *arguments, status=0):
         """Run the command line, check its exit status, and return all that it printed."""

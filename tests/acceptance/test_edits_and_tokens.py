@@ -4,12 +4,11 @@ Only the public API and the command line are used. Expected values come from pla
 """
 
 import itertools
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run_module
 
 torch = pytest.importorskip("torch")
 import tiny_models  # noqa: E402
@@ -77,8 +76,7 @@ def saved(model_and_tokenizer, folder):
 
 
 def command(root, *arguments):
-    line = [sys.executable, "-m", "layerclaims", *arguments]
-    return subprocess.run(line, cwd=root, capture_output=True, text=True, check=False)
+    return run_module("layerclaims", *arguments, cwd=root)
 
 
 def write_study(root, stimuli):

@@ -1,12 +1,11 @@
 """Ordinary labels, states, treebanks and runs give the numbers that the field's tools give."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run_module
 from scipy import stats
 from scipy.spatial import distance
 from sklearn.linear_model import Ridge
@@ -38,8 +37,7 @@ def write_study(root, stimuli):
 
 def import_file(root, name):
     """Run `layerclaims import` on a file, and return the finished process."""
-    command = [sys.executable, "-m", "layerclaims", "import", "own", name, "--model", "own"]
-    return subprocess.run(command, cwd=root, capture_output=True, text=True)
+    return run_module("layerclaims", "import", "own", name, "--model", "own", cwd=root)
 
 
 def imported_model(root, name):
@@ -234,11 +232,12 @@ def test_a_lock_made_without_unnamed_documents_still_holds(tmp_path):
     sentences = [f"1\tw{n}\t_\tX\t_\t_\t0\troot\t_\t_\n" for n in range(3)]
     (tmp_path / "words.conllu").write_text("\n".join(sentences))
     write_study(tmp_path, 'kind = "texts"\nsets.words.file = "words.conllu"')
-    command = [sys.executable, "-m", "layerclaims"]
-    subprocess.run([*command, "lock", "own"], cwd=tmp_path, check=True)
-    before = subprocess.check_output([*command, "status"], cwd=tmp_path)
+    run_module("layerclaims", "lock", "own", cwd=tmp_path).check_returncode()
+    before = run_module("layerclaims", "status", cwd=tmp_path)
     (tmp_path / "words.conllu").write_text("\n".join(f"# newdoc\n{s}" for s in sentences))
-    assert subprocess.check_output([*command, "status"], cwd=tmp_path) == before
+    after = run_module("layerclaims", "status", cwd=tmp_path)
+    assert before.returncode == after.returncode == 0
+    assert after.stdout == before.stdout
 
 
 # Runs

@@ -1,10 +1,9 @@
 """A run that is refused, or that judges nothing, leaves every file of the project as it was."""
 
 import shutil
-import subprocess
-import sys
 
 import pytest
+from commands import run_module
 
 import layerclaims as lc
 
@@ -12,8 +11,7 @@ TESTS = "tests/claims/test_nouns.py"
 
 
 def run(folder, *arguments):
-    command = [sys.executable, "-m", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return run_module(*arguments, cwd=folder)
 
 
 def contents(root):

@@ -6,12 +6,11 @@ noncentral t distribution and from the binomial one.
 
 import json
 import re
-import subprocess
-import sys
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from commands import run_module
 from scipy import optimize, stats
 
 DOUBT = "cannot be trusted as written"
@@ -219,8 +218,7 @@ def write_study(folder, stimuli, designs):
 
 
 def layerclaims(folder, *arguments):
-    command = [sys.executable, "-m", "layerclaims", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    done = run_module("layerclaims", *arguments, cwd=folder)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

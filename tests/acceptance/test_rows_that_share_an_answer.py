@@ -5,12 +5,11 @@ flips, so any score above chance comes from a leak.
 """
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run_module
 
 import layerclaims as lc
 from layerclaims import texts
@@ -297,12 +296,6 @@ def test_an_experiment_counts_a_repeated_prompt_once():
     assert float(ungrouped.mean.se) == pytest.approx(float(grouped.mean.se))
 
 
-def run_module(folder, *arguments):
-    return subprocess.run(
-        [sys.executable, "-m", *arguments], cwd=folder, capture_output=True, text=True
-    )
-
-
 STUDY = """
 format = 2
 title = "Coin flips"
@@ -341,9 +334,11 @@ def test_a_study_supports_no_coin_flips(tmp_path):
     repeated_texts(["a {} ran.", "a {} ran!", "a {} ran?"]).to_csv(tmp_path / "marks.csv")
     vectors = np.random.default_rng(0).normal(size=(70, 2, 64))
     np.save(tmp_path / "states.npy", np.repeat(vectors, [4] * 30 + [3] * 40, axis=0))
-    done = run_module(tmp_path, "layerclaims", "import", "coins", "states.npy", "--model", "memory")
+    done = run_module(
+        "layerclaims", "import", "coins", "states.npy", "--model", "memory", cwd=tmp_path
+    )
     assert done.returncode == 0, done.stderr
-    run_module(tmp_path, "pytest", "--claims-record")
+    run_module("pytest", "--claims-record", cwd=tmp_path)
     overall = json.loads((tmp_path / "reports/verdicts/coins.json").read_text())["overall"]
     supported = [key.split(" | ")[-1] for key, verdict in overall.items() if verdict == "supported"]
     assert (len(overall), supported) == (3, ["same"])

@@ -1,11 +1,10 @@
 """A rehearsal says what a study's claims can show, with no model."""
 
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from commands import run_module
 from scipy import optimize, stats
 from support import RETRIEVAL, TEXTS, csv_of, layerclaims, quiet, start
 
@@ -106,7 +105,7 @@ def test_a_probes_power_is_the_binomials_and_the_lock_keeps_it_for_the_report(tm
     accuracy = optimize.brentq(lambda p: stats.binom.sf(critical_count, held, p) - 0.8, 0.5, 1)
     assert outcome.power == pytest.approx(accuracy, abs=0.025)
     project.add("a", np.random.default_rng(0).standard_normal((len(rows), 2, 4)))
-    subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, check=False)
+    run_module("pytest", cwd=tmp_path)
     assert outcome.words[1:] in (project.latest / "results.html").read_text("utf-8")
 
 
