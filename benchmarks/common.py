@@ -53,7 +53,7 @@ def peak_flops_per_second(device):
     times = []
     for tuning in (default_tuning, our_tuning):
         with torch.no_grad(), tuning.kernel():
-            for _ in range(3):
+            for _ in range(10):  # The first few products run well below the peak.
                 seconds, _ = timed(multiply)
                 times.append(seconds)
     return 2 * rows * width**2 / min(times)
