@@ -42,6 +42,7 @@ class GraphPasses(Passes):
     is averaged over `steps` runs from the source on. Either way the first pass repeats a run that
     the runner can check.
 
+    `wiring` is the model's graph of edges, with the modules of each block that it hooks.
     `replacement` gives the states that an ablated edge carries, such as those of the source.
     """
 
@@ -54,7 +55,11 @@ class GraphPasses(Passes):
         self._steps = steps
 
     def strategies(self, work: Work, longest: int) -> list[Strategy]:
-        """List the strategies of a run without gradients, as ours need no full passes."""
+        """List the ways to run prompts of up to `longest` tokens, fastest first.
+
+        `Passes` allows only full forward passes for work with gradients. This backend takes its
+        gradients in passes of its own, so it lists the strategies of the same metric without them.
+        """
         return super().strategies(Work(metric=work.metric), longest)
 
     def execute(
@@ -65,7 +70,10 @@ class GraphPasses(Passes):
         budget: int,
         progress: Progress = lambda _: None,
     ) -> Outcome:
-        """Make the unedited runs, and then run every circuit or score every edge, by batch."""
+        """Make the unedited runs, and then run every circuit or score every edge, by batch.
+
+        `budget` is the number of tokens in a batch, padding included.
+        """
         execution = Execution(self.model, work, prompts, strategy, budget)
         if not (work.conditions or work.gradients):
             run_unedited(execution, ())
@@ -112,6 +120,7 @@ class GraphPasses(Passes):
         states = Activations(execution, batch, self._replacement)
         passes = GradientPasses(execution, self._wiring, batch, states)
         first_runs = [run._replace(condition=int(starts_at_source)) for run in batch.runs]
+        # The first argument places the embeddings between the source's, at 0, and the text's, at 1.
         passes.run(0 if starts_at_source else 1, functools.partial(execution.evaluate, first_runs))
         for step in range(1, self._steps):
             progress(step / self._steps)
@@ -142,6 +151,7 @@ def _check_both_extremes(model: HookedModel, wiring: Wiring) -> None:
     prompt = self_check.trial_prompt()
     assert prompt.source is not None
     metric = AnswerMetric("logprob")
+    # Neither condition lists an edge, so the first removes no edge and the second keeps none.
     work = Work([EdgeCondition(removes=True), EdgeCondition()], metric=metric)
     is_half = model.network.dtype in HALF_PRECISION
     with torch.no_grad(), Float32Arithmetic() if is_half else nullcontext():
@@ -153,6 +163,7 @@ def _check_both_extremes(model: HookedModel, wiring: Wiring) -> None:
 
     # The sum of the senders rounds otherwise than the stream does, which some models amplify.
     tolerance = LOGIT_TOLERANCE * (10 if model.amplifies_rounding else 1)
+    # The witnesses are a few of each run's logits, of the shape (prompts, runs, witnesses).
     errors = np.abs(outcome.witnesses[0, 1:] - plain.witnesses[:, 0]).max(axis=1)
     if not errors[0] <= tolerance:
         raise refusal(model.sites, "keeping every edge did not reproduce the text's logits")

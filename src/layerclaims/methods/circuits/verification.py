@@ -97,12 +97,22 @@ class FaithfulnessResult(EditResult):
 
     def __init__(self, data: EffectData, runs: Arrays, tested: CircuitUnderTest) -> None:
         super().__init__(data)
+        # `data` has only the circuit's run and the model's. `runs` also has these, if they ran:
+        #
+        #     empty, knocked_out       (rows,)         the metric of each row
+        #     without_part             (rows, parts)   the metric without each edge or head
+        #     by_size                  (rows, sizes)   the metric at each of the `CURVE_SHARES`
+        #     draws, KNOCKOUT_DRAWS    (1 + draws,)    the circuit's mean, then each random one's
         self._runs = runs
         self._tested = tested
 
     @property
     def circuit(self) -> Circuit:
-        """The circuit that was tested. One of edges now knows the shape of its model."""
+        """The circuit that was tested.
+
+        A circuit of edges comes back with the graph and the width of the model that it ran on, even
+        if it was built from the names of its edges alone.
+        """
         return self._tested.circuit
 
     @property
@@ -204,7 +214,10 @@ class FaithfulnessResult(EditResult):
 
     @property
     def curve_sizes(self) -> Array:
-        """The number of edges at each point of the `curve`, after pruning."""
+        """The number of edges at each point of the `curve`, after pruning.
+
+        Pruning drops every node that lacks an incoming or an outgoing edge, along with its edges.
+        """
         self._require("curve_sizes")
         return self._runs[CURVE_SIZES]
 
@@ -245,7 +258,11 @@ class FaithfulnessResult(EditResult):
         axes: Axes | None = None,
         draws: Array | None = None,
     ) -> PatchResult:
-        """Treat some runs as patches that move the metric from `start` towards `end`."""
+        """Treat some runs as patches that move the metric from `start` towards `end`.
+
+        `start` and `end` have the shape (rows,). So has `runs`, unless `axes` names and labels a
+        second axis of it. `draws` is the circuit's mean metric and then each random circuit's.
+        """
         data = self._data
         arrays = dict(data.arrays) | {"unedited": start, "source": end, "by_row": runs}
         if draws is not None:
@@ -295,6 +312,7 @@ class FaithfulnessResult(EditResult):
         return super()._reported(estimate)
 
     def _reasons_for_missing(self) -> dict[str, str]:
+        """Map each attribute that this result lacks to the advice that its error gives."""
         reasons = super()._reasons_for_missing()
         del reasons["gap"], reasons["null"]
         for name in ("source", "restored", "simultaneous_restored"):
@@ -387,7 +405,12 @@ class FaithfulnessResult(EditResult):
     def _draft(
         self, name: str, metric: str | None, cell: Cell | None, rows: TableLike | None, root: Path
     ) -> Draft:
-        """Draft a study of one of the tests, for `register`."""
+        """Draft a study of one of the tests, for `register`.
+
+        `name` is the study's name. `metric` names the test, such as "necessity", and not the
+        model's metric. `cell` names a part of the circuit, and is only for "minimality". `rows` are
+        any new rows to test on in place of this result's own.
+        """
         if self._data.call is None:
             raise LayerclaimsError(ALREADY_IN_A_STUDY)
         metric = metric or "faithfulness"

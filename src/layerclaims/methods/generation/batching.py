@@ -30,7 +30,11 @@ CACHED_TOKENS_PER_BUDGET = 8
 
 
 def _sequences(runs: Sequence[ReplyRun], most_lanes: int) -> Iterator[Lanes]:
-    """Group the runs that share a prefix, and divide a large group evenly."""
+    """Group the runs that share a prefix, and divide a large group evenly.
+
+    Runs share a prefix if they have the same prompt and instruction, and the same edits before the
+    prompt's last token.
+    """
     by_prefix: dict[object, list[ReplyRun]] = {}
     for run in runs:
         by_prefix.setdefault(run.prefix_key, []).append(run)
@@ -43,7 +47,11 @@ def _sequences(runs: Sequence[ReplyRun], most_lanes: int) -> Iterator[Lanes]:
 def batches(
     runs: Sequence[ReplyRun], strategy: Strategy, budget: int, max_new_tokens: int
 ) -> Iterator[Batch]:
-    """Divide runs into batches, all of whose sequences have the same number of lanes."""
+    """Divide runs into batches, all of whose sequences have the same number of lanes.
+
+    `budget` is the number of tokens in a batch of an ordinary forward pass. A batch here may cache
+    `CACHED_TOKENS_PER_BUDGET` times as many, if every lane writes all of its `max_new_tokens`.
+    """
     room = CACHED_TOKENS_PER_BUDGET * budget if strategy.batches else 0
     most_lanes = 1
     if strategy.reuses_prefixes:

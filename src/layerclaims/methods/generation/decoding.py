@@ -1,4 +1,9 @@
-"""Write the replies of one batch, a token at a time. `batching` shows how a batch is laid out."""
+"""Write the replies of one batch, a token at a time. `batching` shows how a batch is laid out.
+
+A *run* is one prompt under one condition, with its reply so far. A *node* is the position of a
+token in a run, counted from the start of the prompt and on through the reply. A *slot* is the index
+of a token in one forward pass, once the batch is flattened to the shape (tokens, width).
+"""
 
 import functools
 from collections.abc import Collection, Iterable, Sequence
@@ -77,7 +82,11 @@ def _within_top_p(scores: Tensor, top_p: float) -> Tensor:
 
 
 class _CachedSteps:
-    """Run a batch's prefixes, and then give the logits of each step in turn."""
+    """Run a batch's prefixes, and then give the logits of each step in turn.
+
+    `has_our_mask` says whether the model is given the attention mask that keeps the lanes of a
+    sequence apart. If not, each sequence has one lane, and the mask only hides the padding.
+    """
 
     def __init__(self, model: HookedModel, batch: Batch, *, has_our_mask: bool) -> None:
         self._model = model
@@ -175,7 +184,10 @@ class Decoder:
         return np.asarray(logits[:, self._witness_tokens].cpu().numpy())
 
     def _gumbel_noise(self, runs: Sequence[ReplyRun], step: int, like: Tensor) -> Tensor:
-        """Draw noise of the shape (runs, vocabulary). All the runs of one row get the same."""
+        """Draw noise of the shape (runs, vocabulary), with the dtype and the device of `like`.
+
+        The runs of one row of the user's table get the same noise, whatever their conditions.
+        """
         by_stream = {}
         for stream in {run.prompt.random_stream for run in runs}:
             rng = np.random.default_rng([self._decoding.seed, stream, step])

@@ -12,7 +12,11 @@ Each keeps its `PairwiseTerms` in two arrays, so that its interval can be comput
 vectors.
 
     STATISTIC/summary         (3,)      the value, the centre and the excess
-    STATISTIC/influence       (rows,)   each row's influence
+    STATISTIC/influence       (rows,)   how far each row moves the statistic
+
+The centre is the value without the bias of a finite sample, and the interval is built around it.
+The excess corrects the variance: it is the sum of the squared influences less the true variance
+where that is known to be negative, and otherwise 0.
 """
 
 import numpy as np
@@ -31,6 +35,7 @@ _MAX_MEDIAN_ROWS = 1024  # The median activation is of at most this many, evenly
 def measure_layer(vectors: Array, units: Units, *, with_dimension: bool) -> Arrays:
     """Compute the arrays of one layer, whose `vectors` have the shape (rows, width).
 
+    `units` has each row's text and target word, and says which rows were sampled together.
     `with_dimension` adds the participation ratio and the intrinsic dimension, which cost the most.
     """
     arrays = {"norm": _norm_ratio(vectors), "activations": _largest_and_median(vectors)}
@@ -85,7 +90,8 @@ def _intrinsic_dimension(vectors: Array, units: Units) -> PairwiseTerms:
     if not len(rows):
         return PairwiseTerms.undefined(len(units))
     # Only the first of some repeated vectors counts. Sorting the rows by unit and text keeps that
-    # choice from depending on the order in which the user listed them.
+    # choice from depending on the order in which the user listed them. `units.places` is each row's
+    # rank by its text and span.
     rows = rows[np.lexsort((units.places[rows], units.numbers[rows]))]
     terms = pairwise.intrinsic_dimension(vectors[rows], units.numbers[rows])
     return terms.within_table(rows, len(units))

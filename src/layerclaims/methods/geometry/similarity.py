@@ -44,7 +44,8 @@ def cka(
     layer
         A layer's number, where 0 is the embeddings and -1 the last, or a depth such as "50%".
     other_layer
-        The layer to compare with. By default it is the same position as `layer`.
+        The layer to compare with. By default `layer` is looked up in `other` too, so that -1 or
+        "50%" may be layers of different numbers in two models of different depths.
     other
         The model that has `other_layer`, such as `model.baseline`. By default it is `model`.
 
@@ -186,7 +187,10 @@ def rsa(
 def _distances_in_column(
     rows: TextRows, picked_rows: Array, column: str, period: float | None
 ) -> Array:
-    """Measure how far apart the picked rows' values are, of shape (picked rows, picked rows)."""
+    """Measure how far apart the picked rows' values are, of shape (picked rows, picked rows).
+
+    `picked_rows` has the position in the set's file of each row that the analysis uses.
+    """
     all_values = rows.labels("against", column)
     values = [all_values[row] for row in picked_rows]
     if isinstance(values[0], str):
@@ -207,7 +211,11 @@ def _distances_in_column(
 def _distances_by_value(
     rows: TextRows, picked_rows: Array, column: str, distances: ArrayLike | DataFrame
 ) -> Array:
-    """Look up the picked rows in a matrix of the distances between one column's values."""
+    """Look up the picked rows in a matrix of the distances between one column's values.
+
+    A plain matrix follows the column's distinct values in sorted order, in which numbers sort as
+    numbers. The result has the shape (picked rows, picked rows).
+    """
     values = rows.column("against", column)
     if isinstance(distances, DataFrame):
         index = list(distances.index)

@@ -61,7 +61,11 @@ def _as_rows(outcome: Outcome) -> Array:
 
 
 def _layout_of(plan: Plan, outcome: Outcome) -> dict[str, Any]:
-    """Describe the rows of `_as_rows`, so that a later call can read them without the model."""
+    """Describe the rows of `_as_rows`, so that a later call can read them without the model.
+
+    The plan's `summaries` are stored with the layout. They are lists of integers that describe the
+    whole experiment, such as the numbers of the blocks that were swept.
+    """
     shapes = [states.shape[1:] for states in outcome.states]
     return {
         "shape": plan.shape,
@@ -102,6 +106,8 @@ class Experiment:
     Parameters
     ----------
     job : The model's loader, tokenizer and cache, and the reporter of progress.
+    spec : What to edit and to measure, with the arguments of a call such as `patch`.
+    table : Each row's text, with its places and any source, answer and foil.
     seed : The seed of any random heads, directions, noise or pairing of rows.
     attachment : The direction or the circuit that the spec acts on.
     code : The study's Python files, in which a name such as "FILE.py:NAME" is looked up.
@@ -153,7 +159,11 @@ class Experiment:
         return has_masks or isinstance(spec, ScoredSpec)
 
     def _refuse_too_large(self, blocks: int | None) -> None:
-        """Judge the result's size from the first row alone, so that the refusal comes at once."""
+        """Judge the result's size from the first row alone, so that the refusal comes at once.
+
+        `blocks` is the model's number of blocks. If that is not known yet, it is None, and the size
+        is checked only once the plan has been made.
+        """
         first_row = self.table.rows[0]
         positions = len(self._aligner.tokenise(first_row, first_row.text).ids)
         config = self.job.checkpoint.config.get_text_config()
@@ -209,8 +219,9 @@ class Experiment:
     ) -> Iterator[tuple[list[int], Array]]:
         """Read some tokens' unedited states at a site, a few prompts at a time.
 
-        Each token is a prompt and one node of its tree of tokens. Each part has some indices into
-        `tokens`, and their states, of shape (indices, blocks, width).
+        Each token is a prompt and a node, which is an index into the prompt's `tree` of the tokens
+        of its text and its answers. Each yielded pair has some indices into `tokens`, and their
+        states at the numbered `blocks`, of shape (indices, blocks, width).
         """
         work = Work(captures=[StateCapture(site, blocks, places=[0])])
         # A capture averages over a place, so each token gets a prompt in which it is the one place.
@@ -351,6 +362,7 @@ class Experiment:
         columns = {key for key, value in spec.columns._asdict().items() if value is not None}
         key = spec.model_dump(mode="json", exclude={*columns, *spec.analysis_keys})
         key["axes"] = spec.axis_names(has_places=bool(self.place_labels))
+        # A digest ignores the order of a dict's keys, but the result follows the user's order.
         key["order"] = spec.ordered_names
         key["seed"] = self.seed
         key["attachment"] = None if attachment is None else attachment.digest
@@ -358,6 +370,7 @@ class Experiment:
         if spec.depends_on_other_rows(attachment):
             row_keys = sorted(prompt.key.decode() for prompt in self.prompts)
             key["rows"] = digest([row_keys, str(spec.columns.at)])
+        # This is None unless the spec can describe the user's functions exactly enough for a key.
         identities = spec.identify_functions(self)
         if identities is not None:
             key["functions"] = identities
@@ -423,8 +436,10 @@ class Experiment:
     def _half_precision_errors(self, indices: list[int], prompt_results: PromptResults) -> Array:
         """Run some prompts again in float32 arithmetic, and return the errors of their effects.
 
-        A few conditions serve, from the least effect to the largest. With none, or for a readout,
-        the errors are those of the metric itself.
+        `indices` picks the prompts. A few conditions are run, spread from the least nonzero effect
+        to the largest, and the errors have the shape (indices, those conditions). If no condition
+        has an effect, or the spec only reads the model and makes no edits, the errors are those of
+        the metric itself, with a first column for the unedited run.
         """
         unedited = prompt_results.unedited[indices, None]
         edited = prompt_results.edited[indices].reshape(len(indices), -1)
@@ -439,7 +454,11 @@ class Experiment:
         return np.asarray(errors)
 
     def _float32_errors(self, indices: list[int]) -> Array:
-        """Return how far some prompts' metric moves when only their rounding is changed."""
+        """Return how far some prompts' metric moves when only their rounding is changed.
+
+        Each condition moves the embedding of every token by about its last bit, in a random way.
+        The errors have the shape (indices, conditions).
+        """
         prompts = []
         for index in indices:
             prompt = self.prompts[index]
@@ -465,7 +484,10 @@ class Experiment:
         return float(cache.facts(measure)["error"])
 
     def run(self, max_unknown: float = 0.02) -> Arrays | None:
-        """Return the results in the table's order.
+        """Return the arrays of the result by name, with their rows in the table's order.
+
+        The spec's `arrays` says which they are, such as "unedited" and "by_row". The plan's
+        summaries are added to them, as are any remarks and any estimate of the rounding error.
 
         `max_unknown` is the largest share of the tokens that may be unknown to the tokenizer. If
         several processes share the job, all of them compute, and all but the first return None.

@@ -1,4 +1,10 @@
-"""What patching, tracing and ablation share: each replaces states, block by block."""
+"""What patching, tracing and ablation share: each replaces states, block by block.
+
+`spec` defines the terms site, place, source, condition, cell and draw, and its classes document the
+methods that are overridden here. A `Point` is one site in one block. In the methods that list block
+numbers, the argument `blocks` is the model's number of blocks, while `self.blocks` holds the blocks
+that the user chose.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -157,7 +163,10 @@ class SweepSpec(SiteEditSpec):
     def grid_plan(
         self, setting: Setting, conditions: Sequence[Condition], variants: int = 1
     ) -> Plan:
-        """Arrange the conditions of the total effect, with the direct ones if those are wanted."""
+        """Arrange the conditions of the total effect, with the direct ones if those are wanted.
+
+        `variants` is the number of conditions in each cell: the real edit, and then any draws.
+        """
         every_condition = list(conditions) if "total" in self.paths else []
         if "direct" in self.paths:
             setting.sites.require_direct_paths()
@@ -168,7 +177,11 @@ class SweepSpec(SiteEditSpec):
         return replace(plan, summaries={BLOCKS: self.block_numbers(setting.sites.depth)})
 
     def edited_part(self, cell: Mapping[str, Any]) -> tuple[str, set[str]]:
-        """Describe what is edited in a cell, and name the axes that this accounts for."""
+        """Describe what is edited in a cell, and name the axes that this accounts for.
+
+        `cell` maps the name of each axis to the cell's label on it. In a sweep of the heads'
+        outputs, `{"block": 9, "head": 6}` gives "head 9.6" and the axes "block" and "head".
+        """
         if "head" in cell:
             head = f"head {cell['block']}.{cell['head']}"
             part = head if self.edited_site == "heads" else f"the {self.site} of {head}"
@@ -246,6 +259,7 @@ class ReplacingSpec(SweepSpec):
 
     @property
     def is_ranked(self) -> bool:
+        """Whether it edits chosen heads, whose effect can be ranked among those of random sets."""
         return bool(self.heads)
 
     @property
@@ -264,6 +278,7 @@ class ReplacingSpec(SweepSpec):
         return "head" in other.axis_names(has_places=False)
 
     def with_choice(self, result: object) -> tuple[Self, None]:
+        """Return a copy that names the heads chosen from `result`. Heads need no attachment."""
         assert isinstance(result, EffectResult)
         assert self.choice is not None
         return self.model_copy(update={"heads": tuple(result.cells(self.choice.top))}), None
@@ -337,7 +352,12 @@ class ReplacingSpec(SweepSpec):
         return f"the {part} of {heads} at {wording.places(self.at)}"
 
     def replacement_in_methods(self, action: str, wording: Wording) -> Procedure:
-        """Complete the description of an `action` with its paths and its random rivals."""
+        """Complete the description of an `action` with its paths and its random rivals.
+
+        `action` is a clause for a paper's methods, such as "used activation patching ...". The
+        added sentences say where the source was read, whether the direct effect was measured, and
+        with which random draws the effect was compared.
+        """
         details = []
         if self.source_at is not None:
             details.append(f"The source prompt was read at {wording.places(self.source_at)}.")

@@ -150,7 +150,11 @@ def spreads_to_fit(model: Model, choices: ExponentChoices) -> Array:
 @memoise
 @archivable
 def exponents(model: Model, choices: ExponentChoices) -> Array:
-    """Fit α under these choices, with no interval. The result has the shape (layers,)."""
+    """Fit α under these choices, with no interval. The result has the shape (layers,).
+
+    `choices` holds the keywords of `mean_exponent`: how V is measured, how the line is fitted, and
+    what is left out.
+    """
     fit = fits.ols if choices.estimator == Estimator.OLS else fits.theil_sen
     min_points = registration_of(model.study).analysis.min_points
     return fit(values(model.study), spreads_to_fit(model, choices), min_points=min_points)
@@ -280,7 +284,10 @@ def mean_exponent(
 
 @memoise
 def mean_under_choices(model: Model, layers: str, choices: ExponentChoices) -> Estimate:
-    """Compute `mean_exponent`, with its keywords gathered into one object."""
+    """Compute `mean_exponent`, with its keywords gathered into one object.
+
+    `layers` is the name of a window in the registration, or "all" or "last".
+    """
     window = model.layers(layers)
     if not window:
         return Estimate.undefined(no_such_layer(model.blocks))

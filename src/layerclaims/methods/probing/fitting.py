@@ -14,6 +14,9 @@ are computed once, and are added up for whichever training set needs them.
 
 A split has two folds: fold 0 holds its training rows, and fold 1 its held-out rows.
 
+A design says which rows a probe is fitted on, which it is scored on, and by which metrics. A unit
+is a set of rows that stay together in folds and shuffles, such as the rows of one text or group.
+
 A labelling is the true labels, which come first, or one shuffle of them. A probe gives each row one
 score for two classes, and otherwise a score column for each class or quantity.
 
@@ -28,8 +31,8 @@ results. Rows are in the design's order.
     penalty     (layers,)                         of the final probe
     unit        (layers,)                         the weights apply to the states divided by this
 
-That "unit" is a unit of measurement, which keeps very large or very small states from overflowing.
-It is unrelated to the units of rows that stay together.
+The array "unit" is a unit of measurement, which keeps very large or very small states from
+overflowing. It is unrelated to the units of rows that stay together.
 """
 
 import math

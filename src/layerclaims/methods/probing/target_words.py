@@ -1,5 +1,9 @@
 """Decide whether a probe must be tested on target words that it never saw.
 
+A row's target is the stretch of its text at which the state is read. A unit is a set of rows that
+stay together, such as the rows of one text or group. `Units.words` has the text of each row's
+target, and `Units.numbers` has the number of its unit.
+
 A state at a word always says which word that is. So if a label belongs to the word, as "alive"
 belongs to "dog", a probe can score perfectly by remembering its training words, even when each
 word's label is a coin flip. The rows of such a word must stay together in folds, shuffles and
@@ -239,7 +243,11 @@ def _is_running_text(units: Units) -> bool:
 
 
 def _effective_count(names: Sequence[object] | Array) -> float:
-    """Count the distinct names, giving less weight to the rare ones."""
+    """Count the distinct names, giving less weight to the rare ones.
+
+    This is Kish's effective number. Two names that occur 5 times each count as 2, and two that
+    occur 9 times and once count as about 1.2.
+    """
     return effective_number(np.bincount(_key_numbers(names)))
 
 
@@ -288,6 +296,7 @@ def word_grouping(labels: Labels, units: Units) -> WordGrouping:
 
     # A unit is named by a word as it is spelled, so that `group` set to the column of target words
     # gives the very same folds.
+    # `joined_by` merges the names that share a key, and gives each row the least of the merged.
     word_names = joined_by(units.words, words)
     unit_names = joined_by(word_names, units.numbers.tolist())
     # Texts with several targets can chain all the words into a few units. A label that belongs to

@@ -22,8 +22,10 @@ class ReadSettings:
     Attributes
     ----------
     model : A Hub id or a folder, or None for a model that was passed in already loaded.
+    revision : The version of the model's files, such as a commit on the Hub, if that is known.
     extraction : The registration's `extraction` table.
     stimuli : The keys of the registration's `stimuli` that differ from their defaults.
+    device : The device that the model ran on, such as "cpu".
     blocks : The model's number of blocks, so that a rehearsal knows it before any fixture exists.
     max_unknown : The share of unknown tokens that the call allowed.
     layout : Which columns of the table held the texts, the targets and the groups.

@@ -254,6 +254,9 @@ def with_repeats_joined(states: HiddenStates) -> HiddenStates:
 
     Such rows were made from one text, so they must stay together. An array with only a handful
     of distinct rows holds codes rather than the states of texts, and is left as it is.
+
+    A bare array has no texts, so `HiddenStates.of` puts a name such as "row 3" in `units.texts`.
+    Rows that are given one name there count as repeats of one text. No row is dropped.
     """
     keys = np.zeros(len(states), int)  # Rows share a key if they agree in every layer so far.
     distinct_count = 1

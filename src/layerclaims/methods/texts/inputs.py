@@ -80,6 +80,7 @@ class TextInputs(SetKind[TextRegistration]):
         )
 
     def texts(self, name: str) -> Iterable[str]:
+        """List a set's texts in the order that fixtures keep them, which is not the file's."""
         rows = self.rows(name)
         return rows.ordered(rows.texts)
 
@@ -98,14 +99,21 @@ class TextInputs(SetKind[TextRegistration]):
         return stimuli
 
     def samples(self) -> dict[str, Iterable[str]]:
-        """Map the name of each set and each experiment to its texts."""
+        """Map the name of each set and each experiment to its texts.
+
+        The ledger notes when a model first reads these texts, which later shows whether a claim was
+        locked before its evidence existed.
+        """
         texts: dict[str, Iterable[str]] = {name: self.rows(name).texts for name in self.sets}
         for name, experimenter in self.experimenters().items():
             texts[name] = experimenter.table.texts
         return texts
 
     def members(self, name: str) -> Iterable[Hashable]:
-        """List the texts, the groups and the source of a set, or of an experiment's table."""
+        """List the texts, the groups and the source of a set, or of an experiment's table.
+
+        The source is its file or its corpus. Two tables that share any member are not independent.
+        """
         spec = self.sets.get(name) or self.experimenters()[name].registered
         if spec.corpus:
             return [("corpus", spec.corpus)]
@@ -255,7 +263,10 @@ class TextInputs(SetKind[TextRegistration]):
 
     @memoise
     def code(self, model: str | None = None) -> Code:
-        """Collect the user's code that runs on one model, or by default on any."""
+        """Collect the user's code that runs on one model, or by default on any.
+
+        The result has each file's source, by its path from the project's root.
+        """
         code: Code = {}
         for measurer in self.measurers(model):
             code |= measurer.code()

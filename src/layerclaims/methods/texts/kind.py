@@ -13,7 +13,8 @@ arrays by row, from which a test computes its estimates. A corpus may not be at 
 run, so the fixture keeps its estimates finished.
 
 The base class `Kind`, in `claims/study/kind.py`, says when each public method here is called. A
-model with `blocks` blocks has `blocks + 1` layers, since layer 0 is the embeddings.
+model with `blocks` blocks has `blocks + 1` layers, since layer 0 is the embeddings. The argument
+`model` is a model's id, and `pooling` names the way that a text's tokens become one vector.
 """
 
 import functools
@@ -95,7 +96,10 @@ class Texts(TextInputs):
     # Before the model runs.
 
     def check_reading(self, pooling: str | None, prompt: Prompt | None) -> None:
-        """Refuse a pooling or a prompt with which this study's texts cannot be read."""
+        """Refuse a pooling or a prompt with which this study's texts cannot be read.
+
+        Each is None unless the registration or the command line sets it.
+        """
         stimuli = self.registration.stimuli
         if isinstance(prompt, dict):
             raise LayerclaimsError(f'{self.path}: texts take one prompt. Write prompt = "...".')
@@ -392,6 +396,9 @@ class Texts(TextInputs):
         self, noise: Noise, effect: float, prompt: Prompt | None
     ) -> tuple[Array, Array | None]:
         """Simulate states from `noise`. With an `effect` of 0, they carry nothing about any label.
+
+        With an `effect` of 1, each probe's labels are planted about as strongly as a working model
+        would show them. The `prompt` makes no difference to simulated texts.
 
         Returns
         -------

@@ -63,7 +63,10 @@ def pair_sample(
 
 
 def scores(study: StudyDesign, name: str | None = None) -> Array:
-    """Return each pair's score, from 0 to 1. No fixture holds them, so this reads the data."""
+    """Return each pair's score, from 0 to 1. No fixture holds them, so this reads the data.
+
+    The shape is (pairs,). The pairs are in the fixture's order, which `cosines` calls "hash".
+    """
     pair_scores = [pair.score for pair in study.require(Pairs).pairs(set_name(study, name))]
     if None in pair_scores:
         raise LayerclaimsError(
@@ -73,7 +76,12 @@ def scores(study: StudyDesign, name: str | None = None) -> Array:
 
 
 def _view_array(model: Model, name: str | None, view: str | None, key: str) -> Array:
-    """Return a copy, in float64, of the array "SET/VIEW/KEY" in a model's fixture."""
+    """Return a copy, in float64, of the array "SET/VIEW/KEY" in a model's fixture.
+
+    The `key` "pairs" has the cosines, of shape (pairs, layers). "undefined" marks each layer at
+    which some pair has no cosine, because of a zero vector. "count", "mean" and "scatter" are the
+    moments of each bin of scores.
+    """
     if view is not None and view not in _VIEWS:
         raise LayerclaimsError(f"{unknown('view', str(view), _VIEWS)}.")
     if view == "last":
@@ -362,5 +370,6 @@ def score_correlation(model: Model, name: str | None = None, view: str | None = 
     estimate = Estimate.from_percentiles(analytic.value, draws, sample.origins())
     # The t test assumes independent pairs.
     pvalue = analytic.pvalue if sample.groups is None else sample.pvalue(estimate)
+    # Record that chance gives a correlation of 0, so that a gate can check that chance would fail.
     score = Score(model.id, WEAK_BASELINE_ADVICE, view or "", set_name(model.study, name))
     return replace(estimate, pvalue=pvalue).as_score(score, 0)

@@ -161,7 +161,9 @@ def _change(
     model_quality = quality(model, name, segment=segment, **measure._asdict(), **serving._asdict())
     reference_quality = quality(reference, name, segment=segment, **measure._asdict())
 
-    # A quality that could not be computed has no scenarios, and makes the change undefined.
+    # A baseline that is an imported run is first checked for faults that would make it look weak.
+    # An Estimate's `scenarios` say what it would be if the model scored at chance or perfectly. A
+    # quality that could not be computed has none. It needs no check, as the change is undefined.
     if reference is not model and model_quality.scenarios and reference_quality.scenarios:
         try:
             candidate = StoredSearch.find(model, name, serving)
@@ -187,7 +189,11 @@ def _with_worst_queries(
     segment: str | None,
     measure: RankingMeasure,
 ) -> Estimate:
-    """Add the queries that lose most to a change, or note that no query's score differs at all."""
+    """Add the queries that lose most to a change, or note that no query's score differs at all.
+
+    `search` is the model's own, and a query's loss is its score in `reference` less that in
+    `search`. Only the queries of the `segment` are named.
+    """
     after = search.values(measure)
     before = reference.values(measure)
     in_segment = search.kind.segment_mask(search.set_name, segment)
