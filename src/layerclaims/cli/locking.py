@@ -23,9 +23,12 @@ def lock_and_print(
 ) -> None:
     """Lock a study, or amend its lock for a `reason`.
 
-    Only the document goes to stdout, so that it can be redirected into a file. `should_rehearse` is
-    None if the user has not said. A rehearsal tries the claims on simulated evidence: `count` is
-    its number of placebos, and `width` is the number of dimensions of its states.
+    The study is then printed as a Markdown document for a public registry. Only that goes to
+    stdout, so that it can be redirected into a file.
+
+    `should_rehearse` is None if the user has not said. A rehearsal tries the claims on simulated
+    evidence. `count` is its number of placebos, which are simulations with no effect, and `width`
+    is the number of dimensions of the simulated states. None gives each its default.
     """
     reporter = Reporter(study.name)
     was_locked = study.lock() is not None
@@ -100,7 +103,11 @@ def _warn_about_lock(study: Study, reporter: Reporter) -> None:
 
 
 def _models_read_before_lock(study: Study) -> list[str]:
-    """List the labels of the models that read any set before the study's lock existed."""
+    """List the labels of the models that read any set of stimuli before the study's lock existed.
+
+    A fixture keeps a stamp for each set, in `provenance.first`. The stamp names the locks that the
+    project had when the model's states for that set were first computed.
+    """
     lock = study.lock()
     assert lock is not None
     labels = []

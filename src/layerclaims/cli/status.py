@@ -113,7 +113,7 @@ def study_status(root: Path, name: str) -> Iterator[StatusLine]:
         data_is_readable = False
         yield StatusLine(FileState.DAMAGED, _DATA_SUBJECT, str(error))
 
-    for model in study.selected:
+    for model in study.selected:  # Outside pytest, these are all the registered models.
         yield _fixture_status(model, data_is_readable)
     registered_paths = {model.extracted.path for model in study.selected}
     for path in fixtures.list_fixtures(study.fixture_folder):

@@ -15,7 +15,8 @@ from typing import Any
 from layerclaims.errors import LayerclaimsError
 
 MAX_CHARACTERS = 10_000
-# What R, pandas, SQL and spreadsheets write for a missing value.
+# What R, pandas, SQL and spreadsheets write for a missing value. These are refused as the names of
+# classes, and count as missing among the scores of pairs and in the DataFrames of `frames`.
 MISSING_MARKS = (
     *("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN"),
     *("NULL", "null", "None", r"\N"),
@@ -276,6 +277,9 @@ def class_names(
     column: Cells, what: str, case: str | None, missing_marks: Collection[str] | None
 ) -> list[str]:
     """Read a column of classes or segments, and give each class its commonest spelling.
+
+    Return one name for each row. A segment is some rows that get a verdict of their own, such as
+    those of one language.
 
     Parameters
     ----------

@@ -224,7 +224,11 @@ def add_legend(figure: "Figure", columns: int = 4) -> None:
 
 
 def to_svg(figure: "Figure") -> str:
-    """Return a figure as SVG text, which is the same in every run."""
+    """Return a figure as SVG text.
+
+    Call this inside `with style():`, which keeps text as text and makes the SVG the same in every
+    run. The figure loses its layout engine, so it is not laid out again if it changes later.
+    """
     # Lay the figure out now. If `savefig` had to, it would draw everything twice.
     layout_engine = figure.get_layout_engine()
     if layout_engine:

@@ -1,9 +1,10 @@
 """List the numbers that a figure shows, which the report writes to `figures.csv`.
 
-An exhibit may return any matplotlib Figure, including one that its author drew by hand or added to
-afterwards. The only record of the data that all of those have is matplotlib's own: every line, bar,
-cloud of points and heat map keeps the numbers that it was drawn from. So they are read from there,
-for our figures as for a user's, and the file cannot disagree with the picture.
+An exhibit is a function by which a study adds a figure or a table to the report. Its figure may be
+any matplotlib Figure, including one that its author drew by hand or added to afterwards. The only
+record of the data that all of those have is matplotlib's own: every line, bar, cloud of points and
+heat map keeps the numbers that it was drawn from. So they are read from there, for our figures as
+for a user's, and the file cannot disagree with the picture.
 
 Other shapes are not listed. Among those is the graph of a circuit, whose coordinates are only a
 layout.

@@ -48,6 +48,9 @@ def lock(
 def check_can_lock(study: Study, reason: str | None) -> None:
     """Raise the error that `lock` would raise for an unsound design or a bad amendment.
 
+    Each kind of study decides what is unsound, in its `check_design`. A study of texts refuses an
+    experiment that tests a choice on the same rows that made the choice.
+
     Nothing is written, so a caller can check this before it starts a long rehearsal. The design is
     checked only for a new lock or an amendment, so that an existing lock can still be printed.
     """

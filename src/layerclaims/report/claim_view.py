@@ -1,5 +1,14 @@
 """Arrange one claim's results for every document to read.
 
+A *cell* is a claim's verdict at one model, layer and part. A *part* is one of several ways in which
+the claim is measured, such as a metric. An *overall* verdict combines the cells of one part for a
+*cohort*, which is a group of models. Its part is "" if the claim has no parts, or if it combines
+them all in one verdict, as `quorum_of_parts` tells.
+
+A *check* is another claim that examines this one. It is either a *variant*, which repeats the claim
+with another fair choice of analysis, or a *control*, which claims that the effect beats a null such
+as shuffled labels. The *source* is the publication that the study replicates, if there is one.
+
 A claim needs to find its checks among the study's other claims. So `JudgedStudy`, which holds a
 study's claims and the names of its models, is here too. `views.StudyView` builds on it.
 """
@@ -33,7 +42,10 @@ def extreme_cells(cells: Iterable[Cell]) -> tuple[Cell, Cell]:
 
 
 def value_range(cells: Iterable[Cell], digits: int) -> str:
-    """Word the cells' values as "0.5" or as "0.5 to 0.8", or return "" if none has a value."""
+    """Word the cells' values as "0.5" or as "0.5 to 0.8", or return "" if none has a value.
+
+    `digits` is the number of significant digits.
+    """
     cells_with_values = [cell for cell in cells if cell.value is not None]
     if not cells_with_values:
         return ""
@@ -60,7 +72,8 @@ class ClaimView:
     cells : Its cells. There is at least one.
     overalls_by_cohort : For each cohort, an overall verdict for each part. It is empty if only
         single cells were selected.
-    level : The levels of evidence that the cells rest on. It is empty if none was evaluated.
+    level : The levels of evidence that the cells rest on, such as "extraction" or "archived
+        results". It is empty if no cell was evaluated.
     anchor : The id of the claim's section in the HTML page.
     related : The claims of other studies that a registration calls related to this one.
     """
@@ -298,7 +311,11 @@ class ClaimView:
         return count
 
     def overturning_checks(self, overall: Overall) -> dict["ClaimView", list[Overall]]:
-        """Map each check that overturns one of this claim's verdicts to its verdicts that do so."""
+        """Map each check that overturns one of this claim's verdicts to its verdicts that do so.
+
+        A control overturns a verdict if the control is not supported. A variant does so if it and
+        `overall` are both decided, and they differ.
+        """
         overturning: dict[ClaimView, list[Overall]] = {}
         for check, check_overall in self.check_verdicts_on(overall):
             is_control = check.spec.control_for == self.name
@@ -357,7 +374,11 @@ class ClaimView:
 
     @property
     def failed_calibrations(self) -> list[tuple["ClaimView", Cell]]:
-        """Each cell of a calibration that found this claim's method wanting, with its claim."""
+        """Each cell of a calibration that found this claim's method wanting, with its claim.
+
+        A calibration is a claim that tests statistical methods on simulated data. Its `calibrates`
+        maps each of its parts to the names of the claims whose method that part tests.
+        """
         failures = []
         for calibration in self.study.calibrations:
             for cell in calibration.cells:
@@ -375,7 +396,11 @@ class ClaimView:
 
     @property
     def late_changes(self) -> list[DescribedChange]:
-        """The changes to this claim or its checks that may have been made with results in view."""
+        """The changes to this claim or its checks that may have been made with results in view.
+
+        These are all the changes since the lock, whether or not an amendment records them, except
+        those of an amendment that came before any evidence.
+        """
         changes = []
         for name in (self.name, *self.study.check_names(self.name)):
             changes.extend(self.study.locking.late_changes_by_claim.get(name, []))

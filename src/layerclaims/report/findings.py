@@ -91,9 +91,11 @@ def _claims_needing_findings(study: StudyView) -> list[ClaimView]:
     """List those of a study's featured claims that no row stands for.
 
     The featured claims are those that open the study's report, as `StudyView.featured_claims`
-    chooses them. A claim that the registration lists under `report.rows` is left out, because
-    `abstract.word_row` sums up its row instead. A claim marked `must_hold` can fail the run, so it
-    needs a finding even if it is in a row.
+    chooses them. A row belongs to the report's table of results by model. The registration's
+    `report.rows` gives each row a statement, and lists the claims that test it.
+
+    A claim in a row is left out, because `abstract.word_row` sums up its row instead. A claim
+    marked `must_hold` can fail the run, so it needs a finding even if it is in a row.
     """
     return [
         claim

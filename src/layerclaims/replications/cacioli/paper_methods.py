@@ -1,7 +1,13 @@
 """The paper's own interval and tests. The calibration shows how far they miss their levels.
 
-Its tests over layers take them to be independent, which they are not. They are here to reproduce
-the paper. For a claim of your own, use the functions of the same names in `magnitudes`.
+A model reads each number n, called a value or a magnitude, in several template sentences. V is the
+spread of that number's hidden states over the templates, and α is the exponent in V ∝ n^α at one
+layer. A value's centroid is the mean of its states, and the magnitude axis is the first principal
+component of the centroids.
+
+The paper's tests over layers take the layers to be independent, which they are not. These tests are
+here to reproduce the paper. For a claim of your own, use the functions of the same names in
+`magnitudes`.
 """
 
 from collections.abc import Sequence
@@ -35,9 +41,13 @@ def bootstrap_exponents(
 ) -> Estimate:
     """Fit α to each row of `spreads`, with the paper's plain percentile bootstrap.
 
-    `magnitudes` has the shape (values,), and `spreads` has (rows, values). Each row resamples only
-    its positive spreads, with a generator that starts at `seed`, as in the author's code. Rows that
-    keep the same values therefore meet the same resamples, and are fitted together.
+    `magnitudes` holds n, of the shape (values,). `spreads` holds V, of the shape (rows, values),
+    where a row is usually a layer. The result has the shape (rows,), and is NaN for a row with
+    fewer than `min_points` positive spreads.
+
+    Each row resamples only its positive spreads, with a generator that starts at `seed`, as in the
+    author's code. Rows that keep the same values therefore meet the same resamples, and are fitted
+    together.
     """
     draws = np.full((len(spreads), resamples), np.nan)
     masks, mask_of_row = np.unique(spreads > 0, axis=0, return_inverse=True)
@@ -234,7 +244,8 @@ def baseline_contrast(
 ) -> Estimate:
     """Subtract the mean α of a model's baseline from the model's own, with Wilcoxon's test.
 
-    The means and the test are over the window "primary".
+    The baseline is the model that the registration names as this one's `baseline`, such as the base
+    model of an instruction-tuned one. The means and the test are over the window "primary".
 
     The paper's test takes the layers to be independent, which they are not, so it finds too many
     effects. For a claim of your own, use the function of this name in `magnitudes`.

@@ -1,7 +1,12 @@
 """The post's experiments that the library has no statistic for, and our controls for them.
 
-They ask what the first layer shares with the last, how the slices of the last layer relate to each
-other, and whether a shortened vector tells pairs apart better than the full one.
+The post is Shivendu (2026), a blog post on the geometry of embeddings. Its experiments ask what the
+first layer shares with the last, how the slices of the last layer relate to each other, and whether
+a shortened vector tells pairs apart better than the full one. A shortened vector keeps only its
+leading dimensions, and their number is its width.
+
+`Sample.estimate` makes a bootstrap interval by passing `weights` to a statistic. They have the
+shape (resamples, rows), and say how much each row counts in each resample.
 
 Cosines and vectors are read in the order "hash". That is the fixture's own order of the pairs, so
 it needs no copy of the corpus.
@@ -135,6 +140,7 @@ def first_last_cka(model: Model, name: str | None = None) -> Estimate:
     first = _sentence_vectors(model, name, 0)
     last = _sentence_vectors(model, name, -1)
     sample = pair_sample(model.study, name, len(first) // 2)
+    # A unit is what is resampled whole: a pair, or its group if the set has groups.
     sentence_units = np.repeat(sample.units, 2)
     return estimate_over_sentences(sample, pairwise.cka(first, last, sentence_units))
 
@@ -294,6 +300,7 @@ def dot_shares(model: Model, name: str, bin: str | None = None) -> Estimate:
     >>> print(f"{shivendu.dot_shares(model, 'contradiction')['512-1024']:.2f}")
     0.56
     """
+    # The view "shares" has, in place of layers, the part of the cosine that each slice contributes.
     if bin:
         contributions = bin_cosine(model, name, bin, "shares")
     else:
@@ -339,6 +346,7 @@ def separation(model: Model, positive: str, negative: str) -> Estimate:
         return np.stack([correlation.weighted_auc(row, is_positive, weights) for row in by_width])
 
     # The pairs of both sets are resampled together, as one sample of the corpus that they share.
+    # A sample's path names its data, as in (corpus, label), so its first entry names that corpus.
     sample = pair_sample(model.study, negative, len(is_positive))
     corpus_path = sample.path[:1]
     return replace(sample, path=corpus_path, groups=None).estimate(aucs)
