@@ -40,7 +40,7 @@ class Backend(Protocol):
     """A loaded model that can do work in several ways. The last way is ONE_AT_A_TIME.
 
     The runner compares the other ways with that one, unless the backend `checks_itself`. Such a
-    backend raises `Disagreement` when a strategy is wrong.
+    backend, as the one that generates text is, raises `Disagreement` when a strategy is wrong.
     """
 
     checks_itself: bool

@@ -1,7 +1,8 @@
 """Turn stimuli into token ids, and say which positions each pooling averages.
 
-A stimulus is a text, perhaps with a prompt to put before it and a target inside it. Here is one
-with the target "cats", for a tokenizer that adds a start token and an end token:
+A stimulus is a text, perhaps with a prompt to put before it and a target inside it. Its `span`
+gives the target's start and end in characters. Here is one with the target "cats", for a tokenizer
+that adds a start token and an end token:
 
     position    0      1      2       3    4       5
     token       <s>    The    cat     s    sat     </s>
@@ -33,9 +34,13 @@ from layerclaims.models.request import POOLINGS, Request
 
 
 class Counts(NamedTuple):
-    """What the cache keeps about a text's tokens. The order of the fields is part of its format."""
+    """What the cache keeps about a text's tokens. The order of the fields is part of its format.
 
-    tokens: int  # how many the target has, or the whole text if there is no target
+    `tokens` counts the tokens of the target. Without a target, it counts all that the model is
+    given, except in a chat template, where it counts only the text's own.
+    """
+
+    tokens: int
     length: int  # how many the model is given
     truncated: int = 0  # 1 if the text was cut to the token limit
     unknown: int = 0  # how many are the unknown token
@@ -150,7 +155,11 @@ class Tokens:
     # Encoding stimuli whose states are to be read
 
     def encode(self, stimuli: Sequence[Stimulus]) -> list[Encoded]:
-        """Encode each stimulus for the request, or in the default way if there is no request."""
+        """Encode each stimulus, with one pool for each of the request's poolings.
+
+        Without a request, a stimulus with a target gets one pool, which is the target's last token.
+        Any other stimulus gets a pool for each of the four `POOLINGS`.
+        """
         encoded = []
         for stimulus in stimuli:
             if self.request:
@@ -162,7 +171,10 @@ class Tokens:
         return encoded
 
     def with_target(self, stimulus: Stimulus) -> Encoded:
-        """Encode a stimulus to be read at its target's last token. A long text is refused."""
+        """Encode a stimulus to be read at its target's last token. A long text is refused.
+
+        This ignores `stimulus.prompt`, so a prompt must first be written in by `_framed`.
+        """
         tokenized, target = self._find_target(stimulus)
         if len(tokenized.ids) > self.limit:
             raise LayerclaimsError(
@@ -181,7 +193,8 @@ class Tokens:
     def pooled(self, stimulus: Stimulus) -> Encoded:
         """Encode a whole text for all the poolings, in the order of `POOLINGS`.
 
-        A long text is cut to the limit, and keeps the special tokens at its end.
+        The prompt goes before the text, and its tokens are pooled with the text's own. A long text
+        is cut to the limit, and keeps the special tokens at its end.
         """
         prompt = stimulus.prompt or ""
         text = prompt + stimulus.text
@@ -229,7 +242,11 @@ class Tokens:
         return Encoded(stimulus.key, tuple(ids), pools, counts, stimulus)
 
     def at_every_token(self, stimulus: Stimulus) -> list[Stimulus]:
-        """Make one stimulus for each position that the "mean" pooling would average."""
+        """Make one stimulus for each position that the "mean" pooling would average.
+
+        Each one's `token` is a position in the ids that the model is given, so it counts any start
+        token, prompt and chat template. This method needs a request.
+        """
         whole_text = self._encode_for_mean_cached(replace(stimulus, token=None))
         (positions,) = whole_text.pools
         return [replace(stimulus, token=position) for position in positions]
@@ -352,7 +369,11 @@ class Tokens:
         return _TokenizedText(tuple(ids), text_positions, text_ids, offsets, is_disputed)
 
     def _find_target(self, stimulus: Stimulus) -> tuple[_TokenizedText, targets.Target]:
-        """Tokenize a stimulus, and find its target among the `text_ids` of the result."""
+        """Tokenize a stimulus, and find its target among the `text_ids` of the result.
+
+        The target's `first` and `last` are both included. They index `text_ids`, and
+        `text_positions` turns them into positions in `ids`.
+        """
         tokenized = self._tokenize_cached(stimulus.text, stimulus.is_in_template)
         target = targets.find(self.tokenizer, stimulus, tokenized.text_ids, tokenized.offsets)
         return tokenized, target

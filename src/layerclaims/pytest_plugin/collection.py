@@ -4,6 +4,9 @@ A cell is one combination of a claim's models, layers and parts. An overall verd
 cells of a cohort, which is a registered group of models. A `Case` describes either of the two. The
 arguments that a cell's test receives are defined in the module `claim`.
 
+A claim's *parts* are its several ways to be measured, each of which has its own cells. An *exhibit*
+is a figure or a table that a study adds to its results document. It too becomes an item.
+
 pytest calls `pytest_generate_tests` from inside `pytest_pycollect_makeitem`. The inner hook checks
 the test and parametrizes it by the registration's cells. The outer hook then receives the items,
 attaches each one's Case, and adds the overall items after them.
@@ -142,7 +145,10 @@ class CollectionPlugin:
         return cells
 
     def _cases(self, study: Study, claim: str) -> list[Case]:
-        """List a claim's cells and overall verdicts. With `--model`, those are for each model."""
+        """List a claim's cells and overall verdicts.
+
+        With `--model`, each selected model gets its own overall verdicts, and the cohorts get none.
+        """
         return plan.cases(study, claim, by_model=self._context.by_model)
 
     def _find_study(self, module: Path, claims: Sequence[str], name: str | None = None) -> Study:

@@ -103,7 +103,15 @@ class RunningPlugin:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
-        """Call a cell's test, judge the statistic that it checks, and report the result."""
+        """Call a cell's test, judge the statistic that it checks, and report the result.
+
+        A test that raises a `Defect`, which says that its result would not be true, leaves the cell
+        undefined. One that skips or lacks evidence leaves the cell not evaluated. Either way the
+        cell has a result for the overall verdict, which it does not after any other error.
+
+        `OutcomesPlugin.conclude` then stores that result for the report, and makes the item pass,
+        skip, xfail or fail accordingly.
+        """
         __tracebackhide__ = True
         item = pyfuncitem
         case = case_of(item)

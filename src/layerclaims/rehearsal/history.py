@@ -8,7 +8,11 @@ changes.
 
 An *even* effect is alike in every cell, as those of the ladder are. A *contrast* is a statistic
 that compares cells, experiments, models or scores, so it may take an *uneven* effect to move it. A
-*score* is a statistic with a known chance level and a known best value, such as an AUC.
+*score* is a statistic with a known chance level and a known best value, such as an AUC. A
+statistic's `score_count` is 1 for an AUC, 2 for a difference of AUCs, and 0 if it uses no score.
+
+In these definitions a cell is one entry of an experiment's results, such as one head. The cells of
+`Trial.numbers` are the claim's own, one for each model, layer and part.
 """
 
 from collections.abc import Iterable, Sequence
@@ -62,7 +66,8 @@ class TrialHistory:
     Attributes
     ----------
     verdict_count : How many overall verdicts the claim has, over its cohorts and parts.
-    restates_source : Whether the criterion is a source's own, or a variant of one that is.
+    restates_source : Whether a replicated publication gave a verdict on this claim, or on the claim
+        of which this is a variant.
     reads_probe : Whether the test asks for one of the study's probes.
     needs_gap : Whether the statistic divides by a patch's gap, so that its worlds must have one.
     needs_one_cell : Whether an effect in one cell is enough to support the claim. The ladder and
@@ -156,7 +161,9 @@ class TrialHistory:
     def null(self) -> float:
         """The statistic's true value when there is no effect.
 
-        The placebos' mean will not do where it can be helped, as a search or a leak biases it.
+        This is the chance level of its scores, or else an experiment's `true_null`. Failing those,
+        it is 0, unless the placebos' mean clearly differs from 0, and then it is that mean. The
+        mean is the last resort because a search or a leak biases it.
         """
         chances = [trial.statistic.chance for trial in self.placebos if trial.statistic.score_count]
         # The chance level of a maximum or a ratio of scores is unknown, and so varies by placebo.
@@ -223,7 +230,11 @@ class TrialHistory:
 
     @property
     def folds_sign(self) -> bool:
-        """Whether the statistic turns or stops at its null, as `abs(effect)` and `effect**2` do."""
+        """Whether the statistic turns or stops at its null, as `abs(effect)` and `effect**2` do.
+
+        Such a fold cuts short the intervals near the null, so the power cannot be found by sliding
+        those intervals to other values, as `power_by_shifting` does.
+        """
         if self.statistic.is_bounded:  # its interval stops at its limits, with no fold
             return False
         if self._intervals_end_at_null():
@@ -234,7 +245,10 @@ class TrialHistory:
         return is_near_fold and self._opposite_effects_agree()
 
     def _intervals_end_at_null(self) -> bool:
-        """Whether most placebos have an interval with one end exactly at the null."""
+        """Whether some cell of the claim has one end of its interval at the null in most placebos.
+
+        An interval with both ends there does not count.
+        """
         distances = np.stack([trial.numbers for trial in self.placebos]) - self.null
         is_at_null = np.abs(distances) < 1e-9  # shape (trials, cells, 3)
         has_one_end_there = is_at_null[..., LOW] != is_at_null[..., HIGH]
@@ -277,7 +291,11 @@ class TrialHistory:
 
     @property
     def attainable_range(self) -> tuple[float, float] | None:
-        """The least and the greatest true value that an effect can give, if that is known."""
+        """The least and the greatest true value that an effect can give, if that is known.
+
+        A contrast of scores can leave its null by its `span`, which is how far it would move if
+        each score in turn went from chance to perfect. Other ranges come from the planted effects.
+        """
         null = self.null
         if self.statistic.score_count > 1:
             return null - self.statistic.span, null + self.statistic.span
@@ -315,7 +333,11 @@ class TrialHistory:
 
     @property
     def passes_equal_candidates(self) -> bool:
-        """Whether a gate lets enough equal candidates pass for its failures to mean anything."""
+        """Whether a gate lets enough equal candidates pass for its failures to mean anything.
+
+        A gate that failed them at the rate `power.POWER` would seem to detect any regression with
+        that power, so it must fail them less often.
+        """
         passes = count_supported(self.equal_candidates)
         return passes > (1 - power.POWER) * len(self.equal_candidates)
 
@@ -333,7 +355,9 @@ class TrialHistory:
     def turning_point(self) -> tuple[float, float] | None:
         """The sizes of the two rungs between which the verdict changes for good, if it does.
 
-        The first is the last rung that went undetected, and the second is the rung above it.
+        The first is the last rung that went undetected, and the second is the rung above it. If
+        every rung was detected, they are the two smallest. Both sizes are negative if it takes
+        negative effects to change the verdict.
         """
         if not self._can_turn:
             return None

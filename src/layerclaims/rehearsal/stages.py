@@ -8,7 +8,12 @@ defines the terms for what the trials reveal, such as the ladder, the null and t
 An *experiment* needs a running model, as patching does, so its results are simulated directly. All
 other statistics are computed from simulated hidden states. A patch's *gap* is the difference in the
 metric between a text and its source. A statistic that divides by the gap, as `restored` does, needs
-worlds that have a gap even where no effect is planted.
+worlds that have a gap even where no effect is planted. A *cell* here is one entry of an
+experiment's results, such as one head of one block.
+
+A *gate* is a claim that one model, the *candidate*, is no worse than another, its *baseline*. A
+*regression* is how far the candidate's effect falls short of the baseline's, which is 1. So a
+regression of 1 leaves the candidate with no effect at all.
 """
 
 import dataclasses
@@ -43,7 +48,7 @@ _OVERSHOOT = 1.3  # Follow-up effects reach this factor beyond each side of a tu
 
 
 def _restates_source(claims: Mapping[str, ClaimSpec], name: str) -> bool:
-    """Whether a claim repeats a source's own analysis, or is a variant of a claim that does."""
+    """Whether a replicated publication gave a verdict on a claim, or on the one that it varies."""
     spec = claims[name]
     original = claims[spec.variant_of] if spec.variant_of else spec
     return bool(spec.reported_verdict or original.reported_verdict)
@@ -251,7 +256,11 @@ class RehearsalStages:
     def _plant_uneven_effects(
         self, histories: Mapping[VerdictKey, TrialHistory], size: float
     ) -> None:
-        """Plant huge effects that differ between cells or models, since those move a contrast."""
+        """Plant huge effects that differ between cells or models, since those move a contrast.
+
+        In most of these worlds, each cell gets an effect of `size` with a random sign. In the other
+        two, the models have no effect and their baselines have `size` or its opposite.
+        """
         keys = []
         for key, history in histories.items():
             if history.reads_experiments and (history.is_contrast or history.is_out_of_reach):
@@ -340,6 +349,10 @@ class RehearsalStages:
 
     def plant_near_bounds(self, count: int) -> None:
         """For each claim whose power is found by shifting, plant one size of effect many times.
+
+        Shifting adds a constant to a trial's value and interval, to see what the verdict would have
+        been at another true value (see `power_by_shifting`). The size is chosen so that the
+        statistic is about as precise as it would be near the criterion's bounds.
 
         The trials become the `follow_ups`. A size of 0 needs no rounds, since the placebos will do.
         """

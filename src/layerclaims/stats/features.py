@@ -8,6 +8,9 @@ sums of its cells' own, and each cell's are computed only once.
 Throughout, x is the matrix of all the rows, centred on their overall mean. z is a training set's
 rows, standardised by that set's own mean and spread: z = (x - mean) * scale. It is seldom formed,
 since a product with z follows from the product with x.
+
+Many fits are computed at once, as the k columns of a matrix of weights or of targets. In a ridge
+fit, for example, there is a column for each combination of a penalty and a column of targets.
 """
 
 import functools
@@ -83,7 +86,9 @@ class DimensionStats(NamedTuple):
 def _varies_beyond_rounding(sample: Array, low: Array, high: Array, rounding: float) -> bool:
     """Say whether a layer holds different vectors, and not one vector rounded in different ways.
 
-    `sample` holds some rows, and `low` and `high` are each dimension's ends over all the rows.
+    `low` and `high` are each dimension's minimum and maximum over all the rows. `sample` holds some
+    rows, and serves only to count the distinct ones, so its scale does not matter.
+
     Two passes over one text differ by up to `rounding` times its largest number. A smaller
     variation is still real if it is large for its own dimension, or if it seldom repeats.
     """
@@ -117,7 +122,7 @@ class Features:
     Attributes
     ----------
     columns : The mean and the spread of each dimension, over all of `vectors`.
-    x : The centred rows in that order, of the shape (len(order), width).
+    x : The centred rows in that order, divided by `columns.unit`, of the shape (len(order), width).
     cells : The slice of `x` that each cell holds.
     sums, squares : Each cell's column sums of `x` and of its squares, as (cells, width).
     """
@@ -174,7 +179,8 @@ class Features:
 class Training:
     """A training set: some cells' rows as z, standardised as by scikit-learn's StandardScaler.
 
-    With `standardise=False` the rows are only centred.
+    With `standardise=False` the rows are only centred. Like x, they are then measured in
+    `features.columns.unit`, and not on the scale of the original vectors.
 
     Attributes
     ----------

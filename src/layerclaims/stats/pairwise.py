@@ -35,9 +35,10 @@ class PairwiseTerms(NamedTuple):
     ----------
     value : The statistic of the sample.
     centre : The centre of its interval: the value without the bias of a finite sample.
-    excess : The sum of the squared influences less the true variance, where that is known to be
-        negative. Otherwise it is 0.
+    excess : A correction of zero or less, which is subtracted from the variance and so widens the
+        interval. It is negative where the influences are known to understate the variance.
     influence : How far each row moves the statistic, of the shape (..., rows). It sums to zero.
+        Summing it within each unit, and adding the squares of those sums, gives the variance.
     """
 
     value: Array
@@ -115,8 +116,9 @@ def anisotropy(
 ) -> tuple[PairwiseTerms, Array]:
     """Compute the mean cosine of two different rows (Ethayarajh 2019).
 
-    This also returns each dimension's term of that mean, of the shape (width,). With `standardise`,
-    each dimension is first given a mean of 0 and a standard deviation of 1.
+    The value averages all such pairs, and the centre only the pairs from different units. This also
+    returns each dimension's term of the value, of the shape (width,). With `standardise`, each
+    dimension is first given a mean of 0 and a standard deviation of 1.
     """
     n, width = vectors.shape
     read = _scaled_reader(vectors, standardise=standardise)
@@ -277,7 +279,11 @@ def _jackknife_influence(without_unit: Array, units: Array) -> Array:
 
 
 def cka(first: Array, second: Array, units: Array) -> PairwiseTerms:
-    """Compute linear CKA (Kornblith et al. 2019), from the unbiased HSIC of Song et al. (2012)."""
+    """Compute linear CKA (Kornblith et al. 2019), from the unbiased HSIC of Song et al. (2012).
+
+    `first` and `second` hold two representations of the same rows, as two layers or two models give
+    them. Each has the shape (rows, width), and their widths may differ.
+    """
     read_x, read_y = _centred_reader(first), _centred_reader(second)
     if read_x is None or read_y is None:
         return PairwiseTerms.undefined(len(units))

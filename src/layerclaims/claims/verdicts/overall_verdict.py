@@ -1,4 +1,9 @@
-"""Combine the verdicts of a claim's cells into its overall verdict for one cohort."""
+"""Combine the verdicts of a claim's cells into its overall verdict for one cohort.
+
+A cell is one combination of a claim's models, layers and parts, and a cohort is a registered group
+of models. A *quorum* says how many verdicts must be supported, such as "all" or 3. A claim's
+`holds` has a quorum for its layers, its parts and its models.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +18,8 @@ from layerclaims.claims.verdicts.results import Cell, Overall, grouped
 def judge_overall(case: Case, cells: list[Cell]) -> Overall:
     """Combine layers, then parts, then models, each by its rule in the claim's `holds`.
 
-    `cells` has the result of each of the case's cells, in the same order.
+    `cells` has the result of each of the case's cells, in the same order. A claim with
+    `per = "cohort"` tests all its models together, so it has one verdict under the model id "".
     """
     assert case.cohort
     by_model = {}
@@ -48,11 +54,12 @@ def _verdict_of_model(spec: ClaimSpec, cells: Sequence[Cell]) -> Verdict:
 def _remarks_by_model(case: Case, cells: Sequence[Cell]) -> dict[str, list[str]]:
     """Gather the remarks on the evidence of each model that was judged.
 
-    A baseline's remarks are included if it is in no cohort, as the report has them nowhere else.
+    A remark is a fact to show beside a model's verdicts, such as that some texts were cut short. A
+    baseline's remarks are included if it is in no cohort, as the report has them nowhere else.
     """
     one_cell_per_model = {}
     for planned, cell in zip(case.cells, cells, strict=True):
-        if cell.level:
+        if cell.level:  # A cell that was not evaluated has no level of evidence.
             one_cell_per_model[planned.model] = planned
     judged_models: list[Model] = []
     for planned in one_cell_per_model.values():

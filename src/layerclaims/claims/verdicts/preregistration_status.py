@@ -4,6 +4,12 @@ A claim keeps that word only if nothing that decides its verdict changed after i
 Evidence knows how many amendments the lock had when it was first computed, and each amendment knows
 which evidence existed when it was made. Together they give the version of the study that stood
 before the claim had any evidence, which is then compared with the present one.
+
+The *lock* freezes a study's registration, data and code, and an *amendment* records a later change
+to them. A *fixture* here is the file that holds one model's evidence, and not a pytest fixture. For
+each named *set* of stimuli, it has a *stamp*: the time when the model first read that set, and the
+number of amendments that each lock then had. The set name "" stands for all of a model's stimuli,
+in a study without sets or an older fixture with only one date.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,14 +34,21 @@ _WORDS_FOR_KEYS = {"holds": "rule for which cells must hold", "figures": "printe
 
 @memoise
 def first_evidence_stamp(model: Model, sets: Sequence[str] = ()) -> Stamp:
-    """Return when this model first read these sets, or any set, and which locks existed then."""
+    """Return when this model first read these sets, or any set, and which locks existed then.
+
+    `sets` holds names of sets of stimuli. If it is empty, every set in the fixture is used.
+    """
     provenance = model.fixture().provenance
     set_names = sets or provenance.first or [""]
     return Stamp.earliest(provenance.stamp(name, model.study.root) for name in set_names)
 
 
 def is_before_any_evidence(study: Study, lock: Lock, index: int) -> bool:
-    """Tell whether the lock's amendment with this index was made before any model was read."""
+    """Tell whether the lock's amendment with this index was made before any model was read.
+
+    An amendment's `evidence` is empty if there was none, and None if an older format did not record
+    it. The stamps of the fixtures that are present must also show that the amendment came first.
+    """
     if lock.amendments[index].evidence:
         return False
     stamps = []
@@ -74,7 +87,11 @@ def _resampled_sets(cells: Sequence[Cell]) -> list[str]:
 
 
 def _evidence_sources(study: Study, claim: str, cells: Sequence[Cell]) -> Iterator[_EvidenceSource]:
-    """Yield each model and each baseline behind those of the cells that were evaluated."""
+    """Yield each model and each baseline behind those of the cells that were evaluated.
+
+    A cell that names no model is about a whole cohort, and rests on all its members. Each member is
+    restricted to the levels of evidence that the claim allows.
+    """
     spec = study.registration.claims[claim]
     judged_cells = [cell for cell in cells if cell.level]
     by_subject = grouped(judged_cells, lambda cell: (cell.model, cell.cohort))
@@ -94,7 +111,11 @@ def _is_registered_in(version: Version, claim: str) -> bool:
 
 
 def _describe(change: Change, claim: str) -> str:
-    """Name what a change is to, in words that can be the subject of "changed"."""
+    """Name what a change is to, in words that can be the subject of "changed".
+
+    For the claim H1, the field "claims.H1.criterion.at_least" gives "its criterion", and the field
+    "data.nouns/spaces" gives "the data of “nouns”".
+    """
     if change.field.startswith(f"claims.{claim}."):
         key = change.field.removeprefix(f"claims.{claim}.").partition(".")[0]
         return f"its {_WORDS_FOR_KEYS.get(key, key)}"
@@ -149,7 +170,10 @@ class ClaimStatus:
     def _amendments_before_evidence(self) -> dict[str, int]:
         """Count the amendments that came before each model's first evidence for this claim.
 
-        Both the fixtures and the amendments are asked, so that deleting a fixture hides nothing.
+        The result maps a model's id to an index into `history.locked`. A fixture's stamp gives one
+        count, and so does each amendment that lists the model's evidence for this claim. The least
+        is kept, so that deleting a fixture hides nothing. A count is ignored if the claim was not
+        registered in that version, so a model may be absent from the result.
         """
         counts_by_model: dict[str, int] = {}
         for source in self._sources:
@@ -179,7 +203,8 @@ class ClaimStatus:
     def _changes_for(self, model: str, count: int) -> Iterator[str]:
         """Name what changed for this claim since a model's first evidence.
 
-        `count` is the number of amendments that the lock had at that time.
+        `count` is the number of amendments that the lock had at that time. Changes to the model's
+        baseline count too, where the baseline is the one that the model had then.
         """
         earlier, present = self._history.locked[count], self._history.present
         comparison = self._compared_with(earlier)
@@ -271,7 +296,11 @@ class ClaimStatus:
         return False
 
     def why_post_hoc(self, cells: Sequence[Cell]) -> str:
-        """Say why the verdict on these cells is not registered, or return "" if it is."""
+        """Say why the verdict on these cells is not registered, or return "" if it is.
+
+        `cells` may be all the claim's cells, or only those behind one verdict. A `deviation` makes
+        every verdict post hoc. Evidence that came too early affects only the cells that rest on it.
+        """
         if self.deviation.reason:
             return self.deviation.reason
         reasons = {}
