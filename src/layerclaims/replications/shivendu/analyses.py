@@ -20,6 +20,7 @@ import numpy as np
 
 from layerclaims._memo import memoise
 from layerclaims.claims.study import Model
+from layerclaims.errors import LayerclaimsError
 from layerclaims.methods.embeddings.pairs.similarity import (
     bin_cosine,
     cosines,
@@ -39,6 +40,7 @@ from layerclaims.replications.shivendu.slices import (
 from layerclaims.stats import correlation, geometry, pairwise, resampling
 from layerclaims.stats.arrays import Array, floats, ratio
 from layerclaims.stats.estimate import Estimate
+from layerclaims.stats.sample import Sample
 
 
 def rank_correlation(model: Model, name: str | None, view: str | None, layer: int) -> Estimate:
@@ -325,7 +327,8 @@ def separation(model: Model, positive: str, negative: str) -> Estimate:
     Returns
     -------
     Estimate
-        An Estimate of the AUC, of shape (widths,), in the order of `widths`.
+        An Estimate of the AUC, of shape (widths,), in the order of `widths`. Its interval
+        resamples the pairs of both sets, or their groups.
 
     Examples
     --------
@@ -345,11 +348,20 @@ def separation(model: Model, positive: str, negative: str) -> Estimate:
     def aucs(weights: Array) -> Array:
         return np.stack([correlation.weighted_auc(row, is_positive, weights) for row in by_width])
 
-    # The pairs of both sets are resampled together, as one sample of the corpus that they share.
-    # A sample's path names its data, as in (corpus, label), so its first entry names that corpus.
-    sample = pair_sample(model.study, negative, len(is_positive))
-    corpus_path = sample.path[:1]
-    return replace(sample, path=corpus_path, groups=None).estimate(aucs)
+    positive_sample = pair_sample(model.study, positive, positive_cosines.shape[1])
+    negative_sample = pair_sample(model.study, negative, negative_cosines.shape[1])
+    return _joined(positive_sample, negative_sample).estimate(aucs)
+
+
+def _joined(first: Sample, second: Sample) -> Sample:
+    """Make one sample of the rows of two sets, in which each set's groups stay whole."""
+    groups = None
+    if first.groups is not None or second.groups is not None:
+        first_unit_count = first.units.max() + 1
+        groups = np.concatenate([first.units, first_unit_count + second.units])
+    # A sample's path names its data, as in (corpus, label), so its first entry names the corpus.
+    corpus_path = second.path[:1]
+    return replace(second, path=corpus_path, rows=first.rows + second.rows, groups=groups)
 
 
 def gain(model: Model, by_width: Estimate, up_to: int) -> Estimate:
@@ -362,7 +374,7 @@ def gain(model: Model, by_width: Estimate, up_to: int) -> Estimate:
     by_width
         An Estimate of shape (widths,) in the order of `widths`, where higher is better.
     up_to
-        The largest width that counts as narrow.
+        The largest width that counts as narrow. The full width never does.
 
     Returns
     -------
@@ -379,5 +391,11 @@ def gain(model: Model, by_width: Estimate, up_to: int) -> Estimate:
     >>> print(f"{shivendu.gain(model, auc, up_to=256):.3f}")
     -0.007
     """
-    narrow = [index for index, width in enumerate(widths(model)) if width <= up_to]
+    shortened_widths = widths(model)[:-1]
+    narrow = [index for index, width in enumerate(shortened_widths) if width <= up_to]
+    if not narrow:
+        raise LayerclaimsError(
+            f"{model.id} has no shortened vector of at most {up_to} dimensions. Raise `up_to` to "
+            "one of the widths that `shivendu.widths` lists."
+        )
     return by_width.derive(lambda values: np.max(values[narrow] - values[-1], axis=0))
