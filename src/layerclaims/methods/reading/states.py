@@ -86,7 +86,7 @@ class HiddenStates:
         states : array_like or HiddenStates
             Numbers of the shape (rows, layers, width), or (rows, width) for one layer. A torch
             tensor may be on any device. `HiddenStates` are returned as they are.
-        index : pandas.Index, optional
+        index : array_like, optional
             A unique name for each row, so that folds and resamples do not depend on the rows'
             order. Without such names, rows are known by their positions.
 
@@ -107,9 +107,12 @@ class HiddenStates:
             raise LayerclaimsError(f"The states have over {MAX_ROWS:,} rows. Use a sample of them.")
         array = array.reshape(len(array), -1, array.shape[-1])
         row_count, depth, width = array.shape
-        row_names = list(range(row_count))
-        if isinstance(index, pd.Index | pd.Series) and index.is_unique and len(index) == row_count:
-            row_names = list(index)
+        row_names = pd.Index(np.arange(row_count) if index is None else np.asarray(index))
+        if len(row_names) != row_count or not row_names.is_unique:
+            raise LayerclaimsError(
+                f"The states have {row_count:,} rows, but `index` has {len(row_names):,} names, of "
+                f"which {row_names.nunique():,} are distinct. Give each row a name of its own."
+            )
         units = Units([f"row {name}" for name in row_names])
         return cls(lambda layer: array[:, layer], range(depth), depth, width, units)
 
@@ -221,7 +224,7 @@ class HiddenStates:
         if isinstance(key, tuple | int | np.integer):
             entries: Array = np.asarray(self)[key]  # type: ignore[index]
             return entries
-        selection = key if isinstance(key, slice) else np.asarray(key)
+        selection = key if isinstance(key, slice | list) else np.asarray(key)
         positions = np.arange(len(self))[selection]
         return replace(
             self,
@@ -236,6 +239,19 @@ class HiddenStates:
 
 # What `read` returns, or any array of the shape (rows, layers, width) or (rows, width).
 StatesLike: TypeAlias = HiddenStates | ArrayLike
+
+
+def named_like(states: StatesLike, labels: object) -> HiddenStates:
+    """Wrap some states, and name their rows as the pandas index of `labels` does, if it can.
+
+    The rows are known by their positions if `labels` is not from pandas, or if its index has
+    repeats, as it often has after `pandas.concat`.
+    """
+    if not isinstance(labels, pd.Series | pd.DataFrame) or not labels.index.is_unique:
+        return HiddenStates.of(states)
+    if np.shape(states)[:1] != (len(labels),):
+        return HiddenStates.of(states)  # `HiddenStates.column` will refuse these labels by name.
+    return HiddenStates.of(states, labels.index)
 
 
 def copy_into(states: HiddenStates, zeros: Array) -> Array:
