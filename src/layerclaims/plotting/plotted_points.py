@@ -124,8 +124,9 @@ def _series(
 ) -> Iterator[PlottedPoint]:
     """List points of the shape (points, 2), each with the ends that `outline` has at its x."""
     categories = _categories(axes.xaxis)
-    if not categories and _categories(axes.yaxis):
-        categories = _categories(axes.yaxis)
+    categories_down_the_side = _categories(axes.yaxis)
+    if categories_down_the_side and not categories:
+        categories = categories_down_the_side
         coordinates, outline = coordinates[:, ::-1], outline[:, ::-1]
 
     ends_by_x: dict[float, list[float]] = {}

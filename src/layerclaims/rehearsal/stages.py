@@ -120,12 +120,12 @@ class RehearsalStages:
         So are the verdicts whose effect belongs in one cell.
         """
 
-        def needs(key: VerdictKey) -> tuple[bool, bool]:
+        def world_needed(key: VerdictKey) -> tuple[bool, bool]:
             return self.histories[key].needs_gap, self.histories[key].needs_one_cell
 
         trials: dict[VerdictKey, list[Trial]] = {key: [] for key in keys}
         reporter = Reporter(f"{self._reporter.name}, {stage}", self._reporter.console)
-        for (has_gap, is_in_one_cell), group in grouped(keys, needs).items():
+        for (has_gap, is_in_one_cell), group in grouped(keys, world_needed).items():
             claims = dict.fromkeys(key.claim for key in group)
             group_worlds = [
                 world._replace(has_gap=has_gap, is_in_one_cell=is_in_one_cell)
@@ -289,6 +289,7 @@ class RehearsalStages:
         for key, history in self._runnable(gates=False).items():
             is_search = history.reads_experiments and history.statistic.searches_cells
             if is_search and history.turning_point and not doubtful_claims.cause_for_doubt(history):
+                # `_play_stage` reads this. It is undone below if one cell proves too little.
                 history.needs_one_cell = True
                 histories[key] = history
         sizes = _EFFECTS + _HUGE_EFFECTS

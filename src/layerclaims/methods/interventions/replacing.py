@@ -330,7 +330,8 @@ class ReplacingSpec(SweepSpec):
         if not self.heads:
             return super().edited_part(cell)
         if isinstance(self.heads, Chosen):
-            heads = f"the {abs(self.heads.top)} {self.heads.end}-ranked heads of “{self.heads.of}”"
+            count = abs(self.heads.top)
+            heads = f"the {count} {self.heads.ranking_end}-ranked heads of “{self.heads.of}”"
         else:
             names = [self.heads] if isinstance(self.heads, str) else self.heads
             heads = f"head {names[0]}" if len(names) == 1 else f"heads {listing(names)}"
@@ -344,7 +345,7 @@ class ReplacingSpec(SweepSpec):
         if isinstance(self.heads, Chosen):
             chooser = wording.experiment_titles[self.heads.of]
             count = counted(abs(self.heads.top), "head")
-            heads = f"the {count} with the {self.heads.end} value in {chooser}"
+            heads = f"the {count} with the {self.heads.ranking_end} value in {chooser}"
         else:
             names = [f"{block}.{head}" for block, head in self.named_heads]
             heads = f"head {names[0]}" if len(names) == 1 else f"heads {listing(names)} together"

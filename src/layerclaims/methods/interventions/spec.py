@@ -170,7 +170,7 @@ class Chosen(Section):
         return top
 
     @property
-    def end(self) -> str:
+    def ranking_end(self) -> str:
         """The end of the ranking from which the heads are taken."""
         return "highest" if self.top > 0 else "lowest"
 

@@ -29,7 +29,7 @@ from layerclaims.methods.reading.states import (
     ColumnLike,
     HiddenStates,
     StatesLike,
-    named_like,
+    states_indexed_like,
     with_repeats_joined,
 )
 from layerclaims.methods.texts.drafts import ALREADY_IN_A_STUDY, MAIN_SET, Draft
@@ -121,7 +121,7 @@ def probe(
     0.01
     """
     analysis = from_arguments(Analysis, {"seed": seed})
-    hidden_states = named_like(states, labels)
+    hidden_states = states_indexed_like(states, labels)
     if not isinstance(states, HiddenStates):
         hidden_states = with_repeats_joined(hidden_states)
 
@@ -429,7 +429,7 @@ class ProbeResult(LayerResult):
         (array([1.]), array([0.]))
         """
         trained = trained_probe(self)
-        other_states = named_like(states, labels)
+        other_states = states_indexed_like(states, labels)
         trained_states = training_states(trained)
         is_training_a_bare_array = trained_states is not None and trained_states.source is None
         if other_states.source is None or is_training_a_bare_array:

@@ -107,7 +107,9 @@ class HiddenStates:
             raise LayerclaimsError(f"The states have over {MAX_ROWS:,} rows. Use a sample of them.")
         array = array.reshape(len(array), -1, array.shape[-1])
         row_count, depth, width = array.shape
-        row_names = pd.Index(np.arange(row_count) if index is None else np.asarray(index))
+        if index is None:
+            index = np.arange(row_count)
+        row_names = pd.Index(np.asarray(index))
         if len(row_names) != row_count or not row_names.is_unique:
             raise LayerclaimsError(
                 f"The states have {row_count:,} rows, but `index` has {len(row_names):,} names, of "
@@ -224,6 +226,7 @@ class HiddenStates:
         if isinstance(key, tuple | int | np.integer):
             entries: Array = np.asarray(self)[key]  # type: ignore[index]
             return entries
+        # A list stays a list, because an empty one would become an array of floats.
         selection = key if isinstance(key, slice | list) else np.asarray(key)
         positions = np.arange(len(self))[selection]
         return replace(
@@ -241,7 +244,7 @@ class HiddenStates:
 StatesLike: TypeAlias = HiddenStates | ArrayLike
 
 
-def named_like(states: StatesLike, labels: object) -> HiddenStates:
+def states_indexed_like(states: StatesLike, labels: object) -> HiddenStates:
     """Wrap some states, and name their rows as the pandas index of `labels` does, if it can.
 
     The rows are known by their positions if `labels` is not from pandas, or if its index has
