@@ -44,7 +44,9 @@ def run_module(module, *arguments, cwd, input="", env=None):
         stream_files = [Path(folder, name) for name in STREAMS]
         stdin_file, stdout_file, stderr_file = stream_files
         stdin_file.write_text(input, encoding="utf-8")
-        process = context.Process(target=become, args=(command, cwd, environment, stream_files))
+        process = context.Process(
+            target=run_in_child, args=(command, cwd, environment, stream_files)
+        )
         process.start()
         process.join()
         stdout = stdout_file.read_text(encoding="utf-8")
@@ -52,7 +54,7 @@ def run_module(module, *arguments, cwd, input="", env=None):
     return subprocess.CompletedProcess(command, process.exitcode, stdout, stderr)
 
 
-def become(command, cwd, environment, stream_files):
+def run_in_child(command, cwd, environment, stream_files):
     """In the forked process, take on the command's surroundings and then run it."""
     for descriptor, path in enumerate(stream_files):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), descriptor)

@@ -86,6 +86,7 @@ def numbers_agree(shown, printed, tolerance):
     pairs = zip(re.findall(NUMBER, shown), re.findall(NUMBER, printed), strict=True)
     for shown_number, printed_number in pairs:
         decimals = -Decimal(shown_number).as_tuple().exponent
+        # A whole number, as in the list [3, 4], may be a count and not a rounded value.
         last_digit = 10.0**-decimals if decimals else 0
         if abs(float(shown_number) - float(printed_number)) > max(tolerance, 1.5 * last_digit):
             return False

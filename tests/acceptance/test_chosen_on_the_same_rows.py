@@ -153,9 +153,8 @@ def test_a_cell_that_is_registered_on_its_own_rows_allows_for_the_search(project
     uncorrected = sweep.effect[1, 2]
     assert float(judged["value"]) == pytest.approx(sweep.change[:, 1, 2].mean(), rel=1e-4)
     # Over twelve cells, Bonferroni's rule widens a normal interval by half.
-    assert float(judged["ci_high"]) - float(judged["ci_low"]) > 1.25 * (
-        uncorrected.high - uncorrected.low
-    )
+    judged_width = float(judged["ci_high"]) - float(judged["ci_low"])
+    assert judged_width > 1.25 * (uncorrected.high - uncorrected.low)
 
 
 def test_a_layer_that_is_registered_on_its_own_rows_allows_for_the_search(project):

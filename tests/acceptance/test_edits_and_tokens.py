@@ -75,10 +75,6 @@ def saved(model_and_tokenizer, folder):
     return folder
 
 
-def command(root, *arguments):
-    return run_module("layerclaims", *arguments, cwd=root)
-
-
 def write_study(root, stimuli):
     """Write a study of the folder `model`, whose `[stimuli]` table ends with these lines."""
     TABLE.to_json(root / "rows.jsonl", orient="records", lines=True)
@@ -265,7 +261,7 @@ at = -2
 draws = 5
 """
     write_study(tmp_path, stimuli)
-    extracted = command(tmp_path, "extract", "tiny")
+    extracted = run_module("layerclaims", "extract", "tiny", cwd=tmp_path)
     assert extracted.returncode == 0, extracted.stderr
     model, probe = lc.open_study("tiny", tmp_path).model("model"), fitted_probe(llama, site="mlp")
     push = lc.texts.experiment(model, "push")

@@ -10,10 +10,6 @@ import layerclaims as lc
 TESTS = "tests/claims/test_nouns.py"
 
 
-def run(folder, *arguments):
-    return run_module(*arguments, cwd=folder)
-
-
 def contents(root):
     files = (path for path in root.rglob("*") if path.is_file() and "cache" not in path.parent.name)
     return {path: path.read_bytes() for path in files}
@@ -23,8 +19,8 @@ def contents(root):
 def finished(tmp_path_factory):
     """The example of probing, after one good run."""
     root = tmp_path_factory.mktemp("nouns")
-    assert run(root, "layerclaims", "init", ".", "--from", "probe").returncode == 0
-    assert run(root, "pytest", "-p", "no:cacheprovider").returncode == 0
+    assert run_module("layerclaims", "init", ".", "--from", "probe", cwd=root).returncode == 0
+    assert run_module("pytest", "-p", "no:cacheprovider", cwd=root).returncode == 0
     return root
 
 
@@ -58,6 +54,6 @@ def test_nothing_is_deleted_or_overwritten(finished, tmp_path, arguments, broken
         (root / broken_file).write_text("this is neither TOML nor Python")
     before = contents(root)
     assert root / "reports/latest/cells.csv" in before
-    done = run(root, "pytest", "-p", "no:cacheprovider", *arguments.split())
+    done = run_module("pytest", "-p", "no:cacheprovider", *arguments.split(), cwd=root)
     assert done.returncode == exit_code, done.stdout + done.stderr
     assert contents(root) == before

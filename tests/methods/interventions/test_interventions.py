@@ -126,9 +126,8 @@ def test_each_metric_of_score_follows_from_plain_log_probabilities():
     foil = logprobs(TABLE.foil)
     assert_same(score(**WORDS).by_row, answer - foil)
     assert_same(score(answer=["answer", "foil"]).by_row, np.logaddexp(answer, foil))
-    assert_same(
-        score(answer="answer", metric="loss").by_row, -answer / 3
-    )  # An answer has 3 tokens.
+    tokens_per_answer = 3
+    assert_same(score(answer="answer", metric="loss").by_row, -answer / tokens_per_answer)
     assert_same(score().by_row, [plain.logprob([0], ids(text, start=())) for text in TABLE.text])
     probability = score(**WORDS, metric="probability")
     assert probability.by_row == pytest.approx(np.exp(answer) - np.exp(foil), rel=1e-3)
