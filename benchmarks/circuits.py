@@ -13,7 +13,7 @@ import statistics
 
 import numpy as np
 import torch
-from common import empty_cache, timed
+from common import empty_cache, timed, times_of
 from name_prompts import prompts, token_ids
 
 import layerclaims as lc
@@ -22,15 +22,6 @@ from layerclaims.models.tuning import Tuning
 TASK = {"source": "source", "answer": "answer", "foil": "foil", "bos": False}
 CIRCUIT_EDGES = 200
 PEER_ROWS = 4  # TransformerLens is timed on so many prompts, which stand for all 32
-
-
-def times_of(function, repeats):
-    """Call a function several times, and list the seconds that each call took."""
-    times = []
-    for _ in range(repeats):
-        seconds, _ = timed(function)
-        times.append(seconds)
-    return times
 
 
 def in_passes(plain_pass, call, repeats):

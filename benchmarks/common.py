@@ -33,6 +33,15 @@ def timed(function, *arguments, **options):
     return time.perf_counter() - start, result
 
 
+def times_of(function, repeats):
+    """Call a function several times, and list the seconds that each call took."""
+    times = []
+    for _ in range(repeats):
+        seconds, _ = timed(function)
+        times.append(seconds)
+    return times
+
+
 def peak_flops_per_second(device):
     """Time a large matrix product with each kernel that we might use, and return the best rate."""
     # These imports load torch, which the benchmarks of whole commands do not need.
@@ -53,9 +62,7 @@ def peak_flops_per_second(device):
     times = []
     for tuning in (default_tuning, our_tuning):
         with torch.no_grad(), tuning.kernel():
-            for _ in range(10):  # The first few products run well below the peak.
-                seconds, _ = timed(multiply)
-                times.append(seconds)
+            times += times_of(multiply, 10)  # The first few products run well below the peak.
     return 2 * rows * width**2 / min(times)
 
 

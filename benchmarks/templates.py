@@ -8,7 +8,7 @@ import dataclasses
 import statistics
 
 import torch
-from common import ROOT, Extractor, empty_cache, relative_error, timed
+from common import ROOT, Extractor, empty_cache, relative_error, timed, times_of
 from minicons import cwe
 from nnsight import NNsight
 from torch.nn.utils.rnn import pad_sequence
@@ -76,9 +76,9 @@ def race(extractor, stimuli):
     our_states = with_layerclaims()
     for name, peer in make_peers(extractor, stimuli).items():
         # Ours runs on both sides of each peer, so that both meet the same load on the machine.
-        our_times = [timed(with_layerclaims)[0] for _ in range(2)]
+        our_times = times_of(with_layerclaims, 2)
         peer_seconds, peer_states = timed(peer)
-        our_times += [timed(with_layerclaims)[0] for _ in range(2)]
+        our_times += times_of(with_layerclaims, 2)
         our_seconds = statistics.median(our_times)
         print(
             f"layerclaims takes {our_seconds:.2f} s, and is {peer_seconds / our_seconds:.1f} times "
